@@ -1,0 +1,100 @@
+// Package config reads drayman.yaml.
+//
+// A Config that Load returned is valid, has its defaults filled in and its paths made absolute, and is
+// never changed afterwards.
+package config
+
+import (
+	"net/netip"
+	"time"
+
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+// The built-in classes.
+const (
+	Interactive = "interactive"
+	Batch       = "batch"
+	Background  = "background"
+)
+
+// Config is one version of the file.
+type Config struct {
+	Path     string // empty if there is no file
+	Listen   string
+	StateDir string
+	DataDir  string     // downloaded models and engines, shared by all configurations
+	Memory   size.Pools // only the budgets that the file sets
+
+	Models  map[string]Model
+	Leases  map[string]Lease
+	Classes map[string]Class
+	Keys    map[string]Key
+
+	TrustedNetworks []netip.Prefix // clients that need no key
+	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns
+	AllowedOrigins  []string       // lower case scheme://host[:port]; "*" allows all
+	MaxBody         int64
+	MaxQueue        int           // waiting requests per class
+	Heartbeat       time.Duration // zero is off
+}
+
+// Model is one entry of `models`. Exactly one of Source, Cmd and URL is set.
+type Model struct {
+	Name    string
+	Aliases []string // "*" matches any run of characters
+	Class   string   // for requests that name none
+	Kind    launch.Kind
+
+	Source     string
+	Projector  string // a source too; empty takes the one found beside the weights
+	Engine     string
+	EnginePath string
+	Context    int   // zero is the model's own
+	GPUs       []int // nil lets drayman choose; empty is the CPU alone
+	Args       []string
+
+	Cmd  []string
+	Stop []string
+	Env  map[string]string
+	Dir  string // working folder: that of the file
+
+	URL          string
+	Token        string // value of the variable that `api_key_env` names
+	UpstreamName string
+
+	Ready        string
+	LoadTimeout  time.Duration
+	StallTimeout time.Duration // zero is never
+	UnloadAfter  time.Duration // zero is never
+
+	Memory   size.Pools // declared; nil if not
+	Slots    int
+	Replicas int
+	Hot      bool
+	Pinned   bool
+	Leases   map[string]int
+}
+
+// Lease is a resource that memory cannot describe.
+type Lease struct {
+	Exclusive bool // admits one resident model at a time
+	Count     int  // otherwise, bounds the units held by running requests
+}
+
+// Class is a level of service.
+type Class struct {
+	Priority    int
+	MaxWait     time.Duration // zero is never
+	Preemptible bool
+}
+
+// Key is an API key.
+type Key struct {
+	Name       string
+	Secret     string // value of the variable that `env` names
+	Class      string // default and highest class; empty is no cap
+	Admin      bool   // `scope: admin`: may also load, unload and read logs
+	MaxRunning int    // zero is no cap
+}

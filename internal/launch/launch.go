@@ -1,0 +1,69 @@
+// Package launch describes one way of running a model: weights, engine build, arguments and environment.
+package launch
+
+import (
+	"time"
+
+	"drayman/internal/size"
+)
+
+// Kind is what a model does.
+type Kind string
+
+// The kinds. A model of unknown kind is offered every route.
+const (
+	Unknown       Kind = ""
+	Chat          Kind = "chat"
+	Vision        Kind = "vision" // chat that also takes images
+	Embedding     Kind = "embedding"
+	Rerank        Kind = "rerank"
+	Speech        Kind = "speech"
+	Transcription Kind = "transcription"
+	Image         Kind = "image"
+)
+
+// Serves reports whether a model of this kind can do the wanted kind of work.
+func (k Kind) Serves(want Kind) bool {
+	return k == Unknown || want == Unknown || k == want || (k == Vision && (want == Chat || want == Transcription))
+}
+
+// The engines, which say how a worker is called.
+const (
+	LlamaCpp = "llama.cpp"
+	Generic  = "openai" // any OpenAI-compatible server
+)
+
+// Placeholders in a command line, a stop command or an environment value.
+const (
+	PortVar   = "${PORT}"   // a free loopback port
+	SocketVar = "${SOCKET}" // a private unix socket, whose name ends in .sock
+)
+
+// Launch is everything needed to start one worker, or to reach one that runs elsewhere.
+type Launch struct {
+	Engine  string
+	Kind    Kind
+	Command []string          // empty when URL is set
+	Env     map[string]string // added to drayman's own environment
+	Dir     string            // working folder
+	Stop    []string          // run to stop the worker, before any signal
+	URL     string            // a server that drayman neither starts nor stops
+	Token   string            // bearer token that the worker wants, if any
+	Weights []string          // files that the worker reads
+
+	Ready        string // path that answers 200 once the worker can serve
+	LoadTimeout  time.Duration
+	StallTimeout time.Duration // longest silence during a request; zero is no limit
+
+	Name    string // model name to send to the worker; empty keeps the configured name
+	Slots   int
+	Context int        // tokens per request; zero if unknown
+	Memory  size.Pools // declared or estimated
+}
+
+// Endpoint is where a running worker listens.
+type Endpoint struct {
+	URL    string // base URL, without a trailing slash or /v1
+	Socket string // if set, dial this unix socket whatever the URL's host
+	Token  string
+}

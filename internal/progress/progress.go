@@ -1,0 +1,24 @@
+// Package progress shows how far long work has come.
+package progress
+
+// Reporter opens one Task for each piece of long work. It may be used from several goroutines.
+type Reporter interface {
+	// Start begins a task of total bytes, of which done are already there. A total of zero is unknown.
+	Start(name string, done, total int64) Task
+}
+
+// Task is one piece of work.
+type Task interface {
+	Add(bytes int64)
+	// End is called once, with nil on success.
+	End(err error)
+}
+
+// Discard shows nothing.
+var Discard Reporter = discard{}
+
+type discard struct{}
+
+func (discard) Start(string, int64, int64) Task { return discard{} }
+func (discard) Add(int64)                       {}
+func (discard) End(error)                       {}
