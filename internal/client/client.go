@@ -1,0 +1,134 @@
+// Package client is the one way to call a worker over HTTP.
+//
+// Connections are pooled per endpoint. Replies are passed on as they are: redirects are not followed and
+// nothing is compressed. A pooled connection that the other side has closed never fails a request.
+package client
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/netip"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"drayman/internal/launch"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	idleTimeout = 30 * time.Second
+	maxIdle     = 256
+	// staleRetries bounds how often a request is sent again after meeting a dead pooled connection.
+	staleRetries = 3
+)
+
+// Client calls one endpoint. It is safe for concurrent use.
+type Client struct {
+	endpoint launch.Endpoint
+	pooled   *http.Transport
+	single   *http.Transport // a new connection for each request
+}
+
+var clients sync.Map // launch.Endpoint to *Client
+
+// For returns the endpoint's client, which all callers share.
+func For(e launch.Endpoint) *Client {
+	found, ok := clients.Load(e)
+	if !ok {
+		c := &Client{endpoint: e, pooled: transport(e), single: transport(e)}
+		c.single.DisableKeepAlives = true
+		found, _ = clients.LoadOrStore(e, c)
+	}
+	return found.(*Client)
+}
+
+func transport(e launch.Endpoint) *http.Transport {
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	t := &http.Transport{
+		Proxy:               proxy,
+		DialContext:         dialer.DialContext,
+		TLSHandshakeTimeout: dialTimeout,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: maxIdle,
+		IdleConnTimeout:     idleTimeout,
+	}
+	if e.Socket != "" {
+		t.Proxy = nil
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", e.Socket)
+		}
+	}
+	return t
+}
+
+// proxy follows the environment, except for addresses on this machine or its own network.
+func proxy(req *http.Request) (*url.URL, error) {
+	if ip, err := netip.ParseAddr(req.URL.Hostname()); err == nil && (!ip.IsGlobalUnicast() || ip.IsPrivate()) {
+		return nil, nil
+	}
+	return http.ProxyFromEnvironment(req)
+}
+
+// NewRequest makes a request for a path, which starts with a slash, and adds the endpoint's token.
+// Only a *bytes.Reader, *bytes.Buffer or *strings.Reader can be sent twice, so any other body gets a
+// connection of its own.
+func (c *Client) NewRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
+	base := c.endpoint.URL
+	if base == "" {
+		base = "http://localhost"
+	}
+	req, err := http.NewRequestWithContext(ctx, method, base+path, body)
+	if err != nil {
+		return nil, fmt.Errorf("address the worker: %w", err)
+	}
+	if c.endpoint.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.endpoint.Token)
+	} else if user := req.URL.User; user != nil {
+		password, _ := user.Password()
+		req.SetBasicAuth(user.Username(), password)
+	}
+	req.Header.Set("User-Agent", "drayman")
+	return req, nil
+}
+
+// Do sends the request and returns once the reply's headers have come. Ending the request's context,
+// or closing the reply's body before its end, closes the connection.
+func (c *Client) Do(req *http.Request) (*http.Response, error) {
+	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
+		return c.single.RoundTrip(req)
+	}
+	for attempt := 0; ; attempt++ {
+		var unanswered atomic.Bool // a reused connection has given no byte
+		try := req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+			GotConn:              func(info httptrace.GotConnInfo) { unanswered.Store(info.Reused) },
+			GotFirstResponseByte: func() { unanswered.Store(false) },
+		}))
+		if attempt > 0 && req.GetBody != nil {
+			body, err := req.GetBody()
+			if err != nil {
+				return nil, err
+			}
+			try.Body = body
+		}
+		if attempt == staleRetries {
+			return c.single.RoundTrip(try)
+		}
+		resp, err := c.pooled.RoundTrip(try)
+		if err == nil || !unanswered.Load() || req.Context().Err() != nil {
+			return resp, err
+		}
+		c.pooled.CloseIdleConnections() // the others are at least as old
+	}
+}
+
+// Close drops the idle connections to the endpoint. Requests in flight go on, and so may later ones.
+func (c *Client) Close() {
+	clients.CompareAndDelete(c.endpoint, c)
+	c.pooled.CloseIdleConnections()
+}
