@@ -1,0 +1,79 @@
+package download
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var (
+	// ErrUnreachable means that the server gave no answer at all.
+	ErrUnreachable = errors.New("cannot reach")
+	// ErrCorrupt means that a file has not the size or the checksum that was published for it.
+	ErrCorrupt = errors.New("damaged file")
+	// ErrDiskFull means that a file does not fit. What had arrived is kept for the next try.
+	ErrDiskFull = errors.New("not enough disk space")
+)
+
+// StatusError is a server's refusal.
+type StatusError struct {
+	Host   string
+	Status int
+	Header http.Header
+	Body   []byte // its start
+	// RetryAfter is how long the server asked to be left alone; zero if it did not say.
+	RetryAfter time.Duration
+}
+
+func (e *StatusError) Error() string {
+	text := strings.TrimSpace(fmt.Sprintf("%s answered %d %s", e.Host, e.Status, http.StatusText(e.Status)))
+	if e.RetryAfter > 0 {
+		text += fmt.Sprintf("; try again in %s", e.RetryAfter.Round(time.Second))
+	}
+	return text
+}
+
+// Temporary reports whether the same request may succeed later.
+func (e *StatusError) Temporary() bool {
+	return e.Status == http.StatusRequestTimeout || e.Status == http.StatusTooManyRequests ||
+		e.Status >= 500 && e.Status != http.StatusNotImplemented
+}
+
+func refusal(resp *http.Response) *StatusError {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10))
+	e := &StatusError{Host: resp.Request.URL.Host, Status: resp.StatusCode, Header: resp.Header, Body: body}
+	if e.Temporary() {
+		e.RetryAfter = retryAfter(resp.StatusCode, resp.Header)
+	}
+	return e
+}
+
+// retryAfter reads Retry-After, or the time to reset in `RateLimit: "api";r=0;t=55`.
+func retryAfter(status int, h http.Header) time.Duration {
+	if s, err := strconv.ParseUint(h.Get("Retry-After"), 10, 31); err == nil {
+		return time.Duration(s) * time.Second
+	}
+	if at, err := http.ParseTime(h.Get("Retry-After")); err == nil {
+		return max(0, time.Until(at))
+	}
+	if status != http.StatusTooManyRequests {
+		return 0 // RateLimit comes with every reply
+	}
+	for part := range strings.SplitSeq(h.Get("RateLimit"), ";") {
+		if t, ok := strings.CutPrefix(strings.TrimSpace(part), "t="); ok {
+			if s, err := strconv.ParseUint(t, 10, 31); err == nil {
+				return time.Duration(s) * time.Second
+			}
+		}
+	}
+	return 0
+}
+
+// interrupted marks a transfer that broke off, and that another try may complete.
+type interrupted struct{ error }
+
+func (e interrupted) Unwrap() error { return e.error }

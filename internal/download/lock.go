@@ -1,0 +1,57 @@
+package download
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"drayman/internal/progress"
+
+	"github.com/gofrs/flock"
+)
+
+// Lock excludes other goroutines and processes that lock the same path, until unlock is called or
+// the process dies. It makes the folder. A wait is shown on p, with the name of what is awaited.
+func Lock(ctx context.Context, path, name string, p progress.Reporter) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	if unlock, err = tryLock(path); unlock != nil || err != nil {
+		return unlock, err
+	}
+	task := p.Start("waiting for another pull of "+name, 0, 0)
+	defer func() { task.End(err) }()
+	for unlock == nil && err == nil {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(50 * time.Millisecond):
+			unlock, err = tryLock(path)
+		}
+	}
+	return unlock, err
+}
+
+// tryLock returns no function if another holds the lock.
+func tryLock(path string) (func(), error) {
+	lock := flock.New(path, flock.SetPermissions(0o644))
+	held, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock %s: %w", path, err)
+	}
+	if !held {
+		return nil, nil
+	}
+	// Holders remove the file as they leave, so a lock on a file that has lost its name is void.
+	mine, _ := lock.Stat()
+	named, _ := os.Stat(path)
+	if !os.SameFile(mine, named) {
+		return nil, lock.Unlock()
+	}
+	return func() {
+		os.Remove(path)
+		_ = lock.Unlock() // it ends with the process at the latest
+	}, nil
+}
