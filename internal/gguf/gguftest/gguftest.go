@@ -1,0 +1,108 @@
+// Package gguftest generates models with seeded random weights, which the real llama-server loads.
+// Only tests and benchmarks import it.
+//
+// Text costs one token per ASCII character. A chat model answers with one lower-case letter per
+// token and never stops by itself, whatever the sampler, so that max_tokens decides the length.
+package gguftest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"drayman/internal/gguf"
+	"drayman/internal/launch"
+)
+
+// Spec describes a model. The zero value is a tiny chat model.
+type Spec struct {
+	Kind    launch.Kind // Chat, Embedding or Rerank
+	Seed    uint64
+	Context int // default 4096 for chat, otherwise 512
+
+	Layers, Width, FeedForward, Heads, KVHeads int
+
+	Type gguf.Type     // of the matrices
+	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key
+	// Shards above 1 splits the model; Write's path must then end in -00001-of-0000N.gguf.
+	Shards int
+}
+
+// Q8_0 chat models for benchmarks, of about 100 MB and 1 GB.
+var (
+	Small = Spec{Layers: 8, Width: 1024, FeedForward: 2816, Heads: 16, KVHeads: 8, Type: gguf.Q8}
+	Large = Spec{Layers: 21, Width: 2048, FeedForward: 5632, Heads: 32, KVHeads: 4, Type: gguf.Q8}
+)
+
+// Chat returns the path of a new tiny chat model, whose template shows tools.
+func Chat(t testing.TB) string { return File(t, Spec{}) }
+
+// Embedder returns the path of a new tiny BERT embedder, whose vectors have 64 dimensions.
+func Embedder(t testing.TB) string { return File(t, Spec{Kind: launch.Embedding}) }
+
+// Reranker returns the path of a new tiny BERT cross-encoder.
+func Reranker(t testing.TB) string { return File(t, Spec{Kind: launch.Rerank}) }
+
+// File writes a model into a temporary folder, and returns the path of its first file.
+func File(t testing.TB, s Spec) string {
+	t.Helper()
+	prefix := filepath.Join(t.TempDir(), string(cmp.Or(s.Kind, launch.Chat)))
+	path := prefix + ".gguf"
+	if s.Shards > 1 {
+		path = gguf.ShardName(prefix, 1, s.Shards)
+	}
+	if err := Write(path, s); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Write generates a model at path. The same Spec gives the same bytes.
+func Write(path string, s Spec) error {
+	s.Layers, s.Width, s.Heads = cmp.Or(s.Layers, 2), cmp.Or(s.Width, 64), cmp.Or(s.Heads, 2)
+	s.FeedForward, s.KVHeads = cmp.Or(s.FeedForward, 2*s.Width), cmp.Or(s.KVHeads, s.Heads)
+	m := newModel(s)
+	switch s.Kind {
+	case launch.Unknown, launch.Chat:
+		m.llama()
+	case launch.Embedding, launch.Rerank:
+		m.bert()
+	default:
+		return fmt.Errorf("cannot generate a %s model", s.Kind)
+	}
+	maps.Copy(m.meta, s.Meta)
+	maps.DeleteFunc(m.meta, func(_ string, v any) bool { return v == nil })
+	if s.Shards > 1 {
+		return writeShards(path, s.Shards, m.meta, m.tensors)
+	}
+	return writeFile(path, m.meta, m.tensors)
+}
+
+func writeShards(path string, count int, meta gguf.Metadata, tensors []gguf.Tensor) error {
+	prefix, ok := strings.CutSuffix(path, gguf.ShardName("", 1, count))
+	if !ok {
+		return fmt.Errorf("%s must end in %s", path, gguf.ShardName("", 1, count))
+	}
+	for i := range count {
+		meta["split.no"], meta["split.count"], meta["split.tensors.count"] = uint16(i), uint16(count), int32(len(tensors))
+		part := tensors[i*len(tensors)/count : (i+1)*len(tensors)/count]
+		if err := writeFile(gguf.ShardName(prefix, i+1, count), meta, part); err != nil {
+			return err
+		}
+		meta = gguf.Metadata{}
+	}
+	return nil
+}
+
+func writeFile(path string, meta gguf.Metadata, tensors []gguf.Tensor) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(gguf.Write(f, meta, tensors), f.Close())
+}

@@ -1,0 +1,198 @@
+package gguftest
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"drayman/internal/gguf"
+	"drayman/internal/launch"
+)
+
+// chatTemplate is ChatML, with tools and calls written as JSON.
+const chatTemplate = `{%- if tools -%}
+{{ '<|im_start|>system\n<tools>\n' }}{%- for tool in tools -%}{{ tool | tojson }}{{ '\n' }}{%- endfor -%}{{ '</tools><|im_end|>\n' }}
+{%- endif -%}
+{%- for message in messages -%}
+{{ '<|im_start|>' + message.role + '\n' }}{%- if message.content -%}{{ message.content }}{%- endif -%}
+{%- if message.tool_calls -%}{%- for call in message.tool_calls -%}
+{{ '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' }}
+{%- if call.function.arguments is string -%}{{ call.function.arguments }}{%- else -%}{{ call.function.arguments | tojson }}{%- endif -%}
+{{ '}\n</tool_call>' }}
+{%- endfor -%}{%- endif -%}
+{{ '<|im_end|>\n' }}
+{%- endfor -%}
+{%- if add_generation_prompt -%}{{ '<|im_start|>assistant\n' }}{%- endif -%}`
+
+type model struct {
+	Spec
+	rand    *rand.Rand
+	noise   []byte // encoded random weights; rows are cut from it, which is much quicker than drawing each
+	meta    gguf.Metadata
+	tensors []gguf.Tensor
+	tokens  []string
+	types   []int32
+}
+
+func newModel(s Spec) *model {
+	m := &model{Spec: s, rand: rand.New(rand.NewPCG(s.Seed, 1))}
+	m.noise = s.Type.Append(nil, m.random(256*max(s.Width, s.FeedForward), 1/math.Sqrt(float64(s.Width))))
+	return m
+}
+
+func (m *model) random(n int, deviation float64) []float32 {
+	values := make([]float32, n)
+	for i := range values {
+		values[i] = float32(m.rand.NormFloat64() * deviation)
+	}
+	return values
+}
+
+func (m *model) describe(arch, tokenizer string, context int) {
+	m.meta = gguf.Metadata{
+		"general.architecture":            arch,
+		"general.name":                    "random " + arch,
+		"general.file_type":               m.Type.FileType(),
+		arch + ".context_length":          uint32(context),
+		arch + ".block_count":             uint32(m.Layers),
+		arch + ".embedding_length":        uint32(m.Width),
+		arch + ".feed_forward_length":     uint32(m.FeedForward),
+		arch + ".attention.head_count":    uint32(m.Heads),
+		arch + ".attention.head_count_kv": uint32(m.KVHeads),
+		"tokenizer.ggml.model":            tokenizer,
+		"tokenizer.ggml.tokens":           m.tokens,
+		"tokenizer.ggml.token_type":       m.types,
+	}
+}
+
+func (m *model) addTokens(kind int32, texts ...string) {
+	for _, text := range texts {
+		m.tokens, m.types = append(m.tokens, text), append(m.types, kind)
+	}
+}
+
+// exact adds a tensor with the given values, in rows of width.
+func (m *model) exact(name string, width int, values []float32) {
+	shape := []int64{int64(width)}
+	if len(values) > width {
+		shape = append(shape, int64(len(values)/width))
+	}
+	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: shape, Type: gguf.F32, Data: func(w io.Writer) error {
+		_, err := w.Write(gguf.F32.Append(nil, values))
+		return err
+	}})
+}
+
+func (m *model) fill(name string, n int, value float32) {
+	m.exact(name, n, slices.Repeat([]float32{value}, n))
+}
+
+// matrix adds random weights whose first output is always zero.
+func (m *model) matrix(name string, in, out int) {
+	rowSize, step := int(m.Type.Size(int64(in))), int(m.Type.Size(gguf.Q8Block))
+	data := func(w io.Writer) error {
+		row := make([]byte, rowSize)
+		for range out {
+			if _, err := w.Write(row); err != nil {
+				return err
+			}
+			row = m.noise[m.rand.IntN((len(m.noise)-rowSize)/step)*step:][:rowSize]
+		}
+		return nil
+	}
+	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
+}
+
+func (m *model) llama() {
+	m.addTokens(gguf.TokenUnknown, "<unk>")
+	m.addTokens(gguf.TokenControl, "<s>", "<|im_end|>", "<|im_start|>")
+	for b := range 256 {
+		m.addTokens(gguf.TokenByte, fmt.Sprintf("<0x%02X>", b))
+	}
+	m.addTokens(gguf.TokenNormal, "▁")
+	for c := '!'; c <= '~'; c++ {
+		m.addTokens(gguf.TokenNormal, string(c))
+	}
+	m.describe("llama", "llama", cmp.Or(m.Context, 4096))
+	m.meta["llama.attention.layer_norm_rms_epsilon"] = float32(1e-5)
+	m.meta["tokenizer.ggml.add_space_prefix"] = false
+	m.meta["tokenizer.chat_template"] = chatTemplate
+
+	// No layer writes to the first dimension, so it stays positive, and the output layer uses it
+	// to push every token but the letters far down.
+	n := len(m.tokens) * m.Width
+	input, output := m.random(n, 1), m.random(n, 1/math.Sqrt(float64(m.Width)))
+	for id, text := range m.tokens {
+		input[id*m.Width], output[id*m.Width] = 1, -1000
+		if len(text) == 1 && text >= "a" && text <= "z" {
+			output[id*m.Width] = 0
+		}
+	}
+	m.exact("token_embd.weight", m.Width, input)
+	for i := range m.Layers {
+		block := fmt.Sprintf("blk.%d.", i)
+		m.fill(block+"attn_norm.weight", m.Width, 1)
+		m.fill(block+"ffn_norm.weight", m.Width, 1)
+		m.matrix(block+"ffn_gate.weight", m.Width, m.FeedForward)
+		m.layer(block, false)
+	}
+	m.fill("output_norm.weight", m.Width, 1)
+	m.exact("output.weight", m.Width, output)
+}
+
+func (m *model) layer(block string, bias bool) {
+	kv := m.Width / m.Heads * m.KVHeads
+	for _, l := range []struct {
+		name    string
+		in, out int
+	}{
+		{"attn_q", m.Width, m.Width}, {"attn_k", m.Width, kv}, {"attn_v", m.Width, kv}, {"attn_output", m.Width, m.Width},
+		{"ffn_up", m.Width, m.FeedForward}, {"ffn_down", m.FeedForward, m.Width},
+	} {
+		m.matrix(block+l.name+".weight", l.in, l.out)
+		if bias {
+			m.fill(block+l.name+".bias", l.out, 0)
+		}
+	}
+}
+
+func (m *model) bert() {
+	m.addTokens(gguf.TokenControl, "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+	for c := '!'; c <= '~'; c++ {
+		m.addTokens(gguf.TokenNormal, "▁"+string(c), string(c))
+	}
+	context := cmp.Or(m.Context, 512)
+	m.describe("bert", "bert", context)
+	for name, id := range map[string]uint32{"padding": 0, "unknown": 1, "bos": 2, "eos": 3, "seperator": 3, "mask": 4} { //nolint:misspell // llama.cpp's spelling
+		m.meta["tokenizer.ggml."+name+"_token_id"] = id
+	}
+	m.meta["tokenizer.ggml.token_type_count"] = uint32(2)
+	m.meta["bert.attention.layer_norm_epsilon"] = float32(1e-12)
+	m.meta["bert.attention.causal"] = false
+	m.meta["bert.pooling_type"] = gguf.PoolMean
+
+	norm := func(name string) {
+		m.fill(name+".weight", m.Width, 1)
+		m.fill(name+".bias", m.Width, 0)
+	}
+	m.exact("token_embd.weight", m.Width, m.random(len(m.tokens)*m.Width, 1))
+	m.exact("token_types.weight", m.Width, m.random(2*m.Width, 0.1))
+	m.exact("position_embd.weight", m.Width, m.random(context*m.Width, 0.1))
+	norm("token_embd_norm")
+	for i := range m.Layers {
+		block := fmt.Sprintf("blk.%d.", i)
+		m.layer(block, true)
+		norm(block + "attn_output_norm")
+		norm(block + "layer_output_norm")
+	}
+	if m.Kind == launch.Rerank {
+		m.meta["bert.pooling_type"] = gguf.PoolRank
+		m.matrix("cls.weight", m.Width, m.Width)
+		m.fill("cls.bias", m.Width, 0)
+		m.exact("cls.output.weight", m.Width, m.random(m.Width, 1))
+		m.fill("cls.output.bias", 1, 0)
+	}
+}
