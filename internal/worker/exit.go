@@ -1,0 +1,103 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxCause is the longest cause, in bytes: it ends up in error replies.
+const maxCause = 400
+
+// Exit is how a worker ended.
+type Exit struct {
+	Code    int    // -1 if a signal ended it
+	Signal  string // "SIGKILL"; empty if it exited by itself
+	Cause   string // the most telling line of its output
+	OOM     bool   // it ran out of memory
+	Stopped bool   // Stop or Kill ended it; then there is no cause
+}
+
+// String completes a sentence that begins "the worker".
+func (e Exit) String() string {
+	how := fmt.Sprintf("exited with status %d", e.Code)
+	if e.Signal != "" {
+		how = "was killed by " + e.Signal
+	}
+	switch {
+	case e.Stopped:
+		return "was stopped"
+	case e.Cause != "":
+		return how + ": " + e.Cause
+	}
+	return how
+}
+
+// killed reports SIGKILL, also as a shell or a container runtime passes it on.
+func (e Exit) killed() bool { return e.Signal == "SIGKILL" || e.Code == 128+int(syscall.SIGKILL) }
+
+func exitOf(state *os.ProcessState) Exit {
+	e := Exit{Code: state.ExitCode()}
+	if state != nil {
+		if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+			e.Signal = unix.SignalName(status.Signal())
+		}
+	}
+	return e
+}
+
+// said is a line of a worker's output.
+type said struct {
+	Line
+	stderr bool
+}
+
+type patterns struct{ oom, harmless, llamaError, exception, fatal *regexp.Regexp }
+
+var compiled = sync.OnceValue(func() patterns {
+	return patterns{
+		oom: regexp.MustCompile(`(?i:out of (device |host )?memory|OutOf(Device|Host)?Memory|out_of_(device_|host_)?memory|` +
+			`bad_alloc|MemoryError|(failed|unable) to allocate|(cannot|can't) allocate memory|insufficient memory|not enough memory|` +
+			`cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED|memory allocation of \d+ bytes failed|` +
+			`No available memory for the cache|oom[- _]?kill)|\bOOM\b`),
+		// Warnings that mention memory, after which the worker carries on.
+		harmless:   regexp.MustCompile(`^[\d.]+ [WID] |\bWARN(ING)?\b|^\s*[Ww]arning\b|mlock|pinned memory|static TLS block`),
+		llamaError: regexp.MustCompile(`^(?:[\d.]+ )?E +(\S.*)`),
+		exception:  regexp.MustCompile(`(?:^|[\])] )((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$`),
+		fatal:      regexp.MustCompile(`^(panic: |fatal error: |error: |error while handling argument|docker: |\s*what\(\): )|GGML_ASSERT|CUDA error`),
+	}
+})
+
+// diagnose picks the line that best explains an exit. The last one rarely does: llama-server ends with
+// "exiting due to model loading error", and Go with a stack.
+func diagnose(lines []said) (cause string, oom bool) {
+	re := compiled()
+	var memory, llama, exception, fatal, lastErr, last string
+	for _, l := range lines {
+		text := l.Text
+		if m := re.llamaError.FindStringSubmatch(text); m != nil {
+			text = m[1]
+			llama = cmp.Or(llama, text)
+		}
+		if m := re.exception.FindStringSubmatch(text); m != nil {
+			text = m[1]
+			exception = text
+		}
+		if re.oom.MatchString(text) && !re.harmless.MatchString(l.Text) && !strings.HasPrefix(text, "    ") {
+			memory = cmp.Or(memory, text)
+		}
+		if re.fatal.MatchString(text) {
+			fatal = cmp.Or(fatal, text)
+		}
+		if last = text; l.stderr {
+			lastErr = text
+		}
+	}
+	return cut(strings.TrimSpace(cmp.Or(memory, llama, exception, fatal, lastErr, last)), maxCause), memory != ""
+}

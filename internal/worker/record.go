@@ -1,0 +1,89 @@
+package worker
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const recordVersion = 1
+
+// record is what it takes to end a worker without the run that started it. A worker's file has one line from
+// before its start and one from after; the last whole line counts. It is not synced: it has to survive
+// drayman, and workers do not survive the machine.
+type record struct {
+	Version int      `json:"version"`
+	Boot    string   `json:"boot,omitempty"`
+	Tree    *tree    `json:"tree"`
+	Socket  string   `json:"socket,omitempty"`
+	Stop    *command `json:"stop,omitempty"`
+}
+
+func (r record) append(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(json.NewEncoder(file).Encode(r), file.Close())
+}
+
+func readRecord(path string) (last record, ok bool) {
+	// A record names a command to run and processes to kill, so it must be this user's own.
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || owner(info) != os.Geteuid() {
+		return record{}, false
+	}
+	data, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(data)) {
+		var r record
+		if json.Unmarshal([]byte(line), &r) == nil && r.Version == recordVersion && r.Tree != nil {
+			last, ok = r, true
+		}
+	}
+	return last, ok
+}
+
+// reclaim ends the workers of a run that is dead, and removes their records.
+func reclaim(runDir string) {
+	dir, err := os.Open(runDir)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	// The next run waits here for the guardian, whose stop command would otherwise hit a new container of the same name.
+	for errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX), syscall.EINTR) {
+	}
+	names, _ := dir.Readdirnames(-1)
+	var wg sync.WaitGroup
+	for _, name := range names {
+		path := filepath.Join(runDir, name)
+		wg.Go(func() {
+			if r, ok := readRecord(path); !ok || r.end() {
+				_ = os.Remove(path)
+			}
+		})
+	}
+	wg.Wait()
+	_ = os.Remove(runDir)
+}
+
+// end reports whether the worker is gone. No one waits for its answers, so it gets no grace.
+func (r record) end() bool {
+	if r.Boot != bootID() {
+		r.Tree = &tree{Mark: r.Tree.Mark}
+	}
+	var wg sync.WaitGroup
+	if r.Stop != nil && len(r.Stop.Args) > 0 {
+		wg.Go(func() { _ = r.Stop.run(stopTimeout, nil) }) // fails if the container has gone already
+	}
+	gone := r.Tree.kill(time.Now().Add(killTimeout))
+	wg.Wait()
+	if r.Socket != "" {
+		_ = os.Remove(r.Socket)
+	}
+	return gone
+}
