@@ -1,0 +1,58 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+
+	"drayman/internal/gguf"
+)
+
+// bert plans an embedder or a cross-encoder.
+func (m *model) bert() error {
+	c := m.cfg
+	m.set("attention.layer_norm_epsilon", cmp.Or(c.LayerEpsilon, 1e-12))
+	m.set("attention.causal", false)
+	m.meta["tokenizer.ggml.token_type_count"] = uint32(c.TokenTypes)
+
+	m.take("embeddings.word_embeddings.weight", "token_embd.weight", c.Vocabulary, c.Width)
+	m.take("embeddings.position_embeddings.weight", "position_embd.weight", c.Context, c.Width).Type = gguf.F32
+	m.take("embeddings.token_type_embeddings.weight", "token_types.weight", c.TokenTypes, c.Width).Type = gguf.F32
+	m.layerNorm("embeddings.LayerNorm", "token_embd_norm")
+	for i := range c.Layers {
+		from, to := fmt.Sprintf("encoder.layer.%d.", i), fmt.Sprintf("blk.%d.", i)
+		m.linear(from+"attention.self.query", to+"attn_q", c.Width, c.Width, 0)
+		m.linear(from+"attention.self.key", to+"attn_k", c.Width, c.Width, 0)
+		m.linear(from+"attention.self.value", to+"attn_v", c.Width, c.Width, 0)
+		m.linear(from+"attention.output.dense", to+"attn_output", c.Width, c.Width, 0)
+		m.layerNorm(from+"attention.output.LayerNorm", to+"attn_output_norm")
+		m.linear(from+"intermediate.dense", to+"ffn_up", c.FeedForward, c.Width, 0)
+		m.linear(from+"output.dense", to+"ffn_down", c.Width, c.FeedForward, 0)
+		m.layerNorm(from+"output.LayerNorm", to+"layer_output_norm")
+	}
+	if c.class == crossEncoder {
+		m.scoreHead()
+	} else {
+		pool, err := pooling(m.dir)
+		if err != nil {
+			return err
+		}
+		// Like sentence-transformers, take the mean where the model does not say.
+		m.set("pooling_type", cmp.Or(pool, gguf.PoolMean))
+	}
+	m.drop("embeddings.position_ids", "pooler.dense.", "cls.predictions.", "cls.seq_relationship.")
+	return m.wordPieceTokenizer()
+}
+
+func (m *model) layerNorm(from, to string) {
+	m.take(from+".weight", to+".weight", m.cfg.Width)
+	m.take(from+".bias", to+".bias", m.cfg.Width)
+}
+
+// scoreHead maps the pooler and the classifier to llama.cpp's rank head, which also has a tanh between two layers.
+func (m *model) scoreHead() {
+	width := m.cfg.Width
+	m.set("pooling_type", gguf.PoolRank)
+	m.linear("pooler.dense", "cls", width, width, 0)
+	m.take("classifier.weight", "cls.output.weight", 1, width).Type = gguf.F32
+	m.take("classifier.bias", "cls.output.bias", 1)
+}
