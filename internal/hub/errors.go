@@ -1,0 +1,71 @@
+package hub
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"drayman/internal/download"
+)
+
+// Failures that callers may tell apart with errors.Is.
+var (
+	// ErrUnreachable means that the hub gave no answer, is out of order, or is not to be asked.
+	ErrUnreachable = download.ErrUnreachable
+	ErrNotFound    = errors.New("not found")
+	ErrDenied      = errors.New("access denied") // gated, or a token that was refused
+	ErrRateLimited = errors.New("rate limited")
+)
+
+var (
+	errOffline = fmt.Errorf("%w the hub: HF_HUB_OFFLINE is set", ErrUnreachable)
+	errNotAHub = fmt.Errorf("%w the hub: something else answered in its place", ErrUnreachable)
+)
+
+// explain adds the source and the next step to err.
+func (c *Client) explain(err error) error {
+	status, refused := errors.AsType[*download.StatusError](err)
+	switch {
+	case err == nil:
+		return nil
+	case refused:
+		err = c.refusal(status, err)
+	case errors.Is(err, errOffline):
+		err = fmt.Errorf("%w; unset it, or name a local file", err)
+	case errors.Is(err, ErrUnreachable):
+		err = fmt.Errorf("%w; check the network and any proxy or mirror, or name a local file", err)
+	}
+	return fmt.Errorf("%s: %w", c.src, err)
+}
+
+func (c *Client) refusal(status *download.StatusError, err error) error {
+	token := "set " + c.tokenVar
+	if c.token != "" {
+		token = "check that the token (" + c.tokenVar + ") is valid and may read it"
+	}
+	switch code := status.Header.Get("X-Error-Code"); {
+	case code == "GatedRepo":
+		return fmt.Errorf("%w: the repository is gated; accept its terms at https://huggingface.co/%s, then %s", ErrDenied, c.src.Repo, token)
+	case code == "RevisionNotFound":
+		return fmt.Errorf("revision %q %w; name a branch, tag or commit of the repository", c.revision(), ErrNotFound)
+	case code == "EntryNotFound":
+		return fmt.Errorf("file %w: %w", ErrNotFound, err)
+	case code == "RepoNotFound", status.Status == http.StatusNotFound,
+		// Hugging Face does not tell strangers whether a repository is missing or private.
+		status.Status == http.StatusUnauthorized && c.token == "":
+		what := "repository"
+		if c.src.Revision != "" && code == "" {
+			what += " or revision"
+		}
+		return fmt.Errorf("%s %w (%w); check the spelling, or if it is private, %s", what, ErrNotFound, err, token)
+	case status.Status == http.StatusUnauthorized, status.Status == http.StatusForbidden:
+		return fmt.Errorf("%w (%w); if the repository is private or gated, %s", ErrDenied, err, token)
+	case status.Status == http.StatusTooManyRequests && c.token == "":
+		return fmt.Errorf("%w: %w; setting %s raises the limit", ErrRateLimited, err, c.tokenVar)
+	case status.Status == http.StatusTooManyRequests:
+		return fmt.Errorf("%w: %w", ErrRateLimited, err)
+	case status.Temporary():
+		return fmt.Errorf("%w the hub: %w", ErrUnreachable, err)
+	}
+	return err
+}

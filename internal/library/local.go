@@ -1,0 +1,163 @@
+package library
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"drayman/internal/convert"
+	"drayman/internal/hub"
+	"drayman/internal/suggest"
+)
+
+// local uses a source on this machine where it lies. Only a conversion is stored.
+func (l *Library) local(ctx context.Context, src hub.Source, r role, e effort) (m Model, err error) {
+	if src.Path, err = filepath.Abs(src.Path); err != nil {
+		return Model{}, err
+	}
+	info, err := os.Stat(src.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		hint := suggest.Hint(filepath.Base(src.Path), paths(list(filepath.Dir(src.Path), 0)))
+		return Model{}, fmt.Errorf("%s: %w%s", src.Path, fs.ErrNotExist, hint)
+	case err != nil:
+		return Model{}, err
+	case info.IsDir():
+		m, err = l.localDir(ctx, src, r, e)
+	case !info.Mode().IsRegular():
+		return Model{}, fmt.Errorf("%s is neither a file nor a folder", src.Path)
+	case isSafetensors(src.Path):
+		return Model{}, fmt.Errorf("%s is only a part of a model; name its folder, %s", src.Path, filepath.Dir(src.Path))
+	default:
+		m, err = localFile(src, info.Size(), r)
+	}
+	if err == nil && e == newest {
+		err = checkMagic(m.Files)
+	}
+	if err != nil {
+		return Model{}, err
+	}
+	return m, nil
+}
+
+func localFile(src hub.Source, size int64, r role) (Model, error) {
+	dir, name := filepath.Split(src.Path)
+	files := list(dir, 0)
+	pick := choice{files: []hub.File{{Path: name, Size: size}}}
+	all := group(files)
+	if i := slices.IndexFunc(all, func(g gguf) bool { return g.has(name) }); i >= 0 {
+		if err := all[i].complete(); err != nil {
+			return Model{}, fmt.Errorf("%s: %w", src, err)
+		}
+		pick.files = all[i].shards
+		if r == asModel {
+			pick.projector = projectorFor(all[i], all, false)
+		}
+	}
+	return inPlace(src, dir, pick), nil
+}
+
+func (l *Library) localDir(ctx context.Context, src hub.Source, r role, e effort) (Model, error) {
+	pick, err := choose(list(src.Path, 1), src, r)
+	if err != nil {
+		return Model{}, fmt.Errorf("%s: %w", src, err)
+	}
+	if !pick.convert {
+		return inPlace(src, src.Path, pick), nil
+	}
+	o := convert.Options{Type: strings.ToUpper(src.Select), Name: filepath.Base(src.Path), Progress: l.progress}
+	out := filepath.Join(l.root, "local", convertedPath(stamp(src.Path, pick.files), o))
+	if m := converted(src, out); m.Path != "" {
+		return m, nil
+	}
+	if err := checkConfig(src, src.Path); err != nil || e == lookOnly {
+		return Model{}, err
+	}
+	unlock, err := l.lock(ctx, src.Path, "local")
+	if err != nil {
+		return Model{}, err
+	}
+	defer unlock()
+	if m := converted(src, out); m.Path != "" {
+		return m, nil
+	}
+	if err := l.convertDir(ctx, src, src.Path, out, o); err != nil {
+		return Model{}, err
+	}
+	return converted(src, out), nil
+}
+
+func inPlace(src hub.Source, dir string, pick choice) Model {
+	m := Model{Source: src.String(), Path: filepath.Join(dir, pick.files[0].Path)}
+	for _, f := range slices.Concat(pick.files, pick.projector) {
+		m.Files = append(m.Files, File{Path: filepath.Join(dir, f.Path), Size: f.Size})
+	}
+	if pick.projector != nil {
+		m.Projector = filepath.Join(dir, pick.projector[0].Path)
+	}
+	return m
+}
+
+// converted returns the zero Model if out is not there.
+func converted(src hub.Source, out string) Model {
+	info, err := os.Stat(out)
+	if err != nil {
+		return Model{}
+	}
+	return Model{Source: src.String(), Path: out, Files: []File{{Path: out, Size: info.Size()}}, Converted: true}
+}
+
+// stamp changes when one of the files does, without reading them.
+func stamp(dir string, files []hub.File) string {
+	parts := []string{dir}
+	for _, f := range files {
+		if info, err := os.Stat(filepath.Join(dir, f.Path)); err == nil {
+			parts = append(parts, f.Path, fmt.Sprint(info.Size(), info.ModTime().UnixNano()))
+		}
+	}
+	return id(parts...)
+}
+
+// list returns the files of dir and of depth levels below it, through links, without hidden ones.
+func list(dir string, depth int) []hub.File {
+	entries, _ := os.ReadDir(dir) // a file can be readable in a folder that is not
+	var files []hub.File
+	for _, e := range entries {
+		info, err := os.Stat(filepath.Join(dir, e.Name()))
+		switch {
+		case err != nil, strings.HasPrefix(e.Name(), "."):
+		case info.Mode().IsRegular():
+			files = append(files, hub.File{Path: e.Name(), Size: info.Size()})
+		case info.IsDir() && depth > 0:
+			for _, f := range list(filepath.Join(dir, e.Name()), depth-1) {
+				files = append(files, hub.File{Path: e.Name() + "/" + f.Path, Size: f.Size})
+			}
+		}
+	}
+	return files
+}
+
+// checkMagic keeps a pull, which reads nothing else of a local file, from approving any file at all.
+func checkMagic(files []File) error {
+	for _, file := range files {
+		f, err := os.Open(file.Path)
+		if err != nil {
+			return err
+		}
+		head, err := io.ReadAll(io.LimitReader(f, 4))
+		f.Close()
+		if err != nil {
+			return err
+		}
+		if string(head) != "GGUF" {
+			return fmt.Errorf("%s is not a GGUF file; if it should be, download it again (in a git clone: git lfs pull)", file.Path)
+		}
+	}
+	return nil
+}

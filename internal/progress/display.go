@@ -1,0 +1,94 @@
+package progress
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"drayman/internal/size"
+
+	"github.com/vbauerster/mpb/v8"
+	"golang.org/x/term"
+)
+
+const (
+	// patience is how long a task must last to be worth a bar or a line while it runs.
+	patience = 300 * time.Millisecond
+	// lineEvery spaces a task's lines where there is no terminal.
+	lineEvery = 5 * time.Second
+)
+
+// New returns a Reporter that draws bars if w is a terminal, and otherwise writes a plain line now
+// and then. Each task leaves one line when it ends. The function clears what is still shown, and
+// silences the Reporter. While no task is open there is no goroutine and no timer.
+func New(w io.Writer) (Reporter, func()) {
+	f, isFile := w.(*os.File)
+	d := &display{out: w, terminal: isFile && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+	return d, d.close
+}
+
+type display struct {
+	out      io.Writer
+	terminal bool
+
+	mu     sync.Mutex
+	closed bool
+	bars   *mpb.Progress // nil while no bar is shown
+	shown  int
+}
+
+func (d *display) Start(name string, done, total int64) Task {
+	t := &task{display: d, name: printable(name), first: done, total: total, began: time.Now()}
+	t.done.Store(done)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t.timer = time.AfterFunc(patience, t.show)
+	return t
+}
+
+func (d *display) Note(text string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.println(printable(text))
+}
+
+// println writes above the bars, if there are any.
+func (d *display) println(line string) {
+	switch {
+	case d.closed:
+	case d.bars != nil:
+		fmt.Fprintln(d.bars, line)
+	default:
+		fmt.Fprintln(d.out, line)
+	}
+}
+
+func (d *display) close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.bars != nil {
+		d.bars.Shutdown()
+	}
+	d.closed, d.bars = true, nil
+}
+
+// printable keeps a name from a hub from steering the terminal.
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+func amount(done, total int64) string {
+	if total <= 0 {
+		return size.Format(done)
+	}
+	return size.Format(done) + " / " + size.Format(total)
+}
