@@ -38,6 +38,10 @@ type Config struct {
 	MaxBody         int64
 	MaxQueue        int           // waiting requests per class
 	Heartbeat       time.Duration // zero is off
+
+	file    string // Path as the user gave it, for messages
+	root    *node
+	aliases *aliases
 }
 
 // Model is one entry of `models`. Exactly one of Source, Cmd and URL is set.

@@ -1,0 +1,183 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const fileName = "drayman.yaml"
+
+// Find returns the file to read: the one that -f names, else ./drayman.yaml, else the one in the
+// user's configuration folder, else "".
+func Find(flag string) (string, error) {
+	if flag != "" {
+		if _, err := os.Stat(flag); errors.Is(err, fs.ErrNotExist) {
+			return "", fmt.Errorf("the configuration file %s does not exist: check the path after -f", flag)
+		} else if err != nil {
+			return "", fmt.Errorf("reading the configuration: %w", err)
+		}
+		return flag, nil
+	}
+	places := []string{fileName}
+	if dir, err := os.UserConfigDir(); err == nil {
+		places = append(places, filepath.Join(dir, "drayman", fileName))
+	}
+	for _, path := range places {
+		// A dangling link counts: loading it fails aloud, where skipping it would serve the wrong models.
+		if _, err := os.Lstat(path); err == nil {
+			return path, nil
+		}
+	}
+	return "", nil
+}
+
+// Load reads a file. An empty path gives the defaults, with no models. What is wrong with the file's
+// content comes back as Errors.
+func Load(path string) (*Config, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse reads data as the content of the file at path.
+func Parse(path string, data []byte) (*Config, error) {
+	d, err := newDecoder(path)
+	if err != nil {
+		return nil, err
+	}
+	root := d.document(data)
+	if root == nil {
+		return nil, d.err()
+	}
+	c := d.config(root)
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	if path != "" {
+		c.Path, c.file, c.root = filepath.Join(d.dir, filepath.Base(path)), path, root
+	}
+	if c.StateDir, c.DataDir, err = defaultDirs(c.StateDir, c.DataDir); err != nil {
+		return nil, err
+	}
+	c.aliases = indexAliases(c.Models)
+	return c, nil
+}
+
+// LoadDirs returns the state and data folders and overlooks every other fault of the file, so that a
+// command still finds the running server after a bad edit.
+func LoadDirs(path string) (stateDir, dataDir string, err error) {
+	data, err := readFile(path)
+	if err != nil {
+		return "", "", err
+	}
+	d, err := newDecoder(path)
+	if err != nil {
+		return "", "", err
+	}
+	root := d.document(data)
+	if root == nil {
+		// Keep only the two lines, in their places.
+		lines := make([]string, len(d.lines))
+		for i, line := range d.lines {
+			if key, _, _ := strings.Cut(line, ":"); key == "state_dir" || key == "data_dir" {
+				lines[i] = line
+			}
+		}
+		d.expanded = 0
+		root = d.document([]byte(strings.Join(lines, "\n")))
+	}
+	if root == nil {
+		return "", "", d.err()
+	}
+	d.problems = nil
+	dir := func(key string) string {
+		if value := root.find(key).value; value != nil && value.shape != null {
+			return d.path(field{value, key})
+		}
+		return ""
+	}
+	stateDir, dataDir = dir("state_dir"), dir("data_dir")
+	if err := d.err(); err != nil {
+		return "", "", err
+	}
+	return defaultDirs(stateDir, dataDir)
+}
+
+func newDecoder(path string) (*decoder, error) {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("finding the current folder: %w", err)
+	}
+	return &decoder{file: cmp.Or(path, fileName), dir: dir, anchors: map[string]*node{}}, nil
+}
+
+// readFile stops just past the size limit.
+func readFile(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	return data, nil
+}
+
+// defaultDirs fills in whichever folder is empty.
+func defaultDirs(stateDir, dataDir string) (string, string, error) {
+	stateDir = cmp.Or(stateDir, userDir("XDG_STATE_HOME", ".local/state"))
+	dataDir = cmp.Or(dataDir, os.Getenv("DRAYMAN_DATA_DIR"), userDir("XDG_DATA_HOME", ".local/share"))
+	if stateDir == "" || dataDir == "" {
+		return "", "", errors.New("there is no home folder: set HOME, or state_dir and data_dir in the configuration")
+	}
+	dataDir, err := filepath.Abs(dataDir)
+	return stateDir, dataDir, err
+}
+
+func userDir(variable, underHome string) string {
+	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "drayman")
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		return filepath.Join(home, underHome, "drayman")
+	}
+	return ""
+}
+
+// absolute expands a leading ~ and starts a relative path at dir.
+func absolute(dir, path string) (string, error) {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", errors.New("~ has no meaning while HOME is not set: write the whole path")
+		}
+		path = home + path[1:]
+	}
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path), nil
+	}
+	return filepath.Join(dir, path), nil
+}
+
+func (d *decoder) path(f field) string { return d.absolute(f, d.text(f)) }
+
+func (d *decoder) absolute(f field, path string) string {
+	path, err := absolute(d.dir, path)
+	if err != nil {
+		d.fail(f.position, "%s: %v", f.name, err)
+	}
+	return path
+}

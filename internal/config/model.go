@@ -1,0 +1,206 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/launch"
+)
+
+func newModel(name, dir string) Model {
+	return Model{
+		Name: name, Class: Interactive, Dir: dir, Ready: "/health", Slots: 1, Replicas: 1,
+		LoadTimeout: 5 * time.Minute, StallTimeout: 5 * time.Minute,
+	}
+}
+
+func (d *decoder) models(c *Config, entries []entry) {
+	owners := map[string]string{}
+	for _, e := range entries {
+		owners[e.key.text] = e.key.text
+	}
+	for _, e := range entries {
+		name := e.key.text
+		if strings.Contains(name, "*") {
+			d.fail(e.key.position, "a model's name cannot have *: put patterns in `aliases`")
+		}
+		d.noClassSuffix(c, e.key.position, name)
+		m := newModel(name, d.dir)
+		readers := d.modelFields(c, &m)
+		readers["aliases"] = func(f field) { m.Aliases = d.aliases(c, f, name, owners) }
+		d.read(e.value.entries, readers, fmt.Sprintf("in model %q", name))
+		d.checkModel(&m, e)
+		c.Models[name] = m
+	}
+}
+
+func (d *decoder) modelFields(c *Config, m *Model) fields {
+	kinds := []string{
+		string(launch.Chat), string(launch.Vision), string(launch.Embedding), string(launch.Rerank),
+		string(launch.Speech), string(launch.Transcription), string(launch.Image),
+	}
+	return fields{
+		"class":         func(f field) { m.Class = d.oneOf(f, "class", names(c.Classes)) },
+		"kind":          func(f field) { m.Kind = launch.Kind(d.oneOf(f, "kind", kinds)) },
+		"source":        func(f field) { m.Source = d.source(f) },
+		"projector":     func(f field) { m.Projector = d.source(f) },
+		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", []string{launch.LlamaCpp, launch.Generic}) },
+		"engine_path":   func(f field) { m.EnginePath = d.path(f) },
+		"context":       func(f field) { m.Context = d.number(f, 1, 1<<27) },
+		"gpus":          func(f field) { m.GPUs = d.gpus(f) },
+		"args":          func(f field) { m.Args = d.words(f) },
+		"cmd":           func(f field) { m.Cmd = d.command(f) },
+		"stop":          func(f field) { m.Stop = d.command(f) },
+		"env":           func(f field) { m.Env = d.env(f) },
+		"url":           func(f field) { m.URL = d.url(f) },
+		"api_key_env":   func(f field) { m.Token = d.secret(f) },
+		"upstream_name": func(f field) { m.UpstreamName = d.text(f) },
+		"ready":         func(f field) { m.Ready = d.ready(f) },
+		"load_timeout":  func(f field) { m.LoadTimeout = d.duration(f, "") },
+		"stall_timeout": func(f field) { m.StallTimeout = d.duration(f, "never") },
+		"unload_after":  func(f field) { m.UnloadAfter = d.duration(f, "never") },
+		"memory":        func(f field) { m.Memory = d.pools(f, 0) },
+		"slots":         func(f field) { m.Slots = d.number(f, 1, 4096) },
+		"replicas":      func(f field) { m.Replicas = d.number(f, 1, 256) },
+		"hot":           func(f field) { m.Hot = d.boolean(f) },
+		"pinned":        func(f field) { m.Pinned = d.boolean(f) },
+		"leases":        func(f field) { m.Leases = d.held(c, f) },
+	}
+}
+
+// sortsFor returns the sorts of model that a key applies to, or nil for all.
+func sortsFor(key string) []string {
+	switch key {
+	case "projector", "engine_path", "gpus", "args":
+		return []string{"source"}
+	case "stop":
+		return []string{"cmd"}
+	case "env", "memory", "replicas", "unload_after":
+		return []string{"source", "cmd"}
+	case "api_key_env", "upstream_name":
+		return []string{"cmd", "url"}
+	}
+	return nil
+}
+
+// checkModel judges the keys together, and fills in the engine.
+func (d *decoder) checkModel(m *Model, e entry) {
+	set := slices.DeleteFunc(slices.Clone(e.value.entries), func(e entry) bool { return e.value.shape == null })
+	var sort string
+	for _, s := range set {
+		if key := s.key.text; key != "source" && key != "cmd" && key != "url" {
+			continue
+		} else if sort != "" {
+			d.fail(s.key.position, "model %q has both %s and %s: keep one", m.Name, sort, key)
+			return
+		}
+		sort = s.key.text
+	}
+	if sort == "" {
+		d.fail(e.key.position, "model %q needs one of `source:`, `cmd:` and `url:`, indented below its name", m.Name)
+		return
+	}
+	for _, s := range set {
+		if sorts := sortsFor(s.key.text); sorts != nil && !slices.Contains(sorts, sort) {
+			d.fail(s.key.position, "%s does not apply to a model with %s, only to one with %s", s.key.text, sort, strings.Join(sorts, " or "))
+		}
+	}
+	if sort != "source" {
+		m.Engine = cmp.Or(m.Engine, launch.Generic)
+	} else if m.Engine = cmp.Or(m.Engine, launch.LlamaCpp); m.Engine == launch.Generic {
+		d.fail(e.value.place("engine"), "only llama.cpp can run a source: start another server with cmd")
+	}
+	if m.Pinned && m.UnloadAfter > 0 {
+		d.fail(e.value.place("unload_after"), "a pinned model is never unloaded: remove pinned or unload_after")
+	}
+	all := strings.Join(slices.AppendSeq(slices.Clone(m.Cmd), maps.Values(m.Env)), " ")
+	if len(m.Cmd) > 0 && !strings.Contains(all, launch.PortVar) && !strings.Contains(all, launch.SocketVar) {
+		d.fail(e.value.place("cmd"), "cmd must say where to listen: put ${PORT} or ${SOCKET} in it or in env (for a server that already runs, use url)")
+	}
+}
+
+func (d *decoder) noClassSuffix(c *Config, at position, name string) {
+	if base, class := c.splitClass(name); class != "" {
+		d.fail(at, "%q would be read as model %q in class %q: choose another name", name, base, class)
+	}
+}
+
+// aliases claims each alias for the model in owners.
+func (d *decoder) aliases(c *Config, f field, model string, owners map[string]string) []string {
+	var out []string
+	for _, item := range items(f) {
+		alias := d.text(item)
+		d.noClassSuffix(c, item.position, alias)
+		if owner, taken := owners[alias]; !taken && alias != "" {
+			owners[alias], out = model, append(out, alias)
+		} else if taken && owner != model {
+			d.fail(item.position, "%q already names model %q: a name can lead to only one model", alias, owner)
+		}
+	}
+	return out
+}
+
+func (d *decoder) source(f field) string {
+	text := d.text(f)
+	source, err := locate(d.dir, text)
+	if err != nil {
+		d.fail(f.position, "%s: %v", f.name, err)
+	}
+	return source
+}
+
+func (d *decoder) ready(f field) string {
+	if !strings.HasPrefix(f.text, "/") || strings.Contains(f.text, " ") || hasControl(f.text) {
+		d.fail(f.position, "ready must be a path that starts with /, such as /health")
+	}
+	return f.text
+}
+
+func (d *decoder) gpus(f field) []int {
+	gpus := each(f, func(f field) int { return d.number(f, 0, 255) })
+	if len(slices.Compact(slices.Sorted(slices.Values(gpus)))) < len(gpus) {
+		d.fail(f.position, "gpus names a card twice")
+	}
+	return gpus
+}
+
+func (d *decoder) env(f field) map[string]string {
+	env := map[string]string{}
+	for _, e := range d.entries(f.node, "env") {
+		if name := e.key.text; name == "" || strings.ContainsAny(name, "= ") || hasControl(name) {
+			d.fail(e.key.position, "write each variable as `NAME: value`")
+		}
+		env[e.key.text] = d.word(field{e.value, "a variable"})
+	}
+	return env
+}
+
+// held reads a model's leases: units by name, or a list of names for one unit each.
+func (d *decoder) held(c *Config, f field) map[string]int {
+	held := map[string]int{}
+	take := func(name field, units int) {
+		lease, ok := c.Leases[name.text]
+		switch {
+		case !ok:
+			d.fail(name.position, "unknown lease %.40q: declare it in the top-level `leases`%s", name.text, d.hint(name.text, names(c.Leases)))
+		case lease.Exclusive && units > 1:
+			d.fail(name.position, "lease %q is exclusive: a model takes 1 of it", name.text)
+		case !lease.Exclusive && units > lease.Count:
+			d.fail(name.position, "%d units of lease %q can never be had: its count is %d", units, name.text, lease.Count)
+		}
+		held[name.text] = units
+	}
+	if f.shape != mapping {
+		for _, item := range items(f) {
+			take(item, 1)
+		}
+	}
+	for _, e := range f.entries {
+		take(field{e.key, f.name}, d.number(field{e.value, "a lease's units"}, 1, maxCount))
+	}
+	return held
+}
