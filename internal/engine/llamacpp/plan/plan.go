@@ -1,0 +1,193 @@
+// Package plan works out, from the headers of a bare GGUF, how llama-server should run it: its
+// kind, its command line and the memory that it will take in each pool.
+//
+// Everything that llama-server would otherwise choose by looking at the machine is set here, so
+// that the same input gives the same launch. The estimate errs a little high.
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"drayman/internal/gguf"
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+const (
+	defaultContext = 32768
+	// A decoder that must take its input in one batch keeps a score per vocabulary entry for
+	// every token, which at defaultContext would be tens of gigabytes.
+	defaultOneBatchContext = 4096
+	defaultBatch           = 512
+	// Each checkpoint copies a slot's window or state; llama-server's own 32 can outweigh the model.
+	defaultCheckpoints = 4
+	maxSlots           = 256     // llama.cpp's limit
+	maxTokens          = 1 << 30 // in all slots together
+)
+
+// Input is a model and what its configuration says of it.
+type Input struct {
+	Binary    string
+	Weights   string // the GGUF file, or its first shard
+	Projector string
+	Name      string      // what the worker calls the model
+	Kind      launch.Kind // overrides what the file says
+	Context   int         // per request, at most the model's; 0 is the default
+	Slots     int         // 0 is 1
+	GPUs      []int       // cards to use; none is the CPU
+	GPUBudget size.Pools  // the most it may take of each card; a card not named has no limit
+	Unified   bool        // the GPU shares the host's memory, as on Apple silicon
+	Args      []string    // come last, and win
+}
+
+// run is a launch whose every size is settled.
+type run struct {
+	options
+	kind            launch.Kind
+	model, draft    *shape
+	context, slots  int64
+	projector, lora int64 // bytes
+}
+
+// Plan checks the model's files and returns its launch. It reads only their headers.
+func Plan(in Input) (launch.Launch, error) {
+	if in.Context < 0 || in.Slots < 0 || in.Slots > maxSlots || in.Context > maxTokens/max(in.Slots, 1) {
+		return launch.Launch{}, fmt.Errorf("a context of %d with %d slots is out of range; set `slots` to at most %d, and `context` to what one request needs",
+			in.Context, in.Slots, maxSlots)
+	}
+	opts, err := parseArgs(in.Args)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	r := &run{options: opts, slots: int64(max(in.Slots, 1))}
+	files, err := r.open(in)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	r.settle(int64(in.Context))
+	p := r.place(in)
+	return launch.Launch{
+		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
+		Command: slices.Concat(r.flags(in), p.flags(r), in.Args), Env: p.env(),
+		Slots: int(r.slots), Context: int(r.context), Memory: r.memory(p),
+	}, nil
+}
+
+// open reads every file that the worker will, and returns their names.
+func (r *run) open(in Input) (files []string, err error) {
+	if r.model, err = openShape(in.Weights); err != nil {
+		return nil, err
+	}
+	files = slices.Clone(r.model.Files)
+	if path := cmp.Or(r.projectorPath, in.Projector); path != "" {
+		projector, err := gguf.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		if !isProjector(projector) {
+			return nil, fmt.Errorf("%s is a %s model, not a projector; name the model's mmproj file", path, projector.Architecture())
+		}
+		r.projector, files = projector.Size, append(files, projector.Files...)
+	}
+	if r.draftPath != "" {
+		if r.draft, err = openShape(r.draftPath); err != nil {
+			return nil, err
+		}
+		files = append(files, r.draft.Files...)
+	}
+	for _, path := range r.loraPaths {
+		adapter, err := gguf.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		r.lora, files = r.lora+adapter.Size, append(files, adapter.Files...)
+	}
+	r.kind, err = r.decideKind(in.Kind)
+	return files, err
+}
+
+func (r *run) decideKind(configured launch.Kind) (launch.Kind, error) {
+	kind := cmp.Or(configured, r.impliedKind, r.model.kind())
+	switch kind {
+	case launch.Embedding, launch.Rerank:
+		return kind, nil
+	case launch.Chat, launch.Vision, launch.Transcription:
+		switch {
+		case r.model.encoder:
+			return "", fmt.Errorf("%s is a %s encoder, which cannot be a %s model; remove `kind`", r.model.Files[0], r.model.Architecture(), kind)
+		case r.projector == 0 && kind != launch.Chat:
+			return "", errors.New("a " + string(kind) + " model needs a projector (mmproj) file; add one, or remove `kind`")
+		case r.projector > 0 && kind == launch.Chat:
+			return launch.Vision, nil
+		}
+		return kind, nil
+	}
+	return "", fmt.Errorf("llama-server cannot run a %s model; run a server that can with `cmd:`", kind)
+}
+
+// pools reports whether the model answers with vectors or scores rather than text.
+func (r *run) pools() bool { return r.kind == launch.Embedding || r.kind == launch.Rerank }
+
+// oneBatch reports whether a whole input must fit in one physical batch. Only a decoder that
+// pools its last token can be fed in pieces.
+func (r *run) oneBatch() bool {
+	stated := r.model.pooling()
+	last := stated == gguf.PoolLast || stated == gguf.PoolNone
+	if r.pooling != "" {
+		last = r.pooling == "last"
+	}
+	return r.pools() && (r.model.encoder || r.kind == launch.Rerank || !last)
+}
+
+func (r *run) settle(context int64) {
+	trained := cmp.Or(r.model.count("context_length"), defaultContext)
+	r.context = cmp.Or(context, min(trained, defaultContext))
+	if !r.stretched {
+		r.context = min(r.context, trained) // llama-server would not use more
+	}
+	batch := int64(defaultBatch)
+	if r.oneBatch() {
+		if context == 0 && !r.model.encoder {
+			r.context = min(r.context, defaultOneBatchContext)
+		}
+		batch = r.context
+	}
+	r.batch = cmp.Or(r.batch, batch)
+}
+
+func (r *run) flags(in Input) []string {
+	number := func(n int64) string { return strconv.FormatInt(n, 10) }
+	flags := []string{
+		in.Binary, "--model", in.Weights, "--host", launch.SocketVar,
+		"--ctx-size", number(r.context * r.slots), "--parallel", number(r.slots),
+		"--cache-ram", "0", "--fit", "off", "--no-warmup", "--no-webui", "--jinja",
+	}
+	if in.Name != "" {
+		flags = append(flags, "--alias", strings.ReplaceAll(in.Name, ",", "_")) // a comma would start another alias
+	}
+	if in.Projector != "" {
+		flags = append(flags, "--mmproj", in.Projector)
+	}
+	if r.model.rewindsByCheckpoint() {
+		flags = append(flags, "--ctx-checkpoints", number(defaultCheckpoints))
+	}
+	if !r.pools() {
+		return flags
+	}
+	flags = append(flags, "--batch-size", number(r.batch), "--ubatch-size", number(r.batch))
+	stated := r.model.pooling()
+	switch {
+	case r.kind == launch.Rerank:
+		return append(flags, "--reranking")
+	case stated != gguf.PoolNone && stated != gguf.PoolRank:
+		return append(flags, "--embeddings")
+	case r.model.encoder:
+		return append(flags, "--embeddings", "--pooling", "mean")
+	}
+	return append(flags, "--embeddings", "--pooling", "last")
+}

@@ -1,0 +1,171 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"drayman/internal/gguf"
+	"drayman/internal/launch"
+)
+
+const maxLayers = 1024
+
+// shape is what a model's header says about its memory.
+type shape struct {
+	*gguf.Model
+	encoder                          bool // sees its whole input at once, and keeps no cache
+	width, heads, hidden, vocabulary int64
+	input, output                    int64 // bytes before and after the layers
+	tied                             int64 // bytes of the input that the output reads too
+	layers                           []layer
+}
+
+type layer struct {
+	weights, experts   int64 // bytes
+	keys, values       int64 // numbers cached per token
+	window             int64 // tokens that it looks back; 0 is all
+	recurrent, hasKeys bool
+}
+
+func isProjector(m *gguf.Model) bool {
+	return m.Architecture() == "clip" || m.Text("general.type") == "mmproj"
+}
+
+func openShape(path string) (*shape, error) {
+	m, err := gguf.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &shape{Model: m}
+	arch, layers := m.Architecture(), s.count("block_count")
+	switch {
+	case isProjector(m):
+		return nil, fmt.Errorf("%s is a projector (mmproj), which only goes beside a model; name the model's own GGUF file", path)
+	case m.Text("general.type") == "adapter":
+		return nil, fmt.Errorf("%s is a LoRA adapter; name its base model in `source`, and add `args: [--lora, FILE]`", path)
+	case layers == 0 || layers > maxLayers:
+		return nil, fmt.Errorf("%s is not a language model that llama-server can run (its architecture is %q); run a server that can with `cmd:`", path, arch)
+	}
+	s.encoder = strings.Contains(arch, "bert") || slices.Contains([]string{"t5encoder", "gemma-embedding", "llama-embed"}, arch) ||
+		(m.Meta[arch+".attention.causal"] == false && s.pooling() != gguf.PoolNone)
+	tokens, _ := m.Meta["tokenizer.ggml.tokens"].(gguf.List)
+	s.width, s.vocabulary, s.layers = s.count("embedding_length"), tokens.Len, make([]layer, layers)
+	s.weigh()
+	for i := range s.layers {
+		s.measure(i)
+	}
+	experts := s.count("expert_feed_forward_length")
+	s.hidden = max(s.hidden, s.count("expert_used_count")*cmp.Or(experts, s.hidden))
+	return s, nil
+}
+
+// count returns one of the architecture's numbers, or 0.
+func (s *shape) count(key string) int64 { return s.countAt(key, 0) }
+
+// countAt reads a number that may be given per layer.
+func (s *shape) countAt(key string, layer int) int64 {
+	value := s.Meta[s.Architecture()+"."+key]
+	if list, ok := value.(gguf.List); ok && layer < len(list.Values) {
+		value = list.Values[layer]
+	}
+	if value == true {
+		return 1
+	}
+	n, _ := value.(int64)
+	return min(max(n, 0), 1<<26)
+}
+
+func (s *shape) pooling() uint32 { return uint32(s.count("pooling_type")) }
+
+func (s *shape) kind() launch.Kind {
+	scores := slices.ContainsFunc(s.Tensors, func(t gguf.TensorInfo) bool { return t.Name == "cls.weight" || t.Name == "cls.output.weight" })
+	switch {
+	case s.pooling() == gguf.PoolRank || scores:
+		return launch.Rerank
+	case s.pooling() != gguf.PoolNone || s.encoder:
+		return launch.Embedding
+	}
+	return launch.Chat
+}
+
+// weigh sorts the tensors into layers.
+func (s *shape) weigh() {
+	untied := s.encoder
+	for _, t := range s.Tensors {
+		rest, inLayer := strings.CutPrefix(t.Name, "blk.")
+		number, part, _ := strings.Cut(rest, ".")
+		i, err := strconv.Atoi(number)
+		switch {
+		case inLayer && err == nil && i >= 0 && i < len(s.layers):
+			s.layers[i].add(part, t.Size)
+		case strings.Contains(t.Name, "_embd"):
+			if s.input += t.Size; t.Name == "token_embd.weight" {
+				s.tied = t.Size
+			}
+		default:
+			s.output += t.Size
+			untied = untied || t.Name == "output.weight"
+		}
+	}
+	if untied {
+		s.tied = 0
+	}
+}
+
+func (l *layer) add(part string, bytes int64) {
+	if strings.Contains(part, "_exps") {
+		l.experts += bytes
+	} else {
+		l.weights += bytes
+	}
+	l.hasKeys = l.hasKeys || strings.HasPrefix(part, "attn_k")
+	for _, prefix := range []string{"ssm_", "shortconv", "time_mix"} {
+		l.recurrent = l.recurrent || strings.HasPrefix(part, prefix)
+	}
+}
+
+// measure finds what layer i caches.
+func (s *shape) measure(i int) {
+	l, heads := &s.layers[i], s.countAt("attention.head_count", i)
+	s.heads, s.hidden = max(s.heads, heads), max(s.hidden, s.countAt("feed_forward_length", i))
+	if s.encoder || heads == 0 || (l.recurrent && !l.hasKeys) {
+		return
+	}
+	if _, grouped := s.Meta[s.Architecture()+".attention.head_count_kv"]; grouped {
+		heads = s.countAt("attention.head_count_kv", i)
+	}
+	head := s.width / s.countAt("attention.head_count", i)
+	keys, values := cmp.Or(s.count("attention.key_length"), head), cmp.Or(s.count("attention.value_length"), head)
+	if s.slides(i) {
+		l.window = s.count("attention.sliding_window")
+		keys, values = cmp.Or(s.count("attention.key_length_swa"), keys), cmp.Or(s.count("attention.value_length_swa"), values)
+	}
+	l.keys, l.values = heads*keys, heads*values
+}
+
+// slides reports whether layer i is known to have a sliding window. Any other counts as full.
+func (s *shape) slides(i int) bool {
+	const key = "attention.sliding_window_pattern"
+	if _, perLayer := s.Meta[s.Architecture()+"."+key].(gguf.List); perLayer {
+		return s.countAt(key, i) != 0
+	}
+	// In these, every nth layer sees everything.
+	usual := map[string]int64{"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4}[s.Architecture()]
+	return usual > 0 && int64(i+1)%cmp.Or(s.count(key), usual) != 0
+}
+
+// state returns the bytes that one recurrent layer keeps for one slot.
+func (s *shape) state() float64 {
+	n := func(key string) float64 { return float64(s.count(key)) }
+	inner, state := n("ssm.inner_size"), n("ssm.state_size")
+	mamba := inner*state + n("ssm.conv_kernel")*(inner+2*n("ssm.group_count")*state)
+	return 4 * (mamba + float64(s.width)*(2+n("wkv.head_size")+n("shortconv.l_cache")))
+}
+
+// rewindsByCheckpoint reports whether llama-server copies a slot's state in order to reuse a prompt.
+func (s *shape) rewindsByCheckpoint() bool {
+	return slices.ContainsFunc(s.layers, func(l layer) bool { return l.recurrent || l.window > 0 })
+}
