@@ -1,0 +1,119 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/suggest"
+	"drayman/internal/ticket"
+)
+
+func tierClass(serviceTier string) string {
+	if serviceTier == "flex" {
+		return config.Batch
+	}
+	return ""
+}
+
+// chooseClass takes the first class that is named, and lowers it to the key's.
+func chooseClass(cfg *config.Config, key config.Key, named ...string) (string, error) {
+	name := cmp.Or(cmp.Or(named...), key.Class, config.Interactive)
+	class, ok := cfg.Classes[name]
+	if !ok {
+		name = strings.ToLower(name)
+		class, ok = cfg.Classes[name]
+	}
+	if !ok {
+		names := slices.Sorted(maps.Keys(cfg.Classes))
+		return "", reason.New(reason.BadRequest, "there is no class %.100q%s; the classes are %s",
+			name, suggest.Hint(name, names), strings.Join(names, ", "))
+	}
+	if key.Class != "" && class.Priority > cfg.Classes[key.Class].Priority {
+		return key.Class, nil
+	}
+	return name, nil
+}
+
+func parseDeadline(text string) (time.Duration, error) {
+	if text == "" {
+		return 0, nil
+	}
+	withUnit := text
+	if strings.Trim(text, "0123456789.") == "" {
+		withUnit += "s"
+	}
+	d, err := time.ParseDuration(withUnit)
+	if err != nil || d <= 0 {
+		return 0, reason.New(reason.BadRequest, "X-Drayman-Deadline is %.40q; give a time above zero, such as 10s, 1m30s or 2.5", text)
+	}
+	return d, nil
+}
+
+const (
+	bytesPerToken = 4
+	// mediaTokens stands for an inline image or sound, whose size says little of its tokens.
+	mediaTokens = 512
+	// maxHashes bounds Ask.Conversation. Its start is enough to find a conversation's slot.
+	maxHashes = 1024
+	// promptBlock is how much of a plain prompt counts as one message.
+	promptBlock = 1024
+)
+
+var conversationSeed = maphash.MakeSeed()
+
+// gauge fills in what the scheduler may know of the request's content.
+func gauge(ask *ticket.Ask, req *engine.Request) {
+	if req.Route == engine.CountTokens {
+		return // it runs no model, and leaves every slot's cache as it is
+	}
+	for _, key := range [...]string{"max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict"} {
+		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(req.JSON.Get(key).Float(), 0), 1<<30)))
+	}
+	var hash maphash.Hash
+	hash.SetSeed(conversationSeed)
+	message := func(text []byte) {
+		if len(ask.Conversation) < maxHashes {
+			hash.Write(text)
+			ask.Conversation = append(ask.Conversation, hash.Sum64())
+		}
+	}
+	for _, key := range [...]string{"tools", "system", "instructions", "messages", "input", "prompt", "query", "documents"} {
+		value := req.JSON.Raw(key)
+		ask.PromptTokens += roughTokens(value)
+		switch {
+		case value == nil || !req.Route.Generates():
+		case key == "tools" || key == "system" || key == "instructions":
+			hash.Write(value) // they come before the first message in the prompt
+		case value[0] == '[' && key != "prompt":
+			rawjson.Elements(value, message)
+		default:
+			for block := range slices.Chunk(value, promptBlock) {
+				message(block)
+			}
+		}
+	}
+}
+
+// roughTokens guesses from the size of JSON text. A long string that ends without a space or an escape
+// in its last kilobyte is taken for base64.
+func roughTokens(text []byte) int {
+	const tail = 1024
+	size, media := len(text), 0
+	for len(text) > tail {
+		var run []byte
+		run, text, _ = bytes.Cut(text, []byte{'"'})
+		if len(run) > 4*tail && !slices.ContainsFunc(run[len(run)-tail:], func(c byte) bool { return c == ' ' || c > '~' || c == '\\' }) {
+			size, media = size-len(run), media+1
+		}
+	}
+	return (size+bytesPerToken-1)/bytesPerToken + media*mediaTokens
+}

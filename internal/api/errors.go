@@ -1,0 +1,185 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+)
+
+// errorForm is the shape in which a route's clients expect errors.
+type errorForm int
+
+const (
+	openAI    errorForm = iota
+	responses           // OpenAI's, but its error events are typed and numbered
+	anthropic
+)
+
+func formOf(r *http.Request) errorForm {
+	path := strings.TrimSuffix(r.URL.Path, "/")
+	_, inference := routes[path]
+	switch {
+	case path == string(engine.Responses):
+		return responses
+	case strings.HasPrefix(path, string(engine.Messages)), !inference && r.Header.Get("Anthropic-Version") != "":
+		return anthropic
+	}
+	return openAI
+}
+
+// refuse makes an error whose status is not its code's usual one.
+func refuse(status int, code reason.Code, format string, args ...any) error {
+	return engine.Refuse(status, code, format, args...)
+}
+
+// Status returns the HTTP status that goes with a code.
+func Status(code reason.Code) int {
+	switch code {
+	case reason.BadRequest, reason.WrongKind:
+		return http.StatusBadRequest
+	case reason.Unauthorized:
+		return http.StatusUnauthorized
+	case reason.Forbidden:
+		return http.StatusForbidden
+	case reason.UnknownRoute, reason.UnknownModel:
+		return http.StatusNotFound
+	case reason.BodyTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case reason.QueueFull, reason.DeadlineTooSoon:
+		return http.StatusTooManyRequests
+	case reason.LoadFailed, reason.WorkerExited, reason.WorkerError:
+		return http.StatusBadGateway
+	case reason.LoadTimeout, reason.WorkerStalled:
+		return http.StatusGatewayTimeout
+	case reason.Internal:
+		return http.StatusInternalServerError
+	}
+	return http.StatusServiceUnavailable
+}
+
+// retryAdvice sets Retry-After, and stops the SDKs' own retries where they would only repeat the failure.
+func retryAdvice(h http.Header, r *reason.Error) {
+	wait := r.RetryAfter
+	switch r.Code {
+	case reason.QueueFull, reason.DeadlineTooSoon, reason.BackingOff, reason.Quarantined, reason.MemoryTaken, reason.ShuttingDown:
+		wait = max(wait, time.Second)
+	}
+	if wait > 0 {
+		h.Set("Retry-After", strconv.FormatInt(int64((wait+time.Second-1)/time.Second), 10))
+	}
+	switch r.Code {
+	case reason.DeadlineTooSoon, reason.NeverFits, reason.ModelUnavailable, reason.LoadFailed, reason.LoadTimeout,
+		reason.OutOfMemory, reason.Quarantined:
+		h.Set("X-Should-Retry", "false")
+	}
+}
+
+// fail tells the client, in whatever way the state of the reply still allows.
+func (h *handler) fail(out *reply, r *http.Request, err error) {
+	if errors.Is(err, relay.ErrGone) {
+		// If it was the server that ended the request, the client must not take what it has for whole.
+		panic(http.ErrAbortHandler)
+	}
+	f, ok := errors.AsType[*engine.Refusal](err)
+	if !ok {
+		why := reason.Of(err, reason.Internal)
+		f = &engine.Refusal{Status: Status(why.Code), Reason: why}
+	}
+	level := slog.LevelDebug
+	if f.Status >= http.StatusInternalServerError {
+		level = slog.LevelWarn
+	}
+	// The message stays out of the log: a worker may quote the prompt in it.
+	h.Log.Log(r.Context(), level, "request failed", "path", r.URL.Path, "model", out.model, "status", f.Status, "code", f.Reason.Code)
+
+	switch {
+	case out.streams:
+		_ = out.Event(out.form.event(f, out.events)) // nobody is left to tell
+	case out.begun:
+		panic(http.ErrAbortHandler) // audio has no place for an error, but a cut connection shows
+	default:
+		header := out.w.Header()
+		retryAdvice(header, f.Reason)
+		if f.Reason.ETA > 0 {
+			header.Set(etaHeader, strconv.FormatInt(f.Reason.ETA.Milliseconds(), 10))
+		}
+		if f.Status == http.StatusUnauthorized {
+			header.Set("WWW-Authenticate", "Bearer")
+		}
+		out.whole(f.Status, out.form.body(f))
+	}
+}
+
+// object returns the inner error object, with any further fields that the worker gave it.
+func (form errorForm) object(f *engine.Refusal) []byte {
+	detail, _ := rawjson.Parse([]byte(cmp.Or(f.Detail, "{}")))
+	if detail.Bytes() == nil {
+		detail, _ = rawjson.Parse([]byte("{}"))
+	}
+	kind := errorType(f.Status, form)
+	if form != anthropic {
+		kind = cmp.Or(detail.Get("type").Str, kind)
+	}
+	edits := []rawjson.Edit{
+		{Key: "message", Value: rawjson.Quote(f.Reason.Message)},
+		{Key: "type", Value: rawjson.Quote(kind)},
+		{Key: "code", Value: rawjson.Quote(cmp.Or(detail.Get("code").Str, string(f.Reason.Code)))},
+	}
+	if form != anthropic && detail.Raw("param") == nil {
+		edits = append(edits, rawjson.Edit{Key: "param", Value: "null"})
+	}
+	if f.Reason.ETA > 0 {
+		edits = append(edits, rawjson.Edit{Key: "eta_ms", Value: strconv.FormatInt(f.Reason.ETA.Milliseconds(), 10)})
+	}
+	return detail.With(edits...)
+}
+
+func (form errorForm) body(f *engine.Refusal) []byte {
+	if form == anthropic {
+		return fmt.Appendf(nil, `{"type":"error","error":%s}`, form.object(f))
+	}
+	return fmt.Appendf(nil, `{"error":%s}`, form.object(f))
+}
+
+func (form errorForm) event(f *engine.Refusal, sequence int) client.Event {
+	switch form {
+	case anthropic:
+		return client.Event{Name: "error", Data: form.body(f)}
+	case responses:
+		// The documented event is flat, but the SDKs raise an error only for an "error" field.
+		return client.Event{Name: "error", Data: fmt.Appendf(nil, `{"type":"error","sequence_number":%d,"code":%q,"message":%s,"param":null,"error":%s}`,
+			sequence, f.Reason.Code, rawjson.Quote(f.Reason.Message), form.object(f))}
+	}
+	return client.Event{Data: form.body(f)}
+}
+
+func errorType(status int, form errorForm) string {
+	switch {
+	case status == http.StatusUnauthorized:
+		return "authentication_error"
+	case status == http.StatusForbidden:
+		return "permission_error"
+	case status == http.StatusTooManyRequests:
+		return "rate_limit_error"
+	case form == anthropic && status == http.StatusNotFound:
+		return "not_found_error"
+	case form == anthropic && status == http.StatusRequestEntityTooLarge:
+		return "request_too_large"
+	case status < http.StatusInternalServerError:
+		return "invalid_request_error"
+	case form == anthropic:
+		return "api_error"
+	}
+	return "server_error"
+}

@@ -1,0 +1,142 @@
+package api
+
+import (
+	"mime"
+	"net/http"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/config"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+	"drayman/internal/ticket"
+)
+
+type route struct {
+	engine.Route
+	kind launch.Kind
+	form bool // takes multipart/form-data as well as JSON
+}
+
+var routes = map[string]route{
+	"/v1/chat/completions":      {engine.Chat, launch.Chat, false},
+	"/v1/completions":           {engine.Completions, launch.Chat, false},
+	"/v1/responses":             {engine.Responses, launch.Chat, false},
+	"/v1/messages":              {engine.Messages, launch.Chat, false},
+	"/v1/messages/count_tokens": {engine.CountTokens, launch.Chat, false},
+	"/v1/embeddings":            {engine.Embeddings, launch.Embedding, false},
+	"/v1/rerank":                {engine.Rerank, launch.Rerank, false},
+	"/v1/reranking":             {engine.Rerank, launch.Rerank, false},
+	"/v2/rerank":                {engine.Rerank, launch.Rerank, false},
+	"/rerank":                   {engine.Rerank, launch.Rerank, false},
+	"/v1/audio/speech":          {engine.Speech, launch.Speech, false},
+	"/v1/audio/transcriptions":  {engine.Transcriptions, launch.Transcription, true},
+	"/v1/audio/translations":    {engine.Translations, launch.Transcription, true},
+	"/v1/images/generations":    {engine.Images, launch.Image, false},
+	"/v1/images/edits":          {engine.ImageEdits, launch.Image, true},
+	"/v1/images/variations":     {engine.ImageVariations, launch.Image, true},
+}
+
+// forwarded are the only headers of the caller's that a worker sees.
+var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
+
+func (h *handler) infer(out *reply, r *http.Request, cfg *config.Config, rt route, key config.Key) error {
+	deadline, err := parseDeadline(r.Header.Get("X-Drayman-Deadline"))
+	if err != nil {
+		return err
+	}
+	body, err := readBody(out, r, cfg.MaxBody)
+	if err != nil {
+		return err
+	}
+	d, err := decode(rt, r.Header, body)
+	if err != nil {
+		return err
+	}
+	model, suffix, err := resolve(cfg, d.Model)
+	if err != nil {
+		return err
+	}
+	class, err := chooseClass(cfg, key, r.Header.Get("X-Drayman-Class"), suffix, tierClass(d.tier), model.Class)
+	if err != nil {
+		return err
+	}
+	d.Model = model.Name
+	req := &relay.Request{
+		Request:   d.Request,
+		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: key.Name, Kind: rt.kind, Deadline: deadline},
+		Heartbeat: cfg.Heartbeat,
+	}
+	gauge(&req.Ask, &req.Request)
+	out.model = model.Name
+	defer out.awaitReader() // the server has the end of the reply still to write
+	return relay.Carry(r.Context(), h.Admitter, req, out)
+}
+
+// decoded is a request that still has the caller's name for the model.
+type decoded struct {
+	engine.Request
+	tier string
+}
+
+func decode(rt route, header http.Header, body []byte) (d decoded, err error) {
+	d.Route, d.Header = rt.Route, http.Header{"Content-Type": {"application/json"}}
+	for _, name := range forwarded {
+		if values := header[name]; values != nil {
+			d.Header[name] = values
+		}
+	}
+	// Anything but a form is read as JSON: curl labels it as URL-encoded unless told otherwise.
+	if rt.form {
+		if kind, params, _ := mime.ParseMediaType(header.Get("Content-Type")); kind == "multipart/form-data" {
+			d.Header.Set("Content-Type", header.Get("Content-Type"))
+			err = d.readForm(body, params["boundary"])
+			return d, err
+		}
+	}
+	if d.JSON, err = rawjson.Parse(body); err != nil {
+		if rt.form {
+			return d, reason.New(reason.BadRequest, "%s takes multipart/form-data, as `curl -F` sends it", rt.Route)
+		}
+		return d, reason.New(reason.BadRequest, "the body is not a valid JSON object: %v", err)
+	}
+	err = d.readJSON()
+	return d, err
+}
+
+func (d *decoded) readForm(body []byte, boundary string) (err error) {
+	if d.Form, err = engine.ParseForm(body, boundary); err != nil {
+		return reason.New(reason.BadRequest, "the body is not a valid multipart form: %v", err)
+	}
+	d.Model, d.tier = d.Form.Model, d.Form.ServiceTier
+	d.Stream, _ = strconv.ParseBool(d.Form.Stream) // the worker judges any other word
+	return nil
+}
+
+func (d *decoded) readJSON() error {
+	for _, key := range [...]string{"model", "stream"} {
+		if d.JSON.Repeats(key) { // the worker might believe the other one
+			return reason.New(reason.BadRequest, "the body has %q more than once; keep one", key)
+		}
+	}
+	model, stream := d.JSON.Get("model"), d.JSON.Get("stream")
+	if model.Type != gjson.String && model.Type != gjson.Null {
+		return reason.New(reason.BadRequest, `"model" must be a string`)
+	}
+	if !stream.IsBool() && stream.Type != gjson.Null {
+		return reason.New(reason.BadRequest, `"stream" must be true or false`)
+	}
+	d.Model, d.tier = model.Str, d.JSON.Get("service_tier").Str
+	switch d.Route {
+	case engine.Speech: // where "stream" means audio in chunks
+		d.Stream = d.JSON.Get("stream_format").Str == "sse"
+	case engine.Embeddings, engine.Rerank, engine.CountTokens:
+	default:
+		d.Stream = stream.Bool()
+	}
+	return nil
+}

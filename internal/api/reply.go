@@ -1,0 +1,97 @@
+package api
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/relay"
+)
+
+const (
+	etaHeader = "X-Drayman-Eta-Ms"
+	// writeStep is how much a client must read within the handler's patience.
+	writeStep = 64 << 10
+)
+
+// reply is the relay.Writer of an HTTP client.
+type reply struct {
+	w        http.ResponseWriter
+	control  *http.ResponseController
+	patience time.Duration
+	form     errorForm
+	model    string // for the log
+
+	begun, streams bool
+	events         int
+	buf            []byte
+}
+
+// The deadlines fail only on a connection that is gone, which the next read or write reports.
+func (o *reply) awaitBody()   { _ = o.control.SetReadDeadline(time.Now().Add(o.patience)) }
+func (o *reply) awaitReader() { _ = o.control.SetWriteDeadline(time.Now().Add(o.patience)) }
+
+func (o *reply) Begin(head *engine.Head, t relay.Timing) {
+	o.begun, o.streams = true, head == nil
+	h, status := o.w.Header(), http.StatusOK
+	if o.streams {
+		h.Set("Content-Type", "text/event-stream")
+		h.Set("Cache-Control", "no-cache")
+		h.Set("X-Accel-Buffering", "no") // or nginx holds tokens back
+	} else {
+		maps.Copy(h, head.Header)
+		if status = head.Status; head.Length >= 0 {
+			h.Set("Content-Length", strconv.FormatInt(head.Length, 10))
+		}
+	}
+	timing := "queue;dur=" + millis(t.Queued) + ", load;dur=" + millis(t.Loaded)
+	if t.Ran > 0 {
+		timing += ", run;dur=" + millis(t.Ran)
+	}
+	h.Set("Server-Timing", timing)
+	h.Set(etaHeader, strconv.FormatInt(t.ETA.Milliseconds(), 10))
+	o.w.WriteHeader(status)
+}
+
+func millis(d time.Duration) string {
+	return strconv.FormatFloat(float64(d.Microseconds())/1000, 'f', -1, 64)
+}
+
+func (o *reply) Event(e client.Event) error {
+	o.events++
+	o.buf = e.AppendTo(o.buf[:0])
+	return o.Write(o.buf)
+}
+
+func (o *reply) Heartbeat() error { return o.Write([]byte(": keep-alive\n\n")) }
+
+func (o *reply) Write(p []byte) error {
+	for step := range slices.Chunk(p, writeStep) {
+		o.awaitReader()
+		if _, err := o.w.Write(step); err != nil {
+			return err
+		}
+	}
+	return o.control.Flush()
+}
+
+func (o *reply) json(v any) error {
+	body, err := json.Marshal(v)
+	if err == nil {
+		o.whole(http.StatusOK, body)
+	}
+	return err
+}
+
+// whole sends a JSON reply of drayman's own.
+func (o *reply) whole(status int, body []byte) {
+	o.awaitReader()
+	o.w.Header().Set("Content-Type", "application/json")
+	o.w.WriteHeader(status)
+	_, _ = o.w.Write(append(body, '\n')) // nobody is left to tell
+}

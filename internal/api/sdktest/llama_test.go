@@ -1,0 +1,172 @@
+package sdktest
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/openai/openai-go/v3"
+
+	"drayman/internal/client"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/launch"
+	"drayman/internal/testkit"
+)
+
+func startLlama(t *testing.T, model string, args ...string) launch.Endpoint {
+	binary := testkit.LlamaServer(t)
+	dir := must(os.MkdirTemp("", "llama"))(t) // short enough for a socket's path
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	worker := launch.Endpoint{Socket: filepath.Join(dir, "w.sock")}
+	cmd := exec.CommandContext(t.Context(), binary, append(args, "-m", model, "--host", worker.Socket, "-np", "2", "-t", "1")...)
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = cmd.Wait() })
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(20 * time.Millisecond) {
+		if status, _ := call(t, worker, http.MethodGet, "/health", ""); status == http.StatusOK {
+			return worker
+		}
+	}
+	t.Fatal("llama-server did not start")
+	return worker
+}
+
+// call returns a status of zero if nothing listens.
+func call(t *testing.T, to launch.Endpoint, method, path, body string) (int, string) {
+	c := client.For(to)
+	resp, err := c.Do(must(c.NewRequest(t.Context(), method, path, strings.NewReader(body)))(t))
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer resp.Body.Close()
+	return resp.StatusCode, string(must(io.ReadAll(resp.Body))(t))
+}
+
+func (f *front) post(t *testing.T, path, body string) (int, string) {
+	return call(t, launch.Endpoint{URL: f.url, Token: "secret"}, http.MethodPost, path, body)
+}
+
+// steady blanks what differs from one call to the next, and keeps the keys.
+func steady(v any) any {
+	switch v := v.(type) {
+	case []any:
+		for _, element := range v {
+			steady(element)
+		}
+	case map[string]any:
+		for key, value := range v {
+			if key == "id" || key == "call_id" || key == "model" || strings.HasPrefix(key, "created") || key == "completed_at" ||
+				strings.HasSuffix(key, "_ms") || strings.HasSuffix(key, "_per_second") {
+				v[key] = value != nil
+			}
+			steady(value)
+		}
+	}
+	return v
+}
+
+func TestAssembledReplyEqualsLlamaServers(t *testing.T) {
+	worker := startLlama(t, gguftest.Chat(t))
+	f := serve(t, launch.LlamaCpp, worker)
+	const (
+		hi    = `"messages":[{"role":"user","content":"hi"}],"max_tokens":6`
+		tools = `,"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object","properties":{}}}}]`
+	)
+	for _, c := range []struct{ path, fields string }{
+		{"/v1/chat/completions", hi},
+		{"/v1/chat/completions", hi + `,"n":2`},
+		{"/v1/chat/completions", hi + `,"logprobs":true,"top_logprobs":2`},
+		{"/v1/chat/completions", hi + `,"stop":["r"]`},
+		{"/v1/chat/completions", hi + tools},
+		{"/v1/chat/completions", hi + tools + `,"logprobs":true`},
+		{"/v1/chat/completions", `"messages":[{"role":"user","content":"hi"}],"max_tokens":99,"grammar":"root ::= \"é\\n\\\"\""`},
+		{"/v1/completions", `"prompt":"hi","max_tokens":6,"logprobs":2`},
+		{"/v1/completions", `"prompt":["a","bcd"],"max_tokens":6`},
+		{"/v1/responses", `"input":"hi","max_output_tokens":6`},
+		{"/v1/messages", hi},
+		{"/v1/messages", hi + `,"stop_sequences":["r"]`},
+	} {
+		body := `{"model":"m","temperature":0,"cache_prompt":false,` + c.fields + `}`
+		call(t, worker, http.MethodPost, c.path, body) // /v1/messages uses the cache regardless
+		status, direct := call(t, worker, http.MethodPost, c.path, body)
+		_, carried := f.post(t, c.path, body)
+		var want, got any
+		if status != http.StatusOK || json.Unmarshal([]byte(direct), &want) != nil || json.Unmarshal([]byte(carried), &got) != nil {
+			t.Fatalf("%s %s:\n%s\n%s", c.path, c.fields, direct, carried)
+		}
+		if diff := cmp.Diff(steady(want), steady(got), cmpopts.EquateApprox(0, 0.01)); diff != "" || !strings.Contains(carried, `"model":"m"`) {
+			t.Errorf("%s %s (-direct +carried):\n%s", c.path, c.fields, diff)
+		}
+		if result := <-f.node.Results; result.PromptTokens == 0 || result.OutputTokens == 0 {
+			t.Errorf("%s %s taught %+v", c.path, c.fields, result)
+		}
+	}
+	for _, c := range []struct{ path, body, says string }{
+		{"/v1/messages", `{}`, "is required"},
+		{"/v1/chat/completions", `{"messages":[{"role":"user","content":"\q"}]}`, "parse error"},
+		{"/v1/completions", `{"prompt":"` + strings.Repeat("a", 9000) + `"}`, `"n_ctx"`},
+		{"/v1/embeddings", `{"input":"a"}`, "wrong_model_kind"},
+	} {
+		if status, text := f.post(t, c.path, c.body); status != http.StatusBadRequest || !strings.Contains(text, c.says) {
+			t.Errorf("%s %.50s: %d %s", c.path, c.body, status, text)
+		}
+	}
+}
+
+func TestSDKsOnLlamaServer(t *testing.T) {
+	f, ctx := serve(t, launch.LlamaCpp, startLlama(t, gguftest.Chat(t))), t.Context()
+	same := func(route, whole, streamed string) {
+		if len(whole) != 8 || whole != streamed {
+			t.Errorf("%s gave %q whole and %q streamed", route, whole, streamed)
+		}
+	}
+	var chat openai.ChatCompletionAccumulator
+	for _, chunk := range must(drain(f.openai.Chat.Completions.NewStreaming(ctx, chatParams)))(t) {
+		if raw := chunk.RawJSON(); !chat.AddChunk(chunk) || chunk.Model != "m" || len(chunk.Choices) != 1 || strings.Contains(raw, "prompt_progress") {
+			t.Errorf("chunk %s", raw)
+		}
+	}
+	if result := <-f.node.Results; result.OutputTokens != 8 || result.Prefill == 0 {
+		t.Errorf("the stream taught %+v", result)
+	}
+	same("chat", must(f.openai.Chat.Completions.New(ctx, chatParams))(t).Choices[0].Message.Content, chat.Choices[0].Message.Content)
+
+	events := must(drain(f.openai.Responses.NewStreaming(ctx, responseParams)))(t)
+	same("responses", must(f.openai.Responses.New(ctx, responseParams))(t).OutputText(), events[len(events)-1].Response.OutputText())
+
+	var message anthropic.Message
+	for _, event := range must(drain(f.anthropic.Messages.NewStreaming(ctx, messageParams)))(t) {
+		if err := message.Accumulate(event); err != nil {
+			t.Fatal(err)
+		}
+	}
+	same("messages", must(f.anthropic.Messages.New(ctx, messageParams))(t).Content[0].Text, message.Content[0].Text)
+	if count := must(f.anthropic.Messages.CountTokens(ctx, anthropic.MessageCountTokensParams{Model: "m", Messages: messageParams.Messages}))(t); count.InputTokens == 0 {
+		t.Error("counted no tokens")
+	}
+}
+
+func TestEmbedAndRerankOnLlamaServer(t *testing.T) {
+	f := serve(t, launch.LlamaCpp, startLlama(t, gguftest.Embedder(t), "--embeddings", "-ub", "64"))
+	input := openai.EmbeddingNewParamsInputUnion{OfArrayOfStrings: []string{"a", "b"}}
+	if got := must(f.openai.Embeddings.New(t.Context(), openai.EmbeddingNewParams{Model: "m", Input: input}))(t); len(got.Data) != 2 || len(got.Data[1].Embedding) != 64 {
+		t.Errorf("got %s", got.RawJSON())
+	}
+	if status, text := f.post(t, "/v1/embeddings", `{"input":"`+strings.Repeat("a ", 100)+`"}`); status != http.StatusBadRequest {
+		t.Errorf("long input: %d %s", status, text)
+	}
+	f = serve(t, launch.LlamaCpp, startLlama(t, gguftest.Reranker(t), "--reranking"))
+	if status, text := f.post(t, "/v2/rerank", `{"query":"a","documents":["b","c"]}`); status != http.StatusOK || strings.Count(text, "relevance_score") != 2 {
+		t.Errorf("rerank: %d %s", status, text)
+	}
+}

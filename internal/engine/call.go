@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"strings"
+
+	"drayman/internal/client"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// maxWhole is how much of a JSON reply is gathered before any is sent. A reply that is whole can be asked
+// for again if the worker dies, and has its usage read.
+const maxWhole = 32 << 20
+
+// Call is a worker's successful reply, still to be read. Close it.
+type Call struct {
+	req    *Request
+	resp   *http.Response
+	sink   Sink
+	cancel context.CancelFunc
+}
+
+// Post sends the request to the turn's worker, under the name by which the worker knows the model.
+// The edits apply to a JSON body.
+func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits ...rawjson.Edit) (*Call, error) {
+	body, err := req.body(cmp.Or(turn.Launch.Name, req.Model), edits)
+	if err != nil {
+		return nil, Refuse(http.StatusBadRequest, reason.BadRequest, "the form cannot be passed on: %v", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	worker := client.For(turn.Endpoint)
+	call := &Call{req: req, sink: sink, cancel: cancel}
+	post, err := worker.NewRequest(ctx, http.MethodPost, string(req.Route), bytes.NewReader(body))
+	if err == nil {
+		maps.Copy(post.Header, req.Header)
+		call.resp, err = worker.Do(post) //nolint:bodyclose // Close does
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	if call.resp.StatusCode/100 != 2 {
+		defer call.Close()
+		return nil, refused(req, call.resp)
+	}
+	return call, nil
+}
+
+func (r *Request) body(model string, edits []rawjson.Edit) ([]byte, error) {
+	if r.Form != nil {
+		return r.Form.withModel(model)
+	}
+	return r.JSON.With(append(edits, rawjson.Edit{Key: "model", Value: rawjson.Quote(model)})...), nil
+}
+
+// Close hangs up, unless the reply was read to its end.
+func (c *Call) Close() {
+	c.resp.Body.Close()
+	c.cancel()
+}
+
+// Pass hands the reply on as it is.
+func (c *Call) Pass() (Ending, error) {
+	kind := strings.ToLower(c.resp.Header.Get("Content-Type"))
+	if c.req.Stream && (c.req.Route.Generates() || strings.HasPrefix(kind, "text/event-stream")) {
+		return c.Events(func(e client.Event, _ rawjson.Object) error { return c.sink.Event(e) })
+	}
+	head := Head{Status: c.resp.StatusCode, Header: replyHeader(c.resp.Header), Length: c.resp.ContentLength}
+	var body io.Reader = progressReader{c.resp.Body, c.sink}
+	if strings.HasPrefix(kind, "application/json") {
+		whole := bytes.NewBuffer(make([]byte, 0, min(max(head.Length, 0), maxWhole)+bytes.MinRead))
+		if _, err := whole.ReadFrom(io.LimitReader(body, maxWhole)); err != nil {
+			return Ending{}, err
+		}
+		if whole.Len() < maxWhole {
+			return wholeReply(head, whole.Bytes())
+		}
+		body = io.MultiReader(whole, body)
+	}
+	// Until the first byte has come, a failure can still have its own status.
+	rest := bufio.NewReader(body)
+	if _, err := rest.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return Ending{}, err
+	}
+	if err := c.sink.Begin(head); err != nil {
+		return Ending{}, err
+	}
+	_, err := rest.WriteTo(c.sink)
+	return Ending{Result: ticket.Result{Outcome: ticket.Answered}}, err
+}
+
+func wholeReply(head Head, body []byte) (Ending, error) {
+	reply, err := rawjson.Parse(body)
+	if errors.Is(err, rawjson.ErrTorn) {
+		return Ending{}, errCut
+	}
+	end := Ending{Result: ticket.Result{Outcome: ticket.Answered}, Head: &head, Body: body}
+	measure(&end.Result, reply.Get)
+	return end, nil
+}
+
+// replyHeader keeps what describes the body, and the worker's own X- headers.
+func replyHeader(from http.Header) http.Header {
+	kept := make(http.Header, 2)
+	for name, values := range from {
+		own := strings.HasPrefix(name, "X-") && !strings.HasPrefix(name, "X-Drayman-")
+		if own || name == "Content-Type" || name == "Content-Disposition" || name == "Content-Encoding" {
+			kept[name] = values
+		}
+	}
+	return kept
+}
+
+type progressReader struct {
+	r    io.Reader
+	sink Sink
+}
+
+func (p progressReader) Read(b []byte) (int, error) {
+	n, err := p.r.Read(b)
+	if n > 0 {
+		p.sink.Progress()
+	}
+	return n, err
+}

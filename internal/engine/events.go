@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/client"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// linger is how long the end of the body may take after the last event. Reading it keeps the connection.
+const linger = 50 * time.Millisecond
+
+const done = "[DONE]"
+
+var errCut = errors.New("the worker ended its reply before it was complete")
+
+// Events reads the reply as events, and visits all but the last, which is in the Ending. The object is
+// the event's data, or empty if that is not JSON. A stream that lacks its route's end is an error.
+func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
+	body := bufio.NewReaderSize(c.resp.Body, 2048)
+	first, err := body.Peek(1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return Ending{}, err
+	}
+	if string(first) == "{" {
+		return Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError,
+			"the worker of model %q answered a streaming request with plain JSON; ask without `stream`", c.req.Model)
+	}
+	events := client.NewEvents(body)
+	s := stream{route: c.req.Route, result: ticket.Result{Outcome: ticket.Answered}, open: map[int64]bool{}}
+	for {
+		e, err := events.Next()
+		if err != nil {
+			return s.ended(err)
+		}
+		data, err := rawjson.Parse(e.Data)
+		if errors.Is(err, rawjson.ErrTorn) {
+			return Ending{}, errCut
+		}
+		kind := cmp.Or(data.Get("type").Str, e.Name)
+		if failure := data.Get("error"); kind == "error" || failure.IsObject() || failure.Str != "" {
+			return Ending{}, refusalOf(eventStatus(failure), e.Data)
+		}
+		if kind == "ping" || kind == "keepalive" || len(e.Data) == 0 {
+			continue // no sign of work, and the caller has drayman's own heartbeats
+		}
+		c.sink.Progress()
+		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses) {
+			return s.ended(io.EOF) // these routes have an end of their own, which has not come
+		}
+		if s.isLast(kind, e, data) {
+			defer time.AfterFunc(linger, c.cancel).Stop()
+			_, _ = io.CopyN(io.Discard, c.resp.Body, 4096)
+			return Ending{Result: s.result, Last: &e}, nil
+		}
+		if err := visit(e, data); err != nil {
+			return Ending{}, err
+		}
+	}
+}
+
+// eventStatus is the status that an error event stands for, if nothing has been sent yet.
+func eventStatus(failure gjson.Result) int {
+	if code := int(failure.Get("code").Int()); code >= http.StatusBadRequest && code < 600 && code != http.StatusUnauthorized {
+		return code
+	}
+	return http.StatusBadGateway
+}
+
+// stream follows a reply's events to tell a whole reply from a cut one.
+type stream struct {
+	route    Route
+	result   ticket.Result
+	open     map[int64]bool // choices that have begun and have no finish_reason
+	finished bool           // something has come to its end
+	typed    bool           // events name their type, so one of them should name the end
+	any      bool
+}
+
+func (s *stream) isLast(kind string, e client.Event, data rawjson.Object) bool {
+	measure(&s.result, data.Get)
+	s.any, s.typed = true, s.typed || kind != ""
+	switch s.route {
+	case Messages:
+		if kind == "message_start" {
+			measure(&s.result, data.Get("message").Get)
+		}
+		return kind == "message_stop"
+	case Responses:
+		last := kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed"
+		if last {
+			measure(&s.result, data.Get("response").Get)
+		}
+		if kind == "response.failed" {
+			s.result.Outcome = ticket.Rejected
+		}
+		return last
+	}
+	for _, choice := range data.Get("choices").Array() {
+		if index := choice.Get("index").Int(); choice.Get("finish_reason").Str != "" {
+			delete(s.open, index)
+			s.finished = true
+		} else if !s.finished {
+			s.open[index] = true
+		}
+	}
+	s.finished = s.finished || strings.HasSuffix(kind, ".done") || strings.HasSuffix(kind, ".completed")
+	return string(bytes.TrimSpace(e.Data)) == done
+}
+
+// ended judges a stream that stopped without its last event.
+func (s *stream) ended(err error) (Ending, error) {
+	switch {
+	case errors.Is(err, client.ErrEventTooLarge):
+		return Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError, "%v", err)
+	case !errors.Is(err, io.EOF):
+		return Ending{}, err
+	case len(s.open) > 0:
+		return Ending{}, errCut
+	case s.finished && s.route.Generates(): // some servers leave out [DONE]
+		return Ending{Result: s.result, Last: &client.Event{Data: []byte(done)}}, nil
+	case s.finished || (s.any && !s.typed && !s.route.Generates()):
+		return Ending{Result: s.result}, nil
+	}
+	return Ending{}, errCut
+}
+
+// measure notes the figures of a `usage` in OpenAI's or Anthropic's form, and of llama.cpp's `timings`.
+func measure(r *ticket.Result, get func(string) gjson.Result) {
+	if usage := get("usage"); usage.IsObject() {
+		n := func(path string) int { return int(max(usage.Get(path).Int(), 0)) }
+		read := n("cache_read_input_tokens") // which Anthropic leaves out of input_tokens
+		r.PromptTokens = cmp.Or(n("prompt_tokens"), n("input_tokens")+read+n("cache_creation_input_tokens"), r.PromptTokens)
+		r.CachedTokens = cmp.Or(n("prompt_tokens_details.cached_tokens"), n("input_tokens_details.cached_tokens"), read, r.CachedTokens)
+		r.OutputTokens = cmp.Or(n("completion_tokens"), n("output_tokens"), r.OutputTokens)
+	}
+	if timings := get("timings"); timings.Get("prompt_n").Int() > 0 {
+		n := func(path string) int { return int(max(timings.Get(path).Int(), 0)) }
+		ms := func(path string) time.Duration { return time.Duration(max(timings.Get(path).Float(), 0) * 1e6) }
+		r.CachedTokens, r.PromptTokens, r.OutputTokens = n("cache_n"), n("cache_n")+n("prompt_n"), n("predicted_n")
+		r.Prefill, r.Decode = ms("prompt_ms"), ms("predicted_ms")
+	}
+}

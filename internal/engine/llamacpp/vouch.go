@@ -1,0 +1,55 @@
+package llamacpp
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/ticket"
+)
+
+// vouch reports progress for a request that is silent while it works, until stop is called.
+//
+// llama-server answers /slots between batches, from the loop that runs the model, so an answer that shows
+// a busy slot proves that work goes on. Asking delays a cancel, so it is done only when a stall draws near.
+func vouch(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()) {
+	pause := turn.Launch.StallTimeout / 4
+	if pause <= 0 {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			if working(ctx, client.For(turn.Endpoint)) {
+				sink.Progress()
+			}
+		}
+	})
+	return func() { cancel(); wg.Wait() }
+}
+
+func working(ctx context.Context, worker *client.Client) bool {
+	req, err := worker.NewRequest(ctx, http.MethodGet, "/slots", nil)
+	if err != nil {
+		return false
+	}
+	resp, err := worker.Do(req)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	slots, err := io.ReadAll(io.LimitReader(resp.Body, 4<<20))
+	return err == nil && gjson.GetBytes(slots, "#(is_processing==true)").Exists()
+}

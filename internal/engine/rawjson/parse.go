@@ -1,0 +1,195 @@
+package rawjson
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// The limits of Parse.
+const (
+	MaxDepth  = 128
+	MaxFields = 1024 // at the top level
+)
+
+// ErrTorn means that the text ends before the object does.
+var ErrTorn = errors.New("it ends before the object is complete")
+
+// Parse locates the fields of the object in text, which it keeps. A byte-order mark is dropped.
+func Parse(text []byte) (Object, error) {
+	s := scanner{text: bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")), fields: make([]field, 0, 8)}
+	if s.peek() != '{' {
+		return Object{}, errors.New(`it does not begin with "{"`)
+	}
+	if err := s.value(0); err != nil {
+		return Object{}, err
+	}
+	if s.peek(); s.at < len(s.text) {
+		return Object{}, s.want("nothing more")
+	}
+	return Object{text: s.text, fields: s.fields}, nil
+}
+
+// Elements calls visit with the text of each element of an array that Parse has checked.
+func Elements(array []byte, visit func([]byte)) {
+	s := scanner{text: array}
+	if s.peek() != '[' {
+		return
+	}
+	for more := true; more; more = s.peek() == ',' {
+		s.at++
+		s.peek()
+		start := s.at
+		if s.value(1) != nil {
+			return
+		}
+		visit(array[start:s.at])
+	}
+}
+
+type scanner struct {
+	text   []byte
+	at     int
+	fields []field
+}
+
+// peek skips white space and returns the next byte, or zero at the end.
+func (s *scanner) peek() byte {
+	for ; s.at < len(s.text); s.at++ {
+		if c := s.text[s.at]; c != ' ' && c != '\n' && c != '\r' && c != '\t' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (s *scanner) want(what string) error {
+	if s.at >= len(s.text) {
+		return ErrTorn
+	}
+	return fmt.Errorf("expected %s at byte %d", what, s.at+1)
+}
+
+func (s *scanner) value(depth int) error {
+	switch s.peek() {
+	case '"':
+		return s.quoted()
+	case '{':
+		return s.container('}', depth)
+	case '[':
+		return s.container(']', depth)
+	}
+	for _, word := range [...]string{"true", "false", "null"} {
+		rest := s.text[s.at:min(s.at+len(word), len(s.text))]
+		if len(rest) > 0 && string(rest) == word[:len(rest)] {
+			s.at += len(rest) // a word that is cut short leaves its container open
+			return nil
+		}
+	}
+	return s.number()
+}
+
+func (s *scanner) container(closer byte, depth int) error {
+	if depth >= MaxDepth {
+		return fmt.Errorf("it is nested more than %d deep", MaxDepth)
+	}
+	s.at++
+	for first := true; s.peek() != closer; first = false {
+		if !first && !s.take(",") {
+			return s.want(`"," or "` + string(closer) + `"`)
+		}
+		var err error
+		if closer == '}' {
+			err = s.member(depth)
+		} else {
+			err = s.value(depth + 1)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.at++
+	return nil
+}
+
+func (s *scanner) member(depth int) error {
+	if s.peek() != '"' {
+		return s.want("a quoted key")
+	}
+	start := s.at
+	if err := s.quoted(); err != nil {
+		return err
+	}
+	quoted := s.text[start:s.at]
+	if s.peek(); !s.take(":") {
+		return s.want(`":"`)
+	}
+	s.peek()
+	start = s.at
+	if err := s.value(depth + 1); err != nil || depth > 0 {
+		return err
+	}
+	if len(s.fields) == MaxFields {
+		return fmt.Errorf("it has more than %d fields", MaxFields)
+	}
+	key := quoted[1 : len(quoted)-1]
+	if bytes.IndexByte(key, '\\') >= 0 {
+		key = []byte(gjson.ParseBytes(quoted).Str)
+	}
+	s.fields = append(s.fields, field{key, start, s.at})
+	return nil
+}
+
+// quoted crosses a string, which ends at the first quote that follows an even number of backslashes.
+func (s *scanner) quoted() error {
+	for s.at++; ; {
+		n := bytes.IndexByte(s.text[s.at:], '"')
+		if n < 0 {
+			return ErrTorn
+		}
+		s.at += n + 1
+		slashes := 0
+		for s.text[s.at-2-slashes] == '\\' {
+			slashes++
+		}
+		if slashes%2 == 0 {
+			return nil
+		}
+	}
+}
+
+func (s *scanner) number() error {
+	s.take("-")
+	ok := s.take("0") || s.digits()
+	if ok && s.take(".") {
+		ok = s.digits()
+	}
+	if ok && s.take("eE") {
+		s.take("+-")
+		ok = s.digits()
+	}
+	if !ok {
+		return s.want("a value")
+	}
+	return nil
+}
+
+func (s *scanner) digits() bool {
+	start := s.at
+	for s.at < len(s.text) && s.text[s.at]-'0' <= 9 {
+		s.at++
+	}
+	return s.at > start
+}
+
+// take steps over the next byte if it is one of the set.
+func (s *scanner) take(set string) bool {
+	ok := s.at < len(s.text) && strings.IndexByte(set, s.text[s.at]) >= 0
+	if ok {
+		s.at++
+	}
+	return ok
+}

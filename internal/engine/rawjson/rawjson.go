@@ -1,0 +1,97 @@
+// Package rawjson reads and edits the top level of a JSON object, and leaves every other byte alone.
+//
+// Parse checks the whole structure but not the inside of strings, which it crosses at the speed of a
+// memory search: a megabyte of prompt costs microseconds, where a full check costs milliseconds.
+package rawjson
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+// Object is a JSON object whose top-level fields have been located.
+type Object struct {
+	text   []byte
+	fields []field
+}
+
+type field struct {
+	key        []byte // without quotes and escapes
+	start, end int    // of the value
+}
+
+// Bytes returns the object's text.
+func (o Object) Bytes() []byte { return o.text }
+
+// Raw returns the text of a field's value, or nil. Of repeated keys the last counts, as in most parsers.
+func (o Object) Raw(key string) []byte {
+	for _, f := range slices.Backward(o.fields) {
+		if string(f.key) == key {
+			return o.text[f.start:f.end]
+		}
+	}
+	return nil
+}
+
+// Get returns a copy of a field's value.
+func (o Object) Get(key string) gjson.Result { return gjson.ParseBytes(o.Raw(key)) }
+
+// Repeats reports whether a key is there more than once. Case is ignored, as some parsers ignore it.
+func (o Object) Repeats(key string) bool {
+	n := 0
+	for _, f := range o.fields {
+		if bytes.EqualFold(f.key, []byte(key)) {
+			n++
+		}
+	}
+	return n > 1
+}
+
+// Edit gives a key a new value, which is JSON text.
+type Edit struct{ Key, Value string }
+
+// With returns the object's text with the edits made. New keys go last. If no edit changes anything,
+// the result is the original and not a copy.
+func (o Object) With(edits ...Edit) []byte {
+	var out []byte
+	done := 0
+	copyTo := func(end int) {
+		if out == nil {
+			out = make([]byte, 0, len(o.text)+64*len(edits))
+		}
+		out = append(out, o.text[done:end]...)
+		done = end
+	}
+	for _, f := range o.fields {
+		for _, e := range edits {
+			if string(f.key) == e.Key && string(o.text[f.start:f.end]) != e.Value {
+				copyTo(f.start)
+				out, done = append(out, e.Value...), f.end
+			}
+		}
+	}
+	empty := len(o.fields) == 0
+	for _, e := range edits {
+		if o.Raw(e.Key) != nil {
+			continue
+		}
+		copyTo(bytes.LastIndexByte(o.text, '}'))
+		if !empty {
+			out = append(out, ',')
+		}
+		out, empty = append(append(append(out, Quote(e.Key)...), ':'), e.Value...), false
+	}
+	if out == nil {
+		return o.text
+	}
+	return append(out, o.text[done:]...)
+}
+
+// Quote returns s as a JSON string.
+func Quote(s string) string {
+	text, _ := json.Marshal(s) // a string always encodes
+	return string(text)
+}

@@ -1,0 +1,66 @@
+package rawjson
+
+import (
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode/utf8"
+)
+
+func TestWithKeepsEveryOtherByte(t *testing.T) {
+	for in, want := range map[string]string{
+		`{}`: `{"a":1,"b":2}`,
+		"\ufeff" + `{ "x" : 1.50, "\u0061": [] }`: `{ "x" : 1.50, "\u0061": 1 ,"b":2}`,
+		`{"b":0,"x":{"a":"\\"},"b":"}"}` + "\n":   `{"b":2,"x":{"a":"\\"},"b":2,"a":1}` + "\n",
+	} {
+		o, err := Parse([]byte(in))
+		if got := string(o.With(Edit{"a", "1"}, Edit{"b", "2"})); err != nil || got != want {
+			t.Errorf("%s gave %s, %v; want %s", in, got, err, want)
+		}
+	}
+}
+
+func TestEveryPrefixIsTorn(t *testing.T) {
+	const whole = `{"a":[true,null,-1.5e+3,{"b":"\"\\"}],"c":false}`
+	for n := 1; n < len(whole); n++ {
+		if _, err := Parse([]byte(whole[:n])); !errors.Is(err, ErrTorn) {
+			t.Errorf("%s: %v", whole[:n], err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{`{}`, `{"a":[1,"x\"",{"k":null}],"k":0}`, `{"a":1,}`, `{"a":01}`, `{"a":tru}`, `{} x`, `{"a":[1,]}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		o, err := Parse([]byte(text))
+		var want map[string]json.RawMessage
+		if json.Unmarshal([]byte(text), &want) != nil || want == nil {
+			plain := !strings.ContainsFunc(text, func(r rune) bool { return r == '\\' || r < ' ' || r > '~' })
+			if err == nil && plain {
+				t.Fatalf("accepted %q", text)
+			}
+			return
+		}
+		if len(text) > MaxDepth || !utf8.ValidString(text) {
+			return
+		}
+		var got map[string]json.RawMessage
+		want["k"] = json.RawMessage("7")
+		if err != nil || json.Unmarshal(o.With(Edit{"k", "7"}), &got) != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("%q: %v, edited to %s", text, err, o.With(Edit{"k", "7"}))
+		}
+	})
+}
+
+func BenchmarkParseMegabyte(b *testing.B) {
+	text := []byte(`{"messages":[{"content":"` + strings.Repeat("a word or two ", 75_000) + `"}],"model":"m"}`)
+	for b.Loop() {
+		if _, err := Parse(text); err != nil {
+			b.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package relay
+
+import (
+	"net/http"
+	"sync"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// output shares a Writer between the request's goroutine and its heartbeat timer. It holds the reply's
+// head back until there is something to send, so that an early failure keeps its own status.
+type output struct {
+	w         Writer
+	req       *Request
+	leave     func() // ends the request
+	delivered bool   // the caller has part of the reply; only the request's goroutine uses this
+
+	mu       sync.Mutex
+	beat     *time.Timer // nil when no more heartbeats are due
+	begun    bool
+	timing   Timing
+	admitted time.Time
+	started  time.Time // zero until the first turn
+}
+
+func newOutput(w Writer, req *Request, eta time.Duration, leave func()) *output {
+	o := &output{w: w, req: req, leave: leave, timing: Timing{ETA: eta}, admitted: time.Now()}
+	if req.Stream && req.Heartbeat > 0 {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.beat = time.AfterFunc(req.Heartbeat, o.heartbeat)
+	}
+	return o
+}
+
+func (o *output) start(turn ticket.Turn) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.started, o.timing.Queued, o.timing.Loaded = time.Now(), turn.Queued, turn.Loaded
+}
+
+func (o *output) heartbeat() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.beat != nil {
+		o.open(nil)
+		_ = o.sent(o.w.Heartbeat()) // a failure ends the request
+	}
+}
+
+func (o *output) event(e client.Event) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.delivered = true
+	o.open(nil)
+	return o.sent(o.w.Event(e))
+}
+
+func (o *output) begin(head engine.Head) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.begun {
+		return engine.Refuse(http.StatusBadGateway, reason.WorkerError,
+			"the worker of model %q does not stream events on %s; ask without streaming", o.req.Model, o.req.Route)
+	}
+	o.delivered = true
+	o.stopBeat()
+	o.open(&head)
+	return nil
+}
+
+func (o *output) write(p []byte) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.sent(o.w.Write(p))
+}
+
+// finish sends what the engine kept for the end.
+func (o *output) finish(end engine.Ending) error {
+	o.close() // from here on, nothing else touches o
+	o.timing.Ran = time.Since(o.started)
+	switch {
+	case end.Last != nil:
+		return o.event(*end.Last)
+	case end.Head != nil:
+		end.Head.Length = int64(len(end.Body))
+		if err := o.begin(*end.Head); err != nil {
+			return err
+		}
+		return o.write(end.Body)
+	}
+	return nil
+}
+
+// close ends the heartbeats, and waits for one that is being written.
+func (o *output) close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopBeat()
+}
+
+// The methods below need the lock.
+
+func (o *output) open(head *engine.Head) {
+	if o.begun {
+		return
+	}
+	if o.started.IsZero() {
+		o.timing.Queued = time.Since(o.admitted)
+	}
+	o.begun = true
+	o.w.Begin(head, o.timing)
+}
+
+func (o *output) sent(err error) error {
+	if err != nil {
+		o.stopBeat()
+		o.leave()
+		return ErrGone
+	}
+	if o.beat != nil {
+		o.beat.Reset(o.req.Heartbeat)
+	}
+	return nil
+}
+
+func (o *output) stopBeat() {
+	if o.beat != nil {
+		o.beat.Stop()
+		o.beat = nil
+	}
+}

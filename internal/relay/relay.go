@@ -1,0 +1,130 @@
+// Package relay carries one request to a worker and back.
+//
+// It owns the request's ticket and timers: it waits for a turn, keeps a stream alive with heartbeats,
+// watches the worker for silence, and starts again if the connection breaks before the caller has seen
+// any of the reply. It closes the connection to the worker first, then the ticket, and only then sends
+// the end of the reply.
+package relay
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/engine/generic"
+	"drayman/internal/engine/llamacpp"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// Request is one piece of work.
+type Request struct {
+	engine.Request
+	Ask       ticket.Ask
+	Heartbeat time.Duration // zero is off
+}
+
+// Timing is what is known so far of a request's time.
+type Timing struct {
+	ETA            time.Duration // promised at admission
+	Queued, Loaded time.Duration // while the request still waits, all of its wait is in Queued
+	Ran            time.Duration // zero until the worker has finished
+}
+
+// Writer takes a reply to whoever waits for it. Calls never overlap, and none follows Carry's return.
+// Each write is passed on at once, and fails, in bounded time, if the reader has gone or stopped.
+type Writer interface {
+	// Begin comes once, before any write. A nil head opens a stream of events.
+	Begin(*engine.Head, Timing)
+	Event(client.Event) error
+	Heartbeat() error
+	Write([]byte) error
+}
+
+// ErrGone is what Carry returns when the caller has left or stopped reading.
+var ErrGone = errors.New("the caller has gone")
+
+// Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error, which the
+// caller still has to be told, whether or not the reply has begun.
+func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
+	t, err := admitter.Admit(req.Ask)
+	if err != nil {
+		return reason.Of(err, reason.Internal)
+	}
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	out := newOutput(w, req, t.ETA(), leave)
+	defer out.close()
+
+	end, err := serve(ctx, t, req, out)
+	if err == nil {
+		err = out.finish(end)
+	}
+	if err != nil && ctx.Err() != nil {
+		return ErrGone
+	}
+	return err
+}
+
+// serve takes turns until one ends the request, and closes the ticket.
+func serve(ctx context.Context, t ticket.Ticket, req *Request, out *output) (end engine.Ending, err error) {
+	var result ticket.Result
+	defer func() { t.Close(result) }()
+	for {
+		var turn ticket.Turn
+		select {
+		case turn = <-t.Turns():
+		case <-ctx.Done():
+			return end, ErrGone
+		}
+		if turn.Err != nil {
+			return end, turn.Err
+		}
+		if out.delivered { // a second attempt would repeat what the caller has
+			return end, reason.Of(err, reason.WorkerError)
+		}
+		end, err = attempt(ctx, req, turn, out)
+		_, refused := errors.AsType[*engine.Refusal](err)
+		switch {
+		case err == nil:
+			result = end.Result
+		case errors.Is(err, errStalled):
+			result.Outcome = ticket.Stalled
+			err = reason.New(reason.WorkerStalled, "model %q sent nothing for %s; if it needs longer, raise its `stall_timeout`",
+				req.Model, turn.Launch.StallTimeout)
+		case ctx.Err() != nil:
+			err = ErrGone
+		case refused:
+			result.Outcome = ticket.Rejected
+		default:
+			t.Broke(err, !out.delivered)
+			continue
+		}
+		return end, err
+	}
+}
+
+var errStalled = errors.New("the worker stalled")
+
+func attempt(ctx context.Context, req *Request, turn ticket.Turn, out *output) (engine.Ending, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	out.start(turn)
+	w := &watch{out: out, limit: turn.Launch.StallTimeout}
+	if w.limit > 0 {
+		w.timer = time.AfterFunc(w.limit, func() { stop(errStalled) })
+		defer w.timer.Stop()
+	}
+	var call engine.Engine = generic.Call
+	if turn.Launch.Engine == launch.LlamaCpp {
+		call = llamacpp.Call
+	}
+	end, err := call(ctx, &req.Request, turn, w)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return end, err
+}

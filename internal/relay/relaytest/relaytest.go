@@ -1,0 +1,72 @@
+// Package relaytest stands in for the node in tests of the request path.
+package relaytest
+
+import (
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// ETA is what every ticket promises.
+const ETA = 1500 * time.Millisecond
+
+// Node gives every request the same turn, and records what it is told.
+type Node struct {
+	Turn    ticket.Turn
+	Refusal *reason.Error // if set, Admit returns it
+	Hold    chan struct{} // if set, turns wait for it to be closed
+	Retries int           // how often a request may start again
+
+	Asks    chan ticket.Ask
+	Results chan ticket.Result
+}
+
+// New returns a node that can record a thousand requests.
+func New(turn ticket.Turn) *Node {
+	return &Node{Turn: turn, Asks: make(chan ticket.Ask, 1000), Results: make(chan ticket.Result, 1000)}
+}
+
+// Admit implements ticket.Admitter.
+func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
+	n.Asks <- ask
+	if n.Refusal != nil {
+		return nil, n.Refusal
+	}
+	t := &place{node: n, retries: n.Retries, turns: make(chan ticket.Turn, 1), closed: make(chan struct{})}
+	if n.Hold == nil {
+		t.turns <- n.Turn
+		return t, nil
+	}
+	go func() {
+		select {
+		case <-n.Hold:
+			t.turns <- n.Turn
+		case <-t.closed:
+		}
+	}()
+	return t, nil
+}
+
+type place struct {
+	node    *Node
+	retries int
+	turns   chan ticket.Turn
+	closed  chan struct{}
+}
+
+func (p *place) ETA() time.Duration        { return ETA }
+func (p *place) Turns() <-chan ticket.Turn { return p.turns }
+
+func (p *place) Broke(cause error, retry bool) {
+	if p.retries--; retry && p.retries >= 0 {
+		p.turns <- p.node.Turn
+		return
+	}
+	p.turns <- ticket.Turn{Err: reason.New(reason.WorkerExited, "the worker exited: %v", cause)}
+}
+
+func (p *place) Close(r ticket.Result) {
+	close(p.closed) // panics on a second call
+	p.node.Results <- r
+}
