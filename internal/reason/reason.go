@@ -46,6 +46,7 @@ const (
 	SlotsBusy  Code = "slots_busy"
 	NoRoom     Code = "no_room"
 	LeaseBusy  Code = "lease_busy"
+	KeyLimit   Code = "key_limit"
 	GivingWay  Code = "giving_way"
 	MakingRoom Code = "making_room"
 )

@@ -1,0 +1,53 @@
+package estimate
+
+import (
+	"math"
+	"testing"
+	"time"
+)
+
+const ms = time.Millisecond
+
+// answer plays a worker with 20 ms of overhead, 2 ms a prompt token and 30 ms a further token.
+func answer(prompt, limit, output int) Sample {
+	decode := time.Duration(max(output-1, 0)) * 30 * ms
+	return Sample{Prompt: prompt, MaxTokens: limit, Output: output, Decode: decode, Took: 20*ms + time.Duration(prompt)*2*ms + decode}
+}
+
+func TestRun(t *testing.T) {
+	for name, c := range map[string]struct {
+		seen          []Sample
+		prompt, limit int
+		want          time.Duration
+	}{
+		"nothing known":           {nil, 100, 10, 0},
+		"longer prompt and reply": {[]Sample{answer(40, 16, 16), answer(400, 16, 16)}, 1000, 64, answer(1000, 64, 64).Took},
+		"a limit never reached":   {[]Sample{answer(40, 4096, 90), answer(40, 4096, 110)}, 40, 4096, answer(40, 0, 100).Took},
+		"a limit below the usual": {[]Sample{answer(40, 0, 100)}, 40, 5, answer(40, 5, 5).Took},
+		"embeddings":              {[]Sample{answer(10, 0, 0), answer(500, 0, 0)}, 250, 0, answer(250, 0, 0).Took},
+		"no split reported":       {[]Sample{{Prompt: 5, MaxTokens: 10, Output: 10, Took: time.Second}}, 5, 30, 3 * time.Second},
+		"no slope from noise":     {[]Sample{{Prompt: 3, Took: 20 * ms}, {Prompt: 3, Took: 20 * ms}}, 4000, 0, 20 * ms},
+	} {
+		var r Record
+		for _, s := range c.seen {
+			r.Learn(s)
+		}
+		if got := r.Run(c.prompt, c.limit); math.Abs(float64(got-c.want)) > 0.02*float64(c.want) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestLoadFollowsWhatWasSeen(t *testing.T) {
+	var r Record
+	if small, large := r.Load(0), r.Load(20<<30); large < small+9*time.Second {
+		t.Errorf("guessed %s for no weights and %s for 20 GiB", small, large)
+	}
+	r.LearnLoad(time.Minute)
+	for range 40 {
+		r.LearnLoad(2 * time.Second)
+	}
+	if got := r.Load(20 << 30); got < 2*time.Second || got > 2100*ms {
+		t.Errorf("got %s after many loads of 2s", got)
+	}
+}

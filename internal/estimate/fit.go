@@ -1,0 +1,51 @@
+package estimate
+
+// Mean is a weighted mean that slowly forgets.
+type Mean struct {
+	Sum    float64 `json:"sum"`
+	Weight float64 `json:"weight"`
+}
+
+// Add records that so many units came to total.
+func (m *Mean) Add(total, units float64) {
+	m.Sum, m.Weight = m.Sum*memory+total, m.Weight*memory+units
+}
+
+// Value is the amount per unit, or zero without samples.
+func (m Mean) Value() float64 {
+	if m.Weight == 0 {
+		return 0
+	}
+	return m.Sum / m.Weight
+}
+
+// Line is a least-squares line that slowly forgets. Its fields are the weighted sums of the fit.
+type Line struct {
+	Weight float64 `json:"weight"`
+	X      float64 `json:"x"`
+	Y      float64 `json:"y"`
+	XX     float64 `json:"xx"`
+	XY     float64 `json:"xy"`
+}
+
+// Add records a point.
+func (l *Line) Add(x, y float64) {
+	*l = Line{l.Weight*memory + 1, l.X*memory + x, l.Y*memory + y, l.XX*memory + x*x, l.XY*memory + x*y}
+}
+
+// At returns the line's value at x. The line never falls, and is never negative.
+func (l Line) At(x float64) float64 {
+	if l.Weight == 0 {
+		return 0
+	}
+	meanX, meanY := l.X/l.Weight, l.Y/l.Weight
+	variance := l.XX/l.Weight - meanX*meanX
+	// Points that differ by less than this many tokens say little of the slope, which then stays near
+	// zero: a wrong steep line would refuse long prompts, and so never be corrected.
+	const noise = 8
+	slope := (l.XY/l.Weight - meanX*meanY) / (variance + noise*noise)
+	if meanX > 0 {
+		slope = min(slope, meanY/meanX)
+	}
+	return meanY + max(slope, 0)*(x-meanX)
+}

@@ -1,0 +1,244 @@
+package sched
+
+import (
+	"maps"
+	"time"
+)
+
+// The functions here only read. They forecast what plan will do.
+
+// workAhead is the slot time that the model's waiters will take before a new request has its turn.
+func (s *Scheduler) workAhead(r *request) time.Duration {
+	var own time.Duration
+	place := 0
+	if q := r.model.lane(r.class).queue(r.Key); q != nil {
+		own, place = q.work(), q.count
+		for behind := q.back; behind != nil && behind.startBy.After(r.startBy); behind = behind.prev {
+			own -= behind.runTime()
+			place--
+		}
+	}
+	return own + s.othersAhead(r, place)
+}
+
+// othersAhead is the slot time that higher classes and other keys take before a request that has place
+// others of its own queue in front of it.
+func (s *Scheduler) othersAhead(r *request, place int) time.Duration {
+	var sum time.Duration
+	for _, l := range r.model.lanes {
+		switch {
+		case l.class == r.class:
+			for _, q := range l.queues {
+				if q.key == r.Key {
+					continue
+				}
+				turns := place
+				if s.keyServed[q.key] <= s.keyServed[r.Key] {
+					turns++
+				}
+				sum += q.work() / time.Duration(q.count) * time.Duration(min(turns, q.count))
+			}
+		case l.class.Priority >= r.class.Priority:
+			sum += l.work()
+		}
+	}
+	return sum
+}
+
+// untilTurn is how long a request waits for a slot, with so much work ahead of it on its own model.
+func (s *Scheduler) untilTurn(r *request, ahead time.Duration) time.Duration {
+	return s.untilLoaded(r) + s.untilSlot(r, ahead)
+}
+
+func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
+	m := r.model
+	width, running := m.width(), 0
+	for name, units := range m.counted {
+		width = min(width, max(s.leases[name].Count/units, 1))
+	}
+	if limit, ok := s.keyLimit[r.Key]; ok && (ahead > 0 || s.keyFull(r.Key)) {
+		width = min(width, limit)
+	}
+	// Running work on this model, or on another that holds a lease of its, ends first.
+	var left time.Duration
+	soonest := never
+	for _, w := range s.workers {
+		if (w.model != m || w.leaving()) && !sharesCount(w.model, m) {
+			continue
+		}
+		for i := range w.slots {
+			if other := w.slots[i].request; other != nil {
+				remaining := other.remaining(s.now)
+				running, left, soonest = running+1, left+remaining, min(soonest, remaining)
+			}
+		}
+	}
+	if running < width {
+		soonest = 0
+	}
+	if ahead == 0 {
+		return soonest
+	}
+	// When the request starts, the other slots are on average halfway through a request each.
+	busyElsewhere := time.Duration(width-1) * r.runTime() / 2
+	return max((left+ahead-busyElsewhere)/time.Duration(width), soonest)
+}
+
+// width is how many requests the model runs at once with the workers that it has, or with its first.
+func (m *model) width() int { return m.Slots * max(m.usable(), 1) }
+
+func sharesCount(a, b *model) bool {
+	for name := range a.counted {
+		if b.counted[name] > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// untilLoaded is how long until the request's model has a worker that would take it.
+func (s *Scheduler) untilLoaded(r *request) time.Duration {
+	m := r.model
+	soonest := never
+	for _, w := range m.workers {
+		if !w.usable() {
+			continue
+		}
+		wait := w.loadLeft(s.now)
+		if c := w.claim; c != nil && c.request != nil && !s.peek(func() bool { return s.mayPass(r, w, c) }) {
+			wait = w.drainTime(s.now) + s.turnOf(c.request, r) + m.Load
+		}
+		soonest = min(soonest, wait)
+	}
+	if soonest != never {
+		return soonest
+	}
+	return max(s.untilRoom(r), m.health.retryAt.Sub(s.now)) + m.Load
+}
+
+// untilRoom is how long until a model without a worker can be started.
+func (s *Scheduler) untilRoom(r *request) time.Duration {
+	m := r.model
+	if first := s.firstBefore(m, r); first != nil {
+		r = first // the load is made for that one
+	}
+	var drain time.Duration
+	for _, w := range m.workers {
+		drain = max(drain, w.drainTime(s.now))
+	}
+	room := maps.Clone(s.capacity)
+	var candidates []candidate
+	for _, w := range s.workers {
+		if w.blocksByLease(m) {
+			drain = max(drain, s.untilYield(w, r))
+			continue
+		}
+		subtract(room, w.size)
+		if !w.model.Pinned {
+			candidates = append(candidates, candidate{w, s.untilYield(w, r) + time.Millisecond})
+		}
+	}
+	victims, _ := cheapestCover(candidates, lack(m.need, room))
+	for _, w := range victims {
+		drain = max(drain, s.untilYield(w, r))
+		add(room, w.size)
+	}
+
+	// Other unloaded models that come first, and do not fit beside this one, each have a turn.
+	subtract(room, m.need)
+	for _, other := range s.ordered {
+		first := s.firstBefore(other, r)
+		if first == nil || other == m || other.usable() > 0 {
+			continue
+		}
+		if lack(other.need, room) == nil && shared(other.exclusive, m.exclusive) == "" {
+			subtract(room, other.need)
+		} else {
+			drain += s.turnOf(first, r)
+		}
+	}
+	return drain
+}
+
+// firstBefore returns a waiter for the model that comes before r in the order, or nil.
+func (s *Scheduler) firstBefore(m *model, r *request) *request {
+	for _, l := range m.lanes {
+		first := s.leastSlack(l)
+		if first != nil && (l.class.Priority > r.class.Priority ||
+			l.class.Priority == r.class.Priority && sooner(first, r) < 0) {
+			return first
+		}
+	}
+	return nil
+}
+
+// turnOf is how long the model of first takes to load and to serve what will go before r.
+func (s *Scheduler) turnOf(first, r *request) time.Duration {
+	m := first.model
+	return m.Load + max(s.servesFor(m, r, s.now.Add(2*m.Load)), first.runTime())
+}
+
+// untilYield is how long until a worker could be stopped for r.
+func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
+	wait := w.drainTime(s.now)
+	if w.leaving() {
+		return wait
+	}
+	m := w.model
+	load := w.loadLeft(s.now)
+	turnEnd := w.readyAt.Add(w.loadTook())
+	if w.state == Loading {
+		turnEnd = s.now.Add(load + m.Load)
+	}
+	if work := s.servesFor(m, r, turnEnd); work > 0 {
+		wait += load + work
+	}
+	if w.lastClass != nil && w.lastClass.Priority >= r.class.Priority && m.longPauses < 2 {
+		linger := m.linger()
+		if wait == 0 {
+			linger -= s.now.Sub(w.idleSince)
+		}
+		wait += max(min(linger, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))-wait), 0)
+	}
+	return wait
+}
+
+// servesFor is how long a model goes on with its present waiters before it gives way to r.
+func (s *Scheduler) servesFor(m *model, r *request, turnEnd time.Time) time.Duration {
+	var sure, passing time.Duration
+	for _, l := range m.lanes {
+		for _, q := range l.queues {
+			switch {
+			case l.class.Priority < r.class.Priority:
+			case l.class.Priority > r.class.Priority, q.key == r.Key && sooner(q.back, r) < 0:
+				sure += q.work()
+			default:
+				passing += q.work()
+			}
+		}
+	}
+	width := time.Duration(m.width())
+	allowed := max(r.startBy.Sub(s.now), turnEnd.Sub(s.now), 0)
+	busy := (sure + passing) / width
+	if len(m.lanes) > 0 || m.running() > 0 || s.now.Sub(m.lastDone) < m.linger() {
+		if c := m.lastClass(); c != nil && c.Priority >= r.class.Priority {
+			// Callers that have kept coming for some time are likely to go on for as long again.
+			busy += m.streak.latest.Sub(m.streak.first)
+		}
+	}
+	return max(sure/width, min(busy, allowed))
+}
+
+// lastClass is the class that the model served last, or nil.
+func (m *model) lastClass() *class {
+	if len(m.workers) == 0 {
+		return nil
+	}
+	return m.workers[0].lastClass
+}
+
+// peek asks a question of the policy without leaving a wake-up behind.
+func (s *Scheduler) peek(question func() bool) bool {
+	defer func(wake time.Time) { s.wake = wake }(s.wake)
+	return question()
+}

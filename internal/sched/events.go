@@ -1,0 +1,180 @@
+package sched
+
+import (
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+// RequestID is chosen by the caller, and never used twice.
+type RequestID uint64
+
+// WorkerID names one life of one replica, so that news of an earlier life is never taken for a later one's.
+type WorkerID uint64
+
+// Event is something that happened.
+type Event interface{ apply(*Scheduler) }
+
+// Configure replaces the settings. Workers of models whose Version is unchanged are left alone.
+type Configure struct {
+	Budget   size.Pools
+	Classes  map[string]Class
+	Leases   map[string]Lease
+	KeyLimit map[string]int // most running requests per key; absent is no limit
+	MaxQueue int            // most waiting requests per class; zero is no limit
+	Models   []Spec
+}
+
+// Class is a level of service.
+type Class struct {
+	Priority    int
+	MaxWait     time.Duration // zero is never
+	Preemptible bool
+}
+
+// Lease is exclusive to one resident model, or else bounds the units that running requests hold.
+type Lease struct {
+	Exclusive bool
+	Count     int
+}
+
+// Spec describes a model.
+type Spec struct {
+	Name    string
+	Version string     // changes when the workers have to be restarted
+	Size    size.Pools // declared or estimated; nil until a Check has found out
+	Load    time.Duration
+
+	Slots       int
+	Replicas    int
+	Hot         bool
+	Pinned      bool
+	External    bool // runs elsewhere: there is no process that could exit
+	UnloadAfter time.Duration
+	Leases      map[string]int
+}
+
+// Arrive asks for admission. The answer, in the same step, is Admit or Refuse.
+type Arrive struct {
+	ID           RequestID
+	Model        string
+	Class        string
+	Key          string
+	Deadline     time.Duration // zero if the caller set none
+	Run          time.Duration // expected time on the worker; zero if there is no evidence
+	Conversation []uint64
+}
+
+// Finish ends a request, whether it waits or runs.
+type Finish struct {
+	ID       RequestID
+	Answered bool // the worker proved healthy
+	Stalled  bool // the worker proved ill
+}
+
+// Broke says that a running request lost its connection. The answer is a later Run or Refuse.
+type Broke struct {
+	ID     RequestID
+	Cause  string
+	Retry  bool // nothing has been delivered, so it may start again
+	Unsent bool // it never reached the worker, so it cannot have been the cause
+}
+
+// Checked answers Check.
+type Checked struct {
+	Check
+	Err  *reason.Error // the model cannot be started
+	Size size.Pools    // declared or estimated
+	Peak size.Pools    // measured in earlier lives
+	Load time.Duration // expected
+	Free size.Pools    // what a new process could really take now; an absent pool is unknown
+}
+
+// Ready says that a worker has loaded.
+type Ready struct{ Worker WorkerID }
+
+// Measured reports the most memory that a worker has used.
+type Measured struct {
+	Worker WorkerID
+	Peak   size.Pools
+}
+
+// Exited says that a worker's processes are gone, asked to or not.
+type Exited struct {
+	Worker WorkerID
+	Cause  *reason.Error // never nil
+}
+
+// Unload stops a model's workers once they are idle, and keeps it away until it is asked for.
+type Unload struct{ Model string }
+
+// Forgive clears a model's faults, so that it can be tried at once.
+type Forgive struct{ Model string }
+
+// Shutdown refuses all waiting and future work, and stops each worker once it is idle.
+type Shutdown struct{}
+
+// Tick only lets time pass.
+type Tick struct{}
+
+func (Tick) apply(*Scheduler) {}
+
+// Action is something that the caller must do.
+type Action interface{ action() }
+
+// Admit promises a time to completion.
+type Admit struct {
+	ID  RequestID
+	ETA time.Duration
+}
+
+// Refuse ends a request that is not running. A Finish for it is harmless.
+type Refuse struct {
+	ID  RequestID
+	Err *reason.Error
+}
+
+// Run gives a request a slot.
+type Run struct {
+	ID     RequestID
+	Worker WorkerID
+	Slot   int
+	Queued time.Duration // not counting Loaded
+	Loaded time.Duration
+}
+
+// Check asks whether a model's files are sound, how large it is, and what memory is really free.
+type Check struct {
+	Model   string
+	Version string
+	Epoch   uint64
+}
+
+// Start starts a worker with the launch that the last Check found. Its memory is already reserved.
+type Start struct {
+	Worker WorkerID
+	Model  string
+	Size   size.Pools
+}
+
+// Stop ends a worker.
+type Stop struct {
+	Worker WorkerID
+	Kill   bool // without asking first: it is ill, or has nothing to finish
+	Why    *reason.Error
+}
+
+// Report is a fault that the operator should hear of.
+type Report struct {
+	Model string
+	Why   *reason.Error
+}
+
+func (Admit) action()  {}
+func (Refuse) action() {}
+func (Run) action()    {}
+func (Check) action()  {}
+func (Start) action()  {}
+func (Stop) action()   {}
+func (Report) action() {}

@@ -1,0 +1,112 @@
+package sched
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"drayman/internal/size"
+)
+
+const (
+	// searchLimit bounds the search for the cheapest set. Its first answer is the greedy one, and up
+	// to about nine candidates it is exact.
+	searchLimit = 512
+	// forgetting is the idleness after which a model is half as likely to be wanted again.
+	forgetting = time.Minute
+	hotWeight  = 4
+)
+
+type candidate struct {
+	worker *worker
+	cost   time.Duration
+}
+
+// evictionCost is the time that evicting a worker should lose: the wait for it to fall idle, and its
+// reload weighted by how likely that is. The claim may be nil.
+func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
+	m := w.model
+	reload := float64(w.loadTook() + time.Millisecond)
+	switch {
+	case w != m.workers[0]:
+		reload /= hotWeight // the model goes on without a spare replica
+	case m.Hot || w.running > 0 || len(m.lanes) > 0:
+		reload *= hotWeight
+	case w.state == Serving:
+		reload /= 1 + float64(s.now.Sub(w.idleSince))/float64(forgetting)
+	}
+	wait := w.drainTime(s.now)
+	if c != nil && c.request != nil {
+		wait = s.untilYield(w, c.request)
+	}
+	// Changing victims would waste what has been drained so far.
+	if w.wasClaimed && w.running > 0 {
+		wait /= 4
+	}
+	return time.Duration(reload) + wait
+}
+
+// cheapestCover returns the workers that free at least short at the least cost, with none to spare.
+func cheapestCover(candidates []candidate, short size.Pools) ([]*worker, bool) {
+	if short == nil {
+		return nil, true
+	}
+	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return !overlap(c.worker.size, short) })
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.cost, b.cost) })
+	if !covers(candidates, short) {
+		return nil, false
+	}
+	search := coverSearch{short: maps.Clone(short)}
+	search.try(candidates, 0)
+
+	best := search.best
+	for i := len(best) - 1; i >= 0; i-- {
+		if fewer := slices.Delete(slices.Clone(best), i, i+1); covers(fewer, short) {
+			best = fewer
+		}
+	}
+	workers := make([]*worker, len(best))
+	for i, c := range best {
+		workers[i] = c.worker
+	}
+	return workers, true
+}
+
+func covers(candidates []candidate, short size.Pools) bool {
+	for pool, n := range short {
+		for _, c := range candidates {
+			n -= c.worker.size[pool]
+		}
+		if n > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// coverSearch is a branch-and-bound search over sets of candidates.
+type coverSearch struct {
+	short    size.Pools
+	chosen   []candidate
+	best     []candidate
+	bestCost time.Duration
+	steps    int
+}
+
+func (s *coverSearch) try(rest []candidate, cost time.Duration) {
+	if covers(nil, s.short) {
+		s.best, s.bestCost = slices.Clone(s.chosen), cost
+		return
+	}
+	for i, c := range rest {
+		if s.steps++; s.best != nil && (cost+c.cost >= s.bestCost || s.steps > searchLimit) {
+			return
+		}
+		s.chosen = append(s.chosen, c)
+		subtract(s.short, c.worker.size)
+		s.try(rest[i+1:], cost+c.cost)
+		add(s.short, c.worker.size)
+		s.chosen = s.chosen[:len(s.chosen)-1]
+	}
+}

@@ -1,0 +1,119 @@
+package sched
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+// TestPromisesHold throws random work, faults and reconfigurations at the scheduler. The world checks at
+// each action that no budget, lease or slot is overdrawn and that no request is run or ended twice, and
+// at the end that every request has ended. A failure prints its seed; -rapid.checks makes it search longer.
+func TestPromisesHold(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 4 {
+			playRandomly(t)
+		}
+	})
+}
+
+func playRandomly(t *rapid.T) {
+	w := newWorld(t)
+	d := dice{t}
+	w.settings.Budget = size.Pools{size.RAM: 10 * size.GiB, "gpu0": 8 * size.GiB}
+	w.settings.Leases = map[string]Lease{"npu": {Exclusive: true}, "cpu": {Count: 2}}
+	w.settings.KeyLimit["capped"] = 1
+	w.settings.MaxQueue = d.between(0, 1) * 12
+	w.settings.Classes["twin"] = Class{Priority: 96}
+	names := []string{"A", "B", "C", "D", "E"}[:d.between(1, 5)]
+	for _, name := range names {
+		d.model(w, name)
+	}
+	w.configure()
+
+	var at time.Duration
+	for range d.between(1, 80) {
+		at += d.pick(0, 0, time.Millisecond, 200*time.Millisecond, time.Second, 5*time.Second, 90*time.Second)
+		w.runUntil(epoch.Add(at))
+		w.now = epoch.Add(at)
+		d.happen(w, rapid.SampledFrom(names).Draw(t, "model"))
+		for _, r := range w.s.View(w.now).Requests {
+			w.require(r.ETA >= 0 && r.ETA < 24*time.Hour, "r%d has ETA %s", r.ID, r.ETA)
+			w.require(r.Worker != 0 || (r.Why.Code != "" && r.Why.Message != ""), "r%d waits without a reason", r.ID)
+		}
+	}
+	w.runUntil(w.now.Add(2 * time.Hour))
+	w.finishUp()
+}
+
+type dice struct{ t *rapid.T }
+
+func (d dice) between(low, high int) int { return rapid.IntRange(low, high).Draw(d.t, "n") }
+func (d dice) oneIn(n int) bool          { return d.between(1, 1000)%n == n-1 }
+func (d dice) gib(low, high int) int64   { return int64(d.between(low, high)) * size.GiB }
+
+func (d dice) pick(choices ...time.Duration) time.Duration {
+	return rapid.SampledFrom(choices).Draw(d.t, "duration")
+}
+
+func (d dice) word(choices ...string) string { return rapid.SampledFrom(choices).Draw(d.t, "word") }
+
+func (d dice) model(w *world, name string) {
+	w.set(line{verb: "remove", subject: name})
+	spec := Spec{
+		Name: name, Version: fmt.Sprint(w.steps, len(w.settings.Models)), Size: size.Pools{size.RAM: d.gib(0, 8)},
+		Load: d.pick(time.Millisecond, time.Second, 20*time.Second), Slots: d.between(1, 3), Replicas: d.between(1, 2),
+		Hot: d.oneIn(4), Pinned: d.oneIn(8), UnloadAfter: d.pick(0, 0, 3*time.Second),
+	}
+	if d.oneIn(3) {
+		spec.Size["gpu0"] = d.gib(1, 8)
+	}
+	if d.oneIn(2) {
+		spec.Leases = map[string]int{d.word("npu", "cpu"): d.between(1, 2)}
+	}
+	w.settings.Models = append(w.settings.Models, spec)
+	t := &traits{load: spec.Load * time.Duration(d.between(1, 2)), badFile: d.oneIn(20), crowded: d.oneIn(10)}
+	if d.oneIn(8) {
+		t.failLoads = d.between(1, 7)
+	}
+	if d.oneIn(5) {
+		t.uses = size.Pools{size.RAM: d.gib(1, 11)}
+	}
+	w.traits[name] = t
+}
+
+func (d dice) happen(w *world, name string) {
+	switch d.between(0, 1000) % 30 {
+	case 20, 21:
+		if w.lastCall > 0 {
+			w.leave(w.calls[RequestID(d.between(1, int(w.lastCall)))])
+		}
+	case 22, 23:
+		for _, id := range w.workersOf(name) {
+			w.die(id, reason.Code(d.word(string(reason.WorkerExited), string(reason.OutOfMemory))))
+		}
+	case 24:
+		w.step(Unload{Model: name})
+	case 25:
+		d.model(w, name)
+		w.configure()
+	case 26:
+		w.act(line{verb: "remove", subject: name})
+	case 27:
+		w.settings.Budget[size.RAM] = d.gib(4, 16)
+		w.configure()
+	case 28:
+		w.machine = size.Pools{size.RAM: d.gib(3, 16)}
+	default:
+		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
+		w.ask(&call{takes: takes, hangs: d.oneIn(30), Arrive: Arrive{
+			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
+			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second),
+		}})
+	}
+}

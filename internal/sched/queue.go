@@ -1,0 +1,217 @@
+package sched
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"drayman/internal/reason"
+)
+
+// lane holds the waiters of one class for one model. Decisions look only at the fronts of lanes, so
+// their cost does not grow with the number of waiters.
+type lane struct {
+	model  *model
+	class  *class
+	queues []*queue // one for each key with waiters
+	count  int
+
+	// Derived in each step.
+	first *request // the waiter with the least slack among those whose key may run one
+	wait  wait
+}
+
+// wait is why a lane stands still. It becomes a message only when someone looks.
+type wait struct {
+	code    reason.Code
+	workers []*worker // those in the way
+	model   *model    // the one that goes first
+	lease   string
+}
+
+// queue is one key's waiters in a lane, by rising startBy.
+type queue struct {
+	lane        *lane
+	key         string
+	front, back *request
+	count       int
+	estimated   time.Duration // sum of the waiters' own estimates
+	unknown     int           // waiters without one
+}
+
+// work is the time that the queue's waiters need on a slot.
+func (q *queue) work() time.Duration {
+	return q.estimated + time.Duration(q.unknown)*q.lane.model.meanRun
+}
+
+func (l *lane) work() time.Duration {
+	var sum time.Duration
+	for _, q := range l.queues {
+		sum += q.work()
+	}
+	return sum
+}
+
+func (m *model) lane(c *class) *lane {
+	for _, l := range m.lanes {
+		if l.class == c {
+			return l
+		}
+	}
+	return nil
+}
+
+// queue returns the key's queue; a nil lane has none.
+func (l *lane) queue(key string) *queue {
+	if l == nil {
+		return nil
+	}
+	for _, q := range l.queues {
+		if q.key == key {
+			return q
+		}
+	}
+	return nil
+}
+
+func enqueue(r *request) {
+	l := r.model.lane(r.class)
+	if l == nil {
+		l = &lane{model: r.model, class: r.class}
+		r.model.lanes = append(r.model.lanes, l)
+		r.class.lanes = append(r.class.lanes, l)
+	}
+	q := l.queue(r.Key)
+	if q == nil {
+		q = &queue{lane: l, key: r.Key}
+		l.queues = append(l.queues, q)
+	}
+	// Nearly every request belongs at the back, so search from there.
+	r.queue, r.prev, r.next = q, q.back, nil
+	for r.prev != nil && r.prev.startBy.After(r.startBy) {
+		r.prev, r.next = r.prev.prev, r.prev
+	}
+	*q.after(r.prev), *q.before(r.next) = r, r
+	q.tally(r, 1)
+}
+
+func dequeue(r *request) {
+	q, l := r.queue, r.queue.lane
+	*q.after(r.prev), *q.before(r.next) = r.next, r.prev
+	r.queue, r.prev, r.next = nil, nil, nil
+	q.tally(r, -1)
+	if q.count == 0 {
+		l.queues = without(l.queues, q)
+	}
+	if l.count == 0 {
+		l.model.lanes = without(l.model.lanes, l)
+		l.class.lanes = without(l.class.lanes, l)
+		l.model.promised = false
+	}
+}
+
+// after returns the link to what follows r, or to the front if r is nil.
+func (q *queue) after(r *request) **request {
+	if r == nil {
+		return &q.front
+	}
+	return &r.next
+}
+
+// before returns the link to what precedes r, or to the back if r is nil.
+func (q *queue) before(r *request) **request {
+	if r == nil {
+		return &q.back
+	}
+	return &r.prev
+}
+
+func (q *queue) tally(r *request, n int) {
+	q.count += n
+	q.lane.count += n
+	q.lane.class.waiting += n
+	if r.Run > 0 {
+		q.estimated += time.Duration(n) * r.Run
+	} else {
+		q.unknown += n
+	}
+}
+
+func without[T comparable](list []T, item T) []T {
+	if i := slices.Index(list, item); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
+}
+
+func (s *Scheduler) keyFull(key string) bool {
+	limit, ok := s.keyLimit[key]
+	return ok && s.keyRunning[key] >= limit
+}
+
+// leastSlack returns the lane's most pressed waiter that is free to run, or nil.
+func (s *Scheduler) leastSlack(l *lane) *request {
+	var best *request
+	for _, q := range l.queues {
+		if !s.keyFull(q.key) && (best == nil || sooner(q.front, best) < 0) {
+			best = q.front
+		}
+	}
+	return best
+}
+
+func sooner(a, b *request) int {
+	if c := a.startBy.Compare(b.startBy); c != 0 {
+		return c
+	}
+	if a.ID < b.ID {
+		return -1
+	}
+	return 1
+}
+
+// nextTurn returns the lane's next waiter among those that ok accepts. Keys take turns, except that a
+// caller's own deadline goes first once its slack has run out.
+func (s *Scheduler) nextTurn(l *lane, ok func(*request) bool) *request {
+	var best *request
+	for _, q := range l.queues {
+		if !s.keyFull(q.key) && ok(q.front) && (best == nil || s.turnBefore(q.front, best)) {
+			best = q.front
+		}
+	}
+	return best
+}
+
+func (s *Scheduler) turnBefore(a, b *request) bool {
+	pressedA, pressedB := s.pressed(a, b), s.pressed(b, a)
+	switch {
+	case pressedA != pressedB:
+		return pressedA
+	case !pressedA && s.keyServed[a.Key] != s.keyServed[b.Key]:
+		return s.keyServed[a.Key] < s.keyServed[b.Key]
+	}
+	return sooner(a, b) < 0
+}
+
+// pressed reports whether letting other go first would put r's own deadline at risk.
+func (s *Scheduler) pressed(r, other *request) bool {
+	return r.Deadline > 0 && !s.now.Add(other.runTime()).Before(r.mustBy)
+}
+
+// compareLanes orders the lanes of one priority: one that already has its room, then least slack. Lanes
+// that are late anyway go by turns of their keys, so that one key's backlog cannot hold up another's.
+func (s *Scheduler) compareLanes(a, b *lane) int {
+	rank := func(l *lane) uint64 {
+		switch r := l.first; {
+		case l.model.promised:
+			return 0
+		case r.Deadline > 0 && !s.now.Before(r.mustBy):
+			return 1
+		case !s.now.Before(r.startBy):
+			return 2 + s.keyServed[r.Key]
+		}
+		return math.MaxUint64
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), sooner(a.first, b.first))
+}

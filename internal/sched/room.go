@@ -1,0 +1,232 @@
+package sched
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+// shortestGrace is the least idleness after which a model is displaced for one that nobody waits for.
+const shortestGrace = time.Second
+
+// claim is a model's call on room for one more worker.
+type claim struct {
+	model   *model
+	purpose purpose
+	request *request // the waiter behind it; nil for an unasked load
+	wait    wait
+}
+
+type purpose int
+
+const (
+	forRequest purpose = iota // someone waits, and the model has no worker
+	forPin
+	forReplica // someone waits, but the model has a worker already
+	forRestore
+)
+
+// insists reports whether the claim may wait for busy workers. The others take only what is unused.
+func (c *claim) insists() bool { return c.purpose == forRequest || c.purpose == forPin }
+
+// makeRoom takes the next step toward a new worker: a check, a claim on others' room, their eviction,
+// or the start. It returns what the model waits for.
+func (p *planner) makeRoom(c *claim) wait {
+	m := c.model
+	if i := slices.IndexFunc(p.claims, func(o *claim) bool { return o.model == m }); i >= 0 {
+		return p.claims[i].wait
+	}
+	if !p.reached(m.health.retryAt) {
+		return wait{code: reason.BackingOff}
+	}
+	// Look at the files first, so that nothing drains for a model that cannot start.
+	if m.need == nil || (c.insists() && !m.check.passed) {
+		p.checkedWithin(m, 0)
+	}
+	if m.need == nil || (m.check.pending && p.reached(m.check.at.Add(checkPatience))) {
+		return wait{code: reason.Preparing}
+	}
+
+	victims, ok := p.victims(c, p.capacity)
+	if p.limitedByOthers(m) && (!ok || len(victims) > 0) && c.insists() && p.unsettled() {
+		// What is free is about to change. Hold the place and look again before evicting or refusing.
+		if p.checkedWithin(m, settlePoll) {
+			p.reached(m.check.at.Add(settlePoll))
+		}
+		c.wait = wait{code: reason.MakingRoom}
+		p.claims = append(p.claims, c)
+		return c.wait
+	}
+	if !ok {
+		return p.noRoom(c)
+	}
+	for _, w := range victims {
+		w.claim = c
+	}
+	c.wait = p.advance(c, victims)
+	if c.wait.code != reason.Loading {
+		p.claims = append(p.claims, c)
+	}
+	return c.wait
+}
+
+// advance evicts the victims once all of them can go, and starts the worker once all have exited.
+func (p *planner) advance(c *claim, victims []*worker) wait {
+	m := c.model
+	if c.insists() && slices.ContainsFunc(victims, func(w *worker) bool { return !p.yields(w, c) }) {
+		return wait{code: reason.NoRoom, workers: victims}
+	}
+	// Evicting early is no use while the rest of the room depends on an earlier claim.
+	if len(victims) > 0 && p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
+		if !p.checkedWithin(m, checkLife) {
+			return wait{code: reason.Preparing}
+		}
+		for _, w := range victims {
+			p.stop(w, p.eviction(w, c))
+		}
+		m.promised = c.purpose == forRequest
+	}
+	if len(victims) > 0 || len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(*worker) bool { return false }) {
+		if len(p.claims) > 0 && !p.fitsWithout(m, (*worker).leaving) {
+			return wait{code: reason.NoRoom, model: p.claims[0].model}
+		}
+		return wait{code: reason.MakingRoom}
+	}
+	if !p.checkedWithin(m, checkLife) {
+		return wait{code: reason.Preparing}
+	}
+	p.start(m)
+	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
+}
+
+// fitsWithout reports whether the model could start if the workers that skip accepts were gone.
+func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
+	room := maps.Clone(s.capacity)
+	for _, w := range s.workers {
+		if skip(w) {
+			continue
+		}
+		if w.blocksByLease(m) {
+			return false
+		}
+		subtract(room, w.size)
+	}
+	return lack(m.need, room) == nil
+}
+
+func (w *worker) blocksByLease(m *model) bool {
+	return w.model != m && shared(w.exclusive, m.exclusive) != ""
+}
+
+// victims returns the cheapest workers to evict for the claim, supposing that every earlier claim is
+// met and every leaving worker has left. It reports false if no set would do.
+func (p *planner) victims(c *claim, capacity size.Pools) (victims []*worker, ok bool) {
+	m := c.model
+	room := maps.Clone(capacity)
+	for _, earlier := range p.claims {
+		if shared(earlier.model.exclusive, m.exclusive) != "" {
+			return nil, false
+		}
+		subtract(room, earlier.model.need)
+	}
+	var candidates []candidate
+	for _, w := range p.workers {
+		if w.leaving() || w.claim != nil {
+			continue
+		}
+		movable := w.model != m && !w.model.Pinned && (c.insists() || p.unused(w, c))
+		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && overlap(w.size, m.need)
+		switch {
+		case movable && (unwanted || w.blocksByLease(m)):
+			victims = append(victims, w)
+			continue
+		case w.blocksByLease(m):
+			return nil, false
+		case movable:
+			candidates = append(candidates, candidate{w, p.evictionCost(w, c)})
+		}
+		subtract(room, w.size)
+	}
+	chosen, ok := cheapestCover(candidates, lack(m.need, room))
+	return append(victims, chosen...), ok
+}
+
+// unused reports whether a worker may be displaced by a load that nobody strictly needs. The grace is
+// what the swap back would cost, so at worst twice the best possible time is lost.
+func (s *Scheduler) unused(w *worker, c *claim) bool {
+	m := w.model
+	if m.Hot || len(m.lanes) > 0 || w.running > 0 || w.state != Serving {
+		return false
+	}
+	return s.reached(w.idleSince.Add(max(w.loadTook()+c.model.Load, shortestGrace)))
+}
+
+// limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
+func (s *Scheduler) limitedByOthers(m *model) bool {
+	for pool, n := range m.need {
+		if n > 0 && s.capacity[pool] < s.budget[pool] {
+			return true
+		}
+	}
+	return false
+}
+
+// unsettled reports whether a load or a recent exit makes the last reading of free memory too low.
+func (s *Scheduler) unsettled() bool {
+	return slices.ContainsFunc(s.workers, func(w *worker) bool { return w.state == Loading }) || !s.reached(s.settled)
+}
+
+// noRoom handles a claim that no eviction would meet.
+func (p *planner) noRoom(c *claim) wait {
+	m := c.model
+	if !c.insists() {
+		// Other programs may give their memory back, and no event says so.
+		if _, ok := p.victims(c, p.budget); ok && p.checkedWithin(m, checkLife) {
+			m.nextRestore = p.now.Add(restoreRetry)
+			p.reached(m.nextRestore)
+		}
+		return wait{code: reason.NoRoom}
+	}
+	if len(p.claims) > 0 {
+		return wait{code: reason.NoRoom, model: p.claims[0].model}
+	}
+	if !p.checkedWithin(m, checkLife) {
+		return wait{code: reason.Preparing}
+	}
+	p.giveUp(m, p.memoryTaken(m))
+	if c.purpose == forPin {
+		p.reached(m.nextRestore)
+	}
+	return wait{code: reason.NoRoom}
+}
+
+func (s *Scheduler) memoryTaken(m *model) *reason.Error {
+	room := maps.Clone(s.capacity)
+	for _, w := range s.workers {
+		if w.usable() && (w.model.Pinned || w.model == m) {
+			subtract(room, w.size)
+		}
+	}
+	short := lack(m.need, room)
+	err := reason.New(reason.MemoryTaken,
+		"model %q needs %s, which is %s more than is free even with every other unpinned model unloaded; "+
+			"stop the programs that hold the memory, or use a smaller model or `context`", m.Name, m.need, short)
+	err.RetryAfter = restoreRetry
+	return err
+}
+
+func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
+	m := c.model
+	if w.blocksByLease(m) {
+		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.Name, shared(w.exclusive, m.exclusive))
+	}
+	free := maps.Clone(s.capacity)
+	for _, other := range s.workers {
+		subtract(free, other.size)
+	}
+	maps.DeleteFunc(free, func(pool string, _ int64) bool { return m.need[pool] == 0 })
+	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.Name, m.need, free.Max(nil), w.size)
+}

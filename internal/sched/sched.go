@@ -1,0 +1,100 @@
+// Package sched is the scheduling policy: who runs next, and which model gives way.
+//
+// It is pure. Step takes the time and one event and returns actions; there is no I/O, clock, goroutine
+// or randomness, so the same events always give the same actions. The caller must:
+//
+//   - never let the time go back, and send Tick when the time that Wake returns has come;
+//   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
+//   - end each request that was not refused with Finish.
+//
+// An event only changes facts. Decisions are then derived afresh from all the facts by plan, so there
+// is no half-made swap to undo when a caller leaves or a worker dies.
+package sched
+
+import (
+	"time"
+
+	"drayman/internal/size"
+)
+
+// Scheduler is the state of one machine. It is not safe for concurrent use.
+type Scheduler struct {
+	budget   size.Pools
+	leases   map[string]Lease
+	keyLimit map[string]int
+	maxQueue int
+
+	models   map[string]*model
+	ordered  []*model // by name
+	classes  []*class // by falling priority
+	workers  []*worker
+	requests map[RequestID]*request
+	broken   []*request // waiting to learn whether their worker died
+
+	leased     map[string]int // units of each counting lease in use
+	keyRunning map[string]int
+	keyServed  map[string]uint64 // the turn at which each key was last served
+	turns      uint64
+	lastWorker WorkerID
+	closing    bool
+
+	// capacity is the budget, or less where other programs have taken the memory.
+	capacity size.Pools
+	// epoch counts starts, loads and exits. A reading of free memory holds only within its epoch.
+	epoch uint64
+	// settled is when the memory of the last worker to exit has surely come back.
+	settled time.Time
+
+	now     time.Time
+	wake    time.Time
+	actions []Action
+}
+
+// New returns a scheduler with no models. Its first event should be Configure.
+func New() *Scheduler {
+	return &Scheduler{
+		models:     map[string]*model{},
+		requests:   map[RequestID]*request{},
+		leased:     map[string]int{},
+		keyRunning: map[string]int{},
+		keyServed:  map[string]uint64{},
+	}
+}
+
+// Step applies one event. The actions are valid until the next call.
+func (s *Scheduler) Step(now time.Time, event Event) []Action {
+	s.now, s.wake, s.actions = now, time.Time{}, s.actions[:0]
+	event.apply(s)
+	s.plan()
+	return s.actions
+}
+
+// Wake returns when the scheduler next needs a Tick, or the zero time if it needs none.
+func (s *Scheduler) Wake() time.Time { return s.wake }
+
+func (s *Scheduler) emit(a Action) { s.actions = append(s.actions, a) }
+
+// reached reports whether t has come, and otherwise asks to be woken then. Every decision that depends
+// on the time goes through it, so none can be slept through.
+func (s *Scheduler) reached(t time.Time) bool {
+	if !s.now.Before(t) {
+		return true
+	}
+	if s.wake.IsZero() || t.Before(s.wake) {
+		s.wake = t
+	}
+	return false
+}
+
+// rounded shortens a duration for a message.
+func rounded(d time.Duration) time.Duration {
+	switch {
+	case d >= 10*time.Second:
+		return d.Round(time.Second)
+	case d >= time.Second:
+		return d.Round(100 * time.Millisecond)
+	case d >= time.Millisecond:
+		return d.Round(time.Millisecond)
+	}
+	return d.Round(time.Microsecond)
+}

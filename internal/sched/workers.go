@@ -1,0 +1,209 @@
+package sched
+
+import (
+	"maps"
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+const (
+	// checkLife is how long a check of files and free memory can be acted on.
+	checkLife = time.Second
+	// checkPatience is how long a model keeps its place while it is checked. Past that it is probably
+	// being downloaded, and others go on.
+	checkPatience = 2 * time.Second
+	// settleTime is how long memory may take to come back after an exit; a GPU's does not at once.
+	settleTime = 2 * time.Second
+	settlePoll = 100 * time.Millisecond
+	// restoreRetry spaces out unasked loads of a model whose files or memory were not there.
+	restoreRetry = 30 * time.Second
+)
+
+// checkState is the last look at a model's files and at free memory.
+type checkState struct {
+	pending bool
+	passed  bool // since the model was last started or last without waiters
+	at      time.Time
+	epoch   uint64
+}
+
+// checkedWithin reports whether the model passed a check no longer than age ago, and otherwise asks for one.
+func (s *Scheduler) checkedWithin(m *model, age time.Duration) bool {
+	c := &m.check
+	if c.passed && !c.pending && c.epoch == s.epoch && s.now.Sub(c.at) < age {
+		return true
+	}
+	if !c.pending {
+		c.pending, c.at = true, s.now
+		s.emit(Check{Model: m.Name, Version: m.Version, Epoch: s.epoch})
+	}
+	return false
+}
+
+func (e Checked) apply(s *Scheduler) {
+	m := s.models[e.Model]
+	if m == nil || m.Version != e.Version {
+		return
+	}
+	m.check = checkState{passed: e.Err == nil, at: s.now, epoch: e.Epoch}
+	if e.Err != nil {
+		s.giveUp(m, e.Err)
+		return
+	}
+	if !maps.Equal(m.Size, e.Size) {
+		m.peak = nil // the files have changed
+	}
+	m.Size, m.peak, m.Load = e.Size.Max(nil), m.peak.Max(e.Peak), e.Load
+	s.resize()
+	if e.Epoch == s.epoch {
+		s.setCapacity(e.Free)
+	}
+}
+
+// giveUp fails a load before it began. Nothing was harmed, so the next request may try again at once.
+func (s *Scheduler) giveUp(m *model, why *reason.Error) {
+	m.nextRestore, m.health.cause = s.now.Add(restoreRetry), why
+	s.emit(Report{Model: m.Name, Why: why})
+	if m.usable() == 0 {
+		s.refuseWaiters(m, why)
+	}
+}
+
+// setCapacity works out what all workers together can really have: what is free, and what they hold.
+// A loading worker has not taken its share yet.
+func (s *Scheduler) setCapacity(free size.Pools) {
+	s.capacity = maps.Clone(s.budget)
+	for pool, budget := range s.budget {
+		total, known := free[pool]
+		if !known {
+			continue
+		}
+		for _, w := range s.workers {
+			if w.state != Loading {
+				total += w.size[pool]
+			}
+		}
+		s.capacity[pool] = min(budget, total)
+	}
+}
+
+func (s *Scheduler) worker(id WorkerID) *worker {
+	for _, w := range s.workers {
+		if w.id == id {
+			return w
+		}
+	}
+	return nil
+}
+
+func (s *Scheduler) start(m *model) {
+	s.lastWorker++
+	s.epoch++
+	s.settled = time.Time{}
+	w := &worker{
+		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need,
+		state: Loading, startedAt: s.now, slots: make([]slot, m.Slots),
+	}
+	s.workers, m.workers = append(s.workers, w), append(m.workers, w)
+	m.check.passed, m.health.crowded, m.promised = false, false, false
+	s.emit(Start{Worker: w.id, Model: m.Name, Size: w.size})
+}
+
+func (e Ready) apply(s *Scheduler) {
+	w := s.worker(e.Worker)
+	if w == nil || w.state != Loading {
+		return
+	}
+	s.epoch++
+	w.state, w.readyAt, w.idleSince = Serving, s.now, s.now
+	if w.version == w.model.Version {
+		w.model.Load = w.loadTook()
+	}
+}
+
+// stop ends a worker that runs nothing. A load has nothing to finish, and may not heed a signal.
+func (s *Scheduler) stop(w *worker, why *reason.Error) {
+	s.emit(Stop{Worker: w.id, Kill: w.state == Loading, Why: why})
+	w.state, w.ended = Stopping, why
+}
+
+func (e Exited) apply(s *Scheduler) {
+	w := s.worker(e.Worker)
+	if w == nil {
+		return
+	}
+	s.epoch++
+	s.settled = s.now.Add(settleTime)
+	s.workers, w.model.workers = without(s.workers, w), without(w.model.workers, w)
+	was := w.state
+	w.state = gone
+	if was != Stopping {
+		w.ended = e.Cause
+		s.died(w, was)
+	}
+}
+
+// tidy stops the workers that have been retired or idle for too long.
+func (s *Scheduler) tidy() {
+	for _, w := range s.workers {
+		m := w.model
+		switch {
+		case w.state == Stopping || w.running > 0:
+		case w.retire != nil:
+			s.stop(w, w.retire)
+		case w.state == Serving && m.UnloadAfter > 0 && !m.Pinned && len(m.lanes) == 0 &&
+			s.reached(w.idleSince.Add(m.UnloadAfter)):
+			m.resting = true
+			s.stop(w, reason.New(reason.Idle, "it was idle for its `unload_after` of %s", m.UnloadAfter))
+		}
+	}
+}
+
+// shed retires a worker while the reservations exceed a budget, because a worker has outgrown its
+// estimate or the budget was lowered. The last worker in a pool stays: nothing is gained by its going.
+func (s *Scheduler) shed() {
+	for pool := s.overBudget(); pool != ""; pool = s.overBudget() {
+		var cheapest *worker
+		var used int64
+		for _, w := range s.workers {
+			if !w.sheddable(pool) {
+				continue
+			}
+			if cheapest == nil || s.evictionCost(w, nil) < s.evictionCost(cheapest, nil) {
+				cheapest = w
+			}
+		}
+		for _, w := range s.workers {
+			used += w.size[pool]
+		}
+		cheapest.retire = reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
+			size.Format(used), pool, size.Format(s.budget[pool]))
+	}
+}
+
+func (w *worker) sheddable(pool string) bool {
+	return w.usable() && !w.model.Pinned && w.size[pool] > 0
+}
+
+// overBudget returns the first pool that is over its budget and has two workers that could go, or "".
+func (s *Scheduler) overBudget() string {
+	first := ""
+	for pool, budget := range s.budget {
+		var used int64
+		movable := 0
+		for _, w := range s.workers {
+			if w.usable() {
+				used += w.size[pool]
+			}
+			if w.sheddable(pool) {
+				movable++
+			}
+		}
+		if used > budget && movable > 1 && (first == "" || pool < first) {
+			first = pool
+		}
+	}
+	return first
+}

@@ -1,0 +1,388 @@
+package sched
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+type failer interface{ Fatalf(string, ...any) }
+
+// world plays the machine and the callers on a virtual clock. It keeps its own books, and fails the test
+// when the scheduler breaks a promise.
+type world struct {
+	t        failer
+	s        *Scheduler
+	now      time.Time
+	agenda   []appointment
+	settings Configure
+	machine  size.Pools // what other programs leave; an absent pool is unknown
+	traits   map[string]*traits
+	procs    map[WorkerID]*proc
+	calls    map[RequestID]*call
+	lastCall RequestID
+	steps    int
+
+	loads, answers, refusals int
+	log                      strings.Builder
+}
+
+type appointment struct {
+	at time.Time
+	do func()
+}
+
+// traits is how a model really behaves.
+type traits struct {
+	load      time.Duration
+	uses      size.Pools // if more than it declares
+	badFile   bool
+	failLoads int  // so many of the next loads fail
+	crowded   bool // runs out of memory if loaded beside another model
+}
+
+type proc struct {
+	spec            Spec
+	exclusive       []string
+	size            size.Pools
+	ready, stopping bool
+	slots           map[int]*call
+}
+
+type call struct {
+	Arrive
+	takes   time.Duration
+	hangs   bool
+	then    func()
+	admits  int
+	proc    *proc
+	slot    int
+	leases  map[string]int
+	attempt int
+	ended   bool
+}
+
+const (
+	checkTakes = time.Millisecond
+	stopTakes  = 10 * time.Millisecond
+)
+
+func newWorld(t failer) *world {
+	return &world{
+		t: t, s: New(), now: epoch,
+		traits: map[string]*traits{}, procs: map[WorkerID]*proc{}, calls: map[RequestID]*call{},
+		settings: Configure{
+			Budget: size.Pools{size.RAM: 10 * size.GiB}, Leases: map[string]Lease{}, KeyLimit: map[string]int{},
+			Classes: map[string]Class{
+				"interactive": {Priority: 96, MaxWait: 10 * time.Second},
+				"batch":       {Priority: 55, MaxWait: 2 * time.Minute, Preemptible: true},
+				"background":  {Priority: 20, MaxWait: 10 * time.Minute, Preemptible: true},
+			},
+		},
+	}
+}
+
+func (w *world) say(format string, args ...any) {
+	fmt.Fprintf(&w.log, "%7.2f  %s\n", w.now.Sub(epoch).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (w *world) require(ok bool, format string, args ...any) {
+	if !ok {
+		w.t.Fatalf("%s\n%s", fmt.Sprintf(format, args...), w.log.String())
+	}
+}
+
+func (w *world) after(d time.Duration, do func()) {
+	at := w.now.Add(d)
+	i := sort.Search(len(w.agenda), func(i int) bool { return w.agenda[i].at.After(at) })
+	w.agenda = slices.Insert(w.agenda, i, appointment{at, do})
+}
+
+// runUntil lets things happen up to the limit, or until nothing more will.
+func (w *world) runUntil(limit time.Time) {
+	for {
+		wake := w.s.Wake()
+		switch {
+		case len(w.agenda) > 0 && !w.agenda[0].at.After(limit) && (wake.IsZero() || !w.agenda[0].at.After(wake)):
+			next := w.agenda[0]
+			w.agenda, w.now = w.agenda[1:], next.at
+			next.do()
+		case !wake.IsZero() && !wake.After(limit):
+			w.now = wake
+			w.step(Tick{})
+		default:
+			return
+		}
+	}
+}
+
+func (w *world) configure() {
+	settings := w.settings
+	settings.Budget, settings.Leases = maps.Clone(settings.Budget), maps.Clone(settings.Leases)
+	settings.Models, settings.KeyLimit = slices.Clone(settings.Models), maps.Clone(settings.KeyLimit)
+	w.step(settings)
+}
+
+func (w *world) spec(name string) *Spec {
+	for i := range w.settings.Models {
+		if w.settings.Models[i].Name == name {
+			return &w.settings.Models[i]
+		}
+	}
+	return nil
+}
+
+func (w *world) step(e Event) {
+	w.steps++
+	w.require(w.steps < 500_000, "the scheduler never comes to rest")
+	for _, action := range slices.Clone(w.s.Step(w.now, e)) {
+		switch a := action.(type) {
+		case Admit:
+			c := w.calls[a.ID]
+			c.admits++
+			w.require(c.admits == 1 && a.ETA > 0, "r%d was admitted %d times, with ETA %s", a.ID, c.admits, a.ETA)
+			w.say("r%d asks for %s, eta %.2f", a.ID, c.describe(), a.ETA.Seconds())
+		case Refuse:
+			c := w.calls[a.ID]
+			w.require(c.proc == nil && a.Err.Message != "", "r%d was refused while running, or without words", a.ID)
+			w.refusals++
+			w.say("r%d refused: %s", a.ID, a.Err.Code)
+			w.end(c)
+		case Run:
+			w.run(a)
+		case Check:
+			w.check(a)
+		case Start:
+			w.start(a)
+		case Stop:
+			w.stop(a)
+		}
+	}
+}
+
+func (c *call) describe() string {
+	text := c.Model
+	if c.Class != "interactive" {
+		text += "@" + c.Class
+	}
+	if c.Key != "" {
+		text += " as " + c.Key
+	}
+	return text
+}
+
+func (w *world) ask(c *call) {
+	w.lastCall++
+	c.ID = w.lastCall
+	w.calls[c.ID] = c
+	w.step(c.Arrive)
+	w.require(c.admits == 1 || c.ended, "r%d got no answer to its arrival", c.ID)
+}
+
+func (w *world) end(c *call) {
+	w.require(!c.ended, "r%d ended twice", c.ID)
+	c.ended = true
+	if c.then != nil {
+		w.after(0, c.then)
+	}
+}
+
+func (c *call) leaveSlot() {
+	if c.proc != nil {
+		delete(c.proc.slots, c.slot)
+	}
+	c.proc = nil
+	c.attempt++
+}
+
+func (w *world) finish(c *call, e Finish) {
+	c.leaveSlot()
+	w.end(c)
+	e.ID = c.ID
+	w.step(e)
+}
+
+func (w *world) leave(c *call) {
+	if !c.ended {
+		w.say("r%d leaves", c.ID)
+		w.finish(c, Finish{})
+	}
+}
+
+func (w *world) run(a Run) {
+	c, p := w.calls[a.ID], w.procs[a.Worker]
+	w.require(!c.ended && c.proc == nil, "r%d was run twice, or after its end", a.ID)
+	w.require(p != nil && p.ready && !p.stopping && p.spec.Name == c.Model, "r%d was given a worker that cannot serve it", a.ID)
+	w.require(a.Slot < p.spec.Slots && p.slots[a.Slot] == nil, "r%d was given a slot that is not free", a.ID)
+	c.proc, c.slot, p.slots[a.Slot], c.leases = p, a.Slot, c, w.spec(c.Model).Leases
+	w.checkLimits(c)
+	w.say("r%d runs on %s#%d slot %d", a.ID, c.Model, a.Worker, a.Slot)
+	attempt := c.attempt
+	w.after(c.takes, func() {
+		switch {
+		case c.attempt != attempt:
+		case c.hangs:
+			w.say("r%d stalls", c.ID)
+			w.finish(c, Finish{Stalled: true})
+		default:
+			w.answers++
+			w.say("r%d done", c.ID)
+			w.finish(c, Finish{Answered: true})
+		}
+	})
+}
+
+func (w *world) checkLimits(started *call) {
+	units, sameKey := map[string]int{}, 0
+	for _, p := range w.procs {
+		for _, c := range p.slots {
+			for name, n := range c.leases {
+				units[name] += n
+			}
+			if c.Key == started.Key {
+				sameKey++
+			}
+		}
+	}
+	for name := range started.leases {
+		lease := w.settings.Leases[name]
+		w.require(lease.Exclusive || units[name] <= lease.Count, "lease %s is overdrawn", name)
+	}
+	limit, ok := w.settings.KeyLimit[started.Key]
+	w.require(!ok || sameKey <= limit, "key %s is over its limit", started.Key)
+}
+
+func (w *world) check(a Check) {
+	checked := Checked{Check: a, Size: w.spec(a.Model).Size, Load: w.spec(a.Model).Load}
+	w.after(checkTakes, func() {
+		if w.traits[a.Model].badFile {
+			checked.Err = reason.New(reason.ModelUnavailable, "bad file")
+		}
+		checked.Free = maps.Clone(w.machine)
+		for pool := range checked.Free {
+			for _, p := range w.procs {
+				if p.ready {
+					checked.Free[pool] -= p.size[pool]
+				}
+			}
+		}
+		w.step(checked)
+	})
+}
+
+func (w *world) start(a Start) {
+	spec, traits := *w.spec(a.Model), w.traits[a.Model]
+	p := &proc{spec: spec, size: a.Size, slots: map[int]*call{}}
+	for name := range spec.Leases {
+		if w.settings.Leases[name].Exclusive {
+			p.exclusive = append(p.exclusive, name)
+		}
+	}
+	w.require(lack(spec.Size, a.Size) == nil, "%s reserves less than it declares", a.Model)
+	room, copies := maps.Clone(w.settings.Budget), 1
+	for _, other := range w.procs {
+		subtract(room, other.size)
+		if other.spec.Name == a.Model {
+			copies++
+		} else {
+			w.require(shared(other.exclusive, p.exclusive) == "", "%s and %s share an exclusive lease", a.Model, other.spec.Name)
+		}
+	}
+	w.require(lack(a.Size, room) == nil, "%s is started over budget", a.Model)
+	w.require(copies <= spec.Replicas, "%s has too many workers", a.Model)
+	w.procs[a.Worker] = p
+	w.loads++
+	w.say("load %s#%d", a.Model, a.Worker)
+
+	w.after(traits.load, func() {
+		switch {
+		case p.stopping:
+		case traits.failLoads > 0:
+			traits.failLoads--
+			w.die(a.Worker, reason.LoadFailed)
+		case traits.crowded && len(w.procs) > 1:
+			w.die(a.Worker, reason.OutOfMemory)
+		default:
+			p.ready = true
+			w.step(Ready{Worker: a.Worker})
+			if traits.uses != nil {
+				p.size = p.size.Max(traits.uses)
+				w.step(Measured{Worker: a.Worker, Peak: traits.uses})
+			}
+		}
+	})
+}
+
+func (w *world) stop(a Stop) {
+	p := w.procs[a.Worker]
+	w.require(p != nil && !p.stopping, "worker %d was stopped twice", a.Worker)
+	ill := a.Why.Code == reason.WorkerStalled || a.Why.Code == reason.WorkerError
+	w.require(len(p.slots) == 0 || ill, "%s was stopped in the middle of a request", p.spec.Name)
+	pinned := w.spec(p.spec.Name) != nil && w.spec(p.spec.Name).Pinned
+	w.require(!pinned || a.Why.Code != reason.Evicted, "the pinned %s was evicted", p.spec.Name)
+	p.stopping = true
+	w.say("stop %s#%d: %s", p.spec.Name, a.Worker, a.Why.Code)
+	w.after(stopTakes, func() { w.exit(a.Worker, a.Why) })
+}
+
+func (w *world) die(id WorkerID, code reason.Code) {
+	if p := w.procs[id]; p != nil && !p.stopping {
+		w.say("%s#%d dies: %s", p.spec.Name, id, code)
+		w.exit(id, reason.New(code, "it died"))
+	}
+}
+
+// exit ends a process. Its callers notice before the supervisor does, as they do in life.
+func (w *world) exit(id WorkerID, cause *reason.Error) {
+	p := w.procs[id]
+	if p == nil {
+		return
+	}
+	for _, index := range slices.Sorted(maps.Keys(p.slots)) {
+		c := p.slots[index]
+		c.leaveSlot()
+		w.step(Broke{ID: c.ID, Cause: "EOF", Retry: true})
+	}
+	// What was sent in the meantime never arrives.
+	unsent := maps.Clone(p.slots)
+	for _, c := range unsent {
+		c.leaveSlot()
+	}
+	p.stopping = true
+	delete(w.procs, id)
+	w.step(Exited{Worker: id, Cause: cause})
+	for _, index := range slices.Sorted(maps.Keys(unsent)) {
+		w.step(Broke{ID: unsent[index].ID, Cause: "refused", Retry: true, Unsent: true})
+	}
+}
+
+func (w *world) workersOf(model string) []WorkerID {
+	var ids []WorkerID
+	for _, id := range slices.Sorted(maps.Keys(w.procs)) {
+		if w.procs[id].spec.Name == model {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// finishUp checks that every request has ended, and that a shutdown leaves nothing.
+func (w *world) finishUp() {
+	for id, c := range w.calls {
+		w.require(c.ended, "r%d never ended", id)
+	}
+	w.step(Shutdown{})
+	w.runUntil(w.now.Add(time.Hour))
+	w.require(len(w.procs) == 0 && len(w.s.workers) == 0 && len(w.s.requests) == 0, "something outlived the shutdown")
+	for name, n := range w.s.leased {
+		w.require(n == 0, "lease %s leaked", name)
+	}
+}

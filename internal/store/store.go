@@ -1,0 +1,79 @@
+// Package store owns the SQLite file in the state folder: its connection and its migrations. Each
+// domain owns its own queries.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	_ "modernc.org/sqlite" // the driver
+)
+
+// FileName is the database's name in the state folder.
+const FileName = "drayman.db"
+
+// migrations run in name order, and the count applied is the file's version. A released one never changes.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Open opens or creates the database, and brings it to the current version.
+func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
+	path := filepath.Join(stateDir, FileName)
+	// SQLite would create it readable by all.
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("open the state database: %w; choose another folder with --state-dir", err)
+	}
+	f.Close()
+
+	options := url.Values{
+		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
+		"_txlock": {"immediate"},
+	}
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	if err := migrate(ctx, db); err != nil {
+		db.Close()
+		return nil, fmt.Errorf("open %s: %w; the file was left as it is, and --state-dir picks another folder", path, err)
+	}
+	return db, nil
+}
+
+func migrate(ctx context.Context, db *sql.DB) error {
+	steps, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
+	var version int
+	if err := tx.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err != nil {
+		return err
+	}
+	if version > len(steps) || version < 0 {
+		return fmt.Errorf("it has format %d, and this drayman knows formats up to %d; upgrade drayman", version, len(steps))
+	}
+	for i, name := range steps[version:] {
+		script, err := migrations.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		if _, err := tx.ExecContext(ctx, fmt.Sprintf("%s\nPRAGMA user_version = %d;", script, version+i+1)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return tx.Commit()
+}

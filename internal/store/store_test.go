@@ -1,0 +1,59 @@
+package store
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestRowsSurviveReopening(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "odd ?name#100%")
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	for want := 1; want <= 2; want++ {
+		db, err := Open(t.Context(), dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var rows int
+		if _, err := db.Exec("INSERT INTO launches VALUES (?, '{}', 0)", strings.Repeat("x", want)); err != nil {
+			t.Fatal(err)
+		}
+		if err := db.QueryRow("SELECT count(*) FROM launches").Scan(&rows); err != nil || rows != want {
+			t.Errorf("got %d rows and %v, want %d", rows, err, want)
+		}
+		db.Close()
+	}
+	if info, err := os.Stat(filepath.Join(dir, FileName)); err != nil || info.Size() == 0 || info.Mode().Perm() != 0o600 {
+		t.Errorf("got %v and %v, want a private file with content", info, err)
+	}
+}
+
+func TestNewerFormatIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	db, err := Open(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := db.Exec("PRAGMA user_version = 999"); err != nil {
+		t.Fatal(err)
+	}
+	db.Close()
+	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "upgrade drayman") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestOtherFileIsLeftAlone(t *testing.T) {
+	dir := t.TempDir()
+	path, text := filepath.Join(dir, FileName), strings.Repeat("not a database\n", 100)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := Open(t.Context(), dir)
+	if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), path) || string(after) != text {
+		t.Errorf("got %v, and %d bytes left", err, len(after))
+	}
+}
