@@ -50,6 +50,8 @@ type GPU struct {
 type Usage struct {
 	// Peak has the sum of their peak resident sizes, and what they hold on each card now.
 	Peak size.Pools
+	// Resident is the sum of their resident sizes now.
+	Resident int64
 	// FileBacked is their resident mapped files, which count as free although a running model needs them.
 	FileBacked int64
 }
@@ -102,8 +104,9 @@ func (h *Host) Unified() bool {
 func (h *Host) Usage(ctx context.Context, pids []int) Usage {
 	u := Usage{Peak: size.Pools{}}
 	for _, pid := range pids {
-		if peak, mapped := resident(ctx, pid); peak > 0 {
+		if peak, now, mapped := resident(ctx, pid); peak > 0 {
 			u.Peak[size.RAM] += peak
+			u.Resident += now
 			u.FileBacked += mapped
 		}
 	}

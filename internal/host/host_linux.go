@@ -78,10 +78,10 @@ func (c cgroupFiles) read(dir string, machine int64) (Pool, bool) {
 	return Pool{Total: limit, Free: min(max(limit-used+cache, 0), limit)}, true
 }
 
-// resident returns a process's peak resident size, and how much of it is mapped files now.
-func resident(_ context.Context, pid int) (peak, mapped int64) {
+// resident returns a process's resident size at its peak and now, and how much of it is mapped files.
+func resident(_ context.Context, pid int) (peak, now, mapped int64) {
 	status := readText("/proc/"+strconv.Itoa(pid), "status")
-	return field(status, "VmHWM:") * size.KiB, field(status, "RssFile:") * size.KiB
+	return field(status, "VmHWM:") * size.KiB, field(status, "VmRSS:") * size.KiB, field(status, "RssFile:") * size.KiB
 }
 
 // OOMKills counts the processes that the kernel has killed for lack of memory, in any cgroup.

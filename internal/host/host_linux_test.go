@@ -187,7 +187,7 @@ func TestUsageCountsMappedFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = syscall.Munmap(data) }()
-	if after := h.Usage(t.Context(), pids); after.FileBacked-before.FileBacked < length/2 || after.Peak[size.RAM] < after.FileBacked {
+	if after := h.Usage(t.Context(), pids); after.FileBacked-before.FileBacked < length/2 || after.Resident <= after.FileBacked || after.Peak[size.RAM] < after.Resident {
 		t.Errorf("before %v, after %v", before, after)
 	}
 }
