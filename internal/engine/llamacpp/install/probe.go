@@ -1,0 +1,122 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"drayman/internal/size"
+)
+
+// findings are what a build said of itself.
+type findings struct {
+	Format      int      `json:"format"`
+	Identity    string   `json:"identity"`
+	Version     string   `json:"version"`
+	CPUFeatures []string `json:"cpu_features"`
+	Devices     []Device `json:"devices"`
+}
+
+// Probe runs the build to fill in its version, CPU features and GPUs. For a Build that this package
+// returned, the answer is kept until the program changes or the machine restarts.
+func Probe(ctx context.Context, b Build) (Build, error) {
+	file, id, err := identify(b.Path)
+	if err != nil {
+		return b, fmt.Errorf("examining llama-server: %w", err)
+	}
+	cache := b.home.join("probes", digest(b.Path)+".json")
+	var f findings
+	if b.home == "" || !readJSON(cache, &f) || f.Format != format || f.Identity != id {
+		if f, err = examine(ctx, b.Path); err != nil {
+			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
+		}
+		packaged, _ := condaPackage(filepath.Dir(filepath.Dir(file)))
+		f.Format, f.Identity, f.Version = format, id, cmp.Or(packaged, f.Version)
+		if b.home != "" {
+			_ = writeJSON(cache, f) // a read-only folder only costs another probe
+		}
+	}
+	b.Version, b.CPUFeatures, b.Devices = cmp.Or(b.Version, f.Version), f.CPUFeatures, f.Devices
+	return b, nil
+}
+
+// identify returns the file behind path, and a hash of all that could change its answers.
+func identify(path string) (file, id string, err error) {
+	if file, err = filepath.EvalSymlinks(path); err != nil {
+		return "", "", err
+	}
+	info, err := os.Stat(file)
+	if err != nil {
+		return "", "", err
+	}
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // new cards and drivers come with a restart
+	facts := fmt.Sprintln(file, info.Size(), info.ModTime().UnixNano(), string(boot))
+	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "LD_LIBRARY_PATH"} {
+		facts += fmt.Sprintln(os.LookupEnv(name))
+	}
+	return file, digest(facts), nil
+}
+
+func digest(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
+
+func examine(ctx context.Context, path string) (findings, error) {
+	version, err := run(ctx, path, "--version")
+	if err != nil {
+		return findings{}, err
+	}
+	dir, err := os.MkdirTemp("", "drayman-probe")
+	if err != nil {
+		return findings{}, err
+	}
+	defer os.RemoveAll(dir)
+	devices, _ := run(ctx, path, "--list-devices") // older builds lack the flag
+	// No flag prints the CPU's features, but a start does, before it fails for want of a model.
+	start, _ := run(ctx, path, "--verbose", "--model", filepath.Join(dir, "none.gguf"), "--host", filepath.Join(dir, "p.sock"))
+	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: parseDevices(devices)}, ctx.Err()
+}
+
+// parseVersion reads "version: 9222 (3c585b3)". A build made outside a full clone counts itself 0 or 1.
+func parseVersion(text string) string {
+	match := regexp.MustCompile(`(?m)^version: (\S+)(?: \((\w+)\))?`).FindStringSubmatch(text)
+	if match == nil {
+		return ""
+	}
+	if match[1] == "0" || match[1] == "1" {
+		return match[2]
+	}
+	return tag(match[1])
+}
+
+// parseFeatures reads "system_info: ... | CUDA : USE_GRAPHS = 1 | CPU : SSE3 = 1 | AVX = 1 |".
+func parseFeatures(text string) []string {
+	_, line, _ := strings.Cut(text, "system_info:")
+	line, _, _ = strings.Cut(line, "\n")
+	var features []string
+	backend := "CPU" // older builds name none
+	for part := range strings.SplitSeq(line, "|") {
+		if name, rest, ok := strings.Cut(part, " : "); ok {
+			backend, part = strings.TrimSpace(name), rest
+		}
+		if name, ok := strings.CutSuffix(strings.TrimSpace(part), " = 1"); ok && backend == "CPU" {
+			features = append(features, name)
+		}
+	}
+	return features
+}
+
+// parseDevices reads "  CUDA0: NVIDIA L4 (22563 MiB, 22373 MiB free)". BLAS is listed too, with no memory.
+func parseDevices(text string) []Device {
+	var devices []Device
+	for _, match := range regexp.MustCompile(`(?m)^\s+(\w+): (.+) \((\d{1,9}) MiB, \d+ MiB free\)`).FindAllStringSubmatch(text, -1) {
+		if mib, _ := strconv.ParseInt(match[3], 10, 64); mib > 0 && match[1] != "CPU" {
+			devices = append(devices, Device{ID: match[1], Name: match[2], Memory: mib * size.MiB})
+		}
+	}
+	return devices
+}

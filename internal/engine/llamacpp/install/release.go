@@ -1,0 +1,79 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"drayman/internal/download"
+)
+
+func (in installer) release(ctx context.Context) (record, error) {
+	o, err := findOffer(ctx, platform{runtime.GOOS, runtime.GOARCH}, in.Version, in.Variant)
+	if err != nil {
+		return record{}, err
+	}
+	if r, ok := in.installed(OriginRelease, o.version); ok {
+		return r, nil
+	}
+	fmt.Fprintf(in.Log, "Installing llama.cpp's release %s (%s).\n", o.version, o.variant)
+	var files []string
+	for _, a := range o.archives {
+		file, err := in.fetch(ctx, a)
+		if err != nil {
+			return record{}, err // what has arrived stays, for the next try
+		}
+		files = append(files, file)
+	}
+	defer os.RemoveAll(in.home.join("downloads"))
+	return in.add(ctx, OriginRelease, func(dir string) (record, error) {
+		path, err := assemble(ctx, dir, files)
+		return record{Version: o.version, Variant: o.variant, Program: path}, err
+	})
+}
+
+func (in installer) fetch(ctx context.Context, a asset) (string, error) {
+	if !regexp.MustCompile(`^sha256:[0-9a-f]{64}$`).MatchString(a.Digest) {
+		return "", fmt.Errorf("%s has no SHA-256 digest, so it cannot be checked and is not installed: choose a newer version", a.Name)
+	}
+	sum := strings.TrimPrefix(a.Digest, "sha256:")
+	path := in.home.join("downloads", sum, a.Name)
+	return path, download.File(ctx, download.Request{URL: a.URL, Path: path, Size: a.Size, SHA256: sum, Name: a.Name, Progress: in.Progress})
+}
+
+// assemble unpacks the first archive, puts the libraries of the others beside its llama-server,
+// where the loader looks, and returns that program's path within dir.
+func assemble(ctx context.Context, dir string, archives []string) (string, error) {
+	var server string
+	for i, archive := range archives {
+		into := filepath.Join(dir, strconv.Itoa(i))
+		if err := unpack(ctx, archive, into, maxUnpacked); err != nil {
+			return "", fmt.Errorf("unpacking %s: %w", filepath.Base(archive), err)
+		}
+		err := filepath.WalkDir(into, func(path string, entry fs.DirEntry, err error) error {
+			switch {
+			case err != nil || entry.IsDir():
+				return err
+			case i > 0:
+				return os.Rename(path, filepath.Join(filepath.Dir(server), entry.Name()))
+			case entry.Name() == program && entry.Type().IsRegular():
+				server = path
+				return os.Chmod(path, 0o755) // a zip file may carry no modes
+			}
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+		if server == "" {
+			return "", fmt.Errorf("%s has no llama-server: choose another version", filepath.Base(archive))
+		}
+	}
+	return filepath.Rel(dir, server)
+}
