@@ -84,8 +84,8 @@ func fetch(ctx context.Context, r Request) (err error) {
 	return p.commit()
 }
 
-// Room returns ErrDiskFull, with the numbers, if need more bytes do not fit in the folder dir.
-func Room(dir string, need int64) error {
+// room returns ErrDiskFull, with the numbers, if need more bytes do not fit in the folder dir.
+func room(dir string, need int64) error {
 	var disk syscall.Statfs_t
 	if syscall.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
 		return nil // no figures; a write will tell

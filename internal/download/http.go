@@ -87,7 +87,7 @@ func retry(ctx context.Context, try func() (further bool, err error)) error {
 		pause := firstPause << failures
 		_, again := errors.AsType[interrupted](err)
 		if status, ok := errors.AsType[*StatusError](err); ok {
-			again, pause = status.Temporary(), max(pause, status.RetryAfter)
+			again, pause = again || status.Temporary(), max(pause, status.RetryAfter)
 		}
 		again = again || !first && errors.Is(err, ErrUnreachable)
 		if failures++; !again || failures == tries || pause > longestWait {

@@ -103,7 +103,7 @@ func (p *part) transfer(ctx context.Context) error {
 	if p.resumed && p.have == p.Size {
 		return nil
 	}
-	if err := Room(filepath.Dir(p.Path), p.Size-p.have); err != nil {
+	if err := room(filepath.Dir(p.Path), p.Size-p.have); err != nil {
 		return err
 	}
 	resp, err := open(ctx, p.URL, p.rangeHeader(), p.Stall)

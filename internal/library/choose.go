@@ -84,6 +84,9 @@ func byTag(all []gguf, src hub.Source, order string) (gguf, error) {
 	// Draft models and adapters lie beside the model that the repository is named for.
 	own := family(cmp.Or(src.Repo, src.Path))
 	found = prefer(found, func(g gguf) bool { return family(g.name) == own })
+	if len(families(found)) > 1 { // a tag that is not known passes for part of a name
+		found = prefer(found, func(g gguf) bool { return g.tag() != "" })
+	}
 	if len(families(found)) > 1 {
 		return gguf{}, fmt.Errorf("there are several models here; put one of these after a colon: %s", some(each(found, gguf.first)))
 	}

@@ -27,11 +27,8 @@ func (e conversionError) Unwrap() error { return e.error }
 
 // convertedPath names the output by all that decides its content.
 func convertedPath(content string, o convert.Options) string {
-	name := o.Name
-	if o.Type != "" {
-		name += "-" + o.Type
-	}
-	return filepath.Join(id(content, o.Type, strconv.Itoa(convert.Version)), name+".gguf")
+	kind := cmp.Or(o.Type, convert.Types[0])
+	return filepath.Join(id(content, kind, strconv.Itoa(convert.Version)), o.Name+"-"+kind+".gguf")
 }
 
 func (p pull) fetchAndConvert(ctx context.Context, commit string, inputs []hub.File) ([]storedFile, error) {

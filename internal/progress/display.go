@@ -23,7 +23,7 @@ const (
 )
 
 // New returns a Reporter that draws bars if w is a terminal, and otherwise writes a plain line now
-// and then. Each task leaves one line when it ends. The function clears what is still shown, and
+// and then. Each task but the smallest leaves one line when it ends. The function stops the bars and
 // silences the Reporter. While no task is open there is no goroutine and no timer.
 func New(w io.Writer) (Reporter, func()) {
 	f, isFile := w.(*os.File)

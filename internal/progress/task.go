@@ -52,7 +52,7 @@ func (t *task) show() {
 
 func (t *task) addBar() {
 	if t.bars == nil {
-		t.bars = mpb.New(mpb.WithOutput(t.out))
+		t.bars = mpb.New(mpb.WithOutput(t.out), mpb.WithAutoRefresh())
 	}
 	t.shown++
 	var style mpb.BarFillerBuilder = mpb.NopStyle()
@@ -86,6 +86,7 @@ func (t *task) End(err error) {
 	case done == 0 && t.total <= 0:
 	case err != nil: // the caller reports why
 		t.println(fmt.Sprintf("%s stopped at %s", t.name, amount(done, t.total)))
+	case done < size.MiB && time.Since(t.began) < patience:
 	default:
 		t.println(fmt.Sprintf("%s [%s] 100%% %s in %.1fs", t.name, strings.Repeat("=", textBarWidth),
 			size.Format(max(done, t.total)), time.Since(t.began).Seconds()))
