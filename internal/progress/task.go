@@ -55,7 +55,7 @@ func (t *task) addBar() {
 		t.bars = mpb.New(mpb.WithOutput(t.out), mpb.WithAutoRefresh())
 	}
 	t.shown++
-	var style mpb.BarFillerBuilder = mpb.NopStyle()
+	style := mpb.NopStyle()
 	name := t.name
 	if t.total > 0 {
 		style = mpb.BarStyle()
