@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,6 +25,7 @@ func TestEveryStreamEndsWellOrWithAnError(t *testing.T) {
 		{chat, ": hello\r\n\r\n" + token + finish + done, token + finish + done, ticket.Answered},
 		{chat, token + finish, finish + done, ticket.Answered},
 		{chat, token, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
+		{chat, finish + strings.Replace(token, "0", "1", 1), `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
 		{chat, token + `data: {"choi`, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
 		{chat, token + `data: {"error":{"message":"oops","code":500,"n":1}}` + "\n\n", `{"message":"oops","code":"worker_error","n":1,"type":"server_error","param":null}}` + "\n\n", ticket.Rejected},
 		{"/v1/messages", "event: message_start\ndata: {}\n\n" + done, `"type":"api_error","code":"worker_exited"}}` + "\n\n", ticket.Abandoned},
@@ -122,6 +125,23 @@ func TestLeavingFreesThePlaceAndTheWorker(t *testing.T) {
 		if r.outcome(ticket.Abandoned); c.when != "queued" {
 			soon(t, hungUp)
 		}
+	}
+}
+
+func TestServerThatEndsARequestSaysWhy(t *testing.T) {
+	ctx, stop := context.WithCancelCause(t.Context())
+	defer stop(nil)
+	r := newRig(t, func(w http.ResponseWriter, req *http.Request) { send(w, token); hang(req) })
+	front := httptest.NewUnstartedServer(r.handler)
+	front.Config = NewServer(r.handler, r.handler.Log)
+	front.Config.BaseContext = func(net.Listener) context.Context { return ctx }
+	front.Start()
+	defer front.Close()
+	r.url = front.URL
+	body := r.open(chat, streamed)
+	stop(reason.New(reason.ShuttingDown, "going down"))
+	if text, err := io.ReadAll(body); err != nil || !strings.Contains(string(text), "shutting_down") {
+		t.Errorf("got %q, %v", text, err)
 	}
 }
 

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,7 +40,7 @@ func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, e
 			"the worker of model %q answered a streaming request with plain JSON; ask without `stream`", c.req.Model)
 	}
 	events := client.NewEvents(body)
-	s := stream{route: c.req.Route, result: ticket.Result{Outcome: ticket.Answered}, open: map[int64]bool{}}
+	s := stream{route: c.req.Route, result: ticket.Result{Outcome: ticket.Answered}, choices: map[int64]bool{}}
 	for {
 		e, err := events.Next()
 		if err != nil {
@@ -82,7 +84,7 @@ func eventStatus(failure gjson.Result) int {
 type stream struct {
 	route    Route
 	result   ticket.Result
-	open     map[int64]bool // choices that have begun and have no finish_reason
+	choices  map[int64]bool // by index, whether each has had its finish_reason
 	finished bool           // something has come to its end
 	typed    bool           // events name their type, so one of them should name the end
 	any      bool
@@ -108,12 +110,9 @@ func (s *stream) isLast(kind string, e client.Event, data rawjson.Object) bool {
 		return last
 	}
 	for _, choice := range data.Get("choices").Array() {
-		if index := choice.Get("index").Int(); choice.Get("finish_reason").Str != "" {
-			delete(s.open, index)
-			s.finished = true
-		} else if !s.finished {
-			s.open[index] = true
-		}
+		index, finished := choice.Get("index").Int(), choice.Get("finish_reason").Str != ""
+		s.choices[index] = s.choices[index] || finished
+		s.finished = s.finished || finished
 	}
 	s.finished = s.finished || strings.HasSuffix(kind, ".done") || strings.HasSuffix(kind, ".completed")
 	return string(bytes.TrimSpace(e.Data)) == done
@@ -126,7 +125,7 @@ func (s *stream) ended(err error) (Ending, error) {
 		return Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError, "%v", err)
 	case !errors.Is(err, io.EOF):
 		return Ending{}, err
-	case len(s.open) > 0:
+	case slices.Contains(slices.Collect(maps.Values(s.choices)), false):
 		return Ending{}, errCut
 	case s.finished && s.route.Generates(): // some servers leave out [DONE]
 		return Ending{Result: s.result, Last: &client.Event{Data: []byte(done)}}, nil

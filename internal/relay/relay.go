@@ -48,7 +48,8 @@ type Writer interface {
 var ErrGone = errors.New("the caller has gone")
 
 // Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error, which the
-// caller still has to be told, whether or not the reply has begun.
+// caller still has to be told, whether or not the reply has begun. To end a request and have its caller
+// told why, cancel the context with a *reason.Error as the cause.
 func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
 	t, err := admitter.Admit(req.Ask)
 	if err != nil {
@@ -64,6 +65,9 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 		err = out.finish(end)
 	}
 	if err != nil && ctx.Err() != nil {
+		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
+			return why
+		}
 		return ErrGone
 	}
 	return err

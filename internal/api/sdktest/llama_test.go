@@ -17,6 +17,7 @@ import (
 	"github.com/openai/openai-go/v3"
 
 	"drayman/internal/client"
+	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
 	"drayman/internal/testkit"
@@ -75,9 +76,54 @@ func steady(v any) any {
 	return v
 }
 
+// compare asks the worker directly and through drayman, and returns drayman's reply.
+func (f *front) compare(t *testing.T, path, fields string) string {
+	t.Helper()
+	body := `{"model":"m","temperature":0,"cache_prompt":false,` + fields + `}`
+	call(t, f.node.Turn.Endpoint, http.MethodPost, path, body) // /v1/messages uses the cache regardless
+	status, direct := call(t, f.node.Turn.Endpoint, http.MethodPost, path, body)
+	_, carried := f.post(t, path, body)
+	var want, got any
+	if status != http.StatusOK || json.Unmarshal([]byte(direct), &want) != nil || json.Unmarshal([]byte(carried), &got) != nil {
+		t.Fatalf("%s %s:\n%s\n%s", path, fields, direct, carried)
+	}
+	if diff := cmp.Diff(steady(want), steady(got), cmpopts.EquateApprox(0, 0.01)); diff != "" || !strings.Contains(carried, `"model":"m"`) {
+		t.Errorf("%s %s (-direct +carried):\n%s", path, fields, diff)
+	}
+	if result := <-f.node.Results; result.PromptTokens == 0 || result.OutputTokens == 0 {
+		t.Errorf("%s %s taught %+v", path, fields, result)
+	}
+	return carried
+}
+
+// A template whose tool calls open with "@", which a bias then makes the model's first choice. From there
+// on, llama-server's grammar spells out the call, and the other biases close it.
+const toolTemplate = `{% for t in tools %}{{ t | tojson }}{% endfor %}{% for m in messages %}` +
+	`{{ '<|im_start|>' + m.role + '\n' + (m.content or '') }}{% for c in m.tool_calls %}` +
+	`{{ '@{"name": "' + c.function.name + '", "arguments": ' + (c.function.arguments | tojson) + '}#' }}{% endfor %}` +
+	`{{ '<|im_end|>\n' }}{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`
+
+// /v1/messages takes no bias, so its tool calls meet only a stand-in.
+func TestToolCallsOnLlamaServer(t *testing.T) {
+	model := gguftest.File(t, gguftest.Spec{Meta: gguf.Metadata{"tokenizer.chat_template": toolTemplate}})
+	f := serve(t, launch.LlamaCpp, startLlama(t, model))
+	const (
+		bias   = `,"logit_bias":[[2,2e6],["@",1.5e6],["{",1e6],["}",1e6],["\"",1e6],[":",1e6],[",",1e6],["#",1e6]]` // 2 ends the turn
+		schema = `{"type":"object","properties":{"a":{"enum":["x"]}},"required":["a"]}`
+		hi     = `"messages":[{"role":"user","content":"hi"}],"max_tokens":99,`
+	)
+	for _, c := range []struct{ path, fields, has string }{
+		{"/v1/chat/completions", hi + `"tool_choice":"required","tools":[{"type":"function","function":{"name":"f","parameters":` + schema + `}}]`, `"finish_reason":"tool_calls"`},
+		{"/v1/responses", `"input":"hi","max_output_tokens":99,"tool_choice":"required","tools":[{"type":"function","name":"f","parameters":` + schema + `}]`, `"function_call"`},
+	} {
+		if reply := f.compare(t, c.path, c.fields+bias); !strings.Contains(reply, c.has) {
+			t.Errorf("%s made no tool call: %s", c.path, reply)
+		}
+	}
+}
+
 func TestAssembledReplyEqualsLlamaServers(t *testing.T) {
-	worker := startLlama(t, gguftest.Chat(t))
-	f := serve(t, launch.LlamaCpp, worker)
+	f := serve(t, launch.LlamaCpp, startLlama(t, gguftest.Chat(t)))
 	const (
 		hi    = `"messages":[{"role":"user","content":"hi"}],"max_tokens":6`
 		tools = `,"tools":[{"type":"function","function":{"name":"f","parameters":{"type":"object","properties":{}}}}]`
@@ -96,20 +142,7 @@ func TestAssembledReplyEqualsLlamaServers(t *testing.T) {
 		{"/v1/messages", hi},
 		{"/v1/messages", hi + `,"stop_sequences":["r"]`},
 	} {
-		body := `{"model":"m","temperature":0,"cache_prompt":false,` + c.fields + `}`
-		call(t, worker, http.MethodPost, c.path, body) // /v1/messages uses the cache regardless
-		status, direct := call(t, worker, http.MethodPost, c.path, body)
-		_, carried := f.post(t, c.path, body)
-		var want, got any
-		if status != http.StatusOK || json.Unmarshal([]byte(direct), &want) != nil || json.Unmarshal([]byte(carried), &got) != nil {
-			t.Fatalf("%s %s:\n%s\n%s", c.path, c.fields, direct, carried)
-		}
-		if diff := cmp.Diff(steady(want), steady(got), cmpopts.EquateApprox(0, 0.01)); diff != "" || !strings.Contains(carried, `"model":"m"`) {
-			t.Errorf("%s %s (-direct +carried):\n%s", c.path, c.fields, diff)
-		}
-		if result := <-f.node.Results; result.PromptTokens == 0 || result.OutputTokens == 0 {
-			t.Errorf("%s %s taught %+v", c.path, c.fields, result)
-		}
+		f.compare(t, c.path, c.fields)
 	}
 	for _, c := range []struct{ path, body, says string }{
 		{"/v1/messages", `{}`, "is required"},
@@ -124,7 +157,7 @@ func TestAssembledReplyEqualsLlamaServers(t *testing.T) {
 }
 
 func TestSDKsOnLlamaServer(t *testing.T) {
-	f, ctx := serve(t, launch.LlamaCpp, startLlama(t, gguftest.Chat(t))), t.Context()
+	f, ctx := serve(t, launch.LlamaCpp, startLlama(t, gguftest.Chat(t), "--temp", "0")), t.Context()
 	same := func(route, whole, streamed string) {
 		if len(whole) != 8 || whole != streamed {
 			t.Errorf("%s gave %q whole and %q streamed", route, whole, streamed)

@@ -76,7 +76,7 @@ var (
 		Input: responses.ResponseNewParamsInputUnion{OfString: openai.String("hi")},
 	}
 	messageParams = anthropic.MessageNewParams{
-		Model: "claude-any", MaxTokens: 8, Temperature: anthropic.Float(0),
+		Model: "claude-any", MaxTokens: 8,
 		Messages: []anthropic.MessageParam{anthropic.NewUserMessage(anthropic.NewTextBlock("hi"))},
 		Tools:    []anthropic.ToolUnionParam{{OfTool: &anthropic.ToolParam{Name: "clock", InputSchema: anthropic.ToolInputSchemaParam{Properties: map[string]any{}}}}},
 	}
@@ -107,7 +107,7 @@ func TestModels(t *testing.T) {
 		t.Errorf("got %+v", model)
 	}
 	_, err := f.openai.Models.Get(ctx, "other")
-	if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode != 404 || e.Code != "model_not_found" {
+	if e, ok := errors.AsType[*openai.Error](err); !ok || e.StatusCode != http.StatusNotFound || e.Code != "model_not_found" {
 		t.Errorf("got %v", err)
 	}
 	_, err = f.anthropic.Models.Get(ctx, "other", anthropic.ModelGetParams{})

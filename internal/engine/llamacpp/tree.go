@@ -59,14 +59,14 @@ func (t *tree) setFields(object gjson.Result) {
 // grow adds a delta: text continues, lists get longer, and tool calls are told apart by their index.
 func (t *tree) grow(delta gjson.Result) {
 	for key, v := range delta.ForEach {
-		switch f := t.field(key.Str); {
-		case key.Str == "tool_calls":
+		switch f := t.field(key.Str); key.Str {
+		case "tool_calls":
 			for _, call := range v.Array() {
 				item := f.item(call.Get("index").Int())
 				item.grow(call)
 				item.remove("index")
 			}
-		case key.Str == "role" || key.Str == "id" || key.Str == "type" || key.Str == "name":
+		case "role", "id", "type", "name":
 			f.set(v)
 		default:
 			f.extend(v)
