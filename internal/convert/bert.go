@@ -17,9 +17,14 @@ func (m *model) bert() error {
 	m.take("embeddings.word_embeddings.weight", "token_embd.weight", c.Vocabulary, c.Width)
 	m.take("embeddings.position_embeddings.weight", "position_embd.weight", c.Context, c.Width).Type = gguf.F32
 	m.take("embeddings.token_type_embeddings.weight", "token_types.weight", c.TokenTypes, c.Width).Type = gguf.F32
-	m.layerNorm("embeddings.LayerNorm", "token_embd_norm")
+	norm, added := "token_embd_norm", int64(0)
+	if c.needsSegments() {
+		norm, added = "blk.0.layer_output_norm", 1
+	}
+	m.set("block_count", uint32(c.Layers+added))
+	m.layerNorm("embeddings.LayerNorm", norm)
 	for i := range c.Layers {
-		from, to := fmt.Sprintf("encoder.layer.%d.", i), fmt.Sprintf("blk.%d.", i)
+		from, to := fmt.Sprintf("encoder.layer.%d.", i), fmt.Sprintf("blk.%d.", i+added)
 		m.linear(from+"attention.self.query", to+"attn_q", c.Width, c.Width, 0)
 		m.linear(from+"attention.self.key", to+"attn_k", c.Width, c.Width, 0)
 		m.linear(from+"attention.self.value", to+"attn_v", c.Width, c.Width, 0)
@@ -42,6 +47,9 @@ func (m *model) bert() error {
 	m.drop("embeddings.position_ids", "pooler.dense.", "cls.predictions.", "cls.seq_relationship.")
 	return m.wordPieceTokenizer()
 }
+
+// needsSegments reports whether the model tells a query from a document by token types.
+func (c *config) needsSegments() bool { return c.class == crossEncoder && c.TokenTypes > 1 }
 
 func (m *model) layerNorm(from, to string) {
 	m.take(from+".weight", to+".weight", m.cfg.Width)

@@ -121,6 +121,8 @@ func (c *config) checkDesign() error {
 		return unsupported("a %s with %s positions", c.class, c.Positions)
 	case c.class == crossEncoder && len(c.Labels) != 1:
 		return unsupported("a %s with %d labels: a reranker has one", c.class, cmp.Or(len(c.Labels), 2))
+	case c.arch == "bert" && (c.Width < 8 || c.Width > 1<<12 || c.HeadSize < 2):
+		return unsupported("a %s of width %d with %d heads", c.class, c.Width, c.Heads)
 	case c.arch != "bert" && c.HeadSize%2 != 0:
 		return unsupported("a %s with heads of odd size", c.class)
 	case r.Type == "default", r.Type == "linear" && r.Factor > 0, r.Type == "yarn" && r.Factor > 0,

@@ -77,7 +77,7 @@ func Dir(ctx context.Context, srcDir, dstFile string, opts Options) error {
 	}
 	// A parsed vocabulary is tens of megabytes, which a server should not hold while it idles.
 	defer debug.FreeOSMemory()
-	m, err := load(srcDir, stored)
+	m, err := load(ctx, srcDir, stored)
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ func Dir(ctx context.Context, srcDir, dstFile string, opts Options) error {
 	return err
 }
 
-func load(dir string, stored gguf.Type) (*model, error) {
+func load(ctx context.Context, dir string, stored gguf.Type) (*model, error) {
 	text, err := readText(dir, "config.json")
 	if err != nil {
 		return nil, err
@@ -115,7 +115,10 @@ func load(dir string, stored gguf.Type) (*model, error) {
 	if err := build(); err != nil {
 		return nil, err
 	}
-	return m, m.finish()
+	if err := m.finish(); err != nil || !cfg.needsSegments() {
+		return m, err
+	}
+	return m, m.segmentLayer(ctx)
 }
 
 func (m *model) write(ctx context.Context, path string, task progress.Task) error {

@@ -3,7 +3,6 @@ package convert
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
 
 	"drayman/internal/gguf"
@@ -72,14 +71,7 @@ func (m *model) rope() {
 		m.set("rope.scaling.factor", float32(r.Factor))
 		m.set("rope.scaling.original_context_length", uint32(cmp.Or(r.Original, m.cfg.Context)))
 	case "llama3":
-		divisors := r.llama3Divisors(m.cfg.HeadSize)
-		m.tensors = append(m.tensors, &tensor{Tensor: gguf.Tensor{
-			Name: "rope_freqs.weight", Shape: []int64{int64(len(divisors))}, Type: gguf.F32,
-			Data: func(w io.Writer) error {
-				_, err := w.Write(gguf.F32.Append(nil, divisors))
-				return err
-			},
-		}})
+		m.put("rope_freqs.weight", gguf.F32, r.llama3Divisors(m.cfg.HeadSize))
 	}
 }
 

@@ -187,3 +187,21 @@ func checkRange(values []float32, stored gguf.Type) error {
 	}
 	return nil
 }
+
+// put adds a tensor with the given rows, in place of any of the same name.
+func (m *model) put(name string, stored gguf.Type, rows ...[]float32) {
+	t := gguf.Tensor{Name: name, Shape: []int64{int64(len(rows[0]))}, Type: stored, Data: func(w io.Writer) error {
+		var out []byte
+		for _, row := range rows {
+			out = stored.Append(out[:0], row)
+			if _, err := w.Write(out); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
+	if len(rows) > 1 {
+		t.Shape = append(t.Shape, int64(len(rows)))
+	}
+	m.tensors = append(slices.DeleteFunc(m.tensors, func(old *tensor) bool { return old.Name == name }), &tensor{Tensor: t})
+}
