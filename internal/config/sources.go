@@ -58,7 +58,7 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 		m.Source, m.Engine, m.Hot, taken[m.Name] = source, launch.LlamaCpp, i == 0, true
 		repo, _ := repository(source)
 		for _, alias := range []string{typed, repo} {
-			if _, class := c.splitClass(alias); alias != "" && class == "" && !taken[alias] && !strings.Contains(alias, "*") {
+			if _, class := c.splitClass(alias); alias != "" && class == "" && !taken[alias] && !strings.ContainsAny(alias, "*?") {
 				m.Aliases, taken[alias] = append(m.Aliases, alias), true
 			}
 		}
@@ -73,6 +73,7 @@ func cutHub(source string) (rest string, ok bool) {
 	for _, prefix := range []string{
 		"hf:", "modelscope:", "https://huggingface.co/", "https://hf.co/",
 		"https://modelscope.cn/", "https://www.modelscope.cn/",
+		"https://www.huggingface.co/", "huggingface.co/", "hf.co/", "modelscope.cn/",
 	} {
 		if len(source) >= len(prefix) && strings.EqualFold(source[:len(prefix)], prefix) {
 			return strings.TrimLeft(source[len(prefix):], "/"), true

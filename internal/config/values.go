@@ -15,7 +15,10 @@ import (
 	"drayman/internal/suggest"
 )
 
-const maxProblems = 100
+const (
+	maxProblems  = 100
+	noBreakSpace = "\u00a0"
+)
 
 // decoder reads one file. Its methods note a problem and carry on, so that one run shows them all.
 type decoder struct {
@@ -32,6 +35,9 @@ func (d *decoder) fail(at position, format string, args ...any) {
 		return
 	}
 	p := Problem{File: d.file, Line: at.line, Column: at.column, Message: fmt.Sprintf(format, args...)}
+	if at.line <= len(d.lines) && strings.Contains(d.lines[at.line-1], noBreakSpace) {
+		p.Message += " (this line has a no-break space, as text from a web page may: retype its spaces)"
+	}
 	// An anchor that several models share is wrong only once.
 	if !slices.ContainsFunc(d.problems, func(q Problem) bool { q.Source = ""; return q == p }) {
 		p.Source = excerpt(d.lines, at.line)

@@ -90,6 +90,9 @@ func (s *splitter) word() (string, error) {
 		if quote != '\'' && s.skip("\\\n") {
 			continue
 		}
+		if quote == 0 && strings.HasPrefix(s.text, noBreakSpace) {
+			return "", errors.New("has a no-break space outside quotes")
+		}
 		switch c := s.next(); {
 		case quote != 0 && c == quote:
 			quote = 0

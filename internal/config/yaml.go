@@ -176,7 +176,9 @@ func (d *decoder) syntax(err error) {
 	at, message := position{1, 1}, "not valid YAML"
 	if e, ok := errors.AsType[yaml.Error](err); ok {
 		at = positionOf(e.GetToken())
-		message += ": " + e.GetMessage()
+		// What the parser puts in double quotes is the file's own text, which may be a secret.
+		cause, _, _ := strings.Cut(e.GetMessage(), `"`)
+		message += ": " + strings.TrimRight(cause, ": ")
 	}
 	for _, n := range []int{at.line, at.line + 1, at.line - 1} {
 		if n < 1 || n > len(d.lines) {

@@ -1,0 +1,47 @@
+version: 1
+listen: 0.0.0.0:8090
+state_dir: ./state
+data_dir: ~/data
+memory: {ram: 8GiB, gpu0: 24 GiB}
+trusted_networks: [192.168.1.7/24, "::1"]
+allowed_hosts: [Box.LAN:8090, "*.example.org"]
+allowed_origins: [HTTPS://chat.example.org:443/]
+heartbeat: off
+x-common: &common
+  slots: 2
+  unload_after: 5m
+models:
+  chat:
+    source: hf:ORG/REPO:Q4_K_M # a comment
+    hot: yes
+    aliases: [gpt-4o-mini, "claude-*"]
+  summary:
+    slots: 3
+    <<: *common
+    source: ./big.gguf
+    class: batch
+    context: 8192
+    gpus: []
+    args: [--flash-attn, on, -t, 2, 010, 1.10, null, ""]
+    leases: [npu]
+  mine:
+    <<: [*common]
+    cmd: |
+      bin/server --port ${PORT} \
+        # a comment
+        --name 'café au lait'
+    stop: docker stop mine
+    env: {X: 4, Y: true, EMPTY: ""}
+    memory: 600MiB
+    stall_timeout: never
+    leases: {link: 2}
+  remote:
+    url: http://127.0.0.1:8000/v1/
+    engine: llama.cpp
+    api_key_env: TEST_KEY
+leases: {npu: exclusive, link: 2}
+classes:
+  batch: {max_wait: never}
+  urgent: {priority: 99}
+keys:
+  agents: {env: TEST_KEY, class: batch, scope: admin, max_running: 2}

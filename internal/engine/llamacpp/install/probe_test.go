@@ -1,0 +1,53 @@
+package install
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"drayman/internal/size"
+)
+
+func TestProbeIsKeptUntilTheProgramChanges(t *testing.T) {
+	m := newMachine(t)
+	const answers = `echo 'Available devices:
+  BLAS: MKL (0 MiB, 0 MiB free)
+  Vulkan0: Radeon (RADV) (8192 MiB, 8000 MiB free)
+I system_info: n_threads = 1 (n_threads_batch = 1) / 1 | CUDA : USE_GRAPHS = 1 | CPU : SSE3 = 1 | AVX = 0 | AVX2 = 1 | '
+`
+	for i, version := range []string{"100", "2000"} {
+		m.script(program, answers+"echo 'version: "+version+" (abc)'")
+		for range 2 {
+			b, err := Find(m.data, "")
+			check(t, err)
+			b, err = Probe(t.Context(), b)
+			check(t, err)
+			want := []any{"b" + version, []string{"SSE3", "AVX2"}, []Device{{"Vulkan0", "Radeon (RADV)", 8 * size.GiB}}, i + 1}
+			if diff := cmp.Diff(want, []any{b.Version, b.CPUFeatures, b.Devices, strings.Count(m.calls(program), "--version")}); diff != "" {
+				t.Error(diff)
+			}
+		}
+	}
+}
+
+func TestAdvice(t *testing.T) {
+	fast := []string{"AVX", "AVX2"}
+	for _, c := range []struct {
+		build Build
+		gpu   bool
+		want  string
+	}{
+		{Build{CPUFeatures: fast}, false, ""},
+		{Build{}, false, ""},
+		{Build{CPUFeatures: fast, Devices: []Device{{}}}, true, ""},
+		{Build{CPUFeatures: []string{"SSE3"}}, false, "--from release"},
+		{Build{CPUFeatures: fast}, true, "--variant cuda"},
+		{Build{CPUFeatures: fast, Variant: "cuda-12.8"}, true, "driver"},
+	} {
+		got := strings.Join(Advice(c.build, []string{"avx", "avx2", "avx512f"}, c.gpu), "\n")
+		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%+v: got %q, want %q", c.build, got, c.want)
+		}
+	}
+}
