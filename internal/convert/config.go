@@ -63,6 +63,12 @@ type rope struct {
 	Low      float64 `json:"low_freq_factor"`
 	High     float64 `json:"high_freq_factor"`
 	Original int64   `json:"original_max_position_embeddings"`
+
+	// YaRN's fine-tuning, which is not carried over.
+	Attention float64 `json:"attention_factor"`
+	Scale     float64 `json:"mscale"`
+	Fast      float64 `json:"beta_fast"`
+	Slow      float64 `json:"beta_slow"`
 }
 
 func parseConfig(text []byte) (*config, error) {
@@ -125,7 +131,8 @@ func (c *config) checkDesign() error {
 		return unsupported("a %s of width %d with %d heads", c.class, c.Width, c.Heads)
 	case c.arch != "bert" && c.HeadSize%2 != 0:
 		return unsupported("a %s with heads of odd size", c.class)
-	case r.Type == "default", r.Type == "linear" && r.Factor > 0, r.Type == "yarn" && r.Factor > 0,
+	case r.Type == "default", r.Type == "linear" && r.Factor > 0,
+		r.Type == "yarn" && r.Factor > 0 && r.Attention == 0 && r.Scale == 0 && cmp.Or(r.Fast, 32) == 32 && cmp.Or(r.Slow, 1) == 1,
 		r.Type == "llama3" && c.arch == "llama" && r.Factor > 0 && r.Low > 0 && r.High > r.Low && r.Original > 0:
 		return nil
 	}

@@ -2,7 +2,8 @@
 //
 // It knows the Llama family and BERT. Whatever would change a model's output and is not understood
 // (an architecture, a pre-tokenizer, a tensor) is refused by name rather than guessed. Weights are
-// streamed a few rows at a time, so memory depends on the vocabulary and not on the model's size.
+// streamed a few rows at a time (a cross-encoder's embeddings are held whole), so memory depends
+// on the vocabulary and not on the model's size.
 package convert
 
 import (

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-
-	parser "github.com/gpustack/gguf-parser-go"
 )
 
 // Limits far beyond any real model, which keep a damaged count from costing time or memory.
@@ -246,8 +244,6 @@ func (d *decoder) tensor() (t TensorInfo, offset int64) {
 		d.fail("tensor %.64q has an impossible offset", t.Name)
 	}
 	// A type newer than the table is left for the engine to judge; Open sizes it from the file.
-	if trait, ok := parser.GGMLType(t.Type).Trait(); ok && trait.BlockSize > 0 {
-		t.Size = int64(elems / trait.BlockSize * trait.TypeSize)
-	}
+	t.Size = t.Type.Size(int64(elems))
 	return t, int64(at)
 }

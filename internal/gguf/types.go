@@ -26,16 +26,48 @@ func (t Type) FileType() uint32 {
 	return uint32(t)
 }
 
-// Size returns the bytes that n numbers take in one of the types that can be written.
+// blocks gives the layout of each of ggml's settled types.
+var blocks = [...]struct{ numbers, bytes int64 }{
+	0:  {1, 4},     // F32
+	1:  {1, 2},     // F16
+	2:  {32, 18},   // Q4_0
+	3:  {32, 20},   // Q4_1
+	6:  {32, 22},   // Q5_0
+	7:  {32, 24},   // Q5_1
+	8:  {32, 34},   // Q8_0
+	9:  {32, 36},   // Q8_1
+	10: {256, 84},  // Q2_K
+	11: {256, 110}, // Q3_K
+	12: {256, 144}, // Q4_K
+	13: {256, 176}, // Q5_K
+	14: {256, 210}, // Q6_K
+	15: {256, 292}, // Q8_K
+	16: {256, 66},  // IQ2_XXS
+	17: {256, 74},  // IQ2_XS
+	18: {256, 98},  // IQ3_XXS
+	19: {256, 50},  // IQ1_S
+	20: {32, 18},   // IQ4_NL
+	21: {256, 110}, // IQ3_S
+	22: {256, 82},  // IQ2_S
+	23: {256, 136}, // IQ4_XS
+	24: {1, 1},     // I8
+	25: {1, 2},     // I16
+	26: {1, 4},     // I32
+	27: {1, 8},     // I64
+	28: {1, 8},     // F64
+	29: {256, 56},  // IQ1_M
+	30: {1, 2},     // BF16
+	34: {256, 54},  // TQ1_0
+	35: {256, 66},  // TQ2_0
+	39: {32, 17},   // MXFP4
+}
+
+// Size returns the bytes that n numbers take, or 0 for a type that is not known.
 func (t Type) Size(n int64) int64 {
-	switch t {
-	case F16:
-		return n * 2
-	case Q8:
-		return n / Q8Block * (Q8Block + 2)
-	default:
-		return n * 4
+	if t >= Type(len(blocks)) || blocks[t].numbers == 0 {
+		return 0
 	}
+	return n / blocks[t].numbers * blocks[t].bytes
 }
 
 // Append encodes values at the end of dst. For Q8 they must be whole blocks.

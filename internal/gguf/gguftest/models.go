@@ -170,6 +170,7 @@ func (m *model) bert() {
 		m.meta["tokenizer.ggml."+name+"_token_id"] = id
 	}
 	m.meta["tokenizer.ggml.token_type_count"] = uint32(2)
+	m.meta["tokenizer.ggml.add_eos_token"], m.meta["tokenizer.ggml.add_sep_token"] = true, false
 	m.meta["bert.attention.layer_norm_epsilon"] = float32(1e-12)
 	m.meta["bert.attention.causal"] = false
 	m.meta["bert.pooling_type"] = gguf.PoolMean

@@ -1,0 +1,64 @@
+package plan_test
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/procfs"
+
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/engine/llamacpp/plan/plantest"
+	"drayman/internal/gguf"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+func TestChatOnTheEngine(t *testing.T) {
+	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Shards: 2, Type: gguf.Q8}), Name: "mine", Context: 512, Slots: 2})
+	request := map[string]any{"messages": []any{map[string]string{"role": "user", "content": "é"}}, "max_tokens": 1000}
+	reply := s.Post(t, "/v1/chat/completions", request)
+	if reply.Get("model").Str != "mine" || reply.Get("usage.total_tokens").Int() != 512 ||
+		!regexp.MustCompile(`^[a-z]{400,}$`).MatchString(reply.Get("choices.0.message.content").Str) {
+		t.Errorf("want letters up to one slot's context, got %s", reply)
+	}
+	request["tools"] = []any{map[string]any{"type": "function", "function": map[string]any{"name": "weather", "parameters": map[string]any{}}}}
+	if prompt := s.Post(t, "/apply-template", request).Get("prompt").Str; !strings.Contains(prompt, "weather") {
+		t.Errorf("the prompt does not show the tool: %s", prompt)
+	}
+}
+
+func TestFullContextInputs(t *testing.T) {
+	embedder := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Context: 2560})})
+	reranker := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Rerank, Context: 1024})})
+	decoder := plantest.Start(t, plan.Input{Weights: gguftest.Chat(t), Kind: launch.Embedding, Context: 1024})
+	for want, got := range map[int64]int64{
+		2560: embedder.Post(t, "/v1/embeddings", map[string]any{"input": strings.Repeat("a ", 2558)}).Get("usage.prompt_tokens").Int(),
+		1001: decoder.Post(t, "/v1/embeddings", map[string]any{"input": strings.Repeat("a", 1000)}).Get("usage.prompt_tokens").Int(),
+	} {
+		if got != want {
+			t.Errorf("embedded %d tokens, want %d", got, want)
+		}
+	}
+	reply := reranker.Post(t, "/v1/rerank", map[string]any{"query": "q", "documents": []string{strings.Repeat("a ", 1020)}})
+	if reply.Get("usage.prompt_tokens").Int() != 1024 {
+		t.Errorf("got %s", reply)
+	}
+}
+
+func TestEstimateIsNearThePeak(t *testing.T) {
+	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Small), Slots: 2})
+	s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 2})
+	process, err := procfs.NewProc(s.PID)
+	if err != nil {
+		t.Skip("no /proc to read the peak from")
+	}
+	status, err := process.NewStatus()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if peak, estimate := int64(status.VmHWM), s.Memory[size.RAM]; estimate < peak || estimate > 2*peak {
+		t.Errorf("estimated %s, but the peak was %s", size.Format(estimate), size.Format(peak))
+	}
+}

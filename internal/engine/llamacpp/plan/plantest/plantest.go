@@ -1,0 +1,103 @@
+// Package plantest runs a planned launch on the real llama-server, without the rest of drayman.
+// Only tests import it.
+package plantest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/launch"
+	"drayman/internal/testkit"
+)
+
+// Server is a worker that is ready, and stops when the test ends.
+type Server struct {
+	launch.Launch
+	PID    int
+	client *http.Client
+}
+
+// Start plans in, with the Binary filled in, and runs it on one thread.
+func Start(t testing.TB, in plan.Input) *Server {
+	t.Helper()
+	in.Binary, in.Args = testkit.LlamaServer(t), slices.Concat(in.Args, []string{"--threads", "1"})
+	l, err := plan.Plan(in)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir, err := os.MkdirTemp("", "plan") // t.TempDir can be too long for a socket
+	if err != nil {
+		t.Fatal(err)
+	}
+	socket, args := filepath.Join(dir, "w.sock"), slices.Clone(l.Command[1:])
+	args[slices.Index(args, launch.SocketVar)] = socket
+	var log bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), in.Binary, args...)
+	cmd.Stderr = &log
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	exited := make(chan error)
+	go func() {
+		_ = cmd.Wait() // the log says more than the status
+		close(exited)
+	}()
+	t.Cleanup(func() {
+		<-exited
+		os.RemoveAll(dir)
+	})
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	s := &Server{l, cmd.Process.Pid, &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}, Timeout: 3 * time.Minute}}
+	for deadline := time.After(2 * time.Minute); !s.ready(); {
+		select {
+		case <-exited:
+			t.Fatalf("llama-server exited:\n%s", &log)
+		case <-deadline:
+			t.Fatal("llama-server did not become ready")
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return s
+}
+
+func (s *Server) ready() bool {
+	reply, err := s.client.Get("http://worker" + s.Ready)
+	if err != nil {
+		return false
+	}
+	reply.Body.Close()
+	return reply.StatusCode == http.StatusOK
+}
+
+// Post sends a request that must succeed, and returns the reply.
+func (s *Server) Post(t testing.TB, path string, request map[string]any) gjson.Result {
+	t.Helper()
+	body, err := json.Marshal(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reply, err := s.client.Post("http://worker"+path, "application/json", bytes.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reply.Body.Close()
+	if body, err = io.ReadAll(reply.Body); err != nil || reply.StatusCode != http.StatusOK {
+		t.Fatalf("%s: %s %s %v", path, reply.Status, body, err)
+	}
+	return gjson.ParseBytes(body)
+}
