@@ -142,6 +142,7 @@ func TestBadInput(t *testing.T) {
 		"architecture GPT2LMHeadModel": func(f *folder) { f.config["architectures"] = []string{"GPT2LMHeadModel"} },
 		"already quantized":            func(f *folder) { f.config["quantization_config"] = object{} },
 		"longrope rope scaling":        func(f *folder) { f.config["rope_scaling"] = object{"type": "longrope"} },
+		"yarn rope scaling":            func(f *folder) { f.config["rope_scaling"] = object{"type": "yarn", "factor": 4, "mscale": 2} },
 		"needs vocab_size":             func(f *folder) { f.config["vocab_size"] = 1 << 40 },
 		"different models":             func(f *folder) { f.config["vocab_size"] = 2 },
 		"config.json implies":          func(f *folder) { f.config["intermediate_size"] = 64 },
