@@ -121,6 +121,14 @@ func (h *handler) fail(out *reply, r *http.Request, err error) {
 	}
 }
 
+// WriteError answers a route of drayman's own with a reason, in the form of every other error.
+func WriteError(w http.ResponseWriter, why *reason.Error) {
+	retryAdvice(w.Header(), why)
+	f := &engine.Refusal{Status: Status(why.Code), Reason: why}
+	out := reply{w: w, control: http.NewResponseController(w), patience: patience}
+	out.whole(f.Status, openAI.body(f))
+}
+
 // object returns the inner error object, with any further fields that the worker gave it.
 func (form errorForm) object(f *engine.Refusal) []byte {
 	detail, _ := rawjson.Parse([]byte(cmp.Or(f.Detail, "{}")))

@@ -93,6 +93,12 @@ func (l *Library) Pull(ctx context.Context, source string) (Model, error) {
 	return l.find(ctx, source, asModel, newest)
 }
 
+// LookupProjector is Lookup for a source that names a projector.
+func (l *Library) LookupProjector(source string) (string, bool, error) {
+	m, err := l.find(context.Background(), source, asProjector, lookOnly)
+	return m.Path, m.Path != "", err
+}
+
 // GetProjector is Get for a source that names a projector: a file, or a folder or repository with one.
 func (l *Library) GetProjector(ctx context.Context, source string) (string, error) {
 	m, err := l.find(ctx, source, asProjector, ifMissing)

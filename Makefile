@@ -1,0 +1,51 @@
+# Each target does its own set-up, and none needs root.
+
+export CGO_ENABLED = 0
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+BUILD = go build -trimpath -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
+PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/amd64 darwin/arm64
+LINT_VERSION = 2.12.2
+LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+
+# Tests run the real llama-server, and keep the real models that they pull between runs.
+WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
+	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests" &&
+
+.PHONY: build demo test test-all lint cross bench clean
+
+build:
+	$(BUILD) -o bin/drayman ./cmd/drayman
+
+# With no hub in reach: make demo MODEL=path.gguf
+demo: build
+	@go run ./tools/demo
+
+test: build
+	$(WITH_ENGINE) go test ./...
+
+# What needs more of the machine. The race detector needs a C compiler.
+test-all: build
+	$(WITH_ENGINE) CGO_ENABLED=1 go test -race -short ./...
+
+lint: $(LINT)
+	$(LINT) run ./...
+	go vet ./...
+
+# conda-forge has the linter ready-made; building it takes some minutes.
+$(LINT):
+	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" golangci-lint=$(LINT_VERSION) || \
+		GOBIN="$(abspath $(dir $@))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+
+cross:
+	@set -e; for platform in $(PLATFORMS); do \
+		echo "build $$platform"; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o bin/drayman-$${platform%/*}-$${platform#*/} ./cmd/drayman; \
+	done
+	go run ./tools/static bin/drayman-linux-*
+
+# BENCH holds the cases and flags; see docs/benchmarks.md.
+bench: build
+	$(WITH_ENGINE) go run ./tools/bench $(BENCH)
+
+clean:
+	rm -rf bin .tools

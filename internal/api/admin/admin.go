@@ -1,0 +1,110 @@
+// Package admin is drayman's own routes under /drayman/v1/, and a client for them. Who may call them is
+// decided by whoever mounts the handler.
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+)
+
+const prefix = "/drayman/v1"
+
+// Server describes the running server.
+type Server struct {
+	Version string `json:"version"`
+	PID     int    `json:"pid"`
+	URL     string `json:"url"`
+	Config  string `json:"config,omitempty"`
+	// ConfigError is why the file, as it is now, was not taken up.
+	ConfigError string `json:"config_error,omitempty"`
+}
+
+// Status is the reply of GET /drayman/v1/status.
+type Status struct {
+	Server Server `json:"server"`
+	node.Status
+}
+
+// Options are what the routes need.
+type Options struct {
+	Node   *node.Node
+	Config func() *config.Config
+	Server func() Server
+}
+
+// New returns the handler of the routes.
+func New(o Options) http.Handler {
+	mux := http.NewServeMux()
+	handle := func(pattern string, h func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := h(w, r); err != nil {
+				api.WriteError(w, reason.Of(err, reason.Internal))
+			}
+		})
+	}
+	handle("GET "+prefix+"/status", o.status)
+	handle("POST "+prefix+"/models/{model}/load", o.change(func(ctx context.Context, name string) error {
+		return o.Node.Load(ctx, name, config.Interactive)
+	}))
+	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
+	handle("GET "+prefix+"/logs", o.logs)
+	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
+		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET logs, "+
+			"POST models/NAME/load and POST models/NAME/unload", r.Method, r.URL.Path, prefix)
+	})
+	return mux
+}
+
+func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
+	status, err := o.Node.Status()
+	if err != nil {
+		return err
+	}
+	return reply(w, Status{Server: o.Server(), Status: status})
+}
+
+// change acts on a model, and replies with its state afterwards.
+func (o Options) change(act func(context.Context, string) error) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		name := o.resolve(r.PathValue("model"))
+		if err := act(r.Context(), name); err != nil {
+			return err
+		}
+		status, err := o.Node.Status()
+		if err != nil {
+			return err
+		}
+		for _, m := range status.Models {
+			if m.Name == name {
+				return reply(w, m)
+			}
+		}
+		return reason.New(reason.UnknownModel, "model %q was removed from the configuration", name)
+	}
+}
+
+// resolve follows an alias. An unknown name is left for the node to refuse.
+func (o Options) resolve(name string) string {
+	if m, _, ok := o.Config().Resolve(name); ok {
+		return m.Name
+	}
+	return name
+}
+
+func reply(w http.ResponseWriter, value any) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
+	_, _ = w.Write(text) // a caller that has left needs no error
+	return nil
+}

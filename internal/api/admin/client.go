@@ -1,0 +1,91 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"drayman/internal/client"
+	"drayman/internal/launch"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+)
+
+// Client calls the routes of a running server. A refusal is a *reason.Error.
+type Client struct {
+	Endpoint launch.Endpoint
+	// Absent is the error for a server that cannot be reached.
+	Absent func(cause error) error
+}
+
+// Status returns what runs and what waits.
+func (c Client) Status(ctx context.Context) (status Status, err error) {
+	err = c.call(ctx, http.MethodGet, "/status", func(in *json.Decoder) error { return in.Decode(&status) })
+	return status, err
+}
+
+// Load returns once the model is ready.
+func (c Client) Load(ctx context.Context, model string) (node.ModelStatus, error) {
+	return c.change(ctx, model, "load")
+}
+
+// Unload returns once the model's workers have exited.
+func (c Client) Unload(ctx context.Context, model string) (node.ModelStatus, error) {
+	return c.change(ctx, model, "unload")
+}
+
+func (c Client) change(ctx context.Context, model, verb string) (status node.ModelStatus, err error) {
+	path := "/models/" + url.PathEscape(model) + "/" + verb
+	err = c.call(ctx, http.MethodPost, path, func(in *json.Decoder) error { return in.Decode(&status) })
+	return status, err
+}
+
+// Logs calls show for each line of a model's output, or of every model's if the name is empty.
+func (c Client) Logs(ctx context.Context, model string, tail int, follow bool, show func(LogLine) error) error {
+	query := url.Values{"model": {model}, "tail": {strconv.Itoa(tail)}, "follow": {strconv.FormatBool(follow)}}
+	return c.call(ctx, http.MethodGet, "/logs?"+query.Encode(), func(in *json.Decoder) error {
+		for {
+			var line LogLine
+			if err := in.Decode(&line); errors.Is(err, io.EOF) || ctx.Err() != nil {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if err := show(line); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func (c Client) call(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
+	server := client.For(c.Endpoint)
+	req, err := server.NewRequest(ctx, method, prefix+path, nil)
+	if err != nil {
+		return err
+	}
+	resp, err := server.Do(req)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		return c.Absent(err)
+	}
+	defer resp.Body.Close()
+	in := json.NewDecoder(resp.Body)
+	if resp.StatusCode == http.StatusOK {
+		if err := read(in); err != nil {
+			return fmt.Errorf("read the server's reply: %w", err)
+		}
+		return nil
+	}
+	var refusal struct{ Error *reason.Error }
+	if in.Decode(&refusal) != nil || refusal.Error == nil {
+		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", c.Endpoint.URL, resp.Status)
+	}
+	return refusal.Error
+}

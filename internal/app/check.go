@@ -1,0 +1,142 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/host"
+	"drayman/internal/launch"
+	"drayman/internal/library"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+)
+
+// Report is the verdict on a configuration. Its JSON form is public.
+type Report struct {
+	OK       bool          `json:"ok"`
+	Config   string        `json:"config"`
+	Budget   size.Pools    `json:"budget_bytes"`
+	Models   []ModelReport `json:"models"`
+	Problems config.Errors `json:"problems"`
+	Warnings []string      `json:"warnings"`
+}
+
+// ModelReport is how one model would be launched.
+type ModelReport struct {
+	Name    string      `json:"name"`
+	Status  string      `json:"status"` // "ok", "not_pulled" or "error"
+	Kind    launch.Kind `json:"kind,omitempty"`
+	Context int         `json:"context,omitempty"`
+	Slots   int         `json:"slots"`
+	Memory  size.Pools  `json:"memory_bytes,omitempty"`
+	Command []string    `json:"command,omitempty"`
+}
+
+// Check finds what would keep a file's models from being served. It downloads and loads nothing.
+func Check(ctx context.Context, path string) (Report, error) {
+	report := Report{Config: path, Budget: size.Pools{}, Models: []ModelReport{}, Problems: config.Errors{}, Warnings: []string{}}
+	cfg, err := config.Load(path)
+	if problems, ok := errors.AsType[config.Errors](err); ok {
+		report.Problems = problems
+		return report, nil
+	} else if err != nil {
+		return report, err
+	}
+	machine, err := readMachine(ctx)
+	if err != nil {
+		return report, err
+	}
+	s := newSetup(ctx, cfg, machine, library.New(cfg.DataDir, nil), nil)
+	report.Budget = s.settings.Budget
+	for _, spec := range s.settings.Models {
+		m := ModelReport{Name: spec.Name, Status: "not_pulled", Slots: spec.Slots, Memory: spec.Size}
+		if plan := s.sources[spec.Name].Plan; plan != nil {
+			m.Status, m.Kind, m.Context, m.Command = "ok", plan.Launch.Kind, plan.Launch.Context, plan.Launch.Command
+		}
+		if err := s.errors[spec.Name]; err != nil {
+			m.Status = "error"
+			report.Problems = append(report.Problems, cfg.ProblemAt(err.Error(), "models", spec.Name))
+		}
+		report.Models = append(report.Models, m)
+	}
+	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
+	report.OK = len(report.Problems) == 0
+	return report, nil
+}
+
+// warnings are about what will work, but probably not as the user meant.
+func (s setup) warnings(cfg *config.Config, machine *machine) []string {
+	var warnings []string
+	for _, pool := range cfg.Memory.Names() {
+		if total, ok := machine.totals[pool]; ok && cfg.Memory[pool] > total {
+			warnings = append(warnings, fmt.Sprintf("the %s budget of %s is more than the %s that there is; loads are held to what is really free",
+				pool, size.Format(cfg.Memory[pool]), size.Format(total)))
+		}
+	}
+	// Hot models stay loaded together exactly if they could all be pinned.
+	pinned := s.settings
+	pinned.Models = nil
+	for _, spec := range s.settings.Models {
+		if m := cfg.Models[spec.Name]; len(m.Cmd) > 0 && m.Memory == nil {
+			warnings = append(warnings, fmt.Sprintf("model %q declares no `memory`, so it counts as nothing until it has been measured", spec.Name))
+		}
+		if (spec.Hot || spec.Pinned) && s.errors[spec.Name] == nil {
+			spec.Pinned = true
+			pinned.Models = append(pinned.Models, spec)
+		}
+	}
+	if len(sched.Misfits(pinned)) > 0 {
+		warnings = append(warnings, "the hot and pinned models do not all fit at once, so some hot ones will load only on demand")
+	}
+	return warnings
+}
+
+// engineAdvice warns of the llama.cpp builds in use that waste this machine.
+func engineAdvice(ctx context.Context, cfg *config.Config, machine *machine) []string {
+	paths := map[string]bool{}
+	for _, m := range cfg.Models {
+		if m.Source != "" {
+			paths[m.EnginePath] = true
+		}
+	}
+	var advice []string
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		// A missing engine is its models' error.
+		if build, err := install.Find(cfg.DataDir, path); err == nil {
+			advice = append(advice, describeEngine(ctx, build, machine).Warnings...)
+		}
+	}
+	return advice
+}
+
+// Engine is a build of llama.cpp, and what is wrong with it on this machine. Its JSON form is public.
+type Engine struct {
+	install.Build
+	Warnings []string `json:"warnings"`
+}
+
+// DescribeEngines asks each build what it can do.
+func DescribeEngines(ctx context.Context, builds ...install.Build) ([]Engine, error) {
+	machine, err := readMachine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	engines := []Engine{}
+	for _, build := range builds {
+		engines = append(engines, describeEngine(ctx, build, machine))
+	}
+	return engines, nil
+}
+
+func describeEngine(ctx context.Context, build install.Build, machine *machine) Engine {
+	probed, err := install.Probe(ctx, build)
+	if err != nil {
+		return Engine{Build: build, Warnings: []string{err.Error()}}
+	}
+	return Engine{Build: probed, Warnings: append([]string{}, install.Advice(probed, host.CPUFlags(), machine.hasGPU())...)}
+}

@@ -1,0 +1,228 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+
+	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/launch"
+	"drayman/internal/library"
+	"drayman/internal/node"
+	"drayman/internal/size"
+)
+
+// errNotPulled says that a launch cannot be known without a download or a conversion.
+var errNotPulled = errors.New("not pulled yet")
+
+// resolver turns one model's configuration into a launch.
+type resolver struct {
+	model   config.Model
+	dataDir string
+	budget  size.Pools
+	machine *machine
+	library *library.Library
+	digests *digests
+
+	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
+	// is kept for as long as its files are the same.
+	mu     sync.Mutex
+	files  []file
+	launch *launch.Launch
+}
+
+// file is a program or weights, as they were when looked at.
+type file struct {
+	path    string
+	size    int64
+	mtimeNs int64
+	sha256  string // if the hub told it
+}
+
+func statFile(path, sha256 string) (file, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return file{}, err
+	}
+	return file{path: path, size: info.Size(), mtimeNs: info.ModTime().UnixNano(), sha256: sha256}, nil
+}
+
+// resolve checks the model's files and returns its plan. Without fetch it never uses the network.
+func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) {
+	var files []file
+	build := func() (launch.Launch, error) { return r.ownLaunch(), nil }
+	var err error
+	switch m := r.model; {
+	case m.Source != "":
+		files, build, err = r.findWeights(ctx, fetch)
+	case len(m.Cmd) > 0:
+		files, err = findProgram(m.Cmd[0])
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.launch == nil || !slices.Equal(files, r.files) {
+		l, err := build()
+		if err != nil {
+			return nil, err
+		}
+		r.launch, r.files = r.withSettings(l), files
+	}
+	return r.identify(), nil
+}
+
+// findProgram makes sure that a command can be run, before anything is evicted for it.
+func findProgram(name string) ([]file, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return nil, fmt.Errorf("%w; correct its `cmd`, or install the program", err)
+	}
+	program, err := statFile(path, "")
+	return []file{program}, err
+}
+
+// ownLaunch is that of a server which the user describes.
+func (r *resolver) ownLaunch() launch.Launch {
+	m := r.model
+	return launch.Launch{Engine: m.Engine, Kind: m.Kind, Command: m.Cmd, URL: m.URL, Slots: m.Slots, Context: m.Context}
+}
+
+// withSettings adds what the configuration says of every sort of model.
+func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
+	m := r.model
+	l.Env, l.Memory = overlay(l.Env, m.Env), overlay(l.Memory, m.Memory)
+	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
+	l.Ready = cmp.Or(m.Ready, l.Ready)
+	l.LoadTimeout, l.StallTimeout = m.LoadTimeout, m.StallTimeout
+	return &l
+}
+
+func overlay[M ~map[string]V, V any](base, top M) M {
+	out := M{}
+	maps.Copy(out, base)
+	maps.Copy(out, top)
+	return out
+}
+
+// findWeights returns the engine and the weights of a `source:` model, and a way to plan their launch.
+func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
+	m := r.model
+	engine, err := install.Find(r.dataDir, m.EnginePath)
+	if err != nil {
+		return nil, nil, err
+	}
+	weights, err := r.weights(ctx, fetch)
+	if err != nil {
+		return nil, nil, err
+	}
+	var files []file
+	for _, known := range append([]library.File{{Path: engine.Path}}, weights.Files...) {
+		f, err := statFile(known.Path, known.SHA256)
+		if err != nil {
+			return nil, nil, err
+		}
+		files = append(files, f)
+	}
+	return files, func() (launch.Launch, error) { return r.place(ctx, engine, weights) }, nil
+}
+
+func (r *resolver) weights(ctx context.Context, fetch bool) (library.Model, error) {
+	m := r.model
+	weights, found, err := r.library.Lookup(m.Source)
+	if err == nil && !found {
+		if !fetch {
+			return weights, errNotPulled
+		}
+		weights, err = r.library.Get(ctx, m.Source)
+	}
+	if err != nil || m.Projector == "" {
+		return weights, err
+	}
+	projector, found, err := r.library.LookupProjector(m.Projector)
+	if err == nil && !found {
+		if !fetch {
+			return weights, errNotPulled
+		}
+		projector, err = r.library.GetProjector(ctx, m.Projector)
+	}
+	weights.Files = slices.DeleteFunc(slices.Clone(weights.Files), func(f library.File) bool { return f.Path == weights.Projector })
+	weights.Files, weights.Projector = append(weights.Files, library.File{Path: projector}), projector
+	return weights, err
+}
+
+// place plans the launch on the cards that the configuration names. If it names none and the engine can
+// use a GPU, that is the largest card if the whole model fits there, and otherwise all of them.
+func (r *resolver) place(ctx context.Context, engine install.Build, weights library.Model) (launch.Launch, error) {
+	m := r.model
+	in := plan.Input{
+		Binary: engine.Path, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
+		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, GPUBudget: r.budget, Unified: r.machine.Unified(), Args: m.Args,
+	}
+	if m.GPUs != nil || !r.machine.hasGPU() {
+		return plan.Plan(in)
+	}
+	engine, err := install.Probe(ctx, engine)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	if len(engine.Devices) == 0 {
+		return plan.Plan(in)
+	}
+	if in.Unified {
+		in.GPUs = []int{0}
+		return plan.Plan(in)
+	}
+	for _, gpu := range r.machine.gpus {
+		in.GPUs = append(in.GPUs, gpu.Index)
+	}
+	largest := slices.MaxFunc(in.GPUs, func(a, b int) int { return cmp.Compare(r.budget[size.GPU(a)], r.budget[size.GPU(b)]) })
+	alone := in
+	alone.GPUs, alone.GPUBudget = []int{largest}, nil
+	if l, err := plan.Plan(alone); err != nil || l.Memory[size.GPU(largest)] <= r.budget[size.GPU(largest)] {
+		return l, err
+	}
+	return plan.Plan(in)
+}
+
+// identify fingerprints the launch with the digests that are known so far.
+func (r *resolver) identify() *node.Plan {
+	p := &node.Plan{Launch: r.launch}
+	byPlace, byContent := map[string]string{}, map[string]string{}
+	for i, f := range r.files {
+		name := f.path
+		if i == 0 {
+			name = r.launch.Command[0] // as it was typed
+		} else {
+			p.WeightBytes += f.size
+		}
+		byPlace[name] = fmt.Sprintf("%s %d %d", f.path, f.size, f.mtimeNs)
+		if sum := r.digests.known(f); sum != "" {
+			byContent[name] = sum
+		}
+	}
+	p.Provisional = r.launch.Fingerprint(byPlace, r.machine.hardware)
+	p.Fingerprint = p.Provisional
+	if len(byContent) == len(byPlace) {
+		p.Fingerprint = r.launch.Fingerprint(byContent, r.machine.hardware)
+	}
+	return p
+}
+
+// hashFiles works out the digests that the fingerprint lacks.
+func (r *resolver) hashFiles(ctx context.Context) {
+	r.mu.Lock()
+	files := r.files
+	r.mu.Unlock()
+	r.digests.learn(ctx, files)
+}

@@ -1,0 +1,266 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"drayman/internal/api"
+	"drayman/internal/api/admin"
+	"drayman/internal/config"
+	"drayman/internal/library"
+	"drayman/internal/node"
+	"drayman/internal/progress"
+	"drayman/internal/store"
+	"drayman/internal/worker"
+)
+
+// drainLimit is how long running requests may go on after a signal to stop.
+const drainLimit = 20 * time.Second
+
+// ServeOptions are the command line of `drayman serve`.
+type ServeOptions struct {
+	ConfigPath string // empty if there is no file
+	Sources    []string
+	StateDir   string // these two override the file
+	Listen     string
+	LogLevel   slog.Level
+	Stderr     io.Writer
+	Reload     <-chan struct{} // asks for the file to be read again now
+	Version    string
+}
+
+// server is a running drayman.
+type server struct {
+	ServeOptions
+	log        *slog.Logger
+	machine    *machine
+	library    *library.Library
+	digests    *digests
+	supervisor *worker.Supervisor
+	node       *node.Node
+	url        string
+
+	config      atomic.Pointer[config.Config]
+	configError atomic.Pointer[string]
+}
+
+// Serve runs the scheduler and the API until ctx ends, and returns when every worker has exited.
+func Serve(ctx context.Context, o ServeOptions) error {
+	s := &server{ServeOptions: o}
+	cfg, err := config.Load(o.ConfigPath)
+	if err == nil {
+		cfg, err = s.withFlags(cfg)
+	}
+	if err != nil {
+		return err
+	}
+	s.config.Store(cfg)
+
+	lock, err := lockState(cfg.StateDir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	var flushLog func()
+	s.log, flushLog = newLog(o.Stderr, o.LogLevel)
+	defer flushLog()
+	reporter, stopReporting := progress.New(o.Stderr)
+	defer stopReporting()
+	s.library = library.New(cfg.DataDir, reporter)
+
+	db, err := store.Open(ctx, cfg.StateDir)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if s.digests, err = loadDigests(ctx, db, s.log); err != nil {
+		return fmt.Errorf("read the state database: %w", err)
+	}
+	if s.machine, err = readMachine(ctx); err != nil {
+		return err
+	}
+	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
+		return err
+	}
+	defer s.supervisor.Close()
+	s.node = node.New(node.Options{Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Log: s.log, DrainLimit: drainLimit})
+	return s.run(ctx, cfg)
+}
+
+// withFlags returns the configuration as the command line changes it.
+func (s *server) withFlags(file *config.Config) (*config.Config, error) {
+	cfg := *file
+	if len(s.Sources) > 0 {
+		more, err := file.WithSources(s.Sources)
+		if err != nil {
+			return nil, err
+		}
+		cfg = *more
+	}
+	if s.StateDir != "" {
+		cfg.StateDir = s.StateDir
+	}
+	if s.Listen != "" {
+		cfg.Listen = s.Listen
+	}
+	return &cfg, cfg.CheckListen(cfg.Listen)
+}
+
+func (s *server) run(ctx context.Context, cfg *config.Config) error {
+	public, url, err := listenPublic(cfg.Listen)
+	if err != nil {
+		return err
+	}
+	defer public.Close()
+	s.url = url
+	control, err := listenControl(cfg.StateDir)
+	if err != nil {
+		return fmt.Errorf("open the control socket: %w", err)
+	}
+	defer control.Close()
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.node.Run(ctx) })
+	group.Go(func() error {
+		defer context.AfterFunc(ctx, func() {
+			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", drainLimit)
+		})()
+		<-s.node.Stopped()
+		return nil
+	})
+	// Edits count from here, so that one made during the first look at the models is not missed.
+	started := make(chan struct{})
+	if s.ConfigPath != "" {
+		group.Go(func() error {
+			config.Watch(ctx, s.ConfigPath, s.Reload, func(next *config.Config, err error) {
+				<-started
+				s.reload(ctx, next, err)
+			})
+			return nil
+		})
+	}
+	s.apply(ctx, cfg)
+	close(started)
+
+	routes := admin.New(admin.Options{Node: s.node, Config: s.config.Load, Server: s.describe})
+	front := api.New(api.Options{
+		Config: s.config.Load, Admitter: s.node, Admin: routes, Log: s.log,
+		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
+	})
+	group.Go(func() error { return s.serveHTTP(public, front) })
+	group.Go(func() error { return s.serveHTTP(control, routes) })
+	s.log.Info("listening on "+url, "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
+	group.Go(func() error {
+		for _, advice := range engineAdvice(ctx, cfg, s.machine) {
+			if ctx.Err() == nil {
+				s.log.Warn(advice)
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// serveHTTP answers until the node has stopped, so that callers are told of the shutdown rather than cut off.
+func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
+	server := api.NewServer(handler, s.log)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-s.node.Stopped():
+	}
+	// The last replies and errors may still be on their way.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return server.Close()
+}
+
+// apply puts a configuration into force.
+func (s *server) apply(ctx context.Context, cfg *config.Config) {
+	setup := newSetup(ctx, cfg, s.machine, s.library, s.digests)
+	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
+		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
+	}
+	for _, warning := range setup.warnings(cfg, s.machine) {
+		s.log.Warn(warning)
+	}
+	s.supervisor.Withhold(secretVars(cfg))
+	// It fails only once the node has stopped, when there is nothing left to configure.
+	if s.node.Configure(ctx, setup.settings, setup.sources) == nil {
+		s.config.Store(cfg)
+	}
+	// Reading model headers leaves garbage that an idle server would otherwise hold for minutes.
+	debug.FreeOSMemory()
+}
+
+// secretVars names the variables that hold one of the configuration's keys, which no worker should see.
+func secretVars(cfg *config.Config) []string {
+	secrets := map[string]bool{}
+	for _, key := range cfg.Keys {
+		secrets[key.Secret] = true
+	}
+	for _, m := range cfg.Models {
+		if m.URL != "" {
+			secrets[m.Token] = true
+		}
+	}
+	var names []string
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if value = strings.TrimSpace(value); value != "" && secrets[value] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// reload takes up a changed file, or keeps the last good one.
+func (s *server) reload(ctx context.Context, next *config.Config, err error) {
+	if err == nil {
+		next, err = s.withFlags(next)
+	}
+	current := s.config.Load()
+	if err == nil {
+		// The port stays open as it is, so the new file has to protect that address.
+		err = next.CheckListen(current.Listen)
+	}
+	if err != nil {
+		s.configError.Store(new(err.Error()))
+		s.log.Error("the configuration was not reloaded; the last good one stays in force", "error", err)
+		return
+	}
+	if next.Listen != current.Listen || next.StateDir != current.StateDir || next.DataDir != current.DataDir {
+		s.log.Warn("changes to `listen`, `state_dir` and `data_dir` take effect at the next start")
+		next.Listen, next.StateDir, next.DataDir = current.Listen, current.StateDir, current.DataDir
+	}
+	s.apply(ctx, next)
+	s.configError.Store(nil)
+	s.log.Info("configuration reloaded", "models", len(next.Models))
+}
+
+func (s *server) describe() admin.Server {
+	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.url, Config: s.ConfigPath}
+	if text := s.configError.Load(); text != nil {
+		d.ConfigError = *text
+	}
+	return d
+}

@@ -1,0 +1,86 @@
+// Package app wires drayman's parts together, and resolves each model's configuration to a launch.
+package app
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"drayman/internal/config"
+	"drayman/internal/library"
+	"drayman/internal/node"
+	"drayman/internal/sched"
+)
+
+// setup is one version of the configuration, resolved as far as can be done without the network.
+type setup struct {
+	settings sched.Configure
+	sources  map[string]node.Source
+	// errors has the models that cannot be loaded as things stand.
+	errors map[string]error
+}
+
+func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
+	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}}
+	s.settings.Budget = machine.budget(cfg)
+	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
+		m := cfg.Models[name]
+		r := &resolver{model: m, dataDir: cfg.DataDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
+		plan, err := r.resolve(ctx, false)
+		spec := sched.Spec{
+			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,
+			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
+		}
+		switch {
+		case err == nil:
+			spec.Size = plan.Launch.Memory
+		case errors.Is(err, errNotPulled):
+			spec.Size = m.Memory
+		default:
+			s.errors[name] = err
+		}
+		s.settings.Models = append(s.settings.Models, spec)
+		s.sources[name] = node.Source{
+			Plan:    plan,
+			Prepare: func(ctx context.Context) (*node.Plan, error) { return r.resolve(ctx, true) },
+			Loaded:  r.hashFiles,
+		}
+	}
+	for name, why := range sched.Misfits(s.settings) {
+		s.errors[name] = why
+	}
+	return s
+}
+
+// policy is the scheduler's settings, less the budget and the models.
+func policy(cfg *config.Config) sched.Configure {
+	settings := sched.Configure{
+		Classes: map[string]sched.Class{}, Leases: map[string]sched.Lease{}, KeyLimit: map[string]int{}, MaxQueue: cfg.MaxQueue,
+	}
+	for name, class := range cfg.Classes {
+		settings.Classes[name] = sched.Class(class)
+	}
+	for name, lease := range cfg.Leases {
+		settings.Leases[name] = sched.Lease(lease)
+	}
+	for name, key := range cfg.Keys {
+		if key.MaxRunning > 0 {
+			settings.KeyLimit[name] = key.MaxRunning
+		}
+	}
+	return settings
+}
+
+// version changes when a model's workers have to be restarted. Settings that can change under a running
+// worker are left out, so a new setting restarts it until it is listed here.
+func version(m config.Model) string {
+	m.Aliases, m.Class, m.Memory, m.Leases = nil, "", nil, nil
+	m.Replicas, m.Hot, m.Pinned, m.UnloadAfter = 0, false, false, 0
+	text, _ := json.Marshal(m) // strings and numbers always encode
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8])
+}

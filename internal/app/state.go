@@ -1,0 +1,97 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/gofrs/flock"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/launch"
+	"drayman/internal/worker"
+)
+
+// KeyVar names the variable that holds the API key for --server.
+const KeyVar = "DRAYMAN_API_KEY"
+
+const controlSocket = "control"
+
+// lockState claims the state folder for one scheduler. The lock ends with the process, however that ends.
+func lockState(dir string) (*flock.Flock, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("create the state folder: %w; choose another with --state-dir", err)
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	switch got, err := lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("lock the state folder: %w; choose another with --state-dir", err)
+	case !got:
+		return nil, fmt.Errorf("another drayman is serving from %s; see it with `drayman ps`, or give this one its own --state-dir", dir)
+	}
+	return lock, nil
+}
+
+// listenControl opens the socket through which commands reach the server. Its folder is private, so it
+// asks for no key. The caller holds the state folder's lock, so a socket that is there is stale.
+func listenControl(stateDir string) (net.Listener, error) {
+	path, err := worker.SocketPath(stateDir, controlSocket)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	return net.Listen("unix", path)
+}
+
+// listenPublic opens the API's port, and returns the URL at which this machine reaches it.
+func listenPublic(address string) (net.Listener, string, error) {
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, "", fmt.Errorf("%s is taken by another program; choose another address with --listen or `listen`", address)
+	} else if err != nil {
+		return nil, "", fmt.Errorf("%w; choose another address with --listen or `listen`", err)
+	}
+	bound := *listener.Addr().(*net.TCPAddr)
+	if bound.IP.IsUnspecified() {
+		bound.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return listener, "http://" + bound.String(), nil
+}
+
+// ConnectLocal returns a client for the server that holds the state folder.
+func ConnectLocal(stateDir string) (admin.Client, error) {
+	socket, err := worker.SocketPath(stateDir, controlSocket)
+	return admin.Client{
+		Endpoint: launch.Endpoint{URL: "http://drayman", Socket: socket},
+		Absent: func(cause error) error {
+			if !errors.Is(cause, os.ErrNotExist) && !errors.Is(cause, syscall.ECONNREFUSED) {
+				return fmt.Errorf("cannot reach the server of %s: %w", stateDir, cause)
+			}
+			return fmt.Errorf("no server is running from %s; start one with `drayman serve`, or name another with -f, --state-dir or --server", stateDir)
+		},
+	}, err
+}
+
+// ConnectURL returns a client for the server at an address.
+func ConnectURL(address string) (admin.Client, error) {
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return admin.Client{}, fmt.Errorf("--server takes a URL such as http://127.0.0.1:8090, not %q", address)
+	}
+	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1")
+	return admin.Client{
+		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(KeyVar)},
+		Absent: func(cause error) error {
+			return fmt.Errorf("cannot reach %s: %w; check --server, and that drayman is serving there", address, cause)
+		},
+	}, nil
+}

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/app"
+	"drayman/internal/config"
+)
+
+func (e *env) check() *cobra.Command {
+	return e.reports(&cobra.Command{
+		Use:   "check",
+		Short: "Check the configuration, its files and its memory, without loading anything",
+		Long:  "Check the configuration file, each model's files and engine, and that each model can fit. Exit status 3 means that it cannot be served as it is.",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("name the file with a flag: `drayman check -f %s`", args[0])
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path, err := config.Find(e.file)
+			if err != nil {
+				return err
+			}
+			if path == "" {
+				return errors.New("there is no drayman.yaml here or in the user's config folder; name a file with -f")
+			}
+			report, err := app.Check(cmd.Context(), path)
+			if err == nil {
+				err = e.show(report, func() { e.showReport(report) })
+			}
+			if err == nil && !report.OK {
+				return errCheckFailed
+			}
+			return err
+		},
+	})
+}
+
+func (e *env) showReport(report app.Report) {
+	if len(report.Models) > 0 {
+		var rows [][]string
+		for _, m := range report.Models {
+			rows = append(rows, []string{m.Name, string(m.Kind), number(m.Context), number(m.Slots), memory(m.Memory), strings.ReplaceAll(m.Status, "_", " ")})
+		}
+		e.table("MODEL KIND CONTEXT SLOTS MEMORY STATUS", rows)
+		fmt.Fprintf(e.stdout, "\nBudget: %s\n", report.Budget)
+	}
+	e.warn(report.Warnings)
+	if report.OK {
+		fmt.Fprintf(e.stdout, "%s is OK\n", report.Config)
+	} else {
+		fmt.Fprintln(e.stderr, report.Problems.Error())
+	}
+}

@@ -1,0 +1,172 @@
+// Package cli is the command line: flags in, tables or JSON out.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/app"
+	"drayman/internal/config"
+	"drayman/internal/suggest"
+)
+
+// Exit statuses.
+const (
+	exitFailure  = 1
+	exitWrongUse = 2
+	exitCheck    = 3
+)
+
+// errCheckFailed ends a command that has already shown why its check failed.
+var errCheckFailed = errors.New("check failed")
+
+// wrongUse is an error in the command line that only the command itself could see.
+type wrongUse struct{ error }
+
+// env is what every command shares.
+type env struct {
+	stdout, stderr io.Writer
+	file, stateDir string
+	server         string
+	json           bool
+	// began says that the command line was accepted, so that an error is no longer the user's typing.
+	began bool
+}
+
+// Main runs a command line and returns the exit status.
+func Main(args []string, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// After the first signal the next one has its usual effect.
+	defer context.AfterFunc(ctx, stop)()
+
+	e := &env{stdout: stdout, stderr: stderr}
+	root := e.root()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	_, misused := errors.AsType[wrongUse](err)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errCheckFailed):
+		return exitCheck
+	case misused || !e.began:
+		fmt.Fprintf(stderr, "drayman: %v\nSee `%s --help`.\n", err, cmd.CommandPath())
+		return exitWrongUse
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		fmt.Fprintln(stderr, "drayman: interrupted")
+	default:
+		fmt.Fprintf(stderr, "drayman: %v\n", err)
+	}
+	return exitFailure
+}
+
+func (e *env) root() *cobra.Command {
+	root := group(&cobra.Command{
+		Use:   "drayman",
+		Short: "Serve many AI models behind one port, within a memory budget",
+		Example: "  drayman engine install llama.cpp\n" +
+			"  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
+			"  drayman ps",
+		Version:          currentVersion().Version,
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { e.began = true },
+	})
+	flags := root.PersistentFlags()
+	flags.StringVarP(&e.file, "file", "f", "", "configuration `FILE` (default ./drayman.yaml, then the user's config folder)")
+	flags.StringVar(&e.stateDir, "state-dir", "", "state folder `DIR` (default: the file's state_dir, then the user's state folder)")
+	root.AddCommand(e.serve(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.logs(), e.version())
+	return root
+}
+
+// group makes a command that only holds others, and refuses a word that is none of them.
+func group(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		var names []string
+		for _, sub := range cmd.Commands() {
+			names = append(names, sub.Name())
+		}
+		return fmt.Errorf("there is no command %q%s", args[0], suggest.Hint(args[0], names))
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	return cmd
+}
+
+// needs requires at least one argument, and says what it is.
+func needs(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return fmt.Errorf("`%s` needs %s", cmd.CommandPath(), what)
+		}
+		return nil
+	}
+}
+
+// reports gives a command the --json flag.
+func (e *env) reports(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&e.json, "json", false, "print JSON")
+	return cmd
+}
+
+// remote makes a command that talks to the running server.
+func (e *env) remote(cmd *cobra.Command, run func(context.Context, admin.Client, []string) error) *cobra.Command {
+	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+app.KeyVar+" (default: the one using the state folder)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		server, err := e.connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), server, args)
+	}
+	return e.reports(cmd)
+}
+
+func (e *env) connect() (admin.Client, error) {
+	if e.server != "" {
+		server, err := app.ConnectURL(e.server)
+		if err != nil {
+			return server, wrongUse{err}
+		}
+		return server, nil
+	}
+	stateDir, err := e.stateFlag()
+	if err == nil && stateDir == "" {
+		stateDir, _, err = e.dirs()
+	}
+	if err != nil {
+		return admin.Client{}, err
+	}
+	return app.ConnectLocal(stateDir)
+}
+
+// stateFlag returns --state-dir as an absolute path, or "".
+func (e *env) stateFlag() (string, error) {
+	if e.stateDir == "" {
+		return "", nil
+	}
+	return filepath.Abs(e.stateDir)
+}
+
+// dirs reads the folders from the file, even if the rest of it is wrong.
+func (e *env) dirs() (stateDir, dataDir string, err error) {
+	path, err := config.Find(e.file)
+	if err != nil {
+		return "", "", err
+	}
+	return config.LoadDirs(path)
+}

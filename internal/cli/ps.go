@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+	"drayman/internal/size"
+)
+
+// mostRequests is how many requests the table lists without --all.
+const mostRequests = 20
+
+func (e *env) ps() *cobra.Command {
+	var all bool
+	cmd := e.remote(&cobra.Command{
+		Use:   "ps",
+		Short: "Show what is loaded, what runs, what waits and why",
+		Args:  cobra.NoArgs,
+	}, func(ctx context.Context, server admin.Client, _ []string) error {
+		status, err := server.Status(ctx)
+		if err != nil {
+			return err
+		}
+		return e.show(status, func() { e.showStatus(status, all) })
+	})
+	cmd.Flags().BoolVarP(&all, "all", "a", false, fmt.Sprintf("list every request, not only the first %d", mostRequests))
+	return cmd
+}
+
+func (e *env) showStatus(status admin.Status, all bool) {
+	fmt.Fprintf(e.stdout, "Serving at %s\n", status.Server.URL)
+	for _, p := range status.Pools {
+		const width = 24
+		filled := int(min(p.Reserved*width/max(p.Budget, 1), width))
+		fmt.Fprintf(e.stdout, "%-5s [%s%s] %s of %s\n", p.Name, strings.Repeat("#", filled), strings.Repeat(".", width-filled),
+			size.Format(p.Reserved), size.Format(p.Budget))
+	}
+	fmt.Fprintln(e.stdout)
+	e.showModels(status.Models...)
+
+	if shown := status.Requests; len(shown) > 0 {
+		if !all {
+			shown = shown[:min(len(shown), mostRequests)]
+		}
+		var rows [][]string
+		for _, r := range shown {
+			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), milliseconds(r.EtaMs), why(r.Reason)})
+		}
+		fmt.Fprintln(e.stdout)
+		e.table("REQUEST MODEL CLASS KEY STATE AGE ETA WHY", rows)
+		if more := len(status.Requests) - len(shown); more > 0 {
+			fmt.Fprintf(e.stdout, "and %d more; --all lists them\n", more)
+		}
+	}
+	if status.Server.ConfigError != "" {
+		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})
+	}
+}
+
+func (e *env) showModels(models ...node.ModelStatus) {
+	var rows [][]string
+	for _, m := range models {
+		state := m.State
+		if m.Pinned {
+			state += ", pinned"
+		} else if m.Hot {
+			state += ", hot"
+		}
+		var pids []string
+		for _, w := range m.Workers {
+			pids = append(pids, number(w.PID))
+		}
+		rows = append(rows, []string{
+			m.Name, string(m.Kind), state, memory(m.Memory), fmt.Sprintf("%d/%d", m.Running, m.Slots*max(len(m.Workers), 1)),
+			fmt.Sprint(m.Waiting), strings.Join(pids, ","), why(m.Reason),
+		})
+	}
+	e.table("MODEL KIND STATE MEMORY RUNNING WAITING PID WHY", rows)
+}
+
+func memory(p size.Pools) string {
+	if len(p) == 0 {
+		return ""
+	}
+	return p.String()
+}
+
+func why(r *reason.Error) string {
+	if r == nil {
+		return ""
+	}
+	return string(r.Code) + ": " + r.Message
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/app"
+	"drayman/internal/config"
+	"drayman/internal/progress"
+)
+
+func (e *env) pull() *cobra.Command {
+	return e.reports(&cobra.Command{
+		Use:   "pull [SOURCE|MODEL...]",
+		Short: "Download models, or move them to their newest revision",
+		Long: "Download models, converting safetensors where a repository has no GGUF. An interrupted download resumes.\n" +
+			"Without arguments, pull every model of the configuration file.",
+		Example: "  drayman pull hf:ORG/REPO:Q4_K_M\n  drayman pull modelscope:ORG/REPO@REVISION",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			cfg, err := e.configForPull(names)
+			if err != nil {
+				return err
+			}
+			reporter, stop := progress.New(e.stderr)
+			pulled, err := app.Pull(cmd.Context(), cfg, names, reporter)
+			stop()
+			if len(pulled) == 0 {
+				return err
+			}
+			return errors.Join(err, e.show(pulled, func() {
+				var rows [][]string
+				for _, p := range pulled {
+					rows = append(rows, []string{p.Source, p.Revision[:min(len(p.Revision), 8)], string(p.Kind), p.Memory.String(), p.Path})
+				}
+				e.table("SOURCE REVISION KIND MEMORY PATH", rows)
+			}))
+		},
+	})
+}
+
+// configForPull lets named sources be pulled although the file is wrong, or its keys are not in this shell.
+func (e *env) configForPull(names []string) (*config.Config, error) {
+	path, err := config.Find(e.file)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := config.Load(path)
+	if err == nil || len(names) == 0 {
+		return cfg, err
+	}
+	e.warn([]string{"the configuration has errors, so its models' names are not known; see `drayman check`"})
+	_, dataDir, err := config.LoadDirs(path)
+	return &config.Config{DataDir: dataDir}, err
+}

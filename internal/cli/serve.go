@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/app"
+	"drayman/internal/config"
+)
+
+func (e *env) serve() *cobra.Command {
+	var o app.ServeOptions
+	var verbose bool
+	cmd := &cobra.Command{
+		Use:   "serve [SOURCE...]",
+		Short: "Serve the configured models, and any sources named here",
+		Long: "Serve the models of the configuration file behind one port, loading and unloading them as requests need.\n" +
+			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",
+		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf",
+		RunE: func(cmd *cobra.Command, sources []string) (err error) {
+			if o.ConfigPath, err = config.Find(e.file); err != nil {
+				return err
+			}
+			if o.ConfigPath == "" && len(sources) == 0 {
+				return wrongUse{errors.New("there is nothing to serve: name a model, as in `drayman serve hf:ORG/REPO` " +
+					"or `drayman serve ./model.gguf`, or write a drayman.yaml")}
+			}
+			if o.StateDir, err = e.stateFlag(); err != nil {
+				return err
+			}
+			if verbose {
+				o.LogLevel = slog.LevelDebug
+			}
+			reload, stop := hangups()
+			defer stop()
+			o.Sources, o.Stderr, o.Reload, o.Version = sources, e.stderr, reload, currentVersion().Version
+			return app.Serve(cmd.Context(), o)
+		},
+	}
+	cmd.Flags().StringVar(&o.Listen, "listen", "", "`ADDRESS` to listen on (default: the file's listen, then 127.0.0.1:8090)")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each request too")
+	return cmd
+}
+
+// hangups turns SIGHUP into requests to reload. It catches SIGPIPE too, so that the server outlives
+// whatever was reading its log.
+func hangups() (<-chan struct{}, func()) {
+	signals, reload := make(chan os.Signal, 4), make(chan struct{}, 1)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGPIPE)
+	go func() {
+		for s := range signals {
+			if s == syscall.SIGHUP && len(reload) == 0 {
+				reload <- struct{}{}
+			}
+		}
+	}()
+	return reload, func() { signal.Stop(signals); close(signals) }
+}

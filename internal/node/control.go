@@ -1,0 +1,119 @@
+package node
+
+import (
+	"context"
+
+	"drayman/internal/launch"
+	"drayman/internal/sched"
+	"drayman/internal/ticket"
+	"drayman/internal/worker"
+)
+
+// withModel has Run do some work on a configured model.
+func (n *Node) withModel(name string, work func(*model)) error {
+	var missing error
+	err := n.call(func() {
+		var m *model
+		if m, missing = n.find(name); m != nil {
+			work(m)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return missing
+}
+
+// Load returns once the model is ready. It takes its turn like a request of the class, and ends any back-off.
+func (n *Node) Load(ctx context.Context, name, class string) error {
+	ready := false
+	err := n.withModel(name, func(m *model) {
+		n.step(sched.Forgive{Model: name})
+		ready = n.serving(m)
+	})
+	if err != nil || ready {
+		return err
+	}
+	t, err := n.Admit(ticket.Ask{Model: name, Class: class})
+	if err != nil {
+		return err
+	}
+	defer t.Close(ticket.Result{})
+	select {
+	case turn := <-t.Turns():
+		if turn.Err != nil {
+			return turn.Err
+		}
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (n *Node) serving(m *model) bool {
+	for _, r := range n.replicas {
+		if r.model == m && r.ready && r.why == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Unload lets the model's running requests finish, and returns once its workers have exited.
+func (n *Node) Unload(ctx context.Context, name string) error {
+	var ends []chan struct{}
+	err := n.withModel(name, func(*model) {
+		for _, r := range n.replicas {
+			if r.model.name == name {
+				ends = append(ends, r.ended)
+			}
+		}
+		n.step(sched.Unload{Model: name})
+	})
+	if err != nil {
+		return err
+	}
+	for _, ended := range ends {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// Logs returns the output of a model's workers.
+func (n *Node) Logs(name string) (*worker.Log, error) {
+	var log *worker.Log
+	if err := n.withModel(name, func(m *model) { log = m.log }); err != nil {
+		return nil, err
+	}
+	return log, nil
+}
+
+// Description is what clients may be told of a model. What is not known yet is zero.
+type Description struct {
+	Kind    launch.Kind
+	Context int
+	Loaded  bool
+}
+
+// Describe neither loads the model nor keeps it loaded.
+func (n *Node) Describe(name string) Description {
+	var d Description
+	if n.withModel(name, func(m *model) { d = n.describe(m) }) != nil {
+		return Description{}
+	}
+	return d
+}
+
+func (n *Node) describe(m *model) Description {
+	if m == nil || m.plan == nil {
+		return Description{}
+	}
+	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Context, Loaded: n.serving(m)}
+}
+
+// Stopped is closed when the last worker has exited after a shutdown.
+func (n *Node) Stopped() <-chan struct{} { return n.stopped }

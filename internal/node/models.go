@@ -1,0 +1,179 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/estimate"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+	"drayman/internal/suggest"
+	"drayman/internal/worker"
+)
+
+// Plan is a model's configuration, resolved against its files.
+type Plan struct {
+	Launch      *launch.Launch
+	WeightBytes int64
+	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
+	// which knows them only by place, size and time.
+	Fingerprint, Provisional string
+}
+
+// Source tells the node how to launch one model.
+type Source struct {
+	// Plan is nil if it is not known yet.
+	Plan *Plan
+	// Prepare is called before each load. It checks the files, and may have to download them.
+	Prepare func(context.Context) (*Plan, error)
+	// Loaded is called after each load, for work that must not delay one.
+	Loaded func(context.Context)
+}
+
+// model is one version of a configured model.
+type model struct {
+	name, version string
+	source        Source
+	plan          *Plan
+	record        *estimate.Record
+	log           *worker.Log   // kept across versions
+	lastStop      *reason.Error // why its last worker ended
+	// ctx ends with this version, and with it any download.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// Configure replaces the settings. There is a source for each of its models, whose Load it fills in.
+func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources map[string]Source) error {
+	stored := map[string]*estimate.Record{}
+	for name, source := range sources {
+		stored[name] = n.storedRecord(ctx, source.Plan)
+	}
+	return n.call(func() {
+		previous := n.models
+		n.models = map[string]*model{}
+		settings.Models = slices.Clone(settings.Models)
+		for i, spec := range settings.Models {
+			m := previous[spec.Name]
+			if m == nil || m.version != spec.Version {
+				m = n.newModel(spec, m)
+				m.adopt(sources[spec.Name].Plan, stored[spec.Name])
+			}
+			m.source, n.models[spec.Name] = sources[spec.Name], m
+			settings.Models[i].Load = m.loadTime()
+		}
+		for name, m := range previous {
+			if n.models[name] != m {
+				m.cancel()
+			}
+		}
+		n.step(settings)
+	})
+}
+
+func (n *Node) newModel(spec sched.Spec, earlier *model) *model {
+	m := &model{name: spec.Name, version: spec.Version, record: &estimate.Record{}}
+	if earlier != nil {
+		m.log = earlier.log
+	} else {
+		m.log = worker.NewLog()
+	}
+	m.ctx, m.cancel = context.WithCancel(n.background)
+	return m
+}
+
+// adopt takes a new plan. What was learned is kept only if it is of the same launch.
+func (m *model) adopt(plan *Plan, stored *estimate.Record) {
+	if plan != nil && (m.plan == nil || m.plan.Provisional != plan.Provisional) {
+		m.record = stored
+	}
+	m.plan = plan
+}
+
+func (m *model) loadTime() time.Duration {
+	var weights int64
+	if m.plan != nil {
+		weights = m.plan.WeightBytes
+	}
+	return m.record.Load(weights)
+}
+
+// check looks at a model's files and then at the memory, in that order since the first may take long.
+func (n *Node) check(a sched.Check) {
+	m := n.models[a.Model]
+	prepare, known, running := m.source.Prepare, m.plan, n.running()
+	n.tasks.Go(func() {
+		checked := sched.Checked{Check: a}
+		plan, err := prepare(m.ctx)
+		if err != nil {
+			checked.Err = reason.New(reason.ModelUnavailable, "model %q cannot be loaded: %v", m.name, err)
+			n.post(func() {
+				if n.models[a.Model] == m {
+					n.step(checked)
+				}
+			})
+			return
+		}
+		var stored *estimate.Record
+		if known == nil || known.Provisional != plan.Provisional {
+			stored = n.storedRecord(m.ctx, plan)
+		}
+		checked.Free = n.reallyFree(m.ctx, plan.Launch.Memory, running)
+		n.post(func() {
+			if n.models[a.Model] != m {
+				return
+			}
+			m.adopt(plan, stored)
+			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
+			n.step(checked)
+		})
+	})
+}
+
+// reallyFree returns what a new process could take without harming the running workers. It measures
+// them on the way, so that the decision rests on their true sizes too.
+func (n *Node) reallyFree(ctx context.Context, need size.Pools, running map[sched.WorkerID]*worker.Process) size.Pools {
+	free := size.Pools{}
+	if ram, err := n.Host.RAM(); err == nil {
+		free[size.RAM] = ram.Free
+		for id, p := range running {
+			free[size.RAM] -= n.measure(ctx, id, p).FileBacked
+		}
+	}
+	// Asking a card takes far longer, so only its users do.
+	if slices.ContainsFunc(need.Names(), func(pool string) bool { return pool != size.RAM }) {
+		pools, err := n.Host.Memory(ctx)
+		if err != nil {
+			n.Log.Warn("cannot read free GPU memory, so only the budget counts", "error", err)
+		}
+		for name, pool := range pools {
+			if name != size.RAM {
+				free[name] = pool.Free
+			}
+		}
+	}
+	return free
+}
+
+// find returns a configured model, or an error that suggests one.
+func (n *Node) find(name string) (*model, error) {
+	if m := n.models[name]; m != nil {
+		return m, nil
+	}
+	names := slices.Sorted(maps.Keys(n.models))
+	return nil, reason.New(reason.UnknownModel, "no model is named %q%s; the models are: %s", name, suggest.Hint(name, names), strings.Join(names, ", "))
+}
+
+// wrongKind refuses work that the model is known not to do.
+func (m *model) wrongKind(want launch.Kind) *reason.Error {
+	if m.plan == nil || m.plan.Launch.Kind.Serves(want) {
+		return nil
+	}
+	return reason.New(reason.WrongKind, "model %q is of kind %s, and this route needs one of kind %s; name another model, or set its `kind` if that is wrong",
+		m.name, m.plan.Launch.Kind, want)
+}

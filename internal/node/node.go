@@ -1,0 +1,147 @@
+// Package node runs the scheduler against the real machine.
+//
+// One goroutine, Run, owns the scheduler and everything beside it, and never waits for a process, a
+// disk or a caller. Slow work goes to other goroutines, which report back by posting a function to it.
+package node
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"sync"
+	"time"
+
+	"drayman/internal/host"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/worker"
+)
+
+// Options are the parts that a node works with.
+type Options struct {
+	Supervisor *worker.Supervisor
+	Host       *host.Host
+	DB         *sql.DB
+	// Log must not block.
+	Log *slog.Logger
+	// DrainLimit is how long running requests may go on after Run's context has ended.
+	DrainLimit time.Duration
+}
+
+// Node is one machine's scheduler. Its methods are safe for concurrent use, and wait for Run to begin.
+type Node struct {
+	Options
+	inbox   chan func()
+	stopped chan struct{}
+
+	// The rest belongs to Run.
+	sched    *sched.Scheduler
+	models   map[string]*model
+	replicas map[sched.WorkerID]*replica
+	tickets  map[sched.RequestID]*place
+	lastID   sched.RequestID
+	saver    saver
+	// background bounds the slow work, and tasks counts it.
+	background context.Context
+	tasks      sync.WaitGroup
+}
+
+// New returns a node without models.
+func New(o Options) *Node {
+	return &Node{
+		Options:  o,
+		inbox:    make(chan func(), 256),
+		stopped:  make(chan struct{}),
+		sched:    sched.New(),
+		models:   map[string]*model{},
+		replicas: map[sched.WorkerID]*replica{},
+		tickets:  map[sched.RequestID]*place{},
+	}
+}
+
+// Run schedules until ctx ends. It then refuses the waiters, lets running requests finish within the
+// drain limit, and returns once every worker has exited.
+func (n *Node) Run(ctx context.Context) error {
+	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	n.background = background
+	n.loop(ctx)
+	close(n.stopped)
+	cancel()
+	n.tasks.Wait()
+	return saveRecords(context.WithoutCancel(ctx), n.DB, n.saver.take())
+}
+
+func (n *Node) loop(ctx context.Context) {
+	wake := time.NewTimer(time.Hour)
+	defer wake.Stop()
+	var armed time.Time
+	var drained <-chan time.Time
+	for closing := ctx.Done(); closing != nil || len(n.replicas) > 0; {
+		select {
+		case work := <-n.inbox:
+			work()
+		case <-wake.C:
+			armed = time.Time{}
+			n.step(sched.Tick{})
+		case <-closing:
+			closing, drained = nil, time.After(n.DrainLimit)
+			n.step(sched.Shutdown{})
+		case <-drained:
+			for _, r := range n.replicas {
+				r.stop(true, reason.New(reason.ShuttingDown, "drayman shut down after waiting %s for running requests", n.DrainLimit))
+			}
+		}
+		// A timer that is no longer needed is left to fire: a spare Tick is harmless.
+		if next := n.sched.Wake(); !next.IsZero() && !next.Equal(armed) {
+			armed = next
+			wake.Reset(time.Until(next))
+		}
+	}
+}
+
+// post hands work to Run. It reports false if Run has ended.
+func (n *Node) post(work func()) bool {
+	select {
+	case n.inbox <- work:
+		return true
+	case <-n.stopped:
+		return false
+	}
+}
+
+// call has Run do the work, and waits for it.
+func (n *Node) call(work func()) error {
+	done := make(chan struct{})
+	if n.post(func() { work(); close(done) }) {
+		select {
+		case <-done:
+			return nil
+		case <-n.stopped:
+		}
+	}
+	return errStopped
+}
+
+var errStopped = &reason.Error{Code: reason.ShuttingDown, Message: "drayman is shutting down", RetryAfter: time.Second}
+
+// step gives the scheduler an event and carries out its actions.
+func (n *Node) step(event sched.Event) {
+	for _, action := range n.sched.Step(time.Now(), event) {
+		switch a := action.(type) {
+		case sched.Admit:
+			n.tickets[a.ID].eta = a.ETA
+		case sched.Refuse:
+			n.refuse(a.ID, a.Err)
+		case sched.Run:
+			n.grant(a)
+		case sched.Check:
+			n.check(a)
+		case sched.Start:
+			n.start(a)
+		case sched.Stop:
+			n.replicas[a.Worker].stop(a.Kill, a.Why)
+		case sched.Report:
+			n.Log.Warn(a.Why.Message, "model", a.Model, "reason", a.Why.Code)
+		}
+	}
+}

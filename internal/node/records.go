@@ -1,0 +1,95 @@
+package node
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"drayman/internal/estimate"
+)
+
+// saveDelay gathers what many requests teach into one write.
+const saveDelay = 2 * time.Second
+
+// saver is the records that have changed since they were last written, by fingerprint.
+type saver struct {
+	changed map[string]*estimate.Record
+	busy    bool // a write is due or under way
+}
+
+func (s *saver) take() map[string]estimate.Record {
+	records := map[string]estimate.Record{}
+	for fingerprint, r := range s.changed {
+		records[fingerprint] = r.Clone()
+	}
+	s.changed = nil
+	return records
+}
+
+// remember has the worker's record written soon.
+func (n *Node) remember(r *replica) {
+	if n.saver.changed == nil {
+		n.saver.changed = map[string]*estimate.Record{}
+	}
+	n.saver.changed[r.plan.Fingerprint] = r.record
+	n.saveSoon()
+}
+
+func (n *Node) saveSoon() {
+	if n.saver.busy || len(n.saver.changed) == 0 {
+		return
+	}
+	n.saver.busy = true
+	n.tasks.Go(func() {
+		select {
+		case <-time.After(saveDelay):
+		case <-n.background.Done():
+			return // Run writes the rest
+		}
+		n.post(func() {
+			records := n.saver.take()
+			n.tasks.Go(func() {
+				if err := saveRecords(context.WithoutCancel(n.background), n.DB, records); err != nil {
+					n.Log.Warn("what was learned will be lost at a restart", "error", err)
+				}
+				n.post(func() { n.saver.busy = false; n.saveSoon() })
+			})
+		})
+	})
+}
+
+func saveRecords(ctx context.Context, db *sql.DB, records map[string]estimate.Record) error {
+	for fingerprint, record := range records {
+		text, err := json.Marshal(record)
+		if err == nil {
+			_, err = db.ExecContext(ctx, "INSERT OR REPLACE INTO launches (fingerprint, record, updated_ms) VALUES (?, ?, ?)",
+				fingerprint, string(text), time.Now().UnixMilli())
+		}
+		if err != nil {
+			return fmt.Errorf("save timings: %w", err)
+		}
+	}
+	return nil
+}
+
+// storedRecord returns what earlier runs learned of a launch, which may be nothing.
+func (n *Node) storedRecord(ctx context.Context, plan *Plan) *estimate.Record {
+	record := &estimate.Record{}
+	if plan == nil {
+		return record
+	}
+	var text string
+	err := n.DB.QueryRowContext(ctx, "SELECT record FROM launches WHERE fingerprint IN (?, ?) ORDER BY updated_ms DESC LIMIT 1",
+		plan.Fingerprint, plan.Provisional).Scan(&text)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), record)
+	}
+	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+		n.Log.Warn("cannot read earlier timings, so they are learned again", "error", err)
+		return &estimate.Record{}
+	}
+	return record
+}

@@ -1,0 +1,188 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/estimate"
+	"drayman/internal/host"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+	"drayman/internal/worker"
+)
+
+const (
+	// stopGrace is how long an idle worker has to exit after SIGTERM.
+	stopGrace = 5 * time.Second
+	// A worker is measured soon after it has worked, and now and then otherwise.
+	measureSoon   = time.Second
+	measureRarely = 30 * time.Second
+)
+
+// replica is one life of a worker. A goroutine of its own, live, does all the waiting.
+type replica struct {
+	id     sched.WorkerID
+	model  *model
+	plan   *Plan
+	record *estimate.Record
+
+	// asked ends when the worker is to stop, and killed when it is to do so at once.
+	asked, killed context.Context
+	ask, kill     context.CancelFunc
+	activity      chan struct{}
+	ended         chan struct{}
+
+	// These belong to Run.
+	process *worker.Process // nil until it has been started
+	ready   bool
+	why     *reason.Error // why it was asked to stop
+}
+
+func (n *Node) start(a sched.Start) {
+	m := n.models[a.Model]
+	r := &replica{id: a.Worker, model: m, plan: m.plan, record: m.record, activity: make(chan struct{}, 1), ended: make(chan struct{})}
+	r.killed, r.kill = context.WithCancel(n.background)
+	r.asked, r.ask = context.WithCancel(r.killed)
+	n.replicas[r.id] = r
+	n.Log.Info("loading", "model", m.name, "memory", a.Size.String())
+	loaded := m.source.Loaded
+	n.tasks.Go(func() {
+		cause := n.live(r, loaded)
+		n.post(func() { n.exited(r, cause) })
+	})
+}
+
+func (r *replica) stop(kill bool, why *reason.Error) {
+	if r.why == nil {
+		r.why = why
+	}
+	r.ask()
+	if kill {
+		r.kill()
+	}
+}
+
+// used notes that the worker's memory may have grown.
+func (r *replica) used() {
+	select {
+	case r.activity <- struct{}{}:
+	default:
+	}
+}
+
+// live runs the worker to its end, and returns the cause unless that was a call of stop.
+func (n *Node) live(r *replica, loaded func(context.Context)) *reason.Error {
+	began, name := time.Now(), r.model.name
+	p, err := n.Supervisor.Start(r.plan.Launch, r.model.log)
+	if err != nil {
+		return about(name, err)
+	}
+	defer client.For(p.Endpoint()).Close()
+	defer context.AfterFunc(r.killed, p.Kill)()
+	n.post(func() { r.process = p })
+
+	if err := p.WaitReady(r.asked); err != nil {
+		p.Kill()
+		<-p.Done()
+		if r.asked.Err() != nil {
+			return nil
+		}
+		return about(name, err)
+	}
+	took := time.Since(began)
+	n.post(func() {
+		r.ready = true
+		n.step(sched.Ready{Worker: r.id})
+		r.record.LearnLoad(took)
+		n.remember(r)
+		n.Log.Info("ready", "model", name, "pid", p.PID(), "took", took.Round(time.Millisecond))
+		n.tasks.Go(func() { loaded(r.model.ctx) })
+	})
+
+	if n.watch(r, p) {
+		client.For(p.Endpoint()).Close()
+		p.Stop(stopGrace)
+		return nil
+	}
+	exit := p.Exit()
+	code := reason.WorkerExited
+	if exit.OOM {
+		code = reason.OutOfMemory
+	}
+	return reason.New(code, "model %q: the worker %s", name, exit)
+}
+
+func about(model string, err error) *reason.Error {
+	cause := reason.Of(err, reason.LoadFailed)
+	return reason.New(cause.Code, "model %q: %s", model, cause.Message)
+}
+
+// watch measures a serving worker until it is asked to stop, which it reports, or dies.
+func (n *Node) watch(r *replica, p *worker.Process) (asked bool) {
+	next := time.NewTimer(measureSoon / 10)
+	defer next.Stop()
+	var activity chan struct{} // nil while a measurement is already due soon
+	for {
+		select {
+		case <-r.asked.Done():
+			return true
+		case <-p.Done():
+			return r.asked.Err() != nil
+		case <-activity:
+			activity = nil
+			next.Reset(measureSoon)
+		case <-next.C:
+			n.measure(r.asked, r.id, p)
+			activity = r.activity
+			next.Reset(measureRarely)
+		}
+	}
+}
+
+// measure tells the scheduler how much memory a worker uses.
+func (n *Node) measure(ctx context.Context, id sched.WorkerID, p *worker.Process) host.Usage {
+	usage := n.Host.Usage(ctx, p.PIDs())
+	peak := usage.Peak
+	if len(peak) > 1 {
+		// Weights pass through RAM on their way to a card, and do not stay.
+		peak[size.RAM] = usage.Resident
+	}
+	n.post(func() {
+		r := n.replicas[id]
+		if r == nil || len(peak) == 0 {
+			return
+		}
+		r.record.Peak = r.record.Peak.Max(peak)
+		n.remember(r)
+		n.step(sched.Measured{Worker: id, Peak: peak})
+	})
+	return usage
+}
+
+// running returns the processes of the workers that have loaded.
+func (n *Node) running() map[sched.WorkerID]*worker.Process {
+	processes := map[sched.WorkerID]*worker.Process{}
+	for id, r := range n.replicas {
+		if r.ready {
+			processes[id] = r.process
+		}
+	}
+	return processes
+}
+
+func (n *Node) exited(r *replica, cause *reason.Error) {
+	if cause == nil {
+		cause = r.why
+		n.Log.Info("unloaded", "model", r.model.name, "reason", cause.Code, "detail", cause.Message)
+	}
+	r.model.log.Note("stopped (%s): %s", cause.Code, cause.Message)
+	if m := n.models[r.model.name]; m != nil {
+		m.lastStop = cause
+	}
+	delete(n.replicas, r.id)
+	r.kill()
+	n.step(sched.Exited{Worker: r.id, Cause: cause})
+	close(r.ended)
+}

@@ -1,0 +1,125 @@
+package node
+
+import (
+	"time"
+
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+)
+
+// Status is what runs, what waits and why. Its JSON form is public.
+type Status struct {
+	Pools    []PoolStatus    `json:"pools"`
+	Models   []ModelStatus   `json:"models"`
+	Requests []RequestStatus `json:"requests"`
+}
+
+// PoolStatus is one memory pool.
+type PoolStatus struct {
+	Name     string `json:"name"`
+	Budget   int64  `json:"budget_bytes"`
+	Reserved int64  `json:"reserved_bytes"`
+}
+
+// ModelStatus is one model.
+type ModelStatus struct {
+	Name string `json:"name"`
+	// State is that of its most useful worker, or else "preparing", "unavailable" or "unloaded".
+	State   string         `json:"state"`
+	Kind    launch.Kind    `json:"kind,omitempty"`
+	Hot     bool           `json:"hot"`
+	Pinned  bool           `json:"pinned"`
+	Memory  size.Pools     `json:"memory_bytes,omitempty"` // for each worker
+	Slots   int            `json:"slots"`                  // for each worker
+	Running int            `json:"running"`
+	Waiting int            `json:"waiting"`
+	Workers []WorkerStatus `json:"workers"`
+	// Reason is why it has no worker, if it has had one or cannot have one.
+	Reason *reason.Error `json:"reason,omitempty"`
+}
+
+// WorkerStatus is one replica.
+type WorkerStatus struct {
+	PID     int         `json:"pid,omitempty"`
+	State   sched.State `json:"state"`
+	Memory  size.Pools  `json:"memory_bytes"`
+	Running int         `json:"running"`
+	AgeMs   int64       `json:"age_ms"`
+	IdleMs  int64       `json:"idle_ms"`
+}
+
+// RequestStatus is one request.
+type RequestStatus struct {
+	ID     uint64        `json:"id"`
+	Model  string        `json:"model"`
+	Class  string        `json:"class"`
+	Key    string        `json:"key,omitempty"` // its name
+	State  string        `json:"state"`
+	AgeMs  int64         `json:"age_ms"`
+	EtaMs  int64         `json:"eta_ms"`
+	Reason *reason.Error `json:"reason,omitempty"`
+}
+
+// Status neither loads a model nor keeps one loaded.
+func (n *Node) Status() (Status, error) {
+	var status Status
+	if err := n.call(func() { status = n.status() }); err != nil {
+		return Status{}, err
+	}
+	return status, nil
+}
+
+func (n *Node) status() Status {
+	view := n.sched.View(time.Now())
+	status := Status{Pools: []PoolStatus{}, Models: []ModelStatus{}, Requests: []RequestStatus{}}
+	for _, p := range view.Pools {
+		status.Pools = append(status.Pools, PoolStatus(p))
+	}
+	for _, m := range view.Models {
+		status.Models = append(status.Models, n.modelStatus(m))
+	}
+	for _, r := range view.Requests {
+		state := "running"
+		if r.Worker == 0 {
+			state = "waiting"
+		}
+		status.Requests = append(status.Requests, RequestStatus{
+			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, State: state,
+			AgeMs: r.Age.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
+		})
+	}
+	return status
+}
+
+func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
+	m := n.models[v.Name] // nil if it was removed, and still drains
+	s := ModelStatus{
+		Name: v.Name, Kind: n.describe(m).Kind, Hot: v.Hot, Pinned: v.Pinned, Memory: v.Need, Slots: v.Slots,
+		Running: v.Running, Waiting: v.Waiting, Workers: []WorkerStatus{},
+	}
+	for _, w := range v.Workers {
+		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds()}
+		if p := n.replicas[w.ID].process; p != nil {
+			ws.PID = p.PID()
+		}
+		s.Workers = append(s.Workers, ws)
+		if s.State != string(sched.Serving) {
+			s.State = string(w.State)
+		}
+	}
+	switch {
+	case len(v.Workers) > 0:
+	case v.Preparing:
+		s.State = "preparing"
+	case v.Trouble != nil:
+		s.State, s.Reason = "unavailable", v.Trouble
+	default:
+		s.State = "unloaded"
+		if m != nil {
+			s.Reason = m.lastStop
+		}
+	}
+	return s
+}
