@@ -7,6 +7,7 @@ package ticket
 import (
 	"time"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 )
@@ -35,12 +36,22 @@ type Admitter interface {
 type Ticket interface {
 	// ETA is the time to completion that was promised at admission.
 	ETA() time.Duration
-	// Turns delivers one Turn after admission, and one more after each call of Broke.
+	// Turns delivers one Turn after admission, and one more after each call of Broke or Yield.
 	Turns() <-chan Turn
 	// Broke reports that the connection to the worker failed or was cut short. The next Turn either
 	// carries the real cause, such as the worker's last words, or, only if retry is true (nothing
 	// of the reply has reached the caller), starts the request again.
 	Broke(cause error, retry bool)
+	// Yield answers an Interruption: the connection is closed, whatever could be saved is saved, and
+	// the slot may be given away. Another Turn follows, perhaps on another process, replica or slot.
+	// A request that finishes instead just calls Close.
+	Yield(Progress)
+	// Hold says that the request can no longer be interrupted without harm, because it cannot be
+	// resumed and something has been delivered: it drains. It is called at most once, whether or not
+	// an Interruption is pending.
+	Hold()
+	// Report tells how far the request is, for live ETAs. It is cheap enough to call on every token.
+	Report(Progress)
 	// Close gives up the place or the slot. Close the connection to the worker first.
 	Close(Result)
 }
@@ -54,6 +65,33 @@ type Turn struct {
 	Slot     int
 	Queued   time.Duration // waited, not counting Loaded
 	Loaded   time.Duration // part of the wait that the model spent loading
+
+	// Preemptible says that the class may be interrupted, so the request should run in a resumable way.
+	Preemptible bool
+	// Interrupt is buffered and delivers at most one value in a turn, after the worker has been
+	// thawed. It is nil unless Preemptible.
+	Interrupt <-chan Interruption
+	// Frozen returns the total time that the worker has been stopped during this turn, including a
+	// freeze now under way. Any goroutine may call it. It may be nil.
+	Frozen func() time.Duration
+	// Cache saves and restores the worker's slots. It is nil unless the worker is a llama-server that
+	// drayman started.
+	Cache *checkpoint.Slots
+}
+
+// Interruption asks a request to give up its slot.
+type Interruption struct {
+	// Evict says that the worker will be killed as soon as its requests have yielded. Otherwise only
+	// the slot is wanted.
+	Evict bool
+}
+
+// Progress is how far a request has come.
+type Progress struct {
+	Prompt float64 // share of the prompt that is processed, from 0 to 1
+	Output int     // tokens so far, over all turns
+	// Resumable, in Yield, says that the next turn continues from here. Otherwise it starts from nothing.
+	Resumable bool
 }
 
 // Outcome is how a request ended.
@@ -68,6 +106,7 @@ const (
 )
 
 // Result is what a finished request teaches the scheduler. Figures are zero when unknown.
+// Times cover the whole request, and leave out the time that a worker was frozen.
 type Result struct {
 	Outcome      Outcome
 	PromptTokens int // including cached ones
@@ -75,4 +114,5 @@ type Result struct {
 	OutputTokens int
 	Prefill      time.Duration
 	Decode       time.Duration
+	Ran          time.Duration // time on workers, summed over turns
 }

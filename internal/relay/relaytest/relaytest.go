@@ -66,6 +66,10 @@ func (p *place) Broke(cause error, retry bool) {
 	p.turns <- ticket.Turn{Err: reason.New(reason.WorkerExited, "the worker exited: %v", cause)}
 }
 
+func (p *place) Yield(ticket.Progress)  { p.turns <- p.node.Turn }
+func (p *place) Hold()                  {}
+func (p *place) Report(ticket.Progress) {}
+
 func (p *place) Close(r ticket.Result) {
 	close(p.closed) // panics on a second call
 	p.node.Results <- r
