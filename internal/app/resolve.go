@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/config"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
@@ -25,12 +26,12 @@ var errNotPulled = errors.New("not pulled yet")
 
 // resolver turns one model's configuration into a launch.
 type resolver struct {
-	model   config.Model
-	dataDir string
-	budget  size.Pools
-	machine *machine
-	library *library.Library
-	digests *digests
+	model             config.Model
+	dataDir, stateDir string
+	budget            size.Pools
+	machine           *machine
+	library           *library.Library
+	digests           *digests
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
 	// is kept for as long as its files are the same.
@@ -105,7 +106,15 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
 	l.Ready = cmp.Or(m.Ready, l.Ready)
 	l.LoadTimeout, l.StallTimeout = m.LoadTimeout, m.StallTimeout
+	if r.checkpoints(&l) {
+		l.Command = append(l.Command, "--slot-save-path", checkpoint.Dir(r.stateDir))
+	}
 	return &l
+}
+
+// checkpoints reports whether the launch has slots that are worth saving.
+func (r *resolver) checkpoints(l *launch.Launch) bool {
+	return r.model.Source != "" && l.Kind.Serves(launch.Chat)
 }
 
 func overlay[M ~map[string]V, V any](base, top M) M {
@@ -197,7 +206,7 @@ func (r *resolver) place(ctx context.Context, engine install.Build, weights libr
 
 // identify fingerprints the launch with the digests that are known so far.
 func (r *resolver) identify() *node.Plan {
-	p := &node.Plan{Launch: r.launch}
+	p := &node.Plan{Launch: r.launch, Checkpoints: r.checkpoints(r.launch)}
 	byPlace, byContent := map[string]string{}, map[string]string{}
 	for i, f := range r.files {
 		name := f.path

@@ -20,6 +20,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/checkpoint"
 	"drayman/internal/config"
 	"drayman/internal/library"
 	"drayman/internal/node"
@@ -93,11 +94,19 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if s.machine, err = readMachine(ctx); err != nil {
 		return err
 	}
+	checkpoints, err := checkpoint.Open(cfg.StateDir, cfg.CheckpointLimit)
+	if err != nil {
+		return err
+	}
+	defer checkpoints.Close()
 	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
 		return err
 	}
 	defer s.supervisor.Close()
-	s.node = node.New(node.Options{Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Log: s.log, DrainLimit: drainLimit})
+	s.node = node.New(node.Options{
+		Supervisor: s.supervisor, Host: s.machine.Host, DB: db,
+		Checkpoints: checkpoints, Log: s.log, DrainLimit: drainLimit,
+	})
 	return s.run(ctx, cfg)
 }
 
@@ -248,9 +257,11 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 		s.log.Error("the configuration was not reloaded; the last good one stays in force", "error", err)
 		return
 	}
-	if next.Listen != current.Listen || next.StateDir != current.StateDir || next.DataDir != current.DataDir {
-		s.log.Warn("changes to `listen`, `state_dir` and `data_dir` take effect at the next start")
+	if next.Listen != current.Listen || next.StateDir != current.StateDir || next.DataDir != current.DataDir ||
+		next.CheckpointLimit != current.CheckpointLimit {
+		s.log.Warn("changes to `listen`, `state_dir`, `data_dir` and `checkpoint_limit` take effect at the next start")
 		next.Listen, next.StateDir, next.DataDir = current.Listen, current.StateDir, current.DataDir
+		next.CheckpointLimit = current.CheckpointLimit
 	}
 	s.apply(ctx, next)
 	s.configError.Store(nil)

@@ -8,12 +8,15 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net/netip"
+	"net/url"
 	"slices"
 
 	"drayman/internal/config"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/sched"
+	"drayman/internal/worker"
 )
 
 // setup is one version of the configuration, resolved as far as can be done without the network.
@@ -29,11 +32,12 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
 		m := cfg.Models[name]
-		r := &resolver{model: m, dataDir: cfg.DataDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
+		r := &resolver{model: m, dataDir: cfg.DataDir, stateDir: cfg.StateDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
 		plan, err := r.resolve(ctx, false)
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
+			Remote: remote(m.URL), Freezable: m.Source != "" || worker.CanFreeze(m.Cmd, m.Stop), Resumable: m.Source != "",
 		}
 		switch {
 		case err == nil:
@@ -54,6 +58,16 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 		s.errors[name] = why
 	}
 	return s
+}
+
+// remote reports whether a model's URL is on another machine.
+func remote(address string) bool {
+	u, err := url.Parse(address)
+	if err != nil || address == "" {
+		return false
+	}
+	ip, err := netip.ParseAddr(u.Hostname())
+	return u.Hostname() != "localhost" && (err != nil || !ip.IsLoopback())
 }
 
 // policy is the scheduler's settings, less the budget and the models.

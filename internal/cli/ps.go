@@ -50,10 +50,14 @@ func (e *env) showStatus(status admin.Status, all bool) {
 		}
 		var rows [][]string
 		for _, r := range shown {
-			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), milliseconds(r.EtaMs), why(r.Reason)})
+			starts := ""
+			if r.Reason != nil {
+				starts = milliseconds(r.StartsMs)
+			}
+			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), starts, milliseconds(r.EtaMs), why(r.Reason)})
 		}
 		fmt.Fprintln(e.stdout)
-		e.table("REQUEST MODEL CLASS KEY STATE AGE ETA WHY", rows)
+		e.table("REQUEST MODEL CLASS KEY STATE AGE STARTS-IN DONE-IN WHY", rows)
 		if more := len(status.Requests) - len(shown); more > 0 {
 			fmt.Fprintf(e.stdout, "and %d more; --all lists them\n", more)
 		}

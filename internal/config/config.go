@@ -35,6 +35,7 @@ type Config struct {
 	TrustedNetworks []netip.Prefix // clients that need no key
 	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns
 	AllowedOrigins  []string       // lower case scheme://host[:port]; "*" allows all
+	CheckpointLimit int64          // disk space for saved slots; zero saves none
 	MaxBody         int64
 	MaxQueue        int           // waiting requests per class
 	Heartbeat       time.Duration // zero is off

@@ -25,9 +25,10 @@ func defaults() *Config {
 			Batch:       {Priority: 55, MaxWait: 2 * time.Minute, Preemptible: true},
 			Background:  {Priority: 20, MaxWait: 10 * time.Minute, Preemptible: true},
 		},
-		MaxBody:   64 * size.MiB,
-		MaxQueue:  1024,
-		Heartbeat: 5 * time.Second,
+		CheckpointLimit: 8 * size.GiB,
+		MaxBody:         64 * size.MiB,
+		MaxQueue:        1024,
+		Heartbeat:       5 * time.Second,
 	}
 }
 
@@ -58,6 +59,7 @@ func (d *decoder) config(root *node) *Config {
 		"allowed_hosts":    func(f field) { c.AllowedHosts = each(f, d.host) },
 		"allowed_origins":  func(f field) { c.AllowedOrigins = each(f, d.origin) },
 		"max_body":         func(f field) { c.MaxBody = d.bytes(f, 1) },
+		"checkpoint_limit": func(f field) { c.CheckpointLimit = d.bytes(f, 0) },
 		"max_queue":        func(f field) { c.MaxQueue = d.number(f, 1, maxCount) },
 		"heartbeat":        func(f field) { c.Heartbeat = d.duration(f, "off") },
 	}, "at the top level")

@@ -14,20 +14,26 @@ const (
 	memory = 0.85
 	// outputsKept is how many recent reply lengths are remembered.
 	outputsKept = 32
-	// readRate is a hopeful guess at how fast weights load, in bytes a second.
-	readRate = 2 << 30
+	// Hopeful guesses, in bytes a second, at how fast weights load from memory and come off a disk.
+	loadRate = 2 << 30
+	diskRate = 1 << 30
 )
 
 // Record is what is known of one launch. The zero value knows nothing. Its JSON form is stored.
 type Record struct {
 	Peak size.Pools `json:"peak,omitempty"`
-	// Loads is in seconds.
-	Loads Mean `json:"loads"`
-	// Prompt is seconds before the first token, against the rough size of the prompt.
+	// Loads, with the weights in the page cache, and ColdLoads, without, are in seconds.
+	Loads     Mean `json:"loads"`
+	ColdLoads Mean `json:"cold_loads"`
+	// Prompt is seconds before the first token, against the rough size of the prompt's uncached part.
 	Prompt Line `json:"prompt"`
 	// Decode is seconds per further token.
 	Decode  Mean     `json:"decode"`
 	Outputs []Output `json:"outputs,omitempty"`
+	// Caches says that the worker has been seen to reuse the start of a prompt.
+	Caches bool `json:"caches,omitempty"`
+	// Restores says whether a restored slot spares the prefill; nil until that has been tried.
+	Restores *bool `json:"restores,omitempty"`
 }
 
 // Output is the length of one reply.
@@ -39,7 +45,8 @@ type Output struct {
 
 // Sample is one answered request. Figures that the worker did not report are zero.
 type Sample struct {
-	Prompt    int // the rough size, as it was known at admission
+	Prompt    int     // the rough size, as it was known at admission
+	Cached    float64 // the share of it that the worker did not have to process
 	MaxTokens int
 	Output    int
 	Took      time.Duration // on the worker, in all
@@ -52,15 +59,31 @@ func (r Record) Clone() Record {
 	return r
 }
 
-// LearnLoad records one load.
-func (r *Record) LearnLoad(took time.Duration) { r.Loads.Add(took.Seconds(), 1) }
-
-// Load is the expected time to load. Until one has been seen it is guessed from the size of the weights.
-func (r *Record) Load(weights int64) time.Duration {
-	if r.Loads.Weight > 0 {
-		return seconds(r.Loads.Value())
+// LearnLoad records one load, which began with the weights in the page cache or not.
+func (r *Record) LearnLoad(took time.Duration, cached bool) {
+	if cached {
+		r.Loads.Add(took.Seconds(), 1)
+	} else {
+		r.ColdLoads.Add(took.Seconds(), 1)
 	}
-	return 100*time.Millisecond + seconds(float64(weights)/readRate)
+}
+
+// Load is the expected time to load so many bytes of weights. What has not been seen is guessed from what has.
+func (r *Record) Load(weights int64, cached bool) time.Duration {
+	disk := float64(weights) / diskRate
+	warm := 0.1 + float64(weights)/loadRate
+	if r.Loads.Weight > 0 {
+		warm = r.Loads.Value()
+	} else if cold := r.ColdLoads.Value(); cold > 0 {
+		warm = max(cold-disk, cold/2)
+	}
+	switch {
+	case cached:
+		return seconds(warm)
+	case r.ColdLoads.Weight > 0:
+		return seconds(r.ColdLoads.Value())
+	}
+	return seconds(warm + disk)
 }
 
 // Learn records one answer.
@@ -75,7 +98,8 @@ func (r *Record) Learn(s Sample) {
 	} else {
 		decode = 0
 	}
-	r.Prompt.Add(float64(s.Prompt), (s.Took - decode).Seconds())
+	r.Caches = r.Caches || s.Cached > 0
+	r.Prompt.Add(float64(s.Prompt)*(1-s.Cached), (s.Took - decode).Seconds())
 	if s.Output > 0 {
 		r.Outputs = append(r.Outputs, Output{Tokens: s.Output, Cut: s.MaxTokens > 0 && s.Output >= s.MaxTokens})
 		r.Outputs = slices.Delete(r.Outputs, 0, max(len(r.Outputs)-outputsKept, 0))
@@ -83,30 +107,45 @@ func (r *Record) Learn(s Sample) {
 }
 
 // Run is the expected time on the worker, or zero if nothing has been answered yet.
-func (r *Record) Run(prompt, maxTokens int) time.Duration {
+func (r *Record) Run(prompt, maxTokens int) time.Duration { return r.Left(prompt, maxTokens, 0, 0) }
+
+// Left is Run for a request that has already processed a share of its prompt and made some tokens.
+func (r *Record) Left(prompt, maxTokens int, processed float64, made int) time.Duration {
 	if r.Prompt.Weight == 0 {
 		return 0
 	}
-	further := max(r.output(maxTokens)-1, 0)
-	return max(seconds(r.Prompt.At(float64(prompt))+further*r.Decode.Value()), time.Microsecond)
+	further := max(r.output(maxTokens, made)-float64(max(made, 1)), 0)
+	if made > 0 {
+		processed = 1
+	}
+	return max(seconds(r.Prompt.At(float64(prompt))*(1-processed)+further*r.Decode.Value()), time.Microsecond)
 }
 
-// output is the expected length of a reply. One that was cut counts as reaching this limit too, up to a
-// few times its own length: a limit far above anything seen is a safeguard, not a plan.
-func (r *Record) output(limit int) float64 {
+// output is the expected length of a reply that has reached so many tokens: the mean of the recent ones
+// that went further. One that was cut counts as reaching this limit too, up to some times its own
+// length, since a limit far above anything seen is a safeguard and not a plan.
+func (r *Record) output(limit, made int) float64 {
 	const stretch = 16
-	sum := 0
+	sum, count := 0, 0
 	for _, o := range r.Outputs {
 		n := o.Tokens
+		if limit > 0 && o.Cut {
+			n *= stretch
+		}
 		if limit > 0 {
-			if o.Cut {
-				n *= stretch
-			}
 			n = min(n, limit)
 		}
-		sum += n
+		if n > made {
+			sum, count = sum+n, count+1
+		}
 	}
-	return float64(sum) / float64(max(len(r.Outputs), 1))
+	switch {
+	case count > 0:
+		return float64(sum) / float64(count)
+	case limit > 0:
+		return float64(min(made*3/2, limit))
+	}
+	return float64(made * 3 / 2)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

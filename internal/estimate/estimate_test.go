@@ -40,14 +40,48 @@ func TestRun(t *testing.T) {
 
 func TestLoadFollowsWhatWasSeen(t *testing.T) {
 	var r Record
-	if small, large := r.Load(0), r.Load(20<<30); large < small+9*time.Second {
+	if small, large := r.Load(0, true), r.Load(20<<30, true); large < small+9*time.Second {
 		t.Errorf("guessed %s for no weights and %s for 20 GiB", small, large)
 	}
-	r.LearnLoad(time.Minute)
+	r.LearnLoad(time.Minute, true)
 	for range 40 {
-		r.LearnLoad(2 * time.Second)
+		r.LearnLoad(2*time.Second, true)
 	}
-	if got := r.Load(20 << 30); got < 2*time.Second || got > 2100*ms {
+	if got := r.Load(20<<30, true); got < 2*time.Second || got > 2100*ms {
 		t.Errorf("got %s after many loads of 2s", got)
+	}
+	if got := r.Load(20<<30, false); got < 20*time.Second {
+		t.Errorf("guessed %s for reading 20 GiB from disk", got)
+	}
+	r.LearnLoad(9*time.Second, false)
+	if warm, cold := r.Load(20<<30, true), r.Load(20<<30, false); warm > 2100*ms || cold != 9*time.Second {
+		t.Errorf("got %s and %s after one load of 9s from disk", warm, cold)
+	}
+}
+
+func TestLeft(t *testing.T) {
+	var r Record
+	r.Learn(answer(100, 0, 11))
+	r.Learn(answer(100, 0, 101))
+	for _, c := range []struct {
+		processed float64
+		made      int
+		want      time.Duration
+	}{
+		{0.5, 0, 110*ms + 55*30*ms},
+		{1, 21, 80 * 30 * ms},   // it is past the short reply, so the long one is the evidence
+		{1, 200, 100 * 30 * ms}, // past both
+	} {
+		if got := r.Left(100, 0, c.processed, c.made); (got - c.want).Abs() > 5*ms {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestOnlyTheNewPartOfAConversationCounts(t *testing.T) {
+	var c Conversations
+	c.Add([]uint64{1, 2}, 900)
+	if continued, other := c.New([]uint64{1, 2, 3, 4}, 1000), c.New([]uint64{1, 5}, 1000); continued != 100 || other != 1000 {
+		t.Errorf("got %d for the next turn and %d for another conversation", continued, other)
 	}
 }

@@ -18,8 +18,8 @@ func (l *Launch) Fingerprint(contents map[string]string, hardware string) string
 		for i, word := range words {
 			if content, ok := contents[word]; ok {
 				words[i] = content
-			} else if i > 0 && words[i-1] == "--alias" {
-				words[i] = "" // renaming a model changes nothing that is measured
+			} else if i > 0 && (words[i-1] == "--alias" || words[i-1] == "--slot-save-path") {
+				words[i] = "" // neither a model's name nor the state folder changes what is measured
 			}
 		}
 		return words

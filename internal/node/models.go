@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drayman/internal/estimate"
+	"drayman/internal/host"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
@@ -20,6 +21,8 @@ import (
 type Plan struct {
 	Launch      *launch.Launch
 	WeightBytes int64
+	// Checkpoints says that the worker saves its slots in the node's checkpoint folder.
+	Checkpoints bool
 	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
 	// which knows them only by place, size and time.
 	Fingerprint, Provisional string
@@ -41,6 +44,8 @@ type model struct {
 	source        Source
 	plan          *Plan
 	record        *estimate.Record
+	onDisk        bool // at the last check, its weights were not in the page cache
+	recent        estimate.Conversations
 	log           *worker.Log   // kept across versions
 	lastStop      *reason.Error // why its last worker ended
 	// ctx ends with this version, and with it any download.
@@ -100,7 +105,7 @@ func (m *model) loadTime() time.Duration {
 	if m.plan != nil {
 		weights = m.plan.WeightBytes
 	}
-	return m.record.Load(weights)
+	return m.record.Load(weights, !m.onDisk)
 }
 
 // check looks at a model's files and then at the memory, in that order since the first may take long.
@@ -123,12 +128,14 @@ func (n *Node) check(a sched.Check) {
 		if known == nil || known.Provisional != plan.Provisional {
 			stored = n.storedRecord(m.ctx, plan)
 		}
+		onDisk := !host.Cached(plan.Launch.Weights)
 		checked.Free = n.reallyFree(m.ctx, plan.Launch.Memory, running)
 		n.post(func() {
 			if n.models[a.Model] != m {
 				return
 			}
 			m.adopt(plan, stored)
+			m.onDisk = onDisk
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
 			n.step(checked)
 		})

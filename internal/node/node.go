@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/host"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
@@ -19,9 +20,10 @@ import (
 
 // Options are the parts that a node works with.
 type Options struct {
-	Supervisor *worker.Supervisor
-	Host       *host.Host
-	DB         *sql.DB
+	Supervisor  *worker.Supervisor
+	Host        *host.Host
+	DB          *sql.DB
+	Checkpoints *checkpoint.Store
 	// Log must not block.
 	Log *slog.Logger
 	// DrainLimit is how long running requests may go on after Run's context has ended.
@@ -134,6 +136,12 @@ func (n *Node) step(event sched.Event) {
 			n.refuse(a.ID, a.Err)
 		case sched.Run:
 			n.grant(a)
+		case sched.Interrupt:
+			n.interrupt(a)
+		case sched.Freeze:
+			n.replicas[a.Worker].freezer.set(true)
+		case sched.Thaw:
+			n.replicas[a.Worker].freezer.set(false)
 		case sched.Check:
 			n.check(a)
 		case sched.Start:

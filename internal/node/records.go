@@ -75,19 +75,26 @@ func saveRecords(ctx context.Context, db *sql.DB, records map[string]estimate.Re
 	return nil
 }
 
-// storedRecord returns what earlier runs learned of a launch, which may be nothing.
-func (n *Node) storedRecord(ctx context.Context, plan *Plan) *estimate.Record {
+// StoredRecord returns what earlier runs learned of a launch, which may be nothing.
+func StoredRecord(ctx context.Context, db *sql.DB, plan *Plan) (*estimate.Record, error) {
 	record := &estimate.Record{}
 	if plan == nil {
-		return record
+		return record, nil
 	}
 	var text string
-	err := n.DB.QueryRowContext(ctx, "SELECT record FROM launches WHERE fingerprint IN (?, ?) ORDER BY updated_ms DESC LIMIT 1",
+	err := db.QueryRowContext(ctx, "SELECT record FROM launches WHERE fingerprint IN (?, ?) ORDER BY updated_ms DESC LIMIT 1",
 		plan.Fingerprint, plan.Provisional).Scan(&text)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), record)
+	if errors.Is(err, sql.ErrNoRows) {
+		return record, nil
+	} else if err != nil {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
+	return record, json.Unmarshal([]byte(text), record)
+}
+
+func (n *Node) storedRecord(ctx context.Context, plan *Plan) *estimate.Record {
+	record, err := StoredRecord(ctx, n.DB, plan)
+	if err != nil {
 		n.Log.Warn("cannot read earlier timings, so they are learned again", "error", err)
 		return &estimate.Record{}
 	}

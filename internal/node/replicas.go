@@ -4,9 +4,11 @@ import (
 	"context"
 	"time"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/client"
 	"drayman/internal/estimate"
 	"drayman/internal/host"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/size"
@@ -33,23 +35,30 @@ type replica struct {
 	ask, kill     context.CancelFunc
 	activity      chan struct{}
 	ended         chan struct{}
+	freezer       freezer
 
 	// These belong to Run.
 	process *worker.Process // nil until it has been started
 	ready   bool
-	why     *reason.Error // why it was asked to stop
+	cache   *checkpoint.Slots // nil if the worker has no checkpoints
+	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
+	midBatch bool
+	// These are set before asked ends, and only read afterwards.
+	why  *reason.Error     // why it was asked to stop
+	keep *checkpoint.Slots // whose prompt caches to save first
 }
 
 func (n *Node) start(a sched.Start) {
 	m := n.models[a.Model]
 	r := &replica{id: a.Worker, model: m, plan: m.plan, record: m.record, activity: make(chan struct{}, 1), ended: make(chan struct{})}
+	r.freezer.changed = make(chan struct{}, 1)
 	r.killed, r.kill = context.WithCancel(n.background)
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
 	n.Log.Info("loading", "model", m.name, "memory", a.Size.String())
-	loaded := m.source.Loaded
+	loaded, cached := m.source.Loaded, !m.onDisk
 	n.tasks.Go(func() {
-		cause := n.live(r, loaded)
+		cause := n.live(r, cached, loaded)
 		n.post(func() { n.exited(r, cause) })
 	})
 }
@@ -57,6 +66,9 @@ func (n *Node) start(a sched.Start) {
 func (r *replica) stop(kill bool, why *reason.Error) {
 	if r.why == nil {
 		r.why = why
+		if !kill && !r.midBatch && why.Code != reason.ShuttingDown && why.Code != reason.Reconfigured {
+			r.keep = r.cache
+		}
 	}
 	r.ask()
 	if kill {
@@ -65,15 +77,10 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 }
 
 // used notes that the worker's memory may have grown.
-func (r *replica) used() {
-	select {
-	case r.activity <- struct{}{}:
-	default:
-	}
-}
+func (r *replica) used() { poke(r.activity) }
 
 // live runs the worker to its end, and returns the cause unless that was a call of stop.
-func (n *Node) live(r *replica, loaded func(context.Context)) *reason.Error {
+func (n *Node) live(r *replica, cached bool, loaded func(context.Context)) *reason.Error {
 	began, name := time.Now(), r.model.name
 	p, err := n.Supervisor.Start(r.plan.Launch, r.model.log)
 	if err != nil {
@@ -94,16 +101,22 @@ func (n *Node) live(r *replica, loaded func(context.Context)) *reason.Error {
 	took := time.Since(began)
 	n.post(func() {
 		r.ready = true
+		if r.plan.Checkpoints {
+			r.cache = n.Checkpoints.Attach(r.plan.Provisional, p.Endpoint(), r.plan.Launch.Slots)
+			if known := r.record.Restores; known != nil {
+				r.cache.SetReusable(*known)
+			}
+		}
 		n.step(sched.Ready{Worker: r.id})
-		r.record.LearnLoad(took)
+		r.record.LearnLoad(took, cached)
 		n.remember(r)
 		n.Log.Info("ready", "model", name, "pid", p.PID(), "took", took.Round(time.Millisecond))
 		n.tasks.Go(func() { loaded(r.model.ctx) })
 	})
 
+	n.tasks.Go(func() { n.obey(r, p) })
 	if n.watch(r, p) {
-		client.For(p.Endpoint()).Close()
-		p.Stop(stopGrace)
+		r.end(p)
 		return nil
 	}
 	exit := p.Exit()
@@ -112,6 +125,19 @@ func (n *Node) live(r *replica, loaded func(context.Context)) *reason.Error {
 		code = reason.OutOfMemory
 	}
 	return reason.New(code, "model %q: the worker %s", name, exit)
+}
+
+// end stops a worker that was asked to.
+func (r *replica) end(p *worker.Process) {
+	if r.keep != nil && p.Thaw() == nil {
+		r.keep.SaveIdle(r.killed)
+	}
+	client.For(p.Endpoint()).Close()
+	// llama-server has nothing to flush, and its orderly exit takes several times as long.
+	if l := r.plan.Launch; l.Engine == launch.LlamaCpp && len(l.Stop) == 0 {
+		p.Kill()
+	}
+	p.Stop(stopGrace)
 }
 
 func about(model string, err error) *reason.Error {

@@ -27,15 +27,18 @@ type PoolStatus struct {
 type ModelStatus struct {
 	Name string `json:"name"`
 	// State is that of its most useful worker, or else "preparing", "unavailable" or "unloaded".
-	State   string         `json:"state"`
-	Kind    launch.Kind    `json:"kind,omitempty"`
-	Hot     bool           `json:"hot"`
-	Pinned  bool           `json:"pinned"`
-	Memory  size.Pools     `json:"memory_bytes,omitempty"` // for each worker
-	Slots   int            `json:"slots"`                  // for each worker
-	Running int            `json:"running"`
-	Waiting int            `json:"waiting"`
-	Workers []WorkerStatus `json:"workers"`
+	State   string      `json:"state"`
+	Kind    launch.Kind `json:"kind,omitempty"`
+	Hot     bool        `json:"hot"`
+	Pinned  bool        `json:"pinned"`
+	Memory  size.Pools  `json:"memory_bytes,omitempty"` // for each worker
+	Slots   int         `json:"slots"`                  // for each worker
+	Running int         `json:"running"`
+	Waiting int         `json:"waiting"`
+	// Loads and Interruptions count since the server started.
+	Loads         int            `json:"loads"`
+	Interruptions int            `json:"interruptions"`
+	Workers       []WorkerStatus `json:"workers"`
 	// Reason is why it has no worker, if it has had one or cannot have one.
 	Reason *reason.Error `json:"reason,omitempty"`
 }
@@ -52,14 +55,15 @@ type WorkerStatus struct {
 
 // RequestStatus is one request.
 type RequestStatus struct {
-	ID     uint64        `json:"id"`
-	Model  string        `json:"model"`
-	Class  string        `json:"class"`
-	Key    string        `json:"key,omitempty"` // its name
-	State  string        `json:"state"`
-	AgeMs  int64         `json:"age_ms"`
-	EtaMs  int64         `json:"eta_ms"`
-	Reason *reason.Error `json:"reason,omitempty"`
+	ID       uint64        `json:"id"`
+	Model    string        `json:"model"`
+	Class    string        `json:"class"`
+	Key      string        `json:"key,omitempty"` // its name
+	State    string        `json:"state"`
+	AgeMs    int64         `json:"age_ms"`
+	StartsMs int64         `json:"starts_ms"` // these two are from now
+	EtaMs    int64         `json:"eta_ms"`
+	Reason   *reason.Error `json:"reason,omitempty"`
 }
 
 // Status neither loads a model nor keeps one loaded.
@@ -72,6 +76,7 @@ func (n *Node) Status() (Status, error) {
 }
 
 func (n *Node) status() Status {
+	n.refreshETAs()
 	view := n.sched.View(time.Now())
 	status := Status{Pools: []PoolStatus{}, Models: []ModelStatus{}, Requests: []RequestStatus{}}
 	for _, p := range view.Pools {
@@ -84,10 +89,12 @@ func (n *Node) status() Status {
 		state := "running"
 		if r.Worker == 0 {
 			state = "waiting"
+		} else if r.Why != nil {
+			state = "frozen"
 		}
 		status.Requests = append(status.Requests, RequestStatus{
 			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, State: state,
-			AgeMs: r.Age.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
+			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
 		})
 	}
 	return status
@@ -97,7 +104,7 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 	m := n.models[v.Name] // nil if it was removed, and still drains
 	s := ModelStatus{
 		Name: v.Name, Kind: n.describe(m).Kind, Hot: v.Hot, Pinned: v.Pinned, Memory: v.Need, Slots: v.Slots,
-		Running: v.Running, Waiting: v.Waiting, Workers: []WorkerStatus{},
+		Running: v.Running, Waiting: v.Waiting, Loads: v.Loads, Interruptions: v.Interruptions, Workers: []WorkerStatus{},
 	}
 	for _, w := range v.Workers {
 		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds()}

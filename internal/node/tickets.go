@@ -3,6 +3,7 @@ package node
 import (
 	"errors"
 	"net"
+	"sync"
 	"time"
 
 	"drayman/internal/estimate"
@@ -22,10 +23,15 @@ type place struct {
 	eta time.Duration
 
 	// These belong to Run.
-	admitted bool
-	refusal  *reason.Error
-	replica  *replica
-	began    time.Time
+	admitted  bool
+	refusal   *reason.Error
+	replica   *replica
+	prompt    int // the rough size of the part that is not expected to be cached
+	interrupt chan ticket.Interruption
+	kept      ticket.Progress // at its last interruption
+
+	mu       sync.Mutex
+	progress ticket.Progress
 }
 
 // Admit puts a request in the queue.
@@ -47,7 +53,10 @@ func (n *Node) admit(p *place) {
 		if p.refusal = m.wrongKind(ask.Kind); p.refusal != nil {
 			return
 		}
-		arrive.Run = m.record.Run(ask.PromptTokens, ask.MaxTokens)
+		if p.prompt = ask.PromptTokens; m.record.Caches {
+			p.prompt = m.recent.New(ask.Conversation, ask.PromptTokens)
+		}
+		arrive.Run = m.record.Run(p.prompt, ask.MaxTokens)
 	}
 	n.lastID++
 	p.id, arrive.ID = n.lastID, n.lastID
@@ -74,9 +83,15 @@ func (n *Node) grant(a sched.Run) {
 		p.deliver(ticket.Turn{Err: err})
 		return
 	}
-	p.replica, p.began = r, time.Now()
+	p.replica, p.interrupt, r.midBatch = r, nil, false
+	if a.Preemptible {
+		p.interrupt = make(chan ticket.Interruption, 1)
+	}
 	r.used()
-	p.deliver(ticket.Turn{Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
+	p.deliver(ticket.Turn{
+		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded,
+		Preemptible: a.Preemptible, Interrupt: p.interrupt, Frozen: r.freezer.stopwatch(), Cache: r.cache,
+	})
 }
 
 // deliver never blocks: the contract has each turn taken before the next is due.
@@ -99,18 +114,28 @@ func (p *place) Broke(cause error, retry bool) {
 }
 
 func (p *place) Close(result ticket.Result) {
-	n, at := p.node, time.Now()
+	n := p.node
 	n.post(func() {
 		answered := result.Outcome == ticket.Answered
 		if r := p.replica; r != nil && answered {
 			r.used()
-			r.record.Learn(estimate.Sample{
-				Prompt: p.ask.PromptTokens, MaxTokens: p.ask.MaxTokens,
-				Output: result.OutputTokens, Took: at.Sub(p.began), Decode: result.Decode,
-			})
-			n.remember(r)
+			n.learn(r, p.ask, result)
 		}
 		delete(n.tickets, p.id)
 		n.step(sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled})
 	})
+}
+
+func (n *Node) learn(r *replica, ask ticket.Ask, result ticket.Result) {
+	r.record.Learn(estimate.Sample{
+		Prompt: ask.PromptTokens, Cached: min(float64(result.CachedTokens)/float64(max(result.PromptTokens, 1)), 1),
+		MaxTokens: ask.MaxTokens, Output: result.OutputTokens, Took: result.Ran, Decode: result.Decode,
+	})
+	r.model.recent.Add(ask.Conversation, ask.PromptTokens+result.OutputTokens)
+	if r.cache != nil {
+		if restores, known := r.cache.Reusable(); known {
+			r.record.Restores = &restores
+		}
+	}
+	n.remember(r)
 }

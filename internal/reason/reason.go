@@ -41,14 +41,17 @@ const (
 
 // Waits.
 const (
-	Preparing  Code = "preparing"
-	Loading    Code = "loading"
-	SlotsBusy  Code = "slots_busy"
-	NoRoom     Code = "no_room"
-	LeaseBusy  Code = "lease_busy"
-	KeyLimit   Code = "key_limit"
-	GivingWay  Code = "giving_way"
-	MakingRoom Code = "making_room"
+	Preparing     Code = "preparing"
+	Loading       Code = "loading"
+	SlotsBusy     Code = "slots_busy"
+	NoRoom        Code = "no_room"
+	LeaseBusy     Code = "lease_busy"
+	KeyLimit      Code = "key_limit"
+	GivingWay     Code = "giving_way"
+	Outranked     Code = "outranked"
+	AwaitingLull  Code = "awaiting_lull"
+	ProtectedTurn Code = "protected_turn"
+	MakingRoom    Code = "making_room"
 )
 
 // Stops.

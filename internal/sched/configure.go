@@ -71,8 +71,7 @@ func (s *Scheduler) setModel(spec Spec) *model {
 		}
 	} else {
 		retire(m.workers, reason.New(reason.Reconfigured, "its configuration changed"))
-		*m = model{workers: m.workers, lanes: m.lanes, meanRun: firstRunGuess}
-		m.streak.first, m.streak.latest = s.now, s.now
+		*m = model{workers: m.workers, lanes: m.lanes, demands: m.demands, interruptions: m.interruptions, loads: m.loads, meanRun: firstRunGuess}
 	}
 	m.Spec = spec
 

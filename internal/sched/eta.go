@@ -5,7 +5,10 @@ import (
 	"time"
 )
 
-// The functions here only read. They forecast what plan will do.
+// The functions here forecast what plan will do.
+
+// contestMemory is how long after its last request a higher class is still expected to come back.
+const contestMemory = time.Minute
 
 // workAhead is the slot time that the model's waiters will take before a new request has its turn.
 func (s *Scheduler) workAhead(r *request) time.Duration {
@@ -66,11 +69,9 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 		if (w.model != m || w.leaving()) && !sharesCount(w.model, m) {
 			continue
 		}
-		for i := range w.slots {
-			if other := w.slots[i].request; other != nil {
-				remaining := other.remaining(s.now)
-				running, left, soonest = running+1, left+remaining, min(soonest, remaining)
-			}
+		for other := range w.requests() {
+			remaining := s.untilFree(other, r)
+			running, left, soonest = running+1, left+remaining, min(soonest, remaining)
 		}
 	}
 	if running < width {
@@ -98,6 +99,60 @@ func sharesCount(a, b *model) bool {
 
 // untilLoaded is how long until the request's model has a worker that would take it.
 func (s *Scheduler) untilLoaded(r *request) time.Duration {
+	wait := max(s.untilWorker(r), s.turnDelay(r))
+	if by := s.peekOutranked(r); by != nil {
+		wait = max(wait, s.untilIdle(by, r))
+	}
+	return wait
+}
+
+func (s *Scheduler) peekOutranked(r *request) (by *model) {
+	s.peek(func() bool { by = s.outranked(r); return true })
+	return by
+}
+
+// untilIdle is how long a model goes on with its present work before r's may have the device.
+func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
+	var wait time.Duration
+	for _, w := range m.workers {
+		wait = max(wait, w.loadLeft(s.now)+s.drainTime(w, r))
+	}
+	return wait + s.servesFor(m, r, s.now)
+}
+
+// untilFree is how long a running request keeps its slot from the waiter, which may be nil.
+func (s *Scheduler) untilFree(running, waiter *request) time.Duration {
+	if waiter != nil && s.mayInterrupt(running, waiter) {
+		return min(running.remaining(s.now), interruptTime)
+	}
+	return running.remaining(s.now)
+}
+
+// drainTime is how long until all of a worker's slots are free for the waiter, which may be nil.
+func (s *Scheduler) drainTime(w *worker, waiter *request) time.Duration {
+	var longest time.Duration
+	for r := range w.requests() {
+		longest = max(longest, s.untilFree(r, waiter))
+	}
+	return longest
+}
+
+// slowed stretches a forecast by what higher classes have lately cost such work.
+func (s *Scheduler) slowed(r *request, forecast time.Duration) time.Duration {
+	if !r.class.Preemptible || !s.contested(r.class, s.now.Add(-contestMemory)) {
+		return forecast
+	}
+	return time.Duration(float64(forecast) * r.demand.slowdown)
+}
+
+func (s *Scheduler) learnSlowdown(r *request) {
+	if d := r.demand; s.contested(r.class, r.arrived) && r.estimated {
+		seen := float64(s.now.Sub(r.arrived)) / float64(r.forecast)
+		d.slowdown += (min(max(seen, 1), protectedShare) - d.slowdown) / 4
+	}
+}
+
+func (s *Scheduler) untilWorker(r *request) time.Duration {
 	m := r.model
 	soonest := never
 	for _, w := range m.workers {
@@ -106,7 +161,7 @@ func (s *Scheduler) untilLoaded(r *request) time.Duration {
 		}
 		wait := w.loadLeft(s.now)
 		if c := w.claim; c != nil && c.request != nil && !s.peek(func() bool { return s.mayPass(r, w, c) }) {
-			wait = w.drainTime(s.now) + s.turnOf(c.request, r) + m.Load
+			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.Load
 		}
 		soonest = min(soonest, wait)
 	}
@@ -124,7 +179,7 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 	}
 	var drain time.Duration
 	for _, w := range m.workers {
-		drain = max(drain, w.drainTime(s.now))
+		drain = max(drain, s.drainTime(w, r))
 	}
 	room := maps.Clone(s.capacity)
 	var candidates []candidate
@@ -180,7 +235,7 @@ func (s *Scheduler) turnOf(first, r *request) time.Duration {
 
 // untilYield is how long until a worker could be stopped for r.
 func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
-	wait := w.drainTime(s.now)
+	wait := s.drainTime(w, r)
 	if w.leaving() {
 		return wait
 	}
@@ -193,14 +248,15 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 	if work := s.servesFor(m, r, turnEnd); work > 0 {
 		wait += load + work
 	}
-	if w.lastClass != nil && w.lastClass.Priority >= r.class.Priority && m.longPauses < 2 {
-		linger := m.linger()
-		if wait == 0 {
-			linger -= s.now.Sub(w.idleSince)
+	hopes := s.lingersUntil(m, r).Sub(s.now)
+	for _, d := range m.demands {
+		if d.open > 0 && d.longPauses < 2 && d.class.Priority >= r.class.Priority {
+			hopes = wait + m.linger()
 		}
-		wait += max(min(linger, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))-wait), 0)
 	}
-	return wait
+	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))))
+	// If no lull comes, the protected turn does.
+	return max(wait, min(s.nextLull(w, r).Sub(s.now), later(r.startBy, s.nextProtected).Sub(s.now)))
 }
 
 // servesFor is how long a model goes on with its present waiters before it gives way to r.
@@ -220,21 +276,13 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd time.Time) time.Dura
 	width := time.Duration(m.width())
 	allowed := max(r.startBy.Sub(s.now), turnEnd.Sub(s.now), 0)
 	busy := (sure + passing) / width
-	if len(m.lanes) > 0 || m.running() > 0 || s.now.Sub(m.lastDone) < m.linger() {
-		if c := m.lastClass(); c != nil && c.Priority >= r.class.Priority {
+	for _, d := range m.demands {
+		if d.class.Priority >= r.class.Priority && (d.open > 0 || s.now.Sub(d.lastDone) < m.linger()) {
 			// Callers that have kept coming for some time are likely to go on for as long again.
-			busy += m.streak.latest.Sub(m.streak.first)
+			busy += d.streak.latest.Sub(d.streak.first)
 		}
 	}
 	return max(sure/width, min(busy, allowed))
-}
-
-// lastClass is the class that the model served last, or nil.
-func (m *model) lastClass() *class {
-	if len(m.workers) == 0 {
-		return nil
-	}
-	return m.workers[0].lastClass
 }
 
 // peek asks a question of the policy without leaving a wake-up behind.

@@ -51,6 +51,9 @@ type Spec struct {
 	Hot         bool
 	Pinned      bool
 	External    bool // runs elsewhere: there is no process that could exit
+	Remote      bool // on another machine, so its work takes nothing from others
+	Freezable   bool
+	Resumable   bool // its interrupted requests can usually continue where they stopped
 	UnloadAfter time.Duration
 	Leases      map[string]int
 }
@@ -80,6 +83,19 @@ type Broke struct {
 	Retry  bool // nothing has been delivered, so it may start again
 	Unsent bool // it never reached the worker, so it cannot have been the cause
 }
+
+// Yield answers Interrupt: the request has left its slot, and waits again.
+type Yield struct {
+	ID       RequestID
+	Advanced bool          // something of this attempt was kept
+	Left     time.Duration // expected time that it still needs; zero if there is no evidence
+}
+
+// Hold says that a running request can no longer be interrupted without harm.
+type Hold struct{ ID RequestID }
+
+// Progress corrects the time that running requests still need.
+type Progress struct{ Left map[RequestID]time.Duration }
 
 // Checked answers Check.
 type Checked struct {
@@ -142,7 +158,21 @@ type Run struct {
 	Slot   int
 	Queued time.Duration // not counting Loaded
 	Loaded time.Duration
+	// Preemptible says that an Interrupt may follow.
+	Preemptible bool
 }
+
+// Interrupt asks a running request for its slot. Its worker is not frozen.
+type Interrupt struct {
+	ID    RequestID
+	Evict bool // the worker is to be stopped, so the slot need not be left usable
+}
+
+// Freeze suspends a worker.
+type Freeze struct{ Worker WorkerID }
+
+// Thaw lets it go on. It comes before any Run, Interrupt or Stop for that worker.
+type Thaw struct{ Worker WorkerID }
 
 // Check asks whether a model's files are sound, how large it is, and what memory is really free.
 type Check struct {
@@ -165,16 +195,19 @@ type Stop struct {
 	Why    *reason.Error
 }
 
-// Report is a fault that the operator should hear of.
+// Report is something that the operator should hear of.
 type Report struct {
 	Model string
 	Why   *reason.Error
 }
 
-func (Admit) action()  {}
-func (Refuse) action() {}
-func (Run) action()    {}
-func (Check) action()  {}
-func (Start) action()  {}
-func (Stop) action()   {}
-func (Report) action() {}
+func (Admit) action()     {}
+func (Refuse) action()    {}
+func (Run) action()       {}
+func (Interrupt) action() {}
+func (Freeze) action()    {}
+func (Thaw) action()      {}
+func (Check) action()     {}
+func (Start) action()     {}
+func (Stop) action()      {}
+func (Report) action()    {}

@@ -36,7 +36,7 @@ func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
 	case w.state == Serving:
 		reload /= 1 + float64(s.now.Sub(w.idleSince))/float64(forgetting)
 	}
-	wait := w.drainTime(s.now)
+	wait := s.drainTime(w, nil)
 	if c != nil && c.request != nil {
 		wait = s.untilYield(w, c.request)
 	}

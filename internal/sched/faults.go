@@ -131,6 +131,7 @@ func (s *Scheduler) condemn(w *worker, cause *reason.Error) {
 	if w.state != Serving || (w.model.External && w.running > 0) {
 		return
 	}
+	s.thaw(w)
 	w.state, w.ended, w.blameless = Stopping, cause, true
 	s.emit(Stop{Worker: w.id, Kill: true, Why: cause})
 	s.fault(w, cause)
@@ -161,10 +162,9 @@ func (s *Scheduler) explainBreaks() {
 		}
 		// A request that may itself have crashed the worker is not sent again.
 		innocent := broke.Unsent || w.blameless
-		welcome := !s.closing && !m.removed() && m.never == nil && m.health.faults < quarantineAt
-		if broke.Retry && !r.retried && innocent && welcome {
+		if broke.Retry && !r.retried && innocent && s.unwelcome(m) == nil {
 			r.retried = true
-			enqueue(r)
+			s.enqueue(r)
 		} else {
 			s.refuse(r, w.ended)
 		}

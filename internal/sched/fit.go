@@ -56,6 +56,7 @@ func (s *Scheduler) fit(m *model, copies int, left size.Pools, pinned []*model) 
 	if m.Size == nil {
 		return
 	}
+	m.cards = without(m.Size.Names(), size.RAM)
 	// A measured peak can make a model run alone, but never bars it: it did run, and one leak
 	// must not ban it for good.
 	m.need = m.Size.Max(nil)

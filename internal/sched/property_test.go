@@ -30,6 +30,7 @@ func playRandomly(t *rapid.T) {
 	w.settings.KeyLimit["capped"] = 1
 	w.settings.MaxQueue = d.between(0, 1) * 12
 	w.settings.Classes["twin"] = Class{Priority: 96}
+	w.settings.Classes["batch"] = Class{Priority: 55, MaxWait: d.pick(0, 2*time.Second, 2*time.Minute), Preemptible: true}
 	names := []string{"A", "B", "C", "D", "E"}[:d.between(1, 5)]
 	for _, name := range names {
 		d.model(w, name)
@@ -69,6 +70,7 @@ func (d dice) model(w *world, name string) {
 		Name: name, Version: fmt.Sprint(w.steps, len(w.settings.Models)), Size: size.Pools{size.RAM: d.gib(0, 8)},
 		Load: d.pick(time.Millisecond, time.Second, 20*time.Second), Slots: d.between(1, 3), Replicas: d.between(1, 2),
 		Hot: d.oneIn(4), Pinned: d.oneIn(8), UnloadAfter: d.pick(0, 0, 3*time.Second),
+		Freezable: !d.oneIn(5), Resumable: !d.oneIn(4),
 	}
 	if d.oneIn(3) {
 		spec.Size["gpu0"] = d.gib(1, 8)
@@ -77,7 +79,7 @@ func (d dice) model(w *world, name string) {
 		spec.Leases = map[string]int{d.word("npu", "cpu"): d.between(1, 2)}
 	}
 	w.settings.Models = append(w.settings.Models, spec)
-	t := &traits{load: spec.Load * time.Duration(d.between(1, 2)), badFile: d.oneIn(20), crowded: d.oneIn(10)}
+	t := &traits{prefill: d.pick(0, time.Second), load: spec.Load * time.Duration(d.between(1, 2)), badFile: d.oneIn(20), crowded: d.oneIn(10)}
 	if d.oneIn(8) {
 		t.failLoads = d.between(1, 7)
 	}
@@ -111,7 +113,7 @@ func (d dice) happen(w *world, name string) {
 		w.machine = size.Pools{size.RAM: d.gib(3, 16)}
 	default:
 		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
-		w.ask(&call{takes: takes, hangs: d.oneIn(30), Arrive: Arrive{
+		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
 			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second),
 		}})

@@ -14,6 +14,7 @@ import (
 type lane struct {
 	model  *model
 	class  *class
+	demand *demand
 	queues []*queue // one for each key with waiters
 	count  int
 
@@ -75,10 +76,11 @@ func (l *lane) queue(key string) *queue {
 	return nil
 }
 
-func enqueue(r *request) {
+func (s *Scheduler) enqueue(r *request) {
+	r.queuedAt = s.now
 	l := r.model.lane(r.class)
 	if l == nil {
-		l = &lane{model: r.model, class: r.class}
+		l = &lane{model: r.model, class: r.class, demand: r.demand}
 		r.model.lanes = append(r.model.lanes, l)
 		r.class.lanes = append(r.class.lanes, l)
 	}
@@ -87,8 +89,13 @@ func enqueue(r *request) {
 		q = &queue{lane: l, key: r.Key}
 		l.queues = append(l.queues, q)
 	}
-	// Nearly every request belongs at the back, so search from there.
+	// A new request nearly always belongs at the back, and one that has had a slot near the front.
 	r.queue, r.prev, r.next = q, q.back, nil
+	if r.resumed {
+		for r.prev, r.next = nil, q.front; r.next != nil && sooner(r.next, r) < 0; {
+			r.prev, r.next = r.next, r.next.next
+		}
+	}
 	for r.prev != nil && r.prev.startBy.After(r.startBy) {
 		r.prev, r.next = r.prev.prev, r.prev
 	}
@@ -101,6 +108,10 @@ func dequeue(r *request) {
 	*q.after(r.prev), *q.before(r.next) = r.next, r.prev
 	r.queue, r.prev, r.next = nil, nil, nil
 	q.tally(r, -1)
+	if r.precedes != nil {
+		r.precedes.promises--
+		r.precedes = nil
+	}
 	if q.count == 0 {
 		l.queues = without(l.queues, q)
 	}

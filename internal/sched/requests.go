@@ -21,48 +21,47 @@ func (e Arrive) apply(s *Scheduler) {
 		s.emit(Refuse{ID: e.ID, Err: err})
 		return
 	}
-	r.model.noteArrival(s.now)
+	m := r.model
+	if len(m.lanes) == 0 && s.now.Sub(m.check.at) >= checkLife {
+		m.check.passed = false
+	}
+	m.resting = false
+	r.demand.arrive(s.now)
+	r.class.open++
 	s.requests[r.ID] = r
-	enqueue(r)
+	s.enqueue(r)
 	s.emit(Admit{ID: e.ID, ETA: eta})
 }
 
-// noteArrival learns the rhythm of the model's callers.
-func (m *model) noteArrival(now time.Time) {
-	m.resting, m.streak.latest = false, now
-	if len(m.lanes) > 0 {
-		return
-	}
-	if now.Sub(m.check.at) >= checkLife {
-		m.check.passed = false
-	}
+// unwelcome returns why a model takes no waiters at all, or nil.
+func (s *Scheduler) unwelcome(m *model) *reason.Error {
 	switch {
-	case m.running() > 0:
-	case m.lastDone.IsZero():
-		m.streak.first = now
-	case now.Sub(m.lastDone) > m.linger():
-		m.streak.first = now
-		m.longPauses++
-	default:
-		m.longPauses = 0
+	case s.closing:
+		return shuttingDown()
+	case m.removed():
+		return reason.New(reason.UnknownModel, "model %q was removed from the configuration", m.Name)
+	case m.never != nil:
+		return m.never
+	case m.health.faults >= quarantineAt && m.usable() == 0 && s.now.Before(m.health.retryAt):
+		return s.backingOff(m)
 	}
+	return nil
 }
 
 // admit gives the request its place in the order and its ETA, or the reason to refuse it.
 func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
 	m, c := r.model, r.class
 	switch {
-	case s.closing:
-		return 0, shuttingDown()
-	case m == nil || m.removed():
+	case m == nil:
 		return 0, reason.New(reason.UnknownModel, "model %q is not configured", r.Model)
 	case c == nil:
 		return 0, reason.New(reason.BadRequest, "class %q is not configured", r.Class)
-	case m.never != nil:
-		return 0, m.never
+	case s.unwelcome(m) != nil:
+		return 0, s.unwelcome(m)
 	case m.usable() == 0 && s.now.Before(m.health.retryAt):
 		return 0, s.backingOff(m)
 	}
+	r.demand = m.demand(c)
 
 	patience := c.MaxWait
 	if patience == 0 {
@@ -76,12 +75,13 @@ func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
 	}
 	r.startBy = s.now.Add(patience)
 	wait := s.untilTurn(r, s.workAhead(r))
-	eta := wait + r.runTime()
+	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
+	eta := s.slowed(r, r.forecast)
 
 	if r.Deadline > 0 && eta > r.Deadline {
 		err := reason.New(reason.DeadlineTooSoon,
 			"model %q would need about %s (%s to wait, %s to run), more than the deadline of %s; allow more time or try later",
-			m.Name, rounded(eta), rounded(wait), rounded(r.runTime()), r.Deadline)
+			m.Name, rounded(eta), rounded(eta-r.runTime()), rounded(r.runTime()), r.Deadline)
 		err.ETA, err.RetryAfter = eta, max(wait, shortestRetry)
 		return 0, err
 	}
@@ -101,20 +101,25 @@ func (e Finish) apply(s *Scheduler) {
 	if r == nil {
 		return
 	}
-	delete(s.requests, e.ID)
+	defer s.forget(r)
 	if r.queue != nil {
 		dequeue(r)
 		return
 	}
-	w, m := r.worker, r.model
+	w, m, took := r.worker, r.model, r.elapsed(s.now)
 	s.release(r)
+	r.demand.lastDone, r.class.lastDone = s.now, s.now
 	switch {
 	case e.Stalled:
 		s.condemn(w, reason.New(reason.WorkerStalled, "model %q was silent for longer than its `stall_timeout`", m.Name))
 	case e.Answered && w.version == m.Version:
 		w.breaks = 0
 		m.health = health{}
-		took := s.now.Sub(r.began)
+		r.demand.progressAt = s.now
+		s.learnSlowdown(r)
+		if r.resumed {
+			return
+		}
 		if m.runs++; m.runs == 1 {
 			m.meanRun = took
 		}
@@ -128,17 +133,17 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 	r.worker, r.slot, r.began, r.leases = w, index, s.now, r.model.counted
 	w.slots[index] = slot{request: r, conversation: r.Conversation, usedAt: s.now}
 	w.running++
-	w.lastClass = r.class
-	for name, units := range r.leases {
-		s.leased[name] += units
-	}
+	r.demand.running++
+	r.preemptible = r.class.Preemptible
+	s.lease(r, 1)
+	s.noteServed(r)
 	s.turns++
 	s.keyRunning[r.Key]++
 	s.keyServed[r.Key] = s.turns
 
-	waited := s.now.Sub(r.arrived)
-	loaded := max(min(w.readyAt.Sub(r.arrived), w.loadTook()), 0)
-	s.emit(Run{ID: r.ID, Worker: w.id, Slot: index, Queued: waited - loaded, Loaded: loaded})
+	waited := s.now.Sub(r.queuedAt)
+	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.loadTook()), 0)
+	s.emit(Run{ID: r.ID, Worker: w.id, Slot: index, Queued: waited - loaded, Loaded: loaded, Preemptible: r.preemptible})
 }
 
 // release takes a request off its slot.
@@ -146,19 +151,29 @@ func (s *Scheduler) release(r *request) {
 	w := r.worker
 	w.slots[r.slot].request, w.slots[r.slot].usedAt = nil, s.now
 	w.running--
-	w.idleSince, r.model.lastDone = s.now, s.now
-	for name, units := range r.leases {
-		s.leased[name] -= units
+	r.demand.running--
+	w.idleSince = s.now
+	if !w.frozen() {
+		s.lease(r, -1)
+	} else if w.running == 0 {
+		s.thaw(w)
 	}
 	s.keyRunning[r.Key]--
 	if r.broke != nil {
 		s.broken = without(s.broken, r)
 	}
 	r.worker, r.leases, r.broke = nil, nil, nil
+	r.interrupted, r.held, r.mustFinish, r.hadTurn = false, false, false, false
+}
+
+func (s *Scheduler) forget(r *request) {
+	delete(s.requests, r.ID)
+	r.demand.open--
+	r.class.open--
 }
 
 func (s *Scheduler) refuse(r *request, err *reason.Error) {
-	delete(s.requests, r.ID)
+	s.forget(r)
 	s.emit(Refuse{ID: r.ID, Err: err})
 }
 

@@ -63,6 +63,10 @@ func (p *planner) makeRoom(c *claim) wait {
 	if !ok {
 		return p.noRoom(c)
 	}
+	// A worker that is leaving anyway must not hold up a higher class while it drains.
+	if c.purpose == forRequest && (len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(w *worker) bool { return slices.Contains(victims, w) })) {
+		p.hurry(c)
+	}
 	for _, w := range victims {
 		w.claim = c
 	}
@@ -76,8 +80,22 @@ func (p *planner) makeRoom(c *claim) wait {
 // advance evicts the victims once all of them can go, and starts the worker once all have exited.
 func (p *planner) advance(c *claim, victims []*worker) wait {
 	m := c.model
-	if c.insists() && slices.ContainsFunc(victims, func(w *worker) bool { return !p.yields(w, c) }) {
+	worst := yields
+	for _, w := range victims {
+		if c.insists() {
+			worst = max(worst, p.stance(w, c))
+		}
+	}
+	if worst == inUse {
+		return wait{code: reason.AwaitingLull, workers: victims}
+	} else if worst == busy {
 		return wait{code: reason.NoRoom, workers: victims}
+	}
+	// A load takes the machine too. One whose room has been cleared goes ahead, or that would be wasted.
+	if c.request != nil && !m.promised {
+		if by := p.outranked(c.request); by != nil {
+			return wait{code: reason.Outranked, model: by}
+		}
 	}
 	// Evicting early is no use while the rest of the room depends on an earlier claim.
 	if len(victims) > 0 && p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
@@ -85,12 +103,12 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 			return wait{code: reason.Preparing}
 		}
 		for _, w := range victims {
-			p.stop(w, p.eviction(w, c))
+			p.evict(w, c)
 		}
 		m.promised = c.purpose == forRequest
 	}
 	if len(victims) > 0 || len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(*worker) bool { return false }) {
-		if len(p.claims) > 0 && !p.fitsWithout(m, (*worker).leaving) {
+		if len(p.claims) > 0 && !p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
 			return wait{code: reason.NoRoom, model: p.claims[0].model}
 		}
 		return wait{code: reason.MakingRoom}
@@ -100,6 +118,35 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	}
 	p.start(m)
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
+}
+
+// hurry interrupts the lower work on retired workers that are in the claim's way.
+func (p *planner) hurry(c *claim) {
+	m := c.model
+	for _, w := range p.workers {
+		if c.request == nil || w.retire == nil || (w.model != m && !overlap(w.size, m.need) && !w.blocksByLease(m)) {
+			continue
+		}
+		for r := range w.requests() {
+			if p.mayInterrupt(r, c.request) {
+				p.interrupt(r, true)
+			}
+		}
+	}
+}
+
+// evict stops a worker, or first interrupts what it runs.
+func (p *planner) evict(w *worker, c *claim) {
+	if w.running > 0 {
+		for r := range w.requests() {
+			p.interrupt(r, true)
+		}
+		return
+	}
+	if c.request != nil && p.turn.protects(c.request.demand) {
+		p.turn.displaced(w)
+	}
+	p.stop(w, p.eviction(w, c))
 }
 
 // fitsWithout reports whether the model could start if the workers that skip accepts were gone.

@@ -5,6 +5,7 @@
 //
 //   - never let the time go back, and send Tick when the time that Wake returns has come;
 //   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
+//   - answer each Interrupt with Yield, Hold, Broke or Finish;
 //   - end each request that was not refused with Finish.
 //
 // An event only changes facts. Decisions are then derived afresh from all the facts by plan, so there
@@ -37,6 +38,9 @@ type Scheduler struct {
 	turns      uint64
 	lastWorker WorkerID
 	closing    bool
+
+	turn          *turn // the protected turn, if there is one
+	nextProtected time.Time
 
 	// capacity is the budget, or less where other programs have taken the memory.
 	capacity size.Pools

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"iter"
 	"time"
 
 	"drayman/internal/reason"
@@ -9,9 +10,11 @@ import (
 
 type class struct {
 	Class
-	name    string
-	lanes   []*lane // only those with waiters
-	waiting int
+	name     string
+	lanes    []*lane // only those with waiters
+	waiting  int
+	open     int // requests admitted and not ended
+	lastDone time.Time
 }
 
 type model struct {
@@ -24,17 +27,15 @@ type model struct {
 	never   *reason.Error // why it cannot fit even alone beside the pinned models
 	workers []*worker
 	lanes   []*lane
+	demands []*demand
+	cards   []string // the GPU pools that it computes on
 	check   checkState
 	health  health
 
-	meanRun  time.Duration // prices requests that came without an estimate
-	runs     int
-	lastDone time.Time
-	// longPauses counts how many pauses in a row outlasted the linger, which is then not worth its cost.
-	longPauses int
-	// streak is when the first and the latest request came, of those that followed each other without
-	// such a pause.
-	streak struct{ first, latest time.Time }
+	meanRun time.Duration // prices requests that came without an estimate
+	runs    int
+	// interruptions and loads count over its whole time in the configuration.
+	interruptions, loads int
 	// promised says that others were evicted for its waiters, so the room is theirs.
 	promised bool
 	// resting keeps a hot or pinned model away after it was unloaded on purpose.
@@ -51,6 +52,7 @@ const (
 	Loading  State = "loading"
 	Serving  State = "ready"
 	Draining State = "draining" // only in views: serving, but taking no more work
+	Frozen   State = "frozen"   // only in views: serving, but suspended
 	Stopping State = "stopping"
 	gone     State = "gone"
 )
@@ -68,7 +70,9 @@ type worker struct {
 	idleSince time.Time
 	slots     []slot
 	running   int
-	lastClass *class
+
+	frozenAt, thawedAt time.Time // the first is zero unless it is frozen
+	frozenFor          *model
 
 	retire *reason.Error // why it takes no more work and stops once idle
 	ended  *reason.Error // why it was stopped or died
@@ -88,18 +92,30 @@ type slot struct {
 
 type request struct {
 	Arrive
-	model   *model
-	class   *class
-	arrived time.Time
+	model     *model
+	class     *class
+	demand    *demand
+	arrived   time.Time
+	forecast  time.Duration // its ETA at admission, before any slowdown
+	estimated bool          // that rested on evidence
 	// startBy orders the queue, and is when others have to stop passing this request.
 	startBy time.Time
 	// mustBy is when half of the slack before the caller's own deadline is spent; the other half is the
 	// margin for wrong estimates. It is zero without a deadline.
-	mustBy  time.Time
-	retried bool
+	mustBy   time.Time
+	retried  bool
+	precedes *turn // the protected turn that waits for it
+
+	resumed bool // it has been interrupted before
+	// fruitless counts the attempts in a row that were interrupted before anything could be kept.
+	fruitless        int
+	longestFruitless time.Duration
+	// lostTurn says that even a protected turn was such an attempt.
+	hadTurn, lostTurn bool
 
 	queue      *queue // while it waits
 	prev, next *request
+	queuedAt   time.Time
 
 	worker  *worker // while it runs
 	slot    int
@@ -107,6 +123,11 @@ type request struct {
 	leases  map[string]int
 	broke   *Broke
 	brokeAt time.Time
+	// preemptible is as its class was when it started, since its carrier was told so.
+	preemptible bool
+	interrupted bool // it has been asked to yield
+	held        bool // it cannot be interrupted any more
+	mustFinish  bool // it is held by a protected turn
 }
 
 // runTime is how long the request should take on the worker.
@@ -117,10 +138,18 @@ func (r *request) runTime() time.Duration {
 	return r.model.meanRun
 }
 
+// elapsed is how long a running request has been computed since it got its slot.
+func (r *request) elapsed(now time.Time) time.Duration {
+	if r.worker.frozen() {
+		now = r.worker.frozenAt
+	}
+	return now.Sub(r.began)
+}
+
 // remaining is how much longer a running request should take. One that has overrun its estimate is
 // taken to go on in proportion.
 func (r *request) remaining(now time.Time) time.Duration {
-	elapsed := now.Sub(r.began)
+	elapsed := r.elapsed(now)
 	if left := r.runTime() - elapsed; left >= 0 {
 		return left
 	}
@@ -130,6 +159,19 @@ func (r *request) remaining(now time.Time) time.Duration {
 // usable reports whether the worker takes work now or will once it has loaded.
 func (w *worker) usable() bool { return w.retire == nil && (w.state == Loading || w.state == Serving) }
 
+func (w *worker) frozen() bool { return !w.frozenAt.IsZero() }
+
+// requests yields the running ones, in slot order.
+func (w *worker) requests() iter.Seq[*request] {
+	return func(yield func(*request) bool) {
+		for i := range w.slots {
+			if r := w.slots[i].request; r != nil && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
 // leaving reports whether the worker's room will come free without anyone asking.
 func (w *worker) leaving() bool { return !w.usable() }
 
@@ -138,17 +180,6 @@ func (w *worker) loadTook() time.Duration {
 		return w.model.Load
 	}
 	return w.readyAt.Sub(w.startedAt)
-}
-
-// drainTime is how long until the worker's running requests have all ended.
-func (w *worker) drainTime(now time.Time) time.Duration {
-	var longest time.Duration
-	for i := range w.slots {
-		if r := w.slots[i].request; r != nil {
-			longest = max(longest, r.remaining(now))
-		}
-	}
-	return longest
 }
 
 // loadLeft is how long until the worker is ready.

@@ -134,13 +134,13 @@ func (w *world) addModel(l line) {
 	spec := Spec{
 		Name: l.subject, Version: l.text("version", "1"), Size: l.pools(), Load: l.duration("load", time.Second),
 		Slots: l.number("slots", 1), Replicas: l.number("replicas", 1), Hot: l.has("hot"), Pinned: l.has("pinned"),
-		UnloadAfter: l.duration("unload_after", 0),
+		UnloadAfter: l.duration("unload_after", 0), Freezable: !l.has("container"), Resumable: !l.has("restarts"), Remote: l.has("remote"),
 	}
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
 	}
 	w.settings.Models = append(w.settings.Models, spec)
-	t := &traits{load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
+	t := &traits{prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
 	if l.has("uses") {
 		t.uses = size.Pools{size.RAM: int64(l.number("uses", 0)) * size.GiB}
 	}
@@ -188,7 +188,7 @@ func (w *world) converse(name string, l line, turns int) {
 	takes := l.duration("run", time.Second)
 	c := &call{
 		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes)},
-		takes:  takes, hangs: l.has("hangs"),
+		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
 	hash := fnv.New64()
 	for message := range strings.FieldsFuncSeq(l.text("says", ""), func(r rune) bool { return r == ',' }) {

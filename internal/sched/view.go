@@ -27,11 +27,12 @@ type PoolView struct {
 // ModelView is one model.
 type ModelView struct {
 	Spec
-	Need             size.Pools // nil while unknown
-	Workers          []WorkerView
-	Running, Waiting int
-	Preparing        bool
-	Trouble          *reason.Error // why it cannot be loaded now, or why it last failed
+	Need                 size.Pools // nil while unknown
+	Workers              []WorkerView
+	Running, Waiting     int
+	Loads, Interruptions int
+	Preparing            bool
+	Trouble              *reason.Error // why it cannot be loaded now, or why it last failed
 }
 
 // WorkerView is one replica.
@@ -50,8 +51,8 @@ type RequestView struct {
 	Model, Class, Key string
 	Worker            WorkerID // zero while it waits
 	Age               time.Duration
-	ETA               time.Duration // from now
-	Why               *reason.Error // why it waits
+	Starts, ETA       time.Duration // from now until it runs, and until it is done
+	Why               *reason.Error // why it waits, or is frozen
 	priority          int
 }
 
@@ -76,7 +77,7 @@ func (s *Scheduler) View(now time.Time) View {
 	}
 	for _, r := range s.requests {
 		if r.worker != nil {
-			v.Requests = append(v.Requests, s.viewRequest(r, r.remaining(now), nil))
+			v.Requests = append(v.Requests, s.viewRunning(r))
 		}
 	}
 	slices.SortFunc(v.Models, func(a, b ModelView) int { return cmp.Compare(a.Name, b.Name) })
@@ -90,7 +91,7 @@ func (s *Scheduler) View(now time.Time) View {
 func (s *Scheduler) viewModel(m *model) ModelView {
 	v := ModelView{
 		Spec: m.Spec, Need: m.need, Running: m.running(), Waiting: m.waiting(),
-		Preparing: m.check.pending, Trouble: m.never,
+		Loads: m.loads, Interruptions: m.interruptions, Preparing: m.check.pending, Trouble: m.never,
 	}
 	switch {
 	case m.never != nil || m.usable() > 0:
@@ -104,6 +105,9 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		if w.state == Serving && w.retire != nil {
 			wv.State = Draining
 		}
+		if w.frozen() {
+			wv.State = Frozen
+		}
 		if w.state == Serving && w.running == 0 {
 			wv.Idle = s.now.Sub(w.idleSince)
 		}
@@ -112,10 +116,19 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 	return v
 }
 
-func (s *Scheduler) viewRequest(r *request, eta time.Duration, why *reason.Error) RequestView {
+func (s *Scheduler) viewRunning(r *request) RequestView {
+	w := r.worker
+	if !w.frozen() {
+		return s.viewRequest(r, 0, r.remaining(s.now), nil)
+	}
+	why := reason.New(reason.Outranked, "frozen for %s, while higher work runs on %s", rounded(s.now.Sub(w.frozenAt)), w.frozenFor.Name)
+	return s.viewRequest(r, s.untilIdle(w.frozenFor, r), r.remaining(s.now), why)
+}
+
+func (s *Scheduler) viewRequest(r *request, wait, run time.Duration, why *reason.Error) RequestView {
 	v := RequestView{
 		ID: r.ID, Model: r.Model, Class: r.Class, Key: r.Key,
-		Age: s.now.Sub(r.arrived), ETA: eta, Why: why, priority: r.class.Priority,
+		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Why: why, priority: r.class.Priority,
 	}
 	if r.worker != nil {
 		v.Worker = r.worker.id
@@ -129,7 +142,7 @@ func (s *Scheduler) appendWaiters(views []RequestView, l *lane) []RequestView {
 		var own time.Duration
 		for r, place := q.front, 0; r != nil; r, place = r.next, place+1 {
 			wait := loaded + s.untilSlot(r, own+s.othersAhead(r, place))
-			views = append(views, s.viewRequest(r, wait+r.runTime(), why))
+			views = append(views, s.viewRequest(r, wait, r.runTime(), why))
 			own += r.runTime()
 		}
 	}
@@ -142,8 +155,18 @@ func (s *Scheduler) explain(l *lane, key string) *reason.Error {
 	if s.keyFull(key) {
 		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", key, s.keyLimit[key])
 	}
+	if t := s.turn; t != nil && !t.began.IsZero() && s.turnDelay(l.queues[0].front) > 0 {
+		d := t.demand
+		return reason.New(reason.ProtectedTurn, "%s work for %s reached its `max_wait` of %s without progress, and has had a protected turn for %s",
+			d.class.name, d.model.Name, d.class.MaxWait, rounded(s.now.Sub(t.began)))
+	}
 	var text string
 	switch wait.code {
+	case reason.Outranked:
+		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.Name, wait.model.running(), wait.model.waiting())
+	case reason.AwaitingLull:
+		w := wait.workers[0]
+		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.Name, rounded(m.Load+w.loadTook()))
 	case reason.Preparing:
 		text = fmt.Sprintf("%s's files have been fetched or checked for %s", m.Name, rounded(s.now.Sub(m.check.at)))
 	case reason.Loading:

@@ -100,6 +100,7 @@ func (s *Scheduler) worker(id WorkerID) *worker {
 
 func (s *Scheduler) start(m *model) {
 	s.lastWorker++
+	m.loads++
 	s.epoch++
 	s.settled = time.Time{}
 	w := &worker{

@@ -45,29 +45,35 @@ type traits struct {
 	load      time.Duration
 	uses      size.Pools // if more than it declares
 	badFile   bool
-	failLoads int  // so many of the next loads fail
-	crowded   bool // runs out of memory if loaded beside another model
+	failLoads int           // so many of the next loads fail
+	prefill   time.Duration // an attempt interrupted sooner keeps nothing
+	crowded   bool          // runs out of memory if loaded beside another model
 }
 
 type proc struct {
-	spec            Spec
-	exclusive       []string
-	size            size.Pools
-	ready, stopping bool
-	slots           map[int]*call
+	spec                    Spec
+	exclusive               []string
+	size                    size.Pools
+	ready, stopping, frozen bool
+	slots                   map[int]*call
 }
 
 type call struct {
 	Arrive
-	takes   time.Duration
-	hangs   bool
-	then    func()
-	admits  int
-	proc    *proc
-	slot    int
-	leases  map[string]int
-	attempt int
-	ended   bool
+	takes                    time.Duration
+	done                     time.Duration // of takes
+	kept                     time.Duration // of done, at its last interruption
+	since                    time.Time
+	preemptible, interrupted bool
+	holds                    bool // it streams what cannot be resumed
+	hangs                    bool
+	then                     func()
+	admits                   int
+	proc                     *proc
+	slot                     int
+	leases                   map[string]int
+	attempt                  int
+	ended                    bool
 }
 
 const (
@@ -158,6 +164,16 @@ func (w *world) step(e Event) {
 			w.end(c)
 		case Run:
 			w.run(a)
+		case Interrupt:
+			w.interrupt(a)
+		case Freeze:
+			w.freeze(w.procs[a.Worker])
+		case Thaw:
+			w.thaw(w.procs[a.Worker])
+		case Report:
+			if a.Why.Code == reason.ProtectedTurn {
+				w.say("protected turn for %s", a.Model)
+			}
 		case Check:
 			w.check(a)
 		case Start:
@@ -220,13 +236,77 @@ func (w *world) leave(c *call) {
 func (w *world) run(a Run) {
 	c, p := w.calls[a.ID], w.procs[a.Worker]
 	w.require(!c.ended && c.proc == nil, "r%d was run twice, or after its end", a.ID)
-	w.require(p != nil && p.ready && !p.stopping && p.spec.Name == c.Model, "r%d was given a worker that cannot serve it", a.ID)
+	w.require(p != nil && p.ready && !p.stopping && !p.frozen && p.spec.Name == c.Model, "r%d was given a worker that cannot serve it", a.ID)
 	w.require(a.Slot < p.spec.Slots && p.slots[a.Slot] == nil, "r%d was given a slot that is not free", a.ID)
 	c.proc, c.slot, p.slots[a.Slot], c.leases = p, a.Slot, c, w.spec(c.Model).Leases
 	w.checkLimits(c)
 	w.say("r%d runs on %s#%d slot %d", a.ID, c.Model, a.Worker, a.Slot)
+	c.preemptible, c.interrupted, c.done = a.Preemptible, false, c.kept
+	w.compute(c)
+	if c.holds {
+		w.after(0, func() { w.step(Hold{ID: c.ID}) })
+	}
+}
+
+func (w *world) interrupt(a Interrupt) {
+	c := w.calls[a.ID]
+	if c.proc == nil {
+		return // its connection has just broken
+	}
+	w.require(c.preemptible && !c.proc.frozen, "r%d may not be interrupted, or cannot hear it", a.ID)
+	w.require(w.higherWaits(c), "r%d was interrupted for nothing higher", a.ID)
+	c.interrupted = true
+	p := c.proc
+	w.after(stopTakes, func() {
+		if c.proc != p || !c.interrupted || c.holds {
+			return
+		}
+		c.done += w.now.Sub(c.since)
+		advanced := p.spec.Resumable && c.done-c.kept > w.traits[c.Model].prefill
+		if advanced {
+			c.kept = min(c.done, c.takes)
+		}
+		w.say("r%d yields, %.2f kept", c.ID, c.kept.Seconds())
+		c.leaveSlot()
+		w.step(Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept})
+	})
+}
+
+func (w *world) higherWaits(c *call) bool {
+	classes := w.settings.Classes
+	for _, other := range w.calls {
+		if !other.ended && classes[other.Class].Priority > classes[c.Class].Priority {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *world) freeze(p *proc) {
+	w.require(p.ready && !p.frozen && p.spec.Freezable, "%s cannot be frozen", p.spec.Name)
+	p.frozen = true
+	w.say("freeze %s", p.spec.Name)
+	for _, c := range p.slots {
+		w.require(c.preemptible, "r%d was frozen, but is not preemptible", c.ID)
+		c.done += w.now.Sub(c.since)
+		c.attempt++
+	}
+}
+
+func (w *world) thaw(p *proc) {
+	w.require(p.frozen, "%s was thawed twice", p.spec.Name)
+	p.frozen = false
+	w.say("thaw %s", p.spec.Name)
+	for _, index := range slices.Sorted(maps.Keys(p.slots)) {
+		w.compute(p.slots[index])
+	}
+}
+
+// compute lets a request run until its end, unless its attempt ends first.
+func (w *world) compute(c *call) {
 	attempt := c.attempt
-	w.after(c.takes, func() {
+	c.since = w.now
+	w.after(max(c.takes-c.done, 0), func() {
 		switch {
 		case c.attempt != attempt:
 		case c.hangs:
@@ -245,7 +325,9 @@ func (w *world) checkLimits(started *call) {
 	for _, p := range w.procs {
 		for _, c := range p.slots {
 			for name, n := range c.leases {
-				units[name] += n
+				if !p.frozen && !c.interrupted {
+					units[name] += n
+				}
 			}
 			if c.Key == started.Key {
 				sameKey++
@@ -323,7 +405,7 @@ func (w *world) start(a Start) {
 
 func (w *world) stop(a Stop) {
 	p := w.procs[a.Worker]
-	w.require(p != nil && !p.stopping, "worker %d was stopped twice", a.Worker)
+	w.require(p != nil && !p.stopping && !p.frozen, "worker %d was stopped twice, or while frozen", a.Worker)
 	ill := a.Why.Code == reason.WorkerStalled || a.Why.Code == reason.WorkerError
 	w.require(len(p.slots) == 0 || ill, "%s was stopped in the middle of a request", p.spec.Name)
 	pinned := w.spec(p.spec.Name) != nil && w.spec(p.spec.Name).Pinned

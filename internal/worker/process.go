@@ -179,7 +179,12 @@ func (p *Process) Thaw() error {
 
 // inContainer reports whether the real work may be done outside the tree.
 func (p *Process) inContainer() bool {
-	return p.stopCommand != nil || slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(p.launch.Command[0]))
+	return !CanFreeze(p.launch.Command, p.launch.Stop)
+}
+
+// CanFreeze reports whether signals reach what a command starts. They do not reach into a container.
+func CanFreeze(command, stop []string) bool {
+	return len(command) > 0 && len(stop) == 0 && !slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(command[0]))
 }
 
 // supervise sees the worker through to its end.

@@ -39,6 +39,8 @@ func insteadOf(flag string) string {
 		return "name the model in `source`"
 	case "-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf", "-mmu", "--mmproj-url":
 		return "download the file, and pass its path so that its memory is counted"
+	case "--slot-save-path":
+		return "slots are saved in the state folder; set `state_dir` or `checkpoint_limit`"
 	case "--host", "--port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file":
 		return "workers listen on a private socket; set drayman's own address with `listen`"
 	case "-c", "--ctx-size", "-kvu", "--kv-unified":

@@ -1,0 +1,139 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	shortestLinger = 250 * time.Millisecond
+	longestLinger  = 3 * time.Second
+	// lullsKept is how many recent lulls predict the next.
+	lullsKept = 32
+	// lullMargin is how many times the round trip a lull must be expected to last.
+	lullMargin = 1.5
+	// fruitlessLimit is how many attempts in a row may be lost before that is taken for a pattern.
+	fruitlessLimit = 3
+)
+
+// demand is one class's use of one model: its present work, and the rhythm of its callers.
+type demand struct {
+	model *model
+	class *class
+
+	open, running int // requests admitted and not ended, and those of them on a slot
+	lastDone      time.Time
+	// progressAt is when its work last got somewhere, or began to wait.
+	progressAt time.Time
+	// longPauses counts how many pauses in a row outlasted the linger, which is then not worth its cost.
+	longPauses int
+	lulls      []time.Duration // recent pauses that did
+	// streak is when the first and the latest request came, of those with no lull between them.
+	streak struct{ first, latest time.Time }
+	// slowdown is how much longer than forecast its requests have lately taken, giving way to higher classes.
+	slowdown float64
+}
+
+func (m *model) demand(c *class) *demand {
+	for _, d := range m.demands {
+		if d.class == c {
+			return d
+		}
+	}
+	d := &demand{model: m, class: c, slowdown: 1}
+	m.demands = append(m.demands, d)
+	return d
+}
+
+func (d *demand) arrive(now time.Time) {
+	d.streak.latest = now
+	if d.open++; d.open > 1 {
+		return
+	}
+	d.progressAt = now
+	switch pause := now.Sub(d.lastDone); {
+	case d.lastDone.IsZero():
+		d.streak.first = now
+	case pause > d.model.linger():
+		d.streak.first = now
+		d.longPauses++
+		d.lulls = append(d.lulls, pause)
+		d.lulls = slices.Delete(d.lulls, 0, max(len(d.lulls)-lullsKept, 0))
+	default:
+		d.longPauses = 0
+	}
+}
+
+// linger is how long an idle model is kept in the hope that its caller is only pausing.
+func (m *model) linger() time.Duration {
+	return min(max(m.Load/2, shortestLinger), longestLinger)
+}
+
+// lingersUntil is when the model stops hoping for work that ranks with r's. It is zero if it has no such hope.
+func (s *Scheduler) lingersUntil(m *model, r *request) time.Time {
+	var until time.Time
+	for _, d := range m.demands {
+		if s.rank(d) >= s.rank(r.demand) && d.longPauses < 2 && !d.lastDone.IsZero() {
+			until = later(until, d.lastDone.Add(m.linger()))
+		}
+	}
+	return until
+}
+
+// nextLull is the earliest time at which displacing the worker for r could pay: now or before, if the
+// higher classes that use it are expected to stay away for well over the round trip.
+func (s *Scheduler) nextLull(w *worker, r *request) time.Time {
+	var at time.Time
+	if !r.class.Preemptible {
+		return at
+	}
+	roundTrip := r.model.Load + w.loadTook()
+	need := time.Duration(lullMargin * float64(roundTrip))
+	if r.fruitless >= fruitlessLimit {
+		need = max(need, roundTrip+r.longestFruitless)
+	}
+	for _, d := range w.model.demands {
+		if s.rank(d) > s.rank(r.demand) && !d.lastDone.IsZero() {
+			at = later(at, d.lastDone.Add(d.quietEnough(s.now.Sub(d.lastDone), need)))
+		}
+	}
+	return at
+}
+
+// quietEnough returns the least idleness, from the present one on, at which the rest of the lull is
+// expected to last for need. The evidence is the recent lulls that got as far, and one that goes on
+// for as long again as this one has. Between two lulls' lengths the expectation only falls.
+func (d *demand) quietEnough(idle, need time.Duration) time.Duration {
+	for {
+		sum, count, shortest := idle, time.Duration(1), never
+		for _, lull := range d.lulls {
+			if lull > idle {
+				sum, count, shortest = sum+lull-idle, count+1, min(shortest, lull)
+			}
+		}
+		switch {
+		case sum/count >= need:
+			return idle
+		case count == 1:
+			return need
+		}
+		idle = shortest
+	}
+}
+
+// contested reports whether a higher class has had work since the given time.
+func (s *Scheduler) contested(c *class, since time.Time) bool {
+	for _, higher := range s.classes {
+		if higher.Priority > c.Priority && (higher.open > 0 || higher.lastDone.After(since)) {
+			return true
+		}
+	}
+	return false
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

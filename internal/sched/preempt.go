@@ -1,0 +1,290 @@
+package sched
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// thawDelay bridges the gaps in a chain of calls, such as embed, rerank and chat for one question.
+	thawDelay = 20 * time.Millisecond
+	// usefulStretch is the least time between two freezes that counts as progress.
+	usefulStretch = time.Second
+	// interruptTime is about what stopping and saving one request takes.
+	interruptTime = 50 * time.Millisecond
+)
+
+// mayInterrupt reports whether a running request has to give way to the waiter. A protected turn
+// changes who goes next, but gives no right to interrupt.
+func (s *Scheduler) mayInterrupt(running, waiter *request) bool {
+	return running.preemptible && !running.held && running.broke == nil &&
+		s.rank(running.demand) < waiter.class.Priority
+}
+
+func (s *Scheduler) interrupt(r *request, evict bool) {
+	if r.interrupted {
+		return
+	}
+	s.thaw(r.worker)
+	r.interrupted = true
+	s.emit(Interrupt{ID: r.ID, Evict: evict})
+}
+
+func (e Hold) apply(s *Scheduler) {
+	if r := s.requests[e.ID]; r != nil && r.worker != nil {
+		r.held, r.interrupted = true, false
+	}
+}
+
+func (e Progress) apply(s *Scheduler) {
+	for id, left := range e.Left {
+		if r := s.requests[id]; r != nil && r.worker != nil {
+			r.Run = r.elapsed(s.now) + left
+		}
+	}
+}
+
+func (e Yield) apply(s *Scheduler) {
+	r := s.requests[e.ID]
+	if r == nil || r.worker == nil {
+		return
+	}
+	r.model.interruptions++
+	r.lostTurn = r.lostTurn || (r.hadTurn && !e.Advanced)
+	if e.Advanced {
+		r.demand.progressAt, r.fruitless, r.longestFruitless = s.now, 0, 0
+	} else {
+		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
+	}
+	r.Run, r.resumed = e.Left, true
+	s.release(r)
+	if why := s.unwelcome(r.model); why != nil {
+		s.refuse(r, why)
+		return
+	}
+	s.enqueue(r)
+}
+
+// takeSlots interrupts one lower request for each of the lane's waiters that no slot is coming free for.
+func (p *planner) takeSlots(l *lane) {
+	waiter := p.leastSlack(l)
+	if waiter == nil {
+		return
+	}
+	wanted := p.wanted[l.model]
+	for _, q := range l.queues {
+		n := q.count
+		if limit, ok := p.keyLimit[q.key]; ok {
+			n = min(n, max(limit-p.keyRunning[q.key], 0))
+		}
+		wanted += n
+	}
+	var lower []*request
+	coming := 0
+	for _, w := range l.model.workers {
+		if !p.open(w, waiter) {
+			continue
+		}
+		for r := range w.requests() {
+			if r.interrupted {
+				coming++
+			} else if p.mayInterrupt(r, waiter) {
+				lower = append(lower, r)
+			}
+		}
+	}
+	if len(lower) == 0 {
+		return
+	}
+	if p.wanted == nil {
+		p.wanted = map[*model]int{}
+	}
+	p.wanted[l.model] = wanted
+	slices.SortFunc(lower, leastMissed)
+	for _, r := range lower[:min(max(wanted-coming, 0), len(lower))] {
+		p.interrupt(r, false)
+	}
+}
+
+// leastMissed orders running requests by who should give way first: the lowest class, then the newest.
+func leastMissed(a, b *request) int {
+	if a.class.Priority != b.class.Priority {
+		return a.class.Priority - b.class.Priority
+	}
+	return sooner(b, a)
+}
+
+// takeLease gets units of a counting lease from lower work: at once by freezing, or else soon, by interrupting.
+func (p *planner) takeLease(waiter *request, lease string) {
+	short := p.leased[lease] + waiter.model.counted[lease] - p.leases[lease].Count
+	var lower []*request
+	for _, w := range p.workers {
+		if w.frozen() {
+			continue
+		}
+		freeze := short > 0 && w.model != waiter.model && w.holds(lease) > 0 && p.mayFreeze(w, waiter.class.Priority)
+		if freeze {
+			short -= w.holds(lease)
+			p.freeze(w, waiter.model)
+			continue
+		}
+		for r := range w.requests() {
+			if r.interrupted {
+				short -= r.leases[lease]
+			} else if r.leases[lease] > 0 && p.mayInterrupt(r, waiter) {
+				lower = append(lower, r)
+			}
+		}
+	}
+	slices.SortFunc(lower, leastMissed)
+	for _, r := range lower {
+		if short > 0 {
+			short -= r.leases[lease]
+			p.interrupt(r, false)
+		}
+	}
+}
+
+func (w *worker) holds(lease string) int {
+	units := 0
+	for r := range w.requests() {
+		units += r.leases[lease]
+	}
+	return units
+}
+
+// busyAbove returns another model that runs, or loads for, work above the rank on a device of m's.
+func (s *Scheduler) busyAbove(m *model, rank int) *model {
+	for _, w := range s.workers {
+		other := w.model
+		if other == m || w.frozen() || !sameDevice(m, other) {
+			continue
+		}
+		for _, d := range other.demands {
+			if d.class.Priority > rank &&
+				(d.running > 0 || (w.state == Loading && d.open > 0) || !s.reached(d.lastDone.Add(thawDelay))) {
+				return other
+			}
+		}
+	}
+	return nil
+}
+
+// outranked returns the model whose work r's has to wait for although there is room for both, or nil.
+func (s *Scheduler) outranked(r *request) *model {
+	if !r.class.Preemptible {
+		return nil
+	}
+	return s.busyAbove(r.model, s.rank(r.demand))
+}
+
+// sameDevice reports whether two models compute on the same card, or both on the processor.
+func sameDevice(a, b *model) bool {
+	if a.Remote || b.Remote {
+		return false
+	}
+	return len(a.cards)+len(b.cards) == 0 || shared(a.cards, b.cards) != ""
+}
+
+// importance is the highest rank of the work that runs on a worker or waits for it to finish.
+func (s *Scheduler) importance(w *worker) int {
+	rank := lowestRank
+	for r := range w.requests() {
+		rank = max(rank, s.rank(r.demand))
+	}
+	for _, l := range w.model.lanes {
+		if s.leastSlack(l) != nil {
+			rank = max(rank, s.rank(l.demand))
+		}
+	}
+	if c := w.claim; c != nil && c.request != nil {
+		rank = max(rank, s.rank(c.request.demand))
+	}
+	return rank
+}
+
+// freezable reports whether nothing on or about the worker forbids a freeze, whoever it is for.
+func (s *Scheduler) freezable(w *worker) bool {
+	if !w.model.Freezable || w.state != Serving || w.running == 0 || w.retire != nil || (w.claim != nil && w.claim.purpose == forPin) {
+		return false
+	}
+	for r := range w.requests() {
+		if !r.preemptible || r.interrupted || r.mustFinish || r.broke != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Scheduler) mayFreeze(w *worker, forPriority int) bool {
+	return s.freezable(w) && s.importance(w) < forPriority
+}
+
+// freezeOutranked suspends the workers that only take time from higher work.
+func (s *Scheduler) freezeOutranked() {
+	for _, w := range s.workers {
+		if !w.frozen() && s.freezable(w) {
+			if by := s.busyAbove(w.model, s.importance(w)); by != nil {
+				s.freeze(w, by)
+			}
+		}
+	}
+}
+
+func (s *Scheduler) freeze(w *worker, by *model) {
+	for r := range w.requests() {
+		s.lease(r, -1)
+		if s.now.Sub(later(r.began, w.thawedAt)) >= usefulStretch {
+			r.demand.progressAt = s.now
+		}
+	}
+	w.frozenAt, w.frozenFor = s.now, by
+	s.emit(Freeze{Worker: w.id})
+}
+
+// thawDue lets the frozen workers of at least this importance go on, if nothing outranks them and they
+// can have their leases back. They come before new work of the same rank.
+func (p *planner) thawDue(rank int) {
+	for _, w := range p.workers {
+		if !w.frozen() {
+			continue
+		}
+		importance := p.importance(w)
+		if importance < rank || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
+			continue
+		}
+		units := map[string]int{}
+		for r := range w.requests() {
+			for name, n := range r.leases {
+				units[name] = min(units[name]+n, p.leases[name].Count)
+			}
+		}
+		if lease := p.missingLease(units); lease != "" {
+			p.reserve(lease)
+		} else {
+			p.thaw(w)
+		}
+	}
+}
+
+func (s *Scheduler) thaw(w *worker) {
+	if !w.frozen() {
+		return
+	}
+	for r := range w.requests() {
+		s.lease(r, 1)
+		r.began = r.began.Add(s.now.Sub(w.frozenAt))
+		s.noteServed(r)
+	}
+	w.frozenAt, w.thawedAt = time.Time{}, s.now
+	if w.state != gone {
+		s.emit(Thaw{Worker: w.id})
+	}
+}
+
+// lease takes a running request's units, or with -1 gives them back.
+func (s *Scheduler) lease(r *request, sign int) {
+	for name, units := range r.leases {
+		s.leased[name] += sign * units
+	}
+}

@@ -1,0 +1,171 @@
+package sched
+
+import (
+	"math"
+	"time"
+
+	"drayman/internal/reason"
+)
+
+const (
+	// protectedShare is the inverse of the share of the time that protected turns may take.
+	protectedShare = 10
+	shortestTurn   = time.Second
+)
+
+// turn is a stretch in which starved work outranks everything. There is one at a time.
+//
+// It is announced first: later deadlines are judged with the turn counted in, and it begins once the
+// earlier ones have their slots.
+type turn struct {
+	demand   *demand
+	promises int       // earlier deadlines that still wait
+	began    time.Time // zero until there are none
+	served   time.Time // when its work first ran
+	length   time.Duration
+	reload   time.Duration // what bringing back the displaced models will cost
+	over     bool          // only work that has to finish goes on
+}
+
+func (t *turn) protects(d *demand) bool {
+	return t != nil && t.demand == d && !t.began.IsZero() && !t.over
+}
+
+// rank is the priority that a demand has now.
+func (s *Scheduler) rank(d *demand) int {
+	if s.turn.protects(d) {
+		return math.MaxInt
+	}
+	return d.class.Priority
+}
+
+// protect announces, begins and ends protected turns.
+func (s *Scheduler) protect() {
+	if t := s.turn; t != nil {
+		if !t.served.IsZero() && s.reached(t.served.Add(t.length)) {
+			t.over = true
+		}
+		if t.demand.open == 0 || (t.over && s.finishing(t) == nil) || s.closing {
+			if !t.began.IsZero() {
+				s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*(s.now.Sub(t.began)+t.reload))
+			}
+			s.turn = nil
+		}
+	}
+	if s.turn == nil {
+		s.announce()
+	}
+	if t := s.turn; t != nil && t.began.IsZero() && t.promises == 0 {
+		t.began = s.now
+		d := t.demand
+		s.emit(Report{Model: d.model.Name, Why: reason.New(reason.ProtectedTurn,
+			"%s work for %s has made no progress for %s, and gets a protected turn",
+			d.class.name, d.model.Name, rounded(s.now.Sub(d.progressAt)))})
+	}
+}
+
+// announce gives the next turn to the work that has been starved longest.
+func (s *Scheduler) announce() {
+	var starved *demand
+	for _, m := range s.ordered {
+		for _, d := range m.demands {
+			if s.starves(d) && (starved == nil || d.progressAt.Before(starved.progressAt)) {
+				starved = d
+			}
+		}
+	}
+	if starved == nil || s.closing || !s.reached(s.nextProtected) {
+		return
+	}
+	s.turn = &turn{demand: starved, length: max(starved.model.Load, shortestTurn)}
+	if starved.model.usable() > 0 {
+		s.turn.length = shortestTurn
+	}
+	for _, r := range s.requests {
+		if r.queue != nil && r.Deadline > 0 && r.class.Priority > starved.class.Priority {
+			r.precedes = s.turn
+			s.turn.promises++
+		}
+	}
+}
+
+func (s *Scheduler) starves(d *demand) bool {
+	m := d.model
+	if d.open == 0 || !d.class.Preemptible || d.class.MaxWait == 0 || m.need == nil || s.now.Before(m.health.retryAt) {
+		return false
+	}
+	for _, w := range m.workers {
+		for r := range w.requests() {
+			if r.demand == d && !w.frozen() {
+				return false
+			}
+		}
+	}
+	return s.contested(d.class, d.progressAt) && s.reached(d.progressAt.Add(d.class.MaxWait))
+}
+
+// displaced makes the turn long enough to be worth an eviction.
+func (t *turn) displaced(w *worker) {
+	t.reload += w.loadTook()
+	t.length = max(t.length, t.demand.model.Load+t.reload)
+}
+
+// noteServed starts the turn's clock. Work that an interruption would send back to its start gets to finish.
+func (s *Scheduler) noteServed(r *request) {
+	t := s.turn
+	if !t.protects(r.demand) {
+		return
+	}
+	if t.served.IsZero() {
+		t.served = s.now
+		s.reached(t.served.Add(t.length))
+	}
+	if s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
+		r.held, r.mustFinish = true, true
+	}
+	r.hadTurn = true
+}
+
+// finishing returns the request that keeps a turn from ending, or nil.
+func (s *Scheduler) finishing(t *turn) *request {
+	for _, w := range t.demand.model.workers {
+		for r := range w.requests() {
+			if r.mustFinish {
+				return r
+			}
+		}
+	}
+	return nil
+}
+
+// turnDelay is how long the protected turn, announced or under way, keeps r from its model.
+func (s *Scheduler) turnDelay(r *request) time.Duration {
+	t := s.turn
+	if t == nil || r.precedes == t || r.class.Priority <= t.demand.class.Priority {
+		return 0
+	}
+	other, m := t.demand.model, r.model
+	left := t.length
+	if !t.served.IsZero() {
+		left = max(t.served.Add(t.length).Sub(s.now), 0)
+	}
+	if running := s.finishing(t); running != nil {
+		left = max(left, running.remaining(s.now))
+	} else if l := other.lane(t.demand.class); l != nil && t.served.IsZero() && (!other.Resumable || l.queues[0].front.lostTurn) {
+		left = max(left, l.queues[0].front.runTime())
+	}
+	switch {
+	case other == m && m.width() > 1:
+		return 0
+	case other == m:
+		return left
+	case other.usable() > 0:
+		if m.usable() > 0 || s.fitsWithout(m, func(w *worker) bool { return w.model != other && !w.model.Pinned }) {
+			return 0
+		}
+		return other.workers[0].loadLeft(s.now) + left + m.Load
+	case m.Pinned || s.fitsWithout(other, func(w *worker) bool { return w.model != m && !w.model.Pinned }) && m.usable() > 0:
+		return 0
+	}
+	return other.Load + max(left, other.Load+m.Load) + m.Load
+}

@@ -1,0 +1,122 @@
+package sched
+
+import "drayman/internal/reason"
+
+// dispatch puts the lane's waiters on free slots, and takes slots and leases from lower work for the rest.
+func (p *planner) dispatch(l *lane) {
+	m := l.model
+	if l.count == 0 || m.usable() == 0 {
+		return
+	}
+	if by := p.outranked(l.first); by != nil {
+		l.wait = wait{code: reason.Outranked, model: by}
+		return
+	}
+	for l.count > 0 {
+		l.wait = wait{code: reason.SlotsBusy}
+		r := p.nextTurn(l, func(r *request) bool { return p.hasSlot(r, l) })
+		if r == nil {
+			p.takeSlots(l)
+			return
+		}
+		if lease := p.secureLeases(r); lease != "" {
+			l.wait = wait{code: reason.LeaseBusy, lease: lease}
+			return
+		}
+		w, index := p.bestSlot(r)
+		p.run(r, w, index)
+	}
+}
+
+// hasSlot reports whether some worker has a slot for r now, and otherwise notes why not.
+func (p *planner) hasSlot(r *request, l *lane) bool {
+	for _, w := range r.model.workers {
+		switch {
+		case p.takes(w, r):
+			return true
+		case w.usable() && w.claim != nil && !p.mayPass(r, w, w.claim):
+			l.wait = wait{code: reason.GivingWay, model: w.claim.model}
+		case w.state == Loading:
+			l.wait = wait{code: reason.Loading, workers: []*worker{w}}
+		}
+	}
+	return false
+}
+
+// open reports whether the worker would take r if it had a slot.
+func (s *Scheduler) open(w *worker, r *request) bool {
+	return w.state == Serving && w.retire == nil && (w.claim == nil || s.mayPass(r, w, w.claim))
+}
+
+func (s *Scheduler) takes(w *worker, r *request) bool {
+	return w.running < len(w.slots) && !w.frozen() && s.open(w, r)
+}
+
+// secureLeases returns a counting lease of which r cannot have its units now, or "".
+func (p *planner) secureLeases(r *request) string {
+	for tried := ""; ; {
+		lease := p.missingLease(r.model.counted)
+		if lease == "" {
+			return ""
+		}
+		if lease == tried || p.reserved[lease] {
+			p.reserve(lease)
+			return lease
+		}
+		p.takeLease(r, lease)
+		tried = lease
+	}
+}
+
+func (p *planner) missingLease(units map[string]int) string {
+	missing := ""
+	for name, n := range units {
+		if (p.reserved[name] || p.leased[name]+n > p.leases[name].Count) && n > 0 && (missing == "" || name < missing) {
+			missing = name
+		}
+	}
+	return missing
+}
+
+// reserve keeps later waiters from taking the units that come free.
+func (p *planner) reserve(lease string) {
+	if p.reserved == nil {
+		p.reserved = map[string]bool{}
+	}
+	p.reserved[lease] = true
+}
+
+// bestSlot returns the free slot that holds most of the request's conversation; failing that, one on
+// the least busy worker, whose cache has been unused longest.
+func (s *Scheduler) bestSlot(r *request) (best *worker, index int) {
+	most := -1
+	for _, w := range r.model.workers {
+		if !s.takes(w, r) {
+			continue
+		}
+		for i, free := range w.slots {
+			if free.request != nil {
+				continue
+			}
+			n := continues(r.Conversation, free.conversation)
+			if n > most || n == most && (w.running < best.running ||
+				w.running == best.running && free.usedAt.Before(best.slots[index].usedAt)) {
+				best, index, most = w, i, n
+			}
+		}
+	}
+	return best, index
+}
+
+// continues returns how many messages of the held conversation the new one repeats, or zero if they
+// only open alike: a common system prompt is no reason to overwrite someone's history.
+func continues(conversation, held []uint64) int {
+	n := 0
+	for n < len(conversation) && n < len(held) && conversation[n] == held[n] {
+		n++
+	}
+	if n == len(held) || (n >= 2 && 2*n >= len(held)) {
+		return n
+	}
+	return 0
+}
