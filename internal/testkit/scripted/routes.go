@@ -134,6 +134,9 @@ func (c *call) generate(chat bool) {
 		if i > 0 && i == c.script.DieAfter {
 			c.crash("fatal error: scripted crash")
 		}
+		if i == 1 && c.User == Held {
+			c.hold(c.ctx)
+		}
 		if !c.pause(c.script.Interval) {
 			return
 		}

@@ -24,6 +24,7 @@ type Script struct {
 
 	LoadDelay      time.Duration
 	FirstLoadDelay time.Duration
+	HoldLoad       bool
 	ExitMessage    string
 	AllocMB        int
 	OOMIfUp        string
@@ -48,6 +49,7 @@ func (s *Script) flags() *flag.FlagSet {
 	f.StringVar(&s.Marker, "marker", "", "file whose absence marks the first run (default: beside the journal)")
 	f.DurationVar(&s.LoadDelay, "load-delay", 0, "answer 503 for this long")
 	f.DurationVar(&s.FirstLoadDelay, "first-load-delay", 0, "the load delay of the first run")
+	f.BoolVar(&s.HoldLoad, "hold-load", false, "go on loading until the journal is released")
 	f.StringVar(&s.ExitMessage, "exit-message", "", "print this after the load delay, and exit with status 1")
 	f.IntVar(&s.AllocMB, "alloc-mb", 0, "allocate and touch this many MiB while loading")
 	f.StringVar(&s.OOMIfUp, "oom-if-up", "", "run out of memory if the worker of this name in the journal is up")

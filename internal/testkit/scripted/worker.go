@@ -2,6 +2,7 @@ package scripted
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -104,7 +105,7 @@ func serve(args []string) error {
 
 func (w *Worker) start() {
 	w.record(Event{Kind: Start}, 0)
-	if w.script.LoadDelay > 0 {
+	if w.script.LoadDelay > 0 || w.script.HoldLoad {
 		time.AfterFunc(w.script.LoadDelay, w.load)
 	} else {
 		w.load()
@@ -112,6 +113,9 @@ func (w *Worker) start() {
 }
 
 func (w *Worker) load() {
+	if w.script.HoldLoad {
+		w.hold(context.Background())
+	}
 	w.memory = make([]byte, w.script.AllocMB<<20)
 	for i := 0; i < len(w.memory); i += 4096 {
 		w.memory[i] = 1
