@@ -33,6 +33,11 @@ func (e *env) serve() *cobra.Command {
 			if o.StateDir, err = e.stateFlag(); err != nil {
 				return err
 			}
+			if o.Listen != "" {
+				if o.Listen, err = config.ParseListen(o.Listen); err != nil {
+					return wrongUse{err}
+				}
+			}
 			if verbose {
 				o.LogLevel = slog.LevelDebug
 			}

@@ -12,12 +12,9 @@ import (
 // CheckListen refuses an address that is malformed, or that other machines could reach while nothing
 // says who may call.
 func (c *Config) CheckListen(addr string) error {
-	host, port, err := net.SplitHostPort(addr)
-	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
-	}
-	if err != nil || strings.ContainsAny(host, "/ ") {
-		return fmt.Errorf("cannot listen on %.60q: write HOST:PORT, such as 127.0.0.1:8090", addr)
+	host, port, err := splitListen(addr)
+	if err != nil {
+		return err
 	}
 	ip, _ := netip.ParseAddr(host)
 	if ip.IsLoopback() || strings.EqualFold(host, "localhost") || len(c.Keys) > 0 || len(c.TrustedNetworks) > 0 {
@@ -27,12 +24,29 @@ func (c *Config) CheckListen(addr string) error {
 		"add `keys` or `trusted_networks` to the configuration, or listen on 127.0.0.1:%s", addr, port)
 }
 
-// listen takes a bare port for that port on loopback.
-func (d *decoder) listen(f field) string {
-	if _, err := strconv.ParseUint(f.text, 10, 16); err == nil {
-		return "127.0.0.1:" + f.text
+func splitListen(addr string) (host, port string, err error) {
+	if host, port, err = net.SplitHostPort(addr); err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
 	}
-	return strings.TrimSpace(f.text)
+	if err != nil || strings.ContainsAny(host, "/ ") {
+		return "", "", fmt.Errorf("cannot listen on %.60q: write HOST:PORT, such as 127.0.0.1:8090", addr)
+	}
+	return host, port, nil
+}
+
+// ParseListen reads an address to listen on. A bare port is that port on loopback.
+func ParseListen(text string) (string, error) {
+	addr := strings.TrimSpace(text)
+	if _, err := strconv.ParseUint(addr, 10, 16); err == nil {
+		addr = "127.0.0.1:" + addr
+	}
+	_, _, err := splitListen(addr)
+	return addr, err
+}
+
+func (d *decoder) listen(f field) string {
+	addr, _ := ParseListen(f.text) // CheckListen reports it, once the keys are known
+	return addr
 }
 
 func (d *decoder) network(f field) netip.Prefix {
