@@ -62,10 +62,11 @@ type server struct {
 // Serve runs the scheduler and the API until ctx ends, and returns when every worker has exited.
 func Serve(ctx context.Context, o ServeOptions) error {
 	s := &server{ServeOptions: o}
-	cfg, err := config.Load(o.ConfigPath)
-	if err == nil {
-		cfg, err = s.withFlags(cfg)
+	file, err := config.Load(o.ConfigPath)
+	if err != nil {
+		return err
 	}
+	cfg, err := s.withFlags(file)
 	if err != nil {
 		return err
 	}
@@ -99,6 +100,9 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer checkpoints.Close()
+	if err := s.checkSources(ctx, file, cfg); err != nil {
+		return err
+	}
 	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
 		return err
 	}
@@ -127,6 +131,22 @@ func (s *server) withFlags(file *config.Config) (*config.Config, error) {
 		cfg.Listen = s.Listen
 	}
 	return &cfg, cfg.CheckListen(cfg.Listen)
+}
+
+// checkSources refuses a model of the command line that cannot be loaded. One of the file only gets a
+// warning, because it can be mended while the others are served.
+func (s *server) checkSources(ctx context.Context, file, cfg *config.Config) error {
+	typed := *cfg
+	typed.Models = maps.Clone(cfg.Models)
+	for name := range file.Models {
+		delete(typed.Models, name)
+	}
+	failures := newSetup(ctx, &typed, s.machine, s.library, s.digests).errors
+	if len(failures) == 0 {
+		return nil
+	}
+	first := slices.Min(slices.Collect(maps.Keys(failures)))
+	return fmt.Errorf("cannot serve %s: %w", first, failures[first])
 }
 
 func (s *server) run(ctx context.Context, cfg *config.Config) error {
