@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -37,7 +38,7 @@ func (e *env) showStatus(status admin.Status, all bool) {
 	fmt.Fprintf(e.stdout, "Serving at %s\n", status.Server.URL)
 	for _, p := range status.Pools {
 		const width = 24
-		filled := int(min(p.Reserved*width/max(p.Budget, 1), width))
+		filled := int(min(math.Ceil(float64(p.Reserved*width)/float64(max(p.Budget, 1))), width)) // rounded up, so that a small model shows
 		fmt.Fprintf(e.stdout, "%-5s [%s%s] %s of %s\n", p.Name, strings.Repeat("#", filled), strings.Repeat(".", width-filled),
 			size.Format(p.Reserved), size.Format(p.Budget))
 	}

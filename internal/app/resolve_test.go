@@ -1,0 +1,169 @@
+package app
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/library"
+	"drayman/internal/node"
+	"drayman/internal/size"
+	"drayman/internal/store"
+)
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func writeFile(t *testing.T, path, text string) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// newResolver resolves a model on a machine with two cards, whose engine lists the given devices.
+func newResolver(t *testing.T, m config.Model, devices string) *resolver {
+	dir := t.TempDir()
+	writeFile(t, filepath.Join(dir, "llama-server"), "#!/bin/sh\necho 'version: 9000 (abc1234)'\necho '"+devices+"'\n")
+	writeFile(t, filepath.Join(dir, "nvidia-smi"), "#!/bin/sh\necho '0, GPU-a, 8192, 8192, Small'\necho '1, GPU-b, 24576, 24576, Large'\n")
+	t.Setenv("PATH", dir)
+	t.Setenv("CUDA_VISIBLE_DEVICES", "0,1")
+	machine := must(readMachine(t.Context()))(t)
+	if machine.Unified() {
+		t.Skip("this machine's GPU cannot be replaced by stand-ins")
+	}
+	m.Name, m.Slots = "m", 1
+	return &resolver{model: m, dataDir: dir, budget: machine.budget(&config.Config{}), machine: machine, library: library.New(dir, nil)}
+}
+
+func resolved(t *testing.T, r *resolver) *node.Plan { return must(r.resolve(t.Context(), false))(t) }
+
+func TestPlacement(t *testing.T) {
+	const cuda = "  CUDA0: Small (8192 MiB, 8192 MiB free)"
+	model := gguftest.File(t, gguftest.Spec{Layers: 16, Width: 128, Context: 32768}) // its context takes 256 MiB
+	whole := resolved(t, newResolver(t, config.Model{Source: model, GPUs: []int{0}}, cuda)).Launch.Memory["gpu0"]
+	for name, c := range map[string]struct {
+		gpus    []int
+		devices string
+		each    int64 // budget of a card
+		want    string
+	}{
+		"the largest card":          {devices: cuda, want: "1"},
+		"all cards if one is small": {devices: cuda, each: whole - 32*size.MiB, want: "0,1"},
+		"the card that is named":    {gpus: []int{0}, devices: cuda, want: "0"},
+		"the CPU on request":        {gpus: []int{}, devices: cuda},
+		"the CPU for a CPU build":   {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newResolver(t, config.Model{Source: model, GPUs: c.gpus}, c.devices)
+			if c.each > 0 {
+				r.budget["gpu0"], r.budget["gpu1"] = c.each, c.each
+			}
+			l := resolved(t, r).Launch
+			if got := l.Env["CUDA_VISIBLE_DEVICES"]; got != c.want {
+				t.Errorf("cards %q, want %q", got, c.want)
+			}
+			for _, card := range []string{"0", "1"} {
+				if n := l.Memory["gpu"+card]; (n > 0) != strings.Contains(c.want, card) || n > r.budget["gpu"+card] {
+					t.Errorf("reserves %v of %v", l.Memory, r.budget)
+				}
+			}
+		})
+	}
+}
+
+func TestBudget(t *testing.T) {
+	m := &machine{totals: size.Pools{size.RAM: 1000 * size.MiB, "gpu0": 1000 * size.MiB, "gpu1": 1000 * size.MiB}}
+	got := m.budget(&config.Config{Memory: size.Pools{"gpu1": size.MiB}})
+	if want := (size.Pools{size.RAM: 900 * size.MiB, "gpu0": 950 * size.MiB, "gpu1": size.MiB}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestFingerprintBeforeAndAfterHashing(t *testing.T) {
+	db := must(store.Open(t.Context(), t.TempDir()))(t)
+	defer db.Close()
+	open := func(weights string) *resolver {
+		r := newResolver(t, config.Model{Source: weights}, "")
+		r.digests = must(loadDigests(t.Context(), db, slog.New(slog.DiscardHandler)))(t)
+		return r
+	}
+	hashed := func(r *resolver) *node.Plan {
+		resolved(t, r)
+		for _, f := range r.files {
+			must(0, r.digests.hash(t.Context(), f))(t)
+		}
+		return resolved(t, r)
+	}
+	path := gguftest.Chat(t)
+	r := open(path)
+	before, after := resolved(t, r), hashed(r)
+	if before.Fingerprint != before.Provisional || after.Provisional != before.Provisional || after.Fingerprint == before.Fingerprint {
+		t.Errorf("before hashing %+v, after %+v", before, after)
+	}
+	if hashed(open(gguftest.Chat(t))).Fingerprint != after.Fingerprint {
+		t.Error("the same engine and weights in other folders have another fingerprint")
+	}
+	r.digests = must(loadDigests(t.Context(), db, nil))(t)
+	if resolved(t, r).Fingerprint != after.Fingerprint {
+		t.Error("the digests did not survive a restart")
+	}
+
+	must(0, errors.Join(gguftest.Write(path, gguftest.Spec{Seed: 2}), os.Chtimes(path, time.Time{}, time.Unix(1, 0))))(t)
+	if resolved(t, r).Fingerprint == after.Fingerprint || hashed(r).Fingerprint == after.Fingerprint {
+		t.Error("new weights of the same size kept the fingerprint")
+	}
+}
+
+func TestResolveWithoutFetching(t *testing.T) {
+	t.Setenv("HF_HOME", t.TempDir())
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	if _, err := newResolver(t, config.Model{Source: "hf:org/repo"}, "").resolve(t.Context(), false); !errors.Is(err, errNotPulled) {
+		t.Errorf("a model that is not pulled: %v", err)
+	}
+	if _, err := newResolver(t, config.Model{Cmd: []string{"nowhere"}}, "").resolve(t.Context(), false); err == nil || !strings.Contains(err.Error(), "nowhere") {
+		t.Errorf("a missing program: %v", err)
+	}
+}
+
+func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
+	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter")
+	for field := range reflect.TypeFor[config.Model]().Fields() {
+		var m config.Model
+		switch v := reflect.ValueOf(&m).Elem().FieldByIndex(field.Index); v.Kind() {
+		case reflect.String:
+			v.SetString("x")
+		case reflect.Bool:
+			v.SetBool(true)
+		case reflect.Slice:
+			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		case reflect.Map:
+			v.Set(reflect.MakeMap(v.Type()))
+			v.SetMapIndex(reflect.ValueOf("x"), reflect.Zero(v.Type().Elem()))
+		default:
+			v.SetInt(1)
+		}
+		if restarts := version(m) != version(config.Model{}); restarts == slices.Contains(live, field.Name) {
+			t.Errorf("a change of %s restarts the worker: %v", field.Name, restarts)
+		}
+	}
+	if version(config.Model{GPUs: []int{}}) == version(config.Model{}) {
+		t.Error("a move to the CPU does not restart the worker")
+	}
+}

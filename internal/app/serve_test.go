@@ -1,0 +1,49 @@
+package app
+
+import (
+	"bytes"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+
+	"drayman/internal/config"
+)
+
+func TestAWideAddressStaysProtected(t *testing.T) {
+	const wide = "0.0.0.0:8090" // never opened
+	open := &config.Config{Listen: "127.0.0.1:8090"}
+	s := &server{log: slog.New(slog.DiscardHandler)}
+	current := &config.Config{Listen: wide, Keys: map[string]config.Key{"k": {Secret: "secret"}}}
+	s.config.Store(current)
+	s.reload(t.Context(), open, nil)
+	if why := s.describe().ConfigError; s.config.Load() != current || !strings.Contains(why, wide) {
+		t.Errorf("a file without keys was taken up while the wide port is open: %q", why)
+	}
+	s.Listen = wide
+	if _, err := s.withFlags(open); err == nil {
+		t.Error("--listen opens a wide port without keys")
+	}
+}
+
+func TestATakenPortNamesTheSetting(t *testing.T) {
+	first := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer first.Close()
+	if _, _, err := listenPublic(first.Addr().String()); err == nil || !strings.Contains(err.Error(), "--listen") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnUnreadLogDropsLinesAndSaysSo(t *testing.T) {
+	r, w := io.Pipe()
+	q := &logQueue{lines: make(chan []byte, 4), flushed: make(chan struct{})}
+	for range 10 {
+		must(q.Write([]byte("line\n")))(t)
+	}
+	close(q.lines)
+	go func() { q.drain(w); w.Close() }()
+	if got := must(io.ReadAll(r))(t); bytes.Count(got, []byte("line\n")) != 4 || !bytes.Contains(got, []byte("6 log lines were dropped")) {
+		t.Errorf("got %s", got)
+	}
+}
