@@ -92,7 +92,8 @@ func TestBrokenConnectionStartsAgain(t *testing.T) {
 	})
 	r.Retries = 1
 	r.expect(r.do(chat, plain), 200, "cached_tokens")
-	if got := soon(t, r.Results); got != (ticket.Result{Outcome: ticket.Answered, PromptTokens: 7, CachedTokens: 2, OutputTokens: 3}) {
+	if got := soon(t, r.Results); got.Ran <= 0 ||
+		got != (ticket.Result{Outcome: ticket.Answered, PromptTokens: 7, CachedTokens: 2, OutputTokens: 3, Ran: got.Ran}) {
 		t.Errorf("got %+v", got)
 	}
 }

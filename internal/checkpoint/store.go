@@ -1,44 +1,151 @@
-// Package checkpoint keeps the saved slots of llama-server workers.
+// Package checkpoint keeps the saved slots of llama-server workers, in a private folder of bounded size.
+//
+// A file is either a checkpoint, which belongs to a live request and is discarded by it, or a prompt
+// cache, which belongs to a conversation and stays until its room is needed. A file is only ever restored
+// under the launch that saved it. llama-server compares a restored slot with each prompt, so a missing or
+// mistaken file costs time and never changes what was asked.
 package checkpoint
 
 import (
-	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
-	"sync/atomic"
+	"slices"
+	"sync"
+	"syscall"
 
-	"drayman/internal/launch"
+	"drayman/internal/size"
 )
+
+// spareDisk is left free for everything else on the disk.
+const spareDisk = 256 * size.MiB
+
+var errNoRoom = errors.New("there is no room for a checkpoint")
 
 // Dir returns the folder in which workers must save their slots.
 func Dir(stateDir string) string { return filepath.Join(stateDir, "checkpoints") }
 
-// Store owns the folder.
-type Store struct{ dir string }
+// Store owns the folder. It is safe for concurrent use.
+type Store struct {
+	dir   string
+	limit int64
+
+	mu       sync.Mutex // also guards every Slots and File of the store
+	used     int64
+	serial   int
+	prompts  []*File // oldest first
+	launches map[string]*facts
+}
 
 // Open empties the folder and makes it private. The files in it will take at most limit bytes.
 func Open(stateDir string, limit int64) (*Store, error) {
-	s := &Store{dir: Dir(stateDir)}
-	if err := s.Close(); err != nil {
-		return nil, err
+	s := &Store{dir: Dir(stateDir), limit: limit, launches: map[string]*facts{}}
+	err := s.Close()
+	if err == nil {
+		err = os.MkdirAll(s.dir, 0o700)
 	}
-	return s, os.MkdirAll(s.dir, 0o700)
+	if err != nil {
+		return nil, fmt.Errorf("cannot prepare the folder for checkpoints: %w", err)
+	}
+	return s, nil
 }
 
-// Close removes every file.
+// Close removes the folder and every file.
 func (s *Store) Close() error { return os.RemoveAll(s.dir) }
 
-// Slots are the slots of one worker.
-type Slots struct{ reusable, known atomic.Bool }
+// create makes room for a file of about the given size. The worker will keep the file's private mode.
+func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.makeRoom(bytes, s.free()) {
+		return nil, errNoRoom
+	}
+	s.serial++
+	f := &File{store: s, launch: launch, name: fmt.Sprintf("%s-%d.bin", kind, s.serial), bytes: bytes}
+	if err := os.WriteFile(f.path(), nil, 0o600); err != nil {
+		return nil, err
+	}
+	s.used += bytes
+	return f, nil
+}
 
-// Attach returns the slots of a ready worker.
-func (s *Store) Attach(launchID string, e launch.Endpoint, slots int) *Slots { return &Slots{} }
+// settle counts a written file at its real size.
+func (s *Store) settle(f *File, bytes int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if f.size > 0 {
+		f.launch.bytesPerToken = bytes/int64(f.size) + 1
+	}
+	s.used, f.bytes = s.used-f.bytes, 0
+	if !s.makeRoom(bytes, s.free()+bytes) {
+		return errNoRoom
+	}
+	s.used, f.bytes = s.used+bytes, bytes
+	return nil
+}
 
-// SaveIdle keeps the conversations of idle slots, just before the worker is stopped.
-func (s *Slots) SaveIdle(ctx context.Context) {}
+// keep makes a file the prompt cache of a conversation, in place of those of its earlier turns.
+func (s *Store) keep(f *File, conversation []uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, old := range slices.Clone(s.prompts) {
+		if old.launch == f.launch && shared(old.conversation, conversation) == len(old.conversation) {
+			s.drop(old)
+		}
+	}
+	f.conversation = conversation
+	s.prompts = append(s.prompts, f)
+}
 
-// Reusable reports whether a restore spares this launch its prefill, if that is known.
-func (s *Slots) Reusable() (reusable, known bool) { return s.reusable.Load(), s.known.Load() }
+// The methods below need the lock.
 
-// SetReusable records the answer to Reusable.
-func (s *Slots) SetReusable(reusable bool) { s.reusable.Store(reusable); s.known.Store(true) }
+// find returns the prompt cache that has most of a conversation, if that is more than its first `have`
+// messages. A file that is mostly something else, such as one with the same system prompt, does not count.
+func (s *Store) find(launch *facts, conversation []uint64, have int) (best *File) {
+	for _, f := range s.prompts {
+		if n := shared(f.conversation, conversation); f.launch == launch && n > have && 2*n > len(f.conversation) {
+			best, have = f, n
+		}
+	}
+	return best
+}
+
+// makeRoom drops prompt caches until bytes more fit, unless they would not fit even so.
+func (s *Store) makeRoom(bytes, free int64) bool {
+	lack := bytes - min(s.limit-s.used, free)
+	n := 0
+	for ; lack > 0 && n < len(s.prompts); n++ {
+		lack -= s.prompts[n].bytes
+	}
+	if lack > 0 {
+		return false
+	}
+	for range n {
+		s.drop(s.prompts[0])
+	}
+	return true
+}
+
+func (s *Store) drop(f *File) {
+	_ = os.Remove(f.path()) // at worst it stays until the folder goes
+	s.used, f.bytes = s.used-f.bytes, 0
+	s.prompts = slices.DeleteFunc(s.prompts, func(other *File) bool { return other == f })
+}
+
+func (s *Store) free() int64 {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(s.dir, &disk) != nil || disk.Blocks == 0 {
+		return s.limit / 2 // no figures; a write will tell
+	}
+	return int64(disk.Bavail)*int64(disk.Bsize) - spareDisk //nolint:unconvert // the types differ between systems
+}
+
+// shared returns the length of the common start.
+func shared[T comparable](a, b []T) int {
+	n := 0
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
+}

@@ -26,6 +26,7 @@ type Call struct {
 	req    *Request
 	resp   *http.Response
 	sink   Sink
+	pace   pace
 	cancel context.CancelFunc
 }
 
@@ -38,7 +39,7 @@ func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	worker := client.For(turn.Endpoint)
-	call := &Call{req: req, sink: sink, cancel: cancel}
+	call := &Call{req: req, sink: sink, pace: newPace(sink), cancel: cancel}
 	post, err := worker.NewRequest(ctx, http.MethodPost, string(req.Route), bytes.NewReader(body))
 	if err == nil {
 		maps.Copy(post.Header, req.Header)
@@ -82,7 +83,9 @@ func (c *Call) Pass() (Ending, error) {
 			return Ending{}, err
 		}
 		if whole.Len() < maxWhole {
-			return wholeReply(head, whole.Bytes())
+			end, err := wholeReply(head, whole.Bytes())
+			c.pace.settle(&end.Result)
+			return end, err
 		}
 		body = io.MultiReader(whole, body)
 	}

@@ -1,12 +1,13 @@
 // Package engine is the contract for calling a worker, and the steps that all engines share.
 //
-// An engine carries one attempt at one request. It knows wire formats, and nothing of queues, timers or
+// An engine carries one turn of one request. It knows wire formats, and nothing of queues, timers or
 // the caller's connection.
 package engine
 
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"drayman/internal/client"
 	"drayman/internal/engine/rawjson"
@@ -50,14 +51,20 @@ type Request struct {
 
 // Engine calls the worker that a turn names. When it returns, it no longer uses the connection.
 //
-// A *Refusal is the worker's answer, or the engine's on its behalf. Any other error that does not come
-// from the context or the Sink means that the connection failed or was cut short.
+// A *Refusal is the worker's answer, or the engine's on its behalf. A *YieldError answers the turn's
+// interruption. Any other error that does not come from the context or the Sink means that the
+// connection failed or was cut short.
 type Engine func(context.Context, *Request, ticket.Turn, Sink) (Ending, error)
 
 // Sink takes the parts of a reply that cannot wait for its end: events, or a Head and then bytes.
 type Sink interface {
 	// Progress notes work of which the caller sees nothing yet. Any goroutine may call it.
 	Progress()
+	// Clock returns how long the turn has run, and how long its worker has been frozen besides.
+	Clock() (ran, frozen time.Duration)
+	// Report and Hold are the ticket's. Hold may be called again.
+	Report(ticket.Progress)
+	Hold()
 	Event(client.Event) error
 	Begin(Head) error
 	Write([]byte) (int, error)

@@ -30,6 +30,12 @@ var errCut = errors.New("the worker ended its reply before it was complete")
 // Events reads the reply as events, and visits all but the last, which is in the Ending. The object is
 // the event's data, or empty if that is not JSON. A stream that lacks its route's end is an error.
 func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
+	end, err := c.events(visit)
+	c.pace.settle(&end.Result)
+	return end, err
+}
+
+func (c *Call) events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
 	body := bufio.NewReaderSize(c.resp.Body, 2048)
 	first, err := body.Peek(1)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -65,6 +71,9 @@ func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, e
 			defer time.AfterFunc(linger, c.cancel).Stop()
 			_, _ = io.CopyN(io.Discard, c.resp.Body, 4096)
 			return Ending{Result: s.result, Last: &e}, nil
+		}
+		if s.route.Generates() {
+			c.pace.note(data)
 		}
 		if err := visit(e, data); err != nil {
 			return Ending{}, err
@@ -133,6 +142,12 @@ func (s *stream) ended(err error) (Ending, error) {
 		return Ending{Result: s.result}, nil
 	}
 	return Ending{}, errCut
+}
+
+// Measure returns the figures that a reply or an event gives.
+func Measure(data rawjson.Object) (r ticket.Result) {
+	measure(&r, data.Get)
+	return r
 }
 
 // measure notes the figures of a `usage` in OpenAI's or Anthropic's form, and of llama.cpp's `timings`.

@@ -24,7 +24,7 @@ type output struct {
 	begun    bool
 	timing   Timing
 	admitted time.Time
-	started  time.Time // zero until the first turn
+	started  bool // a turn has come
 }
 
 func newOutput(w Writer, req *Request, eta time.Duration, leave func()) *output {
@@ -40,7 +40,7 @@ func newOutput(w Writer, req *Request, eta time.Duration, leave func()) *output 
 func (o *output) start(turn ticket.Turn) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.started, o.timing.Queued, o.timing.Loaded = time.Now(), turn.Queued, turn.Loaded
+	o.started, o.timing.Queued, o.timing.Loaded = true, turn.Queued, turn.Loaded
 }
 
 func (o *output) heartbeat() {
@@ -80,9 +80,9 @@ func (o *output) write(p []byte) error {
 }
 
 // finish sends what the engine kept for the end.
-func (o *output) finish(end engine.Ending) error {
+func (o *output) finish(end engine.Ending, ran time.Duration) error {
 	o.close() // from here on, nothing else touches o
-	o.timing.Ran = time.Since(o.started)
+	o.timing.Ran = ran
 	switch {
 	case end.Last != nil:
 		return o.event(*end.Last)
@@ -109,7 +109,7 @@ func (o *output) open(head *engine.Head) {
 	if o.begun {
 		return
 	}
-	if o.started.IsZero() {
+	if !o.started {
 		o.timing.Queued = time.Since(o.admitted)
 	}
 	o.begun = true

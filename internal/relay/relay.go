@@ -2,8 +2,8 @@
 //
 // It owns the request's ticket and timers: it waits for a turn, keeps a stream alive with heartbeats,
 // watches the worker for silence, and starts again if the connection breaks before the caller has seen
-// any of the reply. It closes the connection to the worker first, then the ticket, and only then sends
-// the end of the reply.
+// any of the reply. A request that is interrupted yields, and goes on in its next turn. The connection to
+// the worker is closed first, then the ticket, and only then is the end of the reply sent.
 package relay
 
 import (
@@ -60,9 +60,10 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	out := newOutput(w, req, t.ETA(), leave)
 	defer out.close()
 
-	end, err := serve(ctx, t, req, out)
+	c := &carrier{ticket: t, req: req, out: out, job: llamacpp.NewJob(req.Ask.Conversation)}
+	end, err := c.serve(ctx)
 	if err == nil {
-		err = out.finish(end)
+		err = out.finish(end, c.ran)
 	}
 	if err != nil && ctx.Err() != nil {
 		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
@@ -73,38 +74,56 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	return err
 }
 
+// carrier is one request's way through its turns.
+type carrier struct {
+	ticket ticket.Ticket
+	req    *Request
+	out    *output
+	job    *llamacpp.Job
+	ran    time.Duration
+	held   bool
+}
+
 // serve takes turns until one ends the request, and closes the ticket.
-func serve(ctx context.Context, t ticket.Ticket, req *Request, out *output) (end engine.Ending, err error) {
+func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var result ticket.Result
-	defer func() { t.Close(result) }()
+	defer func() {
+		c.job.Close()
+		result.Ran = c.ran
+		c.ticket.Close(result)
+	}()
 	for {
 		var turn ticket.Turn
 		select {
-		case turn = <-t.Turns():
+		case turn = <-c.ticket.Turns():
 		case <-ctx.Done():
 			return end, ErrGone
 		}
 		if turn.Err != nil {
 			return end, turn.Err
 		}
-		if out.delivered { // a second attempt would repeat what the caller has
-			return end, reason.Of(err, reason.WorkerError)
+		if _, paused := errors.AsType[*engine.YieldError](err); c.out.delivered && (!paused || turn.Launch.Engine != launch.LlamaCpp) {
+			return end, reason.Of(err, reason.WorkerError) // starting again would repeat what the caller has
 		}
-		end, err = attempt(ctx, req, turn, out)
+		end, err = c.attempt(ctx, turn)
 		_, refused := errors.AsType[*engine.Refusal](err)
+		yield, yielded := errors.AsType[*engine.YieldError](err)
 		switch {
 		case err == nil:
 			result = end.Result
 		case errors.Is(err, errStalled):
 			result.Outcome = ticket.Stalled
 			err = reason.New(reason.WorkerStalled, "model %q sent nothing for %s; if it needs longer, raise its `stall_timeout`",
-				req.Model, turn.Launch.StallTimeout)
+				c.req.Model, turn.Launch.StallTimeout)
 		case ctx.Err() != nil:
 			err = ErrGone
 		case refused:
 			result.Outcome = ticket.Rejected
+		case yielded:
+			c.ticket.Yield(yield.Progress)
+			continue
 		default:
-			t.Broke(err, !out.delivered)
+			c.ticket.Broke(err, !c.out.delivered)
 			continue
 		}
 		return end, err
@@ -113,20 +132,19 @@ func serve(ctx context.Context, t ticket.Ticket, req *Request, out *output) (end
 
 var errStalled = errors.New("the worker stalled")
 
-func attempt(ctx context.Context, req *Request, turn ticket.Turn, out *output) (engine.Ending, error) {
+func (c *carrier) attempt(ctx context.Context, turn ticket.Turn) (engine.Ending, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	out.start(turn)
-	w := &watch{out: out, limit: turn.Launch.StallTimeout}
-	if w.limit > 0 {
-		w.timer = time.AfterFunc(w.limit, func() { stop(errStalled) })
-		defer w.timer.Stop()
-	}
+	c.out.start(turn)
+	w := newWatch(c, turn, func() { stop(errStalled) })
+	defer w.stop()
 	var call engine.Engine = generic.Call
 	if turn.Launch.Engine == launch.LlamaCpp {
-		call = llamacpp.Call
+		call = c.job.Call
 	}
-	end, err := call(ctx, &req.Request, turn, w)
+	end, err := call(ctx, &c.req.Request, turn, w)
+	ran, _ := w.Clock()
+	c.ran += ran
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

@@ -8,12 +8,17 @@ import (
 	"drayman/internal/ticket"
 )
 
-// Call is an engine.Engine.
-func Call(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
-	call, err := engine.Post(ctx, req, turn, sink)
-	if err != nil {
-		return engine.Ending{}, err
+// Call is an engine.Engine. An interrupted request starts again, unless the caller has part of its reply.
+func Call(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (end engine.Ending, err error) {
+	ctx, gate := engine.Watch(ctx, turn, sink)
+	defer gate.Close()
+	call, err := engine.Post(ctx, req, turn, gate)
+	if err == nil {
+		defer call.Close()
+		end, err = call.Pass()
 	}
-	defer call.Close()
-	return call.Pass()
+	if cut, _ := gate.Cut(err); cut {
+		err = &engine.YieldError{}
+	}
+	return end, err
 }

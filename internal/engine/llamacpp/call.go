@@ -2,6 +2,9 @@
 //
 // Text is always streamed from the worker, with progress reports, because llama-server notices that a
 // caller has left only when it writes. A caller that wants one JSON reply gets it assembled here.
+//
+// A preemptible request is run so that it can be interrupted and lose next to nothing: its prompt in
+// slices, its text with a note of each token's id, and its many inputs one at a time.
 package llamacpp
 
 import (
@@ -20,22 +23,10 @@ import (
 	"drayman/internal/ticket"
 )
 
-// Call is an engine.Engine.
-func Call(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (end engine.Ending, err error) {
-	switch req.Route {
-	case engine.Chat, engine.Completions, engine.Responses, engine.Messages:
-		end, err = generate(ctx, req, turn, sink)
-	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.Transcriptions:
-		end, err = pass(ctx, req, turn, sink)
-	default:
-		return end, engine.Refuse(http.StatusBadRequest, reason.WrongKind,
-			"model %q runs on llama.cpp, which cannot serve %s; add a server that can with `cmd` or `url`", req.Model, req.Route)
-	}
-	if refusal, ok := errors.AsType[*engine.Refusal](err); ok {
-		blame(refusal, req)
-	}
-	return end, err
-}
+var (
+	streamed      = []rawjson.Edit{{Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
+	errUnfinished = errors.New("the worker ended its reply without a finish_reason")
+)
 
 func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink, edits ...rawjson.Edit) (engine.Ending, error) {
 	call, err := engine.Post(ctx, req, turn, sink, edits...)
@@ -50,12 +41,12 @@ func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engin
 	return end, err
 }
 
-func generate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
-	slot, release := place(req, turn)
-	defer release()
+// generate passes on a reply that cannot be resumed.
+func (r *run) generate(ctx context.Context) (engine.Ending, error) {
+	req, turn, sink := r.req, r.turn, r.gate
 	if !req.Stream && req.JSON.Get("logprobs").Bool() && len(req.JSON.Get("tools").Array()) > 0 {
 		defer vouch(ctx, turn, sink)()
-		return pass(ctx, req, turn, sink, slot) // llama-server refuses to stream these two together
+		return pass(ctx, req, turn, sink, r.edits()...) // llama-server refuses to stream these two together
 	}
 	typed := req.Route == engine.Responses || req.Route == engine.Messages
 	heard := func() {}
@@ -63,7 +54,7 @@ func generate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink e
 		heard = vouch(ctx, turn, sink)
 		defer heard()
 	}
-	edits := []rawjson.Edit{slot, {Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
+	edits := append(r.edits(), streamed...)
 	deliver := sink.Event
 	var whole assembler
 	if !req.Stream {
@@ -82,12 +73,19 @@ func generate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink e
 	finished := typed // their last event says so
 	end, err := call.Events(func(e client.Event, data rawjson.Object) error {
 		heard()
-		if data.Raw("prompt_progress") != nil && !wantsProgress {
+		progress := data.Get("prompt_progress")
+		if progress.Exists() {
+			r.saw(int(progress.Get("cache").Int()))
+		}
+		if r.decoding = !progress.Exists(); !r.decoding && !wantsProgress {
 			return nil
 		}
 		finished = finished || data.Get("choices").Get("0.finish_reason").Str != ""
 		if data.Bytes() != nil {
 			e.Data = rename(data, name)
+		}
+		if r.sliced > 0 && (data.Raw("usage") != nil || data.Raw("timings") != nil) {
+			e.Data = amend(e.Data, r.withSlices(engine.Measure(data)))
 		}
 		return deliver(e)
 	})
@@ -95,7 +93,7 @@ func generate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink e
 		return end, err
 	}
 	if !finished {
-		return engine.Ending{}, errors.New("the worker ended its reply without a finish_reason")
+		return engine.Ending{}, errUnfinished
 	}
 	if last, notJSON := rawjson.Parse(end.Last.Data); notJSON == nil {
 		end.Last.Data = rename(last, name)
@@ -103,8 +101,12 @@ func generate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink e
 	if req.Stream {
 		return end, nil
 	}
+	return wholeReply(end.Result, whole.reply(gjson.ParseBytes(end.Last.Data))), nil
+}
+
+func wholeReply(result ticket.Result, body []byte) engine.Ending {
 	head := engine.Head{Status: http.StatusOK, Header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}}
-	return engine.Ending{Result: end.Result, Head: &head, Body: whole.reply(gjson.ParseBytes(end.Last.Data))}, nil
+	return engine.Ending{Result: result, Head: &head, Body: body}
 }
 
 // rename puts the configured name, quoted, where llama-server gives its own, which is a file's.

@@ -1,7 +1,7 @@
 package llamacpp
 
 import (
-	"strconv"
+	"context"
 	"sync"
 
 	"github.com/tidwall/gjson"
@@ -18,19 +18,30 @@ var roaming = struct {
 	count map[launch.Endpoint]int
 }{count: map[launch.Endpoint]int{}}
 
+// anySlot leaves the choice to llama-server.
+const anySlot = -1
+
 // place returns the request's id_slot, which replaces any that the caller set. Call release when the
 // request has ended.
 //
 // While a request that could not be placed runs, it may hold any slot. Others are then not placed
 // either: they would wait for that slot inside the worker while another one is free.
-func place(req *engine.Request, turn ticket.Turn) (slot rawjson.Edit, release func()) {
-	slot = rawjson.Edit{Key: "id_slot", Value: "-1"}
-	roams := !placeable(req)
+func place(ctx context.Context, req *engine.Request, turn ticket.Turn) (slot int, release func()) {
+	slot, release = seat(req, turn)
+	if slot == anySlot && turn.Cache != nil {
+		turn.Cache.SaveIdle(ctx) // any of them may be overwritten
+	}
+	return slot, release
+}
+
+func seat(req *engine.Request, turn ticket.Turn) (slot int, release func()) {
+	slot = anySlot
+	roams := !single(req) || (req.Route == engine.Messages && turn.Launch.Slots != 1) // which ignores id_slot
 	roaming.Lock()
 	defer roaming.Unlock()
 	if !roams {
 		if roaming.count[turn.Endpoint] == 0 {
-			slot.Value = strconv.Itoa(turn.Slot)
+			slot = turn.Slot
 		}
 		return slot, func() {}
 	}
@@ -44,9 +55,9 @@ func place(req *engine.Request, turn ticket.Turn) (slot rawjson.Edit, release fu
 	}
 }
 
-// placeable reports whether the request takes one slot, and llama-server lets it say which.
-func placeable(req *engine.Request) bool {
-	if req.Route == engine.Messages || req.JSON.Get("n").Int() > 1 || req.JSON.Get("n_cmpl").Int() > 1 {
+// single reports whether the request takes one slot.
+func single(req *engine.Request) bool {
+	if req.JSON.Get("n").Int() > 1 || req.JSON.Get("n_cmpl").Int() > 1 {
 		return false
 	}
 	prompts, tokens := 0, false

@@ -18,6 +18,11 @@ type Node struct {
 	Hold    chan struct{} // if set, turns wait for it to be closed
 	Retries int           // how often a request may start again
 
+	// These are called, if set, on the request's goroutine. OnYield gives the next turn.
+	OnReport func(ticket.Progress)
+	OnYield  func(ticket.Progress) ticket.Turn
+	OnHold   func()
+
 	Asks    chan ticket.Ask
 	Results chan ticket.Result
 }
@@ -66,9 +71,25 @@ func (p *place) Broke(cause error, retry bool) {
 	p.turns <- ticket.Turn{Err: reason.New(reason.WorkerExited, "the worker exited: %v", cause)}
 }
 
-func (p *place) Yield(ticket.Progress)  { p.turns <- p.node.Turn }
-func (p *place) Hold()                  {}
-func (p *place) Report(ticket.Progress) {}
+func (p *place) Yield(progress ticket.Progress) {
+	turn := p.node.Turn
+	if p.node.OnYield != nil {
+		turn = p.node.OnYield(progress)
+	}
+	p.turns <- turn
+}
+
+func (p *place) Hold() {
+	if p.node.OnHold != nil {
+		p.node.OnHold()
+	}
+}
+
+func (p *place) Report(progress ticket.Progress) {
+	if p.node.OnReport != nil {
+		p.node.OnReport(progress)
+	}
+}
 
 func (p *place) Close(r ticket.Result) {
 	close(p.closed) // panics on a second call

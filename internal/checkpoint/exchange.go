@@ -1,0 +1,44 @@
+package checkpoint
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+
+	"drayman/internal/client"
+	"drayman/internal/launch"
+)
+
+// DeclinedError is the status with which a worker declined an Exchange.
+type DeclinedError int
+
+func (e DeclinedError) Error() string { return fmt.Sprintf("the worker answered %d", int(e)) }
+
+// Exchange posts JSON of drayman's own to a worker, and decodes the reply.
+func Exchange(ctx context.Context, e launch.Endpoint, path string, request, reply any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	worker := client.For(e)
+	post, err := worker.NewRequest(ctx, http.MethodPost, path, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	post.Header.Set("Content-Type", "application/json")
+	resp, err := worker.Do(post)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if body, err = io.ReadAll(resp.Body); err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK || json.Unmarshal(body, reply) != nil {
+		return DeclinedError(resp.StatusCode)
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package checkpoint
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// File is a saved slot.
+type File struct {
+	// Tokens are those that the slot had processed. They are nil if the file's format is not known.
+	Tokens []int32
+
+	store        *Store
+	launch       *facts
+	name         string
+	bytes        int64
+	size         int      // tokens
+	conversation []uint64 // of a prompt cache
+}
+
+// Discard removes the file, which may be nil or gone already.
+func (f *File) Discard() {
+	if f != nil {
+		f.store.mu.Lock()
+		defer f.store.mu.Unlock()
+		f.store.drop(f)
+	}
+}
+
+func (f *File) path() string { return filepath.Join(f.store.dir, f.name) }
+
+// readTokens reads the list with which llama.cpp opens a sequence's file, if it has the expected length.
+func readTokens(path string, count int) []int32 {
+	const magic = 0x67677371 // "ggsq"
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	var head struct{ Magic, Version, Count uint32 }
+	if binary.Read(file, binary.NativeEndian, &head) != nil || head.Magic != magic || int(head.Count) != count {
+		return nil
+	}
+	tokens := make([]int32, count)
+	if binary.Read(file, binary.NativeEndian, tokens) != nil {
+		return nil
+	}
+	return tokens
+}
+
+// save writes a slot of about size tokens to a new file. The worker waits until the slot is idle.
+//
+// A worker cannot be told to forget a save. If the context ends first, the call goes on behind, so that
+// the file can be removed once the worker has written it or has gone.
+func (s *Slots) save(ctx context.Context, id, size int, kind string) (*File, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f, err := s.store.create(s.launch, kind, int64(size)*s.facts().bytesPerToken)
+	if err != nil {
+		return nil, err
+	}
+	done := make(chan error)
+	go func() {
+		err := s.write(context.WithoutCancel(ctx), id, f)
+		if err != nil {
+			f.Discard()
+		}
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			f.Discard()
+		}
+	}()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+func (s *Slots) write(ctx context.Context, id int, f *File) error {
+	var reply struct {
+		Tokens int   `json:"n_saved"`
+		Bytes  int64 `json:"n_written"`
+	}
+	if err := s.act(ctx, id, "save", f, &reply); err != nil {
+		return err
+	}
+	// llama-server reports a failed write as a success of no bytes.
+	if info, err := os.Stat(f.path()); err != nil || reply.Tokens <= 0 || reply.Bytes < int64(reply.Tokens) || info.Size() < reply.Bytes {
+		return fmt.Errorf("the worker did not write all of %s", f.name)
+	}
+	f.size, f.Tokens = reply.Tokens, readTokens(f.path(), reply.Tokens)
+	return s.store.settle(f, reply.Bytes)
+}
+
+func (s *Slots) act(ctx context.Context, id int, action string, f *File, reply any) error {
+	return Exchange(ctx, s.endpoint, fmt.Sprintf("/slots/%d?action=%s", id, action), map[string]string{"filename": f.name}, reply)
+}

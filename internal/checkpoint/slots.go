@@ -1,0 +1,125 @@
+package checkpoint
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"drayman/internal/launch"
+)
+
+const (
+	// worthKeeping is the fewest tokens for which a conversation gets a prompt cache.
+	worthKeeping = 256
+	// idleSaveLimit bounds SaveIdle, for which a swap waits.
+	idleSaveLimit = time.Second
+	// A save goes to the page cache at about a byte a nanosecond. One of less than unnoticed always pays.
+	timePerByte = time.Nanosecond
+	unnoticed   = 50 * time.Millisecond
+)
+
+// facts are what has been learned of a launch. They outlast its workers.
+type facts struct {
+	reusable, known bool
+	bytesPerToken   int64         // zero until the first save
+	perToken        time.Duration // of prefill; zero if unknown
+}
+
+func (f facts) saveTime(tokens int) time.Duration {
+	return time.Duration(int64(tokens)*f.bytesPerToken) * timePerByte
+}
+
+// pays reports whether saving and restoring a slot is clearly cheaper than filling it again.
+func (f facts) pays(tokens int) bool {
+	cost := f.saveTime(tokens)
+	return cost < unnoticed || f.perToken == 0 || 2*cost < time.Duration(tokens)*f.perToken
+}
+
+// content is what a slot is believed to hold. The zero value is nothing of use.
+type content struct {
+	conversation []uint64
+	tokens       []int32 // as many of the first as are known
+	size         int     // tokens in all
+	file         *File   // has the same, if set
+}
+
+func (c content) unkept() bool {
+	return c.file == nil && c.size >= worthKeeping && len(c.conversation) > 0
+}
+
+// Slots are the slots of one worker. They are safe for concurrent use.
+type Slots struct {
+	store    *Store
+	launch   *facts
+	endpoint launch.Endpoint
+	idle     []content // zero while a slot is taken
+}
+
+// Attach returns the slots of a ready worker. Workers with the same launchID share their files.
+func (s *Store) Attach(launchID string, e launch.Endpoint, slots int) *Slots {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.launches[launchID] == nil {
+		s.launches[launchID] = &facts{}
+	}
+	return &Slots{store: s, launch: s.launches[launchID], endpoint: e, idle: make([]content, slots)}
+}
+
+// Reusable reports whether a restore spares this launch its prefill, if that is known.
+func (s *Slots) Reusable() (reusable, known bool) {
+	f := s.facts()
+	return f.reusable, f.known
+}
+
+// SetReusable records the answer to Reusable. Where it is no, nothing is saved.
+func (s *Slots) SetReusable(reusable bool) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	s.launch.reusable, s.launch.known = reusable, true
+}
+
+// SaveIdle keeps the conversations of idle slots and forgets what the slots hold, because the worker is
+// about to stop, or to choose slots by itself. It returns at once if none is worth keeping, and otherwise
+// within a second.
+func (s *Slots) SaveIdle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, idleSaveLimit)
+	defer cancel()
+	var wg sync.WaitGroup
+	for id := range s.idle {
+		if held := s.vacate(id); held.unkept() && s.facts().saveTime(held.size) < idleSaveLimit {
+			wg.Go(func() { s.keep(ctx, id, held) })
+		}
+	}
+	wg.Wait()
+}
+
+func (s *Slots) facts() facts {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	return *s.launch
+}
+
+func (s *Slots) vacate(id int) (held content) {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	held, s.idle[id] = s.idle[id], content{}
+	return held
+}
+
+func (s *Slots) saves(tokens int) bool {
+	f := s.facts()
+	return s.store.limit > 0 && (f.reusable || !f.known) && f.pays(tokens)
+}
+
+// keep saves a slot as its conversation's prompt cache. The file is nil if it was not saved.
+func (s *Slots) keep(ctx context.Context, id int, held content) *File {
+	if !s.saves(held.size) {
+		return nil
+	}
+	f, err := s.save(ctx, id, held.size, "prompt")
+	if err != nil {
+		return nil
+	}
+	s.store.keep(f, held.conversation)
+	return f
+}

@@ -1,0 +1,157 @@
+package checkpoint
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// worthSaving is the least work for which a prefill pauses to take a checkpoint.
+	worthSaving = 100 * time.Millisecond
+	// thrift is how many times its own cost a checkpoint in a prefill must protect.
+	thrift = 10
+	// fullBatch is the fewest tokens from which a prefill's rate is learned.
+	fullBatch = 32
+)
+
+// Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
+// is known and nothing can be saved.
+type Use struct {
+	slots        *Slots
+	id           int
+	conversation []uint64
+	held         content
+	continues    bool // the slot holds an earlier turn of this conversation
+	restored     bool // and the worker has yet to show what that was worth
+	safe         int  // tokens that a file would bring back
+}
+
+// Take readies a slot for a request. It keeps the conversation that is about to lose the slot, and then
+// restores the request's own checkpoint, if it has one, or else its conversation's prompt cache.
+// Failures only cost time, so none is reported. Release the result.
+func (s *Slots) Take(ctx context.Context, id int, conversation []uint64, own *File) *Use {
+	if s == nil || id < 0 || id >= len(s.idle) {
+		return nil
+	}
+	u := &Use{slots: s, id: id, conversation: conversation, held: s.vacate(id)}
+	have := shared(u.held.conversation, conversation)
+	u.continues = have > 0 && have == len(u.held.conversation)
+	if own == nil || own.launch != s.launch {
+		s.store.mu.Lock()
+		own = s.store.find(s.launch, conversation, have)
+		s.store.mu.Unlock()
+	}
+	if u.held.unkept() && (!u.continues || own != nil) {
+		if f := s.keep(ctx, id, u.held); f != nil {
+			u.held.tokens = f.Tokens
+		}
+	}
+	if own != nil && u.Reusable() {
+		u.restore(ctx, own)
+	}
+	return u
+}
+
+func (u *Use) restore(ctx context.Context, f *File) {
+	if u.held.file != f {
+		if u.slots.act(ctx, u.id, "restore", f, &struct{}{}) != nil {
+			u.held, u.continues = content{}, false
+			return
+		}
+		u.restored = true
+	}
+	u.held, u.continues, u.safe = content{tokens: f.Tokens, size: f.size}, true, f.size
+}
+
+// Reusable reports whether work that is done in the slot may be built on.
+func (u *Use) Reusable() bool {
+	if u == nil {
+		return false
+	}
+	reusable, known := u.slots.Reusable()
+	return reusable || !known
+}
+
+// Cached returns how many tokens of a prompt the slot had when it was taken. Where the slot's own tokens
+// are not all known, the figure errs high.
+func (u *Use) Cached(prompt []int32) int {
+	if u == nil {
+		return 0
+	}
+	n := shared(u.held.tokens, prompt)
+	if u.continues && n == len(u.held.tokens) {
+		n = u.held.size
+	}
+	u.safe = min(u.safe, n)
+	return n
+}
+
+// Saw takes the worker's cache_n for the first prompt after Take, which shows whether restoring works.
+func (u *Use) Saw(cached int) {
+	if u != nil && u.restored && u.held.size > 1 {
+		u.slots.SetReusable(cached > 0)
+		u.restored = false
+	}
+}
+
+// Prefilled notes the time that a batch of tokens took.
+func (u *Use) Prefilled(tokens int, took time.Duration) {
+	if u != nil && tokens >= fullBatch && took > 0 {
+		u.slots.store.mu.Lock()
+		defer u.slots.store.mu.Unlock()
+		u.slots.launch.perToken = took / time.Duration(tokens)
+	}
+}
+
+// PerToken returns the launch's latest prefill time for a token, or zero.
+func (u *Use) PerToken() time.Duration { return u.slots.facts().perToken }
+
+// SaveTime returns about how long saving this many tokens takes.
+func (u *Use) SaveTime(tokens int) time.Duration {
+	if u == nil {
+		return 0
+	}
+	return u.slots.facts().saveTime(tokens)
+}
+
+// Due reports whether a slot that has this many tokens should be saved before it does more. A request
+// that has lost work before is eager, and pays more to keep it.
+func (u *Use) Due(tokens int, eager bool) bool {
+	if u == nil || tokens-u.safe < fullBatch {
+		return false
+	}
+	f := u.slots.facts()
+	if f.perToken == 0 {
+		return tokens-u.safe >= worthKeeping
+	}
+	cost := f.saveTime(tokens)
+	if !eager {
+		cost *= thrift
+	}
+	return time.Duration(tokens-u.safe)*f.perToken >= max(cost, worthSaving)
+}
+
+// Checkpoint saves the slot, which has about this many tokens, once it is idle. The caller must discard
+// the file. It is nil if saving failed or would not pay.
+func (u *Use) Checkpoint(ctx context.Context, tokens int) *File {
+	if u == nil || !u.slots.saves(tokens) {
+		return nil
+	}
+	f, err := u.slots.save(ctx, u.id, tokens, "request")
+	if err != nil {
+		return nil
+	}
+	u.safe = f.size
+	return f
+}
+
+// Release says what the request leaves in the slot: size tokens, of which these are the first, and the
+// checkpoint that has the same, if there is one. The size is zero if the slot may still be busy.
+func (u *Use) Release(tokens []int32, size int, f *File) {
+	if u == nil || size == 0 {
+		return
+	}
+	u.slots.store.mu.Lock()
+	defer u.slots.store.mu.Unlock()
+	u.slots.idle[u.id] = content{conversation: u.conversation, tokens: tokens, size: size, file: f}
+}

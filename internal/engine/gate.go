@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"drayman/internal/client"
+	"drayman/internal/ticket"
+)
+
+// YieldError ends a turn that gave way to an interruption.
+type YieldError struct{ ticket.Progress }
+
+func (*YieldError) Error() string { return "the request gave up its slot" }
+
+// When says which interruptions may cut a turn short. The others wait.
+type When int
+
+// The choices. Never is final.
+const (
+	Always When = iota
+	OnEviction
+	Never
+)
+
+// Gate decides when a turn's interruption takes effect, which it does by ending the gate's context.
+//
+// It is also the Sink of a reply that cannot be resumed: before the first of that reaches the caller, it
+// either stops the reply, because the turn has been cut short, or holds the slot to the end.
+type Gate struct {
+	Sink
+	cancel context.CancelFunc // nil if the turn cannot be interrupted
+
+	mu                sync.Mutex
+	when              When
+	asked, evict, cut bool
+}
+
+// Watch returns a turn's gate, which starts at Always, and its context. Close the gate.
+func Watch(ctx context.Context, turn ticket.Turn, sink Sink) (context.Context, *Gate) {
+	g := &Gate{Sink: sink}
+	if turn.Interrupt == nil {
+		return ctx, g
+	}
+	ctx, g.cancel = context.WithCancel(ctx)
+	go func() {
+		select {
+		case i := <-turn.Interrupt:
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			g.asked, g.evict = true, i.Evict
+			g.decide()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, g
+}
+
+// Close ends the watch.
+func (g *Gate) Close() {
+	if g.cancel != nil {
+		g.cancel()
+	}
+}
+
+// Allow sets when the turn may be cut short, and fails if it has been. Any goroutine may call it.
+func (g *Gate) Allow(when When) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.when != Never {
+		g.when = when
+	}
+	if g.decide(); g.cut {
+		return context.Canceled
+	}
+	return nil
+}
+
+// Between comes before a short piece of work. It lets a waiting interruption through, and then allows
+// only an eviction, since the slot would not be free before the piece's end anyway.
+func (g *Gate) Between() error {
+	_ = g.Allow(Always) // a cut is final
+	return g.Allow(OnEviction)
+}
+
+func (g *Gate) decide() {
+	if g.asked && (g.when == Always || (g.when == OnEviction && g.evict)) {
+		g.cut = true
+		g.cancel()
+	}
+}
+
+// Cut reports whether an interruption is what caused err, and whether the worker is to be evicted.
+func (g *Gate) Cut(err error) (cut, evict bool) {
+	_, refused := errors.AsType[*Refusal](err)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.cut && err != nil && !refused, g.evict
+}
+
+// Drain keeps the slot to the end of the request. It fails if the turn has been cut short.
+func (g *Gate) Drain() error {
+	if g.cancel == nil {
+		return nil
+	}
+	if err := g.Allow(Never); err != nil {
+		return err
+	}
+	g.Hold()
+	return nil
+}
+
+// Event implements Sink.
+func (g *Gate) Event(e client.Event) error {
+	if err := g.Drain(); err != nil {
+		return err
+	}
+	return g.Sink.Event(e)
+}
+
+// Begin implements Sink.
+func (g *Gate) Begin(head Head) error {
+	if err := g.Drain(); err != nil {
+		return err
+	}
+	return g.Sink.Begin(head)
+}

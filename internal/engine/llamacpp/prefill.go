@@ -1,0 +1,125 @@
+package llamacpp
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/checkpoint"
+	"drayman/internal/engine"
+	"drayman/internal/ticket"
+)
+
+const (
+	// sliceTime is about how long a slice should take, since whoever wants the slot waits for its end.
+	sliceTime = 150 * time.Millisecond
+	// On a CPU, batches of minSlice tokens or more all round alike, and smaller ones are much slower.
+	minSlice = 64
+	// ubatch is the size in which llama-server reads a prompt that it gets whole.
+	ubatch = 512
+	// maxRetrace is the most tokens of a greedy reply that are put back in a slot one at a time.
+	maxRetrace = 256
+)
+
+// prefill has the slot process all of tokens but a last slice, with checkpoints between the slices.
+// Tokens beyond the prompt are the reply so far.
+func (r *run) prefill(ctx context.Context, tokens []int32) error {
+	if !r.use.Reusable() {
+		return nil
+	}
+	if r.saved != nil || !r.refusesCache() {
+		r.at = r.use.Cached(tokens)
+	}
+	if tokens != nil {
+		r.at = min(r.at, len(tokens)-1)
+	}
+	if r.at < minSlice && r.saved == nil && len(tokens) >= 2*minSlice {
+		r.at = 0 // a few tokens that another request left would only change the rounding
+	}
+	if r.saved == nil || r.at < r.origin {
+		r.origin = r.at
+	}
+	for r.use.Reusable() {
+		if err := r.gate.Between(); err != nil {
+			return err
+		}
+		if r.use.Due(r.at, r.eager) {
+			r.save(ctx, r.at)
+		}
+		end := r.nextSlice(len(tokens))
+		if end >= len(tokens) {
+			break
+		}
+		err := r.slice(ctx, tokens[:end])
+		if _, declined := errors.AsType[checkpoint.DeclinedError](err); declined {
+			break // the request's own route will say why
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// nextSlice returns where the next slice ends, or total if the rest is for the last call.
+func (r *run) nextSlice(total int) int {
+	if limit := r.turn.Launch.Context; limit > 0 && total >= limit && !r.text.begun() {
+		return total // to be refused at once
+	}
+	want := minSlice
+	if each := r.use.PerToken(); each > 0 {
+		want = max(int(sliceTime/each)/minSlice, 1) * minSlice
+	}
+	switch prompt := min(len(r.prompt), total); {
+	case r.at < prompt:
+		return r.origin + sliceEnd(r.at-r.origin, prompt-r.origin, want)
+	case r.text.begun() && total-r.at <= maxRetrace && greedy(r.req):
+		return r.at + 1 // as they were first processed, so that they round as they did
+	}
+	return r.at + want
+}
+
+// sliceEnd cuts a prompt so that its tokens round as they would if it were sent whole: no slice makes a
+// batch of less than minSlice, unless llama-server would have made the same one.
+func sliceEnd(at, total, want int) int {
+	end := at + want
+	if next := (at/ubatch + 1) * ubatch; end > next {
+		if end = end / ubatch * ubatch; at%ubatch != 0 {
+			end = next
+		}
+	}
+	if end > total || (total-end < minSlice && end%ubatch != 0) {
+		return total
+	}
+	return end
+}
+
+func (r *run) slice(ctx context.Context, tokens []int32) error {
+	var reply struct {
+		Timings struct {
+			Cached int `json:"cache_n"`
+		} `json:"timings"`
+	}
+	began, _ := r.gate.Clock()
+	r.busy, r.fresh = true, r.at == 0
+	err := checkpoint.Exchange(ctx, r.turn.Endpoint, "/completion", map[string]any{
+		"prompt": tokens, "id_slot": r.slot, "cache_prompt": !r.fresh,
+		"n_predict": 1, "temperature": 0, "grammar": "", "response_fields": []string{"timings"},
+	}, &reply)
+	if err != nil {
+		return err
+	}
+	now, _ := r.gate.Clock()
+	r.saw(reply.Timings.Cached)
+	r.use.Prefilled(len(tokens)-reply.Timings.Cached, now-began)
+	r.at, r.busy, r.fresh, r.sliced = len(tokens), false, false, r.sliced+now-began
+	r.gate.Progress()
+	r.gate.Report(ticket.Progress{Prompt: min(float64(r.at)/float64(len(r.prompt)), 1), Output: r.text.tokens()})
+	return nil
+}
+
+func greedy(req *engine.Request) bool {
+	temperature := req.JSON.Get("temperature")
+	return (temperature.Type == gjson.Number && temperature.Num <= 0) || req.JSON.Get("top_k").Int() == 1
+}
