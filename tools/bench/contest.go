@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"drayman/internal/bench"
+)
+
+const (
+	chatGap = 4 * time.Second
+	// baselineCalls is how many unloaded chats are timed before each run, and again after it.
+	baselineCalls = 3
+)
+
+// contest is a case in which chats meet background work, on every server.
+type contest struct {
+	setup
+	chats int // for each server, unless a flag says otherwise
+	// warm readies a server for its first seed.
+	warm func(context.Context, *server) error
+	chat func(*server, context.Context, *rand.Rand) bench.Sample
+	// load runs the background work and sends the chats.
+	load func(ctx context.Context, s *server, r *run, chat func(i int) bench.Sample)
+}
+
+// compete gives each seed to every server in turn, so that the machine's drift reaches them alike.
+func (h *harness) compete(ctx context.Context, c contest) error {
+	set, err := h.plan(c.setup)
+	if err != nil {
+		return err
+	}
+	servers, err := h.startAll(ctx, set, serverNames...)
+	if err != nil {
+		return err
+	}
+	defer stopAll(servers)
+	var failures []error
+	left := slices.Clone(servers)
+	for seed := uint64(1); len(left) > 0 && ctx.Err() == nil; seed++ {
+		left = slices.DeleteFunc(left, func(s *server) bool {
+			err := h.runSeed(ctx, c, s, seed)
+			if err != nil { // the others go on
+				h.say("%v", err)
+				failures = append(failures, err)
+			}
+			return err != nil || h.enough(c, s)
+		})
+	}
+	return cmp.Or(ctx.Err(), errors.Join(failures...))
+}
+
+func (h *harness) enough(c contest, s *server) bool {
+	if h.seeds > 0 {
+		return len(s.Runs) >= h.seeds
+	}
+	want := cmp.Or(h.chats, c.chats)
+	if s.Server != drayman {
+		want = cmp.Or(h.peerChats, want)
+	}
+	// The second test ends a server whose background work fails before any chat is due.
+	return len(chats(s.Runs)) >= want || len(s.Runs) >= 2*want
+}
+
+func (h *harness) runSeed(ctx context.Context, c contest, s *server, seed uint64) error {
+	if len(s.Runs) == 0 && c.warm != nil {
+		if err := c.warm(ctx, s); err != nil {
+			return err
+		}
+	}
+	r := run{Seed: seed}
+	if err := c.baseline(ctx, s, &r, len(s.Runs) == 0); err != nil {
+		return err
+	}
+	before, err := s.loads()
+	if err != nil {
+		return err
+	}
+	bounded, cancel := context.WithTimeoutCause(ctx, h.limit, errLimit)
+	defer cancel()
+	c.load(bounded, s, &r, func(i int) bench.Sample { return c.chat(s, bounded, random(seed, chatStream, i)) })
+	after, err := s.loads()
+	if err := cmp.Or(ctx.Err(), err); err != nil {
+		return err
+	}
+	r.Loads = after - before
+	if err := c.baseline(ctx, s, &r, c.oneFits || bounded.Err() != nil); err != nil {
+		return err
+	}
+	s.Runs = append(s.Runs, r)
+	latency := bench.Each(r.Chats, bench.Sample.Latency)
+	h.say("%-10s seed %d: %d chats (%d in all), unloaded %s, median %s, worst %s; background %s, %d loads%s",
+		s.Server, seed, len(r.Chats), len(chats(s.Runs)), duration(r.unloaded(bench.Sample.Latency)), duration(bench.Median(latency)),
+		duration(bench.Percentile(latency, 100)), finished(r.Work), r.Loads, firstError(slices.Concat(r.Chats, r.Work)))
+	return h.keep(s.result)
+}
+
+// baseline times chats on the idle server, after an untimed one if the model may have to be loaded.
+func (c contest) baseline(ctx context.Context, s *server, r *run, cold bool) error {
+	if cold {
+		if err := s.require("a warm-up chat", c.chat(s, ctx, random(0, baselineStream, len(r.Baseline)))); err != nil {
+			return err
+		}
+	}
+	for range baselineCalls {
+		got := c.chat(s, ctx, random(r.Seed, baselineStream, len(r.Baseline)))
+		if err := s.require("an unloaded chat", got); err != nil {
+			return err
+		}
+		if got.Prompt != shortPrompt || (got.Cached != nil && *got.Cached > 0) {
+			return fmt.Errorf("%s counted %d prompt tokens or had some cached; the case needs %d, uncached", s.Server, got.Prompt, shortPrompt)
+		}
+		r.Baseline = append(r.Baseline, got)
+	}
+	return nil
+}
+
+func firstError(samples []bench.Sample) string {
+	for _, s := range samples {
+		if s.Error != "" {
+			return "; " + s.Error
+		}
+	}
+	return ""
+}

@@ -1,0 +1,166 @@
+// Command bench runs the benchmarks of docs/benchmarks.md on drayman and its peers, and writes that
+// page's figures. `make bench` prepares what it needs.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// harness is the flags, and the results so far.
+type harness struct {
+	servers                          []string
+	chats, peerChats, seeds          int
+	summaries, samples               int
+	limit                            time.Duration
+	drayman, llamaServer, llamaSwap  string
+	dataDir, resultsPath, docsFolder string
+
+	file    *file
+	current string // the case that is running
+	began   time.Time
+}
+
+// benchmark is one case: how it is run, and how its results are judged and shown.
+type benchmark struct {
+	name, title string
+	run         func(*harness, context.Context) error
+	judge       func([]result) []verdict
+	table       func([]result) table
+}
+
+var benchmarks = []benchmark{
+	{"overhead", "Overhead", (*harness).overhead, judgeOverhead, overheadTable},
+	{"one-fits", "One model fits", oneFits.run, judgeOneFits, mixedTable},
+	{"busy", "One model fits, a chat every 2 s", busy.run, judgeFinished, mixedTable},
+	{"long", "One model fits, 1,000-token prompts", long.run, judgeLong, mixedTable},
+	{"both-fit", "Both models fit", bothFit.run, judgeBothFit, mixedTable},
+	{"agents", "Agents hold every slot", (*harness).agents, judgeAgents, agentsTable},
+	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
+	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
+	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := command().ExecuteContext(ctx)
+	stop()
+	if err != nil {
+		os.Exit(1)
+	}
+}
+
+func command() *cobra.Command {
+	h := &harness{llamaServer: os.Getenv("DRAYMAN_TEST_LLAMA_SERVER"), dataDir: os.Getenv("DRAYMAN_TEST_DATA_DIR")}
+	var names []string
+	for _, b := range benchmarks {
+		names = append(names, b.name)
+	}
+	cmd := &cobra.Command{
+		Use:          "bench [CASE...] [report]",
+		Long:         "Run the named cases, or all: " + strings.Join(names, ", ") + ".\n`report` writes the results into the docs.",
+		ValidArgs:    append(names, "report"),
+		Args:         cobra.OnlyValidArgs,
+		SilenceUsage: true,
+		RunE: func(cmd *cobra.Command, steps []string) error {
+			if len(steps) == 0 {
+				steps = names
+			}
+			return h.main(cmd.Context(), steps)
+		},
+	}
+	f := cmd.Flags()
+	f.StringSliceVar(&h.servers, "servers", serverNames, "which servers to measure")
+	f.IntVar(&h.chats, "chats", 0, "add seeds until each server has had this many chats (default: the case's own)")
+	f.IntVar(&h.peerChats, "peer-chats", 0, "the same, for the peers alone")
+	f.IntVar(&h.seeds, "seeds", 0, "run exactly this many seeds instead")
+	f.IntVar(&h.summaries, "summaries", 6, "summaries in each run")
+	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta (default: the case's own)")
+	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
+	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
+	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")
+	f.StringVar(&h.resultsPath, "results", "", "the results `file` (default: bench/results.json in the data folder)")
+	f.StringVar(&h.docsFolder, "docs", "docs", "the `folder` that report writes to")
+	return cmd
+}
+
+func (h *harness) main(ctx context.Context, steps []string) (err error) {
+	if err := h.prepare(); err != nil {
+		return err
+	}
+	var failures []error
+	for _, step := range steps {
+		if i := slices.IndexFunc(benchmarks, func(b benchmark) bool { return b.name == step }); i >= 0 {
+			err = h.runCase(ctx, benchmarks[i])
+		} else {
+			err = h.file.report(h.docsFolder)
+		}
+		if err != nil {
+			fmt.Printf("%s failed: %v\n", step, err)
+			failures = append(failures, fmt.Errorf("%s: %w", step, err))
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	fmt.Println("The results are in", h.resultsPath)
+	return errors.Join(failures...)
+}
+
+func (h *harness) prepare() (err error) {
+	if h.llamaServer == "" || h.dataDir == "" {
+		return errors.New("DRAYMAN_TEST_LLAMA_SERVER and DRAYMAN_TEST_DATA_DIR must be set; `make bench BENCH='...'` does that")
+	}
+	for _, name := range h.servers {
+		if !slices.Contains(serverNames, name) {
+			return fmt.Errorf("there is no server %q; the servers are %s", name, strings.Join(serverNames, ", "))
+		}
+	}
+	if min(h.chats, h.peerChats, h.seeds, h.samples) < 0 || h.summaries < 1 || h.limit <= 0 {
+		return errors.New("counts and limits must be above zero")
+	}
+	for _, path := range []*string{&h.llamaServer, &h.dataDir} {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(h.path("logs"), 0o755); err != nil {
+		return err
+	}
+	h.resultsPath = cmp.Or(h.resultsPath, h.path("results.json"))
+	h.file, err = readFile(h.resultsPath)
+	return err
+}
+
+func (h *harness) runCase(ctx context.Context, b benchmark) error {
+	if here := thisMachine(); h.file.Hardware != here {
+		return fmt.Errorf("%s was measured on %s, but this is %s; name another file with --results", h.resultsPath, h.file.Hardware, here)
+	}
+	h.current, h.began = b.name, time.Now()
+	if err := b.run(h, ctx); err != nil {
+		return err
+	}
+	h.say("done")
+	fmt.Printf("\n%s%s", h.file.section(b), h.file.verdicts(b))
+	return nil
+}
+
+// path is a place among what the benchmarks keep between runs.
+func (h *harness) path(parts ...string) string {
+	return filepath.Join(append([]string{h.dataDir, "bench"}, parts...)...)
+}
+
+func (h *harness) say(format string, args ...any) {
+	fmt.Printf("%-9s %4.0fs  %s\n", h.current, time.Since(h.began).Seconds(), fmt.Sprintf(format, args...))
+}

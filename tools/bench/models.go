@@ -1,0 +1,151 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+
+	"drayman/internal/atomicfile"
+	"drayman/internal/bench"
+	"drayman/internal/gguf"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/launch"
+	"drayman/internal/library"
+)
+
+const (
+	realSource     = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+	realName       = "SmolLM2-135M"
+	defaultContext = 4096
+	// templateTokens is what the generated models' chat template adds to one message.
+	templateTokens = 20
+	shortPrompt    = 40
+	chatTokens     = 16
+)
+
+// model is one model that a case serves.
+type model struct {
+	name           string
+	spec           gguftest.Spec // what to generate, if there is neither a path nor a url
+	path, url      string
+	slots, context int
+	hot            bool
+
+	command []string // drayman's command line for it
+	memory  int64    // drayman's estimate
+}
+
+// setup is what a case asks of a server.
+type setup struct {
+	models  []model
+	oneFits bool
+	// promptCache lets the peers' workers keep displaced conversations in memory, as they do by default.
+	promptCache bool
+}
+
+var (
+	chatModel    = model{name: "chat", spec: gguftest.Small, hot: true}
+	summaryModel = model{name: "summary", spec: gguftest.Large}
+)
+
+// encoder has the shape of MiniLM-L6.
+func encoder(name string, kind launch.Kind) model {
+	return model{name: name, context: 512, spec: gguftest.Spec{
+		Kind: kind, Layers: 6, Width: 384, FeedForward: 1536, Heads: 12, KVHeads: 12, Type: gguf.Q8,
+	}}
+}
+
+// generate writes the model's weights, unless an earlier run has.
+func (h *harness) generate(m *model) error {
+	m.slots, m.context = cmp.Or(m.slots, 1), cmp.Or(m.context, defaultContext)
+	if m.path != "" || m.url != "" {
+		return nil
+	}
+	id := sha256.Sum256(fmt.Append(nil, m.spec))
+	m.path = h.path(fmt.Sprintf("random-%x.gguf", id[:4]))
+	if _, err := os.Stat(m.path); err == nil {
+		return nil
+	}
+	h.say("generating the %s model", m.name)
+	if err := gguftest.Write(m.path+".part", m.spec); err != nil {
+		return err
+	}
+	return atomicfile.Commit(m.path+".part", m.path)
+}
+
+// realModel pulls a trained model. Its small context bounds a reply that has no limit of its own.
+func (h *harness) realModel(ctx context.Context) (model, error) {
+	m, err := library.New(h.dataDir, nil).Get(ctx, realSource)
+	return model{name: "real", path: m.Path, context: 256}, err
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+func user(text string) message { return message{"user", text} }
+
+// letters is text that takes n tokens on a generated model.
+func letters(r *rand.Rand, n int) string {
+	text := make([]byte, n)
+	for i := range text {
+		text[i] = byte('a' + r.IntN(26))
+	}
+	return string(text)
+}
+
+// prompt is a message that makes a prompt of n tokens on a generated model.
+func prompt(r *rand.Rand, n int) message { return user(letters(r, n-templateTokens)) }
+
+// The streams of random numbers that one seed gives. Stream 0 is that of bench.Poisson.
+const (
+	baselineStream = 1 + iota
+	chatStream
+	workStream
+)
+
+// random gives the i-th request of a stream its own numbers, whatever order requests are made in.
+func random(seed uint64, stream, i int) *rand.Rand {
+	return rand.New(rand.NewPCG(seed, uint64(stream)<<32|uint64(i)))
+}
+
+// completion is a greedy, streamed chat completion.
+type completion struct {
+	model    string
+	messages []message
+	tokens   int  // 0 sets no limit
+	cache    bool // it may reuse a cached prefix
+}
+
+func ask(model string, m message, tokens int) completion {
+	return completion{model: model, messages: []message{m}, tokens: tokens}
+}
+
+func (c completion) request() bench.Request {
+	body := map[string]any{
+		"model": c.model, "messages": slices.Clone(c.messages), "temperature": 0, "cache_prompt": c.cache,
+		"stream": true, "stream_options": map[string]bool{"include_usage": true},
+	}
+	if c.tokens > 0 {
+		body["max_tokens"] = c.tokens
+	}
+	return bench.Request{Path: "/v1/chat/completions", Body: body}
+}
+
+// generated runs c on a generated model, which never stops early, so a short reply is a failure.
+func (s *server) generated(ctx context.Context, c completion) bench.Sample {
+	got := s.call(ctx, c.request())
+	if got.Error == "" && (got.Output != c.tokens || len(got.Text) != c.tokens) {
+		got.Error = fmt.Sprintf("asked for %d tokens, but got %d, counted as %d", c.tokens, len(got.Text), got.Output)
+	}
+	return got
+}
+
+func (s *server) chat(ctx context.Context, r *rand.Rand) bench.Sample {
+	return s.generated(ctx, ask(chatModel.name, prompt(r, shortPrompt), chatTokens))
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"drayman/internal/atomicfile"
+)
+
+const (
+	page        = "benchmarks.md"
+	chartFile   = "benchmarks/latency.svg"
+	samplesFile = "benchmarks/results.json"
+	chartCase   = "one-fits"
+	regionStart = "<!-- figures: written by `make bench BENCH=report` -->\n"
+	regionEnd   = "<!-- end of figures -->"
+)
+
+// verdicts is the table of drayman's figures against their targets.
+func (f *file) verdicts(cases ...benchmark) table {
+	t := table{{"Case", "Figure", "Measured", "Target", "Result"}}
+	for _, b := range cases {
+		if results := f.measured(b.name); len(results) > 0 && results[0].Server == drayman {
+			for _, v := range b.judge(results) {
+				t = append(t, []string{"`" + b.name + "`", v.figure, v.measured, v.target, v.outcome})
+			}
+		}
+	}
+	return t
+}
+
+// section is one case's figures for every server.
+func (f *file) section(b benchmark) string {
+	results := f.measured(b.name)
+	if len(results) == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("### %s (`%s`)\n\n%s", b.title, b.name, b.table(results))
+	for _, r := range f.Results {
+		if r.Case == b.name && r.Skipped != "" {
+			text += fmt.Sprintf("Skipped: %s, because %s.\n\n", r.Server, r.Skipped)
+		}
+	}
+	return text
+}
+
+// builds says which build gave which figures, since cases may have been run at different times.
+func (f *file) builds() table {
+	t := table{{"Server", "Build", "Date", "Cases"}}
+	for _, b := range benchmarks {
+		for _, r := range f.measured(b.name) {
+			key := []string{r.Server, r.Build, r.Date}
+			if i := slices.IndexFunc(t, func(row []string) bool { return slices.Equal(row[:len(key)], key) }); i >= 0 {
+				t[i][len(key)] += ", " + b.name
+			} else {
+				t = append(t, append(key, b.name))
+			}
+		}
+	}
+	return t
+}
+
+func (f *file) figures() string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "\nMeasured on %s, without a GPU. The raw samples are in [%s](%[2]s).\n\n%s", f.Hardware, samplesFile, f.verdicts(benchmarks...))
+	for _, b := range benchmarks {
+		out.WriteString(f.section(b))
+		if b.name == chartCase && len(f.measured(chartCase)) > 0 {
+			fmt.Fprintf(&out, "![%s](%s)\n\n", chartTitle, chartFile)
+		}
+	}
+	fmt.Fprintf(&out, "### Builds\n\n%s", f.builds())
+	for _, engine := range slices.Sorted(maps.Keys(f.SummaryTokens)) {
+		fmt.Fprintf(&out, "- A summary on %s has %d tokens.\n", engine, f.SummaryTokens[engine])
+	}
+	return out.String() + "\n"
+}
+
+// report fills the marked region of the page, and puts the chart and the samples beside it.
+func (f *file) report(docs string) error {
+	if len(f.Results) == 0 {
+		return errors.New("there are no results; run some cases first, or name their file with --results")
+	}
+	path := filepath.Join(docs, page)
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	before, rest, _ := strings.Cut(string(text), regionStart)
+	_, after, found := strings.Cut(rest, regionEnd)
+	if !found {
+		return fmt.Errorf("%s needs the lines %q and %q around its figures", path, strings.TrimSpace(regionStart), regionEnd)
+	}
+	if err := f.write(filepath.Join(docs, samplesFile)); err != nil {
+		return err
+	}
+	if results := f.measured(chartCase); len(results) > 0 {
+		if err := atomicfile.Write(filepath.Join(docs, chartFile), []byte(chart(results)), 0o644); err != nil {
+			return err
+		}
+	}
+	fmt.Printf("%sWriting %s\n", f.verdicts(benchmarks...), path)
+	return atomicfile.Write(path, []byte(before+regionStart+f.figures()+regionEnd+after), 0o644)
+}

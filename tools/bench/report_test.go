@@ -1,0 +1,119 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"drayman/internal/bench"
+)
+
+// oneRun has an unloaded time of 100 ms, and one summary. A time of zero is a failure.
+func oneRun(server string, summary float64, chats ...float64) result {
+	sample := func(ms float64) bench.Sample {
+		if ms == 0 {
+			return bench.Sample{Total: 1, Error: "lost"}
+		}
+		return bench.Sample{Total: ms}
+	}
+	r := run{Seed: 1, Arrival: burst, Baseline: []bench.Sample{sample(100)}, Work: []bench.Sample{sample(summary)}}
+	for _, ms := range chats {
+		r.Chats = append(r.Chats, sample(ms))
+	}
+	return result{Case: chartCase, Server: server, Runs: []run{r}}
+}
+
+func outcomes(verdicts []verdict) string {
+	var words []string
+	for _, v := range verdicts {
+		words = append(words, strings.Trim(v.outcome, "*"))
+	}
+	return strings.Join(words, ", ")
+}
+
+func TestOneFitsVerdicts(t *testing.T) {
+	quick := slices.Repeat([]float64{300}, 19)
+	peers := []result{oneRun(llamaSwap, 1000, 3000), oneRun(ollama, 5000, 9000), oneRun(router, 0, 400)}
+	for name, c := range map[string]struct {
+		results []result
+		want    string
+	}{
+		"on the targets":      {append([]result{oneRun(drayman, 2000, append(quick, 0)...)}, peers...), "met, met, met, met"},
+		"just past them":      {append([]result{oneRun(drayman, 2001, 301)}, peers...), "missed, missed, met, missed"},
+		"failures are misses": {append([]result{oneRun(drayman, 0, append(quick, 0, 0)...)}, peers...), "missed, missed, missed, missed"},
+		"no chats":            {append([]result{oneRun(drayman, 1000)}, peers...), "missed, missed, met, met"},
+		"no peer finished":    {[]result{oneRun(drayman, 1000, 100), peers[2]}, "met, not measured, met, not measured"},
+	} {
+		if got := outcomes(judgeOneFits(c.results)); got != c.want {
+			t.Errorf("%s: %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestIdenticalNeedsProofOfInterruption(t *testing.T) {
+	good := trial{Interrupted: true, Identical: true}
+	got := outcomes(judgeIdentical([]result{{Trials: []trialSet{
+		{Wanted: 1, Trials: []trial{{Identical: true}, good}},
+		{Wanted: 1, Trials: []trial{{Identical: true}}},
+		{Wanted: 1, Trials: []trial{{}, good}},
+	}}}))
+	if got != "met, missed, missed" {
+		t.Error(got)
+	}
+}
+
+func TestALaterRunReplacesOnlyItsOwn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "results.json")
+	for _, r := range []result{
+		oneRun(ollama, 1), oneRun(drayman, 2), oneRun(drayman, 3), {Case: chartCase, Server: ollama, Skipped: "absent"},
+	} {
+		f, err := readFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		f.put(r)
+		if err := f.write(path); err != nil {
+			t.Fatal(err)
+		}
+	}
+	f, err := readFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := bench.Each(f.measured(chartCase), func(r result) float64 { return makespan(r.Runs) }); !slices.Equal(got, []float64{3, 1}) {
+		t.Errorf("makespans %v", got)
+	}
+}
+
+func TestReportFillsOnlyItsRegion(t *testing.T) {
+	original, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
+	if err != nil {
+		t.Fatal(err)
+	}
+	docs := t.TempDir()
+	if err := os.WriteFile(filepath.Join(docs, page), original, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	f := &file{Version: fileVersion, Results: []result{oneRun(drayman, 1000, 200), oneRun(router, 0, 0, 700)}}
+	for range 2 {
+		if err := f.report(docs); err != nil {
+			t.Fatal(err)
+		}
+	}
+	filled, _ := os.ReadFile(filepath.Join(docs, page))
+	before, _, _ := strings.Cut(string(original), regionStart)
+	_, after, _ := strings.Cut(string(original), regionEnd)
+	if want := before + regionStart + f.figures() + regionEnd + after; string(filled) != want || !strings.Contains(want, "| 1 of 1 | 95% | met |") {
+		t.Errorf("the page is now:\n%s", filled)
+	}
+	drawn, _ := os.ReadFile(filepath.Join(docs, chartFile))
+	var svg struct {
+		Dots []struct{} `xml:"circle"`
+	}
+	if err := xml.Unmarshal(drawn, &svg); err != nil || len(svg.Dots) != 3 {
+		t.Errorf("%d dots, %v", len(svg.Dots), err)
+	}
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/atomicfile"
+	"drayman/internal/bench"
+	"drayman/internal/host"
+)
+
+const fileVersion = 1
+
+// file holds raw samples only. Every figure is worked out from them when it is shown.
+type file struct {
+	Version  int      `json:"version"`
+	Hardware hardware `json:"hardware"`
+	// SummaryTokens is how long a summary is on each engine. It is kept so that later runs do the same work.
+	SummaryTokens map[string]int `json:"summary_tokens"`
+	Results       []result       `json:"results"`
+}
+
+type hardware struct {
+	System string `json:"system"`
+	CPU    string `json:"cpu"`
+	Cores  int    `json:"cores"`
+	RAM    int64  `json:"ram_gib"`
+}
+
+// result is one case on one server.
+type result struct {
+	Case    string `json:"case"`
+	Server  string `json:"server"`
+	Build   string `json:"build,omitempty"`
+	Date    string `json:"date"`
+	Skipped string `json:"skipped,omitempty"`
+
+	Runs     []run          `json:"runs,omitempty"`
+	Overhead *overhead      `json:"overhead,omitempty"`
+	Trials   []trialSet     `json:"trials,omitempty"`
+	Known    []bench.Sample `json:"known_length,omitempty"`
+	Unknown  []bench.Sample `json:"unknown_length,omitempty"`
+}
+
+// run is one seed of a case in which chats meet background work.
+type run struct {
+	Seed     uint64         `json:"seed"`
+	Arrival  string         `json:"arrival,omitempty"` // of the summaries
+	Baseline []bench.Sample `json:"baseline"`
+	Chats    []bench.Sample `json:"chats"`
+	Work     []bench.Sample `json:"work"`
+	// Reusable has, for each turn of an agent in Work, the tokens that its previous turn had as prompt.
+	Reusable []int `json:"reusable_tokens,omitempty"`
+	Loads    int   `json:"loads"`
+}
+
+func (h hardware) String() string {
+	return fmt.Sprintf("%d cores of %s, %d GiB, %s", h.Cores, h.CPU, h.RAM, h.System)
+}
+
+func thisMachine() hardware {
+	h := hardware{System: runtime.GOOS + "/" + runtime.GOARCH, CPU: "an unnamed processor", Cores: runtime.NumCPU()}
+	info, _ := os.ReadFile("/proc/cpuinfo") // Linux only
+	for line := range strings.Lines(string(info)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			h.CPU = strings.TrimSpace(value)
+		}
+	}
+	if ram, err := host.New().RAM(); err == nil {
+		h.RAM = (ram.Total + 1<<30 - 1) >> 30
+	}
+	return h
+}
+
+func readFile(path string) (*file, error) {
+	f := &file{SummaryTokens: map[string]int{}}
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		f.Version, f.Hardware = fileVersion, thisMachine()
+		return f, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, f); err != nil {
+		return nil, fmt.Errorf("%s is not a results file (%w); name another with --results", path, err)
+	}
+	if f.Version != fileVersion {
+		return nil, fmt.Errorf("%s has version %d, not %d; name another file with --results", path, f.Version, fileVersion)
+	}
+	return f, nil
+}
+
+func (f *file) write(path string) error {
+	data, err := json.Marshal(f)
+	if err != nil {
+		return err
+	}
+	// A line for each result and each run keeps the diff of a partial update small.
+	for _, start := range []string{`{"case":`, `{"seed":`} {
+		data = bytes.ReplaceAll(data, []byte(start), []byte("\n"+start))
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, append(data, '\n'), 0o644)
+}
+
+// put replaces the result of one case on one server. A skip never replaces figures.
+func (f *file) put(r result) {
+	i := slices.IndexFunc(f.Results, func(old result) bool { return old.Case == r.Case && old.Server == r.Server })
+	if i < 0 {
+		f.Results = append(f.Results, r)
+	} else if r.Skipped == "" || f.Results[i].Skipped != "" {
+		f.Results[i] = r
+	}
+}
+
+// measured returns a case's results that have figures, drayman's first.
+func (f *file) measured(name string) []result {
+	found := slices.DeleteFunc(slices.Clone(f.Results), func(r result) bool { return r.Case != name || r.Skipped != "" })
+	slices.SortFunc(found, func(a, b result) int {
+		return cmp.Compare(slices.Index(serverNames, a.Server), slices.Index(serverNames, b.Server))
+	})
+	return found
+}
+
+// keep stores a result of the running case, so that an interrupted case loses at most one seed.
+func (h *harness) keep(r result) error {
+	r.Case, r.Date = h.current, time.Now().UTC().Format(time.DateOnly)
+	h.file.put(r)
+	return h.file.write(h.resultsPath)
+}
