@@ -107,8 +107,10 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer s.supervisor.Close()
+	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
+	defer stopRecording()
 	s.node = node.New(node.Options{
-		Supervisor: s.supervisor, Host: s.machine.Host, DB: db,
+		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: drainLimit,
 	})
 	return s.run(ctx, cfg)

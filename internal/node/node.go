@@ -15,6 +15,7 @@ import (
 	"drayman/internal/host"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
+	"drayman/internal/trace"
 	"drayman/internal/worker"
 )
 
@@ -24,6 +25,7 @@ type Options struct {
 	Host        *host.Host
 	DB          *sql.DB
 	Checkpoints *checkpoint.Store
+	Arrivals    *trace.Recorder
 	// Log must not block.
 	Log *slog.Logger
 	// DrainLimit is how long running requests may go on after Run's context has ended.

@@ -14,9 +14,10 @@ import (
 
 // place is one request's ticket.
 type place struct {
-	node  *Node
-	ask   ticket.Ask
-	turns chan ticket.Turn
+	node    *Node
+	ask     ticket.Ask
+	arrived time.Time
+	turns   chan ticket.Turn
 
 	// Set by Run during admission, and only read afterwards.
 	id  sched.RequestID
@@ -36,7 +37,7 @@ type place struct {
 
 // Admit puts a request in the queue.
 func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
-	p := &place{node: n, ask: ask, turns: make(chan ticket.Turn, 1)}
+	p := &place{node: n, ask: ask, arrived: time.Now(), turns: make(chan ticket.Turn, 1)}
 	if err := n.call(func() { n.admit(p) }); err != nil {
 		return nil, err
 	}
@@ -68,6 +69,7 @@ func (n *Node) admit(p *place) {
 func (n *Node) refuse(id sched.RequestID, why *reason.Error) {
 	p := n.tickets[id]
 	delete(n.tickets, id)
+	n.record(p, string(why.Code), ticket.Result{})
 	p.replica = nil
 	if !p.admitted {
 		p.refusal = why
@@ -121,6 +123,7 @@ func (p *place) Close(result ticket.Result) {
 			r.used()
 			n.learn(r, p.ask, result)
 		}
+		n.recordEnd(p, result)
 		delete(n.tickets, p.id)
 		n.step(sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled})
 	})

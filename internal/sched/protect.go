@@ -31,6 +31,9 @@ func (t *turn) protects(d *demand) bool {
 	return t != nil && t.demand == d && !t.began.IsZero() && !t.over
 }
 
+// Protected is the time that finished protected turns have taken, with the reloads that they caused.
+func (s *Scheduler) Protected() time.Duration { return s.protected }
+
 // rank is the priority that a demand has now.
 func (s *Scheduler) rank(d *demand) int {
 	if s.turn.protects(d) {
@@ -47,7 +50,9 @@ func (s *Scheduler) protect() {
 		}
 		if t.demand.open == 0 || (t.over && s.finishing(t) == nil) || s.closing {
 			if !t.began.IsZero() {
-				s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*(s.now.Sub(t.began)+t.reload))
+				took := s.now.Sub(t.began) + t.reload
+				s.protected += took
+				s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*took)
 			}
 			s.turn = nil
 		}

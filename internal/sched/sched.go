@@ -41,6 +41,7 @@ type Scheduler struct {
 
 	turn          *turn // the protected turn, if there is one
 	nextProtected time.Time
+	protected     time.Duration // what past turns have taken
 
 	// capacity is the budget, or less where other programs have taken the memory.
 	capacity size.Pools

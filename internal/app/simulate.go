@@ -1,0 +1,119 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/sched"
+	"drayman/internal/sim"
+	"drayman/internal/size"
+	"drayman/internal/suggest"
+	"drayman/internal/trace"
+)
+
+// SimulateOptions are the command line of `drayman simulate`.
+type SimulateOptions struct {
+	ConfigPath string // empty if there is no file
+	StateDir   string // overrides the file
+	Traces     []TraceSource
+	Models     []ModelChange
+	Budget     []BudgetChange
+	Rules      []MapRule
+	Targets    map[string]sim.Target
+	Rate       float64
+	Span       time.Duration // of the traces' own time; zero is all
+	Seed       uint64
+	Progress   func(share float64)
+}
+
+// BudgetChange sets or moves the budget of one pool.
+type BudgetChange struct {
+	Pool     string
+	Bytes    int64
+	Relative bool
+}
+
+// Simulation is what a replay assumed, and what came of it. Its JSON form is public.
+type Simulation struct {
+	Requests int              `json:"requests"`
+	SpanMs   int64            `json:"span_ms"`
+	Budget   size.Pools       `json:"budget_bytes"`
+	Models   []SimulatedModel `json:"models"`
+	Policies []sim.Result     `json:"policies"`
+	Warnings []string         `json:"warnings"`
+}
+
+// simulation is a scenario in the making.
+type simulation struct {
+	SimulateOptions
+	cfg      *config.Config
+	scenario sim.Scenario
+	report   Simulation
+}
+
+// Simulate replays traces under each policy. It starts no worker, and downloads nothing.
+func Simulate(ctx context.Context, o SimulateOptions) (Simulation, error) {
+	cfg, err := config.Load(o.ConfigPath)
+	if err != nil {
+		return Simulation{}, err
+	}
+	s := &simulation{SimulateOptions: o, cfg: cfg, report: Simulation{Warnings: []string{}}}
+	if s.StateDir == "" {
+		s.StateDir = cfg.StateDir
+	}
+	for _, class := range slices.Sorted(maps.Keys(o.Targets)) {
+		if err := s.knownClass(class); err != nil {
+			return Simulation{}, fmt.Errorf("--on-time: %w", err)
+		}
+	}
+	s.scenario.Targets = o.Targets
+	if err := s.buildMachine(ctx); err != nil {
+		return Simulation{}, err
+	}
+	if err := s.buildRequests(); err != nil {
+		return Simulation{}, err
+	}
+	misfits := sched.Misfits(s.scenario.Settings)
+	for _, name := range slices.Sorted(maps.Keys(misfits)) {
+		s.warn("all its requests are refused: %s", misfits[name].Message)
+	}
+
+	n := len(s.scenario.Requests)
+	s.report.Requests, s.report.SpanMs, s.report.Budget = n, s.scenario.Requests[n-1].At.Milliseconds(), s.scenario.Settings.Budget
+	for i, policy := range sim.Policies {
+		result, err := sim.Run(ctx, s.scenario, policy, func(arrived int) {
+			o.Progress(float64(i*n+arrived) / float64(len(sim.Policies)*n))
+		})
+		if err != nil {
+			return Simulation{}, err
+		}
+		s.report.Policies = append(s.report.Policies, result)
+	}
+	return s.report, nil
+}
+
+func (s *simulation) warn(format string, args ...any) {
+	s.report.Warnings = append(s.report.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (s *simulation) knownClass(name string) error {
+	if _, ok := s.cfg.Classes[name]; !ok {
+		names := slices.Sorted(maps.Keys(s.cfg.Classes))
+		return fmt.Errorf("there is no class %.40q%s; the classes are %q", name, suggest.Hint(name, names), names)
+	}
+	return nil
+}
+
+// recordArrivals keeps the record that Simulate replays, until the function is called.
+func recordArrivals(stateDir string, log *slog.Logger) (*trace.Recorder, func()) {
+	recorder := trace.NewRecorder(stateDir, log)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() { recorder.Run(ctx); close(done) }()
+	return recorder, func() { cancel(); <-done }
+}

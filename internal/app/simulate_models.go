@@ -1,0 +1,219 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"drayman/internal/estimate"
+	"drayman/internal/library"
+	"drayman/internal/node"
+	"drayman/internal/sched"
+	"drayman/internal/sim"
+	"drayman/internal/size"
+	"drayman/internal/store"
+	"drayman/internal/suggest"
+)
+
+// ModelChange alters a model for a simulation, or adds one. What is zero or nil stays as it is.
+type ModelChange struct {
+	Name            string
+	Memory          size.Pools
+	Load            time.Duration
+	Prefill, Decode float64 // tokens a second
+	Crowding        *float64
+	Slots           int
+	Hot, Pinned     *bool
+	Resumable       *bool
+}
+
+// SimulatedModel is what a simulation took a model to be. Its JSON form is public.
+type SimulatedModel struct {
+	Name     string     `json:"name"`
+	Memory   size.Pools `json:"memory_bytes"`
+	Slots    int        `json:"slots"`
+	LoadMs   int64      `json:"load_ms"`
+	Prefill  float64    `json:"prefill_tokens_per_s"` // for a prompt of 1,000 tokens
+	Decode   float64    `json:"decode_tokens_per_s"`
+	Crowding float64    `json:"crowding"`
+	// Each of these is "given", "learned" or "guessed".
+	LoadFrom    string `json:"load_from"`
+	PrefillFrom string `json:"prefill_from"`
+	DecodeFrom  string `json:"decode_from"`
+}
+
+// Where a figure came from.
+const (
+	given   = "given"
+	learned = "learned"
+	guessed = "guessed"
+)
+
+// device is a guess at a sort of hardware. Each decoded token reads all the weights once.
+type device struct {
+	bytesPerSecond float64
+	prefillGain    float64 // how many times faster a prompt's token is
+	crowding       float64
+}
+
+var (
+	someCPU = device{bytesPerSecond: 30e9, prefillGain: 5, crowding: 0.5}
+	someGPU = device{bytesPerSecond: 400e9, prefillGain: 30, crowding: 0.1}
+)
+
+// buildMachine settles the budget and the models.
+func (s *simulation) buildMachine(ctx context.Context) error {
+	machine, err := readMachine(ctx)
+	if err != nil {
+		return err
+	}
+	cfg := *s.cfg
+	cfg.StateDir, cfg.Memory = s.StateDir, machine.budget(s.cfg)
+	var db *sql.DB
+	var sums *digests
+	if _, err := os.Stat(filepath.Join(s.StateDir, store.FileName)); err == nil {
+		if db, err = store.Open(ctx, s.StateDir); err != nil {
+			return err
+		}
+		defer db.Close()
+		if sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler)); err != nil {
+			return fmt.Errorf("read the state database: %w", err)
+		}
+	}
+	// The launches are those of the real budget, since only they have been timed.
+	setup := newSetup(ctx, &cfg, machine, library.New(cfg.DataDir, nil), sums)
+	s.scenario.Settings, s.scenario.Models = setup.settings, map[string]sim.Model{}
+	if err := s.changeBudget(); err != nil {
+		return err
+	}
+	changes, err := s.changeModels()
+	if err != nil {
+		return err
+	}
+	for i := range s.scenario.Settings.Models {
+		spec := &s.scenario.Settings.Models[i]
+		plan, record := setup.sources[spec.Name].Plan, &estimate.Record{}
+		if db != nil {
+			if record, err = node.StoredRecord(ctx, db, plan); err != nil {
+				return fmt.Errorf("read the timings of model %q: %w", spec.Name, err)
+			}
+		}
+		if err := s.settle(spec, changes[spec.Name], plan, *record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *simulation) changeBudget() error {
+	budget := s.scenario.Settings.Budget
+	for _, change := range s.Budget {
+		if !change.Relative {
+			budget[change.Pool] = 0
+		}
+		if budget[change.Pool] += change.Bytes; budget[change.Pool] < 0 {
+			return fmt.Errorf("--memory takes away more %s than the budget has", change.Pool)
+		}
+	}
+	return nil
+}
+
+// changeModels adds the models that only flags name, and returns the changes by model.
+func (s *simulation) changeModels() (map[string]ModelChange, error) {
+	changes := map[string]ModelChange{}
+	for _, c := range s.Models {
+		if _, twice := changes[c.Name]; twice {
+			return nil, fmt.Errorf("--model names %q twice; put its settings in one, with commas between them", c.Name)
+		}
+		changes[c.Name] = c
+		if _, ok := s.cfg.Models[c.Name]; ok {
+			continue
+		}
+		if c.Memory == nil {
+			return nil, fmt.Errorf("model %q is not configured%s; to add it, give its size: --model %[1]s,memory=8GiB",
+				c.Name, suggest.Hint(c.Name, slices.Sorted(maps.Keys(s.cfg.Models))))
+		}
+		s.scenario.Settings.Models = append(s.scenario.Settings.Models,
+			sched.Spec{Name: c.Name, Version: given, Slots: 1, Replicas: 1, Freezable: true, Resumable: true})
+	}
+	return changes, nil
+}
+
+// settle works out one model from its flags, from what was learned of its launch, and last by guessing.
+func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, record estimate.Record) error {
+	if spec.Size == nil && plan == nil {
+		spec.Size = s.cfg.Models[spec.Name].Memory
+	}
+	switch {
+	case c.Memory != nil:
+		spec.Size = c.Memory
+	case spec.Size == nil && plan == nil:
+		return fmt.Errorf("the size of model %q is not known without its files; pull it (see `drayman check`), or give it: --model %[1]s,memory=8GiB", spec.Name)
+	default:
+		// As in the scheduler, a measured peak can make a model run alone but never bars it.
+		spec.Size = spec.Size.Max(nil)
+		for pool, peak := range record.Peak {
+			spec.Size[pool] = max(spec.Size[pool], min(peak, s.scenario.Settings.Budget[pool]))
+		}
+	}
+	spec.Slots = cmp.Or(c.Slots, spec.Slots)
+	spec.Hot, spec.Pinned, spec.Resumable = *cmp.Or(c.Hot, &spec.Hot), *cmp.Or(c.Pinned, &spec.Pinned), *cmp.Or(c.Resumable, &spec.Resumable)
+
+	hardware, weights := someCPU, int64(0)
+	for pool, n := range spec.Size {
+		if weights += n; pool != size.RAM && n > 0 {
+			hardware = someGPU
+		}
+	}
+	if plan != nil && plan.WeightBytes > 0 {
+		weights = plan.WeightBytes
+	}
+	m, shown := timings(c, record, weights, hardware)
+	shown.Name, shown.Memory, shown.Slots = spec.Name, spec.Size, spec.Slots
+	s.scenario.Models[spec.Name], s.report.Models = m, append(s.report.Models, shown)
+	return nil
+}
+
+func timings(c ModelChange, record estimate.Record, weights int64, hardware device) (sim.Model, SimulatedModel) {
+	const typicalPrompt = 1000
+	perToken := float64(cmp.Or(weights, size.GiB)) / hardware.bytesPerSecond
+	m := sim.Model{
+		Load: record.Load(weights, true), PerOutput: perToken, PerPrompt: perToken / hardware.prefillGain,
+		Crowding: *cmp.Or(c.Crowding, &hardware.crowding),
+	}
+	shown := SimulatedModel{LoadFrom: guessed, PrefillFrom: guessed, DecodeFrom: guessed}
+	if c.Load > 0 {
+		m.Load, shown.LoadFrom = c.Load, given
+	} else if record.Loads.Weight+record.ColdLoads.Weight > 0 {
+		shown.LoadFrom = learned
+	}
+	if c.Prefill > 0 {
+		m.PerPrompt, shown.PrefillFrom = 1/c.Prefill, given
+	} else if line := record.Prompt; line.Weight > 0 {
+		m.Overhead, m.PerPrompt, shown.PrefillFrom = max(line.At(0), 0), (line.At(typicalPrompt)-line.At(0))/typicalPrompt, learned
+	}
+	if c.Decode > 0 {
+		m.PerOutput, shown.DecodeFrom = 1/c.Decode, given
+	} else if record.Decode.Value() > 0 {
+		m.PerOutput, shown.DecodeFrom = record.Decode.Value(), learned
+	}
+	// The estimator starts as after one load, and with the speeds that it knows unless they are now wrong.
+	if c.Prefill == 0 && c.Decode == 0 {
+		m.Known = record
+	}
+	m.Known.Loads = estimate.Mean{}
+	m.Known.LearnLoad(m.Load, true)
+
+	rate := func(tokens, seconds float64) float64 { return math.Round(tokens/max(seconds, 1e-9)*10) / 10 }
+	shown.LoadMs, shown.Crowding = m.Load.Milliseconds(), m.Crowding
+	shown.Prefill, shown.Decode = rate(typicalPrompt, m.Overhead+m.PerPrompt*typicalPrompt), rate(1, m.PerOutput)
+	return m, shown
+}

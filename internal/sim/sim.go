@@ -1,0 +1,107 @@
+// Package sim replays requests through the real scheduler, and through two plain queues for comparison,
+// on a virtual clock and a model of the machine. It does no I/O, and the same input gives the same result.
+//
+// The model of the machine:
+//
+//   - A request is a prefill and then one step for each further token, at its model's speeds.
+//   - Whatever computes on one device shares it equally: each prefill is one job, and a worker's
+//     decoding requests together are one job and a fraction (Model.Crowding) for each beyond the first.
+//     Frozen work takes nothing. A load takes its time whatever else runs, and slows nothing.
+//   - An interruption keeps decoded tokens and whole prefill slices if the model is resumable, and
+//     otherwise nothing. Unless the worker is to be stopped, it waits for the slice under way.
+//   - The scheduler is told only what the estimator has learned by then, never a reply's true length.
+//   - Nothing fails, and no caller leaves or waits for one reply before sending the next request.
+package sim
+
+import (
+	"context"
+	"time"
+
+	"drayman/internal/estimate"
+	"drayman/internal/sched"
+)
+
+// Scenario is a machine, and the requests that come to it. Its hot and pinned models are loaded first.
+type Scenario struct {
+	// Settings has a Size for each model. Their Load comes from Model.Known.
+	Settings sched.Configure
+	Models   map[string]Model
+	Requests []Request         // by rising At, each for a model and a class of Settings
+	Targets  map[string]Target // by class; absent is DefaultTarget
+}
+
+// Model is how a model really behaves with the machine to itself.
+type Model struct {
+	Load time.Duration
+	// In seconds: the first token takes Overhead and PerPrompt for each token of the prompt, and each
+	// further one takes PerOutput.
+	Overhead, PerPrompt, PerOutput float64
+	// Crowding is what each further request adds to a decoding step: 0 is nothing, and 1 a whole step.
+	Crowding float64
+	// Known is what the estimator knows at the start.
+	Known estimate.Record
+}
+
+// Request is one arrival.
+type Request struct {
+	At                time.Duration
+	Model, Class, Key string
+	Deadline          time.Duration
+	Prompt            int // tokens that have to be processed
+	Output, MaxTokens int
+}
+
+func (m Model) prefill(r Request) float64 { return m.Overhead + m.PerPrompt*float64(r.Prompt) }
+
+// alone is how many seconds the request takes on a loaded model and an idle machine.
+func (m Model) alone(r Request) float64 {
+	return m.prefill(r) + m.PerOutput*float64(max(r.Output-1, 0))
+}
+
+// Policy names a way to schedule.
+type Policy string
+
+// The policies. The plain ones know no classes, and never interrupt or freeze.
+const (
+	Drayman Policy = "drayman"
+	FIFO    Policy = "fifo"         // strictly in order of arrival
+	Grouped Policy = "fifo-grouped" // the same, but work for a loaded model goes first
+)
+
+// Policies are all of them, in the order of a report.
+var Policies = []Policy{Drayman, FIFO, Grouped}
+
+// DrainLimit is how long after the last arrival a run is cut off.
+const DrainLimit = time.Hour
+
+// scheduler is the contract of sched.Scheduler.
+type scheduler interface {
+	Step(time.Time, sched.Event) []sched.Action
+	Wake() time.Time
+	Protected() time.Duration
+}
+
+// Run plays the scenario, now and then telling progress how many requests have arrived. It fails only
+// if ctx ends.
+func Run(ctx context.Context, s Scenario, policy Policy, progress func(arrived int)) (Result, error) {
+	var chosen scheduler = sched.New()
+	if policy != Drayman {
+		chosen = &fifo{grouped: policy == Grouped}
+	}
+	m := newMachine(s, chosen)
+	m.runUntil(DrainLimit, true)
+	m.totals = totals{}
+	start := m.now
+	for i, r := range s.Requests {
+		if i%1024 == 0 {
+			if err := ctx.Err(); err != nil {
+				return Result{}, err
+			}
+			progress(i)
+		}
+		m.runUntil(start+r.At, false)
+		m.arrive(r)
+	}
+	m.runUntil(m.now+DrainLimit, true)
+	return m.result(policy, m.now-start), nil
+}
