@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,22 +25,31 @@ import (
 )
 
 func startLlama(t *testing.T, model string, args ...string) launch.Endpoint {
+	worker, _ := startKillable(t, model, args...)
+	return worker
+}
+
+func startKillable(t *testing.T, model string, args ...string) (worker launch.Endpoint, kill func()) {
 	binary := testkit.LlamaServer(t)
 	dir := must(os.MkdirTemp("", "llama"))(t) // short enough for a socket's path
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	worker := launch.Endpoint{Socket: filepath.Join(dir, "w.sock")}
+	worker = launch.Endpoint{Socket: filepath.Join(dir, "w.sock")}
 	cmd := exec.CommandContext(t.Context(), binary, append(args, "-m", model, "--host", worker.Socket, "-np", "2", "-t", "1")...)
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = cmd.Wait() })
-	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(20 * time.Millisecond) {
+	kill = sync.OnceFunc(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	t.Cleanup(kill)
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(5 * time.Millisecond) {
 		if status, _ := call(t, worker, http.MethodGet, "/health", ""); status == http.StatusOK {
-			return worker
+			return worker, kill
 		}
 	}
 	t.Fatal("llama-server did not start")
-	return worker
+	return worker, kill
 }
 
 // call returns a status of zero if nothing listens.

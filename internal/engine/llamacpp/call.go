@@ -73,6 +73,9 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 	finished := typed // their last event says so
 	end, err := call.Events(func(e client.Event, data rawjson.Object) error {
 		heard()
+		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
+			return err
+		}
 		progress := data.Get("prompt_progress")
 		if progress.Exists() {
 			r.saw(int(progress.Get("cache").Int()))

@@ -111,7 +111,7 @@ func (r *run) continuation() (*engine.Request, []rawjson.Edit) {
 	if stop := body.Get("stop"); stop.Type == gjson.String && r.req.Route == engine.Chat {
 		edits = append(edits, rawjson.Edit{Key: "stop", Value: "[" + stop.Raw + "]"})
 	}
-	if r.split.mark != "" {
+	if t.thinking != nil {
 		edits = append(edits, rawjson.Edit{Key: "preserved_tokens", Value: encode(t.thinking.pieces)})
 	}
 	req := *r.req

@@ -1,0 +1,48 @@
+package llamacpp
+
+import (
+	"slices"
+	"testing"
+)
+
+// Batches of less than minSlice round differently, so slices must make just those that a whole prompt does.
+func TestSlicesMakeNoSmallBatchOfTheirOwn(t *testing.T) {
+	small := func(from, to int) (batches [][2]int) {
+		if n := (to - from) % ubatch; n > 0 && n < minSlice {
+			batches = append(batches, [2]int{to - n, to})
+		}
+		return batches
+	}
+	for total := 1; total < 3000; total++ {
+		for _, wants := range [][]int{{64}, {128}, {64, 192}, {64, 448}, {64, 704, 64}, {2048}} {
+			var got [][2]int
+			for at, i := 0, 0; at < total; i++ {
+				want := wants[i%len(wants)]
+				end := sliceEnd(at, total, want)
+				if end <= at || end > total || end-at >= want+minSlice {
+					t.Fatalf("sliceEnd(%d, %d, %d) = %d", at, total, want, end)
+				}
+				got, at = append(got, small(at, end)...), end
+			}
+			if want := small(0, total); !slices.Equal(got, want) {
+				t.Fatalf("%d tokens in slices of %v have the small batches %v, want %v", total, wants, got, want)
+			}
+		}
+	}
+}
+
+func TestSplitterAtEveryCut(t *testing.T) {
+	for text, want := range map[string]piece{
+		"a <b\n</think>\n\n\nc</think>": {"a <b\n", "\nc</think>"},
+		"a</thin</think> c":             {"a</thin", " c"},
+		"a</th":                         {"a", ""},
+	} {
+		for at := range len(text) {
+			s := (&thinking{closing: "\n</think>\n\n"}).splitter()
+			a, b := s.add(text[:at]), s.add(text[at:])
+			if got := (piece{a.reasoning + b.reasoning, a.content + b.content}); got != want {
+				t.Errorf("%q cut at %d gave %q", text, at, got)
+			}
+		}
+	}
+}
