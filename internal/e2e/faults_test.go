@@ -78,7 +78,7 @@ func TestWorkerDiesMidStream(t *testing.T) {
 	s := newServer(t)
 	s.serve(s.models(script{DieAfter: 6}, nil, "a"), nil)
 	r := s.do(ask{model: "a", stream: true, fields: object{"max_tokens": 9}})
-	s.refused(r, http.StatusOK, reason.WorkerExited, "scripted crash")
+	s.brokeOff(r, "scripted crash")
 	s.equal("text before the error", r.text, scripted.Text("a", 6))
 	s.chat("a")
 }

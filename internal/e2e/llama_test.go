@@ -103,8 +103,7 @@ func TestLlamaKilledMidStream(t *testing.T) {
 		t.Fatalf("no worker: %v", c.wait())
 	}
 	s.must(syscall.Kill(pid, syscall.SIGKILL))
-	r := c.wait()
-	s.refused(r, http.StatusOK, reason.WorkerExited)
+	s.brokeOff(c.wait(), "SIGKILL")
 	s.generate("a")
 }
 

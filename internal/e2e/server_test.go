@@ -39,6 +39,7 @@ func TestMain(m *testing.M) {
 	worker.MaybeGuard()
 	switch {
 	case len(os.Args) > 1 && os.Args[1] == asDrayman:
+		go endWithParent()
 		os.Exit(cli.Main(os.Args[2:], os.Stdout, os.Stderr))
 	case len(os.Args) > 1 && os.Args[1] == asWorker:
 		scripted.Main(os.Args[2:])
@@ -52,6 +53,14 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	m.Run()
+}
+
+// endWithParent leaves no server behind a test binary that timed out or was killed.
+func endWithParent() {
+	for parent := os.Getppid(); os.Getppid() == parent; {
+		time.Sleep(time.Second)
+	}
+	os.Exit(1)
 }
 
 type (
