@@ -57,7 +57,7 @@ func run(ctx context.Context, model string) error {
 	}
 	defer os.RemoveAll(d.dir)
 	return each(ctx, d.isolate, d.installEngine, d.pull, func(ctx context.Context) error {
-		return d.serve(ctx, d.findModels, d.showAnswer, d.showEmbedding, d.showRanking, d.showStatus)
+		return d.serve(ctx, d.findModels, d.showAnswer, d.showEmbedding, d.showRanking, d.showCutIn, d.showStatus)
 	}, d.showNextSteps)
 }
 
