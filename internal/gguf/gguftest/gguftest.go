@@ -26,6 +26,8 @@ type Spec struct {
 	Context int // default 4096 for chat, otherwise 512
 
 	Layers, Width, FeedForward, Heads, KVHeads int
+	// Vocabulary fills the few hundred tokens up to this many, with ones that no text uses.
+	Vocabulary int
 
 	Type gguf.Type     // of the matrices
 	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key

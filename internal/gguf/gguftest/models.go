@@ -52,6 +52,9 @@ func (m *model) random(n int, deviation float64) []float32 {
 }
 
 func (m *model) describe(arch, tokenizer string, context int) {
+	for len(m.tokens) < m.Vocabulary {
+		m.addTokens(gguf.TokenNormal, fmt.Sprintf("[unused%d]", len(m.tokens)))
+	}
 	m.meta = gguf.Metadata{
 		"general.architecture":            arch,
 		"general.name":                    "random " + arch,

@@ -50,6 +50,17 @@ func TestFullContextInputs(t *testing.T) {
 func TestEstimateIsNearThePeak(t *testing.T) {
 	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Small), Slots: 2})
 	s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 2})
+	wantEstimateNearPeak(t, s)
+}
+
+func TestEstimateCountsALargeVocabulary(t *testing.T) {
+	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Vocabulary: 250_002})})
+	s.Post(t, "/v1/embeddings", map[string]any{"input": strings.Repeat("a ", s.Context-2)})
+	wantEstimateNearPeak(t, s)
+}
+
+func wantEstimateNearPeak(t *testing.T, s *plantest.Server) {
+	t.Helper()
 	process, err := procfs.NewProc(s.PID)
 	if err != nil {
 		t.Skip("no /proc to read the peak from")

@@ -71,7 +71,7 @@ func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 	}
 	// A card gives all that is reserved; the host only what is written to, and chat scores few tokens.
 	if !s.encoder && (r.pools() || p.offloaded() > 0) {
-		use[last] += r.logits(s)
+		use[last] += s.scores(r.batch)
 	}
 	// With any layer on a card, the first card also does the large products of the CPU's layers.
 	computes[p.first()], computes[last] = true, true
@@ -97,8 +97,6 @@ func (r *run) layerState(s *shape, l layer, tokens int64) float64 {
 	return bytes
 }
 
-func (r *run) logits(s *shape) float64 { return 4 * float64(r.batch) * float64(s.vocabulary) }
-
 // scratch returns the bytes of one batch's intermediate results, which the layers share.
 func (r *run) scratch(s *shape) float64 {
 	perToken := 4*(4*float64(s.hidden)+8*float64(s.width)) + 6*float64(r.context) // activations, and the mask
@@ -113,7 +111,7 @@ func (r *run) scratch(s *shape) float64 {
 func (r *run) hostBuffers(s *shape) float64 {
 	bytes := float64(s.vocabulary) * (tokenBytes + 32*float64(r.slots)) // and each slot's sampler
 	if r.pools() {
-		bytes += r.logits(s)
+		bytes += s.scores(r.batch)
 	}
 	for _, l := range s.layers {
 		if l.recurrent || (l.window > 0 && !r.fullWindow) {

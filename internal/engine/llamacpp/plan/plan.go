@@ -20,10 +20,13 @@ import (
 
 const (
 	defaultContext = 32768
-	// A decoder that must take its input in one batch keeps a score per vocabulary entry for
-	// every token, which at defaultContext would be tens of gigabytes.
-	defaultOneBatchContext = 4096
-	defaultBatch           = 512
+	// Embedders and rerankers are given passages, and share the machine with a chat model.
+	defaultPassageContext  = 8192
+	defaultOneBatchContext = 4096 // of a decoder, whose scratch space is large
+	// llama-server keeps a score per vocabulary entry for every token of a batch, even where
+	// none is asked for. The default context is halved until those fit in this.
+	defaultScoreBytes = 2048 * mib
+	defaultBatch      = 512
 	// Each checkpoint copies a slot's window or state; llama-server's own 32 can outweigh the model.
 	defaultCheckpoints = 4
 	maxSlots           = 256     // llama.cpp's limit
@@ -146,18 +149,33 @@ func (r *run) oneBatch() bool {
 
 func (r *run) settle(context int64) {
 	trained := cmp.Or(r.model.count("context_length"), defaultContext)
-	r.context = cmp.Or(context, min(trained, defaultContext))
+	r.context = cmp.Or(context, r.usualContext(trained))
 	if !r.stretched {
 		r.context = min(r.context, trained) // llama-server would not use more
 	}
 	batch := int64(defaultBatch)
 	if r.oneBatch() {
-		if context == 0 && !r.model.encoder {
-			r.context = min(r.context, defaultOneBatchContext)
-		}
 		batch = r.context
 	}
 	r.batch = cmp.Or(r.batch, batch)
+}
+
+// usualContext returns the context of a model whose configuration names none.
+func (r *run) usualContext(trained int64) int64 {
+	if !r.pools() {
+		return min(trained, defaultContext)
+	}
+	context := min(trained, defaultPassageContext)
+	if !r.oneBatch() {
+		return context
+	}
+	if !r.model.encoder {
+		context = min(context, defaultOneBatchContext)
+	}
+	for context > defaultBatch && r.model.scores(context) > defaultScoreBytes {
+		context /= 2
+	}
+	return context
 }
 
 func (r *run) flags(in Input) []string {

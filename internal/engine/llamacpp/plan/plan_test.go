@@ -155,3 +155,22 @@ func TestPlacement(t *testing.T) {
 		t.Errorf("-ngl wins, so all layers must be counted; got %v", forced.Memory)
 	}
 }
+
+func TestDefaultContextOfEmbeddersAndRerankers(t *testing.T) {
+	multilingual := gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Context: 8192, Vocabulary: 250_002})
+	for name, c := range map[string]struct {
+		in          plan.Input
+		context     int
+		least, most int64 // GiB
+	}{
+		"small vocabulary": {plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Context: 8192, Vocabulary: 30_522})}, 8192, 1, 2},
+		"large vocabulary": {plan.Input{Weights: multilingual}, 2048, 2, 3},
+		"as configured":    {plan.Input{Weights: multilingual, Context: 8192}, 8192, 8, 9},
+		"decoder":          {plan.Input{Weights: wide(t, gguf.Metadata{"llama.pooling_type": gguf.PoolLast})}, 8192, 0, 1},
+	} {
+		l := mustPlan(t, c.in)
+		if ram := l.Memory[size.RAM]; l.Context != c.context || ram < c.least*size.GiB || ram > c.most*size.GiB {
+			t.Errorf("%s: a context of %d, in %s", name, l.Context, size.Format(ram))
+		}
+	}
+}

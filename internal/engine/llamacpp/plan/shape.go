@@ -157,6 +157,9 @@ func (s *shape) slides(i int) bool {
 	return usual > 0 && int64(i+1)%cmp.Or(s.count(key), usual) != 0
 }
 
+// scores returns the bytes of the logits of so many tokens.
+func (s *shape) scores(tokens int64) float64 { return 4 * float64(tokens) * float64(s.vocabulary) }
+
 // state returns the bytes that one recurrent layer keeps for one slot.
 func (s *shape) state() float64 {
 	n := func(key string) float64 { return float64(s.count(key)) }
