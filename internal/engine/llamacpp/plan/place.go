@@ -65,7 +65,7 @@ func (r *run) place(in Input) placement {
 		layers = int(min(int64(layers), r.gpuLayers))
 	}
 	switch {
-	case layers == 0 || (len(in.GPUs) == 0 && !in.Unified):
+	case layers == 0 || (len(in.GPUs) == 0 && (in.GPUs != nil || !in.Unified)):
 		return placement{}
 	case in.Unified:
 		return placement{cards: in.GPUs, counts: []int{layers}, unified: true}

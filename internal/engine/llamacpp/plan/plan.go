@@ -42,7 +42,7 @@ type Input struct {
 	Kind      launch.Kind // overrides what the file says
 	Context   int         // per request, at most the model's; 0 is the default
 	Slots     int         // 0 is 1
-	GPUs      []int       // cards to use; none is the CPU
+	GPUs      []int       // cards to use; none is the CPU, but nil is the GPU of a Unified machine
 	GPUBudget size.Pools  // the most it may take of each card; a card not named has no limit
 	Unified   bool        // the GPU shares the host's memory, as on Apple silicon
 	Args      []string    // come last, and win

@@ -131,6 +131,7 @@ func TestPlacement(t *testing.T) {
 	}{
 		{plan.Input{}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
 		{plan.Input{Unified: true}, "--n-gpu-layers 9", "", []string{"ram"}},
+		{plan.Input{Unified: true, GPUs: []int{}}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
 		{plan.Input{GPUs: []int{1}}, "--n-gpu-layers 9", "1", []string{"gpu1", "ram"}},
 		{plan.Input{GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": size.GiB}}, "--n-gpu-layers 4", "0", []string{"gpu0", "ram"}},
 		{plan.Input{GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": size.MiB}}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
