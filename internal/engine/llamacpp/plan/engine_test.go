@@ -47,6 +47,18 @@ func TestFullContextInputs(t *testing.T) {
 	}
 }
 
+// llama.cpp's own converter may state no pooling for a cross-encoder, and leaves only its head to go by.
+func TestCrossEncoderThatStatesNoPooling(t *testing.T) {
+	spec := gguftest.Spec{Kind: launch.Rerank, Meta: gguf.Metadata{"bert.pooling_type": nil}}
+	request := map[string]any{"query": "q", "documents": []string{"some text"}}
+	const score = "results.0.relevance_score"
+	got := plantest.Start(t, plan.Input{Weights: gguftest.File(t, spec)}).Post(t, "/v1/rerank", request).Get(score).Num
+	want := plantest.Start(t, plan.Input{Weights: gguftest.Reranker(t)}).Post(t, "/v1/rerank", request).Get(score).Num
+	if got != want || got == 0 {
+		t.Errorf("it scores %g, and %g when it states rank pooling", got, want)
+	}
+}
+
 func TestEstimateIsNearThePeak(t *testing.T) {
 	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Small), Slots: 2})
 	s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 2})

@@ -46,7 +46,10 @@ func Start(t testing.TB, in plan.Input) *Server {
 	args[slices.Index(args, launch.SocketVar)] = socket
 	var log bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), in.Binary, args...)
-	cmd.Stderr = &log
+	cmd.Stderr, cmd.Env = &log, os.Environ()
+	for name, value := range l.Env { // it hides the machine's cards
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
