@@ -210,3 +210,21 @@ func TestLocal(t *testing.T) {
 		t.Errorf("%d conversions", count.Load())
 	}
 }
+
+func TestLostFilesComeBackAtThePin(t *testing.T) {
+	h, l := hubtest.New(t), New(t.TempDir(), nil)
+	first := h.Commit("o/r", hubtest.Files{"m.gguf": "one"})
+	m := expect(t, l.Get, "hf:o/r", "one")
+	h.Commit("o/r", hubtest.Files{"m.gguf": "two"})
+	put(t, "", hubtest.Files{m.Path: ""})
+	if m = expect(t, l.Get, "hf:o/r", "one"); m.Revision != first {
+		t.Errorf("the pin moved to %s", m.Revision)
+	}
+
+	// A hub whose history was rewritten no longer has the commit.
+	h = hubtest.New(t)
+	h.Commit("o/other", nil)
+	h.Commit("o/r", hubtest.Files{"m.gguf": "three"})
+	put(t, "", hubtest.Files{m.Path: ""})
+	expect(t, l.Get, "hf:o/r", "three")
+}

@@ -38,7 +38,7 @@ func (s shelf) pull(ctx context.Context, e effort) (Model, error) {
 	if m := s.model(p.old); m.Path != "" && e != newest {
 		return m, nil // whoever held the lock has done the work
 	}
-	m, err := p.fromHub(ctx)
+	m, err := p.fromHub(ctx, e)
 	if errors.Is(err, hub.ErrUnreachable) || errors.Is(err, hub.ErrRateLimited) {
 		return p.withoutHub(ctx, err)
 	}
@@ -49,7 +49,17 @@ func (l *Library) lock(ctx context.Context, name, scope string) (func(), error) 
 	return download.Lock(ctx, filepath.Join(l.root, id(scope, name)+".lock"), name, l.progress)
 }
 
-func (p pull) fromHub(ctx context.Context) (Model, error) {
+func (p pull) fromHub(ctx context.Context, e effort) (Model, error) {
+	if e != newest && p.old.Revision != "" {
+		// Files that were lost come back from the commit that the source is pinned to.
+		if pinned, _ := read[listing](p.listingPath(p.old.Revision)); len(pinned.Files) > 0 {
+			m, err := p.take(ctx, pinned.Snapshot)
+			if !errors.Is(err, hub.ErrNotFound) && !errors.Is(err, hub.ErrDenied) { // a mirror may say either
+				return m, err
+			}
+			progress.Note(p.progress, fmt.Sprintf("%s: the hub no longer gives out the pinned commit %.8s; asking for the newest", p.src, p.old.Revision))
+		}
+	}
 	snap, err := p.client.Resolve(ctx)
 	if err != nil {
 		return Model{}, err
