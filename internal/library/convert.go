@@ -98,6 +98,8 @@ func (l *Library) convertDir(ctx context.Context, src hub.Source, dir, out strin
 		return ctx.Err()
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%s: %w in %s to convert it; free some and try again", src, download.ErrDiskFull, l.root)
+	case errors.As(err, new(syscall.Errno)) && !errors.Is(err, os.ErrNotExist): // the machine's fault, not the model's
+		return fmt.Errorf("%s: converting it: %w; mend that and try again", src, err)
 	default:
 		return conversionError{fmt.Errorf("%s: %w", src, err)}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"drayman/internal/convert"
@@ -227,4 +228,20 @@ func TestLostFilesComeBackAtThePin(t *testing.T) {
 	h.Commit("o/r", hubtest.Files{"m.gguf": "three"})
 	put(t, "", hubtest.Files{m.Path: ""})
 	expect(t, l.Get, "hf:o/r", "three")
+}
+
+func TestDiskTroubleWhileConvertingKeepsTheDownloads(t *testing.T) {
+	for errno, want := range map[syscall.Errno]string{syscall.ENOSPC: "not enough disk space", syscall.EIO: "try again", syscall.EMFILE: "try again"} {
+		h, dir := hubtest.New(t), t.TempDir()
+		h.Commit("o/r", hubtest.Files{"config.json": llama, "model.safetensors": "w"})
+		l := New(dir, nil)
+		l.convert = func(_ context.Context, _, dst string, _ convert.Options) error {
+			return &os.PathError{Op: "write", Path: dst, Err: errno}
+		}
+		if _, err := l.Get(t.Context(), "hf:o/r"); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		expect(t, converting(dir, new(atomic.Int32)).Get, "hf:o/r", "w")
+		downloaded(t, h, "config.json model.safetensors")
+	}
 }
