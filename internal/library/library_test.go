@@ -195,6 +195,7 @@ func TestLocal(t *testing.T) {
 	for name, want := range map[string]string{
 		"b-00001-of-00002.gguf": "b-00002-of-00002.gguf is missing", "text.gguf": "not a GGUF",
 		"txet.gguf": `did you mean "text.gguf"`, "st/model.safetensors": "name its folder",
+		"Org/Repo:Q8_0": "write hf:Org/Repo:Q8_0", "huggingface:Org/Repo": "write hf:Org/Repo", "gone/m.gguf": "check the path",
 	} {
 		if _, err := l.Pull(t.Context(), dir+"/"+name); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)

@@ -1,6 +1,7 @@
 package library
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,7 @@ func (l *Library) local(ctx context.Context, src hub.Source, r role, e effort) (
 	info, err := os.Stat(src.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		hint := suggest.Hint(filepath.Base(src.Path), paths(list(filepath.Dir(src.Path), 0)))
-		return Model{}, fmt.Errorf("%s: %w%s", src.Path, fs.ErrNotExist, hint)
+		return Model{}, fmt.Errorf("%s: %w%s", src.Path, fs.ErrNotExist, missingHint(src.Path))
 	case err != nil:
 		return Model{}, err
 	case info.IsDir():
@@ -44,6 +44,21 @@ func (l *Library) local(ctx context.Context, src hub.Source, r role, e effort) (
 		return Model{}, err
 	}
 	return m, nil
+}
+
+// missingHint says what may have been meant by a path that does not exist. The configuration makes
+// a path of ORG/REPO, so a forgotten or mistyped hf: ends up here.
+func missingHint(path string) string {
+	dir, name := filepath.Dir(path), filepath.Base(path)
+	if _, err := os.Stat(dir); err == nil {
+		return cmp.Or(suggest.Hint(name, paths(list(dir, 0))), "; check the path")
+	}
+	org := filepath.Base(dir)
+	src, err := hub.Parse("hf:" + org[strings.LastIndexByte(org, ':')+1:] + "/" + name)
+	if err != nil || hub.IsGGUF(src.Repo) {
+		return "; check the path"
+	}
+	return fmt.Sprintf("; check the path, or for the repository on Hugging Face, write %s", src)
 }
 
 func localFile(src hub.Source, size int64, r role) (Model, error) {
