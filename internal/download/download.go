@@ -58,6 +58,8 @@ func File(ctx context.Context, r Request) error {
 		err = fmt.Errorf("%w in %s; free some and try again, which goes on from here", ErrDiskFull, filepath.Dir(r.Path))
 	case errors.Is(err, ErrCorrupt):
 		err = fmt.Errorf("%w; it was discarded: try again, and suspect a proxy or mirror if this repeats", err)
+	case errors.As(err, new(interrupted)):
+		err = fmt.Errorf("%w; check the network and try again, which goes on from here", err)
 	}
 	return fmt.Errorf("downloading %s: %w", r.Name, err)
 }

@@ -140,6 +140,7 @@ func TestFailuresKeepTheOldFile(t *testing.T) {
 		"404":                   {http.NotFound, 20, 1},
 		"try again in 4m0s":     {status(429, "RateLimit", `"api";r=0;t=240`), 20, 1},
 		"502":                   {status(502, "X", ""), 20, tries},
+		"check the network":     {cut(""), 20, tries},
 		"not enough disk space": {serve(text), 1 << 62, 0},
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -206,4 +207,22 @@ func TestCancelIsNotUnreachable(t *testing.T) {
 	if err := File(ctx, r); !errors.Is(err, context.Canceled) || errors.Is(err, ErrUnreachable) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestDiskFillsInMidWrite(t *testing.T) {
+	if _, err := os.Stat("/dev/full"); err != nil {
+		t.Skip("this system has no /dev/full")
+	}
+	r, ranges := script(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Range", "bytes 0-19/20") // a device cannot be truncated for a fresh start
+		fmt.Fprint(w, text)
+	})
+	origin := fmt.Appendf(nil, `{"version":1,"file":%q}`, r.checksum())
+	if err := errors.Join(os.Symlink("/dev/full", r.Path+".part"), os.WriteFile(r.Path+".part.json", origin, 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	if err := File(t.Context(), r); !errors.Is(err, ErrDiskFull) || len(ranges()) != 1 {
+		t.Errorf("got %v after %d requests", err, len(ranges()))
+	}
+	mustGet(t, r, text)
 }
