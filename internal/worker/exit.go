@@ -58,7 +58,7 @@ type said struct {
 	stderr bool
 }
 
-type patterns struct{ oom, harmless, llamaError, exception, fatal *regexp.Regexp }
+type patterns struct{ oom, harmless, llamaInfo, llamaError, exception, fatal *regexp.Regexp }
 
 var compiled = sync.OnceValue(func() patterns {
 	return patterns{
@@ -68,6 +68,7 @@ var compiled = sync.OnceValue(func() patterns {
 			`No available memory for the cache|oom[- _]?kill)|\bOOM\b`),
 		// Warnings that mention memory, after which the worker carries on.
 		harmless:   regexp.MustCompile(`^[\d.]+ [WID] |\bWARN(ING)?\b|^\s*[Ww]arning\b|mlock|pinned memory|static TLS block`),
+		llamaInfo:  regexp.MustCompile(`^\d+(\.\d+){3} [ID] `),
 		llamaError: regexp.MustCompile(`^(?:[\d.]+ )?E +(\S.*)`),
 		exception:  regexp.MustCompile(`(?:^|[\])] )((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$`),
 		fatal:      regexp.MustCompile(`^(panic: |fatal error: |error: |error while handling argument|docker: |\s*what\(\): )|GGML_ASSERT|CUDA error`),
@@ -99,5 +100,10 @@ func diagnose(lines []said) (cause string, oom bool) {
 			lastErr = text
 		}
 	}
-	return cut(strings.TrimSpace(cmp.Or(memory, llama, exception, fatal, lastErr, last)), maxCause), memory != ""
+	cause = strings.TrimSpace(cmp.Or(memory, llama, exception, fatal, lastErr, last))
+	if re.llamaInfo.MatchString(cause) {
+		// llama-server prints from a thread of its own, and now and then exits before its error is out.
+		cause = "it printed no error; its last line was: " + cause
+	}
+	return cut(cause, maxCause), memory != ""
 }

@@ -105,3 +105,10 @@ func TestOldErrorsDoNotExplainACrash(t *testing.T) {
 		t.Errorf("a later crash is explained by %v", got)
 	}
 }
+
+func TestRoutineLineIsNotGivenAsTheCause(t *testing.T) {
+	const line = "0.00.026.434 I srv          main: loading model"
+	if cause, _ := diagnose([]said{{Line{Text: line}, true}}); cause != "it printed no error; its last line was: "+line {
+		t.Errorf("got %q", cause)
+	}
+}

@@ -335,7 +335,14 @@ func TestLlamaServer(t *testing.T) {
 	if err := errors.Join(err, os.WriteFile(truncated, data[:len(data)*3/4], 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	wantReason(t, start(t, s, llamaLaunch(t, truncated)).WaitReady(t.Context()), reason.LoadFailed, "not within the file bounds")
+	// On a busy machine llama-server may exit before it has printed its error.
+	const cause = "not within the file bounds"
+	for range 20 {
+		if err = start(t, s, llamaLaunch(t, truncated)).WaitReady(t.Context()); err == nil || strings.Contains(err.Error(), cause) {
+			break
+		}
+	}
+	wantReason(t, err, reason.LoadFailed, cause)
 
 	l := llamaLaunch(t, model)
 	l.Command = append(l.Command, "--no-such-flag")
