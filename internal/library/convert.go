@@ -25,6 +25,11 @@ type conversionError struct{ error }
 
 func (e conversionError) Unwrap() error { return e.error }
 
+// machineFault reports whether a system call failed for a reason other than a file that the model lacks.
+func machineFault(err error) bool {
+	return errors.As(err, new(syscall.Errno)) && !errors.Is(err, os.ErrNotExist)
+}
+
 // convertedPath names the output by all that decides its content.
 func convertedPath(content string, o convert.Options) string {
 	kind := cmp.Or(o.Type, convert.Types[0])
@@ -98,7 +103,7 @@ func (l *Library) convertDir(ctx context.Context, src hub.Source, dir, out strin
 		return ctx.Err()
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%s: %w in %s to convert it; free some and try again", src, download.ErrDiskFull, l.root)
-	case errors.As(err, new(syscall.Errno)) && !errors.Is(err, os.ErrNotExist): // the machine's fault, not the model's
+	case machineFault(err):
 		return fmt.Errorf("%s: converting it: %w; mend that and try again", src, err)
 	default:
 		return conversionError{fmt.Errorf("%s: %w", src, err)}

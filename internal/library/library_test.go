@@ -246,3 +246,15 @@ func TestDiskTroubleWhileConvertingKeepsTheDownloads(t *testing.T) {
 		downloaded(t, h, "config.json model.safetensors")
 	}
 }
+
+func TestFullDiskIsNotBlamedOnAnAbsentHub(t *testing.T) {
+	h, l := hubtest.New(t), New(t.TempDir(), nil)
+	commit := h.Commit("o/r", nil)
+	repo := filepath.Join(h.Cache, "models--o--r")
+	put(t, repo, hubtest.Files{"refs/main": commit, "snapshots/" + commit + "/config.json": llama, "snapshots/" + commit + "/model.safetensors": "w"})
+	h.Close()
+	l.convert = func(context.Context, string, string, convert.Options) error { return syscall.ENOSPC }
+	if _, err := l.Get(t.Context(), "hf:o/r"); !strings.Contains(fmt.Sprint(err), "not enough disk space") {
+		t.Errorf("got %v", err)
+	}
+}

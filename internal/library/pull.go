@@ -86,6 +86,9 @@ func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
 		if m.Path == "" && len(snap.Files) > 0 {
 			var err error
 			m, err = p.take(ctx, snap)
+			if errors.Is(err, download.ErrDiskFull) || machineFault(err) {
+				return Model{}, err // the hub could not have helped
+			}
 			if _, ok := errors.AsType[conversionError](err); ok {
 				away = fmt.Errorf("%w\nthe copy on this machine is of no use: %w", away, err)
 			}
