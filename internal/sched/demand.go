@@ -87,17 +87,54 @@ func (s *Scheduler) nextLull(w *worker, r *request) time.Time {
 	if !r.class.Preemptible {
 		return at
 	}
-	roundTrip := r.model.Load + w.loadTook()
-	need := time.Duration(lullMargin * float64(roundTrip))
-	if r.fruitless >= fruitlessLimit {
-		need = max(need, roundTrip+r.longestFruitless)
-	}
+	need := lullNeeded(w, r)
 	for _, d := range w.model.demands {
 		if s.rank(d) > s.rank(r.demand) && !d.lastDone.IsZero() {
 			at = later(at, d.lastDone.Add(d.quietEnough(s.now.Sub(d.lastDone), need)))
 		}
 	}
 	return at
+}
+
+// lullNeeded is how long a lull has to last for it to be worth displacing the worker.
+func lullNeeded(w *worker, r *request) time.Duration {
+	roundTrip := r.model.Load + w.loadTook()
+	need := time.Duration(lullMargin * float64(roundTrip))
+	// A backlog that one protected turn would not clear takes any lull that breaks even. Otherwise it
+	// lives on such turns, which are worse for both sides.
+	if l := r.model.lane(r.class); l != nil && l.work()/time.Duration(r.model.width()) > roundTrip {
+		need = roundTrip
+	}
+	if r.fruitless >= fruitlessLimit {
+		need = max(need, roundTrip+r.longestFruitless)
+	}
+	return need
+}
+
+// untilLull is the expected wait for nextLull, which moves away whenever a pause ends too soon: it
+// counts in the pauses that have lately come for each one that was long enough.
+func (s *Scheduler) untilLull(w *worker, r *request) time.Duration {
+	wait := s.nextLull(w, r).Sub(s.now)
+	if wait <= 0 {
+		return 0
+	}
+	var falseStarts time.Duration
+	for _, d := range w.model.demands {
+		if s.rank(d) <= s.rank(r.demand) {
+			continue
+		}
+		quiet := d.quietEnough(0, lullNeeded(w, r))
+		short, long := time.Duration(0), time.Duration(1)
+		for _, lull := range d.lulls {
+			if lull < quiet {
+				short += lull
+			} else {
+				long++
+			}
+		}
+		falseStarts = max(falseStarts, short/long)
+	}
+	return wait + falseStarts
 }
 
 // quietEnough returns the least idleness, from the present one on, at which the rest of the lull is

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"maps"
 	"time"
 )
@@ -256,7 +257,12 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 	}
 	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))))
 	// If no lull comes, the protected turn does.
-	return max(wait, min(s.nextLull(w, r).Sub(s.now), later(r.startBy, s.nextProtected).Sub(s.now)))
+	return max(wait, min(s.untilLull(w, r), s.untilProtected(r)))
+}
+
+// untilProtected is how long until r could have a protected turn. Its own deadline brings none sooner.
+func (s *Scheduler) untilProtected(r *request) time.Duration {
+	return later(r.arrived.Add(cmp.Or(r.class.MaxWait, never)), s.nextProtected).Sub(s.now)
 }
 
 // servesFor is how long a model goes on with its present waiters before it gives way to r.

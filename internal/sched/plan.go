@@ -8,7 +8,7 @@ import (
 	"drayman/internal/reason"
 )
 
-// overloadTurns stretches a turn, in loads, when both sides are already late: swapping at every load's
+// overloadTurns stretches a turn, in round trips, when both sides are already late: swapping at every load's
 // length would then spend half of the machine on loading.
 const overloadTurns = 4
 
@@ -128,7 +128,7 @@ func (s *Scheduler) turnEnd(w *worker, r, waiter *request) time.Time {
 	if r == nil || s.now.Before(r.startBy) {
 		return end
 	}
-	stretched := w.readyAt.Add(overloadTurns * w.loadTook())
+	stretched := w.readyAt.Add(overloadTurns * (w.loadTook() + waiter.model.Load))
 	if waiter.Deadline > 0 && waiter.mustBy.Before(stretched) {
 		stretched = waiter.mustBy
 	}

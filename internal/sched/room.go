@@ -202,13 +202,18 @@ func (p *planner) victims(c *claim, capacity size.Pools) (victims []*worker, ok 
 }
 
 // unused reports whether a worker may be displaced by a load that nobody strictly needs. The grace is
-// what the swap back would cost, so at worst twice the best possible time is lost.
+// what the swap back would cost, so at worst twice the best possible time is lost. A hot model waits only
+// half as long for one that has served nothing but preemptible work, whose callers mind a load less.
 func (s *Scheduler) unused(w *worker, c *claim) bool {
 	m := w.model
 	if m.Hot || len(m.lanes) > 0 || w.running > 0 || w.state != Serving {
 		return false
 	}
-	return s.reached(w.idleSince.Add(max(w.loadTook()+c.model.Load, shortestGrace)))
+	grace := w.loadTook() + c.model.Load
+	if c.purpose == forRestore && !slices.ContainsFunc(m.demands, func(d *demand) bool { return !d.class.Preemptible }) {
+		grace /= 2
+	}
+	return s.reached(w.idleSince.Add(max(grace, shortestGrace)))
 }
 
 // limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
