@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -166,10 +167,13 @@ func (t *table) arrival(cells []string) (Arrival, error) {
 	return a, nil
 }
 
-// count also reads a whole number as a spreadsheet shows it: 1,200 or 1.200 or 1 200, and 1200.00.
+// count also reads a whole number as a spreadsheet shows it: 1,200 or 1.200 or 1 200, 1200.00, 1.2E+03.
 // A count has no fraction, so three digits after a mark are thousands. Only 12.000 could be either.
 func count(text string) (int, bool) {
 	n, err := strconv.Atoi(text)
+	if f, ok := number(text); ok && f <= MaxTokens && f == math.Trunc(f) && strings.ContainsAny(text, "eE") {
+		return int(f), true
+	}
 	if err != nil {
 		shown := shownCount().FindStringSubmatch(text)
 		if shown == nil || shown[2] == ".000" && shown[3] == "" {
