@@ -128,7 +128,8 @@ func (h *harness) startOllama(ctx context.Context, s *server, set setup) error {
 				return fmt.Errorf("import %s: %w: %s", m.path, err, out[max(len(out)-300, 0):])
 			}
 		}
-		options := object{"num_ctx": m.context, "num_gpu": 0, "use_mmap": true, "repeat_penalty": 1}
+		// Ollama ends a reply that repeats one token 30 times, as random weights may; the penalty prevents that.
+		options := object{"num_ctx": m.context, "num_gpu": 0, "use_mmap": true, "repeat_penalty": 10, "repeat_last_n": 4}
 		if !set.oneFits && len(set.models) > 1 {
 			options["num_thread"] = max(runtime.NumCPU()/len(set.models), 1) // runners that share cores nearly stall
 		}
