@@ -55,7 +55,7 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 func pull(ctx context.Context, lib *library.Library, m config.Model) (Pulled, error) {
 	files, err := lib.Pull(ctx, m.Source)
 	if err == nil && m.Projector != "" {
-		files.Projector, err = lib.GetProjector(ctx, m.Projector)
+		files.Projector, err = lib.PullProjector(ctx, m.Projector)
 	}
 	if err != nil {
 		return Pulled{}, err

@@ -58,7 +58,7 @@ type simulation struct {
 
 // Simulate replays traces under each policy. It starts no worker, and downloads nothing.
 func Simulate(ctx context.Context, o SimulateOptions) (Simulation, error) {
-	cfg, err := config.Load(o.ConfigPath)
+	cfg, err := config.LoadWithoutSecrets(o.ConfigPath)
 	if err != nil {
 		return Simulation{}, err
 	}

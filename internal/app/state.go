@@ -17,9 +17,6 @@ import (
 	"drayman/internal/worker"
 )
 
-// KeyVar names the variable that holds the API key for --server.
-const KeyVar = "DRAYMAN_API_KEY"
-
 const controlSocket = "control"
 
 // lockState claims the state folder for one scheduler. The lock ends with the process, however that ends.
@@ -89,7 +86,7 @@ func ConnectURL(address string) (admin.Client, error) {
 	}
 	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1")
 	return admin.Client{
-		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(KeyVar)},
+		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(admin.KeyVar)},
 		Absent: func(cause error) error {
 			return fmt.Errorf("cannot reach %s: %w; check --server, and that drayman is serving there", address, cause)
 		},

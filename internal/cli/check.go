@@ -13,9 +13,10 @@ import (
 
 func (e *env) check() *cobra.Command {
 	return e.reports(&cobra.Command{
-		Use:   "check",
-		Short: "Check the configuration, its files and its memory, without loading anything",
-		Long:  "Check the configuration file, each model's files and engine, and that each model can fit. Exit status 3 means that it cannot be served as it is.",
+		Use:        "check",
+		SuggestFor: []string{"validate"},
+		Short:      "Check the configuration, its files and its memory, without loading anything",
+		Long:       "Check the configuration file, each model's files and engine, and that each model can fit. Exit status 3 means that it cannot be served as it is.",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("name the file with a flag: `drayman check -f %s`", args[0])

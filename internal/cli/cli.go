@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -99,6 +100,9 @@ func group(cmd *cobra.Command) *cobra.Command {
 		}
 		var names []string
 		for _, sub := range cmd.Commands() {
+			if slices.Contains(sub.SuggestFor, args[0]) {
+				return fmt.Errorf("there is no command %q (did you mean %q?)", args[0], sub.Name())
+			}
 			names = append(names, sub.Name())
 		}
 		return fmt.Errorf("there is no command %q%s", args[0], suggest.Hint(args[0], names))
@@ -125,7 +129,7 @@ func (e *env) reports(cmd *cobra.Command) *cobra.Command {
 
 // remote makes a command that talks to the running server.
 func (e *env) remote(cmd *cobra.Command, run func(context.Context, admin.Client, []string) error) *cobra.Command {
-	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+app.KeyVar+" (default: the one using the state folder)")
+	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+admin.KeyVar+" (default: the one using the state folder)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		server, err := e.connect()
 		if err != nil {

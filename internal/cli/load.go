@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -16,13 +17,16 @@ func (e *env) load() *cobra.Command {
 		Short: "Load models now, ending any back-off, and wait until they are ready",
 		Args:  needs("the name of a model; `drayman ps` lists them"),
 	}, func(ctx context.Context, server admin.Client, names []string) error {
-		return e.change(ctx, names, "loading", server.Load)
+		return e.change(ctx, server, names, "loading", server.Load)
 	})
 }
 
-// change does one thing to each model in turn, and shows the outcome.
-func (e *env) change(ctx context.Context, names []string, doing string, do func(context.Context, string) (node.ModelStatus, error)) error {
-	models := []node.ModelStatus{}
+// change does one thing to each model in turn, and shows how they all stand at the end: a later load may
+// have displaced an earlier one.
+func (e *env) change(ctx context.Context, server admin.Client, names []string, doing string,
+	do func(context.Context, string) (node.ModelStatus, error),
+) error {
+	var changed []string
 	for _, name := range names {
 		if !e.json {
 			fmt.Fprintf(e.stderr, "%s %s\n", doing, name)
@@ -31,7 +35,12 @@ func (e *env) change(ctx context.Context, names []string, doing string, do func(
 		if err != nil {
 			return err
 		}
-		models = append(models, m)
+		changed = append(changed, m.Name)
 	}
+	status, err := server.Status(ctx)
+	if err != nil {
+		return err
+	}
+	models := slices.DeleteFunc(status.Models, func(m node.ModelStatus) bool { return !slices.Contains(changed, m.Name) })
 	return e.show(models, func() { e.showModels(models...) })
 }

@@ -20,9 +20,10 @@ const mostRequests = 20
 func (e *env) ps() *cobra.Command {
 	var all bool
 	cmd := e.remote(&cobra.Command{
-		Use:   "ps",
-		Short: "Show what is loaded, what runs, what waits and why",
-		Args:  cobra.NoArgs,
+		Use:        "ps",
+		SuggestFor: []string{"list", "ls", "status", "models"},
+		Short:      "Show what is loaded, what runs, what waits and why",
+		Args:       cobra.NoArgs,
 	}, func(ctx context.Context, server admin.Client, _ []string) error {
 		status, err := server.Status(ctx)
 		if err != nil {

@@ -12,8 +12,9 @@ import (
 
 func (e *env) pull() *cobra.Command {
 	return e.reports(&cobra.Command{
-		Use:   "pull [SOURCE|MODEL...]",
-		Short: "Download models, or move them to their newest revision",
+		Use:        "pull [SOURCE|MODEL...]",
+		SuggestFor: []string{"download", "get"},
+		Short:      "Download models, or move them to their newest revision",
 		Long: "Download models, converting safetensors where a repository has no GGUF. An interrupted download resumes.\n" +
 			"Without arguments, pull every model of the configuration file.",
 		Example: "  drayman pull hf:ORG/REPO:Q4_K_M\n  drayman pull modelscope:ORG/REPO@REVISION",
@@ -39,13 +40,13 @@ func (e *env) pull() *cobra.Command {
 	})
 }
 
-// configForPull lets named sources be pulled although the file is wrong, or its keys are not in this shell.
+// configForPull lets named sources be pulled although the file is wrong.
 func (e *env) configForPull(names []string) (*config.Config, error) {
 	path, err := config.Find(e.file)
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := config.Load(path)
+	cfg, err := config.LoadWithoutSecrets(path)
 	if err == nil || len(names) == 0 {
 		return cfg, err
 	}

@@ -17,8 +17,9 @@ func (e *env) serve() *cobra.Command {
 	var o app.ServeOptions
 	var verbose bool
 	cmd := &cobra.Command{
-		Use:   "serve [SOURCE...]",
-		Short: "Serve the configured models, and any sources named here",
+		Use:        "serve [SOURCE...]",
+		SuggestFor: []string{"run", "start"},
+		Short:      "Serve the configured models, and any sources named here",
 		Long: "Serve the models of the configuration file behind one port, loading and unloading them as requests need.\n" +
 			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",
 		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf",

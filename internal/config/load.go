@@ -24,7 +24,7 @@ func Find(flag string) (string, error) {
 		}
 		return flag, nil
 	}
-	places := []string{fileName}
+	places := []string{fileName, "drayman.yml"}
 	if dir, err := os.UserConfigDir(); err == nil {
 		places = append(places, filepath.Join(dir, "drayman", fileName))
 	}
@@ -39,20 +39,29 @@ func Find(flag string) (string, error) {
 
 // Load reads a file. An empty path gives the defaults, with no models. What is wrong with the file's
 // content comes back as Errors.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return load(path, false) }
+
+// LoadWithoutSecrets is Load for commands that serve nothing, and so may run in a shell that does not
+// have the keys. Every secret is empty.
+func LoadWithoutSecrets(path string) (*Config, error) { return load(path, true) }
+
+func load(path string, noSecrets bool) (*Config, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	return decode(path, data, noSecrets)
 }
 
 // Parse reads data as the content of the file at path.
-func Parse(path string, data []byte) (*Config, error) {
+func Parse(path string, data []byte) (*Config, error) { return decode(path, data, false) }
+
+func decode(path string, data []byte, noSecrets bool) (*Config, error) {
 	d, err := newDecoder(path)
 	if err != nil {
 		return nil, err
 	}
+	d.noSecrets = noSecrets
 	root := d.document(data)
 	if root == nil {
 		return nil, d.err()

@@ -187,3 +187,16 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestCommandsThatServeNothingNeedNoKeys(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "drayman.yaml")
+	if err := os.WriteFile(path, []byte("keys: {a: {env: DRAYMAN_TEST_UNSET, class: batch}}\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(path); err == nil {
+		t.Error("Load took a key whose variable is not set")
+	}
+	if c, err := LoadWithoutSecrets(path); err != nil || c.Keys["a"].Class != Batch {
+		t.Errorf("got %v and %v", c, err)
+	}
+}

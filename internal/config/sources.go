@@ -70,16 +70,11 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 
 // cutHub returns what follows the name of a hub.
 func cutHub(source string) (rest string, ok bool) {
-	for _, prefix := range []string{
-		"hf:", "modelscope:", "https://huggingface.co/", "https://hf.co/",
-		"https://modelscope.cn/", "https://www.modelscope.cn/",
-		"https://www.huggingface.co/", "huggingface.co/", "hf.co/", "modelscope.cn/",
-	} {
-		if len(source) >= len(prefix) && strings.EqualFold(source[:len(prefix)], prefix) {
-			return strings.TrimLeft(source[len(prefix):], "/"), true
-		}
+	prefix := regexp.MustCompile(`^(?i:hf:|modelscope:|(https?://)?(www\.)?(huggingface\.co|hf\.co|modelscope\.cn)/)/*`).FindString(source)
+	if prefix == "" {
+		return "", false
 	}
-	return "", false
+	return source[len(prefix):], true
 }
 
 // locate leaves a hub's source alone, whose syntax is the hub's business, and makes a path absolute.

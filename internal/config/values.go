@@ -22,12 +22,13 @@ const (
 
 // decoder reads one file. Its methods note a problem and carry on, so that one run shows them all.
 type decoder struct {
-	file     string
-	dir      string // where relative paths start
-	lines    []string
-	anchors  map[string]*node
-	expanded int
-	problems Errors
+	file      string
+	dir       string // where relative paths start
+	lines     []string
+	anchors   map[string]*node
+	expanded  int
+	problems  Errors
+	noSecrets bool // variables are named, but not read
 }
 
 func (d *decoder) fail(at position, format string, args ...any) {
@@ -229,6 +230,9 @@ func isVariable(name string) bool {
 func (d *decoder) secret(f field) string {
 	if !isVariable(f.text) {
 		d.fail(f.position, "%s takes the name of an environment variable, such as MY_KEY, without $ and not the key itself", f.name)
+		return ""
+	}
+	if d.noSecrets {
 		return ""
 	}
 	variable := "the variable that " + f.name + " names"

@@ -105,6 +105,12 @@ func (l *Library) GetProjector(ctx context.Context, source string) (string, erro
 	return m.Path, err
 }
 
+// PullProjector is Pull for a source that names a projector.
+func (l *Library) PullProjector(ctx context.Context, source string) (string, error) {
+	m, err := l.find(ctx, source, asProjector, newest)
+	return m.Path, err
+}
+
 // find returns the zero Model with an error, and when it only looks and finds nothing.
 func (l *Library) find(ctx context.Context, source string, r role, e effort) (Model, error) {
 	src, err := hub.Parse(source)

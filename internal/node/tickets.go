@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -125,6 +126,10 @@ func (p *place) Close(result ticket.Result) {
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)
+		if n.Log.Enabled(n.background, slog.LevelDebug) {
+			n.Log.Debug("request", "id", p.id, "model", p.ask.Model, "class", p.ask.Class, "key", p.ask.Key, "answered", answered,
+				"eta", p.eta, "ran", result.Ran, "prompt_tokens", result.PromptTokens, "output_tokens", result.OutputTokens)
+		}
 		n.step(sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled})
 	})
 }

@@ -227,6 +227,8 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 		p.exit.Cause, p.exit.OOM = diagnose(p.output.lastWords(ended))
 		if p.exit.killed() && host.OOMKills() > p.oomKills {
 			p.exit.Cause, p.exit.OOM = "the kernel ran out of memory", true
+		} else if p.exit.Signal == "SIGKILL" && !p.exit.OOM {
+			p.exit.Cause = "" // it had no chance to say anything
 		}
 	}
 	p.log.Note("pid %d %s", p.PID(), p.exit)

@@ -59,7 +59,11 @@ func (p *Process) WaitReady(ctx context.Context) error {
 			return ctx.Err()
 		}
 	case loading.Err() != nil:
-		return reason.New(reason.LoadTimeout, "not ready after %v (%s); raise the model's `load_timeout` if it needs longer", p.launch.LoadTimeout, last)
+		advice := "raise the model's `load_timeout` if it needs longer"
+		if at := p.Endpoint(); notListening(last.err) && p.cmd != nil && at.Socket == "" {
+			advice = fmt.Sprintf("check that it listens on %s, as ${PORT} tells it, or %s", strings.TrimPrefix(at.URL, "http://"), advice)
+		}
+		return reason.New(reason.LoadTimeout, "not ready after %v (%s); %s", p.launch.LoadTimeout, last, advice)
 	}
 	return err
 }

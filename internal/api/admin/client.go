@@ -16,6 +16,9 @@ import (
 	"drayman/internal/reason"
 )
 
+// KeyVar names the variable that holds the API key for a server that is reached by its URL.
+const KeyVar = "DRAYMAN_API_KEY"
+
 // Client calls the routes of a running server. A refusal is a *reason.Error.
 type Client struct {
 	Endpoint launch.Endpoint
@@ -86,6 +89,9 @@ func (c Client) call(ctx context.Context, method, path string, read func(*json.D
 	var refusal struct{ Error *reason.Error }
 	if in.Decode(&refusal) != nil || refusal.Error == nil {
 		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", c.Endpoint.URL, resp.Status)
+	}
+	if resp.StatusCode == http.StatusUnauthorized {
+		return reason.New(refusal.Error.Code, "the server wants an API key with `scope: admin`; put one in %s", KeyVar)
 	}
 	return refusal.Error
 }
