@@ -86,9 +86,10 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 			worst = max(worst, p.stance(w, c))
 		}
 	}
-	if worst == inUse {
+	switch worst {
+	case inUse:
 		return wait{code: reason.AwaitingLull, workers: victims}
-	} else if worst == busy {
+	case busy:
 		return wait{code: reason.NoRoom, workers: victims}
 	}
 	// A load takes the machine too. One whose room has been cleared goes ahead, or that would be wasted.
