@@ -117,6 +117,9 @@ func TestPeaksAndTimingsSurviveARestart(t *testing.T) {
 	s.stop(syscall.SIGTERM)
 
 	s.start()
+	if got := s.about("a", "memory_bytes.ram").Int(); got < peak {
+		t.Errorf("after the restart, a counts as %d bytes", got)
+	}
 	eta := func(model string) int64 {
 		ms, _ := strconv.ParseInt(s.do(ask{model: model, header: header{"X-Drayman-Deadline": "1ms"}}).header.Get("X-Drayman-Eta-Ms"), 10, 64)
 		return ms

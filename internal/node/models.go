@@ -53,7 +53,7 @@ type model struct {
 	cancel context.CancelFunc
 }
 
-// Configure replaces the settings. There is a source for each of its models, whose Load it fills in.
+// Configure replaces the settings. There is a source for each of its models, whose Load and Peak it fills in.
 func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources map[string]Source) error {
 	stored := map[string]*estimate.Record{}
 	for name, source := range sources {
@@ -70,7 +70,7 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 				m.adopt(sources[spec.Name].Plan, stored[spec.Name])
 			}
 			m.source, n.models[spec.Name] = sources[spec.Name], m
-			settings.Models[i].Load = m.loadTime()
+			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
 		}
 		for name, m := range previous {
 			if n.models[name] != m {

@@ -72,6 +72,7 @@ func (s *Scheduler) setModel(spec Spec) *model {
 	} else {
 		retire(m.workers, reason.New(reason.Reconfigured, "its configuration changed"))
 		*m = model{workers: m.workers, lanes: m.lanes, demands: m.demands, interruptions: m.interruptions, loads: m.loads, meanRun: firstRunGuess}
+		m.peak = spec.Peak
 	}
 	m.Spec = spec
 

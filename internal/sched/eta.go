@@ -78,12 +78,32 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 	if running < width {
 		soonest = 0
 	}
+	soonest = max(soonest, s.untilKeyFree(r))
 	if ahead == 0 {
 		return soonest
 	}
 	// When the request starts, the other slots are on average halfway through a request each.
 	busyElsewhere := time.Duration(width-1) * r.runTime() / 2
 	return max((left+ahead-busyElsewhere)/time.Duration(width), soonest)
+}
+
+// untilKeyFree is how long until the request's key is below its cap, on whatever models its work runs.
+func (s *Scheduler) untilKeyFree(r *request) time.Duration {
+	if !s.keyFull(r.Key) {
+		return 0
+	}
+	soonest := never
+	for _, w := range s.workers {
+		for other := range w.requests() {
+			if other.Key == r.Key {
+				soonest = min(soonest, other.remaining(s.now))
+			}
+		}
+	}
+	if soonest == never {
+		return exitPatience // its requests have just lost their worker
+	}
+	return soonest
 }
 
 // width is how many requests the model runs at once with the workers that it has, or with its first.

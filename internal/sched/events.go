@@ -44,6 +44,7 @@ type Spec struct {
 	Name    string
 	Version string     // changes when the workers have to be restarted
 	Size    size.Pools // declared or estimated; nil until a Check has found out
+	Peak    size.Pools // measured in earlier runs
 	Load    time.Duration
 
 	Slots       int

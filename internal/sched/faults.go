@@ -17,7 +17,7 @@ const (
 	provenAfter = 5 * time.Minute
 	// exitPatience is how long a request that lost its connection waits to hear that the worker died,
 	// and why.
-	exitPatience = 500 * time.Millisecond
+	exitPatience = 2 * time.Second
 	// breakLimit is how many connections in a row a living worker may lose.
 	breakLimit = 3
 )

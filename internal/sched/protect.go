@@ -151,9 +151,13 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 	}
 	other, m := t.demand.model, r.model
 	left := t.length
+	if other.usable() == 0 {
+		left = max(left, other.Load+m.Load) // as displaced will make it
+	}
 	if !t.served.IsZero() {
 		left = max(t.served.Add(t.length).Sub(s.now), 0)
 	}
+	left = min(left, s.workLeft(t.demand))
 	if running := s.finishing(t); running != nil {
 		left = max(left, running.remaining(s.now))
 	} else if l := other.lane(t.demand.class); l != nil && t.served.IsZero() && (!other.Resumable || l.queues[0].front.lostTurn) {
@@ -172,5 +176,17 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 	case m.Pinned || s.fitsWithout(other, func(w *worker) bool { return w.model != m && !w.model.Pinned }) && m.usable() > 0:
 		return 0
 	}
-	return other.Load + max(left, other.Load+m.Load) + m.Load
+	return other.Load + left + m.Load
+}
+
+// workLeft is how long a demand needs for the requests that it has now.
+func (s *Scheduler) workLeft(d *demand) time.Duration {
+	var running, waiting time.Duration
+	for _, w := range d.model.workers {
+		running = max(running, s.drainTime(w, nil))
+	}
+	if l := d.model.lane(d.class); l != nil {
+		waiting = l.work() / time.Duration(min(d.model.width(), l.count))
+	}
+	return running + waiting
 }
