@@ -72,6 +72,9 @@ func (h *handler) infer(out *reply, r *http.Request, cfg *config.Config, rt rout
 		Heartbeat: cfg.Heartbeat,
 	}
 	gauge(&req.Ask, &req.Request)
+	if cfg.Classes[class].Preemptible {
+		req.MarkResumable()
+	}
 	out.model = model.Name
 	defer out.awaitReader() // the server has the end of the reply still to write
 	return relay.Carry(r.Context(), h.Admitter, req, out)

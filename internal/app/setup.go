@@ -38,6 +38,7 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
 			Remote: remote(m.URL), Freezable: m.Source != "" || worker.CanFreeze(m.Cmd, m.Stop), Resumable: m.Source != "",
+			SlowBatches: !machine.hasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
 		}
 		switch {
 		case err == nil:

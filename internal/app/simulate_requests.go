@@ -108,6 +108,7 @@ func (s *simulation) addFile(source TraceSource, random *rand.Rand) error {
 	}
 	rules := slices.DeleteFunc(slices.Clone(s.Rules), func(r MapRule) bool { return !r.reads(source.Name) })
 	typical, unmapped := typicalOutputs(arrivals), 0
+	former := map[string]int{} // the server's own record outlives its models
 	for _, a := range arrivals {
 		at := a.At.Sub(arrivals[0].At)
 		if s.Span > 0 && at > s.Span {
@@ -122,14 +123,25 @@ func (s *simulation) addFile(source TraceSource, random *rand.Rand) error {
 		target := route(a, rules, random.Float64())
 		if target.Model == "" && len(rules) > 0 {
 			unmapped++
+		} else if len(s.Traces) == 0 && target.Model == a.Model && !s.knows(a.Model) {
+			former[a.Model]++
 		} else if err := s.add(at, target, a); err != nil {
 			return fmt.Errorf("%s: %w", source.Name, err)
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(former)) {
+		s.warn("left out %d requests for %q, which is not configured now; --map OTHER,from=NAME sends them elsewhere", former[name], name)
 	}
 	if unmapped > 0 {
 		s.warn("%s: left out %d rows that no --map takes", source.Name, unmapped)
 	}
 	return nil
+}
+
+func (s *simulation) knows(name string) bool {
+	_, given := s.scenario.Models[name]
+	_, _, configured := s.cfg.Resolve(name)
+	return given || configured
 }
 
 // typicalOutputs is each model's median reply, which stands in for those that were never finished.

@@ -59,6 +59,16 @@ func (r Record) Clone() Record {
 	return r
 }
 
+// EndLife records the peak of a worker that has ended. A higher one from an earlier life fades, so that
+// one leak is not held against the launch for good.
+func (r *Record) EndLife(peak size.Pools) {
+	faded := size.Pools{}
+	for pool, n := range r.Peak {
+		faded[pool] = int64(float64(n) * memory)
+	}
+	r.Peak = faded.Max(peak)
+}
+
 // LearnLoad records one load, which began with the weights in the page cache or not.
 func (r *Record) LearnLoad(took time.Duration, cached bool) {
 	if cached {

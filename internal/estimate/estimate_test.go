@@ -4,6 +4,8 @@ import (
 	"math"
 	"testing"
 	"time"
+
+	"drayman/internal/size"
 )
 
 const ms = time.Millisecond
@@ -83,5 +85,17 @@ func TestOnlyTheNewPartOfAConversationCounts(t *testing.T) {
 	c.Add([]uint64{1, 2}, 900)
 	if continued, other := c.New([]uint64{1, 2, 3, 4}, 1000), c.New([]uint64{1, 5}, 1000); continued != 100 || other != 1000 {
 		t.Errorf("got %d for the next turn and %d for another conversation", continued, other)
+	}
+}
+
+func TestAnOldPeakFades(t *testing.T) {
+	r := Record{Peak: size.Pools{size.RAM: 1000}}
+	r.EndLife(size.Pools{size.RAM: 100})
+	after1 := r.Peak[size.RAM]
+	for range 20 {
+		r.EndLife(size.Pools{size.RAM: 100})
+	}
+	if after1 < 800 || r.Peak[size.RAM] != 100 {
+		t.Errorf("got %d after one small life, and %d after many", after1, r.Peak[size.RAM])
 	}
 }

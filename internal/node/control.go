@@ -27,9 +27,9 @@ func (n *Node) withModel(name string, work func(*model)) error {
 // Load returns once the model is ready. It takes its turn like a request of the class, and ends any back-off.
 func (n *Node) Load(ctx context.Context, name, class string) error {
 	ready := false
-	err := n.withModel(name, func(m *model) {
+	err := n.withModel(name, func(*model) {
 		n.step(sched.Forgive{Model: name})
-		ready = n.serving(m)
+		ready = n.sched.Serves(name)
 	})
 	if err != nil || ready {
 		return err
@@ -48,15 +48,6 @@ func (n *Node) Load(ctx context.Context, name, class string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (n *Node) serving(m *model) bool {
-	for _, r := range n.replicas {
-		if r.model == m && r.ready && r.why == nil {
-			return true
-		}
-	}
-	return false
 }
 
 // Unload lets the model's running requests finish, and returns once its workers have exited.
@@ -112,7 +103,7 @@ func (n *Node) describe(m *model) Description {
 	if m == nil || m.plan == nil {
 		return Description{}
 	}
-	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Context, Loaded: n.serving(m)}
+	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Context, Loaded: n.sched.Serves(m.name)}
 }
 
 // Stopped is closed when the last worker has exited after a shutdown.

@@ -111,7 +111,7 @@ func (m *model) loadTime() time.Duration {
 // check looks at a model's files and then at the memory, in that order since the first may take long.
 func (n *Node) check(a sched.Check) {
 	m := n.models[a.Model]
-	prepare, known, running := m.source.Prepare, m.plan, n.running()
+	prepare, known, running := m.source.Prepare, m.plan, n.started()
 	n.tasks.Go(func() {
 		checked := sched.Checked{Check: a}
 		plan, err := prepare(m.ctx)
@@ -142,15 +142,13 @@ func (n *Node) check(a sched.Check) {
 	})
 }
 
-// reallyFree returns what a new process could take without harming the running workers. It measures
-// them on the way, so that the decision rests on their true sizes too.
-func (n *Node) reallyFree(ctx context.Context, need size.Pools, running map[sched.WorkerID]*worker.Process) size.Pools {
+// reallyFree returns what could be taken without harming the serving workers, counting what loading ones
+// have taken so far as free. It measures the serving ones on the way, so that the decision rests on their
+// true sizes too.
+func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []started) size.Pools {
 	free := size.Pools{}
 	if ram, err := n.Host.RAM(); err == nil {
 		free[size.RAM] = ram.Free
-		for id, p := range running {
-			free[size.RAM] -= n.measure(ctx, id, p).FileBacked
-		}
 	}
 	// Asking a card takes far longer, so only its users do.
 	if slices.ContainsFunc(need.Names(), func(pool string) bool { return pool != size.RAM }) {
@@ -159,8 +157,24 @@ func (n *Node) reallyFree(ctx context.Context, need size.Pools, running map[sche
 			n.Log.Warn("cannot read free GPU memory, so only the budget counts", "error", err)
 		}
 		for name, pool := range pools {
-			if name != size.RAM {
-				free[name] = pool.Free
+			free[name] = pool.Free
+		}
+	}
+	for _, w := range workers {
+		var usage host.Usage
+		if w.ready {
+			usage = n.measure(ctx, w.id, w.process)
+		} else {
+			usage = n.Host.Usage(ctx, w.process.PIDs())
+		}
+		for pool := range free {
+			switch {
+			case pool == size.RAM && w.ready:
+				free[pool] -= usage.FileBacked
+			case pool == size.RAM:
+				free[pool] += usage.Resident - usage.FileBacked
+			case !w.ready:
+				free[pool] += usage.Peak[pool]
 			}
 		}
 	}

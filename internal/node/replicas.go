@@ -40,6 +40,7 @@ type replica struct {
 	// These belong to Run.
 	process *worker.Process // nil until it has been started
 	ready   bool
+	peak    size.Pools        // in this life
 	cache   *checkpoint.Slots // nil if the worker has no checkpoints
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
@@ -56,9 +57,9 @@ func (n *Node) start(a sched.Start) {
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
 	n.Log.Info("loading", "model", m.name, "memory", a.Size.String())
-	loaded, cached := m.source.Loaded, !m.onDisk
+	loaded, cached, restores := m.source.Loaded, !m.onDisk, m.record.Restores
 	n.tasks.Go(func() {
-		cause := n.live(r, cached, loaded)
+		cause := n.live(r, cached, restores, loaded)
 		n.post(func() { n.exited(r, cause) })
 	})
 }
@@ -80,7 +81,7 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 func (r *replica) used() { poke(r.activity) }
 
 // live runs the worker to its end, and returns the cause unless that was a call of stop.
-func (n *Node) live(r *replica, cached bool, loaded func(context.Context)) *reason.Error {
+func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context.Context)) *reason.Error {
 	began, name := time.Now(), r.model.name
 	p, err := n.Supervisor.Start(r.plan.Launch, r.model.log)
 	if err != nil {
@@ -99,14 +100,16 @@ func (n *Node) live(r *replica, cached bool, loaded func(context.Context)) *reas
 		return about(name, err)
 	}
 	took := time.Since(began)
-	n.post(func() {
-		r.ready = true
-		if r.plan.Checkpoints {
-			r.cache = n.Checkpoints.Attach(r.plan.Provisional, p.Endpoint(), r.plan.Launch.Slots)
-			if known := r.record.Restores; known != nil {
-				r.cache.SetReusable(*known)
-			}
+	// The checkpoint store may wait for the disk, so Run never calls it.
+	var cache *checkpoint.Slots
+	if r.plan.Checkpoints {
+		cache = n.Checkpoints.Attach(r.plan.Provisional, p.Endpoint(), r.plan.Launch.Slots)
+		if restores != nil {
+			cache.SetReusable(*restores)
 		}
+	}
+	n.post(func() {
+		r.ready, r.cache = true, cache
 		n.step(sched.Ready{Worker: r.id})
 		r.record.LearnLoad(took, cached)
 		n.remember(r)
@@ -115,7 +118,7 @@ func (n *Node) live(r *replica, cached bool, loaded func(context.Context)) *reas
 	})
 
 	n.tasks.Go(func() { n.obey(r, p) })
-	if n.watch(r, p) {
+	if n.watch(r, p, cache) {
 		r.end(p)
 		return nil
 	}
@@ -146,7 +149,7 @@ func about(model string, err error) *reason.Error {
 }
 
 // watch measures a serving worker until it is asked to stop, which it reports, or dies.
-func (n *Node) watch(r *replica, p *worker.Process) (asked bool) {
+func (n *Node) watch(r *replica, p *worker.Process, cache *checkpoint.Slots) (asked bool) {
 	next := time.NewTimer(measureSoon / 10)
 	defer next.Stop()
 	var activity chan struct{} // nil while a measurement is already due soon
@@ -160,10 +163,22 @@ func (n *Node) watch(r *replica, p *worker.Process) (asked bool) {
 			activity = nil
 			next.Reset(measureSoon)
 		case <-next.C:
+			n.noteRestores(r, cache)
 			n.measure(r.asked, r.id, p)
 			activity = r.activity
 			next.Reset(measureRarely)
 		}
+	}
+}
+
+// noteRestores keeps the answer to whether this launch's checkpoints are of use. The measurement that
+// follows has it saved.
+func (n *Node) noteRestores(r *replica, cache *checkpoint.Slots) {
+	if cache == nil {
+		return
+	}
+	if restores, known := cache.Reusable(); known {
+		n.post(func() { r.record.Restores = &restores })
 	}
 }
 
@@ -180,22 +195,28 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p *worker.Process
 		if r == nil || len(peak) == 0 {
 			return
 		}
-		r.record.Peak = r.record.Peak.Max(peak)
+		r.peak, r.record.Peak = r.peak.Max(peak), r.record.Peak.Max(peak)
 		n.remember(r)
 		n.step(sched.Measured{Worker: id, Peak: peak})
 	})
 	return usage
 }
 
-// running returns the processes of the workers that have loaded.
-func (n *Node) running() map[sched.WorkerID]*worker.Process {
-	processes := map[sched.WorkerID]*worker.Process{}
+// started is a worker's process, for use outside Run.
+type started struct {
+	id      sched.WorkerID
+	process *worker.Process
+	ready   bool
+}
+
+func (n *Node) started() []started {
+	var all []started
 	for id, r := range n.replicas {
-		if r.ready {
-			processes[id] = r.process
+		if r.process != nil {
+			all = append(all, started{id, r.process, r.ready})
 		}
 	}
-	return processes
+	return all
 }
 
 func (n *Node) exited(r *replica, cause *reason.Error) {
@@ -206,6 +227,10 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 	r.model.log.Note("stopped (%s): %s", cause.Code, cause.Message)
 	if m := n.models[r.model.name]; m != nil {
 		m.lastStop = cause
+	}
+	if r.peak != nil {
+		r.record.EndLife(r.peak)
+		n.remember(r)
 	}
 	delete(n.replicas, r.id)
 	r.kill()

@@ -50,7 +50,9 @@ func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 
 func (n *Node) admit(p *place) {
 	ask := p.ask
-	arrive := sched.Arrive{Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation}
+	arrive := sched.Arrive{
+		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
+	}
 	if m := n.models[ask.Model]; m != nil {
 		if p.refusal = m.wrongKind(ask.Kind); p.refusal != nil {
 			return
@@ -140,10 +142,5 @@ func (n *Node) learn(r *replica, ask ticket.Ask, result ticket.Result) {
 		MaxTokens: ask.MaxTokens, Output: result.OutputTokens, Took: result.Ran, Decode: result.Decode,
 	})
 	r.model.recent.Add(ask.Conversation, ask.PromptTokens+result.OutputTokens)
-	if r.cache != nil {
-		if restores, known := r.cache.Reusable(); known {
-			r.record.Restores = &restores
-		}
-	}
 	n.remember(r)
 }

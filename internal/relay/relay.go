@@ -27,6 +27,10 @@ type Request struct {
 	Heartbeat time.Duration // zero is off
 }
 
+// MarkResumable tells the scheduler whether the request can be paused for free. That takes a look at
+// every message, so it is for requests of a preemptible class.
+func (r *Request) MarkResumable() { r.Ask.Resumable = llamacpp.Resumable(&r.Request) }
+
 // Timing is what is known so far of a request's time.
 type Timing struct {
 	ETA            time.Duration // promised at admission

@@ -47,13 +47,15 @@ type Spec struct {
 	Peak    size.Pools // measured in earlier runs
 	Load    time.Duration
 
-	Slots       int
-	Replicas    int
-	Hot         bool
-	Pinned      bool
-	External    bool // runs elsewhere: there is no process that could exit
-	Remote      bool // on another machine, so its work takes nothing from others
-	Freezable   bool
+	Slots     int
+	Replicas  int
+	Hot       bool
+	Pinned    bool
+	External  bool // runs elsewhere: there is no process that could exit
+	Remote    bool // on another machine, so its work takes nothing from others
+	Freezable bool
+	// SlowBatches says that requests in its other slots slow a request by much, as they do on a CPU.
+	SlowBatches bool
 	Resumable   bool // its interrupted requests can usually continue where they stopped
 	UnloadAfter time.Duration
 	Leases      map[string]int
@@ -68,6 +70,7 @@ type Arrive struct {
 	Deadline     time.Duration // zero if the caller set none
 	Run          time.Duration // expected time on the worker; zero if there is no evidence
 	Conversation []uint64
+	Resumable    bool // on a resumable model, an interruption loses nothing
 }
 
 // Finish ends a request, whether it waits or runs.
@@ -105,7 +108,7 @@ type Checked struct {
 	Size size.Pools    // declared or estimated
 	Peak size.Pools    // measured in earlier lives
 	Load time.Duration // expected
-	Free size.Pools    // what a new process could really take now; an absent pool is unknown
+	Free size.Pools    // what is really free, plus what loading workers have taken; an absent pool is unknown
 }
 
 // Ready says that a worker has loaded.

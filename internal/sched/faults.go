@@ -91,8 +91,12 @@ func (s *Scheduler) died(w *worker, was State) {
 		return
 	}
 	s.fault(w, w.ended)
-	if current && was == Loading && m.usable() == 0 {
+	switch {
+	case !current || was != Loading:
+	case m.usable() == 0:
 		s.refuseWaiters(m, w.ended)
+	default: // the other replicas' answers will end the back-off, so this needs a pause of its own
+		m.nextRestore = s.now.Add(restoreRetry)
 	}
 }
 
@@ -119,7 +123,9 @@ func (s *Scheduler) blameNeighbours(w *worker) bool {
 		return false
 	}
 	maps.DeleteFunc(needs, func(_ string, n int64) bool { return n <= 0 })
-	m.peak = m.peak.Max(needs)
+	if !m.Pinned { // a guess must not take the room from every other model for good
+		m.peak = m.peak.Max(needs)
+	}
 	m.health.crowded, m.health.retriedOOM = true, true
 	s.resize()
 	return true

@@ -47,12 +47,13 @@ func (s *Scheduler) plan() {
 			p.makeRoom(&claim{model: m, purpose: forRestore})
 		}
 	}
+	s.pauseCrowding()
 	s.freezeOutranked()
 	// What this pass did may have starved someone, or let an announced turn begin.
 	if s.turn == nil {
 		s.announce()
 	}
-	if t := s.turn; t != nil && t.began.IsZero() && t.promises == 0 {
+	if s.turnIsDue() {
 		s.wake = s.now
 	}
 }

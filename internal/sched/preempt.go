@@ -17,9 +17,10 @@ const (
 // mayInterrupt reports whether a running request has to give way to the waiter. A protected turn
 // changes who goes next, but gives no right to interrupt.
 func (s *Scheduler) mayInterrupt(running, waiter *request) bool {
-	return running.preemptible && !running.held && running.broke == nil &&
-		s.rank(running.demand) < waiter.class.Priority
+	return running.mayYield() && s.rank(running.demand) < waiter.class.Priority
 }
+
+func (r *request) mayYield() bool { return r.preemptible && !r.held && r.broke == nil }
 
 func (s *Scheduler) interrupt(r *request, evict bool) {
 	if r.interrupted {
@@ -54,6 +55,9 @@ func (e Yield) apply(s *Scheduler) {
 	if e.Advanced {
 		r.demand.progressAt, r.fruitless, r.longestFruitless = s.now, 0, 0
 	} else {
+		if r.fruitless == 0 { // it was not starved until now
+			r.demand.progressAt = s.now
+		}
 		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
 	}
 	r.Run, r.resumed = e.Left, true
@@ -82,7 +86,7 @@ func (p *planner) takeSlots(l *lane) {
 	var lower []*request
 	coming := 0
 	for _, w := range l.model.workers {
-		if !p.open(w, waiter) {
+		if !p.open(w, waiter) || w.frozen() { // if it is still frozen, it lacks its leases
 			continue
 		}
 		for r := range w.requests() {
@@ -175,7 +179,35 @@ func (s *Scheduler) outranked(r *request) *model {
 	if !r.class.Preemptible {
 		return nil
 	}
+	if s.crowds(r) {
+		return r.model
+	}
 	return s.busyAbove(r.model, s.rank(r.demand))
+}
+
+// crowds reports whether r would slow higher work on its own model, and can stand aside for free.
+func (s *Scheduler) crowds(r *request) bool {
+	m := r.model
+	if !m.SlowBatches || !m.Resumable || !r.Resumable {
+		return false
+	}
+	return slices.ContainsFunc(m.demands, func(d *demand) bool {
+		return d.class.Priority > s.rank(r.demand) && s.couldRun(d)
+	})
+}
+
+// pauseCrowding interrupts such requests: a freeze cannot, since it stops the whole worker.
+func (s *Scheduler) pauseCrowding() {
+	for _, w := range s.workers {
+		if w.frozen() || !w.usable() {
+			continue
+		}
+		for r := range w.requests() {
+			if r.mayYield() && s.crowds(r) {
+				s.interrupt(r, false)
+			}
+		}
+	}
 }
 
 // sameDevice reports whether two models compute on the same card, or both on the processor.
@@ -274,7 +306,7 @@ func (s *Scheduler) thaw(w *worker) {
 	for r := range w.requests() {
 		s.lease(r, 1)
 		r.began = r.began.Add(s.now.Sub(w.frozenAt))
-		s.noteServed(r)
+		s.noteServed(r, r.fruitless > 0)
 	}
 	w.frozenAt, w.thawedAt = time.Time{}, s.now
 	if w.state != gone {

@@ -70,7 +70,7 @@ func (d dice) model(w *world, name string) {
 		Name: name, Version: fmt.Sprint(w.steps, len(w.settings.Models)), Size: size.Pools{size.RAM: d.gib(0, 8)},
 		Load: d.pick(time.Millisecond, time.Second, 20*time.Second), Slots: d.between(1, 3), Replicas: d.between(1, 2),
 		Hot: d.oneIn(4), Pinned: d.oneIn(8), UnloadAfter: d.pick(0, 0, 3*time.Second),
-		Freezable: !d.oneIn(5), Resumable: !d.oneIn(4),
+		Freezable: !d.oneIn(5), Resumable: !d.oneIn(4), SlowBatches: d.oneIn(2),
 	}
 	if d.oneIn(3) {
 		spec.Size["gpu0"] = d.gib(1, 8)
@@ -115,7 +115,7 @@ func (d dice) happen(w *world, name string) {
 		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
 		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
-			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second),
+			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second), Resumable: !d.oneIn(3),
 		}})
 	}
 }

@@ -15,11 +15,12 @@ const (
 
 // turn is a stretch in which starved work outranks everything. There is one at a time.
 //
-// It is announced first: later deadlines are judged with the turn counted in, and it begins once the
-// earlier ones have their slots.
+// It is announced first: later requests have the turn in their ETAs, and it begins once the earlier
+// ones have their slots.
 type turn struct {
 	demand   *demand
-	promises int       // earlier deadlines that still wait
+	promises int       // earlier requests that still wait
+	latest   time.Time // when all of those should have been done
 	began    time.Time // zero until there are none
 	served   time.Time // when its work first ran
 	length   time.Duration
@@ -48,8 +49,8 @@ func (s *Scheduler) protect() {
 		if !t.served.IsZero() && s.reached(t.served.Add(t.length)) {
 			t.over = true
 		}
-		if t.demand.open == 0 || (t.over && s.finishing(t) == nil) || s.closing {
-			if !t.began.IsZero() {
+		if !s.couldRun(t.demand) || (t.over && s.finishing(t) == nil) || s.closing {
+			if !t.served.IsZero() || t.reload > 0 {
 				took := s.now.Sub(t.began) + t.reload
 				s.protected += took
 				s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*took)
@@ -60,13 +61,31 @@ func (s *Scheduler) protect() {
 	if s.turn == nil {
 		s.announce()
 	}
-	if t := s.turn; t != nil && t.began.IsZero() && t.promises == 0 {
+	if t := s.turn; s.turnIsDue() {
 		t.began = s.now
 		d := t.demand
+		for _, w := range d.model.workers {
+			for r := range w.requests() {
+				if !w.frozen() {
+					s.noteServed(r, r.fruitless > 0)
+				}
+			}
+		}
 		s.emit(Report{Model: d.model.Name, Why: reason.New(reason.ProtectedTurn,
 			"%s work for %s has made no progress for %s, and gets a protected turn",
 			d.class.name, d.model.Name, rounded(s.now.Sub(d.progressAt)))})
 	}
+}
+
+func (s *Scheduler) turnIsDue() bool {
+	t := s.turn
+	return t != nil && t.began.IsZero() && (t.promises == 0 || s.reached(t.latest))
+}
+
+// couldRun reports whether a demand has work that only other work keeps from running.
+func (s *Scheduler) couldRun(d *demand) bool {
+	l := d.model.lane(d.class)
+	return d.running > 0 || (l != nil && s.leastSlack(l) != nil)
 }
 
 // announce gives the next turn to the work that has been starved longest.
@@ -87,8 +106,9 @@ func (s *Scheduler) announce() {
 		s.turn.length = shortestTurn
 	}
 	for _, r := range s.requests {
-		if r.queue != nil && r.Deadline > 0 && r.class.Priority > starved.class.Priority {
+		if r.queue != nil && (r.Deadline > 0 || !r.class.Preemptible) && r.class.Priority > starved.class.Priority {
 			r.precedes = s.turn
+			s.turn.latest = later(s.turn.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
 			s.turn.promises++
 		}
 	}
@@ -96,7 +116,7 @@ func (s *Scheduler) announce() {
 
 func (s *Scheduler) starves(d *demand) bool {
 	m := d.model
-	if d.open == 0 || !d.class.Preemptible || d.class.MaxWait == 0 || m.need == nil || s.now.Before(m.health.retryAt) {
+	if d.open == 0 || d.class.MaxWait == 0 || !s.couldRun(d) || m.need == nil || s.now.Before(m.health.retryAt) {
 		return false
 	}
 	for _, w := range m.workers {
@@ -115,8 +135,9 @@ func (t *turn) displaced(w *worker) {
 	t.length = max(t.length, t.demand.model.Load+t.reload)
 }
 
-// noteServed starts the turn's clock. Work that an interruption would send back to its start gets to finish.
-func (s *Scheduler) noteServed(r *request) {
+// noteServed starts the turn's clock. Work that is at risk of being interrupted, and would then go
+// back to its start, gets to finish.
+func (s *Scheduler) noteServed(r *request, atRisk bool) {
 	t := s.turn
 	if !t.protects(r.demand) {
 		return
@@ -125,7 +146,7 @@ func (s *Scheduler) noteServed(r *request) {
 		t.served = s.now
 		s.reached(t.served.Add(t.length))
 	}
-	if s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
+	if atRisk && r.preemptible && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
 		r.held, r.mustFinish = true, true
 	}
 	r.hadTurn = true

@@ -131,12 +131,15 @@ func (e Finish) apply(s *Scheduler) {
 func (s *Scheduler) run(r *request, w *worker, index int) {
 	dequeue(r)
 	r.worker, r.slot, r.began, r.leases = w, index, s.now, r.model.counted
-	w.slots[index] = slot{request: r, conversation: r.Conversation, usedAt: s.now}
+	w.slots[index].request = r
+	if len(r.Conversation) > 0 { // counting tokens, say, leaves the slot's cache alone
+		w.slots[index].conversation = r.Conversation
+	}
 	w.running++
 	r.demand.running++
 	r.preemptible = r.class.Preemptible
 	s.lease(r, 1)
-	s.noteServed(r)
+	s.noteServed(r, true)
 	s.turns++
 	s.keyRunning[r.Key]++
 	s.keyServed[r.Key] = s.turns

@@ -51,7 +51,7 @@ func (p *planner) makeRoom(c *claim) wait {
 	}
 
 	victims, ok := p.victims(c, p.capacity)
-	if p.limitedByOthers(m) && (!ok || len(victims) > 0) && c.insists() && p.unsettled() {
+	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(victims, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
 		if p.checkedWithin(m, settlePoll) {
 			p.reached(m.check.at.Add(settlePoll))
@@ -227,9 +227,13 @@ func (s *Scheduler) limitedByOthers(m *model) bool {
 	return false
 }
 
-// unsettled reports whether a load or a recent exit makes the last reading of free memory too low.
-func (s *Scheduler) unsettled() bool {
-	return slices.ContainsFunc(s.workers, func(w *worker) bool { return w.state == Loading }) || !s.reached(s.settled)
+// mayBeMistaken reports whether the outcome of victims may rest on a reading of free memory that is too
+// low: just after an exit from a card, or, for a refusal, during a load that could not be measured.
+func (s *Scheduler) mayBeMistaken(victims []*worker, ok bool) bool {
+	if !ok && slices.ContainsFunc(s.workers, func(w *worker) bool { return w.state == Loading }) {
+		return true
+	}
+	return (!ok || len(victims) > 0) && !s.reached(s.settled)
 }
 
 // noRoom handles a claim that no eviction would meet.

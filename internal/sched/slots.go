@@ -14,7 +14,7 @@ func (p *planner) dispatch(l *lane) {
 	}
 	for l.count > 0 {
 		l.wait = wait{code: reason.SlotsBusy}
-		r := p.nextTurn(l, func(r *request) bool { return p.hasSlot(r, l) })
+		r := p.nextTurn(l, func(r *request) bool { return !p.crowds(r) && p.hasSlot(r, l) })
 		if r == nil {
 			p.takeSlots(l)
 			return

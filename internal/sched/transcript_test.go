@@ -135,6 +135,7 @@ func (w *world) addModel(l line) {
 		Name: l.subject, Version: l.text("version", "1"), Size: l.pools(), Load: l.duration("load", time.Second),
 		Slots: l.number("slots", 1), Replicas: l.number("replicas", 1), Hot: l.has("hot"), Pinned: l.has("pinned"),
 		UnloadAfter: l.duration("unload_after", 0), Freezable: !l.has("container"), Resumable: !l.has("restarts"), Remote: l.has("remote"),
+		SlowBatches: l.has("cpu"),
 	}
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
@@ -187,7 +188,7 @@ func (w *world) converse(name string, l line, turns int) {
 	}
 	takes := l.duration("run", time.Second)
 	c := &call{
-		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes)},
+		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools")},
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
 	hash := fnv.New64()

@@ -56,6 +56,12 @@ type RequestView struct {
 	priority          int
 }
 
+// Serves reports whether the model has a worker that is ready and takes work.
+func (s *Scheduler) Serves(model string) bool {
+	m := s.models[model]
+	return m != nil && slices.ContainsFunc(m.workers, func(w *worker) bool { return w.state == Serving && w.usable() })
+}
+
 // View describes the state at the given time, which is not before the last step's.
 func (s *Scheduler) View(now time.Time) View {
 	s.now = now
@@ -180,11 +186,23 @@ func (s *Scheduler) explain(l *lane, key string) *reason.Error {
 	case reason.MakingRoom:
 		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.need)
 	case reason.NoRoom:
-		text = s.explainNoRoom(m, wait)
+		text = s.explainNoRoom(m, wait) + draining(wait.workers, l.class)
 	default:
-		text = fmt.Sprintf("%d of %d slots of %s are busy, and %d requests wait", m.running(), m.width(), m.Name, m.waiting())
+		text = fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting()) + draining(m.workers, l.class)
 	}
 	return &reason.Error{Code: wait.code, Message: text}
+}
+
+// draining says why lower work on the workers is not simply interrupted, if there is any such.
+func draining(workers []*worker, waiting *class) string {
+	for _, w := range workers {
+		for r := range w.requests() {
+			if r.held && r.preemptible && r.class.Priority < waiting.Priority {
+				return fmt.Sprintf("; %s request %d has to finish, because it has begun a reply that cannot be resumed", r.Class, r.ID)
+			}
+		}
+	}
+	return ""
 }
 
 func (s *Scheduler) explainNoRoom(m *model, wait wait) string {

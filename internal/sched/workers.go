@@ -72,7 +72,7 @@ func (s *Scheduler) giveUp(m *model, why *reason.Error) {
 }
 
 // setCapacity works out what all workers together can really have: what is free, and what they hold.
-// A loading worker has not taken its share yet.
+// What loading workers have taken so far is in free.
 func (s *Scheduler) setCapacity(free size.Pools) {
 	s.capacity = maps.Clone(s.budget)
 	for pool, budget := range s.budget {
@@ -136,7 +136,9 @@ func (e Exited) apply(s *Scheduler) {
 		return
 	}
 	s.epoch++
-	s.settled = s.now.Add(settleTime)
+	if len(w.model.cards) > 0 || !w.model.Freezable { // a plain process's RAM is back at once
+		s.settled = s.now.Add(settleTime)
+	}
 	s.workers, w.model.workers = without(s.workers, w), without(w.model.workers, w)
 	was := w.state
 	w.state = gone

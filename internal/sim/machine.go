@@ -193,5 +193,7 @@ func (m *machine) arrive(r Request) {
 	c := &call{Request: r, id: sched.RequestID(len(m.calls) + 1), model: own, arrived: m.now, prefill: own.prefill(r), total: own.alone(r)}
 	m.calls = append(m.calls, c)
 	m.open++
-	m.step(sched.Arrive{ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Run: own.record.Run(r.Prompt, r.MaxTokens)})
+	m.step(sched.Arrive{
+		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Run: own.record.Run(r.Prompt, r.MaxTokens), Resumable: true,
+	})
 }

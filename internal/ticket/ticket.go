@@ -23,8 +23,9 @@ type Ask struct {
 	// Conversation has one hash per message, each covering the messages up to it, so that a
 	// conversation can return to the slot that holds its prompt cache.
 	Conversation []uint64
-	PromptTokens int // rough
-	MaxTokens    int // zero if the caller set no limit
+	PromptTokens int  // rough
+	Resumable    bool // on llama.cpp an interruption would lose nothing; false if the class is not preemptible
+	MaxTokens    int  // zero if the caller set no limit
 }
 
 // Admitter takes requests into the queue. A refusal is a *reason.Error.

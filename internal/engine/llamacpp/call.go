@@ -56,6 +56,10 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 	}
 	edits := append(r.edits(), streamed...)
 	deliver := sink.Event
+	finish := func(data []byte) []byte { return data }
+	if req.Stream && req.Route == engine.Responses {
+		finish = new(numbering).number
+	}
 	var whole assembler
 	if !req.Stream {
 		edits = append(edits, rawjson.Edit{Key: "stream_options", Value: `{"include_usage":true}`})
@@ -79,13 +83,14 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 		progress := data.Get("prompt_progress")
 		if progress.Exists() {
 			r.saw(int(progress.Get("cache").Int()))
+			r.read = int(progress.Get("total").Int())
 		}
 		if r.decoding = !progress.Exists(); !r.decoding && !wantsProgress {
 			return nil
 		}
 		finished = finished || data.Get("choices").Get("0.finish_reason").Str != ""
 		if data.Bytes() != nil {
-			e.Data = rename(data, name)
+			e.Data = finish(rename(data, name))
 		}
 		if r.sliced > 0 && (data.Raw("usage") != nil || data.Raw("timings") != nil) {
 			e.Data = amend(e.Data, r.withSlices(engine.Measure(data)))
@@ -99,7 +104,7 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 		return engine.Ending{}, errUnfinished
 	}
 	if last, notJSON := rawjson.Parse(end.Last.Data); notJSON == nil {
-		end.Last.Data = rename(last, name)
+		end.Last.Data = finish(rename(last, name))
 	}
 	if req.Stream {
 		return end, nil
@@ -137,6 +142,13 @@ var (
 	}
 )
 
+// ownAdvice replaces llama-server's advice where that names flags which drayman sets itself.
+var ownAdvice = strings.NewReplacer(
+	"please increase -np", "so raise the model's `slots`",
+	"increase the physical batch size (current batch size:", "Split it, or raise the model's `context` if the model allows (now",
+	"try increasing it", "so shorten it, or raise the model's `context`",
+)
+
 // blame turns the server errors that the caller caused into the caller's errors.
 func blame(r *engine.Refusal, req *engine.Request) {
 	text := strings.ToLower(r.Error())
@@ -148,4 +160,5 @@ func blame(r *engine.Refusal, req *engine.Request) {
 	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
 		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
 	}
+	r.Reason.Message = ownAdvice.Replace(r.Reason.Message)
 }

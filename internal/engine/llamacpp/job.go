@@ -39,7 +39,7 @@ type Job struct {
 	eager        bool // it has lost work before
 
 	origin int           // where its own prefill began
-	cached int           // what the worker had of the prompt then; negative until it has said
+	cached int           // tokens of the prompt that never had to be read; negative until the worker has said
 	sliced time.Duration // spent on the prompt in slices
 }
 
@@ -60,6 +60,7 @@ type run struct {
 	split splitter
 
 	at       int  // tokens of the request that the slot has
+	read     int  // tokens of the whole prompt, once the worker has said
 	busy     bool // the slot has been sent work of which no end has been seen
 	decoding bool // and that work is worth saving
 	fresh    bool // the worker is to ignore what the slot has
@@ -95,8 +96,13 @@ func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
 	if cut, evict := r.gate.Cut(err); cut {
 		return engine.Ending{}, r.yield(ctx, evict)
 	}
-	if err == nil {
+	switch _, refused := errors.AsType[*engine.Refusal](err); {
+	case err == nil:
 		r.use.Release(r.known(), end.Result.PromptTokens+end.Result.OutputTokens, nil)
+	case r.decoding: // the caller pressed stop, say, and will be back with this prompt
+		r.use.Release(r.known(), max(r.read, len(r.prompt)), nil)
+	case refused && r.sliced == 0:
+		r.use.Untouched()
 	}
 	return end, err
 }
@@ -111,6 +117,7 @@ func (r *run) take(ctx context.Context) {
 		return
 	}
 	r.use = r.turn.Cache.Take(ctx, r.slot, conversation, r.saved)
+	r.use.SetMinor(r.turn.Preemptible)
 }
 
 func (r *run) refusesCache() bool { return string(r.req.JSON.Raw("cache_prompt")) == "false" }
@@ -210,7 +217,7 @@ func (r *run) saw(cached int) {
 	if !r.fresh {
 		r.use.Saw(cached)
 	}
-	if r.cached < 0 {
+	if r.cached < 0 || cached < r.cached { // what had to be read again after a cut was not cached
 		r.cached = cached
 	}
 }

@@ -50,11 +50,13 @@ func split(req *engine.Request) *parts {
 
 // compute takes a turn at a request that generates no stream of text.
 func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
-	if r.parts == nil && r.turn.Preemptible {
-		r.parts = split(r.req)
+	// Answers from other weights, after a change to the configuration, must not be mixed in.
+	if (r.parts == nil && r.turn.Preemptible) || (r.parts != nil && !slices.Equal(r.weights, r.turn.Launch.Weights)) {
+		r.parts, r.weights = split(r.req), r.turn.Launch.Weights
 	}
 	var progress ticket.Progress
 	if r.parts == nil {
+		defer vouch(ctx, r.turn, r.gate)()
 		end, err = pass(ctx, r.req, r.turn, r.gate)
 	} else {
 		end, err = r.computeParts(ctx)

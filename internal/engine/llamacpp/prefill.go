@@ -17,6 +17,9 @@ const (
 	sliceTime = 150 * time.Millisecond
 	// On a CPU, batches of minSlice tokens or more all round alike, and smaller ones are much slower.
 	minSlice = 64
+	// After longContext tokens, a batch below minSlice is slow in proportion to its size. So on a slow
+	// engine a short addition to a long conversation is read in crumbs, at no extra cost.
+	longContext, crumb = 256, 4
 	// ubatch is the size in which llama-server reads a prompt that it gets whole.
 	ubatch = 512
 	// maxRetrace is the most tokens of a greedy reply that are put back in a slot one at a time.
@@ -72,6 +75,8 @@ func (r *run) nextSlice(total int) int {
 		want = max(int(sliceTime/each)/minSlice, 1) * minSlice
 	}
 	switch prompt := min(len(r.prompt), total); {
+	case r.at < prompt && r.origin >= longContext && prompt-r.origin < minSlice && r.use.PerToken()*minSlice > sliceTime:
+		return r.at + crumb
 	case r.at < prompt:
 		return r.origin + sliceEnd(r.at-r.origin, prompt-r.origin, want)
 	case r.text.begun() && total-r.at <= maxRetrace && greedy(r.req):

@@ -29,18 +29,30 @@ func resumable(req *engine.Request) bool {
 	})
 }
 
+// Resumable reports whether llama-server could be interrupted in the request and lose nothing.
+func Resumable(req *engine.Request) bool { return tokenizable(req) && resumable(req) }
+
+// tokenizable reports whether the request has one prompt, all of it text.
+func tokenizable(req *engine.Request) bool {
+	switch req.Route {
+	case engine.Chat:
+		return single(req) && !hasMedia(req.JSON.Raw("messages"))
+	case engine.Completions:
+		return single(req) && !req.JSON.Get("prompt").IsObject()
+	}
+	return false
+}
+
 // promptTokens returns the tokens that the worker will make of the request, or nil if it cannot tell.
 func (r *run) promptTokens(ctx context.Context) (tokens []int32, err error) {
-	var prompt any = json.RawMessage(r.req.JSON.Raw("prompt"))
-	switch {
-	case !single(r.req):
+	if !tokenizable(r.req) {
 		return nil, nil
-	case r.req.Route == engine.Chat && !hasMedia(r.req.JSON.Raw("messages")):
+	}
+	var prompt any = json.RawMessage(r.req.JSON.Raw("prompt"))
+	if r.req.Route == engine.Chat {
 		if prompt, err = r.render(ctx); err != nil {
 			return nil, err
 		}
-	case r.req.Route != engine.Completions || r.req.JSON.Get("prompt").IsObject():
-		return nil, nil
 	}
 	return r.tokenize(ctx, prompt)
 }

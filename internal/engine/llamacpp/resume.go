@@ -99,8 +99,9 @@ func (r *run) continuation() (*engine.Request, []rawjson.Edit) {
 	edits := []rawjson.Edit{{Key: "prompt", Value: encode(t.base)}, {Key: "messages", Value: "null"}}
 	for _, key := range [...]string{"n_predict", "max_completion_tokens", "max_tokens"} {
 		if limit := body.Get(key); limit.Type == gjson.Number {
-			if limit.Int() >= 0 {
-				edits = append(edits, rawjson.Edit{Key: "n_predict", Value: encode(max(limit.Int()-int64(t.count), 1))})
+			// llama-server keeps 32 bits, and so takes the largest number of many languages for no limit.
+			if n := int32(limit.Int()); n >= 0 {
+				edits = append(edits, rawjson.Edit{Key: "n_predict", Value: encode(max(int(n)-t.count, 1))})
 			}
 			break
 		}
