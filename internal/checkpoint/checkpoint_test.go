@@ -122,6 +122,29 @@ func TestPromptCachesGiveWayOldestFirst(t *testing.T) {
 	}
 }
 
+func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
+	r := newRig(t, 2*fileSize+tokens)
+	r.talk(tokens, 100)
+	for conversation := range uint64(4) {
+		u := r.Take(t.Context(), 0, []uint64{conversation}, nil)
+		u.SetMinor(true)
+		u.Release(nil, tokens, nil)
+	}
+	r.has("prompt-1.bin", "prompt-4.bin")
+}
+
+func TestARefusalOrOneMissForfeitsNothing(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.talk(tokens, 1)
+	r.Take(t.Context(), 0, []uint64{1, 2}, nil).Untouched()
+	r.SaveIdle(t.Context())
+	r.has("prompt-1.bin")
+	u := r.Take(t.Context(), 0, []uint64{1, 3}, nil)
+	if u.Saw(0); !u.Reusable() {
+		t.Error("one prompt cache that did not match turned saving off")
+	}
+}
+
 func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.talk(40, 1)

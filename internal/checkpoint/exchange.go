@@ -21,7 +21,8 @@ func (e DeclinedError) Error() string { return fmt.Sprintf("the worker answered 
 func Exchange(ctx context.Context, e launch.Endpoint, path string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err != nil {
-		return err
+		// Only a caller's own JSON can fail here, and that is no fault of the worker's.
+		return DeclinedError(http.StatusBadRequest)
 	}
 	worker := client.For(e)
 	post, err := worker.NewRequest(ctx, http.MethodPost, path, bytes.NewReader(body))

@@ -19,6 +19,7 @@ type File struct {
 	bytes        int64
 	size         int      // tokens
 	conversation []uint64 // of a prompt cache
+	minor        bool     // and it is of a preemptible class
 }
 
 // Discard removes the file, which may be nil or gone already.

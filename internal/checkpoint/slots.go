@@ -21,6 +21,7 @@ const (
 // facts are what has been learned of a launch. They outlast its workers.
 type facts struct {
 	reusable, known bool
+	misses          int           // restores of prompt caches that spared nothing
 	bytesPerToken   int64         // zero until the first save
 	perToken        time.Duration // of prefill; zero if unknown
 }
@@ -41,6 +42,7 @@ type content struct {
 	tokens       []int32 // as many of the first as are known
 	size         int     // tokens in all
 	file         *File   // has the same, if set
+	minor        bool    // it is of a preemptible class
 }
 
 func (c content) unkept() bool {
@@ -120,6 +122,7 @@ func (s *Slots) keep(ctx context.Context, id int, held content) *File {
 	if err != nil {
 		return nil
 	}
+	f.minor = held.minor
 	s.store.keep(f, held.conversation)
 	return f
 }

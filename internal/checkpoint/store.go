@@ -34,7 +34,7 @@ type Store struct {
 	mu       sync.Mutex // also guards every Slots and File of the store
 	used     int64
 	serial   int
-	prompts  []*File // oldest first
+	prompts  []*File // in the order of dropping: minor ones, then the rest, each oldest first
 	launches map[string]*facts
 }
 
@@ -95,7 +95,11 @@ func (s *Store) keep(f *File, conversation []uint64) {
 		}
 	}
 	f.conversation = conversation
-	s.prompts = append(s.prompts, f)
+	at := len(s.prompts)
+	for f.minor && at > 0 && !s.prompts[at-1].minor {
+		at--
+	}
+	s.prompts = slices.Insert(s.prompts, at, f)
 }
 
 // The methods below need the lock.

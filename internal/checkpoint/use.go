@@ -12,6 +12,8 @@ const (
 	thrift = 10
 	// fullBatch is the fewest tokens from which a prefill's rate is learned.
 	fullBatch = 32
+	// missLimit is how many prompt caches must have been useless before the launch is blamed.
+	missLimit = 3
 )
 
 // Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
@@ -22,6 +24,7 @@ type Use struct {
 	conversation []uint64
 	held         content
 	continues    bool // the slot holds an earlier turn of this conversation
+	minor, own   bool // the request is preemptible; what was restored is its own checkpoint
 	restored     bool // and the worker has yet to show what that was worth
 	safe         int  // tokens that a file would bring back
 }
@@ -58,7 +61,7 @@ func (u *Use) restore(ctx context.Context, f *File) {
 			u.held, u.continues = content{}, false
 			return
 		}
-		u.restored = true
+		u.restored, u.own = true, f.conversation == nil
 	}
 	u.held, u.continues, u.safe = content{tokens: f.Tokens, size: f.size}, true, f.size
 }
@@ -88,9 +91,18 @@ func (u *Use) Cached(prompt []int32) int {
 
 // Saw takes the worker's cache_n for the first prompt after Take, which shows whether restoring works.
 func (u *Use) Saw(cached int) {
-	if u != nil && u.restored && u.held.size > 1 {
-		u.slots.SetReusable(cached > 0)
-		u.restored = false
+	if u == nil || !u.restored || u.held.size <= 1 {
+		return
+	}
+	u.restored = false
+	u.slots.store.mu.Lock()
+	defer u.slots.store.mu.Unlock()
+	f := u.slots.launch
+	if cached > 0 {
+		f.reusable, f.known = true, true
+	} else if f.misses++; !f.known && (u.own || f.misses >= missLimit) {
+		// A prompt cache may simply not have matched. A request's own checkpoint always does.
+		f.reusable, f.known = false, true
 	}
 }
 
@@ -153,5 +165,21 @@ func (u *Use) Release(tokens []int32, size int, f *File) {
 	}
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
-	u.slots.idle[u.id] = content{conversation: u.conversation, tokens: tokens, size: size, file: f}
+	u.slots.idle[u.id] = content{conversation: u.conversation, tokens: tokens, size: size, file: f, minor: u.minor}
+}
+
+// Untouched is Release for a request that was refused, and so left the slot as it was.
+func (u *Use) Untouched() {
+	if u != nil {
+		u.slots.store.mu.Lock()
+		defer u.slots.store.mu.Unlock()
+		u.slots.idle[u.id] = u.held
+	}
+}
+
+// SetMinor says that the request is of a preemptible class, whose prompt caches are dropped first.
+func (u *Use) SetMinor(minor bool) {
+	if u != nil {
+		u.minor = minor
+	}
 }
