@@ -152,15 +152,10 @@ func (s *server) refused(r reply, status int, code reason.Code, parts ...string)
 	s.contains(r.message, parts...)
 }
 
-// brokeOff requires a stream that a worker's death ended with an error event. On a starved machine
-// drayman may tell of the broken connection before it hears of the exit.
+// brokeOff requires a stream that a worker's death ended with an error event.
 func (s *server) brokeOff(r reply, lastWords ...string) {
 	s.Helper()
-	if r.code == string(reason.WorkerError) {
-		s.refused(r, http.StatusOK, reason.WorkerError, "connection")
-	} else {
-		s.refused(r, http.StatusOK, reason.WorkerExited, lastWords...)
-	}
+	s.refused(r, http.StatusOK, reason.WorkerExited, lastWords...)
 }
 
 // hold returns a stream that has begun, and keeps its slot until release.
