@@ -15,6 +15,7 @@ import (
 const (
 	identicalOutputs = 100
 	cutsPerPrompt    = 5
+	slicedPrompt     = 200 // long enough to be read in slices
 	byEviction       = "eviction"
 	bySlot           = "slot"
 )
@@ -39,9 +40,10 @@ type trial struct {
 // subject is a model whose output is interrupted.
 type subject struct {
 	model
-	title  string
-	tokens int
-	prompt func(i int) message
+	title   string
+	tokens  int
+	penalty float64 // keeps random weights from repeating one letter, in which a lost one would not show
+	prompt  func(i int) message
 }
 
 var (
@@ -55,13 +57,15 @@ func (h *harness) identical(ctx context.Context) error {
 	}
 	m := chatModel
 	m.hot = false
-	subjects := []subject{{m, "generated, 100 MB", 32, func(i int) message { return prompt(random(1, workStream, i), shortPrompt) }}}
+	subjects := []subject{{m, "generated, 100 MB", 32, 2, func(i int) message {
+		return prompt(random(1, workStream, i), []int{shortPrompt, shortPrompt, shortPrompt, slicedPrompt}[i%4])
+	}}}
 	var sets []trialSet
 	if trained, err := h.realModel(ctx); err != nil {
 		h.say("%s is skipped: %v", realName, err)
 		sets = append(sets, trialSet{Model: realName, Skipped: "it could not be pulled"})
 	} else {
-		subjects = append(subjects, subject{trained, realName, 16, func(i int) message {
+		subjects = append(subjects, subject{trained, realName, 16, 0, func(i int) message {
 			return user(fmt.Sprintf(forms[i%len(forms)], topics[i%len(topics)]))
 		}})
 	}
@@ -89,8 +93,11 @@ func (h *harness) interruptAll(ctx context.Context, s *server, sub subject) (tri
 	var want bench.Sample
 	for i, cut := 0, 0; cut < set.Wanted && i-cut <= set.Wanted/2; i++ {
 		if i%cutsPerPrompt == 0 {
-			c = ask(s.in("batch", sub.name), sub.prompt(i/cutsPerPrompt), sub.tokens)
+			// The reference is interactive, so that it takes none of the paths that are being tested.
+			c = ask(sub.name, sub.prompt(i/cutsPerPrompt), sub.tokens)
+			c.penalty = sub.penalty
 			want = s.call(ctx, c.request())
+			c.model = s.in("batch", sub.name)
 			if err := s.require("an uninterrupted request", want); err != nil {
 				return set, err
 			}
@@ -115,7 +122,7 @@ func (h *harness) interruptAll(ctx context.Context, s *server, sub subject) (tri
 func (s *server) interrupt(ctx context.Context, name string, c completion, want bench.Sample, means string, r *rand.Rand) (trial, error) {
 	t := trial{Means: means}
 	perToken := (want.Total - want.First) / float64(max(want.Output-1, 1))
-	delay := (0.1 + 0.4*r.Float64()) * min(want.First, shortPrompt*perToken/4) // First may include a load
+	delay := (0.1 + 0.4*r.Float64()) * min(want.First, float64(want.Prompt)*perToken/4) // First may include a load
 	if r.IntN(5) > 0 {
 		t.After, delay = 1+r.IntN(max(want.Output*2/3, 1)), r.Float64()*perToken
 	}

@@ -47,10 +47,14 @@ func judgeOneFits(results []result) []verdict {
 		ours := chatP95(runs)
 		tail = judged(figure, fmt.Sprintf("%s; %s lower than %s's %s", duration(ours), times(best/ours), peer, duration(best)), target, best/ours >= 10)
 	}
-	return []verdict{
-		judged("Chats within 3x unloaded", of(quick, len(slow)), "95%", quick > 0 && quick*100 >= len(slow)*95),
-		tail, judgeFinished(results)[0], judgeMakespan(results, 2),
+	verdicts := []verdict{judged("Chats within 3x unloaded", of(quick, len(slow)), "95%", quick > 0 && quick*100 >= len(slow)*95), tail}
+	for _, peer := range results[1:] {
+		if done, ours, theirs := work(peer.Runs), chatP95(runs), chatP95(peer.Runs); succeeded(done) < len(done) && !math.IsInf(theirs, 0) {
+			verdicts = append(verdicts, judged(fmt.Sprintf("Chat p95 against %s, which finished %s summaries", peer.Server, finished(done)),
+				fmt.Sprintf("%s lower than its %s", times(theirs/ours), duration(theirs)), target, theirs/ours >= 10))
+		}
 	}
+	return append(verdicts, judgeFinished(results)[0], judgeMakespan(results, 2))
 }
 
 func judgeFinished(results []result) []verdict {
@@ -98,7 +102,11 @@ func judgeAgents(results []result) []verdict {
 }
 
 func judgeRAG(results []result) []verdict {
-	return []verdict{judgeSlowdown("Whole question p95 over unloaded", results[0].Runs, bench.Sample.Latency, 1.5)}
+	done := work(results[0].Runs)
+	return []verdict{
+		judgeSlowdown("Whole question p95 over unloaded", results[0].Runs, bench.Sample.Latency, 1.5),
+		judged("Indexing batches finished", finished(done), "all", succeeded(done) == len(done)),
+	}
 }
 
 func judgeIdentical(results []result) (verdicts []verdict) {

@@ -118,8 +118,9 @@ func random(seed uint64, stream, i int) *rand.Rand {
 type completion struct {
 	model    string
 	messages []message
-	tokens   int  // 0 sets no limit
-	cache    bool // it may reuse a cached prefix
+	tokens   int     // 0 sets no limit
+	penalty  float64 // for repeating a token
+	cache    bool    // it may reuse a cached prefix
 }
 
 func ask(model string, m message, tokens int) completion {
@@ -130,6 +131,9 @@ func (c completion) request() bench.Request {
 	body := map[string]any{
 		"model": c.model, "messages": slices.Clone(c.messages), "temperature": 0, "cache_prompt": c.cache,
 		"stream": true, "stream_options": map[string]bool{"include_usage": true},
+	}
+	if c.penalty > 0 {
+		body["frequency_penalty"] = c.penalty
 	}
 	if c.tokens > 0 {
 		body["max_tokens"] = c.tokens
