@@ -25,6 +25,7 @@ import (
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/progress"
+	"drayman/internal/reason"
 	"drayman/internal/store"
 	"drayman/internal/worker"
 )
@@ -209,6 +210,9 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 // serveHTTP answers until the node has stopped, so that callers are told of the shutdown rather than cut off.
 func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 	server := api.NewServer(handler, s.log)
+	requests, end := context.WithCancelCause(context.Background())
+	defer end(nil)
+	server.BaseContext = func(net.Listener) context.Context { return requests }
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -216,7 +220,9 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	case <-s.node.Stopped():
 	}
-	// The last replies and errors may still be on their way.
+	// The last replies may still be on their way. A request that outlasts those is on a server that
+	// drayman cannot stop, and is told why it ends.
+	defer time.AfterFunc(time.Second/2, func() { end(reason.New(reason.ShuttingDown, "drayman is shutting down")) }).Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {

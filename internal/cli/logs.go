@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"drayman/internal/api/admin"
+	"drayman/internal/config"
 )
 
 func (e *env) logs() *cobra.Command {
@@ -17,7 +19,12 @@ func (e *env) logs() *cobra.Command {
 	cmd := e.remote(&cobra.Command{
 		Use:   "logs [MODEL]",
 		Short: "Show the output of a model's workers, or of all",
-		Args:  cobra.MaximumNArgs(1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if _, err := config.Find(e.file); err != nil && filepath.Ext(e.file) == "" {
+				return fmt.Errorf("-f names the configuration file; to follow, use `drayman logs --follow %s`", e.file)
+			}
+			return cobra.MaximumNArgs(1)(cmd, args)
+		},
 	}, func(ctx context.Context, server admin.Client, args []string) error {
 		model := ""
 		if len(args) > 0 {

@@ -2,9 +2,12 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -24,6 +27,11 @@ func (e *env) serve() *cobra.Command {
 			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",
 		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf",
 		RunE: func(cmd *cobra.Command, sources []string) (err error) {
+			for _, source := range sources {
+				if ext := strings.ToLower(filepath.Ext(source)); ext == ".yaml" || ext == ".yml" {
+					return wrongUse{fmt.Errorf("name a configuration file with a flag: `drayman serve -f %s`", source)}
+				}
+			}
 			if o.ConfigPath, err = config.Find(e.file); err != nil {
 				return err
 			}
