@@ -124,7 +124,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 		case refused:
 			result.Outcome = ticket.Rejected
 		case yielded:
-			if !yield.Progress.Resumable {
+			if !yield.Resumable {
 				c.ran = 0 // an attempt that was lost says nothing of how long the request takes
 			}
 			c.ticket.Yield(yield.Progress)

@@ -36,16 +36,17 @@ func outcomes(verdicts []verdict) string {
 
 func TestOneFitsVerdicts(t *testing.T) {
 	quick := slices.Repeat([]float64{300}, 19)
+	// The router loses its summary, so it gets the third verdict to itself.
 	peers := []result{oneRun(llamaSwap, 1000, 3000), oneRun(ollama, 5000, 9000), oneRun(router, 0, 400)}
 	for name, c := range map[string]struct {
 		results []result
 		want    string
 	}{
-		"on the targets":      {append([]result{oneRun(drayman, 2000, append(quick, 0)...)}, peers...), "met, met, met, met"},
-		"just past them":      {append([]result{oneRun(drayman, 2001, 301)}, peers...), "missed, missed, met, missed"},
-		"failures are misses": {append([]result{oneRun(drayman, 0, append(quick, 0, 0)...)}, peers...), "missed, missed, missed, missed"},
-		"no chats":            {append([]result{oneRun(drayman, 1000)}, peers...), "missed, missed, met, met"},
-		"no peer finished":    {[]result{oneRun(drayman, 1000, 100), peers[2]}, "met, not measured, met, not measured"},
+		"on the targets":      {append([]result{oneRun(drayman, 2000, append(quick, 0)...)}, peers...), "met, met, missed, met, met"},
+		"just past them":      {append([]result{oneRun(drayman, 2001, 301)}, peers...), "missed, missed, missed, met, missed"},
+		"failures are misses": {append([]result{oneRun(drayman, 0, append(quick, 0, 0)...)}, peers...), "missed, missed, missed, missed, missed"},
+		"no chats":            {append([]result{oneRun(drayman, 1000)}, peers...), "missed, missed, missed, met, met"},
+		"no peer finished":    {[]result{oneRun(drayman, 1000, 100), peers[2]}, "met, not measured, missed, met, not measured"},
 	} {
 		if got := outcomes(judgeOneFits(c.results)); got != c.want {
 			t.Errorf("%s: %s, want %s", name, got, c.want)
