@@ -1,8 +1,10 @@
 # Each target does its own set-up, and none needs root.
 
 export CGO_ENABLED = 0
+# With the same flags everywhere, the linter, the build and the tests share what they compile.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
-BUILD = go build -trimpath -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
+BUILD = go build -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
 PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/amd64 darwin/arm64
 LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
