@@ -115,6 +115,13 @@ func (u *Use) Prefilled(tokens int, took time.Duration) {
 	}
 }
 
+// Guess takes the time of a small batch for the rate, if nothing better is known.
+func (u *Use) Guess(tokens int, took time.Duration) {
+	if u != nil && tokens > 0 && u.PerToken() == 0 {
+		u.Prefilled(fullBatch, took*fullBatch/time.Duration(tokens))
+	}
+}
+
 // PerToken returns the launch's latest prefill time for a token, or zero.
 func (u *Use) PerToken() time.Duration { return u.slots.facts().perToken }
 

@@ -12,8 +12,9 @@ const (
 	lullsKept = 32
 	// lullMargin is how many times the round trip a lull must be expected to last.
 	lullMargin = 1.5
-	// fruitlessLimit is how many attempts in a row may be lost before that is taken for a pattern.
-	fruitlessLimit = 3
+	// fruitlessLimit is how many attempts in a row may be lost before that is taken for a pattern. It leaves
+	// the engine one attempt in smaller steps.
+	fruitlessLimit = 4
 )
 
 // demand is one class's use of one model: its present work, and the rhythm of its callers.

@@ -37,6 +37,8 @@ type Job struct {
 	savedTokens  int
 	savedPrefill time.Duration
 	eager        bool // it has lost work before
+	losses
+	kept ticket.Progress // at its last interruption
 
 	origin int           // where its own prefill began
 	cached int           // tokens of the prompt that never had to be read; negative until the worker has said
@@ -197,6 +199,9 @@ func (r *run) yield(ctx context.Context, evict bool) error {
 	if r.prompt != nil {
 		p.Prompt = min(float64(r.savedTokens)/float64(len(r.prompt)), 1)
 	}
+	ran, _ := r.gate.Clock()
+	r.note(p.Prompt > r.kept.Prompt || p.Output > r.kept.Output, ran)
+	r.kept = p
 	return &engine.YieldError{Progress: p}
 }
 

@@ -20,6 +20,9 @@ const (
 	// After longContext tokens, a batch below minSlice is slow in proportion to its size. So on a slow
 	// engine a short addition to a long conversation is read in crumbs, at no extra cost.
 	longContext, crumb = 256, 4
+	// lostLimit is how often in a row a slow batch may be killed before the prompt is read in crumbs. They
+	// take longer and round otherwise, but fit between chats that come faster than a batch ends.
+	lostLimit = 3
 	// ubatch is the size in which llama-server reads a prompt that it gets whole.
 	ubatch = 512
 	// maxRetrace is the most tokens of a greedy reply that are put back in a slot one at a time.
@@ -48,7 +51,7 @@ func (r *run) prefill(ctx context.Context, tokens []int32) error {
 		if err := r.gate.Between(); err != nil {
 			return err
 		}
-		if r.use.Due(r.at, r.eager) {
+		if r.use.Due(r.at, r.eager) || (r.crumbs && r.at > r.savedTokens) {
 			r.save(ctx, r.at)
 		}
 		end := r.nextSlice(len(tokens))
@@ -65,10 +68,29 @@ func (r *run) prefill(ctx context.Context, tokens []int32) error {
 	return nil
 }
 
+// losses are the turns in a row that ended before any of their work could be kept.
+type losses struct {
+	count   int
+	longest time.Duration
+	crumbs  bool // for the rest of the prompt
+}
+
+func (l *losses) note(kept bool, ran time.Duration) {
+	if kept {
+		l.count, l.longest = 0, 0
+		return
+	}
+	l.count, l.longest = l.count+1, max(l.longest, ran)
+	l.crumbs = l.crumbs || (l.count >= lostLimit && l.longest > 2*sliceTime)
+}
+
 // nextSlice returns where the next slice ends, or total if the rest is for the last call.
 func (r *run) nextSlice(total int) int {
 	if limit := r.turn.Launch.Context; limit > 0 && total >= limit && !r.text.begun() {
 		return total // to be refused at once
+	}
+	if r.crumbs && r.at < min(len(r.prompt), total) {
+		return r.at + crumb
 	}
 	want := minSlice
 	if each := r.use.PerToken(); each > 0 {
@@ -117,7 +139,9 @@ func (r *run) slice(ctx context.Context, tokens []int32) error {
 	}
 	now, _ := r.gate.Clock()
 	r.saw(reply.Timings.Cached)
-	r.use.Prefilled(len(tokens)-reply.Timings.Cached, now-began)
+	if r.use.Prefilled(len(tokens)-reply.Timings.Cached, now-began); r.crumbs {
+		r.use.Guess(len(tokens)-reply.Timings.Cached, now-began)
+	}
 	r.at, r.busy, r.fresh, r.sliced = len(tokens), false, false, r.sliced+now-began
 	r.gate.Progress()
 	r.gate.Report(ticket.Progress{Prompt: min(float64(r.at)/float64(len(r.prompt)), 1), Output: r.text.tokens()})

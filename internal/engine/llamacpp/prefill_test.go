@@ -3,6 +3,10 @@ package llamacpp
 import (
 	"slices"
 	"testing"
+	"time"
+
+	"drayman/internal/launch"
+	"drayman/internal/ticket"
 )
 
 // Batches of less than minSlice round differently, so slices must make just those that a whole prompt does.
@@ -44,5 +48,24 @@ func TestSplitterAtEveryCut(t *testing.T) {
 				t.Errorf("%q cut at %d gave %q", text, at, got)
 			}
 		}
+	}
+}
+
+func TestSlowBatchesThatKeepDyingBecomeCrumbs(t *testing.T) {
+	var quick losses
+	for range 10 {
+		quick.note(false, sliceTime)
+	}
+	if quick.crumbs {
+		t.Error("a quick batch was given up, and with it the exact rounding")
+	}
+	r := &run{Job: &Job{prompt: make([]int32, 40)}, turn: ticket.Turn{Launch: &launch.Launch{}}, at: 8}
+	for i, kept := range []bool{false, false, true, false, false, false, true} {
+		if r.note(kept, time.Second); r.crumbs != (i >= 5) {
+			t.Errorf("after turn %d, crumbs is %v", i, r.crumbs)
+		}
+	}
+	if end := r.nextSlice(40); end != 8+crumb {
+		t.Errorf("the next slice ends at %d", end)
 	}
 }
