@@ -10,10 +10,7 @@ import (
 	"drayman/internal/bench"
 )
 
-const (
-	etaRequests = 40
-	etaGap      = 2 * time.Second
-)
+const etaRequests = 40
 
 var questions = []string{
 	"What is the capital of France?", "Say hello.", "Name three fruits.", "Is the sun a star? Answer briefly.",
@@ -29,12 +26,15 @@ func (h *harness) eta(ctx context.Context) error {
 		return nil
 	}
 	n := cmp.Or(h.samples, etaRequests)
-	var known []bench.Sample
+	var known, saturated []bench.Sample
 	err := h.withDrayman(ctx, setup{models: []model{chatModel, summaryModel}, oneFits: true}, func(s *server) (err error) {
-		if known, err = h.knownLengths(ctx, s, n); err != nil {
+		if err := h.warmEstimator(ctx, s); err != nil {
 			return err
 		}
-		s.Known = known
+		known, saturated = h.knownLengths(ctx, s, n, chatGap), h.knownLengths(ctx, s, n, busyGap)
+		if s.Known, s.Saturated = known, saturated; ctx.Err() != nil {
+			return ctx.Err()
+		}
 		return h.keep(s.result)
 	})
 	if err != nil {
@@ -57,7 +57,7 @@ func (h *harness) eta(ctx context.Context) error {
 				h.say("unknown length, %d tokens: promised %s, took %s", got.Output, duration(got.ETA), duration(got.Total))
 			}
 		}
-		s.Known = known
+		s.Known, s.Saturated = known, saturated
 		return h.keep(s.result)
 	})
 }
@@ -70,20 +70,23 @@ func varied(r *rand.Rand, large bool) completion {
 	return ask(chatModel.name, prompt(r, 40+r.IntN(360)), 8+r.IntN(56))
 }
 
-// knownLengths warms the estimator, then sends requests often enough that they queue and swap.
-func (h *harness) knownLengths(ctx context.Context, s *server, n int) ([]bench.Sample, error) {
+func (h *harness) warmEstimator(ctx context.Context, s *server) error {
 	h.say("warming the estimator")
 	for i, large := range []bool{true, true, false, false, false, true, true, false, false, false} {
 		if err := s.require("a warm-up request", s.generated(ctx, varied(random(0, workStream, i), large))); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	samples := bench.OpenLoop(ctx, bench.Take(n, bench.Poisson(1, etaGap)), func(i int) bench.Sample {
+	return nil
+}
+
+// knownLengths sends requests often enough that they queue and swap.
+func (h *harness) knownLengths(ctx context.Context, s *server, n int, gap time.Duration) []bench.Sample {
+	return bench.OpenLoop(ctx, bench.Take(n, bench.Poisson(1, gap)), func(i int) bench.Sample {
 		r := random(1, workStream, i)
 		c := varied(r, r.IntN(5) == 0)
 		got := s.generated(ctx, c)
 		h.say("%-7s %3d + %2d tokens: promised %s, took %s %s", c.model, got.Prompt, got.Output, duration(got.ETA), duration(got.Total), got.Error)
 		return got
 	})
-	return samples, ctx.Err()
 }

@@ -126,8 +126,12 @@ func judgeIdentical(results []result) (verdicts []verdict) {
 }
 
 func judgeETA(results []result) []verdict {
-	known, unknown := bench.Median(etaErrors(results[0].Known)), bench.Median(etaErrors(results[0].Unknown))
-	verdicts := []verdict{judged("Median error, known length", fmt.Sprintf("%s (%d requests)", percent(known), len(results[0].Known)), "under 15%", known < 0.15)}
+	judge := func(figure string, samples []bench.Sample) verdict {
+		off := bench.Median(etaErrors(samples))
+		return judged(figure, fmt.Sprintf("%s (%d requests)", percent(off), len(samples)), "under 15%", off < 0.15)
+	}
+	verdicts := []verdict{judge("Median error, known length, a request every 4 s", results[0].Known), judge("The same every 2 s, which saturates the machine", results[0].Saturated)}
+	unknown := bench.Median(etaErrors(results[0].Unknown))
 	const figure = "Unknown length: median error, and finished within 1.5x the ETA"
 	if math.IsNaN(unknown) {
 		return append(verdicts, unmeasured(figure, realName+" was not run", "none"))

@@ -45,11 +45,12 @@ type result struct {
 	Date    string `json:"date"`
 	Skipped string `json:"skipped,omitempty"`
 
-	Runs     []run          `json:"runs,omitempty"`
-	Overhead *overhead      `json:"overhead,omitempty"`
-	Trials   []trialSet     `json:"trials,omitempty"`
-	Known    []bench.Sample `json:"known_length,omitempty"`
-	Unknown  []bench.Sample `json:"unknown_length,omitempty"`
+	Runs      []run          `json:"runs,omitempty"`
+	Overhead  *overhead      `json:"overhead,omitempty"`
+	Trials    []trialSet     `json:"trials,omitempty"`
+	Known     []bench.Sample `json:"known_length,omitempty"`
+	Saturated []bench.Sample `json:"known_length_saturated,omitempty"`
+	Unknown   []bench.Sample `json:"unknown_length,omitempty"`
 }
 
 // run is one seed of a case in which chats meet background work.

@@ -130,10 +130,11 @@ func etaTable(results []result) table {
 		}
 	}
 	const noticeable = 50 // ms
-	row("Known length", results[0].Known)
+	row("Known length, every 4 s", results[0].Known)
 	row("Of these, those that queued or swapped", slices.DeleteFunc(slices.Clone(results[0].Known), func(s bench.Sample) bool {
 		return s.Queue == nil || *s.Queue+s.Load < noticeable
 	}))
+	row("Known length, every 2 s", results[0].Saturated)
 	row("Unknown length, "+realName, results[0].Unknown)
 	return t
 }
