@@ -36,6 +36,7 @@ var routes = map[string]route{
 	"/v1/audio/speech":          {engine.Speech, launch.Speech, false},
 	"/v1/audio/transcriptions":  {engine.Transcriptions, launch.Transcription, true},
 	"/v1/audio/translations":    {engine.Translations, launch.Transcription, true},
+	"/v1/ocr":                   {engine.OCR, launch.OCR, true},
 	"/v1/images/generations":    {engine.Images, launch.Image, false},
 	"/v1/images/edits":          {engine.ImageEdits, launch.Image, true},
 	"/v1/images/variations":     {engine.ImageVariations, launch.Image, true},

@@ -31,6 +31,8 @@ type Config struct {
 	Leases  map[string]Lease
 	Classes map[string]Class
 	Keys    map[string]Key
+	Jobs    Jobs
+	Edge    Edge
 
 	TrustedNetworks []netip.Prefix // clients that need no key
 	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns

@@ -29,6 +29,7 @@ func defaults() *Config {
 		MaxBody:         64 * size.MiB,
 		MaxQueue:        1024,
 		Heartbeat:       5 * time.Second,
+		Jobs:            defaultJobs(),
 	}
 }
 
@@ -44,7 +45,7 @@ func (d *decoder) config(root *node) *Config {
 	entries := slices.DeleteFunc(slices.Clone(d.entries(root, "the file")), func(e entry) bool {
 		return strings.HasPrefix(e.key.text, "x-")
 	})
-	var models, keys []entry // read last: they refer to classes and leases
+	var models, keys, tasks []entry // read last: they refer to classes, leases and models
 	d.read(entries, fields{
 		"version":          func(f field) { d.number(f, 1, version) },
 		"listen":           func(f field) { c.Listen = d.listen(f) },
@@ -55,6 +56,9 @@ func (d *decoder) config(root *node) *Config {
 		"classes":          func(f field) { d.classes(c, f) },
 		"models":           func(f field) { models = d.named(f) },
 		"keys":             func(f field) { keys = d.named(f) },
+		"jobs":             func(f field) { d.jobs(c, f) },
+		"edge":             func(f field) { d.edge(c, f) },
+		"tasks":            func(f field) { tasks = d.named(f) },
 		"trusted_networks": func(f field) { c.TrustedNetworks = each(f, d.network) },
 		"allowed_hosts":    func(f field) { c.AllowedHosts = each(f, d.host) },
 		"allowed_origins":  func(f field) { c.AllowedOrigins = each(f, d.origin) },
@@ -65,6 +69,7 @@ func (d *decoder) config(root *node) *Config {
 	}, "at the top level")
 	d.keys(c, keys)
 	d.models(c, models)
+	d.tasks(c, tasks)
 	if err := c.CheckListen(c.Listen); err != nil {
 		d.fail(root.place("listen"), "%v", err)
 	}

@@ -19,15 +19,18 @@ var layers = []string{
 	"cmd/drayman",
 	"cli",
 	"app",
-	"api/admin",
+	"api/admin api/edge api/batch",
 	"api bench",
-	"relay node sim",
+	"job relay node sim",
+	"engine/catalog",
+	"engine/ocr engine/speech engine/whisper",
 	"engine/generic engine/llamacpp engine/llamacpp/install engine/llamacpp/plan worker sched library",
+	"engine/kit",
 	"engine estimate",
 	"ticket",
 	"checkpoint config hub convert trace",
 	"client download",
-	"launch store host gguf progress engine/rawjson",
+	"launch audio store host gguf progress engine/rawjson",
 	"reason size suggest atomicfile",
 }
 
@@ -40,7 +43,7 @@ var only = map[string]string{
 }
 
 // never has what a package reaches through a small interface, or not at all.
-var never = map[string]string{"bench": "node sched", "api": "node sched worker", "relay": "sched worker"}
+var never = map[string]string{"bench": "node sched", "api": "node sched worker", "job": "node sched worker", "relay": "sched worker"}
 
 // Pure packages have no I/O, clock, chance or goroutine.
 var (

@@ -32,6 +32,7 @@ const (
 	Images          Route = "/v1/images/generations"
 	ImageEdits      Route = "/v1/images/edits"
 	ImageVariations Route = "/v1/images/variations"
+	OCR             Route = "/v1/ocr"
 )
 
 // Generates reports whether the route produces text token by token.

@@ -20,6 +20,7 @@ const (
 	Speech        Kind = "speech"
 	Transcription Kind = "transcription"
 	Image         Kind = "image"
+	OCR           Kind = "ocr"
 )
 
 // Serves reports whether a model of this kind can do the wanted kind of work.
