@@ -5,6 +5,7 @@ package api
 import (
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +33,7 @@ type Options struct {
 	Admitter ticket.Admitter
 	Describe func(model string) ModelInfo
 	Admin    http.Handler // gets the requests under /drayman/v1/, with their whole path
+	Mounts   []Mount      // the first that claims a path gets it
 	Log      *slog.Logger
 }
 
@@ -46,6 +48,7 @@ type handler struct {
 	Options
 	started  time.Time
 	patience time.Duration
+	control  bool // whoever can reach it owns the server
 }
 
 // New returns the handler of every route.
@@ -54,6 +57,14 @@ func New(o Options) http.Handler {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
 	return &handler{Options: o, started: time.Now(), patience: patience}
+}
+
+// NewControl returns the handler of the control socket, which has only Admin and Mounts. It checks
+// nothing: whoever can open the socket owns the server.
+func NewControl(o Options) http.Handler {
+	h := New(o).(*handler)
+	h.control = true
+	return h
 }
 
 // NewServer returns a server for a handler from New. It has no limit on a whole request or reply, which
@@ -73,43 +84,59 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		out.awaitBody() // the server reads a refused request's body too
 	}
-	if err := h.serve(out, r); err != nil {
-		h.fail(out, r, err)
+	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out}
+	var mount Mount
+	if i := slices.IndexFunc(h.Mounts, func(m Mount) bool { return claims(m.Paths, x.Path) }); i >= 0 {
+		mount = h.Mounts[i]
+	}
+	if err := h.serve(x, mount); err != nil {
+		h.fail(x, mount, err)
 	}
 }
 
-func (h *handler) serve(out *reply, r *http.Request) error {
-	cfg, path := h.Config(), strings.TrimSuffix(r.URL.Path, "/")
-	if err := checkHost(cfg, r.Host); err != nil {
+// check fills in who the caller is. It answers a preflight request itself.
+func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error) {
+	if h.control {
+		x.Admin = true
+		return false, nil
+	}
+	if err := checkHost(x.Config, x.R.Host); err != nil {
+		return false, err
+	}
+	if answered, err := checkOrigin(x.Config, x.W, x.R); answered || err != nil || open {
+		return answered, err
+	}
+	x.Key, err = authorize(x.Config, x.R, admin)
+	x.Admin = x.Key.Admin || len(x.Config.Keys) == 0
+	return false, err
+}
+
+func (h *handler) serve(x *Exchange, mount Mount) error {
+	out, r, cfg, path := x.out, x.R, x.Config, x.Path
+	own := mount.Serve == nil && h.Admin != nil && (h.control || strings.HasPrefix(r.URL.Path, adminPrefix))
+	if answered, err := h.check(x, path == healthPath || claims(mount.Open, path), own || claims(mount.Admin, path)); answered || err != nil {
 		return err
-	}
-	if answered, err := checkOrigin(cfg, out.w, r); answered || err != nil {
-		return err
-	}
-	if path == healthPath {
-		if err := allow(out.w, r, http.MethodGet); err != nil {
-			return err
-		}
-		return out.json(map[string]string{"status": "ok"})
-	}
-	admin := strings.HasPrefix(r.URL.Path, adminPrefix) && h.Admin != nil
-	key, err := authorize(cfg, r, admin)
-	if err != nil {
-		return err
-	}
-	if rt, ok := routes[path]; ok {
-		if err := allow(out.w, r, http.MethodPost); err != nil {
-			return err
-		}
-		return h.infer(out, r, cfg, rt, key)
 	}
 	switch {
-	case admin:
+	case mount.Serve != nil:
+		defer out.awaitReader()
+		return mount.Serve(x)
+	case own:
 		r.Body = http.MaxBytesReader(out.w, r.Body, cfg.MaxBody)
 		h.Admin.ServeHTTP(out.w, r)
 		return nil
+	case path == healthPath:
+		if err := x.Allow(http.MethodGet); err != nil {
+			return err
+		}
+		return out.json(map[string]string{"status": "ok"})
+	case IsRoute(path):
+		if err := x.Allow(http.MethodPost); err != nil {
+			return err
+		}
+		return h.infer(x)
 	case path == modelsPath || strings.HasPrefix(path, modelsPath+"/"):
-		if err := allow(out.w, r, http.MethodGet); err != nil {
+		if err := x.Allow(http.MethodGet); err != nil {
 			return err
 		}
 		return h.models(out, cfg, strings.TrimPrefix(path[len(modelsPath):], "/"))
@@ -122,10 +149,10 @@ func (h *handler) serve(out *reply, r *http.Request) error {
 		r.URL.Path, suggest.Hint(path, known), modelsPath)
 }
 
-func allow(w http.ResponseWriter, r *http.Request, method string) error {
-	if r.Method == method || (r.Method == http.MethodHead && method == http.MethodGet) {
+func allow(w http.ResponseWriter, r *http.Request, methods ...string) error {
+	if slices.Contains(methods, r.Method) || (r.Method == http.MethodHead && slices.Contains(methods, http.MethodGet)) {
 		return nil
 	}
-	w.Header().Set("Allow", method)
-	return refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, method, r.Method)
+	w.Header().Set("Allow", strings.Join(methods, ", "))
+	return refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
 }

@@ -24,8 +24,8 @@ func tierClass(serviceTier string) string {
 	return ""
 }
 
-// chooseClass takes the first class that is named, and lowers it to the key's.
-func chooseClass(cfg *config.Config, key config.Key, named ...string) (string, error) {
+// ChooseClass takes the first class that is named, and lowers it to the key's.
+func ChooseClass(cfg *config.Config, key config.Key, named ...string) (string, error) {
 	name := cmp.Or(cmp.Or(named...), key.Class, config.Interactive)
 	class, ok := cfg.Classes[name]
 	if !ok {
@@ -43,7 +43,8 @@ func chooseClass(cfg *config.Config, key config.Key, named ...string) (string, e
 	return name, nil
 }
 
-func parseDeadline(text string) (time.Duration, error) {
+// ParseDeadline reads the value of X-Drayman-Deadline. An empty one is zero.
+func ParseDeadline(text string) (time.Duration, error) {
 	if text == "" {
 		return 0, nil
 	}

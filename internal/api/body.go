@@ -17,38 +17,68 @@ import (
 // trustedLength is how much memory a Content-Length alone can claim.
 const trustedLength = 2 << 20
 
-// readBody reads the whole body. The limit holds before and after decompression.
-func readBody(out *reply, r *http.Request, limit int64) ([]byte, error) {
+// readBody reads the whole body.
+func readBody(out *reply, r *http.Request, limit int64) (body []byte, err error) {
+	err = streamBody(out, r, limit, "send less, or raise `max_body`", func(in io.Reader) error {
+		buf := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+bytes.MinRead))
+		_, err := buf.ReadFrom(in)
+		body = buf.Bytes()
+		return err
+	})
+	return body, err
+}
+
+// streamBody passes the body to read. The limit holds before and after decompression.
+func streamBody(out *reply, r *http.Request, limit int64, advice string, read func(io.Reader) error) error {
 	tooLarge := func() error {
-		return reason.New(reason.BodyTooLarge, "the request is larger than %s; send less, or raise `max_body`", size.Format(limit))
+		return reason.New(reason.BodyTooLarge, "the request is larger than %s; %s", size.Format(limit), advice)
 	}
 	if r.ContentLength > limit {
-		return nil, tooLarge()
+		return tooLarge()
 	}
-	var body io.Reader = patientReader{http.MaxBytesReader(out.w, r.Body, limit), out}
-	var err error
+	var raw io.Reader = patientReader{http.MaxBytesReader(out.w, r.Body, limit), out}
+	var body faultReader
 	switch coding := strings.ToLower(r.Header.Get("Content-Encoding")); coding {
 	case "", "identity":
+		body.r = raw
 	case "gzip", "x-gzip":
-		body, err = gzip.NewReader(body)
+		var unzipped *gzip.Reader
+		unzipped, body.err = gzip.NewReader(raw)
+		body.r = http.MaxBytesReader(out.w, unzipped, limit)
 	default:
-		return nil, refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
+		return refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
 	}
-	buf := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+bytes.MinRead))
-	if err == nil {
-		_, err = buf.ReadFrom(io.LimitReader(body, limit+1))
+	var err error
+	if body.err == nil {
+		err = read(&body)
 	}
-	_, over := errors.AsType[*http.MaxBytesError](err)
+	_, over := errors.AsType[*http.MaxBytesError](body.err)
 	switch {
-	case over || int64(buf.Len()) > limit:
-		return nil, tooLarge()
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, refuse(http.StatusRequestTimeout, reason.BadRequest, "no more of the request's body came for %s", out.patience)
+	case over:
+		return tooLarge()
+	case errors.Is(body.err, os.ErrDeadlineExceeded):
+		return refuse(http.StatusRequestTimeout, reason.BadRequest, "no more of the request's body came for %s", out.patience)
+	case body.err != nil:
+		return reason.New(reason.BadRequest, "the request's body cannot be read: %v", body.err)
 	case err != nil:
-		return nil, reason.New(reason.BadRequest, "the request's body cannot be read: %v", err)
+		return err
 	}
 	_ = out.control.SetReadDeadline(time.Time{}) // from here on, reading only watches for the client to leave
-	return buf.Bytes(), nil
+	return nil
+}
+
+// faultReader remembers a failure, which tells a broken body from a fault of whoever reads it.
+type faultReader struct {
+	r   io.Reader
+	err error
+}
+
+func (f *faultReader) Read(b []byte) (int, error) {
+	n, err := f.r.Read(b)
+	if err != nil && err != io.EOF {
+		f.err = err
+	}
+	return n, err
 }
 
 // patientReader lets a slow upload take its time, for as long as it moves.

@@ -86,16 +86,13 @@ func retryAdvice(h http.Header, r *reason.Error) {
 }
 
 // fail tells the client, in whatever way the state of the reply still allows.
-func (h *handler) fail(out *reply, r *http.Request, err error) {
+func (h *handler) fail(x *Exchange, mount Mount, err error) {
+	out, r := x.out, x.R
 	if errors.Is(err, relay.ErrGone) {
 		// If it was the server that ended the request, the client must not take what it has for whole.
 		panic(http.ErrAbortHandler)
 	}
-	f, ok := errors.AsType[*engine.Refusal](err)
-	if !ok {
-		why := reason.Of(err, reason.Internal)
-		f = &engine.Refusal{Status: Status(why.Code), Reason: why}
-	}
+	f := Explain(err)
 	level := slog.LevelDebug
 	if f.Status >= http.StatusInternalServerError {
 		level = slog.LevelWarn
@@ -116,6 +113,10 @@ func (h *handler) fail(out *reply, r *http.Request, err error) {
 		}
 		if f.Status == http.StatusUnauthorized {
 			header.Set("WWW-Authenticate", "Bearer")
+		}
+		if mount.Error != nil {
+			out.whole(mount.Error(r, f))
+			return
 		}
 		out.whole(f.Status, out.form.body(f))
 	}

@@ -7,13 +7,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
-	"drayman/internal/ticket"
 )
 
 type route struct {
@@ -45,38 +43,22 @@ var routes = map[string]route{
 // forwarded are the only headers of the caller's that a worker sees.
 var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
 
-func (h *handler) infer(out *reply, r *http.Request, cfg *config.Config, rt route, key config.Key) error {
-	deadline, err := parseDeadline(r.Header.Get("X-Drayman-Deadline"))
+func (h *handler) infer(x *Exchange) error {
+	r, out := x.R, x.out
+	deadline, err := ParseDeadline(r.Header.Get("X-Drayman-Deadline"))
 	if err != nil {
 		return err
 	}
-	body, err := readBody(out, r, cfg.MaxBody)
+	body, err := x.ReadBody()
 	if err != nil {
 		return err
 	}
-	d, err := decode(rt, r.Header, body)
+	call := Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}
+	req, err := call.request(x.Config)
 	if err != nil {
 		return err
 	}
-	model, suffix, err := resolve(cfg, d.Model)
-	if err != nil {
-		return err
-	}
-	class, err := chooseClass(cfg, key, r.Header.Get("X-Drayman-Class"), suffix, tierClass(d.tier), model.Class)
-	if err != nil {
-		return err
-	}
-	d.Model = model.Name
-	req := &relay.Request{
-		Request:   d.Request,
-		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: key.Name, Kind: rt.kind, Deadline: deadline},
-		Heartbeat: cfg.Heartbeat,
-	}
-	gauge(&req.Ask, &req.Request)
-	if cfg.Classes[class].Preemptible {
-		req.MarkResumable()
-	}
-	out.model = model.Name
+	out.model = req.Model
 	defer out.awaitReader() // the server has the end of the reply still to write
 	return relay.Carry(r.Context(), h.Admitter, req, out)
 }

@@ -92,7 +92,7 @@ func resolve(cfg *config.Config, name string) (config.Model, string, error) {
 	}
 	bare, class, _ := strings.Cut(name, "@")
 	if model, _, ok := cfg.Resolve(bare); ok && class != "" {
-		if _, err := chooseClass(cfg, config.Key{}, class); err != nil {
+		if _, err := ChooseClass(cfg, config.Key{}, class); err != nil {
 			return config.Model{}, "", err
 		}
 		return model, class, nil

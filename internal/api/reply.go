@@ -2,6 +2,8 @@ package api
 
 import (
 	"encoding/json"
+	"errors"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -37,12 +39,10 @@ func (o *reply) awaitBody()   { _ = o.control.SetReadDeadline(time.Now().Add(o.p
 func (o *reply) awaitReader() { _ = o.control.SetWriteDeadline(time.Now().Add(o.patience)) }
 
 func (o *reply) Begin(head *engine.Head, t relay.Timing) {
-	o.begun, o.streams = true, head == nil
+	o.begun = true
 	h, status := o.w.Header(), http.StatusOK
-	if o.streams {
-		h.Set("Content-Type", "text/event-stream")
-		h.Set("Cache-Control", "no-cache")
-		h.Set("X-Accel-Buffering", "no") // or nginx holds tokens back
+	if head == nil {
+		o.openStream()
 	} else {
 		maps.Copy(h, head.Header)
 		if status = head.Status; head.Length >= 0 {
@@ -56,6 +56,34 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 	h.Set("Server-Timing", timing)
 	h.Set(etaHeader, strconv.FormatInt(t.ETA.Milliseconds(), 10))
 	o.w.WriteHeader(status)
+}
+
+func (o *reply) openStream() {
+	o.begun, o.streams = true, true
+	h := o.w.Header()
+	h.Set("Content-Type", "text/event-stream")
+	h.Set("Cache-Control", "no-cache")
+	h.Set("X-Accel-Buffering", "no") // or nginx holds tokens back
+}
+
+// send copies a body that drayman has stored.
+func (o *reply) send(status int, contentType string, length int64, body io.Reader) error {
+	o.begun = true
+	h := o.w.Header()
+	h.Set("Content-Type", contentType)
+	h.Set("X-Content-Type-Options", "nosniff") // a browser must not take what a user stored for a page
+	if length >= 0 {
+		h.Set("Content-Length", strconv.FormatInt(length, 10))
+	}
+	o.w.WriteHeader(status)
+	for {
+		o.awaitReader()
+		if _, err := io.CopyN(o.w, body, writeStep); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return relay.ErrGone
+		}
+	}
 }
 
 func millis(d time.Duration) string {

@@ -83,6 +83,9 @@ func (o *output) write(p []byte) error {
 func (o *output) finish(end engine.Ending, ran time.Duration) error {
 	o.close() // from here on, nothing else touches o
 	o.timing.Ran = ran
+	if w, ok := o.w.(Timer); ok {
+		w.Ran(ran)
+	}
 	switch {
 	case end.Last != nil:
 		return o.event(*end.Last)

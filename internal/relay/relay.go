@@ -48,6 +48,9 @@ type Writer interface {
 	Write([]byte) error
 }
 
+// Timer is a Writer that wants the run time even of a reply that began before the worker had finished.
+type Timer interface{ Ran(time.Duration) }
+
 // ErrGone is what Carry returns when the caller has left or stopped reading.
 var ErrGone = errors.New("the caller has gone")
 

@@ -1,0 +1,163 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/config"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+	"drayman/internal/size"
+	"drayman/internal/ticket"
+)
+
+// MaxReply bounds a reply that is kept whole.
+const MaxReply = 128 << 20
+
+// Call is a request on an inference route, apart from any connection.
+type Call struct {
+	Path     string      // such as /v1/chat/completions
+	Header   http.Header // may be nil; a form needs its Content-Type
+	Body     []byte
+	Model    string        // replaces the body's, unless empty
+	Class    string        // as X-Drayman-Class; empty leaves the choice to the model and the key
+	Key      string        // the key's name, whose class is the highest that the call can have
+	Deadline time.Duration // from now; zero is none
+}
+
+// Reply is the whole, successful answer to a Call.
+type Reply struct {
+	Status      int
+	ContentType string
+	Body        []byte
+	Timing      relay.Timing
+}
+
+// Do carries a call as a live request is carried, and returns its whole reply. A call that asks for a
+// stream is answered in one piece. The error is relay.ErrGone if ctx ended without a *reason.Error as
+// its cause; Explain reads any other.
+func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Call) (Reply, error) {
+	req, err := c.request(cfg)
+	if err != nil {
+		return Reply{}, err
+	}
+	if req.Stream {
+		if err := unstream(&req.Request); err != nil {
+			return Reply{}, err
+		}
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	out := &buffer{stop: stop}
+	if err := relay.Carry(ctx, admitter, req, out); err != nil {
+		return Reply{}, err
+	}
+	return out.Reply, nil
+}
+
+// Ask checks a call, and returns what the scheduler would be asked. It runs nothing.
+func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
+	req, err := c.request(cfg)
+	if err != nil {
+		return ticket.Ask{}, err
+	}
+	return req.Ask, nil
+}
+
+func (c Call) request(cfg *config.Config) (*relay.Request, error) {
+	rt, ok := routes[strings.TrimSuffix(c.Path, "/")]
+	if !ok {
+		return nil, reason.New(reason.UnknownRoute, "%.200q is not an inference route, such as %s", c.Path, engine.Chat)
+	}
+	d, err := decode(rt, c.Header, c.Body)
+	if err != nil {
+		return nil, err
+	}
+	model, suffix, err := resolve(cfg, cmp.Or(c.Model, d.Model))
+	if err != nil {
+		return nil, err
+	}
+	class, err := ChooseClass(cfg, cfg.Keys[c.Key], c.Class, suffix, tierClass(d.tier), model.Class)
+	if err != nil {
+		return nil, err
+	}
+	d.Model = model.Name
+	req := &relay.Request{
+		Request:   d.Request,
+		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
+		Heartbeat: cfg.Heartbeat,
+	}
+	gauge(&req.Ask, &req.Request)
+	if cfg.Classes[class].Preemptible {
+		req.MarkResumable()
+	}
+	return req, nil
+}
+
+// IsRoute reports whether a path is an inference route.
+func IsRoute(path string) bool {
+	_, ok := routes[path]
+	return ok
+}
+
+// unstream makes a request that asks for events ask for one reply.
+func unstream(req *engine.Request) (err error) {
+	if req.Form != nil {
+		return reason.New(reason.BadRequest, "a job keeps one whole reply, not a stream; leave the field `stream` out of the form")
+	}
+	edits := []rawjson.Edit{{Key: "stream", Value: "false"}}
+	if req.Route == engine.Speech {
+		edits = []rawjson.Edit{{Key: "stream_format", Value: `"audio"`}}
+	}
+	if req.JSON.Raw("stream_options") != nil { // some servers refuse it without a stream
+		edits = append(edits, rawjson.Edit{Key: "stream_options", Value: "null"})
+	}
+	req.Stream = false
+	req.JSON, err = rawjson.Parse(req.JSON.With(edits...))
+	return err
+}
+
+// Explain gives any error of this package its HTTP status, and its code and message in Reason.
+func Explain(err error) *engine.Refusal {
+	if f, ok := errors.AsType[*engine.Refusal](err); ok {
+		return f
+	}
+	why := reason.Of(err, reason.Internal)
+	return &engine.Refusal{Status: Status(why.Code), Reason: why}
+}
+
+// buffer is the relay.Writer of a Call.
+type buffer struct {
+	Reply
+	stop context.CancelCauseFunc
+}
+
+func (b *buffer) Begin(head *engine.Head, t relay.Timing) {
+	b.Status, b.ContentType, b.Timing = http.StatusOK, "text/event-stream", t
+	if head != nil {
+		b.Status, b.ContentType = head.Status, head.Header.Get("Content-Type")
+	}
+}
+
+func (b *buffer) Event(e client.Event) error { return b.Write(e.AppendTo(nil)) }
+func (b *buffer) Heartbeat() error           { return nil }
+
+// Ran completes the timing of a reply that began before its worker had finished.
+func (b *buffer) Ran(d time.Duration) { b.Timing.Ran = d }
+
+func (b *buffer) Write(p []byte) error {
+	if len(b.Body)+len(p) > MaxReply {
+		err := reason.New(reason.WorkerError, "the reply is larger than %s, the most that is kept; ask for less at a time", size.Format(MaxReply))
+		b.stop(err)
+		return err
+	}
+	b.Body = append(b.Body, p...)
+	return nil
+}

@@ -1,0 +1,85 @@
+package api
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"drayman/internal/client"
+	"drayman/internal/config"
+	"drayman/internal/engine"
+)
+
+// Mount is a set of routes of another package, behind the checks of Host, Origin and key.
+//
+// In each list, a path claims itself and all below it: "/jobs" and "/jobs/" both claim /jobs and /jobs/7.
+type Mount struct {
+	Paths []string
+	Open  []string // those of Paths that need no key, as /health needs none
+	Admin []string // those of Paths that need a key with `scope: admin`
+	// Serve answers a request, or returns the error to answer with. Returning relay.ErrGone cuts the connection.
+	Serve func(*Exchange) error
+	// Error gives the status and JSON body of any refusal, those of the checks too. Nil is OpenAI's form.
+	Error func(*http.Request, *engine.Refusal) (status int, body []byte)
+}
+
+func claims(paths []string, path string) bool {
+	return slices.ContainsFunc(paths, func(p string) bool {
+		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(p, "/"))
+		return ok && (rest == "" || rest[0] == '/')
+	})
+}
+
+// Exchange is one request that has passed the checks, and the way to answer it. Its writes fail once
+// the client has read nothing for a minute.
+type Exchange struct {
+	W      http.ResponseWriter
+	R      *http.Request
+	Path   string // without a final slash
+	Config *config.Config
+	Key    config.Key // empty for a caller that needs none
+	Admin  bool       // the caller may manage the server, and see everyone's work
+
+	out *reply
+}
+
+// Allow refuses any other method. GET includes HEAD.
+func (x *Exchange) Allow(methods ...string) error { return allow(x.W, x.R, methods...) }
+
+// ReadBody reads the whole body, up to `max_body`.
+func (x *Exchange) ReadBody() ([]byte, error) { return readBody(x.out, x.R, x.Config.MaxBody) }
+
+// StreamBody passes the body to read as it arrives. If the body breaks off or passes the limit, that
+// is the error, with the advice in it, whatever read returns.
+func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) error) error {
+	return streamBody(x.out, x.R, limit, advice, read)
+}
+
+// JSON sends a whole reply.
+func (x *Exchange) JSON(status int, v any) error {
+	body, err := json.Marshal(v)
+	if err == nil {
+		x.out.whole(status, body)
+	}
+	return err
+}
+
+// Send sends a whole reply of any type. A negative length is unknown.
+func (x *Exchange) Send(status int, contentType string, length int64, body io.Reader) error {
+	return x.out.send(status, contentType, length, body)
+}
+
+// BeginEvents opens a stream of server-sent events.
+func (x *Exchange) BeginEvents() error {
+	x.out.openStream()
+	x.W.WriteHeader(http.StatusOK)
+	return x.out.Heartbeat()
+}
+
+// Event sends one event of a stream.
+func (x *Exchange) Event(e client.Event) error { return x.out.Event(e) }
+
+// Heartbeat keeps a stream alive.
+func (x *Exchange) Heartbeat() error { return x.out.Heartbeat() }
