@@ -32,6 +32,13 @@ func (k Kind) Serves(want Kind) bool {
 const (
 	LlamaCpp = "llama.cpp"
 	Generic  = "openai" // any OpenAI-compatible server
+
+	// drayman's own worker stands before each of these, and is called like a Generic one.
+	Whisper   = "whisper.cpp"
+	Piper     = "piper"
+	Espeak    = "espeak-ng"
+	RapidOCR  = "rapidocr"
+	Tesseract = "tesseract"
 )
 
 // Placeholders in a command line, a stop command or an environment value.
@@ -60,6 +67,18 @@ type Launch struct {
 	Slots   int
 	Context int        // tokens per request; zero if unknown
 	Memory  size.Pools // declared or estimated
+
+	About About
+}
+
+// About is what the weights and the engine say of themselves. What is not known is zero.
+type About struct {
+	Program      string // the engine's own
+	Family       string
+	Quantization string
+	Dimensions   int    // of an embedding
+	Pooling      string // how a text becomes one vector or score
+	TokenBytes   int64  // cache for each token of context
 }
 
 // Endpoint is where a running worker listens.

@@ -50,6 +50,15 @@ func (n *Node) Load(ctx context.Context, name, class string) error {
 	}
 }
 
+// Forgive ends every model's back-off or quarantine.
+func (n *Node) Forgive() error {
+	return n.call(func() {
+		for name := range n.models {
+			n.step(sched.Forgive{Model: name})
+		}
+	})
+}
+
 // Unload lets the model's running requests finish, and returns once its workers have exited.
 func (n *Node) Unload(ctx context.Context, name string) error {
 	var ends []chan struct{}

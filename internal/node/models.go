@@ -32,6 +32,8 @@ type Plan struct {
 type Source struct {
 	// Plan is nil if it is not known yet.
 	Plan *Plan
+	// Problem is what keeps it from being loaded as things stand, such as a missing engine.
+	Problem error
 	// Prepare is called before each load. It checks the files, and may have to download them.
 	Prepare func(context.Context) (*Plan, error)
 	// Loaded is called after each load, for work that must not delay one.
@@ -48,6 +50,7 @@ type model struct {
 	recent        estimate.Conversations
 	log           *worker.Log   // kept across versions
 	lastStop      *reason.Error // why its last worker ended
+	history       history
 	// ctx ends with this version, and with it any download.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -67,6 +70,8 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 			m := previous[spec.Name]
 			if m == nil || m.version != spec.Version {
 				m = n.newModel(spec, m)
+			}
+			if m.plan == nil {
 				m.adopt(sources[spec.Name].Plan, stored[spec.Name])
 			}
 			m.source, n.models[spec.Name] = sources[spec.Name], m
@@ -116,7 +121,7 @@ func (n *Node) check(a sched.Check) {
 		checked := sched.Checked{Check: a}
 		plan, err := prepare(m.ctx)
 		if err != nil {
-			checked.Err = reason.New(reason.ModelUnavailable, "model %q cannot be loaded: %v", m.name, err)
+			checked.Err = cannotLoad(m.name, err)
 			n.post(func() {
 				if n.models[a.Model] == m {
 					n.step(checked)
@@ -135,7 +140,7 @@ func (n *Node) check(a sched.Check) {
 				return
 			}
 			m.adopt(plan, stored)
-			m.onDisk = onDisk
+			m.onDisk, m.source.Problem = onDisk, nil
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
 			n.step(checked)
 		})
@@ -179,6 +184,18 @@ func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []starte
 		}
 	}
 	return free
+}
+
+func cannotLoad(model string, err error) *reason.Error {
+	return reason.New(reason.ModelUnavailable, "model %q cannot be loaded: %v", model, err)
+}
+
+// unavailable is nil unless the model is known to lack something.
+func (m *model) unavailable() *reason.Error {
+	if m.source.Problem == nil {
+		return nil
+	}
+	return cannotLoad(m.name, m.source.Problem)
 }
 
 // find returns a configured model, or an error that suggests one.

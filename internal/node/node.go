@@ -151,6 +151,9 @@ func (n *Node) step(event sched.Event) {
 		case sched.Stop:
 			n.replicas[a.Worker].stop(a.Kill, a.Why)
 		case sched.Report:
+			if m := n.models[a.Model]; m != nil {
+				m.history.fault, m.history.faultAt = a.Why, time.Now()
+			}
 			n.Log.Warn(a.Why.Message, "model", a.Model, "reason", a.Why.Code)
 		}
 	}

@@ -59,6 +59,7 @@ type RequestStatus struct {
 	Model    string        `json:"model"`
 	Class    string        `json:"class"`
 	Key      string        `json:"key,omitempty"` // its name
+	Job      string        `json:"job,omitempty"`
 	State    string        `json:"state"`
 	AgeMs    int64         `json:"age_ms"`
 	StartsMs int64         `json:"starts_ms"` // these two are from now
@@ -93,7 +94,7 @@ func (n *Node) status() Status {
 			state = "frozen"
 		}
 		status.Requests = append(status.Requests, RequestStatus{
-			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, State: state,
+			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: n.tickets[r.ID].ask.Job, State: state,
 			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
 		})
 	}

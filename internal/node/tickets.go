@@ -48,19 +48,56 @@ func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	return p, nil
 }
 
-func (n *Node) admit(p *place) {
-	ask := p.ask
-	arrive := sched.Arrive{
+// arrival is a request as the scheduler sees it, and the size of its prompt that is not expected to be cached.
+func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, prompt int, err *reason.Error) {
+	arrive = sched.Arrive{
 		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
 	}
-	if m := n.models[ask.Model]; m != nil {
-		if p.refusal = m.wrongKind(ask.Kind); p.refusal != nil {
+	m := n.models[ask.Model]
+	if m == nil {
+		return arrive, 0, nil
+	}
+	if prompt = ask.PromptTokens; m.record.Caches {
+		prompt = m.recent.New(ask.Conversation, ask.PromptTokens)
+	}
+	arrive.Run = m.record.Run(prompt, ask.MaxTokens)
+	return arrive, prompt, m.wrongKind(ask.Kind)
+}
+
+// Forecast says what a request would be promised, and admits nothing. It refuses what waiting would not help.
+func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
+	var f sched.Forecast
+	var refusal *reason.Error
+	err := n.call(func() {
+		var arrive sched.Arrive
+		if arrive, _, refusal = n.arrival(ask); refusal != nil {
 			return
 		}
-		if p.prompt = ask.PromptTokens; m.record.Caches {
-			p.prompt = m.recent.New(ask.Conversation, ask.PromptTokens)
+		if f, refusal = n.sched.Forecast(time.Now(), arrive); refusal == nil {
+			refusal = n.models[ask.Model].unavailable()
 		}
-		arrive.Run = m.record.Run(p.prompt, ask.MaxTokens)
+	})
+	if err != nil {
+		return ticket.Forecast{}, err
+	} else if refusal != nil {
+		return ticket.Forecast{}, refusal
+	}
+	return ticket.Forecast(f), nil
+}
+
+func (p *place) Outlook() ticket.Outlook {
+	var v sched.RequestView
+	n := p.node
+	if n.call(func() { n.refreshETAs(); v = n.sched.ViewRequest(time.Now(), p.id) }) != nil {
+		return ticket.Outlook{}
+	}
+	return ticket.Outlook{ETA: v.ETA, Why: v.Why}
+}
+
+func (n *Node) admit(p *place) {
+	var arrive sched.Arrive
+	if arrive, p.prompt, p.refusal = n.arrival(p.ask); p.refusal != nil {
+		return
 	}
 	n.lastID++
 	p.id, arrive.ID = n.lastID, n.lastID
@@ -94,7 +131,7 @@ func (n *Node) grant(a sched.Run) {
 	}
 	r.used()
 	p.deliver(ticket.Turn{
-		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded,
+		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
 		Preemptible: a.Preemptible, Interrupt: p.interrupt, Frozen: r.freezer.stopwatch(), Cache: r.cache,
 	})
 }
@@ -125,6 +162,7 @@ func (p *place) Close(result ticket.Result) {
 		if r := p.replica; r != nil && answered {
 			r.used()
 			n.learn(r, p.ask, result)
+			r.model.history.answered(p.ask, result)
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)

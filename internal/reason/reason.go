@@ -37,6 +37,11 @@ const (
 	Quarantined      Code = "quarantined"
 	ShuttingDown     Code = "shutting_down"
 	Internal         Code = "internal_error"
+	NotFound         Code = "not_found"
+	Conflict         Code = "conflict"
+	DiskFull         Code = "disk_full"
+	Canceled         Code = "canceled"
+	Expired          Code = "expired"
 )
 
 // Waits.
@@ -52,6 +57,7 @@ const (
 	AwaitingLull  Code = "awaiting_lull"
 	ProtectedTurn Code = "protected_turn"
 	MakingRoom    Code = "making_room"
+	Backlog       Code = "backlog"
 )
 
 // Stops.

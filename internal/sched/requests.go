@@ -52,37 +52,15 @@ func (s *Scheduler) unwelcome(m *model) *reason.Error {
 func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
 	m, c := r.model, r.class
 	switch {
-	case m == nil:
-		return 0, reason.New(reason.UnknownModel, "model %q is not configured", r.Model)
-	case c == nil:
-		return 0, reason.New(reason.BadRequest, "class %q is not configured", r.Class)
+	case s.misnamed(r) != nil:
+		return 0, s.misnamed(r)
 	case s.unwelcome(m) != nil:
 		return 0, s.unwelcome(m)
 	case m.usable() == 0 && s.now.Before(m.health.retryAt):
 		return 0, s.backingOff(m)
 	}
-	r.demand = m.demand(c)
-
-	patience := c.MaxWait
-	if patience == 0 {
-		patience = never
-	}
-	if r.Deadline > 0 {
-		r.startBy = s.now
-		slack := r.Deadline - s.untilLoaded(r) - r.runTime()
-		r.mustBy = s.now.Add(max(slack/2, 0))
-		patience = min(patience, r.mustBy.Sub(s.now))
-	}
-	r.startBy = s.now.Add(patience)
-	wait := s.untilTurn(r, s.workAhead(r))
-	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
-	eta := s.slowed(r, r.forecast)
-
-	if r.Deadline > 0 && eta > r.Deadline {
-		err := reason.New(reason.DeadlineTooSoon,
-			"model %q would need about %s (%s to wait, %s to run), more than the deadline of %s; allow more time or try later",
-			m.Name, rounded(eta), rounded(eta-r.runTime()), rounded(r.runTime()), r.Deadline)
-		err.ETA, err.RetryAfter = eta, max(wait, shortestRetry)
+	eta, wait := s.place(r)
+	if err := tooLate(r, eta, wait); err != nil {
 		return 0, err
 	}
 	// One caller's backlog does not shut out another key or model: each may always have one waiter.
@@ -94,6 +72,36 @@ func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
 		return 0, err
 	}
 	return eta, nil
+}
+
+// place gives the request its rank in the order, and works out its times.
+func (s *Scheduler) place(r *request) (eta, wait time.Duration) {
+	r.demand = r.model.demand(r.class)
+	patience := r.class.MaxWait
+	if patience == 0 {
+		patience = never
+	}
+	if r.Deadline > 0 {
+		r.startBy = s.now
+		slack := r.Deadline - s.untilLoaded(r) - r.runTime()
+		r.mustBy = s.now.Add(max(slack/2, 0))
+		patience = min(patience, r.mustBy.Sub(s.now))
+	}
+	r.startBy = s.now.Add(patience)
+	wait = s.untilTurn(r, s.workAhead(r))
+	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
+	return s.slowed(r, r.forecast), wait
+}
+
+func tooLate(r *request, eta, wait time.Duration) *reason.Error {
+	if r.Deadline == 0 || eta <= r.Deadline {
+		return nil
+	}
+	err := reason.New(reason.DeadlineTooSoon,
+		"model %q would need about %s (%s to wait, %s to run), more than the deadline of %s; allow more time or try later",
+		r.Model, rounded(eta), rounded(eta-r.runTime()), rounded(r.runTime()), r.Deadline)
+	err.ETA, err.RetryAfter = eta, max(wait, shortestRetry)
+	return err
 }
 
 func (e Finish) apply(s *Scheduler) {

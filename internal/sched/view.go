@@ -30,6 +30,7 @@ type ModelView struct {
 	Need                 size.Pools // nil while unknown
 	Workers              []WorkerView
 	Running, Waiting     int
+	OldestWait           time.Duration
 	Loads, Interruptions int
 	Preparing            bool
 	Trouble              *reason.Error // why it cannot be loaded now, or why it last failed
@@ -62,8 +63,8 @@ func (s *Scheduler) Serves(model string) bool {
 	return m != nil && slices.ContainsFunc(m.workers, func(w *worker) bool { return w.state == Serving && w.usable() })
 }
 
-// View describes the state at the given time, which is not before the last step's.
-func (s *Scheduler) View(now time.Time) View {
+// Machine is View without the requests, so that its cost does not grow with them.
+func (s *Scheduler) Machine(now time.Time) View {
 	s.now = now
 	var v View
 	for _, name := range s.budget.Names() {
@@ -77,6 +78,15 @@ func (s *Scheduler) View(now time.Time) View {
 		if !m.removed() || len(m.workers) > 0 {
 			v.Models = append(v.Models, s.viewModel(m))
 		}
+	}
+	slices.SortFunc(v.Models, func(a, b ModelView) int { return cmp.Compare(a.Name, b.Name) })
+	return v
+}
+
+// View describes the state at the given time, which is not before the last step's.
+func (s *Scheduler) View(now time.Time) View {
+	v := s.Machine(now)
+	for _, m := range s.models {
 		for _, l := range m.lanes {
 			v.Requests = s.appendWaiters(v.Requests, l)
 		}
@@ -86,7 +96,6 @@ func (s *Scheduler) View(now time.Time) View {
 			v.Requests = append(v.Requests, s.viewRunning(r))
 		}
 	}
-	slices.SortFunc(v.Models, func(a, b ModelView) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(v.Requests, func(a, b RequestView) int {
 		return cmp.Or(cmp.Compare(min(b.Worker, 1), min(a.Worker, 1)), cmp.Compare(b.priority, a.priority),
 			cmp.Compare(a.ETA, b.ETA), cmp.Compare(a.ID, b.ID))
@@ -105,6 +114,11 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		v.Trouble = s.backingOff(m)
 	default:
 		v.Trouble = m.health.cause
+	}
+	for _, l := range m.lanes {
+		for _, q := range l.queues {
+			v.OldestWait = max(v.OldestWait, s.now.Sub(q.front.arrived))
+		}
 	}
 	for _, w := range m.workers {
 		wv := WorkerView{ID: w.id, State: w.state, Size: w.size, Running: w.running, Age: s.now.Sub(w.startedAt)}

@@ -19,6 +19,8 @@ type Ask struct {
 	Key      string // name of the API key; empty without one
 	Kind     launch.Kind
 	Deadline time.Duration // from now; zero if the caller set none
+	Job      string        // the job that it is a part of, if any
+	Trivial  bool          // it runs no model, so its time says nothing of the model's latency
 
 	// Conversation has one hash per message, each covering the messages up to it, so that a
 	// conversation can return to the slot that holds its prompt cache.
@@ -33,10 +35,25 @@ type Admitter interface {
 	Admit(Ask) (Ticket, error)
 }
 
+// Forecast is what would be promised to a request that arrived now.
+type Forecast struct {
+	ETA   time.Duration
+	Run   time.Duration // the part of it on the worker
+	Width int           // requests that the model runs at once
+}
+
+// Outlook is how a request stands.
+type Outlook struct {
+	ETA time.Duration // from now
+	Why *reason.Error // why it waits, or is frozen
+}
+
 // Ticket is a request's place in the queue, and later its slot.
 type Ticket interface {
 	// ETA is the time to completion that was promised at admission.
 	ETA() time.Duration
+	// Outlook is the live ETA. Any goroutine may call it. It is zero once the request has ended.
+	Outlook() Outlook
 	// Turns delivers one Turn after admission, and one more after each call of Broke or Yield.
 	Turns() <-chan Turn
 	// Broke reports that the connection to the worker failed or was cut short. The next Turn either
@@ -64,6 +81,7 @@ type Turn struct {
 	Launch   *launch.Launch // read-only
 	Endpoint launch.Endpoint
 	Slot     int
+	PID      int           // zero for a server that runs elsewhere
 	Queued   time.Duration // waited, not counting Loaded
 	Loaded   time.Duration // part of the wait that the model spent loading
 

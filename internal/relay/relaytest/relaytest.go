@@ -61,6 +61,7 @@ type place struct {
 }
 
 func (p *place) ETA() time.Duration        { return ETA }
+func (p *place) Outlook() ticket.Outlook   { return ticket.Outlook{ETA: ETA} }
 func (p *place) Turns() <-chan ticket.Turn { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {

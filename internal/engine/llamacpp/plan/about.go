@@ -1,0 +1,44 @@
+package plan
+
+import (
+	"cmp"
+
+	"drayman/internal/gguf"
+	"drayman/internal/launch"
+)
+
+// fileTypes names the values of general.file_type.
+var fileTypes = map[int64]string{
+	0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K_S", 12: "Q3_K_M", 13: "Q3_K_L",
+	14: "Q4_K_S", 15: "Q4_K_M", 16: "Q5_K_S", 17: "Q5_K_M", 18: "Q6_K", 19: "IQ2_XXS", 20: "IQ2_XS", 21: "Q2_K_S", 22: "IQ3_XS",
+	23: "IQ3_XXS", 24: "IQ1_S", 25: "IQ4_NL", 26: "IQ3_S", 27: "IQ3_M", 28: "IQ2_S", 29: "IQ2_M", 30: "IQ4_XS", 31: "IQ1_M",
+	32: "BF16", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",
+}
+
+func (r *run) about(in Input) launch.About {
+	s := r.model
+	a := launch.About{Program: in.Binary, Family: cmp.Or(s.Text("general.name"), s.Architecture())}
+	if kind, ok := s.Meta["general.file_type"].(int64); ok {
+		a.Quantization = fileTypes[kind]
+	}
+	for _, l := range s.layers {
+		a.TokenBytes += int64(r.layerState(s, l, 1) - r.layerState(s, l, 0))
+	}
+	if r.pools() {
+		a.Dimensions = int(s.width)
+		a.Pooling = cmp.Or(r.pooling, r.poolingName())
+	}
+	return a
+}
+
+func (r *run) poolingName() string {
+	switch stated := r.model.pooling(); {
+	case r.kind == launch.Rerank:
+		return "rank"
+	case stated == gguf.PoolCLS:
+		return "cls"
+	case stated == gguf.PoolMean, stated != gguf.PoolLast && r.model.encoder:
+		return "mean"
+	}
+	return "last"
+}

@@ -1,0 +1,57 @@
+package sched
+
+import (
+	"time"
+
+	"drayman/internal/reason"
+)
+
+// Forecast is what a request would be promised.
+type Forecast struct {
+	ETA, Run time.Duration
+	Width    int // requests that its model runs at once
+}
+
+// Forecast admits nothing. It is for work that waits elsewhere and comes when it can, so a back-off, a
+// full queue and the deadline are not reasons to refuse.
+func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.Error) {
+	s.now, e.Deadline = now, 0
+	r := &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), arrived: now}
+	if err = s.misnamed(r); err != nil {
+		return f, err
+	}
+	if err = s.unwelcome(r.model); err != nil && err.Code != reason.Quarantined {
+		return f, err
+	}
+	s.peek(func() bool { f.ETA, _ = s.place(r); return true })
+	f.Run, f.Width = r.runTime(), r.model.width()
+	return f, nil
+}
+
+func (s *Scheduler) misnamed(r *request) *reason.Error {
+	switch {
+	case r.model == nil:
+		return reason.New(reason.UnknownModel, "model %q is not configured", r.Model)
+	case r.class == nil:
+		return reason.New(reason.BadRequest, "class %q is not configured", r.Class)
+	}
+	return nil
+}
+
+// ViewRequest is View for one request. It is zero for one that has ended.
+func (s *Scheduler) ViewRequest(now time.Time, id RequestID) RequestView {
+	s.now = now
+	r := s.requests[id]
+	switch {
+	case r == nil:
+	case r.worker != nil:
+		return s.viewRunning(r)
+	default:
+		for _, v := range s.appendWaiters(nil, r.queue.lane) {
+			if v.ID == id {
+				return v
+			}
+		}
+	}
+	return RequestView{}
+}
