@@ -22,11 +22,17 @@ var architectures = map[string]string{
 	"BertModel":          "bert",
 	"BertForMaskedLM":    "bert",
 	crossEncoder:         "bert",
+
+	"Idefics3ForConditionalGeneration": "llama",
+	"SmolVLMForConditionalGeneration":  "llama",
+	"WhisperForConditionalGeneration":  "whisper",
 }
 
 // config is the part of config.json that bears on the output.
 type config struct {
 	class, arch string
+	vision      *visionConfig // nil unless the model sees
+	whisper     *whisperConfig
 
 	Quantization any    `json:"quantization_config"`
 	Activation   string `json:"hidden_act"`
@@ -85,7 +91,16 @@ func parseConfig(text []byte) (*config, error) {
 		return nil, unsupported("the architecture %s: drayman converts %s", c.class,
 			strings.Join(slices.Sorted(maps.Keys(architectures)), ", "))
 	}
-	if err := decodeJSON("config.json", text, c); err != nil {
+	var err error
+	switch {
+	case c.arch == "whisper":
+		return c, c.parseWhisper(text)
+	case strings.HasSuffix(c.class, "ForConditionalGeneration"):
+		err = c.parseVision(text)
+	default:
+		err = decodeJSON("config.json", text, c)
+	}
+	if err != nil {
 		return nil, err
 	}
 	c.KVHeads, c.TokenTypes = cmp.Or(c.KVHeads, c.Heads), cmp.Or(c.TokenTypes, 2)
@@ -96,20 +111,27 @@ func parseConfig(text []byte) (*config, error) {
 	return c, cmp.Or(c.checkSizes(), c.checkDesign())
 }
 
-func (c *config) checkSizes() error {
-	for _, f := range []struct {
-		key         string
-		value, most int64
-	}{
-		{"vocab_size", c.Vocabulary, 1 << 21}, {"max_position_embeddings", c.Context, 1 << 30},
-		{"num_hidden_layers", c.Layers, 512}, {"hidden_size", c.Width, 1 << 17}, {"intermediate_size", c.FeedForward, 1 << 19},
-		{"num_attention_heads", c.Heads, 1 << 10}, {"num_key_value_heads", c.KVHeads, c.Heads}, {"head_dim", c.HeadSize, 1 << 10},
-	} {
+// bounded is a size in config.json, and the most that is believed of it.
+type bounded struct {
+	key         string
+	value, most int64
+}
+
+func checkBounds(sizes []bounded) error {
+	for _, f := range sizes {
 		if f.value < 1 || f.value > f.most {
 			return fmt.Errorf("config.json needs %s between 1 and %d, not %d; download it again", f.key, f.most, f.value)
 		}
 	}
 	return nil
+}
+
+func (c *config) checkSizes() error {
+	return checkBounds([]bounded{
+		{"vocab_size", c.Vocabulary, 1 << 21}, {"max_position_embeddings", c.Context, 1 << 30},
+		{"num_hidden_layers", c.Layers, 512}, {"hidden_size", c.Width, 1 << 17}, {"intermediate_size", c.FeedForward, 1 << 19},
+		{"num_attention_heads", c.Heads, 1 << 10}, {"num_key_value_heads", c.KVHeads, c.Heads}, {"head_dim", c.HeadSize, 1 << 10},
+	})
 }
 
 func (c *config) checkDesign() error {

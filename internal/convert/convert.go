@@ -1,6 +1,7 @@
-// Package convert turns a Hugging Face model folder of safetensors into one GGUF file.
+// Package convert turns a Hugging Face model folder of safetensors into the file that an engine reads.
 //
-// It knows the Llama family and BERT. Whatever would change a model's output and is not understood
+// The Llama family and BERT become a GGUF, SmolVLM a GGUF and a projector, and Whisper the ggml file
+// of whisper.cpp. Whatever would change a model's output and is not understood
 // (an architecture, a pre-tokenizer, a tensor) is refused by name rather than guessed. Weights are
 // streamed a few rows at a time (a cross-encoder's embeddings are held whole), so memory depends
 // on the vocabulary and not on the model's size.
@@ -39,15 +40,34 @@ const useGGUF = "use a GGUF version of the model (often the same name with -GGUF
 
 // Options adjust a conversion.
 type Options struct {
-	Type     string // one of Types, in any case
-	Name     string // the model's name, in the file and in the progress report
-	Progress progress.Reporter
+	Type      string // one of Types, in any case
+	Name      string // the model's name, in the file and in the progress report
+	Projector bool   // write the projector of a Vision model, and not its text model
+	Progress  progress.Reporter
 }
 
-// Check says, from the text of config.json alone, whether a model can be converted.
-func Check(configJSON []byte) error {
-	_, err := parseConfig(configJSON)
-	return err
+// Kind says what a model converts to.
+type Kind int
+
+// The kinds.
+const (
+	Text    Kind = iota // a GGUF
+	Vision              // a GGUF and a projector
+	Whisper             // a ggml file
+)
+
+// Check says, from the text of config.json alone, whether a model can be converted, and to what.
+func Check(configJSON []byte) (Kind, error) {
+	c, err := parseConfig(configJSON)
+	switch {
+	case err != nil:
+		return Text, err
+	case c.whisper != nil:
+		return Whisper, nil
+	case c.vision != nil:
+		return Vision, nil
+	}
+	return Text, nil
 }
 
 // Needed returns those of a repository's files, named with forward slashes, that Dir reads.
@@ -57,9 +77,9 @@ func Needed(files []string) []string {
 	return slices.DeleteFunc(slices.Clone(files), func(name string) bool {
 		switch name {
 		case "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-			"special_tokens_map.json", "chat_template.jinja", "modules.json", singleFile:
+			"special_tokens_map.json", "chat_template.jinja", "modules.json", preprocessorFile, templateFile, singleFile:
 			return false
-		case "vocab.txt":
+		case "vocab.txt", vocabFile:
 			return slices.Contains(files, "tokenizer.json")
 		case indexFile:
 			return slices.Contains(files, singleFile)
@@ -78,7 +98,7 @@ func Dir(ctx context.Context, srcDir, dstFile string, opts Options) error {
 	}
 	// A parsed vocabulary is tens of megabytes, which a server should not hold while it idles.
 	defer debug.FreeOSMemory()
-	m, err := load(ctx, srcDir, stored)
+	m, err := load(ctx, srcDir, stored, opts.Projector)
 	if err != nil {
 		return err
 	}
@@ -95,7 +115,7 @@ func Dir(ctx context.Context, srcDir, dstFile string, opts Options) error {
 	return err
 }
 
-func load(ctx context.Context, dir string, stored gguf.Type) (*model, error) {
+func load(ctx context.Context, dir string, stored gguf.Type, projector bool) (*model, error) {
 	text, err := readText(dir, "config.json")
 	if err != nil {
 		return nil, err
@@ -104,22 +124,36 @@ func load(ctx context.Context, dir string, stored gguf.Type) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &model{dir: dir, cfg: cfg, stored: stored}
+	m := &model{dir: dir, cfg: cfg, stored: stored, meta: gguf.Metadata{}, encode: gguf.Write}
 	if m.unused, err = readWeights(dir); err != nil {
 		return nil, err
 	}
-	m.describe()
-	build := m.llama
-	if cfg.arch == "bert" {
-		build = m.bert
-	}
-	if err := build(); err != nil {
+	if err := m.build(projector); err != nil {
 		return nil, err
 	}
 	if err := m.finish(); err != nil || !cfg.needsSegments() {
 		return m, err
 	}
 	return m, m.segmentLayer(ctx)
+}
+
+func (m *model) build(projector bool) error {
+	switch {
+	case projector && m.cfg.vision == nil:
+		return fmt.Errorf("a %s has no projector", m.cfg.class)
+	case projector:
+		return m.projector()
+	case m.cfg.whisper != nil:
+		return m.whisper()
+	}
+	m.describe()
+	switch {
+	case m.cfg.arch == "bert":
+		return m.bert()
+	case m.cfg.vision != nil:
+		return m.visionText()
+	}
+	return m.llama()
 }
 
 func (m *model) write(ctx context.Context, path string, task progress.Task) error {
@@ -131,7 +165,7 @@ func (m *model) write(ctx context.Context, path string, task progress.Task) erro
 	if err != nil {
 		return err
 	}
-	return errors.Join(gguf.Write(f, m.meta, tensors), f.Close())
+	return errors.Join(m.encode(f, m.meta, tensors), f.Close())
 }
 
 // maxText is several times the largest known tokenizer.json.

@@ -175,10 +175,10 @@ func TestBadInput(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
-	if err := convert.Check([]byte(encode(llamaFolder().config))); err != nil {
+	if _, err := convert.Check([]byte(encode(llamaFolder().config))); err != nil {
 		t.Error(err)
 	}
-	if err := convert.Check([]byte(`{"model_type": "t5", "hidden_size": [1]}`)); err == nil || !strings.Contains(err.Error(), "architecture t5") {
+	if _, err := convert.Check([]byte(`{"model_type": "t5", "hidden_size": [1]}`)); err == nil || !strings.Contains(err.Error(), "architecture t5") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -23,6 +23,7 @@ type model struct {
 	unused  map[string]source
 	meta    gguf.Metadata
 	tensors []*tensor
+	encode  func(io.Writer, gguf.Metadata, []gguf.Tensor) error // writes the file
 	err     error
 }
 
@@ -94,6 +95,11 @@ func (m *model) linear(from, to string, out, in, head int64) {
 	}
 }
 
+// pair carries over a weight of the given shape and its bias.
+func (m *model) pair(from, to string, shape ...int64) (weight, bias *tensor) {
+	return m.take(from+".weight", to+".weight", shape...), m.take(from+".bias", to+".bias", shape[0])
+}
+
 // drop forgets the source tensors whose names contain any of parts.
 func (m *model) drop(parts ...string) {
 	maps.DeleteFunc(m.unused, func(name string, _ source) bool {
@@ -109,10 +115,11 @@ func (m *model) finish() error {
 }
 
 func (t *tensor) numbers() int64 {
-	if len(t.Shape) == 1 {
-		return t.Shape[0]
+	n := int64(1)
+	for _, d := range t.Shape {
+		n *= d
 	}
-	return t.Shape[0] * t.Shape[1]
+	return n
 }
 
 func (t *tensor) bind(ctx context.Context, task progress.Task) gguf.Tensor {

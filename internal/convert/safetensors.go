@@ -56,7 +56,10 @@ func readWeights(dir string) (map[string]source, error) {
 			return nil, fmt.Errorf("cannot read %s: %w; download it again", file, err)
 		}
 		for name, t := range tensors {
-			all[rename.Replace(strings.TrimPrefix(strings.TrimPrefix(name, "model."), "bert."))] = t
+			for _, prefix := range []string{"model.", "bert.", "text_model."} {
+				name = strings.TrimPrefix(name, prefix)
+			}
+			all[rename.Replace(name)] = t
 		}
 	}
 	return all, nil

@@ -111,7 +111,7 @@ func parseRepo(hub Name, s string) Source {
 	s, src.Select, _ = strings.Cut(s, ":")
 	s, src.Revision, _ = strings.Cut(s, "@")
 	src.Repo = strings.TrimSuffix(s, "/")
-	if parts := strings.SplitN(src.Repo, "/", 3); len(parts) == 3 && src.Select == "" && IsGGUF(parts[2]) {
+	if parts := strings.SplitN(src.Repo, "/", 3); len(parts) == 3 && src.Select == "" && IsWeights(parts[2]) {
 		src.Repo, src.Select = parts[0]+"/"+parts[1], parts[2]
 	}
 	return src
@@ -158,7 +158,7 @@ func parseURL(s string) (Source, error) {
 		return src, nil
 	}
 	src := Source{Hub: hub, Repo: parts[0] + "/" + parts[1], Revision: parts[3], Select: strings.Join(parts[4:], "/")}
-	if parts[2] != "tree" && !IsGGUF(src.Select) {
+	if parts[2] != "tree" && !IsWeights(src.Select) {
 		return Source{}, fmt.Errorf("this is not a GGUF file; to take the repository's model, write %s:%s", hub, src.Repo)
 	}
 	return src, nil
@@ -202,7 +202,7 @@ func (s *Source) normalise() error {
 	if s.Revision == s.Hub.defaultBranch() {
 		s.Revision = ""
 	}
-	if !IsGGUF(s.Select) {
+	if !IsWeights(s.Select) {
 		s.Select = strings.ToUpper(s.Select)
 	}
 	if s.Select == "LATEST" {
@@ -213,6 +213,12 @@ func (s *Source) normalise() error {
 
 // IsGGUF reports whether a file's name ends in .gguf.
 func IsGGUF(name string) bool { return strings.EqualFold(filepath.Ext(name), ".gguf") }
+
+// IsWeights reports whether a file is named as one that an engine reads: a GGUF, a Piper voice or whisper.cpp's ggml.
+func IsWeights(name string) bool {
+	name = strings.ToLower(filepath.Base(name))
+	return IsGGUF(name) || strings.HasSuffix(name, ".onnx") || strings.HasPrefix(name, "ggml") && strings.HasSuffix(name, ".bin")
+}
 
 func isRepo(s string) bool {
 	org, repo, _ := strings.Cut(s, "/")

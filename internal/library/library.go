@@ -1,4 +1,4 @@
-// Package library turns a source into GGUF files on disk.
+// Package library turns a source into files that an engine reads.
 //
 // What a source resolved to is recorded in a manifest, which is written last and pins it: the
 // source keeps meaning those files until it is pulled again. Files live in folders named by their
@@ -27,7 +27,7 @@ import (
 type Model struct {
 	Source    string `json:"source"`
 	Revision  string `json:"revision,omitempty"` // the commit; empty for a local source
-	Path      string `json:"path"`               // the GGUF, or its first shard
+	Path      string `json:"path"`               // the weights, or their first shard
 	Files     []File `json:"files"`              // the shards in order, then the projector
 	Projector string `json:"projector,omitempty"`
 	Converted bool   `json:"converted"`

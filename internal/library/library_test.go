@@ -258,3 +258,20 @@ func TestFullDiskIsNotBlamedOnAnAbsentHub(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestVoicesAndWhisperFiles(t *testing.T) {
+	h := hubtest.New(t)
+	h.Commit("o/voices", hubtest.Files{"en/en_US-a.onnx": "a", "en/en_US-a.onnx.json": "{a}", "zh/zh_CN-b.onnx": "b", "zh/zh_CN-b.onnx.json": "{b}"})
+	h.Commit("o/whisper", hubtest.Files{"ggml-base.bin": "base", "ggml-base.en.bin": "english"})
+	l := New(t.TempDir(), nil)
+	for source, want := range map[string]string{
+		"hf:o/voices:en_US-a": "a {a}", "hf:o/voices/zh/zh_CN-b.onnx": "b {b}", "hf:o/whisper:base": "base", "hf:o/whisper:ggml-base.en.bin": "english",
+	} {
+		expect(t, l.Get, source, want)
+	}
+	for _, source := range []string{"hf:o/voices", "hf:o/voices:en_US-c"} {
+		if _, err := l.Get(t.Context(), source); err == nil || !strings.Contains(err.Error(), "en_US-a, zh_CN-b") {
+			t.Errorf("%s: got %v", source, err)
+		}
+	}
+}

@@ -86,26 +86,25 @@ func (l *Library) localDir(ctx context.Context, src hub.Source, r role, e effort
 	if !pick.convert {
 		return inPlace(src, src.Path, pick), nil
 	}
-	o := convert.Options{Type: strings.ToUpper(src.Select), Name: filepath.Base(src.Path), Progress: l.progress}
-	out := filepath.Join(l.root, "local", convertedPath(stamp(src.Path, pick.files), o))
-	if m := converted(src, out); m.Path != "" {
-		return m, nil
-	}
-	if err := checkConfig(src, src.Path); err != nil || e == lookOnly {
+	o := outputOf(stamp(src.Path, pick.files), convert.Options{Type: strings.ToUpper(src.Select), Name: filepath.Base(src.Path), Progress: l.progress})
+	root := filepath.Join(l.root, "local")
+	kind, err := checkConfig(src, src.Path)
+	if err != nil {
 		return Model{}, err
+	}
+	if m := converted(src, root, o.names(kind)); m.Path != "" || e == lookOnly {
+		return m, nil
 	}
 	unlock, err := l.lock(ctx, src.Path, "local")
 	if err != nil {
 		return Model{}, err
 	}
 	defer unlock()
-	if m := converted(src, out); m.Path != "" {
+	if m := converted(src, root, o.names(kind)); m.Path != "" {
 		return m, nil
 	}
-	if err := l.convertDir(ctx, src, src.Path, out, o); err != nil {
-		return Model{}, err
-	}
-	return converted(src, out), nil
+	names, err := l.convertAll(ctx, src, src.Path, root, o)
+	return converted(src, root, names), err
 }
 
 func inPlace(src hub.Source, dir string, pick choice) Model {
@@ -119,13 +118,21 @@ func inPlace(src hub.Source, dir string, pick choice) Model {
 	return m
 }
 
-// converted returns the zero Model if out is not there.
-func converted(src hub.Source, out string) Model {
-	info, err := os.Stat(out)
-	if err != nil {
-		return Model{}
+// converted returns the zero Model unless the model's file and any projector are there.
+func converted(src hub.Source, root string, names []string) (m Model) {
+	for i, name := range names {
+		path := filepath.Join(root, name)
+		info, err := os.Stat(path)
+		if err != nil {
+			return Model{}
+		} else if i == 0 {
+			m = Model{Source: src.String(), Path: path, Converted: true}
+		} else {
+			m.Projector = path
+		}
+		m.Files = append(m.Files, File{Path: path, Size: info.Size()})
 	}
-	return Model{Source: src.String(), Path: out, Files: []File{{Path: out, Size: info.Size()}}, Converted: true}
+	return m
 }
 
 // stamp changes when one of the files does, without reading them.
@@ -170,7 +177,8 @@ func checkMagic(files []File) error {
 		if err != nil {
 			return err
 		}
-		if string(head) != "GGUF" {
+		voice := strings.HasSuffix(file.Path, ".onnx") || strings.HasSuffix(file.Path, settingsOf(".onnx")) // which its engine judges
+		if string(head) != "GGUF" && string(head) != convert.WhisperMagic && !voice {
 			return fmt.Errorf("%s is not a GGUF file; if it should be, download it again (in a git clone: git lfs pull)", file.Path)
 		}
 	}

@@ -110,7 +110,9 @@ func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 	m := manifest{Version: formatVersion, Source: p.src.String(), Revision: snap.Commit}
 	if pick.convert {
 		m.Converter = convert.Version
-		m.Files, err = p.fetchAndConvert(ctx, snap.Commit, pick.files)
+		if m.Files, err = p.fetchAndConvert(ctx, snap.Commit, pick.files); len(m.Files) > 1 {
+			m.Projector = m.Files[1].Path
+		}
 	} else {
 		m.Files, err = p.fetch(ctx, snap.Commit, pick.files)
 	}
