@@ -9,6 +9,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"strings"
 
 	"drayman/internal/client"
@@ -38,6 +40,14 @@ func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits 
 		return nil, Refuse(http.StatusBadRequest, reason.BadRequest, "the form cannot be passed on: %v", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
+	if !req.Route.Generates() {
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
+			if status == http.StatusProcessing { // a worker's way to report progress on a reply that comes whole
+				sink.Progress()
+			}
+			return nil
+		}})
+	}
 	worker := client.For(turn.Endpoint)
 	call := &Call{req: req, sink: sink, pace: newPace(sink), cancel: cancel}
 	post, err := worker.NewRequest(ctx, http.MethodPost, string(req.Route), bytes.NewReader(body))

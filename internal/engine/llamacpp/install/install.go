@@ -3,18 +3,13 @@ package install
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
-	"drayman/internal/download"
+	"drayman/internal/engine/kit"
 	"drayman/internal/progress"
 	"drayman/internal/suggest"
 )
@@ -72,7 +67,7 @@ func tag(version string) string {
 
 type installer struct {
 	Options
-	home home
+	home kit.Home
 }
 
 // Install makes sure that a build is there, and returns the one that Find now gives. What is
@@ -86,12 +81,11 @@ func Install(ctx context.Context, o Options) (Build, error) {
 		return b, nil // before the lock, so that a read-only data folder will do
 	}
 	in := installer{o, homeIn(o.DataDir)}
-	unlock, err := download.Lock(ctx, in.home.join("install.lock"), "llama.cpp", o.Progress)
+	unlock, err := in.home.Lock(ctx, o.Progress)
 	if err != nil {
 		return Build{}, err
 	}
 	defer unlock()
-	in.sweep()
 	if o.From == "" {
 		return in.automatic(ctx)
 	}
@@ -99,7 +93,7 @@ func Install(ctx context.Context, o Options) (Build, error) {
 	if err != nil {
 		return Build{}, err
 	}
-	return in.home.build(r), writeJSON(in.home.join(chosenFile), choice{format, r.folder})
+	return buildOf(in.home, r), kit.WriteJSON(in.home.Join(chosenFile), choice{format, r.Folder})
 }
 
 func (in installer) automatic(ctx context.Context) (Build, error) {
@@ -108,7 +102,7 @@ func (in installer) automatic(ctx context.Context) (Build, error) {
 	}
 	r, condaErr := in.conda(ctx)
 	if condaErr == nil {
-		return in.home.build(r), nil
+		return buildOf(in.home, r), nil
 	}
 	if ctx.Err() != nil {
 		return Build{}, ctx.Err()
@@ -119,10 +113,10 @@ func (in installer) automatic(ctx context.Context) (Build, error) {
 		return Build{}, fmt.Errorf("cannot install llama.cpp; put a llama-server on PATH, or mend one of these:\n"+
 			"conda-forge: %w\nrelease: %w", condaErr, err)
 	}
-	return in.home.build(r), nil
+	return buildOf(in.home, r), nil
 }
 
-func (in installer) explicit(ctx context.Context) (record, error) {
+func (in installer) explicit(ctx context.Context) (kit.Record, error) {
 	origin, route := OriginRelease, in.release
 	if in.From == FromConda {
 		origin, route = OriginConda, in.conda
@@ -134,17 +128,17 @@ func (in installer) explicit(ctx context.Context) (record, error) {
 }
 
 // installed finds a build of the wanted variant. An empty version is any.
-func (in installer) installed(origin, version string) (record, bool) {
+func (in installer) installed(origin, version string) (kit.Record, bool) {
 	variant := in.Variant
 	if origin == OriginRelease {
 		variant = cmp.Or(variant, plainVariant)
 	}
-	for _, r := range in.home.records() {
+	for _, r := range in.home.Records() {
 		if r.Origin == origin && (version == "" || r.Version == version) && (variant == "" || isVariant(r.Variant, variant)) {
 			return r, true
 		}
 	}
-	return record{}, false
+	return kit.Record{}, false
 }
 
 // isVariant reports whether full, such as cuda-12.8, is what wanted asks for: cuda, cuda-12 or cuda-12.8.
@@ -152,55 +146,10 @@ func isVariant(full, wanted string) bool {
 	return full == wanted || strings.HasPrefix(full, wanted+"-") || strings.HasPrefix(full, wanted+".")
 }
 
-// sweep removes what killed installs left behind.
-func (in installer) sweep() {
-	folders, _ := os.ReadDir(in.home.join("builds"))
-	for _, folder := range folders {
-		dir := in.home.join("builds", folder.Name())
-		if _, err := os.Stat(filepath.Join(dir, recordFile)); errors.Is(err, fs.ErrNotExist) {
-			os.RemoveAll(dir)
-		}
-	}
-}
-
-// add has fill make a build in a new folder, and records it only if it runs. The folder's name is
-// never used again, because the package manager of a killed install may still be writing.
-func (in installer) add(ctx context.Context, origin string, fill func(dir string) (record, error)) (_ record, err error) {
-	folder := origin + "-" + strings.ToLower(rand.Text()[:8])
-	dir := in.home.join("builds", folder)
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return record{}, err
-	}
-	defer func() {
-		if err != nil {
-			os.RemoveAll(dir)
-		}
-	}()
-	r, err := fill(dir)
-	if err != nil {
-		return record{}, err
-	}
-	r.Format, r.Origin, r.Installed, r.folder = format, origin, time.Now().UTC(), folder
-	if _, err := run(ctx, in.home.build(r).Path, "--version"); err != nil {
-		return record{}, fmt.Errorf("the build does not run on this machine: %w", err)
-	}
-	if err := syncTree(dir); err != nil {
-		return record{}, err
-	}
-	return r, writeJSON(filepath.Join(dir, recordFile), r)
-}
-
-// syncTree puts the files on disk before the record that vouches for them.
-func syncTree(dir string) error {
-	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		return f.Sync()
+// add has fill make a build, and records it only if it runs.
+func (in installer) add(ctx context.Context, origin string, fill func(dir string) (kit.Record, error)) (kit.Record, error) {
+	return in.home.Add(origin, fill, func(program string) error {
+		_, err := run(ctx, program, "--version")
+		return err
 	})
 }

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"drayman/internal/engine/kit"
 )
 
 const goodServer = "#!/bin/sh\necho 'version: 100 (abc)'\n"
@@ -151,14 +153,14 @@ func TestFailedCondaFallsToTheRelease(t *testing.T) {
 
 func TestRemainsOfAKilledInstall(t *testing.T) {
 	m := newMachine(t)
-	remains := homeIn(m.data).join("builds", "conda-forge-x", "bin")
+	remains := homeIn(m.data).Join("builds", "conda-forge-x", "bin")
 	check(t, os.MkdirAll(remains, 0o755))
 	check(t, os.WriteFile(filepath.Join(remains, program), []byte(goodServer), 0o755))
 	if b, err := Find(m.data, ""); !errors.Is(err, ErrNotInstalled) {
 		t.Errorf("found %v, %v", b, err)
 	}
 	m.mustInstall(Options{}, "release b100 cpu")
-	if runnable(filepath.Join(remains, program)) {
+	if kit.Runnable(filepath.Join(remains, program)) {
 		t.Error("the remains are still there")
 	}
 }
@@ -203,7 +205,7 @@ func TestRefusedInstalls(t *testing.T) {
 		}
 		_, err := m.install(c.options)
 		wantError(t, err, c.want)
-		if left, _ := os.ReadDir(homeIn(m.data).join("builds")); len(left) > 0 {
+		if left, _ := os.ReadDir(homeIn(m.data).Join("builds")); len(left) > 0 {
 			t.Errorf("%s left %v", c.want, left)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/engine/kit"
 	"drayman/internal/size"
 )
 
@@ -30,16 +31,16 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	if err != nil {
 		return b, fmt.Errorf("examining llama-server: %w", err)
 	}
-	cache := b.home.join("probes", digest(b.Path)+".json")
+	cache := b.home.Join("probes", digest(b.Path)+".json")
 	var f findings
-	if b.home == "" || !readJSON(cache, &f) || f.Format != format || f.Identity != id {
+	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != format || f.Identity != id {
 		if f, err = examine(ctx, b.Path); err != nil {
 			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
 		}
 		packaged, _ := condaPackage(filepath.Dir(filepath.Dir(file)))
 		f.Format, f.Identity, f.Version = format, id, cmp.Or(packaged, f.Version)
 		if b.home != "" {
-			_ = writeJSON(cache, f) // a read-only folder only costs another probe
+			_ = kit.WriteJSON(cache, f) // a read-only folder only costs another probe
 		}
 	}
 	b.Version, b.CPUFeatures, b.Devices = cmp.Or(b.Version, f.Version), f.CPUFeatures, f.Devices

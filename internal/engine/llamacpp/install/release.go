@@ -12,12 +12,13 @@ import (
 	"strings"
 
 	"drayman/internal/download"
+	"drayman/internal/engine/kit"
 )
 
-func (in installer) release(ctx context.Context) (record, error) {
+func (in installer) release(ctx context.Context) (kit.Record, error) {
 	o, err := findOffer(ctx, platform{runtime.GOOS, runtime.GOARCH}, in.Version, in.Variant)
 	if err != nil {
-		return record{}, err
+		return kit.Record{}, err
 	}
 	if r, ok := in.installed(OriginRelease, o.version); ok {
 		return r, nil
@@ -27,14 +28,14 @@ func (in installer) release(ctx context.Context) (record, error) {
 	for _, a := range o.archives {
 		file, err := in.fetch(ctx, a)
 		if err != nil {
-			return record{}, err // what has arrived stays, for the next try
+			return kit.Record{}, err // what has arrived stays, for the next try
 		}
 		files = append(files, file)
 	}
-	defer os.RemoveAll(in.home.join("downloads"))
-	return in.add(ctx, OriginRelease, func(dir string) (record, error) {
+	defer os.RemoveAll(in.home.Join("downloads"))
+	return in.add(ctx, OriginRelease, func(dir string) (kit.Record, error) {
 		path, err := assemble(ctx, dir, files)
-		return record{Version: o.version, Variant: o.variant, Program: path}, err
+		return kit.Record{Version: o.version, Variant: o.variant, Program: path}, err
 	})
 }
 
@@ -43,7 +44,7 @@ func (in installer) fetch(ctx context.Context, a asset) (string, error) {
 		return "", fmt.Errorf("%s has no SHA-256 digest, so it cannot be checked and is not installed: choose a newer version", a.Name)
 	}
 	sum := strings.TrimPrefix(a.Digest, "sha256:")
-	path := in.home.join("downloads", sum, a.Name)
+	path := in.home.Join("downloads", sum, a.Name)
 	return path, download.File(ctx, download.Request{URL: a.URL, Path: path, Size: a.Size, SHA256: sum, Name: a.Name, Progress: in.Progress})
 }
 
