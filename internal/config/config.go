@@ -47,7 +47,8 @@ type Config struct {
 	aliases *aliases
 }
 
-// Model is one entry of `models`. Exactly one of Source, Cmd and URL is set.
+// Model is one entry of `models`. At most one of Source, Cmd and URL is set, and none only
+// for an engine that brings its own models.
 type Model struct {
 	Name    string
 	Aliases []string // "*" matches any run of characters

@@ -64,6 +64,10 @@ func TestEveryKey(t *testing.T) {
 	}
 	c := parse(t, string(must(os.ReadFile("testdata/full.yaml"))))
 	same(t, &Config{
+		Jobs: Jobs{MaxQueued: 10, Attempts: 2, ExpireAfter: time.Hour, Keep: 2 * time.Hour, MinFree: 1024},
+		Edge: Edge{LoadableIsReady: true, FileRoots: []string{"/etc/d/inbox"}, Tasks: map[string]Task{"brief": {
+			Like: "doc.summarize", Model: "chat", Class: "urgent", System: "s", Prompt: "p", AsyncOnly: new(false), ContextTokens: 100, MaxOutputTokens: 9,
+		}}},
 		Path: "/etc/d/drayman.yaml", Listen: "0.0.0.0:8090", StateDir: "/etc/d/state", DataDir: "/home/u/data",
 		Memory: size.Pools{"ram": 8 * size.GiB, "gpu0": 24 * size.GiB}, MaxBody: 64 * size.MiB, MaxQueue: 1024, CheckpointLimit: 8 * size.GiB,
 		TrustedNetworks: []netip.Prefix{netip.MustParsePrefix("192.168.1.0/24"), netip.MustParsePrefix("::1/128")},

@@ -11,6 +11,16 @@ import (
 	"drayman/internal/launch"
 )
 
+var engines = []string{launch.LlamaCpp, launch.Generic, launch.Whisper, launch.Piper, launch.Espeak, launch.RapidOCR, launch.Tesseract}
+
+// selfContained are the engines that bring their own models, so that naming one describes a model.
+var selfContained = []string{launch.Espeak, launch.RapidOCR, launch.Tesseract}
+
+// OwnWorker reports whether drayman's own worker stands before the model's engine.
+func (m Model) OwnWorker() bool {
+	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && m.Engine != ""
+}
+
 func newModel(name, dir string) Model {
 	return Model{
 		Name: name, Class: Interactive, Dir: dir, Ready: "/health", Slots: 1, Replicas: 1,
@@ -41,14 +51,14 @@ func (d *decoder) models(c *Config, entries []entry) {
 func (d *decoder) modelFields(c *Config, m *Model) fields {
 	kinds := []string{
 		string(launch.Chat), string(launch.Vision), string(launch.Embedding), string(launch.Rerank),
-		string(launch.Speech), string(launch.Transcription), string(launch.Image),
+		string(launch.Speech), string(launch.Transcription), string(launch.Image), string(launch.OCR),
 	}
 	return fields{
 		"class":         func(f field) { m.Class = d.oneOf(f, "class", names(c.Classes)) },
 		"kind":          func(f field) { m.Kind = launch.Kind(d.oneOf(f, "kind", kinds)) },
 		"source":        func(f field) { m.Source = d.source(f) },
 		"projector":     func(f field) { m.Projector = d.source(f) },
-		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", []string{launch.LlamaCpp, launch.Generic}) },
+		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", engines) },
 		"engine_path":   func(f field) { m.EnginePath = d.path(f) },
 		"context":       func(f field) { m.Context = d.number(f, 1, 1<<27) },
 		"gpus":          func(f field) { m.GPUs = d.gpus(f) },
@@ -75,12 +85,14 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 // sortsFor returns the sorts of model that a key applies to, or nil for all.
 func sortsFor(key string) []string {
 	switch key {
-	case "projector", "engine_path", "gpus", "args":
+	case "projector", "gpus":
 		return []string{"source"}
+	case "engine_path", "args":
+		return []string{"source", "engine"}
 	case "stop":
 		return []string{"cmd"}
 	case "env", "memory", "replicas", "unload_after":
-		return []string{"source", "cmd"}
+		return []string{"source", "cmd", "engine"}
 	case "api_key_env", "upstream_name":
 		return []string{"cmd", "url"}
 	}
@@ -100,19 +112,33 @@ func (d *decoder) checkModel(m *Model, e entry) {
 		}
 		sort = s.key.text
 	}
-	if sort == "" {
+	if slices.Contains(selfContained, m.Engine) {
+		if sort != "" {
+			d.fail(e.value.place(sort), "%s brings its own models, and drayman starts it: remove %s", m.Engine, sort)
+		}
+		sort = "engine"
+	}
+	if sort == "" && m.OwnWorker() {
+		d.fail(e.key.position, "model %q needs a `source:` with the weights for %s", m.Name, m.Engine)
+		return
+	} else if sort == "" {
 		d.fail(e.key.position, "model %q needs one of `source:`, `cmd:` and `url:`, indented below its name", m.Name)
 		return
 	}
 	for _, s := range set {
-		if sorts := sortsFor(s.key.text); sorts != nil && !slices.Contains(sorts, sort) {
+		if key := s.key.text; m.OwnWorker() && (key == "projector" || key == "gpus") {
+			d.fail(s.key.position, "%s applies only to llama.cpp, not to %s", key, m.Engine)
+		} else if sorts := sortsFor(key); sorts != nil && !slices.Contains(sorts, sort) {
 			d.fail(s.key.position, "%s does not apply to a model with %s, only to one with %s", s.key.text, sort, strings.Join(sorts, " or "))
 		}
 	}
 	if sort != "source" {
 		m.Engine = cmp.Or(m.Engine, launch.Generic)
 	} else if m.Engine = cmp.Or(m.Engine, launch.LlamaCpp); m.Engine == launch.Generic {
-		d.fail(e.value.place("engine"), "only llama.cpp can run a source: start another server with cmd")
+		d.fail(e.value.place("engine"), "a source needs an engine that drayman runs, such as llama.cpp: start another server with cmd")
+	}
+	if m.OwnWorker() && (sort == "cmd" || sort == "url") {
+		d.fail(e.value.place("engine"), "drayman starts %s itself: give it a source, or remove engine", m.Engine)
 	}
 	if m.Pinned && m.UnloadAfter > 0 {
 		d.fail(e.value.place("unload_after"), "a pinned model is never unloaded: remove pinned or unload_after")

@@ -6,13 +6,17 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
+	"time"
 
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // FileName is the database's name in the state folder.
@@ -33,11 +37,8 @@ func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 	}
 	f.Close()
 
-	options := url.Values{
-		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
-		"_txlock": {"immediate"},
-	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	// Jobs can be large, so the room of those that are deleted has to be given back.
+	db, err := connect(path, "auto_vacuum(INCREMENTAL)", "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "secure_delete(FAST)")
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +48,37 @@ func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 		return nil, fmt.Errorf("open %s: %w; the file was left as it is, and --state-dir picks another folder", path, err)
 	}
 	return db, nil
+}
+
+// Reader returns connections to a database that Open has prepared. They never wait for a write, and are
+// closed while unused.
+func Reader(stateDir string) (*sql.DB, error) {
+	db, err := connect(filepath.Join(stateDir, FileName), "query_only(ON)")
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(4)
+	db.SetMaxIdleConns(4)
+	db.SetConnMaxIdleTime(time.Minute)
+	return db, nil
+}
+
+func connect(path string, pragmas ...string) (*sql.DB, error) {
+	options := url.Values{"_pragma": append([]string{"busy_timeout(10000)"}, pragmas...), "_txlock": {"immediate"}}
+	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+}
+
+// Full reports whether an error says that the disk, or the user's share of it, is used up.
+func Full(err error) bool {
+	e, ok := errors.AsType[*sqlite.Error](err)
+	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// Free returns the bytes that can still be written in a folder.
+func Free(dir string) (int64, error) {
+	var stat syscall.Statfs_t
+	err := syscall.Statfs(dir, &stat)
+	return int64(stat.Bavail) * int64(stat.Bsize), err //nolint:unconvert // the types differ between systems
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {

@@ -57,3 +57,25 @@ func TestOtherFileIsLeftAlone(t *testing.T) {
 		t.Errorf("got %v, and %d bytes left", err, len(after))
 	}
 }
+
+func TestFirstFormatIsMigrated(t *testing.T) {
+	dir := t.TempDir()
+	first, _ := migrations.ReadFile("migrations/001_launches.sql")
+	old, err := connect(filepath.Join(dir, FileName), "journal_mode(WAL)")
+	if err == nil {
+		_, err = old.Exec(string(first) + "PRAGMA user_version = 1; INSERT INTO launches VALUES ('kept', '{}', 0)")
+		old.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := Open(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	var got string
+	if err := db.QueryRow("SELECT fingerprint || (SELECT count(*) FROM jobs) FROM launches").Scan(&got); err != nil || got != "kept0" {
+		t.Errorf("got %q and %v", got, err)
+	}
+}

@@ -1,0 +1,247 @@
+package job
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"drayman/internal/engine"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// attempt is a job that has begun: it has a goroutine, and is in the scheduler or about to be.
+type attempt struct {
+	queue  *Queue
+	cancel context.CancelFunc
+	// suspect is held by a job that has seen its worker fail, so that two such never share a worker,
+	// and a bystander is not blamed twice for the same culprit.
+	suspect chan struct{}
+	// before is closed once the job in front is in the scheduler, and entered once this one is.
+	before, entered chan struct{}
+	enter           func()
+
+	// These are guarded by Queue.mu.
+	job    Job
+	ticket ticket.Ticket // of its latest request
+	until  time.Time     // the end of a pause
+}
+
+// begin needs the lock.
+func (q *Queue) begin(ctx context.Context, j Job) {
+	if q.suspects[j.Model] == nil {
+		q.suspects[j.Model] = make(chan struct{}, 1)
+	}
+	l := q.lanes[j.lane()]
+	a := &attempt{queue: q, job: j, suspect: q.suspects[j.Model], entered: make(chan struct{})}
+	a.enter = sync.OnceFunc(func() { close(a.entered) })
+	if front := q.active[l.front.ID]; front != nil {
+		a.before = front.entered
+	}
+	ctx, a.cancel = context.WithCancel(ctx)
+	q.active[j.ID] = a
+	l.waiting, l.active, l.activeBytes, l.front = l.waiting-1, l.active+1, l.activeBytes+j.size, j
+	go func() {
+		defer a.leave()
+		if out, ended := a.pursue(ctx, j); ended {
+			a.record(ctx, out)
+		}
+	}()
+}
+
+func (a *attempt) leave() {
+	q := a.queue
+	a.cancel()
+	a.enter()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l := q.lanes[a.job.lane()]
+	l.active, l.activeBytes = l.active-1, l.activeBytes-a.job.size
+	delete(q.active, a.job.ID)
+	q.poke()
+}
+
+// outcome is how a job ended: with an output, or with a failure.
+type outcome struct {
+	Output
+	failure *engine.Refusal
+}
+
+// pursue tries until the job has ended. It reports false if the job was canceled, or is left for the next run.
+func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
+	q := a.queue
+	kind, known := q.kinds[j.Kind]
+	if !known {
+		return outcome{failure: engine.Refuse(http.StatusInternalServerError, reason.Internal,
+			"this drayman cannot run jobs of the kind %q; upgrade it, and submit the job again", j.Kind)}, true
+	}
+	for {
+		out, err := a.try(ctx, kind, j)
+		if err == nil {
+			return outcome{Output: out}, true
+		}
+		f := q.Explain(err)
+		pause := max(f.Reason.RetryAfter, retryPause/4)
+		switch verdict := judge(f, kind.Hurried); {
+		case ctx.Err() != nil, verdict == leave:
+			return outcome{}, false
+		case verdict == fail:
+			return outcome{failure: f}, true
+		case verdict == retry:
+			if j.Failures++; j.Failures >= q.Config().Jobs.Attempts {
+				a.update(func(j *Job) { j.Failures++ })
+				return outcome{failure: gaveUp(f, j.Failures)}, true
+			}
+			a.noteFailure(j, f)
+		}
+		if !a.pause(ctx, pause, f.Reason) {
+			return outcome{}, false
+		}
+	}
+}
+
+func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
+	if j.Failures > 0 {
+		a.enter()
+		select {
+		case a.suspect <- struct{}{}:
+			defer func() { <-a.suspect }()
+		case <-ctx.Done():
+			return Output{}, ctx.Err()
+		}
+	}
+	var input []byte
+	err := a.queue.Reader.QueryRowContext(ctx, "SELECT body FROM payloads WHERE seq = ?", j.seq).Scan(&input)
+	if err != nil {
+		return Output{}, reason.New(reason.Internal, "the job's request cannot be read: %v", err)
+	}
+	return kind.Run(ctx, j, input, a)
+}
+
+type verdict int
+
+const (
+	fail  verdict = iota // trying again would give the same
+	retry                // a few times
+	wait                 // try again: the job never ran
+	leave                // to the next run
+)
+
+func judge(f *engine.Refusal, hurried bool) verdict {
+	switch f.Reason.Code {
+	case reason.ShuttingDown:
+		return leave
+	case reason.Quarantined, reason.MemoryTaken:
+		if hurried {
+			return fail
+		}
+		return wait
+	case reason.QueueFull, reason.BackingOff:
+		return wait
+	case reason.NeverFits:
+		return fail
+	}
+	if f.Status >= http.StatusInternalServerError || f.Status == http.StatusTooManyRequests {
+		return retry
+	}
+	return fail
+}
+
+func gaveUp(f *engine.Refusal, attempts int) *engine.Refusal {
+	last := *f
+	if attempts > 1 {
+		last.Reason = &reason.Error{Code: f.Reason.Code, Message: fmt.Sprintf("%s (the last of %d attempts)", f.Reason.Message, attempts)}
+	}
+	return &last
+}
+
+func (a *attempt) update(change func(*Job)) {
+	a.queue.mu.Lock()
+	defer a.queue.mu.Unlock()
+	change(&a.job)
+}
+
+// noteFailure stores the count, so that a restart does not begin it again.
+func (a *attempt) noteFailure(j Job, f *engine.Refusal) {
+	a.update(func(live *Job) { live.Failures, live.Failure = j.Failures, f })
+	_ = a.queue.change(func(tx *sql.Tx) (func(), error) { // without it the job only gets more attempts
+		_, err := tx.Exec("UPDATE jobs SET failures = ?, failure = ? WHERE seq = ? AND status = 'queued'", j.Failures, encodeFailure(f), j.seq)
+		return nil, err
+	})
+}
+
+// pause reports false if the job is not to go on.
+func (a *attempt) pause(ctx context.Context, d time.Duration, why *reason.Error) bool {
+	a.enter()
+	// `drayman load` or a new configuration can end a long quarantine at any time.
+	a.update(func(j *Job) { j.Why, a.until = why, time.Now().Add(d) })
+	defer a.update(func(j *Job) { j.Why = nil })
+	select {
+	case <-time.After(min(d, 2*retryPause)):
+		return true
+	case <-ctx.Done():
+	case <-a.queue.closing:
+	}
+	return false
+}
+
+// record writes the outcome. While the disk refuses it, the job keeps it, and its place in its lane.
+func (a *attempt) record(ctx context.Context, out outcome) {
+	q, status := a.queue, Done
+	if out.failure != nil {
+		status = Failed
+	}
+	var j Job
+	a.update(func(live *Job) { j = *live })
+	for warned := false; ; warned = true {
+		err := q.change(func(tx *sql.Tx) (func(), error) { return q.end(tx, j, status, out) })
+		if err == nil {
+			return
+		}
+		if !warned {
+			q.Log.Warn("a job's result cannot be stored yet, and is held until it can", "job", j.ID, "error", err)
+		}
+		why, ok := errors.AsType[*reason.Error](err)
+		if !ok || why.Code == reason.DiskFull {
+			why = reason.New(reason.Of(err, reason.Internal).Code, "its result is held until it can be stored: %v", err)
+		}
+		if !a.pause(ctx, retryPause, why) {
+			return
+		}
+	}
+}
+
+// Admit passes one of the job's requests to the scheduler, and follows it there.
+func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
+	q := a.queue
+	defer a.enter()
+	if a.before != nil {
+		<-a.before // jobs read their inputs side by side, but enter in order
+	}
+	a.update(func(j *Job) { ask.Job = j.ID })
+	forecast, unknown := q.Scheduler.Forecast(ask)
+	t, err := q.Scheduler.Admit(ask)
+	if err != nil {
+		return nil, err
+	}
+	a.update(func(j *Job) {
+		if a.ticket = t; unknown == nil && !ask.Trivial {
+			q.lanes[j.lane()].learn(forecast)
+		}
+	})
+	q.poke()
+	return ticket.Follow(t, a.started), nil
+}
+
+func (a *attempt) started(turn ticket.Turn) {
+	a.update(func(j *Job) {
+		if j.PID = turn.PID; j.Status == Queued {
+			j.Status, j.Started = Running, time.Now()
+			a.queue.publish(*j)
+		}
+	})
+}

@@ -1,0 +1,107 @@
+// Package job keeps work on disk until it has reached exactly one final state.
+//
+// Submit returns only once the job is synced. On disk a job is queued until a single conditional write
+// ends it, so whatever is killed, it is either run again or has its one result. Only the front of each
+// lane (one model, class and owner) is in memory and in the scheduler; the rest of a backlog is a count.
+//
+// One goroutine, Run, makes every write, many to a transaction, and decides which jobs begin.
+package job
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"drayman/internal/engine"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// Status is a job's state.
+type Status string
+
+// The states. The last four are final.
+const (
+	Queued   Status = "queued"
+	Running  Status = "running"
+	Done     Status = "done"
+	Failed   Status = "error"
+	Canceled Status = "canceled"
+	Expired  Status = "expired"
+)
+
+// Statuses lists the states in the order of a job's life.
+var Statuses = []Status{Queued, Running, Done, Failed, Canceled, Expired}
+
+// Final reports whether the state can no longer change.
+func (s Status) Final() bool { return s != Queued && s != Running }
+
+// Job is a copy of a job's state, without its payload.
+type Job struct {
+	ID    string
+	Kind  string
+	Route string // what was called, in the kind's own terms
+	Owner string
+	Model string
+	Class string
+	Group string
+	Note  string // JSON that belongs to the kind
+
+	Status   Status
+	Failures int             // attempts that a worker's fault ended
+	Failure  *engine.Refusal // why it is not Done; before its end, the latest fault
+	Sequence int64           // its rank among the jobs that have ended
+
+	Created, Started, Ended time.Time
+	Due                     time.Time // when it expires, or is deleted once it has ended; zero is never
+	Keep                    time.Duration
+
+	// These are for a job that has not ended.
+	ETA time.Duration
+	Why *reason.Error // why it waits
+	PID int           // of its latest worker
+
+	seq, place, size int64
+}
+
+// Spec is a job to be submitted.
+type Spec struct {
+	Kind, Route, Group, Note string
+	// Ask has the job's model, class, owner and deadline, and the size of its work.
+	Ask   ticket.Ask
+	Input []byte
+	// Once is an idempotency key. A job of the same owner that has it is returned instead, unless its
+	// Digest differs.
+	Once, Digest string
+	Expires      time.Time     // if it has not begun by then; zero is never
+	Keep         time.Duration // after its end; zero is until its group is deleted
+}
+
+// Output is what a job that is Done has made.
+type Output struct {
+	ContentType string
+	Body        []byte
+}
+
+// Kind is one sort of job.
+type Kind struct {
+	// Run does the work, through the admitter. It may be called again for the same job, in this process
+	// or a later one. Its error holds a *reason.Error, unless the context has ended.
+	Run func(ctx context.Context, j Job, input []byte, admitter ticket.Admitter) (Output, error)
+	// Hurried says that its callers would rather hear of a quarantine than wait for its end.
+	Hurried bool
+}
+
+// Scheduler is where jobs get their turns.
+type Scheduler interface {
+	ticket.Admitter
+	Forecast(ticket.Ask) (ticket.Forecast, error)
+}
+
+// NewID returns the prefix and 31 hex digits. The first eleven are the time, which keeps an index compact.
+func NewID(prefix string) string {
+	var random [10]byte
+	_, _ = rand.Read(random[:]) // it never fails
+	return fmt.Sprintf("%s%011x%x", prefix, time.Now().UnixMilli(), random)
+}

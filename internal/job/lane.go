@@ -1,0 +1,151 @@
+package job
+
+import (
+	"context"
+	"time"
+
+	"drayman/internal/size"
+	"drayman/internal/ticket"
+)
+
+// Beyond what its model runs at once, a preemptible lane shows the scheduler this much of its backlog,
+// which is the evidence that a swap will pay.
+const (
+	lookAhead      = 32
+	lookAheadBytes = 8 * size.MiB
+)
+
+type laneKey struct{ model, class, owner string }
+
+func (j Job) lane() laneKey { return laneKey{j.Model, j.Class, j.Owner} }
+
+// lane is the jobs that take their turns in the order of their arrival. It is guarded by Queue.mu.
+type lane struct {
+	waiting     int   // on disk only
+	active      int   // begun
+	activeBytes int64 // of their inputs
+	front       Job   // the last to have begun
+	places      int64 // the last Job.place
+
+	width int           // jobs that its model runs at once
+	run   time.Duration // that one takes
+}
+
+func (q *Queue) laneOf(key laneKey) *lane {
+	if q.lanes[key] == nil {
+		q.lanes[key] = &lane{width: 1}
+	}
+	return q.lanes[key]
+}
+
+func (q *Queue) countLanes(ctx context.Context) error {
+	rows, err := q.DB.QueryContext(ctx, `SELECT model, class, owner, count(*), min(place), max(place) FROM jobs
+		WHERE status = 'queued' GROUP BY model, class, owner`)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		key, l := laneKey{}, &lane{width: 1}
+		if err := rows.Scan(&key.model, &key.class, &key.owner, &l.waiting, &l.front.place, &l.places); err != nil {
+			return err
+		}
+		l.front.place--
+		q.lanes[key], q.open = l, q.open+l.waiting
+	}
+	return rows.Err()
+}
+
+func (l *lane) learn(f ticket.Forecast) {
+	if l.width = max(f.Width, 1); l.run == 0 {
+		l.run = f.Run
+	}
+	l.run += (f.Run - l.run) / 2
+}
+
+// room is how many more jobs may begin, going by the number alone.
+func (l *lane) room(ahead int) int {
+	if l.activeBytes >= lookAheadBytes {
+		ahead = 1
+	}
+	return min(l.width+ahead-l.active, l.waiting)
+}
+
+// time is how long the lane needs for so many jobs.
+func (l *lane) time(jobs int) time.Duration {
+	return time.Duration(jobs) * l.run / time.Duration(l.width)
+}
+
+// feed begins the jobs for which their lanes have room.
+func (q *Queue) feed(ctx context.Context) error {
+	type want struct {
+		laneKey
+		after        int64
+		count, ahead int
+	}
+	var wants []want
+	cfg := q.Config()
+	q.mu.Lock()
+	for key, l := range q.lanes {
+		ahead := 1
+		if cfg.Classes[key.class].Preemptible {
+			ahead = max(min(lookAhead, cfg.MaxQueue/4), 1) // the rest of the scheduler's queue is for callers who wait
+		}
+		if count := l.room(ahead); count > 0 {
+			wants = append(wants, want{key, l.front.seq, count, ahead})
+		} else if l.waiting+l.active == 0 {
+			delete(q.lanes, key)
+		}
+	}
+	q.mu.Unlock()
+
+	for _, w := range wants {
+		jobs, err := find(ctx, q.DB, "WHERE status = 'queued' AND model = ? AND class = ? AND owner = ? AND seq > ? ORDER BY seq LIMIT ?",
+			w.model, w.class, w.owner, w.after, w.count)
+		if err != nil {
+			return err
+		}
+		q.mu.Lock()
+		for _, j := range jobs {
+			// One that is overdue is left to the sweep, which comes next.
+			if l := q.lanes[w.laneKey]; l.room(w.ahead) <= 0 || (!j.Due.IsZero() && j.Due.Before(time.Now())) {
+				break
+			}
+			q.begin(ctx, j)
+		}
+		q.mu.Unlock()
+	}
+	return nil
+}
+
+// backlog is the time that jobs on disk take before one that has so many of its own lane in front.
+// The caller holds the lock.
+func (q *Queue) backlog(key laneKey, ahead int) time.Duration {
+	classes := q.Config().Classes
+	var sum time.Duration
+	for other, l := range q.lanes {
+		switch {
+		case other == key:
+			sum += l.time(ahead)
+		case classes[other.class].Priority > classes[key.class].Priority:
+			sum += l.time(l.waiting)
+		case other.class == key.class && other.model == key.model:
+			sum += l.time(min(l.waiting, ahead)) // owners take turns
+		}
+	}
+	return sum
+}
+
+// Backlog counts the jobs that have not ended, and those of them that only the disk knows of.
+type Backlog struct{ Open, OnDisk int }
+
+// Backlogs returns each model's.
+func (q *Queue) Backlogs() map[string]Backlog {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	all := map[string]Backlog{}
+	for key, l := range q.lanes {
+		all[key.model] = Backlog{all[key.model].Open + l.waiting + l.active, all[key.model].OnDisk + l.waiting}
+	}
+	return all
+}

@@ -1,0 +1,134 @@
+package job
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/size"
+	"drayman/internal/store"
+)
+
+// Submit returns once the job is on disk, with the ETA that it is promised. A refusal is a *reason.Error.
+func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
+	if j, found, err := q.earlier(ctx, s); found || err != nil {
+		return j, err
+	}
+	forecast, err := q.Scheduler.Forecast(s.Ask)
+	if err != nil {
+		return Job{}, err
+	}
+	key := laneKey{s.Ask.Model, s.Ask.Class, s.Ask.Key}
+	q.mu.Lock()
+	waiting := 0
+	if l := q.lanes[key]; l != nil {
+		waiting = l.waiting
+	}
+	eta, open := forecast.ETA+q.backlog(key, waiting), q.open
+	q.mu.Unlock()
+
+	var refusal *reason.Error
+	if most := q.Config().Jobs.MaxQueued; open >= most {
+		refusal = reason.New(reason.QueueFull, "%d jobs are waiting, which is the `jobs.max_queued` limit; try later", open)
+	} else if d := s.Ask.Deadline; d > 0 && eta > d {
+		refusal = reason.New(reason.DeadlineTooSoon, "model %q would need about %s, more than the deadline of %s; allow more time or try later",
+			s.Ask.Model, eta.Round(time.Millisecond), d)
+	}
+	if refusal != nil {
+		refusal.ETA, refusal.RetryAfter = eta, forecast.ETA-forecast.Run
+		return Job{}, refusal
+	}
+	jobs, err := q.Store(s)
+	if err != nil {
+		return Job{}, err
+	}
+	if jobs[0].ID == "" { // its twin came at the same moment
+		j, _, err := q.earlier(ctx, s)
+		return j, err
+	}
+	jobs[0].ETA = eta
+	return jobs[0], nil
+}
+
+// earlier finds the job that has the spec's idempotency key.
+func (q *Queue) earlier(ctx context.Context, s Spec) (_ Job, found bool, _ error) {
+	if s.Once == "" {
+		return Job{}, false, nil
+	}
+	var id, digest string
+	err := q.Reader.QueryRowContext(ctx, "SELECT id, coalesce(digest, '') FROM jobs WHERE owner = ? AND once = ?", s.Ask.Key, s.Once).Scan(&id, &digest)
+	switch {
+	case errors.Is(err, sql.ErrNoRows):
+		return Job{}, false, nil
+	case err != nil:
+		return Job{}, false, err
+	case digest != s.Digest:
+		return Job{}, true, reason.New(reason.Conflict, "this Idempotency-Key belongs to %s, whose request was a different one; use a new key", id)
+	}
+	j, err := q.Get(ctx, id)
+	return j, true, err
+}
+
+// Room refuses to store so many bytes if that would leave too little for the results of accepted jobs.
+func (q *Queue) Room(bytes int64) error {
+	least := q.Config().Jobs.MinFree
+	// SQLite writes everything twice. A file system that does not tell its free space fails at the write.
+	if free, err := store.Free(q.Dir); err == nil && free-2*bytes < least {
+		return reason.New(reason.DiskFull, "the disk of %s is nearly full: %s is free, and `jobs.min_free` keeps %s for results; "+
+			"free some space. Jobs that were accepted are safe", q.Dir, size.Format(free), size.Format(least))
+	}
+	return nil
+}
+
+// Store syncs all of the jobs or none, whatever their ETAs. For a spec whose idempotency key is taken,
+// it stores nothing and returns the zero Job.
+func (q *Queue) Store(specs ...Spec) ([]Job, error) {
+	var bytes int64
+	for _, s := range specs {
+		bytes += int64(len(s.Input))
+	}
+	if err := q.Room(bytes); err != nil {
+		return nil, err
+	}
+	jobs := make([]Job, len(specs))
+	return jobs, q.change(func(tx *sql.Tx) (_ func(), err error) {
+		for i, s := range specs {
+			if jobs[i], err = q.add(tx, s); err != nil {
+				return nil, err
+			}
+		}
+		return func() {
+			for _, j := range jobs {
+				if j.ID != "" {
+					q.laneOf(j.lane()).waiting++
+					q.open++
+					q.dueAt(j.Due)
+					q.publish(j)
+				}
+			}
+		}, nil
+	})
+}
+
+func (q *Queue) add(tx *sql.Tx, s Spec) (Job, error) {
+	if s.Once != "" {
+		var taken bool
+		err := tx.QueryRow("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ? AND once = ?)", s.Ask.Key, s.Once).Scan(&taken)
+		if taken || err != nil {
+			return Job{}, err
+		}
+	}
+	j := Job{
+		ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
+		Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)),
+	}
+	q.mu.Lock()
+	l := q.laneOf(j.lane())
+	l.places++ // a write that fails leaves a gap, which is harmless
+	j.place = l.places
+	q.mu.Unlock()
+	err := insert(tx, &j, s)
+	return j, err
+}
