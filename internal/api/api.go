@@ -34,7 +34,9 @@ type Options struct {
 	Describe func(model string) ModelInfo
 	Admin    http.Handler // gets the requests under /drayman/v1/, with their whole path
 	Mounts   []Mount      // the first that claims a path gets it
-	Log      *slog.Logger
+	// Async, if set, answers a call whose caller prefers a job.
+	Async func(*Exchange, Call) error
+	Log   *slog.Logger
 }
 
 // ModelInfo is what is known of a model beyond its configuration.
@@ -154,5 +156,5 @@ func allow(w http.ResponseWriter, r *http.Request, methods ...string) error {
 		return nil
 	}
 	w.Header().Set("Allow", strings.Join(methods, ", "))
-	return refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
+	return Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
 }

@@ -72,9 +72,14 @@ const (
 var conversationSeed = maphash.MakeSeed()
 
 // gauge fills in what the scheduler may know of the request's content.
-func gauge(ask *ticket.Ask, req *engine.Request) {
+func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 	if req.Route == engine.CountTokens {
-		return // it runs no model, and leaves every slot's cache as it is
+		ask.Trivial = true // and it leaves every slot's cache as it is
+		return
+	}
+	if req.Form != nil || req.Route == engine.OCR {
+		ask.PromptTokens = size/1024 + 1 // the time for sound and scans goes by their size
+		return
 	}
 	for _, key := range [...]string{"max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict"} {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(req.JSON.Get(key).Float(), 0), 1<<30)))

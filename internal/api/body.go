@@ -3,6 +3,7 @@ package api
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -46,7 +47,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 		unzipped, body.err = gzip.NewReader(raw)
 		body.r = http.MaxBytesReader(out.w, unzipped, limit)
 	default:
-		return refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
+		return Refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
 	}
 	var err error
 	if body.err == nil {
@@ -57,7 +58,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 	case over:
 		return tooLarge()
 	case errors.Is(body.err, os.ErrDeadlineExceeded):
-		return refuse(http.StatusRequestTimeout, reason.BadRequest, "no more of the request's body came for %s", out.patience)
+		return Refuse(http.StatusRequestTimeout, reason.BadRequest, "no more of the request's body came for %s", out.patience)
 	case body.err != nil:
 		return reason.New(reason.BadRequest, "the request's body cannot be read: %v", body.err)
 	case err != nil:
@@ -90,4 +91,17 @@ type patientReader struct {
 func (p patientReader) Read(b []byte) (int, error) {
 	p.out.awaitBody()
 	return p.r.Read(b)
+}
+
+// Decode reads a JSON object into a struct. Its errors are fit for the caller.
+func Decode(body []byte, into any) error {
+	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return reason.New(reason.BadRequest, "%q cannot be a JSON %s", strings.ToLower(wrong.Field), wrong.Value)
+	} else if ok {
+		return reason.New(reason.BadRequest, "a JSON object is needed, and this is a JSON %s", wrong.Value)
+	} else if err != nil {
+		return reason.New(reason.BadRequest, "this is not valid JSON: %v", err)
+	}
+	return nil
 }

@@ -30,6 +30,8 @@ type Call struct {
 	Class    string        // as X-Drayman-Class; empty leaves the choice to the model and the key
 	Key      string        // the key's name, whose class is the highest that the call can have
 	Deadline time.Duration // from now; zero is none
+	// Patient says that nobody waits for the reply, so that it is batch work unless it names its class.
+	Patient bool
 }
 
 // Reply is the whole, successful answer to a Call.
@@ -44,14 +46,9 @@ type Reply struct {
 // stream is answered in one piece. The error is relay.ErrGone if ctx ended without a *reason.Error as
 // its cause; Explain reads any other.
 func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Call) (Reply, error) {
-	req, err := c.request(cfg)
+	req, err := c.whole(cfg)
 	if err != nil {
 		return Reply{}, err
-	}
-	if req.Stream {
-		if err := unstream(&req.Request); err != nil {
-			return Reply{}, err
-		}
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -64,11 +61,30 @@ func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Cal
 
 // Ask checks a call, and returns what the scheduler would be asked. It runs nothing.
 func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
-	req, err := c.request(cfg)
+	req, err := c.whole(cfg)
 	if err != nil {
 		return ticket.Ask{}, err
 	}
 	return req.Ask, nil
+}
+
+func (c Call) whole(cfg *config.Config) (*relay.Request, error) {
+	req, err := c.request(cfg)
+	if err == nil && req.Stream {
+		err = unstream(&req.Request)
+	}
+	return req, err
+}
+
+// Kept returns the headers that a call needs. None of them is a credential.
+func (c Call) Kept() http.Header {
+	kept := http.Header{}
+	for _, name := range append(forwarded[:], "Content-Type") {
+		if values := c.Header[name]; values != nil {
+			kept[name] = values
+		}
+	}
+	return kept
 }
 
 func (c Call) request(cfg *config.Config) (*relay.Request, error) {
@@ -84,7 +100,11 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	class, err := ChooseClass(cfg, cfg.Keys[c.Key], c.Class, suffix, tierClass(d.tier), model.Class)
+	usual := model.Class
+	if c.Patient && usual == config.Interactive {
+		usual = config.Batch
+	}
+	class, err := ChooseClass(cfg, cfg.Keys[c.Key], c.Class, suffix, tierClass(d.tier), usual)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +114,7 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
 		Heartbeat: cfg.Heartbeat,
 	}
-	gauge(&req.Ask, &req.Request)
+	gauge(&req.Ask, &req.Request, len(c.Body))
 	if cfg.Classes[class].Preemptible {
 		req.MarkResumable()
 	}

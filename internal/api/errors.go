@@ -38,8 +38,8 @@ func formOf(r *http.Request) errorForm {
 	return openAI
 }
 
-// refuse makes an error whose status is not its code's usual one.
-func refuse(status int, code reason.Code, format string, args ...any) error {
+// Refuse makes an error whose status is not its code's usual one.
+func Refuse(status int, code reason.Code, format string, args ...any) error {
 	return engine.Refuse(status, code, format, args...)
 }
 
@@ -52,8 +52,12 @@ func Status(code reason.Code) int {
 		return http.StatusUnauthorized
 	case reason.Forbidden:
 		return http.StatusForbidden
-	case reason.UnknownRoute, reason.UnknownModel:
+	case reason.UnknownRoute, reason.UnknownModel, reason.NotFound:
 		return http.StatusNotFound
+	case reason.Conflict, reason.Canceled, reason.Expired:
+		return http.StatusConflict
+	case reason.DiskFull:
+		return http.StatusInsufficientStorage
 	case reason.BodyTooLarge:
 		return http.StatusRequestEntityTooLarge
 	case reason.QueueFull, reason.DeadlineTooSoon:
@@ -80,7 +84,7 @@ func retryAdvice(h http.Header, r *reason.Error) {
 	}
 	switch r.Code {
 	case reason.DeadlineTooSoon, reason.NeverFits, reason.ModelUnavailable, reason.LoadFailed, reason.LoadTimeout,
-		reason.OutOfMemory, reason.Quarantined:
+		reason.OutOfMemory, reason.Quarantined, reason.Conflict, reason.DiskFull:
 		h.Set("X-Should-Retry", "false")
 	}
 }
@@ -121,6 +125,9 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		out.whole(f.Status, out.form.body(f))
 	}
 }
+
+// ErrorBody is the JSON that an inference route answers a refusal with.
+func ErrorBody(f *engine.Refusal) []byte { return openAI.body(f) }
 
 // WriteError answers a route of drayman's own with a reason, in the form of every other error.
 func WriteError(w http.ResponseWriter, why *reason.Error) {

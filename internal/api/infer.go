@@ -4,6 +4,7 @@ import (
 	"mime"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -54,6 +55,9 @@ func (h *handler) infer(x *Exchange) error {
 		return err
 	}
 	call := Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}
+	if h.Async != nil && prefersAsync(r.Header) {
+		return h.Async(x, call)
+	}
 	req, err := call.request(x.Config)
 	if err != nil {
 		return err
@@ -61,6 +65,17 @@ func (h *handler) infer(x *Exchange) error {
 	out.model = req.Model
 	defer out.awaitReader() // the server has the end of the reply still to write
 	return relay.Carry(r.Context(), h.Admitter, req, out)
+}
+
+func prefersAsync(h http.Header) bool {
+	for _, line := range h.Values("Prefer") {
+		for preference := range strings.SplitSeq(line, ",") {
+			if name, _, _ := strings.Cut(preference, ";"); strings.EqualFold(strings.TrimSpace(name), "respond-async") {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // decoded is a request that still has the caller's name for the model.
@@ -120,7 +135,7 @@ func (d *decoded) readJSON() error {
 	switch d.Route {
 	case engine.Speech: // where "stream" means audio in chunks
 		d.Stream = d.JSON.Get("stream_format").Str == "sse"
-	case engine.Embeddings, engine.Rerank, engine.CountTokens:
+	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.OCR:
 	default:
 		d.Stream = stream.Bool()
 	}

@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
+	"drayman/internal/api/edge"
 	"drayman/internal/config"
-	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/host"
 	"drayman/internal/launch"
 	"drayman/internal/library"
 	"drayman/internal/sched"
@@ -41,6 +38,9 @@ type ModelReport struct {
 func Check(ctx context.Context, path string) (Report, error) {
 	report := Report{Config: path, Budget: size.Pools{}, Models: []ModelReport{}, Problems: config.Errors{}, Warnings: []string{}}
 	cfg, err := config.Load(path)
+	if err == nil {
+		cfg, err = edge.Configure(cfg)
+	}
 	if problems, ok := errors.AsType[config.Errors](err); ok {
 		report.Problems = problems
 		return report, nil
@@ -94,49 +94,4 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 		warnings = append(warnings, "the hot and pinned models do not all fit at once, so some hot ones will load only on demand")
 	}
 	return warnings
-}
-
-// engineAdvice warns of the llama.cpp builds in use that waste this machine.
-func engineAdvice(ctx context.Context, cfg *config.Config, machine *machine) []string {
-	paths := map[string]bool{}
-	for _, m := range cfg.Models {
-		if m.Source != "" {
-			paths[m.EnginePath] = true
-		}
-	}
-	var advice []string
-	for _, path := range slices.Sorted(maps.Keys(paths)) {
-		// A missing engine is its models' error.
-		if build, err := install.Find(cfg.DataDir, path); err == nil {
-			advice = append(advice, describeEngine(ctx, build, machine).Warnings...)
-		}
-	}
-	return advice
-}
-
-// Engine is a build of llama.cpp, and what is wrong with it on this machine. Its JSON form is public.
-type Engine struct {
-	install.Build
-	Warnings []string `json:"warnings"`
-}
-
-// DescribeEngines asks each build what it can do.
-func DescribeEngines(ctx context.Context, builds ...install.Build) ([]Engine, error) {
-	machine, err := readMachine(ctx)
-	if err != nil {
-		return nil, err
-	}
-	engines := []Engine{}
-	for _, build := range builds {
-		engines = append(engines, describeEngine(ctx, build, machine))
-	}
-	return engines, nil
-}
-
-func describeEngine(ctx context.Context, build install.Build, machine *machine) Engine {
-	probed, err := install.Probe(ctx, build)
-	if err != nil {
-		return Engine{Build: build, Warnings: []string{err.Error()}}
-	}
-	return Engine{Build: probed, Warnings: append([]string{}, install.Advice(probed, host.CPUFlags(), machine.hasGPU())...)}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"drayman/internal/config"
+	"drayman/internal/engine/catalog"
+	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/launch"
 	"drayman/internal/library"
@@ -60,7 +62,12 @@ func pull(ctx context.Context, lib *library.Library, m config.Model) (Pulled, er
 	if err != nil {
 		return Pulled{}, err
 	}
-	l, err := plan.Plan(plan.Input{Weights: files.Path, Projector: files.Projector, Kind: m.Kind})
+	var l launch.Launch
+	if engine, ok := catalog.ForWeights(files.Path); ok {
+		l, err = engine.Plan(kit.Worker{Weights: files.Path})
+	} else {
+		l, err = plan.Plan(plan.Input{Weights: files.Path, Projector: files.Projector, Kind: m.Kind})
+	}
 	if err != nil {
 		return Pulled{}, fmt.Errorf("%s cannot be served: %w", m.Source, err)
 	}

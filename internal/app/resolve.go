@@ -62,6 +62,8 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 	build := func() (launch.Launch, error) { return r.ownLaunch(), nil }
 	var err error
 	switch m := r.model; {
+	case m.OwnWorker():
+		files, build, err = r.findOwn(ctx, fetch)
 	case m.Source != "":
 		files, build, err = r.findWeights(ctx, fetch)
 	case len(m.Cmd) > 0:
@@ -114,7 +116,7 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 
 // checkpoints reports whether the launch has slots that are worth saving.
 func (r *resolver) checkpoints(l *launch.Launch) bool {
-	return r.model.Source != "" && l.Kind.Serves(launch.Chat)
+	return onLlama(r.model) && l.Kind.Serves(launch.Chat)
 }
 
 func overlay[M ~map[string]V, V any](base, top M) M {
@@ -135,15 +137,25 @@ func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 	if err != nil {
 		return nil, nil, err
 	}
+	files, err := statFiles(append([]library.File{{Path: engine.Path}}, weights.Files...))
+	return files, func() (launch.Launch, error) {
+		if err := wrongEngine(weights); err != nil {
+			return launch.Launch{}, err
+		}
+		return r.place(ctx, engine, weights)
+	}, err
+}
+
+func statFiles(all []library.File) ([]file, error) {
 	var files []file
-	for _, known := range append([]library.File{{Path: engine.Path}}, weights.Files...) {
+	for _, known := range all {
 		f, err := statFile(known.Path, known.SHA256)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		files = append(files, f)
 	}
-	return files, func() (launch.Launch, error) { return r.place(ctx, engine, weights) }, nil
+	return files, nil
 }
 
 func (r *resolver) weights(ctx context.Context, fetch bool) (library.Model, error) {

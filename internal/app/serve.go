@@ -10,9 +10,9 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +20,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/api/edge"
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
 	"drayman/internal/library"
@@ -54,7 +55,11 @@ type server struct {
 	digests    *digests
 	supervisor *worker.Supervisor
 	node       *node.Node
+	durable    durable
 	url        string
+
+	applying sync.Mutex
+	lacking  []*resolver // of the models that lack their engine or their files
 
 	config      atomic.Pointer[config.Config]
 	configError atomic.Pointer[string]
@@ -114,6 +119,14 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: drainLimit,
 	})
+	reader, err := store.Reader(cfg.StateDir)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	if s.durable, err = s.openDurable(ctx, db, reader, cfg.StateDir); err != nil {
+		return err
+	}
 	return s.run(ctx, cfg)
 }
 
@@ -133,7 +146,10 @@ func (s *server) withFlags(file *config.Config) (*config.Config, error) {
 	if s.Listen != "" {
 		cfg.Listen = s.Listen
 	}
-	return &cfg, cfg.CheckListen(cfg.Listen)
+	if err := cfg.CheckListen(cfg.Listen); err != nil {
+		return nil, err
+	}
+	return edge.Configure(&cfg)
 }
 
 // checkSources refuses a model of the command line that cannot be loaded. One of the file only gets a
@@ -175,24 +191,20 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 		return nil
 	})
 	// Edits count from here, so that one made during the first look at the models is not missed.
-	started := make(chan struct{})
+	s.applying.Lock()
 	if s.ConfigPath != "" {
 		group.Go(func() error {
-			config.Watch(ctx, s.ConfigPath, s.Reload, func(next *config.Config, err error) {
-				<-started
-				s.reload(ctx, next, err)
-			})
+			config.Watch(ctx, s.ConfigPath, s.Reload, func(next *config.Config, err error) { s.reload(ctx, next, err) })
 			return nil
 		})
 	}
 	s.apply(ctx, cfg)
-	close(started)
+	s.applying.Unlock()
+	group.Go(func() error { s.recheck(ctx); return nil })
+	group.Go(func() error { return s.durable.queue.Run(ctx) })
+	group.Go(func() error { return s.durable.batches.Run(ctx) })
 
-	routes := admin.New(admin.Options{Node: s.node, Config: s.config.Load, Server: s.describe})
-	front := api.New(api.Options{
-		Config: s.config.Load, Admitter: s.node, Admin: routes, Log: s.log,
-		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
-	})
+	front, routes := s.handlers()
 	group.Go(func() error { return s.serveHTTP(public, front) })
 	group.Go(func() error { return s.serveHTTP(control, routes) })
 	s.log.Info("listening on "+url, "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
@@ -229,71 +241,6 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	}
 	return server.Close()
-}
-
-// apply puts a configuration into force.
-func (s *server) apply(ctx context.Context, cfg *config.Config) {
-	setup := newSetup(ctx, cfg, s.machine, s.library, s.digests)
-	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
-		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
-	}
-	for _, warning := range setup.warnings(cfg, s.machine) {
-		s.log.Warn(warning)
-	}
-	s.supervisor.Withhold(secretVars(cfg))
-	// It fails only once the node has stopped, when there is nothing left to configure.
-	if s.node.Configure(ctx, setup.settings, setup.sources) == nil {
-		s.config.Store(cfg)
-	}
-	// Reading model headers leaves garbage that an idle server would otherwise hold for minutes.
-	debug.FreeOSMemory()
-}
-
-// secretVars names the variables that hold one of the configuration's keys, which no worker should see.
-func secretVars(cfg *config.Config) []string {
-	secrets := map[string]bool{}
-	for _, key := range cfg.Keys {
-		secrets[key.Secret] = true
-	}
-	for _, m := range cfg.Models {
-		if m.URL != "" {
-			secrets[m.Token] = true
-		}
-	}
-	var names []string
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		if value = strings.TrimSpace(value); value != "" && secrets[value] {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// reload takes up a changed file, or keeps the last good one.
-func (s *server) reload(ctx context.Context, next *config.Config, err error) {
-	if err == nil {
-		next, err = s.withFlags(next)
-	}
-	current := s.config.Load()
-	if err == nil {
-		// The port stays open as it is, so the new file has to protect that address.
-		err = next.CheckListen(current.Listen)
-	}
-	if err != nil {
-		s.configError.Store(new(err.Error()))
-		s.log.Error("the configuration was not reloaded; the last good one stays in force", "error", err)
-		return
-	}
-	if next.Listen != current.Listen || next.StateDir != current.StateDir || next.DataDir != current.DataDir ||
-		next.CheckpointLimit != current.CheckpointLimit {
-		s.log.Warn("changes to `listen`, `state_dir`, `data_dir` and `checkpoint_limit` take effect at the next start")
-		next.Listen, next.StateDir, next.DataDir = current.Listen, current.StateDir, current.DataDir
-		next.CheckpointLimit = current.CheckpointLimit
-	}
-	s.apply(ctx, next)
-	s.configError.Store(nil)
-	s.log.Info("configuration reloaded", "models", len(next.Models))
 }
 
 func (s *server) describe() admin.Server {

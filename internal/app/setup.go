@@ -25,6 +25,8 @@ type setup struct {
 	sources  map[string]node.Source
 	// errors has the models that cannot be loaded as things stand.
 	errors map[string]error
+	// lacking has those of them for which only something on the disk has to change.
+	lacking []*resolver
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
@@ -37,7 +39,7 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
-			Remote: remote(m.URL), Freezable: m.Source != "" || worker.CanFreeze(m.Cmd, m.Stop), Resumable: m.Source != "",
+			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop), Resumable: onLlama(m),
 			SlowBatches: !machine.hasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
 		}
 		switch {
@@ -46,11 +48,12 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 		case errors.Is(err, errNotPulled):
 			spec.Size = m.Memory
 		default:
-			s.errors[name] = err
+			s.errors[name], s.lacking = err, append(s.lacking, r)
 		}
 		s.settings.Models = append(s.settings.Models, spec)
 		s.sources[name] = node.Source{
 			Plan:    plan,
+			Problem: s.errors[name],
 			Prepare: func(ctx context.Context) (*node.Plan, error) { return r.resolve(ctx, true) },
 			Loaded:  r.hashFiles,
 		}
@@ -60,6 +63,9 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 	}
 	return s
 }
+
+// onLlama reports whether drayman starts llama-server for the model.
+func onLlama(m config.Model) bool { return m.Source != "" && !m.OwnWorker() }
 
 // remote reports whether a model's URL is on another machine.
 func remote(address string) bool {

@@ -3,7 +3,9 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -63,6 +65,9 @@ func (e *env) showStatus(status admin.Status, all bool) {
 		if more := len(status.Requests) - len(shown); more > 0 {
 			fmt.Fprintf(e.stdout, "and %d more; --all lists them\n", more)
 		}
+	}
+	for _, model := range slices.Sorted(maps.Keys(status.Jobs)) {
+		fmt.Fprintf(e.stdout, "%s has %d jobs to finish; see `drayman jobs`\n", plain(model), status.Jobs[model])
 	}
 	if status.Server.ConfigError != "" {
 		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})

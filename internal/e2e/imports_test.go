@@ -20,6 +20,7 @@ var layers = []string{
 	"cli",
 	"app",
 	"api/admin api/edge api/batch",
+	"api/jobs",
 	"api bench",
 	"job relay node sim",
 	"engine/catalog",
@@ -31,7 +32,7 @@ var layers = []string{
 	"checkpoint config hub convert trace",
 	"client download",
 	"launch audio store host gguf progress engine/rawjson",
-	"reason size suggest atomicfile",
+	"reason size suggest atomicfile language",
 }
 
 // only narrows what a package's line would let it import.

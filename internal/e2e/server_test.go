@@ -41,6 +41,8 @@ func TestMain(m *testing.M) {
 	case len(os.Args) > 1 && os.Args[1] == asDrayman:
 		go endWithParent()
 		os.Exit(cli.Main(os.Args[2:], os.Stdout, os.Stderr))
+	case len(os.Args) > 1 && os.Args[1] == "engine": // as drayman starts its own workers
+		os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr))
 	case len(os.Args) > 1 && os.Args[1] == asWorker:
 		scripted.Main(os.Args[2:])
 	}

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/job"
 	"drayman/internal/node"
 	"drayman/internal/reason"
 )
@@ -30,11 +31,14 @@ type Server struct {
 type Status struct {
 	Server Server `json:"server"`
 	node.Status
+	// Jobs counts each model's jobs that have not ended. Only the first few of them are among the requests.
+	Jobs map[string]int `json:"jobs"`
 }
 
 // Options are what the routes need.
 type Options struct {
 	Node   *node.Node
+	Queue  *job.Queue
 	Config func() *config.Config
 	Server func() Server
 }
@@ -56,7 +60,7 @@ func New(o Options) http.Handler {
 	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
 	handle("GET "+prefix+"/logs", o.logs)
 	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
-		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET logs, "+
+		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
 			"POST models/NAME/load and POST models/NAME/unload", r.Method, r.URL.Path, prefix)
 	})
 	return mux
@@ -67,7 +71,13 @@ func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return reply(w, Status{Server: o.Server(), Status: status})
+	open := map[string]int{}
+	for model, b := range o.Queue.Backlogs() {
+		if b.Open > 0 {
+			open[model] = b.Open
+		}
+	}
+	return reply(w, Status{Server: o.Server(), Status: status, Jobs: open})
 }
 
 // change acts on a model, and replies with its state afterwards.

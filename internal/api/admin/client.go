@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
+	"drayman/internal/api/jobs"
 	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/node"
@@ -66,6 +68,27 @@ func (c Client) Logs(ctx context.Context, model string, tail int, follow bool, s
 	})
 }
 
+// Jobs returns a page of jobs, as the query says.
+func (c Client) Jobs(ctx context.Context, query url.Values) (list jobs.List, err error) {
+	err = c.call(ctx, http.MethodGet, "/jobs?"+query.Encode(), func(in *json.Decoder) error { return in.Decode(&list) })
+	return list, err
+}
+
+// Job returns a job once it has ended, or after the wait.
+func (c Client) Job(ctx context.Context, id string, wait time.Duration) (jobs.View, error) {
+	return c.job(ctx, http.MethodGet, id, fmt.Sprintf("?wait=%g", wait.Seconds()))
+}
+
+// Cancel returns the job as it stands afterwards.
+func (c Client) Cancel(ctx context.Context, id string) (jobs.View, error) {
+	return c.job(ctx, http.MethodPost, id, "/cancel")
+}
+
+func (c Client) job(ctx context.Context, method, id, rest string) (v jobs.View, err error) {
+	err = c.call(ctx, method, "/jobs/"+url.PathEscape(id)+rest, func(in *json.Decoder) error { return in.Decode(&v) })
+	return v, err
+}
+
 func (c Client) call(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
 	server := client.For(c.Endpoint)
 	req, err := server.NewRequest(ctx, method, prefix+path, nil)
@@ -91,7 +114,7 @@ func (c Client) call(ctx context.Context, method, path string, read func(*json.D
 		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", c.Endpoint.URL, resp.Status)
 	}
 	if resp.StatusCode == http.StatusUnauthorized {
-		return reason.New(refusal.Error.Code, "the server wants an API key with `scope: admin`; put one in %s", KeyVar)
+		return reason.New(refusal.Error.Code, "the server wants an API key, with `scope: admin` for anything but its own jobs; put one in %s", KeyVar)
 	}
 	return refusal.Error
 }

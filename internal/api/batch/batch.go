@@ -1,0 +1,182 @@
+// Package batch is OpenAI's /v1/files and /v1/batches, on durable jobs.
+//
+// Each line of a batch is a job. A goroutine for each unfinished batch stores the lines, waits for them
+// in order and writes the result files. Every step can be repeated, so after a crash it simply starts its
+// stage again.
+package batch
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/config"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+)
+
+const (
+	filesPath   = "/v1/files"
+	batchesPath = "/v1/batches"
+)
+
+// Options are what the routes need.
+type Options struct {
+	DB, Reader *sql.DB
+	Dir        string // for the files' bytes
+	Queue      *job.Queue
+	Config     func() *config.Config
+	Log        *slog.Logger
+}
+
+// Service is the files and batches of one state folder.
+type Service struct {
+	Options
+	created chan string
+	stopped chan struct{}
+	// mu makes one step of reading a batch, or whether a file is in use, and writing on that basis.
+	mu sync.Mutex
+}
+
+// New removes what an upload or a batch that was cut off has left behind.
+func New(ctx context.Context, o Options) (*Service, error) {
+	s := &Service{Options: o, created: make(chan string), stopped: make(chan struct{})}
+	if err := s.removeStrays(ctx); err != nil {
+		return nil, fmt.Errorf("open the folder of files: %w", err)
+	}
+	return s, nil
+}
+
+// Run carries batches on until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	defer close(s.stopped)
+	var runs sync.WaitGroup
+	defer runs.Wait()
+	ids, err := texts(ctx, s.DB, "SELECT id FROM batches WHERE stage != 'over'")
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("read the batches: %w", err)
+	}
+	for _, id := range ids {
+		runs.Go(func() { s.carry(ctx, id) })
+	}
+	for {
+		select {
+		case id := <-s.created:
+			runs.Go(func() { s.carry(ctx, id) })
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Mount returns the routes. A key sees its own files and batches.
+func (s *Service) Mount() api.Mount {
+	return api.Mount{Paths: []string{filesPath, batchesPath}, Serve: s.serve}
+}
+
+func (s *Service) serve(x *api.Exchange) error {
+	parts := append(strings.SplitN(strings.TrimPrefix(x.Path, "/v1/"), "/", 3), "", "")
+	table, id, verb := parts[0], parts[1], parts[2]
+	route := table
+	if id != "" {
+		route += "/ID/" + verb
+	}
+	type handlers = map[string]func(*api.Exchange, string) error
+	list := func(x *api.Exchange, _ string) error { return s.list(x, table) }
+	methods := map[string]handlers{
+		"files":             {http.MethodGet: list, http.MethodPost: s.upload},
+		"files/ID/":         {http.MethodGet: s.showFile, http.MethodDelete: s.deleteFile},
+		"files/ID/content":  {http.MethodGet: s.download},
+		"batches":           {http.MethodGet: list, http.MethodPost: s.create},
+		"batches/ID/":       {http.MethodGet: s.show},
+		"batches/ID/cancel": {http.MethodPost: s.cancel},
+	}[route]
+	if methods == nil {
+		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a file there is content, and below a batch cancel", x.Path)
+	}
+	if handle := methods[x.R.Method]; handle != nil {
+		return handle(x, id)
+	}
+	return api.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q does not take %.20s", x.Path, x.R.Method)
+}
+
+// read decodes one of the caller's objects.
+func (s *Service) read(x *api.Exchange, table, id string, into any) error {
+	var text []byte
+	err := s.Reader.QueryRowContext(x.R.Context(), "SELECT object FROM "+table+" WHERE id = ? AND (owner = ? OR ?)", id, x.Key.Name, x.Admin).Scan(&text)
+	if errors.Is(err, sql.ErrNoRows) {
+		return reason.New(reason.NotFound, "there is no %.100q; GET /v1/%s lists what there is", id, table)
+	} else if err != nil {
+		return err
+	}
+	return json.Unmarshal(text, into)
+}
+
+func (s *Service) list(x *api.Exchange, table string) error {
+	query, usual := x.R.URL.Query(), 20
+	if table == "files" {
+		usual = jobs.LargestPage
+	}
+	limit, err := jobs.Limit(x, usual)
+	if err != nil {
+		return err
+	}
+	beyond, order := "<", "DESC"
+	if query.Get("order") == "asc" {
+		beyond, order = ">", "ASC"
+	}
+	// Ids begin with their time, so one that has been deleted still marks its place.
+	ids, err := texts(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = ?1 OR ?2) AND (?3 = '' OR id %s ?3)
+		AND (?4 = '' OR object ->> 'purpose' = ?4) ORDER BY id %s LIMIT ?5`, table, beyond, order),
+		x.Key.Name, x.Admin, query.Get("after"), query.Get("purpose"), limit+1)
+	if err != nil {
+		return err
+	}
+	data, page := []any{}, map[string]any{"object": "list", "has_more": len(ids) > limit, "first_id": nil, "last_id": nil}
+	for _, id := range ids[:min(len(ids), limit)] {
+		var object any
+		if table == "batches" {
+			object, err = s.current(x, id)
+		} else {
+			err = s.read(x, table, id, &object)
+		}
+		if err == nil {
+			data, page["first_id"], page["last_id"] = append(data, object), ids[0], id
+		} else if reason.Of(err, reason.Internal).Code != reason.NotFound {
+			return err
+		}
+	}
+	page["data"] = data
+	return x.JSON(http.StatusOK, page)
+}
+
+// texts returns the one column of a query.
+func texts(ctx context.Context, db *sql.DB, query string, args ...any) ([]string, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var all []string
+	for rows.Next() {
+		var text string
+		if err := rows.Scan(&text); err != nil {
+			return nil, err
+		}
+		all = append(all, text)
+	}
+	return all, rows.Err()
+}
+
+func encode(v any) string {
+	text, _ := json.Marshal(v) // this package's types always encode
+	return string(text)
+}

@@ -1,0 +1,214 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+)
+
+// OpenAI's statuses.
+const (
+	validating = "validating"
+	inProgress = "in_progress"
+	completed  = "completed"
+	failed     = "failed"
+	expired    = "expired"
+	cancelling = "cancelling"
+	cancelled  = "cancelled"
+)
+
+// The stages, which say what is left to do. Their names are stored.
+const (
+	reading  = "reading"
+	running  = "running"
+	clearing = "clearing"
+	over     = "over"
+)
+
+const (
+	longestWindow = 365 * 24 * time.Hour
+	maxMetadata   = 16 << 10
+)
+
+// batch is OpenAI's batch object. Its JSON form is stored.
+type batch struct {
+	ID       string            `json:"id"`
+	Object   string            `json:"object"`
+	Endpoint string            `json:"endpoint"`
+	Window   string            `json:"completion_window"`
+	Status   string            `json:"status"`
+	Metadata map[string]string `json:"metadata"`
+	Errors   *problems         `json:"errors"`
+
+	InputFile  string  `json:"input_file_id"`
+	OutputFile *string `json:"output_file_id"`
+	ErrorFile  *string `json:"error_file_id"`
+
+	CreatedAt    int64  `json:"created_at"`
+	ExpiresAt    int64  `json:"expires_at"`
+	InProgressAt *int64 `json:"in_progress_at"`
+	FinalizingAt *int64 `json:"finalizing_at"`
+	CompletedAt  *int64 `json:"completed_at"`
+	FailedAt     *int64 `json:"failed_at"`
+	ExpiredAt    *int64 `json:"expired_at"`
+	CancellingAt *int64 `json:"cancelling_at"`
+	CancelledAt  *int64 `json:"cancelled_at"`
+
+	Counts counts `json:"request_counts"`
+
+	owner, class, stage string
+}
+
+type counts struct {
+	Total     int `json:"total"`
+	Completed int `json:"completed"`
+	Failed    int `json:"failed"`
+}
+
+func now() *int64 { return new(time.Now().Unix()) }
+
+func (s *Service) load(ctx context.Context, id string) (b batch, err error) {
+	var text []byte
+	err = s.Reader.QueryRowContext(ctx, "SELECT object, owner, class, stage FROM batches WHERE id = ?", id).Scan(&text, &b.owner, &b.class, &b.stage)
+	if err == nil {
+		err = json.Unmarshal(text, &b)
+	}
+	return b, err
+}
+
+// update changes a batch, and records its new files in the same transaction.
+func (s *Service) update(ctx context.Context, id string, change func(*batch), files ...*draft) (batch, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b, err := s.load(ctx, id)
+	if err != nil {
+		return b, err
+	}
+	change(&b)
+	tx, err := s.DB.Begin()
+	if err != nil {
+		return b, err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
+	for _, d := range files {
+		if err := d.record(tx, b.owner); err != nil {
+			return b, err
+		}
+	}
+	if _, err := tx.Exec("UPDATE batches SET object = ?, stage = ? WHERE id = ?", encode(b), b.stage, id); err != nil {
+		return b, err
+	}
+	return b, tx.Commit()
+}
+
+func (s *Service) create(x *api.Exchange, _ string) error {
+	b, err := parseBatch(x)
+	if err != nil {
+		return err
+	}
+	if err := s.insert(x, b); err != nil {
+		return s.explainFull(err)
+	}
+	select {
+	case s.created <- b.ID:
+	case <-s.stopped: // the next run takes it up
+	}
+	return x.JSON(http.StatusOK, b)
+}
+
+func (s *Service) insert(x *api.Exchange, b batch) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var input file
+	if err := s.read(x, "files", b.InputFile, &input); err != nil {
+		return err
+	}
+	if err := s.Queue.Room(input.Bytes); err != nil {
+		return err
+	}
+	_, err := s.DB.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES (?, ?, ?, ?, ?)", b.ID, x.Key.Name, encode(b), b.class, reading)
+	return err
+}
+
+func parseBatch(x *api.Exchange) (batch, error) {
+	body, err := x.ReadBody()
+	if err != nil {
+		return batch{}, err
+	}
+	var ask struct {
+		Input    string `json:"input_file_id"`
+		Window   string `json:"completion_window"`
+		Endpoint string
+		Metadata map[string]string
+	}
+	if err := api.Decode(body, &ask); err != nil {
+		return batch{}, err
+	}
+	ask.Window = cmp.Or(ask.Window, "24h")
+	window, err := time.ParseDuration(ask.Window)
+	if days, notDays := strconv.ParseUint(strings.TrimSuffix(ask.Window, "d"), 10, 16); notDays == nil && strings.HasSuffix(ask.Window, "d") {
+		window, err = time.Duration(days)*24*time.Hour, nil
+	}
+	class := x.R.Header.Get("X-Drayman-Class")
+	switch {
+	case err != nil || window < time.Second || window > longestWindow:
+		err = reason.New(reason.BadRequest, `"completion_window" is %.40q; give a time from 1s to 365d, such as 24h`, ask.Window)
+	case !api.IsRoute(ask.Endpoint):
+		err = reason.New(reason.BadRequest, `"endpoint" is %.100q; give an inference route, such as /v1/chat/completions`, ask.Endpoint)
+	case len(encode(ask.Metadata)) > maxMetadata:
+		err = reason.New(reason.BadRequest, `"metadata" is larger than %d bytes; keep less in it`, maxMetadata)
+	case class != "":
+		class, err = api.ChooseClass(x.Config, x.Key, class)
+	}
+	return batch{
+		ID: job.NewID("batch_"), Object: "batch", Endpoint: ask.Endpoint, Window: ask.Window, Status: validating, Metadata: ask.Metadata,
+		InputFile: ask.Input, CreatedAt: *now(), ExpiresAt: time.Now().Add(window).Unix(), class: class,
+	}, err
+}
+
+// current returns one of the caller's batches with its live counts.
+func (s *Service) current(x *api.Exchange, id string) (b batch, err error) {
+	// The counts come first: they go when the batch has ended, and it then has its own.
+	lines, err := s.Queue.Count(x.R.Context(), id)
+	if err == nil {
+		err = s.read(x, "batches", id, &b)
+	}
+	if b.Status == inProgress || b.Status == cancelling {
+		b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+	}
+	return b, err
+}
+
+func (s *Service) show(x *api.Exchange, id string) error {
+	b, err := s.current(x, id)
+	if err != nil {
+		return err
+	}
+	return x.JSON(http.StatusOK, b)
+}
+
+func (s *Service) cancel(x *api.Exchange, id string) error {
+	if err := s.read(x, "batches", id, new(batch)); err != nil {
+		return err
+	}
+	b, err := s.update(x.R.Context(), id, func(b *batch) {
+		if b.Status == validating || b.Status == inProgress {
+			b.Status, b.CancellingAt = cancelling, now()
+		}
+	})
+	if err == nil && b.Status == cancelling {
+		err = s.Queue.CancelGroup(x.R.Context(), id)
+	}
+	if err != nil {
+		return s.explainFull(err)
+	}
+	return s.show(x, id)
+}

@@ -1,0 +1,157 @@
+package batch
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/config"
+	"drayman/internal/job"
+	"drayman/internal/size"
+)
+
+const (
+	maxLines    = 50_000
+	maxCustomID = 512
+	maxProblems = 100
+)
+
+type problems struct {
+	Object string    `json:"object"`
+	Data   []problem `json:"data"`
+}
+
+type problem struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	Line    int    `json:"line,omitempty"`
+}
+
+// line is one request of an input file.
+type line struct {
+	CustomID json.RawMessage `json:"custom_id"`
+	Method   string
+	URL      string
+	Body     json.RawMessage
+
+	number  int
+	problem *problem
+}
+
+// note is the stored rest of a line's job.
+type note struct {
+	CustomID json.RawMessage `json:"custom_id"`
+}
+
+// scan calls visit with each line of the batch's file that is not blank, until it reports false.
+func (s *Service) scan(b batch, longest int64, visit func(line) bool) error {
+	f, err := os.Open(filepath.Join(s.Dir, b.InputFile))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// Windows tools write a byte order mark, or UTF-16.
+	lines := bufio.NewScanner(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, int(longest))
+	lines.Split(splitLines)
+	number := 0
+	for lines.Scan() {
+		if number++; len(bytes.TrimSpace(lines.Bytes())) > 0 && !visit(parseLine(b, number, lines.Bytes())) {
+			return nil
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		visit(line{problem: &problem{"body_too_large", fmt.Sprintf("the line is longer than %s; send less, or raise `max_body`", size.Format(longest)), number + 1}})
+		return nil
+	}
+	return lines.Err()
+}
+
+// splitLines ends a line at LF, CR LF or a lone CR.
+func splitLines(data []byte, atEOF bool) (int, []byte, error) {
+	switch i := bytes.IndexAny(data, "\r\n"); {
+	case i < 0 || data[i] == '\n' || bytes.HasPrefix(data[i:], []byte("\r\n")) || i == len(data)-1:
+		return bufio.ScanLines(data, atEOF)
+	default:
+		return i + 1, data[:i], nil
+	}
+}
+
+func parseLine(b batch, number int, text []byte) (l line) {
+	err := api.Decode(text, &l)
+	l.number = number
+	wrong := func(code, format string, args ...any) {
+		l.problem = &problem{code, fmt.Sprintf(format, args...), number}
+	}
+	switch id := l.CustomID; {
+	case err != nil:
+		wrong("invalid_json_line", "%v; write one JSON object on each line", err)
+	case len(id) == 0 || len(id) > maxCustomID || string(id) == `""` || !strings.ContainsRune(`"-0123456789`, rune(id[0])):
+		wrong("missing_required_parameter", `the line needs a "custom_id": a string of 1 to %d bytes`, maxCustomID)
+	case l.Method != "" && !strings.EqualFold(l.Method, "POST"):
+		wrong("invalid_method", `"method" is %.20q, and must be POST`, l.Method)
+	case l.URL != "" && strings.Trim(l.URL, "/") != strings.Trim(b.Endpoint, "/"):
+		wrong("mismatched_endpoint", `"url" is %.100q, but the batch's endpoint is %s; make a batch for each route`, l.URL, b.Endpoint)
+	case len(l.Body) == 0:
+		wrong("missing_required_parameter", `the line needs a "body" with the request`)
+	}
+	return l
+}
+
+// spec makes a line's job.
+func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
+	ask, err := api.Call{Path: b.Endpoint, Body: l.Body, Class: b.class, Key: b.owner, Patient: true}.Ask(cfg)
+	if err != nil {
+		// The configuration may have changed since the file was checked. The job then fails with the cause.
+		ask.Key, ask.Class = b.owner, config.Batch
+	}
+	return job.Spec{
+		Kind: jobs.Kind, Route: b.Endpoint, Group: b.ID, Note: encode(note{l.CustomID}), Ask: ask, Input: l.Body,
+		Once: b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // no header can hold such a key
+	}, err
+}
+
+// check counts the lines, and finds what is wrong with them.
+func (s *Service) check(b batch) (total int, found []problem, err error) {
+	cfg, seen := s.Config(), map[[sha256.Size]byte]int{}
+	err = s.scan(b, cfg.MaxBody, func(l line) bool {
+		if total++; total > maxLines {
+			found = append(found, problem{"too_many_tasks", fmt.Sprintf("the file has more than %d requests; split it", maxLines), l.number})
+			return false
+		}
+		var name any
+		_ = json.Unmarshal(l.CustomID, &name) // escapes do not make another id; a bad one is reported below
+		id := sha256.Sum256(fmt.Append(nil, name))
+		if l.problem != nil {
+			found = append(found, *l.problem)
+		} else if first, taken := seen[id]; taken {
+			found = append(found, problem{"duplicate_custom_id", fmt.Sprintf(`line %d has the same "custom_id"; give each line its own`, first), l.number})
+		} else if _, err := l.spec(cfg, b); err != nil {
+			why := api.Explain(err).Reason
+			found = append(found, problem{string(why.Code), why.Message, l.number})
+		}
+		seen[id] = l.number
+		return len(found) < maxProblems
+	})
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return 0, []problem{{Code: "invalid_file", Message: "the input file cannot be read; upload it again"}}, nil
+	}
+	if total == 0 {
+		found = append(found, problem{Code: "empty_file", Message: "the input file has no requests; write one JSON object on each line"})
+	}
+	return total, found, err
+}

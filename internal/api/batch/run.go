@@ -1,0 +1,223 @@
+package batch
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/job"
+	"drayman/internal/size"
+)
+
+const (
+	// Lines are stored in steps, so that other jobs are admitted in between.
+	stepLines = 100
+	stepBytes = 4 * size.MiB
+	// retryPause follows a stage that failed, as on a full disk.
+	retryPause = 2 * time.Second
+)
+
+// carry takes a batch through its stages.
+func (s *Service) carry(ctx context.Context, id string) {
+	stages := map[string]func(context.Context, batch) error{reading: s.storeLines, running: s.collect, clearing: s.clear}
+	for warned := false; ctx.Err() == nil; {
+		b, err := s.load(ctx, id)
+		if err == nil && stages[b.stage] == nil {
+			return
+		} else if err == nil {
+			err = stages[b.stage](ctx, b)
+		}
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		if !warned {
+			warned = true
+			s.Log.Warn("a batch is held up, and goes on when it can", "batch", id, "error", s.explainFull(err))
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// storeLines makes a job of each line. A file with a bad line makes none.
+func (s *Service) storeLines(ctx context.Context, b batch) error {
+	if b.Counts.Total == 0 {
+		total, found, err := s.check(b)
+		if err != nil {
+			return err
+		}
+		_, err = s.update(ctx, b.ID, func(b *batch) {
+			if b.Counts.Total = total; len(found) > 0 {
+				b.Status, b.FailedAt, b.Errors, b.Counts.Total, b.stage = failed, now(), &problems{"list", found}, 0, over
+			}
+		})
+		return err
+	}
+	var step []job.Spec
+	var bytes int64
+	var err error
+	flush := func() {
+		if _, err = s.Queue.Store(step...); err == nil {
+			b, err = s.load(ctx, b.ID)
+		}
+		step, bytes = nil, 0
+	}
+	cfg := s.Config()
+	unread := s.scan(b, maxFile, func(l line) bool {
+		spec, _ := l.spec(cfg, b)
+		if step, bytes = append(step, spec), bytes+int64(len(spec.Input)); len(step) == stepLines || bytes > stepBytes {
+			flush()
+		}
+		return err == nil && b.Status != cancelling
+	})
+	if err == nil && len(step) > 0 {
+		flush()
+	}
+	if err = cmp.Or(err, unread); err != nil {
+		return err
+	}
+	_, err = s.update(ctx, b.ID, func(b *batch) {
+		if b.stage = running; b.Status == validating {
+			b.Status, b.InProgressAt = inProgress, now()
+		}
+	})
+	return err
+}
+
+// result is one line of an output file or an error file.
+type result struct {
+	ID       string          `json:"id"`
+	CustomID json.RawMessage `json:"custom_id"`
+	Response *response       `json:"response"`
+	Error    *problem        `json:"error"`
+}
+
+type response struct {
+	Status    int             `json:"status_code"`
+	RequestID string          `json:"request_id"`
+	Body      json.RawMessage `json:"body"`
+}
+
+// collect waits for the lines, and then writes their results in the order of the input.
+func (s *Service) collect(ctx context.Context, b batch) error {
+	if b.Status == cancelling {
+		if err := s.Queue.CancelGroup(ctx, b.ID); err != nil {
+			return err
+		}
+	}
+	if err := s.eachLine(ctx, b, func(job.Job) error { return nil }); err != nil {
+		return err
+	}
+	finalizing := now()
+	outputs, err := s.newDraft(b.ID+"_output.jsonl", "batch_output")
+	if err != nil {
+		return err
+	}
+	failures, err := s.newDraft(b.ID+"_error.jsonl", "batch_output")
+	if err != nil {
+		outputs.discard()
+		return err
+	}
+	ends, err := s.writeResults(ctx, b, outputs, failures)
+	var kept []*draft
+	idOf := func(d *draft) *string {
+		if d.Bytes == 0 || err != nil {
+			d.discard()
+			return nil
+		}
+		kept, err = append(kept, d), d.sync()
+		return &d.ID
+	}
+	outputID, errorID := idOf(outputs), idOf(failures)
+	if err == nil {
+		_, err = s.update(ctx, b.ID, func(b *batch) {
+			b.OutputFile, b.ErrorFile, b.FinalizingAt = outputID, errorID, finalizing
+			b.end(ends)
+		}, kept...)
+	}
+	if err != nil {
+		outputs.discard()
+		failures.discard()
+	}
+	return err
+}
+
+func (b *batch) end(lines map[job.Status]int) {
+	b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+	switch b.stage = clearing; {
+	case b.Status == cancelling:
+		b.Status, b.CancelledAt = cancelled, now()
+	case lines[job.Expired] > 0:
+		b.Status, b.ExpiredAt = expired, now()
+	default:
+		b.Status, b.CompletedAt = completed, now()
+	}
+}
+
+// eachLine visits the batch's jobs in order, each once it has ended.
+func (s *Service) eachLine(ctx context.Context, b batch, visit func(job.Job) error) error {
+	for f := (job.Filter{Group: b.ID, OldestFirst: true, Limit: stepLines}); ; {
+		page, err := s.Queue.List(ctx, f)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, j := range page {
+			for !j.Status.Final() && err == nil {
+				j, err = s.Queue.Wait(ctx, j.ID, time.Hour)
+			}
+			if err != nil {
+				return err
+			}
+			if err := visit(j); err != nil {
+				return err
+			}
+			f.After = j.ID
+		}
+	}
+}
+
+func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *draft) (map[job.Status]int, error) {
+	ends := map[job.Status]int{}
+	good, bad := bufio.NewWriter(outputs), bufio.NewWriter(failures)
+	err := s.eachLine(ctx, b, func(j job.Job) error {
+		ends[j.Status]++
+		var n note
+		if err := json.Unmarshal([]byte(j.Note), &n); err != nil {
+			return err
+		}
+		r, to := result{ID: j.ID, CustomID: n.CustomID}, bad
+		switch j.Status {
+		case job.Done:
+			out, err := s.Queue.Output(ctx, j)
+			if err != nil {
+				return err
+			}
+			r.Response, to = &response{http.StatusOK, j.ID, jobs.AsJSON(out)}, good
+		case job.Failed:
+			r.Response = &response{j.Failure.Status, j.ID, api.ErrorBody(j.Failure)}
+		case job.Expired:
+			r.Error = &problem{Code: "batch_expired", Message: "the request had not begun when the completion window ended"}
+		default:
+			r.Error = &problem{Code: "batch_cancelled", Message: "the request was canceled"}
+		}
+		return json.NewEncoder(to).Encode(r)
+	})
+	return ends, errors.Join(err, good.Flush(), bad.Flush())
+}
+
+// clear deletes the lines' jobs, whose results are now in files.
+func (s *Service) clear(ctx context.Context, b batch) error {
+	if err := s.Queue.DeleteGroup(ctx, b.ID); err != nil {
+		return err
+	}
+	_, err := s.update(ctx, b.ID, func(b *batch) { b.stage = over })
+	return err
+}

@@ -1,0 +1,137 @@
+package edge
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/job"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+)
+
+func noteOf(j job.Job) (n note) {
+	_ = json.Unmarshal([]byte(j.Note), &n) // this package wrote it
+	return n
+}
+
+// jobFields are those that a 202 and every poll share.
+func jobFields(j job.Job) object {
+	n := noteOf(j)
+	return object{
+		"job_id": j.ID, "task": j.Route, "model": n.Model, "service_class": j.Class, "scheduled_as": "async", "reason": n.Reason, "trace_id": n.TraceID,
+	}
+}
+
+// jobStatus has everything but the outputs and the revisions.
+func jobStatus(j job.Job) object {
+	status := jobFields(j)
+	maps.Copy(status, object{
+		"schema_version": "job_status.v2", "source": "kb_task", "status": j.Status, "recoverable": false, "ttl_ms": j.Keep.Milliseconds(),
+		"cancel_mode": "immediate",
+	})
+	if j.Status.Final() {
+		maps.Copy(status, object{"phase": "done", "terminal_age_ms": millis(time.Since(j.Ended)), "terminal_sequence": j.Sequence})
+		if j.Failure != nil {
+			f := translate(j.Failure)
+			// Where there is an "error" the client reads nothing else, so it has both the code and the words.
+			maps.Copy(status, object{"error": f.code + ": " + f.detail, "error_code": f.code, "error_reason": f.reason, "detail": f.detail, "recoverable": f.recoverable()})
+		}
+		return status
+	}
+	telemetry := object{"eta_ms": j.ETA.Milliseconds(), "startup_attempt": j.Failures + 1, "queue_ms": millis(time.Since(j.Created))}
+	status["phase"], status["eta_ms"], status["telemetry"] = "scheduler_queue", j.ETA.Milliseconds(), telemetry
+	if j.Why != nil {
+		telemetry["wait_reason"], telemetry["wait_detail"] = j.Why.Code, j.Why.Message
+	}
+	if j.Status == job.Running {
+		status["phase"], telemetry["worker_pid"], telemetry["queue_ms"] = "worker_infer", j.PID, millis(j.Started.Sub(j.Created))
+	} else if j.Why != nil && j.Why.Code == reason.Backlog {
+		status["phase"] = "not_started"
+	}
+	return status
+}
+
+func (s *Service) jobs(x *api.Exchange, t *table, id string) error {
+	if id == "" {
+		return s.listJobs(x)
+	}
+	id, cancels := strings.CutSuffix(id, ":cancel")
+	methods := []string{http.MethodGet, http.MethodDelete}
+	if cancels {
+		methods = []string{http.MethodPost}
+	}
+	if err := x.Allow(methods...); err != nil {
+		return err
+	}
+	if j, err := jobs.Find(x, s.Queue, id); err != nil {
+		return err
+	} else if j.Kind != jobKind {
+		return reason.New(reason.NotFound, "%s is not a job of this contract; see /drayman/v1/jobs/%[1]s", j.ID)
+	}
+	j, err := jobs.Act(x, s.Queue, id)
+	if err != nil {
+		return err
+	}
+	status := jobStatus(j)
+	if err := s.addOutputs(x, t, j, status); err != nil {
+		return err
+	}
+	_, revision, err := s.survey(t)
+	if err != nil {
+		revision = s.lastRevision() // a job can be read while the scheduler shuts down
+	}
+	maps.Copy(status, revision.block())
+	return x.JSON(http.StatusOK, status)
+}
+
+func (s *Service) addOutputs(x *api.Exchange, t *table, j job.Job, status object) error {
+	if one, err := t.task(j.Route); err == nil && j.Status == job.Failed && one.op.kind == launch.OCR {
+		status["outputs"] = object{
+			"schema_version": ocrSchema, "task": j.Route, "status": "error", "error": object{"code": status["error_code"], "detail": status["detail"]},
+		}
+	}
+	if j.Status != job.Done {
+		return nil
+	}
+	out, err := s.Queue.Output(x.R.Context(), j)
+	if err != nil {
+		return err
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(out.Body, &fields); err != nil {
+		return err
+	}
+	for name, value := range fields {
+		status[name] = value
+	}
+	return nil
+}
+
+func (s *Service) listJobs(x *api.Exchange) error {
+	page, more, err := jobs.Page(x, s.Queue, jobKind)
+	if err != nil {
+		return err
+	}
+	list := []object{}
+	for _, j := range page {
+		list = append(list, jobStatus(j))
+	}
+	return x.JSON(http.StatusOK, object{"schema_version": "jobs.v2", "jobs": list, "has_more": more})
+}
+
+func (s *Service) events(x *api.Exchange) error {
+	return jobs.Events(x, s.Queue, func(j job.Job) any {
+		if j.Kind != jobKind {
+			return nil
+		}
+		status := jobStatus(j)
+		delete(status, "eta_ms") // an event has none
+		delete(status, "telemetry")
+		return status
+	})
+}

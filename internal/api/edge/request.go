@@ -1,0 +1,88 @@
+package edge
+
+import (
+	"encoding/json"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/engine"
+	"drayman/internal/launch"
+)
+
+const maxTraceID = 256
+
+// operation is a way to turn a task's input into calls, and their replies into its output.
+type operation struct {
+	stage, about string
+	kind         launch.Kind
+	route        engine.Route
+	blanks       []string // that a prompt must have, sorted; nil if it may have any
+	prepare      func(*request) (work, error)
+}
+
+// work is a request whose input is sound. Preparing it runs nothing.
+type work struct {
+	size, output int    // as ticket.Ask's PromptTokens and MaxTokens
+	model        string // if it is not the task's own
+	refused      bool   // it is known to fail, which the contract reports through a job
+	run          func(*runner) (outputs any, err error)
+}
+
+// request is a task's input. Fields that the server owns, such as "model" and "priority", are ignored.
+type request struct {
+	cfg   *config.Config
+	task  task
+	model string // configured name
+	body  []byte
+
+	TraceID         string   `json:"trace_id"`
+	MaxOutputTokens int      `json:"max_output_tokens"`
+	Temperature     *float64 `json:"temperature"`
+
+	Messages      []json.RawMessage
+	Text, Prompt  string
+	Query         string
+	History       []message
+	Contexts      []passage
+	AnswerProfile string `json:"answer_profile"`
+	AnswerBudget  struct {
+		Profile         string
+		MaxOutputTokens int `json:"max_output_tokens"`
+	} `json:"answer_budget"`
+
+	Input     json.RawMessage
+	Documents []string
+
+	attachment
+	Language, Voice string
+	Speed           *float64
+	OutputFormat    string `json:"output_format"`
+}
+
+func prepare(cfg *config.Config, t task, model string, body []byte) (*request, work, error) {
+	r := &request{cfg: cfg, task: t, model: model, body: body}
+	var err error
+	if t.op == templateOp { // its own fields may have any type
+		var common struct {
+			TraceID *string `json:"trace_id"`
+			Output  *int    `json:"max_output_tokens"`
+		}
+		common.TraceID, common.Output = &r.TraceID, &r.MaxOutputTokens
+		err = api.Decode(body, &common)
+	} else {
+		err = api.Decode(body, r)
+	}
+	switch {
+	case err != nil:
+		return nil, work{}, invalid("%v", err)
+	case len(r.TraceID) > maxTraceID:
+		return nil, work{}, invalid(`"trace_id" is longer than %d bytes`, maxTraceID)
+	case r.MaxOutputTokens < 0 || r.AnswerBudget.MaxOutputTokens < 0:
+		return nil, work{}, invalid(`"max_output_tokens" cannot be negative`)
+	}
+	w, err := t.op.prepare(r)
+	return r, w, err
+}
+
+// roughTokens is the size by which the scheduler estimates.
+func roughTokens(bytes int) int { return bytes/4 + 1 }

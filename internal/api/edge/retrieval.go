@@ -1,0 +1,88 @@
+package edge
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	"drayman/internal/api"
+	"drayman/internal/engine"
+	"drayman/internal/launch"
+)
+
+var (
+	embedOp  = &operation{"retrieval", "Gives a vector for each input", launch.Embedding, engine.Embeddings, nil, prepareEmbed}
+	rerankOp = &operation{"retrieval", "Scores each document against a query", launch.Rerank, engine.Rerank, nil, prepareRerank}
+)
+
+func prepareEmbed(r *request) (work, error) {
+	texts := make([]string, 1)
+	if json.Unmarshal(r.Input, &texts[0]) != nil && json.Unmarshal(r.Input, &texts) != nil || len(texts) == 0 || string(r.Input) == "null" {
+		return work{}, invalid(`%s needs "input", a list of texts`, r.task.name)
+	}
+	return work{size: roughTokens(len(r.Input)), run: func(run *runner) (any, error) {
+		reply, err := run.post(engine.Embeddings, object{"input": texts})
+		if err != nil {
+			return nil, err
+		}
+		type vector struct {
+			Index     int             `json:"index"`
+			Embedding json.RawMessage `json:"embedding"`
+		}
+		var got struct {
+			Data []vector `json:"data"`
+		}
+		if json.Unmarshal(reply.Body, &got) != nil || len(got.Data) != len(texts) {
+			return nil, run.badReply("has %d vectors for %d inputs", len(got.Data), len(texts))
+		}
+		// The client goes by their order alone.
+		slices.SortStableFunc(got.Data, func(a, b vector) int { return cmp.Compare(a.Index, b.Index) })
+		return got, nil
+	}}, nil
+}
+
+func prepareRerank(r *request) (work, error) {
+	if r.Query == "" || len(r.Documents) == 0 {
+		return work{}, invalid(`%s needs a "query", and "documents", a list of texts`, r.task.name)
+	}
+	return work{size: roughTokens(len(r.body)), run: (*runner).rerank}, nil
+}
+
+// rerank judges a document that is too long by its start: the client has no remedy of its own.
+func (r *runner) rerank() (any, error) {
+	documents := slices.Clone(r.Documents)
+	reply, err := r.post(engine.Rerank, object{"query": r.Query, "documents": documents})
+	for err != nil && oversize(api.Explain(err)) {
+		room := len(slices.MaxFunc(documents, func(a, b string) int { return len(a) - len(b) })) * 2 / 3
+		if room < leastRoom {
+			break
+		}
+		for i := range documents {
+			documents[i] = cut(documents[i], room)
+		}
+		r.cut = "context"
+		reply, err = r.post(engine.Rerank, object{"query": r.Query, "documents": documents})
+	}
+	if err != nil {
+		return nil, err
+	}
+	type score struct {
+		Index int   `json:"index"`
+		Score float `json:"relevance_score"`
+	}
+	var got struct {
+		Results []score `json:"results"`
+	}
+	scored := map[int]bool{}
+	err = json.Unmarshal(reply.Body, &got)
+	for _, s := range got.Results {
+		if s.Index >= 0 && s.Index < len(documents) {
+			scored[s.Index] = true
+		}
+	}
+	if err != nil || len(scored) != len(documents) || len(got.Results) != len(documents) {
+		return nil, r.badReply("does not score each of the %d documents once", len(documents))
+	}
+	slices.SortStableFunc(got.Results, func(a, b score) int { return cmp.Compare(b.Score, a.Score) })
+	return got, nil
+}

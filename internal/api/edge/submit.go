@@ -1,0 +1,255 @@
+package edge
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/job"
+	"drayman/internal/launch"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/suggest"
+	"drayman/internal/ticket"
+)
+
+// Why a request was scheduled as it was.
+const (
+	syncAdmitted  = "sync_admitted"
+	explicitAsync = "explicit_async"
+	taskAsyncOnly = "task_async_only"
+	coldStart     = "cold_start_avoided"
+	overDeadline  = "eta_over_deadline"
+)
+
+// note is the stored rest of a job.
+type note struct {
+	Model   string `json:"model"` // as it is listed
+	Reason  string `json:"reason"`
+	TraceID string `json:"trace_id"`
+}
+
+// admission is a request that has been checked, and what the scheduler would promise it.
+type admission struct {
+	*request
+	work     work
+	ask      ticket.Ask
+	forecast ticket.Forecast
+	facts    node.ModelFacts
+	onDisk   int // jobs for its model that the scheduler has not seen yet
+}
+
+func (t *table) task(name string) (task, error) {
+	i := slices.IndexFunc(t.tasks, func(one task) bool { return one.name == name })
+	if i < 0 {
+		return task{}, api.Refuse(http.StatusNotFound, "unknown_task", "there is no task %.200q%s; GET /benchmark/contract lists them",
+			name, suggest.Hint(name, names(t.tasks)))
+	}
+	return t.tasks[i], nil
+}
+
+// model finds a model by the name under which it is listed, or by any other that it has.
+func (t *table) model(name string) (listed, configured string, err error) {
+	if t.models[name] != "" {
+		return name, t.models[name], nil
+	}
+	all := slices.Sorted(maps.Keys(t.models))
+	if m, _, ok := t.cfg.Resolve(name); ok {
+		return all[slices.IndexFunc(all, func(listed string) bool { return t.models[listed] == m.Name })], m.Name, nil
+	}
+	return "", "", reason.New(reason.UnknownModel, "there is no model %.200q%s; GET /models lists them", name, suggest.Hint(name, all))
+}
+
+func (s *Service) submit(x *api.Exchange, t *table, name string, async bool) error {
+	one, err := t.task(name)
+	if err != nil {
+		return err
+	}
+	if t.models[one.model] == "" {
+		return reason.New(reason.ModelUnavailable, "task %s needs a model with the name or the alias %s; add one under `models`", name, one.model)
+	}
+	body, err := x.ReadBody()
+	if err != nil {
+		return err
+	}
+	a, err := s.check(x, t, one, body)
+	if err != nil {
+		return err
+	}
+	switch {
+	case async:
+		return s.enqueue(x, a, explicitAsync)
+	case one.asyncOnly || a.work.refused:
+		return s.enqueue(x, a, taskAsyncOnly)
+	case a.facts.State != string(sched.Serving) && a.facts.State != string(sched.Frozen):
+		return s.enqueue(x, a, coldStart)
+	case a.forecast.ETA > time.Duration(one.deadline)*time.Second:
+		return s.enqueue(x, a, overDeadline)
+	}
+	return s.answer(x, a)
+}
+
+// modelTask is the task that stands for a model on the routes that name only a model.
+func (s *Service) modelTask(t *table, name string) (task, error) {
+	listed, configured, err := t.model(name)
+	if err != nil {
+		return task{}, err
+	}
+	inv, err := s.Node.Inventory()
+	one := t.role(listed, cmp.Or(inv.Models[configured].Kind, t.cfg.Models[configured].Kind))
+	if one.op.kind == launch.Chat {
+		one = builtIn[0] // which takes any messages
+	}
+	one.model = listed
+	return one, err
+}
+
+// infer is the deprecated route. Its caller cannot follow a job, so it waits even for a cold model.
+func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) error {
+	one, err := s.modelTask(t, name)
+	if err != nil {
+		return err
+	}
+	if kind := one.op.kind; !async && (kind == launch.OCR || kind == launch.Speech || kind == launch.Transcription) {
+		return api.Refuse(http.StatusConflict, asyncRequired, "model %s runs only as a job; post to /infer/%[1]s:async", one.model)
+	}
+	body, err := x.ReadBody()
+	if err != nil {
+		return err
+	}
+	var outer, inner map[string]json.RawMessage
+	if err := api.Decode(body, &outer); err != nil {
+		return err
+	}
+	if json.Unmarshal(outer["inputs"], &inner) != nil || inner == nil {
+		return invalid(`the body needs "inputs", an object with the model's input, such as "messages"`)
+	}
+	delete(outer, "inputs")
+	maps.Copy(outer, inner)
+	if body, err = json.Marshal(outer); err != nil {
+		return err
+	}
+	a, err := s.check(x, t, one, body)
+	if err != nil {
+		return err
+	} else if async {
+		return s.enqueue(x, a, explicitAsync)
+	}
+	return s.answer(x, a)
+}
+
+// admit says what a request for a model would be promised, and runs nothing.
+func (s *Service) admit(x *api.Exchange, t *table, name string) error {
+	if err := x.Allow(http.MethodGet, http.MethodPost); err != nil {
+		return err
+	}
+	one, err := s.modelTask(t, name)
+	if err != nil {
+		return err
+	}
+	a := &admission{request: &request{cfg: t.cfg, task: one, model: t.models[one.model]}}
+	if err := s.weigh(x, t, a); err != nil {
+		return err
+	}
+	why := syncAdmitted
+	if one.asyncOnly {
+		why = taskAsyncOnly
+	} else if a.facts.State != string(sched.Serving) {
+		why = coldStart
+	}
+	reply := a.trace(x, why, a.forecast.ETA)
+	reply["schema_version"] = "kb_task_admit.v2"
+	return x.JSON(http.StatusOK, reply)
+}
+
+func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *admission, err error) {
+	a = &admission{}
+	if a.request, a.work, err = prepare(t.cfg, one, t.models[one.model], body); err != nil {
+		return nil, err
+	}
+	a.TraceID = cmp.Or(a.TraceID, job.NewID("trace_"))
+	return a, s.weigh(x, t, a)
+}
+
+// weigh asks the scheduler about the request.
+func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
+	a.ask = ticket.Ask{Model: cmp.Or(a.work.model, a.model), Key: x.Key.Name, Kind: a.task.op.kind, PromptTokens: a.work.size, MaxTokens: a.work.output}
+	if a.ask.Class, err = api.ChooseClass(t.cfg, x.Key, x.R.Header.Get("X-Drayman-Class"), t.classOf(a.task)); err != nil {
+		return err
+	}
+	if a.ask.Deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline")); err != nil {
+		return err
+	}
+	if a.forecast, err = s.Node.Forecast(a.ask); err != nil {
+		return err
+	}
+	inv, err := s.Node.Inventory()
+	if err != nil {
+		return err
+	}
+	a.facts, a.onDisk = inv.Models[a.ask.Model], s.Queue.Backlogs()[a.ask.Model].OnDisk
+	if why := a.facts.Reason; why != nil && why.Code == reason.Quarantined {
+		return why
+	}
+	if depth := a.facts.Waiting + a.onDisk; depth >= t.cfg.MaxQueue {
+		return reason.New(reason.QueueFull, "%d requests are waiting for %s, which is the `max_queue` limit; try later", depth, a.task.model)
+	}
+	return nil
+}
+
+func (s *Service) enqueue(x *api.Exchange, a *admission, why string) error {
+	stored, _ := json.Marshal(note{a.task.model, why, a.TraceID}) // strings always encode
+	j, err := jobs.Submit(x, s.Queue, job.Spec{
+		Kind: jobKind, Route: a.task.name, Note: string(stored), Ask: a.ask, Input: a.body, Expires: time.Now().Add(ttl), Keep: ttl,
+	})
+	if err != nil {
+		return err
+	}
+	reply := jobFields(j)
+	// Strict callers want "queued" here, even of a job that was there before and has begun.
+	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds(), "admission_trace": a.trace(x, why, j.ETA)})
+	x.W.Header().Set("Location", "/jobs/"+j.ID)
+	return x.JSON(http.StatusAccepted, reply)
+}
+
+func (s *Service) answer(x *api.Exchange, a *admission) error {
+	if d := a.ask.Deadline; d > 0 && a.forecast.ETA > d {
+		return &reason.Error{Code: reason.DeadlineTooSoon, ETA: a.forecast.ETA, Message: "the task would need about " +
+			a.forecast.ETA.Round(time.Millisecond).String() + ", more than the deadline; allow more time, or post it with :async"}
+	}
+	reply, err := s.run(x.R.Context(), a.request, a.work, a.ask, s.Node)
+	if err != nil {
+		return err
+	}
+	maps.Copy(reply, object{
+		"schema_version": "kb_task.v1", "task": a.task.name, "model": a.task.model, "service_class": a.ask.Class, "scheduled_as": "sync",
+		"admission_trace": a.trace(x, syncAdmitted, a.forecast.ETA),
+	})
+	return x.JSON(http.StatusOK, reply)
+}
+
+func (a *admission) trace(x *api.Exchange, why string, eta time.Duration) object {
+	mode, source := "async", "static"
+	if why == syncAdmitted {
+		mode = "sync"
+	}
+	if a.facts.Run > 0 {
+		source = "measured"
+	}
+	held, depth := resourceOf(a.cfg, a.facts), a.facts.Waiting+a.onDisk
+	return object{
+		"schema_version": "openai_scheduler_unified_admission.v1", "admission": "accepted", "api_surface": "scheduler",
+		"route": x.R.Method + " " + x.Path, "normalized_task": a.task.name, "model": a.task.model,
+		"service_class": a.ask.Class, "priority": a.cfg.Classes[a.ask.Class].Priority, "scheduled_as": mode, "reason": why,
+		"deadline_ms": a.task.deadline * 1000, "eta_ms": eta.Milliseconds(), "estimated_runtime_ms": a.forecast.Run.Milliseconds(),
+		"runtime_estimate_source": source, "runtime_estimate_samples": len(a.facts.Latencies),
+		"queue_depth": depth, "queue_capacity": a.cfg.MaxQueue, "resource_key": held.key, "resource_domain": held.domain,
+		"resource_queue_depth": depth, "resource_queue_capacity": a.cfg.MaxQueue, "resource_queue_oldest_wait_ms": a.facts.OldestWait.Milliseconds(),
+	}
+}

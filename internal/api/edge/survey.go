@@ -1,0 +1,152 @@
+package edge
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"drayman/internal/config"
+	"drayman/internal/launch"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+)
+
+const contractVersion = "edge-scheduler-v2"
+
+// revisions counts the changes that callers could have seen. Its map is replaced, never changed.
+type revisions struct {
+	count  int64
+	cfg    *config.Config
+	models map[string]revised
+}
+
+type revised struct {
+	state string
+	at    int64
+}
+
+func (r revisions) block() object {
+	return object{
+		"contract_version": contractVersion, "revision": r.count, "contract_revision": r.count, "model_revision": r.count, "capability_revision": r.count,
+	}
+}
+
+func (s *Service) lastRevision() revisions {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.revision
+}
+
+// survey looks at the machine, and counts what has changed since the last look.
+func (s *Service) survey(t *table) (node.Inventory, revisions, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	inv, err := s.Node.Inventory()
+	if err != nil {
+		return inv, revisions{}, err
+	}
+	next := revisions{count: s.revision.count, cfg: t.cfg, models: map[string]revised{}}
+	if next.cfg != s.revision.cfg {
+		next.count++
+	}
+	for name, m := range inv.Models {
+		was, state := s.revision.models[name], fmt.Sprint(m.State, m.Loads, len(m.Workers))
+		if state != was.state && (m.Loads > 0 || m.State != "unloaded") {
+			next.count++
+			was = revised{state, next.count}
+		}
+		next.models[name] = was
+	}
+	s.revision = next
+	return inv, next, nil
+}
+
+// The contract's lifecycles.
+const (
+	ready   = "READY"
+	cold    = "COLD"
+	warming = "WARMING"
+	broken  = "FAILED"
+)
+
+// standing is a model's state in the contract's words.
+type standing struct {
+	lifecycle, state, dispatchable string
+	resident                       bool
+	trouble                        *reason.Error // why it cannot be loaded now
+}
+
+func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
+	s := standing{lifecycle: cold, state: "UNAVAILABLE", dispatchable: "DISPLACED", trouble: m.Unavailable}
+	if why := m.Reason; why != nil && slices.Contains([]reason.Code{reason.BackingOff, reason.Quarantined, reason.NeverFits}, why.Code) {
+		s.trouble = why
+	}
+	switch sched.State(m.State) {
+	case sched.Serving, sched.Frozen, sched.Draining:
+		switch {
+		case m.Waiting > 0 || sched.State(m.State) != sched.Serving:
+			return standing{ready, "QUEUED", "QUEUED", true, nil}
+		case m.Running > 0:
+			return standing{ready, "READY_SLOW", "BUSY", true, nil}
+		}
+		return standing{ready, "READY_FAST", "FREE", true, nil}
+	case sched.Loading, "preparing":
+		s.lifecycle = warming
+	case "unavailable":
+		s.lifecycle = broken
+	}
+	if s.trouble != nil {
+		s.lifecycle = broken
+	} else if loadableIsReady {
+		return standing{ready, "QUEUED", "QUEUED", false, nil}
+	}
+	return s
+}
+
+func deviceOf(m node.ModelFacts) string {
+	if m.Launch != nil && m.Launch.URL != "" {
+		return "EXTERNAL"
+	}
+	for _, pool := range m.Memory.Names() {
+		if pool != size.RAM {
+			return strings.ToUpper(pool)
+		}
+	}
+	return "CPU"
+}
+
+func adapterOf(engine string) string {
+	return cmp.Or(map[string]string{launch.LlamaCpp: "llama_http", launch.RapidOCR: "ort_ep"}[engine], "openai_http")
+}
+
+// resource is what a model contends for: its exclusive lease, else another lease, else its device.
+type resource struct {
+	key, domain, lease string
+	amount             int
+}
+
+func resourceOf(cfg *config.Config, m node.ModelFacts) resource {
+	held := cfg.Models[m.Name].Leases
+	r := resource{key: deviceOf(m), domain: deviceOf(m), lease: "none"}
+	for _, name := range slices.Sorted(maps.Keys(held)) {
+		if cfg.Leases[name].Exclusive {
+			return resource{name, r.domain, "exclusive_session", held[name]}
+		} else if r.amount == 0 {
+			r = resource{name, r.domain, "counting", held[name]}
+		}
+	}
+	return r
+}
+
+func gigabytes(bytes int64) float { return float(bytes*1000/size.GiB) / 1000 }
+
+func total(p size.Pools) (sum int64) {
+	for _, bytes := range p {
+		sum += bytes
+	}
+	return sum
+}

@@ -1,0 +1,105 @@
+// Package jobs is the HTTP side of durable jobs: `Prefer: respond-async` on the inference routes, and
+// /drayman/v1/jobs and /drayman/v1/events. The other sorts of job build on its parts.
+package jobs
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"mime"
+	"net/http"
+	"strconv"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// Kind is a job that makes one call on an inference route. Its name is stored.
+const Kind = "call"
+
+const maxOnce = 255
+
+// Routes serves the jobs of one queue.
+type Routes struct {
+	queue  *job.Queue
+	config func() *config.Config
+}
+
+// note is the stored rest of a call.
+type note struct {
+	Header http.Header `json:"header,omitempty"`
+}
+
+// New also teaches the queue to run calls.
+func New(queue *job.Queue, cfg func() *config.Config) *Routes {
+	r := &Routes{queue, cfg}
+	queue.Handle(Kind, job.Kind{Run: r.run})
+	return r
+}
+
+func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter ticket.Admitter) (job.Output, error) {
+	var n note
+	if err := json.Unmarshal([]byte(j.Note), &n); err != nil {
+		return job.Output{}, err
+	}
+	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
+	reply, err := api.Do(ctx, r.config(), admitter, call)
+	return job.Output{ContentType: reply.ContentType, Body: reply.Body}, err
+}
+
+// Accept answers a call with a job. It is an api.Options.Async.
+func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
+	call.Patient = true
+	ask, err := call.Ask(x.Config)
+	if err != nil {
+		return err
+	}
+	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
+	spec := job.Spec{Kind: Kind, Route: call.Path, Note: string(stored), Ask: ask, Input: call.Body, Keep: x.Config.Jobs.Keep}
+	if after := x.Config.Jobs.ExpireAfter; after > 0 {
+		spec.Expires = time.Now().Add(after)
+	}
+	j, err := Submit(x, r.queue, spec)
+	if err != nil {
+		return err
+	}
+	h := x.W.Header()
+	h.Set("Location", jobsPath+"/"+j.ID)
+	h.Set("Preference-Applied", "respond-async")
+	h.Set("X-Drayman-Eta-Ms", strconv.FormatInt(j.ETA.Milliseconds(), 10))
+	return x.JSON(http.StatusAccepted, ViewOf(j))
+}
+
+// Submit submits a job under the request's Idempotency-Key, if it has one.
+func Submit(x *api.Exchange, queue *job.Queue, spec job.Spec) (job.Job, error) {
+	if spec.Once = x.R.Header.Get("Idempotency-Key"); len(spec.Once) > maxOnce {
+		return job.Job{}, reason.New(reason.BadRequest, "the Idempotency-Key is longer than %d bytes; use a UUID", maxOnce)
+	}
+	if spec.Once != "" {
+		body := spec.Input
+		// A client that sends a form again picks a new boundary.
+		if _, params, _ := mime.ParseMediaType(x.R.Header.Get("Content-Type")); params["boundary"] != "" {
+			body = bytes.ReplaceAll(body, []byte("--"+params["boundary"]), nil)
+		}
+		spec.Digest = fmt.Sprintf("%s %x", spec.Route, sha256.Sum256(body))
+	}
+	return queue.Submit(x.R.Context(), spec)
+}
+
+// Sees reports whether the caller may know of a job.
+func Sees(x *api.Exchange, j job.Job) bool { return x.Admin || j.Owner == x.Key.Name }
+
+// Find returns one of the caller's jobs.
+func Find(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
+	j, err := queue.Get(x.R.Context(), id)
+	if err == nil && !Sees(x, j) {
+		return job.Job{}, job.NotFound(id)
+	}
+	return j, err
+}

@@ -1,0 +1,188 @@
+package jobs
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/client"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+)
+
+const (
+	jobsPath   = "/drayman/v1/jobs"
+	eventsPath = "/drayman/v1/events"
+
+	// LongestWait bounds a long poll.
+	LongestWait = 10 * time.Minute
+	usualPage   = 50
+	// LargestPage bounds a list.
+	LargestPage = 1000
+)
+
+// Mount returns the routes. Any key may call them, and sees its own jobs.
+func (r *Routes) Mount() api.Mount {
+	return api.Mount{Paths: []string{jobsPath, eventsPath}, Serve: r.serve}
+}
+
+func (r *Routes) serve(x *api.Exchange) error {
+	switch x.Path {
+	case eventsPath:
+		return Events(x, r.queue, func(j job.Job) any {
+			v := ViewOf(j)
+			v.EtaMs = nil // an event has none
+			return v
+		})
+	case jobsPath:
+		page, more, err := Page(x, r.queue, "")
+		if err != nil {
+			return err
+		}
+		list := List{Jobs: []View{}, HasMore: more}
+		for _, j := range page {
+			list.Jobs = append(list.Jobs, ViewOf(j))
+		}
+		return x.JSON(http.StatusOK, list)
+	}
+	id, verb, _ := strings.Cut(strings.TrimPrefix(x.Path, jobsPath+"/"), "/")
+	methods, known := map[string][]string{"": {http.MethodGet, http.MethodDelete}, "cancel": {http.MethodPost}, "result": {http.MethodGet}}[verb]
+	if !known {
+		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a job there are GET result and POST cancel", x.Path)
+	}
+	if err := x.Allow(methods...); err != nil {
+		return err
+	}
+	j, err := Act(x, r.queue, id)
+	if err != nil {
+		return err
+	}
+	var out job.Output
+	if j.Status == job.Done {
+		if out, err = r.queue.Output(x.R.Context(), j); err != nil {
+			return err
+		}
+	}
+	if verb == "result" {
+		return result(x, j, out)
+	}
+	v := ViewOf(j)
+	if j.Status == job.Done {
+		v.Outputs = AsJSON(out)
+	}
+	return x.JSON(http.StatusOK, v)
+}
+
+// result answers as the job's route would have.
+func result(x *api.Exchange, j job.Job, out job.Output) error {
+	switch {
+	case j.Status == job.Done:
+		return x.Send(http.StatusOK, cmp.Or(out.ContentType, "application/octet-stream"), int64(len(out.Body)), bytes.NewReader(out.Body))
+	case j.Status.Final():
+		return j.Failure
+	}
+	return x.JSON(http.StatusAccepted, ViewOf(j))
+}
+
+// Act returns one of the caller's jobs: for POST and DELETE once it is canceled, and otherwise after any ?wait.
+func Act(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
+	j, err := Find(x, queue, id)
+	if err != nil {
+		return j, err
+	}
+	if x.R.Method == http.MethodPost || x.R.Method == http.MethodDelete {
+		return queue.Cancel(x.R.Context(), id)
+	}
+	text := x.R.URL.Query().Get("wait")
+	if text == "" || text == "0" {
+		return j, nil
+	}
+	wait, err := api.ParseDeadline(text)
+	if err != nil {
+		return j, reason.New(reason.BadRequest, "wait is %.40q; give a time, such as 30s", text)
+	}
+	if j, err = queue.Wait(x.R.Context(), id, min(wait, LongestWait)); x.R.Context().Err() != nil {
+		return j, relay.ErrGone
+	}
+	return j, err
+}
+
+// Page lists the caller's jobs of one kind, or of all, as the query says.
+func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more bool, err error) {
+	if err := x.Allow(http.MethodGet); err != nil {
+		return nil, false, err
+	}
+	query := x.R.URL.Query()
+	f := job.Filter{Kind: kind, Status: job.Status(query.Get("status")), Model: query.Get("model"), Group: query.Get("batch_id"), After: query.Get("after")}
+	if f.Status != "" && !slices.Contains(job.Statuses, f.Status) {
+		return nil, false, reason.New(reason.BadRequest, "there is no status %.40q; the statuses are %s", f.Status, strings.Trim(fmt.Sprint(job.Statuses), "[]"))
+	}
+	if m, _, ok := x.Config.Resolve(f.Model); ok && f.Model != "" {
+		f.Model = m.Name
+	}
+	if !x.Admin {
+		f.Owner = &x.Key.Name
+	}
+	limit, err := Limit(x, usualPage)
+	if err != nil {
+		return nil, false, err
+	}
+	f.Limit = limit + 1
+	page, err = queue.List(x.R.Context(), f)
+	return page[:min(len(page), limit)], len(page) > limit, err
+}
+
+// Limit reads ?limit. One above the largest page gives the largest.
+func Limit(x *api.Exchange, usual int) (int, error) {
+	text := x.R.URL.Query().Get("limit")
+	limit, err := strconv.Atoi(cmp.Or(text, strconv.Itoa(usual)))
+	if err != nil || limit < 1 {
+		return 0, reason.New(reason.BadRequest, "limit is %.40q; give a number from 1 to %d", text, LargestPage)
+	}
+	return min(limit, LargestPage), nil
+}
+
+// Events streams each change to the caller's jobs. show returns nil for a job that is not to be sent.
+func Events(x *api.Exchange, queue *job.Queue, show func(job.Job) any) error {
+	if err := x.Allow(http.MethodGet); err != nil {
+		return err
+	}
+	changes, stop := queue.Watch()
+	defer stop()
+	var beats <-chan time.Time
+	if x.Config.Heartbeat > 0 {
+		ticker := time.NewTicker(x.Config.Heartbeat)
+		defer ticker.Stop()
+		beats = ticker.C
+	}
+	for err := x.BeginEvents(); err == nil; {
+		select {
+		case j, open := <-changes:
+			if !open {
+				return reason.New(reason.QueueFull, "this stream fell too far behind; open it again, and list the jobs to catch up")
+			}
+			if v := show(*j); v != nil && Sees(x, *j) {
+				data, _ := json.Marshal(v) // views always encode
+				err = x.Event(client.Event{Name: "job", Data: data})
+			}
+		case <-beats:
+			err = x.Heartbeat()
+		case <-x.R.Context().Done():
+			if why, ok := errors.AsType[*reason.Error](context.Cause(x.R.Context())); ok {
+				return why
+			}
+			return relay.ErrGone
+		}
+	}
+	return relay.ErrGone
+}

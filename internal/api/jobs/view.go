@@ -1,0 +1,79 @@
+package jobs
+
+import (
+	"encoding/json"
+	"strings"
+	"time"
+
+	"drayman/internal/job"
+	"drayman/internal/reason"
+)
+
+// View is a job as drayman's own routes give it. Its JSON form is public.
+type View struct {
+	JobID  string     `json:"job_id"`
+	Status job.Status `json:"status"`
+	Route  string     `json:"route"`
+	Model  string     `json:"model"`
+	Class  string     `json:"class"`
+	Key    string     `json:"key,omitempty"` // its name
+	Batch  string     `json:"batch_id,omitempty"`
+
+	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
+	Reason         *reason.Error `json:"reason,omitempty"` // why it waits
+	FailedAttempts int           `json:"failed_attempts"`
+
+	CreatedAt time.Time `json:"created_at"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	KeptUntil time.Time `json:"kept_until,omitzero"`
+
+	Error   *Failure        `json:"error,omitempty"`
+	Outputs json.RawMessage `json:"outputs,omitempty"`
+}
+
+// Failure is why a job has ended without an output.
+type Failure struct {
+	reason.Error
+	Status int `json:"status"` // that the route would have answered with
+}
+
+// List is a page of jobs.
+type List struct {
+	Jobs    []View `json:"jobs"`
+	HasMore bool   `json:"has_more"`
+}
+
+// ViewOf has no outputs.
+func ViewOf(j job.Job) View {
+	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
+	v := View{
+		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Batch: j.Group,
+		FailedAttempts: j.Failures, CreatedAt: stamp(j.Created), StartedAt: stamp(j.Started), EndedAt: stamp(j.Ended),
+	}
+	if !j.Status.Final() {
+		v.EtaMs, v.Reason, v.ExpiresAt = new(j.ETA.Milliseconds()), j.Why, stamp(j.Due)
+		return v
+	}
+	if v.KeptUntil = stamp(j.Due); j.Failure != nil {
+		v.Error = &Failure{*j.Failure.Reason, j.Failure.Status}
+	}
+	return v
+}
+
+// AsJSON returns a JSON output as it is, and any other inside an object.
+func AsJSON(out job.Output) json.RawMessage {
+	kind := strings.ToLower(out.ContentType)
+	if strings.HasPrefix(kind, "application/json") && json.Valid(out.Body) {
+		return out.Body
+	}
+	wrapped := map[string]any{"content_type": out.ContentType}
+	if strings.HasPrefix(kind, "text/") {
+		wrapped["text"] = string(out.Body)
+	} else {
+		wrapped["base64"] = out.Body
+	}
+	text, _ := json.Marshal(wrapped) // strings and bytes always encode
+	return text
+}

@@ -1,0 +1,48 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"drayman/internal/engine/catalog"
+	"drayman/internal/engine/kit"
+	"drayman/internal/launch"
+	"drayman/internal/library"
+)
+
+// findOwn is findWeights for an engine before which drayman's own worker stands.
+func (r *resolver) findOwn(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
+	m := r.model
+	engine, _ := catalog.Named(m.Engine) // the configuration allows no other
+	build, err := engine.Find(r.dataDir, m.EnginePath)
+	if err != nil {
+		return nil, nil, err
+	}
+	var weights library.Model
+	if m.Source != "" {
+		if weights, err = r.weights(ctx, fetch); err != nil {
+			return nil, nil, err
+		}
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	files, err := statFiles(append([]library.File{{Path: self}, {Path: build.Path}}, weights.Files...))
+	return files, func() (launch.Launch, error) {
+		l, err := engine.Plan(kit.Worker{Build: build, Weights: weights.Path, Args: m.Args})
+		if l.Slots = m.Slots; err == nil && !l.Kind.Serves(m.Kind) {
+			err = fmt.Errorf("%s runs %s models, not %s ones; remove `kind`", m.Engine, l.Kind, m.Kind)
+		}
+		return l, err
+	}, err
+}
+
+// wrongEngine refuses weights that llama.cpp cannot run, but another engine can.
+func wrongEngine(weights library.Model) error {
+	if other, ok := catalog.ForWeights(weights.Path); ok {
+		return fmt.Errorf("%s is a %s model; configure it with `engine: %s`", weights.Source, other.Kind, other.Name)
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/config"
+)
+
+// recheckEvery is how often a model that lacks its engine or its files is looked at again.
+const recheckEvery = 2 * time.Second
+
+// apply puts a configuration into force. The caller holds s.applying.
+func (s *server) apply(ctx context.Context, cfg *config.Config) {
+	setup := newSetup(ctx, cfg, s.machine, s.library, s.digests)
+	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
+		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
+	}
+	for _, warning := range setup.warnings(cfg, s.machine) {
+		s.log.Warn(warning)
+	}
+	s.lacking = setup.lacking
+	s.supervisor.Withhold(secretVars(cfg))
+	// It fails only once the node has stopped, when there is nothing left to configure.
+	if s.node.Configure(ctx, setup.settings, setup.sources) == nil {
+		s.config.Store(cfg)
+	}
+	// Reading model headers leaves garbage that an idle server would otherwise hold for minutes.
+	debug.FreeOSMemory()
+}
+
+// secretVars names the variables that hold one of the configuration's keys, which no worker should see.
+func secretVars(cfg *config.Config) []string {
+	secrets := map[string]bool{}
+	for _, key := range cfg.Keys {
+		secrets[key.Secret] = true
+	}
+	for _, m := range cfg.Models {
+		if m.URL != "" {
+			secrets[m.Token] = true
+		}
+	}
+	var names []string
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if value = strings.TrimSpace(value); value != "" && secrets[value] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// reload takes up a changed file, or keeps the last good one.
+func (s *server) reload(ctx context.Context, next *config.Config, err error) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	if err == nil {
+		next, err = s.withFlags(next)
+	}
+	current := s.config.Load()
+	if err == nil {
+		// The port stays open as it is, so the new file has to protect that address.
+		err = next.CheckListen(current.Listen)
+	}
+	if err != nil {
+		s.configError.Store(new(err.Error()))
+		s.log.Error("the configuration was not reloaded; the last good one stays in force", "error", err)
+		return
+	}
+	if next.Listen != current.Listen || next.StateDir != current.StateDir || next.DataDir != current.DataDir ||
+		next.CheckpointLimit != current.CheckpointLimit {
+		s.log.Warn("changes to `listen`, `state_dir`, `data_dir` and `checkpoint_limit` take effect at the next start")
+		next.Listen, next.StateDir, next.DataDir = current.Listen, current.StateDir, current.DataDir
+		next.CheckpointLimit = current.CheckpointLimit
+	}
+	s.apply(ctx, next)
+	s.configError.Store(nil)
+	s.log.Info("configuration reloaded", "models", len(next.Models))
+}
+
+// recheck takes up an engine that was installed, or a file that was put in place, while the server ran.
+func (s *server) recheck(ctx context.Context) {
+	for {
+		select {
+		case <-time.After(recheckEvery):
+		case <-ctx.Done():
+			return
+		}
+		s.applying.Lock()
+		if slices.ContainsFunc(s.lacking, func(r *resolver) bool {
+			_, err := r.resolve(ctx, false)
+			return err == nil || errors.Is(err, errNotPulled)
+		}) {
+			s.apply(ctx, s.config.Load())
+		}
+		s.applying.Unlock()
+	}
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/api/jobs"
+	"drayman/internal/job"
+)
+
+// waitStep is how often `jobs wait` says how its job stands.
+const waitStep = 5 * time.Second
+
+func (e *env) jobs() *cobra.Command {
+	cmd := e.jobsList("jobs")
+	cmd.Short = "List, show, wait for and cancel jobs"
+	cmd.Example = "  drayman jobs --status error\n  drayman jobs wait JOB\n  drayman jobs cancel JOB"
+	list := cmd.RunE
+	group(cmd).RunE = list
+	cmd.AddCommand(e.jobsList("list"), e.jobsShow(), e.jobsWait(), e.jobsCancel())
+	return cmd
+}
+
+func (e *env) jobsList(use string) *cobra.Command {
+	var status, model, batch string
+	var limit int
+	cmd := e.remote(&cobra.Command{Use: use, Short: "List jobs, the newest first", Args: cobra.NoArgs},
+		func(ctx context.Context, server admin.Client, _ []string) error {
+			query := url.Values{"status": {status}, "model": {model}, "batch_id": {batch}}
+			all := jobs.List{Jobs: []jobs.View{}, HasMore: true}
+			for all.HasMore && len(all.Jobs) < limit {
+				query.Set("limit", strconv.Itoa(limit-len(all.Jobs)))
+				page, err := server.Jobs(ctx, query)
+				if err != nil {
+					return err
+				}
+				if all.Jobs, all.HasMore = append(all.Jobs, page.Jobs...), page.HasMore; all.HasMore {
+					query.Set("after", all.Jobs[len(all.Jobs)-1].JobID)
+				}
+			}
+			return e.show(all, func() {
+				if len(all.Jobs) == 0 {
+					fmt.Fprintln(e.stdout, "There are no such jobs. A request with the header `Prefer: respond-async` makes one.")
+					return
+				}
+				if e.showJobs(all.Jobs...); all.HasMore {
+					fmt.Fprintln(e.stdout, "and more; raise --limit")
+				}
+			})
+		})
+	flags := cmd.Flags()
+	flags.StringVar(&status, "status", "", "only those in a `STATE`: queued, running, done, error, canceled or expired")
+	flags.StringVar(&model, "model", "", "only those of a `MODEL`")
+	flags.StringVar(&batch, "batch", "", "only the lines of a `BATCH` that has not ended")
+	flags.IntVarP(&limit, "limit", "n", 20, "list at most `N`")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if limit < 1 {
+			return wrongUse{fmt.Errorf("--limit must be at least 1, not %d", limit)}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func oneJob(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("`%s` needs the id of one job; `drayman jobs` lists them", cmd.CommandPath())
+	}
+	return nil
+}
+
+func (e *env) jobsShow() *cobra.Command {
+	return e.remote(&cobra.Command{Use: "show JOB", Short: "Show a job, and its outputs if it is done", Args: oneJob},
+		func(ctx context.Context, server admin.Client, args []string) error {
+			v, err := server.Job(ctx, args[0], 0)
+			if err != nil {
+				return err
+			}
+			return e.showJob(v)
+		})
+}
+
+func (e *env) jobsWait() *cobra.Command {
+	return e.remote(&cobra.Command{Use: "wait JOB", Short: "Show a job once it has ended, and fail unless it is done", Args: oneJob},
+		func(ctx context.Context, server admin.Client, args []string) error {
+			v, err := server.Job(ctx, args[0], 0)
+			for err == nil && !v.Status.Final() {
+				fmt.Fprintf(e.stderr, "%s, about %s to go  %s\n", v.Status, milliseconds(*v.EtaMs), plain(why(v.Reason)))
+				v, err = server.Job(ctx, args[0], waitStep)
+			}
+			if err == nil {
+				err = e.showJob(v)
+			}
+			if err == nil && v.Status != job.Done {
+				err = fmt.Errorf("the job ended as %s", v.Status)
+			}
+			return err
+		})
+}
+
+func (e *env) jobsCancel() *cobra.Command {
+	return e.remote(&cobra.Command{
+		Use: "cancel JOB...", Short: "Cancel jobs, and free their workers", Args: needs("the id of a job; `drayman jobs` lists them"),
+	}, func(ctx context.Context, server admin.Client, ids []string) error {
+		var all []jobs.View
+		for _, id := range ids {
+			v, err := server.Cancel(ctx, id)
+			if err != nil {
+				return err
+			}
+			v.Outputs = nil
+			all = append(all, v)
+		}
+		return e.show(all, func() { e.showJobs(all...) })
+	})
+}
+
+func (e *env) showJob(v jobs.View) error {
+	return e.show(v, func() {
+		if e.showJobs(v); v.Outputs != nil {
+			text, _ := json.MarshalIndent(v.Outputs, "", "  ") // it was decoded a moment ago
+			fmt.Fprintf(e.stdout, "\n%s\n", text)
+		}
+	})
+}
+
+func (e *env) showJobs(all ...jobs.View) {
+	var rows [][]string
+	for _, v := range all {
+		eta, cause := "", why(v.Reason)
+		if v.EtaMs != nil {
+			eta = milliseconds(*v.EtaMs)
+		} else if v.Error != nil {
+			cause = why(&v.Error.Error)
+		}
+		rows = append(rows, []string{v.JobID, string(v.Status), v.Model, v.Class, v.Key, v.Route, milliseconds(time.Since(v.CreatedAt).Milliseconds()), eta, cause})
+	}
+	e.table("JOB STATUS MODEL CLASS KEY ROUTE AGE DONE-IN WHY", rows)
+}
