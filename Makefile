@@ -5,15 +5,18 @@ export CGO_ENABLED = 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 BUILD = go build -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
-PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/amd64 darwin/arm64
+PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/arm64
 LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+PYTHON_LINT = .tools/python
+# Compiling these large libraries for the race detector would take longer than the tests do.
+UNCHECKED = $(foreach library,modernc.org github.com/openai github.com/anthropics,'-gcflags=$(library)/...=-race=false -N -l')
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
 	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests" &&
 
-.PHONY: build demo test test-all lint cross bench clean
+.PHONY: build demo test test-all lint cross soak bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -23,15 +26,25 @@ demo: build
 	@go run ./tools/demo
 
 test: build
-	$(WITH_ENGINE) go test ./...
+	$(WITH_ENGINE) go test -vet=off ./...
 
-# What needs more of the machine. The race detector needs a C compiler.
+# What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 test-all: build
-	$(WITH_ENGINE) CGO_ENABLED=1 go test -race -short ./...
+	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
+	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short $(UNCHECKED) ./...
 
-lint: $(LINT)
+soak:
+	DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run KillNine ./internal/e2e
+
+lint: $(LINT) $(PYTHON_LINT)/bin/mypy
 	$(LINT) run ./...
 	go vet ./...
+	$(PYTHON_LINT)/bin/ruff check --no-cache --line-length 120 --extend-select B,I,UP internal
+	$(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir $(PYTHON_LINT)/cache internal/engine/*/*.py
+
+$(PYTHON_LINT)/bin/mypy:
+	python3 -m venv $(PYTHON_LINT)
+	$(PYTHON_LINT)/bin/pip install -q --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 
 # conda-forge has the linter ready-made; building it takes some minutes.
 $(LINT):

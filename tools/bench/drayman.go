@@ -37,6 +37,7 @@ func (h *harness) draymanConfig(s *server, set setup) object {
 		}
 		models[m.name] = object{
 			"source": m.path, "engine_path": h.llamaServer, "context": m.context, "slots": m.slots, "hot": m.hot, "gpus": []int{},
+			"aliases": m.aliases,
 		}
 	}
 	return object{"listen": s.address(), "state_dir": filepath.Join(s.dir, "state"), "data_dir": h.dataDir, "models": models}

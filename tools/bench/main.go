@@ -50,6 +50,7 @@ var benchmarks = []benchmark{
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
+	{"jobs", "A backlog of jobs", (*harness).jobs, judgeJobs, jobsTable},
 }
 
 func main() {
@@ -86,7 +87,7 @@ func command() *cobra.Command {
 	f.IntVar(&h.peerChats, "peer-chats", 0, "the same, for the peers alone")
 	f.IntVar(&h.seeds, "seeds", 0, "run exactly this many seeds instead")
 	f.IntVar(&h.summaries, "summaries", 6, "summaries in each run")
-	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta (default: the case's own)")
+	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")

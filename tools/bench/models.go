@@ -29,6 +29,7 @@ const (
 
 // model is one model that a case serves.
 type model struct {
+	aliases        []string
 	name           string
 	spec           gguftest.Spec // what to generate, if there is neither a path nor a url
 	path, url      string

@@ -47,6 +47,7 @@ type result struct {
 
 	Runs      []run          `json:"runs,omitempty"`
 	Overhead  *overhead      `json:"overhead,omitempty"`
+	Jobs      *durability    `json:"jobs,omitempty"`
 	Trials    []trialSet     `json:"trials,omitempty"`
 	Known     []bench.Sample `json:"known_length,omitempty"`
 	Saturated []bench.Sample `json:"known_length_saturated,omitempty"`
