@@ -33,8 +33,8 @@ test-all: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
 	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short $(UNCHECKED) ./...
 
-soak:
-	DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run KillNine ./internal/e2e
+soak: build
+	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e
 
 lint: $(LINT) $(PYTHON_LINT)/bin/mypy
 	$(LINT) run ./...

@@ -174,7 +174,7 @@ func (b *buffer) Ran(d time.Duration) { b.Timing.Ran = d }
 
 func (b *buffer) Write(p []byte) error {
 	if len(b.Body)+len(p) > MaxReply {
-		err := reason.New(reason.WorkerError, "the reply is larger than %s, the most that is kept; ask for less at a time", size.Format(MaxReply))
+		err := reason.New(reason.BodyTooLarge, "the reply is larger than %s, the most that is kept; ask for less at a time", size.Format(MaxReply))
 		b.stop(err)
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/api/edge"
 	"drayman/internal/config"
 	"drayman/internal/sched"
 	"drayman/internal/sim"
@@ -59,6 +60,9 @@ type simulation struct {
 // Simulate replays traces under each policy. It starts no worker, and downloads nothing.
 func Simulate(ctx context.Context, o SimulateOptions) (Simulation, error) {
 	cfg, err := config.LoadWithoutSecrets(o.ConfigPath)
+	if err == nil {
+		cfg, err = edge.Configure(cfg)
+	}
 	if err != nil {
 		return Simulation{}, err
 	}

@@ -52,7 +52,7 @@ func (s *server) follow(r reply, task string) gjson.Result {
 		s.Fatalf("%s: want a job, got %v", task, r)
 	}
 	const same = "[job_id,task,model,scheduled_as]"
-	for range 1000 {
+	for range 4000 {
 		j := s.read200("/jobs/" + first.Get("job_id").Str + "?wait=0.25")
 		if j.Get(same).Raw != first.Get(same).Raw || j.Get("schema_version").Str != "job_status.v2" ||
 			!slices.Contains(statusPairs, j.Get("status").Str+" "+j.Get("phase").Str) {
@@ -229,7 +229,9 @@ func TestGatedClientWakesAColdModelOnlyWithTheSetting(t *testing.T) {
 	s.configure(models, object{"edge": object{"loadable_is_ready": true}})
 	s.until("the gate opens", func() bool { return s.passesGate("llm-chat") })
 	s.equal("with the setting", s.listed("llm-chat"), `["READY","QUEUED","cold"]`)
-	j := s.follow(s.post("/kb/tasks/kb.query.ask", object{"query": "Why?", "contexts": []object{{"text": "Because."}}, "max_output_tokens": 2}, nil), "kb.query.ask")
+	question, once := object{"query": "Why?", "contexts": []object{{"text": "Because."}}, "max_output_tokens": 2}, header{"Idempotency-Key": "k"}
+	j := s.follow(s.post("/kb/tasks/kb.query.ask", question, once), "kb.query.ask")
+	s.equal("asked again, now that it is loaded", gjson.Get(s.post("/kb/tasks/kb.query.ask", question, once).body, "job_id").Str, j.Get("job_id").Str)
 	s.equal("the answer", j.Get("[reason,outputs.choices.0.message.content]").Raw, `["cold_start_avoided","llm-chat-0 llm-chat-1 "]`)
 
 	s.equal("a model without its engine", s.passesGate("ocr-rec"), false)
@@ -246,10 +248,10 @@ func TestEdgeJobsErrorsAndOldRoutes(t *testing.T) {
 	submit := func() reply { return s.post("/kb/tasks/doc.summarize", object{"text": "A text."}, nil) }
 	first := submit()
 	s.await(scripted.Begin, "llm-summary", 1)
-	second, third := submit(), submit()
+	second, third, fourth := submit(), submit(), submit()
 	s.edgeError(submit(), http.StatusTooManyRequests, "queue_full")
-	s.equal("listed", s.read200("/jobs").Get("jobs.#.phase").Raw, `["not_started","scheduler_queue","worker_infer"]`)
-	for _, r := range []reply{third, second, first, first} {
+	s.equal("listed", s.read200("/jobs").Get("jobs.#.phase").Raw, `["not_started","not_started","scheduler_queue","worker_infer"]`)
+	for _, r := range []reply{fourth, third, second, first, first} {
 		cancelled := s.post("/jobs/"+gjson.Get(r.body, "job_id").Str+":cancel", nil, nil)
 		s.equal("after a cancel", gjson.Get(cancelled.body, "[status,phase]").Raw, `["canceled","done"]`)
 	}
@@ -295,7 +297,7 @@ func (s *server) outside() (model object, last func(path string) string) {
 	}
 	other := httptest.NewServer(mux)
 	s.Cleanup(other.Close)
-	return object{"url": other.URL, "aliases": []string{"llm-chat", "asr-whisper", "tts-default"}}, func(path string) string { return <-bodies[path] }
+	return object{"url": other.URL, "aliases": []string{"llm-chat", "asr-whisper", "tts-default", "vlm"}}, func(path string) string { return <-bodies[path] }
 }
 
 // exactWAV requires what the contract's client does of speech, and returns the file.
@@ -318,7 +320,7 @@ func (s *server) exactWAV(j gjson.Result) []byte {
 	return wav
 }
 
-func TestEdgeRolesOnAnotherServer(t *testing.T) {
+func TestEdgeOnAnotherServer(t *testing.T) {
 	s := newServer(t)
 	model, last := s.outside()
 	s.write("inbox/a.wav", "sound")
@@ -341,6 +343,10 @@ func TestEdgeRolesOnAnotherServer(t *testing.T) {
 	for _, path := range []string{"secret.wav", "inbox/out.wav", "inbox/up/secret.wav", "inbox/../secret.wav", "inbox/pipe", "inbox", "inbox/none"} {
 		s.edgeError(s.post("/kb/tasks/kb.meeting.asr_frontend", object{"file_path": s.dir + "/" + path}, nil), http.StatusForbidden, "forbidden", "file_roots")
 	}
+
+	s.task("kb.query.vlm_extract", object{"prompt": "Read it.", "image_base64": s.fixture("page.png")})
+	s.contains(last("/v1/chat/completions"), "data:image/png;base64,iVBOR", "Read it.")
+	s.edgeError(s.post("/kb/tasks/kb.query.vlm_extract", object{"image_url": s.url + "/health"}, nil), http.StatusBadRequest, "invalid_payload", "never fetched")
 
 	s.task("translate", object{"language": "French", "text": "{{language}}"})
 	s.equal("a task of one's own", gjson.Get(last("/v1/chat/completions"), "messages.#.content").Raw, `["Translate.","Into French: {{language}}"]`)

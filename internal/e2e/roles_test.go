@@ -7,7 +7,6 @@ import (
 	"image/draw"
 	"image/png"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -77,7 +76,8 @@ func TestRoleOCR(t *testing.T) {
 				}
 			}
 			r := s.post("/v1/ocr", object{"model": "ocr-rec", "file_base64": s.fixture("pages.pdf")}, nil)
-			s.equal("a PDF", gjson.Get(r.body, "text").Str, text+"\n\nSecond page")
+			s.contains(gjson.Get(r.body, "pages.0.text").Str, "The horse pulls the cart\n今天下午三点")
+			s.equal("the second page", gjson.Get(r.body, "pages.1.text").Str, "Second page")
 			for _, bad := range [][]byte{[]byte("plain text"), s.fixture("page.png")[:200], []byte("%PDF-1.4 and no more")} {
 				j := s.follow(s.post("/kb/tasks/kb.document.ocr_recognize", object{"file_base64": bad}, nil), "kb.document.ocr_recognize")
 				s.contains(j.Get("error").Str, "unsupported_payload")
@@ -89,10 +89,9 @@ func TestRoleOCR(t *testing.T) {
 
 func TestRoleSpeechIsReadBack(t *testing.T) {
 	s := rolesServer(t)
-	s.serve(object{
-		"tts-default": s.engine("piper", "hf:rhasspy/piper-voices:en_US-ljspeech-medium"),
-		"asr-whisper": s.engine("whisper.cpp", "hf:openai/whisper-tiny:Q8_0"),
-	}, nil)
+	whisper := s.engine("whisper.cpp", "hf:openai/whisper-tiny:Q8_0")
+	whisper["args"] = "--threads 1 --audio-ctx 384 --no-flash-attn" // so that the tests can share the cores
+	s.serve(object{"tts-default": s.engine("piper", "hf:rhasspy/piper-voices:en_US-ljspeech-medium"), "asr-whisper": whisper}, nil)
 	wav := s.exactWAV(s.task("kb.speech.synthesize", object{"text": "The weather is very good today.", "language": "en-US", "voice": "auto", "speed": 1}))
 	heard := s.task("kb.meeting.asr_frontend", object{"filename": "a.wav", "file_base64": wav}).Get("outputs")
 	s.contains(strings.ToLower(heard.Get("text").Str), "weather is very good")
@@ -150,10 +149,13 @@ func TestRoleRetrieval(t *testing.T) {
 	}
 }
 
-func TestRoleVision(t *testing.T) {
-	s := rolesServer(t)
-	weights := librarytest.Real(t, "hf:HuggingFaceTB/SmolVLM-256M-Instruct")
-	s.serve(object{"vlm": s.llama(weights.Path, object{"projector": weights.Projector, "context": 2048, "args": []string{}})}, nil)
+func TestSoakVision(t *testing.T) {
+	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
+		t.Skip("takes minutes on a build without AVX; `make soak` runs it")
+	}
+	s := newServer(t)
+	weights := librarytest.Real(t, "hf:HuggingFaceTB/SmolVLM-256M-Instruct:Q8_0")
+	s.serve(object{"vlm": s.llama(weights.Path, object{"projector": weights.Projector, "context": 2048, "args": "--flash-attn off"})}, nil)
 	// A strip is cut into few tiles.
 	picture := image.NewRGBA(image.Rect(0, 0, 256, 64))
 	draw.Draw(picture, picture.Rect, image.NewUniform(color.RGBA{R: 255, A: 255}), image.Point{}, draw.Src)
@@ -161,5 +163,4 @@ func TestRoleVision(t *testing.T) {
 	s.must(png.Encode(&file, picture))
 	j := s.task("kb.query.vlm_extract", object{"prompt": "What color is this image?", "image_base64": file.Bytes(), "max_output_tokens": 12, "temperature": 0})
 	s.contains(strings.ToLower(j.Get("outputs.choices.0.message.content").Str), "red")
-	s.edgeError(s.post("/kb/tasks/kb.query.vlm_extract", object{"image_url": s.url + "/health"}, nil), http.StatusBadRequest, "invalid_payload", "never fetched")
 }

@@ -28,7 +28,9 @@ type Record struct {
 	// Prompt is seconds before the first token, against the rough size of the prompt's uncached part.
 	Prompt Line `json:"prompt"`
 	// Decode is seconds per further token.
-	Decode  Mean     `json:"decode"`
+	Decode Mean `json:"decode"`
+	// Pace is the same against the rough size of the whole prompt, which each further token attends to.
+	Pace    Line     `json:"pace"`
 	Outputs []Output `json:"outputs,omitempty"`
 	// Caches says that the worker has been seen to reuse the start of a prompt.
 	Caches bool `json:"caches,omitempty"`
@@ -104,7 +106,9 @@ func (r *Record) Learn(s Sample) {
 			// The worker gave no split, so every token is taken to cost the same.
 			decode = s.Took * time.Duration(s.Output-1) / time.Duration(s.Output)
 		}
-		r.Decode.Add(decode.Seconds(), float64(s.Output-1))
+		if r.Decode.Add(decode.Seconds(), float64(s.Output-1)); s.Decode > 0 {
+			r.Pace.Add(float64(s.Prompt), decode.Seconds()/float64(s.Output-1))
+		}
 	} else {
 		decode = 0
 	}
@@ -116,19 +120,37 @@ func (r *Record) Learn(s Sample) {
 	}
 }
 
+// Work is the size of a request, as it is known at admission.
+type Work struct {
+	Prompt    int // rough
+	Cached    int // the part of it that is expected to be in the worker's cache
+	MaxTokens int
+}
+
 // Run is the expected time on the worker, or zero if nothing has been answered yet.
-func (r *Record) Run(prompt, maxTokens int) time.Duration { return r.Left(prompt, maxTokens, 0, 0) }
+func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0) }
 
 // Left is Run for a request that has already processed a share of its prompt and made some tokens.
-func (r *Record) Left(prompt, maxTokens int, processed float64, made int) time.Duration {
+func (r *Record) Left(w Work, processed float64, made int) time.Duration {
 	if r.Prompt.Weight == 0 {
 		return 0
 	}
-	further := max(r.output(maxTokens, made)-float64(max(made, 1)), 0)
+	further := max(r.output(w.MaxTokens, made)-float64(max(made, 1)), 0)
 	if made > 0 {
 		processed = 1
 	}
-	return max(seconds(r.Prompt.At(float64(prompt))*(1-processed)+further*r.Decode.Value()), time.Microsecond)
+	return max(seconds(r.Prompt.At(float64(w.Prompt-w.Cached))*(1-processed)+further*r.pace(w.Prompt)), time.Microsecond)
+}
+
+// pace is the seconds for each further token. It stays near the mean, since a slope that was learned on
+// short prompts may be noise.
+func (r *Record) pace(prompt int) float64 {
+	const reach = 3
+	mean := r.Decode.Value()
+	if r.Pace.Weight == 0 {
+		return mean
+	}
+	return min(max(r.Pace.At(float64(prompt)), mean/reach), mean*reach)
 }
 
 // output is the expected length of a reply that has reached so many tokens: the mean of the recent ones

@@ -34,7 +34,7 @@ func TestRun(t *testing.T) {
 		for _, s := range c.seen {
 			r.Learn(s)
 		}
-		if got := r.Run(c.prompt, c.limit); math.Abs(float64(got-c.want)) > 0.02*float64(c.want) {
+		if got := r.Run(Work{Prompt: c.prompt, MaxTokens: c.limit}); math.Abs(float64(got-c.want)) > 0.02*float64(c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
@@ -74,7 +74,7 @@ func TestLeft(t *testing.T) {
 		{1, 21, 80 * 30 * ms},   // it is past the short reply, so the long one is the evidence
 		{1, 200, 100 * 30 * ms}, // past both
 	} {
-		if got := r.Left(100, 0, c.processed, c.made); (got - c.want).Abs() > 5*ms {
+		if got := r.Left(Work{Prompt: 100}, c.processed, c.made); (got - c.want).Abs() > 5*ms {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -97,5 +97,19 @@ func TestAnOldPeakFades(t *testing.T) {
 	}
 	if after1 < 800 || r.Peak[size.RAM] != 100 {
 		t.Errorf("got %d after one small life, and %d after many", after1, r.Peak[size.RAM])
+	}
+}
+
+func TestTokensAreSlowerAfterALongPrompt(t *testing.T) {
+	var r Record
+	decode := func(prompt int) time.Duration { return 20 * (10*ms + time.Duration(prompt)*ms/10) }
+	for i := range 12 {
+		prompt := 100 + 100*(i%4)
+		r.Learn(Sample{Prompt: prompt, MaxTokens: 21, Output: 21, Took: decode(prompt), Decode: decode(prompt)})
+	}
+	for _, prompt := range []int{100, 400} {
+		if got := r.Run(Work{Prompt: prompt, Cached: prompt, MaxTokens: 21}); (got - decode(prompt)).Abs() > 20*ms {
+			t.Errorf("after %d tokens: got %s, want %s", prompt, got, decode(prompt))
+		}
 	}
 }

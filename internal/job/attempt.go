@@ -18,7 +18,7 @@ import (
 type attempt struct {
 	queue  *Queue
 	cancel context.CancelFunc
-	// suspect is held by a job that has seen its worker fail, so that two such never share a worker,
+	// suspect is held by a job that has seen its worker fail, so that two such seldom share a worker,
 	// and a bystander is not blamed twice for the same culprit.
 	suspect chan struct{}
 	// before is closed once the job in front is in the scheduler, and entered once this one is.
@@ -33,11 +33,12 @@ type attempt struct {
 
 // begin needs the lock.
 func (q *Queue) begin(ctx context.Context, j Job) {
-	if q.suspects[j.Model] == nil {
-		q.suspects[j.Model] = make(chan struct{}, 1)
+	peers := laneKey{model: j.Model, class: j.Class} // a higher class never waits for a lower one
+	if q.suspects[peers] == nil {
+		q.suspects[peers] = make(chan struct{}, 1)
 	}
 	l := q.lanes[j.lane()]
-	a := &attempt{queue: q, job: j, suspect: q.suspects[j.Model], entered: make(chan struct{})}
+	a := &attempt{queue: q, job: j, suspect: q.suspects[peers], entered: make(chan struct{})}
 	a.enter = sync.OnceFunc(func() { close(a.entered) })
 	if front := q.active[l.front.ID]; front != nil {
 		a.before = front.entered
@@ -85,7 +86,10 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 			return outcome{Output: out}, true
 		}
 		f := q.Explain(err)
-		pause := max(f.Reason.RetryAfter, retryPause/4)
+		pause := max(f.Reason.RetryAfter, retryPause)
+		if f.Reason.Code == reason.Quarantined {
+			pause = min(pause, 2*retryPause) // `drayman load` or a new configuration can end it at any time
+		}
 		switch verdict := judge(f, kind.Hurried); {
 		case ctx.Err() != nil, verdict == leave:
 			return outcome{}, false
@@ -97,6 +101,7 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 				return outcome{failure: gaveUp(f, j.Failures)}, true
 			}
 			a.noteFailure(j, f)
+			pause = max(pause, retryPause<<min(j.Failures-1, 6))
 		}
 		if !a.pause(ctx, pause, f.Reason) {
 			return outcome{}, false
@@ -107,8 +112,12 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
 	if j.Failures > 0 {
 		a.enter()
+		a.update(func(j *Job) {
+			j.Why = reason.New(reason.Backlog, "jobs whose worker has failed are tried again one at a time")
+		})
 		select {
 		case a.suspect <- struct{}{}:
+			a.update(func(j *Job) { j.Why = nil })
 			defer func() { <-a.suspect }()
 		case <-ctx.Done():
 			return Output{}, ctx.Err()
@@ -145,6 +154,10 @@ func judge(f *engine.Refusal, hurried bool) verdict {
 	case reason.NeverFits:
 		return fail
 	}
+	// A server that asks for patience would otherwise use up the attempts of a whole backlog in moments.
+	if busy := f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable; busy && f.Reason.Code == reason.WorkerError && !hurried {
+		return wait
+	}
 	if f.Status >= http.StatusInternalServerError || f.Status == http.StatusTooManyRequests {
 		return retry
 	}
@@ -177,11 +190,10 @@ func (a *attempt) noteFailure(j Job, f *engine.Refusal) {
 // pause reports false if the job is not to go on.
 func (a *attempt) pause(ctx context.Context, d time.Duration, why *reason.Error) bool {
 	a.enter()
-	// `drayman load` or a new configuration can end a long quarantine at any time.
-	a.update(func(j *Job) { j.Why, a.until = why, time.Now().Add(d) })
-	defer a.update(func(j *Job) { j.Why = nil })
+	a.update(func(j *Job) { j.Why, a.until = why, time.Now().Add(max(d, why.RetryAfter)) })
+	defer a.update(func(j *Job) { j.Why, a.until = nil, time.Time{} })
 	select {
-	case <-time.After(min(d, 2*retryPause)):
+	case <-time.After(d):
 		return true
 	case <-ctx.Done():
 	case <-a.queue.closing:

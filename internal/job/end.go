@@ -106,26 +106,30 @@ func (q *Queue) CancelGroup(ctx context.Context, group string) error {
 // DeleteGroup forgets those of a group's jobs that have ended.
 func (q *Queue) DeleteGroup(ctx context.Context, group string) error {
 	err := q.inSteps(ctx, q.remove, "WHERE grp = ? AND status != 'queued'", group)
-	if err != nil {
-		return err
+	for more := true; more && err == nil; {
+		err = q.change(func(tx *sql.Tx) (_ func(), err error) {
+			more, err = shrink(tx)
+			return nil, err
+		})
 	}
-	return q.change(func(tx *sql.Tx) (func(), error) { return nil, shrink(tx) })
+	return err
 }
 
 func (q *Queue) remove(tx *sql.Tx, j Job) (func(), error) {
 	return func() { q.kept[j.Status]-- }, remove(tx, j)
 }
 
-// shrink gives unused pages back to the disk.
-func shrink(tx *sql.Tx) error {
-	rows, err := tx.Query("PRAGMA incremental_vacuum(4096)")
-	if err != nil {
-		return err
+// shrink gives some unused pages back to the disk, and reports whether that is worth doing again.
+func shrink(tx *sql.Tx) (more bool, err error) {
+	var before, after int
+	if err := tx.QueryRow("PRAGMA freelist_count").Scan(&before); err != nil {
+		return false, err
 	}
-	defer rows.Close()
-	for rows.Next() { // each step frees one page
+	if _, err := tx.Exec("PRAGMA incremental_vacuum(2048)"); err != nil {
+		return false, err
 	}
-	return rows.Err()
+	err = tx.QueryRow("PRAGMA freelist_count").Scan(&after)
+	return after > 0 && after < before, err
 }
 
 func (q *Queue) dueAt(t time.Time) {
@@ -136,15 +140,16 @@ func (q *Queue) dueAt(t time.Time) {
 
 // sweep takes one step at expiring jobs that have not begun, and at deleting those that have been kept long enough.
 func (q *Queue) sweep(ctx context.Context) error {
+	var more bool
 	err := q.transact(change{write: func(tx *sql.Tx) (func(), error) {
-		after, count, err := each(ctx, tx, func(j Job) (func(), error) { return q.overdue(tx, j) },
+		after, _, err := each(ctx, tx, func(j Job) (func(), error) { return q.overdue(tx, j) },
 			"WHERE due_ms <= ? ORDER BY due_ms LIMIT ?", time.Now().UnixMilli(), sweepStep)
-		if err == nil && count > 0 {
-			err = shrink(tx)
+		if err == nil {
+			more, err = shrink(tx)
 		}
 		return after, err
 	}})
-	if err != nil {
+	if err != nil || more {
 		return err
 	}
 	var next sql.NullInt64

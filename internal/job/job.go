@@ -71,6 +71,8 @@ type Spec struct {
 	// Ask has the job's model, class, owner and deadline, and the size of its work.
 	Ask   ticket.Ask
 	Input []byte
+	// Reads is how much the job reads into memory besides its input.
+	Reads int64
 	// Once is an idempotency key. A job of the same owner that has it is returned instead, unless its
 	// Digest differs.
 	Once, Digest string

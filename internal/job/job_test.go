@@ -265,8 +265,8 @@ func TestWhatCountsAsAnAttempt(t *testing.T) {
 			return "", reason.New(reason.WorkerExited, "segmentation fault")
 		case input == "bad":
 			return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "try %d", try)
-		case try <= 5:
-			return "", reason.New(reason.BackingOff, "later")
+		case try <= 3:
+			return "", engine.Refuse(http.StatusTooManyRequests, reason.WorkerError, "later")
 		}
 		return input, nil
 	})
@@ -323,4 +323,17 @@ func TestRefusals(t *testing.T) {
 	r.submit(spec("the last"))
 	_, err = r.Submit(t.Context(), spec("one too many"))
 	refusedWith(t, err, reason.QueueFull)
+}
+
+func TestDeletedJobsGiveTheirRoomBack(t *testing.T) {
+	r := newRig(t, func(context.Context, string) (string, error) { return strings.Repeat("x", 20<<20), nil })
+	s := spec("a")
+	s.Group = "g"
+	_, err := r.Wait(t.Context(), r.submit(s).ID, patience)
+	r.must(err)
+	r.must(r.DeleteGroup(t.Context(), "g"))
+	var pages int
+	if err := r.DB.QueryRow("PRAGMA page_count").Scan(&pages); err != nil || pages > 100 {
+		t.Errorf("%d pages are left, and %v", pages, err)
+	}
 }

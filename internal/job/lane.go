@@ -149,3 +149,15 @@ func (q *Queue) Backlogs() map[string]Backlog {
 	}
 	return all
 }
+
+// OnDisk counts the jobs of one model and class that the scheduler has not seen yet.
+func (q *Queue) OnDisk(model, class string) (n int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for key, l := range q.lanes {
+		if key.model == model && key.class == class {
+			n += l.waiting
+		}
+	}
+	return n
+}

@@ -46,7 +46,7 @@ type Queue struct {
 	// These belong to Run.
 	ended    int64     // the last Job.Sequence
 	nextDue  time.Time // zero if nothing is due
-	suspects map[string]chan struct{}
+	suspects map[laneKey]chan struct{}
 
 	mu      sync.Mutex
 	lanes   map[laneKey]*lane
@@ -67,7 +67,7 @@ type change struct {
 func Open(ctx context.Context, o Options) (*Queue, error) {
 	q := &Queue{
 		Options: o, kinds: map[string]Kind{}, changes: make(chan change), wake: make(chan struct{}, 1),
-		closing: make(chan struct{}), closed: make(chan struct{}), nextDue: time.Now(), suspects: map[string]chan struct{}{},
+		closing: make(chan struct{}), closed: make(chan struct{}), nextDue: time.Now(), suspects: map[laneKey]chan struct{}{},
 		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}
 	err := o.DB.QueryRowContext(ctx, "SELECT coalesce(max(ended_seq), 0) FROM jobs").Scan(&q.ended)

@@ -82,7 +82,7 @@ func (q *Queue) Output(ctx context.Context, j Job) (out Output, err error) {
 	return out, err
 }
 
-// Wait returns the job once it has ended, or as it stands after the longest wait or at a shutdown.
+// Wait returns the job once it has ended, or as it stands after the longest wait.
 func (q *Queue) Wait(ctx context.Context, id string, longest time.Duration) (Job, error) {
 	ended := make(chan struct{})
 	q.mu.Lock()
@@ -101,7 +101,8 @@ func (q *Queue) Wait(ctx context.Context, id string, longest time.Duration) (Job
 	select {
 	case <-ended:
 	case <-time.After(longest):
-	case <-q.closed:
+	case <-q.Stopped:
+		return Job{}, reason.New(reason.ShuttingDown, "drayman is shutting down; the job goes on at its next start")
 	case <-ctx.Done():
 		return Job{}, ctx.Err()
 	}
@@ -174,6 +175,12 @@ func (q *Queue) running() string {
 // Count returns how many of a group's jobs are in each state. Running ones count as queued.
 func (q *Queue) Count(ctx context.Context, group string) (map[Status]int, error) {
 	return count(ctx, q.Reader, "grp = ?", group)
+}
+
+// Bytes returns the size of what a group's jobs have made.
+func (q *Queue) Bytes(ctx context.Context, group string) (sum int64, err error) {
+	err = q.Reader.QueryRowContext(ctx, "SELECT coalesce(sum(length(body)), 0) FROM jobs JOIN payloads USING (seq) WHERE grp = ?", group).Scan(&sum)
+	return sum, err
 }
 
 // Ended returns how many jobs are kept in each final state.

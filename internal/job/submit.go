@@ -13,7 +13,7 @@ import (
 
 // Submit returns once the job is on disk, with the ETA that it is promised. A refusal is a *reason.Error.
 func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
-	if j, found, err := q.earlier(ctx, s); found || err != nil {
+	if j, found, err := q.Earlier(ctx, s); found || err != nil {
 		return j, err
 	}
 	forecast, err := q.Scheduler.Forecast(s.Ask)
@@ -45,15 +45,15 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 		return Job{}, err
 	}
 	if jobs[0].ID == "" { // its twin came at the same moment
-		j, _, err := q.earlier(ctx, s)
+		j, _, err := q.Earlier(ctx, s)
 		return j, err
 	}
 	jobs[0].ETA = eta
 	return jobs[0], nil
 }
 
-// earlier finds the job that has the spec's idempotency key.
-func (q *Queue) earlier(ctx context.Context, s Spec) (_ Job, found bool, _ error) {
+// Earlier finds the job that has the spec's idempotency key.
+func (q *Queue) Earlier(ctx context.Context, s Spec) (_ Job, found bool, _ error) {
 	if s.Once == "" {
 		return Job{}, false, nil
 	}
@@ -122,7 +122,7 @@ func (q *Queue) add(tx *sql.Tx, s Spec) (Job, error) {
 	}
 	j := Job{
 		ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
-		Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)),
+		Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
 	}
 	q.mu.Lock()
 	l := q.laneOf(j.lane())

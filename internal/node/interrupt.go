@@ -41,7 +41,7 @@ func (p *place) Yield(progress ticket.Progress) {
 		r.midBatch = progress.Prompt < 1
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
-			Left: r.record.Left(p.prompt, p.ask.MaxTokens, progress.Prompt, progress.Output),
+			Left: r.record.Left(p.work, progress.Prompt, progress.Output),
 		})
 	})
 	if err != nil {
@@ -60,7 +60,7 @@ func (n *Node) refreshETAs() {
 		progress := p.progress
 		p.mu.Unlock()
 		// Within a prefill batch nothing is reported, and the clock is the better guide.
-		if d := p.replica.record.Left(p.prompt, p.ask.MaxTokens, progress.Prompt, progress.Output); d > 0 && progress.Output > 0 {
+		if d := p.replica.record.Left(p.work, progress.Prompt, progress.Output); d > 0 && progress.Output > 0 {
 			left[id] = d
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
@@ -15,7 +16,7 @@ const latenciesKept = 256
 // history is what has happened to a model since the server started.
 type history struct {
 	latencies  []time.Duration // oldest first
-	last       ticket.Ask      // the size of the last request that was answered
+	last       estimate.Work   // the size of the last request that was answered
 	answeredAt time.Time
 	fault      *reason.Error
 	faultAt    time.Time
@@ -26,7 +27,7 @@ func (h *history) answered(ask ticket.Ask, result ticket.Result) {
 		return
 	}
 	h.latencies = append(h.latencies[max(len(h.latencies)+1-latenciesKept, 0):], result.Ran)
-	h.last, h.answeredAt = ticket.Ask{PromptTokens: ask.PromptTokens, MaxTokens: ask.MaxTokens}, time.Now()
+	h.last, h.answeredAt = estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}, time.Now()
 }
 
 // Inventory is the machine without its requests. Its cost does not depend on how many there are.
@@ -67,7 +68,7 @@ func (n *Node) Inventory() (Inventory, error) {
 			h := &m.history
 			facts := ModelFacts{
 				ModelStatus: n.modelStatus(v), Unavailable: m.unavailable(), OldestWait: v.OldestWait,
-				Load: m.loadTime(), Run: m.record.Run(h.last.PromptTokens, h.last.MaxTokens),
+				Load: m.loadTime(), Run: m.record.Run(h.last),
 				Latencies: slices.Clone(h.latencies), AnsweredAt: h.answeredAt, Fault: h.fault, FaultAt: h.faultAt,
 			}
 			if m.plan != nil {

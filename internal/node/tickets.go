@@ -28,7 +28,7 @@ type place struct {
 	admitted  bool
 	refusal   *reason.Error
 	replica   *replica
-	prompt    int // the rough size of the part that is not expected to be cached
+	work      estimate.Work
 	interrupt chan ticket.Interruption
 	kept      ticket.Progress // at its last interruption
 
@@ -48,20 +48,20 @@ func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	return p, nil
 }
 
-// arrival is a request as the scheduler sees it, and the size of its prompt that is not expected to be cached.
-func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, prompt int, err *reason.Error) {
+// arrival is a request as the scheduler sees it, and as the estimates do.
+func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work, err *reason.Error) {
 	arrive = sched.Arrive{
 		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
 	}
 	m := n.models[ask.Model]
 	if m == nil {
-		return arrive, 0, nil
+		return arrive, work, nil
 	}
-	if prompt = ask.PromptTokens; m.record.Caches {
-		prompt = m.recent.New(ask.Conversation, ask.PromptTokens)
+	if work = (estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}); m.record.Caches {
+		work.Cached = work.Prompt - m.recent.New(ask.Conversation, ask.PromptTokens)
 	}
-	arrive.Run = m.record.Run(prompt, ask.MaxTokens)
-	return arrive, prompt, m.wrongKind(ask.Kind)
+	arrive.Run = m.record.Run(work)
+	return arrive, work, m.wrongKind(ask.Kind)
 }
 
 // Forecast says what a request would be promised, and admits nothing. It refuses what waiting would not help.
@@ -96,7 +96,7 @@ func (p *place) Outlook() ticket.Outlook {
 
 func (n *Node) admit(p *place) {
 	var arrive sched.Arrive
-	if arrive, p.prompt, p.refusal = n.arrival(p.ask); p.refusal != nil {
+	if arrive, p.work, p.refusal = n.arrival(p.ask); p.refusal != nil {
 		return
 	}
 	n.lastID++

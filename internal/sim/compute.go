@@ -140,7 +140,7 @@ func (m *machine) yield(c *call) {
 		processed = kept / c.prefill
 	}
 	kept = max(kept, c.kept)
-	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: c.model.record.Left(c.Prompt, c.MaxTokens, processed, made)}
+	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: c.model.record.Left(estimate.Work{Prompt: c.Prompt, MaxTokens: c.MaxTokens}, processed, made)}
 	m.interruptions++
 	m.lost += max(c.done-kept, 0)
 	if kept == 0 {

@@ -194,6 +194,7 @@ func (m *machine) arrive(r Request) {
 	m.calls = append(m.calls, c)
 	m.open++
 	m.step(sched.Arrive{
-		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Run: own.record.Run(r.Prompt, r.MaxTokens), Resumable: true,
+		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Resumable: true,
+		Run: own.record.Run(estimate.Work{Prompt: r.Prompt, MaxTokens: r.MaxTokens}),
 	})
 }

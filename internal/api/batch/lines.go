@@ -3,6 +3,8 @@ package batch
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -58,7 +60,7 @@ type note struct {
 }
 
 // scan calls visit with each line of the batch's file that is not blank, until it reports false.
-func (s *Service) scan(b batch, longest int64, visit func(line) bool) error {
+func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(line) bool) error {
 	f, err := os.Open(filepath.Join(s.Dir, b.InputFile))
 	if err != nil {
 		return err
@@ -67,9 +69,9 @@ func (s *Service) scan(b batch, longest int64, visit func(line) bool) error {
 	// Windows tools write a byte order mark, or UTF-16.
 	lines := bufio.NewScanner(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, int(longest))
-	lines.Split(splitLines)
+	lines.Split(splitLines())
 	number := 0
-	for lines.Scan() {
+	for ctx.Err() == nil && lines.Scan() {
 		if number++; len(bytes.TrimSpace(lines.Bytes())) > 0 && !visit(parseLine(b, number, lines.Bytes())) {
 			return nil
 		}
@@ -78,16 +80,24 @@ func (s *Service) scan(b batch, longest int64, visit func(line) bool) error {
 		visit(line{problem: &problem{"body_too_large", fmt.Sprintf("the line is longer than %s; send less, or raise `max_body`", size.Format(longest)), number + 1}})
 		return nil
 	}
-	return lines.Err()
+	return cmp.Or(ctx.Err(), lines.Err())
 }
 
-// splitLines ends a line at LF, CR LF or a lone CR.
-func splitLines(data []byte, atEOF bool) (int, []byte, error) {
-	switch i := bytes.IndexAny(data, "\r\n"); {
-	case i < 0 || data[i] == '\n' || bytes.HasPrefix(data[i:], []byte("\r\n")) || i == len(data)-1:
-		return bufio.ScanLines(data, atEOF)
-	default:
-		return i + 1, data[:i], nil
+// splitLines ends a line at LF, CR LF or a lone CR. It looks at each byte once, however long the line.
+func splitLines() bufio.SplitFunc {
+	seen := 0
+	return func(data []byte, atEOF bool) (int, []byte, error) {
+		end := len(data)
+		if i := bytes.IndexAny(data[seen:], "\r\n"); i >= 0 {
+			end = seen + i
+		}
+		if seen = end; len(data) == 0 || !atEOF && (end == len(data) || string(data[end:]) == "\r") {
+			return 0, nil, nil
+		}
+		if seen = 0; bytes.HasPrefix(data[end:], []byte("\r\n")) {
+			return end + 2, data[:end], nil
+		}
+		return min(end+1, len(data)), data[:end], nil
 	}
 }
 
@@ -126,9 +136,9 @@ func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 }
 
 // check counts the lines, and finds what is wrong with them.
-func (s *Service) check(b batch) (total int, found []problem, err error) {
+func (s *Service) check(ctx context.Context, b batch) (total int, found []problem, err error) {
 	cfg, seen := s.Config(), map[[sha256.Size]byte]int{}
-	err = s.scan(b, cfg.MaxBody, func(l line) bool {
+	err = s.scan(ctx, b, cfg.MaxBody, func(l line) bool {
 		if total++; total > maxLines {
 			found = append(found, problem{"too_many_tasks", fmt.Sprintf("the file has more than %d requests; split it", maxLines), l.number})
 			return false

@@ -13,6 +13,7 @@ import (
 	"drayman/internal/api/jobs"
 	"drayman/internal/job"
 	"drayman/internal/size"
+	"drayman/internal/store"
 )
 
 const (
@@ -50,7 +51,7 @@ func (s *Service) carry(ctx context.Context, id string) {
 // storeLines makes a job of each line. A file with a bad line makes none.
 func (s *Service) storeLines(ctx context.Context, b batch) error {
 	if b.Counts.Total == 0 {
-		total, found, err := s.check(b)
+		total, found, err := s.check(ctx, b)
 		if err != nil {
 			return err
 		}
@@ -71,12 +72,15 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 		step, bytes = nil, 0
 	}
 	cfg := s.Config()
-	unread := s.scan(b, maxFile, func(l line) bool {
+	unread := s.scan(ctx, b, maxFile, func(l line) bool {
+		if b.Status == cancelling {
+			return false
+		}
 		spec, _ := l.spec(cfg, b)
 		if step, bytes = append(step, spec), bytes+int64(len(spec.Input)); len(step) == stepLines || bytes > stepBytes {
 			flush()
 		}
-		return err == nil && b.Status != cancelling
+		return err == nil
 	})
 	if err == nil && len(step) > 0 {
 		flush()
@@ -115,6 +119,12 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	}
 	if err := s.eachLine(ctx, b, func(job.Job) error { return nil }); err != nil {
 		return err
+	}
+	// Filling the disk only to fail would take the room from other jobs' results.
+	if bytes, err := s.Queue.Bytes(ctx, b.ID); err != nil {
+		return err
+	} else if free, unknown := store.Free(s.Dir); unknown == nil && free < bytes {
+		return job.DiskFull(s.Dir)
 	}
 	finalizing := now()
 	outputs, err := s.newDraft(b.ID+"_output.jsonl", "batch_output")

@@ -61,6 +61,7 @@ func (r *request) file() (kib int, read func() ([]byte, error), err error) {
 		return 0, nil, err
 	}
 	f.Close()
+	r.fileBytes = bytes
 	return int(bytes/1024) + 1, func() ([]byte, error) {
 		f, _, err := openWithin(r.cfg.Edge.FileRoots, r.FilePath)
 		if err != nil {

@@ -41,7 +41,7 @@ func oversize(f *engine.Refusal) bool {
 	text := strings.ToLower(f.Reason.Message)
 	says := func(words string) bool { return strings.Contains(text, words) }
 	return f.Reason.Code == reason.BodyTooLarge || f.Reason.Code == inputTooLarge || f.Status == http.StatusRequestEntityTooLarge ||
-		f.Reason.Code == reason.BadRequest && slices.ContainsFunc([]string{"too large to process", "context size", "context length"}, says)
+		(f.Reason.Code == reason.BadRequest || f.Reason.Code == reason.WorkerError) && slices.ContainsFunc([]string{"too large to process", "context size", "context length"}, says)
 }
 
 func translate(f *engine.Refusal) failure {

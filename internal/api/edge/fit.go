@@ -26,13 +26,21 @@ func tooLong(budget int) error {
 }
 
 // budget shares the model's context between the prompt and the output, which gets at most half.
-func (r *runner) budget() (prompt, output int) {
+// With whole, the prompt may have all the rest unless the configuration caps it.
+func (r *runner) budget(whole bool) (prompt, output int) {
 	prompt, output = r.task.context, r.outputLimit()
-	if l := r.facts.Launch; l != nil && l.Context > 0 {
-		output = min(output, l.Context/2)
-		prompt = min(prompt, l.Context-output-framing)
+	context := r.cfg.Models[r.ask.Model].Context
+	if l := r.facts.Launch; l != nil {
+		context = l.Context
 	}
-	return prompt, output
+	if context == 0 {
+		return prompt, output
+	}
+	if whole && r.cfg.Edge.Tasks[r.task.name].ContextTokens == 0 {
+		prompt = context
+	}
+	output = min(output, context/2)
+	return min(prompt, context-output-framing), output
 }
 
 // fit finds how many of so many bytes can go into the prompt that build makes of them.

@@ -34,6 +34,8 @@ type request struct {
 	task  task
 	model string // configured name
 	body  []byte
+	// fileBytes is the size of the file that it names.
+	fileBytes int64
 
 	TraceID         string   `json:"trace_id"`
 	MaxOutputTokens int      `json:"max_output_tokens"`
@@ -64,11 +66,13 @@ func prepare(cfg *config.Config, t task, model string, body []byte) (*request, w
 	var err error
 	if t.op == templateOp { // its own fields may have any type
 		var common struct {
-			TraceID *string `json:"trace_id"`
-			Output  *int    `json:"max_output_tokens"`
+			TraceID     *string `json:"trace_id"`
+			Output      *int    `json:"max_output_tokens"`
+			Temperature *float64
 		}
 		common.TraceID, common.Output = &r.TraceID, &r.MaxOutputTokens
 		err = api.Decode(body, &common)
+		r.Temperature = common.Temperature
 	} else {
 		err = api.Decode(body, r)
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/api"
 	"drayman/internal/engine"
 	"drayman/internal/launch"
@@ -34,6 +36,9 @@ func prepareEmbed(r *request) (work, error) {
 		}
 		if json.Unmarshal(reply.Body, &got) != nil || len(got.Data) != len(texts) {
 			return nil, run.badReply("has %d vectors for %d inputs", len(got.Data), len(texts))
+		}
+		if slices.ContainsFunc(got.Data, func(v vector) bool { return !gjson.GetBytes(v.Embedding, "0").Exists() }) {
+			return nil, run.badReply(`lacks an "embedding"`)
 		}
 		// The client goes by their order alone.
 		slices.SortStableFunc(got.Data, func(a, b vector) int { return cmp.Compare(a.Index, b.Index) })
@@ -67,8 +72,8 @@ func (r *runner) rerank() (any, error) {
 		return nil, err
 	}
 	type score struct {
-		Index int   `json:"index"`
-		Score float `json:"relevance_score"`
+		Index int    `json:"index"`
+		Score *float `json:"relevance_score"`
 	}
 	var got struct {
 		Results []score `json:"results"`
@@ -76,13 +81,13 @@ func (r *runner) rerank() (any, error) {
 	scored := map[int]bool{}
 	err = json.Unmarshal(reply.Body, &got)
 	for _, s := range got.Results {
-		if s.Index >= 0 && s.Index < len(documents) {
+		if s.Score != nil && s.Index >= 0 && s.Index < len(documents) {
 			scored[s.Index] = true
 		}
 	}
 	if err != nil || len(scored) != len(documents) || len(got.Results) != len(documents) {
 		return nil, r.badReply("does not score each of the %d documents once", len(documents))
 	}
-	slices.SortStableFunc(got.Results, func(a, b score) int { return cmp.Compare(b.Score, a.Score) })
+	slices.SortStableFunc(got.Results, func(a, b score) int { return cmp.Compare(*b.Score, *a.Score) })
 	return got, nil
 }

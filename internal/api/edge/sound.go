@@ -142,7 +142,7 @@ func prepareSpeak(r *request) (work, error) {
 		}, err
 	}}
 	// A voice often has one language, so each language may have a model of its own.
-	if m, ok := r.cfg.Models["tts-"+code]; ok {
+	if m, ok := r.cfg.Models["tts-"+code]; ok && r.task.model == speakModel {
 		w.model = m.Name
 	}
 	return w, nil

@@ -39,10 +39,11 @@ type note struct {
 type admission struct {
 	*request
 	work     work
+	spec     job.Spec
 	ask      ticket.Ask
 	forecast ticket.Forecast
 	facts    node.ModelFacts
-	onDisk   int // jobs for its model that the scheduler has not seen yet
+	onDisk   int // jobs of its model and class that the scheduler has not seen yet
 }
 
 func (t *table) task(name string) (task, error) {
@@ -79,7 +80,7 @@ func (s *Service) submit(x *api.Exchange, t *table, name string, async bool) err
 		return err
 	}
 	a, err := s.check(x, t, one, body)
-	if err != nil {
+	if a == nil {
 		return err
 	}
 	switch {
@@ -104,7 +105,7 @@ func (s *Service) modelTask(t *table, name string) (task, error) {
 	inv, err := s.Node.Inventory()
 	one := t.role(listed, cmp.Or(inv.Models[configured].Kind, t.cfg.Models[configured].Kind))
 	if one.op.kind == launch.Chat {
-		one = builtIn[0] // which takes any messages
+		one = t.tasks[0] // which takes any messages
 	}
 	one.model = listed
 	return one, err
@@ -136,7 +137,7 @@ func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) erro
 		return err
 	}
 	a, err := s.check(x, t, one, body)
-	if err != nil {
+	if a == nil {
 		return err
 	} else if async {
 		return s.enqueue(x, a, explicitAsync)
@@ -168,13 +169,25 @@ func (s *Service) admit(x *api.Exchange, t *table, name string) error {
 	return x.JSON(http.StatusOK, reply)
 }
 
+// check returns nil if the request is refused, or has been answered with the job of its idempotency key.
 func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *admission, err error) {
 	a = &admission{}
+	if a.spec, err = jobs.Once(x, one.name, body); err != nil {
+		return nil, err
+	}
+	if j, found, err := s.Queue.Earlier(x.R.Context(), a.spec); err != nil {
+		return nil, err
+	} else if found {
+		return nil, accepted(x, j, object{})
+	}
 	if a.request, a.work, err = prepare(t.cfg, one, t.models[one.model], body); err != nil {
 		return nil, err
 	}
 	a.TraceID = cmp.Or(a.TraceID, job.NewID("trace_"))
-	return a, s.weigh(x, t, a)
+	if err := s.weigh(x, t, a); err != nil {
+		return nil, err
+	}
+	return a, nil
 }
 
 // weigh asks the scheduler about the request.
@@ -193,27 +206,31 @@ func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
 	if err != nil {
 		return err
 	}
-	a.facts, a.onDisk = inv.Models[a.ask.Model], s.Queue.Backlogs()[a.ask.Model].OnDisk
+	a.facts, a.onDisk = inv.Models[a.ask.Model], s.Queue.OnDisk(a.ask.Model, a.ask.Class)
 	if why := a.facts.Reason; why != nil && why.Code == reason.Quarantined {
 		return why
 	}
-	if depth := a.facts.Waiting + a.onDisk; depth >= t.cfg.MaxQueue {
-		return reason.New(reason.QueueFull, "%d requests are waiting for %s, which is the `max_queue` limit; try later", depth, a.task.model)
+	if a.onDisk >= t.cfg.MaxQueue {
+		return reason.New(reason.QueueFull, "%d %s jobs are waiting for %s, which is the `max_queue` limit; try later", a.onDisk, a.ask.Class, a.task.model)
 	}
 	return nil
 }
 
 func (s *Service) enqueue(x *api.Exchange, a *admission, why string) error {
 	stored, _ := json.Marshal(note{a.task.model, why, a.TraceID}) // strings always encode
-	j, err := jobs.Submit(x, s.Queue, job.Spec{
-		Kind: jobKind, Route: a.task.name, Note: string(stored), Ask: a.ask, Input: a.body, Expires: time.Now().Add(ttl), Keep: ttl,
-	})
+	spec := a.spec
+	spec.Kind, spec.Note, spec.Ask, spec.Reads, spec.Expires, spec.Keep = jobKind, string(stored), a.ask, a.fileBytes, time.Now().Add(ttl), ttl
+	j, err := s.Queue.Submit(x.R.Context(), spec)
 	if err != nil {
 		return err
 	}
-	reply := jobFields(j)
+	return accepted(x, j, object{"admission_trace": a.trace(x, why, j.ETA)})
+}
+
+func accepted(x *api.Exchange, j job.Job, reply object) error {
+	maps.Copy(reply, jobFields(j))
 	// Strict callers want "queued" here, even of a job that was there before and has begun.
-	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds(), "admission_trace": a.trace(x, why, j.ETA)})
+	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds()})
 	x.W.Header().Set("Location", "/jobs/"+j.ID)
 	return x.JSON(http.StatusAccepted, reply)
 }

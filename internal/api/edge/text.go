@@ -194,7 +194,7 @@ func prepareAsk(r *request) (work, error) {
 		if passages == "" {
 			return nil, api.Refuse(http.StatusBadRequest, noEvidence, `the question came without a passage to answer it from; send some in "contexts"`)
 		}
-		budget, limit := run.budget()
+		budget, limit := run.budget(true) // the client has sized its passages by the model's context
 		room, err := run.fit(budget, whole, build)
 		if err != nil {
 			return nil, err
@@ -217,7 +217,7 @@ func prepareSummary(r *request) (work, error) {
 // summarize takes a text that does not fit in pieces, and then does the same with their summaries.
 func (r *runner) summarize() (any, error) {
 	words := r.task.words(summaryWords[language.Chinese(r.Text)])
-	budget, limit := r.budget()
+	budget, limit := r.budget(false)
 	text := r.Text
 	for range mostStages {
 		var notes []string

@@ -61,11 +61,15 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 		return err
 	}
 	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
-	spec := job.Spec{Kind: Kind, Route: call.Path, Note: string(stored), Ask: ask, Input: call.Body, Keep: x.Config.Jobs.Keep}
+	spec, err := Once(x, call.Path, call.Body)
+	if err != nil {
+		return err
+	}
+	spec.Kind, spec.Note, spec.Ask, spec.Keep = Kind, string(stored), ask, x.Config.Jobs.Keep
 	if after := x.Config.Jobs.ExpireAfter; after > 0 {
 		spec.Expires = time.Now().Add(after)
 	}
-	j, err := Submit(x, r.queue, spec)
+	j, err := r.queue.Submit(x.R.Context(), spec)
 	if err != nil {
 		return err
 	}
@@ -76,20 +80,20 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	return x.JSON(http.StatusAccepted, ViewOf(j))
 }
 
-// Submit submits a job under the request's Idempotency-Key, if it has one.
-func Submit(x *api.Exchange, queue *job.Queue, spec job.Spec) (job.Job, error) {
-	if spec.Once = x.R.Header.Get("Idempotency-Key"); len(spec.Once) > maxOnce {
-		return job.Job{}, reason.New(reason.BadRequest, "the Idempotency-Key is longer than %d bytes; use a UUID", maxOnce)
+// Once returns the start of a job's spec: its route and input, under the request's Idempotency-Key if it has one.
+func Once(x *api.Exchange, route string, input []byte) (job.Spec, error) {
+	spec := job.Spec{Route: route, Input: input, Ask: ticket.Ask{Key: x.Key.Name}, Once: x.R.Header.Get("Idempotency-Key")}
+	if len(spec.Once) > maxOnce {
+		return spec, reason.New(reason.BadRequest, "the Idempotency-Key is longer than %d bytes; use a UUID", maxOnce)
 	}
 	if spec.Once != "" {
-		body := spec.Input
 		// A client that sends a form again picks a new boundary.
 		if _, params, _ := mime.ParseMediaType(x.R.Header.Get("Content-Type")); params["boundary"] != "" {
-			body = bytes.ReplaceAll(body, []byte("--"+params["boundary"]), nil)
+			input = bytes.ReplaceAll(input, []byte("--"+params["boundary"]), nil)
 		}
-		spec.Digest = fmt.Sprintf("%s %x", spec.Route, sha256.Sum256(body))
+		spec.Digest = fmt.Sprintf("%s %x", route, sha256.Sum256(input))
 	}
-	return queue.Submit(x.R.Context(), spec)
+	return spec, nil
 }
 
 // Sees reports whether the caller may know of a job.

@@ -49,11 +49,11 @@ func (h *Helper) start(ctx context.Context) error {
 }
 
 // Call waits for the calls before it. If the context ends, the script is killed, which is the only way
-// to stop ONNX Runtime at once, and the next call starts it again.
+// to stop ONNX Runtime at once, and started again.
 func (h *Helper) Call(ctx context.Context, request, reply any) error {
 	select {
 	case h.turn <- struct{}{}:
-		defer func() { <-h.turn }()
+		defer h.release()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -63,6 +63,18 @@ func (h *Helper) Call(ctx context.Context, request, reply any) error {
 		}
 	}
 	return h.exchange(ctx, request, reply)
+}
+
+// release lets the next call in. A script that has gone is first replaced, whether or not that caller waits.
+func (h *Helper) release() {
+	if h.child != nil {
+		<-h.turn
+		return
+	}
+	go func() {
+		_ = h.start(h.life) // the next call tries again, and has the cause
+		<-h.turn
+	}()
 }
 
 func (h *Helper) exchange(ctx context.Context, request, reply any) (err error) {

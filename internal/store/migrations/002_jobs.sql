@@ -27,6 +27,7 @@ CREATE INDEX jobs_queued ON jobs (model, class, owner, seq) WHERE status = 'queu
 CREATE UNIQUE INDEX jobs_once ON jobs (owner, once) WHERE once IS NOT NULL;
 CREATE INDEX jobs_due ON jobs (due_ms) WHERE due_ms IS NOT NULL;
 CREATE INDEX jobs_group ON jobs (grp, seq) WHERE grp IS NOT NULL;
+CREATE INDEX jobs_group_status ON jobs (grp, status, seq) WHERE grp IS NOT NULL;
 
 -- A queued job's input, or a finished one's output.
 CREATE TABLE payloads (
