@@ -56,7 +56,7 @@ func (s *server) ended(id, status string) gjson.Result {
 
 // watch calls see with the data of each event until the stream ends. It returns once the stream is open.
 func (s *server) watch(path string, see func(gjson.Result)) (wait func()) {
-	resp, err := httpClient.Get(s.url + path) //nolint:bodyclose // the goroutine does
+	resp, err := httpClient.Get(s.url + path)
 	s.must(err)
 	var reader sync.WaitGroup
 	reader.Go(func() {

@@ -95,6 +95,8 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 			return outcome{}, false
 		case verdict == fail:
 			return outcome{failure: f}, true
+		case verdict == retry && q.diskFull(): // no worker can start, which is not the job's doing
+			f = q.Explain(reason.New(reason.DiskFull, "it waits for room on the disk of %s", q.Dir))
 		case verdict == retry:
 			if j.Failures++; j.Failures >= q.Config().Jobs.Attempts {
 				a.update(func(j *Job) { j.Failures++ })

@@ -82,6 +82,11 @@ func (q *Queue) Room(bytes int64) error {
 	return nil
 }
 
+func (q *Queue) diskFull() bool {
+	free, err := store.Free(q.Dir)
+	return err == nil && free < size.MiB
+}
+
 // Store syncs all of the jobs or none, whatever their ETAs. For a spec whose idempotency key is taken,
 // it stores nothing and returns the zero Job.
 func (q *Queue) Store(specs ...Spec) ([]Job, error) {

@@ -117,11 +117,10 @@ func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
 	}
 	head := file[:min(len(file), 64)]
 	mp3 := bytes.HasPrefix(head, []byte("ID3")) || len(head) > 1 && head[0] == 0xff && head[1]&0xe6 == 0xe2
-	if mp3 || bytes.HasPrefix(head, []byte("fLaC")) || bytes.Contains(head, []byte("\x01vorbis")) {
+	ffmpeg := b.Tool(kit.FFmpeg) // which also reads a FLAC that does not state its length
+	if ffmpeg == "" && (mp3 || bytes.HasPrefix(head, []byte("fLaC")) || bytes.Contains(head, []byte("\x01vorbis"))) {
 		return file, nil
-	}
-	ffmpeg := b.Tool(kit.FFmpeg)
-	if ffmpeg == "" {
+	} else if ffmpeg == "" {
 		return nil, unplayable("the file is not WAV, MP3, FLAC or Ogg Vorbis; convert it, or put ffmpeg on the server's PATH for M4A, WebM, Opus and more")
 	}
 	pcm, err := kit.Recode(ctx, ffmpeg, file, "-t", strconv.Itoa(longest+1), "-ac", "1", "-ar", strconv.Itoa(rate), "-f", "s16le")
