@@ -85,6 +85,11 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 		if m := cfg.Models[spec.Name]; len(m.Cmd) > 0 && m.Memory == nil {
 			warnings = append(warnings, fmt.Sprintf("model %q declares no `memory`, so it counts as nothing until it has been measured", spec.Name))
 		}
+		if plan := s.sources[spec.Name].Plan; plan != nil {
+			if misfit := edge.Misfit(cfg, spec.Name, plan.Launch.Kind); misfit != "" {
+				warnings = append(warnings, misfit)
+			}
+		}
 		if (spec.Hot || spec.Pinned) && s.errors[spec.Name] == nil {
 			spec.Pinned = true
 			pinned.Models = append(pinned.Models, spec)

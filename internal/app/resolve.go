@@ -131,7 +131,8 @@ func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 	m := r.model
 	engine, err := install.Find(r.dataDir, m.EnginePath)
 	if err != nil {
-		return nil, nil, err
+		weights, _, _ := r.library.Lookup(m.Source) // it may not be llama.cpp that is wanted
+		return nil, nil, cmp.Or(wrongEngine(weights), err)
 	}
 	weights, err := r.weights(ctx, fetch)
 	if err != nil {

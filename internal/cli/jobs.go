@@ -93,7 +93,9 @@ func (e *env) jobsWait() *cobra.Command {
 			v, err := server.Job(ctx, args[0], 0)
 			for err == nil && !v.Status.Final() {
 				fmt.Fprintf(e.stderr, "%s, about %s to go  %s\n", v.Status, milliseconds(*v.EtaMs), plain(why(v.Reason)))
-				v, err = server.Job(ctx, args[0], waitStep)
+				if v, err = server.Job(ctx, args[0], waitStep); err != nil && ctx.Err() == nil {
+					return fmt.Errorf("%w\nThe job is safe; wait for it again once the server runs", err)
+				}
 			}
 			if err == nil {
 				err = e.showJob(v)
@@ -115,7 +117,9 @@ func (e *env) jobsCancel() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			v.Outputs = nil
+			if v.Outputs = nil; v.Status != job.Canceled {
+				e.warn([]string{v.JobID + " had already ended, and stays as it is"})
+			}
 			all = append(all, v)
 		}
 		return e.show(all, func() { e.showJobs(all...) })

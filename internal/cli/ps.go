@@ -67,7 +67,7 @@ func (e *env) showStatus(status admin.Status, all bool) {
 		}
 	}
 	for _, model := range slices.Sorted(maps.Keys(status.Jobs)) {
-		fmt.Fprintf(e.stdout, "%s has %d jobs to finish; see `drayman jobs`\n", plain(model), status.Jobs[model])
+		fmt.Fprintf(e.stdout, "Unfinished jobs for %s: %d; see `drayman jobs`\n", plain(model), status.Jobs[model])
 	}
 	if status.Server.ConfigError != "" {
 		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})

@@ -18,7 +18,7 @@ var selfContained = []string{launch.Espeak, launch.RapidOCR, launch.Tesseract}
 
 // OwnWorker reports whether drayman's own worker stands before the model's engine.
 func (m Model) OwnWorker() bool {
-	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && m.Engine != ""
+	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && slices.Contains(engines, m.Engine)
 }
 
 func newModel(name, dir string) Model {

@@ -173,6 +173,9 @@ func (d *decoder) duration(f field, none string) time.Duration {
 	if none != "" && (text == "never" || text == "off") {
 		return 0
 	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
+		text = fmt.Sprint(24*days, "h")
+	}
 	if t, err := time.ParseDuration(text); err == nil && t >= time.Millisecond {
 		return t
 	}

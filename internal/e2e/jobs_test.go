@@ -322,8 +322,8 @@ func TestBatchSurvivesAKill(t *testing.T) {
 func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) {
 	s := newServer(t)
 	s.serve(s.models(script{}, nil, "a"), nil)
-	bad := s.awaitBatch(s.batch(batchLine(1, "")+"\n{oops\n"+batchLine(1, "")+strings.Replace(batchLine(2, ""), `"a"`, `"b"`, 1)), is(openai.BatchStatusFailed))
-	s.equal("problems", gjson.Get(bad.RawJSON(), "errors.data.#.[line,code]").Raw, `[[3,"invalid_json_line"],[4,"duplicate_custom_id"],[5,"model_not_found"]]`)
+	bad := s.awaitBatch(s.batch(batchLine(1, "")+"\n{oops\n"+batchLine(1, "")+strings.Replace(batchLine(2, ""), `"a"`, `"b"`, 1)+batchLine("caf\xe9", "")), is(openai.BatchStatusFailed))
+	s.equal("problems", gjson.Get(bad.RawJSON(), "errors.data.#.[line,code]").Raw, `[[3,"invalid_json_line"],[4,"duplicate_custom_id"],[5,"model_not_found"],[6,"invalid_json_line"]]`)
 	s.equal("requests", s.story(scripted.Begin), "nothing")
 
 	// As Windows saves it.

@@ -161,6 +161,8 @@ func (d *draft) fill(form *multipart.Reader) error {
 	switch {
 	case files != 1:
 		return reason.New(reason.BadRequest, "the form has %d fields named `file`; send exactly one", files)
+	case d.Filename == "":
+		return reason.New(reason.BadRequest, "the field `file` is text, not a file with a name; with curl, write -F file=@requests.jsonl")
 	case d.Purpose != "batch":
 		return reason.New(reason.BadRequest, "the `purpose` is %q; drayman keeps files only for batches, so send \"batch\"", d.Purpose)
 	}

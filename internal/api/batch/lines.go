@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -23,6 +24,7 @@ import (
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
 	"drayman/internal/job"
+	"drayman/internal/reason"
 	"drayman/internal/size"
 )
 
@@ -108,6 +110,8 @@ func parseLine(b batch, number int, text []byte) (l line) {
 		l.problem = &problem{code, fmt.Sprintf(format, args...), number}
 	}
 	switch id := l.CustomID; {
+	case !utf8.Valid(text):
+		wrong("invalid_json_line", "the line is not UTF-8; save the file in that encoding")
 	case err != nil:
 		wrong("invalid_json_line", "%v; write one JSON object on each line", err)
 	case len(id) == 0 || len(id) > maxCustomID || string(id) == `""` || !strings.ContainsRune(`"-0123456789`, rune(id[0])):
@@ -135,6 +139,18 @@ func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 	}, err
 }
 
+// admissible refuses what a single job would be refused for, whatever the queue holds.
+func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
+	spec, err := l.spec(cfg, b)
+	if err != nil {
+		return err
+	}
+	if _, err = s.Queue.Scheduler.Forecast(spec.Ask); err != nil && reason.Of(err, reason.Internal).Code != reason.ShuttingDown {
+		return err
+	}
+	return nil
+}
+
 // check counts the lines, and finds what is wrong with them.
 func (s *Service) check(ctx context.Context, b batch) (total int, found []problem, err error) {
 	cfg, seen := s.Config(), map[[sha256.Size]byte]int{}
@@ -150,7 +166,7 @@ func (s *Service) check(ctx context.Context, b batch) (total int, found []proble
 			found = append(found, *l.problem)
 		} else if first, taken := seen[id]; taken {
 			found = append(found, problem{"duplicate_custom_id", fmt.Sprintf(`line %d has the same "custom_id"; give each line its own`, first), l.number})
-		} else if _, err := l.spec(cfg, b); err != nil {
+		} else if err := s.admissible(l, cfg, b); err != nil {
 			why := api.Explain(err).Reason
 			found = append(found, problem{string(why.Code), why.Message, l.number})
 		}

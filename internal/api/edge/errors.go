@@ -68,7 +68,8 @@ func translate(f *engine.Refusal) failure {
 		return failure{f.Status, "worker_error", "worker_exception", detail}
 	}
 	// An engine's own code, such as unsupported_payload, says more than ours.
-	return failure{f.Status, cmp.Or(gjson.Get(f.Detail, "code").Str, string(code)), string(code), detail}
+	own := cmp.Or(gjson.Get(f.Detail, "code").Str, string(code))
+	return failure{f.Status, own, own, detail}
 }
 
 func errorReply(_ *http.Request, refusal *engine.Refusal) (int, []byte) {

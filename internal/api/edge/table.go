@@ -219,6 +219,17 @@ func Configure(cfg *config.Config) (*config.Config, error) {
 	return &next, nil
 }
 
+// Misfit names a task that a configured model would fail, being of the kind given. It is empty if there is none.
+func Misfit(cfg *config.Config, model string, kind launch.Kind) string {
+	t := newTable(cfg)
+	for _, one := range t.tasks {
+		if t.models[one.model] == model && !kind.Serves(one.op.kind) {
+			return fmt.Sprintf("model %q is of kind %s, but as %s it is to serve %s, which needs one of kind %s", model, kind, one.model, one.name, one.op.kind)
+		}
+	}
+	return ""
+}
+
 // classOf is the class in which a task runs. Without the contract's classes, the built-in ones stand in.
 func (t *table) classOf(one task) string {
 	if _, ok := t.cfg.Classes[one.class]; ok {

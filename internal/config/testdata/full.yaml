@@ -45,7 +45,7 @@ classes:
   urgent: {priority: 99}
 keys:
   agents: {env: TEST_KEY, class: batch, scope: admin, max_running: 2}
-jobs: {max_queued: 10, attempts: 2, expire_after: 1h, keep: 2h, min_free: 1KiB}
+jobs: {max_queued: 10, attempts: 2, expire_after: 1h, keep: 2d, min_free: 1KiB}
 edge: {loadable_is_ready: true, file_roots: inbox}
 tasks:
   brief: {like: doc.summarize, model: chat, class: urgent, system: s, prompt: p, async_only: false, context_tokens: 100, max_output_tokens: 9}

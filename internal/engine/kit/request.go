@@ -98,6 +98,8 @@ func ReadForm(r *http.Request) (Form, error) {
 			return form, Invalid("the body is not a valid multipart form: %v", err)
 		case part.FormName() != "file":
 			form.Add(part.FormName(), strings.TrimSpace(string(value)))
+		case part.FileName() == "":
+			return form, Invalid("the field `file` is text, not a file with a name; with curl, write -F file=@NAME")
 		case form.File != nil:
 			return form, Invalid("the form has more than one `file`; send one in each request")
 		default:
