@@ -109,6 +109,9 @@ func (c contest) baseline(ctx context.Context, s *server, r *run, cold bool) err
 	}
 	for range baselineCalls {
 		got := c.chat(s, ctx, random(r.Seed, baselineStream, len(r.Baseline)))
+		if got.Error != "" && s.Server != drayman { // llama-swap now and then reuses a connection that its worker has closed
+			got = c.chat(s, ctx, random(r.Seed, baselineStream, len(r.Baseline)))
+		}
 		if err := s.require("an unloaded chat", got); err != nil {
 			return err
 		}
