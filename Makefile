@@ -1,16 +1,16 @@
 # Each target does its own set-up, and none needs root.
 
 export CGO_ENABLED = 0
+UNOPTIMISED = -N -l -dwarf=false
 # With the same flags everywhere, the linter, the build and the tests share what they compile.
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# Only tests use the two SDKs, and optimising those would take longer than the tests do.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath $(foreach sdk,openai anthropics,'-gcflags=github.com/$(sdk)/...=$(UNOPTIMISED)')
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 BUILD = go build -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
 PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/arm64
 LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
-# Compiling these large libraries for the race detector would take longer than the tests do.
-UNCHECKED = $(foreach library,modernc.org github.com/openai github.com/anthropics,'-gcflags=$(library)/...=-race=false -N -l')
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
@@ -31,7 +31,7 @@ test: build
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 test-all: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
-	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short $(UNCHECKED) ./...
+	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' ./...
 
 soak: build
 	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e
@@ -54,7 +54,7 @@ $(LINT):
 cross:
 	@set -e; for platform in $(PLATFORMS); do \
 		echo "build $$platform"; \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -o bin/drayman-$${platform%/*}-$${platform#*/} ./cmd/drayman; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) $(CROSS_FLAGS) -o bin/drayman-$${platform%/*}-$${platform#*/} ./cmd/drayman; \
 	done
 	go run ./tools/static bin/drayman-linux-*
 
