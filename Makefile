@@ -7,7 +7,7 @@ UNOPTIMISED = -N -l -dwarf=false
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath $(foreach sdk,openai anthropics,'-gcflags=github.com/$(sdk)/...=$(UNOPTIMISED)')
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 BUILD = go build -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
-PLATFORMS = linux/amd64 linux/arm64 linux/riscv64 darwin/arm64
+PLATFORMS = linux/arm64 linux/riscv64 darwin/arm64 linux/amd64
 LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
@@ -29,9 +29,11 @@ test: build
 	$(WITH_ENGINE) go test -vet=off ./...
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
+# Three slow packages are not raced: two only read and write model files, and e2e interrupts and resumes as sdktest does.
 test-all: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
-	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' ./...
+	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' \
+		$$(go list ./... | grep -Ev '/(sdktest|convert|plan)$$')
 
 soak: build
 	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e
@@ -51,12 +53,11 @@ $(LINT):
 	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" golangci-lint=$(LINT_VERSION) || \
 		GOBIN="$(abspath $(dir $@))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
-cross:
-	@set -e; for platform in $(PLATFORMS); do \
-		echo "build $$platform"; \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) $(CROSS_FLAGS) -o bin/drayman-$${platform%/*}-$${platform#*/} ./cmd/drayman; \
-	done
+cross: $(addprefix cross/,$(PLATFORMS))
 	go run ./tools/static bin/drayman-linux-*
+
+cross/%:
+	GOOS=$(*D) GOARCH=$(*F) $(BUILD) $(if $(filter-out linux/amd64,$*),$(CROSS_FLAGS)) -o bin/drayman-$(*D)-$(*F) ./cmd/drayman
 
 # BENCH holds the cases and flags; see docs/benchmarks.md.
 bench: build
