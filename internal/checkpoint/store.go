@@ -13,8 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 
+	"drayman/internal/atomicfile"
 	"drayman/internal/size"
 )
 
@@ -138,11 +138,10 @@ func (s *Store) drop(f *File) {
 }
 
 func (s *Store) free() int64 {
-	var disk syscall.Statfs_t
-	if syscall.Statfs(s.dir, &disk) != nil || disk.Blocks == 0 {
-		return s.limit / 2 // no figures; a write will tell
+	if free, known := atomicfile.Free(s.dir); known {
+		return free - spareDisk
 	}
-	return int64(disk.Bavail)*int64(disk.Bsize) - spareDisk //nolint:unconvert // the types differ between systems
+	return s.limit / 2 // a write will tell
 }
 
 // shared returns the length of the common start.

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"drayman/internal/atomicfile"
 	"drayman/internal/progress"
 	"drayman/internal/size"
 )
@@ -54,7 +55,7 @@ func File(ctx context.Context, r Request) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case atomicfile.NoSpace(err):
 		err = fmt.Errorf("%w in %s; free some and try again, which goes on from here", ErrDiskFull, filepath.Dir(r.Path))
 	case errors.Is(err, ErrCorrupt):
 		err = fmt.Errorf("%w; it was discarded: try again, and suspect a proxy or mirror if this repeats", err)

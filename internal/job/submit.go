@@ -6,9 +6,9 @@ import (
 	"errors"
 	"time"
 
+	"drayman/internal/atomicfile"
 	"drayman/internal/reason"
 	"drayman/internal/size"
-	"drayman/internal/store"
 )
 
 // Submit returns once the job is on disk, with the ETA that it is promised. A refusal is a *reason.Error.
@@ -75,7 +75,7 @@ func (q *Queue) Earlier(ctx context.Context, s Spec) (_ Job, found bool, _ error
 func (q *Queue) Room(bytes int64) error {
 	least := q.Config().Jobs.MinFree
 	// SQLite writes everything twice. A file system that does not tell its free space fails at the write.
-	if free, err := store.Free(q.Dir); err == nil && free-2*bytes < least {
+	if free, known := atomicfile.Free(q.Dir); known && free-2*bytes < least {
 		return reason.New(reason.DiskFull, "the disk of %s is nearly full: %s is free, and `jobs.min_free` keeps %s for results; "+
 			"free some space. Jobs that were accepted are safe", q.Dir, size.Format(free), size.Format(least))
 	}
@@ -83,8 +83,8 @@ func (q *Queue) Room(bytes int64) error {
 }
 
 func (q *Queue) diskFull() bool {
-	free, err := store.Free(q.Dir)
-	return err == nil && free < size.MiB
+	free, known := atomicfile.Free(q.Dir)
+	return known && free < size.MiB
 }
 
 // Store syncs all of the jobs or none, whatever their ETAs. For a spec whose idempotency key is taken,

@@ -153,7 +153,7 @@ func (l *Library) convertDir(ctx context.Context, src hub.Source, dir, out strin
 		return atomicfile.Commit(tmp, out)
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case atomicfile.NoSpace(err):
 		return fmt.Errorf("%s: %w in %s to convert it; free some and try again", src, download.ErrDiskFull, l.root)
 	case machineFault(err):
 		return fmt.Errorf("%s: converting it: %w; mend that and try again", src, err)

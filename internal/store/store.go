@@ -12,11 +12,12 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"drayman/internal/atomicfile"
 )
 
 // FileName is the database's name in the state folder.
@@ -71,14 +72,7 @@ func connect(path string, pragmas ...string) (*sql.DB, error) {
 // Full reports whether an error says that the disk, or the user's share of it, is used up.
 func Full(err error) bool {
 	e, ok := errors.AsType[*sqlite.Error](err)
-	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}
-
-// Free returns the bytes that can still be written in a folder.
-func Free(dir string) (int64, error) {
-	var stat syscall.Statfs_t
-	err := syscall.Statfs(dir, &stat)
-	return int64(stat.Bavail) * int64(stat.Bsize), err //nolint:unconvert // the types differ between systems
+	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || atomicfile.NoSpace(err)
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {

@@ -11,9 +11,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
+	"drayman/internal/atomicfile"
 	"drayman/internal/job"
 	"drayman/internal/size"
-	"drayman/internal/store"
 )
 
 const (
@@ -123,7 +123,7 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	// Filling the disk only to fail would take the room from other jobs' results.
 	if bytes, err := s.Queue.Bytes(ctx, b.ID); err != nil {
 		return err
-	} else if free, unknown := store.Free(s.Dir); unknown == nil && free < bytes {
+	} else if free, known := atomicfile.Free(s.Dir); known && free < bytes {
 		return job.DiskFull(s.Dir)
 	}
 	finalizing := now()
