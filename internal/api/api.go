@@ -150,11 +150,3 @@ func (h *handler) serve(x *Exchange, mount Mount) error {
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; GET %s lists the models",
 		r.URL.Path, suggest.Hint(path, known), modelsPath)
 }
-
-func allow(w http.ResponseWriter, r *http.Request, methods ...string) error {
-	if slices.Contains(methods, r.Method) || (r.Method == http.MethodHead && slices.Contains(methods, http.MethodGet)) {
-		return nil
-	}
-	w.Header().Set("Allow", strings.Join(methods, ", "))
-	return Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
-}

@@ -61,8 +61,8 @@ func ParseDeadline(text string) (time.Duration, error) {
 
 const (
 	bytesPerToken = 4
-	// mediaTokens stands for an inline image or sound, whose size says little of its tokens.
-	mediaTokens = 512
+	// MediaTokens stands for an inline image or sound, whose size says little of its tokens.
+	MediaTokens = 512
 	// maxHashes bounds Ask.Conversation. Its start is enough to find a conversation's slot.
 	maxHashes = 1024
 	// promptBlock is how much of a plain prompt counts as one message.
@@ -121,5 +121,5 @@ func roughTokens(text []byte) int {
 			size, media = size-len(run), media+1
 		}
 	}
-	return (size+bytesPerToken-1)/bytesPerToken + media*mediaTokens
+	return (size+bytesPerToken-1)/bytesPerToken + media*MediaTokens
 }

@@ -10,6 +10,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/reason"
 )
 
 // Mount is a set of routes of another package, behind the checks of Host, Origin and key.
@@ -46,7 +47,14 @@ type Exchange struct {
 }
 
 // Allow refuses any other method. GET includes HEAD.
-func (x *Exchange) Allow(methods ...string) error { return allow(x.W, x.R, methods...) }
+func (x *Exchange) Allow(methods ...string) error {
+	r := x.R
+	if slices.Contains(methods, r.Method) || (r.Method == http.MethodHead && slices.Contains(methods, http.MethodGet)) {
+		return nil
+	}
+	x.W.Header().Set("Allow", strings.Join(methods, ", "))
+	return Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
+}
 
 // ReadBody reads the whole body, up to `max_body`.
 func (x *Exchange) ReadBody() ([]byte, error) { return readBody(x.out, x.R, x.Config.MaxBody) }

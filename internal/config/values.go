@@ -167,16 +167,23 @@ func (d *decoder) boolean(f field) bool {
 	return false
 }
 
+// ParseDuration is time.ParseDuration, and also takes whole days, as in 7d.
+func ParseDuration(text string) (time.Duration, error) {
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		if days, err := strconv.ParseUint(number, 10, 16); err == nil {
+			return time.Duration(days) * 24 * time.Hour, nil
+		}
+	}
+	return time.ParseDuration(text)
+}
+
 // duration reads a positive time, or zero for the word none if there is one.
 func (d *decoder) duration(f field, none string) time.Duration {
 	text := strings.ToLower(strings.Join(strings.Fields(f.text), ""))
 	if none != "" && (text == "never" || text == "off") {
 		return 0
 	}
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		text = fmt.Sprint(24*days, "h")
-	}
-	if t, err := time.ParseDuration(text); err == nil && t >= time.Millisecond {
+	if t, err := ParseDuration(text); err == nil && t >= time.Millisecond {
 		return t
 	}
 	if none != "" {

@@ -49,3 +49,6 @@ func (l Line) At(x float64) float64 {
 	}
 	return meanY + max(slope, 0)*(x-meanX)
 }
+
+// Percentile returns the value of nearest rank. There must be at least one.
+func Percentile[T any](sorted []T, p int) T { return sorted[(len(sorted)*p+99)/100-1] }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/sched"
 )
 
@@ -120,12 +121,10 @@ func (m *machine) classResult(name string, calls []*call) ClassResult {
 	}
 	r.OnTimeShare = float64(r.OnTime) / float64(r.Requests)
 	if slices.Sort(latencies); len(latencies) > 0 {
-		r.P50Ms, r.P95Ms, r.P99Ms = percentile(latencies, 50), percentile(latencies, 95), percentile(latencies, 99)
+		r.P50Ms, r.P95Ms, r.P99Ms = estimate.Percentile(latencies, 50), estimate.Percentile(latencies, 95), estimate.Percentile(latencies, 99)
 	}
 	if slices.Sort(errors); len(errors) > 0 {
-		r.ETAError = new(math.Round(percentile(errors, 50)*1000) / 1000)
+		r.ETAError = new(math.Round(estimate.Percentile(errors, 50)*1000) / 1000)
 	}
 	return r
 }
-
-func percentile[T any](sorted []T, p int) T { return sorted[(len(sorted)*p+99)/100-1] }

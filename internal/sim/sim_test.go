@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"drayman/internal/estimate"
 	"drayman/internal/sched"
 	"drayman/internal/size"
 )
@@ -152,7 +153,7 @@ func TestQuickLoadsUseTheLulls(t *testing.T) {
 		}
 		makespans = append(makespans, r.Classes[1].MakespanMs)
 	}
-	if slices.Sort(makespans); percentile(makespans, 50) > 1.6*24_000 {
+	if slices.Sort(makespans); estimate.Percentile(makespans, 50) > 1.6*24_000 {
 		t.Errorf("24s of work took %v ms", makespans)
 	}
 }

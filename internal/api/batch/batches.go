@@ -5,11 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	"drayman/internal/api"
+	"drayman/internal/config"
 	"drayman/internal/job"
 	"drayman/internal/reason"
 )
@@ -71,6 +70,10 @@ type counts struct {
 	Total     int `json:"total"`
 	Completed int `json:"completed"`
 	Failed    int `json:"failed"`
+}
+
+func (c *counts) tally(lines map[job.Status]int) {
+	c.Completed, c.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
 }
 
 func now() *int64 { return new(time.Now().Unix()) }
@@ -153,10 +156,7 @@ func parseBatch(x *api.Exchange) (batch, error) {
 		return batch{}, err
 	}
 	ask.Window = cmp.Or(ask.Window, "24h")
-	window, err := time.ParseDuration(ask.Window)
-	if days, notDays := strconv.ParseUint(strings.TrimSuffix(ask.Window, "d"), 10, 16); notDays == nil && strings.HasSuffix(ask.Window, "d") {
-		window, err = time.Duration(days)*24*time.Hour, nil
-	}
+	window, err := config.ParseDuration(ask.Window)
 	class := x.R.Header.Get("X-Drayman-Class")
 	switch {
 	case err != nil || window < time.Second || window > longestWindow:
@@ -182,7 +182,7 @@ func (s *Service) current(x *api.Exchange, id string) (b batch, err error) {
 		err = s.read(x, "batches", id, &b)
 	}
 	if b.Status == inProgress || b.Status == cancelling {
-		b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+		b.Counts.tally(lines)
 	}
 	return b, err
 }

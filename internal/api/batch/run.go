@@ -161,7 +161,7 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 }
 
 func (b *batch) end(lines map[job.Status]int) {
-	b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+	b.Counts.tally(lines)
 	switch b.stage = clearing; {
 	case b.Status == cancelling:
 		b.Status, b.CancelledAt = cancelled, now()

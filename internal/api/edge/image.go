@@ -9,6 +9,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/engine"
+	"drayman/internal/engine/kit"
 	"drayman/internal/engine/ocr"
 	"drayman/internal/launch"
 )
@@ -21,9 +22,7 @@ var (
 
 const (
 	usualVisionPrompt = "Write out the text and the facts in this image."
-	// imageTokens is what the inference routes take an image for.
-	imageTokens = 512
-	ocrSchema   = "ocr_result.v1"
+	ocrSchema         = "ocr_result.v1"
 )
 
 func prepareVision(r *request) (work, error) {
@@ -32,14 +31,14 @@ func prepareVision(r *request) (work, error) {
 		return work{}, err
 	}
 	prompt := cmp.Or(r.Prompt, r.Query, r.task.prompt, usualVisionPrompt)
-	return work{size: imageTokens + roughTokens(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
+	return work{size: api.MediaTokens + roughTokens(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
 		image, err := read()
 		if err != nil {
 			return nil, err
 		}
 		kind := http.DetectContentType(image)
 		if !strings.HasPrefix(kind, "image/") {
-			return nil, api.Refuse(http.StatusUnsupportedMediaType, ocr.Unsupported, "the file is not an image; send a PNG or a JPEG")
+			return nil, api.Refuse(http.StatusUnsupportedMediaType, kit.Unsupported, "the file is not an image; send a PNG or a JPEG")
 		}
 		url := "data:" + kind + ";base64," + base64.StdEncoding.EncodeToString(image)
 		content := []object{{"type": "image_url", "image_url": object{"url": url}}, {"type": "text", "text": prompt}}

@@ -11,6 +11,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/config"
 	"drayman/internal/engine/ocr"
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/node"
 	"drayman/internal/reason"
@@ -131,7 +132,7 @@ func (e entry) describe() object {
 	}
 	if n := len(e.Latencies); n > 0 {
 		sorted := slices.Sorted(slices.Values(e.Latencies))
-		rank := func(p int) float { return millis(sorted[(p*n+99)/100-1]) }
+		rank := func(p int) float { return millis(estimate.Percentile(sorted, p)) }
 		maps.Copy(d, object{"last_latency_ms": millis(e.Latencies[n-1]), "p50_latency_ms": rank(50), "p99_latency_ms": rank(99), "last_success_ts": stamp(e.AnsweredAt)})
 	}
 	if e.role.op.kind == launch.OCR {

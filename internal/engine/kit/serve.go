@@ -43,6 +43,14 @@ func Invalid(format string, args ...any) error {
 	return Refuse(http.StatusBadRequest, "invalid_request", format, args...)
 }
 
+// Unsupported is the code of a file that cannot be read.
+const Unsupported = "unsupported_payload"
+
+// Unreadable formats the *Error of such a file.
+func Unreadable(format string, args ...any) error {
+	return Refuse(http.StatusUnsupportedMediaType, Unsupported, format, args...)
+}
+
 // Listen serves the routes on a unix socket. When the context ends, so do those of the requests, and it
 // returns nil once their handlers have.
 func Listen(ctx context.Context, socket string, routes Routes) error {

@@ -22,9 +22,6 @@ const (
 	Detect    = "detect" // boxes alone
 )
 
-// Unsupported is the code of a file that cannot be read.
-const Unsupported = "unsupported_payload"
-
 // A PDF's page is drawn at the resolution asked for, or smaller if a side would pass LongestSide pixels.
 const (
 	LeastDPI, UsualDPI, MostDPI = 36, 200, 600
@@ -114,10 +111,6 @@ func (p *Page) finish(number int, mode string) {
 	p.Page, p.Text, p.Lines = number, strings.Join(texts, "\n"), append([]Line{}, p.Lines...)
 }
 
-func unreadable(format string, args ...any) error {
-	return kit.Refuse(http.StatusUnsupportedMediaType, Unsupported, format, args...)
-}
-
 func parse(r *http.Request) (d document, err error) {
 	if kit.IsForm(r) {
 		d, err = fromForm(r)
@@ -138,7 +131,7 @@ func parse(r *http.Request) (d document, err error) {
 	picture, _, err := image.DecodeConfig(bytes.NewReader(d.file))
 	if err != nil {
 		if d.pdf = bytes.Contains(d.file[:min(len(d.file), 1024)], []byte("%PDF-")); !d.pdf {
-			return d, unreadable("the file is not a whole PNG, JPEG or PDF; convert it to one of these")
+			return d, kit.Unreadable("the file is not a whole PNG, JPEG or PDF; convert it to one of these")
 		}
 	} else if int64(picture.Width)*int64(picture.Height) > mostPixels {
 		return d, kit.Refuse(http.StatusRequestEntityTooLarge, "ocr_layout_limit_exceeded",

@@ -3,7 +3,6 @@ package ocr
 import (
 	"bytes"
 	"context"
-	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -57,7 +56,7 @@ func (t tesseract) read(ctx context.Context, d document, page int) (_ Page, page
 	}
 	table, err := pipe(ctx, picture, t.Build.Path, slices.Concat([]string{"stdin", "stdout"}, t.Args, []string{"-c", "tessedit_create_tsv=1"})...)
 	if err != nil && strings.Contains(err.Error(), "pixRead") {
-		err = unreadable("the image is damaged; send a whole one")
+		err = kit.Unreadable("the image is damaged; send a whole one")
 	}
 	return parseTable(string(table)), pages, err
 }
@@ -81,13 +80,13 @@ func last(pattern *regexp.Regexp, text []byte) (numbers []float64) {
 func (t tesseract) draw(ctx context.Context, d document, page int) (picture []byte, pages int, err error) {
 	inspect, render := t.Build.Tool("pdfinfo"), t.Build.Tool("pdftoppm")
 	if inspect == "" || render == "" {
-		return nil, 0, kit.Refuse(http.StatusUnsupportedMediaType, Unsupported, "Tesseract needs Poppler to read a PDF: run `apt install poppler-utils`, or send images")
+		return nil, 0, kit.Unreadable("Tesseract needs Poppler to read a PDF: run `apt install poppler-utils`, or send images")
 	}
 	only := []string{"-f", strconv.Itoa(page), "-l", strconv.Itoa(page)}
 	about, err := pipe(ctx, d.file, inspect, append(only, "-")...)
 	count, sides := last(pageCount, about), last(pageSize, about)
 	if err != nil || count == nil || sides == nil {
-		return nil, 0, unreadable("the PDF cannot be read; send a whole one, without a password")
+		return nil, 0, kit.Unreadable("the PDF cannot be read; send a whole one, without a password")
 	}
 	dpi := min(float64(d.dpi), LongestSide*72/max(slices.Max(sides), 1))
 	picture, err = pipe(ctx, d.file, render, append(only, "-gray", "-r", strconv.FormatFloat(dpi, 'f', 3, 64), "-")...)

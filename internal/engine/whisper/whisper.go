@@ -106,10 +106,6 @@ func handler(worker kit.Worker, task ...string) kit.Handler {
 	}
 }
 
-func unplayable(format string, args ...any) error {
-	return kit.Refuse(http.StatusUnsupportedMediaType, "unsupported_payload", format, args...)
-}
-
 // playable returns the file in a form that whisper-cli reads: WAV, MP3, FLAC or Ogg Vorbis.
 func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
 	if clip, err := audio.ReadWAV(file); err == nil {
@@ -121,11 +117,11 @@ func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
 	if ffmpeg == "" && (mp3 || bytes.HasPrefix(head, []byte("fLaC")) || bytes.Contains(head, []byte("\x01vorbis"))) {
 		return file, nil
 	} else if ffmpeg == "" {
-		return nil, unplayable("the file is not WAV, MP3, FLAC or Ogg Vorbis; convert it, or put ffmpeg on the server's PATH for M4A, WebM, Opus and more")
+		return nil, kit.Unreadable("the file is not WAV, MP3, FLAC or Ogg Vorbis; convert it, or put ffmpeg on the server's PATH for M4A, WebM, Opus and more")
 	}
 	pcm, err := kit.Recode(ctx, ffmpeg, file, "-t", strconv.Itoa(longest+1), "-ac", "1", "-ar", strconv.Itoa(rate), "-f", "s16le")
 	if err != nil {
-		return nil, unplayable("the file has no sound that ffmpeg can read; send a whole recording")
+		return nil, kit.Unreadable("the file has no sound that ffmpeg can read; send a whole recording")
 	} else if len(pcm) > 2*rate*longest {
 		return nil, kit.Refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the recording is longer than %d hours; split it", longest/3600)
 	}
@@ -153,7 +149,7 @@ func transcribe(ctx context.Context, w http.ResponseWriter, program string, args
 	case strings.Contains(log, "unknown language"):
 		return t, kit.Invalid("Whisper does not know this `language`; leave it out, or give a code such as en or zh")
 	case strings.Contains(log, "failed to read audio"):
-		return t, unplayable("the recording is empty or damaged; send a whole one")
+		return t, kit.Unreadable("the recording is empty or damaged; send a whole one")
 	case err == nil && !ran:
 		first, _, _ := strings.Cut(log, "\n")
 		return t, fmt.Errorf("whisper-cli read no sound (%.200s); check the model's `args`", first)
