@@ -62,6 +62,7 @@ type Model struct {
 	Context    int   // zero is the model's own
 	GPUs       []int // nil lets drayman choose; empty is the CPU alone
 	Args       []string
+	Expect     string // a receipt from which the launch may not drift
 
 	Cmd  []string
 	Stop []string
@@ -76,6 +77,8 @@ type Model struct {
 	LoadTimeout  time.Duration
 	StallTimeout time.Duration // zero is never
 	UnloadAfter  time.Duration // zero is never
+
+	MemoryLimit int64 // hard, on the RAM of each worker; zero is none
 
 	Memory   size.Pools // declared; nil if not
 	Slots    int

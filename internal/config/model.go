@@ -74,6 +74,8 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"stall_timeout": func(f field) { m.StallTimeout = d.duration(f, "never") },
 		"unload_after":  func(f field) { m.UnloadAfter = d.duration(f, "never") },
 		"memory":        func(f field) { m.Memory = d.pools(f, 0) },
+		"memory_limit":  func(f field) { m.MemoryLimit = d.bytes(f, 1<<20) },
+		"expect":        func(f field) { m.Expect = d.path(f) },
 		"slots":         func(f field) { m.Slots = d.number(f, 1, 4096) },
 		"replicas":      func(f field) { m.Replicas = d.number(f, 1, 256) },
 		"hot":           func(f field) { m.Hot = d.boolean(f) },
@@ -91,7 +93,7 @@ func sortsFor(key string) []string {
 		return []string{"source", "engine"}
 	case "stop":
 		return []string{"cmd"}
-	case "env", "memory", "replicas", "unload_after":
+	case "env", "memory", "memory_limit", "expect", "replicas", "unload_after":
 		return []string{"source", "cmd", "engine"}
 	case "api_key_env", "upstream_name":
 		return []string{"cmd", "url"}

@@ -68,6 +68,8 @@ type Launch struct {
 	Context int        // tokens per request; zero if unknown
 	Memory  size.Pools // declared or estimated
 
+	MemoryLimit int64 // hard, on RAM, with no swap; zero is none
+
 	About About
 }
 

@@ -52,6 +52,8 @@ type result struct {
 	Known     []bench.Sample `json:"known_length,omitempty"`
 	Saturated []bench.Sample `json:"known_length_saturated,omitempty"`
 	Unknown   []bench.Sample `json:"unknown_length,omitempty"`
+	// Own holds the samples of a case that has a shape of its own.
+	Own json.RawMessage `json:"own,omitempty"`
 }
 
 // run is one seed of a case in which chats meet background work.
