@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"drayman/internal/textfile"
 )
 
 const (
@@ -83,7 +85,7 @@ func look(path string) sight {
 	if err != nil {
 		return sight{err: err}
 	}
-	for line := range strings.Lines(plainText(data)) {
+	for line := range strings.Lines(string(textfile.Plain(data))) {
 		if line = strings.TrimSpace(line); line != "" && line != "---" && line[0] != '#' {
 			return sight{data: string(data)}
 		}

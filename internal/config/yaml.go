@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -12,8 +11,8 @@ import (
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"drayman/internal/textfile"
 )
 
 // Limits on a file. The parser's work grows with the square of the depth and of the number of entries.
@@ -82,21 +81,6 @@ func positionOf(t *token.Token) position {
 	return position{max(1, t.Position.Line), max(1, t.Position.Column)}
 }
 
-// plainText returns data as UTF-8 with line feeds and no byte order mark.
-func plainText(data []byte) string {
-	fallback := transform.Transformer(transform.Nop)
-	if len(data) > 1 && data[0] != 0 && data[1] == 0 {
-		fallback = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	} else if len(data) > 1 && data[0] == 0 && data[1] != 0 {
-		fallback = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(fallback), data); err == nil {
-		data = decoded
-	}
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	return strings.ReplaceAll(string(data), "\r", "\n")
-}
-
 // document returns the file's tree, or nil if it is not YAML.
 func (d *decoder) document(data []byte) (root *node) {
 	start := position{1, 1}
@@ -104,12 +88,12 @@ func (d *decoder) document(data []byte) (root *node) {
 		d.fail(start, "the file is larger than 1 MiB: is this the configuration file?")
 		return nil
 	}
-	text := plainText(data)
+	text := string(textfile.Plain(data))
 	d.lines = strings.Split(text, "\n")
 	for i, line := range d.lines {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			d.lines = nil
-			d.fail(position{i + 1, 1}, "this is not UTF-8 text: save the file as UTF-8")
+			d.fail(position{i + 1, 1}, "%v", textfile.ErrEncoding)
 			return nil
 		}
 	}

@@ -13,8 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"drayman/internal/textfile"
 )
 
 // Limits on one trace.
@@ -88,14 +87,14 @@ func parse(f *os.File) ([]Arrival, error) {
 	if info, err := f.Stat(); err == nil && info.Size() > MaxBytes {
 		return nil, errTooLarge
 	}
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
 	if err != nil {
 		return nil, err
 	}
 	if len(data) > MaxBytes {
 		return nil, errTooLarge
 	}
-	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	data = textfile.Plain(data)
 	switch text := bytes.TrimSpace(data); {
 	case len(text) == 0:
 		return nil, nil

@@ -1,0 +1,139 @@
+// Package textfile reads files that a person saved, whatever editor or shell wrote them, and says
+// where one is wrong.
+package textfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Why a file was not read. They come wrapped in an *Error.
+var (
+	ErrFolder   = errors.New("this is a folder: name a file in it")
+	ErrEmpty    = errors.New("the file is empty")
+	ErrTooLarge = errors.New("the file is too large")
+	ErrBinary   = errors.New("this is a binary file, not text: check that it is the right one, and unpack it if it is compressed")
+	ErrEncoding = errors.New("this is not UTF-8 text: save the file as UTF-8")
+)
+
+// Error is a fault at a place in a file.
+type Error struct {
+	File         string
+	Line, Column int    // from 1, in characters; 0 if the fault is the whole file's
+	Field        string // such as results[2].name; empty at the top
+	Err          error
+}
+
+// Error returns "file:line:column: field: cause".
+func (e *Error) Error() string {
+	place := e.File
+	if e.Line > 0 {
+		place += fmt.Sprintf(":%d:%d", e.Line, e.Column)
+	}
+	if e.Field != "" {
+		place += ": " + e.Field
+	}
+	return place + ": " + e.Err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+func errorAt(name string, text []byte, offset int, field string, cause error) *Error {
+	before := text[:min(max(offset, 0), len(text))]
+	line := before[bytes.LastIndexByte(before, '\n')+1:]
+	return &Error{name, bytes.Count(before, []byte("\n")) + 1, utf8.RuneCount(line) + 1, field, cause}
+}
+
+// Read returns a file of at most limit bytes as UTF-8 with line feeds and no byte order mark. A file
+// with nothing but white space is ErrEmpty, and a missing one is fs.ErrNotExist.
+func Read(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err == nil && info.IsDir() {
+		return nil, &Error{File: path, Err: ErrFolder}
+	} else if err == nil && info.Size() > limit {
+		return nil, tooLarge(path, limit)
+	}
+	return ReadFrom(path, f, limit)
+}
+
+// ReadFrom is Read for a stream, such as standard input. Errors call it name.
+func ReadFrom(name string, r io.Reader, limit int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if err != nil {
+		return nil, &Error{File: name, Err: err}
+	}
+	if int64(len(data)) > limit {
+		return nil, tooLarge(name, limit)
+	}
+	text := Plain(data)
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, &Error{File: name, Err: ErrEmpty}
+	}
+	if bytes.IndexByte(text, 0) >= 0 {
+		return nil, &Error{File: name, Err: ErrBinary}
+	}
+	if !utf8.Valid(text) {
+		return nil, errorAt(name, text, firstInvalid(text), "", ErrEncoding)
+	}
+	return text, nil
+}
+
+func tooLarge(name string, limit int64) error {
+	unit := "bytes"
+	for _, larger := range []string{"KiB", "MiB", "GiB"} {
+		if limit == 0 || limit%1024 != 0 {
+			break
+		}
+		limit, unit = limit/1024, larger
+	}
+	return &Error{File: name, Err: fmt.Errorf("%w: the limit is %d %s; check that it is the right one", ErrTooLarge, limit, unit)}
+}
+
+func firstInvalid(text []byte) (offset int) {
+	for offset < len(text) {
+		r, width := utf8.DecodeRune(text[offset:])
+		if r == utf8.RuneError && width == 1 {
+			break
+		}
+		offset += width
+	}
+	return offset
+}
+
+// Plain returns data with line feeds and no byte order mark, and turns UTF-16 into UTF-8. It leaves
+// bytes that are not text as they are, for the caller to refuse.
+func Plain(data []byte) []byte {
+	if order, ok := utf16Order(data); ok {
+		if decoded, _, err := transform.Bytes(unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), data); err == nil {
+			data = decoded
+		}
+	}
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if bytes.IndexByte(data, '\r') < 0 {
+		return data
+	}
+	return bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+}
+
+// utf16Order goes by the byte order mark, or else by the zero byte of a first character that is ASCII.
+func utf16Order(data []byte) (unicode.Endianness, bool) {
+	switch {
+	case len(data) < 2:
+	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
+		return unicode.LittleEndian, true
+	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
+		return unicode.BigEndian, true
+	}
+	return unicode.LittleEndian, false
+}
