@@ -15,6 +15,8 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrDenied      = errors.New("access denied") // gated, or a token that was refused
 	ErrRateLimited = errors.New("rate limited")
+	// ErrGated is the ErrDenied of which the hub says that the repository is gated.
+	ErrGated = fmt.Errorf("%w: the repository is gated", ErrDenied)
 )
 
 var (
@@ -35,6 +37,9 @@ func (c *Client) explain(err error) error {
 	case errors.Is(err, ErrUnreachable):
 		err = fmt.Errorf("%w; check the network and any proxy or mirror, or name a local file", err)
 	}
+	if c.src.Repo == "" {
+		return fmt.Errorf("search of %s: %w", c.src.Hub, err)
+	}
 	return fmt.Errorf("%s: %w", c.src, err)
 }
 
@@ -44,8 +49,10 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 		token = "check that the token (" + c.tokenVar + ") is valid and may read it"
 	}
 	switch code := status.Header.Get("X-Error-Code"); {
+	case c.src.Repo == "" && !status.Temporary():
+		return fmt.Errorf("%w; check the search's terms and any token in %s. A mirror may serve no searches: list the models instead", err, c.tokenVar)
 	case code == "GatedRepo":
-		return fmt.Errorf("%w: the repository is gated; accept its terms at https://huggingface.co/%s, then %s", ErrDenied, c.src.Repo, token)
+		return fmt.Errorf("%w; accept its terms at https://huggingface.co/%s, then %s", ErrGated, c.src.Repo, token)
 	case code == "RevisionNotFound":
 		return fmt.Errorf("revision %q %w; name a branch, tag or commit of the repository", c.revision(), ErrNotFound)
 	case code == "EntryNotFound":

@@ -1,4 +1,4 @@
-// Package hub names models, and lists and fetches the files of repositories on Hugging Face and
+// Package hub names and searches for models, and lists and fetches the files of repositories on Hugging Face and
 // ModelScope.
 //
 // A revision is resolved once, to a Snapshot, and every file is then fetched from that commit.
@@ -49,6 +49,7 @@ type Client struct {
 	tokenVar string
 	offline  bool
 	stall    time.Duration
+	waits    progress.Reporter // nil unless it is patient
 }
 
 // New returns a client for the repository of src, set up from the environment.
@@ -82,19 +83,32 @@ func (c Client) Offline() *Client {
 
 // Resolve asks the hub what the source's revision is now.
 func (c *Client) Resolve(ctx context.Context) (Snapshot, error) {
-	if c.offline {
-		return Snapshot{}, c.explain(errOffline)
+	_, snap, err := c.resolve(ctx)
+	return snap, err
+}
+
+// Describe is Resolve, with what the hub says of the model.
+func (c *Client) Describe(ctx context.Context) (Info, Snapshot, error) {
+	info, snap, err := c.resolve(ctx)
+	if err == nil && c.src.Hub == ModelScope {
+		info, err = c.describeModelScope(ctx)
 	}
-	list := c.listHuggingFace
+	info.Hub, info.Repo, info.Commit = c.src.Hub, c.src.Repo, snap.Commit
+	return info, snap, err
+}
+
+// resolve also returns the Info that comes at no cost.
+func (c *Client) resolve(ctx context.Context) (info Info, snap Snapshot, err error) {
 	if c.src.Hub == ModelScope {
-		list = c.listModelScope
+		snap, err = c.listModelScope(ctx)
+	} else {
+		info, snap, err = c.listHuggingFace(ctx)
 	}
-	snap, err := list(ctx)
 	if err != nil {
-		return Snapshot{}, c.explain(err)
+		return Info{}, Snapshot{}, c.explain(err)
 	}
 	snap.Files = slices.DeleteFunc(snap.Files, func(f File) bool { return !safePath(f.Path) || f.Size < 0 })
-	return snap, nil
+	return info, snap, nil
 }
 
 // Fetch puts file f of a commit at path, checked: from the Hugging Face cache if it is there, or
@@ -139,11 +153,13 @@ func (c *Client) header() http.Header {
 }
 
 func (c *Client) getJSON(ctx context.Context, address string, into any) (http.Header, error) {
-	body, header, err := download.Page(ctx, address, c.header())
-	if err == nil && json.Unmarshal(body, into) != nil {
-		err = errNotAHub
-	}
-	return header, err
+	return c.within(ctx, false, func() (http.Header, error) {
+		body, header, err := download.Page(ctx, address, c.header())
+		if err == nil && json.Unmarshal(body, into) != nil {
+			err = errNotAHub
+		}
+		return header, err
+	})
 }
 
 func escape(path string) string { return (&url.URL{Path: path}).EscapedPath() }

@@ -10,22 +10,23 @@ import (
 
 const maxPages = 200 // of a thousand files each
 
-func (c *Client) listHuggingFace(ctx context.Context) (Snapshot, error) {
+func (c *Client) listHuggingFace(ctx context.Context) (Info, Snapshot, error) {
 	api := c.endpoint + "/api/models/" + escape(c.src.Repo)
-	var info struct{ SHA string }
-	if _, err := c.getJSON(ctx, api+"/revision/"+url.PathEscape(c.revision()), &info); err != nil {
-		return Snapshot{}, err
+	var model entry
+	if _, err := c.getJSON(ctx, api+"/revision/"+url.PathEscape(c.revision()), &model); err != nil {
+		return Info{}, Snapshot{}, err
 	}
-	snap := Snapshot{Commit: hexOf(info.SHA, 40)}
+	info := model.info(HuggingFace)
+	snap := Snapshot{Commit: info.Commit}
 	if snap.Commit == "" {
-		return Snapshot{}, errNotAHub
+		return Info{}, Snapshot{}, errNotAHub
 	}
 	tree, query := api+"/tree/"+snap.Commit+"?", "recursive=true"
 	for range maxPages {
 		var page []treeEntry
 		header, err := c.getJSON(ctx, tree+query, &page)
 		if err != nil {
-			return Snapshot{}, err
+			return Info{}, Snapshot{}, err
 		}
 		for _, e := range page {
 			if e.Type == "file" {
@@ -33,10 +34,10 @@ func (c *Client) listHuggingFace(ctx context.Context) (Snapshot, error) {
 			}
 		}
 		if query = nextQuery(header); query == "" {
-			return snap, nil
+			return info, snap, nil
 		}
 	}
-	return Snapshot{}, fmt.Errorf("the list of files goes on past %d pages; download the model and name its path", maxPages)
+	return Info{}, Snapshot{}, fmt.Errorf("the list of files goes on past %d pages; download the model and name its path", maxPages)
 }
 
 type treeEntry struct {

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -47,4 +48,14 @@ func (c *Client) listModelScope(ctx context.Context) (Snapshot, error) {
 		}
 	}
 	return snap, nil
+}
+
+// describeModelScope returns nothing where a mirror has the files but not this route.
+func (c *Client) describeModelScope(ctx context.Context) (Info, error) {
+	var reply struct{ Data entry }
+	_, err := c.getJSON(ctx, c.endpoint+"/openapi/v1/models/"+escape(c.src.Repo), &reply)
+	if err = c.explain(err); err != nil && !errors.Is(err, ErrNotFound) {
+		return Info{}, err
+	}
+	return reply.Data.info(ModelScope), nil
 }
