@@ -29,6 +29,9 @@ func New() *Host {
 	return &Host{root: cmp.Or(os.Getenv(RootVar), "/"), drm: "/sys/class/drm", nvidia: nvidia{timeout: smiTimeout}}
 }
 
+// Root is the folder that holds the proc and sys from which memory is read: "/", unless RootVar names another.
+func (h *Host) Root() string { return h.root }
+
 // Pool is one kind of memory, in bytes. Free includes what the kernel would reclaim on demand.
 type Pool struct {
 	Total, Free int64
