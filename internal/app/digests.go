@@ -1,34 +1,41 @@
 package app
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
-	"io"
+	"fmt"
 	"log/slog"
-	"os"
+	"slices"
 	"sync"
 	"time"
+
+	"drayman/internal/digest"
+	"drayman/internal/progress"
 )
 
-// Hashing waits for the request that caused the load, and then takes only a share of one core.
-const (
-	hashDelay = 10 * time.Second
-	hashChunk = 8 << 20
-	hashRest  = 4 // times as long as each chunk took
-)
+// hashDelay lets the request that caused a load go first.
+const hashDelay = 10 * time.Second
 
-// digests remembers the SHA-256 of large files. A nil *digests knows only what the hub told.
+// digests knows the SHA-256 of programs and weights. A nil *digests knows only what the hub told.
 type digests struct {
-	db      *sql.DB
-	log     *slog.Logger
-	sums    sync.Map   // by file
-	hashing sync.Mutex // one file at a time
+	hasher   *digest.Hasher
+	db       *sql.DB
+	log      *slog.Logger
+	progress progress.Reporter // shows hashNow's work; may be nil
+
+	// guesses, by file, were stored before digests had stamps. Each keeps its launch's timings in reach
+	// until the file has been hashed again.
+	guesses    sync.Map
+	background sync.Mutex // one model at a time
 }
 
 func loadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*digests, error) {
-	d := &digests{db: db, log: log}
+	hasher, err := digest.New(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	d := &digests{hasher: hasher, db: db, log: log}
 	rows, err := db.QueryContext(ctx, "SELECT path, size, mtime_ns, sha256 FROM digests")
 	if err != nil {
 		return nil, err
@@ -40,61 +47,71 @@ func loadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*digests, e
 		if err := rows.Scan(&f.path, &f.size, &f.mtimeNs, &sum); err != nil {
 			return nil, err
 		}
-		d.sums.Store(f, sum)
+		d.guesses.Store(f, sum)
 	}
 	return d, rows.Err()
 }
 
-// known returns the file's digest, or "". It reads nothing from disk.
+// known returns the file's digest, or "". It does not read the file.
 func (d *digests) known(f file) string {
-	if f.sha256 != "" || d == nil {
+	if d == nil {
 		return f.sha256
 	}
-	stored, _ := d.sums.Load(f)
-	sum, _ := stored.(string)
-	return sum
+	stored, _ := d.guesses.Load(f)
+	guess, _ := stored.(string)
+	return cmp.Or(d.measured(f), f.sha256, guess)
 }
 
-// learn hashes the files that are not known yet.
+func (d *digests) measured(f file) string {
+	stamp, err := digest.Stat(f.path)
+	if err != nil || stamp.Size != f.size || stamp.MtimeNs != f.mtimeNs {
+		return ""
+	}
+	return d.hasher.Known(stamp)
+}
+
+// learn hashes, in the background's way, the files that are not known yet.
 func (d *digests) learn(ctx context.Context, files []file) {
-	for _, f := range files {
-		if d.known(f) == "" && sleep(ctx, hashDelay) {
-			if err := d.hash(ctx, f); err != nil && ctx.Err() == nil {
-				d.log.Warn("cannot hash a file, so its timings are filed by its path", "file", f.path, "error", err)
-			}
-		}
+	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return f.sha256 != "" || d.measured(f) != "" })
+	if len(files) > 0 && !sleep(ctx, hashDelay) {
+		return
+	}
+	d.background.Lock()
+	defer d.background.Unlock()
+	if err := d.hash(ctx, files, digest.Options{Gentle: true}); err != nil && ctx.Err() == nil {
+		d.log.Warn("timings are filed by path rather than by content", "error", err)
 	}
 }
 
-func (d *digests) hash(ctx context.Context, f file) error {
-	d.hashing.Lock()
-	defer d.hashing.Unlock()
-	if d.known(f) != "" {
-		return nil
+// hash works out the digests that neither the hub nor the cache has.
+func (d *digests) hash(ctx context.Context, files []file, how digest.Options) error {
+	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return f.sha256 != "" })
+	var paths []string
+	for _, f := range files {
+		paths = append(paths, f.path)
 	}
-	in, err := os.Open(f.path)
-	if err != nil {
-		return err
-	}
-	defer in.Close()
-	hash := sha256.New()
-	for left := f.size; left > 0; left -= hashChunk {
-		began := time.Now()
-		if _, err := io.CopyN(hash, in, min(left, hashChunk)); err != nil {
-			return err
-		}
-		if !sleep(ctx, hashRest*time.Since(began)) {
-			return ctx.Err()
+	sums, unsaved := d.hasher.Files(ctx, paths, how)
+	var failed error
+	for i, sum := range sums {
+		if sum.Err != nil {
+			failed = cmp.Or(failed, fmt.Errorf("cannot hash a file of the launch: %w", sum.Err))
+		} else if _, guessed := d.guesses.LoadAndDelete(files[i]); guessed && unsaved == nil {
+			_, unsaved = d.db.ExecContext(ctx, "DELETE FROM digests WHERE path = ?", paths[i])
 		}
 	}
-	if now, err := statFile(f.path, ""); err != nil || now != f {
-		return err // replaced meanwhile; the next load finds the new one
+	if unsaved != nil && ctx.Err() == nil {
+		d.log.Warn("files will be hashed again after a restart", "error", unsaved)
 	}
-	sum := hex.EncodeToString(hash.Sum(nil))
-	d.sums.Store(f, sum)
-	_, err = d.db.ExecContext(ctx, "INSERT OR REPLACE INTO digests (path, size, mtime_ns, sha256) VALUES (?, ?, ?, ?)",
-		f.path, f.size, f.mtimeNs, sum)
-	return err
+	return failed
+}
+
+// hashNow hashes the files of the last resolve at full speed, so that the next one fingerprints the launch by
+// their content. The resolver must have digests.
+func (r *resolver) hashNow(ctx context.Context) error {
+	r.mu.Lock()
+	files := r.files
+	r.mu.Unlock()
+	return r.digests.hash(ctx, files, digest.Options{Progress: r.digests.progress})
 }
 
 // sleep reports false if ctx ended first.

@@ -106,9 +106,7 @@ func TestFingerprintBeforeAndAfterHashing(t *testing.T) {
 	}
 	hashed := func(r *resolver) *node.Plan {
 		resolved(t, r)
-		for _, f := range r.files {
-			must(0, r.digests.hash(t.Context(), f))(t)
-		}
+		must(0, r.hashNow(t.Context()))(t)
 		return resolved(t, r)
 	}
 	path := gguftest.Chat(t)

@@ -1,0 +1,82 @@
+package digest
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// Stamp is one state of one file. Every write moves its time of change, which no one can put back.
+type Stamp struct {
+	Device, Inode    uint64
+	Size             int64
+	MtimeNs, CtimeNs int64
+}
+
+// Stat returns the stamp of a regular file.
+func Stat(path string) (Stamp, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return Stamp{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return Stamp{}, &fs.PathError{Op: "hash", Path: path, Err: errors.New("it is not a regular file")}
+	}
+	return StampOf(info), nil
+}
+
+// StampOf takes what package os has said of a file.
+func StampOf(info fs.FileInfo) Stamp {
+	sys := info.Sys().(*syscall.Stat_t)
+	device, changed := deviceAndChange(sys)
+	return Stamp{Device: device, Inode: sys.Ino, Size: info.Size(), MtimeNs: info.ModTime().UnixNano(), CtimeNs: changed.Nano()}
+}
+
+// unsettled is how long another write could still get the same times: file systems take them from a clock
+// that moves in ticks, and some keep only even seconds. What is read after that wait belongs to the stamp.
+func (s Stamp) unsettled(now time.Time) time.Duration {
+	tick := 25 * time.Millisecond
+	if s.CtimeNs%int64(time.Second) == 0 {
+		tick += 2 * time.Second
+	}
+	return min(time.Unix(0, s.CtimeNs).Add(tick).Sub(now), tick)
+}
+
+// lasting reports whether the stamp can be trusted after a remount. Images that are built to be reproducible
+// give every file a time near 1970, and the next image may get the same device.
+func (s Stamp) lasting() bool { return time.Unix(0, s.CtimeNs).Year() > 2000 }
+
+// Within returns the path by which this process reaches a file of one whose root is another, such as
+// /proc/PID/root. Joining the two is not enough: the kernel would follow an absolute link out of that root.
+func Within(root, name string) (string, error) {
+	const maxLinks = 40
+	at, rest := "/", name
+	for links := 0; rest != ""; {
+		var part string
+		part, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(at, part)
+		if next == "/" || next == at {
+			at = next
+			continue
+		}
+		target, err := os.Readlink(filepath.Join(root, next))
+		switch {
+		case errors.Is(err, syscall.EINVAL): // it is no link
+			at = next
+			continue
+		case err != nil:
+			return "", &fs.PathError{Op: "open", Path: name, Err: errors.Unwrap(err)}
+		case links == maxLinks:
+			return "", &fs.PathError{Op: "open", Path: name, Err: syscall.ELOOP}
+		case path.IsAbs(target):
+			at = "/"
+		}
+		links, rest = links+1, target+"/"+rest
+	}
+	return filepath.Join(root, at), nil
+}
