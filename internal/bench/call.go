@@ -1,10 +1,11 @@
-// Package bench measures any OpenAI-compatible server from the outside: one timed call, open-loop
-// arrivals, and percentiles of raw samples.
+// Package bench measures an inference server from the outside: one timed call, open-loop arrivals, and
+// percentiles of raw samples.
 //
 // A call never returns an error. A failure is a sample too, so that it cannot drop out of a figure.
 package bench
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -31,6 +32,10 @@ const maxComplaint = 200
 type Request struct {
 	Path string
 	Body any // sent as JSON
+	// Dialect is how the reply is written.
+	Dialect Dialect
+	// HangUp, if set, ends the call as a success once so many pieces have come.
+	HangUp int
 	// OnText, if set, hears how many pieces of streamed text have come so far.
 	OnText func(pieces int)
 }
@@ -39,6 +44,7 @@ type Request struct {
 type Sample struct {
 	At    float64 `json:"at_ms,omitempty"`    // when it was sent, within its run
 	First float64 `json:"first_ms,omitempty"` // to the first streamed text, reasoning or tool call
+	Last  float64 `json:"last_ms,omitempty"`  // to the last
 	Total float64 `json:"total_ms"`           // to the end of the reply, or to the failure
 	Error string  `json:"error,omitempty"`
 
@@ -46,14 +52,21 @@ type Sample struct {
 	Prompt int  `json:"prompt_tokens,omitempty"`
 	Output int  `json:"output_tokens,omitempty"`
 	Cached *int `json:"cached_tokens,omitempty"`
+	// Extra is how many tokens came together with the first, and so took no time after it.
+	Extra int `json:"extra_first_tokens,omitempty"`
 
 	// From the reply's headers. Queue is nil if it did not say.
 	ETA   float64  `json:"eta_ms,omitempty"`
 	Queue *float64 `json:"queue_ms,omitempty"`
 	Load  float64  `json:"load_ms,omitempty"`
 
-	Text   string `json:"-"`
-	Finish string `json:"-"`
+	Began  time.Time `json:"-"`
+	Text   string    `json:"-"`
+	Finish string    `json:"-"`
+	// Pieces counts the chunks that had output, and Delivered their tokens, if the stream numbers them.
+	Pieces, Delivered int `json:"-"`
+	// The server's own times for the prompt and for the tokens after the first, if it gives them.
+	OwnPrefill, OwnDecode float64 `json:"-"`
 }
 
 // Latency is Total, or infinity for a failure, which thereby misses every target.
@@ -72,19 +85,36 @@ func (s Sample) TTFT() float64 {
 	return s.First
 }
 
+// PerToken is the mean time between tokens after the first chunk. It is infinity for a failure, and zero
+// for a reply that came all at once.
+func (s Sample) PerToken() float64 {
+	if s.Error != "" {
+		return math.Inf(1)
+	}
+	if later := s.Output - 1 - s.Extra; later > 0 {
+		return (s.Last - s.First) / float64(later)
+	}
+	return 0
+}
+
 // Ms returns d in milliseconds, to the microsecond.
 func Ms(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // Call sends one request and reads its reply to the end. A stream succeeds only if it has a finish
-// reason, ends in [DONE] and holds no error.
+// reason, holds no error and, in OpenAI's dialect, ends in [DONE].
 func Call(ctx context.Context, to launch.Endpoint, r Request) Sample {
 	body, err := json.Marshal(r.Body)
 	if err != nil {
 		return Sample{Error: err.Error()}
 	}
-	c := call{Request: r, began: time.Now()}
+	c := call{Request: r, Sample: Sample{Began: time.Now()}}
 	err = c.send(ctx, client.For(to), body)
-	c.Total, c.Text = Ms(time.Since(c.began)), c.text.String()
+	c.Total, c.Text = Ms(time.Since(c.Began)), c.text.String()
+	if c.Delivered == 0 && c.Output > c.Pieces && c.bytes > 0 {
+		// The stream does not say how its tokens fell into chunks, so they are shared out by length.
+		c.Extra = max((c.Output*c.firstBytes+c.bytes/2)/c.bytes, 1) - 1
+		c.Extra = min(c.Extra, c.Output-c.Pieces)
+	}
 	if err != nil {
 		c.Error = cmp.Or(context.Cause(ctx), err).Error()
 	}
@@ -94,9 +124,9 @@ func Call(ctx context.Context, to launch.Endpoint, r Request) Sample {
 type call struct {
 	Request
 	Sample
-	began  time.Time
-	text   strings.Builder
-	pieces int
+	text strings.Builder
+	// The length of all output, and of its first piece.
+	bytes, firstBytes int
 }
 
 func (c *call) send(ctx context.Context, server *client.Client, body []byte) error {
@@ -114,12 +144,16 @@ func (c *call) send(ctx context.Context, server *client.Client, body []byte) err
 	if resp.StatusCode == http.StatusOK && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
 		return c.readStream(resp.Body)
 	}
-	reply, err := io.ReadAll(io.LimitReader(resp.Body, client.MaxEvent))
+	in := bufio.NewReaderSize(resp.Body, 16)
+	if start, _ := in.Peek(len("data:")); resp.StatusCode == http.StatusOK && string(start) == "data:" {
+		return c.readStream(in) // whatever its label says
+	}
+	reply, err := io.ReadAll(io.LimitReader(in, client.MaxEvent))
 	if err != nil {
 		return err
 	}
 	if resp.StatusCode != http.StatusOK {
-		return fmt.Errorf("status %d: %s", resp.StatusCode, complaint(reply))
+		return fmt.Errorf("status %d: %s", resp.StatusCode, Complaint(reply))
 	}
 	_, err = c.take(reply, "message")
 	return err
@@ -144,8 +178,9 @@ func (c *call) readStream(body io.Reader) error {
 	events, done := client.NewEvents(body), false
 	for {
 		event, err := events.Next()
+		came := Ms(time.Since(c.Began))
 		switch {
-		case errors.Is(err, io.EOF) && done && c.Finish != "":
+		case errors.Is(err, io.EOF) && (done || c.Dialect != OpenAI) && c.Finish != "":
 			return nil
 		case errors.Is(err, io.EOF):
 			return errors.New("the stream was cut short")
@@ -162,36 +197,21 @@ func (c *call) readStream(body io.Reader) error {
 		if !generated {
 			continue
 		}
-		if c.pieces++; c.pieces == 1 {
-			c.First = Ms(time.Since(c.began))
+		if c.Pieces++; c.Pieces == 1 {
+			c.First, c.firstBytes, c.Extra = came, c.bytes, max(c.Delivered-1, 0)
 		}
+		c.Last = came
 		if c.OnText != nil {
-			c.OnText(c.pieces)
+			c.OnText(c.Pieces)
+		}
+		if c.Pieces == c.HangUp {
+			return nil
 		}
 	}
 }
 
-// take reads a whole reply or one chunk, whose text is under holder, and reports whether it had any output.
-func (c *call) take(data []byte, holder string) (generated bool, err error) {
-	reply := gjson.ParseBytes(data)
-	if !gjson.ValidBytes(data) || reply.Get("error").Type != gjson.Null {
-		return false, fmt.Errorf("error in a 200 reply: %s", complaint(data))
-	}
-	if usage := reply.Get("usage"); usage.IsObject() {
-		c.Prompt, c.Output = int(usage.Get("prompt_tokens").Int()), int(usage.Get("completion_tokens").Int())
-		if cached := usage.Get("prompt_tokens_details.cached_tokens"); cached.Exists() {
-			c.Cached = new(int(cached.Int()))
-		}
-	}
-	choice := reply.Get("choices.0")
-	c.Finish = cmp.Or(choice.Get("finish_reason").Str, c.Finish)
-	part := choice.Get(holder)
-	text := cmp.Or(part.Get("content").Str, choice.Get("text").Str)
-	c.text.WriteString(text)
-	return cmp.Or(text, part.Get("reasoning_content").Str, part.Get("reasoning").Str, part.Get("tool_calls.0").Raw) != "", nil
-}
-
-func complaint(body []byte) string {
-	text := cmp.Or(gjson.GetBytes(body, "error.message").Str, strings.TrimSpace(string(body)))
+// Complaint is the start of what an error reply says.
+func Complaint(body []byte) string {
+	text := cmp.Or(gjson.GetBytes(body, "error.message").Str, gjson.GetBytes(body, "message").Str, strings.TrimSpace(string(body)))
 	return strings.ToValidUTF8(text[:min(len(text), maxComplaint)], "")
 }

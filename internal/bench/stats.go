@@ -42,3 +42,36 @@ func Each[T any](items []T, figure func(T) float64) []float64 {
 	}
 	return values
 }
+
+// Mean is NaN if there are no values.
+func Mean(values []float64) float64 {
+	sum := 0.0
+	for _, v := range values {
+		sum += v
+	}
+	return sum / float64(len(values))
+}
+
+// student has the two-sided 95% points of Student's t, for 1, 2, ... degrees of freedom.
+var student = []float64{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228}
+
+// Noise is how far two sets of repetitions may lie apart by chance: the 95% margin of Student's t test.
+// A set of one is taken as exact. It is NaN if neither has two.
+func Noise(a, b []float64) float64 {
+	variance, freedom := 0.0, 0
+	for _, set := range [][]float64{a, b} {
+		if n := len(set); n > 1 {
+			mean := Mean(set)
+			variance += Mean(Each(set, func(v float64) float64 { return (v - mean) * (v - mean) })) / float64(n-1)
+			freedom += n - 1
+		}
+	}
+	if freedom == 0 {
+		return math.NaN()
+	}
+	t := 1.96 + 2.6/float64(freedom)
+	if freedom <= len(student) {
+		t = student[freedom-1]
+	}
+	return t * math.Sqrt(variance)
+}
