@@ -57,6 +57,7 @@ const (
 	AwaitingLull  Code = "awaiting_lull"
 	ProtectedTurn Code = "protected_turn"
 	MakingRoom    Code = "making_room"
+	Measuring     Code = "measuring"
 	Backlog       Code = "backlog"
 )
 

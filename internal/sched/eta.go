@@ -120,7 +120,7 @@ func sharesCount(a, b *model) bool {
 
 // untilLoaded is how long until the request's model has a worker that would take it.
 func (s *Scheduler) untilLoaded(r *request) time.Duration {
-	wait := max(s.untilWorker(r), s.turnDelay(r))
+	wait := max(s.untilWorker(r), s.turnDelay(r), s.soleDelay(r))
 	if by := s.peekOutranked(r); by != nil {
 		wait = max(wait, s.untilIdle(by, r))
 	}

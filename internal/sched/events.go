@@ -71,6 +71,7 @@ type Arrive struct {
 	Run          time.Duration // expected time on the worker; zero if there is no evidence
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
+	Sole         bool // it needs the machine to itself
 }
 
 // Finish ends a request, whether it waits or runs.

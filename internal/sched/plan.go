@@ -49,6 +49,7 @@ func (s *Scheduler) plan() {
 	}
 	s.pauseCrowding()
 	s.freezeOutranked()
+	s.dropSpoiled()
 	// What this pass did may have starved someone, or let an announced turn begin.
 	if s.turn == nil {
 		s.announce()
@@ -108,6 +109,9 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	waiter := c.request
 	if own, other := s.rank(r.demand), s.rank(waiter.demand); own != other {
 		return own > other
+	}
+	if r.Sole || waiter.Sole { // it waits for all that came before it, and nothing later passes it
+		return sooner(r, waiter) < 0
 	}
 	if w.state == Loading || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
 		return true

@@ -171,7 +171,7 @@ func (s *Scheduler) busyAbove(m *model, rank int) *model {
 			}
 		}
 	}
-	return nil
+	return s.heldBy(m, rank)
 }
 
 // outranked returns the model whose work r's has to wait for although there is room for both, or nil.

@@ -116,6 +116,7 @@ func (d dice) happen(w *world, name string) {
 		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
 			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second), Resumable: !d.oneIn(3),
+			Sole: d.oneIn(8),
 		}})
 	}
 }

@@ -29,6 +29,9 @@ func (e Arrive) apply(s *Scheduler) {
 	r.demand.arrive(s.now)
 	r.class.open++
 	s.requests[r.ID] = r
+	if r.Sole {
+		s.soles = append(s.soles, r)
+	}
 	s.enqueue(r)
 	s.emit(Admit{ID: e.ID, ETA: eta})
 }
@@ -124,6 +127,9 @@ func (e Finish) apply(s *Scheduler) {
 		w.breaks = 0
 		m.health = health{}
 		r.demand.progressAt = s.now
+		if r.Sole {
+			return // it says nothing of how long requests take
+		}
 		s.learnSlowdown(r)
 		if r.resumed {
 			return
@@ -174,11 +180,12 @@ func (s *Scheduler) release(r *request) {
 		s.broken = without(s.broken, r)
 	}
 	r.worker, r.leases, r.broke = nil, nil, nil
-	r.interrupted, r.held, r.mustFinish, r.hadTurn = false, false, false, false
+	r.interrupted, r.held, r.mustFinish, r.hadTurn, r.spoiled = false, false, false, false, false
 }
 
 func (s *Scheduler) forget(r *request) {
 	delete(s.requests, r.ID)
+	s.soles = without(s.soles, r)
 	r.demand.open--
 	r.class.open--
 }

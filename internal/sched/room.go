@@ -92,6 +92,9 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	case busy:
 		return wait{code: reason.NoRoom, workers: victims}
 	}
+	if p.shutOut(m, c.request) != nil {
+		return wait{code: reason.Measuring}
+	}
 	// A load takes the machine too. One whose room has been cleared goes ahead, or that would be wasted.
 	if c.request != nil && !m.promised {
 		if by := p.outranked(c.request); by != nil {

@@ -31,6 +31,7 @@ type Scheduler struct {
 	workers  []*worker
 	requests map[RequestID]*request
 	broken   []*request // waiting to learn whether their worker died
+	soles    []*request // those that need the machine to themselves
 
 	leased     map[string]int // units of each counting lease in use
 	keyRunning map[string]int

@@ -14,7 +14,9 @@ func (p *planner) dispatch(l *lane) {
 	}
 	for l.count > 0 {
 		l.wait = wait{code: reason.SlotsBusy}
-		r := p.nextTurn(l, func(r *request) bool { return !p.crowds(r) && p.hasSlot(r, l) })
+		r := p.nextTurn(l, func(r *request) bool {
+			return !p.crowds(r) && p.shutOut(m, r) == nil && (!r.Sole || p.clearFor(r)) && p.hasSlot(r, l)
+		})
 		if r == nil {
 			p.takeSlots(l)
 			return

@@ -128,6 +128,7 @@ type request struct {
 	interrupted bool // it has been asked to yield
 	held        bool // it cannot be interrupted any more
 	mustFinish  bool // it is held by a protected turn
+	spoiled     bool // it is sole, and has not had the machine to itself
 }
 
 // runTime is how long the request should take on the worker.

@@ -188,7 +188,7 @@ func (w *world) converse(name string, l line, turns int) {
 	}
 	takes := l.duration("run", time.Second)
 	c := &call{
-		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools")},
+		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools"), Sole: l.has("sole")},
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
 	hash := fnv.New64()

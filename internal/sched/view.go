@@ -180,6 +180,9 @@ func (s *Scheduler) explain(l *lane, key string) *reason.Error {
 		return reason.New(reason.ProtectedTurn, "%s work for %s reached its `max_wait` of %s without progress, and has had a protected turn for %s",
 			d.class.name, d.model.Name, d.class.MaxWait, rounded(s.now.Sub(t.began)))
 	}
+	if why := s.explainSole(l.queue(key).front); why != nil {
+		return why
+	}
 	var text string
 	switch wait.code {
 	case reason.Outranked:

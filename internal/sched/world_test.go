@@ -67,6 +67,7 @@ type call struct {
 	preemptible, interrupted bool
 	holds                    bool // it streams what cannot be resumed
 	hangs                    bool
+	disturbed                bool // it is sole, and was frozen or had company in this attempt
 	then                     func()
 	admits                   int
 	proc                     *proc
@@ -182,6 +183,24 @@ func (w *world) step(e Event) {
 			w.stop(a)
 		}
 	}
+	w.checkSoles()
+}
+
+// checkSoles makes sure that a sole request which has had company never ends as if it had had none.
+func (w *world) checkSoles() {
+	for _, own := range w.procs {
+		for _, c := range own.slots {
+			if !c.Sole || own.stopping {
+				continue
+			}
+			c.disturbed = c.disturbed || own.frozen
+			for _, p := range w.procs {
+				near := p == own || !p.spec.Remote && !own.spec.Remote
+				c.disturbed = c.disturbed || near && !p.stopping && (!p.ready || p == own && len(p.slots) > 1 || p != own && len(p.slots) > 0 && !p.frozen)
+			}
+			w.require(!c.disturbed || c.interrupted || own.frozen, "r%d has not had the machine to itself", c.ID)
+		}
+	}
 }
 
 func (c *call) describe() string {
@@ -197,6 +216,7 @@ func (c *call) describe() string {
 
 func (w *world) ask(c *call) {
 	w.lastCall++
+	c.holds = c.holds && !c.Sole
 	c.ID = w.lastCall
 	w.calls[c.ID] = c
 	w.step(c.Arrive)
@@ -241,7 +261,7 @@ func (w *world) run(a Run) {
 	c.proc, c.slot, p.slots[a.Slot], c.leases = p, a.Slot, c, w.spec(c.Model).Leases
 	w.checkLimits(c)
 	w.say("r%d runs on %s#%d slot %d", a.ID, c.Model, a.Worker, a.Slot)
-	c.preemptible, c.interrupted, c.done = a.Preemptible, false, c.kept
+	c.preemptible, c.interrupted, c.disturbed, c.done = a.Preemptible, false, false, c.kept
 	w.compute(c)
 	if c.holds {
 		w.after(0, func() { w.step(Hold{ID: c.ID}) })
@@ -254,7 +274,7 @@ func (w *world) interrupt(a Interrupt) {
 		return // its connection has just broken
 	}
 	w.require(c.preemptible && !c.proc.frozen, "r%d may not be interrupted, or cannot hear it", a.ID)
-	w.require(w.higherWaits(c), "r%d was interrupted for nothing higher", a.ID)
+	w.require(w.higherWaits(c) || c.disturbed, "r%d was interrupted for nothing higher", a.ID)
 	c.interrupted = true
 	p := c.proc
 	w.after(stopTakes, func() {
@@ -262,7 +282,7 @@ func (w *world) interrupt(a Interrupt) {
 			return
 		}
 		c.done += w.now.Sub(c.since)
-		advanced := p.spec.Resumable && c.done-c.kept > w.traits[c.Model].prefill
+		advanced := p.spec.Resumable && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
 		if advanced {
 			c.kept = min(c.done, c.takes)
 		}

@@ -1,0 +1,180 @@
+package sched
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"drayman/internal/reason"
+)
+
+// A sole request is a measurement, which needs the machine to itself. It takes its turn in the usual
+// order. Once its model is ready, later work waits behind it, lower work is frozen or interrupted, and
+// the rest drains. If higher work disturbs a preemptible one, it is interrupted, and starts again.
+
+// sameMachine reports whether work on one model could change the timing of the other's.
+func sameMachine(a, b *model) bool { return a == b || (!a.Remote && !b.Remote) }
+
+// holdsMachine reports whether a sole request has the machine now.
+func (r *request) holdsMachine() bool { return r.worker != nil && !r.worker.frozen() }
+
+// goesBefore reports whether a comes before b in the order.
+func (s *Scheduler) goesBefore(a, b *request) bool {
+	if rankA, rankB := s.rank(a.demand), s.rank(b.demand); rankA != rankB {
+		return rankA > rankB
+	}
+	return a != b && sooner(a, b) < 0
+}
+
+// asksForMachine reports whether a sole request waits only for other work to get out of its way.
+func (s *Scheduler) asksForMachine(r *request) bool {
+	return r.queue != nil && r.queue.front == r && !s.keyFull(r.Key) &&
+		slices.ContainsFunc(r.model.workers, func(w *worker) bool { return s.open(w, r) })
+}
+
+// shutOut returns the sole request for which work on a model has to wait, or nil. The waiter is nil for
+// an unasked load, which would otherwise never come between two measurements.
+func (s *Scheduler) shutOut(m *model, waiter *request) *request {
+	for _, sole := range s.soles {
+		switch {
+		case sole == waiter || !sameMachine(sole.model, m):
+		case sole.holdsMachine():
+			if waiter == nil || !s.mayInterrupt(sole, waiter) {
+				return sole
+			}
+		case waiter != nil && s.asksForMachine(sole) && s.goesBefore(sole, waiter):
+			return sole
+		}
+	}
+	return nil
+}
+
+// heldBy returns another model whose sole request keeps m's workers frozen, or nil.
+func (s *Scheduler) heldBy(m *model, rank int) *model {
+	for _, sole := range s.soles {
+		// A protected turn gives no right to disturb it.
+		outranks := sole.mayYield() && rank > s.rank(sole.demand) && rank != math.MaxInt
+		if sole.holdsMachine() && sole.model != m && sameMachine(sole.model, m) && !outranks {
+			return sole.model
+		}
+	}
+	return nil
+}
+
+// clearFor reports whether a sole request can start now, and otherwise interrupts the lower work in its way.
+func (p *planner) clearFor(sole *request) bool {
+	if !p.asksForMachine(sole) {
+		return false
+	}
+	alone := !p.waitsAhead(sole)
+	for _, w := range p.workers {
+		own := w.model == sole.model
+		switch {
+		case !sameMachine(w.model, sole.model):
+		case w.state != Serving:
+			alone = false
+		case w.running == 0, !own && p.mayFreeze(w, sole.class.Priority):
+		default:
+			alone = false
+			for r := range w.requests() {
+				if p.mayInterrupt(r, sole) {
+					p.interrupt(r, false)
+				}
+			}
+		}
+	}
+	return alone
+}
+
+// waitsAhead reports whether a waiter comes before the sole request and can be served soon. Otherwise a
+// run of measurements would keep a model from ever being loaded.
+func (s *Scheduler) waitsAhead(sole *request) bool {
+	for _, c := range s.classes {
+		for _, l := range c.lanes {
+			m, first := l.model, s.leastSlack(l)
+			if first == nil || !sameMachine(m, sole.model) || !s.goesBefore(first, sole) {
+				continue
+			}
+			downloads := m.check.pending && s.reached(m.check.at.Add(checkPatience))
+			if m.usable() > 0 || (!downloads && s.reached(m.health.retryAt)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// dropSpoiled interrupts the sole requests that have not had the machine to themselves. A frozen one
+// is left so until the higher work is done, since its worker would go on computing for a while.
+func (s *Scheduler) dropSpoiled() {
+	for _, sole := range s.soles {
+		if sole.worker == nil {
+			continue
+		}
+		if sole.spoiled = sole.spoiled || sole.worker.frozen() || s.disturbed(sole); sole.spoiled && sole.holdsMachine() && sole.mayYield() {
+			s.interrupt(sole, false)
+		}
+	}
+}
+
+func (s *Scheduler) disturbed(sole *request) bool {
+	return slices.ContainsFunc(s.workers, func(w *worker) bool {
+		others := w.running
+		if w == sole.worker {
+			others--
+		}
+		return sameMachine(w.model, sole.model) && (w.state == Loading || (others > 0 && !w.frozen()))
+	})
+}
+
+// soleDelay is how long sole requests keep r from the machine, or other work keeps a sole r from it.
+func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
+	var sole *request
+	s.peek(func() bool { sole = s.shutOut(r.model, r); return true })
+	if sole == nil && !r.Sole {
+		return 0
+	}
+	first := r
+	if sole != nil {
+		first = sole
+	}
+	if first.worker != nil {
+		wait = first.remaining(s.now)
+	} else {
+		for _, w := range s.workers {
+			if sameMachine(w.model, first.model) {
+				wait = max(wait, w.loadLeft(s.now)+s.drainTime(w, first))
+			}
+		}
+		if sole != nil {
+			wait += sole.runTime()
+		}
+	}
+	if width := r.model.width(); sole != nil && sole.model == r.model && (sole.worker == nil || width == 1) {
+		wait -= wait / time.Duration(width) // that share is in the wait for a slot
+	} else if r.model.usable() == 0 {
+		wait += r.model.Load
+	}
+	return wait
+}
+
+// explainSole says why a waiter is shut out, or why a sole one has not begun. Otherwise it is nil.
+func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
+	s.peek(func() bool {
+		if sole := s.shutOut(r.model, r); sole != nil {
+			why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
+				sole.ID, sole.Model, rounded(s.soleLeft(sole)))
+		} else if r.Sole && s.asksForMachine(r) {
+			why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
+		}
+		return true
+	})
+	return why
+}
+
+func (s *Scheduler) soleLeft(sole *request) time.Duration {
+	if sole.worker != nil {
+		return sole.remaining(s.now)
+	}
+	return sole.runTime()
+}
