@@ -181,6 +181,9 @@ func (s *Scheduler) shed() {
 		for _, w := range s.workers {
 			used += w.size[pool]
 		}
+		if m := cheapest.model; m.usable() > 1 {
+			m.nextRestore = s.now.Add(restoreRetry) // its size is capped, so the replica would seem to fit again
+		}
 		cheapest.retire = reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
 			size.Format(used), pool, size.Format(s.budget[pool]))
 	}
