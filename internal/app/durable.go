@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"net/http"
 	"path/filepath"
+	"slices"
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
@@ -46,5 +47,7 @@ func (s *server) handlers() (public, control http.Handler) {
 		Mounts:   []api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), own.Metrics()},
 		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
 	}
-	return api.New(o), api.NewControl(o)
+	rigs, trusted := s.lender(), o
+	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))
+	return api.New(o), api.NewControl(trusted)
 }

@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// silent is above every level.
+const silent = slog.LevelError + 1
+
 // logQueue passes lines on from a goroutine of its own, so that a full pipe or a paused terminal never
 // holds up the scheduler. What does not fit is counted and dropped.
 type logQueue struct {

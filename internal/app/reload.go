@@ -25,10 +25,10 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	for _, warning := range setup.warnings(cfg, s.machine) {
 		s.log.Warn(warning)
 	}
-	s.lacking = setup.lacking
+	s.setup = setup
 	s.supervisor.Withhold(secretVars(cfg))
 	// It fails only once the node has stopped, when there is nothing left to configure.
-	if s.node.Configure(ctx, setup.settings, setup.sources) == nil {
+	if s.configure(ctx) == nil {
 		s.config.Store(cfg)
 	}
 	// Reading model headers leaves garbage that an idle server would otherwise hold for minutes.
@@ -93,7 +93,7 @@ func (s *server) recheck(ctx context.Context) {
 			return
 		}
 		s.applying.Lock()
-		if slices.ContainsFunc(s.lacking, func(r *resolver) bool {
+		if slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
 			_, err := r.resolve(ctx, false)
 			return err == nil || errors.Is(err, errNotPulled)
 		}) {

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -58,8 +59,12 @@ type server struct {
 	durable    durable
 	url        string
 
-	applying sync.Mutex
-	lacking  []*resolver // of the models that lack their engine or their files
+	db *sql.DB
+
+	applying   sync.Mutex
+	setup      setup             // of the configuration in force
+	guests     map[string]*setup // launches that are lent to tools, by name
+	guestCount atomic.Int64
 
 	config      atomic.Pointer[config.Config]
 	configError atomic.Pointer[string]
@@ -76,17 +81,35 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	s.config.Store(cfg)
+	return s.open(ctx, cfg, func() error {
+		if err := s.checkSources(ctx, file, cfg); err != nil {
+			return err
+		}
+		reader, err := store.Reader(cfg.StateDir)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		if s.durable, err = s.openDurable(ctx, s.db, reader, cfg.StateDir); err != nil {
+			return err
+		}
+		return s.run(ctx, cfg)
+	})
+}
 
+// open claims the state folder and makes the node, for as long as run takes.
+func (s *server) open(ctx context.Context, cfg *config.Config, run func() error) error {
+	s.config.Store(cfg)
+	s.guests = map[string]*setup{}
 	lock, err := lockState(cfg.StateDir)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 	var flushLog func()
-	s.log, flushLog = newLog(o.Stderr, o.LogLevel)
+	s.log, flushLog = newLog(s.Stderr, s.LogLevel)
 	defer flushLog()
-	reporter, stopReporting := progress.New(o.Stderr)
+	reporter, stopReporting := progress.New(s.Stderr)
 	defer stopReporting()
 	s.library = library.New(cfg.DataDir, reporter)
 
@@ -95,6 +118,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer db.Close()
+	s.db = db
 	if s.digests, err = loadDigests(ctx, db, s.log); err != nil {
 		return fmt.Errorf("read the state database: %w", err)
 	}
@@ -106,9 +130,6 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	defer checkpoints.Close()
-	if err := s.checkSources(ctx, file, cfg); err != nil {
-		return err
-	}
 	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
 		return err
 	}
@@ -119,15 +140,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: drainLimit,
 	})
-	reader, err := store.Reader(cfg.StateDir)
-	if err != nil {
-		return err
-	}
-	defer reader.Close()
-	if s.durable, err = s.openDurable(ctx, db, reader, cfg.StateDir); err != nil {
-		return err
-	}
-	return s.run(ctx, cfg)
+	return run()
 }
 
 // withFlags returns the configuration as the command line changes it.
@@ -175,7 +188,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	}
 	defer public.Close()
 	s.url = url
-	control, err := listenControl(cfg.StateDir)
+	control, err := listenPrivate(cfg.StateDir, controlSocket)
 	if err != nil {
 		return fmt.Errorf("open the control socket: %w", err)
 	}

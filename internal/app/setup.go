@@ -26,11 +26,12 @@ type setup struct {
 	// errors has the models that cannot be loaded as things stand.
 	errors map[string]error
 	// lacking has those of them for which only something on the disk has to change.
-	lacking []*resolver
+	lacking   []*resolver
+	resolvers map[string]*resolver
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
-	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}}
+	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
 		m := cfg.Models[name]
@@ -50,7 +51,7 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 		default:
 			s.errors[name], s.lacking = err, append(s.lacking, r)
 		}
-		s.settings.Models = append(s.settings.Models, spec)
+		s.settings.Models, s.resolvers[name] = append(s.settings.Models, spec), r
 		s.sources[name] = node.Source{
 			Plan:    plan,
 			Problem: s.errors[name],

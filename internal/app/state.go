@@ -1,6 +1,8 @@
 package app
 
 import (
+	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net"
@@ -14,30 +16,48 @@ import (
 
 	"drayman/internal/api/admin"
 	"drayman/internal/launch"
+	"drayman/internal/store"
 	"drayman/internal/worker"
 )
 
 const controlSocket = "control"
 
+var errLocked = errors.New("another drayman is serving")
+
 // lockState claims the state folder for one scheduler. The lock ends with the process, however that ends.
 func lockState(dir string) (*flock.Flock, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("create the state folder: %w; choose another with --state-dir", err)
+	if err := makeState(dir); err != nil {
+		return nil, err
 	}
 	lock := flock.New(filepath.Join(dir, "lock"))
 	switch got, err := lock.TryLock(); {
 	case err != nil:
 		return nil, fmt.Errorf("lock the state folder: %w; choose another with --state-dir", err)
 	case !got:
-		return nil, fmt.Errorf("another drayman is serving from %s; see it with `drayman ps`, or give this one its own --state-dir", dir)
+		return nil, fmt.Errorf("%w from %s, or measuring there; see it with `drayman ps`, or give this one its own --state-dir", errLocked, dir)
 	}
 	return lock, nil
 }
 
-// listenControl opens the socket through which commands reach the server. Its folder is private, so it
+// OpenStore opens the state folder's database for a tool, which may share it with a running server.
+func OpenStore(ctx context.Context, dir string) (*sql.DB, error) {
+	if err := makeState(dir); err != nil {
+		return nil, err
+	}
+	return store.Open(ctx, dir)
+}
+
+func makeState(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("create the state folder: %w; choose another with --state-dir", err)
+	}
+	return nil
+}
+
+// listenPrivate opens a socket through which commands reach the server. Its folder is private, so it
 // asks for no key. The caller holds the state folder's lock, so a socket that is there is stale.
-func listenControl(stateDir string) (net.Listener, error) {
-	path, err := worker.SocketPath(stateDir, controlSocket)
+func listenPrivate(stateDir, name string) (net.Listener, error) {
+	path, err := worker.SocketPath(stateDir, name)
 	if err != nil {
 		return nil, err
 	}

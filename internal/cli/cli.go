@@ -149,14 +149,20 @@ func (e *env) connect() (admin.Client, error) {
 		}
 		return server, nil
 	}
-	stateDir, err := e.stateFlag()
-	if err == nil && stateDir == "" {
-		stateDir, _, err = e.dirs()
-	}
+	stateDir, err := e.stateFolder()
 	if err != nil {
 		return admin.Client{}, err
 	}
 	return app.ConnectLocal(stateDir)
+}
+
+// stateFolder is that of --state-dir, or else that of the file.
+func (e *env) stateFolder() (string, error) {
+	stateDir, err := e.stateFlag()
+	if err == nil && stateDir == "" {
+		stateDir, _, err = e.dirs()
+	}
+	return stateDir, err
 }
 
 // stateFlag returns --state-dir as an absolute path, or "".

@@ -120,6 +120,19 @@ func (r *Record) Learn(s Sample) {
 	}
 }
 
+// Seed records the answers of a measurement. Their lengths were the tool's choice and not a user's, so
+// they count only where nothing else is known, and then only those that went past the first token.
+func (r *Record) Seed(samples []Sample) {
+	outputs := slices.Clone(r.Outputs)
+	for _, s := range samples {
+		r.Learn(s)
+		r.Outputs = slices.DeleteFunc(r.Outputs, func(o Output) bool { return o.Tokens <= 1 })
+	}
+	if len(outputs) > 0 {
+		r.Outputs = outputs
+	}
+}
+
 // Work is the size of a request, as it is known at admission.
 type Work struct {
 	Prompt    int // rough

@@ -19,7 +19,7 @@ func (n *Node) recordEnd(p *place, result ticket.Result) {
 func (n *Node) record(p *place, outcome string, result ticket.Result) {
 	ask := p.ask
 	if ask.Kind == "" && ask.PromptTokens == 0 {
-		return // it only asked for a load
+		return // it only asked for a load, or for the machine
 	}
 	n.Arrivals.Add(trace.Arrival{
 		At: p.arrived, Model: ask.Model, Class: ask.Class, Key: ask.Key, DeadlineMs: ask.Deadline.Milliseconds(),

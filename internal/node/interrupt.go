@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ func (p *place) Yield(progress ticket.Progress) {
 		r.midBatch = progress.Prompt < 1
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
-			Left: r.record.Left(p.work, progress.Prompt, progress.Output),
+			Left: cmp.Or(p.ask.Sole, r.record.Left(p.work, progress.Prompt, progress.Output)),
 		})
 	})
 	if err != nil {

@@ -30,11 +30,13 @@ func (s *saver) take() map[string]estimate.Record {
 }
 
 // remember has the worker's record written soon.
-func (n *Node) remember(r *replica) {
+func (n *Node) remember(r *replica) { n.keep(r.plan, r.record) }
+
+func (n *Node) keep(plan *Plan, record *estimate.Record) {
 	if n.saver.changed == nil {
 		n.saver.changed = map[string]*estimate.Record{}
 	}
-	n.saver.changed[r.plan.Fingerprint] = r.record
+	n.saver.changed[plan.Fingerprint] = record
 	n.saveSoon()
 }
 

@@ -54,7 +54,7 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
 	}
 	m := n.models[ask.Model]
-	if m == nil {
+	if arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole; m == nil || arrive.Sole {
 		return arrive, work, nil
 	}
 	if work = (estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}); m.record.Caches {
@@ -160,9 +160,10 @@ func (p *place) Close(result ticket.Result) {
 	n.post(func() {
 		answered := result.Outcome == ticket.Answered
 		if r := p.replica; r != nil && answered {
-			r.used()
-			n.learn(r, p.ask, result)
-			r.model.history.answered(p.ask, result)
+			if r.used(); p.ask.Sole == 0 {
+				n.learn(r, p.ask, result)
+				r.model.history.answered(p.ask, result)
+			}
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)

@@ -26,12 +26,13 @@ type Spec struct {
 
 // Guest is a llama.cpp launch. What is zero is as in the model that it varies, less that model's recipe.
 type Guest struct {
-	Source  string      `json:"source,omitempty"` // a hub source or an absolute path
-	Kind    launch.Kind `json:"kind,omitempty"`
-	Context int         `json:"context,omitempty"`
-	Slots   int         `json:"slots,omitempty"`
-	GPUs    []int       `json:"gpus"`           // nil lets drayman choose; empty is the CPU alone
-	Args    []string    `json:"args,omitempty"` // come after the model's own, and win
+	Source     string      `json:"source,omitempty"` // a hub source or an absolute path
+	EnginePath string      `json:"engine_path,omitempty"`
+	Kind       launch.Kind `json:"kind,omitempty"`
+	Context    int         `json:"context,omitempty"`
+	Slots      int         `json:"slots,omitempty"`
+	GPUs       []int       `json:"gpus"`           // nil lets drayman choose; empty is the CPU alone
+	Args       []string    `json:"args,omitempty"` // come after the model's own, and win
 }
 
 // Lender opens rigs. Open downloads and hashes the model's files if need be, and starts no worker.

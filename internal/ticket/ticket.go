@@ -21,6 +21,8 @@ type Ask struct {
 	Deadline time.Duration // from now; zero if the caller set none
 	Job      string        // the job that it is a part of, if any
 	Trivial  bool          // it runs no model, so its time says nothing of the model's latency
+	// Sole, if set, is about how long the request needs the machine to itself.
+	Sole time.Duration
 
 	// Conversation has one hash per message, each covering the messages up to it, so that a
 	// conversation can return to the slot that holds its prompt cache.

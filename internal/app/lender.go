@@ -1,0 +1,190 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"drayman/internal/api"
+	"drayman/internal/api/lend"
+	"drayman/internal/config"
+	"drayman/internal/launch"
+	"drayman/internal/rig"
+	"drayman/internal/worker"
+)
+
+const (
+	// toolSocket is where a tool reaches the scheduler that it runs by itself. Other tools do not look
+	// there, since that scheduler ends with its owner's work: they wait for the state folder.
+	toolSocket = "tool"
+	lockPoll   = 200 * time.Millisecond
+)
+
+// LendOptions say where a tool's launches run.
+type LendOptions struct {
+	ConfigPath string // empty if there is no file
+	StateDir   string // overrides the file
+	Server     string // a URL; empty is the state folder's
+	Stderr     io.Writer
+	Version    string
+}
+
+// Lender opens rigs on the running server. Without one it runs a scheduler by itself, but only while a
+// rig is open, so that a server can be started in between.
+type Lender struct {
+	o      LendOptions
+	cfg    *config.Config // nil with a URL
+	remote lend.Client
+
+	mu   sync.Mutex
+	own  lend.Client
+	stop func() error // nil unless its own scheduler runs
+	rigs int          // on that scheduler
+}
+
+// Lend starts nothing yet.
+func Lend(_ context.Context, o LendOptions) (*Lender, error) {
+	l := &Lender{o: o}
+	if o.Server != "" {
+		server, err := ConnectURL(o.Server)
+		l.remote = lend.Client(server)
+		return l, err
+	}
+	// The keys matter only for the tokens of `url` models.
+	cfg, err := config.Load(o.ConfigPath)
+	if err != nil {
+		if cfg, err = config.LoadWithoutSecrets(o.ConfigPath); err != nil {
+			return nil, err
+		}
+	}
+	quiet := *cfg
+	quiet.Models = maps.Clone(cfg.Models)
+	for name, m := range quiet.Models {
+		m.Hot, m.Pinned = false, false // nobody will ask for the others
+		quiet.Models[name] = m
+	}
+	if l.cfg = &quiet; o.StateDir != "" {
+		quiet.StateDir = o.StateDir
+	}
+	return l, nil
+}
+
+// Open is rig.Lender's.
+func (l *Lender) Open(ctx context.Context, spec rig.Spec) (rig.Rig, error) {
+	if l.cfg == nil {
+		return l.remote.Open(ctx, spec)
+	}
+	server, done, err := l.find(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r, err := server.Open(ctx, spec)
+	if err != nil {
+		return nil, errors.Join(err, done())
+	}
+	return closing{r, sync.OnceValue(func() error { return errors.Join(r.Close(), done()) })}, nil
+}
+
+type closing struct {
+	rig.Rig
+	close func() error
+}
+
+func (c closing) Close() error { return c.close() }
+
+// Close ends its own scheduler, and every worker with it.
+func (l *Lender) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stopOwn()
+}
+
+func (l *Lender) stopOwn() error {
+	stop := l.stop
+	if l.stop = nil; stop == nil {
+		return nil
+	}
+	return stop()
+}
+
+// find returns a scheduler, and a function to call when the rig on it is closed.
+func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for waited := false; l.stop == nil; waited = true {
+		running, err := ConnectLocal(l.cfg.StateDir)
+		if err != nil {
+			return lend.Client{}, nil, err
+		}
+		if conn, err := net.Dial("unix", running.Endpoint.Socket); err == nil {
+			conn.Close()
+			return lend.Client(running), func() error { return nil }, nil
+		}
+		if err := l.startOwn(ctx); err == nil {
+			break
+		} else if !errors.Is(err, errLocked) {
+			return lend.Client{}, nil, err
+		}
+		if !waited {
+			fmt.Fprintf(l.o.Stderr, "waiting for another drayman, which is measuring or starting in %s\n", l.cfg.StateDir)
+		}
+		if !sleep(ctx, lockPoll) {
+			return lend.Client{}, nil, ctx.Err()
+		}
+	}
+	l.rigs++
+	return l.own, func() error {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.rigs--; l.rigs > 0 {
+			return nil
+		}
+		return l.stopOwn()
+	}, nil
+}
+
+// startOwn returns once the scheduler answers. It outlasts ctx, so that rigs are closed in order.
+func (l *Lender) startOwn(ctx context.Context) error {
+	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	s := &server{ServeOptions: ServeOptions{Stderr: l.o.Stderr, Version: l.o.Version, LogLevel: silent}}
+	ready, ended := make(chan string, 1), make(chan error, 1)
+	go func() { ended <- s.open(life, l.cfg, func() error { return s.runForTool(life, l.cfg, ready) }) }()
+	select {
+	case err := <-ended:
+		cancel()
+		return err
+	case socket := <-ready:
+		l.own = lend.Client{Endpoint: launch.Endpoint{URL: "http://drayman", Socket: socket}, Absent: func(cause error) error { return cause }}
+		l.stop = func() error { cancel(); return <-ended }
+		return nil
+	}
+}
+
+// runForTool schedules with no port and no jobs.
+func (s *server) runForTool(ctx context.Context, cfg *config.Config, ready chan<- string) error {
+	listener, err := listenPrivate(cfg.StateDir, toolSocket)
+	if err != nil {
+		return fmt.Errorf("open a socket: %w", err)
+	}
+	defer listener.Close()
+	socket, err := worker.SocketPath(cfg.StateDir, toolSocket)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.node.Run(ctx) })
+	s.applying.Lock()
+	s.apply(ctx, cfg)
+	s.applying.Unlock()
+	routes := api.NewControl(api.Options{Config: s.config.Load, Mounts: []api.Mount{s.lender().Mount(true)}, Log: s.log})
+	group.Go(func() error { return s.serveHTTP(listener, routes) })
+	ready <- socket
+	return group.Wait()
+}
