@@ -1,0 +1,245 @@
+package tune
+
+import (
+	"context"
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"drayman/internal/bench"
+)
+
+var (
+	work       = Workload{ISL: 512, OSL: 100, Concurrency: 4, Requests: 4}
+	cpuCommand = strings.Fields("llama-server --parallel 1 --n-gpu-layers 0")
+)
+
+// machine is a Lab on a virtual clock. A run of 400 tokens at speed 1 takes ten seconds, and a load one.
+type machine struct {
+	now   time.Duration
+	speed func(Setting) float64
+	fault func(s Setting, nth int) string
+	noise float64
+	drift float64 // of the speed, a minute
+	seed  uint64
+	rng   *rand.Rand
+	runs  map[string]int
+}
+
+// hilly is best with four slots, four threads and a physical batch of 128. More slots make each token slower.
+func hilly(s Setting) float64 {
+	speed := 1.0
+	for part, factor := range map[string]float64{"slots=4": 2, "slots=2": 1.5, "threads=4": 1.3, "threads=2": 0.2, "ubatch=128": 1.1, "flash-attn=off": 0.9} {
+		if slices.Contains(strings.Fields(s.String()), part) {
+			speed *= factor
+		}
+	}
+	return speed
+}
+
+func flat(Setting) float64 { return 1 }
+
+func (m *machine) Elapsed() time.Duration { return m.now }
+
+func (m *machine) Try(_ context.Context, s Setting, run, whole time.Duration) Trial {
+	m.runs[s.String()]++
+	speed := 40 * m.speed(s) * math.Exp(m.noise*m.rng.NormFloat64()+m.drift*m.now.Minutes())
+	load, spell := time.Second, time.Duration(400/speed*float64(time.Second))
+	if m.fault != nil {
+		switch m.fault(s, m.runs[s.String()]) {
+		case "crash":
+			m.now += min(load, whole)
+			return Trial{End: Failed, Cause: "SIGSEGV"}
+		case "hang":
+			spell = 100 * time.Hour
+		case "hang in load":
+			load = 100 * time.Hour
+		}
+	}
+	took := load + min(run, spell)
+	switch m.now += min(took, whole); {
+	case took > whole:
+		return Trial{End: OutOfTime}
+	case spell > run:
+		return Trial{End: TooSlow}
+	}
+	return Trial{End: Measured, RunMs: bench.Ms(spell), Figures: Figures{speed, Latency{100, 1000 * float64(max(1, s.Slots())) / speed, bench.Ms(spell)}}}
+}
+
+func (m *machine) search(ctx context.Context, t *testing.T, p Plan) *Result {
+	t.Helper()
+	m.rng, m.runs = rand.New(rand.NewPCG(m.seed, 1)), map[string]int{}
+	if p.Workload, p.Space = work, NewSpace(cpuCommand, work, 8, nil); p.Budget == 0 {
+		p.Budget = 20 * time.Minute
+	}
+	r := Search(ctx, m, p)
+	if _, err := json.Marshal(r); err != nil || m.now > p.Budget {
+		t.Fatalf("took %s of %s; %v", m.now, p.Budget, err)
+	}
+	if c := r.Choice(); c != nil && c.Dropped != "" {
+		t.Fatalf("chose %s, which was dropped: %s", c.Name, c.Dropped)
+	}
+	return r
+}
+
+func when(part, fault string, from int) func(Setting, int) string {
+	return func(s Setting, nth int) string {
+		if strings.Contains(s.String(), part) && nth >= from {
+			return fault
+		}
+		return ""
+	}
+}
+
+func TestOutcomes(t *testing.T) {
+	const best = "slots=4 threads=4 ubatch=128"
+	lossy := func(gain float64) func(Setting) float64 {
+		return func(s Setting) float64 { return map[bool]float64{false: 1, true: gain}[s.lossy()] }
+	}
+	for name, c := range map[string]struct {
+		machine      machine
+		plan         Plan
+		outcome      Outcome
+		chosen, says string
+	}{
+		"a clear winner":         {machine{speed: hilly}, Plan{}, Better, best, "+186.0%"},
+		"nothing matters":        {machine{speed: flat}, Plan{}, DefaultBest, "default", "did better"},
+		"a limit":                {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 26}}, Better, "slots=2 threads=4 ubatch=128", "faster"},
+		"the default misses it":  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 18}}, Better, "threads=4 ubatch=128", "the default does not (time per token 25 ms)"},
+		"all miss it":            {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}}, OverLimit, "", "nearest was threads=4 ubatch=128, with time per token 17.5 ms"},
+		"a crash":                {machine{speed: hilly, fault: when("threads=4", "crash", 1)}, Plan{}, Better, "slots=4 ubatch=128", ""},
+		"a hang":                 {machine{speed: hilly, fault: when("slots=4", "hang", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
+		"a hang in a load":       {machine{speed: hilly, fault: when("slots=4", "hang in load", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
+		"the default crashes":    {machine{speed: hilly, fault: when("default", "crash", 1)}, Plan{}, Better, best, "the default does not: SIGSEGV"},
+		"the default hangs":      {machine{speed: hilly, fault: when("default", "hang", 1)}, Plan{}, ShortBudget, "", "had not finished"},
+		"all crash":              {machine{speed: hilly, fault: when("", "crash", 1)}, Plan{}, AllFailed, "", "SIGSEGV"},
+		"a budget below one run": {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
+		"a budget of a few runs": {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "the least search takes 1m39s"},
+		"the least budget":       {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4", ""},
+		"an earlier winner": {machine{speed: hilly}, Plan{Budget: 99 * time.Second, First: []Setting{{cache: "q4_0"}, {slots: "4", threads: "4", ubatch: "128"}}},
+			Better, best, ""},
+		"rounding for little": {machine{speed: lossy(1.04)}, Plan{}, DefaultBest, "default", ""},
+		"rounding for much":   {machine{speed: lossy(1.2)}, Plan{}, Better, "cache=q8_0", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := c.machine.search(t.Context(), t, c.plan)
+			if r.Outcome != c.outcome || r.Chosen != c.chosen || !strings.Contains(r.Summary, c.says) {
+				t.Errorf("%s, %q: %s", r.Outcome, r.Chosen, r.Summary)
+			}
+		})
+	}
+}
+
+func TestLosersAreDroppedEarlyAndTheWinnerAlternates(t *testing.T) {
+	r := (&machine{speed: hilly}).search(t.Context(), t, Plan{})
+	var order string
+	slow := 0
+	for _, trial := range r.Trials {
+		if strings.Contains(trial.Candidate, "threads=2") {
+			if slow++; trial.End != TooSlow || trial.WallMs > 12_000 {
+				t.Errorf("a launch at a fraction of the speed was left to run: %+v", trial)
+			}
+		}
+		if trial.Phase == Confirm {
+			order += map[string]string{Keep: "A", r.Chosen: "B"}[trial.Candidate]
+		}
+	}
+	if slow == 0 || order != strings.Repeat("ABBA", 5) || r.candidate("slots=4").Runs != 1 || r.Untried != 0 {
+		t.Errorf("%d slow trials, order %s, %d untried", slow, order, r.Untried)
+	}
+	if !r.Choice().Front || r.candidate("slots=4").Front {
+		t.Error("the front must have the fastest launch, and none that is worse in both ways")
+	}
+}
+
+func TestALeaderThatBreaksLateGivesWay(t *testing.T) {
+	sound := (&machine{speed: hilly}).search(t.Context(), t, Plan{})
+	for _, fault := range []string{"crash", "hang"} {
+		r := (&machine{speed: hilly, fault: func(s Setting, nth int) string {
+			return map[bool]string{true: fault}[s.String() == sound.Chosen && nth == sound.Choice().Runs-3]
+		}}).search(t.Context(), t, Plan{})
+		if r.Outcome != Better || r.Chosen == sound.Chosen || r.candidate(sound.Chosen).Front {
+			t.Errorf("%s: %s", fault, r.Summary)
+		}
+	}
+}
+
+// A search always finds a leader in noise. It may pass the test about once in forty, even as the machine drifts.
+func TestNoiseIsNotCalledAGain(t *testing.T) {
+	const seeds = 200
+	none, some := map[Outcome]int{}, map[Outcome]int{}
+	covered := 0
+	for seed := range uint64(seeds) {
+		r := (&machine{speed: flat, noise: 0.08, drift: 0.03, seed: seed}).search(t.Context(), t, Plan{Budget: 10 * time.Minute})
+		if none[r.Outcome]++; r.Outcome == WithinNoise && (r.Chosen != Keep || !strings.Contains(r.Summary, "within the noise")) {
+			t.Fatal(r.Chosen, r.Summary)
+		}
+		r = (&machine{speed: hilly, noise: 0.08, seed: seed}).search(t.Context(), t, Plan{Budget: 5 * time.Minute})
+		some[r.Outcome]++
+		if gain, truth := r.Confirmation.Gain, hilly(r.Choice().Setting)-1; gain.Low <= truth && truth <= gain.High {
+			covered++
+		}
+	}
+	if none[Better] > seeds/20 || none[WithinNoise] < seeds/2 || some[Better] != seeds || covered < seeds*9/10 {
+		t.Errorf("with no gain: %v; with one: %v, and %d intervals held it", none, some, covered)
+	}
+}
+
+func TestTheBudgetHoldsWhateverGoesWrong(t *testing.T) {
+	for seed := range uint64(300) {
+		m := &machine{speed: hilly, noise: 0.3, seed: seed}
+		m.fault = func(Setting, int) string {
+			return map[int]string{0: "crash", 1: "hang", 2: "hang in load"}[m.rng.IntN(15)]
+		}
+		r := m.search(t.Context(), t, Plan{Budget: time.Duration(1+3*seed) * time.Second, Limit: Latency{TPOT: float64(seed % 3 * 20)}})
+		if r.Outcome == Better && r.Confirmation.Leader.share(r.Limit) > 1 {
+			t.Fatalf("seed %d chose a launch over the limit", seed)
+		}
+	}
+}
+
+func TestInterrupted(t *testing.T) {
+	for _, after := range []int{1, 5, len((&machine{speed: hilly}).search(t.Context(), t, Plan{}).Trials) - 3} {
+		ctx, cancel := context.WithCancel(t.Context())
+		left := after
+		r := (&machine{speed: hilly}).search(ctx, t, Plan{OnTrial: func(Trial) {
+			if left--; left == 0 {
+				cancel()
+			}
+		}})
+		if cancel(); r.Outcome != Interrupted || r.Chosen != "" || len(r.Trials) != after {
+			t.Errorf("after %d: %s, %q, %d trials", after, r.Outcome, r.Chosen, len(r.Trials))
+		}
+	}
+}
+
+func TestChange(t *testing.T) {
+	// The logarithms have a mean of 0.2 and a standard deviation of 0.1: 0.2 ± 4.303 × 0.1 / √3.
+	var pairs []Pair
+	for _, log := range []float64{0.1, 0.2, 0.3} {
+		pairs = append(pairs, Pair{Leader: Figures{Throughput: math.Exp(log)}})
+	}
+	if got := change(pairs, func(p Pair) float64 { return p.Leader.Throughput }).String(); got != "+22.1% (95% interval -4.7% to +56.6%)" {
+		t.Error(got)
+	}
+}
+
+func TestSpace(t *testing.T) {
+	gpu := strings.Fields("llama-server --parallel 2 --n-gpu-layers 32 -t 8 --threads 4 -fa off --ubatch_size 128")
+	s := NewSpace(gpu, Workload{ISL: 50, Concurrency: 2}, 8, map[string][]string{cache: {"q4_0", "f16", "q4_0"}, threadsBatch: {Keep}})
+	got, _ := json.Marshal(s.Values)
+	if want := `{"cache":["q4_0"],"flash-attn":["on"],"gpu-layers":["0","24"],"slots":["1"],"threads":["8","6","2"],"ubatch":["32"]}`; string(got) != want {
+		t.Errorf("got %s", got)
+	}
+	both := Setting{cache: "q4_0", flash: "on", slots: "1"}
+	if s.Has(Setting{cache: "q4_0"}) || !s.Has(both) {
+		t.Error("a quantised cache needs flash attention")
+	}
+	if got := strings.Join(both.Args(), " "); got != "--flash-attn on --cache-type-k q4_0 --cache-type-v q4_0" {
+		t.Error(got)
+	}
+}
