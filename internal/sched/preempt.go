@@ -282,7 +282,7 @@ func (p *planner) thawDue(rank int) {
 			continue
 		}
 		importance := p.importance(w)
-		if importance < rank || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
+		if importance < rank || p.heldBy(w.model, importance) != nil || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
 			continue
 		}
 		units := map[string]int{}

@@ -127,6 +127,9 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 // hurry interrupts the lower work on retired workers that are in the claim's way.
 func (p *planner) hurry(c *claim) {
 	m := c.model
+	if p.shutOut(m, c.request) != nil {
+		return
+	}
 	for _, w := range p.workers {
 		if c.request == nil || w.retire == nil || (w.model != m && !overlap(w.size, m.need) && !w.blocksByLease(m)) {
 			continue
