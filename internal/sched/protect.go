@@ -146,7 +146,7 @@ func (s *Scheduler) noteServed(r *request, atRisk bool) {
 		t.served = s.now
 		s.reached(t.served.Add(t.length))
 	}
-	if atRisk && r.preemptible && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
+	if atRisk && r.preemptible && !r.spoiled && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
 		r.held, r.mustFinish = true, true
 	}
 	r.hadTurn = true

@@ -26,8 +26,11 @@ func (s *Scheduler) goesBefore(a, b *request) bool {
 	return a != b && sooner(a, b) < 0
 }
 
-// asksForMachine reports whether a sole request waits only for other work to get out of its way.
-func (s *Scheduler) asksForMachine(r *request) bool {
+// asksForMachine reports whether a sole request waits only for running work. Until then it shuts nobody
+// out, since those ahead of it may be waiting for later work.
+func (s *Scheduler) asksForMachine(r *request) bool { return s.hasWorker(r) && !s.waitsAhead(r) }
+
+func (s *Scheduler) hasWorker(r *request) bool {
 	return r.queue != nil && r.queue.front == r && !s.keyFull(r.Key) &&
 		slices.ContainsFunc(r.model.workers, func(w *worker) bool { return s.open(w, r) })
 }
@@ -37,12 +40,12 @@ func (s *Scheduler) asksForMachine(r *request) bool {
 func (s *Scheduler) shutOut(m *model, waiter *request) *request {
 	for _, sole := range s.soles {
 		switch {
-		case sole == waiter || !sameMachine(sole.model, m):
+		case !sameMachine(sole.model, m):
 		case sole.holdsMachine():
 			if waiter == nil || !s.mayInterrupt(sole, waiter) {
 				return sole
 			}
-		case waiter != nil && s.asksForMachine(sole) && s.goesBefore(sole, waiter):
+		case waiter != nil && s.goesBefore(sole, waiter) && s.asksForMachine(sole):
 			return sole
 		}
 	}
@@ -66,7 +69,7 @@ func (p *planner) clearFor(sole *request) bool {
 	if !p.asksForMachine(sole) {
 		return false
 	}
-	alone := !p.waitsAhead(sole)
+	alone := true
 	for _, w := range p.workers {
 		own := w.model == sole.model
 		switch {
@@ -164,7 +167,7 @@ func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
 		if sole := s.shutOut(r.model, r); sole != nil {
 			why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
 				sole.ID, sole.Model, rounded(s.soleLeft(sole)))
-		} else if r.Sole && s.asksForMachine(r) {
+		} else if r.Sole && s.hasWorker(r) {
 			why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
 		}
 		return true

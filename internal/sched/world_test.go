@@ -211,6 +211,9 @@ func (c *call) describe() string {
 	if c.Key != "" {
 		text += " as " + c.Key
 	}
+	if c.Sole {
+		text += " alone"
+	}
 	return text
 }
 
@@ -478,6 +481,9 @@ func (w *world) workersOf(model string) []WorkerID {
 
 // finishUp checks that every request has ended, and that a shutdown leaves nothing.
 func (w *world) finishUp() {
+	for _, r := range w.s.View(w.now).Requests {
+		w.say("r%d for %s is left: %v", r.ID, w.calls[r.ID].describe(), r.Why)
+	}
 	for id, c := range w.calls {
 		w.require(c.ended, "r%d never ended", id)
 	}
