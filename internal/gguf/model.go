@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"strconv"
@@ -30,13 +31,19 @@ func Check(path string) error {
 }
 
 // Open reads and checks the headers of a model. A split model is named by its first shard.
-func Open(path string) (*Model, error) {
-	first, bytes, err := readFile(path)
+func Open(path string) (*Model, error) { return OpenWith(openFile, path) }
+
+// Opener returns a file's content and size. Only its start is read.
+type Opener func(path string) (io.ReadCloser, int64, error)
+
+// OpenWith is Open for files that lie elsewhere, such as on a hub.
+func OpenWith(open Opener, path string) (*Model, error) {
+	first, bytes, err := readFile(open, path)
 	if err != nil {
 		return nil, err
 	}
 	m := &Model{Files: []string{path}, Size: bytes, Tensors: first.tensors, Meta: first.meta}
-	if err := m.addShards(); err != nil {
+	if err := m.addShards(open); err != nil {
 		return nil, err
 	}
 	if len(m.Tensors) == 0 {
@@ -51,7 +58,7 @@ func ShardName(prefix string, no, count int) string {
 	return fmt.Sprintf("%s-%05d-of-%05d.gguf", prefix, no, count)
 }
 
-func (m *Model) addShards() error {
+func (m *Model) addShards(open Opener) error {
 	path, no, count := m.Files[0], int(m.Int("split.no"))+1, int(m.Int("split.count"))
 	if count <= 1 {
 		return nil
@@ -66,7 +73,7 @@ func (m *Model) addShards() error {
 	}
 	for no = 2; no <= count; no++ {
 		name := ShardName(prefix, no, count)
-		shard, bytes, err := readFile(name)
+		shard, bytes, err := readFile(open, name)
 		if err != nil {
 			return fmt.Errorf("part %d of %d of a split model: %w", no, count, err)
 		}
@@ -120,7 +127,7 @@ func (m *Model) Int(key string) int64 {
 	return n
 }
 
-func readFile(path string) (*header, int64, error) {
+func openFile(path string) (io.ReadCloser, int64, error) {
 	// Looking before opening keeps a named pipe from blocking.
 	info, err := os.Stat(path)
 	switch {
@@ -134,6 +141,11 @@ func readFile(path string) (*header, int64, error) {
 		return nil, 0, fmt.Errorf("%s is not a regular file; name a .gguf file", path)
 	}
 	f, err := os.Open(path)
+	return f, info.Size(), err
+}
+
+func readFile(open Opener, path string) (*header, int64, error) {
+	f, length, err := open(path)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -145,14 +157,14 @@ func readFile(path string) (*header, int64, error) {
 	h, err := readHeader(r)
 	switch {
 	case errors.Is(err, errShort):
-		return nil, 0, fmt.Errorf("%s is truncated: it ends inside its header, after %s; download it again", path, size.Format(info.Size()))
+		return nil, 0, fmt.Errorf("%s is truncated: it ends inside its header, after %s; download it again", path, size.Format(length))
 	case err != nil:
 		return nil, 0, fmt.Errorf("%s has a damaged GGUF header: %w; download it again", path, err)
-	case h.end > info.Size():
+	case h.end > length:
 		return nil, 0, fmt.Errorf("%s is truncated: the last %s of %s are missing; download it again",
-			path, size.Format(h.end-info.Size()), size.Format(h.end))
+			path, size.Format(h.end-length), size.Format(h.end))
 	}
-	return h, info.Size(), nil
+	return h, length, nil
 }
 
 type missingError string

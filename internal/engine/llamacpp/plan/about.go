@@ -15,12 +15,17 @@ var fileTypes = map[int64]string{
 	32: "BF16", 36: "TQ1_0", 37: "TQ2_0", 38: "MXFP4_MOE",
 }
 
+// Quantization returns the tag, such as Q4_K_M, that a model's header states, or "".
+func Quantization(m *gguf.Model) string {
+	if kind, ok := m.Meta["general.file_type"].(int64); ok {
+		return fileTypes[kind]
+	}
+	return ""
+}
+
 func (r *run) about(in Input) launch.About {
 	s := r.model
-	a := launch.About{Program: in.Binary, Family: cmp.Or(s.Text("general.name"), s.Architecture())}
-	if kind, ok := s.Meta["general.file_type"].(int64); ok {
-		a.Quantization = fileTypes[kind]
-	}
+	a := launch.About{Program: in.Binary, Family: cmp.Or(r.header.Text("general.name"), s.arch), Quantization: Quantization(r.header)}
 	for _, l := range s.layers {
 		a.TokenBytes += int64(r.layerState(s, l, 1) - r.layerState(s, l, 0))
 	}
@@ -32,7 +37,7 @@ func (r *run) about(in Input) launch.About {
 }
 
 func (r *run) poolingName() string {
-	switch stated := r.model.pooling(); {
+	switch stated := r.model.pooling; {
 	case r.kind == launch.Rerank:
 		return "rank"
 	case stated == gguf.PoolCLS:

@@ -92,7 +92,7 @@ func (r *run) cache(s *shape, l layer) float64 {
 func (r *run) layerState(s *shape, l layer, tokens int64) float64 {
 	bytes := float64(tokens) * (float64(l.keys)*r.keyBytes + float64(l.values)*r.valueBytes)
 	if l.recurrent {
-		bytes += s.state()
+		bytes += s.state
 	}
 	return bytes
 }

@@ -52,22 +52,33 @@ type Input struct {
 type run struct {
 	options
 	kind            launch.Kind
+	header          *gguf.Model // nil in an estimate from an outline
 	model, draft    *shape
 	context, slots  int64
 	projector, lora int64 // bytes
 }
 
-// Plan checks the model's files and returns its launch. It reads only their headers.
-func Plan(in Input) (launch.Launch, error) {
+func newRun(in Input) (*run, error) {
 	if in.Context < 0 || in.Slots < 0 || in.Slots > maxSlots || in.Context > maxTokens/max(in.Slots, 1) {
-		return launch.Launch{}, fmt.Errorf("a context of %d with %d slots is out of range; set `slots` to at most %d, and `context` to what one request needs",
+		return nil, fmt.Errorf("a context of %d with %d slots is out of range; set `slots` to at most %d, and `context` to what one request needs",
 			in.Context, in.Slots, maxSlots)
 	}
 	opts, err := parseArgs(in.Args)
+	return &run{options: opts, slots: int64(max(in.Slots, 1))}, err
+}
+
+// Check says what is wrong with the input's context, slots and arguments, whatever the model.
+func Check(in Input) error {
+	_, err := newRun(in)
+	return err
+}
+
+// Plan checks the model's files and returns its launch. It reads only their headers.
+func Plan(in Input) (launch.Launch, error) {
+	r, err := newRun(in)
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	r := &run{options: opts, slots: int64(max(in.Slots, 1))}
 	files, err := r.open(in)
 	if err != nil {
 		return launch.Launch{}, err
@@ -83,25 +94,26 @@ func Plan(in Input) (launch.Launch, error) {
 
 // open reads every file that the worker will, and returns their names.
 func (r *run) open(in Input) (files []string, err error) {
-	if r.model, err = openShape(in.Weights); err != nil {
+	if r.header, r.model, err = openShape(in.Weights); err != nil {
 		return nil, err
 	}
-	files = slices.Clone(r.model.Files)
+	files = slices.Clone(r.header.Files)
 	if path := cmp.Or(r.projectorPath, in.Projector); path != "" {
 		projector, err := gguf.Open(path)
 		if err != nil {
 			return nil, err
 		}
-		if !isProjector(projector) {
+		if !IsProjector(projector) {
 			return nil, fmt.Errorf("%s is a %s model, not a projector; name the model's mmproj file", path, projector.Architecture())
 		}
 		r.projector, files = projector.Size, append(files, projector.Files...)
 	}
 	if r.draftPath != "" {
-		if r.draft, err = openShape(r.draftPath); err != nil {
+		var draft *gguf.Model
+		if draft, r.draft, err = openShape(r.draftPath); err != nil {
 			return nil, err
 		}
-		files = append(files, r.draft.Files...)
+		files = append(files, draft.Files...)
 	}
 	for _, path := range r.loraPaths {
 		adapter, err := gguf.Open(path)
@@ -115,14 +127,14 @@ func (r *run) open(in Input) (files []string, err error) {
 }
 
 func (r *run) decideKind(configured launch.Kind) (launch.Kind, error) {
-	kind := cmp.Or(configured, r.impliedKind, r.model.kind())
+	kind := cmp.Or(configured, r.impliedKind, r.model.kind)
 	switch kind {
 	case launch.Embedding, launch.Rerank:
 		return kind, nil
 	case launch.Chat, launch.Vision, launch.Transcription:
 		switch {
 		case r.model.encoder:
-			return "", fmt.Errorf("%s is a %s encoder, which cannot be a %s model; remove `kind`", r.model.Files[0], r.model.Architecture(), kind)
+			return "", fmt.Errorf("%s is a %s encoder, which cannot be a %s model; remove `kind`", r.model.name, r.model.arch, kind)
 		case r.projector == 0 && kind != launch.Chat:
 			return "", errors.New("a " + string(kind) + " model needs a projector (mmproj) file; add one, or remove `kind`")
 		case r.projector > 0 && kind == launch.Chat:
@@ -139,7 +151,7 @@ func (r *run) pools() bool { return r.kind == launch.Embedding || r.kind == laun
 // oneBatch reports whether a whole input must fit in one physical batch. Only a decoder that
 // pools its last token can be fed in pieces.
 func (r *run) oneBatch() bool {
-	stated := r.model.pooling()
+	stated := r.model.pooling
 	last := stated == gguf.PoolLast || stated == gguf.PoolNone
 	if r.pooling != "" {
 		last = r.pooling == "last"
@@ -148,7 +160,7 @@ func (r *run) oneBatch() bool {
 }
 
 func (r *run) settle(context int64) {
-	trained := cmp.Or(r.model.count("context_length"), defaultContext)
+	trained := cmp.Or(r.model.trained, defaultContext)
 	r.context = cmp.Or(context, r.usualContext(trained))
 	if !r.stretched {
 		r.context = min(r.context, trained) // llama-server would not use more
@@ -198,7 +210,7 @@ func (r *run) flags(in Input) []string {
 		return flags
 	}
 	flags = append(flags, "--batch-size", number(r.batch), "--ubatch-size", number(r.batch))
-	stated := r.model.pooling()
+	stated := r.model.pooling
 	switch {
 	case r.kind == launch.Rerank:
 		return append(flags, "--reranking")

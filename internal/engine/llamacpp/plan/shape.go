@@ -13,10 +13,14 @@ import (
 
 const maxLayers = 1024
 
-// shape is what a model's header says about its memory.
+// shape is what a model's header, or its config.json, says about its memory.
 type shape struct {
-	*gguf.Model
-	encoder                          bool // sees its whole input at once, and keeps no cache
+	name, arch                       string // name is for messages
+	kind                             launch.Kind
+	pooling                          uint32
+	trained                          int64   // its context; 0 if it does not say
+	state                            float64 // bytes that one recurrent layer keeps for one slot
+	encoder                          bool    // sees its whole input at once, and keeps no cache
 	width, heads, hidden, vocabulary int64
 	input, output                    int64 // bytes before and after the layers
 	tied                             int64 // bytes of the input that the output reads too
@@ -30,43 +34,60 @@ type layer struct {
 	recurrent, hasKeys bool
 }
 
-func isProjector(m *gguf.Model) bool {
+// IsAdapter reports whether a GGUF is a LoRA adapter.
+func IsAdapter(m *gguf.Model) bool { return m.Text("general.type") == "adapter" }
+
+// IsProjector reports whether a GGUF is a projector (mmproj).
+func IsProjector(m *gguf.Model) bool {
 	return m.Architecture() == "clip" || m.Text("general.type") == "mmproj"
 }
 
-func openShape(path string) (*shape, error) {
+// header works out a shape from a GGUF.
+type header struct {
+	*gguf.Model
+	shape
+}
+
+func openShape(path string) (*gguf.Model, *shape, error) {
 	m, err := gguf.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	s := &shape{Model: m}
-	arch, layers := m.Architecture(), s.count("block_count")
+	s, err := shapeOf(m)
+	return m, s, err
+}
+
+func shapeOf(m *gguf.Model) (*shape, error) {
+	s := &header{Model: m}
+	path, arch, layers := m.Files[0], m.Architecture(), s.count("block_count")
 	switch {
-	case isProjector(m):
+	case IsProjector(m):
 		return nil, fmt.Errorf("%s is a projector (mmproj), which only goes beside a model; name the model's own GGUF file", path)
-	case m.Text("general.type") == "adapter":
+	case IsAdapter(m):
 		return nil, fmt.Errorf("%s is a LoRA adapter; name its base model in `source`, and add `args: [--lora, FILE]`", path)
 	case layers == 0 || layers > maxLayers:
 		return nil, fmt.Errorf("%s is not a language model that llama-server can run (its architecture is %q); run a server that can with `cmd:`", path, arch)
 	}
+	s.name, s.arch, s.pooling, s.trained = path, arch, uint32(s.count("pooling_type")), s.count("context_length")
 	s.encoder = strings.Contains(arch, "bert") || slices.Contains([]string{"t5encoder", "gemma-embedding", "llama-embed"}, arch) ||
-		(m.Meta[arch+".attention.causal"] == false && s.pooling() != gguf.PoolNone)
+		(m.Meta[arch+".attention.causal"] == false && s.pooling != gguf.PoolNone)
 	tokens, _ := m.Meta["tokenizer.ggml.tokens"].(gguf.List)
 	s.width, s.vocabulary, s.layers = s.count("embedding_length"), tokens.Len, make([]layer, layers)
+	s.kind, s.state = s.ownKind(), s.recurrentState()
 	s.weigh()
 	for i := range s.layers {
 		s.measure(i)
 	}
 	experts := s.count("expert_feed_forward_length")
 	s.hidden = max(s.hidden, s.count("expert_used_count")*cmp.Or(experts, s.hidden))
-	return s, nil
+	return &s.shape, nil
 }
 
 // count returns one of the architecture's numbers, or 0.
-func (s *shape) count(key string) int64 { return s.countAt(key, 0) }
+func (s *header) count(key string) int64 { return s.countAt(key, 0) }
 
 // countAt reads a number that may be given per layer.
-func (s *shape) countAt(key string, layer int) int64 {
+func (s *header) countAt(key string, layer int) int64 {
 	value := s.Meta[s.Architecture()+"."+key]
 	if list, ok := value.(gguf.List); ok && layer < len(list.Values) {
 		value = list.Values[layer]
@@ -78,21 +99,19 @@ func (s *shape) countAt(key string, layer int) int64 {
 	return min(max(n, 0), 1<<26)
 }
 
-func (s *shape) pooling() uint32 { return uint32(s.count("pooling_type")) }
-
-func (s *shape) kind() launch.Kind {
+func (s *header) ownKind() launch.Kind {
 	scores := slices.ContainsFunc(s.Tensors, func(t gguf.TensorInfo) bool { return t.Name == "cls.weight" || t.Name == "cls.output.weight" })
 	switch {
-	case s.pooling() == gguf.PoolRank || scores:
+	case s.pooling == gguf.PoolRank || scores:
 		return launch.Rerank
-	case s.pooling() != gguf.PoolNone || s.encoder:
+	case s.pooling != gguf.PoolNone || s.encoder:
 		return launch.Embedding
 	}
 	return launch.Chat
 }
 
 // weigh sorts the tensors into layers.
-func (s *shape) weigh() {
+func (s *header) weigh() {
 	untied := s.encoder
 	for _, t := range s.Tensors {
 		rest, inLayer := strings.CutPrefix(t.Name, "blk.")
@@ -128,7 +147,7 @@ func (l *layer) add(part string, bytes int64) {
 }
 
 // measure finds what layer i caches.
-func (s *shape) measure(i int) {
+func (s *header) measure(i int) {
 	l, heads := &s.layers[i], s.countAt("attention.head_count", i)
 	s.heads, s.hidden = max(s.heads, heads), max(s.hidden, s.countAt("feed_forward_length", i))
 	if s.encoder || heads == 0 || (l.recurrent && !l.hasKeys) {
@@ -143,11 +162,14 @@ func (s *shape) measure(i int) {
 		l.window = s.count("attention.sliding_window")
 		keys, values = cmp.Or(s.count("attention.key_length_swa"), keys), cmp.Or(s.count("attention.value_length_swa"), values)
 	}
+	if s.count("attention.key_length_mla") > 0 {
+		values = 0 // latent attention reads its values out of the keys
+	}
 	l.keys, l.values = heads*keys, heads*values
 }
 
 // slides reports whether layer i is known to have a sliding window. Any other counts as full.
-func (s *shape) slides(i int) bool {
+func (s *header) slides(i int) bool {
 	const key = "attention.sliding_window_pattern"
 	if _, perLayer := s.Meta[s.Architecture()+"."+key].(gguf.List); perLayer {
 		return s.countAt(key, i) != 0
@@ -160,8 +182,8 @@ func (s *shape) slides(i int) bool {
 // scores returns the bytes of the logits of so many tokens.
 func (s *shape) scores(tokens int64) float64 { return 4 * float64(tokens) * float64(s.vocabulary) }
 
-// state returns the bytes that one recurrent layer keeps for one slot.
-func (s *shape) state() float64 {
+// recurrentState returns the bytes that one recurrent layer keeps for one slot.
+func (s *header) recurrentState() float64 {
 	n := func(key string) float64 { return float64(s.count(key)) }
 	inner, state := n("ssm.inner_size"), n("ssm.state_size")
 	mamba := inner*state + n("ssm.conv_kernel")*(inner+2*n("ssm.group_count")*state)
