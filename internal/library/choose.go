@@ -75,13 +75,22 @@ func byFile(all []gguf, name string) (gguf, error) {
 }
 
 func byTag(all []gguf, src hub.Source, order string) (gguf, error) {
+	found, err := ofOneModel(all, src)
+	if err != nil {
+		return gguf{}, err
+	}
+	return best(found, order), nil
+}
+
+// ofOneModel returns the files among which the source leaves a choice.
+func ofOneModel(all []gguf, src hub.Source) ([]gguf, error) {
 	found := all
 	if src.Select != "" {
 		found = filter(all, func(g gguf) bool { return g.matches(src.Select) })
 	}
 	if len(found) == 0 {
 		tags := each(all, func(g gguf) string { return cmp.Or(g.tag(), g.first()) })
-		return gguf{}, fmt.Errorf("there is no %s%s; choose one of: %s", src.Select, suggest.Hint(src.Select, tags), some(tags))
+		return nil, fmt.Errorf("there is no %s%s; choose one of: %s", src.Select, suggest.Hint(src.Select, tags), some(tags))
 	}
 	// Draft models and adapters lie beside the model that the repository is named for.
 	own := family(cmp.Or(src.Repo, src.Path))
@@ -90,9 +99,9 @@ func byTag(all []gguf, src hub.Source, order string) (gguf, error) {
 		found = prefer(found, func(g gguf) bool { return g.tag() != "" })
 	}
 	if len(families(found)) > 1 {
-		return gguf{}, fmt.Errorf("there are several models here; put one of these after a colon: %s", some(each(found, gguf.first)))
+		return nil, fmt.Errorf("%w; put one of these after a colon: %s", ErrSeveral, some(each(found, gguf.first)))
 	}
-	return best(found, order), nil
+	return found, nil
 }
 
 // best picks among files of one model: by the order of tags, then unsplit, then the plainest name.

@@ -81,7 +81,7 @@ func localFile(src hub.Source, size int64, r role) (Model, error) {
 func (l *Library) localDir(ctx context.Context, src hub.Source, r role, e effort) (Model, error) {
 	pick, err := choose(list(src.Path, 1), src, r)
 	if err != nil {
-		return Model{}, fmt.Errorf("%s: %w", src, err)
+		return Model{}, unfitError{fmt.Errorf("%s: %w", src, err)}
 	}
 	if !pick.convert {
 		return inPlace(src, src.Path, pick), nil

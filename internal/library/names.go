@@ -60,7 +60,7 @@ func (g gguf) complete() error {
 	for n := 1; n <= g.count; n++ {
 		want := fmt.Sprintf("%s-%05d-of-%05d%s", g.name, n, g.count, path.Ext(g.first()))
 		if n > len(g.shards) || g.shards[n-1].Path != want {
-			return fmt.Errorf("the model is split in %d files, and %s is missing", g.count, want)
+			return fmt.Errorf("the model is split in %d files, and %s %w", g.count, want, ErrShardMissing)
 		}
 	}
 	return nil

@@ -105,7 +105,7 @@ func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
 func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 	pick, err := choose(snap.Files, p.src, p.role)
 	if err != nil {
-		return Model{}, fmt.Errorf("%s: %w", p.src, err)
+		return Model{}, unfitError{fmt.Errorf("%s: %w", p.src, err)}
 	}
 	m := manifest{Version: formatVersion, Source: p.src.String(), Revision: snap.Commit}
 	if pick.convert {
