@@ -1,11 +1,14 @@
 package screen
 
 import (
-	"context"
-	"errors"
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode"
 
+	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/hub"
-	"drayman/internal/progress"
+	"drayman/internal/launch"
 )
 
 // FactsVersion changes whenever stored Facts have to be read again.
@@ -20,6 +23,42 @@ type Facts struct {
 	Info     hub.Info `json:"info,omitzero"` // a local model has only Modified
 	// Problem is what stands in the way on every target.
 	Problem *Problem `json:"problem,omitempty"`
+
+	GGUF    *GGUF    `json:"gguf,omitempty"`
+	Tensors *Tensors `json:"tensors,omitempty"`
+	// Other is the format of a model that has neither, such as onnx.
+	Other string `json:"other,omitempty"`
+}
+
+// GGUF is the editions of one model. Only the first one's header is read: the others differ from it in size alone.
+type GGUF struct {
+	Problem  *Problem     `json:"problem,omitempty"`
+	Editions []Edition    `json:"editions,omitempty"` // the preferred one first
+	Outline  plan.Outline `json:"outline,omitzero"`
+}
+
+// Edition is one set of GGUF files.
+type Edition struct {
+	File      string `json:"file"` // or the first shard
+	Tag       string `json:"tag,omitempty"`
+	Bytes     int64  `json:"bytes"`
+	Projector int64  `json:"projector_bytes,omitempty"`
+}
+
+// Tensors is a model in the layout of transformers: a config.json, and safetensors or PyTorch files.
+type Tensors struct {
+	Problem *Problem `json:"problem,omitempty"`
+	Format  string   `json:"format,omitempty"` // safetensors or pytorch, unless it is quantised
+	Bytes   int64    `json:"bytes,omitempty"`
+	Bits    int      `json:"bits,omitempty"` // of the floats of a model that is not quantised
+
+	Kind      launch.Kind  `json:"kind,omitempty"`
+	Outline   plan.Outline `json:"outline,omitzero"` // zero if config.json was not understood
+	KVHeads   int64        `json:"kv_heads,omitempty"`
+	Stretches bool         `json:"stretches,omitempty"` // it scales its positions beyond the outline's context
+	OwnCode   bool         `json:"own_code,omitempty"`
+	// Unconvertible is why drayman cannot make a GGUF of it.
+	Unconvertible string `json:"unconvertible,omitempty"`
 }
 
 // Problem is a reason that does not depend on the target.
@@ -35,10 +74,28 @@ func (f Facts) Lasting() bool {
 }
 
 // Bytes returns the size of the model's smallest set of weights, or 0.
-func (f Facts) Bytes() int64 { return 0 }
+func (f Facts) Bytes() (least int64) {
+	if f.Tensors != nil {
+		least = f.Tensors.Bytes
+	}
+	if f.GGUF != nil {
+		for _, e := range f.GGUF.Editions {
+			least = min(cmp.Or(least, e.Bytes), e.Bytes)
+		}
+	}
+	return least
+}
 
-// Read gathers the facts of a hub source or a local path. It sits out rate limits, and says so to p, which may be nil.
-// What is wrong with the model is among the facts. An error is the fault of the network, the hub or this machine.
-func Read(context.Context, string, progress.Reporter) (Facts, error) {
-	return Facts{}, errors.ErrUnsupported
+func problem(code Code, format string, args ...any) *Problem {
+	return &Problem{code, oneLine(fmt.Sprintf(format, args...))}
+}
+
+// oneLine makes text that quotes a repository fit for a table and a terminal.
+func oneLine(text string) string {
+	const most = 600
+	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
+	if len(runes) > most {
+		return string(runes[:most]) + "…"
+	}
+	return string(runes)
 }
