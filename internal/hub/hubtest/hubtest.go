@@ -32,22 +32,28 @@ type Hub struct {
 	heads     map[string]string // by repository
 	commits   map[string]Files  // by repository@commit
 	tokens    map[string]string
+	abouts    map[string]About
+	quota     quota
+	sent      int64 // bytes of files
 	requests  int
 	downloads []string
 }
 
 // New starts a hub, and points the test's environment at it and away from the user's cache and tokens.
 func New(t testing.TB) *Hub {
-	h := &Hub{Cache: t.TempDir(), heads: map[string]string{}, commits: map[string]Files{}, tokens: map[string]string{}}
+	h := &Hub{Cache: t.TempDir(), heads: map[string]string{}, commits: map[string]Files{}, tokens: map[string]string{}, abouts: map[string]About{}}
 	mux := http.NewServeMux()
 	hf := http.NewServeMux() // apart, because its pattern overlaps the others
-	mux.Handle("GET /api/models/{org}/{repo}/revision/{rev}", h.route(info))
+	mux.Handle("GET /api/models/{org}/{repo}/revision/{rev}", h.route(h.info))
+	mux.Handle("GET /openapi/v1/models/{org}/{repo}", h.route(h.modelScopeInfo))
+	mux.HandleFunc("GET /api/models", h.search)
+	mux.HandleFunc("GET /openapi/v1/models", h.modelScopeSearch)
 	mux.Handle("GET /api/models/{org}/{repo}/tree/{rev}", h.route(tree))
 	mux.Handle("GET /api/v1/models/{org}/{repo}/repo/files", h.route(modelScopeFiles))
 	mux.Handle("GET /api/v1/models/{org}/{repo}/repo", h.route(h.content))
 	hf.Handle("GET /{org}/{repo}/resolve/{rev}/{path...}", h.route(h.content))
 	mux.Handle("/", hf)
-	h.Server = httptest.NewServer(mux)
+	h.Server = httptest.NewServer(h.limited(mux))
 	t.Cleanup(h.Close)
 	for name, value := range map[string]string{
 		"HF_ENDPOINT": h.URL, "MODELSCOPE_ENDPOINT": h.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": h.Cache,
@@ -91,7 +97,7 @@ func (h *Hub) route(serve func(http.ResponseWriter, *http.Request, string, Files
 		h.mu.Lock()
 		h.requests++
 		head, token := h.heads[repo], h.tokens[repo]
-		if r.PathValue("rev") == "main" || r.FormValue("Revision") == "master" {
+		if r.PathValue("rev") == "main" || r.FormValue("Revision") == "master" || commit == "" {
 			commit = head
 		}
 		files := h.commits[repo+"@"+commit]
@@ -118,10 +124,6 @@ type object = map[string]any
 
 func reply(w http.ResponseWriter, value any) {
 	_ = json.NewEncoder(w).Encode(value) // the client may have left
-}
-
-func info(w http.ResponseWriter, _ *http.Request, commit string, _ Files) {
-	reply(w, object{"sha": commit})
 }
 
 func tree(w http.ResponseWriter, r *http.Request, _ string, files Files) {
@@ -162,5 +164,25 @@ func (h *Hub) content(w http.ResponseWriter, r *http.Request, _ string, files Fi
 	h.mu.Lock()
 	h.downloads = append(h.downloads, path)
 	h.mu.Unlock()
-	http.ServeContent(w, r, "", time.Time{}, strings.NewReader(content))
+	http.ServeContent(counted{w, h}, r, "", time.Time{}, strings.NewReader(content))
+}
+
+// Sent returns the bytes of files that the hub has sent since it was last called.
+func (h *Hub) Sent() (bytes int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	bytes, h.sent = h.sent, 0
+	return bytes
+}
+
+type counted struct {
+	http.ResponseWriter
+	h *Hub
+}
+
+func (c counted) Write(p []byte) (int, error) {
+	c.h.mu.Lock()
+	c.h.sent += int64(len(p))
+	c.h.mu.Unlock()
+	return c.ResponseWriter.Write(p)
 }
