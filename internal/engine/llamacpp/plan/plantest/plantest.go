@@ -27,6 +27,7 @@ import (
 type Server struct {
 	launch.Launch
 	PID    int
+	Socket string
 	client *http.Client
 }
 
@@ -65,7 +66,7 @@ func Start(t testing.TB, in plan.Input) *Server {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	s := &Server{l, cmd.Process.Pid, &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}, Timeout: 3 * time.Minute}}
+	s := &Server{l, cmd.Process.Pid, socket, &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}, Timeout: 3 * time.Minute}}
 	for deadline := time.After(2 * time.Minute); !s.ready(); {
 		select {
 		case <-exited:
