@@ -59,11 +59,7 @@ func printable(text string) string {
 func (t Table) CSV(w io.Writer) error {
 	rows := [][]string{t.Header}
 	for _, cells := range t.Rows {
-		var row []string
-		for _, cell := range cells {
-			row = append(row, cell.Text)
-		}
-		rows = append(rows, row)
+		rows = append(rows, Texts(cells))
 	}
 	return WriteCSV(w, rows)
 }

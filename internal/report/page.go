@@ -44,6 +44,15 @@ func Cells(texts ...string) []Cell {
 	return row
 }
 
+// Texts returns a row without its marks and titles.
+func Texts(row []Cell) []string {
+	texts := make([]string, len(row))
+	for i, cell := range row {
+		texts[i] = cell.Text
+	}
+	return texts
+}
+
 // Table scrolls sideways if it is too wide. Columns of figures are aligned to the right.
 type Table struct {
 	Caption string
