@@ -73,7 +73,7 @@ func (s *search) run() (Outcome, string) {
 	s.base = s.add(Setting{})
 	// The first load may be from a cold disk, so that this trial has more than its share.
 	first := s.try(s.base, Explore, s.Budget, s.Budget/3)
-	const next = "Raise --budget, or lower --isl, --osl or --requests."
+	const next = "Raise --budget, or lower --isl, --osl or --rounds."
 	if first.End == OutOfTime || first.End == TooSlow {
 		return ShortBudget, fmt.Sprintf("The budget is too short: the default had not finished one run after %s, and a search takes at least %d. %s",
 			roughly(s.Budget/3), leastTrials, next)
@@ -196,6 +196,8 @@ func (s *search) try(c *Candidate, phase Phase, run, whole time.Duration) Trial 
 	switch {
 	case s.ctx.Err() != nil:
 		t.End, t.Cause = OutOfTime, "interrupted"
+	case t.End == Measured && c.Runs > 0 && t.Fingerprint != c.Fingerprint:
+		t = Trial{Candidate: t.Candidate, Phase: phase, AtMs: t.AtMs, WallMs: t.WallMs, End: Failed, Cause: "its files or its configuration changed during the search"}
 	case t.End == TooSlow:
 		t.Cause = "too slow, or hung: stopped after " + roughly(run)
 	case t.End == OutOfTime:
@@ -210,7 +212,7 @@ func (s *search) try(c *Candidate, phase Phase, run, whole time.Duration) Trial 
 }
 
 func (s *search) note(c *Candidate, t Trial) {
-	if t.Fingerprint != "" {
+	if c.Runs == 0 {
 		c.Launch = t.Launch
 	}
 	if t.End != Measured {

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	work       = Workload{ISL: 512, OSL: 100, Concurrency: 4, Requests: 4}
+	work       = Workload{ISL: 512, OSL: 100, Concurrency: 4, Rounds: 1}
 	cpuCommand = strings.Fields("llama-server --parallel 1 --n-gpu-layers 0")
 )
 

@@ -119,6 +119,18 @@ func (s Setting) Args() (args []string) {
 	return args
 }
 
+// YAML is the setting as a model's configuration would have it.
+func (s Setting) YAML() string {
+	var keys []string
+	if s.Slots() > 0 {
+		keys = append(keys, "slots: "+s[slots])
+	}
+	if args := s.Args(); args != nil {
+		keys = append(keys, "args: "+strings.Join(args, " "))
+	}
+	return "{" + strings.Join(keys, ", ") + "}"
+}
+
 // lossy reports whether the cache is made to hold rounder numbers than llama-server's own f16.
 func (s Setting) lossy() bool { return s[cache] != "" && s[cache] != "f16" && s[cache] != "f32" }
 

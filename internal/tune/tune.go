@@ -17,16 +17,16 @@ import (
 // Version is that of a Result's JSON form, which is also a recipe's evidence.
 const Version = 1
 
-// Workload is a closed loop: each client sends its next request when its last has ended.
+// Workload is what one run does. Each round sends Concurrency requests together, and waits for them all.
 type Workload struct {
 	ISL         int `json:"isl"`
 	OSL         int `json:"osl"`
 	Concurrency int `json:"concurrency"`
-	Requests    int `json:"requests"` // in one run, of all clients
+	Rounds      int `json:"rounds"`
 }
 
 func (w Workload) String() string {
-	return fmt.Sprintf("%d tokens in, %d out, %d at once, %s a run", w.ISL, w.OSL, w.Concurrency, count(w.Requests, "request"))
+	return fmt.Sprintf("%d tokens in, %d out, %d at once, %s a run", w.ISL, w.OSL, w.Concurrency, count(w.Rounds, "round"))
 }
 
 // Latency is three 95th percentiles in milliseconds. Waiting for a slot counts. As a limit, zero is none.
@@ -170,6 +170,8 @@ type Result struct {
 	Outcome Outcome `json:"outcome"`
 	Summary string  `json:"summary"`
 	Chosen  string  `json:"chosen,omitempty"` // a candidate's name
+	// Overruled are the model's own settings that keep it from launching as chosen.
+	Overruled []string `json:"overruled_by,omitempty"`
 	// Untried counts the changes to the leading launch that the budget had no room for.
 	Untried      int           `json:"untried"`
 	Confirmation *Confirmation `json:"confirmation,omitempty"`

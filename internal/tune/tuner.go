@@ -1,0 +1,210 @@
+package tune
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"time"
+
+	"drayman/internal/bench/sweep"
+	"drayman/internal/launch"
+	"drayman/internal/progress"
+	"drayman/internal/recipe"
+	"drayman/internal/rig"
+)
+
+// Options are a user's request.
+type Options struct {
+	// Model is a configured model. With Source, it only names the result.
+	Model, Source string
+	Workload      Workload // without Concurrency, the model's slots
+	Context       int      // zero is the model's
+	Limit         Latency
+	Budget        time.Duration
+	Values        map[string][]string // by knob, from Knob.Parse
+	NoSave        bool
+	Own           Own
+}
+
+// Recipes is where outcomes are kept.
+type Recipes interface {
+	Stored(context.Context) ([]recipe.Recipe, error)
+	Save(context.Context, recipe.Recipe) (recipe.Recipe, error)
+}
+
+// Tuner searches on this machine.
+type Tuner struct {
+	Lender   rig.Lender
+	Recipes  Recipes
+	Progress progress.Reporter
+}
+
+// Tune searches, and stores the chosen launch as a recipe. If that fails, it returns the result with the error.
+func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
+	l := &lab{Options: o, lender: t.Lender, seed: 1 + rand.Int64N(1<<40)}
+	about, err := l.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := t.Recipes.Stored(ctx)
+	if err != nil {
+		return nil, err
+	}
+	before, _ := recipe.Auto(stored, about.WeightsID, about.HardwareID)
+	progress.Note(t.Progress, fmt.Sprintf("tuning %s for up to %s: %s", o.Model, roughly(o.Budget), l.Workload))
+	values, kept := o.Own.keep(o.Values)
+	if len(kept) > 0 {
+		progress.Note(t.Progress, fmt.Sprintf("left as the model's configuration sets them: %s; --%s and the like list values to try", strings.Join(kept, ", "), kept[0]))
+	}
+	l.began = time.Now()
+	r := Search(ctx, l, Plan{
+		Workload: l.Workload, Limit: o.Limit, Budget: o.Budget, First: earlierWinner(before),
+		// GOMAXPROCS respects a container's share of the cores, which llama-server does not.
+		Space:   NewSpace(about.Command, l.Workload, runtime.GOMAXPROCS(0), values),
+		OnTrial: func(trial Trial) { progress.Note(t.Progress, trial.Line(o.Budget)) },
+	})
+	r.Model, r.Hardware, r.Context, r.Began = o.Model, about.Hardware, about.Context, l.began.UTC()
+	chosen := r.Choice()
+	if chosen == nil {
+		return r, nil
+	}
+	r.Overruled = o.Own.overrule(chosen.Setting, o.Context)
+	if !o.NoSave {
+		r.Recipe, err = t.save(ctx, r, l.spec(chosen.Setting).Guest, about)
+	}
+	if r.Command = chosen.Command; r.Recipe != "" && r.Recipe != before.ID {
+		r.Replaces = before.ID
+	}
+	return r, err
+}
+
+// earlierWinner is measured again, so that a short search does not replace a good recipe unawares.
+func earlierWinner(before recipe.Recipe) []Setting {
+	var r Result
+	if before.Origin != recipe.Tuned || json.Unmarshal(before.Evidence, &r) != nil || r.Version != Version || r.Choice() == nil {
+		return nil
+	}
+	return []Setting{r.Choice().Setting}
+}
+
+func (t Tuner) save(ctx context.Context, r *Result, guest *rig.Guest, about rig.About) (id string, err error) {
+	evidence, err := json.Marshal(r)
+	if err != nil {
+		return "", err
+	}
+	w := r.Workload
+	saved, err := t.Recipes.Save(ctx, recipe.Recipe{
+		Origin: recipe.Tuned, Engine: recipe.LlamaCpp, Model: r.Model, Hardware: about.Hardware,
+		Workload: recipe.Workload{ISL: w.ISL, OSL: w.OSL, Concurrency: w.Concurrency},
+		Context:  guest.Context, Slots: guest.Slots, Args: guest.Args, GPUs: cards(r.Choice()),
+		Notes:     strings.Join(append([]string{r.Summary}, r.Notes()...), " "),
+		WeightsID: about.WeightsID, HardwareID: about.HardwareID, Fingerprint: r.Choice().Fingerprint, Evidence: evidence,
+	})
+	if err != nil {
+		return "", err
+	}
+	return saved.ID, nil
+}
+
+func cards(c *Candidate) (n int) {
+	for pool := range c.Memory {
+		if strings.HasPrefix(pool, "gpu") {
+			n++
+		}
+	}
+	return n
+}
+
+// lab runs each trial on a guest of its own. So only one is in memory, and the difference between two
+// processes of one launch counts as noise.
+type lab struct {
+	Options
+	lender rig.Lender
+	seed   int64 // every launch gets the same prompts
+	began  time.Time
+}
+
+func (l *lab) spec(s Setting) rig.Spec {
+	spec := rig.Spec{Guest: &rig.Guest{Source: l.Source, Context: l.Context, Slots: s.Slots(), Args: s.Args()}}
+	if l.Source == "" {
+		spec.Model = l.Model
+	}
+	return spec
+}
+
+// prepare fetches the model before the budget starts, and settles the workload.
+func (l *lab) prepare(ctx context.Context) (rig.About, error) {
+	r, err := l.lender.Open(ctx, l.spec(nil))
+	if err != nil {
+		return rig.About{}, err
+	}
+	about, w := r.About(), &l.Workload
+	w.Concurrency = cmp.Or(w.Concurrency, about.Slots)
+	switch err = r.Close(); {
+	case !about.Kind.Serves(launch.Chat):
+		err = fmt.Errorf("%s is of kind %s, but only models that generate text can be tuned", l.Model, about.Kind)
+	case w.ISL+w.OSL >= about.Context:
+		err = fmt.Errorf("%d tokens in and %d out need more than the context of %s, which is %d; lower --isl or --osl, or raise --context if the model allows",
+			w.ISL, w.OSL, l.Model, about.Context)
+	}
+	return about, err
+}
+
+func (l *lab) Elapsed() time.Duration { return time.Since(l.began) }
+
+var errTooSlow = errors.New("too slow")
+
+func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t Trial) {
+	ctx, cancel := context.WithTimeout(ctx, whole)
+	defer cancel()
+	var got sweep.Figures
+	r, err := l.lender.Open(ctx, l.spec(s))
+	if err == nil {
+		about := r.About()
+		t.Launch = Launch{about.Fingerprint, about.Memory, about.Command}
+		err = r.Hold(ctx, min(run, whole)/loserFactor, func(ctx context.Context, worker rig.Worker) (err error) {
+			got, err = l.measure(ctx, worker, run)
+			return err
+		})
+		err = cmp.Or(err, r.Close())
+	}
+	switch {
+	case err == nil:
+		t.End, t.RunMs = Measured, 1000*got.Seconds
+		t.Figures = Figures{got.OutputRate, Latency{got.TTFT.P95, got.PerToken.P95, got.EndToEnd.P95}}
+	case errors.Is(err, errTooSlow):
+		t.End = TooSlow
+	case ctx.Err() != nil:
+		t.End = OutOfTime
+	default:
+		t.End, t.Cause = Failed, err.Error()
+	}
+	return t
+}
+
+func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duration) (sweep.Figures, error) {
+	const warmUp = 16 // tokens: enough to page in the weights
+	w := l.Workload
+	server, err := sweep.Discover(ctx, worker.Endpoint, sweep.LlamaCpp, worker.Name)
+	if err == nil {
+		err = server.WarmUp(ctx, min(warmUp, w.ISL), 0)
+	}
+	if err != nil {
+		return sweep.Figures{}, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTooSlow)
+	defer cancel()
+	got, err := server.Measure(ctx, sweep.Workload{Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed})
+	if err != nil {
+		return got, cmp.Or(context.Cause(ctx), err)
+	}
+	if got.OutputRate <= 0 {
+		return got, errors.New("it generated nothing")
+	}
+	return got, nil
+}
