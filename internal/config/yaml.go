@@ -42,6 +42,7 @@ type node struct {
 	shape   shape
 	text    string
 	folded  bool // a `>` block
+	quoted  bool // text, whatever it looks like
 	items   []*node
 	entries []entry
 	weight  int
@@ -209,7 +210,7 @@ func (d *decoder) convert(from ast.Node, near position) *node {
 			n.text = v.Token.Value
 		}
 	case *ast.LiteralNode:
-		n.text, n.folded = v.Value.Value, v.Start.Type == token.FoldedType
+		n.text, n.folded, n.quoted = v.Value.Value, v.Start.Type == token.FoldedType, true
 	case *ast.SequenceNode:
 		n.shape = list
 		for _, item := range v.Values {
@@ -220,7 +221,8 @@ func (d *decoder) convert(from ast.Node, near position) *node {
 	case *ast.MappingValueNode:
 		d.fill(n, []*ast.MappingValueNode{v})
 	default:
-		n.text = from.GetToken().Value
+		t := from.GetToken()
+		n.text, n.quoted = t.Value, t.Type == token.SingleQuoteType || t.Type == token.DoubleQuoteType
 	}
 	d.grow(n.position, nodeWeight+len(n.text))
 	n.weight = d.expanded - before

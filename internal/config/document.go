@@ -1,0 +1,113 @@
+package config
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// Value is a part of some other YAML or JSON file, read within the same limits and with the same messages
+// as the configuration. Its methods note a problem and carry on, and Err returns them all.
+type Value struct {
+	d *decoder
+	f field
+}
+
+// ParseDocument reads data as the content of the named file. Its error is Errors.
+func ParseDocument(name string, data []byte) (Value, error) {
+	d := &decoder{file: name, anchors: map[string]*node{}}
+	root := d.document(data)
+	return Value{d, field{root, "the file"}}, d.err()
+}
+
+// Err returns the problems of the whole file so far, as Errors.
+func (v Value) Err() error { return v.d.err() }
+
+// Fail notes a problem at the value.
+func (v Value) Fail(format string, args ...any) { v.d.fail(v.f.position, format, args...) }
+
+// Line is where the value starts.
+func (v Value) Line() int { return v.f.line }
+
+// IsNull reports whether the value is written as null, rather than just left empty.
+func (v Value) IsNull() bool { return v.f.shape == null && v.f.text != "" }
+
+// IsList reports whether the value is a list.
+func (v Value) IsList() bool { return v.f.shape == list }
+
+// IsMapping reports whether the value has keys.
+func (v Value) IsMapping() bool { return v.f.shape == mapping }
+
+// Get returns the value of a key, which may be empty.
+func (v Value) Get(key string) (value Value, found bool) {
+	e := v.f.find(key)
+	return Value{v.d, field{e.value, key}}, e.value != nil
+}
+
+// Items returns a list's items, and takes any other value for a list of one.
+func (v Value) Items() []Value {
+	var out []Value
+	for _, item := range items(v.f) {
+		out = append(out, Value{v.d, item})
+	}
+	return out
+}
+
+// Read hands each key's value to its reader, and refuses keys that have none. An empty value counts as not set.
+func (v Value) Read(readers map[string]func(Value), where string) {
+	wrapped := fields{}
+	for key, read := range readers {
+		wrapped[key] = func(f field) { read(Value{v.d, f}) }
+	}
+	v.d.read(v.d.entries(v.f.node, v.f.name), wrapped, where)
+}
+
+// Text returns one line of text.
+func (v Value) Text() string { return v.d.text(v.f) }
+
+// Block returns text of any length as it was typed.
+func (v Value) Block() string { return v.d.word(v.f) }
+
+// Words returns a list as it is, and splits a string as a shell would.
+func (v Value) Words() []string { return v.d.words(v.f) }
+
+// Number returns a whole number.
+func (v Value) Number(least, most int) int { return v.d.number(v.f, least, most) }
+
+// Bool returns true or false.
+func (v Value) Bool() bool { return v.d.boolean(v.f) }
+
+// Env returns environment variables.
+func (v Value) Env() map[string]string { return v.d.env(v.f) }
+
+// JSON returns the value as JSON, with its keys in their order.
+func (v Value) JSON() json.RawMessage { return appendJSON(nil, v.f.node) }
+
+func appendJSON(out []byte, n *node) []byte {
+	switch n.shape {
+	case null:
+		return append(out, "null"...)
+	case list:
+		out = append(out, '[')
+		for i, item := range n.items {
+			out = appendJSON(append(out, ","[:min(i, 1)]...), item)
+		}
+		return append(out, ']')
+	case mapping:
+		out = append(out, '{')
+		for i, e := range n.entries {
+			out = appendString(append(out, ","[:min(i, 1)]...), e.key.text)
+			out = appendJSON(append(out, ':'), e.value)
+		}
+		return append(out, '}')
+	case scalar:
+	}
+	if bare := strings.ToLower(n.text); !n.quoted && json.Valid([]byte(bare)) && !strings.ContainsAny(bare, `"[{`) {
+		return append(out, bare...)
+	}
+	return appendString(out, n.text)
+}
+
+func appendString(out []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // a string always encodes
+	return append(out, quoted...)
+}
