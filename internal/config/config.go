@@ -48,7 +48,7 @@ type Config struct {
 }
 
 // Model is one entry of `models`. At most one of Source, Cmd and URL is set, and none only
-// for an engine that brings its own models.
+// for an engine that brings its own models, or with a Recipe.
 type Model struct {
 	Name    string
 	Aliases []string // "*" matches any run of characters
@@ -63,6 +63,12 @@ type Model struct {
 	GPUs       []int // nil lets drayman choose; empty is the CPU alone
 	Args       []string
 	Expect     string // a receipt from which the launch may not drift
+
+	// Recipe is AutoRecipe or a recipe's id. Nothing of it is in the other fields until it has been applied.
+	Recipe       string
+	RecipeEngine string // `engine`, if that is one which only a recipe can start
+	RecipeModel  string // `source` for such an engine, as the engine takes it: ORG/REPO or a path
+	SlotsSet     bool   // Slots is the file's, and so wins over a recipe's
 
 	Cmd  []string
 	Stop []string

@@ -60,6 +60,7 @@ func TestEveryKey(t *testing.T) {
 	isolate(t)
 	model := func(m Model, slots int, stall time.Duration) Model {
 		m.Dir, m.Ready, m.Replicas, m.LoadTimeout, m.Slots, m.StallTimeout = "/etc/d", "/health", 1, 5*time.Minute, slots, stall
+		m.SlotsSet = slots > 1
 		return m
 	}
 	c := parse(t, string(must(os.ReadFile("testdata/full.yaml"))))

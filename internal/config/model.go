@@ -58,11 +58,12 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"kind":          func(f field) { m.Kind = launch.Kind(d.oneOf(f, "kind", kinds)) },
 		"source":        func(f field) { m.Source = d.source(f) },
 		"projector":     func(f field) { m.Projector = d.source(f) },
-		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", engines) },
+		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", slices.Concat(engines, recipeEngines)) },
 		"engine_path":   func(f field) { m.EnginePath = d.path(f) },
 		"context":       func(f field) { m.Context = d.number(f, 1, 1<<27) },
 		"gpus":          func(f field) { m.GPUs = d.gpus(f) },
 		"args":          func(f field) { m.Args = d.words(f) },
+		"recipe":        func(f field) { m.Recipe = strings.ToLower(d.text(f)) },
 		"cmd":           func(f field) { m.Cmd = d.command(f) },
 		"stop":          func(f field) { m.Stop = d.command(f) },
 		"env":           func(f field) { m.Env = d.env(f) },
@@ -76,7 +77,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"memory":        func(f field) { m.Memory = d.pools(f, 0) },
 		"memory_limit":  func(f field) { m.MemoryLimit = d.bytes(f, 1<<20) },
 		"expect":        func(f field) { m.Expect = d.path(f) },
-		"slots":         func(f field) { m.Slots = d.number(f, 1, 4096) },
+		"slots":         func(f field) { m.Slots, m.SlotsSet = d.number(f, 1, 4096), true },
 		"replicas":      func(f field) { m.Replicas = d.number(f, 1, 256) },
 		"hot":           func(f field) { m.Hot = d.boolean(f) },
 		"pinned":        func(f field) { m.Pinned = d.boolean(f) },
@@ -104,6 +105,9 @@ func sortsFor(key string) []string {
 // checkModel judges the keys together, and fills in the engine.
 func (d *decoder) checkModel(m *Model, e entry) {
 	set := slices.DeleteFunc(slices.Clone(e.value.entries), func(e entry) bool { return e.value.shape == null })
+	if m.Pinned && m.UnloadAfter > 0 {
+		d.fail(e.value.place("unload_after"), "a pinned model is never unloaded: remove pinned or unload_after")
+	}
 	var sort string
 	for _, s := range set {
 		if key := s.key.text; key != "source" && key != "cmd" && key != "url" {
@@ -113,6 +117,9 @@ func (d *decoder) checkModel(m *Model, e entry) {
 			return
 		}
 		sort = s.key.text
+	}
+	if d.checkRecipe(m, e, sort) {
+		return
 	}
 	if slices.Contains(selfContained, m.Engine) {
 		if sort != "" {
@@ -141,9 +148,6 @@ func (d *decoder) checkModel(m *Model, e entry) {
 	}
 	if m.OwnWorker() && (sort == "cmd" || sort == "url") {
 		d.fail(e.value.place("engine"), "drayman starts %s itself: give it a source, or remove engine", m.Engine)
-	}
-	if m.Pinned && m.UnloadAfter > 0 {
-		d.fail(e.value.place("unload_after"), "a pinned model is never unloaded: remove pinned or unload_after")
 	}
 	all := strings.Join(slices.AppendSeq(slices.Clone(m.Cmd), maps.Values(m.Env)), " ")
 	if len(m.Cmd) > 0 && !strings.Contains(all, launch.PortVar) && !strings.Contains(all, launch.SocketVar) {
