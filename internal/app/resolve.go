@@ -32,6 +32,7 @@ type resolver struct {
 	machine           *machine
 	library           *library.Library
 	digests           *digests
+	refusal           error // why the model's recipe cannot be applied
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
 	// is kept for as long as its files are the same.
@@ -62,12 +63,14 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 	build := func() (launch.Launch, error) { return r.ownLaunch(), nil }
 	var err error
 	switch m := r.model; {
+	case r.refusal != nil:
+		err = r.refusal
 	case m.OwnWorker():
 		files, build, err = r.findOwn(ctx, fetch)
 	case m.Source != "":
 		files, build, err = r.findWeights(ctx, fetch)
 	case len(m.Cmd) > 0:
-		files, err = findProgram(m.Cmd[0])
+		files, err = findProgram(m)
 	}
 	if err != nil {
 		return nil, err
@@ -86,9 +89,11 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 }
 
 // findProgram makes sure that a command can be run, before anything is evicted for it.
-func findProgram(name string) ([]file, error) {
-	path, err := exec.LookPath(name)
-	if err != nil {
+func findProgram(m config.Model) ([]file, error) {
+	path, err := exec.LookPath(m.Cmd[0])
+	if err != nil && m.Recipe != "" {
+		return nil, fmt.Errorf("%w; install the recipe's engine, or name its program in `engine_path`", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("%w; correct its `cmd`, or install the program", err)
 	}
 	program, err := statFile(path, "")

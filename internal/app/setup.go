@@ -28,14 +28,19 @@ type setup struct {
 	// lacking has those of them for which only something on the disk has to change.
 	lacking   []*resolver
 	resolvers map[string]*resolver
+	recipes   recipeUse
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
 	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
-		m := cfg.Models[name]
-		r := &resolver{model: m, dataDir: cfg.DataDir, stateDir: cfg.StateDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
+		r := &resolver{model: cfg.Models[name], dataDir: cfg.DataDir, stateDir: cfg.StateDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
+		// A guest is a copy under a name that the file lacks, and varies its model less the recipe.
+		if r.model.Recipe != "" && cfg.Declares(name) {
+			s.recipes.apply(ctx, r)
+		}
+		m := r.model
 		plan, err := r.resolve(ctx, false)
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,

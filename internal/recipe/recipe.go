@@ -1,6 +1,6 @@
 // Package recipe keeps the known ways to launch a model: built in, imported, or measured on this machine.
 //
-// Store has the only queries and Read the only file access. The rest is pure.
+// Store has the only queries, and read.go and files.go the only file access. The rest is pure.
 package recipe
 
 import (
@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/config"
 	"drayman/internal/launch"
 )
 
@@ -32,9 +33,9 @@ const (
 // The engines.
 const (
 	LlamaCpp = launch.LlamaCpp
-	VLLM     = "vllm"
-	SGLang   = "sglang"
-	TRTLLM   = "trtllm-serve"
+	VLLM     = config.VLLM
+	SGLang   = config.SGLang
+	TRTLLM   = config.TRTLLM
 )
 
 // Workload is what a recipe was made for. What is zero is not stated.
@@ -87,7 +88,7 @@ func (r Recipe) Measured() bool { return r.Origin == Tuned || r.Origin == Valida
 
 // measuredID is the same for the same launch and workload, so that measuring it again renews its evidence.
 func (r Recipe) measuredID() string {
-	text, _ := json.Marshal([]any{r.WeightsID, r.HardwareID, r.Workload, r.Context, r.Slots, r.Cards, r.Args}) // these always encode
+	text, _ := json.Marshal([]any{r.WeightsID, r.HardwareID, r.Workload, r.Context, r.Slots, r.Cards, strings.Join(r.Args, "\x00"), len(r.Env)}) // these always encode
 	sum := sha256.Sum256(text)
 	return fmt.Sprintf("%s-%s-%x", slug(r.Model), r.Origin, sum[:4])
 }

@@ -73,3 +73,22 @@ func (s Store) Stored(ctx context.Context) ([]Recipe, error) {
 	}
 	return all, rows.Err()
 }
+
+// Remove deletes stored recipes, all of them or none.
+func (s Store) Remove(ctx context.Context, ids []string) error {
+	tx, err := s.DB.BeginTx(ctx, nil)
+	if err != nil {
+		return fmt.Errorf("remove recipes: %w", err)
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
+	for _, id := range ids {
+		result, err := tx.ExecContext(ctx, "DELETE FROM recipes WHERE id = ?", id)
+		if err != nil {
+			return fmt.Errorf("remove recipe %s: %w", id, err)
+		}
+		if n, err := result.RowsAffected(); err != nil || n == 0 {
+			return fmt.Errorf("%.200q is not a stored recipe, so nothing was removed: see `drayman recipe list`; the built-in ones stay", id)
+		}
+	}
+	return tx.Commit()
+}

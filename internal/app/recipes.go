@@ -1,0 +1,217 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"drayman/internal/config"
+	"drayman/internal/host"
+	"drayman/internal/recipe"
+	"drayman/internal/store"
+)
+
+// Recipes is the built-in recipes and those of a state folder.
+type Recipes struct {
+	recipe.Catalog
+	recipe.Files
+}
+
+// OpenRecipes reads the recipes. It makes no database where there is none.
+func OpenRecipes(ctx context.Context, stateDir string) (Recipes, error) {
+	stored, _, err := readRecipes(ctx, stateDir, false)
+	return newRecipes(stateDir, stored), err
+}
+
+func newRecipes(stateDir string, stored []recipe.Recipe) Recipes {
+	return Recipes{recipe.NewCatalog(stored), recipe.Files{StateDir: stateDir, Root: os.Getenv(recipe.RootVar)}}
+}
+
+// readRecipes returns the stored recipes and, if asked, the digests by which their weights are known.
+func readRecipes(ctx context.Context, stateDir string, withDigests bool) (stored []recipe.Recipe, sums *digests, err error) {
+	if _, err := os.Stat(filepath.Join(stateDir, store.FileName)); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, nil
+	}
+	db, err := store.Open(ctx, stateDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer db.Close()
+	if stored, err = (recipe.Store{DB: db}).Stored(ctx); err == nil && withDigests {
+		sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))
+	}
+	return stored, sums, err
+}
+
+// Imported is the outcome of an import. Its JSON form is public.
+type Imported struct {
+	Read          int      `json:"read"`
+	Added         []string `json:"added"`
+	Updated       []string `json:"updated"`
+	Unchanged     int      `json:"unchanged"`
+	WithConfig    int      `json:"with_config"`
+	WithoutConfig []string `json:"without_config"`
+	Warnings      []string `json:"warnings"`
+	DryRun        bool     `json:"dry_run,omitempty"`
+}
+
+// Import stores the recipes of all the sources, or none. Of two with one id, the later source's wins.
+func (rs Recipes) Import(ctx context.Context, sources []recipe.Source, dryRun bool) (Imported, error) {
+	var all []recipe.Recipe
+	warnings := []string{}
+	for _, source := range sources {
+		read, notes, err := recipe.NewCatalog(slices.Concat(all, rs.All())).Read(source)
+		if err != nil {
+			return Imported{}, fmt.Errorf("nothing was imported:\n%w", err)
+		}
+		again := ids(read)
+		all = append(slices.DeleteFunc(all, func(r recipe.Recipe) bool { return slices.Contains(again, r.ID) }), read...)
+		warnings = append(warnings, notes...)
+	}
+	change := rs.Compare(all)
+	changed := slices.Concat(change.Added, change.Updated)
+	all = slices.Concat(changed, change.Unchanged)
+	done := Imported{
+		Read: len(all), Added: ids(change.Added), Updated: ids(change.Updated), Unchanged: len(change.Unchanged),
+		WithoutConfig: []string{}, Warnings: append(warnings, recipe.Summary(all)...), DryRun: dryRun,
+	}
+	for _, r := range all {
+		if r.LacksConfig() {
+			done.WithoutConfig = append(done.WithoutConfig, r.ID)
+		} else if r.Config != "" {
+			done.WithConfig++
+		}
+	}
+	if dryRun || len(changed) == 0 {
+		return done, nil
+	}
+	db, err := OpenStore(ctx, rs.StateDir)
+	if err != nil {
+		return done, err
+	}
+	defer db.Close()
+	return done, recipe.Store{DB: db}.SaveAll(ctx, changed)
+}
+
+func ids(all []recipe.Recipe) []string {
+	out := []string{}
+	for _, r := range all {
+		out = append(out, r.ID)
+	}
+	return out
+}
+
+// recipeUse is what the models of one setup took from recipes.
+type recipeUse struct {
+	served map[string]string // ids, by model
+	notes  []string          // for `check` and the log
+
+	// These are read for the first model that has a recipe.
+	recipes *Recipes
+	digests *digests
+	err     error
+}
+
+// apply rewrites a new resolver's model as its recipe launches it.
+func (u *recipeUse) apply(ctx context.Context, r *resolver) {
+	if u.recipes == nil {
+		var stored []recipe.Recipe
+		stored, u.digests, u.err = readRecipes(ctx, r.stateDir, r.digests == nil)
+		u.recipes, u.served = new(newRecipes(r.stateDir, stored)), map[string]string{}
+	}
+	if r.digests == nil { // as in `check`, which hashes nothing
+		r.digests = u.digests
+	}
+	if r.model.Recipe == config.AutoRecipe {
+		if why := u.applyAuto(ctx, r); why != nil {
+			u.note(r, "has the default launch: %v", why)
+		}
+		return
+	}
+	named, err := u.recipes.Get(r.model.Recipe)
+	if u.err != nil {
+		err = u.err
+	} else if err == nil {
+		err = u.use(ctx, r, named)
+	}
+	r.refusal = err
+}
+
+// applyAuto returns why it left the model as it is.
+func (u *recipeUse) applyAuto(ctx context.Context, r *resolver) error {
+	if u.err != nil {
+		return u.err
+	}
+	if _, err := r.resolve(ctx, false); errors.Is(err, errNotPulled) {
+		return errors.New("no recipe can be chosen until its weights have been pulled")
+	} else if err != nil {
+		return nil //nolint:nilerr // it is the model's own error, and is reported as that
+	}
+	hardwareID, _ := r.machine.ids()
+	best, found := recipe.Auto(u.recipes.All(), r.weightsID(), hardwareID)
+	if !found {
+		return fmt.Errorf("no recipe is known for these weights on this hardware; `drayman tune %s` makes one", recipe.Quote(r.model.Name))
+	}
+	own := r.model
+	if err := u.use(ctx, r, best); err != nil {
+		return err
+	}
+	if _, err := r.resolve(ctx, false); err != nil {
+		r.rewrite(own)
+		delete(u.served, own.Name)
+		return fmt.Errorf("recipe %s: %w", best.ID, err)
+	}
+	return nil
+}
+
+// rewrite changes the model of a resolver that nothing else uses yet.
+func (r *resolver) rewrite(m config.Model) { r.model, r.launch, r.files = m, nil, nil }
+
+func (u *recipeUse) use(ctx context.Context, r *resolver, chosen recipe.Recipe) error {
+	m, warnings, err := u.recipes.Apply(r.model, chosen)
+	if err != nil {
+		return fmt.Errorf("recipe %s: %w", chosen.ID, err)
+	}
+	r.rewrite(m)
+	u.served[m.Name] = chosen.ID
+	if len(warnings) == 0 || !chosen.Measured() {
+		warnings = append(warnings, r.misfits(ctx, chosen)...)
+	}
+	for _, warning := range warnings {
+		u.note(r, "on recipe %s: %s", chosen.ID, warning)
+	}
+	if len(m.Cmd) > 0 && m.Memory == nil {
+		u.note(r, "declares no `memory`, so it counts as nothing until it has been measured")
+	}
+	return nil
+}
+
+func (u *recipeUse) note(r *resolver, format string, args ...any) {
+	u.notes = append(u.notes, fmt.Sprintf("model %q ", r.model.Name)+fmt.Sprintf(format, args...))
+}
+
+// misfits says how this machine and launch differ from what the recipe was made for.
+func (r *resolver) misfits(ctx context.Context, chosen recipe.Recipe) []string {
+	hardwareID, hardware := r.machine.ids()
+	if chosen.Measured() {
+		switch plan, err := r.resolve(ctx, false); {
+		case chosen.HardwareID != hardwareID:
+			return []string{fmt.Sprintf("it was measured on other hardware (%s)", chosen.Hardware)}
+		case err == nil && chosen.Fingerprint != "" && plan.Fingerprint != plan.Provisional && plan.Fingerprint != chosen.Fingerprint:
+			return []string{"the engine, the weights or the model's settings are not those that were measured; `drayman tune` measures again"}
+		}
+		return nil
+	}
+	cards := slices.DeleteFunc(slices.Clone(r.machine.gpus), func(card host.GPU) bool {
+		return !chosen.RunsOn(card.Name) || r.model.GPUs != nil && !slices.Contains(r.model.GPUs, card.Index)
+	})
+	if len(cards) < chosen.GPUs || len(cards) == 0 && !chosen.RunsOn(hardware) {
+		return []string{fmt.Sprintf("it is for %s, of which the model has %d on this machine (%s)", chosen.Machine(), len(cards), hardware)}
+	}
+	return nil
+}
