@@ -111,7 +111,7 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 		return own > other
 	}
 	if r.Sole || waiter.Sole { // it waits for all that came before it, and nothing later passes it
-		return sooner(r, waiter) < 0
+		return sooner(r, waiter) < 0 && (!r.Sole || !s.waitsAhead(r))
 	}
 	if w.state == Loading || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
 		return true
