@@ -127,7 +127,10 @@ type lab struct {
 	lender rig.Lender
 	seed   int64 // every launch gets the same prompts
 	began  time.Time
+	last   time.Duration // of a run: what a server's other callers are told to expect
 }
+
+const firstGuess = 10 * time.Second
 
 func (l *lab) spec(s Setting) rig.Spec {
 	spec := rig.Spec{Guest: &rig.Guest{Source: l.Source, Context: l.Context, Slots: s.Slots(), Args: s.Args()}}
@@ -167,7 +170,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 	if err == nil {
 		about := r.About()
 		t.Launch = Launch{about.Fingerprint, about.Memory, about.Command}
-		err = r.Hold(ctx, min(run, whole)/loserFactor, func(ctx context.Context, worker rig.Worker) (err error) {
+		err = r.Hold(ctx, min(run, whole, cmp.Or(l.last, firstGuess)), func(ctx context.Context, worker rig.Worker) (err error) {
 			got, err = l.measure(ctx, worker, run)
 			return err
 		})
@@ -175,7 +178,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 	}
 	switch {
 	case err == nil:
-		t.End, t.RunMs = Measured, 1000*got.Seconds
+		t.End, t.RunMs, l.last = Measured, 1000*got.Seconds, duration(1000*got.Seconds)
 		t.Figures = Figures{got.OutputRate, Latency{got.TTFT.P95, got.PerToken.P95, got.EndToEnd.P95}}
 	case errors.Is(err, errTooSlow):
 		t.End = TooSlow

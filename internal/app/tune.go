@@ -1,0 +1,51 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/tune"
+)
+
+// Tune tunes a configured model or a source, and writes the report to html, or else into the state folder.
+// It returns the result even if it could not be kept.
+func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options, html string) (*tune.Result, error) {
+	if m, _, ok := cfg.Resolve(o.Model); ok {
+		o.Model, o.Own = m.Name, tune.Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context}
+	} else if _, err := os.Stat(o.Model); err == nil && strings.Contains(o.Model, ".") || strings.ContainsAny(o.Model, ":/") {
+		alone, err := config.FromSources([]string{o.Model})
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range alone.Models {
+			o.Model, o.Source = m.Name, m.Source
+		}
+	}
+	if html == "" {
+		html = filepath.Join(cfg.StateDir, "reports", time.Now().UTC().Format("tune-20060102-150405.html"))
+		if err := os.MkdirAll(filepath.Dir(html), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	// Better to hear of this now than after the search.
+	if info, err := os.Stat(html); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder; give --html the name of a file", html)
+	} else if info, err := os.Stat(filepath.Dir(html)); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("there is no folder %s for the report; make it, or give --html another path", filepath.Dir(html))
+	}
+	r, err := t.Tune(ctx, o)
+	if r == nil {
+		return nil, err
+	}
+	if written := r.Page().Write(html); written != nil {
+		return r, errors.Join(err, written)
+	}
+	r.Report = html
+	return r, err
+}
