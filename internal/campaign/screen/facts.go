@@ -87,11 +87,11 @@ func (f Facts) Bytes() (least int64) {
 }
 
 func problem(code Code, format string, args ...any) *Problem {
-	return &Problem{code, oneLine(fmt.Sprintf(format, args...))}
+	return &Problem{code, OneLine(fmt.Sprintf(format, args...))}
 }
 
-// oneLine makes text that quotes a repository fit for a table and a terminal.
-func oneLine(text string) string {
+// OneLine makes text that quotes a repository or a model fit for a table and a terminal.
+func OneLine(text string) string {
 	const most = 600
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
 	if len(runes) > most {

@@ -51,7 +51,7 @@ func (p *Problem) verdict() Verdict {
 }
 
 func (v Verdict) say(answer Answer, code Code, format string, args ...any) Verdict {
-	v.Answer, v.Code, v.Reason = answer, code, oneLine(fmt.Sprintf(format, args...))
+	v.Answer, v.Code, v.Reason = answer, code, OneLine(fmt.Sprintf(format, args...))
 	return v
 }
 

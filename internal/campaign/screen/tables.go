@@ -90,7 +90,7 @@ func (t *Tables) extend(text []byte) error {
 	err := yaml.UnmarshalWithOptions(text, &file, yaml.Strict())
 	if bad, ok := errors.AsType[yaml.Error](err); ok && bad.GetToken() != nil {
 		at := bad.GetToken().Position
-		return fmt.Errorf("%d:%d: %s; see docs/screening.md for the keys", at.Line, at.Column, oneLine(bad.GetMessage()))
+		return fmt.Errorf("%d:%d: %s; see docs/screening.md for the keys", at.Line, at.Column, OneLine(bad.GetMessage()))
 	} else if err != nil {
 		return err
 	}

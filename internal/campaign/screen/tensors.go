@@ -84,7 +84,7 @@ func (r *reader) readTensors() *Tensors {
 		t.Format, t.Bits = formatSafetensors, head.bits()
 	}
 	if method := cmp.Or(r.quantization(config), head.quantization()); method != "" {
-		t.Format, t.Bits = fmt.Sprintf("%.40s", oneLine(method)), 0
+		t.Format, t.Bits = fmt.Sprintf("%.40s", OneLine(method)), 0
 	}
 	t.Problem = draftOf(config, head)
 	r.describe(t, config)
@@ -311,6 +311,6 @@ func (r *reader) describe(t *Tensors, config gjson.Result) {
 		// The converter's own list and advice would drown a table.
 		cause, _, _ := strings.Cut(err.Error(), ";")
 		cause, _, _ = strings.Cut(cause, ": drayman converts")
-		t.Unconvertible = oneLine(cause)
+		t.Unconvertible = OneLine(cause)
 	}
 }

@@ -28,7 +28,7 @@ func (w *word) UnmarshalYAML(node ast.Node) error {
 }
 
 func (w *word) fail(format string, args ...any) error {
-	return fmt.Errorf("%d:%d: %s", w.line, w.column, oneLine(fmt.Sprintf(format, args...)))
+	return fmt.Errorf("%d:%d: %s", w.line, w.column, OneLine(fmt.Sprintf(format, args...)))
 }
 
 // support is the answer that a format allows: Plausible for yes.

@@ -1,0 +1,100 @@
+package app
+
+import (
+	"context"
+	"database/sql"
+	"maps"
+	"slices"
+	"time"
+
+	"drayman/internal/campaign"
+	"drayman/internal/campaign/local"
+	"drayman/internal/campaign/screen"
+	"drayman/internal/config"
+	"drayman/internal/digest"
+	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/node"
+	"drayman/internal/progress"
+	"drayman/internal/recipe"
+	"drayman/internal/rig"
+)
+
+// ThisMachine is what a model may use here, as screening needs it. It needs no engine: without one, every card counts.
+func ThisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, error) {
+	m, err := readMachine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	here := &screen.Machine{Budget: m.budget(cfg)}
+	if !m.hasGPU() {
+		return here, nil
+	}
+	if build, _, err := campaignEngine(cfg); err == nil {
+		if build, err = install.Probe(ctx, build); err == nil && len(build.Devices) == 0 {
+			return here, nil
+		}
+	}
+	if here.Unified = m.Unified(); here.Unified {
+		here.GPUs = []int{0}
+		return here, nil
+	}
+	for _, gpu := range m.gpus {
+		here.GPUs = append(here.GPUs, gpu.Index)
+	}
+	return here, nil
+}
+
+// campaignEngine finds the usual llama-server or, without one, that of a configured model, with its `engine_path`.
+func campaignEngine(cfg *config.Config) (build install.Build, path string, err error) {
+	build, err = install.Find(cfg.DataDir, "")
+	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
+		if m := cfg.Models[name]; err != nil && onLlama(m) && m.EnginePath != "" {
+			path = m.EnginePath
+			build, err = install.Find(cfg.DataDir, path)
+		}
+	}
+	return build, path, err
+}
+
+// LocalTarget returns the target that validates models on this machine. It starts nothing.
+func LocalTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen.Machine, s campaign.Settings, p progress.Reporter) campaign.Target {
+	return local.New(local.Options{
+		Settings: s, Machine: *here, DataDir: cfg.DataDir, Lender: lender, Recipes: recipe.Store{DB: db}, Progress: p,
+		Engine: func() (string, error) {
+			_, path, err := campaignEngine(cfg)
+			return path, err
+		},
+		Named: func() ([]string, error) { return namedPaths(cfg.Path) },
+		Busy:  func(ctx context.Context) bool { return peopleWaiting(ctx, cfg) },
+		Hash: func(ctx context.Context, paths []string, p progress.Reporter) {
+			// If this fails, the server hashes the files itself, and says what is wrong with them.
+			if hasher, err := digest.New(ctx, db); err == nil {
+				_, _ = hasher.Files(ctx, paths, digest.Options{Progress: p})
+			}
+		},
+	})
+}
+
+// namedPaths returns every word of the configuration that may be a model's file. A campaign outlasts edits, so the file is read again.
+func namedPaths(configPath string) (words []string, err error) {
+	cfg, err := config.LoadWithoutSecrets(configPath)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range cfg.Models {
+		words = slices.Concat(words, []string{m.Source, m.Projector}, m.Args, m.Cmd)
+	}
+	return words, nil
+}
+
+// peopleWaiting reports whether the state folder's server has work of a class that is not preemptible.
+func peopleWaiting(ctx context.Context, cfg *config.Config) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	server, err := ConnectLocal(cfg.StateDir)
+	if err != nil {
+		return false
+	}
+	status, err := server.Status(ctx)
+	return err == nil && slices.ContainsFunc(status.Requests, func(r node.RequestStatus) bool { return !cfg.Classes[r.Class].Preemptible })
+}

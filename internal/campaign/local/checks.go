@@ -1,0 +1,290 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"image"
+	"image/color"
+	"image/png"
+	"io"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+
+	"drayman/internal/bench"
+	"drayman/internal/client"
+	"drayman/internal/launch"
+	"drayman/internal/rig"
+
+	"github.com/tidwall/gjson"
+)
+
+type object = map[string]any
+
+// check is one short test of a running model. It returns what it saw.
+type check struct {
+	name string
+	run  func(context.Context, rig.Worker) (string, error)
+	// An advisory check asks for sense, which a sound model of another language or craft may not have.
+	advisory bool
+}
+
+func checksFor(kind launch.Kind) []check {
+	chat := []check{{"answers", answers, false}, {"reads its prompt", readsPrompt, false}, {"continues a pattern", continuesPattern, true}}
+	switch kind {
+	case launch.Embedding:
+		return []check{{"embeds", embeds, false}, {"finds the answer", findsAnswer, true}}
+	case launch.Rerank:
+		return []check{{"scores", scores, false}, {"ranks the answer first", ranksAnswer, true}}
+	case launch.Vision:
+		return append(chat, check{"sees", sees, false})
+	}
+	return chat
+}
+
+// ask makes one call: a GET if there is no body.
+func ask(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
+	method, data := http.MethodGet, []byte(nil)
+	if body != nil {
+		body["model"] = w.Name
+		method = http.MethodPost
+		data, _ = json.Marshal(body) // strings and numbers always encode
+	}
+	worker := client.For(w.Endpoint)
+	req, err := worker.NewRequest(ctx, method, path, bytes.NewReader(data))
+	if err != nil {
+		return gjson.Result{}, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := worker.Do(req)
+	if err != nil {
+		return gjson.Result{}, err
+	}
+	defer resp.Body.Close()
+	reply, err := io.ReadAll(io.LimitReader(resp.Body, client.MaxEvent))
+	if err == nil && resp.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s answered %d: %s", path, resp.StatusCode, bench.Complaint(reply))
+	}
+	return gjson.ParseBytes(reply), err
+}
+
+// numbers returns a list's values. The engine writes null for what is not a number.
+func numbers(list gjson.Result, what string) ([]float64, error) {
+	var values []float64
+	for _, v := range list.Array() {
+		if v.Type != gjson.Number {
+			return nil, fmt.Errorf("its %s are not numbers (NaN or infinity)", what)
+		}
+		values = append(values, v.Num)
+	}
+	if len(values) == 0 {
+		return nil, fmt.Errorf("it gave no %s", what)
+	}
+	return values, nil
+}
+
+// apart reports whether two lists differ by more than rounding.
+func apart(a, b []float64) bool {
+	return !slices.EqualFunc(a, b, func(x, y float64) bool { return math.Abs(x-y) < 1e-5 })
+}
+
+// answers goes through the model's chat template, and streams.
+func answers(ctx context.Context, w rig.Worker) (string, error) {
+	const tokens = 12
+	s := bench.Call(ctx, w.Endpoint, bench.Request{Path: "/v1/chat/completions", Body: object{
+		"model": w.Name, "messages": []object{{"role": "user", "content": "Name three fruits."}},
+		"max_tokens": tokens, "temperature": 0, "stream": true, "stream_options": object{"include_usage": true},
+		"ignore_eos": true, // a base model may have nothing to say to a question
+	}})
+	switch {
+	case s.Error != "":
+		return "", errors.New(s.Error)
+	case s.Pieces == 0:
+		return "", fmt.Errorf("its %d tokens hold no text", s.Output)
+	case 2*strings.Count(s.Text, "\uFFFD") > tokens:
+		return "", errors.New("its tokens are not text")
+	}
+	return fmt.Sprintf("%d tokens, streamed", s.Output), nil
+}
+
+// likeliest returns the log-probabilities of a reply's likeliest first tokens.
+func likeliest(list gjson.Result) ([]float64, error) {
+	values, err := numbers(list.Get("0.top_logprobs.#.logprob"), "probabilities")
+	if err == nil && slices.Max(values)-slices.Min(values) < 1e-6 {
+		err = errors.New("it finds every token as likely as any other")
+	}
+	return values, err
+}
+
+// readsPrompt catches weights that load but compute nothing.
+func readsPrompt(ctx context.Context, w rig.Worker) (string, error) {
+	var seen [2][]float64
+	// They end alike, so that only attention can tell them apart.
+	for i, prompt := range []string{"The kitchen smelled of the", "def main(): # return the"} {
+		reply, err := ask(ctx, w, "/completion", object{"prompt": prompt, "n_predict": 4, "n_probs": 5, "temperature": 0, "ignore_eos": true, "cache_prompt": false})
+		if err != nil {
+			return "", err
+		}
+		if seen[i], err = likeliest(reply.Get("completion_probabilities")); err != nil {
+			return "", err
+		}
+	}
+	if !apart(seen[0], seen[1]) {
+		return "", errors.New("two different prompts give the same probabilities")
+	}
+	return "two prompts give different, finite probabilities", nil
+}
+
+// continuesPattern needs no knowledge and no tuning: every trained language model copies.
+func continuesPattern(ctx context.Context, w rig.Worker) (string, error) {
+	prompt := strings.Repeat("cat sun red box ", 4) + "cat sun"
+	reply, err := ask(ctx, w, "/completion", object{"prompt": prompt, "n_predict": 8, "temperature": 0, "cache_prompt": false})
+	if text := reply.Get("content").Str; err == nil && !strings.HasPrefix(strings.TrimSpace(text), "red") {
+		err = fmt.Errorf("it continues four repeated words with %.40q", text)
+	}
+	return "it goes on with the next word", err
+}
+
+func square(c color.Color) string {
+	var data bytes.Buffer
+	_ = png.Encode(&data, image.NewPaletted(image.Rect(0, 0, 64, 64), color.Palette{c})) // a buffer takes it all
+	return "data:image/png;base64," + base64.StdEncoding.EncodeToString(data.Bytes())
+}
+
+func sees(ctx context.Context, w rig.Worker) (string, error) {
+	props, err := ask(ctx, w, "/props", nil)
+	if err != nil {
+		return "", err
+	} else if !props.Get("modalities.vision").Bool() && props.Get("modalities.audio").Bool() {
+		return "not tried: its projector is for sound", nil
+	}
+	var seen [2][]float64
+	for i, c := range []color.RGBA{{R: 255, A: 255}, {B: 255, A: 255}} {
+		content := []object{{"type": "image_url", "image_url": object{"url": square(c)}}, {"type": "text", "text": "What colour is this?"}}
+		reply, err := ask(ctx, w, "/v1/chat/completions", object{
+			"messages": []object{{"role": "user", "content": content}}, "max_tokens": 2, "temperature": 0, "logprobs": true, "top_logprobs": 5, "cache_prompt": false,
+		})
+		if err != nil {
+			return "", err
+		}
+		if seen[i], err = likeliest(reply.Get("choices.0.logprobs.content")); err != nil {
+			return "", err
+		}
+	}
+	if !apart(seen[0], seen[1]) {
+		return "", errors.New("a red and a blue image give the same probabilities")
+	}
+	return "a red and a blue image give different probabilities", nil
+}
+
+// A question, an unrelated text, and the answer.
+const (
+	question  = "What is the capital of France?"
+	unrelated = "Knead the dough for ten minutes."
+	answer    = "Paris is the capital city of France."
+)
+
+func vectors(ctx context.Context, w rig.Worker, texts ...string) ([][]float64, error) {
+	reply, err := ask(ctx, w, "/v1/embeddings", object{"input": texts})
+	if err != nil {
+		return nil, err
+	}
+	all := make([][]float64, len(texts))
+	for i := range all {
+		if all[i], err = numbers(reply.Get(fmt.Sprintf("data.#(index==%d).embedding", i)), "vectors"); err != nil {
+			return nil, err
+		} else if len(all[i]) != len(all[0]) || dot(all[i], all[i]) == 0 {
+			return nil, errors.New("its vectors are zero, or of unequal length")
+		}
+	}
+	return all, nil
+}
+
+func dot(a, b []float64) (sum float64) {
+	for i := range min(len(a), len(b)) {
+		sum += a[i] * b[i]
+	}
+	return sum
+}
+
+func cosine(a, b []float64) float64 { return dot(a, b) / math.Sqrt(dot(a, a)*dot(b, b)) }
+
+func embeds(ctx context.Context, w rig.Worker) (string, error) {
+	batch, err := vectors(ctx, w, unrelated, question)
+	if err != nil {
+		return "", err
+	}
+	alone, err := vectors(ctx, w, question)
+	switch {
+	case err != nil:
+		return "", err
+	case !apart(batch[0], batch[1]):
+		return "", errors.New("different texts get the same vector")
+	case cosine(alone[0], batch[1]) < 0.98:
+		return "", fmt.Errorf("one text gets different vectors alone and in a batch (cosine %.3f)", cosine(alone[0], batch[1]))
+	}
+	return fmt.Sprintf("%d dimensions, the same alone and in a batch", len(alone[0])), nil
+}
+
+func findsAnswer(ctx context.Context, w rig.Worker) (string, error) {
+	v, err := vectors(ctx, w, question, unrelated, answer)
+	if err != nil {
+		return "", err
+	}
+	return preferring(cosine(v[0], v[2]), cosine(v[0], v[1]))
+}
+
+func preferring(related, other float64) (string, error) {
+	text := fmt.Sprintf("a question's answer scores %.3g, and an unrelated text %.3g", related, other)
+	if related <= other {
+		return "", errors.New(text)
+	}
+	return text, nil
+}
+
+// relevance returns the documents' scores, in their own order.
+func relevance(ctx context.Context, w rig.Worker, documents ...string) ([]float64, error) {
+	reply, err := ask(ctx, w, "/v1/rerank", object{"query": question, "documents": documents})
+	if err != nil {
+		return nil, err
+	}
+	all := make([]float64, len(documents))
+	for i := range all {
+		score, err := numbers(reply.Get(fmt.Sprintf("results.#(index==%d)#.relevance_score", i)), "scores")
+		if err != nil {
+			return nil, err
+		}
+		all[i] = score[0]
+	}
+	return all, nil
+}
+
+func scores(ctx context.Context, w rig.Worker) (string, error) {
+	first, err := relevance(ctx, w, unrelated, answer)
+	if err != nil {
+		return "", err
+	}
+	turned, err := relevance(ctx, w, answer, unrelated)
+	switch gap := first[1] - first[0]; {
+	case err != nil:
+		return "", err
+	case math.Abs(gap) < 1e-9:
+		return "", errors.New("different documents get the same score")
+	case gap*(turned[0]-turned[1]) <= 0:
+		return "", errors.New("its ranking depends on the order of the documents")
+	}
+	return "two documents get different scores, in either order", nil
+}
+
+func ranksAnswer(ctx context.Context, w rig.Worker) (string, error) {
+	s, err := relevance(ctx, w, unrelated, answer)
+	if err != nil {
+		return "", err
+	}
+	return preferring(s[1], s[0])
+}
