@@ -7,8 +7,10 @@ package campaign
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
+	"drayman/internal/campaign/screen"
 	"drayman/internal/hub"
 )
 
@@ -26,6 +28,9 @@ type Target interface {
 	Follow(ctx context.Context, r Request, task string) (*Verdict, error)
 }
 
+// ErrNoTask is the error of Follow for a task that the target does not list.
+var ErrNoTask = errors.New("the target does not list the task")
+
 // Candidate is one revision of a model.
 type Candidate struct {
 	Source   hub.Source // a repository, or an absolute path
@@ -40,6 +45,8 @@ type Request struct {
 	Candidate
 	File  string // the GGUF file that screening chose, if any
 	Bytes int64  // of the weights; zero if unknown
+	// Screening is all that screening found for this target, such as the exact source and the room on disk.
+	Screening screen.Verdict
 }
 
 // Reply is what came of a submission.
@@ -97,6 +104,7 @@ type Settings struct {
 	Context   int
 	DType     string // empty is the model's own
 	MaxActive int    // tasks at a time; zero is as many as the target takes
+	Round     int    // a new one asks for new verdicts, as after an upgrade of the engine
 
 	Local    Local
 	ModelHub ModelHub

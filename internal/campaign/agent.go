@@ -1,0 +1,187 @@
+package campaign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Clock is the agent's only source of time.
+type Clock interface {
+	Now() time.Time
+	// Sleep returns at that time, or once the context has ended.
+	Sleep(ctx context.Context, until time.Time)
+}
+
+// WallClock is the real one.
+type WallClock struct{}
+
+// Now implements Clock.
+func (WallClock) Now() time.Time { return time.Now() }
+
+// Sleep implements Clock.
+func (WallClock) Sleep(ctx context.Context, until time.Time) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(until)):
+	}
+}
+
+// Lock takes a lane for one agent of all that share the store. unlock is nil if another has it.
+//
+// It must last exactly as long as its holder: a lease that ran out under a paused agent would let that agent's
+// submission arrive after another had found none.
+type Lock func(lane string) (unlock func(), err error)
+
+// FileLocks keeps locks in a state folder. The system frees those of an agent that dies.
+func FileLocks(stateDir string) Lock {
+	dir := filepath.Join(stateDir, "campaign-locks")
+	return func(lane string) (func(), error) {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+		lock := flock.New(filepath.Join(dir, digest(lane)[:16]))
+		if taken, err := lock.TryLock(); !taken {
+			return nil, err
+		}
+		return func() { _ = lock.Unlock() }, nil
+	}
+}
+
+// Mode says how long an agent runs.
+type Mode int
+
+// The modes.
+const (
+	Once      Mode = iota // does what can be done now
+	UntilDone             // also waits for slots and verdicts
+	Watch                 // also reads the sources again and again
+)
+
+// Agent runs one campaign file. Every exported field is needed, and its functions are called concurrently.
+type Agent struct {
+	File    *File
+	Store   Store
+	Scout   Scout
+	Targets map[string]Target // by name
+	Lock    Lock
+	Clock   Clock
+	Chance  func() float64 // from 0 to 1
+	Say     func(line string)
+
+	mu     sync.Mutex
+	faults map[string]bool
+}
+
+const (
+	// maxFaultWait bounds the wait after an error, so that a mended network or token is soon noticed.
+	maxFaultWait = 15 * time.Minute
+	// maxFaults is how many errors in a row a run that waits for the end puts up with.
+	maxFaults = 5
+	// newsEvery is how often a watching lane looks for what the sources and other agents have added.
+	newsEvery = 5 * time.Second
+)
+
+// Run reads the sources and works every lane, each by itself. It returns nil when the context ends.
+func (a *Agent) Run(ctx context.Context, mode Mode) error {
+	lanes := a.lanes()
+	errs := make([]error, len(lanes)+1)
+	// The first reading comes before any submission, so that none is of a revision that has been replaced.
+	first := a.discover(ctx)
+	var wg sync.WaitGroup
+	if mode == Watch {
+		wg.Go(func() { a.rescan(ctx, first) })
+	} else {
+		errs[len(lanes)] = first
+	}
+	for n, l := range lanes {
+		wg.Go(func() { errs[n] = l.run(ctx, mode) })
+	}
+	if wg.Wait(); ctx.Err() != nil {
+		return nil
+	}
+	return errors.Join(errs...)
+}
+
+// Troubled reports whether the sources or a target gave an error at the last try.
+func (a *Agent) Troubled() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.faults) > 0
+}
+
+func (a *Agent) note(part string, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.faults == nil {
+		a.faults = map[string]bool{}
+	}
+	if a.faults[part] = true; err == nil {
+		delete(a.faults, part)
+	}
+}
+
+func (a *Agent) lanes() (lanes []*lane) {
+	for _, t := range a.File.Targets {
+		if n := slices.IndexFunc(lanes, func(l *lane) bool { return l.name == t.lane() }); n >= 0 {
+			lanes[n].settings, lanes[n].label = append(lanes[n].settings, t), lanes[n].label+", "+t.Name
+		} else {
+			lanes = append(lanes, &lane{Agent: a, name: t.lane(), label: t.Name, settings: []Settings{t}})
+		}
+	}
+	return lanes
+}
+
+func (a *Agent) rescan(ctx context.Context, err error) {
+	for ctx.Err() == nil {
+		wait := a.File.Policy.Rescan
+		if a.note("", err); err != nil {
+			wait = min(wait, maxFaultWait)
+			a.Say(fmt.Sprintf("%v; trying again in %s", err, wait))
+		}
+		if a.Clock.Sleep(ctx, a.Clock.Now().Add(wait)); ctx.Err() == nil {
+			err = a.discover(ctx)
+		}
+	}
+}
+
+func (l *lane) run(ctx context.Context, mode Mode) error {
+	faults, said := 0, ""
+	for ctx.Err() == nil {
+		p, err := l.step(ctx)
+		if l.note(l.name, err); err != nil && ctx.Err() == nil {
+			if faults++; mode == Once || mode == UntilDone && faults >= maxFaults {
+				return fmt.Errorf("%s: %w", l.label, err)
+			}
+			wait := min(l.File.Policy.Poll<<min(faults-1, 10), maxFaultWait)
+			l.Say(fmt.Sprintf("%s: %v; trying again in %s", l.label, err, wait))
+			l.Clock.Sleep(ctx, l.Clock.Now().Add(wait))
+			continue
+		}
+		if faults = 0; p == nil {
+			continue
+		}
+		if p.busy {
+			p.why = "another agent is at work here"
+		}
+		if p.why != said && p.why != "" {
+			l.Say(l.label + ": " + p.why)
+		}
+		said = p.why
+		if mode == Once && !p.busy || mode == UntilDone && p.until.IsZero() {
+			return nil
+		}
+		if soon := l.Clock.Now().Add(min(newsEvery, l.File.Policy.Poll)); p.until.IsZero() || p.until.After(soon) {
+			p.until = soon
+		}
+		l.Clock.Sleep(ctx, p.until)
+	}
+	return nil
+}

@@ -1,0 +1,426 @@
+package campaign
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"drayman/internal/campaign/screen"
+)
+
+// DB is the state folder's database.
+type DB interface {
+	querier
+	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
+}
+
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// Store keeps intents. Each write is one transaction, synced before it returns, and a status changes only from
+// the one that the writer saw.
+type Store struct{ DB DB }
+
+// The conditions are spelled as in the indexes, which are otherwise not used.
+const (
+	isWaiting   = `status IN ('queued', 'capacity_deferred')`
+	isUnsettled = `status IN ('sending', 'unclear')`
+	isRunning   = `status IN ('active', 'recovered_active')`
+	columns     = `id, campaign, edition, lane, config, repo, model, card, framework, status, reason, task, seen,
+		attempts, failures, created_ms, updated_ms, settled_ms, detail, verdict`
+	insertIntent = `INSERT INTO campaign_intents (` + columns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	// inCampaign takes the name twice. The empty one is all campaigns.
+	inCampaign = `(? = '' OR campaign = ?)`
+	pageSize   = 200
+)
+
+// errMoved means that another writer changed the intent first.
+var errMoved = errors.New("the intent changed meanwhile")
+
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+func fromMillis(ms int64) time.Time {
+	if ms == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms).UTC()
+}
+
+func encode[T any](value *T) string {
+	if value == nil {
+		return ""
+	}
+	var out strings.Builder
+	e := json.NewEncoder(&out)
+	e.SetEscapeHTML(false)
+	if e.Encode(value) != nil {
+		return ""
+	}
+	return strings.TrimSpace(out.String())
+}
+
+func (i Intent) values() []any {
+	return []any{
+		i.ID, i.Campaign, i.edition, i.lane, i.config, i.repo, i.Model, i.Card, i.Framework, i.Status, i.Reason, i.Task,
+		strings.Join(i.seen, " "), i.Attempts, i.failures, millis(i.Created), millis(i.Updated), millis(i.settled),
+		encode(&i.Detail), encode(i.Verdict),
+	}
+}
+
+func scanIntent(rows *sql.Rows) (i Intent, err error) {
+	var seen string
+	var detail, verdict []byte
+	var created, updated, settled int64
+	if err := rows.Scan(&i.seq, &i.ID, &i.Campaign, &i.edition, &i.lane, &i.config, &i.repo, &i.Model, &i.Card, &i.Framework,
+		&i.Status, &i.Reason, &i.Task, &seen, &i.Attempts, &i.failures, &created, &updated, &settled, &detail, &verdict); err != nil {
+		return i, err
+	}
+	i.seen, i.Created, i.Updated, i.settled = strings.Fields(seen), fromMillis(created), fromMillis(updated), fromMillis(settled)
+	if err = json.Unmarshal(detail, &i.Detail); err == nil && len(verdict) > 0 {
+		err = json.Unmarshal(verdict, &i.Verdict)
+	}
+	if err != nil {
+		return i, fmt.Errorf("stored intent %s: %w", i.ID, err)
+	}
+	return i, nil
+}
+
+// eachRow holds the connection until it returns, so visit must not use the store.
+func eachRow(ctx context.Context, q querier, visit func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := visit(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (s Store) each(ctx context.Context, visit func(Intent) error, where string, args ...any) error {
+	return eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+		i, err := scanIntent(rows)
+		if err != nil {
+			return err
+		}
+		return visit(i)
+	}, `SELECT seq, `+columns+` FROM campaign_intents i WHERE `+where, args...)
+}
+
+func (s Store) list(ctx context.Context, where string, args ...any) (found []Intent, err error) {
+	err = s.each(ctx, func(i Intent) error { found = append(found, i); return nil }, where, args...)
+	return found, err
+}
+
+func (s Store) first(ctx context.Context, where string, args ...any) (found *Intent, err error) {
+	err = s.each(ctx, func(i Intent) error { found = &i; return nil }, where+` LIMIT 1`, args...)
+	return found, err
+}
+
+// transaction keeps its first error, so that a sequence of writes needs one check.
+type transaction struct {
+	*sql.Tx
+	err error
+}
+
+// exec returns how many rows changed.
+func (t *transaction) exec(query string, args ...any) (changed int64) {
+	if t.err != nil {
+		return 0
+	}
+	var result sql.Result
+	if result, t.err = t.Exec(query, args...); t.err == nil {
+		changed, t.err = result.RowsAffected()
+	}
+	return changed
+}
+
+// write finishes even if the context has ended: what a target has said must not be lost to a signal.
+func (s Store) write(ctx context.Context, change func(*transaction)) error {
+	tx, err := s.DB.BeginTx(context.WithoutCancel(ctx), nil)
+	if err == nil {
+		defer tx.Rollback() //nolint:errcheck // it fails only after the commit
+		t := transaction{Tx: tx}
+		if change(&t); t.err == nil {
+			t.err = tx.Commit()
+		}
+		err = t.err
+	}
+	if err != nil {
+		return fmt.Errorf("writing to the state database: %w", err)
+	}
+	return nil
+}
+
+// move writes what a lane may change of an intent.
+func (t *transaction) move(i Intent, from Status) {
+	if t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, seen = ?, attempts = ?, failures = ?,
+		updated_ms = ?, settled_ms = ?, verdict = ? WHERE id = ? AND status = ?`,
+		i.Status, i.Reason, i.Task, strings.Join(i.seen, " "), i.Attempts, i.failures,
+		millis(i.Updated), millis(i.settled), encode(i.Verdict), i.ID, from) == 0 && t.err == nil {
+		t.err = errMoved
+	}
+}
+
+func (t *transaction) setHold(lane string, h hold) {
+	t.exec(`INSERT INTO campaign_holds VALUES (?, ?, ?)
+		ON CONFLICT (lane) DO UPDATE SET refusals = excluded.refusals, until_ms = excluded.until_ms`, lane, h.refusals, millis(h.until))
+}
+
+// move changes an intent, and its lane's hold unless that is nil.
+func (s Store) move(ctx context.Context, i Intent, from Status, h *hold) error {
+	return s.write(ctx, func(t *transaction) {
+		if t.move(i, from); h != nil {
+			t.setHold(i.lane, *h)
+		}
+	})
+}
+
+// begin records that an intent is about to be sent. The budgets are checked here, as lanes and agents share them.
+func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy) error {
+	return s.write(ctx, func(t *transaction) {
+		var used spent
+		used, t.err = readSpent(ctx, t, i.Campaign, p, i.Updated)
+		if why, _ := p.afford(used); why != "" {
+			t.err = errMoved
+		}
+		t.move(i, from)
+		t.exec(`INSERT INTO campaign_attempts VALUES (?, ?, ?, ?, 0, 'unclear', '')`, i.ID, i.Attempts, i.Campaign, millis(i.Updated))
+	})
+}
+
+// end records a submission's reply.
+func (s Store) end(ctx context.Context, i Intent, raw string, h hold) error {
+	return s.write(ctx, func(t *transaction) {
+		t.move(i, Sending)
+		t.setHold(i.lane, h)
+		t.exec(`UPDATE campaign_attempts SET ended_ms = ?, status = ?, reply = ? WHERE intent = ? AND number = ?`,
+			millis(i.Updated), i.Status, raw, i.ID, i.Attempts)
+	})
+}
+
+func readSpent(ctx context.Context, q querier, campaign string, p Policy, now time.Time) (s spent, err error) {
+	if p.MaxTasks > 0 {
+		err = q.QueryRowContext(ctx, `SELECT count(*) FROM campaign_intents
+			WHERE campaign = ? AND attempts > 0 AND (task <> '' OR `+isUnsettled+`)`, campaign).Scan(&s.tasks)
+	}
+	if p.MaxPerDay > 0 && err == nil {
+		var oldest int64
+		err = q.QueryRowContext(ctx, `SELECT count(*), coalesce(min(started_ms), 0) FROM campaign_attempts
+			WHERE campaign = ? AND started_ms > ?`, campaign, millis(now.Add(-day))).Scan(&s.today, &oldest)
+		s.oldest = fromMillis(oldest)
+	}
+	return s, err
+}
+
+// look fills in what the store knows of a lane. Its cost does not grow with the backlog.
+func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v *view) (err error) {
+	var until int64
+	if err := s.DB.QueryRowContext(ctx, `SELECT coalesce(max(refusals), 0), coalesce(max(until_ms), 0),
+		(SELECT count(*) FROM (SELECT 1 FROM campaign_intents WHERE lane = ? AND `+isRunning+` LIMIT ?) r)
+		FROM campaign_holds WHERE lane = ?`, lane, max(v.maxActive, 1), lane).Scan(&v.hold.refusals, &until, &v.running); err != nil {
+		return err
+	}
+	v.hold.until = fromMillis(until)
+	if v.unsettled, err = s.first(ctx, `lane = ? AND `+isUnsettled+` ORDER BY seq`, lane); err != nil || v.unsettled != nil {
+		return err
+	}
+	// A model waits for its own earlier task on the card, which would make it a duplicate. The || keeps the
+	// search on the repository's few rows, and off the lane's many.
+	if v.next, err = s.first(ctx, `lane = ? AND edition = ? AND `+isWaiting+` AND NOT EXISTS
+		(SELECT 1 FROM campaign_intents WHERE repo = i.repo AND lane || '' = i.lane AND `+isRunning+`)
+		ORDER BY failures, seq`, lane, f.Edition); err != nil || v.next == nil {
+		return err
+	}
+	v.spent, err = readSpent(ctx, s.DB, f.Name, f.Policy, now)
+	return err
+}
+
+// running returns a page of a lane's tasks.
+func (s Store) running(ctx context.Context, lane string, after int64) ([]Intent, error) {
+	return s.list(ctx, `lane = ? AND `+isRunning+` AND seq > ? ORDER BY seq LIMIT ?`, lane, after, pageSize)
+}
+
+// history returns every intent for a repository.
+func (s Store) history(ctx context.Context, repo string) ([]Intent, error) {
+	return s.list(ctx, `repo = ?`, repo)
+}
+
+// entry is what reading the sources makes of an intent. from is empty for a new one.
+type entry struct {
+	Intent
+	from Status
+}
+
+// enter leaves alone an intent that a lane, or another agent, has moved meanwhile.
+func (s Store) enter(ctx context.Context, entries []entry, read []screen.Facts) error {
+	if len(entries)+len(read) == 0 {
+		return nil
+	}
+	return s.write(ctx, func(t *transaction) {
+		for _, f := range read {
+			t.exec(`INSERT INTO campaign_facts VALUES (?, ?) ON CONFLICT (source) DO UPDATE SET facts = excluded.facts`, f.Source, encode(&f))
+		}
+		for _, e := range entries {
+			if e.from == "" {
+				t.exec(insertIntent+` ON CONFLICT (id) DO NOTHING`, e.values()...)
+				continue
+			}
+			t.exec(`UPDATE campaign_intents SET campaign = ?, edition = ?, lane = ?, config = ?, detail = ? WHERE id = ?`,
+				e.Campaign, e.edition, e.lane, e.config, encode(&e.Detail), e.ID)
+			if e.Status == e.from && (e.from.Waiting() || !e.from.Unsent()) {
+				continue // the rest is its lane's
+			}
+			t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, verdict = ?, updated_ms = ? WHERE id = ? AND status = ?`,
+				e.Status, e.Reason, e.Task, encode(e.Verdict), millis(e.Updated), e.ID, e.from)
+		}
+	})
+}
+
+// facts returns what was last read of a model, or nil.
+func (s Store) facts(ctx context.Context, source string) (f *screen.Facts, err error) {
+	var data []byte
+	if err := s.DB.QueryRowContext(ctx, `SELECT facts FROM campaign_facts WHERE source = ?`, source).Scan(&data); errors.Is(err, sql.ErrNoRows) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if json.Unmarshal(data, &f) != nil || f.Version != screen.FactsVersion {
+		f = nil // they are read again
+	}
+	return f, nil
+}
+
+// withdraw ends the unsent intents that a full reading of the file's sources did not ask for.
+func (s Store) withdraw(ctx context.Context, f *File, now time.Time) error {
+	return s.write(ctx, func(t *transaction) {
+		t.exec(`UPDATE campaign_intents SET status = 'withdrawn', reason = 'the campaign file no longer asks for it', updated_ms = ?
+			WHERE campaign = ? AND edition <> ? AND lane <> '' AND (`+isWaiting+` OR status IN ('age_policy_deferred', 'screened_out'))`,
+			millis(now), f.Name, f.Edition)
+	})
+}
+
+// Release ends the back-off of a file's targets.
+func (s Store) Release(ctx context.Context, f *File) error {
+	return s.write(ctx, func(t *transaction) {
+		for _, target := range f.Targets {
+			t.setHold(target.lane(), hold{})
+		}
+	})
+}
+
+// record stores a journal's intents, all or none. A known one changes only if it too was imported, and is older.
+func (s Store) record(ctx context.Context, each func(put func(Intent)) error) (added, updated int, err error) {
+	err = s.write(ctx, func(t *transaction) {
+		err := each(func(i Intent) {
+			if t.exec(insertIntent+` ON CONFLICT (id) DO NOTHING`, i.values()...) > 0 {
+				added++
+				return
+			}
+			detail := encode(&i.Detail)
+			updated += int(t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, attempts = ?, updated_ms = ?,
+				detail = ?, verdict = ? WHERE id = ? AND lane = '' AND updated_ms <= ? AND detail <> ?`,
+				i.Status, i.Reason, i.Task, i.Attempts, millis(i.Updated), detail, encode(i.Verdict), i.ID, millis(i.Updated), detail))
+		})
+		t.err = errors.Join(t.err, err)
+	})
+	return added, updated, err
+}
+
+// Each visits a campaign's intents, or all if the name is empty, in the order of their making. visit must not use the store.
+func (s Store) Each(ctx context.Context, campaign string, visit func(Intent) error) error {
+	return s.each(ctx, visit, inCampaign+` ORDER BY seq`, campaign, campaign)
+}
+
+// ByModel is Each, a model at a time in the order of names.
+func (s Store) ByModel(ctx context.Context, campaign string, visit func([]Intent) error) error {
+	var group []Intent
+	err := s.each(ctx, func(i Intent) (err error) {
+		if len(group) > 0 && group[0].Model != i.Model {
+			err, group = visit(group), nil
+		}
+		group = append(group, i)
+		return err
+	}, inCampaign+` ORDER BY repo, model, created_ms, seq`, campaign, campaign)
+	if err != nil || len(group) == 0 {
+		return err
+	}
+	return visit(group)
+}
+
+// Names returns the campaigns that have intents.
+func (s Store) Names(ctx context.Context) (names []string, err error) {
+	err = eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+		names = append(names, "")
+		return rows.Scan(&names[len(names)-1])
+	}, `SELECT DISTINCT campaign FROM campaign_intents ORDER BY campaign`)
+	return names, err
+}
+
+// Attempt is one submission.
+type Attempt struct {
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended,omitzero"` // zero if the agent died first
+	Status  Status    `json:"status"`
+	Reply   string    `json:"reply"`
+}
+
+// Record is an intent with its submissions.
+type Record struct {
+	Intent
+	Submissions []Attempt `json:"submissions"`
+}
+
+// About returns all that is known of a repository, or of a local model by its path.
+func (s Store) About(ctx context.Context, campaign, repo string) ([]Record, error) {
+	intents, err := s.list(ctx, `repo IN (?, ?) AND `+inCampaign+` ORDER BY created_ms, seq`, repo, strings.ToLower(repo), campaign, campaign)
+	records := make([]Record, len(intents))
+	for n, i := range intents {
+		r := &records[n]
+		r.Intent, r.Submissions = i, []Attempt{}
+		err = errors.Join(err, eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+			var a Attempt
+			var started, ended int64
+			err := rows.Scan(&started, &ended, &a.Status, &a.Reply)
+			a.Started, a.Ended = fromMillis(started), fromMillis(ended)
+			r.Submissions = append(r.Submissions, a)
+			return err
+		}, `SELECT started_ms, ended_ms, status, reply FROM campaign_attempts WHERE intent = ? ORDER BY number`, i.ID))
+	}
+	return records, err
+}
+
+// Wait is a lane that is being left alone.
+type Wait struct {
+	Lane     string    `json:"target"`
+	Refusals int       `json:"refusals_in_a_row"`
+	Until    time.Time `json:"until"`
+}
+
+// Waits returns the back-offs that still hold some of a campaign's intents.
+func (s Store) Waits(ctx context.Context, campaign string, now time.Time) (waits []Wait, err error) {
+	err = eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+		var w Wait
+		var until int64
+		err := rows.Scan(&w.Lane, &w.Refusals, &until)
+		w.Until = fromMillis(until)
+		waits = append(waits, w)
+		return err
+	}, `SELECT lane, refusals, until_ms FROM campaign_holds h WHERE until_ms > ? AND EXISTS
+		(SELECT 1 FROM campaign_intents WHERE lane = h.lane AND `+isWaiting+` AND `+inCampaign+`) ORDER BY lane`, millis(now), campaign, campaign)
+	return waits, err
+}
