@@ -26,6 +26,8 @@ const (
 	defaultLimit = 100
 )
 
+type keys = map[string]func(config.Value)
+
 // File is a campaign file.
 type File struct {
 	Name    string
@@ -100,8 +102,12 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	f := &File{Name: strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)), Policy: DefaultPolicy()}
-	if err := config.ReadYAML(path, data, func(root config.Value) { f.read(root, dir) }); err != nil {
+	root, err := config.ParseDocument(path, data)
+	if err != nil {
 		return nil, err
+	}
+	if f.read(root, dir); root.Err() != nil {
+		return nil, root.Err()
 	}
 	f.Edition = digest(f.Name, f.Sources, f.Policy, f.Targets)[:16]
 	return f, nil
@@ -110,7 +116,7 @@ func Load(path string) (*File, error) {
 func (f *File) read(root config.Value, dir string) {
 	var tables []string
 	var targets []config.Value
-	root.Read("in the campaign file", config.Keys{
+	root.Read(keys{
 		"name":   func(v config.Value) { f.Name = v.Text() },
 		"policy": f.Policy.read,
 		"sources": func(v config.Value) {
@@ -124,14 +130,13 @@ func (f *File) read(root config.Value, dir string) {
 			}
 		},
 		"targets": func(v config.Value) { targets = v.Entries() },
-	})
+	}, "in the campaign file")
 	if len(f.Sources) == 0 {
 		root.Fail("the campaign has no models: add `sources`, such as `sources: [hf:ORG/REPO]`")
 	}
 	var err error
 	if f.Tables, err = screen.LoadTables(tables...); err != nil {
-		at, _ := root.Get("tables")
-		at.Fail("tables: %v", err)
+		root.Fail("tables: %v", err)
 	}
 	for _, v := range targets {
 		t := readTarget(v, f.Tables)
@@ -155,13 +160,13 @@ func readSource(v config.Value, dir string) (s Source) {
 		}
 		return s
 	}
-	if _, ok := v.Get("list"); ok {
-		v.Read("beside list", config.Keys{"list": func(v config.Value) { s = readList(v) }})
+	if v.Has("list") {
+		v.Read(keys{"list": func(v config.Value) { s = readList(v) }}, "beside list")
 		return s
 	}
 	q := &hub.Query{Limit: defaultLimit}
 	text := func(into *string) func(config.Value) { return func(v config.Value) { *into = v.Text() } }
-	v.Read("in a source", config.Keys{
+	v.Read(keys{
 		"list": func(config.Value) {},
 		"search": func(v config.Value) {
 			q.Hub = choose(v, "hub", map[string]hub.Name{"hf": hub.HuggingFace, "huggingface": hub.HuggingFace, "modelscope": hub.ModelScope})
@@ -171,8 +176,8 @@ func readSource(v config.Value, dir string) (s Source) {
 		"tags":    func(v config.Value) { q.Tags = texts(v) },
 		"ungated": func(v config.Value) { q.Ungated = v.Bool() },
 		"limit":   func(v config.Value) { q.Limit = v.Number(1, maxCount) },
-	})
-	if _, ok := v.Get("search"); !ok {
+	}, "in a source")
+	if !v.Has("search") {
 		v.Fail("a source is a model such as hf:ORG/REPO (no space after the colon), `list: FILE`, `search: hf` or `search: modelscope`")
 	} else if err := q.Check(); err != nil && q.Hub != "" {
 		v.Fail("%v", err)
@@ -197,7 +202,7 @@ func readList(v config.Value) Source {
 }
 
 func (p *Policy) read(v config.Value) {
-	v.Read("in policy", config.Keys{
+	v.Read(keys{
 		"min_age":  func(v config.Value) { p.MinAge = v.Duration() },
 		"max_age":  func(v config.Value) { p.MaxAge = v.Duration() },
 		"min_size": func(v config.Value) { p.MinSize = v.Bytes(0) },
@@ -212,7 +217,7 @@ func (p *Policy) read(v config.Value) {
 		"max_backoff":             func(v config.Value) { p.MaxBackoff = v.Duration() },
 		"poll":                    func(v config.Value) { p.Poll = v.Duration() },
 		"rescan":                  func(v config.Value) { p.Rescan = v.Duration() },
-	})
+	}, "in policy")
 	for n, task := range p.Tasks {
 		p.Tasks[n] = strings.ToLower(task)
 	}

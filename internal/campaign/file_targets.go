@@ -39,12 +39,12 @@ func localTarget(name string) Settings {
 
 func readTarget(v config.Value, tables *screen.Tables) Settings {
 	t, kind := localTarget(v.Name()), KindLocal
-	if given, ok := v.Get("kind"); ok {
+	if given, _ := v.Get("kind"); v.Has("kind") {
 		kind = choose(given, "kind", map[string]string{KindLocal: KindLocal, KindModelHub: KindModelHub})
-	} else if _, remote := v.Get("url"); remote || strings.EqualFold(v.Name(), KindModelHub) {
+	} else if v.Has("url") || strings.EqualFold(v.Name(), KindModelHub) {
 		kind = KindModelHub
 	}
-	keys := config.Keys{
+	known := keys{
 		"kind":    func(config.Value) {},
 		"gpus":    func(v config.Value) { t.GPUs = v.Number(1, 64) },
 		"context": func(v config.Value) { t.Context = v.Number(16, 1<<24) },
@@ -52,25 +52,25 @@ func readTarget(v config.Value, tables *screen.Tables) Settings {
 	}
 	switch kind {
 	case KindLocal:
-		maps.Copy(keys, config.Keys{
+		maps.Copy(known, keys{
 			"disk":        func(v config.Value) { t.Local.Disk = v.Bytes(size.MiB) },
 			"keep_passed": func(v config.Value) { t.Local.KeepPassed = v.Bool() },
 			"time_limit":  func(v config.Value) { t.Local.TimeLimit = v.Duration() },
 			"args":        func(v config.Value) { t.Local.Args = append([]string(nil), v.Words()...) },
 		})
-		v.Read("in a local target", keys)
+		v.Read(known, "in a local target")
 	case KindModelHub:
 		t = Settings{Name: t.Name, Kind: kind, GPUs: 1, Context: t.Context, ModelHub: ModelHub{Timeout: 7 * time.Minute, Settle: 10 * time.Minute}}
-		maps.Copy(keys, t.modelHubKeys())
-		v.Read("in a modelhub target", keys)
+		maps.Copy(known, t.modelHubKeys())
+		v.Read(known, "in a modelhub target")
 		t.checkModelHub(v, tables)
 	}
 	return t
 }
 
-func (t *Settings) modelHubKeys() config.Keys {
+func (t *Settings) modelHubKeys() keys {
 	m := &t.ModelHub
-	return config.Keys{
+	return keys{
 		"card":      func(v config.Value) { t.Card = v.Text() },
 		"framework": func(v config.Value) { t.Framework = v.Text() },
 		"dtype": func(v config.Value) {
@@ -103,7 +103,7 @@ func (t *Settings) modelHubKeys() config.Keys {
 func (t Settings) checkModelHub(v config.Value, tables *screen.Tables) {
 	m := t.ModelHub
 	for _, key := range []string{"url", "card", "framework"} {
-		if _, ok := v.Get(key); !ok {
+		if !v.Has(key) {
 			v.Fail("target %q needs `%s`", t.Name, key)
 		}
 	}
@@ -154,7 +154,7 @@ func (m *ModelHub) readParams(v config.Value) {
 }
 
 func readRefusal(v config.Value) (r Refusal) {
-	v.Read("in a refusal", config.Keys{
+	v.Read(keys{
 		"means": func(v config.Value) {
 			r.Status = choose(v, "meaning", map[string]Status{
 				"capacity": CapacityDeferred, "duplicate": Duplicate, "uniqueness": UniquenessRejected, "rejected": Rejected,
@@ -163,8 +163,8 @@ func readRefusal(v config.Value) (r Refusal) {
 		"http":    func(v config.Value) { r.HTTP = v.Number(200, 599) },
 		"code":    func(v config.Value) { r.Code = v.Number(-1<<30, 1<<30) },
 		"message": func(v config.Value) { r.Message = v.Text() },
-	})
-	if _, ok := v.Get("means"); !ok || cmp.Or(r.HTTP, r.Code, len(r.Message)) == 0 {
+	}, "in a refusal")
+	if !v.Has("means") || cmp.Or(r.HTTP, r.Code, len(r.Message)) == 0 {
 		v.Fail("a refusal needs `means`, and one or more of `message`, `code` and `http`, as in {means: capacity, message: no free slot}")
 	}
 	return r
