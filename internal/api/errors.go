@@ -84,7 +84,7 @@ func retryAdvice(h http.Header, r *reason.Error) {
 	}
 	switch r.Code {
 	case reason.DeadlineTooSoon, reason.NeverFits, reason.ModelUnavailable, reason.LoadFailed, reason.LoadTimeout,
-		reason.OutOfMemory, reason.Quarantined, reason.Conflict, reason.DiskFull:
+		reason.OutOfMemory, reason.MemoryLimit, reason.Quarantined, reason.Conflict, reason.DiskFull:
 		h.Set("X-Should-Retry", "false")
 	}
 }

@@ -30,6 +30,7 @@ const (
 	LoadFailed       Code = "load_failed"
 	LoadTimeout      Code = "load_timeout"
 	OutOfMemory      Code = "out_of_memory"
+	MemoryLimit      Code = "memory_limit_reached"
 	WorkerExited     Code = "worker_exited"
 	WorkerStalled    Code = "worker_stalled"
 	WorkerError      Code = "worker_error"

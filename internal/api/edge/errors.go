@@ -52,7 +52,7 @@ func translate(f *engine.Refusal) failure {
 	switch code {
 	case reason.DeadlineTooSoon:
 		return failure{http.StatusUnprocessableEntity, "deadline_exceeded", string(code), detail}
-	case reason.LoadFailed, reason.OutOfMemory:
+	case reason.LoadFailed, reason.OutOfMemory, reason.MemoryLimit:
 		return unavailable("worker_start_failed")
 	case reason.LoadTimeout:
 		return unavailable("worker_health_timeout")
