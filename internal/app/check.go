@@ -11,6 +11,7 @@ import (
 	"drayman/internal/library"
 	"drayman/internal/sched"
 	"drayman/internal/size"
+	"drayman/internal/worker"
 )
 
 // Report is the verdict on a configuration. Its JSON form is public.
@@ -85,6 +86,7 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 		if m := cfg.Models[spec.Name]; len(m.Cmd) > 0 && m.Memory == nil {
 			warnings = append(warnings, fmt.Sprintf("model %q declares no `memory`, so it counts as nothing until it has been measured", spec.Name))
 		}
+		warnings = append(warnings, limitWarnings(cfg.Models[spec.Name], spec.Size[size.RAM])...)
 		if plan := s.sources[spec.Name].Plan; plan != nil {
 			if misfit := edge.Misfit(cfg, spec.Name, plan.Launch.Kind); misfit != "" {
 				warnings = append(warnings, misfit)
@@ -97,6 +99,22 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 	}
 	if len(sched.Misfits(pinned)) > 0 {
 		warnings = append(warnings, "the hot and pinned models do not all fit at once, so some hot ones will load only on demand")
+	}
+	return warnings
+}
+
+// limitWarnings are about a model's `memory_limit`. need is the RAM that it is declared or estimated to take.
+func limitWarnings(m config.Model, need int64) (warnings []string) {
+	if m.MemoryLimit == 0 {
+		return nil
+	}
+	limit := size.Format(m.MemoryLimit)
+	if err := worker.Uncontained(m.Cmd, 0); err != nil {
+		warnings = append(warnings, fmt.Sprintf("model %q is uncontained, in spite of its `memory_limit` of %s: %v", m.Name, limit, err))
+	}
+	if m.MemoryLimit < need {
+		warnings = append(warnings, fmt.Sprintf("model %q is expected to need %s of RAM, more than its `memory_limit` of %s, at which it would crawl or be killed; raise the limit",
+			m.Name, size.Format(need), limit))
 	}
 	return warnings
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"drayman/internal/reason"
 )
 
 // maxCause is the longest cause, in bytes: it ends up in error replies.
@@ -21,6 +23,7 @@ type Exit struct {
 	Signal  string // "SIGKILL"; empty if it exited by itself
 	Cause   string // the most telling line of its output
 	OOM     bool   // it ran out of memory
+	AtLimit bool   // the kernel killed it at its own memory limit; OOM is then false, as making room would not help
 	Stopped bool   // Stop or Kill ended it; then there is no cause
 }
 
@@ -37,6 +40,17 @@ func (e Exit) String() string {
 		return how + ": " + e.Cause
 	}
 	return how
+}
+
+// Reason is the code for an exit that was not asked for.
+func (e Exit) Reason() reason.Code {
+	switch {
+	case e.AtLimit:
+		return reason.MemoryLimit
+	case e.OOM:
+		return reason.OutOfMemory
+	}
+	return reason.WorkerExited
 }
 
 // killed reports SIGKILL, also as a shell or a container runtime passes it on.

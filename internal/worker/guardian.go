@@ -23,8 +23,10 @@ const (
 	respawnDelay = 200 * time.Millisecond
 )
 
-// MaybeGuard does the guardian's work and exits, if this process was started as one. Otherwise it returns at once.
+// MaybeGuard does the guardian's work and exits, if this process was started as one, or becomes a worker with
+// a memory limit, if it was started for that. Otherwise it returns at once.
 func MaybeGuard() {
+	maybeJoin()
 	if len(os.Args) != 2 || os.Args[1] != guardFlag || os.Getenv(recordsVar) == "" {
 		return
 	}

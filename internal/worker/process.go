@@ -14,8 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"drayman/internal/host"
+	"drayman/internal/cgroup"
 	"drayman/internal/launch"
+	"drayman/internal/size"
 )
 
 // pipeTimeout bounds the wait for output that a process outside the tree keeps open.
@@ -38,7 +39,9 @@ type Process struct {
 	stopCommand *command
 	port        int
 	recordPath  string
-	oomKills    int64
+	countKills  func() int64
+	oomKills    int64        // what it gave at the start
+	cgroup      cgroup.Group // zero if the worker is uncontained
 
 	signals  sync.Mutex // keeps a Freeze from landing after the thaw that begins a stop
 	stopping context.Context
@@ -73,8 +76,9 @@ func (p *Process) exec(c *command) error {
 	defer stdout.Close()
 	defer stderr.Close()
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	p.oomKills = host.OOMKills()
-	if err := cmd.Start(); err != nil {
+	p.countKills = p.killCounter()
+	p.oomKills = p.countKills()
+	if err := p.start(cmd); err != nil {
 		go out.close() // ends once the deferred calls have run
 		return startError(c, err)
 	}
@@ -184,7 +188,11 @@ func (p *Process) inContainer() bool {
 
 // CanFreeze reports whether signals reach what a command starts. They do not reach into a container.
 func CanFreeze(command, stop []string) bool {
-	return len(command) > 0 && len(stop) == 0 && !slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(command[0]))
+	return len(command) > 0 && len(stop) == 0 && !startsContainer(command)
+}
+
+func startsContainer(command []string) bool {
+	return slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(command[0]))
 }
 
 // supervise sees the worker through to its end.
@@ -221,11 +229,14 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 	p.exit = exitOf(p.cmd.ProcessState)
 	switch p.exit.Stopped = asked; {
 	case asked:
+	case p.hitLimit():
+		p.exit.AtLimit = true
+		p.exit.Cause = fmt.Sprintf("it ran out of memory at its `memory_limit` of %s; raise the limit, or make the model smaller", size.Format(p.launch.MemoryLimit))
 	case vanished:
 		p.exit.Cause = "the server no longer listens"
 	default:
 		p.exit.Cause, p.exit.OOM = diagnose(p.output.lastWords(ended))
-		if p.exit.killed() && host.OOMKills() > p.oomKills {
+		if p.exit.killed() && p.countKills() > p.oomKills {
 			p.exit.Cause, p.exit.OOM = "the kernel ran out of memory", true
 		} else if p.exit.Signal == "SIGKILL" && !p.exit.OOM {
 			p.exit.Cause = "" // it had no chance to say anything

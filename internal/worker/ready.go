@@ -72,6 +72,8 @@ func (p *Process) loadError() error {
 	switch e := p.exit; {
 	case e.Stopped:
 		return reason.New(reason.LoadFailed, "the worker was stopped before it was ready")
+	case e.AtLimit:
+		return reason.New(e.Reason(), "while loading, the worker %s", e)
 	case e.OOM:
 		return reason.New(reason.OutOfMemory, "the worker ran out of memory while loading, and %s", e)
 	case e.Code == 0 && e.Signal == "":

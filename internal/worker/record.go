@@ -21,6 +21,7 @@ type record struct {
 	Boot    string   `json:"boot,omitempty"`
 	Tree    *tree    `json:"tree"`
 	Socket  string   `json:"socket,omitempty"`
+	Cgroup  string   `json:"cgroup,omitempty"` // its folder
 	Stop    *command `json:"stop,omitempty"`
 }
 
@@ -84,6 +85,9 @@ func (r record) end() bool {
 	wg.Wait()
 	if r.Socket != "" {
 		_ = os.Remove(r.Socket)
+	}
+	if filepath.Base(r.Cgroup) == cgroupPrefix+r.Tree.Mark {
+		gone = removeCgroup(r.Cgroup) && gone
 	}
 	return gone
 }

@@ -130,7 +130,10 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	}
 	p.tree = &tree{Mark: filepath.Base(s.runDir) + "." + name}
 	p.recordPath = filepath.Join(s.runDir, name+".jsonl")
-	rec := record{Version: recordVersion, Boot: s.boot, Tree: p.tree, Socket: p.endpoint.Socket, Stop: p.stopCommand.withoutSecrets()}
+	p.planLimit()
+	rec := record{
+		Version: recordVersion, Boot: s.boot, Tree: p.tree, Socket: p.endpoint.Socket, Cgroup: p.cgroup.Dir, Stop: p.stopCommand.withoutSecrets(),
+	}
 	if err := rec.append(p.recordPath); err != nil {
 		return fmt.Errorf("cannot record the worker: %w; check the space and permissions of `state_dir`", err)
 	}
@@ -190,6 +193,10 @@ func (s *Supervisor) reservePort() (int, error) {
 
 // release gives back what a worker that has ended, or never started, was given.
 func (s *Supervisor) release(p *Process) {
+	if !removeCgroup(p.cgroup.Dir) {
+		p.log.Note("cannot remove the cgroup %s; the next start of drayman tries again", p.cgroup.Path)
+		p.recordPath = ""
+	}
 	for _, path := range []string{p.endpoint.Socket, p.recordPath} {
 		if path != "" {
 			_ = os.Remove(path)
