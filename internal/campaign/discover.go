@@ -66,6 +66,11 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 	now := a.Clock.Now()
 	i := newIntent(a.File, t, s.Candidate, now)
 	i.Status, i.Reason = a.File.Policy.admit(now, s.Candidate)
+	if s.Source.Local() && t.Kind != KindLocal {
+		i.Status, i.Reason = ScreenedOut, "it is on this machine, and the target fetches models from a hub"
+		i.Screening = screen.Verdict{Answer: screen.No, Code: screen.NotFound, Reason: i.Reason}
+		return i
+	}
 	if s.facts == nil {
 		if i.Status == Queued { // it came of age a moment ago
 			i.Status, i.Reason = AgeDeferred, "too new when it was listed"

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -90,6 +91,16 @@ func newIntent(f *File, t Settings, c Candidate, now time.Time) Intent {
 }
 
 func repoKey(s hub.Source) string { return cmp.Or(strings.ToLower(s.Repo), s.Path) }
+
+// repoKeys returns what a user's word for a model may stand for.
+func repoKeys(model string) (repo, path string) {
+	src, err := hub.Parse(model)
+	if err != nil || src.Local() {
+		src, _ = hub.Parse(string(hub.HuggingFace) + ":" + model)
+	}
+	path, _ = filepath.Abs(model)
+	return strings.ToLower(cmp.Or(src.Repo, model)), path
+}
 
 func modelName(s hub.Source) string {
 	return strings.TrimPrefix(s.String(), string(s.Hub)+":")

@@ -3,6 +3,7 @@ package campaign
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"drayman/internal/campaign/screen"
@@ -74,7 +75,18 @@ func (h Hubs) Judge(f screen.Facts, t Settings) screen.Verdict {
 func (t Settings) screening(here *screen.Machine) screen.Target {
 	target := screen.Target{Card: t.Card, Framework: t.Framework, GPUs: t.GPUs, Context: t.Context, Dtype: t.DType}
 	if t.Kind == KindLocal {
-		target.Machine = here
+		target.Machine = new(*here)
+		target.Machine.Args = t.Local.Args
 	}
 	return target
+}
+
+// Check says what is wrong with a local target on this machine, such as more cards than it has.
+func (h Hubs) Check() error {
+	for _, t := range h.File.Targets {
+		if err := h.File.Tables.Check(t.screening(h.Machine)); err != nil {
+			return fmt.Errorf("target %q: %w", t.Name, err)
+		}
+	}
+	return nil
 }

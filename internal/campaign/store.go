@@ -385,9 +385,13 @@ type Record struct {
 	Submissions []Attempt `json:"submissions"`
 }
 
-// About returns all that is known of a repository, or of a local model by its path.
-func (s Store) About(ctx context.Context, campaign, repo string) ([]Record, error) {
-	intents, err := s.list(ctx, `repo IN (?, ?) AND `+inCampaign+` ORDER BY created_ms, seq`, repo, strings.ToLower(repo), campaign, campaign)
+// About returns all that is known of a model, named as a source or as a report names it.
+func (s Store) About(ctx context.Context, campaign, model string) ([]Record, error) {
+	repo, path := repoKeys(model)
+	intents, err := s.list(ctx, `repo IN (?, ?) AND `+inCampaign+` ORDER BY created_ms, seq`, repo, path, campaign, campaign)
+	if err == nil && len(intents) == 0 {
+		return nil, fmt.Errorf("no intent is for the model %q: `drayman campaign report` lists the models", model)
+	}
 	records := make([]Record, len(intents))
 	for n, i := range intents {
 		r := &records[n]

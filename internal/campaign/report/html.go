@@ -32,12 +32,17 @@ func (c *Cell) Explain() string {
 	if c.Verdict == nil || c.Status != campaign.Passed {
 		return c.Reason
 	}
+	return Measured(c.Verdict)
+}
+
+// Measured is a verdict's figures and recipe on one line.
+func Measured(v *campaign.Verdict) string {
 	var parts []string
-	for _, f := range c.Verdict.Figures {
+	for _, f := range v.Figures {
 		parts = append(parts, strings.TrimSpace(fmt.Sprint(f.Name, " ", page.Number(f.Value), " ", f.Unit)))
 	}
-	if c.Verdict.Recipe != "" {
-		parts = append(parts, "recipe "+c.Verdict.Recipe)
+	if v.Recipe != "" {
+		parts = append(parts, "recipe "+v.Recipe)
 	}
 	return strings.Join(parts, ", ")
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -71,9 +72,6 @@ type place struct{ card, framework, target string }
 
 // Summarise counts a campaign's intents, or all if the name is empty.
 func Summarise(ctx context.Context, store campaign.Store, name string, now time.Time) (*Summary, error) {
-	if err := Exists(ctx, store, name); err != nil {
-		return nil, err
-	}
 	s := &Summary{Version: Version, Campaign: name, Statuses: map[campaign.Status]int{}, Waste: Waste{MostTried: []Tried{}}}
 	columns := map[place]*Column{}
 	err := store.ByModel(ctx, name, func(intents []campaign.Intent) error {
@@ -88,17 +86,24 @@ func Summarise(ctx context.Context, store campaign.Store, name string, now time.
 	return s, err
 }
 
-// Exists refuses a name that no stored intent has.
-func Exists(ctx context.Context, store campaign.Store, name string) error {
-	if name == "" {
-		return nil
+// Name returns the campaign that a word stands for: a stored name, or a campaign file. The empty word is all campaigns.
+func Name(ctx context.Context, store campaign.Store, word string) (string, error) {
+	if word == "" {
+		return "", nil
 	}
 	names, err := store.Names(ctx)
-	if err != nil || slices.Contains(names, name) {
-		return err
+	if err != nil || slices.Contains(names, word) {
+		return word, err
 	}
-	return fmt.Errorf("the state folder has no campaign %q%s", name,
-		cmp.Or(suggest.Hint(name, names), "; it has: "+cmp.Or(strings.Join(names, ", "), "none yet")))
+	if ext := strings.ToLower(filepath.Ext(word)); ext == ".yaml" || ext == ".yml" {
+		f, err := campaign.Load(word)
+		if err != nil {
+			return "", err
+		}
+		return f.Name, nil
+	}
+	return "", fmt.Errorf("the state folder has no campaign %q%s", word,
+		cmp.Or(suggest.Hint(word, names), "; it has: "+cmp.Or(strings.Join(names, ", "), "none yet")))
 }
 
 func (s *Summary) add(intents []campaign.Intent, columns map[place]*Column) {

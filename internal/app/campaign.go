@@ -1,0 +1,108 @@
+package app
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"drayman/internal/campaign"
+	"drayman/internal/campaign/modelhub"
+	"drayman/internal/config"
+	"drayman/internal/progress"
+	"drayman/internal/rig"
+)
+
+// Campaign is what planning or running a campaign file needs.
+type Campaign struct {
+	File     *campaign.File
+	Config   *config.Config
+	DB       *sql.DB
+	Progress progress.Reporter
+	Say      func(line string)
+}
+
+// CampaignRun says how to run one.
+type CampaignRun struct {
+	Mode     campaign.Mode
+	Lender   rig.Lender
+	Health   string // an address to serve /health on, or empty
+	RetryNow bool   // ends every back-off first
+}
+
+// agent has no targets yet, and so can plan but not submit.
+func (c Campaign) agent(ctx context.Context) (_ *campaign.Agent, hubs campaign.Hubs, err error) {
+	hubs = campaign.Hubs{File: c.File, Progress: c.Progress}
+	if slices.ContainsFunc(c.File.Targets, func(t campaign.Settings) bool { return t.Kind == campaign.KindLocal }) {
+		if hubs.Machine, err = ThisMachine(ctx, c.Config); err == nil {
+			err = hubs.Check()
+		}
+	}
+	return &campaign.Agent{
+		File: c.File, Store: campaign.Store{DB: c.DB}, Scout: hubs, Targets: map[string]campaign.Target{},
+		Lock: campaign.FileLocks(c.Config.StateDir), Clock: campaign.WallClock{}, Chance: rand.Float64, Say: c.Say,
+	}, hubs, err
+}
+
+// Plan needs no token and no engine.
+func (c Campaign) Plan(ctx context.Context, show func(campaign.Forecast) error) error {
+	agent, _, err := c.agent(ctx)
+	if err != nil {
+		return err
+	}
+	return agent.Plan(ctx, show)
+}
+
+// Run checks every target's settings before it does anything.
+func (c Campaign) Run(ctx context.Context, o CampaignRun) error {
+	agent, hubs, err := c.agent(ctx)
+	for _, t := range c.File.Targets {
+		switch {
+		case err != nil:
+		case t.Kind == campaign.KindLocal:
+			agent.Targets[t.Name] = LocalTarget(c.Config, c.DB, o.Lender, hubs.Machine, t, c.Progress)
+		default:
+			agent.Targets[t.Name], err = modelhub.New(t, nil)
+		}
+	}
+	if err == nil && o.RetryNow {
+		err = agent.Store.Release(ctx, c.File)
+	}
+	if err != nil {
+		return err
+	}
+	if o.Health != "" {
+		listener, err := net.Listen("tcp", o.Health)
+		if err != nil {
+			return fmt.Errorf("serving /health: %w; name another address after --health", err)
+		}
+		server := &http.Server{Handler: campaignHealth(agent), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+		defer server.Close()
+		go func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				c.Say(fmt.Sprint("serving /health: ", err))
+			}
+		}()
+		c.Say(fmt.Sprintf("serving http://%s/health", listener.Addr()))
+	}
+	return agent.Run(ctx, o.Mode)
+}
+
+// campaignHealth needs no key, since it tells one word. It is 200 even in trouble: a restart would not mend a hub or a target.
+func campaignHealth(agent *campaign.Agent) http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		status := "ok"
+		if agent.Troubled() {
+			status = "degraded"
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, "{\"status\":%q}\n", status)
+	})
+	return mux
+}
