@@ -25,6 +25,9 @@ func (v Value) Err() error { return v.d.err() }
 // Fail notes a problem at the value.
 func (v Value) Fail(format string, args ...any) { v.d.fail(v.f.position, format, args...) }
 
+// FailOnLine notes a problem at the start of a line of the file.
+func (v Value) FailOnLine(line int, message string) { v.d.fail(position{line, 1}, "%s", message) }
+
 // Line is where the value starts.
 func (v Value) Line() int { return v.f.line }
 

@@ -57,6 +57,7 @@ func (r Recipe) parseOptions(name string) (options, error) {
 			v.Fail("max_seq_len %d cannot hold this recipe's prompts of %d tokens: was the file truncated?", o.limit, r.ISL)
 		}
 	})
+	checkEnd(root, []byte(r.Config))
 	return o, root.Err()
 }
 

@@ -26,8 +26,9 @@ const (
 )
 
 var (
-	jsonStart = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
-	anyKey    = regexp.MustCompile(`\b(model|config_path|` + versionKey + `)["']?:`)
+	jsonStart   = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
+	danglingKey = regexp.MustCompile(`^[\s-]*[\w-]+: *$`)
+	anyKey      = regexp.MustCompile(`\b(model|config_path|` + versionKey + `)["']?:`)
 )
 
 // Source is a file of recipes: drayman's own, or an index of TensorRT-LLM's.
@@ -112,12 +113,20 @@ func (c Catalog) parse(name string, text []byte) ([]Recipe, []string, error) {
 		explain(&problems[0], text)
 	} else if err == nil {
 		p.document(root)
+		checkEnd(root, text)
 		err = root.Err()
 	}
 	if problems, ok := errors.AsType[config.Errors](err); ok {
 		return nil, nil, origins.restore(problems[:min(len(problems), 10)])
 	}
 	return p.all, p.notes, err
+}
+
+// checkEnd refuses a file that stops right after a key. YAML takes that for an empty value.
+func checkEnd(root config.Value, text []byte) {
+	if last := text[bytes.LastIndexByte(text, '\n')+1:]; root.Err() == nil && danglingKey.Match(last) {
+		root.FailOnLine(bytes.Count(text, []byte("\n"))+1, "the file ends before this key's value (was it truncated?)")
+	}
 }
 
 // explain gives a fault in a file's syntax its likely cause.

@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"drayman/internal/app"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/recipe"
+	"drayman/internal/rig"
+)
+
+func (s *server) succeeds(args ...string) string {
+	s.Helper()
+	status, out := s.run(args...)
+	if status != 0 {
+		s.Fatalf("%v: status %d: %s", args, status, out)
+	}
+	return out
+}
+
+// Each engine is a scripted program of its name, which notes its arguments.
+func TestRecipesStartOtherEngines(t *testing.T) {
+	s := newServer(t)
+	models := object{}
+	for _, engine := range []string{recipe.VLLM, recipe.SGLang, recipe.TRTLLM} {
+		worker := strings.Join(s.workerCommand(script{Name: engine}), " ")
+		s.write("bin/"+engine, fmt.Sprintf("#!/bin/sh\necho \"$MARK $*\" > %s.args\nfor PORT; do :; done\nexec %s\n", s.path(engine), worker))
+		s.write(engine+".yaml", fmt.Sprintf("recipe_version: 1\nid: %s\nengine: %[1]s\nmodel: acme/tiny\nconcurrency: 3\nenv: {MARK: set}\nconfig: {seed: 1}\n", engine))
+		s.succeeds("recipe", "import", engine+".yaml")
+		models[engine] = object{"recipe": engine, "memory": "1GiB"}
+	}
+	s.serve(models, nil)
+	for engine, start := range map[string]string{recipe.VLLM: "serve ", recipe.SGLang: "serve --model-path ", recipe.TRTLLM: ""} {
+		s.chat(engine)
+		s.contains(s.read(engine+".args"), "set "+start+"acme/tiny --config /", ".yaml --host 127.0.0.1 --port ")
+		s.equal("slots", s.about(engine, "slots").Int(), int64(3))
+	}
+
+	// Only the worker whose recipe changed is replaced.
+	changed, other := s.pid(recipe.VLLM), s.pid(recipe.SGLang)
+	s.write("vllm.yaml", s.read("vllm.yaml")+"args: --enforce-eager\n")
+	s.succeeds("recipe", "import", "vllm.yaml")
+	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+	s.until("the old worker has gone", func() bool { return !alive(changed) })
+	s.chat(recipe.VLLM)
+	s.contains(s.read("vllm.args"), "--enforce-eager")
+	s.equal("the other worker", s.pid(recipe.SGLang), other)
+}
+
+func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{"chat": s.llama(gguftest.Chat(t), object{"recipe": "auto"})}, object{"state_dir": "state"})
+	lender, err := app.Lend(t.Context(), app.LendOptions{StateDir: s.path("state"), Stderr: os.Stderr})
+	s.must(err)
+	defer lender.Close()
+	about := func(guest *rig.Guest) rig.About {
+		r, err := lender.Open(t.Context(), rig.Spec{Model: "chat", Guest: guest})
+		s.must(err)
+		s.must(r.Close())
+		return r.About()
+	}
+	guest := &rig.Guest{Slots: 2, Context: 256, Args: []string{"--ubatch-size", "64"}}
+	usual, measured := about(nil), about(guest)
+
+	db, err := app.OpenStore(t.Context(), s.path("state"))
+	s.must(err)
+	defer db.Close()
+	_, err = recipe.Store{DB: db}.Save(t.Context(), recipe.Recipe{
+		Origin: recipe.Tuned, Engine: recipe.LlamaCpp, Model: "chat", Slots: guest.Slots, Context: guest.Context, Args: guest.Args,
+		WeightsID: measured.WeightsID, HardwareID: measured.HardwareID, Fingerprint: measured.Fingerprint,
+	})
+	s.must(err)
+	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+	s.until("the recipe is in force", func() bool { return s.about("chat", "slots").Int() == 2 })
+	s.generate("chat")
+	s.equal("the served launch", about(nil).Fingerprint, measured.Fingerprint)
+	s.equal("a guest, which is without the recipe", about(&rig.Guest{}).Fingerprint, usual.Fingerprint)
+	s.contains(s.succeeds("check", "--json"), `"--ubatch-size"`)
+}
