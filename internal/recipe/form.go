@@ -73,7 +73,6 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 	maps.Copy(keys, map[string]func(config.Value){
 		"engine":   func(v config.Value) { r.Engine, err = ParseEngine(v.Text()); report(v, err) },
 		"origin":   func(v config.Value) { r.Origin, err = ParseOrigin(v.Text()); report(v, err) },
-		"saved":    func(v config.Value) { r.Saved, err = time.Parse(time.RFC3339, v.Text()); report(v, err) },
 		"context":  func(v config.Value) { r.Context = tokens(v, "context") },
 		"slots":    func(v config.Value) { r.Slots = v.Number(1, maxSlots) },
 		"args":     func(v config.Value) { r.Args = v.Words() },
@@ -83,6 +82,11 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 		"id": func(v config.Value) {
 			if r.ID = strings.ToLower(v.Text()); !idForm.MatchString(r.ID) {
 				v.Fail("an id has at most 200 letters, digits, dots and dashes, and starts with a letter or a digit")
+			}
+		},
+		"saved": func(v config.Value) {
+			if r.Saved, err = time.Parse(time.RFC3339, strings.Replace(v.Text(), " ", "T", 1)); err != nil {
+				v.Fail("saved must be a time such as 2026-01-31T09:30:00Z: correct it, or remove it")
 			}
 		},
 		"cards": func(v config.Value) {

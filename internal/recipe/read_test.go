@@ -76,6 +76,7 @@ func TestIndexInEverySpelling(t *testing.T) {
 		"wrapped anew":         strings.NewReplacer(" isl:", "\nisl:", "config_path: ", "config_path:\n").Replace(flat),
 		"copied from a page":   strings.ReplaceAll(flat, " ", "\u00a0"),
 		"flattened, by tabs":   strings.ReplaceAll(index, "\n  ", "\t"),
+		"in a Markdown fence":  "```yaml\n" + flat + "\n```\n",
 		"saved on Windows":     "\ufeff" + strings.ReplaceAll(index, "\n", "\r\n"),
 		"comments and quotes":  "# isl: 1 osl: 2\n---\n" + strings.ReplaceAll(oldRow, "8000", `"8000" # was gpu: x isl: 1`) + "\n" + newRow,
 		"a flattened document": "--- " + flat + "\n\n",
