@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"sort"
-	"strconv"
 	"strings"
 
 	"drayman/internal/bench"
@@ -110,21 +109,6 @@ func (s *Server) hit(got bench.Sample) bool {
 	return cached(got) > s.words.template+4+got.Prompt/100
 }
 
-// cacheHits is vLLM's count of prompt tokens that its cache has served. By default its replies do not tell.
-func (s *Server) cacheHits(ctx context.Context) (tokens int, known bool) {
-	if s.API != VLLM {
-		return 0, false
-	}
-	page, _ := s.fetch(ctx, "/metrics", nil) // without it, nothing is known
-	for line := range strings.Lines(string(page)) {
-		if name, _, _ := strings.Cut(strings.Replace(line, "{", " ", 1), " "); name == "vllm:prefix_cache_hits_total" {
-			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			tokens, known = tokens+int(value), true
-		}
-	}
-	return tokens, known
-}
-
 // WarmUp makes one unrecorded request of the given size, and learns what is needed to make prompts.
 func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 	tokens = max(min(tokens, s.window()-headroom), 1)
@@ -157,4 +141,8 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 
 func outOfVocabulary(complaint string) bool {
 	return strings.HasPrefix(complaint, "status 400") && (strings.Contains(complaint, "vocab") || strings.Contains(complaint, "invalid tokens"))
+}
+
+func tooLong(complaint string) bool {
+	return strings.HasPrefix(complaint, "status 400") && (strings.Contains(complaint, "context") || strings.Contains(complaint, "too long"))
 }

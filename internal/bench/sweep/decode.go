@@ -1,0 +1,214 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"drayman/internal/bench"
+	"drayman/internal/estimate"
+)
+
+const (
+	// longPrefix is the random tokens before the question, on a server whose context is above longContext.
+	longPrefix, longContext = 32768, 40000
+	// longestAnswer bounds one that is to end by itself. Without a limit, servers apply a small one of their own.
+	longestAnswer = 8192
+)
+
+// level is one cell of decode.
+type level struct {
+	key        string
+	streams    int
+	firstRound int
+	long       bool
+}
+
+func (r *runner) levels() (levels []level) {
+	for _, c := range r.Options.levels() {
+		levels = append(levels, level{key: fmt.Sprintf("C%d", c), streams: c})
+	}
+	if o := r.Options; r.res.Context > longContext && !o.PrefillOnly && (o.URL != "" && !o.openLoop() || slices.Max(append([]int{0}, o.Prefill...)) >= longPrefix) {
+		levels = append(levels, level{key: "C1@32k", streams: 1, firstRound: 90, long: true})
+	}
+	return levels
+}
+
+var errTooLong = errors.New("the prompt is too long")
+
+func (r *runner) decode(ctx context.Context) error {
+	o := &r.Options
+	for i, l := range r.levels() {
+		for done := len(r.res.Decode[l.key].Rounds); done < o.DecReps; done++ {
+			r.done = len(o.Prefill)*o.Reps + i*o.DecReps + done
+			if err := r.decodeRound(ctx, l, done); errors.Is(err, errTooLong) {
+				r.note("%s was skipped: the server's context is too small for it.", l.key)
+				break
+			} else if err != nil {
+				return err
+			}
+		}
+		if !l.long && (l.streams == 1 || l.streams == 4) {
+			if err := r.gate("decode_" + l.key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
+	number := l.firstRound + done
+	name := fmt.Sprintf("decode %s, %d of %d", l.key, done+1, r.Options.DecReps)
+	expect := float64(cmp.Or(*r.Options.OutputTokens, 1500)) * r.decodePace
+	if l.long {
+		expect += longPrefix * r.promptPace
+	}
+	var prompts []prompt
+	var samples []bench.Sample
+	err := r.step(ctx, name, expect, func(ctx context.Context) (err error) {
+		samples = nil
+		if prompts, err = r.questions(ctx, l, number); err != nil {
+			return err
+		}
+		samples = together(l.streams, func(i int) bench.Sample { return r.answer(ctx, prompts[i]) })
+		for _, got := range samples {
+			err = cmp.Or(err, failure(got))
+		}
+		return err
+	})
+	if err != nil && l.long && len(samples) > 0 && tooLong(samples[0].Error) {
+		return errTooLong
+	} else if err != nil {
+		if len(samples) > 0 && ctx.Err() == nil {
+			r.res.FailedRounds = append(r.res.FailedRounds, r.failedRound(number, prompts, samples))
+		}
+		return err
+	}
+	round, err := r.round(prompts, samples)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	r.countRound(l, round)
+	if got := samples[0]; l.streams == 1 && !l.long {
+		r.learn(estimate.Sample{
+			Prompt: rough(float64(len(question(r.tag(l), 0)) + len(`[{"role":"user","content":""}]`))), MaxTokens: *r.Options.OutputTokens,
+			Output: got.Output, Took: duration(got.Total), Decode: duration(got.PerToken() * float64(got.Output-1)),
+		})
+	}
+	return r.save()
+}
+
+// tag keeps one level's questions apart from another's, and one run's from another's.
+func (r *runner) tag(l level) int64 { return (r.res.Seed*31 + int64(l.streams)*7919) & (1<<20 - 1) }
+
+func (r *runner) questions(ctx context.Context, l level, number int) ([]prompt, error) {
+	prompts := make([]prompt, l.streams)
+	for i := range prompts {
+		p, err := r.server.chat(ctx, r.Options.Template, question(r.tag(l), number*100+i))
+		if err != nil {
+			return nil, err
+		}
+		if l.long {
+			// Each round has a prefix of its own, which no cache has seen.
+			prefix := r.server.random(longPrefix, r.res.Seed+99+int64(number-l.firstRound))
+			if p.ids = slices.Concat(prefix.ids, p.ids); p.text != "" {
+				p.text = prefix.text + "\n\n" + p.text
+			}
+		}
+		prompts[i] = p
+	}
+	return prompts, nil
+}
+
+func (r *runner) answer(ctx context.Context, p prompt) bench.Sample {
+	s, asked := r.server, *r.Options.OutputTokens
+	// Text has no count yet. It has at most a token a byte, and seldom more than one in three.
+	room := s.window() - cmp.Or(len(p.ids), s.words.template+len(p.text)/3+headroom) - 8
+	want := reply{limit: max(min(cmp.Or(asked, longestAnswer), room), 2), exact: asked > 0}
+	if s.Context == 0 && asked == 0 {
+		want.limit = longestAnswer / 2
+	}
+	got := s.generate(ctx, p, want)
+	if reached := want.exact && got.Output == want.limit; got.Error == "" && s.API == VLLM && got.Finish != "stop" && !reached {
+		got.Error = fmt.Sprintf("the answer ended with %q after %d tokens, not by itself; check --template, or fix its length with --output-tokens", got.Finish, got.Output)
+	}
+	return got
+}
+
+func (r *runner) stream(p prompt, got bench.Sample) Stream {
+	t0 := got.Began.Sub(r.began).Seconds()
+	s := Stream{
+		T0: round(t0, 6), First: round(t0+got.First/1000, 6), Last: round(t0+got.Last/1000, 6), Tokens: got.Output, Finish: got.Finish,
+		Response: got.Text, PromptTokens: got.Prompt, SHA256: p.hash(), Delivered: cmp.Or(got.Delivered, got.Pieces),
+	}
+	if got.OwnDecode > 0 {
+		s.ServerRate = round(float64(got.Output-1)*1000/got.OwnDecode, 2)
+	}
+	return s
+}
+
+func (r *runner) failedRound(number int, prompts []prompt, samples []bench.Sample) FailedRound {
+	failed := FailedRound{Concurrency: len(samples), Round: number}
+	for i, got := range samples {
+		if got.Error == "" {
+			failed.Streams = append(failed.Streams, r.stream(prompts[i], got))
+			continue
+		}
+		bad := badStream{Error: got.Error, Type: "RuntimeError", Stream: i}
+		if got.Pieces > 0 {
+			bad.Type, bad.Receipt = "IncompleteStreamError", object{
+				"response": got.Text, "delivered_timestamps": cmp.Or(got.Delivered, got.Pieces),
+				"meta_info": object{"completion_tokens": got.Output, "finish_reason": object{"type": got.Finish}},
+			}
+		}
+		failed.Streams = append(failed.Streams, bad)
+	}
+	return failed
+}
+
+func (r *runner) round(prompts []prompt, samples []bench.Sample) (Round, error) {
+	var out Round
+	var rates []float64
+	for i, got := range samples {
+		out.Streams, out.Finish = append(out.Streams, r.stream(prompts[i], got)), append(out.Finish, got.Finish)
+		out.Tokens, out.TTFTMax = out.Tokens+got.Output, max(out.TTFTMax, round(got.First/1000, 2))
+		if pace := got.PerToken(); pace > 0 {
+			rates = append(rates, 1000/pace)
+		}
+	}
+	if len(rates) == 0 {
+		return out, errors.New("each answer came in one piece, so there is no time between tokens; check --template, or fix their length with --output-tokens")
+	}
+	inOrder := slices.SortedFunc(slices.Values(out.Streams), func(a, b Stream) int { return cmp.Compare(a.First, b.First) })
+	last, overlap := inOrder[0].Last, false
+	for _, s := range inOrder[1:] {
+		overlap, last = overlap || s.First < last, max(last, s.Last)
+	}
+	slices.Sort(out.Finish)
+	out.Finish, out.Serial = slices.Compact(out.Finish), len(samples) > 1 && !overlap
+	out.Aggregate = round(float64(out.Tokens)/max(last-inOrder[0].First, 1e-6), 2)
+	out.PerStreamMean, out.PerStreamMin = round(bench.Mean(rates), 2), round(slices.Min(rates), 2)
+	return out, nil
+}
+
+func (r *runner) countRound(l level, round Round) {
+	cell := r.res.Decode[l.key]
+	cell.Rounds = append(cell.Rounds, round)
+	cell.Aggregate = summaryOf(bench.Each(cell.Rounds, func(r Round) float64 { return r.Aggregate }))
+	if !l.long {
+		cell.PerStream = summaryOf(bench.Each(cell.Rounds, func(r Round) float64 { return r.PerStreamMean }))
+	}
+	if slots := r.server.Slots; slots > 0 && l.streams > slots {
+		r.note("The server takes %d at a time, so the further streams of a level wait their turn.", slots)
+	} else if round.Serial {
+		r.note("The streams of %s ran one after another, not together.", l.key)
+	}
+	if asked := *r.Options.OutputTokens; round.Tokens < asked*l.streams {
+		r.note("Some answers ended before the %d tokens that were asked for.", asked)
+	}
+	r.res.Decode[l.key], r.decodePace = cell, 1/max(round.PerStreamMean, 0.01)
+	r.Progress.Say(fmt.Sprintf("decode %s: %.2f tok/s in all, %.2f a stream", l.key, round.Aggregate, round.PerStreamMean))
+}

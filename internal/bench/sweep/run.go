@@ -1,0 +1,338 @@
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/estimate"
+	"drayman/internal/launch"
+	"drayman/internal/rig"
+)
+
+// Target is what is measured: a rig.Rig, or a Remote.
+type Target interface {
+	About() rig.About
+	Hold(ctx context.Context, expect time.Duration, step func(context.Context, rig.Worker) error) error
+	Receipt(context.Context) (json.RawMessage, error)
+	Learn(context.Context, []estimate.Sample) error
+}
+
+// Remote is a server that drayman does not schedule.
+type Remote struct {
+	Endpoint   launch.Endpoint
+	Model      string
+	Inspection json.RawMessage // may be nil
+}
+
+// About knows nothing: the server has to tell.
+func (Remote) About() rig.About { return rig.About{} }
+
+// Hold runs the step at once.
+func (r Remote) Hold(ctx context.Context, _ time.Duration, step func(context.Context, rig.Worker) error) error {
+	return step(ctx, rig.Worker{Endpoint: r.Endpoint, Name: r.Model})
+}
+
+// Receipt is the one that it was given.
+func (r Remote) Receipt(context.Context) (json.RawMessage, error) { return r.Inspection, nil }
+
+// Learn has nobody to tell.
+func (Remote) Learn(context.Context, []estimate.Sample) error { return nil }
+
+// Progress hears how a run goes. Token comes from several goroutines.
+type Progress interface {
+	Begin(step string, number, total int)
+	Token()
+	Say(line string)
+}
+
+type quiet struct{}
+
+func (quiet) Begin(string, int, int) {}
+func (quiet) Token()                 {}
+func (quiet) Say(string)             {}
+
+// Job is one run. Only Target is required.
+type Job struct {
+	Target  Target
+	Options Options
+	Out     string  // the result file, which is whole after every step
+	Resume  *Result // an unfinished run, whose options Options.Continue gave
+	Store   *Store
+	// Progress may be nil.
+	Progress Progress
+}
+
+// Short runs and stores a sweep of one small prompt size and one stream, which takes seconds. store may be nil.
+func Short(ctx context.Context, on Target, store *Store) (*Result, error) {
+	size := min(256, cmp.Or(on.About().Context, assumedContext)/4)
+	return Run(ctx, Job{Target: on, Store: store, Options: Options{
+		Config: "short", Prefill: []int{size}, Conc: []int{1}, Reps: 2, DecReps: 2, OutputTokens: new(32),
+	}})
+}
+
+var errGate = errors.New("a gate failed")
+
+// Run measures. A failed gate is no error: the result tells. The result is nil if nothing could be measured,
+// and then no file has changed.
+func Run(ctx context.Context, job Job) (*Result, error) {
+	r := &runner{Job: job, began: time.Now()}
+	if r.Progress == nil {
+		r.Progress = quiet{}
+	}
+	if err := r.prepare(ctx); err != nil {
+		return nil, err
+	}
+	err := r.measure(ctx)
+	switch {
+	case errors.Is(err, errGate):
+		err = nil
+	case err == nil:
+		if r.res.Status, r.res.Finished = Done, time.Now().Format(timeFormat); r.Options.PrefillOnly {
+			r.res.Status = PrefillOnlyDone
+		}
+	case ctx.Err() != nil:
+		return r.res, ctx.Err()
+	default:
+		r.res.Status, r.res.Error = Failed, err.Error()
+	}
+	if err = cmp.Or(err, r.save()); err != nil {
+		return r.res, err
+	}
+	return r.res, r.conclude(ctx)
+}
+
+// runner is the state of one run.
+type runner struct {
+	Job
+	began  time.Time
+	best   *bestKnown
+	server *Server
+	res    *Result
+	loads  []schedule
+
+	pid         int // of the worker that is warm
+	steps, done int
+	// Seconds a token, as last seen, for the scheduler's idea of how long a step takes.
+	promptPace, decodePace float64
+	bytesPerToken          float64
+	learned                []estimate.Sample
+	seeded                 bool // the caller chose the seed, so the server may have seen the prompts
+}
+
+func (r *runner) prepare(ctx context.Context) (err error) {
+	if err := r.Options.Check(); err != nil {
+		return err
+	}
+	about := r.Target.About()
+	if about.Kind != "" && about.Kind != launch.Chat {
+		return fmt.Errorf("%s is a model for %s, and a sweep times generated tokens; name a chat model", about.Model, about.Kind)
+	}
+	if r.Out != "" && r.Options.BestKnown != "" && samePath(r.Out, r.Options.BestKnown) {
+		return errors.New("--out names the best-known file; give the result a file of its own")
+	}
+	if r.best, err = readBest(r.Options.BestKnown); err != nil {
+		return err
+	}
+	played, err := r.Options.readTrace()
+	if err != nil {
+		return err
+	}
+	r.seeded, r.promptPace, r.decodePace = r.Options.Seed != nil, 0.005, 0.05
+	r.Progress.Begin("warm-up", 0, 0)
+	err = r.Target.Hold(ctx, 5*time.Second, func(ctx context.Context, w rig.Worker) error {
+		return cmp.Or(r.meet(ctx, w, played), ctx.Err())
+	})
+	if err != nil {
+		return err
+	}
+	o := &r.Options
+	r.steps = len(o.Prefill)*o.Reps + len(r.levels())*o.DecReps + len(r.loads)
+	return r.save()
+}
+
+// meet learns what the server is, warms it up and begins the result.
+func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err error) {
+	about, o := r.Target.About(), &r.Options
+	s, err := Discover(ctx, w.Endpoint, o.API, w.Name)
+	if err != nil {
+		return err
+	}
+	// A worker may have more room than one request is allowed.
+	s.Slots, s.Context = cmp.Or(about.Slots, s.Slots), cmp.Or(min(about.Context, s.Context), about.Context, s.Context)
+	s.onToken = r.Progress.Token
+	if err := o.settle(s); err != nil {
+		return err
+	}
+	if r.loads, err = o.schedules(s, played); err != nil {
+		return err
+	}
+	r.server = s
+	if err := r.begin(about); err != nil {
+		return err
+	}
+	if err := r.warmUp(ctx, w); err != nil {
+		return err
+	}
+	o.VocabMax = s.vocabMax
+	r.res.Drayman.Options = *o
+	r.res.Drayman.Options.URL = withoutPassword(o.URL)
+	if about.Fingerprint != "" {
+		r.bytesPerToken = s.bytesPerToken(ctx)
+	}
+	if r.res.Drayman.Receipt == nil {
+		// After the warm-up, so that it has what the engine loads on demand.
+		if r.res.Drayman.Receipt, err = r.Target.Receipt(ctx); err != nil && ctx.Err() == nil {
+			r.note("The launch could not be inspected: %v.", err)
+		}
+	}
+	return nil
+}
+
+func (r *runner) warmUp(ctx context.Context, w rig.Worker) error {
+	size := 512
+	if r.server.API == OpenAI {
+		size = slices.Max(append([]int{size, r.Options.InputTokens}, r.Options.Prefill...)) // to calibrate on
+	}
+	if err := r.server.WarmUp(ctx, size, *r.Options.Seed); err != nil {
+		return err
+	}
+	r.pid = w.PID
+	return nil
+}
+
+var sglangArgs = []string{
+	"max_running_requests", "max_total_num_tokens", "chunked_prefill_size", "kv_cache_dtype", "context_length", "mem_fraction_static", "max_mamba_cache_size",
+}
+
+// begin makes the result, or takes up the unfinished one.
+func (r *runner) begin(about rig.About) error {
+	o, s := &r.Options, r.server
+	settings, _ := json.Marshal(s.settings) // they came as JSON
+	origin := Origin{
+		Model: cmp.Or(about.Model, s.Model), WeightsID: about.WeightsID, HardwareID: about.HardwareID, Fingerprint: about.Fingerprint,
+		Engine: strings.TrimSpace(s.API + " " + s.Version), Arguments: fmt.Sprintf("%.8x", sha256.Sum256(settings)), Answer: *o.OutputTokens,
+	}
+	if r.res = r.Resume; r.res != nil {
+		if was := r.res.Drayman.Origin; was != origin {
+			return fmt.Errorf("the run began on another launch (%s on %s, with arguments %s; now %s on %s, with %s); start anew without --resume",
+				was.Model, was.Engine, cmp.Or(was.Fingerprint, was.Arguments), origin.Model, origin.Engine, cmp.Or(origin.Fingerprint, origin.Arguments))
+		}
+		r.res.Status, r.res.Error, r.res.Gates = Running, "", Keyed[Gate]{}
+		r.res.Prefill, r.res.Decode = orEmpty(r.res.Prefill), orEmpty(r.res.Decode)
+		return nil
+	}
+	host := ""
+	if u, err := url.Parse(o.URL); err == nil {
+		host = u.Hostname()
+	}
+	o.Card = cmp.Or(o.Card, about.Hardware, host)
+	r.res = &Result{
+		Card: o.Card, Config: o.Config, Started: r.began.Format(timeFormat), Context: s.window(), Protocol: Protocol, API: s.API,
+		Template: o.Template, Tol: o.Tol, BestKnownBefore: r.best.card(o.Card), ServerArgs: object{}, Status: Running, Seed: *o.Seed,
+		Prefill: Keyed[Prefill]{}, Decode: Keyed[Decode]{}, Gates: Keyed[Gate]{}, Prompts: []PromptReceipt{},
+		Drayman: &Provenance{Version: version, ID: strings.ToLower(rand.Text()[:8]), Origin: origin, Settings: s.settings},
+	}
+	if len(s.entry) > 0 {
+		r.res.ServedModel = s.entry
+	}
+	for _, name := range sglangArgs {
+		r.res.ServerArgs[name] = s.info.Get(name).Value()
+	}
+	if s.Context == 0 {
+		r.note("The server does not tell its context length, so %d is assumed.", assumedContext)
+	} else if s.API != SGLang {
+		r.res.ServerArgs["context_length"] = s.Context
+	}
+	return nil
+}
+
+func orEmpty[T any](k Keyed[T]) Keyed[T] {
+	if k == nil {
+		return Keyed[T]{}
+	}
+	return k
+}
+
+func (r *runner) measure(ctx context.Context) error {
+	if err := r.prefill(ctx); err != nil {
+		return err
+	}
+	if err := r.decode(ctx); err != nil {
+		return err
+	}
+	return r.openLoop(ctx)
+}
+
+// step has the machine to itself. It may be run more than once, and so changes nothing in the result.
+func (r *runner) step(ctx context.Context, name string, seconds float64, measure func(context.Context) error) error {
+	r.done++
+	r.Progress.Begin(name, r.done, r.steps)
+	err := r.Target.Hold(ctx, time.Duration(seconds*float64(time.Second)), func(ctx context.Context, w rig.Worker) (err error) {
+		if r.server.Endpoint = w.Endpoint; w.PID != r.pid {
+			err = r.warmUp(ctx, w)
+		}
+		if err == nil {
+			err = measure(ctx)
+		}
+		return cmp.Or(ctx.Err(), err)
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func (r *runner) gate(key string) error {
+	measured, tol := r.res.metric(key), *r.Options.Tol
+	g := judge(measured, r.best.lookup(r.res.Card, key, r.res.Drayman.Origin), tol)
+	if r.res.Gates[key] = g; g.Verdict == Fail && !r.Options.NoEarlyExit {
+		r.res.Status = fmt.Sprintf("%s at %s: %.1f < %.2f x best %v", EarlyExit, key, measured.Median, 1-tol, *g.BestKnown)
+		return errGate
+	}
+	return r.save()
+}
+
+func (r *runner) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(r.res.Drayman.Notes, text) {
+		r.res.Drayman.Notes = append(r.res.Drayman.Notes, text)
+	}
+}
+
+func (r *runner) save() error {
+	if r.Out == "" {
+		return nil
+	}
+	if err := writeJSON(r.Out, r.res); err != nil {
+		return fmt.Errorf("write the result: %w", err)
+	}
+	return nil
+}
+
+// conclude passes on a result that has a verdict. One of these that fails does not hold back the others.
+func (r *runner) conclude(ctx context.Context) error {
+	var errs []error
+	if r.Options.UpdateBest && r.res.Status == Done && r.Options.BestKnown != "" {
+		raised, err := updateBest(r.Options.BestKnown, r.res)
+		if errs = append(errs, err); err == nil {
+			r.Progress.Say(fmt.Sprintf("new best in %s: %s", r.Options.BestKnown, cmp.Or(strings.Join(raised, ", "), "none")))
+		}
+	}
+	if r.Store != nil {
+		errs = append(errs, r.Store.Put(ctx, r.res))
+	}
+	if len(r.learned) > 0 {
+		if err := r.Target.Learn(ctx, r.learned); err != nil {
+			r.Progress.Say("the scheduler did not take the timings: " + err.Error())
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,82 @@
+package sweep
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+)
+
+// keptPerModel bounds the store. The result files stay.
+const keptPerModel = 200
+
+// Store keeps results in the state folder's database.
+type Store struct{ DB *sql.DB }
+
+// Entry is a stored result, without its figures.
+type Entry struct {
+	ID          string    `json:"id"`
+	Model       string    `json:"model"`
+	Card        string    `json:"card"`
+	Config      string    `json:"config"`
+	Status      string    `json:"status"`
+	Fingerprint string    `json:"fingerprint,omitempty"`
+	Stored      time.Time `json:"stored"`
+}
+
+// Put stores a result of drayman's own. That of a resumed run replaces its earlier one.
+func (s *Store) Put(ctx context.Context, r *Result) error {
+	document, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	p := r.Drayman
+	_, err = s.DB.ExecContext(ctx, `INSERT INTO results (id, fingerprint, model, card, label, status, stored_ms, document) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (id) DO UPDATE SET status = excluded.status, stored_ms = excluded.stored_ms, document = excluded.document`,
+		p.ID, p.Fingerprint, p.Model, r.Card, r.Config, r.Status, time.Now().UnixMilli(), string(document))
+	if err == nil {
+		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = ? AND id NOT IN
+			(SELECT id FROM results WHERE model = ? ORDER BY stored_ms DESC LIMIT ?)`, p.Model, p.Model, keptPerModel)
+	}
+	if err != nil {
+		return fmt.Errorf("store the result: %w", err)
+	}
+	return nil
+}
+
+// List returns the stored results, the latest first.
+func (s *Store) List(ctx context.Context) ([]Entry, error) {
+	rows, err := s.DB.QueryContext(ctx, "SELECT id, model, card, label, status, fingerprint, stored_ms FROM results ORDER BY stored_ms DESC, id")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	entries := []Entry{}
+	for rows.Next() {
+		var e Entry
+		var ms int64
+		if err := rows.Scan(&e.ID, &e.Model, &e.Card, &e.Config, &e.Status, &e.Fingerprint, &ms); err != nil {
+			return nil, err
+		}
+		e.Stored = time.UnixMilli(ms)
+		entries = append(entries, e)
+	}
+	return entries, rows.Err()
+}
+
+// Find returns the latest result of an id, a model or a fingerprint, passing over so many. If there is none,
+// the error is fs.ErrNotExist.
+func (s *Store) Find(ctx context.Context, name string, skip int) (*Result, error) {
+	var id, document string
+	err := s.DB.QueryRowContext(ctx, `SELECT id, document FROM results WHERE id = ? OR model = ? OR (fingerprint = ? AND fingerprint <> '')
+		ORDER BY stored_ms DESC, id LIMIT 1 OFFSET ?`, name, name, name, skip).Scan(&id, &document)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, fs.ErrNotExist
+	} else if err != nil {
+		return nil, err
+	}
+	return parse("stored result "+id, []byte(document))
+}

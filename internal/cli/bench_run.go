@@ -1,0 +1,167 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drayman/internal/bench/show"
+	"drayman/internal/bench/sweep"
+	"drayman/internal/inspect/receipt"
+	"drayman/internal/launch"
+	"drayman/internal/rig"
+)
+
+// protocolURL is where the protocol's command lines, which always have a card, expect their server.
+const protocolURL = "http://127.0.0.1:30100"
+
+func (e *env) benchRun() *cobra.Command {
+	var f benchFlags
+	cmd := e.reports(&cobra.Command{
+		Use:   "run [MODEL | --url URL]",
+		Short: "Measure prefill and decode, or an open-loop load, and hold them to a baseline",
+		Long: "Time prompts of several sizes and answers at several concurrencies, on a configured model or on any vLLM, SGLang,\n" +
+			"llama.cpp or OpenAI server. A configured model has the machine to itself for each step, and serves between them.\n" +
+			"With --rate or --trace, requests arrive on a schedule instead. The result file is whole after every step.\n\n" +
+			"Exit status 3 says that a gate failed and stopped the run.",
+		Example: "  drayman bench run chat --update-best\n" +
+			"  drayman bench run --url http://127.0.0.1:8000 --card rtx3090 --config fp8-kv --prefill 8k 32k --conc 1 4 --out sweep.json\n" +
+			"  drayman bench run chat --rate 0.5 1 2 --max-ttft 2s --max-tpot 100ms --html load.html\n" +
+			"  drayman bench run --resume --out sweep.json",
+		DisableFlagParsing: true, // lists have spaces in them
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := cmd.Flags().Parse(joinLists(args)); err != nil {
+				return wrongUse{err}
+			}
+			if help, _ := cmd.Flags().GetBool("help"); help {
+				return cmd.Help()
+			}
+			if err := f.check(cmd.Flags().Args()); err != nil {
+				return wrongUse{err}
+			}
+			return e.runSweep(cmd.Context(), &f)
+		},
+	})
+	f.register(cmd)
+	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the drayman that serves the model (default: the one using the state folder)")
+	return cmd
+}
+
+func (f *benchFlags) check(args []string) error {
+	if len(args) > 1 {
+		return fmt.Errorf("one model is measured at a time, so %q is a word too many", args[1])
+	} else if len(args) == 1 {
+		f.Served = args[0]
+	}
+	if f.Served == "" && f.URL == "" && f.Card != "" && !f.resume {
+		f.URL = protocolURL
+	}
+	switch {
+	case f.resume && f.out == "":
+		return errors.New("--resume needs the run's file in --out")
+	case f.Served == "" && f.URL == "" && !f.resume:
+		return errors.New("name a configured model, or a server with --url")
+	case f.Served != "" && (f.receipt != "" || f.pid != 0):
+		return errors.New("--receipt and --pid go with --url: a configured model is inspected without them")
+	case f.receipt != "" && f.pid != 0:
+		return errors.New("give --receipt or --pid, not both")
+	}
+	f.out = cmp.Or(f.out, time.Now().Format("bench-20060102-150405.json"))
+	return cmp.Or(spares(f.html, f.out), f.Check())
+}
+
+func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
+	job := sweep.Job{Options: f.Options, Out: f.out}
+	if f.resume {
+		old, err := sweep.Read(f.out)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && f.Served+f.URL != "": // so that a script can always say --resume
+		case err != nil:
+			return err
+		case old.Complete():
+			fmt.Fprintln(e.stderr, "The run has finished already.")
+			return e.showResult(old, f.html)
+		default:
+			if job.Options, err = f.Continue(old); err != nil {
+				return fmt.Errorf("%s: %w", f.out, err)
+			}
+			job.Resume = old
+		}
+	}
+	r, err := e.sweep(ctx, job, f)
+	if r == nil {
+		return err
+	}
+	if err == nil {
+		err = e.showResult(r, f.html)
+	}
+	if fmt.Fprintln(e.stderr, "Result:", f.out); r.Status == sweep.Running || r.Status == sweep.Failed {
+		fmt.Fprintf(e.stderr, "To go on from here: drayman bench run --resume --out %s\n", f.out)
+	}
+	if err == nil && r.StoppedAtGate() {
+		return errCheckFailed
+	}
+	return err
+}
+
+func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.Result, error) {
+	o := &job.Options
+	db, err := e.store(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	if o.BestKnown == "" {
+		stateDir, _ := e.stateFolder() // the store has found it
+		if o.BestKnown, err = sweep.FindBest(o.Card, job.Out, stateDir); err != nil {
+			return nil, err
+		}
+	}
+	if o.Served == "" {
+		if job.Target, err = e.remoteTarget(ctx, o, f); err != nil {
+			return nil, err
+		}
+	} else {
+		lender, err := e.lend(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer lender.Close()
+		lent, err := lender.Open(ctx, rig.Spec{Model: o.Served, Class: o.Class})
+		if err != nil {
+			return nil, err
+		}
+		defer lent.Close()
+		job.Target = lent
+	}
+	progress := show.NewProgress(e.stderr)
+	defer progress.Stop()
+	job.Store, job.Progress = &sweep.Store{DB: db}, progress
+	return sweep.Run(ctx, job)
+}
+
+func (e *env) remoteTarget(ctx context.Context, o *sweep.Options, f *benchFlags) (sweep.Target, error) {
+	remote := sweep.Remote{Endpoint: launch.Endpoint{URL: o.URL, Token: os.Getenv(o.KeyEnv)}, Model: o.Model}
+	if o.KeyEnv != "" && remote.Endpoint.Token == "" {
+		return nil, wrongUse{errors.New("the variable that --key-env names is not set; it takes a variable's name, not the key")}
+	}
+	var taken *receipt.Receipt
+	var err error
+	switch {
+	case f.receipt != "":
+		taken, err = receipt.Read(f.receipt)
+	default:
+		return remote, nil
+	}
+	if err == nil {
+		remote.Inspection, err = json.Marshal(taken)
+	}
+	return remote, err
+}
