@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"drayman/internal/bench"
 	"drayman/internal/estimate"
@@ -125,8 +126,10 @@ func (r *runner) questions(ctx context.Context, l level, number int) ([]prompt, 
 
 func (r *runner) answer(ctx context.Context, p prompt) bench.Sample {
 	s, asked := r.server, *r.Options.OutputTokens
-	// Text has no count yet. It has at most a token a byte, and seldom more than one in three.
-	room := s.window() - cmp.Or(len(p.ids), s.words.template+len(p.text)/3+headroom) - 8
+	room := s.window() - len(p.ids) - 8
+	if p.text != "" { // its tokens can only be guessed
+		room -= s.words.template + int(float64(len(strings.Fields(p.text)))*s.words.perWord*1.02) + headroom
+	}
 	want := reply{limit: max(min(cmp.Or(asked, longestAnswer), room), 2), exact: asked > 0}
 	if s.Context == 0 && asked == 0 {
 		want.limit = longestAnswer / 2
