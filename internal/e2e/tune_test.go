@@ -51,7 +51,7 @@ func TestTuneThenServeTheRecipe(t *testing.T) {
 	s.equal("status, with "+progress, status, 0)
 	s.equal("chosen", result.Get("chosen").Str, "flash-attn=on")
 	s.contains(progress, "sets them: threads", "confirm  flash-attn=on")
-	s.contains(result.Get("candidates.0.dropped").Str, "flash")
+	s.contains(result.Get("candidates.0.dropped").Str, "while loading")
 	s.contains(s.read("tune.html"), result.Get("recipe").Str, "<svg")
 	measured := result.Get(`candidates.#(name=="flash-attn=on")`)
 	s.equal("it has a speed", measured.Get("figures.output_tokens_per_s").Float() > 0, true)

@@ -173,7 +173,11 @@ func (s *search) fits(cost, by time.Duration) bool {
 
 // deadline is when the search must leave the rest of the budget to the confirmation.
 func (s *search) deadline() time.Duration {
-	pair := s.pairCost(s.leader())
+	leader := s.leader()
+	if !leader.MeetsLimit && len(s.result.Candidates) > 1 {
+		return s.Budget // there is nothing to confirm yet
+	}
+	pair := s.pairCost(leader)
 	return s.Budget - max(leastPairs*pair, min(usualPairs*pair, s.Budget*2/5))
 }
 

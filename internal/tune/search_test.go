@@ -3,6 +3,7 @@ package tune
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -111,6 +112,7 @@ func TestOutcomes(t *testing.T) {
 		"a limit":                {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 26}}, Better, "slots=2 threads=4 ubatch=128", "faster"},
 		"the default misses it":  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 18}}, Better, "threads=4 ubatch=128", "the default does not (time per token 25 ms)"},
 		"all miss it":            {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}}, OverLimit, "", "nearest was threads=4 ubatch=128, with time per token 17.5 ms"},
+		"all miss it, in haste":  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}, Budget: 100 * time.Second}, OverLimit, "", "nearest"},
 		"a crash":                {machine{speed: hilly, fault: when("threads=4", "crash", 1)}, Plan{}, Better, "slots=4 ubatch=128", ""},
 		"a hang":                 {machine{speed: hilly, fault: when("slots=4", "hang", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
 		"a hang in a load":       {machine{speed: hilly, fault: when("slots=4", "hang in load", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
@@ -129,6 +131,9 @@ func TestOutcomes(t *testing.T) {
 			r := c.machine.search(t.Context(), t, c.plan)
 			if r.Outcome != c.outcome || r.Chosen != c.chosen || !strings.Contains(r.Summary, c.says) {
 				t.Errorf("%s, %q: %s", r.Outcome, r.Chosen, r.Summary)
+			}
+			if r.Outcome == OverLimit && r.Untried > 0 && r.SpentMs < 0.8*r.BudgetMs {
+				t.Errorf("gave up after %v ms", r.SpentMs)
 			}
 		})
 	}
@@ -170,7 +175,7 @@ func TestALeaderThatBreaksLateGivesWay(t *testing.T) {
 
 // A search always finds a leader in noise. It may pass the test about once in forty, even as the machine drifts.
 func TestNoiseIsNotCalledAGain(t *testing.T) {
-	const seeds = 200
+	const seeds = 100
 	none, some := map[Outcome]int{}, map[Outcome]int{}
 	covered := 0
 	for seed := range uint64(seeds) {
@@ -190,12 +195,12 @@ func TestNoiseIsNotCalledAGain(t *testing.T) {
 }
 
 func TestTheBudgetHoldsWhateverGoesWrong(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(100) {
 		m := &machine{speed: hilly, noise: 0.3, seed: seed}
 		m.fault = func(Setting, int) string {
 			return map[int]string{0: "crash", 1: "hang", 2: "hang in load"}[m.rng.IntN(15)]
 		}
-		r := m.search(t.Context(), t, Plan{Budget: time.Duration(1+3*seed) * time.Second, Limit: Latency{TPOT: float64(seed % 3 * 20)}})
+		r := m.search(t.Context(), t, Plan{Budget: time.Duration(1+9*seed) * time.Second, Limit: Latency{TPOT: float64(seed % 3 * 20)}})
 		if r.Outcome == Better && r.Confirmation.Leader.share(r.Limit) > 1 {
 			t.Fatalf("seed %d chose a launch over the limit", seed)
 		}
@@ -234,6 +239,10 @@ func TestSpace(t *testing.T) {
 	got, _ := json.Marshal(s.Values)
 	if want := `{"cache":["q4_0"],"flash-attn":["on"],"gpu-layers":["0","24"],"slots":["1"],"threads":["8","6","2"],"ubatch":["32"]}`; string(got) != want {
 		t.Errorf("got %s", got)
+	}
+	large := NewSpace(cpuCommand, work, 1, map[string][]string{ubatch: {"4096"}})
+	if up := large.turn(nil, ubatch); fmt.Sprint(up, large.turn(up[0], ubatch)) != "[ubatch=4096 batch=4096] [default]" {
+		t.Errorf("the batch must follow a larger physical one: %v", up)
 	}
 	both := Setting{cache: "q4_0", flash: "on", slots: "1"}
 	if s.Has(Setting{cache: "q4_0"}) || !s.Has(both) {

@@ -102,10 +102,7 @@ func (s Setting) String() string {
 }
 
 // Slots is zero if they are the default's.
-func (s Setting) Slots() int {
-	n, _ := strconv.Atoi(s[slots])
-	return n
-}
+func (s Setting) Slots() int { return whole(s[slots]) }
 
 // Args are llama-server's arguments for all but the slots.
 func (s Setting) Args() (args []string) {
@@ -174,10 +171,10 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 	positive := func(n int) bool { return n > 0 }
 	// Batches that all hold every prompt at once are the same launch.
 	differs := func(knob string) func(int) bool {
-		now, _ := strconv.Atoi(s.Default[knob])
+		now := whole(s.Default[knob])
 		return func(n int) bool { return min(n, now) < w.ISL*w.Concurrency }
 	}
-	layers, _ := strconv.Atoi(s.Default[gpuLayers])
+	layers := whole(s.Default[gpuLayers])
 	usual := map[string][]string{
 		slots:   numbers(func(n int) bool { return n > 0 && n <= 256 }, min(w.Concurrency, 256), w.Concurrency/2, w.Concurrency/4, 1),
 		threads: numbers(positive, cores, cores/2, cores*3/4, cores/4),
@@ -206,6 +203,9 @@ func (s Space) turn(from Setting, knob string) (near []Setting) {
 		if next[knob] = value; value == "" {
 			delete(next, knob)
 		}
+		if knob == ubatch {
+			s.fitBatch(next)
+		}
 		if value != from[knob] && s.Has(next) {
 			near = append(near, next)
 		}
@@ -213,16 +213,31 @@ func (s Space) turn(from Setting, knob string) (near []Setting) {
 	return near
 }
 
+// fitBatch makes the batch as large as the physical one, which llama-server would otherwise cut down to it.
+func (s Space) fitBatch(setting Setting) {
+	if !slices.Contains(s.Values[batch], setting[batch]) {
+		delete(setting, batch)
+	}
+	if whole(setting[ubatch]) > whole(cmp.Or(setting[batch], s.Default[batch])) && setting[batch] == "" {
+		setting[batch] = setting[ubatch]
+	}
+}
+
+// whole is zero for what is not a number.
+func whole(value string) int {
+	n, _ := strconv.Atoi(value)
+	return n
+}
+
 // Has reports whether a launch is in the space, and is one that llama-server runs as asked.
 func (s Space) Has(setting Setting) bool {
 	for knob, value := range setting {
-		if !slices.Contains(s.Values[knob], value) {
+		if !slices.Contains(s.Values[knob], value) && (knob != batch || value != setting[ubatch]) {
 			return false
 		}
 	}
 	value := func(knob string) string { return cmp.Or(setting[knob], s.Default[knob]) }
-	physical, _ := strconv.Atoi(setting[ubatch])
-	logical, _ := strconv.Atoi(value(batch))
 	quantised := strings.Contains(value(cache), "q")
-	return (!quantised || value(flash) != "off") && physical <= logical && (setting[threadsBatch] == "" || setting[threadsBatch] != value(threads))
+	return (!quantised || value(flash) != "off") && whole(setting[ubatch]) <= whole(value(batch)) &&
+		(setting[threadsBatch] == "" || setting[threadsBatch] != value(threads))
 }

@@ -73,7 +73,7 @@ func (r fakeRig) Hold(ctx context.Context, _ time.Duration, step func(context.Co
 		switch warm := !strings.Contains(string(body), `"n_predict":1,`); {
 		case warm && r.args == "--threads 7":
 			<-req.Context().Done()
-		case warm && r.args == "--threads 8": // the stream is cut
+		case warm && strings.Contains(r.args, "--threads 8"): // the stream is cut
 		default:
 			fmt.Fprint(w, `data: {"content":"b","tokens_predicted":2,"stop":true,"stop_type":"limit"}`+"\n\n")
 		}
