@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"drayman/internal/bench"
 	"drayman/internal/report"
 )
 
@@ -133,8 +134,10 @@ func (s *search) judge(c *Confirmation) (Outcome, string) {
 	if c.Gain == nil {
 		return Better, fmt.Sprintf("%s works, at %s tokens/s, and the default does not: %s", c.Candidate, report.Number(c.Leader.Throughput), s.base.Dropped)
 	}
+	// Geometric means, whose ratio is the gain.
+	usual := math.Exp(bench.Mean(bench.Each(c.Pairs, func(p Pair) float64 { return math.Log(p.Default.Throughput) })))
 	gain := fmt.Sprintf("%s over %d pairs of runs, %s against the default's %s tokens/s",
-		c.Gain, len(c.Pairs), report.Number(c.Leader.Throughput), report.Number(c.Default.Throughput))
+		c.Gain, len(c.Pairs), report.Number(usual*(1+c.Gain.Value)), report.Number(usual))
 	switch {
 	case c.Relief != nil && (c.Relief.Low > 0 || c.Gain.Low > 0):
 		return Better, fmt.Sprintf("%s keeps to the limit (%s) and the default does not (%s). Throughput: %s.",

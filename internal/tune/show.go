@@ -33,7 +33,7 @@ func (r *Result) Notes() (notes []string) {
 	if r.Untried > 0 && r.Outcome != ShortBudget && r.Outcome != Interrupted {
 		notes = append(notes, fmt.Sprintf("The budget had no room for %s to the leading launch. A larger --budget may find more.", count(r.Untried, "more change")))
 	}
-	if r.Outcome == WithinNoise && len(r.Confirmation.Pairs) < mostPairs {
+	if r.Outcome == WithinNoise && len(r.Confirmation.Pairs) < mostPairs && r.Untried == 0 {
 		notes = append(notes, "A larger --budget, or a quieter machine, can tell smaller gains from noise.")
 	}
 	return notes
