@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/bench"
 	"drayman/internal/bench/sweep"
 	"drayman/internal/launch"
 	"drayman/internal/progress"
@@ -46,7 +47,7 @@ type Tuner struct {
 
 // Tune searches, and stores the chosen launch as a recipe. If that fails, it returns the result with the error.
 func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
-	l := &lab{Options: o, lender: t.Lender, seed: 1 + rand.Int64N(1<<40)}
+	l := &lab{Options: o, lender: t.Lender, progress: t.Progress, seed: 1 + rand.Int64N(1<<40)}
 	about, err := l.prepare(ctx)
 	if err != nil {
 		return nil, err
@@ -124,10 +125,11 @@ func cards(c *Candidate) (n int) {
 // processes of one launch counts as noise.
 type lab struct {
 	Options
-	lender rig.Lender
-	seed   int64 // every launch gets the same prompts
-	began  time.Time
-	last   time.Duration // of a run: what a server's other callers are told to expect
+	lender   rig.Lender
+	progress progress.Reporter
+	seed     int64 // every launch gets the same prompts
+	began    time.Time
+	last     time.Duration // of a run: what a server's other callers are told to expect
 }
 
 const firstGuess = 10 * time.Second
@@ -165,6 +167,7 @@ var errTooSlow = errors.New("too slow")
 func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t Trial) {
 	ctx, cancel := context.WithTimeout(ctx, whole)
 	defer cancel()
+	go l.remind(ctx, s)
 	var got sweep.Figures
 	r, err := l.lender.Open(ctx, l.spec(s))
 	if err == nil {
@@ -188,6 +191,14 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 		t.End, t.Cause = Failed, err.Error()
 	}
 	return t
+}
+
+// remind breaks the silence of a long trial.
+func (l *lab) remind(ctx context.Context, s Setting) {
+	const every = 30 * time.Second
+	for took := every; bench.Sleep(ctx, every); took += every {
+		progress.Note(l.progress, fmt.Sprintf("%3.0f%%  running  %s: %s so far", 100*l.Elapsed().Seconds()/l.Budget.Seconds(), s, roughly(took)))
+	}
 }
 
 func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duration) (sweep.Figures, error) {

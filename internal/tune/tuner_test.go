@@ -139,7 +139,7 @@ func TestTuneStoresNothingElse(t *testing.T) {
 
 func TestAHungWorkerIsGivenUp(t *testing.T) {
 	h := &fakeHost{}
-	l := &lab{Options: Options{Workload: Workload{ISL: 8, OSL: 2}}, lender: h}
+	l := &lab{Options: Options{Workload: Workload{ISL: 8, OSL: 2}}, lender: h, progress: progress.Discard}
 	const soon, never = 20 * time.Millisecond, time.Hour
 	got := []End{l.Try(t.Context(), Setting{threads: "7"}, soon, never).End, l.Try(t.Context(), Setting{threads: "7"}, never, soon).End}
 	if !slices.Equal(got, []End{TooSlow, OutOfTime}) || h.open != 0 {
