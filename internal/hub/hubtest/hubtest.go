@@ -41,6 +41,18 @@ type Hub struct {
 
 // New starts a hub, and points the test's environment at it and away from the user's cache and tokens.
 func New(t testing.TB) *Hub {
+	h := Start(t)
+	for name, value := range map[string]string{
+		"HF_ENDPOINT": h.URL, "MODELSCOPE_ENDPOINT": h.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": h.Cache,
+		"HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_TOKEN_PATH": "", "MODELSCOPE_API_TOKEN": "", "HF_HUB_OFFLINE": "",
+	} {
+		t.Setenv(name, value)
+	}
+	return h
+}
+
+// Start starts a hub and leaves the environment alone, as a parallel test must.
+func Start(t testing.TB) *Hub {
 	h := &Hub{Cache: t.TempDir(), heads: map[string]string{}, commits: map[string]Files{}, tokens: map[string]string{}, abouts: map[string]About{}}
 	mux := http.NewServeMux()
 	hf := http.NewServeMux() // apart, because its pattern overlaps the others
@@ -55,12 +67,6 @@ func New(t testing.TB) *Hub {
 	mux.Handle("/", hf)
 	h.Server = httptest.NewServer(h.limited(mux))
 	t.Cleanup(h.Close)
-	for name, value := range map[string]string{
-		"HF_ENDPOINT": h.URL, "MODELSCOPE_ENDPOINT": h.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": h.Cache,
-		"HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_TOKEN_PATH": "", "MODELSCOPE_API_TOKEN": "", "HF_HUB_OFFLINE": "",
-	} {
-		t.Setenv(name, value)
-	}
 	return h
 }
 
