@@ -16,12 +16,12 @@ import (
 // Working space is an estimate, which can only raise a doubt.
 func (s station) fit(o option) Verdict {
 	v, cards := o.Verdict, int64(s.GPUs)
-	v.HaveBytes = cards * int64(float64(s.card.Memory.bytes())*float64(cmp.Or(s.framework.Share, 1)))
+	v.HaveBytes = cards * int64(float64(s.card.memory)*cmp.Or(s.framework.share, 1))
 	in := plan.Input{Context: cmp.Or(s.Context, DefaultContext), Args: []string{"--n-gpu-layers", "all"}}
 	for i := range s.GPUs {
 		in.GPUs = append(in.GPUs, i)
 	}
-	vllm := s.framework.engine() == engineVLLM
+	vllm := s.framework.engine == engineVLLM
 	if vllm && dtypeBits(s.Dtype) == 32 {
 		in.Args = append(in.Args, "--cache-type-k", "f32", "--cache-type-v", "f32")
 	}
@@ -34,7 +34,7 @@ func (s station) fit(o option) Verdict {
 	}
 	// llama.cpp leaves the embeddings in host memory, unless the output reads them too.
 	resident := v.WeightBytes - o.outline.Input + o.outline.Tied
-	working := max(0, sum(need.Memory)-need.Memory[size.RAM]-resident-need.Cache) + cards*s.framework.Overhead.bytes()
+	working := max(0, sum(need.Memory)-need.Memory[size.RAM]-resident-need.Cache) + *s.framework.overhead*cards
 	v.Context, v.CacheBytes = need.Context, need.Cache
 	if o.tensors == nil {
 		v.Kind = need.Kind

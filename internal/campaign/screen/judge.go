@@ -139,16 +139,16 @@ func (t *Tables) judgeOnCard(f Facts, target Target) Verdict {
 	}
 	s := station{Target: target}
 	var lineage []string
-	s.card, _ = t.card(target.Card) // both were checked when they were loaded
-	s.framework, lineage, _ = t.framework(target.Framework)
+	s.card, _ = t.card(target.Card)
+	s.framework, lineage = t.framework(target.Framework)
 	for _, name := range lineage {
-		s.formats = append(s.formats, s.card.Formats[name])
+		s.formats = append(s.formats, s.card.formats[name])
 	}
-	s.formats = append(s.formats, s.framework.Formats)
+	s.formats = append(s.formats, s.framework.formats)
 	s.GPUs = min(max(s.GPUs, 1), maxGPUs)
 
 	var v Verdict
-	switch ggufFirst := f.Tensors == nil || s.framework.engine() == launch.LlamaCpp; {
+	switch ggufFirst := f.Tensors == nil || s.framework.engine == launch.LlamaCpp; {
 	case f.GGUF != nil && ggufFirst && f.GGUF.Problem != nil:
 		return f.GGUF.Problem.verdict()
 	case f.GGUF != nil && ggufFirst:
@@ -172,7 +172,7 @@ func (s station) supports(format string) Answer {
 		for _, table := range s.formats {
 			for _, name := range names {
 				if answer := table[name]; answer != "" {
-					return Answer(answer)
+					return answer
 				}
 			}
 		}
@@ -184,7 +184,7 @@ func (s station) supports(format string) Answer {
 func (s station) judge(o option) Verdict {
 	where, format := s.framework.name+" on "+s.card.name, s.supports(o.Format)
 	ownCode := o.tensors != nil && o.tensors.OwnCode
-	switch vllm, trained := s.framework.engine() == engineVLLM, o.outline.Context; {
+	switch vllm, trained := s.framework.engine == engineVLLM, o.outline.Context; {
 	case format == No:
 		return o.say(No, WrongFormat, "%s does not load %s", where, o.Format)
 	case vllm && o.outline.Heads%int64(s.GPUs) != 0:
@@ -196,7 +196,7 @@ func (s station) judge(o option) Verdict {
 	switch {
 	case v.Answer != No && format == Unknown:
 		return v.say(Unknown, UnknownFormat, "the tables do not say whether %s loads %s", where, o.Format)
-	case ownCode && s.framework.OwnCode == support(Plausible):
+	case ownCode && s.framework.ownCode == Plausible:
 		return v.doubt(OwnCode, "it brings its own code, which may not run in %s", where)
 	case ownCode:
 		return v.doubt(OwnCode, "it brings its own code, which %s does not run; it passes only if its architecture is built in", s.framework.name)
