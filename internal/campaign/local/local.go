@@ -208,6 +208,7 @@ func (a *attempt) obtain(ctx context.Context, y *yard) (err error) {
 		if err := y.makeRoom(a.screened.DiskBytes); err != nil {
 			return err
 		}
+		polite.pause()
 		gently(func() { a.model, err = library.New(y.own, polite).Get(ctx, a.screened.Source) })
 	}
 	if err == nil && a.Hash != nil {

@@ -37,9 +37,9 @@ type polite struct {
 	pause func()
 }
 
-func (t *Target) polite(ctx context.Context) progress.Reporter {
+func (t *Target) polite(ctx context.Context) polite {
 	if t.Busy == nil {
-		return t.Progress
+		return polite{t.Progress, func() {}}
 	}
 	var mu sync.Mutex
 	var next time.Time
