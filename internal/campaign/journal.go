@@ -165,7 +165,7 @@ func parseLine(text []byte) (Intent, error) {
 	}
 	when := func(key, value string) time.Time {
 		t, bad := parseTime(value)
-		if bad != nil {
+		if bad != nil && err == nil {
 			err = fmt.Errorf("%s is %.40q, which is not a time such as 2026-10-18T19:19:30+00:00", key, value)
 		}
 		return t
