@@ -196,6 +196,9 @@ func (d *differ) launch() {
 	if was.Flags.IsZero() || now.Flags.IsZero() || len(d.changes) == before {
 		d.settings("flag", "configured command", was.Configured, now.Configured)
 	}
+	if now.Flags.IsZero() && !now.Configured.IsZero() && was.Configured.IsZero() {
+		d.add(Change{Kind: Unverified, Area: "flag", Name: "flags", Was: "read from the engine itself", Now: "up to a script that has not run"})
+	}
 	named := len(d.changes) > before
 	d.settings("environment", "environment", was.Environment, now.Environment)
 
@@ -314,7 +317,7 @@ func (d *differ) unpaired(artifacts []Artifact, in, other *Receipt, change func(
 			c.Kind = Unverified
 			d.add(c)
 		case blind: // one line has said so
-		case a.OnDemand, other.Planned() && !in.Planned() && a.Role == Library:
+		case a.OnDemand, other.Planned() && !in.Planned() && (a.Role == Library || other == d.was && other.Launch.Flags.IsZero()):
 			onDemand = append(onDemand, a.Name)
 		case narrower(other, in):
 			unlisted = append(unlisted, a.Name)

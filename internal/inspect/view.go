@@ -1,0 +1,98 @@
+package inspect
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+	"syscall"
+
+	"drayman/internal/digest"
+)
+
+// view is the file system as a process sees it.
+type view struct {
+	root string // empty if it is the caller's own
+	dir  string // the working folder
+}
+
+func (v view) abs(name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join("/", v.dir, name)
+}
+
+// reach returns the path by which the caller opens a file of the view.
+func (v view) reach(name string) (string, error) {
+	if v.root == "" {
+		return v.abs(name), nil
+	}
+	return digest.Within(v.root, v.abs(name))
+}
+
+func (v view) stat(name string) (fs.FileInfo, error) {
+	real, err := v.reach(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Stat(real)
+}
+
+func (v view) isDir(name string) bool {
+	info, err := v.stat(name)
+	return err == nil && info.IsDir()
+}
+
+func (v view) isFile(name string) bool {
+	info, err := v.stat(name)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func (v view) list(dir string) ([]os.DirEntry, error) {
+	real, err := v.reach(dir)
+	if err != nil {
+		return nil, err
+	}
+	if !v.isDir(dir) {
+		return nil, syscall.ENOTDIR
+	}
+	return os.ReadDir(real)
+}
+
+// head returns the start of a regular file, or "".
+func (v view) head(name string, n int64) string {
+	real, err := v.reach(name)
+	if err != nil || !v.isFile(name) {
+		return ""
+	}
+	f, err := os.Open(real)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	text, _ := io.ReadAll(io.LimitReader(f, n))
+	return string(text)
+}
+
+// glob returns what exists and matches, in order.
+func (v view) glob(pattern string) []string {
+	pattern = v.abs(pattern)
+	if !strings.ContainsAny(pattern, "*?[") {
+		if _, err := v.stat(pattern); err != nil {
+			return nil
+		}
+		return []string{pattern}
+	}
+	var found []string
+	for _, dir := range v.glob(path.Dir(pattern)) {
+		entries, _ := v.list(dir)
+		for _, entry := range entries {
+			if matches([]string{path.Base(pattern)}, entry.Name()) {
+				found = append(found, path.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return found
+}
