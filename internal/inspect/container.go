@@ -58,7 +58,7 @@ func (in Inspector) Container(ctx context.Context, api docker.Client, name strin
 	case now.State.Pid != record.State.Pid || !now.State.StartedAt.Equal(record.State.StartedAt) || now.State.Running != record.State.Running:
 		c.receipt.Unstable = "the container stopped or restarted during the capture"
 	}
-	return Found{c.receipt, at}, ctx.Err()
+	return Found{c.receipt, at, c.words}, ctx.Err()
 }
 
 // processesOf makes sure that the pid is the container's here: its engine may run on another machine, or in a virtual one.

@@ -43,6 +43,8 @@ func (c *capture) add(role, name, at string) *file {
 	}
 	if m, ok := c.mapped[at]; ok && m.deleted {
 		f.real, f.Unknown, f.SinceStart = m.handle, "", receipt.Deleted
+	} else if ok && !c.view.isFile(at) { // it was opened before the root was changed
+		f.real, f.Unknown = m.handle, ""
 	}
 	c.byPath[at] = len(c.files)
 	c.list(f)

@@ -24,7 +24,7 @@ type flag struct {
 }
 
 // A word with a dash that is not plainly a name, such as -pSecret, counts as a value.
-var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+)$`)
+var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
 
 // parseFlags reads `--x v` and `--x=v` alike, under the profile's own name for each flag.
 func parseFlags(words []string, p profile) []flag {
@@ -75,7 +75,7 @@ var (
 	guardedName = regexp.MustCompile(`(?i)prompt|message|header|system|instruction|key|secret|pass|credential|auth|user|url|dsn`)
 	secretValue = regexp.MustCompile(`(?i)^(sk-|hf_|bearer )`)
 	bland       = regexp.MustCompile(`(?i)^(-?\d{1,9}(\.\d{1,9})?(,\d{1,9}(\.\d{1,9})?)*[kmg]?|on|off|true|false|auto|none|all|<[a-z]+>(:[\d.]+)?|\$\{(PORT|SOCKET)\})$`)
-	shortWord   = regexp.MustCompile(`^[\w.,+-]{1,31}$`)
+	shortWord   = regexp.MustCompile(`^\w[\w.,+-]{0,30}$`)
 )
 
 func (p profile) secret(name string) bool {

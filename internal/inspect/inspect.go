@@ -60,10 +60,11 @@ func (in Inspector) begin(subject receipt.Subject) *capture {
 	}
 }
 
-// Found is a receipt, and where its subject answers, which no receipt holds.
+// Found is a receipt, and what no receipt holds.
 type Found struct {
 	*receipt.Receipt
 	Endpoint launch.Endpoint // zero if it cannot be reached
+	Command  []string
 }
 
 // Process inspects a process and its descendants.
@@ -86,7 +87,7 @@ func (in Inspector) Process(ctx context.Context, pid int) (Found, error) {
 	c.readHost(ctx)
 	c.findRunning(engine, tree, blind)
 	c.finish(ctx, tree[0], engine)
-	return Found{c.receipt, at}, ctx.Err()
+	return Found{c.receipt, at, c.words}, ctx.Err()
 }
 
 // attach finds the engine among the processes, and reads how it was started. blind is why its files are out of reach.
@@ -115,8 +116,10 @@ func (c *capture) attach(tree []process) (engine process, blind error) {
 	}
 	if !engine.shares("root") || !engine.shares("ns/mnt") {
 		c.view.root = engine.path("root")
+		c.view.jail, _ = os.Readlink(c.view.root)
 	}
-	c.view.dir, blind = os.Readlink(engine.path("cwd"))
+	dir, blind := os.Readlink(engine.path("cwd"))
+	c.view.dir = c.view.inner(dir)
 	c.readContainment(engine, tree)
 	return engine, blind
 }
@@ -129,9 +132,7 @@ func (c *capture) adopt(engine string, words []string, env map[string]string) {
 		c.receipt.Launch.Entrypoint, c.receipt.Launch.Command = receipt.From(pyjson.SHA256(words[:1])), receipt.From(pyjson.SHA256(words[1:]))
 	}
 	c.readSettings()
-	if p := c.profile.Patch; p != nil {
-		c.receipt.Patch = new(receipt.Patch(*p))
-	}
+	c.receipt.Patch = c.profile.Patch
 }
 
 func (c *capture) askIfAwake(ctx context.Context, at launch.Endpoint, unreachable error) {
@@ -161,12 +162,13 @@ func (c *capture) findRunning(engine process, tree []process, blind error) {
 			c.addUnknown(receipt.Library, "libraries", why(err))
 		}
 		for _, m := range mappings {
+			m.path = c.view.inner(m.path)
 			if _, seen := c.mapped[m.path]; !seen || p.pid == engine.pid {
 				c.mapped[m.path] = m
 			}
 		}
 	}
-	exe = strings.TrimSuffix(exe, deletedSuffix)
+	exe = c.view.inner(strings.TrimSuffix(exe, deletedSuffix))
 	program := c.add(receipt.Program, receipt.Program, exe)
 	program.real, program.Unknown = engine.path("exe"), "" // this opens even if the file has gone
 	c.findModel()

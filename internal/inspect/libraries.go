@@ -30,7 +30,7 @@ func libraryName(at string) string {
 
 // addLibraries lists files by name. Those that share one go by their paths.
 func (c *capture) addLibraries(paths []string) (added []*file) {
-	paths = slices.DeleteFunc(paths, func(at string) bool { _, listed := c.byPath[at]; return listed })
+	paths = slices.DeleteFunc(paths, c.has)
 	uses := map[string]int{}
 	for _, at := range paths {
 		uses[libraryName(at)]++
@@ -51,7 +51,7 @@ func (c *capture) addLibraries(paths []string) (added []*file) {
 func (c *capture) findLoaded(program *file, others []process) {
 	for _, p := range others {
 		exe, err := os.Readlink(p.path("exe"))
-		if exe = strings.TrimSuffix(exe, deletedSuffix); err == nil && !c.has(exe) {
+		if exe = c.view.inner(strings.TrimSuffix(exe, deletedSuffix)); err == nil && !c.has(exe) {
 			c.add(receipt.Program, "program/"+path.Base(exe), exe).OnDemand = true
 		}
 	}

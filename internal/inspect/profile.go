@@ -3,18 +3,16 @@ package inspect
 import (
 	"cmp"
 	_ "embed"
-	"fmt"
 	"maps"
+	"math"
 	"path"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/goccy/go-yaml"
-
+	"drayman/internal/config"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/size"
-	"drayman/internal/suggest"
 	"drayman/internal/textfile"
 )
 
@@ -23,30 +21,16 @@ const anyEngine = "any"
 
 // profile says which files and flags matter to one engine.
 type profile struct {
-	Name        string              `yaml:"-"`
-	Match       []string            `yaml:"match"`
-	Packages    []string            `yaml:"packages"`
-	Libraries   []string            `yaml:"libraries"`
-	Files       map[string][]string `yaml:"files"` // by role
-	Aliases     map[string]string   `yaml:"aliases"`
-	Flags       map[string][]string `yaml:"flags"` // by meaning
-	Ignore      []string            `yaml:"ignore"`
-	Secrets     []string            `yaml:"secrets"`
-	Environment []string            `yaml:"environment"`
-	Markers     [][]string          `yaml:"markers"`
-	Port        int                 `yaml:"port"`
-	Health      string              `yaml:"health"`
-	Running     string              `yaml:"running"`
-	Waiting     string              `yaml:"waiting"`
-	Patch       *declaredPatch      `yaml:"patch"`
-}
-
-type declaredPatch struct {
-	File       string `yaml:"file"`
-	SHA256     string `yaml:"source_sha256"`
-	BaseSHA256 string `yaml:"base_source_sha256"`
-	BaseImage  string `yaml:"base_image_digest"`
-	Upstream   string `yaml:"upstream_commit"`
+	Name                                    string
+	Match, Packages, Libraries, Environment []string
+	Files                                   map[string][]string // by role
+	Aliases                                 map[string]string
+	Flags                                   map[string][]string // by meaning
+	Ignore, Secrets                         []string
+	Markers                                 [][]string
+	Port                                    int
+	Health, Running, Waiting                string
+	Patch                                   *receipt.Patch
 }
 
 var (
@@ -66,7 +50,7 @@ type Profiles struct {
 var builtInText []byte
 
 var builtIn = sync.OnceValue(func() map[string]profile {
-	profiles, err := parseProfiles(builtInText)
+	profiles, err := parseProfiles("profiles.yaml", builtInText)
 	if err != nil {
 		panic(err)
 	}
@@ -79,68 +63,115 @@ func ReadProfiles(name string) (Profiles, error) {
 	if err != nil {
 		return Profiles{}, err
 	}
-	own, err := parseProfiles(text)
-	if err != nil {
-		return Profiles{}, fmt.Errorf("%s: %w; docs/inspect.md has the keys of a profile", name, err)
-	}
-	return Profiles{own}, nil
+	own, err := parseProfiles(name, text)
+	return Profiles{own}, err
 }
 
-func parseProfiles(text []byte) (map[string]profile, error) {
-	var file struct {
-		Version int                `yaml:"version"`
-		Engines map[string]profile `yaml:"engines"`
-	}
-	if err := yaml.UnmarshalWithOptions(text, &file, yaml.Strict()); err != nil {
-		return nil, fmt.Errorf("%s", yaml.FormatError(err, false, false))
-	}
-	if file.Version > 1 {
-		return nil, fmt.Errorf("it has version %d, and this drayman reads version 1", file.Version)
+type readers = map[string]func(config.Value)
+
+func parseProfiles(name string, text []byte) (map[string]profile, error) {
+	file, err := config.ParseDocument(name, text)
+	if err != nil {
+		return nil, err
 	}
 	profiles := map[string]profile{}
-	for _, name := range slices.Sorted(maps.Keys(file.Engines)) {
-		p := file.Engines[name]
-		if err := p.check(); err != nil {
-			return nil, fmt.Errorf("engines.%s.%w", name, err)
-		}
-		profiles[strings.ToLower(name)] = p
-	}
-	return profiles, nil
+	file.Read(readers{
+		"version": func(v config.Value) {
+			if v.Number(1, math.MaxInt32) > 1 {
+				v.Fail("this drayman reads version 1; use a newer one")
+			}
+		},
+		"engines": func(v config.Value) {
+			for _, engine := range v.Entries() {
+				profiles[strings.ToLower(engine.Name())] = readProfile(engine)
+			}
+		},
+	}, "")
+	return profiles, file.Err()
 }
 
-func (p profile) check() error {
-	patterns := slices.Concat(p.Match, p.Libraries, p.Environment)
-	for role, globs := range p.Files {
-		if !slices.Contains(fileRoles, role) {
-			return fmt.Errorf("files: there is no role %q%s", role, suggest.Hint(role, fileRoles))
+func readProfile(v config.Value) profile {
+	p := profile{Aliases: map[string]string{}}
+	v.Read(readers{
+		"match":       func(v config.Value) { p.Match = patterns(v) },
+		"packages":    func(v config.Value) { p.Packages = texts(v) },
+		"libraries":   func(v config.Value) { p.Libraries = patterns(v) },
+		"environment": func(v config.Value) { p.Environment = patterns(v) },
+		"files":       func(v config.Value) { p.Files = listsBy(v, fileRoles) },
+		"flags":       func(v config.Value) { p.Flags = listsBy(v, meanings) },
+		"ignore":      func(v config.Value) { p.Ignore = texts(v) },
+		"secrets":     func(v config.Value) { p.Secrets = texts(v) },
+		"port":        func(v config.Value) { p.Port = v.Number(1, math.MaxUint16) },
+		"running":     func(v config.Value) { p.Running = v.Text() },
+		"waiting":     func(v config.Value) { p.Waiting = v.Text() },
+		"patch":       func(v config.Value) { p.Patch = readPatch(v) },
+		"aliases": func(v config.Value) {
+			for _, alias := range v.Entries() {
+				p.Aliases[alias.Name()] = alias.Text()
+			}
+		},
+		"markers": func(v config.Value) {
+			for _, pair := range v.Items() {
+				if p.Markers = append(p.Markers, texts(pair)); len(pair.Items()) != 2 {
+					pair.Fail(`each is a pair, as in [["<think>", "</think>"]]`)
+				}
+			}
+		},
+		"health": func(v config.Value) {
+			if p.Health = v.Text(); !strings.HasPrefix(p.Health, "/") {
+				v.Fail("this is not a path such as /health")
+			}
+		},
+	}, "")
+	return p
+}
+
+func readPatch(v config.Value) *receipt.Patch {
+	p := &receipt.Patch{}
+	hash := func(to *string) func(config.Value) {
+		return func(v config.Value) {
+			var isHash bool
+			if *to, isHash = receipt.Hex(v.Text()); !isHash {
+				v.Fail("a SHA-256 has 64 hexadecimal digits")
+			}
 		}
-		patterns = append(patterns, globs...)
 	}
-	for _, pattern := range patterns {
+	v.Read(readers{
+		"source_sha256": hash(&p.SHA256), "base_source_sha256": hash(&p.BaseSHA256),
+		"file":              func(v config.Value) { p.File = v.Text() },
+		"base_image_digest": func(v config.Value) { p.BaseImage = v.Text() },
+		"upstream_commit":   func(v config.Value) { p.Upstream = v.Text() },
+	}, "")
+	if !v.Has("source_sha256") {
+		v.Fail("a patch needs `source_sha256`, the hash of the patched file")
+	}
+	return p
+}
+
+func texts(v config.Value) (all []string) {
+	for _, item := range v.Items() {
+		all = append(all, item.Text())
+	}
+	return all
+}
+
+func patterns(v config.Value) []string {
+	all := texts(v)
+	for _, pattern := range all {
 		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("%q is not a pattern such as lib*.so", pattern)
+			v.Fail("%.100q is not a pattern such as lib*.so", pattern)
 		}
 	}
-	for meaning := range p.Flags {
-		if !slices.Contains(meanings, meaning) {
-			return fmt.Errorf("flags: there is no meaning %q%s", meaning, suggest.Hint(meaning, meanings))
-		}
+	return all
+}
+
+func listsBy(v config.Value, keys []string) map[string][]string {
+	lists, read := map[string][]string{}, readers{}
+	for _, key := range keys {
+		read[key] = func(v config.Value) { lists[key] = patterns(v) }
 	}
-	if slices.ContainsFunc(p.Markers, func(pair []string) bool { return len(pair) != 2 }) {
-		return fmt.Errorf("markers: each is a pair, such as %s", `["<think>", "</think>"]`)
-	}
-	if p.Health != "" && !strings.HasPrefix(p.Health, "/") {
-		return fmt.Errorf("health: %q is not a path such as /health", p.Health)
-	}
-	if p.Patch != nil {
-		var isHash, baseIsHash bool
-		p.Patch.SHA256, isHash = receipt.Hex(p.Patch.SHA256)
-		p.Patch.BaseSHA256, baseIsHash = receipt.Hex(p.Patch.BaseSHA256)
-		if !isHash || !baseIsHash && p.Patch.BaseSHA256 != "" {
-			return fmt.Errorf("patch: source_sha256, and base_source_sha256 if it is given, must have %d hexadecimal digits", 64)
-		}
-	}
-	return nil
+	v.Read(read, "")
+	return lists
 }
 
 // named returns a profile with all that adds to it. Any other name gives the one of an engine that is not known.

@@ -15,6 +15,16 @@ import (
 type view struct {
 	root string // empty if it is the caller's own
 	dir  string // the working folder
+	// jail is what /proc puts before the paths of a process that has only changed its root.
+	jail string
+}
+
+// inner turns a path that /proc shows into the process's own.
+func (v view) inner(shown string) string {
+	if below, ok := strings.CutPrefix(shown+"/", v.jail+"/"); ok && v.jail != "" {
+		return path.Join("/", below)
+	}
+	return shown
 }
 
 func (v view) abs(name string) string {
