@@ -41,7 +41,7 @@ func (s *server) openDurable(ctx context.Context, db, reader *sql.DB, stateDir s
 // handlers returns the routes of the public port and of the control socket.
 func (s *server) handlers() (public, control http.Handler) {
 	d := s.durable
-	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe}
+	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt}
 	o := api.Options{
 		Config: s.config.Load, Admitter: s.node, Admin: admin.New(own), Async: d.jobs.Accept, Log: s.log,
 		Mounts:   []api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), own.Metrics()},

@@ -3,6 +3,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/inspect/receipt"
 	"drayman/internal/job"
 	"drayman/internal/node"
 	"drayman/internal/reason"
@@ -41,6 +43,8 @@ type Options struct {
 	Queue  *job.Queue
 	Config func() *config.Config
 	Server func() Server
+	// Receipt inspects a model, without loading it.
+	Receipt func(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error)
 }
 
 // New returns the handler of the routes.
@@ -58,10 +62,11 @@ func New(o Options) http.Handler {
 		return o.Node.Load(ctx, name, config.Interactive)
 	}))
 	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
+	handle("GET "+prefix+"/models/{model}/receipt", o.receipt)
 	handle("GET "+prefix+"/logs", o.logs)
 	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
 		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
-			"POST models/NAME/load and POST models/NAME/unload", r.Method, r.URL.Path, prefix)
+			"GET models/NAME/receipt, POST models/NAME/load and POST models/NAME/unload", r.Method, r.URL.Path, prefix)
 	})
 	return mux
 }
@@ -78,6 +83,18 @@ func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
 		}
 	}
 	return reply(w, Status{Server: o.Server(), Status: status, Jobs: open})
+}
+
+func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {
+	rehash, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("rehash"), "false"))
+	if err != nil {
+		return reason.New(reason.BadRequest, "`rehash` is true or false")
+	}
+	captured, err := o.Receipt(r.Context(), o.resolve(r.PathValue("model")), rehash)
+	if err != nil {
+		return err
+	}
+	return reply(w, captured)
 }
 
 // change acts on a model, and replies with its state afterwards.

@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/api/jobs"
 	"drayman/internal/client"
+	"drayman/internal/inspect/receipt"
 	"drayman/internal/launch"
 	"drayman/internal/node"
 	"drayman/internal/reason"
@@ -48,6 +49,16 @@ func (c Client) change(ctx context.Context, model, verb string) (status node.Mod
 	path := "/models/" + url.PathEscape(model) + "/" + verb
 	err = c.call(ctx, http.MethodPost, path, func(in *json.Decoder) error { return in.Decode(&status) })
 	return status, err
+}
+
+// Receipt inspects a model. The first time, and with rehash, that takes as long as reading its files.
+func (c Client) Receipt(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error) {
+	var text json.RawMessage
+	path := "/models/" + url.PathEscape(model) + "/receipt?rehash=" + strconv.FormatBool(rehash)
+	if err := c.call(ctx, http.MethodGet, path, func(in *json.Decoder) error { return in.Decode(&text) }); err != nil {
+		return nil, err
+	}
+	return receipt.Parse("the server's reply", text)
 }
 
 // Logs calls show for each line of a model's output, or of every model's if the name is empty.

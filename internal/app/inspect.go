@@ -1,0 +1,281 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/config"
+	"drayman/internal/digest"
+	"drayman/internal/host"
+	"drayman/internal/inspect"
+	"drayman/internal/inspect/docker"
+	"drayman/internal/inspect/probe"
+	"drayman/internal/inspect/receipt"
+	"drayman/internal/library"
+	"drayman/internal/progress"
+	"drayman/internal/reason"
+	"drayman/internal/rig"
+	"drayman/internal/suggest"
+)
+
+const (
+	// profilesFile, beside the configuration, extends the engines' profiles.
+	profilesFile = "inspect.yaml"
+	// slowReceipt is how long a caller waits for a server before it is told why.
+	slowReceipt = 3 * time.Second
+	probeTime   = 30 * time.Second
+)
+
+// readProfiles reads the profiles beside a configuration file, if there are any.
+func readProfiles(configPath string) (inspect.Profiles, error) {
+	if configPath == "" {
+		return inspect.Profiles{}, nil
+	}
+	profiles, err := inspect.ReadProfiles(filepath.Join(filepath.Dir(configPath), profilesFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return profiles, nil
+	}
+	return profiles, err
+}
+
+// receipt inspects a model's oldest worker, or else what would run. It loads nothing, and keeps nothing loaded.
+func (s *server) receipt(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error) {
+	running, err := s.node.Running(model)
+	if err != nil {
+		return nil, err
+	}
+	in := inspect.Inspector{Hasher: s.digests.hasher, Hashing: digest.Options{Again: rehash}, Host: s.machine.Host, StateDir: s.config.Load().StateDir}
+	if in.Profiles, err = readProfiles(s.ConfigPath); err != nil {
+		return nil, err
+	}
+	if len(running.Workers) == 0 {
+		return s.resolverOf(model).receipt(ctx, in, model)
+	}
+	live := running.Workers[0]
+	w := inspect.Worker{
+		Launch: live.Launch, PID: live.PID, PIDs: live.PIDs, Endpoint: live.Endpoint, State: receipt.Running,
+		Running: running.Running, Waiting: running.Waiting,
+	}
+	if live.Frozen {
+		w.State = receipt.Frozen
+	} else if !live.Ready {
+		w.State = receipt.Loading
+	}
+	r := in.Worker(ctx, model, w)
+	r.Subject.Fingerprint, r.Subject.Workers = live.Fingerprint, len(running.Workers)
+	return r, ctx.Err()
+}
+
+// resolverOf is nil for a model that has just been removed.
+func (s *server) resolverOf(model string) *resolver {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	if guest := s.guests[model]; guest != nil {
+		return guest.resolvers[model]
+	}
+	return s.setup.resolvers[model]
+}
+
+// receipt is that of what would run. It downloads nothing.
+func (r *resolver) receipt(ctx context.Context, in inspect.Inspector, model string) (*receipt.Receipt, error) {
+	if r == nil {
+		return nil, reason.New(reason.UnknownModel, "model %q was removed from the configuration", model)
+	}
+	plan, err := r.resolve(ctx, false)
+	if errors.Is(err, errNotPulled) {
+		return nil, reason.New(reason.ModelUnavailable, "model %q has no files to inspect yet; run `drayman pull %s`", model, model)
+	} else if err != nil {
+		return nil, reason.New(reason.ModelUnavailable, "model %q is not loaded, and cannot be: %v", model, err)
+	}
+	planned := in.Planned(ctx, model, plan.Launch)
+	if plan, err := r.resolve(ctx, false); err == nil { // its files are hashed now
+		planned.Subject.Fingerprint = plan.Fingerprint
+	}
+	return planned, ctx.Err()
+}
+
+// InspectOptions are the command line of `drayman inspect`. One of Model, PID, Container and From is set.
+type InspectOptions struct {
+	Model     string
+	PID       int
+	Container string
+	From      *receipt.Receipt
+
+	Server   string // of Model; empty is the state folder's
+	Socket   string // of Container
+	Profiles string // replaces the file beside the configuration
+	Source   string // a manifest or a source tree
+	Rehash   bool
+	// Probe sends inference requests. For Model it needs Lender.
+	Probe  bool
+	Lender rig.Lender
+
+	ConfigPath, StateDir string
+	Stderr               io.Writer
+}
+
+// Inspection is a receipt, and what the probe found. Its JSON form can be read as a receipt.
+type Inspection struct {
+	*receipt.Receipt
+	Probe receipt.Fact[probe.Result] `json:"probe,omitzero"`
+}
+
+// Inspect captures or takes a receipt, and adds the parity and the probe that were asked for.
+func Inspect(ctx context.Context, o InspectOptions) (done Inspection, err error) {
+	reporter, stopReporting := progress.New(o.Stderr)
+	defer stopReporting()
+	in := inspect.Inspector{Hasher: &digest.Hasher{}, Hashing: digest.Options{Again: o.Rehash, Progress: reporter}, Host: host.New(), StateDir: o.StateDir}
+	switch {
+	case o.From != nil:
+		done.Receipt = o.From
+	case o.Model != "" && o.Probe:
+		done, err = o.probeModel(ctx)
+	case o.Model != "" && (o.Server != "" || serving(o.StateDir)):
+		done.Receipt, err = o.askServer(ctx)
+	default:
+		done, err = o.capture(ctx, in)
+	}
+	if err != nil || o.Source == "" {
+		return done, err
+	}
+	parity, err := in.Parity(ctx, done.Receipt, o.Source)
+	done.Parity = receipt.Known(parity)
+	return done, err
+}
+
+func serving(stateDir string) bool {
+	server, err := ConnectLocal(stateDir)
+	if err != nil {
+		return false
+	}
+	conn, err := net.Dial("unix", server.Endpoint.Socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil || errors.Is(err, fs.ErrPermission)
+}
+
+func (o InspectOptions) askServer(ctx context.Context) (_ *receipt.Receipt, err error) {
+	var server admin.Client
+	if o.Server != "" {
+		server, err = ConnectURL(o.Server)
+	} else {
+		server, err = ConnectLocal(o.StateDir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer time.AfterFunc(slowReceipt, func() {
+		fmt.Fprintln(o.Stderr, "the server is hashing the model's files; it remembers them for as long as they stay the same")
+	}).Stop()
+	return server.Receipt(ctx, o.Model, o.Rehash)
+}
+
+// capture inspects in this process, and remembers digests in the state folder if it can.
+func (o InspectOptions) capture(ctx context.Context, in inspect.Inspector) (done Inspection, err error) {
+	if in.Profiles, err = readProfiles(o.ConfigPath); o.Profiles != "" {
+		in.Profiles, err = inspect.ReadProfiles(o.Profiles)
+	}
+	if err != nil {
+		return done, err
+	}
+	var known *digests
+	db, err := OpenStore(ctx, o.StateDir)
+	if err == nil {
+		defer db.Close()
+		known, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))
+	}
+	if err == nil {
+		in.Hasher = known.hasher
+	} else {
+		fmt.Fprintln(o.Stderr, "warning: digests will not be remembered:", err)
+	}
+
+	var found inspect.Found
+	switch {
+	case o.Model != "":
+		found.Receipt, err = o.unserved(ctx, in, known)
+	case o.Container != "":
+		var api docker.Client
+		if api, err = docker.Connect(o.Socket); err == nil {
+			found, err = in.Container(ctx, api, o.Container)
+		}
+	default:
+		found, err = in.Process(ctx, o.PID)
+	}
+	if done.Receipt = found.Receipt; err == nil && o.Probe {
+		done.probe(ctx, probe.Target{Endpoint: found.Endpoint, Command: found.Command})
+	}
+	return done, err
+}
+
+// unserved is the receipt of what `serve` would run.
+func (o InspectOptions) unserved(ctx context.Context, in inspect.Inspector, known *digests) (*receipt.Receipt, error) {
+	if o.ConfigPath == "" {
+		return nil, fmt.Errorf("no server is running from %s, and there is no drayman.yaml to look %.100q up in; name one with -f, --state-dir or --server", o.StateDir, o.Model)
+	}
+	cfg, err := config.Load(o.ConfigPath)
+	if err != nil { // the keys matter only for the tokens of `url` models
+		if cfg, err = config.LoadWithoutSecrets(o.ConfigPath); err != nil {
+			return nil, err
+		}
+	}
+	m, _, found := cfg.Resolve(o.Model)
+	if !found {
+		return nil, fmt.Errorf("no model is named %.100q%s; `drayman check` lists the configured ones", o.Model, suggest.Hint(o.Model, slices.Sorted(maps.Keys(cfg.Models))))
+	}
+	machine, err := readMachine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cfg.StateDir, cfg.Models = o.StateDir, map[string]config.Model{m.Name: m}
+	return newSetup(ctx, cfg, machine, library.New(cfg.DataDir, progress.Discard), known).resolvers[m.Name].receipt(ctx, in, m.Name)
+}
+
+// probeModel takes its turn with the scheduler, and loads the model if it must.
+func (o InspectOptions) probeModel(ctx context.Context) (done Inspection, err error) {
+	lent, err := o.Lender.Open(ctx, rig.Spec{Model: o.Model})
+	if err != nil {
+		return done, err
+	}
+	defer lent.Close()
+	err = lent.Hold(ctx, probeTime, func(ctx context.Context, w rig.Worker) error {
+		text, err := lent.Receipt(ctx)
+		if err == nil {
+			done.Receipt, err = receipt.Parse("the server's receipt", text)
+		}
+		if err != nil {
+			return err
+		}
+		done.Resources.Running = receipt.Known(0) // the one request was this step
+		done.probe(ctx, probe.Target{Endpoint: w.Endpoint, Model: w.Name, Command: lent.About().Command})
+		return ctx.Err()
+	})
+	return done, err
+}
+
+func (i *Inspection) probe(ctx context.Context, t probe.Target) {
+	markers, known := i.Markers.Get()
+	switch state := i.Identity.State; {
+	case !known:
+		i.Probe = receipt.Unknown[probe.Result]("no reasoning markers are known for this model")
+	case state != receipt.Running:
+		i.Probe = receipt.Unknown[probe.Result]("it is " + state)
+	case t.Endpoint.URL == "" && t.Endpoint.Socket == "":
+		i.Probe = receipt.Unknown[probe.Result]("where it listens is not known")
+	default:
+		t.Engine, t.Markers = i.Identity.Engine, probe.Markers{Start: markers.Start, End: markers.End}
+		result, err := probe.Run(ctx, t)
+		i.Probe, i.InferenceRequests = receipt.From(result, err), result.Requests
+	}
+}

@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"drayman/internal/gguf"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/inspect/receipt"
+)
+
+// receipt saves what `drayman inspect --json` prints, and reads it back.
+func (s *server) receipt(file string, args ...string) *receipt.Receipt {
+	s.Helper()
+	text, err := s.command(append([]string{"inspect", "--json"}, args...)...).Output()
+	s.must(err)
+	s.write(file, string(text))
+	r, err := receipt.Read(s.path(file))
+	s.must(err)
+	return r
+}
+
+// drifts requires that a comparison names exactly these, one to a line, and fails if there are any.
+func (s *server) drifts(what string, args []string, want ...string) {
+	s.Helper()
+	status, output := s.run(append([]string{"inspect"}, args...)...)
+	_, listed, _ := strings.Cut(output, "DRIFT from")
+	var drift []string
+	for line := range strings.Lines(listed) {
+		if strings.HasPrefix(line, "  ") && !strings.Contains(line, "was not compared") {
+			drift = append(drift, line)
+		}
+	}
+	if status != min(len(want), 1)*3 || len(drift) != len(want) {
+		s.Errorf("%s: want %q, and got status %d with:\n%s", what, want, status, output)
+	}
+	s.contains(strings.Join(drift, ""), want...)
+}
+
+func (s *server) reload(model string) {
+	s.Helper()
+	for _, verb := range []string{"unload", "load"} {
+		if status, output := s.run(verb, model); status != 0 {
+			s.Fatal(output)
+		}
+	}
+}
+
+// flip changes a file's last byte in place, and puts its modification time back.
+func (s *server) flip(path string) {
+	s.Helper()
+	info, err := os.Stat(path)
+	s.must(err)
+	data, err := os.ReadFile(path)
+	s.must(err)
+	data[len(data)-1] ^= 1
+	s.must(os.WriteFile(path, data, 0o600))
+	s.must(os.Chtimes(path, time.Time{}, info.ModTime()))
+}
+
+// ownLibrary copies the small library of the engine that ran, and returns the copy. The installation stays as it is.
+func (s *server) ownLibrary(r *receipt.Receipt) string {
+	s.Helper()
+	library, found := r.Artifact("lib/libggml.so")
+	if !found {
+		s.Skip("this build of llama-server has ggml linked in")
+	}
+	data, err := os.ReadFile(library.Path)
+	s.must(err)
+	name := filepath.Join("lib", filepath.Base(library.Path))
+	s.write(name, string(append(bytes.Clone(data), 0))) // the loader does not mind a byte at the end
+	return s.path(name)
+}
+
+func TestInspectNamesWhatChangedInLlama(t *testing.T) {
+	s := newServer(t)
+	weights, against := gguftest.Chat(t), func(model string) []string { return []string{model, "--against", "good.json"} }
+	s.write("chat.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}")
+	model := func(more string, env object) object {
+		return s.llama(weights, object{"args": "--threads 1 --chat-template-file " + s.path("chat.jinja") + more, "env": env})
+	}
+	s.serve(object{"chat": model("", nil), "flag": model(" --temp 0.3", nil)}, nil)
+
+	planned := s.receipt("planned.json", "chat")
+	s.equal("state", planned.Identity.State, receipt.NotLoaded)
+	s.equal("loads", strings.Count(s.log(), "loading"), 0)
+	s.generate("chat")
+	good := s.receipt("good.json", "chat")
+	s.equal("health", good.Identity.Health.String(), "healthy")
+	s.equal("vector instructions are known", good.Identity.Vector.Reason(), "")
+	s.drifts("what ran against what would", []string{"--from", "good.json", "--against", "planned.json"})
+	s.reload("chat")
+	s.drifts("an unchanged restart", against("chat"))
+	s.equal("engine of its pid", s.receipt("pid.json", "--pid", fmt.Sprint(s.pid("chat"))).Identity.Health.String(), "healthy")
+
+	s.flip(weights)
+	s.reload("chat")
+	s.drifts("a weight", against("chat"), "weights/"+filepath.Base(weights)+" changed")
+	s.flip(weights)
+
+	s.write("chat.jinja", "{% for m in messages %}{{ m.content }} {% endfor %}")
+	s.reload("chat")
+	s.drifts("the template", against("chat"), "chat template changed")
+	s.write("chat.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}")
+
+	s.reload("flag")
+	s.drifts("a flag", against("flag"), "flag --temp was added: 0.3")
+
+	// The engine's own run path comes before LD_LIBRARY_PATH, and a preloaded library before both.
+	s.configure(object{"library": model("", object{"LD_PRELOAD": s.ownLibrary(good)})}, nil)
+	s.until("the model is known", func() bool { return strings.Contains(s.log(), "configuration reloaded") })
+	s.drifts("a library, before it runs", against("library"), "library libggml.so changed", "LD_PRELOAD was added")
+	s.reload("library")
+	s.drifts("a library", against("library"), "library libggml.so changed", "LD_PRELOAD was added")
+}
+
+func TestInspectWithoutAServer(t *testing.T) {
+	s := newServer(t)
+	weights := gguftest.File(t, gguftest.Spec{Meta: gguf.Metadata{"tokenizer.chat_template": "{{ messages }}"}})
+	s.write("inspect.yaml", "engines: {any: {markers: [[a, b]]}}")
+	s.configure(object{"chat": s.llama(weights, nil)}, nil)
+	r := s.receipt("good.json", "chat")
+	if m := r.Markers.Value(); len(m.Start) != 1 || m.End[0] != m.Start[0]+1 {
+		t.Errorf("the tokens of a and b are %v", r.Markers)
+	}
+	s.must(gguftest.Write(weights, gguftest.Spec{Meta: gguf.Metadata{"tokenizer.chat_template": "{{ messages }} "}}))
+	s.drifts("the template in the weights", []string{"chat", "--against", "good.json"}, "chat template changed", "weights/")
+
+	for line, want := range map[string]int{
+		"": 2, "chat --pid 1": 2, "--pid 0": 2, "chat --against=": 2, "--from good.json --format xml": 2, "--from good.json --probe": 2,
+		"chta": 1, "--from missing.json": 1, "--from drayman.yaml": 1, "--container c --socket " + s.path("none.sock"): 1,
+		"--from good.json --format anvil": 0, "--from good.json --source good.json": 0, "chat --source good.json": 3,
+	} {
+		if status, output := s.run(append([]string{"inspect"}, strings.Fields(line)...)...); status != want {
+			t.Errorf("inspect %s: got status %d, want %d: %s", line, status, want, output)
+		}
+	}
+}
+
+func TestReceiptsAreForAdmins(t *testing.T) {
+	s := newServer(t)
+	s.env = append(s.env, "USER_KEY=key-of-a-user", "ADMIN_KEY=key-of-an-admin")
+	s.serve(s.models(script{}, nil, "a"), object{"keys": object{"user": object{"env": "USER_KEY"}, "admin": object{"env": "ADMIN_KEY", "scope": "admin"}}})
+	for key, want := range map[string]int{"key-of-a-user": http.StatusForbidden, "key-of-an-admin": http.StatusOK} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+"/drayman/v1/models/a/receipt", nil)
+		s.must(err)
+		req.Header.Set("Authorization", "Bearer "+key)
+		resp, err := http.DefaultClient.Do(req)
+		s.must(err)
+		resp.Body.Close()
+		s.equal(key, resp.StatusCode, want)
+	}
+	s.equal("workers", s.lives(), "nothing")
+}
