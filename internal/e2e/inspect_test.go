@@ -33,7 +33,7 @@ func (s *server) drifts(what string, args []string, want ...string) {
 	_, listed, _ := strings.Cut(output, "DRIFT from")
 	var drift []string
 	for line := range strings.Lines(listed) {
-		if strings.HasPrefix(line, "  ") && !strings.Contains(line, "was not compared") {
+		if strings.HasPrefix(line, "  ") && !strings.Contains(line, "not compared") {
 			drift = append(drift, line)
 		}
 	}
@@ -97,7 +97,8 @@ func TestInspectNamesWhatChangedInLlama(t *testing.T) {
 	s.drifts("what ran against what would", []string{"--from", "good.json", "--against", "planned.json"})
 	s.reload("chat")
 	s.drifts("an unchanged restart", against("chat"))
-	s.equal("engine of its pid", s.receipt("pid.json", "--pid", fmt.Sprint(s.pid("chat"))).Identity.Health.String(), "healthy")
+	byPID := s.receipt("pid.json", "--pid", fmt.Sprint(s.pid("chat")), "--against", "good.json")
+	s.equal("what it answers by its pid", fmt.Sprint(byPID.Identity.Health, " ", byPID.Resources.Running), "healthy 0")
 
 	s.flip(weights)
 	s.reload("chat")

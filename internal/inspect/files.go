@@ -41,7 +41,16 @@ func (c *capture) add(role, name, at string) *file {
 	if f.real = real; err != nil {
 		f.real, f.Unknown = "", why(err)
 	}
-	if m, ok := c.mapped[at]; ok && m.deleted {
+	m, ok := c.mapped[at]
+	if slices.Contains(flagRoles, role) && !c.started.IsZero() { // a model is often named by a link
+		if !ok {
+			m, ok = c.mapped[c.view.resolve(at)]
+		}
+		if c.view.relinked(at, c.started.Add(2*tick)) {
+			f.SinceStart = receipt.Modified
+		}
+	}
+	if ok && m.deleted {
 		f.real, f.Unknown, f.SinceStart = m.handle, "", receipt.Deleted
 	} else if ok && !c.view.isFile(at) { // it was opened before the root was changed
 		f.real, f.Unknown = m.handle, ""
@@ -102,9 +111,7 @@ func (c *capture) findModel() {
 			c.addMatches(role, pattern)
 		}
 	}
-	if c.first(receipt.Weights) == nil {
-		c.findMappedWeights()
-	}
+	c.findMappedWeights()
 }
 
 var scaled = regexp.MustCompile(`:-?[\d.]+$`)
@@ -241,10 +248,14 @@ func (c *capture) executable(name string) bool {
 	return err == nil && info.Mode()&0o111 != 0
 }
 
-// findMappedWeights is for an engine that has fetched its model by itself.
+// findMappedWeights lists those that no flag leads to: the engine has fetched them by itself, or a link has moved on.
 func (c *capture) findMappedWeights() {
+	listed := map[string]bool{}
+	for _, f := range c.files {
+		listed[c.view.resolve(f.Path)] = true
+	}
 	for _, at := range slices.Sorted(maps.Keys(c.mapped)) {
-		if matches([]string{"*.gguf", "*.safetensors"}, path.Base(at)) {
+		if matches([]string{"*.gguf", "*.safetensors"}, path.Base(at)) && !listed[at] {
 			c.add(receipt.Weights, "weights/"+path.Base(at), at)
 		}
 	}

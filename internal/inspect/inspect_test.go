@@ -95,8 +95,11 @@ func TestALlamaThatSleepsIsNotWoken(t *testing.T) {
 
 func TestFilesThatChangeAfterTheStart(t *testing.T) {
 	s := newSite(t)
-	s.start(vllm...)
+	s.must(os.Symlink("chat.jinja", s.path("current.yaml")))
+	s.start(append(slices.Clone(vllm), "--config", "current.yaml")...)
 	time.Sleep(5 * tick) // the start is known only so well
+	s.must(os.Remove(s.path("current.yaml")))
+	s.must(os.Symlink("venv/bin/vllm", s.path("current.yaml")))
 	s.write("chat.jinja", "another")
 	s.write(packaged+"vllm/v1/sampler.py", "PATCHED")
 	s.must(os.Chtimes(s.path(packaged+"vllm/v1/sampler.py"), time.Time{}, time.Now().Add(-time.Hour)))
@@ -105,6 +108,7 @@ func TestFilesThatChangeAfterTheStart(t *testing.T) {
 	r := s.inspect()
 	for name, want := range map[string]string{
 		receipt.TemplateName: receipt.Modified, "vllm/v1/sampler.py": receipt.Touched, "lib/libkernels.so": receipt.Deleted, "tokenizer.json": "",
+		"config/current.yaml": receipt.Modified,
 	} {
 		a, _ := r.Artifact(name)
 		s.equal(name, a.SinceStart, want)

@@ -74,9 +74,19 @@ func (c *capture) findLoaded(program *file, others []process) {
 			bySoname[name] = f
 		}
 	}
-	for ; len(wanted) > 0; wanted = wanted[1:] {
-		if f := bySoname[wanted[0]]; f != nil {
-			delete(bySoname, wanted[0])
+	for seen := map[string]bool{}; len(wanted) > 0; wanted = wanted[1:] {
+		name := wanted[0]
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
+		f := bySoname[name]
+		for i := 0; f == nil && i < len(libraries); i++ { // a link may give one library the name of another
+			if at := libraries[i].Path; c.view.resolve(path.Join(path.Dir(at), name)) == at {
+				f = libraries[i]
+			}
+		}
+		if f != nil {
 			f.OnDemand, wanted = false, append(wanted, needs(f.real)...)
 		}
 	}

@@ -3,6 +3,7 @@ package inspect
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -79,6 +80,9 @@ func (c *capture) readHost(ctx context.Context) {
 		gpus = append(gpus, receipt.GPU{Index: gpu.Index, Name: gpu.Name, Total: gpu.Total, Free: gpu.Free})
 	}
 	to.GPUs = receipt.Known(gpus)
+	if _, err := exec.LookPath("nvidia-smi"); err == nil && len(gpus) == 0 {
+		to.GPUs = receipt.Unknown[[]receipt.GPU]("nvidia-smi fails, or shows no card that may be used")
+	}
 
 	vector, flags := []string{}, host.CPUFlags()
 	for _, set := range vectorSets {

@@ -3,7 +3,7 @@ version: 1
 engines:
   any: # applies to every engine
     ignore: [--host, --port, --uds, --log-file]
-    environment: [LD_PRELOAD, CUDA_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES, OMP_NUM_THREADS]
+    environment: [LD_PRELOAD, CUDA_VISIBLE_DEVICES, CUDA_DEVICE_ORDER, HIP_VISIBLE_DEVICES, OMP_NUM_THREADS]
     markers:
       - ["<think>", "</think>"]
       - ["[THINK]", "[/THINK]"]

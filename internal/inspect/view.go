@@ -5,8 +5,10 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"drayman/internal/digest"
 )
@@ -40,6 +42,29 @@ func (v view) reach(name string) (string, error) {
 		return v.abs(name), nil
 	}
 	return digest.Within(v.root, v.abs(name))
+}
+
+// resolve returns the name of a file as /proc would show it, with its links followed.
+func (v view) resolve(name string) string {
+	real, err := v.reach(name)
+	if v.root == "" {
+		real, err = filepath.EvalSymlinks(real)
+	}
+	if err != nil {
+		return v.abs(name)
+	}
+	return strings.TrimPrefix(real, v.root)
+}
+
+// relinked reports whether a link on the way to a file was made after a time.
+func (v view) relinked(name string, since time.Time) bool {
+	for name = v.abs(name); name != "/"; name = path.Dir(name) {
+		dir, _ := v.reach(path.Dir(name))
+		if info, err := os.Lstat(dir + "/" + path.Base(name)); err == nil && info.Mode()&fs.ModeSymlink != 0 && info.ModTime().After(since) {
+			return true
+		}
+	}
+	return false
 }
 
 func (v view) stat(name string) (fs.FileInfo, error) {

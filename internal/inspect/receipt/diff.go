@@ -52,7 +52,7 @@ func (c Change) String() string {
 	case Unverified:
 		return fmt.Sprintf("%s cannot be verified: it was %s, and is %s", name, c.Was, c.Now)
 	case NotCompared:
-		return name + " was not compared: " + c.Why
+		return "not compared: " + name + " (" + c.Why + ")"
 	}
 	return fmt.Sprintf("%s changed from %s to %s", name, cmp.Or(c.Was, "no value"), cmp.Or(c.Now, "no value"))
 }
@@ -317,7 +317,9 @@ func (d *differ) unpaired(artifacts []Artifact, in, other *Receipt, change func(
 			c.Kind = Unverified
 			d.add(c)
 		case blind: // one line has said so
-		case a.OnDemand, other.Planned() && !in.Planned() && (a.Role == Library || other == d.was && other.Launch.Flags.IsZero()):
+		case other == d.was && other.Planned() && other.Launch.Flags.IsZero(): // it is of a script that had not run
+			unlisted = append(unlisted, a.Name)
+		case a.OnDemand, other.Planned() && !in.Planned() && a.Role == Library:
 			onDemand = append(onDemand, a.Name)
 		case narrower(other, in):
 			unlisted = append(unlisted, a.Name)

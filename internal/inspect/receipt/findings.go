@@ -202,7 +202,7 @@ func (f *finder) state() {
 	case f.Planned():
 		f.add(Note, "not_loaded", "The model is not loaded, and was left so. This is what would run.")
 		return
-	case !alive(id.State) && id.ExitCode.status == known:
+	case !alive(id.State) && id.ExitCode.status == known && id.State != "created":
 		f.add(Critical, "not_running", "It is not running: its state is %s, with exit code %d.", id.State, id.ExitCode.value)
 		return
 	case !alive(id.State):
@@ -265,7 +265,7 @@ func (f *finder) files() {
 		}
 	}
 	if names := since[Modified]; names != nil {
-		f.add(Warning, "file_changed", "Changed after it started, so it may be running something else than was hashed: %s.", some(names))
+		f.add(Warning, "file_changed", "Changed after it started, so it may be running something other than what was hashed: %s.", some(names))
 	}
 	if names := since[Deleted]; names != nil {
 		f.add(Warning, "file_deleted", "Deleted or replaced after it started, so a restart will not run the same: %s.", some(names))
@@ -274,7 +274,11 @@ func (f *finder) files() {
 		f.add(Warning, "file_touched", "Changed after it started, in content or only in owner, mode or links, under an old modification time: %s.", some(names))
 	}
 	for _, reason := range reasons {
-		f.add(Unsure, "file_unknown", "Not hashed: %s: %s.", some(unread[reason]), reason)
+		if names := some(unread[reason]); names == AllFiles {
+			f.add(Unsure, "file_unknown", "Its files are unknown: %s.", reason)
+		} else {
+			f.add(Unsure, "file_unknown", "Not hashed: %s (%s).", names, reason)
+		}
 	}
 	if f.Subject.Imported != "" && !slices.ContainsFunc(f.Artifacts, func(a Artifact) bool { return a.Role == Weights }) {
 		f.add(Unsure, "weights_unknown", "The weights are unknown: this receipt has no hash of them.")
@@ -299,6 +303,9 @@ func (f *finder) vector() {
 }
 
 func (f *finder) host() {
+	if reason := f.Resources.GPUs.reason; reason != "" {
+		f.add(Unsure, "gpus_unknown", "The GPUs are unknown: %s.", reason)
+	}
 	memory, ok := f.Resources.Memory.Get()
 	if f.Resources.Memory.IsZero() {
 		return
