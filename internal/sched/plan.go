@@ -84,7 +84,9 @@ func (p *planner) serve(rank int, lanes []*lane) {
 	})
 	slices.SortFunc(lanes, p.compareLanes)
 	for _, l := range lanes {
-		if l.count > 0 && l.model.usable() == 0 {
+		if l.first.Sole && p.waitsAhead(l.first) {
+			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
+		} else if l.count > 0 && l.model.usable() == 0 {
 			l.wait = p.makeRoom(&claim{model: l.model, purpose: forRequest, request: l.first})
 		}
 	}
@@ -110,8 +112,8 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if own, other := s.rank(r.demand), s.rank(waiter.demand); own != other {
 		return own > other
 	}
-	if r.Sole || waiter.Sole { // it waits for all that came before it, and nothing later passes it
-		return sooner(r, waiter) < 0 && (!r.Sole || !s.waitsAhead(r))
+	if r.Sole && s.waitsAhead(r) {
+		return false
 	}
 	if w.state == Loading || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
 		return true

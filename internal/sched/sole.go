@@ -167,7 +167,7 @@ func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
 		if sole := s.shutOut(r.model, r); sole != nil {
 			why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
 				sole.ID, sole.Model, rounded(s.soleLeft(sole)))
-		} else if r.Sole && s.hasWorker(r) {
+		} else if r.Sole && (s.hasWorker(r) || s.waitsAhead(r)) {
 			why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
 		}
 		return true

@@ -181,9 +181,8 @@ func (s *Scheduler) shed() {
 		for _, w := range s.workers {
 			used += w.size[pool]
 		}
-		if m := cheapest.model; m.usable() > 1 {
-			m.nextRestore = s.now.Add(restoreRetry) // its size is capped, so the replica would seem to fit again
-		}
+		// A measured size is capped at the room that there is, so it may seem to fit again at once.
+		cheapest.model.nextRestore = s.now.Add(restoreRetry)
 		cheapest.retire = reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
 			size.Format(used), pool, size.Format(s.budget[pool]))
 	}
