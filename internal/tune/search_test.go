@@ -175,6 +175,9 @@ func TestALeaderThatBreaksLateGivesWay(t *testing.T) {
 
 // A search always finds a leader in noise. It may pass the test about once in forty, even as the machine drifts.
 func TestNoiseIsNotCalledAGain(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs hundreds of searches")
+	}
 	const seeds = 100
 	none, some := map[Outcome]int{}, map[Outcome]int{}
 	covered := 0
@@ -196,6 +199,9 @@ func TestNoiseIsNotCalledAGain(t *testing.T) {
 
 func TestTheBudgetHoldsWhateverGoesWrong(t *testing.T) {
 	for seed := range uint64(100) {
+		if testing.Short() && seed%10 != 1 {
+			continue
+		}
 		m := &machine{speed: hilly, noise: 0.3, seed: seed}
 		m.fault = func(Setting, int) string {
 			return map[int]string{0: "crash", 1: "hang", 2: "hang in load"}[m.rng.IntN(15)]
