@@ -33,7 +33,7 @@ func (s *server) lender() *lend.Service {
 			}
 			return texts, nil
 		},
-		Receipt: func(context.Context, string) (any, error) { return nil, errors.New("no receipt") },
+		Receipt: func(ctx context.Context, model string) (any, error) { return s.receipt(ctx, model, false) },
 	}}
 }
 
