@@ -116,8 +116,10 @@ func bar(n int, mark page.Mark) page.Bar {
 
 func (m Matrix) tables(rows []Row) (matrix, reasons page.Table) {
 	matrix.Header, reasons.Header = m.Header(), []string{"Model", "Hardware", "Status", "Why"}
+	// With spaces, long names wrap, and more columns fit the page.
+	spaced := strings.NewReplacer("/", " / ", "_", " ").Replace
 	for n, label := range matrix.Header {
-		matrix.Header[n] = strings.ReplaceAll(label, "/", " / ")
+		matrix.Header[n] = spaced(label)
 	}
 	for _, r := range rows {
 		cells := page.Cells(r.Texts()...)
@@ -125,10 +127,9 @@ func (m Matrix) tables(rows []Row) (matrix, reasons page.Table) {
 			if c == nil {
 				continue
 			}
-			cells[n+1].Mark, cells[n+1].Title = mark(c.Status), c.Explain()
+			cells[n+1] = page.Cell{Text: spaced(string(c.Status)), Mark: mark(c.Status), Title: c.Explain()}
 			if c.Explain() != "" && c.Status != campaign.Queued {
-				status := page.Cell{Text: string(c.Status), Mark: mark(c.Status)}
-				reasons.Rows = append(reasons.Rows, []page.Cell{cells[0], {Text: m.Columns[n].Label()}, status, {Text: c.Explain()}})
+				reasons.Rows = append(reasons.Rows, []page.Cell{cells[0], {Text: m.Columns[n].Label()}, cells[n+1], {Text: c.Explain()}})
 			}
 		}
 		matrix.Rows = append(matrix.Rows, cells)
