@@ -1,16 +1,25 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
+	"drayman/internal/digest"
 	"drayman/internal/launch"
 	"drayman/internal/library"
+	"drayman/internal/progress"
 	"drayman/internal/sched"
 	"drayman/internal/size"
+	"drayman/internal/store"
 	"drayman/internal/worker"
 )
 
@@ -35,8 +44,9 @@ type ModelReport struct {
 	Command []string    `json:"command,omitempty"`
 }
 
-// Check finds what would keep a file's models from being served. It downloads and loads nothing.
-func Check(ctx context.Context, path string) (Report, error) {
+// Check finds what would keep a file's models from being served. It downloads and loads nothing, but hashes the
+// files of models that have an `expect`, and shows that on stderr. stateDir overrides the file's.
+func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report, error) {
 	report := Report{Config: path, Budget: size.Pools{}, Models: []ModelReport{}, Problems: config.Errors{}, Warnings: []string{}}
 	cfg, err := config.Load(path)
 	if err == nil {
@@ -52,12 +62,18 @@ func Check(ctx context.Context, path string) (Report, error) {
 	if err != nil {
 		return report, err
 	}
-	s := newSetup(ctx, cfg, machine, library.New(cfg.DataDir, nil), nil)
+	cfg.StateDir = cmp.Or(stateDir, cfg.StateDir)
+	known, done := checkDigests(ctx, cfg, stderr)
+	defer done()
+	s := newSetup(ctx, cfg, machine, library.New(cfg.DataDir, nil), known)
 	report.Budget = s.settings.Budget
 	for _, spec := range s.settings.Models {
 		m := ModelReport{Name: spec.Name, Status: "not_pulled", Slots: spec.Slots, Memory: spec.Size}
 		if plan := s.sources[spec.Name].Plan; plan != nil {
 			m.Status, m.Kind, m.Context, m.Command = "ok", plan.Launch.Kind, plan.Launch.Context, plan.Launch.Command
+			if s.errors[spec.Name] == nil {
+				s.errors[spec.Name] = s.resolvers[spec.Name].vet(ctx, plan.Launch)
+			}
 		}
 		if err := s.errors[spec.Name]; err != nil {
 			m.Status = "error"
@@ -67,7 +83,26 @@ func Check(ctx context.Context, path string) (Report, error) {
 	}
 	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
 	report.OK = len(report.Problems) == 0
-	return report, nil
+	return report, ctx.Err()
+}
+
+// checkDigests shares the digests of the state folder if they are needed and it has a database. A check
+// creates none, and does without one that it cannot open.
+func checkDigests(ctx context.Context, cfg *config.Config, stderr io.Writer) (*digests, func()) {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(cfg.Models)), func(m config.Model) bool { return m.Expect != "" }) {
+		return nil, func() {}
+	}
+	reporter, done := progress.New(stderr)
+	known := &digests{hasher: &digest.Hasher{}, progress: reporter}
+	if _, err := os.Stat(filepath.Join(cfg.StateDir, store.FileName)); err != nil {
+		return known, done
+	}
+	db, err := store.Open(ctx, cfg.StateDir)
+	if err != nil {
+		return known, done
+	}
+	known.hasher, _ = digest.New(ctx, db) // what it could not read is hashed again
+	return known, func() { done(); db.Close() }
 }
 
 // warnings are about what will work, but probably not as the user meant.
@@ -85,6 +120,11 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 	for _, spec := range s.settings.Models {
 		if m := cfg.Models[spec.Name]; len(m.Cmd) > 0 && m.Memory == nil {
 			warnings = append(warnings, fmt.Sprintf("model %q declares no `memory`, so it counts as nothing until it has been measured", spec.Name))
+		}
+		if path := cfg.Models[spec.Name].Expect; path != "" && s.errors[spec.Name] == nil {
+			if _, err := readExpected(spec.Name, path); err != nil {
+				warnings = append(warnings, fmt.Sprintf("model %q will not be loaded: %v", spec.Name, err))
+			}
 		}
 		warnings = append(warnings, limitWarnings(cfg.Models[spec.Name], spec.Size[size.RAM])...)
 		if plan := s.sources[spec.Name].Plan; plan != nil {

@@ -27,6 +27,7 @@ var errNotPulled = errors.New("not pulled yet")
 // resolver turns one model's configuration into a launch.
 type resolver struct {
 	model             config.Model
+	configPath        string
 	dataDir, stateDir string
 	budget            size.Pools
 	machine           *machine

@@ -35,7 +35,10 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
-		r := &resolver{model: cfg.Models[name], dataDir: cfg.DataDir, stateDir: cfg.StateDir, budget: s.settings.Budget, machine: machine, library: lib, digests: digests}
+		r := &resolver{
+			model: cfg.Models[name], configPath: cfg.Path, dataDir: cfg.DataDir, stateDir: cfg.StateDir,
+			budget: s.settings.Budget, machine: machine, library: lib, digests: digests,
+		}
 		// A guest is a copy under a name that the file lacks, and varies its model less the recipe.
 		if r.model.Recipe != "" && cfg.Declares(name) {
 			s.recipes.apply(ctx, r)
@@ -60,7 +63,7 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 		s.sources[name] = node.Source{
 			Plan:    plan,
 			Problem: s.errors[name],
-			Prepare: func(ctx context.Context) (*node.Plan, error) { return r.resolve(ctx, true) },
+			Prepare: r.prepare,
 			Loaded:  r.hashFiles,
 		}
 	}
@@ -105,7 +108,7 @@ func policy(cfg *config.Config) sched.Configure {
 // version changes when a model's workers have to be restarted. Settings that can change under a running
 // worker are left out, so a new setting restarts it until it is listed here.
 func version(m config.Model) string {
-	m.Aliases, m.Class, m.Memory, m.Leases = nil, "", nil, nil
+	m.Aliases, m.Class, m.Memory, m.Leases, m.Expect = nil, "", nil, nil, ""
 	m.Replicas, m.Hot, m.Pinned, m.UnloadAfter = 0, false, false, 0
 	text, _ := json.Marshal(m) // strings and numbers always encode
 	sum := sha256.Sum256(text)

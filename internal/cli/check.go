@@ -16,7 +16,7 @@ func (e *env) check() *cobra.Command {
 		Use:        "check",
 		SuggestFor: []string{"validate"},
 		Short:      "Check the configuration, its files and its memory, without loading anything",
-		Long:       "Check the configuration file, each model's files and engine, and that each model can fit. Exit status 3 means that it cannot be served as it is.",
+		Long:       "Check the configuration file, each model's files and engine, that each model can fit, and that none has drifted from the receipt that its `expect` names. Exit status 3 means that it cannot be served as it is.",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("name the file with a flag: `drayman check -f %s`", args[0])
@@ -31,7 +31,11 @@ func (e *env) check() *cobra.Command {
 			if path == "" {
 				return errors.New("there is no drayman.yaml here or in the user's config folder; name a file with -f")
 			}
-			report, err := app.Check(cmd.Context(), path)
+			stateDir, err := e.stateFlag()
+			if err != nil {
+				return err
+			}
+			report, err := app.Check(cmd.Context(), path, stateDir, e.stderr)
 			if err == nil {
 				err = e.show(report, func() { e.showReport(report) })
 			}

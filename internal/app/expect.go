@@ -1,0 +1,69 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"drayman/internal/digest"
+	"drayman/internal/inspect"
+	"drayman/internal/inspect/receipt"
+	"drayman/internal/launch"
+	"drayman/internal/node"
+)
+
+// maxDrifts is how many differences a refusal names. It ends up in error replies.
+const maxDrifts = 5
+
+// prepare is the step before each load, and so before anything is evicted for it.
+func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
+	plan, err := r.resolve(ctx, true)
+	if err != nil || r.model.Expect == "" {
+		return plan, err
+	}
+	if err := r.vet(ctx, plan.Launch); err != nil {
+		return nil, err
+	}
+	return r.resolve(ctx, false) // the files are hashed now, which completes the fingerprint
+}
+
+// vet holds a launch to the model's `expect`. The receipt is read anew each time, so mending either takes no restart.
+func (r *resolver) vet(ctx context.Context, l *launch.Launch) error {
+	m := r.model
+	if m.Expect == "" {
+		return nil
+	}
+	expected, err := readExpected(m.Name, m.Expect)
+	if err != nil {
+		return err
+	}
+	in := inspect.Inspector{Hasher: r.digests.hasher, Hashing: digest.Options{Progress: r.digests.progress}, Host: r.machine.Host, StateDir: r.stateDir}
+	if in.Profiles, err = readProfiles(r.configPath); err != nil {
+		return err
+	}
+	drift := in.Check(ctx, expected, l)
+	if ctx.Err() != nil || len(drift) == 0 {
+		return ctx.Err()
+	}
+	var named []string
+	for _, change := range drift[:min(len(drift), maxDrifts)] {
+		named = append(named, change.String())
+	}
+	if more := len(drift) - maxDrifts; more > 0 {
+		named = append(named, fmt.Sprintf("and %d more", more))
+	}
+	return fmt.Errorf("its launch has drifted from %s: %s. Undo that, or accept it with `drayman inspect %s --json > %[1]s`",
+		m.Expect, strings.Join(named, "; "), m.Name)
+}
+
+func readExpected(model, path string) (*receipt.Receipt, error) {
+	expected, err := receipt.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the receipt that its `expect` names does not exist; write it with `drayman inspect %s --json > %s`", model, path)
+	} else if err != nil {
+		return nil, fmt.Errorf("the receipt that its `expect` names cannot be read: %w", err)
+	}
+	return expected, nil
+}
