@@ -144,6 +144,38 @@ func TestInspectWithoutAServer(t *testing.T) {
 	}
 }
 
+// thinker is a generated model that has the markers as tokens, and never stops thinking by itself.
+func (s *server) thinker() (weights string, start int) {
+	spec := gguftest.Spec{Vocabulary: 1000}
+	plain, err := gguf.Open(gguftest.File(s, spec))
+	s.must(err)
+	var tokens []string
+	var kinds []int32
+	for i, token := range plain.Meta["tokenizer.ggml.tokens"].(gguf.List).Values {
+		tokens, kinds = append(tokens, token.(string)), append(kinds, int32(plain.Meta["tokenizer.ggml.token_type"].(gguf.List).Values[i].(int64)))
+	}
+	const userDefined = 4
+	start = len(tokens) - 2
+	tokens[start], tokens[start+1], kinds[start], kinds[start+1] = "<think>", "</think>", userDefined, userDefined
+	spec.Meta = gguf.Metadata{"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds, "tokenizer.chat_template": `{%- for m in messages -%}` +
+		`{{ '<|im_start|>' + m.role + '\n' }}{%- if m.reasoning_content -%}{{ '<think>\n' + m.reasoning_content + '\n</think>\n\n' }}{%- endif -%}` +
+		`{{ m.content + '<|im_end|>\n' }}{%- endfor -%}{%- if add_generation_prompt -%}{{ '<|im_start|>assistant\n<think>\n' }}{%- endif -%}`}
+	return gguftest.File(s, spec), start
+}
+
+func TestInspectProbesLlama(t *testing.T) {
+	s := newServer(t)
+	weights, start := s.thinker()
+	s.serve(object{"thinker": s.llama(weights, nil)}, nil)
+	r := s.receipt("probed.json", "thinker", "--probe")
+	s.equal("markers", fmt.Sprint(r.Markers.Value().Start, r.Markers.Value().End), fmt.Sprint([]int{start}, []int{start + 1}))
+	s.equal("requests", r.InferenceRequests, 1)
+	s.contains(s.read("probed.json"), `"verdict": "boundary_consistent_not_forced_provenance"`, `"thinking_tokens": 64`)
+	status, output := s.run("inspect", "--pid", fmt.Sprint(s.pid("thinker")), "--probe")
+	s.equal("status by its pid", status, 0)
+	s.contains(output, "boundary_consistent_not_forced_provenance")
+}
+
 func TestReceiptsAreForAdmins(t *testing.T) {
 	s := newServer(t)
 	s.env = append(s.env, "USER_KEY=key-of-a-user", "ADMIN_KEY=key-of-an-admin")

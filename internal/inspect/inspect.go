@@ -129,7 +129,6 @@ func (c *capture) adopt(engine string, words []string, env map[string]string) {
 	c.profile, c.receipt.Identity.Engine, c.words, c.env = c.Profiles.named(engine), engine, words, env
 	if len(words) > 0 {
 		c.flags = parseFlags(words[1:], c.profile)
-		c.receipt.Launch.Entrypoint, c.receipt.Launch.Command = receipt.From(pyjson.SHA256(words[:1])), receipt.From(pyjson.SHA256(words[1:]))
 	}
 	c.readSettings()
 	c.receipt.Patch = c.profile.Patch
@@ -208,6 +207,9 @@ func (c *capture) writeSettings() {
 		return
 	}
 	l := &c.receipt.Launch
+	if l.Command.IsZero() { // a container's are of its record
+		l.Entrypoint, l.Command = receipt.From(pyjson.SHA256(c.words[:1])), receipt.From(pyjson.SHA256(c.words[1:]))
+	}
 	l.Flags = receipt.Known(c.profile.settings(parseFlags(c.placeless(c.words[1:]), c.profile), c.stand))
 	if !l.Environment.IsZero() {
 		return

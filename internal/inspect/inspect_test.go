@@ -192,7 +192,7 @@ engines:
 
 	for text, want := range map[string]string{
 		"engines: {a: {file: [x]}}":                    `did you mean "files"`,
-		"engines: {a: {files: {weigths: [x]}}}":        `did you mean "weights"`,
+		"engines: {a: {files: {wheights: [x]}}}":       `did you mean "weights"`,
 		"engines: {a: {match: ['[']}}":                 "not a pattern",
 		"engines: {a: {markers: [[x]]}}":               "pair",
 		"engines: {a: {patch: {source_sha256: abc}}}":  "64",

@@ -28,14 +28,14 @@ type Anvil struct {
 		ContainmentError *string     `json:"containment_error"`
 	} `json:"identity"`
 	Launch struct {
-		Image             *string    `json:"image_id"`
-		StartedAt         *time.Time `json:"started_at"`
-		Running           bool       `json:"running"`
-		Command           *string    `json:"command_sha256"`
-		Entrypoint        *string    `json:"entrypoint_sha256"`
-		Mounts            *string    `json:"mounts_sha256"`
-		ReasoningParser   *string    `json:"reasoning_parser"`
-		SpeculativeTokens *int       `json:"speculative_tokens"`
+		Image             *string `json:"image_id"`
+		StartedAt         *string `json:"started_at"`
+		Running           bool    `json:"running"`
+		Command           *string `json:"command_sha256"`
+		Entrypoint        *string `json:"entrypoint_sha256"`
+		Mounts            *string `json:"mounts_sha256"`
+		ReasoningParser   *string `json:"reasoning_parser"`
+		SpeculativeTokens *int    `json:"speculative_tokens"`
 	} `json:"launch"`
 	Capture struct {
 		Artifacts       []anvilFile          `json:"artifacts"`
@@ -156,7 +156,7 @@ func (a *Anvil) receipt() *Receipt {
 		Subject: Subject{Kind: OfContainer, Imported: AnvilSchema},
 		Identity: Identity{
 			Version: orAbsent(a.Capture.PackageVersion), Image: orAbsent(cmp.Or(id.Image, l.Image)), Revision: orAbsent(id.Revision), State: id.State,
-			Health: orUnknown(id.Health, "no health check was recorded"), StartedAt: orAbsent(l.StartedAt), ExitCode: orAbsent(id.Memory.ExitCode),
+			Health: orUnknown(id.Health, "no health check was recorded"), StartedAt: startedAt(l.StartedAt), ExitCode: orAbsent(id.Memory.ExitCode),
 		},
 		Containment: id.Memory.containment(),
 		Launch: Launch{
@@ -183,6 +183,18 @@ func (a *Anvil) receipt() *Receipt {
 		r.Patch = &Patch{SHA256: p.SHA256, BaseSHA256: p.BaseSHA256, BaseImage: p.BaseImage, Upstream: p.Upstream}
 	}
 	return r
+}
+
+// startedAt also takes a time as Python prints it, with a space for the T.
+func startedAt(text *string) Fact[time.Time] {
+	if text == nil {
+		return Fact[time.Time]{}
+	}
+	written := strings.Replace(strings.TrimSpace(*text), " ", "T", 1)
+	if started, err := time.Parse("2006-01-02T15:04:05Z0700", written); err == nil {
+		return Known(started)
+	}
+	return From(time.Parse(time.RFC3339, written))
 }
 
 func (g *gauge) fact() Fact[int] {
@@ -249,7 +261,10 @@ func (r *Receipt) Anvil() *Anvil {
 	if problem := cmp.Or(r.Containment.Reported, r.Containment.Problem()); problem != "" && !r.Planned() {
 		id.ContainmentError = &problem
 	}
-	l.Image, l.Running, l.StartedAt = id.Image, id.Running, orNull(r.Identity.StartedAt)
+	l.Image, l.Running = id.Image, id.Running
+	if started, ok := r.Identity.StartedAt.Get(); ok {
+		l.StartedAt = new(started.Format(time.RFC3339Nano))
+	}
 	l.Command, l.Entrypoint, l.Mounts = orNull(r.Launch.Command), orNull(r.Launch.Entrypoint), orNull(r.Launch.Mounts)
 	l.ReasoningParser, l.SpeculativeTokens = orNull(r.Launch.ReasoningParser), orNull(r.Launch.SpeculativeTokens)
 

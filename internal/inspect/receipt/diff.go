@@ -41,6 +41,7 @@ func (c Change) String() string {
 	switch {
 	case c.Name == TemplateName:
 		name = "chat template"
+	case c.Name == c.Area, c.Name == "flags", c.Name == "configured command":
 	case c.Area == "flag", c.Area == "environment", c.Area == Library, c.Area == Source:
 		name = c.Area + " " + strings.TrimPrefix(name, "lib/")
 	}
@@ -50,7 +51,7 @@ func (c Change) String() string {
 	case Removed:
 		return strings.TrimSuffix(name+" is gone; it was "+c.Was, "; it was ")
 	case Unverified:
-		return fmt.Sprintf("%s cannot be verified: it was %s, and is %s", name, c.Was, c.Now)
+		return fmt.Sprintf("%s cannot be verified: before, %s; now, %s", name, c.Was, c.Now)
 	case NotCompared:
 		return "not compared: " + name + " (" + c.Why + ")"
 	}
@@ -209,8 +210,9 @@ func (d *differ) launch() {
 	}
 	// A bare process's command holds its port and its paths.
 	if d.was.Subject.Kind != OfContainer || d.now.Subject.Kind != OfContainer {
-		if d.was.Subject.Imported != "" || d.now.Subject.Imported != "" {
-			d.skip("launch", "command", "one receipt has only a hash of it, which covers ports and paths too")
+		if (d.was.Subject.Imported != "" || d.now.Subject.Imported != "") && was.Command != now.Command {
+			d.add(Change{Kind: Unverified, Area: "launch", Name: "the command, of which one receipt has only a hash that covers ports and paths too,",
+				Was: was.Command.String(), Now: now.Command.String()})
 		}
 		return
 	}
@@ -241,6 +243,8 @@ func (d *differ) settings(area, name string, was, now Fact[[]Setting]) {
 		case after[name] == nil:
 			c.Kind = Removed
 		case slices.Equal(before[name], after[name]):
+			continue
+		case d.now.blind() && strings.HasPrefix(c.Was, "<"), d.was.blind() && strings.HasPrefix(c.Now, "<"): // it could not tell that this is a file
 			continue
 		}
 		d.add(c)
@@ -308,13 +312,16 @@ func (d *differ) pair(was, now []Artifact, key func(Artifact) string) (gone, com
 // unpaired notes the artifacts that are in one receipt and not in the other.
 func (d *differ) unpaired(artifacts []Artifact, in, other *Receipt, change func(Artifact) Change) {
 	var onDemand, unlisted []string
-	blind := slices.ContainsFunc(other.Artifacts, func(a Artifact) bool { return a.Name == AllFiles })
+	blind := other.blind()
 	for _, a := range artifacts {
 		c := change(a)
 		c.Area, c.Name = a.Role, a.Name
 		switch {
 		case a.SHA256 == "":
 			c.Kind = Unverified
+			if a.Name == AllFiles {
+				c.Was, c.Now = strings.Replace(c.Was, "not listed", "known", 1), strings.Replace(c.Now, "not listed", "known", 1)
+			}
 			d.add(c)
 		case blind: // one line has said so
 		case other == d.was && other.Planned() && other.Launch.Flags.IsZero(): // it is of a script that had not run
@@ -343,6 +350,11 @@ func (d *differ) unpaired(artifacts []Artifact, in, other *Receipt, change func(
 
 // AllFiles is the name of the one artifact of a subject whose files cannot be listed.
 const AllFiles = "files"
+
+func (r *Receipt) blind() bool {
+	_, found := r.Artifact(AllFiles)
+	return found
+}
 
 func (a Artifact) content() string {
 	if a.SHA256 == "" {

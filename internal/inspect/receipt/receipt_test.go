@@ -179,6 +179,11 @@ func TestTheOtherSchemaLosesNoFile(t *testing.T) {
 	if drift := Drift(Diff(back, served())); len(drift) > 0 {
 		t.Errorf("got %q", drift)
 	}
+	other := served()
+	other.Launch.Command = Known(sum("d"))
+	if drift := Drift(Diff(back, other)); len(drift) != 1 || drift[0].Kind != Unverified {
+		t.Errorf("another command, without flags to tell how it differs: got %q", drift)
+	}
 	raw := `{"schema":"` + AnvilSchema + `","identity":{"state":"running","host_memory":{"limit_bytes":1024,"effective_limit_bytes":null}},
 		"capture":{"files":{"vllm/a.py":{"bytes":1,"sha256":"` + sum("A") + `"}}}}`
 	r, err := Parse("raw.json", []byte(raw))
