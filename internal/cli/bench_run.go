@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/app"
 	"drayman/internal/bench/show"
 	"drayman/internal/bench/sweep"
 	"drayman/internal/inspect/receipt"
@@ -70,6 +71,8 @@ func (f *benchFlags) check(args []string) error {
 		return errors.New("name a configured model, or a server with --url")
 	case f.Served != "" && (f.receipt != "" || f.pid != 0):
 		return errors.New("--receipt and --pid go with --url: a configured model is inspected without them")
+	case f.pid < 0:
+		return errors.New("--pid takes a process's id, which is above zero")
 	case f.receipt != "" && f.pid != 0:
 		return errors.New("give --receipt or --pid, not both")
 	}
@@ -148,6 +151,9 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 }
 
 func (e *env) remoteTarget(ctx context.Context, o *sweep.Options, f *benchFlags) (sweep.Target, error) {
+	if o.URL == "" {
+		return nil, wrongUse{fmt.Errorf("%s does not say where its server was; give --url", f.out)}
+	}
 	remote := sweep.Remote{Endpoint: launch.Endpoint{URL: o.URL, Token: os.Getenv(o.KeyEnv)}, Model: o.Model}
 	if o.KeyEnv != "" && remote.Endpoint.Token == "" {
 		return nil, wrongUse{errors.New("the variable that --key-env names is not set; it takes a variable's name, not the key")}
@@ -157,6 +163,10 @@ func (e *env) remoteTarget(ctx context.Context, o *sweep.Options, f *benchFlags)
 	switch {
 	case f.receipt != "":
 		taken, err = receipt.Read(f.receipt)
+	case f.pid != 0:
+		var done app.Inspection
+		done, err = e.capture(ctx, app.InspectOptions{PID: f.pid})
+		taken = done.Receipt
 	default:
 		return remote, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -53,6 +54,7 @@ func TestBench(t *testing.T) {
 		{"compare chat", 1, "no earlier result"},
 		{"run --prefill 64 --reps 1 --osl 8 --tol 100% --out DIR/b.json chat", 0, "Passed every gate"},
 		{"compare chat --tol 1 --json", 0, `"metric": "decode_C2"`},
+		{"run --url URL --prefill 64 --prefill-only --out DIR/c.json --json --pid " + strconv.Itoa(os.Getpid()), 0, `"schema": "drayman.receipt/v1"`},
 		{"run chat --rate 200 --requests 3 --osl 4 --max-ttft 1h --out DIR/c.json", 0, "GOODPUT"},
 	} {
 		var out strings.Builder

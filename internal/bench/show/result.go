@@ -21,6 +21,9 @@ var marks = map[string]report.Mark{
 func Result(r *sweep.Result) View {
 	outcome, why := r.Outcome()
 	v := View{title: "Speed of " + cmp.Or(r.Model(), r.Config, "a server"), subtitle: r.Card, mark: marks[outcome], verdict: why}
+	if outcome == sweep.NotMeasured && r.Complete() {
+		v.mark = report.Plain
+	}
 	v.facts = []report.Fact{
 		{Key: "Model", Value: r.Model()}, {Key: "Engine", Value: r.Engine()}, {Key: "Card", Value: r.Card}, {Key: "Config", Value: r.Config},
 		{Key: "Context", Value: strconv.Itoa(r.Context)}, {Key: "Started", Value: r.Started}, {Key: "Status", Value: r.Status},

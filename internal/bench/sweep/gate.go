@@ -57,9 +57,9 @@ type Verdict struct {
 
 // Verdicts has one for each gate, and for each baseline that met no gate.
 func (r *Result) Verdicts() []Verdict {
-	all := Keyed[Verdict]{}
+	all, loadOnly := Keyed[Verdict]{}, len(r.Loads) > 0 && len(r.Gates) == 0
 	for key, best := range r.BestKnownBefore {
-		if best, ok := best.(float64); ok && gated.MatchString(key) {
+		if best, ok := best.(float64); ok && gated.MatchString(key) && !loadOnly {
 			all[key] = Verdict{Metric: key, Outcome: NotMeasured, Baseline: best}
 		}
 	}
@@ -94,11 +94,17 @@ func (r *Result) Outcome() (outcome, why string) {
 	case r.Status == Failed:
 		return Fail, strings.TrimSuffix("The run failed: "+r.Error, ": ") + "."
 	case len(failed) > 0 && r.Complete():
-		return Fail, fmt.Sprintf("Failed at %s, although the status is %s.", strings.Join(failed, " and "), r.Status)
+		return Fail, fmt.Sprintf("Failed at %s, although the status is %s.", strings.Join(failed, ", "), r.Status)
 	case len(failed) > 0 || r.StoppedAtGate():
-		return Fail, strings.TrimSuffix("Failed at "+strings.Join(failed, " and "), " at ") + "."
+		return Fail, strings.TrimSuffix("Failed at "+strings.Join(failed, ", "), " at ") + "."
 	case r.Status == Running:
 		return NotMeasured, "Unfinished: the run is going on, or it was stopped."
+	case len(r.Gates) == 0 && len(r.Loads) > 0:
+		sent, good := 0, 0
+		for _, load := range r.Loads {
+			sent, good = sent+load.Requests, good+load.Good
+		}
+		return NotMeasured, fmt.Sprintf("%d of %d requests were answered within the limits. A load has no gate.", good, sent)
 	case len(r.Gates) == 0:
 		return NotMeasured, "Nothing here has a gate."
 	case passed == 0:

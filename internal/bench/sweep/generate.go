@@ -32,8 +32,8 @@ func (s *Server) generate(ctx context.Context, p prompt, want reply) bench.Sampl
 	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("no end of the reply within %s; --timeout allows more", s.timeout))
 	defer cancel()
 	r := s.request(p, want)
-	if want == firstToken {
-		r.HangUp = headroom // for a server that ignores the limit
+	if want == firstToken && p.ids != nil {
+		r.HangUp = headroom // for a server that ignores the limit; text needs the count at the end
 	}
 	if s.onToken != nil {
 		r.OnText = func(int) { s.onToken() }

@@ -74,7 +74,8 @@ func (r *refusal) Error() string { return fmt.Sprintf("%s answered %d: %s", r.pa
 func Discover(ctx context.Context, to launch.Endpoint, api, model string) (*Server, error) {
 	s := &Server{Endpoint: to, API: api, Model: model, timeout: defaultTimeout, settings: map[string]any{}}
 	list, listErr := s.ask(ctx, "/v1/models", nil)
-	if refused, ok := errors.AsType[*refusal](listErr); listErr != nil && (!ok || refused.status != http.StatusNotFound) {
+	lacksRoute := []int{http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}
+	if refused, ok := errors.AsType[*refusal](listErr); listErr != nil && (!ok || !slices.Contains(lacksRoute, refused.status)) {
 		return nil, listErr
 	}
 	models := list.Get("data").Array()
