@@ -52,11 +52,10 @@ type Tensors struct {
 	Bytes   int64    `json:"bytes,omitempty"`
 	Bits    int      `json:"bits,omitempty"` // of the floats of a model that is not quantised
 
-	Kind      launch.Kind  `json:"kind,omitempty"`
-	Outline   plan.Outline `json:"outline,omitzero"` // zero if config.json was not understood
-	KVHeads   int64        `json:"kv_heads,omitempty"`
-	Stretches bool         `json:"stretches,omitempty"` // it scales its positions beyond the outline's context
-	OwnCode   bool         `json:"own_code,omitempty"`
+	Kind    launch.Kind  `json:"kind,omitempty"`
+	Outline plan.Outline `json:"outline,omitzero"` // zero if config.json was not understood
+	KVHeads int64        `json:"kv_heads,omitempty"`
+	OwnCode bool         `json:"own_code,omitempty"`
 	// Unconvertible is why drayman cannot make a GGUF of it.
 	Unconvertible string `json:"unconvertible,omitempty"`
 }

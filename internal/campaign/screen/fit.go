@@ -25,9 +25,6 @@ func (s station) fit(o option) Verdict {
 	if vllm && dtypeBits(s.Dtype) == 32 {
 		in.Args = append(in.Args, "--cache-type-k", "f32", "--cache-type-v", "f32")
 	}
-	if vllm && s.Context > 0 {
-		in.Args = append(in.Args, "--rope-scaling", "yarn") // judge has refused a context that the model cannot stretch to
-	}
 	need, err := plan.Estimate(o.outline, o.projector, in)
 	if err != nil && v.WeightBytes <= v.HaveBytes {
 		return v.say(Unknown, UnknownShape, "its files do not say how much it caches; its weights alone take %s of %s", size.Format(v.WeightBytes), size.Format(v.HaveBytes))

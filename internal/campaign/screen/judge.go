@@ -184,13 +184,11 @@ func (s station) supports(format string) Answer {
 func (s station) judge(o option) Verdict {
 	where, format := s.framework.name+" on "+s.card.name, s.supports(o.Format)
 	ownCode := o.tensors != nil && o.tensors.OwnCode
-	switch vllm, trained := s.framework.engine == engineVLLM, o.outline.Context; {
+	switch {
 	case format == No:
 		return o.say(No, WrongFormat, "%s does not load %s", where, o.Format)
-	case vllm && o.outline.Heads%int64(s.GPUs) != 0:
+	case s.framework.engine == engineVLLM && o.outline.Heads%int64(s.GPUs) != 0:
 		return o.say(No, Indivisible, "its %d attention heads cannot be divided among %d cards", o.outline.Heads, s.GPUs)
-	case vllm && trained > 0 && int64(s.Context) > trained && (o.tensors == nil || !o.tensors.Stretches):
-		return o.say(No, LongContext, "its context is %d tokens, and %s refuses the target's %d; add a target with less", trained, s.framework.name, s.Context)
 	}
 	v := s.fit(o)
 	switch {

@@ -17,7 +17,7 @@ type Target struct {
 	Card      string // a card of the tables; not looked at if Machine is set
 	Framework string // a framework of the tables; likewise
 	GPUs      int    // how many cards; 0 is 1, or on this machine as many as are needed
-	Context   int    // tokens; 0 is DefaultContext, or the model's own if that is less
+	Context   int    // tokens; 0 is DefaultContext. A model that was trained on fewer gets those
 	Dtype     string // auto (or empty, or "-"), float16, bfloat16 or float32
 	// Machine makes the target this machine, where the formats are those that drayman can pull or convert.
 	Machine *Machine
@@ -70,7 +70,6 @@ const (
 
 	TooLarge     Code = "too_large"
 	Tight        Code = "memory_tight"
-	LongContext  Code = "context_too_long"
 	Indivisible  Code = "heads_not_divisible"
 	UnknownShape Code = "shape_unknown"
 	UnknownCard  Code = "card_unknown"
@@ -87,7 +86,7 @@ type Verdict struct {
 	File   string      `json:"file,omitempty"`   // the GGUF that was chosen, or its first shard, within the repository
 	Source string      `json:"source,omitempty"` // names exactly the chosen files, at the revision that was read
 	Kind   launch.Kind `json:"kind,omitempty"`
-	// Context is the target's, or the model's own if that is less and the engine settles for it.
+	// Context is the target's, or the model's own if that is less.
 	Context int `json:"context,omitempty"`
 
 	DownloadBytes int64 `json:"download_bytes,omitempty"`

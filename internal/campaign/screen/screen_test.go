@@ -221,7 +221,9 @@ func TestMemory(t *testing.T) {
 	want(t, "100 GiB of float32", tables.Judge(grown(read(t, "hf:org/f32"), 100), on(1, 0, "-")), "plausible fits")
 	want(t, "100 GiB on two", tables.Judge(grown(f, 100), on(2, 0, "")), "plausible fits")
 	want(t, "on three", tables.Judge(f, on(3, 0, "")), "no heads_not_divisible")
-	want(t, "beyond its context", tables.Judge(f, on(1, 9000, "")), "no context_too_long")
+	if v := tables.Judge(f, on(1, 9000, "")); v.Context != 8192 || v.CacheBytes != size.GiB {
+		t.Errorf("beyond its context: %+v", v)
+	}
 	want(t, "8 GiB here", tables.Judge(grown(f, 8), here), "no too_large")
 	if v := tables.Judge(grown(f, 50), metax); v.CacheBytes != size.GiB/2 || v.WeightBytes != 50*size.GiB || !strings.Contains(v.Reason, "57.6 GiB") {
 		t.Errorf("%+v", v)

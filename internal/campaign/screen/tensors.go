@@ -288,7 +288,6 @@ func (r *reader) describe(t *Tensors, config gjson.Result) {
 	text := plan.ConfigOf(config)
 	t.Outline, _ = text.Outline(t.Bytes) // the verdict says so if there is none
 	t.KVHeads, t.OwnCode = text.KVHeads(), len(config.Get("auto_map").Map()) > 0
-	t.Stretches = text.Get("rope_scaling.factor").Exists() || text.Get("rope_parameters.factor").Exists()
 	switch class := config.Get("architectures.0").Str; {
 	case strings.HasPrefix(class, "Whisper"):
 		t.Kind = launch.Transcription
