@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/bench/sweep"
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/local"
 	"drayman/internal/campaign/screen"
@@ -59,7 +60,7 @@ func campaignEngine(cfg *config.Config) (build install.Build, path string, err e
 // LocalTarget returns the target that validates models on this machine. It starts nothing.
 func LocalTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen.Machine, s campaign.Settings, p progress.Reporter) campaign.Target {
 	return local.New(local.Options{
-		Settings: s, Machine: *here, DataDir: cfg.DataDir, Lender: lender, Recipes: recipe.Store{DB: db}, Progress: p,
+		Settings: s, Machine: *here, DataDir: cfg.DataDir, Lender: lender, Recipes: recipe.Store{DB: db}, Results: &sweep.Store{DB: db}, Progress: p,
 		Engine: func() (string, error) {
 			_, path, err := campaignEngine(cfg)
 			return path, err

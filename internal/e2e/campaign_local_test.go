@@ -79,12 +79,14 @@ func TestALocalCampaignBesideChat(t *testing.T) {
 	_, recipes := s.run("recipe", "list", "--json")
 	for _, model := range []string{"org/chat", "org/embed", "org/rerank"} {
 		v := s.cell(model).Get("verdict")
-		if v.Get("status").Str != "passed" || v.Get("figures.#").Int() < 2 || v.Get("fingerprint").Str == "" || v.Get("recipe").Str == "" {
+		if v.Get("status").Str != "passed" || v.Get("figures.#").Int() < 2 || v.Get("fingerprint").Str == "" || v.Get("recipe").Str == "" || strings.Contains(v.Get("cause").Str, "receipt") {
 			t.Errorf("%s: %s", model, v)
 		}
 		s.contains(recipes, v.Get("recipe").Str)
 	}
 	s.contains(s.cell("org/chat").Get("verdict.cause").Str, "untrained") // as its weights are
+	status, _ := s.run("bench", "show", s.cell("org/chat").Get("verdict.result").Str)
+	s.equal("showing its sweep", status, 0)
 	s.contains(s.cell("truncated.gguf").Raw, "screened_out", "is truncated")
 	left, _ := filepath.Glob(s.path("data/campaigns/*"))
 	s.equal("left in the data folder", strings.Join(left, " "), "")

@@ -26,8 +26,8 @@ func init() {
 
 const (
 	brokenFile       = "broken.gguf"
-	campaignChatGap  = 2 * time.Second
-	campaignPatience = 2 * time.Minute
+	campaignChatGap  = 3 * time.Second
+	campaignPatience = 135 * time.Second
 )
 
 // validated are pulled and converted afresh in every run.
@@ -68,7 +68,9 @@ func (h *harness) localCampaign(ctx context.Context) error {
 			h.say("%s: %s %s", row.Get("model"), row.Get("cells.0.status"), row.Get("cells.0.reason"))
 		}
 		h.say("the same %d chats without a campaign", len(v.Beside))
-		v.Alone = bench.OpenLoop(ctx, bench.Take(len(v.Beside), bench.Every(0, campaignChatGap)), chat)
+		for len(v.Alone) < len(v.Beside) && bench.Sleep(ctx, campaignChatGap/10) {
+			v.Alone = append(v.Alone, chat(len(v.Alone)))
+		}
 		if s.Own, err = json.Marshal(v); err != nil || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
@@ -162,5 +164,5 @@ func localCampaignTable(results []result) table {
 	row := func(name string, samples []bench.Sample) []string {
 		return []string{name, spread(bench.Each(samples, bench.Sample.Latency), duration), spread(bench.Each(samples, bench.Sample.TTFT), duration), finished(samples)}
 	}
-	return table{{"A chat every 2 s", "Latency: median / p95 / max", "First token", "Answered"}, row("Alone", v.Alone), row("Beside the campaign", v.Beside)}
+	return table{{"A chat every 3 s", "Latency: median / p95 / max", "First token", "Answered"}, row("Alone", v.Alone), row("Beside the campaign", v.Beside)}
 }

@@ -29,7 +29,7 @@ type object = map[string]any
 // check is one short test of a running model. It returns what it saw.
 type check struct {
 	name string
-	run  func(context.Context, rig.Worker) (string, error)
+	run  func(context.Context, turns) (string, error)
 	// An advisory check asks for sense, which a sound model of another language or craft may not have.
 	advisory bool
 }
@@ -47,8 +47,20 @@ func checksFor(kind launch.Kind) []check {
 	return chat
 }
 
-// ask makes one call: a GET if there is no body.
-func ask(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
+// turns runs work while it has the worker, and again if it had to give way. Each call of a check takes one, to be short.
+type turns func(ctx context.Context, work func(context.Context, rig.Worker) error) error
+
+// ask makes one call in a turn of its own.
+func ask(ctx context.Context, take turns, path string, body object) (reply gjson.Result, err error) {
+	err = take(ctx, func(ctx context.Context, w rig.Worker) (err error) {
+		reply, err = call(ctx, w, path, body)
+		return err
+	})
+	return reply, err
+}
+
+// call is a GET if there is no body.
+func call(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
 	method, data := http.MethodGet, []byte(nil)
 	if body != nil {
 		body["model"] = w.Name
@@ -94,14 +106,20 @@ func apart(a, b []float64) bool {
 }
 
 // answers goes through the model's chat template, and streams.
-func answers(ctx context.Context, w rig.Worker) (string, error) {
-	const tokens = 12
-	s := bench.Call(ctx, w.Endpoint, bench.Request{Path: "/v1/chat/completions", Body: object{
-		"model": w.Name, "messages": []object{{"role": "user", "content": "Name three fruits."}},
-		"max_tokens": tokens, "temperature": 0, "stream": true, "stream_options": object{"include_usage": true},
-		"ignore_eos": true, // a base model may have nothing to say to a question
-	}})
+func answers(ctx context.Context, take turns) (string, error) {
+	const tokens = 8
+	var s bench.Sample
+	err := take(ctx, func(ctx context.Context, w rig.Worker) error {
+		s = bench.Call(ctx, w.Endpoint, bench.Request{Path: "/v1/chat/completions", Body: object{
+			"model": w.Name, "messages": []object{{"role": "user", "content": "Name three fruits."}},
+			"max_tokens": tokens, "temperature": 0, "stream": true, "stream_options": object{"include_usage": true},
+			"ignore_eos": true, // a base model may have nothing to say to a question
+		}})
+		return nil
+	})
 	switch {
+	case err != nil:
+		return "", err
 	case s.Error != "":
 		return "", errors.New(s.Error)
 	case s.Pieces == 0:
@@ -122,11 +140,11 @@ func likeliest(list gjson.Result) ([]float64, error) {
 }
 
 // readsPrompt catches weights that load but compute nothing.
-func readsPrompt(ctx context.Context, w rig.Worker) (string, error) {
+func readsPrompt(ctx context.Context, take turns) (string, error) {
 	var seen [2][]float64
 	// They end alike, so that only attention can tell them apart.
 	for i, prompt := range []string{"The kitchen smelled of the", "def main(): # return the"} {
-		reply, err := ask(ctx, w, "/completion", object{"prompt": prompt, "n_predict": 4, "n_probs": 5, "temperature": 0, "ignore_eos": true, "cache_prompt": false})
+		reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "n_probs": 5, "temperature": 0, "ignore_eos": true, "cache_prompt": false})
 		if err != nil {
 			return "", err
 		}
@@ -141,23 +159,24 @@ func readsPrompt(ctx context.Context, w rig.Worker) (string, error) {
 }
 
 // continuesPattern needs no knowledge and no tuning: every trained language model copies.
-func continuesPattern(ctx context.Context, w rig.Worker) (string, error) {
+func continuesPattern(ctx context.Context, take turns) (string, error) {
 	prompt := strings.Repeat("cat sun red box ", 4) + "cat sun"
-	reply, err := ask(ctx, w, "/completion", object{"prompt": prompt, "n_predict": 8, "temperature": 0, "cache_prompt": false})
+	reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "temperature": 0, "cache_prompt": false})
 	if text := reply.Get("content").Str; err == nil && !strings.HasPrefix(strings.TrimSpace(text), "red") {
 		err = fmt.Errorf("it continues four repeated words with %.40q", text)
 	}
 	return "it goes on with the next word", err
 }
 
-func square(c color.Color) string {
+// strip is an image of one colour, in a shape that is cut into few tiles.
+func strip(c color.Color) string {
 	var data bytes.Buffer
-	_ = png.Encode(&data, image.NewPaletted(image.Rect(0, 0, 64, 64), color.Palette{c})) // a buffer takes it all
+	_ = png.Encode(&data, image.NewPaletted(image.Rect(0, 0, 256, 64), color.Palette{c})) // a buffer takes it all
 	return "data:image/png;base64," + base64.StdEncoding.EncodeToString(data.Bytes())
 }
 
-func sees(ctx context.Context, w rig.Worker) (string, error) {
-	props, err := ask(ctx, w, "/props", nil)
+func sees(ctx context.Context, take turns) (string, error) {
+	props, err := ask(ctx, take, "/props", nil)
 	if err != nil {
 		return "", err
 	} else if !props.Get("modalities.vision").Bool() && props.Get("modalities.audio").Bool() {
@@ -165,8 +184,8 @@ func sees(ctx context.Context, w rig.Worker) (string, error) {
 	}
 	var seen [2][]float64
 	for i, c := range []color.RGBA{{R: 255, A: 255}, {B: 255, A: 255}} {
-		content := []object{{"type": "image_url", "image_url": object{"url": square(c)}}, {"type": "text", "text": "What colour is this?"}}
-		reply, err := ask(ctx, w, "/v1/chat/completions", object{
+		content := []object{{"type": "image_url", "image_url": object{"url": strip(c)}}, {"type": "text", "text": "What colour is this?"}}
+		reply, err := ask(ctx, take, "/v1/chat/completions", object{
 			"messages": []object{{"role": "user", "content": content}}, "max_tokens": 2, "temperature": 0, "logprobs": true, "top_logprobs": 5, "cache_prompt": false,
 		})
 		if err != nil {
@@ -189,8 +208,8 @@ const (
 	answer    = "Paris is the capital city of France."
 )
 
-func vectors(ctx context.Context, w rig.Worker, texts ...string) ([][]float64, error) {
-	reply, err := ask(ctx, w, "/v1/embeddings", object{"input": texts})
+func vectors(ctx context.Context, take turns, texts ...string) ([][]float64, error) {
+	reply, err := ask(ctx, take, "/v1/embeddings", object{"input": texts})
 	if err != nil {
 		return nil, err
 	}
@@ -214,12 +233,12 @@ func dot(a, b []float64) (sum float64) {
 
 func cosine(a, b []float64) float64 { return dot(a, b) / math.Sqrt(dot(a, a)*dot(b, b)) }
 
-func embeds(ctx context.Context, w rig.Worker) (string, error) {
-	batch, err := vectors(ctx, w, unrelated, question)
+func embeds(ctx context.Context, take turns) (string, error) {
+	batch, err := vectors(ctx, take, unrelated, question)
 	if err != nil {
 		return "", err
 	}
-	alone, err := vectors(ctx, w, question)
+	alone, err := vectors(ctx, take, question)
 	switch {
 	case err != nil:
 		return "", err
@@ -231,8 +250,8 @@ func embeds(ctx context.Context, w rig.Worker) (string, error) {
 	return fmt.Sprintf("%d dimensions, the same alone and in a batch", len(alone[0])), nil
 }
 
-func findsAnswer(ctx context.Context, w rig.Worker) (string, error) {
-	v, err := vectors(ctx, w, question, unrelated, answer)
+func findsAnswer(ctx context.Context, take turns) (string, error) {
+	v, err := vectors(ctx, take, question, unrelated, answer)
 	if err != nil {
 		return "", err
 	}
@@ -248,8 +267,8 @@ func preferring(related, other float64) (string, error) {
 }
 
 // relevance returns the documents' scores, in their own order.
-func relevance(ctx context.Context, w rig.Worker, documents ...string) ([]float64, error) {
-	reply, err := ask(ctx, w, "/v1/rerank", object{"query": question, "documents": documents})
+func relevance(ctx context.Context, take turns, documents ...string) ([]float64, error) {
+	reply, err := ask(ctx, take, "/v1/rerank", object{"query": question, "documents": documents})
 	if err != nil {
 		return nil, err
 	}
@@ -264,12 +283,12 @@ func relevance(ctx context.Context, w rig.Worker, documents ...string) ([]float6
 	return all, nil
 }
 
-func scores(ctx context.Context, w rig.Worker) (string, error) {
-	first, err := relevance(ctx, w, unrelated, answer)
+func scores(ctx context.Context, take turns) (string, error) {
+	first, err := relevance(ctx, take, unrelated, answer)
 	if err != nil {
 		return "", err
 	}
-	turned, err := relevance(ctx, w, answer, unrelated)
+	turned, err := relevance(ctx, take, answer, unrelated)
 	switch gap := first[1] - first[0]; {
 	case err != nil:
 		return "", err
@@ -281,8 +300,8 @@ func scores(ctx context.Context, w rig.Worker) (string, error) {
 	return "two documents get different scores, in either order", nil
 }
 
-func ranksAnswer(ctx context.Context, w rig.Worker) (string, error) {
-	s, err := relevance(ctx, w, unrelated, answer)
+func ranksAnswer(ctx context.Context, take turns) (string, error) {
+	s, err := relevance(ctx, take, unrelated, answer)
 	if err != nil {
 		return "", err
 	}

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"drayman/internal/bench/sweep"
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
 	"drayman/internal/download"
@@ -47,6 +48,7 @@ type Options struct {
 
 	// The rest may be nil.
 	Progress progress.Reporter
+	Results  *sweep.Store
 	// Named returns the paths that the user's configuration names now. Nothing that holds one is removed.
 	Named func() ([]string, error)
 	// Busy reports whether people are waiting for the server. Pulling and converting then pause.

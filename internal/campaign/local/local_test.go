@@ -39,6 +39,7 @@ type stage struct {
 	holdErr error
 	spec    rig.Spec
 	learned int
+	crowd   int // how much more often than once a step gives way
 	saved   []recipe.Recipe
 	weights string
 }
@@ -84,11 +85,12 @@ func (s *stage) Log(context.Context, int) ([]string, error)             { return
 func (s *stage) Close() error                                           { return nil }
 
 func (s *stage) Hold(ctx context.Context, _ time.Duration, step func(context.Context, rig.Worker) error) error {
-	// Every step gives way once.
 	interrupted, cancel := context.WithCancel(ctx)
 	cancel()
-	_ = step(interrupted, s.worker)
-	return cmp.Or(s.holdErr, step(ctx, s.worker))
+	for range 1 + s.crowd {
+		_ = step(interrupted, s.worker) // it gives way
+	}
+	return cmp.Or(ctx.Err(), s.holdErr, step(ctx, s.worker))
 }
 
 func (s *stage) Learn(_ context.Context, samples []estimate.Sample) error {
@@ -132,6 +134,14 @@ func TestAPassIsOfThePinnedRevision(t *testing.T) {
 	}
 	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.lots() != 0 {
 		t.Errorf("%+v, recipes %+v, %d folders left", s.spec, s.saved, s.lots())
+	}
+}
+
+func TestACrowdedServerCostsOnlyTheFigures(t *testing.T) {
+	s := newStage(t)
+	s.crowd = mostTries
+	if v := s.want(s.publish("org/m"), campaign.Passed); len(v.Figures) > 0 || !strings.Contains(v.Cause, "never quiet") {
+		t.Errorf("%+v", v)
 	}
 }
 
@@ -217,13 +227,14 @@ func TestEveryCheckCanFail(t *testing.T) {
 		"continues": `{"content":"qqq"}`,
 	}
 	for i, c := range []struct {
-		run  func(context.Context, rig.Worker) (string, error)
+		run  func(context.Context, turns) (string, error)
 		want string
 	}{
 		{answers, "holds no text"}, {readsPrompt, "not numbers"}, {readsPrompt, "as likely as any"}, {readsPrompt, "the same"}, {continuesPattern, "continues"},
 		{sees, "the same"}, {embeds, "not numbers"}, {embeds, "zero"}, {embeds, "the same"}, {scores, "not numbers"}, {scores, "the same"}, {scores, "order"},
 	} {
-		_, err := c.run(t.Context(), worker(t, func(string, string) string { return replies[c.want] }))
+		w := worker(t, func(string, string) string { return replies[c.want] })
+		_, err := c.run(t.Context(), func(ctx context.Context, work func(context.Context, rig.Worker) error) error { return work(ctx, w) })
 		if err == nil || i > 0 && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("check %d: got %v, want %q", i, err, c.want)
 		}

@@ -1,10 +1,13 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"drayman/internal/bench"
@@ -18,24 +21,53 @@ import (
 const (
 	// longestStep keeps a step short enough to fit between chats. Sizes that would take longer are left out.
 	longestStep = 3 * time.Second
-	replyTokens = 16
-	rounds      = 3
-	batchTexts  = 8
+	// mostTries of one step: figures are not worth the wait for a server that is never quiet for long enough.
+	mostTries   = 5
+	replyTokens = 8
+	rounds      = 2
+	batchTexts  = 4
+	// checkTokens is about how many the last check of a chat model reads and writes.
+	checkTokens = 24
 )
 
-var promptSizes = []int{32, 128, 512, 2048}
+var (
+	promptSizes = []int{32, 128, 512, 2048}
+	errCrowded  = errors.New("the server was never quiet for long enough")
+)
 
-// sweep times the model in one step for each request, and files the timings for later ETAs.
+// sweep times the model, and files the timings for later ETAs.
 func (t *trial) sweep(ctx context.Context) error {
-	measure := t.sweepPassages
 	if t.about.Kind.Serves(launch.Chat) {
-		measure = t.sweepChat
+		return t.sweepChat(ctx)
 	}
-	samples, err := measure(ctx)
-	if err := t.excuse("its sweep was cut short", err); err != nil || len(samples) == 0 {
-		return err
-	}
-	return t.rig.Learn(ctx, samples)
+	return t.sweepPassages(ctx)
+}
+
+// timing is the trial's rig as a sweep sees it.
+type timing struct {
+	rig.Rig
+	t *trial
+}
+
+// About names the model for good, unlike a guest's name. A vision model is timed on text.
+func (r timing) About() rig.About {
+	about := r.t.about
+	about.Model, about.Kind = r.t.request.Source.String(), launch.Chat
+	return about
+}
+
+func (r timing) Hold(ctx context.Context, expect time.Duration, work func(context.Context, rig.Worker) error) error {
+	patient, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	tries := 0
+	err := r.t.step(patient, expect, func(ctx context.Context, w rig.Worker) error {
+		if tries++; tries > mostTries {
+			giveUp(errCrowded)
+			return errCrowded
+		}
+		return work(ctx, w)
+	})
+	return cmp.Or(context.Cause(patient), err)
 }
 
 func (t *trial) figure(name string, value float64, unit string) {
@@ -44,68 +76,49 @@ func (t *trial) figure(name string, value float64, unit string) {
 	}
 }
 
-func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
-
-func (t *trial) sweepChat(ctx context.Context) (learned []estimate.Sample, err error) {
-	var perToken []float64
-	expect := time.Second
-	for i, tokens := range promptSizes {
-		if i > 0 && (expect > longestStep || tokens+replyTokens >= t.about.Context) {
-			break
-		}
-		samples, err := t.measureChat(ctx, tokens, expect)
-		if err != nil {
-			return learned, err
-		}
-		for _, s := range samples {
-			perToken = append(perToken, s.PerToken())
-			learned = append(learned, estimate.Sample{Prompt: s.Prompt, MaxTokens: replyTokens, Output: s.Output, Took: duration(s.Total), Decode: duration(s.Last - s.First)})
-		}
-		first := bench.Median(bench.Each(samples, bench.Sample.TTFT))
-		t.figure(fmt.Sprintf("first token after %d", tokens), first, "ms")
-		expect = duration(4*first + replyTokens*bench.Median(perToken))
+func (t *trial) sweepChat(ctx context.Context) error {
+	sizes := slices.DeleteFunc(slices.Clone(promptSizes), func(tokens int) bool {
+		return tokens > promptSizes[0] && (t.lastStep/checkTokens*time.Duration(tokens) > longestStep || 2*tokens > t.about.Context)
+	})
+	result, err := sweep.Run(ctx, sweep.Job{Target: timing{t.rig, t}, Store: t.Results, Options: sweep.Options{
+		Config: "campaign", Class: class, Prefill: sizes, Conc: []int{1}, Reps: rounds, DecReps: rounds, OutputTokens: new(replyTokens),
+	}})
+	if err != nil {
+		return err
+	} else if !result.Complete() {
+		return errors.New(cmp.Or(result.Error, result.Status))
 	}
-	t.figure("decode", 1000/bench.Median(perToken), "tokens/s")
-	return learned, nil
+	for _, tokens := range sizes {
+		t.figure(fmt.Sprint("prefill ", tokens), result.Prefill[strconv.Itoa(tokens)].Median, "tokens/s")
+	}
+	t.figure("decode", result.Decode["C1"].PerStream.Median, "tokens/s")
+	if t.Results != nil {
+		t.verdict.Result = result.Drayman.ID
+	}
+	return nil
 }
 
-func (t *trial) measureChat(ctx context.Context, tokens int, expect time.Duration) (samples []bench.Sample, err error) {
-	for range rounds {
-		var f sweep.Figures
-		if err := t.step(ctx, expect, func(ctx context.Context, w rig.Worker) (err error) {
-			f, err = sweep.Measure(ctx, w, sweep.Workload{Input: tokens, Output: replyTokens})
-			return err
-		}); err != nil {
-			return nil, err
-		}
-		// A slow model is timed once.
-		if samples = append(samples, f.Samples...); duration(f.EndToEnd.Max) > longestStep/2 {
-			break
-		}
-	}
-	return samples, nil
-}
-
-func (t *trial) sweepPassages(ctx context.Context) (learned []estimate.Sample, err error) {
+func (t *trial) sweepPassages(ctx context.Context) error {
 	texts := slices.Repeat([]string{answer + " " + unrelated}, batchTexts)
 	path, body := "/v1/embeddings", object{"input": texts}
 	if t.about.Kind == launch.Rerank {
 		path, body = "/v1/rerank", object{"query": question, "documents": texts}
 	}
 	var s estimate.Sample
+	var learned []estimate.Sample
 	for len(learned) < rounds && s.Took < longestStep/2 {
-		if err := t.step(ctx, max(s.Took, time.Second), func(ctx context.Context, w rig.Worker) error {
+		if err := (timing{t.rig, t}).Hold(ctx, t.lastStep, func(ctx context.Context, w rig.Worker) error {
 			began := time.Now()
-			reply, err := ask(ctx, w, path, body)
+			reply, err := call(ctx, w, path, body)
 			s = estimate.Sample{Prompt: int(reply.Get("usage.prompt_tokens").Int()), Took: time.Since(began)}
 			return err
 		}); err != nil {
-			return learned, err
+			return err
 		}
 		learned = append(learned, s)
 	}
 	seconds := bench.Median(bench.Each(learned, func(s estimate.Sample) float64 { return s.Took.Seconds() }))
 	t.figure("texts", batchTexts/seconds, "texts/s")
 	t.figure("prefill", float64(s.Prompt)/seconds, "tokens/s")
-	return learned, nil
+	return t.rig.Learn(ctx, learned)
 }

@@ -28,6 +28,9 @@ type trial struct {
 	about   rig.About
 	verdict campaign.Verdict
 	caveats []string // of a pass
+	// lastStep is how long the latest step took, and stopped why the scheduler or the time limit refused one.
+	lastStep time.Duration
+	stopped  error
 }
 
 func (a *attempt) try(ctx context.Context) (*campaign.Verdict, error) {
@@ -52,60 +55,59 @@ func (t *trial) steps(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := t.sweep(ctx); err != nil {
+	if err := t.excuse("its sweep was cut short", t.sweep(ctx)); err != nil {
 		return err
 	}
-	err := t.step(ctx, time.Second, func(ctx context.Context, _ rig.Worker) (err error) {
+	return t.excuse("there is no receipt", t.turn(ctx, func(ctx context.Context, _ rig.Worker) (err error) {
 		t.verdict.Receipt, err = t.rig.Receipt(ctx)
 		return err
-	})
-	return t.excuse("there is no receipt", err)
+	}))
 }
 
-// finding is a step's own error, as against the scheduler's.
-type finding struct{ cause string }
+// finding is a check's failure, as against the scheduler's.
+type finding struct{ error }
 
-func (f finding) Error() string { return f.cause }
-
-// step has the machine to itself, and may be run again if it gives way.
+// step has the machine to itself, and may be run again if it gives way. An error that is not work's own is kept in t.stopped.
 func (t *trial) step(ctx context.Context, expect time.Duration, work func(context.Context, rig.Worker) error) error {
-	return t.rig.Hold(ctx, expect, func(ctx context.Context, w rig.Worker) error {
+	var own error
+	err := t.rig.Hold(ctx, expect, func(ctx context.Context, w rig.Worker) error {
 		return t.timed(ctx, func(ctx context.Context) error {
-			if err := work(ctx, w); err != nil {
-				return finding{err.Error()}
-			}
-			return nil
+			began := time.Now()
+			own = work(ctx, w)
+			t.lastStep = time.Since(began)
+			return own
 		})
 	})
-}
-
-// excuse turns the finding of a step that the verdict does not depend on into a caveat.
-func (t *trial) excuse(what string, err error) error {
-	if found, ok := errors.AsType[finding](err); ok {
-		t.caveats = append(t.caveats, what+": "+found.cause)
-		return nil
+	if err != nil && (own == nil || !errors.Is(err, own) || ctx.Err() != nil) && !errors.Is(context.Cause(ctx), errCrowded) {
+		t.stopped = err
 	}
 	return err
 }
 
-func (t *trial) check(ctx context.Context, c check) error {
-	var detail string
-	err := t.step(ctx, time.Second, func(ctx context.Context, w rig.Worker) (err error) {
-		detail, err = c.run(ctx, w)
-		return err
-	})
-	found, wrong := errors.AsType[finding](err)
-	if err != nil && !wrong {
-		return err
+func (t *trial) turn(ctx context.Context, work func(context.Context, rig.Worker) error) error {
+	return t.step(ctx, cmp.Or(t.lastStep, time.Second), work)
+}
+
+// excuse makes a caveat of the failure of something that the verdict does not depend on.
+func (t *trial) excuse(what string, err error) error {
+	if err != nil && t.stopped == nil {
+		t.caveats = append(t.caveats, what+": "+err.Error())
 	}
-	t.verdict.Checks = append(t.verdict.Checks, campaign.Check{Name: c.name, Passed: !wrong, Detail: screen.OneLine(cmp.Or(found.cause, detail))})
-	switch {
-	case !wrong:
-		return nil
-	case c.advisory:
+	return t.stopped
+}
+
+func (t *trial) check(ctx context.Context, c check) error {
+	detail, err := c.run(ctx, t.turn)
+	if t.stopped != nil {
+		return t.stopped
+	} else if err != nil {
+		detail = err.Error()
+	}
+	t.verdict.Checks = append(t.verdict.Checks, campaign.Check{Name: c.name, Passed: err == nil, Detail: screen.OneLine(detail)})
+	if err == nil || c.advisory {
 		return t.excuse("it runs, but may be untrained or badly converted", err)
 	}
-	return finding{fmt.Sprintf("the check %q failed: %s", c.name, found.cause)}
+	return finding{fmt.Errorf("the check %q failed: %w", c.name, err)}
 }
 
 var (
