@@ -168,13 +168,10 @@ func (l *lane) run(ctx context.Context, mode Mode) error {
 		if faults = 0; p == nil {
 			continue
 		}
-		if p.busy {
-			p.why = "another agent is at work here"
-		}
 		if p.why != said && p.why != "" {
+			said = p.why
 			l.Say(l.label + ": " + p.why)
 		}
-		said = p.why
 		if mode == Once && !p.busy || mode == UntilDone && p.until.IsZero() {
 			return nil
 		}

@@ -84,11 +84,25 @@ func TestARefusalLastsUntilTheRevisionOrTheConfigChanges(t *testing.T) {
 
 func TestAUniquenessRefusalCoversOtherCards(t *testing.T) {
 	for perCard, submissions := range map[bool]int{false: 1, true: 2} {
-		w := newWorld(t, openStore(t), 1, "a")
+		w := newWorld(t, openStore(t), 1, "a", "b")
 		w.service.Refuse("org/m0", "not unique")
-		w.once()
-		w.targets = append(w.targets, target("b", "vllm"))
-		w.targets[1].ModelHub.UniquePerCard = perCard
+		w.targets[0].ModelHub.UniquePerCard, w.targets[1].ModelHub.UniquePerCard = perCard, perCard
+		// The second lane takes a turn while the first one's submission is on its way.
+		var lanes []campaign.Step
+		overlapped := false
+		w.wire = wire(func(r *http.Request) (*http.Response, error) {
+			if r.Method == http.MethodPost && !overlapped {
+				overlapped = true
+				_, _, err := lanes[1](t.Context())
+				must(t, err)
+			}
+			return w.service.RoundTrip(r)
+		})
+		a := w.agent()
+		lanes = a.Steps()
+		must(t, a.Discover(t.Context()))
+		_, _, err := lanes[0](t.Context())
+		must(t, err)
 		w.once()
 		w.want("uniqueness_rejected uniqueness_rejected", submissions)
 	}
@@ -356,7 +370,7 @@ func TestAnExportMovesACampaignToAnotherStore(t *testing.T) {
 func TestAnImportedRefusalIsRemembered(t *testing.T) {
 	w := newWorld(t, openStore(t), 3, "a")
 	w.service.Free("a", 9)
-	w.shelf.models[2].Modified = epoch
+	w.shelf.models[2].Modified, w.targets[0].ModelHub.UniquePerCard = epoch, false
 	journal := journalLine("0", "org/m0", "other", "uniqueness_rejected") + journalLine("1", "org/m1", "other", "duplicate") +
 		journalLine("2", "org/m2", "a", "duplicate")
 	_, err := w.store().Import(t.Context(), "x", "journal", strings.NewReader(journal), false)

@@ -163,6 +163,9 @@ func newChaos(t *testing.T, db *sql.DB, seed uint64, count map[string]int) *chao
 	must(t, err)
 	c := &chaos{world: newWorld(t, db, 3, "a", "b"), random: rand.New(rand.NewPCG(seed, 0)), count: count, processes: make([]*process, 1)}
 	c.targets = append(c.targets, target("a", "llamacpp"))
+	for n := range c.targets {
+		c.targets[n].ModelHub.UniquePerCard = false
+	}
 	c.shelf.fits = func(repo string, t campaign.Settings) bool { return repo == "org/m0" || t.Name == "a vllm" }
 	c.service.Refuse("org/m2", "already submitted")
 	c.service.Free("a", 1)
@@ -191,9 +194,10 @@ func (c *chaos) settle(name string) {
 	}
 	refused := 0
 	for _, i := range intents {
-		if i.Status == campaign.Passed {
+		switch i.Status {
+		case campaign.Passed:
 			passed = append(passed, fmt.Sprint(i.Model, " ", i.Card, " ", i.Framework, " ", i.Task))
-		} else if i.Status == campaign.Duplicate {
+		case campaign.Duplicate:
 			refused++
 		}
 	}

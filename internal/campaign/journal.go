@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -50,9 +51,9 @@ type line struct {
 }
 
 type vector struct {
-	DType   string `json:"dtype,omitempty"`
-	GPUs    int    `json:"gpuNum"`
-	Context int    `json:"maxModelLen,omitempty"`
+	DType   string      `json:"dtype,omitempty"`
+	GPUs    json.Number `json:"gpuNum"`
+	Context json.Number `json:"maxModelLen,omitempty"`
 }
 
 type own struct {
@@ -175,7 +176,7 @@ func parseLine(text []byte) (Intent, error) {
 		Status: Status(strings.ToLower(strings.TrimSpace(string(l.Status)))), Reason: *cmp.Or(l.Reason, new("")), Created: when("createdAt", l.CreatedAt),
 		Detail: Detail{
 			Modified: when("lastModified", l.LastModified), TaskType: l.TaskType, Strategy: l.StrategyID,
-			GPUs: l.Vector.GPUs, Context: l.Vector.Context, DType: l.Vector.DType, Journal: text,
+			GPUs: whole(l.Vector.GPUs), Context: whole(l.Vector.Context), DType: l.Vector.DType, Journal: text,
 		},
 	}
 	i.Updated = when("reconciledAt or completedAt", cmp.Or(l.ReconciledAt, *cmp.Or(l.CompletedAt, new("")), l.CreatedAt))
@@ -194,15 +195,22 @@ func parseLine(text []byte) (Intent, error) {
 	return i, err
 }
 
+// whole takes 1, 1.0 and "1" alike.
+func whole(n json.Number) int {
+	f, _ := n.Float64()
+	return int(f)
+}
+
 // parseTime takes a time without a zone for UTC.
-func parseTime(text string) (time.Time, error) {
+func parseTime(text string) (t time.Time, err error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
 	text = strings.Replace(text, " ", "T", 1)
-	t, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		t, err = time.Parse("2006-01-02T15:04:05", text)
+	for _, zone := range []string{"Z07:00", "Z0700", ""} {
+		if t, err = time.Parse("2006-01-02T15:04:05"+zone, text); err == nil {
+			break
+		}
 	}
 	return t.UTC(), err
 }
@@ -227,7 +235,7 @@ func (i Intent) line(version string) line {
 		AgentVersion: "drayman/" + version, BatchID: i.edition, Fingerprint: i.config, ConfigSource: "campaign_file",
 		CreatedAt: i.Created.Format(journalTime), Own: &own{1, i.Source, i.Revision, i.Attempts, i.Verdict},
 		Framework: i.Framework, InstanceID: i.Campaign, IntentID: i.ID, ModelAddress: Address(src), RepoID: cmp.Or(src.Repo, src.Path),
-		Vector: vector{i.DType, i.GPUs, i.Context}, Status: i.Status, StrategyID: i.Strategy, TargetGPU: i.Card, TaskType: i.TaskType,
+		Vector: vector{i.DType, json.Number(strconv.Itoa(i.GPUs)), json.Number(strconv.Itoa(i.Context))}, Status: i.Status, StrategyID: i.Strategy, TargetGPU: i.Card, TaskType: i.TaskType,
 	}
 	if i.Status != Queued && i.Status != Sending {
 		l.CompletedAt = new(i.Updated.Format(journalTime))

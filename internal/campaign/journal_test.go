@@ -56,12 +56,12 @@ func TestImport(t *testing.T) {
 func TestImportKeepsTheNewerOfTwoVersions(t *testing.T) {
 	w := newWorld(t, openStore(t), 0)
 	old := journalLine("1", "org/a", "a", "pending")
-	newer := strings.NewReplacer("pending", "recovered_active", "null", `9007199254740993,"reconciledAt":"2026-10-18 00:00:00"`).Replace(old)
+	newer := strings.NewReplacer("pending", "recovered_active", "null", `9007199254740993,"reconciledAt":"2026-10-18 00:00:00+0800","safeConfigVector":{"gpuNum":"2","maxModelLen":4096.0}`).Replace(old)
 	for _, text := range []string{old, "{bad\n" + newer, old} {
 		_, err := w.store().Import(t.Context(), "x", "j", strings.NewReader(text), true)
 		must(t, err)
 	}
-	if got := w.intents(); len(got) != 1 || got[0].Status != campaign.RecoveredActive || got[0].Task != "9007199254740993" {
+	if got := w.intents(); len(got) != 1 || got[0].Status != campaign.RecoveredActive || got[0].Task != "9007199254740993" || got[0].GPUs != 2 || got[0].Context != 4096 {
 		t.Errorf("%+v", got)
 	}
 }

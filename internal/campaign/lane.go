@@ -13,7 +13,7 @@ const (
 	// grace is how long a submission may go on after a signal. Hosts commonly allow 30 s in all.
 	grace = 10 * time.Second
 	// lockRetry is how soon a lane that another agent holds is tried again.
-	lockRetry = time.Second
+	lockRetry = 250 * time.Millisecond
 )
 
 // lane carries out the policy for the targets that share one set of slots. One goroutine owns it.
@@ -27,7 +27,7 @@ type lane struct {
 // pause is how long a lane rests.
 type pause struct {
 	action
-	busy bool // another agent has the lane
+	busy bool // with another lane or agent, which will not last
 }
 
 // step does one thing under the lane's lock. It returns nil if there may be more to do at once.
@@ -36,7 +36,7 @@ func (l *lane) step(ctx context.Context) (*pause, error) {
 	if err != nil {
 		return nil, err
 	} else if unlock == nil {
-		return &pause{action{until: l.Clock.Now().Add(lockRetry)}, true}, nil
+		return &pause{action{until: l.Clock.Now().Add(lockRetry), why: "another agent is at work here"}, true}, nil
 	}
 	defer unlock()
 
@@ -62,7 +62,9 @@ func (l *lane) step(ctx context.Context) (*pause, error) {
 	default:
 		return &pause{action: a}, nil
 	}
-	if errors.Is(err, errMoved) {
+	if errors.Is(err, errYield) {
+		return &pause{action{until: l.Clock.Now().Add(lockRetry)}, true}, nil
+	} else if errors.Is(err, errMoved) {
 		err = nil
 	}
 	return nil, err
@@ -141,6 +143,9 @@ func (l *lane) send(ctx context.Context, i Intent, h hold) error {
 	if old, refused := remembered(i, t, l.File.Targets, history); refused {
 		return l.move(ctx, i, old.Status, refusedBefore(old), nil)
 	}
+	if overtaken(l.Clock.Now(), t, history, history) {
+		return errYield
+	}
 	// The task may exist already: by hand, from another machine, or from a state folder that was lost.
 	if found, err := l.adopt(ctx, i, history, "the target already had this task, whose revision and config it does not tell", nil); found || err != nil {
 		return err
@@ -150,7 +155,8 @@ func (l *lane) send(ctx context.Context, i Intent, h hold) error {
 	}
 	from := i.Status
 	i.Status, i.Attempts, i.Updated = Sending, i.Attempts+1, l.Clock.Now()
-	if err := l.Store.begin(ctx, i, from, l.File.Policy); err != nil {
+	yields := func(latest []Intent) bool { return overtaken(i.Updated, t, history, latest) }
+	if err := l.Store.begin(ctx, i, from, l.File.Policy, yields); err != nil {
 		return err
 	}
 

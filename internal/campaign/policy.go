@@ -36,6 +36,8 @@ const (
 	maxCrashes = 3
 	// missingFor is how old a task must be before its absence from the target ends it.
 	missingFor = day
+	// refusalTakes is ample for a uniqueness refusal, which has been seen to come within 2 s.
+	refusalTakes = 5 * time.Second
 )
 
 // DefaultPolicy is that of a file without one.
@@ -136,6 +138,18 @@ func remembered(i Intent, t Settings, targets []Settings, history []Intent) (Int
 		}
 	}
 	return Intent{}, false
+}
+
+// overtaken reports whether another lane is hearing, or has just heard, whether the model is unique. Lanes take
+// the models in the same order, so without a short wait for that answer each would be refused for itself.
+func overtaken(now time.Time, t Settings, before, latest []Intent) bool {
+	if t.ModelHub.UniquePerCard || !slices.ContainsFunc(t.ModelHub.Refusals, func(r Refusal) bool { return r.Status == UniquenessRejected }) {
+		return false
+	}
+	return slices.ContainsFunc(latest, func(h Intent) bool {
+		news := !slices.ContainsFunc(before, func(old Intent) bool { return old.ID == h.ID && old.Status == h.Status })
+		return h.Status == UniquenessRejected && news || h.Status == Sending && now.Sub(h.Updated).Abs() < refusalTakes
+	})
 }
 
 // unclaimed returns the newest of a target's tasks for a model that no intent in the lane accounts for.

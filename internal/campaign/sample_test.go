@@ -59,6 +59,7 @@ func replay(t *testing.T, journal []campaign.Intent, seed uint64) (attempts int,
 	for _, i := range journal {
 		if name := target(i.Card, i.Framework).Name; !slices.ContainsFunc(w.targets, func(t campaign.Settings) bool { return t.Name == name }) {
 			w.targets = append(w.targets, target(i.Card, i.Framework))
+			w.targets[len(w.targets)-1].ModelHub.UniquePerCard = false
 		}
 		young[i.Model] = young[i.Model] || i.Status != campaign.AgeDeferred
 		if events = append(events, event{i.Created, i, false}); i.Task != "" {

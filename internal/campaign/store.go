@@ -40,8 +40,11 @@ const (
 	pageSize   = 200
 )
 
-// errMoved means that another writer changed the intent first.
-var errMoved = errors.New("the intent changed meanwhile")
+// What a lane meets when another writer came first.
+var (
+	errMoved = errors.New("the intent changed meanwhile")
+	errYield = errors.New("the intent cannot be sent just now")
+)
 
 func millis(t time.Time) int64 {
 	if t.IsZero() {
@@ -112,7 +115,11 @@ func eachRow(ctx context.Context, q querier, visit func(*sql.Rows) error, query 
 }
 
 func (s Store) each(ctx context.Context, visit func(Intent) error, where string, args ...any) error {
-	return eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+	return eachIntent(ctx, s.DB, visit, where, args...)
+}
+
+func eachIntent(ctx context.Context, q querier, visit func(Intent) error, where string, args ...any) error {
+	return eachRow(ctx, q, func(rows *sql.Rows) error {
 		i, err := scanIntent(rows)
 		if err != nil {
 			return err
@@ -190,13 +197,16 @@ func (s Store) move(ctx context.Context, i Intent, from Status, h *hold) error {
 	})
 }
 
-// begin records that an intent is about to be sent. The budgets are checked here, as lanes and agents share them.
-func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy) error {
+// begin records that an intent is about to be sent. What lanes and agents share is checked here: the budgets, and
+// whether the repository's other intents make it yield.
+func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy, yields func(history []Intent) bool) error {
 	return s.write(ctx, func(t *transaction) {
-		var used spent
-		used, t.err = readSpent(ctx, t, i.Campaign, p, i.Updated)
-		if why, _ := p.afford(used); why != "" {
-			t.err = errMoved
+		used, err := readSpent(ctx, t, i.Campaign, p, i.Updated)
+		var history []Intent
+		err2 := eachIntent(ctx, t, func(h Intent) error { history = append(history, h); return nil }, `repo = ?`, i.repo)
+		why, _ := p.afford(used)
+		if t.err = errors.Join(err, err2); t.err == nil && (why != "" || yields(history)) {
+			t.err = errYield
 		}
 		t.move(i, from)
 		t.exec(`INSERT INTO campaign_attempts VALUES (?, ?, ?, ?, 0, 'unclear', '')`, i.ID, i.Attempts, i.Campaign, millis(i.Updated))

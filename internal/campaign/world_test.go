@@ -79,6 +79,7 @@ func target(card, framework string) campaign.Settings {
 		Name: card + " " + framework, Kind: campaign.KindModelHub, Card: card, Framework: framework, GPUs: 1, Context: 4096,
 		ModelHub: campaign.ModelHub{
 			URL: "http://127.0.0.1", Strategy: "s", Settle: 10 * time.Minute, Refusals: modelhubtest.Refusals, Command: []string{"serve"},
+			UniquePerCard: true, // or lanes would wait for each other, and move the clock
 		},
 	}
 }

@@ -127,7 +127,7 @@ func (s *Service) add(r *http.Request) (any, error) {
 	if s.refuse[model] != "" {
 		return nil, errors.New(s.refuse[model])
 	} else if s.slots[card] == 0 {
-		return nil, errors.New("No free slot")
+		return nil, errors.New("there is no free slot")
 	}
 	s.slots[card]--
 	task := Task{firstID + int64(len(s.tasks)), model, card, "waiting", 1, in["framework"], in["configParams"], ""}
