@@ -126,7 +126,7 @@ func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 				warnings = append(warnings, fmt.Sprintf("model %q will not be loaded: %v", spec.Name, err))
 			}
 		}
-		warnings = append(warnings, limitWarnings(cfg.Models[spec.Name], spec.Size[size.RAM])...)
+		warnings = append(warnings, limitWarnings(s.resolvers[spec.Name].model, spec.Size[size.RAM])...)
 		if plan := s.sources[spec.Name].Plan; plan != nil {
 			if misfit := edge.Misfit(cfg, spec.Name, plan.Launch.Kind); misfit != "" {
 				warnings = append(warnings, misfit)

@@ -101,7 +101,7 @@ func foreign(root string, pid, owner int) bool {
 		}
 		stat, err := os.ReadFile(filepath.Join(root, "proc", strconv.Itoa(pid), "stat"))
 		if err != nil {
-			return syscall.Kill(pid, 0) != syscall.ESRCH //nolint:errorlint // /proc may hide other users' processes
+			return !errors.Is(syscall.Kill(pid, 0), syscall.ESRCH) // /proc may hide other users' processes
 		}
 		var state string
 		if _, err := fmt.Sscan(string(stat)[strings.LastIndexByte(string(stat), ')')+1:], &state, &pid); err != nil {
