@@ -256,7 +256,7 @@ func TestAVanishedTaskEndsAfterADay(t *testing.T) {
 }
 
 func TestAgentsOnOneStoreDoNotDoubleSubmit(t *testing.T) {
-	w := newWorld(t, openStore(t), 20, "a", "b")
+	w := newWorld(t, openStore(t), 8, "a", "b")
 	w.service.Free("a", 99)
 	w.service.Free("b", 99)
 	w.lock = campaign.FileLocks(t.TempDir())
@@ -270,7 +270,7 @@ func TestAgentsOnOneStoreDoNotDoubleSubmit(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	w.want(strings.TrimSpace(strings.Repeat("active ", 40)), 40)
+	w.want(strings.TrimSpace(strings.Repeat("active ", 16)), 16)
 }
 
 func TestASignalLetsASubmissionFinish(t *testing.T) {

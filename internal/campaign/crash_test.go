@@ -208,13 +208,9 @@ func (c *chaos) settle(name string) {
 }
 
 func TestACrashAtEveryStep(t *testing.T) {
-	t.Parallel()
+	long(t)
 	db, count := openStore(t), map[string]int{}
-	stride := 1
-	if testing.Short() {
-		stride = 13
-	}
-	for step := 1; ; step += stride {
+	for step := 1; ; step++ {
 		c := newChaos(t, db, 0, count)
 		c.dieAt = step
 		c.turn()
@@ -222,7 +218,7 @@ func TestACrashAtEveryStep(t *testing.T) {
 			break
 		}
 	}
-	if t.Log(count); count["crashes"]*stride < 80 {
+	if t.Log(count); count["crashes"] < 80 {
 		t.Errorf("only %v", count)
 	}
 }
@@ -247,12 +243,8 @@ func seededRuns(t *testing.T, runs int) {
 }
 
 func TestCrashesAndLostReplies(t *testing.T) {
-	t.Parallel()
-	runs := 30
-	if testing.Short() {
-		runs = 6
-	}
-	seededRuns(t, runs)
+	long(t)
+	seededRuns(t, 30)
 }
 
 func TestSoakCrashesAndLostReplies(t *testing.T) {

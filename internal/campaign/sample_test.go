@@ -33,7 +33,7 @@ func sample(t *testing.T) *world {
 }
 
 func TestSampleImport(t *testing.T) {
-	t.Parallel()
+	long(t)
 	s, err := report.Summarise(t.Context(), sample(t).store(), "", epoch)
 	must(t, err)
 	want := map[campaign.Status]int{
@@ -146,9 +146,7 @@ func replays(t *testing.T, seeds uint64) {
 }
 
 func TestSampleReplay(t *testing.T) {
-	if t.Parallel(); testing.Short() {
-		t.Skip("it has no concurrency for the race detector")
-	}
+	long(t)
 	replays(t, 1)
 }
 

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -97,9 +98,32 @@ type world struct {
 	lock    campaign.Lock
 }
 
+// migrated is an empty store, which is slow to make under the race detector.
+var migrated struct {
+	sync.Once
+	file []byte
+}
+
+// long marks a test that takes a while on one goroutine, and so has nothing for the race detector.
+func long(t *testing.T) {
+	if t.Parallel(); testing.Short() {
+		t.Skip("a long test")
+	}
+}
+
 // openStore skips the syncs: these tests lose processes, not power.
 func openStore(t *testing.T) *sql.DB {
-	db, err := store.Open(t.Context(), t.TempDir())
+	dir := t.TempDir()
+	path := filepath.Join(dir, store.FileName)
+	migrated.Do(func() {
+		db, err := store.Open(t.Context(), dir)
+		must(t, err)
+		must(t, db.Close())
+		migrated.file, err = os.ReadFile(path)
+		must(t, err)
+	})
+	must(t, os.WriteFile(path, migrated.file, 0o600))
+	db, err := store.Open(t.Context(), dir)
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
 	_, err = db.Exec("PRAGMA synchronous = OFF")
