@@ -26,6 +26,9 @@ func ModelsFault(err error) bool {
 	return errors.As(err, new(unfitError)) || errors.As(err, new(conversionError))
 }
 
+// maxEditions is more than there are ways to quantise.
+const maxEditions = 64
+
 // Edition is one GGUF of a model.
 type Edition struct {
 	Tag       string // such as Q4_K_M; empty if its name has none
@@ -46,7 +49,7 @@ func Editions(files []hub.File, src hub.Source) ([]Edition, error) {
 		found, err = ofOneModel(found, src)
 	}
 	var editions []Edition
-	for err == nil && len(found) > 0 {
+	for err == nil && len(found) > 0 && len(editions) < maxEditions {
 		g := best(found, modelOrder)
 		if err = g.complete(); err == nil {
 			editions = append(editions, Edition{g.tag(), g.shards, projectorFor(g, all, !src.Local())})

@@ -19,6 +19,7 @@ import (
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
 	"drayman/internal/estimate"
+	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/hub"
 	"drayman/internal/hub/hubtest"
@@ -134,6 +135,18 @@ func TestAPassIsOfThePinnedRevision(t *testing.T) {
 	}
 	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.lots() != 0 {
 		t.Errorf("%+v, recipes %+v, %d folders left", s.spec, s.saved, s.lots())
+	}
+}
+
+func TestAProjectorComesAlong(t *testing.T) {
+	s := newStage(t)
+	chat, _ := os.ReadFile(gguftest.Chat(t))
+	projector, _ := os.ReadFile(gguftest.File(t, gguftest.Spec{Meta: gguf.Metadata{"general.architecture": "clip"}}))
+	r := s.publish("org/m")
+	r.Revision = s.hub.Commit("org/m", hubtest.Files{"m-Q8_0.gguf": string(chat), "mmproj-f16.gguf": string(projector)})
+	s.want(r, campaign.Passed)
+	if args := s.spec.Guest.Args; len(args) != 2 || filepath.Base(args[1]) != "mmproj-f16.gguf" || len(s.saved[0].Args) > 0 {
+		t.Errorf("launched with %v, and the recipe has %v", args, s.saved[0].Args)
 	}
 }
 

@@ -13,22 +13,30 @@ import (
 )
 
 // Config is the language model's part of a transformers config.json. Each family has its own names for the same sizes.
-type Config struct{ gjson.Result }
+type Config map[string]gjson.Result
+
+// get takes a key or a path. The keys are split once, since lists of quantised modules can make the text large.
+func (c Config) get(path string) gjson.Result {
+	if key, rest, nested := strings.Cut(path, "."); nested {
+		return c[key].Get(rest)
+	}
+	return c[path]
+}
 
 // ConfigOf finds the language model in a config.json, which may be inside a model that also sees or hears.
 func ConfigOf(whole gjson.Result) Config {
 	for _, key := range []string{"text_config", "llm_config", "language_config", "thinker_config.text_config"} {
-		if inner := (Config{whole.Get(key)}); inner.depth() > 0 {
+		if inner := Config(whole.Get(key).Map()); inner.depth() > 0 {
 			return inner
 		}
 	}
-	return Config{whole}
+	return whole.Map()
 }
 
 // size returns the first of the keys that has a positive number, or 0. Of a list by layer, it takes the largest.
 func (c Config) size(keys string) (n int64) {
 	for key := range strings.FieldsSeq(keys) {
-		for _, value := range c.Get(key).Array() {
+		for _, value := range c.get(key).Array() {
 			n = max(n, int64(min(value.Num, 1<<26)))
 		}
 		if n > 0 {
@@ -39,14 +47,14 @@ func (c Config) size(keys string) (n int64) {
 }
 
 func (c Config) depth() int64 {
-	return cmp.Or(c.size("num_hidden_layers n_layer n_layers num_layers"), c.Get("layers_block_type.#").Int())
+	return cmp.Or(c.size("num_hidden_layers n_layer n_layers num_layers"), c.get("layers_block_type.#").Int())
 }
 
-func (c Config) family() string { return c.Get("model_type").Str }
+func (c Config) family() string { return c.get("model_type").Str }
 
 // KVHeads returns the number of heads that are cached, which is 1 for latent attention.
 func (c Config) KVHeads() int64 {
-	if c.size("kv_lora_rank") > 0 || c.Get("multi_query").Bool() && !c.Get("new_decoder_architecture").Bool() {
+	if c.size("kv_lora_rank") > 0 || c.get("multi_query").Bool() && !c.get("new_decoder_architecture").Bool() {
 		return 1
 	}
 	return c.size("num_key_value_heads num_kv_heads multi_query_group_num num_attention_heads n_head n_heads num_heads")
@@ -70,7 +78,7 @@ func (c Config) Outline(weights int64) (Outline, error) {
 	s.hidden = max(cmp.Or(s.hidden, 4*s.width), c.size("num_experts_per_tok")*c.size("moe_intermediate_size"))
 	s.state = c.state(s.width)
 	// Embeddings stay at 16 bits in most quantised formats.
-	if s.input = min(2*s.vocabulary*s.width, weights/2); c.Get("tie_word_embeddings").Bool() {
+	if s.input = min(2*s.vocabulary*s.width, weights/2); c.get("tie_word_embeddings").Bool() {
 		s.tied = s.input
 	} else if !s.encoder {
 		s.output = min(s.input, weights/4)
@@ -125,14 +133,14 @@ var layerSorts = map[string]layerSort{
 
 func (c Config) sortOf(i int64) layerSort {
 	for _, key := range []string{"layer_types", "layers_block_type"} {
-		if list := c.Get(key).Array(); int64(len(list)) > i {
+		if list := c.get(key).Array(); int64(len(list)) > i {
 			return layerSorts[list[i].Str]
 		}
 	}
-	if pattern := c.Get("hybrid_override_pattern").Str; int64(len(pattern)) > i {
+	if pattern := c.get("hybrid_override_pattern").Str; int64(len(pattern)) > i {
 		return layerSorts[pattern[i:i+1]]
 	}
-	window := c.size("sliding_window") > 0 && c.Get("use_sliding_window").Type != gjson.False && i >= c.size("max_window_layers")
+	window := c.size("sliding_window") > 0 && c.get("use_sliding_window").Type != gjson.False && i >= c.size("max_window_layers")
 	every := cmp.Or(c.size("sliding_window_pattern"), map[string]int64{"gemma2": 2, "gemma3_text": 6, "cohere2": 4}[c.family()])
 	switch {
 	case c.recurs(i):
@@ -146,7 +154,7 @@ func (c Config) sortOf(i int64) layerSort {
 // recurs reads the ways in which hybrids without a list of layer types say where their attention is.
 func (c Config) recurs(i int64) bool {
 	lacks := func(key string, n int64) bool {
-		list := c.Get(key)
+		list := c.get(key)
 		return list.IsArray() && !slices.ContainsFunc(list.Array(), func(v gjson.Result) bool { return v.Int() == n })
 	}
 	interval, period := c.size("full_attention_interval"), c.size("attn_layer_period")
