@@ -140,3 +140,13 @@ func TestStatistics(t *testing.T) {
 		t.Error("no samples must give no figure")
 	}
 }
+
+func TestNoiseIsStudentsMargin(t *testing.T) {
+	three := []float64{9, 10, 11} // its standard error is 1/√3
+	if one, two := Noise(three, []float64{5}), Noise(three, three); math.Abs(one-2.484) > 0.001 || math.Abs(two-2.267) > 0.001 {
+		t.Errorf("it is %v against a number, and %v against its like", one, two)
+	}
+	if !math.IsNaN(Noise([]float64{1}, nil)) {
+		t.Error("one repetition must give no margin")
+	}
+}
