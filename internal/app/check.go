@@ -42,6 +42,7 @@ type ModelReport struct {
 	Slots   int         `json:"slots"`
 	Memory  size.Pools  `json:"memory_bytes,omitempty"`
 	Command []string    `json:"command,omitempty"`
+	Recipe  string      `json:"recipe,omitempty"` // the id of the one in use
 }
 
 // Check finds what would keep a file's models from being served. It downloads and loads nothing, but hashes the
@@ -68,7 +69,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 	s := newSetup(ctx, cfg, machine, library.New(cfg.DataDir, nil), known)
 	report.Budget = s.settings.Budget
 	for _, spec := range s.settings.Models {
-		m := ModelReport{Name: spec.Name, Status: "not_pulled", Slots: spec.Slots, Memory: spec.Size}
+		m := ModelReport{Name: spec.Name, Status: "not_pulled", Slots: spec.Slots, Memory: spec.Size, Recipe: s.recipes.served[spec.Name]}
 		if plan := s.sources[spec.Name].Plan; plan != nil {
 			m.Status, m.Kind, m.Context, m.Command = "ok", plan.Launch.Kind, plan.Launch.Context, plan.Launch.Command
 			if s.errors[spec.Name] == nil {
@@ -107,7 +108,7 @@ func checkDigests(ctx context.Context, cfg *config.Config, stderr io.Writer) (*d
 
 // warnings are about what will work, but probably not as the user meant.
 func (s setup) warnings(cfg *config.Config, machine *machine) []string {
-	var warnings []string
+	warnings := slices.Clone(s.recipes.notes)
 	for _, pool := range cfg.Memory.Names() {
 		if total, ok := machine.totals[pool]; ok && cfg.Memory[pool] > total {
 			warnings = append(warnings, fmt.Sprintf("the %s budget of %s is more than the %s that there is; loads are held to what is really free",

@@ -56,6 +56,11 @@ func (e *env) showReport(report app.Report) {
 		e.table("MODEL KIND CONTEXT SLOTS MEMORY STATUS", rows)
 		fmt.Fprintf(e.stdout, "\nBudget: %s\n", report.Budget)
 	}
+	for _, m := range report.Models {
+		if m.Recipe != "" {
+			fmt.Fprintf(e.stdout, "%s has the recipe %s\n", plain(m.Name), m.Recipe)
+		}
+	}
 	e.warn(report.Warnings)
 	if report.OK {
 		fmt.Fprintf(e.stdout, "%s is OK\n", report.Config)

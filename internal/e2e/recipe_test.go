@@ -53,7 +53,10 @@ func TestRecipesStartOtherEngines(t *testing.T) {
 
 func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	s := newServer(t)
-	s.serve(object{"chat": s.llama(gguftest.Chat(t), object{"recipe": "auto"})}, object{"state_dir": "state"})
+	weights := gguftest.Chat(t)
+	s.serve(object{"chat": s.llama(weights, object{"recipe": "auto"})}, object{"state_dir": "state"})
+	s.contains(s.log(), "has the default launch")
+	s.contains(s.succeeds("check"), "has the default launch", "`drayman tune chat`")
 	lender, err := app.Lend(t.Context(), app.LendOptions{StateDir: s.path("state"), Stderr: os.Stderr})
 	s.must(err)
 	defer lender.Close()
@@ -79,5 +82,7 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	s.generate("chat")
 	s.equal("the served launch", about(nil).Fingerprint, measured.Fingerprint)
 	s.equal("a guest, which is without the recipe", about(&rig.Guest{}).Fingerprint, usual.Fingerprint)
-	s.contains(s.succeeds("check", "--json"), `"--ubatch-size"`)
+	s.contains(s.succeeds("check", "--json"), `"--ubatch-size"`, `"recipe": "chat-tuned-`)
+	s.configure(object{"chat": s.llama(weights, object{"recipe": "auto", "args": "--threads 2"})}, object{"state_dir": "state"})
+	s.contains(s.succeeds("check"), "not those that were measured")
 }
