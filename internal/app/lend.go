@@ -118,7 +118,7 @@ func guestModel(base config.Model, g rig.Guest) (config.Model, error) {
 	} else if !onLlama(m) {
 		return m, fmt.Errorf("model %q is not one that drayman starts llama.cpp for, so its launch cannot be varied; give it a `source:`", m.Name)
 	}
-	m.Aliases, m.Hot, m.Pinned, m.Replicas, m.UnloadAfter, m.Expect = nil, false, false, 1, 0, ""
+	m.Aliases, m.Hot, m.Pinned, m.Replicas, m.UnloadAfter, m.Expect, m.Recipe = nil, false, false, 1, 0, "", ""
 	m.Kind, m.Context, m.Slots = cmp.Or(g.Kind, m.Kind), cmp.Or(g.Context, m.Context), cmp.Or(g.Slots, m.Slots)
 	m.EnginePath, m.Args = cmp.Or(g.EnginePath, m.EnginePath), slices.Concat(m.Args, g.Args)
 	if g.GPUs != nil {

@@ -39,8 +39,7 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 			model: cfg.Models[name], configPath: cfg.Path, dataDir: cfg.DataDir, stateDir: cfg.StateDir,
 			budget: s.settings.Budget, machine: machine, library: lib, digests: digests,
 		}
-		// A guest is a copy under a name that the file lacks, and varies its model less the recipe.
-		if r.model.Recipe != "" && cfg.Declares(name) {
+		if r.model.Recipe != "" {
 			s.recipes.apply(ctx, r)
 		}
 		m := r.model

@@ -60,6 +60,3 @@ func (d *decoder) leaveToRecipe(m *Model, e entry) {
 	}
 	m.Engine, m.Source = launch.Generic, ""
 }
-
-// Declares reports whether the file itself has a model of this name.
-func (c *Config) Declares(name string) bool { return c.root.find("models").value.find(name).key != nil }

@@ -39,8 +39,8 @@ var layers = []string{
 	"engine rig",
 	"ticket estimate",
 	"checkpoint config hub convert trace",
-	"client download",
-	"launch audio store host gguf progress engine/rawjson digest report",
+	"client download digest",
+	"launch audio store host gguf progress engine/rawjson report",
 	"cgroup",
 	"reason size suggest atomicfile language pyjson textfile",
 }
