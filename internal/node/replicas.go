@@ -123,11 +123,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 		return nil
 	}
 	exit := p.Exit()
-	code := reason.WorkerExited
-	if exit.OOM {
-		code = reason.OutOfMemory
-	}
-	return reason.New(code, "model %q: the worker %s", name, exit)
+	return reason.New(exit.Reason(), "model %q: the worker %s", name, exit)
 }
 
 // end stops a worker that was asked to.
