@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -32,6 +33,7 @@ import (
 const (
 	class            = "background"
 	defaultTimeLimit = time.Hour
+	mostLaunches     = 3 // of a worker that exits without saying why
 )
 
 // Options are what a target needs of the rest of drayman.
@@ -200,7 +202,12 @@ func (a *attempt) run(ctx context.Context, y *yard) (*campaign.Verdict, error) {
 	} else if err != nil {
 		return failed("%v", err), nil
 	}
-	return a.try(ctx)
+	for tries := 1; ; tries++ {
+		// llama-server logs from a thread of its own, and on a busy machine may exit before its last words are out.
+		if v, err := a.try(ctx); err != nil || tries == mostLaunches || !strings.Contains(v.Cause, "printed no error") {
+			return v, err
+		}
+	}
 }
 
 // obtain uses the user's own copy if it is the same model, and otherwise pulls one into the yard.

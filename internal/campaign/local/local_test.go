@@ -40,6 +40,7 @@ type stage struct {
 	holdErr error
 	spec    rig.Spec
 	learned int
+	opened  int
 	crowd   int // how much more often than once a step gives way
 	saved   []recipe.Recipe
 	weights string
@@ -79,11 +80,15 @@ func newStage(t *testing.T) *stage {
 	return s
 }
 
-func (s *stage) Open(_ context.Context, spec rig.Spec) (rig.Rig, error) { s.spec = spec; return s, nil }
-func (s *stage) About() rig.About                                       { return rig.About{Kind: launch.Embedding, Fingerprint: "f"} }
-func (s *stage) Receipt(context.Context) (json.RawMessage, error)       { return []byte("{}"), nil }
-func (s *stage) Log(context.Context, int) ([]string, error)             { return []string{"\x1b[31mred"}, nil }
-func (s *stage) Close() error                                           { return nil }
+func (s *stage) Open(_ context.Context, spec rig.Spec) (rig.Rig, error) {
+	s.spec, s.opened = spec, s.opened+1
+	return s, nil
+}
+
+func (s *stage) About() rig.About                                 { return rig.About{Kind: launch.Embedding, Fingerprint: "f"} }
+func (s *stage) Receipt(context.Context) (json.RawMessage, error) { return []byte("{}"), nil }
+func (s *stage) Log(context.Context, int) ([]string, error)       { return []string{"\x1b[31mred"}, nil }
+func (s *stage) Close() error                                     { return nil }
 
 func (s *stage) Hold(ctx context.Context, _ time.Duration, step func(context.Context, rig.Worker) error) error {
 	interrupted, cancel := context.WithCancel(ctx)
@@ -179,6 +184,10 @@ func TestWhoIsBlamed(t *testing.T) {
 		} else if v := s.want(r, status); strings.Contains(v.Cause, "#1") || strings.Contains(v.Cause, "quarantined") || v.Log != "[31mred" || s.lots() != 0 {
 			t.Errorf("%v: got %+v, with %d folders", why, v, s.lots())
 		}
+	}
+	s.holdErr, s.opened = reason.New(reason.LoadFailed, "the worker exited with status 1: it printed no error"), 0
+	if s.want(r, campaign.Failed); s.opened != mostLaunches {
+		t.Errorf("a silent worker was launched %d times", s.opened)
 	}
 	s.holdErr, s.Settings.Local.TimeLimit = nil, time.Nanosecond
 	s.want(r, campaign.Inconclusive)
