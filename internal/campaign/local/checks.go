@@ -54,10 +54,16 @@ type turns func(ctx context.Context, work func(context.Context, rig.Worker) erro
 func ask(ctx context.Context, take turns, path string, body object) (reply gjson.Result, err error) {
 	err = take(ctx, func(ctx context.Context, w rig.Worker) (err error) {
 		reply, err = call(ctx, w, path, body)
+		if tokens, writes := body["n_predict"].(int); writes {
+			body["n_predict"] = shorter(tokens)
+		}
 		return err
 	})
 	return reply, err
 }
+
+// shorter is the length of the reply in the next try, which may then fit between chats. One token may be half a character.
+func shorter(tokens int) int { return max(tokens/2, 2) }
 
 // call is a GET if there is no body.
 func call(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
@@ -107,9 +113,10 @@ func apart(a, b []float64) bool {
 
 // answers goes through the model's chat template, and streams.
 func answers(ctx context.Context, take turns) (string, error) {
-	const tokens = 8
+	tokens := 16
 	var s bench.Sample
 	err := take(ctx, func(ctx context.Context, w rig.Worker) error {
+		tokens = shorter(tokens)
 		s = bench.Call(ctx, w.Endpoint, bench.Request{Path: "/v1/chat/completions", Body: object{
 			"model": w.Name, "messages": []object{{"role": "user", "content": "Name three fruits."}},
 			"max_tokens": tokens, "temperature": 0, "stream": true, "stream_options": object{"include_usage": true},
@@ -161,7 +168,7 @@ func readsPrompt(ctx context.Context, take turns) (string, error) {
 // continuesPattern needs no knowledge and no tuning: every trained language model copies.
 func continuesPattern(ctx context.Context, take turns) (string, error) {
 	prompt := strings.Repeat("cat sun red box ", 4) + "cat sun"
-	reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "temperature": 0, "cache_prompt": false})
+	reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "temperature": 0})
 	if text := reply.Get("content").Str; err == nil && !strings.HasPrefix(strings.TrimSpace(text), "red") {
 		err = fmt.Errorf("it continues four repeated words with %.40q", text)
 	}
