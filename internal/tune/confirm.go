@@ -67,6 +67,7 @@ func (s *search) pairCost(leader *Candidate) time.Duration {
 
 // conclude confirms the leader. If that breaks down or misses the limit, the next has its turn.
 func (s *search) conclude() (Outcome, string) {
+	var fallen *Candidate
 	for s.ctx.Err() == nil {
 		leader := s.leader()
 		switch {
@@ -80,6 +81,9 @@ func (s *search) conclude() (Outcome, string) {
 		case leader == s.base:
 			return DefaultBest, fmt.Sprintf("The default is kept: none of %s did better.", count(len(s.result.Candidates)-1, "other candidate"))
 		}
+		if fallen != nil && s.base.MeetsLimit && !s.fits(2*s.pairCost(leader), s.Budget) {
+			return DefaultBest, fmt.Sprintf("The default is kept: %s led but was dropped (%s), and the budget had no room to confirm another.", fallen.Name, fallen.Dropped)
+		}
 		c, runs := s.confirm(leader)
 		s.result.Confirmation = c
 		switch {
@@ -91,7 +95,7 @@ func (s *search) conclude() (Outcome, string) {
 		default:
 			return s.judge(c)
 		}
-		s.result.Confirmation = nil
+		s.result.Confirmation, fallen = nil, leader
 	}
 	return Interrupted, ""
 }
@@ -106,13 +110,16 @@ func (s *search) confirm(leader *Candidate) (c *Confirmation, runs int) {
 	}
 	measured := map[*Candidate][]Trial{}
 	for i := 0; i < pairs && leader.Dropped == ""; i++ {
+		if i >= 2 && !s.fits(s.pairCost(leader), s.Budget) {
+			break // the machine has slowed
+		}
 		order := [2]*Candidate{s.base, leader}
 		var pair []Figures
 		for _, next := range []*Candidate{order[i%2], order[1-i%2]} {
-			if next.Runs == 0 || next.Dropped != "" || !s.fits(0, s.Budget) {
+			if next.Runs == 0 || next.Dropped != "" || !s.fits(0, s.end()) {
 				continue
 			}
-			if t := s.within(next, Confirm, hangFactor*next.spell, s.Budget-s.lab.Elapsed()); t.End == Measured {
+			if t := s.within(next, Confirm, hangFactor*next.spell, s.end()-s.lab.Elapsed()); t.End == Measured {
 				measured[next], pair = append(measured[next], t), append(pair, t.Figures)
 			}
 		}

@@ -171,11 +171,14 @@ func (s *search) fits(cost, by time.Duration) bool {
 	return s.ctx.Err() == nil && s.lab.Elapsed()+cost < by
 }
 
+// end leaves time to stop a trial that is still running.
+func (s *search) end() time.Duration { return s.Budget - min(time.Second, s.Budget/50) }
+
 // deadline is when the search must leave the rest of the budget to the confirmation.
 func (s *search) deadline() time.Duration {
 	leader := s.leader()
 	if !leader.MeetsLimit && len(s.result.Candidates) > 1 {
-		return s.Budget // there is nothing to confirm yet
+		return s.end() // there is nothing to confirm yet
 	}
 	pair := s.pairCost(leader)
 	return s.Budget - max(leastPairs*pair, min(usualPairs*pair, s.Budget*2/5))

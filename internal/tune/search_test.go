@@ -122,6 +122,7 @@ func TestOutcomes(t *testing.T) {
 		"a budget below one run": {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
 		"a budget of a few runs": {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "the least search takes 1m39s"},
 		"the least budget":       {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4", ""},
+		"no time for a second":   {machine{speed: hilly, fault: when("slots=4", "crash", 4)}, Plan{Budget: 99 * time.Second}, DefaultBest, "default", "was dropped (SIGSEGV)"},
 		"an earlier winner": {machine{speed: hilly}, Plan{Budget: 99 * time.Second, First: []Setting{{cache: "q4_0"}, {slots: "4", threads: "4", ubatch: "128"}}},
 			Better, best, ""},
 		"rounding for little": {machine{speed: lossy(1.04)}, Plan{}, DefaultBest, "default", ""},

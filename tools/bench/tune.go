@@ -41,7 +41,7 @@ func (h *harness) tune(ctx context.Context) error {
 	}
 	cmd := s.command([]string{
 		h.drayman, "tune", realName, "--json", "-f", path, "--html", h.path("tune.html"),
-		"--isl", "8", "--osl", "8", "--concurrency", "2", "--max-tpot", "500ms", "--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
+		"--isl", "8", "--osl", "8", "--concurrency", "2", "--max-tpot", "1s", "--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
 	})
 	cmd.Stderr = os.Stdout
 	out, err := cmd.Output()
