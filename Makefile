@@ -36,7 +36,7 @@ test-all: build
 		$$(go list ./... | grep -Ev '/(sdktest|convert|plan)$$')
 
 soak: build
-	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e
+	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e ./internal/campaign
 
 lint: $(LINT) $(PYTHON_LINT)/bin/mypy
 	$(LINT) run ./...
