@@ -145,6 +145,10 @@ func (s *search) meet(setting Setting, by time.Duration) bool {
 
 // halve runs the best few again, then the better half of those.
 func (s *search) halve() {
+	// One lucky run must not make all the others look hopeless.
+	if c := s.leader(); c.Runs == 1 && len(s.ranked()) > 1 && s.fits(2*c.wall, s.deadline()) {
+		s.within(c, Halve, hangFactor*c.spell, s.deadline()-s.lab.Elapsed())
+	}
 	field := s.ranked()
 	for n := finalists; n > 1; n /= 2 {
 		field = slices.DeleteFunc(field[:min(n, len(field))], s.hopeless)

@@ -162,6 +162,19 @@ func TestLosersAreDroppedEarlyAndTheWinnerAlternates(t *testing.T) {
 	}
 }
 
+func TestALuckyDefaultDoesNotEndTheSearch(t *testing.T) {
+	m := &machine{}
+	m.speed = func(s Setting) float64 {
+		if m.now == 0 {
+			return 1.8
+		}
+		return map[bool]float64{false: 1, true: 1.35}[s[threads] == "4"]
+	}
+	if r := m.search(t.Context(), t, Plan{}); r.Chosen != "threads=4" {
+		t.Error(r.Summary)
+	}
+}
+
 func TestALeaderThatBreaksLateGivesWay(t *testing.T) {
 	sound := (&machine{speed: hilly}).search(t.Context(), t, Plan{})
 	for _, fault := range []string{"crash", "hang"} {
