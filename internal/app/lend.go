@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"time"
 
@@ -145,5 +146,8 @@ func (r *resolver) about(ctx context.Context) (rig.About, error) {
 		Slots: l.Slots, Context: l.Context, Memory: l.Memory, Command: l.Command, Weights: l.Weights,
 	}
 	about.HardwareID, about.Hardware = r.machine.ids()
+	if u, err := url.Parse(r.model.URL); err == nil && remote(r.model.URL) {
+		about.HardwareID, about.Hardware = u.Hostname(), u.Hostname() // nothing else is known of that machine
+	}
 	return about, nil
 }

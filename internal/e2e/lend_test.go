@@ -111,6 +111,17 @@ func TestAToolThatLeavesFreesTheMachine(t *testing.T) {
 	s.chat("a")
 }
 
+func TestAReloadCannotSwapTheLaunchUnderAMeasurement(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{"a": s.model(script{Name: "old"}, nil)}, ownState)
+	r := s.borrow(rig.Spec{Model: "a"})
+	s.must(r.Hold(t.Context(), time.Second, measure("")))
+	s.configure(object{"a": s.model(script{Name: "new"}, object{"hot": true})}, ownState)
+	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+	s.await(scripted.Ready, "new", 1)
+	s.failedWith(r.Hold(t.Context(), time.Second, measure("")), reason.Conflict, "another way")
+}
+
 func TestAMeasurementSeedsTheFirstETA(t *testing.T) {
 	s := newServer(t)
 	s.serve(s.models(script{}, nil, "a"), ownState)

@@ -2,6 +2,7 @@ package lend
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -126,6 +127,9 @@ type ending struct {
 
 // step lends the worker for one turn. When it returns, every call of that turn has been cut off.
 func (s *Service) step(ctx context.Context, x *api.Exchange, l *loan, given ticket.Turn) (ending, error) {
+	if !l.sameLaunch(given.Launch) {
+		return ending{}, reason.New(reason.Conflict, "model %q is now launched in another way than when the measurement began; measure it anew", l.model)
+	}
 	if given.Cache != nil {
 		given.Cache.SaveIdle(ctx) // the step overwrites the slots
 	}
@@ -155,6 +159,15 @@ func (s *Service) step(ctx context.Context, x *api.Exchange, l *loan, given tick
 			return ending{ok: ok, lost: lost, broke: t.broke}, nil
 		}
 	}
+}
+
+// sameLaunch reports whether a turn's figures belong with those of the earlier ones.
+func (l *loan) sameLaunch(given *launch.Launch) bool {
+	now := given.Fingerprint(nil, "")
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.launch = cmp.Or(l.launch, now)
+	return l.launch == now
 }
 
 // begin makes t the current turn, until the function that it returns is called.

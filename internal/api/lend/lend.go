@@ -55,6 +55,8 @@ type loan struct {
 	mu    sync.Mutex
 	turn  *turn // nil between steps
 	turns int
+	// launch tells the launch of the first turn from one that a reload has put in its place.
+	launch string
 }
 
 // opened is the first event of a rig's stream.
