@@ -150,3 +150,17 @@ func TestNoiseIsStudentsMargin(t *testing.T) {
 		t.Error("one repetition must give no margin")
 	}
 }
+
+func TestReasoningThatWasNotStreamedIsNotTimed(t *testing.T) {
+	const usage = `{"choices":[],"usage":{"completion_tokens":503,"completion_tokens_details":{"reasoning_tokens":500}}}`
+	for first, want := range map[string]int{
+		word: 3,
+		`{"choices":[{"delta":{"reasoning":"hm"}}]}`:       503,
+		`{"choices":[{"delta":{"content":"hm</think>"}}]}`: 503,
+	} {
+		to := serve(t, func(w http.ResponseWriter, _ *http.Request) { stream(w, first, word, word, finish, usage, "[DONE]") })
+		if s := Call(t.Context(), to, Request{Path: "/"}); s.Output != want {
+			t.Errorf("after %s: %+v", first, s)
+		}
+	}
+}

@@ -110,6 +110,9 @@ func Call(ctx context.Context, to launch.Endpoint, r Request) Sample {
 	c := call{Request: r, Sample: Sample{Began: time.Now()}}
 	err = c.send(ctx, client.For(to), body)
 	c.Total, c.Text = Ms(time.Since(c.Began)), c.text.String()
+	if c.hidThinking() {
+		c.Output -= c.thought // they came before the first token, at no time that can be told
+	}
 	if c.Delivered == 0 && c.Output > c.Pieces && c.bytes > 0 {
 		// The stream does not say how its tokens fell into chunks, so they are shared out by length.
 		c.Extra = max((c.Output*c.firstBytes+c.bytes/2)/c.bytes, 1) - 1
@@ -127,6 +130,12 @@ type call struct {
 	text strings.Builder
 	// The length of all output, and of its first piece.
 	bytes, firstBytes int
+	thought           int // the tokens of reasoning, if the server counts them apart
+}
+
+// hidThinking reports whether the server counted reasoning that it did not stream.
+func (c *call) hidThinking() bool {
+	return c.Pieces > 0 && c.Output-c.thought >= c.Pieces && c.bytes == len(c.Text) && !strings.Contains(c.Text, "</think>")
 }
 
 func (c *call) send(ctx context.Context, server *client.Client, body []byte) error {

@@ -34,7 +34,8 @@ func (c *call) take(data []byte, holder string) (generated bool, err error) {
 		c.takeOpenAI(reply, holder)
 	}
 	if c.Finish == "abort" || c.Finish == "error" {
-		return false, fmt.Errorf("error in a 200 reply: it ended with %q %s", c.Finish, Complaint([]byte(reply.Get("meta_info.finish_reason.message").Str)))
+		how := fmt.Sprintf("%q %s", c.Finish, Complaint([]byte(reply.Get("meta_info.finish_reason.message").Str)))
+		return false, fmt.Errorf("error in a 200 reply: it ended with %s", strings.TrimSpace(how))
 	}
 	return c.Delivered > delivered || c.bytes > bytes, nil
 }
@@ -46,6 +47,7 @@ func (c *call) takeOpenAI(reply gjson.Result, holder string) {
 	if usage := reply.Get("usage"); usage.IsObject() {
 		c.Prompt, c.Output = int(usage.Get("prompt_tokens").Int()), int(usage.Get("completion_tokens").Int())
 		c.takeCached(usage.Get("prompt_tokens_details.cached_tokens"))
+		c.thought = int(usage.Get("completion_tokens_details.reasoning_tokens").Int())
 	}
 	choice := reply.Get("choices.0")
 	c.Finish = cmp.Or(choice.Get("finish_reason").Str, c.Finish)
