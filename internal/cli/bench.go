@@ -65,9 +65,7 @@ func htmlFlag(cmd *cobra.Command, to *string) {
 // spares refuses a report that would be written over one of the results.
 func spares(html string, results ...string) error {
 	for _, path := range results {
-		page, _ := os.Stat(html)
-		result, _ := os.Stat(path)
-		if html != "" && filepath.Clean(html) == filepath.Clean(path) || page != nil && result != nil && os.SameFile(page, result) {
+		if sweep.SameFile(html, path) {
 			return wrongUse{fmt.Errorf("--html would replace the result %s; give the report a name of its own", path)}
 		}
 	}
@@ -102,7 +100,8 @@ func (e *env) benchCompare() *cobra.Command {
 		Use:   "compare A B | MODEL",
 		Short: "Compare two results, and say what changed between their launches",
 		Long: "Hold result B against A. Each is a file, a stored result's id or a model; one model alone names its last two results.\n" +
-			"Exit status 3 says that B is slower somewhere, by more than both the tolerance and the runs' own noise.",
+			"Exit status 3 says that B is slower somewhere, by more than both the tolerance and the runs' own noise,\n" +
+			"or that its run failed.",
 		Example:    "  drayman bench compare before.json after.json --html changes.html\n  drayman bench compare chat",
 		SuggestFor: []string{"diff"},
 		Args:       cobra.MatchAll(needs("two results, or a model's name"), cobra.MaximumNArgs(2)),
@@ -119,7 +118,7 @@ func (e *env) benchCompare() *cobra.Command {
 				return err
 			}
 			c := sweep.Compare(a, b, tol)
-			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 {
+			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 && !c.Broke {
 				return err
 			}
 			return errCheckFailed

@@ -17,6 +17,7 @@ import (
 	"drayman/internal/bench/sweep"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/launch"
+	"drayman/internal/recipe"
 	"drayman/internal/rig"
 )
 
@@ -44,7 +45,7 @@ func (e *env) benchRun() *cobra.Command {
 			if help, _ := cmd.Flags().GetBool("help"); help {
 				return cmd.Help()
 			}
-			if err := f.check(cmd.Flags().Args()); err != nil {
+			if err := f.check(cmd.Flags().Args(), e.server); err != nil {
 				return wrongUse{err}
 			}
 			return e.runSweep(cmd.Context(), &f)
@@ -55,7 +56,7 @@ func (e *env) benchRun() *cobra.Command {
 	return cmd
 }
 
-func (f *benchFlags) check(args []string) error {
+func (f *benchFlags) check(args []string, server string) error {
 	if len(args) > 1 {
 		return fmt.Errorf("one model is measured at a time, so %q is a word too many", args[1])
 	} else if len(args) == 1 {
@@ -71,6 +72,10 @@ func (f *benchFlags) check(args []string) error {
 		return errors.New("name a configured model, or a server with --url")
 	case f.Served != "" && (f.receipt != "" || f.pid != 0):
 		return errors.New("--receipt and --pid go with --url: a configured model is inspected without them")
+	case f.URL != "" && server != "":
+		return errors.New("--server goes with a configured model's name; --url measures a server without its scheduler")
+	case sweep.SameFile(f.out, f.receipt) || sweep.SameFile(f.html, f.receipt):
+		return errors.New("the receipt would be replaced; give --out and --html files of their own")
 	case f.pid < 0:
 		return errors.New("--pid takes a process's id, which is above zero")
 	case f.receipt != "" && f.pid != 0:
@@ -102,16 +107,27 @@ func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
 	if r == nil {
 		return err
 	}
-	if err == nil {
-		err = e.showResult(r, f.html)
+	if r.Status != sweep.Running {
+		err = cmp.Or(err, e.showResult(r, f.html))
 	}
 	if fmt.Fprintln(e.stderr, "Result:", f.out); r.Status == sweep.Running || r.Status == sweep.Failed {
-		fmt.Fprintf(e.stderr, "To go on from here: drayman bench run --resume --out %s\n", f.out)
+		fmt.Fprintf(e.stderr, "To go on from here: %s\n", e.resumeLine(f.out))
 	}
 	if err == nil && r.StoppedAtGate() {
 		return errCheckFailed
 	}
 	return err
+}
+
+// resumeLine has the flags that the result file does not keep.
+func (e *env) resumeLine(out string) string {
+	line := "drayman bench run --resume"
+	for _, flag := range [][2]string{{"--out", out}, {"-f", e.file}, {"--state-dir", e.stateDir}, {"--server", e.server}} {
+		if flag[1] != "" {
+			line += " " + flag[0] + " " + recipe.Quote(flag[1])
+		}
+	}
+	return line
 }
 
 func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.Result, error) {
@@ -126,6 +142,12 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 		if o.BestKnown, err = sweep.FindBest(o.Card, job.Out, stateDir); err != nil {
 			return nil, err
 		}
+	}
+	if _, err := os.Stat(f.BestKnown); f.BestKnown != "" && !o.UpdateBest && errors.Is(err, fs.ErrNotExist) {
+		fmt.Fprintf(e.stderr, "There is no file %s, so no gate has a baseline.\n", f.BestKnown)
+	}
+	if err := o.Spares("--html", f.html); err != nil {
+		return nil, wrongUse{err}
 	}
 	if o.Served == "" {
 		if job.Target, err = e.remoteTarget(ctx, o, f); err != nil {

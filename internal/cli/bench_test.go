@@ -19,6 +19,7 @@ func TestBench(t *testing.T) {
 		"drayman.yaml": "models:\n  chat: {url: " + server.URL + ", slots: 2}\n",
 		"high.json":    `{"gpu": {"prefill_128": 1e15}}`,
 		"cut.json":     `{"protocol": "bench/sweep.py v1", "prefill": {`,
+		"failed.json":  `{"status": "FAILED", "prefill": {}}`,
 		"fast.json":    `{"status": "DONE", "prefill": {"128": {"median": 1e15}}}`,
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644); err != nil {
@@ -40,6 +41,9 @@ func TestBench(t *testing.T) {
 		{"run chat --prefill-only --update-best", 2, "--prefill-only cannot"},
 		{"run chat --out DIR/a.json --html DIR/a.json", 2, "would replace"},
 		{"run --url URL --best-known DIR/cut.json --out DIR/a.json", 1, "cut.json:1:"},
+		{"run --url URL --server URL", 2, "--server goes with"},
+		{"run --url URL --best-known DIR/high.json --out DIR/a.json --html DIR/high.json", 2, "would replace"},
+		{"run --url URL --trace DIR/cut.json --out DIR/cut.json", 1, "would replace"},
 		{"show", 0, "No result is stored"},
 		{gated, 3, "EARLY_EXIT at prefill_128"},
 		{"run --resume --no-early-exit --out DIR/a.json", 0, "decode C2"},
@@ -55,6 +59,8 @@ func TestBench(t *testing.T) {
 		{"run --prefill 64 --reps 1 --osl 8 --tol 100% --out DIR/b.json chat", 0, "Passed every gate"},
 		{"compare chat --tol 1 --json", 0, `"metric": "decode_C2"`},
 		{"run --url URL --prefill 64 --prefill-only --out DIR/c.json --json --pid " + strconv.Itoa(os.Getpid()), 0, `"schema": "drayman.receipt/v1"`},
+		{"compare DIR/fast.json DIR/failed.json", 3, "B's run failed"},
+		{"run --url URL --prefill 64 --prefill-only --out DIR/c.json --best-known DIR/typo.json", 0, "There is no file"},
 		{"run chat --rate 200 --requests 3 --osl 4 --max-ttft 1h --out DIR/c.json", 0, "GOODPUT"},
 	} {
 		var out strings.Builder

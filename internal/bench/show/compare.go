@@ -17,13 +17,16 @@ func Comparison(a, b *sweep.Result, c sweep.Comparison) View {
 	figures.table.Header = []string{"Figure", "A", "B", "Unit", "Change", "Noise", "Verdict"}
 	count := map[string]int{}
 	for _, d := range c.Differences {
-		change, noise := percent(d.Change), "-"
+		after, change, noise := rate(d.B), percent(d.Change), "-"
+		if d.Change == -1 {
+			after = "0"
+		}
 		if d.Outcome == sweep.Unmatched {
 			change = "-"
 		} else if d.Noise != nil {
 			noise = fmt.Sprintf("±%.1f%%", *d.Noise*100)
 		}
-		row := report.Cells(d.Metric, rate(d.A), rate(d.B), d.Unit, change, noise, d.Outcome)
+		row := report.Cells(d.Metric, rate(d.A), after, d.Unit, change, noise, d.Outcome)
 		row[6].Mark = marks[d.Outcome]
 		figures.table.Rows = append(figures.table.Rows, row)
 		count[d.Outcome]++
@@ -38,6 +41,8 @@ func Comparison(a, b *sweep.Result, c sweep.Comparison) View {
 	switch shared := len(c.Differences) - count[sweep.Unmatched]; {
 	case count[sweep.Slower] > 0:
 		v.mark, v.verdict = report.Bad, "B is slower at "+strings.Join(c.Regressions(), ", ")+"."
+	case c.Broke:
+		v.mark, v.verdict = report.Bad, "B's run failed."
 	case shared == 0:
 		v.mark, v.verdict = report.Unknown, "The results have no figure in common."
 	case count[sweep.Faster] > 0:

@@ -144,6 +144,8 @@ func (b *bestKnown) lookup(card, metric string, run Origin) baseline {
 		return baseline{own.Value, own.All, differs(own.Origin, run, metric), !own.Listed}
 	case owner != nil && owner.Origin.HardwareID != run.HardwareID:
 		return baseline{note: "the card's figure was not measured on this hardware", taken: true}
+	case owner != nil && owner.Origin.Model == run.Model:
+		return baseline{note: "the card's figure is of other weights under this name", taken: true}
 	case owner != nil:
 		return baseline{note: "the card's figure is of another model, " + owner.Origin.Model, taken: true}
 	}
@@ -160,6 +162,10 @@ func differs(was, now Origin, metric string) string {
 		ways = append(ways, "other arguments")
 	} else if was.Fingerprint != now.Fingerprint && len(ways) == 0 {
 		ways = append(ways, "other arguments, environment or libraries")
+	}
+	if was.Config != now.Config && was.Config != "" && now.Fingerprint == "" {
+		// A server at a URL tells few of its arguments, so the label may be the only sign.
+		ways = append(ways, "another config ("+was.Config+")")
 	}
 	if was.Answer != now.Answer && strings.HasPrefix(metric, "decode") {
 		ways = append(ways, "answers of another length")
@@ -226,8 +232,28 @@ func writeJSON(path string, v any) error {
 	return atomicfile.Write(path, data, mode)
 }
 
-func samePath(a, b string) bool {
+// Spares refuses an output that would replace a file that the run reads.
+func (o *Options) Spares(flag, output string) error {
+	inputs := []string{o.Trace}
+	if o.BestKnown != "" {
+		inputs = append(inputs, o.BestKnown, originsPath(o.BestKnown))
+	}
+	for _, input := range inputs {
+		if SameFile(output, input) {
+			return fmt.Errorf("%s would replace %s, which the run reads; name another file", flag, input)
+		}
+	}
+	return nil
+}
+
+// SameFile reports whether two paths lead to one file, which need not exist yet.
+func SameFile(a, b string) bool {
+	if a == "" || b == "" {
+		return false
+	}
+	first, _ := os.Stat(a)
+	second, _ := os.Stat(b)
 	a, _ = filepath.Abs(a) // without a working folder, nothing can be written either
 	b, _ = filepath.Abs(b)
-	return a == b
+	return a == b || first != nil && second != nil && os.SameFile(first, second)
 }

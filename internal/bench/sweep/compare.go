@@ -25,6 +25,8 @@ type Comparison struct {
 	Tol         float64      `json:"tol"`
 	Differences []Difference `json:"figures"`
 	Changes     []string     `json:"changes"`
+	// Broke says that the second run failed, where the first did not.
+	Broke bool `json:"b_failed,omitempty"`
 	// Caveats say what could not be compared.
 	Caveats []string `json:"caveats,omitempty"`
 }
@@ -53,7 +55,7 @@ func (c Comparison) Regressions() (metrics []string) {
 
 // Compare holds b against a.
 func Compare(a, b *Result, tol float64) Comparison {
-	c := Comparison{Tol: tol, Differences: []Difference{}, Changes: []string{}}
+	c := Comparison{Tol: tol, Differences: []Difference{}, Changes: []string{}, Broke: b.Status == Failed && a.Status != Failed}
 	for _, size := range union(a.Prefill, b.Prefill).Keys() {
 		c.figure("prefill_"+size, "tok/s", a.Prefill[size].Summary, b.Prefill[size].Summary)
 	}
@@ -91,7 +93,7 @@ func (c *Comparison) figure(metric, unit string, a, b Summary) {
 	if a.Median == 0 && b.Median == 0 {
 		return
 	}
-	if a.Median > 0 && b.Median > 0 {
+	if a.Median > 0 && (b.Median > 0 || len(b.All) > 0) {
 		d.Change = round(b.Median/a.Median-1, 6)
 		if noise := bench.Noise(a.All, b.All); !math.IsNaN(noise) {
 			d.Noise = new(round(noise/a.Median, 6))
@@ -120,12 +122,29 @@ func (c *Comparison) loads(name string, a, b Load) {
 	if a.Requests == 0 || b.Requests == 0 {
 		return
 	}
+	// Failures are in no time above, and would otherwise pass for speed.
+	if a.Failed+b.Failed > 0 {
+		c.figure("answered at "+name, "%", share(a.Requests-a.Failed, a.Requests), share(b.Requests-b.Failed, b.Requests))
+	}
+	if a.Limits == b.Limits && a.Limits != (Limits{}) {
+		c.figure("good at "+name, "%", share(a.Good, a.Requests), share(b.Good, b.Requests))
+	}
 	c.change("input tokens at "+name, a.Input, b.Input)
+	c.change("output tokens at "+name, a.Output, b.Output)
 	c.change("limits at "+name, a.Limits, b.Limits)
 	if a.Good < a.Requests || b.Good < b.Requests {
 		c.Caveats = append(c.Caveats, fmt.Sprintf("At %s, %d of %d requests were good in A and %d of %d in B. Failed ones (%d and %d) are in no time above.",
 			name, a.Good, a.Requests, b.Good, b.Requests, a.Failed, b.Failed))
 	}
+}
+
+// share is a percentage, with each request as a repetition.
+func share(some, of int) Summary {
+	all := make([]float64, min(max(of, 1), maxRequests))
+	for i := range min(some, len(all)) {
+		all[i] = 100
+	}
+	return Summary{Median: bench.Mean(all), All: all}
 }
 
 // change notes a difference between two things that both results record.

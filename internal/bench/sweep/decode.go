@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"drayman/internal/bench"
-	"drayman/internal/estimate"
 )
 
 const (
@@ -51,8 +50,8 @@ func (r *runner) decode(ctx context.Context) error {
 				return err
 			}
 		}
-		if !l.long && (l.streams == 1 || l.streams == 4) {
-			if err := r.gate("decode_" + l.key); err != nil {
+		if key := "decode_" + l.key; slices.Contains(decodeGates, key) {
+			if err := r.gate(key); err != nil {
 				return err
 			}
 		}
@@ -69,9 +68,10 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 	}
 	var prompts []prompt
 	var samples []bench.Sample
-	err := r.step(ctx, name, expect, func(ctx context.Context) (err error) {
+	seed := r.res.Seed + 99 + int64(done) // each long round has a prefix of its own
+	measure := func(ctx context.Context) (err error) {
 		samples = nil
-		if prompts, err = r.questions(ctx, l, number); err != nil {
+		if prompts, err = r.questions(ctx, l, number, seed); err != nil {
 			return err
 		}
 		samples = together(l.streams, func(i int) bench.Sample { return r.answer(ctx, prompts[i]) })
@@ -79,7 +79,15 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 			err = cmp.Or(err, failure(got))
 		}
 		return err
-	})
+	}
+	err := r.step(ctx, name, expect, measure)
+	for try := 1; err == nil && l.long && r.server.hit(samples[0]); try++ {
+		if err := r.cacheHit(name, try, receiptOf(longPrefix, number, prompts[0], samples[0])); err != nil {
+			return err
+		}
+		seed = freshSeed()
+		err = r.step(ctx, name, expect, measure)
+	}
 	if err != nil && l.long && len(samples) > 0 && tooLong(samples[0].Error) {
 		return errTooLong
 	} else if err != nil {
@@ -93,19 +101,13 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	r.countRound(l, round)
-	if got := samples[0]; l.streams == 1 && !l.long {
-		r.learn(estimate.Sample{
-			Prompt: rough(float64(len(question(r.tag(l), 0)) + len(`[{"role":"user","content":""}]`))), MaxTokens: *r.Options.OutputTokens,
-			Output: got.Output, Took: duration(got.Total), Decode: duration(got.PerToken() * float64(got.Output-1)),
-		})
-	}
 	return r.save()
 }
 
 // tag keeps one level's questions apart from another's, and one run's from another's.
 func (r *runner) tag(l level) int64 { return (r.res.Seed*31 + int64(l.streams)*7919) & (1<<20 - 1) }
 
-func (r *runner) questions(ctx context.Context, l level, number int) ([]prompt, error) {
+func (r *runner) questions(ctx context.Context, l level, number int, prefixSeed int64) ([]prompt, error) {
 	prompts := make([]prompt, l.streams)
 	for i := range prompts {
 		p, err := r.server.chat(ctx, r.Options.Template, question(r.tag(l), number*100+i))
@@ -113,8 +115,7 @@ func (r *runner) questions(ctx context.Context, l level, number int) ([]prompt, 
 			return nil, err
 		}
 		if l.long {
-			// Each round has a prefix of its own, which no cache has seen.
-			prefix := r.server.random(longPrefix, r.res.Seed+99+int64(number-l.firstRound))
+			prefix := r.server.random(longPrefix, prefixSeed)
 			if p.ids = slices.Concat(prefix.ids, p.ids); p.text != "" {
 				p.text = prefix.text + "\n\n" + p.text
 			}
@@ -135,6 +136,10 @@ func (r *runner) answer(ctx context.Context, p prompt) bench.Sample {
 		want.limit = longestAnswer / 2
 	}
 	got := s.generate(ctx, p, want)
+	for s.Context == 0 && !want.exact && want.limit > shortAnswer && tooLong(got.Error) {
+		want.limit /= 2 // the context is smaller than was assumed
+		got = s.generate(ctx, p, want)
+	}
 	if reached := want.exact && got.Output == want.limit; got.Error == "" && s.API == VLLM && got.Finish != "stop" && !reached {
 		got.Error = fmt.Sprintf("the answer ended with %q after %d tokens, not by itself; check --template, or fix its length with --output-tokens", got.Finish, got.Output)
 	}

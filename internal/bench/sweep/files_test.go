@@ -8,10 +8,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/bench"
 	"drayman/internal/inspect/receipt"
 )
 
-const foreignResult = `{"card": "c", "protocol": "bench/sweep.py v1 (a fork)", "status": "DONE", "tol": 0.05, "gpu_power_w_mean": 300,
+const foreignResult = `{"card": "c", "protocol": "bench/sweep.py v1 (a fork)", "status": "DONE", "tol": 0.05, "best_known_before": {"prefill_8192": 900}, "gpu_power_w_mean": 300,
 "prefill": {"8192": {"median": 500, "min": 490, "max": 510, "n": 3, "all": [490, 510, 500]}, "65536": {"skipped": "> context 65536"}},
 "decode": {"C1": {"aggregate": {"median": 4.095000000000001, "all": [4.09, 4.1]}, "rounds": [{"aggregate": 4.09}]}},
 "gates": {"prefill_8192": {"value": 500, "best_known": 900, "pass": false}, "decode_C1": {"value": 4.1, "best_known": null, "pass": true}}}`
@@ -25,18 +26,21 @@ func TestReadNamesThePlaceAndTheCause(t *testing.T) {
 	}
 	edit := func(old, with string) string { return strings.Replace(foreignResult, old, with, 1) }
 	for text, want := range map[string]string{
-		foreignResult[:200]:                             "truncated",
-		`{"rtx3090": {"decode_C1": 63.7}}`:              "not the result of a sweep",
-		`[1]`:                                           "not the result of a sweep",
-		edit("v1 (a fork)", "v12"):                      "protocol: drayman reads",
-		edit(`"DONE"`, `"OK"`):                          "status:",
-		edit(`"median": 500`, `"median": 950`):          "r.json:2:32: prefill.8192.median: it is 950",
-		edit(`"median": 500`, `"median": "fast"`):       "median",
-		edit(`"n": 3`, `"n": 4`):                        "prefill.8192.n",
-		edit(`"8192"`, `"8k"`):                          "number of tokens",
-		edit(`"value": 500`, `"value": 900`):            "gates.prefill_8192.value",
-		edit(`"pass": false`, `"pass": true`):           "gates.prefill_8192.pass",
-		edit(`"c",`, `"c", "drayman": {"version": 2},`): "upgrade",
+		foreignResult[:200]:                       "truncated",
+		`{"rtx3090": {"decode_C1": 63.7}}`:        "not the result of a sweep",
+		`[1]`:                                     "not the result of a sweep",
+		edit("v1 (a fork)", "v12"):                "protocol: drayman reads",
+		edit(`"DONE"`, `"OK"`):                    "status:",
+		edit(`"median": 500`, `"median": 950`):    "r.json:2:32: prefill.8192.median: it is 950",
+		edit(`"median": 500`, `"median": "fast"`): "median",
+		edit(`"n": 3`, `"n": 4`):                  "prefill.8192.n",
+		edit(`"8192"`, `"8k"`):                    "number of tokens",
+		edit(`"value": 500`, `"value": 900`):      "gates.prefill_8192.value",
+		edit(`"pass": false`, `"pass": true`):     "gates.prefill_8192.pass",
+		edit(`"best_known": 900, "pass": false`, `"best_known": 400, "pass": true`):    "gates.prefill_8192.best_known: it is not 900",
+		edit(`"best_known": 900`, `"best_known": null`):                                "gates.prefill_8192.best_known",
+		edit(`"prefill_8192": {"value": 500, "best_known": 900, "pass": false}, `, ""): "prefill_8192 is missing",
+		edit(`"c",`, `"c", "drayman": {"version": 2},`):                                "upgrade",
 	} {
 		write(t, path, text)
 		_, err := Read(path)
@@ -83,6 +87,7 @@ func TestBaselinesBelongToAModel(t *testing.T) {
 	expect(Origin{Model: "small", Engine: "vllm 2", Arguments: "x"}, 100, "another engine (vllm 1) and other arguments")
 	expect(Origin{Model: "small", HardwareID: "x"}, 0, "hardware")
 	expect(large, 0, "another model, small")
+	expect(Origin{Model: "small", WeightsID: "q4"}, 0, "other weights")
 	update(measured(large, 10))
 	expect(large, 10, "")
 	if shared := gjson.Get(contents(path), "@ugly").Raw; shared != `{"card":{"decode_C1":100}}` {
@@ -129,5 +134,37 @@ func TestCompareSaysWhatChanged(t *testing.T) {
 	if want := []string{"engine changed from sglang 1 to sglang 2", "page_size changed from 1000000 to 16"}; len(c.Changes) != 3 ||
 		!slices.Equal(c.Changes[:2], want) || !strings.Contains(c.Changes[2], "from one to two") {
 		t.Errorf("%q, %q", c.Changes, c.Caveats)
+	}
+}
+
+func TestFailuresDoNotPassForSpeed(t *testing.T) {
+	load := func(failed, late int) *Result {
+		samples := slices.Repeat([]bench.Sample{{First: 10, Total: 20}}, 40)
+		for i := range failed {
+			samples[i].Error = "full"
+		}
+		for i := range late {
+			samples[i].First = 200
+		}
+		limits := Limits{TTFT: 100}
+		return &Result{Status: Done, Loads: []Load{{Name: "1/s", Limits: limits, Figures: Summarize(samples, limits)}}}
+	}
+	for want, b := range map[string]*Result{"": load(1, 0), "answered at 1/s, good at 1/s": load(30, 0), "good at 1/s": load(0, 15), "ttft at 1/s, good at 1/s": load(0, 40)} {
+		if got := strings.Join(Compare(load(0, 0), b, 0.05).Regressions(), ", "); got != want {
+			t.Errorf("slower at %q, want %q", got, want)
+		}
+	}
+	if crashed := (&Result{Status: Failed}); !Compare(load(0, 0), crashed, 0.05).Broke || Compare(crashed, load(0, 0), 0.05).Broke {
+		t.Error("only a failure of the second run is a regression")
+	}
+}
+
+func TestAFailureWithinTheNoiseSaysSo(t *testing.T) {
+	for spread, want := range map[float64]bool{1: false, 30: true} {
+		r := measured(Origin{}, 80-spread, 80, 80+spread)
+		r.Gates["decode_C1"] = judge(r.metric("decode_C1"), baseline{value: 100}, 0.05)
+		if outcome, why := r.Outcome(); outcome != Fail || strings.Contains(why, "within the noise") != want {
+			t.Errorf("spread %v: %s, %s", spread, outcome, why)
+		}
 	}
 }

@@ -16,6 +16,9 @@ const (
 	NotMeasured = "not measured"
 )
 
+// decodeGates are the levels that the protocol holds to a baseline.
+var decodeGates = []string{"decode_C1", "decode_C4"}
+
 // Gate is a figure against its baseline. Without a baseline, drayman leaves Pass null; other writers say true.
 type Gate struct {
 	Value     float64  `json:"value"`
@@ -58,8 +61,8 @@ type Verdict struct {
 // Verdicts has one for each gate, and for each baseline that met no gate.
 func (r *Result) Verdicts() []Verdict {
 	all, loadOnly := Keyed[Verdict]{}, len(r.Loads) > 0 && len(r.Gates) == 0
-	for key, best := range r.BestKnownBefore {
-		if best, ok := best.(float64); ok && gated.MatchString(key) && !loadOnly {
+	for key, best := range r.baselines() {
+		if !loadOnly {
 			all[key] = Verdict{Metric: key, Outcome: NotMeasured, Baseline: best}
 		}
 	}
@@ -86,17 +89,23 @@ func (r *Result) Verdicts() []Verdict {
 // Outcome is the verdict on the whole result, with its reason. It is Fail for a run that failed, and else that of the gates.
 func (r *Result) Outcome() (outcome, why string) {
 	by := map[string][]string{}
+	certain := false // a failure that noise does not explain
 	for _, v := range r.Verdicts() {
 		by[v.Outcome] = append(by[v.Outcome], v.Metric)
+		certain = certain || v.Outcome == Fail && !v.WithinNoise
+	}
+	doubt := ""
+	if !certain && len(by[Fail]) > 0 {
+		doubt = " The shortfall is within the noise: more repetitions would tell."
 	}
 	failed, passed, open := by[Fail], len(by[Pass]), len(by[NoBaseline])
 	switch {
 	case r.Status == Failed:
 		return Fail, strings.TrimSuffix("The run failed: "+r.Error, ": ") + "."
 	case len(failed) > 0 && r.Complete():
-		return Fail, fmt.Sprintf("Failed at %s, although the status is %s.", strings.Join(failed, ", "), r.Status)
+		return Fail, fmt.Sprintf("Failed at %s, although the status is %s.", strings.Join(failed, ", "), r.Status) + doubt
 	case len(failed) > 0 || r.StoppedAtGate():
-		return Fail, strings.TrimSuffix("Failed at "+strings.Join(failed, ", "), " at ") + "."
+		return Fail, strings.TrimSuffix("Failed at "+strings.Join(failed, ", "), " at ") + "." + doubt
 	case r.Status == Running:
 		return NotMeasured, "Unfinished: the run is going on, or it was stopped."
 	case len(r.Gates) == 0 && len(r.Loads) > 0:
@@ -109,6 +118,8 @@ func (r *Result) Outcome() (outcome, why string) {
 		return NotMeasured, "Nothing here has a gate."
 	case passed == 0:
 		return NoBaseline, "No baseline, so nothing passed or failed. A run with --update-best sets one."
+	case r.PrefillAborted != "":
+		return Pass, fmt.Sprintf("Passed %d of %d gates, but prefill fell below --min-prefill, and has no gate from there on.", passed, passed+open)
 	case open > 0:
 		return Pass, fmt.Sprintf("Passed %d of %d gates; the rest have no baseline.", passed, passed+open)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"sort"
 	"strings"
 
@@ -143,6 +144,7 @@ func outOfVocabulary(complaint string) bool {
 	return strings.HasPrefix(complaint, "status 400") && (strings.Contains(complaint, "vocab") || strings.Contains(complaint, "invalid tokens"))
 }
 
-func tooLong(complaint string) bool {
-	return strings.HasPrefix(complaint, "status 400") && (strings.Contains(complaint, "context") || strings.Contains(complaint, "too long"))
-}
+// SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
+var lacksRoom = regexp.MustCompile(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
+
+func tooLong(complaint string) bool { return lacksRoom.MatchString(complaint) }

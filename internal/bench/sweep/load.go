@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"drayman/internal/bench"
@@ -25,6 +26,15 @@ func (s *schedule) add(at time.Duration, input, output int) {
 }
 
 func (s *schedule) length() time.Duration { return s.at[len(s.at)-1] }
+
+func (s *schedule) cutShort() bool {
+	for i, got := range s.Samples {
+		if got.Error == "" && got.Output < s.output[i]*9/10 {
+			return true
+		}
+	}
+	return false
+}
 
 // readTrace is nil without a trace.
 func (o *Options) readTrace() (*schedule, error) {
@@ -95,6 +105,9 @@ func (r *runner) openLoop(ctx context.Context) error {
 		r.done = r.steps - len(r.loads) + i
 		name := fmt.Sprintf("load %s, %d requests", s.Name, len(s.at))
 		err := r.step(ctx, name, s.length().Seconds()+float64(s.output[0])*r.decodePace, func(ctx context.Context) error {
+			if r.res.Drayman.Fingerprint != "" {
+				defer r.server.stayHeard(ctx, cmp.Or(r.heardEvery, heardEvery))()
+			}
 			if s.Figures, s.Lag = r.server.play(ctx, s); s.Failed == s.Requests && s.Failed > 0 {
 				return fmt.Errorf("every request failed: %s", s.Samples[0].Error)
 			}
@@ -106,6 +119,9 @@ func (r *runner) openLoop(ctx context.Context) error {
 		if at := slices.IndexFunc(s.Samples, func(s bench.Sample) bool { return s.Error != "" }); at >= 0 {
 			r.note("At %s, %d of %d requests failed. The first: %s.", s.Name, s.Failed, s.Requests, s.Samples[at].Error)
 		}
+		if s.cutShort() {
+			r.note("At %s, some answers ended before the tokens that were asked for, so the load was lighter than planned.", s.Name)
+		}
 		if s.Lag > max(50, s.EndToEnd.P50/10) {
 			r.note("At %s, a request was sent %.0f ms late: the machine that sends is too busy.", s.Name, s.Lag)
 		}
@@ -116,6 +132,21 @@ func (r *runner) openLoop(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// heardEvery is well within the time after which the scheduler takes the machine back from a silent step.
+const heardEvery = 20 * time.Second
+
+// stayHeard makes a trivial call now and then, for the gaps in a load, until the function that it returns is called.
+func (s *Server) stayHeard(ctx context.Context, every time.Duration) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var calls sync.WaitGroup
+	calls.Go(func() {
+		for bench.Sleep(ctx, every) {
+			_, _ = s.fetch(ctx, "/v1/models", nil) // a server that is gone fails the load's own requests
+		}
+	})
+	return func() { cancel(); calls.Wait() }
 }
 
 // play sends a load, and also returns the most that a request was late. Its prompts are new each time,

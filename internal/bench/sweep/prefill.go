@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"drayman/internal/bench"
-	"drayman/internal/estimate"
 )
 
 func (r *runner) prefill(ctx context.Context) error {
@@ -45,14 +43,19 @@ func (r *runner) wants(cell Prefill) bool {
 }
 
 func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
-	const tries = 3
 	rep, key := len(cell.All), strconv.Itoa(n)
 	name := fmt.Sprintf("prefill %d, %d of %d", n, rep+1, r.Options.Reps)
 	seed, standIn := r.res.Seed+1000*int64(n)+int64(rep), int64(0)
-	for range tries {
-		p := r.server.random(n, seed)
+	var p prompt
+	for try := 1; ; try++ {
 		var got bench.Sample
 		err := r.step(ctx, name, float64(n)*r.promptPace, func(ctx context.Context) error {
+			// A prompt that was sent before, even in a step that was cut off, may be cached without a word.
+			if p.ids != nil || p.text != "" {
+				seed = freshSeed()
+				standIn = seed
+			}
+			p = r.server.random(n, seed)
 			if got = r.server.generate(ctx, p, firstToken); tooLong(got.Error) {
 				return nil
 			}
@@ -65,15 +68,28 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 			r.res.Prefill[key] = Prefill{Skipped: "> context: " + got.Error}
 			return r.save()
 		}
-		receipt := PromptReceipt{Tokens: n, Rep: rep, SHA256: p.hash(), TTFT: round(got.First/1000, 6), Cached: cached(got), Seed: standIn}
-		if !r.server.hit(got) {
+		receipt := receiptOf(n, rep, p, got)
+		if receipt.Seed = standIn; !r.server.hit(got) {
 			r.res.Prompts = append(r.res.Prompts, receipt)
 			return r.countPrefill(n, cell, got)
 		}
-		r.res.CacheHits = append(r.res.CacheHits, receipt)
-		r.Progress.Say(fmt.Sprintf("prefill %d: not counted, since %d tokens came from the prefix cache", n, cached(got)))
-		seed = freshSeed()
-		standIn, r.done = seed, r.done-1
+		if err := r.cacheHit(name, try, receipt); err != nil {
+			return err
+		}
+	}
+}
+
+func receiptOf(tokens, rep int, p prompt, got bench.Sample) PromptReceipt {
+	return PromptReceipt{Tokens: tokens, Rep: rep, SHA256: p.hash(), TTFT: round(got.First/1000, 6), Cached: cached(got)}
+}
+
+// cacheHit sets a step's prompt aside. It is an error if the step is not worth another try.
+func (r *runner) cacheHit(name string, try int, receipt PromptReceipt) error {
+	const tries = 3
+	r.res.CacheHits, r.done = append(r.res.CacheHits, receipt), r.done-1
+	r.Progress.Say(fmt.Sprintf("%s: not counted, since %d tokens came from the prefix cache", name, receipt.Cached))
+	if try < tries {
+		return nil
 	}
 	return fmt.Errorf("%s: the server served %d new prompts in a row from its prefix cache, so none was counted; turn that cache off", name, tries)
 }
@@ -98,19 +114,6 @@ func (r *runner) countPrefill(n int, cell Prefill, got bench.Sample) error {
 		r.note("The server does not report cache hits. If it has met this seed before, prefill is overstated.")
 	}
 	r.res.Prefill[strconv.Itoa(n)], r.promptPace = cell, 1/rate
-	// Without an output, so that one-token replies are not taken for the usual length.
-	r.learn(estimate.Sample{Prompt: rough(float64(got.Prompt) * r.bytesPerToken), Took: duration(got.First)})
 	r.Progress.Say(fmt.Sprintf("prefill %d: %.1f tok/s", n, rate))
 	return r.save()
 }
-
-// rough is the size that admission would guess for so many bytes of text, which is what estimates go by.
-func rough(bytes float64) int { return int(bytes / 4) }
-
-func (r *runner) learn(s estimate.Sample) {
-	if r.bytesPerToken > 0 {
-		r.learned = append(r.learned, s)
-	}
-}
-
-func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }

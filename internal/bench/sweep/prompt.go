@@ -111,7 +111,10 @@ func (s *Server) calibrate(ctx context.Context, largest int, seed int64) error {
 	s.words.template = one - 1
 	for words := few; ; {
 		tokens, err := count(words)
-		if err != nil {
+		if err != nil && words > 2*few && tooLong(err.Error()) {
+			words /= 2 // the context is smaller than was assumed
+			continue
+		} else if err != nil {
 			return err
 		}
 		if tokens <= one {

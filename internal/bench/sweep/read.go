@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -86,6 +87,9 @@ func (c checker) result(r *Result) (err error) {
 	for _, key := range r.Gates.Keys() {
 		err = cmp.Or(err, c.gate(r, key))
 	}
+	for _, key := range Keyed[float64](r.baselines()).Keys() {
+		err = cmp.Or(err, c.baseline(r, key))
+	}
 	for i, load := range r.Loads {
 		if again := Summarize(load.Samples, load.Limits); len(load.Samples) > 0 && !sameFigures(again, load.Figures) {
 			err = cmp.Or(err, c.fault(fmt.Sprintf("open_loop[%d]", i), "its figures are not those of its samples"+edited))
@@ -137,6 +141,20 @@ func (c checker) gate(r *Result, key string) error {
 	threshold := (1 - r.Tolerance()) * *g.BestKnown
 	if g.Pass != nil && *g.Pass != (g.Value >= threshold) && math.Abs(g.Value-threshold) > 0.01 {
 		return c.fault(field+".pass", "it is %v, but the value is %v and the threshold %.1f"+edited, *g.Pass, g.Value, threshold)
+	}
+	return nil
+}
+
+// baseline refuses a gate that was taken out, or given an easier figure to meet.
+func (c checker) baseline(r *Result, key string) error {
+	best := r.baselines()[key]
+	g, present := r.Gates[key]
+	due := r.Complete() && r.metric(key).Median > 0 && (slices.Contains(decodeGates, key) || strings.HasPrefix(key, "prefill_") && r.PrefillAborted == "")
+	switch {
+	case present && !near(value(g.BestKnown), best):
+		return c.fault("gates."+key+".best_known", "it is not %v, the baseline that the run began with"+edited, best)
+	case !present && due && r.metric(key).Median < (1-r.Tolerance())*best:
+		return c.fault("gates", "%s is missing, although it was measured and falls short of its baseline"+edited, key)
 	}
 	return nil
 }

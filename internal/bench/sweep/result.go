@@ -70,10 +70,12 @@ type Provenance struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 	Origin
-	Settings map[string]any  `json:"settings,omitempty"` // as the server tells them
-	Options  Options         `json:"options"`
-	Notes    []string        `json:"notes,omitempty"`
-	Receipt  json.RawMessage `json:"receipt,omitempty"`
+	// Baselines are those of this model and hardware. The card's figures may be another's.
+	Baselines map[string]float64 `json:"baselines"`
+	Settings  map[string]any     `json:"settings,omitempty"` // as the server tells them
+	Options   Options            `json:"options"`
+	Notes     []string           `json:"notes,omitempty"`
+	Receipt   json.RawMessage    `json:"receipt,omitempty"`
 }
 
 // Origin is the launch that gave a figure.
@@ -86,6 +88,7 @@ type Origin struct {
 	Fingerprint string `json:"fingerprint,omitempty"`
 	Arguments   string `json:"arguments,omitempty"`
 	Answer      int    `json:"output_tokens,omitempty"`
+	Config      string `json:"config,omitempty"`
 }
 
 // AnswerLength says how long answers were to be.
@@ -218,11 +221,11 @@ func (k Keyed[T]) Keys() []string {
 func (k Keyed[T]) MarshalJSON() ([]byte, error) {
 	var members [][]byte
 	for _, key := range k.Keys() {
-		member, err := json.Marshal(map[string]T{key: k[key]})
+		member, err := encode(map[string]T{key: k[key]})
 		if err != nil {
 			return nil, err
 		}
-		members = append(members, member[1:len(member)-1])
+		members = append(members, member[1:len(member)-len("}\n")])
 	}
 	return fmt.Appendf(nil, "{%s}", bytes.Join(members, []byte(","))), nil
 }
@@ -254,6 +257,20 @@ func (r *Result) Complete() bool { return r.Status == Done || r.Status == Prefil
 // StoppedAtGate reports whether a failed gate ended the run.
 func (r *Result) StoppedAtGate() bool { return strings.HasPrefix(r.Status, EarlyExit) }
 
+// baselines are the figures that the run was to be held to.
+func (r *Result) baselines() map[string]float64 {
+	if own := value(r.Drayman).Baselines; own != nil {
+		return own
+	}
+	all := map[string]float64{}
+	for key, best := range r.BestKnownBefore {
+		if best, _ := best.(float64); best > 0 && gated.MatchString(key) {
+			all[key] = best
+		}
+	}
+	return all
+}
+
 // metric returns the figure that a gate's key names.
 func (r *Result) metric(key string) Summary {
 	if size, ok := strings.CutPrefix(key, "prefill_"); ok {
@@ -263,6 +280,10 @@ func (r *Result) metric(key string) Summary {
 }
 
 func encode(v any) ([]byte, error) {
-	data, err := json.MarshalIndent(v, "", " ")
-	return append(data, '\n'), err
+	var data bytes.Buffer
+	out := json.NewEncoder(&data)
+	out.SetIndent("", " ")
+	out.SetEscapeHTML(false) // scripts search the file for "> context"
+	err := out.Encode(v)
+	return data.Bytes(), err
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -69,14 +70,8 @@ type Job struct {
 	Store   *Store
 	// Progress may be nil.
 	Progress Progress
-}
 
-// Short runs and stores a sweep of one small prompt size and one stream, which takes seconds. store may be nil.
-func Short(ctx context.Context, on Target, store *Store) (*Result, error) {
-	size := min(256, cmp.Or(on.About().Context, assumedContext)/4)
-	return Run(ctx, Job{Target: on, Store: store, Options: Options{
-		Config: "short", Prefill: []int{size}, Conc: []int{1}, Reps: 2, DecReps: 2, OutputTokens: new(32),
-	}})
+	heardEvery time.Duration // zero is the usual
 }
 
 var errGate = errors.New("a gate failed")
@@ -124,7 +119,6 @@ type runner struct {
 	// Seconds a token, as last seen, for the scheduler's idea of how long a step takes.
 	promptPace, decodePace float64
 	bytesPerToken          float64
-	learned                []estimate.Sample
 	seeded                 bool // the caller chose the seed, so the server may have seen the prompts
 }
 
@@ -136,8 +130,8 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if about.Kind != "" && about.Kind != launch.Chat {
 		return fmt.Errorf("%s is a model for %s, and a sweep times generated tokens; name a chat model", about.Model, about.Kind)
 	}
-	if r.Out != "" && r.Options.BestKnown != "" && samePath(r.Out, r.Options.BestKnown) {
-		return errors.New("--out names the best-known file; give the result a file of its own")
+	if err := r.Options.Spares("--out", r.Out); err != nil {
+		return err
 	}
 	if r.best, err = readBest(r.Options.BestKnown); err != nil {
 		return err
@@ -220,6 +214,7 @@ func (r *runner) begin(about rig.About) error {
 	origin := Origin{
 		Model: cmp.Or(about.Model, s.Model), WeightsID: about.WeightsID, HardwareID: about.HardwareID, Fingerprint: about.Fingerprint,
 		Engine: strings.TrimSpace(s.API + " " + s.Version), Arguments: fmt.Sprintf("%.8x", sha256.Sum256(settings)), Answer: *o.OutputTokens,
+		Config: o.Config,
 	}
 	if r.res = r.Resume; r.res != nil {
 		if was := r.res.Drayman.Origin; was != origin {
@@ -228,6 +223,7 @@ func (r *runner) begin(about rig.About) error {
 		}
 		r.res.Status, r.res.Error, r.res.Gates = Running, "", Keyed[Gate]{}
 		r.res.Prefill, r.res.Decode = orEmpty(r.res.Prefill), orEmpty(r.res.Decode)
+		r.takeBaselines() // the gates are judged anew
 		return nil
 	}
 	host := ""
@@ -237,10 +233,11 @@ func (r *runner) begin(about rig.About) error {
 	o.Card = cmp.Or(o.Card, about.Hardware, host)
 	r.res = &Result{
 		Card: o.Card, Config: o.Config, Started: r.began.Format(timeFormat), Context: s.window(), Protocol: Protocol, API: s.API,
-		Template: o.Template, Tol: o.Tol, BestKnownBefore: r.best.card(o.Card), ServerArgs: object{}, Status: Running, Seed: *o.Seed,
+		Template: o.Template, Tol: o.Tol, ServerArgs: object{}, Status: Running, Seed: *o.Seed,
 		Prefill: Keyed[Prefill]{}, Decode: Keyed[Decode]{}, Gates: Keyed[Gate]{}, Prompts: []PromptReceipt{},
 		Drayman: &Provenance{Version: version, ID: strings.ToLower(rand.Text()[:8]), Origin: origin, Settings: s.settings},
 	}
+	r.takeBaselines()
 	if len(s.entry) > 0 {
 		r.res.ServedModel = s.entry
 	}
@@ -253,6 +250,20 @@ func (r *runner) begin(about rig.About) error {
 		r.res.ServerArgs["context_length"] = s.Context
 	}
 	return nil
+}
+
+// takeBaselines records the card's figures, and which baselines are this launch's.
+func (r *runner) takeBaselines() {
+	card, p := r.res.Card, r.res.Drayman
+	r.res.BestKnownBefore, p.Baselines = r.best.card(card), map[string]float64{}
+	for key := range r.res.BestKnownBefore {
+		if base := r.best.lookup(card, key, p.Origin); base.value > 0 && gated.MatchString(key) {
+			p.Baselines[key] = base.value
+		}
+	}
+	if cards := slices.Sorted(maps.Keys(r.best.cards)); len(cards) > 0 && !slices.Contains(cards, card) {
+		r.note("%s has no card %q, only %.200q.", r.best.path, card, strings.Join(cards, ", "))
+	}
 }
 
 func orEmpty[T any](k Keyed[T]) Keyed[T] {
@@ -273,10 +284,14 @@ func (r *runner) measure(ctx context.Context) error {
 }
 
 // step has the machine to itself. It may be run more than once, and so changes nothing in the result.
-func (r *runner) step(ctx context.Context, name string, seconds float64, measure func(context.Context) error) error {
+func (r *runner) step(ctx context.Context, name string, expect float64, measure func(context.Context) error) error {
 	r.done++
 	r.Progress.Begin(name, r.done, r.steps)
-	err := r.Target.Hold(ctx, time.Duration(seconds*float64(time.Second)), func(ctx context.Context, w rig.Worker) (err error) {
+	tries := 0
+	err := r.Target.Hold(ctx, seconds(expect), func(ctx context.Context, w rig.Worker) (err error) {
+		if tries++; tries > 1 {
+			r.Progress.Say(name + ": it was interrupted, and starts again")
+		}
 		if r.server.Endpoint = w.Endpoint; w.PID != r.pid {
 			err = r.warmUp(ctx, w)
 		}
@@ -329,8 +344,8 @@ func (r *runner) conclude(ctx context.Context) error {
 	if r.Store != nil {
 		errs = append(errs, r.Store.Put(ctx, r.res))
 	}
-	if len(r.learned) > 0 {
-		if err := r.Target.Learn(ctx, r.learned); err != nil {
+	if timings := r.timings(); len(timings) > 0 {
+		if err := r.Target.Learn(ctx, timings); err != nil {
 			r.Progress.Say("the scheduler did not take the timings: " + err.Error())
 		}
 	}

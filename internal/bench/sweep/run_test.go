@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -154,6 +155,9 @@ func TestEachFlavour(t *testing.T) {
 			if span := round.Streams[0].Last - round.Streams[0].First; math.Abs(36/round.PerStreamMean-span)+math.Abs(40/round.Aggregate-span) > 5e-6+span/100 {
 				t.Errorf("%+v", round)
 			}
+			if !strings.Contains(contents(j.Out), `"> context 50000"`) {
+				t.Error("the result's text is escaped")
+			}
 			if strings.Contains(contents(j.Out), "hush") || strings.Contains(contents(j.Out), "random_seed") {
 				t.Error("the result has the server's key or seed")
 			}
@@ -172,6 +176,11 @@ func TestCacheHitsAreNotCounted(t *testing.T) {
 		if p.Cached != 0 || p.Seed == 0 || p.SHA256 == first.Prompts[i].SHA256 {
 			t.Errorf("counted %+v", p)
 		}
+	}
+	j.Options.Prefill, j.Options.Conc, j.Options.PrefillOnly, j.Options.DecReps = []int{}, []int{1}, false, 1
+	first, second = mustRun(t, j), mustRun(t, j)
+	if long := func(r *Result) string { return r.Decode["C1@32k"].Rounds[0].Streams[0].SHA256 }; len(second.CacheHits) != 1 || long(first) == long(second) {
+		t.Errorf("the long round counted a cached prompt: %+v", second.CacheHits)
 	}
 	r, err := run(t, job(t, &benchtest.Server{API: VLLM, Edit: replace(`"cached_tokens":0`, `"cached_tokens":128`)}))
 	if wantError(t, err, "prefix cache"); r.Status != Failed || len(r.Prefill) > 0 {
@@ -256,6 +265,76 @@ func TestGatesAndTheFloor(t *testing.T) {
 	}
 }
 
+func TestAnotherModelsFiguresAreNoBaseline(t *testing.T) {
+	server := &benchtest.Server{API: VLLM, Model: "first", Context: 1000}
+	j := job(t, server)
+	j.Options.UpdateBest, j.Options.Config, j.Options.Tol = true, "fp8", new(1.0)
+	mustRun(t, j)
+	j.Options.UpdateBest, j.Options.Config, j.Options.PrefillOnly, j.Options.Prefill = false, "fp16", true, []int{200}
+	if v := mustRun(t, j).Verdicts(); len(v) != 3 || v[0].Note != "the baseline had another config (fp8)" {
+		t.Errorf("%+v", v)
+	}
+	server.Model = "second"
+	if r := mustRun(t, j); len(r.BestKnownBefore) != 3 || len(r.Verdicts()) != 1 || r.Verdicts()[0].Outcome != NoBaseline {
+		t.Errorf("%+v", r.Verdicts())
+	}
+	j.Options.Card = "Card"
+	if notes := mustRun(t, j).Drayman.Notes; !strings.Contains(strings.Join(notes, ""), `has no card "Card", only "card"`) {
+		t.Errorf("%q", notes)
+	}
+}
+
+func TestAContextThatIsNotToldIsMet(t *testing.T) {
+	server := &benchtest.Server{API: OpenAI, Context: 2048, Decode: 5000}
+	j := job(t, server)
+	j.Target = through(t, server, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/v1/models" {
+			_, _ = w.Write([]byte(`{"data": [{"id": "scripted"}]}`))
+		}
+		return r.URL.Path == "/v1/models"
+	})
+	j.Options.Prefill, j.Options.Conc = []int{200, 4000}, []int{1}
+	if r := mustRun(t, j); r.Prefill["4000"].Skipped == "" || r.Decode["C1"].Aggregate.N != 2 {
+		t.Error(contents(j.Out))
+	}
+	for complaint, want := range map[string]bool{
+		"error in a 200 reply: Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)": true,
+		"error in a 200 reply: the CUDA context is lost":                                                    false,
+	} {
+		if tooLong(complaint) != want {
+			t.Error(complaint)
+		}
+	}
+}
+
+// through is a server behind a handler, which reports whether it has answered.
+func through(t *testing.T, server http.Handler, first func(http.ResponseWriter, *http.Request) bool) Remote {
+	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !first(w, r) {
+			server.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(listening.Close)
+	return Remote{Endpoint: launch.Endpoint{URL: listening.URL}}
+}
+
+func TestALoadIsHeardFromInItsGaps(t *testing.T) {
+	server := &benchtest.Server{API: VLLM}
+	j := job(t, server)
+	ctx, heard := context.WithCancel(t.Context())
+	var lists atomic.Int32
+	j.Target = &fakeRig{about: rig.About{Fingerprint: "f"}, Remote: through(t, server, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/v1/models" && lists.Add(1) == 3 {
+			heard()
+		}
+		return false
+	})}
+	j.Options, j.heardEvery = Options{Rates: []float64{0.05}, Arrivals: Even, Requests: 2}, time.Millisecond
+	if _, err := Run(ctx, j); !errors.Is(err, context.Canceled) {
+		t.Errorf("the gap passed in silence: %v", err)
+	}
+}
+
 func TestNothingChangesWithoutAServer(t *testing.T) {
 	j := job(t, &benchtest.Server{})
 	write(t, j.Out, "earlier")
@@ -285,6 +364,7 @@ type fakeRig struct {
 	steps   int
 	pid     int
 	learned estimate.Record
+	taught  int
 }
 
 func (f *fakeRig) About() rig.About { return f.about }
@@ -300,6 +380,7 @@ func (f *fakeRig) Hold(ctx context.Context, _ time.Duration, step func(context.C
 }
 
 func (f *fakeRig) Learn(_ context.Context, samples []estimate.Sample) error {
+	f.taught += len(samples)
 	for _, s := range samples {
 		f.learned.Learn(s)
 	}
@@ -341,6 +422,9 @@ func TestResumeGoesOnFromEveryStep(t *testing.T) {
 		if r.Status != Done || len(r.Prompts) != 4 || !slices.Equal(r.Prompts[:len(kept)], kept) || len(r.Decode["C2"].Rounds) != 2 || len(r.Gates) != 3 || target.steps != steps-stop+2 {
 			t.Errorf("stopped at step %d, then took %d: %s", stop, target.steps, contents(j.Out))
 		}
+		if target.taught != 4+2 {
+			t.Errorf("stopped at step %d, the scheduler was given %d timings", stop, target.taught)
+		}
 	}
 }
 
@@ -373,7 +457,7 @@ func TestASmallServedModel(t *testing.T) {
 		t.Errorf("learned %+v", target.learned)
 	}
 	time.Sleep(2 * time.Millisecond) // results are ordered by the millisecond
-	short, err := Short(t.Context(), target, results)
+	short, err := Run(t.Context(), Job{Target: target, Store: results, Options: Options{Prefill: []int{16}, Reps: 1, PrefillOnly: true}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -103,6 +103,9 @@ func Discover(ctx context.Context, to launch.Endpoint, api, model string) (*Serv
 		}
 		version, _ := s.ask(ctx, "/version", nil) // a proxy may not pass it on
 		s.Version = version.Get("version").Str
+		if root := entry.Get("root").Str; root != "" {
+			s.settings["weights"] = root // one name may be served from other files
+		}
 		fallthrough
 	default:
 		if s.Model == "" {
@@ -141,8 +144,9 @@ func (s *Server) sglangInfo(ctx context.Context) (gjson.Result, error) {
 
 // SGLang tells every argument, keys among them. Of text, only choices of method are kept.
 var (
-	methodSetting   = regexp.MustCompile(`(dtype|backend|quantization|algorithm|policy)$`)
-	volatileSetting = regexp.MustCompile(`seed|port$|_time$|throughput|key|secret|password`)
+	methodSetting = regexp.MustCompile(`(dtype|backend|quantization|algorithm|policy)$`)
+	// The last two follow the memory that was free at the start.
+	volatileSetting = regexp.MustCompile(`seed|port$|_time$|throughput|key|secret|password|^max_total_num_tokens$|^max_req_input_len$`)
 )
 
 func (s *Server) describeSGLang(ctx context.Context) error {
