@@ -15,6 +15,7 @@ import (
 
 	"drayman/internal/cgroup"
 	"drayman/internal/host"
+	"drayman/internal/launch"
 	"drayman/internal/size"
 )
 
@@ -33,8 +34,8 @@ func Uncontained(command []string, pid int) error {
 }
 
 func cgroupHome(command []string, pid int) (cgroup.Group, error) {
-	if len(command) > 0 && startsContainer(command) {
-		return cgroup.Group{}, fmt.Errorf("a container runs outside drayman's cgroups; give %s --memory and --memory-swap instead", filepath.Base(command[0]))
+	if client := launch.ContainerClient(command); client != "" {
+		return cgroup.Group{}, fmt.Errorf("a container runs outside drayman's cgroups; give %s --memory and --memory-swap instead", client)
 	}
 	home, err := cgroup.Delegated(host.New().Root(), pid)
 	if err != nil && runtime.GOOS == "linux" {

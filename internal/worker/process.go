@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -188,11 +187,7 @@ func (p *Process) inContainer() bool {
 
 // CanFreeze reports whether signals reach what a command starts. They do not reach into a container.
 func CanFreeze(command, stop []string) bool {
-	return len(command) > 0 && len(stop) == 0 && !startsContainer(command)
-}
-
-func startsContainer(command []string) bool {
-	return slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(command[0]))
+	return len(command) > 0 && len(stop) == 0 && launch.ContainerClient(command) == ""
 }
 
 // supervise sees the worker through to its end.
