@@ -21,11 +21,13 @@ import (
 	"drayman/internal/inspect/docker"
 	"drayman/internal/inspect/probe"
 	"drayman/internal/inspect/receipt"
+	"drayman/internal/launch"
 	"drayman/internal/library"
 	"drayman/internal/progress"
 	"drayman/internal/reason"
 	"drayman/internal/rig"
 	"drayman/internal/suggest"
+	"drayman/internal/worker"
 )
 
 const (
@@ -73,7 +75,17 @@ func (s *server) receipt(ctx context.Context, model string, rehash bool) (*recei
 	}
 	r := in.Worker(ctx, model, w)
 	r.Subject.Fingerprint, r.Subject.Workers = live.Fingerprint, len(running.Workers)
+	noteUnenforced(r, live.Launch)
 	return r, ctx.Err()
+}
+
+func noteUnenforced(r *receipt.Receipt, l *launch.Launch) {
+	if l.MemoryLimit == 0 || r.Containment.Problem() == "" {
+		return
+	}
+	if err := worker.Uncontained(l.Command, 0); err != nil {
+		r.Containment.Unenforced = err.Error()
+	}
 }
 
 // resolverOf is nil for a model that has just been removed.
@@ -98,6 +110,7 @@ func (r *resolver) receipt(ctx context.Context, in inspect.Inspector, model stri
 		return nil, reason.New(reason.ModelUnavailable, "model %q is not loaded, and cannot be: %v", model, err)
 	}
 	planned := in.Planned(ctx, model, plan.Launch)
+	noteUnenforced(planned, plan.Launch)
 	if plan, err := r.resolve(ctx, false); err == nil { // its files are hashed now
 		planned.Subject.Fingerprint = plan.Fingerprint
 	}

@@ -130,7 +130,9 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 		f.From, err = readReceipt(f.from)
 	}
 	if err == nil && f.Source != "" {
-		_, err = os.Stat(f.Source)
+		if _, err = os.Stat(f.Source); err != nil {
+			err = fmt.Errorf("--source %s: %w; name a source tree or a manifest", f.Source, errors.Unwrap(err))
+		}
 	}
 	if err != nil {
 		return err

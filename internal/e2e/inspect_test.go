@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -174,6 +175,17 @@ func TestInspectProbesLlama(t *testing.T) {
 	status, output := s.run("inspect", "--pid", fmt.Sprint(s.pid("thinker")), "--probe")
 	s.equal("status by its pid", status, 0)
 	s.contains(output, "boundary_consistent_not_forced_provenance")
+}
+
+func TestInspectAsksLlamaForLongMarkers(t *testing.T) {
+	s := newServer(t)
+	s.write("inspect.yaml", "engines: {any: {markers: [[aa, bb]]}}")
+	s.write("chat.jinja", "{% for m in messages %}{{ m.content }}{% endfor %}aa")
+	s.serve(object{"chat": s.llama(gguftest.Chat(t), object{"args": "--chat-template-file " + s.path("chat.jinja")})}, nil)
+	s.reload("chat")
+	if m := s.receipt("r.json", "chat").Markers; len(m.Value().Start) < 2 || slices.Equal(m.Value().Start, m.Value().End) {
+		t.Errorf("the tokens of aa and bb are %v", m)
+	}
 }
 
 func TestReceiptsAreForAdmins(t *testing.T) {

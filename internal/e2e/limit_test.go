@@ -92,4 +92,8 @@ func TestUncontained(t *testing.T) {
 	}
 	_, logs := s.run("logs", "a")
 	s.contains(logs, "uncontained", why)
+	for model, want := range map[string]string{"a": why, "boxed": "give docker --memory"} {
+		_, findings := s.run("inspect", model)
+		s.contains(findings, want)
+	}
 }

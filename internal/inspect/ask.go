@@ -1,7 +1,9 @@
 package inspect
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -66,12 +68,15 @@ func (c *capture) unasked(reason string) {
 // ask sends only GET requests that neither run the model nor wake it. It leaves what is known already as it is.
 func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 	id, res := &c.receipt.Identity, &c.receipt.Resources
-	get := func(path string) (string, error) { return get(ctx, at, path) }
+	get := func(path string) (string, error) { return fetch(ctx, at, path, nil) }
 	if id.Health.IsZero() && c.profile.Health != "" {
 		id.Health = health(get(c.profile.Health))
 	}
 	if c.profile.Name == launch.LlamaCpp && !c.askLlama(get) {
 		return
+	}
+	if _, known := builtIn()[c.profile.Name]; known {
+		c.tokenize = func(text string) ([]int, error) { return tokenize(ctx, at, c.profile.Name, text) }
 	}
 	if res.Running.IsZero() && c.profile.Running != "" {
 		text, err := get("/metrics")
@@ -106,26 +111,19 @@ func (c *capture) askLlama(get func(string) (string, error)) bool {
 	return false
 }
 
-// askRemote is for a server that is known only by its address. Only llama-server has /props.
-func (c *capture) askRemote(ctx context.Context, at launch.Endpoint) {
-	props, err := get(ctx, at, "/props")
-	if _, answered := errors.AsType[statusError](err); err != nil && !answered {
-		c.unasked(err.Error())
-		return
+// tokenize asks for the ids of a text, which does not run the model.
+func tokenize(ctx context.Context, at launch.Endpoint, engine, text string) ([]int, error) {
+	request := map[string]any{"prompt": text, "add_special_tokens": false}
+	if engine == launch.LlamaCpp {
+		request = map[string]any{"content": text}
 	}
-	if template := gjson.Get(props, "chat_template"); template.Exists() {
-		c.profile = c.Profiles.named(launch.LlamaCpp)
-		c.addTemplate(template.String())
-	} else if errors.Is(err, statusError(http.StatusNotFound)) {
-		metrics, _ := get(ctx, at, "/metrics")
-		for name, p := range builtIn() {
-			if p.Running != "" && strings.Contains(metrics, p.Running) {
-				c.profile = c.Profiles.named(name)
-			}
-		}
+	body, _ := json.Marshal(request) // a string always encodes
+	answer, err := fetch(ctx, at, "/tokenize", body)
+	var reply struct{ Tokens []int }
+	if err == nil && (json.Unmarshal([]byte(answer), &reply) != nil || len(reply.Tokens) == 0) {
+		err = errors.New("its /tokenize gave no ids")
 	}
-	c.receipt.Identity.Engine = c.profile.Name
-	c.ask(ctx, at)
+	return reply.Tokens, err
 }
 
 type statusError int
@@ -137,15 +135,20 @@ func (e statusError) Error() string {
 	return fmt.Sprintf("the engine answered %d %s", int(e), http.StatusText(int(e)))
 }
 
-// get's errors leave out the address, which may hold a password.
-func get(ctx context.Context, at launch.Endpoint, path string) (string, error) {
+// fetch posts a body, if it is given one. Its errors leave out the address, which may hold a password.
+func fetch(ctx context.Context, at launch.Endpoint, path string, body []byte) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	server := client.For(at)
-	req, err := server.NewRequest(ctx, http.MethodGet, path, nil)
+	method := http.MethodGet
+	if body != nil {
+		method = http.MethodPost
+	}
+	req, err := server.NewRequest(ctx, method, path, bytes.NewReader(body))
 	if err != nil {
 		return "", errors.New("its address is not valid")
 	}
+	req.Header.Set("Content-Type", "application/json")
 	req.Close = true // llama-server waits for open connections before it exits
 	resp, err := server.Do(req)
 	if ctx.Err() != nil {

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -52,6 +53,12 @@ func standIn(dir string) {
 	go func() {
 		check(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprintln(asked, r.Method, r.URL.Path)
+			if r.URL.Path == "/tokenize" { // a token to each byte
+				var request struct{ Prompt string }
+				check(json.NewDecoder(r.Body).Decode(&request))
+				check(json.NewEncoder(w).Encode(map[string][]rune{"tokens": []rune(request.Prompt)}))
+				return
+			}
 			fmt.Fprint(w, "# TYPE vllm:num_requests_running gauge\n", `vllm:num_requests_running{engine="0",model_name="a b}"} 2.0`+"\n",
 				`vllm:num_requests_running{engine="1"} 1.0`+"\n", "vllm:num_requests_waiting 5\nvllm:num_requests_waiting_by_reason 9\nsglang:num_running_reqs 4\n")
 		})))

@@ -26,7 +26,14 @@ func (in Inspector) Container(ctx context.Context, api docker.Client, name strin
 	if err != nil {
 		return Found{}, err
 	}
-	c := in.begin(receipt.Subject{Kind: receipt.OfContainer, Name: strings.TrimPrefix(record.Name, "/"), ContainerID: record.ID, PID: record.State.Pid})
+	c := in.begin(receipt.Subject{Kind: receipt.OfContainer, Name: strings.TrimPrefix(record.Name, "/")})
+	at := c.container(ctx, api, record, nil)
+	return Found{c.receipt, at, c.words}, ctx.Err()
+}
+
+// container returns where the engine listens, if that is known. w is the worker that started it, or nil.
+func (c *capture) container(ctx context.Context, api docker.Client, record *docker.Container, w *Worker) launch.Endpoint {
+	c.receipt.Subject.ContainerID, c.receipt.Subject.PID = record.ID, record.State.Pid
 	var at launch.Endpoint
 	var watched []process
 	if tree, err := c.processesOf(record); err != nil {
@@ -42,13 +49,20 @@ func (in Inspector) Container(ctx context.Context, api docker.Client, name strin
 	} else {
 		engine, blind := c.attach(tree)
 		c.readRecord(record)
-		if at, err = c.ownEndpoint(tree); err != nil {
+		if w != nil {
+			if at = w.Endpoint; w.State == receipt.Loading {
+				c.receipt.Identity.State = w.State
+			}
+		} else if at, err = c.ownEndpoint(tree); err != nil {
 			at, err = published(record, c.port())
 		}
 		c.askIfAwake(ctx, at, err)
 		c.readHost(ctx)
 		c.findRunning(engine, tree, blind)
 		watched = []process{tree[0], engine}
+	}
+	if w != nil {
+		c.words = withPlaceholders(c.words, w.Endpoint)
 	}
 	c.finish(ctx, watched...)
 
@@ -58,7 +72,7 @@ func (in Inspector) Container(ctx context.Context, api docker.Client, name strin
 	case now.State.Pid != record.State.Pid || !now.State.StartedAt.Equal(record.State.StartedAt) || now.State.Running != record.State.Running:
 		c.receipt.Unstable = "the container stopped or restarted during the capture"
 	}
-	return Found{c.receipt, at, c.words}, ctx.Err()
+	return at
 }
 
 // processesOf makes sure that the pid is the container's here: its engine may run on another machine, or in a virtual one.
@@ -95,7 +109,9 @@ func (c *capture) readRecord(record *docker.Container) {
 		id.Revision = receipt.Known(revision)
 	}
 	to := &c.receipt.Containment
-	to.Requested, to.RequestedTotal = receipt.Requested(record.HostConfig.Memory, record.HostConfig.MemorySwap)
+	if _, ofModel := to.Requested.Get(); !ofModel { // a `memory_limit` is held against the kernel's, whoever set that
+		to.Requested, to.RequestedTotal = receipt.Requested(record.HostConfig.Memory, record.HostConfig.MemorySwap)
+	}
 	to.OOMKilled = receipt.Known(state.OOMKilled)
 
 	l, command := &c.receipt.Launch, record.Config.Cmd

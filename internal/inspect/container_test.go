@@ -26,6 +26,7 @@ var containerID = strings.Repeat("c0", 32)
 type engine struct {
 	*site
 	api    docker.Client
+	socket string
 	mu     sync.Mutex
 	record object
 }
@@ -48,7 +49,8 @@ func (s *site) engine(state object) *engine {
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: e}}
 	server.Start()
 	s.Cleanup(server.Close)
-	e.api, err = docker.Connect("unix://" + listener.Addr().String())
+	e.socket = "unix://" + listener.Addr().String()
+	e.api, err = docker.Connect(e.socket)
 	s.must(err)
 	return e
 }
@@ -58,6 +60,10 @@ func (e *engine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer e.mu.Unlock()
 	if r.Method != http.MethodGet {
 		e.Errorf("%s %s is not read-only", r.Method, r.URL)
+	}
+	if r.URL.Path == "/containers/json" {
+		_ = json.NewEncoder(w).Encode([]object{{"Id": "other", "Ports": []object{{"PrivatePort": 80, "Type": "tcp"}}}, e.record})
+		return
 	}
 	if r.URL.Path != "/containers/vllm/json" && r.URL.Path != "/containers/"+containerID+"/json" {
 		http.Error(w, `{"message": "No such container"}`, http.StatusNotFound)

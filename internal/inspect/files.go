@@ -122,6 +122,10 @@ func (c *capture) addAdapters(value string) {
 		delete(c.stand, value)
 		return
 	}
+	if strings.Contains(value, "://") { // its query would pass for NAME=FOLDER
+		c.addNamed(receipt.Adapter, value)
+		return
+	}
 	var stands []string
 	for item := range strings.SplitSeq(value, ",") {
 		scale := scaled.FindString(item)
@@ -141,6 +145,10 @@ var (
 
 // addNamed lists what a flag names: a file, a folder, a model in the hub's cache, or the text of a template.
 func (c *capture) addNamed(role, value string) {
+	if strings.Contains(value, "://") && (role != receipt.Template || pathLike.MatchString(value)) { // it may hold a password
+		c.addUnknown(role, role, "it is named by a URL")
+		return
+	}
 	if role == receipt.Template {
 		if pathLike.MatchString(value) || c.view.isFile(value) {
 			c.add(role, receipt.TemplateName, value)
@@ -151,11 +159,12 @@ func (c *capture) addNamed(role, value string) {
 		return
 	}
 	if _, err := c.view.stat(value); err != nil && hubName.MatchString(value) {
-		value = cmp.Or(c.inHubCache(role, value), value)
-	}
-	if strings.Contains(value, "://") { // it may hold a password
-		c.addUnknown(role, role, "it is named by a URL")
-		return
+		cached := c.inHubCache(role, value)
+		if cached == "" && !c.view.isDir(path.Dir(value)) { // it never was a file, so none has been deleted
+			c.addUnknown(role, role, value+" is neither a file nor in Hugging Face's cache; add its folder to the engine's profile under `files`")
+			return
+		}
+		value = cmp.Or(cached, value)
 	}
 	if found := snapshot.FindStringSubmatch(value); found != nil && role == receipt.Weights && c.receipt.Identity.Revision.IsZero() {
 		c.receipt.Identity.Revision = receipt.Known(found[1])

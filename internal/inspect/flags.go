@@ -26,6 +26,9 @@ type flag struct {
 // A word with a dash that is not plainly a name, such as -pSecret, counts as a value.
 var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
 
+// plainFlag is not taken for the value of a secret flag before it, which may have none: vLLM's --hf-token.
+var plainFlag = regexp.MustCompile(`^--[a-z]+(-[a-z]+)+(=|$)`)
+
 // parseFlags reads `--x v` and `--x=v` alike, under the profile's own name for each flag.
 func parseFlags(words []string, p profile) []flag {
 	flags := []flag{{name: arguments}}
@@ -42,7 +45,7 @@ func parseFlags(words []string, p profile) []flag {
 		f := flag{name: p.canonical(name)}
 		if joined {
 			f.values = []string{value}
-		} else if hasNext && p.secret(f.name) && !isSwitch(f.name) {
+		} else if hasNext && p.secret(f.name) && !isSwitch(f.name) && !plainFlag.MatchString(words[i+1]) {
 			i++ // a key may begin with a dash
 			f.values = []string{words[i]}
 		}
@@ -82,7 +85,40 @@ func (p profile) secret(name string) bool {
 	return secretName.MatchString(name) || slices.Contains(p.Secrets, name)
 }
 
-func hashed(text string) string { return fmt.Sprintf("sha256:%.6x", sha256.Sum256([]byte(text))) }
+// embedded matches what comes before a secret within a longer text, and then the secret: in a URL, in NAME=VALUE, or in a shell's command.
+var embedded = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+(@)|` +
+	`((?:\b[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=|[?&](?:\w*(?:key|token)|sig|signature)=|--(?:api[_-]key|hf[_-]token|password)[= ]|Bearer ))[^\s&]+`)
+
+// scrubbed keeps a short secret from being guessed by way of a hash, and a new one from passing for drift.
+func scrubbed(text string) string {
+	return embedded.ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
+}
+
+func hashed(text string) string {
+	return fmt.Sprintf("sha256:%.6x", sha256.Sum256([]byte(scrubbed(text))))
+}
+
+// masked returns a command without its secrets.
+func (p profile) masked(words []string) []string {
+	var secrets []string
+	for _, f := range parseFlags(words, p) {
+		if p.secret(f.name) {
+			secrets = append(secrets, f.values...)
+		}
+	}
+	out := make([]string, len(words))
+	for i, word := range words {
+		switch name, value, joined := strings.Cut(word, "="); {
+		case slices.Contains(secrets, word):
+			out[i] = receipt.Secret
+		case joined && slices.Contains(secrets, value):
+			out[i] = name + "=" + receipt.Secret
+		default:
+			out[i] = scrubbed(word)
+		}
+	}
+	return out
+}
 
 // written is what a receipt may hold of a flag's value. Only a built-in profile knows all of its engine's
 // secret flags, so any other engine's words are hashed.

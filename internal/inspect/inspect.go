@@ -50,6 +50,7 @@ type capture struct {
 	names    map[string]bool
 	stand    map[string]string // what stands in a receipt for a word that names artifacts
 	template string
+	tokenize func(text string) ([]int, error) // nil unless the engine may be asked
 }
 
 func (in Inspector) begin(subject receipt.Subject) *capture {
@@ -86,8 +87,24 @@ func (in Inspector) Process(ctx context.Context, pid int) (Found, error) {
 	c.askIfAwake(ctx, at, err)
 	c.readHost(ctx)
 	c.findRunning(engine, tree, blind)
+	c.noteParent(tree[0])
 	c.finish(ctx, tree[0], engine)
 	return Found{c.receipt, at, c.words}, ctx.Err()
+}
+
+// noteParent is for a helper process of an engine, such as the one that nvidia-smi shows for vLLM. It has no flags
+// that lead to the model, so its receipt would agree with that of any other model.
+func (c *capture) noteParent(p process) {
+	for levels := 3; c.profile.Name == "" && levels > 0; levels-- {
+		var err error
+		if p, err = readProcess(p.parent); err != nil {
+			return
+		}
+		if name := c.Profiles.recognise(p.engineWords()); name != "" {
+			c.addUnknown(receipt.Weights, receipt.Weights, fmt.Sprintf("this process is a part of %s; inspect the whole with --pid %d", name, p.pid))
+			return
+		}
+	}
 }
 
 // attach finds the engine among the processes, and reads how it was started. blind is why its files are out of reach.
@@ -208,7 +225,7 @@ func (c *capture) writeSettings() {
 	}
 	l := &c.receipt.Launch
 	if l.Command.IsZero() { // a container's are of its record
-		l.Entrypoint, l.Command = receipt.From(pyjson.SHA256(c.words[:1])), receipt.From(pyjson.SHA256(c.words[1:]))
+		l.Entrypoint, l.Command = receipt.From(pyjson.SHA256(c.words[:1])), receipt.From(pyjson.SHA256(c.profile.masked(c.words[1:])))
 	}
 	l.Flags = receipt.Known(c.profile.settings(parseFlags(c.placeless(c.words[1:]), c.profile), c.stand))
 	if !l.Environment.IsZero() {

@@ -57,6 +57,40 @@ func TestAPythonEngine(t *testing.T) {
 	s.equal("drift", named(receipt.Diff(r, s.inspect())), "[vllm/v1/sampler.py --enforce-eager VLLM_USE_V2]")
 }
 
+func TestMarkersOfSeveralTokens(t *testing.T) {
+	s := newSite(t)
+	s.write(model+"snapshots/"+revision+"/tokenizer_config.json", `{"chat_template": "{{ x }}[THINK]"}`)
+	s.start("venv/bin/vllm", "serve", "org/model")
+	r := s.inspect()
+	s.holds(r, receipt.TemplateName, "{{ x }}[THINK]")
+	s.equal("the pair that the template uses", []any{r.Markers.Value().Start, r.Markers.Value().End}, [][]rune{[]rune("[THINK]"), []rune("[/THINK]")})
+
+	s.must(s.cmd.Process.Signal(syscall.SIGSTOP))
+	_, err := syscall.Wait4(s.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)
+	s.must(err)
+	frozen := s.inspect()
+	s.equal("while it is frozen", []any{frozen.Markers.Reason() != "", named(receipt.Diff(r, frozen))}, "[true []]")
+}
+
+func TestAHelperOfAnEngineIsNoPass(t *testing.T) {
+	s := newSite(t)
+	s.start(vllm...)
+	c := s.in.begin(receipt.Subject{})
+	c.noteParent(process{parent: s.cmd.Process.Pid})
+	if f := c.first(receipt.Weights); f == nil || !strings.Contains(f.Unknown, fmt.Sprint("--pid ", s.cmd.Process.Pid)) {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestNamesThatAreNoFiles(t *testing.T) {
+	s := newSite(t)
+	s.start("venv/bin/vllm", "serve", "org/absent", "--chat-template", "https://me:hunter2@host/t.jinja", "--lora-modules", "https://host/a?token=hunter2")
+	r := s.inspect()
+	if text, _ := json.Marshal(r); strings.Contains(string(text), "hunter2") || slices.Contains(codes(r), "file_deleted") {
+		t.Errorf("got %v in %s", codes(r), text)
+	}
+}
+
 func TestSGLangIsNotAskedForItsHealth(t *testing.T) {
 	s := newSite(t)
 	s.start("-m", "sglang.launch_server", "--model", "org/model", "--reasoning-parser", "qwen3", "--speculative-algorithm", "EAGLE", "--speculative-num-draft-tokens=4")
@@ -221,8 +255,21 @@ func TestNoSecretIsWritten(t *testing.T) {
 		}
 	}
 	p := Profiles{}.named("llama.cpp")
-	got := fmt.Sprint(p.settings(parseFlags(strings.Fields("-hft x -c=512 --port 1 -ctk q8_0 -n -1 --mlock --image-max-tokens 9"), p), nil))
-	if want := "[{--hf-token <secret>} {--ctx-size 512} {--cache-type-k q8_0} {-n -1} {--mlock } {--image-max-tokens 9}]"; got != want {
+	// No hash depends on a secret either, or a short one could be guessed from it.
+	for _, word := range []string{"--api-key=%s", "https://me:%s@host/", "HF_TOKEN=%s", "server --api-key %s -c 1", "https://host/?a=1&token=%s", "Authorization: Bearer %s"} {
+		written := func(secret string) string {
+			words := []string{"--api-key", secret, "--x", fmt.Sprintf(word, secret)}
+			return fmt.Sprint(p.masked(words), p.settings(parseFlags(words, p), nil))
+		}
+		if written("one") != written("two") {
+			t.Errorf("%s: %s differs from %s", word, written("one"), written("two"))
+		}
+	}
+	if hashed("https://me:x@one/") == hashed("https://me:x@two/") {
+		t.Error("what is beside a secret does not count")
+	}
+	got := fmt.Sprint(p.settings(parseFlags(strings.Fields("--hf-token --top-k 5 -hft x -c=512 --port 1 -ctk q8_0 -n -1 --mlock --image-max-tokens 9"), p), nil))
+	if want := "[{--hf-token } {--top-k 5} {--hf-token <secret>} {--ctx-size 512} {--cache-type-k q8_0} {-n -1} {--mlock } {--image-max-tokens 9}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/digest"
 	"drayman/internal/gguf"
 	"drayman/internal/inspect/receipt"
@@ -18,34 +20,64 @@ const (
 	maxTokenizer = 128 * size.MiB
 )
 
-// findMarkers reads the vocabulary, and from a GGUF file also the template that no flag has replaced.
+// findMarkers reads the vocabulary, and the model's own template if no flag has replaced it.
 func (c *capture) findMarkers() {
-	pairs := c.profile.Markers
-	if start, end := c.value("reasoning_start"), c.value("reasoning_end"); start != "" && end != "" {
-		pairs = [][]string{{start, end}}
+	pairs, flagged := c.profile.Markers, c.value("reasoning_start") != "" && c.value("reasoning_end") != ""
+	if flagged {
+		pairs = [][]string{{c.value("reasoning_start"), c.value("reasoning_end")}}
 	}
 	ids, method, err := c.vocabulary(slices.Concat(pairs...))
 	if err != nil {
 		c.receipt.Markers = receipt.Unknown[receipt.Markers](method + " cannot be read: " + why(err))
 		return
 	}
-	pairs = slices.DeleteFunc(slices.Clone(pairs), func(pair []string) bool {
+	single := func(pair []string) bool {
 		_, hasStart := ids[pair[0]]
 		_, hasEnd := ids[pair[1]]
-		return !hasStart || !hasEnd
-	})
-	if len(pairs) == 0 {
-		if parser, ok := c.receipt.Launch.ReasoningParser.Get(); ok && parser != "none" {
-			c.receipt.Markers = receipt.Unknown[receipt.Markers]("no pair of the profile's `markers` was found among the model's tokens")
-		}
-		return
+		return hasStart && hasEnd
 	}
 	// A vocabulary may have several pairs, of which the template uses one.
-	pair := pairs[max(0, slices.IndexFunc(pairs, func(pair []string) bool { return strings.Contains(c.template, pair[1]) }))]
-	c.receipt.Markers = receipt.Known(receipt.Markers{StartText: pair[0], EndText: pair[1], Start: []int{ids[pair[0]]}, End: []int{ids[pair[1]]}, Method: method})
+	used := func(pair []string) bool {
+		return flagged || strings.Contains(c.template, pair[0]) || strings.Contains(c.template, pair[1])
+	}
+	i := slices.IndexFunc(pairs, used)
+	if i < 0 {
+		i = slices.IndexFunc(pairs, single)
+	}
+	switch parser, named := c.receipt.Launch.ReasoningParser.Get(); {
+	case i >= 0 && single(pairs[i]):
+		start, end := pairs[i][0], pairs[i][1]
+		c.receipt.Markers = receipt.Known(receipt.Markers{StartText: start, EndText: end, Start: []int{ids[start]}, End: []int{ids[end]}, Method: method})
+	case i >= 0:
+		c.receipt.Markers = c.askMarkers(pairs[i][0], pairs[i][1])
+	case named && parser != "none":
+		c.receipt.Markers = receipt.Unknown[receipt.Markers]("no pair of the profile's `markers` is in the model's template or among its tokens")
+	}
+}
+
+// askMarkers is for markers of several tokens. How a text splits is up to rules that only the engine has in full.
+func (c *capture) askMarkers(start, end string) receipt.Fact[receipt.Markers] {
+	const several = "they are not one special token each, and the engine "
+	if c.tokenize == nil {
+		return receipt.Unknown[receipt.Markers](several + "was not asked to split them")
+	}
+	m := receipt.Markers{StartText: start, EndText: end, Method: "the engine's /tokenize"}
+	var err error
+	if m.Start, err = c.tokenize(start); err == nil {
+		m.End, err = c.tokenize(end)
+	}
+	if err != nil {
+		return receipt.Unknown[receipt.Markers](several + "did not split them: " + err.Error())
+	}
+	return receipt.Known(m)
 }
 
 func (c *capture) vocabulary(texts []string) (ids map[string]int, method string, err error) {
+	if i := slices.IndexFunc(c.files, func(f *file) bool { return f.Name == "tokenizer_config.json" }); i >= 0 && !c.names[receipt.TemplateName] {
+		if template := gjson.Get(c.view.head(c.files[i].Path, maxTokenizer), "chat_template"); template.String() != "" {
+			c.addTemplate(template.String())
+		}
+	}
 	if i := slices.IndexFunc(c.files, func(f *file) bool { return f.Name == "tokenizer.json" }); i >= 0 {
 		ids, err = addedTokens(c.files[i].real)
 		return ids, "tokenizer.json", err

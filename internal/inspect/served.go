@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/url"
 	"os"
 	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"drayman/internal/cgroup"
@@ -27,12 +27,6 @@ type Worker struct {
 	State string
 	// Running and Waiting are the scheduler's counts. A worker gets no request but through it, and keeps none waiting.
 	Running, Waiting int
-}
-
-const inContainer = "the model runs in a container; inspect that with --container"
-
-func startsContainer(l *launch.Launch) bool {
-	return len(l.Command) > 0 && slices.Contains([]string{"docker", "podman", "nerdctl"}, path.Base(l.Command[0]))
 }
 
 func (in Inspector) beginModel(model string, l *launch.Launch) *capture {
@@ -55,6 +49,10 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	c.receipt.Resources.Running, c.receipt.Resources.Waiting = receipt.Known(w.Running), receipt.Known(w.Waiting)
 	c.readHost(ctx)
 	tree, err := readTree(w.PID, w.PIDs)
+	if client := containerClient(w, tree); client != nil {
+		c.boxed(ctx, w, client)
+		return c.receipt
+	}
 	if err != nil || tree[0].words == nil {
 		c.unseen(ctx, w)
 		return c.receipt
@@ -77,23 +75,9 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	} else {
 		c.words = command
 	}
-	if startsContainer(w.Launch) {
-		c.noteMemory(cgroup.Unknown(inContainer))
-		c.findNothing(inContainer)
-	} else {
-		c.findRunning(engine, tree, blind)
-	}
+	c.findRunning(engine, tree, blind)
 	c.finish(ctx, tree[0], engine)
 	return c.receipt
-}
-
-func (c *capture) remote(ctx context.Context, at launch.Endpoint) {
-	const elsewhere = "drayman does not start a `url` model; where it runs, inspect it with --pid or --container"
-	c.receipt.Identity.State = receipt.Remote
-	c.noteMemory(cgroup.Unknown(elsewhere))
-	c.findNothing(elsewhere)
-	c.askRemote(ctx, at)
-	c.finish(ctx)
 }
 
 // unseen is for a worker that /proc does not show: there is none on this system, or its command has handed the
@@ -111,8 +95,8 @@ func (c *capture) unseen(ctx context.Context, w Worker) {
 // withPlaceholders puts back what drayman filled in, where a wrapper has passed it on.
 func withPlaceholders(words []string, at launch.Endpoint) []string {
 	filled, placeholder := at.Socket, launch.SocketVar
-	if u, err := url.Parse(at.URL); err == nil && filled == "" {
-		filled, placeholder = u.Port(), launch.PortVar
+	if port := portOf(at); port != 0 && filled == "" {
+		filled, placeholder = strconv.Itoa(port), launch.PortVar
 	}
 	words = slices.Clone(words)
 	pattern := regexp.MustCompile(`(^|[=: ])` + regexp.QuoteMeta(filled) + `\b`)
@@ -172,12 +156,7 @@ func (in Inspector) Planned(ctx context.Context, model string, l *launch.Launch)
 func (in Inspector) Check(ctx context.Context, expected *receipt.Receipt, l *launch.Launch) []receipt.Change {
 	c := in.beginModel("", l)
 	c.receipt.Identity.State = receipt.NotLoaded
-	if l.URL != "" {
-		c.findNothing("drayman does not start a `url` model")
-		c.finish(ctx)
-	} else {
-		c.plan(ctx, expected)
-	}
+	c.plan(ctx, expected)
 	return receipt.Drift(receipt.Diff(expected, c.receipt))
 }
 
@@ -194,8 +173,10 @@ func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 		engine = expected.Identity.Engine
 	}
 	c.adopt(engine, l.Command, planned.env)
-	if startsContainer(l) {
-		c.findNothing(inContainer)
+	if launch.ContainerClient(l.Command) != "" {
+		c.writeConfigured()
+		c.words = nil // they are the client's
+		c.findNothing("the model runs in a container, which can be read only while it is loaded")
 		c.finish(ctx)
 		return
 	}

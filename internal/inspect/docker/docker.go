@@ -106,35 +106,69 @@ func (c Client) Inspect(ctx context.Context, name string) (*Container, error) {
 	if name = strings.TrimPrefix(name, "/"); !validName.MatchString(name) {
 		return nil, fmt.Errorf("%.80q is not a container's name or id; `docker ps` and `podman ps` list them", name)
 	}
+	var record Container
+	status, err := c.get(ctx, "/containers/"+url.PathEscape(name)+"/json", &record)
+	switch {
+	case status == http.StatusNotFound:
+		return nil, fmt.Errorf("there is no container %q at %s; `docker ps -a` and `podman ps -a` list them", name, c.name)
+	case err != nil:
+		return nil, err
+	case record.ID == "":
+		return nil, c.foreign("200 OK")
+	}
+	return &record, nil
+}
+
+// Publishing returns the id of the running container that publishes a TCP port of the host, or "".
+func (c Client) Publishing(ctx context.Context, port int) (string, error) {
+	var running []struct {
+		ID    string `json:"Id"`
+		Ports []struct {
+			PublicPort int
+			Type       string
+		}
+	}
+	_, err := c.get(ctx, "/containers/json", &running)
+	for _, container := range running {
+		for _, p := range container.Ports {
+			if port != 0 && p.PublicPort == port && p.Type == "tcp" {
+				return container.ID, err
+			}
+		}
+	}
+	return "", err
+}
+
+// get returns the status of an answer that is in the engine's own form.
+func (c Client) get(ctx context.Context, path string, reply any) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	engine := client.For(c.endpoint)
 	defer engine.Close()
-	req, err := engine.NewRequest(ctx, http.MethodGet, "/containers/"+url.PathEscape(name)+"/json", nil)
+	req, err := engine.NewRequest(ctx, http.MethodGet, path, nil)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not an address; check --socket or DOCKER_HOST", c.name)
+		return 0, fmt.Errorf("%s is not an address; check --socket or DOCKER_HOST", c.name)
 	}
 	resp, err := engine.Do(req)
 	if errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("this user may not use %s; run as root", c.name)
+		return 0, fmt.Errorf("this user may not use %s; run as root", c.name)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot reach the container engine at %s: %w; start it, or name another with --socket", c.name, err)
+		return 0, fmt.Errorf("cannot reach the container engine at %s: %w; start it, or name another with --socket", c.name, err)
 	}
 	defer resp.Body.Close()
-	var reply struct {
-		Container
-		Message string
+	body := json.NewDecoder(io.LimitReader(resp.Body, maxReply))
+	var refusal struct{ Message string }
+	switch ok := resp.StatusCode == http.StatusOK; {
+	case ok && body.Decode(reply) == nil:
+		return resp.StatusCode, nil
+	case !ok && body.Decode(&refusal) == nil && refusal.Message != "":
+		return resp.StatusCode, fmt.Errorf("the container engine at %s answered %s: %.300q", c.name, resp.Status, refusal.Message)
 	}
-	err = json.NewDecoder(io.LimitReader(resp.Body, maxReply)).Decode(&reply)
-	switch {
-	case resp.StatusCode == http.StatusNotFound && reply.Message != "":
-		return nil, fmt.Errorf("there is no container %q at %s; `docker ps -a` and `podman ps -a` list them", name, c.name)
-	case resp.StatusCode != http.StatusOK && reply.Message != "":
-		return nil, fmt.Errorf("the container engine at %s answered %s: %.300q", c.name, resp.Status, reply.Message)
-	case err != nil || reply.ID == "":
-		return nil, fmt.Errorf("%s answered %s, and not as Docker or Podman would; check --socket or DOCKER_HOST", c.name, resp.Status)
-	}
-	return &reply.Container, nil
+	return 0, c.foreign(resp.Status)
+}
+
+func (c Client) foreign(status string) error {
+	return fmt.Errorf("%s answered %s, and not as Docker or Podman would; check --socket or DOCKER_HOST", c.name, status)
 }
 
 // Command returns the words that the container was started with.

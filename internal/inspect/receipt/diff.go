@@ -25,7 +25,7 @@ const (
 // Change is one difference between two receipts.
 type Change struct {
 	Kind string `json:"kind"`
-	// Area is an artifact's role, or "flag", "environment", "engine", "launch", "memory", "markers", "hardware" or "capture".
+	// Area is an artifact's role, or "flag", "environment", "reported", "engine", "launch", "memory", "markers", "hardware" or "capture".
 	Area string `json:"area"`
 	Name string `json:"name"`
 	Was  string `json:"was,omitempty"`
@@ -41,8 +41,8 @@ func (c Change) String() string {
 	switch {
 	case c.Name == TemplateName:
 		name = "chat template"
-	case c.Name == c.Area, c.Name == "flags", c.Name == "configured command":
-	case c.Area == "flag", c.Area == "environment", c.Area == Library, c.Area == Source:
+	case c.Name == c.Area, c.Name == "flags", c.Name == "configured command", c.Name == "reported settings":
+	case c.Area == "flag", c.Area == "environment", c.Area == "reported", c.Area == Library, c.Area == Source:
 		name = c.Area + " " + strings.TrimPrefix(name, "lib/")
 	}
 	switch c.Kind {
@@ -95,6 +95,11 @@ func (d *differ) skip(area, name, why string) {
 // bothRan reports whether what only a running process has can be compared.
 func (d *differ) bothRan() bool { return !d.was.Planned() && !d.now.Planned() }
 
+// unstartedContainer reports whether one receipt is of a container, and the other of a command that has not made one yet.
+func (d *differ) unstartedContainer() bool {
+	return !d.bothRan() && d.was.Subject.ContainerID+d.now.Subject.ContainerID != ""
+}
+
 // narrower reports whether a receipt is of a format that holds less than the other's.
 func narrower(r, other *Receipt) bool {
 	return r.Subject.Imported != "" && other.Subject.Imported == ""
@@ -138,7 +143,9 @@ func exactly(n int64) string {
 
 func (d *differ) identity() {
 	was, now := d.was.Identity, d.now.Identity
-	compare(d, PatchFile, "declared patch", patchFact(d.was), patchFact(d.now), asIs)
+	if !d.unstartedContainer() {
+		compare(d, PatchFile, "declared patch", patchFact(d.was), patchFact(d.now), asIs)
+	}
 	if !d.bothRan() {
 		return
 	}
@@ -155,7 +162,12 @@ func (d *differ) identity() {
 		compare(d, "engine", "engine version", was.Version, now.Version, asIs)
 	}
 	compareIfBoth(d, "engine", "engine's vector instructions", was.Vector, now.Vector, list)
-	compare(d, "markers", "reasoning markers", d.was.Markers, d.now.Markers, func(m Markers) string { return fmt.Sprint(m.Start, " ", m.End) })
+	// Markers follow from files and flags, which are compared. Some are known only while the engine can be asked.
+	if reason := cmp.Or(d.now.Markers.reason, d.was.Markers.reason); reason != "" {
+		d.skip("markers", "reasoning markers", reason)
+	} else {
+		compare(d, "markers", "reasoning markers", d.was.Markers, d.now.Markers, func(m Markers) string { return fmt.Sprint(m.Start, " ", m.End) })
+	}
 	compareIfBoth(d, "hardware", "processor's vector instructions", d.was.Resources.Vector, d.now.Resources.Vector, list)
 	compareIfBoth(d, "hardware", "GPUs", d.was.Resources.GPUs, d.now.Resources.GPUs, func(gpus []GPU) string {
 		var names []string
@@ -180,12 +192,18 @@ func patchFact(r *Receipt) Fact[string] {
 
 func (d *differ) memory() {
 	was, now := d.was.Containment, d.now.Containment
-	compareIfBoth(d, "memory", "requested memory limit", was.Requested, now.Requested, exactly)
+	if !d.unstartedContainer() {
+		compareIfBoth(d, "memory", "requested memory limit", was.Requested, now.Requested, exactly)
+	}
 	if d.bothRan() {
 		if was.Requested.status == known && now.Requested.status == known && d.was.Subject.Kind == OfContainer && d.now.Subject.Kind == OfContainer {
 			compareIfBoth(d, "memory", "requested limit of RAM plus swap", was.RequestedTotal, now.RequestedTotal, exactly)
 		}
-		compareIfBoth(d, "memory", "effective memory limit", was.Limit, now.Limit, exactly)
+		if now.Requested.status == known && was.Limit.status == unknown && now.Limit.status == unknown { // it was asked for, and is not shown to hold
+			d.add(Change{Kind: Unverified, Area: "memory", Name: "effective memory limit", Was: was.Limit.String(), Now: now.Limit.String()})
+		} else {
+			compareIfBoth(d, "memory", "effective memory limit", was.Limit, now.Limit, exactly)
+		}
 		compareIfBoth(d, "memory", "effective swap limit", was.SwapLimit, now.SwapLimit, exactly)
 	}
 }
@@ -197,17 +215,22 @@ func (d *differ) launch() {
 	if was.Flags.IsZero() || now.Flags.IsZero() || len(d.changes) == before {
 		d.settings("flag", "configured command", was.Configured, now.Configured)
 	}
-	if now.Flags.IsZero() && !now.Configured.IsZero() && was.Configured.IsZero() {
+	if now.Flags.IsZero() && !now.Configured.IsZero() && was.Configured.IsZero() && !d.now.blind() {
 		d.add(Change{Kind: Unverified, Area: "flag", Name: "flags", Was: "read from the engine itself", Now: "up to a script that has not run"})
 	}
 	named := len(d.changes) > before
 	d.settings("environment", "environment", was.Environment, now.Environment)
+	d.settings("reported", "reported settings", was.Reported, now.Reported)
 
 	// Where both have flags, those have already said this.
 	if d.bothRan() && (was.Flags.IsZero() || now.Flags.IsZero()) {
 		compare(d, "launch", "reasoning parser", was.ReasoningParser, now.ReasoningParser, asIs)
 		compare(d, "launch", "speculative tokens", was.SpeculativeTokens, now.SpeculativeTokens, asIs)
 	}
+	if !was.MountSet.IsZero() && !now.MountSet.IsZero() {
+		was.Mounts, now.Mounts = was.MountSet, now.MountSet
+	}
+	compareIfBoth(d, "launch", "mounts' hash", was.Mounts, now.Mounts, asIs)
 	// A bare process's command holds its port and its paths.
 	if d.was.Subject.Kind != OfContainer || d.now.Subject.Kind != OfContainer {
 		if (d.was.Subject.Imported != "" || d.now.Subject.Imported != "") && was.Command != now.Command {
@@ -220,10 +243,6 @@ func (d *differ) launch() {
 		compare(d, "launch", "command's hash", was.Command, now.Command, asIs)
 	}
 	compare(d, "launch", "entrypoint's hash", was.Entrypoint, now.Entrypoint, asIs)
-	if !was.MountSet.IsZero() && !now.MountSet.IsZero() {
-		was.Mounts, now.Mounts = was.MountSet, now.MountSet
-	}
-	compare(d, "launch", "mounts' hash", was.Mounts, now.Mounts, asIs)
 }
 
 // settings compares by name. The order of one name's values counts, since the last may win.
@@ -294,9 +313,13 @@ func (d *differ) pair(was, now []Artifact, key func(Artifact) string) (gone, com
 		if a.Name != b.Name {
 			c.Was = a.Name + ", " + c.Was
 		}
-		if a.SHA256 == "" || b.SHA256 == "" {
+		switch {
+		case a.SHA256 == "" || b.SHA256 == "":
 			c.Kind = Unverified
-		} else if a.SHA256 == b.SHA256 {
+		case a.SHA256 != b.SHA256:
+		case d.putBack(a, b):
+			c.Kind, c.Now = Unverified, "the same, but written after the process started, which may have read something else"
+		default:
 			continue
 		}
 		d.add(c)
@@ -308,6 +331,17 @@ func (d *differ) pair(was, now []Artifact, key func(Artifact) string) (gone, com
 	}
 	return gone, come
 }
+
+// putBack reports whether a file is as expected only since after the start, as when an edit is undone without a
+// restart. That is no news of one that every start writes, nor if the earlier receipt is of this very run.
+func (d *differ) putBack(was, now Artifact) bool {
+	before, known := d.was.Identity.StartedAt.Get()
+	sameRun := known && before.Sub(d.now.Identity.StartedAt.value).Abs() < startJitter
+	return now.SinceStart == Modified && was.SinceStart != Modified && !now.OnDemand && !sameRun && d.was.Subject.Imported == ""
+}
+
+// startJitter is how far two readings of one process's start may be apart.
+const startJitter = 50 * time.Millisecond
 
 // unpaired notes the artifacts that are in one receipt and not in the other.
 func (d *differ) unpaired(artifacts []Artifact, in, other *Receipt, change func(Artifact) Change) {

@@ -90,7 +90,12 @@ func (f *finder) containment() {
 	limit, limited := c.Limit.Get()
 	problem := c.Problem()
 	unread := c.Limit.status == unknown || holds(c.Limit, c.Requested.value) && c.SwapLimit.status == unknown
+	if problem != "" && c.Unenforced != "" {
+		problem += ", because " + c.Unenforced
+	}
 	switch {
+	case f.Planned() && c.Unenforced != "":
+		f.add(Warning, "not_contained", "It would be uncontained, in spite of its `memory_limit`: %s.", c.Unenforced)
 	case f.Planned():
 		f.add(Note, "planned_limit", "Its memory limit would be %s.", c.Requested.Text(size.Format))
 	case problem != "" && unread && !alive(f.Identity.State):
@@ -113,6 +118,12 @@ func (f *finder) containment() {
 }
 
 func (f *finder) howToContain() string {
+	switch {
+	case f.Subject.ContainerID != "":
+		return " Run it with --memory."
+	case f.Containment.Requested.IsZero(): // drayman did not start it
+		return ""
+	}
 	return map[string]string{OfModel: " Give the model a `memory_limit`.", OfContainer: " Run it with --memory."}[f.Subject.Kind]
 }
 
@@ -280,7 +291,7 @@ func (f *finder) files() {
 			f.add(Unsure, "file_unknown", "Not hashed: %s (%s).", names, reason)
 		}
 	}
-	if f.Subject.Imported != "" && !slices.ContainsFunc(f.Artifacts, func(a Artifact) bool { return a.Role == Weights }) {
+	if !f.blind() && !slices.ContainsFunc(f.Artifacts, func(a Artifact) bool { return a.Role == Weights }) {
 		f.add(Unsure, "weights_unknown", "The weights are unknown: this receipt has no hash of them.")
 	}
 }
@@ -377,7 +388,7 @@ func (f *finder) reasoning() {
 		parts = append(parts, count(tokens, "speculative token"))
 	}
 	if len(parts) > 0 {
-		f.add(Note, "settings", "Launched with %s.", strings.Join(parts, ", "))
+		f.add(Note, "settings", "%s with %s.", map[bool]string{false: "Launched", true: "It would be launched"}[f.Planned()], strings.Join(parts, ", "))
 	}
 }
 

@@ -92,6 +92,8 @@ type Containment struct {
 	Resident  Fact[int64] `json:"resident_bytes,omitzero"` // these two are of the subject's own processes
 	Swapped   Fact[int64] `json:"swapped_bytes,omitzero"`
 	OOMKilled Fact[bool]  `json:"oom_killed,omitzero"`
+	// Unenforced is why drayman cannot hold a model to its `memory_limit`, and what to do.
+	Unenforced string `json:"unenforced,omitempty"`
 	// Reported is the error that an imported receipt came with.
 	Reported string `json:"reported_error,omitempty"`
 }
@@ -132,7 +134,8 @@ func swapWords(limit int64) string {
 
 // Launch is how the subject was started.
 type Launch struct {
-	// The hashes are of Python's default JSON. A bare process's entrypoint is its first word, and its command the rest.
+	// The hashes are of Python's default JSON. A bare process's entrypoint is its first word, and its command the rest,
+	// without secrets.
 	Command    Fact[string] `json:"command_sha256,omitzero"`
 	Entrypoint Fact[string] `json:"entrypoint_sha256,omitzero"`
 	Mounts     Fact[string] `json:"mounts_sha256,omitzero"`
@@ -143,6 +146,8 @@ type Launch struct {
 	Flags Fact[[]Setting] `json:"flags,omitzero"`
 	// Configured is the command that drayman ran, if that is a script or a wrapper and not the engine itself.
 	Configured Fact[[]Setting] `json:"configured_command,omitzero"`
+	// Reported is what a server that is known only by its address says of itself.
+	Reported Fact[[]Setting] `json:"reported,omitzero"`
 	// Environment has the variables that bear on the engine, each with a hash for its value.
 	Environment Fact[[]Setting] `json:"environment,omitzero"`
 

@@ -76,22 +76,27 @@ func TestDiff(t *testing.T) {
 			r.Containment.Current, r.Resources.Running, r.Launch.Command = Known(int64(1)), Known(3), Known(sum("d"))
 			slices.Reverse(r.Launch.Flags.value)
 		}, ""},
-		"renamed weights":     {func(r *Receipt) { r.Artifacts[2].Name = "weights/b.gguf" }, ""},
-		"a library on demand": {func(r *Receipt) { r.Artifacts = append(r.Artifacts, lazy) }, ""},
-		"weights":             {func(r *Receipt) { r.Artifacts[2].SHA256 = sum("f") }, "weights/a.gguf changed from sha256:333333333333 (3 B) to sha256:ffff"},
-		"other weights":       {func(r *Receipt) { r.Artifacts[2].Name, r.Artifacts[2].SHA256 = "weights/b.gguf", sum("f") }, "weights/b.gguf changed from weights/a.gguf"},
-		"template":            {func(r *Receipt) { r.Artifacts[3].SHA256 = sum("f") }, "chat template changed"},
-		"lost library":        {func(r *Receipt) { r.Artifacts = slices.Delete(r.Artifacts, 1, 2) }, "library libggml.so is gone"},
-		"unreadable weights":  {func(r *Receipt) { r.Artifacts[2].SHA256, r.Artifacts[2].Unknown = "", "denied" }, "weights/a.gguf cannot be verified"},
-		"no files":            {func(r *Receipt) { r.Artifacts = []Artifact{{Name: AllFiles, Unknown: "denied"}} }, "files cannot be verified"},
-		"flag":                {func(r *Receipt) { r.Launch.Flags.value[1].Value = "1024" }, "flag --ctx-size changed from 512 to 1024"},
-		"new switch":          {func(r *Receipt) { r.Launch.Flags.value = append(r.Launch.Flags.value, Setting{Name: "--mlock"}) }, "flag --mlock was added"},
-		"lifted limit":        {func(r *Receipt) { r.Containment.Limit = Unlimited() }, "effective memory limit changed from 1 GiB to unlimited"},
-		"slightly more":       {func(r *Receipt) { r.Containment.Limit = Known(size.GiB + 4096) }, "effective memory limit changed from 1 GiB to 1073745920 bytes"},
-		"unreadable limit":    {func(r *Receipt) { r.Containment.Limit = Unknown[int64]("denied") }, "effective memory limit cannot be verified"},
-		"markers":             {func(r *Receipt) { r.Markers = Fact[Markers]{} }, "reasoning markers changed from [5] [6] to none"},
-		"restart":             {func(r *Receipt) { r.Unstable = "it restarted" }, "the capture cannot be verified"},
-		"exit":                {func(r *Receipt) { r.Identity.State = "exited" }, "state changed from running to exited"},
+		"renamed weights":         {func(r *Receipt) { r.Artifacts[2].Name = "weights/b.gguf" }, ""},
+		"a library on demand":     {func(r *Receipt) { r.Artifacts = append(r.Artifacts, lazy) }, ""},
+		"weights":                 {func(r *Receipt) { r.Artifacts[2].SHA256 = sum("f") }, "weights/a.gguf changed from sha256:333333333333 (3 B) to sha256:ffff"},
+		"other weights":           {func(r *Receipt) { r.Artifacts[2].Name, r.Artifacts[2].SHA256 = "weights/b.gguf", sum("f") }, "weights/b.gguf changed from weights/a.gguf"},
+		"template":                {func(r *Receipt) { r.Artifacts[3].SHA256 = sum("f") }, "chat template changed"},
+		"lost library":            {func(r *Receipt) { r.Artifacts = slices.Delete(r.Artifacts, 1, 2) }, "library libggml.so is gone"},
+		"unreadable weights":      {func(r *Receipt) { r.Artifacts[2].SHA256, r.Artifacts[2].Unknown = "", "denied" }, "weights/a.gguf cannot be verified"},
+		"no files":                {func(r *Receipt) { r.Artifacts = []Artifact{{Name: AllFiles, Unknown: "denied"}} }, "files cannot be verified"},
+		"flag":                    {func(r *Receipt) { r.Launch.Flags.value[1].Value = "1024" }, "flag --ctx-size changed from 512 to 1024"},
+		"new switch":              {func(r *Receipt) { r.Launch.Flags.value = append(r.Launch.Flags.value, Setting{Name: "--mlock"}) }, "flag --mlock was added"},
+		"lifted limit":            {func(r *Receipt) { r.Containment.Limit = Unlimited() }, "effective memory limit changed from 1 GiB to unlimited"},
+		"slightly more":           {func(r *Receipt) { r.Containment.Limit = Known(size.GiB + 4096) }, "effective memory limit changed from 1 GiB to 1073745920 bytes"},
+		"unreadable limit":        {func(r *Receipt) { r.Containment.Limit = Unknown[int64]("denied") }, "effective memory limit cannot be verified"},
+		"markers":                 {func(r *Receipt) { r.Markers = Fact[Markers]{} }, "reasoning markers changed from [5] [6] to none"},
+		"markers not asked for":   {func(r *Receipt) { r.Markers = Unknown[Markers]("it is frozen") }, ""},
+		"saved again, in one run": {func(r *Receipt) { r.Artifacts[3].SinceStart = Modified }, ""},
+		"put back after a start": {func(r *Receipt) {
+			r.Artifacts[3].SinceStart, r.Identity.StartedAt = Modified, Known(r.CapturedAt)
+		}, "chat template cannot be verified"},
+		"restart": {func(r *Receipt) { r.Unstable = "it restarted" }, "the capture cannot be verified"},
+		"exit":    {func(r *Receipt) { r.Identity.State = "exited" }, "state changed from running to exited"},
 		"a plan": {func(r *Receipt) {
 			r.Identity, r.Containment = Identity{State: NotLoaded}, Containment{Requested: Known(2 * size.GiB)}
 		}, "requested memory limit changed from 1 GiB to 2 GiB"},
@@ -108,6 +113,14 @@ func TestDiff(t *testing.T) {
 func TestAFileThatNeitherCouldReadIsNoPass(t *testing.T) {
 	r := served()
 	r.Artifacts[2].SHA256 = ""
+	if drift := Drift(Diff(r, r)); len(drift) != 1 || drift[0].Kind != Unverified {
+		t.Errorf("got %q", drift)
+	}
+}
+
+func TestALimitThatNeitherCouldReadIsNoPass(t *testing.T) {
+	r := served()
+	r.Containment.Limit = Unknown[int64]("denied")
 	if drift := Drift(Diff(r, r)); len(drift) != 1 || drift[0].Kind != Unverified {
 		t.Errorf("got %q", drift)
 	}
@@ -178,6 +191,11 @@ func TestTheOtherSchemaLosesNoFile(t *testing.T) {
 	}
 	if drift := Drift(Diff(back, served())); len(drift) > 0 {
 		t.Errorf("got %q", drift)
+	}
+	unsure := served()
+	unsure.Markers = Unknown[Markers]("none was found")
+	if drift := Drift(Diff(unsure.Anvil().receipt(), unsure)); len(drift) > 0 {
+		t.Errorf("markers that are unknown: got %q", drift)
 	}
 	other := served()
 	other.Launch.Command = Known(sum("d"))
