@@ -274,6 +274,20 @@ func TestNoSecretIsWritten(t *testing.T) {
 	}
 }
 
+func TestCheckFollowsTheHubToANewRevision(t *testing.T) {
+	s := newSite(t)
+	s.start(vllm...)
+	l := &launch.Launch{Engine: launch.Generic, Command: vllm, Dir: s.dir, Env: map[string]string{"HOME": s.path("home")}}
+	expected := s.in.Worker(t.Context(), "m", Worker{Launch: l, PID: s.cmd.Process.Pid, State: receipt.Loading})
+	s.equal("drift", named(s.in.Check(t.Context(), expected, l)), "[]")
+	other := *l
+	other.Command = append(slices.Clone(vllm), "--dtype", "half")
+	s.equal("a flag, in plain words", receipt.Drift(s.in.Check(t.Context(), expected, &other)), "[flag --dtype was added: half]")
+	s.write(model+"refs/main", "newer")
+	s.write(model+"snapshots/newer/model.safetensors", "retrained")
+	s.equal("drift", named(s.in.Check(t.Context(), expected, l)), "[weights/model.safetensors]")
+}
+
 // A script chooses the engine's flags, so what can be checked before it runs is the script, its own command and the files.
 func TestCheckBehindAWrapper(t *testing.T) {
 	s := newSite(t)

@@ -119,6 +119,13 @@ func (c *capture) plannedView() *capture {
 
 func (c *capture) isScript(program string) bool { return c.view.head(program, 2) == "#!" }
 
+// isEntryPoint reports whether a script is a Python engine's own, whose flags mean what they say. Its model is then
+// looked for anew, since a name on the hub may lead to another revision than it did.
+func (c *capture) isEntryPoint(script string) bool {
+	shebang, _, _ := strings.Cut(c.view.head(script, 256), "\n")
+	return strings.Contains(shebang, "python") && len(c.profile.Packages) > 0 && matches(c.profile.Match, path.Base(script))
+}
+
 // writeConfigured records the command that drayman runs, since the flags that come of it cannot be known before it does.
 func (c *capture) writeConfigured() {
 	var words []string
@@ -129,7 +136,7 @@ func (c *capture) writeConfigured() {
 	for name, value := range c.launch.Env {
 		env["$"+name] = c.stateless(value)
 	}
-	p := c.Profiles.named("") // the same before the start, when the engine may not be known
+	p := c.Profiles.named(c.Profiles.recognise(c.launch.Command[:1])) // no more than is known before the start
 	if c.launch.Engine == launch.LlamaCpp {
 		p = c.Profiles.named(launch.LlamaCpp)
 	}
@@ -190,7 +197,7 @@ func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 		}
 		binary = c.add(receipt.Program, receipt.Program, program)
 	}
-	if !wrapped || expected == nil {
+	if !wrapped || expected == nil || c.isEntryPoint(program) {
 		c.findModel()
 		c.findMarkers()
 		c.findPackages(program)
