@@ -31,6 +31,8 @@ type Server struct {
 	Version string
 	Context int // zero is not told
 	Vocab   int // ids beyond it are refused, if it is set
+	// LateRefusal sends a refusal inside a 200 stream.
+	LateRefusal bool
 
 	Prefill, Decode float64 // tokens a second; zero takes no time
 	Answer          int     // the tokens after which an answer ends by itself; default 12
@@ -117,7 +119,11 @@ func (s *Server) plan(path string, body gjson.Result) (p reply, refusal string) 
 
 func (s *Server) generate(w http.ResponseWriter, r *http.Request, body gjson.Result, began time.Time) {
 	p, refusal := s.plan(r.URL.Path, body)
-	if refusal != "" {
+	if refusal != "" && s.LateRefusal {
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprintf(w, "data: {\"error\":{\"message\":%q}}\n\ndata: [DONE]\n\n", refusal)
+		return
+	} else if refusal != "" {
 		http.Error(w, fmt.Sprintf(`{"error":{"message":%q}}`, refusal), http.StatusBadRequest)
 		return
 	}

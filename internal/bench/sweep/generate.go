@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"sort"
-	"strings"
 
 	"drayman/internal/bench"
 )
@@ -140,9 +139,10 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 	return nil
 }
 
-func outOfVocabulary(complaint string) bool {
-	return strings.HasPrefix(complaint, "status 400") && (strings.Contains(complaint, "vocab") || strings.Contains(complaint, "invalid tokens"))
-}
+// vLLM refuses a stream's token ids inside the stream.
+var unknownID = regexp.MustCompile(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
+
+func outOfVocabulary(complaint string) bool { return unknownID.MatchString(complaint) }
 
 // SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
 var lacksRoom = regexp.MustCompile(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)

@@ -232,9 +232,11 @@ func TestAPromptThatEndsAtOnceIsTimed(t *testing.T) {
 }
 
 func TestVocabularyIsFound(t *testing.T) {
-	j := job(t, &benchtest.Server{API: VLLM, Vocab: 32011})
-	if r := mustRun(t, j); r.Drayman.Options.VocabMax != 32011 {
-		t.Errorf("it is %d", r.Drayman.Options.VocabMax)
+	for _, late := range []bool{false, true} {
+		j := job(t, &benchtest.Server{API: VLLM, Vocab: 32011, LateRefusal: late})
+		if r := mustRun(t, j); r.Drayman.Options.VocabMax != 32011 {
+			t.Errorf("refused in the stream: %v; it is %d", late, r.Drayman.Options.VocabMax)
+		}
 	}
 }
 
