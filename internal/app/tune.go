@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,8 @@ import (
 // Tune tunes a configured model or a source, and writes the report to html, or else into the state folder.
 // It returns the result even if it could not be kept.
 func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options, html string) (*tune.Result, error) {
-	if m, _, ok := cfg.Resolve(o.Model); ok {
+	m, _, ok := cfg.Resolve(o.Model)
+	if ok {
 		o.Model, o.Own = m.Name, tune.Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context}
 	} else if _, err := os.Stat(o.Model); err == nil && strings.Contains(o.Model, ".") || strings.ContainsAny(o.Model, ":/") {
 		alone, err := config.FromSources([]string{o.Model})
@@ -43,9 +45,21 @@ func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options,
 	if r == nil {
 		return nil, err
 	}
+	r.Next = howToServe(m, r.Recipe)
 	if written := r.Page().Write(html); written != nil {
 		return r, errors.Join(err, written)
 	}
 	r.Report = html
 	return r, err
+}
+
+// howToServe says what is left to do for a new recipe to be served. The model is zero if it is not configured.
+func howToServe(m config.Model, id string) string {
+	switch m.Recipe {
+	case "":
+		return fmt.Sprintf("To serve it, give %s `recipe: auto`.", cmp.Or(m.Name, "a model with these weights"))
+	case config.AutoRecipe, id:
+		return fmt.Sprintf("%s has `recipe: %s`, and so launches from it; a running server takes it up within seconds.", m.Name, m.Recipe)
+	}
+	return fmt.Sprintf("To serve it, change the `recipe: %s` of %s to `recipe: auto`.", m.Recipe, m.Name)
 }

@@ -94,11 +94,11 @@ func (e *env) showTuning(r *tune.Result) {
 	for _, line := range append([]string{r.Summary}, r.Notes()...) {
 		say(line)
 	}
-	if c := r.Choice(); c != nil && len(c.Setting) > 0 {
-		say("Settings: ", c.Setting.YAML())
+	if r.Settings != "" {
+		say("Settings: ", r.Settings)
 	}
 	if r.Recipe != "" {
-		say("Stored as recipe ", r.Recipe, ". A model with these weights and `recipe: auto` launches from it.")
+		say("Stored as recipe ", r.Recipe, ". ", r.Next)
 	}
 	if r.Replaces != "" {
 		say("It takes the place of ", r.Replaces, ", which `recipe:` can still name.")

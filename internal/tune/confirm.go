@@ -67,6 +67,7 @@ func (s *search) pairCost(leader *Candidate) time.Duration {
 
 // conclude confirms the leader. If that breaks down or misses the limit, the next has its turn.
 func (s *search) conclude() (Outcome, string) {
+	s.retryDefault()
 	var fallen *Candidate
 	for s.ctx.Err() == nil {
 		leader := s.leader()
@@ -98,6 +99,23 @@ func (s *search) conclude() (Outcome, string) {
 		s.result.Confirmation, fallen = nil, leader
 	}
 	return Interrupted, ""
+}
+
+// retryDefault runs a default that failed once more. If that was a mishap, the leader would otherwise win
+// without having been compared with it.
+func (s *search) retryDefault() {
+	leader := s.leader()
+	if s.base.Runs > 0 || !leader.MeetsLimit || !s.fits(leastPairs*leader.wall, s.end()) {
+		return
+	}
+	cause, left := s.base.Dropped, s.end()-s.lab.Elapsed()
+	// It may be much slower than the leader, but has to leave time for that to be confirmed.
+	switch t := s.try(s.base, Halve, left, left/leastPairs); t.End {
+	case Measured:
+		s.base.Dropped = ""
+	case OutOfTime:
+		s.base.Dropped = cause
+	}
 }
 
 // confirm runs the two in the order AB BA AB, which cancels a drift of the machine. The number of pairs is

@@ -175,6 +175,16 @@ func TestALuckyDefaultDoesNotEndTheSearch(t *testing.T) {
 	}
 }
 
+func TestADefaultThatFailedOnceIsStillCompared(t *testing.T) {
+	r := (&machine{
+		speed: func(s Setting) float64 { return map[bool]float64{true: 1, false: 0.6}[len(s) == 0] },
+		fault: func(s Setting, nth int) string { return map[bool]string{true: "crash"}[len(s) == 0 && nth == 1] },
+	}).search(t.Context(), t, Plan{})
+	if r.Outcome != DefaultBest {
+		t.Errorf("a slower launch won: %s", r.Summary)
+	}
+}
+
 func TestALeaderThatBreaksLateGivesWay(t *testing.T) {
 	sound := (&machine{speed: hilly}).search(t.Context(), t, Plan{})
 	for _, fault := range []string{"crash", "hang"} {

@@ -116,14 +116,20 @@ func (s Setting) Args() (args []string) {
 	return args
 }
 
-// YAML is the setting as a model's configuration would have it.
-func (s Setting) YAML() string {
+// yaml is the setting, and a context that was asked for, as a model's configuration would have them.
+func (s Setting) yaml(context int) string {
 	var keys []string
+	if context > 0 {
+		keys = append(keys, fmt.Sprint("context: ", context))
+	}
 	if s.Slots() > 0 {
 		keys = append(keys, "slots: "+s[slots])
 	}
 	if args := s.Args(); args != nil {
 		keys = append(keys, "args: "+strings.Join(args, " "))
+	}
+	if keys == nil {
+		return ""
 	}
 	return "{" + strings.Join(keys, ", ") + "}"
 }

@@ -180,6 +180,8 @@ type Result struct {
 
 	// These are not in a recipe's evidence.
 	Command  []string `json:"command,omitempty"`
+	Settings string   `json:"-"` // for the terminal, as is Next
+	Next     string   `json:"-"` // how the recipe comes to be served
 	Recipe   string   `json:"recipe,omitempty"`
 	Replaces string   `json:"replaces,omitempty"` // what `recipe: auto` served before
 	Report   string   `json:"report,omitempty"`

@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/bench"
 	"drayman/internal/bench/sweep"
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
@@ -74,6 +75,7 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	if chosen == nil {
 		return r, nil
 	}
+	r.Settings = chosen.Setting.yaml(o.Context)
 	r.Overruled = o.Own.overrule(chosen.Setting, o.Context)
 	if !o.NoSave {
 		r.Recipe, err = t.save(ctx, r, l.spec(chosen.Setting).Guest, about)
@@ -169,14 +171,21 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 	defer cancel()
 	go l.remind(ctx, s)
 	var got sweep.Figures
+	var timing []estimate.Sample
 	r, err := l.lender.Open(ctx, l.spec(s))
 	if err == nil {
 		about := r.About()
 		t.Launch = Launch{about.Fingerprint, about.Memory, about.Command}
 		err = r.Hold(ctx, min(run, whole, cmp.Or(l.last, firstGuess)), func(ctx context.Context, worker rig.Worker) (err error) {
-			got, err = l.measure(ctx, worker, run)
+			got, timing, err = l.measure(ctx, worker, run)
 			return err
 		})
+		// Any launch may come to be served, and its first ETA is then no guess.
+		if err == nil && len(timing) > 0 {
+			if err := r.Learn(ctx, timing); err != nil && ctx.Err() == nil {
+				progress.Note(l.progress, "the scheduler did not take the timings: "+err.Error())
+			}
+		}
 		err = cmp.Or(err, r.Close())
 	}
 	switch {
@@ -201,7 +210,7 @@ func (l *lab) remind(ctx context.Context, s Setting) {
 	}
 }
 
-func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duration) (sweep.Figures, error) {
+func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duration) (sweep.Figures, []estimate.Sample, error) {
 	const warmUp = 16 // tokens: enough to page in the weights
 	w := l.Workload
 	server, err := sweep.Discover(ctx, worker.Endpoint, sweep.LlamaCpp, worker.Name)
@@ -209,16 +218,16 @@ func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duratio
 		err = server.WarmUp(ctx, min(warmUp, w.ISL), 0)
 	}
 	if err != nil {
-		return sweep.Figures{}, err
+		return sweep.Figures{}, nil, err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTooSlow)
 	defer cancel()
 	got, err := server.Measure(ctx, sweep.Workload{Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed})
 	if err != nil {
-		return got, cmp.Or(context.Cause(ctx), err)
+		return got, nil, cmp.Or(context.Cause(ctx), err)
 	}
 	if got.OutputRate <= 0 {
-		return got, errors.New("it generated nothing")
+		return got, nil, errors.New("it generated nothing")
 	}
-	return got, nil
+	return got, server.Timing(ctx, got), nil
 }

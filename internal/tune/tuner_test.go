@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
@@ -25,6 +26,7 @@ type fakeHost struct {
 	open    int
 	guests  []string
 	recipes []recipe.Recipe
+	learned map[string][]estimate.Sample // by arguments
 }
 
 func (h *fakeHost) Stored(context.Context) ([]recipe.Recipe, error) { return h.recipes, nil }
@@ -54,6 +56,13 @@ type fakeRig struct {
 
 func (r fakeRig) Close() error { r.host.open--; return nil }
 
+func (r fakeRig) Learn(_ context.Context, samples []estimate.Sample) error {
+	if r.host.learned != nil {
+		r.host.learned[r.args] = samples
+	}
+	return nil
+}
+
 func (r fakeRig) About() rig.About {
 	return rig.About{Fingerprint: "f " + r.args, WeightsID: "w", HardwareID: "h", Kind: launch.Chat, Slots: 2, Context: 100, Command: []string{"--hf-token", "hunter2"}}
 }
@@ -75,7 +84,7 @@ func (r fakeRig) Hold(ctx context.Context, _ time.Duration, step func(context.Co
 			<-req.Context().Done()
 		case warm && strings.Contains(r.args, "--threads 8"): // the stream is cut
 		default:
-			fmt.Fprint(w, `data: {"content":"b","tokens_predicted":2,"stop":true,"stop_type":"limit"}`+"\n\n")
+			fmt.Fprint(w, `data: {"content":"b","tokens_predicted":2,"stop":true,"stop_type":"limit","tokens_evaluated":8,"timings":{"prompt_ms":250,"predicted_ms":500}}`+"\n\n")
 		}
 	}))
 	defer server.Close()
@@ -92,9 +101,9 @@ func (h *fakeHost) tune(t *testing.T, o Options, values map[string][]string) (*R
 }
 
 func TestTuneStoresWhatItMeasured(t *testing.T) {
-	h := &fakeHost{}
+	h := &fakeHost{learned: map[string][]estimate.Sample{}}
 	values := map[string][]string{threads: {"8", "9"}, cache: {"q8_0"}}
-	r, err := h.tune(t, Options{Own: Own{Args: []string{"-ctk", "f16"}}}, values)
+	r, err := h.tune(t, Options{Context: 100, Own: Own{Args: []string{"-ctk", "f16"}}}, values)
 	if err != nil || r.Chosen != "cache=q8_0" || h.open != 0 || len(h.recipes) != 1 {
 		t.Fatalf("%+v, %v", r, err)
 	}
@@ -104,6 +113,13 @@ func TestTuneStoresWhatItMeasured(t *testing.T) {
 	if err := json.Unmarshal(stored.Evidence, &evidence); err != nil || len(evidence.Trials) != len(r.Trials) ||
 		args != "--cache-type-k q8_0 --cache-type-v q8_0" || stored.Fingerprint != "f "+args || stored.Concurrency != 2 {
 		t.Errorf("stored %+v, %v", stored, err)
+	}
+	want := estimate.Sample{Prompt: 8, MaxTokens: 2, Output: 2, Took: 750 * time.Millisecond, Decode: 500 * time.Millisecond}
+	if len(h.learned) != 1 || !slices.Equal(h.learned[args], []estimate.Sample{want}) {
+		t.Errorf("only the launch that worked has timings, and they are the server's own: %+v", h.learned)
+	}
+	if r.Settings != "{context: 100, args: "+args+"}" || stored.Context != 100 {
+		t.Errorf("settings %s, context %d", r.Settings, stored.Context)
 	}
 	html, err := r.Page().HTML()
 	for _, want := range []string{"changes numerics", "out of &lt;memory&gt;", "it does not fit", "cut short", "from its configuration: `-ctk`", "<svg"} {
