@@ -2,13 +2,16 @@ package app
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"drayman/internal/config"
 	"drayman/internal/host"
@@ -20,32 +23,36 @@ import (
 type Recipes struct {
 	recipe.Catalog
 	recipe.Files
+	stamp recipe.Stamp
 }
 
 // OpenRecipes reads the recipes. It makes no database where there is none.
 func OpenRecipes(ctx context.Context, stateDir string) (Recipes, error) {
-	stored, _, err := readRecipes(ctx, stateDir, false)
-	return newRecipes(stateDir, stored), err
+	rs, _, err := readRecipes(ctx, stateDir, false)
+	return rs, err
 }
 
-func newRecipes(stateDir string, stored []recipe.Recipe) Recipes {
-	return Recipes{recipe.NewCatalog(stored), recipe.Files{StateDir: stateDir, Root: os.Getenv(recipe.RootVar)}}
-}
-
-// readRecipes returns the stored recipes and, if asked, the digests by which their weights are known.
-func readRecipes(ctx context.Context, stateDir string, withDigests bool) (stored []recipe.Recipe, sums *digests, err error) {
+// readRecipes returns the recipes and, if asked, the digests by which their weights are known. With an
+// error, it has only the built-in ones.
+func readRecipes(ctx context.Context, stateDir string, withDigests bool) (rs Recipes, sums *digests, err error) {
+	rs = Recipes{Catalog: recipe.NewCatalog(nil), Files: recipe.Files{StateDir: stateDir, Root: os.Getenv(recipe.RootVar)}}
 	if _, err := os.Stat(filepath.Join(stateDir, store.FileName)); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, nil
+		return rs, nil, nil
 	}
 	db, err := store.Open(ctx, stateDir)
 	if err != nil {
-		return nil, nil, err
+		return rs, nil, err
 	}
 	defer db.Close()
-	if stored, err = (recipe.Store{DB: db}).Stored(ctx); err == nil && withDigests {
+	// First, so that a change in between is not missed.
+	if rs.stamp, err = (recipe.Store{DB: db}).Stamp(ctx); err != nil {
+		return rs, nil, err
+	}
+	stored, err := recipe.Store{DB: db}.Stored(ctx)
+	if rs.Catalog = recipe.NewCatalog(stored); err == nil && withDigests {
 		sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))
 	}
-	return stored, sums, err
+	return rs, sums, err
 }
 
 // Imported is the outcome of an import. Its JSON form is public.
@@ -106,10 +113,24 @@ func ids(all []recipe.Recipe) []string {
 	return out
 }
 
+// CheckUnused refuses the ids of recipes that a model names, and could not be loaded without.
+func CheckUnused(cfg *config.Config, ids []string) error {
+	builtIn := recipe.NewCatalog(nil)
+	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
+		id := strings.ToLower(cfg.Models[name].Recipe)
+		if _, err := builtIn.Get(id); err != nil && id != config.AutoRecipe && slices.Contains(ids, id) {
+			return fmt.Errorf("%v: model %q launches from %s, so nothing was removed; change its `recipe:` first", cfg.At("models", name), name, id)
+		}
+	}
+	return nil
+}
+
 // recipeUse is what the models of one setup took from recipes.
 type recipeUse struct {
 	served map[string]string // ids, by model
 	notes  []string          // for `check` and the log
+	// unknown has the models with `recipe: auto` whose weights had not been pulled or hashed.
+	unknown []*resolver
 
 	// These are read for the first model that has a recipe.
 	recipes *Recipes
@@ -117,12 +138,28 @@ type recipeUse struct {
 	err     error
 }
 
+// stale reports whether the models might now take something else from the recipes.
+func (u *recipeUse) stale(ctx context.Context, db *sql.DB) bool {
+	if u.recipes == nil {
+		return false
+	}
+	stamp, err := recipe.Store{DB: db}.Stamp(ctx)
+	return err == nil && stamp != u.recipes.stamp || slices.ContainsFunc(u.unknown, func(r *resolver) bool {
+		_, found := u.auto(r)
+		return found
+	})
+}
+
+func (u *recipeUse) auto(r *resolver) (recipe.Recipe, bool) {
+	hardwareID, _ := r.machine.ids()
+	return recipe.Auto(u.recipes.All(), r.weightsID(), hardwareID)
+}
+
 // apply rewrites a new resolver's model as its recipe launches it.
 func (u *recipeUse) apply(ctx context.Context, r *resolver) {
 	if u.recipes == nil {
-		var stored []recipe.Recipe
-		stored, u.digests, u.err = readRecipes(ctx, r.stateDir, r.digests == nil)
-		u.recipes, u.served = new(newRecipes(r.stateDir, stored)), map[string]string{}
+		u.recipes, u.served = &Recipes{}, map[string]string{}
+		*u.recipes, u.digests, u.err = readRecipes(ctx, r.stateDir, r.digests == nil)
 	}
 	if r.digests == nil { // as in `check`, which hashes nothing
 		r.digests = u.digests
@@ -148,12 +185,17 @@ func (u *recipeUse) applyAuto(ctx context.Context, r *resolver) error {
 		return u.err
 	}
 	if _, err := r.resolve(ctx, false); errors.Is(err, errNotPulled) {
+		u.unknown = append(u.unknown, r)
 		return errors.New("no recipe can be chosen until its weights have been pulled")
 	} else if err != nil {
 		return nil //nolint:nilerr // it is the model's own error, and is reported as that
 	}
-	hardwareID, _ := r.machine.ids()
-	best, found := recipe.Auto(u.recipes.All(), r.weightsID(), hardwareID)
+	if r.weightsID() == "" && slices.ContainsFunc(u.recipes.All(), recipe.Recipe.Measured) {
+		u.unknown = append(u.unknown, r)
+		return fmt.Errorf("no recipe can be chosen until its weights have been hashed, which a server does soon after their first load, and `drayman tune %s` at once",
+			recipe.Quote(r.model.Name))
+	}
+	best, found := u.auto(r)
 	if !found {
 		return fmt.Errorf("no recipe is known for these weights on this hardware; `drayman tune %s` makes one", recipe.Quote(r.model.Name))
 	}

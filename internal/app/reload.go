@@ -13,7 +13,7 @@ import (
 	"drayman/internal/config"
 )
 
-// recheckEvery is how often a model that lacks its engine or its files is looked at again.
+// recheckEvery is how often the stored recipes, and a model that lacks its engine or its files, are looked at again.
 const recheckEvery = 2 * time.Second
 
 // apply puts a configuration into force. The caller holds s.applying.
@@ -84,7 +84,8 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	s.log.Info("configuration reloaded", "models", len(next.Models))
 }
 
-// recheck takes up an engine that was installed, or a file that was put in place, while the server ran.
+// recheck takes up an engine that was installed, a file that was put in place, or a recipe that was stored,
+// while the server ran.
 func (s *server) recheck(ctx context.Context) {
 	for {
 		select {
@@ -93,7 +94,10 @@ func (s *server) recheck(ctx context.Context) {
 			return
 		}
 		s.applying.Lock()
-		if slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
+		if s.setup.recipes.stale(ctx, s.db) {
+			s.apply(ctx, s.config.Load())
+			s.log.Info("recipes were read again", "served", s.setup.recipes.served)
+		} else if slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
 			_, err := r.resolve(ctx, false)
 			return err == nil || errors.Is(err, errNotPulled)
 		}) {

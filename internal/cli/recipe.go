@@ -225,6 +225,12 @@ func (e *env) recipeRemove() *cobra.Command {
 		Use: "remove ID...", Aliases: []string{"rm"}, SuggestFor: []string{"delete"}, Args: needs("a recipe's id, from `drayman recipe list`"),
 		Short: "Remove imported or measured recipes",
 		RunE: func(cmd *cobra.Command, ids []string) error {
+			// A configuration with errors must not stand in the way: a damaged recipe may have to go.
+			if cfg, err := e.config(); err == nil {
+				if err := app.CheckUnused(cfg, ids); err != nil {
+					return err
+				}
+			}
 			db, err := e.store(cmd.Context())
 			if err != nil {
 				return err

@@ -49,6 +49,11 @@ func TestRecipesStartOtherEngines(t *testing.T) {
 	s.chat(recipe.VLLM)
 	s.contains(s.read("vllm.args"), "--enforce-eager")
 	s.equal("the other worker", s.pid(recipe.SGLang), other)
+
+	status, out := s.run("recipe", "remove", "vllm")
+	s.equal("status", status, 1)
+	s.contains(out, `model "vllm" launches from vllm, so nothing was removed`)
+	s.succeeds("recipe", "show", "vllm")
 }
 
 func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
@@ -77,7 +82,6 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 		WeightsID: measured.WeightsID, HardwareID: measured.HardwareID, Fingerprint: measured.Fingerprint,
 	})
 	s.must(err)
-	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
 	s.until("the recipe is in force", func() bool { return s.about("chat", "slots").Int() == 2 })
 	s.generate("chat")
 	s.equal("the served launch", about(nil).Fingerprint, measured.Fingerprint)

@@ -74,6 +74,15 @@ func (s Store) Stored(ctx context.Context) ([]Recipe, error) {
 	return all, rows.Err()
 }
 
+// Stamp changes whenever the stored recipes do, and costs far less than Stored.
+type Stamp struct{ count, savedMs int64 }
+
+// Stamp returns that of the recipes as they are now.
+func (s Store) Stamp(ctx context.Context) (now Stamp, err error) {
+	err = s.DB.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(saved_ms), 0) FROM recipes").Scan(&now.count, &now.savedMs)
+	return now, err
+}
+
 // Remove deletes stored recipes, all of them or none.
 func (s Store) Remove(ctx context.Context, ids []string) error {
 	tx, err := s.DB.BeginTx(ctx, nil)
