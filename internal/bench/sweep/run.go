@@ -68,6 +68,8 @@ type Job struct {
 	Out     string  // the result file, which is whole after every step
 	Resume  *Result // an unfinished run, whose options Options.Continue gave
 	Store   *Store
+	// WarmUp is the tokens of the warm-up, for a caller whose steps must be short. Zero is the usual.
+	WarmUp int
 	// Progress may be nil.
 	Progress Progress
 
@@ -192,7 +194,7 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 }
 
 func (r *runner) warmUp(ctx context.Context, w rig.Worker) error {
-	size := 512
+	size := cmp.Or(r.WarmUp, 512)
 	if r.server.API == OpenAI {
 		size = slices.Max(append([]int{size, r.Options.InputTokens}, r.Options.Prefill...)) // to calibrate on
 	}
