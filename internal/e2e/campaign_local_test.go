@@ -83,6 +83,9 @@ func TestALocalCampaignBesideChat(t *testing.T) {
 			t.Errorf("%s: %s", model, v)
 		}
 		s.contains(recipes, v.Get("recipe").Str)
+		_, sweep := s.run("bench", "show", v.Get("fingerprint").Str, "--json")
+		s.equal("the sweep under its fingerprint", gjson.Get(sweep, "drayman.id").Raw, v.Get("result").Raw)
+		s.contains(sweep, "prefill")
 	}
 	s.contains(s.cell("org/chat").Get("verdict.cause").Str, "untrained") // as its weights are
 	status, _ := s.run("bench", "show", s.cell("org/chat").Get("verdict.result").Str)

@@ -196,6 +196,8 @@ func (a *attempt) run(ctx context.Context, y *yard) (*campaign.Verdict, error) {
 	case err != nil:
 		return nil, err
 	}
+	// Reading the header and opening a rig take processor time too.
+	a.polite(ctx).pause()
 	// The scheduler would find a damaged file too, but would not say that the fault is the file's.
 	if _, err := plan.Plan(plan.Input{Weights: a.model.Path, Projector: a.model.Projector}); errors.As(err, new(syscall.Errno)) {
 		return nil, err

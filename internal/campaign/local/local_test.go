@@ -39,7 +39,7 @@ type stage struct {
 	worker  rig.Worker
 	holdErr error
 	spec    rig.Spec
-	learned int
+	learned []estimate.Sample
 	opened  int
 	crowd   int // how much more often than once a step gives way
 	saved   []recipe.Recipe
@@ -100,7 +100,7 @@ func (s *stage) Hold(ctx context.Context, _ time.Duration, step func(context.Con
 }
 
 func (s *stage) Learn(_ context.Context, samples []estimate.Sample) error {
-	s.learned += len(samples)
+	s.learned = append(s.learned, samples...)
 	return nil
 }
 
@@ -135,8 +135,11 @@ func TestAPassIsOfThePinnedRevision(t *testing.T) {
 	r := s.publish("org/m")
 	s.hub.Commit("org/m", hubtest.Files{"m.gguf": "a newer, broken one"})
 	v := s.want(r, campaign.Passed)
-	if v.Cause != "" || len(v.Checks) != 2 || len(v.Figures) != 2 || v.Recipe != "id" || v.Receipt == nil || s.learned == 0 {
-		t.Errorf("%+v", v)
+	if v.Cause != "" || len(v.Checks) != 2 || len(v.Figures) != 2 || v.Recipe != "id" || v.Receipt == nil || len(s.learned) == 0 {
+		t.Fatalf("%+v", v)
+	}
+	if rough := s.learned[0].Prompt; rough != 72 {
+		t.Errorf("the scheduler learned a size of %d for 289 bytes, which the worker counts as 9 tokens", rough)
 	}
 	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.lots() != 0 {
 		t.Errorf("%+v, recipes %+v, %d folders left", s.spec, s.saved, s.lots())
@@ -170,6 +173,9 @@ func TestWhoIsBlamed(t *testing.T) {
 		reason.New(reason.Quarantined, `model "m#1": the worker exited: missing tensor. It is quarantined after 3 faults`): campaign.Failed,
 		reason.New(reason.WorkerExited, "the worker was killed by SIGSEGV"):                                                campaign.Failed,
 		reason.New(reason.WorkerExited, "the worker was killed by SIGKILL"):                                                campaign.Inconclusive,
+		reason.New(reason.WorkerExited, "the worker was killed by SIGABRT: std::bad_alloc"):                                campaign.Inconclusive,
+		reason.New(reason.WorkerStalled, "the worker sent nothing"):                                                        campaign.Inconclusive,
+		reason.New(reason.WorkerExited, "CUDA error: uncorrectable ECC error encountered"):                                 "",
 		reason.New(reason.OutOfMemory, "no room"):                                                                          campaign.Inconclusive,
 		reason.New(reason.LoadFailed, "error while loading shared libraries: libggml.so"):                                  "",
 		reason.New(reason.LoadFailed, "error: invalid argument: --nope"):                                                   "",

@@ -3,6 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -13,7 +14,6 @@ import (
 	"drayman/internal/bench"
 	"drayman/internal/bench/sweep"
 	"drayman/internal/campaign"
-	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/rig"
 )
@@ -28,6 +28,7 @@ const (
 	batchTexts  = 4
 	// checkTokens is about how many the last check of a chat model reads and writes.
 	checkTokens = 24
+	sweepLabel  = "campaign"
 )
 
 var (
@@ -80,8 +81,8 @@ func (t *trial) sweepChat(ctx context.Context) error {
 	sizes := slices.DeleteFunc(slices.Clone(promptSizes), func(tokens int) bool {
 		return tokens > promptSizes[0] && (t.lastStep/checkTokens*time.Duration(tokens) > longestStep || 2*tokens > t.about.Context)
 	})
-	result, err := sweep.Run(ctx, sweep.Job{Target: timing{t.rig, t}, Store: t.Results, Options: sweep.Options{
-		Config: "campaign", Class: class, Prefill: sizes, Conc: []int{1}, Reps: rounds, DecReps: rounds, OutputTokens: new(replyTokens),
+	result, err := sweep.Run(ctx, sweep.Job{Target: timing{t.rig, t}, Store: t.Results, WarmUp: promptSizes[0], Options: sweep.Options{
+		Config: sweepLabel, Class: class, Prefill: sizes, Conc: []int{1}, Reps: rounds, DecReps: rounds, OutputTokens: new(replyTokens),
 	}})
 	if err != nil {
 		return err
@@ -92,9 +93,7 @@ func (t *trial) sweepChat(ctx context.Context) error {
 		t.figure(fmt.Sprint("prefill ", tokens), result.Prefill[strconv.Itoa(tokens)].Median, "tokens/s")
 	}
 	t.figure("decode", result.Decode["C1"].PerStream.Median, "tokens/s")
-	if t.Results != nil {
-		t.verdict.Result = result.Drayman.ID
-	}
+	t.take(result)
 	return nil
 }
 
@@ -104,21 +103,34 @@ func (t *trial) sweepPassages(ctx context.Context) error {
 	if t.about.Kind == launch.Rerank {
 		path, body = "/v1/rerank", object{"query": question, "documents": texts}
 	}
-	var s estimate.Sample
-	var learned []estimate.Sample
-	for len(learned) < rounds && s.Took < longestStep/2 {
-		if err := (timing{t.rig, t}).Hold(ctx, t.lastStep, func(ctx context.Context, w rig.Worker) error {
-			began := time.Now()
+	p, target := sweep.Passages{Config: sweepLabel, Began: time.Now()}, timing{t.rig, t}
+	for _, value := range body {
+		data, _ := json.Marshal(value) // strings always encode
+		p.Bytes += len(data)
+	}
+	for len(p.Took) == 0 || len(p.Took) < rounds && t.lastStep < longestStep/2 {
+		if err := target.Hold(ctx, t.lastStep, func(ctx context.Context, w rig.Worker) error {
 			reply, err := call(ctx, w, path, body)
-			s = estimate.Sample{Prompt: int(reply.Get("usage.prompt_tokens").Int()), Took: time.Since(began)}
+			p.Tokens = int(reply.Get("usage.prompt_tokens").Int())
 			return err
 		}); err != nil {
 			return err
 		}
-		learned = append(learned, s)
+		p.Took = append(p.Took, t.lastStep)
 	}
-	seconds := bench.Median(bench.Each(learned, func(s estimate.Sample) float64 { return s.Took.Seconds() }))
-	t.figure("texts", batchTexts/seconds, "texts/s")
-	t.figure("prefill", float64(s.Prompt)/seconds, "tokens/s")
-	return t.rig.Learn(ctx, learned)
+	result, err := p.File(ctx, target, t.Results)
+	if err != nil {
+		return err
+	}
+	t.figure("texts", batchTexts/bench.Median(bench.Each(p.Took, time.Duration.Seconds)), "texts/s")
+	t.figure("prefill", result.Prefill[strconv.Itoa(p.Tokens)].Median, "tokens/s")
+	t.take(result)
+	return nil
+}
+
+// take refers the verdict to a sweep's result. If that has a receipt, the worker need not be inspected again.
+func (t *trial) take(result *sweep.Result) {
+	if t.verdict.Receipt = result.Drayman.Receipt; t.Results != nil {
+		t.verdict.Result = result.Drayman.ID
+	}
 }

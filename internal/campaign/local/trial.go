@@ -55,7 +55,7 @@ func (t *trial) steps(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := t.excuse("its sweep was cut short", t.sweep(ctx)); err != nil {
+	if err := t.excuse("its sweep was cut short", t.sweep(ctx)); err != nil || t.verdict.Receipt != nil {
 		return err
 	}
 	return t.excuse("there is no receipt", t.turn(ctx, func(ctx context.Context, _ rig.Worker) (err error) {
@@ -113,13 +113,14 @@ func (t *trial) check(ctx context.Context, c check) error {
 var (
 	// machineFault matches what would stop any model from loading.
 	machineFault = regexp.MustCompile(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
-		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind`)
+		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind|` +
+		`ECC error|busy or unavailable|fallen off the bus`)
 	// shortage matches a death that another moment, or a larger budget, might not have brought.
-	shortage = regexp.MustCompile(`SIGKILL|out of memory|not ready after`)
+	shortage = regexp.MustCompile(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
 	// schedulersWords are about a guest that is gone by the time that anyone reads them.
 	schedulersWords = regexp.MustCompile(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
-	aboutTheWorker  = []reason.Code{reason.LoadFailed, reason.WorkerExited, reason.WorkerStalled, reason.BackingOff, reason.Quarantined}
-	aboutTheRoom    = []reason.Code{reason.OutOfMemory, reason.LoadTimeout, reason.NeverFits}
+	aboutTheWorker  = []reason.Code{reason.LoadFailed, reason.WorkerExited, reason.BackingOff, reason.Quarantined}
+	aboutTheRoom    = []reason.Code{reason.OutOfMemory, reason.LoadTimeout, reason.NeverFits, reason.WorkerStalled}
 )
 
 // blame decides whether a failure is the model's.
