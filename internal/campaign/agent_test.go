@@ -22,7 +22,7 @@ func TestAFullTargetIsLeftAloneAndOthersGoOn(t *testing.T) {
 	w.once()
 	const stuck = "capacity_deferred active queued active"
 	w.want(stuck, 3)
-	for n, minutes := range []time.Duration{5, 15, 45, 135, 360, 360} {
+	for n, minutes := range []time.Duration{15, 60, 210, 210} {
 		w.clock.pass(minutes*time.Minute - time.Second)
 		w.once()
 		w.want(stuck, 3+n)
@@ -33,14 +33,14 @@ func TestAFullTargetIsLeftAloneAndOthersGoOn(t *testing.T) {
 	w.service.Free("full", 2)
 	must(t, w.store().Release(t.Context(), w.agent().File))
 	w.once()
-	w.want("active active active active", 11)
+	w.want("active active active active", 9)
 	if reads := w.shelf.reads.Load(); reads != 2 {
 		t.Errorf("two models were read %d times", reads)
 	}
 }
 
 func TestBackoffHasJitter(t *testing.T) {
-	for chance, want := range map[float64]time.Duration{0: 4 * time.Minute, 1: 6 * time.Minute} {
+	for chance, want := range map[float64]time.Duration{0: 12 * time.Minute, 1: 18 * time.Minute} {
 		w := newWorld(t, openStore(t), 1, "full")
 		a := w.agent()
 		a.Chance = func() float64 { return chance }
@@ -116,7 +116,7 @@ func TestAnUnknownReplyIsReconciledAndBlocksNoOtherModel(t *testing.T) {
 	w.clock.pass(10*time.Minute - time.Second)
 	w.once()
 	w.want("unclear queued", 1)
-	w.clock.pass(time.Second)
+	w.clock.pass(5*time.Minute + time.Second) // the back-off
 	w.once()
 	w.want("unclear active", 3)
 	records, err := w.store().About(t.Context(), "", "modelscope:org/M0")

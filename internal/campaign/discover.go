@@ -242,8 +242,8 @@ func (a *Agent) Plan(ctx context.Context, show func(Forecast) error) error {
 			}
 		}
 		if i.Status.Waiting() {
-			if old, refused := remembered(i, targets[want.Target], a.File.Targets, history); refused {
-				i.Status, i.Reason = old.Status, refusedBefore(old)
+			if to, why := needless(i, targets[want.Target], a.File.Targets, history); why != "" {
+				i.Status, i.Reason = to, why
 			}
 		}
 		return nil, show(Forecast{want.Source, want.Revision, want.Target, want.Screening, i.Status, cmp.Or(i.Reason, want.Reason)})

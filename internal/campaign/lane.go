@@ -110,7 +110,7 @@ func (l *lane) adopt(ctx context.Context, i Intent, history []Intent, reason str
 	if err != nil {
 		return false, fmt.Errorf("looking for tasks of %s: %w", i.Model, err)
 	}
-	task, found := unclaimed(tasks, l.name, history)
+	task, found := unclaimed(tasks, i, history)
 	if !found {
 		return false, nil
 	}
@@ -140,8 +140,8 @@ func (l *lane) send(ctx context.Context, i Intent, h hold) error {
 	if err != nil {
 		return err
 	}
-	if old, refused := remembered(i, t, l.File.Targets, history); refused {
-		return l.move(ctx, i, old.Status, refusedBefore(old), nil)
+	if to, why := needless(i, t, l.File.Targets, history); why != "" {
+		return l.move(ctx, i, to, why, nil)
 	}
 	if overtaken(l.Clock.Now(), t, history, history) {
 		return errYield
@@ -249,8 +249,4 @@ func (l *lane) runHere(ctx context.Context, i Intent) error {
 func (l *lane) conclude(ctx context.Context, i Intent, v *Verdict, h *hold) error {
 	i.Verdict = v
 	return l.move(ctx, i, v.Status, v.Cause, h)
-}
-
-func refusedBefore(old Intent) string {
-	return fmt.Sprintf("not sent: it was refused for %s on %s", old.Card, old.Updated.Format(time.DateOnly))
 }

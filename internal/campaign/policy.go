@@ -29,8 +29,9 @@ type Policy struct {
 
 const (
 	day = 24 * time.Hour
-	// Refusals are what a service minds, and slots there last for many hours, so the wait grows fast.
-	backoffFactor = 3
+	// Refusals are what a service minds, and slots there last for many hours, so the wait grows fast. Tries that
+	// are saved early on pay for a lower MaxBackoff, which is what bounds how long a freed slot stands empty.
+	backoffFactor = 4
 	jitter        = 0.2
 	// maxCrashes is how often a local model may take the agent with it.
 	maxCrashes = 3
@@ -42,7 +43,7 @@ const (
 
 // DefaultPolicy is that of a file without one.
 func DefaultPolicy() Policy {
-	return Policy{Backoff: 5 * time.Minute, MaxBackoff: 6 * time.Hour, Poll: time.Minute, Rescan: time.Hour}
+	return Policy{Backoff: 15 * time.Minute, MaxBackoff: 210 * time.Minute, Poll: time.Minute, Rescan: time.Hour}
 }
 
 // admit judges a candidate by what its listing says, which costs no request.
@@ -112,11 +113,25 @@ func renew(old, want Intent) Intent {
 	return old
 }
 
-// remembered returns an earlier refusal that holds for i too. history is every intent for its repository.
-func remembered(i Intent, t Settings, targets []Settings, history []Intent) (Intent, bool) {
+// needless returns what becomes of an intent that is not to be sent after all, and why. Otherwise why is empty.
+// history is every intent for its repository.
+func needless(i Intent, t Settings, targets []Settings, history []Intent) (to Status, why string) {
 	if t.Kind == KindLocal {
-		return Intent{}, false
+		return "", ""
+	} else if old, refused := remembered(i, t, targets, history); refused {
+		return old.Status, fmt.Sprintf("not sent: it was refused for %s on %s", old.Card, old.Updated.Format(time.DateOnly))
 	}
+	// A service knows a model by its name, whichever hub has it, and each hub has revisions of its own.
+	for _, h := range history {
+		if h.config == i.config && h.Task != "" && h.Screening.File == i.Screening.File && (h.Revision == i.Revision || h.source().Hub != i.source().Hub) {
+			return Duplicate, fmt.Sprintf("not sent: task %s is for the same model, as %s", h.Task, h.Source)
+		}
+	}
+	return "", ""
+}
+
+// remembered returns an earlier refusal that holds for i too.
+func remembered(i Intent, t Settings, targets []Settings, history []Intent) (Intent, bool) {
 	// An imported refusal names no revision or config of ours, so it gives way to any change that we have seen.
 	changed := t.Round > 0 || slices.ContainsFunc(history, func(h Intent) bool {
 		return h.ID != i.ID && h.lane == i.lane && h.Framework == i.Framework && h.Status.Refused()
@@ -152,11 +167,13 @@ func overtaken(now time.Time, t Settings, before, latest []Intent) bool {
 	})
 }
 
-// unclaimed returns the newest of a target's tasks for a model that no intent in the lane accounts for.
-func unclaimed(tasks []string, lane string, history []Intent) (string, bool) {
+// unclaimed returns the newest of a target's tasks for a model that may be i's, since no other intent accounts for it.
+func unclaimed(tasks []string, i Intent, history []Intent) (string, bool) {
 	for _, task := range tasks {
 		if !slices.ContainsFunc(history, func(h Intent) bool {
-			return h.lane == lane && (h.Task == task || slices.Contains(h.seen, task))
+			// An exported intent would have become ours if it were of this revision and config.
+			other := h.Imported() && (h.Framework != "" && h.Framework != i.Framework || h.Revision != "" && h.Status.Ended())
+			return (h.lane == i.lane || other) && (h.Task == task || slices.Contains(h.seen, task))
 		}) {
 			return task, true
 		}
@@ -249,7 +266,7 @@ func (p Policy) decide(now time.Time, v view) action {
 		return !t.After(now)
 	}
 	if u := v.unsettled; u != nil {
-		if u.Status == Sending {
+		if u.Status == Sending || u.settled.IsZero() { // an export does not say how long to wait
 			return action{verb: orphan}
 		} else if wake(v.asked.Add(p.Poll)) || wake(u.settled) {
 			return action{verb: reconcile}

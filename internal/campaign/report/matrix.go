@@ -37,6 +37,8 @@ func rank(i campaign.Intent) int {
 	switch {
 	case i.Status == campaign.Withdrawn:
 		return 0
+	case i.Status == campaign.Duplicate && i.Attempts == 0: // another intent has the task
+		return 2
 	case !i.Imported():
 		return 5
 	case i.Status.Ended():

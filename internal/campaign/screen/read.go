@@ -78,7 +78,9 @@ func (r *reader) listHub(ctx context.Context, f *Facts, p progress.Reporter) err
 		return err
 	}
 	info.Tags = nil // they can outweigh all other facts
-	f.Info, f.Revision, r.files = info, cmp.Or(snap.Commit, stamp(snap.Files)), snap.Files
+	// A hub that lists the same files in another order has no new revision.
+	byPath := slices.SortedFunc(slices.Values(snap.Files), func(a, b hub.File) int { return cmp.Compare(a.Path, b.Path) })
+	f.Info, f.Revision, r.files = info, cmp.Or(snap.Commit, stamp(byPath)), snap.Files
 	r.fetch = func(file hub.File) (io.ReadCloser, error) {
 		return io.NopCloser(client.Open(ctx, snap.Commit, file)), nil
 	}
