@@ -93,6 +93,9 @@ func (e *env) recipeCommand(v recipe.View) {
 	if v.NeedsWeights() {
 		fmt.Fprintf(e.stdout, "Set %s to the model's file.\n", recipe.WeightsVar)
 	}
+	if v.Measured() {
+		fmt.Fprintln(e.stdout, "It was measured with the model's own settings and drayman's too, such as the context, which this command lacks.")
+	}
 	fmt.Fprintf(e.stdout, "To serve it with drayman, give a model `recipe: %s`.\n", v.ID)
 	e.warn(v.Warnings)
 }

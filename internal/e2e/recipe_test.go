@@ -87,6 +87,16 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	s.equal("the served launch", about(nil).Fingerprint, measured.Fingerprint)
 	s.equal("a guest, which is without the recipe", about(&rig.Guest{}).Fingerprint, usual.Fingerprint)
 	s.contains(s.succeeds("check", "--json"), `"--ubatch-size"`, `"recipe": "chat-tuned-`)
+
+	// The same weights in a new place are known only once they have been hashed.
+	copied := gguftest.Chat(t)
+	s.configure(object{"chat": s.llama(copied, object{"recipe": "auto"})}, object{"state_dir": "state"})
+	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
+	s.until("the default is in force", func() bool { return s.about("chat", "slots").Int() == 1 })
+	s.contains(s.succeeds("check"), "until its weights have been hashed")
+	about(nil)
+	s.until("the recipe is in force again", func() bool { return s.about("chat", "slots").Int() == 2 })
+
 	s.configure(object{"chat": s.llama(weights, object{"recipe": "auto", "args": "--threads 2"})}, object{"state_dir": "state"})
 	s.contains(s.succeeds("check"), "not those that were measured")
 }
