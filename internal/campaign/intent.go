@@ -116,7 +116,7 @@ func (i Intent) source() hub.Source {
 }
 
 func (i Intent) request() Request {
-	return Request{i.ID, Candidate{i.source(), i.Revision, i.Modified, i.TaskType}, i.Screening.File, i.Screening.WeightBytes, i.Screening}
+	return Request{i.ID, Candidate{i.source(), i.Revision, i.Modified, i.TaskType}, i.Screening.File, i.Screening}
 }
 
 // Address is a repository's page on its hub.

@@ -43,8 +43,7 @@ type Candidate struct {
 type Request struct {
 	Intent string // its id
 	Candidate
-	File  string // the GGUF file that screening chose, if any
-	Bytes int64  // of the weights; zero if unknown
+	File string // the GGUF file that screening chose, if any
 	// Screening is all that screening found for this target, such as the exact source and the room on disk.
 	Screening screen.Verdict
 }

@@ -184,17 +184,8 @@ func (a *attempt) timed(ctx context.Context, work func(context.Context) error) e
 }
 
 func (a *attempt) run(ctx context.Context, y *yard) (*campaign.Verdict, error) {
-	err := a.timed(ctx, func(ctx context.Context) error { return a.obtain(ctx, y) })
-	switch {
-	case errors.Is(err, errTimeLimit):
-		return inconclusive("it was not pulled within the time limit of %s; raise `time_limit`", a.timeLimit()), nil
-	case errors.Is(err, errOverBudget), errors.Is(err, hub.ErrNotFound), errors.Is(err, hub.ErrDenied), errors.Is(err, download.ErrCorrupt):
-		// Another try would meet the same, and keep the other models waiting.
-		return inconclusive("%v", err), nil
-	case library.ModelsFault(err) && !errors.Is(err, hub.ErrUnreachable):
-		return failed("%v", err), nil
-	case err != nil:
-		return nil, err
+	if err := a.timed(ctx, func(ctx context.Context) error { return a.obtain(ctx, y) }); err != nil {
+		return a.unobtained(err)
 	}
 	// Reading the header and opening a rig take processor time too.
 	a.polite(ctx).pause()
@@ -210,6 +201,21 @@ func (a *attempt) run(ctx context.Context, y *yard) (*campaign.Verdict, error) {
 			return v, err
 		}
 	}
+}
+
+// unobtained decides whether a failed pull ends the task.
+func (t *Target) unobtained(err error) (*campaign.Verdict, error) {
+	switch {
+	case errors.Is(err, errTimeLimit):
+		return inconclusive("it was not pulled within the time limit of %s; raise `time_limit`", t.timeLimit()), nil
+	case errors.Is(err, errOverBudget), errors.Is(err, download.ErrDiskFull),
+		errors.Is(err, hub.ErrNotFound), errors.Is(err, hub.ErrDenied), errors.Is(err, download.ErrCorrupt):
+		// Another try would meet the same, and keep the other models waiting.
+		return inconclusive("%v", err), nil
+	case library.ModelsFault(err) && !errors.Is(err, hub.ErrUnreachable):
+		return failed("%v", err), nil
+	}
+	return nil, err
 }
 
 // obtain uses the user's own copy if it is the same model, and otherwise pulls one into the yard.

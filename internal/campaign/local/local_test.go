@@ -18,6 +18,7 @@ import (
 
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
+	"drayman/internal/download"
 	"drayman/internal/estimate"
 	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
@@ -200,6 +201,13 @@ func TestWhoIsBlamed(t *testing.T) {
 	s.hub.Close()
 	if v, err := s.Follow(t.Context(), r, ""); v != nil || !errors.Is(err, hub.ErrUnreachable) || len(s.saved) > 0 {
 		t.Errorf("without the hub: %+v, %v", v, err)
+	}
+}
+
+func TestAModelTooLargeForTheDiskHoldsUpNoOther(t *testing.T) {
+	v, err := New(Options{}).unobtained(fmt.Errorf("downloading: %w", download.ErrDiskFull))
+	if err != nil || v.Status != campaign.Inconclusive {
+		t.Errorf("%+v, %v", v, err)
 	}
 }
 

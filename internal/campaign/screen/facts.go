@@ -1,7 +1,6 @@
 package screen
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
@@ -70,19 +69,6 @@ type Problem struct {
 // that is gated or missing, should be read again by the next run.
 func (f Facts) Lasting() bool {
 	return f.Version == FactsVersion && (f.Problem == nil || f.Problem.Code != NotFound && f.Problem.Code != Gated)
-}
-
-// Bytes returns the size of the model's smallest set of weights, or 0.
-func (f Facts) Bytes() (least int64) {
-	if f.Tensors != nil {
-		least = f.Tensors.Bytes
-	}
-	if f.GGUF != nil {
-		for _, e := range f.GGUF.Editions {
-			least = min(cmp.Or(least, e.Bytes), e.Bytes)
-		}
-	}
-	return least
 }
 
 func problem(code Code, format string, args ...any) *Problem {
