@@ -72,7 +72,7 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 				m = n.newModel(spec, m)
 			}
 			if m.plan == nil {
-				m.adopt(sources[spec.Name].Plan, stored[spec.Name])
+				n.adopt(m, sources[spec.Name].Plan, stored[spec.Name])
 			}
 			m.source, n.models[spec.Name] = sources[spec.Name], m
 			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
@@ -98,9 +98,12 @@ func (n *Node) newModel(spec sched.Spec, earlier *model) *model {
 }
 
 // adopt takes a new plan. What was learned is kept only if it is of the same launch.
-func (m *model) adopt(plan *Plan, stored *estimate.Record) {
+func (n *Node) adopt(m *model, plan *Plan, stored *estimate.Record) {
 	if plan != nil && (m.plan == nil || m.plan.Provisional != plan.Provisional) {
 		m.record = stored
+		if unsaved := n.saver.changed[plan.Fingerprint]; unsaved != nil { // as of a guest that has just been measured
+			m.record = new(unsaved.Clone())
+		}
 	}
 	m.plan = plan
 }
@@ -139,7 +142,7 @@ func (n *Node) check(a sched.Check) {
 			if n.models[a.Model] != m {
 				return
 			}
-			m.adopt(plan, stored)
+			n.adopt(m, plan, stored)
 			m.onDisk, m.source.Problem = onDisk, nil
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
 			n.step(checked)
