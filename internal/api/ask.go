@@ -12,6 +12,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/suggest"
 	"drayman/internal/ticket"
@@ -60,7 +61,6 @@ func ParseDeadline(text string) (time.Duration, error) {
 }
 
 const (
-	bytesPerToken = 4
 	// MediaTokens stands for an inline image or sound, whose size says little of its tokens.
 	MediaTokens = 512
 	// maxHashes bounds Ask.Conversation. Its start is enough to find a conversation's slot.
@@ -121,5 +121,5 @@ func roughTokens(text []byte) int {
 			size, media = size-len(run), media+1
 		}
 	}
-	return (size+bytesPerToken-1)/bytesPerToken + media*MediaTokens
+	return estimate.Rough(size) + media*MediaTokens
 }

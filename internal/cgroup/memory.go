@@ -54,15 +54,6 @@ func Unknown(why string) Memory {
 	return Memory{Limit: a, SwapLimit: a, EffectiveLimit: a, EffectiveSwapLimit: a, Current: a, Peak: a, Swap: a, EventsUnknown: why}
 }
 
-// Read returns the Memory of a process's group. What cannot be read is unknown, with the reason.
-func Read(root string, pid int) Memory {
-	g, err := Of(root, pid)
-	if err != nil {
-		return Unknown(err.Error())
-	}
-	return g.Memory()
-}
-
 // Memory reads the group's figures.
 func (g Group) Memory() Memory {
 	switch {

@@ -84,9 +84,17 @@ func TestRead(t *testing.T) {
 		"no controller":        {files{"proc/7/cgroup": "1:cpu:/"}, nothing, "no memory cgroups"},
 		"no process":           {files{}, nothing, "cgroup"},
 	} {
-		m := Read(c.files.write(t), 7)
+		m := read(c.files.write(t), 7)
 		if got := brief(m); got != c.want || !strings.Contains(m.Current.Unknown, c.why) || (m.Events == nil) != (m.EventsUnknown != "") {
 			t.Errorf("%s:\n got %s\nwant %s\n%+v", name, got, c.want, m)
 		}
 	}
+}
+
+func read(root string, pid int) Memory {
+	g, err := Of(root, pid)
+	if err != nil {
+		return Unknown(err.Error())
+	}
+	return g.Memory()
 }

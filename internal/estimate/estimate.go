@@ -133,6 +133,9 @@ func (r *Record) Seed(samples []Sample) {
 	}
 }
 
+// Rough is the tokens that admission takes so many bytes of text for. Estimates go by it, since it needs no tokenizer.
+func Rough(bytes int) int { return (bytes + 3) / 4 }
+
 // Work is the size of a request, as it is known at admission.
 type Work struct {
 	Prompt    int // rough

@@ -30,10 +30,6 @@ const (
 	candidatesPerSlot  = 100
 )
 
-func init() {
-	benchmarks = append(benchmarks, benchmark{"campaign", "A large campaign", (*harness).campaign, judgeCampaign, campaignTable})
-}
-
 // campaignSize is one campaign: a first run, which lists, screens and stores every candidate and fills the
 // target's slots; a second, which finds nothing new; and a report.
 type campaignSize struct {
@@ -64,11 +60,7 @@ func (h *harness) campaign(ctx context.Context) (err error) {
 		}
 		sizes = append(sizes, c)
 	}
-	r := result{Server: drayman}
-	if r.Own, err = json.Marshal(sizes); err != nil {
-		return err
-	}
-	return h.keep(r)
+	return h.keepOwn(sizes)
 }
 
 func (h *harness) oneCampaign(ctx context.Context, n int) (c campaignSize, err error) {
@@ -97,7 +89,7 @@ func (h *harness) oneCampaign(ctx context.Context, n int) (c campaignSize, err e
 		cmd := exec.CommandContext(ctx, h.drayman, args...)
 		cmd.Env = []string{"HOME=" + dir, "HF_ENDPOINT=" + hub.URL, "MODELHUB_TOKEN=" + modelhubtest.Token}
 		var out []byte
-		if *into, out, err = measureProcess(ctx, cmd); err != nil {
+		if *into, out, err = measureProcess(ctx, cmd, 50*time.Millisecond); err != nil {
 			return c, err
 		}
 		tasks, _ := service.Tasks()
@@ -108,7 +100,8 @@ func (h *harness) oneCampaign(ctx context.Context, n int) (c campaignSize, err e
 	return c, nil
 }
 
-func measureProcess(ctx context.Context, cmd *exec.Cmd) (p process, stdout []byte, err error) {
+// measureProcess watches a command run. The memory that wait reports would include this program's own.
+func measureProcess(ctx context.Context, cmd *exec.Cmd, every time.Duration) (p process, stdout []byte, err error) {
 	var out, log bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &out, &log
 	began, machine, ended := time.Now(), host.New(), make(chan error)
@@ -123,7 +116,7 @@ func measureProcess(ctx context.Context, cmd *exec.Cmd) (p process, stdout []byt
 				err = fmt.Errorf("%w: %s", err, log.Bytes()[max(0, log.Len()-1000):])
 			}
 			return p, out.Bytes(), err
-		case <-time.After(50 * time.Millisecond):
+		case <-time.After(every):
 			p.Peak = max(p.Peak, machine.Usage(ctx, []int{cmd.Process.Pid}).Peak[size.RAM])
 		}
 	}
@@ -172,13 +165,8 @@ func endlessHub() http.Handler {
 	return mux
 }
 
-func campaignSizes(results []result) (sizes []campaignSize) {
-	_ = json.Unmarshal(results[0].Own, &sizes) // what cannot be read is not measured
-	return sizes
-}
-
 func judgeCampaign(results []result) []verdict {
-	sizes := campaignSizes(results)
+	sizes := ownSamples[[]campaignSize](results)
 	if len(sizes) != 2 {
 		return []verdict{unmeasured("A large campaign", "the samples cannot be read", "none")}
 	}
@@ -196,7 +184,7 @@ func judgeCampaign(results []result) []verdict {
 
 func campaignTable(results []result) table {
 	t := table{{"Candidates", "First run", "Second run", "Report", "Peak memory"}}
-	for _, c := range campaignSizes(results) {
+	for _, c := range ownSamples[[]campaignSize](results) {
 		t = append(t, []string{strconv.Itoa(c.Candidates), duration(c.First.Took), duration(c.Second.Took), duration(c.Report.Took), mebibytes(c.peak())})
 	}
 	return t

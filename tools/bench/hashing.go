@@ -19,7 +19,6 @@ import (
 
 	"drayman/internal/bench"
 	"drayman/internal/digest"
-	"drayman/internal/host"
 	"drayman/internal/size"
 )
 
@@ -29,10 +28,6 @@ const (
 	hashRounds    = 5
 	inspectRounds = 20
 )
-
-func init() {
-	benchmarks = append(benchmarks, benchmark{"hashing", "Hashing and inspecting", (*harness).hashing, judgeHashing, hashingTable})
-}
 
 // hashed is the samples of the case. The files are in the page cache, so no disk is measured.
 type hashed struct {
@@ -173,8 +168,8 @@ func (h *harness) timeInspect(ctx context.Context, s *server, m model, r *hashed
 	if err != nil {
 		return err
 	}
-	peak, err := peakMemory(ctx, command("inspect", byPID, "--rehash"))
-	r.Peaks = append(r.Peaks, hashPeak{weights.Size, peak})
+	rehash, _, err := measureProcess(ctx, command("inspect", byPID, "--rehash"), 2*time.Millisecond)
+	r.Peaks = append(r.Peaks, hashPeak{weights.Size, rehash.Peak})
 	for i := 0; repeat && i < inspectRounds && err == nil; i++ {
 		for subject, arg := range map[string]string{"MODEL": m.name, "--pid": byPID} {
 			began := time.Now()
@@ -185,32 +180,10 @@ func (h *harness) timeInspect(ctx context.Context, s *server, m model, r *hashed
 	return err
 }
 
-// peakMemory watches a command run. The figure that wait reports would include this program's own memory.
-func peakMemory(ctx context.Context, cmd *exec.Cmd) (peak int64, err error) {
-	if err := cmd.Start(); err != nil {
-		return 0, err
-	}
-	machine, ended := host.New(), make(chan error)
-	go func() { ended <- cmd.Wait() }()
-	for {
-		select {
-		case err := <-ended:
-			return peak, err
-		case <-time.After(2 * time.Millisecond):
-			peak = max(peak, machine.Usage(ctx, []int{cmd.Process.Pid}).Peak[size.RAM])
-		}
-	}
-}
-
-func hashedOf(results []result) (r hashed) {
-	_ = json.Unmarshal(results[0].Own, &r) // what cannot be read shows as not measured
-	return r
-}
-
 func mibPerSecond(rate float64) string { return number("%.0f MiB/s", rate) }
 
 func judgeHashing(results []result) (verdicts []verdict) {
-	r := hashedOf(results)
+	r := ownSamples[hashed](results)
 	for i, rates := range []map[string][]float64{r.One, r.All} {
 		figure, target := []string{"Hashing on one core", fmt.Sprintf("Hashing %d files on all cores", r.Files)}[i], "at least `sha256sum`'s speed"
 		if ours, theirs := bench.Median(rates[drayman]), bench.Median(rates["sha256sum"]); len(rates["sha256sum"]) > 0 {
@@ -233,7 +206,7 @@ func judgeHashing(results []result) (verdicts []verdict) {
 }
 
 func hashingTable(results []result) table {
-	r := hashedOf(results)
+	r := ownSamples[hashed](results)
 	t := table{{"Hasher", "One file", fmt.Sprintf("%d files at once", r.Files)}}
 	for _, name := range []string{drayman, hashPeers[0][0], hashPeers[1][0]} {
 		if len(r.One[name]) > 0 {

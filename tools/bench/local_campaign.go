@@ -20,10 +20,6 @@ import (
 	"drayman/internal/gguf/gguftest"
 )
 
-func init() {
-	benchmarks = append(benchmarks, benchmark{"local-campaign", "Chat beside a local campaign", (*harness).localCampaign, judgeLocalCampaign, localCampaignTable})
-}
-
 const (
 	brokenFile       = "broken.gguf"
 	campaignChatGap  = 3 * time.Second
@@ -134,13 +130,8 @@ func (h *harness) chatThroughCampaign(ctx context.Context, s *server, words []st
 	return ctx.Err()
 }
 
-func validationOf(results []result) (v validation) {
-	_ = json.Unmarshal(results[0].Own, &v) // what is missing shows as missed
-	return v
-}
-
 func judgeLocalCampaign(results []result) []verdict {
-	v, right := validationOf(results), 0
+	v, right := ownSamples[validation](results), 0
 	for _, source := range validated {
 		if v.Statuses[filepath.Base(source)] == "passed" {
 			right++
@@ -160,7 +151,7 @@ func judgeLocalCampaign(results []result) []verdict {
 }
 
 func localCampaignTable(results []result) table {
-	v := validationOf(results)
+	v := ownSamples[validation](results)
 	row := func(name string, samples []bench.Sample) []string {
 		return []string{name, spread(bench.Each(samples, bench.Sample.Latency), duration), spread(bench.Each(samples, bench.Sample.TTFT), duration), finished(samples)}
 	}

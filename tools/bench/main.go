@@ -51,6 +51,13 @@ var benchmarks = []benchmark{
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
 	{"jobs", "A backlog of jobs", (*harness).jobs, judgeJobs, jobsTable},
+	{"sweep-known", "`bench run` against known rates", (*harness).sweepKnown, judgeWithin("a scripted server's rates", 2), checksTable},
+	{"sweep-llama", "`bench run` beside llama-server's own timings and llama-benchy", (*harness).sweepLlama, judgeWithin("llama-server's own timings", 5), checksTable},
+	{"sweep-client", "`bench run` with 256 streams", (*harness).sweepClient, judgeClient, clientTable},
+	{"tune", "Tuning " + realName, (*harness).tune, judgeTune, tuneTable},
+	{"hashing", "Hashing and inspecting", (*harness).hashing, judgeHashing, hashingTable},
+	{"campaign", "A large campaign", (*harness).campaign, judgeCampaign, campaignTable},
+	{"local-campaign", "Chat beside a local campaign", (*harness).localCampaign, judgeLocalCampaign, localCampaignTable},
 }
 
 func main() {
@@ -87,7 +94,7 @@ func command() *cobra.Command {
 	f.IntVar(&h.peerChats, "peer-chats", 0, "the same, for the peers alone")
 	f.IntVar(&h.seeds, "seeds", 0, "run exactly this many seeds instead")
 	f.IntVar(&h.summaries, "summaries", 6, "summaries in each run")
-	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs (default: the case's own)")
+	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs, and the size of each later case (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -143,4 +144,18 @@ func (h *harness) keep(r result) error {
 	r.Case, r.Date = h.current, time.Now().UTC().Format(time.DateOnly)
 	h.file.put(r)
 	return h.file.write(h.resultsPath)
+}
+
+// keepOwn stores samples that have a shape of their own.
+func (h *harness) keepOwn(samples any) error {
+	own, err := json.Marshal(samples)
+	if err != nil {
+		return err
+	}
+	return h.keep(result{Server: drayman, Build: version(exec.Command(h.drayman, "version")), Own: own})
+}
+
+func ownSamples[T any](results []result) (samples T) {
+	_ = json.Unmarshal(results[0].Own, &samples) // a case without samples misses its targets
+	return samples
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"math"
 	"net/http/httptest"
@@ -18,14 +17,6 @@ import (
 	"drayman/internal/bench/benchtest"
 	"drayman/internal/bench/sweep"
 )
-
-func init() {
-	benchmarks = append(benchmarks,
-		benchmark{"sweep-known", "`bench run` against known rates", (*harness).sweepKnown, judgeWithin("a scripted server's rates", 2), checksTable},
-		benchmark{"sweep-llama", "`bench run` beside llama-server's own timings and llama-benchy", (*harness).sweepLlama, judgeWithin("llama-server's own timings", 5), checksTable},
-		benchmark{"sweep-client", "`bench run` with 256 streams", (*harness).sweepClient, judgeClient, clientTable},
-	)
-}
 
 // check is one figure of `bench run`, beside the same figure from a source that is trusted, and from another tool.
 type check struct {
@@ -58,19 +49,6 @@ func (h *harness) runSweep(ctx context.Context, url, flags string) (r *sweep.Res
 	}
 	r, err = sweep.Read(out)
 	return r, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), err
-}
-
-func (h *harness) keepOwn(samples any) error {
-	own, err := json.Marshal(samples)
-	if err != nil {
-		return err
-	}
-	return h.keep(result{Server: drayman, Build: version(exec.Command(h.drayman, "version")), Own: own})
-}
-
-func ownSamples[T any](results []result) (samples T) {
-	_ = json.Unmarshal(results[0].Own, &samples) // a case without samples misses its targets
-	return samples
 }
 
 func (h *harness) sweepKnown(ctx context.Context) error {

@@ -15,10 +15,6 @@ import (
 // tuneSeconds is the budget, which --samples replaces.
 const tuneSeconds = 170
 
-func init() {
-	benchmarks = append(benchmarks, benchmark{"tune", "Tuning " + realName, (*harness).tune, judgeTune, tuneTable})
-}
-
 // tune runs `drayman tune` on a trained model that is configured with nothing but its source and context.
 func (h *harness) tune(ctx context.Context) error {
 	if !slices.Contains(h.servers, drayman) {
@@ -57,13 +53,8 @@ func (h *harness) tune(ctx context.Context) error {
 	return h.keep(result{Server: drayman, Build: version(s.command([]string{h.drayman, "version"})) + " on " + h.llamaBuild(s), Own: own})
 }
 
-func tuned(results []result) (r tune.Result) {
-	_ = json.Unmarshal(results[0].Own, &r) // what cannot be read shows as a search that chose nothing
-	return r
-}
-
 func judgeTune(results []result) []verdict {
-	r := tuned(results)
+	r := ownSamples[tune.Result](results)
 	gain := r.Summary
 	if r.Outcome == tune.Better && r.Confirmation.Gain != nil {
 		gain = fmt.Sprintf("%s with `%s`, %d pairs", r.Confirmation.Gain, r.Chosen, len(r.Confirmation.Pairs))
@@ -76,7 +67,7 @@ func judgeTune(results []result) []verdict {
 }
 
 func tuneTable(results []result) table {
-	r := tuned(results)
+	r := ownSamples[tune.Result](results)
 	shown := r.Table()
 	t := table{shown.Header[1:]}
 	for _, cells := range shown.Rows {

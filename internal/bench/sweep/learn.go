@@ -14,9 +14,9 @@ func (r *runner) timings() (samples []estimate.Sample) {
 	}
 	for _, p := range r.res.Prompts {
 		// Without an output, so that one-token replies are not taken for the usual length.
-		samples = append(samples, estimate.Sample{Prompt: rough(float64(p.Tokens) * r.bytesPerToken), Took: seconds(p.TTFT)})
+		samples = append(samples, estimate.Sample{Prompt: estimate.Rough(int(float64(p.Tokens) * r.bytesPerToken)), Took: seconds(p.TTFT)})
 	}
-	asked := rough(float64(len(`[{"role":"user","content":""}]` + question(r.tag(level{streams: 1}), 0))))
+	asked := estimate.Rough(len(`[{"role":"user","content":""}]` + question(r.tag(level{streams: 1}), 0)))
 	for _, round := range r.res.Decode["C1"].Rounds {
 		for _, s := range round.Streams {
 			samples = append(samples, estimate.Sample{
@@ -27,8 +27,5 @@ func (r *runner) timings() (samples []estimate.Sample) {
 	}
 	return samples
 }
-
-// rough is the size that admission would guess for so many bytes of text, which is what estimates go by.
-func rough(bytes float64) int { return int(bytes / 4) }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

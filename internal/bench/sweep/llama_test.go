@@ -10,7 +10,6 @@ import (
 	"drayman/internal/bench"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
-	"drayman/internal/rig"
 	"drayman/internal/testkit"
 )
 
@@ -33,10 +32,16 @@ func llamaServer(t *testing.T) launch.Endpoint {
 
 func TestMeasureOnLlama(t *testing.T) {
 	t.Parallel()
-	worker := rig.Worker{Endpoint: llamaServer(t), Name: "tiny"}
+	server, err := Discover(t.Context(), llamaServer(t), "", "tiny")
+	if err == nil {
+		err = server.WarmUp(t.Context(), 32, 1)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
 	w := Workload{Input: 100, Output: 12, Concurrency: 2, Rounds: 2, Seed: 5}
 	for range 2 { // the second time the prompts are known to the server
-		f, err := Measure(t.Context(), worker, w)
+		f, err := server.Measure(t.Context(), w)
 		if err != nil || f.Requests != 4 || f.Good != 4 || f.OutputRate <= 0 || f.TTFT.Max > f.EndToEnd.Max {
 			t.Fatalf("%+v, %v", f, err)
 		}
@@ -47,7 +52,7 @@ func TestMeasureOnLlama(t *testing.T) {
 		}
 	}
 	w.Input = 510
-	if _, err := Measure(t.Context(), worker, w); err == nil || !strings.Contains(err.Error(), "context of 512") {
+	if _, err := server.Measure(t.Context(), w); err == nil || !strings.Contains(err.Error(), "context of 512") {
 		t.Errorf("too long a prompt: %v", err)
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"drayman/internal/bench"
-	"drayman/internal/rig"
 )
 
 // Workload is rounds of requests of one size. A round starts Concurrency requests together and waits for all.
@@ -106,23 +105,6 @@ func Summarize(samples []bench.Sample, limits Limits) Figures {
 
 func round(v float64, places int) float64 {
 	return math.Round(v*math.Pow10(places)) / math.Pow10(places)
-}
-
-// Measure times a workload within a rig's step, after a short warm-up.
-func Measure(ctx context.Context, worker rig.Worker, w Workload) (Figures, error) {
-	const warmUp = 32
-	s, err := Discover(ctx, worker.Endpoint, "", worker.Name)
-	if err != nil {
-		return Figures{}, err
-	}
-	size := warmUp
-	if s.API == OpenAI {
-		size = w.Input // it also learns how many words that is
-	}
-	if err := s.WarmUp(ctx, min(size, w.Input), freshSeed()); err != nil {
-		return Figures{}, err
-	}
-	return s.Measure(ctx, w)
 }
 
 func freshSeed() int64 { return rand.Int64N(1 << 40) }

@@ -41,7 +41,7 @@ func (p Passages) File(ctx context.Context, target Target, store *Store) (*Resul
 	var samples []estimate.Sample
 	for rep, took := range p.Took {
 		r.Prompts = append(r.Prompts, PromptReceipt{Tokens: p.Tokens, Rep: rep, TTFT: took.Seconds()})
-		samples = append(samples, estimate.Sample{Prompt: rough(float64(p.Bytes)), Took: took})
+		samples = append(samples, estimate.Sample{Prompt: estimate.Rough(p.Bytes), Took: took})
 	}
 	if store != nil {
 		if err := store.Put(ctx, r); err != nil {

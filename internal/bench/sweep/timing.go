@@ -19,7 +19,7 @@ func (s *Server) Timing(ctx context.Context, f Figures) []estimate.Sample {
 	slices.SortFunc(timed, func(a, b bench.Sample) int { return cmp.Compare(a.OwnPrefill+a.OwnDecode, b.OwnPrefill+b.OwnDecode) })
 	got := timed[len(timed)/2]
 	return []estimate.Sample{{
-		Prompt: rough(float64(got.Prompt) * s.bytesPerToken(ctx)), MaxTokens: got.Output, Output: got.Output,
+		Prompt: estimate.Rough(int(float64(got.Prompt) * s.bytesPerToken(ctx))), MaxTokens: got.Output, Output: got.Output,
 		Took: seconds((got.OwnPrefill + got.OwnDecode) / 1000), Decode: seconds(got.OwnDecode / 1000),
 	}}
 }
