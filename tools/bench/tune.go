@@ -13,7 +13,7 @@ import (
 )
 
 // tuneSeconds is the budget, which --samples replaces.
-const tuneSeconds = 170
+const tuneSeconds = 480
 
 // tune runs `drayman tune` on a trained model that is configured with nothing but its source and context.
 func (h *harness) tune(ctx context.Context) error {
@@ -37,7 +37,7 @@ func (h *harness) tune(ctx context.Context) error {
 	}
 	cmd := s.command([]string{
 		h.drayman, "tune", realName, "--json", "-f", path, "--html", h.path("tune.html"),
-		"--isl", "8", "--osl", "8", "--concurrency", "2", "--max-tpot", "1s", "--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
+		"--isl", "32", "--osl", "16", "--concurrency", "4", "--max-tpot", "1s", "--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
 	})
 	cmd.Stderr = os.Stdout
 	out, err := cmd.Output()
