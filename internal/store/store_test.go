@@ -79,3 +79,30 @@ func TestFirstFormatIsMigrated(t *testing.T) {
 		t.Errorf("got %q and %v", got, err)
 	}
 }
+
+func TestSecondFormatIsMigrated(t *testing.T) {
+	dir := t.TempDir()
+	first, _ := migrations.ReadFile("migrations/001_launches.sql")
+	second, _ := migrations.ReadFile("migrations/002_jobs.sql")
+	old, err := connect(filepath.Join(dir, FileName), "journal_mode(WAL)")
+	if err == nil {
+		_, err = old.Exec(string(first) + string(second) + `PRAGMA user_version = 2;
+			INSERT INTO digests VALUES ('/m.gguf', 1, 2, 'sum');
+			INSERT INTO jobs (id, kind, route, owner, model, class, note, place, size, status, created_ms, keep_ms) VALUES ('job', '', '', '', '', '', '', 1, 2, 'queued', 0, 0);
+			INSERT INTO payloads VALUES (1, '', CAST('input' AS BLOB))`)
+		old.Close()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := Open(t.Context(), dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	var got string
+	err = db.QueryRow("SELECT concat_ws(' ', id, status, body, sha256, (SELECT count(*) FROM file_digests)) FROM jobs JOIN payloads USING (seq), digests").Scan(&got)
+	if err != nil || got != "job queued input sum 0" {
+		t.Errorf("got %q and %v", got, err)
+	}
+}
