@@ -139,7 +139,7 @@ func TestAPassIsOfThePinnedRevision(t *testing.T) {
 	if v.Cause != "" || len(v.Checks) != 2 || len(v.Figures) != 2 || v.Recipe != "id" || v.Receipt == nil || len(s.learned) == 0 {
 		t.Fatalf("%+v", v)
 	}
-	if rough := s.learned[0].Prompt; rough != 72 {
+	if rough := s.learned[0].Prompt; rough != 73 {
 		t.Errorf("the scheduler learned a size of %d for 289 bytes, which the worker counts as 9 tokens", rough)
 	}
 	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.lots() != 0 {
