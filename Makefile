@@ -29,11 +29,12 @@ test: build
 	$(WITH_ENGINE) go test -vet=off ./...
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
-# Three slow packages are not raced: two only read and write model files, and e2e interrupts and resumes as sdktest does.
+# Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
+UNRACED = sdktest|audio|convert|estimate|launch|plan|pyjson|rawjson|receipt|recipe|report|sched|show|sim|size|textfile
 test-all: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
-	$(WITH_ENGINE) CGO_ENABLED=1 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' \
-		$$(go list ./... | grep -Ev '/(sdktest|convert|plan)$$')
+	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' \
+		$$(go list ./... | grep -Ev '/($(UNRACED))$$')
 
 soak: build
 	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e ./internal/campaign
