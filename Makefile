@@ -30,7 +30,7 @@ test: build
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
-UNRACED = sdktest|audio|convert|estimate|launch|plan|pyjson|rawjson|receipt|recipe|report|sched|show|sim|size|textfile
+UNRACED = sdktest|convert|estimate|launch|plan|pyjson|rawjson|receipt|recipe|report|sched|sim|size|textfile
 test-all: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
 	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' \
