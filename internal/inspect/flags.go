@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/inspect/receipt"
+	"drayman/internal/lazy"
 )
 
 // arguments is the name of the words that come before any flag.
@@ -24,7 +25,7 @@ type flag struct {
 }
 
 // A word with a dash that is not plainly a name, such as -pSecret, counts as a value.
-var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
+var flagName = lazy.Regexp(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
 
 // plainFlag is not taken for the value of a secret flag before it, which may have none: vLLM's --hf-token.
 var plainFlag = regexp.MustCompile(`^--[a-z]+(-[a-z]+)+(=|$)`)
@@ -37,7 +38,7 @@ func parseFlags(words []string, p profile) []flag {
 		hasNext := i+1 < len(words)
 		// An alias without a dash is a subcommand that takes a value, such as `serve MODEL`.
 		subcommand := p.Aliases[words[i]] != "" && hasNext && !strings.HasPrefix(words[i+1], "-")
-		if !flagName.MatchString(name) && !subcommand {
+		if !flagName().MatchString(name) && !subcommand {
 			last := &flags[len(flags)-1]
 			last.values = append(last.values, words[i])
 			continue
@@ -86,12 +87,12 @@ func (p profile) secret(name string) bool {
 }
 
 // embedded matches what comes before a secret within a longer text, and then the secret: in a URL, in NAME=VALUE, or in a shell's command.
-var embedded = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+(@)|` +
+var embedded = lazy.Regexp(`(://[^/\s:@]*:)[^/\s]+(@)|` +
 	`((?:\b[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=|[?&](?:\w*(?:key|token)|sig|signature)=|--(?:api[_-]key|hf[_-]token|password)[= ]|Bearer ))[^\s&]+`)
 
 // scrubbed keeps a short secret from being guessed by way of a hash, and a new one from passing for drift.
 func scrubbed(text string) string {
-	return embedded.ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
+	return embedded().ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
 }
 
 func hashed(text string) string {

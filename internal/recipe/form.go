@@ -15,12 +15,13 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
+	"drayman/internal/lazy"
 )
 
 const versionKey = "recipe_version"
 
 var (
-	idForm       = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,199}$`)
+	idForm       = lazy.Regexp(`^[a-z0-9][a-z0-9._-]{0,199}$`)
 	measuredForm = regexp.MustCompile(`-(tuned|validated)-[0-9a-f]{8}$`)
 	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	bareForm     = regexp.MustCompile(`^[A-Za-z][\w./-]*$`)
@@ -80,7 +81,7 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 		"notes":    func(v config.Value) { r.Notes = strings.TrimSpace(v.Block()) },
 		"evidence": func(v config.Value) { r.Evidence = v.JSON() },
 		"id": func(v config.Value) {
-			if r.ID = strings.ToLower(v.Text()); !idForm.MatchString(r.ID) {
+			if r.ID = strings.ToLower(v.Text()); !idForm().MatchString(r.ID) {
 				v.Fail("an id has at most 200 letters, digits, dots and dashes, and starts with a letter or a digit")
 			}
 		},

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"drayman/internal/config"
+	"drayman/internal/lazy"
 )
 
 const maxName = 200
@@ -16,7 +17,7 @@ var (
 	commitForm = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	// flatForm is the start of an index, and flatPair two of its keys on one line.
 	flatForm = regexp.MustCompile(`^\s*(?:---\s+)?-\s+\w+:`)
-	flatPair = regexp.MustCompile(`(?m)^[^#{\n]*\b(?:model|gpu|isl|osl|concurrency|config_path|num_gpus): +[^\s#]+[ \t]+(?:- +)?\w+:(?:\s|$)`)
+	flatPair = lazy.Regexp(`(?m)^[^#{\n]*\b(?:model|gpu|isl|osl|concurrency|config_path|num_gpus): +[^\s#]+[ \t]+(?:- +)?\w+:(?:\s|$)`)
 	flatKey  = regexp.MustCompile(`(-\s+|\s)(\w+):(?:\s|$)`)
 )
 
@@ -108,7 +109,7 @@ type origins [][2]int
 // unflatten gives an index that was pasted without its line breaks, or with others, one line for each key.
 func unflatten(text []byte) ([]byte, origins) {
 	spaced := bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" ")) // as a web page has them
-	if !flatForm.Match(spaced) || !flatPair.Match(spaced) || bytes.Contains(spaced, []byte(versionKey)) {
+	if !flatForm.Match(spaced) || !flatPair().Match(spaced) || bytes.Contains(spaced, []byte(versionKey)) {
 		return text, nil
 	}
 	var out []byte

@@ -9,6 +9,7 @@ import (
 	"sort"
 
 	"drayman/internal/bench"
+	"drayman/internal/lazy"
 )
 
 type object = map[string]any
@@ -145,6 +146,6 @@ var unknownID = regexp.MustCompile(`^(status 400|error in a 200).*(vocab|invalid
 func outOfVocabulary(complaint string) bool { return unknownID.MatchString(complaint) }
 
 // SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
-var lacksRoom = regexp.MustCompile(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
+var lacksRoom = lazy.Regexp(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
 
-func tooLong(complaint string) bool { return lacksRoom.MatchString(complaint) }
+func tooLong(complaint string) bool { return lacksRoom().MatchString(complaint) }

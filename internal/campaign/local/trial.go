@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
+	"drayman/internal/lazy"
 	"drayman/internal/progress"
 	"drayman/internal/reason"
 	"drayman/internal/recipe"
@@ -112,7 +113,7 @@ func (t *trial) check(ctx context.Context, c check) error {
 
 var (
 	// machineFault matches what would stop any model from loading.
-	machineFault = regexp.MustCompile(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
+	machineFault = lazy.Regexp(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
 		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind|` +
 		`ECC error|busy or unavailable|fallen off the bus`)
 	// shortage matches a death that another moment, or a larger budget, might not have brought.
@@ -133,7 +134,7 @@ func (t *trial) blame(ctx context.Context, err error) (*campaign.Verdict, error)
 		v = inconclusive("its checks did not end within the time limit of %s; raise `time_limit`", t.timeLimit())
 	case errors.As(err, new(finding)):
 		v = failed("%v", err)
-	case worker && machineFault.MatchString(cause):
+	case worker && machineFault().MatchString(cause):
 		return nil, fmt.Errorf("the engine does not run here, which says nothing about the model: %s", cause)
 	case slices.Contains(aboutTheRoom, why.Code), worker && shortage.MatchString(cause):
 		v = inconclusive("%s", cause)
