@@ -92,6 +92,8 @@ func offences(pkg string, file *ast.File) (found []string) {
 		switch {
 		case ours && forTests(name), slices.ContainsFunc(testLibraries, func(root string) bool { return within(full, root) }):
 			found = append(found, "imports "+full+", which is for tests")
+		case strings.HasSuffix(full, "/template"):
+			found = append(found, "imports "+full+", whose reflection adds megabytes to an idle server")
 		case ours && (layer(name) <= layer(pkg) || only[pkg] != "" && !among(only[pkg], name) || among(never[pkg], name)):
 			found = append(found, "may not import "+full)
 		case isPure && (spec.Name != nil || !ours && !slices.Contains(pureImports, full)):
@@ -155,6 +157,7 @@ func TestArchitectureRulesBite(t *testing.T) {
 		{"sched", `import "drayman/internal/host"`},
 		{"app", `import "drayman/internal/hub/hubtest"`},
 		{"api", `import "github.com/openai/openai-go/v3"`},
+		{"report", `import "html/template"`},
 		{"estimate", `import "math/rand/v2"`},
 		{"sched", `import "time"; var now = time.Now`},
 		{"sched", `func f() { go f() }`},

@@ -38,10 +38,7 @@ func TestTextStaysText(t *testing.T) {
 	for _, c := range charts(text, Axis{}, 1, 2) {
 		p.Chart(c)
 	}
-	html, err := p.HTML()
-	if err != nil {
-		t.Fatal(err)
-	}
+	html := p.HTML()
 	for part, want := range map[string]bool{"<script": false, `"'`: false, "valueless": false, "&lt;script": true, `class="good"`: true, "<svg": true} {
 		if strings.Contains(string(html), part) != want {
 			t.Errorf("the page has %s: want %v", part, want)
@@ -136,10 +133,7 @@ func TestSamplePage(t *testing.T) {
 	p.Chart(Scatter{"Latency and throughput", Axis{Label: "Seconds", Log: true}, Axis{Label: "Tokens a second"}, []Dot{
 		{1, 20, "1 slot", "", true, Plain}, {2, 50, "4 slots", "", true, Good}, {9, 70, "16 slots", "", true, Bad}, {2.2, 30, "default", "", false, Plain},
 	}, []Reference{{4, "limit"}}, nil, "front", "others", "chosen", "over the limit"})
-	html, err := p.HTML()
-	if err != nil {
-		t.Fatal(err)
-	}
+	html := p.HTML()
 	for _, want := range []string{`<td class=" figure">9,120`, `title="within 1%"`, "this run at 4,096: 12,000 (11,000 to 12,500)", ">4 slots<", ">limit<", ">target<", ">floor<"} {
 		if !strings.Contains(string(html), want) {
 			t.Errorf("the page lacks %s", want)

@@ -121,10 +121,10 @@ func TestTuneStoresWhatItMeasured(t *testing.T) {
 	if r.Settings != "{context: 100, args: "+args+"}" || stored.Context != 100 {
 		t.Errorf("settings %s, context %d", r.Settings, stored.Context)
 	}
-	html, err := r.Page().HTML()
+	html := r.Page().HTML()
 	for _, want := range []string{"changes numerics", "out of &lt;memory&gt;", "it does not fit", "cut short", "from its configuration: `-ctk`", "<svg"} {
 		if !strings.Contains(string(html), want) {
-			t.Errorf("the page lacks %q (%v)", want, err)
+			t.Errorf("the page lacks %q", want)
 		}
 	}
 	if strings.Contains(string(html)+string(stored.Evidence), "hunter2") {

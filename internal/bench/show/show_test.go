@@ -23,9 +23,8 @@ func TestAResultsTextStaysText(t *testing.T) {
 		if text := out.String(); strings.ContainsAny(text, "\x1b\t") || !strings.Contains(text, "744.9") {
 			t.Errorf("it printed %q", text)
 		}
-		page, err := v.Page().HTML()
-		if html := string(page); err != nil || strings.Contains(html, "<b>") || strings.Contains(html, "NaN") || strings.Count(html, "<svg") != 2*charts {
-			t.Errorf("%v, in a page of %d drawings: %s", err, strings.Count(html, "<svg"), html)
+		if html := string(v.Page().HTML()); strings.Contains(html, "<b>") || strings.Contains(html, "NaN") || strings.Count(html, "<svg") != 2*charts {
+			t.Errorf("a page of %d drawings: %s", strings.Count(html, "<svg"), html)
 		}
 	}
 }

@@ -77,10 +77,7 @@ func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 		p.Heading("Verdicts and reasons")
 		p.Table(reasons)
 	}
-	html, err := p.HTML()
-	if err == nil {
-		_, err = w.Write(html)
-	}
+	_, err = w.Write(p.HTML())
 	return err
 }
 
