@@ -2,6 +2,7 @@ package api
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 
 	"drayman/internal/reason"
@@ -10,11 +11,11 @@ import (
 // KeyVar names the variable that holds the API key for a server that a command reaches by its URL.
 const KeyVar = "DRAYMAN_API_KEY"
 
-// ReadRefusal is for drayman's own commands. It returns the reason in a server's error reply.
-func ReadRefusal(resp *http.Response) *reason.Error {
+// ReadRefusal is for drayman's own commands. It returns the *reason.Error in a server's error reply, if that has one.
+func ReadRefusal(address string, resp *http.Response) error {
 	var refusal struct{ Error *reason.Error }
 	if json.NewDecoder(resp.Body).Decode(&refusal) != nil || refusal.Error == nil {
-		return reason.New(reason.Internal, "%s://%s answered %s, and not as drayman would; check the address", resp.Request.URL.Scheme, resp.Request.URL.Host, resp.Status)
+		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", address, resp.Status)
 	}
 	if resp.StatusCode == http.StatusUnauthorized {
 		return reason.New(refusal.Error.Code, "the server wants an API key, with `scope: admin` for anything but its own jobs; put one in %s", KeyVar)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"drayman/internal/api"
 	"drayman/internal/api/admin"
 	"drayman/internal/launch"
 	"drayman/internal/store"
@@ -106,7 +107,7 @@ func ConnectURL(address string) (admin.Client, error) {
 	}
 	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1")
 	return admin.Client{
-		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(admin.KeyVar)},
+		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(api.KeyVar)},
 		Absent: func(cause error) error {
 			return fmt.Errorf("cannot reach %s: %w; check --server, and that drayman is serving there", address, cause)
 		},

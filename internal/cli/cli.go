@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/api"
 	"drayman/internal/api/admin"
 	"drayman/internal/app"
 	"drayman/internal/config"
@@ -130,7 +131,7 @@ func (e *env) reports(cmd *cobra.Command) *cobra.Command {
 
 // remote makes a command that talks to the running server.
 func (e *env) remote(cmd *cobra.Command, run func(context.Context, admin.Client, []string) error) *cobra.Command {
-	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+admin.KeyVar+" (default: the one using the state folder)")
+	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+api.KeyVar+" (default: the one using the state folder)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		server, err := e.connect()
 		if err != nil {

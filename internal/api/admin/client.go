@@ -11,16 +11,13 @@ import (
 	"strconv"
 	"time"
 
+	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/client"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/launch"
 	"drayman/internal/node"
-	"drayman/internal/reason"
 )
-
-// KeyVar names the variable that holds the API key for a server that is reached by its URL.
-const KeyVar = "DRAYMAN_API_KEY"
 
 // Client calls the routes of a running server. A refusal is a *reason.Error.
 type Client struct {
@@ -113,19 +110,11 @@ func (c Client) call(ctx context.Context, method, path string, read func(*json.D
 		return c.Absent(err)
 	}
 	defer resp.Body.Close()
-	in := json.NewDecoder(resp.Body)
-	if resp.StatusCode == http.StatusOK {
-		if err := read(in); err != nil {
-			return fmt.Errorf("read the server's reply: %w", err)
-		}
-		return nil
+	if resp.StatusCode != http.StatusOK {
+		return api.ReadRefusal(c.Endpoint.URL, resp)
 	}
-	var refusal struct{ Error *reason.Error }
-	if in.Decode(&refusal) != nil || refusal.Error == nil {
-		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", c.Endpoint.URL, resp.Status)
+	if err := read(json.NewDecoder(resp.Body)); err != nil {
+		return fmt.Errorf("read the server's reply: %w", err)
 	}
-	if resp.StatusCode == http.StatusUnauthorized {
-		return reason.New(refusal.Error.Code, "the server wants an API key, with `scope: admin` for anything but its own jobs; put one in %s", KeyVar)
-	}
-	return refusal.Error
+	return nil
 }
