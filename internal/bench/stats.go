@@ -52,8 +52,14 @@ func Mean(values []float64) float64 {
 	return sum / float64(len(values))
 }
 
-// student has the two-sided 95% points of Student's t, for 1, 2, ... degrees of freedom.
-var student = []float64{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228}
+// Student is the two-sided 95% point of Student's t, for one or more degrees of freedom.
+func Student(freedom int) float64 {
+	exact := []float64{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228}
+	if freedom <= len(exact) {
+		return exact[freedom-1]
+	}
+	return 1.96 + 2.6/float64(freedom)
+}
 
 // Noise is how far two sets of repetitions may lie apart by chance: the 95% margin of Student's t test.
 // A set of one is taken as exact. It is NaN if neither has two.
@@ -69,9 +75,5 @@ func Noise(a, b []float64) float64 {
 	if freedom == 0 {
 		return math.NaN()
 	}
-	t := 1.96 + 2.6/float64(freedom)
-	if freedom <= len(student) {
-		t = student[freedom-1]
-	}
-	return t * math.Sqrt(variance)
+	return Student(freedom) * math.Sqrt(variance)
 }

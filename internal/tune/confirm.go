@@ -40,9 +40,6 @@ func (c Change) String() string {
 	return fmt.Sprintf("%+.1f%% (95%% interval %+.1f%% to %+.1f%%)", 100*c.Value, 100*c.Low, 100*c.High)
 }
 
-// student has the two-sided 95% points of Student's t, from one degree of freedom.
-var student = [mostPairs - 1]float64{12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262}
-
 // change is the paired t-test on the logarithms of two or more ratios.
 func change(pairs []Pair, ratio func(Pair) float64) *Change {
 	var mean, squares float64
@@ -53,7 +50,7 @@ func change(pairs []Pair, ratio func(Pair) float64) *Change {
 	for _, p := range pairs {
 		squares += math.Pow(math.Log(ratio(p))-mean, 2)
 	}
-	margin := student[len(pairs)-2] * math.Sqrt(squares/(n-1)/n)
+	margin := bench.Student(len(pairs)-1) * math.Sqrt(squares/(n-1)/n)
 	return &Change{math.Expm1(mean), math.Expm1(mean - margin), math.Expm1(mean + margin)}
 }
 
