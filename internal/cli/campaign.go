@@ -13,6 +13,7 @@ import (
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/report"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 	"drayman/internal/progress"
 )
 
@@ -55,7 +56,7 @@ func (e *env) withCampaign(ctx context.Context, args []string, use func(app.Camp
 	defer c.DB.Close()
 	reporter, stop := progress.New(e.stderr)
 	defer stop()
-	c.Progress, c.Say = reporter, func(line string) { progress.Note(reporter, time.Now().Format("15:04:05 ")+plain(line)) }
+	c.Progress, c.Say = reporter, func(line string) { progress.Note(reporter, time.Now().Format("15:04:05 ")+phrase.Plain(line)) }
 	return use(c)
 }
 
@@ -107,7 +108,7 @@ func (e *env) planTable(ctx context.Context, c app.Campaign) error {
 		return nil
 	})
 	if flush(); err == nil {
-		fmt.Fprintf(e.stdout, "A run would submit %d of %s, as far as budgets and slots allow.\n", submitted, report.Count(all, "model and target pair"))
+		fmt.Fprintf(e.stdout, "A run would submit %d of %s, as far as budgets and slots allow.\n", submitted, phrase.Count(all, "model and target pair"))
 	}
 	return err
 }

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/atomicfile"
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/report"
+	"drayman/internal/phrase"
 )
 
 // onIntents makes a command that reads one campaign, named by itself or by its file, or else all of them.
@@ -69,7 +70,7 @@ func (e *env) printSummary(s *report.Summary) {
 		fmt.Fprintln(e.stdout, noIntents)
 		return
 	}
-	fmt.Fprintf(e.stdout, "%s: %s.\n\n", s.Headline(), plain(report.Tally(s.Statuses)))
+	fmt.Fprintf(e.stdout, "%s: %s.\n\n", s.Headline(), phrase.Plain(report.Tally(s.Statuses)))
 	var rows [][]string
 	for _, c := range s.Columns {
 		rows = append(rows, []string{c.Label(), fmt.Sprint(c.Attempts), fmt.Sprint(c.Tasks), report.Tally(c.Statuses)})
@@ -77,22 +78,22 @@ func (e *env) printSummary(s *report.Summary) {
 	e.table("HARDWARE ATTEMPTS TASKS INTENTS", rows)
 	fmt.Fprintf(e.stdout, "\n%s\n", s.Waste)
 	for _, t := range s.Waste.MostTried {
-		fmt.Fprintf(e.stdout, "%6d attempts: %s\n", t.Attempts, plain(t.Model))
+		fmt.Fprintf(e.stdout, "%6d attempts: %s\n", t.Attempts, phrase.Plain(t.Model))
 	}
 	for _, w := range s.Waits {
 		fmt.Fprintf(e.stdout, "Backing off from %s until %s, after %s in a row.\n",
-			plain(w.Lane), w.Until.Local().Format(time.DateTime), report.Count(w.Refusals, "refusal"))
+			phrase.Plain(w.Lane), w.Until.Local().Format(time.DateTime), phrase.Count(w.Refusals, "refusal"))
 	}
 }
 
 func (e *env) printRecords(records []campaign.Record) {
 	say := func(key, value string) {
 		if value != "" {
-			fmt.Fprintf(e.stdout, "  %-12s %s\n", key, plain(value))
+			fmt.Fprintf(e.stdout, "  %-12s %s\n", key, phrase.Plain(value))
 		}
 	}
 	for _, r := range records {
-		fmt.Fprintln(e.stdout, plain(fmt.Sprintf("%s on %s/%s: %s", r.Model, r.Card, r.Framework, r.Status)))
+		fmt.Fprintln(e.stdout, phrase.Plain(fmt.Sprintf("%s on %s/%s: %s", r.Model, r.Card, r.Framework, r.Status)))
 		say("since", r.Updated.Local().Format(time.DateTime))
 		say("reason", r.Reason)
 		say("revision", r.Revision)
@@ -165,7 +166,7 @@ func (e *env) writeForm(ctx context.Context, path string, form func(context.Cont
 func (e *env) printMatrix(ctx context.Context, m report.Matrix) error {
 	header := m.Header()
 	for n, label := range header {
-		header[n] = strings.ReplaceAll(plain(label), " ", "_")
+		header[n] = strings.ReplaceAll(phrase.Plain(label), " ", "_")
 	}
 	header[0] = "MODEL"
 	add, flush := e.longTable(strings.Join(header, " "))
@@ -219,7 +220,7 @@ func (e *env) campaignImport() *cobra.Command {
 			return e.show(result, func() {
 				e.warn(result.Warnings)
 				fmt.Fprintf(e.stdout, "Read %s: %d new, %d updated, %d already known. See `drayman campaign status`.\n",
-					report.Count(result.Intents, "intent"), result.Added, result.Updated, result.Intents-result.Added-result.Updated)
+					phrase.Count(result.Intents, "intent"), result.Added, result.Updated, result.Intents-result.Added-result.Updated)
 			})
 		},
 	}

@@ -9,6 +9,7 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 )
 
 func (e *env) check() *cobra.Command {
@@ -58,7 +59,7 @@ func (e *env) showReport(report app.Report) {
 	}
 	for _, m := range report.Models {
 		if m.Recipe != "" {
-			fmt.Fprintf(e.stdout, "%s has the recipe %s\n", plain(m.Name), m.Recipe)
+			fmt.Fprintf(e.stdout, "%s has the recipe %s\n", phrase.Plain(m.Name), m.Recipe)
 		}
 	}
 	e.warn(report.Warnings)

@@ -14,6 +14,7 @@ import (
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/inspect/receipt"
+	"drayman/internal/phrase"
 	"drayman/internal/size"
 )
 
@@ -197,21 +198,21 @@ func (i inspection) showFindings(w io.Writer) {
 			files, bytes = files+1, bytes+a.Bytes
 		}
 	}
-	fmt.Fprintf(w, "%s; files hashed: %d (%s)\n\n", plain(strings.Join(about, ", ")), files, size.Format(bytes))
+	fmt.Fprintf(w, "%s; files hashed: %d (%s)\n\n", phrase.Plain(strings.Join(about, ", ")), files, size.Format(bytes))
 	for _, f := range i.Findings {
 		level := string(f.Level)
 		if f.Level == receipt.Critical || f.Level == receipt.Warning {
 			level = strings.ToUpper(level)
 		}
-		fmt.Fprintf(w, "%-8s  %s\n", level, plain(f.Text))
+		fmt.Fprintf(w, "%-8s  %s\n", level, phrase.Plain(f.Text))
 	}
 }
 
 func (i inspection) showVerdicts(w io.Writer) {
 	if result, ok := i.Probe.Get(); ok {
-		fmt.Fprintf(w, "\nProbe: %s (%s)\n", plain(result.Detail), result.Verdict)
+		fmt.Fprintf(w, "\nProbe: %s (%s)\n", phrase.Plain(result.Detail), result.Verdict)
 	} else if !i.Probe.IsZero() {
-		fmt.Fprintf(w, "\nProbe: %s\n", plain(i.Probe.String()))
+		fmt.Fprintf(w, "\nProbe: %s\n", phrase.Plain(i.Probe.String()))
 	}
 	c := i.Comparison
 	if c == nil {
@@ -219,18 +220,18 @@ func (i inspection) showVerdicts(w io.Writer) {
 	}
 	switch drift := len(receipt.Drift(c.Changes)); {
 	case drift > 0:
-		fmt.Fprintf(w, "\nDRIFT from %s:\n", plain(c.Against))
+		fmt.Fprintf(w, "\nDRIFT from %s:\n", phrase.Plain(c.Against))
 	case len(c.Changes) > 0:
-		fmt.Fprintf(w, "\nNo drift from %s in what both receipts hold:\n", plain(c.Against))
+		fmt.Fprintf(w, "\nNo drift from %s in what both receipts hold:\n", phrase.Plain(c.Against))
 	default:
-		fmt.Fprintf(w, "\nNo drift from %s.\n", plain(c.Against))
+		fmt.Fprintf(w, "\nNo drift from %s.\n", phrase.Plain(c.Against))
 	}
 	for n, change := range c.Changes {
 		if n == mostChanges {
 			fmt.Fprintf(w, "  and %d more, which --json lists\n", len(c.Changes)-n)
 			break
 		}
-		fmt.Fprintf(w, "  %s\n", plain(change.String()))
+		fmt.Fprintf(w, "  %s\n", phrase.Plain(change.String()))
 	}
 	if c.Trend != "" {
 		fmt.Fprintln(w, c.Trend)

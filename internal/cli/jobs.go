@@ -13,6 +13,7 @@ import (
 	"drayman/internal/api/admin"
 	"drayman/internal/api/jobs"
 	"drayman/internal/job"
+	"drayman/internal/phrase"
 )
 
 // waitStep is how often `jobs wait` says how its job stands.
@@ -92,7 +93,7 @@ func (e *env) jobsWait() *cobra.Command {
 		func(ctx context.Context, server admin.Client, args []string) error {
 			v, err := server.Job(ctx, args[0], 0)
 			for err == nil && !v.Status.Final() {
-				fmt.Fprintf(e.stderr, "%s, about %s to go  %s\n", v.Status, milliseconds(*v.EtaMs), plain(why(v.Reason)))
+				fmt.Fprintf(e.stderr, "%s, about %s to go  %s\n", v.Status, milliseconds(*v.EtaMs), phrase.Plain(why(v.Reason)))
 				if v, err = server.Job(ctx, args[0], waitStep); err != nil && ctx.Err() == nil {
 					return fmt.Errorf("%w\nThe job is safe; wait for it again once the server runs", err)
 				}

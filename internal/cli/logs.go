@@ -11,6 +11,7 @@ import (
 
 	"drayman/internal/api/admin"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 )
 
 func (e *env) logs() *cobra.Command {
@@ -35,9 +36,9 @@ func (e *env) logs() *cobra.Command {
 			case e.json:
 				err = json.NewEncoder(e.stdout).Encode(line)
 			case model == "":
-				_, err = fmt.Fprintf(e.stdout, "%s %s | %s\n", line.Time.Local().Format(time.TimeOnly), line.Model, plain(line.Text))
+				_, err = fmt.Fprintf(e.stdout, "%s %s | %s\n", line.Time.Local().Format(time.TimeOnly), line.Model, phrase.Plain(line.Text))
 			default:
-				_, err = fmt.Fprintf(e.stdout, "%s %s\n", line.Time.Local().Format(time.TimeOnly), plain(line.Text))
+				_, err = fmt.Fprintf(e.stdout, "%s %s\n", line.Time.Local().Format(time.TimeOnly), phrase.Plain(line.Text))
 			}
 			return err
 		})

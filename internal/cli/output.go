@@ -6,7 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
+
+	"drayman/internal/phrase"
 )
 
 // show prints the value as JSON if that was asked for, and otherwise for people.
@@ -27,23 +28,13 @@ func (e *env) table(header string, rows [][]string) {
 	fmt.Fprintln(out, strings.ReplaceAll(header, " ", "\t"))
 	for _, row := range rows {
 		for i, cell := range row {
-			if row[i] = plain(cell); cell == "" && i < len(row)-1 {
+			if row[i] = phrase.Plain(cell); cell == "" && i < len(row)-1 {
 				row[i] = "-"
 			}
 		}
 		fmt.Fprintln(out, strings.Join(row, "\t"))
 	}
 	out.Flush()
-}
-
-// plain keeps text from a worker or a model file from steering the terminal.
-func plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 func (e *env) warn(warnings []string) {

@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/api/admin"
 	"drayman/internal/node"
+	"drayman/internal/phrase"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
@@ -67,7 +68,7 @@ func (e *env) showStatus(status admin.Status, all bool) {
 		}
 	}
 	for _, model := range slices.Sorted(maps.Keys(status.Jobs)) {
-		fmt.Fprintf(e.stdout, "Unfinished jobs for %s: %d; see `drayman jobs`\n", plain(model), status.Jobs[model])
+		fmt.Fprintf(e.stdout, "Unfinished jobs for %s: %d; see `drayman jobs`\n", phrase.Plain(model), status.Jobs[model])
 	}
 	if status.Server.ConfigError != "" {
 		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})

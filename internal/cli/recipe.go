@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
+	"drayman/internal/phrase"
 	"drayman/internal/recipe"
 )
 
@@ -98,7 +99,7 @@ func (e *env) briefs(rs app.Recipes, all []recipe.Recipe) []recipe.View {
 	for _, r := range all {
 		v, err := rs.Brief(rs.Files, r)
 		if err != nil {
-			e.warn([]string{plain(err.Error())})
+			e.warn([]string{phrase.Plain(err.Error())})
 		}
 		views = append(views, v)
 	}

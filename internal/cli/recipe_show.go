@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/app"
+	"drayman/internal/phrase"
 	"drayman/internal/recipe"
 )
 
@@ -33,7 +34,7 @@ func (e *env) showNearest(nearest []recipe.View) {
 // recipeLine prints a named line, unless the value is empty.
 func (e *env) recipeLine(name, value string) {
 	if value != "" {
-		fmt.Fprintf(e.stdout, "%-12s%s\n", name, plain(value))
+		fmt.Fprintf(e.stdout, "%-12s%s\n", name, phrase.Plain(value))
 	}
 }
 
@@ -83,13 +84,13 @@ func (e *env) showRecipe(v recipe.View) {
 		fmt.Fprintln(e.stdout)
 	}
 	for line := range strings.Lines(v.Config) {
-		fmt.Fprintln(e.stdout, "  "+plain(strings.TrimRight(line, "\n")))
+		fmt.Fprintln(e.stdout, "  "+phrase.Plain(strings.TrimRight(line, "\n")))
 	}
 	e.recipeCommand(v)
 }
 
 func (e *env) recipeCommand(v recipe.View) {
-	fmt.Fprintf(e.stdout, "\n%s\n\n", plain(v.Command))
+	fmt.Fprintf(e.stdout, "\n%s\n\n", phrase.Plain(v.Command))
 	if v.NeedsWeights() {
 		fmt.Fprintf(e.stdout, "Set %s to the model's file.\n", recipe.WeightsVar)
 	}

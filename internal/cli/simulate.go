@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 	"drayman/internal/sim"
 )
 
@@ -110,7 +111,7 @@ func (e *env) showSimulation(s app.Simulation) {
 	rows = nil
 	var targets []string
 	for i, first := range s.Policies[0].Classes {
-		targets = append(targets, plain(first.Class)+" "+first.Target)
+		targets = append(targets, phrase.Plain(first.Class)+" "+first.Target)
 		for _, p := range s.Policies {
 			rows = append(rows, classRow(p.Policy, p.Classes[i]))
 		}
@@ -130,7 +131,7 @@ func (e *env) showSimulation(s app.Simulation) {
 	fmt.Fprintf(e.stdout, "\nOn time is within the caller's deadline, or else: %s (x is the time alone).\n", strings.Join(targets, ", "))
 	for _, c := range s.Policies[0].Classes {
 		if c.Broken > 0 {
-			fmt.Fprintf(e.stdout, "drayman admitted and then missed %d of the %s deadlines.\n", c.Broken, plain(c.Class))
+			fmt.Fprintf(e.stdout, "drayman admitted and then missed %d of the %s deadlines.\n", c.Broken, phrase.Plain(c.Class))
 		}
 	}
 	e.warn(s.Warnings)

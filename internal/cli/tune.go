@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
+	"drayman/internal/phrase"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
 	"drayman/internal/report"
@@ -90,7 +91,7 @@ func (e *env) showTuning(r *tune.Result) {
 		fmt.Fprint(e.stdout, "\n", plot)
 	}
 	fmt.Fprintln(e.stdout)
-	say := func(parts ...string) { fmt.Fprintln(e.stdout, plain(strings.Join(parts, ""))) }
+	say := func(parts ...string) { fmt.Fprintln(e.stdout, phrase.Plain(strings.Join(parts, ""))) }
 	for _, line := range append([]string{r.Summary}, r.Notes()...) {
 		say(line)
 	}

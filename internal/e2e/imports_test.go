@@ -42,7 +42,7 @@ var layers = []string{
 	"client download digest",
 	"launch audio store host gguf progress engine/rawjson report",
 	"cgroup",
-	"reason size suggest atomicfile language pyjson textfile lazy",
+	"reason size suggest atomicfile language pyjson textfile lazy phrase",
 }
 
 // only narrows what a package's line would let it import.

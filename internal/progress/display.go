@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
 
+	"drayman/internal/phrase"
 	"drayman/internal/size"
 
 	"github.com/vbauerster/mpb/v8"
@@ -42,7 +41,7 @@ type display struct {
 }
 
 func (d *display) Start(name string, done, total int64) Task {
-	t := &task{display: d, name: printable(name), first: done, total: total, began: time.Now()}
+	t := &task{display: d, name: phrase.Plain(name), first: done, total: total, began: time.Now()}
 	t.done.Store(done)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -53,7 +52,7 @@ func (d *display) Start(name string, done, total int64) Task {
 func (d *display) Note(text string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.println(printable(text))
+	d.println(phrase.Plain(text))
 }
 
 // println writes above the bars, if there are any.
@@ -74,16 +73,6 @@ func (d *display) close() {
 		d.bars.Shutdown()
 	}
 	d.closed, d.bars = true, nil
-}
-
-// printable keeps a name from a hub from steering the terminal.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, s)
 }
 
 func amount(done, total int64) string {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/phrase"
 	"drayman/internal/report"
 )
 
@@ -77,7 +78,7 @@ func (s *search) conclude() (Outcome, string) {
 		case leader == s.base && len(s.result.Candidates) == 1:
 			return DefaultBest, "There was nothing else to try, so the default is kept."
 		case leader == s.base:
-			return DefaultBest, fmt.Sprintf("The default is kept: none of %s did better by enough to lead.", count(len(s.result.Candidates)-1, "other candidate"))
+			return DefaultBest, fmt.Sprintf("The default is kept: none of %s did better by enough to lead.", phrase.Count(len(s.result.Candidates)-1, "other candidate"))
 		}
 		if fallen != nil && s.base.MeetsLimit && !s.fits(2*s.pairCost(leader), s.Budget) {
 			return DefaultBest, fmt.Sprintf("The default is kept: %s led but was dropped (%s), and the budget had no room to confirm another.", fallen.Name, fallen.Dropped)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"drayman/internal/bench"
+	"drayman/internal/phrase"
 	"drayman/internal/report"
 )
 
@@ -40,8 +41,8 @@ func (r *Result) facts() []report.Fact {
 	add := func(key, value string) { facts = append(facts, report.Fact{Key: key, Value: value}) }
 	add("Workload", r.Workload.String())
 	add("Limit, p95", cmp.Or(r.Limit.under(r.Limit), "none"))
-	add("Context", count(r.Context, "token")+" a request")
-	add("Time", fmt.Sprintf("%s of %s, in %s", roughly(duration(r.SpentMs)), roughly(duration(r.BudgetMs)), count(len(r.Trials), "trial")))
+	add("Context", phrase.Count(r.Context, "token")+" a request")
+	add("Time", fmt.Sprintf("%s of %s, in %s", roughly(duration(r.SpentMs)), roughly(duration(r.BudgetMs)), phrase.Count(len(r.Trials), "trial")))
 	if c := r.Choice(); c != nil {
 		add("Chosen", c.Name)
 		add("Added arguments", strings.Join(c.Setting.Args(), " "))

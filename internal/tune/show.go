@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/phrase"
 	"drayman/internal/report"
 )
 
@@ -31,7 +32,7 @@ func (r *Result) Notes() (notes []string) {
 		notes = append(notes, "A model's own settings win over a recipe's. To serve the chosen launch, remove these from its configuration: "+strings.Join(r.Overruled, ", ")+".")
 	}
 	if r.Untried > 0 && r.Outcome != ShortBudget && r.Outcome != Interrupted {
-		notes = append(notes, fmt.Sprintf("The budget had no room for %s to the leading launch. A larger --budget may find more.", count(r.Untried, "more change")))
+		notes = append(notes, fmt.Sprintf("The budget had no room for %s to the leading launch. A larger --budget may find more.", phrase.Count(r.Untried, "more change")))
 	}
 	if r.Outcome == WithinNoise && len(r.Confirmation.Pairs) < mostPairs && r.Untried == 0 {
 		notes = append(notes, "A larger --budget, or a quieter machine, can tell smaller gains from noise.")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/phrase"
 	"drayman/internal/report"
 	"drayman/internal/size"
 )
@@ -26,7 +27,7 @@ type Workload struct {
 }
 
 func (w Workload) String() string {
-	return fmt.Sprintf("%d tokens in, %d out, %d at once, %s a run", w.ISL, w.OSL, w.Concurrency, count(w.Rounds, "round"))
+	return fmt.Sprintf("%d tokens in, %d out, %d at once, %s a run", w.ISL, w.OSL, w.Concurrency, phrase.Count(w.Rounds, "round"))
 }
 
 // Latency is three 95th percentiles in milliseconds. Waiting for a slot counts. As a limit, zero is none.
@@ -231,11 +232,4 @@ func roughly(d time.Duration) string {
 		return strings.TrimSuffix(text, "0s")
 	}
 	return text
-}
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

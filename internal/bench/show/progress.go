@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drayman/internal/phrase"
+
 	"golang.org/x/term"
 )
 
@@ -37,7 +39,7 @@ func NewProgress(w io.Writer) *Progress {
 func (p *Progress) Begin(step string, number, total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.step, p.began = plain(step), time.Now(); total > 0 {
+	if p.step, p.began = phrase.Plain(step), time.Now(); total > 0 {
 		p.step = fmt.Sprintf("[%d/%d] %s", number, total, p.step)
 	}
 	p.pieces.Store(0)
@@ -54,7 +56,7 @@ func (p *Progress) Say(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.clear()
-	fmt.Fprintln(p.out, plain(line))
+	fmt.Fprintln(p.out, phrase.Plain(line))
 }
 
 // Stop takes the last line away.

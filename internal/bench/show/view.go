@@ -7,8 +7,8 @@ import (
 	"math"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
+	"drayman/internal/phrase"
 	"drayman/internal/report"
 )
 
@@ -36,7 +36,7 @@ func (v View) Print(w io.Writer) {
 	out := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) {
 		for i, cell := range cells {
-			cells[i] = plain(cell)
+			cells[i] = phrase.Plain(cell)
 		}
 		fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
@@ -66,16 +66,6 @@ func (v View) Print(w io.Writer) {
 	for line := range strings.Lines(text.String()) {
 		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
 	}
-}
-
-// plain keeps text from a file or a server from steering the terminal.
-func plain(text string) string {
-	return strings.ToValidUTF8(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text), "")
 }
 
 // Page has the charts and the formulas too.

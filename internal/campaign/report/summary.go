@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"drayman/internal/campaign"
+	"drayman/internal/phrase"
 	"drayman/internal/suggest"
 )
 
@@ -178,17 +179,9 @@ func Tally(counts map[campaign.Status]int) string {
 	return strings.Join(parts, ", ")
 }
 
-// Count is a number with its noun.
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
 // Headline says how large the campaign is.
 func (s *Summary) Headline() string {
-	return fmt.Sprintf("%s for %s, in %s", Count(s.Intents, "intent"), Count(s.Models, "model"), Count(s.Pairs, "model and card pair"))
+	return fmt.Sprintf("%s for %s, in %s", phrase.Count(s.Intents, "intent"), phrase.Count(s.Models, "model"), phrase.Count(s.Pairs, "model and card pair"))
 }
 
 func (w Waste) String() string {
@@ -196,5 +189,5 @@ func (w Waste) String() string {
 		return "Nothing has been submitted."
 	}
 	return fmt.Sprintf("%s made %s. Wasted: %d (%.0f%%). Repeats of a model and card: %d.",
-		Count(w.Attempts, "attempt"), Count(w.Tasks, "task"), w.Wasted, 100*float64(w.Wasted)/float64(w.Attempts), w.Repeats)
+		phrase.Count(w.Attempts, "attempt"), phrase.Count(w.Tasks, "task"), w.Wasted, 100*float64(w.Wasted)/float64(w.Attempts), w.Repeats)
 }

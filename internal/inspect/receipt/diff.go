@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/phrase"
 	"drayman/internal/size"
 )
 
@@ -409,5 +410,5 @@ func Trend(was, now *Receipt) string {
 		return ""
 	}
 	return fmt.Sprintf("In the %s between the captures, if they are of one host and boot, it swapped %d pages in and %d out, and had %s.",
-		span, in, out, count(kills, "OOM kill"))
+		span, in, out, phrase.Count(kills, "OOM kill"))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/phrase"
 	"drayman/internal/size"
 )
 
@@ -73,12 +74,12 @@ func (f *finder) oom() {
 	case c.OOMKilled.value:
 		f.add(Critical, "oom_killed", "OOM-killed: the kernel ended it for lack of memory. Raise its limit, or lower its context or slots.")
 	case kills > 0 && c.Shared:
-		f.add(Warning, "oom_killed", "The cgroup that it shares with other processes has had %s.", count(kills, "OOM kill"))
+		f.add(Warning, "oom_killed", "The cgroup that it shares with other processes has had %s.", phrase.Count(kills, "OOM kill"))
 	case kills > 0:
-		f.add(Critical, "oom_killed", "OOM-killed: its cgroup has had %s. Raise its limit, or lower its context or slots.", count(kills, "OOM kill"))
+		f.add(Critical, "oom_killed", "OOM-killed: its cgroup has had %s. Raise its limit, or lower its context or slots.", phrase.Count(kills, "OOM kill"))
 	case !c.Shared && events["oom"]+events["max"]+events["high"] > 0:
 		f.add(Warning, "at_limit", "It has run into its memory limit %s, which makes it drop cached files or wait.",
-			count(max(events["oom"], events["max"], events["high"]), "time"))
+			phrase.Count(max(events["oom"], events["max"], events["high"]), "time"))
 	}
 	if swapped := c.Swapped.value; swapped >= size.MiB {
 		f.add(Warning, "swapping", "Swapping: %s of its memory is in swap, and is slow to reach.", size.Format(swapped))
@@ -198,9 +199,9 @@ func (f *finder) parity() {
 	case !p.Holds():
 		f.add(Unsure, "parity_unknown", "Parity with %s is unknown: it pins none of these files.", p.Against)
 	case len(p.Patched) > 0:
-		f.add(Fine, "parity", "Parity with %s: %s as pinned, and %s patched as declared.", p.Against, count(p.Matched, "file"), some(p.Patched))
+		f.add(Fine, "parity", "Parity with %s: %s as pinned, and %s patched as declared.", p.Against, phrase.Count(p.Matched, "file"), some(p.Patched))
 	default:
-		f.add(Fine, "parity", "Parity with %s: %s as pinned.", p.Against, count(p.Matched, "file"))
+		f.add(Fine, "parity", "Parity with %s: %s as pinned.", p.Against, phrase.Count(p.Matched, "file"))
 	}
 	if len(p.Unpinned) > 0 {
 		f.add(Unsure, "unpinned", "%s does not pin %s.", p.Against, some(p.Unpinned))
@@ -255,7 +256,7 @@ func age(d time.Duration) string {
 	halves := func(n float64, unit string) string { return fmt.Sprintf("about %g %s", math.Round(2*n)/2, unit) }
 	switch {
 	case d < 2*time.Minute:
-		return count(int(d.Seconds()), "second")
+		return phrase.Count(int(d.Seconds()), "second")
 	case d < 2*time.Hour:
 		return halves(d.Minutes(), "minutes")
 	case d < 48*time.Hour:
@@ -355,9 +356,9 @@ func (f *finder) hostKills() string {
 	case kills == 0:
 		return ""
 	case counted && own == 0 && !f.Containment.OOMKilled.value:
-		return fmt.Sprintf(" Its %s since boot %s not this %s's.", count(kills, "OOM kill"), verb, f.Subject.Kind)
+		return fmt.Sprintf(" Its %s since boot %s not this %s's.", phrase.Count(kills, "OOM kill"), verb, f.Subject.Kind)
 	}
-	return fmt.Sprintf(" It has had %s since boot.", count(kills, "OOM kill"))
+	return fmt.Sprintf(" It has had %s since boot.", phrase.Count(kills, "OOM kill"))
 }
 
 // stalls reads "some avg10=0.00 ...".
@@ -379,13 +380,13 @@ func (f *finder) reasoning() {
 		f.add(Unsure, "markers_unknown", "The reasoning markers are unknown: %s.", reason)
 	}
 	if budget, ok := f.Launch.ReasoningBudget.Get(); ok && budget >= 0 {
-		parts = append(parts, "a thinking budget of "+count(budget, "token"))
+		parts = append(parts, "a thinking budget of "+phrase.Count(budget, "token"))
 	}
 	if method, ok := f.Launch.SpeculativeMethod.Get(); ok {
 		parts = append(parts, "speculation by "+method)
 	}
 	if tokens, ok := f.Launch.SpeculativeTokens.Get(); ok {
-		parts = append(parts, count(tokens, "speculative token"))
+		parts = append(parts, phrase.Count(tokens, "speculative token"))
 	}
 	if len(parts) > 0 {
 		f.add(Note, "settings", "%s with %s.", map[bool]string{false: "Launched", true: "It would be launched"}[f.Planned()], strings.Join(parts, ", "))
@@ -397,11 +398,4 @@ func percent(part, whole int64) int {
 		return 0
 	}
 	return int(math.Round(100 * float64(part) / float64(whole)))
-}
-
-func count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

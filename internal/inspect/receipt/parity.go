@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"drayman/internal/phrase"
 )
 
 // Parity is how the artifacts stand to pinned ones. The lists hold artifacts' names.
@@ -66,5 +68,5 @@ func some(names []string) string {
 	if len(names) <= most {
 		return strings.Join(names, ", ")
 	}
-	return strings.Join(names[:most], ", ") + " and " + count(len(names)-most, "other")
+	return strings.Join(names[:most], ", ") + " and " + phrase.Count(len(names)-most, "other")
 }
