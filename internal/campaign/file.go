@@ -173,7 +173,7 @@ func readSource(v config.Value, dir string) (s Source) {
 		},
 		"text": text(&q.Text), "author": text(&q.Author), "task": text(&q.Task), "library": text(&q.Library),
 		"license": text(&q.License), "model_type": text(&q.Type), "sort": text(&q.Sort),
-		"tags":    func(v config.Value) { q.Tags = texts(v) },
+		"tags":    func(v config.Value) { q.Tags = v.Texts() },
 		"ungated": func(v config.Value) { q.Ungated = v.Bool() },
 		"limit":   func(v config.Value) { q.Limit = v.Number(1, maxCount) },
 	}, "in a source")
@@ -207,7 +207,7 @@ func (p *Policy) read(v config.Value) {
 		"max_age":  func(v config.Value) { p.MaxAge = v.Duration() },
 		"min_size": func(v config.Value) { p.MinSize = v.Bytes(0) },
 		"max_size": func(v config.Value) { p.MaxSize = v.Bytes(1) },
-		"tasks":    func(v config.Value) { p.Tasks = texts(v) },
+		"tasks":    func(v config.Value) { p.Tasks = v.Texts() },
 		"unknown": func(v config.Value) {
 			p.SkipUnknown = choose(v, "choice", map[string]bool{"submit": false, "skip": true})
 		},
@@ -229,11 +229,4 @@ func (p *Policy) read(v config.Value) {
 	case p.MaxBackoff > 0 && p.Backoff > p.MaxBackoff:
 		v.Fail("backoff is above max_backoff (%s): raise that too", p.MaxBackoff)
 	}
-}
-
-func texts(v config.Value) (all []string) {
-	for _, item := range v.Items() {
-		all = append(all, item.Text())
-	}
-	return all
 }

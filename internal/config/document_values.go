@@ -43,3 +43,11 @@ func (v Value) Variable() string {
 	v.d.secret(v.f)
 	return v.f.text
 }
+
+// Texts returns the text of each item.
+func (v Value) Texts() (all []string) {
+	for _, item := range v.Items() {
+		all = append(all, item.Text())
+	}
+	return all
+}

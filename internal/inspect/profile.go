@@ -94,13 +94,13 @@ func readProfile(v config.Value) profile {
 	p := profile{Aliases: map[string]string{}}
 	v.Read(readers{
 		"match":       func(v config.Value) { p.Match = patterns(v) },
-		"packages":    func(v config.Value) { p.Packages = texts(v) },
+		"packages":    func(v config.Value) { p.Packages = v.Texts() },
 		"libraries":   func(v config.Value) { p.Libraries = patterns(v) },
 		"environment": func(v config.Value) { p.Environment = patterns(v) },
 		"files":       func(v config.Value) { p.Files = listsBy(v, fileRoles) },
 		"flags":       func(v config.Value) { p.Flags = listsBy(v, meanings) },
-		"ignore":      func(v config.Value) { p.Ignore = texts(v) },
-		"secrets":     func(v config.Value) { p.Secrets = texts(v) },
+		"ignore":      func(v config.Value) { p.Ignore = v.Texts() },
+		"secrets":     func(v config.Value) { p.Secrets = v.Texts() },
 		"port":        func(v config.Value) { p.Port = v.Number(1, math.MaxUint16) },
 		"running":     func(v config.Value) { p.Running = v.Text() },
 		"waiting":     func(v config.Value) { p.Waiting = v.Text() },
@@ -112,7 +112,7 @@ func readProfile(v config.Value) profile {
 		},
 		"markers": func(v config.Value) {
 			for _, pair := range v.Items() {
-				if p.Markers = append(p.Markers, texts(pair)); len(pair.Items()) != 2 {
+				if p.Markers = append(p.Markers, pair.Texts()); len(pair.Items()) != 2 {
 					pair.Fail(`each is a pair, as in [["<think>", "</think>"]]`)
 				}
 			}
@@ -148,15 +148,8 @@ func readPatch(v config.Value) *receipt.Patch {
 	return p
 }
 
-func texts(v config.Value) (all []string) {
-	for _, item := range v.Items() {
-		all = append(all, item.Text())
-	}
-	return all
-}
-
 func patterns(v config.Value) []string {
-	all := texts(v)
+	all := v.Texts()
 	for _, pattern := range all {
 		if _, err := path.Match(pattern, ""); err != nil {
 			v.Fail("%.100q is not a pattern such as lib*.so", pattern)
