@@ -104,6 +104,7 @@ func (r *rig) start() {
 		},
 	})
 	r.must(err)
+	stopping := ctx.Err
 	q.Handle("test", Kind{Run: func(ctx context.Context, _ Job, input []byte, admitter ticket.Admitter) (Output, error) {
 		t, _ := admitter.Admit(ticket.Ask{})
 		defer t.Close(ticket.Result{})
@@ -111,6 +112,9 @@ func (r *rig) start() {
 		case <-t.Turns():
 		case <-ctx.Done():
 			return Output{}, ctx.Err()
+		}
+		if stopping() != nil { // the real scheduler gives no waiter the slot that a shutdown frees
+			return Output{}, reason.New(reason.ShuttingDown, "drayman is shutting down")
 		}
 		text, err := r.work(ctx, string(input))
 		return Output{Body: []byte(text)}, err
