@@ -198,9 +198,16 @@ func TestBacklogStaysOnDiskAndKeepsItsOrderAcrossARestart(t *testing.T) {
 	r.stop()
 	close(gate)
 	r.start()
-	previous := r.ends(all[0], Done, "gate")
+	// A job that has only just ended comes from memory, with a finer time than the disk keeps.
+	stored := func(j Job, output string) Job {
+		r.ends(j, Done, output)
+		found, err := find(t.Context(), r.Reader, "WHERE id = ?", j.ID)
+		r.must(err)
+		return found[0]
+	}
+	previous := stored(all[0], "gate")
 	for i, j := range all[1:] {
-		if j = r.ends(j, Done, fmt.Sprint(i)); j.Started.Before(previous.Started) {
+		if j = stored(j, fmt.Sprint(i)); j.Started.Before(previous.Started) {
 			t.Errorf("job %d began before the one in front", i)
 		}
 		previous = j
