@@ -36,6 +36,7 @@ type Options struct {
 	Mounts   []Mount      // the first that claims a path gets it
 	// Async, if set, answers a call whose caller prefers a job.
 	Async func(*Exchange, Call) error
+	Fleet Fleet // nil for a node that is alone
 	Log   *slog.Logger
 }
 
@@ -86,7 +87,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		out.awaitBody() // the server reads a refused request's body too
 	}
-	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out}
+	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out, options: &h.Options}
 	var mount Mount
 	if i := slices.IndexFunc(h.Mounts, func(m Mount) bool { return claims(m.Paths, x.Path) }); i >= 0 {
 		mount = h.Mounts[i]

@@ -12,7 +12,6 @@ import (
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
-	"drayman/internal/relay"
 )
 
 type route struct {
@@ -45,7 +44,7 @@ var routes = map[string]route{
 var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
 
 func (h *handler) infer(x *Exchange) error {
-	r, out := x.R, x.out
+	r := x.R
 	deadline, err := ParseDeadline(r.Header.Get("X-Drayman-Deadline"))
 	if err != nil {
 		return err
@@ -58,13 +57,7 @@ func (h *handler) infer(x *Exchange) error {
 	if h.Async != nil && prefersAsync(r.Header) {
 		return h.Async(x, call)
 	}
-	req, err := call.request(x.Config)
-	if err != nil {
-		return err
-	}
-	out.model = req.Model
-	defer out.awaitReader() // the server has the end of the reply still to write
-	return relay.Carry(r.Context(), h.Admitter, req, out)
+	return x.Carry(call, x.out)
 }
 
 func prefersAsync(h http.Header) bool {

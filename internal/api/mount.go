@@ -43,7 +43,8 @@ type Exchange struct {
 	Key    config.Key // empty for a caller that needs none
 	Admin  bool       // the caller may manage the server, and see everyone's work
 
-	out *reply
+	out     *reply
+	options *Options
 }
 
 // Allow refuses any other method. GET includes HEAD.

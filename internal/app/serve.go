@@ -32,9 +32,6 @@ import (
 	"drayman/internal/worker"
 )
 
-// drainLimit is how long running requests may go on after a signal to stop.
-const drainLimit = 20 * time.Second
-
 // ServeOptions are the command line of `drayman serve`.
 type ServeOptions struct {
 	ConfigPath string // empty if there is no file
@@ -59,7 +56,12 @@ type server struct {
 	durable    durable
 	url        string
 
-	db *sql.DB
+	meters    meters
+	dashboard dashboard
+	member    member
+
+	db, reader *sql.DB // of the state folder
+	shared     *sql.DB // the fleet's; nil without `store`
 
 	applying   sync.Mutex
 	setup      setup             // of the configuration in force
@@ -85,12 +87,15 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		if err := s.checkSources(ctx, file, cfg); err != nil {
 			return err
 		}
-		reader, err := store.Reader(cfg.StateDir)
+		closeStores, err := s.openStores(ctx, cfg)
 		if err != nil {
 			return err
 		}
-		defer reader.Close()
-		if s.durable, err = s.openDurable(ctx, s.db, reader, cfg.StateDir); err != nil {
+		defer closeStores()
+		if err := s.openFleet(ctx, cfg); err != nil {
+			return err
+		}
+		if s.durable, err = s.openDurable(ctx, cfg.StateDir); err != nil {
 			return err
 		}
 		return s.run(ctx, cfg)
@@ -138,7 +143,8 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
-		Checkpoints: checkpoints, Log: s.log, DrainLimit: drainLimit,
+		Checkpoints: checkpoints, Log: s.log, DrainLimit: cfg.DrainLimit,
+		Observers: slices.Concat(s.openMeters(), s.openDashboard()),
 	})
 	return run()
 }
@@ -198,7 +204,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { return s.node.Run(ctx) })
 	group.Go(func() error {
 		defer context.AfterFunc(ctx, func() {
-			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", drainLimit)
+			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", cfg.DrainLimit)
 		})()
 		<-s.node.Stopped()
 		return nil
@@ -217,6 +223,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
 
+	group.Go(func() error { return s.runFleet(ctx) })
 	front, routes := s.handlers()
 	group.Go(func() error { return s.serveHTTP(public, front) })
 	group.Go(func() error { return s.serveHTTP(control, routes) })

@@ -33,6 +33,9 @@ type Config struct {
 	Keys    map[string]Key
 	Jobs    Jobs
 	Edge    Edge
+	Store   Store
+	Fleet   Fleet
+	Operation
 
 	TrustedNetworks []netip.Prefix // clients that need no key
 	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,6 +31,7 @@ func defaults() *Config {
 		MaxQueue:        1024,
 		Heartbeat:       5 * time.Second,
 		Jobs:            defaultJobs(),
+		Operation:       defaultOperation(),
 	}
 }
 
@@ -46,7 +48,7 @@ func (d *decoder) config(root *node) *Config {
 		return strings.HasPrefix(e.key.text, "x-")
 	})
 	var models, keys, tasks []entry // read last: they refer to classes, leases and models
-	d.read(entries, fields{
+	known := fields{
 		"version":          func(f field) { d.number(f, 1, version) },
 		"listen":           func(f field) { c.Listen = d.listen(f) },
 		"state_dir":        func(f field) { c.StateDir = d.path(f) },
@@ -66,7 +68,11 @@ func (d *decoder) config(root *node) *Config {
 		"checkpoint_limit": func(f field) { c.CheckpointLimit = d.bytes(f, 0) },
 		"max_queue":        func(f field) { c.MaxQueue = d.number(f, 1, maxCount) },
 		"heartbeat":        func(f field) { c.Heartbeat = d.duration(f, "off") },
-	}, "at the top level")
+	}
+	for _, more := range []fields{d.operation(c), d.store(c), d.fleet(c)} {
+		maps.Copy(known, more)
+	}
+	d.read(entries, known, "at the top level")
 	d.keys(c, keys)
 	d.models(c, models)
 	d.tasks(c, tasks)

@@ -19,6 +19,8 @@ var layers = []string{
 	"cmd/drayman",
 	"cli",
 	"app",
+	"web store/move",
+	"campaign/fleet",
 	"campaign/local",
 	"campaign/report campaign/modelhub",
 	"campaign",
@@ -26,7 +28,9 @@ var layers = []string{
 	"tune",
 	"bench/show",
 	"bench/sweep",
-	"api/admin api/edge api/batch api/lend",
+	"api/admin api/edge api/batch api/lend api/ollama api/upstream api/peer api/openapi",
+	"importer/llamaswap importer/ollama",
+	"importer fleet metrics timeline",
 	"api/jobs",
 	"api bench",
 	"job relay node sim",
@@ -36,13 +40,13 @@ var layers = []string{
 	"engine/ocr engine/speech engine/whisper",
 	"engine/generic engine/llamacpp engine/llamacpp/install engine/llamacpp/plan worker sched library",
 	"engine/kit",
-	"engine rig",
+	"engine rig activity",
 	"ticket estimate",
 	"checkpoint config hub convert trace",
 	"client download digest",
 	"launch audio store host gguf progress engine/rawjson report",
 	"cgroup",
-	"reason size suggest atomicfile language pyjson textfile lazy phrase",
+	"reason size suggest atomicfile language pyjson textfile lazy phrase traceparent",
 }
 
 // only narrows what a package's line would let it import.
@@ -65,7 +69,7 @@ var (
 )
 
 var testLibraries = strings.Fields("testing net/http/httptest github.com/openai github.com/anthropics github.com/google/go-cmp " +
-	"github.com/rogpeppe/go-internal github.com/cockroachdb/datadriven pgregory.net/rapid go.uber.org/goleak")
+	"github.com/rogpeppe/go-internal github.com/cockroachdb/datadriven pgregory.net/rapid github.com/ollama github.com/chromedp go.uber.org/goleak")
 
 func forTests(pkg string) bool {
 	return strings.HasSuffix(pkg, "test") || pkg == "e2e" || within(pkg, "testkit") || within(pkg, "tools")

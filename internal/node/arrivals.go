@@ -1,6 +1,7 @@
 package node
 
 import (
+	"drayman/internal/activity"
 	"drayman/internal/ticket"
 	"drayman/internal/trace"
 )
@@ -14,6 +15,7 @@ func (n *Node) recordEnd(p *place, result ticket.Result) {
 		ticket.Abandoned: trace.Abandoned, ticket.Answered: trace.Answered, ticket.Rejected: trace.Rejected, ticket.Stalled: trace.Stalled,
 	}
 	n.record(p, outcomes[result.Outcome], result)
+	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Result: result})
 }
 
 func (n *Node) record(p *place, outcome string, result ticket.Result) {

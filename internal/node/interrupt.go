@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/activity"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
 	"drayman/internal/worker"
@@ -40,6 +41,7 @@ func (p *place) Yield(progress ticket.Progress) {
 		}
 		p.replica, p.kept = nil, progress
 		r.midBatch = progress.Prompt < 1
+		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted})
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
 			Left: cmp.Or(p.ask.Sole, r.record.Left(p.work, progress.Prompt, progress.Output)),

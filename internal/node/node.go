@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/activity"
 	"drayman/internal/checkpoint"
 	"drayman/internal/host"
 	"drayman/internal/reason"
@@ -26,6 +27,7 @@ type Options struct {
 	DB          *sql.DB
 	Checkpoints *checkpoint.Store
 	Arrivals    *trace.Recorder
+	Observers   activity.Observers
 	// Log must not block.
 	Log *slog.Logger
 	// DrainLimit is how long running requests may go on after Run's context has ended.
@@ -134,6 +136,7 @@ func (n *Node) step(event sched.Event) {
 		switch a := action.(type) {
 		case sched.Admit:
 			n.tickets[a.ID].eta = a.ETA
+			n.tellOfRequest(n.tickets[a.ID], activity.Request{Change: activity.Admitted})
 		case sched.Refuse:
 			n.refuse(a.ID, a.Err)
 		case sched.Run:
@@ -142,8 +145,10 @@ func (n *Node) step(event sched.Event) {
 			n.interrupt(a)
 		case sched.Freeze:
 			n.replicas[a.Worker].freezer.set(true)
+			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Frozen})
 		case sched.Thaw:
 			n.replicas[a.Worker].freezer.set(false)
+			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Thawed})
 		case sched.Check:
 			n.check(a)
 		case sched.Start:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"drayman/internal/activity"
 	"drayman/internal/checkpoint"
 	"drayman/internal/client"
 	"drayman/internal/estimate"
@@ -33,7 +34,7 @@ type replica struct {
 	// asked ends when the worker is to stop, and killed when it is to do so at once.
 	asked, killed context.Context
 	ask, kill     context.CancelFunc
-	activity      chan struct{}
+	worked        chan struct{}
 	ended         chan struct{}
 	freezer       freezer
 
@@ -51,11 +52,12 @@ type replica struct {
 
 func (n *Node) start(a sched.Start) {
 	m := n.models[a.Model]
-	r := &replica{id: a.Worker, model: m, plan: m.plan, record: m.record, activity: make(chan struct{}, 1), ended: make(chan struct{})}
+	r := &replica{id: a.Worker, model: m, plan: m.plan, record: m.record, worked: make(chan struct{}, 1), ended: make(chan struct{})}
 	r.freezer.changed = make(chan struct{}, 1)
 	r.killed, r.kill = context.WithCancel(n.background)
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
+	n.tellOfWorker(r, activity.Worker{Change: activity.Loading})
 	n.Log.Info("loading", "model", m.name, "memory", a.Size.String())
 	loaded, cached, restores := m.source.Loaded, !m.onDisk, m.record.Restores
 	n.tasks.Go(func() {
@@ -78,7 +80,7 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 }
 
 // used notes that the worker's memory may have grown.
-func (r *replica) used() { poke(r.activity) }
+func (r *replica) used() { poke(r.worked) }
 
 // live runs the worker to its end, and returns the cause unless that was a call of stop.
 func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context.Context)) *reason.Error {
@@ -110,6 +112,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 	}
 	n.post(func() {
 		r.ready, r.cache = true, cache
+		n.tellOfWorker(r, activity.Worker{Change: activity.Ready, Took: took})
 		n.step(sched.Ready{Worker: r.id})
 		r.record.LearnLoad(took, cached)
 		n.remember(r)
@@ -148,20 +151,20 @@ func about(model string, err error) *reason.Error {
 func (n *Node) watch(r *replica, p *worker.Process, cache *checkpoint.Slots) (asked bool) {
 	next := time.NewTimer(measureSoon / 10)
 	defer next.Stop()
-	var activity chan struct{} // nil while a measurement is already due soon
+	var worked chan struct{} // nil while a measurement is already due soon
 	for {
 		select {
 		case <-r.asked.Done():
 			return true
 		case <-p.Done():
 			return r.asked.Err() != nil
-		case <-activity:
-			activity = nil
+		case <-worked:
+			worked = nil
 			next.Reset(measureSoon)
 		case <-next.C:
 			n.noteRestores(r, cache)
 			n.measure(r.asked, r.id, p)
-			activity = r.activity
+			worked = r.worked
 			next.Reset(measureRarely)
 		}
 	}
@@ -229,6 +232,7 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 		n.remember(r)
 	}
 	delete(n.replicas, r.id)
+	n.tellOfWorker(r, activity.Worker{Change: activity.Exited, Why: cause})
 	r.kill()
 	n.step(sched.Exited{Worker: r.id, Cause: cause})
 	close(r.ended)

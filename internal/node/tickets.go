@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/activity"
 	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
@@ -110,6 +111,7 @@ func (n *Node) refuse(id sched.RequestID, why *reason.Error) {
 	p := n.tickets[id]
 	delete(n.tickets, id)
 	n.record(p, string(why.Code), ticket.Result{})
+	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why})
 	p.replica = nil
 	if !p.admitted {
 		p.refusal = why
@@ -130,6 +132,7 @@ func (n *Node) grant(a sched.Run) {
 		p.interrupt = make(chan ticket.Interruption, 1)
 	}
 	r.used()
+	n.tellOfRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
 	p.deliver(ticket.Turn{
 		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
 		Preemptible: a.Preemptible, Interrupt: p.interrupt, Frozen: r.freezer.stopwatch(), Cache: r.cache,

@@ -43,6 +43,9 @@ const (
 	DiskFull         Code = "disk_full"
 	Canceled         Code = "canceled"
 	Expired          Code = "expired"
+	StoreDown        Code = "store_unavailable"
+	NodeLost         Code = "node_lost"
+	Draining         Code = "draining"
 )
 
 // Waits.

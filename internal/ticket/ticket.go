@@ -20,6 +20,7 @@ type Ask struct {
 	Kind     launch.Kind
 	Deadline time.Duration // from now; zero if the caller set none
 	Job      string        // the job that it is a part of, if any
+	Trace    string        // the W3C trace id, in hex; may be empty
 	Trivial  bool          // it runs no model, so its time says nothing of the model's latency
 	// Sole, if set, is about how long the request needs the machine to itself.
 	Sole time.Duration

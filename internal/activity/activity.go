@@ -1,0 +1,81 @@
+// Package activity is what a node tells of its workers and requests, as it happens. It holds no prompt text.
+package activity
+
+import (
+	"time"
+
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// Observer is called on the node's goroutine, so it must not block or call the node.
+type Observer interface {
+	Worker(Worker)
+	Request(Request)
+}
+
+// Observers tells each of its members.
+type Observers []Observer
+
+// Worker passes on news of a worker.
+func (all Observers) Worker(e Worker) {
+	for _, o := range all {
+		o.Worker(e)
+	}
+}
+
+// Request passes on news of a request.
+func (all Observers) Request(e Request) {
+	for _, o := range all {
+		o.Request(e)
+	}
+}
+
+// Change is what has just happened.
+type Change string
+
+// A worker's life begins with Loading and ends with Exited.
+const (
+	Loading Change = "loading"
+	Ready   Change = "ready"
+	Frozen  Change = "frozen"
+	Thawed  Change = "thawed"
+	Exited  Change = "exited"
+)
+
+// A request's life ends with Ended. One that is refused at once has nothing before that.
+const (
+	Admitted    Change = "admitted"
+	Started     Change = "started" // once for each turn
+	Interrupted Change = "interrupted"
+	Ended       Change = "ended"
+)
+
+// Worker is news of one life of a worker.
+type Worker struct {
+	At     time.Time
+	Change Change
+	ID     uint64
+	Model  string
+	Took   time.Duration // in Ready: the load
+	Why    *reason.Error // in Exited
+}
+
+// Request is news of a request.
+type Request struct {
+	At      time.Time
+	Change  Change
+	ID      uint64
+	Ask     ticket.Ask
+	Arrived time.Time
+	ETA     time.Duration // promised at admission
+
+	// These are for Started.
+	Worker         uint64
+	Slot           int
+	Queued, Loaded time.Duration
+
+	// These are for Ended. Why is set if the scheduler ended it, and Result otherwise.
+	Why    *reason.Error
+	Result ticket.Result
+}

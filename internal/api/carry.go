@@ -1,0 +1,17 @@
+package api
+
+import "drayman/internal/relay"
+
+// Fleet is the other nodes.
+type Fleet interface{}
+
+// Carry runs a live call for the exchange's caller, and writes its reply to w. Its errors are those of relay.Carry.
+func (x *Exchange) Carry(call Call, w relay.Writer) error {
+	req, err := call.request(x.Config)
+	if err != nil {
+		return err
+	}
+	x.out.model = req.Model
+	defer x.out.awaitReader() // the server has the end of the reply still to write
+	return relay.Carry(x.R.Context(), x.options.Admitter, req, w)
+}

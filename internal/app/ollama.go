@@ -1,0 +1,5 @@
+package app
+
+import "drayman/internal/api"
+
+func (s *server) ollamaRoutes() []api.Mount { return nil }

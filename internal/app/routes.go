@@ -1,0 +1,28 @@
+package app
+
+import (
+	"net/http"
+	"slices"
+
+	"drayman/internal/api"
+	"drayman/internal/api/admin"
+)
+
+// handlers returns the routes of the public port and of the control socket.
+func (s *server) handlers() (public, control http.Handler) {
+	d := s.durable
+	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt}
+	o := api.Options{
+		Config: s.config.Load, Admitter: s.node, Async: d.jobs.Accept, Log: s.log,
+		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
+	}
+	fleet := s.fleetRoutes(&o, &own)
+	o.Admin = admin.New(own)
+	o.Mounts = slices.Concat(
+		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount()},
+		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.ollamaRoutes(), s.upstreamRoutes(),
+	)
+	rigs, trusted := s.lender(), o
+	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))
+	return api.New(o), api.NewControl(trusted)
+}

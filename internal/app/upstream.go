@@ -1,0 +1,5 @@
+package app
+
+import "drayman/internal/api"
+
+func (s *server) upstreamRoutes() []api.Mount { return nil }
