@@ -60,6 +60,12 @@ func secretVars(cfg *config.Config) []string {
 func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
+	s.notifyReloading()
+	defer func() {
+		if ctx.Err() == nil {
+			s.notifyReady()
+		}
+	}()
 	if err == nil {
 		next, err = s.withFlags(next)
 	}

@@ -55,6 +55,7 @@ type server struct {
 	node       *node.Node
 	durable    durable
 	url        string
+	manager    manager
 
 	meters    meters
 	dashboard dashboard
@@ -74,7 +75,7 @@ type server struct {
 
 // Serve runs the scheduler and the API until ctx ends, and returns when every worker has exited.
 func Serve(ctx context.Context, o ServeOptions) error {
-	s := &server{ServeOptions: o}
+	s := &server{ServeOptions: o, manager: findManager()}
 	file, err := config.Load(o.ConfigPath)
 	if err != nil {
 		return err
@@ -205,7 +206,9 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error {
 		defer context.AfterFunc(ctx, func() {
 			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", cfg.DrainLimit)
+			s.notifyStopping(s.config.Load())
 		})()
+		s.feedWatchdog()
 		<-s.node.Stopped()
 		return nil
 	})
@@ -228,6 +231,9 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { return s.serveHTTP(public, front) })
 	group.Go(func() error { return s.serveHTTP(control, routes) })
 	s.log.Info("listening on "+url, "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
+	if ctx.Err() == nil {
+		s.notifyReady()
+	}
 	group.Go(func() error {
 		for _, advice := range engineAdvice(ctx, cfg, s.machine) {
 			if ctx.Err() == nil {

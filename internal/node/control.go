@@ -117,3 +117,6 @@ func (n *Node) describe(m *model) Description {
 
 // Stopped is closed when the last worker has exited after a shutdown.
 func (n *Node) Stopped() <-chan struct{} { return n.stopped }
+
+// Ping returns once Run has answered, and fails once it has ended.
+func (n *Node) Ping() error { return n.call(func() {}) }
