@@ -31,6 +31,7 @@ func defaults() *Config {
 		MaxQueue:        1024,
 		Heartbeat:       5 * time.Second,
 		Jobs:            defaultJobs(),
+		Fleet:           Fleet{Lease: defaultLease},
 		Operation:       defaultOperation(),
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/fleet"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/job"
 	"drayman/internal/node"
@@ -35,6 +36,9 @@ type Status struct {
 	node.Status
 	// Jobs counts each model's jobs that have not ended. Only the first few of them are among the requests.
 	Jobs map[string]int `json:"jobs"`
+	// Fleet is absent for a node that is alone. POST /drayman/v1/fleet/nodes/NAME/drain, /resume and /forget
+	// change it, and reply with it as it is afterwards.
+	Fleet *fleet.Status `json:"fleet,omitempty"`
 }
 
 // Options are what the routes need.
