@@ -81,7 +81,7 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 		ask.PromptTokens = size/1024 + 1 // the time for sound and scans goes by their size
 		return
 	}
-	for _, key := range [...]string{"max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict"} {
+	for _, key := range config.TokenLimits {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(req.JSON.Get(key).Float(), 0), 1<<30)))
 	}
 	var hash maphash.Hash

@@ -108,6 +108,11 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p := cfg.ParamsFor(&model, cmp.Or(c.Model, d.Model)); p != nil {
+		if err := applyParams(p, &d.Request); err != nil {
+			return nil, err
+		}
+	}
 	d.Model = model.Name
 	req := &relay.Request{
 		Request:   d.Request,

@@ -58,6 +58,10 @@ type Model struct {
 	Class   string   // for requests that name none
 	Kind    launch.Kind
 
+	// These change requests, not workers, so they are no part of the model's version. See ParamsFor.
+	Params   *Params            `json:"-"` // nil if there are none
+	Variants map[string]*Params `json:"-"` // by the model's name or one of Aliases; Params are merged in
+
 	Source     string
 	Projector  string // a source too; empty takes the one found beside the weights
 	Engine     string

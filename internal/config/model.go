@@ -42,7 +42,13 @@ func (d *decoder) models(c *Config, entries []entry) {
 		m := newModel(name, d.dir)
 		readers := d.modelFields(c, &m)
 		readers["aliases"] = func(f field) { m.Aliases = d.aliases(c, f, name, owners) }
+		var params Params
+		var variants []entry // read last: they build on the model's params
+		readers["variants"] = func(f field) { variants = d.named(f) }
+		maps.Copy(readers, d.paramFields(&params))
 		d.read(e.value.entries, readers, fmt.Sprintf("in model %q", name))
+		m.Params = params.orNil()
+		d.variants(c, &m, params, variants, owners)
 		d.checkModel(&m, e)
 		c.Models[name] = m
 	}

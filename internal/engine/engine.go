@@ -33,11 +33,26 @@ const (
 	ImageEdits      Route = "/v1/images/edits"
 	ImageVariations Route = "/v1/images/variations"
 	OCR             Route = "/v1/ocr"
+
+	// llama-server's own.
+	Completion    Route = "/completion"
+	Infill        Route = "/infill"
+	Tokenize      Route = "/tokenize"
+	Detokenize    Route = "/detokenize"
+	ApplyTemplate Route = "/apply-template"
 )
 
 // Generates reports whether the route produces text token by token.
 func (r Route) Generates() bool {
-	return r == Chat || r == Completions || r == Responses || r == Messages
+	return r == Chat || r == Completions || r == Responses || r == Messages || r.Bare()
+}
+
+// Bare reports whether the route generates in llama-server's own form, whose last event says `stop`.
+func (r Route) Bare() bool { return r == Completion || r == Infill }
+
+// Trivial reports whether the route runs no model, and leaves every slot's cache as it is.
+func (r Route) Trivial() bool {
+	return r == CountTokens || r == Tokenize || r == Detokenize || r == ApplyTemplate
 }
 
 // Request is a caller's request, whatever its wire format. It is not changed once made.

@@ -63,6 +63,36 @@ func (f *Form) each(visit func(*multipart.Part) error) error {
 	return fmt.Errorf("it has more than %d parts", maxParts)
 }
 
+// Edit returns the form less the fields that drop names, and with the text fields that add returns when
+// told which fields remain. Files are never dropped.
+func (f *Form) Edit(drop func(name string) bool, add func(present []string) [][2]string) (*Form, error) {
+	out := bytes.NewBuffer(make([]byte, 0, len(f.body)+512))
+	w := multipart.NewWriter(out)
+	var present []string
+	err := errors.Join(w.SetBoundary(f.boundary), f.each(func(part *multipart.Part) error {
+		if part.FileName() == "" && drop(part.FormName()) {
+			return nil
+		}
+		present = append(present, part.FormName())
+		return copyPart(w, part)
+	}))
+	for _, field := range add(present) {
+		err = errors.Join(err, w.WriteField(field[0], field[1]))
+	}
+	err = errors.Join(err, w.Close())
+	edited := *f
+	edited.body = out.Bytes()
+	return &edited, err
+}
+
+func copyPart(w *multipart.Writer, part *multipart.Part) error {
+	copied, err := w.CreatePart(part.Header)
+	if err == nil {
+		_, err = io.Copy(copied, part)
+	}
+	return err
+}
+
 // withModel returns the body with another model name and the same boundary.
 func (f *Form) withModel(name string) ([]byte, error) {
 	if name == f.Model {
@@ -74,11 +104,7 @@ func (f *Form) withModel(name string) ([]byte, error) {
 		if part.FormName() == "model" {
 			return nil
 		}
-		copied, err := w.CreatePart(part.Header)
-		if err == nil {
-			_, err = io.Copy(copied, part)
-		}
-		return err
+		return copyPart(w, part)
 	}), w.Close())
 	return out.Bytes(), err
 }

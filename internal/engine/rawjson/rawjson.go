@@ -90,6 +90,28 @@ func (o Object) With(edits ...Edit) []byte {
 	return append(out, o.text[done:]...)
 }
 
+// Without returns the object less the fields whose keys match. The values keep every byte.
+func (o Object) Without(match func(key string) bool) Object {
+	matches := func(f field) bool { return match(string(f.key)) }
+	if !slices.ContainsFunc(o.fields, matches) {
+		return o
+	}
+	out := Object{text: append(make([]byte, 0, len(o.text)), '{')}
+	for _, f := range o.fields {
+		if matches(f) {
+			continue
+		}
+		if len(out.fields) > 0 {
+			out.text = append(out.text, ',')
+		}
+		out.text = append(append(out.text, Quote(string(f.key))...), ':')
+		out.fields = append(out.fields, field{f.key, len(out.text), len(out.text) + f.end - f.start})
+		out.text = append(out.text, o.text[f.start:f.end]...)
+	}
+	out.text = append(out.text, '}')
+	return out
+}
+
 // Quote returns s as a JSON string.
 func Quote(s string) string {
 	text, _ := json.Marshal(s) // a string always encodes
