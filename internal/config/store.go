@@ -1,8 +1,52 @@
 package config
 
+import (
+	"os"
+	"strings"
+)
+
 // Store is where durable work is kept.
 type Store struct {
-	URL string // of PostgreSQL; empty is the state folder's SQLite file
+	URL         string // of PostgreSQL; empty is the state folder's SQLite file. It may hold a password.
+	PasswordEnv string // the variable that holds the password; empty leaves that to the URL, PGPASSWORD or a passfile
 }
 
-func (d *decoder) store(*Config) fields { return fields{} }
+// Password is read when it is needed, because commands that load no other secret need this one.
+func (s Store) Password() string { return strings.TrimRight(os.Getenv(s.PasswordEnv), "\r\n") }
+
+func (d *decoder) store(c *Config) fields {
+	return fields{"store": func(f field) { c.Store = d.storeValue(f) }}
+}
+
+func (d *decoder) storeValue(f field) (s Store) {
+	if f.shape != mapping {
+		return Store{URL: d.storeURL(f)}
+	}
+	if v := f.find("url").value; v == nil || v.shape == null {
+		d.fail(f.position, "store needs `url:`, such as postgres://drayman@db.example.org/drayman")
+	}
+	d.read(f.entries, fields{
+		"url": func(f field) { s.URL = d.storeURL(field{f.node, "store"}) },
+		"password_env": func(f field) {
+			d.secret(f)
+			s.PasswordEnv = f.text
+		},
+	}, "in store")
+	return s
+}
+
+// storeURL never repeats the value, which may hold a password.
+func (d *decoder) storeURL(f field) string {
+	text := d.text(f)
+	scheme, rest, found := strings.Cut(text, "://")
+	switch scheme = strings.ToLower(scheme); {
+	case text == "":
+	case !found || scheme != "postgres" && scheme != "postgresql":
+		d.fail(f.position, "store takes a URL such as postgres://drayman@db.example.org/drayman; leave it out to keep everything in the state folder")
+	case strings.Contains(rest, "${"):
+		d.fail(f.position, "variables are not expanded in store: give it `url:` without the password, and `password_env:` with the variable's name")
+	default:
+		return scheme + "://" + rest
+	}
+	return ""
+}

@@ -1,5 +1,6 @@
-// Package store owns the SQLite file in the state folder: its connection and its migrations. Each
-// domain owns its own queries.
+// Package store owns the connections to, and the migrations of, the SQLite file in the state folder and
+// the PostgreSQL database of a fleet. Each domain owns its own queries, and writes them for both: with $1
+// for an argument, which SQLite takes too.
 package store
 
 import (
@@ -72,7 +73,7 @@ func connect(path string, pragmas ...string) (*sql.DB, error) {
 // Full reports whether an error says that the disk, or the user's share of it, is used up.
 func Full(err error) bool {
 	e, ok := errors.AsType[*sqlite.Error](err)
-	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || atomicfile.NoSpace(err)
+	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || atomicfile.NoSpace(err) || sqlState(err) == "53100"
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {

@@ -1,0 +1,187 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const (
+	// Patience bounds a statement on PostgreSQL, with the reading of its rows. Large arguments get more.
+	Patience = 10 * time.Second
+	// slowestLink is in bytes a second.
+	slowestLink = 1 << 20
+	// pingLimit bounds the test of a pooled connection, which costs only a new one if it fails.
+	pingLimit = time.Second
+)
+
+type patienceKey struct{}
+
+// WithPatience gives each statement under ctx another bound than Patience.
+func WithPatience(ctx context.Context, limit time.Duration) context.Context {
+	return context.WithValue(ctx, patienceKey{}, limit)
+}
+
+func bound(ctx context.Context, args []driver.NamedValue) (context.Context, context.CancelFunc) {
+	limit, set := ctx.Value(patienceKey{}).(time.Duration)
+	if !set {
+		limit = Patience
+	}
+	bytes := 0
+	for _, arg := range args {
+		switch v := arg.Value.(type) {
+		case []byte:
+			bytes += len(v)
+		case string:
+			bytes += len(v)
+		case [][]byte:
+			for _, item := range v {
+				bytes += len(item)
+			}
+		}
+	}
+	return context.WithTimeout(ctx, limit+time.Duration(bytes/slowestLink)*time.Second)
+}
+
+// Raw lends pgx's own connection, for LISTEN and the like. The caller bounds its calls, and its text
+// goes as it is.
+func Raw(c *sql.Conn, use func(*pgx.Conn) error) error {
+	return c.Raw(func(inner any) error {
+		pg, ok := inner.(*conn)
+		if !ok {
+			return errors.New("this needs PostgreSQL")
+		}
+		return pg.explain(use(pg.Conn()))
+	})
+}
+
+type stdConn = stdlib.Conn
+
+// conn adds to pgx's connection what Connect promises.
+type conn struct {
+	*stdConn
+	of *connector
+}
+
+func (c *conn) CheckNamedValue(arg *driver.NamedValue) error {
+	arg.Value = escapeValue(arg.Value)
+	return nil
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	ctx, cancel := bound(ctx, args)
+	defer cancel()
+	result, err := c.stdConn.ExecContext(ctx, query, args)
+	return result, c.explain(err)
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	ctx, cancel := bound(ctx, args)
+	inner, err := c.stdConn.QueryContext(ctx, query, args)
+	if err != nil {
+		cancel()
+		return nil, c.explain(err)
+	}
+	return &rows{inner, c, cancel}, nil
+}
+
+func (c *conn) PrepareContext(_ context.Context, query string) (driver.Stmt, error) {
+	return statement{c, query}, nil
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	ctx, cancel := bound(ctx, nil)
+	defer cancel()
+	return c.stdConn.Ping(ctx)
+}
+
+func (c *conn) ResetSession(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingLimit)
+	defer cancel()
+	return c.stdConn.ResetSession(ctx)
+}
+
+func (c *conn) IsValid() bool { return !c.Conn().IsClosed() }
+
+func (c *conn) BeginTx(ctx context.Context, o driver.TxOptions) (driver.Tx, error) {
+	begin := "BEGIN"
+	if level := sql.IsolationLevel(o.Isolation); level != sql.LevelDefault {
+		begin += " ISOLATION LEVEL " + level.String()
+	}
+	if o.ReadOnly {
+		begin += " READ ONLY"
+	}
+	if _, err := c.ExecContext(ctx, begin, nil); err != nil {
+		return nil, err
+	}
+	return transaction{context.WithoutCancel(ctx), c}, nil
+}
+
+type transaction struct {
+	ctx context.Context
+	c   *conn
+}
+
+func (t transaction) Commit() error {
+	// PostgreSQL would take the COMMIT for a ROLLBACK, and report no error.
+	if t.c.Conn().PgConn().TxStatus() == 'E' {
+		return errors.Join(pgx.ErrTxCommitRollback, t.Rollback())
+	}
+	_, err := t.c.ExecContext(t.ctx, "COMMIT", nil)
+	return err
+}
+
+func (t transaction) Rollback() error {
+	_, err := t.c.ExecContext(WithPatience(t.ctx, pingLimit), "ROLLBACK", nil)
+	return err
+}
+
+// statement leaves preparing to pgx, which keeps every statement that a connection has run.
+type statement struct {
+	c     *conn
+	query string
+}
+
+func (statement) Close() error                               { return nil }
+func (statement) NumInput() int                              { return -1 }
+func (statement) Exec([]driver.Value) (driver.Result, error) { return nil, errors.ErrUnsupported }
+func (statement) Query([]driver.Value) (driver.Rows, error)  { return nil, errors.ErrUnsupported }
+
+func (s statement) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	return s.c.ExecContext(ctx, s.query, args)
+}
+
+func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return s.c.QueryContext(ctx, s.query, args)
+}
+
+type rows struct {
+	driver.Rows
+	c      *conn
+	cancel context.CancelFunc
+}
+
+func (r *rows) Next(into []driver.Value) error {
+	if err := r.Rows.Next(into); err == io.EOF { //nolint:errorlint // a wrapped EOF is a lost connection
+		return err
+	} else if err != nil {
+		return r.c.explain(err)
+	}
+	for i, value := range into {
+		if text, ok := value.(string); ok {
+			into[i] = unescape(text)
+		}
+	}
+	return nil
+}
+
+func (r *rows) Close() error {
+	defer r.cancel()
+	return r.c.explain(r.Rows.Close())
+}

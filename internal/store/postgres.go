@@ -1,0 +1,213 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+const (
+	// poolSize lets eight nodes share PostgreSQL's default of 100 connections with their tools.
+	poolSize = 10
+	// connectLimit bounds the opening of a connection, unless the URL has connect_timeout.
+	connectLimit = 3 * time.Second
+	// restAfterSilence is how long callers are refused at once after a connection got no answer. Without
+	// it, those who wait for the pool would each sit out connectLimit in turn.
+	restAfterSilence = time.Second
+)
+
+// postgresMigrations run in name order, and the count applied is the format. A released one never changes.
+//
+//go:embed postgres/*.sql
+var postgresMigrations embed.FS
+
+// Connect returns a pool for a PostgreSQL database, without reaching it yet. A password overrides the URL's.
+//
+// Each new connection first brings the database to the current format, so one that is down at the start
+// needs no further care. Each statement ends within Patience. Any string can be stored and comes back
+// as it was, as in SQLite. No error holds the password.
+func Connect(url, password string) (*sql.DB, error) {
+	cfg, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if password != "" {
+		cfg.Password = password
+	}
+	if cfg.ConnectTimeout == 0 {
+		cfg.ConnectTimeout = connectLimit
+	}
+	if cfg.RuntimeParams["application_name"] == "" {
+		cfg.RuntimeParams["application_name"] = "drayman"
+	}
+	cfg.RuntimeParams["client_encoding"] = "UTF8"
+	db := sql.OpenDB(&connector{inner: stdlib.GetConnector(*cfg), name: describe(cfg), limit: cfg.ConnectTimeout * time.Duration(1+len(cfg.Fallbacks))})
+	db.SetMaxOpenConns(poolSize)
+	db.SetMaxIdleConns(poolSize)
+	db.SetConnMaxIdleTime(time.Minute)
+	return db, nil
+}
+
+// parseURL keeps the parser's words to itself: they quote parts of a URL whose password is not escaped.
+func parseURL(url string) (*pgx.ConnConfig, error) {
+	_, rest, _ := strings.Cut(url, "://")
+	place, _, _ := strings.Cut(rest, "?")
+	user, _, hasUser := strings.Cut(place, "@")
+	cfg, err := pgx.ParseConfig(url)
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("the URL of `store` names a file that cannot be read: %w", file)
+	} else if err != nil || strings.Count(place, "@") > 1 || hasUser && strings.Contains(user, "/") {
+		return nil, errors.New("the URL of `store` is not valid: write postgres://USER@HOST:PORT/DATABASE?sslmode=MODE, with any @ / ? # % or space in the password percent-encoded")
+	}
+	return cfg, nil
+}
+
+func describe(cfg *pgx.ConnConfig) string {
+	return "postgres://" + cfg.User + "@" + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port))) + "/" + cfg.Database
+}
+
+// Name returns the URL of a PostgreSQL pool without its password and options, and "" for SQLite.
+func Name(db *sql.DB) string {
+	if c, ok := db.Driver().(*connector); ok {
+		return c.name
+	}
+	return ""
+}
+
+// Postgres reports whether Connect made db.
+func Postgres(db *sql.DB) bool { return Name(db) != "" }
+
+type connector struct {
+	inner driver.Connector
+	name  string
+	limit time.Duration
+
+	mu       sync.Mutex
+	silence  error // of the last attempt, if it got no answer
+	silentAt time.Time
+}
+
+func (c *connector) Driver() driver.Driver { return c }
+
+func (c *connector) Open(string) (driver.Conn, error) { return c.Connect(context.Background()) }
+
+func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
+	if err := c.resting(); err != nil {
+		return nil, err
+	}
+	dialing, cancel := context.WithTimeout(ctx, c.limit)
+	defer cancel()
+	opened, err := c.inner.Connect(dialing)
+	if err == nil {
+		conn := &conn{opened.(*stdlib.Conn), c}
+		if err = prepare(ctx, conn.Conn()); err == nil {
+			return conn, nil
+		}
+		conn.Close()
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil, ctx.Err()
+	}
+	down := &downError{c.name, err}
+	if ctx.Err() == nil && timedOut(err) {
+		c.mu.Lock()
+		c.silence, c.silentAt = down, time.Now()
+		c.mu.Unlock()
+	}
+	return nil, down
+}
+
+func (c *connector) resting() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.silentAt) < restAfterSilence {
+		return c.silence
+	}
+	return nil
+}
+
+// sessionSettings make the server give up a client that froze in a transaction or whose host vanished,
+// and with it the locks that others wait for. What the URL sets is kept.
+const sessionSettings = `SELECT count(set_config(name, value, false)), to_regclass('drayman_format') IS NOT NULL FROM pg_settings JOIN (VALUES
+	('idle_in_transaction_session_timeout', '10s'), ('default_transaction_isolation', 'read committed'),
+	('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3'), ('tcp_user_timeout', '30000')
+	) AS wanted (name, value) USING (name) WHERE source <> 'client'`
+
+func prepare(ctx context.Context, conn *pgx.Conn) error {
+	steps, err := fs.Glob(postgresMigrations, "postgres/*.sql")
+	if err != nil {
+		return err
+	}
+	if encoding := conn.PgConn().ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
+		return refusal(fmt.Sprintf("its encoding is %s; make one with `createdb --encoding UTF8 --template template0`", encoding))
+	}
+	quick, cancel := bound(ctx, nil)
+	defer cancel()
+	var exists bool
+	if err := conn.QueryRow(quick, sessionSettings).Scan(nil, &exists); err != nil {
+		return err
+	}
+	if exists {
+		if format, err := readFormat(quick, conn, len(steps)); err != nil || format == len(steps) {
+			return err
+		}
+	}
+	ctx, cancel = context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return migratePostgres(ctx, tx.Conn(), steps) })
+}
+
+func readFormat(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {
+	err = conn.QueryRow(ctx, "SELECT coalesce(max(format), 0) FROM drayman_format").Scan(&format)
+	if format > known || format < 0 {
+		return 0, refusal(fmt.Sprintf("it has format %d, and this drayman knows formats up to %d; upgrade drayman", format, known))
+	}
+	return format, err
+}
+
+func migratePostgres(ctx context.Context, conn *pgx.Conn, steps []string) error {
+	// Nodes that start together take turns, and the later ones find nothing to do.
+	if _, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock("+lockKey+")", "migration"); err != nil {
+		return err
+	}
+	if _, err := conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS drayman_format (format INTEGER PRIMARY KEY, applied TIMESTAMPTZ NOT NULL DEFAULT now())"); err != nil {
+		return err
+	}
+	format, err := readFormat(ctx, conn, len(steps))
+	if err != nil {
+		return err
+	}
+	for i, name := range steps[format:] {
+		script, err := postgresMigrations.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		if _, err := conn.Exec(ctx, fmt.Sprintf("%s\nINSERT INTO drayman_format VALUES (%d)", script, format+i+1)); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// lockKey is the advisory lock for the name in $1. Fleets in two schemas of one database do not share it.
+const lockKey = "hashtextextended(concat('drayman ', current_schema(), ' ', $1::text), 0)"
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
