@@ -1,5 +1,26 @@
 package app
 
-import "drayman/internal/api"
+import (
+	"net/http"
 
-func (s *server) ollamaRoutes() []api.Mount { return nil }
+	"drayman/internal/api"
+	"drayman/internal/api/ollama"
+)
+
+func (s *server) ollamaRoutes() []api.Mount {
+	return []api.Mount{ollama.New(s.node, s.Version, s.log).Mount()}
+}
+
+// withRoot returns the handler of the options, which also answers / and nothing else below it.
+func withRoot(o api.Options) http.Handler {
+	rest := api.New(o)
+	o.Mounts = []api.Mount{ollama.Root()}
+	root := api.New(o)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/" {
+			root.ServeHTTP(w, r)
+		} else {
+			rest.ServeHTTP(w, r)
+		}
+	})
+}

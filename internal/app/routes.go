@@ -24,5 +24,5 @@ func (s *server) handlers() (public, control http.Handler) {
 	)
 	rigs, trusted := s.lender(), o
 	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))
-	return api.New(o), api.NewControl(trusted)
+	return withRoot(o), api.NewControl(trusted)
 }

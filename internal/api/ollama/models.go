@@ -1,0 +1,166 @@
+package ollama
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/launch"
+	"drayman/internal/modelfile"
+	"drayman/internal/node"
+	"drayman/internal/size"
+)
+
+// forever is how far off a model's unloading must be for Ollama's command line to say "Forever".
+const forever = 100 * 365 * 24 * time.Hour
+
+type details struct {
+	ParentModel   string   `json:"parent_model"`
+	Format        string   `json:"format"`
+	Family        string   `json:"family"`
+	Families      []string `json:"families"`
+	ParameterSize string   `json:"parameter_size"`
+	Quantization  string   `json:"quantization_level"`
+}
+
+// entry is what the lists of models share.
+type entry struct {
+	Name    string  `json:"name"`
+	Model   string  `json:"model"`
+	Size    int64   `json:"size"`
+	Digest  string  `json:"digest"`
+	Details details `json:"details"`
+}
+
+func (w *weights) entry(name string) entry {
+	name = modelfile.Short(name)
+	return entry{Name: name, Model: name, Size: w.size, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(w.stamp))), Details: w.details}
+}
+
+func kindOf(m config.Model, facts node.ModelFacts) launch.Kind { return cmp.Or(facts.Kind, m.Kind) }
+
+// capabilities is empty for a model that none of Ollama's routes can use.
+func (w *weights) capabilities(kind launch.Kind) []string {
+	switch kind {
+	case launch.Embedding:
+		return []string{"embedding"}
+	case launch.Vision:
+		return slices.Concat([]string{"completion", "vision"}, w.skills)
+	case launch.Chat, launch.Unknown:
+		return slices.Concat([]string{"completion"}, w.skills)
+	}
+	return nil
+}
+
+func (s *Service) tags(x *api.Exchange) error {
+	inventory, err := s.node.Inventory()
+	if err != nil {
+		return err
+	}
+	type listed struct {
+		entry
+		ModifiedAt   time.Time `json:"modified_at"`
+		Capabilities []string  `json:"capabilities"`
+	}
+	models, seen := []listed{}, map[string]bool{}
+	for _, id := range api.ModelIDs(x.Config) {
+		m, _, _ := x.Config.Resolve(id)
+		facts := inventory.Models[m.Name]
+		w := s.weightsOf(m, facts)
+		if l := (listed{w.entry(id), w.modified, w.capabilities(kindOf(m, facts))}); l.Capabilities != nil && !seen[l.Name] {
+			models, seen[l.Name] = append(models, l), true
+		}
+	}
+	slices.SortFunc(models, func(a, b listed) int { return strings.Compare(a.Name, b.Name) })
+	return x.JSON(http.StatusOK, object{"models": models})
+}
+
+func (s *Service) ps(x *api.Exchange) error {
+	inventory, err := s.node.Inventory()
+	if err != nil {
+		return err
+	}
+	type running struct {
+		entry
+		ExpiresAt time.Time `json:"expires_at"`
+		SizeVRAM  int64     `json:"size_vram"`
+		Context   int       `json:"context_length"`
+	}
+	models := []running{}
+	for name, facts := range inventory.Models {
+		m, ok := x.Config.Models[name]
+		if !ok || len(facts.Workers) == 0 {
+			continue
+		}
+		r := running{entry: s.weightsOf(m, facts).entry(name), Context: contextOf(m, facts)}
+		r.Size = 0
+		idle := forever
+		for _, worker := range facts.Workers {
+			idle = min(idle, time.Duration(worker.IdleMs)*time.Millisecond)
+			for pool, bytes := range worker.Memory {
+				if r.Size += bytes; pool != size.RAM {
+					r.SizeVRAM += bytes
+				}
+			}
+		}
+		r.ExpiresAt = time.Now().Add(cmp.Or(m.UnloadAfter, forever) - idle)
+		models = append(models, r)
+	}
+	slices.SortFunc(models, func(a, b running) int { return strings.Compare(a.Name, b.Name) })
+	return x.JSON(http.StatusOK, object{"models": models})
+}
+
+func contextOf(m config.Model, facts node.ModelFacts) int {
+	if facts.Launch != nil {
+		return facts.Launch.Context
+	}
+	return m.Context
+}
+
+type showReply struct {
+	Modelfile     string    `json:"modelfile"`
+	Parameters    string    `json:"parameters"`
+	Template      string    `json:"template"`
+	System        string    `json:"system,omitempty"`
+	Details       details   `json:"details"`
+	ModelInfo     object    `json:"model_info"`
+	ProjectorInfo object    `json:"projector_info,omitempty"`
+	Tensors       []tensor  `json:"tensors,omitempty"`
+	Capabilities  []string  `json:"capabilities"`
+	ModifiedAt    time.Time `json:"modified_at"`
+}
+
+func (s *Service) show(x *api.Exchange) error {
+	var r struct{ Model, Name string }
+	if err := decode(x, &r); err != nil {
+		return err
+	}
+	m, name, err := find(x.Config, cmp.Or(r.Model, r.Name))
+	if err != nil {
+		return err
+	}
+	inventory, err := s.node.Inventory()
+	if err != nil {
+		return err
+	}
+	facts := inventory.Models[m.Name]
+	w := s.weightsOf(m, facts)
+	reply := showReply{
+		Details: w.details, Capabilities: append([]string{}, w.capabilities(kindOf(m, facts))...), ModifiedAt: w.modified,
+		ModelInfo: object{"general.architecture": w.details.Family},
+	}
+	reply.addHeaders(w.files)
+	// Clients fill the context that they read here, so it is the one that is served, not the one that was trained.
+	context := contextOf(m, facts)
+	if context > 0 {
+		reply.ModelInfo[w.details.Family+".context_length"] = context
+	}
+	reply.addSettings(x.Config, m, name, context)
+	return x.JSON(http.StatusOK, reply)
+}

@@ -1,0 +1,213 @@
+// Package ollama is Ollama's API. Each request becomes calls on the inference routes, and so is queued,
+// interrupted and resumed like any other.
+package ollama
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/engine"
+	"drayman/internal/modelfile"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+	"drayman/internal/suggest"
+	"drayman/internal/textfile"
+	"drayman/internal/ticket"
+)
+
+// apiVersion is the release of Ollama whose API this is. Clients choose their features by it.
+const apiVersion = "0.24.0"
+
+// Node is the scheduler.
+type Node interface {
+	ticket.Admitter
+	Inventory() (node.Inventory, error)
+	Unload(ctx context.Context, model string) error
+}
+
+// Service answers the routes under /api.
+type Service struct {
+	node    Node
+	version string // drayman's
+	log     *slog.Logger
+	started time.Time
+	files   sync.Map // model's name to *weights
+}
+
+// New returns the service of a node.
+func New(n Node, version string, log *slog.Logger) *Service {
+	return &Service{node: n, version: version, log: log, started: time.Now()}
+}
+
+// Mount returns the routes.
+func (s *Service) Mount() api.Mount {
+	return api.Mount{Paths: []string{"/api"}, Serve: s.serve, Error: func(_ *http.Request, f *engine.Refusal) (int, []byte) {
+		return f.Status, errorBody(f)
+	}}
+}
+
+// Root answers for / what Ollama does, since clients look for those words, and sends a browser to the
+// dashboard. As a mount it claims every path, so it needs a handler of its own.
+func Root() api.Mount {
+	return api.Mount{Paths: []string{"/"}, Open: []string{"/"}, Serve: func(x *api.Exchange) error {
+		if err := x.Allow(http.MethodGet); err != nil {
+			return err
+		}
+		x.W.Header().Add("Vary", "Accept")
+		if strings.Contains(x.R.Header.Get("Accept"), "text/html") {
+			x.W.Header().Set("Location", "ui/") // relative, for a proxy that adds a prefix
+			x.W.WriteHeader(http.StatusFound)
+			return nil
+		}
+		const running = "Ollama is running"
+		return x.Send(http.StatusOK, "text/plain; charset=utf-8", int64(len(running)), strings.NewReader(running))
+	}}
+}
+
+// errorBody has drayman's reason code beside Ollama's one field.
+func errorBody(f *engine.Refusal) []byte {
+	body, _ := json.Marshal(map[string]any{"error": f.Reason.Message, "code": f.Reason.Code}) // texts always encode
+	return body
+}
+
+var routes = [...]struct {
+	method, path string
+	serve        func(*Service, *api.Exchange) error
+}{
+	{http.MethodPost, "/api/chat", (*Service).chat},
+	{http.MethodPost, "/api/generate", (*Service).generate},
+	{http.MethodPost, "/api/embed", (*Service).embed},
+	{http.MethodPost, "/api/embeddings", (*Service).embedOne},
+	{http.MethodPost, "/api/show", (*Service).show},
+	{http.MethodGet, "/api/tags", (*Service).tags},
+	{http.MethodGet, "/api/ps", (*Service).ps},
+	{http.MethodGet, "/api/version", func(s *Service, x *api.Exchange) error {
+		return x.JSON(http.StatusOK, map[string]string{"version": apiVersion, "drayman": s.version})
+	}},
+}
+
+func (s *Service) serve(x *api.Exchange) error {
+	var known []string
+	for _, r := range routes {
+		if r.path == x.Path {
+			if err := x.Allow(r.method); err != nil {
+				return err
+			}
+			return r.serve(s, x)
+		}
+		known = append(known, r.path)
+	}
+	verb, _, _ := strings.Cut(strings.TrimPrefix(x.Path, "/api/"), "/")
+	if advice := instead(verb); advice != "" {
+		return api.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, whose models are those in its drayman.yaml; %s", advice)
+	}
+	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; of Ollama's API, drayman has %s",
+		x.R.URL.Path, suggest.Hint(x.Path, known), strings.Join(known, ", "))
+}
+
+// instead says how to do what one of Ollama's routes for managing models does.
+func instead(verb string) string {
+	switch verb {
+	case "pull":
+		return "to add one, give it a `source:` there, such as hf:ORG/REPO, or pull it with Ollama itself and run `drayman import ollama`"
+	case "create", "blobs":
+		return "to make one, add it there with its GGUF file as the `source:`"
+	case "copy":
+		return "to give one another name, add that to its `aliases` there"
+	case "delete":
+		return "to remove one, delete it there"
+	case "push":
+		return "it publishes none: push with Ollama itself"
+	}
+	return ""
+}
+
+// common is what every request for a model has.
+type common struct {
+	Model     string          `json:"model"`
+	KeepAlive json.RawMessage `json:"keep_alive"`
+	Truncate  *bool           `json:"truncate"`
+}
+
+func (c *common) truncates() bool { return c.Truncate == nil || *c.Truncate }
+
+// unloads reports whether keep_alive is zero.
+func (c *common) unloads() (bool, error) {
+	var value any
+	_ = json.Unmarshal(c.KeepAlive, &value) // it is valid, or absent
+	switch v := value.(type) {
+	case nil:
+		return false, nil
+	case float64:
+		return v == 0, nil
+	case string:
+		if d, err := time.ParseDuration(v); err == nil {
+			return d == 0, nil
+		} else if d, err = time.ParseDuration(v + "s"); err == nil {
+			return d == 0, nil
+		}
+	}
+	return false, badRequest(`"keep_alive" must be a number of seconds or a time such as "5m", not %.40s`, c.KeepAlive)
+}
+
+func badRequest(format string, args ...any) error {
+	return reason.New(reason.BadRequest, format, args...)
+}
+
+func decode(x *api.Exchange, into any) error {
+	body, err := x.ReadBody()
+	if err != nil {
+		return err
+	}
+	if body = bytes.TrimSpace(textfile.Plain(body)); len(body) == 0 {
+		return badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
+	}
+	err = json.Unmarshal(body, into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		// Go's names of embedded structs, which are no part of the request, are in the path too.
+		field := strings.NewReplacer("common.", "", "writing.", "").Replace(wrong.Field)
+		return badRequest("%q cannot be a JSON %s", cmp.Or(field, "the body"), wrong.Value)
+	} else if err != nil {
+		return badRequest("the body is not valid JSON: %v", err)
+	}
+	return nil
+}
+
+// find takes a name as Ollama does, in any case and with or without its tag. It also returns the name as
+// the configuration spells it, with any @class.
+func find(cfg *config.Config, name string) (config.Model, string, error) {
+	if model, ok := cfg.Models[name]; ok {
+		return model, name, nil
+	}
+	bare, class := name, ""
+	if at := strings.LastIndexByte(name, '@'); at >= 0 {
+		// A client may add the tag that it misses at the very end.
+		suffix := strings.ToLower(modelfile.Bare(name[at+1:]))
+		if _, ok := cfg.Classes[suffix]; ok {
+			bare, class = name[:at], "@"+suffix
+		}
+	}
+	spelt, want := "", modelfile.Short(bare)
+	for _, id := range api.ModelIDs(cfg) {
+		if id == bare || (spelt == "" && strings.EqualFold(modelfile.Short(id), want)) {
+			spelt = id
+		}
+	}
+	name = cmp.Or(spelt, modelfile.Bare(bare)) + class
+	model, err := api.Resolve(cfg, name)
+	if err != nil && api.Explain(err).Reason.Code == reason.UnknownModel {
+		// Clients look for Ollama's words.
+		err = reason.New(reason.UnknownModel, "model '%.200s' not found: %s", bare, api.Explain(err).Reason.Message)
+	}
+	return model, name, err
+}

@@ -1,0 +1,170 @@
+package ollama
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/gguf"
+	"drayman/internal/node"
+)
+
+const (
+	templateKey = "tokenizer.chat_template"
+	unknown     = "unknown"
+)
+
+// weights is the little of a model's files that is worth keeping, since clients ask for the list often.
+type weights struct {
+	stamp    string // changes when a file does
+	files    []string
+	size     int64
+	modified time.Time
+	details  details
+	skills   []string // capabilities beyond those of its kind
+}
+
+func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
+	// Of a model whose file is not at hand, let the worker be the one to refuse tools.
+	w := &weights{details: details{Family: unknown, Families: []string{unknown}}, skills: []string{"tools"}}
+	if facts.Launch != nil {
+		w.files = facts.Launch.Weights
+	}
+	for _, path := range w.files {
+		if info, err := os.Stat(path); err == nil {
+			w.stamp += fmt.Sprintln(path, info.Size(), info.ModTime().UnixNano())
+			w.size, w.modified = w.size+info.Size(), cmp.Or(w.modified, info.ModTime())
+		}
+	}
+	if w.stamp == "" {
+		w.stamp, w.modified = m.Name, s.started
+		return w
+	}
+	if known, ok := s.files.Load(m.Name); ok && known.(*weights).stamp == w.stamp {
+		return known.(*weights)
+	}
+	if header, err := gguf.Open(w.files[0]); err == nil {
+		family := cmp.Or(header.Architecture(), unknown)
+		w.details = details{
+			Format: "gguf", Family: family, Families: []string{family},
+			ParameterSize: humanCount(parameters(header)), Quantization: cmp.Or(plan.Quantization(header), unknown),
+		}
+		w.skills = skillsOf(header)
+	}
+	s.files.Store(m.Name, w)
+	return w
+}
+
+func skillsOf(header *gguf.Model) (skills []string) {
+	template := header.Text(templateKey) + header.Text(templateKey+".tool_use")
+	mentions := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(template, word) })
+	}
+	if mentions("tools", "tool_call") {
+		skills = append(skills, "tools")
+	}
+	if mentions("<think>", "thinking", "reasoning_content", "[THINK]") {
+		skills = append(skills, "thinking")
+	}
+	if header.Meta["tokenizer.ggml.fim_pre_token_id"] != nil || header.Meta["tokenizer.ggml.prefix_token_id"] != nil {
+		skills = append(skills, "insert")
+	}
+	return skills
+}
+
+func parameters(header *gguf.Model) (total int64) {
+	for _, t := range header.Tensors {
+		n := int64(1)
+		for _, side := range t.Shape {
+			n *= side
+		}
+		total += n
+	}
+	return total
+}
+
+// humanCount writes 134.52M or 7.6B, as Ollama does.
+func humanCount(n int64) string {
+	switch x := float64(n); {
+	case n >= 1e9:
+		return strings.TrimSuffix(fmt.Sprintf("%.1f", x/1e9), ".0") + "B"
+	case n >= 1e6:
+		return strings.TrimSuffix(fmt.Sprintf("%.2f", x/1e6), ".00") + "M"
+	case n >= 1e3:
+		return fmt.Sprintf("%.0fK", x/1e3)
+	}
+	return strconv.FormatInt(n, 10)
+}
+
+type tensor struct {
+	Name  string  `json:"name"`
+	Type  string  `json:"type"`
+	Shape []int64 `json:"shape"`
+}
+
+// tensorTypes are ggml's names, in the order of its numbers.
+const tensorTypes = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL " +
+	"IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4"
+
+// addHeaders adds what the model's file, which is the first, and its projector say of themselves.
+func (r *showReply) addHeaders(files []string) {
+	for i, path := range files {
+		header, err := gguf.Open(path)
+		switch {
+		case err != nil: // a later shard, or not a GGUF
+		case i == 0:
+			r.ModelInfo, r.Template = infoOf(header), header.Text(templateKey)
+			names := strings.Fields(tensorTypes)
+			for _, t := range header.Tensors {
+				kind := unknown
+				if int(t.Type) < len(names) {
+					kind = names[t.Type]
+				}
+				r.Tensors = append(r.Tensors, tensor{t.Name, kind, t.Shape})
+			}
+		case plan.IsProjector(header):
+			r.ProjectorInfo = infoOf(header)
+		}
+	}
+}
+
+func infoOf(header *gguf.Model) object {
+	info := object{}
+	for key, value := range header.Meta {
+		_, list := value.(gguf.List)
+		switch {
+		case key == "general.name" || strings.HasPrefix(key, templateKey):
+		case list && strings.HasPrefix(key, "tokenizer."):
+			info[key] = nil
+		default:
+			info[key] = plain(value)
+		}
+	}
+	info["general.parameter_count"] = parameters(header)
+	return info
+}
+
+// plain returns a value of the metadata that JSON can hold.
+func plain(value any) any {
+	switch v := value.(type) {
+	case float64:
+		if short := float32(v); !math.IsNaN(v) && !math.IsInf(float64(short), 0) {
+			return short
+		}
+		return nil
+	case gguf.List:
+		var values []any
+		for _, item := range v.Values {
+			values = append(values, plain(item))
+		}
+		return values
+	}
+	return value
+}
