@@ -73,8 +73,7 @@ var conversationSeed = maphash.MakeSeed()
 
 // gauge fills in what the scheduler may know of the request's content.
 func gauge(ask *ticket.Ask, req *engine.Request, size int) {
-	if req.Route == engine.CountTokens {
-		ask.Trivial = true // and it leaves every slot's cache as it is
+	if ask.Trivial = req.Route.Trivial(); ask.Trivial {
 		return
 	}
 	if req.Form != nil || req.Route == engine.OCR {
@@ -92,7 +91,7 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 			ask.Conversation = append(ask.Conversation, hash.Sum64())
 		}
 	}
-	for _, key := range [...]string{"tools", "system", "instructions", "messages", "input", "prompt", "query", "documents"} {
+	for _, key := range [...]string{"tools", "system", "instructions", "messages", "input", "input_extra", "input_prefix", "input_suffix", "prompt", "query", "documents"} {
 		value := req.JSON.Raw(key)
 		ask.PromptTokens += roughTokens(value)
 		switch {

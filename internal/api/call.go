@@ -98,6 +98,9 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 	}
 	model, suffix, err := resolve(cfg, cmp.Or(c.Model, d.Model))
 	if err != nil {
+		if c.Model == "" && d.Model == "" && d.Form == nil {
+			err = reason.New(reason.BadRequest, "%v (a client that cannot send one can call %s?model=NAME)", err, c.Path)
+		}
 		return nil, err
 	}
 	usual := model.Class
@@ -108,7 +111,7 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p := cfg.ParamsFor(&model, cmp.Or(c.Model, d.Model)); p != nil {
+	if p := c.params(cfg, &model, d.Model); p != nil {
 		if err := applyParams(p, &d.Request); err != nil {
 			return nil, err
 		}
@@ -124,6 +127,18 @@ func (c Call) request(cfg *config.Config) (*relay.Request, error) {
 		req.MarkResumable()
 	}
 	return req, nil
+}
+
+// params are those of the name by which the model was called. A job keeps the model's own name, and
+// only its body still has the variant's.
+func (c Call) params(cfg *config.Config, model *config.Model, inBody string) *config.Params {
+	name := cmp.Or(c.Model, inBody)
+	if model.Variants != nil && c.Model == model.Name {
+		if m, _, err := resolve(cfg, inBody); err == nil && m.Name == model.Name {
+			name = inBody
+		}
+	}
+	return cfg.ParamsFor(model, name)
 }
 
 // IsRoute reports whether a path is an inference route.

@@ -31,6 +31,13 @@ var routes = map[string]route{
 	"/v1/reranking":             {engine.Rerank, launch.Rerank, false},
 	"/v2/rerank":                {engine.Rerank, launch.Rerank, false},
 	"/rerank":                   {engine.Rerank, launch.Rerank, false},
+	"/reranking":                {engine.Rerank, launch.Rerank, false},
+	"/completion":               {engine.Completion, launch.Chat, false},
+	"/completions":              {engine.Completion, launch.Chat, false},
+	"/infill":                   {engine.Infill, launch.Chat, false},
+	"/apply-template":           {engine.ApplyTemplate, launch.Chat, false},
+	"/tokenize":                 {engine.Tokenize, launch.Unknown, false},
+	"/detokenize":               {engine.Detokenize, launch.Unknown, false},
 	"/v1/audio/speech":          {engine.Speech, launch.Speech, false},
 	"/v1/audio/transcriptions":  {engine.Transcriptions, launch.Transcription, true},
 	"/v1/audio/translations":    {engine.Translations, launch.Transcription, true},
@@ -53,11 +60,23 @@ func (h *handler) infer(x *Exchange) error {
 	if err != nil {
 		return err
 	}
+	if r.URL.RawQuery != "" {
+		body = withModel(body, r.URL.Query().Get("model"))
+	}
 	call := Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}
 	if h.Async != nil && prefersAsync(r.Header) {
 		return h.Async(x, call)
 	}
 	return x.Carry(call, x.out)
+}
+
+// withModel names the model in a JSON body that names none, for clients that can set only the address.
+func withModel(body []byte, name string) []byte {
+	o, err := rawjson.Parse(body)
+	if err != nil || name == "" || o.Get("model").String() != "" {
+		return body
+	}
+	return o.With(rawjson.Edit{Key: "model", Value: rawjson.Quote(name)})
 }
 
 func prefersAsync(h http.Header) bool {
@@ -128,7 +147,7 @@ func (d *decoded) readJSON() error {
 	switch d.Route {
 	case engine.Speech: // where "stream" means audio in chunks
 		d.Stream = d.JSON.Get("stream_format").Str == "sse"
-	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.OCR:
+	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.OCR, engine.Tokenize, engine.Detokenize, engine.ApplyTemplate:
 	default:
 		d.Stream = stream.Bool()
 	}

@@ -64,7 +64,7 @@ func (c *Call) events(visit func(client.Event, rawjson.Object) error) (Ending, e
 			continue // no sign of work, and the caller has drayman's own heartbeats
 		}
 		c.sink.Progress()
-		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses) {
+		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses || s.route.Bare()) {
 			return s.ended(io.EOF) // these routes have an end of their own, which has not come
 		}
 		if s.isLast(kind, e, data) {
@@ -108,6 +108,10 @@ func (s *stream) isLast(kind string, e client.Event, data rawjson.Object) bool {
 			measure(&s.result, data.Get("message").Get)
 		}
 		return kind == "message_stop"
+	case Completion, Infill: // each of several prompts has its own end, so only that of the stream is the last
+		stopped := string(data.Raw("stop")) != "false" // `response_fields` may leave it out of the last event
+		s.choices[data.Get("index").Int()], s.finished = stopped, s.finished || stopped
+		return false
 	case Responses:
 		last := kind == "response.completed" || kind == "response.incomplete" || kind == "response.failed"
 		if last {
@@ -136,7 +140,7 @@ func (s *stream) ended(err error) (Ending, error) {
 		return Ending{}, err
 	case slices.Contains(slices.Collect(maps.Values(s.choices)), false):
 		return Ending{}, errCut
-	case s.finished && s.route.Generates(): // some servers leave out [DONE]
+	case s.finished && s.route.Generates() && !s.route.Bare(): // some servers leave out [DONE]
 		return Ending{Result: s.result, Last: &client.Event{Data: []byte(done)}}, nil
 	case s.finished || (s.any && !s.typed && !s.route.Generates()):
 		return Ending{Result: s.result}, nil

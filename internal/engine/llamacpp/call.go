@@ -44,6 +44,9 @@ func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engin
 // generate passes on a reply that cannot be resumed.
 func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 	req, turn, sink := r.req, r.turn, r.gate
+	if req.Route.Bare() {
+		return r.generateBare(ctx)
+	}
 	if !req.Stream && req.JSON.Get("logprobs").Bool() && len(req.JSON.Get("tools").Array()) > 0 {
 		defer vouch(ctx, turn, sink)()
 		return pass(ctx, req, turn, sink, r.edits()...) // llama-server refuses to stream these two together
@@ -80,12 +83,7 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
 			return err
 		}
-		progress := data.Get("prompt_progress")
-		if progress.Exists() {
-			r.saw(int(progress.Get("cache").Int()))
-			r.read = int(progress.Get("total").Int())
-		}
-		if r.decoding = !progress.Exists(); !r.decoding && !wantsProgress {
+		if r.follow(data); !r.decoding && !wantsProgress {
 			return nil
 		}
 		finished = finished || data.Get("choices").Get("0.finish_reason").Str != ""
@@ -110,6 +108,15 @@ func (r *run) generate(ctx context.Context) (engine.Ending, error) {
 		return end, nil
 	}
 	return wholeReply(end.Result, whole.reply(gjson.ParseBytes(end.Last.Data))), nil
+}
+
+// follow notes whether an event is about the prompt, or a part of the reply.
+func (r *run) follow(data rawjson.Object) {
+	progress := data.Get("prompt_progress")
+	if r.decoding = !progress.Exists(); !r.decoding {
+		r.saw(int(progress.Get("cache").Int()))
+		r.read = int(progress.Get("total").Int())
+	}
 }
 
 func wholeReply(result ticket.Result, body []byte) engine.Ending {

@@ -74,9 +74,9 @@ func (j *Job) Call(ctx context.Context, req *engine.Request, turn ticket.Turn, s
 	defer gate.Close()
 	r := &run{Job: j, req: req, turn: turn, gate: gate}
 	switch req.Route {
-	case engine.Chat, engine.Completions, engine.Responses, engine.Messages:
+	case engine.Chat, engine.Completions, engine.Responses, engine.Messages, engine.Completion, engine.Infill:
 		end, err = r.write(ctx, work)
-	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.Transcriptions:
+	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.Transcriptions, engine.Tokenize, engine.Detokenize, engine.ApplyTemplate:
 		end, err = r.compute(work)
 	default:
 		return end, engine.Refuse(http.StatusBadRequest, reason.WrongKind,

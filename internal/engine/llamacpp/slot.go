@@ -27,16 +27,25 @@ const anySlot = -1
 // While a request that could not be placed runs, it may hold any slot. Others are then not placed
 // either: they would wait for that slot inside the worker while another one is free.
 func place(ctx context.Context, req *engine.Request, turn ticket.Turn) (slot int, release func()) {
-	slot, release = seat(req, turn)
+	return take(ctx, turn, !single(req) || (req.Route == engine.Messages && turn.Launch.Slots != 1)) // which ignores id_slot
+}
+
+// Roam readies a worker for a call that may overwrite any slot. Call release when the call has ended.
+func Roam(ctx context.Context, turn ticket.Turn) (release func()) {
+	_, release = take(ctx, turn, true)
+	return release
+}
+
+func take(ctx context.Context, turn ticket.Turn, roams bool) (slot int, release func()) {
+	slot, release = seat(turn, roams)
 	if slot == anySlot && turn.Cache != nil {
 		turn.Cache.SaveIdle(ctx) // any of them may be overwritten
 	}
 	return slot, release
 }
 
-func seat(req *engine.Request, turn ticket.Turn) (slot int, release func()) {
+func seat(turn ticket.Turn, roams bool) (slot int, release func()) {
 	slot = anySlot
-	roams := !single(req) || (req.Route == engine.Messages && turn.Launch.Slots != 1) // which ignores id_slot
 	roaming.Lock()
 	defer roaming.Unlock()
 	if !roams {

@@ -1,0 +1,140 @@
+package llamacpp
+
+import (
+	"bytes"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+)
+
+// generateBare passes on a reply of /completion or /infill.
+func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
+	req := r.req
+	// The worker would leave out what tells the end of a reply and its figures, so the fields are picked here.
+	wanted := req.JSON.Get("response_fields").Array()
+	edits := append(r.edits(), streamed...)
+	if len(wanted) > 0 {
+		edits = append(edits, rawjson.Edit{Key: "response_fields", Value: "[]"})
+	}
+	call, err := engine.Post(ctx, req, r.turn, r.gate, edits...)
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	defer call.Close()
+
+	wantsProgress := req.Stream && req.JSON.Get("return_progress").Bool()
+	replies := bareReplies{}
+	end, err := call.Events(func(e client.Event, data rawjson.Object) error {
+		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
+			return err
+		}
+		if r.follow(data); !r.decoding && !wantsProgress {
+			return nil
+		}
+		if !data.Get("stop").Bool() {
+			if req.Stream {
+				return r.gate.Event(e)
+			}
+			replies.of(data).add(data)
+			return nil
+		}
+		e.Data = rename(data, rawjson.Quote(req.Model))
+		if req.Stream {
+			e.Data = pick(e.Data, wanted)
+			return r.gate.Event(e)
+		}
+		reply := replies.of(data)
+		reply.whole = pick(reply.finish(e.Data, req.JSON.Get("return_tokens").Bool()), wanted)
+		return nil
+	})
+	if err != nil || req.Stream {
+		return end, err
+	}
+	return wholeReply(end.Result, replies.join()), nil
+}
+
+// bareReply gathers the events of one prompt.
+type bareReply struct {
+	content               []byte // JSON text, without its quotes
+	tokens, probabilities [][]byte
+	whole                 []byte
+}
+
+type bareReplies map[int64]*bareReply
+
+func (all bareReplies) of(data rawjson.Object) *bareReply {
+	index := data.Get("index").Int()
+	if all[index] == nil {
+		all[index] = &bareReply{}
+	}
+	return all[index]
+}
+
+func (all bareReplies) join() []byte {
+	var replies [][]byte
+	for _, index := range slices.Sorted(maps.Keys(all)) {
+		replies = append(replies, all[index].whole)
+	}
+	if len(replies) == 1 {
+		return replies[0]
+	}
+	return []byte(jsonList(replies))
+}
+
+func jsonList(items [][]byte) string { return "[" + string(bytes.Join(items, []byte{','})) + "]" }
+
+func (b *bareReply) add(data rawjson.Object) {
+	if text := data.Raw("content"); len(text) > 2 && text[0] == '"' {
+		b.content = append(b.content, text[1:len(text)-1]...)
+	}
+	rawjson.Elements(data.Raw("tokens"), func(t []byte) { b.tokens = append(b.tokens, bytes.Clone(t)) })
+	rawjson.Elements(data.Raw("completion_probabilities"), func(p []byte) { b.probabilities = append(b.probabilities, bytes.Clone(p)) })
+}
+
+// finish makes the last event into the reply that the worker gives without a stream.
+func (b *bareReply) finish(event []byte, withTokens bool) []byte {
+	last, _ := rawjson.Parse(event) // it was an object before
+	b.add(last)
+	edits := []rawjson.Edit{{Key: "content", Value: `"` + string(b.content) + `"`}}
+	if withTokens {
+		edits = append(edits, rawjson.Edit{Key: "tokens", Value: jsonList(b.tokens)})
+	}
+	if b.probabilities != nil {
+		edits = append(edits, rawjson.Edit{Key: "completion_probabilities", Value: jsonList(b.probabilities)})
+	}
+	if settings, err := rawjson.Parse(last.Raw("generation_settings")); err == nil {
+		edits = append(edits, rawjson.Edit{Key: "generation_settings", Value: string(settings.With(rawjson.Edit{Key: "stream", Value: "false"}))})
+	}
+	return last.With(edits...)
+}
+
+// pick keeps the wanted fields of a reply, or all if none is named. A nested one stays under its path, as timings/prompt_n.
+func pick(reply []byte, wanted []gjson.Result) []byte {
+	if len(wanted) == 0 {
+		return reply
+	}
+	var edits []rawjson.Edit
+	seen := map[string]bool{}
+	whole := gjson.ParseBytes(reply).Map()
+	for _, path := range wanted {
+		first, rest, nested := strings.Cut(path.Str, "/")
+		value := whole[first]
+		if nested {
+			for key := range strings.SplitSeq(rest, "/") {
+				value = value.Get(gjson.Escape(key))
+			}
+		}
+		if value.Exists() && !seen[path.Str] {
+			seen[path.Str], edits = true, append(edits, rawjson.Edit{Key: path.Str, Value: value.Raw})
+		}
+	}
+	empty, _ := rawjson.Parse([]byte("{}"))
+	return empty.With(edits...)
+}
