@@ -20,7 +20,7 @@ func (s *server) handlers() (public, control http.Handler) {
 	o.Admin = admin.New(own)
 	o.Mounts = slices.Concat(
 		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount()},
-		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.ollamaRoutes(), s.upstreamRoutes(),
+		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.ollamaRoutes(), s.upstreamRoutes(o.Admin),
 	)
 	rigs, trusted := s.lender(), o
 	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))

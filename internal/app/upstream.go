@@ -1,5 +1,12 @@
 package app
 
-import "drayman/internal/api"
+import (
+	"net/http"
 
-func (s *server) upstreamRoutes() []api.Mount { return nil }
+	"drayman/internal/api"
+	"drayman/internal/api/upstream"
+)
+
+func (s *server) upstreamRoutes(admin http.Handler) []api.Mount {
+	return []api.Mount{upstream.Mount(s.node, admin)}
+}

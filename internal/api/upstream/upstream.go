@@ -1,0 +1,200 @@
+// Package upstream lets admins call a worker's own routes.
+//
+// A call is a request like any other to the scheduler: it loads its model, and holds a slot until it ends.
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/client"
+	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+	"drayman/internal/ticket"
+)
+
+// patience is how long the caller may read nothing of the reply.
+const patience = time.Minute
+
+// Only these headers cross, so no credential, cookie or CORS grant does in either direction.
+var (
+	toWorker = [...]string{
+		"Accept", "Accept-Encoding", "Accept-Language", "Content-Type", "Content-Encoding", "Range", "If-Range", "If-None-Match", "If-Modified-Since",
+		"Last-Event-Id", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id",
+	}
+	toCaller = [...]string{
+		"Content-Type", "Content-Length", "Content-Encoding", "Content-Disposition", "Content-Range", "Accept-Ranges", "Etag", "Last-Modified",
+		"Allow", "Retry-After",
+	}
+)
+
+// Mount returns the routes. The other paths below /drayman/v1/models go to others.
+func Mount(admitter ticket.Admitter, others http.Handler) api.Mount {
+	paths := []string{shortPrefix, ownPrefix}
+	return api.Mount{Paths: paths, Admin: paths, Serve: func(x *api.Exchange) error {
+		to, ours, err := parse(x.Config, x.R.URL)
+		if !ours {
+			x.R.Body = http.MaxBytesReader(x.W, x.R.Body, x.Config.MaxBody)
+			others.ServeHTTP(x.W, x.R)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return serve(x, admitter, to)
+	}}
+}
+
+func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
+	// A picture on a foreign page sends no Origin, and could otherwise swap models.
+	if site := x.R.Header.Get("Sec-Fetch-Site"); (site == "cross-site" || site == "same-site") && x.R.Header.Get("Origin") == "" {
+		return reason.New(reason.Forbidden, "another site's page may not call a worker's routes; type the address yourself")
+	}
+	if x.R.Header.Get("Upgrade") == "websocket" {
+		return reason.New(reason.BadRequest, "WebSockets are not passed to a worker")
+	}
+	if err := x.Allow(http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions); err != nil {
+		return err
+	}
+	class, err := firmClass(x.Config)
+	if err != nil {
+		return err
+	}
+	body, err := x.ReadBody()
+	if err != nil {
+		return err
+	}
+	t, err := admitter.Admit(ticket.Ask{Model: to.model, Class: class, Key: x.Key.Name, Trivial: true})
+	if err != nil {
+		return err
+	}
+	var result ticket.Result
+	defer func() { t.Close(result) }()
+	ctx := x.R.Context()
+	turn, err := await(ctx, t)
+	if err != nil {
+		return err
+	}
+	if turn.Launch.Engine == launch.LlamaCpp && mayUseSlots(x.R.Method, to.path) {
+		defer llamacpp.Roam(ctx, turn)()
+	}
+	resp, err := send(x.R, turn.Endpoint, to, body)
+	if err != nil {
+		if ctx.Err() == nil {
+			t.Broke(err, false) // the node knows the real cause
+		}
+		if _, cause := await(ctx, t); cause != nil {
+			return cause
+		}
+		return reason.Of(err, reason.WorkerError)
+	}
+	defer resp.Body.Close()
+	if err := pass(x.W, resp, turn.Endpoint, to); err != nil {
+		return relay.ErrGone // the reply's form is unknown, but a cut connection shows
+	}
+	if result.Outcome = ticket.Answered; resp.StatusCode >= http.StatusBadRequest {
+		result.Outcome = ticket.Rejected
+	}
+	return nil
+}
+
+// firmClass returns a class whose work is neither interrupted nor frozen.
+func firmClass(cfg *config.Config) (string, error) {
+	for _, name := range slices.Concat([]string{config.Interactive}, slices.Sorted(maps.Keys(cfg.Classes))) {
+		if !cfg.Classes[name].Preemptible {
+			return name, nil
+		}
+	}
+	return "", reason.New(reason.Conflict, "a call to a worker's own route cannot be interrupted, and every class is preemptible; add one that is not")
+}
+
+func mayUseSlots(method, path string) bool {
+	return method == http.MethodPost && !slices.Contains([]string{"/tokenize", "/detokenize", "/apply-template"}, path)
+}
+
+func await(ctx context.Context, t ticket.Ticket) (ticket.Turn, error) {
+	select {
+	case turn := <-t.Turns():
+		if turn.Err != nil {
+			return turn, turn.Err
+		}
+		return turn, nil
+	case <-ctx.Done():
+		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
+			return ticket.Turn{}, why
+		}
+		return ticket.Turn{}, relay.ErrGone
+	}
+}
+
+func send(from *http.Request, at launch.Endpoint, to target, body []byte) (*http.Response, error) {
+	worker := client.For(at)
+	req, err := worker.NewRequest(from.Context(), from.Method, to.path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.URL.RawQuery = from.URL.RawQuery
+	copyHeaders(req.Header, from.Header, toWorker[:])
+	return worker.Do(req)
+}
+
+func copyHeaders(to, from http.Header, names []string) {
+	for _, name := range names {
+		if values := from[name]; values != nil {
+			to[name] = values
+		}
+	}
+}
+
+func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to target) error {
+	h := w.Header()
+	h.Set("Content-Type", "application/octet-stream") // unless the worker says
+	copyHeaders(h, resp.Header, toCaller[:])
+	// A worker's page comes from the dashboard's origin, where it could read the admin's key.
+	h.Set("Content-Security-Policy", "sandbox; frame-ancestors 'none'")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Cache-Control", "no-store")
+	h.Set("X-Accel-Buffering", "no")
+	if next, err := resp.Location(); err == nil {
+		if inside, ok := within(next, resp.Request.URL, at); ok {
+			h.Set("Location", to.prefix+inside)
+		}
+	}
+	control := http.NewResponseController(w)
+	w.WriteHeader(resp.StatusCode)
+	buf := make([]byte, 16<<10)
+	for n, err := 0, error(nil); ; n, err = resp.Body.Read(buf) {
+		_ = control.SetWriteDeadline(time.Now().Add(patience)) // if the connection is gone, the write says so
+		if n > 0 {
+			if _, err := w.Write(buf[:n]); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err = errors.Join(err, control.Flush()); err != nil {
+			return err
+		}
+	}
+}
+
+// within returns where on the worker a redirect leads. One to anywhere else could take the caller's key there.
+func within(next, asked *url.URL, at launch.Endpoint) (string, bool) {
+	base, err := url.Parse(at.URL)
+	if err != nil || next.Host != asked.Host {
+		return "", false
+	}
+	rest, ok := strings.CutPrefix(next.RequestURI(), base.EscapedPath())
+	return rest, ok && strings.HasPrefix(rest, "/")
+}
