@@ -69,13 +69,44 @@ type Request struct {
 	Ask     ticket.Ask
 	Arrived time.Time
 	ETA     time.Duration // promised at admission
+	Turns   int           // how often it has been started
 
 	// These are for Started.
 	Worker         uint64
 	Slot           int
 	Queued, Loaded time.Duration
 
-	// These are for Ended. Why is set if the scheduler ended it, and Result otherwise.
-	Why    *reason.Error
-	Result ticket.Result
+	// Why, in Interrupted, is outranked if its slot was wanted, evicted if its worker's memory was, and
+	// otherwise what broke its connection. In Ended it is set unless the worker or the caller ended it.
+	Why *reason.Error
+	// These are for Ended.
+	Refused bool // it was never admitted
+	Result  ticket.Result
+}
+
+// Outcome is how a request ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Answered  Outcome = "answered"
+	Rejected  Outcome = "rejected"  // the worker replied with an error
+	Abandoned Outcome = "abandoned" // the caller left
+	Refused   Outcome = "refused"   // not admitted
+	Failed    Outcome = "failed"    // admitted, and then not served
+)
+
+// Outcome is for Ended.
+func (e Request) Outcome() Outcome {
+	switch {
+	case e.Refused:
+		return Refused
+	case e.Why != nil:
+		return Failed
+	case e.Result.Outcome == ticket.Answered:
+		return Answered
+	case e.Result.Outcome == ticket.Rejected:
+		return Rejected
+	}
+	return Abandoned
 }

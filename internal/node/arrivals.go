@@ -15,13 +15,17 @@ func (n *Node) recordEnd(p *place, result ticket.Result) {
 		ticket.Abandoned: trace.Abandoned, ticket.Answered: trace.Answered, ticket.Rejected: trace.Rejected, ticket.Stalled: trace.Stalled,
 	}
 	n.record(p, outcomes[result.Outcome], result)
-	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Result: result})
+	why := result.Why
+	if result.Outcome == ticket.Stalled {
+		why = stalled
+	}
+	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why, Result: result})
 }
 
 func (n *Node) record(p *place, outcome string, result ticket.Result) {
 	ask := p.ask
-	if ask.Kind == "" && ask.PromptTokens == 0 {
-		return // it only asked for a load, or for the machine
+	if ask.Errand() {
+		return
 	}
 	n.Arrivals.Add(trace.Arrival{
 		At: p.arrived, Model: ask.Model, Class: ask.Class, Key: ask.Key, DeadlineMs: ask.Deadline.Milliseconds(),

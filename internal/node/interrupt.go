@@ -12,8 +12,10 @@ import (
 )
 
 func (n *Node) interrupt(a sched.Interrupt) {
+	p := n.tickets[a.ID]
+	p.evicting = a.Evict
 	select {
-	case n.tickets[a.ID].interrupt <- ticket.Interruption{Evict: a.Evict}:
+	case p.interrupt <- ticket.Interruption{Evict: a.Evict}:
 	default: // its carrier has not looked at the last one, which says the same
 	}
 }
@@ -41,7 +43,11 @@ func (p *place) Yield(progress ticket.Progress) {
 		}
 		p.replica, p.kept = nil, progress
 		r.midBatch = progress.Prompt < 1
-		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted})
+		why := slotWanted
+		if p.evicting {
+			why = memoryWanted
+		}
+		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why})
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
 			Left: cmp.Or(p.ask.Sole, r.record.Left(p.work, progress.Prompt, progress.Output)),

@@ -30,8 +30,8 @@ type Options struct {
 	Observers   activity.Observers
 	// Log must not block.
 	Log *slog.Logger
-	// DrainLimit is how long running requests may go on after Run's context has ended.
-	DrainLimit time.Duration
+	// DrainLimit is how long running requests may go on after Run's context has ended. Zero is no limit.
+	DrainLimit func() time.Duration
 }
 
 // Node is one machine's scheduler. Its methods are safe for concurrent use, and wait for Run to begin.
@@ -82,6 +82,7 @@ func (n *Node) loop(ctx context.Context) {
 	defer wake.Stop()
 	var armed time.Time
 	var drained <-chan time.Time
+	var limit time.Duration
 	for closing := ctx.Done(); closing != nil || len(n.replicas) > 0; {
 		select {
 		case work := <-n.inbox:
@@ -90,11 +91,13 @@ func (n *Node) loop(ctx context.Context) {
 			armed = time.Time{}
 			n.step(sched.Tick{})
 		case <-closing:
-			closing, drained = nil, time.After(n.DrainLimit)
+			if closing, limit = nil, n.DrainLimit(); limit > 0 {
+				drained = time.After(limit)
+			}
 			n.step(sched.Shutdown{})
 		case <-drained:
 			for _, r := range n.replicas {
-				r.stop(true, reason.New(reason.ShuttingDown, "drayman shut down after waiting %s for running requests", n.DrainLimit))
+				r.stop(true, reason.New(reason.ShuttingDown, "drayman shut down after waiting %s for running requests, which is its `drain_limit`", limit))
 			}
 		}
 		// A timer that is no longer needed is left to fire: a spare Tick is harmless.

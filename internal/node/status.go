@@ -60,6 +60,7 @@ type RequestStatus struct {
 	Class    string        `json:"class"`
 	Key      string        `json:"key,omitempty"` // its name
 	Job      string        `json:"job,omitempty"`
+	Trace    string        `json:"trace_id,omitempty"`
 	State    string        `json:"state"`
 	AgeMs    int64         `json:"age_ms"`
 	StartsMs int64         `json:"starts_ms"` // these two are from now
@@ -93,8 +94,9 @@ func (n *Node) status() Status {
 		} else if r.Why != nil {
 			state = "frozen"
 		}
+		ask := n.tickets[r.ID].ask
 		status.Requests = append(status.Requests, RequestStatus{
-			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: n.tickets[r.ID].ask.Job, State: state,
+			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: ask.Job, Trace: ask.Trace, State: state,
 			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
 		})
 	}

@@ -1,8 +1,8 @@
 package node
 
 import (
+	"cmp"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
@@ -32,6 +32,8 @@ type place struct {
 	work      estimate.Work
 	interrupt chan ticket.Interruption
 	kept      ticket.Progress // at its last interruption
+	evicting  bool            // its last interruption was for the worker, not just the slot
+	started   int             // turns
 
 	mu       sync.Mutex
 	progress ticket.Progress
@@ -97,11 +99,13 @@ func (p *place) Outlook() ticket.Outlook {
 
 func (n *Node) admit(p *place) {
 	var arrive sched.Arrive
+	n.lastID++
+	p.id = n.lastID
 	if arrive, p.work, p.refusal = n.arrival(p.ask); p.refusal != nil {
+		n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: p.refusal, Refused: true})
 		return
 	}
-	n.lastID++
-	p.id, arrive.ID = n.lastID, n.lastID
+	arrive.ID = p.id
 	n.tickets[p.id] = p
 	n.step(arrive)
 	p.admitted = true
@@ -111,7 +115,7 @@ func (n *Node) refuse(id sched.RequestID, why *reason.Error) {
 	p := n.tickets[id]
 	delete(n.tickets, id)
 	n.record(p, string(why.Code), ticket.Result{})
-	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why})
+	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why, Refused: !p.admitted})
 	p.replica = nil
 	if !p.admitted {
 		p.refusal = why
@@ -132,6 +136,7 @@ func (n *Node) grant(a sched.Run) {
 		p.interrupt = make(chan ticket.Interruption, 1)
 	}
 	r.used()
+	p.started++
 	n.tellOfRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
 	p.deliver(ticket.Turn{
 		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
@@ -153,7 +158,15 @@ func (p *place) Turns() <-chan ticket.Turn { return p.turns }
 func (p *place) Broke(cause error, retry bool) {
 	op, ok := errors.AsType[*net.OpError](cause)
 	broke := sched.Broke{ID: p.id, Cause: cause.Error(), Retry: retry, Unsent: ok && op.Op == "dial"}
-	if p.node.call(func() { p.node.step(broke) }) != nil {
+	n := p.node
+	err := n.call(func() {
+		if r := p.replica; r != nil && retry {
+			n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff)})
+		}
+		p.replica = nil
+		n.step(broke)
+	})
+	if err != nil {
 		p.deliver(ticket.Turn{Err: errStopped})
 	}
 }
@@ -170,10 +183,6 @@ func (p *place) Close(result ticket.Result) {
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)
-		if n.Log.Enabled(n.background, slog.LevelDebug) {
-			n.Log.Debug("request", "id", p.id, "model", p.ask.Model, "class", p.ask.Class, "key", p.ask.Key, "answered", answered,
-				"eta", p.eta, "ran", result.Ran, "prompt_tokens", result.PromptTokens, "output_tokens", result.OutputTokens)
-		}
 		n.step(sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled})
 	})
 }

@@ -33,6 +33,9 @@ type Ask struct {
 	MaxTokens    int  // zero if the caller set no limit
 }
 
+// Errand reports whether it only asks for a load, or for the machine.
+func (a Ask) Errand() bool { return a.Kind == "" && a.PromptTokens == 0 }
+
 // Admitter takes requests into the queue. A refusal is a *reason.Error.
 type Admitter interface {
 	Admit(Ask) (Ticket, error)
@@ -131,7 +134,8 @@ const (
 // Times cover the whole request, and leave out the time that a worker was frozen.
 type Result struct {
 	Outcome      Outcome
-	PromptTokens int // including cached ones
+	Why          *reason.Error // with Abandoned: what ended it, unless the caller left
+	PromptTokens int           // including cached ones
 	CachedTokens int
 	OutputTokens int
 	Prefill      time.Duration
