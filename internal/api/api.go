@@ -3,6 +3,7 @@
 package api
 
 import (
+	stdlog "log"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -14,12 +15,15 @@ import (
 	"drayman/internal/reason"
 	"drayman/internal/suggest"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 const (
 	adminPrefix = "/drayman/v1/"
 	modelsPath  = "/v1/models"
 	healthPath  = "/health"
+	readyPath   = "/readyz"
+	traceHeader = "X-Drayman-Trace-Id"
 
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
@@ -38,6 +42,11 @@ type Options struct {
 	Async func(*Exchange, Call) error
 	Fleet Fleet // nil for a node that is alone
 	Log   *slog.Logger
+
+	// These may be nil.
+	Ready     func() error           // why a load balancer should send nothing here
+	Certified func(host string) bool // the server's TLS certificate names the host
+	Failed    func(status int)       // counts the errors that clients are told
 }
 
 // ModelInfo is what is known of a model beyond its configuration.
@@ -78,8 +87,29 @@ func NewServer(h http.Handler, log *slog.Logger) *http.Server {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ErrorLog:          stdlog.New(serverLog{log}, "", 0),
 	}
+}
+
+// serverLog takes the complaints of net/http.
+type serverLog struct{ log *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	text := strings.TrimSpace(string(line))
+	if strings.Contains(text, "TLS handshake error") && (strings.HasSuffix(text, "EOF") || strings.HasSuffix(text, "reset by peer")) {
+		l.log.Debug(text) // a probe of the port
+	} else {
+		l.log.Warn(text)
+	}
+	return len(line), nil
+}
+
+// trace gives the request the header that its worker is to get, and the reply its trace id.
+func trace(w http.ResponseWriter, r *http.Request) traceparent.Value {
+	v := traceparent.Continue(r.Header)
+	both := []string{string(v), v.ID()} // in one allocation
+	r.Header[traceparent.Header], w.Header()[traceHeader] = both[:1:1], both[1:]
+	return v
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -88,9 +118,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		out.awaitBody() // the server reads a refused request's body too
 	}
 	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out, options: &h.Options}
+	x.trace = trace(w, r)
 	var mount Mount
 	if i := slices.IndexFunc(h.Mounts, func(m Mount) bool { return claims(m.Paths, x.Path) }); i >= 0 {
 		mount = h.Mounts[i]
+		x.R = r.WithContext(traceparent.With(r.Context(), x.trace)) // a mount may make calls with headers of its own
 	}
 	if err := h.serve(x, mount); err != nil {
 		h.fail(x, mount, err)
@@ -103,7 +135,7 @@ func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error
 		x.Admin = true
 		return false, nil
 	}
-	if err := checkHost(x.Config, x.R.Host); err != nil {
+	if err := checkHost(x.Config, x.R.Host); err != nil && (h.Certified == nil || !h.Certified(hostName(x.R.Host))) {
 		return false, err
 	}
 	if answered, err := checkOrigin(x.Config, x.W, x.R); answered || err != nil || open {
@@ -117,7 +149,7 @@ func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error
 func (h *handler) serve(x *Exchange, mount Mount) error {
 	out, r, cfg, path := x.out, x.R, x.Config, x.Path
 	own := mount.Serve == nil && h.Admin != nil && (h.control || strings.HasPrefix(r.URL.Path, adminPrefix))
-	if answered, err := h.check(x, path == healthPath || claims(mount.Open, path), own || claims(mount.Admin, path)); answered || err != nil {
+	if answered, err := h.check(x, path == healthPath || path == readyPath || claims(mount.Open, path), own || claims(mount.Admin, path)); answered || err != nil {
 		return err
 	}
 	switch {
@@ -128,11 +160,8 @@ func (h *handler) serve(x *Exchange, mount Mount) error {
 		r.Body = http.MaxBytesReader(out.w, r.Body, cfg.MaxBody)
 		h.Admin.ServeHTTP(out.w, r)
 		return nil
-	case path == healthPath:
-		if err := x.Allow(http.MethodGet); err != nil {
-			return err
-		}
-		return out.json(map[string]string{"status": "ok"})
+	case path == healthPath || path == readyPath:
+		return h.probe(x)
 	case IsRoute(path):
 		if err := x.Allow(http.MethodPost); err != nil {
 			return err
@@ -144,10 +173,23 @@ func (h *handler) serve(x *Exchange, mount Mount) error {
 		}
 		return h.models(out, cfg, strings.TrimPrefix(path[len(modelsPath):], "/"))
 	}
-	known := []string{healthPath, modelsPath}
+	known := []string{healthPath, readyPath, modelsPath}
 	for p := range routes {
 		known = append(known, p)
 	}
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; GET %s lists the models",
 		r.URL.Path, suggest.Hint(path, known), modelsPath)
+}
+
+// probe answers whether the server lives, or whether it takes work. A no is an answer, not a failure to log.
+func (h *handler) probe(x *Exchange) error {
+	if err := x.Allow(http.MethodGet); err != nil {
+		return err
+	}
+	if x.Path == readyPath && h.Ready != nil {
+		if err := h.Ready(); err != nil {
+			return x.JSON(http.StatusServiceUnavailable, map[string]reason.Code{"status": reason.Of(err, reason.Internal).Code})
+		}
+	}
+	return x.out.json(map[string]string{"status": "ok"})
 }

@@ -100,9 +100,15 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 	level := slog.LevelDebug
 	if f.Status >= http.StatusInternalServerError {
 		level = slog.LevelWarn
+	} else if out.model == "" { // it never reached the scheduler, so this is its only line
+		level = x.Config.Log.RequestLevel()
+	}
+	if h.Failed != nil {
+		h.Failed(f.Status)
 	}
 	// The message stays out of the log: a worker may quote the prompt in it.
-	h.Log.Log(r.Context(), level, "request failed", "path", r.URL.Path, "model", out.model, "status", f.Status, "code", f.Reason.Code)
+	h.Log.Log(r.Context(), level, "request failed", "trace_id", x.trace.ID(), "path", fmt.Sprintf("%.200s", r.URL.Path), "model", out.model,
+		"status", f.Status, "code", f.Reason.Code)
 
 	switch {
 	case out.streams:
@@ -117,6 +123,9 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		}
 		if f.Status == http.StatusUnauthorized {
 			header.Set("WWW-Authenticate", "Bearer")
+		}
+		if f.Reason.Code == reason.ShuttingDown {
+			header.Set("Connection", "close") // so that the retry can be balanced to another server
 		}
 		if mount.Error != nil {
 			out.whole(mount.Error(r, f))

@@ -11,6 +11,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/reason"
+	"drayman/internal/traceparent"
 )
 
 // Mount is a set of routes of another package, behind the checks of Host, Origin and key.
@@ -45,6 +46,7 @@ type Exchange struct {
 
 	out     *reply
 	options *Options
+	trace   traceparent.Value
 }
 
 // Allow refuses any other method. GET includes HEAD.

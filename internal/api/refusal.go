@@ -1,8 +1,10 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 
 	"drayman/internal/reason"
@@ -14,7 +16,11 @@ const KeyVar = "DRAYMAN_API_KEY"
 // ReadRefusal is for drayman's own commands. It returns the *reason.Error in a server's error reply, if that has one.
 func ReadRefusal(address string, resp *http.Response) error {
 	var refusal struct{ Error *reason.Error }
-	if json.NewDecoder(resp.Body).Decode(&refusal) != nil || refusal.Error == nil {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<20)) // what is cut short does not parse
+	if bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")) {
+		return fmt.Errorf("%s speaks TLS; write https://", address)
+	}
+	if json.Unmarshal(body, &refusal) != nil || refusal.Error == nil {
 		return fmt.Errorf("%s answered %s, and not as drayman would; check the address", address, resp.Status)
 	}
 	if resp.StatusCode == http.StatusUnauthorized {

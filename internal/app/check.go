@@ -83,6 +83,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 		report.Models = append(report.Models, m)
 	}
 	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
+	checkTLS(cfg, &report)
 	report.OK = len(report.Problems) == 0
 	return report, ctx.Err()
 }

@@ -2,7 +2,7 @@ package app
 
 import (
 	"bytes"
-	"fmt"
+	"cmp"
 	"io"
 	"log/slog"
 	"sync/atomic"
@@ -21,10 +21,38 @@ type logQueue struct {
 }
 
 // newLog returns a logger that never blocks, and a function that writes out what is queued.
-func newLog(w io.Writer, level slog.Level) (*slog.Logger, func()) {
+func newLog(w io.Writer, level slog.Leveler, asJSON bool) (*slog.Logger, func()) {
+	over := func(w io.Writer) *slog.Logger {
+		if asJSON {
+			return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: inSeconds}))
+		}
+		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
+	}
 	q := &logQueue{lines: make(chan []byte, 1024), flushed: make(chan struct{})}
-	go q.drain(w)
-	return slog.New(slog.NewTextHandler(q, &slog.HandlerOptions{Level: level})), q.flush
+	go q.drain(w, over(w))
+	return over(q), q.flush
+}
+
+func inSeconds(_ []string, a slog.Attr) slog.Attr {
+	if a.Value.Kind() == slog.KindDuration {
+		return slog.Float64(a.Key, float64(a.Value.Duration().Microseconds())/1e6)
+	}
+	return a
+}
+
+// logLevel follows the configuration in force, unless the command line has set another than the usual.
+type logLevel struct{ *server }
+
+func (l logLevel) Level() slog.Level { return cmp.Or(l.LogLevel, l.config.Load().Log.Level) }
+
+// logLines turns text for people into lines of the log.
+type logLines struct{ log *slog.Logger }
+
+func (l logLines) Write(text []byte) (int, error) {
+	for line := range bytes.Lines(text) {
+		l.log.Info(string(bytes.TrimSpace(line)))
+	}
+	return len(text), nil
 }
 
 func (q *logQueue) Write(line []byte) (int, error) {
@@ -36,14 +64,14 @@ func (q *logQueue) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func (q *logQueue) drain(w io.Writer) {
+func (q *logQueue) drain(w io.Writer, direct *slog.Logger) {
 	defer close(q.flushed)
 	for line := range q.lines {
 		if line == nil {
 			return
 		}
 		if n := q.dropped.Swap(0); n > 0 {
-			fmt.Fprintf(w, "(%d log lines were dropped, because the log was not being read)\n", n)
+			direct.Error("log lines were dropped, because the log was not being read", "lines", n)
 		}
 		_, _ = w.Write(line) // there is nowhere else to report it
 	}

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -72,7 +73,8 @@ func (s *server) notifyReloading() {
 // notifyStopping also asks for the time that the drain may take, so that the unit need not repeat `drain_limit`.
 func (s *server) notifyStopping(cfg *config.Config) {
 	const afterDrain = 30 * time.Second // for workers' stop commands
-	s.notify("STOPPING=1", "STATUS=Stopping once running requests end", fmt.Sprint("EXTEND_TIMEOUT_USEC=", (cfg.DrainLimit+afterDrain).Microseconds()))
+	limit := cmp.Or(cfg.DrainLimit, 24*time.Hour)
+	s.notify("STOPPING=1", "STATUS=Stopping once running requests end", fmt.Sprint("EXTEND_TIMEOUT_USEC=", (limit+afterDrain).Microseconds()))
 }
 
 // feedWatchdog vouches for drayman each time that the node's goroutine answers, until the node has stopped.

@@ -74,6 +74,15 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 		// The port stays open as it is, so the new file has to protect that address.
 		err = next.CheckListen(current.Listen)
 	}
+	if err == nil {
+		if (next.TLS.Cert == "") != (current.TLS.Cert == "") || next.Log.JSON != current.Log.JSON {
+			s.log.Warn("turning `tls` on or off, and a change to the log's `format`, take effect at the next start")
+			if next.Log.JSON = current.Log.JSON; next.TLS.Cert == "" || current.TLS.Cert == "" {
+				next.TLS.Cert, next.TLS.Key = current.TLS.Cert, current.TLS.Key
+			}
+		}
+		err = s.loadTLS(next.TLS)
+	}
 	if err != nil {
 		s.configError.Store(new(err.Error()))
 		s.log.Error("the configuration was not reloaded; the last good one stays in force", "error", err)

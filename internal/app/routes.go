@@ -14,6 +14,7 @@ func (s *server) handlers() (public, control http.Handler) {
 	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt}
 	o := api.Options{
 		Config: s.config.Load, Admitter: s.node, Async: d.jobs.Accept, Log: s.log,
+		Ready: s.ready, Certified: s.certified,
 		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
 	}
 	fleet := s.fleetRoutes(&o, &own)

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"crypto/tls"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -34,14 +35,17 @@ import (
 
 // ServeOptions are the command line of `drayman serve`.
 type ServeOptions struct {
-	ConfigPath string // empty if there is no file
-	Sources    []string
-	StateDir   string // these two override the file
-	Listen     string
-	LogLevel   slog.Level
-	Stderr     io.Writer
-	Reload     <-chan struct{} // asks for the file to be read again now
-	Version    string
+	ConfigPath      string // empty if there is no file
+	Sources         []string
+	StateDir        string // from here to TLSKey, what is set overrides the file
+	Listen          string
+	LogLevel        slog.Level
+	LogFormat       string // "text", "json", or empty for the file's
+	LogRequests     bool
+	TLSCert, TLSKey string
+	Stderr          io.Writer
+	Reload          <-chan struct{} // asks for the file to be read again now
+	Version         string
 }
 
 // server is a running drayman.
@@ -56,6 +60,7 @@ type server struct {
 	durable    durable
 	url        string
 	manager    manager
+	stopping   <-chan struct{} // closed when the drain begins
 
 	meters    meters
 	dashboard dashboard
@@ -71,6 +76,7 @@ type server struct {
 
 	config      atomic.Pointer[config.Config]
 	configError atomic.Pointer[string]
+	certificate atomic.Pointer[tls.Certificate] // nil without TLS
 }
 
 // Serve runs the scheduler and the API until ctx ends, and returns when every worker has exited.
@@ -85,6 +91,9 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	return s.open(ctx, cfg, func() error {
+		if err := s.loadTLS(cfg.TLS); err != nil {
+			return err
+		}
 		if err := s.checkSources(ctx, file, cfg); err != nil {
 			return err
 		}
@@ -113,9 +122,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	}
 	defer lock.Close()
 	var flushLog func()
-	s.log, flushLog = newLog(s.Stderr, s.LogLevel)
+	s.log, flushLog = newLog(s.Stderr, logLevel{s}, cfg.Log.JSON)
 	defer flushLog()
-	reporter, stopReporting := progress.New(s.Stderr)
+	display := s.Stderr
+	if cfg.Log.JSON && s.LogLevel != silent {
+		display = logLines{s.log}
+	}
+	reporter, stopReporting := progress.New(display)
 	defer stopReporting()
 	s.library = library.New(cfg.DataDir, reporter)
 
@@ -144,8 +157,8 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
-		Checkpoints: checkpoints, Log: s.log, DrainLimit: cfg.DrainLimit,
-		Observers: slices.Concat(s.openMeters(), s.openDashboard()),
+		Checkpoints: checkpoints, Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
+		Observers: append(slices.Concat(s.openMeters(), s.openDashboard()), requestLog{s.log, s.config.Load}),
 	})
 	return run()
 }
@@ -166,6 +179,13 @@ func (s *server) withFlags(file *config.Config) (*config.Config, error) {
 	if s.Listen != "" {
 		cfg.Listen = s.Listen
 	}
+	if s.TLSCert != "" {
+		cfg.TLS.Cert, cfg.TLS.Key = s.TLSCert, s.TLSKey
+	}
+	if s.LogFormat != "" {
+		cfg.Log.JSON = s.LogFormat == "json"
+	}
+	cfg.Log.Requests = cfg.Log.Requests || s.LogRequests
 	if err := cfg.CheckListen(cfg.Listen); err != nil {
 		return nil, err
 	}
@@ -194,6 +214,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	defer public.Close()
+	public, url = s.secure(public, url)
 	s.url = url
 	control, err := listenPrivate(cfg.StateDir, controlSocket)
 	if err != nil {
@@ -202,10 +223,11 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	defer control.Close()
 
 	group, ctx := errgroup.WithContext(ctx)
+	s.stopping = ctx.Done()
 	group.Go(func() error { return s.node.Run(ctx) })
 	group.Go(func() error {
 		defer context.AfterFunc(ctx, func() {
-			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", cfg.DrainLimit)
+			s.log.Info("stopping once running requests end; interrupt again to stop at once", "limit", s.config.Load().DrainLimit)
 			s.notifyStopping(s.config.Load())
 		})()
 		s.feedWatchdog()
@@ -223,6 +245,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	s.apply(ctx, cfg)
 	s.applying.Unlock()
 	group.Go(func() error { s.recheck(ctx); return nil })
+	group.Go(func() error { s.renewTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
 
@@ -267,6 +290,19 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	}
 	return server.Close()
+}
+
+// ready is why this server wants no new work, or nil.
+func (s *server) ready() error {
+	select {
+	case <-s.stopping:
+		return reason.New(reason.ShuttingDown, "drayman is shutting down")
+	default:
+	}
+	if s.draining() {
+		return reason.New(reason.Draining, "this node is drained")
+	}
+	return nil
 }
 
 func (s *server) describe() admin.Server {

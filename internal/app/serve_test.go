@@ -42,8 +42,8 @@ func TestAnUnreadLogDropsLinesAndSaysSo(t *testing.T) {
 		must(q.Write([]byte("line\n")))(t)
 	}
 	close(q.lines)
-	go func() { q.drain(w); w.Close() }()
-	if got := must(io.ReadAll(r))(t); bytes.Count(got, []byte("line\n")) != 4 || !bytes.Contains(got, []byte("6 log lines were dropped")) {
+	go func() { q.drain(w, slog.New(slog.NewTextHandler(w, nil))); w.Close() }()
+	if got := must(io.ReadAll(r))(t); bytes.Count(got, []byte("line\n")) != 4 || !bytes.Contains(got, []byte(`was not being read" lines=6`)) {
 		t.Errorf("got %s", got)
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/store"
 	"drayman/internal/worker"
@@ -105,11 +106,16 @@ func ConnectURL(address string) (admin.Client, error) {
 	if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return admin.Client{}, fmt.Errorf("--server takes a URL such as http://127.0.0.1:8090, not %q", address)
 	}
+	authorities, err := readAuthorities(os.Getenv(caVar))
+	if err != nil {
+		return admin.Client{}, fmt.Errorf("$%s: %w", caVar, err)
+	}
+	client.Trust(authorities)
 	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1")
 	return admin.Client{
 		Endpoint: launch.Endpoint{URL: address, Token: os.Getenv(api.KeyVar)},
 		Absent: func(cause error) error {
-			return fmt.Errorf("cannot reach %s: %w; check --server, and that drayman is serving there", address, cause)
+			return fmt.Errorf("cannot reach %s: %w; %s", address, cause, unreachable(cause))
 		},
 	}, nil
 }

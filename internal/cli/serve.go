@@ -25,7 +25,8 @@ func (e *env) serve() *cobra.Command {
 		Short:      "Serve the configured models, and any sources named here",
 		Long: "Serve the models of the configuration file behind one port, loading and unloading them as requests need.\n" +
 			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",
-		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf",
+		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf\n" +
+			"  drayman serve --tls-cert fullchain.pem --tls-key privkey.pem --log-format json --log-requests",
 		RunE: func(cmd *cobra.Command, sources []string) (err error) {
 			for _, source := range sources {
 				if ext := strings.ToLower(filepath.Ext(source)); ext == ".yaml" || ext == ".yml" {
@@ -47,6 +48,12 @@ func (e *env) serve() *cobra.Command {
 					return wrongUse{err}
 				}
 			}
+			if o.LogFormat = strings.ToLower(o.LogFormat); o.LogFormat != "" && o.LogFormat != "text" && o.LogFormat != "json" {
+				return wrongUse{fmt.Errorf("--log-format is text or json, not %.40q", o.LogFormat)}
+			}
+			if (o.TLSCert == "") != (o.TLSKey == "") {
+				return wrongUse{errors.New("--tls-cert and --tls-key go together; if one file holds both, name it twice")}
+			}
 			if verbose {
 				o.LogLevel = slog.LevelDebug
 			}
@@ -57,7 +64,11 @@ func (e *env) serve() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&o.Listen, "listen", "", "`ADDRESS` to listen on (default: the file's listen, then 127.0.0.1:8090)")
-	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each request too")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log every step of each request too")
+	cmd.Flags().BoolVar(&o.LogRequests, "log-requests", false, "log one line for each request")
+	cmd.Flags().StringVar(&o.LogFormat, "log-format", "", "`FORMAT` of the log: text or json (default: the file's, then text)")
+	cmd.Flags().StringVar(&o.TLSCert, "tls-cert", "", "serve HTTPS with the certificate and chain in this PEM `FILE`")
+	cmd.Flags().StringVar(&o.TLSKey, "tls-key", "", "PEM `FILE` with the certificate's private key")
 	return cmd
 }
 

@@ -54,6 +54,7 @@ func transport(e launch.Endpoint) *http.Transport {
 		Proxy:               proxy,
 		DialContext:         dialer.DialContext,
 		TLSHandshakeTimeout: dialTimeout,
+		TLSClientConfig:     tlsConfig(e.URL),
 		DisableCompression:  true,
 		MaxIdleConnsPerHost: maxIdle,
 		IdleConnTimeout:     idleTimeout,

@@ -7,8 +7,10 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"drayman/internal/client"
@@ -18,6 +20,7 @@ import (
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 // Request is one piece of work.
@@ -58,6 +61,10 @@ var ErrGone = errors.New("the caller has gone")
 // caller still has to be told, whether or not the reply has begun. To end a request and have its caller
 // told why, cancel the context with a *reason.Error as the cause.
 func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	req.Ask.Trace = traceparent.Ensure(ctx, req.Header)
 	t, err := admitter.Admit(req.Ask)
 	if err != nil {
 		return reason.Of(err, reason.Internal)
@@ -96,7 +103,9 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var result ticket.Result
 	defer func() {
 		c.job.Close()
-		result.Ran = c.ran
+		if result.Ran = c.ran; result.Outcome == ticket.Abandoned {
+			result.Why, _ = errors.AsType[*reason.Error](cmp.Or(context.Cause(ctx), err))
+		}
 		c.ticket.Close(result)
 	}()
 	for {

@@ -1,0 +1,199 @@
+package app
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/client"
+	"drayman/internal/config"
+	"drayman/internal/textfile"
+)
+
+const (
+	// caVar names a file of authorities for commands that take --server.
+	caVar = "DRAYMAN_CA_FILE"
+
+	maxPEM      = 1 << 20
+	expiresSoon = 14 * 24 * time.Hour
+)
+
+func readPEM(what, path string) ([]byte, error) {
+	// Opening a pipe could block for ever.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("the TLS %s %s is not a regular file", what, path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the TLS %s: %w", what, err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxPEM+1))
+	switch text = textfile.Plain(text); {
+	case err != nil:
+		return nil, fmt.Errorf("cannot read the TLS %s: %w", what, err)
+	case len(text) > maxPEM || !bytes.Contains(text, []byte("-----BEGIN ")):
+		return nil, fmt.Errorf("the TLS %s %s is not a PEM file of at most 1 MiB; `openssl x509` and `openssl pkey` convert other forms", what, path)
+	}
+	return text, nil
+}
+
+// readPair returns nil if there is to be no TLS.
+func readPair(files config.TLS) (*tls.Certificate, error) {
+	if files.Cert == "" {
+		return nil, nil
+	}
+	cert, err := readPEM("certificate", files.Cert)
+	if err != nil {
+		return nil, err
+	}
+	key, err := readPEM("key", files.Key)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err == nil {
+		return &pair, nil
+	} else if bytes.Contains(key, []byte("ENCRYPTED")) {
+		return nil, fmt.Errorf("the TLS key %s has a passphrase; write a copy without one with `openssl pkey -in KEY -out COPY`", files.Key)
+	}
+	return nil, fmt.Errorf("cannot serve TLS with the certificate %s and the key %s: %s; `cert` is the server's certificate and then its chain, and `key` its private key",
+		files.Cert, files.Key, strings.TrimPrefix(err.Error(), "tls: "))
+}
+
+// readAuthorities returns nil for an empty path.
+func readAuthorities(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	text, err := readPEM("authority", path)
+	if err == nil && !x509.NewCertPool().AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("the TLS authority %s holds no certificate; name the authority's certificate, not its key", path)
+	}
+	return text, err
+}
+
+// validity is an error if clients will refuse the certificate for its dates, and a warning if they soon will.
+func validity(leaf *x509.Certificate) (warning string, err error) {
+	switch left := time.Until(leaf.NotAfter); {
+	case left < 0:
+		return "", fmt.Errorf("the TLS certificate expired at %s; renew it", leaf.NotAfter.Format(time.RFC3339))
+	case time.Now().Before(leaf.NotBefore):
+		return "", fmt.Errorf("the TLS certificate is not valid before %s; check this machine's clock", leaf.NotBefore.Format(time.RFC3339))
+	case left < min(expiresSoon, leaf.NotAfter.Sub(leaf.NotBefore)/4): // some are meant to live for days
+		return fmt.Sprintf("the TLS certificate expires at %s; renew it", leaf.NotAfter.Format(time.RFC3339)), nil
+	}
+	return "", nil
+}
+
+// checkTLS adds what is wrong with the files to a report.
+func checkTLS(cfg *config.Config, report *Report) {
+	pair, err := readPair(cfg.TLS)
+	if pair != nil {
+		var warning string
+		if warning, err = validity(pair.Leaf); warning != "" {
+			report.Warnings = append(report.Warnings, warning)
+		}
+	}
+	if err != nil {
+		report.Problems = append(report.Problems, cfg.ProblemAt(err.Error(), "tls", "cert"))
+	}
+	if _, err := readAuthorities(cfg.TLS.CA); err != nil {
+		report.Problems = append(report.Problems, cfg.ProblemAt(err.Error(), "tls", "ca"))
+	}
+}
+
+// loadTLS puts the files into force, or changes nothing. Calls do not overlap.
+func (s *server) loadTLS(files config.TLS) error {
+	pair, err := readPair(files)
+	if err != nil {
+		return err
+	}
+	authorities, err := readAuthorities(files.CA)
+	if err != nil {
+		return err
+	}
+	client.Trust(authorities)
+	if old := s.certificate.Load(); pair == nil || (old != nil && slices.EqualFunc(old.Certificate, pair.Certificate, bytes.Equal)) {
+		return nil
+	}
+	s.certificate.Store(pair)
+	s.log.Info("serving a TLS certificate", "file", files.Cert, "expires", pair.Leaf.NotAfter)
+	if warning, err := validity(pair.Leaf); err != nil {
+		s.log.Error(err.Error())
+	} else if warning != "" {
+		s.log.Warn(warning)
+	}
+	return nil
+}
+
+// renewTLS takes up renewed files until ctx ends.
+func (s *server) renewTLS(ctx context.Context) {
+	for failures := 0; ; {
+		select {
+		case <-time.After(recheckEvery):
+		case <-ctx.Done():
+			return
+		}
+		s.applying.Lock()
+		err := s.loadTLS(s.config.Load().TLS)
+		s.applying.Unlock()
+		// The first failure may be a renewal that has written only one of its files.
+		if failures++; err == nil {
+			failures = 0
+		} else if failures == 2 {
+			s.log.Error("the changed TLS files were not taken up; the last good ones stay in force", "error", err)
+		}
+	}
+}
+
+// secure puts TLS on the port if there is a certificate, and returns a URL that the certificate is good for.
+func (s *server) secure(listener net.Listener, address string) (net.Listener, string) {
+	pair := s.certificate.Load()
+	u, err := url.Parse(address)
+	if pair == nil || err != nil {
+		return listener, address
+	}
+	u.Scheme = "https"
+	names := slices.Clone(pair.Leaf.DNSNames)
+	for _, ip := range pair.Leaf.IPAddresses {
+		names = append(names, ip.String())
+	}
+	if i := slices.IndexFunc(names, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 && !s.certified(u.Hostname()) {
+		u.Host = net.JoinHostPort(names[i], u.Port())
+	}
+	return tls.NewListener(listener, &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		// In HTTP/2 a write deadline ends a stream that is merely silent, and replies rely on those deadlines.
+		NextProtos:     []string{"http/1.1"},
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
+	}), u.String()
+}
+
+// certified reports whether the certificate names the host.
+func (s *server) certified(host string) bool {
+	pair := s.certificate.Load()
+	return pair != nil && pair.Leaf.VerifyHostname(host) == nil
+}
+
+// unreachable says what to try when a command cannot connect to --server.
+func unreachable(cause error) string {
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](cause); unknown {
+		return "name the certificate of its authority in $" + caVar
+	} else if _, refused := errors.AsType[*tls.CertificateVerificationError](cause); refused {
+		return "use a name that its certificate is for, and check the certificate's dates"
+	} else if _, plain := errors.AsType[tls.RecordHeaderError](cause); plain {
+		return "it does not speak TLS, so write http://"
+	}
+	return "check --server, and that drayman is serving there"
+}
