@@ -30,6 +30,9 @@ func Short(name string) string {
 // Bare drops the tag that goes without saying.
 func Bare(name string) string { return strings.TrimSuffix(name, latest) }
 
+// AsIs reports whether a Go template passes the prompt on unchanged.
+func AsIs(template string) bool { return strings.Join(strings.Fields(template), "") == "{{.Prompt}}" }
+
 type shape int
 
 const (

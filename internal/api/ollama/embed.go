@@ -16,8 +16,6 @@ import (
 	"drayman/internal/relay"
 )
 
-const tokenize = engine.Route("/tokenize")
-
 type embedRequest struct {
 	common
 	Input      json.RawMessage `json:"input"`
@@ -84,7 +82,7 @@ func (s *Service) embed(x *api.Exchange) error {
 	return w.send(got.timing, reply)
 }
 
-// embedOne is the older route. Its vectors are not normalised, and indexes that were built on it depend on that.
+// embedOne is the older route. Some models' vectors are not normalised on it, and indexes depend on that.
 func (s *Service) embedOne(x *api.Exchange) error {
 	var r struct {
 		common
@@ -97,8 +95,12 @@ func (s *Service) embedOne(x *api.Exchange) error {
 	if r.Prompt == "" {
 		return w.sendIdle(object{"embedding": []float32{}})
 	}
+	facts, err := w.facts()
+	if err != nil {
+		return err
+	}
 	body := object{}
-	if w.onLlama() {
+	if w.onLlama() && w.weightsOf(w.model, facts).rawVectors {
 		body["embd_normalize"] = -1
 	}
 	got, err := w.vectors([]string{r.Prompt}, r.truncates(), body)
@@ -187,7 +189,7 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 
 func (w *work) tokens(text string) ([]int32, error) {
 	var reply struct{ Tokens []int32 }
-	_, err := w.ask(tokenize, object{"content": text, "add_special": true}, &reply)
+	_, err := w.ask(engine.Tokenize, object{"content": text, "add_special": true}, &reply)
 	return reply.Tokens, err
 }
 

@@ -2,13 +2,17 @@ package ollama
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/config"
+	"drayman/internal/modelfile"
 )
 
 // addSettings describes what the configuration adds to requests for a name. It tells no path.
-func (r *showReply) addSettings(_ *config.Config, m config.Model, _ string, context int) {
+func (r *showReply) addSettings(cfg *config.Config, m config.Model, name string, context int) {
 	r.Modelfile = fmt.Sprintf("# drayman serves this model: its settings are in drayman.yaml.\nFROM %s\n", m.Name)
 	var lines []string
 	add := func(name string, value any) {
@@ -17,6 +21,21 @@ func (r *showReply) addSettings(_ *config.Config, m config.Model, _ string, cont
 	}
 	if context > 0 {
 		add("num_ctx", context)
+	}
+	if p := cfg.ParamsFor(&m, name); p != nil {
+		for _, d := range p.Defaults {
+			if name := modelfile.Parameter(d.Key); name != "" {
+				for _, value := range gjson.Parse(d.Value).Array() { // each stop has its own line
+					if value.Type == gjson.String {
+						value.Raw = strconv.Quote(value.Str) // without JSON's escapes for < and >
+					}
+					add(name, value.Raw)
+				}
+			}
+		}
+		if r.System = p.System; r.System != "" {
+			r.Modelfile += `SYSTEM """` + r.System + `"""` + "\n"
+		}
 	}
 	r.Parameters = strings.Join(lines, "\n")
 }

@@ -2,19 +2,16 @@ package ollama
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api"
 	"drayman/internal/engine"
+	"drayman/internal/modelfile"
 )
 
-const (
-	infill = engine.Route("/infill")
-	// promptShare is how much of the context a conversation may fill once it has been shortened.
-	promptShare = 0.75
-)
+// promptShare is how much of the context a conversation may fill once it has been shortened.
+const promptShare = 0.75
 
 func (s *Service) chat(x *api.Exchange) error {
 	var r chatRequest
@@ -40,7 +37,7 @@ func (s *Service) generate(x *api.Exchange) error {
 		return err
 	}
 	out := &output{work: w, request: &r.writing}
-	asIs := strings.Join(strings.Fields(r.Template), "") == "{{.Prompt}}"
+	asIs := modelfile.AsIs(r.Template)
 	switch {
 	case r.Prompt == "" && r.Suffix == "" && len(r.Images) == 0:
 		return out.idle()
@@ -101,13 +98,13 @@ func (o *output) complete(r *generateRequest) error {
 	}
 	route := engine.Completions
 	if r.Suffix != "" && o.onLlama() {
-		route = infill
+		route = engine.Infill
 	}
 	body, err := r.body(route, o.onLlama())
 	if err != nil {
 		return err
 	}
-	if route == infill {
+	if route == engine.Infill {
 		body["input_prefix"], body["input_suffix"] = r.Prompt, r.Suffix
 	} else if body["prompt"] = r.Prompt; r.Suffix != "" {
 		body["suffix"] = r.Suffix

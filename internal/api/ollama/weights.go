@@ -29,6 +29,8 @@ type weights struct {
 	modified time.Time
 	details  details
 	skills   []string // capabilities beyond those of its kind
+
+	rawVectors bool
 }
 
 func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
@@ -56,7 +58,7 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 			Format: "gguf", Family: family, Families: []string{family},
 			ParameterSize: humanCount(parameters(header)), Quantization: cmp.Or(plan.Quantization(header), unknown),
 		}
-		w.skills = skillsOf(header)
+		w.skills, w.rawVectors = skillsOf(header), rawVectors(header)
 	}
 	s.files.Store(m.Name, w)
 	return w
@@ -77,6 +79,18 @@ func skillsOf(header *gguf.Model) (skills []string) {
 		skills = append(skills, "insert")
 	}
 	return skills
+}
+
+// rawVectors reports whether Ollama leaves the model's vectors as they are on /api/embeddings.
+func rawVectors(header *gguf.Model) bool {
+	arch := header.Architecture()
+	switch normalises := header.Meta[arch+".normalize_embeddings"]; arch {
+	case "bert":
+		return normalises == false || cmp.Or(header.Text("tokenizer.ggml.model"), "bert") != "bert"
+	case "nomic-bert", "nomic-bert-moe":
+		return normalises != true
+	}
+	return false
 }
 
 func parameters(header *gguf.Model) (total int64) {
