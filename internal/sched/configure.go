@@ -9,8 +9,14 @@ import (
 )
 
 func (e Configure) apply(s *Scheduler) {
-	s.budget, s.capacity = e.Budget, e.Budget
-	s.leases, s.keyLimit, s.maxQueue = e.Leases, e.KeyLimit, e.MaxQueue
+	s.budget, s.capacity = amountOf(e.Budget), amountOf(e.Budget)
+	s.leases, s.maxQueue = e.Leases, e.MaxQueue
+	for _, k := range s.keys {
+		k.limit = 0
+	}
+	for name, limit := range e.KeyLimit {
+		s.key(name).limit = limit
+	}
 	s.epoch++
 	s.setClasses(e.Classes)
 
@@ -56,6 +62,13 @@ func (s *Scheduler) class(name string) *class {
 		}
 	}
 	return nil
+}
+
+func (s *Scheduler) key(name string) *key {
+	if s.keys[name] == nil {
+		s.keys[name] = &key{name: name}
+	}
+	return s.keys[name]
 }
 
 func (s *Scheduler) setModel(spec Spec) *model {

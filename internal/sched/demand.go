@@ -23,14 +23,14 @@ type demand struct {
 	class *class
 
 	open, running int // requests admitted and not ended, and those of them on a slot
-	lastDone      time.Time
+	lastDone      instant
 	// progressAt is when its work last got somewhere, or began to wait.
-	progressAt time.Time
+	progressAt instant
 	// longPauses counts how many pauses in a row outlasted the linger, which is then not worth its cost.
 	longPauses int
 	lulls      []time.Duration // recent pauses that did
 	// streak is when the first and the latest request came, of those with no lull between them.
-	streak struct{ first, latest time.Time }
+	streak struct{ first, latest instant }
 	// slowdown is how much longer than forecast its requests have lately taken, giving way to higher classes.
 	slowdown float64
 }
@@ -46,7 +46,7 @@ func (m *model) demand(c *class) *demand {
 	return d
 }
 
-func (d *demand) arrive(now time.Time) {
+func (d *demand) arrive(now instant) {
 	d.streak.latest = now
 	if d.open++; d.open > 1 {
 		return
@@ -71,11 +71,11 @@ func (m *model) linger() time.Duration {
 }
 
 // lingersUntil is when the model stops hoping for work that ranks with r's. It is zero if it has no such hope.
-func (s *Scheduler) lingersUntil(m *model, r *request) time.Time {
-	var until time.Time
+func (s *Scheduler) lingersUntil(m *model, r *request) instant {
+	var until instant
 	for _, d := range m.demands {
 		if s.rank(d) >= s.rank(r.demand) && d.longPauses < 2 && !d.lastDone.IsZero() {
-			until = later(until, d.lastDone.Add(m.linger()))
+			until = max(until, d.lastDone.Add(m.linger()))
 		}
 	}
 	return until
@@ -83,15 +83,15 @@ func (s *Scheduler) lingersUntil(m *model, r *request) time.Time {
 
 // nextLull is the earliest time at which displacing the worker for r could pay: now or before, if the
 // higher classes that use it are expected to stay away for well over the round trip.
-func (s *Scheduler) nextLull(w *worker, r *request) time.Time {
-	var at time.Time
+func (s *Scheduler) nextLull(w *worker, r *request) instant {
+	var at instant
 	if !r.class.Preemptible {
 		return at
 	}
 	need := lullNeeded(w, r)
 	for _, d := range w.model.demands {
 		if s.rank(d) > s.rank(r.demand) && !d.lastDone.IsZero() {
-			at = later(at, d.lastDone.Add(d.quietEnough(s.now.Sub(d.lastDone), need)))
+			at = max(at, d.lastDone.Add(d.quietEnough(s.now.Sub(d.lastDone), need)))
 		}
 	}
 	return at
@@ -160,18 +160,11 @@ func (d *demand) quietEnough(idle, need time.Duration) time.Duration {
 }
 
 // contested reports whether a higher class has had work since the given time.
-func (s *Scheduler) contested(c *class, since time.Time) bool {
+func (s *Scheduler) contested(c *class, since instant) bool {
 	for _, higher := range s.classes {
 		if higher.Priority > c.Priority && (higher.open > 0 || higher.lastDone.After(since)) {
 			return true
 		}
 	}
 	return false
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

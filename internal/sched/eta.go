@@ -2,7 +2,6 @@ package sched
 
 import (
 	"cmp"
-	"maps"
 	"time"
 )
 
@@ -15,7 +14,7 @@ const contestMemory = time.Minute
 func (s *Scheduler) workAhead(r *request) time.Duration {
 	var own time.Duration
 	place := 0
-	if q := r.model.lane(r.class).queue(r.Key); q != nil {
+	if q := r.model.lane(r.class).queue(r.key); q != nil {
 		own, place = q.work(), q.count
 		for behind := q.back; behind != nil && behind.startBy.After(r.startBy); behind = behind.prev {
 			own -= behind.runTime()
@@ -33,11 +32,11 @@ func (s *Scheduler) othersAhead(r *request, place int) time.Duration {
 		switch {
 		case l.class == r.class:
 			for _, q := range l.queues {
-				if q.key == r.Key {
+				if q.key == r.key {
 					continue
 				}
 				turns := place
-				if s.keyServed[q.key] <= s.keyServed[r.Key] {
+				if q.key.served <= r.key.served {
 					turns++
 				}
 				sum += q.work() / time.Duration(q.count) * time.Duration(min(turns, q.count))
@@ -60,7 +59,7 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 	for name, units := range m.counted {
 		width = min(width, max(s.leases[name].Count/units, 1))
 	}
-	if limit, ok := s.keyLimit[r.Key]; ok && (ahead > 0 || s.keyFull(r.Key)) {
+	if limit := r.key.limit; limit > 0 && (ahead > 0 || r.key.full()) {
 		width = min(width, limit)
 	}
 	// Running work on this model, or on another that holds a lease of its, ends first.
@@ -89,13 +88,13 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 
 // untilKeyFree is how long until the request's key is below its cap, on whatever models its work runs.
 func (s *Scheduler) untilKeyFree(r *request) time.Duration {
-	if !s.keyFull(r.Key) {
+	if !r.key.full() {
 		return 0
 	}
 	soonest := never
 	for _, w := range s.workers {
 		for other := range w.requests() {
-			if other.Key == r.Key {
+			if other.key == r.key {
 				soonest = min(soonest, other.remaining(s.now))
 			}
 		}
@@ -202,33 +201,33 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 	for _, w := range m.workers {
 		drain = max(drain, s.drainTime(w, r))
 	}
-	room := maps.Clone(s.capacity)
+	room := s.capacity.clone()
 	var candidates []candidate
 	for _, w := range s.workers {
 		if w.blocksByLease(m) {
 			drain = max(drain, s.untilYield(w, r))
 			continue
 		}
-		subtract(room, w.size)
+		room.subtract(w.size)
 		if !w.model.Pinned {
 			candidates = append(candidates, candidate{w, s.untilYield(w, r) + time.Millisecond})
 		}
 	}
-	victims, _ := cheapestCover(candidates, lack(m.need, room))
+	victims, _ := cheapestCover(candidates, m.need.beyond(room))
 	for _, w := range victims {
 		drain = max(drain, s.untilYield(w, r))
-		add(room, w.size)
+		room.add(w.size)
 	}
 
 	// Other unloaded models that come first, and do not fit beside this one, each have a turn.
-	subtract(room, m.need)
+	room.subtract(m.need)
 	for _, other := range s.ordered {
 		first := s.firstBefore(other, r)
 		if first == nil || other == m || other.usable() > 0 {
 			continue
 		}
-		if lack(other.need, room) == nil && shared(other.exclusive, m.exclusive) == "" {
-			subtract(room, other.need)
+		if other.need.fits(room) && shared(other.exclusive, m.exclusive) == "" {
+			room.subtract(other.need)
 		} else {
 			drain += s.turnOf(first, r)
 		}
@@ -282,17 +281,17 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 
 // untilProtected is how long until r could have a protected turn. Its own deadline brings none sooner.
 func (s *Scheduler) untilProtected(r *request) time.Duration {
-	return later(r.arrived.Add(cmp.Or(r.class.MaxWait, never)), s.nextProtected).Sub(s.now)
+	return max(r.arrived.Add(cmp.Or(r.class.MaxWait, never)), s.nextProtected).Sub(s.now)
 }
 
 // servesFor is how long a model goes on with its present waiters before it gives way to r.
-func (s *Scheduler) servesFor(m *model, r *request, turnEnd time.Time) time.Duration {
+func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Duration {
 	var sure, passing time.Duration
 	for _, l := range m.lanes {
 		for _, q := range l.queues {
 			switch {
 			case l.class.Priority < r.class.Priority:
-			case l.class.Priority > r.class.Priority, q.key == r.Key && sooner(q.back, r) < 0:
+			case l.class.Priority > r.class.Priority, q.key == r.key && sooner(q.back, r) < 0:
 				sure += q.work()
 			default:
 				passing += q.work()
@@ -313,6 +312,6 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd time.Time) time.Dura
 
 // peek asks a question of the policy without leaving a wake-up behind.
 func (s *Scheduler) peek(question func() bool) bool {
-	defer func(wake time.Time) { s.wake = wake }(s.wake)
+	defer func(wake instant) { s.wake = wake }(s.wake)
 	return question()
 }

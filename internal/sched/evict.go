@@ -2,11 +2,8 @@ package sched
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
-
-	"drayman/internal/size"
 )
 
 const (
@@ -48,16 +45,16 @@ func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
 }
 
 // cheapestCover returns the workers that free at least short at the least cost, with none to spare.
-func cheapestCover(candidates []candidate, short size.Pools) ([]*worker, bool) {
+func cheapestCover(candidates []candidate, short amount) ([]*worker, bool) {
 	if short == nil {
 		return nil, true
 	}
-	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return !overlap(c.worker.size, short) })
+	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return !c.worker.size.overlaps(short) })
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.cost, b.cost) })
 	if !covers(candidates, short) {
 		return nil, false
 	}
-	search := coverSearch{short: maps.Clone(short)}
+	search := coverSearch{short: short.clone()}
 	search.try(candidates, 0)
 
 	best := search.best
@@ -73,12 +70,12 @@ func cheapestCover(candidates []candidate, short size.Pools) ([]*worker, bool) {
 	return workers, true
 }
 
-func covers(candidates []candidate, short size.Pools) bool {
-	for pool, n := range short {
+func covers(candidates []candidate, short amount) bool {
+	for _, s := range short {
 		for _, c := range candidates {
-			n -= c.worker.size[pool]
+			s.bytes -= c.worker.size.in(s.pool)
 		}
-		if n > 0 {
+		if s.bytes > 0 {
 			return false
 		}
 	}
@@ -87,7 +84,7 @@ func covers(candidates []candidate, short size.Pools) bool {
 
 // coverSearch is a branch-and-bound search over sets of candidates.
 type coverSearch struct {
-	short    size.Pools
+	short    amount
 	chosen   []candidate
 	best     []candidate
 	bestCost time.Duration
@@ -104,9 +101,9 @@ func (s *coverSearch) try(rest []candidate, cost time.Duration) {
 			return
 		}
 		s.chosen = append(s.chosen, c)
-		subtract(s.short, c.worker.size)
+		s.short.subtract(c.worker.size)
 		s.try(rest[i+1:], cost+c.cost)
-		add(s.short, c.worker.size)
+		s.short.add(c.worker.size)
 		s.chosen = s.chosen[:len(s.chosen)-1]
 	}
 }

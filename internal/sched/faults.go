@@ -26,7 +26,7 @@ const (
 type health struct {
 	faults  int
 	cause   *reason.Error
-	retryAt time.Time
+	retryAt instant
 	// crowded asks for the next load to clear the idle neighbours away first.
 	crowded bool
 	// retriedOOM says that running out of memory has had its one second try.
@@ -35,7 +35,7 @@ type health struct {
 
 func (e Forgive) apply(s *Scheduler) {
 	if m := s.models[e.Model]; m != nil {
-		m.health, m.nextRestore = health{}, time.Time{}
+		m.health, m.nextRestore = health{}, 0
 	}
 }
 
@@ -105,18 +105,18 @@ func (s *Scheduler) died(w *worker, was State) {
 func (s *Scheduler) blameNeighbours(w *worker) bool {
 	m := w.model
 	// The message does not say which pool ran out; on a GPU it is nearly always the card.
-	pools := without(w.size.Names(), size.RAM)
+	pools := without(w.size.pools().Names(), size.RAM)
 	if len(pools) == 0 {
 		pools = []string{size.RAM}
 	}
 	needs := size.Pools{}
 	for _, pool := range pools {
-		if !slices.ContainsFunc(s.workers, func(n *worker) bool { return n.size[pool] > 0 && !n.model.Pinned }) {
+		if !slices.ContainsFunc(s.workers, func(n *worker) bool { return n.size.in(pool) > 0 && !n.model.Pinned }) {
 			continue
 		}
-		needs[pool] = s.budget[pool] + size.MiB
+		needs[pool] = s.budget.in(pool) + size.MiB
 		for _, n := range s.workers {
-			needs[pool] -= n.size[pool]
+			needs[pool] -= n.size.in(pool)
 		}
 	}
 	if len(needs) == 0 {

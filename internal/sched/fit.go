@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -25,7 +24,7 @@ func Misfits(settings Configure) map[string]*reason.Error {
 // resize works out what each model reserves, and which can never fit. Pinned models take their room
 // first, in name order; one that does not fit takes none.
 func (s *Scheduler) resize() {
-	left := maps.Clone(s.budget)
+	left := s.budget.clone()
 	var pinned []*model
 	for _, m := range s.ordered {
 		if !m.Pinned {
@@ -35,7 +34,7 @@ func (s *Scheduler) resize() {
 		if m.never == nil {
 			pinned = append(pinned, m)
 			for range m.Replicas {
-				subtract(left, m.need)
+				left.subtract(m.need)
 			}
 		}
 	}
@@ -47,7 +46,7 @@ func (s *Scheduler) resize() {
 }
 
 // fit sizes a model of which copies workers must fit into left.
-func (s *Scheduler) fit(m *model, copies int, left size.Pools, pinned []*model) {
+func (s *Scheduler) fit(m *model, copies int, left amount, pinned []*model) {
 	m.never, m.need = neverFits(m, copies, s.budget, left, pinned), nil
 	if m.never != nil {
 		s.refuseWaiters(m, m.never)
@@ -59,15 +58,16 @@ func (s *Scheduler) fit(m *model, copies int, left size.Pools, pinned []*model) 
 	m.cards = without(m.Size.Names(), size.RAM)
 	// A measured peak can make a model run alone, but never bars it: it did run, and one leak
 	// must not ban it for good.
-	m.need = m.Size.Max(nil)
-	for pool, peak := range m.peak {
-		if room, ok := left[pool]; ok {
-			m.need[pool] = max(m.need[pool], min(peak, room/int64(copies)))
+	need := m.Size.Max(nil)
+	for _, room := range left {
+		if peak, ok := m.peak[room.pool]; ok {
+			need[room.pool] = max(need[room.pool], min(peak, room.bytes/int64(copies)))
 		}
 	}
+	m.need = amountOf(need)
 }
 
-func neverFits(m *model, copies int, budget, left size.Pools, pinned []*model) *reason.Error {
+func neverFits(m *model, copies int, budget, left amount, pinned []*model) *reason.Error {
 	for _, p := range pinned {
 		if lease := shared(m.exclusive, p.exclusive); lease != "" {
 			return reason.New(reason.NeverFits,
@@ -77,23 +77,23 @@ func neverFits(m *model, copies int, budget, left size.Pools, pinned []*model) *
 	}
 	for _, pool := range m.Size.Names() {
 		need := m.Size[pool] * int64(copies)
-		if need <= left[pool] {
+		if need <= left.in(pool) {
 			continue
 		}
-		if need > budget[pool] {
+		if need > budget.in(pool) {
 			return reason.New(reason.NeverFits,
 				"model %q needs %s of %s, but the budget is %s; raise `memory`, or use a smaller model or `context`",
-				m.Name, size.Format(need), pool, size.Format(budget[pool]))
+				m.Name, size.Format(need), pool, size.Format(budget.in(pool)))
 		}
 		var names []string
 		for _, p := range pinned {
-			if p.need[pool] > 0 {
+			if p.need.in(pool) > 0 {
 				names = append(names, p.Name)
 			}
 		}
 		return reason.New(reason.NeverFits,
 			"model %q needs %s of %s, but the pinned models (%s) leave %s of the %s budget; raise `memory`, or unpin one",
-			m.Name, size.Format(need), pool, strings.Join(names, ", "), size.Format(left[pool]), size.Format(budget[pool]))
+			m.Name, size.Format(need), pool, strings.Join(names, ", "), size.Format(left.in(pool)), size.Format(budget.in(pool)))
 	}
 	return nil
 }
@@ -108,48 +108,12 @@ func shared(a, b []string) string {
 	return ""
 }
 
-func add(to, amount size.Pools) {
-	for pool, n := range amount {
-		to[pool] += n
-	}
-}
-
-func subtract(from, amount size.Pools) {
-	for pool, n := range amount {
-		from[pool] -= n
-	}
-}
-
-// lack returns how much of need the room does not cover; nil if it covers all.
-func lack(need, room size.Pools) size.Pools {
-	var short size.Pools
-	for pool, n := range need {
-		if n > 0 && n > room[pool] {
-			if short == nil {
-				short = size.Pools{}
-			}
-			short[pool] = n - room[pool]
-		}
-	}
-	return short
-}
-
-// overlap reports whether both amounts draw on some pool.
-func overlap(a, b size.Pools) bool {
-	for pool, n := range a {
-		if n > 0 && b[pool] > 0 {
-			return true
-		}
-	}
-	return false
-}
-
 func (e Measured) apply(s *Scheduler) {
 	w := s.worker(e.Worker)
-	if w == nil || lack(e.Peak, w.size) == nil {
+	if w == nil || amountOf(e.Peak).fits(w.size) {
 		return
 	}
-	w.size = w.size.Max(e.Peak)
+	w.size = amountOf(w.size.pools().Max(e.Peak))
 	if w.version == w.model.Version {
 		w.model.peak = w.model.peak.Max(e.Peak)
 		s.resize()

@@ -15,8 +15,9 @@ type Forecast struct {
 // Forecast admits nothing. It is for work that waits elsewhere and comes when it can, so a back-off, a
 // full queue and the deadline are not reasons to refuse.
 func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.Error) {
-	s.now, e.Deadline = now, 0
-	r := &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), arrived: now}
+	s.setClock(now)
+	e.Deadline = 0
+	r := s.newRequest(e)
 	if err = s.misnamed(r); err != nil {
 		return f, err
 	}
@@ -40,7 +41,7 @@ func (s *Scheduler) misnamed(r *request) *reason.Error {
 
 // ViewRequest is View for one request. It is zero for one that has ended.
 func (s *Scheduler) ViewRequest(now time.Time, id RequestID) RequestView {
-	s.now = now
+	s.setClock(now)
 	r := s.requests[id]
 	switch {
 	case r == nil:

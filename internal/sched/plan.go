@@ -120,7 +120,7 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	}
 	// From here on only work that is not passing at all goes first: the same caller's earlier work,
 	// and a deadline that was promised before the swap fell due and would not survive it.
-	if r.Key == waiter.Key && sooner(r, waiter) < 0 {
+	if r.key == waiter.key && sooner(r, waiter) < 0 {
 		return true
 	}
 	roundTrip := 2*c.model.Load + waiter.runTime() + w.loadTook()
@@ -129,7 +129,7 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 }
 
 // turnEnd is when a worker has had the turn that its load earned it, r being its next work.
-func (s *Scheduler) turnEnd(w *worker, r, waiter *request) time.Time {
+func (s *Scheduler) turnEnd(w *worker, r, waiter *request) instant {
 	// Even an instant load earns one round of work.
 	end := w.readyAt.Add(max(w.loadTook(), time.Nanosecond))
 	if r == nil || s.now.Before(r.startBy) {

@@ -78,8 +78,8 @@ func (p *planner) takeSlots(l *lane) {
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {
 		n := q.count
-		if limit, ok := p.keyLimit[q.key]; ok {
-			n = min(n, max(limit-p.keyRunning[q.key], 0))
+		if limit := q.key.limit; limit > 0 {
+			n = min(n, max(limit-q.key.running, 0))
 		}
 		wanted += n
 	}
@@ -266,7 +266,7 @@ func (s *Scheduler) freezeOutranked() {
 func (s *Scheduler) freeze(w *worker, by *model) {
 	for r := range w.requests() {
 		s.lease(r, -1)
-		if s.now.Sub(later(r.began, w.thawedAt)) >= usefulStretch {
+		if s.now.Sub(max(r.began, w.thawedAt)) >= usefulStretch {
 			r.demand.progressAt = s.now
 		}
 	}
@@ -308,7 +308,7 @@ func (s *Scheduler) thaw(w *worker) {
 		r.began = r.began.Add(s.now.Sub(w.frozenAt))
 		s.noteServed(r, r.fruitless > 0)
 	}
-	w.frozenAt, w.thawedAt = time.Time{}, s.now
+	w.frozenAt, w.thawedAt = 0, s.now
 	if w.state != gone {
 		s.emit(Thaw{Worker: w.id})
 	}

@@ -19,10 +19,10 @@ const (
 // ones have their slots.
 type turn struct {
 	demand   *demand
-	promises int       // earlier requests that still wait
-	latest   time.Time // when all of those should have been done
-	began    time.Time // zero until there are none
-	served   time.Time // when its work first ran
+	promises int     // earlier requests that still wait
+	latest   instant // when all of those should have been done
+	began    instant // zero until there are none
+	served   instant // when its work first ran
 	length   time.Duration
 	reload   time.Duration // what bringing back the displaced models will cost
 	over     bool          // only work that has to finish goes on
@@ -108,7 +108,7 @@ func (s *Scheduler) announce() {
 	for _, r := range s.requests {
 		if r.queue != nil && (r.Deadline > 0 || !r.class.Preemptible) && r.class.Priority > starved.class.Priority {
 			r.precedes = s.turn
-			s.turn.latest = later(s.turn.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
+			s.turn.latest = max(s.turn.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
 			s.turn.promises++
 		}
 	}

@@ -34,7 +34,7 @@ type wait struct {
 // queue is one key's waiters in a lane, by rising startBy.
 type queue struct {
 	lane        *lane
-	key         string
+	key         *key
 	front, back *request
 	count       int
 	estimated   time.Duration // sum of the waiters' own estimates
@@ -64,12 +64,12 @@ func (m *model) lane(c *class) *lane {
 }
 
 // queue returns the key's queue; a nil lane has none.
-func (l *lane) queue(key string) *queue {
+func (l *lane) queue(k *key) *queue {
 	if l == nil {
 		return nil
 	}
 	for _, q := range l.queues {
-		if q.key == key {
+		if q.key == k {
 			return q
 		}
 	}
@@ -84,9 +84,9 @@ func (s *Scheduler) enqueue(r *request) {
 		r.model.lanes = append(r.model.lanes, l)
 		r.class.lanes = append(r.class.lanes, l)
 	}
-	q := l.queue(r.Key)
+	q := l.queue(r.key)
 	if q == nil {
-		q = &queue{lane: l, key: r.Key}
+		q = &queue{lane: l, key: r.key}
 		l.queues = append(l.queues, q)
 	}
 	// A new request nearly always belongs at the back, and one that has had a slot near the front.
@@ -156,16 +156,11 @@ func without[T comparable](list []T, item T) []T {
 	return list
 }
 
-func (s *Scheduler) keyFull(key string) bool {
-	limit, ok := s.keyLimit[key]
-	return ok && s.keyRunning[key] >= limit
-}
-
 // leastSlack returns the lane's most pressed waiter that is free to run, or nil.
 func (s *Scheduler) leastSlack(l *lane) *request {
 	var best *request
 	for _, q := range l.queues {
-		if !s.keyFull(q.key) && (best == nil || sooner(q.front, best) < 0) {
+		if !q.key.full() && (best == nil || sooner(q.front, best) < 0) {
 			best = q.front
 		}
 	}
@@ -187,7 +182,7 @@ func sooner(a, b *request) int {
 func (s *Scheduler) nextTurn(l *lane, ok func(*request) bool) *request {
 	var best *request
 	for _, q := range l.queues {
-		if !s.keyFull(q.key) && ok(q.front) && (best == nil || s.turnBefore(q.front, best)) {
+		if !q.key.full() && ok(q.front) && (best == nil || s.turnBefore(q.front, best)) {
 			best = q.front
 		}
 	}
@@ -199,8 +194,8 @@ func (s *Scheduler) turnBefore(a, b *request) bool {
 	switch {
 	case pressedA != pressedB:
 		return pressedA
-	case !pressedA && s.keyServed[a.Key] != s.keyServed[b.Key]:
-		return s.keyServed[a.Key] < s.keyServed[b.Key]
+	case !pressedA && a.key.served != b.key.served:
+		return a.key.served < b.key.served
 	}
 	return sooner(a, b) < 0
 }
@@ -220,7 +215,7 @@ func (s *Scheduler) compareLanes(a, b *lane) int {
 		case r.Deadline > 0 && !s.now.Before(r.mustBy):
 			return 1
 		case !s.now.Before(r.startBy):
-			return 2 + s.keyServed[r.Key]
+			return 2 + r.key.served
 		}
 		return math.MaxUint64
 	}

@@ -14,8 +14,12 @@ const (
 	never = 100 * 365 * 24 * time.Hour
 )
 
+func (s *Scheduler) newRequest(e Arrive) *request {
+	return &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), key: s.key(e.Key), arrived: s.now}
+}
+
 func (e Arrive) apply(s *Scheduler) {
-	r := &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), arrived: s.now}
+	r := s.newRequest(e)
 	eta, err := s.admit(r)
 	if err != nil {
 		s.emit(Refuse{ID: e.ID, Err: err})
@@ -67,7 +71,7 @@ func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
 		return 0, err
 	}
 	// One caller's backlog does not shut out another key or model: each may always have one waiter.
-	if q := m.lane(c).queue(r.Key); s.maxQueue > 0 && c.waiting >= s.maxQueue && q != nil {
+	if q := m.lane(c).queue(r.key); s.maxQueue > 0 && c.waiting >= s.maxQueue && q != nil {
 		err := reason.New(reason.QueueFull,
 			"%d %s requests are waiting, which is the `max_queue` limit; this one would need about %s; try later",
 			c.waiting, c.name, rounded(eta))
@@ -155,8 +159,8 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 	s.lease(r, 1)
 	s.noteServed(r, true)
 	s.turns++
-	s.keyRunning[r.Key]++
-	s.keyServed[r.Key] = s.turns
+	r.key.running++
+	r.key.served = s.turns
 
 	waited := s.now.Sub(r.queuedAt)
 	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.loadTook()), 0)
@@ -175,7 +179,7 @@ func (s *Scheduler) release(r *request) {
 	} else if w.running == 0 {
 		s.thaw(w)
 	}
-	s.keyRunning[r.Key]--
+	r.key.running--
 	if r.broke != nil {
 		s.broken = without(s.broken, r)
 	}

@@ -1,12 +1,10 @@
 package sched
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"drayman/internal/reason"
-	"drayman/internal/size"
 )
 
 // shortestGrace is the least idleness after which a model is displaced for one that nobody waits for.
@@ -131,7 +129,7 @@ func (p *planner) hurry(c *claim) {
 		return
 	}
 	for _, w := range p.workers {
-		if c.request == nil || w.retire == nil || (w.model != m && !overlap(w.size, m.need) && !w.blocksByLease(m)) {
+		if c.request == nil || w.retire == nil || (w.model != m && !w.size.overlaps(m.need) && !w.blocksByLease(m)) {
 			continue
 		}
 		for r := range w.requests() {
@@ -158,7 +156,7 @@ func (p *planner) evict(w *worker, c *claim) {
 
 // fitsWithout reports whether the model could start if the workers that skip accepts were gone.
 func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
-	room := maps.Clone(s.capacity)
+	room := s.capacity.clone()
 	for _, w := range s.workers {
 		if skip(w) {
 			continue
@@ -166,9 +164,9 @@ func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
 		if w.blocksByLease(m) {
 			return false
 		}
-		subtract(room, w.size)
+		room.subtract(w.size)
 	}
-	return lack(m.need, room) == nil
+	return m.need.fits(room)
 }
 
 func (w *worker) blocksByLease(m *model) bool {
@@ -177,14 +175,14 @@ func (w *worker) blocksByLease(m *model) bool {
 
 // victims returns the cheapest workers to evict for the claim, supposing that every earlier claim is
 // met and every leaving worker has left. It reports false if no set would do.
-func (p *planner) victims(c *claim, capacity size.Pools) (victims []*worker, ok bool) {
+func (p *planner) victims(c *claim, capacity amount) (victims []*worker, ok bool) {
 	m := c.model
-	room := maps.Clone(capacity)
+	room := capacity.clone()
 	for _, earlier := range p.claims {
 		if shared(earlier.model.exclusive, m.exclusive) != "" {
 			return nil, false
 		}
-		subtract(room, earlier.model.need)
+		room.subtract(earlier.model.need)
 	}
 	var candidates []candidate
 	for _, w := range p.workers {
@@ -192,7 +190,7 @@ func (p *planner) victims(c *claim, capacity size.Pools) (victims []*worker, ok 
 			continue
 		}
 		movable := w.model != m && !w.model.Pinned && (c.insists() || p.unused(w, c))
-		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && overlap(w.size, m.need)
+		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && w.size.overlaps(m.need)
 		switch {
 		case movable && (unwanted || w.blocksByLease(m)):
 			victims = append(victims, w)
@@ -202,9 +200,9 @@ func (p *planner) victims(c *claim, capacity size.Pools) (victims []*worker, ok 
 		case movable:
 			candidates = append(candidates, candidate{w, p.evictionCost(w, c)})
 		}
-		subtract(room, w.size)
+		room.subtract(w.size)
 	}
-	chosen, ok := cheapestCover(candidates, lack(m.need, room))
+	chosen, ok := cheapestCover(candidates, m.need.beyond(room))
 	return append(victims, chosen...), ok
 }
 
@@ -225,8 +223,8 @@ func (s *Scheduler) unused(w *worker, c *claim) bool {
 
 // limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
 func (s *Scheduler) limitedByOthers(m *model) bool {
-	for pool, n := range m.need {
-		if n > 0 && s.capacity[pool] < s.budget[pool] {
+	for _, need := range m.need {
+		if need.bytes > 0 && s.capacity.in(need.pool) < s.budget.in(need.pool) {
 			return true
 		}
 	}
@@ -267,13 +265,13 @@ func (p *planner) noRoom(c *claim) wait {
 }
 
 func (s *Scheduler) memoryTaken(m *model) *reason.Error {
-	room := maps.Clone(s.capacity)
+	room := s.capacity.clone()
 	for _, w := range s.workers {
 		if w.usable() && (w.model.Pinned || w.model == m) {
-			subtract(room, w.size)
+			room.subtract(w.size)
 		}
 	}
-	short := lack(m.need, room)
+	short := m.need.beyond(room)
 	err := reason.New(reason.MemoryTaken,
 		"model %q needs %s, which is %s more than is free even with every other unpinned model unloaded; "+
 			"stop the programs that hold the memory, or use a smaller model or `context`", m.Name, m.need, short)
@@ -286,10 +284,10 @@ func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	if w.blocksByLease(m) {
 		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.Name, shared(w.exclusive, m.exclusive))
 	}
-	free := maps.Clone(s.capacity)
+	free := s.capacity.clone()
 	for _, other := range s.workers {
-		subtract(free, other.size)
+		free.subtract(other.size)
 	}
-	maps.DeleteFunc(free, func(pool string, _ int64) bool { return m.need[pool] == 0 })
-	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.Name, m.need, free.Max(nil), w.size)
+	free = slices.DeleteFunc(free, func(s share) bool { return m.need.in(s.pool) == 0 })
+	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.Name, m.need, free, w.size)
 }

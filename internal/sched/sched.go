@@ -12,17 +12,13 @@
 // is no half-made swap to undo when a caller leaves or a worker dies.
 package sched
 
-import (
-	"time"
-
-	"drayman/internal/size"
-)
+import "time"
 
 // Scheduler is the state of one machine. It is not safe for concurrent use.
 type Scheduler struct {
-	budget   size.Pools
+	budget   amount
 	leases   map[string]Lease
-	keyLimit map[string]int
+	keys     map[string]*key
 	maxQueue int
 
 	models   map[string]*model
@@ -34,55 +30,59 @@ type Scheduler struct {
 	soles    []*request // those that need the machine to themselves
 
 	leased     map[string]int // units of each counting lease in use
-	keyRunning map[string]int
-	keyServed  map[string]uint64 // the turn at which each key was last served
 	turns      uint64
 	lastWorker WorkerID
 	closing    bool
 
 	turn          *turn // the protected turn, if there is one
-	nextProtected time.Time
+	nextProtected instant
 	protected     time.Duration // what past turns have taken
 
 	// capacity is the budget, or less where other programs have taken the memory.
-	capacity size.Pools
+	capacity amount
 	// epoch counts starts, loads and exits. A reading of free memory holds only within its epoch.
 	epoch uint64
 	// settled is when the memory of the last worker to exit has surely come back.
-	settled time.Time
+	settled instant
 
-	now     time.Time
-	wake    time.Time
+	origin  time.Time // the caller's time at firstStep
+	now     instant
+	wake    instant
 	actions []Action
 }
 
 // New returns a scheduler with no models. Its first event should be Configure.
 func New() *Scheduler {
 	return &Scheduler{
-		models:     map[string]*model{},
-		requests:   map[RequestID]*request{},
-		leased:     map[string]int{},
-		keyRunning: map[string]int{},
-		keyServed:  map[string]uint64{},
+		models:   map[string]*model{},
+		requests: map[RequestID]*request{},
+		leased:   map[string]int{},
+		keys:     map[string]*key{},
 	}
 }
 
 // Step applies one event. The actions are valid until the next call.
 func (s *Scheduler) Step(now time.Time, event Event) []Action {
-	s.now, s.wake, s.actions = now, time.Time{}, s.actions[:0]
+	s.setClock(now)
+	s.wake, s.actions = 0, s.actions[:0]
 	event.apply(s)
 	s.plan()
 	return s.actions
 }
 
 // Wake returns when the scheduler next needs a Tick, or the zero time if it needs none.
-func (s *Scheduler) Wake() time.Time { return s.wake }
+func (s *Scheduler) Wake() time.Time {
+	if s.wake.IsZero() {
+		return time.Time{}
+	}
+	return s.origin.Add(s.wake.Sub(firstStep))
+}
 
 func (s *Scheduler) emit(a Action) { s.actions = append(s.actions, a) }
 
 // reached reports whether t has come, and otherwise asks to be woken then. Every decision that depends
 // on the time goes through it, so none can be slept through.
-func (s *Scheduler) reached(t time.Time) bool {
+func (s *Scheduler) reached(t instant) bool {
 	if !s.now.Before(t) {
 		return true
 	}

@@ -31,7 +31,7 @@ func (s *Scheduler) goesBefore(a, b *request) bool {
 func (s *Scheduler) asksForMachine(r *request) bool { return s.hasWorker(r) && !s.waitsAhead(r) }
 
 func (s *Scheduler) hasWorker(r *request) bool {
-	return r.queue != nil && r.queue.front == r && !s.keyFull(r.Key) &&
+	return r.queue != nil && r.queue.front == r && !r.key.full() &&
 		slices.ContainsFunc(r.model.workers, func(w *worker) bool { return s.open(w, r) })
 }
 

@@ -14,15 +14,25 @@ type class struct {
 	lanes    []*lane // only those with waiters
 	waiting  int
 	open     int // requests admitted and not ended
-	lastDone time.Time
+	lastDone instant
 }
+
+// key is one caller. Those without an API key are one caller too.
+type key struct {
+	name    string
+	limit   int // of running requests; zero is none
+	running int
+	served  uint64 // the turn at which it last got a slot
+}
+
+func (k *key) full() bool { return k.limit > 0 && k.running >= k.limit }
 
 type model struct {
 	Spec
 	exclusive []string       // its exclusive leases
 	counted   map[string]int // its counting leases, with the units that a request holds
 
-	need    size.Pools    // what a worker reserves; nil while unknown
+	need    amount        // what a worker reserves; nil while unknown
 	peak    size.Pools    // the most that it was measured, or shown by a crash, to need
 	never   *reason.Error // why it cannot fit even alone beside the pinned models
 	workers []*worker
@@ -41,7 +51,7 @@ type model struct {
 	// resting keeps a hot or pinned model away after it was unloaded on purpose.
 	resting bool
 	// nextRestore spaces out unasked loads that failed before they began.
-	nextRestore time.Time
+	nextRestore instant
 }
 
 // State is a stage in a worker's life.
@@ -62,16 +72,16 @@ type worker struct {
 	model     *model
 	version   string
 	exclusive []string
-	size      size.Pools // reserved
+	size      amount // reserved
 
 	state     State
-	startedAt time.Time
-	readyAt   time.Time
-	idleSince time.Time
+	startedAt instant
+	readyAt   instant
+	idleSince instant
 	slots     []slot
 	running   int
 
-	frozenAt, thawedAt time.Time // the first is zero unless it is frozen
+	frozenAt, thawedAt instant // the first is zero unless it is frozen
 	frozenFor          *model
 
 	retire *reason.Error // why it takes no more work and stops once idle
@@ -87,7 +97,7 @@ type worker struct {
 type slot struct {
 	request      *request
 	conversation []uint64 // whose prompt cache it holds
-	usedAt       time.Time
+	usedAt       instant
 }
 
 type request struct {
@@ -95,14 +105,15 @@ type request struct {
 	model     *model
 	class     *class
 	demand    *demand
-	arrived   time.Time
+	key       *key
+	arrived   instant
 	forecast  time.Duration // its ETA at admission, before any slowdown
 	estimated bool          // that rested on evidence
 	// startBy orders the queue, and is when others have to stop passing this request.
-	startBy time.Time
+	startBy instant
 	// mustBy is when half of the slack before the caller's own deadline is spent; the other half is the
 	// margin for wrong estimates. It is zero without a deadline.
-	mustBy   time.Time
+	mustBy   instant
 	retried  bool
 	precedes *turn // the protected turn that waits for it
 
@@ -115,14 +126,14 @@ type request struct {
 
 	queue      *queue // while it waits
 	prev, next *request
-	queuedAt   time.Time
+	queuedAt   instant
 
 	worker  *worker // while it runs
 	slot    int
-	began   time.Time
+	began   instant
 	leases  map[string]int
 	broke   *Broke
-	brokeAt time.Time
+	brokeAt instant
 	// preemptible is as its class was when it started, since its carrier was told so.
 	preemptible bool
 	interrupted bool // it has been asked to yield
@@ -140,7 +151,7 @@ func (r *request) runTime() time.Duration {
 }
 
 // elapsed is how long a running request has been computed since it got its slot.
-func (r *request) elapsed(now time.Time) time.Duration {
+func (r *request) elapsed(now instant) time.Duration {
 	if r.worker.frozen() {
 		now = r.worker.frozenAt
 	}
@@ -149,7 +160,7 @@ func (r *request) elapsed(now time.Time) time.Duration {
 
 // remaining is how much longer a running request should take. One that has overrun its estimate is
 // taken to go on in proportion.
-func (r *request) remaining(now time.Time) time.Duration {
+func (r *request) remaining(now instant) time.Duration {
 	elapsed := r.elapsed(now)
 	if left := r.runTime() - elapsed; left >= 0 {
 		return left
@@ -184,7 +195,7 @@ func (w *worker) loadTook() time.Duration {
 }
 
 // loadLeft is how long until the worker is ready.
-func (w *worker) loadLeft(now time.Time) time.Duration {
+func (w *worker) loadLeft(now instant) time.Duration {
 	if w.state != Loading {
 		return 0
 	}

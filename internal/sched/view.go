@@ -65,12 +65,12 @@ func (s *Scheduler) Serves(model string) bool {
 
 // Machine is View without the requests, so that its cost does not grow with them.
 func (s *Scheduler) Machine(now time.Time) View {
-	s.now = now
+	s.setClock(now)
 	var v View
-	for _, name := range s.budget.Names() {
-		pool := PoolView{Name: name, Budget: s.budget[name]}
+	for _, budget := range s.budget {
+		pool := PoolView{Name: budget.pool, Budget: budget.bytes}
 		for _, w := range s.workers {
-			pool.Reserved += w.size[name]
+			pool.Reserved += w.size.in(budget.pool)
 		}
 		v.Pools = append(v.Pools, pool)
 	}
@@ -105,7 +105,7 @@ func (s *Scheduler) View(now time.Time) View {
 
 func (s *Scheduler) viewModel(m *model) ModelView {
 	v := ModelView{
-		Spec: m.Spec, Need: m.need, Running: m.running(), Waiting: m.waiting(),
+		Spec: m.Spec, Need: m.need.pools(), Running: m.running(), Waiting: m.waiting(),
 		Loads: m.loads, Interruptions: m.interruptions, Preparing: m.check.pending, Trouble: m.never,
 	}
 	switch {
@@ -121,7 +121,7 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		}
 	}
 	for _, w := range m.workers {
-		wv := WorkerView{ID: w.id, State: w.state, Size: w.size, Running: w.running, Age: s.now.Sub(w.startedAt)}
+		wv := WorkerView{ID: w.id, State: w.state, Size: w.size.pools(), Running: w.running, Age: s.now.Sub(w.startedAt)}
 		if w.state == Serving && w.retire != nil {
 			wv.State = Draining
 		}
@@ -170,17 +170,17 @@ func (s *Scheduler) appendWaiters(views []RequestView, l *lane) []RequestView {
 }
 
 // explain puts a lane's wait into words.
-func (s *Scheduler) explain(l *lane, key string) *reason.Error {
+func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	m, wait := l.model, l.wait
-	if s.keyFull(key) {
-		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", key, s.keyLimit[key])
+	if k.full() {
+		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", k.name, k.limit)
 	}
 	if t := s.turn; t != nil && !t.began.IsZero() && s.turnDelay(l.queues[0].front) > 0 {
 		d := t.demand
 		return reason.New(reason.ProtectedTurn, "%s work for %s reached its `max_wait` of %s without progress, and has had a protected turn for %s",
 			d.class.name, d.model.Name, d.class.MaxWait, rounded(s.now.Sub(t.began)))
 	}
-	if why := s.explainSole(l.queue(key).front); why != nil {
+	if why := s.explainSole(l.queue(k).front); why != nil {
 		return why
 	}
 	var text string

@@ -25,7 +25,7 @@ const (
 type checkState struct {
 	pending bool
 	passed  bool // since the model was last started or last without waiters
-	at      time.Time
+	at      instant
 	epoch   uint64
 }
 
@@ -74,18 +74,19 @@ func (s *Scheduler) giveUp(m *model, why *reason.Error) {
 // setCapacity works out what all workers together can really have: what is free, and what they hold.
 // What loading workers have taken so far is in free.
 func (s *Scheduler) setCapacity(free size.Pools) {
-	s.capacity = maps.Clone(s.budget)
-	for pool, budget := range s.budget {
+	s.capacity = s.budget.clone()
+	for i, budget := range s.budget {
+		pool := budget.pool
 		total, known := free[pool]
 		if !known {
 			continue
 		}
 		for _, w := range s.workers {
 			if w.state != Loading {
-				total += w.size[pool]
+				total += w.size.in(pool)
 			}
 		}
-		s.capacity[pool] = min(budget, total)
+		s.capacity[i].bytes = min(budget.bytes, total)
 	}
 }
 
@@ -102,14 +103,14 @@ func (s *Scheduler) start(m *model) {
 	s.lastWorker++
 	m.loads++
 	s.epoch++
-	s.settled = time.Time{}
+	s.settled = 0
 	w := &worker{
 		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need,
 		state: Loading, startedAt: s.now, slots: make([]slot, m.Slots),
 	}
 	s.workers, m.workers = append(s.workers, w), append(m.workers, w)
 	m.check.passed, m.health.crowded, m.promised = false, false, false
-	s.emit(Start{Worker: w.id, Model: m.Name, Size: w.size})
+	s.emit(Start{Worker: w.id, Model: m.Name, Size: w.size.pools()})
 }
 
 func (e Ready) apply(s *Scheduler) {
@@ -179,36 +180,36 @@ func (s *Scheduler) shed() {
 			}
 		}
 		for _, w := range s.workers {
-			used += w.size[pool]
+			used += w.size.in(pool)
 		}
 		// A measured size is capped at the room that there is, so it may seem to fit again at once.
 		cheapest.model.nextRestore = s.now.Add(restoreRetry)
 		cheapest.retire = reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
-			size.Format(used), pool, size.Format(s.budget[pool]))
+			size.Format(used), pool, size.Format(s.budget.in(pool)))
 	}
 }
 
 func (w *worker) sheddable(pool string) bool {
-	return w.usable() && !w.model.Pinned && w.size[pool] > 0
+	return w.usable() && !w.model.Pinned && w.size.in(pool) > 0
 }
 
 // overBudget returns the first pool that is over its budget and has two workers that could go, or "".
 func (s *Scheduler) overBudget() string {
-	first := ""
-	for pool, budget := range s.budget {
+	for _, budget := range s.budget {
+		pool := budget.pool
 		var used int64
 		movable := 0
 		for _, w := range s.workers {
 			if w.usable() {
-				used += w.size[pool]
+				used += w.size.in(pool)
 			}
 			if w.sheddable(pool) {
 				movable++
 			}
 		}
-		if used > budget && movable > 1 && (first == "" || pool < first) {
-			first = pool
+		if used > budget.bytes && movable > 1 {
+			return pool
 		}
 	}
-	return first
+	return ""
 }

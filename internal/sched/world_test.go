@@ -391,17 +391,17 @@ func (w *world) start(a Start) {
 			p.exclusive = append(p.exclusive, name)
 		}
 	}
-	w.require(lack(spec.Size, a.Size) == nil, "%s reserves less than it declares", a.Model)
-	room, copies := maps.Clone(w.settings.Budget), 1
+	w.require(amountOf(spec.Size).fits(amountOf(a.Size)), "%s reserves less than it declares", a.Model)
+	room, copies := amountOf(w.settings.Budget), 1
 	for _, other := range w.procs {
-		subtract(room, other.size)
+		room.subtract(amountOf(other.size))
 		if other.spec.Name == a.Model {
 			copies++
 		} else {
 			w.require(shared(other.exclusive, p.exclusive) == "", "%s and %s share an exclusive lease", a.Model, other.spec.Name)
 		}
 	}
-	w.require(lack(a.Size, room) == nil, "%s is started over budget", a.Model)
+	w.require(amountOf(a.Size).fits(room), "%s is started over budget", a.Model)
 	w.require(copies <= spec.Replicas, "%s has too many workers", a.Model)
 	w.procs[a.Worker] = p
 	w.loads++
