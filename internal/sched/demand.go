@@ -159,10 +159,10 @@ func (d *demand) quietEnough(idle, need time.Duration) time.Duration {
 	}
 }
 
-// contested reports whether a higher class has had work since the given time.
-func (s *Scheduler) contested(c *class, since instant) bool {
+// contested reports whether a class above the priority has had work since the given time.
+func (s *Scheduler) contested(priority int, since instant) bool {
 	for _, higher := range s.classes {
-		if higher.Priority > c.Priority && (higher.open > 0 || higher.lastDone.After(since)) {
+		if higher.Priority > priority && (higher.open > 0 || higher.lastDone.After(since)) {
 			return true
 		}
 	}

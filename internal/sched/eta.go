@@ -159,14 +159,14 @@ func (s *Scheduler) drainTime(w *worker, waiter *request) time.Duration {
 
 // slowed stretches a forecast by what higher classes have lately cost such work.
 func (s *Scheduler) slowed(r *request, forecast time.Duration) time.Duration {
-	if !r.class.Preemptible || !s.contested(r.class, s.now.Add(-contestMemory)) {
+	if !r.class.Preemptible || !s.contested(r.class.Priority, s.now.Add(-contestMemory)) {
 		return forecast
 	}
 	return time.Duration(float64(forecast) * r.demand.slowdown)
 }
 
 func (s *Scheduler) learnSlowdown(r *request) {
-	if d := r.demand; s.contested(r.class, r.arrived) && r.estimated {
+	if d := r.demand; s.contested(r.class.Priority, r.arrived) && r.estimated {
 		seen := float64(s.now.Sub(r.arrived)) / float64(r.forecast)
 		d.slowdown += (min(max(seen, 1), protectedShare) - d.slowdown) / 4
 	}

@@ -21,26 +21,24 @@ func (s *Scheduler) plan() {
 	s.shed()
 	s.tidy()
 	s.protect()
-	for _, w := range s.workers {
-		w.wasClaimed, w.claim = w.claim != nil, nil
-	}
-	p := planner{Scheduler: s}
+	p := &s.planner
+	p.begin(s)
 	for _, m := range s.ordered {
 		if m.Pinned && s.wantsBack(m) {
 			p.makeRoom(&claim{model: m, purpose: forPin})
 		}
 	}
 	if t := s.turn; t != nil && t.protects(t.demand) {
-		p.serve(math.MaxInt, slices.Clone(t.demand.model.lanes))
+		p.line(math.MaxInt, t.demand.model.lanes)
+		p.serve(math.MaxInt)
 	}
 	for i := 0; i < len(s.classes); {
 		// Classes of equal priority share one order.
-		var lanes []*lane
 		priority := s.classes[i].Priority
 		for ; i < len(s.classes) && s.classes[i].Priority == priority; i++ {
-			lanes = append(lanes, s.classes[i].lanes...)
+			p.line(priority, s.classes[i].lanes)
 		}
-		p.serve(priority, lanes)
+		p.serve(priority)
 	}
 	for _, m := range s.ordered {
 		if m.Hot && !m.Pinned && s.wantsBack(m) {
@@ -62,9 +60,32 @@ func (s *Scheduler) plan() {
 // planner is what one pass of plan has promised so far.
 type planner struct {
 	*Scheduler
-	claims   []*claim
-	reserved map[string]bool // counting leases that an earlier waiter is queued for
-	wanted   map[*model]int  // slots that earlier waiters are taking from lower work
+	lanes      []*lane // of the rank that is being served
+	claims     []*claim
+	swaps      amount          // counts those of them that evict, by pool
+	spare      amount          // the capacity that neither these claims nor the workers that stay have
+	unclaimed  amount          // the capacity less the claims alone
+	retired    bool            // some worker is
+	candidates []candidate     // only for its storage
+	reserved   map[string]bool // counting leases that an earlier waiter is queued for
+	wanted     map[*model]int  // slots that earlier waiters are taking from lower work
+}
+
+// begin forgets the last pass, but keeps its storage.
+func (p *planner) begin(s *Scheduler) {
+	for _, c := range p.claims {
+		c.model.claim = nil
+	}
+	*p = planner{
+		Scheduler: s, lanes: p.lanes[:0], claims: p.claims[:0], swaps: p.swaps[:0], candidates: p.candidates,
+		spare: append(p.spare[:0], s.capacity...), unclaimed: append(p.unclaimed[:0], s.capacity...),
+	}
+	for _, w := range s.workers {
+		w.wasClaimed, w.claim = w.claim != nil, nil
+		if p.retired = p.retired || w.retire != nil; !w.leaving() {
+			p.spare.subtract(w.size)
+		}
+	}
 }
 
 // wantsBack reports whether a hot or pinned model should be loaded unasked.
@@ -72,22 +93,37 @@ func (s *Scheduler) wantsBack(m *model) bool {
 	return !s.closing && !m.resting && m.never == nil && m.usable() < m.Replicas && s.reached(m.nextRestore)
 }
 
-// serve plans for the lanes of one rank. Loads come before slots, since a load that has waited
-// long enough closes the workers in its way.
-func (p *planner) serve(rank int, lanes []*lane) {
-	lanes = slices.DeleteFunc(lanes, func(l *lane) bool {
-		if p.rank(l.demand) != rank {
-			return true
+// line adds those of the lanes that have the rank, and a waiter that may run, to the next serve. It sorts
+// them where they are, since the next pass finds them nearly in order.
+func (p *planner) line(rank int, lanes []*lane) {
+	for _, l := range lanes {
+		if p.rank(l.demand) == rank {
+			l.first, l.wait = p.leastSlack(l), wait{code: reason.SlotsBusy}
+			l.order = p.orderOf(l)
 		}
-		l.first, l.wait = p.leastSlack(l), wait{code: reason.SlotsBusy}
-		return l.first == nil
-	})
-	slices.SortFunc(lanes, p.compareLanes)
+	}
+	if rank != math.MaxInt {
+		slices.SortFunc(lanes, compareLanes)
+	}
+	for _, l := range lanes {
+		if p.rank(l.demand) == rank && l.first != nil {
+			p.lanes = append(p.lanes, l)
+		}
+	}
+}
+
+// serve plans for the lanes in line. Loads come before slots, since a load that has waited
+// long enough closes the workers in its way.
+func (p *planner) serve(rank int) {
+	lanes := p.lanes
+	p.lanes = lanes[:0]
+	slices.SortFunc(lanes, compareLanes)
 	for _, l := range lanes {
 		if l.first.Sole && p.waitsAhead(l.first) {
 			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
 		} else if l.count > 0 && l.model.usable() == 0 {
-			l.wait = p.makeRoom(&claim{model: l.model, purpose: forRequest, request: l.first})
+			l.claim = claim{model: l.model, purpose: forRequest, request: l.first}
+			l.wait = p.makeRoom(&l.claim)
 		}
 	}
 	p.thawDue(rank)

@@ -159,6 +159,9 @@ func (w *worker) holds(lease string) int {
 
 // busyAbove returns another model that runs, or loads for, work above the rank on a device of m's.
 func (s *Scheduler) busyAbove(m *model, rank int) *model {
+	if !s.contested(rank, s.now.Add(-thawDelay)) {
+		return s.heldBy(m, rank)
+	}
 	for _, w := range s.workers {
 		other := w.model
 		if other == m || w.frozen() || !sameDevice(m, other) {

@@ -90,15 +90,18 @@ func (s *Scheduler) couldRun(d *demand) bool {
 
 // announce gives the next turn to the work that has been starved longest.
 func (s *Scheduler) announce() {
+	if s.closing || len(s.requests) == 0 || !s.reached(s.nextProtected) {
+		return
+	}
 	var starved *demand
 	for _, m := range s.ordered {
 		for _, d := range m.demands {
-			if s.starves(d) && (starved == nil || d.progressAt.Before(starved.progressAt)) {
+			if (starved == nil || d.progressAt.Before(starved.progressAt)) && s.starves(d) {
 				starved = d
 			}
 		}
 	}
-	if starved == nil || s.closing || !s.reached(s.nextProtected) {
+	if starved == nil {
 		return
 	}
 	s.turn = &turn{demand: starved, length: max(starved.model.Load, shortestTurn)}
@@ -116,7 +119,12 @@ func (s *Scheduler) announce() {
 
 func (s *Scheduler) starves(d *demand) bool {
 	m := d.model
-	if d.open == 0 || d.class.MaxWait == 0 || !s.couldRun(d) || m.need == nil || s.now.Before(m.health.retryAt) {
+	if d.open == 0 || d.class.MaxWait == 0 || m.need == nil || s.now.Before(m.health.retryAt) {
+		return false
+	}
+	// Most demands are not due, and do not bring the next wake-up forward.
+	due := d.progressAt.Add(d.class.MaxWait)
+	if (s.now.Before(due) && !s.wake.IsZero() && s.wake.Before(due)) || !s.contested(d.class.Priority, d.progressAt) || !s.couldRun(d) {
 		return false
 	}
 	for _, w := range m.workers {
@@ -126,7 +134,7 @@ func (s *Scheduler) starves(d *demand) bool {
 			}
 		}
 	}
-	return s.contested(d.class, d.progressAt) && s.reached(d.progressAt.Add(d.class.MaxWait))
+	return s.reached(due)
 }
 
 // displaced makes the turn long enough to be worth an eviction.

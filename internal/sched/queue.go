@@ -12,15 +12,18 @@ import (
 // lane holds the waiters of one class for one model. Decisions look only at the fronts of lanes, so
 // their cost does not grow with the number of waiters.
 type lane struct {
-	model  *model
-	class  *class
-	demand *demand
-	queues []*queue // one for each key with waiters
-	count  int
+	model   *model
+	class   *class
+	demand  *demand
+	queues  []*queue // one for each key with waiters
+	count   int
+	soonest *request // of the queues' fronts
 
 	// Derived in each step.
 	first *request // the waiter with the least slack among those whose key may run one
+	order order
 	wait  wait
+	claim claim // kept here so that a pass allocates none
 }
 
 // wait is why a lane stands still. It becomes a message only when someone looks.
@@ -101,6 +104,7 @@ func (s *Scheduler) enqueue(r *request) {
 	}
 	*q.after(r.prev), *q.before(r.next) = r, r
 	q.tally(r, 1)
+	l.soonest = l.soonestOf(anyKey)
 }
 
 func dequeue(r *request) {
@@ -115,6 +119,7 @@ func dequeue(r *request) {
 	if q.count == 0 {
 		l.queues = without(l.queues, q)
 	}
+	l.soonest = l.soonestOf(anyKey)
 	if l.count == 0 {
 		l.model.lanes = without(l.model.lanes, l)
 		l.class.lanes = without(l.class.lanes, l)
@@ -158,14 +163,22 @@ func without[T comparable](list []T, item T) []T {
 
 // leastSlack returns the lane's most pressed waiter that is free to run, or nil.
 func (s *Scheduler) leastSlack(l *lane) *request {
-	var best *request
+	if l.soonest == nil || !l.soonest.key.full() {
+		return l.soonest
+	}
+	return l.soonestOf(func(k *key) bool { return !k.full() })
+}
+
+func (l *lane) soonestOf(ok func(*key) bool) (best *request) {
 	for _, q := range l.queues {
-		if !q.key.full() && (best == nil || sooner(q.front, best) < 0) {
+		if ok(q.key) && (best == nil || sooner(q.front, best) < 0) {
 			best = q.front
 		}
 	}
 	return best
 }
+
+func anyKey(*key) bool { return true }
 
 func sooner(a, b *request) int {
 	if c := a.startBy.Compare(b.startBy); c != 0 {
@@ -205,19 +218,38 @@ func (s *Scheduler) pressed(r, other *request) bool {
 	return r.Deadline > 0 && !s.now.Add(other.runTime()).Before(r.mustBy)
 }
 
-// compareLanes orders the lanes of one priority: one that already has its room, then least slack. Lanes
+// order is a lane's place among those of one priority: one that already has its room, then least slack. Lanes
 // that are late anyway go by turns of their keys, so that one key's backlog cannot hold up another's.
-func (s *Scheduler) compareLanes(a, b *lane) int {
-	rank := func(l *lane) uint64 {
-		switch r := l.first; {
-		case l.model.promised:
-			return 0
-		case r.Deadline > 0 && !s.now.Before(r.mustBy):
-			return 1
-		case !s.now.Before(r.startBy):
-			return 2 + r.key.served
-		}
-		return math.MaxUint64
+type order struct {
+	tier    uint64
+	startBy instant
+	id      RequestID
+}
+
+func (s *Scheduler) orderOf(l *lane) order {
+	r := l.first
+	if r == nil {
+		return l.order
 	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), sooner(a.first, b.first))
+	o := order{tier: math.MaxUint64, startBy: r.startBy, id: r.ID}
+	switch {
+	case l.model.promised:
+		o.tier = 0
+	case r.Deadline > 0 && !s.now.Before(r.mustBy):
+		o.tier = 1
+	case !s.now.Before(r.startBy):
+		o.tier = 2 + r.key.served
+	}
+	return o
+}
+
+func compareLanes(a, b *lane) int {
+	switch x, y := &a.order, &b.order; {
+	case x.tier != y.tier:
+		return cmp.Compare(x.tier, y.tier)
+	case x.startBy != y.startBy:
+		return x.startBy.Compare(y.startBy)
+	default:
+		return cmp.Compare(x.id, y.id)
+	}
 }

@@ -7,14 +7,20 @@ import (
 	"drayman/internal/reason"
 )
 
-// shortestGrace is the least idleness after which a model is displaced for one that nobody waits for.
-const shortestGrace = time.Second
+const (
+	// shortestGrace is the least idleness after which a model is displaced for one that nobody waits for.
+	shortestGrace = time.Second
+	// mostSwaps is how many models at a time may be clearing room in one pool. It bounds the cost of a
+	// pass, and more loads at once would only share the disk.
+	mostSwaps = 4
+)
 
 // claim is a model's call on room for one more worker.
 type claim struct {
 	model   *model
 	purpose purpose
 	request *request // the waiter behind it; nil for an unasked load
+	short   amount   // what it has to evict for
 	wait    wait
 }
 
@@ -34,8 +40,8 @@ func (c *claim) insists() bool { return c.purpose == forRequest || c.purpose == 
 // or the start. It returns what the model waits for.
 func (p *planner) makeRoom(c *claim) wait {
 	m := c.model
-	if i := slices.IndexFunc(p.claims, func(o *claim) bool { return o.model == m }); i >= 0 {
-		return p.claims[i].wait
+	if m.claim != nil {
+		return m.claim.wait
 	}
 	if !p.reached(m.health.retryAt) {
 		return wait{code: reason.BackingOff}
@@ -48,31 +54,44 @@ func (p *planner) makeRoom(c *claim) wait {
 		return wait{code: reason.Preparing}
 	}
 
-	victims, ok := p.victims(c, p.capacity)
+	victims, ok := p.victims(c, nil)
 	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(victims, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
 		if p.checkedWithin(m, settlePoll) {
 			p.reached(m.check.at.Add(settlePoll))
 		}
 		c.wait = wait{code: reason.MakingRoom}
-		p.claims = append(p.claims, c)
+		p.hold(c)
 		return c.wait
 	}
 	if !ok {
 		return p.noRoom(c)
 	}
 	// A worker that is leaving anyway must not hold up a higher class while it drains.
-	if c.purpose == forRequest && (len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(w *worker) bool { return slices.Contains(victims, w) })) {
+	if c.purpose == forRequest && p.retired && (len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(w *worker) bool { return slices.Contains(victims, w) })) {
 		p.hurry(c)
 	}
 	for _, w := range victims {
 		w.claim = c
+		p.spare.add(w.size)
 	}
 	c.wait = p.advance(c, victims)
-	if c.wait.code != reason.Loading {
-		p.claims = append(p.claims, c)
+	if c.wait.code == reason.Loading {
+		p.spare.subtract(m.need)
+	} else {
+		p.hold(c)
 	}
 	return c.wait
+}
+
+// hold keeps a claim's room from later ones.
+func (p *planner) hold(c *claim) {
+	p.claims, c.model.claim = append(p.claims, c), c
+	for _, s := range c.short {
+		p.swaps.change(s.pool, 1)
+	}
+	p.spare.subtract(c.model.need)
+	p.unclaimed.subtract(c.model.need)
 }
 
 // advance evicts the victims once all of them can go, and starts the worker once all have exited.
@@ -173,54 +192,6 @@ func (w *worker) blocksByLease(m *model) bool {
 	return w.model != m && shared(w.exclusive, m.exclusive) != ""
 }
 
-// victims returns the cheapest workers to evict for the claim, supposing that every earlier claim is
-// met and every leaving worker has left. It reports false if no set would do.
-func (p *planner) victims(c *claim, capacity amount) (victims []*worker, ok bool) {
-	m := c.model
-	room := capacity.clone()
-	for _, earlier := range p.claims {
-		if shared(earlier.model.exclusive, m.exclusive) != "" {
-			return nil, false
-		}
-		room.subtract(earlier.model.need)
-	}
-	var candidates []candidate
-	for _, w := range p.workers {
-		if w.leaving() || w.claim != nil {
-			continue
-		}
-		movable := w.model != m && !w.model.Pinned && (c.insists() || p.unused(w, c))
-		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && w.size.overlaps(m.need)
-		switch {
-		case movable && (unwanted || w.blocksByLease(m)):
-			victims = append(victims, w)
-			continue
-		case w.blocksByLease(m):
-			return nil, false
-		case movable:
-			candidates = append(candidates, candidate{w, p.evictionCost(w, c)})
-		}
-		room.subtract(w.size)
-	}
-	chosen, ok := cheapestCover(candidates, m.need.beyond(room))
-	return append(victims, chosen...), ok
-}
-
-// unused reports whether a worker may be displaced by a load that nobody strictly needs. The grace is
-// what the swap back would cost, so at worst twice the best possible time is lost. A hot model waits only
-// half as long for one that has served nothing but preemptible work, whose callers mind a load less.
-func (s *Scheduler) unused(w *worker, c *claim) bool {
-	m := w.model
-	if m.Hot || len(m.lanes) > 0 || w.running > 0 || w.state != Serving {
-		return false
-	}
-	grace := w.loadTook() + c.model.Load
-	if c.purpose == forRestore && !slices.ContainsFunc(m.demands, func(d *demand) bool { return !d.class.Preemptible }) {
-		grace /= 2
-	}
-	return s.reached(w.idleSince.Add(max(grace, shortestGrace)))
-}
-
 // limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
 func (s *Scheduler) limitedByOthers(m *model) bool {
 	for _, need := range m.need {
@@ -245,7 +216,9 @@ func (p *planner) noRoom(c *claim) wait {
 	m := c.model
 	if !c.insists() {
 		// Other programs may give their memory back, and no event says so.
-		if _, ok := p.victims(c, p.budget); ok && p.checkedWithin(m, checkLife) {
+		taken := p.budget.clone()
+		taken.subtract(p.capacity)
+		if _, ok := p.victims(c, taken); ok && p.checkedWithin(m, checkLife) {
 			m.nextRestore = p.now.Add(restoreRetry)
 			p.reached(m.nextRestore)
 		}

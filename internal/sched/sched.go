@@ -49,6 +49,7 @@ type Scheduler struct {
 	now     instant
 	wake    instant
 	actions []Action
+	planner planner
 }
 
 // New returns a scheduler with no models. Its first event should be Configure.

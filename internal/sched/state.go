@@ -40,6 +40,7 @@ type model struct {
 	demands []*demand
 	cards   []string // the GPU pools that it computes on
 	check   checkState
+	claim   *claim // its call on room that is not met yet; derived in each step
 	health  health
 
 	meanRun time.Duration // prices requests that came without an estimate

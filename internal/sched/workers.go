@@ -52,11 +52,14 @@ func (e Checked) apply(s *Scheduler) {
 		s.giveUp(m, e.Err)
 		return
 	}
-	if !maps.Equal(m.Size, e.Size) {
+	same, peak := maps.Equal(m.Size, e.Size), m.peak
+	if !same {
 		m.peak = nil // the files have changed
 	}
 	m.Size, m.peak, m.Load = e.Size.Max(nil), m.peak.Max(e.Peak), e.Load
-	s.resize()
+	if m.need == nil || !same || !maps.Equal(m.peak, peak) {
+		s.resize()
+	}
 	if e.Epoch == s.epoch {
 		s.setCapacity(e.Free)
 	}
