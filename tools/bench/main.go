@@ -50,6 +50,7 @@ var benchmarks = []benchmark{
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
+	{"decisions", "Scheduling decisions", (*harness).decisions, judgeDecisions, decisionsTable},
 	{"jobs", "A backlog of jobs", (*harness).jobs, judgeJobs, jobsTable},
 	{"sweep-known", "`bench run` against known rates", (*harness).sweepKnown, judgeWithin("a scripted server's rates", 2), checksTable},
 	{"sweep-llama", "`bench run` beside llama-server's own timings and llama-benchy", (*harness).sweepLlama, judgeWithin("llama-server's own timings", 5), checksTable},
