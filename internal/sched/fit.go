@@ -65,6 +65,7 @@ func (s *Scheduler) fit(m *model, copies int, left amount, pinned []*model) {
 		}
 	}
 	m.need = amountOf(need)
+	m.outgrown = !amountOf(m.peak).fits(m.need)
 }
 
 func neverFits(m *model, copies int, budget, left amount, pinned []*model) *reason.Error {

@@ -68,6 +68,7 @@ type planner struct {
 	retired    bool            // some worker is
 	candidates []candidate     // only for its storage
 	reserved   map[string]bool // counting leases that an earlier waiter is queued for
+	kept       map[*key]*model // capped keys with a waiter of a higher class, and its model
 	wanted     map[*model]int  // slots that earlier waiters are taking from lower work
 }
 
@@ -136,6 +137,7 @@ func (p *planner) serve(rank int) {
 			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reached(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forReplica, request: l.first})
 		}
+		p.keepKeys(l)
 	}
 }
 

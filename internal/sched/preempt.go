@@ -71,17 +71,24 @@ func (e Yield) apply(s *Scheduler) {
 
 // takeSlots interrupts one lower request for each of the lane's waiters that no slot is coming free for.
 func (p *planner) takeSlots(l *lane) {
-	waiter := p.leastSlack(l)
-	if waiter == nil {
-		return
-	}
+	var waiter *request
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {
+		// A slot that is freed for a waiter who cannot take it only goes back to lower work.
+		if q.key.full() || q.front.Sole || p.keyKeptFor(q.front) != nil || p.shutOut(l.model, q.front) != nil {
+			continue
+		}
+		if waiter == nil || sooner(q.front, waiter) < 0 {
+			waiter = q.front
+		}
 		n := q.count
 		if limit := q.key.limit; limit > 0 {
 			n = min(n, max(limit-q.key.running, 0))
 		}
 		wanted += n
+	}
+	if waiter == nil {
+		return
 	}
 	var lower []*request
 	coming := 0

@@ -54,6 +54,10 @@ func (p *planner) makeRoom(c *claim) wait {
 		return wait{code: reason.Preparing}
 	}
 
+	if m.outgrown && len(p.claims) > 0 && p.claims[0].purpose == forPin {
+		return wait{code: reason.NoRoom, model: p.claims[0].model} // it would be evicted once it was measured
+	}
+
 	victims, ok := p.victims(c, nil)
 	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(victims, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
@@ -257,10 +261,15 @@ func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	if w.blocksByLease(m) {
 		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.Name, shared(w.exclusive, m.exclusive))
 	}
-	free := s.capacity.clone()
+	room := s.capacity.clone()
 	for _, other := range s.workers {
-		free.subtract(other.size)
+		room.subtract(other.size)
 	}
-	free = slices.DeleteFunc(free, func(s share) bool { return m.need.in(s.pool) == 0 })
+	var free amount
+	for _, need := range m.need {
+		if need.bytes > 0 {
+			free.change(need.pool, max(room.in(need.pool), 0))
+		}
+	}
 	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.Name, m.need, free, w.size)
 }

@@ -15,6 +15,10 @@ func (p *planner) dispatch(l *lane) {
 	for l.count > 0 {
 		l.wait = wait{code: reason.SlotsBusy}
 		r := p.nextTurn(l, func(r *request) bool {
+			if m := p.keyKeptFor(r); m != nil {
+				l.wait = wait{code: reason.Outranked, model: m}
+				return false
+			}
 			return !p.crowds(r) && p.shutOut(m, r) == nil && (!r.Sole || p.clearFor(r)) && p.hasSlot(r, l)
 		})
 		if r == nil {
@@ -28,6 +32,29 @@ func (p *planner) dispatch(l *lane) {
 		w, index := p.bestSlot(r)
 		p.run(r, w, index)
 	}
+}
+
+// keepKeys keeps lower work from using up the caps of the keys that wait in a lane for room.
+func (p *planner) keepKeys(l *lane) {
+	if l.wait.code == reason.Preparing || l.wait.code == reason.BackingOff {
+		return
+	}
+	for _, q := range l.queues {
+		if q.key.limit > 0 {
+			if p.kept == nil {
+				p.kept = map[*key]*model{}
+			}
+			p.kept[q.key] = l.model
+		}
+	}
+}
+
+// keyKeptFor returns the model whose waiter r would put over their key's cap, or nil.
+func (p *planner) keyKeptFor(r *request) *model {
+	if k := r.key; r.class.Preemptible && k.running+1 == k.limit {
+		return p.kept[k]
+	}
+	return nil
 }
 
 // hasSlot reports whether some worker has a slot for r now, and otherwise notes why not.

@@ -26,8 +26,8 @@ func (s *Scheduler) goesBefore(a, b *request) bool {
 	return a != b && sooner(a, b) < 0
 }
 
-// asksForMachine reports whether a sole request waits only for running work. Until then it shuts nobody
-// out, since those ahead of it may be waiting for later work.
+// asksForMachine reports whether a sole request waits only for running work. Until then it shuts out
+// none of its own class, since those ahead of it may be waiting for later work.
 func (s *Scheduler) asksForMachine(r *request) bool { return s.hasWorker(r) && !s.waitsAhead(r) }
 
 func (s *Scheduler) hasWorker(r *request) bool {
@@ -45,7 +45,10 @@ func (s *Scheduler) shutOut(m *model, waiter *request) *request {
 			if waiter == nil || !s.mayInterrupt(sole, waiter) {
 				return sole
 			}
-		case waiter != nil && s.goesBefore(sole, waiter) && s.asksForMachine(sole):
+		case waiter == nil || !s.goesBefore(sole, waiter) || !s.hasWorker(sole):
+		case waiter.class.Preemptible && s.rank(waiter.demand) < s.rank(sole.demand):
+			return sole // nobody ahead waits for this work, and it would only be interrupted
+		case !s.waitsAhead(sole):
 			return sole
 		}
 	}
@@ -94,8 +97,9 @@ func (p *planner) clearFor(sole *request) bool {
 func (s *Scheduler) waitsAhead(sole *request) bool {
 	for _, c := range s.classes {
 		for _, l := range c.lanes {
-			m, first := l.model, s.leastSlack(l)
-			if first == nil || !sameMachine(m, sole.model) || !s.goesBefore(first, sole) {
+			// One whose key is at its cap counts too: clearing the machine would free the key.
+			m, first := l.model, l.soonest
+			if !sameMachine(m, sole.model) || !s.goesBefore(first, sole) {
 				continue
 			}
 			downloads := m.check.pending && s.reached(m.check.at.Add(checkPatience))

@@ -32,9 +32,12 @@ type model struct {
 	exclusive []string       // its exclusive leases
 	counted   map[string]int // its counting leases, with the units that a request holds
 
-	need    amount        // what a worker reserves; nil while unknown
-	peak    size.Pools    // the most that it was measured, or shown by a crash, to need
-	never   *reason.Error // why it cannot fit even alone beside the pinned models
+	need  amount        // what a worker reserves; nil while unknown
+	peak  size.Pools    // the most that it was measured, or shown by a crash, to need
+	never *reason.Error // why it cannot fit even alone beside the pinned models
+	// outgrown says that its peak is more than it can reserve beside the pinned models.
+	outgrown bool
+
 	workers []*worker
 	lanes   []*lane
 	demands []*demand

@@ -75,6 +75,8 @@ type call struct {
 	leases                   map[string]int
 	attempt                  int
 	ended                    bool
+	churn                    int // attempts in a row that were cut at once, with no arrival or end between them
+	churnSince               int
 }
 
 const (
@@ -103,6 +105,9 @@ func (w *world) say(format string, args ...any) {
 
 func (w *world) require(ok bool, format string, args ...any) {
 	if !ok {
+		for _, r := range w.s.View(w.now).Requests {
+			w.say("r%d for %s: %v", r.ID, w.calls[r.ID].describe(), r.Why)
+		}
 		w.t.Fatalf("%s\n%s", fmt.Sprintf(format, args...), w.log.String())
 	}
 }
@@ -290,6 +295,11 @@ func (w *world) interrupt(a Interrupt) {
 			c.kept = min(c.done, c.takes)
 		}
 		w.say("r%d yields, %.2f kept", c.ID, c.kept.Seconds())
+		if news := int(w.lastCall) + w.answers + w.refusals; w.now.Sub(c.since) > 10*stopTakes || news != c.churnSince {
+			c.churn, c.churnSince = 0, news
+		}
+		c.churn++
+		w.require(c.churn < 20, "r%d is given a slot only to lose it, again and again", c.ID)
 		c.leaveSlot()
 		w.step(Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept})
 	})
