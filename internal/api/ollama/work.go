@@ -103,7 +103,7 @@ func (w *work) loadOrUnload() (string, error) {
 		return "", err
 	case w.unloads:
 		return "unload", w.unload(facts)
-	case facts.State == "ready":
+	case facts.State == "ready" && facts.Running > 0: // an idle one takes a turn, which starts its `unload_after` again
 		return "load", nil
 	}
 	return "load", w.load()
