@@ -31,6 +31,7 @@ type Event struct {
 	Path    string `json:"path,omitempty"`
 	User    string `json:"user,omitempty"`    // the request's `user` field
 	Model   string `json:"model,omitempty"`   // the request's `model` field
+	Trace   string `json:"trace,omitempty"`   // the request's traceparent
 	Running int    `json:"running,omitempty"` // requests in this worker after the event
 	Message string `json:"message,omitempty"` // why it exits
 }

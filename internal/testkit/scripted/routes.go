@@ -77,7 +77,9 @@ func (w *Worker) infer(out http.ResponseWriter, r *http.Request, answer func(*ca
 		fail(out, http.StatusBadRequest, err.Error())
 		return
 	}
-	event := func(kind string) Event { return Event{Kind: kind, Path: r.URL.Path, User: req.User, Model: req.Model} }
+	event := func(kind string) Event {
+		return Event{Kind: kind, Path: r.URL.Path, User: req.User, Model: req.Model, Trace: r.Header.Get("Traceparent")}
+	}
 	w.record(event(Begin), 1)
 	var once sync.Once
 	finish := func(kind string) { once.Do(func() { w.record(event(kind), -1) }) }
