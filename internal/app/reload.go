@@ -26,6 +26,8 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 		s.log.Warn(warning)
 	}
 	s.setup = setup
+	// Tools' guests are not counted: each has a new name, and would leave its series in Prometheus.
+	s.meters.Keep(slices.Collect(maps.Keys(cfg.Models)), slices.Collect(maps.Keys(cfg.Classes)))
 	s.supervisor.Withhold(secretVars(cfg))
 	// It fails only once the node has stopped, when there is nothing left to configure.
 	if s.configure(ctx) == nil {
@@ -96,6 +98,7 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	}
 	s.apply(ctx, next)
 	s.configError.Store(nil)
+	s.meters.reloaded.Store(new(time.Now()))
 	s.log.Info("configuration reloaded", "models", len(next.Models))
 }
 

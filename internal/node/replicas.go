@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"drayman/internal/activity"
@@ -42,6 +43,7 @@ type replica struct {
 	process *worker.Process // nil until it has been started
 	ready   bool
 	peak    size.Pools        // in this life
+	holds   size.Pools        // at its last measurement
 	cache   *checkpoint.Slots // nil if the worker has no checkpoints
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
@@ -194,6 +196,8 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p *worker.Process
 		if r == nil || len(peak) == 0 {
 			return
 		}
+		r.holds = maps.Clone(peak)
+		r.holds[size.RAM] = usage.Resident
 		r.peak, r.record.Peak = r.peak.Max(peak), r.record.Peak.Max(peak)
 		n.remember(r)
 		n.step(sched.Measured{Worker: id, Peak: peak})
