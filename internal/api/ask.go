@@ -3,11 +3,12 @@ package api
 import (
 	"bytes"
 	"cmp"
-	"hash/maphash"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
@@ -69,8 +70,6 @@ const (
 	promptBlock = 1024
 )
 
-var conversationSeed = maphash.MakeSeed()
-
 // gauge fills in what the scheduler may know of the request's content.
 func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 	if ask.Trivial = req.Route.Trivial(); ask.Trivial {
@@ -83,11 +82,10 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 	for _, key := range config.TokenLimits {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(req.JSON.Get(key).Float(), 0), 1<<30)))
 	}
-	var hash maphash.Hash
-	hash.SetSeed(conversationSeed)
+	hash := xxhash.New() // the same in every process, so that nodes can ask each other who has a conversation
 	message := func(text []byte) {
 		if len(ask.Conversation) < maxHashes {
-			hash.Write(text)
+			_, _ = hash.Write(text)
 			ask.Conversation = append(ask.Conversation, hash.Sum64())
 		}
 	}
@@ -97,7 +95,7 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 		switch {
 		case value == nil || !req.Route.Generates():
 		case key == "tools" || key == "system" || key == "instructions":
-			hash.Write(value) // they come before the first message in the prompt
+			_, _ = hash.Write(value) // they come before the first message in the prompt
 		case value[0] == '[' && key != "prompt":
 			rawjson.Elements(value, message)
 		default:
