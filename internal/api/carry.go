@@ -1,14 +1,32 @@
 package api
 
 import (
+	"context"
+	"net/http"
+
 	"drayman/internal/config"
 	"drayman/internal/relay"
 )
+
+// NodeHeader names the node that served a request, in a fleet.
+const NodeHeader = "X-Drayman-Node"
 
 // Fleet is the other nodes.
 type Fleet interface {
 	// Config returns the configuration with every node's models in it.
 	Config(own *config.Config) *config.Config
+	// Describe is for a model that only other nodes have. It reports false while none of them takes work.
+	Describe(model string) (ModelInfo, bool)
+	// Carry is relay.Carry on the best node, which may be this one.
+	Carry(context.Context, Live, relay.Writer) error
+}
+
+// Live is a checked call whose caller waits.
+type Live struct {
+	Call    Call
+	Request *relay.Request
+	Config  *config.Config // this node's own, which may lack the model
+	Header  http.Header    // of the reply
 }
 
 // FleetConfig is Config with the models of every node, for work that another node may do.
@@ -19,13 +37,30 @@ func (x *Exchange) FleetConfig() *config.Config {
 	return x.options.Fleet.Config(x.Config)
 }
 
+// Request checks a call, and returns it as relay takes it.
+func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.request(cfg) }
+
 // Carry runs a live call for the exchange's caller, and writes its reply to w. Its errors are those of relay.Carry.
 func (x *Exchange) Carry(call Call, w relay.Writer) error {
-	req, err := call.request(x.Config)
+	fleet := x.options.Fleet
+	req, err := call.request(x.FleetConfig())
+	if err != nil && fleet != nil {
+		// A request may leave out the name of a node's only model, whatever the others have.
+		if own, ownErr := call.request(x.Config); ownErr == nil {
+			req, err = own, nil
+		}
+	}
 	if err != nil {
 		return err
 	}
 	x.out.model = req.Model
 	defer x.out.awaitReader() // the server has the end of the reply still to write
-	return relay.Carry(x.R.Context(), x.options.Admitter, req, w)
+	if fleet == nil {
+		return relay.Carry(x.R.Context(), x.options.Admitter, req, w)
+	}
+	header := x.W.Header()
+	if exposed := "Access-Control-Expose-Headers"; header[exposed] != nil {
+		header.Add(exposed, NodeHeader)
+	}
+	return fleet.Carry(x.R.Context(), Live{Call: call, Request: req, Config: x.Config, Header: header}, w)
 }

@@ -32,7 +32,11 @@ type modelEntry struct {
 }
 
 // models answers with one model, or with all of them if id is empty.
-func (h *handler) models(out *reply, cfg *config.Config, id string) error {
+func (h *handler) models(out *reply, own *config.Config, id string) error {
+	cfg := own
+	if h.Fleet != nil {
+		cfg = h.Fleet.Config(own)
+	}
 	if id != "" {
 		model, _, err := resolve(cfg, id)
 		if err != nil {
@@ -44,13 +48,22 @@ func (h *handler) models(out *reply, cfg *config.Config, id string) error {
 	list := map[string]any{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
 	ids := modelIDs(cfg)
 	for _, id := range ids {
-		if model, _, ok := cfg.Resolve(id); ok {
+		if model, _, ok := cfg.Resolve(id); ok && h.served(own, model.Name) {
 			entries = append(entries, h.entry(id, model))
 			list["first_id"], list["last_id"] = entries[0].ID, id
 		}
 	}
 	list["data"] = entries
 	return out.json(list)
+}
+
+// served is false of a model whose nodes are all stopped, lost or drained.
+func (h *handler) served(own *config.Config, model string) bool {
+	if _, here := own.Models[model]; here {
+		return true
+	}
+	_, elsewhere := h.Fleet.Describe(model)
+	return elsewhere
 }
 
 func (h *handler) entry(id string, model config.Model) modelEntry {

@@ -2,37 +2,159 @@ package app
 
 import (
 	"context"
+	"maps"
 	"os"
+	"slices"
+	"sync"
+	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/api/peer"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
+	"drayman/internal/node"
+	"drayman/internal/sched"
+	"drayman/internal/ticket"
 )
+
+// usualPrompt is the size, in tokens, of the request for which a node publishes its forecasts.
+const usualPrompt = 256
 
 // member is this node's part in a fleet.
 type member struct {
-	name string // the same for the whole run, whatever is reloaded
+	name  string        // the same for the whole run, whatever is reloaded
+	fleet *fleet.Member // these two are nil without `store`
+	peers *peer.Service
 }
 
-func (s *server) openFleet(_ context.Context, cfg *config.Config) error {
+func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 	hostname, _ := os.Hostname() // NodeName copes without
 	cfg.Fleet.Node = cfg.NodeName(hostname)
 	s.member = member{name: cfg.Fleet.Node}
+	if s.shared == nil {
+		return nil
+	}
+	place, err := fleet.Place(cfg.StateDir, hostname)
+	if err != nil {
+		return err
+	}
+	identity, err := peer.NewIdentity()
+	if err != nil {
+		return err
+	}
+	s.member.fleet, err = fleet.Join(ctx, fleet.Options{
+		DB: s.shared, Name: cfg.Fleet.Node, Place: place, Key: identity.Key, Lease: cfg.Fleet.Lease, Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	s.member.peers = peer.New(peer.Options{Member: s.member.fleet, Identity: identity, Scheduler: s.node, Config: s.config.Load})
 	return nil
 }
 
-func (s *server) runFleet(context.Context) error { return nil }
+// runFleet keeps the node in the fleet until its last request has ended.
+func (s *server) runFleet(ctx context.Context) error {
+	m, peers := s.member.fleet, s.member.peers
+	if m == nil {
+		return nil
+	}
+	self := s.aboutNode(ctx)
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	defer stop()
+	parts.Go(func() { m.Run(serving, func() (fleet.Report, error) { return s.report(self) }) })
+	parts.Go(func() { peers.Run(serving) })
+	m.Refresh(ctx) // its address and models are in the table now
+	peers.Announce(ctx)
 
-func (s *server) fleetRoutes(*api.Options, *admin.Options) []api.Mount { return nil }
+	<-ctx.Done()
+	m.Stopping()
+	<-s.node.Stopped()
+	peers.Settle(time.Second) // the ends of the last replies
+	return nil
+}
+
+// aboutNode is the part of the node's report that does not change.
+func (s *server) aboutNode(ctx context.Context) fleet.Report {
+	cfg := s.config.Load()
+	site := fleet.Site{URL: s.url, Listen: cfg.Listen, Advertise: cfg.Fleet.Advertise}
+	site.Survey(ctx, s.shared)
+	self := fleet.Report{Address: site.Address(), Version: s.Version}
+	self.HardwareID, self.Hardware = s.machine.ids()
+	s.log.Info("this is a node of a fleet", "node", s.member.name, "address", self.Address)
+	if site.Hidden() {
+		s.log.Warn("nodes on other machines cannot reach this one on loopback, and will send it no requests; set `listen` to an address that they can")
+	}
+	return self
+}
+
+func (s *server) report(self fleet.Report) (fleet.Report, error) {
+	status, err := s.node.Status()
+	if err != nil {
+		return self, err
+	}
+	for _, p := range status.Pools {
+		self.Load.Reserved, self.Load.Budget = self.Load.Reserved+p.Reserved, self.Load.Budget+p.Budget
+	}
+	cfg := s.config.Load()
+	self.Models = []fleet.Model{}
+	for _, m := range status.Models {
+		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
+		if model, configured := cfg.Models[m.Name]; configured { // and not lent to a tool, or removed
+			self.Models = append(self.Models, s.reportModel(model, m))
+		}
+	}
+	return self, nil
+}
+
+func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.Model {
+	f, err := s.node.Forecast(ticket.Ask{Model: model.Name, Class: model.Class, PromptTokens: usualPrompt})
+	_, timed := s.member.fleet.Traffic.Mark(s.member.name, model.Name)
+	return fleet.Model{
+		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class,
+		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
+		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen}, sched.State(status.State)),
+		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
+		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,
+	}
+}
+
+func (s *server) fleetRoutes(o *api.Options, own *admin.Options) []api.Mount {
+	peers := s.member.peers
+	if peers == nil {
+		return nil
+	}
+	o.Fleet, own.Fleet, own.Announce = peers, s.member.fleet, peers.Announce
+	describe := o.Describe
+	o.Describe = func(model string) api.ModelInfo {
+		if _, here := s.config.Load().Models[model]; here {
+			return describe(model)
+		}
+		info, _ := peers.Describe(model)
+		return info
+	}
+	return []api.Mount{peers.Mount()}
+}
 
 // draining reports whether this node is to take no new work from the fleet.
-func (s *server) draining() bool { return false }
+func (s *server) draining() bool { return s.member.fleet != nil && s.member.fleet.Draining() }
 
 // holders returns, from memory, the other nodes that are alive, are not drained, and serve the model.
-func (s *server) holders(string) []fleet.Holder { return nil }
+func (s *server) holders(model string) []fleet.Holder {
+	if s.member.fleet == nil {
+		return nil
+	}
+	return s.member.fleet.Holders(model)
+}
 
 // fleetConfig is the configuration with every node's models in it, those of stopped nodes too. It is for
 // accepting work that another node may do; s.config has the models that this node can run. In a route,
 // Exchange.FleetConfig is the same.
-func (s *server) fleetConfig() *config.Config { return s.config.Load() }
+func (s *server) fleetConfig() *config.Config {
+	if s.member.fleet == nil {
+		return s.config.Load()
+	}
+	return s.member.fleet.Config(s.config.Load())
+}

@@ -70,6 +70,10 @@ func (e *env) showStatus(status admin.Status, all bool) {
 	for _, model := range slices.Sorted(maps.Keys(status.Jobs)) {
 		fmt.Fprintf(e.stdout, "Unfinished jobs for %s: %d; see `drayman jobs`\n", phrase.Plain(model), status.Jobs[model])
 	}
+	if status.Fleet != nil {
+		fmt.Fprintln(e.stdout)
+		e.showFleet(status.Fleet)
+	}
 	if status.Server.ConfigError != "" {
 		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})
 	}

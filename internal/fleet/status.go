@@ -48,11 +48,13 @@ type Node struct {
 
 // Report is what a node says of itself.
 type Report struct {
-	Address  string  `json:"address"`  // a URL
-	Hardware string  `json:"hardware"` // the same for machines of one kind
-	Version  string  `json:"version"`
-	Models   []Model `json:"models"`
-	Load     Load    `json:"load"`
+	Address  string `json:"address"`  // a URL
+	Hardware string `json:"hardware"` // its cards, or else its processor
+	// HardwareID is the same for machines of one kind, and is the one that results and recipes record.
+	HardwareID string  `json:"hardware_id"`
+	Version    string  `json:"version"`
+	Models     []Model `json:"models"`
+	Load       Load    `json:"load"`
 	// Refusing says that it takes no new work from the fleet: it knows of its drain, or is stopping.
 	Refusing bool `json:"refusing,omitempty"`
 	// Unreached names the nodes that it cannot call.
@@ -69,16 +71,18 @@ type Load struct {
 
 // Model is one model of one node.
 type Model struct {
-	Name    string      `json:"name"`
-	Aliases []string    `json:"aliases,omitempty"`
-	Class   string      `json:"class"`
-	Kind    launch.Kind `json:"kind,omitempty"`
-	Context int         `json:"context,omitempty"`
-	State   string      `json:"state"`  // as in the node's own status
-	Loaded  bool        `json:"loaded"` // it has a worker, which may still be loading
-	Slots   int         `json:"slots"`  // of all its workers
-	Running int         `json:"running"`
-	Waiting int         `json:"waiting"`
+	Name    string   `json:"name"`
+	Aliases []string `json:"aliases,omitempty"`
+	// Variants are the names that choose other request parameters.
+	Variants []string    `json:"variants,omitempty"`
+	Class    string      `json:"class"`
+	Kind     launch.Kind `json:"kind,omitempty"`
+	Context  int         `json:"context,omitempty"`
+	State    string      `json:"state"`  // as in the node's own status
+	Loaded   bool        `json:"loaded"` // it has a worker, which may still be loading
+	Slots    int         `json:"slots"`  // of all its workers
+	Running  int         `json:"running"`
+	Waiting  int         `json:"waiting"`
 	// WaitMs and RunMs are the forecast for a short request of the model's own class.
 	WaitMs float64 `json:"wait_ms"`
 	RunMs  float64 `json:"run_ms"`

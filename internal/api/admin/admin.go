@@ -47,6 +47,9 @@ type Options struct {
 	Queue  *job.Queue
 	Config func() *config.Config
 	Server func() Server
+	Fleet  *fleet.Member // nil for a node that is alone
+	// Announce has the other nodes take up a change to the fleet.
+	Announce func(context.Context)
 	// Receipt inspects a model, without loading it.
 	Receipt func(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error)
 }
@@ -68,9 +71,13 @@ func New(o Options) http.Handler {
 	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
 	handle("GET "+prefix+"/models/{model}/receipt", o.receipt)
 	handle("GET "+prefix+"/logs", o.logs)
+	handle("GET "+prefix+"/fleet", o.fleetStatus)
+	for _, verb := range []string{Drain, Resume, Forget} {
+		handle("POST "+prefix+"/fleet/nodes/{node}/"+verb, o.changeNode(verb))
+	}
 	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
 		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
-			"GET models/NAME/receipt, POST models/NAME/load and POST models/NAME/unload", r.Method, r.URL.Path, prefix)
+			"GET models/NAME/receipt, POST models/NAME/load and /unload, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", r.Method, r.URL.Path, prefix)
 	})
 	return mux
 }
@@ -86,7 +93,11 @@ func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
 			open[model] = b.Open
 		}
 	}
-	return reply(w, Status{Server: o.Server(), Status: status, Jobs: open})
+	all := Status{Server: o.Server(), Status: status, Jobs: open}
+	if o.Fleet != nil {
+		all.Fleet = o.Fleet.Status()
+	}
+	return reply(w, all)
 }
 
 func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {

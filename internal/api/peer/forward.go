@@ -1,0 +1,126 @@
+package peer
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"os"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/reason"
+	"drayman/internal/relay"
+)
+
+// forward has another node run the request. With an error, it says whether a third might do better.
+func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdmission func(), out *delivery) (elsewhere bool, err error) {
+	to, known := s.Member.Peer(node)
+	if !known {
+		return true, lost(node, "it has left the fleet")
+	} else if uint64(len(live.Call.Body)) > math.MaxUint32 {
+		return true, reason.New(reason.BodyTooLarge, "a request above 4 GiB cannot be passed to another node; send it to %s itself", node)
+	}
+	s.forwarded.Add(1)
+	s.open.Add(1)
+	defer s.open.Add(-1)
+	r := receiver{out: out, onAdmission: onAdmission, lease: s.Member.Lease}
+	err = s.exchange(ctx, to, func(l *link) error {
+		if err := l.putJSON(carry, orderOf(live)); err != nil {
+			return err
+		}
+		return l.send(reqBody, live.Call.Body)
+	}, r.read)
+	switch {
+	case err == nil && r.failure == nil:
+		return false, nil
+	case err == nil:
+		return r.failure.Elsewhere, r.failure.refusal()
+	case ctx.Err() != nil || errors.Is(err, relay.ErrGone):
+		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
+			return false, why
+		}
+		return false, relay.ErrGone
+	}
+	s.Member.Missed(to, err)
+	s.Member.Log.Debug("a node failed a request", "node", node, "error", err)
+	if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded) {
+		return true, lost(node, "it stopped answering")
+	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return true, lost(node, "it closed the connection")
+	}
+	return true, lost(node, "the connection failed")
+}
+
+func lost(node, how string) error {
+	refusal := engine.Refuse(http.StatusServiceUnavailable, reason.NodeLost, "node %s had this request, and %s; try again", node, how)
+	refusal.Reason.RetryAfter = time.Second
+	return refusal
+}
+
+func orderOf(live api.Live) order {
+	call, ask := live.Call, &live.Request.Ask
+	call.Header, call.Body, call.Class, call.Deadline = call.Kept(), nil, ask.Class, ask.Deadline
+	return order{Call: call, Model: ask.Model, Trace: ask.Trace, MaxRunning: live.Config.Keys[call.Key].MaxRunning}
+}
+
+// receiver plays a reply's frames to the caller.
+type receiver struct {
+	out         *delivery
+	onAdmission func()
+	lease       time.Duration
+	failure     *failure
+}
+
+func (r *receiver) read(l *link) error {
+	for {
+		k, content, err := l.next()
+		switch {
+		case err != nil:
+			return err
+		case k == end && len(content) == 0:
+			return nil
+		case k == end:
+			return json.Unmarshal(content, &r.failure)
+		}
+		if err := r.play(k, content); err != nil {
+			return err
+		}
+		if r.out.delivered {
+			l.readLimit = r.lease
+		}
+	}
+}
+
+func (r *receiver) play(k kind, content []byte) (err error) {
+	switch k {
+	case admitted:
+		r.onAdmission()
+	case begin:
+		var o opening
+		if err := json.Unmarshal(content, &o); err != nil {
+			return err
+		}
+		r.out.Begin(o.Head, o.Timing)
+	case ran:
+		took, _ := binary.Varint(content)
+		r.out.Ran(time.Duration(took))
+	case event:
+		name, data, _ := bytes.Cut(content, []byte{'\n'})
+		err = r.out.Event(client.Event{Name: string(name), Data: data})
+	case heartbeat:
+		err = r.out.Heartbeat()
+	case write:
+		err = r.out.Write(content)
+	}
+	if err != nil {
+		return relay.ErrGone
+	}
+	return nil
+}

@@ -1,0 +1,265 @@
+package fleet
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/reason"
+	"drayman/internal/store"
+	"drayman/internal/suggest"
+)
+
+const (
+	longestBeat = time.Second
+	// shortestGap bounds the queries that calls of Refresh can cause.
+	shortestGap = 20 * time.Millisecond
+	// queryLimit is how long the database may take before it counts as down.
+	queryLimit = 3 * time.Second
+)
+
+// Options describe a node.
+type Options struct {
+	DB    *sql.DB
+	Name  string
+	Place string // the same at each start from one state folder, and on no other machine
+	Key   []byte // public; new at each start
+	Lease time.Duration
+	Log   *slog.Logger
+}
+
+// Member is this node in its fleet. Its methods are safe for concurrent use.
+type Member struct {
+	Options
+	Traffic Traffic
+
+	refresh chan chan struct{}
+	news    chan struct{}
+	joined  bool // it has had the name in this run; only Join and Run use this
+
+	member, drain, stopping atomic.Bool
+	merged                  atomic.Pointer[merged]
+
+	mu     sync.RWMutex
+	own    Report
+	peers  map[string]*peer
+	readAt time.Time
+	fault  error // of the last heartbeat
+}
+
+// Join takes the node's name, and refuses one that a live node has. If the database is down, Run goes on trying.
+func Join(ctx context.Context, o Options) (*Member, error) {
+	m := &Member{Options: o, refresh: make(chan chan struct{}), news: make(chan struct{}, 1), readAt: time.Now()}
+	m.own.Models = []Model{}
+	// A node that died with this name holds it until its lease ends. One that lives shows by its next heartbeat.
+	for last := time.Duration(-1); ; {
+		err := m.beat(ctx)
+		if !errors.Is(err, errNameTaken) {
+			if err != nil && !down(err) {
+				return nil, fmt.Errorf("join the fleet: %w", err)
+			}
+			m.note(err)
+			return m, nil
+		}
+		holder := m.peers[m.Name]
+		if holder != nil && holder.silent < last {
+			return nil, fmt.Errorf("the fleet already has a live node named %q, at %s; give this one another name with `fleet: {node: NAME}`",
+				m.Name, holder.report.Address)
+		}
+		if last < 0 {
+			m.Log.Info("another node had this name a moment ago; waiting to see if it is alive", "node", m.Name)
+		}
+		if last = 0; holder != nil {
+			last = holder.silent
+		}
+		select {
+		case <-time.After(leastBeat):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// leastBeat is below any node's time between heartbeats.
+const leastBeat = 50 * time.Millisecond
+
+func down(err error) bool { return store.Down(err) || errors.Is(err, context.DeadlineExceeded) }
+
+// Beat is the time between heartbeats.
+func (m *Member) Beat() time.Duration { return min(m.Lease/5, longestBeat) }
+
+// Run keeps the node's row and its view fresh until ctx ends, and then marks the node as stopped.
+func (m *Member) Run(ctx context.Context, report func() (Report, error)) {
+	var waiting []chan struct{}
+	for ctx.Err() == nil {
+		if own, err := report(); err == nil {
+			m.setOwn(own)
+		}
+		refused := m.Draining()
+		if err := m.beat(ctx); ctx.Err() == nil {
+			m.note(err)
+		}
+		if refused != m.Draining() {
+			continue // so that what it says of itself is from after the change
+		}
+		for _, done := range waiting {
+			close(done)
+		}
+		waiting = m.pause(ctx)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	if err := m.leave(ctx); err != nil {
+		m.Log.Warn("the fleet was not told of this stop, and will take the node for lost", "error", err)
+	}
+}
+
+// pause waits for the next heartbeat, and returns those who asked for it to be sooner.
+func (m *Member) pause(ctx context.Context) (waiting []chan struct{}) {
+	earliest, next := time.Now().Add(shortestGap), time.NewTimer(m.Beat())
+	defer next.Stop()
+	for {
+		select {
+		case done := <-m.refresh:
+			waiting = append(waiting, done)
+			next.Reset(time.Until(earliest))
+		case <-next.C:
+			return waiting
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Refresh returns once the table has been read anew, or that has failed, or ctx has ended.
+func (m *Member) Refresh(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	done := make(chan struct{})
+	select {
+	case m.refresh <- done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// beat writes the node's row and reads everyone's.
+func (m *Member) beat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	got, err := m.claim(ctx, m.Own(), !m.joined)
+	if err != nil {
+		return err
+	}
+	m.joined = m.joined || got
+	rows, err := m.readRows(ctx)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(rows, func(r row) bool { return r.name == m.Name }); got && i >= 0 {
+		if drain := rows[i].drain; m.drain.Swap(drain) != drain {
+			m.logDrain(drain)
+		}
+		rows = slices.Delete(rows, i, i+1)
+	}
+	m.member.Store(got)
+	m.see(rows, time.Now())
+	if !got {
+		return errNameTaken
+	}
+	return nil
+}
+
+func (m *Member) logDrain(drain bool) {
+	if drain {
+		m.Log.Warn("this node is drained, and takes no work from the fleet until `drayman fleet resume " + m.Name + "`")
+	} else {
+		m.Log.Info("this node takes work from the fleet again")
+	}
+}
+
+// note logs the heartbeat's outcome, when that changes.
+func (m *Member) note(err error) {
+	m.mu.Lock()
+	before := m.fault
+	m.fault = err
+	m.mu.Unlock()
+	switch taken := errors.Is(err, errNameTaken); {
+	case taken && !errors.Is(before, errNameTaken):
+		m.Log.Error("another node has taken this one's name, so this one is out of the fleet; give each its own `fleet.node`", "node", m.Name)
+	case err != nil && before == nil:
+		m.Log.Warn("cannot renew this node's place in the fleet; live requests go on among the nodes that it knows", "error", err)
+	case err == nil && before != nil:
+		m.Log.Info("this node has its place in the fleet again")
+	}
+}
+
+// Draining reports whether the node is to take no new work from the fleet.
+func (m *Member) Draining() bool { return m.drain.Load() || m.stopping.Load() || !m.member.Load() }
+
+// Stopping says that the node has begun to shut down.
+func (m *Member) Stopping() { m.stopping.Store(true) }
+
+// Drain tells a node to take no new work, or to take it again.
+func (m *Member) Drain(ctx context.Context, name string, drain bool) error {
+	return m.change(ctx, name, func(ctx context.Context) (bool, error) { return m.writeDrain(ctx, name, drain) })
+}
+
+// Forget removes a node that is stopped or lost, and its models with it.
+func (m *Member) Forget(ctx context.Context, name string) error {
+	return m.change(ctx, name, func(ctx context.Context) (bool, error) { return m.deleteLapsed(ctx, name) })
+}
+
+func (m *Member) change(ctx context.Context, name string, write func(context.Context) (bool, error)) error {
+	limited, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	done, err := write(limited)
+	if down(err) {
+		return reason.New(reason.StoreDown, "the fleet cannot be changed while its database is out of reach: %v", err)
+	} else if err != nil {
+		return err
+	}
+	if m.Refresh(ctx); done {
+		return nil
+	}
+	var names []string
+	for _, n := range m.Status().Nodes {
+		names = append(names, n.Name)
+	}
+	if slices.Contains(names, name) {
+		return reason.New(reason.Conflict, "node %q is alive, and would only join again; stop it first", name)
+	}
+	return reason.New(reason.NotFound, "there is no node %.100q%s; `drayman ps` lists them", name, suggest.Hint(name, names))
+}
+
+// merged is a configuration with the other nodes' models.
+type merged struct{ own, all *config.Config }
+
+// Config returns the configuration with every node's models in it. Those of stopped nodes are among them,
+// so that a job can wait for a node's return.
+func (m *Member) Config(own *config.Config) *config.Config {
+	if c := m.merged.Load(); c != nil && c.own == own {
+		return c.all
+	}
+	m.mu.RLock()
+	defer m.mu.RUnlock() // until it is stored, so that a change cannot slip between
+	var others []config.Model
+	for _, p := range m.sorted() {
+		for _, model := range p.report.Models {
+			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind})
+		}
+	}
+	c := &merged{own, own.WithModels(others)}
+	m.merged.Store(c)
+	return c.all
+}

@@ -1,0 +1,107 @@
+package fleet
+
+import "sync"
+
+// Traffic counts the requests that this node gives to each node, itself included, so that a burst does not
+// all go where the last figures showed room. Its zero value is ready for use.
+type Traffic struct {
+	mu      sync.Mutex
+	tallies map[lane]*tally
+}
+
+type lane struct{ node, model string }
+
+// A tally only grows. A request that is refused counts as admitted and ended.
+type tally struct {
+	sent     int
+	answered bool
+	Mark
+}
+
+// Mark is how far a lane's requests had come at some moment. Figures of that moment allow for those.
+type Mark struct{ admitted, ended int }
+
+// Open is how many requests the node had at that moment.
+func (m Mark) Open() int { return m.admitted - m.ended }
+
+func (t *Traffic) tally(node, model string) *tally {
+	found := t.tallies[lane{node, model}]
+	if found == nil {
+		if t.tallies == nil {
+			t.tallies = map[lane]*tally{}
+		}
+		found = &tally{}
+		t.tallies[lane{node, model}] = found
+	}
+	return found
+}
+
+// Mark returns the present mark, and whether the node has ever answered a request for the model.
+func (t *Traffic) Mark(node, model string) (mark Mark, answered bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	found := t.tally(node, model)
+	return found.Mark, found.answered
+}
+
+// Pick chooses and counts in one step, so that two requests do not both take the last free slot. Unless
+// final, it counts nothing and returns nil if Choose is not sure.
+func (t *Traffic) Pick(model string, options []Option, final bool) *Sent {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range options {
+		o := &options[i]
+		now := t.tally(o.Node, model)
+		// However old the figures are, it has at least the requests that are still out.
+		o.Extra = max(now.sent-o.Mark.admitted-(now.ended-o.Mark.ended), now.sent-now.ended-o.Busy)
+	}
+	chosen, sure := Choose(options)
+	if !sure && !final {
+		return nil
+	}
+	return t.send(chosen.Node, model)
+}
+
+// Send counts a request for which there was nothing to choose.
+func (t *Traffic) Send(node, model string) *Sent {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.send(node, model)
+}
+
+func (t *Traffic) send(node, model string) *Sent {
+	s := &Sent{Node: node, traffic: t, tally: t.tally(node, model)}
+	s.tally.sent++
+	return s
+}
+
+// Sent is one counted request.
+type Sent struct {
+	Node     string
+	traffic  *Traffic
+	tally    *tally
+	admitted bool
+}
+
+// Admitted says that the node's own figures allow for the request from now on.
+func (s *Sent) Admitted() {
+	s.traffic.mu.Lock()
+	defer s.traffic.mu.Unlock()
+	s.admit()
+}
+
+func (s *Sent) admit() {
+	if !s.admitted {
+		s.admitted = true
+		s.tally.admitted++
+	}
+}
+
+// End is called once, however the request ended.
+func (s *Sent) End(answered bool) {
+	s.traffic.mu.Lock()
+	defer s.traffic.mu.Unlock()
+	s.admit()
+	s.tally.ended++
+	s.tally.answered = s.tally.answered || answered
+}

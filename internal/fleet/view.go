@@ -1,0 +1,339 @@
+package fleet
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"drayman/internal/reason"
+)
+
+// failuresToWarn is how many calls in a row must fail before people are told. One is a restart or a hiccup.
+const failuresToWarn = 3
+
+// Peer is how to call another node.
+type Peer struct {
+	Name, Address string
+	Key           string
+}
+
+// peer is what is known of another node, from the table and from calling it.
+type peer struct {
+	row
+	models   map[string]figures
+	readAt   time.Time // of the row
+	heardAt  time.Time // its last answer
+	failures int       // since then
+	fault    error
+}
+
+type figures struct {
+	Model
+	mark Mark
+}
+
+// alive takes either source's word, so that the fleet holds together while the database is away.
+func (p *peer) alive(now time.Time) bool { return !p.stopped && p.quiet(now) < p.lease }
+
+func (p *peer) quiet(now time.Time) time.Duration {
+	return min(p.silent+now.Sub(p.readAt), now.Sub(p.heardAt))
+}
+
+func (p *peer) takesWork(now time.Time) bool { return p.alive(now) && !p.drain && !p.report.Refusing }
+
+// unreached is true of a node that writes its row, and yet does not answer.
+func (p *peer) unreached(now time.Time) bool { return p.failures >= failuresToWarn && p.alive(now) }
+
+func (p *peer) contact() Peer {
+	return Peer{Name: p.name, Address: p.report.Address, Key: string(p.key)}
+}
+
+func (m *Member) sorted() []*peer {
+	return slices.SortedFunc(maps.Values(m.peers), func(a, b *peer) int { return strings.Compare(a.name, b.name) })
+}
+
+// see takes up the other nodes' rows.
+func (m *Member) see(rows []row, now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	peers, fresh := map[string]*peer{}, false
+	for _, r := range rows {
+		p := m.peers[r.name]
+		if p == nil || !bytes.Equal(p.key, r.key) {
+			p = &peer{}
+			m.merged.Store(nil)
+		}
+		fresh = fresh || p.report.Address != r.report.Address
+		report := r.report
+		if now.Sub(p.heardAt) < r.silent { // its own word is newer
+			report = p.report
+		}
+		r.report = p.report
+		p.row, p.readAt, peers[r.name] = r, now, p
+		m.adopt(p, report)
+	}
+	if len(peers) != len(m.peers) {
+		m.merged.Store(nil)
+	}
+	m.peers, m.readAt = peers, now
+	if fresh {
+		select {
+		case m.news <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (m *Member) adopt(p *peer, report Report) {
+	if !slices.EqualFunc(p.report.Models, report.Models, func(a, b Model) bool {
+		return a.Name == b.Name && a.Class == b.Class && a.Kind == b.Kind && slices.Equal(a.Aliases, b.Aliases)
+	}) {
+		m.merged.Store(nil)
+	}
+	if slices.Contains(report.Unreached, m.Name) && !slices.Contains(p.report.Unreached, m.Name) && m.own.Address != "" {
+		m.Log.Warn(fmt.Sprintf("node %s cannot reach this one at %s, and so sends it no requests; %s", p.name, m.own.Address, reachAdvice))
+	}
+	p.report, p.models = report, map[string]figures{}
+	for _, model := range report.Models {
+		mark, _ := m.Traffic.Mark(p.name, model.Name)
+		p.models[model.Name] = figures{model, mark}
+	}
+}
+
+const reachAdvice = "check `listen`, `fleet.advertise` and the firewall"
+
+func (m *Member) setOwn(report Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	report.Refusing = m.Draining()
+	for _, p := range m.sorted() {
+		if p.unreached(time.Now()) {
+			report.Unreached = append(report.Unreached, p.name)
+		}
+	}
+	m.own = report
+}
+
+// Own is what this node last said of itself.
+func (m *Member) Own() Report {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.own
+}
+
+// News delivers a value when a node has appeared or moved.
+func (m *Member) News() <-chan struct{} { return m.news }
+
+// Peers returns the other nodes that may be running.
+func (m *Member) Peers() (all []Peer) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, p := range m.peers {
+		if !p.stopped && p.report.Address != "" {
+			all = append(all, p.contact())
+		}
+	}
+	return all
+}
+
+// Peer returns one of them.
+func (m *Member) Peer(name string) (Peer, bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.peers[name]; p != nil {
+		return p.contact(), true
+	}
+	return Peer{}, false
+}
+
+// Knows reports whether a key is that of a node in the table.
+func (m *Member) Knows(key []byte) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, p := range m.peers {
+		if !p.stopped && bytes.Equal(p.key, key) {
+			return true
+		}
+	}
+	return false
+}
+
+// Heard takes up a node's own word.
+func (m *Member) Heard(from Peer, report Report) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peers[from.Name]; p != nil && string(p.key) == from.Key {
+		if p.failures >= failuresToWarn {
+			m.Log.Info("a node answers again", "node", p.name)
+		}
+		p.heardAt, p.failures, p.fault = time.Now(), 0, nil
+		m.adopt(p, report)
+	}
+}
+
+// Missed notes that a call failed. Until the node is heard again, it gets only what no other can take.
+func (m *Member) Missed(to Peer, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.peers[to.Name]; p != nil && string(p.key) == to.Key {
+		if p.failures, p.fault = p.failures+1, err; p.failures == failuresToWarn && p.alive(time.Now()) {
+			m.Log.Warn("cannot reach a node; if it is running, "+reachAdvice+" there", "node", p.name, "address", to.Address, "error", err)
+		}
+	}
+}
+
+// Offers returns the other nodes that would take a request for the model, with their last figures. With a
+// variant, only those that have it count.
+func (m *Member) Offers(model, variant string) (options []Option) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	now := time.Now()
+	for _, p := range m.peers {
+		if f, ok := p.models[model]; ok && p.takesWork(now) && (variant == "" || slices.Contains(f.Variants, variant)) {
+			options = append(options, Option{
+				Node: p.name, Wait: fromMs(f.WaitMs), Run: fromMs(f.RunMs), Timed: f.Timed, Loaded: f.Loaded,
+				Slots: f.Slots, Busy: f.Running + f.Waiting, LastResort: p.failures > 0 || f.Refuses, Mark: f.mark,
+			})
+		}
+	}
+	return options
+}
+
+// HasVariant reports whether a name is a variant of the model on any other node.
+func (m *Member) HasVariant(model, name string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, p := range m.peers {
+		if slices.Contains(p.models[model].Variants, name) {
+			return true
+		}
+	}
+	return false
+}
+
+// OwnModel is what this node last said of one of its models.
+func (m *Member) OwnModel(name string) (model Model, run time.Duration) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if i := slices.IndexFunc(m.own.Models, func(m Model) bool { return m.Name == name }); i >= 0 {
+		model = m.own.Models[i]
+	}
+	return model, fromMs(model.RunMs)
+}
+
+func fromMs(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
+
+// Holders returns, by name, the other nodes that are alive, are not drained, and can serve the model.
+func (m *Member) Holders(model string) (holders []Holder) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	now := time.Now()
+	for _, p := range m.sorted() {
+		if f, ok := p.models[model]; ok && p.takesWork(now) && !f.Refuses {
+			holders = append(holders, Holder{Node: p.name, Loaded: f.Loaded, Slots: f.Slots, Busy: f.Running + f.Waiting})
+		}
+	}
+	return holders
+}
+
+// Describe returns a model as the other nodes that take work have it, from one that holds it if any does.
+func (m *Member) Describe(model string) (best Model, found bool) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	now := time.Now()
+	for _, p := range m.sorted() {
+		if f, ok := p.models[model]; ok && p.takesWork(now) && (!found || (f.Loaded && !best.Loaded)) {
+			best, found = f.Model, true
+		}
+	}
+	return best, found
+}
+
+// Absent says why no node takes a request for a model that only other nodes have.
+func (m *Member) Absent(model string) *reason.Error {
+	code, advice := reason.NodeLost, "start one, or add the model to another node"
+	var where []string
+	for _, n := range m.Status().Nodes {
+		if slices.ContainsFunc(n.Models, func(m Model) bool { return m.Name == model }) {
+			where = append(where, fmt.Sprintf("%s (%s)", n.Name, n.State))
+			if n.State == Draining || n.State == Drained {
+				code, advice = reason.Draining, "end the drain with `drayman fleet resume "+n.Name+"`"
+			}
+		}
+	}
+	why := reason.New(code, "model %q is only on nodes that take no work now: %s; %s", model, strings.Join(where, ", "), advice)
+	why.RetryAfter = m.Lease
+	return why
+}
+
+// Status describes the fleet from memory.
+func (m *Member) Status() *Status {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	now := time.Now()
+	s := &Status{Node: m.Name, Store: StoreStatus{State: "up", AgeMs: now.Sub(m.readAt).Milliseconds()}}
+	own := Node{Name: m.Name, Drain: m.drain.Load(), Report: m.own}
+	own.State = working(own.Drain, m.own)
+	if errors.Is(m.fault, errNameTaken) {
+		own.Warning = "another node has taken this name, so this one is out of the fleet"
+	} else if m.fault != nil {
+		s.Store.State, s.Store.Error = "down", m.fault.Error()
+	}
+	s.Nodes = []Node{own}
+	for _, p := range m.peers {
+		s.Nodes = append(s.Nodes, m.describe(p, now))
+	}
+	slices.SortStableFunc(s.Nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
+	for i := range s.Nodes {
+		s.Nodes[i].Warning = cmp.Or(s.Nodes[i].Warning, unreachedBy(s.Nodes, s.Nodes[i]))
+	}
+	return s
+}
+
+func (m *Member) describe(p *peer, now time.Time) Node {
+	n := Node{Name: p.name, State: working(p.drain, p.report), Drain: p.drain, SeenMs: p.quiet(now).Milliseconds(), Report: p.report}
+	if p.unreached(now) {
+		n.Warning = fmt.Sprintf("%s cannot reach it (%v); %s", m.Name, p.fault, reachAdvice)
+	}
+	if p.alive(now) {
+		return n
+	}
+	if n.State = Lost; p.stopped {
+		n.State = Stopped
+	}
+	// What it last said of its work is no longer so.
+	n.Load, n.Unreached, n.Models = Load{Budget: n.Load.Budget}, nil, []Model{}
+	for _, model := range p.report.Models {
+		n.Models = append(n.Models, Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, State: "unavailable"})
+	}
+	return n
+}
+
+// working is the state of a live node.
+func working(drain bool, r Report) State {
+	switch {
+	case drain && r.Refusing && r.Load.Running+r.Load.Waiting == 0:
+		return Drained
+	case drain || r.Refusing:
+		return Draining
+	}
+	return Serving
+}
+
+func unreachedBy(nodes []Node, target Node) string {
+	var by []string
+	for _, n := range nodes {
+		if slices.Contains(n.Unreached, target.Name) {
+			by = append(by, n.Name)
+		}
+	}
+	if by == nil || target.State == Lost || target.State == Stopped {
+		return ""
+	}
+	return strings.Join(by, ", ") + " cannot reach it; " + reachAdvice
+}

@@ -1,0 +1,11 @@
+-- One row for each node that has joined and has not been forgotten. Only its own node writes it, but for drain.
+CREATE TABLE nodes (
+    name     TEXT PRIMARY KEY,
+    place    TEXT NOT NULL,        -- its host and state folder, hashed: tells a restart from a namesake
+    key      BYTEA NOT NULL,       -- Ed25519, public; new at each start
+    lease_ms BIGINT NOT NULL,
+    seen_at  TIMESTAMPTZ NOT NULL, -- its last heartbeat, on this server's clock
+    stopped  BOOLEAN NOT NULL DEFAULT false,
+    drain    BOOLEAN NOT NULL DEFAULT false,
+    report   JSON NOT NULL         -- address, hardware, version, models and load
+) WITH (fillfactor = 30);          -- room for each heartbeat to stay in its page
