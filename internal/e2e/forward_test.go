@@ -1,0 +1,301 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/api"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/reason"
+	"drayman/internal/store/pgtest"
+	"drayman/internal/testkit/scripted"
+)
+
+// fleetNode is a server with a name in a fleet.
+type fleetNode struct {
+	*server
+	name, store, lease string
+}
+
+// newNodes returns nodes of one store, each with its own folders and journal. None runs yet.
+func newNodes(t *testing.T, names ...string) []*fleetNode {
+	first := newServer(t)
+	store := pgtest.URL(t)
+	var nodes []*fleetNode
+	for _, name := range names {
+		s := &server{T: t, dir: t.TempDir()}
+		s.journal, s.env = s.path("journal"), append(slices.Clone(first.env), "HOME="+s.path("home"))
+		nodes = append(nodes, &fleetNode{server: s, name: name, store: store, lease: "5s"})
+	}
+	return nodes
+}
+
+func (n *fleetNode) setUp(models, top object) {
+	n.Helper()
+	file := object{"store": n.store, "fleet": object{"node": n.name, "lease": n.lease}}
+	maps.Copy(file, top)
+	n.configure(models, file)
+}
+
+func (n *fleetNode) join(models, top object) {
+	n.Helper()
+	n.setUp(models, top)
+	n.start()
+}
+
+// hot configures scripted models that are loaded from the start, and fit together.
+func (n *fleetNode) hot(names ...string) object {
+	return n.models(script{}, object{"hot": true, "memory": "1GiB"}, names...)
+}
+
+func (n *fleetNode) sees(other *fleetNode, query string) gjson.Result {
+	n.Helper()
+	return n.status(fmt.Sprintf("fleet.nodes.#(name==%q).%s", other.name, query))
+}
+
+func (n *fleetNode) awaitNode(other *fleetNode, state string) {
+	n.Helper()
+	n.until(other.name+" is "+state, func() bool { return n.sees(other, "state").Str == state && n.sees(other, "address").Str == other.url })
+}
+
+// awaitLoaded waits until each node knows that each has the model ready.
+func awaitLoaded(model string, nodes ...*fleetNode) {
+	for _, n := range nodes {
+		for _, other := range nodes {
+			n.until(n.name+" knows that "+other.name+" is ready", func() bool {
+				return n.sees(other, fmt.Sprintf("models.#(name==%q).state", model)).Str == "ready"
+			})
+		}
+	}
+}
+
+func (n *fleetNode) served(r reply, model string) {
+	n.Helper()
+	n.answered(r, model)
+	n.equal("the node", r.header.Get(api.NodeHeader), n.name)
+}
+
+func (n *fleetNode) fleet(wantStatus int, args ...string) string {
+	n.Helper()
+	status, out := n.run(append([]string{"fleet"}, args...)...)
+	if status != wantStatus {
+		n.Fatalf("fleet %v: exit status %d, want %d: %s", args, status, wantStatus, out)
+	}
+	return out
+}
+
+func TestFleetCarriesARequestWhole(t *testing.T) {
+	nodes := newNodes(t, "front", "back")
+	front, back := nodes[0], nodes[1]
+	front.env, front.key = append(front.env, "OWNER=owner-secret", "AGENT=agent-secret"), "owner-secret"
+	front.join(front.hot("near"), object{"keys": object{
+		"owner": object{"env": "OWNER", "scope": "admin"}, "agent": object{"env": "AGENT", "class": "batch", "max_running": 1},
+	}})
+	back.join(object{
+		"far":    back.model(script{Name: "far"}, object{"aliases": []string{"gpt-*", "distant"}, "slots": 3, "memory": "1GiB"}),
+		"slow":   back.model(script{Name: "slow", HoldLoad: true}, object{"memory": "1GiB"}),
+		"broken": back.model(script{Name: "broken", ExitMessage: "no such tensor"}, object{"memory": "1GiB"}),
+	}, object{"heartbeat": "20ms", "max_body": "1MiB"})
+	front.awaitNode(back, "serving")
+	front.equal("models", gjson.Get(front.get("/v1/models", nil).body, "data.#.id").Raw, `["broken","far","near","slow","distant"]`)
+
+	front.served(front.do(ask{model: "near"}), "near")
+	whole := front.do(ask{model: "gpt-9", fields: object{"pad": strings.Repeat("a", 300<<10)}})
+	back.served(whole, "far")
+	front.contains(whole.header.Get("Server-Timing"), "queue;dur=", "load;dur=", "run;dur=")
+	front.equal("has an ETA", whole.header.Get("X-Drayman-Eta-Ms") != "", true)
+	back.served(front.do(ask{model: "distant", stream: true}), "far")
+
+	front.refused(front.do(ask{model: "fur"}), http.StatusNotFound, reason.UnknownModel, `"far"`)
+	front.refused(front.do(ask{model: "far", fields: object{"pad": strings.Repeat("a", 2<<20)}}), http.StatusRequestEntityTooLarge, reason.BodyTooLarge, "node back")
+	late := front.do(ask{model: "slow", header: header{"X-Drayman-Deadline": "1ms"}})
+	front.refused(late, http.StatusTooManyRequests, reason.DeadlineTooSoon)
+	front.equal("has Retry-After", late.header.Get("Retry-After") != "", true)
+	broken := front.do(ask{model: "broken", path: "/v1/messages", fields: object{"messages": []object{}}})
+	front.refused(broken, http.StatusBadGateway, reason.LoadFailed, "no such tensor")
+	front.equal("Anthropic's form", gjson.Get(broken.body, "type").Str, "error")
+
+	// The key's class and cap hold on a node whose file has no such key, and a header claims nothing.
+	asAgent := ask{model: "far", user: scripted.Held, stream: true, header: header{
+		"Authorization": "Bearer agent-secret", "X-Drayman-Class": "interactive", api.NodeHeader: "front", "X-Drayman-Key": "owner",
+	}}
+	first := front.send(asAgent)
+	<-first.speaking
+	second := front.send(asAgent)
+	back.served(front.do(ask{model: "far"}), "far")
+	back.awaitRequests(1)
+	back.equal("request", back.status("requests.0.[class,key]").Raw, `["batch","agent"]`)
+	first.leave()
+	<-second.speaking
+	second.leave()
+	back.awaitRequests(0)
+
+	waiting := front.send(ask{model: "slow", stream: true})
+	back.until("a heartbeat is due", func() bool { return back.status("requests.0.age_ms").Int() > 200 })
+	back.release()
+	back.served(waiting.wait(), "slow")
+	front.contains(waiting.wait().body, ": keep-alive")
+
+	front.refused(front.get("/drayman/v1/peer", nil), http.StatusForbidden, reason.Forbidden, "no API key")
+	_, out := front.run("ps")
+	front.contains(out, "Fleet of 2 nodes", "store is up", back.url)
+}
+
+func TestFleetChoosesAndDrains(t *testing.T) {
+	nodes := newNodes(t, "a", "b", "c")
+	a, b, c := nodes[0], nodes[1], nodes[2]
+	a.join(a.hot("chat"), nil)
+	b.join(b.hot("chat", "own"), nil)
+	c.join(c.hot("chat"), nil)
+	awaitLoaded("chat", nodes...)
+	for _, n := range nodes {
+		n.served(n.do(ask{model: "chat"}), "chat")
+	}
+
+	// A burst takes every node's one slot before any request waits.
+	burst := a.sendMany(3, ask{model: "chat", user: scripted.Held, stream: true})
+	for _, call := range burst {
+		<-call.speaking
+	}
+	a.contains(a.fleet(1, "drain", "B", "--timeout", "200ms"), "b has 1 running")
+	a.equal("state", c.sees(b, "state").Str, "draining")
+	for _, n := range nodes {
+		n.release()
+	}
+	for _, call := range burst {
+		a.answered(call.wait(), "chat")
+	}
+	a.contains(c.fleet(0, "drain", "b", "--wait"), "drained")
+
+	b.stop(syscall.SIGKILL) // and its name is its own again at once
+	b.start()
+	a.awaitNode(b, "drained")
+	if by := b.do(ask{model: "chat"}).header.Get(api.NodeHeader); by != "a" && by != "c" {
+		t.Errorf("a drained node's caller was served by %q", by)
+	}
+	b.served(b.do(ask{model: "own"}), "own")
+	a.refused(a.do(ask{model: "own"}), http.StatusServiceUnavailable, reason.Draining, "fleet resume b")
+	a.equal("models", gjson.Get(a.get("/v1/models", nil).body, "data.#.id").Raw, `["chat"]`)
+	b.fleet(0, "resume", "b")
+	b.served(a.do(ask{model: "own"}), "own")
+
+	a.contains(a.fleet(1, "forget", "b"), "stop it first")
+	a.contains(a.fleet(1, "drain", "bb"), `no node "bb"`)
+	a.fleet(2, "drain")
+	b.stop(syscall.SIGTERM)
+	a.awaitNode(b, "stopped")
+	a.refused(a.do(ask{model: "own"}), http.StatusServiceUnavailable, reason.NodeLost, "b (stopped)")
+	a.fleet(0, "forget", "b")
+	c.refused(c.do(ask{model: "own"}), http.StatusNotFound, reason.UnknownModel)
+
+	b.name = "a"
+	b.setUp(b.hot("chat"), nil)
+	status, out := b.run("serve")
+	b.equal("a namesake's exit status", status, 1)
+	b.contains(out, `live node named "a"`, a.url)
+}
+
+func TestFleetOutlivesItsNodes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for a frozen node")
+	}
+	nodes := newNodes(t, "a", "b")
+	a, b := nodes[0], nodes[1]
+	a.lease = "2s"
+	a.join(a.hot("chat"), nil)
+	b.join(b.hot("chat", "far"), nil)
+	awaitLoaded("chat", a, b)
+
+	// A request that waits on a node when it freezes is served by another.
+	a.fleet(0, "drain", "a")
+	held := a.hold("chat")
+	waiting := a.send(ask{model: "chat", stream: true})
+	b.awaitRequests(2)
+	b.must(b.cmd.Process.Signal(syscall.SIGSTOP))
+	defer b.cmd.Process.Signal(syscall.SIGCONT) //nolint:errcheck // it has been killed, unless the test failed
+	a.served(waiting.wait(), "chat")
+	a.refused(held.wait(), http.StatusOK, reason.NodeLost, "node b", "stopped answering")
+	b.must(b.cmd.Process.Signal(syscall.SIGCONT))
+	b.awaitRequests(0)
+
+	held = a.hold("far")
+	b.stop(syscall.SIGKILL)
+	a.refused(held.wait(), http.StatusOK, reason.NodeLost, "node b")
+	a.served(a.do(ask{model: "chat"}), "chat")
+	a.refused(a.do(ask{model: "far"}), http.StatusServiceUnavailable, reason.NodeLost)
+}
+
+func TestFleetForwardsWithoutItsStore(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for a lease to pass")
+	}
+	nodes := newNodes(t, "a", "b")
+	a, b := nodes[0], nodes[1]
+	line := pgtest.Through(t, a.store)
+	for _, n := range nodes {
+		n.store, n.lease = line.URL, "2s"
+		n.join(n.hot(n.name), nil)
+	}
+	a.awaitNode(b, "serving")
+	b.awaitNode(a, "serving")
+	line.Cut()
+	a.until("the store has been down for a lease", func() bool { return a.status("fleet.store.age_ms").Int() > 2100 })
+	a.equal("the store", a.status("fleet.store.state").Str, "down")
+	b.served(a.do(ask{model: "b"}), "b")
+	a.served(b.do(ask{model: "a", stream: true}), "a")
+	a.contains(a.fleet(1, "drain", "b"), "out of reach")
+	line.Heal()
+	a.until("the store is up", func() bool { return a.status("fleet.store.state").Str == "up" })
+}
+
+// A node of another fleet that sits at a member's address is not believed, and does not believe its caller.
+func TestFleetWarnsOfAWrongAddress(t *testing.T) {
+	nodes := newNodes(t, "a", "b", "stranger")
+	a, b, stranger := nodes[0], nodes[1], nodes[2]
+	stranger.store = pgtest.URL(t)
+	stranger.join(stranger.hot("far"), nil)
+	a.lease = "1500ms"
+	a.join(nil, nil)
+	b.join(b.hot("far"), object{"fleet": object{"node": "b", "lease": "2s", "advertise": stranger.url}})
+	b.until("b is told", func() bool { return strings.Contains(b.log(), "node a cannot reach this one at "+stranger.url) })
+	a.contains(a.sees(b, "warning").Str, "its key is not", "fleet.advertise")
+	a.refused(a.do(ask{model: "far"}), http.StatusServiceUnavailable, reason.NodeLost)
+	stranger.equal("requests at the stranger", stranger.story(scripted.Begin), "nothing")
+}
+
+func TestFleetKeepsAConversationWithItsCache(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs llama-server twice")
+	}
+	nodes := newNodes(t, "a", "b")
+	weights := gguftest.File(t, gguftest.Spec{Context: 4096})
+	for _, n := range nodes {
+		n.join(object{"chat": n.llama(weights, object{"hot": true})}, nil)
+	}
+	awaitLoaded("chat", nodes...)
+	messages := []object{{"role": "user", "content": strings.Repeat("Tell me more. ", 40)}}
+	var home string
+	var before int64
+	for turn := range 3 {
+		n := nodes[turn%2]
+		r := n.do(ask{model: "chat", fields: object{"messages": messages, "max_tokens": 4}})
+		if turn == 0 {
+			home = r.header.Get(api.NodeHeader)
+		}
+		n.equal(fmt.Sprint("the node of turn ", turn), r.header.Get(api.NodeHeader), home)
+		if cached := gjson.Get(r.body, "timings.cache_n").Int(); r.status != http.StatusOK || cached < before-1 {
+			t.Fatalf("turn %d reused %d of the %d tokens of the last prompt: %v", turn, cached, before, r)
+		}
+		if before = gjson.Get(r.body, "usage.prompt_tokens").Int(); before < 100 {
+			t.Fatalf("the prompt is too short to tell: %v", r)
+		}
+		messages = append(messages, object{"role": "assistant", "content": r.text}, object{"role": "user", "content": "And then?"})
+	}
+}
