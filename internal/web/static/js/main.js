@@ -1,0 +1,112 @@
+// The frame: who the user is, which page is shown, and whether the server answers.
+import { Refusal, get, key, link, own, remembered, sleep } from './api.js';
+import { h, notice, patch } from './dom.js';
+import { bench, result } from './pages/bench.js';
+import { campaigns } from './pages/campaigns.js';
+import { inspect } from './pages/inspect.js';
+import { live } from './pages/live.js';
+import { recipe, recipes } from './pages/recipes.js';
+
+const pages = [
+  { path: '', title: 'Live', show: live },
+  { path: 'bench', title: 'Bench', show: bench },
+  { path: 'result', under: 'bench', show: result },
+  { path: 'recipes', title: 'Recipes', show: recipes },
+  { path: 'recipe', under: 'recipes', show: recipe },
+  { path: 'inspect', title: 'Inspect', show: inspect },
+  { path: 'campaigns', title: 'Campaigns', show: campaigns },
+];
+
+const [main, nav, account, offline] = ['main', 'nav', '#account', '#offline'].map(name => document.querySelector(name));
+const theme = remembered('localStorage', 'drayman.theme');
+let session, leaving = new AbortController();
+
+function leave() {
+  leaving.abort();
+  leaving = new AbortController();
+  return leaving.signal;
+}
+
+// start finds out what the key allows, for as long as that takes.
+async function start() {
+  const signal = leave();
+  session = undefined;
+  while (!signal.aborted) {
+    try {
+      session = await get(own('dashboard/session'), signal);
+      offline.textContent = '';
+      return route();
+    } catch (error) {
+      if (error instanceof Refusal) return signIn(error);
+      if (!signal.aborted) showOffline(error);
+    }
+    await sleep(1000);
+  }
+}
+
+function route() {
+  if (!session) return;
+  const [, path, name = ''] = location.hash.match(/^#?\/?([^?]*)(?:\?(.*))?/);
+  const page = (session.admin && pages.find(p => p.path === path)) || pages[0];
+  const tab = pages.find(p => p.path === (page.under ?? page.path));
+  document.title = `${tab.title} · drayman`;
+  showFrame(tab);
+  main.replaceChildren();
+  page.show(main, { session, signal: leave(), query: new URLSearchParams(name) });
+}
+
+function showFrame(current) {
+  const tabs = session?.admin ? pages.filter(p => p.title) : [];
+  patch(nav, tabs.map(p => h('a', { href: `#/${p.path}`, 'aria-current': p === current && 'page' }, p.title)));
+  patch(account,
+    session && h('span', { class: 'dim small' }, [session.key && `key ${session.key}`, session.version].filter(Boolean).join(' · ')),
+    session?.has_keys && h('button', { type: 'button', 'data-key': 'key', onclick: signOut }, session.key ? 'Sign out' : 'Enter a key'),
+    h('button', { type: 'button', 'data-key': 'theme', 'aria-label': 'Switch between light and dark', onclick: switchTheme }, '◐'));
+}
+
+function signOut() {
+  key.set('');
+  signIn();
+}
+
+function signIn(refusal) {
+  leave();
+  session = undefined;
+  offline.textContent = '';
+  showFrame();
+  const input = h('input', { type: 'password', autocomplete: 'current-password', required: true });
+  function onsubmit(event) {
+    event.preventDefault();
+    key.set(input.value.trim());
+    start();
+  }
+  main.replaceChildren(h('form', { class: 'card sign-in', onsubmit },
+    h('h1', {}, 'Enter a key'),
+    h('p', { class: 'dim' }, 'An admin key shows everything. Any other gives the playground and its own jobs. The key stays in this tab.'),
+    refusal && (key.get() || refusal.status !== 401) && h('div', { role: 'alert' }, notice('bad', refusal.message)),
+    h('label', {}, 'API key', input),
+    h('button', { class: 'primary' }, 'Open the dashboard')));
+  input.focus();
+}
+
+function showOffline(error) {
+  offline.textContent ||= `drayman does not answer (${error.message}). What is shown may be out of date. Trying again…`;
+}
+
+function switchTheme() {
+  const system = matchMedia('(prefers-color-scheme: dark)').matches ? 'dark' : 'light';
+  const next = (theme.get() || system) === 'dark' ? 'light' : 'dark';
+  theme.set(next === system ? '' : next);
+  document.documentElement.dataset.theme = theme.get();
+}
+
+document.documentElement.dataset.theme = theme.get();
+document.getElementById('skip').onclick = event => {
+  event.preventDefault(); // the address names the page
+  main.focus();
+};
+link.addEventListener('up', () => { offline.textContent = ''; });
+link.addEventListener('down', event => showOffline(event.detail));
+link.addEventListener('refused', start);
+addEventListener('hashchange', route);
+start();

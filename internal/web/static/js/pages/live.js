@@ -1,0 +1,44 @@
+// The first page: the timeline, and the panels around it.
+import { get, own, poll } from '../api.js';
+import { h, notice, patch } from '../dom.js';
+import { jobsPanel } from '../panels/jobs.js';
+import { logsPanel } from '../panels/logs.js';
+import { memoryPanel } from '../panels/memory.js';
+import { playgroundPanel } from '../panels/playground.js';
+import { promisesPanel } from '../panels/promises.js';
+import { queuePanel } from '../panels/queue.js';
+import { storyPanel } from '../panels/story.js';
+import { History } from '../timeline/history.js';
+import { Timeline } from '../timeline/timeline.js';
+
+const column = (...parts) => h('div', { class: 'column' }, parts.map(part => part.element ?? part));
+
+export function live(main, { session, signal }) {
+  const jobs = jobsPanel(signal), playground = playgroundPanel(session, signal);
+  main.append(h('h1', { class: 'unseen' }, 'Live'));
+  if (!session.admin) {
+    const who = session.key ? `The key “${session.key}” is for inference` : 'Without a key, this network may use inference';
+    return main.append(
+      notice('unknown', `${who}, so this page has the playground and its own jobs. The timeline, the queue, the logs and the other pages `,
+        'show everyone’s work, and need a key with ', h('code', {}, 'scope: admin'), '.'),
+      h('div', { class: 'live' }, column(jobs), column(playground)));
+  }
+
+  const history = new History(session.classes), timeline = new Timeline(history, session.classes, signal);
+  const story = storyPanel(), queue = queuePanel(), memory = memoryPanel(), promises = promisesPanel(), logs = logsPanel(signal);
+  const trouble = h('div', { role: 'status', hidden: true });
+  main.append(trouble, h('div', { class: 'live' },
+    column(timeline, h('div', { class: 'pair' }, story.element, queue.element), jobs, logs),
+    column(memory, playground, promises)));
+
+  poll(signal, 500, async until => {
+    const [status, news] = await Promise.all([get(own('status'), until), get(own('timeline', { after: history.cursor }), until)]);
+    history.take(news);
+    timeline.update(status.models);
+    [story, promises].forEach(panel => panel.update(history));
+    [queue, memory, jobs, logs].forEach(panel => panel.update(status));
+    const refused = status.server.config_error;
+    trouble.hidden = !refused;
+    patch(trouble, refused && notice('bad', 'The last edit of the configuration was not taken up: ', refused));
+  });
+}

@@ -1,0 +1,45 @@
+// The known ways to launch a model, and one of them in full.
+import { card, cell, empty, facts, h, longCell, notice, patch, table } from '../dom.js';
+import { count, date } from '../words.js';
+import { address, page } from './page.js';
+
+const shown = 200;
+const measured = r => r.origin === 'tuned' || r.origin === 'validated';
+const hardware = r => [r.num_gpus > 1 && `${r.num_gpus} ×`, r.hardware].filter(Boolean).join(' ');
+const workload = r => [r.isl && `${r.isl} in`, r.osl && `${r.osl} out`, r.concurrency && `${r.concurrency} at once`].filter(Boolean).join(', ');
+
+const row = r => h('tr', { 'data-key': r.id },
+  longCell(h('a', { href: address('recipe', { id: r.id }) }, r.id)), longCell(r.model), cell(r.engine), cell(hardware(r)), cell(workload(r)), cell(r.label),
+  cell(h('span', { class: `tag ${measured(r) ? 'good' : ''}` }, r.origin)));
+
+function list({ recipes: all }) {
+  all.sort((a, b) => measured(b) - measured(a));
+  const body = h('div'), sum = h('span', { class: 'dim small', role: 'status' });
+  const search = h('input', { type: 'search', 'aria-label': 'Filter the recipes', placeholder: 'Filter: model, engine, card…', oninput: filter });
+  function filter() {
+    const words = search.value.toLowerCase().split(/\s+/);
+    const found = all.filter(r => words.every(word => [r.id, r.model, r.engine, r.hardware, r.label, r.origin].join(' ').toLowerCase().includes(word)));
+    sum.textContent = (found.length > shown ? `the first ${shown} of ` : '') + count(found.length, 'recipe');
+    patch(body, found.length === 0 ? empty('No recipe matches. This measures one for a model on this machine:', 'drayman tune MODEL')
+      : table('Recipes', ['Recipe', 'Model', 'Engine', 'Hardware', 'Workload', 'Profile', 'Origin'], found.slice(0, shown).map(row)));
+  }
+  filter();
+  return card('All recipes', '', [sum, search], body);
+}
+
+const text = (title, content) => content && card(title, '', null, h('pre', {}, content));
+
+const one = r => [
+  h('p', {}, h('a', { href: '#/recipes' }, '‹ All recipes')),
+  card(r.id, '', null, r.warnings?.map(warning => notice('unknown', warning)), facts([
+    ['Model', r.model], ['Engine', [r.engine, r.engine_version].filter(Boolean).join(' ')], ['Hardware', hardware(r)], ['Workload', workload(r)],
+    ['Profile', r.label], ['Context', r.context], ['Slots', r.slots], ['Origin', r.origin], ['Saved', r.saved && date(r.saved)],
+    ['Fingerprint', r.fingerprint], ['Notes', r.notes],
+  ])),
+  text('In a model of drayman.yaml', `recipe: ${r.id}`), text('Command', r.command), text('The engine’s options', r.config),
+  text('Evidence', r.evidence && JSON.stringify(r.evidence, null, 2)),
+];
+
+const about = 'How to launch a model for a workload. Those that were measured come first.';
+export const recipes = (main, context) => page(main, context, { title: 'Recipes', about, route: 'recipes', lay: list });
+export const recipe = (main, context) => page(main, context, { title: 'Recipes', about: 'One way to launch one model.', route: 'recipe', lay: one });

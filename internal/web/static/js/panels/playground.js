@@ -1,0 +1,101 @@
+// A streamed chat in any class, to try a model and to watch the scheduler answer.
+import { get, lines, poll, send } from '../api.js';
+import { card, h, notice, options, patch } from '../dom.js';
+import { count, duration } from '../words.js';
+
+// stream passes on each piece of an answer, and keeps the figures up to date.
+async function stream(request, className, signal, figures, onText) {
+  const began = performance.now();
+  const reply = await send('v1/chat/completions', {
+    method: 'POST', signal, headers: { 'Content-Type': 'application/json', 'X-Drayman-Class': className },
+    body: JSON.stringify({ ...request, stream: true, stream_options: { include_usage: true } }),
+  });
+  figures.promised = Number(reply.headers.get('X-Drayman-Eta-Ms'));
+  for await (const line of lines(reply)) {
+    if (!line.startsWith('data:')) continue;
+    const data = line.slice('data:'.length).trim();
+    if (data === '[DONE]') return void (figures.took = performance.now() - began);
+    const { error, usage, choices } = JSON.parse(data), delta = choices?.[0]?.delta ?? {};
+    if (error) throw new Error(error.message);
+    figures.tokens = usage?.completion_tokens ?? figures.tokens;
+    if (!delta.content && !delta.reasoning_content) continue;
+    figures.first ??= performance.now() - began;
+    onText(delta.content ?? '', delta.reasoning_content ?? '');
+  }
+  throw new Error('the answer broke off');
+}
+
+const summary = (model, className, f) => [
+  `${model}, ${className}`, f.promised && `promised ${duration(f.promised)}`, f.first && `first token ${duration(f.first)}`,
+  f.took && `took ${duration(f.took)}`, f.tokens && count(f.tokens, 'token'), f.stopped && 'stopped',
+].filter(Boolean).join(' · ');
+
+export function playgroundPanel(session, signal) {
+  const model = h('select', { name: 'model', required: true });
+  const className = h('select', { name: 'class' }, options(session.classes.filter(c => c.allowed).map(c => c.name)));
+  const chat = h('div', { class: 'chat', tabindex: 0, role: 'log', 'aria-label': 'Conversation' });
+  const prompt = h('textarea', { rows: 2, 'aria-label': 'Message', placeholder: 'Say something. Enter sends it.', onkeydown });
+  const go = h('button', { class: 'primary' }, 'Send');
+  let messages = [], running;
+
+  function onkeydown(event) {
+    if (event.key === 'Escape') running?.abort();
+    if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    if (!running) prompt.form.requestSubmit();
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (running) return running.abort();
+    if (!prompt.value.trim()) return prompt.focus();
+    running = new AbortController();
+    go.textContent = 'Stop';
+    chat.setAttribute('aria-busy', 'true'); // or a screen reader would speak every token
+    await ask(prompt.value, model.value, className.value);
+    chat.removeAttribute('aria-busy');
+    go.textContent = 'Send';
+    running = undefined;
+  }
+
+  async function ask(content, name, asClass) {
+    const thought = new Text(), answer = new Text(), figures = {}, note = h('p', { class: 'dim small' }, 'Waiting…');
+    const turn = h('div', {}, h('p', { class: 'said dim' }, thought), h('p', { class: 'said answer' }, answer), note);
+    const earlier = messages, question = { role: 'user', content };
+    chat.append(h('p', { class: 'said user' }, content), turn);
+    chat.scrollTop = chat.scrollHeight;
+    prompt.value = '';
+    try {
+      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, running.signal]), figures, (text, thinking) => {
+        const atEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
+        thought.appendData(thinking);
+        answer.appendData(text);
+        note.textContent = summary(name, asClass, figures);
+        if (atEnd) chat.scrollTop = chat.scrollHeight;
+      });
+    } catch (error) {
+      figures.stopped = running.signal.aborted;
+      if (!figures.stopped) turn.append(notice('bad', error.message));
+      if (!answer.data) prompt.value ||= content; // so that it can be sent again
+    }
+    note.textContent = summary(name, asClass, figures);
+    chat.scrollTop = chat.scrollHeight;
+    if (answer.data) earlier.push(question, { role: 'assistant', content: answer.data });
+  }
+
+  function clear() {
+    running?.abort();
+    messages = [];
+    chat.replaceChildren();
+  }
+
+  poll(signal, 5000, async until => {
+    const { data } = await get('v1/models', until);
+    patch(model, options(data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id)));
+  });
+  return {
+    element: card('Playground', 'playground', h('button', { type: 'button', onclick: clear }, 'Clear'), chat,
+      h('form', { onsubmit },
+        h('div', { class: 'row small' }, h('label', {}, 'Model', model), h('label', {}, 'Class', className)), prompt, go)),
+  };
+}

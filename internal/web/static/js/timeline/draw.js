@@ -1,0 +1,118 @@
+// Draws the lanes and their axis. A view is { from, to, now, width }.
+import { classSign, clock, duration, spaced } from '../words.js';
+import { end } from './history.js';
+import { Pen, titled, tone } from './pen.js';
+
+const steps = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].map(s => s * 1000);
+const quietStops = ['idle', 'unloaded', 'reconfigured', 'shutting_down'];
+
+export const stopTone = code => quietStops.includes(code) ? 'dim' : 'bad';
+export const xOf = (view, time) => (time - view.from) / (view.to - view.from) * view.width;
+
+// boxOf is at least wide enough to see, and ends just out of view, so that a long life costs no more than a short one.
+export function boxOf(view, item, from, to) {
+  const [x, right] = [from, Math.min(to ?? Infinity, view.now)].map(time => Math.min(Math.max(xOf(view, time), -20), view.width + 20));
+  return { x, y: item.y, w: Math.max(right - x, 2), h: item.height };
+}
+
+function ticks(view) {
+  const step = steps.find(ms => ms / (view.to - view.from) * view.width >= 90) ?? steps.at(-1), all = [];
+  for (let time = Math.ceil(view.from / step) * step; time < Math.min(view.to, view.now); time += step) all.push(time);
+  return all;
+}
+
+export function drawAxis(canvas, view) {
+  const pen = new Pen(canvas, view.width, 20), now = xOf(view, view.now);
+  for (const time of ticks(view)) {
+    const x = xOf(view, time);
+    if (x > 30 && x < now - 50) pen.label({ x: x - 31, y: 0, w: 66, h: 18 }, 'dim', clock(time));
+  }
+  pen.label({ x: now - 17, y: 0, w: 34, h: 18 }, 'ink', 'now');
+}
+
+export function drawLane(canvas, view, { items, height }, cuts, chosen) {
+  const pen = new Pen(canvas, view.width, height), now = xOf(view, view.now);
+  for (const time of ticks(view)) pen.line(xOf(view, time), 0, xOf(view, time), height, 'rule', 0.7);
+  if (now < view.width) pen.fill({ x: now, y: 0, w: view.width - now, h: height }, 'sunk', 1, 0);
+  // A band through every lane ties the work that gave way to the work that it gave way to.
+  for (const by of cuts) {
+    const band = boxOf(view, { y: 0, height }, by.from, by.to);
+    pen.fill(band, tone(by.class), 0.07, 0);
+    pen.line(band.x, 0, band.x, height, tone(by.class), 0.55);
+  }
+  for (const item of items) painters[item.kind](pen, item, (from, to) => boxOf(view, item, from, to), view);
+  pen.line(now, 0, now, height, 'dim', 0.8);
+  if (chosen) {
+    const { x, y, w, h } = boxOf(view, chosen, chosen.from, chosen.record.to);
+    pen.outline({ x: x - 2, y: y - 2, w: w + 4, h: h + 4 }, 'ink', [], 2);
+  }
+}
+
+const painters = { worker: paintWorker, request: paintRequest, crowd: paintCrowd };
+
+function paintWorker(pen, { record: w, next }, box, view) {
+  const loading = box(w.from, w.ready ?? w.to), freezes = w.freezes ?? [];
+  if (w.ready) {
+    pen.loaded(box(w.ready, w.to));
+    pen.label(box(w.ready, freezes.find(f => end(f) > view.from)?.from ?? w.to), 'good', 'loaded');
+  }
+  pen.loading(loading);
+  pen.label(loading, 'warn', `loading ${duration((w.ready ?? w.to ?? view.now) - w.from)}`, 'loading');
+  for (const freeze of freezes.filter(f => end(f) > view.from)) {
+    pen.frozen(box(freeze.from, freeze.to));
+    pen.label(box(freeze.from, freeze.to), 'ice', '❄ frozen', '❄');
+  }
+  if (w.reason) {
+    const after = box(w.to, next), code = `✕ ${spaced(w.reason.code)}`;
+    pen.stopped(after, stopTone(w.reason.code));
+    if (after.x > 0) pen.label(after, stopTone(w.reason.code), `${code}: ${w.reason.message}`, `${code}: ${w.reason.message.split(/[,;]/)[0]}`, code, '✕');
+  }
+}
+
+function paintRequest(pen, { record: r, from, next }, box, view) {
+  const began = r.turns[0]?.from ?? r.to;
+  if (box(from, began).w > 2 || r.turns.length === 0) pen.waiting(box(from, began), r.class);
+  for (const [i, turn] of r.turns.entries()) {
+    const run = box(turn.from, turn.to), name = r.purpose ? `${classSign(r.class)} ${r.purpose}` : titled(r.class);
+    const freezes = turn.freezes.filter(f => end(f) > view.from);
+    pen.running(run, r.class);
+    const texts = i === 0 ? [name, classSign(r.class)] : [`${name} · resumed`, '▸ resumed', '▸'];
+    pen.label(box(turn.from, freezes[0]?.from ?? turn.to), 'on-class', ...texts);
+    for (const freeze of freezes) {
+      const still = box(Math.max(freeze.from, turn.from), Math.min(end(freeze), end(turn)));
+      pen.frozen(still);
+      pen.label(still, 'ice', freeze.by ? `❄ frozen for ${freeze.by.model}` : '❄ frozen', '❄ frozen', '❄');
+    }
+    const back = r.turns[i + 1]?.from ?? r.to;
+    if (turn.to && back !== turn.to) {
+      const pause = box(turn.to, back), word = turn.interrupted ? 'paused' : 'waiting';
+      pen.interrupted(pause, r.class);
+      pen.label(pause, tone(r.class), turn.by ? `‖ paused for ${turn.by.model}` : `‖ ${word}`, `‖ ${word}`, '‖');
+    }
+  }
+  if (r.to && r.outcome !== 'answered') {
+    const after = box(r.to, next), colour = r.outcome === 'abandoned' ? 'dim' : 'bad';
+    pen.stopped(after, colour);
+    pen.label(after, colour, `✕ ${spaced(r.outcome)}`, '✕');
+  }
+}
+
+function paintCrowd(pen, { record: c, peak }, box) {
+  const { x, y, w, h } = box(c.from, c.to);
+  for (const [n, colour, alpha] of [[c.count, tone(c.class), 0.45], [c.failed, 'bad', 1]]) {
+    const tall = Math.max(h * n / peak, 2);
+    if (n > 0) pen.fill({ x, y: y + h - tall, w: Math.max(w - 1, 1), h: tall }, colour, alpha, 1);
+  }
+  pen.label({ x, y, w, h }, 'ink', `+${c.count}`);
+}
+
+// legend has a name and a way to draw each entry.
+export const legend = classes => [
+  ...classes.map(({ name }) => [titled(name), (pen, box) => pen.running(box, name)]),
+  ['waiting', (pen, box) => pen.waiting(box)],
+  ['paused', (pen, box) => pen.interrupted(box)],
+  ['loading', (pen, box) => pen.loading(box)],
+  ['loaded', (pen, box) => pen.loaded(box)],
+  ['frozen', (pen, box) => pen.frozen(box)],
+  ['evicted', (pen, box) => { pen.loaded({ ...box, w: 18 }); pen.stopped({ ...box, x: 18 }, 'bad'); }],
+];

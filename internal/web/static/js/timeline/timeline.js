@@ -1,0 +1,146 @@
+// The timeline: its lanes, the stretch of time that is in view, and the details of one item.
+import { card, empty, h, patch } from '../dom.js';
+import { duration } from '../words.js';
+import { describe } from './details.js';
+import { boxOf, drawAxis, legend } from './draw.js';
+import { end } from './history.js';
+import { Lane } from './lane.js';
+import { pack } from './layout.js';
+import { Pen, readPalette } from './pen.js';
+
+const spans = [5, 10, 30, 60, 120, 300, 900, 3600].map(s => s * 1000);
+const ahead = 24; // pixels to the right of now
+const calm = matchMedia('(prefers-reduced-motion: reduce)');
+
+export class Timeline {
+  #lanes = new Map();
+  #models = [];
+  #span = 60_000;
+  #paused; // the time at the right, while that is not now
+  #stale = true;
+  #chosen = {};
+
+  constructor(history, classes, signal) {
+    this.history = history;
+    const button = (text, label, onclick) => h('button', { type: 'button', 'aria-label': label, title: label, onclick }, text);
+    this.axis = h('canvas', { 'aria-hidden': 'true' });
+    this.list = h('div', { onkeydown: event => this.#press(event), onpointermove: event => this.#drag(event) });
+    this.nothing = h('div', { hidden: true }, empty('No model is configured yet. Add one under “models” in drayman.yaml, and it appears here.'));
+    this.zoom = h('output', { 'aria-label': 'Time in view' }, duration(this.#span));
+    this.pause = button('Pause', false, () => this.#hold(this.#paused ? undefined : history.now));
+    this.details = h('div', { class: 'details', 'aria-hidden': 'true' });
+    this.spoken = h('div', { class: 'unseen', role: 'status' });
+    this.swatches = legend(classes).map(([name, paint]) => ({ name, paint, canvas: h('canvas', { 'aria-hidden': 'true' }) }));
+    this.element = card('Timeline', 'timeline', [
+      button('‹', 'Earlier', () => this.#pan(-this.#span / 3)), button('›', 'Later', () => this.#pan(this.#span / 3)),
+      button('−', 'Zoom out', () => this.#zoom(1)), this.zoom, button('+', 'Zoom in', () => this.#zoom(-1)), this.pause,
+    ],
+    h('div', {}, h('div', { class: 'axis' }, this.axis), this.list, this.nothing, this.details),
+    h('ul', { class: 'legend', 'aria-label': 'Legend' }, this.swatches.map(s => h('li', {}, s.canvas, s.name))),
+    h('p', { id: 'timeline-keys', class: 'unseen' }, 'Left and right choose a worker or a request; with Shift they move in time. Plus and minus zoom. Space pauses.'),
+    this.spoken);
+    this.#animate(signal);
+  }
+
+  // update takes the models' status, and whatever the history has learned.
+  update(models = this.#models) {
+    this.#models = models;
+    const names = new Set(models.map(m => m.name)), since = (this.#paused ?? this.history.now) - this.#span;
+    for (const [name, lane] of this.history.lanes) if (lane.workers.some(w => end(w) > since)) names.add(name);
+    for (const [name, lane] of this.#lanes) {
+      if (names.has(name)) continue;
+      lane.element.remove();
+      this.#lanes.delete(name);
+    }
+    for (const [i, name] of [...names].entries()) {
+      if (!this.#lanes.has(name)) this.#lanes.set(name, new Lane(name, (...choice) => this.#choose(...choice)));
+      const lane = this.#lanes.get(name);
+      if (this.list.children[i] !== lane.element) this.list.insertBefore(lane.element, this.list.children[i] ?? null);
+      lane.show(models.find(m => m.name === name));
+      lane.groups = pack(this.history.lane(name), this.history.priority);
+    }
+    this.nothing.hidden = names.size > 0;
+    this.#stale = true;
+  }
+
+  #choose(lane, item, spoken) {
+    if (!item && lane !== this.#chosen.lane) return;
+    for (const other of this.#lanes.values()) other.chosen = other === lane ? item?.id : undefined;
+    if (spoken) patch(this.spoken, item ? describe(item, this.history.now) : 'Nothing in view.');
+    this.#chosen = { lane };
+    this.#stale = true;
+  }
+
+  #hold(time) {
+    this.#paused = time;
+    this.pause.textContent = time ? 'Go live' : 'Pause';
+    this.pause.classList.toggle('primary', Boolean(time));
+    this.#stale = true;
+  }
+
+  #pan(ms) {
+    const to = (this.#paused ?? this.history.now) + ms;
+    this.#hold(to < this.history.now ? to : undefined);
+  }
+
+  #zoom(by) {
+    this.#span = spans[spans.indexOf(this.#span) + by] ?? this.#span;
+    this.zoom.textContent = duration(this.#span);
+    this.#stale = true;
+  }
+
+  #press(event) {
+    if (event.target.tagName !== 'CANVAS' || event.ctrlKey || event.metaKey || event.altKey) return;
+    const zoom = { '-': 1, '+': -1, '=': -1 }[event.key], pan = event.shiftKey && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (zoom) this.#zoom(zoom);
+    else if (pan) this.#pan(pan * this.#span / 3);
+    else if (event.key === ' ') this.pause.click();
+    else return;
+    event.preventDefault();
+  }
+
+  #drag(event) {
+    if (event.target.tagName === 'CANVAS' && event.buttons === 1 && event.movementX) this.#pan(-event.movementX / this.axis.clientWidth * this.#span);
+  }
+
+  // animate draws when something has changed or time has moved by a pixel, and spends at most a fifth of the time on it.
+  #animate(signal) {
+    let drawn = 0, rested = 0, width = 0;
+    const frame = time => {
+      if (signal.aborted) return;
+      requestAnimationFrame(frame);
+      if (readPalette() || width !== this.axis.clientWidth) {
+        this.swatches.forEach(s => s.paint(new Pen(s.canvas, 26, 14), { x: 1, y: 1, w: 24, h: 12 }));
+        this.#stale = true;
+      }
+      width = this.axis.clientWidth;
+      const moved = !this.#paused && !calm.matches && time - drawn > Math.max(this.#span / width, 30);
+      if (width <= ahead || time < rested || !(this.#stale || moved)) return;
+      const began = performance.now();
+      this.#draw(width);
+      [drawn, rested, this.#stale] = [time, time + 5 * (performance.now() - began), false];
+    };
+    requestAnimationFrame(frame);
+  }
+
+  #draw(width) {
+    const now = this.history.now, right = this.#paused ?? now;
+    const view = { from: right - this.#span, to: right + this.#span * ahead / (width - ahead), now, width };
+    const causes = new Map(this.history.cuts.filter(({ by }) => by && by.from < view.to && end(by) > view.from).map(({ by }) => [by.id, by]));
+    drawAxis(this.axis, view);
+    let details;
+    for (const lane of this.#lanes.values()) {
+      const item = lane.draw(view, causes.values());
+      if (item) details = { lane, item };
+    }
+    patch(this.details, details && describe(details.item, now));
+    if (details) this.#place(details.lane.canvas.getBoundingClientRect(), boxOf(view, details.item, details.item.from, details.item.record.to));
+  }
+
+  // place puts the details below their item, or above it where there is no room, and always on the screen.
+  #place(lane, box) {
+    const { offsetWidth: w, offsetHeight: tall } = this.details, below = lane.top + box.y + box.h + 8;
+    this.details.style.left = `${Math.max(4, Math.min(lane.left + Math.max(box.x, 0), document.documentElement.clientWidth - w - 4))}px`;
+    this.details.style.top = `${below + tall < innerHeight ? below : Math.max(4, lane.top + box.y - tall - 8)}px`;
+  }
+}
