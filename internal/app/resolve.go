@@ -112,7 +112,7 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	m := r.model
 	l.Env, l.Memory = overlay(l.Env, m.Env), overlay(l.Memory, m.Memory)
 	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
-	l.Ready = cmp.Or(m.Ready, l.Ready)
+	l.Ready, l.Address = cmp.Or(m.Ready, l.Ready), m.Address
 	l.LoadTimeout, l.StallTimeout, l.MemoryLimit = m.LoadTimeout, m.StallTimeout, m.MemoryLimit
 	if r.checkpoints(&l) {
 		l.Command = append(l.Command, "--slot-save-path", checkpoint.Dir(r.stateDir))

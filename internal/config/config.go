@@ -79,8 +79,10 @@ type Model struct {
 
 	Cmd  []string
 	Stop []string
-	Env  map[string]string
-	Dir  string // working folder: that of the file
+	// Address is where Cmd listens if it cannot be told. Left out when empty, it changes no older model's version.
+	Address string `json:",omitempty"`
+	Env     map[string]string
+	Dir     string // working folder: that of the file
 
 	URL          string
 	Token        string // value of the variable that `api_key_env` names

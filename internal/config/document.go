@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 )
 
@@ -106,6 +107,10 @@ func appendJSON(out []byte, n *node) []byte {
 	}
 	if bare := strings.ToLower(n.text); !n.quoted && json.Valid([]byte(bare)) && !strings.ContainsAny(bare, `"[{`) {
 		return append(out, bare...)
+	}
+	// YAML has more ways to write a number than JSON: .9, 1. and +2.
+	if f, err := strconv.ParseFloat(n.text, 64); !n.quoted && err == nil && strings.Trim(n.text, "+-.0123456789eE") == "" && strings.ContainsAny(n.text, ".+") {
+		return strconv.AppendFloat(out, f, 'g', -1, 64)
 	}
 	return appendString(out, n.text)
 }

@@ -72,6 +72,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"recipe":        func(f field) { m.Recipe = strings.ToLower(d.text(f)) },
 		"cmd":           func(f field) { m.Cmd = d.command(f) },
 		"stop":          func(f field) { m.Stop = d.command(f) },
+		"address":       func(f field) { m.Address = d.url(f) },
 		"env":           func(f field) { m.Env = d.env(f) },
 		"url":           func(f field) { m.URL = d.url(f) },
 		"api_key_env":   func(f field) { m.Token = d.secret(f) },
@@ -98,7 +99,7 @@ func sortsFor(key string) []string {
 		return []string{"source"}
 	case "engine_path", "args":
 		return []string{"source", "engine"}
-	case "stop":
+	case "stop", "address":
 		return []string{"cmd"}
 	case "env", "memory", "memory_limit", "expect", "replicas", "unload_after":
 		return []string{"source", "cmd", "engine"}
@@ -155,9 +156,21 @@ func (d *decoder) checkModel(m *Model, e entry) {
 	if m.OwnWorker() && (sort == "cmd" || sort == "url") {
 		d.fail(e.value.place("engine"), "drayman starts %s itself: give it a source, or remove engine", m.Engine)
 	}
+	d.checkPlaceholders(m, e)
+}
+
+func (d *decoder) checkPlaceholders(m *Model, e entry) {
 	all := strings.Join(slices.AppendSeq(slices.Clone(m.Cmd), maps.Values(m.Env)), " ")
-	if len(m.Cmd) > 0 && !strings.Contains(all, launch.PortVar) && !strings.Contains(all, launch.SocketVar) {
-		d.fail(e.value.place("cmd"), "cmd must say where to listen: put ${PORT} or ${SOCKET} in it or in env (for a server that already runs, use url)")
+	switch told := strings.Contains(all, launch.PortVar) || strings.Contains(all, launch.SocketVar); {
+	case len(m.Cmd) > 0 && !told && m.Address == "":
+		d.fail(e.value.place("cmd"), "cmd must say where to listen: put ${PORT} or ${SOCKET} in it or in env (for a fixed port, set address; for a server that already runs, use url)")
+	case told && m.Address != "":
+		d.fail(e.value.place("address"), "${PORT} or ${SOCKET} already says where the server listens: remove address")
+	case m.Replicas > 1 && m.Address != "":
+		d.fail(e.value.place("replicas"), "replicas cannot share one address: put ${PORT} in cmd instead")
+	}
+	if name := launch.Unset(slices.Concat([]string{all}, m.Stop, m.Args)); name != "" && !d.noSecrets {
+		d.fail(e.key.position, "model %q uses ${env.%s}, which is not set: export it before starting drayman", m.Name, name)
 	}
 }
 
@@ -192,8 +205,11 @@ func (d *decoder) source(f field) string {
 }
 
 func (d *decoder) ready(f field) string {
+	if f.text == launch.AnyAnswer {
+		return f.text
+	}
 	if !strings.HasPrefix(f.text, "/") || strings.Contains(f.text, " ") || hasControl(f.text) {
-		d.fail(f.position, "ready must be a path that starts with /, such as /health")
+		d.fail(f.position, "ready must be a path that starts with /, such as /health, or none")
 	}
 	return f.text
 }

@@ -45,7 +45,11 @@ const (
 const (
 	PortVar   = "${PORT}"   // a free loopback port
 	SocketVar = "${SOCKET}" // a private unix socket, whose name ends in .sock
+	PIDVar    = "${PID}"    // in a stop command, the process that was started
 )
+
+// AnyAnswer, as Ready, takes a server for ready once it answers at all.
+const AnyAnswer = "none"
 
 // Launch is everything needed to start one worker, or to reach one that runs elsewhere.
 type Launch struct {
@@ -56,6 +60,7 @@ type Launch struct {
 	Dir     string            // working folder
 	Stop    []string          // run to stop the worker, before any signal
 	URL     string            // a server that drayman neither starts nor stops
+	Address string            // the base URL of a Command that cannot be told where to listen
 	Token   string            // bearer token that the worker wants, if any
 	Weights []string          // files that the worker reads
 

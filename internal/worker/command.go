@@ -52,6 +52,10 @@ func uses(l *launch.Launch, placeholder string) bool {
 	return slices.ContainsFunc(words, func(s string) bool { return strings.Contains(s, placeholder) })
 }
 
+func (c *command) needsPID() bool {
+	return c != nil && slices.ContainsFunc(c.Args, func(arg string) bool { return strings.Contains(arg, launch.PIDVar) })
+}
+
 // withoutSecrets returns a copy that may be written to disk.
 func (c *command) withoutSecrets() *command {
 	if c == nil {
@@ -74,7 +78,7 @@ func (c *command) environ() []string {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
-		env = append(env, name+"="+c.Env[name])
+		env = append(env, name+"="+launch.WithEnv(c.Env[name]))
 	}
 	return env
 }
@@ -85,7 +89,7 @@ func (c *command) program() string {
 	if strings.Contains(name, "/") {
 		return name
 	}
-	for _, dir := range filepath.SplitList(c.Env["PATH"]) {
+	for _, dir := range filepath.SplitList(launch.WithEnv(c.Env["PATH"])) {
 		if !filepath.IsAbs(dir) {
 			dir, _ = filepath.Abs(filepath.Join(c.Dir, dir))
 		}
@@ -100,6 +104,9 @@ func (c *command) program() string {
 // A session of its own would also take it out of drayman's scheduling group, where nice has no effect on it.
 func (c *command) build(ctx context.Context) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.program(), c.Args[1:]...)
+	for i, arg := range c.Args[1:] { // only now, so that no record or log has the values
+		cmd.Args[1+i] = launch.WithEnv(arg)
+	}
 	cmd.Dir, cmd.Env = c.Dir, c.environ()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return cmd

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -276,8 +278,18 @@ func (p *Process) runStopCommand(timeout time.Duration) {
 	if p.stopCommand == nil {
 		return
 	}
+	stop := *p.stopCommand
+	if stop.needsPID() {
+		if !slices.Contains(p.PIDs(), p.PID()) {
+			return // the number may be another process's by now
+		}
+		stop.Args = slices.Clone(stop.Args)
+		for i, arg := range stop.Args {
+			stop.Args[i] = strings.ReplaceAll(arg, launch.PIDVar, strconv.Itoa(p.PID()))
+		}
+	}
 	out := &lineWriter{mask: p.output.mask, emit: p.log.add}
-	err := p.stopCommand.run(timeout, out)
+	err := stop.run(timeout, out)
 	out.Close()
 	if err != nil {
 		p.log.Note("the stop command failed: %v", err)

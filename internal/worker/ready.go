@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"drayman/internal/client"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 )
 
@@ -30,6 +31,9 @@ const (
 )
 
 func (p *Process) readyPath() string {
+	if p.launch.Ready == launch.AnyAnswer {
+		return modelsPath
+	}
 	return "/" + strings.TrimPrefix(cmp.Or(p.launch.Ready, defaultReady), "/")
 }
 
@@ -61,7 +65,11 @@ func (p *Process) WaitReady(ctx context.Context) error {
 	case loading.Err() != nil:
 		advice := "raise the model's `load_timeout` if it needs longer"
 		if at := p.Endpoint(); notListening(last.err) && p.cmd != nil && at.Socket == "" {
-			advice = fmt.Sprintf("check that it listens on %s, as ${PORT} tells it, or %s", strings.TrimPrefix(at.URL, "http://"), advice)
+			how := "${PORT} tells it"
+			if p.launch.Address != "" {
+				how = "`address` says"
+			}
+			advice = fmt.Sprintf("check that it listens on %s, as %s, or %s", hostPort(at.URL), how, advice)
 		}
 		return reason.New(reason.LoadTimeout, "not ready after %v (%s); %s", p.launch.LoadTimeout, last, advice)
 	}
@@ -129,7 +137,7 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 		if ctx.Err() != nil {
 			return last, ctx.Err()
 		}
-		if last = a; a.status/100 == 2 {
+		if last = a; a.status/100 == 2 || (a.status != 0 && p.launch.Ready == launch.AnyAnswer) {
 			return a, nil
 		}
 		if err := p.hopeless(a); err != nil {
@@ -205,7 +213,7 @@ func (p *Process) watchDetached() {
 		return
 	case <-p.ready.Done():
 	}
-	network, address := "tcp", strings.TrimPrefix(p.endpoint.URL, "http://")
+	network, address := "tcp", hostPort(p.endpoint.URL)
 	if p.endpoint.Socket != "" {
 		network, address = "unix", p.endpoint.Socket
 	}

@@ -13,6 +13,7 @@ package worker
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -119,6 +120,9 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	if len(p.launch.Command) == 0 {
 		return fmt.Errorf("the model has neither a command nor a URL; set `cmd` or `url`")
 	}
+	if unset := launch.Unset(slices.AppendSeq(slices.Concat(p.launch.Command, p.launch.Stop), maps.Values(p.launch.Env))); unset != "" {
+		return fmt.Errorf("${env.%s} is not set; export it before starting drayman", unset)
+	}
 	name := strconv.Itoa(serial)
 	if err := s.address(p, name); err != nil {
 		return err
@@ -133,6 +137,9 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	p.planLimit()
 	rec := record{
 		Version: recordVersion, Boot: s.boot, Tree: p.tree, Socket: p.endpoint.Socket, Cgroup: p.cgroup.Dir, Stop: p.stopCommand.withoutSecrets(),
+	}
+	if p.stopCommand.needsPID() { // by the time that a record is read, the number may be another process's
+		rec.Stop = nil
 	}
 	if err := rec.append(p.recordPath); err != nil {
 		return fmt.Errorf("cannot record the worker: %w; check the space and permissions of `state_dir`", err)
@@ -149,6 +156,10 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 
 // address reserves the port and the socket that the launch asks for. Requests go to the socket if there is one.
 func (s *Supervisor) address(p *Process, name string) (err error) {
+	if p.launch.Address != "" {
+		p.endpoint.URL = p.launch.Address
+		return vacant(p.launch.Address)
+	}
 	if uses(&p.launch, launch.PortVar) {
 		if p.port, err = s.reservePort(); err != nil {
 			return fmt.Errorf("no free loopback port for the worker: %w", err)
