@@ -15,7 +15,7 @@ import (
 
 func (e *env) importCommand() *cobra.Command {
 	cmd := group(&cobra.Command{Use: "import", Short: "Write a drayman.yaml from what another server uses"})
-	cmd.AddCommand(e.importOllama())
+	cmd.AddCommand(e.importLlamaSwap(), e.importOllama())
 	return cmd
 }
 

@@ -1,0 +1,20 @@
+package app
+
+import (
+	"context"
+	"path/filepath"
+
+	"drayman/internal/importer"
+	"drayman/internal/importer/llamaswap"
+)
+
+// ImportLlamaSwap converts llama-swap's file for this machine.
+func ImportLlamaSwap(ctx context.Context, path string, o llamaswap.Options) (importer.Result, error) {
+	machine, err := readMachine(ctx)
+	if err != nil {
+		return importer.Result{}, err
+	}
+	renderers, _ := filepath.Glob("/dev/dri/renderD*") // the pattern is valid
+	o.OtherGPU = !machine.hasGPU() && len(renderers) > 0
+	return llamaswap.Convert(path, o)
+}

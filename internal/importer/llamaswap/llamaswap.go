@@ -1,0 +1,256 @@
+// Package llamaswap turns llama-swap's configuration into drayman's. It runs nothing that the file names.
+//
+// Every key of the file either has a reader or gets a note, so that nothing is dropped in silence.
+package llamaswap
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"drayman/internal/config"
+	"drayman/internal/importer"
+	"drayman/internal/suggest"
+)
+
+const (
+	// DefaultListen is llama-swap's port, so that clients need no change.
+	DefaultListen = "127.0.0.1:8080"
+	maxModels     = 1000
+)
+
+// Options say how a file is converted.
+type Options struct {
+	Output   string // the path of the result, where its relative paths will start
+	Listen   string
+	Verbatim bool // keeps every command, even llama-server's
+	// OtherGPU says that the machine has a GPU on which drayman cannot place models itself.
+	OtherGPU bool
+}
+
+// item is a value of the file, and where it is.
+type item struct {
+	config.Value
+	path string // the keys that lead to it; empty if it is not there
+	line int
+}
+
+func (it item) set() bool { return it.path != "" }
+
+type readers map[string]func(item)
+
+// conversion is one file on its way.
+type conversion struct {
+	Options
+	dir, outDir string
+	global      scope
+	budget      int // of bytes that macros may still read and write
+	notes       []importer.Note
+	private     bool
+
+	models      []*model
+	names       map[string]*model // aliases too
+	ttl, health int               // seconds
+	leases      importer.Map
+	secrets     int // variables that have been made up
+}
+
+// Convert reads the file at path. What is wrong with its content comes back as config.Errors.
+func Convert(path string, o Options) (importer.Result, error) {
+	root, err := config.ReadDocument(path)
+	if err != nil {
+		return importer.Result{}, err
+	}
+	source, err := os.Stat(path)
+	if err != nil {
+		return importer.Result{}, err
+	}
+	if output, err := os.Stat(o.Output); err == nil && os.SameFile(source, output) {
+		return importer.Result{}, fmt.Errorf("%s is the file to import; name another to write with -o", o.Output)
+	}
+	c := &conversion{Options: o, budget: maxMacroWork, names: map[string]*model{}, private: source.Mode().Perm()&0o004 == 0}
+	if c.dir, err = filepath.Abs(filepath.Dir(path)); err != nil {
+		return importer.Result{}, err
+	}
+	c.outDir, _ = filepath.Abs(filepath.Dir(o.Output)) // there is a current folder
+	file := c.file(item{Value: root, line: 1})
+	if err := root.Err(); err != nil {
+		return importer.Result{}, err
+	}
+	header := fmt.Sprintf("Imported from llama-swap's %s. `drayman check` shows how each model will be started.", filepath.Base(path))
+	return importer.Result{Header: header, File: file, Notes: c.notes, Private: c.private}, nil
+}
+
+// into keeps an item for later.
+func into(it *item) func(item) { return func(found item) { *it = found } }
+
+func (c *conversion) file(root item) (file importer.Map) {
+	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases item
+	var r routing
+	top := readers{
+		"macros": into(&macros), "models": into(&models), "peers": into(&peers), "selectors": into(&selectors), "apiKeys": into(&keys),
+		"hooks": into(&hooks), "globalTTL": into(&ttl), "healthCheckTimeout": into(&health), "includeAliasesInList": into(&listAliases),
+		"groups": into(&r.groups), "matrix": into(&r.matrix), "routing": into(&r.block),
+	}
+	c.read(root, c.dropping(top, map[string]string{
+		"logLevel":           "drayman logs in its own way; see `drayman serve --help`",
+		"logTimeFormat":      "drayman logs in its own way; see `drayman serve --help`",
+		"logRequests":        "drayman logs in its own way; see `drayman serve --help`",
+		"logToStdout":        "`drayman logs` shows the workers' output",
+		"metricsMaxInMemory": "figures are at /metrics and /ui/",
+		"performance":        "figures are at /metrics and /ui/",
+		"captureBuffer":      "drayman keeps no copies of live requests or replies",
+		"store":              "drayman keeps its own database in `state_dir`",
+		"ui":                 "drayman's dashboard has no settings",
+		"startPort":          "${PORT} is any free port",
+		"unloadTimeout":      whyNoUnloadTimeout,
+		"sendLoadingState":   whyNoLoadingState,
+		"upstream":           "every call to /upstream/ loads its model",
+		"profiles":           "there are no profiles; move `aliases` in the file, which is reloaded when saved",
+	}))
+	c.global = c.scope(nil, macros)
+	c.ttl = c.number(c.global, ttl, 0)
+	if health.set() {
+		c.health = max(c.number(c.global, health, 0), 15) // llama-swap's least
+	}
+	c.readModels(models)
+	c.readPeers(peers)
+	if len(c.entries(models))+len(c.entries(peers)) == 0 {
+		root.Fail("there are no `models` or `peers` here: is this llama-swap's configuration?")
+	}
+	c.readSelectors(selectors)
+	c.readHooks(hooks)
+	c.readRouting(r)
+	if listAliases.set() && !c.boolean(c.global, listAliases, false) {
+		c.note(importer.Changed, listAliases, "/v1/models always lists aliases")
+	}
+
+	file.Add("listen", cmp.Or(c.Listen, DefaultListen), "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.")
+	if apiKeys := c.keys(keys); len(apiKeys) > 0 {
+		file.Add("keys", apiKeys, "As in llama-swap, each key may also unload models and read logs. Remove its `scope` to stop that.")
+	}
+	if len(c.leases) > 0 {
+		file.Add("leases", c.leases, "Models that share a lease are never loaded together, as in llama-swap. Remove it, and drayman\n"+
+			"keeps as many loaded as fit. First give each `cmd` model its `memory`, or it counts as nothing\nuntil it has been measured.")
+	}
+	written := importer.Map{}
+	for _, m := range c.models {
+		written.Add(m.name, m.finish(), m.comment...)
+	}
+	file.Add("models", written)
+	return file
+}
+
+const (
+	whyNoUnloadTimeout = "a stop command has 20 s, and drayman then ends what is left"
+	whyNoLoadingState  = "a waiting stream gets heartbeats, and its ETA in X-Drayman-Eta-Ms; nothing is put in the reply's text"
+)
+
+func (c *conversion) note(kind importer.Kind, at item, format string, args ...any) {
+	c.notes = append(c.notes, importer.Note{Kind: kind, Line: at.line, What: at.path, Reason: fmt.Sprintf(format, args...)})
+}
+
+// dropping adds readers for the keys that cannot be carried over, with the reason for each.
+func (c *conversion) dropping(known readers, reasons map[string]string) readers {
+	for key, why := range reasons {
+		known[key] = func(it item) { c.note(importer.Dropped, it, "%s", why) }
+	}
+	return known
+}
+
+// entries returns a mapping's values, the empty ones too.
+func (c *conversion) entries(it item) (out []item) {
+	if it.line == 0 {
+		return nil
+	}
+	for _, v := range it.Entries() {
+		out = append(out, item{v, strings.TrimPrefix(it.path+"."+v.Name(), "."), it.KeyLine(v.Name())})
+	}
+	return out
+}
+
+func (c *conversion) items(it item) (out []item) {
+	if !it.set() {
+		return nil
+	}
+	for _, v := range it.Items() {
+		out = append(out, item{v, it.path, v.Line()})
+	}
+	return out
+}
+
+// read hands each value to its reader. An empty one counts as not set.
+func (c *conversion) read(it item, known readers) {
+	for _, e := range c.entries(it) {
+		if read, ok := known[e.Name()]; !ok {
+			c.note(importer.Dropped, e, "not a key that the importer knows%s", suggest.Hint(e.Name(), slices.Sorted(maps.Keys(known))))
+		} else if !e.IsEmpty() {
+			read(e)
+		}
+	}
+}
+
+func (c *conversion) keys(list item) (keys importer.Map) {
+	seen := map[string]bool{}
+	for _, it := range c.items(list) {
+		text, _ := c.expand(c.global, it, it.Block())
+		if text == "" {
+			it.Fail("an API key cannot be empty")
+		} else if !seen[text] {
+			seen[text] = true
+			keys.Add(fmt.Sprint("key-", len(seen)), importer.Map{{Key: "env", Value: c.variable(it, text)}, {Key: "scope", Value: "admin"}})
+		}
+	}
+	return keys
+}
+
+func (c *conversion) readHooks(hooks item) {
+	c.read(hooks, readers{"on_startup": func(it item) {
+		c.read(it, readers{"preload": func(list item) {
+			for _, it := range c.items(list) {
+				if m := c.named(it); m != nil {
+					m.preload = it
+				}
+			}
+		}})
+	}})
+}
+
+// named returns the model that an item names, or nil after a note.
+func (c *conversion) named(it item) *model {
+	name := strings.TrimSpace(c.text(c.global, it))
+	if c.names[name] == nil {
+		c.note(importer.Dropped, it, "there is no model %.200q", name)
+	}
+	return c.names[name]
+}
+
+// readSelectors makes each selector an alias of its first target.
+func (c *conversion) readSelectors(selectors item) {
+	for _, selector := range c.entries(selectors) {
+		var targets, strategy item
+		const why = "a selector becomes a plain alias"
+		c.read(selector, c.dropping(readers{"targets": into(&targets), "strategy": into(&strategy)},
+			map[string]string{"name": why, "description": why, "metadata": why, "settings": why, "unlisted": why}))
+		all := c.items(targets)
+		if len(all) == 0 {
+			c.note(importer.Dropped, selector, "it has no targets")
+			continue
+		}
+		target := c.text(c.global, all[0])
+		m := c.named(all[0])
+		if m == nil || !c.alias(m, selector, selector.Name()) {
+			continue
+		}
+		if i := slices.IndexFunc(m.variants, func(e importer.Entry) bool { return e.Key == target }); i >= 0 {
+			m.variants.Add(selector.Name(), m.variants[i].Value)
+		}
+		if len(all) > 1 && c.text(c.global, strategy) != "pin" {
+			c.note(importer.Changed, selector, "it always leads to its first target, %.200q; `replicas` spreads one model's load", target)
+		}
+	}
+}

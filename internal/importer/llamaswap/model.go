@@ -1,0 +1,344 @@
+package llamaswap
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"drayman/internal/config"
+	"drayman/internal/importer"
+	"drayman/internal/launch"
+)
+
+const (
+	// usualLimit is how many requests llama-swap lets a model have at once.
+	usualLimit = 10
+	// peerSlots stands for no limit.
+	peerSlots = 64
+	maxSlots  = 4096
+)
+
+// model is one entry of the result.
+type model struct {
+	name    string
+	comment []string
+	launch  importer.Map // how it is started
+	params  importer.Map
+	local   bool
+
+	aliases  []string
+	variants importer.Map
+	ttl      int
+	preload  item
+	pinned   bool
+	leases   []string
+}
+
+func (m *model) finish() importer.Map {
+	out := slices.Clone(m.launch)
+	if len(m.aliases) > 0 {
+		out.Add("aliases", m.aliases)
+	}
+	if m.ttl > 0 {
+		out.Add("unload_after", seconds(m.ttl))
+	}
+	if m.pinned {
+		out.Add("pinned", true)
+	} else if m.preload.set() {
+		out.Add("hot", true)
+	}
+	if len(m.leases) > 0 {
+		out.Add("leases", m.leases)
+	}
+	if out = append(out, m.params...); len(m.variants) > 0 {
+		out.Add("variants", m.variants)
+	}
+	return out
+}
+
+func seconds(n int) string {
+	switch {
+	case n%3600 == 0:
+		return fmt.Sprint(n/3600, "h")
+	case n%60 == 0:
+		return fmt.Sprint(n/60, "m")
+	}
+	return fmt.Sprint(n, "s")
+}
+
+// claim gives a model a name, unless drayman would read it otherwise or another model has it.
+func (c *conversion) claim(m *model, at item, name string) bool {
+	_, class, _ := strings.Cut(name[max(strings.LastIndexByte(name, '@'), 0):], "@")
+	switch owner := c.names[name]; {
+	case !c.settled(at, name):
+	case name == "" || len(name) > 200 || strings.Contains(name, "*") || slices.Contains([]string{config.Interactive, config.Batch, config.Background}, class):
+		c.note(importer.Dropped, at, "%.200q cannot be a name: it takes 1 to 200 characters, without * or a final @ and class", name)
+	case owner != nil && owner != m:
+		c.note(importer.Dropped, at, "%q already names model %q", name, owner.name)
+	default:
+		c.names[name] = m
+		return true
+	}
+	return false
+}
+
+func (c *conversion) alias(m *model, at item, name string) bool {
+	known := c.names[name] == m
+	ok := c.claim(m, at, name)
+	if ok && !known {
+		m.aliases = append(m.aliases, name)
+	}
+	return ok
+}
+
+// source is a model's entry in llama-swap's file.
+type source struct {
+	scope                                                        scope
+	at, cmd, stop, proxy, env, ready, upstreamName, limit, stall item
+	context, aliases, filters                                    item
+}
+
+func (c *conversion) readModels(models item) {
+	all := c.entries(models)
+	if len(all) > maxModels {
+		models.FailOnLine(models.line, fmt.Sprintf("there are more than %d models: import them in parts", maxModels))
+		return
+	}
+	var sources []source
+	for _, it := range all {
+		m := &model{name: withEnv(it.Name()), local: true}
+		if src := c.readModel(m, it); c.start(m, src) && c.claim(m, it, m.name) {
+			c.models, sources = append(c.models, m), append(sources, src)
+		}
+	}
+	for i, src := range sources { // after all the names, which win over aliases
+		for _, it := range c.items(src.aliases) {
+			c.alias(c.models[i], it, strings.TrimSpace(c.text(src.scope, it)))
+		}
+		c.filters(c.models[i], src.scope, src.filters)
+	}
+}
+
+func (c *conversion) readModel(m *model, at item) source {
+	src := source{at: at}
+	var macros, ttl, unlisted item
+	var about []item
+	const whyNotListed = "/v1/models lists a model's name, kind and context"
+	describe := func(it item) {
+		about = append(about, it)
+		c.note(importer.Dropped, it, "kept only as a comment")
+	}
+	c.read(at, c.dropping(readers{
+		"macros": into(&macros), "ttl": into(&ttl), "unlisted": into(&unlisted), "name": describe, "description": describe,
+		"cmd": into(&src.cmd), "cmdStop": into(&src.stop), "proxy": into(&src.proxy), "env": into(&src.env), "checkEndpoint": into(&src.ready),
+		"useModelName": into(&src.upstreamName), "concurrencyLimit": into(&src.limit), "aliases": into(&src.aliases), "filters": into(&src.filters),
+		"timeouts": func(it item) { src.stall = c.timeouts(it) },
+		"capabilities": func(it item) {
+			c.read(it, c.dropping(readers{"context": into(&src.context)},
+				map[string]string{"in": whyNotListed, "out": whyNotListed, "tools": whyNotListed, "reranker": whyNotListed}))
+		},
+	}, map[string]string{
+		"metadata": whyNotListed, "unloadTimeout": whyNoUnloadTimeout, "sendLoadingState": whyNoLoadingState,
+		"compat":             "drayman passes on no WebSockets",
+		"healthCheckTimeout": "llama-swap reads it only at the top level; drayman's is `load_timeout`",
+	}))
+	src.scope = c.scope(append(scope{{name: "MODEL_ID", text: m.name}}, c.global...), macros)
+	for _, it := range about {
+		m.comment = append(m.comment, strings.TrimSpace(c.text(src.scope, it)))
+	}
+	if c.boolean(src.scope, unlisted, false) {
+		c.note(importer.Dropped, unlisted, "/v1/models lists every model")
+	}
+	m.ttl = c.number(src.scope, ttl, c.ttl)
+	return src
+}
+
+// timeouts returns the one that has an equivalent.
+func (c *conversion) timeouts(block item) (responseHeader item) {
+	const why = "drayman manages its own connections"
+	c.read(block, c.dropping(readers{"responseHeader": into(&responseHeader)},
+		map[string]string{"connect": why, "keepalive": why, "tlsHandshake": why, "expectContinue": why, "idleConn": why}))
+	return responseHeader
+}
+
+// stallTimeout is never unless the file sets one: a server is silent all through a reply that it does not stream.
+func (c *conversion) stallTimeout(s scope, it item) string {
+	if n := c.number(s, it, 0); n > 0 {
+		c.note(importer.Changed, it, "as `stall_timeout`, it bounds every silence in a reply")
+		return seconds(n)
+	}
+	return "never"
+}
+
+// start writes how a model is started, and says whether it can be.
+func (c *conversion) start(m *model, src source) bool {
+	words, stop, env := c.words(src.scope, src.cmd), c.words(src.scope, src.stop), c.env(src)
+	if len(words) == 0 || words[0] == "" {
+		c.note(importer.Dropped, src.at, "the model has no `cmd`")
+		return false
+	}
+	if isPlainKill(stop) {
+		stop = nil
+	}
+	native, why := c.native(src, words, stop, env)
+	if native != nil {
+		m.launch = native
+	} else if m.launch = c.command(src, words, stop, env); m.launch == nil {
+		return false
+	} else if why != "" {
+		m.launch[0].Comment = "Kept as a command, so without checkpoints: " + why + "."
+	}
+	if c.health > 0 {
+		m.launch.Add("load_timeout", seconds(c.health))
+	}
+	if c.number(src.scope, src.limit, 0) > 0 {
+		c.note(importer.Changed, src.limit, "requests beyond the model's `slots` wait their turn, instead of getting 429")
+	}
+	return true
+}
+
+// isPlainKill reports whether a stop command does only what drayman does anyway.
+func isPlainKill(stop []string) bool {
+	text := strings.TrimPrefix(strings.TrimPrefix(strings.Join(stop, " "), "/usr"), "/bin/")
+	return slices.ContainsFunc([]string{"", "-15 ", "-TERM ", "-SIGTERM ", "-s TERM "}, func(signal string) bool { return text == "kill "+signal+launch.PIDVar })
+}
+
+// command writes a model that is started by its own command, or returns nil after a note.
+func (c *conversion) command(src source, words, stop []string, env importer.Map) (out importer.Map) {
+	address, ok := c.address(src, slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, launch.PortVar) }))
+	if !ok {
+		return nil
+	}
+	out.Add("cmd", c.program(words))
+	if address != "" {
+		out.Add("address", address)
+	}
+	if len(stop) > 0 {
+		out.Add("stop", c.program(stop))
+	}
+	if len(env) > 0 {
+		out.Add("env", env)
+	}
+	if ready := strings.TrimSpace(c.text(src.scope, src.ready)); ready == launch.AnyAnswer {
+		out.Add("ready", ready)
+	} else if ready = "/" + strings.TrimPrefix(ready, "/"); ready != "/health" && src.ready.set() && c.settled(src.ready, ready) {
+		out.Add("ready", ready)
+	}
+	if name := c.text(src.scope, src.upstreamName); name != "" && c.settled(src.upstreamName, name) {
+		out.Add("upstream_name", name)
+	}
+	if key := flagValue(words, "--api-key"); key != "" {
+		out.Add("api_key_env", c.variable(src.cmd, key))
+		c.note(importer.Changed, src.cmd, "drayman sends the --api-key to this server itself, for any caller; to keep callers out, add `keys`")
+	}
+	if n := c.number(src.scope, src.context, 0); n > 0 {
+		out.Add("context", n)
+	}
+	limit := cmp.Or(c.number(src.scope, src.limit, 0), usualLimit)
+	if parallel := count(flagValue(words, "-np", "--parallel")); parallel > 0 {
+		limit = min(limit, parallel)
+	}
+	out.Add("slots", min(limit, maxSlots))
+	out.Add("stall_timeout", c.stallTimeout(src.scope, src.stall))
+	return out
+}
+
+// address returns where a command with a fixed port listens. It fails after a note.
+func (c *conversion) address(src source, told bool) (string, bool) {
+	proxy := strings.TrimSpace(c.text(src.scope, src.proxy))
+	if told && strings.Contains(proxy, launch.PortVar) || told && proxy == "" {
+		rest := strings.TrimRight(strings.TrimPrefix(proxy, "http://"), "/")
+		if host, _ := strings.CutSuffix(rest, ":"+launch.PortVar); !slices.Contains([]string{"", "localhost", "127.0.0.1", "0.0.0.0"}, host) {
+			c.note(importer.Dropped, src.proxy, "a command with ${PORT} is reached at http://127.0.0.1:${PORT}; otherwise fix its port, and set `address`")
+		}
+		return "", true
+	}
+	if told {
+		c.note(importer.Dropped, src.proxy, "the command has ${PORT}, so drayman reaches it there")
+		return "", true
+	}
+	if proxy == "" || strings.Contains(proxy, launch.PortVar) {
+		c.note(importer.Dropped, src.at, "nothing says where the model listens: its `cmd` has no ${PORT}, and it has no `proxy` with a fixed port")
+		return "", false
+	}
+	return proxy, c.checkURL(src.at, proxy)
+}
+
+func (c *conversion) checkURL(at item, text string) bool {
+	if !c.settled(at, text) {
+		return false
+	}
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || u.User != nil || u.RawQuery != "" {
+		c.note(importer.Dropped, at, "its `proxy` must be like http://127.0.0.1:8000, without a password or a query")
+		return false
+	}
+	return true
+}
+
+func (c *conversion) env(src source) (env importer.Map) {
+	for _, it := range c.items(src.env) {
+		if it.IsMapping() {
+			it.Fail("env takes a list of NAME=value")
+			continue
+		}
+		text, _ := c.expand(src.scope, it, it.Block())
+		name, value, ok := strings.Cut(text, "=")
+		if !ok || name == "" || strings.ContainsAny(name, " $") {
+			c.note(importer.Dropped, it, "it is not NAME=value")
+			continue
+		}
+		if secretish().MatchString(name) {
+			c.private = c.private || !launch.EnvVar().MatchString(value)
+		} else {
+			value = withEnv(value)
+		}
+		c.needs(it, value)
+		env = slices.DeleteFunc(env, func(e importer.Entry) bool { return e.Key == name }) // the last one counts
+		env.Add(name, value)
+	}
+	return env
+}
+
+func (c *conversion) readPeers(peers item) {
+	providers := map[string][]*model{}
+	var order []string
+	for _, peer := range c.entries(peers) {
+		var proxy, key, models, filters, stall item
+		c.read(peer, readers{
+			"proxy": into(&proxy), "apiKey": into(&key), "models": into(&models), "filters": into(&filters),
+			"timeouts": func(it item) { stall = c.timeouts(it) },
+		})
+		address := strings.TrimSpace(c.text(c.global, proxy))
+		if !c.checkURL(peer, address) {
+			continue
+		}
+		shared := importer.Map{{Key: "url", Value: address}}
+		if key.set() && key.Block() != "" {
+			text, _ := c.expand(c.global, key, key.Block())
+			shared.Add("api_key_env", c.variable(key, text))
+		}
+		shared.Add("ready", launch.AnyAnswer)
+		shared.Add("slots", peerSlots)
+		shared.Add("stall_timeout", c.stallTimeout(c.global, stall))
+		var filtered model
+		c.filters(&filtered, c.global, filters)
+		if len(c.items(models)) == 0 {
+			c.note(importer.Dropped, peer, "the peer has no `models`")
+		}
+		for _, it := range c.items(models) {
+			name := strings.TrimSpace(c.text(c.global, it))
+			m := &model{name: peer.Name() + "/" + name, params: filtered.params, launch: slices.Insert(slices.Clone(shared), 1, importer.Entry{Key: "upstream_name", Value: name})}
+			if c.claim(m, it, m.name) {
+				c.models, providers[name], order = append(c.models, m), append(providers[name], m), append(order, name)
+			}
+		}
+	}
+	for _, name := range order { // the short name serves where it is not ambiguous
+		if len(providers[name]) == 1 && c.names[name] == nil {
+			c.alias(providers[name][0], peers, name)
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package llamaswap
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/importer"
+	"drayman/internal/launch"
+)
+
+// server is a command line of llama-server, with the flags that drayman sets itself taken out.
+type server struct {
+	model, repo, projector, context, parallel, ignored string
+	args                                               []string
+}
+
+func parseServer(words []string) (s server) {
+	owned := map[string]*string{
+		"-m": &s.model, "--model": &s.model, "-hf": &s.repo, "-hfr": &s.repo, "--hf-repo": &s.repo, "-mm": &s.projector, "--mmproj": &s.projector,
+		"-c": &s.context, "--ctx-size": &s.context, "-np": &s.parallel, "--parallel": &s.parallel,
+		"--port": &s.ignored, "--host": &s.ignored, "-a": &s.ignored, "--alias": &s.ignored,
+	}
+	for i := 1; i < len(words); i++ {
+		if value := owned[strings.ReplaceAll(words[i], "_", "-")]; value != nil && i+1 < len(words) {
+			*value = words[i+1]
+			i++
+		} else {
+			s.args = append(s.args, words[i])
+		}
+	}
+	return s
+}
+
+// obstacle says why drayman cannot start the same server from a source, or is empty.
+func (c *conversion) obstacle(s server, words, stop []string, env importer.Map) string {
+	named := func(prefixes ...string) bool {
+		return slices.ContainsFunc(env, func(e importer.Entry) bool {
+			return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(e.Key, p) })
+		})
+	}
+	isNumber := func(text string) bool { _, err := strconv.Atoi(text); return err == nil || text == "" }
+	switch {
+	case (s.model == "") == (s.repo == ""):
+		return "it does not name its weights with just one of -m and -hf"
+	case strings.Contains(words[0], "ik_llama"):
+		return "this fork lacks flags that drayman sets"
+	case c.OtherGPU || named("HIP_", "ROCR_", "HSA_", "GGML_VK_", "ONEAPI_"):
+		return "drayman places models only on NVIDIA and Apple GPUs, and would leave another one unused"
+	case len(stop) > 0:
+		return "it has a stop command"
+	case named("LLAMA_ARG_", "LLAMA_API_KEY"):
+		return "its environment holds arguments"
+	case strings.Contains(words[0]+s.model+s.repo+s.projector, "${") || strings.Contains(strings.Join(s.args, " "), launch.PortVar):
+		return "a variable in it was not set, or may be a secret"
+	case !isNumber(s.context) || !isNumber(s.parallel):
+		return "its context or its slots are not a number"
+	case slices.Contains(s.args, "--rpc"):
+		return "it uses the memory of other machines"
+	}
+	if err := plan.Check(plan.Input{Context: count(s.context) / max(count(s.parallel), 1), Slots: count(s.parallel), Args: s.args}); err != nil {
+		return "with a `source`, " + err.Error()
+	}
+	return ""
+}
+
+// native writes a llama-server as a model that drayman starts itself. Without one, why says what is in
+// the way, unless the command is another program's.
+func (c *conversion) native(src source, words, stop []string, env importer.Map) (out importer.Map, why string) {
+	if c.Verbatim || !strings.HasPrefix(filepath.Base(words[0]), "llama-server") || strings.Contains(filepath.Base(words[0]), ".") {
+		return nil, ""
+	}
+	s := parseServer(words)
+	gpus, env, ok := cards(env)
+	if why = c.obstacle(s, words, stop, env); why != "" {
+		return nil, why
+	} else if !ok {
+		return nil, "CUDA_VISIBLE_DEVICES does not name its cards by number"
+	}
+	if s.repo != "" {
+		out.Add("source", "hf:"+s.repo)
+	} else {
+		out.Add("source", c.weights(src.cmd, s.model))
+	}
+	if s.projector != "" {
+		out.Add("projector", c.weights(src.cmd, s.projector))
+	}
+	if strings.Contains(words[0], "/") {
+		out.Add("engine_path", c.weights(src.cmd, words[0]))
+	} else if path, err := exec.LookPath(words[0]); err == nil {
+		out.Add("engine_path", path)
+	} else {
+		c.note(importer.Changed, src.cmd, "%s is not on PATH, so the model runs on drayman's own build: `drayman engine install llama.cpp`", words[0])
+	}
+	c.size(&out, src, s)
+	if gpus != nil {
+		out.Add("gpus", gpus, "Cards are numbered as nvidia-smi lists them.")
+	}
+	for i, arg := range s.args {
+		if path, found := c.locate(arg); found {
+			s.args[i] = path
+		}
+	}
+	if len(s.args) > 0 {
+		out.Add("args", importer.Command(s.args))
+	}
+	if len(env) > 0 {
+		out.Add("env", env)
+	}
+	if src.stall.set() {
+		out.Add("stall_timeout", c.stallTimeout(src.scope, src.stall))
+	}
+	for _, it := range []item{src.upstreamName, src.context, src.ready} {
+		if text := c.text(src.scope, it); text != "" && text != "/health" {
+			c.note(importer.Dropped, it, "not needed, since drayman starts this llama-server itself")
+		}
+	}
+	return out, ""
+}
+
+// size writes the context, which llama-server shares out among its slots and drayman gives to each.
+func (c *conversion) size(out *importer.Map, src source, s server) {
+	slots := count(s.parallel)
+	if context := count(s.context) / cmp.Or(slots, 1); context > 0 {
+		out.Add("context", context)
+	} else {
+		c.note(importer.Changed, src.cmd, "it sets no context, so the model gets its own but at most 32768 tokens; set `context` for more")
+	}
+	if slots > 0 {
+		out.Add("slots", slots)
+	} else {
+		out.Add("slots", 1, "Each further slot runs one more request at once, and takes a context of its own.")
+	}
+}
+
+// weights returns a file's absolute path, and notes if it is missing.
+func (c *conversion) weights(at item, path string) string {
+	if !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
+		path, _ = c.locate("./" + path)
+	}
+	if _, err := os.Stat(path); err != nil && filepath.IsAbs(path) {
+		c.note(importer.ToDo, at, "%s is not there; put it in place, or correct its path", path)
+	}
+	return path
+}
+
+// cards takes CUDA_VISIBLE_DEVICES out of the environment, since drayman sets it from `gpus`.
+func cards(env importer.Map) (gpus []int, rest importer.Map, ok bool) {
+	for _, e := range env {
+		value, _ := e.Value.(string)
+		if e.Key != "CUDA_VISIBLE_DEVICES" {
+			rest = append(rest, e)
+			continue
+		}
+		gpus = []int{}
+		if value == "" || value == "-1" {
+			continue
+		}
+		for part := range strings.SplitSeq(value, ",") {
+			n, err := strconv.ParseUint(strings.TrimSpace(part), 10, 8)
+			if err != nil || slices.Contains(gpus, int(n)) {
+				return nil, env, false
+			}
+			gpus = append(gpus, int(n))
+		}
+	}
+	return gpus, rest, true
+}
