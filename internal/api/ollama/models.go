@@ -69,8 +69,9 @@ func (s *Service) tags(x *api.Exchange) error {
 		Capabilities []string  `json:"capabilities"`
 	}
 	models, seen := []listed{}, map[string]bool{}
-	for _, id := range api.ModelIDs(x.Config) {
-		m, _, _ := x.Config.Resolve(id)
+	cfg := x.FleetConfig()
+	for _, id := range api.ModelIDs(cfg) {
+		m, _, _ := cfg.Resolve(id)
 		facts := inventory.Models[m.Name]
 		w := s.weightsOf(m, facts)
 		if l := (listed{w.entry(id), w.modified, w.capabilities(kindOf(m, facts))}); l.Capabilities != nil && !seen[l.Name] {
@@ -141,7 +142,7 @@ func (s *Service) show(x *api.Exchange) error {
 	if err := decode(x, &r); err != nil {
 		return err
 	}
-	m, name, err := find(x.Config, cmp.Or(r.Model, r.Name))
+	m, name, err := find(x.FleetConfig(), cmp.Or(r.Model, r.Name))
 	if err != nil {
 		return err
 	}

@@ -219,7 +219,8 @@ func (o *output) end(err error) error {
 		return err
 	}
 	f := api.Explain(err)
-	o.log.WarnContext(o.x.R.Context(), "request failed", "path", o.x.Path, "model", o.model.Name, "status", f.Status, "code", f.Reason.Code)
+	o.log.WarnContext(o.x.R.Context(), "request failed", "trace_id", o.x.W.Header().Get("X-Drayman-Trace-Id"),
+		"path", o.x.Path, "model", o.model.Name, "status", f.Status, "code", f.Reason.Code)
 	return o.writeLine(errorBody(f))
 }
 

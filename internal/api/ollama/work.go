@@ -49,11 +49,12 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 		return nil, err
 	}
 	w.asked = c.Model
-	w.model, w.name, err = find(x.Config, c.Model)
+	w.model, w.name, err = find(x.FleetConfig(), c.Model)
 	return w, err
 }
 
-func (w *work) onLlama() bool { return w.model.Engine == launch.LlamaCpp }
+// onLlama takes another node's model, whose engine is not known here, to have the usual one.
+func (w *work) onLlama() bool { return w.model.Engine == launch.LlamaCpp || w.model.Engine == "" }
 
 func (w *work) call(route engine.Route, body object) (api.Call, error) {
 	header := maps.Clone(w.x.R.Header)
@@ -97,6 +98,12 @@ func (w *work) facts() (node.ModelFacts, error) {
 
 // loadOrUnload answers a request that has nothing to work on, and says which it did.
 func (w *work) loadOrUnload() (string, error) {
+	if _, here := w.x.Config.Models[w.model.Name]; !here {
+		if w.unloads {
+			return "", reason.New(reason.Conflict, "model %q is on another node; unload it there", w.model.Name)
+		}
+		return "load", nil // which node is to load it is chosen for each request
+	}
 	facts, err := w.facts()
 	switch {
 	case err != nil:
@@ -149,7 +156,7 @@ func (w *work) unload(facts node.ModelFacts) error {
 
 // end follows a reply. Here keep_alive 0 is only a wish, which gives way to others' work and to `hot`.
 func (w *work) end() {
-	if !w.unloads {
+	if _, here := w.x.Config.Models[w.model.Name]; !here || !w.unloads {
 		return
 	}
 	if facts, err := w.facts(); err == nil && !facts.Hot {
