@@ -25,6 +25,7 @@ const (
 	caVar = "DRAYMAN_CA_FILE"
 
 	maxPEM      = 1 << 20
+	renewEvery  = time.Second
 	expiresSoon = 14 * 24 * time.Hour
 )
 
@@ -137,22 +138,31 @@ func (s *server) loadTLS(files config.TLS) error {
 	return nil
 }
 
-// renewTLS takes up renewed files until ctx ends.
+// renewTLS takes up renewed files until ctx ends. It compares their content, which sees through swapped links.
 func (s *server) renewTLS(ctx context.Context) {
-	for failures := 0; ; {
+	var seen []byte
+	var failure error
+	for {
 		select {
-		case <-time.After(recheckEvery):
+		case <-time.After(renewEvery):
 		case <-ctx.Done():
 			return
 		}
-		s.applying.Lock()
-		err := s.loadTLS(s.config.Load().TLS)
-		s.applying.Unlock()
-		// The first failure may be a renewal that has written only one of its files.
-		if failures++; err == nil {
-			failures = 0
-		} else if failures == 2 {
-			s.log.Error("the changed TLS files were not taken up; the last good ones stay in force", "error", err)
+		var now []byte
+		files := s.config.Load().TLS
+		for _, path := range []string{files.Cert, files.Key, files.CA} {
+			if path != "" {
+				text, _ := readPEM("file", path) // loadTLS says what is wrong
+				now = append(now, text...)
+			}
+		}
+		if !bytes.Equal(now, seen) {
+			s.applying.Lock()
+			seen, failure = now, s.loadTLS(s.config.Load().TLS)
+			s.applying.Unlock()
+		} else if failure != nil { // not at once: a renewal writes one file after the other
+			s.log.Error("the changed TLS files were not taken up; the last good ones stay in force", "error", failure)
+			failure = nil
 		}
 	}
 }
