@@ -180,12 +180,17 @@ func (s *server) run(args ...string) (status int, output string) {
 // start runs `drayman serve` until the test ends.
 func (s *server) start() {
 	s.Helper()
+	s.startWith("serve", "-v")
+}
+
+func (s *server) startWith(args ...string) {
+	s.Helper()
 	s.runs++
 	logName := fmt.Sprint("log", s.runs)
 	log, err := os.Create(s.path(logName))
 	s.must(err)
 	defer log.Close()
-	cmd, exited := s.command("serve", "-v"), make(chan struct{})
+	cmd, exited := s.command(args...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr = log, log
 	s.must(cmd.Start())
 	go func() { _ = cmd.Wait(); close(exited) }()
@@ -209,7 +214,7 @@ func (s *server) start() {
 			s.Log(text[max(0, len(text)-4000):])
 		}
 	})
-	listening := regexp.MustCompile(`listening on (http://[\d.:]+)`)
+	listening := regexp.MustCompile(`listening on (https?://[\d.:]+)`)
 	s.until("drayman listens", func() bool {
 		if !s.running() {
 			s.Fatal("drayman exited at its start")
