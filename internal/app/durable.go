@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 
@@ -21,7 +22,8 @@ type durable struct {
 
 func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, err error) {
 	d.queue, err = job.Open(ctx, job.Options{
-		DB: s.db, Reader: s.reader, Dir: stateDir, Config: s.config.Load, Scheduler: s.node, Explain: api.Explain, Stopped: s.node.Stopped(), Log: s.log,
+		DB: s.db, Reader: cmp.Or(s.shared, s.reader), Fleet: s.jobFleet(), Dir: stateDir,
+		Config: s.config.Load, Scheduler: s.node, Explain: api.Explain, Stopped: s.node.Stopped(), Log: s.log,
 	})
 	if err != nil {
 		return d, err

@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -29,6 +28,11 @@ type attempt struct {
 	job    Job
 	ticket ticket.Ticket // of its latest request
 	until  time.Time     // the end of a pause
+
+	// So are these, which are of a fleet.
+	claimed time.Time
+	marked  bool // the database knows that it runs
+	dropped bool // its claim is lost, or is to be given back
 }
 
 // begin needs the lock.
@@ -38,7 +42,7 @@ func (q *Queue) begin(ctx context.Context, j Job) {
 		q.suspects[peers] = make(chan struct{}, 1)
 	}
 	l := q.lanes[j.lane()]
-	a := &attempt{queue: q, job: j, suspect: q.suspects[peers], entered: make(chan struct{})}
+	a := &attempt{queue: q, job: j, suspect: q.suspects[peers], entered: make(chan struct{}), claimed: time.Now()}
 	a.enter = sync.OnceFunc(func() { close(a.entered) })
 	if front := q.active[l.front.ID]; front != nil {
 		a.before = front.entered
@@ -63,13 +67,8 @@ func (a *attempt) leave() {
 	l := q.lanes[a.job.lane()]
 	l.active, l.activeBytes = l.active-1, l.activeBytes-a.job.size
 	delete(q.active, a.job.ID)
+	q.keeper.left(a)
 	q.poke()
-}
-
-// outcome is how a job ended: with an output, or with a failure.
-type outcome struct {
-	Output
-	failure *engine.Refusal
 }
 
 // pursue tries until the job has ended. It reports false if the job was canceled, or is left for the next run.
@@ -77,13 +76,17 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 	q := a.queue
 	kind, known := q.kinds[j.Kind]
 	if !known {
-		return outcome{failure: engine.Refuse(http.StatusInternalServerError, reason.Internal,
-			"this drayman cannot run jobs of the kind %q; upgrade it, and submit the job again", j.Kind)}, true
+		return failed(engine.Refuse(http.StatusInternalServerError, reason.Internal,
+			"this drayman cannot run jobs of the kind %q; upgrade it, and submit the job again", j.Kind)), true
+	}
+	if j.lost >= suspectAt+q.Config().Jobs.Attempts {
+		return failed(engine.Refuse(http.StatusBadGateway, reason.NodeLost,
+			"%d nodes died or went silent while they had this job, so it may be the cause; see their logs before you submit it again", j.lost)), true
 	}
 	for {
 		out, err := a.try(ctx, kind, j)
 		if err == nil {
-			return outcome{Output: out}, true
+			return outcome{status: Done, Output: out}, true
 		}
 		f := q.Explain(err)
 		pause := max(f.Reason.RetryAfter, retryPause)
@@ -91,18 +94,20 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 			pause = min(pause, 2*retryPause) // `drayman load` or a new configuration can end it at any time
 		}
 		switch verdict := judge(f, kind.Hurried); {
-		case ctx.Err() != nil, verdict == leave:
+		case ctx.Err() != nil, verdict == leave, verdict != retry && q.keeper.passOn(j, f):
 			return outcome{}, false
 		case verdict == fail:
-			return outcome{failure: f}, true
+			return failed(f), true
 		case verdict == retry && q.diskFull(): // no worker can start, which is not the job's doing
 			f = q.Explain(reason.New(reason.DiskFull, "it waits for room on the disk of %s", q.Dir))
 		case verdict == retry:
 			if j.Failures++; j.Failures >= q.Config().Jobs.Attempts {
 				a.update(func(j *Job) { j.Failures++ })
-				return outcome{failure: gaveUp(f, j.Failures)}, true
+				return failed(gaveUp(f, j.Failures)), true
 			}
-			a.noteFailure(j, f)
+			if a.noteFailure(j, f); q.keeper.passOn(j, f) {
+				return outcome{}, false
+			}
 			pause = max(pause, retryPause<<min(j.Failures-1, 6))
 		}
 		if !a.pause(ctx, pause, f.Reason) {
@@ -112,7 +117,7 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 }
 
 func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
-	if j.Failures > 0 {
+	if j.Failures > 0 || j.lost >= suspectAt {
 		a.enter()
 		a.update(func(j *Job) {
 			j.Why = reason.New(reason.Backlog, "jobs whose worker has failed are tried again one at a time")
@@ -125,12 +130,17 @@ func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
 			return Output{}, ctx.Err()
 		}
 	}
-	var input []byte
-	err := a.queue.Reader.QueryRowContext(ctx, "SELECT body FROM payloads WHERE seq = ?", j.seq).Scan(&input)
-	if err != nil {
-		return Output{}, reason.New(reason.Internal, "the job's request cannot be read: %v", err)
+	if err := a.queue.keeper.prepare(ctx, a); err != nil {
+		return Output{}, err
 	}
-	return kind.Run(ctx, j, input, a)
+	input, err := a.queue.Output(ctx, j) // until its end, a job's payload is its input
+	if err != nil && reason.Of(err, reason.Internal).Code != reason.StoreDown {
+		err = reason.New(reason.Internal, "the job's request cannot be read: %v", err)
+	}
+	if err != nil {
+		return Output{}, err
+	}
+	return kind.Run(ctx, j, input.Body, a)
 }
 
 type verdict int
@@ -151,7 +161,7 @@ func judge(f *engine.Refusal, hurried bool) verdict {
 			return fail
 		}
 		return wait
-	case reason.QueueFull, reason.BackingOff:
+	case reason.QueueFull, reason.BackingOff, reason.StoreDown:
 		return wait
 	case reason.NeverFits:
 		return fail
@@ -183,10 +193,7 @@ func (a *attempt) update(change func(*Job)) {
 // noteFailure stores the count, so that a restart does not begin it again.
 func (a *attempt) noteFailure(j Job, f *engine.Refusal) {
 	a.update(func(live *Job) { live.Failures, live.Failure = j.Failures, f })
-	_ = a.queue.change(func(tx *sql.Tx) (func(), error) { // without it the job only gets more attempts
-		_, err := tx.Exec("UPDATE jobs SET failures = ?, failure = ? WHERE seq = ? AND status = 'queued'", j.Failures, encodeFailure(f), j.seq)
-		return nil, err
-	})
+	a.queue.keeper.noteFailure(j, f)
 }
 
 // pause reports false if the job is not to go on.
@@ -205,14 +212,11 @@ func (a *attempt) pause(ctx context.Context, d time.Duration, why *reason.Error)
 
 // record writes the outcome. While the disk refuses it, the job keeps it, and its place in its lane.
 func (a *attempt) record(ctx context.Context, out outcome) {
-	q, status := a.queue, Done
-	if out.failure != nil {
-		status = Failed
-	}
+	q := a.queue
 	var j Job
 	a.update(func(live *Job) { j = *live })
 	for warned := false; ; warned = true {
-		err := q.change(func(tx *sql.Tx) (func(), error) { return q.end(tx, j, status, out) })
+		err := q.keeper.finish(j, out)
 		if err == nil {
 			return
 		}
@@ -253,9 +257,10 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 
 func (a *attempt) started(turn ticket.Turn) {
 	a.update(func(j *Job) {
-		if j.PID = turn.PID; j.Status == Queued {
+		if j.PID = turn.PID; j.Status == Queued && !a.dropped {
 			j.Status, j.Started = Running, time.Now()
 			a.queue.publish(*j)
+			a.queue.keeper.started(a)
 		}
 	})
 }

@@ -4,7 +4,8 @@
 // ends it, so whatever is killed, it is either run again or has its one result. Only the front of each
 // lane (one model, class and owner) is in memory and in the scheduler; the rest of a backlog is a count.
 //
-// One goroutine, Run, makes every write, many to a transaction, and decides which jobs begin.
+// Attempts, reading and the rules of a job's life are the same everywhere. Only the writes differ, and
+// the choice of the jobs that begin: see solo for SQLite, and member for a fleet on PostgreSQL.
 package job
 
 import (
@@ -48,6 +49,7 @@ type Job struct {
 	Group string
 	Note  string // JSON that belongs to the kind
 
+	Node     string // of a fleet: the one that has it, or had it at its end
 	Status   Status
 	Failures int             // attempts that a worker's fault ended
 	Failure  *engine.Refusal // why it is not Done; before its end, the latest fault
@@ -63,6 +65,8 @@ type Job struct {
 	PID int           // of its latest worker
 
 	seq, place, size int64
+	claim            int64 // the fencing token
+	lost             int   // nodes that went silent or died with it
 }
 
 // Spec is a job to be submitted.

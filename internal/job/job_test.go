@@ -2,295 +2,141 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/reason"
-	"drayman/internal/store"
-	"drayman/internal/ticket"
 )
 
-const patience = 30 * time.Second
-
-// slots is a scheduler with one slot, which it gives out in the order of admission.
-type slots struct {
-	mu       sync.Mutex
-	last     chan struct{}
-	admitted atomic.Int64
-}
-
-type slot struct {
-	ticket.Ticket
-	turns chan ticket.Turn
-	done  chan struct{}
-}
-
-func (s *slots) Forecast(ticket.Ask) (ticket.Forecast, error) {
-	return ticket.Forecast{ETA: time.Second, Run: time.Second, Width: 1}, nil
-}
-
-func (s *slots) Admit(ticket.Ask) (ticket.Ticket, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.admitted.Add(1)
-	t, before, after := &slot{turns: make(chan ticket.Turn, 1), done: make(chan struct{})}, s.last, make(chan struct{})
-	s.last = after
-	go func() {
-		if before != nil {
-			<-before
-		}
-		t.turns <- ticket.Turn{}
-		<-t.done
-		close(after)
-	}()
-	return t, nil
-}
-
-func (t *slot) Turns() <-chan ticket.Turn { return t.turns }
-func (t *slot) Close(ticket.Result)       { close(t.done) }
-func (t *slot) Outlook() ticket.Outlook   { return ticket.Outlook{ETA: time.Second} }
-
-// rig is a queue whose jobs do what work says with their input.
-type rig struct {
-	*testing.T
-	*Queue
-	dir   string
-	cfg   *config.Config
-	slots *slots
-	work  func(ctx context.Context, input string) (string, error)
-	stop  func()
-}
-
-func newRig(t *testing.T, work func(context.Context, string) (string, error)) *rig {
-	t.Parallel()
-	r := &rig{T: t, dir: t.TempDir(), work: work}
-	var err error
-	r.cfg, err = config.Parse("test.yaml", []byte("jobs: {min_free: 0B, max_queued: 500}"))
-	r.must(err)
-	r.start()
-	return r
-}
-
-func (r *rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) start() {
-	ctx, cancel := context.WithCancel(context.Background())
-	db, err := store.Open(ctx, r.dir)
-	r.must(err)
-	reader, err := store.Reader(r.dir)
-	r.must(err)
-	r.slots = &slots{}
-	q, err := Open(ctx, Options{
-		DB: db, Reader: reader, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: ctx.Done(),
-		Log: slog.New(slog.DiscardHandler), Explain: func(err error) *engine.Refusal {
-			if f, ok := errors.AsType[*engine.Refusal](err); ok {
-				return f
-			}
-			return &engine.Refusal{Status: http.StatusBadGateway, Reason: reason.Of(err, reason.Internal)}
-		},
-	})
-	r.must(err)
-	stopping := ctx.Err
-	q.Handle("test", Kind{Run: func(ctx context.Context, _ Job, input []byte, admitter ticket.Admitter) (Output, error) {
-		t, _ := admitter.Admit(ticket.Ask{})
-		defer t.Close(ticket.Result{})
-		select {
-		case <-t.Turns():
-		case <-ctx.Done():
-			return Output{}, ctx.Err()
-		}
-		if stopping() != nil { // the real scheduler gives no waiter the slot that a shutdown frees
-			return Output{}, reason.New(reason.ShuttingDown, "drayman is shutting down")
-		}
-		text, err := r.work(ctx, string(input))
-		return Output{Body: []byte(text)}, err
-	}})
-	go func() { _ = q.Run(ctx) }()
-	r.Queue, r.stop = q, sync.OnceFunc(func() { cancel(); <-q.closed; db.Close(); reader.Close() })
-	r.Cleanup(r.stop)
-}
-
-func spec(input string) Spec {
-	return Spec{Kind: "test", Ask: ticket.Ask{Model: "m", Class: config.Batch}, Input: []byte(input), Keep: time.Hour}
-}
-
-func (r *rig) submit(s Spec) Job {
-	r.Helper()
-	j, err := r.Submit(r.Context(), s)
-	r.must(err)
-	return j
-}
-
-func (r *rig) ends(j Job, want Status, output string) Job {
-	r.Helper()
-	j, err := r.Wait(r.Context(), j.ID, patience)
-	r.must(err)
-	out, err := r.Output(r.Context(), j)
-	r.must(err)
-	if j.Status != want || string(out.Body) != output {
-		r.Errorf("got %s with %.40q and %v, want %s with %.40q", j.Status, out.Body, j.Failure, want, output)
-	}
-	return j
-}
-
-func (r *rig) until(what string, j Job, done func(Job) bool) Job {
-	r.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if j, _ := r.Get(r.Context(), j.ID); done(j) {
-			return j
-		}
-	}
-	r.Fatalf("gave up waiting until %s", what)
-	return j
-}
-
-func running(j Job) bool { return j.Status == Running }
-
-func refusedWith(t *testing.T, err error, code reason.Code) {
-	t.Helper()
-	if err == nil || reason.Of(err, "").Code != code {
-		t.Errorf("got %v, want %s", err, code)
-	}
-}
-
-// gated echoes its input, and holds the job "gate" until the channel is closed.
-func gated(gate chan struct{}) func(context.Context, string) (string, error) {
-	return func(ctx context.Context, input string) (string, error) {
-		if input == "gate" {
-			select {
-			case <-gate:
-			case <-ctx.Done():
-				return "", ctx.Err()
-			}
-		}
-		return input, nil
-	}
-}
-
 func TestBacklogStaysOnDiskAndKeepsItsOrderAcrossARestart(t *testing.T) {
-	gate := make(chan struct{})
-	r := newRig(t, gated(gate))
-	all := []Job{r.submit(spec("gate"))}
-	r.until("it runs", all[0], running)
-	for i := range 100 {
-		all = append(all, r.submit(spec(fmt.Sprint(i))))
-	}
-	if last, err := r.Get(t.Context(), all[100].ID); err != nil || last.Why.Code != reason.Backlog || last.ETA < time.Minute || all[100].ETA < time.Minute {
-		t.Errorf("the last was promised %s, and now stands at %+v, %v", all[100].ETA, last, err)
-	}
-	if n := r.slots.admitted.Load(); n > 1+lookAhead {
-		t.Errorf("%d jobs are in the scheduler", n)
-	}
-	r.stop()
-	close(gate)
-	r.start()
-	// A job that has only just ended comes from memory, with a finer time than the disk keeps.
-	stored := func(j Job, output string) Job {
-		r.ends(j, Done, output)
-		found, err := find(t.Context(), r.Reader, "WHERE id = ?", j.ID)
-		r.must(err)
-		return found[0]
-	}
-	previous := stored(all[0], "gate")
-	for i, j := range all[1:] {
-		if j = stored(j, fmt.Sprint(i)); j.Started.Before(previous.Started) {
-			t.Errorf("job %d began before the one in front", i)
+	onBoth(t, func(t *testing.T, open opener) {
+		gate := make(chan struct{})
+		r := open(gated(gate))
+		all := []Job{r.submit(spec("gate"))}
+		r.until("it runs", all[0], running)
+		for i := range 100 {
+			all = append(all, r.submit(spec(fmt.Sprint(i))))
 		}
-		previous = j
-	}
+		r.eventually("they are counted", func() bool { return r.Backlogs()["m"].Open == 101 })
+		if last, err := r.Get(t.Context(), all[100].ID); err != nil || last.Why.Code != reason.Backlog || last.ETA < time.Minute || all[100].ETA < time.Minute {
+			t.Errorf("the last was promised %s, and now stands at %+v, %v", all[100].ETA, last, err)
+		}
+		if n := r.slots.admitted.Load(); n > 1+lookAhead {
+			t.Errorf("%d jobs are in the scheduler", n)
+		}
+		r.stop()
+		close(gate)
+		r.start()
+		// A job that has only just ended comes from memory, with a finer time than the disk keeps.
+		stored := func(j Job, output string) Job {
+			r.ends(j, Done, output)
+			found, err := r.keeper.find(t.Context(), "WHERE id = $1", j.ID)
+			r.must(err)
+			return found[0]
+		}
+		previous := stored(all[0], "gate")
+		for i, j := range all[1:] {
+			if j = stored(j, fmt.Sprint(i)); j.Started.Before(previous.Started) {
+				t.Errorf("job %d began before the one in front", i)
+			}
+			previous = j
+		}
+	})
 }
 
 func TestCancelGivesOneFinalState(t *testing.T) {
-	r := newRig(t, gated(nil))
-	first, second, third := r.submit(spec("gate")), r.submit(spec("gate")), r.submit(spec("third"))
-	r.until("it runs", first, running)
-	for _, j := range []Job{second, first, first} {
-		if j, err := r.Cancel(t.Context(), j.ID); err != nil || j.Status != Canceled {
-			t.Errorf("got %s and %v", j.Status, err)
+	onBoth(t, func(t *testing.T, open opener) {
+		r := open(gated(nil))
+		first, second, third := r.submit(spec("gate")), r.submit(spec("gate")), r.submit(spec("third"))
+		r.until("it runs", first, running)
+		for _, j := range []Job{second, first, first} {
+			if j, err := r.Cancel(t.Context(), j.ID); err != nil || j.Status != Canceled {
+				t.Errorf("got %s and %v", j.Status, err)
+			}
 		}
-	}
-	r.ends(third, Done, "third")
-	_, err := r.Cancel(t.Context(), third.ID)
-	r.must(err)
-	r.ends(third, Done, "third")
-	if ended := r.Ended(); ended[Done] != 1 || ended[Canceled] != 2 {
-		t.Errorf("counted %v", ended)
-	}
+		r.ends(third, Done, "third")
+		_, err := r.Cancel(t.Context(), third.ID)
+		r.must(err)
+		r.ends(third, Done, "third")
+		r.eventually("each is counted once", func() bool {
+			ended := r.Ended()
+			return ended[Done] == 1 && ended[Canceled] == 2 && r.Backlogs()["m"].Open == 0
+		})
+	})
 }
 
 func TestOnlyAJobThatHasNotBegunExpires(t *testing.T) {
-	gate := make(chan struct{})
-	r := newRig(t, gated(gate))
-	begun, waits := spec("gate"), spec("late")
-	begun.Expires, waits.Expires, begun.Keep = time.Now().Add(2*time.Second), time.Now().Add(2100*time.Millisecond), time.Second
-	first, second := r.submit(begun), r.submit(waits)
-	r.ends(second, Expired, "")
-	close(gate)
-	r.ends(first, Done, "gate")
-	r.until("it is deleted", first, func(j Job) bool { return j.ID == "" })
+	onBoth(t, func(t *testing.T, open opener) {
+		gate := make(chan struct{})
+		r := open(gated(gate))
+		begun, waits := spec("gate"), spec("late")
+		begun.Expires, waits.Expires, begun.Keep = time.Now().Add(2*time.Second), time.Now().Add(2100*time.Millisecond), time.Second
+		first, second := r.submit(begun), r.submit(waits)
+		r.ends(second, Expired, "")
+		close(gate)
+		r.ends(first, Done, "gate")
+		r.until("it is deleted", first, func(j Job) bool { return j.ID == "" })
+	})
 }
 
 func TestIdempotencyKey(t *testing.T) {
-	var runs atomic.Int64
-	r := newRig(t, func(context.Context, string) (string, error) { return fmt.Sprint(runs.Add(1)), nil })
-	s := spec("a")
-	s.Once, s.Digest = "key", "a"
-	ids := make(chan string)
-	for range 20 {
-		go func() { j, _ := r.Submit(t.Context(), s); ids <- j.ID }()
-	}
-	id := <-ids
-	for range 19 {
-		if other := <-ids; other != id || id == "" {
-			t.Errorf("got %q and %q", id, other)
+	onBoth(t, func(t *testing.T, open opener) {
+		var runs atomic.Int64
+		r := open(func(context.Context, string) (string, error) { return fmt.Sprint(runs.Add(1)), nil })
+		s := spec("a")
+		s.Once, s.Digest = "key", "a"
+		ids := make(chan string)
+		for range 20 {
+			go func() { j, _ := r.Submit(t.Context(), s); ids <- j.ID }()
 		}
-	}
-	r.ends(Job{ID: id}, Done, "1")
-	s.Digest = "b"
-	_, err := r.Submit(t.Context(), s)
-	refusedWith(t, err, reason.Conflict)
-	s.Ask.Key = "someone else"
-	r.ends(r.submit(s), Done, "2")
+		id := <-ids
+		for range 19 {
+			if other := <-ids; other != id || id == "" {
+				t.Errorf("got %q and %q", id, other)
+			}
+		}
+		r.ends(Job{ID: id}, Done, "1")
+		s.Digest = "b"
+		_, err := r.Submit(t.Context(), s)
+		refusedWith(t, err, reason.Conflict)
+		s.Ask.Key = "someone else"
+		r.ends(r.submit(s), Done, "2")
+	})
 }
 
 func TestWhatCountsAsAnAttempt(t *testing.T) {
-	var tries sync.Map
-	r := newRig(t, func(_ context.Context, input string) (string, error) {
-		n, _ := tries.LoadOrStore(input, new(atomic.Int64))
-		switch try := n.(*atomic.Int64).Add(1); {
-		case input == "poison":
-			return "", reason.New(reason.WorkerExited, "segmentation fault")
-		case input == "bad":
-			return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "try %d", try)
-		case try <= 3:
-			return "", engine.Refuse(http.StatusTooManyRequests, reason.WorkerError, "later")
+	onBoth(t, func(t *testing.T, open opener) {
+		var tries sync.Map
+		r := open(func(_ context.Context, input string) (string, error) {
+			n, _ := tries.LoadOrStore(input, new(atomic.Int64))
+			switch try := n.(*atomic.Int64).Add(1); {
+			case input == "poison":
+				return "", reason.New(reason.WorkerExited, "segmentation fault")
+			case input == "bad":
+				return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "try %d", try)
+			case try <= 3:
+				return "", engine.Refuse(http.StatusTooManyRequests, reason.WorkerError, "later")
+			}
+			return input, nil
+		})
+		poison, bad, patient := r.submit(spec("poison")), r.submit(spec("bad")), r.submit(spec("patient"))
+		if j := r.ends(poison, Failed, ""); j.Failures != 3 || !strings.Contains(j.Failure.Error(), "segmentation fault") {
+			t.Errorf("failed %d times with %v", j.Failures, j.Failure)
 		}
-		return input, nil
+		if j := r.ends(bad, Failed, ""); j.Failure.Error() != "try 1" || j.Failure.Status != http.StatusBadRequest {
+			t.Errorf("failed with %v", j.Failure)
+		}
+		if j := r.ends(patient, Done, "patient"); j.Failures != 0 || j.Failure != nil {
+			t.Errorf("waiting counted as %d failures", j.Failures)
+		}
 	})
-	poison, bad, patient := r.submit(spec("poison")), r.submit(spec("bad")), r.submit(spec("patient"))
-	if j := r.ends(poison, Failed, ""); j.Failures != 3 || !strings.Contains(j.Failure.Error(), "segmentation fault") {
-		t.Errorf("failed %d times with %v", j.Failures, j.Failure)
-	}
-	if j := r.ends(bad, Failed, ""); j.Failure.Error() != "try 1" || j.Failure.Status != http.StatusBadRequest {
-		t.Errorf("failed with %v", j.Failure)
-	}
-	if j := r.ends(patient, Done, "patient"); j.Failures != 0 || j.Failure != nil {
-		t.Errorf("waiting counted as %d failures", j.Failures)
-	}
 }
 
 func TestFullDiskRefusesNewJobsAndLosesNone(t *testing.T) {
@@ -317,23 +163,25 @@ func TestFullDiskRefusesNewJobsAndLosesNone(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	r := newRig(t, gated(nil))
-	specs := make([]Spec, 499)
-	for i := range specs {
-		specs[i] = spec("gate")
-	}
-	_, err := r.Store(specs...)
-	r.must(err)
-	hasty := spec("a")
-	hasty.Ask.Deadline = 5 * time.Second
-	for deadline := time.Now().Add(patience); r.slots.admitted.Load() < 2 && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
-	_, err = r.Submit(t.Context(), hasty)
-	refusedWith(t, err, reason.DeadlineTooSoon)
-	r.submit(spec("the last"))
-	_, err = r.Submit(t.Context(), spec("one too many"))
-	refusedWith(t, err, reason.QueueFull)
+	onBoth(t, func(t *testing.T, open opener) {
+		r := open(gated(nil))
+		specs := make([]Spec, 499)
+		for i := range specs {
+			specs[i] = spec("gate")
+		}
+		_, err := r.Store(specs...)
+		r.must(err)
+		hasty := spec("a")
+		hasty.Ask.Deadline = 5 * time.Second
+		for deadline := time.Now().Add(patience); r.slots.admitted.Load() < 2 && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+		_, err = r.Submit(t.Context(), hasty)
+		refusedWith(t, err, reason.DeadlineTooSoon)
+		r.submit(spec("the last"))
+		_, err = r.Submit(t.Context(), spec("one too many"))
+		refusedWith(t, err, reason.QueueFull)
+	})
 }
 
 func TestDeletedJobsGiveTheirRoomBack(t *testing.T) {
@@ -347,4 +195,58 @@ func TestDeletedJobsGiveTheirRoomBack(t *testing.T) {
 	if err := r.DB.QueryRow("PRAGMA page_count").Scan(&pages); err != nil || pages > 100 {
 		t.Errorf("%d pages are left, and %v", pages, err)
 	}
+}
+
+func TestListsAndGroups(t *testing.T) {
+	onBoth(t, func(t *testing.T, open opener) {
+		r := open(gated(nil))
+		specs := []Spec{spec("first"), spec("gate")}
+		for range 2 * sweepStep {
+			specs = append(specs, spec("rest"))
+		}
+		for i := range specs {
+			specs[i].Group, specs[i].Once = "g", fmt.Sprint("\x00\xff", i)
+		}
+		all, err := r.Store(specs...)
+		r.must(err)
+		if again, err := r.Store(specs[:2]...); err != nil || again[0].ID != "" || again[1].ID != "" {
+			t.Errorf("keys that are taken gave %v and %v", again, err)
+		}
+		r.until("it runs", all[1], running)
+		nobody := "nobody"
+		for _, c := range []struct {
+			filter Filter
+			want   []Job
+		}{
+			{Filter{Status: Done}, all[:1]},
+			{Filter{Status: Running, Model: "m"}, all[1:2]},
+			{Filter{Status: Queued, Group: "g", OldestFirst: true}, all[2:4]},
+			{Filter{After: all[1].ID, Kind: "test"}, all[:1]},
+			{Filter{After: all[5].ID, OldestFirst: true}, all[6:8]},
+			{Filter{Owner: &nobody}, nil},
+			{Filter{Model: "\x00\xff"}, nil},
+		} {
+			c.filter.Limit = 2
+			got, err := r.List(t.Context(), c.filter)
+			if err != nil || !slices.EqualFunc(got, c.want, func(a, b Job) bool { return a.ID == b.ID }) {
+				t.Errorf("%+v gave %v and %v", c.filter, got, err)
+			}
+		}
+		_, err = r.Get(t.Context(), "\x00\xff")
+		refusedWith(t, err, reason.NotFound)
+
+		r.must(r.CancelGroup(t.Context(), "g"))
+		counts, err := r.Count(t.Context(), "g")
+		r.must(err)
+		if bytes, err := r.Bytes(t.Context(), "g"); err != nil || bytes != 5 || counts[Done] != 1 || counts[Canceled] != len(all)-1 {
+			t.Errorf("got %v with %d bytes, and %v", counts, bytes, err)
+		}
+		r.must(r.DeleteGroup(t.Context(), "g"))
+		var left int
+		r.must(r.Reader.QueryRow("SELECT (SELECT count(*) FROM jobs) + (SELECT count(*) FROM payloads)").Scan(&left))
+		if left != 0 {
+			t.Errorf("%d rows are left", left)
+		}
+		r.eventually("none is counted", func() bool { return r.Ended()[Done]+r.Ended()[Canceled] == 0 })
+	})
 }

@@ -1,9 +1,9 @@
 package job
 
 import (
-	"context"
 	"time"
 
+	"drayman/internal/config"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
 )
@@ -14,6 +14,14 @@ const (
 	lookAhead      = 32
 	lookAheadBytes = 8 * size.MiB
 )
+
+// evidence is how many jobs of a class the scheduler is shown beyond those that run.
+func evidence(cfg *config.Config, class string) int {
+	if !cfg.Classes[class].Preemptible {
+		return 1
+	}
+	return max(min(lookAhead, cfg.MaxQueue/4), 1) // the rest of the scheduler's queue is for callers who wait
+}
 
 type laneKey struct{ model, class, owner string }
 
@@ -29,6 +37,13 @@ type lane struct {
 
 	width int           // jobs that its model runs at once
 	run   time.Duration // that one takes
+
+	// These are of a fleet.
+	afar      int       // jobs that other nodes have claimed
+	widthAfar int       // jobs that they run at once
+	first     int64     // no job that waits has a lower seq
+	passed    int64     // the place before that of the first job that waits
+	servedAt  time.Time // when this node last claimed from it
 }
 
 func (q *Queue) laneOf(key laneKey) *lane {
@@ -36,24 +51,6 @@ func (q *Queue) laneOf(key laneKey) *lane {
 		q.lanes[key] = &lane{width: 1}
 	}
 	return q.lanes[key]
-}
-
-func (q *Queue) countLanes(ctx context.Context) error {
-	rows, err := q.DB.QueryContext(ctx, `SELECT model, class, owner, count(*), min(place), max(place) FROM jobs
-		WHERE status = 'queued' GROUP BY model, class, owner`)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		key, l := laneKey{}, &lane{width: 1}
-		if err := rows.Scan(&key.model, &key.class, &key.owner, &l.waiting, &l.front.place, &l.places); err != nil {
-			return err
-		}
-		l.front.place--
-		q.lanes[key], q.open = l, q.open+l.waiting
-	}
-	return rows.Err()
 }
 
 func (l *lane) learn(f ticket.Forecast) {
@@ -73,49 +70,7 @@ func (l *lane) room(ahead int) int {
 
 // time is how long the lane needs for so many jobs.
 func (l *lane) time(jobs int) time.Duration {
-	return time.Duration(jobs) * l.run / time.Duration(l.width)
-}
-
-// feed begins the jobs for which their lanes have room.
-func (q *Queue) feed(ctx context.Context) error {
-	type want struct {
-		laneKey
-		after        int64
-		count, ahead int
-	}
-	var wants []want
-	cfg := q.Config()
-	q.mu.Lock()
-	for key, l := range q.lanes {
-		ahead := 1
-		if cfg.Classes[key.class].Preemptible {
-			ahead = max(min(lookAhead, cfg.MaxQueue/4), 1) // the rest of the scheduler's queue is for callers who wait
-		}
-		if count := l.room(ahead); count > 0 {
-			wants = append(wants, want{key, l.front.seq, count, ahead})
-		} else if l.waiting+l.active == 0 {
-			delete(q.lanes, key)
-		}
-	}
-	q.mu.Unlock()
-
-	for _, w := range wants {
-		jobs, err := find(ctx, q.DB, "WHERE status = 'queued' AND model = ? AND class = ? AND owner = ? AND seq > ? ORDER BY seq LIMIT ?",
-			w.model, w.class, w.owner, w.after, w.count)
-		if err != nil {
-			return err
-		}
-		q.mu.Lock()
-		for _, j := range jobs {
-			// One that is overdue is left to the sweep, which comes next.
-			if l := q.lanes[w.laneKey]; l.room(w.ahead) <= 0 || (!j.Due.IsZero() && j.Due.Before(time.Now())) {
-				break
-			}
-			q.begin(ctx, j)
-		}
-		q.mu.Unlock()
-	}
-	return nil
+	return time.Duration(jobs) * l.run / time.Duration(max(l.width+l.widthAfar, 1))
 }
 
 // backlog is the time that jobs on disk take before one that has so many of its own lane in front.
@@ -139,13 +94,13 @@ func (q *Queue) backlog(key laneKey, ahead int) time.Duration {
 // Backlog counts the jobs that have not ended, and those of them that only the disk knows of.
 type Backlog struct{ Open, OnDisk int }
 
-// Backlogs returns each model's.
+// Backlogs returns each model's, over all nodes. It never waits for the database.
 func (q *Queue) Backlogs() map[string]Backlog {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	all := map[string]Backlog{}
 	for key, l := range q.lanes {
-		all[key.model] = Backlog{all[key.model].Open + l.waiting + l.active, all[key.model].OnDisk + l.waiting}
+		all[key.model] = Backlog{all[key.model].Open + l.waiting + l.active + l.afar, all[key.model].OnDisk + l.waiting}
 	}
 	return all
 }

@@ -11,20 +11,17 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/reason"
-	"drayman/internal/store"
+	"drayman/internal/ticket"
 )
 
-const (
-	// mostChanges bounds a transaction, and so the time that the next one waits.
-	mostChanges = 256
-	// retryPause follows a read or write that failed.
-	retryPause = time.Second
-)
+// retryPause follows a read or write that failed.
+const retryPause = time.Second
 
 // Options are the parts that a queue works with.
 type Options struct {
-	DB, Reader *sql.DB
-	Dir        string // where the database is
+	DB, Reader *sql.DB // with a Fleet only Reader is used, and is the fleet's
+	Fleet      *Fleet  // nil on SQLite
+	Dir        string  // the state folder
 	Config     func() *config.Config
 	Scheduler  Scheduler
 	// Explain gives an error its HTTP status.
@@ -34,19 +31,17 @@ type Options struct {
 	Log     *slog.Logger
 }
 
-// Queue is the jobs of one state folder. Its methods are safe for concurrent use.
+// Queue is the jobs of one state folder, or of a fleet. Its methods are safe for concurrent use.
 type Queue struct {
 	Options
 	kinds   map[string]Kind
-	changes chan change
+	keeper  keeper
+	reader  querier
 	wake    chan struct{}
 	closing chan struct{} // no more jobs begin
 	closed  chan struct{} // Run has returned
 
-	// These belong to Run.
-	ended    int64     // the last Job.Sequence
-	nextDue  time.Time // zero if nothing is due
-	suspects map[laneKey]chan struct{}
+	suspects map[laneKey]chan struct{} // it belongs to Run
 
 	mu      sync.Mutex
 	lanes   map[laneKey]*lane
@@ -57,83 +52,70 @@ type Queue struct {
 	watches map[chan *Job]bool
 }
 
-// change is one write. Its function may be called twice, so what it does to memory goes in after.
-type change struct {
-	write func(*sql.Tx) (after func(), err error)
-	done  chan error
+// keeper is what differs between the two databases. Its writes return once they are synced.
+type keeper interface {
+	// run begins jobs, under work, until ctx ends. It returns when none is active.
+	run(ctx, work context.Context, abandon func())
+	// guard brackets a use of the database. Its function explains the error.
+	guard(context.Context) (context.Context, func(*error))
+	// find returns the jobs that the rest of a query picks.
+	find(ctx context.Context, rest string, args ...any) ([]Job, error)
+	// runs is a condition that holds for the running ones among queued jobs, with one argument, $1.
+	runs() (condition string, arg any)
+	// inLine tells whether a job that is not active here waits in its lane, and about how far back. It needs the lock.
+	inLine(Job, *lane) (ahead int, waits bool)
+	// afar adds what is known of a job that is not active here, and has left its lane's backlog.
+	afar(context.Context, Job) Job
+
+	forecast(ticket.Ask) (ticket.Forecast, error)
+	countOpen(context.Context) (int, error)
+	// store fills in the jobs, and zeroes those whose idempotency key is taken.
+	store([]Job, []Spec) error
+	cancel(ctx context.Context, where string, arg string) error
+	deleteGroup(ctx context.Context, group string) error
+
+	// prepare comes before each try, and started when the first has its turn. started needs the lock.
+	prepare(context.Context, *attempt) error
+	started(*attempt)
+	// left follows the attempt, and needs the lock.
+	left(*attempt)
+	// passOn reports whether a job is better left to another node after this failure.
+	passOn(Job, *engine.Refusal) bool
+	noteFailure(Job, *engine.Refusal)
+	// finish does nothing to a job that has ended, or that another node has taken.
+	finish(Job, outcome) error
 }
 
 // Open counts the jobs that an earlier run left. None begins before Run.
-func Open(ctx context.Context, o Options) (*Queue, error) {
-	q := &Queue{
-		Options: o, kinds: map[string]Kind{}, changes: make(chan change), wake: make(chan struct{}, 1),
-		closing: make(chan struct{}), closed: make(chan struct{}), nextDue: time.Now(), suspects: map[laneKey]chan struct{}{},
+func Open(ctx context.Context, o Options) (q *Queue, err error) {
+	q = &Queue{
+		Options: o, reader: o.Reader, kept: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
+		closing: make(chan struct{}), closed: make(chan struct{}), suspects: map[laneKey]chan struct{}{},
 		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}
-	err := o.DB.QueryRowContext(ctx, "SELECT coalesce(max(ended_seq), 0) FROM jobs").Scan(&q.ended)
-	if err == nil {
-		q.kept, err = count(ctx, o.DB, "status != 'queued'")
-	}
-	if err == nil {
-		err = q.countLanes(ctx)
+	if o.Fleet != nil {
+		q.keeper, err = openMember(q)
+	} else {
+		q.keeper, err = openSolo(ctx, q)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the jobs in %s: %w", o.Dir, err)
 	}
-	if q.open > 0 {
-		o.Log.Info("going on with jobs", "queued", q.open)
-	}
 	return q, nil
 }
 
-// Handle names a kind of job. Call it before Run.
-func (q *Queue) Handle(name string, kind Kind) { q.kinds[name] = kind }
-
-// Run writes and begins jobs until ctx ends. It returns when those that had begun have been recorded,
-// or left for the next run.
+// Run begins jobs until ctx ends. It returns when those that had begun have been recorded, or left for
+// the next run.
 func (q *Queue) Run(ctx context.Context) error {
 	defer close(q.closed)
 	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for ending, stopped := ctx.Done(), q.Stopped; ending != nil || q.attempts() > 0; {
-		if ending != nil {
-			timer.Reset(q.advance(work))
-		}
-		select {
-		case first := <-q.changes:
-			q.commit(q.gather(first))
-		case <-q.wake:
-		case <-timer.C:
-		case <-ending:
-			ending = nil
-			close(q.closing)
-		case <-stopped:
-			stopped = nil
-			abandon()
-		}
-	}
+	q.keeper.run(ctx, work, abandon)
 	return nil
 }
 
-// advance expires what is due and begins what has room. It returns when to look again.
-func (q *Queue) advance(ctx context.Context) time.Duration {
-	if !q.nextDue.IsZero() && !time.Now().Before(q.nextDue) {
-		if err := q.sweep(ctx); err != nil {
-			q.Log.Warn("cannot expire or delete old jobs", "error", err)
-			q.nextDue = time.Now().Add(10 * retryPause)
-		}
-	}
-	if err := q.feed(ctx); err != nil {
-		q.Log.Warn("cannot read the next jobs", "error", err)
-		return retryPause
-	}
-	if q.nextDue.IsZero() {
-		return time.Hour
-	}
-	return time.Until(q.nextDue)
-}
+// Handle names a kind of job. Call it before Run.
+func (q *Queue) Handle(name string, kind Kind) { q.kinds[name] = kind }
 
 func (q *Queue) attempts() int {
 	q.mu.Lock()
@@ -141,79 +123,19 @@ func (q *Queue) attempts() int {
 	return len(q.active)
 }
 
-func (q *Queue) poke() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
-}
-
-// gather takes the changes that came during the last sync, so that they share the next.
-func (q *Queue) gather(first change) []change {
-	all := []change{first}
-	for len(all) < mostChanges {
-		select {
-		case c := <-q.changes:
-			all = append(all, c)
-		default:
-			return all
-		}
-	}
-	return all
-}
-
-func (q *Queue) commit(all []change) {
-	err := q.transact(all...)
-	for _, c := range all {
-		if err != nil && len(all) > 1 {
-			c.done <- q.transact(c) // one that is too large for the disk must not fail the others
-		} else {
-			c.done <- err
-		}
-	}
-}
-
-func (q *Queue) transact(all ...change) error {
-	tx, err := q.DB.Begin()
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
-	afters := make([]func(), len(all))
-	for i, c := range all {
-		if afters[i], err = c.write(tx); err != nil {
-			return err
-		}
-	}
-	if err := tx.Commit(); err != nil {
-		return err
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, after := range afters {
-		if after != nil {
-			after()
-		}
-	}
-	return nil
-}
-
-// change has Run make a write, and returns once it is synced.
-func (q *Queue) change(write func(*sql.Tx) (func(), error)) error {
-	c := change{write, make(chan error, 1)}
-	select {
-	case q.changes <- c:
-	case <-q.closed:
-		return reason.New(reason.ShuttingDown, "drayman is shutting down")
-	}
-	err := <-c.done
-	if store.Full(err) {
-		return DiskFull(q.Dir)
-	}
-	return err
-}
-
 // DiskFull is the refusal of something that could not be stored.
 func DiskFull(dir string) *reason.Error {
 	return reason.New(reason.DiskFull, "the disk of %s is full, so nothing was stored; free some space. Jobs that were accepted are safe", dir)
 }
+
+func (q *Queue) poke() { ring(q.wake) }
+
+// ring wakes whoever waits on a channel with room for one.
+func ring(bell chan struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+func shuttingDown() error { return reason.New(reason.ShuttingDown, "drayman is shutting down") }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ func NotFound(id string) error {
 
 // Get returns a job as it stands, with a live ETA.
 func (q *Queue) Get(ctx context.Context, id string) (Job, error) {
-	jobs, err := find(ctx, q.Reader, "WHERE id = ?", id)
+	jobs, err := q.keeper.find(ctx, "WHERE id = $1", id)
 	if err != nil {
 		return Job{}, err
 	} else if len(jobs) == 0 {
@@ -40,19 +41,20 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 	q.mu.Lock()
 	a, l := q.active[j.ID], q.lanes[j.lane()]
 	var rest time.Duration
+	ahead, waits := 0, false
+	if l != nil {
+		ahead, waits = q.keeper.inLine(j, l)
+	}
 	switch {
-	case a != nil:
+	case a != nil && a.job.claim >= j.claim && !a.dropped:
 		j = a.job
-	case l != nil && j.seq > l.front.seq:
-		ahead := min(int(max(j.place-l.front.place, 1)), l.waiting)
+	case waits:
+		ahead = max(min(ahead, l.waiting), 1)
 		a, rest = q.active[l.front.ID], q.backlog(j.lane(), ahead)
-		j.Why = reason.New(reason.Backlog, "%d jobs for %s are in front of it", ahead-1+l.active, j.Model)
-	default: // it has ended since it was read
+		j.Why = reason.New(reason.Backlog, "%d jobs for %s are in front of it", ahead-1+l.active+l.afar, j.Model)
+	default:
 		q.mu.Unlock()
-		if again, _ := find(ctx, q.Reader, "WHERE seq = ?", j.seq); len(again) > 0 {
-			return again[0]
-		}
-		return j
+		return q.keeper.afar(ctx, j)
 	}
 	var t ticket.Ticket
 	if a != nil {
@@ -75,7 +77,9 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 
 // Output returns what a job that is Done has made.
 func (q *Queue) Output(ctx context.Context, j Job) (out Output, err error) {
-	err = q.Reader.QueryRowContext(ctx, "SELECT content_type, body FROM payloads WHERE seq = ?", j.seq).Scan(&out.ContentType, &out.Body)
+	ctx, done := q.keeper.guard(ctx)
+	defer done(&err)
+	err = q.reader.QueryRowContext(ctx, "SELECT content_type, body FROM payloads WHERE seq = $1", j.seq).Scan(&out.ContentType, &out.Body)
 	if errors.Is(err, sql.ErrNoRows) {
 		err = NotFound(j.ID)
 	}
@@ -121,42 +125,44 @@ type Filter struct {
 
 // List returns a page of jobs, the newest first unless the filter says otherwise.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
-	where, args := []string{"1"}, []any{}
+	where, args := []string{"true"}, []any{}
 	match := func(condition string, arg any) {
-		where, args = append(where, condition), append(args, arg)
+		args = append(args, arg)
+		where = append(where, fmt.Sprint(condition, " $", len(args)))
 	}
-	for column, value := range map[string]string{"kind": f.Kind, "model": f.Model, "grp": f.Group} {
-		if value != "" {
-			match(column+" = ?", value)
+	switch f.Status {
+	case "":
+	case Queued, Running:
+		runs, arg := q.keeper.runs()
+		if f.Status == Queued {
+			runs = "NOT (" + runs + ")"
+		}
+		where, args = append(where, "status = 'queued'", runs), append(args, arg)
+	default:
+		match("status =", string(f.Status))
+	}
+	for _, c := range [][2]string{{"kind =", f.Kind}, {"model =", f.Model}, {"grp =", f.Group}} {
+		if c[1] != "" {
+			match(c[0], c[1])
 		}
 	}
 	if f.Owner != nil {
-		match("owner = ?", *f.Owner)
+		match("owner =", *f.Owner)
 	}
-	const running = "(SELECT value FROM json_each(?))"
-	switch f.Status {
-	case "":
-	case Queued:
-		match("status = 'queued' AND id NOT IN "+running, q.running())
-	case Running:
-		match("status = 'queued' AND id IN "+running, q.running())
-	default:
-		match("status = ?", f.Status)
-	}
-	beyond, order := "<", " ORDER BY seq DESC LIMIT ?"
+	beyond, order := "seq <", " ORDER BY seq DESC"
 	if f.OldestFirst {
-		beyond, order = ">", " ORDER BY seq LIMIT ?"
+		beyond, order = "seq >", " ORDER BY seq"
 	}
 	if f.After != "" {
-		last, err := find(ctx, q.Reader, "WHERE id = ?", f.After)
+		last, err := q.keeper.find(ctx, "WHERE id = $1", f.After)
 		if err != nil {
 			return nil, err
 		} else if len(last) == 0 {
 			return nil, NotFound(f.After)
 		}
-		match("seq "+beyond+" ?", last[0].seq)
+		match(beyond, last[0].seq)
 	}
-	jobs, err := find(ctx, q.Reader, "WHERE "+strings.Join(where, " AND ")+order, append(args, f.Limit)...)
+	jobs, err := q.keeper.find(ctx, fmt.Sprint("WHERE ", strings.Join(where, " AND "), order, " LIMIT $", len(args)+1), append(args, f.Limit)...)
 	seen := map[*attempt]ticket.Outlook{}
 	for i, j := range jobs {
 		jobs[i] = q.live(ctx, j, seen)
@@ -164,22 +170,18 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 	return jobs, err
 }
 
-// running returns the ids of the running jobs, as a JSON list.
-func (q *Queue) running() string {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	ids := slices.DeleteFunc(slices.Collect(maps.Keys(q.active)), func(id string) bool { return q.active[id].job.Status != Running })
-	return `["` + strings.Join(ids, `","`) + `"]`
-}
-
 // Count returns how many of a group's jobs are in each state. Running ones count as queued.
-func (q *Queue) Count(ctx context.Context, group string) (map[Status]int, error) {
-	return count(ctx, q.Reader, "grp = ?", group)
+func (q *Queue) Count(ctx context.Context, group string) (_ map[Status]int, err error) {
+	ctx, done := q.keeper.guard(ctx)
+	defer done(&err)
+	return count(ctx, q.reader, "grp = $1", group)
 }
 
 // Bytes returns the size of what a group's jobs have made.
 func (q *Queue) Bytes(ctx context.Context, group string) (sum int64, err error) {
-	err = q.Reader.QueryRowContext(ctx, "SELECT coalesce(sum(length(body)), 0) FROM jobs JOIN payloads USING (seq) WHERE grp = ?", group).Scan(&sum)
+	ctx, done := q.keeper.guard(ctx)
+	defer done(&err)
+	err = q.reader.QueryRowContext(ctx, "SELECT coalesce(sum(length(body)), 0) FROM jobs JOIN payloads USING (seq) WHERE grp = $1", group).Scan(&sum)
 	return sum, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"drayman/internal/atomicfile"
 	"drayman/internal/reason"
 	"drayman/internal/size"
+	"drayman/internal/ticket"
 )
 
 // Submit returns once the job is on disk, with the ETA that it is promised. A refusal is a *reason.Error.
@@ -16,7 +17,11 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if j, found, err := q.Earlier(ctx, s); found || err != nil {
 		return j, err
 	}
-	forecast, err := q.Scheduler.Forecast(s.Ask)
+	forecast, err := q.Forecast(s.Ask)
+	if err != nil {
+		return Job{}, err
+	}
+	open, err := q.keeper.countOpen(ctx)
 	if err != nil {
 		return Job{}, err
 	}
@@ -26,7 +31,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if l := q.lanes[key]; l != nil {
 		waiting = l.waiting
 	}
-	eta, open := forecast.ETA+q.backlog(key, waiting), q.open
+	eta := forecast.ETA + q.backlog(key, waiting)
 	q.mu.Unlock()
 
 	var refusal *reason.Error
@@ -52,13 +57,18 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	return jobs[0], nil
 }
 
+// Forecast is what a job would be promised without a backlog. It refuses one that no node can serve.
+func (q *Queue) Forecast(ask ticket.Ask) (ticket.Forecast, error) { return q.keeper.forecast(ask) }
+
 // Earlier finds the job that has the spec's idempotency key.
-func (q *Queue) Earlier(ctx context.Context, s Spec) (_ Job, found bool, _ error) {
+func (q *Queue) Earlier(ctx context.Context, s Spec) (_ Job, found bool, err error) {
 	if s.Once == "" {
 		return Job{}, false, nil
 	}
+	ctx, done := q.keeper.guard(ctx)
+	defer done(&err)
 	var id, digest string
-	err := q.Reader.QueryRowContext(ctx, "SELECT id, coalesce(digest, '') FROM jobs WHERE owner = ? AND once = ?", s.Ask.Key, s.Once).Scan(&id, &digest)
+	err = q.reader.QueryRowContext(ctx, "SELECT id, coalesce(digest, '') FROM jobs WHERE owner = $1 AND once = $2", s.Ask.Key, s.Once).Scan(&id, &digest)
 	switch {
 	case errors.Is(err, sql.ErrNoRows):
 		return Job{}, false, nil
@@ -98,42 +108,17 @@ func (q *Queue) Store(specs ...Spec) ([]Job, error) {
 		return nil, err
 	}
 	jobs := make([]Job, len(specs))
-	return jobs, q.change(func(tx *sql.Tx) (_ func(), err error) {
-		for i, s := range specs {
-			if jobs[i], err = q.add(tx, s); err != nil {
-				return nil, err
-			}
+	for i, s := range specs {
+		jobs[i] = Job{
+			ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
+			Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
 		}
-		return func() {
-			for _, j := range jobs {
-				if j.ID != "" {
-					q.laneOf(j.lane()).waiting++
-					q.open++
-					q.dueAt(j.Due)
-					q.publish(j)
-				}
-			}
-		}, nil
-	})
+	}
+	return jobs, q.keeper.store(jobs, specs)
 }
 
-func (q *Queue) add(tx *sql.Tx, s Spec) (Job, error) {
-	if s.Once != "" {
-		var taken bool
-		err := tx.QueryRow("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ? AND once = ?)", s.Ask.Key, s.Once).Scan(&taken)
-		if taken || err != nil {
-			return Job{}, err
-		}
-	}
-	j := Job{
-		ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
-		Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
-	}
-	q.mu.Lock()
-	l := q.laneOf(j.lane())
-	l.places++ // a write that fails leaves a gap, which is harmless
-	j.place = l.places
-	q.mu.Unlock()
-	err := insert(tx, &j, s)
-	return j, err
+// arrived notes a job that has been stored. It needs the lock.
+func (q *Queue) arrived(j Job) {
+	q.laneOf(j.lane()).waiting++
+	q.publish(j)
 }

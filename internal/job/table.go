@@ -13,12 +13,36 @@ import (
 // querier is a database or a transaction.
 type querier interface {
 	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	QueryRowContext(context.Context, string, ...any) *sql.Row
+	ExecContext(context.Context, string, ...any) (sql.Result, error)
 }
 
-// find returns the jobs that the rest of a query picks.
-func find(ctx context.Context, db querier, rest string, args ...any) ([]Job, error) {
-	rows, err := db.QueryContext(ctx, `SELECT seq, id, kind, route, owner, model, class, grp, note, place, size, status, failures, failure,
-		created_ms, started_ms, ended_ms, ended_seq, keep_ms, due_ms FROM jobs `+rest, args...)
+// The beginnings of the queries that find can read. SQLite has no claims.
+const (
+	columns = `seq, id, kind, route, owner, model, class, grp, note, place, size, status, failures, failure,
+		created_ms, started_ms, ended_ms, ended_seq, keep_ms, due_ms, `
+	soloColumns  = "SELECT " + columns + "NULL, 0, 0 FROM jobs "
+	claimColumns = columns + "node, claim, lost"
+)
+
+// scan calls row for each row of a query, once it has been read into the targets.
+func scan(rows *sql.Rows, err error, row func(), targets ...any) error {
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return err
+		}
+		row()
+	}
+	return rows.Err()
+}
+
+// find returns the jobs of a query.
+func find(ctx context.Context, db querier, query string, args ...any) ([]Job, error) {
+	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -26,55 +50,20 @@ func find(ctx context.Context, db querier, rest string, args ...any) ([]Job, err
 	var jobs []Job
 	for rows.Next() {
 		var j Job
-		var group, failure sql.NullString
+		var group, failure, node sql.NullString
 		var created, started, ended, sequence, keep, due sql.NullInt64
 		if err := rows.Scan(&j.seq, &j.ID, &j.Kind, &j.Route, &j.Owner, &j.Model, &j.Class, &group, &j.Note, &j.place, &j.size,
-			&j.Status, &j.Failures, &failure, &created, &started, &ended, &sequence, &keep, &due); err != nil {
+			&j.Status, &j.Failures, &failure, &created, &started, &ended, &sequence, &keep, &due, &node, &j.claim, &j.lost); err != nil {
 			return nil, err
 		}
 		j.Group, j.Failure, j.Sequence, j.Keep = group.String, decodeFailure(failure.String), sequence.Int64, time.Duration(keep.Int64)*time.Millisecond
 		j.Created, j.Started, j.Ended, j.Due = moment(created), moment(started), moment(ended), moment(due)
+		if j.Node = node.String; j.Status == Queued && started.Valid {
+			j.Status = Running
+		}
 		jobs = append(jobs, j)
 	}
 	return jobs, rows.Err()
-}
-
-func insert(tx *sql.Tx, j *Job, s Spec) error {
-	result, err := tx.Exec(`INSERT INTO jobs (id, kind, route, owner, model, class, grp, note, once, digest, place, size, status,
-		created_ms, keep_ms, due_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?)`,
-		j.ID, j.Kind, j.Route, j.Owner, j.Model, j.Class, orNull(j.Group), j.Note, orNull(s.Once), orNull(s.Digest), j.place, j.size,
-		millis(j.Created), j.Keep.Milliseconds(), millis(j.Due))
-	if err != nil {
-		return err
-	}
-	if j.seq, err = result.LastInsertId(); err != nil {
-		return err
-	}
-	_, err = tx.Exec("INSERT INTO payloads (seq, body) VALUES (?, coalesce(?, x''))", j.seq, s.Input)
-	return err
-}
-
-// conclude writes a job's final state, and reports false if it already has one. Its input is dropped.
-func conclude(tx *sql.Tx, j Job, out Output) (bool, error) {
-	result, err := tx.Exec(`UPDATE jobs SET status = ?, failures = ?, failure = ?, started_ms = ?, ended_ms = ?, ended_seq = ?, due_ms = ?
-		WHERE seq = ? AND status = 'queued'`,
-		j.Status, j.Failures, encodeFailure(j.Failure), millis(j.Started), millis(j.Ended), j.Sequence, millis(j.Due), j.seq)
-	if err != nil {
-		return false, err
-	}
-	if n, err := result.RowsAffected(); n == 0 {
-		return false, err
-	}
-	_, err = tx.Exec("UPDATE payloads SET content_type = ?, body = coalesce(?, x'') WHERE seq = ?", out.ContentType, out.Body, j.seq)
-	return err == nil, err
-}
-
-func remove(tx *sql.Tx, j Job) error {
-	if _, err := tx.Exec("DELETE FROM payloads WHERE seq = ?", j.seq); err != nil {
-		return err
-	}
-	_, err := tx.Exec("DELETE FROM jobs WHERE seq = ?", j.seq)
-	return err
 }
 
 // storedFailure is the stored form of a refusal.

@@ -58,7 +58,7 @@ func translate(f *engine.Refusal) failure {
 		return unavailable("worker_health_timeout")
 	case reason.BackingOff, reason.Quarantined:
 		return unavailable("model_restart_suppressed")
-	case reason.ModelUnavailable, reason.NeverFits, reason.MemoryTaken, reason.ShuttingDown, reason.DiskFull:
+	case reason.ModelUnavailable, reason.NeverFits, reason.MemoryTaken, reason.ShuttingDown, reason.DiskFull, reason.StoreDown:
 		return unavailable(string(code))
 	}
 	switch {

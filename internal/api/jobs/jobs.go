@@ -56,7 +56,7 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 // Accept answers a call with a job. It is an api.Options.Async.
 func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	call.Patient = true
-	ask, err := call.Ask(x.Config)
+	ask, err := call.Ask(x.FleetConfig())
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ type View struct {
 	Class  string     `json:"class"`
 	Key    string     `json:"key,omitempty"` // its name
 	Batch  string     `json:"batch_id,omitempty"`
+	Node   string `json:"node,omitempty"` // of a fleet
 
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
 	Reason         *reason.Error `json:"reason,omitempty"` // why it waits
@@ -49,7 +50,7 @@ type List struct {
 func ViewOf(j job.Job) View {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 	v := View{
-		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Batch: j.Group,
+		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Batch: j.Group, Node: j.Node,
 		FailedAttempts: j.Failures, CreatedAt: stamp(j.Created), StartedAt: stamp(j.Started), EndedAt: stamp(j.Ended),
 	}
 	if !j.Status.Final() {

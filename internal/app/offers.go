@@ -1,0 +1,70 @@
+package app
+
+import (
+	"slices"
+
+	"drayman/internal/config"
+	"drayman/internal/job"
+	"drayman/internal/node"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+)
+
+// jobFleet is the queue's place in the fleet, and nil without one.
+func (s *server) jobFleet() *job.Fleet {
+	if s.shared == nil {
+		return nil
+	}
+	settings := s.config.Load().Fleet
+	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining}
+}
+
+// offers tells the queue what this node can do for each model.
+func (s *server) offers() map[string]job.Offer {
+	inv, _ := s.node.Inventory() // a node that has stopped offers nothing
+	cfg, offers := s.config.Load(), map[string]job.Offer{}
+	for name, m := range inv.Models {
+		ready := 0
+		for _, w := range m.Workers {
+			if w.State == sched.Serving || w.State == sched.Frozen {
+				ready++
+			}
+		}
+		loading := ready == 0 && (m.State == string(sched.Loading) || m.State == "preparing")
+		offers[name] = job.Offer{
+			Trouble: trouble(m), Loaded: ready > 0 || loading, Loading: loading, Fits: ready > 0 || loading || fitsBeside(cfg, inv, m),
+			Busy: m.Running+m.Waiting > 0, Width: max(m.Slots, 1) * max(ready, 1), Run: m.Run, Load: m.Load, Kind: m.Kind,
+		}
+	}
+	return offers
+}
+
+// trouble is why a model cannot be loaded now. A failure whose back-off is over is none.
+func trouble(m node.ModelFacts) reason.Code {
+	barring := []reason.Code{reason.NeverFits, reason.Quarantined, reason.BackingOff}
+	switch {
+	case m.Unavailable != nil:
+		return reason.ModelUnavailable
+	case m.Reason != nil && slices.Contains(barring, m.Reason.Code):
+		return m.Reason.Code
+	}
+	return ""
+}
+
+// fitsBeside reports whether a model could be loaded without evicting another.
+func fitsBeside(cfg *config.Config, inv node.Inventory, m node.ModelFacts) bool {
+	for _, p := range inv.Pools {
+		// A model whose size is not known yet is sure to fit only on an empty machine.
+		if m.Memory[p.Name] > p.Budget-p.Reserved || m.Memory == nil && p.Reserved > 0 {
+			return false
+		}
+	}
+	for lease := range cfg.Models[m.Name].Leases {
+		for name, other := range inv.Models {
+			if _, shares := cfg.Models[name].Leases[lease]; shares && cfg.Leases[lease].Exclusive && len(other.Workers) > 0 {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,153 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// claimJobs takes from the front of each lane: w.need jobs, and up to w.most while their inputs are small.
+const claimJobs = `UPDATE jobs SET node = $1, claim = claim + 1 WHERE seq = ANY (ARRAY(
+	SELECT seq FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[])
+		w (model, class, owner, first, need, most, bytes),
+	LATERAL (
+		SELECT seq, row_number() OVER (ORDER BY seq) AS n, sum(size) OVER (ORDER BY seq) - size AS before FROM (
+			SELECT seq, size FROM jobs j WHERE status = 'queued' AND node IS NULL AND (j.model, j.class, j.owner) = (w.model, w.class, w.owner)
+				AND seq + 0 >= w.first AND seq != ALL ($9) AND coalesce(due_ms > extract(epoch FROM now()) * 1000, true)
+			ORDER BY seq + 0 LIMIT w.most FOR UPDATE SKIP LOCKED) locked
+	) front WHERE n <= w.need OR before < w.bytes
+)) RETURNING ` + claimColumns
+
+// order is what is asked of one lane.
+type order struct {
+	laneKey
+	first, need, most, bytes int64
+}
+
+// claim begins this node's share of the jobs that wait.
+func (m *member) claim(ctx, work context.Context, db querier) error {
+	orders, busy := m.plan(m.stance())
+	if len(orders) == 0 {
+		return nil
+	}
+	text := func(value func(order) string) []string { return column(orders, value) }
+	number := func(value func(order) int64) []int64 { return column(orders, value) }
+	jobs, err := find(ctx, db, claimJobs, m.Fleet.Node,
+		text(func(o order) string { return o.model }), text(func(o order) string { return o.class }), text(func(o order) string { return o.owner }),
+		number(func(o order) int64 { return o.first }), number(func(o order) int64 { return o.need }),
+		number(func(o order) int64 { return o.most }), number(func(o order) int64 { return o.bytes }), busy)
+	if err != nil {
+		return err
+	}
+	classes, now, got := m.Config().Classes, time.Now(), map[laneKey]int64{}
+	slices.SortFunc(jobs, func(a, b Job) int {
+		return cmp.Or(cmp.Compare(classes[b.Class].Priority, classes[a.Class].Priority), cmp.Compare(a.seq, b.seq))
+	})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, j := range jobs {
+		l := m.laneOf(j.lane())
+		l.waiting, l.passed, l.servedAt = max(l.waiting, 1), j.place, now
+		got[j.lane()]++
+		delete(m.unserved, j.Model)
+		m.begin(work, j)
+	}
+	for _, o := range orders {
+		if l := m.lanes[o.laneKey]; got[o.laneKey] < o.most && l.activeBytes < lookAheadBytes { // others were quicker
+			l.waiting, l.afar = 0, l.afar+l.waiting
+			m.outdate(staleSoon)
+		}
+	}
+	m.poke() // to tell the others, or to try another lane
+	return nil
+}
+
+// plan drops the claims that are beyond this node's share, and returns what to claim, and which jobs not
+// to: those that it is still busy with, though it may have lost them.
+func (m *member) plan(s stance) (orders []order, busy []int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	works, lanes, unbegun := m.works(s)
+	for i, a := range share(peer{name: m.Fleet.Node, stance: s}, m.peers, works) {
+		w := works[i]
+		if a.shun {
+			m.shunned[w.model] = time.Now().Add(s.Models[w.model].patience())
+		}
+		if a.claims > w.active {
+			orders = append(orders, m.deal(lanes[i], a.claims-w.active, s.Models[w.model].Width)...)
+		}
+		slices.SortFunc(unbegun[i], func(a, b *attempt) int { return cmp.Compare(b.job.seq, a.job.seq) })
+		for _, last := range unbegun[i][:max(min(w.active-a.claims, len(unbegun[i])), 0)] {
+			last.drop()
+		}
+	}
+	busy = slices.AppendSeq([]int64{}, maps.Keys(m.held))
+	for _, a := range m.active {
+		busy = append(busy, a.job.seq)
+	}
+	return orders, busy
+}
+
+// works sums the lanes of each model and class. It needs the lock.
+func (m *member) works(s stance) (works []work, lanes [][]laneKey, unbegun [][]*attempt) {
+	cfg, now := m.Config(), time.Now()
+	index, afar, waits := map[laneKey]int{}, map[string]int{}, map[string]bool{}
+	for key, l := range m.lanes {
+		i, known := index[laneKey{model: key.model, class: key.class}]
+		if !known {
+			i = len(works)
+			index[laneKey{model: key.model, class: key.class}] = i
+			works = append(works, work{model: key.model, class: key.class, priority: cfg.Classes[key.class].Priority, evidence: evidence(cfg, key.class)})
+			lanes, unbegun = append(lanes, nil), append(unbegun, nil)
+		}
+		works[i].waiting, lanes[i] = works[i].waiting+l.waiting, append(lanes[i], key)
+		afar[key.model], waits[key.model] = afar[key.model]+l.afar, waits[key.model] || l.waiting > 0
+	}
+	maps.DeleteFunc(m.unserved, func(model string, _ time.Time) bool { return !waits[model] })
+	for i, w := range works {
+		if s.Models[w.model].Loading {
+			m.lastLoads[w.model] = now
+		}
+		if _, known := m.unserved[w.model]; !known {
+			m.unserved[w.model] = now
+		}
+		works[i].afar, works[i].unserved = afar[w.model], now.Sub(m.unserved[w.model])
+	}
+	for _, a := range m.active {
+		i := index[laneKey{model: a.job.Model, class: a.job.Class}]
+		switch w := &works[i]; {
+		case a.dropped, a.job.Status.Final():
+		case a.job.Status == Running:
+			w.active, w.running = w.active+1, w.running+1
+		default:
+			w.active, w.waited = w.active+1, max(w.waited, min(now.Sub(a.claimed), now.Sub(m.lastLoads[w.model])))
+			unbegun[i] = append(unbegun[i], a)
+		}
+	}
+	return works, lanes, unbegun
+}
+
+// deal spreads so many claims over the lanes of one model and class, whose owners take turns. It needs the lock.
+func (m *member) deal(keys []laneKey, claims, width int) (orders []order) {
+	limits, dealt := m.Config().Keys, map[laneKey]int{}
+	has := func(key laneKey) int { return m.lanes[key].active + dealt[key] }
+	for range claims {
+		keys = slices.DeleteFunc(keys, func(key laneKey) bool {
+			l, most := m.lanes[key], limits[key.owner].MaxRunning
+			return dealt[key] >= l.waiting || most > 0 && has(key) >= most || l.activeBytes >= lookAheadBytes && has(key) > width
+		})
+		if len(keys) == 0 {
+			break
+		}
+		dealt[slices.MinFunc(keys, func(a, b laneKey) int {
+			return cmp.Or(cmp.Compare(has(a), has(b)), m.lanes[a].servedAt.Compare(m.lanes[b].servedAt), cmp.Compare(m.lanes[a].first, m.lanes[b].first))
+		})]++
+	}
+	for key, n := range dealt {
+		l := m.lanes[key]
+		orders = append(orders, order{key, l.first, int64(width + 1 - l.active), int64(n), lookAheadBytes - l.activeBytes})
+	}
+	return orders
+}
