@@ -16,6 +16,7 @@ import (
 	"drayman/internal/relay"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 // MaxReply bounds a reply that is kept whole.
@@ -65,6 +66,7 @@ func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
 	if err != nil {
 		return ticket.Ask{}, err
 	}
+	req.Ask.Trace = traceparent.ID(c.Header)
 	return req.Ask, nil
 }
 

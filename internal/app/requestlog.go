@@ -21,7 +21,7 @@ func (requestLog) Worker(activity.Worker) {}
 
 func (l requestLog) Request(e activity.Request) {
 	level, message := slog.LevelDebug, "request"
-	if e.Change == activity.Ended && !e.Ask.Errand() {
+	if e.Change == activity.Ended && e.Ask.Trace != "" {
 		level = l.config().Log.RequestLevel()
 	}
 	if !l.log.Enabled(context.Background(), level) {

@@ -55,6 +55,14 @@ func Ensure(ctx context.Context, h http.Header) string {
 	return v.ID()
 }
 
+// ID returns the trace id of a valid header, or else nothing.
+func ID(h http.Header) string {
+	if v, ok := read(h); ok {
+		return v.ID()
+	}
+	return ""
+}
+
 type key struct{}
 
 // With returns a context whose calls to workers belong to the trace, whatever headers they are made with.
