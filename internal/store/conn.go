@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// Patience bounds a statement on PostgreSQL, with the reading of its rows. Large arguments get more.
+	// Patience bounds a statement on PostgreSQL, and the wait for each of its rows. Large arguments get more.
 	Patience = 10 * time.Second
 	// slowestLink is in bytes a second.
 	slowestLink = 1 << 20
@@ -29,6 +29,10 @@ func WithPatience(ctx context.Context, limit time.Duration) context.Context {
 }
 
 func bound(ctx context.Context, args []driver.NamedValue) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, patience(ctx, args))
+}
+
+func patience(ctx context.Context, args []driver.NamedValue) time.Duration {
 	limit, set := ctx.Value(patienceKey{}).(time.Duration)
 	if !set {
 		limit = Patience
@@ -46,7 +50,7 @@ func bound(ctx context.Context, args []driver.NamedValue) (context.Context, cont
 			}
 		}
 	}
-	return context.WithTimeout(ctx, limit+time.Duration(bytes/slowestLink)*time.Second)
+	return limit + time.Duration(bytes/slowestLink)*time.Second
 }
 
 // Raw lends pgx's own connection, for LISTEN and the like. The caller bounds its calls, and its text
@@ -82,13 +86,16 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	ctx, cancel := bound(ctx, args)
-	inner, err := c.stdConn.QueryContext(ctx, query, args)
-	if err != nil {
-		cancel()
-		return nil, c.explain(err)
+	r := &rows{c: c, limit: patience(ctx, args)}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	r.timer = time.AfterFunc(r.limit, func() { r.cancel(context.DeadlineExceeded) })
+	var err error
+	r.Rows, err = c.stdConn.QueryContext(r.ctx, query, args)
+	if err = r.done(err); err != nil {
+		r.cancel(nil)
+		return nil, err
 	}
-	return &rows{inner, c, cancel}, nil
+	return r, nil
 }
 
 func (c *conn) PrepareContext(_ context.Context, query string) (driver.Stmt, error) {
@@ -161,17 +168,30 @@ func (s statement) QueryContext(ctx context.Context, args []driver.NamedValue) (
 	return s.c.QueryContext(ctx, s.query, args)
 }
 
+// rows bounds each wait for the database, and not the time that its reader takes in between.
 type rows struct {
 	driver.Rows
 	c      *conn
-	cancel context.CancelFunc
+	limit  time.Duration
+	timer  *time.Timer
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (r *rows) done(err error) error {
+	r.timer.Stop()
+	if err == io.EOF { //nolint:errorlint // a wrapped EOF is a lost connection
+		return err
+	} else if err != nil && errors.Is(context.Cause(r.ctx), context.DeadlineExceeded) {
+		err = context.DeadlineExceeded
+	}
+	return r.c.explain(err)
 }
 
 func (r *rows) Next(into []driver.Value) error {
-	if err := r.Rows.Next(into); err == io.EOF { //nolint:errorlint // a wrapped EOF is a lost connection
+	r.timer.Reset(r.limit)
+	if err := r.done(r.Rows.Next(into)); err != nil {
 		return err
-	} else if err != nil {
-		return r.c.explain(err)
 	}
 	for i, value := range into {
 		if text, ok := value.(string); ok {
@@ -182,6 +202,7 @@ func (r *rows) Next(into []driver.Value) error {
 }
 
 func (r *rows) Close() error {
-	defer r.cancel()
-	return r.c.explain(r.Rows.Close())
+	defer r.cancel(nil)
+	r.timer.Reset(r.limit)
+	return r.done(r.Rows.Close())
 }

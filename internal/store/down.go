@@ -53,6 +53,8 @@ func (e *downError) Error() string {
 	return fmt.Sprintf("the database %s cannot be used: %s", e.name, cause)
 }
 
+const mustOwn = "; drayman's user has to own the database, or a schema on its search_path"
+
 func advice(err error) string {
 	switch sqlState(err) {
 	case "28P01":
@@ -62,7 +64,7 @@ func advice(err error) string {
 	case "3D000":
 		return "; create it with `createdb`, or correct `store`"
 	case "42501", "3F000":
-		return "; drayman's user has to own the database, or a schema on its search_path"
+		return mustOwn
 	case "42P07":
 		return "; give drayman an empty database, or a schema of its own with ?search_path="
 	}

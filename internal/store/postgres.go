@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	oldestServer = 14
 	// poolSize lets eight nodes share PostgreSQL's default of 100 connections with their tools.
 	poolSize = 10
 	// connectLimit bounds the opening of a connection, unless the URL has connect_timeout.
@@ -40,6 +41,18 @@ var postgresMigrations embed.FS
 // needs no further care. Each statement ends within Patience. Any string can be stored and comes back
 // as it was, as in SQLite. No error holds the password.
 func Connect(url, password string) (*sql.DB, error) {
+	cfg, err := configure(url, password)
+	if err != nil {
+		return nil, err
+	}
+	db := sql.OpenDB(&connector{inner: stdlib.GetConnector(*cfg), name: describe(cfg), limit: cfg.ConnectTimeout * time.Duration(1+len(cfg.Fallbacks))})
+	db.SetMaxOpenConns(poolSize)
+	db.SetMaxIdleConns(poolSize)
+	db.SetConnMaxIdleTime(time.Minute)
+	return db, nil
+}
+
+func configure(url, password string) (*pgx.ConnConfig, error) {
 	cfg, err := parseURL(url)
 	if err != nil {
 		return nil, err
@@ -54,11 +67,7 @@ func Connect(url, password string) (*sql.DB, error) {
 		cfg.RuntimeParams["application_name"] = "drayman"
 	}
 	cfg.RuntimeParams["client_encoding"] = "UTF8"
-	db := sql.OpenDB(&connector{inner: stdlib.GetConnector(*cfg), name: describe(cfg), limit: cfg.ConnectTimeout * time.Duration(1+len(cfg.Fallbacks))})
-	db.SetMaxOpenConns(poolSize)
-	db.SetMaxIdleConns(poolSize)
-	db.SetConnMaxIdleTime(time.Minute)
-	return db, nil
+	return cfg, nil
 }
 
 // parseURL keeps the parser's words to itself: they quote parts of a URL whose password is not escaped.
@@ -80,7 +89,7 @@ func describe(cfg *pgx.ConnConfig) string {
 }
 
 // Name returns the URL of a PostgreSQL pool without its password and options, and "" for SQLite.
-func Name(db *sql.DB) string {
+func Name(db DB) string {
 	if c, ok := db.Driver().(*connector); ok {
 		return c.name
 	}
@@ -88,7 +97,7 @@ func Name(db *sql.DB) string {
 }
 
 // Postgres reports whether Connect made db.
-func Postgres(db *sql.DB) bool { return Name(db) != "" }
+func Postgres(db DB) bool { return Name(db) != "" }
 
 type connector struct {
 	inner driver.Connector
@@ -151,23 +160,34 @@ func prepare(ctx context.Context, conn *pgx.Conn) error {
 	if err != nil {
 		return err
 	}
-	if encoding := conn.PgConn().ParameterStatus("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
-		return refusal(fmt.Sprintf("its encoding is %s; make one with `createdb --encoding UTF8 --template template0`", encoding))
-	}
-	quick, cancel := bound(ctx, nil)
-	defer cancel()
-	var exists bool
-	if err := conn.QueryRow(quick, sessionSettings).Scan(nil, &exists); err != nil {
+	if format, err := greet(ctx, conn, len(steps)); err != nil || format == len(steps) {
 		return err
 	}
-	if exists {
-		if format, err := readFormat(quick, conn, len(steps)); err != nil || format == len(steps) {
-			return err
-		}
-	}
-	ctx, cancel = context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return migratePostgres(ctx, tx.Conn(), steps) })
+}
+
+// greet sets a new session up, and returns the database's format.
+func greet(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {
+	status := conn.PgConn().ParameterStatus
+	if encoding := status("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
+		return 0, refusal(fmt.Sprintf("its encoding is %s; make one with `createdb --encoding UTF8 --template template0`", encoding))
+	}
+	var major int
+	if _, err := fmt.Sscanf(status("server_version"), "%d", &major); err == nil && major < oldestServer {
+		return 0, refusal(fmt.Sprintf("it is on PostgreSQL %d, and drayman needs %d or later", major, oldestServer))
+	}
+	if status("in_hot_standby") == "on" {
+		return 0, errors.New("it is a standby; name the primary, or both with ?target_session_attrs=read-write")
+	}
+	ctx, cancel := bound(ctx, nil)
+	defer cancel()
+	var exists bool
+	if err := conn.QueryRow(ctx, sessionSettings).Scan(nil, &exists); err != nil || !exists {
+		return 0, err
+	}
+	return readFormat(ctx, conn, known)
 }
 
 func readFormat(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {

@@ -1,0 +1,144 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// DB is a pool on either database.
+type DB interface {
+	Driver() driver.Driver
+	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
+}
+
+// Begin starts a transaction that runs alone among those of its name. SQLite runs every one alone.
+func Begin(ctx context.Context, db DB, name string) (*sql.Tx, error) {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil || !Postgres(db) {
+		return tx, err
+	}
+	if err := Alone(ctx, tx, name); err != nil {
+		_ = tx.Rollback() // the first error says it all
+		return nil, err
+	}
+	return tx, nil
+}
+
+// Alone makes the rest of a transaction on PostgreSQL one of that name.
+func Alone(ctx context.Context, tx *sql.Tx, name string) error {
+	if _, set := ctx.Value(patienceKey{}).(time.Duration); !set {
+		ctx = WithPatience(ctx, 2*Patience) // longer than the server waits for a holder that has frozen
+	}
+	_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock("+lockKey+")", name)
+	return err
+}
+
+// ForUpdate ends a SELECT whose rows no other transaction may change until this one has ended.
+func ForUpdate(db DB) string {
+	if Postgres(db) {
+		return " FOR UPDATE"
+	}
+	return ""
+}
+
+// watchEvery is how often held locks are confirmed. With Patience it is less than the 25 s after which
+// the server gives up a silent host.
+const watchEvery = time.Second
+
+// ErrLockLost is the cause with which a lock's context ends when its connection does.
+var ErrLockLost = errors.New("the connection that held the lock was lost")
+
+// Locks takes PostgreSQL's advisory locks, which last as long as their holder's connection, even while
+// the holder is paused. All are on one connection, so any number of them leave the pool its others.
+type Locks struct {
+	DB *sql.DB
+
+	mu   sync.Mutex
+	conn *sql.Conn // nil while none is held
+	held map[string]*Lock
+}
+
+// Lock is one that was taken.
+type Lock struct {
+	of    *Locks
+	name  string
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	watch *time.Timer
+}
+
+// Try returns nil if another has the lock.
+func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.held[name] != nil {
+		return nil, nil
+	}
+	if l.conn == nil {
+		if l.conn, err = l.DB.Conn(ctx); err != nil {
+			return nil, err
+		}
+		l.held = map[string]*Lock{}
+	}
+	defer l.rest()
+	if taken, err := l.ask("SELECT pg_try_advisory_lock("+lockKey+")", name); !taken {
+		return nil, err
+	}
+	lock := &Lock{of: l, name: name}
+	lock.ctx, lock.end = context.WithCancelCause(context.Background())
+	lock.watch = time.AfterFunc(watchEvery, func() { _ = lock.Confirm() }) // a loss shows in the context
+	l.held[name] = lock
+	return lock, nil
+}
+
+// ask takes no context, since one caller's giving up would close the connection under the others.
+// After any error it is not known what the connection holds, so it is closed.
+func (l *Locks) ask(query string, args ...any) (yes bool, err error) {
+	if err = l.conn.QueryRowContext(context.Background(), query, args...).Scan(&yes); err != nil {
+		for _, lock := range l.held {
+			lock.end(fmt.Errorf("%w: %w", ErrLockLost, err))
+		}
+		_ = l.conn.Raw(func(any) error { return driver.ErrBadConn })
+		l.conn, l.held = nil, nil
+	}
+	return yes, err
+}
+
+func (l *Locks) rest() {
+	if l.conn != nil && len(l.held) == 0 {
+		l.conn.Close()
+		l.conn = nil
+	}
+}
+
+// Context ends when the lock is released, and soon after it is lost.
+func (k *Lock) Context() context.Context { return k.ctx }
+
+// Confirm asks the database whether the lock is still held.
+func (k *Lock) Confirm() error {
+	k.of.mu.Lock()
+	defer k.of.mu.Unlock()
+	if k.ctx.Err() == nil {
+		if _, err := k.of.ask("SELECT true"); err == nil {
+			k.watch.Reset(watchEvery)
+		}
+	}
+	return context.Cause(k.ctx)
+}
+
+// Release gives the lock up, unless it was lost.
+func (k *Lock) Release() {
+	k.of.mu.Lock()
+	defer k.of.mu.Unlock()
+	if k.watch.Stop(); k.ctx.Err() == nil {
+		k.end(nil)
+		delete(k.of.held, k.name)
+		_, _ = k.of.ask("SELECT pg_advisory_unlock("+lockKey+")", k.name) // a failure frees it too
+		k.of.rest()
+	}
+}
