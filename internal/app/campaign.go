@@ -45,7 +45,7 @@ func (c Campaign) agent(ctx context.Context) (_ *campaign.Agent, hubs campaign.H
 	}
 	return &campaign.Agent{
 		File: c.File, Store: campaign.Store{DB: c.DB}, Scout: hubs, Targets: map[string]campaign.Target{},
-		Lock: campaign.FileLocks(c.Config.StateDir), Clock: campaign.WallClock{}, Chance: rand.Float64, Say: c.Say,
+		Lock: campaign.Locks(c.DB, c.Config.StateDir), Clock: campaign.WallClock{}, Chance: rand.Float64, Say: c.Say,
 	}, hubs, err
 }
 

@@ -69,7 +69,12 @@ func LocalTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen
 		Busy:  func(ctx context.Context) bool { return peopleWaiting(ctx, cfg) },
 		Hash: func(ctx context.Context, paths []string, p progress.Reporter) {
 			// If this fails, the server hashes the files itself, and says what is wrong with them.
-			if hasher, err := digest.New(ctx, db); err == nil {
+			own, err := OpenStore(ctx, cfg.StateDir)
+			if err != nil {
+				return
+			}
+			defer own.Close()
+			if hasher, err := digest.New(ctx, own); err == nil {
 				_, _ = hasher.Files(ctx, paths, digest.Options{Progress: p})
 			}
 		},

@@ -27,6 +27,7 @@ import (
 type Report struct {
 	OK       bool          `json:"ok"`
 	Config   string        `json:"config"`
+	Store    string        `json:"store,omitempty"` // without its password
 	Budget   size.Pools    `json:"budget_bytes"`
 	Models   []ModelReport `json:"models"`
 	Problems config.Errors `json:"problems"`
@@ -84,6 +85,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 	}
 	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
 	checkTLS(cfg, &report)
+	report.checkStore(ctx, cfg)
 	report.OK = len(report.Problems) == 0
 	return report, ctx.Err()
 }

@@ -73,7 +73,7 @@ func (s *server) openRig(ctx context.Context, spec rig.Spec) (rig.About, func(),
 	m.Name = fmt.Sprintf("%s#%d", m.Name, s.guestCount.Add(1))
 	alone := *cfg
 	alone.Models = map[string]config.Model{m.Name: m}
-	guest := newSetup(ctx, &alone, s.machine, s.library, s.digests)
+	guest := s.newSetup(ctx, &alone)
 	about, err := guest.resolvers[m.Name].about(ctx)
 	if err != nil {
 		return rig.About{}, nil, err

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"drayman/internal/config"
 	"drayman/internal/host"
@@ -19,40 +20,55 @@ import (
 	"drayman/internal/store"
 )
 
-// Recipes is the built-in recipes and those of a state folder.
+// Recipes is the built-in recipes and the stored ones.
 type Recipes struct {
 	recipe.Catalog
 	recipe.Files
+	from  Keeping
 	stamp recipe.Stamp
 }
 
-// OpenRecipes reads the recipes. It makes no database where there is none.
-func OpenRecipes(ctx context.Context, stateDir string) (Recipes, error) {
-	rs, _, err := readRecipes(ctx, stateDir, false)
-	return rs, err
+func builtInRecipes(k Keeping) Recipes {
+	return Recipes{Catalog: recipe.NewCatalog(nil), Files: recipe.Files{StateDir: k.StateDir, Root: os.Getenv(recipe.RootVar)}, from: k}
 }
 
-// readRecipes returns the recipes and, if asked, the digests by which their weights are known. With an
-// error, it has only the built-in ones.
-func readRecipes(ctx context.Context, stateDir string, withDigests bool) (rs Recipes, sums *digests, err error) {
-	rs = Recipes{Catalog: recipe.NewCatalog(nil), Files: recipe.Files{StateDir: stateDir, Root: os.Getenv(recipe.RootVar)}}
-	if _, err := os.Stat(filepath.Join(stateDir, store.FileName)); errors.Is(err, fs.ErrNotExist) {
-		return rs, nil, nil
+// OpenRecipes reads the recipes. It makes no SQLite file where there is none. With an error, it has only
+// the built-in ones.
+func OpenRecipes(ctx context.Context, k Keeping) (Recipes, error) {
+	rs := builtInRecipes(k)
+	if k.Store.URL == "" && !hasDatabase(k.StateDir) {
+		return rs, nil
 	}
-	db, err := store.Open(ctx, stateDir)
+	db, err := k.Open(ctx)
 	if err != nil {
-		return rs, nil, err
+		return rs, err
 	}
 	defer db.Close()
 	// First, so that a change in between is not missed.
 	if rs.stamp, err = (recipe.Store{DB: db}).Stamp(ctx); err != nil {
-		return rs, nil, err
+		return rs, err
 	}
 	stored, err := recipe.Store{DB: db}.Stored(ctx)
-	if rs.Catalog = recipe.NewCatalog(stored); err == nil && withDigests {
-		sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))
+	rs.Catalog = recipe.NewCatalog(stored)
+	return rs, err
+}
+
+func hasDatabase(stateDir string) bool {
+	_, err := os.Stat(filepath.Join(stateDir, store.FileName))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// readDigests returns those by which a state folder knows weights, or nil.
+func readDigests(ctx context.Context, stateDir string) (*digests, error) {
+	if !hasDatabase(stateDir) {
+		return nil, nil
 	}
-	return rs, sums, err
+	db, err := store.Open(ctx, stateDir)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	return loadDigests(ctx, db, slog.New(slog.DiscardHandler))
 }
 
 // Imported is the outcome of an import. Its JSON form is public.
@@ -97,7 +113,7 @@ func (rs Recipes) Import(ctx context.Context, sources []recipe.Source, dryRun bo
 	if dryRun || len(changed) == 0 {
 		return done, nil
 	}
-	db, err := OpenStore(ctx, rs.StateDir)
+	db, err := rs.from.Open(ctx)
 	if err != nil {
 		return done, err
 	}
@@ -127,6 +143,11 @@ func CheckUnused(cfg *config.Config, ids []string) error {
 
 // recipeUse is what the models of one setup took from recipes.
 type recipeUse struct {
+	from Keeping
+	// copied keeps a server from waiting for PostgreSQL: it reads the copy that it keeps up to date.
+	copied bool
+	copyAt time.Time
+
 	served map[string]string // ids, by model
 	notes  []string          // for `check` and the log
 	// unknown has the models with `recipe: auto` whose weights had not been pulled or hashed.
@@ -143,8 +164,12 @@ func (u *recipeUse) stale(ctx context.Context, db *sql.DB) bool {
 	if u.recipes == nil {
 		return false
 	}
-	stamp, err := recipe.Store{DB: db}.Stamp(ctx)
-	return err == nil && stamp != u.recipes.stamp || slices.ContainsFunc(u.unknown, func(r *resolver) bool {
+	changed := u.copied && !recipeCopy(u.from.StateDir).written().Equal(u.copyAt)
+	if !u.copied {
+		stamp, err := recipe.Store{DB: db}.Stamp(ctx)
+		changed = err == nil && stamp != u.recipes.stamp
+	}
+	return changed || slices.ContainsFunc(u.unknown, func(r *resolver) bool {
 		_, found := u.auto(r)
 		return found
 	})
@@ -155,11 +180,25 @@ func (u *recipeUse) auto(r *resolver) (recipe.Recipe, bool) {
 	return recipe.Auto(u.recipes.All(), r.weightsID(), hardwareID)
 }
 
+func (u *recipeUse) read(ctx context.Context) (rs Recipes, err error) {
+	if !u.copied {
+		if rs, err = OpenRecipes(ctx, u.from); u.from.Store.URL == "" || !store.Down(err) {
+			return rs, err
+		}
+	}
+	rs, u.copyAt = builtInRecipes(u.from), recipeCopy(u.from.StateDir).written()
+	stored, err := recipeCopy(u.from.StateDir).read()
+	rs.Catalog = recipe.NewCatalog(stored)
+	return rs, err
+}
+
 // apply rewrites a new resolver's model as its recipe launches it.
 func (u *recipeUse) apply(ctx context.Context, r *resolver) {
 	if u.recipes == nil {
 		u.recipes, u.served = &Recipes{}, map[string]string{}
-		*u.recipes, u.digests, u.err = readRecipes(ctx, r.stateDir, r.digests == nil)
+		if *u.recipes, u.err = u.read(ctx); u.err == nil && r.digests == nil {
+			u.digests, u.err = readDigests(ctx, r.stateDir)
+		}
 	}
 	if r.digests == nil { // as in `check`, which hashes nothing
 		r.digests = u.digests

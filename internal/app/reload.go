@@ -18,7 +18,7 @@ const recheckEvery = 2 * time.Second
 
 // apply puts a configuration into force. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
-	setup := newSetup(ctx, cfg, s.machine, s.library, s.digests)
+	setup := s.newSetup(ctx, cfg)
 	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
 		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
 	}
@@ -48,7 +48,7 @@ func secretVars(cfg *config.Config) []string {
 			secrets[m.Token] = true
 		}
 	}
-	var names []string
+	names := storeVars(cfg.Store)
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
 		if value = strings.TrimSpace(value); value != "" && secrets[value] {
@@ -95,6 +95,10 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 		s.log.Warn("changes to `listen`, `state_dir`, `data_dir` and `checkpoint_limit` take effect at the next start")
 		next.Listen, next.StateDir, next.DataDir = current.Listen, current.StateDir, current.DataDir
 		next.CheckpointLimit = current.CheckpointLimit
+	}
+	if next.Store != current.Store {
+		s.log.Warn("the change to `store` needs a restart; until then work is kept where it was")
+		next.Store = current.Store
 	}
 	s.apply(ctx, next)
 	s.configError.Store(nil)

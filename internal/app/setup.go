@@ -32,7 +32,16 @@ type setup struct {
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
-	s := setup{settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
+	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)})
+}
+
+// newSetup never waits for PostgreSQL.
+func (s *server) newSetup(ctx context.Context, cfg *config.Config) setup {
+	return setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil})
+}
+
+func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse) setup {
+	s := setup{recipes: recipes, settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
 		r := &resolver{

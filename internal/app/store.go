@@ -4,10 +4,37 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"os"
+	"strings"
+	"sync"
 
 	"drayman/internal/config"
 	"drayman/internal/store"
 )
+
+// Keeping says where durable work is kept: in PostgreSQL if Store names one, and else in the state folder.
+type Keeping struct {
+	StateDir string
+	Store    config.Store
+}
+
+func keeping(cfg *config.Config) Keeping { return Keeping{cfg.StateDir, cfg.Store} }
+
+// Open is for a tool. It fails at once if the database is down, and not when the work is done.
+func (k Keeping) Open(ctx context.Context) (*sql.DB, error) {
+	if k.Store.URL == "" {
+		return OpenStore(ctx, k.StateDir)
+	}
+	db, err := store.Connect(k.Store.URL, k.Store.Password())
+	if err != nil {
+		return nil, err
+	}
+	if err := db.PingContext(ctx); err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
+}
 
 // openStores opens what durable work is kept in, and returns how to close it.
 func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll func(), err error) {
@@ -17,25 +44,67 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	if cfg.Store.URL == "" {
 		return func() { s.reader.Close() }, nil
 	}
-	if s.shared, err = connectStore(cfg); err != nil {
+	if s.shared, err = store.Connect(cfg.Store.URL, cfg.Store.Password()); err != nil {
 		s.reader.Close()
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", cfg.At("store"), err)
 	}
-	closeAll = func() { s.shared.Close(); s.reader.Close() }
-	if err := s.shared.PingContext(ctx); store.Refused(err) {
+	ctx, stop := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	closeAll = func() { stop(); following.Wait(); s.shared.Close(); s.reader.Close() }
+	renew := recipeCopy(cfg.StateDir).renewer(s.shared)
+	switch err := renew(ctx); {
+	case store.Refused(err):
 		closeAll()
 		return nil, fmt.Errorf("%s: %w", cfg.At("store"), err)
-	} else if err != nil {
+	case store.Down(err):
 		s.log.Warn("live requests are served, and durable work waits for the database", "error", err)
+	default:
+		s.log.Info("durable work is kept in " + store.Name(s.shared))
 	}
+	following.Go(func() { s.followRecipes(ctx, renew) })
 	return closeAll, nil
 }
 
-// connectStore returns a pool on the database that `store` names, without reaching it yet.
-func connectStore(cfg *config.Config) (*sql.DB, error) {
-	db, err := store.Connect(cfg.Store.URL, cfg.Store.Password())
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", cfg.At("store"), err)
+// followRecipes keeps the copy of the recipes up to date. That the database is down is for others to say.
+func (s *server) followRecipes(ctx context.Context, renew func(context.Context) error) {
+	for said := ""; sleep(ctx, recheckEvery); {
+		if err := renew(ctx); err != nil && ctx.Err() == nil && (!store.Down(err) || store.Refused(err)) && err.Error() != said {
+			said = err.Error()
+			s.log.Warn("the recipes that were last read stay in force", "error", err)
+		}
 	}
-	return db, nil
+}
+
+// storeVars names the variables that lead to the database's password, which no worker should see.
+func storeVars(s config.Store) (names []string) {
+	if s.URL == "" {
+		return nil
+	}
+	password := store.Password(s.URL, s.Password())
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		switch name {
+		case "PGPASSWORD", "PGSSLPASSWORD", "PGPASSFILE", s.PasswordEnv:
+			names = append(names, name)
+		default:
+			if value == s.URL || password != "" && strings.Contains(value, ":"+password+"@") {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// checkStore changes nothing in the database. One that is down is only a warning, since a node starts without it.
+func (r *Report) checkStore(ctx context.Context, cfg *config.Config) {
+	if cfg.Store.URL == "" {
+		return
+	}
+	found, err := store.Examine(ctx, cfg.Store.URL, cfg.Store.Password())
+	r.Store, r.Warnings = found.Name, append(r.Warnings, found.Warnings...)
+	if store.Down(err) && !store.Refused(err) {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%v; until it answers, only live requests are served", err))
+	} else if err != nil {
+		r.Problems = append(r.Problems, cfg.ProblemAt(err.Error(), "store"))
+	}
 }

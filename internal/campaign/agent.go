@@ -2,6 +2,7 @@ package campaign
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"drayman/internal/store"
 )
 
 // Clock is the agent's only source of time.
@@ -34,16 +37,51 @@ func (WallClock) Sleep(ctx context.Context, until time.Time) {
 	}
 }
 
-// Lock takes a lane for one agent of all that share the store. unlock is nil if another has it.
+// Lock takes a lane for one agent of all that share the store. The claim is nil if another has it.
 //
-// It must last exactly as long as its holder: a lease that ran out under a paused agent would let that agent's
+// It must last as long as its holder: a lease that ran out under a paused agent would let that agent's
 // submission arrive after another had found none.
-type Lock func(lane string) (unlock func(), err error)
+type Lock func(ctx context.Context, lane string) (Claim, error)
+
+// Claim is a lock that was taken.
+type Claim interface {
+	// Context ends soon after the lock is lost, and Confirm finds that out at once.
+	Context() context.Context
+	Confirm() error
+	Release()
+}
+
+// Firm is a claim that cannot be lost, and the way to release it.
+type Firm func()
+
+// Context implements Claim.
+func (Firm) Context() context.Context { return context.Background() }
+
+// Confirm implements Claim.
+func (Firm) Confirm() error { return nil }
+
+// Release implements Claim.
+func (f Firm) Release() { f() }
+
+// Locks returns the locks that go with a database: PostgreSQL's own, or else files in the state folder.
+func Locks(db *sql.DB, stateDir string) Lock {
+	if !store.Postgres(db) {
+		return FileLocks(stateDir)
+	}
+	locks := &store.Locks{DB: db}
+	return func(ctx context.Context, lane string) (Claim, error) {
+		lock, err := locks.Try(ctx, "lane "+lane)
+		if lock == nil {
+			return nil, err
+		}
+		return lock, nil
+	}
+}
 
 // FileLocks keeps locks in a state folder. The system frees those of an agent that dies.
 func FileLocks(stateDir string) Lock {
 	dir := filepath.Join(stateDir, "campaign-locks")
-	return func(lane string) (func(), error) {
+	return func(_ context.Context, lane string) (Claim, error) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -51,7 +89,7 @@ func FileLocks(stateDir string) Lock {
 		if taken, err := lock.TryLock(); !taken {
 			return nil, err
 		}
-		return func() { _ = lock.Unlock() }, nil
+		return Firm(func() { _ = lock.Unlock() }), nil
 	}
 }
 

@@ -259,9 +259,10 @@ func TestAgentsOnOneStoreDoNotDoubleSubmit(t *testing.T) {
 	w := newWorld(t, openStore(t), 8, "a", "b")
 	w.service.Free("a", 99)
 	w.service.Free("b", 99)
-	w.lock = campaign.FileLocks(t.TempDir())
+	dir := t.TempDir()
 	var wg sync.WaitGroup
 	for range 3 {
+		w.lock = campaign.Locks(w.db, dir)
 		a := w.agent()
 		wg.Go(func() {
 			if err := a.Run(t.Context(), campaign.Once); err != nil {

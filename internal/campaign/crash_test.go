@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io"
@@ -59,6 +60,8 @@ func (p *process) step() error {
 	}
 	return nil
 }
+
+func (p *process) Driver() driver.Driver { return p.db.Driver() }
 
 func (p *process) BeginTx(ctx context.Context, o *sql.TxOptions) (*sql.Tx, error) {
 	if err := p.step(); err != nil {

@@ -32,14 +32,24 @@ type pause struct {
 
 // step does one thing under the lane's lock. It returns nil if there may be more to do at once.
 func (l *lane) step(ctx context.Context) (*pause, error) {
-	unlock, err := l.Lock(l.name)
+	claim, err := l.Lock(ctx, l.name)
 	if err != nil {
 		return nil, err
-	} else if unlock == nil {
+	} else if claim == nil {
 		return &pause{action{until: l.Clock.Now().Add(lockRetry), why: "another agent is at work here"}, true}, nil
 	}
-	defer unlock()
+	defer claim.Release()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(claim.Context(), stop)()
+	p, err := l.act(ctx, claim)
+	if lost := context.Cause(claim.Context()); lost != nil {
+		return nil, lost
+	}
+	return p, err
+}
 
+func (l *lane) act(ctx context.Context, claim Claim) (_ *pause, err error) {
 	now := l.Clock.Now()
 	v := view{asked: l.asked, polled: l.polled}
 	for _, t := range l.settings {
@@ -58,7 +68,7 @@ func (l *lane) step(ctx context.Context) (*pause, error) {
 	case follow:
 		err = l.followAll(ctx, v.hold)
 	case send:
-		err = l.send(ctx, *v.next, v.hold)
+		err = l.send(ctx, claim, *v.next, v.hold)
 	default:
 		return &pause{action: a}, nil
 	}
@@ -134,7 +144,7 @@ func (l *lane) reconcile(ctx context.Context, i Intent) error {
 	return l.move(ctx, i, Queued, "no task came of it ("+i.Reason+")", nil)
 }
 
-func (l *lane) send(ctx context.Context, i Intent, h hold) error {
+func (l *lane) send(ctx context.Context, claim Claim, i Intent, h hold) error {
 	t, target := l.target(i)
 	history, err := l.Store.history(ctx, i.repo)
 	if err != nil {
@@ -159,8 +169,11 @@ func (l *lane) send(ctx context.Context, i Intent, h hold) error {
 	if err := l.Store.begin(ctx, i, from, l.File.Policy, yields); err != nil {
 		return err
 	}
+	if err := claim.Confirm(); err != nil {
+		return err
+	}
 
-	reply := submit(ctx, target, i.request())
+	reply := submit(ctx, claim, target, i.request())
 	i.Updated, l.asked = l.Clock.Now(), time.Time{}
 	i, h = l.File.Policy.answered(i.Updated, i, h, reply, t.ModelHub.Settle, l.Chance())
 	if err := l.Store.end(ctx, i, reply.Raw, h); err != nil {
@@ -175,9 +188,10 @@ func (l *lane) send(ctx context.Context, i Intent, h hold) error {
 	return nil
 }
 
-// submit outlasts ctx a little, since a reply saves the next run from having to wait and reconcile.
-func submit(ctx context.Context, target Target, r Request) Reply {
-	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+// submit outlasts ctx a little, since a reply saves the next run from having to wait and reconcile. It ends
+// with the claim, because another agent then starts to wait for it.
+func submit(ctx context.Context, claim Claim, target Target, r Request) Reply {
+	longer, cancel := context.WithCancel(claim.Context())
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
 	return target.Submit(longer, r)

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"drayman/internal/campaign/screen"
+	"drayman/internal/store"
 )
 
-// DB is the state folder's database.
+// DB is either database.
 type DB interface {
 	querier
-	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
+	store.DB
 }
 
 type querier interface {
@@ -23,8 +24,8 @@ type querier interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-// Store keeps intents. Each write is one transaction, synced before it returns, and a status changes only from
-// the one that the writer saw.
+// Store keeps intents. Each write is one transaction that runs alone, synced before it returns, and a status
+// changes only from the one that the writer saw.
 type Store struct{ DB DB }
 
 // The conditions are spelled as in the indexes, which are otherwise not used.
@@ -34,9 +35,9 @@ const (
 	isRunning   = `status IN ('active', 'recovered_active')`
 	columns     = `id, campaign, edition, lane, config, repo, model, card, framework, status, reason, task, seen,
 		attempts, failures, created_ms, updated_ms, settled_ms, detail, verdict`
-	insertIntent = `INSERT INTO campaign_intents (` + columns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
-	// inCampaign takes the name twice. The empty one is all campaigns.
-	inCampaign = `(? = '' OR campaign = ?)`
+	insertIntent = `INSERT INTO campaign_intents (` + columns + `) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)`
+	// inCampaign takes the name as the first argument. The empty one is all campaigns.
+	inCampaign = `($1 = '' OR campaign = $1)`
 	pageSize   = 200
 )
 
@@ -158,7 +159,7 @@ func (t *transaction) exec(query string, args ...any) (changed int64) {
 
 // write finishes even if the context has ended: what a target has said must not be lost to a signal.
 func (s Store) write(ctx context.Context, change func(*transaction)) error {
-	tx, err := s.DB.BeginTx(context.WithoutCancel(ctx), nil)
+	tx, err := store.Begin(context.WithoutCancel(ctx), s.DB, "campaigns")
 	if err == nil {
 		defer tx.Rollback() //nolint:errcheck // it fails only after the commit
 		t := transaction{Tx: tx}
@@ -175,8 +176,8 @@ func (s Store) write(ctx context.Context, change func(*transaction)) error {
 
 // move writes what a lane may change of an intent.
 func (t *transaction) move(i Intent, from Status) {
-	if t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, seen = ?, attempts = ?, failures = ?,
-		updated_ms = ?, settled_ms = ?, verdict = ? WHERE id = ? AND status = ?`,
+	if t.exec(`UPDATE campaign_intents SET status = $1, reason = $2, task = $3, seen = $4, attempts = $5, failures = $6,
+		updated_ms = $7, settled_ms = $8, verdict = $9 WHERE id = $10 AND status = $11`,
 		i.Status, i.Reason, i.Task, strings.Join(i.seen, " "), i.Attempts, i.failures,
 		millis(i.Updated), millis(i.settled), encode(i.Verdict), i.ID, from) == 0 && t.err == nil {
 		t.err = errMoved
@@ -184,7 +185,7 @@ func (t *transaction) move(i Intent, from Status) {
 }
 
 func (t *transaction) setHold(lane string, h hold) {
-	t.exec(`INSERT INTO campaign_holds VALUES (?, ?, ?)
+	t.exec(`INSERT INTO campaign_holds VALUES ($1, $2, $3)
 		ON CONFLICT (lane) DO UPDATE SET refusals = excluded.refusals, until_ms = excluded.until_ms`, lane, h.refusals, millis(h.until))
 }
 
@@ -203,13 +204,13 @@ func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy, yield
 	return s.write(ctx, func(t *transaction) {
 		used, err := readSpent(ctx, t, i.Campaign, p, i.Updated)
 		var history []Intent
-		err2 := eachIntent(ctx, t, func(h Intent) error { history = append(history, h); return nil }, `repo = ?`, i.repo)
+		err2 := eachIntent(ctx, t, func(h Intent) error { history = append(history, h); return nil }, `repo = $1`, i.repo)
 		why, _ := p.afford(used)
 		if t.err = errors.Join(err, err2); t.err == nil && (why != "" || yields(history)) {
 			t.err = errYield
 		}
 		t.move(i, from)
-		t.exec(`INSERT INTO campaign_attempts VALUES (?, ?, ?, ?, 0, 'unclear', '')`, i.ID, i.Attempts, i.Campaign, millis(i.Updated))
+		t.exec(`INSERT INTO campaign_attempts VALUES ($1, $2, $3, $4, 0, 'unclear', '')`, i.ID, i.Attempts, i.Campaign, millis(i.Updated))
 	})
 }
 
@@ -218,7 +219,7 @@ func (s Store) end(ctx context.Context, i Intent, raw string, h hold) error {
 	return s.write(ctx, func(t *transaction) {
 		t.move(i, Sending)
 		t.setHold(i.lane, h)
-		t.exec(`UPDATE campaign_attempts SET ended_ms = ?, status = ?, reply = ? WHERE intent = ? AND number = ?`,
+		t.exec(`UPDATE campaign_attempts SET ended_ms = $1, status = $2, reply = $3 WHERE intent = $4 AND number = $5`,
 			millis(i.Updated), i.Status, raw, i.ID, i.Attempts)
 	})
 }
@@ -226,12 +227,12 @@ func (s Store) end(ctx context.Context, i Intent, raw string, h hold) error {
 func readSpent(ctx context.Context, q querier, campaign string, p Policy, now time.Time) (s spent, err error) {
 	if p.MaxTasks > 0 {
 		err = q.QueryRowContext(ctx, `SELECT count(*) FROM campaign_intents
-			WHERE campaign = ? AND attempts > 0 AND (task <> '' OR `+isUnsettled+`)`, campaign).Scan(&s.tasks)
+			WHERE campaign = $1 AND attempts > 0 AND (task <> '' OR `+isUnsettled+`)`, campaign).Scan(&s.tasks)
 	}
 	if p.MaxPerDay > 0 && err == nil {
 		var oldest int64
 		err = q.QueryRowContext(ctx, `SELECT count(*), coalesce(min(started_ms), 0) FROM campaign_attempts
-			WHERE campaign = ? AND started_ms > ?`, campaign, millis(now.Add(-day))).Scan(&s.today, &oldest)
+			WHERE campaign = $1 AND started_ms > $2`, campaign, millis(now.Add(-day))).Scan(&s.today, &oldest)
 		s.oldest = fromMillis(oldest)
 	}
 	return s, err
@@ -241,17 +242,17 @@ func readSpent(ctx context.Context, q querier, campaign string, p Policy, now ti
 func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v *view) (err error) {
 	var until int64
 	if err := s.DB.QueryRowContext(ctx, `SELECT coalesce(max(refusals), 0), coalesce(max(until_ms), 0),
-		(SELECT count(*) FROM (SELECT 1 FROM campaign_intents WHERE lane = ? AND `+isRunning+` LIMIT ?) r)
-		FROM campaign_holds WHERE lane = ?`, lane, max(v.maxActive, 1), lane).Scan(&v.hold.refusals, &until, &v.running); err != nil {
+		(SELECT count(*) FROM (SELECT 1 FROM campaign_intents WHERE lane = $1 AND `+isRunning+` LIMIT $2) r)
+		FROM campaign_holds WHERE lane = $3`, lane, max(v.maxActive, 1), lane).Scan(&v.hold.refusals, &until, &v.running); err != nil {
 		return err
 	}
 	v.hold.until = fromMillis(until)
-	if v.unsettled, err = s.first(ctx, `lane = ? AND `+isUnsettled+` ORDER BY seq`, lane); err != nil || v.unsettled != nil {
+	if v.unsettled, err = s.first(ctx, `lane = $1 AND `+isUnsettled+` ORDER BY seq`, lane); err != nil || v.unsettled != nil {
 		return err
 	}
 	// A model waits for its own earlier task on the card, which would make it a duplicate. The || keeps the
 	// search on the repository's few rows, and off the lane's many.
-	if v.next, err = s.first(ctx, `lane = ? AND edition = ? AND `+isWaiting+` AND NOT EXISTS
+	if v.next, err = s.first(ctx, `lane = $1 AND edition = $2 AND `+isWaiting+` AND NOT EXISTS
 		(SELECT 1 FROM campaign_intents WHERE repo = i.repo AND lane || '' = i.lane AND `+isRunning+`)
 		ORDER BY failures, seq`, lane, f.Edition); err != nil || v.next == nil {
 		return err
@@ -262,12 +263,12 @@ func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v 
 
 // running returns a page of a lane's tasks.
 func (s Store) running(ctx context.Context, lane string, after int64) ([]Intent, error) {
-	return s.list(ctx, `lane = ? AND `+isRunning+` AND seq > ? ORDER BY seq LIMIT ?`, lane, after, pageSize)
+	return s.list(ctx, `lane = $1 AND `+isRunning+` AND seq > $2 ORDER BY seq LIMIT $3`, lane, after, pageSize)
 }
 
 // history returns every intent for a repository.
 func (s Store) history(ctx context.Context, repo string) ([]Intent, error) {
-	return s.list(ctx, `repo = ?`, repo)
+	return s.list(ctx, `repo = $1`, repo)
 }
 
 // entry is what reading the sources makes of an intent. from is empty for a new one.
@@ -283,19 +284,19 @@ func (s Store) enter(ctx context.Context, entries []entry, read []screen.Facts) 
 	}
 	return s.write(ctx, func(t *transaction) {
 		for _, f := range read {
-			t.exec(`INSERT INTO campaign_facts VALUES (?, ?) ON CONFLICT (source) DO UPDATE SET facts = excluded.facts`, f.Source, encode(&f))
+			t.exec(`INSERT INTO campaign_facts VALUES ($1, $2) ON CONFLICT (source) DO UPDATE SET facts = excluded.facts`, f.Source, encode(&f))
 		}
 		for _, e := range entries {
 			if e.from == "" {
 				t.exec(insertIntent+` ON CONFLICT (id) DO NOTHING`, e.values()...)
 				continue
 			}
-			t.exec(`UPDATE campaign_intents SET campaign = ?, edition = ?, lane = ?, config = ?, detail = ? WHERE id = ?`,
+			t.exec(`UPDATE campaign_intents SET campaign = $1, edition = $2, lane = $3, config = $4, detail = $5 WHERE id = $6`,
 				e.Campaign, e.edition, e.lane, e.config, encode(&e.Detail), e.ID)
 			if e.Status == e.from && (e.from.Waiting() || !e.from.Unsent()) {
 				continue // the rest is its lane's
 			}
-			t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, verdict = ?, updated_ms = ? WHERE id = ? AND status = ?`,
+			t.exec(`UPDATE campaign_intents SET status = $1, reason = $2, task = $3, verdict = $4, updated_ms = $5 WHERE id = $6 AND status = $7`,
 				e.Status, e.Reason, e.Task, encode(e.Verdict), millis(e.Updated), e.ID, e.from)
 		}
 	})
@@ -304,7 +305,7 @@ func (s Store) enter(ctx context.Context, entries []entry, read []screen.Facts) 
 // facts returns what was last read of a model, or nil.
 func (s Store) facts(ctx context.Context, source string) (f *screen.Facts, err error) {
 	var data []byte
-	if err := s.DB.QueryRowContext(ctx, `SELECT facts FROM campaign_facts WHERE source = ?`, source).Scan(&data); errors.Is(err, sql.ErrNoRows) {
+	if err := s.DB.QueryRowContext(ctx, `SELECT facts FROM campaign_facts WHERE source = $1`, source).Scan(&data); errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -318,8 +319,8 @@ func (s Store) facts(ctx context.Context, source string) (f *screen.Facts, err e
 // withdraw ends the unsent intents that a full reading of the file's sources did not ask for.
 func (s Store) withdraw(ctx context.Context, f *File, now time.Time) error {
 	return s.write(ctx, func(t *transaction) {
-		t.exec(`UPDATE campaign_intents SET status = 'withdrawn', reason = 'the campaign file no longer asks for it', updated_ms = ?
-			WHERE campaign = ? AND edition <> ? AND lane <> '' AND (`+isWaiting+` OR status IN ('age_policy_deferred', 'screened_out'))`,
+		t.exec(`UPDATE campaign_intents SET status = 'withdrawn', reason = 'the campaign file no longer asks for it', updated_ms = $1
+			WHERE campaign = $2 AND edition <> $3 AND lane <> '' AND (`+isWaiting+` OR status IN ('age_policy_deferred', 'screened_out'))`,
 			millis(now), f.Name, f.Edition)
 	})
 }
@@ -342,8 +343,8 @@ func (s Store) record(ctx context.Context, each func(put func(Intent)) error) (a
 				return
 			}
 			detail := encode(&i.Detail)
-			updated += int(t.exec(`UPDATE campaign_intents SET status = ?, reason = ?, task = ?, attempts = ?, updated_ms = ?,
-				detail = ?, verdict = ? WHERE id = ? AND lane = '' AND updated_ms <= ? AND detail <> ?`,
+			updated += int(t.exec(`UPDATE campaign_intents SET status = $1, reason = $2, task = $3, attempts = $4, updated_ms = $5,
+				detail = $6, verdict = $7 WHERE id = $8 AND lane = '' AND updated_ms <= $9 AND detail <> $10`,
 				i.Status, i.Reason, i.Task, i.Attempts, millis(i.Updated), detail, encode(i.Verdict), i.ID, millis(i.Updated), detail))
 		})
 		t.err = errors.Join(t.err, err)
@@ -353,7 +354,7 @@ func (s Store) record(ctx context.Context, each func(put func(Intent)) error) (a
 
 // Each visits a campaign's intents, or all if the name is empty, in the order of their making. visit must not use the store.
 func (s Store) Each(ctx context.Context, campaign string, visit func(Intent) error) error {
-	return s.each(ctx, visit, inCampaign+` ORDER BY seq`, campaign, campaign)
+	return s.each(ctx, visit, inCampaign+` ORDER BY seq`, campaign)
 }
 
 // ByModel is Each, a model at a time in the order of names.
@@ -365,7 +366,7 @@ func (s Store) ByModel(ctx context.Context, campaign string, visit func([]Intent
 		}
 		group = append(group, i)
 		return err
-	}, inCampaign+` ORDER BY repo, model, created_ms, seq`, campaign, campaign)
+	}, inCampaign+` ORDER BY repo, model, created_ms, seq`, campaign)
 	if err != nil || len(group) == 0 {
 		return err
 	}
@@ -398,7 +399,7 @@ type Record struct {
 // About returns all that is known of a model, named as a source or as a report names it.
 func (s Store) About(ctx context.Context, campaign, model string) ([]Record, error) {
 	repo, path := repoKeys(model)
-	intents, err := s.list(ctx, `repo IN (?, ?) AND `+inCampaign+` ORDER BY created_ms, seq`, repo, path, campaign, campaign)
+	intents, err := s.list(ctx, `repo IN ($2, $3) AND `+inCampaign+` ORDER BY created_ms, seq`, campaign, repo, path)
 	if err == nil && len(intents) == 0 {
 		return nil, fmt.Errorf("no intent is for the model %q: `drayman campaign report` lists the models", model)
 	}
@@ -413,7 +414,7 @@ func (s Store) About(ctx context.Context, campaign, model string) ([]Record, err
 			a.Started, a.Ended = fromMillis(started), fromMillis(ended)
 			r.Submissions = append(r.Submissions, a)
 			return err
-		}, `SELECT started_ms, ended_ms, status, reply FROM campaign_attempts WHERE intent = ? ORDER BY number`, i.ID))
+		}, `SELECT started_ms, ended_ms, status, reply FROM campaign_attempts WHERE intent = $1 ORDER BY number`, i.ID))
 	}
 	return records, err
 }
@@ -434,7 +435,7 @@ func (s Store) Waits(ctx context.Context, campaign string, now time.Time) (waits
 		w.Until = fromMillis(until)
 		waits = append(waits, w)
 		return err
-	}, `SELECT lane, refusals, until_ms FROM campaign_holds h WHERE until_ms > ? AND EXISTS
-		(SELECT 1 FROM campaign_intents WHERE lane = h.lane AND `+isWaiting+` AND `+inCampaign+`) ORDER BY lane`, millis(now), campaign, campaign)
+	}, `SELECT lane, refusals, until_ms FROM campaign_holds h WHERE until_ms > $2 AND EXISTS
+		(SELECT 1 FROM campaign_intents WHERE lane = h.lane AND `+isWaiting+` AND `+inCampaign+`) ORDER BY lane`, campaign, millis(now))
 	return waits, err
 }

@@ -22,6 +22,7 @@ import (
 	"drayman/internal/campaign/screen"
 	"drayman/internal/hub"
 	"drayman/internal/store"
+	"drayman/internal/store/pgtest"
 )
 
 func TestMain(m *testing.M) {
@@ -113,6 +114,9 @@ func long(t *testing.T) {
 
 // openStore skips the syncs: these tests lose processes, not power.
 func openStore(t *testing.T) *sql.DB {
+	if strings.HasPrefix(t.Name(), "TestOnPostgreSQL/") {
+		return pgtest.Open(t)
+	}
 	dir := t.TempDir()
 	path := filepath.Join(dir, store.FileName)
 	migrated.Do(func() {
@@ -135,11 +139,11 @@ func newWorld(t *testing.T, db *sql.DB, models int, cards ...string) *world {
 	var held sync.Map
 	w := &world{t: t, db: db, clock: &clock{}, shelf: &shelf{}, service: modelhubtest.New(), policy: campaign.DefaultPolicy()}
 	w.clock.ms.Store(epoch.UnixMilli())
-	w.wire, w.lock = w.service, func(lane string) (func(), error) {
+	w.wire, w.lock = w.service, func(_ context.Context, lane string) (campaign.Claim, error) {
 		if _, taken := held.LoadOrStore(lane, true); taken {
 			return nil, nil
 		}
-		return func() { held.Delete(lane) }, nil
+		return campaign.Firm(func() { held.Delete(lane) }), nil
 	}
 	for n := range models {
 		w.shelf.models = append(w.shelf.models, model(fmt.Sprint("org/m", n)))

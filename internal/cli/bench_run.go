@@ -19,6 +19,7 @@ import (
 	"drayman/internal/launch"
 	"drayman/internal/recipe"
 	"drayman/internal/rig"
+	"drayman/internal/store"
 )
 
 // protocolURL is where the protocol's command lines, which always have a card, expect their server.
@@ -137,7 +138,9 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 		return nil, err
 	}
 	defer db.Close()
-	if o.BestKnown == "" {
+	if o.BestKnown == "" && o.Card == "" && store.Postgres(db) {
+		job.Baselines = &sweep.Store{DB: db}
+	} else if o.BestKnown == "" {
 		stateDir, _ := e.stateFolder() // the store has found it
 		if o.BestKnown, err = sweep.FindBest(o.Card, job.Out, stateDir); err != nil {
 			return nil, err

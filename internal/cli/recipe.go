@@ -27,11 +27,11 @@ func (e *env) recipe() *cobra.Command {
 }
 
 func (e *env) recipes(ctx context.Context) (app.Recipes, error) {
-	stateDir, err := e.stateFolder()
+	k, err := e.keeping()
 	if err != nil {
 		return app.Recipes{}, err
 	}
-	return app.OpenRecipes(ctx, stateDir)
+	return app.OpenRecipes(ctx, k)
 }
 
 func queryFlags(cmd *cobra.Command, q *recipe.Query) {

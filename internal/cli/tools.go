@@ -25,13 +25,25 @@ func (e *env) config() (*config.Config, error) {
 	return cfg, err
 }
 
-// store opens the state folder's database, even if the rest of the configuration is wrong.
+// keeping says where durable work is, even if the rest of the configuration is wrong.
+func (e *env) keeping() (k app.Keeping, err error) {
+	path, err := config.Find(e.file)
+	if err == nil {
+		k.StateDir, err = e.stateFolder()
+	}
+	if err == nil {
+		k.Store, err = config.LoadStore(path)
+	}
+	return k, err
+}
+
+// store opens the database of results, recipes and campaigns.
 func (e *env) store(ctx context.Context) (*sql.DB, error) {
-	stateDir, err := e.stateFolder()
+	k, err := e.keeping()
 	if err != nil {
 		return nil, err
 	}
-	return app.OpenStore(ctx, stateDir)
+	return k.Open(ctx)
 }
 
 // lend returns a lender on the server of --server or of the state folder. The caller closes it.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -83,30 +84,10 @@ func decode(path string, data []byte, noSecrets bool) (*Config, error) {
 // LoadDirs returns the state and data folders and overlooks every other fault of the file, so that a
 // command still finds the running server after a bad edit.
 func LoadDirs(path string) (stateDir, dataDir string, err error) {
-	data, err := readFile(path)
+	d, root, err := salvage(path, false, "state_dir", "data_dir")
 	if err != nil {
 		return "", "", err
 	}
-	d, err := newDecoder(path)
-	if err != nil {
-		return "", "", err
-	}
-	root := d.document(data)
-	if root == nil {
-		// Keep only the two lines, in their places.
-		lines := make([]string, len(d.lines))
-		for i, line := range d.lines {
-			if key, _, _ := strings.Cut(line, ":"); key == "state_dir" || key == "data_dir" {
-				lines[i] = line
-			}
-		}
-		d.expanded = 0
-		root = d.document([]byte(strings.Join(lines, "\n")))
-	}
-	if root == nil {
-		return "", "", d.err()
-	}
-	d.problems = nil
 	dir := func(key string) string {
 		if value := root.find(key).value; value != nil && value.shape != null {
 			return d.path(field{value, key})
@@ -118,6 +99,36 @@ func LoadDirs(path string) (stateDir, dataDir string, err error) {
 		return "", "", err
 	}
 	return defaultDirs(stateDir, dataDir)
+}
+
+// salvage parses a file or, failing that, only the lines of some top-level keys and, if nested, those below them.
+func salvage(path string, nested bool, keys ...string) (*decoder, *node, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	d, err := newDecoder(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	root := d.document(data)
+	if root == nil {
+		lines, keep := make([]string, len(d.lines)), false
+		for i, line := range d.lines {
+			key, _, _ := strings.Cut(line, ":")
+			below := line == "" || line[0] == ' ' || line[0] == '#'
+			if keep = slices.Contains(keys, key) || keep && nested && below; keep {
+				lines[i] = line
+			}
+		}
+		d.expanded = 0
+		root = d.document([]byte(strings.Join(lines, "\n")))
+	}
+	if root == nil {
+		return nil, nil, d.err()
+	}
+	d.problems = nil
+	return d, root, nil
 }
 
 func newDecoder(path string) (*decoder, error) {

@@ -14,6 +14,18 @@ type Store struct {
 // Password is read when it is needed, because commands that load no other secret need this one.
 func (s Store) Password() string { return strings.TrimRight(os.Getenv(s.PasswordEnv), "\r\n") }
 
+// LoadStore reads `store` and overlooks every other fault of the file, as LoadDirs does.
+func LoadStore(path string) (s Store, err error) {
+	d, root, err := salvage(path, true, "store")
+	if err != nil {
+		return s, err
+	}
+	if value := root.find("store").value; value != nil && value.shape != null {
+		s = d.storeValue(field{value, "store"})
+	}
+	return s, d.err()
+}
+
 func (d *decoder) store(c *Config) fields {
 	return fields{"store": func(f field) { c.Store = d.storeValue(f) }}
 }

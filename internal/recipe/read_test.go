@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"database/sql"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -8,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/store"
+	"drayman/internal/store/pgtest"
 )
 
 const (
@@ -189,12 +190,9 @@ func TestCuratedIndexAndNamesakes(t *testing.T) {
 	same(t, []bool{true, false}, []bool{all[0].RunsOn("gb200"), all[0].RunsOn("h200")})
 }
 
-func TestStoredRecipesComeBackThroughTheirFiles(t *testing.T) {
-	db, err := store.Open(t.Context(), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer db.Close()
+func TestStoredRecipesComeBackThroughTheirFiles(t *testing.T) { pgtest.Each(t, storedRecipesComeBack) }
+
+func storedRecipesComeBack(t *testing.T, db *sql.DB) {
 	s := Store{db}
 	tuned, err := s.Save(t.Context(), Recipe{
 		Origin: Tuned, Engine: LlamaCpp, Model: "My: chat", Hardware: "Xeon(R), 2 cores", Slots: 2, Cards: []int{}, Args: []string{"-fa", "on", "-t", "2"},
@@ -226,9 +224,13 @@ func TestStoredRecipesComeBackThroughTheirFiles(t *testing.T) {
 	_, err = read(strings.Replace(text, "slots: 2", "slots: 3", 1))
 	says(t, err, "stdin:3:9", "was edited")
 
-	says(t, s.Remove(t.Context(), []string{tuned.ID, "nothing"}), "nothing was removed")
+	before, _ := s.Stamp(t.Context())
+	says(t, s.Remove(t.Context(), []string{tuned.ID, "nothing\x00"}), "nothing was removed")
 	if err := s.Remove(t.Context(), []string{tuned.ID}); err != nil {
 		t.Error(err)
+	}
+	if after, err := s.Stamp(t.Context()); err != nil || after == before || before.count != 2 {
+		t.Errorf("the stamp went from %v to %v: %v", before, after, err)
 	}
 }
 

@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"drayman/internal/store"
 )
 
-// Store keeps recipes in the state folder's database.
+// Store keeps recipes in either database.
 type Store struct{ DB *sql.DB }
 
 // Save stores a recipe in place of any with its id, and returns it as stored.
@@ -28,7 +30,7 @@ func (s Store) Save(ctx context.Context, r Recipe) (Recipe, error) {
 
 // SaveAll stores all of the recipes or none, and fills in their versions and times.
 func (s Store) SaveAll(ctx context.Context, all []Recipe) error {
-	tx, err := s.DB.BeginTx(ctx, nil)
+	tx, err := store.Begin(ctx, s.DB, "recipes")
 	if err != nil {
 		return fmt.Errorf("store recipes: %w", err)
 	}
@@ -41,7 +43,7 @@ func (s Store) SaveAll(ctx context.Context, all []Recipe) error {
 		}
 		body, err := json.Marshal(r)
 		if err == nil {
-			_, err = tx.ExecContext(ctx, `INSERT INTO recipes (id, body, saved_ms) VALUES (?, ?, ?)
+			_, err = tx.ExecContext(ctx, `INSERT INTO recipes (id, body, saved_ms) VALUES ($1, $2, $3)
 				ON CONFLICT (id) DO UPDATE SET body = excluded.body, saved_ms = excluded.saved_ms`, r.ID, string(body), now.UnixMilli())
 		}
 		if err != nil {
@@ -85,13 +87,13 @@ func (s Store) Stamp(ctx context.Context) (now Stamp, err error) {
 
 // Remove deletes stored recipes, all of them or none.
 func (s Store) Remove(ctx context.Context, ids []string) error {
-	tx, err := s.DB.BeginTx(ctx, nil)
+	tx, err := store.Begin(ctx, s.DB, "recipes")
 	if err != nil {
 		return fmt.Errorf("remove recipes: %w", err)
 	}
 	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
 	for _, id := range ids {
-		result, err := tx.ExecContext(ctx, "DELETE FROM recipes WHERE id = ?", id)
+		result, err := tx.ExecContext(ctx, "DELETE FROM recipes WHERE id = $1", id)
 		if err != nil {
 			return fmt.Errorf("remove recipe %s: %w", id, err)
 		}

@@ -189,7 +189,17 @@ func updateBest(path string, r *Result) (raised []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	run, metrics := r.Drayman.Origin, b.card(r.Card)
+	if raised = b.raise(r); len(raised) == 0 {
+		return nil, nil
+	}
+	if err := writeJSON(originsPath(path), b.origins); err != nil {
+		return nil, err
+	}
+	return raised, writeJSON(path, b.cards)
+}
+
+func (b *bestKnown) raise(r *Result) (raised []string) {
+	run := r.Drayman.Origin
 	for _, key := range r.Gates.Keys() {
 		base, rate := b.lookup(r.Card, key, run), r.Gates[key].Value
 		if rate <= base.value {
@@ -198,17 +208,10 @@ func updateBest(path string, r *Result) (raised []string, err error) {
 		b.origins.Figures = slices.DeleteFunc(b.origins.Figures, func(f figure) bool { return f.Card == r.Card && f.Metric == key && f.Origin.same(run) })
 		b.origins.Figures = append(b.origins.Figures, figure{r.Card, key, rate, r.metric(key).All, !base.taken, run})
 		if raised = append(raised, key); !base.taken {
-			metrics[key] = rate
+			b.set(r.Card, key, rate)
 		}
 	}
-	if len(raised) == 0 {
-		return nil, nil
-	}
-	b.cards[r.Card] = metrics
-	if err := writeJSON(originsPath(path), b.origins); err != nil {
-		return nil, err
-	}
-	return raised, writeJSON(path, b.cards)
+	return raised
 }
 
 // writeJSON replaces a file whole. It keeps the file's mode, and a link to it.

@@ -63,11 +63,12 @@ func (quiet) Say(string)             {}
 
 // Job is one run. Only Target is required.
 type Job struct {
-	Target  Target
-	Options Options
-	Out     string  // the result file, which is whole after every step
-	Resume  *Result // an unfinished run, whose options Options.Continue gave
-	Store   *Store
+	Target    Target
+	Options   Options
+	Out       string  // the result file, which is whole after every step
+	Resume    *Result // an unfinished run, whose options Options.Continue gave
+	Store     *Store
+	Baselines *Store // on PostgreSQL, in place of Options.BestKnown; may be nil
 	// WarmUp is the tokens of the warm-up, for a caller whose steps must be short. Zero is the usual.
 	WarmUp int
 	// Progress may be nil.
@@ -135,7 +136,7 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if err := r.Options.Spares("--out", r.Out); err != nil {
 		return err
 	}
-	if r.best, err = readBest(r.Options.BestKnown); err != nil {
+	if r.best, err = r.readBest(ctx); err != nil {
 		return err
 	}
 	played, err := r.Options.readTrace()
@@ -337,10 +338,10 @@ func (r *runner) save() error {
 // conclude passes on a result that has a verdict. One of these that fails does not hold back the others.
 func (r *runner) conclude(ctx context.Context) error {
 	var errs []error
-	if r.Options.UpdateBest && r.res.Status == Done && r.Options.BestKnown != "" {
-		raised, err := updateBest(r.Options.BestKnown, r.res)
+	if r.Options.UpdateBest && r.res.Status == Done && r.best.path != "" {
+		raised, err := r.updateBest(ctx)
 		if errs = append(errs, err); err == nil {
-			r.Progress.Say(fmt.Sprintf("new best in %s: %s", r.Options.BestKnown, cmp.Or(strings.Join(raised, ", "), "none")))
+			r.Progress.Say(fmt.Sprintf("new best in %s: %s", r.best.path, cmp.Or(strings.Join(raised, ", "), "none")))
 		}
 	}
 	if r.Store != nil {

@@ -13,7 +13,7 @@ import (
 // keptPerModel bounds the store. The result files stay.
 const keptPerModel = 200
 
-// Store keeps results in the state folder's database.
+// Store keeps results in either database.
 type Store struct{ DB *sql.DB }
 
 // Entry is a stored result, without its figures.
@@ -34,12 +34,12 @@ func (s *Store) Put(ctx context.Context, r *Result) error {
 		return err
 	}
 	p := r.Drayman
-	_, err = s.DB.ExecContext(ctx, `INSERT INTO results (id, fingerprint, model, card, label, status, stored_ms, document) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+	_, err = s.DB.ExecContext(ctx, `INSERT INTO results (id, fingerprint, model, card, label, status, stored_ms, document) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
 		ON CONFLICT (id) DO UPDATE SET status = excluded.status, stored_ms = excluded.stored_ms, document = excluded.document`,
 		p.ID, p.Fingerprint, p.Model, r.Card, r.Config, r.Status, time.Now().UnixMilli(), string(document))
 	if err == nil {
-		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = ? AND id NOT IN
-			(SELECT id FROM results WHERE model = ? ORDER BY stored_ms DESC LIMIT ?)`, p.Model, p.Model, keptPerModel)
+		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = $1 AND id NOT IN
+			(SELECT id FROM results WHERE model = $2 ORDER BY stored_ms DESC, id LIMIT $3)`, p.Model, p.Model, keptPerModel)
 	}
 	if err != nil {
 		return fmt.Errorf("store the result: %w", err)
@@ -71,8 +71,8 @@ func (s *Store) List(ctx context.Context) ([]Entry, error) {
 // the error is fs.ErrNotExist.
 func (s *Store) Find(ctx context.Context, name string, skip int) (*Result, error) {
 	var id, document string
-	err := s.DB.QueryRowContext(ctx, `SELECT id, document FROM results WHERE id = ? OR model = ? OR (fingerprint = ? AND fingerprint <> '')
-		ORDER BY stored_ms DESC, id LIMIT 1 OFFSET ?`, name, name, name, skip).Scan(&id, &document)
+	err := s.DB.QueryRowContext(ctx, `SELECT id, document FROM results WHERE id = $1 OR model = $2 OR (fingerprint = $3 AND fingerprint <> '')
+		ORDER BY stored_ms DESC, id LIMIT 1 OFFSET $4`, name, name, name, skip).Scan(&id, &document)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, fs.ErrNotExist
 	} else if err != nil {
