@@ -62,6 +62,9 @@ func (e *env) showReport(report app.Report) {
 			fmt.Fprintf(e.stdout, "%s has the recipe %s\n", phrase.Plain(m.Name), m.Recipe)
 		}
 	}
+	if report.Store != "" {
+		fmt.Fprintln(e.stdout, "Store:", phrase.Plain(report.Store))
+	}
 	e.warn(report.Warnings)
 	if report.OK {
 		fmt.Fprintf(e.stdout, "%s is OK\n", report.Config)

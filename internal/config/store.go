@@ -37,6 +37,10 @@ func (d *decoder) storeValue(f field) (s Store) {
 	if v := f.find("url").value; v == nil || v.shape == null {
 		d.fail(f.position, "store needs `url:`, such as postgres://drayman@db.example.org/drayman")
 	}
+	if f.find("password").value != nil {
+		d.fail(f.place("password"), "store takes no `password`: name the variable that holds it in `password_env`")
+		return s
+	}
 	d.read(f.entries, fields{
 		"url": func(f field) { s.URL = d.storeURL(field{f.node, "store"}) },
 		"password_env": func(f field) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -73,12 +74,12 @@ func configure(url, password string) (*pgx.ConnConfig, error) {
 // parseURL keeps the parser's words to itself: they quote parts of a URL whose password is not escaped.
 func parseURL(url string) (*pgx.ConnConfig, error) {
 	_, rest, _ := strings.Cut(url, "://")
-	place, _, _ := strings.Cut(rest, "?")
-	user, _, hasUser := strings.Cut(place, "@")
+	user, after, hasUser := strings.Cut(rest, "@")
+	place, _, _ := strings.Cut(after, "?")
 	cfg, err := pgx.ParseConfig(url)
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("the URL of `store` names a file that cannot be read: %w", file)
-	} else if err != nil || strings.Count(place, "@") > 1 || hasUser && strings.Contains(user, "/") {
+	} else if err != nil || strings.Contains(place, "@") || hasUser && strings.ContainsAny(user, "/?") {
 		return nil, errors.New("the URL of `store` is not valid: write postgres://USER@HOST:PORT/DATABASE?sslmode=MODE, with any @ / ? # % or space in the password percent-encoded")
 	}
 	return cfg, nil
@@ -192,10 +193,7 @@ func greet(ctx context.Context, conn *pgx.Conn, known int) (format int, err erro
 
 func readFormat(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {
 	err = conn.QueryRow(ctx, "SELECT coalesce(max(format), 0) FROM drayman_format").Scan(&format)
-	if format > known || format < 0 {
-		return 0, refusal(fmt.Sprintf("it has format %d, and this drayman knows formats up to %d; upgrade drayman", format, known))
-	}
-	return format, err
+	return format, cmp.Or(err, checkFormat(format, known))
 }
 
 func migratePostgres(ctx context.Context, conn *pgx.Conn, steps []string) error {

@@ -65,6 +65,32 @@ func Reader(stateDir string) (*sql.DB, error) {
 	return db, nil
 }
 
+// ReadOnly opens a state folder's database as it is, whatever its format, and never writes to it.
+func ReadOnly(ctx context.Context, stateDir string) (*sql.DB, error) {
+	path := filepath.Join(stateDir, FileName)
+	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_pragma=busy_timeout(10000)"}).String())
+	if err != nil {
+		return nil, err
+	}
+	var version int
+	if err = db.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err == nil {
+		steps, _ := fs.Glob(migrations, "migrations/*.sql")
+		err = checkFormat(version, len(steps))
+	}
+	if err != nil {
+		db.Close()
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return db, nil
+}
+
+func checkFormat(format, known int) error {
+	if format > known || format < 0 {
+		return refusal(fmt.Sprintf("it has format %d, and this drayman knows formats up to %d; upgrade drayman", format, known))
+	}
+	return nil
+}
+
 func connect(path string, pragmas ...string) (*sql.DB, error) {
 	options := url.Values{"_pragma": append([]string{"busy_timeout(10000)"}, pragmas...), "_txlock": {"immediate"}}
 	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
@@ -90,8 +116,8 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	if err := tx.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err != nil {
 		return err
 	}
-	if version > len(steps) || version < 0 {
-		return fmt.Errorf("it has format %d, and this drayman knows formats up to %d; upgrade drayman", version, len(steps))
+	if err := checkFormat(version, len(steps)); err != nil {
+		return err
 	}
 	for i, name := range steps[version:] {
 		script, err := migrations.ReadFile(name)

@@ -14,13 +14,14 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
-	"sync"
+	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
 	"drayman/internal/job"
 	"drayman/internal/reason"
+	"drayman/internal/store"
 )
 
 const (
@@ -31,50 +32,30 @@ const (
 // Options are what the routes need.
 type Options struct {
 	DB, Reader *sql.DB
-	Dir        string // for the files' bytes
+	Dir        string // for the files' bytes, unless DB is PostgreSQL
 	Queue      *job.Queue
 	Config     func() *config.Config
 	Log        *slog.Logger
 }
 
-// Service is the files and batches of one state folder.
+// Service is the files and batches of one database.
 type Service struct {
 	Options
-	created chan string
-	stopped chan struct{}
-	// mu makes one step of reading a batch, or whether a file is in use, and writing on that basis.
-	mu sync.Mutex
+	shelf   shelf
+	driver  string // names this process among a fleet's; empty on SQLite
+	created chan struct{}
+	swept   time.Time // Run's own
 }
 
-// New removes what an upload or a batch that was cut off has left behind.
+// New removes what an upload or a batch that was cut off has left behind. It does not wait for PostgreSQL.
 func New(ctx context.Context, o Options) (*Service, error) {
-	s := &Service{Options: o, created: make(chan string), stopped: make(chan struct{})}
-	if err := s.removeStrays(ctx); err != nil {
+	s := &Service{Options: o, shelf: folder(o.Dir), created: make(chan struct{}, 1)}
+	if store.Postgres(o.DB) {
+		s.shelf, s.driver = tables{o.DB}, job.NewID(o.Config().Fleet.Node+" ")
+	} else if err := folder(o.Dir).removeStrays(ctx, o.DB); err != nil {
 		return nil, fmt.Errorf("open the folder of files: %w", err)
 	}
 	return s, nil
-}
-
-// Run carries batches on until ctx ends.
-func (s *Service) Run(ctx context.Context) error {
-	defer close(s.stopped)
-	var runs sync.WaitGroup
-	defer runs.Wait()
-	ids, err := texts(ctx, s.DB, "SELECT id FROM batches WHERE stage != 'over'")
-	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("read the batches: %w", err)
-	}
-	for _, id := range ids {
-		runs.Go(func() { s.carry(ctx, id) })
-	}
-	for {
-		select {
-		case id := <-s.created:
-			runs.Go(func() { s.carry(ctx, id) })
-		case <-ctx.Done():
-			return nil
-		}
-	}
 }
 
 // Mount returns the routes. A key sees its own files and batches.
@@ -103,15 +84,38 @@ func (s *Service) serve(x *api.Exchange) error {
 		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a file there is content, and below a batch cancel", x.Path)
 	}
 	if handle := methods[x.R.Method]; handle != nil {
-		return handle(x, id)
+		return s.explain(handle(x, id))
 	}
 	return api.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q does not take %.20s", x.Path, x.R.Method)
 }
 
+// explain turns an error of the database into advice.
+func (s *Service) explain(err error) error {
+	switch {
+	case s.driver != "" && store.Down(err):
+		return &reason.Error{Code: reason.StoreDown, RetryAfter: retryPause,
+			Message: "files and batches are kept in the fleet's database, which cannot be reached; try again soon"}
+	case s.driver != "" && store.Full(err):
+		return reason.New(reason.DiskFull, "the disk of the fleet's database is full; delete files, or give it more room")
+	case store.Full(err):
+		return job.DiskFull(s.Dir)
+	}
+	return err
+}
+
 // read decodes one of the caller's objects.
 func (s *Service) read(x *api.Exchange, table, id string, into any) error {
+	return readFrom(s.Reader, x, table, id, "", into)
+}
+
+// hold is read, and keeps others from changing the object until tx ends.
+func (s *Service) hold(tx *sql.Tx, x *api.Exchange, table, id string, into any) error {
+	return readFrom(tx, x, table, id, store.ForUpdate(s.DB), into)
+}
+
+func readFrom(db store.Querier, x *api.Exchange, table, id, lock string, into any) error {
 	var text []byte
-	err := s.Reader.QueryRowContext(x.R.Context(), "SELECT object FROM "+table+" WHERE id = ? AND (owner = ? OR ?)", id, x.Key.Name, x.Admin).Scan(&text)
+	err := db.QueryRowContext(x.R.Context(), "SELECT object FROM "+table+" WHERE id = $1 AND (owner = $2 OR $3)"+lock, id, x.Key.Name, x.Admin).Scan(&text)
 	if errors.Is(err, sql.ErrNoRows) {
 		return reason.New(reason.NotFound, "there is no %.100q; GET /v1/%s lists what there is", id, table)
 	} else if err != nil {
@@ -133,10 +137,15 @@ func (s *Service) list(x *api.Exchange, table string) error {
 	if query.Get("order") == "asc" {
 		beyond, order = ">", "ASC"
 	}
+	// PostgreSQL cannot parse JSON that has a NUL in it, so the purpose is looked for as text.
+	purpose := ""
+	if query.Get("purpose") != "" && table == "files" {
+		purpose = `"purpose":` + encode(query.Get("purpose"))
+	}
 	// Ids begin with their time, so one that has been deleted still marks its place.
-	ids, err := texts(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = ?1 OR ?2) AND (?3 = '' OR id %s ?3)
-		AND (?4 = '' OR object ->> 'purpose' = ?4) ORDER BY id %s LIMIT ?5`, table, beyond, order),
-		x.Key.Name, x.Admin, query.Get("after"), query.Get("purpose"), limit+1)
+	ids, err := texts(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = $1 OR $2) AND ($3 = '' OR id %s $3)
+		AND ($4 = '' OR replace(object, $4, '') <> object) ORDER BY id %s LIMIT $5`, table, beyond, order),
+		x.Key.Name, x.Admin, query.Get("after"), purpose, limit+1)
 	if err != nil {
 		return err
 	}
@@ -159,7 +168,7 @@ func (s *Service) list(x *api.Exchange, table string) error {
 }
 
 // texts returns the one column of a query.
-func texts(ctx context.Context, db *sql.DB, query string, args ...any) ([]string, error) {
+func texts(ctx context.Context, db store.Querier, query string, args ...any) ([]string, error) {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, err

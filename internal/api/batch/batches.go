@@ -3,6 +3,7 @@ package batch
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"net/http"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/job"
 	"drayman/internal/reason"
+	"drayman/internal/store"
 )
 
 // OpenAI's statuses.
@@ -63,7 +65,7 @@ type batch struct {
 
 	Counts counts `json:"request_counts"`
 
-	owner, class, stage string
+	owner, class, stage, driver string
 }
 
 type counts struct {
@@ -78,9 +80,13 @@ func (c *counts) tally(lines map[job.Status]int) {
 
 func now() *int64 { return new(time.Now().Unix()) }
 
-func (s *Service) load(ctx context.Context, id string) (b batch, err error) {
+func (s *Service) load(ctx context.Context, db store.Querier, id, lock string) (b batch, err error) {
+	driver := "driver"
+	if s.driver == "" {
+		driver = "''"
+	}
 	var text []byte
-	err = s.Reader.QueryRowContext(ctx, "SELECT object, owner, class, stage FROM batches WHERE id = ?", id).Scan(&text, &b.owner, &b.class, &b.stage)
+	err = db.QueryRowContext(ctx, "SELECT object, owner, class, stage, "+driver+" FROM batches WHERE id = $1"+lock, id).Scan(&text, &b.owner, &b.class, &b.stage, &b.driver)
 	if err == nil {
 		err = json.Unmarshal(text, &b)
 	}
@@ -88,48 +94,41 @@ func (s *Service) load(ctx context.Context, id string) (b batch, err error) {
 }
 
 // update changes a batch, and records its new files in the same transaction.
-func (s *Service) update(ctx context.Context, id string, change func(*batch), files ...*draft) (batch, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	b, err := s.load(ctx, id)
-	if err != nil {
-		return b, err
-	}
-	change(&b)
-	tx, err := s.DB.Begin()
-	if err != nil {
-		return b, err
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
-	for _, d := range files {
-		if err := d.record(tx, b.owner); err != nil {
-			return b, err
+func (s *Service) update(ctx context.Context, id string, change func(*batch) error, files ...*draft) (b batch, err error) {
+	err = s.write(ctx, func(tx *sql.Tx) (err error) {
+		if b, err = s.load(ctx, tx, id, store.ForUpdate(s.DB)); err != nil {
+			return err
 		}
-	}
-	if _, err := tx.Exec("UPDATE batches SET object = ?, stage = ? WHERE id = ?", encode(b), b.stage, id); err != nil {
-		return b, err
-	}
-	return b, tx.Commit()
+		if err := change(&b); err != nil {
+			return err
+		}
+		for _, d := range files {
+			if err := d.record(tx, b.owner); err != nil {
+				return err
+			}
+		}
+		_, err = tx.Exec("UPDATE batches SET object = $1, stage = $2 WHERE id = $3", encode(b), b.stage, id)
+		return err
+	})
+	return b, err
 }
 
 func (s *Service) create(x *api.Exchange, _ string) error {
 	b, err := parseBatch(x)
+	if err == nil {
+		err = s.insert(x, b)
+	}
 	if err != nil {
 		return err
 	}
-	if err := s.insert(x, b); err != nil {
-		return s.explainFull(err)
-	}
 	select {
-	case s.created <- b.ID:
-	case <-s.stopped: // the next run takes it up
+	case s.created <- struct{}{}:
+	default: // Run will look anyway
 	}
 	return x.JSON(http.StatusOK, b)
 }
 
 func (s *Service) insert(x *api.Exchange, b batch) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	var input file
 	if err := s.read(x, "files", b.InputFile, &input); err != nil {
 		return err
@@ -137,8 +136,13 @@ func (s *Service) insert(x *api.Exchange, b batch) error {
 	if err := s.Queue.Room(input.Bytes); err != nil {
 		return err
 	}
-	_, err := s.DB.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES (?, ?, ?, ?, ?)", b.ID, x.Key.Name, encode(b), b.class, reading)
-	return err
+	return s.write(x.R.Context(), func(tx *sql.Tx) error {
+		if err := s.hold(tx, x, "files", b.InputFile, &input); err != nil {
+			return err
+		}
+		_, err := tx.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES ($1, $2, $3, $4, $5)", b.ID, x.Key.Name, encode(b), b.class, reading)
+		return err
+	})
 }
 
 func parseBatch(x *api.Exchange) (batch, error) {
@@ -199,16 +203,17 @@ func (s *Service) cancel(x *api.Exchange, id string) error {
 	if err := s.read(x, "batches", id, new(batch)); err != nil {
 		return err
 	}
-	b, err := s.update(x.R.Context(), id, func(b *batch) {
+	b, err := s.update(x.R.Context(), id, func(b *batch) error {
 		if b.Status == validating || b.Status == inProgress {
 			b.Status, b.CancellingAt = cancelling, now()
 		}
+		return nil
 	})
 	if err == nil && b.Status == cancelling {
 		err = s.Queue.CancelGroup(x.R.Context(), id)
 	}
 	if err != nil {
-		return s.explainFull(err)
+		return err
 	}
 	return s.show(x, id)
 }

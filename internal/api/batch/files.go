@@ -3,23 +3,18 @@ package batch
 import (
 	"context"
 	"database/sql"
-	"errors"
+	"encoding/json"
 	"io"
 	"mime"
 	"mime/multipart"
 	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/atomicfile"
 	"drayman/internal/job"
 	"drayman/internal/reason"
 	"drayman/internal/size"
-	"drayman/internal/store"
 )
 
 const maxFile = 200 * size.MiB
@@ -38,70 +33,27 @@ type file struct {
 // draft is a file that is being written. It exists for callers only once its row does.
 type draft struct {
 	file
-	out  *os.File
-	path string
+	content
+	failure error // of a write
 }
 
-func (s *Service) newDraft(name, purpose string) (*draft, error) {
-	f := file{ID: job.NewID("file-"), Object: "file", CreatedAt: time.Now().Unix(), Filename: name, Purpose: purpose, Status: "processed"}
-	d := &draft{file: f, path: filepath.Join(s.Dir, f.ID)}
-	var err error
-	d.out, err = os.OpenFile(d.path+".part", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (s *Service) newDraft(ctx context.Context, name, purpose string) (d *draft, err error) {
+	d = &draft{file: file{ID: job.NewID("file-"), Object: "file", CreatedAt: time.Now().Unix(), Filename: name, Purpose: purpose, Status: "processed"}}
+	d.content, err = s.shelf.create(ctx, d.ID)
 	return d, err
 }
 
-func (d *draft) Write(p []byte) (int, error) {
-	n, err := d.out.Write(p)
+func (d *draft) Write(p []byte) (n int, err error) {
+	n, d.failure = d.content.Write(p)
 	d.Bytes += int64(n)
-	return n, err
+	return n, d.failure
 }
 
-// sync puts the bytes in their place.
-func (d *draft) sync() error {
-	if err := d.out.Close(); err != nil {
+func (d *draft) record(tx *sql.Tx, owner string) error {
+	if err := d.Keep(tx); err != nil {
 		return err
 	}
-	return atomicfile.Commit(d.out.Name(), d.path)
-}
-
-func (d *draft) discard() {
-	d.out.Close()
-	os.Remove(d.out.Name())
-	os.Remove(d.path)
-}
-
-// execer is a database or a transaction.
-type execer interface {
-	Exec(string, ...any) (sql.Result, error)
-}
-
-func (d *draft) record(db execer, owner string) error {
-	_, err := db.Exec("INSERT INTO files (id, owner, object) VALUES (?, ?, ?)", d.ID, owner, encode(d.file))
-	return err
-}
-
-func (s *Service) removeStrays(ctx context.Context) error {
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
-		return err
-	}
-	ids, err := texts(ctx, s.DB, "SELECT id FROM files ORDER BY id")
-	if err != nil {
-		return err
-	}
-	entries, err := os.ReadDir(s.Dir)
-	for _, entry := range entries {
-		if _, known := slices.BinarySearch(ids, entry.Name()); !known && strings.HasPrefix(entry.Name(), "file-") {
-			os.Remove(filepath.Join(s.Dir, entry.Name()))
-		}
-	}
-	return err
-}
-
-// explainFull turns the error of a write into advice.
-func (s *Service) explainFull(err error) error {
-	if store.Full(err) {
-		return job.DiskFull(s.Dir)
-	}
+	_, err := tx.Exec("INSERT INTO files (id, owner, object) VALUES ($1, $2, $3)", d.ID, owner, encode(d.file))
 	return err
 }
 
@@ -113,23 +65,23 @@ func (s *Service) upload(x *api.Exchange, _ string) error {
 	if err := s.Queue.Room(min(max(x.R.ContentLength, 0), maxFile)); err != nil {
 		return err
 	}
-	d, err := s.newDraft("", "")
+	d, err := s.newDraft(x.R.Context(), "", "")
 	if err != nil {
-		return s.explainFull(err)
+		return err
 	}
 	err = x.StreamBody(maxFile, "split it into several files", func(body io.Reader) error { return d.fill(multipart.NewReader(body, params["boundary"])) })
 	if err == nil {
 		err = s.Queue.Room(0)
 	}
 	if err == nil {
-		err = d.sync()
+		err = d.Flush()
 	}
 	if err == nil {
-		err = d.record(s.DB, x.Key.Name)
+		err = s.write(x.R.Context(), func(tx *sql.Tx) error { return d.record(tx, x.Key.Name) })
 	}
 	if err != nil {
-		d.discard()
-		return s.explainFull(err)
+		d.Discard()
+		return err
 	}
 	return x.JSON(http.StatusOK, d.file)
 }
@@ -152,8 +104,8 @@ func (d *draft) fill(form *multipart.Reader) error {
 			text, err = io.ReadAll(io.LimitReader(part, 100))
 			d.Purpose = strings.TrimSpace(string(text))
 		}
-		if _, disk := errors.AsType[*os.PathError](err); disk {
-			return err
+		if d.failure != nil {
+			return d.failure
 		} else if err != nil {
 			return reason.New(reason.BadRequest, "the body is not a valid multipart form: %v", err)
 		}
@@ -182,7 +134,7 @@ func (s *Service) download(x *api.Exchange, id string) error {
 	if err := s.read(x, "files", id, &f); err != nil {
 		return err
 	}
-	content, err := os.Open(filepath.Join(s.Dir, f.ID))
+	content, err := s.shelf.open(x.R.Context(), f.ID)
 	if err != nil {
 		return err
 	}
@@ -191,28 +143,32 @@ func (s *Service) download(x *api.Exchange, id string) error {
 }
 
 func (s *Service) deleteFile(x *api.Exchange, id string) error {
-	if err := s.forgetFile(x, id); err != nil {
-		return s.explainFull(err)
+	ctx, then := x.R.Context(), func() {}
+	err := s.write(ctx, func(tx *sql.Tx) (err error) {
+		if err := s.hold(tx, x, "files", id, new(file)); err != nil {
+			return err
+		}
+		if err := checkUnread(ctx, tx, id); err != nil {
+			return err
+		}
+		if _, err = tx.Exec("DELETE FROM files WHERE id = $1", id); err == nil {
+			then, err = s.shelf.remove(ctx, tx, id)
+		}
+		return err
+	})
+	if err != nil {
+		return err
 	}
+	then()
 	return x.JSON(http.StatusOK, map[string]any{"id": id, "object": "file", "deleted": true})
 }
 
-func (s *Service) forgetFile(x *api.Exchange, id string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var f file
-	if err := s.read(x, "files", id, &f); err != nil {
-		return err
+func checkUnread(ctx context.Context, tx *sql.Tx, id string) error {
+	readers, err := texts(ctx, tx, "SELECT object FROM batches WHERE stage = 'reading'")
+	for _, text := range readers {
+		if b := new(batch); json.Unmarshal([]byte(text), b) == nil && b.InputFile == id {
+			return reason.New(reason.Conflict, "%s is still reading this file; delete it once that batch is in progress", b.ID)
+		}
 	}
-	readers, err := texts(x.R.Context(), s.Reader, "SELECT id FROM batches WHERE stage = 'reading' AND object ->> 'input_file_id' = ?", id)
-	if err != nil {
-		return err
-	} else if len(readers) > 0 {
-		return reason.New(reason.Conflict, "%s is still reading this file; delete it once that batch is in progress", readers[0])
-	}
-	if _, err := s.DB.Exec("DELETE FROM files WHERE id = ?", id); err != nil {
-		return err
-	}
-	os.Remove(filepath.Join(s.Dir, f.ID)) // what is left goes at the next start
-	return nil
+	return err
 }

@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +25,7 @@ import (
 	"drayman/internal/job"
 	"drayman/internal/reason"
 	"drayman/internal/size"
+	"drayman/internal/store"
 )
 
 const (
@@ -63,7 +63,7 @@ type note struct {
 
 // scan calls visit with each line of the batch's file that is not blank, until it reports false.
 func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(line) bool) error {
-	f, err := os.Open(filepath.Join(s.Dir, b.InputFile))
+	f, err := s.shelf.open(ctx, b.InputFile)
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,8 @@ func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(l
 	lines.Buffer(nil, int(longest))
 	lines.Split(splitLines())
 	number := 0
-	for ctx.Err() == nil && lines.Scan() {
+	// After a failed read the scanner hands out what it has, which may be half a line.
+	for ctx.Err() == nil && lines.Scan() && lines.Err() == nil {
 		if number++; len(bytes.TrimSpace(lines.Bytes())) > 0 && !visit(parseLine(b, number, lines.Bytes())) {
 			return nil
 		}
@@ -173,7 +174,7 @@ func (s *Service) check(ctx context.Context, b batch) (total int, found []proble
 		seen[id] = l.number
 		return len(found) < maxProblems
 	})
-	if errors.Is(err, os.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if !store.Down(err) && (errors.Is(err, os.ErrNotExist) || errors.Is(err, io.ErrUnexpectedEOF)) {
 		return 0, []problem{{Code: "invalid_file", Message: "the input file cannot be read; upload it again"}}, nil
 	}
 	if total == 0 {

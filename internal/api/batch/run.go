@@ -11,7 +11,6 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
-	"drayman/internal/atomicfile"
 	"drayman/internal/job"
 	"drayman/internal/size"
 )
@@ -28,18 +27,18 @@ const (
 func (s *Service) carry(ctx context.Context, id string) {
 	stages := map[string]func(context.Context, batch) error{reading: s.storeLines, running: s.collect, clearing: s.clear}
 	for warned := false; ctx.Err() == nil; {
-		b, err := s.load(ctx, id)
-		if err == nil && stages[b.stage] == nil {
+		b, err := s.load(ctx, s.Reader, id, "")
+		if err == nil && (stages[b.stage] == nil || b.driver != s.driver) {
 			return
 		} else if err == nil {
 			err = stages[b.stage](ctx, b)
 		}
-		if err == nil || ctx.Err() != nil {
+		if err == nil || ctx.Err() != nil || errors.Is(err, errTakenOver) {
 			continue
 		}
 		if !warned {
 			warned = true
-			s.Log.Warn("a batch is held up, and goes on when it can", "batch", id, "error", s.explainFull(err))
+			s.Log.Warn("a batch is held up, and goes on when it can", "batch", id, "error", s.explain(err))
 		}
 		select {
 		case <-time.After(retryPause):
@@ -55,19 +54,18 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 		if err != nil {
 			return err
 		}
-		_, err = s.update(ctx, b.ID, func(b *batch) {
+		return s.advance(ctx, b, func(b *batch) {
 			if b.Counts.Total = total; len(found) > 0 {
 				b.Status, b.FailedAt, b.Errors, b.Counts.Total, b.stage = failed, now(), &problems{"list", found}, 0, over
 			}
 		})
-		return err
 	}
 	var step []job.Spec
 	var bytes int64
 	var err error
 	flush := func() {
 		if _, err = s.Queue.Store(step...); err == nil {
-			b, err = s.load(ctx, b.ID)
+			b, err = s.reload(ctx, b)
 		}
 		step, bytes = nil, 0
 	}
@@ -85,15 +83,17 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	if err == nil && len(step) > 0 {
 		flush()
 	}
-	if err = cmp.Or(err, unread); err != nil {
+	if errors.Is(err, errTakenOver) && (b.stage == clearing || b.stage == over) {
+		// This process stood still until the batch had ended, and may have stored some lines a second time.
+		return cmp.Or(s.Queue.CancelGroup(ctx, b.ID), s.Queue.DeleteGroup(ctx, b.ID), err)
+	} else if err = cmp.Or(err, unread); err != nil {
 		return err
 	}
-	_, err = s.update(ctx, b.ID, func(b *batch) {
+	return s.advance(ctx, b, func(b *batch) {
 		if b.stage = running; b.Status == validating {
 			b.Status, b.InProgressAt = inProgress, now()
 		}
 	})
-	return err
 }
 
 // result is one line of an output file or an error file.
@@ -120,42 +120,45 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	if err := s.eachLine(ctx, b, func(job.Job) error { return nil }); err != nil {
 		return err
 	}
+	if _, err := s.reload(ctx, b); err != nil {
+		return err
+	}
 	// Filling the disk only to fail would take the room from other jobs' results.
 	if bytes, err := s.Queue.Bytes(ctx, b.ID); err != nil {
 		return err
-	} else if free, known := atomicfile.Free(s.Dir); known && free < bytes {
-		return job.DiskFull(s.Dir)
+	} else if err := s.shelf.room(bytes); err != nil {
+		return err
 	}
 	finalizing := now()
-	outputs, err := s.newDraft(b.ID+"_output.jsonl", "batch_output")
+	outputs, err := s.newDraft(ctx, b.ID+"_output.jsonl", "batch_output")
 	if err != nil {
 		return err
 	}
-	failures, err := s.newDraft(b.ID+"_error.jsonl", "batch_output")
+	failures, err := s.newDraft(ctx, b.ID+"_error.jsonl", "batch_output")
 	if err != nil {
-		outputs.discard()
+		outputs.Discard()
 		return err
 	}
 	ends, err := s.writeResults(ctx, b, outputs, failures)
 	var kept []*draft
 	idOf := func(d *draft) *string {
 		if d.Bytes == 0 || err != nil {
-			d.discard()
+			d.Discard()
 			return nil
 		}
-		kept, err = append(kept, d), d.sync()
+		kept, err = append(kept, d), d.Flush()
 		return &d.ID
 	}
 	outputID, errorID := idOf(outputs), idOf(failures)
 	if err == nil {
-		_, err = s.update(ctx, b.ID, func(b *batch) {
+		err = s.advance(ctx, b, func(b *batch) {
 			b.OutputFile, b.ErrorFile, b.FinalizingAt = outputID, errorID, finalizing
 			b.end(ends)
 		}, kept...)
 	}
 	if err != nil {
-		outputs.discard()
-		failures.discard()
+		outputs.Discard()
+		failures.Discard()
 	}
 	return err
 }
@@ -228,6 +231,5 @@ func (s *Service) clear(ctx context.Context, b batch) error {
 	if err := s.Queue.DeleteGroup(ctx, b.ID); err != nil {
 		return err
 	}
-	_, err := s.update(ctx, b.ID, func(b *batch) { b.stage = over })
-	return err
+	return s.advance(ctx, b, func(b *batch) { b.stage = over })
 }

@@ -46,11 +46,7 @@ func (r *runner) updateBest(ctx context.Context) (raised []string, err error) {
 	return raised, tx.Commit()
 }
 
-type querier interface {
-	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
-}
-
-func readBaselines(ctx context.Context, db querier) (*bestKnown, error) {
+func readBaselines(ctx context.Context, db store.Querier) (*bestKnown, error) {
 	rows, err := db.QueryContext(ctx, "SELECT card, metric, value, origins FROM baselines ORDER BY card, metric")
 	if err != nil {
 		return nil, fmt.Errorf("read the baselines: %w", err)

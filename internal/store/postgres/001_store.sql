@@ -120,8 +120,8 @@ CREATE INDEX batches_open ON batches (seq) WHERE stage <> 'over';
 CREATE TABLE moved_rows (
     kind   TEXT COLLATE "C" NOT NULL,
     key    TEXT COLLATE "C" NOT NULL, -- a digest of the row's key
-    digest TEXT NOT NULL,             -- of the row
-    PRIMARY KEY (kind, key)
+    digest TEXT COLLATE "C" NOT NULL, -- of the row
+    PRIMARY KEY (kind, key, digest)
 );
 
 CREATE TABLE moves (

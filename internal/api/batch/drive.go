@@ -1,0 +1,119 @@
+package batch
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"drayman/internal/store"
+)
+
+// On PostgreSQL each unfinished batch names its driver, which renews a lease on the database's clock.
+// Any node takes a batch whose lease has run out. Only the driver can change a batch's stage, so what
+// one that was frozen goes on to do is thrown away.
+
+// sweepEvery is how often the drafts of nodes that died are looked for.
+const sweepEvery = 10 * time.Minute
+
+var errTakenOver = errors.New("another node has taken the batch over")
+
+// Run carries batches on until ctx ends.
+func (s *Service) Run(ctx context.Context) error {
+	carried, ended := map[string]bool{}, make(chan string)
+	defer func() {
+		for range carried {
+			<-ended
+		}
+		s.handOver(ctx)
+	}()
+	var renewal <-chan time.Time
+	for look := true; ctx.Err() == nil; {
+		if look {
+			ids, err := s.claim(ctx)
+			if s.driver != "" {
+				renewal = time.After(s.Config().Fleet.Lease / 3)
+			} else if err != nil && ctx.Err() == nil {
+				return fmt.Errorf("read the batches: %w", err)
+			}
+			for _, id := range ids {
+				if !carried[id] {
+					carried[id] = true
+					go func() { s.carry(ctx, id); ended <- id }()
+				}
+			}
+		}
+		select {
+		case <-s.created:
+			look = true
+		case <-renewal:
+			look = true
+		case id := <-ended:
+			delete(carried, id)
+			look = false
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// claim returns the batches that are this process's to drive.
+func (s *Service) claim(ctx context.Context) ([]string, error) {
+	if s.driver == "" {
+		return texts(ctx, s.DB, "SELECT id FROM batches WHERE stage <> 'over'")
+	}
+	if time.Since(s.swept) > sweepEvery && store.SweepDrafts(ctx, s.DB) == nil {
+		s.swept = time.Now()
+	}
+	ids, err := texts(ctx, s.DB, `UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE seq IN
+		(SELECT seq FROM batches WHERE stage <> 'over' AND (driver = $1 OR driven_until < now()) FOR UPDATE SKIP LOCKED) RETURNING id`,
+		s.driver, s.Config().Fleet.Lease.Seconds())
+	if err != nil && ctx.Err() == nil && !store.Down(err) {
+		s.Log.Warn("batches cannot be taken up", "error", err)
+	}
+	return ids, err
+}
+
+// handOver spares the other nodes the wait for this one's leases.
+func (s *Service) handOver(ctx context.Context) {
+	if s.driver != "" {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_, _ = s.DB.ExecContext(ctx, "UPDATE batches SET driver = '', driven_until = '-infinity' WHERE stage <> 'over' AND driver = $1", s.driver)
+	}
+}
+
+// advance is update for a batch's driver, on the basis of what it read before.
+func (s *Service) advance(ctx context.Context, was batch, change func(*batch), files ...*draft) error {
+	_, err := s.update(ctx, was.ID, func(b *batch) error {
+		if b.driver != s.driver || b.stage != was.stage {
+			return errTakenOver
+		}
+		change(b)
+		return nil
+	}, files...)
+	return err
+}
+
+// reload returns the batch as it is now, and an error if it is no longer at this stage with this process.
+func (s *Service) reload(ctx context.Context, was batch) (batch, error) {
+	b, err := s.load(ctx, s.Reader, was.ID, "")
+	if err == nil && (b.driver != s.driver || b.stage != was.stage) {
+		err = errTakenOver
+	}
+	return b, err
+}
+
+// write runs a transaction, which a client that leaves does not cut short.
+func (s *Service) write(ctx context.Context, steps func(*sql.Tx) error) error {
+	tx, err := s.DB.BeginTx(context.WithoutCancel(ctx), nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
+	if err := steps(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
