@@ -61,6 +61,7 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	default:
 		s.log.Info("durable work is kept in " + store.Name(s.shared))
 	}
+	following.Go(func() { s.tellUnmoved(ctx, cfg.StateDir) })
 	following.Go(func() { s.followRecipes(ctx, renew) })
 	return closeAll, nil
 }

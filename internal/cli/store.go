@@ -1,5 +1,70 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
 
-func (e *env) storeCommand() *cobra.Command { return group(&cobra.Command{Use: "store", Hidden: true}) }
+	"github.com/spf13/cobra"
+
+	"drayman/internal/progress"
+	"drayman/internal/size"
+	"drayman/internal/store/move"
+)
+
+func (e *env) storeCommand() *cobra.Command {
+	cmd := group(&cobra.Command{
+		Use:     "store",
+		Short:   "Move a node's work into a fleet's PostgreSQL",
+		Example: "  drayman store move",
+	})
+	cmd.AddCommand(e.storeMove())
+	return cmd
+}
+
+func (e *env) storeMove() *cobra.Command {
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use: "move", SuggestFor: []string{"migrate", "import", "copy"}, Args: cobra.NoArgs,
+		Short: "Move the state folder's jobs, batches, files, results, recipes and campaigns into PostgreSQL",
+		Long: "Move the state folder's work into the database that `store` names, all of it or nothing.\n" +
+			"Stop this node first; the rest of the fleet may go on. The folder is left as it is, and a second run brings nothing twice.",
+		Example: "  drayman store move --dry-run\n  drayman store move -f /etc/drayman/drayman.yaml",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			k, err := e.keeping()
+			if err != nil {
+				return err
+			}
+			reporter, stop := progress.New(e.stderr)
+			report, err := k.Move(cmd.Context(), dryRun, reporter)
+			if stop(); err != nil {
+				return err
+			}
+			return e.show(report, func() { e.printMove(report) })
+		},
+	}
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "move and verify everything, and then undo it")
+	return e.reports(cmd)
+}
+
+func (e *env) printMove(r move.Report) {
+	var rows [][]string
+	var moved int64
+	for _, c := range r.Counts {
+		if moved += c.Moved; c.Found > 0 {
+			rows = append(rows, []string{c.What, fmt.Sprint(c.Found), fmt.Sprint(c.Moved), fmt.Sprint(c.There), fmt.Sprint(c.Kept)})
+		}
+	}
+	if len(rows) == 0 {
+		fmt.Fprintf(e.stdout, "%s holds nothing to move.\n", r.From)
+		return
+	}
+	e.table("WHAT FOUND MOVED ALREADY-THERE OTHER-KEPT", rows)
+	e.warn(r.Notes)
+	switch {
+	case r.DryRun:
+		fmt.Fprintln(e.stdout, "This was a dry run: nothing was moved.")
+	case moved == 0:
+		fmt.Fprintf(e.stdout, "Nothing was left to move to %s.\n", r.To)
+	default:
+		fmt.Fprintf(e.stdout, "Moved to %s and verified, with %s of payloads and files. Start the node with `drayman serve`.\n", r.To, size.Format(r.Bytes))
+	}
+}

@@ -1,0 +1,144 @@
+package move
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"drayman/internal/bench/sweep"
+	"drayman/internal/store"
+)
+
+// fitJobs puts jobs behind those that a fleet already has, and leaves an idempotency key with the job that has it there.
+func (m *mover) fitJobs(ctx context.Context, page []*row) error {
+	column := func(name string) []string { return pick(page, func(r *row) string { return r.text(name) }) }
+	taken := map[[2]any]any{}
+	if err := each(ctx, m.to, func(v []any) error { taken[[2]any{v[0], v[1]}] = v[2]; return nil },
+		"SELECT owner, once, id FROM jobs JOIN unnest($1::text[], $2::text[]) AS ours (owner, once) USING (owner, once)", column("owner"), column("once")); err != nil {
+		return err
+	}
+	for _, r := range page {
+		if id := taken[[2]any{r.text("owner"), *r.at("once")}]; id != nil && id != r.text("id") {
+			*r.at("once"), *r.at("digest") = nil, nil
+			m.keysTaken++
+		}
+		if r.text("status") != "queued" {
+			continue
+		}
+		lane, place := [3]string{r.text("model"), r.text("class"), r.text("owner")}, (*r.at("place")).(int64)
+		shift, known := m.shifts[lane]
+		if !known {
+			if err := m.to.QueryRowContext(ctx, `SELECT coalesce(max(place) + 1 - $4, 0) FROM jobs
+				WHERE status = 'queued' AND model = $1 AND class = $2 AND owner = $3`, lane[0], lane[1], lane[2], place).Scan(&shift); err != nil {
+				return err
+			}
+			m.shifts[lane] = shift
+		}
+		*r.at("place") = place + shift
+	}
+	return nil
+}
+
+// payloads brings the inputs and outputs of jobs, which have new numbers here.
+func (m *mover) payloads(ctx context.Context, page []*row) error {
+	var ids, types []string
+	var bodies [][]byte
+	for _, r := range page {
+		if *r.at("content_type") != nil {
+			body, _ := (*r.at("body")).([]byte)
+			if body == nil {
+				body = []byte{} // nil would be NULL
+			}
+			ids, types, bodies = append(ids, r.text("id")), append(types, r.text("content_type")), append(bodies, body)
+		}
+	}
+	if _, err := m.to.ExecContext(ctx, `INSERT INTO payloads (seq, content_type, body) SELECT seq, content_type, body
+		FROM unnest($1::text[], $2::text[], $3::bytea[]) AS ours (id, content_type, body) JOIN jobs USING (id)`, ids, types, bodies); err != nil {
+		return err
+	}
+	stored := map[any]string{}
+	if err := each(ctx, m.to, func(v []any) error { stored[v[0]] = digest(v[1:]...); return nil },
+		"SELECT id, content_type, encode(sha256(body), 'hex') FROM jobs JOIN payloads USING (seq) WHERE id = ANY($1)", ids); err != nil {
+		return err
+	}
+	for i, id := range ids {
+		if stored[id] != digest(types[i], fmt.Sprintf("%x", sha256.Sum256(bodies[i]))) {
+			return differs(id)
+		}
+		m.report.Bytes += int64(len(bodies[i]))
+	}
+	return nil
+}
+
+func (m *mover) contents(ctx context.Context, page []*row) error {
+	for _, r := range page {
+		if err := m.content(ctx, r.text("id")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *mover) content(ctx context.Context, id string) error {
+	in, err := os.Open(filepath.Join(m.StateDir, filesDir, filepath.Base(id)))
+	if errors.Is(err, fs.ErrNotExist) {
+		m.note("%s is listed, but its bytes are not in the state folder", id)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer in.Close()
+	draft, err := store.NewDraft(ctx, m.to, id)
+	if err != nil {
+		return err
+	}
+	sent, back := sha256.New(), sha256.New()
+	n, err := io.Copy(io.MultiWriter(draft, sent, counter{m}), in)
+	if err == nil {
+		err = draft.Flush()
+	}
+	if err == nil {
+		err = draft.Keep(m.to)
+	}
+	if err != nil {
+		return err
+	}
+	stored, err := store.OpenFile(ctx, m.to, id)
+	if err == nil {
+		_, err = io.Copy(back, stored)
+	}
+	if err == nil && string(sent.Sum(nil)) != string(back.Sum(nil)) {
+		return differs(id)
+	}
+	m.report.Bytes += n
+	return err
+}
+
+type counter struct{ *mover }
+
+func (c counter) Write(p []byte) (int, error) { c.task.Add(int64(len(p))); return len(p), nil }
+
+func (m *mover) baseline(ctx context.Context, own sweep.Baseline, c *Count) error {
+	page, err := m.unmoved(ctx, "baselines", true, []*row{{key: digest(own.Card, own.Metric), digest: digest(own.Content())}}, c)
+	if err != nil || len(page) == 0 {
+		return err
+	}
+	switch stored, wasThere, err := own.Merge(ctx, m.to); {
+	case err != nil:
+		return err
+	case wasThere && stored.Content() == own.Content():
+		c.There++
+	case wasThere:
+		c.Kept++
+	case stored.Content() == own.Content():
+		c.Moved++
+	default:
+		return differs(own.Card + " " + own.Metric)
+	}
+	return nil
+}
