@@ -88,6 +88,7 @@ type session struct {
 	Admin   bool    `json:"admin"`
 	Key     string  `json:"key,omitempty"` // its name
 	HasKeys bool    `json:"has_keys"`
+	Fleet   bool    `json:"fleet"`   // this node is in one
 	Classes []class `json:"classes"` // the highest first
 }
 
@@ -98,7 +99,7 @@ type class struct {
 }
 
 func (o Options) session(x *api.Exchange) session {
-	s := session{Version: o.Version, Admin: x.Admin, Key: x.Key.Name, HasKeys: len(x.Config.Keys) > 0}
+	s := session{Version: o.Version, Admin: x.Admin, Key: x.Key.Name, HasKeys: len(x.Config.Keys) > 0, Fleet: x.Config.Store.URL != ""}
 	for name, c := range x.Config.Classes {
 		given, _ := api.ChooseClass(x.Config, x.Key, name) // the class exists
 		s.Classes = append(s.Classes, class{Name: name, Priority: c.Priority, Allowed: given == name})

@@ -3,12 +3,14 @@ import { Refusal, get, key, link, own, remembered, sleep } from './api.js';
 import { h, notice, patch } from './dom.js';
 import { bench, result } from './pages/bench.js';
 import { campaigns } from './pages/campaigns.js';
+import { fleet } from './pages/fleet.js';
 import { inspect } from './pages/inspect.js';
 import { live } from './pages/live.js';
 import { recipe, recipes } from './pages/recipes.js';
 
 const pages = [
   { path: '', title: 'Live', show: live },
+  { path: 'fleet', title: 'Fleet', show: fleet, listed: session => session.fleet },
   { path: 'bench', title: 'Bench', show: bench },
   { path: 'result', under: 'bench', show: result },
   { path: 'recipes', title: 'Recipes', show: recipes },
@@ -56,7 +58,7 @@ function route() {
 }
 
 function showFrame(current) {
-  const tabs = session?.admin ? pages.filter(p => p.title) : [];
+  const tabs = session?.admin ? pages.filter(p => p.title && (p.listed?.(session) ?? true)) : [];
   patch(nav, tabs.map(p => h('a', { href: `#/${p.path}`, 'aria-current': p === current && 'page' }, p.title)));
   patch(account,
     session && h('span', { class: 'dim small' }, [session.key && `key ${session.key}`, session.version].filter(Boolean).join(' · ')),

@@ -4,11 +4,14 @@ import { empty, h, notice, options } from '../dom.js';
 
 export const address = (path, query) => `#/${path}?${new URLSearchParams(query)}`;
 
+export const heading = (title, about, controls) =>
+  h('div', { class: 'page' }, h('div', { class: 'head' }, h('div', {}, h('h1', {}, title), h('p', { class: 'dim' }, about)), controls));
+
 // page shows what lay makes of the reply of a route. If that has choices, the route takes one as `by`.
 export async function page(main, { signal, query }, { title, about, route, by, lay, waiting = 'Loading…' }) {
   const body = h('div', { class: 'page' }), controls = h('div', { class: 'row' });
   const picker = h('select', { onchange: () => { query.set(by, picker.value); history.replaceState(null, '', address(route, query)); load(); } });
-  main.append(h('div', { class: 'page' }, h('div', { class: 'head' }, h('div', {}, h('h1', {}, title), h('p', { class: 'dim' }, about)), controls)), body);
+  main.append(heading(title, about, controls), body);
   let asked = 0;
   async function load() {
     const mine = ++asked;

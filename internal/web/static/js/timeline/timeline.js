@@ -14,8 +14,7 @@ const calm = matchMedia('(prefers-reduced-motion: reduce)');
 
 export class Timeline {
   #lanes = new Map();
-  #models = [];
-  #span = 60_000;
+  #span = 30_000;
   #paused; // the time at the right, while that is not now
   #stale = true;
   #chosen = {};
@@ -43,8 +42,8 @@ export class Timeline {
   }
 
   // update takes the models' status, and whatever the history has learned.
-  update(models = this.#models) {
-    this.#models = models;
+  update(models) {
+    if (this.#lanes.size === 0) this.#fit();
     const names = new Set(models.map(m => m.name)), since = (this.#paused ?? this.history.now) - this.#span;
     for (const [name, lane] of this.history.lanes) if (lane.workers.some(w => end(w) > since)) names.add(name);
     for (const [name, lane] of this.#lanes) {
@@ -61,6 +60,12 @@ export class Timeline {
     }
     this.nothing.hidden = names.size > 0;
     this.#stale = true;
+  }
+
+  // fit opens the view wide enough for the last few requests, if they are recent.
+  #fit() {
+    const { now, requests } = this.history, first = requests.slice(-8).find(r => now - r.from < 900_000);
+    while (first && this.#span < now - first.from) this.#zoom(1);
   }
 
   #choose(lane, item, spoken) {
