@@ -16,5 +16,6 @@ func ImportLlamaSwap(ctx context.Context, path string, o llamaswap.Options) (imp
 	}
 	renderers, _ := filepath.Glob("/dev/dri/renderD*") // the pattern is valid
 	o.OtherGPU = !machine.hasGPU() && len(renderers) > 0
+	o.Cards = len(machine.gpus)
 	return llamaswap.Convert(path, o)
 }

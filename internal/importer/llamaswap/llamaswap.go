@@ -30,6 +30,7 @@ type Options struct {
 	Verbatim bool // keeps every command, even llama-server's
 	// OtherGPU says that the machine has a GPU on which drayman cannot place models itself.
 	OtherGPU bool
+	Cards    int // the GPUs on which it can
 }
 
 // item is a value of the file, and where it is.
@@ -89,17 +90,15 @@ func Convert(path string, o Options) (importer.Result, error) {
 func into(it *item) func(item) { return func(found item) { *it = found } }
 
 func (c *conversion) file(root item) (file importer.Map) {
-	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases item
+	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases, logLevel, logRequests item
 	var r routing
 	top := readers{
 		"macros": into(&macros), "models": into(&models), "peers": into(&peers), "selectors": into(&selectors), "apiKeys": into(&keys),
 		"hooks": into(&hooks), "globalTTL": into(&ttl), "healthCheckTimeout": into(&health), "includeAliasesInList": into(&listAliases),
-		"groups": into(&r.groups), "matrix": into(&r.matrix), "routing": into(&r.block),
+		"groups": into(&r.groups), "matrix": into(&r.matrix), "routing": into(&r.block), "logLevel": into(&logLevel), "logRequests": into(&logRequests),
 	}
 	c.read(root, c.dropping(top, map[string]string{
-		"logLevel":           "drayman logs in its own way; see `drayman serve --help`",
-		"logTimeFormat":      "drayman logs in its own way; see `drayman serve --help`",
-		"logRequests":        "drayman logs in its own way; see `drayman serve --help`",
+		"logTimeFormat":      "drayman's log has one format of time",
 		"logToStdout":        "`drayman logs` shows the workers' output",
 		"metricsMaxInMemory": "figures are at /metrics and /ui/",
 		"performance":        "figures are at /metrics and /ui/",
@@ -122,14 +121,17 @@ func (c *conversion) file(root item) (file importer.Map) {
 	if len(c.entries(models))+len(c.entries(peers)) == 0 {
 		root.Fail("there are no `models` or `peers` here: is this llama-swap's configuration?")
 	}
-	c.readSelectors(selectors)
 	c.readHooks(hooks)
 	c.readRouting(r)
+	c.readSelectors(selectors) // last, since neither hooks nor groups can name one
 	if listAliases.set() && !c.boolean(c.global, listAliases, false) {
 		c.note(importer.Changed, listAliases, "/v1/models always lists aliases")
 	}
 
 	file.Add("listen", cmp.Or(c.Listen, DefaultListen), "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.")
+	if log := c.log(logLevel, logRequests); len(log) > 0 {
+		file.Add("log", log)
+	}
 	if apiKeys := c.keys(keys); len(apiKeys) > 0 {
 		file.Add("keys", apiKeys, "As in llama-swap, each key may also unload models and read logs. Remove its `scope` to stop that.")
 	}
@@ -192,6 +194,20 @@ func (c *conversion) read(it item, known readers) {
 			read(e)
 		}
 	}
+}
+
+func (c *conversion) log(level, requests item) (log importer.Map) {
+	switch name := strings.ToLower(c.text(c.global, level)); name {
+	case "", "info":
+	case "debug", "warn", "error":
+		log.Add("level", name)
+	default:
+		c.note(importer.Dropped, level, "the levels are debug, info, warn and error")
+	}
+	if c.boolean(c.global, requests, false) {
+		log.Add("requests", true)
+	}
+	return log
 }
 
 func (c *conversion) keys(list item) (keys importer.Map) {

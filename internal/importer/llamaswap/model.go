@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 
@@ -181,6 +182,11 @@ func (c *conversion) start(m *model, src source) bool {
 	}
 	if isPlainKill(stop) {
 		stop = nil
+	}
+	if program := words[0]; strings.Contains(program, "/") && !strings.Contains(program, "${") {
+		if _, err := os.Stat(c.absolute(program)); err != nil {
+			c.note(importer.ToDo, src.cmd, "%s is not there; install it, or correct its path", c.absolute(program))
+		}
 	}
 	native, why := c.native(src, words, stop, env)
 	if native != nil {

@@ -63,10 +63,34 @@ func (c *conversion) obstacle(s server, words, stop []string, env importer.Map) 
 	case slices.Contains(s.args, "--rpc"):
 		return "it uses the memory of other machines"
 	}
-	if err := plan.Check(plan.Input{Context: count(s.context) / max(count(s.parallel), 1), Slots: count(s.parallel), Args: s.args}); err != nil {
+	in := plan.Input{Weights: s.model, Projector: s.projector, Context: count(s.context) / max(count(s.parallel), 1), Slots: count(s.parallel), Args: s.args}
+	if err := plan.Check(in); err != nil {
 		return "with a `source`, " + err.Error()
 	}
+	if s.model == "" {
+		return ""
+	}
+	if _, err := plan.Plan(in); err != nil { // which reads only headers
+		return err.Error()
+	}
 	return ""
+}
+
+// locateFiles makes the server's paths absolute.
+func (c *conversion) locateFiles(s *server) {
+	s.model, s.projector = c.absolute(s.model), c.absolute(s.projector)
+	for i, arg := range s.args {
+		if path, found := c.locate(arg); found {
+			s.args[i] = path
+		}
+	}
+}
+
+func (c *conversion) absolute(path string) string {
+	if path != "" && !filepath.IsAbs(path) {
+		path, _ = c.locate("./" + path)
+	}
+	return path
 }
 
 // native writes a llama-server as a model that drayman starts itself. Without one, why says what is in
@@ -76,35 +100,32 @@ func (c *conversion) native(src source, words, stop []string, env importer.Map) 
 		return nil, ""
 	}
 	s := parseServer(words)
+	c.locateFiles(&s)
+	if _, err := os.Stat(s.model); err != nil && s.model != "" && !strings.Contains(s.model, "${") {
+		c.note(importer.ToDo, src.cmd, "%s is not there, so the command is kept as it is; put the file in place and import again", s.model)
+	}
 	gpus, env, ok := cards(env)
 	if why = c.obstacle(s, words, stop, env); why != "" {
 		return nil, why
 	} else if !ok {
 		return nil, "CUDA_VISIBLE_DEVICES does not name its cards by number"
 	}
-	if s.repo != "" {
-		out.Add("source", "hf:"+s.repo)
-	} else {
-		out.Add("source", c.weights(src.cmd, s.model))
-	}
+	out.Add("source", cmp.Or(s.model, "hf:"+s.repo))
 	if s.projector != "" {
-		out.Add("projector", c.weights(src.cmd, s.projector))
+		out.Add("projector", s.projector)
 	}
 	if strings.Contains(words[0], "/") {
-		out.Add("engine_path", c.weights(src.cmd, words[0]))
+		out.Add("engine_path", c.absolute(words[0]))
 	} else if path, err := exec.LookPath(words[0]); err == nil {
 		out.Add("engine_path", path)
 	} else {
 		c.note(importer.Changed, src.cmd, "%s is not on PATH, so the model runs on drayman's own build: `drayman engine install llama.cpp`", words[0])
 	}
 	c.size(&out, src, s)
-	if gpus != nil {
+	if len(gpus) > 0 && slices.Max(gpus) >= c.Cards {
+		c.note(importer.Dropped, src.env, "CUDA_VISIBLE_DEVICES names card %d, which this machine lacks, so drayman chooses; `gpus` names cards", slices.Max(gpus))
+	} else if gpus != nil {
 		out.Add("gpus", gpus, "Cards are numbered as nvidia-smi lists them.")
-	}
-	for i, arg := range s.args {
-		if path, found := c.locate(arg); found {
-			s.args[i] = path
-		}
 	}
 	if len(s.args) > 0 {
 		out.Add("args", importer.Command(s.args))
@@ -136,17 +157,6 @@ func (c *conversion) size(out *importer.Map, src source, s server) {
 	} else {
 		out.Add("slots", 1, "Each further slot runs one more request at once, and takes a context of its own.")
 	}
-}
-
-// weights returns a file's absolute path, and notes if it is missing.
-func (c *conversion) weights(at item, path string) string {
-	if !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
-		path, _ = c.locate("./" + path)
-	}
-	if _, err := os.Stat(path); err != nil && filepath.IsAbs(path) {
-		c.note(importer.ToDo, at, "%s is not there; put it in place, or correct its path", path)
-	}
-	return path
 }
 
 // cards takes CUDA_VISIBLE_DEVICES out of the environment, since drayman sets it from `gpus`.
