@@ -53,6 +53,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 
 	e := &env{stdout: stdout, stderr: stderr}
 	root := e.root()
+	e.completeIfAsked(root, args)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
