@@ -6,17 +6,24 @@ UNOPTIMISED = -N -l -dwarf=false
 # Only tests use the two SDKs, and optimising those would take longer than the tests do.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath $(foreach sdk,openai anthropics,'-gcflags=github.com/$(sdk)/...=$(UNOPTIMISED)')
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+# The commit's time dates everything that is packed, so that the same commit gives the same bytes.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 BUILD = go build -ldflags '-s -w -X drayman/internal/cli.version=$(VERSION)'
 PLATFORMS = linux/arm64 linux/riscv64 darwin/arm64 linux/amd64
 LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
+SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellcheck)
+SCRIPTS = .ci/run packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
+WEB_TOOLS = oxlint@1.99.0 typescript@7.1.2
+WEB_LINT = .tools/web/node_modules/.bin
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
 	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests" &&
 
-.PHONY: build demo test test-all lint cross soak bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke test test-all test-roles test-race race-objects lint lint-tools cross soak bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -25,29 +32,77 @@ build:
 demo: build
 	@go run ./tools/demo
 
+# What is installed beside the program: completions, the manual, examples and licences.
+share: build bin/dist
+	packaging/share.sh $(SOURCE_DATE_EPOCH) $(PLATFORMS)
+
+bin/dist bin/demo: FORCE
+	go build -ldflags '-s -w' -o $@ ./tools/$(@F)
+FORCE:
+
+install: share
+	mkdir -p "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share"
+	install -m 755 bin/drayman "$(DESTDIR)$(PREFIX)/bin/drayman"
+	umask 022 && cp -R bin/share/. "$(DESTDIR)$(PREFIX)/share"
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf bin/drayman share/doc/drayman share/man/man1/drayman.1 \
+		share/bash-completion/completions/drayman share/zsh/site-functions/_drayman share/fish/vendor_completions.d/drayman.fish
+
+dist: cross share
+	packaging/dist.sh $(VERSION) $(SOURCE_DATE_EPOCH) $(PLATFORMS)
+
+# Each runs the demo on a drayman that is installed outside the checkout. With TINY=1 they need no hub.
+check-deb: dist bin/demo
+	TINY=$(TINY) packaging/check.sh deb
+check-clone: bin/dist bin/demo
+	TINY=$(TINY) packaging/check.sh clone
+
+smoke: build bin/dist cross/linux/arm64 cross/linux/riscv64
+	$(WITH_ENGINE) packaging/smoke.sh aarch64 bin/drayman-linux-arm64 && packaging/smoke.sh riscv64 bin/drayman-linux-riscv64
+
 test: build
 	$(WITH_ENGINE) go test -vet=off ./...
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
 UNRACED = sdktest|convert|estimate|launch|plan|pyjson|rawjson|receipt|recipe|report|sched|sim|size|textfile
-test-all: build
+RACE = -race '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' $$(go list ./... | grep -Ev '/($(UNRACED))$$|/tools/(demo|dist|static)$$')
+test-all: test-roles test-race
+
+test-roles: build
 	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
-	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -race -short '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' \
-		$$(go list ./... | grep -Ev '/($(UNRACED))$$')
+
+test-race: build
+	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -short $(RACE)
+
+# Compiles for test-race without linking, so that CI can do it while other tests wait.
+race-objects:
+	CGO_ENABLED=1 go list -export -deps -test $(RACE) >/dev/null
 
 soak: build
-	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -timeout 30m -v -run 'KillNine|Soak' ./internal/e2e ./internal/campaign
+	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 30m -v -run 'KillNine|Soak' \
+		$$(grep -rlE --include='*_test.go' '^func Test\w*(KillNine|Soak)' ./internal ./tools | sed 's|/[^/]*$$||' | sort -u)
 
-lint: $(LINT) $(PYTHON_LINT)/bin/mypy
+lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)/oxlint
+
+# golangci-lint runs go vet's analyzers too.
+lint: lint-tools
 	$(LINT) run ./...
-	go vet ./...
+	$(SHELLCHECK) $(SCRIPTS)
+	$(WEB_LINT)/oxlint --deny-warnings internal/web
 	$(PYTHON_LINT)/bin/ruff check --no-cache --line-length 120 --extend-select B,I,UP internal
 	$(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir $(PYTHON_LINT)/cache internal/engine/*/*.py
 
 $(PYTHON_LINT)/bin/mypy:
 	python3 -m venv $(PYTHON_LINT)
 	$(PYTHON_LINT)/bin/pip install -q --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+
+.tools/shellcheck/bin/shellcheck:
+	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" shellcheck=0.11.0
+
+$(WEB_LINT)/oxlint:
+	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix .tools/web $(WEB_TOOLS)
 
 # conda-forge has the linter ready-made; building it takes some minutes.
 $(LINT):
@@ -65,4 +120,4 @@ bench: build
 	$(WITH_ENGINE) go run ./tools/bench $(BENCH)
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools

@@ -36,7 +36,11 @@ func (d *demo) showCutIn(ctx context.Context) error {
 		}
 	}
 	fmt.Println()
-	return <-failed
+	if err := <-failed; err != nil || shown >= cutAfter {
+		return err
+	}
+	fmt.Println("(The story ended before a chat could cut in.)")
+	return nil
 }
 
 func (d *demo) cutIn(ctx context.Context) error {

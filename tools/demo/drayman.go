@@ -48,7 +48,7 @@ func (d *demo) installEngine(ctx context.Context) error {
 func (d *demo) pull(ctx context.Context) error {
 	if filepath.IsAbs(d.sources[0]) {
 		heading("Reading the model")
-		return d.show(ctx, "pull", d.sources[0])
+		return d.show(ctx, append([]string{"pull"}, d.sources...)...)
 	}
 	heading("Getting a chat model and an embedder")
 	if err := d.show(ctx, append([]string{"pull"}, d.sources...)...); err != nil {

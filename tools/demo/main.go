@@ -1,9 +1,11 @@
 // Command demo is `make demo`: it gets an engine and two small models, serves them, and shows them at work.
 //
-// With MODEL set to a GGUF file it serves that instead, and needs no hub.
+// With MODEL set to a GGUF file, or given such files as arguments, it serves those instead, and needs no hub.
+// DRAYMAN names another program than the checkout's.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,10 +18,11 @@ import (
 )
 
 const (
-	program     = "bin/drayman"
 	chatSource  = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 	embedSource = "hf:sentence-transformers/all-MiniLM-L6-v2"
 )
+
+var program = cmp.Or(os.Getenv("DRAYMAN"), "bin/drayman")
 
 // demo is what the steps share.
 type demo struct {
@@ -31,7 +34,11 @@ type demo struct {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	err := run(ctx, os.Getenv("MODEL"))
+	models := os.Args[1:]
+	if model := os.Getenv("MODEL"); model != "" {
+		models = append(models, model)
+	}
+	err := run(ctx, models)
 	if err != nil && ctx.Err() != nil {
 		err = errors.New("interrupted")
 	}
@@ -42,14 +49,17 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, model string) error {
-	d := &demo{sources: []string{chatSource, embedSource}}
-	if model != "" {
+func run(ctx context.Context, models []string) error {
+	d := &demo{}
+	for _, model := range models {
 		path, err := localModel(model)
 		if err != nil {
 			return err
 		}
-		d.sources = []string{path}
+		d.sources = append(d.sources, path)
+	}
+	if len(models) == 0 {
+		d.sources = []string{chatSource, embedSource}
 	}
 	var err error
 	if d.dir, err = os.MkdirTemp("", "drayman-demo"); err != nil {
