@@ -214,8 +214,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	defer public.Close()
-	public, url = s.secure(public, url)
-	s.url = url
+	public, s.url = s.secure(public, url)
 	control, err := listenPrivate(cfg.StateDir, controlSocket)
 	if err != nil {
 		return fmt.Errorf("open the control socket: %w", err)
@@ -253,7 +252,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	front, routes := s.handlers()
 	group.Go(func() error { return s.serveHTTP(public, front) })
 	group.Go(func() error { return s.serveHTTP(control, routes) })
-	s.log.Info("listening on "+url, "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
+	s.log.Info("listening on "+s.shownURL(), "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
 	if ctx.Err() == nil {
 		s.notifyReady()
 	}
@@ -306,7 +305,7 @@ func (s *server) ready() error {
 }
 
 func (s *server) describe() admin.Server {
-	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.url, Config: s.ConfigPath}
+	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.shownURL(), Config: s.ConfigPath}
 	if text := s.configError.Load(); text != nil {
 		d.ConfigError = *text
 	}

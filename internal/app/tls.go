@@ -167,14 +167,27 @@ func (s *server) renewTLS(ctx context.Context) {
 	}
 }
 
-// secure puts TLS on the port if there is a certificate, and returns a URL that the certificate is good for.
+// secure puts TLS on the port if there is a certificate, and returns its URL.
 func (s *server) secure(listener net.Listener, address string) (net.Listener, string) {
-	pair := s.certificate.Load()
-	u, err := url.Parse(address)
-	if pair == nil || err != nil {
+	if s.certificate.Load() == nil {
 		return listener, address
 	}
-	u.Scheme = "https"
+	return tls.NewListener(listener, &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		// In HTTP/2 a write deadline ends a stream that is merely silent, and replies rely on those deadlines.
+		NextProtos:     []string{"http/1.1"},
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
+	}), "https" + strings.TrimPrefix(address, "http")
+}
+
+// shownURL is for people: it has a host that the certificate is good for. Nodes of a fleet need s.url,
+// since they may all have the same certificate.
+func (s *server) shownURL() string {
+	pair := s.certificate.Load()
+	u, err := url.Parse(s.url)
+	if pair == nil || err != nil {
+		return s.url
+	}
 	names := slices.Clone(pair.Leaf.DNSNames)
 	for _, ip := range pair.Leaf.IPAddresses {
 		names = append(names, ip.String())
@@ -182,12 +195,7 @@ func (s *server) secure(listener net.Listener, address string) (net.Listener, st
 	if i := slices.IndexFunc(names, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 && !s.certified(u.Hostname()) {
 		u.Host = net.JoinHostPort(names[i], u.Port())
 	}
-	return tls.NewListener(listener, &tls.Config{
-		MinVersion: tls.VersionTLS12,
-		// In HTTP/2 a write deadline ends a stream that is merely silent, and replies rely on those deadlines.
-		NextProtos:     []string{"http/1.1"},
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
-	}), u.String()
+	return u.String()
 }
 
 // certified reports whether the certificate names the host.
