@@ -92,6 +92,7 @@ func TestMetricsFollowTheWork(t *testing.T) {
 func TestMetricsOfPreemptionsAndFaults(t *testing.T) {
 	s := newServer(t)
 	models := s.models(script{}, nil, "a", "b")
+	models["huge"] = s.model(script{}, object{"memory": "20GiB"})
 	models["dies"] = s.model(script{Name: "dies", DieAfter: 2}, nil)
 	s.serve(models, nil)
 	batch := s.send(ask{model: "a@batch", user: scripted.Held})
@@ -117,7 +118,7 @@ func TestMetricsOfPreemptionsAndFaults(t *testing.T) {
 	s.brokeOff(s.do(ask{model: "dies", stream: true, header: header{"X-Drayman-Deadline": "1h"}}))
 	s.counts(`requests_total{model="dies",class="interactive",outcome="failed"} 1`, `requests_total{model="dies",class="interactive",outcome="abandoned"} 0`,
 		`worker_stops_total{model="dies",reason="worker_exited"} 1`, `deadlines_total{model="dies",class="interactive",result="missed"} 1`,
-		`preemptions_total{model="dies",kind="slot"} 0`)
+		`preemptions_total{model="dies",kind="slot"} 0`, `model_available{model="dies"} 1`, `model_available{model="huge"} 0`)
 }
 
 // A worker that stalls is killed, and the other request in it starts again.

@@ -146,8 +146,10 @@ func (s *scrape) workers() {
 		}
 		return n
 	})
-	s.perModel("model_available", "gauge", "0 while the model lacks something, cannot fit, or has no worker after a fault.", func(m node.ModelFacts) int {
-		return one(m.Unavailable == nil && m.State != "unavailable")
+	s.perModel("model_available", "gauge", "0 while the model lacks something, cannot fit, or is left alone after faults.", func(m node.ModelFacts) int {
+		// After a single crash the state is "unavailable" too, but the next request would be served.
+		lasting := []reason.Code{reason.ModelUnavailable, reason.NeverFits, reason.BackingOff, reason.Quarantined}
+		return one(m.Unavailable == nil && (m.Reason == nil || !slices.Contains(lasting, m.Reason.Code)))
 	})
 	s.perModel("loads_total", "counter", "Loads since the server started.", func(m node.ModelFacts) int { return m.Loads })
 	s.eachModel("load_seconds", "histogram", "Time from a worker's start to its readiness.", func(name string, of *model) {
