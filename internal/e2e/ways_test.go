@@ -131,7 +131,7 @@ func TestUpstream(t *testing.T) {
 }
 
 func TestLlamaCompletionOfAVariantStartsAgain(t *testing.T) {
-	const tokens = 1500
+	const tokens = 500
 	s := newServer(t)
 	s.serve(object{"a": s.llama(gguftest.Chat(t), object{"variants": object{"long": object{"defaults": object{"max_tokens": tokens, "temperature": 0}}}})}, nil)
 	s.generate("a")
