@@ -32,7 +32,7 @@ func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, e
 	d.edge = edge.New(edge.Options{Config: s.config.Load, Node: s.node, Queue: d.queue, Host: s.machine.Host})
 	d.batches, err = batch.New(ctx, batch.Options{
 		DB: cmp.Or(s.shared, s.db), Reader: cmp.Or(s.shared, s.reader), Dir: filepath.Join(stateDir, "files"),
-		Queue: d.queue, Config: s.config.Load, Log: s.log,
+		Queue: d.queue, Config: s.fleetConfig, Log: s.log,
 	})
 	return d, err
 }

@@ -34,7 +34,7 @@ type Options struct {
 	DB, Reader *sql.DB
 	Dir        string // for the files' bytes, unless DB is PostgreSQL
 	Queue      *job.Queue
-	Config     func() *config.Config
+	Config     func() *config.Config // with the models of every node
 	Log        *slog.Logger
 }
 

@@ -141,6 +141,9 @@ func (s *Service) insert(x *api.Exchange, b batch) error {
 			return err
 		}
 		_, err := tx.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES ($1, $2, $3, $4, $5)", b.ID, x.Key.Name, encode(b), b.class, reading)
+		if err == nil && s.driver != "" { // it is checked against the keys and classes of the node that accepted it
+			_, err = tx.Exec("UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE id = $3", s.driver, x.Config.Fleet.Lease.Seconds(), b.ID)
+		}
 		return err
 	})
 }

@@ -29,7 +29,10 @@ func (s *Service) Run(ctx context.Context) error {
 		s.handOver(ctx)
 	}()
 	var renewal <-chan time.Time
-	for look := true; ctx.Err() == nil; {
+	if s.driver != "" { // a node that has just started does not know the others' models yet, and would refuse them
+		renewal = time.After(min(s.Config().Fleet.Lease/3, time.Second))
+	}
+	for look := s.driver == ""; ctx.Err() == nil; {
 		if look {
 			ids, err := s.claim(ctx)
 			if s.driver != "" {

@@ -146,7 +146,7 @@ func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
 	if err != nil {
 		return err
 	}
-	if _, err = s.Queue.Scheduler.Forecast(spec.Ask); err != nil && reason.Of(err, reason.Internal).Code != reason.ShuttingDown {
+	if _, err = s.Queue.Forecast(spec.Ask); err != nil && reason.Of(err, reason.Internal).Code != reason.ShuttingDown {
 		return err
 	}
 	return nil
