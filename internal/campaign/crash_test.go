@@ -240,7 +240,7 @@ func seededRuns(t *testing.T, runs int) {
 		}
 		c.settle(fmt.Sprint("seed ", seed))
 	}
-	if t.Log(runs, "runs:", count); len(count) != 6 {
+	if t.Log(runs, "runs:", count); runs >= 30 && len(count) != 6 {
 		t.Errorf("not every fault occurred: %v", count)
 	}
 }

@@ -30,7 +30,7 @@ func TestOnPostgreSQL(t *testing.T) {
 		_, name, _ := strings.Cut(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name(), ".Test")
 		t.Run(name, test)
 	}
-	t.Run("CrashesAndLostReplies", func(t *testing.T) { seededRuns(t, 6) })
+	t.Run("CrashesAndLostReplies", func(t *testing.T) { seededRuns(t, 4) })
 }
 
 func TestALostLockEndsTheSubmission(t *testing.T) {

@@ -287,9 +287,11 @@ func batchLine(id any, fields string) string {
 	return fmt.Sprintf(`{"custom_id":"%v","method":"POST","url":"/v1/chat/completions","body":{"model":"a","messages":[]%s}}`+"\n", id, fields)
 }
 
-func TestBatchSurvivesAKill(t *testing.T) {
-	s := newServer(t)
-	s.serve(s.models(script{}, object{"unload_after": "200ms"}, "a"), nil)
+func TestBatchSurvivesAKill(t *testing.T) { onEachStore(t, batchSurvivesAKill) }
+
+func batchSurvivesAKill(s *server, top object) {
+	t := s.T
+	s.serve(s.models(script{}, object{"unload_after": "200ms"}, "a"), top)
 	lines := ""
 	for i := range 50 {
 		lines += batchLine(i, map[int]string{20: `,"user":"held"`, 30: `,"max_tokens":"many"`}[i])
@@ -319,9 +321,11 @@ func TestBatchSurvivesAKill(t *testing.T) {
 	s.until("the lines' jobs are gone", func() bool { return gjson.Get(s.get(jobsPath, nil).body, "jobs.#").Int() == 0 })
 }
 
-func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) {
-	s := newServer(t)
-	s.serve(s.models(script{}, nil, "a"), nil)
+func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) { onEachStore(t, batchIsCheckedAndCanBeCancelled) }
+
+func batchIsCheckedAndCanBeCancelled(s *server, top object) {
+	t := s.T
+	s.serve(s.models(script{}, nil, "a"), top)
 	bad := s.awaitBatch(s.batch(batchLine(1, "")+"\n{oops\n"+batchLine(1, "")+strings.Replace(batchLine(2, ""), `"a"`, `"b"`, 1)+batchLine("caf\xe9", "")), is(openai.BatchStatusFailed))
 	s.equal("problems", gjson.Get(bad.RawJSON(), "errors.data.#.[line,code]").Raw, `[[3,"invalid_json_line"],[4,"duplicate_custom_id"],[5,"model_not_found"],[6,"invalid_json_line"]]`)
 	s.equal("requests", s.story(scripted.Begin), "nothing")

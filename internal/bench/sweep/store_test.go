@@ -44,7 +44,7 @@ func TestBaselinesInPostgreSQL(t *testing.T) {
 	db := pgtest.Open(t)
 	j := job(t, &benchtest.Server{API: VLLM, Context: 1000})
 	j.Baselines = &Store{DB: db}
-	j.Options = Options{URL: j.Options.URL, Prefill: []int{16}, Reps: 1, Concurrency: []int{1}, OutputTokens: new(8), UpdateBest: true}
+	j.Options = Options{URL: j.Options.URL, Prefill: []int{16}, Reps: 1, Conc: []int{1}, OutputTokens: new(8), UpdateBest: true}
 	first := mustRun(t, j)
 	j.Options.UpdateBest = false
 	second := mustRun(t, j)
