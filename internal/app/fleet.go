@@ -13,6 +13,7 @@ import (
 	"drayman/internal/api/peer"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
+	"drayman/internal/metrics"
 	"drayman/internal/node"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
@@ -44,7 +45,7 @@ func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	s.member.fleet, err = fleet.Join(ctx, fleet.Options{
-		DB: s.shared, Name: cfg.Fleet.Node, Place: place, Key: identity.Key, Lease: cfg.Fleet.Lease, Log: s.log,
+		DB: s.shared, Name: cfg.Fleet.Node, Dir: cfg.StateDir, Place: place, Key: identity.Key, Lease: cfg.Fleet.Lease, Log: s.log,
 	})
 	if err != nil {
 		return err
@@ -72,8 +73,15 @@ func (s *server) runFleet(ctx context.Context) error {
 	<-ctx.Done()
 	m.Stopping()
 	<-s.node.Stopped()
-	peers.Settle(time.Second) // the ends of the last replies
+	s.settleFleet(time.Second) // the ends of the last replies
 	return nil
+}
+
+// settleFleet waits for the requests that are on their way to or from other nodes.
+func (s *server) settleFleet(limit time.Duration) {
+	if s.member.peers != nil {
+		s.member.peers.Settle(limit)
+	}
 }
 
 // aboutNode is the part of the node's report that does not change.
@@ -99,7 +107,7 @@ func (s *server) report(self fleet.Report) (fleet.Report, error) {
 		self.Load.Reserved, self.Load.Budget = self.Load.Reserved+p.Reserved, self.Load.Budget+p.Budget
 	}
 	cfg := s.config.Load()
-	self.Models = []fleet.Model{}
+	self.Models, self.Load.Forwarded = []fleet.Model{}, int(s.member.peers.Counts().Passing)
 	for _, m := range status.Models {
 		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
 		if model, configured := cfg.Models[m.Name]; configured { // and not lent to a tool, or removed
@@ -113,7 +121,7 @@ func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.
 	f, err := s.node.Forecast(ticket.Ask{Model: model.Name, Class: model.Class, PromptTokens: usualPrompt})
 	_, timed := s.member.fleet.Traffic.Mark(s.member.name, model.Name)
 	return fleet.Model{
-		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class,
+		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
 		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
 		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen}, sched.State(status.State)),
 		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
@@ -136,6 +144,24 @@ func (s *server) fleetRoutes(o *api.Options, own *admin.Options) []api.Mount {
 		return info
 	}
 	return []api.Mount{peers.Mount()}
+}
+
+func (s *server) fleetMetrics() *metrics.Fleet {
+	if s.member.fleet == nil {
+		return nil
+	}
+	status, counts := s.member.fleet.Status(), s.member.peers.Counts()
+	f := &metrics.Fleet{
+		Nodes: map[string]int{}, Unreached: len(s.member.fleet.Own().Unreached), StoreUp: status.Store.Error == "", Draining: s.draining(),
+		Forwarded: counts.Forwarded, Received: counts.Received, Retried: counts.Retried,
+	}
+	for _, state := range []fleet.State{fleet.Serving, fleet.Draining, fleet.Drained, fleet.Stopped, fleet.Lost} {
+		f.Nodes[string(state)] = 0
+	}
+	for _, n := range status.Nodes {
+		f.Nodes[string(n.State)]++
+	}
+	return f
 }
 
 // draining reports whether this node is to take no new work from the fleet.

@@ -27,7 +27,7 @@ func (s *server) metricsRoutes(own admin.Options) []api.Mount {
 	return []api.Mount{own.Metrics(&s.meters.Meters, func() metrics.State {
 		state := metrics.State{
 			Version: s.Version, Started: s.meters.started, Reloaded: *s.meters.reloaded.Load(),
-			ConfigOK: s.configError.Load() == nil, Ready: s.ready() == nil,
+			ConfigOK: s.configError.Load() == nil, Ready: s.ready() == nil, Fleet: s.fleetMetrics(),
 		}
 		if pair := s.certificate.Load(); pair != nil {
 			state.Expires = pair.Leaf.NotAfter

@@ -96,7 +96,7 @@ func (e *env) awaitDrain(ctx context.Context, server admin.Client, name string, 
 		if n.State != fleet.Draining {
 			return nil
 		}
-		left := fmt.Sprintf("%s has %d running and %d waiting", name, n.Load.Running, n.Load.Waiting)
+		left := fmt.Sprintf("%s has %d running, %d waiting and %d passed on", name, n.Load.Running, n.Load.Waiting, n.Load.Forwarded)
 		if limit > 0 && time.Since(began) >= limit {
 			return fmt.Errorf("after %s, %s; it goes on draining", limit, left)
 		}

@@ -99,8 +99,8 @@ func (c *Config) NodeName(hostname string) string {
 	return name
 }
 
-// WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class
-// and Kind count. Where a name has two meanings this file's wins, and then the earliest.
+// WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class,
+// Kind and Engine count. Where a name has two meanings this file's wins, and then the earliest.
 func (c *Config) WithModels(others []Model) *Config {
 	all := *c
 	all.Models = map[string]Model{}
@@ -118,7 +118,7 @@ func (c *Config) WithModels(others []Model) *Config {
 			if _, known := c.Classes[other.Class]; known {
 				m.Class = other.Class
 			}
-			m.Kind = other.Kind
+			m.Kind, m.Engine = other.Kind, other.Engine
 			all.Models[m.Name], taken[m.Name] = m, true
 		}
 	}

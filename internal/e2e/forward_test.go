@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -100,11 +101,12 @@ func TestFleetCarriesARequestWhole(t *testing.T) {
 	}})
 	back.join(object{
 		"far":    back.model(script{Name: "far"}, object{"aliases": []string{"gpt-*", "distant"}, "slots": 3, "memory": "1GiB"}),
+		"near":   back.model(script{Name: "near"}, object{"memory": "1GiB", "variants": object{"near-short": object{"overrides": object{"max_tokens": 2}}}}),
 		"slow":   back.model(script{Name: "slow", HoldLoad: true}, object{"memory": "1GiB"}),
 		"broken": back.model(script{Name: "broken", ExitMessage: "no such tensor"}, object{"memory": "1GiB"}),
 	}, object{"heartbeat": "20ms", "max_body": "1MiB"})
 	front.awaitNode(back, "serving")
-	front.equal("models", gjson.Get(front.get("/v1/models", nil).body, "data.#.id").Raw, `["broken","far","near","slow","distant"]`)
+	front.equal("models", gjson.Get(front.get("/v1/models", nil).body, "data.#.id").Raw, `["broken","far","near","slow","distant","near-short"]`)
 
 	front.served(front.do(ask{model: "near"}), "near")
 	whole := front.do(ask{model: "gpt-9", fields: object{"pad": strings.Repeat("a", 300<<10)}})
@@ -112,6 +114,12 @@ func TestFleetCarriesARequestWhole(t *testing.T) {
 	front.contains(whole.header.Get("Server-Timing"), "queue;dur=", "load;dur=", "run;dur=")
 	front.equal("has an ETA", whole.header.Get("X-Drayman-Eta-Ms") != "", true)
 	back.served(front.do(ask{model: "distant", stream: true}), "far")
+	front.contains(back.await(scripted.Begin, "far", 1)[0].Trace, "00-"+whole.header.Get("X-Drayman-Trace-Id")+"-")
+	front.contains(front.get("/metrics", nil).body, "\ndrayman_fleet_forwarded_total 2\n", `drayman_fleet_nodes{state="serving"} 2`)
+
+	// A variant is served where its parameters are, even by way of a node that has its model.
+	varied := front.do(ask{model: "near-short"})
+	front.equal("a variant's answer", varied.text, scripted.Text("near", 2))
 
 	front.refused(front.do(ask{model: "fur"}), http.StatusNotFound, reason.UnknownModel, `"far"`)
 	front.refused(front.do(ask{model: "far", fields: object{"pad": strings.Repeat("a", 2<<20)}}), http.StatusRequestEntityTooLarge, reason.BodyTooLarge, "node back")
@@ -214,8 +222,12 @@ func TestFleetOutlivesItsNodes(t *testing.T) {
 	awaitLoaded("chat", a, b)
 
 	// A request that waits on a node when it freezes is served by another.
-	a.fleet(0, "drain", "a")
-	held := a.hold("chat")
+	held := a.hold("far")
+	a.contains(a.fleet(1, "drain", "a", "--timeout", "1ms"), "1 passed on")
+	held.leave()
+	a.fleet(0, "drain", "a", "--wait")
+	b.awaitRequests(0)
+	held = a.hold("chat")
 	waiting := a.send(ask{model: "chat", stream: true})
 	b.awaitRequests(2)
 	b.must(b.cmd.Process.Signal(syscall.SIGSTOP))
@@ -251,23 +263,50 @@ func TestFleetForwardsWithoutItsStore(t *testing.T) {
 	b.served(a.do(ask{model: "b"}), "b")
 	a.served(b.do(ask{model: "a", stream: true}), "a")
 	a.contains(a.fleet(1, "drain", "b"), "out of reach")
+	b.stop(syscall.SIGTERM) // a node also starts without it
+	b.start()
+	b.equal("ready", b.get("/readyz", nil).status, http.StatusOK)
+	b.served(b.do(ask{model: "b"}), "b")
 	line.Heal()
-	a.until("the store is up", func() bool { return a.status("fleet.store.state").Str == "up" })
+	a.awaitNode(b, "serving")
+	b.served(a.do(ask{model: "b"}), "b")
+	a.equal("the store", a.status("fleet.store.state").Str, "up")
 }
 
-// A node of another fleet that sits at a member's address is not believed, and does not believe its caller.
-func TestFleetWarnsOfAWrongAddress(t *testing.T) {
-	nodes := newNodes(t, "a", "b", "stranger")
-	a, b, stranger := nodes[0], nodes[1], nodes[2]
+func TestFleetTrustsOnlyItsOwn(t *testing.T) {
+	nodes := newNodes(t, "a", "misplaced", "secure", "stranger")
+	a, misplaced, secure, stranger := nodes[0], nodes[1], nodes[2], nodes[3]
 	stranger.store = pgtest.URL(t)
 	stranger.join(stranger.hot("far"), nil)
 	a.lease = "1500ms"
-	a.join(nil, nil)
-	b.join(b.hot("far"), object{"fleet": object{"node": "b", "lease": "2s", "advertise": stranger.url}})
-	b.until("b is told", func() bool { return strings.Contains(b.log(), "node a cannot reach this one at "+stranger.url) })
-	a.contains(a.sees(b, "warning").Str, "its key is not", "fleet.advertise")
+	a.join(a.hot("near"), nil)
+
+	// A node with `tls` is reached with no authority, and by a name that its certificate lacks.
+	cert, key := secure.selfSigned(1, 1000*time.Hour)
+	secure.write("cert.pem", cert)
+	secure.write("key.pem", key)
+	secure.join(secure.hot("safe"), object{"tls": tlsFiles["tls"], "fleet": object{"node": "secure", "advertise": "localhost"}})
+
+	// What sits at a member's address is not believed without the member's key.
+	misplaced.join(misplaced.hot("far"), object{"fleet": object{"node": "misplaced", "advertise": stranger.url}})
+	misplaced.until("it is told", func() bool { return strings.Contains(misplaced.log(), "node a cannot reach this one at "+stranger.url) })
+	a.contains(a.sees(misplaced, "warning").Str, "its key is not", "fleet.advertise")
 	a.refused(a.do(ask{model: "far"}), http.StatusServiceUnavailable, reason.NodeLost)
 	stranger.equal("requests at the stranger", stranger.story(scripted.Begin), "nothing")
+
+	a.until("a knows the secure node", func() bool { return strings.HasPrefix(a.sees(secure, "address").Str, "https://localhost:") })
+	secure.served(a.do(ask{model: "safe", stream: true}), "safe")
+
+	// Nor is a caller from another fleet, whose own table has been given a's row.
+	var public []byte
+	var report string
+	a.must(pgtest.Connect(t, a.store).QueryRow(`SELECT key, report FROM nodes WHERE name = 'a'`).Scan(&public, &report))
+	_, err := pgtest.Connect(t, stranger.store).Exec(
+		`INSERT INTO nodes (name, place, key, lease_ms, seen_at, report) VALUES ('a', '', $1, 600000, now(), $2)`, public, report)
+	a.must(err)
+	stranger.awaitNode(a, "serving")
+	stranger.refused(stranger.do(ask{model: "near"}), http.StatusServiceUnavailable, reason.NodeLost)
+	a.equal("requests at a", a.story(scripted.Begin), "nothing")
 }
 
 func TestFleetKeepsAConversationWithItsCache(t *testing.T) {

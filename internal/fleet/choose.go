@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
@@ -9,9 +10,9 @@ import (
 const (
 	// hop is what moving a request must save at the least.
 	hop = 2 * time.Millisecond
-	// An idle favourite loses only to a node that is twice as quick, and by idleMargin more. Nodes learn
-	// their forecasts apart, so a smaller gap between two idle ones is mostly noise.
-	idleMargin = 50 * time.Millisecond
+	// A node counts as quicker only if it is twice as quick, and by noise more. Nodes learn their run times
+	// apart, from answers of different lengths, so a smaller gap says little.
+	noise = 50 * time.Millisecond
 	// worthAsking is the ETA below which a question costs about as much as a poor choice.
 	worthAsking = 5 * time.Millisecond
 )
@@ -72,7 +73,7 @@ func Choose(options []Option) (chosen Option, sure bool) {
 	favourite := slices.MaxFunc(field, func(a, b Option) int { return cmp.Or(a.Holds-b.Holds, rank(a.Local)-rank(b.Local)) })
 	switch {
 	case favourite.Holds == 0 && !favourite.Local:
-	case favourite.wait() == 0 && favourite.eta() <= 2*best.eta()+idleMargin:
+	case favourite.wait() == 0 && near(favourite.eta(), best.eta()):
 		return favourite, true
 	case favourite.eta() <= best.eta()+best.eta()/10+hop:
 		return favourite, sure
@@ -80,20 +81,33 @@ func Choose(options []Option) (chosen Option, sure bool) {
 	return best, sure
 }
 
-// level gives the nodes that have only a first guess, which is hopeful, the run time of the slowest that knows.
+// level takes out the differences in run time that say nothing of the nodes. A first guess, which is hopeful,
+// becomes the time of the slowest that knows; and a time that is near the quickest becomes that. A node with
+// the conversation keeps its own, since its cache is a real saving.
 func level(field []Option) {
-	var known time.Duration
+	known, quickest := time.Duration(0), time.Duration(math.MaxInt64)
 	for _, o := range field {
 		if o.Timed {
 			known = max(known, o.Run)
 		}
 	}
 	for i := range field {
-		if !field[i].Timed {
-			field[i].Run = max(field[i].Run, known)
+		o := &field[i]
+		if !o.Timed {
+			o.Run = max(o.Run, known)
+		}
+		if o.Holds == 0 {
+			quickest = min(quickest, o.Run)
+		}
+	}
+	for i := range field {
+		if o := &field[i]; near(o.Run, quickest) {
+			o.Run = min(o.Run, quickest)
 		}
 	}
 }
+
+func near(d, best time.Duration) bool { return (d-noise)/2 <= best }
 
 func rank(yes bool) int {
 	if yes {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,6 +31,7 @@ const (
 type Options struct {
 	DB    *sql.DB
 	Name  string
+	Dir   string // the state folder
 	Place string // the same at each start from one state folder, and on no other machine
 	Key   []byte // public; new at each start
 	Lease time.Duration
@@ -44,7 +47,7 @@ type Member struct {
 	news    chan struct{}
 	joined  bool // it has had the name in this run; only Join and Run use this
 
-	member, drain, stopping atomic.Bool
+	ousted, drain, stopping atomic.Bool
 	merged                  atomic.Pointer[merged]
 
 	mu     sync.RWMutex
@@ -58,6 +61,11 @@ type Member struct {
 func Join(ctx context.Context, o Options) (*Member, error) {
 	m := &Member{Options: o, refresh: make(chan chan struct{}), news: make(chan struct{}, 1), readAt: time.Now()}
 	m.own.Models = []Model{}
+	_, err := os.Stat(m.drainMark())
+	if err == nil {
+		m.drain.Store(true)
+		m.keepDrain(true)
+	}
 	// A node that died with this name holds it until its lease ends. One that lives shows by its next heartbeat.
 	for last := time.Duration(-1); ; {
 		err := m.beat(ctx)
@@ -168,11 +176,11 @@ func (m *Member) beat(ctx context.Context) error {
 	}
 	if i := slices.IndexFunc(rows, func(r row) bool { return r.name == m.Name }); got && i >= 0 {
 		if drain := rows[i].drain; m.drain.Swap(drain) != drain {
-			m.logDrain(drain)
+			m.keepDrain(drain)
 		}
 		rows = slices.Delete(rows, i, i+1)
 	}
-	m.member.Store(got)
+	m.ousted.Store(!got)
 	m.see(rows, time.Now())
 	if !got {
 		return errNameTaken
@@ -180,11 +188,20 @@ func (m *Member) beat(ctx context.Context) error {
 	return nil
 }
 
-func (m *Member) logDrain(drain bool) {
+// drainMark is a file that keeps a drain through a start at which the database is down.
+func (m *Member) drainMark() string { return filepath.Join(m.Dir, "drained") }
+
+func (m *Member) keepDrain(drain bool) {
+	var err error
 	if drain {
+		err = os.WriteFile(m.drainMark(), nil, 0o600)
 		m.Log.Warn("this node is drained, and takes no work from the fleet until `drayman fleet resume " + m.Name + "`")
 	} else {
+		err = os.RemoveAll(m.drainMark())
 		m.Log.Info("this node takes work from the fleet again")
+	}
+	if err != nil {
+		m.Log.Warn("the change is in the database, but not in the state folder", "error", err)
 	}
 }
 
@@ -205,7 +222,7 @@ func (m *Member) note(err error) {
 }
 
 // Draining reports whether the node is to take no new work from the fleet.
-func (m *Member) Draining() bool { return m.drain.Load() || m.stopping.Load() || !m.member.Load() }
+func (m *Member) Draining() bool { return m.drain.Load() || m.stopping.Load() || m.ousted.Load() }
 
 // Stopping says that the node has begun to shut down.
 func (m *Member) Stopping() { m.stopping.Store(true) }
@@ -256,7 +273,7 @@ func (m *Member) Config(own *config.Config) *config.Config {
 	var others []config.Model
 	for _, p := range m.sorted() {
 		for _, model := range p.report.Models {
-			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind})
+			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, Engine: model.Engine})
 		}
 	}
 	c := &merged{own, own.WithModels(others)}

@@ -63,10 +63,12 @@ type Report struct {
 
 // Load is the work on a node.
 type Load struct {
-	Running  int   `json:"running"`
-	Waiting  int   `json:"waiting"`
-	Reserved int64 `json:"reserved_bytes"` // these two are summed over its pools
-	Budget   int64 `json:"budget_bytes"`
+	Running int `json:"running"`
+	Waiting int `json:"waiting"`
+	// Forwarded is its callers' requests that other nodes have. A drain waits for those from before it.
+	Forwarded int   `json:"forwarded"`
+	Reserved  int64 `json:"reserved_bytes"` // these two are summed over its pools
+	Budget    int64 `json:"budget_bytes"`
 }
 
 // Model is one model of one node.
@@ -76,6 +78,7 @@ type Model struct {
 	// Variants are the names that choose other request parameters.
 	Variants []string    `json:"variants,omitempty"`
 	Class    string      `json:"class"`
+	Engine   string      `json:"engine,omitempty"`
 	Kind     launch.Kind `json:"kind,omitempty"`
 	Context  int         `json:"context,omitempty"`
 	State    string      `json:"state"`  // as in the node's own status

@@ -77,10 +77,11 @@ func (t *Traffic) send(node, model string) *Sent {
 
 // Sent is one counted request.
 type Sent struct {
-	Node     string
-	traffic  *Traffic
-	tally    *tally
-	admitted bool
+	Node    string
+	traffic *Traffic
+	tally   *tally
+
+	admitted, ended bool
 }
 
 // Admitted says that the node's own figures allow for the request from now on.
@@ -97,11 +98,15 @@ func (s *Sent) admit() {
 	}
 }
 
-// End is called once, however the request ended.
+// End says that the request no longer takes a place. Only its first call counts.
 func (s *Sent) End(answered bool) {
 	s.traffic.mu.Lock()
 	defer s.traffic.mu.Unlock()
+	if s.ended {
+		return
+	}
 	s.admit()
+	s.ended = true
 	s.tally.ended++
 	s.tally.answered = s.tally.answered || answered
 }

@@ -91,7 +91,7 @@ func (m *Member) see(rows []row, now time.Time) {
 
 func (m *Member) adopt(p *peer, report Report) {
 	if !slices.EqualFunc(p.report.Models, report.Models, func(a, b Model) bool {
-		return a.Name == b.Name && a.Class == b.Class && a.Kind == b.Kind && slices.Equal(a.Aliases, b.Aliases)
+		return a.Name == b.Name && a.Class == b.Class && a.Kind == b.Kind && a.Engine == b.Engine && slices.Equal(a.Aliases, b.Aliases)
 	}) {
 		m.merged.Store(nil)
 	}
@@ -317,7 +317,7 @@ func (m *Member) describe(p *peer, now time.Time) Node {
 // working is the state of a live node.
 func working(drain bool, r Report) State {
 	switch {
-	case drain && r.Refusing && r.Load.Running+r.Load.Waiting == 0:
+	case drain && r.Refusing && r.Load.Running+r.Load.Waiting+r.Load.Forwarded == 0:
 		return Drained
 	case drain || r.Refusing:
 		return Draining

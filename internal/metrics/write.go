@@ -31,6 +31,7 @@ type State struct {
 	Started, Reloaded time.Time
 	ConfigOK, Ready   bool
 	Expires           time.Time // of the TLS certificate; zero without one
+	Fleet             *Fleet    // nil for a node that is alone
 }
 
 // scrape is one page being written.
@@ -49,6 +50,7 @@ func (m *Meters) Write(state State) []byte {
 	s.requests()
 	s.workers()
 	s.memory()
+	s.fleet()
 	s.server()
 	s.process()
 	return s.out

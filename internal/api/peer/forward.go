@@ -17,6 +17,7 @@ import (
 	"drayman/internal/engine"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
+	"drayman/internal/traceparent"
 )
 
 // forward has another node run the request. With an error, it says whether a third might do better.
@@ -30,6 +31,11 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	s.forwarded.Add(1)
 	s.open.Add(1)
 	defer s.open.Add(-1)
+	if !s.Member.Draining() {
+		s.passing.Add(1)
+		defer s.passing.Add(-1)
+	}
+	live.Request.Ask.Trace = traceparent.Ensure(ctx, live.Request.Header)
 	r := receiver{out: out, onAdmission: onAdmission, lease: s.Member.Lease}
 	err = s.exchange(ctx, to, func(l *link) error {
 		if err := l.putJSON(carry, orderOf(live)); err != nil {
@@ -58,6 +64,22 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	return true, lost(node, "the connection failed")
 }
 
+// logForward is the request's line on the node where it entered. The node that served it has the usual one.
+func (s *Service) logForward(ctx context.Context, live api.Live, node string, err error) {
+	level := live.Config.Log.RequestLevel()
+	if !s.Member.Log.Enabled(ctx, level) {
+		return
+	}
+	outcome := "answered"
+	if errors.Is(err, relay.ErrGone) {
+		outcome = "abandoned"
+	} else if err != nil {
+		outcome = string(code(err))
+	}
+	ask := &live.Request.Ask
+	s.Member.Log.Log(ctx, level, "request forwarded", "trace_id", ask.Trace, "model", ask.Model, "class", ask.Class, "key", ask.Key, "node", node, "outcome", outcome)
+}
+
 func lost(node, how string) error {
 	refusal := engine.Refuse(http.StatusServiceUnavailable, reason.NodeLost, "node %s had this request, and %s; try again", node, how)
 	refusal.Reason.RetryAfter = time.Second
@@ -66,8 +88,8 @@ func lost(node, how string) error {
 
 func orderOf(live api.Live) order {
 	call, ask := live.Call, &live.Request.Ask
-	call.Header, call.Body, call.Class, call.Deadline = call.Kept(), nil, ask.Class, ask.Deadline
-	return order{Call: call, Model: ask.Model, Trace: ask.Trace, MaxRunning: live.Config.Keys[call.Key].MaxRunning}
+	call.Header, call.Body, call.Class, call.Deadline = live.Request.Header, nil, ask.Class, ask.Deadline
+	return order{Call: call, Model: ask.Model, MaxRunning: live.Config.Keys[call.Key].MaxRunning}
 }
 
 // receiver plays a reply's frames to the caller.

@@ -38,7 +38,8 @@ type Service struct {
 	caps          caps
 	greeting      sync.Map // fleet.Peer, while a greeting is on its way
 
-	forwarded, received, retried, open atomic.Int64
+	forwarded, received, retried, passing atomic.Int64
+	open                                  atomic.Int64 // requests on links, in either direction
 }
 
 // New returns a service, which calls no node until Run.
@@ -48,12 +49,14 @@ func New(o Options) *Service { return &Service{Options: o} }
 type Counts struct {
 	Forwarded, Received int64
 	Retried             int64 // times that a request was tried on a further node
-	Open                int64 // in either direction, now
+	// Passing is the requests that other nodes have from this one now. Those that came during a drain are left
+	// out, or callers who keep coming would keep it from ending.
+	Passing int64
 }
 
 // Counts returns them.
 func (s *Service) Counts() Counts {
-	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), Open: s.open.Load()}
+	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), Passing: s.passing.Load()}
 }
 
 func (s *Service) patience() time.Duration { return min(s.Member.Lease, longestPatience) }
@@ -119,9 +122,9 @@ func (s *Service) Announce(ctx context.Context) {
 	greetings.Wait()
 }
 
-// Settle waits until no request is crossing a link, or the limit has passed.
+// Settle waits until no request is crossing a link, or the limit has passed. Zero is no limit.
 func (s *Service) Settle(limit time.Duration) {
-	for deadline := time.Now().Add(limit); s.open.Load() > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(limit); s.open.Load() > 0 && (limit == 0 || time.Now().Before(deadline)); {
 		time.Sleep(10 * time.Millisecond)
 	}
 }

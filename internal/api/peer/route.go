@@ -59,7 +59,9 @@ func (s *Service) try(ctx context.Context, live api.Live, sent *fleet.Sent, out 
 	out.sent = sent
 	defer sent.End(false)
 	if sent.Node != s.Member.Name {
-		return s.forward(ctx, live, sent.Node, note, out)
+		elsewhere, err = s.forward(ctx, live, sent.Node, note, out)
+		s.logForward(ctx, live, sent.Node, err)
+		return elsewhere, err
 	}
 	err = relay.Carry(ctx, admitter{s.Scheduler, note}, live.Request, out)
 	return err != nil && ofTheNode(code(err)), err

@@ -151,7 +151,6 @@ func (s *Service) request(o order) (*relay.Request, error) {
 		why.Message = "on node " + name + ", " + why.Message
 		return nil, &why
 	}
-	req.Ask.Trace = o.Trace
 	return req, nil
 }
 

@@ -70,8 +70,7 @@ type greeting struct {
 type order struct {
 	Call       api.Call
 	Model      string // as the sender resolved it
-	Trace      string
-	MaxRunning int // of the key, in the sender's file
+	MaxRunning int    // of the key, in the sender's file
 }
 
 type opening struct {
