@@ -18,7 +18,7 @@ type View struct {
 	Class  string     `json:"class"`
 	Key    string     `json:"key,omitempty"` // its name
 	Batch  string     `json:"batch_id,omitempty"`
-	Node   string `json:"node,omitempty"` // of a fleet
+	Node   string     `json:"node,omitempty"` // of a fleet
 
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
 	Reason         *reason.Error `json:"reason,omitempty"` // why it waits
