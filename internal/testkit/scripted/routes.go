@@ -174,7 +174,11 @@ func (c *call) completion(chat bool, text string, finish any) object {
 	default:
 		kind, choice["message"] = "chat.completion", message
 	}
-	return object{"id": "cmpl-" + c.script.Name, "object": kind, "created": time.Now().Unix(), "model": c.script.Name, "choices": []object{choice}}
+	id := "cmpl-" + c.script.Name
+	if c.script.Stamp {
+		id = fmt.Sprint(id, " ", c.User, " ", time.Now().UnixNano())
+	}
+	return object{"id": id, "object": kind, "created": time.Now().Unix(), "model": c.script.Name, "choices": []object{choice}}
 }
 
 func (c *call) event(data object) {

@@ -38,6 +38,7 @@ type Script struct {
 	HangFirstRun bool
 	DieAfter     int
 	Comments     bool
+	Stamp        bool
 }
 
 func (s *Script) flags() *flag.FlagSet {
@@ -62,6 +63,7 @@ func (s *Script) flags() *flag.FlagSet {
 	f.BoolVar(&s.HangFirstRun, "hang-first-run", false, "hang in the first run only")
 	f.IntVar(&s.DieAfter, "die-after", 0, "exit with status 1 after this many tokens of a longer reply")
 	f.BoolVar(&s.Comments, "comments", false, "send a comment frame before each event of a stream")
+	f.BoolVar(&s.Stamp, "stamp", false, "put the request's user and the time in a completion's id, so that no two are alike")
 	return f
 }
 
