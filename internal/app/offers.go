@@ -16,7 +16,7 @@ func (s *server) jobFleet() *job.Fleet {
 		return nil
 	}
 	settings := s.config.Load().Fleet
-	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining}
+	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining, Named: s.member.fleet.Named}
 }
 
 // offers tells the queue what this node can do for each model.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -138,6 +139,7 @@ func (e *env) showJob(v jobs.View) error {
 
 func (e *env) showJobs(all ...jobs.View) {
 	var rows [][]string
+	inFleet := slices.ContainsFunc(all, func(v jobs.View) bool { return v.Node != "" })
 	for _, v := range all {
 		eta, cause := "", why(v.Reason)
 		if v.EtaMs != nil {
@@ -145,7 +147,15 @@ func (e *env) showJobs(all ...jobs.View) {
 		} else if v.Error != nil {
 			cause = why(&v.Error.Error)
 		}
-		rows = append(rows, []string{v.JobID, string(v.Status), v.Model, v.Class, v.Key, v.Route, milliseconds(time.Since(v.CreatedAt).Milliseconds()), eta, cause})
+		row := []string{v.JobID, string(v.Status), v.Model, v.Class, v.Key, v.Route, milliseconds(time.Since(v.CreatedAt).Milliseconds()), eta, cause}
+		if inFleet {
+			row = slices.Insert(row, 2, v.Node)
+		}
+		rows = append(rows, row)
 	}
-	e.table("JOB STATUS MODEL CLASS KEY ROUTE AGE DONE-IN WHY", rows)
+	head := "JOB STATUS "
+	if inFleet {
+		head += "NODE "
+	}
+	e.table(head+"MODEL CLASS KEY ROUTE AGE DONE-IN WHY", rows)
 }

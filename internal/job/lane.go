@@ -43,6 +43,7 @@ type lane struct {
 	widthAfar int       // jobs that they run at once
 	first     int64     // no job that waits has a lower seq
 	passed    int64     // the place before that of the first job that waits
+	orphaned  bool      // no node can take its jobs now
 	servedAt  time.Time // when this node last claimed from it
 }
 

@@ -28,6 +28,8 @@ type Fleet struct {
 	Offers func() map[string]Offer
 	// Draining reports whether the node is to take no new jobs.
 	Draining func() bool
+	// Named reports whether the name is this node's. Under another's, it would give back that one's claims.
+	Named func() bool
 }
 
 // member keeps a fleet's jobs in PostgreSQL, and claims this node's share of them.
@@ -185,6 +187,9 @@ func (m *member) tend(work context.Context) (pause time.Duration, err error) {
 		if err := m.survey(ctx, db); err != nil {
 			return 0, err
 		}
+	}
+	if !m.Fleet.Named() {
+		return min(m.untilSurvey(), redial), nil
 	}
 	if err := m.keepLease(ctx, db); err != nil {
 		return 0, err

@@ -112,7 +112,10 @@ func newNode(t *testing.T, url, name string, work workFunc) *rig {
 func (r *rig) open(ctx context.Context) (db, reader *sql.DB, fleet *Fleet) {
 	if r.url != "" {
 		db = pgtest.Connect(r.T, r.url)
-		return db, db, &Fleet{Node: r.name, Lease: r.lease, Offers: func() map[string]Offer { return *r.offered.Load() }, Draining: r.drained.Load}
+		return db, db, &Fleet{
+			Node: r.name, Lease: r.lease, Offers: func() map[string]Offer { return *r.offered.Load() },
+			Draining: r.drained.Load, Named: func() bool { return true },
+		}
 	}
 	db, err := store.Open(ctx, r.dir)
 	r.must(err)

@@ -106,14 +106,21 @@ func (m *member) recount(tallies []tally) {
 			delete(m.lanes, key)
 			continue
 		}
-		if l.widthAfar = 0; l.active == 0 {
-			l.width = 0
-		}
-		for _, p := range m.peers {
-			if o := p.Models[key.model]; p.serves(key.model) && o.holds() {
-				if l.widthAfar += o.Width; l.active == 0 {
-					l.run = o.Run
-				}
+		m.gauge(key, l)
+	}
+}
+
+// gauge notes what the fleet can do for a lane. It needs the lock.
+func (m *member) gauge(key laneKey, l *lane) {
+	if l.widthAfar = 0; l.active == 0 {
+		l.width = 0
+	}
+	l.orphaned = !peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
+	for _, p := range m.peers {
+		l.orphaned = l.orphaned && !p.serves(key.model)
+		if o := p.Models[key.model]; p.serves(key.model) && o.holds() {
+			if l.widthAfar += o.Width; l.active == 0 {
+				l.run = o.Run
 			}
 		}
 	}
