@@ -16,8 +16,7 @@ LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
 SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellcheck)
 SCRIPTS = .ci/run packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
-WEB_TOOLS = oxlint@1.99.0 typescript@7.1.2
-WEB_LINT = .tools/web/node_modules/.bin
+WEB_LINT = .tools/web/node_modules/.bin/oxlint
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
@@ -84,13 +83,13 @@ soak: build
 	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 30m -v -run 'KillNine|Soak' \
 		$$(grep -rlE --include='*_test.go' '^func Test\w*(KillNine|Soak)' ./internal ./tools | sed 's|/[^/]*$$||' | sort -u)
 
-lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)/oxlint
+lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)
 
 # golangci-lint runs go vet's analyzers too.
 lint: lint-tools
 	$(LINT) run ./...
 	$(SHELLCHECK) $(SCRIPTS)
-	$(WEB_LINT)/oxlint --deny-warnings internal/web
+	$(WEB_LINT) --deny-warnings internal/web
 	$(PYTHON_LINT)/bin/ruff check --no-cache --line-length 120 --extend-select B,I,UP internal
 	$(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir $(PYTHON_LINT)/cache internal/engine/*/*.py
 
@@ -101,8 +100,8 @@ $(PYTHON_LINT)/bin/mypy:
 .tools/shellcheck/bin/shellcheck:
 	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" shellcheck=0.11.0
 
-$(WEB_LINT)/oxlint:
-	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix .tools/web $(WEB_TOOLS)
+$(WEB_LINT):
+	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix .tools/web oxlint@1.99.0
 
 # conda-forge has the linter ready-made; building it takes some minutes.
 $(LINT):
