@@ -96,7 +96,7 @@ func describe(page *strings.Builder, h help, command []string) error {
 	return nil
 }
 
-// roff keeps a line from being read as markup.
+// roff keeps a line from being read as markup, and lets a long list break at its commas.
 func roff(line string) string {
-	return `\&` + strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`).Replace(strings.TrimSpace(line))
+	return `\&` + strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, "`", `\(ga`, "~", `\(ti`, ",", `,\:`).Replace(strings.TrimSpace(line))
 }
