@@ -1,4 +1,4 @@
 package fleet
 
-// Named reports whether the node's name was its own when it last reached the database.
-func (m *Member) Named() bool { return m.member.Load() }
+// Named reports whether the node's name is still its own.
+func (m *Member) Named() bool { return !m.ousted.Load() }
