@@ -212,6 +212,7 @@ func TestListsAndGroups(t *testing.T) {
 		if again, err := r.Store(specs[:2]...); err != nil || again[0].ID != "" || again[1].ID != "" {
 			t.Errorf("keys that are taken gave %v and %v", again, err)
 		}
+		r.ends(all[0], Done, "first")
 		r.until("it runs", all[1], running)
 		nobody := "nobody"
 		for _, c := range []struct {

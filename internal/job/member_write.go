@@ -62,9 +62,10 @@ func (m *member) store(jobs []Job, specs []Spec) error {
 		m.arrived(j)
 		l := m.lanes[j.lane()]
 		l.first = min(l.first, j.seq)
-		m.tell(Queued, j.ID)
+		m.tell(Queued, j.ID+" "+j.lane().tag())
 	}
-	m.outdate(staleNow)
+	m.outdate(staleSoon) // a survey that is under way may not have seen them
+	m.poke()
 	return nil
 }
 

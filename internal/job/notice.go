@@ -2,6 +2,9 @@ package job
 
 import (
 	"context"
+	"fmt"
+	"hash/fnv"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,7 +29,15 @@ const (
 	changed Status = "node"
 )
 
-// tell needs the lock. A payload is the node's name and then a line for each notice.
+// tag is a short name for a lane. Two that share one only cost a notice its haste.
+func (key laneKey) tag() string {
+	sum := fnv.New32a()
+	fmt.Fprintf(sum, "%q%q%q", key.model, key.class, key.owner)
+	return strconv.FormatUint(uint64(sum.Sum32()), 36)
+}
+
+// tell needs the lock. A payload is the node's name and then a line for each notice: a status, a job's id,
+// and for a new job the tag of its lane.
 func (m *member) tell(status Status, id string) {
 	if len(m.notices) < mostNotices {
 		m.notices = append(m.notices, string(status)+" "+id)
@@ -136,10 +147,17 @@ func (m *member) catchUp(missed bool) {
 func (m *member) heard(ctx context.Context, notices []string) {
 	var events []Job
 	m.locked(func() {
+		long := map[string]bool{} // one more job at the back of these changes nothing soon
+		for key, l := range m.lanes {
+			if l.waiting > lookAhead {
+				long[key.tag()] = true
+			}
+		}
 		for _, notice := range notices {
-			word, id, _ := strings.Cut(notice, " ")
+			word, rest, _ := strings.Cut(notice, " ")
+			id, lane, _ := strings.Cut(rest, " ")
 			status, a := Status(word), m.active[id]
-			if status == changed || status == Queued {
+			if status == changed || status == Queued && !long[lane] {
 				m.outdate(staleNow)
 			}
 			if m.outdate(staleSoon); status == changed {
