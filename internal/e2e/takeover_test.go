@@ -46,6 +46,7 @@ type ordeal struct {
 
 	mu       sync.Mutex
 	urls     [3]string
+	victim   *fleetNode
 	accepted map[string]string // idempotency key to job
 	order    []string          // the jobs
 	results  map[string]string // job to the first result that anyone read
@@ -110,15 +111,19 @@ func (o *ordeal) endure(rounds, jobs int) {
 	random, sent := rand.New(rand.NewPCG(3, 0)), 0
 	for round := range rounds {
 		for i, f := range random.Perm(len(faults)) {
-			for share := jobs * (round*len(faults) + i + 1) / (rounds * len(faults)); sent < share; sent++ {
-				keys <- fmt.Sprint("k", sent)
-			}
-			time.Sleep(time.Duration(random.IntN(50)) * time.Millisecond)
+			first, share := sent, jobs*(round*len(faults)+i+1)/(rounds*len(faults))
+			submitters.Go(func() { // spread over the time that a fault lasts
+				for n := first; n < share && ctx.Err() == nil; n++ {
+					keys <- fmt.Sprint("k", n)
+					time.Sleep(time.Second / time.Duration(share-first))
+				}
+			})
+			sent = share
+			time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond)
 			faults[f]()
+			o.until("its share is accepted", func() bool { o.mu.Lock(); defer o.mu.Unlock(); return len(o.accepted) == sent+o.pilots })
 		}
 	}
-	close(keys)
-	o.until("all are accepted", func() bool { o.mu.Lock(); defer o.mu.Unlock(); return len(o.accepted) == jobs+o.pilots })
 	o.until("all have ended", func() bool { return o.count("SELECT count(*) FROM jobs WHERE status = 'queued'") == 0 })
 	stop()
 	readers.Wait()
@@ -158,7 +163,11 @@ func (o *ordeal) count(query string, args ...any) int {
 // call asks a node that is picked by chance. The status is zero without a whole reply.
 func (o *ordeal) call(random *rand.Rand, method, path, body, key string) (int, gjson.Result) {
 	o.mu.Lock()
-	url := o.urls[random.IntN(len(o.urls))]
+	i := random.IntN(len(o.urls))
+	if o.nodes[i] == o.victim && random.IntN(20) > 0 { // or all clients would soon be waiting for it, and the others idle
+		i = (i + 1) % len(o.urls)
+	}
+	url := o.urls[i]
 	o.mu.Unlock()
 	req, _ := http.NewRequest(method, url+path, strings.NewReader(body)) // its parts are valid
 	req.Header = http.Header{"Prefer": {"respond-async"}, "Idempotency-Key": {key}, "Content-Type": {"application/json"}}
@@ -196,10 +205,7 @@ func (o *ordeal) submitOne(random *rand.Rand, key string, tokens int) string {
 func (o *ordeal) submitAll(ctx context.Context, random *rand.Rand, keys <-chan string) {
 	for ctx.Err() == nil {
 		select {
-		case key, more := <-keys:
-			if !more {
-				return
-			}
+		case key := <-keys:
 			for tokens := 1 + random.IntN(20); o.submitOne(random, key, tokens) == "" && ctx.Err() == nil; {
 				time.Sleep(10 * time.Millisecond)
 			}
@@ -259,12 +265,20 @@ func (o *ordeal) strike(harm, mend func(*fleetNode)) {
 		o.until("the pilot runs", look)
 		first, victim := claim, o.nodes[slices.IndexFunc(o.nodes, func(n *fleetNode) bool { return n.name == node })]
 		func() {
+			o.avoid(victim)
+			defer o.avoid(nil)
 			harm(victim)
 			defer mend(victim)
 			o.until("the pilot is taken over", func() bool { return look() && (claim > first || status != "queued") })
 		}()
 		taken = claim > first && o.count("SELECT count(*) FROM audit WHERE id = $1 AND was_on = $2 AND lost", id, victim.name) > 0
 	}
+}
+
+func (o *ordeal) avoid(n *fleetNode) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.victim = n
 }
 
 func (o *ordeal) kill(n *fleetNode) {
