@@ -46,8 +46,10 @@ func (e *env) showStatus(status admin.Status, all bool) {
 		fmt.Fprintf(e.stdout, "%-5s [%s%s] %s of %s\n", p.Name, strings.Repeat("#", filled), strings.Repeat(".", width-filled),
 			size.Format(p.Reserved), size.Format(p.Budget))
 	}
-	fmt.Fprintln(e.stdout)
-	e.showModels(status.Models...)
+	if len(status.Models) > 0 || status.Fleet == nil { // a node may be only a way in
+		fmt.Fprintln(e.stdout)
+		e.showModels(status.Models...)
+	}
 
 	if shown := status.Requests; len(shown) > 0 {
 		if !all {

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -336,5 +338,39 @@ func TestFleetKeepsAConversationWithItsCache(t *testing.T) {
 			t.Fatalf("the prompt is too short to tell: %v", r)
 		}
 		messages = append(messages, object{"role": "assistant", "content": r.text}, object{"role": "user", "content": "And then?"})
+	}
+}
+
+// Eight nodes share one node's callers, while the others are killed and started in turn.
+func TestForwardingSoak(t *testing.T) {
+	rounds, _ := strconv.Atoi(os.Getenv("DRAYMAN_SOAK_ROUNDS"))
+	if rounds == 0 {
+		t.Skip("set DRAYMAN_SOAK_ROUNDS")
+	}
+	nodes := newNodes(t, strings.Split("abcdefgh", "")...)
+	for _, n := range nodes {
+		n.join(n.models(script{Interval: 40 * time.Millisecond}, object{"hot": true, "slots": 2}, "chat"), nil)
+	}
+	awaitLoaded("chat", nodes...)
+	for _, n := range nodes {
+		n.chat("chat") // so that each knows its speed
+	}
+	front, served := nodes[0], map[string]int{}
+	for round := range min(rounds, 40) {
+		calls, victim := front.sendMany(32, ask{model: "chat"}), nodes[1+round%7]
+		time.Sleep(100 * time.Millisecond) // about half of a request
+		victim.stop(syscall.SIGKILL)
+		for _, call := range calls {
+			front.answered(call.wait(), "chat")
+			served[call.wait().header.Get(api.NodeHeader)]++
+		}
+		victim.start()
+		front.awaitNode(victim, "serving")
+	}
+	t.Log(served)
+	for name, n := range served {
+		if n > min(rounds, 40)*32/3 {
+			t.Errorf("node %s served more than a third: %v", name, served)
+		}
 	}
 }

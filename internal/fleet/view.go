@@ -29,6 +29,7 @@ type peer struct {
 	readAt   time.Time // of the row
 	heardAt  time.Time // its last answer
 	failures int       // since then
+	failedAt time.Time
 	fault    error
 }
 
@@ -181,7 +182,10 @@ func (m *Member) Missed(to Peer, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p := m.peers[to.Name]; p != nil && string(p.key) == to.Key {
-		if p.failures, p.fault = p.failures+1, err; p.failures == failuresToWarn && p.alive(time.Now()) {
+		if p.failures > 0 && time.Since(p.failedAt) < m.Beat()/2 {
+			return // calls that fail together are one failure
+		}
+		if p.failures, p.failedAt, p.fault = p.failures+1, time.Now(), err; p.failures == failuresToWarn && p.alive(time.Now()) {
 			m.Log.Warn("cannot reach a node; if it is running, "+reachAdvice+" there", "node", p.name, "address", to.Address, "error", err)
 		}
 	}

@@ -37,6 +37,7 @@ type Service struct {
 	pool          pool
 	caps          caps
 	greeting      sync.Map // fleet.Peer, while a greeting is on its way
+	asking        sync.Map // fleet.Peer to *question
 
 	forwarded, received, retried, passing atomic.Int64
 	open                                  atomic.Int64 // requests on links, in either direction

@@ -2,10 +2,8 @@ package peer
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"drayman/internal/api"
@@ -14,9 +12,6 @@ import (
 	"drayman/internal/relay"
 	"drayman/internal/ticket"
 )
-
-// askLimit is how long a request waits for the other nodes' forecasts.
-const askLimit = 300 * time.Millisecond
 
 // Carry runs a request on the node with the best ETA. If that one fails it before the caller has any of the
 // reply, and the request is not the cause, the next best gets it. Each node is tried once.
@@ -102,12 +97,13 @@ func (s *Service) choose(ctx context.Context, live api.Live, tried []string) *fl
 	if here {
 		options = append(options, s.quote(ask))
 	}
-	if known, stale := s.recall(ask, options); !stale {
+	known, stale := s.recall(ask, options)
+	if !stale {
 		if sent := traffic.Pick(ask.Model, known, false); sent != nil {
 			return sent
 		}
 	}
-	s.askAround(ctx, ask, options)
+	s.askAround(ctx, ask, options, stale || slices.ContainsFunc(known, func(o fleet.Option) bool { return o.Holds > 0 }))
 	return traffic.Pick(ask.Model, options, true)
 }
 
@@ -165,37 +161,4 @@ func (s *Service) quote(ask ticket.Ask) fleet.Option {
 		o.Holds = messages
 	}
 	return o
-}
-
-// quotation is the answer to an ask.
-type quotation struct {
-	fleet.Option
-	Refuses bool
-}
-
-// askAround replaces the other nodes' options with their forecasts for this very request.
-func (s *Service) askAround(ctx context.Context, a ticket.Ask, options []fleet.Option) {
-	limited, cancel := context.WithTimeout(ctx, askLimit)
-	defer cancel()
-	var asked sync.WaitGroup
-	for i := range options {
-		o := &options[i]
-		to, known := s.Member.Peer(o.Node)
-		if o.Local || o.LastResort || !known {
-			continue
-		}
-		asked.Go(func() {
-			mark, _ := s.Member.Traffic.Mark(o.Node, a.Model)
-			var q quotation
-			if err := s.call(limited, to, ask, a, &q); err != nil {
-				if o.LastResort = true; ctx.Err() == nil {
-					s.Member.Missed(to, errors.New("it gave no forecast in time"))
-				}
-				return
-			}
-			*o = q.Option
-			o.Node, o.Mark, o.LastResort = to.Name, mark, q.Refuses
-		})
-	}
-	asked.Wait()
 }
