@@ -78,7 +78,7 @@ func gateCharts(runs []run) []*report.Scatter {
 			}
 			i := slices.IndexFunc(charts, func(c *report.Scatter) bool { return c.Title == gate.Metric })
 			if i < 0 {
-				i, charts = len(charts), append(charts, gateChart(gate))
+				i, charts = len(charts), append(charts, gateChart(gate, r.Number))
 			}
 			charts[i].Dots = append(charts[i].Dots, report.Dot{
 				X: float64(r.Number), Y: gate.Value, Front: true, Mark: marks[gate.Outcome],
@@ -89,9 +89,9 @@ func gateCharts(runs []run) []*report.Scatter {
 	return charts
 }
 
-func gateChart(latest sweep.Verdict) *report.Scatter {
+func gateChart(latest sweep.Verdict, runs int) *report.Scatter {
 	chart := &report.Scatter{
-		Title: latest.Metric, X: report.Axis{Label: "Run"}, Y: report.Axis{Label: "Tokens a second"},
+		Title: latest.Metric, X: report.Axis{Label: "Run", Tight: runs > shownRuns}, Y: report.Axis{Label: "Tokens a second"},
 		FrontName: "Measured", GoodName: "Passed", BadName: "Failed",
 	}
 	if latest.Threshold > 0 {

@@ -65,22 +65,30 @@ export function playgroundPanel(session, signal) {
     chat.append(h('p', { class: 'said user' }, content), turn);
     chat.scrollTop = chat.scrollHeight;
     prompt.value = '';
+    // Tokens can come faster than a page is laid out, so they are shown once a frame.
+    let said = '', thinking = '', frame;
+    function show() {
+      cancelAnimationFrame(frame);
+      frame = undefined;
+      const atEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 80;
+      thought.appendData(thinking.slice(thought.length));
+      answer.appendData(said.slice(answer.length));
+      note.textContent = summary(name, asClass, figures);
+      if (atEnd) chat.scrollTop = chat.scrollHeight;
+    }
     try {
-      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, running.signal]), figures, (text, thinking) => {
-        const atEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
-        thought.appendData(thinking);
-        answer.appendData(text);
-        note.textContent = summary(name, asClass, figures);
-        if (atEnd) chat.scrollTop = chat.scrollHeight;
+      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, running.signal]), figures, (text, reasoning) => {
+        said += text;
+        thinking += reasoning;
+        frame ??= requestAnimationFrame(show);
       });
     } catch (error) {
       figures.stopped = running.signal.aborted;
       if (!figures.stopped) turn.append(notice('bad', error.message));
-      if (!answer.data) prompt.value ||= content; // so that it can be sent again
+      if (!said) prompt.value ||= content; // so that it can be sent again
     }
-    note.textContent = summary(name, asClass, figures);
-    chat.scrollTop = chat.scrollHeight;
-    if (answer.data) earlier.push(question, { role: 'assistant', content: answer.data });
+    show();
+    if (said) earlier.push(question, { role: 'assistant', content: said });
   }
 
   function clear() {

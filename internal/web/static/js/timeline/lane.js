@@ -34,7 +34,7 @@ export class Lane {
   }
 
   #inOrder() {
-    return this.items.toSorted((a, b) => a.from - b.from);
+    return this.items.toSorted((a, b) => a.from - b.from || b.y - a.y);
   }
 
   #at({ offsetX: x, offsetY: y }) {
