@@ -1,7 +1,9 @@
 // How figures, classes and states are written.
 import { h } from './dom.js';
 
-export function duration(ms) {
+export const duration = ms => spell(ms).replaceAll(' ', '\u00a0');
+
+function spell(ms) {
   if (ms < 999.5) return `${Math.round(Math.max(ms, 0))} ms`;
   if (ms < 9950) return `${+(ms / 1000).toFixed(1)} s`;
   const seconds = Math.round(ms / 1000), minutes = Math.round(ms / 60_000);
