@@ -1,0 +1,209 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"drayman/internal/testkit/browser"
+	"drayman/internal/testkit/scripted"
+)
+
+// hostile would show as an image, and open a dialog, if it were ever taken for markup.
+const hostile = `<img/src=x/onerror=alert(1)>"'&amp;`
+
+func labelled(label string) string { return fmt.Sprintf("[aria-label=%q]", label) }
+
+func (s *server) dashboard() *browser.Tab { return browser.Open(s.T, s.url, "/ui/") }
+
+// sound requires of the page that is shown what holds for all of them.
+func (s *server) sound(b *browser.Tab) {
+	s.Helper()
+	s.equal("images", b.Eval("document.querySelectorAll('main img').length").Int(), int64(0))
+	s.equal("controls without a name", strings.Join(b.Unnamed(), " "), "")
+	b.Resize(375, 700)
+	b.Until("innerWidth === 375 && document.documentElement.scrollWidth <= document.documentElement.clientWidth")
+	b.Resize(1280, 900)
+}
+
+// paints waits until a lane has pixels in one of the style sheet's colours.
+func paints(b *browser.Tab, model, colour string) {
+	b.Helper()
+	b.Until(`((canvas, probe) => {
+		probe.style.color = 'var(--' + %s + ')';
+		const [r, g, b] = getComputedStyle(probe).color.match(/\d+/g).map(Number);
+		const { data } = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
+		return data.some((_, i) => (i & 3) === 0 && data[i] === r && data[i + 1] === g && data[i + 2] === b && data[i + 3] === 255);
+	})(document.querySelector(%s), document.getElementById('skip'))`, colour, labelled("Timeline of "+model))
+}
+
+func TestDashboardShowsAChatCuttingIn(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{
+		"chat":    s.model(script{Name: "chat"}, nil),
+		"small":   s.model(script{Name: "small"}, object{"memory": "1GiB"}),
+		"summary": s.model(script{Name: "summary"}, object{"class": "batch"}),
+	}, nil)
+	b := s.dashboard()
+	b.Shows(".lane", "summary", "unloaded")
+	b.Shows("main", "Nothing runs or waits", "No jobs", "0 B of 10 GiB")
+
+	async := header{"Prefer": "respond-async"}
+	s.do(ask{model: "summary", user: scripted.Held, header: async, fields: object{"messages": []object{{"role": "user", "content": "a secret"}}}})
+	s.await(scripted.Begin, "summary", 1)
+	small := s.hold("small")
+	b.Shows(".lane", "summary", "frozen")
+	b.Shows(labelled("Queue"), "summary", "frozen", "outranked")
+	b.Shows(labelled("Memory"), "7 GiB of 10 GiB", "summary 6 GiB (frozen)")
+	small.leave()
+	s.chat("chat")
+	for _, model := range []string{"small", "chat"} { // or the summary would wait for a lull
+		b.Click(labelled("Unload " + model))
+		s.awaitState(model, "unloaded")
+	}
+	s.await(scripted.Begin, "summary", 2)
+	if r := s.get("/drayman/v1/timeline", nil); strings.Contains(r.body, "secret") || !strings.Contains(r.body, `"interrupted":true`) {
+		t.Errorf("want an interruption and no prompt, got %v", r)
+	}
+
+	b.Go("/ui/") // the history is the server's
+	b.Shows(labelled("What happened"), "small cut in: summary’s batch request was frozen", "chat cut in: summary’s batch request was paused",
+		"summary was evicted: chat needs 6 GiB", "summary’s batch request resumed after")
+	b.Shows(labelled("Promised and actual time"), "over 1 request.")
+	b.Click(labelled("Zoom out"))
+	paints(b, "chat", "class-0")
+	paints(b, "summary", "class-1")
+	paints(b, "summary", "bad")
+	b.Point(labelled("Timeline of summary"), -26, 48)
+	b.Shows(".details", "to summary", "batch", "running", "1 time, for chat", "Resumed", "Promised")
+	b.Point(labelled("Timeline of summary"), -26, 2)
+
+	// The same by keyboard, from the top of the page.
+	b.Eval("document.body.tabIndex = -1; document.body.focus()")
+	b.Press("Tab")
+	b.Shows(":focus", "Skip to the content")
+	b.Press("Enter", "Tab")
+	b.Until("document.activeElement.ariaLabel === 'Earlier' && getComputedStyle(document.activeElement).outlineStyle === 'solid'")
+	b.Press(slices.Repeat([]string{"Tab"}, 10)...)
+	b.Until("document.activeElement.ariaLabel === 'Timeline of summary'")
+	b.Press("Home", "ArrowRight")
+	b.Shows(".timeline [role=status]", "Worker of summary", "evicted: chat needs", "Frozen")
+	before := b.Eval("document.querySelector('.timeline output').innerText").Str
+	b.Press("-", " ")
+	b.Shows(".timeline button", "Go live")
+	b.Until("document.querySelector('.timeline output').innerText !== %s", before)
+	b.Press(" ", "Escape")
+	b.Until("document.querySelector('.details').innerText === ''")
+
+	b.Prefer("prefers-color-scheme", "dark")
+	b.Until("getComputedStyle(document.body).backgroundColor === 'rgb(13, 17, 23)'")
+	paints(b, "summary", "class-1")
+	s.sound(b)
+
+	b.Click(`[aria-label^="Cancel job"]`)
+	b.Shows(labelled("Jobs")+" tbody", "canceled")
+	b.Click(labelled("Unload summary"))
+	s.awaitState("summary", "unloaded")
+	b.Click(labelled("Load chat"))
+	s.awaitState("chat", "ready")
+	b.Shows(".lane", "chat", "ready", "Unload")
+
+	// It outlasts a restart, and forgets the old server's history.
+	b.Expect("net::ERR_", "status of 503")
+	s.stop(syscall.SIGTERM)
+	b.Shows("#offline", "does not answer")
+	s.serve(s.models(script{}, nil, "other"), object{"listen": strings.TrimPrefix(s.url, "http://")})
+	b.Shows(".lane", "other")
+	b.Until("document.querySelectorAll('.lane').length === 1 && !document.querySelector('.story') && !document.getElementById('offline').innerText")
+}
+
+func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
+	s := newServer(t)
+	s.env, s.key = append(s.env, "BOSS=boss-sécret", "APP=app-secret"), "boss-sécret"
+	s.serve(object{
+		hostile: s.model(script{Name: hostile, Tokens: 100000, Interval: 50 * time.Millisecond}, nil),
+		"dies":  s.model(script{Name: "dies", ExitMessage: hostile}, object{"memory": "1GiB"}),
+		"short": s.model(script{Name: "short"}, object{"memory": "1GiB"}),
+	}, object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "app": object{"env": "APP", "class": "batch"}}})
+	async := header{"Prefer": "respond-async"}
+	s.do(ask{model: "dies", header: async})
+	async["Authorization"] = "Bearer app-secret"
+	s.do(ask{model: "short", header: async})
+
+	b := s.dashboard()
+	b.Expect("status of 401")
+	signIn := func(key string) {
+		b.Until("document.activeElement.type === 'password' && !document.activeElement.value")
+		b.Type(key)
+		b.Press("Enter")
+	}
+	signIn("wrong")
+	b.Shows("[role=alert]", "not one of this server's")
+	s.sound(b)
+	signIn("app-secret")
+	b.Shows("main", "The key “app” is for inference", "scope: admin")
+	b.Shows(labelled("Jobs")+" tbody", "short")
+	s.equal("jobs, lanes and pages", b.Eval("document.querySelectorAll('tbody tr, .lane, nav a').length").Int(), int64(1))
+	s.equal("classes", b.Eval("[...document.querySelector('[name=class]').options].map(o => o.value).join()").Str, "batch,background")
+	b.Shows("[name=model]", "short")
+	b.Click("textarea")
+	b.Eval("document.querySelector('[name=model]').value = 'short'")
+	b.Type("Hello")
+	b.Press("Enter")
+	b.Shows(".chat", "Hello", "short-0 short-1 short-2 short-3 short-4", "short, batch", "took")
+	s.sound(b)
+
+	b.Click("#account [data-key=key]")
+	signIn(s.key)
+	b.Shows(".lane", hostile)
+	b.Shows("[name=model]", hostile)
+	b.Eval("document.querySelector('[name=class]').focus()")
+	b.Press("ArrowDown", "ArrowDown", "Tab")
+	b.Type(hostile)
+	b.Press("Enter")
+	b.Shows(".chat .answer", hostile+"-0 "+hostile+"-1")
+	b.Shows(labelled("Queue"), hostile, "background", "key boss")
+	b.Shows(".playground .primary", "Stop")
+	b.Click(".playground .primary")
+	b.Shows(".chat", "stopped")
+	s.await(scripted.Cancelled, hostile, 1)
+	b.Click(".log")
+	b.Shows(".log", "dies "+hostile)
+	b.Shows(labelled("What happened"), "dies stopped (load failed)", hostile)
+	b.Click("[aria-label^='Unload <img']")
+	b.Shows("#toast", hostile+" is unloaded")
+	s.sound(b)
+
+	b.Go("/ui/") // the key lasts as long as the tab
+	b.Shows(".lane", hostile)
+	for _, url := range b.Requests() {
+		if strings.Contains(url, "cret") {
+			t.Errorf("a key is in the address %s", url)
+		}
+	}
+}
+
+func TestDashboardRoutesObeyKeys(t *testing.T) {
+	s := newServer(t)
+	s.env = append(s.env, "BOSS=boss-secret", "APP=app-secret")
+	s.serve(s.models(script{}, nil, "a"), object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "app": object{"env": "APP"}}})
+	const pages = "/drayman/v1/dashboard/pages/"
+	for path, want := range map[string][3]int{ // without a key, with one for inference, and with an admin's
+		"/ui": {200, 200, 200}, "/ui/js/main.js": {200, 200, 200}, "/ui/js": {404, 404, 404}, "/ui/../web.go": {404, 404, 404},
+		"/ui/../drayman/v1/timeline": {404, 404, 404}, "/drayman/v1/dashboard/session/../pages/bench": {401, 404, 404},
+		"/drayman/v1/dashboard/session": {401, 200, 200}, "/drayman/v1/timeline": {401, 403, 200}, "/drayman/v1/timeline/?after=%00": {401, 403, 200},
+		pages + "bench": {401, 403, 200}, pages + "recipes": {401, 403, 200}, pages + "inspect": {401, 403, 200}, pages + "campaigns": {401, 403, 200},
+		pages + "result?id=x": {401, 403, 404}, pages + "recipe?id=x": {401, 403, 404}, pages + "inspect?model=x": {401, 403, 404},
+	} {
+		got := [3]int{s.get(path, nil).status, s.get(path, bearer("app-secret")).status, s.get(path, bearer("boss-secret")).status}
+		s.equal(path, got, want)
+	}
+	page := s.get("/ui/", nil)
+	s.contains(page.header.Get("Content-Security-Policy"), "default-src 'none'", "script-src 'self';", "frame-ancestors 'none'")
+	s.equal("a file that has not changed", s.get("/ui/", header{"If-None-Match": page.header.Get("ETag")}).status, http.StatusNotModified)
+	s.equal("a foreign host", s.get("/ui/", header{"Host": "other.example"}).status, http.StatusForbidden)
+}
