@@ -66,6 +66,7 @@ var choices = [...]struct{ flag, words string }{
 	{"run --api", "sglang vllm llama.cpp openai"},
 	{"run --arrivals", "poisson even"},
 	{"run --template", "qwen glm deepseek server"},
+	{"serve --log-format", "text json"},
 }
 
 func (e *env) offerForFlag(cmd *cobra.Command, flag *pflag.Flag) offer {

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"bytes"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -67,10 +70,22 @@ func TestCompletion(t *testing.T) {
 	}
 }
 
+func TestCompletionAsksTheServer(t *testing.T) {
+	inFolderToComplete(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"models": [{"name": "chat"}, {"name": "typed"}], "jobs": {}}`)
+	}))
+	defer server.Close()
+	var out bytes.Buffer
+	if Main([]string{"__complete", "load", "--server", server.URL, ""}, &out, io.Discard); out.String() != "chat\ncoder\ntyped\n:4\n" {
+		t.Errorf("offers %q", &out)
+	}
+}
+
 func TestChoicesAreThoseOfTheHelp(t *testing.T) {
 	for _, choice := range choices {
 		command, flag, _ := strings.Cut(choice.flag, " --")
-		cmd, _, _ := (&env{}).root().Find(map[string][]string{"install": {"engine", "install"}, "run": {"bench", "run"}, "inspect": {"inspect"}}[command])
+		cmd, _, _ := (&env{}).root().Find(map[string][]string{"install": {"engine", "install"}, "run": {"bench", "run"}, "inspect": {"inspect"}, "serve": {"serve"}}[command])
 		if f := cmd.Flag(flag); f == nil || !strings.Contains(f.Usage, strings.Fields(choice.words)[0]) {
 			t.Errorf("%s is gone, or takes other values", choice.flag)
 		}
