@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"time"
 
 	"drayman/internal/store"
@@ -37,8 +36,11 @@ func (s *Service) Run(ctx context.Context) error {
 			ids, err := s.claim(ctx)
 			if s.driver != "" {
 				renewal = time.After(s.Config().Fleet.Lease / 3)
-			} else if err != nil && ctx.Err() == nil {
-				return fmt.Errorf("read the batches: %w", err)
+			} else if err != nil {
+				renewal = time.After(retryPause)
+			}
+			if err != nil && ctx.Err() == nil && !store.Down(err) {
+				s.Log.Warn("batches cannot be taken up", "error", err)
 			}
 			for _, id := range ids {
 				if !carried[id] {
@@ -69,13 +71,9 @@ func (s *Service) claim(ctx context.Context) ([]string, error) {
 	if time.Since(s.swept) > sweepEvery && store.SweepDrafts(ctx, s.DB) == nil {
 		s.swept = time.Now()
 	}
-	ids, err := texts(ctx, s.DB, `UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE seq IN
+	return texts(ctx, s.DB, `UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE seq IN
 		(SELECT seq FROM batches WHERE stage <> 'over' AND (driver = $1 OR driven_until < now()) FOR UPDATE SKIP LOCKED) RETURNING id`,
 		s.driver, s.Config().Fleet.Lease.Seconds())
-	if err != nil && ctx.Err() == nil && !store.Down(err) {
-		s.Log.Warn("batches cannot be taken up", "error", err)
-	}
-	return ids, err
 }
 
 // handOver spares the other nodes the wait for this one's leases.

@@ -83,9 +83,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	if err == nil && len(step) > 0 {
 		flush()
 	}
-	if errors.Is(err, errTakenOver) && (b.stage == clearing || b.stage == over) {
-		// This process stood still until the batch had ended, and may have stored some lines a second time.
-		return cmp.Or(s.Queue.CancelGroup(ctx, b.ID), s.Queue.DeleteGroup(ctx, b.ID), err)
+	if errors.Is(err, errTakenOver) {
+		return cmp.Or(s.takeBack(ctx, b), err)
 	} else if err = cmp.Or(err, unread); err != nil {
 		return err
 	}
@@ -94,6 +93,18 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 			b.Status, b.InProgressAt = inProgress, now()
 		}
 	})
+}
+
+// takeBack undoes the last lines of a driver that stood still while another went on to cancel or end the batch.
+func (s *Service) takeBack(ctx context.Context, b batch) (err error) {
+	ended := b.stage == clearing || b.stage == over
+	if ended || b.Status == cancelling {
+		err = s.Queue.CancelGroup(ctx, b.ID)
+	}
+	if ended && err == nil {
+		err = s.Queue.DeleteGroup(ctx, b.ID)
+	}
+	return err
 }
 
 // result is one line of an output file or an error file.
