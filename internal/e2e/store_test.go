@@ -124,8 +124,11 @@ func TestANodeKeepsItsRecipesAndItsPasswordWhileTheStoreIsDown(t *testing.T) {
 
 func TestStoreMove(t *testing.T) {
 	slowWithStore(t)
-	s := newServer(t)
-	models, top := s.models(script{}, nil, "a"), object{"state_dir": "state", "store": pgtest.URL(t)}
+	nodes := newNodes(t, "old", "running")
+	s, running := nodes[0], nodes[1]
+	running.join(running.models(script{}, nil, "a"), nil)
+	running.release()
+	models, top := s.models(script{}, nil, "a"), object{"state_dir": "state", "store": s.store}
 	s.serve(models, object{"state_dir": "state"})
 	keyed := async(ask{model: "a", header: header{"Idempotency-Key": "once"}})
 	id := s.submit(keyed)
@@ -135,7 +138,6 @@ func TestStoreMove(t *testing.T) {
 	s.equal("status", status, 1)
 	s.contains(out, "is serving from")
 	s.stop(syscall.SIGKILL)
-	s.release()
 
 	s.start()
 	s.until("it tells of the work", func() bool { return strings.Contains(s.log(), "drayman store move") })
@@ -145,9 +147,9 @@ func TestStoreMove(t *testing.T) {
 	s.equal("the file is as it was", s.read("state/drayman.db") == before, true)
 	s.must(os.RemoveAll(s.path("state/files")))
 
+	running.oneResultEach(b, 20)
+	s.equal("the lines that were left", len(running.events().Of(scripted.End, "a")), 10)
 	s.start()
-	s.oneResultEach(b, 20)
-	s.equal("answers", len(s.events().Of(scripted.End, "a")), 21)
 	s.equal("the job of the key", gjson.Get(s.do(keyed).body, "job_id").Str, id)
 	s.contains(s.get(jobsPath+"/"+id, nil).body, scripted.Text("a", 5))
 	s.contains(s.get("/v1/files/"+b.InputFileID+"/content", nil).body, batchLine(19, ""))

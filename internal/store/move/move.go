@@ -26,6 +26,9 @@ const (
 	rowWeight = 512
 	// patience covers a slow disk here, and the wait for another node's move.
 	patience = 5 * time.Minute
+	// The planner knows the tables as they were before the move, and would read them whole for each page.
+	// So look-ups are subqueries, which it cannot reorder as it does joins, and are kept on an index.
+	settings = "SET LOCAL idle_in_transaction_session_timeout = %d; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 )
 
 // Options say what to move.
@@ -106,7 +109,7 @@ func (m *mover) all(ctx context.Context) (err error) {
 	}
 	m.task = m.Progress.Start("moving to "+m.report.To, 0, m.weight(ctx, s))
 	defer func() { m.task.End(err) }()
-	if _, err := m.to.ExecContext(ctx, fmt.Sprint("SET LOCAL idle_in_transaction_session_timeout = ", patience.Milliseconds())); err != nil {
+	if _, err := m.to.ExecContext(ctx, fmt.Sprintf(settings, patience.Milliseconds())); err != nil {
 		return err
 	}
 	for i, t := range tables() {

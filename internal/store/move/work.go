@@ -19,7 +19,8 @@ func (m *mover) fitJobs(ctx context.Context, page []*row) error {
 	column := func(name string) []string { return pick(page, func(r *row) string { return r.text(name) }) }
 	taken := map[[2]any]any{}
 	if err := each(ctx, m.to, func(v []any) error { taken[[2]any{v[0], v[1]}] = v[2]; return nil },
-		"SELECT owner, once, id FROM jobs JOIN unnest($1::text[], $2::text[]) AS ours (owner, once) USING (owner, once)", column("owner"), column("once")); err != nil {
+		`SELECT owner, once, (SELECT id FROM jobs WHERE owner = ours.owner AND once = ours.once)
+		FROM unnest($1::text[], $2::text[]) AS ours (owner, once)`, column("owner"), column("once")); err != nil {
 		return err
 	}
 	for _, r := range page {
@@ -57,13 +58,14 @@ func (m *mover) payloads(ctx context.Context, page []*row) error {
 			ids, types, bodies = append(ids, r.text("id")), append(types, r.text("content_type")), append(bodies, body)
 		}
 	}
-	if _, err := m.to.ExecContext(ctx, `INSERT INTO payloads (seq, content_type, body) SELECT seq, content_type, body
-		FROM unnest($1::text[], $2::text[], $3::bytea[]) AS ours (id, content_type, body) JOIN jobs USING (id)`, ids, types, bodies); err != nil {
+	if _, err := m.to.ExecContext(ctx, `INSERT INTO payloads (seq, content_type, body) SELECT (SELECT seq FROM jobs WHERE id = ours.id), content_type, body
+		FROM unnest($1::text[], $2::text[], $3::bytea[]) AS ours (id, content_type, body)`, ids, types, bodies); err != nil {
 		return err
 	}
 	stored := map[any]string{}
 	if err := each(ctx, m.to, func(v []any) error { stored[v[0]] = digest(v[1:]...); return nil },
-		"SELECT id, content_type, encode(sha256(body), 'hex') FROM jobs JOIN payloads USING (seq) WHERE id = ANY($1)", ids); err != nil {
+		`SELECT id, content_type, encode(sha256(body), 'hex') FROM unnest($1::text[]) AS ours (id),
+		LATERAL (SELECT * FROM payloads WHERE seq = (SELECT seq FROM jobs WHERE id = ours.id) LIMIT 1) AS stored`, ids); err != nil {
 		return err
 	}
 	for i, id := range ids {
