@@ -61,7 +61,7 @@ life_of_the_package() {
   echo 'ADMIN_KEY="a key"' >>/etc/drayman/drayman.env
   /usr/sbin/draymanctl check
   /usr/sbin/draymanctl pull "$work/models/chat.gguf"
-  /usr/sbin/draymanctl recipe list >/dev/null
+  /usr/sbin/draymanctl bench show >/dev/null
   test -z "$(find /var/lib/drayman /var/cache/drayman ! -user drayman)"
   dpkg -i "$deb" >/dev/null
   dpkg --remove drayman >/dev/null
