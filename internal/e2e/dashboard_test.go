@@ -70,7 +70,7 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 		t.Errorf("want an interruption and no prompt, got %v", r)
 	}
 
-	b.Go("/ui/") // the history is the server's
+	b.Reload() // the history is the server's
 	b.Shows(labelled("What happened"), "small cut in: summary’s batch request was frozen", "chat cut in: summary’s batch request was paused",
 		"summary was evicted: chat needs 6 GiB", "summary’s batch request resumed after")
 	b.Shows(labelled("Promised and actual time"), "over 1 request.")
@@ -178,7 +178,7 @@ func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
 	b.Shows("#toast", hostile+" is unloaded")
 	s.sound(b)
 
-	b.Go("/ui/") // the key lasts as long as the tab
+	b.Reload() // the key lasts as long as the tab
 	b.Shows(".lane", hostile)
 	for _, url := range b.Requests() {
 		if strings.Contains(url, "cret") {

@@ -35,7 +35,7 @@ type Request struct {
 	Class string `json:"class"`
 	Key   string `json:"key,omitempty"` // its name
 	Job   string `json:"job,omitempty"`
-	// Purpose is "load" or "measurement" for what only asks for a worker, or for the machine.
+	// Purpose is set for what is no inference: "load", a tool's "measurement", or a "utility" such as counting tokens.
 	Purpose string `json:"purpose,omitempty"`
 	Span
 	EtaMs int64  `json:"eta_ms"`          // promised at admission

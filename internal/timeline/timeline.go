@@ -144,9 +144,12 @@ func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
 		ID: e.ID, Model: ask.Model, Class: ask.Class, Key: ask.Key, Job: ask.Job,
 		Span: Span{From: t.at(e.Arrived)}, EtaMs: e.ETA.Milliseconds(), Turns: r.Turns[:0],
 	}
-	if ask.Sole > 0 {
+	switch {
+	case ask.Sole > 0:
 		r.Purpose = "measurement"
-	} else if ask.Kind == "" && ask.PromptTokens == 0 {
+	case ask.Trivial:
+		r.Purpose = "utility"
+	case ask.Kind == "" && ask.PromptTokens == 0:
 		r.Purpose = "load"
 	}
 	t.open[e.ID] = r

@@ -33,8 +33,7 @@ func Open(t testing.TB, origin, path string) *Tab {
 		t.Skip("a browser is slow")
 	}
 	b := &Tab{origin: origin}
-	t.Cleanup(b.report)
-	b.pipe = &pipe{TB: t} // for report, should the start fail
+	t.Cleanup(func() { b.report(t) }) // first, so that it runs after the last event
 	b.pipe = start(t, b.note)
 	target := b.call("Target.createTarget", object{"url": "about:blank"}).Get("targetId").Str
 	b.session = b.call("Target.attachToTarget", object{"targetId": target, "flatten": true}).Get("sessionId").Str
@@ -43,6 +42,7 @@ func Open(t testing.TB, origin, path string) *Tab {
 	}
 	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true})
 	b.Resize(1280, 900)
+	b.Prefer("prefers-reduced-motion", "reduce") // drawing without a GPU is most of a test's work
 	b.Go(path)
 	return b
 }
@@ -68,10 +68,10 @@ func (b *Tab) note(event gjson.Result) {
 // Expect lets errors with one of these texts pass.
 func (b *Tab) Expect(texts ...string) { b.expected = append(b.expected, texts...) }
 
-func (b *Tab) report() {
+func (b *Tab) report(t testing.TB) {
 	for _, problem := range b.problems {
 		if !slices.ContainsFunc(b.expected, func(text string) bool { return strings.Contains(problem, text) }) {
-			b.Errorf("in the browser: %.600s", problem)
+			t.Errorf("in the browser: %.600s", problem)
 		}
 	}
 }
@@ -83,10 +83,17 @@ func (b *Tab) Requests() []string {
 	return slices.Clone(b.requests)
 }
 
-// Go opens a path afresh, as a reload does.
+// Reload returns once the old page is gone.
+func (b *Tab) Reload() {
+	b.Helper()
+	b.Eval("window.old = true")
+	b.call("Page.reload", nil)
+	b.Until("!window.old")
+}
+
+// Go opens a path.
 func (b *Tab) Go(path string) {
 	b.Helper()
-	b.call("Page.navigate", object{"url": "about:blank"})
 	b.call("Page.navigate", object{"url": b.origin + path})
 }
 
@@ -96,7 +103,7 @@ func (b *Tab) Resize(width, height int) {
 	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
 }
 
-// Prefer sets a media feature, such as prefers-color-scheme.
+// Prefer sets a media feature, such as prefers-color-scheme, in place of the last.
 func (b *Tab) Prefer(feature, value string) {
 	b.Helper()
 	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": feature, "value": value}}})
@@ -125,7 +132,7 @@ func (b *Tab) Eval(format string, args ...any) gjson.Result {
 func (b *Tab) Until(format string, args ...any) {
 	b.Helper()
 	params := script("Boolean("+format+")", args)
-	for deadline := time.Now().Add(patience); !b.try("Runtime.evaluate", params).Get("result.result.value").Bool(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !b.try("Runtime.evaluate", params).Get("result.result.value").Bool(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.Fatalf("gave up waiting for %s; the page says:\n%.3000s", params["expression"], b.Eval("document.body.innerText"))
 		}

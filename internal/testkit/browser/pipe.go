@@ -46,7 +46,10 @@ func find(t testing.TB) string {
 func start(t testing.TB, onEvent func(gjson.Result)) *pipe {
 	cmd := exec.Command(find(t), "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run",
 		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions", "--disable-dev-shm-usage",
-		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-startup-window")
+		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-startup-window",
+		// These save work at the start.
+		"--disable-default-apps", "--disable-component-extensions-with-background-pages", "--disable-software-rasterizer", "--in-process-gpu",
+		"--disable-features=PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,SpareRendererForSitePerProcess,OptimizationHints,AutofillServerCommunication,MediaRouter,Translate")
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // it does not start as root otherwise
 	}

@@ -113,13 +113,13 @@ export class Timeline {
     let drawn = 0, rested = 0, width = 0;
     const frame = time => {
       if (signal.aborted) return;
-      requestAnimationFrame(frame);
+      setTimeout(() => requestAnimationFrame(frame), 30); // asking for every frame would keep the browser busy
       if (readPalette() || width !== this.axis.clientWidth) {
         this.swatches.forEach(s => s.paint(new Pen(s.canvas, 26, 14), { x: 1, y: 1, w: 24, h: 12 }));
         this.#stale = true;
       }
       width = this.axis.clientWidth;
-      const moved = !this.#paused && !calm.matches && time - drawn > Math.max(this.#span / width, 30);
+      const moved = !this.#paused && !calm.matches && time - drawn > this.#span / width;
       if (width <= ahead || time < rested || !(this.#stale || moved)) return;
       const began = performance.now();
       this.#draw(width);
