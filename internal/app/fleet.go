@@ -167,14 +167,6 @@ func (s *server) fleetMetrics() *metrics.Fleet {
 // draining reports whether this node is to take no new work from the fleet.
 func (s *server) draining() bool { return s.member.fleet != nil && s.member.fleet.Draining() }
 
-// holders returns, from memory, the other nodes that are alive, are not drained, and serve the model.
-func (s *server) holders(model string) []fleet.Holder {
-	if s.member.fleet == nil {
-		return nil
-	}
-	return s.member.fleet.Holders(model)
-}
-
 // fleetConfig is the configuration with every node's models in it, those of stopped nodes too. It is for
 // accepting work that another node may do; s.config has the models that this node can run. In a route,
 // Exchange.FleetConfig is the same.

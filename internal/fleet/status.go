@@ -94,11 +94,3 @@ type Model struct {
 	// Refuses says that waiting would not help: the model never fits, or lacks its engine.
 	Refuses bool `json:"refuses,omitempty"`
 }
-
-// Holder is another node that takes work for a model.
-type Holder struct {
-	Node   string
-	Loaded bool
-	Slots  int
-	Busy   int // its requests for the model that run or wait
-}

@@ -232,19 +232,6 @@ func (m *Member) OwnModel(name string) (model Model, run time.Duration) {
 
 func fromMs(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
-// Holders returns, by name, the other nodes that are alive, are not drained, and can serve the model.
-func (m *Member) Holders(model string) (holders []Holder) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	now := time.Now()
-	for _, p := range m.sorted() {
-		if f, ok := p.models[model]; ok && p.takesWork(now) && !f.Refuses {
-			holders = append(holders, Holder{Node: p.name, Loaded: f.Loaded, Slots: f.Slots, Busy: f.Running + f.Waiting})
-		}
-	}
-	return holders
-}
-
 // Describe returns a model as the other nodes that take work have it, from one that holds it if any does.
 func (m *Member) Describe(model string) (best Model, found bool) {
 	m.mu.RLock()
