@@ -112,3 +112,12 @@ func TestDashboardDrainsANode(t *testing.T) {
 	front.awaitNode(back, "serving")
 	b.Shows("main", "2 of 2 nodes serving")
 }
+
+func TestDashboardPagesReadTheFleetsStore(t *testing.T) {
+	n := newNodes(t, "only")[0]
+	n.join(n.models(script{}, nil, "a"), nil)
+	n.storeCampaign()
+	for page, want := range map[string]string{"campaigns": "org/model", "bench": `"runs":[]`, "recipes": "gpt-oss"} {
+		n.contains(n.get("/drayman/v1/dashboard/pages/"+page, nil).body, want)
+	}
+}
