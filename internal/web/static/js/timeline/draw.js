@@ -41,6 +41,8 @@ export function drawLane(canvas, view, { items, height }, cuts, chosen) {
     pen.line(band.x, 0, band.x, height, tone(by.class), 0.55);
   }
   for (const item of items) painters[item.kind](pen, item, (from, to) => boxOf(view, item, from, to), view);
+  const crowd = items.find(item => item.kind === 'crowd');
+  if (crowd) pen.label(boxOf(view, crowd, crowd.from), 'ink', `up to ${crowd.peak.toLocaleString('en')} more a second`, `+${crowd.peak}`);
   pen.line(now, 0, now, height, 'dim', 0.8);
   if (chosen) {
     const { x, y, w, h } = boxOf(view, chosen, chosen.from, chosen.record.to);
@@ -103,7 +105,6 @@ function paintCrowd(pen, { record: c, peak }, box) {
     const tall = Math.max(h * n / peak, 2);
     if (n > 0) pen.fill({ x, y: y + h - tall, w: Math.max(w - 1, 1), h: tall }, colour, alpha, 1);
   }
-  pen.label({ x, y, w, h }, 'ink', `+${c.count}`);
 }
 
 // legend has a name and a way to draw each entry.
