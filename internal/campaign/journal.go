@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strconv"
 	"strings"
 	"time"
@@ -76,14 +77,10 @@ type Imported struct {
 // them and a torn last line, and with skipBad over any line that is no intent.
 func (s Store) Import(ctx context.Context, campaign, name string, r io.Reader, skipBad bool) (Imported, error) {
 	result := Imported{Warnings: []string{}}
-	// Not textfile.ReadFrom, which would refuse a last line that is torn within a character.
-	data, err := io.ReadAll(io.LimitReader(r, maxJournal+1))
+	data, err := journalText(name, r)
 	if err != nil {
 		return result, err
-	} else if len(data) > maxJournal {
-		return result, fmt.Errorf("%s is larger than 512 MiB: split it at a line, and import each part", name)
 	}
-	data = textfile.Plain(data)
 	// The first pass finds every fault before the store is locked.
 	if result.Intents, result.Warnings, err = readJournal(ctx, name, data, skipBad, func(Intent) {}); err != nil {
 		return result, err
@@ -93,6 +90,27 @@ func (s Store) Import(ctx context.Context, campaign, name string, r io.Reader, s
 		return err
 	})
 	return result, err
+}
+
+// journalText is not textfile.ReadFrom, which would refuse a last line that is torn within a character.
+func journalText(name string, r io.Reader) ([]byte, error) {
+	tooLarge := fmt.Errorf("%s is larger than 512 MiB: split it at a line, and import each part", name)
+	if f, ok := r.(fs.File); ok {
+		if info, err := f.Stat(); err == nil && info.Size() > maxJournal {
+			return nil, tooLarge
+		}
+	}
+	data, err := io.ReadAll(io.LimitReader(r, maxJournal+1))
+	if err != nil {
+		return nil, err
+	} else if len(data) > maxJournal {
+		return nil, tooLarge
+	}
+	data = textfile.Plain(data)
+	if rest, ok := bytes.CutPrefix(bytes.TrimSpace(data), []byte("[")); ok && bytes.HasPrefix(bytes.TrimSpace(rest), []byte("{")) {
+		return nil, fmt.Errorf("%s is one JSON list, and a journal has one object on each line: convert it with `jq -c '.[]'`", name)
+	}
+	return data, nil
 }
 
 func readJournal(ctx context.Context, name string, data []byte, skipBad bool, put func(Intent)) (intents int, warnings []string, _ error) {
@@ -144,8 +162,12 @@ func decodeLine(text []byte) (l line, err error) {
 		return l, fmt.Errorf("the line is cut short (%w); a journal has each intent on one line", err)
 	case mistyped && wrong.Field != "":
 		return l, fmt.Errorf("%s cannot be a JSON %s", wrong.Field, wrong.Value)
-	case err != nil, d.InputOffset() < int64(len(text)):
-		return l, errors.New("the line is not one JSON object")
+	case mistyped:
+		return l, fmt.Errorf("the line is not one JSON object, but a JSON %s", wrong.Value)
+	case err != nil:
+		return l, fmt.Errorf("the line is not one JSON object: %w", err)
+	case d.InputOffset() < int64(len(text)):
+		return l, fmt.Errorf("the line is not one JSON object: %.20q follows its end", text[d.InputOffset():])
 	case !utf8.Valid(text):
 		return l, textfile.ErrEncoding
 	case l.Own != nil && l.Own.Version != 1:

@@ -117,7 +117,7 @@ func salvage(path string, nested bool, keys ...string) (*decoder, *node, error) 
 		for i, line := range d.lines {
 			key, _, _ := strings.Cut(line, ":")
 			below := line == "" || line[0] == ' ' || line[0] == '#'
-			if keep = slices.Contains(keys, key) || keep && nested && below; keep {
+			if keep = !below && slices.Contains(keys, meant(key, keys)) || keep && nested && below; keep {
 				lines[i] = line
 			}
 		}

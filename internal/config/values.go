@@ -63,9 +63,13 @@ type field struct {
 // fields maps each key that a mapping may have to what reads it.
 type fields map[string]func(field)
 
-// read hands each entry to its reader. A key without a value counts as not set.
+// read hands each entry to its reader, and leaves its key in the reader's spelling. A key without a value
+// counts as not set.
 func (d *decoder) read(entries []entry, readers fields, where string) {
 	for _, e := range entries {
+		if readers[e.key.text] == nil {
+			d.respell(e.key, entries, names(readers))
+		}
 		if read, ok := readers[e.key.text]; !ok {
 			d.fail(e.key.position, "unknown key %.40q %s%s", e.key.text, where, d.keyHint(e.key.text, names(readers)))
 		} else if e.value.shape != null {
@@ -74,16 +78,28 @@ func (d *decoder) read(entries []entry, readers fields, where string) {
 	}
 }
 
+// respell gives a key the spelling of the known one that is like it.
+func (d *decoder) respell(key *node, entries []entry, known []string) {
+	name := meant(key.text, known)
+	if name == key.text {
+		return
+	}
+	if i := slices.IndexFunc(entries, func(e entry) bool { return e.key.text == name }); i >= 0 {
+		d.fail(key.position, "%.60q is also set on line %d, as %s: keep one of the two", key.text, entries[i].key.line, name)
+	}
+	key.text = name
+}
+
 // keyHint also knows what other servers call the same thing.
 func (d *decoder) keyHint(key string, known []string) string {
-	meant := map[string]string{
+	ours := map[string]string{
 		"ttl": "unload_after", "keep_alive": "unload_after", "proxy": "url", "command": "cmd", "cmdStop": "stop",
 		"checkEndpoint": "ready", "model": "source", "path": "source", "ctx_size": "context", "n_ctx": "context",
 		"parallel": "slots", "mmproj": "projector", "alias": "aliases", "environment": "env", "port": "listen",
 		"host": "listen", "api_key": "api_key_env", "api_keys": "keys", "secret": "env", "key": "env",
 	}[key]
-	if slices.Contains(known, meant) {
-		key = meant
+	if slices.Contains(known, ours) {
+		key = ours
 	}
 	return d.hint(key, known)
 }
@@ -141,6 +157,9 @@ func (d *decoder) text(f field) string {
 
 func (d *decoder) oneOf(f field, what string, choices []string) string {
 	text := d.text(f)
+	if text != "" {
+		text = meant(text, choices)
+	}
 	if text != "" && !slices.Contains(choices, text) {
 		d.fail(f.position, "unknown %s %.40q%s", what, text, d.hint(text, choices))
 	}
@@ -217,13 +236,16 @@ func (d *decoder) pools(f field, leastRAM int64) size.Pools {
 	}
 	pools := size.Pools{}
 	for _, e := range f.entries {
-		name, least := e.key.text, int64(0)
+		name, least := strings.ToLower(e.key.text), int64(0)
 		index, _ := strconv.Atoi(strings.TrimPrefix(name, "gpu"))
 		if name == size.RAM {
 			least = leastRAM
 		} else if index < 0 || name != size.GPU(index) {
 			d.fail(e.key.position, "unknown pool %.40q: the pools are ram, gpu0, gpu1 and so on", name)
 			continue
+		}
+		if _, twice := pools[name]; twice {
+			d.fail(e.key.position, "the pool %s is already set: keep one of the two", name)
 		}
 		pools[name] = d.bytes(field{e.value, name}, least)
 	}

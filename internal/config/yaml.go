@@ -15,15 +15,6 @@ import (
 	"drayman/internal/textfile"
 )
 
-// Limits on a file. The parser's work grows with the square of the depth and of the number of entries.
-const (
-	maxFile     = 1 << 20
-	maxTokens   = 60_000
-	maxDepth    = 64
-	maxExpanded = 4 << 20 // rough bytes, once every alias is written out
-	nodeWeight  = 16
-)
-
 type shape int
 
 const (
@@ -50,16 +41,18 @@ type node struct {
 
 type entry struct{ key, value *node }
 
-// find returns the zero entry if n is nil or lacks the key.
-func (n *node) find(key string) entry {
+// find returns the zero entry if n is nil or lacks the key in any spelling.
+func (n *node) find(key string) (near entry) {
 	if n != nil {
 		for _, e := range n.entries {
 			if e.key.text == key {
 				return e
+			} else if near.key == nil && alike(e.key.text, key) {
+				near = e
 			}
 		}
 	}
-	return entry{}
+	return near
 }
 
 // place returns the position of the last of the keys that is there.
@@ -96,6 +89,9 @@ func (d *decoder) document(data []byte) (root *node) {
 			d.lines = nil
 			d.fail(position{i + 1, 1}, "%v", textfile.ErrEncoding)
 			return nil
+		} else if strings.Count(line, "\t") > maxTabs {
+			d.fail(position{i + 1, 1}, "the line has more than %d tabs: write them as \\t, in double quotes", maxTabs)
+			return nil
 		}
 	}
 	// A fault in the parser must not take a running server down with a reload.
@@ -131,31 +127,6 @@ func (d *decoder) document(data []byte) (root *node) {
 	return root
 }
 
-func (d *decoder) withinLimits(tokens token.Tokens) bool {
-	if len(tokens) > maxTokens {
-		d.fail(position{1, 1}, "the file has too many entries: the limit is %d YAML tokens", maxTokens)
-		return false
-	}
-	depth, run := 0, 0
-	for _, t := range tokens {
-		run++
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			depth++
-		case token.SequenceEndType, token.MappingEndType:
-			depth, run = max(0, depth-1), 0
-		case token.SequenceEntryType, token.MappingKeyType:
-		default:
-			run = 0
-		}
-		if max(depth, run) > maxDepth {
-			d.fail(positionOf(t), "nested more than %d levels deep", maxDepth)
-			return false
-		}
-	}
-	return true
-}
-
 // syntax reports the parser's error, with the cure where the cause is a common one.
 func (d *decoder) syntax(err error) {
 	at, message := position{1, 1}, "not valid YAML"
@@ -175,12 +146,19 @@ func (d *decoder) syntax(err error) {
 			return
 		}
 	}
-	if at.line <= len(d.lines) && strings.Contains(d.lines[at.line-1], "${") {
+	if n := slices.IndexFunc(d.lines, hasContent); n >= 0 && at.line <= n+1 && !strings.ContainsAny(d.lines[n], ":[{") {
+		at, message = position{n + 1, 1}, "not valid YAML: this line is not `key: value` (if it is a title, put # before it)"
+	} else if at.line <= len(d.lines) && strings.Contains(d.lines[at.line-1], "${") {
 		message += ` (inside [ ] or { }, put quotes around "${PORT}")`
 	} else {
 		message += " (check the indentation, and put quotes around text that has : # { or [ in it)"
 	}
 	d.fail(at, "%s", message)
+}
+
+func hasContent(line string) bool {
+	line = strings.TrimSpace(line)
+	return line != "" && line[0] != '#' && line != "---"
 }
 
 // convert turns the parser's tree into nodes. An empty value takes the position near.

@@ -28,6 +28,7 @@ const (
 var (
 	jsonStart   = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
 	danglingKey = regexp.MustCompile(`^[\s-]*[\w-]+: *$`)
+	listItem    = regexp.MustCompile(`(?m)^\s*-(\s|$)`) // in a title, it is a row that lost its colon
 	fence       = regexp.MustCompile("(?m)^```\\w* *$") // around text that was copied from Markdown
 	anyKey      = regexp.MustCompile(`\b(model|config_path|` + versionKey + `)["']?:`)
 )
@@ -100,6 +101,9 @@ func (s Source) places(file, configPath string) [][2]string {
 // parse reads the text of a file.
 func (c Catalog) parse(name string, text []byte) ([]Recipe, []string, error) {
 	text = fence.ReplaceAll(text, nil)
+	if rows := textfile.Untitled(text, ":[{"); flatForm.Match(rows) && !listItem.Match(text[:len(text)-len(bytes.TrimLeft(rows, "\n"))]) {
+		text = rows
+	}
 	if jsonStart.Match(text) { // YAML takes JSON too, but says less of what is wrong with it
 		if err := textfile.DecodeJSON(name, text, new(json.RawMessage)); err != nil {
 			return nil, nil, err

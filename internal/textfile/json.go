@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"strconv"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 // MaxDepth is how deeply JSON may nest.
 const MaxDepth = 64
+
+// widest leaves the depth to walk, which knows the place.
+var widest = Extent{Depth: math.MaxInt, Groups: 1_000_000, Values: 10_000_000}
 
 // ErrTruncated says that JSON stops before it is complete.
 var ErrTruncated = errors.New("the file ends too soon: it was truncated, so copy or write it again")
@@ -27,9 +31,12 @@ func ReadJSON(path string, limit int64, into any) error {
 	return DecodeJSON(path, text, into)
 }
 
-// DecodeJSON is json.Unmarshal that also refuses a repeated key and deep nesting, and whose error is
-// an *Error. Fields that into lacks are passed over. After an error, into may be partly filled.
+// DecodeJSON is json.Unmarshal that also refuses a repeated key, deep nesting and millions of values,
+// and whose error is an *Error. Fields that into lacks are passed over. After an error, into may be partly filled.
 func DecodeJSON(name string, text []byte, into any) error {
+	if err := widest.Check(text); err != nil {
+		return &Error{File: name, Err: fmt.Errorf("%w: check that it is the right file", err)}
+	}
 	if err := walk(name, text, func(value) bool { return true }); err != nil {
 		return err
 	}

@@ -111,8 +111,8 @@ func firstInvalid(text []byte) (offset int) {
 	return offset
 }
 
-// Plain returns data with line feeds and no byte order mark, and turns UTF-16 into UTF-8. It leaves
-// bytes that are not text as they are, for the caller to refuse.
+// Plain returns data with line feeds, no byte order mark and no Markdown fence around it, and turns UTF-16
+// into UTF-8. It leaves bytes that are not text as they are, for the caller to refuse.
 func Plain(data []byte) []byte {
 	if order, ok := utf16Order(data); ok {
 		if decoded, _, err := transform.Bytes(unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), data); err == nil {
@@ -120,10 +120,12 @@ func Plain(data []byte) []byte {
 		}
 	}
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if bytes.IndexByte(data, '\r') < 0 {
-		return data
+	for _, ending := range []string{"\r\n", "\r"} {
+		if bytes.IndexByte(data, '\r') >= 0 {
+			data = bytes.ReplaceAll(data, []byte(ending), []byte("\n"))
+		}
 	}
-	return bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	return unfenced(data)
 }
 
 // utf16Order goes by the byte order mark, or else by the zero byte of a first character that is ASCII.

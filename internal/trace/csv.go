@@ -13,10 +13,16 @@ import (
 	"strings"
 	"sync"
 	"unicode"
+
+	"drayman/internal/textfile"
 )
 
-// titleLines is how far down the header may be.
-const titleLines = 20
+const (
+	// titleLines is how far down the header may be.
+	titleLines = textfile.TitleLines
+	// maxRow bounds the cells of a row, each of which costs some forty bytes.
+	maxRow = 1 << 20
+)
 
 type column int
 
@@ -61,17 +67,41 @@ func letter(r rune) rune {
 // table is a CSV file whose header has been read.
 type table struct {
 	*csv.Reader
+	in     *rationed
 	header []string
 	index  map[column]int
 	twice  string // a column that the header has more than once
 }
 
+// rationed ends a row that is longer than maxRow.
+type rationed struct {
+	*bytes.Reader
+	left int
+}
+
+var errLongRow = fmt.Errorf("a row is longer than %d MiB; look for a quote that is never closed", maxRow>>20)
+
+func (r *rationed) Read(p []byte) (int, error) {
+	if r.left < 0 {
+		return 0, errLongRow
+	}
+	n, err := r.Reader.Read(p)
+	r.left -= n
+	return n, err
+}
+
+func (t *table) row() ([]string, error) {
+	t.in.left = maxRow
+	return t.Read()
+}
+
 func findHeader(data []byte) (*table, error) {
 	for _, separator := range ",;\t|" {
-		t := &table{Reader: csv.NewReader(bytes.NewReader(data))}
+		in := &rationed{Reader: bytes.NewReader(data)}
+		t := &table{Reader: csv.NewReader(in), in: in}
 		t.Comma, t.FieldsPerRecord, t.LazyQuotes, t.TrimLeadingSpace = separator, -1, true, separator != '\t'
 		for range titleLines {
-			cells, err := t.Read()
+			cells, err := t.row()
 			if err != nil {
 				break
 			}
@@ -125,10 +155,12 @@ func parseCSV(data []byte) ([]Arrival, error) {
 	var arrivals []Arrival
 	var stamps []stamp
 	for {
-		cells, err := t.Read()
+		cells, err := t.row()
 		switch {
 		case errors.Is(err, io.EOF):
 			return arrivals, setTimes(arrivals, stamps)
+		case errors.Is(err, errLongRow):
+			return nil, fmt.Errorf("line %d: %w", t.line(), err)
 		case err != nil:
 			return nil, err
 		case blank(cells) || slices.Equal(cells, t.header):

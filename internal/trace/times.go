@@ -106,7 +106,9 @@ func readLayouts(stamps []stamp, localDates ...string) ([]time.Time, error) {
 		if i < 0 {
 			return times, s.unreadable()
 		}
-		layouts[0], layouts[i] = layouts[i], layouts[0] // the next row is surely spelled the same
+		found := layouts[i] // comes first from now on, since a file has few spellings
+		copy(layouts[1:], layouts[:i])
+		layouts[0] = found
 		times = append(times, at)
 	}
 	return times, nil

@@ -31,6 +31,7 @@ func Read(path string) (*Result, error) {
 }
 
 func parse(name string, text []byte) (*Result, error) {
+	text = textfile.UntitledJSON(text)
 	if err := textfile.DecodeJSON(name, text, new(json.RawMessage)); err != nil {
 		return nil, err
 	}

@@ -39,6 +39,7 @@ func Parse(name string, text []byte) (*Receipt, error) {
 		OK     *bool
 		Error  any
 	}
+	text = textfile.UntitledJSON(text)
 	if err := textfile.DecodeJSON(name, text, &head); err != nil {
 		return nil, err
 	}
