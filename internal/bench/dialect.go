@@ -2,6 +2,7 @@ package bench
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -21,7 +22,7 @@ const (
 // take reads a whole reply or one chunk, whose text is under holder, and reports whether it had any output.
 func (c *call) take(data []byte, holder string) (generated bool, err error) {
 	reply := gjson.ParseBytes(data)
-	if !gjson.ValidBytes(data) || reply.Get("error").Type != gjson.Null {
+	if !json.Valid(data) || reply.Get("error").Type != gjson.Null {
 		return false, fmt.Errorf("error in a 200 reply: %s", Complaint(data))
 	}
 	delivered, bytes := c.Delivered, c.bytes

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -38,7 +39,7 @@ func Refuse(status int, code reason.Code, format string, args ...any) *Refusal {
 func refusalOf(status int, body []byte) *Refusal {
 	r := &Refusal{Status: status, Reason: &reason.Error{Code: reason.WorkerError}}
 	text := strings.TrimSpace(string(body))
-	if root := gjson.Parse(text); root.IsObject() && gjson.Valid(text) {
+	if root := gjson.Parse(text); root.IsObject() && json.Valid([]byte(text)) {
 		inner := root.Get("error")
 		if inner.IsObject() {
 			r.Detail = inner.Raw

@@ -199,7 +199,7 @@ func (s *Server) window() int { return cmp.Or(s.Context, assumedContext) }
 // ask makes an untimed request: a POST if it has a body.
 func (s *Server) ask(ctx context.Context, path string, body any) (gjson.Result, error) {
 	reply, err := s.fetch(ctx, path, body)
-	if err == nil && !gjson.ValidBytes(reply) {
+	if err == nil && !json.Valid(reply) {
 		return gjson.Result{}, &refusal{http.StatusNotFound, path, "its reply is not JSON"}
 	}
 	return gjson.ParseBytes(reply), err

@@ -145,7 +145,7 @@ func (t *Target) call(ctx context.Context, method, route string, body []byte) (a
 		return answer{}, err
 	}
 	a := answer{status: res.StatusCode, body: t.scrub(string(data))}
-	if a.message = a.body; gjson.ValidBytes(data) {
+	if a.message = a.body; json.Valid(data) {
 		reply := gjson.ParseBytes(data)
 		a.code, a.data, a.message = reply.Get("code"), reply.Get("data"), cmp.Or(t.scrub(reply.Get("message").String()), a.body)
 	}

@@ -1,6 +1,7 @@
 package llamacpp
 
 import (
+	"encoding/json"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -113,7 +114,7 @@ func (m *message) reply(gjson.Result) []byte {
 			continue
 		}
 		input := strings.TrimSpace(gjson.ParseBytes(block.field("partial_json").raw).Str)
-		if !gjson.Valid(input) {
+		if !json.Valid([]byte(input)) {
 			input = "{}" // the token limit cut the arguments short
 		}
 		block.remove("partial_json")
