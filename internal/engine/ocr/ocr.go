@@ -28,6 +28,7 @@ const (
 	LongestSide                 = 4000
 
 	mostPixels = 64 << 20
+	mostSide   = 32767 // Tesseract's own limit
 	mostPages  = 200
 )
 
@@ -133,9 +134,10 @@ func parse(r *http.Request) (d document, err error) {
 		if d.pdf = bytes.Contains(d.file[:min(len(d.file), 1024)], []byte("%PDF-")); !d.pdf {
 			return d, kit.Unreadable("the file is not a whole PNG, JPEG or PDF; convert it to one of these")
 		}
-	} else if int64(picture.Width)*int64(picture.Height) > mostPixels {
+	} else if int64(picture.Width)*int64(picture.Height) > mostPixels || max(picture.Width, picture.Height) > mostSide {
 		return d, kit.Refuse(http.StatusRequestEntityTooLarge, "ocr_layout_limit_exceeded",
-			"ocr_layout_limit_exceeded: the image has %d by %d pixels; scale it to at most %d megapixels", picture.Width, picture.Height, mostPixels>>20)
+			"ocr_layout_limit_exceeded: the image has %d by %d pixels; scale it to at most %d megapixels, and %d pixels a side",
+			picture.Width, picture.Height, mostPixels>>20, mostSide)
 	}
 	return d, nil
 }

@@ -27,6 +27,20 @@ def picture(request: dict[str, Any]) -> tuple[Image.Image, int]:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB"), 1
 
 
+def squarer(image: Image.Image, longest: int) -> tuple[Image.Image, float]:
+    """Puts a strip on a wider sheet, and returns its scale there.
+
+    The detector enlarges the shorter side to 736 pixels, which makes gigabytes of a strip.
+    """
+    if image.height <= 4 * image.width and image.width <= 50 * image.height:
+        return image, 1.0
+    scale = min(1.0, longest / max(image.size))
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    sheet = Image.new("RGB", (max(width, height // 4), max(height, width // 50)), "white")
+    sheet.paste(image.resize((width, height)))
+    return sheet, scale
+
+
 def read(engine: RapidOCR, request: dict[str, Any]) -> dict[str, Any]:
     try:
         image, pages = picture(request)
@@ -34,10 +48,11 @@ def read(engine: RapidOCR, request: dict[str, Any]) -> dict[str, Any]:
         message = f"the file cannot be read ({error}); send a whole one, without a password"
         return {"refusal": {"status": 415, "code": "unsupported_payload", "message": message}}
     recognize = not request["detect"]
-    found: Any = engine(image, use_det=True, use_cls=recognize, use_rec=recognize)
+    sheet, scale = squarer(image, request["longest"])
+    found: Any = engine(sheet, use_det=True, use_cls=recognize, use_rec=recognize)
     lines = []
     for i, corners in enumerate([] if found.boxes is None else found.boxes):
-        (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0)
+        (left, top), (right, bottom) = corners.min(axis=0) / scale, corners.max(axis=0) / scale
         box = {"x": int(left), "y": int(top), "w": int(right - left), "h": int(bottom - top)}
         text = found.txts[i] if recognize else ""
         lines.append({"text": text, "confidence": round(float(found.scores[i]), 4), "bbox": box})

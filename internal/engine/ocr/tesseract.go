@@ -89,7 +89,8 @@ func (t tesseract) draw(ctx context.Context, d document, page int) (picture []by
 		return nil, 0, kit.Unreadable("the PDF cannot be read; send a whole one, without a password")
 	}
 	dpi := min(float64(d.dpi), LongestSide*72/max(slices.Max(sides), 1))
-	picture, err = pipe(ctx, d.file, render, append(only, "-gray", "-r", strconv.FormatFloat(dpi, 'f', 3, 64), "-")...)
+	// The size is that of the crop box. Without -cropbox the whole medium is drawn, however large.
+	picture, err = pipe(ctx, d.file, render, append(only, "-gray", "-cropbox", "-r", strconv.FormatFloat(dpi, 'f', 3, 64), "-")...)
 	return picture, int(count[0]), err
 }
 

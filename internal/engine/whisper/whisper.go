@@ -27,7 +27,7 @@ import (
 
 const (
 	rate = 16000
-	// longest is the most seconds of sound that ffmpeg unpacks.
+	// longest is the most seconds of sound in a recording.
 	longest = 4 * 60 * 60
 )
 
@@ -108,7 +108,14 @@ func handler(worker kit.Worker, task ...string) kit.Handler {
 
 // playable returns the file in a form that whisper-cli reads: WAV, MP3, FLAC or Ogg Vorbis.
 func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
+	tooLong := kit.Refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the recording is longer than %d hours; split it", longest/3600)
+	if audio.StatedSeconds(file) > longest {
+		return nil, tooLong
+	}
 	if clip, err := audio.ReadWAV(file); err == nil {
+		if clip.Millis() > longest*1000 {
+			return nil, tooLong
+		}
 		return clip.Resample(rate).WAV(), nil // which mends a header that was written to a pipe
 	}
 	head := file[:min(len(file), 64)]
@@ -123,7 +130,7 @@ func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
 	if err != nil {
 		return nil, kit.Unreadable("the file has no sound that ffmpeg can read; send a whole recording")
 	} else if len(pcm) > 2*rate*longest {
-		return nil, kit.Refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the recording is longer than %d hours; split it", longest/3600)
+		return nil, tooLong
 	}
 	return audio.FromPCM(pcm, rate).WAV(), nil
 }
