@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"drayman/internal/config"
@@ -60,7 +61,8 @@ type handler struct {
 	Options
 	started  time.Time
 	patience time.Duration
-	control  bool // whoever can reach it owns the server
+	control  bool         // whoever can reach it owns the server
+	held     atomic.Int64 // bytes of large bodies
 }
 
 // New returns the handler of every route.
@@ -113,7 +115,8 @@ func trace(w http.ResponseWriter, r *http.Request) traceparent.Value {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r)}
+	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r), share: share{all: &h.held}}
+	defer out.share.release()
 	if r.ContentLength != 0 {
 		out.awaitBody() // the server reads a refused request's body too
 	}

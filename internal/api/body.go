@@ -21,7 +21,14 @@ const trustedLength = 2 << 20
 // readBody reads the whole body.
 func readBody(out *reply, r *http.Request, limit int64) (body []byte, err error) {
 	err = streamBody(out, r, limit, "send less, or raise `max_body`", func(in io.Reader) error {
-		buf := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+bytes.MinRead))
+		if r.ContentLength < 0 || r.ContentLength > freeBytes || r.Header["Content-Encoding"] != nil {
+			in = &countedReader{r: in, share: &out.share, limit: max(heldBytes, heldBodies*limit)}
+		}
+		if r.ContentLength < 0 || r.ContentLength > trustedLength || r.Header["Content-Encoding"] != nil {
+			body, err = io.ReadAll(in) // which, unlike a buffer that doubles, holds little more than it has read
+			return err
+		}
+		buf := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead))
 		_, err := buf.ReadFrom(in)
 		body = buf.Bytes()
 		return err
@@ -37,7 +44,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 	if r.ContentLength > limit {
 		return tooLarge()
 	}
-	var raw io.Reader = patientReader{http.MaxBytesReader(out.w, r.Body, limit), out}
+	var raw io.Reader = &patientReader{r: http.MaxBytesReader(out.w, r.Body, limit), out: out}
 	var body faultReader
 	switch coding := strings.ToLower(r.Header.Get("Content-Encoding")); coding {
 	case "", "identity":
@@ -58,7 +65,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 	case over:
 		return tooLarge()
 	case errors.Is(body.err, os.ErrDeadlineExceeded):
-		return Refuse(http.StatusRequestTimeout, reason.BadRequest, "no more of the request's body came for %s", out.patience)
+		return Refuse(http.StatusRequestTimeout, reason.BadRequest, "the request's body stopped, or came at less than %s in %s", size.Format(writeStep), out.patience)
 	case body.err != nil:
 		return reason.New(reason.BadRequest, "the request's body cannot be read: %v", body.err)
 	case err != nil:
@@ -82,19 +89,28 @@ func (f *faultReader) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// patientReader lets a slow upload take its time, for as long as it moves.
+// patientReader lets a slow upload take its time, but not a trickle that would hold its memory for ever.
 type patientReader struct {
 	r   io.Reader
 	out *reply
+	due int // bytes, before the deadline moves
 }
 
-func (p patientReader) Read(b []byte) (int, error) {
-	p.out.awaitBody()
-	return p.r.Read(b)
+func (p *patientReader) Read(b []byte) (int, error) {
+	if p.due <= 0 {
+		p.out.awaitBody()
+		p.due = writeStep
+	}
+	n, err := p.r.Read(b)
+	p.due -= n
+	return n, err
 }
 
 // Decode reads a JSON object into a struct. Its errors are fit for the caller.
 func Decode(body []byte, into any) error {
+	if err := CheckJSON(body); err != nil {
+		return err
+	}
 	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		return reason.New(reason.BadRequest, "%q cannot be a JSON %s", strings.ToLower(wrong.Field), wrong.Value)

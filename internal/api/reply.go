@@ -17,7 +17,7 @@ import (
 
 const (
 	etaHeader = "X-Drayman-Eta-Ms"
-	// writeStep is how much a client must read within the handler's patience.
+	// writeStep is how much a client must read, or send, within the handler's patience.
 	writeStep = 64 << 10
 )
 
@@ -28,6 +28,7 @@ type reply struct {
 	patience time.Duration
 	form     errorForm
 	model    string // for the log
+	share    share
 
 	begun, streams bool
 	events         int

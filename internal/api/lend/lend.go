@@ -166,6 +166,9 @@ func decode(x *api.Exchange, into any) error {
 	if err != nil {
 		return err
 	}
+	if err := api.CheckJSON(body); err != nil {
+		return err
+	}
 	if err := json.Unmarshal(body, into); err != nil {
 		return reason.New(reason.BadRequest, "the request's body is not what %.80q takes: %v", x.Path, err)
 	}

@@ -172,6 +172,9 @@ func decode(x *api.Exchange, into any) error {
 	if body = bytes.TrimSpace(textfile.Plain(body)); len(body) == 0 {
 		return badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
 	}
+	if err := api.CheckJSON(body); err != nil {
+		return err
+	}
 	err = json.Unmarshal(body, into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		// Go's names of embedded structs, which are no part of the request, are in the path too.

@@ -1,0 +1,65 @@
+package api
+
+import (
+	"io"
+	"sync/atomic"
+	"time"
+
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/size"
+	"drayman/internal/textfile"
+)
+
+const (
+	// All bodies in memory together may have this much, or so many times `max_body` if that is more.
+	heldBytes, heldBodies = size.GiB, 4
+	// freeBytes of each body are not counted, so that ordinary requests pass whatever others hold.
+	freeBytes = 256 * size.KiB
+
+	maxGroups, maxValues = 200_000, 2_000_000
+)
+
+// CheckJSON refuses a body that would take far more memory decoded than it does as text.
+func CheckJSON(body []byte) error {
+	if err := (textfile.Extent{Depth: rawjson.MaxDepth, Groups: maxGroups, Values: maxValues}).Check(body); err != nil {
+		return reason.New(reason.BadRequest, "%v; send less in one request", err)
+	}
+	return nil
+}
+
+// share is one request's part of the memory for bodies. It is taken as bytes arrive, and not as they are
+// promised, and is held until the request ends.
+type share struct {
+	all *atomic.Int64
+	own int64
+}
+
+func (s *share) release() {
+	if s.own > 0 {
+		s.all.Add(-s.own)
+		s.own = 0
+	}
+}
+
+// countedReader stops a body once all of them together pass the limit.
+type countedReader struct {
+	r           io.Reader
+	share       *share
+	read, limit int64
+}
+
+func (c *countedReader) Read(b []byte) (int, error) {
+	n, err := c.r.Read(b)
+	c.read += int64(n)
+	if more := c.read - freeBytes - c.share.own; more > 0 {
+		if c.share.own += more; c.share.all.Add(more) > c.limit {
+			c.share.release() // at once, so that the others can finish
+			return n, &reason.Error{
+				Code: reason.QueueFull, RetryAfter: time.Second,
+				Message: "the large requests under way hold " + size.Format(c.limit) + " together; send fewer at once, or as jobs",
+			}
+		}
+	}
+	return n, err
+}
