@@ -37,10 +37,10 @@ func parse(name string, text []byte) (*Result, error) {
 	}
 	c := checker{name, text}
 	doc := gjson.ParseBytes(text)
-	switch protocol := doc.Get("protocol"); {
+	switch protocol := member(doc, "protocol"); {
 	case protocol.Exists() && !knownProtocol.MatchString(protocol.Str):
 		return nil, c.fault("protocol", "drayman reads %q, not %.60s", Protocol, protocol.Raw)
-	case !protocol.Exists() && (!doc.Get("prefill").IsObject() || !doc.Get("status").Exists()):
+	case !protocol.Exists() && (!member(doc, "prefill").IsObject() || !member(doc, "status").Exists()):
 		return nil, c.fault("", "this is not the result of a sweep: it has no `protocol`; name a file that `bench run --out` wrote")
 	case doc.Get("drayman.version").Int() > version:
 		return nil, c.fault("drayman.version", "this drayman reads results up to version %d; upgrade it", version)
@@ -50,6 +50,16 @@ func parse(name string, text []byte) (*Result, error) {
 		return nil, err
 	}
 	return r, c.result(r)
+}
+
+// member finds a key in any case, as the decoder does.
+func member(object gjson.Result, name string) gjson.Result {
+	for key, value := range object.ForEach {
+		if strings.EqualFold(key.Str, name) {
+			return value
+		}
+	}
+	return gjson.Result{}
 }
 
 type checker struct {
