@@ -176,7 +176,7 @@ func (p *place) Close(result ticket.Result) {
 	n.post(func() {
 		answered := result.Outcome == ticket.Answered
 		if r := p.replica; r != nil && answered {
-			if r.used(); p.ask.Sole == 0 {
+			if r.used(); p.ask.Sole == 0 && !p.ask.Trivial {
 				n.learn(r, p.ask, result)
 				r.model.history.answered(p.ask, result)
 			}
