@@ -89,6 +89,24 @@ func retryAdvice(h http.Header, r *reason.Error) {
 	}
 }
 
+// Failed logs and counts an error, and explains it. A mount calls it only for one that it writes itself.
+func (x *Exchange) Failed(err error) *engine.Refusal {
+	f := Explain(err)
+	level := slog.LevelDebug
+	if f.Status >= http.StatusInternalServerError {
+		level = slog.LevelWarn
+	} else if x.out.model == "" { // it never reached the scheduler, so this is its only line
+		level = x.Config.Log.RequestLevel()
+	}
+	if x.options.Failed != nil {
+		x.options.Failed(f.Status)
+	}
+	// The message stays out of the log: a worker may quote the prompt in it.
+	x.options.Log.Log(x.R.Context(), level, "request failed", "trace_id", x.trace.ID(), "path", fmt.Sprintf("%.200s", x.R.URL.Path),
+		"model", x.out.model, "status", f.Status, "code", f.Reason.Code)
+	return f
+}
+
 // fail tells the client, in whatever way the state of the reply still allows.
 func (h *handler) fail(x *Exchange, mount Mount, err error) {
 	out, r := x.out, x.R
@@ -96,20 +114,7 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		// If it was the server that ended the request, the client must not take what it has for whole.
 		panic(http.ErrAbortHandler)
 	}
-	f := Explain(err)
-	level := slog.LevelDebug
-	if f.Status >= http.StatusInternalServerError {
-		level = slog.LevelWarn
-	} else if out.model == "" { // it never reached the scheduler, so this is its only line
-		level = x.Config.Log.RequestLevel()
-	}
-	if h.Failed != nil {
-		h.Failed(f.Status)
-	}
-	// The message stays out of the log: a worker may quote the prompt in it.
-	h.Log.Log(r.Context(), level, "request failed", "trace_id", x.trace.ID(), "path", fmt.Sprintf("%.200s", r.URL.Path), "model", out.model,
-		"status", f.Status, "code", f.Reason.Code)
-
+	f := x.Failed(err)
 	switch {
 	case out.streams:
 		_ = out.Event(out.form.event(f, out.events)) // nobody is left to tell

@@ -8,7 +8,7 @@ import (
 )
 
 func (s *server) ollamaRoutes() []api.Mount {
-	return []api.Mount{ollama.New(s.node, s.Version, s.log).Mount()}
+	return []api.Mount{ollama.New(s.node, s.Version).Mount()}
 }
 
 // withRoot returns the handler of the options, which also answers / and nothing else below it.

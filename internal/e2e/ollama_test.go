@@ -207,6 +207,7 @@ func TestOllamaStreamOutlastsALoadAndEndsWithItsError(t *testing.T) {
 		t.Fatalf("want two tokens and an error, got %+v and %v", got, err)
 	}
 	s.contains(err.Error(), `"b"`)
+	s.contains(s.get("/metrics", nil).body, `drayman_http_errors_total{status="502"} 1`)
 }
 
 func TestOllamaLoadsAndUnloads(t *testing.T) {

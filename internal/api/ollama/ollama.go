@@ -8,7 +8,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
@@ -39,14 +38,13 @@ type Node interface {
 type Service struct {
 	node    Node
 	version string // drayman's
-	log     *slog.Logger
 	started time.Time
 	files   sync.Map // model's name to *weights
 }
 
 // New returns the service of a node.
-func New(n Node, version string, log *slog.Logger) *Service {
-	return &Service{node: n, version: version, log: log, started: time.Now()}
+func New(n Node, version string) *Service {
+	return &Service{node: n, version: version, started: time.Now()}
 }
 
 // Mount returns the routes.

@@ -218,10 +218,7 @@ func (o *output) end(err error) error {
 	if err == nil || !o.begun || errors.Is(err, relay.ErrGone) {
 		return err
 	}
-	f := api.Explain(err)
-	o.log.WarnContext(o.x.R.Context(), "request failed", "trace_id", o.x.W.Header().Get("X-Drayman-Trace-Id"),
-		"path", o.x.Path, "model", o.model.Name, "status", f.Status, "code", f.Reason.Code)
-	return o.writeLine(errorBody(f))
+	return o.writeLine(errorBody(o.x.Failed(err)))
 }
 
 func (o *output) conclude() error {
