@@ -119,13 +119,14 @@ func (s *Service) open(x *api.Exchange, trusted bool) error {
 }
 
 func (s *Service) serve(x *api.Exchange, l *loan, path string) error {
-	switch verb, rest, _ := strings.Cut(path, "/"); verb {
+	if rest, ok := strings.CutPrefix(path, "turns/"); ok {
+		return l.forward(x, rest)
+	}
+	switch strings.TrimSuffix(path, "/") {
 	case "close":
 		return answer(x, &struct{}{}, func() (any, error) { l.end(); return nil, nil })
 	case "hold":
 		return s.hold(x, l)
-	case "turns":
-		return l.forward(x, rest)
 	case "release":
 		var r release
 		return answer(x, &r, func() (any, error) { l.release(r); return nil, nil })
