@@ -48,7 +48,7 @@ func (h *handler) models(out *reply, own *config.Config, id string) error {
 	list := map[string]any{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
 	ids := modelIDs(cfg)
 	for _, id := range ids {
-		if model, _, ok := cfg.Resolve(id); ok && h.served(own, model.Name) {
+		if model, _, ok := cfg.Resolve(id); ok && !model.Unlisted && h.served(own, model.Name) {
 			entries = append(entries, h.entry(id, model))
 			list["first_id"], list["last_id"] = entries[0].ID, id
 		}

@@ -122,7 +122,8 @@ func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.
 	_, timed := s.member.fleet.Traffic.Mark(s.member.name, model.Name)
 	return fleet.Model{
 		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
-		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
+		Unlisted: model.Unlisted,
+		Kind:     status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
 		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen}, sched.State(status.State)),
 		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
 		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,

@@ -57,6 +57,8 @@ type Model struct {
 	Aliases []string // "*" matches any run of characters
 	Class   string   // for requests that name none
 	Kind    launch.Kind
+	// Unlisted keeps it out of the lists of models. That is no part of its version.
+	Unlisted bool `json:"-"`
 
 	// These change requests, not workers, so they are no part of the model's version. See ParamsFor.
 	Params   *Params            `json:"-"` // nil if there are none

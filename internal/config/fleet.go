@@ -100,7 +100,7 @@ func (c *Config) NodeName(hostname string) string {
 }
 
 // WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class,
-// Kind and Engine count. Where a name has two meanings this file's wins, and then the earliest.
+// Kind, Engine and Unlisted count. Where a name has two meanings this file's wins, and then the earliest.
 func (c *Config) WithModels(others []Model) *Config {
 	all := *c
 	all.Models = map[string]Model{}
@@ -118,7 +118,7 @@ func (c *Config) WithModels(others []Model) *Config {
 			if _, known := c.Classes[other.Class]; known {
 				m.Class = other.Class
 			}
-			m.Kind, m.Engine = other.Kind, other.Engine
+			m.Kind, m.Engine, m.Unlisted = other.Kind, other.Engine, other.Unlisted
 			all.Models[m.Name], taken[m.Name] = m, true
 		}
 	}

@@ -86,6 +86,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"expect":        func(f field) { m.Expect = d.path(f) },
 		"slots":         func(f field) { m.Slots, m.SlotsSet = d.number(f, 1, 4096), true },
 		"replicas":      func(f field) { m.Replicas = d.number(f, 1, 256) },
+		"unlisted":      func(f field) { m.Unlisted = d.boolean(f) },
 		"hot":           func(f field) { m.Hot = d.boolean(f) },
 		"pinned":        func(f field) { m.Pinned = d.boolean(f) },
 		"leases":        func(f field) { m.Leases = d.held(c, f) },

@@ -273,7 +273,7 @@ func (m *Member) Config(own *config.Config) *config.Config {
 	var others []config.Model
 	for _, p := range m.sorted() {
 		for _, model := range p.report.Models {
-			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, Engine: model.Engine})
+			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, Engine: model.Engine, Unlisted: model.Unlisted})
 		}
 	}
 	c := &merged{own, own.WithModels(others)}

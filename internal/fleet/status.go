@@ -73,8 +73,9 @@ type Load struct {
 
 // Model is one model of one node.
 type Model struct {
-	Name    string   `json:"name"`
-	Aliases []string `json:"aliases,omitempty"`
+	Name     string   `json:"name"`
+	Aliases  []string `json:"aliases,omitempty"`
+	Unlisted bool     `json:"unlisted,omitempty"`
 	// Variants are the names that choose other request parameters.
 	Variants []string    `json:"variants,omitempty"`
 	Class    string      `json:"class"`

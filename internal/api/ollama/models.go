@@ -72,6 +72,9 @@ func (s *Service) tags(x *api.Exchange) error {
 	cfg := x.FleetConfig()
 	for _, id := range api.ModelIDs(cfg) {
 		m, _, _ := cfg.Resolve(id)
+		if m.Unlisted {
+			continue
+		}
 		facts := inventory.Models[m.Name]
 		w := s.weightsOf(m, facts)
 		if l := (listed{w.entry(id), w.modified, w.capabilities(kindOf(m, facts))}); l.Capabilities != nil && !seen[l.Name] {

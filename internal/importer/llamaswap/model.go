@@ -23,11 +23,12 @@ const (
 
 // model is one entry of the result.
 type model struct {
-	name    string
-	comment []string
-	launch  importer.Map // how it is started
-	params  importer.Map
-	local   bool
+	name     string
+	comment  []string
+	unlisted bool
+	launch   importer.Map // how it is started
+	params   importer.Map
+	local    bool
 
 	aliases  []string
 	variants importer.Map
@@ -49,6 +50,9 @@ func (m *model) finish() importer.Map {
 		out.Add("pinned", true)
 	} else if m.preload.set() {
 		out.Add("hot", true)
+	}
+	if m.unlisted {
+		out.Add("unlisted", true)
 	}
 	if len(m.leases) > 0 {
 		out.Add("leases", m.leases)
@@ -149,9 +153,7 @@ func (c *conversion) readModel(m *model, at item) source {
 	for _, it := range about {
 		m.comment = append(m.comment, strings.TrimSpace(c.text(src.scope, it)))
 	}
-	if c.boolean(src.scope, unlisted, false) {
-		c.note(importer.Dropped, unlisted, "/v1/models lists every model")
-	}
+	m.unlisted = c.boolean(src.scope, unlisted, false)
 	m.ttl = c.number(src.scope, ttl, c.ttl)
 	return src
 }
