@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,11 +14,13 @@ import (
 )
 
 func (e *env) check() *cobra.Command {
-	return e.reports(&cobra.Command{
+	var schema bool
+	check := e.reports(&cobra.Command{
 		Use:        "check",
 		SuggestFor: []string{"validate"},
 		Short:      "Check the configuration, its files and its memory, without loading anything",
 		Long:       "Check the configuration file, each model's files and engine, that each model can fit, and that none has drifted from the receipt that its `expect` names. Exit status 3 means that it cannot be served as it is.",
+		Example:    "  drayman check -f other.yaml\n  drayman check --schema > drayman.schema.json",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("name the file with a flag: `drayman check -f %s`", args[0])
@@ -25,6 +28,10 @@ func (e *env) check() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if schema {
+				_, err := io.WriteString(e.stdout, config.Schema)
+				return err
+			}
 			path, err := config.Find(e.file)
 			if err != nil {
 				return err
@@ -46,6 +53,8 @@ func (e *env) check() *cobra.Command {
 			return err
 		},
 	})
+	check.Flags().BoolVar(&schema, "schema", false, "check nothing, and print the JSON Schema of drayman.yaml, for editors")
+	return check
 }
 
 func (e *env) showReport(report app.Report) {

@@ -69,7 +69,7 @@ var (
 )
 
 var testLibraries = strings.Fields("testing net/http/httptest github.com/openai github.com/anthropics github.com/google/go-cmp " +
-	"github.com/rogpeppe/go-internal github.com/cockroachdb/datadriven pgregory.net/rapid github.com/ollama github.com/chromedp go.uber.org/goleak")
+	"github.com/rogpeppe/go-internal github.com/cockroachdb/datadriven pgregory.net/rapid github.com/ollama github.com/chromedp go.uber.org/goleak github.com/santhosh-tekuri")
 
 func forTests(pkg string) bool {
 	return strings.HasSuffix(pkg, "test") || pkg == "e2e" || within(pkg, "testkit") || within(pkg, "tools")

@@ -14,6 +14,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/importer"
+	"drayman/internal/testkit/schemas"
 )
 
 func convert(t *testing.T, text string, o Options) (importer.Result, error) {
@@ -36,6 +37,9 @@ func imported(t *testing.T, text string, o Options) (*config.Config, string) {
 	cfg, err := result.Check("drayman.yaml")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, result.Text())
+	}
+	if err := schemas.Config(t, result.Text()); err != nil {
+		t.Error(err)
 	}
 	return cfg, string(result.Text())
 }

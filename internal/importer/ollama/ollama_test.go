@@ -14,6 +14,7 @@ import (
 	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/importer/ollama/storetest"
+	"drayman/internal/testkit/schemas"
 )
 
 func weights(t *testing.T, meta gguf.Metadata) string {
@@ -35,6 +36,9 @@ func imported(t *testing.T, s storetest.Store) (*config.Config, string) {
 	cfg, err := result.Check(filepath.Join(t.TempDir(), "drayman.yaml"))
 	if err != nil {
 		t.Fatal(err)
+	}
+	if err := schemas.Config(t, result.Text()); err != nil {
+		t.Error(err)
 	}
 	var notes strings.Builder
 	for _, n := range result.Notes {
