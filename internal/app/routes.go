@@ -6,6 +6,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/api/openapi"
 )
 
 // handlers returns the routes of the public port and of the control socket.
@@ -25,7 +26,7 @@ func (s *server) routes() (public, control api.Options) {
 	fleet := s.fleetRoutes(&o, &own)
 	o.Admin = admin.New(own)
 	o.Mounts = slices.Concat(
-		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount()},
+		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), openapi.Mount()},
 		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.ollamaRoutes(), s.upstreamRoutes(o.Admin),
 	)
 	rigs, trusted := s.lender(), o
