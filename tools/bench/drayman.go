@@ -32,7 +32,7 @@ func (h *harness) draymanConfig(s *server, set setup) object {
 	models := object{}
 	for _, m := range set.models {
 		if m.url != "" {
-			models[m.name] = object{"url": m.url}
+			models[m.name] = object{"url": m.url, "slots": max(m.slots, 1)}
 			continue
 		}
 		models[m.name] = object{
@@ -83,6 +83,9 @@ func (h *harness) startDrayman(ctx context.Context, s *server, set setup) error 
 	if set.oneFits {
 		sizes := bench.Each(set.models, func(m model) float64 { return float64(m.memory) })
 		config["memory"] = object{"ram": fmt.Sprintf("%.0fMiB", (slices.Max(sizes)+0.75*slices.Min(sizes))/float64(size.MiB))}
+	}
+	if set.noHeartbeat {
+		config["heartbeat"] = "1h"
 	}
 	path, err := s.writeConfig(config)
 	if err != nil {

@@ -42,6 +42,9 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"overhead", "Overhead", (*harness).overhead, judgeOverhead, overheadTable},
+	{"proxy", "The request path beside nginx", (*harness).proxy, judgeProxy, proxyTable},
+	{"tokens", "Tokens a second from " + realName, (*harness).tokens, judgeTokens, tokensTable},
+	{"streams", "Open streams", (*harness).streams, judgeStreams, streamsTable},
 	{"one-fits", "One model fits", oneFits.run, judgeOneFits, mixedTable},
 	{"busy", "One model fits, a chat every 2 s", busy.run, judgeFinished, mixedTable},
 	{"long", "One model fits, 1,000-token prompts", long.run, judgeLong, mixedTable},
@@ -62,6 +65,10 @@ var benchmarks = []benchmark{
 }
 
 func main() {
+	if len(os.Args) == 3 && os.Args[1] == instantFlag {
+		fmt.Println(serveInstant(os.Args[2]))
+		os.Exit(1)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := command().ExecuteContext(ctx)
 	stop()

@@ -46,6 +46,7 @@ type setup struct {
 	oneFits bool
 	// promptCache lets the peers' workers keep displaced conversations in memory, as they do by default.
 	promptCache bool
+	noHeartbeat bool // each stream keeps its timer, but none is due within the case
 }
 
 var (

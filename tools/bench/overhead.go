@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
@@ -33,21 +32,18 @@ type overhead struct {
 
 	ResidentAtStart int64 `json:"resident_at_start_bytes"`
 	ResidentAfter   int64 `json:"resident_after_bytes"`
+	FileBackedAfter int64 `json:"file_backed_after_bytes,omitempty"` // the part that is the program's own pages
 }
 
 // firstToken is the least that a model can be asked, so that its own noise does not hide a few milliseconds.
 var firstToken = bench.Request{Path: "/v1/completions", Body: object{"model": "chat", "prompt": "a", "max_tokens": 1, "stream": true}}
 
 func (h *harness) overhead(ctx context.Context) error {
-	instant := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = io.WriteString(w, `{"choices":[{"index":0,"finish_reason":"stop","message":{"role":"assistant","content":"a"}}]}`)
-	}))
-	defer instant.Close()
+	worker := httptest.NewServer(http.HandlerFunc(instant))
+	defer worker.Close()
 	m := chatModel
 	m.hot = false
-	set, err := h.plan(setup{models: []model{m, {name: "instant", url: instant.URL}}})
+	set, err := h.plan(setup{models: []model{m, {name: "instant", url: worker.URL}}})
 	if err != nil {
 		return err
 	}
@@ -58,25 +54,28 @@ func (h *harness) overhead(ctx context.Context) error {
 	defer stopAll(servers)
 	bench.Sleep(ctx, settle)
 	for _, s := range servers {
-		s.Overhead = &overhead{}
-		if s.Overhead.ResidentAtStart, err = s.resident(ctx); err != nil {
+		memory, err := s.memory(ctx)
+		if err != nil {
 			return err
 		}
+		s.Overhead = &overhead{ResidentAtStart: memory.Resident}
 	}
 	if err := h.coldStarts(ctx, servers, set.models[0]); err != nil {
 		return err
 	}
 	for _, s := range servers {
 		h.say("%s: %d warm requests", s.Server, warmCalls)
-		if err := cmp.Or(s.warmCalls(ctx, launch.Endpoint{URL: instant.URL}), s.unload(ctx)); err != nil {
+		if err := cmp.Or(s.warmCalls(ctx, launch.Endpoint{URL: worker.URL}), s.unload(ctx)); err != nil {
 			return err
 		}
 	}
 	bench.Sleep(ctx, settle)
 	for _, s := range servers {
-		if s.Overhead.ResidentAfter, err = s.resident(ctx); err != nil {
+		memory, err := s.memory(ctx)
+		if err != nil {
 			return err
 		}
+		s.Overhead.ResidentAfter, s.Overhead.FileBackedAfter = memory.Resident, memory.FileBacked
 		if err := h.keep(s.result); err != nil {
 			return err
 		}
@@ -182,11 +181,11 @@ func (s *server) warmCalls(ctx context.Context, worker launch.Endpoint) error {
 	return nil
 }
 
-// resident is the memory of the server and its children, such as drayman's guardian.
-func (s *server) resident(ctx context.Context) (int64, error) {
+// memory is that of the server and its children, such as drayman's guardian.
+func (s *server) memory(ctx context.Context) (host.Usage, error) {
 	table, err := exec.CommandContext(ctx, "ps", "-A", "-o", "pid=", "-o", "ppid=").Output()
 	if err != nil {
-		return 0, fmt.Errorf("list processes with ps: %w", err)
+		return host.Usage{}, fmt.Errorf("list processes with ps: %w", err)
 	}
 	pids := []int{s.cmd.Process.Pid}
 	for line := range strings.Lines(string(table)) {
@@ -195,8 +194,8 @@ func (s *server) resident(ctx context.Context) (int64, error) {
 			pids = append(pids, pid)
 		}
 	}
-	if bytes := host.New().Usage(ctx, pids).Resident; bytes > 0 {
-		return bytes, nil
+	if usage := host.New().Usage(ctx, pids); usage.Resident > 0 {
+		return usage, nil
 	}
-	return 0, fmt.Errorf("the memory of %s cannot be read; see %s", s.Server, s.log)
+	return host.Usage{}, fmt.Errorf("the memory of %s cannot be read; see %s", s.Server, s.log)
 }

@@ -49,7 +49,9 @@ func (h *harness) startLlamaSwap(ctx context.Context, s *server, set setup) erro
 		}
 		models[m.name], priority[m.name], names = entry, 1, append(names, m.name)
 	}
-	priority[chatModel.name] = 10
+	if slices.Contains(names, chatModel.name) {
+		priority[chatModel.name] = 10
+	}
 	path, err := s.writeConfig(object{
 		"models": models, "captureBuffer": 0, "performance": object{"disabled": true},
 		"routing": object{

@@ -126,7 +126,9 @@ func (s *server) address() string { return strings.TrimPrefix(s.endpoint.URL, "h
 func (s *server) command(words []string, env ...string) *exec.Cmd {
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return strings.HasPrefix(v, "OLLAMA_") || strings.HasPrefix(v, "LLAMA_") || strings.HasPrefix(v, "XDG_") || strings.HasPrefix(v, "HF_")
+		return slices.ContainsFunc([]string{"OLLAMA_", "LLAMA_", "XDG_", "HF_", "GOGC=", "GOMEMLIMIT="}, func(start string) bool {
+			return strings.HasPrefix(v, start)
+		})
 	})
 	cmd.Env = append(append(cmd.Env, "HOME="+s.dir), env...)
 	return cmd

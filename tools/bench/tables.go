@@ -33,7 +33,7 @@ func spread(values []float64, format func(float64) string) string {
 func overheadTable(results []result) table {
 	t := table{{
 		"Server", "Bare start", "Cold request", "Added: median (quartiles)", "Direct call", "Added when warm: median / p99",
-		"Queue: median / p99", "Memory: at start / after",
+		"Queue: median / p99", "Memory: at start / after", "After: private / file-backed",
 	}}
 	for _, r := range results {
 		o := r.Overhead
@@ -44,6 +44,7 @@ func overheadTable(results []result) table {
 			duration(bench.Median(o.Direct)), duration(bench.Median(warm)) + " / " + duration(bench.Percentile(warm, 99)),
 			duration(bench.Median(o.Queue)) + " / " + duration(bench.Percentile(o.Queue, 99)),
 			mebibytes(o.ResidentAtStart) + " / " + mebibytes(o.ResidentAfter),
+			mebibytes(o.ResidentAfter-o.FileBackedAfter) + " / " + mebibytes(o.FileBackedAfter),
 		})
 	}
 	return t
