@@ -25,7 +25,7 @@ func readBody(out *reply, r *http.Request, limit int64) (body []byte, err error)
 			in = &countedReader{r: in, share: &out.share, limit: max(heldBytes, heldBodies*limit)}
 		}
 		if r.ContentLength < 0 || r.ContentLength > trustedLength || r.Header["Content-Encoding"] != nil {
-			body, err = io.ReadAll(in) // which, unlike a buffer that doubles, holds little more than it has read
+			body, err = readPieces(in)
 			return err
 		}
 		buf := bytes.NewBuffer(make([]byte, 0, r.ContentLength+bytes.MinRead))

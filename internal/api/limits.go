@@ -1,6 +1,8 @@
 package api
 
 import (
+	"bytes"
+	"errors"
 	"io"
 	"sync/atomic"
 	"time"
@@ -13,7 +15,7 @@ import (
 
 const (
 	// All bodies in memory together may have this much, or so many times `max_body` if that is more.
-	heldBytes, heldBodies = size.GiB, 4
+	heldBytes, heldBodies = 256 * size.MiB, 16
 	// freeBytes of each body are not counted, so that ordinary requests pass whatever others hold.
 	freeBytes = 256 * size.KiB
 
@@ -26,6 +28,22 @@ func CheckJSON(body []byte) error {
 		return reason.New(reason.BadRequest, "%v; send less in one request", err)
 	}
 	return nil
+}
+
+// readPieces is io.ReadAll with no more than 1 MiB to spare, so that what is counted is what is held.
+func readPieces(r io.Reader) ([]byte, error) {
+	var full [][]byte
+	for piece := make([]byte, 0, 4<<10); ; {
+		n, err := r.Read(piece[len(piece):cap(piece)])
+		switch piece = piece[:len(piece)+n]; {
+		case errors.Is(err, io.EOF):
+			return bytes.Join(append(full, piece), nil), nil
+		case err != nil:
+			return nil, err
+		case len(piece) == cap(piece):
+			full, piece = append(full, piece), make([]byte, 0, min(2*len(piece), 1<<20))
+		}
+	}
 }
 
 // share is one request's part of the memory for bodies. It is taken as bytes arrive, and not as they are
