@@ -50,7 +50,7 @@ func literal(n ast.Node) (text string) {
 }
 
 var (
-	routePiece = regexp.MustCompile(`^(?:[A-Z]+ )?([/:]?[a-z][\w./{}:-]*)$`)
+	routePiece = regexp.MustCompile(`^(?:[A-Z]+ |\w+/ID/)?([/:]?[a-z][\w./{}:-]*)$`)
 	mediaType  = regexp.MustCompile(`^(application|text|image|audio|multipart)/`)
 )
 
@@ -58,11 +58,12 @@ var (
 // look like a path, and words that are compared, or are constants or the keys of a table.
 func routePieces(t *testing.T) map[string][]string {
 	pieces := map[string][]string{}
-	for name, file := range sourceFiles(t, "../api/*.go", "../api/*/*.go", "../web/*.go", "../app/routes.go") {
+	for name, file := range sourceFiles(t, "../api/*.go", "../api/*/*.go", "../web/*.go", "../app/*.go") {
+		wiring := filepath.Dir(name) == "../app" // which has many words, and routes nothing by them
 		add := func(nodes ...ast.Expr) {
 			for _, n := range nodes {
-				if m := routePiece.FindStringSubmatch(literal(n)); m != nil && !mediaType.MatchString(m[1]) {
-					pieces[filepath.Dir(name)] = append(pieces[filepath.Dir(name)], strings.TrimSuffix(strings.ReplaceAll(m[1], "/ID", "/{id}"), "/"))
+				if m := routePiece.FindStringSubmatch(literal(n)); m != nil && !mediaType.MatchString(m[1]) && (!wiring || m[1][0] == '/') {
+					pieces[filepath.Dir(name)] = append(pieces[filepath.Dir(name)], strings.TrimSuffix(m[1], "/"))
 				}
 			}
 		}
@@ -129,9 +130,7 @@ func (t *tour) guesses() []string {
 // so the paths to try come from the source.
 func (t *tour) findUndocumented() {
 	operations := slices.Collect(maps.Values(t.operations))
-	guesses := t.guesses()
-	t.Log(len(guesses), "paths are tried")
-	for _, path := range slices.DeleteFunc(guesses, anyMethod.MatchString) {
+	for _, path := range slices.DeleteFunc(t.guesses(), anyMethod.MatchString) {
 		documented := map[string]bool{}
 		for _, o := range operations {
 			if o.pattern.MatchString(path) {

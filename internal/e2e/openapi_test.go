@@ -188,7 +188,8 @@ func TestOpenAPI(t *testing.T) {
 		s.env, s.key = append(s.env, "BOSS=boss", "AGENT=agent"), "boss"
 		top := object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "agent": object{"env": "AGENT"}}}
 		maps.Copy(top, store)
-		s.serve(s.models(script{}, object{"aliases": "llm-chat", "slots": 2}, "a"), top)
+		s.configure(s.models(script{}, object{"aliases": "llm-chat", "slots": 2}, "a"), top)
+		s.startWith("serve") // without a line of log for each of thousands of refusals
 		t, inFleet := newTour(s), store != nil
 		if !inFleet {
 			maps.DeleteFunc(t.operations, func(_ string, o operation) bool { return o.about.Get("tags.0").Str == "Fleet" })
@@ -218,6 +219,7 @@ func (t *tour) inference() {
 	t.visit("POST /v1/embeddings", `{"input":"Hi"}`)
 	t.visit("POST /v1/rerank", `{"query":"Hi","documents":["a"]}`)
 	t.visit("POST /v1/audio/speech", `{"input":"Hi"}`)
+	t.visit("GET /upstream/{model}/{path}", "")
 	t.visit("POST /api/chat", hi)
 	t.visit("POST /api/generate", `{"model":"a","prompt":"Hi","stream":false}`)
 	t.visit("POST /api/embed", `{"model":"a","input":"Hi"}`)

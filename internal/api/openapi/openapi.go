@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"runtime/debug"
 	"sync"
 
 	"github.com/goccy/go-yaml"
@@ -22,6 +23,7 @@ var source string
 
 // document is made at the first request, so that other servers never read these pages of the binary.
 var document = sync.OnceValues(func() ([]byte, error) {
+	defer debug.FreeOSMemory()                   // parsing takes megabytes, which an idle server would keep
 	text, err := yaml.YAMLToJSON([]byte(source)) // which keeps the order of the keys
 	if err != nil {
 		return nil, fmt.Errorf("reading the OpenAPI document: %w", err)

@@ -2472,7 +2472,7 @@ components:
         class: {type: string}
         key: {type: string}
         job: {type: string}
-        purpose: {type: string, enum: [load, measurement]}
+        purpose: {type: string, enum: [load, measurement, utility]}
         from: {type: integer}
         to: {type: integer}
         eta_ms: {type: integer, description: Promised at admission}
