@@ -114,6 +114,7 @@ func (t *tour) guesses() []string {
 				}
 			}
 		}
+		pieces = slices.DeleteFunc(pieces, func(piece string) bool { return stems[piece] || stems["/drayman/v1"+piece] }) // those have their place
 		for _, parent := range parents {
 			for _, piece := range pieces {
 				if piece[0] != ':' {
@@ -133,7 +134,7 @@ func (t *tour) findUndocumented() {
 	for _, path := range slices.DeleteFunc(t.guesses(), anyMethod.MatchString) {
 		documented := map[string]bool{}
 		for _, o := range operations {
-			if o.pattern.MatchString(path) {
+			if start, _, _ := strings.Cut(o.path, "/{"); strings.HasPrefix(path, start) && o.pattern.MatchString(path) {
 				documented[o.method] = true
 			}
 		}
