@@ -18,6 +18,7 @@ import (
 const (
 	again       = "pull or create it again with Ollama"
 	layerPrefix = "application/vnd.ollama.image."
+	maxSystem   = 256 << 10
 	maxContext  = 1 << 27 // of the configuration
 )
 
@@ -98,7 +99,9 @@ func (s *store) addLayer(t *tag, l layer, parameters *map[string]json.RawMessage
 		t.adapters = strings.TrimPrefix(t.adapters+","+path, ",")
 	case "system":
 		text, err = s.text(l.Digest)
-		t.system = string(text)
+		if t.system = string(text); strings.ContainsRune(t.system, 0) || len(text) > maxSystem { // which would spoil the whole file
+			t.system, t.lost = "", append(t.lost, "its SYSTEM prompt, which has a NUL character or over 256 KiB; write it in `system`")
+		}
 	case "template", "prompt":
 		text, err = s.text(l.Digest)
 		t.template = string(text)
