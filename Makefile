@@ -22,7 +22,7 @@ WEB_LINT = .tools/web/node_modules/.bin/oxlint
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
 	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests" &&
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke test test-all test-roles test-race race-objects lint lint-tools cross soak bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke test test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -82,6 +82,14 @@ race-objects:
 soak: build
 	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 30m -v -run 'KillNine|Soak' \
 		$$(grep -rlE --include='*_test.go' '^func Test\w*(KillNine|Soak)' ./internal ./tools | sed 's|/[^/]*$$||' | sort -u)
+
+# Every fuzz target in turn. A finding is saved in its package's testdata/fuzz, where `make test` replays it.
+FUZZTIME = 30s
+fuzz:
+	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' internal | sort | while IFS=': ' read -r file _ name; do \
+		echo "$${file%/*} $$name"; \
+		go test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "./$${file%/*}" || exit; \
+	done
 
 lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)
 
