@@ -104,6 +104,9 @@ func FuzzEvents(f *testing.F) {
 	f.Add("event: a\ndata: 1\ndata:  2\n\n:c\ndata")
 	f.Fuzz(func(t *testing.T, text string) {
 		events, _ := readAll(strings.NewReader(text))
+		if bytewise, _ := readAll(iotest.OneByteReader(strings.NewReader(text))); !cmp.Equal(events, bytewise) {
+			t.Fatalf("got %q, but a byte at a time %q", events, bytewise)
+		}
 		var wire []byte
 		for _, e := range events {
 			wire = e.AppendTo(wire)

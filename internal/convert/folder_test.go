@@ -114,7 +114,7 @@ func encode(v any) string {
 	return string(text)
 }
 
-func (f *folder) write(t *testing.T) string {
+func (f *folder) write(t testing.TB) string {
 	t.Helper()
 	files, names := map[string]string{"config.json": encode(f.config)}, slices.Sorted(maps.Keys(f.shapes))
 	if f.sharded {
