@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"image"
+	"image/png"
 	"io"
 	"net/http"
 	"os"
@@ -14,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
 
 	"drayman/internal/size"
 )
@@ -172,4 +176,16 @@ func TestManyLargeBodiesAtOnce(t *testing.T) {
 	}
 	s.chat("a")
 	s.peakBelow(900 * size.MiB)
+}
+
+// smallFilesStaySmall sends an OCR model what would take gigabytes if it were drawn or enlarged whole.
+func (s *server) smallFilesStaySmall(model string) {
+	const pdf = "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n" +
+		"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 14400 14400]/CropBox[0 0 72 72]>>endobj\ntrailer<</Root 1 0 R>>\n"
+	var strip bytes.Buffer
+	s.must(png.Encode(&strip, image.NewGray(image.Rect(0, 0, 10, 2000))))
+	for file, sides := range map[string]string{pdf: "[200,200]", strip.String(): "[10,2000]"} {
+		r := s.post("/v1/ocr", object{"model": model, "file_base64": []byte(file)}, nil)
+		s.equal(r.String(), gjson.Get(r.body, "pages.0.[width,height]").Raw, sides)
+	}
 }

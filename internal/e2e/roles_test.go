@@ -82,6 +82,7 @@ func TestRoleOCR(t *testing.T) {
 				j := s.follow(s.post("/kb/tasks/kb.document.ocr_recognize", object{"file_base64": bad}, nil), "kb.document.ocr_recognize")
 				s.contains(j.Get("error").Str, "unsupported_payload")
 			}
+			s.smallFilesStaySmall("ocr-rec")
 			s.equal("loads", s.about("ocr-rec", "loads").Int(), int64(1))
 		})
 	}
