@@ -141,7 +141,7 @@ func TestResolveWithoutFetching(t *testing.T) {
 }
 
 func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
-	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect")
+	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect Unlisted Params Variants")
 	for field := range reflect.TypeFor[config.Model]().Fields() {
 		var m config.Model
 		switch v := reflect.ValueOf(&m).Elem().FieldByIndex(field.Index); v.Kind() {
@@ -149,6 +149,8 @@ func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
 			v.SetString("x")
 		case reflect.Bool:
 			v.SetBool(true)
+		case reflect.Pointer:
+			v.Set(reflect.New(v.Type().Elem()))
 		case reflect.Slice:
 			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		case reflect.Map:
