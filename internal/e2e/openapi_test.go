@@ -156,7 +156,7 @@ func (t *tour) firstItem(resp *http.Response, kind string) []byte {
 // visit requires an operation to succeed. Its name may have a query.
 func (t *tour) visit(name, body string, h ...header) gjson.Result {
 	t.Helper()
-	o, resp := t.begin(name, body, h...)
+	o, resp := t.begin(name, body, h...) //nolint:bodyclose // judge closes it, or the end of the test
 	reply := t.judge(o, resp)
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		t.Errorf("%s: %d %s", name, resp.StatusCode, reply)
@@ -228,7 +228,7 @@ func (t *tour) inference() {
 }
 
 func (t *tour) jobs() {
-	watch, events := t.begin("GET /drayman/v1/events", "")
+	watch, events := t.begin("GET /drayman/v1/events", "") //nolint:bodyclose // judge closes it, or the end of the test
 	t.values["{job}"] = t.visit("POST /v1/chat/completions", hi, header{"Prefer": "respond-async"}).Get("job_id").Str
 	t.judge(watch, events)
 	t.visit("GET /drayman/v1/jobs/{job}?wait=40s", "")
@@ -256,7 +256,7 @@ func (t *tour) jobs() {
 
 func (t *tour) edge() {
 	const task, inputs = `{"prompt":"Hi"}`, `{"inputs":{"prompt":"Hi"}}`
-	watch, events := t.begin("GET /events", "")
+	watch, events := t.begin("GET /events", "") //nolint:bodyclose // judge closes it, or the end of the test
 	t.visit("POST /kb/tasks/{task}", task)
 	t.visit("POST /infer/{model}", inputs)
 	t.visit("POST /infer/{model}:async", inputs)
