@@ -280,6 +280,7 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	case <-s.node.Stopped():
 	}
+	s.settleFleet(s.config.Load().DrainLimit) // what it has passed on runs on other nodes
 	// The last replies may still be on their way. A request that outlasts those is on a server that
 	// drayman cannot stop, and is told why it ends.
 	defer time.AfterFunc(time.Second/2, func() { end(reason.New(reason.ShuttingDown, "drayman is shutting down")) }).Stop()
