@@ -23,6 +23,7 @@ import (
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 // patience is how long the caller may read nothing of the reply.
@@ -75,7 +76,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err != nil {
 		return err
 	}
-	t, err := admitter.Admit(ticket.Ask{Model: to.model, Class: class, Key: x.Key.Name, Trivial: true})
+	t, err := admitter.Admit(ticket.Ask{Model: to.model, Class: class, Key: x.Key.Name, Trivial: true, Trace: traceparent.ID(x.R.Header)})
 	if err != nil {
 		return err
 	}
