@@ -63,7 +63,7 @@ func (c Campaign) Run(ctx context.Context, o CampaignRun) error {
 	agent, hubs, err := c.agent(ctx)
 	for _, t := range c.File.Targets {
 		switch {
-		case err != nil:
+		case err != nil, t.Kind == campaign.KindFleet: // whose nodes take their work from the store
 		case t.Kind == campaign.KindLocal:
 			agent.Targets[t.Name] = LocalTarget(c.Config, c.DB, o.Lender, hubs.Machine, t, c.Progress)
 		default:

@@ -26,23 +26,34 @@ func ThisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, erro
 	if err != nil {
 		return nil, err
 	}
-	here := &screen.Machine{Budget: m.budget(cfg)}
+	return m.forScreening(cfg, m.engineIsBlind(ctx, cfg)), nil
+}
+
+// engineIsBlind reports whether the machine has cards that its engine cannot use.
+func (m *machine) engineIsBlind(ctx context.Context, cfg *config.Config) bool {
 	if !m.hasGPU() {
-		return here, nil
+		return false
 	}
-	if build, _, err := campaignEngine(cfg); err == nil {
-		if build, err = install.Probe(ctx, build); err == nil && len(build.Devices) == 0 {
-			return here, nil
-		}
+	build, _, err := campaignEngine(cfg)
+	if err == nil {
+		build, err = install.Probe(ctx, build)
+	}
+	return err == nil && len(build.Devices) == 0
+}
+
+func (m *machine) forScreening(cfg *config.Config, blind bool) *screen.Machine {
+	here := &screen.Machine{Budget: m.budget(cfg)}
+	if blind {
+		return here
 	}
 	if here.Unified = m.Unified(); here.Unified {
 		here.GPUs = []int{0}
-		return here, nil
+		return here
 	}
 	for _, gpu := range m.gpus {
 		here.GPUs = append(here.GPUs, gpu.Index)
 	}
-	return here, nil
+	return here
 }
 
 // campaignEngine finds the usual llama-server or, without one, that of a configured model, with its `engine_path`.

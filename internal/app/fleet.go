@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"drayman/internal/api"
@@ -27,12 +28,14 @@ type member struct {
 	name  string        // the same for the whole run, whatever is reloaded
 	fleet *fleet.Member // these two are nil without `store`
 	peers *peer.Service
+
+	means atomic.Pointer[means] // for campaigns
 }
 
 func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 	hostname, _ := os.Hostname() // NodeName copes without
 	cfg.Fleet.Node = cfg.NodeName(hostname)
-	s.member = member{name: cfg.Fleet.Node}
+	s.member.name = cfg.Fleet.Node
 	if s.shared == nil {
 		return nil
 	}
@@ -61,12 +64,15 @@ func (s *server) runFleet(ctx context.Context) error {
 		return nil
 	}
 	self := s.aboutNode(ctx)
+	// Asking the engine about the cards takes a while, and joining does not wait for that.
+	s.member.means.Store(&means{machine: s.machine.forScreening(s.config.Load(), false)})
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop()
 	parts.Go(func() { m.Run(serving, func() (fleet.Report, error) { return s.report(self) }) })
 	parts.Go(func() { peers.Run(serving) })
+	parts.Go(func() { s.runChecks(ctx, self.Kind) })
 	m.Refresh(ctx) // its address and models are in the table now
 	peers.Announce(ctx)
 
@@ -89,9 +95,9 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 	cfg := s.config.Load()
 	site := fleet.Site{URL: s.url, Listen: cfg.Listen, Advertise: cfg.Fleet.Advertise}
 	site.Survey(ctx, s.shared)
-	self := fleet.Report{Address: site.Address(), Version: s.Version}
+	self := fleet.Report{Address: site.Address(), Version: s.Version, Kind: s.kind()}
 	self.HardwareID, self.Hardware = s.machine.ids()
-	s.log.Info("this is a node of a fleet", "node", s.member.name, "address", self.Address)
+	s.log.Info("this is a node of a fleet", "node", s.member.name, "kind", self.Kind, "address", self.Address)
 	if site.Hidden() {
 		s.log.Warn("nodes on other machines cannot reach this one on loopback, and will send it no requests; set `listen` to an address that they can")
 	}
@@ -107,6 +113,7 @@ func (s *server) report(self fleet.Report) (fleet.Report, error) {
 		self.Load.Reserved, self.Load.Budget = self.Load.Reserved+p.Reserved, self.Load.Budget+p.Budget
 	}
 	cfg := s.config.Load()
+	self.Room = s.room()
 	self.Models, self.Load.Forwarded = []fleet.Model{}, int(s.member.peers.Counts().Passing)
 	for _, m := range status.Models {
 		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting

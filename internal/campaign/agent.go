@@ -130,7 +130,11 @@ const (
 // Run reads the sources and works every lane, each by itself. It returns nil when the context ends.
 func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	lanes := a.lanes()
-	errs := make([]error, len(lanes)+1)
+	errs := make([]error, len(lanes)+2)
+	nodes, err := a.watcher(ctx)
+	if err != nil {
+		return err
+	}
 	// The first reading comes before any submission, so that none is of a revision that has been replaced.
 	first := a.discover(ctx)
 	var wg sync.WaitGroup
@@ -141,6 +145,9 @@ func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	}
 	for n, l := range lanes {
 		wg.Go(func() { errs[n] = l.run(ctx, mode) })
+	}
+	if nodes != nil {
+		wg.Go(func() { errs[len(lanes)+1] = nodes.run(ctx, mode) })
 	}
 	if wg.Wait(); ctx.Err() != nil {
 		return nil
@@ -168,6 +175,9 @@ func (a *Agent) note(part string, err error) {
 
 func (a *Agent) lanes() (lanes []*lane) {
 	for _, t := range a.File.Targets {
+		if t.Kind == KindFleet {
+			continue // the nodes work its lanes
+		}
 		if n := slices.IndexFunc(lanes, func(l *lane) bool { return l.name == t.lane() }); n >= 0 {
 			lanes[n].settings, lanes[n].label = append(lanes[n].settings, t), lanes[n].label+", "+t.Name
 		} else {

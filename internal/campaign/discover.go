@@ -66,7 +66,7 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 	now := a.Clock.Now()
 	i := newIntent(a.File, t, s.Candidate, now)
 	i.Status, i.Reason = a.File.Policy.admit(now, s.Candidate)
-	if s.Source.Local() && t.Kind != KindLocal {
+	if s.Source.Local() && t.Kind != KindLocal && t.Kind != KindFleet {
 		i.Status, i.Reason = ScreenedOut, "it is on this machine, and the target fetches models from a hub"
 		i.Screening = screen.Verdict{Answer: screen.No, Code: screen.NotFound, Reason: i.Reason}
 		return i
@@ -86,6 +86,7 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 // survey is one reading of the sources.
 type survey struct {
 	*Agent
+	targets        []Settings
 	visit          func(Intent, []Intent) ([]entry, error)
 	batch          []sighting
 	models         int
@@ -96,7 +97,10 @@ type survey struct {
 
 // run hands each wanted intent to visit, with its repository's history, and stores what that returns.
 // One source or model that cannot be read does not hold up the others.
-func (s *survey) run(ctx context.Context) error {
+func (s *survey) run(ctx context.Context) (err error) {
+	if s.targets, err = s.Agent.targets(ctx); err != nil {
+		return err
+	}
 	var errs []error
 	s.said = s.Clock.Now()
 	for c, err := range s.Scout.List(ctx) {
@@ -138,7 +142,7 @@ func (s *survey) flush(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		for _, t := range s.File.Targets {
+		for _, t := range s.targets {
 			more, err := s.visit(s.judge(seen, t), history)
 			if err != nil {
 				return err
@@ -206,6 +210,11 @@ func (a *Agent) discover(ctx context.Context) error {
 		return err
 	}
 	a.Say(fmt.Sprintf("sources: %d listed, %d newly queued", s.models, added))
+	if a.File.OnFleet() {
+		if err := a.Store.withdrawKinds(ctx, a.File, s.targets, a.Clock.Now()); err != nil {
+			return err
+		}
+	}
 	return a.Store.withdraw(ctx, a.File, a.Clock.Now())
 }
 
@@ -214,6 +223,7 @@ type Forecast struct {
 	Source   string `json:"source"`
 	Revision string `json:"revision,omitempty"`
 	Target   string `json:"target"`
+	Kind     string `json:"kind,omitempty"` // of hardware, on a fleet
 	// Screening is left out if the policy holds the model back before it is read.
 	Screening screen.Verdict `json:"screening,omitzero"`
 	// Status is what the intent is, or would be. Those that wait would be submitted.
@@ -246,7 +256,11 @@ func (a *Agent) Plan(ctx context.Context, show func(Forecast) error) error {
 				i.Status, i.Reason = to, why
 			}
 		}
-		return nil, show(Forecast{want.Source, want.Revision, want.Target, want.Screening, i.Status, cmp.Or(i.Reason, want.Reason)})
+		kind := ""
+		if targets[want.Target].Kind == KindFleet {
+			kind = want.Card
+		}
+		return nil, show(Forecast{want.Source, want.Revision, want.Target, kind, want.Screening, i.Status, cmp.Or(i.Reason, want.Reason)})
 	}}
 	return s.run(ctx)
 }

@@ -129,7 +129,13 @@ func (f *File) read(root config.Value, dir string) {
 				tables = append(tables, item.Path())
 			}
 		},
-		"targets": func(v config.Value) { targets = v.Entries() },
+		"targets": func(v config.Value) {
+			if v.IsMapping() || v.IsEmpty() {
+				targets = v.Entries()
+			} else {
+				f.Targets = readKinds(v)
+			}
+		},
 	}, "in the campaign file")
 	if len(f.Sources) == 0 {
 		root.Fail("the campaign has no models: add `sources`, such as `sources: [hf:ORG/REPO]`")
@@ -140,7 +146,7 @@ func (f *File) read(root config.Value, dir string) {
 	}
 	for _, v := range targets {
 		t := readTarget(v, f.Tables)
-		if n := slices.IndexFunc(f.Targets, func(other Settings) bool { return other.config() == t.config() }); n >= 0 {
+		if n := slices.IndexFunc(f.Targets, t.repeats); n >= 0 {
 			v.Fail("target %q has the same config as %q: keep one of the two", t.Name, f.Targets[n].Name)
 		}
 		f.Targets = append(f.Targets, t)

@@ -37,12 +37,38 @@ func localTarget(name string) Settings {
 	}
 }
 
+// readKinds reads the short form, as in `targets: fleet`.
+func readKinds(v config.Value) (targets []Settings) {
+	for _, item := range v.Items() {
+		kind := strings.ToLower(item.Text())
+		if kind != KindLocal && kind != KindFleet {
+			item.Fail("targets takes `fleet`, `local`, a list of those, or names with their keys, as in {here: {context: 2048}}")
+		} else if !slices.ContainsFunc(targets, func(t Settings) bool { return t.Kind == kind }) {
+			t := localTarget(kind)
+			t.Kind = kind
+			targets = append(targets, t)
+		}
+	}
+	return targets
+}
+
+func (f *Fleet) readOnly(v config.Value) {
+	for _, kind := range v.Texts() {
+		f.Only = append(f.Only, strings.ToLower(kind))
+	}
+	if len(f.Only) == 0 {
+		v.Fail("only takes kinds of hardware, which `drayman fleet list` shows; leave it out for all")
+	}
+}
+
 func readTarget(v config.Value, tables *screen.Tables) Settings {
 	t, kind := localTarget(v.Name()), KindLocal
 	if given, _ := v.Get("kind"); v.Has("kind") {
-		kind = choose(given, "kind", map[string]string{KindLocal: KindLocal, KindModelHub: KindModelHub})
+		kind = choose(given, "kind", map[string]string{KindLocal: KindLocal, KindFleet: KindFleet, KindModelHub: KindModelHub})
 	} else if v.Has("url") || strings.EqualFold(v.Name(), KindModelHub) {
 		kind = KindModelHub
+	} else if v.Has("only") || strings.EqualFold(v.Name(), KindFleet) {
+		kind = KindFleet
 	}
 	known := keys{
 		"kind":    func(config.Value) {},
@@ -51,14 +77,23 @@ func readTarget(v config.Value, tables *screen.Tables) Settings {
 		"round":   func(v config.Value) { t.Round = v.Number(0, maxCount) },
 	}
 	switch kind {
-	case KindLocal:
+	case KindLocal, KindFleet:
 		maps.Copy(known, keys{
 			"disk":        func(v config.Value) { t.Local.Disk = v.Bytes(size.MiB) },
 			"keep_passed": func(v config.Value) { t.Local.KeepPassed = v.Bool() },
 			"time_limit":  func(v config.Value) { t.Local.TimeLimit = v.Duration() },
 			"args":        func(v config.Value) { t.Local.Args = append([]string(nil), v.Words()...) },
 		})
-		v.Read(known, "in a local target")
+		if t.Kind = kind; kind == KindFleet {
+			known["only"] = t.Fleet.readOnly
+		}
+		v.Read(known, "in a "+kind+" target")
+		// A local target is checked against its machine before a run. A fleet's would fail only on the nodes.
+		if kind == KindFleet && tables != nil {
+			if err := tables.Check(screen.Target{Context: t.Context, Machine: &screen.Machine{Args: t.Local.Args}}); err != nil {
+				v.Fail("target %q: %v", t.Name, err)
+			}
+		}
 	case KindModelHub:
 		t = Settings{Name: t.Name, Kind: kind, GPUs: 1, Context: t.Context, ModelHub: ModelHub{Timeout: 7 * time.Minute, Settle: 10 * time.Minute}}
 		maps.Copy(known, t.modelHubKeys())

@@ -49,6 +49,7 @@ type Detail struct {
 	DType     string         `json:"dtype,omitempty"`
 	Strategy  string         `json:"strategy,omitempty"`
 	Screening screen.Verdict `json:"screening,omitzero"`
+	Order     Order          `json:"order,omitzero"` // only for a fleet
 	// Journal is the line that an imported intent came as.
 	Journal json.RawMessage `json:"journal,omitempty"`
 }
@@ -79,12 +80,16 @@ func newIntent(f *File, t Settings, c Candidate, now time.Time) Intent {
 	unpinned := c.Source
 	unpinned.Revision, unpinned.Repo = "", strings.ToLower(unpinned.Repo)
 	config := t.config()
+	var order Order
+	if t.Kind == KindFleet {
+		order = Order{t.Local, f.Policy.MaxTasks, f.Policy.MaxPerDay}
+	}
 	return Intent{
 		ID: digest(config, unpinned.String(), c.Revision)[:32], Campaign: f.Name, Model: modelName(c.Source),
 		Card: cmp.Or(t.Card, KindLocal), Framework: t.Framework, Status: Queued, Created: now, Updated: now,
 		Detail: Detail{
 			Target: t.Name, Source: c.Source.String(), Revision: c.Revision, Modified: c.Modified, TaskType: c.Task,
-			GPUs: t.GPUs, Context: t.Context, DType: t.DType, Strategy: t.ModelHub.Strategy,
+			GPUs: t.GPUs, Context: t.Context, DType: t.DType, Strategy: t.ModelHub.Strategy, Order: order,
 		},
 		edition: f.Edition, lane: t.lane(), config: config, repo: repoKey(c.Source),
 	}
@@ -132,8 +137,11 @@ func Address(s hub.Source) string {
 
 // lane names the slots that a target uses. Targets on one card of one service share them, as do the local ones.
 func (t Settings) lane() string {
-	if t.Kind == KindLocal {
+	switch t.Kind {
+	case KindLocal:
 		return KindLocal
+	case KindFleet:
+		return fleetLane + t.Card
 	}
 	return strings.ToLower(t.Card) + " at " + t.ModelHub.URL
 }

@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"drayman/internal/campaign/screen"
 	"drayman/internal/hub"
+	"drayman/internal/phrase"
 	"drayman/internal/progress"
 )
 
@@ -69,13 +71,17 @@ func (h Hubs) Read(ctx context.Context, src hub.Source) (screen.Facts, error) {
 
 // Judge implements Scout.
 func (h Hubs) Judge(f screen.Facts, t Settings) screen.Verdict {
-	return h.File.Tables.Judge(f, t.screening(h.Machine))
+	target := t.screening(h.Machine)
+	if m := t.Fleet.machine; m != nil && t.GPUs > len(m.GPUs) {
+		return screen.Verdict{Answer: screen.No, Code: screen.TooLarge, Reason: fmt.Sprintf("the target asks for %s, and this kind has %d", phrase.Count(t.GPUs, "card"), len(m.GPUs))}
+	}
+	return h.File.Tables.Judge(f, target)
 }
 
 func (t Settings) screening(here *screen.Machine) screen.Target {
 	target := screen.Target{Card: t.Card, Framework: t.Framework, GPUs: t.GPUs, Context: t.Context, Dtype: t.DType}
-	if t.Kind == KindLocal {
-		target.Machine = new(*here)
+	if t.Kind == KindLocal || t.Kind == KindFleet {
+		target.Machine = new(*cmp.Or(t.Fleet.machine, here))
 		target.Machine.Args = t.Local.Args
 	}
 	return target
@@ -84,6 +90,9 @@ func (t Settings) screening(here *screen.Machine) screen.Target {
 // Check says what is wrong with a local target on this machine, such as more cards than it has.
 func (h Hubs) Check() error {
 	for _, t := range h.File.Targets {
+		if t.Kind == KindFleet {
+			continue
+		}
 		if err := h.File.Tables.Check(t.screening(h.Machine)); err != nil {
 			return fmt.Errorf("target %q: %w", t.Name, err)
 		}

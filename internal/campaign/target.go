@@ -66,6 +66,7 @@ type Verdict struct {
 	Log         string          `json:"log,omitempty"`         // its last lines, unless the model passed
 	Fingerprint string          `json:"fingerprint,omitempty"` // of the launch
 	Hardware    string          `json:"hardware,omitempty"`
+	Node        string          `json:"node,omitempty"` // of a fleet, which gave the verdict
 	Checks      []Check         `json:"checks,omitempty"`
 	Figures     []Figure        `json:"figures,omitempty"`
 	Result      string          `json:"result,omitempty"` // the id of the stored sweep
@@ -90,6 +91,7 @@ type Figure struct {
 // The kinds of target.
 const (
 	KindLocal    = "local"
+	KindFleet    = "fleet"
 	KindModelHub = "modelhub"
 )
 
@@ -97,7 +99,7 @@ const (
 type Settings struct {
 	Name      string
 	Kind      string
-	Card      string // empty for local
+	Card      string // empty for local; for fleet, a kind of hardware once the nodes have been read
 	Framework string
 	GPUs      int // for local, zero lets drayman choose
 	Context   int
@@ -107,9 +109,17 @@ type Settings struct {
 
 	Local    Local
 	ModelHub ModelHub
+	Fleet    Fleet `json:",omitzero"` // so that the edition of a file without one stays as it was
 }
 
-// Local is what only a local target has.
+// Fleet is what only a fleet target has.
+type Fleet struct {
+	Only []string // kinds of hardware; empty is all
+
+	machine *screen.Machine // of the kind in Card
+}
+
+// Local is what a local target has, and a fleet target for each node.
 type Local struct {
 	Disk       int64         // for the models that campaigns pull
 	KeepPassed bool          // keeps a passed model's files while the budget allows

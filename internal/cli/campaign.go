@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,11 +29,20 @@ func (e *env) campaign() *cobra.Command {
 			"  sources:\n" +
 			"    - hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
 			"    - {search: hf, author: ORG, task: text-generation, limit: 20}\n" +
-			"  policy: {max_size: 2GiB}",
+			"  policy: {max_size: 2GiB}\n\n" +
+			"With `targets: fleet`, each kind of hardware among the nodes gives its own verdict.",
 		Example: "  drayman campaign plan\n  drayman campaign run\n  drayman campaign report --html matrix.html",
 	})
 	cmd.AddCommand(e.campaignPlan(), e.campaignRun(), e.campaignStatus(), e.campaignReport(), e.campaignImport(), e.campaignExport())
 	return cmd
+}
+
+// campaignCheck is the process in which a node of a fleet checks one model.
+func (e *env) campaignCheck() *cobra.Command {
+	return &cobra.Command{
+		Use: app.CheckCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return app.CheckForNode(cmd.Context(), os.Stdin, e.stdout) },
+	}
 }
 
 // withCampaign reads the campaign file before it opens anything, so that a wrong one changes nothing.
@@ -104,7 +115,7 @@ func (e *env) planTable(ctx context.Context, c app.Campaign) error {
 		} else if f.Status == campaign.ScreenedOut {
 			run = "skip"
 		}
-		add([]string{f.Source, f.Target, string(f.Screening.Answer), run, f.Reason})
+		add([]string{f.Source, strings.TrimSuffix(f.Target+"/"+f.Kind, "/"), string(f.Screening.Answer), run, f.Reason})
 		return nil
 	})
 	if flush(); err == nil {

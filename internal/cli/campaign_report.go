@@ -80,6 +80,9 @@ func (e *env) printSummary(s *report.Summary) {
 	for _, t := range s.Waste.MostTried {
 		fmt.Fprintf(e.stdout, "%6d attempts: %s\n", t.Attempts, phrase.Plain(t.Model))
 	}
+	for _, b := range s.Fleet {
+		fmt.Fprintf(e.stdout, "%s.\n", phrase.Plain(b.String()))
+	}
 	for _, w := range s.Waits {
 		fmt.Fprintf(e.stdout, "Backing off from %s until %s, after %s in a row.\n",
 			phrase.Plain(w.Lane), w.Until.Local().Format(time.DateTime), phrase.Count(w.Refusals, "refusal"))
@@ -102,6 +105,7 @@ func (e *env) printRecords(records []campaign.Record) {
 			say("submitted", strings.TrimSpace(fmt.Sprintf("%s  %s  %s", a.Started.Local().Format(time.DateTime), a.Status, a.Reply)))
 		}
 		v := cmp.Or(r.Verdict, &campaign.Verdict{})
+		say("node", v.Node)
 		say("hardware", v.Hardware)
 		say("fingerprint", v.Fingerprint)
 		for _, c := range v.Checks {

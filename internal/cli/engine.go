@@ -18,7 +18,7 @@ import (
 
 func (e *env) engine() *cobra.Command {
 	cmd := group(&cobra.Command{Use: "engine", Short: "Install and list inference engines"})
-	cmd.AddCommand(e.engineInstall(), e.engineList(), engineServe())
+	cmd.AddCommand(e.engineInstall(), e.engineList(), engineServe(), e.campaignCheck())
 	return cmd
 }
 

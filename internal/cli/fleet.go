@@ -123,13 +123,13 @@ func (e *env) showFleet(status *fleet.Status) {
 	for _, n := range status.Nodes {
 		rows = append(rows, []string{
 			n.Name, nodeState(n), n.Address, n.Version, fmt.Sprint(n.Load.Running), fmt.Sprint(n.Load.Waiting),
-			size.Format(n.Load.Reserved) + " of " + size.Format(n.Load.Budget), n.Hardware, residents(n),
+			size.Format(n.Load.Reserved) + " of " + size.Format(n.Load.Budget), n.Kind, n.Hardware, residents(n),
 		})
 		if n.Warning != "" {
 			warnings = append(warnings, phrase.Plain("node "+n.Name+": "+n.Warning))
 		}
 	}
-	e.table("NODE STATE ADDRESS VERSION RUNNING WAITING MEMORY HARDWARE LOADED", rows)
+	e.table("NODE STATE ADDRESS VERSION RUNNING WAITING MEMORY KIND HARDWARE LOADED", rows)
 	e.warn(warnings)
 }
 

@@ -23,6 +23,7 @@ const (
 type Fleet struct {
 	// Node is its name, which no other node has. If the file gives none, the server fills in NodeName as it starts.
 	Node      string
+	Kind      string        // of its hardware, for campaigns; empty is worked out from the machine
 	Advertise string        // HOST or HOST:PORT at which the others reach it; empty is worked out from `listen`
 	Lease     time.Duration // how long a silent node keeps its claims
 }
@@ -30,7 +31,8 @@ type Fleet struct {
 func (d *decoder) fleet(c *Config) fields {
 	return fields{"fleet": func(f field) {
 		d.read(d.entries(f.node, f.name), fields{
-			"node":      func(f field) { c.Fleet.Node = d.nodeName(f) },
+			"node":      func(f field) { c.Fleet.Node = d.fleetName(f, "a node's name", "gpu-1") },
+			"kind":      func(f field) { c.Fleet.Kind = d.fleetName(f, "a kind", "l4") },
 			"advertise": func(f field) { c.Fleet.Advertise = d.advertise(f) },
 			"lease": func(f field) {
 				if c.Fleet.Lease = d.duration(f, ""); c.Fleet.Lease > 0 && c.Fleet.Lease < leastLease {
@@ -41,10 +43,10 @@ func (d *decoder) fleet(c *Config) fields {
 	}}
 }
 
-func (d *decoder) nodeName(f field) string {
+func (d *decoder) fleetName(f field, what, example string) string {
 	name := strings.ToLower(d.text(f))
 	if len(name) > maxNodeName || strings.Trim(name, nodeLetters) != "" || strings.IndexAny(name, ".-") == 0 {
-		d.fail(f.position, "a node's name has up to %d letters, digits, dots, dashes and underscores, such as gpu-1", maxNodeName)
+		d.fail(f.position, "%s has up to %d letters, digits, dots, dashes and underscores, such as %s", what, maxNodeName, example)
 	}
 	return name
 }

@@ -170,7 +170,7 @@ func (m *Member) beat(ctx context.Context) error {
 		return err
 	}
 	m.joined = m.joined || got
-	rows, err := m.readRows(ctx)
+	rows, err := readRows(ctx, m.DB)
 	if err != nil {
 		return err
 	}

@@ -50,11 +50,14 @@ type Node struct {
 type Report struct {
 	Address  string `json:"address"`  // a URL
 	Hardware string `json:"hardware"` // its cards, or else its processor
-	// HardwareID is the same for machines of one kind, and is the one that results and recipes record.
-	HardwareID string  `json:"hardware_id"`
-	Version    string  `json:"version"`
-	Models     []Model `json:"models"`
-	Load       Load    `json:"load"`
+	// HardwareID is the same for machines with the same processor and cards, and is the one that results and recipes record.
+	HardwareID string `json:"hardware_id"`
+	// Kind is shared by the nodes for which one verdict of a campaign stands.
+	Kind    string  `json:"kind"`
+	Room    Room    `json:"room,omitzero"`
+	Version string  `json:"version"`
+	Models  []Model `json:"models"`
+	Load    Load    `json:"load"`
 	// Refusing says that it takes no new work from the fleet: it knows of its drain, or is stopping.
 	Refusing bool `json:"refusing,omitempty"`
 	// Unreached names the nodes that it cannot call.

@@ -40,8 +40,13 @@ func (m *Member) leave(ctx context.Context) error {
 	return err
 }
 
-func (m *Member) readRows(ctx context.Context) (all []row, err error) {
-	rows, err := m.DB.QueryContext(ctx, `
+// Reader is what reading the table needs of the database.
+type Reader interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func readRows(ctx context.Context, db Reader) (all []row, err error) {
+	rows, err := db.QueryContext(ctx, `
 		SELECT name, key, lease_ms, (extract(epoch FROM now() - seen_at) * 1000)::bigint, drain, stopped, report FROM nodes`)
 	if err != nil {
 		return nil, err

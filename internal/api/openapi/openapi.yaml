@@ -2179,7 +2179,7 @@ components:
 
     FleetNode:
       type: object
-      required: [name, state, drain, seen_ms, address, hardware, hardware_id, version, models, load]
+      required: [name, state, drain, seen_ms, address, hardware, hardware_id, kind, version, models, load]
       properties:
         name: {type: string}
         state: {type: string, enum: [serving, draining, drained, stopped, lost]}
@@ -2187,13 +2187,25 @@ components:
         seen_ms: {type: integer, description: Since its last heartbeat}
         address: {type: string, description: A URL}
         hardware: {type: string}
-        hardware_id: {type: string, description: The same for machines of one kind}
+        hardware_id: {type: string, description: The same for machines with the same processor and cards}
+        kind: {type: string, description: Shared by the nodes for which one verdict of a campaign stands}
+        room: {$ref: "#/components/schemas/FleetRoom"}
         version: {type: string}
         models: {type: [array, "null"], items: {$ref: "#/components/schemas/FleetModel"}}
         load: {$ref: "#/components/schemas/FleetLoad"}
         refusing: {type: boolean, description: It takes no new work from the fleet}
         unreached: {type: array, items: {type: string}, description: Nodes that it cannot call}
         warning: {type: string}
+
+    FleetRoom:
+      type: object
+      description: What a model may use of a node
+      required: [budget_bytes]
+      properties:
+        budget_bytes: {$ref: "#/components/schemas/Pools"}
+        gpus: {type: array, items: {type: integer}, description: The cards that its engine can use}
+        unified: {type: boolean}
+        problem: {type: string, description: Why it checks no models for campaigns}
 
     FleetLoad:
       type: object

@@ -41,6 +41,9 @@ func Measured(v *campaign.Verdict) string {
 	for _, f := range v.Figures {
 		parts = append(parts, strings.TrimSpace(fmt.Sprint(f.Name, " ", page.Number(f.Value), " ", f.Unit)))
 	}
+	if v.Node != "" {
+		parts = append(parts, "on "+v.Node)
+	}
 	if v.Recipe != "" {
 		parts = append(parts, "recipe "+v.Recipe)
 	}
@@ -67,6 +70,11 @@ func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 
 	p := page.New(strings.TrimSpace("Campaign "+cmp.Or(m.Campaign, "report")), m.Headline())
 	p.Text(m.Waste.String())
+	for _, b := range m.Fleet {
+		if b.Stalled != "" {
+			p.Note(page.Unknown, b.String()+".")
+		}
+	}
 	m.charts(p)
 	p.Heading("Models by hardware")
 	if len(rows) < m.Models {

@@ -68,13 +68,23 @@ func (m Matrix) Rows(ctx context.Context, visit func(Row) error) error {
 			}
 			cell := cmp.Or(row.Cells[n], &Cell{})
 			if rank(i) >= cell.rank {
-				cell = &Cell{i.Status, i.Reason, i.Revision, i.Task, cell.Attempts, i.Verdict, rank(i)}
+				cell = &Cell{i.Status, m.reason(i), i.Revision, i.Task, cell.Attempts, i.Verdict, rank(i)}
 			}
 			cell.Attempts += i.Attempts
 			row.Cells[n] = cell
 		}
 		return visit(row)
 	})
+}
+
+// reason is the intent's own, unless it waits for a node.
+func (m Matrix) reason(i campaign.Intent) string {
+	for _, b := range m.Fleet {
+		if b.Stalled != "" && b.Holds(i) {
+			return b.Stalled
+		}
+	}
+	return i.Reason
 }
 
 func (m Matrix) column(i campaign.Intent) int {

@@ -33,6 +33,7 @@ type Summary struct {
 	Waste    Waste                   `json:"waste"`
 	Columns  []Column                `json:"hardware"`
 	Waits    []campaign.Wait         `json:"backing_off,omitempty"`
+	Fleet    []campaign.Backlog      `json:"fleet,omitempty"`
 }
 
 // Waste compares what was tried with what came of it. Each line of another agent's journal is one attempt.
@@ -83,6 +84,9 @@ func Summarise(ctx context.Context, store campaign.Store, name string, now time.
 		return nil, err
 	}
 	s.Waste.Wasted, s.Columns = s.Waste.Attempts-s.Waste.Tasks, arrange(columns)
+	if s.Fleet, err = store.Backlogs(ctx, name); err != nil {
+		return nil, err
+	}
 	s.Waits, err = store.Waits(ctx, name, now)
 	return s, err
 }

@@ -9,3 +9,11 @@ CREATE TABLE nodes (
     drain    BOOLEAN NOT NULL DEFAULT false,
     report   JSON NOT NULL         -- address, hardware, version, models and load
 ) WITH (fillfactor = 30);          -- room for each heartbeat to stay in its page
+
+-- The node that is checking a campaign's intent.
+CREATE TABLE campaign_claims (
+    intent   TEXT COLLATE "C" PRIMARY KEY,
+    attempt  BIGINT NOT NULL,     -- the intent's; it fences off a node whose claim was taken over
+    deaths   BIGINT NOT NULL,     -- earlier claims that ran out
+    until_at TIMESTAMPTZ NOT NULL
+);

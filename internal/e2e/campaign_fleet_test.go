@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/hub/hubtest"
+	"drayman/internal/testkit/scripted"
+)
+
+// fleetCampaign returns a machine that is no node, with a campaign over some repositories, and the nodes. None runs yet.
+func fleetCampaign(t *testing.T, repos map[string]gguftest.Spec, target string, names ...string) (desk *fleetNode, nodes []*fleetNode) {
+	slowWithStore(t)
+	all := newNodes(t, append(names, "desk")...)
+	desk, h, sources := all[len(names)], hubtest.Start(t), ""
+	for repo, spec := range repos {
+		h.Commit(repo, hubtest.Files{"model-F32.gguf": desk.weights(spec)})
+		sources += "hf:" + repo + ", "
+	}
+	for _, n := range all {
+		n.env = append(n.env, "HF_HUB_OFFLINE=0", "HF_ENDPOINT="+h.URL)
+	}
+	desk.write("drayman.yaml", "store: "+desk.store)
+	desk.write("campaign.yaml", "sources: ["+sources+"]\ntargets: {fleet: "+target+"}\n")
+	return desk, all[:len(names)]
+}
+
+// joinAs starts a node that has an engine, and a scripted chat.
+func (n *fleetNode) joinAs(kind, memory string) {
+	n.Helper()
+	n.join(
+		object{"real": n.llama(gguftest.Chat(n), nil), "chat": n.model(script{Name: "chat"}, object{"memory": "1MiB"})},
+		object{"memory": memory, "fleet": object{"node": n.name, "kind": kind, "lease": n.lease}},
+	)
+	n.awaitNode(n, "serving")
+}
+
+func (n *fleetNode) campaign(args ...string) string {
+	n.Helper()
+	status, out := n.run(append([]string{"campaign"}, args...)...)
+	if status != 0 {
+		n.Fatalf("campaign %v: exit status %d: %s", args, status, out)
+	}
+	return out
+}
+
+func TestEachKindOfAFleetGivesItsOwnVerdict(t *testing.T) {
+	desk, nodes := fleetCampaign(t, map[string]gguftest.Spec{"org/short": {Seed: 1, Context: 128}, "org/long": {Seed: 2, Context: 1 << 18}},
+		"{context: 262144, args: --threads 1}", "large-1", "large-2", "small-1")
+	resting, large, small := nodes[0], nodes[1], nodes[2]
+	status, out := desk.run("campaign", "run")
+	desk.equal("a run before any node", status, 1)
+	desk.contains(out, "no nodes yet")
+
+	resting.joinAs("large", "10GiB")
+	large.joinAs("large", "10GiB")
+	small.joinAs("small", "200MiB")
+	resting.fleet(0, "drain", resting.name, "--wait")
+	small.fleet(0, "drain", small.name, "--wait")
+	desk.contains(desk.campaign("plan"), "fleet/small", "fleet/large", "would submit 3 of 4")
+	desk.contains(desk.campaign("run"), "small: 1 waiting", "small-1 is drained")
+	small.fleet(0, "resume", small.name)
+	desk.campaign("run", "--wait")
+
+	report := desk.campaign("report", "--json")
+	desk.equal("the columns", gjson.Get(report, "hardware.#.card").Raw, `["large","small"]`)
+	desk.equal("the matrix", gjson.Get(report, "matrix.#.cells.#.status").Raw, `[["passed","screened_out"],["passed","passed"]]`)
+	desk.equal("the nodes", gjson.Get(report, "matrix.#.cells.#.verdict.node").Raw, `[["large-2"],["large-2","small-1"]]`)
+	desk.contains(gjson.Get(report, "matrix.0.cells.1.reason").Str, "in the budget of ram")
+	desk.contains(desk.campaign("status", "--model", "org/long"), "large-2", "fingerprint  v1-")
+	page := small.get("/drayman/v1/dashboard/pages/campaigns", nil)
+	desk.contains(page.body, "large / llama.cpp", "small / llama.cpp", "on small-1")
+
+	// From a node as from anywhere, a second run finds nothing to do.
+	small.write("campaign.yaml", desk.read("campaign.yaml"))
+	small.contains(small.campaign("run", "--wait"), "0 newly queued", "3 attempts made 3 tasks")
+}
+
+func TestACheckOutlivesItsNode(t *testing.T) {
+	desk, nodes := fleetCampaign(t, map[string]gguftest.Spec{"org/chat": {Seed: 1, Context: 128}}, "{args: --threads 1}", "a", "b")
+	a, b := nodes[0], nodes[1]
+	a.lease = "1s"
+	a.joinAs("one", "10GiB")
+	// The chat keeps the check waiting for its turn.
+	chat := a.hold("chat")
+	desk.campaign("run")
+	guests := func(n int64) {
+		a.until(fmt.Sprint("it has ", n, " guests"), func() bool { return a.status("models.#").Int() == 2+n })
+	}
+	guests(1)
+	a.run("fleet", "drain", "a", "--timeout", "1ms")
+	guests(0)
+	desk.until("the model is in line again", func() bool { return desk.cell("org/chat").Get("status").Str == "queued" })
+	a.fleet(0, "resume", "a")
+	guests(1)
+
+	a.stop(syscall.SIGKILL)
+	chat.wait()
+	desk.until("the wait has its reason", func() bool {
+		return desk.cell("org/chat").Get("reason").Str == "no node of this kind takes work: a is lost"
+	})
+	b.joinAs("one", "10GiB")
+	desk.contains(desk.campaign("run", "--wait"), "1 passed")
+	desk.equal("the node", desk.cell("org/chat").Get("verdict.node").Str, "b")
+}
+
+func TestAStoppingNodeSeesForwardedRequestsOut(t *testing.T) {
+	slowWithStore(t)
+	nodes := newNodes(t, "front", "back")
+	front, back := nodes[0], nodes[1]
+	front.join(front.hot("near"), nil)
+	back.join(back.hot("far"), nil)
+	front.awaitNode(back, "serving")
+	held := front.hold("far")
+	front.must(front.cmd.Process.Signal(syscall.SIGTERM))
+	front.await(scripted.Exit, "near", 1)
+	time.Sleep(1500 * time.Millisecond) // longer than a server that has no work left gives its last replies
+	back.release()
+	r := held.wait()
+	front.equal("status", r.status, http.StatusOK)
+	back.served(r, "far")
+	front.until("it has stopped", func() bool { return !front.running() })
+}
