@@ -5,6 +5,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -26,12 +27,14 @@ const (
 	maxIdle     = 256
 	// staleRetries bounds how often a request is sent again after meeting a dead pooled connection.
 	staleRetries = 3
+	socketURL    = "http://localhost"
 )
 
 // Client calls one endpoint. It is safe for concurrent use.
 type Client struct {
 	endpoint launch.Endpoint
-	pooled   *http.Transport
+	plain    *pool           // nil if the way there has TLS or a proxy
+	pooled   *http.Transport // for those
 	single   *http.Transport // a new connection for each request
 }
 
@@ -41,11 +44,25 @@ var clients sync.Map // launch.Endpoint to *Client
 func For(e launch.Endpoint) *Client {
 	found, ok := clients.Load(e)
 	if !ok {
-		c := &Client{endpoint: e, pooled: transport(e), single: transport(e)}
+		c := &Client{endpoint: e, plain: plainPool(e), pooled: transport(e), single: transport(e)}
 		c.single.DisableKeepAlives = true
 		found, _ = clients.LoadOrStore(e, c)
 	}
 	return found.(*Client)
+}
+
+func plainPool(e launch.Endpoint) *pool {
+	u, err := url.Parse(cmp.Or(e.URL, socketURL))
+	if err != nil || u.Scheme != "http" {
+		return nil
+	}
+	if e.Socket != "" {
+		return &pool{network: "unix", address: e.Socket}
+	}
+	if via, err := proxy(&http.Request{URL: u}); via != nil || err != nil {
+		return nil
+	}
+	return &pool{network: "tcp", address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80"))}
 }
 
 func transport(e launch.Endpoint) *http.Transport {
@@ -80,11 +97,7 @@ func proxy(req *http.Request) (*url.URL, error) {
 // Only a *bytes.Reader, *bytes.Buffer or *strings.Reader can be sent twice, so any other body gets a
 // connection of its own.
 func (c *Client) NewRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
-	base := c.endpoint.URL
-	if base == "" {
-		base = "http://localhost"
-	}
-	req, err := http.NewRequestWithContext(ctx, method, base+path, body)
+	req, err := http.NewRequestWithContext(ctx, method, cmp.Or(c.endpoint.URL, socketURL)+path, body)
 	if err != nil {
 		return nil, fmt.Errorf("address the worker: %w", err)
 	}
@@ -104,32 +117,52 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
 		return c.single.RoundTrip(req)
 	}
-	for attempt := 0; ; attempt++ {
-		var unanswered atomic.Bool // a reused connection has given no byte
-		try := req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-			GotConn:              func(info httptrace.GotConnInfo) { unanswered.Store(info.Reused) },
-			GotFirstResponseByte: func() { unanswered.Store(false) },
-		}))
-		if attempt > 0 && req.GetBody != nil {
-			body, err := req.GetBody()
-			if err != nil {
-				return nil, err
-			}
-			try.Body = body
-		}
-		if attempt == staleRetries {
-			return c.single.RoundTrip(try)
-		}
-		resp, err := c.pooled.RoundTrip(try)
-		if err == nil || !unanswered.Load() || req.Context().Err() != nil {
+	for range staleRetries {
+		resp, stale, err := c.try(req)
+		if !stale {
 			return resp, err
 		}
-		c.pooled.CloseIdleConnections() // the others are at least as old
+		c.closeIdle() // the others are at least as old
+		if req.GetBody != nil {
+			req = req.WithContext(req.Context())
+			if req.Body, err = req.GetBody(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return c.single.RoundTrip(req)
+}
+
+// try sends the request once. A failure is stale if a reused connection gave no byte.
+func (c *Client) try(req *http.Request) (resp *http.Response, stale bool, err error) {
+	ctx := req.Context()
+	if ctx.Err() != nil {
+		return nil, false, context.Cause(ctx)
+	}
+	if c.plain != nil && sendable(req) {
+		conn, err := c.plain.get(ctx)
+		if err != nil {
+			return nil, false, cmp.Or(context.Cause(ctx), err)
+		}
+		return conn.roundTrip(req)
+	}
+	var unanswered atomic.Bool
+	resp, err = c.pooled.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:              func(info httptrace.GotConnInfo) { unanswered.Store(info.Reused) },
+		GotFirstResponseByte: func() { unanswered.Store(false) },
+	})))
+	return resp, err != nil && unanswered.Load() && ctx.Err() == nil, err
+}
+
+func (c *Client) closeIdle() {
+	c.pooled.CloseIdleConnections()
+	if c.plain != nil {
+		c.plain.drop(0)
 	}
 }
 
 // Close drops the idle connections to the endpoint. Requests in flight go on, and so may later ones.
 func (c *Client) Close() {
 	clients.CompareAndDelete(c.endpoint, c)
-	c.pooled.CloseIdleConnections()
+	c.closeIdle()
 }
