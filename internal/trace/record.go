@@ -20,7 +20,9 @@ const (
 	fileLimit    = 16 << 20
 	version      = 1
 	// backlog is how many requests may wait for the disk before further ones are left out.
-	backlog = 1024
+	backlog = 8192
+	// rest follows each write, so that a busy server makes few. A quiet one writes each request at once.
+	rest = 20 * time.Millisecond
 	// longestLine bounds the search for the start of a torn line.
 	longestLine = 64 << 10
 )
@@ -71,6 +73,9 @@ func (r *Recorder) Run(ctx context.Context) {
 				r.log.Warn("requests are missing from the record that `drayman simulate` replays", "error", err)
 			}
 			failing = err != nil
+			if ctx.Err() == nil {
+				time.Sleep(rest)
+			}
 		case <-ctx.Done():
 		}
 	}
