@@ -12,7 +12,6 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
 	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/suggest"
@@ -97,7 +96,7 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 		case key == "tools" || key == "system" || key == "instructions":
 			_, _ = hash.Write(value) // they come before the first message in the prompt
 		case value[0] == '[' && key != "prompt":
-			rawjson.Elements(value, message)
+			req.JSON.Elements(key, message)
 		default:
 			for block := range slices.Chunk(value, promptBlock) {
 				message(block)
@@ -109,12 +108,16 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 // roughTokens guesses from the size of JSON text. A long string that ends without a space or an escape
 // in its last kilobyte is taken for base64.
 func roughTokens(text []byte) int {
-	const tail = 1024
+	const tail, long = 1024, 4096
 	size, media := len(text), 0
-	for len(text) > tail {
+	for len(text) > long {
+		if quote := bytes.LastIndexByte(text[:long+1], '"'); quote >= 0 { // no long string begins before it
+			text = text[quote+1:]
+			continue
+		}
 		var run []byte
 		run, text, _ = bytes.Cut(text, []byte{'"'})
-		if len(run) > 4*tail && !slices.ContainsFunc(run[len(run)-tail:], func(c byte) bool { return c == ' ' || c > '~' || c == '\\' }) {
+		if !slices.ContainsFunc(run[len(run)-tail:], func(c byte) bool { return c == ' ' || c > '~' || c == '\\' }) {
 			size, media = size-len(run), media+1
 		}
 	}

@@ -111,16 +111,16 @@ func decode(rt route, header http.Header, body []byte) (d decoded, err error) {
 			return d, err
 		}
 	}
-	if len(body) > maxGroups { // a shorter one cannot pass a limit that Parse lacks
-		if err := CheckJSON(body); err != nil {
-			return d, err
-		}
-	}
 	if d.JSON, err = rawjson.Parse(body); err != nil {
 		if rt.form {
 			return d, reason.New(reason.BadRequest, "%s takes multipart/form-data, as `curl -F` sends it", rt.Route)
 		}
 		return d, reason.New(reason.BadRequest, "the body is not a valid JSON object: %v", err)
+	}
+	if d.JSON.Values() > maxGroups { // with fewer, it cannot pass a limit that Parse lacks
+		if err := CheckJSON(body); err != nil {
+			return d, err
+		}
 	}
 	err = d.readJSON()
 	return d, err

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -136,12 +135,12 @@ func withSystem(o rawjson.Object, route engine.Route, prompt string) rawjson.Obj
 			return edited(o, rawjson.Edit{Key: "system", Value: rawjson.Quote(prompt)})
 		}
 	case engine.Responses:
-		if _, has := systemAmong(o.Raw("input")); !has && lacks("instructions") {
+		if _, has := systemAmong(o, "input"); !has && lacks("instructions") {
 			return edited(o, rawjson.Edit{Key: "instructions", Value: rawjson.Quote(prompt)})
 		}
 	case engine.Chat, engine.ApplyTemplate:
 		messages := o.Raw("messages")
-		if n, has := systemAmong(messages); n > 0 && !has {
+		if n, has := systemAmong(o, "messages"); n > 0 && !has {
 			first := `[{"role":"system","content":` + rawjson.Quote(prompt) + "},"
 			return edited(o, rawjson.Edit{Key: "messages", Value: first + string(messages[1:])})
 		}
@@ -149,11 +148,8 @@ func withSystem(o rawjson.Object, route engine.Route, prompt string) rawjson.Obj
 	return o
 }
 
-func systemAmong(messages []byte) (n int, has bool) {
-	if !bytes.HasPrefix(messages, []byte("[")) {
-		return 0, false
-	}
-	rawjson.Elements(messages, func(message []byte) {
+func systemAmong(o rawjson.Object, key string) (n int, has bool) {
+	o.Elements(key, func(message []byte) {
 		role := gjson.GetBytes(message, "role").Str
 		n, has = n+1, has || role == "system" || role == "developer"
 	})

@@ -94,8 +94,8 @@ func (b *bareReply) add(data rawjson.Object) {
 	if text := data.Raw("content"); len(text) > 2 && text[0] == '"' {
 		b.content = append(b.content, text[1:len(text)-1]...)
 	}
-	rawjson.Elements(data.Raw("tokens"), func(t []byte) { b.tokens = append(b.tokens, bytes.Clone(t)) })
-	rawjson.Elements(data.Raw("completion_probabilities"), func(p []byte) { b.probabilities = append(b.probabilities, bytes.Clone(p)) })
+	data.Elements("tokens", func(t []byte) { b.tokens = append(b.tokens, bytes.Clone(t)) })
+	data.Elements("completion_probabilities", func(p []byte) { b.probabilities = append(b.probabilities, bytes.Clone(p)) })
 }
 
 // finish makes the last event into the reply that the worker gives without a stream.

@@ -35,7 +35,7 @@ func split(req *engine.Request) *parts {
 	case req.Route != engine.Embeddings:
 		return nil
 	}
-	rawjson.Elements(req.JSON.Raw(p.inKey), func(input []byte) { p.inputs = append(p.inputs, input) })
+	req.JSON.Elements(p.inKey, func(input []byte) { p.inputs = append(p.inputs, input) })
 	// A list with token ids in it is one input.
 	if len(p.inputs) < 2 || slices.ContainsFunc(p.inputs, func(input []byte) bool { return input[0] != '"' && input[0] != '[' }) {
 		return nil
@@ -95,7 +95,7 @@ func (p *parts) add(end engine.Ending) error {
 	var answer rawjson.Object
 	reply, err := rawjson.Parse(end.Body)
 	if err == nil {
-		rawjson.Elements(reply.Raw(p.outKey), func(element []byte) { answer, err = rawjson.Parse(element) })
+		reply.Elements(p.outKey, func(element []byte) { answer, err = rawjson.Parse(element) })
 	}
 	if err != nil || answer.Bytes() == nil {
 		return errors.New("the worker's reply lacks its " + p.outKey)

@@ -36,7 +36,7 @@ func Resumable(req *engine.Request) bool { return tokenizable(req) && resumable(
 func tokenizable(req *engine.Request) bool {
 	switch req.Route {
 	case engine.Chat:
-		return single(req) && !hasMedia(req.JSON.Raw("messages"))
+		return single(req) && !hasMedia(req.JSON)
 	case engine.Completions:
 		return single(req) && !req.JSON.Get("prompt").IsObject()
 	}
@@ -57,8 +57,8 @@ func (r *run) promptTokens(ctx context.Context) (tokens []int32, err error) {
 	return r.tokenize(ctx, prompt)
 }
 
-func hasMedia(messages []byte) (found bool) {
-	rawjson.Elements(messages, func(message []byte) {
+func hasMedia(body rawjson.Object) (found bool) {
+	body.Elements("messages", func(message []byte) {
 		found = found || gjson.GetBytes(message, `content.#(type!="text")`).Exists()
 	})
 	return found

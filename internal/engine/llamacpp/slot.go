@@ -7,7 +7,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
 	"drayman/internal/ticket"
 )
@@ -70,7 +69,7 @@ func single(req *engine.Request) bool {
 		return false
 	}
 	prompts, tokens := 0, false
-	rawjson.Elements(req.JSON.Raw("prompt"), func(element []byte) {
+	req.JSON.Elements("prompt", func(element []byte) {
 		prompts++
 		tokens = tokens || gjson.ParseBytes(element[:1]).Type == gjson.Number
 	})

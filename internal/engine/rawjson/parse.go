@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -30,12 +31,13 @@ func Parse(text []byte) (Object, error) {
 	if s.peek(); s.at < len(s.text) {
 		return Object{}, s.want("nothing more")
 	}
-	return Object{text: s.text, fields: s.fields}, nil
+	return Object{text: s.text, fields: s.fields, long: s.long, values: s.values}, nil
 }
 
-// Elements calls visit with the text of each element of an array that Parse has checked.
-func Elements(array []byte, visit func([]byte)) {
-	s := scanner{text: array}
+// Elements calls visit with the text of each element of a field that is an array.
+func (o Object) Elements(key string, visit func([]byte)) {
+	f := o.find(key)
+	s := scanner{text: o.text[:f.end], at: f.start}
 	if s.peek() != '[' {
 		return
 	}
@@ -43,10 +45,12 @@ func Elements(array []byte, visit func([]byte)) {
 		s.at++
 		s.peek()
 		start := s.at
-		if s.value(1) != nil {
+		if i, known := slices.BinarySearchFunc(o.long, start, func(e span, at int) int { return e.start - at }); known {
+			s.at = o.long[i].end
+		} else if s.value(2) != nil {
 			return
 		}
-		visit(array[start:s.at])
+		visit(o.text[start:s.at])
 	}
 }
 
@@ -54,6 +58,8 @@ type scanner struct {
 	text   []byte
 	at     int
 	fields []field
+	long   []span
+	values int
 }
 
 // peek skips white space and returns the next byte, or zero at the end.
@@ -74,6 +80,7 @@ func (s *scanner) want(what string) error {
 }
 
 func (s *scanner) value(depth int) error {
+	s.values++
 	switch s.peek() {
 	case '"':
 		return s.quoted()
@@ -105,7 +112,7 @@ func (s *scanner) container(closer byte, depth int) error {
 		if closer == '}' {
 			err = s.member(depth)
 		} else {
-			err = s.value(depth + 1)
+			err = s.element(depth)
 		}
 		if err != nil {
 			return err
@@ -113,6 +120,19 @@ func (s *scanner) container(closer byte, depth int) error {
 	}
 	s.at++
 	return nil
+}
+
+// longElement is the size from which an element's place is worth keeping, so that Elements need not cross it again.
+const longElement = 256
+
+func (s *scanner) element(depth int) error {
+	s.peek()
+	start := s.at
+	err := s.value(depth + 1)
+	if depth == 1 && s.at-start >= longElement {
+		s.long = append(s.long, span{start, s.at})
+	}
+	return err
 }
 
 func (s *scanner) member(depth int) error {
@@ -139,7 +159,7 @@ func (s *scanner) member(depth int) error {
 	if bytes.IndexByte(key, '\\') >= 0 {
 		key = []byte(gjson.ParseBytes(quoted).Str)
 	}
-	s.fields = append(s.fields, field{key, start, s.at})
+	s.fields = append(s.fields, field{key, span{start, s.at}})
 	return nil
 }
 

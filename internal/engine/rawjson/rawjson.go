@@ -16,24 +16,38 @@ import (
 type Object struct {
 	text   []byte
 	fields []field
+	long   []span // the long elements of the fields that are arrays
+	values int
 }
 
 type field struct {
-	key        []byte // without quotes and escapes
-	start, end int    // of the value
+	key  []byte // without quotes and escapes
+	span        // of the value
 }
+
+type span struct{ start, end int }
 
 // Bytes returns the object's text.
 func (o Object) Bytes() []byte { return o.text }
 
+// Values is how many Parse met, at any depth and with the object itself.
+func (o Object) Values() int { return o.values }
+
 // Raw returns the text of a field's value, or nil. Of repeated keys the last counts, as in most parsers.
 func (o Object) Raw(key string) []byte {
-	for _, f := range slices.Backward(o.fields) {
-		if string(f.key) == key {
-			return o.text[f.start:f.end]
-		}
+	if f := o.find(key); f.end > 0 {
+		return o.text[f.start:f.end]
 	}
 	return nil
+}
+
+func (o Object) find(key string) span {
+	for _, f := range slices.Backward(o.fields) {
+		if string(f.key) == key {
+			return f.span
+		}
+	}
+	return span{}
 }
 
 // Get returns a copy of a field's value.
@@ -105,7 +119,7 @@ func (o Object) Without(match func(key string) bool) Object {
 			out.text = append(out.text, ',')
 		}
 		out.text = append(append(out.text, Quote(string(f.key))...), ':')
-		out.fields = append(out.fields, field{f.key, len(out.text), len(out.text) + f.end - f.start})
+		out.fields = append(out.fields, field{f.key, span{len(out.text), len(out.text) + f.end - f.start}})
 		out.text = append(out.text, o.text[f.start:f.end]...)
 	}
 	out.text = append(out.text, '}')

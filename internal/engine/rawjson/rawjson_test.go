@@ -31,6 +31,24 @@ func TestEveryPrefixIsTorn(t *testing.T) {
 	}
 }
 
+func TestElementsOfAnyLength(t *testing.T) {
+	long := `"` + strings.Repeat(`x\"`, longElement) + `"`
+	want := []string{"1", long, `{"a":[` + long + `]}`, "[]", `[` + long + `]`}
+	o, err := Parse([]byte(`{"x":[` + long + `],"a":[0],"a":[ ` + strings.Join(want, " ,\n") + ` ],"e":[],"s":"["}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, o := range []Object{o, o.Without(func(key string) bool { return key == "x" })} {
+		var got []string
+		for _, key := range []string{"a", "e", "s", "missing"} {
+			o.Elements(key, func(element []byte) { got = append(got, string(element)) })
+		}
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("got %.20q", got)
+		}
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	for _, seed := range []string{`{}`, `{"a":[1,"x\"",{"k":null}],"k":0}`, `{"a":1,}`, `{"a":01}`, `{"a":tru}`, `{} x`, `{"a":[1,]}`} {
 		f.Add(seed)
