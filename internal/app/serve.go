@@ -25,6 +25,7 @@ import (
 	"drayman/internal/api/edge"
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/heap"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/progress"
@@ -63,6 +64,7 @@ type server struct {
 	stopping   <-chan struct{} // closed when the drain begins
 
 	meters    meters
+	heap      *heap.Keeper
 	dashboard dashboard
 	member    member
 
@@ -153,12 +155,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 		return err
 	}
 	defer s.supervisor.Close()
+	s.heap = heap.New()
 	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
-		Observers: append(slices.Concat(s.openMeters(), s.openDashboard()), requestLog{s.log, s.config.Load}),
+		Observers: append(slices.Concat(s.openMeters(), s.openDashboard()), requestLog{s.log, s.config.Load}, heapKeeper{s.heap}),
 	})
 	return run()
 }
@@ -244,6 +247,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	s.apply(ctx, cfg)
 	s.applying.Unlock()
 	group.Go(func() error { s.recheck(ctx); return nil })
+	group.Go(func() error { s.heap.Run(ctx); return nil })
 	group.Go(func() error { s.renewTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
