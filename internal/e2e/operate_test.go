@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/openai/openai-go/v3"
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/reason"
@@ -64,6 +65,21 @@ func TestOneTraceIDFromRequestToWorker(t *testing.T) {
 	}
 	s.equal("lines of an answer", strings.Join(lines[fresh], ", "), "request admitted, request started, request")
 	s.equal("lines of an unknown model", strings.Join(lines[unknown], ", "), "request failed")
+}
+
+func TestStoredWorkHasItsRequestsTrace(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "a", "llm-summary"), nil)
+	sent := traced(ask{}).header
+	f, err := s.sdk().Files.New(t.Context(), openai.FileNewParams{File: strings.NewReader(batchLine(1, "") + batchLine(2, "")), Purpose: openai.FilePurposeBatch})
+	s.must(err)
+	made := s.post("/v1/batches", object{"input_file_id": f.ID, "endpoint": "/v1/chat/completions"}, sent)
+	lines := s.await(scripted.Begin, "a", 2)
+	s.equal("the batch shows it", strings.Contains(made.body+s.get("/v1/batches", nil).body, sentTrace), false)
+	s.equal("the edge makes a job", s.post("/kb/tasks/doc.summarize", object{"text": "A text."}, sent).status, http.StatusAccepted)
+	for _, e := range append(s.await(scripted.Begin, "llm-summary", 1), lines...) {
+		s.hasTrace(e)
+	}
 }
 
 func TestOneLineForEachRequest(t *testing.T) {

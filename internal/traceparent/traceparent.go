@@ -68,6 +68,11 @@ type key struct{}
 // With returns a context whose calls to workers belong to the trace, whatever headers they are made with.
 func With(ctx context.Context, v Value) context.Context { return context.WithValue(ctx, key{}, v) }
 
+// Resume is With for a header that was stored. Work that was stored without one gets a new trace.
+func Resume(ctx context.Context, stored string) context.Context {
+	return With(ctx, Continue(http.Header{Header: {stored}}))
+}
+
 // random writes 16 digits that are not all zero.
 func random(to []byte) {
 	var raw [8]byte

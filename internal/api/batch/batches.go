@@ -13,6 +13,7 @@ import (
 	"drayman/internal/job"
 	"drayman/internal/reason"
 	"drayman/internal/store"
+	"drayman/internal/traceparent"
 )
 
 // OpenAI's statuses.
@@ -39,7 +40,7 @@ const (
 	maxMetadata   = 16 << 10
 )
 
-// batch is OpenAI's batch object. Its JSON form is stored.
+// batch is OpenAI's batch object.
 type batch struct {
 	ID       string            `json:"id"`
 	Object   string            `json:"object"`
@@ -66,7 +67,16 @@ type batch struct {
 	Counts counts `json:"request_counts"`
 
 	owner, class, stage, driver string
+	trace                       http.Header // of the request that made it, for its lines
 }
+
+// stored is a batch with what its caller is not shown.
+type stored struct {
+	*batch
+	Trace *http.Header `json:"trace,omitempty"`
+}
+
+func (b *batch) stored() stored { return stored{b, &b.trace} }
 
 type counts struct {
 	Total     int `json:"total"`
@@ -88,7 +98,7 @@ func (s *Service) load(ctx context.Context, db store.Querier, id, lock string) (
 	var text []byte
 	err = db.QueryRowContext(ctx, "SELECT object, owner, class, stage, "+driver+" FROM batches WHERE id = $1"+lock, id).Scan(&text, &b.owner, &b.class, &b.stage, &b.driver)
 	if err == nil {
-		err = json.Unmarshal(text, &b)
+		err = json.Unmarshal(text, new(b.stored()))
 	}
 	return b, err
 }
@@ -107,7 +117,7 @@ func (s *Service) update(ctx context.Context, id string, change func(*batch) err
 				return err
 			}
 		}
-		_, err = tx.Exec("UPDATE batches SET object = $1, stage = $2 WHERE id = $3", encode(b), b.stage, id)
+		_, err = tx.Exec("UPDATE batches SET object = $1, stage = $2 WHERE id = $3", encode(b.stored()), b.stage, id)
 		return err
 	})
 	return b, err
@@ -140,7 +150,7 @@ func (s *Service) insert(x *api.Exchange, b batch) error {
 		if err := s.hold(tx, x, "files", b.InputFile, &input); err != nil {
 			return err
 		}
-		_, err := tx.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES ($1, $2, $3, $4, $5)", b.ID, x.Key.Name, encode(b), b.class, reading)
+		_, err := tx.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES ($1, $2, $3, $4, $5)", b.ID, x.Key.Name, encode(b.stored()), b.class, reading)
 		if err == nil && s.driver != "" { // it is checked against the keys and classes of the node that accepted it
 			_, err = tx.Exec("UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE id = $3", s.driver, x.Config.Fleet.Lease.Seconds(), b.ID)
 		}
@@ -178,6 +188,8 @@ func parseBatch(x *api.Exchange) (batch, error) {
 	return batch{
 		ID: job.NewID("batch_"), Object: "batch", Endpoint: ask.Endpoint, Window: ask.Window, Status: validating, Metadata: ask.Metadata,
 		InputFile: ask.Input, CreatedAt: *now(), ExpiresAt: time.Now().Add(window).Unix(), class: class,
+		// Without tracestate, which may be long, and would be stored again with each line.
+		trace: http.Header{traceparent.Header: x.R.Header[traceparent.Header]},
 	}, err
 }
 

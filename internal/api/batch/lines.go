@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -59,6 +60,7 @@ type line struct {
 // note is the stored rest of a line's job.
 type note struct {
 	CustomID json.RawMessage `json:"custom_id"`
+	Header   http.Header     `json:"header,omitempty"` // as in the note of any job of its kind
 }
 
 // scan calls visit with each line of the batch's file that is not blank, until it reports false.
@@ -135,7 +137,7 @@ func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 		ask.Key, ask.Class = b.owner, config.Batch
 	}
 	return job.Spec{
-		Kind: jobs.Kind, Route: b.Endpoint, Group: b.ID, Note: encode(note{l.CustomID}), Ask: ask, Input: l.Body,
+		Kind: jobs.Kind, Route: b.Endpoint, Group: b.ID, Note: encode(note{l.CustomID, b.trace}), Ask: ask, Input: l.Body,
 		Once: b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // no header can hold such a key
 	}, err
 }

@@ -23,6 +23,7 @@ import (
 	"drayman/internal/reason"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 // maxReply leaves room for the envelope within what the contract's client reads.
@@ -162,7 +163,7 @@ func (s *Service) runJob(ctx context.Context, j job.Job, input []byte, admitter 
 		return job.Output{}, err
 	}
 	req.TraceID = n.TraceID
-	fields, err := s.run(ctx, req, w, ticket.Ask{Model: j.Model, Class: j.Class, Key: j.Owner}, admitter)
+	fields, err := s.run(traceparent.Resume(ctx, n.Parent), req, w, ticket.Ask{Model: j.Model, Class: j.Class, Key: j.Owner}, admitter)
 	if err != nil {
 		return job.Output{}, err
 	}

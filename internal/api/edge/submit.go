@@ -17,6 +17,7 @@ import (
 	"drayman/internal/sched"
 	"drayman/internal/suggest"
 	"drayman/internal/ticket"
+	"drayman/internal/traceparent"
 )
 
 // Why a request was scheduled as it was.
@@ -32,7 +33,8 @@ const (
 type note struct {
 	Model   string `json:"model"` // as it is listed
 	Reason  string `json:"reason"`
-	TraceID string `json:"trace_id"`
+	TraceID string `json:"trace_id"` // the contract's own
+	Parent  string `json:"traceparent,omitempty"`
 }
 
 // admission is a request that has been checked, and what the scheduler would promise it.
@@ -217,7 +219,7 @@ func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
 }
 
 func (s *Service) enqueue(x *api.Exchange, a *admission, why string) error {
-	stored, _ := json.Marshal(note{a.task.model, why, a.TraceID}) // strings always encode
+	stored, _ := json.Marshal(note{a.task.model, why, a.TraceID, x.R.Header.Get(traceparent.Header)}) // strings always encode
 	spec := a.spec
 	spec.Kind, spec.Note, spec.Ask, spec.Reads, spec.Expires, spec.Keep = jobKind, string(stored), a.ask, a.fileBytes, time.Now().Add(ttl), ttl
 	j, err := s.Queue.Submit(x.R.Context(), spec)
