@@ -103,6 +103,7 @@ func TestUpstream(t *testing.T) {
 	s.env = append(s.env, "ADMIN=admin-secret", "USER_KEY=user-secret", "THEIRS=their-secret")
 	models := s.models(script{}, nil, "a", "b")
 	models["org/far"] = object{"url": remote.URL + "/base", "api_key_env": "THEIRS"}
+	models["dies"] = s.model(script{Name: "dies", DieAfter: 2}, nil)
 	s.key = "admin-secret"
 	s.serve(models, object{"keys": object{"admin": object{"env": "ADMIN", "scope": "admin", "class": "batch"}, "user": object{"env": "USER_KEY"}}})
 
@@ -128,6 +129,9 @@ func TestUpstream(t *testing.T) {
 	s.release()
 	s.answered(held.wait(), "a")
 	s.answered(waiting.wait(), "b")
+	s.send(ask{model: "dies", stream: true, path: "/upstream/dies/v1/chat/completions"}).wait()
+	s.counts(`requests_total{model="a",class="interactive",outcome="answered"} 1`, `requests_total{model="dies",class="interactive",outcome="failed"} 1`)
+	s.equal("ETAs that were judged", s.samples()[`eta_ratio_count{model="a",class="interactive"}`], 0.0)
 }
 
 func TestLlamaCompletionOfAVariantStartsAgain(t *testing.T) {

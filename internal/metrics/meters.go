@@ -88,7 +88,8 @@ func (m *Meters) Worker(e activity.Worker) {
 
 // Request counts news of a request.
 func (m *Meters) Request(e activity.Request) {
-	if e.Change == activity.Admitted || e.Ask.Errand() {
+	// A trivial errand is a client's: a call to a worker's own route, or Ollama's request to load.
+	if e.Change == activity.Admitted || (e.Ask.Errand() && !e.Ask.Trivial) {
 		return
 	}
 	m.mu.Lock()
@@ -144,7 +145,7 @@ func (l *lane) end(e *activity.Request) {
 		return
 	}
 	l.took.observe(secondBounds, took.Seconds())
-	if e.ETA > 0 {
+	if e.ETA > 0 && !e.Ask.Trivial { // an ETA is the time that the model would take
 		l.etaError.observe(secondBounds, (took - e.ETA).Abs().Seconds())
 		l.etaRatio.observe(ratioBounds, float64(took)/float64(e.ETA))
 	}

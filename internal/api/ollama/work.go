@@ -130,16 +130,12 @@ func (w *work) load() error {
 	if err != nil {
 		return err
 	}
-	defer t.Close(ticket.Result{})
-	select {
-	case turn := <-t.Turns():
-		if turn.Err != nil {
-			return turn.Err
-		}
-		return nil
-	case <-w.x.R.Context().Done():
-		return relay.ErrGone
+	var result ticket.Result
+	if _, err = w.x.Await(t); err == nil {
+		result.Outcome = ticket.Answered
 	}
+	t.Close(result)
+	return err
 }
 
 func (w *work) unload(facts node.ModelFacts) error {

@@ -5,7 +5,6 @@ package upstream
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"maps"
@@ -83,7 +82,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	var result ticket.Result
 	defer func() { t.Close(result) }()
 	ctx := x.R.Context()
-	turn, err := await(ctx, t)
+	turn, err := x.Await(t)
 	if err != nil {
 		return err
 	}
@@ -95,13 +94,17 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 		if ctx.Err() == nil {
 			t.Broke(err, false) // the node knows the real cause
 		}
-		if _, cause := await(ctx, t); cause != nil {
+		if _, cause := x.Await(t); cause != nil {
 			return cause
 		}
-		return reason.Of(err, reason.WorkerError)
+		result.Why = reason.Of(err, reason.WorkerError)
+		return result.Why
 	}
 	defer resp.Body.Close()
 	if err := pass(x.W, resp, turn.Endpoint, to); err != nil {
+		if why, broke := errors.AsType[*reason.Error](err); broke && ctx.Err() == nil {
+			result.Why = why
+		}
 		return relay.ErrGone // the reply's form is unknown, but a cut connection shows
 	}
 	if result.Outcome = ticket.Answered; resp.StatusCode >= http.StatusBadRequest {
@@ -124,21 +127,6 @@ func mayUseSlots(method, path string) bool {
 	return method == http.MethodPost && !slices.Contains([]string{"/tokenize", "/detokenize", "/apply-template"}, path)
 }
 
-func await(ctx context.Context, t ticket.Ticket) (ticket.Turn, error) {
-	select {
-	case turn := <-t.Turns():
-		if turn.Err != nil {
-			return turn, turn.Err
-		}
-		return turn, nil
-	case <-ctx.Done():
-		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
-			return ticket.Turn{}, why
-		}
-		return ticket.Turn{}, relay.ErrGone
-	}
-}
-
 func send(from *http.Request, at launch.Endpoint, to target, body []byte) (*http.Response, error) {
 	worker := client.For(at)
 	req, err := worker.NewRequest(from.Context(), from.Method, to.path, bytes.NewReader(body))
@@ -158,6 +146,7 @@ func copyHeaders(to, from http.Header, names []string) {
 	}
 }
 
+// pass returns a *reason.Error if the fault is the worker's.
 func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to target) error {
 	h := w.Header()
 	h.Set("Content-Type", "application/octet-stream") // unless the worker says
@@ -184,8 +173,10 @@ func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to tar
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err = errors.Join(err, control.Flush()); err != nil {
-			return err
+		} else if gone := control.Flush(); gone != nil {
+			return gone
+		} else if err != nil {
+			return reason.New(reason.WorkerError, "the worker's reply broke off: %v", err)
 		}
 	}
 }
