@@ -119,7 +119,7 @@ func TestNoOrphans(t *testing.T) {
 			l.Stop, l.Env["MY_TOKEN"] = []string{"sh", "-c", `echo stopped >>"$DIR/stopped"`}, "very-secret"
 			drayman := startDrayman(t, stateDir, l, how).Process.Pid
 			all, guardian := children(), guardianOf(t, drayman)
-			records, _ := filepath.Glob(stateDir + "/workers/*/*")
+			records, _ := filepath.Glob(stateDir + "/workers/*/*.jsonl")
 			if len(records) != 1 || strings.Contains(contents(records[0]), "very-secret") {
 				t.Fatalf("want one record without the secret: %v", records)
 			}
@@ -177,7 +177,7 @@ func TestReclaimSparesOthers(t *testing.T) {
 		"never started":  {Version: recordVersion, Boot: bootID(), Tree: &tree{Mark: "old.3"}},
 		"other version":  {Version: recordVersion + 1, Boot: bootID(), Tree: &tree{Leader: id}},
 	} {
-		if err := r.append(filepath.Join(runDir, name)); err != nil {
+		if err := (&recordFile{path: filepath.Join(runDir, name)}).add(r, nil); err != nil {
 			t.Fatal(err)
 		}
 	}

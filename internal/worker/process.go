@@ -39,7 +39,7 @@ type Process struct {
 	output      *output
 	stopCommand *command
 	port        int
-	recordPath  string
+	record      recordFile
 	countKills  func() int64
 	oomKills    int64        // what it gave at the start
 	cgroup      cgroup.Group // zero if the worker is uncontained

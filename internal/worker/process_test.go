@@ -71,7 +71,7 @@ func TestStartErrorsNameTheNextStep(t *testing.T) {
 		_, err := s.Start(&l, nil)
 		wantReason(t, err, reason.LoadFailed, want)
 	}
-	if records, _ := os.ReadDir(s.runDir); len(records)+len(s.ports) > 0 {
+	if records, _ := filepath.Glob(s.runDir + "/*.jsonl"); len(records)+len(s.ports) > 0 {
 		t.Errorf("failed starts keep records %v and ports %v", records, s.ports)
 	}
 }

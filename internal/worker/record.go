@@ -25,14 +25,6 @@ type record struct {
 	Stop    *command `json:"stop,omitempty"`
 }
 
-func (r record) append(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	return errors.Join(json.NewEncoder(file).Encode(r), file.Close())
-}
-
 func readRecord(path string) (last record, ok bool) {
 	// A record names a command to run and processes to kill, so it must be this user's own.
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || owner(info) != os.Geteuid() {

@@ -34,6 +34,7 @@ type Supervisor struct {
 	boot        string
 	stopTimeout time.Duration
 	guardian    *guardian
+	spares      spares
 
 	mu       sync.Mutex
 	closed   bool
@@ -68,6 +69,7 @@ func NewSupervisor(stateDir string) (*Supervisor, error) {
 	if s.guardian, err = startGuardian(s.runDir); err != nil {
 		return nil, fmt.Errorf("cannot start the process that guards against orphaned workers: %w", err)
 	}
+	s.spares = newSpares(s.runDir)
 	return s, nil
 }
 
@@ -133,7 +135,7 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 		p.stopCommand = newCommand(&p.launch, p.launch.Stop, fill, withheld)
 	}
 	p.tree = &tree{Mark: filepath.Base(s.runDir) + "." + name}
-	p.recordPath = filepath.Join(s.runDir, name+".jsonl")
+	p.record.path = filepath.Join(s.runDir, name+".jsonl")
 	p.planLimit()
 	rec := record{
 		Version: recordVersion, Boot: s.boot, Tree: p.tree, Socket: p.endpoint.Socket, Cgroup: p.cgroup.Dir, Stop: p.stopCommand.withoutSecrets(),
@@ -141,13 +143,13 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	if p.stopCommand.needsPID() { // by the time that a record is read, the number may be another process's
 		rec.Stop = nil
 	}
-	if err := rec.append(p.recordPath); err != nil {
+	if err := p.record.add(rec, s.spares); err != nil {
 		return fmt.Errorf("cannot record the worker: %w; check the space and permissions of `state_dir`", err)
 	}
 	if err := p.exec(run); err != nil {
 		return err
 	}
-	if err := rec.append(p.recordPath); err != nil {
+	if err := p.record.add(rec, s.spares); err != nil {
 		// The first entry's mark is enough to find the worker, unless it clears its environment.
 		p.log.Note("cannot record the worker's pid: %v", err)
 	}
@@ -206,12 +208,11 @@ func (s *Supervisor) reservePort() (int, error) {
 func (s *Supervisor) release(p *Process) {
 	if !removeCgroup(p.cgroup.Dir) {
 		p.log.Note("cannot remove the cgroup %s; the next start of drayman tries again", p.cgroup.Path)
-		p.recordPath = ""
+	} else {
+		p.record.discard(s.spares)
 	}
-	for _, path := range []string{p.endpoint.Socket, p.recordPath} {
-		if path != "" {
-			_ = os.Remove(path)
-		}
+	if p.endpoint.Socket != "" {
+		_ = os.Remove(p.endpoint.Socket)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -242,6 +243,7 @@ func (s *Supervisor) Close() {
 		}
 	}
 	s.guardian.dismiss()
+	s.spares.remove()
 	_ = os.Remove(s.runDir)
 	if folder, err := socketFolder(s.stateDir); err == nil {
 		_ = os.Remove(folder) // fails while it holds a socket
