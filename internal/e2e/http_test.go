@@ -103,6 +103,7 @@ func TestMissingAPIs(t *testing.T) {
 	r = s.do(ask{model: "rank", path: "/v1/rerank", fields: object{"query": "cart", "documents": []string{"a horse", "a cart"}}})
 	s.equal("ranks", gjson.Get(r.body, "results.#.index").Raw, "[1,0]")
 	s.equal("models", gjson.Get(s.get("/v1/models", nil).body, "data.#.id").Raw, `["chat","embed","rank"]`)
+	s.contains(gjson.Get(s.get("/api/tags", nil).body, "models.#.name").Raw, "chat", "embed")
 	s.refused(s.get("/v1/tags", nil), http.StatusNotFound, reason.UnknownRoute, "/v1/tags")
 }
 

@@ -36,6 +36,7 @@ func TestWrongEstimate(t *testing.T) {
 			s.chat("b", "a")
 			const retried = "start b, start a, exit a, exit b, start a"
 			s.equal("lives", s.lives(), retried)
+			s.until("a counts as what it took", func() bool { return s.about("a", "memory_bytes.ram").Int() >= 64<<20 })
 			s.chat("b", "a")
 			s.equal("lives, without a second failure", s.lives(), retried+", exit a, start b, exit b, start a")
 		})

@@ -173,13 +173,16 @@ func TestNoQueueVisibility(t *testing.T) {
 	s.awaitRequests(6)
 	s.equal("running and waiting", s.about("a", "[running,waiting]").Raw, "[1,5]")
 	s.equal("waiting for a slot", s.status(`requests.#(reason.code=="slots_busy")#|#`).Int(), int64(5))
+	s.counts(`requests_running{model="a"} 1`, `requests_waiting{model="a"} 5`, `workers{model="b"} 0`)
 	_, table := s.run("ps")
 	s.contains(table, "1/1", "slots_busy")
 	s.release()
 	for _, c := range calls {
 		s.answered(c.wait(), "a")
 	}
-	s.awaitState("a", "unloaded") // although this reads the status all the while
+	s.until("a is unloaded, although it is watched all the while", func() bool {
+		return s.samples()[`workers{model="a"}`] == 0 && s.about("a", "state").Str == "unloaded"
+	})
 	s.equal("lives", s.lives(), "start a, exit a")
 }
 
