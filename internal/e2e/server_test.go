@@ -77,6 +77,8 @@ type server struct {
 	env          []string
 	// key is sent with requests that have none of their own.
 	key string
+	// launcher is a command that prepares the process, and then becomes drayman.
+	launcher []string
 
 	url    string
 	cmd    *exec.Cmd
@@ -160,7 +162,8 @@ func (s *server) serve(models, top object) {
 }
 
 func (s *server) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(self, append([]string{asDrayman}, args...)...)
+	words := slices.Concat(s.launcher, []string{self, asDrayman}, args)
+	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Dir, cmd.Env = s.dir, s.env
 	return cmd
 }

@@ -47,6 +47,7 @@ var routes = map[string]func(*call){
 	"/v1/rerank":               (*call).rerank,
 	"/v1/audio/speech":         (*call).speak,
 	"/v1/audio/transcriptions": (*call).transcribe,
+	"/v1/ocr":                  (*call).recognize,
 	"/v1/images/generations":   (*call).draw,
 }
 
@@ -250,6 +251,10 @@ func (c *call) speak() {
 
 func (c *call) transcribe() {
 	c.reply(object{"text": fmt.Sprintf("%s heard %d bytes", c.script.Name, c.fileSize)})
+}
+
+func (c *call) recognize() {
+	c.reply(object{"text": fmt.Sprintf("%s read %d bytes", c.script.Name, c.fileSize), "pages": []object{}})
 }
 
 // draw answers with the signature of a PNG file.
