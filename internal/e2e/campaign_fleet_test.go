@@ -35,7 +35,7 @@ func fleetCampaign(t *testing.T, repos map[string]gguftest.Spec, target string, 
 func (n *fleetNode) joinAs(kind, memory string) {
 	n.Helper()
 	n.join(
-		object{"real": n.llama(gguftest.Chat(n), nil), "chat": n.model(script{Name: "chat"}, object{"memory": "1MiB"})},
+		object{"real": n.llama(gguftest.Chat(n), nil), "chat": n.model(script{Name: "chat"}, object{"memory": "1MiB", "class": "batch"})},
 		object{"memory": memory, "fleet": object{"node": n.name, "kind": kind, "lease": n.lease}},
 	)
 	n.awaitNode(n, "serving")
@@ -87,7 +87,7 @@ func TestACheckOutlivesItsNode(t *testing.T) {
 	a, b := nodes[0], nodes[1]
 	a.lease = "1s"
 	a.joinAs("one", "10GiB")
-	// The chat keeps the check waiting for its turn.
+	// This keeps the check waiting for its turn. A person's chat would hold up the pull too, and for long.
 	chat := a.hold("chat")
 	desk.campaign("run")
 	guests := func(n int64) {
@@ -108,6 +108,24 @@ func TestACheckOutlivesItsNode(t *testing.T) {
 	b.joinAs("one", "10GiB")
 	desk.contains(desk.campaign("run", "--wait"), "1 passed")
 	desk.equal("the node", desk.cell("org/chat").Get("verdict.node").Str, "b")
+}
+
+func TestANodeChecksOnlyTheFileThatWasScreened(t *testing.T) {
+	desk, nodes := fleetCampaign(t, nil, "{}", "a")
+	a := nodes[0]
+	a.joinAs("one", "10GiB")
+	a.fleet(0, "drain", "a", "--wait")
+	desk.write("campaign.yaml", "sources: [./kept.gguf, ./swapped.gguf]\ntargets: {fleet: {args: --threads 1}}\n")
+	for _, name := range []string{"kept.gguf", "swapped.gguf"} {
+		desk.write(name, desk.weights(gguftest.Spec{Seed: 1, Context: 128}))
+	}
+	desk.campaign("run")
+	desk.write("swapped.gguf", desk.weights(gguftest.Spec{Seed: 2, Context: 128}))
+	a.fleet(0, "resume", "a")
+	// No agent runs meanwhile.
+	desk.until("both have a verdict", func() bool { return desk.cell("swapped.gguf").Get("verdict").Exists() })
+	desk.equal("the file that stayed", desk.cell("kept.gguf").Get("status").Str, "passed")
+	desk.contains(desk.cell("swapped.gguf").Raw, "inconclusive", "not the same files")
 }
 
 func TestAStoppingNodeSeesForwardedRequestsOut(t *testing.T) {
