@@ -61,37 +61,44 @@ func (s Store) Take(ctx context.Context, by Checker) (*Assignment, error) {
 	}
 }
 
-// nextFor prefers an intent whose node has gone silent, and passes over campaigns that have used up a budget.
+// nextFor prefers an intent whose node has gone silent.
 func (s Store) nextFor(ctx context.Context, by Checker) (*Intent, error) {
 	lane := fleetLane + by.Kind
 	i, err := s.first(ctx, `lane = $1 AND `+isRunning+` AND `+unclaimedNow+` ORDER BY seq`, lane, by.Lease.Milliseconds())
 	if i != nil || err != nil {
 		return i, err
 	}
+	i, _, err = s.nextInLine(ctx, "", lane)
+	return i, err
+}
+
+// nextInLine passes over campaigns that have used up a budget. If only those are left, it says which budget.
+func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent, budget string, err error) {
 	for spent := []string{}; ; spent = append(spent, i.Campaign) {
-		if i, err = s.first(ctx, `lane = $1 AND `+isWaiting+` AND campaign <> ALL ($2) ORDER BY failures, seq`, lane, spent); i == nil || err != nil {
-			return nil, err
+		i, err = s.first(ctx, inCampaign+` AND lane = $2 AND `+isWaiting+` AND campaign <> ALL ($3) ORDER BY failures, seq`, campaign, lane, spent)
+		if i == nil || err != nil {
+			return nil, budget, err
 		}
-		if _, affords, err := i.affordable(ctx, s.DB); affords || err != nil {
-			return i, err
+		if _, budget, err = i.overBudget(ctx, s.DB); budget == "" || err != nil {
+			return i, "", err
 		}
 	}
 }
 
-// affordable reports whether the intent's campaign may begin one more task, and the database's time.
-func (i Intent) affordable(ctx context.Context, q querier) (now time.Time, yes bool, err error) {
+// overBudget returns the database's time, and the budget that forbids the intent's campaign one more task then, if any.
+func (i Intent) overBudget(ctx context.Context, q querier) (now time.Time, budget string, err error) {
 	if now, err = databaseNow(ctx, q); err != nil {
-		return now, false, err
+		return now, "", err
 	}
 	used, err := readSpent(ctx, q, i.Campaign, i.Order.policy(), now)
-	why, _ := i.Order.policy().afford(used)
-	return now, why == "", err
+	budget, _ = i.Order.policy().afford(used)
+	return now, budget, err
 }
 
 // claim begins an attempt. An intent that has outlived too many nodes is ended instead, lest it take them all.
 func (a *Assignment) claim(t *transaction) {
 	ctx, i := context.Background(), &a.intent
-	now, affords, err := i.affordable(ctx, t)
+	now, budget, err := i.overBudget(ctx, t)
 	if t.err = err; err != nil {
 		return
 	}
@@ -101,7 +108,7 @@ func (a *Assignment) claim(t *transaction) {
 		WHERE id = $1 AND attempts = $3 AND `+unclaimedNow+`
 		ON CONFLICT (intent) DO UPDATE SET attempt = excluded.attempt, until_at = excluded.until_at, deaths = campaign_claims.deaths + 1
 		RETURNING deaths`, i.ID, a.by.Lease.Milliseconds(), i.Attempts).Scan(&deaths)
-	if errors.Is(t.err, sql.ErrNoRows) || t.err == nil && from.Waiting() && !affords {
+	if errors.Is(t.err, sql.ErrNoRows) || t.err == nil && from.Waiting() && budget != "" {
 		t.err = errMoved
 	}
 	if i.Updated = now; deaths >= maxCrashes {

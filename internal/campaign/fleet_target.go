@@ -135,7 +135,9 @@ func (s Store) Backlogs(ctx context.Context, campaign string) (all []Backlog, er
 		if at := slices.IndexFunc(kinds, func(k fleet.Kind) bool { return k.Name == b.Kind }); at >= 0 {
 			kind = kinds[at]
 		}
-		all[n].Stalled = kind.Stalled()
+		if all[n].Stalled = kind.Stalled(); all[n].Stalled == "" && b.Active == 0 && err == nil {
+			_, all[n].Stalled, err = s.nextInLine(ctx, campaign, fleetLane+b.Kind)
+		}
 	}
 	return all, err
 }
@@ -205,14 +207,10 @@ func (w *watcher) look(ctx context.Context) (done bool, err error) {
 	budget, renewed := w.File.Policy.afford(used)
 	done = true
 	for _, b := range left {
-		why := b.Stalled
-		if budget != "" && b.Active == 0 {
-			why = budget
+		if b.Stalled != w.stalled[b.Kind] && b.Stalled != "" {
+			w.Say(b.Kind + ": " + b.Stalled)
 		}
-		if why != w.stalled[b.Kind] && why != "" {
-			w.Say(b.Kind + ": " + why)
-		}
-		w.stalled[b.Kind], done = why, done && b.Active == 0 && budget != "" && renewed.IsZero()
+		w.stalled[b.Kind], done = b.Stalled, done && b.Active == 0 && budget != "" && renewed.IsZero()
 	}
 	return done, err
 }

@@ -120,6 +120,9 @@ func TestNodesKeepEachCampaignsBudget(t *testing.T) {
 		wantError(t, take(t, s, "n", model).Conclude(ctx, Verdict{Status: Passed}), nil)
 	}
 	take(t, s, "n", "")
+	if _, why, err := s.nextInLine(ctx, "daily", fleetLane+"k"); err != nil || !strings.Contains(why, "per_day (1) is used up") {
+		t.Errorf("it waits as %q: %v", why, err)
+	}
 	w := &watcher{&Agent{File: total, Store: s, Clock: WallClock{}, Say: func(string) {}}, time.Time{}, map[string]string{}}
 	if done, err := w.look(ctx); !done || err != nil {
 		t.Fatalf("--wait would go on after max_tasks: %v", err)
