@@ -1,0 +1,68 @@
+package sched
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	"drayman/internal/reason"
+)
+
+// Running yields the requests that have a slot.
+func (s *Scheduler) Running() iter.Seq[RequestID] {
+	return func(yield func(RequestID) bool) {
+		for _, w := range s.workers {
+			for r := range w.requests() {
+				if !yield(r.ID) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Front is View with the running requests and only so many waiting ones, the next to start first.
+// Its cost does not grow with the length of the queues.
+func (s *Scheduler) Front(now time.Time, most int) View {
+	v := s.Machine(now)
+	for id := range s.Running() {
+		v.Requests = append(v.Requests, s.viewRunning(s.requests[id]))
+	}
+	var waiters []RequestView
+	for _, m := range s.models {
+		for _, l := range m.lanes {
+			for _, q := range l.queues {
+				why, own := s.explain(l, q.key), time.Duration(0)
+				for r, place := q.front, 0; r != nil && place < most; r, place = r.next, place+1 {
+					waiters, own = append(waiters, s.viewWaiter(r, place, own, why)), own+r.runTime()
+				}
+			}
+		}
+	}
+	slices.SortFunc(waiters, func(a, b RequestView) int { return cmp.Or(cmp.Compare(a.Starts, b.Starts), cmp.Compare(a.ID, b.ID)) })
+	v.Requests = append(v.Requests, waiters[:min(most, len(waiters))]...)
+	return v
+}
+
+// Outlook is View for one request, and zero for one that has ended. It only adds up those in front of it.
+func (s *Scheduler) Outlook(now time.Time, id RequestID) RequestView {
+	s.setClock(now)
+	r := s.requests[id]
+	if r == nil {
+		return RequestView{}
+	} else if r.worker != nil {
+		return s.viewRunning(r)
+	}
+	place, own := 0, time.Duration(0)
+	for ahead := r.queue.front; ahead != r; ahead = ahead.next {
+		place, own = place+1, own+ahead.runTime()
+	}
+	return s.viewWaiter(r, place, own, s.explain(r.queue.lane, r.key))
+}
+
+// viewWaiter takes the request's place in its queue, and the work in front of it there.
+func (s *Scheduler) viewWaiter(r *request, place int, own time.Duration, why *reason.Error) RequestView {
+	wait := s.untilLoaded(r.queue.front) + s.untilSlot(r, own+s.othersAhead(r, place))
+	return s.viewRequest(r, wait, r.runTime(), why)
+}
