@@ -105,7 +105,7 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 }
 
 func (s *server) report(self fleet.Report) (fleet.Report, error) {
-	status, err := s.node.Status()
+	status, err := s.node.Front(0)
 	if err != nil {
 		return self, err
 	}

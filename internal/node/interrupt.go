@@ -61,7 +61,8 @@ func (p *place) Yield(progress ticket.Progress) {
 // refreshETAs tells the scheduler how far the running requests have really come.
 func (n *Node) refreshETAs() {
 	left := map[sched.RequestID]time.Duration{}
-	for id, p := range n.tickets {
+	for id := range n.sched.Running() {
+		p := n.tickets[id]
 		if p.replica == nil {
 			continue
 		}

@@ -70,16 +70,24 @@ type RequestStatus struct {
 
 // Status neither loads a model nor keeps one loaded.
 func (n *Node) Status() (Status, error) {
+	return n.look(func() sched.View { return n.sched.View(time.Now()) })
+}
+
+// Front is Status with only so many of the waiting requests. Whatever asks again and again uses it,
+// since nothing is scheduled while a long queue is listed.
+func (n *Node) Front(waiting int) (Status, error) {
+	return n.look(func() sched.View { return n.sched.Front(time.Now(), waiting) })
+}
+
+func (n *Node) look(view func() sched.View) (Status, error) {
 	var status Status
-	if err := n.call(func() { status = n.status() }); err != nil {
+	if err := n.call(func() { n.refreshETAs(); status = n.status(view()) }); err != nil {
 		return Status{}, err
 	}
 	return status, nil
 }
 
-func (n *Node) status() Status {
-	n.refreshETAs()
-	view := n.sched.View(time.Now())
+func (n *Node) status(view sched.View) Status {
 	status := Status{Pools: []PoolStatus{}, Models: []ModelStatus{}, Requests: []RequestStatus{}}
 	for _, p := range view.Pools {
 		status.Pools = append(status.Pools, PoolStatus(p))

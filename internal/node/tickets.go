@@ -91,7 +91,7 @@ func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 func (p *place) Outlook() ticket.Outlook {
 	var v sched.RequestView
 	n := p.node
-	if n.call(func() { n.refreshETAs(); v = n.sched.ViewRequest(time.Now(), p.id) }) != nil {
+	if n.call(func() { n.refreshETAs(); v = n.sched.Outlook(time.Now(), p.id) }) != nil {
 		return ticket.Outlook{}
 	}
 	return ticket.Outlook{ETA: v.ETA, Why: v.Why}

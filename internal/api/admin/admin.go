@@ -82,8 +82,8 @@ func New(o Options) http.Handler {
 	return mux
 }
 
-func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
-	status, err := o.Node.Status()
+func (o Options) status(w http.ResponseWriter, r *http.Request) error {
+	status, err := o.nodeStatus(r.URL.Query().Get("waiting"))
 	if err != nil {
 		return err
 	}
@@ -98,6 +98,17 @@ func (o Options) status(w http.ResponseWriter, _ *http.Request) error {
 		all.Fleet = o.Fleet.Status()
 	}
 	return reply(w, all)
+}
+
+func (o Options) nodeStatus(waiting string) (node.Status, error) {
+	if waiting == "" {
+		return o.Node.Status()
+	}
+	most, err := strconv.Atoi(waiting)
+	if err != nil || most < 0 {
+		return node.Status{}, reason.New(reason.BadRequest, "`waiting` is %.40q; give the number of waiting requests to list, 0 or more", waiting)
+	}
+	return o.Node.Front(most)
 }
 
 func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {
@@ -119,7 +130,7 @@ func (o Options) change(act func(context.Context, string) error) func(http.Respo
 		if err := act(r.Context(), name); err != nil {
 			return err
 		}
-		status, err := o.Node.Status()
+		status, err := o.Node.Front(0)
 		if err != nil {
 			return err
 		}

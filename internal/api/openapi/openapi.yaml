@@ -731,6 +731,11 @@ paths:
       tags: [Admin]
       summary: Show memory, models, requests and the fleet
       security: &admin [{bearer: [admin]}, {apiKey: [admin]}]
+      parameters:
+        - name: waiting
+          in: query
+          description: List only so many waiting requests, the next to start first. Use it to poll.
+          schema: {type: integer, minimum: 0}
       responses:
         "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         default: {$ref: "#/components/responses/Error"}
