@@ -16,7 +16,7 @@ LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
 SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellcheck)
 SCRIPTS = .ci/run packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
-WEB_LINT = .tools/web/node_modules/.bin/oxlint
+WEB_LINT = .tools/web/node_modules/.bin
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
@@ -91,13 +91,14 @@ fuzz:
 		go test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 100x "./$${file%/*}" || exit; \
 	done
 
-lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)
+lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)/tsc
 
 # golangci-lint runs go vet's analyzers too.
 lint: lint-tools
 	$(LINT) run ./...
 	$(SHELLCHECK) $(SCRIPTS)
-	$(WEB_LINT) --deny-warnings internal/web
+	$(WEB_LINT)/oxlint --deny-warnings internal/web
+	$(WEB_LINT)/tsc --noEmit --checkJs --strict --project internal/web
 	$(PYTHON_LINT)/bin/ruff check --no-cache --line-length 120 --extend-select B,I,UP internal
 	$(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir $(PYTHON_LINT)/cache internal/engine/*/*.py
 
@@ -108,8 +109,8 @@ $(PYTHON_LINT)/bin/mypy:
 .tools/shellcheck/bin/shellcheck:
 	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" shellcheck=0.11.0
 
-$(WEB_LINT):
-	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix .tools/web oxlint@1.99.0
+$(WEB_LINT)/tsc:
+	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix .tools/web oxlint@1.99.0 typescript@7.1.2
 
 # conda-forge has the linter ready-made; building it takes some minutes.
 $(LINT):

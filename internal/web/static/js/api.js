@@ -1,11 +1,13 @@
 // Talks to the server. The key goes in a header, and is kept only for as long as the tab.
 
 // remembered is a stored text. A browser may forbid storage; the text then lasts until the next reload.
+/** @param {'sessionStorage' | 'localStorage'} storage @param {string} name */
 export function remembered(storage, name) {
   let value = '';
   try { value = window[storage].getItem(name) ?? ''; } catch { /* forbidden */ }
   return {
     get: () => value,
+    /** @param {string} text */
     set(text) {
       value = text;
       try { window[storage].setItem(name, text); } catch { /* forbidden */ }
@@ -17,60 +19,98 @@ export const key = remembered('sessionStorage', 'drayman.key');
 
 // Refusal is an answer of drayman's. Any other error means that it could not be reached.
 export class Refusal extends Error {
-  constructor(status, { code, message }) {
+  /** @param {number} status @param {Api.Reason} reason */
+  constructor(status, { message }) {
     super(message);
-    Object.assign(this, { status, code });
+    this.status = status;
   }
 }
 
+/** @param {unknown} error */
+export const messageOf = error => error instanceof Error ? error.message : String(error);
+
 // send takes a path without its first slash, so that the dashboard works below a proxy's prefix.
+/** @param {string} path @param {RequestInit & { headers?: Record<string, string> }} options */
 export async function send(path, { headers, ...rest } = {}) {
   // A header carries bytes, and a key may be any text.
   const secret = String.fromCharCode(...new TextEncoder().encode(key.get()));
   const reply = await fetch(`../${path}`, { ...rest, cache: 'no-store', headers: { ...headers, ...(secret && { 'X-Api-Key': secret }) } });
   if (reply.ok) return reply;
+  /** @type {{ error?: Api.Reason }} */
   const { error } = await reply.json().catch(() => ({}));
   if (error?.message && error.code !== 'shutting_down') throw new Refusal(reply.status, error);
   throw new Error(error?.message ?? `the server answered ${reply.status}`);
 }
 
+/** @typedef {Record<string, string> | URLSearchParams} Query */
+
+/** @param {string} path @param {Query} [query] */
 export const own = (path, query) => `drayman/v1/${path}${query ? `?${new URLSearchParams(query)}` : ''}`;
-export const get = async (path, signal) => (await send(path, { signal })).json();
-export const post = async path => (await send(path, { method: 'POST' })).json();
+
+/** @type {<Route extends keyof Api.Replies>(route: Route, signal: AbortSignal, query?: Query) => Promise<Api.Replies[Route]>} */
+export const get = async (route, signal, query) => (await send(own(route, query), { signal })).json();
+
+/** @type {(path: string) => Promise<unknown>} */
+export const post = async path => (await send(own(path), { method: 'POST' }).finally(hurry)).json();
 
 // lines yields a reply's lines as they arrive.
+/** @param {Response} reply */
 export async function* lines(reply) {
+  if (!reply.body) return;
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ''; ;) {
     const { done, value } = await reader.read();
     if (done) return;
     const whole = (rest + value).split('\n');
-    rest = whole.pop();
+    rest = whole.pop() ?? '';
     yield* whole;
   }
 }
 
-export const sleep = ms => new Promise(wake => setTimeout(wake, ms));
+/** @type {Set<() => void>} */
+const sleepers = new Set();
 
-// link tells the frame of 'up', 'down' and 'refused'.
-export const link = new EventTarget();
+/** @type {(ms: number) => Promise<void>} */
+export const sleep = ms => new Promise(resolve => {
+  const timer = setTimeout(wake, ms);
+  sleepers.add(wake);
+  function wake() {
+    clearTimeout(timer);
+    sleepers.delete(wake);
+    resolve();
+  }
+});
+
+// hurry ends every sleep, so that what the user has just done shows at once.
+export const hurry = () => sleepers.forEach(wake => wake());
+
+// link is how the frame hears of each poll.
+/** @type {{ up(): void, down(error: unknown): void, refused(): void }} */
+export const link = { up() {}, down() {}, refused() {} };
 
 const patience = 10_000;
 
 // poll repeats a step until the signal. It rests while the tab is hidden or the step is not wanted, and for four times
 // as long as the step took, so that a busy server or browser is asked less often.
 // A refusal that no other key would mend goes to onRefusal.
+/**
+ * @param {AbortSignal} signal
+ * @param {number} every
+ * @param {(until: AbortSignal) => Promise<void>} step
+ * @param {(error: Refusal) => void} [onRefusal]
+ * @param {() => boolean} wanted
+ */
 export async function poll(signal, every, step, onRefusal, wanted = () => true) {
   while (!signal.aborted) {
     const began = performance.now();
     try {
       await step(AbortSignal.any([signal, AbortSignal.timeout(patience)]));
-      link.dispatchEvent(new Event('up'));
+      link.up();
     } catch (error) {
       if (signal.aborted) return;
-      if (error.status === 401 || error.status === 403) link.dispatchEvent(new Event('refused'));
+      if (error instanceof Refusal && (error.status === 401 || error.status === 403)) link.refused();
       else if (error instanceof Refusal && onRefusal) onRefusal(error);
-      else link.dispatchEvent(new CustomEvent('down', { detail: error }));
+      else link.down(error);
     }
     await sleep(Math.max(every, Math.min(4 * (performance.now() - began), 5000)));
     while ((document.hidden || !wanted()) && !signal.aborted) await sleep(250);

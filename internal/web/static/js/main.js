@@ -1,6 +1,6 @@
 // The frame: who the user is, which page is shown, and whether the server answers.
-import { Refusal, get, key, link, own, remembered, sleep } from './api.js';
-import { h, notice, patch } from './dom.js';
+import { Refusal, get, key, link, messageOf, remembered, sleep } from './api.js';
+import { h, notice, part, patch } from './dom.js';
 import { bench, result } from './pages/bench.js';
 import { campaigns } from './pages/campaigns.js';
 import { fleet } from './pages/fleet.js';
@@ -8,6 +8,9 @@ import { inspect } from './pages/inspect.js';
 import { live } from './pages/live.js';
 import { recipe, recipes } from './pages/recipes.js';
 
+/** @typedef {{ path: string, title?: string, under?: string, show: Page, listed?: (session: Api.Session) => boolean }} Route */
+
+/** @type {Route[]} */
 const pages = [
   { path: '', title: 'Live', show: live },
   { path: 'fleet', title: 'Fleet', show: fleet, listed: session => session.fleet },
@@ -19,9 +22,11 @@ const pages = [
   { path: 'campaigns', title: 'Campaigns', show: campaigns },
 ];
 
-const [main, nav, account, offline] = ['main', 'nav', '#account', '#offline'].map(name => document.querySelector(name));
+const [main, nav, account, offline] = ['main', 'nav', '#account', '#offline'].map(part);
 const theme = remembered('localStorage', 'drayman.theme');
-let session, leaving = new AbortController();
+/** @type {Api.Session | undefined} */
+let session;
+let leaving = new AbortController();
 
 function leave() {
   leaving.abort();
@@ -35,7 +40,7 @@ async function start() {
   session = undefined;
   while (!signal.aborted) {
     try {
-      session = await get(own('dashboard/session'), signal);
+      session = await get('dashboard/session', signal);
       offline.textContent = '';
       return route();
     } catch (error) {
@@ -48,17 +53,18 @@ async function start() {
 
 function route() {
   if (!session) return;
-  const [, path, name = ''] = location.hash.match(/^#?\/?([^?]*)(?:\?(.*))?/);
+  const [, path, query] = location.hash.match(/^#?\/?([^?]*)(.*)/) ?? [];
   const page = (session.admin && pages.find(p => p.path === path)) || pages[0];
-  const tab = pages.find(p => p.path === (page.under ?? page.path));
+  const tab = pages.find(p => p.path === page.under) ?? page;
   document.title = `${tab.title} · drayman`;
   showFrame(tab);
   main.replaceChildren();
-  page.show(main, { session, signal: leave(), query: new URLSearchParams(name) });
+  page.show(main, { session, signal: leave(), query: new URLSearchParams(query) });
 }
 
+/** @param {Route} [current] */
 function showFrame(current) {
-  const tabs = session?.admin ? pages.filter(p => p.title && (p.listed?.(session) ?? true)) : [];
+  const tabs = pages.filter(p => session?.admin && p.title && (p.listed?.(session) ?? true));
   patch(nav, tabs.map(p => h('a', { href: `#/${p.path}`, 'aria-current': p === current && 'page' }, p.title)));
   patch(account,
     session && h('span', { class: 'dim small' }, [session.key && `key ${session.key}`, session.version].filter(Boolean).join(' · ')),
@@ -71,12 +77,14 @@ function signOut() {
   signIn();
 }
 
+/** @param {Refusal} [refusal] */
 function signIn(refusal) {
   leave();
   session = undefined;
   offline.textContent = '';
   showFrame();
   const input = h('input', { type: 'password', autocomplete: 'current-password', required: true });
+  /** @param {Event} event */
   function onsubmit(event) {
     event.preventDefault();
     key.set(input.value.trim());
@@ -91,8 +99,9 @@ function signIn(refusal) {
   input.focus();
 }
 
+/** @param {unknown} error */
 function showOffline(error) {
-  offline.textContent ||= `drayman does not answer (${error.message}). What is shown may be out of date. Trying again…`;
+  offline.textContent ||= `drayman does not answer (${messageOf(error)}). What is shown may be out of date. Trying again…`;
 }
 
 function switchTheme() {
@@ -103,12 +112,12 @@ function switchTheme() {
 }
 
 document.documentElement.dataset.theme = theme.get();
-document.getElementById('skip').onclick = event => {
+part('#skip').onclick = event => {
   event.preventDefault(); // the address names the page
   main.focus();
 };
-link.addEventListener('up', () => { offline.textContent = ''; });
-link.addEventListener('down', event => showOffline(event.detail));
-link.addEventListener('refused', start);
+link.up = () => offline.replaceChildren();
+link.down = showOffline;
+link.refused = start;
 addEventListener('hashchange', route);
 start();

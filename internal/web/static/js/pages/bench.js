@@ -3,10 +3,12 @@ import { card, cell, empty, h, longCell, table } from '../dom.js';
 import { date, stateTag } from '../words.js';
 import { address, box, page, report } from './page.js';
 
+/** @param {Api.Run} run */
 const row = run => h('tr', {},
   cell(h('a', { href: address('result', { id: run.id }) }, `Run ${run.number}`)), cell(stateTag(run.outcome)), longCell(run.why),
   cell(date(run.stored)), longCell(run.card), cell(run.config), cell(h('code', {}, run.fingerprint?.slice(0, 15))));
 
+/** @type {Page} */
 export const bench = (main, context) => page(main, context, {
   title: 'Bench', about: 'How fast each launch is, and whether it has regressed.', route: 'bench', by: 'model',
   lay({ runs, stored, report: tree }) {
@@ -20,6 +22,7 @@ export const bench = (main, context) => page(main, context, {
   },
 });
 
+/** @type {Page} */
 export const result = (main, context) => page(main, context, {
   title: 'Bench', about: 'One run in full.', route: 'result',
   lay: data => [h('p', {}, h('a', { href: address('bench', { model: data.chosen }) }, `‹ All runs of ${data.chosen}`)), box(report(data.report))],

@@ -4,22 +4,31 @@ import { bytes, date, stateTag } from '../words.js';
 import { box, page } from './page.js';
 
 // reading is a receipt's fact: a value, or why there is none.
+/**
+ * @template T
+ * @param {Api.Fact<T> | undefined} fact
+ * @param {(value: T) => string} format
+ */
 function reading(fact, format = String) {
-  if (fact?.unknown) return `unknown: ${fact.unknown}`;
-  return fact?.unlimited ? 'unlimited' : fact != null && format(fact);
+  if (fact instanceof Object && 'unknown' in fact) return `unknown: ${fact.unknown}`;
+  if (fact instanceof Object && 'unlimited' in fact) return 'unlimited';
+  return fact != null && format(fact);
 }
 
+/** @param {Api.Finding} f */
 const finding = f => h('li', {}, stateTag(f.level), h('span', {}, f.text, ' ', h('code', { class: 'dim' }, f.code)));
 
+/** @param {Api.Artifact} a */
 const file = a => h('tr', {}, longCell(a.name), cell(a.role), cell(bytes(a.bytes)),
   a.sha256 ? cell(h('code', { title: a.sha256 }, a.sha256.slice(0, 16))) : longCell(a.unknown));
 
+/** @param {Api.Inspection} reply */
 function lay({ chosen, error, findings, receipt: r }) {
   if (!chosen) return box(empty('No model is configured yet.'));
-  if (error) return notice('bad', `${chosen} could not be inspected: ${error}`);
+  if (!r) return notice('bad', `${chosen} could not be inspected: ${error}`);
   const flags = reading(r.launch.flags, all => all.map(f => `${f.name} ${f.value ?? ''}`.trim()).join('\n'));
   return [
-    card('Findings', '', null, findings?.length > 0 ? h('ul', { class: 'findings' }, findings.map(finding)) : empty('Nothing stands out.')),
+    card('Findings', '', null, findings?.length ? h('ul', { class: 'findings' }, findings.map(finding)) : empty('Nothing stands out.')),
     h('div', { class: 'pair' },
       card('Identity', '', null, facts([
         ['Model', chosen], ['State', r.identity.state], ['Engine', r.identity.engine], ['Version', reading(r.identity.engine_version)],
@@ -28,10 +37,11 @@ function lay({ chosen, error, findings, receipt: r }) {
         ['Memory limit', reading(r.containment.effective_limit_bytes, bytes)], ['Captured', date(r.captured_at)],
       ])),
       flags && card('Flags', '', null, h('pre', {}, flags))),
-    r.artifacts?.length > 0 && card('Files', '', null, table('Files', ['Name', 'Role', 'Size', 'SHA-256'], r.artifacts.map(file))),
+    r.artifacts && r.artifacts.length > 0 && card('Files', '', null, table('Files', ['Name', 'Role', 'Size', 'SHA-256'], r.artifacts.map(file))),
   ];
 }
 
+/** @type {Page} */
 export const inspect = (main, context) => page(main, context, {
   title: 'Inspect', about: 'What exactly is running. Looking loads nothing.', route: 'inspect', by: 'model', lay,
   waiting: 'Inspecting… The first look at large weights takes as long as reading them.',

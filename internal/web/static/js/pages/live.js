@@ -1,18 +1,20 @@
 // The first page: the timeline, and the panels around it.
-import { get, own, poll } from '../api.js';
+import { get, poll } from '../api.js';
 import { h, notice, patch } from '../dom.js';
 import { jobsPanel } from '../panels/jobs.js';
 import { logsPanel } from '../panels/logs.js';
 import { memoryPanel } from '../panels/memory.js';
 import { playgroundPanel } from '../panels/playground.js';
 import { promisesPanel } from '../panels/promises.js';
-import { queuePanel } from '../panels/queue.js';
+import { queuePanel, shownWaiting } from '../panels/queue.js';
 import { storyPanel } from '../panels/story.js';
 import { History } from '../timeline/history.js';
 import { Timeline } from '../timeline/timeline.js';
 
-const column = (...parts) => h('div', { class: 'column' }, parts.map(part => part.element ?? part));
+/** @param {...(Element | { element: Element })} parts */
+const column = (...parts) => h('div', { class: 'column' }, parts.map(part => part instanceof Element ? part : part.element));
 
+/** @type {Page} */
 export function live(main, { session, signal }) {
   const jobs = jobsPanel(signal), playground = playgroundPanel(session, signal);
   main.append(h('h1', { class: 'unseen' }, 'Live'));
@@ -32,7 +34,9 @@ export function live(main, { session, signal }) {
     column(memory, playground, promises)));
 
   poll(signal, 500, async until => {
-    const [status, news] = await Promise.all([get(own('status'), until), get(own('timeline', { after: history.cursor }), until)]);
+    const [status, news] = await Promise.all([
+      get('status', until, { waiting: `${shownWaiting}` }), get('timeline', until, { after: history.cursor }),
+    ]);
     history.take(news);
     timeline.update(status.models);
     [story, promises].forEach(panel => panel.update(history));

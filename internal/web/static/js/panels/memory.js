@@ -2,12 +2,13 @@
 import { card, empty, h, patch } from '../dom.js';
 import { bytes, look } from '../words.js';
 
-// meter shows parts of a whole, each { name, size, state }.
+/** @param {{ name?: string, size: number, state: string }[]} parts @param {number} whole */
 export const meter = (parts, whole) => h('div', { class: 'meter', 'aria-hidden': 'true' },
   parts.map(p => h('span', { class: look(p.state).tone, style: { width: `${100 * p.size / whole}%` } }, p.name)));
 
+/** @param {Api.Pool} pool @param {Api.Model[]} models */
 function pool({ name, budget_bytes: budget, reserved_bytes: reserved }, models) {
-  const parts = models.flatMap(m => m.workers.map(w => ({ name: m.name, state: w.state, size: w.memory_bytes?.[name] }))).filter(p => p.size > 0);
+  const parts = models.flatMap(m => m.workers.map(w => ({ name: m.name, state: w.state, size: w.memory_bytes?.[name] ?? 0 }))).filter(p => p.size > 0);
   return h('div', { class: 'pool', 'data-key': name },
     h('p', { class: 'head small' }, h('b', {}, name), `${bytes(reserved)} of ${bytes(budget)}`),
     meter(parts, Math.max(budget, reserved)),
@@ -18,6 +19,7 @@ function pool({ name, budget_bytes: budget, reserved_bytes: reserved }, models) 
 
 export function memoryPanel() {
   const body = h('div', { class: 'pools' });
+  /** @param {Api.Status} status */
   const update = ({ pools, models }) => patch(body, pools.length > 0 ? pools.map(p => pool(p, models)) : empty('No pool is known.'));
   return { element: card('Memory', '', null, body), update };
 }

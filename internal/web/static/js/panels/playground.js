@@ -1,9 +1,18 @@
 // A streamed chat in any class, to try a model and to watch the scheduler answer.
-import { get, lines, poll, send } from '../api.js';
+import { hurry, lines, messageOf, poll, send } from '../api.js';
 import { card, h, notice, options, patch } from '../dom.js';
 import { count, duration } from '../words.js';
 
+/** @typedef {{ promised?: number, first?: number, took?: number, tokens?: number, stopped?: boolean }} Figures */
+
 // stream passes on each piece of an answer, and keeps the figures up to date.
+/**
+ * @param {{ model: string, messages: Api.Message[] }} request
+ * @param {string} className
+ * @param {AbortSignal} signal
+ * @param {Figures} figures
+ * @param {(text: string, reasoning: string) => void} onText
+ */
 async function stream(request, className, signal, figures, onText) {
   const began = performance.now();
   const reply = await send('v1/chat/completions', {
@@ -15,7 +24,7 @@ async function stream(request, className, signal, figures, onText) {
     if (!line.startsWith('data:')) continue;
     const data = line.slice('data:'.length).trim();
     if (data === '[DONE]') return void (figures.took = performance.now() - began);
-    const { error, usage, choices } = JSON.parse(data), delta = choices?.[0]?.delta ?? {};
+    const { error, usage, choices } = /** @type {Api.Chunk} */ (JSON.parse(data)), delta = choices?.[0]?.delta ?? {};
     if (error) throw new Error(error.message);
     figures.tokens = usage?.completion_tokens ?? figures.tokens;
     if (!delta.content && !delta.reasoning_content) continue;
@@ -25,26 +34,34 @@ async function stream(request, className, signal, figures, onText) {
   throw new Error('the answer broke off');
 }
 
+/** @param {string} model @param {string} className @param {Figures} f */
 const summary = (model, className, f) => [
   `${model}, ${className}`, f.promised && `promised ${duration(f.promised)}`, f.first && `first token ${duration(f.first)}`,
   f.took && `took ${duration(f.took)}`, f.tokens && count(f.tokens, 'token'), f.stopped && 'stopped',
 ].filter(Boolean).join(' · ');
 
+/** @param {Api.Session} session @param {AbortSignal} signal */
 export function playgroundPanel(session, signal) {
   const model = h('select', { name: 'model', required: true });
   const className = h('select', { name: 'class' }, options(session.classes.filter(c => c.allowed).map(c => c.name)));
   const chat = h('div', { class: 'chat', tabindex: 0, role: 'log', 'aria-label': 'Conversation' });
   const prompt = h('textarea', { rows: 2, 'aria-label': 'Message', placeholder: 'Say something. Enter sends it.', onkeydown });
   const go = h('button', { class: 'primary' }, 'Send');
-  let messages = [], running;
+  const form = h('form', { onsubmit }, h('div', { class: 'row small' }, h('label', {}, 'Model', model), h('label', {}, 'Class', className)), prompt, go);
+  /** @type {Api.Message[]} */
+  let messages = [];
+  /** @type {AbortController | undefined} */
+  let running;
 
+  /** @param {KeyboardEvent} event */
   function onkeydown(event) {
     if (event.key === 'Escape') running?.abort();
     if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    if (!running) prompt.form.requestSubmit();
+    if (!running) form.requestSubmit();
   }
 
+  /** @param {Event} event */
   async function onsubmit(event) {
     event.preventDefault();
     if (running) return running.abort();
@@ -52,24 +69,28 @@ export function playgroundPanel(session, signal) {
     running = new AbortController();
     go.textContent = 'Stop';
     chat.setAttribute('aria-busy', 'true'); // or a screen reader would speak every token
-    await ask(prompt.value, model.value, className.value);
+    await ask(prompt.value, model.value, className.value, running.signal);
+    hurry();
     chat.removeAttribute('aria-busy');
     go.textContent = 'Send';
     running = undefined;
   }
 
-  async function ask(content, name, asClass) {
-    const thought = new Text(), answer = new Text(), figures = {}, note = h('p', { class: 'dim small' }, 'Waiting…');
+  /** @param {string} content @param {string} name @param {string} asClass @param {AbortSignal} stop */
+  async function ask(content, name, asClass, stop) {
+    /** @type {Figures} */
+    const figures = {};
+    const thought = new Text(), answer = new Text(), note = h('p', { class: 'dim small' }, 'Waiting…');
     const turn = h('div', {}, h('p', { class: 'said dim' }, thought), h('p', { class: 'said answer' }, answer), note);
     const earlier = messages, question = { role: 'user', content };
     chat.append(h('p', { class: 'said user' }, content), turn);
     chat.scrollTop = chat.scrollHeight;
     prompt.value = '';
     // Tokens can come faster than a page is laid out, so they are shown once a frame.
-    let said = '', thinking = '', frame;
+    let said = '', thinking = '', frame = 0;
     function show() {
       cancelAnimationFrame(frame);
-      frame = undefined;
+      frame = 0;
       const atEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 80;
       thought.appendData(thinking.slice(thought.length));
       answer.appendData(said.slice(answer.length));
@@ -77,14 +98,14 @@ export function playgroundPanel(session, signal) {
       if (atEnd) chat.scrollTop = chat.scrollHeight;
     }
     try {
-      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, running.signal]), figures, (text, reasoning) => {
+      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, stop]), figures, (text, reasoning) => {
         said += text;
         thinking += reasoning;
-        frame ??= requestAnimationFrame(show);
+        frame ||= requestAnimationFrame(show);
       });
     } catch (error) {
-      figures.stopped = running.signal.aborted;
-      if (!figures.stopped) turn.append(notice('bad', error.message));
+      figures.stopped = stop.aborted;
+      if (!figures.stopped) turn.append(notice('bad', messageOf(error)));
       if (!said) prompt.value ||= content; // so that it can be sent again
     }
     show();
@@ -98,12 +119,9 @@ export function playgroundPanel(session, signal) {
   }
 
   poll(signal, 5000, async until => {
-    const { data } = await get('v1/models', until);
+    /** @type {Api.Models} */
+    const { data } = await (await send('v1/models', { signal: until })).json();
     patch(model, options(data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id)));
   });
-  return {
-    element: card('Playground', 'playground', h('button', { type: 'button', onclick: clear }, 'Clear'), chat,
-      h('form', { onsubmit },
-        h('div', { class: 'row small' }, h('label', {}, 'Model', model), h('label', {}, 'Class', className)), prompt, go)),
-  };
+  return { element: card('Playground', 'playground', h('button', { type: 'button', onclick: clear }, 'Clear'), chat, form) };
 }

@@ -1,19 +1,27 @@
 // The time that each request was promised at admission, against the time that it took.
 import { card, empty, h, patch } from '../dom.js';
+import { end } from '../timeline/history.js';
 import { classIndex, classSign, count, duration } from '../words.js';
+/** @import { History } from '../timeline/history.js' */
 
 const shown = 150;
 const left = 44, right = 296, top = 18, bottom = 158;
 const marks = [1, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000, 36_000_000, 360_000_000];
 
-const took = r => Math.max(r.to - r.from, 1);
+/** @param {Past.Request} r */
+const took = r => Math.max(end(r) - r.from, 1);
 
+/** @param {Past.Request[]} requests @param {string} summary */
 function chart(requests, summary) {
   const times = requests.flatMap(r => [r.eta_ms, took(r)]);
   const first = Math.min(marks.findLastIndex(m => m <= Math.min(...times)), marks.length - 2);
   const ticks = marks.slice(first, Math.max(marks.findLastIndex(m => m < Math.max(...times)), first) + 2);
-  const share = ms => Math.min(Math.log(ms / ticks[0]) / Math.log(ticks.at(-1) / ticks[0]), 1);
-  const x = ms => (left + share(ms) * (right - left)).toFixed(1), y = ms => (bottom - share(ms) * (bottom - top)).toFixed(1);
+  /** @param {number} ms */
+  const share = ms => Math.min(Math.log(ms / ticks[0]) / Math.log(ticks[ticks.length - 1] / ticks[0]), 1);
+  /** @param {number} ms */
+  const x = ms => (left + share(ms) * (right - left)).toFixed(1);
+  /** @param {number} ms */
+  const y = ms => (bottom - share(ms) * (bottom - top)).toFixed(1);
   return h('svg', { viewBox: '0 0 312 188', role: 'img', 'aria-label': summary },
     ticks.map(ms => [
       h('path', { class: 'grid', d: `M${x(ms)} ${top}V${bottom}M${left} ${y(ms)}H${right}` }),
@@ -31,9 +39,10 @@ function chart(requests, summary) {
 
 export function promisesPanel() {
   const body = h('div');
-  let drawn;
+  let drawn = '';
+  /** @param {History} history */
   function update(history) {
-    const requests = history.requests.filter(r => r.outcome === 'answered' && r.eta_ms > 0 && !r.purpose).sort((a, b) => a.to - b.to).slice(-shown);
+    const requests = history.requests.filter(r => r.outcome === 'answered' && r.eta_ms > 0 && !r.purpose).sort((a, b) => end(a) - end(b)).slice(-shown);
     const latest = `${requests.at(-1)?.to} ${requests.length}`;
     if (latest === drawn) return;
     drawn = latest;

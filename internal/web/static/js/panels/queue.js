@@ -2,8 +2,11 @@
 import { card, empty, h, patch, scroller } from '../dom.js';
 import { classTag, count, duration, spaced, stateTag } from '../words.js';
 
-const shown = 30;
+// The server is asked for no more than these, since it schedules nothing while it lists them.
+export const shownWaiting = 30;
+const shownRunning = 30;
 
+/** @param {Api.Queued} r */
 const entry = r => h('li', { 'data-key': r.id },
   h('div', { class: 'row' }, h('b', {}, r.model), classTag(r.class), stateTag(r.state),
     h('span', { class: 'eta' }, r.eta_ms > 0 ? `done in ${duration(r.eta_ms)}` : 'due now')),
@@ -13,12 +16,15 @@ const entry = r => h('li', { 'data-key': r.id },
 
 export function queuePanel() {
   const body = h('div'), sum = h('span', { class: 'dim small' });
-  function update({ requests }) {
-    const waiting = requests.filter(r => r.state === 'waiting').length;
-    sum.textContent = `${requests.length - waiting} running · ${waiting} waiting`;
+  /** @param {Api.Status} status */
+  function update({ models, requests }) {
+    const running = requests.filter(r => r.state !== 'waiting'), waiting = models.reduce((n, m) => n + m.waiting, 0);
+    // A busy machine's running requests must not hide those that wait.
+    const listed = [...running.slice(0, shownRunning), ...requests.filter(r => r.state === 'waiting')], more = running.length + waiting - listed.length;
+    patch(sum, `${running.length} running · ${waiting.toLocaleString('en')} waiting`);
     patch(body, requests.length === 0 ? empty('Nothing runs or waits.') : h('ol', scroller('Requests', 'queue'),
-      requests.toSorted((a, b) => a.starts_ms - b.starts_ms).slice(0, shown).map(entry),
-      requests.length > shown && h('li', { class: 'dim' }, `and ${count(requests.length - shown, 'more request')}`)));
+      listed.sort((a, b) => a.starts_ms - b.starts_ms).map(entry),
+      more > 0 && h('li', { class: 'dim' }, `and ${count(more, 'more request')}`)));
   }
   return { element: card('Queue', '', sum, body), update };
 }

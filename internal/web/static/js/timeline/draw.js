@@ -1,4 +1,4 @@
-// Draws the lanes and their axis. A view is { from, to, now, width }.
+// Draws the lanes and their axis.
 import { classSign, clock, duration, spaced } from '../words.js';
 import { end } from './history.js';
 import { Pen, titled, tone } from './pen.js';
@@ -6,21 +6,26 @@ import { Pen, titled, tone } from './pen.js';
 const steps = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800].map(s => s * 1000);
 const quietStops = ['idle', 'unloaded', 'reconfigured', 'shutting_down'];
 
+/** @param {string} code */
 export const stopTone = code => quietStops.includes(code) ? 'dim' : 'bad';
-export const xOf = (view, time) => (time - view.from) / (view.to - view.from) * view.width;
+/** @param {View} view @param {number} time */
+const xOf = (view, time) => (time - view.from) / (view.to - view.from) * view.width;
 
 // boxOf is at least wide enough to see, and ends just out of view, so that a long life costs no more than a short one.
+/** @param {View} view @param {{ y: number, height: number }} item @param {number} from @param {number} [to] @returns {Box} */
 export function boxOf(view, item, from, to) {
   const [x, right] = [from, Math.min(to ?? Infinity, view.now)].map(time => Math.min(Math.max(xOf(view, time), -20), view.width + 20));
   return { x, y: item.y, w: Math.max(right - x, 2), h: item.height };
 }
 
+/** @param {View} view */
 function ticks(view) {
-  const step = steps.find(ms => ms / (view.to - view.from) * view.width >= 90) ?? steps.at(-1), all = [];
+  const step = steps.find(ms => ms / (view.to - view.from) * view.width >= 90) ?? steps[steps.length - 1], all = [];
   for (let time = Math.ceil(view.from / step) * step; time < Math.min(view.to, view.now); time += step) all.push(time);
   return all;
 }
 
+/** @param {HTMLCanvasElement} canvas @param {View} view */
 export function drawAxis(canvas, view) {
   const pen = new Pen(canvas, view.width, 20), now = xOf(view, view.now);
   for (const time of ticks(view)) {
@@ -30,6 +35,13 @@ export function drawAxis(canvas, view) {
   pen.label({ x: now - 17, y: 0, w: 34, h: 18 }, 'ink', 'now');
 }
 
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {View} view
+ * @param {{ items: Past.Item[], height: number }} arranged
+ * @param {Past.Request[]} cuts
+ * @param {Past.Item} [chosen]
+ */
 export function drawLane(canvas, view, { items, height }, cuts, chosen) {
   const pen = new Pen(canvas, view.width, height), now = xOf(view, view.now);
   for (const time of ticks(view)) pen.line(xOf(view, time), 0, xOf(view, time), height, 'rule', 0.7);
@@ -40,7 +52,7 @@ export function drawLane(canvas, view, { items, height }, cuts, chosen) {
     pen.fill(band, tone(by.class), 0.07, 0);
     pen.line(band.x, 0, band.x, height, tone(by.class), 0.55);
   }
-  for (const item of items) painters[item.kind](pen, item, (from, to) => boxOf(view, item, from, to), view);
+  for (const item of items) paint(pen, item, view);
   const crowd = items.find(item => item.kind === 'crowd');
   if (crowd) pen.label(boxOf(view, crowd, crowd.from), 'ink', `up to ${crowd.peak.toLocaleString('en')} more a second`, `+${crowd.peak}`);
   pen.line(now, 0, now, height, 'dim', 0.8);
@@ -50,8 +62,18 @@ export function drawLane(canvas, view, { items, height }, cuts, chosen) {
   }
 }
 
-const painters = { worker: paintWorker, request: paintRequest, crowd: paintCrowd };
+/** @typedef {(from: number, to?: number) => Box} Boxer */
 
+/** @param {Pen} pen @param {Past.Item} item @param {View} view */
+function paint(pen, item, view) {
+  /** @type {Boxer} */
+  const box = (from, to) => boxOf(view, item, from, to);
+  if (item.kind === 'worker') paintWorker(pen, item, box, view);
+  else if (item.kind === 'request') paintRequest(pen, item, box, view);
+  else paintCrowd(pen, item, box);
+}
+
+/** @param {Pen} pen @param {Past.Item & { kind: 'worker' }} item @param {Boxer} box @param {View} view */
 function paintWorker(pen, { record: w, next }, box, view) {
   const loading = box(w.from, w.ready ?? w.to), freezes = w.freezes ?? [];
   if (w.ready) {
@@ -64,13 +86,14 @@ function paintWorker(pen, { record: w, next }, box, view) {
     pen.frozen(box(freeze.from, freeze.to));
     pen.label(box(freeze.from, freeze.to), 'ice', '❄ frozen', '❄');
   }
-  if (w.reason) {
+  if (w.to && w.reason) {
     const after = box(w.to, next), code = `✕ ${spaced(w.reason.code)}`;
     pen.stopped(after, stopTone(w.reason.code));
     if (after.x > 0) pen.label(after, stopTone(w.reason.code), `${code}: ${w.reason.message}`, `${code}: ${w.reason.message.split(/[,;]/)[0]}`, code, '✕');
   }
 }
 
+/** @param {Pen} pen @param {Past.Item & { kind: 'request' }} item @param {Boxer} box @param {View} view */
 function paintRequest(pen, { record: r, from, next }, box, view) {
   const began = r.turns[0]?.from ?? r.to;
   if (box(from, began).w > 2 || r.turns.length === 0) pen.waiting(box(from, began), r.class);
@@ -92,24 +115,31 @@ function paintRequest(pen, { record: r, from, next }, box, view) {
       pen.label(pause, tone(r.class), turn.by ? `‖ paused for ${turn.by.model}` : `‖ ${word}`, `‖ ${word}`, '‖');
     }
   }
-  if (r.to && r.outcome !== 'answered') {
+  if (r.to && r.outcome && r.outcome !== 'answered') {
     const after = box(r.to, next), colour = r.outcome === 'abandoned' ? 'dim' : 'bad';
     pen.stopped(after, colour);
     pen.label(after, colour, `✕ ${spaced(r.outcome)}`, '✕');
   }
 }
 
+/** @param {Pen} pen @param {Past.Item & { kind: 'crowd' }} item @param {Boxer} box */
 function paintCrowd(pen, { record: c, peak }, box) {
   const { x, y, w, h } = box(c.from, c.to);
-  for (const [n, colour, alpha] of [[c.count, tone(c.class), 0.45], [c.failed, 'bad', 1]]) {
+  for (const { n, colour, alpha } of [{ n: c.count, colour: tone(c.class), alpha: 0.45 }, { n: c.failed, colour: 'bad', alpha: 1 }]) {
     const tall = Math.max(h * n / peak, 2);
     if (n > 0) pen.fill({ x, y: y + h - tall, w: Math.max(w - 1, 1), h: tall }, colour, alpha, 1);
   }
 }
 
+/** @typedef {[name: string, paint: (pen: Pen, box: Box) => void]} Swatch */
+
+/** @type {(c: Api.Class) => Swatch} */
+const classSwatch = ({ name }) => [titled(name), (pen, box) => pen.running(box, name)];
+
 // legend has a name and a way to draw each entry.
+/** @type {(classes: Api.Class[]) => Swatch[]} */
 export const legend = classes => [
-  ...classes.map(({ name }) => [titled(name), (pen, box) => pen.running(box, name)]),
+  ...classes.map(classSwatch),
   ['waiting', (pen, box) => pen.waiting(box)],
   ['paused', (pen, box) => pen.interrupted(box)],
   ['loading', (pen, box) => pen.loading(box)],

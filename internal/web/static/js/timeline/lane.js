@@ -1,20 +1,29 @@
 // One model's lane: its name, state and button, and a canvas that the pointer and the keys can explore.
-import { own, post } from '../api.js';
+import { post } from '../api.js';
 import { action, h, patch } from '../dom.js';
 import { bytes, stateTag } from '../words.js';
 import { boxOf, drawLane } from './draw.js';
 import { arrange } from './layout.js';
 
+/** @type {Record<string, ((at: number) => number) | undefined>} */
 const moves = { ArrowLeft: i => i - 1, ArrowRight: i => i + 1, Home: () => 0, End: () => Infinity };
 
 export class Lane {
+  /** @type {Past.Group[]} */
   groups = [];
+  /** @type {Past.Item[]} */
   items = [];
+  /** @type {View | undefined} */
+  view;
+  /** @type {string | undefined} */
+  chosen; // an item's id
 
   // choose is called with the item to describe, or with none, and with whether a key chose it.
+  /** @param {string} name @param {(lane: Lane, item?: Past.Item, spoken?: boolean) => void} choose */
   constructor(name, choose) {
     this.name = name;
     this.label = h('div', { class: 'lane-label' });
+    /** @type {HTMLCanvasElement} */
     this.canvas = h('canvas', {
       tabindex: 0, role: 'application', 'aria-label': `Timeline of ${name}`, 'aria-describedby': 'timeline-keys',
       onpointermove: event => choose(this, this.#at(event)),
@@ -24,10 +33,11 @@ export class Lane {
       onblur: () => choose(this),
       onkeydown: event => {
         if (event.key === 'Escape') choose(this);
-        if (!moves[event.key] || event.shiftKey || event.altKey) return;
+        const move = moves[event.key];
+        if (!move || event.shiftKey || event.altKey) return;
         event.preventDefault();
         const all = this.#inOrder(), at = all.findIndex(item => item.id === this.chosen);
-        choose(this, all[Math.max(0, Math.min(moves[event.key](at < 0 ? all.length : at), all.length - 1))], true);
+        choose(this, all[Math.max(0, Math.min(move(at < 0 ? all.length : at), all.length - 1))], true);
       },
     });
     this.element = h('div', { class: 'lane' }, this.label, this.canvas);
@@ -37,38 +47,42 @@ export class Lane {
     return this.items.toSorted((a, b) => a.from - b.from || b.y - a.y);
   }
 
+  /** @param {MouseEvent} event */
   #at({ offsetX: x, offsetY: y }) {
-    const slack = 4;
-    return this.items.findLast(item => {
-      const box = boxOf(this.view, item, item.from, item.record.to);
+    const slack = 4, { view } = this;
+    return view && this.items.findLast(item => {
+      const box = boxOf(view, item, item.from, item.record.to);
       return x >= box.x - slack && x <= box.x + box.w + slack && y >= box.y && y <= box.y + box.h;
     });
   }
 
   // show takes the model's status. One that has left the configuration has none.
+  /** @param {Api.Model | undefined} model */
   show(model) {
     const size = Object.values(model?.memory_bytes ?? {}).reduce((a, b) => a + b, 0);
     const state = model?.state === 'ready' && model.running > 0 ? 'running' : model?.state ?? 'gone';
-    const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting > 0 && `${model.waiting} waiting`];
+    const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting && `${model.waiting} waiting`];
     patch(this.label,
       h('h3', { title: this.name }, this.name),
       model && this.#button(model.workers.length > 0),
       h('p', { class: 'small dim' }, stateTag(state), ' ', notes.filter(Boolean).join(' · ')),
-      state === 'unavailable' && h('p', { class: 'small dim' }, model.reason?.message));
+      state === 'unavailable' && h('p', { class: 'small dim' }, model?.reason?.message));
   }
 
+  /** @param {boolean} loaded */
   #button(loaded) {
     const verb = loaded ? 'Unload' : 'Load';
     return action(verb, this.name, async () => {
-      const after = await post(own(`models/${encodeURIComponent(this.name)}/${verb.toLowerCase()}`));
+      const after = /** @type {Api.Model} */ (await post(`models/${encodeURIComponent(this.name)}/${verb.toLowerCase()}`));
       return `${this.name} is ${after.state}.`;
     });
   }
 
   // draw returns the chosen item, if it is still in view.
+  /** @param {View} view @param {Past.Request[]} cuts */
   draw(view, cuts) {
     const arranged = arrange(this.groups, view), chosen = arranged.items.find(item => item.id === this.chosen);
-    Object.assign(this, { view, items: arranged.items });
+    [this.view, this.items] = [view, arranged.items];
     drawLane(this.canvas, view, arranged, cuts, chosen);
     return chosen;
   }

@@ -7,20 +7,26 @@ import { end } from './history.js';
 import { Lane } from './lane.js';
 import { pack } from './layout.js';
 import { Pen, readPalette } from './pen.js';
+/** @import { History } from './history.js' */
 
 const spans = [5, 10, 30, 60, 120, 300, 900, 3600].map(s => s * 1000);
 const ahead = 24; // pixels to the right of now
 const calm = matchMedia('(prefers-reduced-motion: reduce)');
 
 export class Timeline {
+  /** @type {Map<string, Lane>} */
   #lanes = new Map();
   #span = 30_000;
+  /** @type {number | undefined} */
   #paused; // the time at the right, while that is not now
   #stale = true;
-  #chosen = {};
+  /** @type {Lane | undefined} */
+  #chosen;
 
+  /** @param {History} history @param {Api.Class[]} classes @param {AbortSignal} signal */
   constructor(history, classes, signal) {
     this.history = history;
+    /** @type {(text: string, label: string | false, onclick: () => void) => HTMLButtonElement} */
     const button = (text, label, onclick) => h('button', { type: 'button', 'aria-label': label, title: label, onclick }, text);
     this.axis = h('canvas', { 'aria-hidden': 'true' });
     this.list = h('div', { onkeydown: event => this.#press(event), onpointermove: event => this.#drag(event) });
@@ -42,6 +48,7 @@ export class Timeline {
   }
 
   // update takes the models' status, and whatever the history has learned.
+  /** @param {Api.Model[]} models */
   update(models) {
     if (this.#lanes.size === 0) this.#fit();
     const names = new Set(models.map(m => m.name)), since = (this.#paused ?? this.history.now) - this.#span;
@@ -52,8 +59,8 @@ export class Timeline {
       this.#lanes.delete(name);
     }
     for (const [i, name] of [...names].entries()) {
-      if (!this.#lanes.has(name)) this.#lanes.set(name, new Lane(name, (...choice) => this.#choose(...choice)));
-      const lane = this.#lanes.get(name);
+      const lane = this.#lanes.get(name) ?? new Lane(name, (...choice) => this.#choose(...choice));
+      this.#lanes.set(name, lane);
       if (this.list.children[i] !== lane.element) this.list.insertBefore(lane.element, this.list.children[i] ?? null);
       lane.show(models.find(m => m.name === name));
       lane.groups = pack(this.history.lane(name), this.history.priority);
@@ -68,14 +75,16 @@ export class Timeline {
     while (first && this.#span < now - first.from) this.#zoom(1);
   }
 
+  /** @param {Lane} lane @param {Past.Item} [item] @param {boolean} [spoken] */
   #choose(lane, item, spoken) {
-    if (!item && lane !== this.#chosen.lane) return;
+    if (!item && !spoken && lane !== this.#chosen) return;
     for (const other of this.#lanes.values()) other.chosen = other === lane ? item?.id : undefined;
     if (spoken) patch(this.spoken, item ? describe(item, this.history.now) : 'Nothing in view.');
-    this.#chosen = { lane };
+    this.#chosen = lane;
     this.#stale = true;
   }
 
+  /** @param {number | undefined} time */
   #hold(time) {
     this.#paused = time;
     this.pause.textContent = time ? 'Go live' : 'Pause';
@@ -83,19 +92,22 @@ export class Timeline {
     this.#stale = true;
   }
 
+  /** @param {number} ms */
   #pan(ms) {
     const to = (this.#paused ?? this.history.now) + ms;
     this.#hold(to < this.history.now ? to : undefined);
   }
 
+  /** @param {number} by */
   #zoom(by) {
     this.#span = spans[spans.indexOf(this.#span) + by] ?? this.#span;
     this.zoom.textContent = duration(this.#span);
     this.#stale = true;
   }
 
+  /** @param {KeyboardEvent} event */
   #press(event) {
-    if (event.target.tagName !== 'CANVAS' || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!(event.target instanceof HTMLCanvasElement) || event.ctrlKey || event.metaKey || event.altKey) return;
     const zoom = { '-': 1, '+': -1, '=': -1 }[event.key], pan = event.shiftKey && { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (zoom) this.#zoom(zoom);
     else if (pan) this.#pan(pan * this.#span / 3);
@@ -104,16 +116,20 @@ export class Timeline {
     event.preventDefault();
   }
 
+  /** @param {PointerEvent} event */
   #drag(event) {
-    if (event.target.tagName === 'CANVAS' && event.buttons === 1 && event.movementX) this.#pan(-event.movementX / this.axis.clientWidth * this.#span);
+    if (event.target instanceof HTMLCanvasElement && event.buttons === 1 && event.movementX) this.#pan(-event.movementX / this.axis.clientWidth * this.#span);
   }
 
   // animate draws when something has changed or time has moved by a pixel, and spends at most a fifth of the time on it.
+  /** @param {AbortSignal} signal */
   #animate(signal) {
     let drawn = 0, rested = 0, width = 0;
-    const frame = time => {
+    const frame = () => {
       if (signal.aborted) return;
-      setTimeout(() => requestAnimationFrame(frame), 30); // asking for every frame would keep the browser busy
+      setTimeout(frame, 33); // an animation frame would keep the browser busy even when nothing is drawn
+      if (document.hidden) return;
+      const time = performance.now();
       if (readPalette() || width !== this.axis.clientWidth) {
         this.swatches.forEach(s => s.paint(new Pen(s.canvas, 26, 14), { x: 1, y: 1, w: 24, h: 12 }));
         this.#stale = true;
@@ -121,21 +137,22 @@ export class Timeline {
       width = this.axis.clientWidth;
       const moved = !this.#paused && !calm.matches && time - drawn > this.#span / width;
       if (width <= ahead || time < rested || !(this.#stale || moved)) return;
-      const began = performance.now();
       this.#draw(width);
-      [drawn, rested, this.#stale] = [time, time + 5 * (performance.now() - began), false];
+      [drawn, rested, this.#stale] = [time, time + 5 * (performance.now() - time), false];
     };
-    requestAnimationFrame(frame);
+    setTimeout(frame);
   }
 
+  /** @param {number} width */
   #draw(width) {
     const now = this.history.now, right = this.#paused ?? now;
     const view = { from: right - this.#span, to: right + this.#span * ahead / (width - ahead), now, width };
-    const causes = new Map(this.history.cuts.filter(({ by }) => by && by.from < view.to && end(by) > view.from).map(({ by }) => [by.id, by]));
+    const causes = this.history.cuts.flatMap(({ by }) => by && by.from < view.to && end(by) > view.from ? by : []);
+    const bands = [...new Map(causes.map(by => [by.id, by])).values()];
     drawAxis(this.axis, view);
     let details;
     for (const lane of this.#lanes.values()) {
-      const item = lane.draw(view, causes.values());
+      const item = lane.draw(view, bands);
       if (item) details = { lane, item };
     }
     patch(this.details, details && describe(details.item, now));
@@ -143,6 +160,7 @@ export class Timeline {
   }
 
   // place puts the details below their item, or above it where there is no room, and always on the screen.
+  /** @param {DOMRect} lane @param {Box} box */
   #place(lane, box) {
     const { offsetWidth: w, offsetHeight: tall } = this.details, below = lane.top + box.y + box.h + 8;
     this.details.style.left = `${Math.max(4, Math.min(lane.left + Math.max(box.x, 0), document.documentElement.clientWidth - w - 4))}px`;
