@@ -8,6 +8,7 @@ import (
 
 	"drayman/internal/bench/sweep"
 	"drayman/internal/store"
+	"drayman/internal/testkit/browser"
 )
 
 // storeSweeps stores a run that passes its gate, and then one that fails it.
@@ -66,9 +67,9 @@ func TestDashboardPagesOfTheTools(t *testing.T) {
 
 	b.Click(`nav [href="#/recipes"]`)
 	b.Click("[type=search]")
-	s.sound(b)
 	b.Type("GPT-OSS h200")
 	b.Until("[...document.querySelectorAll('tbody tr')].every(row => /gpt-oss.*H200/s.test(row.innerText))")
+	s.sound(b)
 	b.Click("tbody a")
 	b.Shows(labelled("Command"), "trtllm-serve openai/gpt-oss-120b")
 	s.sound(b)
@@ -96,8 +97,8 @@ func TestDashboardDrainsANode(t *testing.T) {
 	front, back := nodes[0], nodes[1]
 	front.join(front.hot("near"), nil)
 	back.join(back.hot(hostile), nil)
-	b := front.dashboard()
-	b.Click(`nav [href="#/fleet"]`)
+	b := browser.Open(t, front.url, "/ui/#/fleet")
+	b.Shows("nav [aria-current]", "Fleet")
 	b.Shows(labelled("front"), "this node", "serving", "near")
 	b.Shows(labelled("back"), "serving", back.url, front.sees(back, "hardware").Str, hostile, "1 GiB of 10 GiB")
 	front.sound(b)

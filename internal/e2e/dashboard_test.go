@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/testkit/browser"
 	"drayman/internal/testkit/scripted"
 )
@@ -25,9 +27,9 @@ func (s *server) sound(b *browser.Tab) {
 	s.Helper()
 	s.equal("images", b.Eval("document.querySelectorAll('main img').length").Int(), int64(0))
 	s.equal("controls without a name", strings.Join(b.Unnamed(), " "), "")
-	b.Resize(375, 700)
+	b.Resize(375, browser.Height)
 	b.Until("innerWidth === 375 && document.documentElement.scrollWidth <= document.documentElement.clientWidth")
-	b.Resize(1280, 900)
+	b.Resize(browser.Width, browser.Height)
 }
 
 // paints waits until a lane has pixels in one of the style sheet's colours.
@@ -62,8 +64,7 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 	small.leave()
 	s.chat("chat")
 	for _, model := range []string{"small", "chat"} { // or the summary would wait for a lull
-		b.Click(labelled("Unload " + model))
-		s.awaitState(model, "unloaded")
+		s.post("/drayman/v1/models/"+model+"/unload", nil, nil)
 	}
 	s.await(scripted.Begin, "summary", 2)
 	if r := s.get("/drayman/v1/timeline", nil); strings.Contains(r.body, "secret") || !strings.Contains(r.body, `"interrupted":true`) {
@@ -184,7 +185,30 @@ func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
 		if strings.Contains(url, "cret") {
 			t.Errorf("a key is in the address %s", url)
 		}
+		if strings.HasSuffix(url, "/status") {
+			t.Errorf("%s lists the whole queue, which holds up the scheduler", url)
+		}
 	}
+}
+
+func TestStatusListsOnlyTheFrontOfTheQueue(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "a"), nil)
+	s.hold("a")
+	for range 2 {
+		s.do(ask{model: "a", header: header{"Prefer": "respond-async"}})
+	}
+	listed := func(query string) string {
+		return gjson.Get(s.get("/drayman/v1/status"+query, nil).body, "[models.0.waiting,requests.#.state]").Raw
+	}
+	for deadline := time.Now().Add(patience); listed("") != `[2,["running","waiting","waiting"]]`; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal(listed(""))
+		}
+	}
+	s.equal("one", listed("?waiting=1"), `[2,["running","waiting"]]`)
+	s.equal("none", listed("?waiting=0"), `[2,["running"]]`)
+	s.equal("a wrong number", s.get("/drayman/v1/status?waiting=-1", nil).status, http.StatusBadRequest)
 }
 
 func TestDashboardRoutesObeyKeys(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 	"drayman/internal/cli"
 	"drayman/internal/host"
+	"drayman/internal/testkit/browser"
 	"drayman/internal/testkit/scripted"
 	"drayman/internal/worker"
 )
@@ -55,6 +56,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	m.Run()
+	browser.Quit()
 }
 
 // endWithParent leaves no server behind a test binary that timed out or was killed.

@@ -1,4 +1,4 @@
-// Package browser drives one tab of headless Chromium as a user would: with a pointer and keys.
+// Package browser drives tabs of headless Chromium as a user would: with a pointer and keys.
 //
 // It speaks the few DevTools commands that it needs itself, since the generated clients are slow to compile.
 package browser
@@ -15,10 +15,14 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// Width and Height are those of a new tab: a desktop's layout, with few pixels to paint.
+const Width, Height = 1040, 480
+
 // Tab fails its test at the end if the page threw, logged, broke its content policy or asked another origin for anything.
 type Tab struct {
-	*pipe
-	origin string
+	testing.TB
+	chromium        *chromium
+	origin, session string
 
 	mu       sync.Mutex
 	problems []string
@@ -32,19 +36,41 @@ func Open(t testing.TB, origin, path string) *Tab {
 	if testing.Short() {
 		t.Skip("a browser is slow")
 	}
-	b := &Tab{origin: origin}
-	t.Cleanup(func() { b.report(t) }) // first, so that it runs after the last event
-	b.pipe = start(t, b.note)
+	b := &Tab{TB: t, chromium: running(t), origin: origin}
 	target := b.call("Target.createTarget", object{"url": "about:blank"}).Get("targetId").Str
 	b.session = b.call("Target.attachToTarget", object{"targetId": target, "flatten": true}).Get("sessionId").Str
+	b.chromium.listeners.Store(b.session, b.note)
+	t.Cleanup(func() {
+		defer b.report()
+		b.session = ""
+		b.call("Target.closeTarget", object{"targetId": target})
+	})
 	for _, domain := range []string{"Runtime", "Log", "Network", "Page"} {
 		b.call(domain+".enable", nil)
 	}
 	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true})
-	b.Resize(1280, 900)
-	b.Prefer("prefers-reduced-motion", "reduce") // drawing without a GPU is most of a test's work
+	b.Resize(Width, Height)
 	b.Go(path)
 	return b
+}
+
+// try returns the whole reply to a command.
+func (b *Tab) try(method string, params object) gjson.Result {
+	b.Helper()
+	reply, err := b.chromium.send(b.session, method, params)
+	if err != nil {
+		b.Fatalf("%s: %v", method, err)
+	}
+	return reply
+}
+
+func (b *Tab) call(method string, params object) gjson.Result {
+	b.Helper()
+	reply := b.try(method, params)
+	if failure := reply.Get("error"); failure.Exists() {
+		b.Fatalf("%s: %s", method, failure)
+	}
+	return reply.Get("result")
 }
 
 func (b *Tab) note(event gjson.Result) {
@@ -68,10 +94,12 @@ func (b *Tab) note(event gjson.Result) {
 // Expect lets errors with one of these texts pass.
 func (b *Tab) Expect(texts ...string) { b.expected = append(b.expected, texts...) }
 
-func (b *Tab) report(t testing.TB) {
+func (b *Tab) report() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for _, problem := range b.problems {
 		if !slices.ContainsFunc(b.expected, func(text string) bool { return strings.Contains(problem, text) }) {
-			t.Errorf("in the browser: %.600s", problem)
+			b.Errorf("in the browser: %.600s", problem)
 		}
 	}
 }
@@ -131,10 +159,16 @@ func (b *Tab) Eval(format string, args ...any) gjson.Result {
 // Until waits for an expression, as Eval takes it, to be true. It may throw until then.
 func (b *Tab) Until(format string, args ...any) {
 	b.Helper()
-	params := script("Boolean("+format+")", args)
-	for deadline := time.Now().Add(patience); !b.try("Runtime.evaluate", params).Get("result.result.value").Bool(); time.Sleep(50 * time.Millisecond) {
+	// The page itself looks again, for a second at a time: a command costs far more than a look.
+	params := script(`(async holds => {
+		for (let looks = 0; looks < 20; looks++) {
+			try { if (holds()) return true; } catch {}
+			await new Promise(wake => setTimeout(wake, 50));
+		}
+	})(() => `+format+`)`, args)
+	for deadline := time.Now().Add(patience); !b.try("Runtime.evaluate", params).Get("result.result.value").Bool(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.Fatalf("gave up waiting for %s; the page says:\n%.3000s", params["expression"], b.Eval("document.body.innerText"))
+			b.Fatalf("gave up waiting for %s; the page says:\n%.3000s", script(format, args)["expression"], b.Eval("document.body.innerText"))
 		}
 	}
 }

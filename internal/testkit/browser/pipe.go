@@ -4,9 +4,12 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -19,13 +22,45 @@ const patience = 40 * time.Second
 
 type object = map[string]any
 
-// pipe speaks the DevTools protocol to a Chromium of its own: JSON messages, each ended by a zero byte.
-type pipe struct {
-	testing.TB
+// chromium is a running browser. It speaks the DevTools protocol: JSON messages, each ended by a zero byte.
+type chromium struct {
+	cmd      *exec.Cmd
+	profile  string
 	commands *os.File
-	session  string
-	lastID   int64
-	replies  chan gjson.Result
+	exited   chan struct{}
+
+	lastID    atomic.Int64
+	replies   sync.Map // by id, a chan gjson.Result
+	listeners sync.Map // by session, a func(gjson.Result)
+}
+
+// One browser serves all tests, since its start is a large part of their cost.
+var shared struct {
+	sync.Mutex
+	*chromium
+}
+
+func running(t testing.TB) *chromium {
+	path := find(t)
+	shared.Lock()
+	defer shared.Unlock()
+	if shared.chromium == nil {
+		c, err := start(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		shared.chromium = c
+	}
+	return shared.chromium
+}
+
+// Quit is for TestMain, after the tests. Without it the browser still ends with its pipe, but leaves its profile behind.
+func Quit() {
+	if c := shared.chromium; c != nil {
+		_ = syscall.Kill(-c.cmd.Process.Pid, syscall.SIGKILL) // it may have crashed
+		_ = c.cmd.Wait()
+		_ = os.RemoveAll(c.profile)
+	}
 }
 
 func find(t testing.TB) string {
@@ -42,97 +77,77 @@ func find(t testing.TB) string {
 	return ""
 }
 
-// start runs Chromium until the test ends. It can resolve no name, and so reaches only addresses that the test gives it.
-func start(t testing.TB, onEvent func(gjson.Result)) *pipe {
-	cmd := exec.Command(find(t), "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run",
+// start runs Chromium. It can resolve no name, and so reaches only addresses that a test gives it.
+func start(path string) (*chromium, error) {
+	profile, err := os.MkdirTemp("", "drayman-chromium")
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(path, "--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run", "--user-data-dir="+profile,
 		"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions", "--disable-dev-shm-usage",
 		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-startup-window",
-		// These save work at the start.
+		// These save work.
 		"--disable-default-apps", "--disable-component-extensions-with-background-pages", "--disable-software-rasterizer", "--in-process-gpu",
+		"--force-prefers-reduced-motion", "--disable-smooth-scrolling", "--js-flags=--no-opt --no-maglev",
 		"--disable-features=PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,SpareRendererForSitePerProcess,OptimizationHints,AutofillServerCommunication,MediaRouter,Translate")
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // it does not start as root otherwise
 	}
-	p := &pipe{TB: t, replies: make(chan gjson.Result, 16)}
-	profile, err := os.MkdirTemp("", "drayman-chromium") // not TempDir, whose removal fails the test if a child still writes
-	p.must(err)
 	theirIn, commands, err := os.Pipe()
-	p.must(err)
+	if err != nil {
+		return nil, err
+	}
 	defer theirIn.Close()
 	messages, theirOut, err := os.Pipe()
-	p.must(err)
+	if err != nil {
+		return nil, err
+	}
 	defer theirOut.Close()
-	p.commands, cmd.ExtraFiles, cmd.SysProcAttr = commands, []*os.File{theirIn, theirOut}, &syscall.SysProcAttr{Setpgid: true}
-	cmd.Args, cmd.Env = append(cmd.Args, "--user-data-dir="+profile), append(os.Environ(), "TMPDIR="+profile)
-	p.must(cmd.Start())
-
-	var reader sync.WaitGroup
-	reader.Go(func() { p.read(bufio.NewReader(messages), onEvent) })
-	t.Cleanup(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // it may have crashed
-		_ = cmd.Wait()
-		commands.Close()
-		messages.Close()
-		reader.Wait()
-		_ = os.RemoveAll(profile)
-	})
-	return p
+	cmd.ExtraFiles, cmd.SysProcAttr, cmd.Env = []*os.File{theirIn, theirOut}, &syscall.SysProcAttr{Setpgid: true}, append(os.Environ(), "TMPDIR="+profile)
+	c := &chromium{cmd: cmd, profile: profile, commands: commands, exited: make(chan struct{})}
+	go c.read(bufio.NewReader(messages))
+	return c, cmd.Start()
 }
 
-func (p *pipe) read(in *bufio.Reader, onEvent func(gjson.Result)) {
-	defer close(p.replies)
+func (c *chromium) read(in *bufio.Reader) {
+	defer close(c.exited)
 	for {
 		text, err := in.ReadString(0)
 		if err != nil {
 			return
 		}
-		if message := gjson.Parse(text[:len(text)-1]); message.Get("id").Exists() {
-			p.replies <- message
-		} else {
-			onEvent(message)
+		message := gjson.Parse(text[:len(text)-1])
+		if id := message.Get("id"); id.Exists() {
+			if reply, ok := c.replies.LoadAndDelete(id.Int()); ok {
+				reply.(chan gjson.Result) <- message
+			}
+		} else if listener, ok := c.listeners.Load(message.Get("sessionId").Str); ok {
+			listener.(func(gjson.Result))(message)
 		}
 	}
 }
 
-func (p *pipe) must(err error) {
-	p.Helper()
-	if err != nil {
-		p.Fatal(err)
-	}
-}
-
-// try returns the whole reply to a command.
-func (p *pipe) try(method string, params object) gjson.Result {
-	p.Helper()
-	p.lastID++
-	command := object{"id": p.lastID, "method": method}
+// send returns the whole reply to a command. Without a session, that is one for the browser itself.
+func (c *chromium) send(session, method string, params object) (gjson.Result, error) {
+	id, reply := c.lastID.Add(1), make(chan gjson.Result, 1)
+	c.replies.Store(id, reply)
+	command := object{"id": id, "method": method}
 	if params != nil {
 		command["params"] = params
 	}
-	if p.session != "" {
-		command["sessionId"] = p.session
+	if session != "" {
+		command["sessionId"] = session
 	}
-	text, err := json.Marshal(command)
-	p.must(err)
-	_, err = p.commands.Write(append(text, 0))
-	p.must(err)
+	text, _ := json.Marshal(command)                             // plain values always encode
+	if _, err := c.commands.Write(append(text, 0)); err != nil { // a File lets one write end before the next begins
+		return gjson.Result{}, err
+	}
 	select {
-	case reply, open := <-p.replies:
-		if !open {
-			p.Fatalf("Chromium exited during %s", method)
-		}
-		return reply
+	case message := <-reply:
+		return message, nil
+	case <-c.exited:
+		return gjson.Result{}, errors.New("the browser has exited")
 	case <-time.After(patience):
-		p.Fatalf("Chromium did not answer %s", method)
-		return gjson.Result{}
+		return gjson.Result{}, fmt.Errorf("no answer in %s", patience)
 	}
-}
-
-func (p *pipe) call(method string, params object) gjson.Result {
-	p.Helper()
-	reply := p.try(method, params)
-	if failure := reply.Get("error"); failure.Exists() {
-		p.Fatalf("%s: %s", method, failure)
-	}
-	return reply.Get("result")
 }
