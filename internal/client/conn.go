@@ -46,7 +46,7 @@ type conn struct {
 
 func newConn(socket net.Conn, p *pool) *conn {
 	c := &conn{Conn: socket, pool: p}
-	c.reader = bufio.NewReader(c)
+	c.reader = bufio.NewReaderSize(c, 2<<10) // each open stream has one, and large reads go past it
 	return c
 }
 

@@ -25,11 +25,10 @@ const maxWhole = 32 << 20
 
 // Call is a worker's successful reply, still to be read. Close it.
 type Call struct {
-	req    *Request
-	resp   *http.Response
-	sink   Sink
-	pace   pace
-	cancel context.CancelFunc
+	req  *Request
+	resp *http.Response
+	sink Sink
+	pace pace
 }
 
 // Post sends the request to the turn's worker, under the name by which the worker knows the model.
@@ -39,7 +38,6 @@ func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits 
 	if err != nil {
 		return nil, Refuse(http.StatusBadRequest, reason.BadRequest, "the form cannot be passed on: %v", err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
 	if !req.Route.Generates() {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, _ textproto.MIMEHeader) error {
 			if status == http.StatusProcessing { // a worker's way to report progress on a reply that comes whole
@@ -49,14 +47,13 @@ func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits 
 		}})
 	}
 	worker := client.For(turn.Endpoint)
-	call := &Call{req: req, sink: sink, pace: newPace(sink), cancel: cancel}
+	call := &Call{req: req, sink: sink, pace: newPace(sink)}
 	post, err := worker.NewRequest(ctx, http.MethodPost, string(req.Route), bytes.NewReader(body))
 	if err == nil {
 		maps.Copy(post.Header, req.Header)
 		call.resp, err = worker.Do(post) //nolint:bodyclose // Close does
 	}
 	if err != nil {
-		cancel()
 		return nil, err
 	}
 	if call.resp.StatusCode/100 != 2 {
@@ -73,11 +70,8 @@ func (r *Request) body(model string, edits []rawjson.Edit) ([]byte, error) {
 	return r.JSON.With(append(edits, rawjson.Edit{Key: "model", Value: rawjson.Quote(model)})...), nil
 }
 
-// Close hangs up, unless the reply was read to its end.
-func (c *Call) Close() {
-	c.resp.Body.Close()
-	c.cancel()
-}
+// Close hangs up, unless the reply was read to its end. It may be called during a read, and again.
+func (c *Call) Close() { c.resp.Body.Close() }
 
 // Pass hands the reply on as it is.
 func (c *Call) Pass() (Ending, error) {

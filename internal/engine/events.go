@@ -68,7 +68,7 @@ func (c *Call) events(visit func(client.Event, rawjson.Object) error) (Ending, e
 			return s.ended(io.EOF) // these routes have an end of their own, which has not come
 		}
 		if s.isLast(kind, e, data) {
-			defer time.AfterFunc(linger, c.cancel).Stop()
+			defer time.AfterFunc(linger, c.Close).Stop()
 			_, _ = io.CopyN(io.Discard, c.resp.Body, 4096)
 			return Ending{Result: s.result, Last: &e}, nil
 		}

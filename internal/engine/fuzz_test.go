@@ -28,7 +28,7 @@ func FuzzEvents(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, route := range []Route{Chat, Messages, Responses, Completion, Speech} {
 			story := func(body io.Reader) (told string) {
-				c := Call{req: &Request{Route: route}, resp: &http.Response{Body: io.NopCloser(body)}, sink: idleSink{}, pace: newPace(idleSink{}), cancel: func() {}}
+				c := Call{req: &Request{Route: route}, resp: &http.Response{Body: io.NopCloser(body)}, sink: idleSink{}, pace: newPace(idleSink{})}
 				end, err := c.Events(func(e client.Event, _ rawjson.Object) error { told += string(e.AppendTo(nil)); return nil })
 				return fmt.Sprint(told, end.Result, end.Last, err)
 			}

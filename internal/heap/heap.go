@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	room, roomPercent = 12 << 20, 20
+	room, roomPercent = 12 << 20, 10
 	// mostPercent bounds how far a sudden burst overshoots before the next look.
 	mostPercent, usualPercent = 300, 100
 	look                      = 50 * time.Millisecond
@@ -101,7 +101,7 @@ func percentFor(live uint64) int {
 	if percent > usualPercent {
 		return percent - percent%50
 	}
-	return percent - percent%10
+	return percent - percent%5
 }
 
 // reading is in bytes.
