@@ -28,6 +28,8 @@ const (
 	// staleRetries bounds how often a request is sent again after meeting a dead pooled connection.
 	staleRetries = 3
 	socketURL    = "http://localhost"
+	// maxClients is far more than the endpoints that are in use at once.
+	maxClients = 1024
 )
 
 // Client calls one endpoint. It is safe for concurrent use.
@@ -44,11 +46,26 @@ var clients sync.Map // launch.Endpoint to *Client
 func For(e launch.Endpoint) *Client {
 	found, ok := clients.Load(e)
 	if !ok {
+		forgetIfCrowded()
 		c := &Client{endpoint: e, plain: plainPool(e), pooled: transport(e), single: transport(e)}
 		c.single.DisableKeepAlives = true
 		found, _ = clients.LoadOrStore(e, c)
 	}
 	return found.(*Client)
+}
+
+// forgetIfCrowded bounds the clients that nobody closes, which a call just after its worker's end leaves.
+// Those that are in use only have to connect again.
+func forgetIfCrowded() {
+	var all []*Client
+	for _, c := range clients.Range {
+		all = append(all, c.(*Client))
+	}
+	if len(all) >= maxClients {
+		for _, c := range all {
+			c.Close()
+		}
+	}
 }
 
 func plainPool(e launch.Endpoint) *pool {
@@ -163,6 +180,9 @@ func (c *Client) closeIdle() {
 
 // Close drops the idle connections to the endpoint. Requests in flight go on, and so may later ones.
 func (c *Client) Close() {
-	clients.CompareAndDelete(c.endpoint, c)
+	// After an earlier Close, the endpoint's client is another.
+	if current, ok := clients.LoadAndDelete(c.endpoint); ok && current != c {
+		current.(*Client).closeIdle()
+	}
 	c.closeIdle()
 }
