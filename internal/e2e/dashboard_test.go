@@ -117,9 +117,16 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 	b.Expect("net::ERR_", "status of 503")
 	s.stop(syscall.SIGTERM)
 	b.Shows("#offline", "does not answer")
-	s.serve(s.models(script{}, nil, "other"), object{"listen": strings.TrimPrefix(s.url, "http://")})
+	s.serve(s.models(script{}, nil, strings.Fields("other p q r s t u v w x")...), object{"listen": strings.TrimPrefix(s.url, "http://")})
 	b.Shows(".lane", "other")
-	b.Until("document.querySelectorAll('.lane').length === 1 && !document.querySelector('.story') && !document.getElementById('offline').innerText")
+	b.Until("document.querySelectorAll('.lane').length === 8 && !document.querySelector('.story') && !document.getElementById('offline').innerText")
+
+	// Of many models, those in use are always shown.
+	s.chat("w")
+	b.Shows(".lane:last-child", "w", "ready")
+	b.Shows(".more", "Show 2 unused models")
+	b.Click(".more")
+	b.Until("document.querySelectorAll('.lane').length === 10")
 }
 
 func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {

@@ -94,6 +94,7 @@ function signIn(refusal) {
     h('h1', {}, 'Enter a key'),
     h('p', { class: 'dim' }, 'An admin key shows everything. Any other gives the playground and its own jobs. The key stays in this tab.'),
     refusal && (key.get() || refusal.status !== 401) && h('div', { role: 'alert' }, notice('bad', refusal.message)),
+    h('input', { hidden: true, autocomplete: 'username', value: 'drayman' }), // for password managers
     h('label', {}, 'API key', input),
     h('button', { class: 'primary' }, 'Open the dashboard')));
   input.focus();

@@ -55,17 +55,16 @@ export class History {
     this.workers = all.workers.sort(byStart);
     this.requests = all.requests.sort(byStart);
     this.lanes = new Map();
+    for (const { model } of [...all.workers, ...all.requests, ...all.crowds]) this.lanes.set(model, this.lane(model));
     for (const w of all.workers) this.lane(w.model).workers.push(w);
     for (const r of all.requests) this.lane(r.model).requests.push(r);
-    for (const c of all.crowds.sort(byStart)) this.lane(c.model).crowds.push(c);
+    for (const c of all.crowds) this.lane(c.model).crowds.push(c);
     this.#findCuts();
   }
 
   /** @param {string} model */
   lane(model) {
-    const lane = this.lanes.get(model) ?? none();
-    this.lanes.set(model, lane);
-    return lane;
+    return this.lanes.get(model) ?? none();
   }
 
   #findCuts() {

@@ -63,7 +63,7 @@ export class Lane {
     const state = model?.state === 'ready' && model.running > 0 ? 'running' : model?.state ?? 'gone';
     const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting && `${model.waiting} waiting`];
     patch(this.label,
-      h('h3', { title: this.name }, this.name),
+      h('h3', {}, this.name),
       model && this.#button(model.workers.length > 0),
       h('p', { class: 'small dim' }, stateTag(state), ' ', notes.filter(Boolean).join(' · ')),
       state === 'unavailable' && h('p', { class: 'small dim' }, model?.reason?.message));
@@ -83,6 +83,8 @@ export class Lane {
   draw(view, cuts) {
     const arranged = arrange(this.groups, view), chosen = arranged.items.find(item => item.id === this.chosen);
     [this.view, this.items] = [view, arranged.items];
+    const beside = this.canvas.offsetLeft > this.label.offsetLeft;
+    if (beside) arranged.height = Math.max(arranged.height, this.label.offsetHeight);
     drawLane(this.canvas, view, arranged, cuts, chosen);
     return chosen;
   }

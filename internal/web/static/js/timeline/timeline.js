@@ -1,6 +1,6 @@
 // The timeline: its lanes, the stretch of time that is in view, and the details of one item.
 import { card, empty, h, patch } from '../dom.js';
-import { duration } from '../words.js';
+import { count, duration } from '../words.js';
 import { describe } from './details.js';
 import { boxOf, drawAxis, legend } from './draw.js';
 import { end } from './history.js';
@@ -11,6 +11,7 @@ import { Pen, readPalette } from './pen.js';
 
 const spans = [5, 10, 30, 60, 120, 300, 900, 3600].map(s => s * 1000);
 const ahead = 24; // pixels to the right of now
+const fewLanes = 8; // unused models fill up to so many
 const calm = matchMedia('(prefers-reduced-motion: reduce)');
 
 export class Timeline {
@@ -20,6 +21,9 @@ export class Timeline {
   /** @type {number | undefined} */
   #paused; // the time at the right, while that is not now
   #stale = true;
+  #showAll = false;
+  /** @type {Api.Model[]} */
+  #models = [];
   /** @type {Lane | undefined} */
   #chosen;
 
@@ -29,8 +33,9 @@ export class Timeline {
     /** @type {(text: string, label: string | false, onclick: () => void) => HTMLButtonElement} */
     const button = (text, label, onclick) => h('button', { type: 'button', 'aria-label': label, title: label, onclick }, text);
     this.axis = h('canvas', { 'aria-hidden': 'true' });
-    this.list = h('div', { onkeydown: event => this.#press(event), onpointermove: event => this.#drag(event) });
+    this.list = h('div', { class: 'lanes', onkeydown: event => this.#press(event), onpointermove: event => this.#drag(event) });
     this.nothing = h('div', { hidden: true }, empty('No model is configured yet. Add one under “models” in drayman.yaml, and it appears here.'));
+    this.more = h('button', { type: 'button', class: 'more', hidden: true, onclick: () => { this.#showAll = !this.#showAll; this.update(this.#models); } });
     this.zoom = h('output', { 'aria-label': 'Time in view' }, duration(this.#span));
     this.pause = button('Pause', false, () => this.#hold(this.#paused ? undefined : history.now));
     this.details = h('div', { class: 'details', 'aria-hidden': 'true' });
@@ -40,7 +45,7 @@ export class Timeline {
       button('‹', 'Earlier', () => this.#pan(-this.#span / 3)), button('›', 'Later', () => this.#pan(this.#span / 3)),
       button('−', 'Zoom out', () => this.#zoom(1)), this.zoom, button('+', 'Zoom in', () => this.#zoom(-1)), this.pause,
     ],
-    h('div', {}, h('div', { class: 'axis' }, this.axis), this.list, this.nothing, this.details),
+    h('div', {}, h('div', { class: 'axis' }, this.axis), this.list, this.more, this.nothing, this.details),
     h('ul', { class: 'legend', 'aria-label': 'Legend' }, this.swatches.map(s => h('li', {}, s.canvas, s.name))),
     h('p', { id: 'timeline-keys', class: 'unseen' }, 'Left and right choose a worker or a request; with Shift they move in time. Plus and minus zoom. Space pauses.'),
     this.spoken);
@@ -51,7 +56,8 @@ export class Timeline {
   /** @param {Api.Model[]} models */
   update(models) {
     if (this.#lanes.size === 0) this.#fit();
-    const names = new Set(models.map(m => m.name)), since = (this.#paused ?? this.history.now) - this.#span;
+    this.#models = models;
+    const names = new Set(this.#fold(models).map(m => m.name)), since = (this.#paused ?? this.history.now) - this.#span;
     for (const [name, lane] of this.history.lanes) if (lane.workers.some(w => end(w) > since)) names.add(name);
     for (const [name, lane] of this.#lanes) {
       if (names.has(name)) continue;
@@ -67,6 +73,16 @@ export class Timeline {
     }
     this.nothing.hidden = names.size > 0;
     this.#stale = true;
+  }
+
+  // fold leaves out unused models, where so many would push the others and the queue off the screen.
+  /** @param {Api.Model[]} models */
+  #fold(models) {
+    const unused = models.filter(m => m.state === 'unloaded' && m.waiting === 0 && !this.history.lanes.has(m.name));
+    const folded = unused.slice(Math.max(fewLanes - (models.length - unused.length), 0));
+    this.more.hidden = folded.length === 0;
+    patch(this.more, `${this.#showAll ? 'Hide' : 'Show'} ${count(folded.length, 'unused model')}`);
+    return this.#showAll ? models : models.filter(m => !folded.includes(m));
   }
 
   // fit opens the view wide enough for the last few requests, if they are recent.
