@@ -3,7 +3,6 @@ package job
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"time"
 )
 
@@ -132,10 +131,20 @@ func (m *member) putBack(ctx context.Context, db querier, query string, args ...
 	return len(ids), m.survey(ctx, db) // they are now the fronts of their lanes
 }
 
+// livePeers needs the lock.
+func (m *member) livePeers() (n int) {
+	for _, p := range m.peers {
+		if !p.silent {
+			n++
+		}
+	}
+	return n
+}
+
 func (m *member) anySilent() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.ContainsFunc(m.peers, func(p peer) bool { return p.silent })
+	return m.livePeers() < len(m.peers)
 }
 
 // closedToWork reports whether the node is stopping or drained.

@@ -19,8 +19,8 @@ import (
 // never ride on the writes. They follow in statements of their own, which write nothing, many at a time.
 const (
 	channel = "drayman_jobs"
-	// noticeGap is the least time between two statements of one node.
-	noticeGap = 10 * time.Millisecond
+	// noticeGap is the least time between two statements, were the nodes to take turns. Each wakes them all.
+	noticeGap = 5 * time.Millisecond
 	// noticeBytes keeps a payload within PostgreSQL's limit of 8,000.
 	noticeBytes = 7800
 	// mostNotices bounds those that are kept while they cannot be sent.
@@ -52,7 +52,8 @@ func (m *member) announce(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		pause := noticeGap
+		var pause time.Duration
+		m.locked(func() { pause = min(noticeGap*time.Duration(2+m.livePeers()), redial) })
 		if m.send(ctx) != nil {
 			pause = redial
 			ring(m.outbox)

@@ -29,7 +29,7 @@ func init() {
 }
 
 const (
-	claimWarmUp  = time.Second
+	claimWarmUp  = 2 * time.Second
 	claimStep    = 6 * time.Second
 	mostClaimers = 32
 	claimPayload = 1000
@@ -140,12 +140,16 @@ func claimAway(ctx context.Context, url string, db *sql.DB, run *claimRun) error
 	if err := refill(ctx, url, db, run.Backlog); err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithTimeout(ctx, time.Minute)
 	var running sync.WaitGroup
 	defer func() { stop(); running.Wait() }()
 	for i := range run.Claimers {
-		if _, err := startClaimer(ctx, &running, url, fmt.Sprint("claimer", i), run.Slots); err != nil {
+		q, err := startClaimer(ctx, &running, url, fmt.Sprint("claimer", i), run.Slots)
+		if err != nil {
 			return err
+		}
+		for q.Backlogs()["m"].Open == 0 && ctx.Err() == nil { // its connections are costly to open
+			bench.Sleep(ctx, time.Millisecond)
 		}
 	}
 	// A smaller backlog gets less time, so that it lasts.

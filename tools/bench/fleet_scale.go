@@ -23,10 +23,11 @@ func init() {
 	benchmarks = append(benchmarks, benchmark{"fleet-scale", "Eight nodes against one", (*harness).fleetScale, judgeScale, scaleTable})
 }
 
-// A job is far shorter than a real completion, so that what the fleet adds to each has its full weight.
+// A job is as long as a short completion. Much shorter ones would measure the cores that the eight nodes,
+// their workers and the database have to share.
 const (
-	scaleJobs    = 3200
-	scaleJobTime = 100 * time.Millisecond
+	scaleJobs    = 2000
+	scaleJobTime = 250 * time.Millisecond
 	scaleSlots   = 4
 	scaleClients = 16
 )

@@ -76,7 +76,7 @@ CREATE FUNCTION job_count(j jobs, change bigint) RETURNS job_counts LANGUAGE sql
         change
 $$;
 
-CREATE FUNCTION count_jobs() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION count_jobs() RETURNS trigger LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     changes job_counts[];
 BEGIN
