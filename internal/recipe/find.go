@@ -37,7 +37,7 @@ func (e *NoMatch) Error() string { return e.Reason }
 
 // split takes the number of cards out of a name such as 8xH200.
 func (q Query) split() Query {
-	if m := cardCount.FindStringSubmatch(strings.ToLower(strings.TrimSpace(q.GPU))); m != nil {
+	if m := cardCount().FindStringSubmatch(strings.ToLower(strings.TrimSpace(q.GPU))); m != nil {
 		n, _ := strconv.Atoi(m[1]) // the pattern allows only digits
 		q.GPU, q.GPUs = m[2], cmp.Or(q.GPUs, n)
 	}

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"math"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
+	"drayman/internal/lazy"
 	"drayman/internal/suggest"
 )
 
@@ -22,16 +22,16 @@ const (
 )
 
 var (
-	countForm = regexp.MustCompile(`^(?:(\d+|\d{1,3}(?:[,_]\d{3})+)|(\d+(?:\.\d+)?) ?([km])i?)$`)
-	hubPrefix = regexp.MustCompile(`^(?i:hf:|(https?://)?(www\.)?(huggingface\.co|hf\.co)/)/*`)
-	cardCount = regexp.MustCompile(`^(\d{1,4}) ?[x×*] ?(\D.*)$`)
+	countForm = lazy.Regexp(`^(?:(\d+|\d{1,3}(?:[,_]\d{3})+)|(\d+(?:\.\d+)?) ?([km])i?)$`)
+	hubPrefix = lazy.Regexp(`^(?i:hf:|(https?://)?(www\.)?(huggingface\.co|hf\.co)/)/*`)
+	cardCount = lazy.Regexp(`^(\d{1,4}) ?[x×*] ?(\D.*)$`)
 	// cardNoise is what nvidia-smi and vendors say of a card beyond its name.
-	cardNoise = regexp.MustCompile(`^(nvidia|geforce|amd|gpu|hgx|dgx|\d+gi?b|hbm\d?e?)$`)
+	cardNoise = lazy.Regexp(`^(nvidia|geforce|amd|gpu|hgx|dgx|\d+gi?b|hbm\d?e?)$`)
 )
 
 // ParseCount reads a number above zero, such as 8192, 8,192 or 8k, where k is 1024.
 func ParseCount(text string) (int, error) {
-	if m := countForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
+	if m := countForm().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
 		n, _ := strconv.ParseFloat(strings.NewReplacer(",", "", "_", "").Replace(m[1]+m[2]), 64) // the pattern allows only numbers
 		if n = math.Ceil(n * map[string]float64{"": 1, "k": kilo, "m": kilo * kilo}[m[3]]); n >= 1 && n <= maxTokens {
 			return int(n), nil
@@ -105,14 +105,14 @@ func partOf(typed, name []string) bool {
 
 // ofModel returns the recipes of the models that a name fits best: in full, without the organisation, or in part.
 func ofModel(all []Recipe, typed string) []Recipe {
-	parts := words(hubPrefix.ReplaceAllString(strings.TrimSpace(typed), ""))
+	parts := words(hubPrefix().ReplaceAllString(strings.TrimSpace(typed), ""))
 	joined := strings.Join(parts, "")
 	for _, fits := range []func(string) bool{
 		func(name string) bool { return strings.Join(words(name), "") == joined },
 		func(name string) bool { return strings.Join(words(path.Base(name)), "") == joined },
 		func(name string) bool { return partOf(parts, words(name)) },
 	} {
-		if found := keep(all, func(r Recipe) bool { return fits(hubPrefix.ReplaceAllString(r.Model, "")) }); len(found) > 0 {
+		if found := keep(all, func(r Recipe) bool { return fits(hubPrefix().ReplaceAllString(r.Model, "")) }); len(found) > 0 {
 			return found
 		}
 	}
@@ -120,10 +120,10 @@ func ofModel(all []Recipe, typed string) []Recipe {
 }
 
 func cardWords(name string) []string {
-	if m := cardCount.FindStringSubmatch(strings.ToLower(name)); m != nil {
+	if m := cardCount().FindStringSubmatch(strings.ToLower(name)); m != nil {
 		name = m[2]
 	}
-	parts := slices.DeleteFunc(words(name), cardNoise.MatchString)
+	parts := slices.DeleteFunc(words(name), cardNoise().MatchString)
 	for i, part := range parts {
 		if strings.HasPrefix(part, "sxm") {
 			parts[i] = "sxm"
@@ -156,7 +156,7 @@ func (r Recipe) Machine() string {
 		return fmt.Sprintf("any %d GPUs", r.GPUs)
 	case r.Hardware == "":
 		return "any"
-	case r.GPUs == 0 || cardCount.MatchString(r.Hardware):
+	case r.GPUs == 0 || cardCount().MatchString(r.Hardware):
 		return r.Hardware
 	}
 	return fmt.Sprintf("%dx %s", r.GPUs, r.Hardware)

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"regexp"
 	"sort"
 
 	"drayman/internal/bench"
@@ -141,9 +140,9 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 }
 
 // vLLM refuses a stream's token ids inside the stream.
-var unknownID = regexp.MustCompile(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
+var unknownID = lazy.Regexp(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
 
-func outOfVocabulary(complaint string) bool { return unknownID.MatchString(complaint) }
+func outOfVocabulary(complaint string) bool { return unknownID().MatchString(complaint) }
 
 // SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
 var lacksRoom = lazy.Regexp(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)

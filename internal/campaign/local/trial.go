@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -117,9 +116,9 @@ var (
 		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind|` +
 		`ECC error|busy or unavailable|fallen off the bus`)
 	// shortage matches a death that another moment, or a larger budget, might not have brought.
-	shortage = regexp.MustCompile(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
+	shortage = lazy.Regexp(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
 	// schedulersWords are about a guest that is gone by the time that anyone reads them.
-	schedulersWords = regexp.MustCompile(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
+	schedulersWords = lazy.Regexp(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
 	aboutTheWorker  = []reason.Code{reason.LoadFailed, reason.WorkerExited, reason.BackingOff, reason.Quarantined}
 	aboutTheRoom    = []reason.Code{reason.OutOfMemory, reason.LoadTimeout, reason.NeverFits, reason.WorkerStalled}
 )
@@ -127,7 +126,7 @@ var (
 // blame decides whether a failure is the model's.
 func (t *trial) blame(ctx context.Context, err error) (*campaign.Verdict, error) {
 	why := reason.Of(err, reason.Internal)
-	cause := schedulersWords.ReplaceAllString(why.Message, "")
+	cause := schedulersWords().ReplaceAllString(why.Message, "")
 	var v *campaign.Verdict
 	switch worker := slices.Contains(aboutTheWorker, why.Code); {
 	case errors.Is(err, errTimeLimit):
@@ -136,7 +135,7 @@ func (t *trial) blame(ctx context.Context, err error) (*campaign.Verdict, error)
 		v = failed("%v", err)
 	case worker && machineFault().MatchString(cause):
 		return nil, fmt.Errorf("the engine does not run here, which says nothing about the model: %s", cause)
-	case slices.Contains(aboutTheRoom, why.Code), worker && shortage.MatchString(cause):
+	case slices.Contains(aboutTheRoom, why.Code), worker && shortage().MatchString(cause):
 		v = inconclusive("%s", cause)
 	case worker:
 		v = failed("%s", cause)

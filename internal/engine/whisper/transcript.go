@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"drayman/internal/engine/kit"
+	"drayman/internal/lazy"
 )
 
 // transcript is OpenAI's verbose_json. Times are in seconds.
@@ -28,25 +28,25 @@ type segment struct {
 }
 
 var (
-	segmentLine  = regexp.MustCompile(`(?m)^\[([\d:.]+) --> ([\d:.]+)\]  (.*)$`)
-	startLine    = regexp.MustCompile(`\((\d+) samples, .* lang = (\w+),`)
-	detectedLine = regexp.MustCompile(`auto-detected language: (\w+)`)
+	segmentLine  = lazy.Regexp(`(?m)^\[([\d:.]+) --> ([\d:.]+)\]  (.*)$`)
+	startLine    = lazy.Regexp(`\((\d+) samples, .* lang = (\w+),`)
+	detectedLine = lazy.Regexp(`auto-detected language: (\w+)`)
 )
 
 // parseTranscript reads what whisper-cli printed, and reports whether it got as far as the sound.
 func parseTranscript(out, log string) (t transcript, ran bool) {
 	t = transcript{Task: "transcribe", Segments: []segment{}}
-	start := startLine.FindStringSubmatch(log)
+	start := startLine().FindStringSubmatch(log)
 	if start == nil {
 		return t, false
 	}
 	samples, _ := strconv.Atoi(start[1])
 	t.Duration, t.Language = float64(samples*1000/rate)/1000, start[2]
-	if detected := detectedLine.FindStringSubmatch(log); detected != nil {
+	if detected := detectedLine().FindStringSubmatch(log); detected != nil {
 		t.Language = detected[1]
 	}
 	var text strings.Builder
-	for _, m := range segmentLine.FindAllStringSubmatch(out, -1) {
+	for _, m := range segmentLine().FindAllStringSubmatch(out, -1) {
 		if words := strings.TrimSpace(strings.ToValidUTF8(m[3], "")); words != "" && words != "[BLANK_AUDIO]" {
 			text.WriteString(m[3]) // a character can be split between two segments
 			t.Segments = append(t.Segments, segment{len(t.Segments), min(seconds(m[1]), t.Duration), min(seconds(m[2]), t.Duration), words})
