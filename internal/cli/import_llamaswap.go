@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
+	"drayman/internal/config"
 	"drayman/internal/importer"
 	"drayman/internal/importer/llamaswap"
 )
@@ -30,8 +31,11 @@ func (e *env) importLlamaSwap() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&o.Verbatim, "verbatim", false, "keep every command as it is, even llama-server's")
 	cmd.Flags().StringVar(&o.Listen, "listen", llamaswap.DefaultListen, "`ADDRESS` to serve on, as llama-swap's --listen")
-	return e.imports(cmd, func(cmd *cobra.Command, args []string, path string) (importer.Result, error) {
+	return e.imports(cmd, func(cmd *cobra.Command, args []string, path string) (_ importer.Result, err error) {
 		o.Output = path
+		if o.Listen, err = config.ParseListen(o.Listen); err != nil {
+			return importer.Result{}, wrongUse{err}
+		}
 		return app.ImportLlamaSwap(cmd.Context(), args[0], o)
 	})
 }

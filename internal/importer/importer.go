@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -111,4 +112,15 @@ func (r Result) Write(path string, replace bool) error {
 		return err
 	}
 	return atomicfile.Write(path, r.Text(), perm)
+}
+
+// Listen returns the address for a file. Both other servers let any machine in, which drayman does only
+// with keys or trusted networks, so without keys a wider address becomes loopback, with a note.
+func Listen(address string, keys bool) (string, []Note) {
+	_, port, err := net.SplitHostPort(address)
+	if err != nil || keys || new(config.Config).CheckListen(address) == nil {
+		return address, nil
+	}
+	return net.JoinHostPort("127.0.0.1", port), []Note{{Kind: ToDo, What: "listen", Reason: fmt.Sprintf(
+		"only this machine can call; for others and for containers, set it to %q, and add `keys` or `trusted_networks`, such as [192.168.1.0/24]", address)}}
 }

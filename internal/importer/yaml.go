@@ -156,3 +156,14 @@ func scalar(text string) string {
 	}
 	return text
 }
+
+// Seconds writes a time in the largest unit that is exact.
+func Seconds(n int) string {
+	switch {
+	case n%3600 == 0:
+		return fmt.Sprint(n/3600, "h")
+	case n%60 == 0:
+		return fmt.Sprint(n/60, "m")
+	}
+	return fmt.Sprint(n, "s")
+}

@@ -128,11 +128,14 @@ func (c *conversion) file(root item) (file importer.Map) {
 		c.note(importer.Changed, listAliases, "/v1/models always lists aliases")
 	}
 
-	file.Add("listen", cmp.Or(c.Listen, DefaultListen), "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.")
+	apiKeys := c.keys(keys)
+	listen, narrowed := importer.Listen(cmp.Or(c.Listen, DefaultListen), len(apiKeys) > 0)
+	c.notes = append(c.notes, narrowed...)
+	file.Add("listen", listen, "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.")
 	if log := c.log(logLevel, logRequests); len(log) > 0 {
 		file.Add("log", log)
 	}
-	if apiKeys := c.keys(keys); len(apiKeys) > 0 {
+	if len(apiKeys) > 0 {
 		file.Add("keys", apiKeys, "As in llama-swap, each key may also unload models and read logs. Remove its `scope` to stop that.")
 	}
 	if len(c.leases) > 0 {

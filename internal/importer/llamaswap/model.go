@@ -44,7 +44,7 @@ func (m *model) finish() importer.Map {
 		out.Add("aliases", m.aliases)
 	}
 	if m.ttl > 0 {
-		out.Add("unload_after", seconds(m.ttl))
+		out.Add("unload_after", importer.Seconds(m.ttl))
 	}
 	if m.pinned {
 		out.Add("pinned", true)
@@ -61,16 +61,6 @@ func (m *model) finish() importer.Map {
 		out.Add("variants", m.variants)
 	}
 	return out
-}
-
-func seconds(n int) string {
-	switch {
-	case n%3600 == 0:
-		return fmt.Sprint(n/3600, "h")
-	case n%60 == 0:
-		return fmt.Sprint(n/60, "m")
-	}
-	return fmt.Sprint(n, "s")
 }
 
 // claim gives a model a name, unless drayman would read it otherwise or another model has it.
@@ -170,7 +160,7 @@ func (c *conversion) timeouts(block item) (responseHeader item) {
 func (c *conversion) stallTimeout(s scope, it item) string {
 	if n := c.number(s, it, 0); n > 0 {
 		c.note(importer.Changed, it, "as `stall_timeout`, it bounds every silence in a reply")
-		return seconds(n)
+		return importer.Seconds(n)
 	}
 	return "never"
 }
@@ -199,7 +189,7 @@ func (c *conversion) start(m *model, src source) bool {
 		m.launch[0].Comment = "Kept as a command, so without checkpoints: " + why + "."
 	}
 	if c.health > 0 {
-		m.launch.Add("load_timeout", seconds(c.health))
+		m.launch.Add("load_timeout", importer.Seconds(c.health))
 	}
 	if c.number(src.scope, src.limit, 0) > 0 {
 		c.note(importer.Changed, src.limit, "requests beyond the model's `slots` wait their turn, instead of getting 429")

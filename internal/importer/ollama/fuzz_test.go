@@ -25,7 +25,7 @@ func FuzzLayers(f *testing.F) {
 	f.Fuzz(func(t *testing.T, params, system, messages string) {
 		s := storetest.Store{T: t, Dir: t.TempDir()}
 		s.Add("library/m/latest", "model", weights, "params", params, "system", system, "messages", messages)
-		if result, err := Import([]string{s.Dir}); err == nil {
+		if result, err := Import([]string{s.Dir}, nil); err == nil {
 			if _, err := result.Check(filepath.Join(s.Dir, "drayman.yaml")); err != nil {
 				t.Fatalf("%s\n%v", result.Text(), err)
 			}

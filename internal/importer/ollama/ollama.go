@@ -2,6 +2,7 @@
 package ollama
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -13,30 +14,27 @@ import (
 	"drayman/internal/phrase"
 )
 
-// What Ollama does unless it is told otherwise.
-const (
-	address      = "127.0.0.1:11434"
-	keepAlive    = "5m"
-	leastContext = 4096
-)
-
 // conversion gathers the result.
 type conversion struct {
 	importer.Result
+	server      server
 	retemplated []string // models whose Go template gives way to their file's
+	widened     []string // models that get a longer context than Ollama's least
 }
 
 func (c *conversion) note(kind importer.Kind, what, format string, args ...any) {
 	c.Notes = append(c.Notes, importer.Note{Kind: kind, What: what, Reason: fmt.Sprintf(format, args...)})
 }
 
-// Import reads the first store among the places. A model that cannot be served is left out, with a note.
-func Import(places []string) (importer.Result, error) {
+// Import reads the first store among the places, and Ollama's variables in environ. A model
+// that cannot be served is left out, with a note.
+func Import(places, environ []string) (importer.Result, error) {
 	s, err := open(places)
 	if err != nil {
 		return importer.Result{}, err
 	}
 	var c conversion
+	c.readServer(environ)
 	var models importer.Map
 	for _, tags := range c.groups(s) {
 		v, err := tags[0].examine()
@@ -58,6 +56,12 @@ func Import(places []string) (importer.Result, error) {
 		c.note(importer.Changed, strings.Join(c.retemplated, ", "), "the chat template in the GGUF file is used, not Ollama's TEMPLATE; "+
 			"if you wrote that yourself, give it as Jinja in `args`, after --chat-template-file")
 	}
+	if c.widened != nil {
+		c.note(importer.Changed, strings.Join(c.widened, ", "), "without a num_ctx the context is the model's own, up to 32768, which may take more memory "+
+			"than in Ollama; `drayman check` shows how much, and `context: %d` is Ollama's least", leastContext)
+	}
+	address, narrowed := importer.Listen(c.server.listen, false)
+	c.Notes = append(c.Notes, narrowed...)
 	c.note(importer.ToDo, "listen", "%s is Ollama's address, so that its clients need no change; stop Ollama, or choose another", address)
 	c.Header = "Imported from the Ollama store in " + s.dir + ".\nThe weights stay there, so `ollama rm` takes a model from drayman too."
 	c.File.Add("listen", address)
@@ -128,8 +132,15 @@ func (c *conversion) model(tags []*tag, v verdict) (m importer.Map) {
 	}
 	if context := c.context(tags); context > 0 {
 		m.Add("context", context)
+	} else if v.chats && v.context > leastContext {
+		c.widened = append(c.widened, namesOf(tags))
 	}
-	m.Add("unload_after", keepAlive)
+	if v.chats && c.server.slots > 1 {
+		m.Add("slots", c.server.slots)
+	}
+	if c.server.unloadAfter != "" {
+		m.Add("unload_after", c.server.unloadAfter)
+	}
 	if !v.chats { // prompts and sampling mean nothing to it
 		for _, t := range tags {
 			t.system, t.defaults = "", nil
@@ -160,6 +171,9 @@ func (c *conversion) model(tags []*tag, v verdict) (m importer.Map) {
 
 // context is enough for every tag, or zero if none sets one.
 func (c *conversion) context(tags []*tag) (context int) {
+	for _, t := range tags {
+		t.context = cmp.Or(t.context, c.server.context)
+	}
 	differ := slices.ContainsFunc(tags, func(t *tag) bool { return t.context != tags[0].context })
 	for _, t := range tags {
 		if context = max(context, t.context); differ && t.context == 0 {

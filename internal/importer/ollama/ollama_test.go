@@ -27,9 +27,9 @@ func weights(t *testing.T, meta gguf.Metadata) string {
 }
 
 // imported returns the configuration as the server reads it, and the notes, one on each line.
-func imported(t *testing.T, s storetest.Store) (*config.Config, string) {
+func imported(t *testing.T, s storetest.Store, environ ...string) (*config.Config, string) {
 	t.Helper()
-	result, err := Import([]string{filepath.Join(s.Dir, "absent"), s.Dir})
+	result, err := Import([]string{filepath.Join(s.Dir, "absent"), s.Dir}, environ)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -149,13 +149,33 @@ func TestNothingToImport(t *testing.T) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
-	_, err := Import(Places(""))
+	_, err := Import(Places(""), nil)
 	fails(err, "no Ollama models in "+s.Dir)
 	if made, _ := os.ReadDir(s.Dir); len(made) > 0 {
 		t.Errorf("the store was written to: %v", made)
 	}
 	s.Add("library/mlx/latest", "tensor", "x")
-	_, err = Import(Places(""))
+	_, err = Import(Places(""), nil)
 	fails(err, "mlx:latest: its weights are not GGUF")
 	fails(explain(&fs.PathError{Op: "open", Path: s.Dir, Err: fs.ErrPermission}), "usermod")
+}
+
+func TestTheServersVariables(t *testing.T) {
+	s := storetest.Store{T: t, Dir: t.TempDir()}
+	s.Add("library/a/latest", "model", weights(t, gguf.Metadata{"llama.context_length": uint32(1 << 17)}))
+	s.Add("library/b/latest", "model", weights(t, nil), "params", `{"num_ctx":256}`)
+	for _, c := range []struct{ environ, want, note, part string }{
+		{"", "127.0.0.1:11434 0 256 1 5m0s", "changed a:latest:", "32768"},
+		{"OLLAMA_HOST=0.0.0.0 OLLAMA_KEEP_ALIVE=-1", "127.0.0.1:11434 0 256 1 0s", "to_do listen", `"0.0.0.0:11434"`},
+		{"OLLAMA_HOST=http://[::1]:7/ OLLAMA_KEEP_ALIVE=0 OLLAMA_API_KEY=hush", "[::1]:7 0 256 1 1s", "dropped OLLAMA_API_KEY", "no such"},
+		{`OLLAMA_CONTEXT_LENGTH="8192" OLLAMA_NUM_PARALLEL=3 OLLAMA_KEEP_ALIVE=1h30m OLLAMA_ORIGINS=*`, "127.0.0.1:11434 8192 256 3 1h30m0s", "dropped OLLAMA_ORIGINS", "allowed_origins"},
+		{"OLLAMA_HOST=box.lan:1 OLLAMA_KEEP_ALIVE=soon OLLAMA_NUM_PARALLEL=-2", "127.0.0.1:11434 0 256 1 5m0s", "dropped OLLAMA_HOST", "`listen`"},
+	} {
+		cfg, notes := imported(t, s, strings.Fields(c.environ)...)
+		a := cfg.Models["a"]
+		if got := fmt.Sprint(cfg.Listen, " ", a.Context, cfg.Models["b"].Context, a.Slots, a.UnloadAfter); got != c.want || strings.Contains(notes, "hush") {
+			t.Errorf("%s: got %s, and\n%s", c.environ, got, notes)
+		}
+		noted(t, notes, c.note, c.part)
+	}
 }

@@ -20,6 +20,7 @@ const (
 	layerPrefix = "application/vnd.ollama.image."
 	maxSystem   = 256 << 10
 	maxContext  = 1 << 27 // of the configuration
+	maxSlots    = 64
 )
 
 // tag is one line of `ollama list`.
@@ -149,6 +150,7 @@ func (t *tag) setParameters(parameters map[string]json.RawMessage) error {
 // verdict is what the headers of a tag's files say.
 type verdict struct {
 	chats, hasTemplate bool
+	context            int  // that it would get by default
 	doubtful           bool // it has a sign of Ollama's own layout that llama.cpp may or may not mind
 }
 
@@ -173,7 +175,7 @@ func (f files) examine() (verdict, error) {
 	l, err := plan.Plan(plan.Input{Weights: f.weights, Projector: f.projector, Args: f.args(), GPUs: []int{}})
 	has := func(key string) bool { return header.Meta[arch+"."+key] != nil }
 	return verdict{
-		chats: l.Kind.Serves(launch.Chat), hasTemplate: cmp.Or(header.Text("tokenizer.chat_template"), header.Text("tokenizer.chat_template.default")) != "",
+		context: l.Context, chats: l.Kind.Serves(launch.Chat), hasTemplate: cmp.Or(header.Text("tokenizer.chat_template"), header.Text("tokenizer.chat_template.default")) != "",
 		doubtful: has("rope.global.freq_base") || has("rope.mrope_interleaved") || has("rope.scaling.beta_fast") || has("rope.swa.freq_base"),
 	}, err
 }
