@@ -80,6 +80,16 @@ groups:
           summary: "Jobs are open, and their model has answered nothing for two hours"
           description: "`drayman jobs` says what they wait for."
 
+      - alert: DraymanJobsFail
+        expr: |
+          sum by (instance) (rate(drayman_jobs_ended_total{status=~"error|expired"}[15m]))
+            / sum by (instance) (rate(drayman_jobs_ended_total[15m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 5% of jobs fail or expire"
+          description: "`drayman jobs` lists them, and a batch's error file has its lines."
+
       - alert: DraymanConfigurationRefused
         expr: drayman_config_last_reload_successful == 0
         for: 5m

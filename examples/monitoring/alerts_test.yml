@@ -155,3 +155,17 @@ tests:
             exp_annotations:
               summary: "The TLS certificate expires within a week"
               description: "Replace its files. No restart is needed."
+
+  - interval: 1m
+    input_series:
+      - {series: 'drayman_jobs_ended_total{instance="x",status="error"}', values: 0x10 1+1x30}
+      - {series: 'drayman_jobs_ended_total{instance="x",status="done"}', values: 0+5x40}
+    alert_rule_test:
+      - {alertname: DraymanJobsFail, eval_time: 10m}
+      - alertname: DraymanJobsFail
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {instance: x, severity: warning}
+            exp_annotations:
+              summary: "More than 5% of jobs fail or expire"
+              description: "`drayman jobs` lists them, and a batch's error file has its lines."

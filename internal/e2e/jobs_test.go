@@ -304,6 +304,8 @@ func batchSurvivesAKill(s *server, top object) {
 	s.equal("counts", fmt.Sprint(b.RequestCounts.Total, b.RequestCounts.Completed, b.RequestCounts.Failed), "50 49 1")
 	outputs := s.results(b.OutputFileID)
 	s.equal("outputs", len(outputs), 49)
+	// The lines that ended since the restart stay counted once they have been deleted.
+	s.counts(`jobs_kept{status="done"} 0`, `jobs_ended_total{status="done"} 29`, `jobs_ended_total{status="error"} 1`)
 	for i, r := range outputs {
 		s.equal("custom_id", r.Get("custom_id").Str, fmt.Sprint(i+i/30))
 		s.equal("text", r.Get("response.body.choices.0.message.content").Str, scripted.Text("a", 5))

@@ -51,6 +51,7 @@ func (q *Queue) ended(j Job) {
 		a.cancel()
 	}
 	q.kept[j.Status]++
+	q.ends[j.Status]++
 	q.publish(j)
 	q.release(j.ID)
 }

@@ -48,6 +48,7 @@ type Queue struct {
 	active  map[string]*attempt
 	open    int            // jobs that have not ended
 	kept    map[Status]int // jobs that have
+	ends    map[Status]int // that this process has stored
 	waiters map[string][]chan struct{}
 	watches map[chan *Job]bool
 }
@@ -89,7 +90,7 @@ type keeper interface {
 // Open counts the jobs that an earlier run left. None begins before Run.
 func Open(ctx context.Context, o Options) (q *Queue, err error) {
 	q = &Queue{
-		Options: o, reader: o.Reader, kept: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
+		Options: o, reader: o.Reader, kept: map[Status]int{}, ends: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
 		closing: make(chan struct{}), closed: make(chan struct{}), suspects: map[laneKey]chan struct{}{},
 		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}

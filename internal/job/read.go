@@ -195,6 +195,13 @@ func (q *Queue) Ended() map[Status]int {
 	return maps.Clone(q.kept)
 }
 
+// EndedHere returns how many jobs this process has brought to each final state, deleted since or not.
+func (q *Queue) EndedHere() map[Status]int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return maps.Clone(q.ends)
+}
+
 func count(ctx context.Context, db querier, where string, args ...any) (map[Status]int, error) {
 	rows, err := db.QueryContext(ctx, "SELECT status, count(*) FROM jobs WHERE "+where+" GROUP BY status", args...)
 	if err != nil {

@@ -25,7 +25,8 @@ type State struct {
 	node.Inventory
 	node.Census // with the jobs that are only on disk among those that wait
 	Backlogs    map[string]job.Backlog
-	Kept        map[job.Status]int // jobs that have ended
+	Kept        map[job.Status]int // jobs that have ended, and are stored
+	Ended       map[job.Status]int // jobs that this process has ended
 
 	Version           string
 	Started, Reloaded time.Time
@@ -99,9 +100,14 @@ func (s *scrape) queues() {
 		}
 	})
 	s.perModel("jobs_open", "gauge", "Jobs that have not ended.", func(m node.ModelFacts) int { return s.Backlogs[m.Name].Open })
-	s.family("jobs_kept", "gauge", "Jobs that have ended and are still stored.")
+	s.jobsByStatus("jobs_kept", "gauge", "Jobs that have ended and are still stored.", s.Kept)
+	s.jobsByStatus("jobs_ended_total", "counter", "Jobs that this server has brought to their end.", s.Ended)
+}
+
+func (s *scrape) jobsByStatus(name, kind, help string, counts map[job.Status]int) {
+	s.family(name, kind, help)
 	for _, status := range []job.Status{job.Done, job.Failed, job.Canceled, job.Expired} {
-		s.sample(float64(s.Kept[status]), "status", string(status))
+		s.sample(float64(counts[status]), "status", string(status))
 	}
 }
 

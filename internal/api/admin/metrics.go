@@ -37,7 +37,7 @@ func (o Options) gauge(state *metrics.State) (err error) {
 	if state.Census, err = o.Node.Census(); err != nil {
 		return err
 	}
-	state.Backlogs, state.Kept = o.Queue.Backlogs(), o.Queue.Ended()
+	state.Backlogs, state.Kept, state.Ended = o.Queue.Backlogs(), o.Queue.Ended(), o.Queue.EndedHere()
 	classes := o.Config().Classes
 	for model, backlog := range state.Backlogs {
 		if backlog.OnDisk == 0 {
