@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	ollama "github.com/ollama/ollama/api"
 	"github.com/tidwall/gjson"
@@ -140,6 +141,48 @@ func TestOllamaWritesWithLlama(t *testing.T) {
 	s.contains(shown.Template, "messages")
 }
 
+func TestOllamaThinksAndCallsToolsWithLlama(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts two engines")
+	}
+	s := newServer(t)
+	s.write("think.jinja", `{%- for m in messages %}<|im_start|>{{ m.role }}
+{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% if enable_thinking %}<think>{% endif %}{% endif %}`)
+	s.serve(object{
+		"thinks": s.llama(gguftest.Chat(t), object{"args": "--threads 1 --chat-template-file think.jinja"}),
+		"calls":  s.llama(gguftest.ToolCaller(t), object{"overrides": object{"tool_choice": "required", "logit_bias": json.RawMessage(gguftest.ToolBias)}}),
+	}, nil)
+	shown, err := s.ollama().Show(t.Context(), &ollama.ShowRequest{Model: "thinks"})
+	s.must(err)
+	s.equal("capabilities", fmt.Sprint(shown.Capabilities), "[completion thinking]")
+	s.equal("template", shown.Template, s.read("think.jinja"))
+
+	for _, stream := range []bool{true, false} {
+		var thinking string
+		var calls []ollama.ToolCall
+		gather := func(line ollama.ChatResponse) {
+			thinking, calls = thinking+line.Message.Thinking, append(calls, line.Message.ToolCalls...)
+		}
+		r := hello("thinks", greedily(8))
+		r.Stream, r.Think = &stream, &ollama.ThinkValue{Value: true}
+		last, err := s.ollamaChat(r, gather)
+		s.must(err)
+		s.equal("letters of thought and of text", fmt.Sprint(len(thinking), len(last.Message.Content)), "8 0")
+
+		r = hello("calls", greedily(100))
+		r.Stream = &stream
+		s.must(json.Unmarshal([]byte(`[{"type":"function","function":{"name":"weather","parameters":
+			{"type":"object","required":["city"],"properties":{"city":{"type":"string","enum":["Oslo"]}}}}}]`), &r.Tools))
+		last, err = s.ollamaChat(r, gather)
+		s.must(err)
+		if len(calls) == 0 || calls[0].Function.Name != "weather" || calls[0].Function.Arguments.String() != `{"city":"Oslo"}` {
+			t.Errorf("got the calls %+v, and %+v", calls, last)
+		}
+	}
+}
+
 func TestOllamaEmbedsWithLlama(t *testing.T) {
 	s := newServer(t)
 	raw := gguftest.File(t, gguftest.Spec{Kind: "embedding", Context: 64, Meta: gguf.Metadata{"bert.normalize_embeddings": false}})
@@ -201,6 +244,7 @@ func TestOllamaStreamOutlastsALoadAndEndsWithItsError(t *testing.T) {
 	s.must(err)
 	s.equal("text", got.Message.Content, scripted.Text("a", 3))
 	s.equal("timed by the clock", got.EvalDuration > 0 && got.PromptEvalDuration > 0, true)
+	s.equal("the load is timed", got.LoadDuration > 50*time.Millisecond, true)
 
 	got, err = s.ollamaChat(hello("b", nil))
 	if err == nil || got.Done || got.Message.Content != scripted.Text("b", 2) {

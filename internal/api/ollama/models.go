@@ -160,6 +160,7 @@ func (s *Service) show(x *api.Exchange) error {
 		ModelInfo: object{"general.architecture": w.details.Family},
 	}
 	reply.addHeaders(w.files)
+	reply.Template = cmp.Or(w.template, reply.Template)
 	// Clients fill the context that they read here, so it is the one that is served, not the one that was trained.
 	context := contextOf(m, facts)
 	if context > 0 {

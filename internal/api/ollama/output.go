@@ -272,7 +272,9 @@ func (o *output) toolCalls(cut bool) (calls []toolCall, err error) {
 // measure times by the clock what the worker did not, because clients divide by these figures.
 func (o *output) measure() metrics {
 	m := o.metrics
-	m.Total, m.Load = time.Since(o.began), max(o.timing.Loaded, 1)
+	m.Total = time.Since(o.began)
+	// A stream that began with a heartbeat was never told its load. Ollama counts all of the wait, too.
+	m.Load = max(cmp.Or(o.timing.Loaded, m.Total-o.timing.Ran), 1)
 	if m.Decode == 0 {
 		m.Decode = o.timing.Ran
 		if o.body == nil && !o.first.IsZero() {

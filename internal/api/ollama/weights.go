@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,11 +15,13 @@ import (
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/gguf"
 	"drayman/internal/node"
+	"drayman/internal/textfile"
 )
 
 const (
 	templateKey = "tokenizer.chat_template"
 	unknown     = "unknown"
+	maxTemplate = 1 << 20
 )
 
 // weights is the little of a model's files that is worth keeping, since clients ask for the list often.
@@ -28,6 +31,7 @@ type weights struct {
 	size     int64
 	modified time.Time
 	details  details
+	template string   // from --chat-template-file, which replaces the file's own
 	skills   []string // capabilities beyond those of its kind
 
 	rawVectors bool
@@ -49,7 +53,8 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 		w.stamp, w.modified = m.Name, s.started
 		return w
 	}
-	if known, ok := s.files.Load(m.Name); ok && known.(*weights).stamp == w.stamp {
+	w.template = givenTemplate(m)
+	if known, ok := s.files.Load(m.Name); ok && known.(*weights).stamp == w.stamp && known.(*weights).template == w.template {
 		return known.(*weights)
 	}
 	if header, err := gguf.Open(w.files[0]); err == nil {
@@ -58,14 +63,31 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 			Format: "gguf", Family: family, Families: []string{family},
 			ParameterSize: humanCount(parameters(header)), Quantization: cmp.Or(plan.Quantization(header), unknown),
 		}
-		w.skills, w.rawVectors = skillsOf(header), rawVectors(header)
+		w.skills, w.rawVectors = skillsOf(header, w.template), rawVectors(header)
 	}
 	s.files.Store(m.Name, w)
 	return w
 }
 
-func skillsOf(header *gguf.Model) (skills []string) {
-	template := header.Text(templateKey) + header.Text(templateKey+".tool_use")
+// givenTemplate is empty if the model's arguments name none, or one that its worker will complain of.
+func givenTemplate(m config.Model) string {
+	at := slices.Index(m.Args, "--chat-template-file") + 1
+	if at == 0 || at == len(m.Args) {
+		return ""
+	}
+	path := m.Args[at]
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(m.Dir, path)
+	}
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // a pipe would never open
+		return ""
+	}
+	text, _ := textfile.Read(path, maxTemplate)
+	return string(text)
+}
+
+func skillsOf(header *gguf.Model, given string) (skills []string) {
+	template := cmp.Or(given, header.Text(templateKey)+header.Text(templateKey+".tool_use"))
 	mentions := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(template, word) })
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/openai/openai-go/v3"
 
 	"drayman/internal/client"
-	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
 	"drayman/internal/testkit"
@@ -106,19 +105,12 @@ func (f *front) compare(t *testing.T, path, fields string) string {
 	return carried
 }
 
-// A template whose tool calls open with "@", which a bias then makes the model's first choice. From there
-// on, llama-server's grammar spells out the call, and the other biases close it.
-const toolTemplate = `{% for t in tools %}{{ t | tojson }}{% endfor %}{% for m in messages %}` +
-	`{{ '<|im_start|>' + m.role + '\n' + (m.content or '') }}{% for c in m.tool_calls %}` +
-	`{{ '@{"name": "' + c.function.name + '", "arguments": ' + (c.function.arguments | tojson) + '}#' }}{% endfor %}` +
-	`{{ '<|im_end|>\n' }}{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}`
-
 // /v1/messages takes no bias, so its tool calls meet only a stand-in.
 func TestToolCallsOnLlamaServer(t *testing.T) {
-	model := gguftest.File(t, gguftest.Spec{Meta: gguf.Metadata{"tokenizer.chat_template": toolTemplate}})
+	model := gguftest.ToolCaller(t)
 	f := serve(t, launch.LlamaCpp, startLlama(t, model))
 	const (
-		bias   = `,"logit_bias":[[2,2e6],["@",1.5e6],["{",1e6],["}",1e6],["\"",1e6],[":",1e6],[",",1e6],["#",1e6]]` // 2 ends the turn
+		bias   = `,"logit_bias":` + gguftest.ToolBias
 		schema = `{"type":"object","properties":{"a":{"enum":["x"]}},"required":["a"]}`
 		hi     = `"messages":[{"role":"user","content":"hi"}],"max_tokens":99,`
 	)
