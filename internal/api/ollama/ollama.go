@@ -170,18 +170,12 @@ func decode(x *api.Exchange, into any) error {
 	if body = bytes.TrimSpace(textfile.Plain(body)); len(body) == 0 {
 		return badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
 	}
-	if err := api.CheckJSON(body); err != nil {
-		return err
+	err = api.Decode(body, into)
+	if why, ok := errors.AsType[*reason.Error](err); ok {
+		// Go's names of embedded structs, which are no part of the request, are in a field's path too.
+		why.Message = strings.NewReplacer("common.", "", "writing.", "").Replace(why.Message)
 	}
-	err = json.Unmarshal(body, into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		// Go's names of embedded structs, which are no part of the request, are in the path too.
-		field := strings.NewReplacer("common.", "", "writing.", "").Replace(wrong.Field)
-		return badRequest("%q cannot be a JSON %s", cmp.Or(field, "the body"), wrong.Value)
-	} else if err != nil {
-		return badRequest("the body is not valid JSON: %v", err)
-	}
-	return nil
+	return err
 }
 
 // find takes a name as Ollama does, in any case and with or without its tag. It also returns the name as

@@ -92,7 +92,8 @@ func (s *server) setHost(value string) (advice string) {
 	}
 	// Ollama's command line reads the variable too, so it may name another machine.
 	ip, _ := netip.ParseAddr(host)
-	if _, err := strconv.ParseUint(given, 10, 16); err != nil || !(host == "" || host == "localhost" || ip.IsLoopback() || ip.IsUnspecified()) {
+	here := host == "" || host == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+	if _, err := strconv.ParseUint(given, 10, 16); err != nil || !here {
 		return "it is not plainly an address of this machine; if it is one, set `listen`"
 	}
 	s.listen = net.JoinHostPort(host, given)
