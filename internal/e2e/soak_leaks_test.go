@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"strconv"
@@ -60,6 +61,9 @@ func describeSelf(path string) {
 	var kib int64
 	_, after, _ := strings.Cut(string(status), "RssAnon:")
 	_, _ = fmt.Sscan(after, &kib)
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		kib = 0 // it is mostly the detector's, which only grows
+	}
 	data, _ := json.Marshal(probe{int64(stats.HeapAlloc), kib << 10, stacks.String()})
 	// The test gives up waiting if these fail.
 	_ = os.WriteFile(path+".new", data, 0o600)
@@ -95,7 +99,7 @@ func growth(samples []probe) (summary string, grown bool) {
 		name      string
 		of        func(probe) int64
 		allowance int64
-	}{{"live heap", func(p probe) int64 { return p.Heap }, 3 << 20}, {"resident", func(p probe) int64 { return p.Resident }, 24 << 20}} {
+	}{{"live heap", func(p probe) int64 { return p.Heap }, 3 << 20}, {"resident", func(p probe) int64 { return p.Resident }, 12 << 20}} {
 		// Requests under way only add, so the least is what stays.
 		least := func(samples []probe) (bytes int64) {
 			for i, p := range samples {

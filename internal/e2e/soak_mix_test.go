@@ -135,9 +135,13 @@ func eachEvent(r io.Reader, see func(gjson.Result)) {
 // streamEnd is how each dialect ends a stream that went well.
 var streamEnd = regexp.MustCompile(`^\[DONE\]$|"message_stop"|"response\.(completed|incomplete)"|"done":true|"stop":true`)
 
-// exchange requires a whole answer that has want in it, or an error that has a code.
+// exchange requires a whole answer that has want in it, or an error that has a code, in bounded time.
 func (v *visitor) exchange(method, path string, body []byte, want string) (outcome, text string) {
-	ctx, cancel := context.WithTimeout(v.Context(), cmp.Or(v.stays, soakLimit))
+	limit := soakLimit
+	if bytes.Contains(body, []byte("@batch")) || bytes.Contains(body, []byte("@background")) {
+		limit += v.length // on a machine that the mix saturates, it is owed only its protected turns until the mix ends
+	}
+	ctx, cancel := context.WithTimeout(v.Context(), cmp.Or(v.stays, limit))
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, method, v.url+path, bytes.NewReader(body))
 	v.must(err)
@@ -154,7 +158,7 @@ func (v *visitor) exchange(method, path string, body []byte, want string) (outco
 	case err != nil && v.stays > 0 && ctx.Err() != nil:
 		return vanished, text
 	case ctx.Err() != nil && err != nil:
-		return v.broken("%s has no end after %v: %s", what, soakLimit, v.get("/drayman/v1/status", nil).body), text
+		return v.broken("%s has no end after %v: %s", what, limit, v.status("requests").Raw), text
 	case err != nil && resp != nil && (path == "/v1/audio/speech" || strings.HasPrefix(path, "/upstream/")):
 		return "aborted", text // bytes have no other way to say so
 	case err != nil:

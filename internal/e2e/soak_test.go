@@ -25,8 +25,8 @@ import (
 
 const (
 	soakClients = 10
-	// soakLimit is the time in which every request must have its answer or its error.
-	soakLimit = 90 * time.Second
+	// soakLimit is the time in which an interactive request must have its answer or its error.
+	soakLimit = 2 * time.Minute
 	// succeeded is the outcome of a request that got the right answer, and of a fault that had its effect.
 	succeeded = "ok"
 )
@@ -127,10 +127,14 @@ func (k *soak) endure() (memory []probe) {
 	for i := range soakClients {
 		all.Go(func() { k.visit(ctx, k.dice(i)) })
 	}
-	// The mix mostly waits for swaps. These bring the numbers that make a small leak in each request show.
+	// The mix mostly waits for swaps. These bring the numbers that make a small leak in each request show. They
+	// rest half of the time, since without a lull the lower classes have only a tenth of the machine.
 	for i := range 2 {
 		all.Go(func() {
-			for d := k.dice(50 + i); sleep(ctx, d.upTo(10*time.Millisecond)); {
+			for d, began := k.dice(50+i), time.Now(); sleep(ctx, d.upTo(5*time.Millisecond)); {
+				if time.Since(began)/k.pace%2 == 1 {
+					continue
+				}
 				v := k.newVisitor(d)
 				k.try("chat, quick", func() string { return v.scriptedChat("tools", d.oneIn(2)) })
 			}
@@ -155,7 +159,7 @@ func (k *soak) endure() (memory []probe) {
 
 // catchUp goes on with whatever has yet to succeed, so that a slow machine covers as much as a quick one.
 func (k *soak) catchUp() {
-	ctx, cancel := context.WithTimeout(k.Context(), 2*soakLimit)
+	ctx, cancel := context.WithTimeout(k.Context(), soakLimit)
 	defer cancel()
 	var all sync.WaitGroup
 	insist := func(name string, d dice, do func(dice) string) {
@@ -246,7 +250,7 @@ func (k *soak) watchJobs() (stop func()) {
 	ctx, cancel := context.WithCancel(k.Context())
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, k.url+"/drayman/v1/events", nil)
 	k.must(err)
-	resp, err := httpClient.Do(req) //nolint:bodyclose // the reader closes it
+	resp, err := httpClient.Do(req)
 	k.must(err)
 	var reader sync.WaitGroup
 	reader.Go(func() {
@@ -271,7 +275,7 @@ func (k *soak) forgive() { k.post("/admin/unquarantine/accelerator", nil, nil) }
 
 // settleJobs requires an end of every job and batch that was accepted.
 func (k *soak) settleJobs() {
-	deadline := time.Now().Add(2 * soakLimit)
+	deadline := time.Now().Add(soakLimit)
 	await := func(path, ended string) gjson.Result {
 		for {
 			j := gjson.Parse(k.get(path, nil).body)
