@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"drayman/internal/launch"
 )
@@ -165,6 +166,25 @@ func TestLeavingClosesTheConnection(t *testing.T) {
 		}
 		<-closed
 	}
+}
+
+func TestAClosedClientKeepsNoConnection(t *testing.T) {
+	closed := make(chan struct{})
+	worker, _ := rawWorker(t, func(conn net.Conn, req *http.Request) {
+		says(okReply)(conn, req)
+		_ = conn.SetReadDeadline(time.Now().Add(idleTimeout / 2))
+		if _, err := io.Copy(io.Discard, conn); err != nil {
+			t.Error(err)
+		}
+		close(closed)
+	})
+	resp := post(t, worker, nil)
+	defer resp.Body.Close()
+	worker.Close()
+	if got, err := io.ReadAll(resp.Body); string(got) != "ok" || err != nil {
+		t.Errorf("%q, %v", got, err)
+	}
+	<-closed
 }
 
 func TestBrokenRepliesFail(t *testing.T) {

@@ -15,6 +15,7 @@ type pool struct {
 	mu    sync.Mutex
 	idle  []*conn     // the oldest first
 	sweep *time.Timer // nil while none is due
+	shut  bool        // until the next get, a connection that comes back is closed
 }
 
 // get returns the connection that was used last, or else a new one.
@@ -39,6 +40,7 @@ func (p *pool) dial(ctx context.Context) (*conn, error) {
 func (p *pool) pop() (c *conn) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.shut = false
 	if last := len(p.idle) - 1; last >= 0 {
 		c = p.idle[last]
 		p.idle = slices.Delete(p.idle, last, last+1)
@@ -50,7 +52,7 @@ func (p *pool) put(c *conn) {
 	c.rested = time.Now()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) == maxIdle {
+	if p.shut || len(p.idle) == maxIdle {
 		c.Close()
 		return
 	}
@@ -60,10 +62,11 @@ func (p *pool) put(c *conn) {
 	}
 }
 
-// drop closes the connections that have been idle for that long.
+// drop closes the connections that have been idle for that long. With no age, those in use follow as they end.
 func (p *pool) drop(age time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.shut = p.shut || age == 0
 	for len(p.idle) > 0 && time.Since(p.idle[0].rested) >= age {
 		p.idle[0].Close()
 		p.idle = slices.Delete(p.idle, 0, 1)

@@ -49,28 +49,33 @@ func (k *Keeper) Run(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-k.stirred:
-			k.follow(ctx)
-			k.giveBack()
+			if k.follow(ctx) {
+				k.giveBack()
+			}
 		case <-ctx.Done():
-			return
 		}
 	}
 }
 
-// follow keeps the pace in step with the heap until the work is over.
-func (k *Keeper) follow(ctx context.Context) {
+// follow keeps the pace in step with the heap until the work is over, or ctx ends.
+func (k *Keeper) follow(ctx context.Context) (over bool) {
 	ticker := time.NewTicker(look)
 	defer ticker.Stop()
-	for since, then := time.Now(), read(); ctx.Err() == nil; <-ticker.C {
+	for since, then := time.Now(), read(); ; {
 		now := read()
 		k.pace(percentFor(now.live))
 		if now.allocated-then.allocated >= trickle {
 			since, then = time.Now(), now
 		} else if time.Since(since) >= calm {
-			return
+			return true
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return false
 		}
 	}
 }
