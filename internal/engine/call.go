@@ -115,16 +115,13 @@ func wholeReply(head Head, body []byte) (Ending, error) {
 	return end, nil
 }
 
-// replyHeader keeps what describes the body, and the worker's own X- headers.
-func replyHeader(from http.Header) http.Header {
-	kept := make(http.Header, 2)
-	for name, values := range from {
+// replyHeader drops all but what describes the body, and the worker's own X- headers.
+func replyHeader(h http.Header) http.Header {
+	maps.DeleteFunc(h, func(name string, _ []string) bool {
 		own := strings.HasPrefix(name, "X-") && !strings.HasPrefix(name, "X-Drayman-")
-		if own || name == "Content-Type" || name == "Content-Disposition" || name == "Content-Encoding" {
-			kept[name] = values
-		}
-	}
-	return kept
+		return !own && name != "Content-Type" && name != "Content-Disposition" && name != "Content-Encoding"
+	})
+	return h
 }
 
 type progressReader struct {
