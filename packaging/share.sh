@@ -23,3 +23,4 @@ bin/dist notices "$@" >$doc/THIRD-PARTY-NOTICES
   install -m 644 "$file" "$doc/$file"
 done
 install -m 644 packaging/drayman.yaml packaging/drayman.service $doc/examples
+install -m 644 internal/api/openapi/openapi.yaml internal/config/drayman.schema.json $doc

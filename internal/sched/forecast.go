@@ -38,21 +38,3 @@ func (s *Scheduler) misnamed(r *request) *reason.Error {
 	}
 	return nil
 }
-
-// ViewRequest is View for one request. It is zero for one that has ended.
-func (s *Scheduler) ViewRequest(now time.Time, id RequestID) RequestView {
-	s.setClock(now)
-	r := s.requests[id]
-	switch {
-	case r == nil:
-	case r.worker != nil:
-		return s.viewRunning(r)
-	default:
-		for _, v := range s.appendWaiters(nil, r.queue.lane) {
-			if v.ID == id {
-				return v
-			}
-		}
-	}
-	return RequestView{}
-}
