@@ -19,6 +19,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/size"
@@ -129,8 +130,11 @@ func (k *soak) inventory() inventory {
 		"request": int(k.status("requests.#").Int()), "reserved bytes": int(k.status("pools.0.reserved_bytes").Int()),
 		"open job": len(k.read200(jobsPath+"?status=queued").Get("jobs").Array()) + len(k.status("jobs").Map()),
 	}
-	for _, m := range creator.FindAllStringSubmatch(k.probe().Stacks, -1) {
-		held["goroutine of "+m[1]]++
+	for stack := range strings.SplitSeq(k.probe().Stacks, "\n\n") {
+		// Files are hashed ten seconds after a load, which only a long run waits for.
+		if m := creator.FindStringSubmatch(stack); m != nil && (k.length >= time.Minute || !strings.Contains(stack, "app/digests.go")) {
+			held["goroutine of "+m[1]]++
+		}
 	}
 	k.countDescriptors(held)
 	k.countProcesses(held)
