@@ -35,6 +35,8 @@ type Request struct {
 	Progress progress.Reporter
 	// Stall is how long the server may be silent before the transfer is taken up anew; default a minute.
 	Stall time.Duration
+	// Piece, if set with Size, is the most bytes to ask for in one request.
+	Piece int64
 }
 
 func (r Request) withDefaults() Request {

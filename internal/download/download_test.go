@@ -75,16 +75,39 @@ func TestRecovers(t *testing.T) {
 		steps  steps
 		ranges string
 	}{
-		"cut":           {steps{cut("01234"), serve(text)}, ",bytes=5-"},
-		"range ignored": {steps{cut("01234"), cut(text)}, ",bytes=5-"},
-		"bad start":     {steps{cut("XXXXX"), serve(text)}, ",bytes=5-,"},
-		"wrong range":   {steps{cut("01234"), status(206, "Content-Range", "bytes 9-19/20"), serve(text)}, ",bytes=5-,"},
-		"range refused": {steps{cut("01234"), status(416, "X", ""), serve(text)}, ",bytes=5-,"},
-		"busy":          {steps{status(503, "Retry-After", "1"), serve(text)}, ","},
+		"cut":             {steps{cut("01234"), serve(text)}, ",bytes=5-"},
+		"range ignored":   {steps{cut("01234"), cut(text)}, ",bytes=5-"},
+		"bad start":       {steps{cut("XXXXX"), serve(text)}, ",bytes=5-,"},
+		"wrong range":     {steps{cut("01234"), status(206, "Content-Range", "bytes 9-19/20"), serve(text)}, ",bytes=5-,"},
+		"range refused":   {steps{cut("01234"), status(416, "X", ""), serve(text)}, ",bytes=5-,"},
+		"busy, not spent": {steps{status(429, "RateLimit", `"api";r=400;t=240`), serve(text)}, ","},
+		"busy":            {steps{status(503, "Retry-After", "1"), serve(text)}, ","},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, ranges := script(t, c.steps...)
+			mustGet(t, r, text)
+			if got := strings.Join(ranges(), ","); got != c.ranges {
+				t.Errorf("asked for %q, want %q", got, c.ranges)
+			}
+		})
+	}
+}
+
+func TestPieces(t *testing.T) {
+	type steps = []http.HandlerFunc
+	for name, c := range map[string]struct {
+		steps  steps
+		ranges string
+	}{
+		"whole":         {steps{serve(text)}, "bytes=0-7,bytes=8-15,bytes=16-19"},
+		"busy":          {steps{serve(text), status(503, "X", ""), serve(text)}, "bytes=0-7,bytes=8-15,bytes=8-15,bytes=16-19"},
+		"range ignored": {steps{cut(text)}, "bytes=0-7"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, ranges := script(t, c.steps...)
+			r.Piece = 8
 			mustGet(t, r, text)
 			if got := strings.Join(ranges(), ","); got != c.ranges {
 				t.Errorf("asked for %q, want %q", got, c.ranges)

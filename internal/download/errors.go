@@ -52,7 +52,7 @@ func refusal(resp *http.Response) *StatusError {
 	return e
 }
 
-// retryAfter reads Retry-After, or the time to reset in `RateLimit: "api";r=0;t=55`.
+// retryAfter reads Retry-After, or else when the allowance that is used up comes back.
 func retryAfter(status int, h http.Header) time.Duration {
 	if s, err := strconv.ParseUint(h.Get("Retry-After"), 10, 31); err == nil {
 		return time.Duration(s) * time.Second
@@ -63,14 +63,22 @@ func retryAfter(status int, h http.Header) time.Duration {
 	if status != http.StatusTooManyRequests {
 		return 0 // RateLimit comes with every reply
 	}
-	for part := range strings.SplitSeq(h.Get("RateLimit"), ";") {
-		if t, ok := strings.CutPrefix(strings.TrimSpace(part), "t="); ok {
-			if s, err := strconv.ParseUint(t, 10, 31); err == nil {
-				return time.Duration(s) * time.Second
-			}
+	return UsedUp(h)
+}
+
+// UsedUp returns the time to the reset if a header such as `RateLimit: "api";r=0;t=55` says that no request is left.
+func UsedUp(h http.Header) (longest time.Duration) {
+	for limit := range strings.SplitSeq(strings.Join(h.Values("RateLimit"), ","), ",") {
+		fields := map[string]string{}
+		for field := range strings.SplitSeq(limit, ";") {
+			name, value, _ := strings.Cut(strings.TrimSpace(field), "=")
+			fields[name] = value
+		}
+		if seconds, err := strconv.ParseUint(fields["t"], 10, 31); err == nil && fields["r"] == "0" {
+			longest = max(longest, time.Duration(seconds)*time.Second)
 		}
 	}
-	return 0
+	return longest
 }
 
 // interrupted marks a transfer that broke off, and that another try may complete.

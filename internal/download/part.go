@@ -36,7 +36,7 @@ type part struct {
 	sum     hash.Hash
 	have    int64
 	most    int64 // the furthest that have has been
-	resumed bool  // its bytes came in more than one reply
+	resumed bool  // it has bytes from an earlier try
 	task    progress.Task
 }
 
@@ -106,7 +106,20 @@ func (p *part) transfer(ctx context.Context) error {
 	if err := room(filepath.Dir(p.Path), p.Size-p.have); err != nil {
 		return err
 	}
-	resp, err := open(ctx, p.URL, p.rangeHeader(), p.Stall)
+	for {
+		end := p.Size
+		if p.Piece > 0 {
+			end = min(end, p.have+p.Piece)
+		}
+		if err := p.receive(ctx, end); err != nil || p.have >= p.Size {
+			return err
+		}
+	}
+}
+
+// receive makes one request for the bytes before end. A server that ignores ranges sends the whole file.
+func (p *part) receive(ctx context.Context, end int64) error {
+	resp, err := open(ctx, p.URL, p.rangeHeader(end), p.Stall)
 	if status, ok := errors.AsType[*StatusError](err); ok && status.Status == http.StatusRequestedRangeNotSatisfiable {
 		return cmp.Or[error](p.restart(), interrupted{err})
 	}
@@ -124,20 +137,22 @@ func (p *part) transfer(ctx context.Context) error {
 	if _, err := io.CopyBuffer(p, resp.Body, make([]byte, 256<<10)); err != nil {
 		return err
 	}
-	if p.have < total {
+	if p.have < total && (p.Piece == 0 || p.have != end) {
 		return interrupted{fmt.Errorf("the transfer ended after %d of %d bytes", p.have, total)}
 	}
 	return nil
 }
 
-func (p *part) rangeHeader() http.Header {
+func (p *part) rangeHeader(end int64) http.Header {
 	h := http.Header{}
 	maps.Copy(h, p.Header)
-	if p.have > 0 {
+	if p.Piece > 0 && end > 0 {
+		h.Set("Range", fmt.Sprintf("bytes=%d-%d", p.have, end-1))
+	} else if p.have > 0 {
 		h.Set("Range", fmt.Sprintf("bytes=%d-", p.have))
-		if p.checksum() == "" {
-			h.Set("If-Range", p.origin.IfRange)
-		}
+	}
+	if p.have > 0 && p.checksum() == "" {
+		h.Set("If-Range", p.origin.IfRange)
 	}
 	return h
 }

@@ -30,6 +30,9 @@ func huggingFaceToken() string {
 	if token := cleanToken(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))); token != "" {
 		return token
 	}
+	if isTrue(os.Getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+		return ""
+	}
 	data, _ := os.ReadFile(expandHome(cmp.Or(os.Getenv("HF_TOKEN_PATH"), filepath.Join(huggingFaceHome(), "token"))))
 	return cleanToken(string(data))
 }

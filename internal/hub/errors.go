@@ -1,9 +1,12 @@
 package hub
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"drayman/internal/download"
 )
@@ -48,11 +51,13 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 	if c.token != "" {
 		token = "check that the token (" + c.tokenVar + ") is valid and may read it"
 	}
+	said := c.said(status)
+	err = fmt.Errorf("%w%s", err, said)
 	switch code := status.Header.Get("X-Error-Code"); {
 	case c.src.Repo == "" && !status.Temporary():
 		return fmt.Errorf("%w; check the search's terms and any token in %s. A mirror may serve no searches: list the models instead", err, c.tokenVar)
 	case code == "GatedRepo":
-		return fmt.Errorf("%w; accept its terms at https://huggingface.co/%s, then %s", ErrGated, c.src.Repo, token)
+		return fmt.Errorf("%w%s; accept its terms at https://huggingface.co/%s, then %s", ErrGated, said, c.src.Repo, token)
 	case code == "RevisionNotFound":
 		return fmt.Errorf("revision %q %w; name a branch, tag or commit of the repository", c.revision(), ErrNotFound)
 	case code == "EntryNotFound":
@@ -75,4 +80,20 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 		return fmt.Errorf("%w the hub: %w", ErrUnreachable, err)
 	}
 	return err
+}
+
+// said quotes the hub's own reason. Only it tells a request for access that awaits review, a token that
+// lacks a right, or a repository that was disabled.
+func (c *Client) said(status *download.StatusError) string {
+	var body struct{ Message loose }
+	_ = json.Unmarshal(status.Body, &body) // ModelScope's place for it
+	text := cmp.Or(status.Header.Get("X-Error-Message"), string(body.Message))
+	// Hugging Face tells a stranger who mistypes a name that the password is wrong.
+	if text == "" || status.Status == http.StatusUnauthorized && c.token == "" {
+		return ""
+	}
+	if c.token != "" {
+		text = strings.ReplaceAll(text, c.token, "[token]")
+	}
+	return fmt.Sprintf(" (it says %.300q)", text)
 }

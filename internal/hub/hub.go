@@ -58,11 +58,17 @@ func New(src Source) (*Client, error) {
 	endpointVar, endpoint := "HF_ENDPOINT", "https://huggingface.co"
 	if src.Hub == ModelScope {
 		endpointVar, endpoint = "MODELSCOPE_ENDPOINT", "https://modelscope.cn"
+		if os.Getenv(endpointVar) == "" {
+			endpointVar = "MODELSCOPE_DOMAIN" // its older name
+		}
 		c.tokenVar, c.token = "MODELSCOPE_API_TOKEN", cleanToken(os.Getenv("MODELSCOPE_API_TOKEN"))
 	} else {
 		c.tokenVar, c.token = "HF_TOKEN", huggingFaceToken()
 	}
 	c.endpoint = strings.TrimRight(cmp.Or(strings.TrimSpace(os.Getenv(endpointVar)), endpoint), "/")
+	if src.Hub == ModelScope && !strings.Contains(c.endpoint, "://") {
+		c.endpoint = "https://" + c.endpoint // as its own client does
+	}
 	if u, err := url.Parse(c.endpoint); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, fmt.Errorf("%s is not an address; it should look like %s", endpointVar, endpoint)
 	}
@@ -118,6 +124,9 @@ func (c *Client) Fetch(ctx context.Context, commit string, f File, path string, 
 		URL:    c.fileURL(commit, f.Path),
 		Header: c.header(), Path: path, Size: f.Size, SHA256: f.SHA256, GitSHA1: f.GitSHA1,
 		Progress: p, Stall: c.stall,
+	}
+	if c.src.Hub == HuggingFace && f.Size > largestWhole {
+		r.Piece = hugePiece
 	}
 	if done, err := c.fromCache(ctx, commit, f, r); done || err != nil {
 		return err

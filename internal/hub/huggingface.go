@@ -8,7 +8,12 @@ import (
 	"strings"
 )
 
-const maxPages = 200 // of a thousand files each
+const (
+	maxPages = 200 // of a thousand files each
+	// Hugging Face promises no larger file in one reply. Its CDN answers 400 to the largest, but sends their ranges.
+	largestWhole = 50_000_000_000
+	hugePiece    = 1 << 30
+)
 
 func (c *Client) listHuggingFace(ctx context.Context) (Info, Snapshot, error) {
 	api := c.endpoint + "/api/models/" + escape(c.src.Repo)

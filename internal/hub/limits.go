@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -52,7 +50,7 @@ func (c *Client) within(ctx context.Context, files bool, request func() (http.He
 		header, err := request()
 		status, refused := errors.AsType[*download.StatusError](err)
 		if !refused || status.Status != http.StatusTooManyRequests {
-			if reset := usedUp(header); reset > 0 {
+			if reset := download.UsedUp(header); reset > 0 {
 				spent.Store(q, time.Now().Add(min(reset, longestReset)))
 			}
 			return header, err
@@ -82,19 +80,4 @@ func (c *Client) await(ctx context.Context, q quota) (err error) {
 	case <-time.After(wait):
 		return nil
 	}
-}
-
-// usedUp returns the time to the reset if a header such as `RateLimit: "api";r=0;t=55` says that no request is left.
-func usedUp(h http.Header) (longest time.Duration) {
-	for limit := range strings.SplitSeq(strings.Join(h.Values("RateLimit"), ","), ",") {
-		fields := map[string]string{}
-		for field := range strings.SplitSeq(limit, ";") {
-			name, value, _ := strings.Cut(strings.TrimSpace(field), "=")
-			fields[name] = value
-		}
-		if seconds, err := strconv.ParseUint(fields["t"], 10, 31); err == nil && fields["r"] == "0" {
-			longest = max(longest, time.Duration(seconds)*time.Second)
-		}
-	}
-	return longest
 }

@@ -34,7 +34,7 @@ type Query struct {
 	Library string   `json:"library,omitempty"` // such as gguf or transformers
 	License string   `json:"license,omitempty"`
 	Type    string   `json:"model_type,omitempty"` // as in config.json, such as qwen3
-	Tags    []string `json:"tags,omitempty"`       // Hugging Face only; a model must have them all
+	Tags    []string `json:"tags,omitempty"`       // a model must have them all; ModelScope takes one
 	// Ungated leaves out gated models.
 	Ungated bool `json:"ungated,omitempty"`
 	// Bounds on the number of parameters. A model that does not state it passes on ModelScope alone.
@@ -78,8 +78,8 @@ func (q Query) Check() error {
 		return fmt.Errorf("there is no hub called %q; write %s or %s", q.Hub, HuggingFace, ModelScope)
 	case q.Sort != "" && q.order() == "":
 		return fmt.Errorf("%s cannot sort by %q%s; choose one of %s", q.Hub, q.Sort, suggest.Hint(q.Sort, Sorts(q.Hub)), strings.Join(Sorts(q.Hub), ", "))
-	case q.Hub == ModelScope && len(q.Tags) > 0:
-		return errors.New("ModelScope cannot search by tags; use the task, the library, the model type or the licence")
+	case q.Hub == ModelScope && len(q.Tags) > 1:
+		return errors.New("ModelScope searches by one tag at a time; narrow it by the task, the library, the model type or the licence")
 	case q.Limit < 0, q.MinParameters < 0, q.MaxParameters < 0:
 		return errors.New("a search's limit and its numbers of parameters cannot be negative")
 	case q.MaxParameters > 0 && q.MinParameters > q.MaxParameters:
@@ -200,6 +200,7 @@ func (c *Client) searchModelScope(ctx context.Context, q Query, more func([]entr
 		query := given(url.Values{
 			"search": {q.Text}, "owner": {q.Author}, "sort": {q.order()}, "page_number": {strconv.Itoa(n)}, "page_size": {strconv.Itoa(size)},
 			"filter.task": {q.Task}, "filter.library": {q.Library}, "filter.model_type": {q.Type}, "filter.license": {q.License},
+			"filter.custom_tag": slices.Clone(q.Tags),
 		})
 		if _, err := c.getJSON(ctx, c.endpoint+"/openapi/v1/models?"+query, &reply); err != nil {
 			return err

@@ -57,6 +57,10 @@ func TestSearch(t *testing.T) {
 		if err != nil || !slices.Equal(top, []string{"org/m0116", "org/m0114"}) {
 			t.Errorf("%s: %v, %v", name, top, err)
 		}
+		h.Describe("org/m0003", hubtest.About{Tags: []string{"rare"}})
+		if got, err := search(t.Context(), hub.Query{Hub: name, Tags: []string{"rare"}}); err != nil || !slices.Equal(got, []string{"org/m0003"}) {
+			t.Errorf("%s: %v, %v", name, got, err)
+		}
 		h.Traffic()
 		for info := range hub.Search(t.Context(), hub.Query{Hub: name}, nil) {
 			if info.Task != "text-generation" || info.Modified.Unix() != 1e9 || info.Source().String() != string(name)+":org/m0000" {
@@ -68,7 +72,7 @@ func TestSearch(t *testing.T) {
 			t.Errorf("%s: %d requests for the first model", name, requests)
 		}
 	}
-	for _, q := range []hub.Query{{}, {Hub: hub.ModelScope, Sort: "trending"}, {Hub: hub.ModelScope, Tags: []string{"x"}}, {Hub: hub.HuggingFace, Limit: -1}} {
+	for _, q := range []hub.Query{{}, {Hub: hub.ModelScope, Sort: "trending"}, {Hub: hub.ModelScope, Tags: []string{"x", "y"}}, {Hub: hub.HuggingFace, Limit: -1}} {
 		if _, err := search(t.Context(), q); err == nil {
 			t.Errorf("%+v was accepted", q)
 		}

@@ -133,6 +133,9 @@ func parseURL(s string) (Source, error) {
 		return Source{}, errors.New("this is not a valid address; " + forms)
 	}
 	hub, path := hubAt(u.Host), strings.Trim(u.EscapedPath(), "/")
+	if strings.TrimPrefix(strings.ToLower(u.Host), "www.") == "modelscope.ai" {
+		return Source{}, errors.New("this site has repositories of its own; set MODELSCOPE_ENDPOINT=https://www.modelscope.ai and write modelscope:ORG/REPO")
+	}
 	if hub == "" {
 		return Source{}, errors.New("models come from Hugging Face, ModelScope or a local path: " +
 			"download the file and name its path, or for a mirror set HF_ENDPOINT and write hf:ORG/REPO")
@@ -143,6 +146,9 @@ func parseURL(s string) (Source, error) {
 	parts := strings.Split(path, "/")
 	for i := range parts {
 		parts[i], _ = url.PathUnescape(parts[i]) // url.Parse has checked the escapes
+	}
+	if hub == ModelScope && len(parts) > 4 && parts[2] == "file" && parts[3] == "view" {
+		parts = slices.Replace(parts, 2, 4, "blob")
 	}
 	switch {
 	case parts[0] == "datasets" || parts[0] == "spaces" || parts[0] == "collections":

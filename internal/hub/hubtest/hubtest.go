@@ -45,6 +45,7 @@ func New(t testing.TB) *Hub {
 	for name, value := range map[string]string{
 		"HF_ENDPOINT": h.URL, "MODELSCOPE_ENDPOINT": h.URL, "HF_HOME": t.TempDir(), "HF_HUB_CACHE": h.Cache,
 		"HF_TOKEN": "", "HUGGING_FACE_HUB_TOKEN": "", "HF_TOKEN_PATH": "", "MODELSCOPE_API_TOKEN": "", "HF_HUB_OFFLINE": "",
+		"HF_HUB_DISABLE_IMPLICIT_TOKEN": "",
 	} {
 		t.Setenv(name, value)
 	}
@@ -79,7 +80,7 @@ func (h *Hub) Commit(repo string, files Files) string {
 	return commit
 }
 
-// Gate closes repo to all but the bearer of token.
+// Gate closes the files of repo to all but the bearer of token.
 func (h *Hub) Gate(repo, token string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -108,11 +109,17 @@ func (h *Hub) route(serve func(http.ResponseWriter, *http.Request, string, Files
 		}
 		files := h.commits[repo+"@"+commit]
 		h.mu.Unlock()
+		// Hugging Face describes and lists a gated repository to anyone, and withholds only its files.
+		shut := token != "" && r.Header.Get("Authorization") != "Bearer "+token && !strings.HasPrefix(r.URL.Path, "/api/models/")
 		switch {
 		case head == "":
+			w.Header().Set("X-Error-Message", "Invalid username or password.")
 			refuse(w, http.StatusUnauthorized, "RepoNotFound")
-		case token != "" && r.Header.Get("Authorization") != "Bearer "+token:
+		case shut && r.Header.Get("Authorization") == "":
 			refuse(w, http.StatusUnauthorized, "GatedRepo")
+		case shut:
+			w.Header().Set("X-Error-Message", "You are not in the authorized list.")
+			refuse(w, http.StatusForbidden, "GatedRepo")
 		case files == nil:
 			refuse(w, http.StatusNotFound, "RevisionNotFound")
 		default:

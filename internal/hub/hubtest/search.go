@@ -157,7 +157,7 @@ func (h *Hub) modelScopeSearch(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
-	repos, page := h.matches(r, r.FormValue("owner"), r.FormValue("filter.task"), r.URL.Query()["filter.library"]), []object{}
+	repos, page := h.matches(r, r.FormValue("owner"), r.FormValue("filter.task"), slices.Concat(r.Form["filter.library"], r.Form["filter.custom_tag"])), []object{}
 	for _, repo := range repos[min((n-1)*size, len(repos)):min(n*size, len(repos))] {
 		page = append(page, h.modelScopeModel(repo))
 	}
