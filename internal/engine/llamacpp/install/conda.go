@@ -12,7 +12,7 @@ import (
 
 func (in installer) conda(ctx context.Context) (kit.Record, error) {
 	spec := launch.LlamaCpp
-	version := strings.TrimPrefix(strings.TrimPrefix(in.Version, latest), "b")
+	version := strings.TrimLeft(strings.TrimPrefix(in.Version, latest), "bv")
 	if in.Variant != "" {
 		spec += "=" + cmp.Or(version, "*") + "=" + strings.NewReplacer("-", "", ".", "").Replace(in.Variant) + "*"
 	} else if version != "" {

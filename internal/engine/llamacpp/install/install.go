@@ -57,12 +57,15 @@ func (o Options) checked() (Options, error) {
 	return o, nil
 }
 
-// tag spells a build number as llama.cpp's releases do.
+// tag spells a build number, or a stable version such as 0.4.1, as llama.cpp's releases do.
 func tag(version string) string {
-	if version != "" && strings.Trim(version, "0123456789") == "" {
-		return "b" + version
+	switch {
+	case version == "" || strings.Trim(version, "0123456789.") != "":
+		return version
+	case strings.Contains(version, "."):
+		return "v" + version
 	}
-	return version
+	return "b" + version
 }
 
 type installer struct {

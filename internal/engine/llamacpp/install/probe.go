@@ -82,9 +82,10 @@ func examine(ctx context.Context, path string) (findings, error) {
 	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: parseDevices(devices)}, ctx.Err()
 }
 
-// parseVersion reads "version: 9222 (3c585b3)". A build made outside a full clone counts itself 0 or 1.
+// parseVersion reads "version: 9222 (3c585b3)" and "version: 0.4.1-dev (build 10991, commit 930e2fa59)".
+// A build made outside a full clone counts itself 0 or 1.
 func parseVersion(text string) string {
-	match := regexp.MustCompile(`(?m)^version: (\S+)(?: \((\w+)\))?`).FindStringSubmatch(text)
+	match := regexp.MustCompile(`(?m)^version: (?:\S+ \(build )?([^\s,]+)(?:(?: \(|, commit )(\w+)\))?`).FindStringSubmatch(text)
 	if match == nil {
 		return ""
 	}

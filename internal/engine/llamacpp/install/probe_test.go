@@ -51,3 +51,15 @@ func TestAdvice(t *testing.T) {
 		}
 	}
 }
+
+func TestVersionsOldAndNew(t *testing.T) {
+	for text, want := range map[string]string{
+		"version: 9222 (3c585b3)": "b9222", "version: 1 (3c585b3)": "3c585b3",
+		"version: 0.4.1-dev (build 10991, commit 930e2fa59)": "b10991", "version: 0.2.0-dev (build 1, commit 930e2fa59)": "930e2fa59",
+		"version: 0.4.1": "v0.4.1",
+	} {
+		if got := parseVersion("load_backend: loaded\n" + text + "\nbuilt with GNU"); got != want {
+			t.Errorf("%s: got %q, want %q", text, got, want)
+		}
+	}
+}

@@ -20,6 +20,7 @@ type options struct {
 	checkpoints          int64
 	gpuLayers            int64 // negative if drayman chooses
 	cpuExperts           int64 // layers whose experts stay on the CPU
+	expertCache          int64 // bytes on the cards for those experts
 	split                []float64
 	noFlash, fullWindow  bool
 	cpuCache, cpuVision  bool
@@ -41,9 +42,9 @@ func insteadOf(flag string) string {
 		return "download the file, and pass its path so that its memory is counted"
 	case "--slot-save-path":
 		return "slots are saved in the state folder; set `state_dir` or `checkpoint_limit`"
-	case "--host", "--port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file":
+	case "--host", "--port", "--api-prefix", "--ssl-key-file", "--ssl-cert-file", "--connect", "--connect-code":
 		return "workers listen on a private socket; set drayman's own address with `listen`"
-	case "-c", "--ctx-size", "-kvu", "--kv-unified":
+	case "-c", "--ctx-size", "-kvu", "--kv-unified", "--kv-unified-per-slot":
 		return "set `context`, which is per request"
 	case "-np", "--parallel":
 		return "set `slots`"
@@ -92,6 +93,8 @@ func (o *options) note(flag, value string) {
 		o.cpuCache = true
 	case "--no-mmproj-offload":
 		o.cpuVision = true
+	case "-mmdev", "--mmproj-device":
+		o.cpuVision = value == "none"
 	case "-cmoe", "--cpu-moe":
 		o.cpuExperts = maxLayers
 	case "--rope-scale", "--rope-scaling", "--rope-freq-scale", "--override-kv":
@@ -136,6 +139,9 @@ func (o *options) parse(flag, value string) (err error) {
 		o.checkpoints, err = whole(value, 0, 1<<12)
 	case "-ncmoe", "--n-cpu-moe":
 		o.cpuExperts, err = whole(value, 0, math.MaxInt32)
+	case "--moe-cache-mib":
+		o.expertCache, err = whole(value, 0, 1<<24)
+		o.expertCache *= size.MiB
 	case "-ngl", "--gpu-layers", "--n-gpu-layers":
 		// With --fit off, llama-server takes "auto" to mean all.
 		if o.gpuLayers = math.MaxInt32; value != "all" && value != "auto" && value != "-1" {

@@ -34,6 +34,11 @@ func (r *run) memory(p placement) size.Pools {
 	}
 	if p.offloaded() > 0 {
 		use[size.RAM] += driverBytes
+		for i := range len(r.model.layers) + 1 { // it is split as the layers are
+			if i >= len(r.model.layers)+1-p.offloaded() {
+				use[p.pool(i, r.model)] += float64(r.expertCache) / float64(p.offloaded())
+			}
+		}
 		if !p.unified {
 			for _, card := range p.cards {
 				use[size.GPU(card)] += driverBytes

@@ -175,3 +175,17 @@ func TestDefaultContextOfEmbeddersAndRerankers(t *testing.T) {
 		}
 	}
 }
+
+func TestFlagsOfNewerBuilds(t *testing.T) {
+	for _, flag := range []string{"--kv-unified-per-slot", "--connect"} {
+		if plan.Check(plan.Input{Args: []string{flag}}) == nil {
+			t.Errorf("%s was accepted", flag)
+		}
+	}
+	in := plan.Input{Weights: with(t, nil), GPUs: []int{0}}
+	before := mustPlan(t, in).Memory[size.GPU(0)]
+	in.Args = []string{"--moe-cache-mib", "300"}
+	if grown := mustPlan(t, in).Memory[size.GPU(0)] - before; grown != 300*size.MiB {
+		t.Errorf("the cache of experts takes %d bytes of the card", grown)
+	}
+}
