@@ -300,6 +300,16 @@ func TestSocketPath(t *testing.T) {
 	if info, err := os.Stat(folder); err != nil || info.Mode().Perm() != 0o700 || len(path) > 103 || again != path {
 		t.Errorf("%s, then %s: %v, %v", path, again, info, err)
 	}
+	comma, err := os.MkdirTemp("/tmp", "a,b") // short enough to hold its sockets
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(comma)
+	apart, err := SocketPath(comma, "control")
+	defer os.Remove(filepath.Dir(apart))
+	if err != nil || strings.Contains(apart, ",") {
+		t.Errorf("llama-server would split %s (%v)", apart, err)
+	}
 	if _, err := SocketPath(deep, "../up"); err == nil {
 		t.Error("a name with a folder was accepted")
 	}

@@ -37,7 +37,7 @@ func SocketPath(stateDir, name string) (string, error) {
 	return filepath.Join(folder, name), nil
 }
 
-// socketFolder is inside the state folder, unless that lies too deep.
+// socketFolder is inside the state folder, unless that lies too deep or has a comma, at which llama-server splits --host.
 func socketFolder(stateDir string) (string, error) {
 	dir, err := filepath.Abs(stateDir)
 	if err != nil {
@@ -46,7 +46,7 @@ func socketFolder(stateDir string) (string, error) {
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return "", err
 	}
-	if folder := filepath.Join(dir, "sockets"); len(folder) <= maxSocketFolder {
+	if folder := filepath.Join(dir, "sockets"); len(folder) <= maxSocketFolder && !strings.Contains(folder, ",") {
 		return folder, nil
 	}
 	// Not TMPDIR: it differs between a service and a shell, and may be long itself.
