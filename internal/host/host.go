@@ -40,10 +40,10 @@ type Pool struct {
 // GPU is one card.
 type GPU struct {
 	// Index is the number that nvidia-smi shows, whatever CUDA_VISIBLE_DEVICES hides or reorders.
-	// AMD cards are counted in bus order.
+	// AMD cards are counted in bus order, or in that of ROCR_VISIBLE_DEVICES.
 	Index int
 	Name  string
-	UUID  string // empty on AMD
+	UUID  string // empty on some of AMD's
 	// Total and Free are zero if the card has no memory of its own, or does not report it.
 	Total, Free int64
 	Unified     bool // the card uses the host's RAM
@@ -89,9 +89,9 @@ func (h *Host) GPUs(ctx context.Context) []GPU {
 func (h *Host) cards(ctx context.Context) ([]GPU, error) {
 	cards, err := h.nvidia.cards(ctx)
 	if len(cards) == 0 && err == nil {
-		return amdCards(h.drm), nil
+		return usableAMD(amdCards(h.drm)), nil
 	}
-	return visible(cards), err
+	return visible(cards, cudaDevices), err
 }
 
 // Unified reports whether the GPU works in the host's RAM, as on Apple silicon, GB10 and Jetson.

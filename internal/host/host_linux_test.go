@@ -165,6 +165,40 @@ func TestAMD(t *testing.T) {
 	}
 }
 
+func TestAnAPUWorksInRAMUnlessMostIsSetAside(t *testing.T) {
+	for _, c := range []struct {
+		vram    int64
+		sensor  string
+		unified bool
+	}{{4, "in1_input", true}, {96, "in1_input", false}, {4, "in0_input", false}} {
+		drm := files{
+			"renderD128/device/mem_info_vram_total": c.vram * gib, "renderD128/device/mem_info_gtt_total": 15 * gib,
+			"renderD128/device/hwmon/hwmon2/" + c.sensor: 900,
+		}.write(t)
+		if got := amdCards(drm); got[0].Unified != c.unified {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
+func TestUsableAMD(t *testing.T) {
+	for _, c := range [][4]string{
+		{"0,1,2", "", "", "0a 1b "}, {"2", "", "", "0i "}, {"1", "", "", "0b "}, {"GPU-b,0", "1", "", "1a "},
+		{"0,1,2", "", "1", "1b "}, {"0,1,2", "0", "1", "0a "},
+	} {
+		t.Setenv("ROCR_VISIBLE_DEVICES", c[0])
+		t.Setenv("HIP_VISIBLE_DEVICES", c[1])
+		t.Setenv(cudaDevices, c[2])
+		got := ""
+		for _, g := range usableAMD([]GPU{{Name: "a"}, {Index: 1, Name: "b", UUID: "GPU-b"}, {Index: 2, Name: "i", Unified: true}}) {
+			got += fmt.Sprintf("%d%s ", g.Index, g.Name)
+		}
+		if got != c[3] {
+			t.Errorf("%q: got %q", c, got)
+		}
+	}
+}
+
 func TestUsageCountsMappedFiles(t *testing.T) {
 	const length = 32 << 20
 	path := filepath.Join(t.TempDir(), "weights")

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	cudaDevices = "CUDA_VISIBLE_DEVICES"
 	// smiTimeout allows for a driver that has to wake its cards first.
 	smiTimeout = 10 * time.Second
 	// smiRetry keeps a machine that has the tool but no driver from paying for it at every load.
@@ -139,10 +140,10 @@ func mebibytes(s string) int64 {
 	return n * size.MiB
 }
 
-// visible applies CUDA_VISIBLE_DEVICES as CUDA does: numbers or beginnings of UUIDs, up to the first
+// visible applies a variable such as CUDA_VISIBLE_DEVICES as CUDA does: numbers or beginnings of UUIDs, up to the first
 // entry that names no card.
-func visible(cards []GPU) []GPU {
-	list, set := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+func visible(cards []GPU, variable string) []GPU {
+	list, set := os.LookupEnv(variable)
 	if !set {
 		return cards
 	}
