@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"math"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,12 +29,15 @@ const (
 	maxReply   = 8 * size.MiB
 )
 
-// port is the one that the flags give, or else the engine's usual one.
-func (c *capture) port() int {
+// port is the one that the flags give, or else the first of the engine's usual ones that is open.
+func (c *capture) port(open func(int) bool) int {
 	if port, err := strconv.Atoi(c.value("port")); err == nil {
 		return port
 	}
-	return c.profile.Port
+	if i := slices.IndexFunc(c.profile.Ports, open); i >= 0 {
+		return c.profile.Ports[i]
+	}
+	return cmp.Or(c.profile.Ports...)
 }
 
 // ownEndpoint finds where the processes listen. A port that is not theirs may be another server's, and is not asked.
@@ -41,13 +46,14 @@ func (c *capture) ownEndpoint(tree []process) (launch.Endpoint, error) {
 		socket, err := c.view.reach(host)
 		return launch.Endpoint{URL: "http://localhost", Socket: socket}, err
 	}
-	if c.port() == 0 {
+	port := c.port(func(port int) bool { _, ok := listens(tree, port); return ok })
+	if port == 0 {
 		return launch.Endpoint{}, errors.New("no profile says where this engine listens")
 	}
-	if address, ok := listens(tree, c.port()); ok && tree[0].shares("ns/net") {
-		return endpointAt(address, c.port()), nil
+	if address, ok := listens(tree, port); ok && tree[0].shares("ns/net") {
+		return endpointAt(address, port), nil
 	}
-	return launch.Endpoint{}, fmt.Errorf("it is not seen to listen on port %d of this machine", c.port())
+	return launch.Endpoint{}, fmt.Errorf("it is not seen to listen on port %d of this machine", port)
 }
 
 func endpointAt(address netip.Addr, port int) launch.Endpoint {

@@ -54,7 +54,7 @@ func (c *capture) container(ctx context.Context, api docker.Client, record *dock
 				c.receipt.Identity.State = w.State
 			}
 		} else if at, err = c.ownEndpoint(tree); err != nil {
-			at, err = published(record, c.port())
+			at, err = published(record, c.port(func(port int) bool { _, err := published(record, port); return err == nil }))
 		}
 		c.askIfAwake(ctx, at, err)
 		c.readHost(ctx)

@@ -28,7 +28,7 @@ type profile struct {
 	Flags                                   map[string][]string // by meaning
 	Ignore, Secrets                         []string
 	Markers                                 [][]string
-	Port                                    int
+	Ports                                   []int // the usual ones
 	Health, Running, Waiting                string
 	Patch                                   *receipt.Patch
 }
@@ -101,7 +101,7 @@ func readProfile(v config.Value) profile {
 		"flags":       func(v config.Value) { p.Flags = listsBy(v, meanings) },
 		"ignore":      func(v config.Value) { p.Ignore = v.Texts() },
 		"secrets":     func(v config.Value) { p.Secrets = v.Texts() },
-		"port":        func(v config.Value) { p.Port = v.Number(1, math.MaxUint16) },
+		"port":        func(v config.Value) { p.Ports = ports(v) },
 		"running":     func(v config.Value) { p.Running = v.Text() },
 		"waiting":     func(v config.Value) { p.Waiting = v.Text() },
 		"patch":       func(v config.Value) { p.Patch = readPatch(v) },
@@ -148,6 +148,13 @@ func readPatch(v config.Value) *receipt.Patch {
 	return p
 }
 
+func ports(v config.Value) (all []int) {
+	for _, port := range v.Items() {
+		all = append(all, port.Number(1, math.MaxUint16))
+	}
+	return all
+}
+
 func patterns(v config.Value) []string {
 	all := v.Texts()
 	for _, pattern := range all {
@@ -189,7 +196,7 @@ func (p *profile) extend(more profile) {
 	for meaning, flags := range more.Flags {
 		p.Flags[meaning] = append(p.Flags[meaning], flags...)
 	}
-	p.Port, p.Health, p.Patch = cmp.Or(more.Port, p.Port), cmp.Or(more.Health, p.Health), cmp.Or(more.Patch, p.Patch)
+	p.Ports, p.Health, p.Patch = slices.Concat(more.Ports, p.Ports), cmp.Or(more.Health, p.Health), cmp.Or(more.Patch, p.Patch)
 	p.Running, p.Waiting = cmp.Or(more.Running, p.Running), cmp.Or(more.Waiting, p.Waiting)
 }
 

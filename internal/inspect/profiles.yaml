@@ -33,20 +33,20 @@ engines:
     flags:
       weights: [--model, $LLAMA_ARG_MODEL]
       projector: [--mmproj, $LLAMA_ARG_MMPROJ]
-      draft: [--spec-draft-model]
+      draft: [--spec-draft-model, $LLAMA_ARG_SPEC_DRAFT_MODEL]
       adapter: [--lora, --lora-scaled, --control-vector, --control-vector-scaled]
       template: [--chat-template, --chat-template-file, $LLAMA_ARG_CHAT_TEMPLATE, $LLAMA_ARG_CHAT_TEMPLATE_FILE]
       config: [--grammar-file, --json-schema-file, -jf, --models-preset]
       reasoning_parser: [--reasoning-format, $LLAMA_ARG_THINK]
       reasoning_budget: [--reasoning-budget, $LLAMA_ARG_THINK_BUDGET]
-      speculative_method: [--spec-type]
+      speculative_method: [--spec-type, $LLAMA_ARG_SPEC_TYPE]
       speculative_tokens: [--spec-draft-n-max, --draft-max, --draft-n, --draft]
       host: [--host, $LLAMA_ARG_HOST]
       port: [--port, $LLAMA_ARG_PORT]
       sleep: [--sleep-idle-seconds]
     ignore: [--alias, --slot-save-path]
     environment: ["LLAMA_*", "GGML_*"]
-    port: 8080
+    port: [8080, 9931] # newer builds take the second
     health: /health
     running: llamacpp:requests_processing
     waiting: llamacpp:requests_deferred
@@ -64,15 +64,15 @@ engines:
       weights: [--model]
       revision: [--revision]
       tokenizer: [--tokenizer]
-      draft: [--speculative-config.model, --speculative-model]
+      draft: [--speculative-config.model, -sc.model, --spec-model, --speculative-model]
       adapter: [--lora-modules]
       template: [--chat-template]
       config: [--config, --reasoning-parser-plugin, --tool-parser-plugin]
       reasoning_parser: [--reasoning-parser]
       reasoning_start: [--reasoning-config.reasoning_start_str]
       reasoning_end: [--reasoning-config.reasoning_end_str]
-      speculative_method: [--speculative-config.method]
-      speculative_tokens: [--speculative-config.num_speculative_tokens, --num-speculative-tokens]
+      speculative_method: [--speculative-config.method, -sc.method, --spec-method]
+      speculative_tokens: [--speculative-config.num_speculative_tokens, -sc.num_speculative_tokens, --spec-tokens, --num-speculative-tokens]
       host: [--host, --uds]
       port: [--port]
     environment: ["VLLM_*"]

@@ -47,6 +47,9 @@ func Connect(address string) (Client, error) {
 	case scheme == "unix":
 		return Connect(cmp.Or(rest, "."))
 	case (scheme == "tcp" || scheme == "http") && os.Getenv("DOCKER_TLS_VERIFY") == "":
+		if u, err := url.Parse(address); err == nil && scheme == "tcp" && u.Port() == "" {
+			rest = strings.TrimRight(rest, ":/") + ":2375" // as the docker command assumes
+		}
 		return Client{rest[strings.LastIndexByte(rest, '@')+1:], launch.Endpoint{URL: "http://" + strings.TrimRight(rest, "/")}}, nil
 	default:
 		return Client{}, fmt.Errorf("a container engine cannot be reached by %.20s:// or TLS; run drayman on its host, and name its socket with --socket", scheme)
@@ -151,7 +154,7 @@ func (c Client) get(ctx context.Context, path string, reply any) (status int, er
 	}
 	resp, err := engine.Do(req)
 	if errors.Is(err, fs.ErrPermission) {
-		return 0, fmt.Errorf("this user may not use %s; run as root", c.name)
+		return 0, fmt.Errorf("this user may not use %s; run as root, or as a member of the socket's group", c.name)
 	} else if err != nil {
 		return 0, fmt.Errorf("cannot reach the container engine at %s: %w; start it, or name another with --socket", c.name, err)
 	}
