@@ -65,6 +65,7 @@ type batch struct {
 	CancelledAt  *int64 `json:"cancelled_at"`
 
 	Counts counts `json:"request_counts"`
+	Usage  *usage `json:"usage,omitempty"` // once it has ended
 
 	owner, class, stage, driver string
 	trace                       http.Header // of the request that made it, for its lines

@@ -150,7 +150,8 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 		outputs.Discard()
 		return err
 	}
-	ends, err := s.writeResults(ctx, b, outputs, failures)
+	used := new(usage)
+	ends, err := s.writeResults(ctx, b, outputs, failures, used)
 	var kept []*draft
 	idOf := func(d *draft) *string {
 		if d.Bytes == 0 || err != nil {
@@ -163,7 +164,7 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	outputID, errorID := idOf(outputs), idOf(failures)
 	if err == nil {
 		err = s.advance(ctx, b, func(b *batch) {
-			b.OutputFile, b.ErrorFile, b.FinalizingAt = outputID, errorID, finalizing
+			b.OutputFile, b.ErrorFile, b.FinalizingAt, b.Usage = outputID, errorID, finalizing, used
 			b.end(ends)
 		}, kept...)
 	}
@@ -208,7 +209,7 @@ func (s *Service) eachLine(ctx context.Context, b batch, visit func(job.Job) err
 	}
 }
 
-func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *draft) (map[job.Status]int, error) {
+func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *draft, used *usage) (map[job.Status]int, error) {
 	ends := map[job.Status]int{}
 	good, bad := bufio.NewWriter(outputs), bufio.NewWriter(failures)
 	err := s.eachLine(ctx, b, func(j job.Job) error {
@@ -225,6 +226,7 @@ func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *
 				return err
 			}
 			r.Response, to = &response{http.StatusOK, j.ID, jobs.AsJSON(out)}, good
+			used.add(r.Response.Body)
 		case job.Failed:
 			r.Response = &response{j.Failure.Status, j.ID, api.ErrorBody(j.Failure)}
 		case job.Expired:

@@ -2132,6 +2132,15 @@ components:
         cancelling_at: {type: [integer, "null"]}
         cancelled_at: {type: [integer, "null"]}
         request_counts: {$ref: "#/components/schemas/BatchCounts"}
+        usage:
+          description: The tokens of its answers, once its results are written.
+          type: object
+          properties:
+            input_tokens: {type: integer}
+            input_tokens_details: {type: object, properties: {cached_tokens: {type: integer}}}
+            output_tokens: {type: integer}
+            output_tokens_details: {type: object, properties: {reasoning_tokens: {type: integer}}}
+            total_tokens: {type: integer}
 
     BatchCounts:
       type: object
