@@ -181,7 +181,9 @@ func (r *reader) readHeader(name string) (tensorHeader, error) {
 		return nil, fmt.Errorf("has a damaged header: %w", err)
 	}
 	for _, t := range head {
-		if t.Offsets[1] > length-8-int64(claimed) {
+		if t.Offsets[0] < 0 || t.Offsets[0] > t.Offsets[1] {
+			return nil, errors.New("has a damaged header: a tensor ends before it begins")
+		} else if t.Offsets[1] > length-8-int64(claimed) {
 			return nil, errors.New("is truncated: a tensor lies beyond its end")
 		}
 	}

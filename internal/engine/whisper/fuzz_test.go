@@ -1,6 +1,7 @@
 package whisper
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -24,6 +25,38 @@ func FuzzTranscript(f *testing.F) {
 			}
 		}
 	})
+}
+
+// header is the start of a ggml file: the sizes of whisper-tiny, and a file type.
+func header(fileType int32) []byte {
+	data, _ := binary.Append([]byte("lmgg"), binary.LittleEndian, []int32{51865, 1500, 384, 6, 4, 448, 384, 6, 4, 80, fileType})
+	return data
+}
+
+var voiceDetector = []byte("lmgg\x0a\x00\x00\x00silero-16k" + strings.Repeat("\x00", 40))
+
+func FuzzHeader(f *testing.F) {
+	f.Add(header(1))
+	f.Add(header(-1)[:47])
+	f.Add(voiceDetector)
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, data []byte) {
+		path := testkit.Save(t, dir, "ggml.bin", data)
+		testkit.Allocates(t, 1<<20, func() {
+			if _, err := examine(path); err == nil && (len(data) < len(header(0)) || string(data[:4]) != "lmgg") {
+				t.Fatalf("%q passed for a model", data)
+			}
+		})
+	})
+}
+
+func TestHeader(t *testing.T) {
+	if about, err := examine(testkit.Save(t, t.TempDir(), "ggml.bin", header(2012))); err != nil || about.Quantization != "Q4_K" {
+		t.Errorf("got %+v, %v", about, err)
+	}
+	if _, err := examine(testkit.Save(t, t.TempDir(), "ggml.bin", voiceDetector)); err == nil {
+		t.Error("a voice detector passed for a model")
+	}
 }
 
 func TestALongRecordingIsRefusedBeforeItIsUnpacked(t *testing.T) {

@@ -46,7 +46,11 @@ func parseTranscript(out, log string) (t transcript, ran bool) {
 		t.Language = detected[1]
 	}
 	var text strings.Builder
-	for _, m := range segmentLine().FindAllStringSubmatch(out, -1) {
+	lines := segmentLine().FindAllStringSubmatch(out, -1)
+	if strings.Contains(log, "timestamps = 0") { // --no-timestamps leaves the bare text
+		lines = [][]string{{"", "0", fmt.Sprint(t.Duration), strings.NewReplacer("\n", "", "[BLANK_AUDIO]", "").Replace(out)}}
+	}
+	for _, m := range lines {
 		if words := strings.TrimSpace(strings.ToValidUTF8(m[3], "")); words != "" && words != "[BLANK_AUDIO]" {
 			text.WriteString(m[3]) // a character can be split between two segments
 			t.Segments = append(t.Segments, segment{len(t.Segments), min(seconds(m[1]), t.Duration), min(seconds(m[2]), t.Duration), words})

@@ -53,10 +53,12 @@ func examine(weights string) (launch.About, error) {
 		Sizes    [10]int32
 		FileType int32
 	}
-	if binary.Read(f, binary.LittleEndian, &header) != nil || string(header.Magic[:]) != convert.WhisperMagic {
+	if binary.Read(f, binary.LittleEndian, &header) != nil || string(header.Magic[:]) != convert.WhisperMagic ||
+		// Its voice detectors have the same magic, and then text.
+		slices.ContainsFunc(header.Sizes[:], func(n int32) bool { return n < 0 || n > 1<<20 }) {
 		return launch.About{}, fmt.Errorf("%s is not a model for whisper.cpp; try `source: hf:openai/whisper-base`", weights)
 	}
-	types := map[int32]string{0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1"}
+	types := map[int32]string{0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K", 11: "Q3_K", 12: "Q4_K", 13: "Q5_K", 14: "Q6_K"}
 	return launch.About{Family: "whisper", Quantization: types[header.FileType%1000]}, nil
 }
 

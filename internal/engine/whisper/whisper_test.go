@@ -17,6 +17,10 @@ func TestTranscriptOfWhatWasPrinted(t *testing.T) {
 	if cues := got.cues(","); cues != "1\n00:00:00,000 --> 00:00:02,500\n你\n\n2\n00:01:00,000 --> 00:01:02,000\nok\n\n" {
 		t.Errorf("got %q", cues)
 	}
+	bare, _ := parseTranscript("\n One.\n Two.\n", "(48000 samples, 3.0 sec), 2 threads, lang = en, task = transcribe, timestamps = 0 ...")
+	if bare.Text != "One. Two." || len(bare.Segments) != 1 || bare.Segments[0].End != 3 {
+		t.Errorf("without timestamps: got %+v", bare)
+	}
 	if _, ran := parseTranscript("", "error: unknown argument"); ran {
 		t.Error("a run that read nothing passed for silence")
 	}
