@@ -117,7 +117,7 @@ func (r Recipe) Warnings() []string {
 		warnings = append(warnings, fmt.Sprintf("%s is %d, a benchmark's size: a request that is longer, prompt and reply together, fails; a model's `context` raises it",
 			strings.TrimLeft(dialects[r.Engine].context, "-"), r.Limit()))
 	}
-	if o := r.options(); o.batchTokens > 0 && !o.chunked && r.Context > o.batchTokens+r.OSL {
+	if o := r.options(); o.batchTokens > 0 && !o.chunked && !r.hasFlag("--enable_chunked_prefill") && r.Context > o.batchTokens+r.OSL {
 		warnings = append(warnings, fmt.Sprintf("max_num_tokens is %d and enable_chunked_prefill is off, so a longer prompt fails whatever the context", o.batchTokens))
 	}
 	return warnings
