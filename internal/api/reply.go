@@ -32,12 +32,20 @@ type reply struct {
 
 	begun, streams bool
 	events         int
+	writeBy        time.Time
 	buf            []byte
 }
 
 // The deadlines fail only on a connection that is gone, which the next read or write reports.
-func (o *reply) awaitBody()   { _ = o.control.SetReadDeadline(time.Now().Add(o.patience)) }
-func (o *reply) awaitReader() { _ = o.control.SetWriteDeadline(time.Now().Add(o.patience)) }
+func (o *reply) awaitBody() { _ = o.control.SetReadDeadline(time.Now().Add(o.patience)) }
+
+// awaitReader allows a little more than the patience, so that not every token has to move a timer.
+func (o *reply) awaitReader() {
+	if time.Until(o.writeBy) < o.patience {
+		o.writeBy = time.Now().Add(o.patience + o.patience/64)
+		_ = o.control.SetWriteDeadline(o.writeBy)
+	}
+}
 
 func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 	o.begun = true
@@ -50,12 +58,12 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 			h.Set("Content-Length", strconv.FormatInt(head.Length, 10))
 		}
 	}
-	timing := "queue;dur=" + millis(t.Queued) + ", load;dur=" + millis(t.Loaded)
+	timing := appendMillis(append(make([]byte, 0, 80), "queue;dur="...), t.Queued)
+	timing = appendMillis(append(timing, ", load;dur="...), t.Loaded)
 	if t.Ran > 0 {
-		timing += ", run;dur=" + millis(t.Ran)
+		timing = appendMillis(append(timing, ", run;dur="...), t.Ran)
 	}
-	h.Set("Server-Timing", timing)
-	h.Set(etaHeader, strconv.FormatInt(t.ETA.Milliseconds(), 10))
+	h["Server-Timing"], h[etaHeader] = []string{string(timing)}, []string{strconv.FormatInt(t.ETA.Milliseconds(), 10)}
 	o.w.WriteHeader(status)
 }
 
@@ -87,8 +95,8 @@ func (o *reply) send(status int, contentType string, length int64, body io.Reade
 	}
 }
 
-func millis(d time.Duration) string {
-	return strconv.FormatFloat(float64(d.Microseconds())/1000, 'f', -1, 64)
+func appendMillis(b []byte, d time.Duration) []byte {
+	return strconv.AppendFloat(b, float64(d.Microseconds())/1000, 'f', -1, 64)
 }
 
 func (o *reply) Event(e client.Event) error {

@@ -186,7 +186,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 		return 0, errClosed
 	}
 	if n, b.err = b.r.Read(p); b.err != nil {
-		whole := b.err == io.EOF
+		whole := errors.Is(b.err, io.EOF)
 		if b.end(whole); !whole {
 			b.err = cmp.Or(context.Cause(b.ctx), b.err)
 		}

@@ -157,13 +157,18 @@ func Measure(data rawjson.Object) (r ticket.Result) {
 // measure notes the figures of a `usage` in OpenAI's or Anthropic's form, and of llama.cpp's `timings`.
 func measure(r *ticket.Result, get func(string) gjson.Result) {
 	if usage := get("usage"); usage.IsObject() {
-		n := func(path string) int { return int(max(usage.Get(path).Int(), 0)) }
+		n := func(path string) int {
+			if key, _, _ := strings.Cut(path, "."); !strings.Contains(usage.Raw, key) { // most are missing, and this is far quicker
+				return 0
+			}
+			return int(max(usage.Get(path).Int(), 0))
+		}
 		read := n("cache_read_input_tokens") // which Anthropic leaves out of input_tokens
 		r.PromptTokens = cmp.Or(n("prompt_tokens"), n("input_tokens")+read+n("cache_creation_input_tokens"), r.PromptTokens)
 		r.CachedTokens = cmp.Or(n("prompt_tokens_details.cached_tokens"), n("input_tokens_details.cached_tokens"), read, r.CachedTokens)
 		r.OutputTokens = cmp.Or(n("completion_tokens"), n("output_tokens"), r.OutputTokens)
 	}
-	if timings := get("timings"); timings.Get("prompt_n").Int() > 0 {
+	if timings := get("timings"); timings.IsObject() && timings.Get("prompt_n").Int() > 0 {
 		n := func(path string) int { return int(max(timings.Get(path).Int(), 0)) }
 		ms := func(path string) time.Duration { return time.Duration(max(timings.Get(path).Float(), 0) * 1e6) }
 		r.CachedTokens, r.PromptTokens, r.OutputTokens = n("cache_n"), n("cache_n")+n("prompt_n"), n("predicted_n")

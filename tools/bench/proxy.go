@@ -262,9 +262,10 @@ func proxyTable(results []result) table {
 	t := table{{"Server", "1 KB alone: median / p99", "Added", "1 KB: requests a second (range)", "1 MB: requests a second (range)", "Peak memory"}}
 	for _, p := range all {
 		name, more, peak := p.Server, p.latency()-proxiedBy(all, direct).latency(), mebibytes(p.Peak)
-		if p.Server == direct {
+		switch p.Server {
+		case direct:
 			more, peak = math.NaN(), "-"
-		} else if p.Server == nginx {
+		case nginx:
 			name += " " + p.Build
 		}
 		row := []string{name, wholeMicros(p.latency()) + " / " + wholeMicros(p.figure(alone, func(r wrkRound) float64 { return r.P99 })), wholeMicros(more)}

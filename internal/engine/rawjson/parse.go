@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -88,6 +87,9 @@ func (s *scanner) value(depth int) error {
 		return s.container('}', depth)
 	case '[':
 		return s.container(']', depth)
+	case 't', 'f', 'n':
+	default:
+		return s.number()
 	}
 	for _, word := range [...]string{"true", "false", "null"} {
 		rest := s.text[s.at:min(s.at+len(word), len(s.text))]
@@ -105,7 +107,7 @@ func (s *scanner) container(closer byte, depth int) error {
 	}
 	s.at++
 	for first := true; s.peek() != closer; first = false {
-		if !first && !s.take(",") {
+		if !first && !s.take(',') {
 			return s.want(`"," or "` + string(closer) + `"`)
 		}
 		var err error
@@ -144,7 +146,7 @@ func (s *scanner) member(depth int) error {
 		return err
 	}
 	quoted := s.text[start:s.at]
-	if s.peek(); !s.take(":") {
+	if s.peek(); !s.take(':') {
 		return s.want(`":"`)
 	}
 	s.peek()
@@ -182,13 +184,13 @@ func (s *scanner) quoted() error {
 }
 
 func (s *scanner) number() error {
-	s.take("-")
-	ok := s.take("0") || s.digits()
-	if ok && s.take(".") {
+	s.take('-')
+	ok := s.take('0') || s.digits()
+	if ok && s.take('.') {
 		ok = s.digits()
 	}
-	if ok && s.take("eE") {
-		s.take("+-")
+	if ok && (s.take('e') || s.take('E')) {
+		_ = s.take('+') || s.take('-')
 		ok = s.digits()
 	}
 	if !ok {
@@ -205,9 +207,9 @@ func (s *scanner) digits() bool {
 	return s.at > start
 }
 
-// take steps over the next byte if it is one of the set.
-func (s *scanner) take(set string) bool {
-	ok := s.at < len(s.text) && strings.IndexByte(set, s.text[s.at]) >= 0
+// take steps over the next byte if it is c.
+func (s *scanner) take(c byte) bool {
+	ok := s.at < len(s.text) && s.text[s.at] == c
 	if ok {
 		s.at++
 	}
