@@ -2,8 +2,8 @@
 // prompts or streams at the next.
 //
 // Go's own rule lets a heap double. That collects a small one hundreds of times a second under load, and lets
-// a large one take memory that models need. Here the room for garbage is a fixed amount plus a small share,
-// and it goes back to the system once the work is over.
+// a large one take memory that models need. Here the room for garbage is some tens of megabytes at most, plus
+// a small share, and it goes back to the system once the work is over.
 package heap
 
 import (
@@ -17,8 +17,10 @@ import (
 
 const (
 	room, roomPercent = 12 << 20, 10
+	// floor is the size to which any busy heap may grow.
+	floor = 36 << 20
 	// mostPercent bounds how far a sudden burst overshoots before the next look.
-	mostPercent, usualPercent = 300, 100
+	mostPercent, usualPercent = 800, 100
 	look                      = 50 * time.Millisecond
 	// The work is over when less than trickle is allocated within calm.
 	calm, trickle = time.Second, 256 << 10
@@ -102,11 +104,12 @@ func (k *Keeper) pace(percent int) {
 
 // percentFor goes in coarse steps, because each change stops every goroutine for a moment.
 func percentFor(live uint64) int {
-	percent := int(min(roomPercent+100*room/max(live, 1), mostPercent))
+	garbage := max(room+live*roomPercent/100, floor-min(live, floor))
+	percent := int(min(100*garbage/max(live, 1), mostPercent))
 	if percent > usualPercent {
 		return percent - percent%50
 	}
-	return percent - percent%5
+	return max(percent-percent%5, roomPercent)
 }
 
 // reading is in bytes.

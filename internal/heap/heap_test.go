@@ -9,7 +9,7 @@ import (
 
 func TestRoomForGarbageIsNearlyFixed(t *testing.T) {
 	for live := uint64(4 << 20); live < 1<<36; live += live / 7 {
-		if got := live * uint64(percentFor(live)) / 100; got < room/2 || got > room+live*roomPercent/100 {
+		if got := live * uint64(percentFor(live)) / 100; got < room/2 || got > max(floor, room+live*roomPercent/100) {
 			t.Errorf("%d bytes of room for %d that are live", got, live)
 		}
 	}
