@@ -226,8 +226,17 @@ func (p proxied) figure(load proxyLoad, of func(wrkRound) float64) float64 {
 	return bench.Median(bench.Each(p.Rounds[load.name], of))
 }
 
-func (p proxied) rate(load proxyLoad) float64 {
-	return p.figure(load, func(r wrkRound) float64 { return float64(r.Requests) / r.Seconds })
+func (r wrkRound) rate() float64 { return float64(r.Requests) / r.Seconds }
+
+func (p proxied) rate(load proxyLoad) float64 { return p.figure(load, wrkRound.rate) }
+
+// share is the median of the rounds' ratios of rate, which the machine's drift moves less than it does the rates.
+func (p proxied) share(other proxied, load proxyLoad) float64 {
+	ratios := bench.Each(p.Rounds[load.name], wrkRound.rate)
+	for i := range ratios {
+		ratios[i] /= other.Rounds[load.name][i].rate()
+	}
+	return bench.Median(ratios)
 }
 
 func (p proxied) latency() float64 {
@@ -248,9 +257,9 @@ func judgeProxy(results []result) []verdict {
 	verdicts := []verdict{judged("Added median latency, 1 KB", fmt.Sprintf("%s; %s nginx's %s", wholeMicros(more), times(more/least), wholeMicros(least)),
 		"at most 3x nginx's", more <= 3*least)}
 	for _, load := range []proxyLoad{manySmall, manyLarge} {
-		share := ours.rate(load) / theirs.rate(load)
+		share := ours.share(theirs, load)
 		verdicts = append(verdicts, judged(fmt.Sprintf("Requests a second at %d connections, %s", load.connections, load.name),
-			fmt.Sprintf("%.0f; %s nginx's %.0f", ours.rate(load), times(share), theirs.rate(load)), "at least half of nginx's", share >= 0.5))
+			fmt.Sprintf("%.0f, and nginx %.0f; %s in the median round", ours.rate(load), theirs.rate(load), times(share)), "at least half of nginx's", share >= 0.5))
 	}
 	return append(verdicts, judged("Peak memory under that load", mebibytes(ours.Peak), "under 150 MiB", ours.Peak > 0 && ours.Peak < 150*size.MiB))
 }
@@ -270,7 +279,7 @@ func proxyTable(results []result) table {
 		}
 		row := []string{name, wholeMicros(p.latency()) + " / " + wholeMicros(p.figure(alone, func(r wrkRound) float64 { return r.P99 })), wholeMicros(more)}
 		for _, load := range []proxyLoad{manySmall, manyLarge} {
-			rates := bench.Each(p.Rounds[load.name], func(r wrkRound) float64 { return float64(r.Requests) / r.Seconds })
+			rates := bench.Each(p.Rounds[load.name], wrkRound.rate)
 			row = append(row, fmt.Sprintf("%.0f (%.0f to %.0f)", p.rate(load), slices.Min(rates), slices.Max(rates)))
 		}
 		t = append(t, append(row, peak))
