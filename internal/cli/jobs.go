@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
-	"strconv"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"

@@ -323,7 +323,9 @@ func batchSurvivesAKill(s *server, top object) {
 	s.until("the lines' jobs are gone", func() bool { return gjson.Get(s.get(jobsPath, nil).body, "jobs.#").Int() == 0 })
 }
 
-func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) { onEachStore(t, batchIsCheckedAndCanBeCancelled) }
+func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) {
+	onEachStore(t, batchIsCheckedAndCanBeCancelled)
+}
 
 func batchIsCheckedAndCanBeCancelled(s *server, top object) {
 	t := s.T

@@ -292,9 +292,9 @@ func (t *tour) theRest() {
 		switch o := t.operations[name]; {
 		case t.visited[name]:
 		case name == "GET /ui/{path}":
-			t.judge(o, t.call(o.method, "/ui/", "", "", nil))
+			t.judge(o, t.call(o.method, "/ui/", "", "", nil)) //nolint:bodyclose // judge closes it
 		case o.about.Get("requestBody.required").Bool() || lacking.MatchString(name):
-			if reply := t.judge(t.begin(name, "")); unknownRoute(reply) {
+			if reply := t.judge(t.begin(name, "")); unknownRoute(reply) { //nolint:bodyclose // judge closes it
 				t.Errorf("%s is documented, but: %s", name, reply)
 			}
 		default:
