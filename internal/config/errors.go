@@ -52,7 +52,7 @@ func excerpt(lines []string, number int) string {
 	}
 	const telling = `(?i:env|key|token|secret|passw|auth|credential|bearer|\bsk-|\bhf_)`
 	line := lines[number-1] // one with a tab is left out too: its depth is anyone's guess
-	if hasControl(line) || regexp.MustCompile(telling+`|://.*[@?]|\b[A-Z][A-Z0-9_]*["']?\s*:|=|&\w`).MatchString(line) {
+	if hasControl(line) || regexp.MustCompile(telling+`|://.*\?|:.*:.*@|://.*@|\b[A-Z][A-Z0-9_]*["']?\s*:|=|&\w`).MatchString(line) {
 		return ""
 	}
 	parent := regexp.MustCompile(telling + `|\b(cmd|args|stop)\b|^["']?x-|&\w`)

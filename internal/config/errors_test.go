@@ -109,6 +109,9 @@ func TestSecretsStayOutOfErrors(t *testing.T) {
 		"models:\n  a: {slots: 0, env: {x: hunter2}}",
 		"models:\n  a:\n    cmd: s --api-key hunter2",
 		"models:\n  a:\n    url: http://u:hunter2@box",
+		"store: postgres:/u:hunter2@db/x",
+		"store: postgres//u:hunter2@db/x",
+		"store: u:hunter2@db/x",
 		"x-e: &e\n  x: [hunter2]\nmodels:\n  a: {env: *e}",
 	} {
 		if got := complaint(t, text); strings.Contains(got, "hunter2") {
