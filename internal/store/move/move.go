@@ -131,8 +131,19 @@ func (m *mover) all(ctx context.Context) (err error) {
 	if m.report.Counts = s.counts; m.keysTaken > 0 {
 		m.note("%s had an idempotency key that another job in the database has, and came without it", phrase.Count(m.keysTaken, "job"))
 	}
+	m.noteKeyless(ctx)
 	_, err = m.to.ExecContext(ctx, "INSERT INTO moves (outline) VALUES ($1) ON CONFLICT DO NOTHING", s.outline)
 	return err
+}
+
+// noteKeyless is for a box that had no keys, since joining a fleet usually brings them.
+func (m *mover) noteKeyless(ctx context.Context) {
+	var found bool // not in a file so old that it lacks these tables
+	_ = m.from.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = '') OR EXISTS (SELECT 1 FROM files WHERE owner = '')
+		OR EXISTS (SELECT 1 FROM batches WHERE owner = '')`).Scan(&found)
+	if found {
+		m.note("some jobs, files or batches were made without an API key; once there are `keys`, only one with `scope: admin` sees them")
+	}
 }
 
 // weight is only for the progress, so what cannot be read counts as nothing.
