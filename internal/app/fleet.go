@@ -29,13 +29,15 @@ type member struct {
 	fleet *fleet.Member // these two are nil without `store`
 	peers *peer.Service
 
+	stoppedAt func() time.Time // its first call is when the node is told to stop
+
 	means atomic.Pointer[means] // for campaigns
 }
 
 func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 	hostname, _ := os.Hostname() // NodeName copes without
 	cfg.Fleet.Node = cfg.NodeName(hostname)
-	s.member.name = cfg.Fleet.Node
+	s.member.name, s.member.stoppedAt = cfg.Fleet.Node, sync.OnceValue(time.Now)
 	if s.shared == nil {
 		return nil
 	}
@@ -78,16 +80,29 @@ func (s *server) runFleet(ctx context.Context) error {
 
 	<-ctx.Done()
 	m.Stopping()
+	s.member.stoppedAt()
 	<-s.node.Stopped()
-	s.settleFleet(time.Second) // the ends of the last replies
+	s.settleFleet()
 	return nil
 }
 
-// settleFleet waits for the requests that are on their way to or from other nodes.
-func (s *server) settleFleet(limit time.Duration) {
-	if s.member.peers != nil {
-		s.member.peers.Settle(limit)
+// leaveFleet follows openFleet, also when the start fails.
+func (s *server) leaveFleet() {
+	if s.member.fleet != nil {
+		s.member.fleet.Leave()
 	}
+}
+
+// settleFleet waits for the requests that are on their way to or from other nodes, until the drain's limit.
+func (s *server) settleFleet() {
+	if s.member.peers == nil {
+		return
+	}
+	limit := s.config.Load().DrainLimit
+	if limit > 0 { // the ends of the last replies always get a moment
+		limit = max(limit-time.Since(s.member.stoppedAt()), time.Second)
+	}
+	s.member.peers.Settle(limit)
 }
 
 // aboutNode is the part of the node's report that does not change.
@@ -163,7 +178,7 @@ func (s *server) fleetMetrics() *metrics.Fleet {
 		Nodes: map[string]int{}, Unreached: len(s.member.fleet.Own().Unreached), StoreUp: status.Store.Error == "", Draining: s.draining(),
 		Forwarded: counts.Forwarded, Received: counts.Received, Retried: counts.Retried,
 	}
-	for _, state := range []fleet.State{fleet.Serving, fleet.Draining, fleet.Drained, fleet.Stopped, fleet.Lost} {
+	for _, state := range []fleet.State{fleet.Starting, fleet.Serving, fleet.Draining, fleet.Drained, fleet.Stopped, fleet.Lost} {
 		f.Nodes[string(state)] = 0
 	}
 	for _, n := range status.Nodes {

@@ -16,12 +16,16 @@ func (s *server) jobFleet() *job.Fleet {
 		return nil
 	}
 	settings := s.config.Load().Fleet
-	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining, Named: s.member.fleet.Named}
+	listed := func(node string) bool { _, found := s.member.fleet.Peer(node); return found }
+	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining, Named: s.member.fleet.Named, Listed: listed}
 }
 
 // offers tells the queue what this node can do for each model.
 func (s *server) offers() map[string]job.Offer {
-	inv, _ := s.node.Inventory() // a node that has stopped offers nothing
+	inv, err := s.node.Inventory()
+	if err != nil {
+		return nil
+	}
 	cfg, offers := s.config.Load(), map[string]job.Offer{}
 	for name, m := range inv.Models {
 		ready := 0

@@ -107,6 +107,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		if err := s.openFleet(ctx, cfg); err != nil {
 			return err
 		}
+		defer s.leaveFleet()
 		if s.durable, err = s.openDurable(ctx, cfg.StateDir); err != nil {
 			return err
 		}
@@ -284,13 +285,18 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	case <-s.node.Stopped():
 	}
-	s.settleFleet(s.config.Load().DrainLimit) // what it has passed on runs on other nodes
+	// What it has passed on runs on other nodes. New callers would keep that from ending, so the port closes
+	// first, which also has a balancer try the next node.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	shut := make(chan error, 1)
+	go func() { shut <- server.Shutdown(ctx) }()
+	s.settleFleet()
 	// The last replies may still be on their way. A request that outlasts those is on a server that
 	// drayman cannot stop, and is told why it ends.
 	defer time.AfterFunc(time.Second/2, func() { end(reason.New(reason.ShuttingDown, "drayman is shutting down")) }).Stop()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	if err := server.Shutdown(ctx); !errors.Is(err, context.DeadlineExceeded) {
+	defer time.AfterFunc(time.Second, cancel).Stop()
+	if err := <-shut; !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return server.Close()

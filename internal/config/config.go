@@ -63,6 +63,8 @@ type Model struct {
 	// These change requests, not workers, so they are no part of the model's version. See ParamsFor.
 	Params   *Params            `json:"-"` // nil if there are none
 	Variants map[string]*Params `json:"-"` // by the model's name or one of Aliases; Params are merged in
+	// Lacking is for a fleet: by variant, a node that has the model without it.
+	Lacking map[string]string `json:"-"`
 
 	Source     string
 	Projector  string // a source too; empty takes the one found beside the weights

@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drayman/internal/config"
 	"drayman/internal/reason"
 	"drayman/internal/store"
 	"drayman/internal/suggest"
@@ -45,8 +44,8 @@ type Member struct {
 
 	refresh chan chan struct{}
 	news    chan struct{}
-	joined  bool // it has had the name in this run; only Join and Run use this
 
+	joined                  atomic.Bool // it has had the name in this run, and has read the table
 	ousted, drain, stopping atomic.Bool
 	merged                  atomic.Pointer[merged]
 
@@ -60,9 +59,8 @@ type Member struct {
 // Join takes the node's name, and refuses one that a live node has. If the database is down, Run goes on trying.
 func Join(ctx context.Context, o Options) (*Member, error) {
 	m := &Member{Options: o, refresh: make(chan chan struct{}), news: make(chan struct{}, 1), readAt: time.Now()}
-	m.own.Models = []Model{}
-	_, err := os.Stat(m.drainMark())
-	if err == nil {
+	m.own = m.former(ctx)
+	if _, err := os.Stat(m.drainMark()); err == nil {
 		m.drain.Store(true)
 		m.keepDrain(true)
 	}
@@ -95,6 +93,20 @@ func Join(ctx context.Context, o Options) (*Member, error) {
 	}
 }
 
+// former is the node's hardware and models from its last run. They stand until it has reported anew, so that jobs
+// for them are accepted through a restart, and after a start that fails.
+func (m *Member) former(ctx context.Context) Report {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
+	defer cancel()
+	rows, _ := readRows(ctx, m.DB) // the heartbeat that follows reports a fault
+	for _, r := range rows {
+		if was := r.report; r.name == m.Name {
+			return Report{Hardware: was.Hardware, HardwareID: was.HardwareID, Kind: was.Kind, Room: was.Room, Models: unavailable(was.Models)}
+		}
+	}
+	return Report{Models: []Model{}}
+}
+
 // leastBeat is below any node's time between heartbeats.
 const leastBeat = 50 * time.Millisecond
 
@@ -103,13 +115,15 @@ func down(err error) bool { return store.Down(err) || errors.Is(err, context.Dea
 // Beat is the time between heartbeats.
 func (m *Member) Beat() time.Duration { return min(m.Lease/5, longestBeat) }
 
-// Run keeps the node's row and its view fresh until ctx ends, and then marks the node as stopped.
+// Run keeps the node's row and its view fresh until ctx ends.
 func (m *Member) Run(ctx context.Context, report func() (Report, error)) {
 	var waiting []chan struct{}
 	for ctx.Err() == nil {
-		if own, err := report(); err == nil {
-			m.setOwn(own)
+		own, err := report()
+		if err != nil { // its scheduler has stopped
+			own.Models = unavailable(m.Own().Models)
 		}
+		m.setOwn(own)
 		refused := m.Draining()
 		if err := m.beat(ctx); ctx.Err() == nil {
 			m.note(err)
@@ -122,7 +136,11 @@ func (m *Member) Run(ctx context.Context, report func() (Report, error)) {
 		}
 		waiting = m.pause(ctx)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+}
+
+// Leave marks the node as stopped. The others then open no link with it.
+func (m *Member) Leave() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	if err := m.leave(ctx); err != nil {
 		m.Log.Warn("the fleet was not told of this stop, and will take the node for lost", "error", err)
@@ -165,11 +183,10 @@ func (m *Member) Refresh(ctx context.Context) {
 func (m *Member) beat(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
-	got, err := m.claim(ctx, m.Own(), !m.joined)
+	got, err := m.claim(ctx, m.Own(), !m.joined.Load())
 	if err != nil {
 		return err
 	}
-	m.joined = m.joined || got
 	rows, err := readRows(ctx, m.DB)
 	if err != nil {
 		return err
@@ -185,8 +202,12 @@ func (m *Member) beat(ctx context.Context) error {
 	if !got {
 		return errNameTaken
 	}
+	m.joined.Store(true)
 	return nil
 }
+
+// Named reports whether the table has shown the node's name to be its own. Until then it may be a live node's.
+func (m *Member) Named() bool { return m.joined.Load() && !m.ousted.Load() }
 
 // drainMark is a file that keeps a drain through a start at which the database is down.
 func (m *Member) drainMark() string { return filepath.Join(m.Dir, "drained") }
@@ -257,26 +278,4 @@ func (m *Member) change(ctx context.Context, name string, write func(context.Con
 		return reason.New(reason.Conflict, "node %q is alive, and would only join again; stop it first", name)
 	}
 	return reason.New(reason.NotFound, "there is no node %.100q%s; `drayman ps` lists them", name, suggest.Hint(name, names))
-}
-
-// merged is a configuration with the other nodes' models.
-type merged struct{ own, all *config.Config }
-
-// Config returns the configuration with every node's models in it. Those of stopped nodes are among them,
-// so that a job can wait for a node's return.
-func (m *Member) Config(own *config.Config) *config.Config {
-	if c := m.merged.Load(); c != nil && c.own == own {
-		return c.all
-	}
-	m.mu.RLock()
-	defer m.mu.RUnlock() // until it is stored, so that a change cannot slip between
-	var others []config.Model
-	for _, p := range m.sorted() {
-		for _, model := range p.report.Models {
-			others = append(others, config.Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, Engine: model.Engine, Unlisted: model.Unlisted})
-		}
-	}
-	c := &merged{own, own.WithModels(others)}
-	m.merged.Store(c)
-	return c.all
 }

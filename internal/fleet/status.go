@@ -12,6 +12,7 @@ type State string
 
 // The states.
 const (
+	Starting State = "starting" // it has its name, and does not listen yet
 	Serving  State = "serving"
 	Draining State = "draining" // it was told to take no new work, and may still have some
 	Drained  State = "drained"  // and now has none

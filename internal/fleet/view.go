@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -45,7 +46,10 @@ func (p *peer) quiet(now time.Time) time.Duration {
 	return min(p.silent+now.Sub(p.readAt), now.Sub(p.heardAt))
 }
 
-func (p *peer) takesWork(now time.Time) bool { return p.alive(now) && !p.drain && !p.report.Refusing }
+// takesWork is false of a node that is starting, which has no address yet.
+func (p *peer) takesWork(now time.Time) bool {
+	return p.alive(now) && !p.drain && !p.report.Refusing && p.report.Address != ""
+}
 
 // unreached is true of a node that writes its row, and yet does not answer.
 func (p *peer) unreached(now time.Time) bool { return p.failures >= failuresToWarn && p.alive(now) }
@@ -91,9 +95,7 @@ func (m *Member) see(rows []row, now time.Time) {
 }
 
 func (m *Member) adopt(p *peer, report Report) {
-	if !slices.EqualFunc(p.report.Models, report.Models, func(a, b Model) bool {
-		return a.Name == b.Name && a.Class == b.Class && a.Kind == b.Kind && a.Engine == b.Engine && slices.Equal(a.Aliases, b.Aliases)
-	}) {
+	if !slices.EqualFunc(p.report.Models, report.Models, func(a, b Model) bool { return reflect.DeepEqual(a.configured(), b.configured()) }) {
 		m.merged.Store(nil)
 	}
 	if slices.Contains(report.Unreached, m.Name) && !slices.Contains(p.report.Unreached, m.Name) && m.own.Address != "" {
@@ -252,7 +254,7 @@ func (m *Member) Absent(model string) *reason.Error {
 	for _, n := range m.Status().Nodes {
 		if slices.ContainsFunc(n.Models, func(m Model) bool { return m.Name == model }) {
 			where = append(where, fmt.Sprintf("%s (%s)", n.Name, n.State))
-			if n.State == Draining || n.State == Drained {
+			if n.Drain && (n.State == Draining || n.State == Drained) {
 				code, advice = reason.Draining, "end the drain with `drayman fleet resume "+n.Name+"`"
 			}
 		}
@@ -298,10 +300,7 @@ func (m *Member) describe(p *peer, now time.Time) Node {
 		n.State = Stopped
 	}
 	// What it last said of its work is no longer so.
-	n.Load, n.Unreached, n.Models = Load{Budget: n.Load.Budget}, nil, []Model{}
-	for _, model := range p.report.Models {
-		n.Models = append(n.Models, Model{Name: model.Name, Aliases: model.Aliases, Class: model.Class, Kind: model.Kind, State: "unavailable"})
-	}
+	n.Load, n.Unreached, n.Models = Load{Budget: n.Load.Budget}, nil, unavailable(n.Models)
 	return n
 }
 
@@ -312,6 +311,8 @@ func working(drain bool, r Report) State {
 		return Drained
 	case drain || r.Refusing:
 		return Draining
+	case r.Address == "":
+		return Starting
 	}
 	return Serving
 }

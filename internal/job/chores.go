@@ -115,14 +115,22 @@ func (m *member) isHeld(j Job) bool {
 	return m.held[j.seq] != ""
 }
 
-// tidy folds the shards of the counts into one, and forgets nodes that have been gone for a week.
+// tidy folds the shards of the counts into one, and deletes the leases of nodes that the fleet has forgotten.
 func (m *member) tidy(ctx context.Context) error {
+	forgotten := []string{}
+	m.locked(func() {
+		for _, p := range m.peers {
+			if p.forgotten {
+				forgotten = append(forgotten, p.name)
+			}
+		}
+	})
 	_, err := m.exec(ctx, `WITH gone AS (
-		DELETE FROM job_leases l WHERE renewed < now() - interval '7 days' AND node != $1
+		DELETE FROM job_leases l WHERE node = ANY ($1) AND renewed + lease < now() - interval '1 day'
 			AND NOT EXISTS (SELECT FROM jobs WHERE status = 'queued' AND node = l.node)
 	), shards AS (
 		DELETE FROM job_counts WHERE ctid = ANY (ARRAY(SELECT ctid FROM job_counts FOR UPDATE SKIP LOCKED)) RETURNING *
 	)
-	INSERT INTO job_counts SELECT -txid_current(), state, model, class, owner, sum(n) FROM shards GROUP BY 2, 3, 4, 5 HAVING sum(n) != 0`, m.Fleet.Node)
+	INSERT INTO job_counts SELECT -txid_current(), state, model, class, owner, sum(n) FROM shards GROUP BY 2, 3, 4, 5 HAVING sum(n) != 0`, forgotten)
 	return err
 }

@@ -24,12 +24,14 @@ const (
 type Fleet struct {
 	Node  string
 	Lease time.Duration
-	// Offers describes each model that is configured here.
+	// Offers describes each model that is configured here. It is nil once the scheduler has stopped.
 	Offers func() map[string]Offer
 	// Draining reports whether the node is to take no new jobs.
 	Draining func() bool
 	// Named reports whether the name is this node's. Under another's, it would give back that one's claims.
 	Named func() bool
+	// Listed reports whether another node is in the fleet, running or not, and has not been forgotten.
+	Listed func(node string) bool
 }
 
 // member keeps a fleet's jobs in PostgreSQL, and claims this node's share of them.
@@ -191,6 +193,7 @@ func (m *member) tend(work context.Context) (pause time.Duration, err error) {
 	if !m.Fleet.Named() {
 		return min(m.untilSurvey(), redial), nil
 	}
+	m.inform()
 	if err := m.keepLease(ctx, db); err != nil {
 		return 0, err
 	}

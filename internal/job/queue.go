@@ -41,6 +41,9 @@ type Queue struct {
 	closing chan struct{} // no more jobs begin
 	closed  chan struct{} // Run has returned
 
+	informed chan struct{}
+	inform   func() // closes it
+
 	suspects map[laneKey]chan struct{} // it belongs to Run
 
 	mu      sync.Mutex
@@ -94,9 +97,12 @@ func Open(ctx context.Context, o Options) (q *Queue, err error) {
 		closing: make(chan struct{}), closed: make(chan struct{}), suspects: map[laneKey]chan struct{}{},
 		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}
+	q.informed = make(chan struct{})
+	q.inform = sync.OnceFunc(func() { close(q.informed) })
 	if o.Fleet != nil {
 		q.keeper, err = openMember(q)
 	} else {
+		q.inform()
 		q.keeper, err = openSolo(ctx, q)
 	}
 	if err != nil {
@@ -114,6 +120,9 @@ func (q *Queue) Run(ctx context.Context) error {
 	q.keeper.run(ctx, work, abandon)
 	return nil
 }
+
+// Informed is closed once the node knows the others' models. Until then it would refuse jobs for them.
+func (q *Queue) Informed() <-chan struct{} { return q.informed }
 
 // Handle names a kind of job. Call it before Run.
 func (q *Queue) Handle(name string, kind Kind) { q.kinds[name] = kind }

@@ -73,8 +73,9 @@ func (s stance) like(other stance) bool {
 }
 
 type peer struct {
-	name   string
-	silent bool // its lease has run out
+	name      string
+	silent    bool // its lease has run out
+	forgotten bool // the fleet does not list it, so no job waits for it
 	stance
 }
 

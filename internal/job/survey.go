@@ -54,14 +54,17 @@ type tally struct {
 // survey reads the other nodes and the fleet's counts into memory. Its cost does not grow with the backlog.
 func (m *member) survey(ctx context.Context, db querier) error {
 	m.locked(func() { m.stale = fresh })
-	m.surveyed, m.offers = time.Now(), m.Fleet.Offers()
+	m.surveyed = time.Now()
+	if offers := m.Fleet.Offers(); offers != nil { // the last ones let jobs wait for this node's return
+		m.offers = offers
+	}
 	rows, err := db.QueryContext(ctx, `SELECT node, renewed + lease < now(), offer FROM job_leases ORDER BY node`)
 	var peers []peer
 	var name, offer string
 	var silent bool
 	if err := scan(rows, err, func() {
-		p := peer{name: name, silent: silent}
-		if json.Unmarshal([]byte(offer), &p.stance) != nil || p.Version != stanceVersion {
+		p := peer{name: name, silent: silent, forgotten: m.Fleet.Named() && !m.Fleet.Listed(name)}
+		if p.forgotten || json.Unmarshal([]byte(offer), &p.stance) != nil || p.Version != stanceVersion {
 			p.stance = stance{Closed: true}
 		}
 		if name != m.Fleet.Node {

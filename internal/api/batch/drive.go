@@ -28,10 +28,11 @@ func (s *Service) Run(ctx context.Context) error {
 		s.handOver(ctx)
 	}()
 	var renewal <-chan time.Time
-	if s.driver != "" { // a node that has just started does not know the others' models yet, and would refuse them
-		renewal = time.After(min(s.Config().Fleet.Lease/3, time.Second))
+	select {
+	case <-s.Queue.Informed(): // or it would fail a batch for another node's model
+	case <-ctx.Done():
 	}
-	for look := s.driver == ""; ctx.Err() == nil; {
+	for look := true; ctx.Err() == nil; {
 		if look {
 			ids, err := s.claim(ctx)
 			if s.driver != "" {
