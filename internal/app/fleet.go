@@ -120,6 +120,7 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 }
 
 func (s *server) report(self fleet.Report) (fleet.Report, error) {
+	self.Room, self.Load.Forwarded = s.room(), int(s.member.peers.Counts().Passing)
 	status, err := s.node.Front(0)
 	if err != nil {
 		return self, err
@@ -128,8 +129,7 @@ func (s *server) report(self fleet.Report) (fleet.Report, error) {
 		self.Load.Reserved, self.Load.Budget = self.Load.Reserved+p.Reserved, self.Load.Budget+p.Budget
 	}
 	cfg := s.config.Load()
-	self.Room = s.room()
-	self.Models, self.Load.Forwarded = []fleet.Model{}, int(s.member.peers.Counts().Passing)
+	self.Models = []fleet.Model{}
 	for _, m := range status.Models {
 		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
 		if model, configured := cfg.Models[m.Name]; configured { // and not lent to a tool, or removed

@@ -16,8 +16,11 @@ func (s *server) jobFleet() *job.Fleet {
 		return nil
 	}
 	settings := s.config.Load().Fleet
-	listed := func(node string) bool { _, found := s.member.fleet.Peer(node); return found }
-	return &job.Fleet{Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining, Named: s.member.fleet.Named, Listed: listed}
+	return &job.Fleet{
+		Node: settings.Node, Lease: settings.Lease, Offers: s.offers, Draining: s.draining, Named: s.member.fleet.Named,
+		Listed: func(node string) bool { _, found := s.member.fleet.Peer(node); return found },
+		Has:    func(model string) bool { _, found := s.fleetConfig().Models[model]; return found },
+	}
 }
 
 // offers tells the queue what this node can do for each model.

@@ -165,11 +165,8 @@ func TestFleetChoosesAndDrains(t *testing.T) {
 	b.join(b.hot("chat", "own"), nil)
 	c.join(c.hot("chat"), nil)
 	awaitLoaded("chat", nodes...)
-	for _, n := range nodes {
-		n.served(n.do(ask{model: "chat"}), "chat")
-	}
 
-	// A burst takes every node's one slot before any request waits.
+	// A burst takes every node's one slot before any request waits. No node has timed a request yet, so none seems quicker.
 	burst := a.sendMany(3, ask{model: "chat", user: scripted.Held, stream: true})
 	for _, call := range burst {
 		<-call.speaking

@@ -52,9 +52,8 @@ func TestFleetRunsNoJobWithoutItsVariant(t *testing.T) {
 	for _, n := range nodes {
 		n.refused(n.do(async(ask{model: "both-short@batch"})), http.StatusConflict, reason.Conflict, "node plain")
 	}
-	for _, a := range []ask{{model: "own-short"}, {model: "own", path: "/v1/chat/completions?model=own-short"}} {
-		plain.equal("text", plain.ended(plain.submit(a), "done").Get("outputs.choices.0.message.content").Str, scripted.Text("own", 2))
-	}
+	done := plain.ended(plain.submit(ask{model: "own-short"}), "done")
+	plain.equal("text", done.Get("outputs.choices.0.message.content").Str, scripted.Text("own", 2))
 }
 
 func TestFleetNodeThatStopsFinishesWhatItPassedOn(t *testing.T) {

@@ -32,6 +32,8 @@ type Fleet struct {
 	Named func() bool
 	// Listed reports whether another node is in the fleet, running or not, and has not been forgotten.
 	Listed func(node string) bool
+	// Has reports whether any such node lists a model.
+	Has func(model string) bool
 }
 
 // member keeps a fleet's jobs in PostgreSQL, and claims this node's share of them.

@@ -114,7 +114,8 @@ func (r *rig) open(ctx context.Context) (db, reader *sql.DB, fleet *Fleet) {
 		db = pgtest.Connect(r.T, r.url)
 		return db, db, &Fleet{
 			Node: r.name, Lease: r.lease, Offers: func() map[string]Offer { return *r.offered.Load() },
-			Draining: r.drained.Load, Named: func() bool { return true }, Listed: func(string) bool { return true },
+			Draining: r.drained.Load, Named: func() bool { return true },
+			Listed: func(string) bool { return true }, Has: func(string) bool { return false },
 		}
 	}
 	db, err := store.Open(ctx, r.dir)

@@ -63,9 +63,13 @@ func (m *member) survey(ctx context.Context, db querier) error {
 	var name, offer string
 	var silent bool
 	if err := scan(rows, err, func() {
-		p := peer{name: name, silent: silent, forgotten: m.Fleet.Named() && !m.Fleet.Listed(name)}
-		if p.forgotten || json.Unmarshal([]byte(offer), &p.stance) != nil || p.Version != stanceVersion {
+		p := peer{name: name, silent: silent}
+		if json.Unmarshal([]byte(offer), &p.stance) != nil || p.Version != stanceVersion {
 			p.stance = stance{Closed: true}
+		}
+		// One that takes jobs has only just joined.
+		if p.forgotten = (silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(name); p.forgotten {
+			p.Models = nil
 		}
 		if name != m.Fleet.Node {
 			peers = append(peers, p)
@@ -183,8 +187,12 @@ func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	if err != nil && !ofTheNode(reason.Of(err, reason.Internal).Code) {
 		return best, err
 	}
+	elsewhere := err != nil && reason.Of(err, reason.Internal).Code == reason.UnknownModel && m.Fleet.Has(ask.Model)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if elsewhere && !slices.ContainsFunc(m.peers, func(p peer) bool { _, known := p.Models[ask.Model]; return known }) {
+		return ticket.Forecast{}, nil // its node has listed it, and its offer is on the way
+	}
 	for _, p := range m.peers {
 		o, known := p.Models[ask.Model]
 		f := ticket.Forecast{ETA: o.untilReady() + o.Run, Run: o.Run, Width: o.Width}

@@ -2196,7 +2196,7 @@ components:
       required: [name, state, drain, seen_ms, address, hardware, hardware_id, kind, version, models, load]
       properties:
         name: {type: string}
-        state: {type: string, enum: [serving, draining, drained, stopped, lost]}
+        state: {type: string, enum: [starting, serving, draining, drained, stopped, lost]}
         drain: {type: boolean, description: It was told to take no new work}
         seen_ms: {type: integer, description: Since its last heartbeat}
         address: {type: string, description: A URL}

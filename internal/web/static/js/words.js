@@ -51,7 +51,7 @@ const tag = (tone, sign, text) => h('span', { class: `tag ${tone}` }, h('span', 
 
 const looks = [
   ['good', '▸', 'running'], ['good', '✓', 'ready done pass ok up serving'], ['ice', '❄', 'frozen'],
-  ['unknown', '◐', 'loading preparing draining stopping'], ['unknown', '‖', 'drained'], ['unknown', '!', 'warning'], ['unknown', '?', 'unknown'],
+  ['unknown', '◐', 'loading preparing starting draining stopping'], ['unknown', '‖', 'drained'], ['unknown', '!', 'warning'], ['unknown', '?', 'unknown'],
   ['bad', '✗', 'unavailable error expired fail critical unreadable down lost'],
 ];
 
