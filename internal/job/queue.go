@@ -49,8 +49,7 @@ type Queue struct {
 	mu      sync.Mutex
 	lanes   map[laneKey]*lane
 	active  map[string]*attempt
-	open    int            // jobs that have not ended
-	kept    map[Status]int // jobs that have
+	kept    map[Status]int // jobs that have ended
 	ends    map[Status]int // that this process has stored
 	waiters map[string][]chan struct{}
 	watches map[chan *Job]bool

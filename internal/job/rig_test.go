@@ -182,7 +182,7 @@ func (r *rig) ends(j Job, want Status, output string) Job {
 	r.Helper()
 	j, err := r.Wait(r.Context(), j.ID, patience)
 	r.must(err)
-	out, err := r.Queue.Output(r.Context(), j)
+	out, err := r.Output(r.Context(), j)
 	r.must(err)
 	if j.Status != want || string(out.Body) != output {
 		r.Errorf("got %s with %.40q and %v, want %s with %.40q", j.Status, out.Body, j.Failure, want, output)
