@@ -166,11 +166,24 @@ func TestFleetChoosesAndDrains(t *testing.T) {
 	c.join(c.hot("chat"), nil)
 	awaitLoaded("chat", nodes...)
 
-	// A burst takes every node's one slot before any request waits. No node has timed a request yet, so none seems quicker.
-	burst := a.sendMany(3, ask{model: "chat", user: scripted.Held, stream: true})
-	for _, call := range burst {
-		<-call.speaking
-	}
+	// A node with a free slot keeps its caller, since none has timed a request yet and so seems quicker.
+	burst := []call{a.hold("chat"), b.hold("chat")}
+	open := func(n *fleetNode) int64 { return n.status("requests.#").Int() }
+	a.equal("requests on each node", fmt.Sprint(open(a), open(b), open(c)), "1 1 0")
+
+	// A full one passes its caller to the free one. If that is slow to answer, it rightly does not, so this tries again.
+	a.until("the free node gets a request", func() bool {
+		third := a.send(ask{model: "chat", user: scripted.Held, stream: true})
+		a.until("it is admitted", func() bool { return open(a)+open(b)+open(c) == 3 })
+		if open(c) == 1 {
+			<-third.speaking
+			burst = append(burst, third)
+			return true
+		}
+		third.leave()
+		a.until("it has left", func() bool { return open(a)+open(b) == 2 })
+		return false
+	})
 	a.contains(a.fleet(1, "drain", "B", "--timeout", "200ms"), "b has 1 running")
 	a.equal("state", c.sees(b, "state").Str, "draining")
 	for _, n := range nodes {
