@@ -37,13 +37,7 @@ func ReadKinds(ctx context.Context, db Reader) ([]Kind, error) {
 	slices.SortFunc(rows, func(a, b row) int { return strings.Compare(a.name, b.name) })
 	nodes := map[string][]Node{}
 	for _, r := range rows {
-		n := Node{Name: r.name, State: working(r.drain, r.report), Drain: r.drain, Report: r.report}
-		if r.stopped {
-			n.State = Stopped
-		} else if r.silent >= r.lease {
-			n.State = Lost
-		}
-		if n.Kind != "" { // or else it is just starting
+		if n := r.node(r.silent); n.Kind != "" { // or else it is just starting
 			nodes[n.Kind] = append(nodes[n.Kind], n)
 		}
 	}

@@ -49,15 +49,17 @@ func (m *member) cancelDoubts(ctx context.Context) error {
 	if err == nil {
 		err = m.endAll(jobs, func(Job) outcome { return canceled() })
 	}
+	if err != nil {
+		return err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, id := range ids {
-		if err == nil {
-			m.doubts[id]--
+		if m.doubts[id]--; m.doubts[id] <= 0 {
+			delete(m.doubts, id)
 		}
 	}
-	maps.DeleteFunc(m.doubts, func(_ string, looks int) bool { return looks <= 0 })
-	return err
+	return nil
 }
 
 // pollWaits ends the waits whose notice was lost.

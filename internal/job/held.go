@@ -56,7 +56,7 @@ func (m *member) findHeld() error {
 // hold syncs a result to this node's disk. The node keeps the claim until it has been delivered.
 func (m *member) hold(e *ending) error {
 	head, _ := json.Marshal(heldHead{ // plain values always encode
-		heldVersion, e.ID, e.claim, e.Status, e.Failures, failureText(e.Failure), e.Started, e.Ended, e.ContentType, len(e.Body),
+		heldVersion, e.ID, e.claim, e.Status, e.Failures, encodeFailure(e.Failure), e.Started, e.Ended, e.ContentType, len(e.Body),
 	})
 	path := filepath.Join(m.Dir, heldFolder, fmt.Sprint(e.seq, heldSuffix))
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {

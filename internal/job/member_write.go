@@ -25,12 +25,6 @@ func column[T, V any](items []T, value func(T) V) []V {
 	return values
 }
 
-// stamp is millis for a column, where zero stands for none.
-func stamp(t time.Time) int64 {
-	ms, _ := millis(t).(int64)
-	return ms
-}
-
 // arrival is a job to be stored. It has a seq once it is.
 type arrival struct {
 	*Job
@@ -133,8 +127,8 @@ func (m *member) insertOnce(all []*arrival, byID map[string]*Job) (err error) {
 		text(func(a *arrival) string { return a.Model }), text(func(a *arrival) string { return a.Class }),
 		text(func(a *arrival) string { return a.Group }), text(func(a *arrival) string { return a.Note }),
 		text(func(a *arrival) string { return a.spec.Once }), text(func(a *arrival) string { return a.spec.Digest }),
-		number(func(a *arrival) int64 { return a.size }), number(func(a *arrival) int64 { return stamp(a.Created) }),
-		number(func(a *arrival) int64 { return a.Keep.Milliseconds() }), number(func(a *arrival) int64 { return stamp(a.Due) }),
+		number(func(a *arrival) int64 { return a.size }), number(func(a *arrival) int64 { return millis(a.Created) }),
+		number(func(a *arrival) int64 { return a.Keep.Milliseconds() }), number(func(a *arrival) int64 { return millis(a.Due) }),
 		column(all, func(a *arrival) []byte { return a.spec.Input }))
 	var j Job
 	var stored []Job
@@ -180,9 +174,9 @@ func (m *member) conclude(all []*ending) (err error) {
 	rows, err := m.reader.QueryContext(ctx, concludeJobs,
 		number(func(e *ending) int64 { return e.seq }), m.Fleet.Node, text(func(e *ending) string { return e.ID }),
 		number(func(e *ending) int64 { return e.claim }), text(func(e *ending) string { return string(e.Status) }),
-		number(func(e *ending) int64 { return int64(e.Failures) }), text(func(e *ending) string { return failureText(e.Failure) }),
-		number(func(e *ending) int64 { return stamp(e.Started) }), number(func(e *ending) int64 { return stamp(e.Ended) }),
-		number(func(e *ending) int64 { return stamp(e.Due) }), text(func(e *ending) string { return e.ContentType }),
+		number(func(e *ending) int64 { return int64(e.Failures) }), text(func(e *ending) string { return encodeFailure(e.Failure) }),
+		number(func(e *ending) int64 { return millis(e.Started) }), number(func(e *ending) int64 { return millis(e.Ended) }),
+		number(func(e *ending) int64 { return millis(e.Due) }), text(func(e *ending) string { return e.ContentType }),
 		column(all, func(e *ending) []byte { return e.Body }))
 	var n, sequence int64
 	sequences := map[int64]int64{}
@@ -205,11 +199,6 @@ func (m *member) concluded(j Job) {
 	m.lastEnds.add(j.ID)
 	m.tell(j.Status, j.ID)
 	m.outdate(staleSoon)
-}
-
-func failureText(f *engine.Refusal) string {
-	text, _ := encodeFailure(f).(string)
-	return text
 }
 
 func (m *member) finish(j Job, out outcome) error {
@@ -272,7 +261,7 @@ func (m *member) remove(ctx context.Context, jobs []Job) error {
 func (m *member) noteFailure(j Job, f *engine.Refusal) {
 	// Without it the job only gets more attempts.
 	_, _ = m.exec(context.Background(), "UPDATE jobs SET failures = $3, failure = $4 WHERE seq = $1 AND claim = $2 AND status = 'queued'",
-		j.seq, j.claim, j.Failures, failureText(f))
+		j.seq, j.claim, j.Failures, encodeFailure(f))
 }
 
 // prepare stores the start of a job that may be what kills its nodes, so that the next death counts
@@ -298,7 +287,7 @@ func (m *member) mark(ctx context.Context, jobs []Job) error {
 	}
 	_, err := m.exec(ctx, `UPDATE jobs SET started_ms = g.started FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g (seq, claim, started)
 		WHERE `+inOrder+` AND (jobs.seq, jobs.claim, coalesce(node, '')) = (g.seq, g.claim, $4) AND status = 'queued' AND `+unsynced,
-		seqs(jobs), claims(jobs), column(jobs, func(j Job) int64 { return stamp(j.Started) }), m.Fleet.Node)
+		seqs(jobs), claims(jobs), column(jobs, func(j Job) int64 { return millis(j.Started) }), m.Fleet.Node)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, j := range jobs {
@@ -319,15 +308,4 @@ func (m *member) unmarked() (jobs []Job) {
 		}
 	}
 	return jobs
-}
-
-func (m *member) runs() (string, any) {
-	return "node IS NOT NULL AND (started_ms IS NOT NULL OR seq = ANY ($1))", seqs(m.unmarked())
-}
-
-func (m *member) countOpen(ctx context.Context) (open int, err error) {
-	ctx, done := m.guard(ctx)
-	defer done(&err)
-	err = m.reader.QueryRowContext(ctx, "SELECT coalesce(sum(n), 0)::bigint FROM job_counts WHERE state IN ('waiting', 'claimed')").Scan(&open)
-	return open, err
 }

@@ -204,20 +204,10 @@ func (q *Queue) EndedHere() map[Status]int {
 
 func count(ctx context.Context, db querier, where string, args ...any) (map[Status]int, error) {
 	rows, err := db.QueryContext(ctx, "SELECT status, count(*) FROM jobs WHERE "+where+" GROUP BY status", args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	counts := map[Status]int{}
-	for rows.Next() {
-		var status Status
-		var n int
-		if err := rows.Scan(&status, &n); err != nil {
-			return nil, err
-		}
-		counts[status] = n
-	}
-	return counts, rows.Err()
+	var status Status
+	var n int
+	return counts, scan(rows, err, func() { counts[status] = n }, &status, &n)
 }
 
 // Watch delivers each job whose state changes, to be read only. The channel is closed if its reader falls

@@ -75,19 +75,14 @@ func (q *solo) run(ctx, work context.Context, abandon func()) {
 func (q *solo) countLanes(ctx context.Context) error {
 	rows, err := q.DB.QueryContext(ctx, `SELECT model, class, owner, count(*), min(place), max(place) FROM jobs
 		WHERE status = 'queued' GROUP BY model, class, owner`)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		key, l := laneKey{}, &lane{width: 1}
-		if err := rows.Scan(&key.model, &key.class, &key.owner, &l.waiting, &l.front.place, &l.places); err != nil {
-			return err
-		}
-		l.front.place--
-		q.lanes[key], q.open = l, q.open+l.waiting
-	}
-	return rows.Err()
+	var key laneKey
+	var waiting int
+	var first, last int64
+	return scan(rows, err, func() {
+		l := q.laneOf(key)
+		l.waiting, l.front.place, l.places = waiting, first-1, last
+		q.open += waiting
+	}, &key.model, &key.class, &key.owner, &waiting, &first, &last)
 }
 
 // feed begins the jobs for which their lanes have room.

@@ -186,7 +186,7 @@ func insert(tx *sql.Tx, j *Job, s Spec) error {
 	result, err := tx.Exec(`INSERT INTO jobs (id, kind, route, owner, model, class, grp, note, once, digest, place, size, status,
 		created_ms, keep_ms, due_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?)`,
 		j.ID, j.Kind, j.Route, j.Owner, j.Model, j.Class, orNull(j.Group), j.Note, orNull(s.Once), orNull(s.Digest), j.place, j.size,
-		millis(j.Created), j.Keep.Milliseconds(), millis(j.Due))
+		millis(j.Created), j.Keep.Milliseconds(), orNull(millis(j.Due)))
 	if err != nil {
 		return err
 	}
@@ -201,7 +201,7 @@ func insert(tx *sql.Tx, j *Job, s Spec) error {
 func conclude(tx *sql.Tx, j Job, out Output) (bool, error) {
 	result, err := tx.Exec(`UPDATE jobs SET status = ?, failures = ?, failure = ?, started_ms = ?, ended_ms = ?, ended_seq = ?, due_ms = ?
 		WHERE seq = ? AND status = 'queued'`,
-		j.Status, j.Failures, encodeFailure(j.Failure), millis(j.Started), millis(j.Ended), j.Sequence, millis(j.Due), j.seq)
+		j.Status, j.Failures, orNull(encodeFailure(j.Failure)), orNull(millis(j.Started)), millis(j.Ended), j.Sequence, orNull(millis(j.Due)), j.seq)
 	if err != nil {
 		return false, err
 	}

@@ -74,9 +74,9 @@ type storedFailure struct {
 	Detail  string      `json:"detail,omitempty"`
 }
 
-func encodeFailure(f *engine.Refusal) any {
+func encodeFailure(f *engine.Refusal) string {
 	if f == nil {
-		return nil
+		return ""
 	}
 	text, _ := json.Marshal(storedFailure{f.Status, f.Reason.Code, f.Reason.Message, f.Detail}) // strings always encode
 	return string(text)
@@ -90,16 +90,19 @@ func decodeFailure(text string) *engine.Refusal {
 	return &engine.Refusal{Status: f.Status, Reason: &reason.Error{Code: f.Code, Message: f.Message}, Detail: f.Detail}
 }
 
-func orNull(s string) any {
-	if s == "" {
+// orNull stores a zero value as NULL.
+func orNull[T comparable](value T) any {
+	var zero T
+	if value == zero {
 		return nil
 	}
-	return s
+	return value
 }
 
-func millis(t time.Time) any {
+// millis is zero for the zero time.
+func millis(t time.Time) int64 {
 	if t.IsZero() {
-		return nil
+		return 0
 	}
 	return t.UnixMilli()
 }
