@@ -14,6 +14,7 @@ import (
 	"drayman/internal/api/peer"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
+	"drayman/internal/launch"
 	"drayman/internal/metrics"
 	"drayman/internal/node"
 	"drayman/internal/sched"
@@ -144,8 +145,8 @@ func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.
 	_, timed := s.member.fleet.Traffic.Mark(s.member.name, model.Name)
 	return fleet.Model{
 		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
-		Unlisted: model.Unlisted,
-		Kind:     status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
+		Unlisted: model.Unlisted, RawVectors: status.Kind == launch.Embedding && s.ollama.RawVectors(model),
+		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
 		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen}, sched.State(status.State)),
 		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
 		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,

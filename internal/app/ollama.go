@@ -7,8 +7,14 @@ import (
 	"drayman/internal/api/ollama"
 )
 
-func (s *server) ollamaRoutes() []api.Mount {
-	return []api.Mount{ollama.New(s.node, s.Version).Mount()}
+func (s *server) openOllama() *ollama.Service {
+	return ollama.New(s.node, func(model string) (ollama.Afar, bool) {
+		if s.member.fleet == nil {
+			return ollama.Afar{}, false
+		}
+		m, served := s.member.fleet.Describe(model)
+		return ollama.Afar{Context: m.Context, RawVectors: m.RawVectors}, served
+	}, s.Version)
 }
 
 // withRoot returns the handler of the options, which also answers / and nothing else below it.

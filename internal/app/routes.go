@@ -26,8 +26,8 @@ func (s *server) routes() (public, control api.Options) {
 	fleet := s.fleetRoutes(&o, &own)
 	o.Admin = admin.New(own)
 	o.Mounts = slices.Concat(
-		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), openapi.Mount()},
-		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.ollamaRoutes(), s.upstreamRoutes(o.Admin),
+		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), s.ollama.Mount(), openapi.Mount()},
+		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.upstreamRoutes(o.Admin),
 	)
 	rigs, trusted := s.lender(), o
 	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))

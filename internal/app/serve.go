@@ -23,6 +23,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
 	"drayman/internal/api/edge"
+	"drayman/internal/api/ollama"
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
 	"drayman/internal/heap"
@@ -67,6 +68,7 @@ type server struct {
 	heap      *heap.Keeper
 	dashboard dashboard
 	member    member
+	ollama    *ollama.Service
 
 	db, reader *sql.DB // of the state folder
 	shared     *sql.DB // the fleet's; nil without `store`
@@ -164,6 +166,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
 		Observers: append(slices.Concat(s.openMeters(), s.openDashboard()), requestLog{s.log, s.config.Load}, heapKeeper{s.heap}),
 	})
+	s.ollama = s.openOllama()
 	return run()
 }
 

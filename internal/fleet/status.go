@@ -98,4 +98,6 @@ type Model struct {
 	Timed bool `json:"timed,omitempty"`
 	// Refuses says that waiting would not help: the model never fits, or lacks its engine.
 	Refuses bool `json:"refuses,omitempty"`
+	// RawVectors says that Ollama's /api/embeddings does not normalise its vectors.
+	RawVectors bool `json:"raw_vectors,omitempty"`
 }

@@ -100,7 +100,7 @@ func (s *Service) embedOne(x *api.Exchange) error {
 		return err
 	}
 	body := object{}
-	if w.onLlama() && w.weightsOf(w.model, facts).rawVectors {
+	if afar, _ := w.afar(x, w.model.Name); w.onLlama() && (afar.RawVectors || w.weightsOf(w.model, facts).rawVectors) {
 		body["embd_normalize"] = -1
 	}
 	got, err := w.vectors([]string{r.Prompt}, r.truncates(), body)
@@ -160,10 +160,12 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if facts.Launch == nil || facts.Launch.Context <= 2 {
+	afar, _ := w.afar(w.x, w.model.Name)
+	context := cmp.Or(contextOf(w.model, facts), afar.Context)
+	if context <= 2 {
 		return nil, badRequest("the input is longer than the context of model %q; shorten it, or set the model's `context`", w.model.Name)
 	}
-	room := facts.Launch.Context - spare
+	room := context - spare
 	frame, err := w.tokens("") // what the tokenizer puts around any text
 	if err != nil {
 		return nil, err

@@ -34,17 +34,33 @@ type Node interface {
 	Unload(ctx context.Context, model string) error
 }
 
+// Afar is what the other nodes of a fleet say of a model.
+type Afar struct {
+	Context    int
+	RawVectors bool
+}
+
 // Service answers the routes under /api.
 type Service struct {
 	node    Node
+	fleet   func(model string) (Afar, bool)
 	version string // drayman's
 	started time.Time
 	files   sync.Map // model's name to *weights
 }
 
-// New returns the service of a node.
-func New(n Node, version string) *Service {
-	return &Service{node: n, version: version, started: time.Now()}
+// New returns the service of a node. fleet is asked about models that only other nodes have, and reports
+// false while none of those takes work.
+func New(n Node, fleet func(model string) (Afar, bool), version string) *Service {
+	return &Service{node: n, fleet: fleet, version: version, started: time.Now()}
+}
+
+// afar is empty for a model of this node.
+func (s *Service) afar(x *api.Exchange, model string) (_ Afar, served bool) {
+	if _, here := x.Config.Models[model]; here {
+		return Afar{}, true
+	}
+	return s.fleet(model)
 }
 
 // Mount returns the routes.

@@ -69,6 +69,13 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 	return w
 }
 
+// RawVectors reports whether /api/embeddings leaves the vectors of one of this node's models as they are.
+// A node without its file must be told, or it would give the same text another vector.
+func (s *Service) RawVectors(m config.Model) bool {
+	inventory, err := s.node.Inventory()
+	return err == nil && s.weightsOf(m, inventory.Models[m.Name]).rawVectors
+}
+
 // givenTemplate is empty if the model's arguments name none, or one that its worker will complain of.
 func givenTemplate(m config.Model) string {
 	at := slices.Index(m.Args, "--chat-template-file") + 1

@@ -2252,6 +2252,7 @@ components:
         run_ms: {type: number, description: The forecast for a short request}
         timed: {type: boolean, description: run_ms rests on requests that were served}
         refuses: {type: boolean, description: "It never fits, or lacks its engine"}
+        raw_vectors: {type: boolean, description: "Ollama's /api/embeddings does not normalise its vectors"}
 
     Receipt:
       description: What a model runs as. A reading that does not apply is left out.
