@@ -189,10 +189,11 @@ func (b *Tab) Point(selector string, x, y float64) {
 	b.call("Input.dispatchMouseEvent", object{"type": "mouseMoved", "x": box.Get("x").Num + x, "y": box.Get("y").Num + y})
 }
 
+// box is the element's first box: the middle of a link that wraps may lie between its lines.
 func (b *Tab) box(selector string) gjson.Result {
 	b.Helper()
 	b.Shows(selector)
-	return b.Eval("(e => (e.scrollIntoView({block: 'center'}), e.getBoundingClientRect().toJSON()))(document.querySelector(%s))", selector)
+	return b.Eval("(e => (e.scrollIntoView({block: 'center'}), e.getClientRects()[0]?.toJSON()))(document.querySelector(%s))", selector)
 }
 
 // Click clicks the middle of an element. A live page may move it from under the pointer, and then it is tried again.
