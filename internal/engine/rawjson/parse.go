@@ -103,7 +103,7 @@ func (s *scanner) value(depth int) error {
 
 func (s *scanner) container(closer byte, depth int) error {
 	if depth >= MaxDepth {
-		return fmt.Errorf("it is nested more than %d deep", MaxDepth)
+		return fmt.Errorf("it is nested more than %d levels deep", MaxDepth)
 	}
 	s.at++
 	for first := true; s.peek() != closer; first = false {
