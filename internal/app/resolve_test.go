@@ -141,7 +141,7 @@ func TestResolveWithoutFetching(t *testing.T) {
 }
 
 func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
-	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect Unlisted Params Variants")
+	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect Unlisted Params Variants Lacking")
 	for field := range reflect.TypeFor[config.Model]().Fields() {
 		var m config.Model
 		switch v := reflect.ValueOf(&m).Elem().FieldByIndex(field.Index); v.Kind() {
