@@ -24,10 +24,6 @@ import (
 	"drayman/internal/ticket"
 )
 
-func init() {
-	benchmarks = append(benchmarks, benchmark{"fleet-claims", "Claims until the database is the limit", (*harness).fleetClaims, judgeClaims, claimsTable})
-}
-
 const (
 	claimWarmUp  = 2 * time.Second
 	claimStep    = 6 * time.Second

@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -16,10 +14,6 @@ import (
 	"drayman/internal/bench"
 	"drayman/internal/store/pgtest"
 )
-
-func init() {
-	benchmarks = append(benchmarks, benchmark{"fleet-forward", "Forwarding between nodes", (*harness).fleetForward, judgeForward, forwardTable})
-}
 
 // forwardPairs is the size of each way, which --samples replaces.
 const forwardPairs = 2000
@@ -33,30 +27,25 @@ type forwardWay struct {
 
 func (w forwardWay) added() []float64 { return added(w.Forwarded, w.Straight) }
 
-// fleetForward sends the same request in turn to the node that serves it, and to another that passes it on.
 func (h *harness) fleetForward(ctx context.Context) error {
-	if !slices.Contains(h.servers, drayman) {
-		return nil
-	}
-	database, err := pgtest.Start(pgtest.Options{Durable: true})
-	if errors.Is(err, pgtest.ErrAbsent) {
-		return h.keep(result{Server: drayman, Skipped: err.Error()})
-	} else if err != nil {
-		return err
-	}
-	defer database.Close()
+	return h.withPostgres(func(database *pgtest.Server) error { return h.timeForwarding(ctx, database) })
+}
+
+// timeForwarding sends the same request in turn to the node that serves it, and to another that passes it on.
+func (h *harness) timeForwarding(ctx context.Context, database *pgtest.Server) error {
+	const listed = "/v1/models/instant"
 	store, err := database.NewDatabase()
 	if err != nil {
 		return err
 	}
 	worker := httptest.NewServer(http.HandlerFunc(answerAtOnce))
 	defer worker.Close()
-	back, err := h.forwardNode(ctx, "back", store, model{name: "instant", url: worker.URL})
+	back, err := h.fleetNode(ctx, "back", store, object{"instant": object{"url": worker.URL}}, listed)
 	if err != nil {
 		return err
 	}
 	defer back.stop()
-	front, err := h.forwardNode(ctx, "front", store) // it has no model, so it can answer only by forwarding
+	front, err := h.fleetNode(ctx, "front", store, object{}, listed) // it has no model, so it can answer only by forwarding
 	if err != nil {
 		return err
 	}
@@ -89,25 +78,6 @@ func answerAtOnce(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = io.WriteString(w, `{"choices":[{"index":0,"finish_reason":"stop","message":{"role":"assistant","content":"a"}}]}`)
-}
-
-// forwardNode returns once the node lists the fleet's one model.
-func (h *harness) forwardNode(ctx context.Context, name, store string, models ...model) (*server, error) {
-	s, err := h.newServer(name)
-	if err != nil {
-		return nil, err
-	}
-	config := h.draymanConfig(s, setup{models: models})
-	config["store"], config["fleet"] = store, object{"node": name}
-	path, err := s.writeConfig(config)
-	if err == nil {
-		err = s.spawn(ctx, s.command([]string{h.drayman, "serve", "-f", path}), "/v1/models/instant")
-	}
-	if err != nil {
-		s.stop()
-		return nil, fmt.Errorf("start node %s: %w", name, err)
-	}
-	return s, nil
 }
 
 func forwardPairsOf(ctx context.Context, front, back *server, req bench.Request, pairs int) (way forwardWay, err error) {

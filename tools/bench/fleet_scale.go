@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"net/http/httptest"
 	"slices"
@@ -14,14 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/bench"
-	"drayman/internal/store"
 	"drayman/internal/store/pgtest"
 	"drayman/internal/testkit/scripted"
 )
-
-func init() {
-	benchmarks = append(benchmarks, benchmark{"fleet-scale", "Eight nodes against one", (*harness).fleetScale, judgeScale, scaleTable})
-}
 
 // A job is as long as a short completion. Much shorter ones would measure the cores that the eight nodes,
 // their workers and the database have to share.
@@ -40,28 +34,6 @@ type scaleRun struct {
 	Slots   int     `json:"slots"`
 	Seconds float64 `json:"seconds"`
 	Shares  []int   `json:"jobs_by_node"`
-}
-
-// withPostgres runs a case on a server whose commits wait for the disk.
-func (h *harness) withPostgres(run func(*pgtest.Server) error, settings ...string) error {
-	if !slices.Contains(h.servers, drayman) {
-		return nil
-	}
-	postgres, err := pgtest.Start(pgtest.Options{Durable: true, Settings: settings})
-	if errors.Is(err, pgtest.ErrAbsent) {
-		return h.keep(result{Server: drayman, Skipped: err.Error()})
-	} else if err != nil {
-		return err
-	}
-	defer postgres.Close()
-	return run(postgres)
-}
-
-func freshDatabase(postgres *pgtest.Server) (url string, db *sql.DB, err error) {
-	if url, err = postgres.NewDatabase(); err == nil {
-		db, err = store.Connect(url, "")
-	}
-	return url, db, err
 }
 
 func (h *harness) fleetScale(ctx context.Context) error {
@@ -91,7 +63,7 @@ func (h *harness) workOff(ctx context.Context, postgres *pgtest.Server, run *sca
 	for i := range run.Nodes {
 		worker := httptest.NewServer(scripted.New(scripted.Script{Delay: scaleJobTime}))
 		defer worker.Close()
-		s, err := h.scaleNode(ctx, fmt.Sprint("node", i), url, worker.URL)
+		s, err := h.fleetNode(ctx, fmt.Sprint("node", i), url, object{"sleeper": object{"url": worker.URL, "slots": scaleSlots}}, "/health")
 		if err != nil {
 			return err
 		}
@@ -133,24 +105,6 @@ func (h *harness) workOff(ctx context.Context, postgres *pgtest.Server, run *sca
 		return fmt.Errorf("%d of %d jobs are done; see %s", total, run.Jobs, nodes[0].log)
 	}
 	return nil
-}
-
-func (h *harness) scaleNode(ctx context.Context, name, database, worker string) (*server, error) {
-	s, err := h.newServer(name)
-	if err != nil {
-		return nil, err
-	}
-	config := h.draymanConfig(s, setup{})
-	config["store"], config["fleet"], config["models"] = database, object{"node": name}, object{"sleeper": object{"url": worker, "slots": scaleSlots}}
-	path, err := s.writeConfig(config)
-	if err == nil {
-		err = s.spawn(ctx, s.command([]string{h.drayman, "serve", "-f", path}), "/health")
-	}
-	if err != nil {
-		s.stop()
-		return nil, fmt.Errorf("start %s: %w", name, err)
-	}
-	return s, nil
 }
 
 func awaitCount(ctx context.Context, db *sql.DB, query string, want int) error {
