@@ -144,11 +144,11 @@ func (c *canvas) empty() string {
 	return c.svg()
 }
 
-// Bar is one bar. Min and Max draw a whisker, Text replaces the printed value, and a Value of NaN leaves a gap.
+// Bar is one bar. Text replaces the printed value, and a Value of NaN leaves a gap.
 type Bar struct {
-	Value, Min, Max float64
-	Mark            Mark
-	Text            string
+	Value float64
+	Mark  Mark
+	Text  string
 }
 
 // Group has one bar for each series.
@@ -159,11 +159,10 @@ type Group struct {
 
 // Bars draws groups of bars. They lie on their side, so that long names fit.
 type Bars struct {
-	Title      string
-	Axis       Axis
-	Series     []string // may be empty if each group has one bar
-	Groups     []Group
-	References []Reference
+	Title  string
+	Axis   Axis
+	Series []string // may be empty if each group has one bar
+	Groups []Group
 }
 
 func (Bars) chart() {}
@@ -175,8 +174,7 @@ func (b Bars) SVG(width int) string {
 	for _, g := range b.Groups {
 		names = max(names, textWidth(g.Name))
 		for _, bar := range g.Bars {
-			low, high := span(b.Axis, bar.Value, bar.Min, bar.Max)
-			all, room = append(all, low, high), max(room, textWidth(bar.text())+10)
+			all, room = append(all, bar.Value), max(room, textWidth(bar.text())+10)
 		}
 	}
 	if len(all) == 0 {
@@ -193,16 +191,14 @@ func (b Bars) SVG(width int) string {
 	}
 	right := c.width - min(room, c.width/4)
 	b.Axis.Tight = false // a bar's length must be in proportion
-	x := b.Axis.fit(append(all, values(b.References)...), max(2, int((right-left)/80)))
+	x := b.Axis.fit(all, max(2, int((right-left)/80)))
 	x.from, x.to = left, right
-	top := c.depth + 8 + float64(min(1, len(b.References))*lineHeight)
+	top := c.depth + 8
 	c.depth = top + 6
 	for _, g := range b.Groups {
 		c.group(g, x, b.Series, left < names+14)
 	}
-	p := plot{c, x, scale{from: c.depth, to: top}}
 	c.bottomAxis(x, top, c.depth)
-	p.references(b.References, nil)
 	return c.svg()
 }
 
@@ -218,17 +214,13 @@ func (c *canvas) group(g Group, x scale, series []string, nameAbove bool) {
 	for i, bar := range g.Bars {
 		tip := x.at(0)
 		if x.shows(bar.Value) {
-			low, high := span(x.Axis, bar.Value, bar.Min, bar.Max)
 			title := g.Name
 			if i < len(series) {
 				title += ", " + series[i]
 			}
 			fill := cmp.Or(map[Mark]string{Good: green, Bad: red, Unknown: grey}[bar.Mark], colour(i))
-			c.fill(fmt.Sprintf("M%.1f %.1fH%.1fv14H%.1[1]fz", tip, c.depth, x.at(bar.Value)), fill, 1, title+": "+spread(bar.Value, low, high))
-			if low < high {
-				c.stroke(fmt.Sprintf("M%.1f %.1fv6m0-3H%.1fm0-3v6", x.at(low), c.depth+4, x.at(high)), "currentColor", "")
-			}
-			tip = max(tip, x.at(high))
+			c.fill(fmt.Sprintf("M%.1f %.1fH%.1fv14H%.1[1]fz", tip, c.depth, x.at(bar.Value)), fill, 1, title+": "+Number(bar.Value))
+			tip = max(tip, x.at(bar.Value))
 		}
 		c.text(tip+5, c.depth+11, "", shorten(bar.text(), c.width-tip))
 		c.depth += lineHeight

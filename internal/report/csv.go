@@ -55,12 +55,3 @@ func printable(text string) string {
 		return r
 	}, text)
 }
-
-// CSV writes the header and the text of the cells with WriteCSV.
-func (t Table) CSV(w io.Writer) error {
-	rows := [][]string{t.Header}
-	for _, cells := range t.Rows {
-		rows = append(rows, Texts(cells))
-	}
-	return WriteCSV(w, rows)
-}

@@ -57,9 +57,8 @@ func Texts(row []Cell) []string {
 
 // Table scrolls sideways if it is too wide. Columns of figures are aligned to the right.
 type Table struct {
-	Caption string
-	Header  []string
-	Rows    [][]Cell
+	Header []string
+	Rows   [][]Cell
 }
 
 // Fact is one line of a key-value list.
@@ -125,9 +124,6 @@ func (p *Page) Note(mark Mark, text string) {
 	p.add("<p class=\"note %s\">%s</p>\n", string(mark), text)
 }
 
-// Code adds text whose spaces and lines matter, such as a command or a log.
-func (p *Page) Code(text string) { p.add("<pre>%s</pre>\n", text) }
-
 // List adds bullet points.
 func (p *Page) List(items ...string) {
 	p.add("<ul>")
@@ -152,7 +148,6 @@ func (p *Page) Facts(facts ...Fact) {
 func (p *Page) Table(t Table) {
 	figures := figureColumns(t.Rows)
 	p.add(`<div class="scroll"><table>`)
-	p.addIf("<caption>%s</caption>", t.Caption)
 	p.add("\n<thead><tr>")
 	for i, name := range t.Header {
 		if figures[i] {

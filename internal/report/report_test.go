@@ -20,7 +20,7 @@ func charts(name string, a Axis, v, w float64) []Chart {
 	limit := []Reference{{w, name}}
 	return []Chart{
 		Lines{name, a, a, []Series{{name, []Point{{v, w, v, w}, {w, v, 0, 0}}, false}, {}}, limit},
-		Bars{name, a, []string{name}, []Group{{name, []Bar{{v, w, v, Bad, name}, {Value: w}}}}, limit},
+		Bars{name, a, []string{name}, []Group{{name, []Bar{{v, Bad, name}, {Value: w}}}}},
 		Scatter{name, a, a, []Dot{{v, w, name, name, true, Good}, {w, v, name, "", true, Plain}}, limit, limit, name, name, name, name},
 	}
 }
@@ -30,11 +30,10 @@ func TestTextStaysText(t *testing.T) {
 	p := New(text, text)
 	p.Heading(text)
 	p.Text(text)
-	p.Code(text)
 	p.List(text)
 	p.Note(Mark(text), text)
 	p.Facts(Fact{text, text}, Fact{"valueless", ""})
-	p.Table(Table{text, []string{text}, [][]Cell{{{text, Good, text}, {Text: "1"}}}})
+	p.Table(Table{[]string{text}, [][]Cell{{{text, Good, text}, {Text: "1"}}}})
 	for _, c := range charts(text, Axis{}, 1, 2) {
 		p.Chart(c)
 	}
@@ -49,7 +48,7 @@ func TestTextStaysText(t *testing.T) {
 func TestAnyValuesMakeSoundSVG(t *testing.T) {
 	value := rapid.OneOf(rapid.Float64(), rapid.Float64Range(0, 1000), rapid.SampledFrom([]float64{0, 1, math.NaN(), math.Inf(1)}))
 	rapid.Check(t, func(t *rapid.T) {
-		axis := rapid.SampledFrom([]Axis{{}, {Log: true}, {Log2: true}, {Tight: true}}).Draw(t, "axis")
+		axis := rapid.SampledFrom([]Axis{{}, {Whole: true, Tight: true}, {Log2: true}, {Tight: true}}).Draw(t, "axis")
 		for _, c := range charts("\x00"+rapid.StringN(0, 2, -1).Draw(t, "name"), axis, value.Draw(t, "v"), value.Draw(t, "w")) {
 			svg := c.SVG(360)
 			if strings.Contains(svg, "NaN") || strings.Contains(svg, "Inf") {
@@ -74,8 +73,10 @@ func TestTicksAreRound(t *testing.T) {
 		{Axis{}, 0, 0, "0 0.2 0.4 0.6 0.8 1"},
 		{Axis{}, 1, 14_000, "0 5k 10k 15k"},
 		{Axis{Tight: true}, 101, 109, "100 102 104 106 108 110"},
-		{Axis{Log: true}, 3, 40, "2 5 10 20 50"},
-		{Axis{Log: true}, 0.2, 9000, "0.1 1 10 100 1k 10k"},
+		{Axis{Whole: true}, 1, 1, "0 1"},
+		{Axis{Whole: true}, 1, 2, "0 1 2"},
+		{Axis{Whole: true}, 3, 93, "0 20 40 60 80 100"},
+		{Axis{Whole: true, Tight: true}, 4, 4, "3 4 5"},
 		{Axis{Log2: true}, 512, 8000, "512 1k 2k 4k 8k"},
 	} {
 		s := c.axis.fit([]float64{c.low, c.high}, 5)
@@ -87,9 +88,9 @@ func TestTicksAreRound(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	s := Axis{Log: true}.fit([]float64{1, 100}, 5)
-	if s.from, s.to = 200, 0; math.Abs(s.at(10)-100) > 1e-6 {
-		t.Errorf("10 is at %v, not midway from 1 to 100", s.at(10))
+	s := Axis{Log2: true}.fit([]float64{1, 64}, 5)
+	if s.from, s.to = 200, 0; math.Abs(s.at(8)-100) > 1e-6 {
+		t.Errorf("8 is at %v, not midway from 1 to 64", s.at(8))
 	}
 }
 
@@ -97,6 +98,14 @@ func TestNumber(t *testing.T) {
 	for v, want := range map[float64]string{0: "0", 0.012345: "0.0123", 12.345: "12.3", 99.99: "100", -123456.7: "-123,457", 1234567: "1,234,567", math.Inf(1): "-"} {
 		if got := Number(v); got != want {
 			t.Errorf("%v: got %s, want %s", v, got, want)
+		}
+	}
+}
+
+func TestMilliseconds(t *testing.T) {
+	for ms, want := range map[float64]string{0.25: "0.25 ms", 999.4: "999 ms", 999.7: "1 s", 12_345: "12.3 s"} {
+		if got := Milliseconds(ms); got != want {
+			t.Errorf("%v: got %s, want %s", ms, got, want)
 		}
 	}
 }
@@ -127,14 +136,14 @@ func TestSamplePage(t *testing.T) {
 		{"baseline", []Point{{X: 512, Y: 9000}, {X: 4096, Y: 11000}, {X: 32768, Y: 7100}}, true},
 	}, []Reference{{5000, "floor"}}})
 	p.Chart(Bars{"Decode", Axis{Label: "Tokens a second"}, []string{"before", "after"}, []Group{
-		{"one stream", []Bar{{Value: 80, Min: 75, Max: 88}, {Value: 91}}},
+		{"one stream", []Bar{{Value: 80}, {Value: 91}}},
 		{"sixteen streams at once", []Bar{{Value: 410}, {Value: math.NaN(), Text: "failed"}}},
-	}, []Reference{{300, "target"}}})
-	p.Chart(Scatter{"Latency and throughput", Axis{Label: "Seconds", Log: true}, Axis{Label: "Tokens a second"}, []Dot{
+	}})
+	p.Chart(Scatter{"Latency and throughput", Axis{Label: "Seconds", Tight: true}, Axis{Label: "Tokens a second"}, []Dot{
 		{1, 20, "1 slot", "", true, Plain}, {2, 50, "4 slots", "", true, Good}, {9, 70, "16 slots", "", true, Bad}, {2.2, 30, "default", "", false, Plain},
 	}, []Reference{{4, "limit"}}, nil, "front", "others", "chosen", "over the limit"})
 	html := p.HTML()
-	for _, want := range []string{`<td class=" figure">9,120`, `title="within 1%"`, "this run at 4,096: 12,000 (11,000 to 12,500)", ">4 slots<", ">limit<", ">target<", ">floor<"} {
+	for _, want := range []string{`<td class=" figure">9,120`, `title="within 1%"`, "this run at 4,096: 12,000 (11,000 to 12,500)", ">4 slots<", ">limit<", ">floor<"} {
 		if !strings.Contains(string(html), want) {
 			t.Errorf("the page lacks %s", want)
 		}

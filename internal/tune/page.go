@@ -84,9 +84,9 @@ func (r *Result) scatter() report.Chart {
 func (r *Result) trialTable() report.Table {
 	table := report.Table{Header: []string{"At", "Phase", "Launch", "Took", "Tokens/s", "First token", "Per token", "Request", "Fault"}}
 	for _, t := range r.Trials {
-		row := report.Cells(roughly(duration(t.AtMs)), string(t.Phase), t.Candidate, milliseconds(t.WallMs), "", "", "", "", t.Cause)
+		row := report.Cells(roughly(duration(t.AtMs)), string(t.Phase), t.Candidate, report.Milliseconds(t.WallMs), "", "", "", "", t.Cause)
 		if t.End == Measured {
-			copy(row[4:], report.Cells(report.Number(t.Throughput), milliseconds(t.TTFT), milliseconds(t.TPOT), milliseconds(t.Total)))
+			copy(row[4:], report.Cells(report.Number(t.Throughput), report.Milliseconds(t.TTFT), report.Milliseconds(t.TPOT), report.Milliseconds(t.Total)))
 		} else {
 			row[8].Mark = report.Bad
 		}

@@ -17,7 +17,7 @@ import (
 func (t Trial) Line(budget time.Duration) string {
 	what := t.Cause
 	if t.End == Measured {
-		what = fmt.Sprintf("%s tokens/s, first token %s, then %s each", report.Number(t.Throughput), milliseconds(t.TTFT), milliseconds(t.TPOT))
+		what = fmt.Sprintf("%s tokens/s, first token %s, then %s each", report.Number(t.Throughput), report.Milliseconds(t.TTFT), report.Milliseconds(t.TPOT))
 	}
 	return fmt.Sprintf("%3.0f%%  %-7s  %s: %s", min(100, 100*(t.AtMs+t.WallMs)/bench.Ms(budget)), t.Phase, t.Candidate, what)
 }
@@ -59,7 +59,7 @@ func (r *Result) Table() report.Table {
 	for i, c := range r.fastestFirst() {
 		row := report.Cells(letter(i), c.Name, "", "", "", "", "", "", "")
 		if c.Runs > 0 {
-			copy(row[2:], report.Cells(report.Number(c.Throughput), milliseconds(c.TTFT), milliseconds(c.TPOT), milliseconds(c.Total), "", fmt.Sprint(c.Runs)))
+			copy(row[2:], report.Cells(report.Number(c.Throughput), report.Milliseconds(c.TTFT), report.Milliseconds(c.TPOT), report.Milliseconds(c.Total), "", fmt.Sprint(c.Runs)))
 		}
 		if len(c.Memory) > 0 {
 			row[6].Text = c.Memory.String()
@@ -129,5 +129,5 @@ func (r *Result) Plot() string {
 		out += strings.TrimRight(fmt.Sprintf("%8s | %s", map[int]string{0: report.Number(top), height - 1: report.Number(bottom)}[y], row), " ") + "\n"
 	}
 	return out + fmt.Sprintf("%9s+%s\n%11s%-12s%*s\n%11s%s, p95. %s\n",
-		"", strings.Repeat("-", width+1), "", milliseconds(left), width-12, milliseconds(right), "", m.name, legend)
+		"", strings.Repeat("-", width+1), "", report.Milliseconds(left), width-12, report.Milliseconds(right), "", m.name, legend)
 }

@@ -64,7 +64,7 @@ func (l Latency) under(limit Latency) string {
 	var parts []string
 	for _, m := range metrics {
 		if m.of(limit) > 0 {
-			parts = append(parts, m.name+" "+milliseconds(m.of(l)))
+			parts = append(parts, m.name+" "+report.Milliseconds(m.of(l)))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -211,13 +211,6 @@ func (r *Result) metric() metric {
 		return metrics[1]
 	}
 	return metrics[0]
-}
-
-func milliseconds(ms float64) string {
-	if ms < 999.5 {
-		return report.Number(ms) + " ms"
-	}
-	return report.Number(ms/1000) + " s"
 }
 
 func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }

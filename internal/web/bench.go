@@ -91,7 +91,7 @@ func gateCharts(runs []run) []*report.Scatter {
 
 func gateChart(latest sweep.Verdict, runs int) *report.Scatter {
 	chart := &report.Scatter{
-		Title: latest.Metric, X: report.Axis{Label: "Run", Tight: runs > shownRuns}, Y: report.Axis{Label: "Tokens a second"},
+		Title: latest.Metric, X: report.Axis{Label: "Run", Whole: true, Tight: runs > shownRuns}, Y: report.Axis{Label: "Tokens a second"},
 		FrontName: "Measured", GoodName: "Passed", BadName: "Failed",
 	}
 	if latest.Threshold > 0 {

@@ -57,7 +57,7 @@ func prefill(r *sweep.Result) section {
 		}
 		ttft, note := "-", ""
 		if len(seconds) > 0 {
-			ttft = ms(bench.Median(seconds) * 1000)
+			ttft = report.Milliseconds(bench.Median(seconds) * 1000)
 		}
 		if cell.Skipped != "" {
 			note = "skipped: " + cell.Skipped
@@ -116,7 +116,7 @@ func workload(l sweep.Load) string {
 	var limits []string
 	for i, limit := range []float64{l.Limits.TTFT, l.Limits.PerToken, l.Limits.EndToEnd} {
 		if limit > 0 {
-			limits = append(limits, measures[i]+" "+ms(limit))
+			limits = append(limits, measures[i]+" "+report.Milliseconds(limit))
 		}
 	}
 	return text + ". Limits: " + cmp.Or(strings.Join(limits, ", "), "none") + "."
@@ -130,6 +130,7 @@ func latency(r *sweep.Result) section {
 	s.table.Header = []string{"Load", "Time", "Mean", "P50", "P90", "P95", "P99", "Max"}
 	for _, l := range r.Loads {
 		for i, t := range []sweep.Times{l.TTFT, l.PerToken, l.EndToEnd} {
+			ms := report.Milliseconds
 			s.table.Rows = append(s.table.Rows, report.Cells(l.Name, measures[i], ms(t.Mean), ms(t.P50), ms(t.P90), ms(t.P95), ms(t.P99), ms(t.Max)))
 		}
 	}

@@ -105,11 +105,4 @@ func rate(v float64) string {
 	return fmt.Sprintf("%.1f", v)
 }
 
-func ms(v float64) string {
-	if v >= 1000 {
-		return report.Number(v/1000) + " s"
-	}
-	return report.Number(v) + " ms"
-}
-
 func percent(share float64) string { return fmt.Sprintf("%+.1f%%", share*100) }

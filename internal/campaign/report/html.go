@@ -90,7 +90,7 @@ func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 }
 
 func (m Matrix) charts(p *page.Page) {
-	statuses := page.Bars{Title: "Intents by status", Axis: page.Axis{Label: "intents"}}
+	statuses := page.Bars{Title: "Intents by status", Axis: page.Axis{Label: "intents", Whole: true}}
 	for _, s := range ByCount(m.Statuses) {
 		statuses.Groups = append(statuses.Groups, page.Group{Name: string(s), Bars: []page.Bar{bar(m.Statuses[s], mark(s))}})
 	}
@@ -101,7 +101,7 @@ func (m Matrix) charts(p *page.Page) {
 		return
 	}
 	p.Heading("Waste")
-	waste := page.Bars{Title: "Attempts, and the tasks that they made", Series: []string{"attempts", "tasks"}}
+	waste := page.Bars{Title: "Attempts, and the tasks that they made", Axis: page.Axis{Whole: true}, Series: []string{"attempts", "tasks"}}
 	for _, c := range m.Columns {
 		waste.Groups = append(waste.Groups, page.Group{Name: c.Label(), Bars: []page.Bar{bar(c.Attempts, page.Plain), bar(c.Tasks, page.Plain)}})
 	}
