@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"drayman/internal/api/edge"
@@ -19,7 +17,6 @@ import (
 	"drayman/internal/progress"
 	"drayman/internal/sched"
 	"drayman/internal/size"
-	"drayman/internal/store"
 	"drayman/internal/worker"
 )
 
@@ -98,11 +95,8 @@ func checkDigests(ctx context.Context, cfg *config.Config, stderr io.Writer) (*d
 	}
 	reporter, done := progress.New(stderr)
 	known := &digests{hasher: &digest.Hasher{}, progress: reporter}
-	if _, err := os.Stat(filepath.Join(cfg.StateDir, store.FileName)); err != nil {
-		return known, done
-	}
-	db, err := store.Open(ctx, cfg.StateDir)
-	if err != nil {
+	db, _ := openIfThere(ctx, cfg.StateDir)
+	if db == nil {
 		return known, done
 	}
 	known.hasher, _ = digest.New(ctx, db) // what it could not read is hashed again

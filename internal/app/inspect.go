@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
-	"net"
 	"path/filepath"
 	"slices"
 	"time"
@@ -171,10 +170,7 @@ func serving(stateDir string) bool {
 	if err != nil {
 		return false
 	}
-	conn, err := net.Dial("unix", server.Endpoint.Socket)
-	if err == nil {
-		conn.Close()
-	}
+	err = knock(server)
 	return err == nil || errors.Is(err, fs.ErrPermission)
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"sync"
 	"time"
 
@@ -123,8 +122,7 @@ func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
 		if err != nil {
 			return lend.Client{}, nil, err
 		}
-		if conn, err := net.Dial("unix", running.Endpoint.Socket); err == nil {
-			conn.Close()
+		if knock(running) == nil {
 			return lend.Client(running), func() error { return nil }, nil
 		}
 		if err := l.startOwn(ctx); err == nil {

@@ -5,11 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -53,18 +51,10 @@ func OpenRecipes(ctx context.Context, k Keeping) (Recipes, error) {
 	return rs, err
 }
 
-func hasDatabase(stateDir string) bool {
-	_, err := os.Stat(filepath.Join(stateDir, store.FileName))
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
 // readDigests returns those by which a state folder knows weights, or nil.
 func readDigests(ctx context.Context, stateDir string) (*digests, error) {
-	if !hasDatabase(stateDir) {
-		return nil, nil
-	}
-	db, err := store.Open(ctx, stateDir)
-	if err != nil {
+	db, err := openIfThere(ctx, stateDir)
+	if db == nil {
 		return nil, err
 	}
 	defer db.Close()

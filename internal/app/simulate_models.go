@@ -3,13 +3,12 @@ package app
 import (
 	"cmp"
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -19,7 +18,6 @@ import (
 	"drayman/internal/sched"
 	"drayman/internal/sim"
 	"drayman/internal/size"
-	"drayman/internal/store"
 	"drayman/internal/suggest"
 )
 
@@ -77,12 +75,12 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 	}
 	cfg := *s.cfg
 	cfg.StateDir, cfg.Memory = s.StateDir, machine.budget(s.cfg)
-	var db *sql.DB
+	db, err := openIfThere(ctx, s.StateDir)
+	if err != nil && !errors.Is(err, fs.ErrPermission) { // a service's folder may be closed to this user
+		return err
+	}
 	var sums *digests
-	if _, err := os.Stat(filepath.Join(s.StateDir, store.FileName)); err == nil {
-		if db, err = store.Open(ctx, s.StateDir); err != nil {
-			return err
-		}
+	if db != nil {
 		defer db.Close()
 		if sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler)); err != nil {
 			return fmt.Errorf("read the state database: %w", err)

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
@@ -47,6 +48,19 @@ func OpenStore(ctx context.Context, dir string) (*sql.DB, error) {
 		return nil, err
 	}
 	return store.Open(ctx, dir)
+}
+
+func hasDatabase(stateDir string) bool {
+	_, err := os.Stat(filepath.Join(stateDir, store.FileName))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// openIfThere opens the state folder's database, and returns nil rather than create one.
+func openIfThere(ctx context.Context, stateDir string) (*sql.DB, error) {
+	if !hasDatabase(stateDir) {
+		return nil, nil
+	}
+	return store.Open(ctx, stateDir)
 }
 
 func makeState(dir string) error {
@@ -96,6 +110,15 @@ func ConnectLocal(stateDir string) (admin.Client, error) {
 			return fmt.Errorf("no server is running from %s; start one with `drayman serve`, or name another with -f, --state-dir or --server", stateDir)
 		},
 	}, err
+}
+
+// knock returns nil if a server listens at a client's control socket.
+func knock(server admin.Client) error {
+	conn, err := net.Dial("unix", server.Endpoint.Socket)
+	if err == nil {
+		conn.Close()
+	}
+	return err
 }
 
 // ConnectURL returns a client for the server at an address.
