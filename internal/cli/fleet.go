@@ -150,8 +150,5 @@ func residents(n fleet.Node) string {
 			names = append(names, m.Name)
 		}
 	}
-	if len(names) > mostResidents {
-		names = append(names[:mostResidents], fmt.Sprintf("and %d more", len(names)-mostResidents))
-	}
-	return strings.Join(names, ", ")
+	return phrase.Some(names, mostResidents)
 }

@@ -4,16 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/phrase"
+	"drayman/internal/progress"
 	"drayman/internal/sim"
 )
 
@@ -75,26 +74,19 @@ func (e *env) simulate() *cobra.Command {
 
 // percentLine shows how far work is once it has lasted a second, on a terminal only.
 func (e *env) percentLine(name string) (show func(share float64), clearLine func()) {
-	f, ok := e.stderr.(*os.File)
-	terminal := ok && term.IsTerminal(int(f.Fd()))
+	terminal := progress.Terminal(e.stderr)
 	next, width := time.Now().Add(time.Second), 0
 	show = func(share float64) {
 		if terminal && time.Now().After(next) {
 			next = time.Now().Add(time.Second / 10)
-			width, _ = fmt.Fprintf(f, "\r%s %s %3.0f%%", name, shareBar(share), 100*share)
+			width, _ = fmt.Fprintf(e.stderr, "\r%s %s %3.0f%%", name, progress.Bar(share), 100*share)
 		}
 	}
 	return show, func() {
 		if width > 0 {
-			fmt.Fprintf(f, "\r%*s\r", width, "")
+			fmt.Fprintf(e.stderr, "\r%*s\r", width, "")
 		}
 	}
-}
-
-func shareBar(share float64) string {
-	const width = 20
-	full := int(share * width)
-	return "[" + strings.Repeat("=", full) + strings.Repeat("-", width-full) + "]"
 }
 
 func (e *env) showSimulation(s app.Simulation) {
@@ -139,7 +131,7 @@ func (e *env) showSimulation(s app.Simulation) {
 
 func classRow(policy sim.Policy, c sim.ClassResult) []string {
 	// Rounding down keeps 100% for a class without a miss.
-	onTime := fmt.Sprintf("%s %5.1f%% of %d", shareBar(c.OnTimeShare), float64(c.OnTime*1000/c.Requests)/10, c.Requests)
+	onTime := fmt.Sprintf("%s %5.1f%% of %d", progress.Bar(c.OnTimeShare), float64(c.OnTime*1000/c.Requests)/10, c.Requests)
 	row := []string{c.Class, string(policy), onTime, fmt.Sprint(c.Refused), fmt.Sprint(c.Unfinished), "", "", "", "", "-"}
 	if c.Refused < c.Requests {
 		copy(row[5:], []string{latency(c.P50Ms), latency(c.P95Ms), latency(c.P99Ms), latency(c.MakespanMs)})

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/convert"
 	"drayman/internal/hub"
+	"drayman/internal/phrase"
 	"drayman/internal/suggest"
 )
 
@@ -186,10 +187,4 @@ func each[T any](all []T, name func(T) string) []string {
 	return slices.Compact(names)
 }
 
-func some(names []string) string {
-	const most = 40
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return cmp.Or(strings.Join(names, ", "), "none")
-}
+func some(names []string) string { return cmp.Or(phrase.Some(names, 40), "none") }

@@ -15,6 +15,14 @@ func Count[N int | int64](n N, noun string) string {
 	return fmt.Sprint(n, " ", noun)
 }
 
+// Some lists names with commas. Those beyond the first few are only counted.
+func Some(names []string, most int) string {
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
 // Plain keeps text from a worker, a hub or a file from steering the terminal. The result is valid UTF-8.
 func Plain(text string) string {
 	return strings.Map(func(r rune) rune {

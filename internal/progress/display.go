@@ -25,9 +25,14 @@ const (
 // and then. Each task but the smallest leaves one line when it ends. The function stops the bars and
 // silences the Reporter. While no task is open there is no goroutine and no timer.
 func New(w io.Writer) (Reporter, func()) {
-	f, isFile := w.(*os.File)
-	d := &display{out: w, terminal: isFile && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"}
+	d := &display{out: w, terminal: Terminal(w)}
 	return d, d.close
+}
+
+// Terminal reports whether w is one on which a line can be drawn again.
+func Terminal(w io.Writer) bool {
+	f, isFile := w.(*os.File)
+	return isFile && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
 type display struct {

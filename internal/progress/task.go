@@ -88,20 +88,23 @@ func (t *task) End(err error) {
 		t.println(fmt.Sprintf("%s stopped at %s", t.name, amount(done, t.total)))
 	case done < size.MiB && time.Since(t.began) < patience:
 	default:
-		t.println(fmt.Sprintf("%s [%s] 100%% %s in %.1fs", t.name, strings.Repeat("=", textBarWidth),
-			size.Format(max(done, t.total)), time.Since(t.began).Seconds()))
+		t.println(fmt.Sprintf("%s %s 100%% %s in %.1fs", t.name, Bar(1), size.Format(max(done, t.total)), time.Since(t.began).Seconds()))
 	}
 }
 
-const textBarWidth = 20
+// Bar draws a share from 0 to 1 in plain text.
+func Bar(share float64) string {
+	const width = 20
+	full := int(share * width)
+	return "[" + strings.Repeat("=", full) + strings.Repeat("-", width-full) + "]"
+}
 
 func (t *task) textBar() string {
 	if t.total <= 0 {
 		return ""
 	}
 	share := min(1, max(0, float64(t.done.Load())/float64(t.total)))
-	full := int(share * textBarWidth)
-	return fmt.Sprintf("[%s%s] %d%%", strings.Repeat("=", full), strings.Repeat("-", textBarWidth-full), int(share*100))
+	return fmt.Sprintf("%s %d%%", Bar(share), int(share*100))
 }
 
 // figures leaves what was there at the start out of the rate.

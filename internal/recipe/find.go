@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/phrase"
 	"drayman/internal/suggest"
 )
 
@@ -122,13 +123,7 @@ func (c Catalog) candidates(q Query) ([]Recipe, error) {
 	return all, nil
 }
 
-func some(names []string) string {
-	const most = 12
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
+func some(names []string) string { return phrase.Some(names, 12) }
 
 func firstOfEach(all []Recipe, kind func(Recipe) string) (first []Recipe) {
 	seen := map[string]bool{}

@@ -3,7 +3,6 @@ package receipt
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"drayman/internal/phrase"
 )
@@ -63,10 +62,4 @@ func (p *Patch) covers(a Artifact) bool {
 }
 
 // some lists the first few names.
-func some(names []string) string {
-	const most = 5
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return strings.Join(names[:most], ", ") + " and " + phrase.Count(len(names)-most, "other")
-}
+func some(names []string) string { return phrase.Some(names, 5) }
