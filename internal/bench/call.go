@@ -6,7 +6,6 @@ package bench
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -19,14 +18,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"drayman/internal/client"
 	"drayman/internal/launch"
 )
-
-// maxComplaint bounds how much of a server's error is kept.
-const maxComplaint = 200
 
 // Request is one call.
 type Request struct {
@@ -108,7 +102,7 @@ func Call(ctx context.Context, to launch.Endpoint, r Request) Sample {
 		return Sample{Error: err.Error()}
 	}
 	c := call{Request: r, Sample: Sample{Began: time.Now()}}
-	err = c.send(ctx, client.For(to), body)
+	err = c.exchange(ctx, client.For(to), body)
 	c.Total, c.Text = Ms(time.Since(c.Began)), c.text.String()
 	if c.hidThinking() {
 		c.Output -= c.thought // they came before the first token, at no time that can be told
@@ -138,13 +132,8 @@ func (c *call) hidThinking() bool {
 	return c.Pieces > 0 && c.Output-c.thought >= c.Pieces && c.bytes == len(c.Text) && !strings.Contains(c.Text, "</think>")
 }
 
-func (c *call) send(ctx context.Context, server *client.Client, body []byte) error {
-	req, err := server.NewRequest(ctx, http.MethodPost, c.Path, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := server.Do(req)
+func (c *call) exchange(ctx context.Context, server *client.Client, body []byte) error {
+	resp, err := send(ctx, server, http.MethodPost, c.Path, body)
 	if err != nil {
 		return err
 	}
@@ -217,10 +206,4 @@ func (c *call) readStream(body io.Reader) error {
 			return nil
 		}
 	}
-}
-
-// Complaint is the start of what an error reply says.
-func Complaint(body []byte) string {
-	text := cmp.Or(gjson.GetBytes(body, "error.message").Str, gjson.GetBytes(body, "message").Str, strings.TrimSpace(string(body)))
-	return strings.ToValidUTF8(text[:min(len(text), maxComplaint)], "")
 }

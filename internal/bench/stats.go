@@ -43,6 +43,11 @@ func Each[T any](items []T, figure func(T) float64) []float64 {
 	return values
 }
 
+// Timed returns one time of each sample that has it, and so none of a failure.
+func Timed(samples []Sample, time func(Sample) float64) []float64 {
+	return slices.DeleteFunc(Each(samples, time), func(ms float64) bool { return ms == 0 || math.IsInf(ms, 0) })
+}
+
 // Mean is NaN if there are no values.
 func Mean(values []float64) float64 {
 	sum := 0.0

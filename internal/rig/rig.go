@@ -79,7 +79,6 @@ type About struct {
 type Worker struct {
 	// Endpoint leads to all of the worker's own routes, for as long as the step lasts.
 	Endpoint launch.Endpoint
-	Name     string        // the model's name in requests
-	PID      int           // zero for a server that runs elsewhere; a new one has cold caches
-	Loaded   time.Duration // how long this step waited for a load
+	Name     string // the model's name in requests
+	PID      int    // zero for a server that runs elsewhere; a new one has cold caches
 }

@@ -43,15 +43,8 @@ func (c Change) String() string {
 
 // change is the paired t-test on the logarithms of two or more ratios.
 func change(pairs []Pair, ratio func(Pair) float64) *Change {
-	var mean, squares float64
-	n := float64(len(pairs))
-	for _, p := range pairs {
-		mean += math.Log(ratio(p)) / n
-	}
-	for _, p := range pairs {
-		squares += math.Pow(math.Log(ratio(p))-mean, 2)
-	}
-	margin := bench.Student(len(pairs)-1) * math.Sqrt(squares/(n-1)/n)
+	logs := bench.Each(pairs, func(p Pair) float64 { return math.Log(ratio(p)) })
+	mean, margin := bench.Mean(logs), bench.Noise(logs, nil)
 	return &Change{math.Expm1(mean), math.Expm1(mean - margin), math.Expm1(mean + margin)}
 }
 

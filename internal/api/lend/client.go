@@ -94,7 +94,7 @@ func (b *borrowed) Hold(ctx context.Context, expect time.Duration, step func(con
 
 // begin starts a step, and returns a function that cuts it short if need be and returns its result.
 func (b *borrowed) begin(held context.Context, g granted, step func(context.Context, rig.Worker) error) func() error {
-	w := rig.Worker{Endpoint: b.Endpoint, Name: cmp.Or(g.Name, b.About().Model), PID: g.PID, Loaded: time.Duration(g.LoadedMs) * time.Millisecond}
+	w := rig.Worker{Endpoint: b.Endpoint, Name: cmp.Or(g.Name, b.About().Model), PID: g.PID}
 	w.Endpoint.URL += b.path(fmt.Sprint("turns/", g.Turn))
 	ctx, cancel := context.WithCancel(held)
 	result := make(chan error, 1)

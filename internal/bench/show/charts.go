@@ -2,7 +2,6 @@ package show
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,7 +74,7 @@ func percentileChart(loads []sweep.Load, title string, figure func(bench.Sample)
 	chart := report.Lines{Title: title, X: report.Axis{Label: "Percentile"}, Y: report.Axis{Label: "Milliseconds"}}
 	var all []report.Series
 	for _, l := range loads {
-		values := slices.DeleteFunc(bench.Each(l.Samples, figure), func(ms float64) bool { return ms == 0 || math.IsInf(ms, 0) })
+		values := bench.Timed(l.Samples, figure)
 		series := report.Series{Name: l.Name}
 		for _, p := range []float64{10, 25, 50, 75, 90, 95, 99} {
 			if len(values) > 0 {

@@ -114,7 +114,7 @@ func (c *Comparison) figure(metric, unit string, a, b Summary) {
 
 func (c *Comparison) loads(name string, a, b Load) {
 	answered := func(l Load, figure func(bench.Sample) float64) Summary {
-		return summaryOf(slices.DeleteFunc(bench.Each(l.Samples, figure), func(ms float64) bool { return ms == 0 || math.IsInf(ms, 0) }))
+		return summaryOf(bench.Timed(l.Samples, figure))
 	}
 	c.figure("ttft at "+name, "ms", answered(a, bench.Sample.TTFT), answered(b, bench.Sample.TTFT))
 	c.figure("tpot at "+name, "ms", answered(a, bench.Sample.PerToken), answered(b, bench.Sample.PerToken))

@@ -97,16 +97,9 @@ func failure(got bench.Sample) error {
 	return errors.New(got.Error)
 }
 
-func cached(got bench.Sample) int {
-	if got.Cached == nil {
-		return 0
-	}
-	return *got.Cached
-}
-
 // hit reports whether more of a prompt came from the cache than its template and chance explain.
 func (s *Server) hit(got bench.Sample) bool {
-	return cached(got) > s.words.template+4+got.Prompt/100
+	return value(got.Cached) > s.words.template+4+got.Prompt/100
 }
 
 // WarmUp makes one unrecorded request of the given size, and learns what is needed to make prompts.

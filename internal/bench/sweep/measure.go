@@ -14,13 +14,12 @@ import (
 
 // Workload is rounds of requests of one size. A round starts Concurrency requests together and waits for all.
 type Workload struct {
-	Input       int `json:"input_tokens"`
-	Output      int `json:"output_tokens"`
-	Concurrency int `json:"concurrency"` // default 1
-	Rounds      int `json:"rounds"`      // default 1
+	Input       int
+	Output      int
+	Concurrency int // default 1
+	Rounds      int // default 1
 	// Seed gives the same prompts again, for paired runs; zero gives new ones.
-	Seed   int64  `json:"seed,omitempty"`
-	Limits Limits `json:"limits,omitzero"`
+	Seed int64
 }
 
 // Limits are what a request must keep within to count as good, in milliseconds. Zero is no limit.
@@ -130,10 +129,10 @@ func (s *Server) Measure(ctx context.Context, w Workload) (Figures, error) {
 			samples, err = append(samples, got), cmp.Or(err, failure(got))
 		}
 		if err = cmp.Or(ctx.Err(), err); err != nil {
-			return Summarize(samples, w.Limits), err
+			return Summarize(samples, Limits{}), err
 		}
 	}
-	return Summarize(samples, w.Limits), nil
+	return Summarize(samples, Limits{}), nil
 }
 
 func (s *Server) fits(input, output int) error {
@@ -150,7 +149,7 @@ func (s *Server) fits(input, output int) error {
 func (s *Server) sized(ctx context.Context, p prompt, output int) bench.Sample {
 	got := s.generate(ctx, p, reply{limit: output, exact: true})
 	if got.Error == "" && s.hit(got) {
-		got.Error = fmt.Sprintf("%d of %d prompt tokens came from the prefix cache; use another seed", cached(got), got.Prompt)
+		got.Error = fmt.Sprintf("%d of %d prompt tokens came from the prefix cache; use another seed", value(got.Cached), got.Prompt)
 	}
 	return got
 }

@@ -80,7 +80,7 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 }
 
 func receiptOf(tokens, rep int, p prompt, got bench.Sample) PromptReceipt {
-	return PromptReceipt{Tokens: tokens, Rep: rep, SHA256: p.hash(), TTFT: round(got.First/1000, 6), Cached: cached(got)}
+	return PromptReceipt{Tokens: tokens, Rep: rep, SHA256: p.hash(), TTFT: round(got.First/1000, 6), Cached: value(got.Cached)}
 }
 
 // cacheHit sets a step's prompt aside. It is an error if the step is not worth another try.
@@ -98,7 +98,7 @@ func (r *runner) countPrefill(n int, cell Prefill, got bench.Sample) error {
 	if got.Prompt == 0 {
 		return fmt.Errorf("prefill %d: %s", n, errNoCount)
 	}
-	computed := float64(got.Prompt - cached(got))
+	computed := float64(got.Prompt - value(got.Cached))
 	rate := max(round(computed*1000/got.First, 1), 0.1)
 	cell.Summary = summaryOf(append(cell.All, rate))
 	if r.server.API == OpenAI || r.server.API == LlamaCpp {

@@ -225,8 +225,8 @@ func (r *runner) begin(about rig.About) error {
 				was.Model, was.Engine, cmp.Or(was.Fingerprint, was.Arguments), origin.Model, origin.Engine, cmp.Or(origin.Fingerprint, origin.Arguments))
 		}
 		r.res.Status, r.res.Error, r.res.Gates = Running, "", Keyed[Gate]{}
-		r.res.Prefill, r.res.Decode = orEmpty(r.res.Prefill), orEmpty(r.res.Decode)
-		r.takeBaselines() // the gates are judged anew
+		r.res.Prefill, r.res.Decode = union(r.res.Prefill, nil), union(r.res.Decode, nil) // the file may lack either
+		r.takeBaselines()                                                                 // the gates are judged anew
 		return nil
 	}
 	host := ""
@@ -267,13 +267,6 @@ func (r *runner) takeBaselines() {
 	if cards := slices.Sorted(maps.Keys(r.best.cards)); len(cards) > 0 && !slices.Contains(cards, card) {
 		r.note("%s has no card %q, only %.200q.", r.best.path, card, strings.Join(cards, ", "))
 	}
-}
-
-func orEmpty[T any](k Keyed[T]) Keyed[T] {
-	if k == nil {
-		return Keyed[T]{}
-	}
-	return k
 }
 
 func (r *runner) measure(ctx context.Context) error {

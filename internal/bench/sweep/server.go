@@ -5,13 +5,11 @@
 package sweep
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -21,7 +19,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/bench"
-	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/lazy"
 )
@@ -197,7 +194,7 @@ func firstInt(in gjson.Result, paths ...string) int {
 func (s *Server) window() int { return cmp.Or(s.Context, assumedContext) }
 
 // ask makes an untimed request: a POST if it has a body.
-func (s *Server) ask(ctx context.Context, path string, body any) (gjson.Result, error) {
+func (s *Server) ask(ctx context.Context, path string, body object) (gjson.Result, error) {
 	reply, err := s.fetch(ctx, path, body)
 	if err == nil && !json.Valid(reply) {
 		return gjson.Result{}, &refusal{http.StatusNotFound, path, "its reply is not JSON"}
@@ -205,34 +202,20 @@ func (s *Server) ask(ctx context.Context, path string, body any) (gjson.Result, 
 	return gjson.ParseBytes(reply), err
 }
 
-func (s *Server) fetch(ctx context.Context, path string, body any) ([]byte, error) {
+func (s *Server) fetch(ctx context.Context, path string, body object) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	method, data := http.MethodGet, []byte(nil)
-	if body != nil {
-		method = http.MethodPost
-		data, _ = json.Marshal(body) // only maps of plain values come here
-	}
-	c := client.For(s.Endpoint)
-	req, err := c.NewRequest(ctx, method, path, bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Content-Type", "application/json")
+	status, reply, err := bench.Ask(ctx, s.Endpoint, path, body)
 	path, _, _ = strings.Cut(path, "?")
-	resp, err := c.Do(req)
-	if err != nil {
-		return nil, fmt.Errorf("cannot reach the server: %w; check that it is running, and its address", err)
-	}
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(resp.Body, client.MaxEvent))
 	switch {
+	case status == 0:
+		return nil, fmt.Errorf("cannot reach the server: %w; check that it is running, and its address", err)
 	case err != nil:
 		return nil, fmt.Errorf("read %s: %w", path, err)
-	case resp.StatusCode == http.StatusUnauthorized:
-		return nil, &refusal{resp.StatusCode, path, "it wants a key; name the variable that holds one with --key-env"}
-	case resp.StatusCode != http.StatusOK:
-		return nil, &refusal{resp.StatusCode, path, bench.Complaint(reply)}
+	case status == http.StatusUnauthorized:
+		return nil, &refusal{status, path, "it wants a key; name the variable that holds one with --key-env"}
+	case status != http.StatusOK:
+		return nil, &refusal{status, path, bench.Complaint(reply)}
 	}
 	return reply, nil
 }

@@ -4,24 +4,21 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"image"
 	"image/color"
 	"image/png"
-	"io"
 	"math"
 	"net/http"
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/bench"
-	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/rig"
-
-	"github.com/tidwall/gjson"
 )
 
 type object = map[string]any
@@ -67,26 +64,12 @@ func shorter(tokens int) int { return max(tokens/2, 2) }
 
 // call is a GET if there is no body.
 func call(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
-	method, data := http.MethodGet, []byte(nil)
 	if body != nil {
 		body["model"] = w.Name
-		method = http.MethodPost
-		data, _ = json.Marshal(body) // strings and numbers always encode
 	}
-	worker := client.For(w.Endpoint)
-	req, err := worker.NewRequest(ctx, method, path, bytes.NewReader(data))
-	if err != nil {
-		return gjson.Result{}, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := worker.Do(req)
-	if err != nil {
-		return gjson.Result{}, err
-	}
-	defer resp.Body.Close()
-	reply, err := io.ReadAll(io.LimitReader(resp.Body, client.MaxEvent))
-	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s answered %d: %s", path, resp.StatusCode, bench.Complaint(reply))
+	status, reply, err := bench.Ask(ctx, w.Endpoint, path, body)
+	if err == nil && status != http.StatusOK {
+		err = fmt.Errorf("%s answered %d: %s", path, status, bench.Complaint(reply))
 	}
 	return gjson.ParseBytes(reply), err
 }

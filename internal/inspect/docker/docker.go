@@ -80,12 +80,12 @@ type Container struct {
 	Path  string
 	Args  []string
 	State struct {
-		Status          string
-		Running, Paused bool
-		OOMKilled       bool
-		Pid, ExitCode   int
-		StartedAt       time.Time
-		Health          struct{ Status string }
+		Status        string
+		Running       bool
+		OOMKilled     bool
+		Pid, ExitCode int
+		StartedAt     time.Time
+		Health        struct{ Status string }
 	}
 	HostConfig struct{ Memory, MemorySwap int64 }
 	Config     struct {

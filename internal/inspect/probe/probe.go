@@ -3,13 +3,11 @@
 package probe
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/bench"
 	"drayman/internal/client"
 	"drayman/internal/launch"
 )
@@ -29,9 +28,8 @@ const (
 
 const (
 	defaultBudget = 64
-	maxBudget     = 1024 // that is taken over from the server's flags
-	answerTokens  = 448  // past the budget, in which a second marker would show
-	maxReply      = 16 << 20
+	maxBudget     = 1024            // that is taken over from the server's flags
+	answerTokens  = 448             // past the budget, in which a second marker would show
 	patience      = 5 * time.Minute // for each request
 )
 
@@ -104,7 +102,7 @@ func Run(ctx context.Context, t Target) (Result, error) {
 // complete asks the server for what the caller left out.
 func (t *Target) complete(ctx context.Context) (err error) {
 	if t.Model == "" {
-		models, err := t.call(ctx, http.MethodGet, "/v1/models", nil)
+		models, err := t.call(ctx, "/v1/models", nil)
 		if err != nil {
 			return err
 		}
@@ -163,7 +161,7 @@ const chatPath = "/v1/chat/completions"
 
 func (t *Target) askVLLM(ctx context.Context, request object, budget int) (reply, error) {
 	request["thinking_token_budget"], request["return_token_ids"], request["include_reasoning"] = budget, true, true
-	body, err := t.call(ctx, http.MethodPost, chatPath, request)
+	body, err := t.call(ctx, chatPath, request)
 	return reply{prompt: ids(body.Get("prompt_token_ids")), output: ids(body.Get("choices.0.token_ids")), usage: body.Get("usage")}, err
 }
 
@@ -171,7 +169,7 @@ func (t *Target) askVLLM(ctx context.Context, request object, budget int) (reply
 // only with their probabilities, and never the prompt's.
 func (t *Target) askLlama(ctx context.Context, request object, budget int) (reply, error) {
 	request["thinking_budget_tokens"], request["logprobs"], request["top_logprobs"] = budget, true, 1
-	rendered, err := t.call(ctx, http.MethodPost, "/apply-template", request)
+	rendered, err := t.call(ctx, "/apply-template", request)
 	if err != nil {
 		return reply{}, err
 	}
@@ -179,12 +177,12 @@ func (t *Target) askLlama(ctx context.Context, request object, budget int) (repl
 	if err != nil {
 		return reply{}, err
 	}
-	body, err := t.call(ctx, http.MethodPost, chatPath, request)
+	body, err := t.call(ctx, chatPath, request)
 	return reply{prompt: prompt, output: ids(body.Get("choices.0.logprobs.content.#.id")), usage: body.Get("usage"), lossy: true}, err
 }
 
 func (t *Target) tokenize(ctx context.Context, text string, whole bool) ([]int, error) {
-	body, err := t.call(ctx, http.MethodPost, "/tokenize", object{"model": t.Model, "content": text, "add_special": whole})
+	body, err := t.call(ctx, "/tokenize", object{"model": t.Model, "content": text, "add_special": whole})
 	return ids(body.Get("tokens")), err
 }
 
@@ -196,33 +194,20 @@ func ids(list gjson.Result) (all []int) {
 	return all
 }
 
-func (t *Target) call(ctx context.Context, method, path string, request object) (gjson.Result, error) {
+// call is a GET if there is no request.
+func (t *Target) call(ctx context.Context, path string, request object) (gjson.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	var text []byte
-	if request != nil {
-		text, _ = json.Marshal(request) // strings and numbers always encode
-	}
-	c := client.For(t.Endpoint)
-	req, err := c.NewRequest(ctx, method, path, bytes.NewReader(text))
-	if err != nil {
-		return gjson.Result{}, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	resp, err := c.Do(req)
-	if err != nil {
-		return gjson.Result{}, fmt.Errorf("%s got no answer: %w", path, err)
-	}
-	defer resp.Body.Close()
-	text, err = io.ReadAll(io.LimitReader(resp.Body, maxReply))
-	body := gjson.ParseBytes(text)
+	status, text, err := bench.Ask(ctx, t.Endpoint, path, request)
 	switch {
+	case status == 0:
+		return gjson.Result{}, fmt.Errorf("%s got no answer: %w", path, err)
 	case err != nil:
 		return gjson.Result{}, fmt.Errorf("the answer to %s broke off: %w", path, err)
-	case resp.StatusCode != http.StatusOK:
-		return gjson.Result{}, fmt.Errorf("%s answered %d: %.300q", path, resp.StatusCode, cmp.Or(body.Get("error.message").Str, body.Get("message").Str, string(text)))
+	case status != http.StatusOK:
+		return gjson.Result{}, fmt.Errorf("%s answered %d: %q", path, status, bench.Complaint(text))
 	case !json.Valid(text):
-		return gjson.Result{}, fmt.Errorf("the answer to %s is not JSON of at most 16 MiB", path)
+		return gjson.Result{}, fmt.Errorf("the answer to %s is not JSON of at most %d MiB", path, client.MaxEvent>>20)
 	}
-	return body, nil
+	return gjson.ParseBytes(text), nil
 }
