@@ -66,7 +66,7 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 	now := a.Clock.Now()
 	i := newIntent(a.File, t, s.Candidate, now)
 	i.Status, i.Reason = a.File.Policy.admit(now, s.Candidate)
-	if s.Source.Local() && t.Kind != KindLocal && t.Kind != KindFleet {
+	if s.Source.Local() && !t.own() {
 		i.Status, i.Reason = ScreenedOut, "it is on this machine, and the target fetches models from a hub"
 		i.Screening = screen.Verdict{Answer: screen.No, Code: screen.NotFound, Reason: i.Reason}
 		return i

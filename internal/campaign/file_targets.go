@@ -151,18 +151,7 @@ func (t *Settings) checkModelHub(v config.Value, tables *screen.Tables) {
 	if err := tables.Check(t.screening(nil)); err != nil {
 		v.Fail("target %q: %v", t.Name, err)
 	}
-	t.Card, t.Framework = spelled(t.Card, tables.Cards()), spelled(t.Framework, tables.Frameworks())
-}
-
-// spelled returns a name as the tables have it, which is as the service wants it. The tables overlook case, and _ for -.
-func spelled(name string, known []string) string {
-	fold := strings.NewReplacer("_", "-", " ", "-").Replace
-	for _, k := range known {
-		if strings.EqualFold(fold(k), fold(name)) {
-			return k
-		}
-	}
-	return name
+	t.Card, t.Framework = tables.Spelled(t.Card, t.Framework) // as the service wants them
 }
 
 // readURL never repeats the text, which may have a secret in it.

@@ -33,8 +33,8 @@ type Order struct {
 // policy has only the budgets.
 func (o Order) policy() Policy { return Policy{MaxTasks: o.MaxTasks, MaxPerDay: o.MaxPerDay} }
 
-// runsHere reports whether a lane's tasks are drayman's own checks, and not a service's.
-func runsHere(lane string) bool { return lane == KindLocal || strings.HasPrefix(lane, fleetLane) }
+// ownLane reports whether a lane's tasks are drayman's own checks, and not a service's.
+func ownLane(lane string) bool { return lane == KindLocal || strings.HasPrefix(lane, fleetLane) }
 
 // OnFleet reports whether the file has a fleet target.
 func (f *File) OnFleet() bool {

@@ -135,6 +135,9 @@ func Address(s hub.Source) string {
 	return s.Path
 }
 
+// own reports whether drayman checks the models itself, rather than a service.
+func (t Settings) own() bool { return t.Kind == KindLocal || t.Kind == KindFleet }
+
 // lane names the slots that a target uses. Targets on one card of one service share them, as do the local ones.
 func (t Settings) lane() string {
 	switch t.Kind {

@@ -101,7 +101,7 @@ func merge(want Intent, history []Intent) (entries []entry) {
 // renew returns a stored intent as it is to be now. One that an export brought from another store becomes ours.
 func renew(old, want Intent) Intent {
 	// An edit of the file may have raised the time limit or the disk budget.
-	again := old.Status == Inconclusive && runsHere(old.lane) && old.edition != want.edition
+	again := old.Status == Inconclusive && ownLane(old.lane) && old.edition != want.edition
 	switch {
 	case old.Status.Waiting() && want.Status == Queued:
 		old.Detail = want.Detail
@@ -116,7 +116,7 @@ func renew(old, want Intent) Intent {
 // needless returns what becomes of an intent that is not to be sent after all, and why. Otherwise why is empty.
 // history is every intent for its repository.
 func needless(i Intent, t Settings, targets []Settings, history []Intent) (to Status, why string) {
-	if t.Kind == KindLocal || t.Kind == KindFleet {
+	if t.own() {
 		return "", ""
 	} else if old, refused := remembered(i, t, targets, history); refused {
 		return old.Status, fmt.Sprintf("not sent: it was refused for %s on %s", old.Card, old.Updated.Format(time.DateOnly))

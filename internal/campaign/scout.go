@@ -80,7 +80,7 @@ func (h Hubs) Judge(f screen.Facts, t Settings) screen.Verdict {
 
 func (t Settings) screening(here *screen.Machine) screen.Target {
 	target := screen.Target{Card: t.Card, Framework: t.Framework, GPUs: t.GPUs, Context: t.Context, Dtype: t.DType}
-	if t.Kind == KindLocal || t.Kind == KindFleet {
+	if t.own() {
 		target.Machine = new(*cmp.Or(t.Fleet.machine, here))
 		target.Machine.Args = t.Local.Args
 	}

@@ -236,7 +236,7 @@ func (c *capture) writeSettings() {
 		if configured, ok := c.configured(name); ok {
 			value = configured // with its placeholders
 		}
-		env[name] = c.stateless(value)
+		env[name] = c.withoutStateDir(value)
 	}
 	l.Environment = receipt.Known(c.profile.variables(env, func(name string) bool {
 		_, configured := c.configured(name)
@@ -257,13 +257,13 @@ func (c *capture) placeless(words []string) []string {
 	for i, word := range words {
 		_, value, _ := strings.Cut(word, "=")
 		if out[i] = word; c.stand[word] == "" && c.stand[value] == "" {
-			out[i] = c.stateless(word)
+			out[i] = c.withoutStateDir(word)
 		}
 	}
 	return out
 }
 
-func (c *capture) stateless(text string) string {
+func (c *capture) withoutStateDir(text string) string {
 	if c.StateDir == "" {
 		return text
 	}

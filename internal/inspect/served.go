@@ -130,11 +130,11 @@ func (c *capture) isEntryPoint(script string) bool {
 func (c *capture) writeConfigured() {
 	var words []string
 	for _, word := range c.launch.Command[1:] {
-		words = append(words, c.stateless(word))
+		words = append(words, c.withoutStateDir(word))
 	}
 	env := map[string]string{}
 	for name, value := range c.launch.Env {
-		env["$"+name] = c.stateless(value)
+		env["$"+name] = c.withoutStateDir(value)
 	}
 	p := c.Profiles.named(c.Profiles.recognise(c.launch.Command[:1])) // no more than is known before the start
 	if c.launch.Engine == launch.LlamaCpp {

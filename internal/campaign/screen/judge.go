@@ -135,7 +135,7 @@ func (t *Tables) judgeOnCard(f Facts, target Target) Verdict {
 	if _, ok := t.cards[fold(target.Card)]; !ok {
 		return Verdict{}.say(Unknown, UnknownCard, "the tables have no card %q; add it in a file of tables", target.Card)
 	} else if _, ok := t.frameworks[fold(target.Framework)]; !ok {
-		return Verdict{}.say(Unknown, UnknownFrame, "the tables have no framework %q; add it in a file of tables", target.Framework)
+		return Verdict{}.say(Unknown, UnknownFramework, "the tables have no framework %q; add it in a file of tables", target.Framework)
 	}
 	s := station{Target: target}
 	var lineage []string

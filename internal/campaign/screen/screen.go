@@ -68,12 +68,12 @@ const (
 	WrongKind      Code = "kind_unsupported"
 	OwnCode        Code = "needs_own_code"
 
-	TooLarge     Code = "too_large"
-	Tight        Code = "memory_tight"
-	Indivisible  Code = "heads_not_divisible"
-	UnknownShape Code = "shape_unknown"
-	UnknownCard  Code = "card_unknown"
-	UnknownFrame Code = "framework_unknown"
+	TooLarge         Code = "too_large"
+	Tight            Code = "memory_tight"
+	Indivisible      Code = "heads_not_divisible"
+	UnknownShape     Code = "shape_unknown"
+	UnknownCard      Code = "card_unknown"
+	UnknownFramework Code = "framework_unknown"
 )
 
 // Verdict is what metadata says of a model on a target. What was not reached is zero. Its JSON form is public.

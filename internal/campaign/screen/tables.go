@@ -115,6 +115,11 @@ func (t *Tables) Frameworks() (names []string) {
 	return names
 }
 
+// Spelled returns the names of a card and a framework as the tables have them.
+func (t *Tables) Spelled(card, framework string) (string, string) {
+	return cmp.Or(t.cards[fold(card)].name, card), cmp.Or(t.frameworks[fold(framework)].name, framework)
+}
+
 // Check says what is wrong with a target, such as a card that the tables lack.
 func (t *Tables) Check(target Target) error {
 	_, carded := t.cards[fold(target.Card)]
