@@ -29,7 +29,7 @@ func (e *env) bench() *cobra.Command {
 
 func (e *env) benchShow() *cobra.Command {
 	var html string
-	cmd := e.reports(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:   "show [FILE | MODEL | ID]",
 		Short: "Show a result and its gates, or list the stored results",
 		Long: "Show a result file, a model's latest stored result, or the stored result of an id. Without one, list them.\n" +
@@ -95,8 +95,8 @@ func (e *env) showView(v show.View, html string, asJSON any) error {
 
 func (e *env) benchCompare() *cobra.Command {
 	var html string
-	var tol float64
-	cmd := e.reports(&cobra.Command{
+	tol := 0.05
+	cmd := e.withJSON(&cobra.Command{
 		Use:   "compare A B | MODEL",
 		Short: "Compare two results, and say what changed between their launches",
 		Long: "Hold result B against A. Each is a file, a stored result's id or a model; one model alone names its last two results.\n" +
@@ -125,7 +125,7 @@ func (e *env) benchCompare() *cobra.Command {
 		},
 	})
 	htmlFlag(cmd, &html)
-	cmd.Flags().Float64Var(&tol, "tol", 0.05, "the `SHARE` by which a figure may differ")
+	cmd.Flags().Func("tol", "the `SHARE` by which a figure may differ (default 0.05)", parseTo(&tol, parseShare))
 	return cmd
 }
 
@@ -137,7 +137,7 @@ func (e *env) result(ctx context.Context, name string, skip int) (*sweep.Result,
 	} else if isFile || filepath.Ext(name) == ".json" {
 		return sweep.Read(name)
 	}
-	db, err := e.store(ctx)
+	db, err := e.openStore(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +155,7 @@ func (e *env) result(ctx context.Context, name string, skip int) (*sweep.Result,
 }
 
 func (e *env) listResults(ctx context.Context) error {
-	db, err := e.store(ctx)
+	db, err := e.openStore(ctx)
 	if err != nil {
 		return err
 	}

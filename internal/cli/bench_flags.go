@@ -2,18 +2,13 @@ package cli
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"drayman/internal/bench"
 	"drayman/internal/bench/sweep"
 	"drayman/internal/recipe"
 )
@@ -98,75 +93,4 @@ func joinLists(args []string) (joined []string) {
 		joined, i = append(joined, args[i]+"="+strings.Join(args[i+1:end], ",")), end-1
 	}
 	return joined
-}
-
-func parseTo[T any](to *T, parse func(string) (T, error)) func(string) error {
-	return func(text string) (err error) {
-		*to, err = parse(text)
-		return err
-	}
-}
-
-func optional[T any](to **T, parse func(string) (T, error)) func(string) error {
-	return func(text string) error {
-		*to = new(T)
-		return parseTo(*to, parse)(text)
-	}
-}
-
-// appendTo adds each number of a list once.
-func appendTo[T comparable](to *[]T, parse func(string) (T, error)) func(string) error {
-	return func(text string) error {
-		*to = append([]T{}, *to...)
-		for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
-			v, err := parse(word)
-			if err != nil {
-				return err
-			}
-			if !slices.Contains(*to, v) {
-				*to = append(*to, v)
-			}
-		}
-		return nil
-	}
-}
-
-func countOrZero(text string) (int, error) {
-	if text == "0" {
-		return 0, nil
-	}
-	return recipe.ParseCount(text)
-}
-
-func parseWhole(text string) (int64, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil {
-		return 0, errors.New("it takes a whole number")
-	}
-	return n, nil
-}
-
-func parseNumber(text string) (float64, error) {
-	n, err := strconv.ParseFloat(text, 64)
-	if err != nil {
-		return 0, errors.New("it takes a number such as 0.5")
-	}
-	return n, nil
-}
-
-func parseShare(text string) (float64, error) {
-	number, isPercent := strings.CutSuffix(text, "%")
-	n, err := parseNumber(number)
-	if isPercent {
-		n /= 100
-	}
-	return n, err
-}
-
-func parseMs(text string) (float64, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("it takes a time with its unit, such as 200ms, not %q", text)
-	}
-	return bench.Ms(d), nil
 }

@@ -27,7 +27,7 @@ const protocolURL = "http://127.0.0.1:30100"
 
 func (e *env) benchRun() *cobra.Command {
 	var f benchFlags
-	cmd := e.reports(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:   "run [MODEL | --url URL]",
 		Short: "Measure prefill and decode, or an open-loop load, and hold them to a baseline",
 		Long: "Time prompts of several sizes and answers at several concurrencies, on a configured model or on any vLLM, SGLang,\n" +
@@ -133,7 +133,7 @@ func (e *env) resumeLine(out string) string {
 
 func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.Result, error) {
 	o := &job.Options
-	db, err := e.store(ctx)
+	db, err := e.openStore(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -61,7 +61,7 @@ func (e *env) withCampaign(ctx context.Context, args []string, use func(app.Camp
 	if c.Config, err = e.config(); err != nil {
 		return err
 	}
-	if c.DB, err = e.store(ctx); err != nil {
+	if c.DB, err = e.openStore(ctx); err != nil {
 		return err
 	}
 	defer c.DB.Close()
@@ -72,7 +72,7 @@ func (e *env) withCampaign(ctx context.Context, args []string, use func(app.Camp
 }
 
 func (e *env) campaignPlan() *cobra.Command {
-	return e.reports(&cobra.Command{
+	return e.withJSON(&cobra.Command{
 		Use:   "plan [FILE]",
 		Short: "Say no, plausible or unknown for each model and target, and submit nothing",
 		Long: "Say no, plausible or unknown for each model and target, from metadata and the heads of files alone.\n" +
@@ -174,7 +174,7 @@ func (e *env) campaignRun() *cobra.Command {
 	flags.BoolVar(&watch, "watch", false, "keep running, and read the sources again now and then")
 	flags.StringVar(&o.Health, "health", "", "serve /health on `ADDRESS`: a port on loopback, or HOST:PORT")
 	flags.BoolVar(&o.RetryNow, "retry-now", false, "end the targets' back-off first")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) runCampaign(ctx context.Context, c app.Campaign, o app.CampaignRun) error {

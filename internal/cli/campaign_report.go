@@ -23,7 +23,7 @@ import (
 func (e *env) onIntents(cmd *cobra.Command, run func(ctx context.Context, store campaign.Store, name string) error) *cobra.Command {
 	cmd.Args = cobra.MaximumNArgs(1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		db, err := e.store(cmd.Context())
+		db, err := e.openStore(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func (e *env) campaignStatus() *cobra.Command {
 		return e.show(summary, func() { e.printSummary(summary) })
 	})
 	cmd.Flags().StringVar(&model, "model", "", "show the intents of `MODEL`, with verdicts, logs and the target's raw replies")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 const noIntents = "There are no intents yet. `drayman campaign run` makes them, and `drayman campaign import` reads a journal."
@@ -144,7 +144,7 @@ func (e *env) campaignReport() *cobra.Command {
 	})
 	cmd.Flags().StringVar(&csv, "csv", "", "write the matrix for a spreadsheet to `FILE`, or - for standard output")
 	cmd.Flags().StringVar(&html, "html", "", "write a page with charts to `FILE`, or - for standard output")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) writeForm(ctx context.Context, path string, form func(context.Context, io.Writer) error) error {
@@ -212,7 +212,7 @@ func (e *env) campaignImport() *cobra.Command {
 				}
 				defer in.Close()
 			}
-			db, err := e.store(cmd.Context())
+			db, err := e.openStore(cmd.Context())
 			if err != nil {
 				return err
 			}
@@ -230,7 +230,7 @@ func (e *env) campaignImport() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&name, "name", "imported", "the campaign `NAME` to file them under")
 	cmd.Flags().BoolVar(&skipBad, "skip-bad", false, "pass over any line that is not an intent, rather than import nothing")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) campaignExport() *cobra.Command {
@@ -246,5 +246,5 @@ func (e *env) campaignExport() *cobra.Command {
 		})
 	})
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to `FILE` (default: standard output)")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }

@@ -15,7 +15,7 @@ import (
 
 func (e *env) check() *cobra.Command {
 	var schema bool
-	check := e.reports(&cobra.Command{
+	check := e.withJSON(&cobra.Command{
 		Use:        "check",
 		SuggestFor: []string{"validate"},
 		Short:      "Check the configuration, its files and its memory, without loading anything",
@@ -32,20 +32,16 @@ func (e *env) check() *cobra.Command {
 				_, err := io.WriteString(e.stdout, config.Schema)
 				return err
 			}
-			path, err := config.Find(e.file)
+			path, stateDir, err := e.paths()
 			if err != nil {
 				return err
 			}
 			if path == "" {
 				return errors.New("there is no drayman.yaml here or in the user's config folder; name a file with -f")
 			}
-			stateDir, err := e.stateFlag()
-			if err != nil {
-				return err
-			}
 			report, err := app.Check(cmd.Context(), path, stateDir, e.stderr)
 			if err == nil {
-				err = e.show(report, func() { e.showReport(report) })
+				err = e.show(report, func() { e.showCheck(report) })
 			}
 			if err == nil && !report.OK {
 				return errCheckFailed
@@ -57,7 +53,7 @@ func (e *env) check() *cobra.Command {
 	return check
 }
 
-func (e *env) showReport(report app.Report) {
+func (e *env) showCheck(report app.Report) {
 	if len(report.Models) > 0 {
 		var rows [][]string
 		for _, m := range report.Models {

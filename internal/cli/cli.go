@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -16,8 +15,6 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
-	"drayman/internal/app"
-	"drayman/internal/config"
 	"drayman/internal/suggest"
 )
 
@@ -124,14 +121,14 @@ func needs(what string) cobra.PositionalArgs {
 	}
 }
 
-// reports gives a command the --json flag.
-func (e *env) reports(cmd *cobra.Command) *cobra.Command {
+// withJSON gives a command the --json flag.
+func (e *env) withJSON(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().BoolVar(&e.json, "json", false, "print JSON")
 	return cmd
 }
 
-// remote makes a command that talks to the running server.
-func (e *env) remote(cmd *cobra.Command, run func(context.Context, admin.Client, []string) error) *cobra.Command {
+// onServer makes a command that talks to the running server.
+func (e *env) onServer(cmd *cobra.Command, run func(context.Context, admin.Client, []string) error) *cobra.Command {
 	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of the server, with its key in $"+api.KeyVar+" (default: the one using the state folder)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		server, err := e.connect()
@@ -140,46 +137,5 @@ func (e *env) remote(cmd *cobra.Command, run func(context.Context, admin.Client,
 		}
 		return run(cmd.Context(), server, args)
 	}
-	return e.reports(cmd)
-}
-
-func (e *env) connect() (admin.Client, error) {
-	if e.server != "" {
-		server, err := app.ConnectURL(e.server)
-		if err != nil {
-			return server, wrongUse{err}
-		}
-		return server, nil
-	}
-	stateDir, err := e.stateFolder()
-	if err != nil {
-		return admin.Client{}, err
-	}
-	return app.ConnectLocal(stateDir)
-}
-
-// stateFolder is that of --state-dir, or else that of the file.
-func (e *env) stateFolder() (string, error) {
-	stateDir, err := e.stateFlag()
-	if err == nil && stateDir == "" {
-		stateDir, _, err = e.dirs()
-	}
-	return stateDir, err
-}
-
-// stateFlag returns --state-dir as an absolute path, or "".
-func (e *env) stateFlag() (string, error) {
-	if e.stateDir == "" {
-		return "", nil
-	}
-	return filepath.Abs(e.stateDir)
-}
-
-// dirs reads the folders from the file, even if the rest of it is wrong.
-func (e *env) dirs() (stateDir, dataDir string, err error) {
-	path, err := config.Find(e.file)
-	if err != nil {
-		return "", "", err
-	}
-	return config.LoadDirs(path)
+	return e.withJSON(cmd)
 }

@@ -95,11 +95,11 @@ func (e *env) engineInstall() *cobra.Command {
 	flags.StringVar(&o.Version, "version", "", "llama.cpp's `BUILD`, such as b9222, or latest")
 	flags.StringVar(&o.Variant, "variant", "", "the build for a `BACKEND`, such as cpu, cuda or vulkan")
 	flags.BoolVar(&pathOnly, "print-path", false, "print only the path of each engine's program")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) engineList() *cobra.Command {
-	return e.reports(&cobra.Command{
+	return e.withJSON(&cobra.Command{
 		Use:   "list",
 		Short: "List the engines on this machine; the first of each is the one in use",
 		Args:  cobra.NoArgs,

@@ -33,7 +33,7 @@ func (e *env) fleetCommand() *cobra.Command {
 		SuggestFor: []string{"remove", "rm", "delete"},
 		Short:      "Remove a node that is stopped or lost",
 		Long:       "Remove a node that is stopped or lost, with its drain and the models that only it had. If it starts again, it joins anew.",
-	}), e.remote(&cobra.Command{
+	}), e.onServer(&cobra.Command{
 		Use: "list", SuggestFor: []string{"ls", "status", "nodes", "ps"}, Short: "Show the nodes", Args: cobra.NoArgs,
 	}, func(ctx context.Context, server admin.Client, _ []string) error {
 		status, err := server.Fleet(ctx)
@@ -52,7 +52,7 @@ func (e *env) changeNode(verb string, cmd *cobra.Command) *cobra.Command {
 func (e *env) changeNodeThen(verb string, cmd *cobra.Command, then func(context.Context, admin.Client, string, *fleet.Status) error) *cobra.Command {
 	cmd.Use = verb + " NODE"
 	cmd.Args = cobra.MatchAll(needs("a node's name; `drayman ps` lists them"), cobra.MaximumNArgs(1))
-	return e.remote(cmd, func(ctx context.Context, server admin.Client, args []string) error {
+	return e.onServer(cmd, func(ctx context.Context, server admin.Client, args []string) error {
 		name := strings.ToLower(strings.TrimSpace(args[0]))
 		status, err := server.ChangeNode(ctx, name, verb)
 		if err == nil {

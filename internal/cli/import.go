@@ -11,6 +11,7 @@ import (
 
 	"drayman/internal/importer"
 	"drayman/internal/phrase"
+	"drayman/internal/recipe"
 )
 
 func (e *env) importCommand() *cobra.Command {
@@ -45,7 +46,7 @@ func (e *env) imports(cmd *cobra.Command, convert func(cmd *cobra.Command, args 
 		}
 		return e.showImport(path, slices.Sorted(maps.Keys(cfg.Models)), result)
 	}
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) showImport(path string, models []string, result importer.Result) error {
@@ -63,7 +64,7 @@ func (e *env) showImport(path string, models []string, result importer.Result) e
 		}
 		flag := ""
 		if path != "drayman.yaml" {
-			flag = " -f " + path
+			flag = " -f " + recipe.Quote(path)
 		}
 		fmt.Fprintf(e.stdout, "\nNext: drayman check%s && drayman serve%[1]s\n", flag)
 	})

@@ -68,7 +68,7 @@ func (e *env) inspect() *cobra.Command {
 	flags.StringVar(&f.Profiles, "profile", "", "`FILE` that extends the engines' profiles (default inspect.yaml beside the configuration)")
 	flags.StringVar(&f.Socket, "socket", "", "`PATH` of the container engine's socket (default $DOCKER_HOST, then Docker's and Podman's usual ones)")
 	flags.StringVar(&e.server, "server", "", "`URL` of the server that has MODEL (default: the one using the state folder)")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) checkInspect(cmd *cobra.Command, args []string, f *inspectFlags) error {

@@ -33,7 +33,7 @@ func (e *env) jobs() *cobra.Command {
 func (e *env) jobsList(use string) *cobra.Command {
 	var status, model, batch string
 	var limit int
-	cmd := e.remote(&cobra.Command{Use: use, Short: "List jobs, the newest first", Args: cobra.NoArgs},
+	cmd := e.onServer(&cobra.Command{Use: use, Short: "List jobs, the newest first", Args: cobra.NoArgs},
 		func(ctx context.Context, server admin.Client, _ []string) error {
 			query := url.Values{"status": {status}, "model": {model}, "batch_id": {batch}}
 			all := jobs.List{Jobs: []jobs.View{}, HasMore: true}
@@ -79,7 +79,7 @@ func oneJob(cmd *cobra.Command, args []string) error {
 }
 
 func (e *env) jobsShow() *cobra.Command {
-	return e.remote(&cobra.Command{Use: "show JOB", Short: "Show a job, and its outputs if it is done", Args: oneJob},
+	return e.onServer(&cobra.Command{Use: "show JOB", Short: "Show a job, and its outputs if it is done", Args: oneJob},
 		func(ctx context.Context, server admin.Client, args []string) error {
 			v, err := server.Job(ctx, args[0], 0)
 			if err != nil {
@@ -90,7 +90,7 @@ func (e *env) jobsShow() *cobra.Command {
 }
 
 func (e *env) jobsWait() *cobra.Command {
-	return e.remote(&cobra.Command{Use: "wait JOB", Short: "Show a job once it has ended, and fail unless it is done", Args: oneJob},
+	return e.onServer(&cobra.Command{Use: "wait JOB", Short: "Show a job once it has ended, and fail unless it is done", Args: oneJob},
 		func(ctx context.Context, server admin.Client, args []string) error {
 			v, err := server.Job(ctx, args[0], 0)
 			for err == nil && !v.Status.Final() {
@@ -110,7 +110,7 @@ func (e *env) jobsWait() *cobra.Command {
 }
 
 func (e *env) jobsCancel() *cobra.Command {
-	return e.remote(&cobra.Command{
+	return e.onServer(&cobra.Command{
 		Use: "cancel JOB...", Short: "Cancel jobs, and free their workers", Args: needs("the id of a job; `drayman jobs` lists them"),
 	}, func(ctx context.Context, server admin.Client, ids []string) error {
 		var all []jobs.View

@@ -12,18 +12,18 @@ import (
 )
 
 func (e *env) load() *cobra.Command {
-	return e.remote(&cobra.Command{
+	return e.onServer(&cobra.Command{
 		Use:   "load MODEL...",
 		Short: "Load models now, ending any back-off, and wait until they are ready",
 		Args:  needs("the name of a model; `drayman ps` lists them"),
 	}, func(ctx context.Context, server admin.Client, names []string) error {
-		return e.change(ctx, server, names, "loading", server.Load)
+		return e.changeModels(ctx, server, names, "loading", server.Load)
 	})
 }
 
-// change does one thing to each model in turn, and shows how they all stand at the end: a later load may
+// changeModels does one thing to each model in turn, and shows how they all stand at the end: a later load may
 // have displaced an earlier one.
-func (e *env) change(ctx context.Context, server admin.Client, names []string, doing string,
+func (e *env) changeModels(ctx context.Context, server admin.Client, names []string, doing string,
 	do func(context.Context, string) (node.ModelStatus, error),
 ) error {
 	var changed []string

@@ -17,7 +17,7 @@ import (
 func (e *env) logs() *cobra.Command {
 	var tail int
 	var follow bool
-	cmd := e.remote(&cobra.Command{
+	cmd := e.onServer(&cobra.Command{
 		Use:   "logs [MODEL]",
 		Short: "Show the output of a model's workers, or of all",
 		Args: func(cmd *cobra.Command, args []string) error {

@@ -22,7 +22,7 @@ const mostRequests = 20
 
 func (e *env) ps() *cobra.Command {
 	var all bool
-	cmd := e.remote(&cobra.Command{
+	cmd := e.onServer(&cobra.Command{
 		Use:        "ps",
 		SuggestFor: []string{"list", "ls", "status", "models"},
 		Short:      "Show what is loaded, what runs, what waits and why",

@@ -11,7 +11,7 @@ import (
 )
 
 func (e *env) pull() *cobra.Command {
-	return e.reports(&cobra.Command{
+	return e.withJSON(&cobra.Command{
 		Use:        "pull [SOURCE|MODEL...]",
 		SuggestFor: []string{"download", "get"},
 		Short:      "Download models, or move them to their newest revision",

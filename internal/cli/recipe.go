@@ -39,19 +39,13 @@ func queryFlags(cmd *cobra.Command, q *recipe.Query) {
 	flags.SortFlags = false
 	flags.StringVar(&q.Model, "model", "", "the model's `NAME`, or a part of it")
 	flags.StringVar(&q.GPU, "gpu", "", "the card's `NAME`, such as h200, or cpu")
-	count := func(into *int, name, usage string) {
-		flags.Func(name, usage, func(text string) (err error) { *into, err = recipe.ParseCount(text); return err })
-	}
-	count(&q.GPUs, "gpus", "`N` cards")
-	count(&q.ISL, "isl", "the longest prompt is `N` tokens, such as 8k")
-	count(&q.OSL, "osl", "the longest reply is `N` tokens")
-	count(&q.Concurrency, "concurrency", "`N` requests at once")
-	flags.Func("profile", "`P` is latency, balanced or throughput, or a label such as low-latency",
-		func(text string) (err error) { q.Label, err = recipe.ParseProfile(text); return err })
-	flags.Func("engine", "only for `ENGINE`: llama.cpp, vllm, sglang or trtllm-serve",
-		func(text string) (err error) { q.Engine, err = recipe.ParseEngine(text); return err })
-	flags.Func("origin", "only those of `ORIGIN`: builtin, imported, tuned or validated",
-		func(text string) (err error) { q.Origin, err = recipe.ParseOrigin(text); return err })
+	flags.Func("gpus", "`N` cards", parseTo(&q.GPUs, recipe.ParseCount))
+	flags.Func("isl", "the longest prompt is `N` tokens, such as 8k", parseTo(&q.ISL, recipe.ParseCount))
+	flags.Func("osl", "the longest reply is `N` tokens", parseTo(&q.OSL, recipe.ParseCount))
+	flags.Func("concurrency", "`N` requests at once", parseTo(&q.Concurrency, recipe.ParseCount))
+	flags.Func("profile", "`P` is latency, balanced or throughput, or a label such as low-latency", parseTo(&q.Label, recipe.ParseProfile))
+	flags.Func("engine", "only for `ENGINE`: llama.cpp, vllm, sglang or trtllm-serve", parseTo(&q.Engine, recipe.ParseEngine))
+	flags.Func("origin", "only those of `ORIGIN`: builtin, imported, tuned or validated", parseTo(&q.Origin, recipe.ParseOrigin))
 }
 
 // modelArg takes the model as an argument too.
@@ -91,7 +85,7 @@ func (e *env) recipeList() *cobra.Command {
 		},
 	}
 	queryFlags(cmd, &q)
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) briefs(rs app.Recipes, all []recipe.Recipe) []recipe.View {
@@ -150,12 +144,12 @@ func (e *env) recipeFind() *cobra.Command {
 		},
 	}
 	queryFlags(cmd, &q)
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) recipeShow() *cobra.Command {
 	var asYAML bool
-	cmd := e.reports(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use: "show ID", Args: cobra.MatchAll(needs("a recipe's id, from `drayman recipe list`"), cobra.MaximumNArgs(1)),
 		Short:   "Show a recipe, its config and its command",
 		Example: "  drayman recipe show gpt-oss-120b-1xh200-sxm-1k-1k-c16\n  drayman recipe show ID --yaml > mine.yaml",
@@ -218,11 +212,11 @@ func (e *env) recipeImport() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&root, "root", "", "`DIR` at which each config_path starts (default: found from where the file is)")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the files and say what would change, but store nothing")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) recipeRemove() *cobra.Command {
-	return e.reports(&cobra.Command{
+	return e.withJSON(&cobra.Command{
 		Use: "remove ID...", Aliases: []string{"rm"}, SuggestFor: []string{"delete"}, Args: needs("a recipe's id, from `drayman recipe list`"),
 		Short: "Remove imported or measured recipes",
 		RunE: func(cmd *cobra.Command, ids []string) error {
@@ -232,7 +226,7 @@ func (e *env) recipeRemove() *cobra.Command {
 					return err
 				}
 			}
-			db, err := e.store(cmd.Context())
+			db, err := e.openStore(cmd.Context())
 			if err != nil {
 				return err
 			}

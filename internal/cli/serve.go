@@ -33,15 +33,12 @@ func (e *env) serve() *cobra.Command {
 					return wrongUse{fmt.Errorf("name a configuration file with a flag: `drayman serve -f %s`", source)}
 				}
 			}
-			if o.ConfigPath, err = config.Find(e.file); err != nil {
+			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 				return err
 			}
 			if o.ConfigPath == "" && len(sources) == 0 {
 				return wrongUse{errors.New("there is nothing to serve: name a model, as in `drayman serve hf:ORG/REPO` " +
 					"or `drayman serve ./model.gguf`, or write a drayman.yaml")}
-			}
-			if o.StateDir, err = e.stateFlag(); err != nil {
-				return err
 			}
 			if o.Listen != "" {
 				if o.Listen, err = config.ParseListen(o.Listen); err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/config"
 	"drayman/internal/phrase"
 	"drayman/internal/progress"
 	"drayman/internal/sim"
@@ -31,7 +30,7 @@ Without one, the server's own record is replayed.
 func (e *env) simulate() *cobra.Command {
 	var typed simulateFlags
 	var o app.SimulateOptions
-	cmd := e.reports(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:   "simulate [TRACE...]",
 		Short: "Replay requests on a virtual clock, to see what another model or more memory would do",
 		Long:  simulateHelp,
@@ -45,10 +44,7 @@ func (e *env) simulate() *cobra.Command {
 			if err := typed.parse(&o, args); err != nil {
 				return wrongUse{err}
 			}
-			if o.ConfigPath, err = config.Find(e.file); err != nil {
-				return err
-			}
-			if o.StateDir, err = e.stateFlag(); err != nil {
+			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 				return err
 			}
 			var clearLine func()

@@ -82,15 +82,6 @@ func setText(to *string) func(string) error {
 	}
 }
 
-func setDuration(to *time.Duration, least time.Duration) func(string) error {
-	return func(text string) (err error) {
-		if *to, err = time.ParseDuration(text); err != nil || *to < least || *to > 1000*time.Hour {
-			return fmt.Errorf("%q is not a time from %s to 1000h, such as 2.5s", text, least)
-		}
-		return nil
-	}
-}
-
 func setNumber[N int | float64](to *N, least, most N) func(string) error {
 	return func(text string) error {
 		n, err := strconv.ParseFloat(text, 64)
@@ -163,12 +154,8 @@ func parseMapRule(o *app.SimulateOptions, text string) error {
 	err := setters{
 		"file": setText(&r.File), "from": setText(&r.From),
 		"min_prompt": setNumber(&r.MinPrompt, 0, trace.MaxTokens), "max_prompt": setNumber(&r.MaxPrompt, 1, trace.MaxTokens),
-		"share": func(text string) error {
-			digits, percent := strings.CutSuffix(text, "%")
-			if r.Share, _ = strconv.ParseFloat(digits, 64); percent {
-				r.Share /= 100
-			}
-			if r.Share > 0 && r.Share <= 1 {
+		"share": func(text string) (err error) {
+			if r.Share, err = parseShare(text); err == nil && r.Share > 0 && r.Share <= 1 {
 				return nil
 			}
 			return fmt.Errorf("%q is not a share, such as 30%% or 0.3", text)

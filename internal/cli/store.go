@@ -42,7 +42,7 @@ func (e *env) storeMove() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "move and verify everything, and then undo it")
-	return e.reports(cmd)
+	return e.withJSON(cmd)
 }
 
 func (e *env) printMove(r move.Report) {

@@ -19,7 +19,7 @@ import (
 
 func (e *env) tune() *cobra.Command {
 	var f tuneFlags
-	cmd := e.reports(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:        "tune MODEL|SOURCE",
 		SuggestFor: []string{"optimize", "optimise", "autotune"},
 		Short:      "Find the fastest llama.cpp launch of a model on this machine",
@@ -53,7 +53,7 @@ func (e *env) runTune(ctx context.Context, o tune.Options, html string) (*tune.R
 	if err != nil {
 		return nil, err
 	}
-	db, err := e.store(ctx)
+	db, err := e.openStore(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -7,72 +7,63 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/bench"
 	"drayman/internal/recipe"
 	"drayman/internal/report"
 	"drayman/internal/tune"
 )
 
-// tuneFlags are as they were typed.
 type tuneFlags struct {
-	isl, osl, concurrency, rounds, context string
-	ttft, tpot, latency, budget            string
-	knobs                                  map[string]*[]string
-	html                                   string
-	noSave                                 bool
+	tune.Options
+	knobs map[string]*[]string // as they were typed
+	html  string
 }
 
 func (f *tuneFlags) register(cmd *cobra.Command) {
+	const mostTokens, mostAtOnce = 10_000_000, 1024
+	w := &f.Workload
+	w.ISL, w.OSL, w.Rounds, f.Budget = 512, 128, 1, 10*time.Minute
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&f.isl, "isl", "512", "`TOKENS` in a prompt")
-	flags.StringVar(&f.osl, "osl", "128", "`TOKENS` in a reply")
-	flags.StringVar(&f.concurrency, "concurrency", "", "`N` requests at once (default: the model's slots)")
-	flags.StringVar(&f.rounds, "rounds", "1", "`N` rounds of those requests in each run")
-	flags.StringVar(&f.context, "context", "", "`TOKENS` of context for each request, in every launch (default: the model's)")
-	flags.StringVar(&f.ttft, "max-ttft", "", "longest `TIME` to the first token, at the 95th percentile")
-	flags.StringVar(&f.tpot, "max-tpot", "", "longest `TIME` for each later token")
-	flags.StringVar(&f.latency, "max-latency", "", "longest `TIME` for a whole request")
-	flags.StringVar(&f.budget, "budget", "10m", "`TIME` for the whole search")
+	flags.Func("isl", "`TOKENS` in a prompt (default 512)", setCount(&w.ISL, mostTokens))
+	flags.Func("osl", "`TOKENS` in a reply (default 128)", setCount(&w.OSL, mostTokens))
+	flags.Func("concurrency", "`N` requests at once (default: the model's slots)", unlessEmpty(setCount(&w.Concurrency, mostAtOnce)))
+	flags.Func("rounds", "`N` rounds of those requests in each run (default 1)", setCount(&w.Rounds, 1024))
+	flags.Func("context", "`TOKENS` of context for each request, in every launch (default: the model's)", unlessEmpty(setCount(&f.Context, mostTokens)))
+	flags.Func("max-ttft", "longest `TIME` to the first token, at the 95th percentile", unlessEmpty(parseTo(&f.Limit.TTFT, parseMs)))
+	flags.Func("max-tpot", "longest `TIME` for each later token", unlessEmpty(parseTo(&f.Limit.TPOT, parseMs)))
+	flags.Func("max-latency", "longest `TIME` for a whole request", unlessEmpty(parseTo(&f.Limit.Total, parseMs)))
+	flags.Func("budget", "`TIME` for the whole search (default 10m)", setDuration(&f.Budget, time.Second))
 	flags.StringVar(&f.html, "html", "", "write the report to `FILE` (default: in the state folder)")
-	flags.BoolVar(&f.noSave, "no-save", false, "store no recipe")
+	flags.BoolVar(&f.NoSave, "no-save", false, "store no recipe")
 	f.knobs = map[string]*[]string{}
 	for _, k := range tune.Knobs {
 		f.knobs[k.Name] = flags.StringSlice(k.Name, nil, k.Usage+" (a `LIST`)")
 	}
 }
 
-func (f *tuneFlags) options(model string) (o tune.Options, err error) {
-	o = tune.Options{Model: model, NoSave: f.noSave, Values: map[string][]string{}}
-	count := func(to *int, most int) func(string) error {
-		return func(text string) (err error) {
-			if *to, err = recipe.ParseCount(text); err != nil || *to > most {
-				return fmt.Errorf("%.40q is not a whole number from 1 to %s", text, report.Number(float64(most)))
-			}
+func setCount(to *int, most int) func(string) error {
+	return func(text string) (err error) {
+		if *to, err = recipe.ParseCount(text); err != nil || *to > most {
+			return fmt.Errorf("it takes a whole number from 1 to %s", report.Number(float64(most)))
+		}
+		return nil
+	}
+}
+
+// unlessEmpty lets a script pass a variable that it may have left unset.
+func unlessEmpty(set func(string) error) func(string) error {
+	return func(text string) error {
+		if text == "" {
 			return nil
 		}
+		return set(text)
 	}
-	var ttft, tpot, latency time.Duration
-	for _, flag := range []struct {
-		name, text string
-		set        func(string) error
-		optional   bool
-	}{
-		{"isl", f.isl, count(&o.Workload.ISL, 10_000_000), false}, {"osl", f.osl, count(&o.Workload.OSL, 10_000_000), false},
-		{"concurrency", f.concurrency, count(&o.Workload.Concurrency, 1024), true}, {"rounds", f.rounds, count(&o.Workload.Rounds, 1024), false},
-		{"context", f.context, count(&o.Context, 10_000_000), true}, {"budget", f.budget, setDuration(&o.Budget, time.Second), false},
-		{"max-ttft", f.ttft, setDuration(&ttft, time.Microsecond), true}, {"max-tpot", f.tpot, setDuration(&tpot, time.Microsecond), true},
-		{"max-latency", f.latency, setDuration(&latency, time.Microsecond), true},
-	} {
-		if flag.text == "" && flag.optional {
-			continue
-		}
-		if err := flag.set(flag.text); err != nil {
-			return o, fmt.Errorf("--%s: %w", flag.name, err)
-		}
-	}
-	o.Limit = tune.Latency{TTFT: bench.Ms(ttft), TPOT: bench.Ms(tpot), Total: bench.Ms(latency)}
-	if tpot > 0 && o.Workload.OSL < 2 {
+}
+
+func (f *tuneFlags) options(model string) (o tune.Options, err error) {
+	o = f.Options
+	o.Model, o.Values = model, map[string][]string{}
+	if o.Limit.TPOT > 0 && o.Workload.OSL < 2 {
 		return o, errors.New("--max-tpot needs an --osl of at least 2")
 	}
 	for _, k := range tune.Knobs {

@@ -11,7 +11,7 @@ import (
 
 func (e *env) unload() *cobra.Command {
 	var all bool
-	cmd := e.remote(&cobra.Command{
+	cmd := e.onServer(&cobra.Command{
 		Use:        "unload MODEL... | --all",
 		SuggestFor: []string{"stop"},
 		Short:      "Unload models once their running requests have ended",
@@ -37,7 +37,7 @@ func (e *env) unload() *cobra.Command {
 				}
 			}
 		}
-		return e.change(ctx, server, names, "unloading", server.Unload)
+		return e.changeModels(ctx, server, names, "unloading", server.Unload)
 	})
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "unload every model")
 	return cmd

@@ -26,7 +26,7 @@ func currentVersion() versionInfo {
 }
 
 func (e *env) version() *cobra.Command {
-	return e.reports(&cobra.Command{
+	return e.withJSON(&cobra.Command{
 		Use:   "version",
 		Short: "Show drayman's version",
 		Args:  cobra.NoArgs,

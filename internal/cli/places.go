@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"path/filepath"
+
+	"drayman/internal/api/admin"
+	"drayman/internal/app"
+	"drayman/internal/config"
+)
+
+// What -f, --state-dir and --server lead to.
+
+// paths returns the configuration file and --state-dir as an absolute path. Either may be "".
+func (e *env) paths() (file, stateDir string, err error) {
+	if file, err = config.Find(e.file); err == nil {
+		stateDir, err = e.stateFlag()
+	}
+	return file, stateDir, err
+}
+
+// config loads the configuration without its secrets, and applies --state-dir.
+func (e *env) config() (*config.Config, error) {
+	path, stateDir, err := e.paths()
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := config.LoadWithoutSecrets(path)
+	if err != nil {
+		return nil, err
+	}
+	cfg.StateDir = cmp.Or(stateDir, cfg.StateDir)
+	return cfg, nil
+}
+
+// keeping says where durable work is, even if the rest of the configuration is wrong.
+func (e *env) keeping() (k app.Keeping, err error) {
+	path, err := config.Find(e.file)
+	if err == nil {
+		k.StateDir, err = e.stateFolder()
+	}
+	if err == nil {
+		k.Store, err = config.LoadStore(path)
+	}
+	return k, err
+}
+
+// openStore opens the database of results, recipes and campaigns.
+func (e *env) openStore(ctx context.Context) (*sql.DB, error) {
+	k, err := e.keeping()
+	if err != nil {
+		return nil, err
+	}
+	return k.Open(ctx)
+}
+
+// lend returns a lender on the server of --server or of the state folder. The caller closes it.
+func (e *env) lend(ctx context.Context) (l *app.Lender, err error) {
+	o := app.LendOptions{Server: e.server, Stderr: e.stderr, Version: currentVersion().Version}
+	if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
+		return nil, err
+	}
+	if l, err = app.Lend(ctx, o); err != nil && e.server != "" {
+		return nil, wrongUse{err}
+	}
+	return l, err
+}
+
+func (e *env) connect() (admin.Client, error) {
+	if e.server != "" {
+		server, err := app.ConnectURL(e.server)
+		if err != nil {
+			return server, wrongUse{err}
+		}
+		return server, nil
+	}
+	stateDir, err := e.stateFolder()
+	if err != nil {
+		return admin.Client{}, err
+	}
+	return app.ConnectLocal(stateDir)
+}
+
+// stateFolder is that of --state-dir, or else that of the file.
+func (e *env) stateFolder() (string, error) {
+	stateDir, err := e.stateFlag()
+	if err == nil && stateDir == "" {
+		stateDir, _, err = e.dirs()
+	}
+	return stateDir, err
+}
+
+// stateFlag returns --state-dir as an absolute path, or "".
+func (e *env) stateFlag() (string, error) {
+	if e.stateDir == "" {
+		return "", nil
+	}
+	return filepath.Abs(e.stateDir)
+}
+
+// dirs reads the folders from the file, even if the rest of it is wrong.
+func (e *env) dirs() (stateDir, dataDir string, err error) {
+	path, err := config.Find(e.file)
+	if err != nil {
+		return "", "", err
+	}
+	return config.LoadDirs(path)
+}
