@@ -2,8 +2,10 @@ package config
 
 import (
 	"encoding/json"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Value is a part of some other YAML or JSON file, read within the same limits and with the same messages
@@ -20,6 +22,15 @@ func ParseDocument(name string, data []byte) (Value, error) {
 	return Value{d, field{root, "the file"}}, d.err()
 }
 
+// ReadDocument is ParseDocument for a file on disk.
+func ReadDocument(path string) (Value, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return Value{}, err
+	}
+	return ParseDocument(path, data)
+}
+
 // Err returns the problems of the whole file so far, as Errors.
 func (v Value) Err() error { return v.d.err() }
 
@@ -29,17 +40,46 @@ func (v Value) Fail(format string, args ...any) { v.d.fail(v.f.position, format,
 // FailOnLine notes a problem at the start of a line of the file.
 func (v Value) FailOnLine(line int, message string) { v.d.fail(position{line, 1}, "%s", message) }
 
+// Hint suggests the choice nearest to a word, or else lists them.
+func (v Value) Hint(word string, choices []string) string { return v.d.hint(word, choices) }
+
+// Name is the key that led to the value.
+func (v Value) Name() string { return v.f.name }
+
 // Line is where the value starts.
 func (v Value) Line() int { return v.f.line }
 
+// KeyLine is the line of one of a mapping's keys.
+func (v Value) KeyLine(key string) int { return v.f.place(key).line }
+
 // IsNull reports whether the value is written as null, rather than just left empty.
 func (v Value) IsNull() bool { return v.f.shape == null && v.f.text != "" }
+
+// IsEmpty reports whether the value is null, or left empty.
+func (v Value) IsEmpty() bool { return v.f.shape == null }
+
+// IsQuoted reports whether the value is written so that it is text, whatever it looks like.
+func (v Value) IsQuoted() bool { return v.f.quoted }
 
 // IsList reports whether the value is a list.
 func (v Value) IsList() bool { return v.f.shape == list }
 
 // IsMapping reports whether the value has keys.
 func (v Value) IsMapping() bool { return v.f.shape == mapping }
+
+// Has reports whether a key is there with a value.
+func (v Value) Has(key string) bool {
+	n := v.f.find(key).value
+	return n != nil && n.shape != null
+}
+
+// Entries returns the values of a mapping whose keys the user chooses.
+func (v Value) Entries() (values []Value) {
+	for _, e := range v.d.entries(v.f.node, v.f.name) {
+		values = append(values, Value{v.d, field{e.value, v.d.text(field{e.key, "a name"})}})
+	}
+	return values
+}
 
 // Get returns the value of a key, which may be empty.
 func (v Value) Get(key string) (value Value, found bool) {
@@ -68,6 +108,14 @@ func (v Value) Read(readers map[string]func(Value), where string) {
 // Text returns one line of text.
 func (v Value) Text() string { return v.d.text(v.f) }
 
+// Texts returns the text of each item.
+func (v Value) Texts() (all []string) {
+	for _, item := range v.Items() {
+		all = append(all, item.Text())
+	}
+	return all
+}
+
 // Block returns text of any length as it was typed.
 func (v Value) Block() string { return v.d.word(v.f) }
 
@@ -79,6 +127,25 @@ func (v Value) Number(least, most int) int { return v.d.number(v.f, least, most)
 
 // Bool returns true or false.
 func (v Value) Bool() bool { return v.d.boolean(v.f) }
+
+// Duration returns a time above zero.
+func (v Value) Duration() time.Duration { return v.d.duration(v.f, "") }
+
+// Bytes returns a size.
+func (v Value) Bytes(least int64) int64 { return v.d.bytes(v.f, least) }
+
+// Path returns an absolute path. A relative one starts at the file.
+func (v Value) Path() string {
+	v.d.dir, _ = filepath.Abs(filepath.Dir(v.d.file)) // without a current folder, opening it will say so
+	return v.d.path(v.f)
+}
+
+// Variable returns the name of an environment variable, and does not read it.
+func (v Value) Variable() string {
+	v.d.noSecrets = true
+	v.d.secret(v.f)
+	return v.f.text
+}
 
 // Env returns environment variables.
 func (v Value) Env() map[string]string { return v.d.env(v.f) }

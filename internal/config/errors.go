@@ -44,6 +44,16 @@ func (c *Config) At(keys ...string) string {
 	return fmt.Sprintf("%s:%d:%d", c.file, at.line, at.column)
 }
 
+// ProblemAt places what another package found wrong at the entry that keys lead to.
+func (c *Config) ProblemAt(message string, keys ...string) Problem {
+	p := Problem{File: c.file, Message: message}
+	if c.root != nil {
+		at := c.root.place(keys...)
+		p.Line, p.Column = at.line, at.column
+	}
+	return p
+}
+
 // excerpt returns a line for display, or "" if it may hold a secret. It goes by the text and its
 // indentation alone, because it must also judge files that do not parse.
 func excerpt(lines []string, number int) string {

@@ -3,7 +3,6 @@ package config
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"net/url"
@@ -104,16 +103,7 @@ func (c *Config) NodeName(hostname string) string {
 // WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class,
 // Kind, Engine and Unlisted count. Where a name has two meanings this file's wins, and then the earliest.
 func (c *Config) WithModels(others []Model) *Config {
-	all := *c
-	all.Models = map[string]Model{}
-	maps.Copy(all.Models, c.Models)
-	taken := map[string]bool{}
-	for _, m := range c.Models {
-		taken[m.Name] = true
-		for _, alias := range m.Aliases {
-			taken[alias] = true
-		}
-	}
+	all, taken := c.extensible()
 	for _, other := range others {
 		if !taken[other.Name] {
 			m := newModel(other.Name, "")
@@ -133,5 +123,5 @@ func (c *Config) WithModels(others []Model) *Config {
 		}
 	}
 	all.aliases = indexAliases(all.Models)
-	return &all
+	return all
 }

@@ -57,6 +57,9 @@ func load(path string, noSecrets bool) (*Config, error) {
 // Parse reads data as the content of the file at path.
 func Parse(path string, data []byte) (*Config, error) { return decode(path, data, false) }
 
+// ParseWithoutSecrets is Parse for a file that is only being judged. Every secret is empty.
+func ParseWithoutSecrets(path string, data []byte) (*Config, error) { return decode(path, data, true) }
+
 func decode(path string, data []byte, noSecrets bool) (*Config, error) {
 	d, err := newDecoder(path)
 	if err != nil {

@@ -74,3 +74,17 @@ func (c *Config) splitClass(name string) (base, class string) {
 	}
 	return name, ""
 }
+
+// extensible returns a copy to which models can be added, and the names and aliases that are taken.
+// The caller indexes the aliases anew.
+func (c *Config) extensible() (*Config, map[string]bool) {
+	out, taken := *c, map[string]bool{}
+	out.Models = map[string]Model{}
+	for name, m := range c.Models {
+		out.Models[name], taken[name] = m, true
+		for _, alias := range m.Aliases {
+			taken[alias] = true
+		}
+	}
+	return &out, taken
+}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"regexp"
@@ -31,16 +30,7 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding the current folder: %w", err)
 	}
-	out := *c
-	out.Models = map[string]Model{}
-	maps.Copy(out.Models, c.Models)
-	taken := map[string]bool{}
-	for name, m := range c.Models {
-		taken[name] = true
-		for _, alias := range m.Aliases {
-			taken[alias] = true
-		}
-	}
+	out, taken := c.extensible()
 	var seen []string
 	for i, typed := range sources {
 		if strings.TrimSpace(typed) == "" || hasControl(typed) {
@@ -65,7 +55,7 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 		out.Models[m.Name] = m
 	}
 	out.aliases = indexAliases(out.Models)
-	return &out, nil
+	return out, nil
 }
 
 // cutHub returns what follows the name of a hub.

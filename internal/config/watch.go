@@ -86,7 +86,7 @@ func look(path string) sight {
 		return sight{err: err}
 	}
 	for line := range strings.Lines(string(textfile.Plain(data))) {
-		if line = strings.TrimSpace(line); line != "" && line != "---" && line[0] != '#' {
+		if hasContent(line) {
 			return sight{data: string(data)}
 		}
 	}
