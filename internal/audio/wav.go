@@ -19,15 +19,15 @@ const (
 	minRate, maxRate = 1000, 768000
 )
 
-// IsWAV says whether data begins as a WAV file does.
-func IsWAV(data []byte) bool {
+// isWAV says whether data begins as a WAV file does.
+func isWAV(data []byte) bool {
 	return len(data) >= 12 && (string(data[:4]) == "RIFF" || string(data[:4]) == "RF64") && string(data[8:12]) == "WAVE"
 }
 
 // ReadWAV reads 8, 16, 24 or 32-bit PCM or floating-point samples, and averages the channels.
 // Where the stated size is missing or too large, as in a file that was written to a pipe, the samples run to the end.
 func ReadWAV(data []byte) (Clip, error) {
-	if !IsWAV(data) {
+	if !isWAV(data) {
 		return Clip{}, errors.New("it is not a WAV file: it does not begin with RIFF and WAVE")
 	}
 	var format, samples []byte

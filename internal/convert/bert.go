@@ -22,17 +22,17 @@ func (m *model) bert() error {
 		norm, added = "blk.0.layer_output_norm", 1
 	}
 	m.set("block_count", uint32(c.Layers+added))
-	m.layerNorm("embeddings.LayerNorm", norm)
+	m.pair("embeddings.LayerNorm", norm, c.Width)
 	for i := range c.Layers {
 		from, to := fmt.Sprintf("encoder.layer.%d.", i), fmt.Sprintf("blk.%d.", i+added)
-		m.linear(from+"attention.self.query", to+"attn_q", c.Width, c.Width, 0)
-		m.linear(from+"attention.self.key", to+"attn_k", c.Width, c.Width, 0)
-		m.linear(from+"attention.self.value", to+"attn_v", c.Width, c.Width, 0)
-		m.linear(from+"attention.output.dense", to+"attn_output", c.Width, c.Width, 0)
-		m.layerNorm(from+"attention.output.LayerNorm", to+"attn_output_norm")
-		m.linear(from+"intermediate.dense", to+"ffn_up", c.FeedForward, c.Width, 0)
-		m.linear(from+"output.dense", to+"ffn_down", c.Width, c.FeedForward, 0)
-		m.layerNorm(from+"output.LayerNorm", to+"layer_output_norm")
+		m.pair(from+"attention.self.query", to+"attn_q", c.Width, c.Width)
+		m.pair(from+"attention.self.key", to+"attn_k", c.Width, c.Width)
+		m.pair(from+"attention.self.value", to+"attn_v", c.Width, c.Width)
+		m.pair(from+"attention.output.dense", to+"attn_output", c.Width, c.Width)
+		m.pair(from+"attention.output.LayerNorm", to+"attn_output_norm", c.Width)
+		m.pair(from+"intermediate.dense", to+"ffn_up", c.FeedForward, c.Width)
+		m.pair(from+"output.dense", to+"ffn_down", c.Width, c.FeedForward)
+		m.pair(from+"output.LayerNorm", to+"layer_output_norm", c.Width)
 	}
 	if c.class == crossEncoder {
 		m.scoreHead()
@@ -51,16 +51,11 @@ func (m *model) bert() error {
 // needsSegments reports whether the model tells a query from a document by token types.
 func (c *config) needsSegments() bool { return c.class == crossEncoder && c.TokenTypes > 1 }
 
-func (m *model) layerNorm(from, to string) {
-	m.take(from+".weight", to+".weight", m.cfg.Width)
-	m.take(from+".bias", to+".bias", m.cfg.Width)
-}
-
 // scoreHead maps the pooler and the classifier to llama.cpp's rank head, which also has a tanh between two layers.
 func (m *model) scoreHead() {
 	width := m.cfg.Width
 	m.set("pooling_type", gguf.PoolRank)
-	m.linear("pooler.dense", "cls", width, width, 0)
+	m.pair("pooler.dense", "cls", width, width)
 	m.take("classifier.weight", "cls.output.weight", 1, width).Type = gguf.F32
 	m.take("classifier.bias", "cls.output.bias", 1)
 }

@@ -90,7 +90,7 @@ func (m *model) take(from, to string, shape ...int64) *tensor {
 // linear carries over a layer's weight and, if there is one, its bias.
 func (m *model) linear(from, to string, out, in, head int64) {
 	m.take(from+".weight", to+".weight", out, in).head = head
-	if m.cfg.arch == "bert" || m.has(from+".bias") {
+	if m.has(from + ".bias") {
 		m.take(from+".bias", to+".bias", out).head = head
 	}
 }

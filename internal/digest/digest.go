@@ -160,7 +160,7 @@ func hashFile(ctx context.Context, path string, stamp Stamp, gentle bool, task p
 	// The open file tells of a write, even if it has no name left.
 	if info, err := in.Stat(); err != nil {
 		return "", err
-	} else if StampOf(info) != stamp {
+	} else if stampOf(info) != stamp {
 		return "", fmt.Errorf("%s: %w", path, ErrChanged)
 	}
 	return hex.EncodeToString(hash.Sum(nil)), nil

@@ -27,11 +27,11 @@ func Stat(path string) (Stamp, error) {
 	if !info.Mode().IsRegular() {
 		return Stamp{}, &fs.PathError{Op: "hash", Path: path, Err: errors.New("it is not a regular file")}
 	}
-	return StampOf(info), nil
+	return stampOf(info), nil
 }
 
-// StampOf takes what package os has said of a file.
-func StampOf(info fs.FileInfo) Stamp {
+// stampOf takes what package os has said of a file.
+func stampOf(info fs.FileInfo) Stamp {
 	sys := info.Sys().(*syscall.Stat_t)
 	device, changed := deviceAndChange(sys)
 	return Stamp{Device: device, Inode: sys.Ino, Size: info.Size(), MtimeNs: info.ModTime().UnixNano(), CtimeNs: changed.Nano()}

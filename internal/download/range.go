@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 )
@@ -14,9 +15,7 @@ func Range(ctx context.Context, address string, header http.Header, offset, leng
 		return nil, nil, fmt.Errorf("cannot read %d bytes at %d in one request", length, offset)
 	}
 	ranged := http.Header{"Range": {fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)}}
-	for name, values := range header {
-		ranged[name] = values
-	}
+	maps.Copy(ranged, header)
 	err = retry(ctx, func() (bool, error) {
 		resp, err := open(ctx, address, ranged, pageTimeout)
 		if err != nil {

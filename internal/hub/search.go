@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -40,7 +41,7 @@ type Query struct {
 	// Bounds on the number of parameters. A model that does not state it passes on ModelScope alone.
 	MinParameters int64  `json:"min_parameters,omitempty"`
 	MaxParameters int64  `json:"max_parameters,omitempty"`
-	Sort          string `json:"sort,omitempty"`  // one of Sorts(Hub); the newest or largest come first
+	Sort          string `json:"sort,omitempty"`  // one of the hub's sorts; the newest or largest come first
 	Limit         int    `json:"limit,omitempty"` // the most models
 }
 
@@ -48,15 +49,6 @@ type Query struct {
 var sorts = map[Name]map[string]string{
 	HuggingFace: {"created": "createdAt", "modified": "lastModified", "downloads": "downloads", "likes": "likes", "trending": "trendingScore"},
 	ModelScope:  {"modified": "last_modified", "downloads": "downloads", "likes": "likes"},
-}
-
-// Sorts returns the orders in which a hub can search.
-func Sorts(hub Name) (names []string) {
-	for name := range sorts[hub] {
-		names = append(names, name)
-	}
-	slices.Sort(names)
-	return names
 }
 
 // order returns the hub's word for q.Sort, which may itself be either hub's word.
@@ -77,7 +69,8 @@ func (q Query) Check() error {
 	case sorts[q.Hub] == nil:
 		return fmt.Errorf("there is no hub called %q; write %s or %s", q.Hub, HuggingFace, ModelScope)
 	case q.Sort != "" && q.order() == "":
-		return fmt.Errorf("%s cannot sort by %q%s; choose one of %s", q.Hub, q.Sort, suggest.Hint(q.Sort, Sorts(q.Hub)), strings.Join(Sorts(q.Hub), ", "))
+		known := slices.Sorted(maps.Keys(sorts[q.Hub]))
+		return fmt.Errorf("%s cannot sort by %q%s; choose one of %s", q.Hub, q.Sort, suggest.Hint(q.Sort, known), strings.Join(known, ", "))
 	case q.Hub == ModelScope && len(q.Tags) > 1:
 		return errors.New("ModelScope searches by one tag at a time; narrow it by the task, the library, the model type or the licence")
 	case q.Limit < 0, q.MinParameters < 0, q.MaxParameters < 0:

@@ -47,7 +47,7 @@ func choose(files []hub.File, src hub.Source, r role) (choice, error) {
 		g, err = byTag(candidates, src, order)
 	case r == asProjector:
 		err = errors.New("there is no projector (mmproj) here; name its file")
-	case len(singles(files)) > 0 && (hub.IsWeights(src.Select) || !slices.ContainsFunc(paths(files), isSafetensors)):
+	case len(Singles(files)) > 0 && (hub.IsWeights(src.Select) || !slices.ContainsFunc(paths(files), isSafetensors)):
 		return chooseSingle(files, src.Select)
 	default:
 		return toConvert(files, src.Select)

@@ -77,6 +77,3 @@ func Beside(path string, size int64) (Edition, error) {
 	}
 	return e, err
 }
-
-// Singles returns the Piper voices and the whisper.cpp models among some files.
-func Singles(files []hub.File) []hub.File { return singles(files) }

@@ -12,6 +12,7 @@
 package library
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -49,13 +50,10 @@ type Library struct {
 
 // New touches nothing on disk. p may be nil.
 func New(dataDir string, p progress.Reporter) *Library {
-	if p == nil {
-		p = progress.Discard
-	}
 	if abs, err := filepath.Abs(dataDir); err == nil {
 		dataDir = abs
 	}
-	return &Library{root: filepath.Join(dataDir, "models"), progress: p, convert: convert.Dir}
+	return &Library{root: filepath.Join(dataDir, "models"), progress: cmp.Or(p, progress.Discard), convert: convert.Dir}
 }
 
 // role is what a source is wanted for.

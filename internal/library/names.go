@@ -4,22 +4,19 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"drayman/internal/hub"
+	"drayman/internal/lazy"
 )
 
 // This file reads what publishers put in the names of GGUF files.
 
 var (
-	shardPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(.*)-(\d{5})-of-(\d{5})$`) })
-	tagPattern   = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(.*[-._/ ])?([IT]?Q\d(?:_(?:\d|NL|X{0,2}[KSMLP]))*|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)([-._/ ].*)?$`)
-	})
+	shardPattern = lazy.Regexp(`^(.*)-(\d{5})-of-(\d{5})$`)
+	tagPattern   = lazy.Regexp(`(?i)^(.*[-._/ ])?([IT]?Q\d(?:_(?:\d|NL|X{0,2}[KSMLP]))*|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)([-._/ ].*)?$`)
 )
 
 // gguf is one model or projector: a file, or the shards of a split one.

@@ -13,8 +13,8 @@ import (
 // settingsOf names the file that lies beside a Piper voice.
 func settingsOf(voice string) string { return voice + ".json" }
 
-// singles returns the Piper voices and the whisper.cpp models among some files.
-func singles(files []hub.File) []hub.File {
+// Singles returns the Piper voices and the whisper.cpp models among some files.
+func Singles(files []hub.File) []hub.File {
 	names := paths(files)
 	return filter(files, func(f hub.File) bool {
 		_, voiced := slices.BinarySearch(names, settingsOf(f.Path))
@@ -28,7 +28,7 @@ func shortName(f hub.File) string {
 }
 
 func chooseSingle(files []hub.File, name string) (choice, error) {
-	all := singles(files)
+	all := Singles(files)
 	found := filter(all, func(f hub.File) bool {
 		return name == "" || f.Path == name || strings.EqualFold(path.Base(f.Path), name) || strings.EqualFold(shortName(f), name)
 	})
