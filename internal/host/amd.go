@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"drayman/internal/size"
 )
@@ -64,12 +63,6 @@ func usableAMD(cards []GPU) []GPU {
 		return slices.DeleteFunc(cards, func(g GPU) bool { return g.Unified })
 	}
 	return cards
-}
-
-// readText returns a small file's text, or nothing if it cannot be read.
-func readText(dir, name string) string {
-	data, _ := os.ReadFile(filepath.Join(dir, name))
-	return strings.TrimSpace(string(data))
 }
 
 func readNumber(dir, name string) (int64, bool) {

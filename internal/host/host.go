@@ -8,8 +8,10 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"drayman/internal/size"
 )
@@ -117,4 +119,10 @@ func (h *Host) Usage(ctx context.Context, pids []int) Usage {
 		h.nvidia.addUsage(ctx, pids, u.Peak)
 	}
 	return u
+}
+
+// readText returns a small file's text, or nothing if it cannot be read.
+func readText(dir, name string) string {
+	data, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.TrimSpace(string(data))
 }

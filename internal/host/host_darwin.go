@@ -32,6 +32,12 @@ func resident(ctx context.Context, pid int) (peak, now, mapped int64) {
 // OOMKills is always zero: macOS keeps no such count.
 func OOMKills() int64 { return 0 }
 
+// Processor returns the name of the CPU, or "" where the kernel has none for it.
+func Processor() string {
+	name, _ := unix.Sysctl("machdep.cpu.brand_string")
+	return name
+}
+
 // CPUFlags returns the processor's features in lower case, as Linux's /proc/cpuinfo names them.
 func CPUFlags() []string {
 	if runtime.GOARCH == "arm64" {

@@ -35,6 +35,18 @@ func resident(_ context.Context, pid int) (peak, now, mapped int64) {
 // OOMKills counts the processes that the kernel has killed for lack of memory, in any cgroup.
 func OOMKills() int64 { return field(readText("/proc", "vmstat"), "oom_kill") }
 
+// Processor returns the name of the CPU, or "" where the kernel has none for it.
+func Processor() string {
+	for line := range strings.Lines(readText("/proc", "cpuinfo")) {
+		key, value, _ := strings.Cut(line, ":")
+		switch strings.TrimSpace(key) {
+		case "model name", "Model", "uarch": // x86, ARM boards, RISC-V
+			return strings.Join(strings.Fields(value), " ")
+		}
+	}
+	return ""
+}
+
 // CPUFlags returns the processor's features in lower case, as /proc/cpuinfo names them.
 func CPUFlags() []string { return parseCPUFlags(readText("/proc", "cpuinfo")) }
 

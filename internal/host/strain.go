@@ -61,14 +61,9 @@ func (h *Host) MemoryPressure() (Pressure, error) {
 	if err != nil {
 		return Pressure{}, fmt.Errorf("%w; it takes Linux 4.20 or later, with PSI enabled", err)
 	}
-	return ParsePressure(string(text))
-}
-
-// ParsePressure reads the text of /proc/pressure/memory.
-func ParsePressure(text string) (Pressure, error) {
 	const line = "avg10=%f avg60=%f avg300=%f total=%d"
-	p := Pressure{Text: text}
-	if _, err := fmt.Sscanf(strings.Join(strings.Fields(text), " "), "some "+line+" full "+line,
+	p := Pressure{Text: string(text)}
+	if _, err := fmt.Sscanf(strings.Join(strings.Fields(p.Text), " "), "some "+line+" full "+line,
 		&p.Some.Avg10, &p.Some.Avg60, &p.Some.Avg300, &p.Some.TotalMicros,
 		&p.Full.Avg10, &p.Full.Avg60, &p.Full.Avg300, &p.Full.TotalMicros); err != nil {
 		return Pressure{}, fmt.Errorf("%.60q is not the kernel's report of memory pressure: %w", text, err)
