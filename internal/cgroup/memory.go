@@ -155,6 +155,13 @@ func (g Group) Room(machine, machineFree int64) (total, free int64) {
 				limit = min(limit, a.Bytes)
 			}
 		}
+		// A container cannot see the groups above its own, but version 1 tells of their limit. Only the
+		// true root, whose memory.stat is slow to add up, has a release_agent.
+		if g.Version == 1 && at.Dir == at.top && !at.has("release_agent") {
+			if stat, _ := at.counts("memory.stat"); stat["hierarchical_memory_limit"] > 0 {
+				limit = min(limit, stat["hierarchical_memory_limit"])
+			}
+		}
 		if limit < machine {
 			stat, _ := at.counts("memory.stat")
 			left := limit - at.amount(usage).Bytes + stat[prefix+"inactive_file"] + stat[prefix+"active_file"]

@@ -59,6 +59,11 @@ func TestRAM(t *testing.T) {
 			v1 + "memory.limit_in_bytes": 4 * gib, v1 + "memory.usage_in_bytes": 3 * gib,
 			v1 + "memory.stat": fmt.Sprintf("inactive_file 5\ntotal_inactive_file %d", gib),
 		}, Pool{4 * gib, 2 * gib}},
+		"v1 with a limit above the container": {files{
+			"proc/self/cgroup":           "4:memory:/ecs/task/abc",
+			v1 + "memory.limit_in_bytes": "9223372036854771712", v1 + "memory.usage_in_bytes": gib,
+			v1 + "memory.stat": fmt.Sprint("hierarchical_memory_limit ", 4*gib),
+		}, Pool{4 * gib, 3 * gib}},
 		"v1 without a limit": {files{"proc/self/cgroup": "4:memory:/", v1 + "memory.limit_in_bytes": "9223372036854771712"}, Pool{64 * gib, 32 * gib}},
 	} {
 		c.files["proc/meminfo"] = meminfo
