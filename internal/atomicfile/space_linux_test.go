@@ -1,6 +1,9 @@
 package atomicfile
 
-import "testing"
+import (
+	"syscall"
+	"testing"
+)
 
 func TestNoFiguresIsNotAFullDisk(t *testing.T) {
 	if free, known := Free(t.TempDir()); !known || free <= 0 {
@@ -8,5 +11,13 @@ func TestNoFiguresIsNotAFullDisk(t *testing.T) {
 	}
 	if free, known := Free("/proc"); known { // it reports no blocks, as some FUSE mounts do
 		t.Errorf("/proc is taken to have %d bytes free", free)
+	}
+}
+
+func TestBlocksAreCountedInFragments(t *testing.T) {
+	for _, disk := range []syscall.Statfs_t{{Bsize: 1 << 20, Frsize: 4096}, {Bsize: 4096}} {
+		if got := blockSize(&disk); got != 4096 {
+			t.Errorf("%+v has blocks of %d bytes", disk, got)
+		}
 	}
 }

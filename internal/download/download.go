@@ -12,9 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"drayman/internal/atomicfile"
@@ -91,17 +89,9 @@ func fetch(ctx context.Context, r Request) (err error) {
 
 // room returns ErrDiskFull, with the numbers, if need more bytes do not fit in the folder dir.
 func room(dir string, need int64) error {
-	var disk syscall.Statfs_t
-	if syscall.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
-		return nil // no figures; a write will tell
-	}
-	blocks := disk.Bavail
-	if os.Geteuid() == 0 {
-		blocks = disk.Bfree
-	}
-	if free := blocks * uint64(disk.Bsize); need > 0 && uint64(need) > free {
+	if free, known := atomicfile.FreeWithReserve(dir); known && need > free {
 		return fmt.Errorf("%w in %s: %s more is needed and %s is free; free some and try again",
-			ErrDiskFull, dir, size.Format(need), size.Format(int64(free)))
+			ErrDiskFull, dir, size.Format(need), size.Format(free))
 	}
 	return nil
 }
