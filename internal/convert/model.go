@@ -114,13 +114,7 @@ func (m *model) finish() error {
 	return m.err
 }
 
-func (t *tensor) numbers() int64 {
-	n := int64(1)
-	for _, d := range t.Shape {
-		n *= d
-	}
-	return n
-}
+func (t *tensor) numbers() int64 { return gguf.Count(t.Shape) }
 
 func (t *tensor) bind(ctx context.Context, task progress.Task) gguf.Tensor {
 	bound := t.Tensor

@@ -99,6 +99,12 @@ func TestAnotherParserAgrees(t *testing.T) {
 		if got := kind.Size(256); got != 0 && got != int64(256/trait.BlockSize*trait.TypeSize) {
 			t.Errorf("type %d: %d bytes, but its layout is %+v", kind, got, trait)
 		}
+		if name, other := kind.Name(), parser.GGMLType(kind).String(); name != "" && name != other {
+			t.Errorf("type %d is called %s, and should be %s", kind, name, other)
+		}
+	}
+	if gguf.Type(40).Size(64) != 36 || gguf.Type(41).Size(128) != 18 || gguf.Type(42).Size(128) != 0 || gguf.Type(42).Name() != "Q2_0" {
+		t.Error("NVFP4 and Q1_0 have one layout each, and Q2_0 only a name")
 	}
 }
 

@@ -94,22 +94,14 @@ func (m *Model) sizeUnknownTypes() {
 	rest, elems := float64(m.Size), 0.0
 	for _, t := range m.Tensors {
 		if rest -= float64(t.Size); t.Size == 0 {
-			elems += t.elems()
+			elems += float64(Count(t.Shape))
 		}
 	}
 	for i, t := range m.Tensors {
 		if t.Size == 0 && elems > 0 && rest > 0 {
-			m.Tensors[i].Size = int64(rest * t.elems() / elems)
+			m.Tensors[i].Size = int64(rest * float64(Count(t.Shape)) / elems)
 		}
 	}
-}
-
-func (t TensorInfo) elems() float64 {
-	n := 1.0
-	for _, d := range t.Shape {
-		n *= float64(d)
-	}
-	return n
 }
 
 // Architecture returns llama.cpp's name for the model's design.

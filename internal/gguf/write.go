@@ -50,13 +50,7 @@ type Tensor struct {
 }
 
 // Size returns the bytes of the tensor's data.
-func (t Tensor) Size() int64 {
-	n := int64(1)
-	for _, d := range t.Shape {
-		n *= d
-	}
-	return t.Type.Size(n)
-}
+func (t Tensor) Size() int64 { return t.Type.Size(Count(t.Shape)) }
 
 // Write streams a whole file. The same input gives the same bytes.
 func Write(w io.Writer, meta Metadata, tensors []Tensor) error {

@@ -124,11 +124,7 @@ func rawVectors(header *gguf.Model) bool {
 
 func parameters(header *gguf.Model) (total int64) {
 	for _, t := range header.Tensors {
-		n := int64(1)
-		for _, side := range t.Shape {
-			n *= side
-		}
-		total += n
+		total += gguf.Count(t.Shape)
 	}
 	return total
 }
@@ -152,10 +148,6 @@ type tensor struct {
 	Shape []int64 `json:"shape"`
 }
 
-// tensorTypes are ggml's names, in the order of its numbers.
-const tensorTypes = "F32 F16 Q4_0 Q4_1 - - Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K Q6_K Q8_K IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL " +
-	"IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 - - - TQ1_0 TQ2_0 - - - MXFP4"
-
 // addHeaders adds what the model's file, which is the first, and its projector say of themselves.
 func (r *showReply) addHeaders(files []string) {
 	for i, path := range files {
@@ -164,13 +156,8 @@ func (r *showReply) addHeaders(files []string) {
 		case err != nil: // a later shard, or not a GGUF
 		case i == 0:
 			r.ModelInfo, r.Template = infoOf(header), header.Text(templateKey)
-			names := strings.Fields(tensorTypes)
 			for _, t := range header.Tensors {
-				kind := unknown
-				if int(t.Type) < len(names) {
-					kind = names[t.Type]
-				}
-				r.Tensors = append(r.Tensors, tensor{t.Name, kind, t.Shape})
+				r.Tensors = append(r.Tensors, tensor{t.Name, cmp.Or(t.Type.Name(), unknown), t.Shape})
 			}
 		case plan.IsProjector(header):
 			r.ProjectorInfo = infoOf(header)
