@@ -2,6 +2,7 @@ package speech
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"drayman/internal/audio"
 	"drayman/internal/engine/kit"
 	"drayman/internal/launch"
+	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -26,22 +28,19 @@ var Espeak = kit.Engine{
 
 func startEspeak(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 	listing, err := kit.Output(kit.Command(ctx, w.Build.Path, "--voices"))
-	var voices []string
-	for row := range strings.Lines(listing) {
-		if cells := strings.Fields(row); len(cells) > 1 && cells[0] != "Pty" {
-			voices = append(voices, strings.ToLower(cells[1]))
-		}
-	}
+	voices := parseVoices(listing)
 	return routes(w.Build, func(ctx context.Context, req request) (audio.Clip, error) {
 		args := slices.Concat([]string{"-v", "en-us"}, w.Args, []string{"--stdout", "--stdin", "-b", "1", "-s", strconv.Itoa(int(wordsAMinute * req.Speed))})
-		if voice := espeakVoice(voices, req); voice != "" {
+		// Clients must name some voice, so one that espeak-ng lacks is no error.
+		if voice := cmp.Or(voices[strings.ToLower(req.voice())], voices[req.Language], voices[family(req.Language)]); voice != "" {
 			args = append(args, "-v", voice)
 		} else if req.Language != "" {
 			return audio.Clip{}, kit.Invalid("espeak-ng has no voice for the language %.20q; `espeak-ng --voices` lists them", req.Language)
 		}
 		var wav bytes.Buffer
 		cmd := kit.Command(ctx, w.Build.Path, args...)
-		cmd.Stdin, cmd.Stdout = strings.NewReader(req.Input), &wav
+		// Versions 1.51 and 1.52 drop the last byte of their input, and some read on past a final "..".
+		cmd.Stdin, cmd.Stdout = strings.NewReader(req.Input+"  "), &wav
 		if _, err := kit.Output(cmd); err != nil || wav.Len() == 0 {
 			return audio.Clip{}, err
 		}
@@ -49,16 +48,31 @@ func startEspeak(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 	}), err
 }
 
-// espeakVoice is the voice that the request names, or else its language's. Clients must name some voice,
-// so one that espeak-ng lacks is no error.
-func espeakVoice(voices []string, req request) string {
-	wanted := []string{strings.ToLower(req.voice()), req.Language, family(req.Language)}
-	// The plain Mandarin voice of some versions reads its tones out as English numbers.
-	wanted = append(wanted, map[string][]string{"zh": {"cmn-latn-pinyin", "cmn"}, "en": {"en-us"}, "fr": {"fr-fr"}}[family(req.Language)]...)
-	for _, voice := range wanted {
-		if slices.Contains(voices, voice) {
-			return voice
+// otherLanguage is the (no 5) at the end of a voice's row: a further language, and its rank there.
+var otherLanguage = lazy.Regexp(`\((\S+) (\d+)\)`)
+
+// parseVoices reads `espeak-ng --voices`, and returns the file of the best voice for each language, in lower case.
+func parseVoices(listing string) map[string]string {
+	files, ranks := map[string]string{}, map[string]int{}
+	offer := func(language, file string, rank int) {
+		language = strings.ToLower(language)
+		if best, taken := ranks[language]; !taken || rank < best {
+			files[language], ranks[language] = file, rank
 		}
 	}
-	return ""
+	for row := range strings.Lines(listing) {
+		cells := strings.Fields(row) // rank, language, age and gender, name, file
+		if len(cells) < 5 || strings.Trim(cells[0], "0123456789") != "" {
+			continue
+		}
+		offer(cells[1], cells[4], 0)
+		for _, other := range otherLanguage().FindAllStringSubmatch(row, -1) {
+			rank, _ := strconv.Atoi(other[2])
+			offer(other[1], cells[4], rank)
+		}
+	}
+	// The plain Mandarin voice of some versions reads its tones out as English numbers.
+	files["zh"] = cmp.Or(files["cmn-latn-pinyin"], files["zh"])
+	files["en"] = cmp.Or(files["en-us"], files["en"])
+	return files
 }
