@@ -56,7 +56,10 @@ func TestRoleOCR(t *testing.T) {
 	for _, engine := range []string{"rapidocr", "tesseract"} {
 		t.Run(engine, func(t *testing.T) {
 			s := rolesServer(t)
-			s.serve(object{"ocr-rec": s.engine(engine, "", "ocr-det")}, nil)
+			model := s.engine(engine, "", "ocr-det")
+			// A setting that is one of a list, and the name of a config file, each need care on their way.
+			model["args"] = map[string][]string{"rapidocr": {"Det.engine_type=onnxruntime"}, "tesseract": {"quiet"}}[engine]
+			s.serve(object{"ocr-rec": model}, nil)
 			const text = "The horse pulls the cart\n今天下午三点开会"
 			page := object{"image_base64": s.fixture("page.png"), "page": 7, "page_count": nil, "dpi": 200}
 			page["input"], page["x"] = object{"page": 7}, object{"page": 7}

@@ -9,7 +9,10 @@ from typing import Any
 
 import pypdfium2
 from PIL import Image, ImageOps
-from rapidocr import RapidOCR
+from rapidocr import EngineType, ModelType, OCRVersion, RapidOCR
+
+# RapidOCR refuses plain text for these settings.
+CHOICES: dict[str, Any] = {"engine_type": EngineType, "model_type": ModelType, "ocr_version": OCRVersion}
 
 
 def picture(request: dict[str, Any]) -> tuple[Image.Image, int]:
@@ -59,7 +62,9 @@ def read(engine: RapidOCR, request: dict[str, Any]) -> dict[str, Any]:
     return {"width": image.width, "height": image.height, "lines": lines, "pages": pages}
 
 
-def setting(text: str) -> Any:
+def setting(name: str, text: str) -> Any:
+    if choice := CHOICES.get(name.rpartition(".")[2]):
+        return choice(text)
     try:
         return json.loads(text)
     except ValueError:
@@ -69,7 +74,7 @@ def setting(text: str) -> Any:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints goes to the log
-    settings = {name: setting(value) for name, _, value in (arg.partition("=") for arg in sys.argv[1:])}
+    settings = {name: setting(name, value) for name, _, value in (arg.partition("=") for arg in sys.argv[1:])}
     engine = RapidOCR(params={"Global.log_level": "error", **settings})
     engine(Image.new("RGB", (64, 64), "white"))  # it loads its models when they are first used
     print("{}", file=replies, flush=True)

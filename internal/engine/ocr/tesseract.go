@@ -31,9 +31,12 @@ type tesseract struct{ kit.Worker }
 
 func startTesseract(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 	installed, err := kit.Output(kit.Command(ctx, w.Build.Path, "--list-langs"))
-	if !slices.Contains(w.Args, "-l") && slices.Contains(strings.Fields(installed), "chi_sim") {
-		w.Args = append(w.Args, "-l", "chi_sim+eng")
+	// The model's own come last: a later -l wins, and all that follows a config file's name is taken for another.
+	args := []string{"stdin", "stdout", "-c", "tessedit_create_tsv=1"}
+	if slices.Contains(strings.Fields(installed), "chi_sim") {
+		args = append(args, "-l", "chi_sim+eng")
 	}
+	w.Args = append(args, w.Args...)
 	return routes(launch.Tesseract, tesseract{w}.read), err
 }
 
@@ -54,7 +57,7 @@ func (t tesseract) read(ctx context.Context, d document, page int) (_ Page, page
 			return Page{}, 0, err
 		}
 	}
-	table, err := pipe(ctx, picture, t.Build.Path, slices.Concat([]string{"stdin", "stdout"}, t.Args, []string{"-c", "tessedit_create_tsv=1"})...)
+	table, err := pipe(ctx, picture, t.Build.Path, t.Args...)
 	if err != nil && strings.Contains(err.Error(), "pixRead") {
 		err = kit.Unreadable("the image is damaged; send a whole one")
 	}
