@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/digest"
 	"drayman/internal/progress"
+	"drayman/internal/sleep"
 )
 
 // hashDelay lets the request that caused a load go first.
@@ -73,7 +74,7 @@ func (d *digests) measured(f file) string {
 // learn hashes, in the background's way, the files that are not known yet.
 func (d *digests) learn(ctx context.Context, files []file) {
 	files = slices.DeleteFunc(slices.Clone(files), func(f file) bool { return f.sha256 != "" || d.measured(f) != "" })
-	if len(files) > 0 && !sleep(ctx, hashDelay) {
+	if len(files) > 0 && !sleep.For(ctx, hashDelay) {
 		return
 	}
 	d.background.Lock()
@@ -112,14 +113,4 @@ func (r *resolver) hashNow(ctx context.Context) error {
 	files := r.files
 	r.mu.Unlock()
 	return r.digests.hash(ctx, files, digest.Options{Progress: r.digests.progress})
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/launch"
 	"drayman/internal/rig"
+	"drayman/internal/sleep"
 	"drayman/internal/worker"
 )
 
@@ -133,7 +134,7 @@ func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
 		if !waited {
 			fmt.Fprintf(l.o.Stderr, "waiting for another drayman, which is measuring or starting in %s\n", l.cfg.StateDir)
 		}
-		if !sleep(ctx, lockPoll) {
+		if !sleep.For(ctx, lockPoll) {
 			return lend.Client{}, nil, ctx.Err()
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"drayman/internal/progress"
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 	"drayman/internal/store/move"
 )
@@ -35,7 +36,7 @@ func (k Keeping) Move(ctx context.Context, dryRun bool, p progress.Reporter) (mo
 // tellUnmoved warns of work that the node had before `store` was set, as soon as the database can say.
 func (s *server) tellUnmoved(ctx context.Context, stateDir string) {
 	found, err := move.Unmoved(ctx, stateDir, s.reader, s.shared)
-	for store.Down(err) && sleep(ctx, recheckEvery) {
+	for store.Down(err) && sleep.For(ctx, recheckEvery) {
 		if err = s.shared.PingContext(ctx); err == nil {
 			found, err = move.Unmoved(ctx, stateDir, s.reader, s.shared)
 		}

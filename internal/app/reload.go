@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/sleep"
 )
 
 // recheckEvery is how often the stored recipes, and a model that lacks its engine or its files, are looked at again.
@@ -109,12 +110,7 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 // recheck takes up an engine that was installed, a file that was put in place, or a recipe that was stored,
 // while the server ran.
 func (s *server) recheck(ctx context.Context) {
-	for {
-		select {
-		case <-time.After(recheckEvery):
-		case <-ctx.Done():
-			return
-		}
+	for sleep.For(ctx, recheckEvery) {
 		s.applying.Lock()
 		if s.setup.recipes.stale(ctx, s.db) {
 			s.apply(ctx, s.config.Load())

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"drayman/internal/config"
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 )
 
@@ -68,7 +69,7 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 
 // followRecipes keeps the copy of the recipes up to date. That the database is down is for others to say.
 func (s *server) followRecipes(ctx context.Context, renew func(context.Context) error) {
-	for said := ""; sleep(ctx, recheckEvery); {
+	for said := ""; sleep.For(ctx, recheckEvery); {
 		if err := renew(ctx); err != nil && ctx.Err() == nil && (!store.Down(err) || store.Refused(err)) && err.Error() != said {
 			said = err.Error()
 			s.log.Warn("the recipes that were last read stay in force", "error", err)

@@ -17,6 +17,7 @@ import (
 
 	"drayman/internal/client"
 	"drayman/internal/config"
+	"drayman/internal/sleep"
 	"drayman/internal/textfile"
 )
 
@@ -142,12 +143,7 @@ func (s *server) loadTLS(files config.TLS) error {
 func (s *server) renewTLS(ctx context.Context) {
 	var seen []byte
 	var failure error
-	for {
-		select {
-		case <-time.After(renewEvery):
-		case <-ctx.Done():
-			return
-		}
+	for sleep.For(ctx, renewEvery) {
 		var now []byte
 		files := s.config.Load().TLS
 		for _, path := range []string{files.Cert, files.Key, files.CA} {

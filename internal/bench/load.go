@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"drayman/internal/sleep"
 )
 
 // Arrivals are times since the start of a run, in order. They may be endless.
@@ -56,7 +58,7 @@ func OpenLoop(ctx context.Context, arrivals Arrivals, send func(i int) Sample) [
 	var pending []*Sample
 	began := time.Now()
 	for at := range arrivals {
-		if !Sleep(ctx, time.Until(began.Add(at))) {
+		if !sleep.For(ctx, time.Until(began.Add(at))) {
 			break
 		}
 		i, s := len(pending), new(Sample)
@@ -73,13 +75,4 @@ func OpenLoop(ctx context.Context, arrivals Arrivals, send func(i int) Sample) [
 		samples[i] = *s
 	}
 	return samples
-}
-
-// Sleep waits for d or for the context's end, and reports whether the context is still live.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 )
 
@@ -31,10 +32,7 @@ func (WallClock) Now() time.Time { return time.Now() }
 
 // Sleep implements Clock.
 func (WallClock) Sleep(ctx context.Context, until time.Time) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Until(until)):
-	}
+	sleep.For(ctx, time.Until(until))
 }
 
 // Lock takes a lane for one agent of all that share the store. The claim is nil if another has it.

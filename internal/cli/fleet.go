@@ -13,6 +13,7 @@ import (
 	"drayman/internal/fleet"
 	"drayman/internal/phrase"
 	"drayman/internal/size"
+	"drayman/internal/sleep"
 )
 
 // mostResidents is how many of a node's loaded models the table names.
@@ -104,9 +105,7 @@ func (e *env) awaitDrain(ctx context.Context, server admin.Client, name string, 
 			told = left
 			fmt.Fprintln(e.stderr, left)
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
+		if !sleep.For(ctx, 100*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/progress"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -129,8 +130,8 @@ func hashAll(ctx context.Context, todo map[Stamp]string, o Options) map[Stamp]Su
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
 func hashFile(ctx context.Context, path string, stamp Stamp, gentle bool, task progress.Task) (string, error) {
-	if err := sleep(ctx, stamp.unsettled(time.Now())); err != nil {
-		return "", err
+	if !sleep.For(ctx, stamp.unsettled(time.Now())) {
+		return "", ctx.Err()
 	}
 	in, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may have become a pipe
 	if err != nil {
@@ -149,7 +150,8 @@ func hashFile(ctx context.Context, path string, stamp Stamp, gentle bool, task p
 		case n < want:
 			err = fmt.Errorf("%s: %w", path, ErrChanged)
 		case gentle:
-			err = sleep(ctx, restFactor*time.Since(began))
+			sleep.For(ctx, restFactor*time.Since(began))
+			fallthrough
 		default:
 			err = ctx.Err()
 		}
@@ -164,14 +166,4 @@ func hashFile(ctx context.Context, path string, stamp Stamp, gentle bool, task p
 		return "", fmt.Errorf("%s: %w", path, ErrChanged)
 	}
 	return hex.EncodeToString(hash.Sum(nil)), nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }

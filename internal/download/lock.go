@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"drayman/internal/progress"
-
 	"github.com/gofrs/flock"
+
+	"drayman/internal/progress"
+	"drayman/internal/sleep"
 )
 
 // Lock excludes other goroutines and processes that lock the same path, until unlock is called or
@@ -24,12 +25,10 @@ func Lock(ctx context.Context, path, name string, p progress.Reporter) (unlock f
 	task := p.Start("waiting for another pull of "+name, 0, 0)
 	defer func() { task.End(err) }()
 	for unlock == nil && err == nil {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, 50*time.Millisecond) {
 			return nil, ctx.Err()
-		case <-time.After(50 * time.Millisecond):
-			unlock, err = tryLock(path)
 		}
+		unlock, err = tryLock(path)
 	}
 	return unlock, err
 }

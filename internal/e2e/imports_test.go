@@ -46,7 +46,7 @@ var layers = []string{
 	"client download digest",
 	"launch audio store host gguf progress engine/rawjson report",
 	"cgroup",
-	"reason size suggest atomicfile language pyjson textfile lazy phrase heap traceparent modelfile",
+	"reason size suggest atomicfile language pyjson textfile lazy phrase heap sleep traceparent modelfile",
 }
 
 // only narrows what a package's line would let it import.

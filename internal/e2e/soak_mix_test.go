@@ -17,6 +17,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/sleep"
 	"drayman/internal/testkit/scripted"
 )
 
@@ -107,7 +108,7 @@ func (k *soak) visit(ctx context.Context, d dice) {
 	for _, kind := range soakKinds {
 		deck = append(deck, slices.Repeat([]soakKind{kind}, kind.weight)...)
 	}
-	for i := 0; sleep(ctx, d.upTo(20*time.Millisecond)); i++ {
+	for i := 0; sleep.For(ctx, d.upTo(20*time.Millisecond)); i++ {
 		if i%len(deck) == 0 {
 			d.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
 		}

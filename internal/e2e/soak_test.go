@@ -21,6 +21,7 @@ import (
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/gguf/gguftest"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -131,7 +132,7 @@ func (k *soak) endure() (memory []probe) {
 	// rest half of the time, since without a lull the lower classes have only a tenth of the machine.
 	for i := range 2 {
 		all.Go(func() {
-			for d, began := k.dice(50+i), time.Now(); sleep(ctx, d.upTo(5*time.Millisecond)); {
+			for d, began := k.dice(50+i), time.Now(); sleep.For(ctx, d.upTo(5*time.Millisecond)); {
 				if time.Since(began)/k.pace%2 == 1 {
 					continue
 				}
@@ -142,13 +143,13 @@ func (k *soak) endure() (memory []probe) {
 	}
 	for i, f := range soakFaults {
 		all.Go(func() {
-			for d := k.dice(100 + i); sleep(ctx, d.upTo(2*k.pace*time.Duration(f.rarity))); {
+			for d := k.dice(100 + i); sleep.For(ctx, d.upTo(2*k.pace*time.Duration(f.rarity))); {
 				k.try(f.name, func() string { return f.strike(k, d) })
 			}
 		})
 	}
 	defer k.watchCheckpoints()()
-	for sleep(ctx, k.length/min(60, k.length/time.Second+2)) {
+	for sleep.For(ctx, k.length/min(60, k.length/time.Second+2)) {
 		memory = append(memory, k.probe())
 	}
 	all.Wait()
@@ -164,7 +165,7 @@ func (k *soak) catchUp() {
 	var all sync.WaitGroup
 	insist := func(name string, d dice, do func(dice) string) {
 		all.Go(func() {
-			for pause := time.Duration(0); k.count(name, succeeded) == 0 && !k.Failed() && sleep(ctx, pause); pause += 50 * time.Millisecond {
+			for pause := time.Duration(0); k.count(name, succeeded) == 0 && !k.Failed() && sleep.For(ctx, pause); pause += 50 * time.Millisecond {
 				k.forgive()
 				k.try(name, func() string { return do(d) })
 			}
@@ -179,14 +180,6 @@ func (k *soak) catchUp() {
 		insist(kind.name, k.dice(300+i), func(d dice) string { return kind.send(&visitor{soak: k, dice: d}) })
 	}
 	all.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 type dice struct{ *rand.Rand }
@@ -232,7 +225,7 @@ func (k *soak) watchCheckpoints() (stop func()) {
 	ctx, cancel := context.WithCancel(k.Context())
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for seen := map[string]bool{}; sleep(ctx, 10*time.Millisecond); {
+		for seen := map[string]bool{}; sleep.For(ctx, 10*time.Millisecond); {
 			files, _ := os.ReadDir(checkpoint.Dir(k.state()))
 			for _, f := range files {
 				if kind, _, _ := strings.Cut(f.Name(), "-"); !seen[f.Name()] {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 )
 
@@ -82,9 +83,7 @@ func Join(ctx context.Context, o Options) (*Member, error) {
 		if last = 0; holder != nil {
 			last = holder.silent
 		}
-		select {
-		case <-time.After(leastBeat):
-		case <-ctx.Done():
+		if !sleep.For(ctx, leastBeat) {
 			return nil, ctx.Err()
 		}
 	}

@@ -283,13 +283,3 @@ func (m *member) find(ctx context.Context, rest string, args ...any) (_ []Job, e
 	defer done(&err)
 	return find(ctx, m.reader, "SELECT "+claimColumns+" FROM jobs "+rest, args...)
 }
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

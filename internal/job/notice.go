@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 )
 
@@ -58,7 +59,7 @@ func (m *member) announce(ctx context.Context) {
 			pause = redial
 			ring(m.outbox)
 		}
-		sleep(ctx, pause)
+		sleep.For(ctx, pause)
 	}
 }
 
@@ -86,7 +87,7 @@ func (m *member) send(ctx context.Context) error {
 func (m *member) listen(ctx context.Context) {
 	for again := false; ; again = true {
 		_ = m.hear(ctx, again) // the steward reports an outage
-		if !sleep(ctx, redial) {
+		if !sleep.For(ctx, redial) {
 			return
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drayman/internal/estimate"
+	"drayman/internal/sleep"
 )
 
 // saveDelay gathers what many requests teach into one write.
@@ -46,9 +47,7 @@ func (n *Node) saveSoon() {
 	}
 	n.saver.busy = true
 	n.tasks.Go(func() {
-		select {
-		case <-time.After(saveDelay):
-		case <-n.background.Done():
+		if !sleep.For(n.background, saveDelay) {
 			return // Run writes the rest
 		}
 		n.post(func() {

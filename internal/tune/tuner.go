@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/bench"
 	"drayman/internal/bench/sweep"
 	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
 	"drayman/internal/rig"
+	"drayman/internal/sleep"
 )
 
 // Options are a user's request.
@@ -205,7 +205,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 // remind breaks the silence of a long trial.
 func (l *lab) remind(ctx context.Context, s Setting) {
 	const every = 30 * time.Second
-	for took := every; bench.Sleep(ctx, every); took += every {
+	for took := every; sleep.For(ctx, every); took += every {
 		progress.Note(l.progress, fmt.Sprintf("%3.0f%%  running  %s: %s so far", 100*l.Elapsed().Seconds()/l.Budget.Seconds(), s, roughly(took)))
 	}
 }

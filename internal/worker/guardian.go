@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"drayman/internal/sleep"
 )
 
 const (
@@ -56,12 +58,10 @@ func startGuardian(runDir string) (*guardian, error) {
 			if err == nil {
 				_ = cmd.Wait() // however it ended, another is needed
 			}
-			select {
-			case <-ctx.Done():
+			if !sleep.For(ctx, respawnDelay) {
 				return
-			case <-time.After(respawnDelay):
-				cmd, err = spawnGuardian(ctx, runDir)
 			}
+			cmd, err = spawnGuardian(ctx, runDir)
 		}
 	}()
 	return g, nil

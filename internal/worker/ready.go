@@ -16,6 +16,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -225,10 +226,8 @@ func (p *Process) watchDetached() {
 		} else if notListening(err) {
 			return
 		}
-		select {
-		case <-p.stopping.Done():
+		if !sleep.For(p.stopping, detachedEvery) {
 			return
-		case <-time.After(detachedEvery):
 		}
 	}
 }

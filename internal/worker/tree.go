@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"drayman/internal/sleep"
 )
 
 const (
@@ -172,10 +174,8 @@ func (t *tree) kill(deadline time.Time) bool {
 // awaitAll polls, because only a parent can wait for a process.
 func awaitAll(ctx context.Context, members []identity) bool {
 	for began := time.Now(); slices.ContainsFunc(members, identity.alive); {
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, min(time.Millisecond+time.Since(began)/50, 50*time.Millisecond)) {
 			return false
-		case <-time.After(min(time.Millisecond+time.Since(began)/50, 50*time.Millisecond)):
 		}
 	}
 	return ctx.Err() == nil || len(members) == 0

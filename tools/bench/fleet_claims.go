@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/bench"
 	"drayman/internal/config"
 	"drayman/internal/job"
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 	"drayman/internal/store/pgtest"
 	"drayman/internal/ticket"
@@ -145,17 +145,17 @@ func claimAway(ctx context.Context, url string, db *sql.DB, run *claimRun) error
 			return err
 		}
 		for q.Backlogs()["m"].Open == 0 && ctx.Err() == nil { // its connections are costly to open
-			bench.Sleep(ctx, time.Millisecond)
+			sleep.For(ctx, time.Millisecond)
 		}
 	}
 	// A smaller backlog gets less time, so that it lasts.
 	share := min(float64(run.Backlog)/backlog, 1)
-	bench.Sleep(ctx, time.Duration(share*float64(claimWarmUp)))
+	sleep.For(ctx, time.Duration(share*float64(claimWarmUp)))
 	before, err := readClaims(ctx, db)
 	if err != nil {
 		return err
 	}
-	bench.Sleep(ctx, time.Duration(share*float64(claimStep)))
+	sleep.For(ctx, time.Duration(share*float64(claimStep)))
 	after, err := readClaims(ctx, db)
 	if err != nil {
 		return err

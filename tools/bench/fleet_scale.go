@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/bench"
+	"drayman/internal/sleep"
 	"drayman/internal/store/pgtest"
 	"drayman/internal/testkit/scripted"
 )
@@ -113,7 +114,7 @@ func awaitCount(ctx context.Context, db *sql.DB, query string, want int) error {
 		if err := db.QueryRowContext(ctx, query).Scan(&n); err != nil || n == want {
 			return cmp.Or(context.Cause(ctx), err)
 		}
-		bench.Sleep(ctx, 20*time.Millisecond)
+		sleep.For(ctx, 20*time.Millisecond)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -137,7 +138,7 @@ func (s *server) interrupt(ctx context.Context, name string, c completion, want 
 	req.OnText = func(pieces int) {
 		if pieces == t.After {
 			intruder.Go(func() {
-				bench.Sleep(ctx, time.Duration(delay*float64(time.Millisecond)))
+				sleep.For(ctx, time.Duration(delay*float64(time.Millisecond)))
 				answer = s.call(ctx, other.request())
 			})
 		}

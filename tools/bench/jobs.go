@@ -23,6 +23,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/host"
 	"drayman/internal/size"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -118,7 +119,7 @@ func (h *harness) withBacklog(ctx context.Context, s *server) (err error) {
 			return err
 		}
 	}
-	bench.Sleep(ctx, settle)
+	sleep.For(ctx, settle)
 	if d.ChatFull, err = s.timeChats(ctx); err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (h *harness) withBacklog(ctx context.Context, s *server) (err error) {
 		return err
 	}
 	for i := range discoveryCalls {
-		bench.Sleep(ctx, 5*time.Millisecond)
+		sleep.For(ctx, 5*time.Millisecond)
 		began := time.Now()
 		if _, err := s.send(ctx, http.MethodGet, discoveryRoutes[i%len(discoveryRoutes)], nil); err != nil {
 			return err
@@ -190,7 +191,7 @@ func (s *server) timeChats(ctx context.Context) (took []float64, err error) {
 			return nil, err
 		}
 		took = append(took, got.Total)
-		bench.Sleep(ctx, time.Second/2)
+		sleep.For(ctx, time.Second/2)
 	}
 	return took[1:], nil // the first may have waited for the load
 }

@@ -14,6 +14,7 @@ import (
 	"drayman/internal/bench"
 	"drayman/internal/host"
 	"drayman/internal/launch"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -52,7 +53,7 @@ func (h *harness) overhead(ctx context.Context) error {
 		return err
 	}
 	defer stopAll(servers)
-	bench.Sleep(ctx, settle)
+	sleep.For(ctx, settle)
 	for _, s := range servers {
 		memory, err := s.memory(ctx)
 		if err != nil {
@@ -69,7 +70,7 @@ func (h *harness) overhead(ctx context.Context) error {
 			return err
 		}
 	}
-	bench.Sleep(ctx, settle)
+	sleep.For(ctx, settle)
 	for _, s := range servers {
 		memory, err := s.memory(ctx)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"drayman/internal/bench"
 	"drayman/internal/launch"
+	"drayman/internal/sleep"
 )
 
 // The cases in which chats and background work share a model.
@@ -46,7 +47,7 @@ func beside(ctx context.Context, r *run, chat func(int) bench.Sample, step func(
 					started.Done()
 				}
 				if got.Error != "" {
-					bench.Sleep(chatting, time.Second)
+					sleep.For(chatting, time.Second)
 				}
 			}
 		})

@@ -16,6 +16,7 @@ import (
 
 	"drayman/internal/bench"
 	"drayman/internal/size"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -125,7 +126,7 @@ func (h *harness) streams(ctx context.Context) error {
 	if _, err := s.send(ctx, http.MethodPost, chatPath, chatBody(1000)); err != nil {
 		return err
 	}
-	bench.Sleep(ctx, settle)
+	sleep.For(ctx, settle)
 	before, err := s.memory(ctx)
 	if err != nil {
 		return err

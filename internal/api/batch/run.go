@@ -13,6 +13,7 @@ import (
 	"drayman/internal/api/jobs"
 	"drayman/internal/job"
 	"drayman/internal/size"
+	"drayman/internal/sleep"
 )
 
 const (
@@ -40,10 +41,7 @@ func (s *Service) carry(ctx context.Context, id string) {
 			warned = true
 			s.Log.Warn("a batch is held up, and goes on when it can", "batch", id, "error", s.explain(err))
 		}
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
-		}
+		sleep.For(ctx, retryPause)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/bench"
+	"drayman/internal/sleep"
 )
 
 type object = map[string]any
@@ -145,7 +146,7 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, body gjson.Res
 	for p.made < p.total {
 		p.fresh = min(max(s.Chunk, 1), p.total-p.made)
 		p.made += p.fresh
-		if !bench.Sleep(r.Context(), time.Until(first.Add(seconds(p.made-1, s.Decode)))) {
+		if !sleep.For(r.Context(), time.Until(first.Add(seconds(p.made-1, s.Decode)))) {
 			return
 		}
 		send(s.event(p))

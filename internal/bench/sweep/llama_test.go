@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/bench"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
+	"drayman/internal/sleep"
 	"drayman/internal/testkit"
 )
 
@@ -21,7 +21,7 @@ func llamaServer(t *testing.T) launch.Endpoint {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = cmd.Wait() })
-	for began := time.Now(); time.Since(began) < time.Minute && bench.Sleep(t.Context(), 20*time.Millisecond); {
+	for began := time.Now(); time.Since(began) < time.Minute && sleep.For(t.Context(), 20*time.Millisecond); {
 		if _, err := (&Server{Endpoint: to}).ask(t.Context(), "/health", nil); err == nil {
 			return to
 		}

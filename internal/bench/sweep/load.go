@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/sleep"
 	"drayman/internal/trace"
 )
 
@@ -142,7 +143,7 @@ func (s *Server) stayHeard(ctx context.Context, every time.Duration) (stop func(
 	ctx, cancel := context.WithCancel(ctx)
 	var calls sync.WaitGroup
 	calls.Go(func() {
-		for bench.Sleep(ctx, every) {
+		for sleep.For(ctx, every) {
 			_, _ = s.fetch(ctx, "/v1/models", nil) // a server that is gone fails the load's own requests
 		}
 	})

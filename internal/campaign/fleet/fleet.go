@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
+	"drayman/internal/sleep"
 	"drayman/internal/store"
 )
 
@@ -44,7 +44,7 @@ type Worker struct {
 // Run works until ctx ends, and then gives back what it has.
 func (w Worker) Run(ctx context.Context) {
 	faults := 0
-	for wait := time.Duration(0); bench.Sleep(ctx, wait); {
+	for wait := time.Duration(0); sleep.For(ctx, wait); {
 		if wait = w.tick(); !w.Able(ctx) || w.Draining() {
 			continue
 		}
@@ -93,7 +93,7 @@ func (w Worker) carry(ctx context.Context, a *campaign.Assignment) error {
 		write = func() error { return a.GiveBack(ctx, fault.Error(), true) }
 	}
 	err := write()
-	for store.Down(err) && bench.Sleep(ctx, w.tick()) {
+	for store.Down(err) && sleep.For(ctx, w.tick()) {
 		err = write()
 	}
 	if errors.Is(err, campaign.ErrTakenOver) {
@@ -105,7 +105,7 @@ func (w Worker) carry(ctx context.Context, a *campaign.Assignment) error {
 
 // keep renews the claim. While the database is down the check goes on, since nobody can take it over either.
 func (w Worker) keep(ctx context.Context, a *campaign.Assignment, letGo context.CancelCauseFunc) {
-	for bench.Sleep(ctx, w.tick()) {
+	for sleep.For(ctx, w.tick()) {
 		if w.Draining() {
 			letGo(errDrained)
 		} else if err := a.Renew(ctx); errors.Is(err, campaign.ErrTakenOver) {

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
 	"drayman/internal/progress"
+	"drayman/internal/sleep"
 )
 
 // Pulling, converting and hashing happen outside the scheduler, so they keep out of chat's way by themselves.
@@ -50,7 +50,7 @@ func (t *Target) polite(ctx context.Context) polite {
 		if began.Before(next) {
 			return
 		}
-		for t.Busy(ctx) && bench.Sleep(ctx, pauseStep) {
+		for t.Busy(ctx) && sleep.For(ctx, pauseStep) {
 			if time.Since(began) > longestPause {
 				turn = ownTurn
 				break

@@ -5,12 +5,12 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"time"
 
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/client"
 	"drayman/internal/engine"
+	"drayman/internal/sleep"
 	"drayman/internal/ticket"
 )
 
@@ -26,12 +26,7 @@ func vouch(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()
 	ctx, cancel := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-			}
+		for sleep.For(ctx, pause) {
 			if working(ctx, client.For(turn.Endpoint)) {
 				sink.Progress()
 			}
