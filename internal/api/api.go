@@ -55,6 +55,8 @@ type ModelInfo struct {
 	Kind    launch.Kind
 	Context int // zero if unknown
 	Loaded  bool
+	// RawVectors, told only of another node's model, says that Ollama's /api/embeddings does not normalise them.
+	RawVectors bool
 }
 
 type handler struct {
@@ -174,7 +176,7 @@ func (h *handler) serve(x *Exchange, mount Mount) error {
 		if err := x.Allow(http.MethodGet); err != nil {
 			return err
 		}
-		return h.models(out, cfg, strings.TrimPrefix(path[len(modelsPath):], "/"))
+		return h.models(x, strings.TrimPrefix(path[len(modelsPath):], "/"))
 	}
 	known := []string{healthPath, readyPath, modelsPath}
 	for p := range routes {
@@ -194,5 +196,5 @@ func (h *handler) probe(x *Exchange) error {
 			return x.JSON(http.StatusServiceUnavailable, map[string]reason.Code{"status": reason.Of(err, reason.Internal).Code})
 		}
 	}
-	return x.out.json(map[string]string{"status": "ok"})
+	return x.JSON(http.StatusOK, map[string]string{"status": "ok"})
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -11,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
@@ -18,11 +19,12 @@ import (
 // trustedLength is how much memory a Content-Length alone can claim.
 const trustedLength = 2 << 20
 
-// readBody reads the whole body.
-func readBody(out *reply, r *http.Request, limit int64) (body []byte, err error) {
-	err = streamBody(out, r, limit, "send less, or raise `max_body`", func(in io.Reader) error {
+// ReadBody reads the whole body, up to `max_body`.
+func (x *Exchange) ReadBody() (body []byte, err error) {
+	r, limit := x.R, x.Config.MaxBody
+	err = x.StreamBody(limit, "send less, or raise `max_body`", func(in io.Reader) error {
 		if r.ContentLength < 0 || r.ContentLength > freeBytes || r.Header["Content-Encoding"] != nil {
-			in = &countedReader{r: in, share: &out.share, limit: max(heldBytes, heldBodies*limit)}
+			in = &countedReader{r: in, share: &x.out.share, limit: max(heldBytes, heldBodies*limit)}
 		}
 		if r.ContentLength < 0 || r.ContentLength > trustedLength || r.Header["Content-Encoding"] != nil {
 			body, err = readPieces(in)
@@ -36,8 +38,10 @@ func readBody(out *reply, r *http.Request, limit int64) (body []byte, err error)
 	return body, err
 }
 
-// streamBody passes the body to read. The limit holds before and after decompression.
-func streamBody(out *reply, r *http.Request, limit int64, advice string, read func(io.Reader) error) error {
+// StreamBody passes the body to read as it arrives. If the body breaks off, or passes the limit before or after
+// decompression, that is the error, with the advice in it, whatever read returns.
+func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) error) error {
+	out, r := x.out, x.R
 	tooLarge := func() error {
 		return reason.New(reason.BodyTooLarge, "the request is larger than %s; %s", size.Format(limit), advice)
 	}
@@ -54,7 +58,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 		unzipped, body.err = gzip.NewReader(raw)
 		body.r = http.MaxBytesReader(out.w, unzipped, limit)
 	default:
-		return Refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
+		return engine.Refuse(http.StatusUnsupportedMediaType, reason.BadRequest, "the Content-Encoding %.40q is not supported; use gzip or none", coding)
 	}
 	var err error
 	if body.err == nil {
@@ -65,7 +69,7 @@ func streamBody(out *reply, r *http.Request, limit int64, advice string, read fu
 	case over:
 		return tooLarge()
 	case errors.Is(body.err, os.ErrDeadlineExceeded):
-		return Refuse(http.StatusRequestTimeout, reason.BadRequest, "the request's body stopped, or came at less than %s in %s", size.Format(writeStep), out.patience)
+		return engine.Refuse(http.StatusRequestTimeout, reason.BadRequest, "the request's body stopped, or came at less than %s in %s", size.Format(writeStep), out.patience)
 	case body.err != nil:
 		return reason.New(reason.BadRequest, "the request's body cannot be read: %v", body.err)
 	case err != nil:
@@ -111,13 +115,8 @@ func Decode(body []byte, into any) error {
 	if err := CheckJSON(body); err != nil {
 		return err
 	}
-	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		return reason.New(reason.BadRequest, "%q cannot be a JSON %s", strings.ToLower(wrong.Field), wrong.Value)
-	} else if ok {
-		return reason.New(reason.BadRequest, "a JSON object is needed, and this is a JSON %s", wrong.Value)
-	} else if err != nil {
-		return reason.New(reason.BadRequest, "this is not valid JSON: %v", err)
+	if err := rawjson.Decode(body, into); err != nil {
+		return reason.Of(err, reason.BadRequest)
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
 }
 
 func (c Call) whole(cfg *config.Config) (*relay.Request, error) {
-	req, err := c.request(cfg)
+	req, err := c.Request(cfg)
 	if err == nil && req.Stream {
 		err = unstream(&req.Request)
 	}
@@ -89,7 +89,8 @@ func (c Call) Kept() http.Header {
 	return kept
 }
 
-func (c Call) request(cfg *config.Config) (*relay.Request, error) {
+// Request checks a call, and returns it as relay takes it.
+func (c Call) Request(cfg *config.Config) (*relay.Request, error) {
 	rt, ok := routes[strings.TrimSuffix(c.Path, "/")]
 	if !ok {
 		return nil, reason.New(reason.UnknownRoute, "%.200q is not an inference route, such as %s", c.Path, engine.Chat)

@@ -6,6 +6,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/relay"
+	"drayman/internal/ticket"
 )
 
 // NodeHeader names the node that served a request, in a fleet.
@@ -37,16 +38,13 @@ func (x *Exchange) FleetConfig() *config.Config {
 	return x.options.Fleet.Config(x.Config)
 }
 
-// Request checks a call, and returns it as relay takes it.
-func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.request(cfg) }
-
 // Carry runs a live call for the exchange's caller, and writes its reply to w. Its errors are those of relay.Carry.
 func (x *Exchange) Carry(call Call, w relay.Writer) error {
 	fleet := x.options.Fleet
-	req, err := call.request(x.FleetConfig())
+	req, err := call.Request(x.FleetConfig())
 	if err != nil && fleet != nil {
 		// A request may leave out the name of a node's only model, whatever the others have.
-		if own, ownErr := call.request(x.Config); ownErr == nil {
+		if own, ownErr := call.Request(x.Config); ownErr == nil {
 			req, err = own, nil
 		}
 	}
@@ -63,4 +61,18 @@ func (x *Exchange) Carry(call Call, w relay.Writer) error {
 		header.Add(exposed, NodeHeader)
 	}
 	return fleet.Carry(x.R.Context(), Live{Call: call, Request: req, Config: x.Config, Header: header}, w)
+}
+
+// Await returns the next turn of a ticket that relay does not carry. Its errors are those of relay.Carry.
+func (x *Exchange) Await(t ticket.Ticket) (ticket.Turn, error) {
+	ctx := x.R.Context()
+	select {
+	case turn := <-t.Turns():
+		if turn.Err != nil {
+			return turn, turn.Err
+		}
+		return turn, nil
+	case <-ctx.Done():
+		return ticket.Turn{}, relay.Cause(ctx)
+	}
 }

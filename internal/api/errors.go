@@ -38,11 +38,6 @@ func formOf(r *http.Request) errorForm {
 	return openAI
 }
 
-// Refuse makes an error whose status is not its code's usual one.
-func Refuse(status int, code reason.Code, format string, args ...any) error {
-	return engine.Refuse(status, code, format, args...)
-}
-
 // Status returns the HTTP status that goes with a code.
 func Status(code reason.Code) int {
 	switch code {

@@ -64,7 +64,7 @@ func (h *handler) infer(x *Exchange) error {
 		body = withModel(body, r.URL.Query().Get("model"))
 	}
 	call := Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}
-	if h.Async != nil && prefersAsync(r.Header) {
+	if h.Async != nil && x.PrefersAsync() {
 		return h.Async(x, call)
 	}
 	return x.Carry(call, x.out)
@@ -79,8 +79,9 @@ func withModel(body []byte, name string) []byte {
 	return o.With(rawjson.Edit{Key: "model", Value: rawjson.Quote(name)})
 }
 
-func prefersAsync(h http.Header) bool {
-	for _, line := range h.Values("Prefer") {
+// PrefersAsync reports whether the caller asks for a job instead of a reply.
+func (x *Exchange) PrefersAsync() bool {
+	for _, line := range x.R.Header.Values("Prefer") {
 		for preference := range strings.SplitSeq(line, ",") {
 			if name, _, _ := strings.Cut(preference, ";"); strings.EqualFold(strings.TrimSpace(name), "respond-async") {
 				return true

@@ -3,6 +3,7 @@ package api
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -32,42 +33,47 @@ type modelEntry struct {
 }
 
 // models answers with one model, or with all of them if id is empty.
-func (h *handler) models(out *reply, own *config.Config, id string) error {
-	cfg := own
-	if h.Fleet != nil {
-		cfg = h.Fleet.Config(own)
-	}
+func (h *handler) models(x *Exchange, id string) error {
+	cfg := x.FleetConfig()
 	if id != "" {
 		model, _, err := resolve(cfg, id)
 		if err != nil {
 			return err
 		}
-		return out.json(h.entry(id, model))
+		return x.JSON(http.StatusOK, h.entry(x, id, model))
 	}
 	entries := []modelEntry{}
 	list := map[string]any{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
-	ids := modelIDs(cfg)
-	for _, id := range ids {
-		if model, _, ok := cfg.Resolve(id); ok && !model.Unlisted && h.served(own, model.Name) {
-			entries = append(entries, h.entry(id, model))
+	for _, id := range ModelIDs(cfg) {
+		if model, _, ok := cfg.Resolve(id); ok && x.Lists(model) {
+			entries = append(entries, h.entry(x, id, model))
 			list["first_id"], list["last_id"] = entries[0].ID, id
 		}
 	}
 	list["data"] = entries
-	return out.json(list)
+	return x.JSON(http.StatusOK, list)
 }
 
-// served is false of a model whose nodes are all stopped, lost or drained.
-func (h *handler) served(own *config.Config, model string) bool {
-	if _, here := own.Models[model]; here {
-		return true
+// Afar is what other nodes say of a model of FleetConfig, and nothing if this node has it. It is not served
+// while its nodes are all stopped, lost or drained.
+func (x *Exchange) Afar(model string) (info ModelInfo, served bool) {
+	if _, here := x.Config.Models[model]; here || x.options.Fleet == nil {
+		return ModelInfo{}, here
 	}
-	_, elsewhere := h.Fleet.Describe(model)
-	return elsewhere
+	return x.options.Fleet.Describe(model)
 }
 
-func (h *handler) entry(id string, model config.Model) modelEntry {
-	info := h.Describe(model.Name)
+// Lists reports whether a model of FleetConfig belongs in a list.
+func (x *Exchange) Lists(model config.Model) bool {
+	_, served := x.Afar(model.Name)
+	return served && !model.Unlisted
+}
+
+func (h *handler) entry(x *Exchange, id string, model config.Model) modelEntry {
+	info, _ := x.Afar(model.Name)
+	if _, here := x.Config.Models[model.Name]; here {
+		info = h.Describe(model.Name)
+	}
 	e := modelEntry{
 		ID: id, Object: "model", Created: h.started.Unix(), OwnedBy: "drayman",
 		Type: "model", DisplayName: id, CreatedAt: h.started.UTC().Format(time.RFC3339),
@@ -79,8 +85,8 @@ func (h *handler) entry(id string, model config.Model) modelEntry {
 	return e
 }
 
-// modelIDs returns the models' names, then their aliases that are not patterns.
-func modelIDs(cfg *config.Config) []string {
+// ModelIDs returns the models' names, then their aliases that are not patterns.
+func ModelIDs(cfg *config.Config) []string {
 	var aliases []string
 	for _, model := range cfg.Models {
 		aliases = append(aliases, model.Aliases...)
@@ -110,7 +116,7 @@ func resolve(cfg *config.Config, name string) (config.Model, string, error) {
 		}
 		return model, class, nil
 	}
-	return config.Model{}, "", reason.New(reason.UnknownModel, "there is no model %.200q%s; %s", name, suggest.Hint(bare, modelIDs(cfg)), choices(cfg))
+	return config.Model{}, "", reason.New(reason.UnknownModel, "there is no model %.200q%s; %s", name, suggest.Hint(bare, ModelIDs(cfg)), choices(cfg))
 }
 
 func choices(cfg *config.Config) string {
@@ -122,4 +128,10 @@ func choices(cfg *config.Config) string {
 		names = append(names[:maxListed], fmt.Sprintf("and %d more at %s", len(names)-maxListed, modelsPath))
 	}
 	return "the models are " + strings.Join(names, ", ")
+}
+
+// Resolve finds the model that a caller names, or says which there are.
+func Resolve(cfg *config.Config, name string) (config.Model, error) {
+	model, _, err := resolve(cfg, name)
+	return model, err
 }

@@ -11,12 +11,14 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine"
 	"drayman/internal/reason"
+	"drayman/internal/relay"
 	"drayman/internal/traceparent"
 )
 
 // Mount is a set of routes of another package, behind the checks of Host, Origin and key.
 //
 // In each list, a path claims itself and all below it: "/jobs" and "/jobs/" both claim /jobs and /jobs/7.
+// Only "/" claims nothing but itself.
 type Mount struct {
 	Paths []string
 	Open  []string // those of Paths that need no key, as /health needs none
@@ -30,7 +32,7 @@ type Mount struct {
 func claims(paths []string, path string) bool {
 	return slices.ContainsFunc(paths, func(p string) bool {
 		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(p, "/"))
-		return ok && (rest == "" || rest[0] == '/')
+		return ok && (rest == "" || rest[0] == '/' && p != "/")
 	})
 }
 
@@ -56,16 +58,7 @@ func (x *Exchange) Allow(methods ...string) error {
 		return nil
 	}
 	x.W.Header().Set("Allow", strings.Join(methods, ", "))
-	return Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
-}
-
-// ReadBody reads the whole body, up to `max_body`.
-func (x *Exchange) ReadBody() ([]byte, error) { return readBody(x.out, x.R, x.Config.MaxBody) }
-
-// StreamBody passes the body to read as it arrives. If the body breaks off or passes the limit, that
-// is the error, with the advice in it, whatever read returns.
-func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) error) error {
-	return streamBody(x.out, x.R, limit, advice, read)
+	return engine.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
 }
 
 // JSON sends a whole reply.
@@ -94,3 +87,7 @@ func (x *Exchange) Event(e client.Event) error { return x.out.Event(e) }
 
 // Heartbeat keeps a stream alive.
 func (x *Exchange) Heartbeat() error { return x.out.Heartbeat() }
+
+// Writer returns the exchange's own writer, which sets the timing headers and gives up on a client that
+// has stopped reading. After its Begin, an error that Serve returns cuts the connection.
+func (x *Exchange) Writer() relay.Writer { return x.out }

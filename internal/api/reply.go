@@ -1,7 +1,6 @@
 package api
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -115,14 +114,6 @@ func (o *reply) Write(p []byte) error {
 		}
 	}
 	return o.control.Flush()
-}
-
-func (o *reply) json(v any) error {
-	body, err := json.Marshal(v)
-	if err == nil {
-		o.whole(http.StatusOK, body)
-	}
-	return err
 }
 
 // whole sends a JSON reply of drayman's own.

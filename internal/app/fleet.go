@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drayman/internal/api"
-	"drayman/internal/api/admin"
 	"drayman/internal/api/peer"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
@@ -151,23 +149,6 @@ func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.
 		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
 		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,
 	}
-}
-
-func (s *server) fleetRoutes(o *api.Options, own *admin.Options) []api.Mount {
-	peers := s.member.peers
-	if peers == nil {
-		return nil
-	}
-	o.Fleet, own.Fleet, own.Announce = peers, s.member.fleet, peers.Announce
-	describe := o.Describe
-	o.Describe = func(model string) api.ModelInfo {
-		if _, here := s.config.Load().Models[model]; here {
-			return describe(model)
-		}
-		info, _ := peers.Describe(model)
-		return info
-	}
-	return []api.Mount{peers.Mount()}
 }
 
 func (s *server) fleetMetrics() *metrics.Fleet {

@@ -1,35 +1,61 @@
 package app
 
 import (
-	"net/http"
+	"cmp"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
+	"drayman/internal/api/ollama"
 	"drayman/internal/api/openapi"
+	"drayman/internal/api/upstream"
+	"drayman/internal/metrics"
+	"drayman/internal/web"
 )
 
-// handlers returns the routes of the public port and of the control socket.
-func (s *server) handlers() (public, control http.Handler) {
-	open, trusted := s.routes()
-	return withRoot(open), api.NewControl(trusted)
-}
-
+// routes returns those of the public port and of the control socket.
 func (s *server) routes() (public, control api.Options) {
 	d := s.durable
 	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt}
 	o := api.Options{
 		Config: s.config.Load, Admitter: s.node, Async: d.jobs.Accept, Log: s.log,
 		Ready: s.ready, Certified: s.certified, Failed: s.meters.Failed,
-		Describe: func(model string) api.ModelInfo { return api.ModelInfo(s.node.Describe(model)) },
+		Describe: func(model string) api.ModelInfo {
+			m := s.node.Describe(model)
+			return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.Loaded}
+		},
 	}
-	fleet := s.fleetRoutes(&o, &own)
+	if peers := s.member.peers; peers != nil {
+		o.Fleet, o.Mounts, own.Fleet, own.Announce = peers, []api.Mount{peers.Mount()}, s.member.fleet, peers.Announce
+	}
 	o.Admin = admin.New(own)
-	o.Mounts = slices.Concat(
-		[]api.Mount{d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), s.ollama.Mount(), openapi.Mount()},
-		fleet, s.metricsRoutes(own), s.dashboardRoutes(own), s.upstreamRoutes(o.Admin),
+	o.Mounts = append(o.Mounts,
+		d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), openapi.Mount(), own.Metrics(&s.meters.Meters, s.metricsState),
+		web.Mount(web.Options{Timeline: s.timeline, DB: cmp.Or(s.shared, s.reader), Receipt: s.receipt, Version: s.Version}),
+		s.ollama.Mount(), upstream.Mount(s.node, o.Admin),
 	)
-	rigs, trusted := s.lender(), o
-	o.Mounts, trusted.Mounts = append(slices.Clone(o.Mounts), rigs.Mount(false)), append(trusted.Mounts, rigs.Mount(true))
-	return o, trusted
+	public, control, rigs := o, o, s.rigService()
+	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root()})
+	control.Mounts = append(o.Mounts, rigs.Mount(true))
+	return public, control
+}
+
+// meters is what /metrics needs beyond the node and the jobs.
+type meters struct {
+	metrics.Meters
+	started  time.Time
+	reloaded atomic.Pointer[time.Time]
+}
+
+func (s *server) metricsState() metrics.State {
+	state := metrics.State{
+		Version: s.Version, Started: s.meters.started, Reloaded: *cmp.Or(s.meters.reloaded.Load(), &s.meters.started),
+		ConfigOK: s.configError.Load() == nil, Ready: s.ready() == nil, Fleet: s.fleetMetrics(),
+	}
+	if pair := s.certificate.Load(); pair != nil {
+		state.Expires = pair.Leaf.NotAfter
+	}
+	return state
 }

@@ -45,7 +45,7 @@ func TestEveryRouteNeedsItsScope(t *testing.T) {
 		paths = slices.Concat(paths, m.Paths, m.Open, m.Admin)
 		routes.Mounts[i].Serve = func(*api.Exchange) error { return nil }
 	}
-	handler := withRoot(routes)
+	handler := api.New(routes)
 
 	callers := []struct{ key, from string }{{"", "127.0.0.1:1"}, {"wrong", "127.0.0.1:1"}, {"", "10.0.0.1:1"}, {"inference", "127.0.0.1:1"}, {"admin", "127.0.0.1:1"}}
 	for _, path := range paths {

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"drayman/internal/activity"
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
 	"drayman/internal/api/edge"
@@ -32,6 +33,7 @@ import (
 	"drayman/internal/progress"
 	"drayman/internal/reason"
 	"drayman/internal/store"
+	"drayman/internal/timeline"
 	"drayman/internal/worker"
 )
 
@@ -64,11 +66,11 @@ type server struct {
 	manager    manager
 	stopping   <-chan struct{} // closed when the drain begins
 
-	meters    meters
-	heap      *heap.Keeper
-	dashboard dashboard
-	member    member
-	ollama    *ollama.Service
+	meters   meters
+	heap     *heap.Keeper
+	timeline *timeline.Timeline
+	member   member
+	ollama   *ollama.Service
 
 	db, reader *sql.DB // of the state folder
 	shared     *sql.DB // the fleet's; nil without `store`
@@ -158,15 +160,15 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 		return err
 	}
 	defer s.supervisor.Close()
-	s.heap = heap.New()
+	s.heap, s.timeline, s.meters.started = heap.New(), timeline.New(), time.Now()
 	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
-		Observers: append(slices.Concat(s.openMeters(), s.openDashboard()), requestLog{s.log, s.config.Load}, heapKeeper{s.heap}),
+		Observers: activity.Observers{&s.meters, s.timeline, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})
-	s.ollama = s.openOllama()
+	s.ollama = ollama.New(s.node, s.Version)
 	return run()
 }
 
@@ -257,9 +259,9 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
 
 	group.Go(func() error { return s.runFleet(ctx) })
-	front, routes := s.handlers()
-	group.Go(func() error { return s.serveHTTP(public, front) })
-	group.Go(func() error { return s.serveHTTP(control, routes) })
+	front, trusted := s.routes()
+	group.Go(func() error { return s.serveHTTP(public, api.New(front)) })
+	group.Go(func() error { return s.serveHTTP(control, api.NewControl(trusted)) })
 	s.log.Info("listening on "+s.shownURL(), "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
 	if ctx.Err() == nil {
 		s.notifyReady()

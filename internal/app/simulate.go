@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"drayman/internal/sim"
 	"drayman/internal/size"
 	"drayman/internal/suggest"
-	"drayman/internal/trace"
 )
 
 // SimulateOptions are the command line of `drayman simulate`.
@@ -111,13 +109,4 @@ func (s *simulation) knownClass(name string) error {
 		return fmt.Errorf("there is no class %.40q%s; the classes are %q", name, suggest.Hint(name, names), names)
 	}
 	return nil
-}
-
-// recordArrivals keeps the record that Simulate replays, until the function is called.
-func recordArrivals(stateDir string, log *slog.Logger) (*trace.Recorder, func()) {
-	recorder := trace.NewRecorder(stateDir, log)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() { recorder.Run(ctx); close(done) }()
-	return recorder, func() { cancel(); <-done }
 }

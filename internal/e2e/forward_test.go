@@ -203,6 +203,7 @@ func TestFleetChoosesAndDrains(t *testing.T) {
 	b.served(b.do(ask{model: "own"}), "own")
 	a.refused(a.do(ask{model: "own"}), http.StatusServiceUnavailable, reason.Draining, "fleet resume b")
 	a.equal("models", gjson.Get(a.get("/v1/models", nil).body, "data.#.id").Raw, `["chat"]`)
+	a.equal("Ollama's tags", gjson.Get(a.get("/api/tags", nil).body, "models.#.name").Raw, `["chat:latest"]`)
 	b.fleet(0, "resume", "b")
 	b.served(a.do(ask{model: "own"}), "own")
 

@@ -20,7 +20,8 @@ const (
 	maxErrorText = 2000
 )
 
-// Refusal is an error that a worker answered with. It does not mean that the worker is ill.
+// Refusal is an error with its HTTP status: a worker's answer, or one of drayman's whose status is not its code's
+// usual one. It does not mean that the worker is ill.
 type Refusal struct {
 	Status int
 	Reason *reason.Error

@@ -57,6 +57,14 @@ type Timer interface{ Ran(time.Duration) }
 // ErrGone is what Carry returns when the caller has left or stopped reading.
 var ErrGone = errors.New("the caller has gone")
 
+// Cause is the error of a request whose context has ended: the reason that it was given, or else ErrGone.
+func Cause(ctx context.Context) error {
+	if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
+		return why
+	}
+	return ErrGone
+}
+
 // Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error, which the
 // caller still has to be told, whether or not the reply has begun. To end a request and have its caller
 // told why, cancel the context with a *reason.Error as the cause.
@@ -80,10 +88,7 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 		err = out.finish(end, c.ran)
 	}
 	if err != nil && ctx.Err() != nil {
-		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
-			return why
-		}
-		return ErrGone
+		return Cause(ctx)
 	}
 	return err
 }

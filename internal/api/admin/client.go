@@ -27,9 +27,8 @@ type Client struct {
 }
 
 // Status returns what runs and what waits.
-func (c Client) Status(ctx context.Context) (status Status, err error) {
-	err = c.call(ctx, http.MethodGet, "/status", func(in *json.Decoder) error { return in.Decode(&status) })
-	return status, err
+func (c Client) Status(ctx context.Context) (Status, error) {
+	return fetch[Status](ctx, c, http.MethodGet, "/status")
 }
 
 // Load returns once the model is ready.
@@ -42,17 +41,16 @@ func (c Client) Unload(ctx context.Context, model string) (node.ModelStatus, err
 	return c.change(ctx, model, "unload")
 }
 
-func (c Client) change(ctx context.Context, model, verb string) (status node.ModelStatus, err error) {
+func (c Client) change(ctx context.Context, model, verb string) (node.ModelStatus, error) {
 	path := "/models/" + url.PathEscape(model) + "/" + verb
-	err = c.call(ctx, http.MethodPost, path, func(in *json.Decoder) error { return in.Decode(&status) })
-	return status, err
+	return fetch[node.ModelStatus](ctx, c, http.MethodPost, path)
 }
 
 // Receipt inspects a model. The first time, and with rehash, that takes as long as reading its files.
 func (c Client) Receipt(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error) {
-	var text json.RawMessage
 	path := "/models/" + url.PathEscape(model) + "/receipt?rehash=" + strconv.FormatBool(rehash)
-	if err := c.call(ctx, http.MethodGet, path, func(in *json.Decoder) error { return in.Decode(&text) }); err != nil {
+	text, err := fetch[json.RawMessage](ctx, c, http.MethodGet, path)
+	if err != nil {
 		return nil, err
 	}
 	return receipt.Parse("the server's reply", text)
@@ -77,9 +75,8 @@ func (c Client) Logs(ctx context.Context, model string, tail int, follow bool, s
 }
 
 // Jobs returns a page of jobs, as the query says.
-func (c Client) Jobs(ctx context.Context, query url.Values) (list jobs.List, err error) {
-	err = c.call(ctx, http.MethodGet, "/jobs?"+query.Encode(), func(in *json.Decoder) error { return in.Decode(&list) })
-	return list, err
+func (c Client) Jobs(ctx context.Context, query url.Values) (jobs.List, error) {
+	return fetch[jobs.List](ctx, c, http.MethodGet, "/jobs?"+query.Encode())
 }
 
 // Job returns a job once it has ended, or after the wait.
@@ -92,9 +89,13 @@ func (c Client) Cancel(ctx context.Context, id string) (jobs.View, error) {
 	return c.job(ctx, http.MethodPost, id, "/cancel")
 }
 
-func (c Client) job(ctx context.Context, method, id, rest string) (v jobs.View, err error) {
-	err = c.call(ctx, method, "/jobs/"+url.PathEscape(id)+rest, func(in *json.Decoder) error { return in.Decode(&v) })
-	return v, err
+func (c Client) job(ctx context.Context, method, id, rest string) (jobs.View, error) {
+	return fetch[jobs.View](ctx, c, method, "/jobs/"+url.PathEscape(id)+rest)
+}
+
+func fetch[T any](ctx context.Context, c Client, method, path string) (reply T, err error) {
+	err = c.call(ctx, method, path, func(in *json.Decoder) error { return in.Decode(&reply) })
+	return reply, err
 }
 
 func (c Client) call(ctx context.Context, method, path string, read func(*json.Decoder) error) error {

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"strings"
@@ -49,13 +48,11 @@ func (o Options) changeNode(verb string) func(http.ResponseWriter, *http.Request
 }
 
 // Fleet returns the nodes.
-func (c Client) Fleet(ctx context.Context) (status fleet.Status, err error) {
-	err = c.call(ctx, http.MethodGet, "/fleet", func(in *json.Decoder) error { return in.Decode(&status) })
-	return status, err
+func (c Client) Fleet(ctx context.Context) (fleet.Status, error) {
+	return fetch[fleet.Status](ctx, c, http.MethodGet, "/fleet")
 }
 
 // ChangeNode drains, resumes or forgets a node, and returns the fleet as it is afterwards.
-func (c Client) ChangeNode(ctx context.Context, node, verb string) (status fleet.Status, err error) {
-	err = c.call(ctx, http.MethodPost, "/fleet/nodes/"+url.PathEscape(node)+"/"+verb, func(in *json.Decoder) error { return in.Decode(&status) })
-	return status, err
+func (c Client) ChangeNode(ctx context.Context, node, verb string) (fleet.Status, error) {
+	return fetch[fleet.Status](ctx, c, http.MethodPost, "/fleet/nodes/"+url.PathEscape(node)+"/"+verb)
 }

@@ -19,6 +19,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
+	"drayman/internal/engine"
 	"drayman/internal/job"
 	"drayman/internal/reason"
 	"drayman/internal/store"
@@ -86,7 +87,7 @@ func (s *Service) serve(x *api.Exchange) error {
 	if handle := methods[x.R.Method]; handle != nil {
 		return s.explain(handle(x, id))
 	}
-	return api.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q does not take %.20s", x.Path, x.R.Method)
+	return engine.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q does not take %.20s", x.Path, x.R.Method)
 }
 
 // explain turns an error of the database into advice.

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"drayman/internal/api"
+	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
 	"drayman/internal/reason"
 	"drayman/internal/size"
@@ -89,7 +89,7 @@ func openWithin(roots []string, path string) (*os.File, int64, error) {
 		if within, err := filepath.Rel(root, real); err == nil && filepath.IsLocal(within) {
 			if f, bytes, err := openRegular(root, within); err == nil && bytes > maxFile {
 				f.Close()
-				return nil, 0, api.Refuse(http.StatusUnprocessableEntity, inputTooLarge, "the file is larger than %s; compress or split it", size.Format(maxFile))
+				return nil, 0, engine.Refuse(http.StatusUnprocessableEntity, inputTooLarge, "the file is larger than %s; compress or split it", size.Format(maxFile))
 			} else if err == nil {
 				return f, bytes, nil
 			}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/api"
 	"drayman/internal/engine"
 )
 
@@ -21,7 +20,7 @@ const (
 )
 
 func tooLong(budget int) error {
-	return api.Refuse(http.StatusUnprocessableEntity, inputTooLarge,
+	return engine.Refuse(http.StatusUnprocessableEntity, inputTooLarge,
 		"the prompt cannot be made to fit in %d tokens; shorten it, or raise the model's `context`", budget)
 }
 

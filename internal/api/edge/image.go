@@ -38,7 +38,7 @@ func prepareVision(r *request) (work, error) {
 		}
 		kind := http.DetectContentType(image)
 		if !strings.HasPrefix(kind, "image/") {
-			return nil, api.Refuse(http.StatusUnsupportedMediaType, kit.Unsupported, "the file is not an image; send a PNG or a JPEG")
+			return nil, engine.Refuse(http.StatusUnsupportedMediaType, kit.Unsupported, "the file is not an image; send a PNG or a JPEG")
 		}
 		url := "data:" + kind + ";base64," + base64.StdEncoding.EncodeToString(image)
 		content := []object{{"type": "image_url", "image_url": object{"url": url}}, {"type": "text", "text": prompt}}

@@ -113,7 +113,7 @@ func (s *Service) run(ctx context.Context, req *request, w work, ask ticket.Ask,
 	if err != nil {
 		return nil, r.badReply("cannot be passed on: %v", err)
 	} else if int64(len(outputs)) > maxReply {
-		return nil, api.Refuse(http.StatusUnprocessableEntity, outputTooLarge,
+		return nil, engine.Refuse(http.StatusUnprocessableEntity, outputTooLarge,
 			"the output is larger than the contract's 16 MiB; send less at a time, as for a smaller physical batch size")
 	}
 	telemetry := r.telemetry()

@@ -115,7 +115,7 @@ func prepareSpeak(r *request) (work, error) {
 	case strings.TrimSpace(r.Text) == "":
 		return work{}, invalid(`%s needs a "text"`, r.task.name)
 	case utf8.RuneCountInString(r.Text) > mostCharacters:
-		return work{}, api.Refuse(http.StatusUnprocessableEntity, inputTooLarge,
+		return work{}, engine.Refuse(http.StatusUnprocessableEntity, inputTooLarge,
 			`"text" has more than %d characters; send it in parts, or use %s`, mostCharacters, engine.Speech)
 	case code != auto && code != mandarin && code != american:
 		return work{}, invalid(`"language" must be %s, %s or %s`, auto, mandarin, american)
@@ -155,7 +155,7 @@ func (r *runner) exactWAV(file []byte) (object, error) {
 		return nil, r.badReply("cannot be read: %v", err)
 	}
 	if clip.Millis() > longestSpeech {
-		return nil, api.Refuse(http.StatusUnprocessableEntity, outputTooLarge,
+		return nil, engine.Refuse(http.StatusUnprocessableEntity, outputTooLarge,
 			"the speech lasts %.1f s, and the contract allows %d; send less text, or a higher speed", float64(clip.Millis())/1000, longestSpeech/1000)
 	}
 	if clip.Rate < leastRate || clip.Rate > mostRate || audio.HeaderSize+2*len(clip.Samples) > largestWAV {

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
+	"drayman/internal/engine"
 	"drayman/internal/job"
 	"drayman/internal/launch"
 	"drayman/internal/node"
@@ -51,7 +52,7 @@ type admission struct {
 func (t *table) task(name string) (task, error) {
 	i := slices.IndexFunc(t.tasks, func(one task) bool { return one.name == name })
 	if i < 0 {
-		return task{}, api.Refuse(http.StatusNotFound, "unknown_task", "there is no task %.200q%s; GET /benchmark/contract lists them",
+		return task{}, engine.Refuse(http.StatusNotFound, "unknown_task", "there is no task %.200q%s; GET /benchmark/contract lists them",
 			name, suggest.Hint(name, names(t.tasks)))
 	}
 	return t.tasks[i], nil
@@ -120,7 +121,7 @@ func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) erro
 		return err
 	}
 	if kind := one.op.kind; !async && (kind == launch.OCR || kind == launch.Speech || kind == launch.Transcription) {
-		return api.Refuse(http.StatusConflict, asyncRequired, "model %s runs only as a job; post to /infer/%[1]s:async", one.model)
+		return engine.Refuse(http.StatusConflict, asyncRequired, "model %s runs only as a job; post to /infer/%[1]s:async", one.model)
 	}
 	body, err := x.ReadBody()
 	if err != nil {

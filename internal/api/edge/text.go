@@ -10,7 +10,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/api"
 	"drayman/internal/engine"
 	"drayman/internal/language"
 	"drayman/internal/launch"
@@ -192,7 +191,7 @@ func prepareAsk(r *request) (work, error) {
 	size := min(roughTokens(whole+len(r.Query)+len(words.system)), r.task.context)
 	return work{size: size, output: r.outputLimit(), refused: passages == "", run: func(run *runner) (any, error) {
 		if passages == "" {
-			return nil, api.Refuse(http.StatusBadRequest, noEvidence, `the question came without a passage to answer it from; send some in "contexts"`)
+			return nil, engine.Refuse(http.StatusBadRequest, noEvidence, `the question came without a passage to answer it from; send some in "contexts"`)
 		}
 		budget, limit := run.budget(true) // the client has sized its passages by the model's context
 		room, err := run.fit(budget, whole, build)

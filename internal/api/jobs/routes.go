@@ -3,9 +3,7 @@ package jobs
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -178,10 +176,7 @@ func Events(x *api.Exchange, queue *job.Queue, show func(job.Job) any) error {
 		case <-beats:
 			err = x.Heartbeat()
 		case <-x.R.Context().Done():
-			if why, ok := errors.AsType[*reason.Error](context.Cause(x.R.Context())); ok {
-				return why
-			}
-			return relay.ErrGone
+			return relay.Cause(x.R.Context())
 		}
 	}
 	return relay.ErrGone

@@ -100,7 +100,7 @@ func (s *Service) embedOne(x *api.Exchange) error {
 		return err
 	}
 	body := object{}
-	if afar, _ := w.afar(x, w.model.Name); w.onLlama() && (afar.RawVectors || w.weightsOf(w.model, facts).rawVectors) {
+	if afar, _ := x.Afar(w.model.Name); w.onLlama() && (afar.RawVectors || w.weightsOf(w.model, facts).rawVectors) {
 		body["embd_normalize"] = -1
 	}
 	got, err := w.vectors([]string{r.Prompt}, r.truncates(), body)
@@ -160,7 +160,7 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	afar, _ := w.afar(w.x, w.model.Name)
+	afar, _ := w.x.Afar(w.model.Name)
 	context := cmp.Or(contextOf(w.model, facts), afar.Context)
 	if context <= 2 {
 		return nil, badRequest("the input is longer than the context of model %q; shorten it, or set the model's `context`", w.model.Name)

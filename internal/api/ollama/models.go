@@ -72,7 +72,7 @@ func (s *Service) tags(x *api.Exchange) error {
 	cfg := x.FleetConfig()
 	for _, id := range api.ModelIDs(cfg) {
 		m, _, _ := cfg.Resolve(id)
-		if _, served := s.afar(x, m.Name); m.Unlisted || !served {
+		if !x.Lists(m) {
 			continue
 		}
 		facts := inventory.Models[m.Name]
@@ -162,7 +162,7 @@ func (s *Service) show(x *api.Exchange) error {
 	reply.addHeaders(w.files)
 	reply.Template = cmp.Or(w.template, reply.Template)
 	// Clients fill the context that they read here, so it is the one that is served, not the one that was trained.
-	afar, _ := s.afar(x, m.Name)
+	afar, _ := x.Afar(m.Name)
 	context := cmp.Or(contextOf(m, facts), afar.Context)
 	if context > 0 {
 		reply.ModelInfo[w.details.Family+".context_length"] = context

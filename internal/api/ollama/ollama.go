@@ -34,33 +34,17 @@ type Node interface {
 	Unload(ctx context.Context, model string) error
 }
 
-// Afar is what the other nodes of a fleet say of a model.
-type Afar struct {
-	Context    int
-	RawVectors bool
-}
-
 // Service answers the routes under /api.
 type Service struct {
 	node    Node
-	fleet   func(model string) (Afar, bool)
 	version string // drayman's
 	started time.Time
 	files   sync.Map // model's name to *weights
 }
 
-// New returns the service of a node. fleet is asked about models that only other nodes have, and reports
-// false while none of those takes work.
-func New(n Node, fleet func(model string) (Afar, bool), version string) *Service {
-	return &Service{node: n, fleet: fleet, version: version, started: time.Now()}
-}
-
-// afar is empty for a model of this node.
-func (s *Service) afar(x *api.Exchange, model string) (_ Afar, served bool) {
-	if _, here := x.Config.Models[model]; here {
-		return Afar{}, true
-	}
-	return s.fleet(model)
+// New returns the service of a node.
+func New(n Node, version string) *Service {
+	return &Service{node: n, version: version, started: time.Now()}
 }
 
 // Mount returns the routes.
@@ -71,7 +55,7 @@ func (s *Service) Mount() api.Mount {
 }
 
 // Root answers for / what Ollama does, since clients look for those words, and sends a browser to the
-// dashboard. As a mount it claims every path, so it needs a handler of its own.
+// dashboard.
 func Root() api.Mount {
 	return api.Mount{Paths: []string{"/"}, Open: []string{"/"}, Serve: func(x *api.Exchange) error {
 		if err := x.Allow(http.MethodGet); err != nil {
@@ -123,7 +107,7 @@ func (s *Service) serve(x *api.Exchange) error {
 	}
 	verb, _, _ := strings.Cut(strings.TrimPrefix(x.Path, "/api/"), "/")
 	if advice := instead(verb); advice != "" {
-		return api.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, whose models are those in its drayman.yaml; %s", advice)
+		return engine.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, whose models are those in its drayman.yaml; %s", advice)
 	}
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; of Ollama's API, drayman has %s",
 		x.R.URL.Path, suggest.Hint(x.Path, known), strings.Join(known, ", "))

@@ -2,7 +2,6 @@ package peer
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -59,10 +58,7 @@ func (c *caps) await(ctx context.Context, req *relay.Request, most int, out rela
 		case <-late:
 			return nil, reason.New(reason.DeadlineTooSoon, "key %q stayed at its `max_running` of %d until the deadline; allow more time or try later", req.Ask.Key, most)
 		case <-ctx.Done():
-			if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
-				return nil, why
-			}
-			return nil, relay.ErrGone
+			return nil, relay.Cause(ctx)
 		}
 	}
 }

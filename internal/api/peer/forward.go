@@ -49,10 +49,7 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	case err == nil:
 		return r.failure.Elsewhere, r.failure.refusal()
 	case ctx.Err() != nil || errors.Is(err, relay.ErrGone):
-		if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
-			return false, why
-		}
-		return false, relay.ErrGone
+		return false, relay.Cause(ctx)
 	}
 	s.Member.Missed(to, err)
 	s.Member.Log.Debug("a node failed a request", "node", node, "error", err)

@@ -73,7 +73,7 @@ func (s *Service) Config(own *config.Config) *config.Config { return s.Member.Co
 // Describe is for a model that only other nodes have.
 func (s *Service) Describe(model string) (api.ModelInfo, bool) {
 	m, ok := s.Member.Describe(model)
-	return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.State == "ready"}, ok
+	return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.State == "ready", RawVectors: m.RawVectors}, ok
 }
 
 // Run greets every node at each heartbeat until ctx ends. That keeps a link ready, finds a node that cannot

@@ -3,7 +3,6 @@ package kit
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 	"net/url"
 	"strings"
 
+	"drayman/internal/engine/rawjson"
 	"drayman/internal/size"
 )
 
@@ -32,11 +32,8 @@ func ReadRequest(r *http.Request, into any) error {
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")), into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return Invalid("%q cannot be a JSON %s", wrong.Field, wrong.Value)
-	} else if err != nil {
-		return Invalid("the body is not valid JSON: %v", err)
+	if err := rawjson.Decode(body, into); err != nil {
+		return Invalid("%v", err)
 	}
 	return nil
 }

@@ -7,7 +7,9 @@ import (
 
 	"drayman/internal/activity"
 	"drayman/internal/config"
+	"drayman/internal/heap"
 	"drayman/internal/ticket"
+	"drayman/internal/trace"
 )
 
 // requestLog writes a line for each step of a request. A reason's message stays out, because a worker may
@@ -50,4 +52,19 @@ func (l requestLog) Request(e activity.Request) {
 			"ran", round(r.Ran), "turns", e.Turns, "prompt_tokens", r.PromptTokens, "cached_tokens", r.CachedTokens, "output_tokens", r.OutputTokens)
 	}
 	l.log.Log(context.Background(), level, message, attrs...)
+}
+
+// heapKeeper wakes the keeper whenever the node does anything.
+type heapKeeper struct{ *heap.Keeper }
+
+func (k heapKeeper) Worker(activity.Worker)   { k.Stir() }
+func (k heapKeeper) Request(activity.Request) { k.Stir() }
+
+// recordArrivals keeps the record that Simulate replays, until the function is called.
+func recordArrivals(stateDir string, log *slog.Logger) (*trace.Recorder, func()) {
+	recorder := trace.NewRecorder(stateDir, log)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() { recorder.Run(ctx); close(done) }()
+	return recorder, func() { cancel(); <-done }
 }

@@ -20,7 +20,7 @@ import (
 // stepPatience is how long a tool may keep the machine without calling the model.
 const stepPatience = time.Minute
 
-func (s *server) lender() *lend.Service {
+func (s *server) rigService() *lend.Service {
 	return &lend.Service{Options: lend.Options{
 		Open: s.openRig, Admitter: s.node, Learn: s.node.Seed, Patience: stepPatience,
 		Log: func(model string, lines int) ([]string, error) {
