@@ -1,8 +1,6 @@
 package app
 
 import (
-	"slices"
-
 	"drayman/internal/config"
 	"drayman/internal/job"
 	"drayman/internal/node"
@@ -37,7 +35,7 @@ func (s *server) offers() map[string]job.Offer {
 				ready++
 			}
 		}
-		loading := ready == 0 && (m.State == string(sched.Loading) || m.State == "preparing")
+		loading := ready == 0 && (m.State == string(sched.Loading) || m.State == node.Preparing)
 		offers[name] = job.Offer{
 			Trouble: trouble(m), Loaded: ready > 0 || loading, Loading: loading, Fits: ready > 0 || loading || fitsBeside(cfg, inv, m),
 			Busy: m.Running+m.Waiting > 0, Width: max(m.Slots, 1) * max(ready, 1), Run: m.Run, Load: m.Load, Kind: m.Kind,
@@ -48,11 +46,10 @@ func (s *server) offers() map[string]job.Offer {
 
 // trouble is why a model cannot be loaded now. A failure whose back-off is over is none.
 func trouble(m node.ModelFacts) reason.Code {
-	barring := []reason.Code{reason.NeverFits, reason.Quarantined, reason.BackingOff}
 	switch {
 	case m.Unavailable != nil:
 		return reason.ModelUnavailable
-	case m.Reason != nil && slices.Contains(barring, m.Reason.Code):
+	case m.Barred():
 		return m.Reason.Code
 	}
 	return ""

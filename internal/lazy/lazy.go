@@ -1,4 +1,4 @@
-// Package lazy puts off work that only a tool needs, so that an idle server does not hold its memory.
+// Package lazy puts off work that is seldom needed, so that an idle server does not hold its memory.
 package lazy
 
 import (

@@ -155,9 +155,7 @@ func (s *scrape) workers() {
 		return n
 	})
 	s.perModel("model_available", "gauge", "0 while the model lacks something, cannot fit, or is left alone after faults.", func(m node.ModelFacts) int {
-		// After a single crash the state is "unavailable" too, but the next request would be served.
-		lasting := []reason.Code{reason.ModelUnavailable, reason.NeverFits, reason.BackingOff, reason.Quarantined}
-		return one(m.Unavailable == nil && (m.Reason == nil || !slices.Contains(lasting, m.Reason.Code)))
+		return one(m.Unavailable == nil && !m.Barred() && (m.Reason == nil || m.Reason.Code != reason.ModelUnavailable))
 	})
 	s.perModel("loads_total", "counter", "Loads since the server started.", func(m node.ModelFacts) int { return m.Loads })
 	s.eachModel("load_seconds", "histogram", "Time from a worker's start to its readiness.", func(name string, of *model) {

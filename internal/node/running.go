@@ -30,7 +30,7 @@ func (n *Node) Running(name string) (Running, error) {
 	var now Running
 	var processes []*worker.Process
 	err := n.withModel(name, func(*model) {
-		for _, m := range n.sched.View(time.Now()).Models {
+		for _, m := range n.sched.Machine(time.Now()).Models {
 			if m.Name == name {
 				now.Running, now.Waiting = m.Running, m.Waiting
 			}

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"slices"
 	"time"
 
 	"drayman/internal/launch"
@@ -26,7 +27,7 @@ type PoolStatus struct {
 // ModelStatus is one model.
 type ModelStatus struct {
 	Name string `json:"name"`
-	// State is that of its most useful worker, or else "preparing", "unavailable" or "unloaded".
+	// State is that of its most useful worker, or else Preparing, Unavailable or Unloaded.
 	State   string      `json:"state"`
 	Kind    launch.Kind `json:"kind,omitempty"`
 	Hot     bool        `json:"hot"`
@@ -41,6 +42,19 @@ type ModelStatus struct {
 	Workers       []WorkerStatus `json:"workers"`
 	// Reason is why it has no worker, if it has had one or cannot have one.
 	Reason *reason.Error `json:"reason,omitempty"`
+}
+
+// The states of a model without a worker.
+const (
+	Preparing   = "preparing"
+	Unavailable = "unavailable"
+	Unloaded    = "unloaded"
+)
+
+// Barred reports whether Reason keeps the model from being loaded now. After a single crash it is Unavailable
+// too, but the next request would be served.
+func (m ModelStatus) Barred() bool {
+	return m.Reason != nil && slices.Contains([]reason.Code{reason.NeverFits, reason.BackingOff, reason.Quarantined}, m.Reason.Code)
 }
 
 // WorkerStatus is one replica.
@@ -130,11 +144,11 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 	switch {
 	case len(v.Workers) > 0:
 	case v.Preparing:
-		s.State = "preparing"
+		s.State = Preparing
 	case v.Trouble != nil:
-		s.State, s.Reason = "unavailable", v.Trouble
+		s.State, s.Reason = Unavailable, v.Trouble
 	default:
-		s.State = "unloaded"
+		s.State = Unloaded
 		if m != nil {
 			s.Reason = m.lastStop
 		}

@@ -29,17 +29,7 @@ func (s *Scheduler) Front(now time.Time, most int) View {
 	for id := range s.Running() {
 		v.Requests = append(v.Requests, s.viewRunning(s.requests[id]))
 	}
-	var waiters []RequestView
-	for _, m := range s.models {
-		for _, l := range m.lanes {
-			for _, q := range l.queues {
-				why, own := s.explain(l, q.key), time.Duration(0)
-				for r, place := q.front, 0; r != nil && place < most; r, place = r.next, place+1 {
-					waiters, own = append(waiters, s.viewWaiter(r, place, own, why)), own+r.runTime()
-				}
-			}
-		}
-	}
+	waiters := s.viewWaiters(most)
 	slices.SortFunc(waiters, func(a, b RequestView) int { return cmp.Or(cmp.Compare(a.Starts, b.Starts), cmp.Compare(a.ID, b.ID)) })
 	v.Requests = append(v.Requests, waiters[:min(most, len(waiters))]...)
 	return v
@@ -58,11 +48,25 @@ func (s *Scheduler) Outlook(now time.Time, id RequestID) RequestView {
 	for ahead := r.queue.front; ahead != r; ahead = ahead.next {
 		place, own = place+1, own+ahead.runTime()
 	}
-	return s.viewWaiter(r, place, own, s.explain(r.queue.lane, r.key))
+	return s.viewWaiter(r, place, s.untilLoaded(r.queue.front), own, s.explain(r.queue.lane, r.key))
 }
 
-// viewWaiter takes the request's place in its queue, and the work in front of it there.
-func (s *Scheduler) viewWaiter(r *request, place int, own time.Duration, why *reason.Error) RequestView {
-	wait := s.untilLoaded(r.queue.front) + s.untilSlot(r, own+s.othersAhead(r, place))
-	return s.viewRequest(r, wait, r.runTime(), why)
+// viewWaiters describes at most so many from the front of each queue.
+func (s *Scheduler) viewWaiters(most int) (views []RequestView) {
+	for _, m := range s.models {
+		for _, l := range m.lanes {
+			for _, q := range l.queues {
+				why, loaded, own := s.explain(l, q.key), s.untilLoaded(q.front), time.Duration(0)
+				for r, place := q.front, 0; r != nil && place < most; r, place = r.next, place+1 {
+					views, own = append(views, s.viewWaiter(r, place, loaded, own, why)), own+r.runTime()
+				}
+			}
+		}
+	}
+	return views
+}
+
+// viewWaiter takes the request's place in its queue, the queue's wait for a worker, and the work in front of it there.
+func (s *Scheduler) viewWaiter(r *request, place int, loaded, own time.Duration, why *reason.Error) RequestView {
+	return s.viewRequest(r, loaded+s.untilSlot(r, own+s.othersAhead(r, place)), r.runTime(), why)
 }

@@ -149,7 +149,7 @@ func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
 		r.Purpose = "measurement"
 	case ask.Trivial:
 		r.Purpose = "utility"
-	case ask.Kind == "" && ask.PromptTokens == 0:
+	case ask.Errand():
 		r.Purpose = "load"
 	}
 	t.open[e.ID] = r

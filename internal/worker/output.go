@@ -6,12 +6,13 @@ import (
 	"io"
 	"net/url"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
+
+	"drayman/internal/lazy"
 )
 
 const (
@@ -140,7 +141,7 @@ func (w *lineWriter) Close() {
 	w.line = w.line[:0]
 }
 
-var escapes = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`) })
+var escapes = lazy.Regexp(`\x1b\[[0-?]*[ -/]*[@-~]`)
 
 // plain removes colours and whatever else a terminal would act on.
 func plain(s string) string {

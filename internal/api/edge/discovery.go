@@ -12,6 +12,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/job"
 	"drayman/internal/launch"
+	"drayman/internal/node"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
@@ -32,7 +33,7 @@ func (s *Service) ready(x *api.Exchange, t *table) error {
 		switch {
 		case why.Code == reason.Quarantined:
 			quarantined = append(quarantined, item)
-		case e.trouble != nil || e.State == "unavailable":
+		case e.trouble != nil || e.State == node.Unavailable:
 			failed = append(failed, item)
 		default:
 			waiting = append(waiting, item)

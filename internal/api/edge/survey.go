@@ -55,7 +55,7 @@ func (s *Service) survey(t *table) (node.Inventory, revisions, error) {
 	}
 	for name, m := range inv.Models {
 		was, state := s.revision.models[name], fmt.Sprint(m.State, m.Loads, len(m.Workers))
-		if state != was.state && (m.Loads > 0 || m.State != "unloaded") {
+		if state != was.state && (m.Loads > 0 || m.State != node.Unloaded) {
 			next.count++
 			was = revised{state, next.count}
 		}
@@ -82,8 +82,8 @@ type standing struct {
 
 func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
 	s := standing{lifecycle: cold, state: "UNAVAILABLE", dispatchable: "DISPLACED", trouble: m.Unavailable}
-	if why := m.Reason; why != nil && slices.Contains([]reason.Code{reason.BackingOff, reason.Quarantined, reason.NeverFits}, why.Code) {
-		s.trouble = why
+	if m.Barred() {
+		s.trouble = m.Reason
 	}
 	switch sched.State(m.State) {
 	case sched.Serving, sched.Frozen, sched.Draining:
@@ -94,9 +94,9 @@ func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
 			return standing{ready, "READY_SLOW", "BUSY", true, nil}
 		}
 		return standing{ready, "READY_FAST", "FREE", true, nil}
-	case sched.Loading, "preparing":
+	case sched.Loading, node.Preparing:
 		s.lifecycle = warming
-	case "unavailable":
+	case node.Unavailable:
 		s.lifecycle = broken
 	}
 	if s.trouble != nil {

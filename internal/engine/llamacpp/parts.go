@@ -1,7 +1,6 @@
 package llamacpp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -116,7 +115,7 @@ func (p *parts) join(req *engine.Request) []byte {
 		}
 	}
 	return p.reply.With(
-		rawjson.Edit{Key: p.outKey, Value: "[" + string(bytes.Join(answers, []byte{','})) + "]"},
+		rawjson.Edit{Key: p.outKey, Value: jsonList(answers)},
 		rawjson.Edit{Key: "usage", Value: fmt.Sprintf(`{"prompt_tokens":%d,"total_tokens":%[1]d}`, p.tokens)},
 	)
 }
