@@ -87,6 +87,3 @@ func prepare(cfg *config.Config, t task, model string, body []byte) (*request, w
 	w, err := t.op.prepare(r)
 	return r, w, err
 }
-
-// roughTokens is the size by which the scheduler estimates.
-func roughTokens(bytes int) int { return bytes/4 + 1 }

@@ -9,6 +9,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/engine"
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 )
 
@@ -22,7 +23,7 @@ func prepareEmbed(r *request) (work, error) {
 	if json.Unmarshal(r.Input, &texts[0]) != nil && json.Unmarshal(r.Input, &texts) != nil || len(texts) == 0 || string(r.Input) == "null" {
 		return work{}, invalid(`%s needs "input", a list of texts`, r.task.name)
 	}
-	return work{size: roughTokens(len(r.Input)), run: func(run *runner) (any, error) {
+	return work{size: estimate.Rough(len(r.Input)), run: func(run *runner) (any, error) {
 		reply, err := run.post(engine.Embeddings, object{"input": texts})
 		if err != nil {
 			return nil, err
@@ -50,7 +51,7 @@ func prepareRerank(r *request) (work, error) {
 	if r.Query == "" || len(r.Documents) == 0 {
 		return work{}, invalid(`%s needs a "query", and "documents", a list of texts`, r.task.name)
 	}
-	return work{size: roughTokens(len(r.body)), run: (*runner).rerank}, nil
+	return work{size: estimate.Rough(len(r.body)), run: (*runner).rerank}, nil
 }
 
 // rerank judges a document that is too long by its start: the client has no remedy of its own.

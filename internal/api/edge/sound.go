@@ -16,6 +16,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/audio"
 	"drayman/internal/engine"
+	"drayman/internal/estimate"
 	"drayman/internal/language"
 	"drayman/internal/launch"
 	"drayman/internal/lazy"
@@ -129,7 +130,7 @@ func prepareSpeak(r *request) (work, error) {
 	if code == auto {
 		code = map[bool]string{false: american, true: mandarin}[language.Chinese(r.Text)]
 	}
-	w := work{size: roughTokens(len(r.Text)), run: func(run *runner) (any, error) {
+	w := work{size: estimate.Rough(len(r.Text)), run: func(run *runner) (any, error) {
 		reply, err := run.post(engine.Speech, object{"input": r.Text, "voice": voice, "speed": speed, "language": code, "response_format": "wav"})
 		if err != nil {
 			return nil, err

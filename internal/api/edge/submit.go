@@ -86,17 +86,25 @@ func (s *Service) submit(x *api.Exchange, t *table, name string, async bool) err
 	if a == nil {
 		return err
 	}
-	switch {
-	case async:
+	if async {
 		return s.enqueue(x, a, explicitAsync)
-	case one.asyncOnly || a.work.refused:
-		return s.enqueue(x, a, taskAsyncOnly)
-	case a.facts.State != string(sched.Serving) && a.facts.State != string(sched.Frozen):
-		return s.enqueue(x, a, coldStart)
-	case a.forecast.ETA > time.Duration(one.deadline)*time.Second:
-		return s.enqueue(x, a, overDeadline)
+	} else if why := a.verdict(); why != syncAdmitted {
+		return s.enqueue(x, a, why)
 	}
 	return s.answer(x, a)
+}
+
+// verdict says why a request that did not ask for a job gets one, or that it does not.
+func (a *admission) verdict() string {
+	switch {
+	case a.task.asyncOnly || a.work.refused:
+		return taskAsyncOnly
+	case a.facts.State != string(sched.Serving) && a.facts.State != string(sched.Frozen):
+		return coldStart
+	case a.forecast.ETA > time.Duration(a.task.deadline)*time.Second:
+		return overDeadline
+	}
+	return syncAdmitted
 }
 
 // modelTask is the task that stands for a model on the routes that name only a model.
@@ -161,13 +169,7 @@ func (s *Service) admit(x *api.Exchange, t *table, name string) error {
 	if err := s.weigh(x, t, a); err != nil {
 		return err
 	}
-	why := syncAdmitted
-	if one.asyncOnly {
-		why = taskAsyncOnly
-	} else if a.facts.State != string(sched.Serving) {
-		why = coldStart
-	}
-	reply := a.trace(x, why, a.forecast.ETA)
+	reply := a.trace(x, a.verdict(), a.forecast.ETA)
 	reply["schema_version"] = "kb_task_admit.v2"
 	return x.JSON(http.StatusOK, reply)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/engine"
+	"drayman/internal/estimate"
 	"drayman/internal/language"
 	"drayman/internal/launch"
 	"drayman/internal/lazy"
@@ -128,7 +129,7 @@ func prepareChat(r *request) (work, error) {
 	} else if messages == nil {
 		return work{}, invalid(`%s needs "messages", a list of objects with "role" and "content"`, r.task.name)
 	}
-	return r.oneCall(roughTokens(len(r.body)), r.withSystem(messages...)), nil
+	return r.oneCall(estimate.Rough(len(r.body)), r.withSystem(messages...)), nil
 }
 
 func prepareTemplate(r *request) (work, error) {
@@ -141,7 +142,7 @@ func prepareTemplate(r *request) (work, error) {
 		values[name] = value.String()
 	}
 	prompt := fill(r.task.prompt, values)
-	return r.oneCall(roughTokens(len(prompt)), r.withSystem(message{"user", prompt})), nil
+	return r.oneCall(estimate.Rough(len(prompt)), r.withSystem(message{"user", prompt})), nil
 }
 
 // evidence numbers the passages that have text, in the order in which they came.
@@ -188,7 +189,7 @@ func prepareAsk(r *request) (work, error) {
 		prompt := fill(words.prompt, map[string]string{"contexts": cut(passages, room-used), "query": r.Query})
 		return slices.Concat([]message{{"system", words.system}}, history, []message{{"user", prompt}})
 	}
-	size := min(roughTokens(whole+len(r.Query)+len(words.system)), r.task.context)
+	size := min(estimate.Rough(whole+len(r.Query)+len(words.system)), r.task.context)
 	return work{size: size, output: r.outputLimit(), refused: passages == "", run: func(run *runner) (any, error) {
 		if passages == "" {
 			return nil, engine.Refuse(http.StatusBadRequest, noEvidence, `the question came without a passage to answer it from; send some in "contexts"`)
@@ -210,7 +211,7 @@ func prepareSummary(r *request) (work, error) {
 	if strings.TrimSpace(r.Text) == "" {
 		return work{}, invalid(`%s needs a "text"`, r.task.name)
 	}
-	return work{size: roughTokens(len(r.Text)), output: r.outputLimit(), run: (*runner).summarize}, nil
+	return work{size: estimate.Rough(len(r.Text)), output: r.outputLimit(), run: (*runner).summarize}, nil
 }
 
 // summarize takes a text that does not fit in pieces, and then does the same with their summaries.
