@@ -12,14 +12,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
-	"drayman/internal/engine"
 	"drayman/internal/job"
 	"drayman/internal/reason"
 	"drayman/internal/store"
@@ -84,10 +85,14 @@ func (s *Service) serve(x *api.Exchange) error {
 	if methods == nil {
 		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a file there is content, and below a batch cancel", x.Path)
 	}
-	if handle := methods[x.R.Method]; handle != nil {
-		return s.explain(handle(x, id))
+	if err := x.Allow(slices.Sorted(maps.Keys(methods))...); err != nil {
+		return err
 	}
-	return engine.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q does not take %.20s", x.Path, x.R.Method)
+	handle := methods[x.R.Method]
+	if x.R.Method == http.MethodHead {
+		handle = methods[http.MethodGet]
+	}
+	return s.explain(handle(x, id))
 }
 
 // explain turns an error of the database into advice.

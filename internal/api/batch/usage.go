@@ -3,7 +3,8 @@ package batch
 import (
 	"cmp"
 
-	"github.com/tidwall/gjson"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
 )
 
 // usage is the tokens of a batch's answers, under the names of OpenAI's Responses API.
@@ -21,12 +22,11 @@ type usage struct {
 
 // add counts one answer, whichever route gave it.
 func (u *usage) add(answer []byte) {
-	said := gjson.GetBytes(answer, "usage")
-	either := func(chat, responses string) int64 { return cmp.Or(said.Get(chat).Int(), said.Get(responses).Int()) }
-	apart := said.Get("cache_read_input_tokens").Int() // Anthropic's input_tokens leaves these out
-	u.Input += either("prompt_tokens", "input_tokens") + apart
-	u.InputDetails.Cached += either("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens") + apart
-	u.Output += either("completion_tokens", "output_tokens")
-	u.OutputDetails.Reasoning += either("completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens")
+	reply, _ := rawjson.Parse(answer) // what is no object has no usage
+	counted, said := engine.Measure(reply), reply.Get("usage")
+	u.Input += int64(counted.PromptTokens)
+	u.InputDetails.Cached += int64(counted.CachedTokens)
+	u.Output += int64(counted.OutputTokens)
+	u.OutputDetails.Reasoning += cmp.Or(said.Get("completion_tokens_details.reasoning_tokens").Int(), said.Get("output_tokens_details.reasoning_tokens").Int())
 	u.Total = u.Input + u.Output
 }
