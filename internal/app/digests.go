@@ -53,6 +53,16 @@ func loadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*digests, e
 	return d, rows.Err()
 }
 
+// readDigests returns those by which a state folder knows weights, or nil.
+func readDigests(ctx context.Context, stateDir string) (*digests, error) {
+	db, err := openIfThere(ctx, stateDir)
+	if db == nil {
+		return nil, err
+	}
+	defer db.Close()
+	return loadDigests(ctx, db, slog.New(slog.DiscardHandler))
+}
+
 // known returns the file's digest, or "". It does not read the file.
 func (d *digests) known(f file) string {
 	if d == nil {
@@ -109,8 +119,5 @@ func (d *digests) hash(ctx context.Context, files []file, how digest.Options) er
 // hashNow hashes the files of the last resolve at full speed, so that the next one fingerprints the launch by
 // their content. The resolver must have digests.
 func (r *resolver) hashNow(ctx context.Context) error {
-	r.mu.Lock()
-	files := r.files
-	r.mu.Unlock()
-	return r.digests.hash(ctx, files, digest.Options{Progress: r.digests.progress})
+	return r.digests.hash(ctx, r.lastFiles(), digest.Options{Progress: r.digests.progress})
 }

@@ -37,10 +37,7 @@ func (m *machine) ids() (hardwareID, hardware string) {
 // weightsID identifies the content of the weights that resolve last found, whatever their paths. It is
 // empty for a model without a source, and until all of its weights have been hashed.
 func (r *resolver) weightsID() string {
-	r.mu.Lock()
-	files := r.files
-	r.mu.Unlock()
-	programs := 1
+	files, programs := r.lastFiles(), 1
 	if r.model.OwnWorker() {
 		programs = 2
 	}

@@ -57,12 +57,9 @@ func Lend(_ context.Context, o LendOptions) (*Lender, error) {
 		l.remote = lend.Client(server)
 		return l, err
 	}
-	// The keys matter only for the tokens of `url` models.
-	cfg, err := config.Load(o.ConfigPath)
+	cfg, err := loadForTool(o.ConfigPath)
 	if err != nil {
-		if cfg, err = config.LoadWithoutSecrets(o.ConfigPath); err != nil {
-			return nil, err
-		}
+		return nil, err
 	}
 	quiet := *cfg
 	quiet.Models = maps.Clone(cfg.Models)
@@ -74,6 +71,14 @@ func Lend(_ context.Context, o LendOptions) (*Lender, error) {
 		quiet.StateDir = o.StateDir
 	}
 	return l, nil
+}
+
+// loadForTool does without secrets that it cannot read: they matter only for the tokens of `url` models.
+func loadForTool(path string) (*config.Config, error) {
+	if cfg, err := config.Load(path); err == nil {
+		return cfg, nil
+	}
+	return config.LoadWithoutSecrets(path)
 }
 
 // Open is rig.Lender's.

@@ -61,7 +61,7 @@ func statFile(path, sha256 string) (file, error) {
 // resolve checks the model's files and returns its plan. Without fetch it never uses the network.
 func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) {
 	var files []file
-	build := func() (launch.Launch, error) { return r.ownLaunch(), nil }
+	build := func() (launch.Launch, error) { return r.describedLaunch(), nil }
 	var err error
 	switch m := r.model; {
 	case r.refusal != nil:
@@ -101,8 +101,8 @@ func findProgram(m config.Model) ([]file, error) {
 	return []file{program}, err
 }
 
-// ownLaunch is that of a server which the user describes.
-func (r *resolver) ownLaunch() launch.Launch {
+// describedLaunch is that of a server which the user describes.
+func (r *resolver) describedLaunch() launch.Launch {
 	m := r.model
 	return launch.Launch{Engine: m.Engine, Kind: m.Kind, Command: m.Cmd, URL: m.URL, Slots: m.Slots, Context: m.Context}
 }
@@ -248,9 +248,11 @@ func (r *resolver) identify() *node.Plan {
 }
 
 // hashFiles works out the digests that the fingerprint lacks.
-func (r *resolver) hashFiles(ctx context.Context) {
+func (r *resolver) hashFiles(ctx context.Context) { r.digests.learn(ctx, r.lastFiles()) }
+
+// lastFiles are those that resolve last found.
+func (r *resolver) lastFiles() []file {
 	r.mu.Lock()
-	files := r.files
-	r.mu.Unlock()
-	r.digests.learn(ctx, files)
+	defer r.mu.Unlock()
+	return r.files
 }

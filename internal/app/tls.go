@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -198,16 +197,4 @@ func (s *server) shownURL() string {
 func (s *server) certified(host string) bool {
 	pair := s.certificate.Load()
 	return pair != nil && pair.Leaf.VerifyHostname(host) == nil
-}
-
-// unreachable says what to try when a command cannot connect to --server.
-func unreachable(cause error) string {
-	if _, unknown := errors.AsType[x509.UnknownAuthorityError](cause); unknown {
-		return "name the certificate of its authority in $" + caVar
-	} else if _, refused := errors.AsType[*tls.CertificateVerificationError](cause); refused {
-		return "use a name that its certificate is for, and check the certificate's dates"
-	} else if _, plain := errors.AsType[tls.RecordHeaderError](cause); plain {
-		return "it does not speak TLS, so write http://"
-	}
-	return "check --server, and that drayman is serving there"
 }
