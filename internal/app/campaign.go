@@ -39,7 +39,7 @@ type CampaignRun struct {
 func (c Campaign) agent(ctx context.Context) (_ *campaign.Agent, hubs campaign.Hubs, err error) {
 	hubs = campaign.Hubs{File: c.File, Progress: c.Progress}
 	if slices.ContainsFunc(c.File.Targets, func(t campaign.Settings) bool { return t.Kind == campaign.KindLocal }) {
-		if hubs.Machine, err = ThisMachine(ctx, c.Config); err == nil {
+		if hubs.Machine, err = thisMachine(ctx, c.Config); err == nil {
 			err = hubs.Check()
 		}
 	}
@@ -65,7 +65,7 @@ func (c Campaign) Run(ctx context.Context, o CampaignRun) error {
 		switch {
 		case err != nil, t.Kind == campaign.KindFleet: // whose nodes take their work from the store
 		case t.Kind == campaign.KindLocal:
-			agent.Targets[t.Name] = LocalTarget(c.Config, c.DB, o.Lender, hubs.Machine, t, c.Progress)
+			agent.Targets[t.Name] = localTarget(c.Config, c.DB, o.Lender, hubs.Machine, t, c.Progress)
 		default:
 			agent.Targets[t.Name], err = modelhub.New(t, nil)
 		}

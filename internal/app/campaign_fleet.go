@@ -163,5 +163,5 @@ func (o checkOrder) carryOut(ctx context.Context) (*campaign.Verdict, error) {
 	if err != nil {
 		return nil, err
 	}
-	return LocalTarget(cfg, db, lend.Client(node), &o.Machine, o.Settings, nil).Follow(ctx, o.Request, o.Request.Intent)
+	return localTarget(cfg, db, lend.Client(node), &o.Machine, o.Settings, nil).Follow(ctx, o.Request, o.Request.Intent)
 }

@@ -20,8 +20,8 @@ import (
 	"drayman/internal/rig"
 )
 
-// ThisMachine is what a model may use here, as screening needs it. It needs no engine: without one, every card counts.
-func ThisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, error) {
+// thisMachine is what a model may use here, as screening needs it. It needs no engine: without one, every card counts.
+func thisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, error) {
 	m, err := readMachine(ctx)
 	if err != nil {
 		return nil, err
@@ -68,8 +68,8 @@ func campaignEngine(cfg *config.Config) (build install.Build, path string, err e
 	return build, path, err
 }
 
-// LocalTarget returns the target that validates models on this machine. It starts nothing.
-func LocalTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen.Machine, s campaign.Settings, p progress.Reporter) campaign.Target {
+// localTarget returns the target that validates models on this machine. It starts nothing.
+func localTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen.Machine, s campaign.Settings, p progress.Reporter) campaign.Target {
 	return local.New(local.Options{
 		Settings: s, Machine: *here, DataDir: cfg.DataDir, Lender: lender, Recipes: recipe.Store{DB: db}, Results: &sweep.Store{DB: db}, Progress: p,
 		Engine: func() (string, error) {

@@ -50,7 +50,7 @@ type Lender struct {
 }
 
 // Lend starts nothing yet.
-func Lend(_ context.Context, o LendOptions) (*Lender, error) {
+func Lend(o LendOptions) (*Lender, error) {
 	l := &Lender{o: o}
 	if o.Server != "" {
 		server, err := ConnectURL(o.Server)

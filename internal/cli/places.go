@@ -62,7 +62,7 @@ func (e *env) lend(ctx context.Context) (l *app.Lender, err error) {
 	if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 		return nil, err
 	}
-	if l, err = app.Lend(ctx, o); err != nil && e.server != "" {
+	if l, err = app.Lend(o); err != nil && e.server != "" {
 		return nil, wrongUse{err}
 	}
 	return l, err

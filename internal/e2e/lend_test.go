@@ -163,7 +163,7 @@ func TestGuests(t *testing.T) {
 func TestALenderWithoutAServer(t *testing.T) {
 	s := newServer(t)
 	s.configure(s.models(script{}, object{"memory": "1MiB", "hot": true}, "a", "b"), ownState)
-	lender, err := app.Lend(t.Context(), app.LendOptions{ConfigPath: s.path("drayman.yaml"), Stderr: os.Stderr})
+	lender, err := app.Lend(app.LendOptions{ConfigPath: s.path("drayman.yaml"), Stderr: os.Stderr})
 	s.must(err)
 	defer lender.Close()
 	r, err := lender.Open(t.Context(), rig.Spec{Model: "a"})

@@ -62,7 +62,7 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	s.serve(object{"chat": s.llama(weights, object{"recipe": "auto"})}, object{"state_dir": "state"})
 	s.contains(s.log(), "has the default launch")
 	s.contains(s.succeeds("check"), "has the default launch", "`drayman tune chat`")
-	lender, err := app.Lend(t.Context(), app.LendOptions{StateDir: s.path("state"), Stderr: os.Stderr})
+	lender, err := app.Lend(app.LendOptions{StateDir: s.path("state"), Stderr: os.Stderr})
 	s.must(err)
 	defer lender.Close()
 	about := func(guest *rig.Guest) rig.About {

@@ -7,22 +7,17 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 
+	"drayman/internal/lazy"
 	"drayman/internal/textfile"
 )
 
-const (
-	// titleLines is how far down the header may be.
-	titleLines = textfile.TitleLines
-	// maxRow bounds the cells of a row, each of which costs some forty bytes.
-	maxRow = 1 << 20
-)
+// maxRow bounds the cells of a row, each of which costs some forty bytes.
+const maxRow = 1 << 20
 
 type column int
 
@@ -100,7 +95,7 @@ func findHeader(data []byte) (*table, error) {
 		in := &rationed{Reader: bytes.NewReader(data)}
 		t := &table{Reader: csv.NewReader(in), in: in}
 		t.Comma, t.FieldsPerRecord, t.LazyQuotes, t.TrimLeadingSpace = separator, -1, true, separator != '\t'
-		for range titleLines {
+		for range textfile.TitleLines {
 			cells, err := t.row()
 			if err != nil {
 				break
@@ -116,7 +111,7 @@ func findHeader(data []byte) (*table, error) {
 	}
 	first, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n"))
 	return nil, fmt.Errorf("no header in its first %d lines, which begin %.60q; a CSV trace needs the columns "+
-		"TIMESTAMP (or time), ContextTokens (or prompt_tokens) and GeneratedTokens (or output_tokens)", titleLines, first)
+		"TIMESTAMP (or time), ContextTokens (or prompt_tokens) and GeneratedTokens (or output_tokens)", textfile.TitleLines, first)
 }
 
 func (t *table) takeHeader(cells []string) bool {
@@ -216,6 +211,4 @@ func count(text string) (int, bool) {
 	return n, err == nil && n >= 0 && n <= MaxTokens
 }
 
-var shownCount = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^([1-9]\d{0,2}((?:[,.'’ \x{a0}\x{202f}]\d{3})+)|\d+)([.,]00?)?$`)
-})
+var shownCount = lazy.Regexp(`^([1-9]\d{0,2}((?:[,.'’ \x{a0}\x{202f}]\d{3})+)|\d+)([.,]00?)?$`)

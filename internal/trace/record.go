@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"time"
+
+	"drayman/internal/sleep"
 )
 
 const (
@@ -73,9 +75,7 @@ func (r *Recorder) Run(ctx context.Context) {
 				r.log.Warn("requests are missing from the record that `drayman simulate` replays", "error", err)
 			}
 			failing = err != nil
-			if ctx.Err() == nil {
-				time.Sleep(rest)
-			}
+			sleep.For(ctx, rest)
 		case <-ctx.Done():
 		}
 	}

@@ -77,7 +77,7 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	h.Set("Location", jobsPath+"/"+j.ID)
 	h.Set("Preference-Applied", "respond-async")
 	h.Set("X-Drayman-Eta-Ms", strconv.FormatInt(j.ETA.Milliseconds(), 10))
-	return x.JSON(http.StatusAccepted, ViewOf(j))
+	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 
 // Once returns the start of a job's spec: its route and input, under the request's Idempotency-Key if it has one.
@@ -96,13 +96,13 @@ func Once(x *api.Exchange, route string, input []byte) (job.Spec, error) {
 	return spec, nil
 }
 
-// Sees reports whether the caller may know of a job.
-func Sees(x *api.Exchange, j job.Job) bool { return x.Admin || j.Owner == x.Key.Name }
+// sees reports whether the caller may know of a job.
+func sees(x *api.Exchange, j job.Job) bool { return x.Admin || j.Owner == x.Key.Name }
 
 // Find returns one of the caller's jobs.
 func Find(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
 	j, err := queue.Get(x.R.Context(), id)
-	if err == nil && !Sees(x, j) {
+	if err == nil && !sees(x, j) {
 		return job.Job{}, job.NotFound(id)
 	}
 	return j, err

@@ -38,7 +38,7 @@ func (r *Routes) serve(x *api.Exchange) error {
 	switch x.Path {
 	case eventsPath:
 		return Events(x, r.queue, func(j job.Job) any {
-			v := ViewOf(j)
+			v := viewOf(j)
 			v.EtaMs = nil // an event has none
 			return v
 		})
@@ -49,7 +49,7 @@ func (r *Routes) serve(x *api.Exchange) error {
 		}
 		list := List{Jobs: []View{}, HasMore: more}
 		for _, j := range page {
-			list.Jobs = append(list.Jobs, ViewOf(j))
+			list.Jobs = append(list.Jobs, viewOf(j))
 		}
 		return x.JSON(http.StatusOK, list)
 	}
@@ -74,7 +74,7 @@ func (r *Routes) serve(x *api.Exchange) error {
 	if verb == "result" {
 		return result(x, j, out)
 	}
-	v := ViewOf(j)
+	v := viewOf(j)
 	if j.Status == job.Done {
 		v.Outputs = AsJSON(out)
 	}
@@ -89,7 +89,7 @@ func result(x *api.Exchange, j job.Job, out job.Output) error {
 	case j.Status.Final():
 		return j.Failure
 	}
-	return x.JSON(http.StatusAccepted, ViewOf(j))
+	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 
 // Act returns one of the caller's jobs: for POST and DELETE once it is canceled, and otherwise after any ?wait.
@@ -169,7 +169,7 @@ func Events(x *api.Exchange, queue *job.Queue, show func(job.Job) any) error {
 			if !open {
 				return reason.New(reason.QueueFull, "this stream fell too far behind; open it again, and list the jobs to catch up")
 			}
-			if v := show(*j); v != nil && Sees(x, *j) {
+			if v := show(*j); v != nil && sees(x, *j) {
 				data, _ := json.Marshal(v) // views always encode
 				err = x.Event(client.Event{Name: "job", Data: data})
 			}

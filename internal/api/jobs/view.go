@@ -46,8 +46,8 @@ type List struct {
 	HasMore bool   `json:"has_more"`
 }
 
-// ViewOf has no outputs.
-func ViewOf(j job.Job) View {
+// viewOf has no outputs.
+func viewOf(j job.Job) View {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 	v := View{
 		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Batch: j.Group, Node: j.Node,
