@@ -333,6 +333,8 @@ func batchIsCheckedAndCanBeCancelled(s *server, top object) {
 	bad := s.awaitBatch(s.batch(batchLine(1, "")+"\n{oops\n"+batchLine(1, "")+strings.Replace(batchLine(2, ""), `"a"`, `"b"`, 1)+batchLine("caf\xe9", "")), is(openai.BatchStatusFailed))
 	s.equal("problems", gjson.Get(bad.RawJSON(), "errors.data.#.[line,code]").Raw, `[[3,"invalid_json_line"],[4,"duplicate_custom_id"],[5,"model_not_found"],[6,"invalid_json_line"]]`)
 	s.equal("requests", s.story(scripted.Begin), "nothing")
+	s.equal("a batch's methods", s.post("/v1/batches/"+bad.ID, nil, nil).header.Get("Allow"), "GET")
+	s.equal("HEAD", s.request(http.MethodHead, s.url+"/v1/batches/"+bad.ID, nil, nil).wait().status, http.StatusOK)
 
 	// As Windows saves it.
 	b := s.batch("\ufeff" + strings.ReplaceAll(batchLine("甲", "")+batchLine("b", `,"user":"held"`)+batchLine("c", ""), "\n", "\r\n"))

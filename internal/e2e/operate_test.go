@@ -82,6 +82,14 @@ func TestStoredWorkHasItsRequestsTrace(t *testing.T) {
 	}
 }
 
+func TestEdgeTaskHasItsRequestsTrace(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "llm-chat"), nil)
+	s.answered(s.do(ask{model: "llm-chat"}), "llm-chat")
+	s.equal("answered at once", s.post("/kb/tasks/kb.chat.complete", object{"prompt": "Hi"}, traced(ask{}).header).status, http.StatusOK)
+	s.hasTrace(s.await(scripted.Begin, "llm-chat", 2)[1])
+}
+
 func TestOneLineForEachRequest(t *testing.T) {
 	s := newServer(t)
 	models := s.models(script{}, nil, "a")
