@@ -157,7 +157,7 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 			return nil, err
 		}
 	} else {
-		lender, err := e.lend(ctx)
+		lender, err := e.lend()
 		if err != nil {
 			return nil, err
 		}

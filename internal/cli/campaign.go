@@ -178,7 +178,7 @@ func (e *env) campaignRun() *cobra.Command {
 }
 
 func (e *env) runCampaign(ctx context.Context, c app.Campaign, o app.CampaignRun) error {
-	lender, err := e.lend(ctx)
+	lender, err := e.lend()
 	if err != nil {
 		return err
 	}

@@ -169,7 +169,7 @@ func (e *env) capture(ctx context.Context, o app.InspectOptions) (_ app.Inspecti
 	}
 	if err == nil && o.Probe && o.Model != "" {
 		var lender *app.Lender
-		if lender, err = e.lend(ctx); err == nil {
+		if lender, err = e.lend(); err == nil {
 			defer lender.Close()
 			o.Lender = lender
 		}

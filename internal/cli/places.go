@@ -57,7 +57,7 @@ func (e *env) openStore(ctx context.Context) (*sql.DB, error) {
 }
 
 // lend returns a lender on the server of --server or of the state folder. The caller closes it.
-func (e *env) lend(ctx context.Context) (l *app.Lender, err error) {
+func (e *env) lend() (l *app.Lender, err error) {
 	o := app.LendOptions{Server: e.server, Stderr: e.stderr, Version: currentVersion().Version}
 	if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (e *env) runTune(ctx context.Context, o tune.Options, html string) (*tune.R
 		return nil, err
 	}
 	defer db.Close()
-	lender, err := e.lend(ctx)
+	lender, err := e.lend()
 	if err != nil {
 		return nil, err
 	}
