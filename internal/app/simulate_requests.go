@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 	"drayman/internal/sim"
 	"drayman/internal/suggest"
 	"drayman/internal/trace"
@@ -130,10 +131,11 @@ func (s *simulation) addFile(source TraceSource, random *rand.Rand) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(former)) {
-		s.warn("left out %d requests for %q, which is not configured now; --map OTHER,from=NAME sends them elsewhere", former[name], name)
+		s.warn("left out %s for %q, which is not configured now; --map OTHER,from=NAME sends them elsewhere",
+			phrase.Count(former[name], "request"), name)
 	}
 	if unmapped > 0 {
-		s.warn("%s: left out %d rows that no --map takes", source.Name, unmapped)
+		s.warn("%s: left out %s that no --map takes", source.Name, phrase.Count(unmapped, "row"))
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (f *benchFlags) register(cmd *cobra.Command) {
 		return pflag.NormalizedName(cmp.Or(also[name], name))
 	})
 	flags.StringVar(&f.URL, "url", "", "`URL` of a server to measure, in place of a configured model")
-	flags.StringVar(&f.Model, "model", "", "the model's `NAME` at the URL (default: the one that it serves)")
+	flags.StringVar(&f.Model, "model", "", "the model's `NAME` at the URL (default: the first that it lists)")
 	flags.StringVar(&f.KeyEnv, "key-env", "", "the `VARIABLE` that holds the URL's API key")
 	flags.StringVar(&f.API, "api", "", "`FLAVOUR`: sglang, vllm, llama.cpp or openai (default: detected)")
 	flags.StringVar(&f.Class, "class", "", "`CLASS` of a configured model's steps; a preemptible one gives way to other work (default interactive)")

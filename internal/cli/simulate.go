@@ -86,7 +86,7 @@ func (e *env) percentLine(name string) (show func(share float64), clearLine func
 }
 
 func (e *env) showSimulation(s app.Simulation) {
-	fmt.Fprintf(e.stdout, "%d requests over %s, with a budget of %s\n\n", s.Requests, milliseconds(s.SpanMs), s.Budget)
+	fmt.Fprintf(e.stdout, "%s over %s, with a budget of %s\n\n", phrase.Count(s.Requests, "request"), milliseconds(s.SpanMs), s.Budget)
 	var rows [][]string
 	for _, m := range s.Models {
 		rows = append(rows, []string{
