@@ -154,6 +154,10 @@ func TestFleetCarriesARequestWhole(t *testing.T) {
 	front.contains(waiting.wait().body, ": keep-alive")
 
 	front.refused(front.get("/drayman/v1/peer", nil), http.StatusForbidden, reason.Forbidden, "no API key")
+	for _, command := range []string{"load", "unload", "logs"} {
+		_, out := front.run(command, "distant")
+		front.contains(out, `"far" is not on this node, but on back (`+back.url)
+	}
 	_, out := front.run("ps")
 	front.contains(out, "Fleet of 2 nodes", "store is up", back.url)
 }

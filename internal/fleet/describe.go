@@ -15,17 +15,31 @@ import (
 func (m *Member) Absent(model string) *reason.Error {
 	code, advice := reason.NodeLost, "start one, or add the model to another node"
 	var where []string
-	for _, n := range m.Status().Nodes {
-		if slices.ContainsFunc(n.Models, func(m Model) bool { return m.Name == model }) {
-			where = append(where, fmt.Sprintf("%s (%s)", n.Name, n.State))
-			if n.Drain && (n.State == Draining || n.State == Drained) {
-				code, advice = reason.Draining, "end the drain with `drayman fleet resume "+n.Name+"`"
-			}
+	for _, n := range m.having(model) {
+		where = append(where, fmt.Sprintf("%s (%s)", n.Name, n.State))
+		if n.Drain && (n.State == Draining || n.State == Drained) {
+			code, advice = reason.Draining, "end the drain with `drayman fleet resume "+n.Name+"`"
 		}
 	}
 	why := reason.New(code, "model %q is only on nodes that take no work now: %s; %s", model, strings.Join(where, ", "), advice)
 	why.RetryAfter = m.Lease
 	return why
+}
+
+// Elsewhere refuses what only a node with the model can do, such as to load it or show its log.
+func (m *Member) Elsewhere(model string) *reason.Error {
+	var where []string
+	for _, n := range m.having(model) {
+		where = append(where, fmt.Sprintf("%s (%s)", n.Name, cmp.Or(n.Address, string(n.State))))
+	}
+	return reason.New(reason.UnknownModel, "model %q is not on this node, but on %s; run this there, or name its address with --server",
+		model, strings.Join(where, ", "))
+}
+
+func (m *Member) having(model string) []Node {
+	return slices.DeleteFunc(m.Status().Nodes, func(n Node) bool {
+		return !slices.ContainsFunc(n.Models, func(m Model) bool { return m.Name == model })
+	})
 }
 
 // Status describes the fleet from memory.

@@ -116,7 +116,11 @@ func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return reason.New(reason.BadRequest, "`rehash` is true or false")
 	}
-	captured, err := o.Receipt(r.Context(), o.resolve(r.PathValue("model")), rehash)
+	name, err := o.resolve(r.PathValue("model"))
+	if err != nil {
+		return err
+	}
+	captured, err := o.Receipt(r.Context(), name, rehash)
 	if err != nil {
 		return err
 	}
@@ -126,7 +130,10 @@ func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {
 // change acts on a model, and replies with its state afterwards.
 func (o Options) change(act func(context.Context, string) error) func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		name := o.resolve(r.PathValue("model"))
+		name, err := o.resolve(r.PathValue("model"))
+		if err != nil {
+			return err
+		}
 		if err := act(r.Context(), name); err != nil {
 			return err
 		}
@@ -143,12 +150,18 @@ func (o Options) change(act func(context.Context, string) error) func(http.Respo
 	}
 }
 
-// resolve follows an alias. An unknown name is left for the node to refuse.
-func (o Options) resolve(name string) string {
-	if m, _, ok := o.Config().Resolve(name); ok {
-		return m.Name
+// resolve follows an alias, and refuses another node's model. An unknown name is left for the node to refuse.
+func (o Options) resolve(name string) (string, error) {
+	cfg := o.Config()
+	if m, _, ok := cfg.Resolve(name); ok {
+		return m.Name, nil
 	}
-	return name
+	if o.Fleet != nil {
+		if m, _, ok := o.Fleet.Config(cfg).Resolve(name); ok {
+			return "", o.Fleet.Elsewhere(m.Name)
+		}
+	}
+	return name, nil
 }
 
 func reply(w http.ResponseWriter, value any) error {

@@ -34,7 +34,11 @@ func (o Options) logs(w http.ResponseWriter, r *http.Request) error {
 	}
 	names := slices.Sorted(maps.Keys(o.Config().Models))
 	if name := query.Get("model"); name != "" {
-		names = []string{o.resolve(name)}
+		name, err := o.resolve(name)
+		if err != nil {
+			return err
+		}
+		names = []string{name}
 	}
 	logs := map[string]*worker.Log{}
 	for _, name := range names {
