@@ -116,6 +116,25 @@ func TestAnyNodeAcceptsShowsAndCancels(t *testing.T) {
 	back.eventually("its worker is freed", func() bool { return stopped.Load() == 1 })
 }
 
+func TestANodeWithoutTheModelForecastsFromTheOthers(t *testing.T) {
+	url := database(t)
+	var stopped atomic.Int64
+	front := newNode(t, url, "front", nil).offering(nil).start()
+	nodes := []*rig{
+		newNode(t, url, "seasoned", signs("seasoned", nil, &stopped)).start(),
+		newNode(t, url, "untimed", signs("untimed", nil, &stopped)).offering(map[string]Offer{"m": {Loaded: true, Width: 1}}).start(),
+	}
+	for _, n := range append(nodes, front) {
+		n.meets(2)
+	}
+	for _, input := range []string{"a", "b"} {
+		j := front.submit(spec(input))
+		front.until("it runs", j, running)
+	}
+	// Two jobs are in front of it, on two slots, and each takes a second.
+	front.until("its ETA allows for them", front.submit(spec("c")), func(j Job) bool { return j.Node == "" && j.ETA == 1500*time.Millisecond })
+}
+
 func TestNodeThatWasCutOffCannotEndAJobThatAnotherTook(t *testing.T) {
 	url := database(t)
 	var stopped atomic.Int64

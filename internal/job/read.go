@@ -51,6 +51,9 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 	case waits:
 		ahead = max(min(ahead, l.waiting), 1)
 		a, rest = q.active[l.front.ID], q.backlog(j.lane(), ahead)
+		if a == nil { // no job in front is here, to tell when it will be done
+			rest += l.time(l.afar)
+		}
 		j.Why = reason.New(reason.Backlog, "%d jobs for %s are in front of it", ahead-1+l.active+l.afar, j.Model)
 		if l.orphaned {
 			j.Why = reason.New(reason.ModelUnavailable, "no node that takes jobs can load %s now; see `drayman ps`", j.Model)

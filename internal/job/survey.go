@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -113,16 +114,16 @@ func (m *member) recount(tallies []tally) {
 
 // gauge notes what the fleet can do for a lane. It needs the lock.
 func (m *member) gauge(key laneKey, l *lane) {
-	if l.widthAfar = 0; l.active == 0 {
-		l.width = 0
-	}
+	var run time.Duration
+	l.widthAfar = 0
 	l.orphaned = !peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
 	for _, p := range m.peers {
 		l.orphaned = l.orphaned && !p.serves(key.model)
 		if o := p.Models[key.model]; p.serves(key.model) && o.holds() {
-			if l.widthAfar += o.Width; l.active == 0 {
-				l.run = o.Run
-			}
+			l.widthAfar, run = l.widthAfar+o.Width, max(run, o.Run) // one that has only just loaded it knows none
 		}
+	}
+	if l.active == 0 {
+		l.width, l.run = 0, cmp.Or(run, l.run)
 	}
 }
