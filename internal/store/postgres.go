@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -85,8 +86,13 @@ func parseURL(url string) (*pgx.ConnConfig, error) {
 	return cfg, nil
 }
 
+// describe names every host, since any of them may be the one in use.
 func describe(cfg *pgx.ConnConfig) string {
-	return "postgres://" + cfg.User + "@" + net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port))) + "/" + cfg.Database
+	hosts := []string{net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port)))}
+	for _, f := range cfg.Fallbacks { // a host comes again for each way to encrypt
+		hosts = append(hosts, net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))))
+	}
+	return "postgres://" + cfg.User + "@" + strings.Join(slices.Compact(hosts), ",") + "/" + cfg.Database
 }
 
 // Name returns the URL of a PostgreSQL pool without its password and options, and "" for SQLite.

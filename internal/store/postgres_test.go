@@ -315,3 +315,14 @@ func TestAKilledTestLeavesNoServer(t *testing.T) {
 		return err != nil && db.Ping() != nil
 	})
 }
+
+func TestNameHasEachHostOnceAndNoPassword(t *testing.T) {
+	db, err := store.Connect("postgres://me:secret@db1.invalid,db2.invalid:5433/work?target_session_attrs=read-write", "") // it calls neither
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	if got, want := store.Name(db), "postgres://me@db1.invalid:5432,db2.invalid:5433/work"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
