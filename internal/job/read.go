@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/phrase"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -54,7 +55,7 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		if a == nil { // no job in front is here, to tell when it will be done
 			rest += l.time(l.afar)
 		}
-		j.Why = reason.New(reason.Backlog, "%d jobs for %s are in front of it", ahead-1+l.active+l.afar, j.Model)
+		j.Why = reason.New(reason.Backlog, "it is behind %s for %s", phrase.Count(ahead-1+l.active+l.afar, "job"), j.Model)
 		if l.orphaned {
 			j.Why = reason.New(reason.ModelUnavailable, "no node that takes jobs can load %s now; see `drayman ps`", j.Model)
 		}
