@@ -96,7 +96,7 @@ func startClaimer(ctx context.Context, running *sync.WaitGroup, url, name string
 		Stopped: ctx.Done(), Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		Fleet: &job.Fleet{
 			Node: name, Lease: 15 * time.Second, Offers: func() map[string]job.Offer { return offers },
-			Draining: func() bool { return slots == 0 }, Named: func() bool { return true },
+			Draining: func() bool { return slots == 0 }, Named: func() bool { return true }, Listed: func(string) bool { return true },
 		},
 	})
 	if err != nil {
