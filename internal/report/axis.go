@@ -58,7 +58,8 @@ func (a Axis) linearTicks(low, high float64, room int) (ticks []float64) {
 			break
 		}
 	}
-	for i := math.Floor(low/step + 1e-9); i <= math.Ceil(high/step-1e-9); i++ {
+	first := math.Floor(low/step + 1e-9)
+	for i := first; i <= max(first+1, math.Ceil(high/step-1e-9)); i++ {
 		ticks = append(ticks, i*step)
 	}
 	return ticks
