@@ -176,4 +176,5 @@ func TestTheServiceManagerAndLoadBalancerAreTold(t *testing.T) {
 	s.counts("ready 0")
 	s.release()
 	s.answered(held.wait(), "a")
+	s.until("drayman has exited", func() bool { return !s.running() })
 }
