@@ -133,7 +133,8 @@ func (p *planner) serve(rank int) {
 	}
 	for _, l := range lanes {
 		m := l.model
-		if n := m.usable(); n > 0 && n < m.Replicas && l.count > m.openSlots() &&
+		// A protected turn loads no replica: a higher class, planned after it, would evict that at once.
+		if n := m.usable(); rank != math.MaxInt && n > 0 && n < m.Replicas && l.count > m.openSlots() &&
 			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reached(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forReplica, request: l.first})
 		}
