@@ -45,8 +45,9 @@ func (s *Scheduler) plan() {
 			p.makeRoom(&claim{model: m, purpose: forRestore})
 		}
 	}
-	s.pauseCrowding()
+	// Freezing comes first: a sole request may have counted on it, and an interruption would forbid it.
 	s.freezeOutranked()
+	s.pauseCrowding()
 	s.dropSpoiled()
 	// What this pass did may have starved someone, or let an announced turn begin.
 	if s.turn == nil {
