@@ -50,7 +50,7 @@ func (p *planner) makeRoom(c *claim) wait {
 	if m.need == nil || (c.insists() && !m.check.passed) {
 		p.checkedWithin(m, 0)
 	}
-	if m.need == nil || (m.check.pending && p.reached(m.check.at.Add(checkPatience))) {
+	if m.need == nil || p.downloads(m) {
 		return wait{code: reason.Preparing}
 	}
 
@@ -86,6 +86,11 @@ func (p *planner) makeRoom(c *claim) wait {
 		p.hold(c)
 	}
 	return c.wait
+}
+
+// downloads reports whether a model's check has gone on for so long that others should not wait for it.
+func (s *Scheduler) downloads(m *model) bool {
+	return m.check.pending && s.reached(m.check.at.Add(checkPatience))
 }
 
 // hold keeps a claim's room from later ones.

@@ -36,7 +36,7 @@ func (p *planner) dispatch(l *lane) {
 
 // keepKeys keeps lower work from using up the caps of the keys that wait in a lane for room.
 func (p *planner) keepKeys(l *lane) {
-	if l.wait.code == reason.Preparing || l.wait.code == reason.BackingOff {
+	if (l.wait.code == reason.Preparing && p.downloads(l.model)) || l.wait.code == reason.BackingOff {
 		return
 	}
 	for _, q := range l.queues {

@@ -102,8 +102,7 @@ func (s *Scheduler) waitsAhead(sole *request) bool {
 			if !sameMachine(m, sole.model) || !s.goesBefore(first, sole) {
 				continue
 			}
-			downloads := m.check.pending && s.reached(m.check.at.Add(checkPatience))
-			if m.usable() > 0 || (!downloads && s.reached(m.health.retryAt)) {
+			if m.usable() > 0 || (!s.downloads(m) && s.reached(m.health.retryAt)) {
 				return true
 			}
 		}
