@@ -54,8 +54,8 @@ func (p *planner) makeRoom(c *claim) wait {
 		return wait{code: reason.Preparing}
 	}
 
-	if m.outgrown && len(p.claims) > 0 && p.claims[0].purpose == forPin {
-		return wait{code: reason.NoRoom, model: p.claims[0].model} // it would be evicted once it was measured
+	if other := p.wouldSqueeze(c); other != nil {
+		return wait{code: reason.NoRoom, model: other}
 	}
 
 	victims, ok := p.victims(c, nil)
@@ -86,6 +86,24 @@ func (p *planner) makeRoom(c *claim) wait {
 		p.hold(c)
 	}
 	return c.wait
+}
+
+// wouldSqueeze returns a model that comes first and that the claim's, being larger than it can reserve, would
+// leave no room for once it was measured. It is nil if there is none.
+func (p *planner) wouldSqueeze(c *claim) *model {
+	m := c.model
+	if !m.outgrown {
+		return nil
+	}
+	if len(p.claims) > 0 && p.claims[0].purpose == forPin {
+		return p.claims[0].model
+	}
+	for _, w := range p.workers {
+		if c.request != nil && w.usable() && !w.model.Pinned && w.size.overlaps(m.need) && p.importance(w) > p.rank(c.request.demand) {
+			return w.model
+		}
+	}
+	return nil
 }
 
 // downloads reports whether a model's check has gone on for so long that others should not wait for it.
