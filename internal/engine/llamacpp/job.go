@@ -41,6 +41,7 @@ type Job struct {
 	kept ticket.Progress // at its last interruption
 
 	origin int           // where its own prefill began
+	reread int           // where the prompt's last slice began, if the checkpoint has all of the prompt and no reply
 	cached int           // tokens of the prompt that never had to be read; negative until the worker has said
 	sliced time.Duration // spent on the prompt in slices
 }
@@ -191,6 +192,9 @@ func (r *run) yield(ctx context.Context, evict bool) error {
 			if err := r.text.confirm(r.saved.Tokens, r.gate.Sink); err != nil {
 				return err
 			}
+			if !r.text.begun() && greedy(r.req) {
+				r.giveUpLastSlice()
+			}
 		}
 	} else if r.eager = true; !r.busy && r.at > r.savedTokens {
 		r.use.Release(nil, r.at, nil) // for the slot's next user, or its eviction, to keep
@@ -213,8 +217,17 @@ func (r *run) save(ctx context.Context, size int) bool {
 	}
 	r.gate.Progress()
 	r.saved.Discard()
-	r.saved, r.savedTokens, r.savedPrefill = f, size, r.sliced
+	r.saved, r.savedTokens, r.savedPrefill, r.reread = f, size, r.sliced, 0
 	return true
+}
+
+// giveUpLastSlice is for a worker that stopped right after its first token. To choose that again, it would
+// read the prompt's last token alone, which rounds otherwise than in its slice.
+func (r *run) giveUpLastSlice() {
+	if r.reread, r.savedTokens = r.at, r.at; r.at == 0 {
+		r.saved.Discard()
+		r.saved = nil
+	}
 }
 
 // saw takes the worker's count of the tokens that it already had.

@@ -38,6 +38,11 @@ func (r *run) prefill(ctx context.Context, tokens []int32) error {
 	if r.saved != nil || !r.refusesCache() {
 		r.at = r.use.Cached(tokens)
 	}
+	if 0 < r.reread && r.reread < min(r.at, len(tokens)) && !r.text.begun() {
+		if err := r.rewind(ctx, tokens, r.reread); err != nil {
+			return err
+		}
+	}
 	if tokens != nil {
 		r.at = min(r.at, len(tokens)-1)
 	}
@@ -146,6 +151,18 @@ func (r *run) slice(ctx context.Context, tokens []int32) error {
 	r.gate.Progress()
 	r.gate.Report(ticket.Progress{Prompt: min(float64(r.at)/float64(len(r.prompt)), 1), Output: r.text.tokens()})
 	return nil
+}
+
+// rewind leaves the slot with only the first n of tokens. llama-server has no call for that, but drops what
+// it has from where a prompt differs.
+func (r *run) rewind(ctx context.Context, tokens []int32, n int) error {
+	var other int32
+	if tokens[n] == other {
+		other++
+	}
+	err := r.slice(ctx, append(tokens[:n:n], other))
+	r.at = n
+	return err
 }
 
 func greedy(req *engine.Request) bool {
