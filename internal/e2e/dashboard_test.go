@@ -83,6 +83,14 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 	b.Shows(".details", "to summary", "batch", "running", "1 time, for chat", "Resumed", "Promised")
 	b.Point(labelled("Timeline of summary"), -26, 2)
 
+	// From afar, the eviction and the next load share their pixels.
+	b.Click(labelled("Zoom out"))
+	b.Click(labelled("Zoom out"))
+	b.Eval("new Promise(done => setTimeout(done, 300))")
+	paints(b, "summary", "bad")
+	b.Click(labelled("Zoom in"))
+	b.Click(labelled("Zoom in"))
+
 	// The same by keyboard, from the top of the page.
 	b.Eval("document.body.tabIndex = -1; document.body.focus()")
 	b.Press("Tab")

@@ -53,6 +53,10 @@ export function drawLane(canvas, view, { items, height }, cuts, chosen) {
     pen.line(band.x, 0, band.x, height, tone(by.class), 0.55);
   }
   for (const item of items) paint(pen, item, view);
+  // The marks of stops come last, or a worker that is soon back would hide them.
+  for (const item of items) {
+    if (item.kind === 'worker' && item.record.to && item.record.reason) pen.stopped(boxOf(view, item, item.record.to), stopTone(item.record.reason.code));
+  }
   const crowd = items.find(item => item.kind === 'crowd');
   if (crowd) pen.label(boxOf(view, crowd, crowd.from), 'ink', `up to ${crowd.peak.toLocaleString('en')} more a second`, `+${crowd.peak}`);
   pen.line(now, 0, now, height, 'dim', 0.8);
@@ -88,7 +92,6 @@ function paintWorker(pen, { record: w, next }, box, view) {
   }
   if (w.to && w.reason) {
     const after = box(w.to, next), code = `✕ ${spaced(w.reason.code)}`;
-    pen.stopped(after, stopTone(w.reason.code));
     if (after.x > 0) pen.label(after, stopTone(w.reason.code), `${code}: ${w.reason.message}`, `${code}: ${w.reason.message.split(/[,;]/)[0]}`, code, '✕');
   }
 }
