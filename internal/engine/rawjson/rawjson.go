@@ -7,6 +7,7 @@ package rawjson
 import (
 	"bytes"
 	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -102,6 +103,28 @@ func (o Object) With(edits ...Edit) []byte {
 		return o.text
 	}
 	return append(out, o.text[done:]...)
+}
+
+// Edited is With as an Object. Each value must be valid JSON.
+func (o Object) Edited(edits ...Edit) Object {
+	if len(edits) > 0 {
+		o, _ = Parse(o.With(edits...)) // it was an object before
+	}
+	return o
+}
+
+// Empty returns an object without fields.
+func Empty() Object { return Object{text: []byte("{}"), values: 1} }
+
+// Fields yields each key and the text of its value, in order.
+func (o Object) Fields() iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		for _, f := range o.fields {
+			if !yield(string(f.key), o.text[f.start:f.end]) {
+				return
+			}
+		}
+	}
 }
 
 // Without returns the object less the fields whose keys match. The values keep every byte.
