@@ -8,6 +8,10 @@ import (
 	"path/filepath"
 )
 
+// MediaToken stands among a File's tokens for each position that an image or a sound takes.
+// It is the same for all media, so equal tokens do not show that two prompts have the same images.
+const MediaToken int32 = -1
+
 // File is a saved slot.
 type File struct {
 	// Tokens are those that the slot had processed. They are nil if the file's format is not known.
@@ -33,7 +37,11 @@ func (f *File) Discard() {
 
 func (f *File) path() string { return filepath.Join(f.store.dir, f.name) }
 
-// readTokens reads the list with which llama.cpp opens a sequence's file, if it has the expected length.
+// readTokens reads the tokens with which a slot's file opens. It returns nil unless it finds count of them.
+//
+// The file begins with a magic number, a version and a list of 32-bit words. In older builds of llama.cpp the
+// list holds only the tokens. Newer builds pack it: -1, the packing's version, the count, the tokens, and then
+// a description of the media.
 func readTokens(path string, count int) []int32 {
 	const magic = 0x67677371 // "ggsq"
 	file, err := os.Open(path)
@@ -41,12 +49,20 @@ func readTokens(path string, count int) []int32 {
 		return nil
 	}
 	defer file.Close()
-	var head struct{ Magic, Version, Count uint32 }
-	if binary.Read(file, binary.NativeEndian, &head) != nil || head.Magic != magic || int(head.Count) != count {
+	read := func(into any) bool { return binary.Read(file, binary.NativeEndian, into) == nil }
+
+	var head struct{ Magic, Version, Words uint32 }
+	if !read(&head) || head.Magic != magic || int(head.Words) < count {
 		return nil
 	}
+	if int(head.Words) > count {
+		var packing [3]int32
+		if !read(&packing) || packing != [3]int32{-1, 1, int32(count)} {
+			return nil
+		}
+	}
 	tokens := make([]int32, count)
-	if binary.Read(file, binary.NativeEndian, tokens) != nil {
+	if !read(tokens) {
 		return nil
 	}
 	return tokens

@@ -35,6 +35,8 @@ type Spec struct {
 	Shards int
 }
 
+const defaultWidth = 64
+
 // Q8_0 chat models for benchmarks, of about 100 MB and 1 GB.
 var (
 	Small = Spec{Layers: 8, Width: 1024, FeedForward: 2816, Heads: 16, KVHeads: 8, Type: gguf.Q8}
@@ -66,7 +68,7 @@ func File(t testing.TB, s Spec) string {
 
 // Write generates a model at path. The same Spec gives the same bytes.
 func Write(path string, s Spec) error {
-	s.Layers, s.Width, s.Heads = cmp.Or(s.Layers, 2), cmp.Or(s.Width, 64), cmp.Or(s.Heads, 2)
+	s.Layers, s.Width, s.Heads = cmp.Or(s.Layers, 2), cmp.Or(s.Width, defaultWidth), cmp.Or(s.Heads, 2)
 	s.FeedForward, s.KVHeads = cmp.Or(s.FeedForward, 2*s.Width), cmp.Or(s.KVHeads, s.Heads)
 	m := newModel(s)
 	switch s.Kind {

@@ -93,6 +93,12 @@ func (m *model) fill(name string, n int, value float32) {
 	m.exact(name, n, slices.Repeat([]float32{value}, n))
 }
 
+// norm adds a layer norm that neither scales nor shifts.
+func (m *model) norm(name string) {
+	m.fill(name+".weight", m.Width, 1)
+	m.fill(name+".bias", m.Width, 0)
+}
+
 // matrix adds random weights whose first output is always zero.
 func (m *model) matrix(name string, in, out int) {
 	rowSize, step := int(m.Type.Size(int64(in))), int(m.Type.Size(gguf.Q8Block))
@@ -178,19 +184,15 @@ func (m *model) bert() {
 	m.meta["bert.attention.causal"] = false
 	m.meta["bert.pooling_type"] = gguf.PoolMean
 
-	norm := func(name string) {
-		m.fill(name+".weight", m.Width, 1)
-		m.fill(name+".bias", m.Width, 0)
-	}
 	m.exact("token_embd.weight", m.Width, m.random(len(m.tokens)*m.Width, 1))
 	m.exact("token_types.weight", m.Width, m.random(2*m.Width, 0.1))
 	m.exact("position_embd.weight", m.Width, m.random(context*m.Width, 0.1))
-	norm("token_embd_norm")
+	m.norm("token_embd_norm")
 	for i := range m.Layers {
 		block := fmt.Sprintf("blk.%d.", i)
 		m.layer(block, true)
-		norm(block + "attn_output_norm")
-		norm(block + "layer_output_norm")
+		m.norm(block + "attn_output_norm")
+		m.norm(block + "layer_output_norm")
 	}
 	if m.Kind == launch.Rerank {
 		m.meta["bert.pooling_type"] = gguf.PoolRank
