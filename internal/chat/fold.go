@@ -1,0 +1,149 @@
+package chat
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/engine/rawjson"
+)
+
+// FoldSystem rewrites the conversation for a chat template that allows one system message, at the start.
+//
+// The leading system and developer messages become one system message. Each later one becomes text where it
+// stands, so that the prompt before it, which the worker has cached, stays the same from turn to turn. Many
+// templates insist that users and assistants take turns, and that results follow their calls. So the text
+// joins a user message next to it, or else the last of the tool results around it, and is a user message of
+// its own only when it has neither for a neighbour.
+func (r Request) FoldSystem() (folded Request, changed bool) {
+	var turns []turn
+	valid := true
+	r.Body.Elements("messages", func(raw []byte) {
+		message, err := rawjson.Parse(raw)
+		valid = valid && err == nil
+		t := turn{message, message.Get("role").Str}
+		changed = changed || t.role == Developer || (t.role == System && len(turns) > 0)
+		turns = append(turns, t)
+	})
+	if !changed || !valid { // The worker explains what is wrong with a message that is not an object.
+		return r, false
+	}
+	var f folder
+	for _, t := range turns {
+		f.add(t)
+	}
+	f.place()
+	return r.With(rawjson.Edit{Key: "messages", Value: f.text()}), true
+}
+
+// turn is a message with its role.
+type turn struct {
+	rawjson.Object
+	role string
+}
+
+// folder builds a folded conversation.
+type folder struct {
+	turns   []turn
+	pending [][]byte // the contents of system messages that have no place yet
+}
+
+func (f *folder) add(t turn) {
+	switch {
+	case t.role == System || t.role == Developer:
+		f.pending = append(f.pending, textIfPossible(t.Raw("content")))
+		return
+	case len(f.pending) == 0:
+	case len(f.turns) == 0 || f.lastRole() == User:
+		f.place()
+	case t.role == User:
+		t = t.withContent(append(f.pending, t.Raw("content")))
+		f.pending = nil
+	case t.role != ToolRole: // Nothing may come between a call and its results.
+		f.place()
+	}
+	f.turns = append(f.turns, t)
+}
+
+func (f *folder) lastRole() string { return f.turns[len(f.turns)-1].role }
+
+// place puts the pending contents at the end of the conversation so far.
+func (f *folder) place() {
+	pending := f.pending
+	f.pending = nil
+	switch {
+	case len(pending) == 0:
+	case len(f.turns) == 0:
+		f.turns = append(f.turns, newTurn(System).withContent(pending))
+	case f.lastRole() == User:
+		f.extend(pending)
+	case f.lastRole() == ToolRole: // The tags keep the model from taking the text for the tool's output.
+		f.extend(slices.Concat([][]byte{[]byte(`"<system>"`)}, pending, [][]byte{[]byte(`"</system>"`)}))
+	default:
+		f.turns = append(f.turns, newTurn(User).withContent(pending))
+	}
+}
+
+func (f *folder) extend(contents [][]byte) {
+	last := &f.turns[len(f.turns)-1]
+	*last = last.withContent(slices.Insert(contents, 0, last.Raw("content")))
+}
+
+func (f *folder) text() string {
+	messages := make([][]byte, len(f.turns))
+	for i, t := range f.turns {
+		messages[i] = t.Bytes()
+	}
+	return "[" + string(bytes.Join(messages, []byte(","))) + "]"
+}
+
+func newTurn(role string) turn {
+	return turn{rawjson.Empty().Edited(rawjson.Edit{Key: "role", Value: rawjson.Quote(role)}), role}
+}
+
+func (t turn) withContent(contents [][]byte) turn {
+	t.Object = t.Edited(rawjson.Edit{Key: "content", Value: joinContents(contents)})
+	return t
+}
+
+// joinContents joins the contents of messages, as JSON text. Strings give a string, with a blank line between
+// them. If any content is a list of parts, so is the result.
+func joinContents(contents [][]byte) string {
+	var texts, parts [][]byte
+	hasParts := false
+	for _, content := range contents {
+		if len(content) <= len(`""`) {
+			continue
+		}
+		inside := content[1 : len(content)-1]
+		switch {
+		case content[0] == '"':
+			texts = append(texts, inside)
+			parts = append(parts, slices.Concat([]byte(`{"type":"text","text":`), content, []byte("}")))
+		case content[0] == '[' && len(bytes.TrimSpace(inside)) > 0:
+			hasParts = true
+			parts = append(parts, inside)
+		}
+	}
+	if hasParts {
+		return "[" + string(bytes.Join(parts, []byte(","))) + "]"
+	}
+	return `"` + string(bytes.Join(texts, []byte(`\n\n`))) + `"`
+}
+
+// textIfPossible turns a list of parts that are all text into a string, which every server takes.
+func textIfPossible(content []byte) []byte {
+	if len(content) == 0 || content[0] != '[' {
+		return content
+	}
+	var texts [][]byte
+	for _, part := range gjson.ParseBytes(content).Array() {
+		text := part.Get("text")
+		if part.Get("type").Str != "text" || text.Type != gjson.String {
+			return content
+		}
+		texts = append(texts, []byte(text.Raw[1:len(text.Raw)-1]))
+	}
+	return slices.Concat([]byte(`"`), bytes.Join(texts, []byte(`\n`)), []byte(`"`))
+}
