@@ -1,7 +1,10 @@
 // Package client is the one way to call a worker over HTTP.
 //
 // Connections are pooled per endpoint. Replies are passed on as they are: redirects are not followed and
-// nothing is compressed. A pooled connection that the other side has closed never fails a request.
+// nothing is compressed.
+//
+// A POST is never sent twice: once a byte of it has left, a broken connection is the caller's to handle.
+// So a connection is not used again if the server may be about to close it.
 package client
 
 import (
@@ -9,13 +12,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/netip"
 	"net/url"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"drayman/internal/launch"
@@ -23,11 +25,14 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	idleTimeout = 30 * time.Second
-	maxIdle     = 256
-	// staleRetries bounds how often a request is sent again after meeting a dead pooled connection.
-	staleRetries = 3
-	socketURL    = "http://localhost"
+	// idleTimeout is well below the time after which servers close an idle connection, so that their close
+	// cannot cross a request: 2 s for gunicorn, and 5 s for llama-server, uvicorn and Node.js.
+	idleTimeout = time.Second
+	// idleTimeoutTLS is longer, because a new connection costs a handshake.
+	idleTimeoutTLS = 4 * time.Second
+	maxIdle        = 256
+	maxHeaders     = 1 << 20
+	socketURL      = "http://localhost"
 	// maxClients is far more than the endpoints that are in use at once.
 	maxClients = 1024
 )
@@ -35,8 +40,7 @@ const (
 // Client calls one endpoint. It is safe for concurrent use.
 type Client struct {
 	endpoint launch.Endpoint
-	plain    *pool           // nil if the way there has TLS or a proxy
-	pooled   *http.Transport // for those
+	pooled   *http.Transport
 	single   *http.Transport // a new connection for each request
 }
 
@@ -47,7 +51,7 @@ func For(e launch.Endpoint) *Client {
 	found, ok := clients.Load(e)
 	if !ok {
 		forgetIfCrowded()
-		c := &Client{endpoint: e, plain: plainPool(e), pooled: transport(e), single: transport(e)}
+		c := &Client{endpoint: e, pooled: transport(e), single: transport(e)}
 		c.single.DisableKeepAlives = true
 		found, _ = clients.LoadOrStore(e, c)
 	}
@@ -68,36 +72,22 @@ func forgetIfCrowded() {
 	}
 }
 
-func plainPool(e launch.Endpoint) *pool {
-	u, err := url.Parse(cmp.Or(e.URL, socketURL))
-	if err != nil || u.Scheme != "http" {
-		return nil
-	}
-	if e.Socket != "" {
-		return &pool{network: "unix", address: e.Socket}
-	}
-	if via, err := proxy(&http.Request{URL: u}); via != nil || err != nil {
-		return nil
-	}
-	return &pool{network: "tcp", address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80"))}
-}
-
 func transport(e launch.Endpoint) *http.Transport {
-	dialer := &net.Dialer{Timeout: dialTimeout}
 	t := &http.Transport{
-		Proxy:               proxy,
-		DialContext:         dialer.DialContext,
-		TLSHandshakeTimeout: dialTimeout,
-		TLSClientConfig:     tlsConfig(e.URL),
-		DisableCompression:  true,
-		MaxIdleConnsPerHost: maxIdle,
-		IdleConnTimeout:     idleTimeout,
+		Proxy:                  proxy,
+		DialContext:            dialer(e.Socket),
+		TLSHandshakeTimeout:    dialTimeout,
+		TLSClientConfig:        tlsConfig(e.URL),
+		DisableCompression:     true,
+		MaxIdleConnsPerHost:    maxIdle,
+		IdleConnTimeout:        idleTimeout,
+		MaxResponseHeaderBytes: maxHeaders,
 	}
 	if e.Socket != "" {
 		t.Proxy = nil
-		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", e.Socket)
-		}
+	}
+	if strings.HasPrefix(e.URL, "https:") {
+		t.IdleConnTimeout = idleTimeoutTLS
 	}
 	return t
 }
@@ -111,8 +101,7 @@ func proxy(req *http.Request) (*url.URL, error) {
 }
 
 // NewRequest makes a request for a path, which starts with a slash, and adds the endpoint's token.
-// Only a *bytes.Reader, *bytes.Buffer or *strings.Reader can be sent twice, so any other body gets a
-// connection of its own.
+// A body other than a *bytes.Reader, *bytes.Buffer or *strings.Reader gets a connection of its own.
 func (c *Client) NewRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
 	req, err := http.NewRequestWithContext(ctx, method, cmp.Or(c.endpoint.URL, socketURL)+path, body)
 	if err != nil {
@@ -131,50 +120,36 @@ func (c *Client) NewRequest(ctx context.Context, method, path string, body io.Re
 // Do sends the request and returns once the reply's headers have come. Ending the request's context,
 // or closing the reply's body before its end, closes the connection.
 func (c *Client) Do(req *http.Request) (*http.Response, error) {
+	hideIdempotencyKeys(req.Header)
 	if req.Body != nil && req.Body != http.NoBody && req.GetBody == nil {
-		return c.single.RoundTrip(req)
+		return c.single.RoundTrip(req) // this body could not be moved from a closed connection to another
 	}
-	for range staleRetries {
-		resp, stale, err := c.try(req)
-		if !stale {
-			return resp, err
-		}
-		c.closeIdle() // the others are at least as old
-		if req.GetBody != nil {
-			req = req.WithContext(req.Context())
-			if req.Body, err = req.GetBody(); err != nil {
-				return nil, err
-			}
+	var use connUse
+	trace := &httptrace.ClientTrace{GotConn: use.begin}
+	resp, err := c.pooled.RoundTrip(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)))
+	if err == nil {
+		use.replied(resp)
+		return resp, nil
+	}
+	if !use.closedBeforeSending() || req.Context().Err() != nil {
+		return nil, err
+	}
+	if req.GetBody != nil {
+		req = req.WithContext(req.Context())
+		if req.Body, err = req.GetBody(); err != nil {
+			return nil, err
 		}
 	}
 	return c.single.RoundTrip(req)
 }
 
-// try sends the request once. A failure is stale if a reused connection gave no byte.
-func (c *Client) try(req *http.Request) (resp *http.Response, stale bool, err error) {
-	ctx := req.Context()
-	if ctx.Err() != nil {
-		return nil, false, context.Cause(ctx)
-	}
-	if c.plain != nil && sendable(req) {
-		conn, err := c.plain.get(ctx)
-		if err != nil {
-			return nil, false, cmp.Or(context.Cause(ctx), err)
+// hideIdempotencyKeys respells the headers that make net/http send a POST again. A worker still gets them.
+func hideIdempotencyKeys(h http.Header) {
+	for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, ok := h[name]; ok {
+			delete(h, name)
+			h[strings.ToLower(name)] = values
 		}
-		return conn.roundTrip(req)
-	}
-	var unanswered atomic.Bool
-	resp, err = c.pooled.RoundTrip(req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GotConn:              func(info httptrace.GotConnInfo) { unanswered.Store(info.Reused) },
-		GotFirstResponseByte: func() { unanswered.Store(false) },
-	})))
-	return resp, err != nil && unanswered.Load() && ctx.Err() == nil, err
-}
-
-func (c *Client) closeIdle() {
-	c.pooled.CloseIdleConnections()
-	if c.plain != nil {
-		c.plain.drop(0)
 	}
 }
 
@@ -182,7 +157,7 @@ func (c *Client) closeIdle() {
 func (c *Client) Close() {
 	// After an earlier Close, the endpoint's client is another.
 	if current, ok := clients.LoadAndDelete(c.endpoint); ok && current != c {
-		current.(*Client).closeIdle()
+		current.(*Client).pooled.CloseIdleConnections()
 	}
-	c.closeIdle()
+	c.pooled.CloseIdleConnections()
 }

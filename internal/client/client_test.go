@@ -1,11 +1,9 @@
 package client
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -28,38 +26,6 @@ func post(t *testing.T, c *Client, body io.Reader) *http.Response {
 		t.Fatal(err)
 	}
 	return resp
-}
-
-func TestStaleConnectionNeverFailsARequest(t *testing.T) {
-	// Each connection serves one request, and hangs up only when the next one arrives.
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer ln.Close()
-	go func() {
-		for {
-			conn, err := ln.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				r := bufio.NewReader(conn)
-				if req, err := http.ReadRequest(r); err == nil {
-					_, _ = io.Copy(io.Discard, req.Body)
-					_, _ = io.WriteString(conn, "HTTP/1.1 204 No Content\r\n\r\n")
-					_, _ = r.ReadByte()
-				}
-			}()
-		}
-	}()
-	c := For(launch.Endpoint{URL: "http://" + ln.Addr().String()})
-	defer c.Close()
-	for _, size := range []int{1, 1, 4 << 20, 1, 4 << 20} {
-		post(t, c, bytes.NewReader(make([]byte, size))).Body.Close()
-	}
-	post(t, c, iotest.OneByteReader(strings.NewReader("once"))).Body.Close()
 }
 
 func TestTokenIsSentAndRedirectIsNotFollowed(t *testing.T) {
