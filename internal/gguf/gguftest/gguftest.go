@@ -3,6 +3,7 @@
 //
 // Text costs one token per ASCII character. A chat model answers with one lower-case letter per
 // token and never stops by itself, whatever the sampler, so that max_tokens decides the length.
+// A model with a Script writes what the test chooses instead, such as a tool call.
 package gguftest
 
 import (
@@ -33,6 +34,8 @@ type Spec struct {
 	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key
 	// Shards above 1 splits the model; Write's path must then end in -00001-of-0000N.gguf.
 	Shards int
+	// Script, if it is set, decides a chat model's replies.
+	Script Script
 }
 
 const defaultWidth = 64
@@ -73,7 +76,9 @@ func Write(path string, s Spec) error {
 	m := newModel(s)
 	switch s.Kind {
 	case launch.Unknown, launch.Chat:
-		m.llama()
+		if err := m.llama(); err != nil {
+			return err
+		}
 	case launch.Embedding, launch.Rerank:
 		m.bert()
 	default:

@@ -27,6 +27,9 @@ const chatTemplate = `{%- if tools -%}
 {%- endfor -%}
 {%- if add_generation_prompt -%}{{ '<|im_start|>assistant\n' }}{%- endif -%}`
 
+// endOfTurn is the id of <|im_end|>.
+const endOfTurn = 2
+
 type model struct {
 	Spec
 	rand    *rand.Rand
@@ -99,23 +102,31 @@ func (m *model) norm(name string) {
 	m.fill(name+".bias", m.Width, 0)
 }
 
-// matrix adds random weights whose first output is always zero.
+// matrix adds random weights whose first output is always zero, as are those that a script uses.
 func (m *model) matrix(name string, in, out int) {
+	zeros := 1
+	if m.scripted() {
+		zeros += idBits
+	}
 	rowSize, step := int(m.Type.Size(int64(in))), int(m.Type.Size(gguf.Q8Block))
 	data := func(w io.Writer) error {
 		row := make([]byte, rowSize)
-		for range out {
+		for i := range out {
 			if _, err := w.Write(row); err != nil {
 				return err
 			}
-			row = m.noise[m.rand.IntN((len(m.noise)-rowSize)/step)*step:][:rowSize]
+			if i+1 >= zeros {
+				row = m.noise[m.rand.IntN((len(m.noise)-rowSize)/step)*step:][:rowSize]
+			}
 		}
 		return nil
 	}
 	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
 }
 
-func (m *model) llama() {
+func (m *model) scripted() bool { return m.Script != Script{} }
+
+func (m *model) llama() error {
 	m.addTokens(gguf.TokenUnknown, "<unk>")
 	m.addTokens(gguf.TokenControl, "<s>", "<|im_end|>", "<|im_start|>")
 	for b := range 256 {
@@ -124,6 +135,10 @@ func (m *model) llama() {
 	m.addTokens(gguf.TokenNormal, "▁")
 	for c := '!'; c <= '~'; c++ {
 		m.addTokens(gguf.TokenNormal, string(c))
+	}
+	next, err := m.addScript()
+	if err != nil {
+		return err
 	}
 	m.describe("llama", "llama", cmp.Or(m.Context, 4096))
 	m.meta["llama.attention.layer_norm_rms_epsilon"] = float32(1e-5)
@@ -140,6 +155,10 @@ func (m *model) llama() {
 			output[id*m.Width] = 0
 		}
 	}
+	if m.scripted() {
+		m.meta["tokenizer.chat_template"] = scriptTemplate
+		m.chain(next, input, output)
+	}
 	m.exact("token_embd.weight", m.Width, input)
 	for i := range m.Layers {
 		block := fmt.Sprintf("blk.%d.", i)
@@ -150,6 +169,7 @@ func (m *model) llama() {
 	}
 	m.fill("output_norm.weight", m.Width, 1)
 	m.exact("output.weight", m.Width, output)
+	return nil
 }
 
 func (m *model) layer(block string, bias bool) {
