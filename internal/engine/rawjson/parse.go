@@ -53,6 +53,11 @@ func (o Object) Elements(key string, visit func([]byte)) {
 	}
 }
 
+// Elements calls visit with the text of each element of an array that is part of a parsed object.
+func Elements(array []byte, visit func([]byte)) {
+	Object{text: array, fields: []field{{span: span{0, len(array)}}}}.Elements("", visit)
+}
+
 type scanner struct {
 	text   []byte
 	at     int

@@ -1,0 +1,234 @@
+package messages
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/lazy"
+)
+
+// billingStamp matches the line with which Claude Code begins its system prompt. Its values change from request
+// to request, so with it no turn would find the one before in the prompt cache.
+var billingStamp = lazy.Regexp(`^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;?)*\s*`)
+
+// turn is a message of the request, with its content as blocks.
+type turn struct {
+	*object
+	role   string
+	blocks []*object
+}
+
+func (d *decoder) readConversation(top *object) {
+	list := top.field("messages")
+	var turns []turn
+	lastUser, lastAssistant := -1, -1
+	for i, v := range list.list() {
+		o := v.object()
+		t := turn{o, o.field("role").oneOf(chat.User, chat.Assistant, chat.System), blocks(o.field("content"))}
+		switch t.role {
+		case chat.User:
+			lastUser = i
+		case chat.Assistant:
+			lastAssistant = i
+		}
+		turns = append(turns, t)
+	}
+	d.callNames = map[string]string{}
+	for i, t := range turns {
+		switch t.role {
+		case chat.User:
+			// What the caller has just attached is what it asks about, so an answer without that would mislead.
+			// An agent cannot take back its history or its tools' results, so those must never fail a request.
+			essential := i == lastUser && i > lastAssistant && !d.counting && !slices.ContainsFunc(t.blocks, isToolResult)
+			d.readUser(t.blocks, essential)
+		case chat.Assistant:
+			d.readAssistant(t.blocks)
+		case chat.System:
+			d.readSystemTurn(t, i < lastUser)
+		}
+		t.ignoreRest("messages.")
+	}
+	d.readPrefill(list)
+	if len(d.draft.Messages) == 0 {
+		list.refuse("has no message; send at least one from the user")
+	}
+	if system := d.systemText(blocks(top.field("system"))); len(system) > 0 {
+		d.draft.Messages = slices.Insert(d.draft.Messages, 0, chat.Message{Role: chat.System, Content: system})
+	}
+}
+
+// blocks reads content, where a string stands for one text block.
+func blocks(content value) []*object {
+	if content.isText() {
+		content.raw = slices.Concat([]byte(`{"type":"text","text":`), content.raw, []byte("}"))
+		return []*object{content.object()}
+	}
+	if !content.is("a string or a list of blocks", "[") {
+		return nil
+	}
+	var all []*object
+	for _, v := range content.list() {
+		all = append(all, v.object())
+	}
+	return all
+}
+
+func isToolResult(block *object) bool { return block.field("type").text() == "tool_result" }
+
+// last returns the latest message if it has the role, and else begins one that has. So turns of one role that
+// follow each other become one, as many templates require.
+func (d *decoder) last(role string) *chat.Message {
+	if n := len(d.draft.Messages); n == 0 || d.draft.Messages[n-1].Role != role {
+		d.draft.Messages = append(d.draft.Messages, chat.Message{Role: role})
+	}
+	return &d.draft.Messages[len(d.draft.Messages)-1]
+}
+
+func (d *decoder) say(role string, content chat.Content) {
+	m := d.last(role)
+	m.Content = append(m.Content, content...)
+}
+
+func (d *decoder) systemText(blocks []*object) (content chat.Content) {
+	for _, block := range blocks {
+		if block.field("type").oneOf("text", "tool_addition", "tool_removal") != "text" {
+			d.tools.change(block)
+			continue
+		}
+		text := block.field("text").text()
+		content = append(content, say(text[len(billingStamp().FindString(text)):])...)
+	}
+	return content
+}
+
+// readSystemTurn reads a system message among the others. It is past if a user's message comes after it.
+func (d *decoder) readSystemTurn(t turn, past bool) {
+	config := t.field("output_config").object()
+	d.readEffort(config)
+	config.ignoreRest("messages.output_config.")
+	content := d.systemText(t.blocks)
+	if v := t.field("clear_at"); v.exists() && v.oneOf("never", "next_user_message") != "never" && past {
+		return
+	}
+	if len(content) > 0 {
+		d.say(chat.System, content)
+	}
+}
+
+// readUser gives each result of a tool a message of its own, and puts what the user says after them. Images in
+// results go to the user's message too, because most templates and servers take none from a tool.
+func (d *decoder) readUser(blocks []*object, essential bool) {
+	var said chat.Content
+	answered := false
+	for _, block := range blocks {
+		if isToolResult(block) {
+			said = append(said, d.readToolResult(block)...)
+			answered = true
+		} else {
+			said = append(said, d.content(block, essential)...)
+		}
+	}
+	if len(said) > 0 || !answered {
+		d.say(chat.User, said)
+	}
+}
+
+func (d *decoder) readToolResult(block *object) (images chat.Content) {
+	id := block.field("tool_use_id").name()
+	m := chat.Message{Role: chat.ToolRole, ToolCallID: id, Name: d.callNames[id]}
+	if block.field("is_error").flag() {
+		m.Content = chat.Say("The tool failed.")
+	}
+	for _, inner := range blocks(block.field("content")) {
+		for _, part := range d.content(inner, false) {
+			if part.Image != "" {
+				images = append(images, part)
+				part = chat.Part{Text: "[An image, which follows in the next user message.]"}
+			}
+			m.Content = append(m.Content, part)
+		}
+	}
+	d.draft.Messages = append(d.draft.Messages, m)
+	return images
+}
+
+// readAssistant puts an earlier reply together again. Its blocks of text were one text when the model wrote them,
+// and so were its blocks of thinking.
+func (d *decoder) readAssistant(blocks []*object) {
+	var text, reasoning strings.Builder
+	var calls []chat.Call
+	for _, block := range blocks {
+		switch block.field("type").name() {
+		case "text":
+			text.WriteString(block.field("text").text())
+		case "thinking":
+			reasoning.WriteString(cmp.Or(block.field("thinking").text(), unseal(block.field("signature").text())))
+		case "tool_use":
+			call := chat.Call{ID: block.field("id").name(), Name: block.field("name").name()}
+			call.Arguments = "{}"
+			if input := block.field("input").object(); input.exists() {
+				call.Arguments = input.compact()
+			}
+			d.callNames[call.ID] = call.Name
+			calls = append(calls, call)
+		case "compaction":
+			if d.readCompaction(block) {
+				text.Reset()
+				reasoning.Reset()
+				calls = nil
+			}
+		default:
+			for _, part := range d.content(block, false) {
+				if part.Image != "" {
+					part = d.unreadable(block, false, "image.assistant", "an image from the assistant", "")[0]
+				}
+				text.WriteString("\n" + part.Text + "\n")
+			}
+		}
+	}
+	if text.Len() == 0 && reasoning.Len() == 0 && len(calls) == 0 {
+		return
+	}
+	m := d.last(chat.Assistant)
+	m.Content = append(m.Content, say(text.String())...)
+	m.Reasoning += reasoning.String()
+	m.Calls = append(m.Calls, calls...)
+}
+
+// readCompaction puts a summary in the place of everything before it. It reports false for a block without one.
+func (d *decoder) readCompaction(block *object) bool {
+	summary := block.field("content").text()
+	if summary == "" {
+		return false
+	}
+	for _, change := range block.field("tool_changes").list() {
+		d.tools.change(change.object())
+	}
+	d.draft.Messages = nil
+	d.say(chat.User, chat.Say("A summary of the conversation so far:\n"+summary))
+	return true
+}
+
+// readPrefill has the worker continue a last message of the assistant's.
+func (d *decoder) readPrefill(list value) {
+	n := len(d.draft.Messages)
+	if n == 0 || d.draft.Messages[n-1].Role != chat.Assistant {
+		return
+	}
+	calls := d.draft.Messages[n-1].Calls
+	switch {
+	case len(calls) > 0 && d.counting: // workers render no conversation that ends with an open call
+		for _, call := range calls {
+			d.draft.Messages = append(d.draft.Messages, chat.Message{Role: chat.ToolRole, ToolCallID: call.ID, Name: call.Name})
+		}
+	case len(calls) > 0:
+		list.refuse(`ends with the "tool_use" block %.100q; add a user message with its "tool_result"`, calls[0].ID)
+	default:
+		d.draft.Options = append(d.draft.Options,
+			rawjson.Edit{Key: "continue_final_message", Value: "true"},
+			rawjson.Edit{Key: "add_generation_prompt", Value: "false"})
+	}
+}

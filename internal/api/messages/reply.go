@@ -1,0 +1,176 @@
+package messages
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"drayman/internal/chat"
+	"drayman/internal/reason"
+)
+
+// wishes are what a request says about the form of its reply.
+type wishes struct {
+	stops         []string
+	warmsOnly     bool              // max_tokens is zero: the prompt is read into the cache, and nothing is said
+	hidesThinking bool              // the thinking travels in its block's signature
+	callNames     map[string]string // of the conversation's calls, by id
+}
+
+// message is a whole reply, or the start of a streamed one.
+type message struct {
+	ID      string `json:"id"`
+	Type    string `json:"type"`
+	Role    string `json:"role"`
+	Model   string `json:"model"`
+	Content []any  `json:"content"`
+	ending
+	Usage usage `json:"usage"`
+}
+
+type ending struct {
+	Reason   *string `json:"stop_reason"`
+	Sequence *string `json:"stop_sequence"`
+	// These two are always null, but the SDKs require them.
+	Details   any `json:"stop_details"`
+	Container any `json:"container"`
+}
+
+type usage struct {
+	Input        int            `json:"input_tokens"` // without those read from the cache
+	CacheWritten int            `json:"cache_creation_input_tokens"`
+	CacheRead    int            `json:"cache_read_input_tokens"`
+	Output       int            `json:"output_tokens"`
+	Details      *outputDetails `json:"output_tokens_details"`
+}
+
+type outputDetails struct {
+	Thinking int `json:"thinking_tokens"`
+}
+
+type textBlock struct {
+	Type      string `json:"type"`
+	Text      string `json:"text"`
+	Citations any    `json:"citations"`
+}
+
+type thinkingBlock struct {
+	Type      string `json:"type"`
+	Thinking  string `json:"thinking"`
+	Signature string `json:"signature"`
+}
+
+type toolUseBlock struct {
+	Type   string          `json:"type"`
+	ID     string          `json:"id"`
+	Name   string          `json:"name"`
+	Input  json.RawMessage `json:"input"`
+	Caller json.RawMessage `json:"caller"`
+}
+
+// Whole implements chat.Encoder.
+func (e *encoder) Whole(r chat.Reply) ([]byte, error) {
+	var c chat.Choice
+	if len(r.Choices) > 0 && !e.warmsOnly {
+		c = r.Choices[0]
+	}
+	m := e.message(r.Usage)
+	m.ending = e.ending(c.Reason, c.Stop)
+	if thought := string(c.Reasoning); thought != "" {
+		m.Content = append(m.Content, thinkingBlock{"thinking", e.shown(thought), e.signature(thought)})
+	}
+	if len(c.Text) > 0 {
+		m.Content = append(m.Content, textBlock{Type: "text", Text: string(c.Text)})
+	}
+	for _, call := range c.Calls {
+		block := e.toolUse(call.ID, call.Name)
+		switch {
+		case isObject([]byte(call.Arguments)):
+			block.Input = json.RawMessage(call.Arguments)
+		case c.Reason == chat.Length: // the SDKs make the same empty input of a streamed call that is cut short
+		case strings.TrimSpace(call.Arguments) != "":
+			return nil, reason.New(reason.WorkerError, "model %q called %.100q with arguments that are no JSON object; ask again", e.model, call.Name)
+		}
+		m.Content = append(m.Content, block)
+	}
+	return chat.Marshal(m), nil
+}
+
+func (e *encoder) message(u chat.Usage) message {
+	return message{ID: e.id, Type: "message", Role: chat.Assistant, Model: e.model, Content: []any{}, Usage: e.usage(u)}
+}
+
+// usage counts nothing as written to the cache. Clients add up the three input figures, and that sum is the prompt.
+func (w wishes) usage(u chat.Usage) usage {
+	cached := min(u.Cached, u.Prompt)
+	out := usage{Input: u.Prompt - cached, CacheRead: cached}
+	if w.warmsOnly {
+		return out
+	}
+	out.Output = u.Output
+	if u.Reasoning > 0 {
+		out.Details = &outputDetails{u.Reasoning}
+	}
+	return out
+}
+
+func (w wishes) ending(why chat.Reason, stop string) ending {
+	switch {
+	case why == chat.Length || w.warmsOnly:
+		return ending{Reason: new("max_tokens")}
+	case why == chat.Called:
+		return ending{Reason: new("tool_use")}
+	case why == chat.Filtered:
+		return ending{Reason: new("refusal")}
+	case slices.Contains(w.stops, stop):
+		return ending{Reason: new("stop_sequence"), Sequence: &stop}
+	}
+	return ending{Reason: new("end_turn")}
+}
+
+// toolUse begins the block of a call. Some workers number their calls afresh in each reply, but clients need an
+// id to be unique in the whole conversation.
+func (e *encoder) toolUse(id, name string) toolUseBlock {
+	if _, taken := e.callNames[id]; taken {
+		id = chat.NewID("toolu_")
+	}
+	e.callNames[id] = name
+	return toolUseBlock{"tool_use", id, name, json.RawMessage("{}"), json.RawMessage(`{"type":"direct"}`)}
+}
+
+// isObject reports whether arguments are a whole JSON object.
+func isObject(arguments []byte) bool {
+	text := bytes.TrimSpace(arguments)
+	return bytes.HasPrefix(text, []byte("{")) && bytes.HasSuffix(text, []byte("}")) && json.Valid(text)
+}
+
+// signaturePrefix begins each signature. A signature proves nothing here, but some clients drop a block of thinking
+// that has none. Thinking that is not to be shown follows the prefix in base64, so that the next turn brings it back.
+const signaturePrefix = "drayman:"
+
+func (w wishes) signature(thought string) string {
+	if !w.hidesThinking {
+		return signaturePrefix
+	}
+	return signaturePrefix + base64.StdEncoding.EncodeToString([]byte(thought))
+}
+
+// shown returns as much of the thinking as the caller wants to see.
+func (w wishes) shown(thought string) string {
+	if w.hidesThinking {
+		return ""
+	}
+	return thought
+}
+
+// unseal returns the thinking that a signature carries. Another service's signature carries none.
+func unseal(signature string) string {
+	encoded, ours := strings.CutPrefix(signature, signaturePrefix)
+	thought, err := base64.StdEncoding.DecodeString(encoded)
+	if !ours || err != nil {
+		return ""
+	}
+	return string(thought)
+}

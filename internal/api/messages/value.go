@@ -1,0 +1,167 @@
+package messages
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+)
+
+// problems collects the first refusal of a request, and the names of what has no effect. After a refusal the
+// reading goes on with zero values, so that no step has to check for one.
+type problems struct {
+	err     error
+	ignored []string
+}
+
+func (p *problems) ignore(name string) { p.ignored = chat.Ignore(p.ignored, name) }
+
+// value is a JSON value of the request. It knows its place, so that an error can name it. Null counts as absent.
+type value struct {
+	*problems
+	path string // such as messages.2.content
+	raw  []byte
+}
+
+// refuse fails the request. The words continue a sentence that begins with the value's place.
+func (v value) refuse(words string, args ...any) {
+	if v.err == nil {
+		v.err = reason.New(reason.BadRequest, "%q "+words, append([]any{v.path}, args...)...)
+	}
+}
+
+func (v value) exists() bool       { return len(v.raw) > 0 && v.raw[0] != 'n' }
+func (v value) isText() bool       { return len(v.raw) > 0 && v.raw[0] == '"' }
+func (v value) json() gjson.Result { return gjson.ParseBytes(v.raw) }
+
+// is reports whether the value begins with one of the characters. If it is there and does not, it is refused.
+func (v value) is(what, starts string) bool {
+	if !v.exists() {
+		return false
+	}
+	if strings.IndexByte(starts, v.raw[0]) < 0 {
+		v.refuse("must be %s", what)
+		return false
+	}
+	return true
+}
+
+func (v value) text() string {
+	if !v.is("a string", `"`) {
+		return ""
+	}
+	return v.json().Str
+}
+
+// name is a text that must be there.
+func (v value) name() string {
+	text := v.text()
+	if text == "" {
+		v.refuse("is missing or empty")
+	}
+	return text
+}
+
+// oneOf is a text that must be there, and be one of the words.
+func (v value) oneOf(words ...string) string {
+	text := v.text()
+	if !slices.Contains(words, text) {
+		v.refuse("is %.40q; use one of: %s", text, strings.Join(words, ", "))
+		return ""
+	}
+	return text
+}
+
+func (v value) flag() bool { return v.is("true or false", "tf") && v.raw[0] == 't' }
+
+func (v value) number() *float64 {
+	if !v.is("a number", "-0123456789") {
+		return nil
+	}
+	n, err := strconv.ParseFloat(string(v.raw), 64)
+	if err != nil {
+		v.refuse("is too large")
+		return nil
+	}
+	return &n
+}
+
+// count is a whole number that is not negative. One that no worker could take becomes the largest that it can.
+func (v value) count() int {
+	n := v.number()
+	if n == nil {
+		return 0
+	}
+	if *n < 0 || *n != math.Trunc(*n) {
+		v.refuse("must be a whole number that is not negative")
+		return 0
+	}
+	return int(min(*n, math.MaxInt32))
+}
+
+// compact returns the value's text without white space.
+func (v value) compact() string {
+	var out bytes.Buffer
+	_ = json.Compact(&out, v.raw) // the whole body is valid, and an absent value gives no text
+	return out.String()
+}
+
+func (v value) list() []value {
+	if !v.is("a list", "[") {
+		return nil
+	}
+	var elements []value
+	rawjson.Elements(v.raw, func(raw []byte) {
+		elements = append(elements, value{v.problems, v.path + "." + strconv.Itoa(len(elements)), raw})
+	})
+	return elements
+}
+
+// object returns the value's fields. An absent value has none.
+func (v value) object() *object {
+	o := &object{value: v}
+	if !v.is("an object", "{") {
+		return o
+	}
+	var err error
+	if o.fields, err = rawjson.Parse(v.raw); err != nil {
+		v.refuse("cannot be read: %v", err)
+	}
+	return o
+}
+
+// object is a JSON object that remembers which of its fields have been read.
+type object struct {
+	value
+	fields rawjson.Object
+	read   []string
+}
+
+func (o *object) field(key string) value {
+	o.accept(key)
+	path := key
+	if o.path != "" {
+		path = o.path + "." + key
+	}
+	return value{o.problems, path, o.fields.Raw(key)}
+}
+
+// accept marks fields as read that need no action.
+func (o *object) accept(keys ...string) { o.read = append(o.read, keys...) }
+
+// ignoreRest names the fields that have not been read. It leaves out cache_control, because every prompt is cached.
+func (o *object) ignoreRest(prefix string) {
+	for key, raw := range o.fields.Fields() {
+		if key != "cache_control" && string(raw) != "null" && !slices.Contains(o.read, key) {
+			o.ignore(prefix + key)
+		}
+	}
+}
