@@ -27,6 +27,8 @@ type request struct {
 	Input               any
 	Query               string
 	Documents           []string
+	Messages            json.RawMessage
+	Tools               json.RawMessage
 	fileSize            int64
 }
 
@@ -130,8 +132,15 @@ func (c *call) crash(message string) {
 
 func (c *call) generate(chat bool) {
 	n := cmp.Or(c.MaxCompletionTokens, c.MaxTokens, c.script.Tokens)
+	if c.script.Tool != "" {
+		n = min(n, c.script.Tokens) // agents allow far more than a reply needs
+	}
 	if c.Stream {
 		c.out.Header().Set("Content-Type", "text/event-stream")
+	}
+	if c.mustCallTool() {
+		c.callTool()
+		return
 	}
 	for i := range n {
 		if i > 0 && i == c.script.DieAfter {
