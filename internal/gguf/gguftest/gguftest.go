@@ -29,6 +29,8 @@ type Spec struct {
 	Layers, Width, FeedForward, Heads, KVHeads int
 	// Vocabulary fills the few hundred tokens up to this many, with ones that no text uses.
 	Vocabulary int
+	// LetterPairs gives a chat model a token for each two letters, which halves the length of prose.
+	LetterPairs bool
 
 	Type gguf.Type     // of the matrices
 	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key

@@ -124,7 +124,7 @@ func (m *model) matrix(name string, in, out int) {
 	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
 }
 
-func (m *model) scripted() bool { return m.Script != Script{} }
+func (m *model) scripted() bool { return m.Script.Call+m.Script.Answer+m.Script.Plain != "" }
 
 func (m *model) llama() error {
 	m.addTokens(gguf.TokenUnknown, "<unk>")
@@ -135,6 +135,12 @@ func (m *model) llama() error {
 	m.addTokens(gguf.TokenNormal, "▁")
 	for c := '!'; c <= '~'; c++ {
 		m.addTokens(gguf.TokenNormal, string(c))
+	}
+	for a := 'a'; a <= 'z' && m.LetterPairs; a++ {
+		m.addTokens(gguf.TokenNormal, "▁"+string(a))
+		for b := 'a'; b <= 'z'; b++ {
+			m.addTokens(gguf.TokenNormal, string(a)+string(b), "▁"+string(a)+string(b))
+		}
 	}
 	next, err := m.addScript()
 	if err != nil {
@@ -156,7 +162,7 @@ func (m *model) llama() error {
 		}
 	}
 	if m.scripted() {
-		m.meta["tokenizer.chat_template"] = scriptTemplate
+		m.meta["tokenizer.chat_template"] = m.Script.template()
 		m.chain(next, input, output)
 	}
 	m.exact("token_embd.weight", m.Width, input)

@@ -2,6 +2,7 @@ package gguftest
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -24,6 +25,8 @@ type Script struct {
 	Answer string
 	// Plain is the reply to a request without tools. If it is empty, the model writes letters without end.
 	Plain string
+	// Until, if it is set, makes the model write Call until a message contains one of these, and Answer from then on.
+	Until []string
 }
 
 // ToolCall is the raw text of a call. Write arguments with a space after each colon and comma, as the template
@@ -43,7 +46,7 @@ const (
 	opening   = "<|im_end|>\n<|im_start|>assistant\n"
 )
 
-const scriptTemplate = `{%- set state = namespace(called=false) -%}
+const scriptTemplate = `{%- set state = namespace(called=false, found=false) -%}
 {%- if tools -%}
 {{ '<|im_start|>tools\n' }}{%- for tool in tools -%}{{ tool.function.name + '\n' }}{%- endfor -%}{{ '<|im_end|>\n' }}
 {%- endif -%}
@@ -54,16 +57,22 @@ const scriptTemplate = `{%- set state = namespace(called=false) -%}
 {{ '<|im_start|>' + message.role + '\n' }}
 {%- if message.reasoning_content -%}{{ '<think>' + message.reasoning_content + '</think>' }}{%- endif -%}
 {%- if message.content -%}{{ message.content }}{%- endif -%}
+{%- for text in until -%}{%- if message.content and text in message.content -%}{%- set state.found = true -%}{%- endif -%}{%- endfor -%}
 {%- if message.role == 'assistant' -%}
 {%- set state.called = false -%}
 {%- for call in message.tool_calls or [] -%}
 {%- set state.called = true -%}
 {{ '<tool_call>\n{"name": "' + call.function.name + '", "arguments": ' + (call.function.arguments | tojson) + '}\n</tool_call>' }}
 {%- endfor -%}
-{%- elif state.called -%}` + answerCue + `{%- elif tools -%}` + callCue + `{%- endif -%}
+{%- elif state.found or (state.called and not until) -%}` + answerCue + `{%- elif tools -%}` + callCue + `{%- endif -%}
 {{ '<|im_end|>\n' }}
 {%- endfor -%}
 {%- if add_generation_prompt -%}{{ '<|im_start|>assistant\n' }}{%- endif -%}`
+
+func (s Script) template() string {
+	until, _ := json.Marshal(append([]string{}, s.Until...)) // strings always encode
+	return "{%- set until = " + string(until) + " -%}" + scriptTemplate
+}
 
 // Pieces splits one of the script's replies into its tokens. The end of the turn is one token more.
 //
