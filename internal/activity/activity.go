@@ -69,6 +69,7 @@ type Request struct {
 	Ask     ticket.Ask
 	Arrived time.Time
 	ETA     time.Duration // promised at admission
+	Guess   bool          // the ETA was only a guess
 	Turns   int           // how often it has been started
 
 	// These are for Started.

@@ -119,7 +119,7 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		header := out.w.Header()
 		retryAdvice(header, f.Reason)
 		if f.Reason.ETA > 0 {
-			header.Set(etaHeader, strconv.FormatInt(f.Reason.ETA.Milliseconds(), 10))
+			SetETA(header, f.Reason.ETA, f.Reason.Guess)
 		}
 		if f.Status == http.StatusUnauthorized {
 			header.Set("WWW-Authenticate", "Bearer")
@@ -166,6 +166,9 @@ func (form errorForm) object(f *engine.Refusal) []byte {
 	}
 	if f.Reason.ETA > 0 {
 		edits = append(edits, rawjson.Edit{Key: "eta_ms", Value: strconv.FormatInt(f.Reason.ETA.Milliseconds(), 10)})
+	}
+	if f.Reason.Guess {
+		edits = append(edits, rawjson.Edit{Key: "eta_guess", Value: "true"})
 	}
 	return detail.With(edits...)
 }

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	etaHeader = "X-Drayman-Eta-Ms"
+	etaHeader   = "X-Drayman-Eta-Ms"
+	guessHeader = "X-Drayman-Eta-Guess"
 	// writeStep is how much a client must read, or send, within the handler's patience.
 	writeStep = 64 << 10
 )
@@ -62,8 +63,17 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 	if t.Ran > 0 {
 		timing = appendMillis(append(timing, ", run;dur="...), t.Ran)
 	}
-	h["Server-Timing"], h[etaHeader] = []string{string(timing)}, []string{strconv.FormatInt(t.ETA.Milliseconds(), 10)}
+	h["Server-Timing"] = []string{string(timing)}
+	SetETA(h, t.ETA, t.Guess)
 	o.w.WriteHeader(status)
+}
+
+// SetETA puts an ETA in a reply's headers, and marks one that is only a guess.
+func SetETA(h http.Header, eta time.Duration, guess bool) {
+	h[etaHeader] = []string{strconv.FormatInt(eta.Milliseconds(), 10)}
+	if guess {
+		h[guessHeader] = []string{"true"}
+	}
 }
 
 func (o *reply) openStream() {

@@ -61,7 +61,7 @@ func (e *env) showStatus(status admin.Status, all bool) {
 			if r.Reason != nil {
 				starts = milliseconds(r.StartsMs)
 			}
-			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), starts, milliseconds(r.EtaMs), why(r.Reason)})
+			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), starts, etaText(r.EtaMs, r.EtaGuess), why(r.Reason)})
 		}
 		fmt.Fprintln(e.stdout)
 		e.table("REQUEST MODEL CLASS KEY STATE AGE STARTS-IN DONE-IN WHY", rows)
@@ -114,4 +114,12 @@ func why(r *reason.Error) string {
 		return ""
 	}
 	return string(r.Code) + ": " + r.Message
+}
+
+// etaText is an ETA for people. One that is only a guess says so.
+func etaText(ms int64, guess bool) string {
+	if guess {
+		return milliseconds(ms) + " (a guess)"
+	}
+	return milliseconds(ms)
 }

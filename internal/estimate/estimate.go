@@ -98,6 +98,9 @@ func (r *Record) Load(weights int64, cached bool) time.Duration {
 	return seconds(warm + disk)
 }
 
+// KnowsLoad reports whether a load has ever been timed. Until then Load is a guess from the size of the weights.
+func (r *Record) KnowsLoad() bool { return r.Loads.Weight > 0 || r.ColdLoads.Weight > 0 }
+
 // Learn records one answer.
 func (r *Record) Learn(s Sample) {
 	decode := min(s.Decode, s.Took)

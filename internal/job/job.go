@@ -60,9 +60,10 @@ type Job struct {
 	Keep                    time.Duration
 
 	// These are for a job that has not ended.
-	ETA time.Duration
-	Why *reason.Error // why it waits
-	PID int           // of its latest worker
+	ETA   time.Duration
+	Guess bool          // the ETA is only a guess
+	Why   *reason.Error // why it waits
+	PID   int           // of its latest worker
 
 	seq, place, size int64
 	claim            int64 // the fencing token

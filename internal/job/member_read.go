@@ -19,11 +19,11 @@ func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if elsewhere && !slices.ContainsFunc(m.peers, func(p peer) bool { _, known := p.Models[ask.Model]; return known }) {
-		return ticket.Forecast{}, nil // its node has listed it, and its offer is on the way
+		return ticket.Forecast{Guess: true}, nil // its node has listed it, and its offer is on the way
 	}
 	for _, p := range m.peers {
 		o, known := p.Models[ask.Model]
-		f := ticket.Forecast{ETA: o.untilReady() + o.Run, Run: o.Run, Width: o.Width}
+		f := ticket.Forecast{ETA: o.untilReady() + o.Run, Guess: o.Run == 0, Run: o.Run, Width: o.Width}
 		if err != nil && known && o.Kind != "" && !o.Kind.Serves(ask.Kind) {
 			err = reason.New(reason.WrongKind, "model %q is of kind %s, and this route needs one of kind %s; name another model", ask.Model, o.Kind, ask.Kind)
 		} else if err != nil && known && !lasting(o.Trouble) || err == nil && p.serves(ask.Model) && o.Run > 0 && f.ETA < best.ETA {
@@ -51,9 +51,12 @@ func (m *member) afar(ctx context.Context, j Job) Job {
 		return j
 	}
 	o := m.peers[i].Models[j.Model]
-	switch j.ETA = o.untilReady() + o.Run; {
+	j.ETA, j.Guess = o.untilReady()+o.Run, o.Run == 0
+	switch {
 	case m.peers[i].silent:
 		j.Why = reason.New(reason.NodeLost, "node %s has gone silent, so another will take the job", j.Node)
+	case j.Status == Running && time.Since(j.Started) > o.Run:
+		j.ETA, j.Guess = max(time.Since(j.Started)-o.Run, o.Run/4), true
 	case j.Status == Running:
 		j.ETA = max(o.Run-time.Since(j.Started), o.Run/10)
 	case o.Loading:

@@ -76,7 +76,8 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		outlook = t.Outlook()
 		seen[a] = outlook
 	}
-	if j.ETA = outlook.ETA + rest; j.Why == nil {
+	j.ETA, j.Guess = outlook.ETA+rest, outlook.Guess || outlook.ETA == 0
+	if j.Why == nil {
 		j.Why = outlook.Why
 	}
 	return j

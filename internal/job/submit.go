@@ -43,6 +43,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	}
 	if refusal != nil {
 		refusal.ETA, refusal.RetryAfter = eta, forecast.ETA-forecast.Run
+		refusal.Guess = forecast.Guess
 		return Job{}, refusal
 	}
 	jobs, err := q.Store(s)
@@ -53,7 +54,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 		j, _, err := q.Earlier(ctx, s)
 		return j, err
 	}
-	jobs[0].ETA = eta
+	jobs[0].ETA, jobs[0].Guess = eta, forecast.Guess
 	return jobs[0], nil
 }
 

@@ -68,8 +68,8 @@ func (n *Node) refreshETAs() {
 		progress := p.progress
 		p.mu.Unlock()
 		// Within a prefill batch nothing is reported, and the clock is the better guide.
-		if d := p.replica.record.Left(p.work, progress.Prompt, progress.Output); d > 0 && progress.Output > 0 {
-			left[id] = d
+		if progress.Output > 0 && p.ask.Sole == 0 {
+			left[id] = p.replica.record.Left(p.work, progress.Prompt, progress.Output)
 		}
 	}
 	n.step(sched.Progress{Left: left})

@@ -76,6 +76,7 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 			}
 			m.source, n.models[spec.Name] = sources[spec.Name], m
 			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
+			settings.Models[i].LoadGuess = !m.record.KnowsLoad()
 		}
 		for name, m := range previous {
 			if n.models[name] != m {
@@ -145,6 +146,7 @@ func (n *Node) check(a sched.Check) {
 			n.adopt(m, plan, stored)
 			m.onDisk, m.source.Problem = onDisk, nil
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
+			checked.LoadGuess = !m.record.KnowsLoad()
 			n.step(checked)
 		})
 	})

@@ -138,7 +138,7 @@ func (n *Node) step(event sched.Event) {
 	for _, action := range n.sched.Step(time.Now(), event) {
 		switch a := action.(type) {
 		case sched.Admit:
-			n.tickets[a.ID].eta = a.ETA
+			n.tickets[a.ID].eta, n.tickets[a.ID].guess = a.ETA, a.Guess
 			n.tellOfRequest(n.tickets[a.ID], activity.Request{Change: activity.Admitted})
 		case sched.Refuse:
 			n.refuse(a.ID, a.Err)

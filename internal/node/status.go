@@ -79,6 +79,7 @@ type RequestStatus struct {
 	AgeMs    int64         `json:"age_ms"`
 	StartsMs int64         `json:"starts_ms"` // these two are from now
 	EtaMs    int64         `json:"eta_ms"`
+	EtaGuess bool          `json:"eta_guess,omitempty"`
 	Reason   *reason.Error `json:"reason,omitempty"`
 }
 
@@ -119,7 +120,7 @@ func (n *Node) status(view sched.View) Status {
 		ask := n.tickets[r.ID].ask
 		status.Requests = append(status.Requests, RequestStatus{
 			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: ask.Job, Trace: ask.Trace, State: state,
-			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), Reason: r.Why,
+			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), EtaGuess: r.Guess, Reason: r.Why,
 		})
 	}
 	return status

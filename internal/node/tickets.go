@@ -22,8 +22,9 @@ type place struct {
 	turns   chan ticket.Turn
 
 	// Set by Run during admission, and only read afterwards.
-	id  sched.RequestID
-	eta time.Duration
+	id    sched.RequestID
+	eta   time.Duration
+	guess bool
 
 	// These belong to Run.
 	admitted  bool
@@ -94,7 +95,7 @@ func (p *place) Outlook() ticket.Outlook {
 	if n.call(func() { n.refreshETAs(); v = n.sched.Outlook(time.Now(), p.id) }) != nil {
 		return ticket.Outlook{}
 	}
-	return ticket.Outlook{ETA: v.ETA, Why: v.Why}
+	return ticket.Outlook{ETA: v.ETA, Guess: v.Guess, Why: v.Why}
 }
 
 func (n *Node) admit(p *place) {
@@ -107,6 +108,9 @@ func (n *Node) admit(p *place) {
 	}
 	arrive.ID = p.id
 	n.tickets[p.id] = p
+	if arrive.Deadline > 0 {
+		n.refreshETAs() // a promise must rest on how far the running work has really come
+	}
 	n.step(arrive)
 	p.admitted = true
 }
@@ -152,8 +156,8 @@ func (p *place) deliver(turn ticket.Turn) {
 	}
 }
 
-func (p *place) ETA() time.Duration        { return p.eta }
-func (p *place) Turns() <-chan ticket.Turn { return p.turns }
+func (p *place) ETA() (time.Duration, bool) { return p.eta, p.guess }
+func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {
 	op, ok := errors.AsType[*net.OpError](cause)

@@ -82,6 +82,8 @@ type Error struct {
 	RetryAfter time.Duration `json:"-"`
 	// ETA is how long the request would have taken; zero if that is beside the point.
 	ETA time.Duration `json:"-"`
+	// Guess says that the ETA is only a guess.
+	Guess bool `json:"-"`
 }
 
 func (e *Error) Error() string { return e.Message }

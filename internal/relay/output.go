@@ -27,8 +27,9 @@ type output struct {
 	started  bool // a turn has come
 }
 
-func newOutput(w Writer, req *Request, eta time.Duration, leave func()) *output {
-	o := &output{w: w, req: req, leave: leave, timing: Timing{ETA: eta}, admitted: time.Now()}
+func newOutput(w Writer, req *Request, t ticket.Ticket, leave func()) *output {
+	o := &output{w: w, req: req, leave: leave, admitted: time.Now()}
+	o.timing.ETA, o.timing.Guess = t.ETA()
 	if req.Stream && req.Heartbeat > 0 {
 		o.mu.Lock()
 		defer o.mu.Unlock()

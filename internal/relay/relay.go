@@ -37,6 +37,7 @@ func (r *Request) MarkResumable() { r.Ask.Resumable = llamacpp.Resumable(&r.Requ
 // Timing is what is known so far of a request's time.
 type Timing struct {
 	ETA            time.Duration // promised at admission
+	Guess          bool          // the ETA is only a guess
 	Queued, Loaded time.Duration // while the request still waits, all of its wait is in Queued
 	Ran            time.Duration // zero until the worker has finished
 }
@@ -79,7 +80,7 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	}
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
-	out := newOutput(w, req, t.ETA(), leave)
+	out := newOutput(w, req, t, leave)
 	defer out.close()
 
 	c := &carrier{ticket: t, req: req, out: out, job: llamacpp.NewJob(req.Ask.Conversation)}

@@ -46,6 +46,8 @@ type Spec struct {
 	Size    size.Pools // declared or estimated; nil until a Check has found out
 	Peak    size.Pools // measured in earlier runs
 	Load    time.Duration
+	// LoadGuess says that no load of this launch has been timed.
+	LoadGuess bool
 
 	Slots     int
 	Replicas  int
@@ -105,11 +107,12 @@ type Progress struct{ Left map[RequestID]time.Duration }
 // Checked answers Check.
 type Checked struct {
 	Check
-	Err  *reason.Error // the model cannot be started
-	Size size.Pools    // declared or estimated
-	Peak size.Pools    // measured in earlier lives
-	Load time.Duration // expected
-	Free size.Pools    // what is really free, plus what loading workers have taken; an absent pool is unknown
+	Err       *reason.Error // the model cannot be started
+	Size      size.Pools    // declared or estimated
+	Peak      size.Pools    // measured in earlier lives
+	Load      time.Duration // expected
+	LoadGuess bool
+	Free      size.Pools // what is really free, plus what loading workers have taken; an absent pool is unknown
 }
 
 // Ready says that a worker has loaded.
@@ -148,6 +151,8 @@ type Action interface{ action() }
 type Admit struct {
 	ID  RequestID
 	ETA time.Duration
+	// Guess says that the ETA rests on work or a load that has no forecast, or has outrun it.
+	Guess bool
 }
 
 // Refuse ends a request that is not running. A Finish for it is harmless.

@@ -8,8 +8,10 @@ import (
 
 // Forecast is what a request would be promised.
 type Forecast struct {
-	ETA, Run time.Duration
-	Width    int // requests that its model runs at once
+	ETA   time.Duration
+	Guess bool
+	Run   time.Duration
+	Width int // requests that its model runs at once
 }
 
 // Forecast admits nothing. It is for work that waits elsewhere and comes when it can, so a back-off, a
@@ -25,6 +27,7 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 		return f, err
 	}
 	s.peek(func() bool { f.ETA, _ = s.place(r); return true })
+	f.Guess = r.Run == 0
 	f.Run, f.Width = r.runTime(), r.model.width()
 	return f, nil
 }

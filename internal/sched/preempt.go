@@ -39,7 +39,7 @@ func (e Hold) apply(s *Scheduler) {
 
 func (e Progress) apply(s *Scheduler) {
 	for id, left := range e.Left {
-		if r := s.requests[id]; r != nil && r.worker != nil {
+		if r := s.requests[id]; r != nil && r.worker != nil && left > 0 {
 			r.Run = r.elapsed(s.now) + left
 		}
 	}

@@ -37,7 +37,7 @@ func (e Arrive) apply(s *Scheduler) {
 		s.soles = append(s.soles, r)
 	}
 	s.enqueue(r)
-	s.emit(Admit{ID: e.ID, ETA: eta})
+	s.emit(Admit{ID: e.ID, ETA: eta, Guess: r.Run == 0})
 }
 
 // unwelcome returns why a model takes no waiters at all, or nil.

@@ -51,6 +51,7 @@ type RequestView struct {
 	Worker            WorkerID // zero while it waits
 	Age               time.Duration
 	Starts, ETA       time.Duration // from now until it runs, and until it is done
+	Guess             bool          // the ETA is only a guess
 	Why               *reason.Error // why it waits, or is frozen
 	priority          int
 }
@@ -142,7 +143,7 @@ func (s *Scheduler) viewRunning(r *request) RequestView {
 func (s *Scheduler) viewRequest(r *request, wait, run time.Duration, why *reason.Error) RequestView {
 	v := RequestView{
 		ID: r.ID, Model: r.Model, Class: r.Class, Key: r.Key,
-		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Why: why, priority: r.class.Priority,
+		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Guess: r.Run == 0, Why: why, priority: r.class.Priority,
 	}
 	if r.worker != nil {
 		v.Worker = r.worker.id

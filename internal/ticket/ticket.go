@@ -44,20 +44,23 @@ type Admitter interface {
 // Forecast is what would be promised to a request that arrived now.
 type Forecast struct {
 	ETA   time.Duration
+	Guess bool          // the ETA is only a guess
 	Run   time.Duration // the part of it on the worker
 	Width int           // requests that the model runs at once
 }
 
 // Outlook is how a request stands.
 type Outlook struct {
-	ETA time.Duration // from now
-	Why *reason.Error // why it waits, or is frozen
+	ETA   time.Duration // from now
+	Guess bool          // the ETA is only a guess
+	Why   *reason.Error // why it waits, or is frozen
 }
 
 // Ticket is a request's place in the queue, and later its slot.
 type Ticket interface {
-	// ETA is the time to completion that was promised at admission.
-	ETA() time.Duration
+	// ETA is the time to completion that was promised at admission. It is a guess if it rests on work or a
+	// load that has never been timed, or that is taking longer than its forecast.
+	ETA() (eta time.Duration, guess bool)
 	// Outlook is the live ETA. Any goroutine may call it. It is zero once the request has ended.
 	Outlook() Outlook
 	// Turns delivers one Turn after admission, and one more after each call of Broke or Yield.

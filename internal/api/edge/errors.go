@@ -80,6 +80,7 @@ func errorReply(_ *http.Request, refusal *engine.Refusal) (int, []byte) {
 		Detail string `json:"detail"`
 		Reason string `json:"reason"`
 		EtaMs  int64  `json:"eta_ms,omitempty"`
-	}{f.code, f.detail, f.reason, refusal.Reason.ETA.Milliseconds()})
+		Guess  bool   `json:"eta_guess,omitempty"`
+	}{f.code, f.detail, f.reason, refusal.Reason.ETA.Milliseconds(), refusal.Reason.Guess})
 	return f.status, body
 }

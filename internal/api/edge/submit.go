@@ -236,13 +236,14 @@ func accepted(x *api.Exchange, j job.Job, reply object) error {
 	maps.Copy(reply, jobFields(j))
 	// Strict callers want "queued" here, even of a job that was there before and has begun.
 	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds()})
+	api.SetETA(x.W.Header(), j.ETA, j.Guess)
 	x.W.Header().Set("Location", "/jobs/"+j.ID)
 	return x.JSON(http.StatusAccepted, reply)
 }
 
 func (s *Service) answer(x *api.Exchange, a *admission) error {
 	if d := a.ask.Deadline; d > 0 && a.forecast.ETA > d {
-		return &reason.Error{Code: reason.DeadlineTooSoon, ETA: a.forecast.ETA, Message: "the task would need about " +
+		return &reason.Error{Code: reason.DeadlineTooSoon, ETA: a.forecast.ETA, Guess: a.forecast.Guess, Message: "the task would need about " +
 			a.forecast.ETA.Round(time.Millisecond).String() + ", more than the deadline; allow more time, or post it with :async"}
 	}
 	reply, err := s.run(x.R.Context(), a.request, a.work, a.ask, s.Node)
@@ -269,7 +270,7 @@ func (a *admission) trace(x *api.Exchange, why string, eta time.Duration) object
 		"schema_version": "openai_scheduler_unified_admission.v1", "admission": "accepted", "api_surface": "scheduler",
 		"route": x.R.Method + " " + x.Path, "normalized_task": a.task.name, "model": a.task.model,
 		"service_class": a.ask.Class, "priority": a.cfg.Classes[a.ask.Class].Priority, "scheduled_as": mode, "reason": why,
-		"deadline_ms": a.task.deadline * 1000, "eta_ms": eta.Milliseconds(), "estimated_runtime_ms": a.forecast.Run.Milliseconds(),
+		"deadline_ms": a.task.deadline * 1000, "eta_ms": eta.Milliseconds(), "eta_guess": a.forecast.Guess, "estimated_runtime_ms": a.forecast.Run.Milliseconds(),
 		"runtime_estimate_source": source, "runtime_estimate_samples": len(a.facts.Latencies),
 		"queue_depth": depth, "queue_capacity": a.cfg.MaxQueue, "resource_key": held.key, "resource_domain": held.domain,
 		"resource_queue_depth": depth, "resource_queue_capacity": a.cfg.MaxQueue, "resource_queue_oldest_wait_ms": a.facts.OldestWait.Milliseconds(),

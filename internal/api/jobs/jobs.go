@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
-	"strconv"
 	"time"
 
 	"drayman/internal/api"
@@ -76,7 +75,7 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	h := x.W.Header()
 	h.Set("Location", jobsPath+"/"+j.ID)
 	h.Set("Preference-Applied", "respond-async")
-	h.Set("X-Drayman-Eta-Ms", strconv.FormatInt(j.ETA.Milliseconds(), 10))
+	api.SetETA(h, j.ETA, j.Guess)
 	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 

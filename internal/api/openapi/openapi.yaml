@@ -292,6 +292,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/OCRResult"}}}
           headers:
             X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+            X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
             Server-Timing: {$ref: "#/components/headers/Server-Timing"}
             X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
             X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1474,6 +1475,9 @@ components:
     X-Drayman-Eta-Ms:
       description: The time to completion that was promised at admission, or that a refused request would have needed.
       schema: {type: integer}
+    X-Drayman-Eta-Guess:
+      description: Present if the ETA is only a guess.
+      schema: {const: "true"}
     X-Drayman-Node: {description: "In a fleet, the node that served the request.", schema: {type: string}}
     Server-Timing:
       description: "`queue` and `load` in milliseconds, and `run` if the reply was whole before it was sent."
@@ -1506,6 +1510,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     AnthropicError:
@@ -1514,6 +1519,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/AnthropicError"}}}
     OllamaError:
@@ -1522,6 +1528,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/OllamaError"}}}
     EdgeError:
@@ -1530,6 +1537,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/EdgeError"}}}
     Generated:
@@ -1538,6 +1546,7 @@ components:
         that fails after its start ends with an error event.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1546,6 +1555,7 @@ components:
       description: The worker's reply.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1554,6 +1564,7 @@ components:
       description: The worker's reply, in the format that was asked for. One that is cut short ends with an aborted connection.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1568,6 +1579,7 @@ components:
       description: JSON lines, or with `stream` false one object. An error in a stream is its last line.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1580,6 +1592,9 @@ components:
       headers: {Location: {$ref: "#/components/headers/Location"}}
       content: {application/json: {schema: {$ref: "#/components/schemas/EdgeAccepted"}}}
   schemas:
+    EtaGuess:
+      description: True if the ETA rests on work or a load that has never been timed, or that is taking longer than its forecast.
+      type: boolean
     ReasonCode:
       description: Why a request was refused or waits, or why a worker ended. Later releases may add codes.
       type: string
@@ -1610,6 +1625,7 @@ components:
           description: drayman's, unless the worker gave its own
         param: {}
         eta_ms: {type: integer, description: How long the request would have taken}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
       additionalProperties: true
 
     Error:
@@ -1642,6 +1658,7 @@ components:
         detail: {type: string}
         reason: {type: string}
         eta_ms: {type: integer}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
 
     Kind: {type: string, enum: [chat, vision, embedding, rerank, speech, transcription, image, ocr]}
 
@@ -2004,6 +2021,7 @@ components:
         age_ms: {type: integer}
         starts_ms: {type: integer, description: From now}
         eta_ms: {type: integer, description: From now}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
 
     LogLine:
@@ -2029,6 +2047,7 @@ components:
         batch_id: {type: string}
         node: {type: string, description: In a fleet}
         eta_ms: {type: integer, description: From now to its end}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
         failed_attempts: {type: integer}
         created_at: {type: string, format: date-time}
@@ -2503,6 +2522,7 @@ components:
         from: {type: integer}
         to: {type: integer}
         eta_ms: {type: integer, description: Promised at admission}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         turns: {type: array, items: {$ref: "#/components/schemas/TimelineTurn"}}
         outcome: {type: string, description: "answered, abandoned, rejected, stalled, or a ReasonCode"}
         prompt_tokens: {type: integer}
@@ -2873,6 +2893,7 @@ components:
         reason: {type: string}
         deadline_ms: {type: integer}
         eta_ms: {type: integer}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         estimated_runtime_ms: {type: integer}
         runtime_estimate_source: {type: string, enum: [static, measured]}
         runtime_estimate_samples: {type: integer}
@@ -2915,6 +2936,7 @@ components:
         worker_id: {type: string}
         queue_ms: {type: number}
         eta_ms: {type: integer}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         startup_attempt: {type: integer}
         wait_reason: {$ref: "#/components/schemas/ReasonCode"}
         wait_detail: {type: string}

@@ -84,6 +84,7 @@ type failure struct {
 	Code            reason.Code
 	Message, Detail string
 	RetryAfter, ETA time.Duration
+	Guess           bool
 	Elsewhere       bool // another node may well take the request
 }
 
@@ -91,12 +92,12 @@ func failureOf(err error) *failure {
 	f := api.Explain(err)
 	return &failure{
 		Status: f.Status, Code: f.Reason.Code, Message: f.Reason.Message, Detail: f.Detail,
-		RetryAfter: f.Reason.RetryAfter, ETA: f.Reason.ETA, Elsewhere: ofTheNode(f.Reason.Code),
+		RetryAfter: f.Reason.RetryAfter, ETA: f.Reason.ETA, Guess: f.Reason.Guess, Elsewhere: ofTheNode(f.Reason.Code),
 	}
 }
 
 func (f *failure) refusal() error {
-	why := &reason.Error{Code: f.Code, Message: f.Message, RetryAfter: f.RetryAfter, ETA: f.ETA}
+	why := &reason.Error{Code: f.Code, Message: f.Message, RetryAfter: f.RetryAfter, ETA: f.ETA, Guess: f.Guess}
 	return &engine.Refusal{Status: f.Status, Reason: why, Detail: f.Detail}
 }
 

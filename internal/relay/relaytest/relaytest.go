@@ -60,9 +60,9 @@ type place struct {
 	closed  chan struct{}
 }
 
-func (p *place) ETA() time.Duration        { return ETA }
-func (p *place) Outlook() ticket.Outlook   { return ticket.Outlook{ETA: ETA} }
-func (p *place) Turns() <-chan ticket.Turn { return p.turns }
+func (p *place) ETA() (time.Duration, bool) { return ETA, false }
+func (p *place) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA} }
+func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {
 	if p.retries--; retry && p.retries >= 0 {

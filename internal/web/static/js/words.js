@@ -63,3 +63,6 @@ export function look(state) {
 
 /** @param {string} state */
 export const stateTag = state => tag(look(state).tone, look(state).sign, state);
+
+/** An ETA, which says so if it is only a guess. @param {number} ms @param {boolean} [guess] */
+export const eta = (ms, guess) => duration(ms) + (guess ? ' (a guess)' : '');

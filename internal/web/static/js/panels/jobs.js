@@ -1,7 +1,7 @@
 // The latest jobs that the key may see.
 import { get, hurry, poll, post } from '../api.js';
 import { action, card, cell, empty, h, longCell, notice, options, patch, table } from '../dom.js';
-import { classTag, date, duration, stateTag } from '../words.js';
+import { classTag, date, duration, eta, stateTag } from '../words.js';
 
 const shown = 25;
 const statuses = ['all', 'queued', 'running', 'done', 'error', 'canceled', 'expired'];
@@ -16,7 +16,7 @@ function row(job) {
   }
   return h('tr', { 'data-key': job.job_id },
     cell(stateTag(job.status)), cell(open && action('Cancel', `job ${job.job_id}`, cancel)), cell(job.model), cell(classTag(job.class)),
-    longCell([open ? job.eta_ms && `done in ${duration(job.eta_ms)}` : took, (job.error ?? job.reason)?.message].filter(Boolean).join(' · ')),
+    longCell([open ? job.eta_ms && `done in ${eta(job.eta_ms, job.eta_guess)}` : took, (job.error ?? job.reason)?.message].filter(Boolean).join(' · ')),
     cell(date(job.created_at)), cell(h('code', {}, job.job_id)));
 }
 

@@ -1,7 +1,7 @@
 // The time that each request was promised at admission, against the time that it took.
 import { card, empty, h, patch } from '../dom.js';
 import { end } from '../timeline/history.js';
-import { classIndex, classSign, count, duration } from '../words.js';
+import { classIndex, classSign, count, duration, eta } from '../words.js';
 /** @import { History } from '../timeline/history.js' */
 
 const shown = 150;
@@ -34,7 +34,7 @@ function chart(requests, summary) {
     h('text', { x: left + 6, y: top + 13 }, 'late'),
     h('text', { x: right - 6, y: bottom - 6, 'text-anchor': 'end' }, 'early'),
     requests.map(r => h('text', { class: `dot class-${classIndex(r.class)}`, 'data-key': r.id, x: x(r.eta_ms), y: y(took(r)), dy: 4, 'text-anchor': 'middle' },
-      classSign(r.class), h('title', {}, `${r.model}, ${r.class}: promised ${duration(r.eta_ms)}, took ${duration(took(r))}`))));
+      classSign(r.class), h('title', {}, `${r.model}, ${r.class}: promised ${eta(r.eta_ms, r.eta_guess)}, took ${duration(took(r))}`))));
 }
 
 export function promisesPanel() {
