@@ -164,7 +164,7 @@ func (c *capture) askIfAwake(ctx context.Context, at launch.Endpoint, unreachabl
 
 // findRunning lists the files of live processes.
 func (c *capture) findRunning(engine process, tree []process, blind error) {
-	exe, err := os.Readlink(engine.path("exe"))
+	exe, open, err := engine.program()
 	if err = errors.Join(blind, err); err != nil {
 		c.findNothing(why(err))
 		return
@@ -184,9 +184,9 @@ func (c *capture) findRunning(engine process, tree []process, blind error) {
 			}
 		}
 	}
-	exe = c.view.inner(strings.TrimSuffix(exe, deletedSuffix))
+	exe = c.view.inner(exe)
 	program := c.add(receipt.Program, receipt.Program, exe)
-	program.real, program.Unknown = engine.path("exe"), "" // this opens even if the file has gone
+	program.real, program.Unknown = open, ""
 	c.findModel()
 	c.findMarkers()
 	c.findPackages(exe)

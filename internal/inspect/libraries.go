@@ -6,7 +6,6 @@ import (
 	"debug/elf"
 	"io"
 	"maps"
-	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -50,8 +49,8 @@ func (c *capture) addLibraries(paths []string) (added []*file) {
 // link, and the profile does not name, may come and go: a math library loads its kernels at the first request.
 func (c *capture) findLoaded(program *file, others []process) {
 	for _, p := range others {
-		exe, err := os.Readlink(p.path("exe"))
-		if exe = c.view.inner(strings.TrimSuffix(exe, deletedSuffix)); err == nil && !c.has(exe) {
+		exe, _, err := p.program()
+		if exe = c.view.inner(exe); err == nil && !c.has(exe) {
 			c.add(receipt.Program, "program/"+path.Base(exe), exe).OnDemand = true
 		}
 	}

@@ -23,6 +23,7 @@ type process struct {
 	state       byte
 	ticks       int64 // from boot to its start; with the pid, this names one life
 	words       []string
+	viaLoader   bool // the dynamic loader was run as a command; words leaves it and its options out
 }
 
 const (
@@ -59,7 +60,55 @@ func readProcess(pid int) (process, error) {
 	if len(text) > 0 {
 		p.words = strings.Split(strings.TrimRight(string(text), "\x00"), "\x00")
 	}
+	if command := afterLoader(p.words); len(command) > 0 {
+		p.words, p.viaLoader = command, true
+	}
 	return p, err
+}
+
+// afterLoader returns the command that the dynamic loader was asked to run, if words begin with the loader.
+// Builds that bring their own C library are started in this way.
+func afterLoader(words []string) []string {
+	if len(words) == 0 || !matches([]string{"ld.so", "ld-*.so*"}, path.Base(words[0])) {
+		return nil
+	}
+	for i := 1; i < len(words); i++ {
+		switch words[i] {
+		case "--library-path", "--preload", "--audit", "--argv0", "--inhibit-rpath", "--glibc-hwcaps-prepend", "--glibc-hwcaps-mask":
+			i++ // these take a value
+		default:
+			if !strings.HasPrefix(words[i], "--") {
+				return words[i:]
+			}
+		}
+	}
+	return nil
+}
+
+// program returns the path of the program that the process runs, and a path by which it can be opened.
+func (p process) program() (name, open string, err error) {
+	open = p.path("exe") // this opens even if the file has gone
+	name, err = os.Readlink(open)
+	if p.viaLoader && err == nil {
+		name, err = p.loadedProgram()
+		open = p.path("root") + name
+	}
+	return strings.TrimSuffix(name, deletedSuffix), open, err
+}
+
+// loadedProgram returns the full path of the loader's program, which the command may name by a link or a
+// relative path.
+func (p process) loadedProgram() (string, error) {
+	base := p.path("cwd")
+	if path.IsAbs(p.words[0]) {
+		base = p.path("root")
+	}
+	file, err := os.Open(base + "/" + p.words[0])
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return os.Readlink("/proc/self/fd/" + strconv.Itoa(int(file.Fd())))
 }
 
 // readTree returns a process, and then its descendants and the others named, parents first.
@@ -117,8 +166,8 @@ func (p process) started() (time.Time, error) {
 
 // engineWords are those that may name the engine: the program, and for Python what it runs.
 func (p process) engineWords() []string {
-	exe, _ := os.Readlink(p.path("exe"))
-	words := []string{strings.TrimSuffix(exe, deletedSuffix)}
+	exe, _, _ := p.program()
+	words := []string{exe}
 	if len(p.words) > 0 && strings.HasPrefix(path.Base(p.words[0]), "python") {
 		return append(words, leading(p.words)...)
 	}
