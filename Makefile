@@ -15,14 +15,17 @@ LINT_VERSION = 2.12.2
 LINT = .tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 PYTHON_LINT = .tools/python
 SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellcheck)
-SCRIPTS = .ci/run packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
+SCRIPTS = .ci/run tools/*.sh packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
 WEB_LINT = .tools/web/node_modules/.bin
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
+TEST_DATA = $${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
-	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests" &&
+	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$(TEST_DATA)" &&
+# Prints the path of a second, recent build of llama-server, or nothing on a system that cannot have it.
+DEBIAN_ENGINE = tools/debian-llama-server.sh "$(TEST_DATA)/debian-llama.cpp"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke test test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke debian-engine test test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -60,8 +63,11 @@ check-clone: bin/dist bin/demo
 smoke: build bin/dist cross/linux/arm64 cross/linux/riscv64
 	$(WITH_ENGINE) packaging/smoke.sh aarch64 bin/drayman-linux-arm64 && packaging/smoke.sh riscv64 bin/drayman-linux-riscv64
 
+debian-engine:
+	$(DEBIAN_ENGINE)
+
 test: build
-	$(WITH_ENGINE) go test -vet=off ./...
+	$(WITH_ENGINE) second="$$($(DEBIAN_ENGINE))" && tools/test-builds.sh "$$second" ./...
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
@@ -125,7 +131,7 @@ cross/%:
 
 # BENCH holds the cases and flags; see docs/benchmarks.md.
 bench: build
-	$(WITH_ENGINE) go run ./tools/bench $(BENCH)
+	$(WITH_ENGINE) DRAYMAN_TEST_DEBIAN_LLAMA_SERVER="$$($(DEBIAN_ENGINE))" go run ./tools/bench $(BENCH)
 
 clean:
 	rm -rf bin dist .tools

@@ -16,7 +16,7 @@ bin/dist notices "$@" >$doc/THIRD-PARTY-NOTICES
 
 # Not whole folders: trying an example leaves state and keys beside it.
 {
-  find LICENSE NOTICE README.md docs -type f ! -name '.*' ! -path 'docs/benchmarks/*.json*'
+  find LICENSE NOTICE README.md CHANGELOG.md docs -type f ! -name '.*' ! -path 'docs/benchmarks/*.json*'
   git ls-files examples 2>/dev/null || find examples -type f
 } | while read -r file; do
   mkdir -p "$doc/$(dirname "$file")"

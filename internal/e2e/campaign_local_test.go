@@ -121,7 +121,7 @@ func TestALocalCampaignFindsWhatScreeningCannot(t *testing.T) {
 	s.equal("status", lacking.Get("status").Str, "failed")
 	// On a loaded machine the engine can lose its last lines every time.
 	if cause := lacking.Get("cause").Str; !strings.Contains(cause, "printed no error") {
-		s.contains(cause, "missing tensor 'blk.2.")
+		s.contains(cause, "tensor 'blk.2.")
 	}
 	_, recipes := s.run("recipe", "list", "--json")
 	s.equal("a failure left a recipe", strings.Contains(recipes, "validated"), false)

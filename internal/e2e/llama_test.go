@@ -93,6 +93,14 @@ func TestLlamaBadFlag(t *testing.T) {
 	s.refused(s.do(ask{model: "a"}), http.StatusBadGateway, reason.LoadFailed, "invalid argument: --no-such-flag")
 }
 
+func TestLlamaNamesTheSuccessorOfAFlagThatIsGone(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{"a": s.llama(gguftest.Chat(t), object{"args": "--no-mmap"})}, nil)
+	if r := s.do(ask{model: "a", fields: object{"max_tokens": 1}}); r.status != http.StatusOK { // older builds still take it
+		s.refused(r, http.StatusBadGateway, reason.LoadFailed, "--load-mode none")
+	}
+}
+
 func TestLlamaKilledMidStream(t *testing.T) {
 	s := newServer(t)
 	s.serve(object{"a": s.llama(gguftest.File(t, gguftest.Spec{Context: 32768}), nil)}, nil)

@@ -2,9 +2,12 @@
 package testkit
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -12,6 +15,9 @@ import (
 // `make test` arranges, or the one on PATH. Without either it skips the test.
 func LlamaServer(t testing.TB) string {
 	t.Helper()
+	if err := listEngineTest(t); err != nil {
+		t.Fatal(err)
+	}
 	if path := os.Getenv("DRAYMAN_TEST_LLAMA_SERVER"); path != "" {
 		return path
 	}
@@ -21,6 +27,25 @@ func LlamaServer(t testing.TB) string {
 	}
 	return path
 }
+
+// listEngineTest adds the test's name and its package's folder to the file that DRAYMAN_TEST_ENGINE_LIST
+// names, if any. From that list `make test` runs the tests again, on another build.
+func listEngineTest(t testing.TB) error {
+	path := os.Getenv("DRAYMAN_TEST_ENGINE_LIST")
+	if path == "" {
+		return nil
+	}
+	list, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	name, _, _ := strings.Cut(t.Name(), "/")
+	_, err = fmt.Fprintln(list, name, packageDir)
+	return errors.Join(err, list.Close())
+}
+
+// packageDir is read at the start, because a test may change the working folder.
+var packageDir, _ = os.Getwd()
 
 // DataDir returns the folder in which tests keep real models between runs: the one that
 // DRAYMAN_TEST_DATA_DIR names, as `make test` arranges, or else a temporary one.

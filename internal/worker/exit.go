@@ -72,7 +72,7 @@ type said struct {
 	stderr bool
 }
 
-type patterns struct{ oom, harmless, llamaInfo, llamaError, exception, fatal *regexp.Regexp }
+type patterns struct{ oom, harmless, llamaInfo, llamaError, exception, fatal, loadFlag *regexp.Regexp }
 
 var compiled = sync.OnceValue(func() patterns {
 	return patterns{
@@ -86,6 +86,7 @@ var compiled = sync.OnceValue(func() patterns {
 		llamaError: regexp.MustCompile(`^(?:[\d.]+ )?E +(\S.*)`),
 		exception:  regexp.MustCompile(`(?:^|[\])] )((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$`),
 		fatal:      regexp.MustCompile(`^(panic: |fatal error: |error: |error while handling argument|docker: |\s*what\(\): )|GGML_ASSERT|CUDA error`),
+		loadFlag:   regexp.MustCompile(`^error: invalid argument: (--(no-)?(mmap|mlock|direct-io)|-n?dio)$`),
 	}
 })
 
@@ -118,6 +119,9 @@ func diagnose(lines []said) (cause string, oom bool) {
 	if re.llamaInfo.MatchString(cause) {
 		// llama-server prints from a thread of its own, and now and then exits before its error is out.
 		cause = "it printed no error; its last line was: " + cause
+	}
+	if re.loadFlag.MatchString(cause) {
+		cause += "; newer builds of llama.cpp take --load-mode instead, such as `--load-mode none` or `--load-mode mmap+mlock`"
 	}
 	return cut(cause, maxCause), memory != ""
 }

@@ -62,16 +62,24 @@ func TestCrossEncoderThatStatesNoPooling(t *testing.T) {
 func TestEstimateIsNearThePeak(t *testing.T) {
 	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Small), Slots: 2})
 	s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 2})
-	wantEstimateNearPeak(t, s)
+	if peak, estimate := peakOf(t, s), s.Memory[size.RAM]; estimate < peak || estimate > 2*peak {
+		t.Errorf("estimated %s, but the peak was %s", size.Format(estimate), size.Format(peak))
+	}
 }
 
+// Some builds keep a score for each entry of the vocabulary and each token, even in an embedder. A plan does not
+// know its build, so the estimate must cover those scores, but can be near the peak only where they are kept.
 func TestEstimateCountsALargeVocabulary(t *testing.T) {
-	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Vocabulary: 250_002})})
+	const vocabulary = 250_002
+	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Vocabulary: vocabulary})})
 	s.Post(t, "/v1/embeddings", map[string]any{"input": strings.Repeat("a ", s.Context-2)})
-	wantEstimateNearPeak(t, s)
+	peak, estimate, scores := peakOf(t, s), s.Memory[size.RAM], int64(4*vocabulary*s.Context)
+	if estimate < max(peak, scores) || estimate > 2*max(peak, scores) {
+		t.Errorf("estimated %s, but the peak was %s and the scores take %s", size.Format(estimate), size.Format(peak), size.Format(scores))
+	}
 }
 
-func wantEstimateNearPeak(t *testing.T, s *plantest.Server) {
+func peakOf(t *testing.T, s *plantest.Server) int64 {
 	t.Helper()
 	process, err := procfs.NewProc(s.PID)
 	if err != nil {
@@ -81,7 +89,5 @@ func wantEstimateNearPeak(t *testing.T, s *plantest.Server) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if peak, estimate := int64(status.VmHWM), s.Memory[size.RAM]; estimate < peak || estimate > 2*peak {
-		t.Errorf("estimated %s, but the peak was %s", size.Format(estimate), size.Format(peak))
-	}
+	return int64(status.VmHWM)
 }
