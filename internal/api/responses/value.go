@@ -1,0 +1,123 @@
+package responses
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/reason"
+)
+
+// value is a part of the request that knows its own path, such as input[2].content. Reading it as the wrong
+// type records an error with that path and gives a zero value, so the decoder checks for errors only once.
+// A null value counts as absent.
+type value struct {
+	json gjson.Result
+	path string
+	err  *error // the first error of the whole request
+}
+
+// refuse records an error. The message follows the value's path.
+func (v value) refuse(format string, args ...any) {
+	if *v.err == nil {
+		*v.err = reason.New(reason.BadRequest, "`%s` %s", v.path, fmt.Sprintf(format, args...))
+	}
+}
+
+func (v value) present() bool { return v.json.Type != gjson.Null }
+
+// is reports whether the value is present and of the right type.
+func (v value) is(right bool, what string) bool {
+	if v.present() && !right {
+		v.refuse("must be %s", what)
+	}
+	return right
+}
+
+func (v value) field(name string) value {
+	child := value{path: v.path + "." + name, err: v.err}
+	if v.is(v.json.IsObject(), "an object") {
+		child.json = v.json.Get(name)
+	}
+	return child
+}
+
+// otherFields returns the names of the fields that are present but not among the known ones.
+func (v value) otherFields(known ...string) (names []string) {
+	if !v.json.IsObject() {
+		return nil
+	}
+	for key, field := range v.json.ForEach {
+		if field.Type != gjson.Null && !slices.Contains(known, key.Str) {
+			names = append(names, key.Str)
+		}
+	}
+	return names
+}
+
+func (v value) list() (elements []value) {
+	if !v.is(v.json.IsArray(), "a list") {
+		return nil
+	}
+	for i, element := range v.json.Array() {
+		elements = append(elements, value{element, v.path + "[" + strconv.Itoa(i) + "]", v.err})
+	}
+	return elements
+}
+
+func (v value) text() string {
+	v.is(v.json.Type == gjson.String, "a string")
+	return v.json.Str
+}
+
+// required is text that must not be empty.
+func (v value) required() string {
+	text := v.text()
+	if text == "" {
+		v.refuse("is required")
+	}
+	return text
+}
+
+// oneOf is text that is empty or one of the choices.
+func (v value) oneOf(choices ...string) string {
+	text := v.text()
+	if text != "" && !slices.Contains(choices, text) {
+		v.refuse("is %.40q; use one of: %s", text, strings.Join(choices, ", "))
+	}
+	return text
+}
+
+func (v value) flag() bool {
+	return v.is(v.json.IsBool(), "true or false") && v.json.Bool()
+}
+
+func (v value) number(least, most float64) *float64 {
+	n := v.json.Num
+	if !v.is(v.json.Type == gjson.Number && n >= least && n <= most, fmt.Sprintf("a number from %g to %g", least, most)) {
+		return nil
+	}
+	return &n
+}
+
+func (v value) count(least, most int) *int {
+	n := v.json.Num
+	whole := v.json.Type == gjson.Number && n == math.Trunc(n)
+	if !v.is(whole && n >= float64(least) && n <= float64(most), fmt.Sprintf("a whole number from %d to %d", least, most)) {
+		return nil
+	}
+	return new(int(n))
+}
+
+// object returns the text of a JSON object, or nil.
+func (v value) object() json.RawMessage {
+	if !v.is(v.json.IsObject(), "an object") {
+		return nil
+	}
+	return json.RawMessage(v.json.Raw)
+}
