@@ -72,8 +72,11 @@ func (d *decoder) image(block *object, essential bool) chat.Content {
 	block.ignoreRest("image.")
 	switch source.field("type").oneOf("base64", "url", "file") {
 	case "base64":
-		kind := source.field("media_type").oneOf("image/jpeg", "image/png", "image/gif", "image/webp")
-		return chat.Content{{Image: "data:" + kind + ";base64," + source.field("data").name()}}
+		kind := source.field("media_type")
+		if !strings.HasPrefix(kind.text(), "image/") {
+			kind.refuse("must be the type of an image, such as image/png")
+		}
+		return chat.Content{{Image: "data:" + kind.text() + ";base64," + source.field("data").name()}}
 	case "url":
 		url := source.field("url").name()
 		if head, _, found := strings.Cut(url, ";base64,"); found && strings.HasPrefix(head, "data:image/") {
@@ -142,17 +145,14 @@ func (d *decoder) record(tag string, result gjson.Result) chat.Content {
 		case v.IsObject() && v.Get("type").Str == "base64":
 		case v.IsObject() || v.IsArray():
 			v.ForEach(func(k, inner gjson.Result) bool {
-				if v.IsObject() {
-					key = k.Str
-				}
-				walk(key, inner, depth+1)
+				walk(k.Str, inner, depth+1) // a list's elements have no key
 				return true
 			})
 		default:
 			if key == "tool_name" { // a tool that a hosted search found
 				d.tools.load(v.Str)
 			}
-			lines = append(lines, key+": "+v.String())
+			lines = append(lines, strings.TrimPrefix(key+": "+v.String(), ": "))
 		}
 	}
 	walk("", result, 0)

@@ -83,6 +83,7 @@ func isToolResult(block *object) bool { return block.field("type").text() == "to
 func (d *decoder) last(role string) *chat.Message {
 	if n := len(d.draft.Messages); n == 0 || d.draft.Messages[n-1].Role != role {
 		d.draft.Messages = append(d.draft.Messages, chat.Message{Role: role})
+		d.reasoning.Reset()
 	}
 	return &d.draft.Messages[len(d.draft.Messages)-1]
 }
@@ -167,7 +168,7 @@ func (d *decoder) readAssistant(blocks []*object) {
 		case "thinking":
 			reasoning.WriteString(cmp.Or(block.field("thinking").text(), unseal(block.field("signature").text())))
 		case "tool_use":
-			call := chat.Call{ID: block.field("id").name(), Name: block.field("name").name()}
+			call := chat.Call{ID: block.field("id").name(), Name: block.field("name").toolName()}
 			call.Arguments = "{}"
 			if input := block.field("input").object(); input.exists() {
 				call.Arguments = input.compact()
@@ -194,7 +195,8 @@ func (d *decoder) readAssistant(blocks []*object) {
 	}
 	m := d.last(chat.Assistant)
 	m.Content = append(m.Content, say(text.String())...)
-	m.Reasoning += reasoning.String()
+	d.reasoning.WriteString(reasoning.String())
+	m.Reasoning = d.reasoning.String()
 	m.Calls = append(m.Calls, calls...)
 }
 

@@ -171,6 +171,8 @@ func TestRefusalsNameTheField(t *testing.T) {
 		talk(user(`{"type":"tool_use"}`)):                                                                    `belongs in an assistant message`,
 		talk(user(text("a")), reply(`{"type":"tool_use","id":"a","name":"lamp"}`)):                           `add a user message with its "tool_result"`,
 		hi + `,"system":[` + png + `]`:                                                                       `"system.0.type"`,
+		hi + `,"stop_sequences":[` + strings.Repeat(`"a",`, maxElements) + `"a"]`:                            `"stop_sequences" has more than`,
+		hi + `,"tools":[{"name":"` + strings.Repeat("a", maxToolName+1) + `"}]`:                              `"tools.0.name" is longer`,
 		hi + `,"max_tokens":-1`:                                                                              `"max_tokens" must be a whole number`,
 		hi + `,"temperature":"hot"`:                                                                          `"temperature" must be a number`,
 		hi + `,"stop_sequences":[""]`:                                                                        `"stop_sequences.0" is empty`,
@@ -187,7 +189,7 @@ func TestRefusalsNameTheField(t *testing.T) {
 	} {
 		_, _, err := decodeWith(t, Decode, in)
 		if why, ok := errors.AsType[*reason.Error](err); !ok || why.Code != reason.BadRequest || !strings.Contains(why.Message, want) {
-			t.Errorf("%s: got %v, want a refusal with %s", in, err, want)
+			t.Errorf("%.300s: got %v, want a refusal with %s", in, err, want)
 		}
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -27,7 +29,7 @@ func Decode(body rawjson.Object, model string) (chat.Request, chat.Encoder, erro
 	if err != nil {
 		return chat.Request{}, nil, err
 	}
-	return request, &encoder{wishes: d.wishes, id: chat.NewID("msg_"), model: model}, nil
+	return request, &encoder{wishes: d.wishes, id: chat.NewID("msg_"), model: model, asked: time.Now()}, nil
 }
 
 // DecodeCount is the chat.Decoder of /v1/messages/count_tokens.
@@ -57,6 +59,8 @@ type decoder struct {
 	counting bool // the prompt is only counted, so it need not be one that a model can answer
 	draft    chat.Draft
 	tools    toolbox
+	// reasoning is that of the latest message, which many turns of the assistant may add to.
+	reasoning strings.Builder
 }
 
 func (d *decoder) decode(body rawjson.Object) (chat.Request, error) {
@@ -126,8 +130,11 @@ func (d *decoder) readThinking(o *object) {
 	}
 	switch o.field("type").oneOf("enabled", "disabled", "adaptive", "between_tools") {
 	case "enabled":
+		d.expectsThinking = true
 		d.draft.Thinking = new(true)
 		d.draft.ThinkingBudget = o.field("budget_tokens").count()
+	case "adaptive":
+		d.expectsThinking = true
 	case "disabled", "between_tools": // no template can think between calls alone
 		d.draft.Thinking = new(false)
 	}

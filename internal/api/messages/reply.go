@@ -13,10 +13,11 @@ import (
 
 // wishes are what a request says about the form of its reply.
 type wishes struct {
-	stops         []string
-	warmsOnly     bool              // max_tokens is zero: the prompt is read into the cache, and nothing is said
-	hidesThinking bool              // the thinking travels in its block's signature
-	callNames     map[string]string // of the conversation's calls, by id
+	stops           []string
+	warmsOnly       bool              // max_tokens is zero: the prompt is read into the cache, and nothing is said
+	expectsThinking bool              // the caller has asked for it
+	hidesThinking   bool              // the thinking travels in its block's signature
+	callNames       map[string]string // of the conversation's calls, by id
 }
 
 // message is a whole reply, or the start of a streamed one.

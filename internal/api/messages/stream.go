@@ -2,10 +2,15 @@ package messages
 
 import (
 	"fmt"
+	"time"
 
 	"drayman/internal/chat"
 	"drayman/internal/client"
 )
+
+// longWait is how long a stream may go without a block. It is long, because a block that is opened ahead of the
+// model stays empty if the reply begins with another kind.
+const longWait = 4 * time.Minute
 
 // encoder writes one reply.
 //
@@ -14,6 +19,7 @@ import (
 type encoder struct {
 	wishes
 	id, model string
+	asked     time.Time
 
 	started bool
 	blocks  []*block // in the order in which they began
@@ -52,9 +58,19 @@ func (e *encoder) Encode(event chat.Event) []client.Event {
 	return e.out
 }
 
-// KeepAlive implements chat.Encoder. The SDKs hide pings from their callers, so an open block also gets an empty piece.
+// KeepAlive implements chat.Encoder. Claude Code hangs up after ten minutes of nothing but pings, so the open block
+// also gets an empty piece. If the model has yet to begin after a long wait, a block is opened ahead of it.
 func (e *encoder) KeepAlive() []client.Event {
 	e.out = nil
+	if len(e.blocks) == 0 && !e.warmsOnly && time.Since(e.asked) >= longWait {
+		e.begin(chat.Usage{})
+		if e.expectsThinking {
+			e.lastBlock(chat.Reasoning)
+		} else {
+			e.lastBlock(chat.Text)
+		}
+		e.advance(false)
+	}
 	e.emit("ping", "")
 	if e.current < len(e.blocks) {
 		e.piece(e.blocks[e.current], "")
@@ -80,16 +96,22 @@ func (e *encoder) add(event chat.Event) {
 		b := e.calls[event.Index]
 		b.text = append(b.text, event.Text...)
 	case event.Text != "":
-		if n := len(e.blocks); n == 0 || e.blocks[n-1].kind != event.Kind {
-			b := &block{kind: event.Kind, start: textBlock{Type: "text"}}
-			if event.Kind == chat.Reasoning {
-				b.start = thinkingBlock{Type: "thinking"}
-			}
-			e.blocks = append(e.blocks, b)
-		}
-		b := e.blocks[len(e.blocks)-1]
+		b := e.lastBlock(event.Kind)
 		b.text = append(b.text, event.Text...)
 	}
+}
+
+// lastBlock returns the last block if it has the kind, which is Reasoning or Text, and else adds one that has.
+func (e *encoder) lastBlock(kind chat.Kind) *block {
+	if n := len(e.blocks); n > 0 && e.blocks[n-1].kind == kind {
+		return e.blocks[n-1]
+	}
+	b := &block{kind: kind, start: textBlock{Type: "text"}}
+	if kind == chat.Reasoning {
+		b.start = thinkingBlock{Type: "thinking"}
+	}
+	e.blocks = append(e.blocks, b)
+	return b
 }
 
 // advance sends all that can be sent. The last block stays open until the reply has ended.

@@ -31,7 +31,7 @@ func (b *toolbox) declare(o *object) *tool {
 	builtin, known := builtinTool(kind)
 	switch {
 	case kind == "" || kind == "custom":
-		t.Name = o.field("name").name()
+		t.Name = o.field("name").toolName()
 		t.Description = o.field("description").text()
 		t.Parameters = json.RawMessage(`{"type":"object","properties":{}}`)
 		if schema := o.field("input_schema").object(); schema.exists() {
@@ -39,7 +39,7 @@ func (b *toolbox) declare(o *object) *tool {
 		}
 	case known:
 		t.Tool = builtin
-		t.Name = o.field("name").name()
+		t.Name = o.field("name").toolName()
 	default:
 		b.searched = b.searched || strings.HasPrefix(kind, "tool_search_tool_")
 		b.skipped = append(b.skipped, o.field("name").text())

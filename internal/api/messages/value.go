@@ -15,6 +15,12 @@ import (
 	"drayman/internal/reason"
 )
 
+// These limits are at least those of Anthropic's own service.
+const (
+	maxElements = 100_000
+	maxToolName = 256
+)
+
 // problems collects the first refusal of a request, and the names of what has no effect. After a refusal the
 // reading goes on with zero values, so that no step has to check for one.
 type problems struct {
@@ -114,12 +120,25 @@ func (v value) compact() string {
 	return out.String()
 }
 
+// toolName is a name that must be there. It is bounded because each of a call's results repeats it.
+func (v value) toolName() string {
+	name := v.name()
+	if len(name) > maxToolName {
+		v.refuse("is longer than %d bytes; choose a shorter name", maxToolName)
+	}
+	return name
+}
+
 func (v value) list() []value {
 	if !v.is("a list", "[") {
 		return nil
 	}
 	var elements []value
 	rawjson.Elements(v.raw, func(raw []byte) {
+		if len(elements) == maxElements {
+			v.refuse("has more than %d elements; send fewer", maxElements)
+			return
+		}
 		elements = append(elements, value{v.problems, v.path + "." + strconv.Itoa(len(elements)), raw})
 	})
 	return elements
