@@ -312,6 +312,7 @@ func TestOllamaRoutesAndRefusals(t *testing.T) {
 		`"options":{"seed":"x"}`: `"seed" must be a number`, `"stream":"no"`: `"stream" cannot be a JSON string`, `"format":"yaml"`: `"format"`,
 		`"think":3`: `"think"`, `"keep_alive":"soon"`: `"keep_alive"`, `"top_logprobs":21`: "0 to 20", `"images":["./cat.png"]`: "base64",
 		`"context":[1]`: "/api/chat", `"template":"{{ .System }}"`: `"raw"`, `"raw":true,"system":"x"`: `"system"`, `,`: "not valid JSON",
+		`"_debug_render_only":true`: "/apply-template",
 	} {
 		r := s.postOllama("generate", `{"model":"a","prompt":"Hi",`+fields+`}`, nil)
 		s.equal(fields, r.status, http.StatusBadRequest)
@@ -325,6 +326,9 @@ func TestOllamaRoutesAndRefusals(t *testing.T) {
 	r := s.postOllama("generate", hi, nil)
 	s.equal("type", r.header.Get("Content-Type"), "application/x-ndjson")
 	s.contains(r.header.Get("Server-Timing"), "load;dur=")
+	s.equal("ignored", r.header.Get("X-Drayman-Ignored"), "")
+	r = s.postOllama("generate", `{"model":"a","prompt":"Hi","shift":true,"runner":null,"options":{"num_ctx":9,"seed":1},"new\nfield":1}`, nil)
+	s.equal("ignored", r.header.Get("X-Drayman-Ignored"), "shift, new_field, options.num_ctx")
 	s.equal("a deadline", s.postOllama("generate", hi, header{"X-Drayman-Deadline": "soon"}).status, http.StatusBadRequest)
 
 	page, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.url, nil)

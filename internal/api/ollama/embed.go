@@ -37,7 +37,7 @@ type vector struct {
 type vectors struct {
 	Data  []vector
 	Usage struct {
-		PromptTokens int64 `json:"prompt_tokens"`
+		PromptTokens int `json:"prompt_tokens"`
 	}
 	timing relay.Timing
 }
@@ -121,7 +121,7 @@ func (w *work) sendIdle(reply any) error {
 // ask makes a call and reads its whole reply.
 func (w *work) ask(route engine.Route, body object, reply any) (relay.Timing, error) {
 	var out whole
-	if err := w.carry(route, body, &out); err != nil {
+	if err := w.carry(route, body.encode(), &out); err != nil {
 		return out.timing, cmp.Or(out.overflow, err)
 	}
 	w.loaded += out.timing.Loaded

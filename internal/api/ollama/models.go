@@ -142,7 +142,7 @@ type showReply struct {
 
 func (s *Service) show(x *api.Exchange) error {
 	var r struct{ Model, Name string }
-	if err := decode(x, &r); err != nil {
+	if _, err := decode(x, &r); err != nil {
 		return err
 	}
 	m, name, err := find(x.FleetConfig(), cmp.Or(r.Model, r.Name))

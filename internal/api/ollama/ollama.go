@@ -162,20 +162,21 @@ func badRequest(format string, args ...any) error {
 	return reason.New(reason.BadRequest, format, args...)
 }
 
-func decode(x *api.Exchange, into any) error {
+// decode reads the request's body into a struct, and returns its text too.
+func decode(x *api.Exchange, into any) ([]byte, error) {
 	body, err := x.ReadBody()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if body = bytes.TrimSpace(textfile.Plain(body)); len(body) == 0 {
-		return badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
+		return nil, badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
 	}
 	err = api.Decode(body, into)
 	if why, ok := errors.AsType[*reason.Error](err); ok {
 		// Go's names of embedded structs, which are no part of the request, are in a field's path too.
 		why.Message = strings.NewReplacer("common.", "", "writing.", "").Replace(why.Message)
 	}
-	return err
+	return body, err
 }
 
 // find takes a name as Ollama does, in any case and with or without its tag. It also returns the name as

@@ -5,15 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"drayman/internal/api"
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 	"drayman/internal/size"
@@ -35,10 +34,10 @@ type line struct {
 type metrics struct {
 	Total        time.Duration `json:"total_duration,omitempty"`
 	Load         time.Duration `json:"load_duration,omitempty"`
-	PromptTokens int64         `json:"prompt_eval_count,omitempty"`
-	CachedTokens int64         `json:"prompt_eval_cached_count,omitempty"`
+	PromptTokens int           `json:"prompt_eval_count,omitempty"`
+	CachedTokens int           `json:"prompt_eval_cached_count,omitempty"`
 	Prefill      time.Duration `json:"prompt_eval_duration,omitempty"`
-	OutputTokens int64         `json:"eval_count,omitempty"`
+	OutputTokens int           `json:"eval_count,omitempty"`
 	Decode       time.Duration `json:"eval_duration,omitempty"`
 }
 
@@ -69,25 +68,22 @@ func (w *whole) Write(p []byte) error {
 	return nil
 }
 
-// output is the relay.Writer that turns a worker's text into Ollama's lines.
+// output is the relay.Writer that turns the events of a chat into Ollama's lines.
 type output struct {
 	*work
 	whole
 	request *writing
-	chat    bool
+	isChat  bool
 
 	begun bool // the caller has the head of a stream
 	heard bool // the worker has sent some of its reply
 	wrote time.Time
-	first time.Time // of the first text
+	first time.Time // of the first piece of the reply
 
-	// What has not been sent yet.
-	content, thinking string
-	logprobs          []logprob
-	calls             []*toolCall // whose arguments may still grow
-
-	finish string
-	metrics
+	reader chat.Reader
+	// unsent gathers the reply. Each line takes the text and the log probabilities out of it, and the calls stay
+	// until the end, because Ollama sends them whole.
+	unsent chat.Reply
 }
 
 // Begin comes once for each call, and a conversation that had to be shortened takes several.
@@ -96,80 +92,55 @@ func (o *output) Begin(_ *engine.Head, t relay.Timing) { o.timing = t }
 func (o *output) Heartbeat() error { return o.write(o.take()) } // Ollama's client refuses an empty line
 
 func (o *output) Event(e client.Event) error {
-	o.read(gjson.ParseBytes(e.Data))
+	o.read(e.Data)
+	c := o.choice()
 	// While a tool call is gathered the worker is not silent, so no heartbeat comes.
 	quiet := o.x.Config.Heartbeat > 0 && time.Since(cmp.Or(o.wrote, o.began)) >= o.x.Config.Heartbeat
-	if o.request.streams() && (o.content != "" || o.thinking != "" || len(o.logprobs) > 0 || quiet) {
+	if o.request.streams() && (len(c.Text) > 0 || len(c.Reasoning) > 0 || len(c.Logprobs) > 0 || quiet) {
 		return o.write(o.take())
 	}
 	return nil
 }
 
 // read takes a chunk or a whole reply of any route that writes text.
-func (o *output) read(data gjson.Result) {
-	if !data.IsObject() {
+func (o *output) read(data []byte) {
+	chunk, err := rawjson.Parse(data)
+	if err != nil { // such as [DONE]
 		return
 	}
-	choice := data.Get("choices.0")
-	said := choice.Get("delta")
-	if !said.Exists() {
-		said = choice.Get("message")
-	}
-	o.heard = true
-	o.content += cmp.Or(said.Get("content").Str, choice.Get("text").Str, data.Get("content").Str)
-	o.thinking += cmp.Or(said.Get("reasoning_content").Str, said.Get("reasoning").Str)
-	for i, call := range said.Get("tool_calls").Array() {
-		o.readCall(i, call)
-	}
-	if o.first.IsZero() && (o.content != "" || o.thinking != "" || len(o.calls) > 0) {
-		o.first = time.Now()
-	}
-	if o.request.Logprobs {
-		o.readLogprobs(cmp.Or(choice.Get("logprobs.content").Raw, data.Get("completion_probabilities").Raw))
-	}
-	o.finish = cmp.Or(choice.Get("finish_reason").Str, data.Get("stop_type").Str, o.finish)
-	if t := data.Get("timings"); t.IsObject() {
-		o.CachedTokens = max(t.Get("cache_n").Int(), 0)
-		o.PromptTokens, o.OutputTokens = t.Get("prompt_n").Int()+o.CachedTokens, t.Get("predicted_n").Int()
-		o.Prefill, o.Decode = time.Duration(t.Get("prompt_ms").Num*1e6), time.Duration(t.Get("predicted_ms").Num*1e6)
-	}
-	if u := data.Get("usage"); u.IsObject() {
-		o.PromptTokens, o.OutputTokens = u.Get("prompt_tokens").Int(), u.Get("completion_tokens").Int()
+	for _, e := range append(o.reader.Read(chunk), plainEvents(chunk)...) {
+		if !o.heard {
+			o.heard, o.first = true, time.Now()
+		}
+		o.unsent.Add(e)
 	}
 }
 
-func (o *output) readCall(index int, piece gjson.Result) {
-	if given := piece.Get("index"); given.Exists() {
-		index = int(given.Int())
+// choice returns what is unsent of the only choice.
+func (o *output) choice() *chat.Choice {
+	if len(o.unsent.Choices) == 0 {
+		o.unsent.Choices = make([]chat.Choice, 1)
 	}
-	at := slices.IndexFunc(o.calls, func(c *toolCall) bool { return c.Function.Index == index })
-	if at < 0 {
-		at, o.calls = len(o.calls), append(o.calls, &toolCall{})
-	}
-	c := o.calls[at]
-	c.ID, c.Function.Index = cmp.Or(c.ID, piece.Get("id").Str), index
-	c.Function.Name = cmp.Or(piece.Get("function.name").Str, c.Function.Name)
-	c.Function.Arguments = append(c.Function.Arguments, piece.Get("function.arguments").String()...)
-}
-
-func (o *output) readLogprobs(list string) {
-	var tokens []logprob
-	_ = json.Unmarshal([]byte(list), &tokens) // most servers' last chunks have none
-	for _, t := range tokens {
-		t.Top = t.Top[:min(len(t.Top), o.request.TopLogprobs)]
-		o.logprobs = append(o.logprobs, t)
-	}
+	return &o.unsent.Choices[0]
 }
 
 // take returns a line with the text that has not been sent.
 func (o *output) take() line {
-	l := line{Model: o.asked, CreatedAt: time.Now().UTC(), Logprobs: o.logprobs}
-	if o.chat {
-		l.Message = &message{Role: "assistant", Content: o.content, Thinking: o.thinking}
+	c := o.choice()
+	l := line{Model: o.asked, CreatedAt: time.Now().UTC()}
+	if o.isChat {
+		l.Message = &message{Role: chat.Assistant, Content: string(c.Text), Thinking: string(c.Reasoning)}
 	} else {
-		l.Response, l.Thinking = new(o.content), o.thinking
+		l.Response, l.Thinking = new(string(c.Text)), string(c.Reasoning)
 	}
-	o.content, o.thinking, o.logprobs = "", "", nil
+	for _, raw := range c.Logprobs {
+		var token logprob
+		if o.request.Logprobs && json.Unmarshal(raw, &token) == nil {
+			token.Top = token.Top[:min(len(token.Top), o.request.TopLogprobs)]
+			l.Logprobs = append(l.Logprobs, token)
+		}
+	}
+	c.Text, c.Reasoning, c.Logprobs = nil, nil, nil
 	return l
 }
 
@@ -223,21 +194,22 @@ func (o *output) end(err error) error {
 
 func (o *output) conclude() error {
 	if o.body != nil {
-		o.read(gjson.ParseBytes(o.body))
+		o.read(o.body)
 	}
 	if !o.heard {
 		return reason.New(reason.WorkerError, "the worker of model %q sent no JSON reply; see `drayman logs`", o.model.Name)
 	}
-	why := "stop"
-	if o.finish == "length" || o.finish == "limit" {
-		why = "length"
+	why := chat.Stopped
+	if o.choice().Reason == chat.Length {
+		why = chat.Length
 	}
-	calls, err := o.toolCalls(why == "length")
+	o.unsent.Add(chat.Event{Kind: chat.Finish, Reason: why}) // completes the calls, even if the worker gave no reason
+	calls, err := o.toolCalls()
 	if err != nil {
 		return err
 	}
 	l := o.take()
-	if o.chat {
+	if o.isChat {
 		l.Message.ToolCalls = calls
 	}
 	if o.request.streams() && (len(calls) > 0 || o.body != nil) { // clients do not look for these in the last line
@@ -246,7 +218,7 @@ func (o *output) conclude() error {
 		}
 		l = o.take()
 	}
-	l.Done, l.DoneReason, l.metrics = true, why, o.measure()
+	l.Done, l.DoneReason, l.metrics = true, string(why), o.measure()
 	if o.request.streams() {
 		return o.write(l)
 	}
@@ -254,16 +226,19 @@ func (o *output) conclude() error {
 }
 
 // toolCalls leaves out a call that the limit on tokens cut short.
-func (o *output) toolCalls(cut bool) (calls []toolCall, err error) {
-	for _, c := range o.calls {
-		arguments := strings.TrimSpace(string(c.Function.Arguments))
+func (o *output) toolCalls() (calls []toolCall, err error) {
+	cut := o.choice().Reason == chat.Length
+	for i, c := range o.choice().Calls {
+		arguments := strings.TrimSpace(c.Arguments)
 		if arguments == "" && !cut {
 			arguments = "{}"
 		}
-		if c.Function.Arguments = []byte(arguments); strings.HasPrefix(arguments, "{") && json.Valid(c.Function.Arguments) {
-			calls = append(calls, *c)
+		if strings.HasPrefix(arguments, "{") && json.Valid([]byte(arguments)) {
+			call := toolCall{ID: c.ID}
+			call.Function.Index, call.Function.Name, call.Function.Arguments = i, c.Name, json.RawMessage(arguments)
+			calls = append(calls, call)
 		} else if !cut {
-			return nil, reason.New(reason.WorkerError, "model %q called %.100q with arguments that are no JSON object; ask again", o.model.Name, c.Function.Name)
+			return nil, reason.New(reason.WorkerError, "model %q called %.100q with arguments that are no JSON object; ask again", o.model.Name, c.Name)
 		}
 	}
 	return calls, nil
@@ -271,7 +246,8 @@ func (o *output) toolCalls(cut bool) (calls []toolCall, err error) {
 
 // measure times by the clock what the worker did not, because clients divide by these figures.
 func (o *output) measure() metrics {
-	m := o.metrics
+	u := o.reader.Usage
+	m := metrics{PromptTokens: u.Prompt, CachedTokens: u.Cached, OutputTokens: u.Output, Prefill: u.Prefill, Decode: u.Decode}
 	m.Total = time.Since(o.began)
 	// A stream that began with a heartbeat was never told its load. Ollama counts all of the wait, too.
 	m.Load = max(cmp.Or(o.timing.Loaded, m.Total-o.timing.Ran), 1)

@@ -1,11 +1,13 @@
 package ollama
 
 import (
+	"encoding/json"
 	"errors"
 
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api"
+	"drayman/internal/chat"
 	"drayman/internal/engine"
 	"drayman/internal/modelfile"
 )
@@ -19,7 +21,7 @@ func (s *Service) chat(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	out := &output{work: w, request: &r.writing, chat: true}
+	out := &output{work: w, request: &r.writing, isChat: true}
 	if len(r.Messages) == 0 {
 		return out.idle()
 	}
@@ -58,25 +60,26 @@ func (s *Service) generate(x *api.Exchange) error {
 }
 
 // converse drops the oldest turns of a conversation that outgrows the context, as Ollama's clients expect.
-func (o *output) converse(messages []message, tools []object) error {
-	body, err := o.request.body(engine.Chat, o.onLlama())
+func (o *output) converse(messages []message, tools []chat.Tool) error {
+	fields, err := o.fields()
 	if err != nil {
 		return err
 	}
-	turns, err := conversation(messages)
-	if err != nil {
-		return err
+	if len(tools) > 0 && o.request.Logprobs && o.onLlama() { // llama-server refuses to stream these two together
+		fields["stream"] = false
+		delete(fields, "stream_options")
 	}
-	if len(tools) > 0 {
-		body["tools"] = tools
-		if o.request.Logprobs && o.onLlama() { // llama-server refuses to stream these two together
-			body["stream"] = false
-			delete(body, "stream_options")
-		}
+	draft := o.request.draft(fields)
+	draft.Tools = tools
+	if draft.Messages, err = conversation(messages); err != nil {
+		return err
 	}
 	for {
-		body["messages"] = turns
-		err := o.carry(engine.Chat, body, o)
+		request, err := draft.Request()
+		if err != nil {
+			return err
+		}
+		err = o.carry(engine.Chat, request.Body, o)
 		refusal, refused := errors.AsType[*engine.Refusal](err)
 		if !refused || o.heard || !o.request.truncates() {
 			return err
@@ -85,7 +88,8 @@ func (o *output) converse(messages []message, tools []object) error {
 		if room == 0 || size < room {
 			return err
 		}
-		if turns = shorten(turns, promptShare*room/size); turns == nil {
+		draft.Messages = shorten(draft.Messages, promptShare*room/size)
+		if draft.Messages == nil {
 			return err
 		}
 	}
@@ -96,18 +100,59 @@ func (o *output) complete(r *generateRequest) error {
 	if len(r.Images) > 0 {
 		return badRequest(`"images" need the model's chat template; leave out "raw", "template" and "suffix"`)
 	}
-	route := engine.Completions
-	if r.Suffix != "" && o.onLlama() {
-		route = engine.Infill
-	}
-	body, err := r.body(route, o.onLlama())
+	body, err := o.fields()
 	if err != nil {
 		return err
 	}
-	if route == engine.Infill {
+	if r.Think != nil && r.Think != false { // only a template can ask for it
+		o.ignore("think")
+	}
+	if r.System != "" {
+		o.ignore("system")
+	}
+	if o.onLlama() {
+		r.addLlamaFields(body)
+	} else {
+		r.addOpenAIFields(body)
+	}
+	if r.Suffix != "" && o.onLlama() {
 		body["input_prefix"], body["input_suffix"] = r.Prompt, r.Suffix
-	} else if body["prompt"] = r.Prompt; r.Suffix != "" {
+		return o.carry(engine.Infill, body.encode(), o)
+	}
+	body["prompt"] = r.Prompt
+	if r.Suffix != "" {
 		body["suffix"] = r.Suffix
 	}
-	return o.carry(route, body, o)
+	return o.carry(engine.Completions, body.encode(), o)
+}
+
+// addLlamaFields asks for a format and for log probabilities as llama-server's routes for plain prompts take them.
+func (r *generateRequest) addLlamaFields(body object) {
+	if r.Logprobs {
+		body["n_probs"] = r.candidates()
+	}
+	if r.anyJSON() {
+		body["json_schema"] = json.RawMessage(`{"type":"object"}`)
+	} else if r.schema() != nil {
+		body["json_schema"] = r.schema()
+	}
+}
+
+// addOpenAIFields asks for the same on any other server.
+func (r *generateRequest) addOpenAIFields(body object) {
+	if r.Logprobs {
+		body["logprobs"] = r.candidates()
+	}
+	if format := r.format(); format != nil {
+		body["response_format"] = format
+	}
+}
+
+// fields returns what the request's call has on any route.
+func (o *output) fields() (object, error) {
+	fields, unused, err := o.request.fields()
+	for _, name := range unused {
+		o.ignore("options." + name)
+	}
+	return fields, err
 }

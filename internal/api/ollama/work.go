@@ -4,11 +4,16 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"drayman/internal/api"
+	"drayman/internal/chat"
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
 	"drayman/internal/node"
 	"drayman/internal/phrase"
@@ -18,7 +23,13 @@ import (
 )
 
 // object is a body for a worker.
-type object = map[string]any
+type object map[string]any
+
+// encode takes an object whose values are plain, or JSON that has been checked.
+func (o object) encode() rawjson.Object {
+	body, _ := rawjson.Parse(chat.Marshal(o))
+	return body
+}
 
 // work is one request for a model, which may take several calls.
 type work struct {
@@ -31,6 +42,7 @@ type work struct {
 	deadline time.Duration
 	unloads  bool
 	loaded   time.Duration // spent waiting for the model to load
+	ignored  []string      // the names of the request's fields that have no effect
 }
 
 // begin reads a request, of which c is a part.
@@ -42,9 +54,11 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 	if w.deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline")); err != nil {
 		return nil, err
 	}
-	if err = decode(x, request); err != nil {
+	body, err := decode(x, request)
+	if err != nil {
 		return nil, err
 	}
+	w.ignoreUnknown(body, reflect.TypeOf(request).Elem())
 	if w.unloads, err = c.unloads(); err != nil {
 		return nil, err
 	}
@@ -53,28 +67,40 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 	return w, err
 }
 
+// ignoreUnknown names the fields of a body that the request's type lacks, unless they are empty and so ask for nothing.
+func (w *work) ignoreUnknown(body []byte, request reflect.Type) {
+	fields, _ := rawjson.Parse(body) // it has been decoded
+	known := reflect.VisibleFields(request)
+	for key, value := range fields.Fields() {
+		isKey := func(f reflect.StructField) bool { return strings.EqualFold(f.Tag.Get("json"), key) }
+		if !slices.ContainsFunc(known, isKey) && !slices.Contains([]string{"null", "false", `""`, "{}"}, string(value)) {
+			w.ignore(key)
+		}
+	}
+}
+
+// ignore tells the caller, in the reply's header, that a field has no effect.
+func (w *work) ignore(name string) {
+	w.ignored = chat.Ignore(w.ignored, name)
+	w.x.W.Header().Set("X-Drayman-Ignored", strings.Join(w.ignored, ", "))
+}
+
 // onLlama takes another node's model, whose engine is not known here, to have the usual one.
 func (w *work) onLlama() bool { return w.model.Engine == launch.LlamaCpp || w.model.Engine == "" }
 
-func (w *work) call(route engine.Route, body object) (api.Call, error) {
+func (w *work) call(route engine.Route, body rawjson.Object) api.Call {
 	header := maps.Clone(w.x.R.Header)
 	delete(header, "Accept") // no worker writes NDJSON
 	c := api.Call{Path: string(route), Header: header, Class: header.Get("X-Drayman-Class"), Key: w.x.Key.Name}
 	if w.deadline > 0 {
 		c.Deadline = max(w.deadline-time.Since(w.began), time.Millisecond)
 	}
-	var err error
-	body["model"] = w.name
-	c.Body, err = json.Marshal(body)
-	return c, err
+	c.Body = body.With(rawjson.Edit{Key: "model", Value: rawjson.Quote(w.name)})
+	return c
 }
 
-func (w *work) carry(route engine.Route, body object, out relay.Writer) error {
-	c, err := w.call(route, body)
-	if err != nil {
-		return err
-	}
-	return w.x.Carry(c, out)
+func (w *work) carry(route engine.Route, body rawjson.Object, out relay.Writer) error {
+	return w.x.Carry(w.call(route, body), out)
 }
 
 // send writes a whole reply, with the headers of any other call.
@@ -118,11 +144,7 @@ func (w *work) loadOrUnload() (string, error) {
 
 // load takes a turn in the caller's class. Unlike an admin's load, it ends no back-off.
 func (w *work) load() error {
-	c, err := w.call(engine.Chat, object{})
-	if err != nil {
-		return err
-	}
-	ask, err := c.Ask(w.x.Config)
+	ask, err := w.call(engine.Chat, rawjson.Empty()).Ask(w.x.Config)
 	if err != nil {
 		return err
 	}
