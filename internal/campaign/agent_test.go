@@ -385,3 +385,42 @@ func TestAnImportedRefusalIsRemembered(t *testing.T) {
 	w.once()
 	w.want("uniqueness_rejected duplicate duplicate uniqueness_rejected active active", 2)
 }
+
+// lapsing is a claim that was lost without its holder's noticing, as while the holder's machine was suspended.
+type lapsing struct {
+	campaign.Firm
+	lost *bool
+}
+
+func (l lapsing) Confirm() error {
+	if *l.lost {
+		return errors.New("the lock was lost")
+	}
+	return nil
+}
+
+func TestAnAgentThatWasFrozenPastItsLockSubmitsNothing(t *testing.T) {
+	w := newWorld(t, openStore(t), 1, "a")
+	w.service.Free("a", 9)
+	w.lock = func(context.Context, string) (campaign.Claim, error) { return campaign.Firm(func() {}), nil }
+	other := w.agent()
+
+	lost := false
+	w.lock = func(context.Context, string) (campaign.Claim, error) { return lapsing{func() {}, &lost}, nil }
+	w.wire = wire(func(r *http.Request) (*http.Response, error) {
+		if r.Method == http.MethodPost && !lost {
+			// The agent stands still with its request unsent. The other waits for the task, and then submits.
+			lost = true
+			for range 2 {
+				must(t, other.Run(t.Context(), campaign.Once))
+				w.clock.pass(time.Hour)
+			}
+			w.want("active", 1)
+		}
+		return w.service.RoundTrip(r)
+	})
+	must(t, w.agent().Run(t.Context(), campaign.Once))
+	if tasks, _ := w.service.Tasks(); !lost || len(tasks) != 1 {
+		t.Errorf("the model has %d tasks", len(tasks))
+	}
+}

@@ -121,7 +121,7 @@ func (i Intent) source() hub.Source {
 }
 
 func (i Intent) request() Request {
-	return Request{i.ID, Candidate{i.source(), i.Revision, i.Modified, i.TaskType}, i.Screening.File, i.Screening}
+	return Request{Intent: i.ID, Candidate: Candidate{i.source(), i.Revision, i.Modified, i.TaskType}, File: i.Screening.File, Screening: i.Screening}
 }
 
 // Address is a repository's page on its hub.

@@ -194,6 +194,7 @@ func submit(ctx context.Context, claim Claim, target Target, r Request) Reply {
 	longer, cancel := context.WithCancel(claim.Context())
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })()
+	r.Confirm = claim.Confirm
 	return target.Submit(longer, r)
 }
 

@@ -46,6 +46,9 @@ type Request struct {
 	File string // the GGUF file that screening chose, if any
 	// Screening is all that screening found for this target, such as the exact source and the room on disk.
 	Screening screen.Verdict
+	// Confirm is set for Submit, and fails if the agent has lost its lock. A target that sends the request elsewhere
+	// calls it as late as it can, since another agent may have sent the same while this one was frozen.
+	Confirm func() error `json:"-"`
 }
 
 // Reply is what came of a submission.

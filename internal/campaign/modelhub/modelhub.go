@@ -5,7 +5,6 @@
 package modelhub
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -126,14 +125,16 @@ func (t *Target) scrub(text string) string {
 	return text
 }
 
-func (t *Target) call(ctx context.Context, method, route string, body []byte) (answer, error) {
-	req, err := http.NewRequestWithContext(ctx, method, t.ModelHub.URL+route, bytes.NewReader(body))
+func (t *Target) call(ctx context.Context, method, route string, body *submission) (answer, error) {
+	req, err := http.NewRequestWithContext(ctx, method, t.ModelHub.URL+route, nil)
 	if err != nil {
 		return answer{}, err
 	}
 	req.Header.Set("Xc-Token", t.token)
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
+		req.Body, req.ContentLength = body.open(), int64(len(body.text))
+		req.GetBody = func() (io.ReadCloser, error) { return body.open(), nil }
 	}
 	res, err := t.client.Do(req)
 	if err != nil {
@@ -180,7 +181,7 @@ func (t *Target) Submit(ctx context.Context, r campaign.Request) campaign.Reply 
 		"modelAddress": campaign.Address(r.Source), "taskType": cmp.Or(r.Task, "text-generation"), "targetGpu": t.Card,
 		"framework": t.Framework, "strategyId": t.ModelHub.Strategy, "configParams": params,
 	})
-	a, err := t.call(ctx, http.MethodPost, "/api/adapt/task/add", body)
+	a, err := t.call(ctx, http.MethodPost, "/api/adapt/task/add", &submission{body, r.Confirm})
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 		return campaign.Reply{Status: campaign.Queued, Reason: op.Error()}
 	} else if err != nil {

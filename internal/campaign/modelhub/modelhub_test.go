@@ -186,3 +186,27 @@ func TestTokens(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLockIsConfirmedOnceTheSubmissionHasBegun(t *testing.T) {
+	begun, bodies := make(chan struct{}), make(chan []byte, 1)
+	target := connect(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		close(begun)
+		body, _ := io.ReadAll(r.Body)
+		bodies <- body
+	}))
+	lost := request
+	lost.Confirm = func() error {
+		select {
+		case <-begun:
+		case <-time.After(10 * time.Second):
+			t.Error("the lock was confirmed before the service had the headers")
+		}
+		return errors.New("the lock was lost")
+	}
+	if reply := target.Submit(t.Context(), lost); reply.Status != campaign.Unclear || !strings.Contains(reply.Reason, "the lock was lost") {
+		t.Errorf("got %+v", reply)
+	}
+	if body := <-bodies; len(body) > 0 {
+		t.Errorf("the service got %s", body)
+	}
+}
