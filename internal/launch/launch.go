@@ -80,6 +80,7 @@ type Launch struct {
 
 // About is what the weights and the engine say of themselves. What is not known is zero.
 type About struct {
+	Architecture string // of a GGUF file
 	Program      string // the engine's own
 	Family       string
 	Quantization string

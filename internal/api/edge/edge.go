@@ -42,6 +42,8 @@ type Service struct {
 	Options
 	latest      atomic.Pointer[table]
 	generations atomic.Int64
+	// logitModels has the rerankers that have given a score outside 0 to 1, each with the configuration of that time.
+	logitModels sync.Map
 
 	mu       sync.Mutex
 	revision revisions

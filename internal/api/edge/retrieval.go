@@ -3,7 +3,9 @@ package edge
 import (
 	"cmp"
 	"encoding/json"
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -90,5 +92,34 @@ func (r *runner) rerank() (any, error) {
 		return nil, r.badReply("does not score each of the %d documents once", len(documents))
 	}
 	slices.SortStableFunc(got.Results, func(a, b score) int { return cmp.Compare(*b.Score, *a.Score) })
+	highest, lowest := *got.Results[0].Score, *got.Results[len(documents)-1].Score
+	logits := r.givesLogits(lowest, highest)
+	for _, s := range got.Results {
+		*s.Score = probability(*s.Score, logits)
+	}
 	return got, nil
+}
+
+// roundingSlack is how far outside 0 to 1 a worker's arithmetic may leave a probability.
+const roundingSlack = 1e-4
+
+// givesLogits reports whether the model's scores are logits rather than probabilities. llama-server gives logits for
+// BERT and its kin. Any other model is known to once a score has left the range, so that its replies keep to one scale.
+func (r *runner) givesLogits(lowest, highest float) bool {
+	if r.facts.Launch != nil && strings.Contains(r.facts.Launch.About.Architecture, "bert") {
+		return true
+	}
+	if lowest < -roundingSlack || highest > 1+roundingSlack {
+		r.service.logitModels.Store(r.ask.Model, r.cfg)
+	}
+	seenUnder, _ := r.service.logitModels.Load(r.ask.Model)
+	return seenUnder == r.cfg
+}
+
+// probability puts a score between 0 and 1, where the contract's client can multiply it by its penalties.
+func probability(score float, logit bool) float {
+	if logit {
+		return float(1 / (1 + math.Exp(-float64(score))))
+	}
+	return min(max(score, 0), 1)
 }

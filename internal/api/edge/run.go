@@ -40,7 +40,8 @@ func (f float) MarshalJSON() ([]byte, error) {
 	return []byte(text), nil
 }
 
-func millis(d time.Duration) float { return float(d.Microseconds()) / 1000 }
+// millis is never negative, although a duration may span two nodes' clocks.
+func millis(d time.Duration) float { return float(max(d, 0).Microseconds()) / 1000 }
 
 // runner makes a task's calls, and adds up what they measure.
 type runner struct {
@@ -132,6 +133,8 @@ func (r *runner) telemetry() object {
 	}
 	if r.finish == "length" {
 		r.cut = "length"
+	} else {
+		r.finish = "stop" // the contract has no other reason, and a worker may
 	}
 	t := object{
 		"latency_ms": millis(r.ran), "prefill_ms": r.prefill, "decode_ms": r.decode,

@@ -25,7 +25,7 @@ func Quantization(m *gguf.Model) string {
 
 func (r *run) about(in Input) launch.About {
 	s := r.model
-	a := launch.About{Program: in.Binary, Family: cmp.Or(r.header.Text("general.name"), s.arch), Quantization: Quantization(r.header)}
+	a := launch.About{Program: in.Binary, Architecture: s.arch, Family: cmp.Or(r.header.Text("general.name"), s.arch), Quantization: Quantization(r.header)}
 	for _, l := range s.layers {
 		a.TokenBytes += int64(r.layerState(s, l, 1) - r.layerState(s, l, 0))
 	}
