@@ -146,12 +146,15 @@ func CheckForNode(ctx context.Context, in io.Reader, out io.Writer) error {
 }
 
 func (o checkOrder) carryOut(ctx context.Context) (*campaign.Verdict, error) {
-	if v, err := checks.Missing(ctx, o.Request); v != nil || err != nil {
-		return v, err
-	}
 	cfg, err := config.LoadWithoutSecrets(o.ConfigPath)
 	if err != nil {
 		return nil, err
+	}
+	if v := checks.Untrusted(cfg.Fleet.Trust, o.Settings, o.Request); v != nil {
+		return v, nil
+	}
+	if v, err := checks.Missing(ctx, o.Request); v != nil || err != nil {
+		return v, err
 	}
 	cfg.StateDir = o.StateDir
 	db, err := store.Connect(o.StoreURL, o.Password)

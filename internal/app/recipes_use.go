@@ -20,6 +20,7 @@ type recipeUse struct {
 	// copied keeps a server from waiting for PostgreSQL: it reads the copy that it keeps up to date.
 	copied bool
 	copyAt time.Time
+	trust  config.Trust // bounds the recipes that come from PostgreSQL
 
 	served map[string]string // ids, by model
 	notes  []string          // for `check` and the log
@@ -127,6 +128,11 @@ func (u *recipeUse) applyAuto(ctx context.Context, r *resolver) error {
 func (r *resolver) rewrite(m config.Model) { r.model, r.launch, r.files = m, nil, nil }
 
 func (u *recipeUse) use(ctx context.Context, r *resolver, chosen recipe.Recipe) error {
+	if u.from.Store.URL != "" {
+		if err := chosen.CheckTrust(u.trust); err != nil {
+			return fmt.Errorf("recipe %s: %w", chosen.ID, err)
+		}
+	}
 	m, warnings, err := u.recipes.Apply(r.model, chosen)
 	if err != nil {
 		return fmt.Errorf("recipe %s: %w", chosen.ID, err)

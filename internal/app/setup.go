@@ -42,6 +42,7 @@ func (s *server) newSetup(ctx context.Context, cfg *config.Config) setup {
 
 func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse) setup {
 	s := setup{recipes: recipes, settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
+	s.recipes.trust = cfg.Fleet.Trust
 	s.settings.Budget = machine.budget(cfg)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
 		r := &resolver{

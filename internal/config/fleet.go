@@ -18,13 +18,22 @@ const (
 	nodeLetters  = "abcdefghijklmnopqrstuvwxyz0123456789.-_"
 )
 
-// Fleet is this node's place among those that share a store. It is read at the start only.
+// Fleet is this node's place among those that share a store. All but Trust is read at the start only.
 type Fleet struct {
 	// Node is its name, which no other node has. If the file gives none, the server fills in NodeName as it starts.
 	Node      string
 	Kind      string        // of its hardware, for campaigns; empty is worked out from the machine
 	Advertise string        // HOST or HOST:PORT at which the others reach it; empty is worked out from `listen`
 	Lease     time.Duration // how long a silent node keeps its claims
+	Trust     Trust
+}
+
+// Trust is what campaigns and recipes in the fleet's database may ask of this node, beyond a model from a hub
+// and the flags that only tune it. It is in the node's own file so that no writer of the database can widen it.
+type Trust struct {
+	Folders []string // from which a campaign may name models
+	Args    []string // flags of llama-server, each with the very values that it may have
+	Recipes []string // digests of recipes that may be launched whatever they hold
 }
 
 func (d *decoder) fleet(c *Config) fields {
@@ -33,6 +42,7 @@ func (d *decoder) fleet(c *Config) fields {
 			"node":      func(f field) { c.Fleet.Node = d.fleetName(f, "a node's name", "gpu-1") },
 			"kind":      func(f field) { c.Fleet.Kind = d.fleetName(f, "a kind", "l4") },
 			"advertise": func(f field) { c.Fleet.Advertise = d.advertise(f) },
+			"trust":     func(f field) { c.Fleet.Trust = d.trust(f) },
 			"lease": func(f field) {
 				if c.Fleet.Lease = d.duration(f, ""); c.Fleet.Lease > 0 && c.Fleet.Lease < leastLease {
 					d.fail(f.position, "lease must be at least %s, or a short pause would cost a node its jobs", leastLease)
@@ -40,6 +50,15 @@ func (d *decoder) fleet(c *Config) fields {
 			},
 		}, "in fleet")
 	}}
+}
+
+func (d *decoder) trust(f field) (t Trust) {
+	d.read(d.entries(f.node, f.name), fields{
+		"folders": func(f field) { t.Folders = each(f, d.path) },
+		"args":    func(f field) { t.Args = d.words(f) },
+		"recipes": func(f field) { t.Recipes = each(f, d.text) },
+	}, "in trust")
+	return t
 }
 
 func (d *decoder) fleetName(f field, what, example string) string {

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ func TestFleetSection(t *testing.T) {
 		`{advertise: "HTTPS://Box.lan:8443/"}`: {Advertise: "box.lan:8443", Lease: 15 * time.Second},
 		`{advertise: "2001:db8::5"}`:           {Advertise: "[2001:db8::5]", Lease: 15 * time.Second},
 	} {
-		if c, err := read(text); err != nil || c.Fleet != want {
+		if c, err := read(text); err != nil || !reflect.DeepEqual(c.Fleet, want) {
 			t.Errorf("%s: got %+v, %v", text, c, err)
 		}
 	}

@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"syscall"
 	"testing"
 	"time"
@@ -32,11 +34,12 @@ func fleetCampaign(t *testing.T, repos map[string]gguftest.Spec, target string, 
 }
 
 // joinAs starts a node that has an engine, and a scripted chat.
-func (n *fleetNode) joinAs(kind, memory string) {
+func (n *fleetNode) joinAs(kind, memory string, folders ...string) {
 	n.Helper()
+	folders = append([]string{}, folders...)
 	n.join(
 		object{"real": n.llama(gguftest.Chat(n), nil), "chat": n.model(script{Name: "chat"}, object{"memory": "1MiB", "class": "batch"})},
-		object{"memory": memory, "fleet": object{"node": n.name, "kind": kind, "lease": n.lease}},
+		object{"memory": memory, "fleet": object{"node": n.name, "kind": kind, "lease": n.lease, "trust": object{"folders": folders}}},
 	)
 	n.awaitNode(n, "serving")
 }
@@ -113,7 +116,7 @@ func TestACheckOutlivesItsNode(t *testing.T) {
 func TestANodeChecksOnlyTheFileThatWasScreened(t *testing.T) {
 	desk, nodes := fleetCampaign(t, nil, "{}", "a")
 	a := nodes[0]
-	a.joinAs("one", "10GiB")
+	a.joinAs("one", "10GiB", desk.dir)
 	a.fleet(0, "drain", "a", "--wait")
 	desk.write("campaign.yaml", "sources: [./kept.gguf, ./swapped.gguf]\ntargets: {fleet: {args: --threads 1}}\n")
 	for _, name := range []string{"kept.gguf", "swapped.gguf"} {
@@ -126,6 +129,32 @@ func TestANodeChecksOnlyTheFileThatWasScreened(t *testing.T) {
 	desk.until("both have a verdict", func() bool { return desk.cell("swapped.gguf").Get("verdict").Exists() })
 	desk.equal("the file that stayed", desk.cell("kept.gguf").Get("status").Str, "passed")
 	desk.contains(desk.cell("swapped.gguf").Raw, "inconclusive", "not the same files")
+}
+
+func TestANodeTakesNoPathOrFlagFromTheDatabaseAlone(t *testing.T) {
+	desk, nodes := fleetCampaign(t, map[string]gguftest.Spec{"org/chat": {Seed: 1, Context: 128}}, "{args: --log-file taken.log}", "a")
+	a := nodes[0]
+	a.joinAs("one", "10GiB")
+	desk.campaign("run", "--wait")
+	desk.contains(desk.cell("org/chat").Raw, "inconclusive", "--log-file taken.log", "fleet.trust.args")
+
+	desk.write("private.gguf", desk.weights(gguftest.Spec{Seed: 1, Context: 128}))
+	desk.write("campaign.yaml", "sources: [./private.gguf]\ntargets: fleet\n")
+	desk.campaign("run", "--wait")
+	desk.contains(desk.cell("private.gguf").Raw, "inconclusive", "fleet.trust.folders")
+
+	desk.write("recipe.yaml", "{recipe_version: 1, id: mine, engine: llama.cpp, model: tiny, args: --log-file taken.log}\n")
+	status, out := desk.run("recipe", "import", "recipe.yaml")
+	desk.equal(out, status, 0)
+	model, _ := json.Marshal(desk.llama(gguftest.Chat(t), object{"recipe": "mine"}))
+	file := fmt.Sprintf("store: %s\nmodels: {m: %s}\n", desk.store, model)
+	desk.write("drayman.yaml", file)
+	status, out = desk.run("check")
+	desk.equal(out, status, 3)
+	desk.contains(out, "fleet.trust.recipes")
+	desk.write("drayman.yaml", file+"fleet: {trust: {recipes: "+regexp.MustCompile(`r-\w{32}`).FindString(out)+"}}\n")
+	status, out = desk.run("check")
+	desk.equal(out, status, 0)
 }
 
 func TestAStoppingNodeSeesForwardedRequestsOut(t *testing.T) {

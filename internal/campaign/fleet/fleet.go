@@ -1,7 +1,7 @@
 // Package fleet is a node's part in the campaigns that target its fleet: it takes the intents for its kind of
 // hardware from the store, one at a time, and has each checked.
 //
-// Work arrives only through the database, so no route of the node can name a file or a flag this way.
+// Work arrives only through the database, and may name only the files and flags that the node's own file trusts.
 package fleet
 
 import (
