@@ -21,12 +21,12 @@ func (r Request) FoldSystem() (folded Request, changed bool) {
 	valid := true
 	r.Body.Elements("messages", func(raw []byte) {
 		message, err := rawjson.Parse(raw)
-		valid = valid && err == nil
 		t := turn{message, message.Get("role").Str}
+		valid = valid && err == nil && (t.role == Assistant || t.Raw("content") != nil)
 		changed = changed || t.role == Developer || (t.role == System && len(turns) > 0)
 		turns = append(turns, t)
 	})
-	if !changed || !valid { // The worker explains what is wrong with a message that is not an object.
+	if !changed || !valid { // The worker explains what is wrong with a message that is not valid.
 		return r, false
 	}
 	var f folder

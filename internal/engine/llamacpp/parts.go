@@ -47,18 +47,32 @@ func split(req *engine.Request) *parts {
 	return p
 }
 
+// maxShortened is how many inputs with `dimensions` are sent together. A reply has to be held whole to be
+// shortened, and one to many more may be too large for that.
+const maxShortened = 128
+
 // compute takes a turn at a request that generates no stream of text.
 func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
+	req, dimensions, err := adaptComputation(r.req)
+	if err != nil {
+		return end, err
+	}
+	inParts := r.turn.Preemptible || (dimensions > 0 && len(rawjson.Items(req.JSON.Raw("input"))) > maxShortened)
 	// Answers from other weights, after a change to the configuration, must not be mixed in.
-	if (r.parts == nil && r.turn.Preemptible) || (r.parts != nil && !slices.Equal(r.weights, r.turn.Launch.Weights)) {
-		r.parts, r.weights = split(r.req), r.turn.Launch.Weights
+	if (r.parts == nil && inParts) || (r.parts != nil && !slices.Equal(r.weights, r.turn.Launch.Weights)) {
+		r.parts, r.weights = split(req), r.turn.Launch.Weights
+	}
+	if r.parts == nil {
+		stop := vouch(ctx, r.turn, r.gate)
+		end, err = r.computeOnce(ctx, req, dimensions)
+		stop()
+		if tooLong(err) { // Sending the inputs one at a time shows which it is.
+			r.parts, r.weights = split(req), r.turn.Launch.Weights
+		}
 	}
 	var progress ticket.Progress
-	if r.parts == nil {
-		defer vouch(ctx, r.turn, r.gate)()
-		end, err = pass(ctx, r.req, r.turn, r.gate)
-	} else {
-		end, err = r.computeParts(ctx)
+	if r.parts != nil {
+		end, err = r.computeParts(ctx, dimensions)
 		progress = r.parts.progress()
 	}
 	if cut, _ := r.gate.Cut(err); cut {
@@ -67,16 +81,28 @@ func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
 	return end, err
 }
 
-func (r *run) computeParts(ctx context.Context) (engine.Ending, error) {
+// computeOnce makes one call of the worker.
+func (r *run) computeOnce(ctx context.Context, req *engine.Request, dimensions int, edits ...rawjson.Edit) (engine.Ending, error) {
+	end, err := pass(ctx, req, r.turn, r.gate, edits...)
+	if err == nil && dimensions > 0 {
+		end.Body, err = shorten(end.Body, dimensions)
+	}
+	return end, err
+}
+
+func (r *run) computeParts(ctx context.Context, dimensions int) (engine.Ending, error) {
 	p := r.parts
 	for len(p.answers) < len(p.inputs) {
 		if err := r.gate.Between(); err != nil {
 			return engine.Ending{}, err
 		}
 		input := rawjson.Edit{Key: p.inKey, Value: "[" + string(p.inputs[len(p.answers)]) + "]"}
-		end, err := pass(ctx, &p.rest, r.turn, r.gate, input)
+		end, err := r.computeOnce(ctx, &p.rest, dimensions, input)
 		if err == nil {
 			err = p.add(end)
+		}
+		if refusal, refused := errors.AsType[*engine.Refusal](err); refused && tooLong(err) {
+			refusal.Reason.Message = fmt.Sprintf("`%s[%d]` is too long: %s", p.inKey, len(p.answers), refusal)
 		}
 		if err != nil {
 			return engine.Ending{}, err

@@ -58,6 +58,13 @@ func Elements(array []byte, visit func([]byte)) {
 	Object{text: array, fields: []field{{span: span{0, len(array)}}}}.Elements("", visit)
 }
 
+// Items returns the text of each element of an array, or nothing for any other value.
+func Items(array []byte) (items [][]byte) {
+	holder := Object{text: array, fields: []field{{span: span{0, len(array)}}}}
+	holder.Elements("", func(item []byte) { items = append(items, item) })
+	return items
+}
+
 type scanner struct {
 	text   []byte
 	at     int

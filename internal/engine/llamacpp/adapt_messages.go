@@ -1,0 +1,203 @@
+package llamacpp
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine/rawjson"
+)
+
+// messages rewrites what OpenAI's clients put in a conversation, and llama-server does not take.
+func (a *adapter) messages() error {
+	messages := rawjson.Items(a.body.raw("messages"))
+	changed := false
+	legacyID := "" // of the latest `function_call`
+	for i, text := range messages {
+		m, err := parseObject(text)
+		if err != nil {
+			return badRequest("`messages[%d]` must be an object: %v", i, err)
+		}
+		m.removeNulls("content")
+		switch m.get("role").Str {
+		case chat.System, chat.Developer:
+			a.laterSystem = a.laterSystem || i > 0
+		case chat.Assistant:
+			if call := m.raw("function_call"); call != nil && !m.has("tool_calls") {
+				legacyID = fmt.Sprintf("call%05d", i) // Some templates insist on nine letters and digits.
+				m.setText("tool_calls", `[{"id":"`+legacyID+`","type":"function","function":`+string(call)+`}]`)
+				m.remove("function_call")
+			}
+			err = adaptAssistant(m)
+		case "function":
+			m.setText("role", `"tool"`)
+			m.setText("tool_call_id", `"`+legacyID+`"`)
+		}
+		if err == nil {
+			err = adaptContent(m)
+		}
+		if err != nil {
+			return badRequest("`messages[%d]`: %v", i, err)
+		}
+		messages[i] = m.text()
+		changed = changed || m.changed
+	}
+	if changed {
+		a.body.set("messages", arrayOf(messages...))
+	}
+	return nil
+}
+
+func adaptAssistant(m *object) error {
+	if typeOf(m.raw("content")) == "" {
+		switch {
+		case m.has("audio"):
+			return errors.New("`audio` refers to a spoken reply, and none is stored here; send its transcript as `content`")
+		case m.has("refusal"):
+			m.set("content", m.raw("refusal"))
+		case !m.has("tool_calls"):
+			m.setText("content", `""`)
+		}
+	}
+	calls := rawjson.Items(m.raw("tool_calls"))
+	for i, text := range calls {
+		call, err := parseObject(text)
+		if err != nil {
+			return fmt.Errorf("`tool_calls[%d]` must be an object: %w", i, err)
+		}
+		calls[i] = adaptCall(call)
+	}
+	m.setItems("tool_calls", calls)
+	return nil
+}
+
+// adaptCall returns an earlier call as that of a function whose arguments are valid JSON. llama-server would
+// refuse the whole conversation for one call that a limit on tokens has cut short.
+func adaptCall(call *object) []byte {
+	call.removeNulls()
+	if custom := call.get("custom"); custom.IsObject() {
+		arguments := chat.Marshal(map[string]string{"input": custom.Get("input").Str})
+		call.set("function", chat.Marshal(map[string]string{"name": custom.Get("name").Str, "arguments": string(arguments)}))
+		call.remove("custom")
+	}
+	function, err := parseObject(call.raw("function"))
+	if err != nil {
+		return call.text() // The worker says what is missing.
+	}
+	switch arguments := function.get("arguments"); {
+	case strings.TrimSpace(arguments.String()) == "":
+		function.setText("arguments", `"{}"`)
+	case arguments.Type == gjson.String && !gjson.Valid(arguments.Str):
+		function.set("arguments", chat.Marshal(`{"invalid_json":`+arguments.Raw+`}`))
+	}
+	call.setText("type", `"function"`)
+	call.set("function", function.text())
+	return call.text()
+}
+
+// adaptContent rewrites the parts of a message, and refuses media that is not in the request itself.
+func adaptContent(m *object) error {
+	parts := rawjson.Items(m.raw("content"))
+	changed := false
+	for i, text := range parts {
+		part, err := parseObject(text)
+		if err == nil {
+			err = adaptPart(part)
+		}
+		if err != nil {
+			return fmt.Errorf("`content[%d]` cannot be used: %w", i, err)
+		}
+		parts[i] = part.text()
+		changed = changed || part.changed
+	}
+	if changed {
+		m.set("content", arrayOf(parts...))
+	}
+	return nil
+}
+
+func adaptPart(part *object) error {
+	switch kind := part.get("type").Str; kind {
+	case "text":
+		return nil
+	case "refusal":
+		part.setText("type", `"text"`)
+		part.set("text", chat.Marshal(part.get("refusal").Str))
+		part.remove("refusal")
+		return nil
+	case "file":
+		return inlineFile(part)
+	case "image_url":
+		if url := part.raw(kind); typeOf(url) == aString { // as some clients send it
+			part.setText(kind, `{"url":`+string(url)+`}`)
+		}
+	}
+	// Each kind of media has its source in an object, under one of two keys.
+	for _, f := range part.fields {
+		if typeOf(f.value) != anObject {
+			continue
+		}
+		source, err := parseObject(f.value)
+		if err != nil {
+			return err
+		}
+		if isAddress(source.raw("url")) || isAddress(source.raw("data")) {
+			return fmt.Errorf("its `%.40s` is an address or a path, which is never opened; send the file itself, as a base64 data: URL", f.key)
+		}
+	}
+	return nil
+}
+
+// isAddress reports whether a JSON string is anything but a data: URL or bare base64. Its beginning tells, so
+// a large image is not copied. llama-server fetches whatever begins with "http".
+func isAddress(value []byte) bool {
+	if typeOf(value) != aString {
+		return false
+	}
+	head := value[1:min(len(value), 256)]
+	if bytes.HasPrefix(head, []byte("data:")) {
+		return false
+	}
+	if bytes.ContainsRune(head, '\\') {
+		head = []byte(gjson.ParseBytes(value).Str)
+	}
+	return !bytes.HasPrefix(head, []byte("data:")) && (bytes.HasPrefix(head, []byte("http")) || bytes.ContainsAny(head, ":."))
+}
+
+// inlineFile turns a file part into the text or the image that it holds.
+func inlineFile(part *object) error {
+	file := part.get("file")
+	data := file.Get("file_data").Str
+	if data == "" {
+		return errors.New("a file is not looked up by `file_id`; send its content as `file_data`")
+	}
+	part.remove("file")
+	if strings.HasPrefix(data, "data:image/") {
+		part.setText("type", `"image_url"`)
+		part.set("image_url", chat.Marshal(map[string]string{"url": data}))
+		return nil
+	}
+	if _, encoded, isURL := strings.Cut(data, ";base64,"); isURL {
+		data = encoded
+	}
+	content, err := base64.StdEncoding.DecodeString(data)
+	if err != nil {
+		return errors.New("`file_data` must be base64, or a base64 data: URL")
+	}
+	if !utf8.Valid(content) || bytes.HasPrefix(content, []byte("%PDF-")) || bytes.IndexByte(content, 0) >= 0 {
+		return errors.New("llama.cpp reads no `file` but plain text and images; send a document's text, or its pages as images")
+	}
+	text := string(content)
+	if name := file.Get("filename").Str; name != "" {
+		text = name + ":\n" + text
+	}
+	part.setText("type", `"text"`)
+	part.set("text", chat.Marshal(text))
+	return nil
+}
