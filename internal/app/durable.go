@@ -23,7 +23,8 @@ type durable struct {
 func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, err error) {
 	d.queue, err = job.Open(ctx, job.Options{
 		DB: s.db, Reader: cmp.Or(s.shared, s.reader), Fleet: s.jobFleet(), Dir: stateDir,
-		Config: s.config.Load, Scheduler: s.node, Explain: api.Explain, Stopped: s.node.Stopped(), Log: s.log,
+		Config: s.config.Load, Scheduler: s.node, Explain: api.Explain, Probe: jobs.Probe(s.config.Load),
+		Stopped: s.node.Stopped(), Log: s.log,
 	})
 	if err != nil {
 		return d, err
@@ -34,5 +35,6 @@ func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, e
 		DB: cmp.Or(s.shared, s.db), Reader: cmp.Or(s.shared, s.reader), Dir: filepath.Join(stateDir, "files"),
 		Queue: d.queue, Config: s.fleetConfig, Log: s.log,
 	})
+	d.jobs.Batches = d.batches
 	return d, err
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -22,11 +23,11 @@ const waitStep = 5 * time.Second
 
 func (e *env) jobs() *cobra.Command {
 	cmd := e.jobsList("jobs")
-	cmd.Short = "List, show, wait for and cancel jobs"
-	cmd.Example = "  drayman jobs --status error\n  drayman jobs wait JOB\n  drayman jobs cancel JOB"
+	cmd.Short = "List, show, wait for, cancel and retry jobs"
+	cmd.Example = "  drayman jobs --status error\n  drayman jobs wait JOB\n  drayman jobs cancel JOB\n  drayman jobs retry --model summary"
 	list := cmd.RunE
 	group(cmd).RunE = list
-	cmd.AddCommand(e.jobsList("list"), e.jobsShow(), e.jobsWait(), e.jobsCancel())
+	cmd.AddCommand(e.jobsList("list"), e.jobsShow(), e.jobsWait(), e.jobsCancel(), e.jobsRetry())
 	return cmd
 }
 
@@ -60,7 +61,7 @@ func (e *env) jobsList(use string) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&status, "status", "", "only those in a `STATE`: queued, running, done, error, canceled or expired")
 	flags.StringVar(&model, "model", "", "only those of a `MODEL`")
-	flags.StringVar(&batch, "batch", "", "only the lines of a `BATCH` that has not ended")
+	flags.StringVar(&batch, "batch", "", "only the lines of a `BATCH`; once it has ended, only the failed ones are left")
 	flags.IntVarP(&limit, "limit", "n", 20, "list at most `N`")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if limit < 1 {
@@ -125,6 +126,56 @@ func (e *env) jobsCancel() *cobra.Command {
 			all = append(all, v)
 		}
 		return e.show(all, func() { e.showJobs(all...) })
+	})
+}
+
+func (e *env) jobsRetry() *cobra.Command {
+	var model, batch string
+	cmd := e.onServer(&cobra.Command{
+		Use: "retry [JOB... | --model MODEL | --batch BATCH]", Short: "Queue failed jobs again, under the same ids",
+		Args: func(_ *cobra.Command, ids []string) error {
+			if (len(ids) == 0) == (model == "" && batch == "") {
+				return errors.New("`drayman jobs retry` needs either the ids of jobs, or --model or --batch; `drayman jobs --status error` lists the failed jobs")
+			}
+			return nil
+		},
+	}, func(ctx context.Context, server admin.Client, ids []string) error {
+		if len(ids) == 0 {
+			return e.retryAll(ctx, server, url.Values{"model": {model}, "batch_id": {batch}})
+		}
+		var refusals []error
+		all := []jobs.View{}
+		for _, id := range ids {
+			if v, err := server.Retry(ctx, id); err != nil {
+				refusals = append(refusals, err)
+			} else {
+				all = append(all, v)
+			}
+		}
+		if len(all) > 0 {
+			refusals = append(refusals, e.show(all, func() { e.showJobs(all...) }))
+		}
+		return errors.Join(refusals...)
+	})
+	cmd.Flags().StringVar(&model, "model", "", "all failed jobs of a `MODEL`")
+	cmd.Flags().StringVar(&batch, "batch", "", "all failed lines of a `BATCH`, even one that has ended")
+	return cmd
+}
+
+func (e *env) retryAll(ctx context.Context, server admin.Client, query url.Values) error {
+	done, err := server.RetryAll(ctx, query)
+	if err != nil {
+		return err
+	}
+	if done.Skipped > 0 {
+		e.warn([]string{fmt.Sprintf("skipped %s whose requests an earlier version of drayman did not keep; submit those again", phrase.Count(done.Skipped, "job"))})
+	}
+	return e.show(done, func() {
+		if done.Retried+done.Skipped == 0 {
+			fmt.Fprintln(e.stdout, "There are no such failed jobs. `drayman jobs --status error` lists those that there are.")
+			return
+		}
+		fmt.Fprintf(e.stdout, "Queued %s again.\n", phrase.Count(done.Retried, "job"))
 	})
 }
 

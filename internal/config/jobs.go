@@ -29,3 +29,6 @@ func (d *decoder) jobs(c *Config, f field) {
 		"min_free":     func(f field) { j.MinFree = d.bytes(f, 0) },
 	}, "in jobs")
 }
+
+// AllBodies is how much the large request bodies in memory may have together.
+func (c *Config) AllBodies() int64 { return max(256*size.MiB, 16*c.MaxBody) }

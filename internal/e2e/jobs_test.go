@@ -320,7 +320,7 @@ func batchSurvivesAKill(s *server, top object) {
 	_, err = s.sdk().Files.Delete(t.Context(), b.OutputFileID)
 	s.must(err)
 	s.refused(s.get("/v1/files/"+b.OutputFileID+"/content", nil), http.StatusNotFound, reason.NotFound)
-	s.until("the lines' jobs are gone", func() bool { return gjson.Get(s.get(jobsPath, nil).body, "jobs.#").Int() == 0 })
+	s.until("only the failed line's job is left", func() bool { return gjson.Get(s.get(jobsPath, nil).body, "jobs.#.status").Raw == `["error"]` })
 }
 
 func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) {

@@ -34,7 +34,7 @@ func TestFleetKeepsANodesModelsUntilItIsForgotten(t *testing.T) {
 	big := small.submit(ask{model: "big"})
 
 	small.fleet(0, "forget", "large")
-	small.equal("the cause", small.ended(big, "error").Get("error.code").Str, string(reason.NeverFits))
+	small.until("the job waits for a larger budget", func() bool { return small.job(big).Get("reason.code").Str == string(reason.NeverFits) })
 	small.refused(small.do(async(ask{model: "only"})), http.StatusNotFound, reason.UnknownModel)
 }
 

@@ -237,6 +237,10 @@ func (t *tour) jobs() {
 	t.values["{job}"] = t.visit("POST /v1/chat/completions", `{"messages":[],"user":"held"}`, header{"Prefer": "respond-async"}).Get("job_id").Str
 	t.visit("GET /drayman/v1/status", "")
 	t.visit("POST /drayman/v1/jobs/{job}/cancel", "")
+	t.values["{job}"] = t.visit("POST /v1/embeddings", `{"input":"hi","user":7}`, header{"Prefer": "respond-async"}).Get("job_id").Str
+	t.visit("GET /drayman/v1/jobs/{job}?wait=40s", "")
+	t.visit("POST /drayman/v1/jobs/{job}/retry", "")
+	t.visit("POST /drayman/v1/jobs/retry?model=a", "")
 
 	upload := func(lines string) string {
 		const part = "--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s\r\n"

@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"drayman/internal/engine"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -17,17 +19,25 @@ import (
 type attempt struct {
 	queue  *Queue
 	cancel context.CancelFunc
-	// suspect is held by a job that has seen its worker fail, so that two such seldom share a worker,
-	// and a bystander is not blamed twice for the same culprit.
-	suspect chan struct{}
+	gate   *gate
+	gone   chan struct{} // closed once the attempt has left
 	// before is closed once the job in front is in the scheduler, and entered once this one is.
 	before, entered chan struct{}
 	enter           func()
 
+	// These belong to the attempt's goroutine.
+	seats            int64 // that it holds at the gate
+	hasFailed        bool  // on a worker, whoever was at fault
+	answersAtFailure int   // gate.answers at that time
+	excused          int   // last attempts that did not count, because other requests were on the worker too
+
 	// These are guarded by Queue.mu.
-	job    Job
-	ticket ticket.Ticket // of its latest request
-	until  time.Time     // the end of a pause
+	single  bool // it holds gate.single
+	suspect bool // it keeps that until the end of its try
+	request request
+	job     Job
+	ticket  ticket.Ticket // of its latest request
+	until   time.Time     // the end of a pause
 
 	// So are these, which are of a fleet.
 	claimed time.Time
@@ -35,14 +45,17 @@ type attempt struct {
 	dropped bool // its claim is lost, or is to be given back
 }
 
+// request is how far the latest request of a try has come.
+type request struct {
+	kind    launch.Kind
+	waiting bool // it is in the scheduler, and has had no turn
+	running bool // it has had a turn
+}
+
 // begin needs the lock.
 func (q *Queue) begin(ctx context.Context, j Job) {
-	peers := laneKey{model: j.Model, class: j.Class} // a higher class never waits for a lower one
-	if q.suspects[peers] == nil {
-		q.suspects[peers] = make(chan struct{}, 1)
-	}
 	l := q.lanes[j.lane()]
-	a := &attempt{queue: q, job: j, suspect: q.suspects[peers], entered: make(chan struct{}), claimed: time.Now()}
+	a := &attempt{queue: q, job: j, gate: q.gateOf(j), gone: make(chan struct{}), entered: make(chan struct{}), claimed: time.Now()}
 	a.enter = sync.OnceFunc(func() { close(a.entered) })
 	if front := q.active[l.front.ID]; front != nil {
 		a.before = front.entered
@@ -67,6 +80,7 @@ func (a *attempt) leave() {
 	l := q.lanes[a.job.lane()]
 	l.active, l.activeBytes = l.active-1, l.activeBytes-a.job.size
 	delete(q.active, a.job.ID)
+	close(a.gone)
 	q.keeper.left(a)
 	q.poke()
 }
@@ -74,41 +88,38 @@ func (a *attempt) leave() {
 // pursue tries until the job has ended. It reports false if the job was canceled, or is left for the next run.
 func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 	q := a.queue
-	kind, known := q.kinds[j.Kind]
-	if !known {
-		return failed(engine.Refuse(http.StatusInternalServerError, reason.Internal,
-			"this drayman cannot run jobs of the kind %q; upgrade it, and submit the job again", j.Kind)), true
-	}
 	if j.lost >= suspectAt+q.Config().Jobs.Attempts {
 		return failed(engine.Refuse(http.StatusBadGateway, reason.NodeLost,
 			"%d nodes died or went silent while they had this job, so it may be the cause; see their logs before you submit it again", j.lost)), true
 	}
 	for {
-		out, err := a.try(ctx, kind, j)
-		if err == nil {
+		out, verdict, f := a.judgedTry(ctx, j)
+		if f == nil {
 			return outcome{status: Done, Output: out}, true
 		}
-		f := q.Explain(err)
 		pause := max(f.Reason.RetryAfter, retryPause)
-		if f.Reason.Code == reason.Quarantined {
-			pause = min(pause, 2*retryPause) // `drayman load` or a new configuration can end it at any time
-		}
-		switch verdict := judge(f, kind.Hurried); {
-		case ctx.Err() != nil, verdict == leave, verdict != retry && q.keeper.passOn(j, f):
+		switch verdict {
+		case leave:
 			return outcome{}, false
-		case verdict == fail:
+		case fail:
 			return failed(f), true
-		case verdict == retry && q.diskFull(): // no worker can start, which is not the job's doing
-			f = q.Explain(reason.New(reason.DiskFull, "it waits for room on the disk of %s", q.Dir))
-		case verdict == retry:
-			if j.Failures++; j.Failures >= q.Config().Jobs.Attempts {
-				a.update(func(j *Job) { j.Failures++ })
-				return failed(gaveUp(f, j.Failures)), true
+		case modelDown:
+			pause = retryPause // the gate has the rest of the wait
+		case retry:
+			attempts := q.Config().Jobs.Attempts
+			switch {
+			case j.Failures+1 < attempts:
+				j.Failures++
+			case f.Reason.Shared && a.excused < attempts: // a live request may have been the cause
+				a.excused++
+			default:
+				a.update(func(live *Job) { live.Failures = j.Failures + 1 })
+				return failed(gaveUp(f, j.Failures+1)), true
 			}
-			if a.noteFailure(j, f); q.keeper.passOn(j, f) {
-				return outcome{}, false
-			}
-			pause = max(pause, retryPause<<min(j.Failures-1, 6))
+			j.Failure = f
+			a.noteFailure(j)
+			pause = max(pause, retryPause<<min(max(j.Failures-1, 0), 6))
+		case wait:
 		}
 		if !a.pause(ctx, pause, f.Reason) {
 			return outcome{}, false
@@ -116,64 +127,62 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 	}
 }
 
+// judgedTry returns the job's output, or a failure and the verdict on it.
+func (a *attempt) judgedTry(ctx context.Context, j Job) (Output, verdict, *engine.Refusal) {
+	q := a.queue
+	kind, known := q.kinds[j.Kind]
+	if !known {
+		return Output{}, wait, q.Explain(reason.New(reason.Internal, "this drayman cannot run jobs of the kind %q; upgrade it", j.Kind))
+	}
+	if _, known := q.Config().Classes[j.Class]; !known {
+		return Output{}, wait, q.Explain(reason.New(reason.BadRequest, "its class %q is no longer configured; put the class back, or cancel the job", j.Class))
+	}
+	defer a.leaveGate()
+	out, err := a.try(ctx, kind, j)
+	if err == nil {
+		a.noteAnswer()
+		return out, 0, nil
+	}
+	if unread, ok := errors.AsType[unreadable](err); ok && ctx.Err() == nil {
+		return Output{}, wait, q.Explain(reason.New(reason.Of(unread.error, reason.Internal).Code, "its request cannot be read yet: %v", unread))
+	}
+	verdict, f := a.judge(ctx, j, q.Explain(err), kind.Hurried)
+	return Output{}, verdict, f
+}
+
 func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
-	if j.Failures > 0 || j.lost >= suspectAt {
-		a.enter()
-		a.update(func(j *Job) {
-			j.Why = reason.New(reason.Backlog, "jobs whose worker has failed are tried again one at a time")
-		})
-		select {
-		case a.suspect <- struct{}{}:
-			a.update(func(j *Job) { j.Why = nil })
-			defer func() { <-a.suspect }()
-		case <-ctx.Done():
-			return Output{}, ctx.Err()
-		}
+	a.update(func(*Job) { a.request = request{} })
+	if err := a.enterGate(ctx, j); err != nil {
+		return Output{}, err
 	}
 	if err := a.queue.keeper.prepare(ctx, a); err != nil {
 		return Output{}, err
 	}
-	input, err := a.queue.Output(ctx, j) // until its end, a job's payload is its input
-	if err != nil && reason.Of(err, reason.Internal).Code != reason.StoreDown {
-		err = reason.New(reason.Internal, "the job's request cannot be read: %v", err)
+	if j.size > largeInput {
+		return a.runLarge(ctx, kind, j)
 	}
-	if err != nil {
-		return Output{}, err
-	}
-	return kind.Run(ctx, j, input.Body, a)
+	return a.run(ctx, kind, j, a)
 }
 
-type verdict int
+// unreadable is a failure to read a job's input from the database.
+type unreadable struct{ error }
 
-const (
-	fail  verdict = iota // trying again would give the same
-	retry                // a few times
-	wait                 // try again: the job never ran
-	leave                // to the next run
-)
+func (a *attempt) run(ctx context.Context, kind Kind, j Job, admitter ticket.Admitter) (Output, error) {
+	input, err := a.queue.input(ctx, j)
+	if errors.Is(err, sql.ErrNoRows) {
+		return Output{}, engine.Refuse(http.StatusGone, reason.NotFound, "the job's request is missing from the database; submit it again")
+	} else if err != nil {
+		return Output{}, unreadable{err}
+	}
+	return kind.Run(ctx, j, input, admitter)
+}
 
-func judge(f *engine.Refusal, hurried bool) verdict {
-	switch f.Reason.Code {
-	case reason.ShuttingDown:
-		return leave
-	case reason.Quarantined, reason.MemoryTaken:
-		if hurried {
-			return fail
-		}
-		return wait
-	case reason.QueueFull, reason.BackingOff, reason.StoreDown:
-		return wait
-	case reason.NeverFits:
-		return fail
-	}
-	// A server that asks for patience would otherwise use up the attempts of a whole backlog in moments.
-	if busy := f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable; busy && f.Reason.Code == reason.WorkerError && !hurried {
-		return wait
-	}
-	if f.Status >= http.StatusInternalServerError || f.Status == http.StatusTooManyRequests {
-		return retry
-	}
-	return fail
+// input reads a queued job's payload.
+func (q *Queue) input(ctx context.Context, j Job) (input []byte, err error) {
+	ctx, done := q.keeper.guard(ctx)
+	defer done(&err)
+	err = q.reader.QueryRowContext(ctx, "SELECT body FROM payloads WHERE seq = $1", j.seq).Scan(&input)
+	return input, err
 }
 
 func gaveUp(f *engine.Refusal, attempts int) *engine.Refusal {
@@ -191,9 +200,9 @@ func (a *attempt) update(change func(*Job)) {
 }
 
 // noteFailure stores the count, so that a restart does not begin it again.
-func (a *attempt) noteFailure(j Job, f *engine.Refusal) {
-	a.update(func(live *Job) { live.Failures, live.Failure = j.Failures, f })
-	a.queue.keeper.noteFailure(j, f)
+func (a *attempt) noteFailure(j Job) {
+	a.update(func(live *Job) { live.Failures, live.Failure = j.Failures, j.Failure })
+	a.queue.keeper.noteFailure(j, j.Failure)
 }
 
 // pause reports false if the job is not to go on.
@@ -240,14 +249,18 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	if a.before != nil {
 		<-a.before // jobs read their inputs side by side, but enter in order
 	}
-	a.update(func(j *Job) { ask.Job = j.ID })
+	a.update(func(j *Job) {
+		ask.Job = j.ID
+		a.request = request{kind: ask.Kind}
+	})
 	forecast, unknown := q.Scheduler.Forecast(ask)
 	t, err := q.Scheduler.Admit(ask)
 	if err != nil {
 		return nil, err
 	}
 	a.update(func(j *Job) {
-		if a.ticket = t; unknown == nil && !ask.Trivial {
+		a.ticket, a.request.waiting = t, true
+		if unknown == nil && !ask.Trivial {
 			q.lanes[j.lane()].learn(forecast)
 		}
 	})
@@ -257,10 +270,19 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 
 func (a *attempt) started(turn ticket.Turn) {
 	a.update(func(j *Job) {
-		if j.PID = turn.PID; j.Status == Queued && !a.dropped {
+		j.PID = turn.PID
+		a.request.waiting, a.request.running = false, true
+		if o := a.gate.outage; o != nil && !o.inWorker {
+			a.endOutage()
+		}
+		if a.gate.outage == nil && !a.suspect {
+			a.releaseSingle()
+		}
+		if j.Status == Queued && !a.dropped {
 			j.Status, j.Started = Running, time.Now()
-			a.queue.publish(*j)
 			a.queue.keeper.started(a)
+			j.Due = time.Time{}
+			a.queue.publish(*j)
 		}
 	})
 }

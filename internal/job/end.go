@@ -92,5 +92,5 @@ func (q *Queue) CancelGroup(ctx context.Context, group string) error {
 
 // DeleteGroup forgets those of a group's jobs that have ended.
 func (q *Queue) DeleteGroup(ctx context.Context, group string) error {
-	return q.keeper.deleteGroup(ctx, group)
+	return q.keeper.deleteWhere(ctx, "WHERE grp = $1 AND status != 'queued'", group)
 }

@@ -51,7 +51,7 @@ type Job struct {
 
 	Node     string // of a fleet: the one that has it, or had it at its end
 	Status   Status
-	Failures int             // attempts that a worker's fault ended
+	Failures int             // tries that failed although the model worked
 	Failure  *engine.Refusal // why it is not Done; before its end, the latest fault
 	Sequence int64           // its rank among the jobs that have ended
 
@@ -94,9 +94,10 @@ type Output struct {
 // Kind is one sort of job.
 type Kind struct {
 	// Run does the work, through the admitter. It may be called again for the same job, in this process
-	// or a later one. Its error holds a *reason.Error, unless the context has ended.
+	// or a later one, and must not do anything lasting before its first admission. Its error holds a *reason.Error, unless the context has ended.
 	Run func(ctx context.Context, j Job, input []byte, admitter ticket.Admitter) (Output, error)
-	// Hurried says that its callers would rather hear of a quarantine than wait for its end.
+	// Hurried says that its callers would rather hear of a model that fails to load, or is quarantined, than
+	// wait until it works. They submit the job again themselves.
 	Hurried bool
 }
 

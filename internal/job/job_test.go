@@ -117,6 +117,7 @@ func TestWhatCountsAsAnAttempt(t *testing.T) {
 		r := open(func(_ context.Context, input string) (string, error) {
 			n, _ := tries.LoadOrStore(input, new(atomic.Int64))
 			switch try := n.(*atomic.Int64).Add(1); {
+			case input == probeInput:
 			case input == "poison":
 				return "", reason.New(reason.WorkerExited, "segmentation fault")
 			case input == "bad":

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/reason"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
 )
@@ -32,6 +33,7 @@ type lane struct {
 	waiting     int   // on disk only
 	active      int   // begun
 	activeBytes int64 // of their inputs
+	large       int   // jobs that count in Queue.largeBytes
 	front       Job   // the last to have begun
 	places      int64 // the last Job.place
 
@@ -39,12 +41,13 @@ type lane struct {
 	run   time.Duration // that one takes
 
 	// These are of a fleet.
-	afar      int       // jobs that other nodes have claimed
-	widthAfar int       // jobs that they run at once
-	first     int64     // no job that waits has a lower seq
-	passed    int64     // the place before that of the first job that waits
-	orphaned  bool      // no node can take its jobs now
-	servedAt  time.Time // when this node last claimed from it
+	afar      int           // jobs that other nodes have claimed
+	widthAfar int           // jobs that they run at once
+	first     int64         // no job that waits has a lower seq
+	passed    int64         // the place before that of the first job that waits
+	orphaned  *reason.Error // why no node can take its jobs now
+	warned    bool          // the log has said so
+	servedAt  time.Time     // when this node last claimed from it
 }
 
 func (q *Queue) laneOf(key laneKey) *lane {

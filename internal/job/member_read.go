@@ -55,6 +55,8 @@ func (m *member) afar(ctx context.Context, j Job) Job {
 	switch {
 	case m.peers[i].silent:
 		j.Why = reason.New(reason.NodeLost, "node %s has gone silent, so another will take the job", j.Node)
+	case m.peers[i].Outages[j.Model] != nil:
+		j.Why = m.peers[i].outage(j.Model)
 	case j.Status == Running && time.Since(j.Started) > o.Run:
 		j.ETA, j.Guess = max(time.Since(j.Started)-o.Run, o.Run/4), true
 	case j.Status == Running:
@@ -71,9 +73,10 @@ func (m *member) runs() (string, any) {
 	return "node IS NOT NULL AND (started_ms IS NOT NULL OR seq = ANY ($1))", seqs(m.unmarked())
 }
 
-func (m *member) countOpen(ctx context.Context) (open int, err error) {
+func (m *member) countOpen(ctx context.Context, owner string) (all, own int, err error) {
 	ctx, done := m.guard(ctx)
 	defer done(&err)
-	err = m.reader.QueryRowContext(ctx, "SELECT coalesce(sum(n), 0)::bigint FROM job_counts WHERE state IN ('waiting', 'claimed')").Scan(&open)
-	return open, err
+	err = m.reader.QueryRowContext(ctx, `SELECT coalesce(sum(n), 0)::bigint, coalesce(sum(n) FILTER (WHERE owner = $1), 0)::bigint
+		FROM job_counts WHERE state IN ('waiting', 'claimed')`, owner).Scan(&all, &own)
+	return all, own, err
 }

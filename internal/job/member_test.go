@@ -377,7 +377,7 @@ func TestNoPlanReadsTheBacklog(t *testing.T) {
 		renewLease:   {"me", 1000, ""},
 		takeOver:     {"me", true, suspectAt},
 		giveBack:     {one, false, suspectAt, one, "me"},
-		concludeJobs: {one, "me", []string{"few1"}, []int64{0}, []string{"done"}, one, text, one, one, one, text, [][]byte{nil}},
+		concludeJobs: {one, "me", []string{"few1"}, []int64{0}, []string{"done"}, one, text, one, one, one, text, [][]byte{nil}, one, one, [][]byte{{0}}},
 		insertJobs:   {[]string{"new"}, text, text, text, []string{"bulk"}, []string{"batch"}, text, text, text, text, one, one, one, one, [][]byte{nil}},
 	}
 	fill("few", 10)

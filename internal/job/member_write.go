@@ -148,7 +148,7 @@ type ending struct {
 }
 
 // concludeJobs is the only way to a final state. Anyone may cancel. The rest is fenced: the job has not
-// been claimed since, though it may have been taken from a silent node.
+// been claimed since, though it may have been taken from a silent node. Only a failed job keeps its input.
 const concludeJobs = `WITH given AS (
 	SELECT * FROM unnest($1::bigint[], $3::text[], $4::bigint[], $5::text[], $6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[],
 		$11::text[], $12::bytea[])
@@ -162,7 +162,12 @@ const concludeJobs = `WITH given AS (
 	RETURNING g.n, ended_seq
 ), outputs AS (
 	UPDATE payloads SET content_type = g.content_type, body = coalesce(g.body, '')
-	FROM ended JOIN given g USING (n) WHERE payloads.seq = ANY ($1) AND payloads.seq = g.seq
+	FROM ended JOIN given g USING (n) WHERE payloads.seq = ANY ($1) AND payloads.seq = g.seq AND g.status != 'error'
+), parts AS (
+	INSERT INTO payload_parts SELECT ($1::bigint[])[n], start, bytes
+	FROM unnest($13::bigint[], $14::bigint[], $15::bytea[]) part (n, start, bytes) JOIN ended USING (n)
+), unsuspended AS (
+	DELETE FROM suspensions WHERE seq = ANY (ARRAY(SELECT ($1::bigint[])[n] FROM ended))
 )
 SELECT n, ended_seq FROM ended`
 
@@ -171,13 +176,20 @@ func (m *member) conclude(all []*ending) (err error) {
 	defer done(&err)
 	text := func(value func(*ending) string) []string { return column(all, value) }
 	number := func(value func(*ending) int64) []int64 { return column(all, value) }
+	var owners, starts []int64
+	var parts [][]byte
+	for i, e := range all {
+		for start, part := range laterParts(e.Body) {
+			owners, starts, parts = append(owners, int64(i+1)), append(starts, start), append(parts, part)
+		}
+	}
 	rows, err := m.reader.QueryContext(ctx, concludeJobs,
 		number(func(e *ending) int64 { return e.seq }), m.Fleet.Node, text(func(e *ending) string { return e.ID }),
 		number(func(e *ending) int64 { return e.claim }), text(func(e *ending) string { return string(e.Status) }),
 		number(func(e *ending) int64 { return int64(e.Failures) }), text(func(e *ending) string { return encodeFailure(e.Failure) }),
 		number(func(e *ending) int64 { return millis(e.Started) }), number(func(e *ending) int64 { return millis(e.Ended) }),
 		number(func(e *ending) int64 { return millis(e.Due) }), text(func(e *ending) string { return e.ContentType }),
-		column(all, func(e *ending) []byte { return e.Body }))
+		column(all, func(e *ending) []byte { return firstPart(e.Body) }), owners, starts, parts)
 	var n, sequence int64
 	sequences := map[int64]int64{}
 	if err := scan(rows, err, func() { sequences[n] = sequence }, &n, &sequence); err != nil {
@@ -233,9 +245,9 @@ func (m *member) cancel(ctx context.Context, where, arg string) error {
 	}
 }
 
-func (m *member) deleteGroup(ctx context.Context, group string) error {
+func (m *member) deleteWhere(ctx context.Context, where, arg string) error {
 	for {
-		jobs, err := m.find(ctx, "WHERE grp = $1 AND status != 'queued' LIMIT $2", group, sweepStep)
+		jobs, err := m.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
 		if err == nil {
 			err = m.remove(ctx, jobs)
 		}
@@ -252,7 +264,8 @@ func (m *member) remove(ctx context.Context, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	_, err := m.exec(ctx, `WITH gone AS (DELETE FROM jobs WHERE `+inOrder+` RETURNING seq)
+	_, err := m.exec(ctx, `WITH gone AS (DELETE FROM jobs WHERE `+inOrder+` AND status != 'queued' RETURNING seq),
+		parts AS (DELETE FROM payload_parts WHERE seq = ANY (ARRAY(SELECT seq FROM gone)))
 		DELETE FROM payloads WHERE seq = ANY (ARRAY(SELECT seq FROM gone))`, seqs(jobs))
 	m.locked(func() { m.outdate(staleSoon) })
 	return err
@@ -280,12 +293,12 @@ func (m *member) prepare(ctx context.Context, a *attempt) error {
 // started leaves the write to the announcer. A job that ends first is spared it.
 func (m *member) started(a *attempt) { m.tell(Running, a.job.ID) }
 
-// mark stores that jobs run.
+// mark stores that jobs run. From then on they cannot expire.
 func (m *member) mark(ctx context.Context, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	_, err := m.exec(ctx, `UPDATE jobs SET started_ms = g.started FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g (seq, claim, started)
+	_, err := m.exec(ctx, `UPDATE jobs SET started_ms = g.started, due_ms = NULL FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g (seq, claim, started)
 		WHERE `+inOrder+` AND (jobs.seq, jobs.claim, coalesce(node, '')) = (g.seq, g.claim, $4) AND status = 'queued' AND `+unsynced,
 		seqs(jobs), claims(jobs), column(jobs, func(j Job) int64 { return millis(j.Started) }), m.Fleet.Node)
 	m.mu.Lock()

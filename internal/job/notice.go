@@ -159,6 +159,10 @@ func (m *member) heard(ctx context.Context, notices []string) {
 			word, rest, _ := strings.Cut(notice, " ")
 			id, lane, _ := strings.Cut(rest, " ")
 			status, a := Status(word), m.active[id]
+			if status == retried {
+				m.lastEnds.forget(id)
+				status = Queued
+			}
 			if status == changed || status == Queued && !long[lane] {
 				m.outdate(staleNow)
 			}
@@ -220,6 +224,11 @@ func (r *recent) add(id string) {
 		r.newer, r.older = map[string]bool{}, r.newer
 	}
 	r.newer[id] = true
+}
+
+func (r *recent) forget(id string) {
+	delete(r.newer, id)
+	delete(r.older, id)
 }
 
 func (r *recent) has(id string) bool { return r.newer[id] || r.older[id] }

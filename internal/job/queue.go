@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -26,6 +27,8 @@ type Options struct {
 	Scheduler  Scheduler
 	// Explain gives an error its HTTP status.
 	Explain func(error) *engine.Refusal
+	// Probe sends the smallest request of a kind to a job's model, to learn whether the model works.
+	Probe func(context.Context, Job, launch.Kind, ticket.Admitter) error
 	// Stopped is closed when the scheduler has stopped, and no job can get any further.
 	Stopped <-chan struct{}
 	Log     *slog.Logger
@@ -44,15 +47,19 @@ type Queue struct {
 	informed chan struct{}
 	inform   func() // closes it
 
-	suspects map[laneKey]chan struct{} // it belongs to Run
+	reading chan struct{} // held while a large input is read only to take its place in the scheduler
 
 	mu      sync.Mutex
 	lanes   map[laneKey]*lane
+	gates   map[laneKey]*gate // by model and class
 	active  map[string]*attempt
 	kept    map[Status]int // jobs that have ended
 	ends    map[Status]int // that this process has stored
 	waiters map[string][]chan struct{}
 	watches map[chan *Job]bool
+
+	largeBytes int64         // of the large jobs that are in the scheduler
+	freed      chan struct{} // closed and replaced when one of them leaves
 }
 
 // keeper is what differs between the two databases. Its writes return once they are synced.
@@ -71,11 +78,14 @@ type keeper interface {
 	afar(context.Context, Job) Job
 
 	forecast(ticket.Ask) (ticket.Forecast, error)
-	countOpen(context.Context) (int, error)
+	// countOpen counts the jobs that have not ended: all of them, and those of one owner.
+	countOpen(ctx context.Context, owner string) (all, own int, err error)
 	// store fills in the jobs, and zeroes those whose idempotency key is taken.
 	store([]Job, []Spec) error
 	cancel(ctx context.Context, where string, arg string) error
-	deleteGroup(ctx context.Context, group string) error
+	deleteWhere(ctx context.Context, where string, arg string) error
+	retry(context.Context, []Job) (int, error)
+	keepFailed(ctx context.Context, group string, until time.Time) error
 
 	// prepare comes before each try, and started when the first has its turn. started needs the lock.
 	prepare(context.Context, *attempt) error
@@ -93,7 +103,8 @@ type keeper interface {
 func Open(ctx context.Context, o Options) (q *Queue, err error) {
 	q = &Queue{
 		Options: o, reader: o.Reader, kept: map[Status]int{}, ends: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
-		closing: make(chan struct{}), closed: make(chan struct{}), suspects: map[laneKey]chan struct{}{},
+		closing: make(chan struct{}), closed: make(chan struct{}), gates: map[laneKey]*gate{},
+		reading: make(chan struct{}, 1), freed: make(chan struct{}),
 		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}
 	q.informed = make(chan struct{})

@@ -1,9 +1,8 @@
 package job
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -56,12 +55,13 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 			rest += l.time(l.afar)
 		}
 		j.Why = reason.New(reason.Backlog, "it is behind %s for %s", phrase.Count(ahead-1+l.active+l.afar, "job"), j.Model)
-		if l.orphaned {
-			j.Why = reason.New(reason.ModelUnavailable, "no node that takes jobs can load %s now; see `drayman ps`", j.Model)
-		}
+		j.Why = cmp.Or(l.orphaned, j.Why)
 	default:
 		q.mu.Unlock()
 		return q.keeper.afar(ctx, j)
+	}
+	if o := q.outageOf(j.lane()); o != nil && j.Why != nil && (j.Why.Code == reason.Backlog || l != nil && j.Why == l.orphaned) {
+		j.Why = o.why
 	}
 	var t ticket.Ticket
 	if a != nil {
@@ -81,17 +81,6 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		j.Why = outlook.Why
 	}
 	return j
-}
-
-// Output returns what a job that is Done has made.
-func (q *Queue) Output(ctx context.Context, j Job) (out Output, err error) {
-	ctx, done := q.keeper.guard(ctx)
-	defer done(&err)
-	err = q.reader.QueryRowContext(ctx, "SELECT content_type, body FROM payloads WHERE seq = $1", j.seq).Scan(&out.ContentType, &out.Body)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = NotFound(j.ID)
-	}
-	return out, err
 }
 
 // Wait returns the job once it has ended, or as it stands after the longest wait.
@@ -129,6 +118,14 @@ type Filter struct {
 	After              string // the last job of the page before
 	OldestFirst        bool
 	Limit              int
+
+	past int64 // the seq of the last job of the page before
+}
+
+// Past returns the filter for the next page. Unlike After, it works even if the last job has been deleted.
+func (f Filter) Past(last Job) Filter {
+	f.After, f.past = "", last.seq
+	return f
 }
 
 // List returns a page of jobs, the newest first unless the filter says otherwise.
@@ -168,7 +165,10 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 		} else if len(last) == 0 {
 			return nil, NotFound(f.After)
 		}
-		match(beyond, last[0].seq)
+		f.past = last[0].seq
+	}
+	if f.past > 0 {
+		match(beyond, f.past)
 	}
 	jobs, err := q.keeper.find(ctx, fmt.Sprint("WHERE ", strings.Join(where, " AND "), order, " LIMIT $", len(args)+1), append(args, f.Limit)...)
 	seen := map[*attempt]ticket.Outlook{}
@@ -183,14 +183,6 @@ func (q *Queue) Count(ctx context.Context, group string) (_ map[Status]int, err 
 	ctx, done := q.keeper.guard(ctx)
 	defer done(&err)
 	return count(ctx, q.reader, "grp = $1", group)
-}
-
-// Bytes returns the size of what a group's jobs have made.
-func (q *Queue) Bytes(ctx context.Context, group string) (sum int64, err error) {
-	ctx, done := q.keeper.guard(ctx)
-	defer done(&err)
-	err = q.reader.QueryRowContext(ctx, "SELECT coalesce(sum(length(body)), 0) FROM jobs JOIN payloads USING (seq) WHERE grp = $1", group).Scan(&sum)
-	return sum, err
 }
 
 // Ended returns how many jobs are kept in each final state.

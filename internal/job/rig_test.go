@@ -13,13 +13,17 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/store"
 	"drayman/internal/store/pgtest"
 	"drayman/internal/ticket"
 )
 
-const patience = 30 * time.Second
+const (
+	patience   = 30 * time.Second
+	probeInput = "probe"
+)
 
 // slots is a scheduler with one slot, which it gives out in the order of admission.
 type slots struct {
@@ -64,6 +68,8 @@ func (t *slot) Outlook() ticket.Outlook   { return ticket.Outlook{ETA: time.Seco
 
 type workFunc = func(ctx context.Context, input string) (string, error)
 
+type runFunc = func(context.Context, Job, []byte, ticket.Admitter) (Output, error)
+
 // rig is a queue whose jobs do what work says with their input.
 type rig struct {
 	*testing.T
@@ -72,6 +78,7 @@ type rig struct {
 	cfg   *config.Config
 	slots *slots
 	work  workFunc
+	wrap  func(runFunc) runFunc
 	stop  func()
 
 	// These are for a node of a fleet.
@@ -102,6 +109,7 @@ func newRig(t *testing.T, work workFunc) *rig {
 // newNode can serve the model m. It has not started.
 func newNode(t *testing.T, url, name string, work workFunc) *rig {
 	r := &rig{T: t, dir: t.TempDir(), work: work, url: url, name: name, lease: time.Minute}
+	r.wrap = func(run runFunc) runFunc { return run }
 	var err error
 	r.cfg, err = config.Parse("test.yaml", []byte("jobs: {min_free: 0B, max_queued: 500}"))
 	r.must(err)
@@ -136,19 +144,12 @@ func (r *rig) start() *rig {
 	ctx, cancel := context.WithCancel(context.Background())
 	db, reader, fleet := r.open(ctx)
 	r.slots = &slots{}
-	q, err := Open(ctx, Options{
-		DB: db, Reader: reader, Fleet: fleet, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: ctx.Done(),
-		Log: slog.New(slog.NewTextHandler(r.T.Output(), nil)).With("node", r.name), Explain: func(err error) *engine.Refusal {
-			if f, ok := errors.AsType[*engine.Refusal](err); ok {
-				return f
-			}
-			return &engine.Refusal{Status: http.StatusBadGateway, Reason: reason.Of(err, reason.Internal)}
-		},
-	})
-	r.must(err)
 	stopping := ctx.Err
-	q.Handle("test", Kind{Run: func(ctx context.Context, _ Job, input []byte, admitter ticket.Admitter) (Output, error) {
-		t, _ := admitter.Admit(ticket.Ask{})
+	run := func(ctx context.Context, _ Job, input []byte, admitter ticket.Admitter) (Output, error) {
+		t, err := admitter.Admit(ticket.Ask{})
+		if err != nil {
+			return Output{}, err
+		}
 		defer t.Close(ticket.Result{})
 		select {
 		case <-t.Turns():
@@ -160,7 +161,22 @@ func (r *rig) start() *rig {
 		}
 		text, err := r.work(ctx, string(input))
 		return Output{Body: []byte(text)}, err
-	}})
+	}
+	q, err := Open(ctx, Options{
+		DB: db, Reader: reader, Fleet: fleet, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: ctx.Done(),
+		Probe: func(ctx context.Context, _ Job, _ launch.Kind, admitter ticket.Admitter) error {
+			_, err := run(ctx, Job{}, []byte(probeInput), admitter)
+			return err
+		},
+		Log: slog.New(slog.NewTextHandler(r.T.Output(), nil)).With("node", r.name), Explain: func(err error) *engine.Refusal {
+			if f, ok := errors.AsType[*engine.Refusal](err); ok {
+				return f
+			}
+			return &engine.Refusal{Status: http.StatusBadGateway, Reason: reason.Of(err, reason.Internal)}
+		},
+	})
+	r.must(err)
+	q.Handle("test", Kind{Run: r.wrap(run)})
 	go func() { _ = q.Run(ctx) }()
 	r.Queue, r.stop = q, sync.OnceFunc(func() { cancel(); <-q.closed; db.Close(); reader.Close() })
 	r.Cleanup(r.stop)
@@ -182,8 +198,11 @@ func (r *rig) ends(j Job, want Status, output string) Job {
 	r.Helper()
 	j, err := r.Wait(r.Context(), j.ID, patience)
 	r.must(err)
-	out, err := r.Output(r.Context(), j)
-	r.must(err)
+	var out Output
+	if j.Status != Failed { // a failed job keeps its input instead
+		out, err = r.Output(r.Context(), j)
+		r.must(err)
+	}
 	if j.Status != want || string(out.Body) != output {
 		r.Errorf("got %s with %.40q and %v, want %s with %.40q", j.Status, out.Body, j.Failure, want, output)
 	}

@@ -63,11 +63,13 @@ type stance struct {
 	Models  map[string]Offer `json:"models"`
 	Closed  bool             `json:"closed,omitempty"` // it claims nothing
 	Top     int              `json:"top"`              // the highest priority among its jobs, or noWork
+	// Outages has, by model, why the jobs that the node has claimed wait.
+	Outages map[string]*reason.Error `json:"outages,omitempty"`
 }
 
 // like reports whether the difference can wait for the next renewal.
 func (s stance) like(other stance) bool {
-	return s.Closed == other.Closed && s.Top == other.Top && maps.EqualFunc(s.Models, other.Models, func(a, b Offer) bool {
+	return s.Closed == other.Closed && s.Top == other.Top && len(s.Outages) == len(other.Outages) && maps.EqualFunc(s.Models, other.Models, func(a, b Offer) bool {
 		return a.Trouble == b.Trouble && a.holds() == b.holds() && a.Loading == b.Loading && a.Fits == b.Fits && (a.Run > 0) == (b.Run > 0)
 	})
 }
@@ -82,6 +84,15 @@ type peer struct {
 func (p peer) serves(model string) bool {
 	o, known := p.Models[model]
 	return known && o.Trouble == "" && !p.silent && !p.Closed
+}
+
+// outage returns why the node's jobs for a model wait, or nil.
+func (p peer) outage(model string) *reason.Error {
+	why := p.Outages[model]
+	if why == nil {
+		return nil
+	}
+	return reason.New(why.Code, "on node %s: %s", p.name, why.Message)
 }
 
 func (p peer) idle() bool {
@@ -128,7 +139,7 @@ func (p *peer) takeOn(w work) {
 }
 
 // betterElsewhere reports whether a node that has a trouble with a model should leave its jobs alone. If
-// no node can do better, it takes them, and they wait or fail as on one machine.
+// no node can do better, it takes them, and they wait as on one machine.
 func betterElsewhere(others []peer, model string, trouble reason.Code) bool {
 	return slices.ContainsFunc(others, func(p peer) bool {
 		o, known := p.Models[model]

@@ -113,6 +113,14 @@ func (q *solo) feed(ctx context.Context) error {
 		}
 		q.mu.Lock()
 		for _, j := range jobs {
+			// After a retry the lane is read again from further back, past jobs that have begun.
+			if a := q.active[j.ID]; a != nil && a.job.Status.Final() {
+				break // its last attempt is about to leave
+			} else if a != nil {
+				q.lanes[w.laneKey].front = j
+				q.poke()
+				continue
+			}
 			// One that is overdue is left to the sweep, which comes next.
 			if l := q.lanes[w.laneKey]; l.room(w.ahead) <= 0 || (!j.Due.IsZero() && j.Due.Before(time.Now())) {
 				break
@@ -236,13 +244,31 @@ func (q *solo) inLine(j Job, l *lane) (ahead int, waits bool) {
 
 func (q *solo) forecast(ask ticket.Ask) (ticket.Forecast, error) { return q.Scheduler.Forecast(ask) }
 
-func (q *solo) countOpen(context.Context) (int, error) {
+func (q *solo) countOpen(_ context.Context, owner string) (all, own int, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.open, nil
+	for key, l := range q.lanes {
+		if key.owner == owner {
+			own += l.waiting + l.active
+		}
+	}
+	return q.open, own, nil
+}
+
+// started stores that the job can no longer expire, however long drayman may be down.
+func (q *solo) started(a *attempt) {
+	if a.job.Due.IsZero() {
+		return
+	}
+	seq := a.job.seq
+	go func() {
+		_ = q.change(func(tx *sql.Tx) (func(), error) { // if it fails, the sweep does the same when the job is due
+			_, err := tx.Exec("UPDATE jobs SET due_ms = NULL WHERE seq = ? AND status = 'queued'", seq)
+			return nil, err
+		})
+	}()
 }
 
 func (q *solo) prepare(context.Context, *attempt) error { return nil }
-func (q *solo) started(*attempt)                        {}
 func (q *solo) left(*attempt)                           {}
 func (q *solo) passOn(Job, *engine.Refusal) bool        { return false }

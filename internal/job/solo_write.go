@@ -62,8 +62,8 @@ func (q *solo) cancel(ctx context.Context, where, arg string) error {
 	return q.inSteps(ctx, func(tx *sql.Tx, j Job) (func(), error) { return q.end(tx, j, canceled()) }, where, arg)
 }
 
-func (q *solo) deleteGroup(ctx context.Context, group string) error {
-	err := q.inSteps(ctx, q.remove, "WHERE grp = ? AND status != 'queued'", group)
+func (q *solo) deleteWhere(ctx context.Context, where, arg string) error {
+	err := q.inSteps(ctx, q.remove, where, arg)
 	for more := true; more && err == nil; {
 		err = q.change(func(tx *sql.Tx) (_ func(), err error) {
 			more, err = shrink(tx)
@@ -197,7 +197,8 @@ func insert(tx *sql.Tx, j *Job, s Spec) error {
 	return err
 }
 
-// conclude writes a job's final state, and reports false if it already has one. Its input is dropped.
+// conclude writes a job's final state, and reports false if it already has one. Only a failed job keeps
+// its input.
 func conclude(tx *sql.Tx, j Job, out Output) (bool, error) {
 	result, err := tx.Exec(`UPDATE jobs SET status = ?, failures = ?, failure = ?, started_ms = ?, ended_ms = ?, ended_seq = ?, due_ms = ?
 		WHERE seq = ? AND status = 'queued'`,
@@ -208,13 +209,23 @@ func conclude(tx *sql.Tx, j Job, out Output) (bool, error) {
 	if n, err := result.RowsAffected(); n == 0 {
 		return false, err
 	}
-	_, err = tx.Exec("UPDATE payloads SET content_type = ?, body = coalesce(?, x'') WHERE seq = ?", out.ContentType, out.Body, j.seq)
+	if _, err := tx.Exec("DELETE FROM suspensions WHERE seq = ?", j.seq); err != nil || j.Status == Failed {
+		return err == nil, err
+	}
+	for start, part := range laterParts(out.Body) {
+		if _, err := tx.Exec("INSERT INTO payload_parts VALUES (?, ?, ?)", j.seq, start, part); err != nil {
+			return false, err
+		}
+	}
+	_, err = tx.Exec("UPDATE payloads SET content_type = ?, body = coalesce(?, x'') WHERE seq = ?", out.ContentType, firstPart(out.Body), j.seq)
 	return err == nil, err
 }
 
 func remove(tx *sql.Tx, j Job) error {
-	if _, err := tx.Exec("DELETE FROM payloads WHERE seq = ?", j.seq); err != nil {
-		return err
+	for _, table := range []string{"payloads", "payload_parts"} {
+		if _, err := tx.Exec("DELETE FROM "+table+" WHERE seq = ?", j.seq); err != nil {
+			return err
+		}
 	}
 	_, err := tx.Exec("DELETE FROM jobs WHERE seq = ?", j.seq)
 	return err

@@ -11,7 +11,7 @@ import (
 
 // stance returns what the others are to know of this node.
 func (m *member) stance() stance {
-	s := stance{Version: stanceVersion, Models: maps.Clone(m.offers), Closed: m.closedToWork()}
+	s := stance{Version: stanceVersion, Models: maps.Clone(m.offers), Closed: m.closedToWork(), Outages: map[string]*reason.Error{}}
 	classes, now, top := m.Config().Classes, time.Now(), noWork
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -20,6 +20,9 @@ func (m *member) stance() stance {
 		if known && l.active > 0 {
 			o.Claimed = true
 			s.Models[key.model] = o
+		}
+		if down := m.outageOf(key); down != nil && l.active > 0 {
+			s.Outages[key.model] = down.why
 		}
 		if l.active > 0 || l.waiting > 0 && o.Loaded {
 			top = max(top, classes[key.class].Priority)

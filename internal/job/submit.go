@@ -21,7 +21,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	open, err := q.keeper.countOpen(ctx)
+	open, own, err := q.keeper.countOpen(ctx, s.Ask.Key)
 	if err != nil {
 		return Job{}, err
 	}
@@ -35,8 +35,10 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	q.mu.Unlock()
 
 	var refusal *reason.Error
-	if most := q.Config().Jobs.MaxQueued; open >= most {
-		refusal = reason.New(reason.QueueFull, "%d jobs are waiting, which is the `jobs.max_queued` limit; try later", open)
+	cfg := q.Config()
+	// A key that has less than an even share is never refused for the others' jobs.
+	if most := cfg.Jobs.MaxQueued; open >= most && own >= max(most/max(len(cfg.Keys), 1), 1) {
+		refusal = reason.New(reason.QueueFull, "the `jobs.max_queued` limit of %d is reached, and %d of the waiting jobs are yours; try later", most, own)
 	} else if d := s.Ask.Deadline; d > 0 && eta > d {
 		refusal = reason.New(reason.DeadlineTooSoon, "model %q would need about %s, more than the deadline of %s; allow more time or try later",
 			s.Ask.Model, eta.Round(time.Millisecond), d)

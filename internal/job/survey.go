@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"time"
+
+	"drayman/internal/reason"
 )
 
 // staleness is how much the fleet has changed since the last survey.
@@ -116,12 +118,29 @@ func (m *member) recount(tallies []tally) {
 func (m *member) gauge(key laneKey, l *lane) {
 	var run time.Duration
 	l.widthAfar = 0
-	l.orphaned = !peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
+	served := peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
+	var outage *reason.Error
 	for _, p := range m.peers {
-		l.orphaned = l.orphaned && !p.serves(key.model)
+		if why := p.outage(key.model); why != nil && !p.silent {
+			outage = why
+		} else if p.serves(key.model) {
+			served = true
+		}
 		if o := p.Models[key.model]; p.serves(key.model) && o.holds() {
 			l.widthAfar, run = l.widthAfar+o.Width, max(run, o.Run) // one that has only just loaded it knows none
 		}
+	}
+	switch {
+	case served:
+		l.orphaned, l.warned = nil, false
+	case outage != nil:
+		l.orphaned = outage
+	default:
+		if !l.warned && l.waiting > 0 && m.joined && !m.closedToWork() {
+			l.warned = true
+			m.Log.Warn("jobs wait until a node can load their model", "model", key.model, "class", key.class, "jobs", l.waiting)
+		}
+		l.orphaned = reason.New(reason.ModelUnavailable, "no node that takes jobs can load %s now; see `drayman ps`", key.model)
 	}
 	if l.active == 0 {
 		l.width, l.run = 0, cmp.Or(run, l.run)

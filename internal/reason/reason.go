@@ -84,6 +84,8 @@ type Error struct {
 	ETA time.Duration `json:"-"`
 	// Guess says that the ETA is only a guess.
 	Guess bool `json:"-"`
+	// Shared says that a worker ended while it ran several requests, so any of them may have been the cause.
+	Shared bool `json:"-"`
 }
 
 func (e *Error) Error() string { return e.Message }

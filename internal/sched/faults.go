@@ -80,6 +80,13 @@ func (s *Scheduler) fault(w *worker, cause *reason.Error) {
 	}
 }
 
+// markShared returns the cause of a worker's end, marked if the worker had several requests.
+func markShared(cause *reason.Error, several bool) *reason.Error {
+	marked := *cause
+	marked.Shared = several
+	return &marked
+}
+
 // died handles an exit that nobody asked for.
 func (s *Scheduler) died(w *worker, was State) {
 	m := w.model
@@ -138,7 +145,7 @@ func (s *Scheduler) condemn(w *worker, cause *reason.Error) {
 		return
 	}
 	s.thaw(w)
-	w.state, w.ended, w.blameless = Stopping, cause, true
+	w.state, w.ended, w.blameless = Stopping, markShared(cause, w.running > 0), true
 	s.emit(Stop{Worker: w.id, Kill: true, Why: cause})
 	s.fault(w, cause)
 }

@@ -147,7 +147,7 @@ func (e Exited) apply(s *Scheduler) {
 	was := w.state
 	w.state = gone
 	if was != Stopping {
-		w.ended = e.Cause
+		w.ended = markShared(e.Cause, w.running > 1)
 		s.died(w, was)
 	}
 }

@@ -89,6 +89,16 @@ func (c Client) Cancel(ctx context.Context, id string) (jobs.View, error) {
 	return c.job(ctx, http.MethodPost, id, "/cancel")
 }
 
+// Retry queues a failed job again.
+func (c Client) Retry(ctx context.Context, id string) (jobs.View, error) {
+	return c.job(ctx, http.MethodPost, id, "/retry")
+}
+
+// RetryAll queues again the failed jobs that the query picks.
+func (c Client) RetryAll(ctx context.Context, query url.Values) (jobs.Retried, error) {
+	return fetch[jobs.Retried](ctx, c, http.MethodPost, "/jobs/retry?"+query.Encode())
+}
+
 func (c Client) job(ctx context.Context, method, id, rest string) (jobs.View, error) {
 	return fetch[jobs.View](ctx, c, method, "/jobs/"+url.PathEscape(id)+rest)
 }

@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"drayman/internal/api"
@@ -46,7 +47,8 @@ type Service struct {
 	shelf   shelf
 	driver  string // names this process among a fleet's; empty on SQLite
 	created chan struct{}
-	swept   time.Time // Run's own
+	swept   time.Time  // Run's own
+	large   sync.Mutex // held while a large result is in memory
 }
 
 // New removes what an upload or a batch that was cut off has left behind. It does not wait for PostgreSQL.

@@ -69,15 +69,17 @@ type batch struct {
 
 	owner, class, stage, driver string
 	trace                       http.Header // of the request that made it, for its lines
+	retries                     retries
 }
 
 // stored is a batch with what its caller is not shown.
 type stored struct {
 	*batch
-	Trace *http.Header `json:"trace,omitempty"`
+	Trace   *http.Header `json:"trace,omitempty"`
+	Retries *retries     `json:"retries,omitempty"`
 }
 
-func (b *batch) stored() stored { return stored{b, &b.trace} }
+func (b *batch) stored() stored { return stored{b, &b.trace, &b.retries} }
 
 type counts struct {
 	Total     int `json:"total"`
@@ -85,8 +87,13 @@ type counts struct {
 	Failed    int `json:"failed"`
 }
 
-func (c *counts) tally(lines map[job.Status]int) {
-	c.Completed, c.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+// tally sets the counts from the jobs that the batch has.
+func (b *batch) tally(lines map[job.Status]int) {
+	b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
+	if earlier := b.retries.Earlier; earlier != nil { // each of its jobs is a line that had failed
+		b.Counts.Completed += earlier.Counts.Completed
+		b.Counts.Failed = earlier.Counts.Failed - lines[job.Done] - lines[job.Queued]
+	}
 }
 
 func now() *int64 { return new(time.Now().Unix()) }
@@ -132,11 +139,16 @@ func (s *Service) create(x *api.Exchange, _ string) error {
 	if err != nil {
 		return err
 	}
+	s.wake()
+	return x.JSON(http.StatusOK, b)
+}
+
+// wake has Run look for batches to carry.
+func (s *Service) wake() {
 	select {
 	case s.created <- struct{}{}:
 	default: // Run will look anyway
 	}
-	return x.JSON(http.StatusOK, b)
 }
 
 func (s *Service) insert(x *api.Exchange, b batch) error {
@@ -199,10 +211,10 @@ func (s *Service) current(x *api.Exchange, id string) (b batch, err error) {
 	// The counts come first: they go when the batch has ended, and it then has its own.
 	lines, err := s.Queue.Count(x.R.Context(), id)
 	if err == nil {
-		err = s.read(x, "batches", id, &b)
+		err = s.read(x, "batches", id, new(b.stored()))
 	}
 	if b.Status == inProgress || b.Status == cancelling {
-		b.Counts.tally(lines)
+		b.tally(lines)
 	}
 	return b, err
 }

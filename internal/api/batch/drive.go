@@ -32,32 +32,27 @@ func (s *Service) Run(ctx context.Context) error {
 	case <-s.Queue.Informed(): // or it would fail a batch for another node's model
 	case <-ctx.Done():
 	}
-	for look := true; ctx.Err() == nil; {
-		if look {
-			ids, err := s.claim(ctx)
-			if s.driver != "" {
-				renewal = time.After(s.Config().Fleet.Lease / 3)
-			} else if err != nil {
-				renewal = time.After(retryPause)
-			}
-			if err != nil && ctx.Err() == nil && !store.Down(err) {
-				s.Log.Warn("batches cannot be taken up", "error", err)
-			}
-			for _, id := range ids {
-				if !carried[id] {
-					carried[id] = true
-					go func() { s.carry(ctx, id); ended <- id }()
-				}
+	for ctx.Err() == nil {
+		ids, err := s.claim(ctx)
+		if s.driver != "" {
+			renewal = time.After(s.Config().Fleet.Lease / 3)
+		} else if err != nil {
+			renewal = time.After(retryPause)
+		}
+		if err != nil && ctx.Err() == nil && !store.Down(err) {
+			s.Log.Warn("batches cannot be taken up", "error", err)
+		}
+		for _, id := range ids {
+			if !carried[id] {
+				carried[id] = true
+				go func() { s.carry(ctx, id); ended <- id }()
 			}
 		}
 		select {
 		case <-s.created:
-			look = true
 		case <-renewal:
-			look = true
 		case id := <-ended:
-			delete(carried, id)
-			look = false
+			delete(carried, id) // a retry may have opened it again since
 		case <-ctx.Done():
 		}
 	}
@@ -91,6 +86,9 @@ func (s *Service) advance(ctx context.Context, was batch, change func(*batch), f
 	_, err := s.update(ctx, was.ID, func(b *batch) error {
 		if b.driver != s.driver || b.stage != was.stage {
 			return errTakenOver
+		}
+		if b.stage == running && (b.retries.Changes != was.retries.Changes || time.Now().Before(b.retries.HeldUntil)) {
+			return errRetried
 		}
 		change(b)
 		return nil

@@ -133,7 +133,7 @@ func parseLine(b batch, number int, text []byte) (l line) {
 func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 	ask, err := api.Call{Path: b.Endpoint, Body: l.Body, Class: b.class, Key: b.owner, Patient: true}.Ask(cfg)
 	if err != nil {
-		// The configuration may have changed since the file was checked. The job then fails with the cause.
+		// The configuration may have changed since the file was checked. Such a job is stored only to expire.
 		ask.Key, ask.Class = b.owner, config.Batch
 	}
 	return job.Spec{

@@ -34,7 +34,7 @@ func (s *Service) carry(ctx context.Context, id string) {
 		} else if err == nil {
 			err = stages[b.stage](ctx, b)
 		}
-		if err == nil || ctx.Err() != nil || errors.Is(err, errTakenOver) {
+		if err == nil || ctx.Err() != nil || errors.Is(err, errTakenOver) || errors.Is(err, errRetried) {
 			continue
 		}
 		if !warned {
@@ -72,7 +72,12 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 		if b.Status == cancelling {
 			return false
 		}
-		spec, _ := l.spec(cfg, b)
+		spec, unfit := l.spec(cfg, b)
+		// The line has passed the check, so the configuration has changed since. It may change back.
+		if unfit != nil && time.Now().Unix() < b.ExpiresAt {
+			err = unfit
+			return false
+		}
 		if step, bytes = append(step, spec), bytes+int64(len(spec.Input)); len(step) == stepLines || bytes > stepBytes {
 			flush()
 		}
@@ -121,6 +126,10 @@ type response struct {
 
 // collect waits for the lines, and then writes their results in the order of the input.
 func (s *Service) collect(ctx context.Context, b batch) error {
+	if time.Now().Before(b.retries.HeldUntil) {
+		sleep.For(ctx, holdPoll)
+		return errRetried
+	}
 	if b.Status == cancelling {
 		if err := s.Queue.CancelGroup(ctx, b.ID); err != nil {
 			return err
@@ -149,6 +158,9 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 		return err
 	}
 	used := new(usage)
+	if earlier := b.retries.Earlier; earlier != nil && earlier.Usage != nil {
+		*used = *earlier.Usage
+	}
 	ends, err := s.writeResults(ctx, b, outputs, failures, used)
 	var kept []*draft
 	idOf := func(d *draft) *string {
@@ -174,11 +186,16 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 }
 
 func (b *batch) end(lines map[job.Status]int) {
-	b.Counts.tally(lines)
-	switch b.stage = clearing; {
-	case b.Status == cancelling:
+	b.tally(lines)
+	b.stage = clearing
+	var earlier string
+	if b.retries.Earlier != nil {
+		earlier = b.retries.Earlier.Status
+	}
+	switch {
+	case b.Status == cancelling, earlier == cancelled:
 		b.Status, b.CancelledAt = cancelled, now()
-	case lines[job.Expired] > 0:
+	case lines[job.Expired] > 0, earlier == expired:
 		b.Status, b.ExpiredAt = expired, now()
 	default:
 		b.Status, b.CompletedAt = completed, now()
@@ -202,7 +219,7 @@ func (s *Service) eachLine(ctx context.Context, b batch, visit func(job.Job) err
 			if err := visit(j); err != nil {
 				return err
 			}
-			f.After = j.ID
+			f = f.Past(j)
 		}
 	}
 }
@@ -210,6 +227,9 @@ func (s *Service) eachLine(ctx context.Context, b batch, visit func(job.Job) err
 func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *draft, used *usage) (map[job.Status]int, error) {
 	ends := map[job.Status]int{}
 	good, bad := bufio.NewWriter(outputs), bufio.NewWriter(failures)
+	if err := s.copyEarlier(ctx, b, good, bad); err != nil {
+		return nil, err
+	}
 	err := s.eachLine(ctx, b, func(j job.Job) error {
 		ends[j.Status]++
 		var n note
@@ -219,7 +239,15 @@ func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *
 		r, to := result{ID: j.ID, CustomID: n.CustomID}, bad
 		switch j.Status {
 		case job.Done:
-			out, err := s.Queue.Output(ctx, j)
+			stored, err := s.Queue.OpenResult(ctx, j)
+			if err != nil {
+				return err
+			}
+			if stored.Large() { // however many batches end at once
+				s.large.Lock()
+				defer s.large.Unlock()
+			}
+			out, err := stored.Whole()
 			if err != nil {
 				return err
 			}
@@ -237,9 +265,9 @@ func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *
 	return ends, errors.Join(err, good.Flush(), bad.Flush())
 }
 
-// clear deletes the lines' jobs, whose results are now in files.
+// clear deletes the lines' jobs, whose results are now in files. Failed ones stay, so that they can be retried.
 func (s *Service) clear(ctx context.Context, b batch) error {
-	if err := s.Queue.DeleteGroup(ctx, b.ID); err != nil {
+	if err := s.Queue.ClearGroup(ctx, b.ID, s.Config().Jobs.Keep); err != nil {
 		return err
 	}
 	return s.advance(ctx, b, func(b *batch) { b.stage = over })

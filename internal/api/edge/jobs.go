@@ -81,7 +81,8 @@ func (s *Service) jobs(x *api.Exchange, t *table, id string) error {
 		return err
 	}
 	status := jobStatus(j)
-	if err := s.addOutputs(x, t, j, status); err != nil {
+	large, err := s.addOutputs(x, t, j, status)
+	if err != nil {
 		return err
 	}
 	_, revision, err := s.survey(t)
@@ -89,30 +90,34 @@ func (s *Service) jobs(x *api.Exchange, t *table, id string) error {
 		revision = s.lastRevision() // a job can be read while the scheduler shuts down
 	}
 	maps.Copy(status, revision.block())
+	if large != nil {
+		return jobs.SendMerged(x, status, large)
+	}
 	return x.JSON(http.StatusOK, status)
 }
 
-func (s *Service) addOutputs(x *api.Exchange, t *table, j job.Job, status object) error {
+// addOutputs adds a job's outputs to its status. A large result is returned instead, to be streamed.
+func (s *Service) addOutputs(x *api.Exchange, t *table, j job.Job, status object) (large *job.Result, err error) {
 	if one, err := t.task(j.Route); err == nil && j.Status == job.Failed && one.op.kind == launch.OCR {
 		status["outputs"] = object{
 			"schema_version": ocrSchema, "task": j.Route, "status": "error", "error": object{"code": status["error_code"], "detail": status["detail"]},
 		}
 	}
 	if j.Status != job.Done {
-		return nil
+		return nil, nil
 	}
-	out, err := s.Queue.Output(x.R.Context(), j)
-	if err != nil {
-		return err
+	result, err := s.Queue.OpenResult(x.R.Context(), j)
+	if err != nil || result.Large() {
+		return result, err
 	}
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(out.Body, &fields); err != nil {
-		return err
+	if err := json.NewDecoder(result).Decode(&fields); err != nil {
+		return nil, err
 	}
 	for name, value := range fields {
 		status[name] = value
 	}
-	return nil
+	return nil, nil
 }
 
 func (s *Service) listJobs(x *api.Exchange) error {

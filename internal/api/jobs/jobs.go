@@ -26,6 +26,9 @@ const maxOnce = 255
 
 // Routes serves the jobs of one queue.
 type Routes struct {
+	// Batches must be set before the routes are served.
+	Batches Batches
+
 	queue  *job.Queue
 	config func() *config.Config
 }
@@ -37,7 +40,7 @@ type note struct {
 
 // New also teaches the queue to run calls.
 func New(queue *job.Queue, cfg func() *config.Config) *Routes {
-	r := &Routes{queue, cfg}
+	r := &Routes{queue: queue, config: cfg}
 	queue.Handle(Kind, job.Kind{Run: r.run})
 	return r
 }
@@ -49,6 +52,10 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 	}
 	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
 	reply, err := api.Do(ctx, r.config(), admitter, call)
+	// A large result is streamed into the JSON of its job unchecked, so a false label is taken off here.
+	if len(reply.Body) > job.PartSize && isJSON(reply.ContentType) && !json.Valid(reply.Body) {
+		reply.ContentType = "application/octet-stream"
+	}
 	return job.Output{ContentType: reply.ContentType, Body: reply.Body}, err
 }
 

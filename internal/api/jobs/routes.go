@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -42,6 +41,8 @@ func (r *Routes) serve(x *api.Exchange) error {
 			v.EtaMs, v.EtaGuess = nil, false // an event has none
 			return v
 		})
+	case jobsPath + "/retry":
+		return r.retryAll(x)
 	case jobsPath:
 		page, more, err := Page(x, r.queue, "")
 		if err != nil {
@@ -54,42 +55,42 @@ func (r *Routes) serve(x *api.Exchange) error {
 		return x.JSON(http.StatusOK, list)
 	}
 	id, verb, _ := strings.Cut(strings.TrimPrefix(x.Path, jobsPath+"/"), "/")
-	methods, known := map[string][]string{"": {http.MethodGet, http.MethodDelete}, "cancel": {http.MethodPost}, "result": {http.MethodGet}}[verb]
+	methods, known := map[string][]string{
+		"": {http.MethodGet, http.MethodDelete}, "cancel": {http.MethodPost}, "retry": {http.MethodPost}, "result": {http.MethodGet},
+	}[verb]
 	if !known {
-		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a job there are GET result and POST cancel", x.Path)
+		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a job there are GET result, POST cancel and POST retry", x.Path)
 	}
 	if err := x.Allow(methods...); err != nil {
 		return err
 	}
+	if verb == "retry" {
+		return r.retryOne(x, id)
+	}
 	j, err := Act(x, r.queue, id)
-	if err != nil {
-		return err
-	}
-	var out job.Output
-	if j.Status == job.Done {
-		if out, err = r.queue.Output(x.R.Context(), j); err != nil {
-			return err
-		}
-	}
-	if verb == "result" {
-		return result(x, j, out)
-	}
-	v := viewOf(j)
-	if j.Status == job.Done {
-		v.Outputs = AsJSON(out)
-	}
-	return x.JSON(http.StatusOK, v)
-}
-
-// result answers as the job's route would have.
-func result(x *api.Exchange, j job.Job, out job.Output) error {
 	switch {
+	case err != nil:
+		return err
 	case j.Status == job.Done:
-		return x.Send(http.StatusOK, cmp.Or(out.ContentType, "application/octet-stream"), int64(len(out.Body)), bytes.NewReader(out.Body))
+		return r.sendDone(x, j, verb == "result")
+	case verb != "result":
+		return x.JSON(http.StatusOK, viewOf(j))
 	case j.Status.Final():
 		return j.Failure
 	}
 	return x.JSON(http.StatusAccepted, viewOf(j))
+}
+
+// sendDone answers with the job and its outputs, or if bare is set, as the job's route would have.
+func (r *Routes) sendDone(x *api.Exchange, j job.Job, bare bool) error {
+	result, err := r.queue.OpenResult(x.R.Context(), j)
+	if err != nil {
+		return err
+	}
+	if bare {
+		return x.Send(http.StatusOK, cmp.Or(result.ContentType, "application/octet-stream"), result.Size, result)
+	}
+	return sendWithOutputs(x, viewOf(j), result)
 }
 
 // Act returns one of the caller's jobs: for POST and DELETE once it is canceled, and otherwise after any ?wait.
@@ -121,15 +122,10 @@ func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more 
 		return nil, false, err
 	}
 	query := x.R.URL.Query()
-	f := job.Filter{Kind: kind, Status: job.Status(query.Get("status")), Model: query.Get("model"), Group: query.Get("batch_id"), After: query.Get("after")}
+	f := filterOf(x)
+	f.Kind, f.Status, f.After = kind, job.Status(query.Get("status")), query.Get("after")
 	if f.Status != "" && !slices.Contains(job.Statuses, f.Status) {
 		return nil, false, reason.New(reason.BadRequest, "there is no status %.40q; the statuses are %s", f.Status, strings.Trim(fmt.Sprint(job.Statuses), "[]"))
-	}
-	if m, _, ok := x.Config.Resolve(f.Model); ok && f.Model != "" {
-		f.Model = m.Name
-	}
-	if !x.Admin {
-		f.Owner = &x.Key.Name
 	}
 	limit, err := Limit(x, usualPage)
 	if err != nil {
@@ -138,6 +134,19 @@ func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more 
 	f.Limit = limit + 1
 	page, err = queue.List(x.R.Context(), f)
 	return page[:min(len(page), limit)], len(page) > limit, err
+}
+
+// filterOf picks the caller's jobs of the model and the batch that the query names.
+func filterOf(x *api.Exchange) job.Filter {
+	query := x.R.URL.Query()
+	f := job.Filter{Model: query.Get("model"), Group: query.Get("batch_id")}
+	if m, _, ok := x.Config.Resolve(f.Model); ok && f.Model != "" {
+		f.Model = m.Name
+	}
+	if !x.Admin {
+		f.Owner = &x.Key.Name
+	}
+	return f
 }
 
 // Limit reads ?limit. One above the largest page gives the largest.

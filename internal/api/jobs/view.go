@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"encoding/json"
-	"strings"
 	"time"
 
 	"drayman/internal/job"
@@ -63,20 +62,4 @@ func viewOf(j job.Job) View {
 		v.Error = &Failure{*j.Failure.Reason, j.Failure.Status}
 	}
 	return v
-}
-
-// AsJSON returns a JSON output as it is, and any other inside an object.
-func AsJSON(out job.Output) json.RawMessage {
-	kind := strings.ToLower(out.ContentType)
-	if strings.HasPrefix(kind, "application/json") && json.Valid(out.Body) {
-		return out.Body
-	}
-	wrapped := map[string]any{"content_type": out.ContentType}
-	if strings.HasPrefix(kind, "text/") {
-		wrapped["text"] = string(out.Body)
-	} else {
-		wrapped["base64"] = out.Body
-	}
-	text, _ := json.Marshal(wrapped) // strings and bytes always encode
-	return text
 }

@@ -559,6 +559,37 @@ paths:
         "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /drayman/v1/jobs/{job}/retry:
+    parameters: [{$ref: "#/components/parameters/Job"}]
+    post:
+      operationId: retryJob
+      tags: [Jobs]
+      summary: Queue a failed job again
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /drayman/v1/jobs/retry:
+    post:
+      operationId: retryJobs
+      tags: [Jobs]
+      summary: Queue the failed jobs of a model or a batch again
+      parameters:
+        - {$ref: "#/components/parameters/JobModel"}
+        - {$ref: "#/components/parameters/JobBatch"}
+      responses:
+        "200":
+          description: OK.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [retried, skipped]
+                properties:
+                  retried: {type: integer}
+                  skipped: {type: integer, description: Failed jobs that no longer have their requests}
+        default: {$ref: "#/components/responses/Error"}
+
   /drayman/v1/jobs/{job}/result:
     parameters: [{$ref: "#/components/parameters/Job"}]
     get:

@@ -39,7 +39,7 @@ func TestEveryTableAndColumnIsKnown(t *testing.T) {
 	db, err := store.Open(t.Context(), t.TempDir())
 	must(t, err)
 	defer db.Close()
-	moved := map[string]string{}
+	moved := map[string]string{"payload_parts": "start bytes", "suspensions": "state"} // these go with their jobs
 	for _, table := range tables() {
 		if moved[table.name] = table.columns; table.join != "" {
 			moved[strings.Fields(table.join)[2]] = table.extra
@@ -64,6 +64,8 @@ func node(t *testing.T, name string, n int) (dir string, db *sql.DB) {
 		INSERT INTO jobs (id, kind, route, owner, model, class, note, once, place, size, status, created_ms, keep_ms)
 			SELECT 'NAME' || i, '', '', '', 'm', 'batch', '', CASE i WHEN 2 THEN CAST(x'6bff00' AS TEXT) END, i, 1, iif(i = 1, 'done', 'queued'), 9007199254740993, 0 FROM n;
 		INSERT INTO payloads SELECT seq, 'a/b', CASE seq WHEN 1 THEN x'' WHEN 2 THEN x'00ff' ELSE CAST(id AS BLOB) END FROM jobs WHERE seq <> 3;
+		INSERT INTO payload_parts VALUES (4, 2, x'00ff'), (4, 4, x'01');
+		INSERT INTO suspensions VALUES (250, x'00');
 		INSERT INTO files (id, owner, object) VALUES ('file-NAME', '', '{}');
 		INSERT INTO batches (id, owner, object, class, stage) VALUES ('batch_NAME', '', '{}', '', 'running');
 		INSERT INTO results VALUES ('NAME', '', 'm', '', '', 'done', 1, '{}');
@@ -108,7 +110,10 @@ func TestMoveAndMerge(t *testing.T) {
 	if after, _ := os.ReadFile(filepath.Join(a, store.FileName)); !slices.Equal(before, after) {
 		t.Error("the SQLite file changed")
 	}
-	for _, query := range []string{"SELECT id, once, place, created_ms, content_type, body FROM jobs LEFT JOIN payloads USING (seq) ORDER BY seq", "SELECT * FROM campaign_attempts"} {
+	for _, query := range []string{
+		"SELECT id, once, place, created_ms, content_type, body FROM jobs LEFT JOIN payloads USING (seq) ORDER BY seq", "SELECT * FROM campaign_attempts",
+		"SELECT id, start, bytes FROM jobs JOIN payload_parts USING (seq) ORDER BY start", "SELECT id, state FROM jobs JOIN suspensions USING (seq)",
+	} {
 		want(t, ask(t, to, query), ask(t, from, query))
 	}
 

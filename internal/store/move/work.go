@@ -1,8 +1,10 @@
 package move
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -73,6 +75,37 @@ func (m *mover) payloads(ctx context.Context, page []*row) error {
 			return differs(id)
 		}
 		m.report.Bytes += int64(len(bodies[i]))
+	}
+	return m.parts(ctx, ids)
+}
+
+// parts brings the rest of large results, and how far suspended jobs had come.
+func (m *mover) parts(ctx context.Context, ids []string) error {
+	var present bool // the state folder is read in whatever format it has
+	if err := m.from.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'payload_parts')").Scan(&present); !present {
+		return err
+	}
+	list, _ := json.Marshal(ids) // strings always encode
+	const ofJobs = " JOIN jobs USING (seq) WHERE id IN (SELECT value FROM json_each($1))"
+	for read, write := range map[string]string{
+		"SELECT id, bytes, start FROM payload_parts": "INSERT INTO payload_parts SELECT seq, $3, $2 FROM jobs WHERE id = $1 RETURNING sha256(bytes)",
+		"SELECT id, state FROM suspensions":          "INSERT INTO suspensions SELECT seq, $2 FROM jobs WHERE id = $1 RETURNING sha256(state)",
+	} {
+		err := each(ctx, m.from, func(values []any) error {
+			sent, _ := values[1].([]byte)
+			var stored []byte
+			if err := m.to.QueryRowContext(ctx, write, values...).Scan(&stored); err != nil {
+				return err
+			}
+			if sum := sha256.Sum256(sent); !bytes.Equal(stored, sum[:]) {
+				return differs(fmt.Sprint(values[0]))
+			}
+			m.report.Bytes += int64(len(sent))
+			return nil
+		}, read+ofJobs, string(list))
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }

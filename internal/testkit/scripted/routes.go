@@ -92,6 +92,10 @@ func (w *Worker) infer(out http.ResponseWriter, r *http.Request, answer func(*ca
 	if w.script.OOMAtRequest && w.crowded() {
 		c.crash(OOMMessage)
 	}
+	if w.sick() {
+		fail(out, http.StatusInternalServerError, "scripted sickness")
+		return
+	}
 	if w.script.Hang {
 		<-c.ctx.Done()
 	}

@@ -1,0 +1,99 @@
+package jobs
+
+import (
+	"context"
+	"net/http"
+
+	"drayman/internal/api"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+)
+
+// retryStep is how many jobs one write queues again.
+const retryStep = 200
+
+// Retried is the reply to a retry of a model's or a batch's jobs. Its JSON form is public.
+type Retried struct {
+	Retried int `json:"retried"`
+	Skipped int `json:"skipped"` // failed jobs that no longer have their requests
+}
+
+// Batches lets the lines of a batch run again, even if the batch has ended.
+type Batches interface {
+	// Reopen calls retry while the batch is kept from ending, and has the batch take in the new results.
+	Reopen(ctx context.Context, batch string, retry func() error) error
+}
+
+// requeue queues failed jobs again, and returns how many.
+func (r *Routes) requeue(ctx context.Context, jobs ...job.Job) (total int, err error) {
+	byBatch := map[string][]job.Job{}
+	for _, j := range jobs {
+		byBatch[j.Group] = append(byBatch[j.Group], j)
+	}
+	for batch, lines := range byBatch {
+		retry := func() error {
+			n, err := r.queue.Retry(ctx, lines...)
+			total += n
+			return err
+		}
+		if batch == "" {
+			err = retry()
+		} else {
+			err = r.Batches.Reopen(ctx, batch, retry)
+		}
+		if err != nil {
+			break
+		}
+	}
+	return total, err
+}
+
+func (r *Routes) retryOne(x *api.Exchange, id string) error {
+	j, err := Find(x, r.queue, id)
+	if err != nil {
+		return err
+	}
+	if j.Status != job.Failed {
+		return job.CannotRetry(j)
+	}
+	n, err := r.requeue(x.R.Context(), j)
+	if err != nil {
+		return err
+	}
+	if j, err = r.queue.Get(x.R.Context(), id); err != nil {
+		return err
+	} else if n == 0 {
+		return job.CannotRetry(j)
+	}
+	return x.JSON(http.StatusOK, viewOf(j))
+}
+
+// retryAll retries the caller's failed jobs of a model or a batch.
+func (r *Routes) retryAll(x *api.Exchange) error {
+	if err := x.Allow(http.MethodPost); err != nil {
+		return err
+	}
+	f := filterOf(x)
+	if f.Model == "" && f.Group == "" {
+		return reason.New(reason.BadRequest, "say which failed jobs to retry, with ?model=NAME or ?batch_id=ID; for one job, POST %s/ID/retry", jobsPath)
+	}
+	f.Status, f.OldestFirst, f.Limit = job.Failed, true, retryStep
+	ctx := x.R.Context()
+	var done Retried
+	for more := true; more; {
+		page, err := r.queue.List(ctx, f)
+		if err != nil {
+			return err
+		}
+		n, err := r.requeue(ctx, page...)
+		if err != nil {
+			return err
+		}
+		done.Retried += n
+		done.Skipped += len(page) - n
+		if more = len(page) == retryStep; more {
+			f = f.Past(page[retryStep-1])
+		}
+	}
+	return x.JSON(http.StatusOK, done)
+}
