@@ -202,8 +202,8 @@ func (a *adapter) reasoning() error {
 		if t.thinks && !t.thinkingSwitch && !a.body.has("thinking_budget_tokens") {
 			a.body.setText("thinking_budget_tokens", "0")
 		}
-		if len(t.efforts) > 0 && !t.thinkingSwitch {
-			err = a.templateDefault("reasoning_effort", rawjson.Quote(t.nearestEffort("low")))
+		if slices.Contains(t.efforts, "low") && !t.thinkingSwitch {
+			err = a.templateDefault("reasoning_effort", `"low"`)
 		}
 		return cmp.Or(err, a.templateDefault("enable_thinking", "false"))
 	case len(t.efforts) == 0:

@@ -63,7 +63,8 @@ func probeTemplate(ctx context.Context, e launch.Endpoint) (template, error) {
 	}
 	var t template
 	called := p.render(probeUser+`,{"role":"assistant","content":"",`+probeCall+`},`+probeResult, probeTools)
-	t.tools = strings.Contains(called, "probe_called") && strings.Contains(p.render(probeUser, probeTools), "probe_tool")
+	dropsCalls := called != "" && !strings.Contains(called, "probe_called")
+	t.tools = !dropsCalls && strings.Contains(p.render(probeUser, probeTools), "probe_tool")
 	if t.tools {
 		t.callOpening = p.callOpening(called)
 	}
@@ -136,19 +137,26 @@ func (p *prober) efforts() (accepted []string) {
 }
 
 // callOpening takes the prompt of a conversation with a call, and returns what comes before the call's JSON or
-// its name. It returns nothing unless a call stands where text would, so that a reply can be begun with it.
+// its name. It returns nothing unless a reply can be begun with that.
 func (p *prober) callOpening(called string) string {
-	said := p.render(probeUser+`,{"role":"assistant","content":"probe-text",`+probeCall+`},`+probeResult, probeTools)
-	before, _, saysText := strings.Cut(said, "probe-text")
-	call, samePlace := strings.CutPrefix(called, before)
+	const fields = probeTools + `,"chat_template_kwargs":{"enable_thinking":false}`
+	prompt := p.render(probeUser, fields)
+	call, found := strings.CutPrefix(called, prompt)
+	if !found { // An earlier turn may open otherwise than a new one. The call then stands where text would.
+		said := p.render(probeUser+`,{"role":"assistant","content":"probe-text",`+probeCall+`},`+probeResult, probeTools)
+		before, _, _ := strings.Cut(said, "probe-text")
+		call, found = strings.CutPrefix(called, before)
+	}
 	opening, _, named := strings.Cut(call, "probe_called")
-	opening, _, _ = strings.Cut(opening, "{")
-	if !saysText || !samePlace || !named || strings.TrimSpace(opening) == "" || strings.Contains(opening, "probeCall") {
+	if brace := strings.IndexByte(opening, '{'); brace >= 0 {
+		opening = opening[:max(brace, 1)] // The brace itself is the opening of a call that has no marker.
+	}
+	if !found || !named || strings.TrimSpace(opening) == "" || strings.Contains(opening, "probeCall") {
 		return ""
 	}
-	begun := p.render(probeUser+`,{"role":"assistant","content":`+rawjson.Quote(opening)+`}`, probeTools+
-		`,"continue_final_message":true,"add_generation_prompt":false,"chat_template_kwargs":{"enable_thinking":false}`)
-	if !strings.HasSuffix(begun, opening) {
+	begun := p.render(probeUser+`,{"role":"assistant","content":`+rawjson.Quote(opening)+`}`,
+		fields+`,"continue_final_message":true,"add_generation_prompt":false`)
+	if begun != prompt+opening {
 		return ""
 	}
 	return opening
