@@ -18,13 +18,17 @@ const (
 	baselineCalls = 3
 )
 
-// contest is a case in which chats meet background work, on every server.
+// contest is a case in which chats meet background work.
 type contest struct {
 	setup
-	chats int // for each server, unless a flag says otherwise
+	servers   []string // those that take part; by default all
+	chats     int      // for each server, unless a flag says otherwise
+	peerChats int      // the same for the peers, if they get fewer
 	// warm readies a server for its first seed.
 	warm func(context.Context, *server) error
-	chat func(*server, context.Context, *rand.Rand) bench.Sample
+	// prepare measures what a run needs of the idle server. It may leave any model loaded.
+	prepare func(context.Context, *server, *run) error
+	chat    func(*server, context.Context, *rand.Rand) bench.Sample
 	// load runs the background work and sends the chats.
 	load func(ctx context.Context, s *server, r *run, chat func(i int) bench.Sample)
 }
@@ -35,7 +39,10 @@ func (h *harness) compete(ctx context.Context, c contest) error {
 	if err != nil {
 		return err
 	}
-	servers, err := h.startAll(ctx, set, serverNames...)
+	if c.servers == nil {
+		c.servers = serverNames
+	}
+	servers, err := h.startAll(ctx, set, c.servers...)
 	if err != nil {
 		return err
 	}
@@ -61,7 +68,7 @@ func (h *harness) enough(c contest, s *server) bool {
 	}
 	want := cmp.Or(h.chats, c.chats)
 	if s.Server != drayman {
-		want = cmp.Or(h.peerChats, want)
+		want = cmp.Or(h.peerChats, h.chats, c.peerChats, want)
 	}
 	// The second test ends a server whose background work fails before any chat is due.
 	return len(chats(s.Runs)) >= want || len(s.Runs) >= 2*want
@@ -74,7 +81,12 @@ func (h *harness) runSeed(ctx context.Context, c contest, s *server, seed uint64
 		}
 	}
 	r := run{Seed: seed}
-	if err := c.baseline(ctx, s, &r, len(s.Runs) == 0); err != nil {
+	if c.prepare != nil {
+		if err := c.prepare(ctx, s, &r); err != nil {
+			return err
+		}
+	}
+	if err := c.baseline(ctx, s, &r, len(s.Runs) == 0 || c.prepare != nil); err != nil {
 		return err
 	}
 	before, err := s.loads()

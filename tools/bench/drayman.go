@@ -67,6 +67,7 @@ func (h *harness) plan(set setup) (setup, error) {
 	for i, m := range set.models {
 		planned := named(report, m.name)
 		set.models[i].memory = planned.Get("memory_bytes.ram").Int()
+		set.models[i].command = nil
 		for _, word := range planned.Get("command").Array() {
 			set.models[i].command = append(set.models[i].command, word.Str)
 		}

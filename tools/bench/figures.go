@@ -97,7 +97,7 @@ func cachesKept(runs []run) (kept, turns int, reported bool) {
 	return kept, turns, reported
 }
 
-// bestPeer finds the lowest figure among the peers that finished all their summaries.
+// bestPeer finds the lowest figure among the peers that finished all their background work.
 func bestPeer(results []result, figure func([]run) float64) (name string, best float64) {
 	best = math.NaN()
 	for _, r := range results {

@@ -37,15 +37,24 @@ func judgeOverhead(results []result) []verdict {
 
 const noPeer = "no peer finished its summaries"
 
+// belowBestPeer says how many times lower drayman's time is than the best peer's. The text is empty if there is no such peer.
+func belowBestPeer(results []result, figure func([]run) float64) (text string, ratio float64) {
+	peer, best := bestPeer(results, figure)
+	if peer == "" {
+		return "", 0
+	}
+	ours := figure(results[0].Runs)
+	return fmt.Sprintf("%s; %s lower than %s's %s", duration(ours), times(best/ours), peer, duration(best)), best / ours
+}
+
 func judgeOneFits(results []result) []verdict {
 	runs := results[0].Runs
 	slow := slowdowns(runs, bench.Sample.Latency)
 	quick := bench.Within(slow, 3)
 	const figure, target = "Chat p95 against the best peer that finished its summaries", "at least 10x lower"
 	tail := unmeasured(figure, noPeer, target)
-	if peer, best := bestPeer(results, chatP95); peer != "" {
-		ours := chatP95(runs)
-		tail = judged(figure, fmt.Sprintf("%s; %s lower than %s's %s", duration(ours), times(best/ours), peer, duration(best)), target, best/ours >= 10)
+	if text, ratio := belowBestPeer(results, chatP95); text != "" {
+		tail = judged(figure, text, target, ratio >= 10)
 	}
 	verdicts := []verdict{judged("Chats within 3x unloaded", of(quick, len(slow)), "95%", quick > 0 && quick*100 >= len(slow)*95), tail}
 	for _, peer := range results[1:] {

@@ -25,6 +25,7 @@ type harness struct {
 	summaries, samples               int
 	limit                            time.Duration
 	drayman, llamaServer, llamaSwap  string
+	recentLlamaServer                string // for the coding cases, if there is one
 	dataDir, resultsPath, docsFolder string
 
 	file    *file
@@ -50,6 +51,8 @@ var benchmarks = []benchmark{
 	{"long", "One model fits, 1,000-token prompts", long.run, judgeLong, mixedTable},
 	{"both-fit", "Both models fit", bothFit.run, judgeBothFit, mixedTable},
 	{"agents", "Agents hold every slot", (*harness).agents, judgeAgents, agentsTable},
+	{"coding", "Coding agents on the chat's model", coding{}.run, judgeCoding, codingTable},
+	{"coding-swap", "Coding agents, with room for one model", coding{swap: true}.run, judgeCoding, codingTable},
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
@@ -108,6 +111,8 @@ func command() *cobra.Command {
 	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs, and the size of each later case (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
+	f.StringVar(&h.recentLlamaServer, "coding-llama-server", os.Getenv("DRAYMAN_TEST_DEBIAN_LLAMA_SERVER"),
+		"the llama-server `program` of the coding cases; if it is empty, that of the other cases")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")
 	f.StringVar(&h.resultsPath, "results", "", "the results `file` (default: bench/results.json in the data folder)")
 	f.StringVar(&h.docsFolder, "docs", "docs", "the `folder` that report writes to")
@@ -149,7 +154,10 @@ func (h *harness) prepare() (err error) {
 	if min(h.chats, h.peerChats, h.seeds, h.samples) < 0 || h.summaries < 1 || h.limit <= 0 {
 		return errors.New("counts and limits must be above zero")
 	}
-	for _, path := range []*string{&h.llamaServer, &h.dataDir} {
+	for _, path := range []*string{&h.llamaServer, &h.recentLlamaServer, &h.dataDir} {
+		if *path == "" {
+			continue
+		}
 		if *path, err = filepath.Abs(*path); err != nil {
 			return err
 		}

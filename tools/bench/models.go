@@ -109,6 +109,8 @@ const (
 	baselineStream = 1 + iota
 	chatStream
 	workStream
+	referenceStream
+	costStream
 )
 
 // random gives the i-th request of a stream its own numbers, whatever order requests are made in.

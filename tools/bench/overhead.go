@@ -127,13 +127,23 @@ func (s *server) coldStart(ctx context.Context) (float64, error) {
 	return got.First, nil
 }
 
-// bareStart runs drayman's own command line with nothing in between.
+// bareStart returns the time from a worker's start to its first token, with nothing in between.
 func (h *harness) bareStart(ctx context.Context, m model) (float64, error) {
-	s, err := h.newServer("bare")
+	s, ready, err := h.startBare(ctx, m)
 	if err != nil {
 		return 0, err
 	}
 	defer s.stop()
+	got := s.call(ctx, firstToken)
+	return ready + got.First, s.require("a first request", got)
+}
+
+// startBare runs drayman's own command line, and says how many milliseconds it took to be ready. The caller must stop it.
+func (h *harness) startBare(ctx context.Context, m model) (*server, float64, error) {
+	s, err := h.newServer("bare")
+	if err != nil {
+		return nil, 0, err
+	}
 	s.endpoint = launch.Endpoint{Socket: filepath.Join(s.dir, "bare.sock")}
 	var words []string
 	for i, word := range m.command {
@@ -144,11 +154,10 @@ func (h *harness) bareStart(ctx context.Context, m model) (float64, error) {
 	}
 	cmd, began := s.command(words), time.Now()
 	if err := s.spawn(ctx, cmd, "/health"); err != nil {
-		return 0, fmt.Errorf("start llama-server: %w", err)
+		s.stop()
+		return nil, 0, fmt.Errorf("start llama-server: %w", err)
 	}
-	ready := bench.Ms(time.Since(began))
-	got := s.call(ctx, firstToken)
-	return ready + got.First, s.require("a first request", got)
+	return s, bench.Ms(time.Since(began)), nil
 }
 
 // unload returns once the server has no worker.

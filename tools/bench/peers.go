@@ -102,6 +102,13 @@ func (h *harness) startRouter(ctx context.Context, s *server, set setup) error {
 // ollamaTemplate gives the same tokens as the generated models' own template, which Ollama does not read.
 const ollamaTemplate = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 
+// ollamaToolTemplate does the same for the agents' model and its one tool.
+const ollamaToolTemplate = "{{ if .Tools }}<|im_start|>tools\n{{ range .Tools }}{{ .Function.Name }}\n{{ end }}<|im_end|>\n{{ end }}" +
+	"{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}" +
+	"{{ if .ToolCalls }}{{ range .ToolCalls }}<tool_call>\n" +
+	`{"name": "{{ .Function.Name }}", "arguments": {"text": "{{ .Function.Arguments.text }}"}}` + "\n</tool_call>{{ end }}" +
+	`{{ else if eq .Role "tool" }}<answer>{{ else if $.Tools }}<call>{{ end }}` + "<|im_end|>\n{{ end }}<|im_start|>assistant\n"
+
 func (h *harness) startOllama(ctx context.Context, s *server, set setup) error {
 	if slices.ContainsFunc(set.models, func(m model) bool { return m.spec.Kind == launch.Rerank }) {
 		return skip("it has no rerank route")
@@ -136,6 +143,9 @@ func (h *harness) startOllama(ctx context.Context, s *server, set setup) error {
 			options["num_thread"] = max(runtime.NumCPU()/len(set.models), 1) // runners that share cores nearly stall
 		}
 		create := object{"model": m.name, "from": base, "template": ollamaTemplate, "parameters": options, "stream": false}
+		if m.spec.Script.Call != "" {
+			create["template"] = ollamaToolTemplate
+		}
 		if err := s.post(ctx, "/api/create", create); err != nil {
 			return err
 		}

@@ -65,8 +65,9 @@ type run struct {
 	Chats    []bench.Sample `json:"chats"`
 	Work     []bench.Sample `json:"work"`
 	// Reusable has, for each turn of an agent in Work, the tokens that its previous turn had as prompt.
-	Reusable []int `json:"reusable_tokens,omitempty"`
-	Loads    int   `json:"loads"`
+	Reusable []int      `json:"reusable_tokens,omitempty"`
+	Loads    int        `json:"loads"`
+	Coding   *codingRun `json:"coding,omitempty"`
 }
 
 func (h hardware) String() string {

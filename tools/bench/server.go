@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"drayman/internal/bench"
 	"drayman/internal/client"
 	"drayman/internal/launch"
@@ -231,6 +233,27 @@ func (s *server) in(class, model string) string {
 func (s *server) loads() (int, error) {
 	log, err := os.ReadFile(s.log)
 	return len(s.loadLine.FindAllIndex(log, -1)), err
+}
+
+// cpu returns the milliseconds of CPU time that the server and all its descendants have used, those that
+// have ended included. It is zero on a system without /proc.
+func (s *server) cpu() float64 {
+	const tick = 10 // milliseconds
+	processes, _ := procfs.AllProcs()
+	children := map[int][]int{}
+	used := map[int]float64{}
+	for _, p := range processes {
+		if stat, err := p.Stat(); err == nil { // it may have ended meanwhile
+			children[stat.PPID] = append(children[stat.PPID], p.PID)
+			used[p.PID] = tick * float64(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime)
+		}
+	}
+	total := 0.0
+	for tree := []int{s.cmd.Process.Pid}; len(tree) > 0; {
+		total += used[tree[0]]
+		tree = append(tree[1:], children[tree[0]]...)
+	}
+	return total
 }
 
 // version picks the version out of what a program says of itself.
