@@ -4,7 +4,8 @@
 # Remove DIR to get a newer build.
 #
 # Usage: debian-llama-server.sh DIR
-# On a system that cannot get Debian's packages, it says why, prints no path and succeeds.
+# On a system that cannot get Debian's packages, it says why, prints no path and succeeds. With
+# DRAYMAN_TEST_REQUIRE=1, as in CI, a download that fails is an error.
 set -euo pipefail
 
 dir=$(realpath -m "${1:?usage: debian-llama-server.sh DIR}" 2>/dev/null) || dir=${1:?}
@@ -32,16 +33,18 @@ download() {
   mkdir -p "$work"/{none,lists/partial,archives/partial}
   touch "$work/status"
   echo "deb [arch=$architecture signed-by=$keyring] $mirror $suite main" >"$work/sources.list"
+  # The system's hooks would refresh its own caches.
+  echo '#clear APT::Update;' >"$work/apt.conf"
   local apt=(
-    apt-get -qq
+    apt-get -qq -c "$work/apt.conf"
     -o "Dir::Etc::SourceList=$work/sources.list" -o "Dir::Etc::SourceParts=$work/none"
     -o Dir::Etc::Preferences=/dev/null -o "Dir::Etc::PreferencesParts=$work/none" -o APT::Default-Release=
     -o "Dir::State=$work" -o "Dir::State::Status=$work/status" -o "Dir::Cache=$work"
     -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true
     -o Acquire::Languages=none -o Acquire::Retries=3
   )
-  "${apt[@]}" update --error-on=any
-  "${apt[@]}" install --yes --download-only --no-install-recommends "$@"
+  "${apt[@]}" update --error-on=any &&
+    "${apt[@]}" install --yes --download-only --no-install-recommends "$@"
 }
 
 # relocate makes the programs use the unpacked loader and libraries once they are in $dir. A script that
@@ -73,7 +76,10 @@ if [ ! -x "$server" ]; then
   mkdir -p "${dir%/*}"
   work=$(mktemp -d "$dir.XXXXXX")
   trap 'rm -rf "$work"' EXIT
-  download llama.cpp-tools patchelf >&2
+  if ! download llama.cpp-tools patchelf >&2; then
+    [ "${DRAYMAN_TEST_REQUIRE-}" != 1 ] || exit 1
+    unavailable "apt could not fetch it"
+  fi
   for package in "$work"/archives/*.deb; do
     dpkg-deb --extract "$package" "$work/root"
   done
