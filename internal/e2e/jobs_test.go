@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -321,6 +322,37 @@ func batchSurvivesAKill(s *server, top object) {
 	s.must(err)
 	s.refused(s.get("/v1/files/"+b.OutputFileID+"/content", nil), http.StatusNotFound, reason.NotFound)
 	s.until("only the failed line's job is left", func() bool { return gjson.Get(s.get(jobsPath, nil).body, "jobs.#.status").Raw == `["error"]` })
+}
+
+func TestFilesExpire(t *testing.T) {
+	onEachStore(t, func(s *server, top object) {
+		s.serve(s.models(script{}, nil, "a"), top)
+		upload := func(seconds int64) (*openai.FileObject, error) {
+			return s.sdk().Files.New(s.Context(), openai.FileNewParams{
+				File: openai.File(strings.NewReader(batchLine(1, "")), "in.jsonl", "application/jsonl"), Purpose: openai.FilePurposeBatch,
+				ExpiresAfter: openai.FileNewParamsExpiresAfter{Seconds: seconds},
+			})
+		}
+		_, err := upload(-5)
+		s.contains(fmt.Sprint(err), "400")
+		input, err := upload(3600)
+		s.must(err)
+		s.equal("its life", input.ExpiresAt-input.CreatedAt, int64(3600))
+		b, err := s.sdk().Batches.New(s.Context(), openai.BatchNewParams{
+			InputFileID: input.ID, Endpoint: openai.BatchNewParamsEndpointV1ChatCompletions, OutputExpiresAfter: openai.BatchNewParamsOutputExpiresAfter{Seconds: 1},
+		})
+		s.must(err)
+		output := s.awaitBatch(b, is(openai.BatchStatusCompleted)).OutputFileID
+		s.until("the output has expired", func() bool { return s.get("/v1/files/"+output+"/content", nil).status == http.StatusNotFound })
+		s.equal("files", gjson.Get(s.get("/v1/files", nil).body, "data.#.id").Raw, `["`+input.ID+`"]`)
+		if top == nil { // the next start deletes its bytes
+			s.stop(syscall.SIGTERM)
+			stored := func() []string { found, _ := filepath.Glob(s.path("home/.local/state/drayman/files/*")); return found }
+			s.equal("stored files", len(stored()), 2)
+			s.start()
+			s.until("only the input is stored", func() bool { return len(stored()) == 1 })
+		}
+	})
 }
 
 func TestBatchIsCheckedAndCanBeCancelled(t *testing.T) {

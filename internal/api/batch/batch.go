@@ -6,6 +6,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -124,7 +125,8 @@ func (s *Service) hold(tx *sql.Tx, x *api.Exchange, table, id string, into any) 
 func readFrom(db store.Querier, x *api.Exchange, table, id, lock string, into any) error {
 	var text []byte
 	err := db.QueryRowContext(x.R.Context(), "SELECT object FROM "+table+" WHERE id = $1 AND (owner = $2 OR $3)"+lock, id, x.Key.Name, x.Admin).Scan(&text)
-	if errors.Is(err, sql.ErrNoRows) {
+	var f file
+	if errors.Is(err, sql.ErrNoRows) || table == "files" && json.Unmarshal(text, &f) == nil && f.expired() {
 		return reason.New(reason.NotFound, "there is no %.100q; GET /v1/%s lists what there is", id, table)
 	} else if err != nil {
 		return err
@@ -166,7 +168,7 @@ func (s *Service) list(x *api.Exchange, table string) error {
 			err = s.read(x, table, id, &object)
 		}
 		if err == nil {
-			data, page["first_id"], page["last_id"] = append(data, object), ids[0], id
+			data, page["first_id"], page["last_id"] = append(data, object), cmp.Or(page["first_id"], any(id)), id
 		} else if reason.Of(err, reason.Internal).Code != reason.NotFound {
 			return err
 		}

@@ -70,16 +70,18 @@ type batch struct {
 	owner, class, stage, driver string
 	trace                       http.Header // of the request that made it, for its lines
 	retries                     retries
+	outputSeconds               int64 // for which its result files are kept; zero is until they are deleted
 }
 
 // stored is a batch with what its caller is not shown.
 type stored struct {
 	*batch
-	Trace   *http.Header `json:"trace,omitempty"`
-	Retries *retries     `json:"retries,omitempty"`
+	Trace         *http.Header `json:"trace,omitempty"`
+	Retries       *retries     `json:"retries,omitempty"`
+	OutputSeconds *int64       `json:"output_seconds,omitempty"`
 }
 
-func (b *batch) stored() stored { return stored{b, &b.trace, &b.retries} }
+func (b *batch) stored() stored { return stored{b, &b.trace, &b.retries, &b.outputSeconds} }
 
 type counts struct {
 	Total     int `json:"total"`
@@ -181,8 +183,12 @@ func parseBatch(x *api.Exchange) (batch, error) {
 		Window   string `json:"completion_window"`
 		Endpoint string
 		Metadata map[string]string
+		Outputs  lifetime `json:"output_expires_after"`
 	}
 	if err := api.Decode(body, &ask); err != nil {
+		return batch{}, err
+	}
+	if err := ask.Outputs.check("output_expires_after"); err != nil {
 		return batch{}, err
 	}
 	ask.Window = cmp.Or(ask.Window, "24h")
@@ -200,7 +206,7 @@ func parseBatch(x *api.Exchange) (batch, error) {
 	}
 	return batch{
 		ID: job.NewID("batch_"), Object: "batch", Endpoint: ask.Endpoint, Window: ask.Window, Status: validating, Metadata: ask.Metadata,
-		InputFile: ask.Input, CreatedAt: *now(), ExpiresAt: time.Now().Add(window).Unix(), class: class,
+		InputFile: ask.Input, CreatedAt: *now(), ExpiresAt: time.Now().Add(window).Unix(), class: class, outputSeconds: ask.Outputs.Seconds,
 		// Without tracestate, which may be long, and would be stored again with each line.
 		trace: http.Header{traceparent.Header: x.R.Header[traceparent.Header]},
 	}, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync"
 	"time"
 
 	"drayman/internal/store"
@@ -27,6 +28,9 @@ func (s *Service) Run(ctx context.Context) error {
 		}
 		s.handOver(ctx)
 	}()
+	var expiry sync.WaitGroup
+	defer expiry.Wait()
+	expiry.Go(func() { s.expireFiles(ctx) })
 	var renewal <-chan time.Time
 	select {
 	case <-s.Queue.Informed(): // or it would fail a batch for another node's model

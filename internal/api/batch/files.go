@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,6 +30,7 @@ type file struct {
 	Filename  string `json:"filename"`
 	Purpose   string `json:"purpose"`
 	Status    string `json:"status"`
+	ExpiresAt int64  `json:"expires_at,omitempty"`
 }
 
 // draft is a file that is being written. It exists for callers only once its row does.
@@ -89,6 +92,7 @@ func (s *Service) upload(x *api.Exchange, _ string) error {
 // fill reads an upload, whose fields may come in any order.
 func (d *draft) fill(form *multipart.Reader) error {
 	files := 0
+	var life lifetime
 	for {
 		part, err := form.NextPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a torn body
@@ -100,9 +104,14 @@ func (d *draft) fill(form *multipart.Reader) error {
 			files, d.Filename = files+1, part.FileName()
 			_, err = io.Copy(d, part)
 		case part.FormName() == "purpose":
-			var text []byte
-			text, err = io.ReadAll(io.LimitReader(part, 100))
-			d.Purpose = strings.TrimSpace(string(text))
+			d.Purpose, err = shortField(part)
+		case part.FormName() == "expires_after[anchor]", part.FormName() == "expires_after.anchor":
+			life.Anchor, err = shortField(part)
+		case part.FormName() == "expires_after[seconds]", part.FormName() == "expires_after.seconds":
+			var text string
+			text, err = shortField(part)
+			seconds, _ := strconv.ParseInt(text, 10, 64)
+			life.Seconds = cmp.Or(seconds, -1) // so that the check refuses what is no number
 		}
 		if d.failure != nil {
 			return d.failure
@@ -118,7 +127,13 @@ func (d *draft) fill(form *multipart.Reader) error {
 	case d.Purpose != "batch":
 		return reason.New(reason.BadRequest, "the `purpose` is %q; drayman keeps files only for batches, so send \"batch\"", d.Purpose)
 	}
-	return nil
+	d.expireAfter(life.Seconds)
+	return life.check("expires_after")
+}
+
+func shortField(part io.Reader) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(part, 100))
+	return strings.TrimSpace(string(text)), err
 }
 
 func (s *Service) showFile(x *api.Exchange, id string) error {
@@ -143,9 +158,18 @@ func (s *Service) download(x *api.Exchange, id string) error {
 }
 
 func (s *Service) deleteFile(x *api.Exchange, id string) error {
-	ctx, then := x.R.Context(), func() {}
+	err := s.removeFile(x.R.Context(), id, func(tx *sql.Tx) error { return s.hold(tx, x, "files", id, new(file)) })
+	if err != nil {
+		return err
+	}
+	return x.JSON(http.StatusOK, map[string]any{"id": id, "object": "file", "deleted": true})
+}
+
+// removeFile deletes a file and its bytes, unless allow refuses or a batch is reading it.
+func (s *Service) removeFile(ctx context.Context, id string, allow func(*sql.Tx) error) error {
+	then := func() {}
 	err := s.write(ctx, func(tx *sql.Tx) (err error) {
-		if err := s.hold(tx, x, "files", id, new(file)); err != nil {
+		if err := allow(tx); err != nil {
 			return err
 		}
 		if err := checkUnread(ctx, tx, id); err != nil {
@@ -160,7 +184,7 @@ func (s *Service) deleteFile(x *api.Exchange, id string) error {
 		return err
 	}
 	then()
-	return x.JSON(http.StatusOK, map[string]any{"id": id, "object": "file", "deleted": true})
+	return nil
 }
 
 func checkUnread(ctx context.Context, tx *sql.Tx, id string) error {

@@ -157,6 +157,8 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 		outputs.Discard()
 		return err
 	}
+	outputs.expireAfter(b.outputSeconds)
+	failures.expireAfter(b.outputSeconds)
 	used := new(usage)
 	if earlier := b.retries.Earlier; earlier != nil && earlier.Usage != nil {
 		*used = *earlier.Usage

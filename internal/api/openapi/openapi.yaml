@@ -2115,6 +2115,7 @@ components:
         filename: {type: string}
         purpose: {type: string}
         status: {type: string}
+        expires_at: {type: integer}
 
     FileList:
       type: object
@@ -2143,6 +2144,7 @@ components:
           type: string
           contentMediaType: application/octet-stream
           description: JSON lines with custom_id and body, at most 200 MiB and 50,000 lines
+        "expires_after[seconds]": {type: integer, description: After which the file is deleted}
       additionalProperties: true
 
     BatchRequest:
@@ -2152,6 +2154,10 @@ components:
         input_file_id: {type: string}
         endpoint: {type: string, description: Any inference route that takes JSON}
         completion_window: {type: string, description: From 1s to 365d. The default is 24h}
+        output_expires_after:
+          type: object
+          description: When the result files are deleted
+          properties: {anchor: {type: string, const: created_at}, seconds: {type: integer}}
         metadata: {type: [object, "null"], additionalProperties: {type: string}}
       additionalProperties: true
 
