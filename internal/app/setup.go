@@ -55,7 +55,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		m := r.model
 		plan, err := r.resolve(ctx, false)
 		spec := sched.Spec{
-			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned,
+			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned, Unlisted: m.Unlisted,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
 			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop), Resumable: onLlama(m),
 			SlowBatches: !machine.hasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),

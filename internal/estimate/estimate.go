@@ -14,6 +14,8 @@ const (
 	memory = 0.85
 	// outputsKept is how many recent reply lengths are remembered.
 	outputsKept = 32
+	// stretch is how many times longer a reply might have become, had it not been cut.
+	stretch = 16
 	// Hopeful guesses, in bytes a second, at how fast weights load from memory and come off a disk.
 	loadRate = 2 << 30
 	diskRate = 1 << 30
@@ -151,10 +153,20 @@ func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0) }
 
 // Left is Run for a request that has already processed a share of its prompt and made some tokens.
 func (r *Record) Left(w Work, processed float64, made int) time.Duration {
+	return r.until(w, processed, made, r.output(w.MaxTokens, made))
+}
+
+// Longest is Left if the reply goes on as far as there is any reason to think that it might.
+func (r *Record) Longest(w Work, processed float64, made int) time.Duration {
+	return r.until(w, processed, made, r.longestOutput(w.MaxTokens, made))
+}
+
+// until is the time that a reply needs to reach so many tokens.
+func (r *Record) until(w Work, processed float64, made int, tokens float64) time.Duration {
 	if r.Prompt.Weight == 0 {
 		return 0
 	}
-	further := max(r.output(w.MaxTokens, made)-float64(max(made, 1)), 0)
+	further := max(tokens-float64(max(made, 1)), 0)
 	if made > 0 {
 		processed = 1
 	}
@@ -174,9 +186,9 @@ func (r *Record) pace(prompt int) float64 {
 
 // output is the expected length of a reply that has reached so many tokens: the mean of the recent ones
 // that went further. One that was cut counts as reaching this limit too, up to some times its own
-// length, since a limit far above anything seen is a safeguard and not a plan.
+// length, since a limit far above anything seen is a safeguard and not a plan. A reply that has gone
+// further than all of them is taken to be half done.
 func (r *Record) output(limit, made int) float64 {
-	const stretch = 16
 	sum, count := 0, 0
 	for _, o := range r.Outputs {
 		n := o.Tokens
@@ -194,9 +206,31 @@ func (r *Record) output(limit, made int) float64 {
 	case count > 0:
 		return float64(sum) / float64(count)
 	case limit > 0:
-		return float64(min(made*3/2, limit))
+		return float64(min(2*made, limit))
 	}
-	return float64(made * 3 / 2)
+	return float64(2 * made)
+}
+
+// longestOutput is the length of the longest recent reply. If no reply that went further than this one ended by
+// itself, nothing is known of where the model stops, and only the limit bounds it.
+func (r *Record) longestOutput(limit, made int) float64 {
+	longest, ended := 0, false
+	for _, o := range r.Outputs {
+		if o.Cut {
+			longest = max(longest, o.Tokens*stretch)
+		} else if o.Tokens > made {
+			longest, ended = max(longest, o.Tokens), true
+		}
+	}
+	switch {
+	case ended && limit > 0:
+		return float64(min(longest, limit))
+	case limit > 0:
+		return float64(limit)
+	case ended:
+		return float64(longest)
+	}
+	return float64(max(longest, made*stretch))
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

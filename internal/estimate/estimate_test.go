@@ -72,10 +72,33 @@ func TestLeft(t *testing.T) {
 	}{
 		{0.5, 0, 110*ms + 55*30*ms},
 		{1, 21, 80 * 30 * ms},   // it is past the short reply, so the long one is the evidence
-		{1, 200, 100 * 30 * ms}, // past both
+		{1, 200, 200 * 30 * ms}, // past both
 	} {
 		if got := r.Left(Work{Prompt: 100}, c.processed, c.made); (got - c.want).Abs() > 5*ms {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestLongest(t *testing.T) {
+	var cut, ended Record
+	cut.Learn(answer(100, 11, 11))
+	ended.Learn(answer(100, 0, 11))
+	ended.Learn(answer(100, 0, 101))
+	for name, c := range map[string]struct {
+		record      Record
+		limit, made int
+		further     time.Duration
+	}{
+		"the longest reply":                 {ended, 0, 1, 100},
+		"held to the limit":                 {ended, 51, 1, 50},
+		"past every reply, up to the limit": {ended, 5000, 200, 4800},
+		"past every reply, without a limit": {ended, 0, 200, 3000},
+		"no reply has ever ended by itself": {cut, 3001, 1, 3000},
+	} {
+		got := c.record.Longest(Work{Prompt: 100, MaxTokens: c.limit}, 1, c.made)
+		if want := c.further * 30 * ms; (got - want).Abs() > want/50 {
+			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}
 }

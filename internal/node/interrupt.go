@@ -1,9 +1,6 @@
 package node
 
 import (
-	"cmp"
-	"time"
-
 	"drayman/internal/activity"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
@@ -46,9 +43,13 @@ func (p *place) Yield(progress ticket.Progress) {
 			why = memoryWanted
 		}
 		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why})
+		left := sched.Left{Expected: p.ask.Sole}
+		if p.ask.Sole == 0 {
+			left = p.left(r, progress)
+		}
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
-			Left: cmp.Or(p.ask.Sole, r.record.Left(p.work, progress.Prompt, progress.Output)),
+			Left: left.Expected, Longest: left.Longest,
 		})
 	})
 	if err != nil {
@@ -56,9 +57,17 @@ func (p *place) Yield(progress ticket.Progress) {
 	}
 }
 
+// left is how much longer a request needs that has come so far.
+func (p *place) left(r *replica, progress ticket.Progress) sched.Left {
+	return sched.Left{
+		Expected: r.record.Left(p.work, progress.Prompt, progress.Output),
+		Longest:  r.record.Longest(p.work, progress.Prompt, progress.Output),
+	}
+}
+
 // refreshETAs tells the scheduler how far the running requests have really come.
 func (n *Node) refreshETAs() {
-	left := map[sched.RequestID]time.Duration{}
+	left := map[sched.RequestID]sched.Left{}
 	for id := range n.sched.Running() {
 		p := n.tickets[id]
 		if p.replica == nil {
@@ -69,7 +78,7 @@ func (n *Node) refreshETAs() {
 		p.mu.Unlock()
 		// Within a prefill batch nothing is reported, and the clock is the better guide.
 		if progress.Output > 0 && p.ask.Sole == 0 {
-			left[id] = p.replica.record.Left(p.work, progress.Prompt, progress.Output)
+			left[id] = p.left(p.replica, progress)
 		}
 	}
 	n.step(sched.Progress{Left: left})

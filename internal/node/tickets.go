@@ -64,7 +64,7 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 	if work = (estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}); m.record.Caches {
 		work.Cached = work.Prompt - m.recent.New(ask.Conversation, ask.PromptTokens)
 	}
-	arrive.Run = m.record.Run(work)
+	arrive.Run, arrive.Longest = m.record.Run(work), m.record.Longest(work, 0, 0)
 	return arrive, work, m.wrongKind(ask.Kind)
 }
 

@@ -60,6 +60,7 @@ const (
 	Outranked     Code = "outranked"
 	AwaitingLull  Code = "awaiting_lull"
 	ProtectedTurn Code = "protected_turn"
+	DeadlineFirst Code = "deadline_first"
 	MakingRoom    Code = "making_room"
 	Measuring     Code = "measuring"
 	Backlog       Code = "backlog"

@@ -45,7 +45,7 @@ func (s *Scheduler) setClasses(classes map[string]Class) {
 	for name, settings := range classes {
 		c := s.class(name)
 		if c == nil {
-			c = &class{name: name}
+			c = &class{name: name, waitingByKey: map[*key]int{}}
 			s.classes = append(s.classes, c)
 		}
 		c.Class = settings
@@ -53,6 +53,7 @@ func (s *Scheduler) setClasses(classes map[string]Class) {
 	slices.SortFunc(s.classes, func(a, b *class) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.name, b.name))
 	})
+	slices.SortStableFunc(s.promises, func(a, b *request) int { return cmp.Compare(b.class.Priority, a.class.Priority) })
 }
 
 func (s *Scheduler) class(name string) *class {
@@ -78,7 +79,7 @@ func (s *Scheduler) setModel(spec Spec) *model {
 		s.models[spec.Name] = m
 	}
 	if m.Version == spec.Version {
-		spec.Load = m.Load
+		spec.Load, spec.LoadGuess = m.Load, m.LoadGuess
 		if spec.Size == nil {
 			spec.Size = m.Size
 		}

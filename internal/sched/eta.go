@@ -95,7 +95,7 @@ func (s *Scheduler) untilKeyFree(r *request) time.Duration {
 	for _, w := range s.workers {
 		for other := range w.requests() {
 			if other.key == r.key {
-				soonest = min(soonest, other.remaining(s.now))
+				soonest = min(soonest, s.remaining(other))
 			}
 		}
 	}
@@ -135,7 +135,7 @@ func (s *Scheduler) peekOutranked(r *request) (by *model) {
 func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
 	var wait time.Duration
 	for _, w := range m.workers {
-		wait = max(wait, w.loadLeft(s.now)+s.drainTime(w, r))
+		wait = max(wait, s.loadLeft(w)+s.drainTime(w, r))
 	}
 	return wait + s.servesFor(m, r, s.now)
 }
@@ -143,9 +143,18 @@ func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
 // untilFree is how long a running request keeps its slot from the waiter, which may be nil.
 func (s *Scheduler) untilFree(running, waiter *request) time.Duration {
 	if waiter != nil && s.mayInterrupt(running, waiter) {
-		return min(running.remaining(s.now), interruptTime)
+		return min(s.remaining(running), interruptTime)
 	}
-	return running.remaining(s.now)
+	if t := s.turn; waiter != nil && t != nil && t.demand == running.demand && !t.served.IsZero() &&
+		running.preemptible && !running.held && running.class.Priority < waiter.class.Priority {
+		if running.model == waiter.model && running.model.width() == 1 {
+			return interruptTime // the rest is in turnDelay
+		}
+		if !running.mustFinish {
+			return min(s.remaining(running), t.left(s.now)+interruptTime)
+		}
+	}
+	return s.remaining(running)
 }
 
 // drainTime is how long until all of a worker's slots are free for the waiter, which may be nil.
@@ -179,7 +188,7 @@ func (s *Scheduler) untilWorker(r *request) time.Duration {
 		if !w.usable() {
 			continue
 		}
-		wait := w.loadLeft(s.now)
+		wait := s.loadLeft(w)
 		if c := w.claim; c != nil && c.request != nil && !s.peek(func() bool { return s.mayPass(r, w, c) }) {
 			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.Load
 		}
@@ -259,8 +268,14 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 	if w.leaving() {
 		return wait
 	}
+	if r.urgent {
+		if work := s.urgentWork(w.model, r); work > 0 {
+			wait += s.loadLeft(w) + work
+		}
+		return wait
+	}
 	m := w.model
-	load := w.loadLeft(s.now)
+	load := s.loadLeft(w)
 	turnEnd := w.readyAt.Add(w.loadTook())
 	if w.state == Loading {
 		turnEnd = s.now.Add(load + m.Load)
@@ -277,6 +292,20 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))))
 	// If no lull comes, the protected turn does.
 	return max(wait, min(s.untilLull(w, r), s.untilProtected(r)))
+}
+
+// urgentWork is how long a model needs for the urgent deadlines that go before r's.
+func (s *Scheduler) urgentWork(m *model, r *request) time.Duration {
+	var sum time.Duration
+	for _, other := range s.promises {
+		if other == r {
+			break
+		}
+		if other.model == m {
+			sum += other.runTime()
+		}
+	}
+	return sum / time.Duration(m.width())
 }
 
 // untilProtected is how long until r could have a protected turn. Its own deadline brings none sooner.

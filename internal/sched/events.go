@@ -22,7 +22,7 @@ type Configure struct {
 	Classes  map[string]Class
 	Leases   map[string]Lease
 	KeyLimit map[string]int // most running requests per key; absent is no limit
-	MaxQueue int            // most waiting requests per class; zero is no limit
+	MaxQueue int            // waiting requests per class, from which on keys are held to equal shares; zero is no limit
 	Models   []Spec
 }
 
@@ -53,6 +53,7 @@ type Spec struct {
 	Replicas  int
 	Hot       bool
 	Pinned    bool
+	Unlisted  bool // the reasons of other models do not name it
 	External  bool // runs elsewhere: there is no process that could exit
 	Remote    bool // on another machine, so its work takes nothing from others
 	Freezable bool
@@ -71,6 +72,7 @@ type Arrive struct {
 	Key          string
 	Deadline     time.Duration // zero if the caller set none
 	Run          time.Duration // expected time on the worker; zero if there is no evidence
+	Longest      time.Duration // the most that it is likely to take, if that is more
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
 	Sole         bool // it needs the machine to itself
@@ -96,13 +98,17 @@ type Yield struct {
 	ID       RequestID
 	Advanced bool          // something of this attempt was kept
 	Left     time.Duration // expected time that it still needs; zero if there is no evidence
+	Longest  time.Duration // the most that it is likely to need, if that is more
 }
 
 // Hold says that a running request can no longer be interrupted without harm.
 type Hold struct{ ID RequestID }
 
 // Progress corrects the time that running requests still need.
-type Progress struct{ Left map[RequestID]time.Duration }
+type Progress struct{ Left map[RequestID]Left }
+
+// Left is the time that a request is expected to need still, and the most that it is likely to.
+type Left struct{ Expected, Longest time.Duration }
 
 // Checked answers Check.
 type Checked struct {

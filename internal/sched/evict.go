@@ -13,6 +13,10 @@ const (
 	// forgetting is the idleness after which a model is half as likely to be wanted again.
 	forgetting = time.Minute
 	hotWeight  = 4
+	// urgentWeight makes the wait count far more than the reload when a deadline has no time to spare.
+	urgentWeight = 1_000_000
+	// promisedCost makes a worker that a deadline waits for the last choice.
+	promisedCost = time.Hour
 )
 
 type candidate struct {
@@ -36,6 +40,12 @@ func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
 	wait := s.drainTime(w, nil)
 	if c != nil && c.request != nil {
 		wait = s.untilYield(w, c.request)
+		if c.request.urgent {
+			wait = min(wait, 10*time.Minute) * urgentWeight // the cap keeps sums of costs from overflowing
+		}
+		if m.usable() == 1 && s.promisedTo(m, c.request.class.Priority) {
+			reload += float64(promisedCost)
+		}
 	}
 	// Changing victims would waste what has been drained so far.
 	if w.wasClaimed && w.running > 0 {

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"drayman/internal/reason"
@@ -13,10 +14,8 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	if k.full() {
 		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", k.name, k.limit)
 	}
-	if t := s.turn; t != nil && !t.began.IsZero() && s.turnDelay(l.queues[0].front) > 0 {
-		d := t.demand
-		return reason.New(reason.ProtectedTurn, "%s work for %s reached its `max_wait` of %s without progress, and has had a protected turn for %s",
-			d.class.name, d.model.Name, d.class.MaxWait, rounded(s.now.Sub(t.began)))
+	if why := s.explainTurn(l.queue(k).front); why != nil && !s.turn.began.IsZero() {
+		return why
 	}
 	if why := s.explainSole(l.queue(k).front); why != nil {
 		return why
@@ -24,45 +23,85 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	var text string
 	switch wait.code {
 	case reason.Outranked:
-		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.Name, wait.model.running(), wait.model.waiting())
+		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.label(), wait.model.running(), wait.model.waiting())
 	case reason.AwaitingLull:
 		w := wait.workers[0]
-		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.Name, rounded(m.Load+w.loadTook()))
+		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.Load+w.loadTook()))
 	case reason.Preparing:
 		text = fmt.Sprintf("%s's files have been fetched or checked for %s", m.Name, rounded(s.now.Sub(m.check.at)))
 	case reason.Loading:
-		text = fmt.Sprintf("%s has been loading for %s of about %s", m.Name, rounded(s.now.Sub(wait.workers[0].startedAt)), rounded(m.Load))
+		text = fmt.Sprintf("%s has been loading for %s", m.Name, rounded(s.now.Sub(wait.workers[0].startedAt)))
+		if m.LoadGuess {
+			text += "; no load of it has been timed yet"
+		} else {
+			text += " of about " + rounded(m.Load).String()
+		}
+	case reason.DeadlineFirst:
+		text = fmt.Sprintf("starting now would put an admitted deadline at risk; %d requests with one are waiting", len(s.promises))
 	case reason.BackingOff:
 		return s.backingOff(m)
 	case reason.LeaseBusy:
 		text = fmt.Sprintf("needs %d of lease %q; %d of %d are in use", m.counted[wait.lease], wait.lease, s.leased[wait.lease], s.leases[wait.lease].Count)
+		text += s.draining(s.workersInTheWay(m), l.class)
 	case reason.GivingWay:
-		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.Name, wait.model.need)
+		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.label(), wait.model.need)
 	case reason.MakingRoom:
-		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.need)
+		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.need) + s.draining(s.workersInTheWay(m), l.class)
 	case reason.NoRoom:
-		text = s.explainNoRoom(m, wait) + draining(wait.workers, l.class)
+		text = s.explainNoRoom(m, wait) + s.draining(wait.workers, l.class)
 	default:
-		text = fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting()) + draining(m.workers, l.class)
+		text = fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting()) + s.draining(m.workers, l.class)
 	}
 	return &reason.Error{Code: wait.code, Message: text}
 }
 
+// label is the model's name in a reason that is about another model. Any key may come to read such a reason.
+func (m *model) label() string {
+	if m.Unlisted {
+		return "an unlisted model"
+	}
+	return m.Name
+}
+
+// explainTurn says that a protected turn delays the request. Otherwise it is nil.
+func (s *Scheduler) explainTurn(r *request) *reason.Error {
+	if s.turnDelay(r) == 0 {
+		return nil
+	}
+	t, state := s.turn, "is about to have a protected turn"
+	if !t.began.IsZero() {
+		state = "has had a protected turn for " + rounded(t.spent+s.now.Sub(t.began)).String()
+	}
+	return reason.New(reason.ProtectedTurn, "%s work for %s reached its `max_wait` of %s without progress, and %s",
+		t.demand.class.name, t.demand.model.label(), t.demand.class.MaxWait, state)
+}
+
 // draining says why lower work on the workers is not simply interrupted, if there is any such.
-func draining(workers []*worker, waiting *class) string {
+func (s *Scheduler) draining(workers []*worker, waiting *class) string {
 	for _, w := range workers {
 		for r := range w.requests() {
 			if r.held && r.preemptible && r.class.Priority < waiting.Priority {
-				return fmt.Sprintf("; %s request %d has to finish, because it has begun a reply that cannot be resumed", r.Class, r.ID)
+				return fmt.Sprintf("; %s request %d has to finish, because it has begun a reply that cannot be resumed, and needs %s more",
+					r.Class, r.ID, about(s.remaining(r), s.runIsGuess(r)))
 			}
 		}
 	}
 	return ""
 }
 
+// workersInTheWay returns the workers whose running requests may hold a slot, a lease or the memory that the model needs.
+func (s *Scheduler) workersInTheWay(m *model) []*worker {
+	lacksRoom := m.usable() == 0 && !s.fitsWithout(m, func(w *worker) bool { return w.running == 0 })
+	return slices.DeleteFunc(slices.Clone(s.workers), func(w *worker) bool {
+		hasRoom := lacksRoom && !w.model.Pinned && (w.size.overlaps(m.need) || w.blocksByLease(m))
+		hasSlot := w.model == m && m.openSlots() == 0
+		return !hasRoom && !hasSlot && !sharesCount(w.model, m)
+	})
+}
+
 func (s *Scheduler) explainNoRoom(m *model, wait wait) string {
 	if wait.model != nil {
-		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.need, wait.model.Name)
+		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.need, wait.model.label())
 	}
 	need := m.need.String()
 	var holders []string
@@ -70,7 +109,7 @@ func (s *Scheduler) explainNoRoom(m *model, wait wait) string {
 		if w.blocksByLease(m) {
 			need = fmt.Sprintf("the lease %q", shared(w.exclusive, m.exclusive))
 		}
-		holders = append(holders, fmt.Sprintf("%s (%d running, %d waiting)", w.model.Name, w.running, w.model.waiting()))
+		holders = append(holders, fmt.Sprintf("%s (%d running, %d waiting)", w.model.label(), w.running, w.model.waiting()))
 	}
 	return fmt.Sprintf("%s needs %s, held by %s", m.Name, need, strings.Join(holders, ", "))
 }

@@ -72,8 +72,8 @@ func neverFits(m *model, copies int, budget, left amount, pinned []*model) *reas
 	for _, p := range pinned {
 		if lease := shared(m.exclusive, p.exclusive); lease != "" {
 			return reason.New(reason.NeverFits,
-				"model %q needs the exclusive lease %q, which the pinned model %q holds for good; unpin it or change `leases`",
-				m.Name, lease, p.Name)
+				"model %q needs the exclusive lease %q, which is held for good by %s, a pinned model; unpin it or change `leases`",
+				m.Name, lease, p.label())
 		}
 	}
 	for _, pool := range m.Size.Names() {
@@ -89,7 +89,7 @@ func neverFits(m *model, copies int, budget, left amount, pinned []*model) *reas
 		var names []string
 		for _, p := range pinned {
 			if p.need.in(pool) > 0 {
-				names = append(names, p.Name)
+				names = append(names, p.label())
 			}
 		}
 		return reason.New(reason.NeverFits,

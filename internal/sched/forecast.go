@@ -26,8 +26,11 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 	if err = s.unwelcome(r.model); err != nil && err.Code != reason.Quarantined {
 		return f, err
 	}
-	s.peek(func() bool { f.ETA, _ = s.place(r); return true })
-	f.Guess = r.Run == 0
+	s.peek(func() bool {
+		placed := s.place(r)
+		f.ETA, f.Guess = placed.eta, placed.guess
+		return true
+	})
 	f.Run, f.Width = r.runTime(), r.model.width()
 	return f, nil
 }

@@ -48,7 +48,7 @@ func (s *Scheduler) Outlook(now time.Time, id RequestID) RequestView {
 	for ahead := r.queue.front; ahead != r; ahead = ahead.next {
 		place, own = place+1, own+ahead.runTime()
 	}
-	return s.viewWaiter(r, place, s.untilLoaded(r.queue.front), own, s.explain(r.queue.lane, r.key))
+	return s.viewWaiter(r, place, own, s.viewQueue(r.queue))
 }
 
 // viewWaiters describes at most so many from the front of each queue.
@@ -56,9 +56,9 @@ func (s *Scheduler) viewWaiters(most int) (views []RequestView) {
 	for _, m := range s.models {
 		for _, l := range m.lanes {
 			for _, q := range l.queues {
-				why, loaded, own := s.explain(l, q.key), s.untilLoaded(q.front), time.Duration(0)
+				common, own := s.viewQueue(q), time.Duration(0)
 				for r, place := q.front, 0; r != nil && place < most; r, place = r.next, place+1 {
-					views, own = append(views, s.viewWaiter(r, place, loaded, own, why)), own+r.runTime()
+					views, own = append(views, s.viewWaiter(r, place, own, common)), own+r.runTime()
 				}
 			}
 		}
@@ -66,7 +66,20 @@ func (s *Scheduler) viewWaiters(most int) (views []RequestView) {
 	return views
 }
 
-// viewWaiter takes the request's place in its queue, the queue's wait for a worker, and the work in front of it there.
-func (s *Scheduler) viewWaiter(r *request, place int, loaded, own time.Duration, why *reason.Error) RequestView {
-	return s.viewRequest(r, loaded+s.untilSlot(r, own+s.othersAhead(r, place)), r.runTime(), why)
+// queueView is what the waiters of one queue have in common.
+type queueView struct {
+	loaded time.Duration // the wait for a worker
+	guess  bool
+	why    *reason.Error
+}
+
+func (s *Scheduler) viewQueue(q *queue) queueView {
+	return queueView{loaded: s.untilLoaded(q.front), guess: s.waitIsGuess(q.front), why: s.explain(q.lane, q.key)}
+}
+
+// viewWaiter takes the request's place in its queue, and the work in front of it there.
+func (s *Scheduler) viewWaiter(r *request, place int, own time.Duration, q queueView) RequestView {
+	v := s.viewRequest(r, q.loaded+s.untilSlot(r, own+s.othersAhead(r, place)), r.runTime(), q.why)
+	v.Guess = v.Guess || q.guess
+	return v
 }

@@ -20,6 +20,7 @@ func (s *Scheduler) plan() {
 	s.explainBreaks()
 	s.shed()
 	s.tidy()
+	s.watchPromises()
 	s.protect()
 	p := &s.planner
 	p.begin(s)
@@ -152,6 +153,9 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if own, other := s.rank(r.demand), s.rank(waiter.demand); own != other {
 		return own > other
 	}
+	if r.urgent || waiter.urgent {
+		return sooner(r, waiter) < 0
+	}
 	if r.Sole && s.waitsAhead(r) {
 		return false
 	}
@@ -219,7 +223,7 @@ func (s *Scheduler) stance(w *worker, c *claim) stance {
 	if waiter == nil {
 		return answer
 	}
-	if !s.reached(s.lingersUntil(m, waiter)) && (!s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, nil, waiter))) {
+	if !waiter.urgent && !s.reached(s.lingersUntil(m, waiter)) && (!s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, nil, waiter))) {
 		return busy
 	}
 	if !s.reached(s.nextLull(w, waiter)) {

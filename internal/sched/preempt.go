@@ -20,7 +20,7 @@ func (s *Scheduler) mayInterrupt(running, waiter *request) bool {
 	return running.mayYield() && s.rank(running.demand) < waiter.class.Priority
 }
 
-func (r *request) mayYield() bool { return r.preemptible && !r.held && r.broke == nil }
+func (r *request) mayYield() bool { return r.preemptible && !r.held && !r.mustFinish && r.broke == nil }
 
 func (s *Scheduler) interrupt(r *request, evict bool) {
 	if r.interrupted {
@@ -39,8 +39,8 @@ func (e Hold) apply(s *Scheduler) {
 
 func (e Progress) apply(s *Scheduler) {
 	for id, left := range e.Left {
-		if r := s.requests[id]; r != nil && r.worker != nil && left > 0 {
-			r.Run = r.elapsed(s.now) + left
+		if r := s.requests[id]; r != nil && r.worker != nil && left.Expected > 0 {
+			r.Run, r.Longest = r.elapsed(s.now)+left.Expected, r.elapsed(s.now)+left.Longest
 		}
 	}
 }
@@ -60,7 +60,7 @@ func (e Yield) apply(s *Scheduler) {
 		}
 		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
 	}
-	r.Run, r.resumed = e.Left, true
+	r.Run, r.Longest, r.resumed = e.Left, e.Longest, true
 	s.release(r)
 	if why := s.unwelcome(r.model); why != nil {
 		s.refuse(r, why)
@@ -125,15 +125,16 @@ func leastMissed(a, b *request) int {
 	return sooner(b, a)
 }
 
-// takeLease gets units of a counting lease from lower work: at once by freezing, or else soon, by interrupting.
-func (p *planner) takeLease(waiter *request, lease string) {
-	short := p.leased[lease] + waiter.model.counted[lease] - p.leases[lease].Count
+// takeLease gets units of a counting lease for a model, from work below the waiter:
+// at once by freezing, or else soon, by interrupting.
+func (p *planner) takeLease(waiter *request, lease string, units int, user *model) {
+	short := p.leased[lease] + units - p.leases[lease].Count
 	var lower []*request
 	for _, w := range p.workers {
 		if w.frozen() {
 			continue
 		}
-		freeze := short > 0 && w.model != waiter.model && w.holds(lease) > 0 && p.mayFreeze(w, waiter.class.Priority)
+		freeze := short > 0 && w.model != user && w.holds(lease) > 0 && p.mayFreeze(w, waiter.class.Priority)
 		if freeze {
 			short -= w.holds(lease)
 			p.freeze(w, waiter.model)
@@ -301,12 +302,47 @@ func (p *planner) thawDue(rank int) {
 				units[name] = min(units[name]+n, p.leases[name].Count)
 			}
 		}
-		if lease := p.missingLease(units); lease != "" {
-			p.reserve(lease)
-		} else {
+		lease := p.missingLease(units)
+		if lease != "" && p.unblock(w, lease, units[lease]) {
+			lease = p.missingLease(units)
+		}
+		if lease == "" {
 			p.thaw(w)
+		} else if w.frozen() {
+			p.reserve(lease)
 		}
 	}
+}
+
+// unblock helps a higher request that waits for a frozen worker, which cannot go on for want of a lease. The frozen
+// work is interrupted if it can be. Otherwise the lease is taken from lower work, and unblock reports true.
+func (p *planner) unblock(w *worker, lease string, units int) bool {
+	waiter := p.firstWaiterFor(w)
+	if waiter == nil || p.shutOut(waiter.model, waiter) != nil {
+		return false
+	}
+	frozen := slices.Collect(w.requests())
+	if slices.ContainsFunc(frozen, func(r *request) bool { return !p.mayInterrupt(r, waiter) }) {
+		p.takeLease(waiter, lease, units, w.model)
+		return true
+	}
+	for _, r := range frozen {
+		p.interrupt(r, false)
+	}
+	return false
+}
+
+// firstWaiterFor returns the highest waiter that wants a slot or the room of the worker, or nil.
+func (s *Scheduler) firstWaiterFor(w *worker) (first *request) {
+	if w.claim != nil {
+		first = w.claim.request
+	}
+	for _, l := range w.model.lanes {
+		if r := s.leastSlack(l); r != nil && (first == nil || r.class.Priority > first.class.Priority) {
+			first = r
+		}
+	}
+	return first
 }
 
 func (s *Scheduler) thaw(w *worker) {

@@ -12,8 +12,9 @@ import (
 )
 
 // TestPromisesHold throws random work, faults and reconfigurations at the scheduler. The world checks at
-// each action that no budget, lease or slot is overdrawn and that no request is run or ended twice, and
-// at the end that every request has ended. A failure prints its seed; -rapid.checks makes it search longer.
+// each action that no budget, lease or slot is overdrawn and that no request is run or ended twice, that no
+// deadline is missed behind a protected turn, and at the end that every request has ended.
+// A failure prints its seed; -rapid.checks makes it search longer.
 func TestPromisesHold(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		for range 4 {
@@ -22,9 +23,54 @@ func TestPromisesHold(t *testing.T) {
 	})
 }
 
-func playRandomly(t *rapid.T) {
-	w := newWorld(t)
+// TestAdmittedDeadlinesAreKept plays random work without faults. Work that can give way has a wrong forecast or
+// none, and other work has a true one. Every admitted deadline of the highest priority must then be met, whatever
+// comes after it, and all other work must still end.
+func TestAdmittedDeadlinesAreKept(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		for range 4 {
+			playPunctually(t)
+		}
+	})
+}
+
+func playPunctually(t *rapid.T) {
 	d := dice{t}
+	w, names := d.world()
+	w.punctual = true
+	for _, name := range names {
+		w.traits[name] = &traits{load: w.spec(name).Load, prefill: w.traits[name].prefill}
+		w.say("%v", *w.spec(name))
+	}
+	w.configure()
+	w.runUntil(epoch.Add(5 * time.Minute))
+	w.now = epoch.Add(5 * time.Minute)
+	for range d.between(1, 30) {
+		next := w.now.Add(d.pick(0, 0, time.Millisecond, 200*time.Millisecond, time.Second, 5*time.Second))
+		w.runUntil(next)
+		w.now = next
+		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
+		c := &call{takes: takes, holds: d.oneIn(8), Arrive: Arrive{
+			Model: d.word(names...), Class: d.word("interactive", "interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
+			Deadline: d.pick(0, time.Second, 5*time.Second, 30*time.Second, 5*time.Minute), Run: takes,
+		}}
+		c.Resumable = !c.holds && !d.oneIn(3)
+		if w.settings.Classes[c.Class].Preemptible && c.Key == "capped" {
+			c.Key = "" // higher work would freeze it, and so keep the key at its cap for longer than forecast
+		}
+		if w.settings.Classes[c.Class].Preemptible && !c.holds {
+			c.Run = d.pick(takes, 0, time.Second)
+		}
+		w.say("r%d takes %s, forecast %s, deadline %s, holds %t", w.lastCall+1, c.takes, c.Run, c.Deadline, c.holds)
+		w.ask(c)
+	}
+	w.runUntil(w.now.Add(24 * time.Hour))
+	w.finishUp()
+}
+
+// world returns random settings that have not been applied yet, and the names of their models.
+func (d dice) world() (*world, []string) {
+	w := newWorld(d.t)
 	w.settings.Budget = size.Pools{size.RAM: 10 * size.GiB, "gpu0": 8 * size.GiB}
 	w.settings.Leases = map[string]Lease{"npu": {Exclusive: true}, "cpu": {Count: 2}}
 	w.settings.KeyLimit["capped"] = 1
@@ -35,6 +81,12 @@ func playRandomly(t *rapid.T) {
 	for _, name := range names {
 		d.model(w, name)
 	}
+	return w, names
+}
+
+func playRandomly(t *rapid.T) {
+	d := dice{t}
+	w, names := d.world()
 	w.configure()
 
 	var at time.Duration
@@ -46,6 +98,10 @@ func playRandomly(t *rapid.T) {
 		for _, r := range w.s.View(w.now).Requests {
 			w.require(r.ETA >= 0 && r.ETA < 24*time.Hour, "r%d has ETA %s", r.ID, r.ETA)
 			w.require(r.Worker != 0 || (r.Why.Code != "" && r.Why.Message != ""), "r%d waits without a reason", r.ID)
+			if own := w.s.requests[r.ID]; r.Worker != 0 && own.elapsed(w.s.now) > own.Run {
+				overdue := own.elapsed(w.s.now) - own.Run
+				w.require(r.Guess && r.ETA >= overdue, "r%d is %s past its forecast, and is promised in %s", r.ID, overdue, r.ETA)
+			}
 		}
 	}
 	w.runUntil(w.now.Add(2 * time.Hour))

@@ -16,20 +16,30 @@ const (
 // turn is a stretch in which starved work outranks everything. There is one at a time.
 //
 // It is announced first: later requests have the turn in their ETAs, and it begins once the earlier
-// ones have their slots.
+// ones have their slots. If an admitted deadline would be missed because of it, it goes back to being
+// announced, and keeps the time that it has left.
 type turn struct {
-	demand   *demand
-	promises int     // earlier requests that still wait
-	latest   instant // when all of those should have been done
-	began    instant // zero until there are none
-	served   instant // when its work first ran
-	length   time.Duration
-	reload   time.Duration // what bringing back the displaced models will cost
-	over     bool          // only work that has to finish goes on
+	demand  *demand
+	awaited int     // earlier requests that still wait
+	latest  instant // when all of those should have been done
+	began   instant // zero until there are none
+	served  instant // when its work first ran
+	length  time.Duration
+	reload  time.Duration // what bringing back the displaced models will cost
+	spent   time.Duration // before it last gave way to a deadline
+	over    bool          // only work that has to finish goes on
 }
 
 func (t *turn) protects(d *demand) bool {
 	return t != nil && t.demand == d && !t.began.IsZero() && !t.over
+}
+
+// left is how much of its length a turn has still to run.
+func (t *turn) left(now instant) time.Duration {
+	if t.served.IsZero() {
+		return t.length
+	}
+	return max(t.served.Add(t.length).Sub(now), 0)
 }
 
 // Protected is the time that finished protected turns have taken, with the reloads that they caused.
@@ -50,12 +60,9 @@ func (s *Scheduler) protect() {
 			t.over = true
 		}
 		if !s.couldRun(t.demand) || (t.over && s.finishing(t) == nil) || s.closing {
-			if !t.served.IsZero() || t.reload > 0 {
-				took := s.now.Sub(t.began) + t.reload
-				s.protected += took
-				s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*took)
-			}
-			s.turn = nil
+			s.endTurn(t)
+		} else if !t.began.IsZero() && s.deadlineOutranks(t) {
+			s.suspendTurn(t)
 		}
 	}
 	if s.turn == nil {
@@ -71,15 +78,45 @@ func (s *Scheduler) protect() {
 				}
 			}
 		}
+		if t.spent > 0 {
+			return // it has been reported before
+		}
 		s.emit(Report{Model: d.model.Name, Why: reason.New(reason.ProtectedTurn,
 			"%s work for %s has made no progress for %s, and gets a protected turn",
 			d.class.name, d.model.Name, rounded(s.now.Sub(d.progressAt)))})
 	}
 }
 
+// endTurn counts what the turn took, and keeps the next one away for long enough.
+func (s *Scheduler) endTurn(t *turn) {
+	took := t.spent + t.reload
+	if !t.began.IsZero() && (!t.served.IsZero() || t.reload > 0) {
+		took += s.now.Sub(t.began)
+	}
+	if took > 0 {
+		s.protected += took
+		s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*took)
+	}
+	s.turn = nil
+}
+
+// suspendTurn takes the protection away until the deadlines that were admitted so far are safe. Work that is lost
+// by this has shown how long it runs at least, so that no deadline is admitted again which would cut it as early.
+func (s *Scheduler) suspendTurn(t *turn) {
+	t.spent += s.now.Sub(t.began)
+	t.length = max(t.left(s.now), interruptTime)
+	t.began, t.served, t.over = 0, 0, false
+	for _, w := range t.demand.model.workers {
+		for r := range w.requests() {
+			r.mustFinish, r.hadTurn = false, false
+		}
+	}
+	s.awaitEarlier(t)
+}
+
 func (s *Scheduler) turnIsDue() bool {
 	t := s.turn
-	return t != nil && t.began.IsZero() && (t.promises == 0 || s.reached(t.latest))
+	return t != nil && t.began.IsZero() && (t.awaited == 0 || s.reached(t.latest)) && !s.deadlineOutranks(t)
 }
 
 // couldRun reports whether a demand has work that only other work keeps from running.
@@ -108,11 +145,16 @@ func (s *Scheduler) announce() {
 	if starved.model.usable() > 0 {
 		s.turn.length = shortestTurn
 	}
+	s.awaitEarlier(s.turn)
+}
+
+// awaitEarlier lets the higher requests that wait now go before the turn, unless they can give way and have no deadline.
+func (s *Scheduler) awaitEarlier(t *turn) {
 	for _, r := range s.requests {
-		if r.queue != nil && (r.Deadline > 0 || !r.class.Preemptible) && r.class.Priority > starved.class.Priority {
-			r.precedes = s.turn
-			s.turn.latest = max(s.turn.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
-			s.turn.promises++
+		if r.queue != nil && r.precedes != t && (r.Deadline > 0 || !r.class.Preemptible) && r.class.Priority > t.demand.class.Priority {
+			r.precedes = t
+			t.latest = max(t.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
+			t.awaited++
 		}
 	}
 }
@@ -154,8 +196,8 @@ func (s *Scheduler) noteServed(r *request, atRisk bool) {
 		t.served = s.now
 		s.reached(t.served.Add(t.length))
 	}
-	if atRisk && r.preemptible && !r.spoiled && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
-		r.held, r.mustFinish = true, true
+	if (atRisk || t.spent > 0) && r.preemptible && !r.spoiled && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
+		r.mustFinish = true
 	}
 	r.hadTurn = true
 }
@@ -184,13 +226,13 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 		left = max(left, other.Load+m.Load) // as displaced will make it
 	}
 	if !t.served.IsZero() {
-		left = max(t.served.Add(t.length).Sub(s.now), 0)
+		left = t.left(s.now)
 	}
 	left = min(left, s.workLeft(t.demand))
 	if running := s.finishing(t); running != nil {
-		left = max(left, running.remaining(s.now))
+		left = max(left, s.remaining(running))
 	} else if l := other.lane(t.demand.class); l != nil && t.served.IsZero() && (!other.Resumable || l.queues[0].front.lostTurn) {
-		left = max(left, l.queues[0].front.runTime())
+		left = max(left, s.length(l.queues[0].front))
 	}
 	switch {
 	case other == m && m.width() > 1:
@@ -201,7 +243,7 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 		if m.usable() > 0 || s.fitsWithout(m, func(w *worker) bool { return w.model != other && !w.model.Pinned }) {
 			return 0
 		}
-		return other.workers[0].loadLeft(s.now) + left + m.Load
+		return s.loadLeft(other.workers[0]) + left + m.Load
 	case m.Pinned || s.fitsWithout(other, func(w *worker) bool { return w.model != m && !w.model.Pinned }) && m.usable() > 0:
 		return 0
 	}

@@ -81,6 +81,7 @@ func (l *lane) queue(k *key) *queue {
 
 func (s *Scheduler) enqueue(r *request) {
 	r.queuedAt = s.now
+	s.promise(r)
 	l := r.model.lane(r.class)
 	if l == nil {
 		l = &lane{model: r.model, class: r.class, demand: r.demand}
@@ -92,9 +93,15 @@ func (s *Scheduler) enqueue(r *request) {
 		q = &queue{lane: l, key: r.key}
 		l.queues = append(l.queues, q)
 	}
+	q.link(r)
+	q.tally(r, 1)
+}
+
+// link puts a request in its place in the queue.
+func (q *queue) link(r *request) {
 	// A new request nearly always belongs at the back, and one that has had a slot near the front.
 	r.queue, r.prev, r.next = q, q.back, nil
-	if r.resumed {
+	if r.resumed || r.urgent {
 		for r.prev, r.next = nil, q.front; r.next != nil && sooner(r.next, r) < 0; {
 			r.prev, r.next = r.next, r.next.next
 		}
@@ -103,17 +110,32 @@ func (s *Scheduler) enqueue(r *request) {
 		r.prev, r.next = r.prev.prev, r.prev
 	}
 	*q.after(r.prev), *q.before(r.next) = r, r
-	q.tally(r, 1)
-	l.soonest = l.soonestOf(anyKey)
+	q.lane.soonest = q.lane.soonestOf(anyKey)
 }
 
-func dequeue(r *request) {
-	q, l := r.queue, r.queue.lane
+func (q *queue) unlink(r *request) {
 	*q.after(r.prev), *q.before(r.next) = r.next, r.prev
 	r.queue, r.prev, r.next = nil, nil, nil
+}
+
+// reorder gives a waiter a new startBy, and the place that goes with it.
+func (r *request) reorder(startBy instant) {
+	if q := r.queue; r.startBy != startBy {
+		q.unlink(r)
+		r.startBy = startBy
+		q.link(r)
+	}
+}
+
+func (s *Scheduler) dequeue(r *request) {
+	if r.Deadline > 0 {
+		s.dropPromise(r)
+	}
+	q, l := r.queue, r.queue.lane
+	q.unlink(r)
 	q.tally(r, -1)
 	if r.precedes != nil {
-		r.precedes.promises--
+		r.precedes.awaited--
 		r.precedes = nil
 	}
 	if q.count == 0 {
@@ -146,7 +168,12 @@ func (q *queue) before(r *request) **request {
 func (q *queue) tally(r *request, n int) {
 	q.count += n
 	q.lane.count += n
-	q.lane.class.waiting += n
+	c := q.lane.class
+	c.waiting += n
+	c.waitingByKey[q.key] += n
+	if c.waitingByKey[q.key] == 0 {
+		delete(c.waitingByKey, q.key)
+	}
 	if r.Run > 0 {
 		q.estimated += time.Duration(n) * r.Run
 	} else {
@@ -205,6 +232,7 @@ func (s *Scheduler) nextTurn(l *lane, ok func(*request) bool) *request {
 func (s *Scheduler) turnBefore(a, b *request) bool {
 	pressedA, pressedB := s.pressed(a, b), s.pressed(b, a)
 	switch {
+	case a.urgent || b.urgent:
 	case pressedA != pressedB:
 		return pressedA
 	case !pressedA && a.key.served != b.key.served:
@@ -218,8 +246,8 @@ func (s *Scheduler) pressed(r, other *request) bool {
 	return r.Deadline > 0 && !s.now.Add(other.runTime()).Before(r.mustBy)
 }
 
-// order is a lane's place among those of one priority: one that already has its room, then least slack. Lanes
-// that are late anyway go by turns of their keys, so that one key's backlog cannot hold up another's.
+// order is a lane's place among those of one priority: an urgent deadline, one that already has its room, then
+// least slack. Lanes that are late anyway go by turns of their keys, so that one key's backlog cannot hold up another's.
 type order struct {
 	tier    uint64
 	startBy instant
@@ -233,12 +261,14 @@ func (s *Scheduler) orderOf(l *lane) order {
 	}
 	o := order{tier: math.MaxUint64, startBy: r.startBy, id: r.ID}
 	switch {
-	case l.model.promised:
+	case r.urgent:
 		o.tier = 0
-	case r.Deadline > 0 && !s.now.Before(r.mustBy):
+	case l.model.promised:
 		o.tier = 1
+	case r.Deadline > 0 && !s.now.Before(r.mustBy):
+		o.tier = 2
 	case !s.now.Before(r.startBy):
-		o.tier = 2 + r.key.served
+		o.tier = 3 + r.key.served
 	}
 	return o
 }

@@ -20,7 +20,7 @@ func (s *Scheduler) newRequest(e Arrive) *request {
 
 func (e Arrive) apply(s *Scheduler) {
 	r := s.newRequest(e)
-	eta, err := s.admit(r)
+	f, err := s.admit(r)
 	if err != nil {
 		s.emit(Refuse{ID: e.ID, Err: err})
 		return
@@ -37,7 +37,7 @@ func (e Arrive) apply(s *Scheduler) {
 		s.soles = append(s.soles, r)
 	}
 	s.enqueue(r)
-	s.emit(Admit{ID: e.ID, ETA: eta, Guess: r.Run == 0})
+	s.emit(Admit{ID: e.ID, ETA: f.eta, Guess: f.guess})
 }
 
 // unwelcome returns why a model takes no waiters at all, or nil.
@@ -56,33 +56,49 @@ func (s *Scheduler) unwelcome(m *model) *reason.Error {
 }
 
 // admit gives the request its place in the order and its ETA, or the reason to refuse it.
-func (s *Scheduler) admit(r *request) (time.Duration, *reason.Error) {
-	m, c := r.model, r.class
+func (s *Scheduler) admit(r *request) (f forecast, err *reason.Error) {
+	m := r.model
 	switch {
 	case s.misnamed(r) != nil:
-		return 0, s.misnamed(r)
+		return f, s.misnamed(r)
 	case s.unwelcome(m) != nil:
-		return 0, s.unwelcome(m)
+		return f, s.unwelcome(m)
 	case m.usable() == 0 && s.now.Before(m.health.retryAt):
-		return 0, s.backingOff(m)
+		return f, s.backingOff(m)
 	}
-	eta, wait := s.place(r)
-	if err := tooLate(r, eta, wait); err != nil {
-		return 0, err
+	f = s.place(r)
+	if r.Deadline > 0 {
+		if err := s.checkDeadline(r, f); err != nil {
+			return f, err
+		}
 	}
-	// One caller's backlog does not shut out another key or model: each may always have one waiter.
-	if q := m.lane(c).queue(r.key); s.maxQueue > 0 && c.waiting >= s.maxQueue && q != nil {
-		err := reason.New(reason.QueueFull,
-			"%d %s requests are waiting, which is the `max_queue` limit; this one would need about %s; try later",
-			c.waiting, c.name, rounded(eta))
-		err.ETA, err.RetryAfter = eta, max(s.untilTurn(q.front, 0), shortestRetry)
-		return 0, err
+	return f, s.checkQueue(r, f)
+}
+
+// checkQueue refuses a request if its class's queue is full, and its key has at least an equal share of that
+// among the keys that wait. So one key's backlog shuts out no other key. Each may also always have one waiter
+// for each model.
+func (s *Scheduler) checkQueue(r *request, f forecast) *reason.Error {
+	c := r.class
+	q, own := r.model.lane(c).queue(r.key), c.waitingByKey[r.key]
+	if s.maxQueue == 0 || c.waiting < s.maxQueue || q == nil || own*len(c.waitingByKey) < s.maxQueue {
+		return nil
 	}
-	return eta, nil
+	err := reason.New(reason.QueueFull,
+		"the %s queue has reached its `max_queue` of %d, and %d of those requests are this caller's; this one would need %s; try later",
+		c.name, s.maxQueue, own, about(f.eta, f.guess))
+	err.ETA, err.Guess, err.RetryAfter = f.eta, f.guess, max(s.untilTurn(q.front, 0), shortestRetry)
+	return err
+}
+
+// forecast is what admission expects of a request.
+type forecast struct {
+	eta, wait time.Duration
+	guess     bool
 }
 
 // place gives the request its rank in the order, and works out its times.
-func (s *Scheduler) place(r *request) (eta, wait time.Duration) {
+func (s *Scheduler) place(r *request) forecast {
 	r.demand = r.model.demand(r.class)
 	patience := r.class.MaxWait
 	if patience == 0 {
@@ -95,20 +111,9 @@ func (s *Scheduler) place(r *request) (eta, wait time.Duration) {
 		patience = min(patience, r.mustBy.Sub(s.now))
 	}
 	r.startBy = s.now.Add(patience)
-	wait = s.untilTurn(r, s.workAhead(r))
+	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-r.runTime())
 	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
-	return s.slowed(r, r.forecast), wait
-}
-
-func tooLate(r *request, eta, wait time.Duration) *reason.Error {
-	if r.Deadline == 0 || eta <= r.Deadline {
-		return nil
-	}
-	err := reason.New(reason.DeadlineTooSoon,
-		"model %q would need about %s (%s to wait, %s to run), more than the deadline of %s; allow more time or try later",
-		r.Model, rounded(eta), rounded(eta-r.runTime()), rounded(r.runTime()), r.Deadline)
-	err.ETA, err.RetryAfter = eta, max(wait, shortestRetry)
-	return err
+	return forecast{eta: s.slowed(r, r.forecast), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
 }
 
 func (e Finish) apply(s *Scheduler) {
@@ -118,7 +123,7 @@ func (e Finish) apply(s *Scheduler) {
 	}
 	defer s.forget(r)
 	if r.queue != nil {
-		dequeue(r)
+		s.dequeue(r)
 		return
 	}
 	w, m, took := r.worker, r.model, r.elapsed(s.now)
@@ -147,7 +152,7 @@ func (e Finish) apply(s *Scheduler) {
 
 // run moves a waiter onto a slot.
 func (s *Scheduler) run(r *request, w *worker, index int) {
-	dequeue(r)
+	s.dequeue(r)
 	r.worker, r.slot, r.began, r.leases = w, index, s.now, r.model.counted
 	w.slots[index].request = r
 	if len(r.Conversation) > 0 { // counting tokens, say, leaves the slot's cache alone
@@ -202,7 +207,7 @@ func (s *Scheduler) refuse(r *request, err *reason.Error) {
 func (s *Scheduler) refuseWaiters(m *model, err *reason.Error) {
 	for len(m.lanes) > 0 {
 		r := m.lanes[0].queues[0].front
-		dequeue(r)
+		s.dequeue(r)
 		s.refuse(r, err)
 	}
 }

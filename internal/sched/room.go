@@ -145,6 +145,9 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 			return wait{code: reason.Outranked, model: by}
 		}
 	}
+	if c.purpose == forRequest && p.breaksPromise(start{request: c.request, load: true, victims: victims}) {
+		return wait{code: reason.DeadlineFirst}
+	}
 	// Evicting early is no use while the rest of the room depends on an earlier claim.
 	if len(victims) > 0 && p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
 		if !p.checkedWithin(m, checkLife) {
@@ -154,6 +157,7 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 			p.evict(w, c)
 		}
 		m.promised = c.purpose == forRequest
+		p.putFirst(c)
 	}
 	if len(victims) > 0 || len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(*worker) bool { return false }) {
 		if len(p.claims) > 0 && !p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
@@ -165,6 +169,7 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 		return wait{code: reason.Preparing}
 	}
 	p.start(m)
+	p.putFirst(c)
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
 }
 
@@ -282,7 +287,7 @@ func (s *Scheduler) memoryTaken(m *model) *reason.Error {
 func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	m := c.model
 	if w.blocksByLease(m) {
-		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.Name, shared(w.exclusive, m.exclusive))
+		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.label(), shared(w.exclusive, m.exclusive))
 	}
 	room := s.capacity.clone()
 	for _, other := range s.workers {
@@ -294,5 +299,5 @@ func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 			free.change(need.pool, max(room.in(need.pool), 0))
 		}
 	}
-	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.Name, m.need, free, w.size)
+	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.label(), m.need, free, w.size)
 }

@@ -28,6 +28,7 @@ type Scheduler struct {
 	requests map[RequestID]*request
 	broken   []*request // waiting to learn whether their worker died
 	soles    []*request // those that need the machine to themselves
+	promises []*request // waiters with a deadline, by falling priority, and then in the order that meets them all
 
 	leased     map[string]int // units of each counting lease in use
 	turns      uint64
@@ -45,11 +46,12 @@ type Scheduler struct {
 	// settled is when the memory of the last worker to exit has surely come back.
 	settled instant
 
-	origin  time.Time // the caller's time at firstStep
-	now     instant
-	wake    instant
-	actions []Action
-	planner planner
+	origin   time.Time // the caller's time at firstStep
+	now      instant
+	wake     instant
+	cautious bool // see cautiously
+	actions  []Action
+	planner  planner
 }
 
 // New returns a scheduler with no models. Its first event should be Configure.

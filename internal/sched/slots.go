@@ -25,6 +25,10 @@ func (p *planner) dispatch(l *lane) {
 			p.takeSlots(l)
 			return
 		}
+		if p.breaksPromise(start{request: r}) {
+			l.wait = wait{code: reason.DeadlineFirst}
+			return
+		}
 		if lease := p.secureLeases(r); lease != "" {
 			l.wait = wait{code: reason.LeaseBusy, lease: lease}
 			return
@@ -92,7 +96,7 @@ func (p *planner) secureLeases(r *request) string {
 			p.reserve(lease)
 			return lease
 		}
-		p.takeLease(r, lease)
+		p.takeLease(r, lease, r.model.counted[lease], r.model)
 		tried = lease
 	}
 }

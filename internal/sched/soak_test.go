@@ -13,7 +13,7 @@ func TestSoakPromisesHold(t *testing.T) {
 		t.Skip("set DRAYMAN_SOAK_ROUNDS")
 	}
 	for round := range rounds {
-		if !t.Run(strconv.Itoa(round), TestPromisesHold) {
+		if !t.Run(strconv.Itoa(round), TestPromisesHold) || !t.Run(strconv.Itoa(round)+"/deadlines", TestAdmittedDeadlinesAreKept) {
 			return
 		}
 	}

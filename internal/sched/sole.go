@@ -145,11 +145,11 @@ func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
 		first = sole
 	}
 	if first.worker != nil {
-		wait = first.remaining(s.now)
+		wait = s.remaining(first)
 	} else {
 		for _, w := range s.workers {
 			if sameMachine(w.model, first.model) {
-				wait = max(wait, w.loadLeft(s.now)+s.drainTime(w, first))
+				wait = max(wait, s.loadLeft(w)+s.drainTime(w, first))
 			}
 		}
 		if sole != nil {
@@ -169,7 +169,7 @@ func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
 	s.peek(func() bool {
 		if sole := s.shutOut(r.model, r); sole != nil {
 			why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
-				sole.ID, sole.Model, rounded(s.soleLeft(sole)))
+				sole.ID, sole.model.label(), rounded(s.soleLeft(sole)))
 		} else if r.Sole && (s.hasWorker(r) || s.waitsAhead(r)) {
 			why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
 		}
@@ -180,7 +180,7 @@ func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
 
 func (s *Scheduler) soleLeft(sole *request) time.Duration {
 	if sole.worker != nil {
-		return sole.remaining(s.now)
+		return s.remaining(sole)
 	}
 	return sole.runTime()
 }

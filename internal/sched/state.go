@@ -10,11 +10,12 @@ import (
 
 type class struct {
 	Class
-	name     string
-	lanes    []*lane // only those with waiters
-	waiting  int
-	open     int // requests admitted and not ended
-	lastDone instant
+	name         string
+	lanes        []*lane // only those with waiters
+	waiting      int
+	waitingByKey map[*key]int // only keys with waiters
+	open         int          // requests admitted and not ended
+	lastDone     instant
 }
 
 // key is one caller. Those without an API key are one caller too.
@@ -117,9 +118,13 @@ type request struct {
 	startBy instant
 	// mustBy is when half of the slack before the caller's own deadline is spent; the other half is the
 	// margin for wrong estimates. It is zero without a deadline.
-	mustBy   instant
-	retried  bool
-	precedes *turn // the protected turn that waits for it
+	mustBy instant
+	// target is when a request with a deadline should be done, to leave a margin for wrong estimates.
+	target instant
+	// urgent says that it has no time to spare, and pressed that it is to be urgent from the next pass on.
+	urgent, pressed bool
+	retried         bool
+	precedes        *turn // the protected turn that waits for it
 
 	resumed bool // it has been interrupted before
 	// fruitless counts the attempts in a row that were interrupted before anything could be kept.
@@ -141,35 +146,9 @@ type request struct {
 	// preemptible is as its class was when it started, since its carrier was told so.
 	preemptible bool
 	interrupted bool // it has been asked to yield
-	held        bool // it cannot be interrupted any more
-	mustFinish  bool // it is held by a protected turn
+	held        bool // its carrier cannot give way any more
+	mustFinish  bool // a protected turn keeps it from being interrupted
 	spoiled     bool // it is sole, and has not had the machine to itself
-}
-
-// runTime is how long the request should take on the worker.
-func (r *request) runTime() time.Duration {
-	if r.Run > 0 {
-		return r.Run
-	}
-	return r.model.meanRun
-}
-
-// elapsed is how long a running request has been computed since it got its slot.
-func (r *request) elapsed(now instant) time.Duration {
-	if r.worker.frozen() {
-		now = r.worker.frozenAt
-	}
-	return now.Sub(r.began)
-}
-
-// remaining is how much longer a running request should take. One that has overrun its estimate is
-// taken to go on in proportion.
-func (r *request) remaining(now instant) time.Duration {
-	elapsed := r.elapsed(now)
-	if left := r.runTime() - elapsed; left >= 0 {
-		return left
-	}
-	return (elapsed - r.runTime()) / 2
 }
 
 // usable reports whether the worker takes work now or will once it has loaded.
@@ -196,14 +175,6 @@ func (w *worker) loadTook() time.Duration {
 		return w.model.Load
 	}
 	return w.readyAt.Sub(w.startedAt)
-}
-
-// loadLeft is how long until the worker is ready.
-func (w *worker) loadLeft(now instant) time.Duration {
-	if w.state != Loading {
-		return 0
-	}
-	return max(w.model.Load-now.Sub(w.startedAt), w.model.Load/10)
 }
 
 func (m *model) usable() int {

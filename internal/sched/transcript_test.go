@@ -137,11 +137,13 @@ func (w *world) addModel(l line) {
 		UnloadAfter: l.duration("unload_after", 0), Freezable: !l.has("container"), Resumable: !l.has("restarts"), Remote: l.has("remote"),
 		SlowBatches: l.has("cpu"),
 	}
+	spec.Unlisted, spec.LoadGuess = l.has("unlisted"), l.has("load_guess")
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
 	}
-	w.settings.Models = append(w.settings.Models, spec)
 	t := &traits{prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
+	spec.Load = l.duration("load_guess", spec.Load)
+	w.settings.Models = append(w.settings.Models, spec)
 	if l.has("uses") {
 		t.uses = size.Pools{size.RAM: int64(l.number("uses", 0)) * size.GiB}
 	}
@@ -169,8 +171,17 @@ func (w *world) act(l line) {
 	case "ps":
 		for _, r := range w.s.View(w.now).Requests {
 			if r.Why != nil {
-				w.say("ps: r%d waits, %s, eta %.2f", r.ID, r.Why.Code, r.ETA.Seconds())
+				w.say("ps: r%d waits, %s, eta %.2f%s", r.ID, r.Why.Code, r.ETA.Seconds(), guessed(r.Guess))
 			}
+		}
+	case "why":
+		for _, r := range w.s.View(w.now).Requests {
+			if r.Why != nil {
+				w.say("why: r%d: %s", r.ID, r.Why.Message)
+			}
+		}
+		if w.lastRefusal != "" {
+			w.say("why: the last refusal: %s", w.lastRefusal)
 		}
 	default:
 		w.set(l)
@@ -191,6 +202,7 @@ func (w *world) converse(name string, l line, turns int) {
 		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools"), Sole: l.has("sole")},
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
+	c.Longest = l.duration("longest", 0)
 	hash := fnv.New64()
 	for message := range strings.FieldsFuncSeq(l.text("says", ""), func(r rune) bool { return r == ',' }) {
 		hash.Write([]byte(message))

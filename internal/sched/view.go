@@ -134,16 +134,16 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 func (s *Scheduler) viewRunning(r *request) RequestView {
 	w := r.worker
 	if !w.frozen() {
-		return s.viewRequest(r, 0, r.remaining(s.now), nil)
+		return s.viewRequest(r, 0, s.remaining(r), nil)
 	}
-	why := reason.New(reason.Outranked, "frozen for %s, while higher work runs on %s", rounded(s.now.Sub(w.frozenAt)), w.frozenFor.Name)
-	return s.viewRequest(r, s.untilIdle(w.frozenFor, r), r.remaining(s.now), why)
+	why := reason.New(reason.Outranked, "frozen for %s, while higher work runs on %s", rounded(s.now.Sub(w.frozenAt)), w.frozenFor.label())
+	return s.viewRequest(r, s.untilIdle(w.frozenFor, r), s.remaining(r), why)
 }
 
 func (s *Scheduler) viewRequest(r *request, wait, run time.Duration, why *reason.Error) RequestView {
 	v := RequestView{
 		ID: r.ID, Model: r.Model, Class: r.Class, Key: r.Key,
-		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Guess: r.Run == 0, Why: why, priority: r.class.Priority,
+		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Guess: s.runIsGuess(r), Why: why, priority: r.class.Priority,
 	}
 	if r.worker != nil {
 		v.Worker = r.worker.id

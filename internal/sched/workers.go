@@ -57,6 +57,7 @@ func (e Checked) apply(s *Scheduler) {
 		m.peak = nil // the files have changed
 	}
 	m.Size, m.peak, m.Load = e.Size.Max(nil), m.peak.Max(e.Peak), e.Load
+	m.LoadGuess = e.LoadGuess
 	if m.need == nil || !same || !maps.Equal(m.peak, peak) {
 		s.resize()
 	}
@@ -124,7 +125,7 @@ func (e Ready) apply(s *Scheduler) {
 	s.epoch++
 	w.state, w.readyAt, w.idleSince = Serving, s.now, s.now
 	if w.version == w.model.Version {
-		w.model.Load = w.loadTook()
+		w.model.Load, w.model.LoadGuess = w.loadTook(), false
 	}
 }
 

@@ -30,8 +30,11 @@ type world struct {
 	calls    map[RequestID]*call
 	lastCall RequestID
 	steps    int
+	// punctual says that nothing will go wrong, so every admitted deadline of the highest priority must be met.
+	punctual bool
 
 	loads, answers, refusals int
+	lastRefusal              string
 	log                      strings.Builder
 }
 
@@ -161,11 +164,16 @@ func (w *world) step(e Event) {
 			c := w.calls[a.ID]
 			c.admits++
 			w.require(c.admits == 1 && a.ETA > 0, "r%d was admitted %d times, with ETA %s", a.ID, c.admits, a.ETA)
-			w.say("r%d asks for %s, eta %.2f", a.ID, c.describe(), a.ETA.Seconds())
+			w.say("r%d asks for %s, eta %.2f%s", a.ID, c.describe(), a.ETA.Seconds(), guessed(a.Guess))
+			if c.Deadline > 0 {
+				w.require(a.ETA <= c.Deadline, "r%d was admitted with an ETA past its deadline", a.ID)
+				w.after(c.Deadline-time.Nanosecond, func() { w.checkDeadline(c) })
+			}
 		case Refuse:
 			c := w.calls[a.ID]
 			w.require(c.proc == nil && a.Err.Message != "", "r%d was refused while running, or without words", a.ID)
 			w.refusals++
+			w.lastRefusal = a.Err.Message
 			w.say("r%d refused: %s", a.ID, a.Err.Code)
 			w.end(c)
 		case Run:
@@ -189,6 +197,26 @@ func (w *world) step(e Event) {
 		}
 	}
 	w.checkSoles()
+}
+
+func guessed(guess bool) string {
+	if guess {
+		return ", a guess"
+	}
+	return ""
+}
+
+// checkDeadline runs just before an admitted deadline ends. Faults and wrong forecasts can make a request late,
+// but a protected turn of a lower class never may.
+func (w *world) checkDeadline(c *call) {
+	priority := w.settings.Classes[c.Class].Priority
+	if c.ended || c.Sole {
+		return
+	}
+	w.require(!w.punctual || priority < w.settings.Classes["interactive"].Priority, "r%d has missed its deadline of %s", c.ID, c.Deadline)
+	if t := w.s.turn; t != nil && c.proc == nil && t.demand.class.Priority < priority {
+		w.require(t.began.IsZero(), "r%d is missing its deadline behind a protected turn", c.ID)
+	}
 }
 
 // checkSoles makes sure that a sole request which has had company never ends as if it had had none.
@@ -301,7 +329,11 @@ func (w *world) interrupt(a Interrupt) {
 		c.churn++
 		w.require(c.churn < 20, "r%d is given a slot only to lose it, again and again", c.ID)
 		c.leaveSlot()
-		w.step(Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept})
+		yield := Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept}
+		if c.kept == 0 { // nothing has been learned that would correct its forecast
+			yield.Left, yield.Longest = c.Run, c.Longest
+		}
+		w.step(yield)
 	})
 }
 
@@ -376,7 +408,7 @@ func (w *world) checkLimits(started *call) {
 }
 
 func (w *world) check(a Check) {
-	checked := Checked{Check: a, Size: w.spec(a.Model).Size, Load: w.spec(a.Model).Load}
+	checked := Checked{Check: a, Size: w.spec(a.Model).Size, Load: w.spec(a.Model).Load, LoadGuess: w.spec(a.Model).LoadGuess}
 	w.after(checkTakes, func() {
 		if w.traits[a.Model].badFile {
 			checked.Err = reason.New(reason.ModelUnavailable, "bad file")

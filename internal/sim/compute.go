@@ -140,7 +140,8 @@ func (m *machine) yield(c *call) {
 		processed = kept / c.prefill
 	}
 	kept = max(kept, c.kept)
-	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: c.model.record.Left(estimate.Work{Prompt: c.Prompt, MaxTokens: c.MaxTokens}, processed, made)}
+	work, record := estimate.Work{Prompt: c.Prompt, MaxTokens: c.MaxTokens}, &c.model.record
+	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: record.Left(work, processed, made), Longest: record.Longest(work, processed, made)}
 	m.interruptions++
 	m.lost += max(c.done-kept, 0)
 	if kept == 0 {

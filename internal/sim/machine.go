@@ -193,8 +193,9 @@ func (m *machine) arrive(r Request) {
 	c := &call{Request: r, id: sched.RequestID(len(m.calls) + 1), model: own, arrived: m.now, prefill: own.prefill(r), total: own.alone(r)}
 	m.calls = append(m.calls, c)
 	m.open++
+	work := estimate.Work{Prompt: r.Prompt, MaxTokens: r.MaxTokens}
 	m.step(sched.Arrive{
 		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Resumable: true,
-		Run: own.record.Run(estimate.Work{Prompt: r.Prompt, MaxTokens: r.MaxTokens}),
+		Run: own.record.Run(work), Longest: own.record.Longest(work, 0, 0),
 	})
 }

@@ -1634,7 +1634,7 @@ components:
         load_failed, load_timeout, out_of_memory, memory_limit_reached, worker_exited, worker_stalled,
         worker_error, backing_off, quarantined, shutting_down, internal_error, not_found, conflict, disk_full,
         canceled, expired, store_unavailable, node_lost, draining, preparing, loading, slots_busy, no_room,
-        lease_busy, key_limit, giving_way, outranked, awaiting_lull, protected_turn, making_room, measuring,
+        lease_busy, key_limit, giving_way, outranked, awaiting_lull, protected_turn, deadline_first, making_room, measuring,
         backlog, evicted, idle, unloaded, reconfigured, over_budget]
 
     Reason:

@@ -1,0 +1,112 @@
+package sched
+
+import "time"
+
+// The functions here say how long work will go on. Each has two answers. The expected time is for ETAs and
+// for ordinary decisions. The cautious time, given inside cautiously, is what a deadline has to allow for.
+
+const (
+	// doubt is how many times longer than it already has work may go on, once no forecast covers it.
+	doubt = 10
+	// shortestUnknown is the least time that work without a forecast is taken to need, once it has a slot.
+	shortestUnknown = time.Second
+	// An ETA is a guess if the cautious wait would make it so many times longer, or if the request itself
+	// may run so many times longer than expected.
+	guessWait, guessRun = 2, 4
+)
+
+// cautiously answers a question with cautious times.
+func (s *Scheduler) cautiously(question func() time.Duration) time.Duration {
+	defer func(before bool) { s.cautious = before }(s.cautious)
+	s.cautious = true
+	return question()
+}
+
+// runTime is how long a request that has not begun should take on the worker. Without a forecast it is hopeful,
+// so that no request is refused for its own length without evidence.
+func (r *request) runTime() time.Duration {
+	if r.Run > 0 {
+		return r.Run
+	}
+	return r.model.meanRun
+}
+
+// elapsed is how long a running request has been computed since it got its slot.
+func (r *request) elapsed(now instant) time.Duration {
+	if r.worker.frozen() {
+		now = r.worker.frozenAt
+	}
+	return now.Sub(r.began)
+}
+
+// length is how long the request's present or next attempt takes in all, as others must reckon with it.
+// Work that has outrun its forecast, or has none, is taken to go on in proportion to what has been seen of it.
+func (s *Scheduler) length(r *request) time.Duration {
+	seen := r.longestFruitless
+	if r.worker != nil {
+		seen = max(seen, r.elapsed(s.now))
+	}
+	if r.Run == 0 {
+		return seen + s.doubted(max(seen, r.model.meanRun, shortestUnknown))
+	}
+	expected := r.Run
+	if seen > r.Run {
+		expected = seen + r.Run/4 + (seen - r.Run)
+	}
+	if !s.cautious {
+		return expected
+	}
+	longest := max(r.Run, r.Longest)
+	if seen > longest {
+		longest = seen + r.Run/4 + s.doubted(seen-longest)
+	}
+	return max(expected, longest)
+}
+
+func (s *Scheduler) doubted(d time.Duration) time.Duration {
+	if s.cautious {
+		return doubt * d
+	}
+	return d
+}
+
+// remaining is how much longer a running request takes.
+func (s *Scheduler) remaining(r *request) time.Duration { return s.length(r) - r.elapsed(s.now) }
+
+// loadLeft is how long until the worker is ready. An overdue load is treated like an overdue request.
+func (s *Scheduler) loadLeft(w *worker) time.Duration {
+	if w.state != Loading {
+		return 0
+	}
+	left := w.model.Load - s.now.Sub(w.startedAt)
+	if left < 0 {
+		return w.model.Load/4 + s.doubted(-left)
+	}
+	return max(left, w.model.Load/10)
+}
+
+// runIsGuess reports whether the request's own time on the worker is only a guess.
+func (s *Scheduler) runIsGuess(r *request) bool {
+	if r.worker != nil && r.elapsed(s.now) > r.Run {
+		return true
+	}
+	return r.Run == 0 || r.Longest > guessRun*r.Run
+}
+
+// waitIsGuess reports whether the wait for a slot rests on a load or on other work whose length is not known.
+func (s *Scheduler) waitIsGuess(r *request) bool {
+	m := r.model
+	if !s.Serves(m.Name) && (m.LoadGuess || m.need == nil) {
+		return true
+	}
+	for _, l := range m.lanes {
+		for _, q := range l.queues {
+			if q.unknown > 0 && l.class.Priority >= r.class.Priority {
+				return true
+			}
+		}
+	}
+	eta := func() time.Duration { return s.untilTurn(r, 0) + r.runTime() }
+	expected := eta()
+	return expected > r.runTime() && s.cautiously(eta) > guessWait*expected
+}

@@ -1,0 +1,264 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// swapTime is about what it takes to stop a worker, and to check the files of the next.
+const swapTime = 50 * time.Millisecond
+
+// trial works out when requests would end if nothing else were started before them. It begins with the work that
+// is running, and gives each request in turn the earliest time at which it has a worker, a slot, its key and its
+// leases. It changes nothing in the scheduler.
+type trial struct {
+	s         *Scheduler
+	priority  int // lower work gives way, if it can
+	residents []*resident
+	room      amount  // the memory that no resident has
+	roomAt    instant // when the evictions so far are over
+	floor     instant // until then a measurement has the machine
+	keys      map[*key]*units
+	leases    map[string]*units
+
+	first     *request // it has been played already, out of turn
+	firstEnds instant
+}
+
+// resident is the workers of one model that take work, or one worker that is leaving.
+type resident struct {
+	model     *model
+	workers   int
+	leaving   bool
+	busy      bool // it has had a request
+	exclusive []string
+	size      amount
+	slots     units
+}
+
+// units is a resource that work holds some of for a time.
+type units struct {
+	free int
+	held []held // by rising time
+}
+
+type held struct {
+	count int
+	until instant
+}
+
+// freeAt is the earliest time at which so many units are free. It is zero if they are free now.
+func (u *units) freeAt(count int) (at instant) {
+	for i, free := 0, u.free; free < count && i < len(u.held); i++ {
+		free, at = free+u.held[i].count, u.held[i].until
+	}
+	return at
+}
+
+// idleAt is when all of the units are free.
+func (u *units) idleAt() instant {
+	if len(u.held) == 0 {
+		return 0
+	}
+	return u.held[len(u.held)-1].until
+}
+
+// hold notes units that are in use now.
+func (u *units) hold(count int, until instant) {
+	i, _ := slices.BinarySearchFunc(u.held, until, func(h held, t instant) int { return h.until.Compare(t) })
+	u.free -= count
+	u.held = slices.Insert(u.held, i, held{count, until})
+}
+
+// take holds the units that come free first.
+func (u *units) take(count int, until instant) {
+	for u.free < count && len(u.held) > 0 {
+		first := &u.held[0]
+		n := min(first.count, count-u.free)
+		u.free, first.count = u.free+n, first.count-n
+		if first.count == 0 {
+			u.held = slices.Delete(u.held, 0, 1)
+		}
+	}
+	u.hold(count, until)
+}
+
+func (s *Scheduler) newTrial(priority int) *trial {
+	t := &trial{s: s, priority: priority, room: s.capacity.clone(), floor: s.now, keys: map[*key]*units{}, leases: map[string]*units{}}
+	for _, w := range s.workers {
+		t.add(w)
+	}
+	return t
+}
+
+// add takes in a worker and what it runs.
+func (t *trial) add(w *worker) {
+	s := t.s
+	own := t.resident(w.model)
+	leaving := w.leaving() || (w.claim != nil && w.claim.model.promised) // in the second case its eviction has begun
+	if own == nil || leaving {
+		own = &resident{model: w.model, leaving: leaving, exclusive: w.exclusive}
+		t.residents = append(t.residents, own)
+	}
+	own.workers++
+	own.size.add(w.size)
+	t.room.subtract(w.size)
+	own.slots.free += len(w.slots)
+	if w.state == Loading {
+		own.slots.hold(len(w.slots), s.now.Add(s.loadLeft(w)))
+	}
+	for r := range w.requests() {
+		end := s.now.Add(s.remaining(r))
+		if r.key.limit > 0 {
+			t.key(r.key).hold(1, end) // no work is interrupted for a key's cap
+		}
+		if r.preemptible && !r.held && r.class.Priority < t.priority {
+			end = min(end, s.now.Add(interruptTime))
+		}
+		own.busy = true
+		own.slots.hold(1, end)
+		for name, count := range r.leases {
+			t.lease(name).hold(count, end)
+		}
+		if r.Sole {
+			t.floor = max(t.floor, end)
+		}
+	}
+}
+
+func (t *trial) resident(m *model) *resident {
+	for _, r := range t.residents {
+		if r.model == m && !r.leaving {
+			return r
+		}
+	}
+	return nil
+}
+
+func (t *trial) key(k *key) *units {
+	if t.keys[k] == nil {
+		t.keys[k] = &units{free: k.limit}
+	}
+	return t.keys[k]
+}
+
+func (t *trial) lease(name string) *units {
+	if t.leases[name] == nil {
+		t.leases[name] = &units{free: t.s.leases[name].Count}
+	}
+	return t.leases[name]
+}
+
+// begin plays a request that starts before all others. A promise among them keeps the run time that it was booked with.
+func (t *trial) begin(first start) {
+	r := first.request
+	for _, w := range first.victims {
+		victim := t.resident(w.model)
+		if victim == nil {
+			continue
+		}
+		if victim.workers > 1 {
+			victim.workers--
+			victim.slots.free -= len(w.slots)
+			victim.size.subtract(w.size)
+			t.room.add(w.size)
+		} else {
+			t.evict(victim)
+		}
+	}
+	run := r.runTime()
+	if r.Deadline == 0 || r.class.Priority != t.priority {
+		run = t.s.length(r)
+	}
+	if first.load {
+		// It holds its key and its leases only once it runs, and is asked again before that.
+		own := t.load(r.model, t.floor)
+		own.busy = true
+		t.first, t.firstEnds = r, own.slots.freeAt(1).Add(run)
+		own.slots.take(1, t.firstEnds)
+		return
+	}
+	t.firstEnds = t.play(r, run)
+	t.first = r
+	if r.Sole {
+		t.floor = t.firstEnds
+	}
+}
+
+// playAll returns when each of the requests ends.
+func (t *trial) playAll(requests []*request) []instant {
+	ends := make([]instant, len(requests))
+	for i, r := range requests {
+		ends[i] = t.play(r, r.runTime())
+	}
+	return ends
+}
+
+// play returns when a request ends that runs for so long.
+func (t *trial) play(r *request, run time.Duration) instant {
+	if r == t.first {
+		return t.firstEnds
+	}
+	begins := t.floor
+	if r.key.limit > 0 {
+		begins = max(begins, t.key(r.key).freeAt(1)) // no model is loaded for a key that is at its cap
+	}
+	own := t.resident(r.model)
+	if own == nil {
+		own = t.load(r.model, begins)
+	}
+	begins = max(begins, own.slots.freeAt(1))
+	for name, count := range r.model.counted {
+		begins = max(begins, t.lease(name).freeAt(count))
+	}
+	ends := begins.Add(run)
+	own.busy = true
+	own.slots.take(1, ends)
+	if r.key.limit > 0 {
+		t.key(r.key).take(1, ends)
+	}
+	for name, count := range r.model.counted {
+		t.lease(name).take(count, ends)
+	}
+	return ends
+}
+
+// load makes a model resident, evicting those that fall idle first.
+func (t *trial) load(m *model, earliest instant) *resident {
+	byIdleness := slices.SortedStableFunc(slices.Values(t.residents), func(a, b *resident) int {
+		return cmp.Or(cmp.Compare(t.stoppableAt(a), t.stoppableAt(b)), cmp.Compare(len(a.model.lanes), len(b.model.lanes)))
+	})
+	for _, other := range byIdleness {
+		if other.model == m || shared(other.exclusive, m.exclusive) != "" {
+			t.evict(other)
+		}
+	}
+	for _, other := range byIdleness {
+		if (other.leaving || !other.model.Pinned) && other.size.overlaps(m.need.beyond(t.room)) {
+			t.evict(other)
+		}
+	}
+	own := &resident{model: m, exclusive: m.exclusive, size: m.need, slots: units{free: m.Slots}}
+	own.slots.hold(m.Slots, max(earliest, m.health.retryAt, t.roomAt).Add(m.Load))
+	t.room.subtract(m.need)
+	t.residents = append(t.residents, own)
+	return own
+}
+
+// stoppableAt is when a resident has nothing left to finish. A load that nothing has been played on is killed.
+func (t *trial) stoppableAt(r *resident) instant {
+	if !r.busy {
+		return t.s.now
+	}
+	return max(r.slots.idleAt(), t.s.now)
+}
+
+func (t *trial) evict(r *resident) {
+	if !slices.Contains(t.residents, r) {
+		return
+	}
+	t.residents = without(t.residents, r)
+	t.room.add(r.size)
+	t.roomAt = max(t.roomAt, t.stoppableAt(r).Add(swapTime))
+}
