@@ -24,6 +24,7 @@ WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp
 	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$(TEST_DATA)" &&
 # Prints the path of a second, recent build of llama-server, or nothing on a system that cannot have it.
 DEBIAN_ENGINE = tools/debian-llama-server.sh "$(TEST_DATA)/debian-llama.cpp"
+TEST_BOTH_BUILDS = second="$$($(DEBIAN_ENGINE))" && tools/test-builds.sh "$$second"
 
 .PHONY: build demo share install uninstall dist check-deb check-clone smoke debian-engine test test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
@@ -67,7 +68,7 @@ debian-engine:
 	$(DEBIAN_ENGINE)
 
 test: build
-	$(WITH_ENGINE) second="$$($(DEBIAN_ENGINE))" && tools/test-builds.sh "$$second" ./...
+	$(WITH_ENGINE) $(TEST_BOTH_BUILDS) ./...
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
@@ -76,7 +77,7 @@ RACE = -race '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' $$(go list 
 test-all: test-roles test-race
 
 test-roles: build
-	$(WITH_ENGINE) DRAYMAN_TEST_ROLES=1 go test -vet=off -run Role ./internal/e2e
+	$(WITH_ENGINE) export DRAYMAN_TEST_ROLES=1 && $(TEST_BOTH_BUILDS) -run Role ./internal/e2e
 
 test-race: build
 	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -short $(RACE)

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Runs the tests, and then runs those that used llama-server again on a second build of it.
 #
-# Usage: test-builds.sh SECOND_LLAMA_SERVER PACKAGE...
-# If the first argument is empty, the tests run only once.
+# Usage: test-builds.sh SECOND_LLAMA_SERVER [FLAG...] PACKAGE...
+# If the first argument is empty, the tests run only once. The flags are go test's, for the first run.
 set -euo pipefail
 
-second=${1?usage: test-builds.sh SECOND_LLAMA_SERVER PACKAGE...}
+second=${1?usage: test-builds.sh SECOND_LLAMA_SERVER [FLAG...] PACKAGE...}
 shift
 if [ -z "$second" ]; then
   exec go test -vet=off "$@"
@@ -20,8 +20,8 @@ DRAYMAN_TEST_ENGINE_LIST=$list go test -vet=off "$@"
 mapfile -t tests < <(cut -d' ' -f1 "$list" | sort -u)
 mapfile -t packages < <(cut -d' ' -f2- "$list" | sort -u)
 if [ ${#tests[@]} = 0 ]; then
-  echo "No test used llama-server, so there is nothing to run on $second." >&2
-  exit 1
+  echo "No test used llama-server, so there is nothing to run on $second."
+  exit
 fi
 echo "Running ${#tests[@]} tests again on $second"
 pattern=$(IFS='|' && echo "^(${tests[*]})\$")
