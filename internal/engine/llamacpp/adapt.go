@@ -2,7 +2,9 @@ package llamacpp
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -34,6 +36,12 @@ var hints = []string{
 // refuse. llama-server sets memory aside for this many tokens, so it cannot be just any large number.
 const wholeContext = "131072"
 
+var (
+	// grammarToken finds the repetitions of a grammar. It also matches literals, classes and comments, so as to step over them.
+	grammarToken  = regexp.MustCompile(`(?s)"(?:\\.|[^"\\])*"|\[(?:\\.|[^\]\\])*\]|#[^\r\n]*|\{((?:#[^\r\n]*|[\d\s,])*)\}`)
+	grammarFiller = regexp.MustCompile(`#[^\r\n]*|\s`)
+)
+
 // adapter rewrites one request.
 type adapter struct {
 	body    *object
@@ -50,7 +58,7 @@ type adapter struct {
 // returned as it is.
 func adapt(req chat.Request, probe func() (template, error)) (chat.Request, error) {
 	a := &adapter{probe: sync.OnceValues(probe)}
-	req, err := a.apply(req, a.checkFields, a.checkOutput, a.messages, a.format, a.reasoning, a.tools)
+	req, err := a.apply(req, a.checkFields, a.checkOutput, a.messages, a.checkGrammar, a.format, a.reasoning, a.tools)
 	if err != nil || !a.laterSystem {
 		return req, err
 	}
@@ -64,7 +72,7 @@ func adapt(req chat.Request, probe func() (template, error)) (chat.Request, erro
 // adaptText is adapt for a text completion.
 func adaptText(req chat.Request) (chat.Request, error) {
 	a := &adapter{}
-	return a.apply(req, a.checkFields, a.checkText, a.format, a.textFormat)
+	return a.apply(req, a.checkFields, a.checkText, a.checkGrammar, a.format, a.textFormat)
 }
 
 func (a *adapter) apply(req chat.Request, steps ...func() error) (chat.Request, error) {
@@ -136,6 +144,18 @@ func (a *adapter) checkText() error {
 		return badRequest("`best_of` above `n` is not supported by llama.cpp; ask for that many with `n`, and choose among them")
 	}
 	a.body.remove("echo", "suffix", "best_of")
+	return nil
+}
+
+// checkGrammar refuses a repetition such as {3,2}, on which llama-server takes memory until it is killed.
+func (a *adapter) checkGrammar() error {
+	for _, match := range grammarToken.FindAllStringSubmatch(a.body.get("grammar").Str, -1) {
+		bounds := grammarFiller.ReplaceAllString(match[1], "")
+		var least, most float64
+		if n, _ := fmt.Sscanf(bounds, "%f,%f", &least, &most); n == 2 && least > most {
+			return badRequest("`grammar` has the repetition {%.40s}, whose first number is above its second; correct one of them", bounds)
+		}
+	}
 	return nil
 }
 

@@ -82,6 +82,8 @@ var adaptCases = []adaptCase{
 	{given: `"json_schema":{}`, want: anyJSON},
 	{given: `"a":1,"response_format":{"type":"text"}`, want: `"a":1`},
 	{given: `"response_format":{"type":"yaml"}`, refused: `"yaml"`},
+	{given: `"grammar":"root ::= \"\\\"{3,2}\" [{3,2}]{2,3} [a]{3,} # {3,2}"`},
+	{given: `"grammar":"root ::= ([a]{ 10, # a\n9 })"`, refused: "the repetition {10,9}"},
 	{given: `"grammar":"root ::= [a]",` + anyJSON, refused: "`grammar` and `response_format`"},
 
 	{given: `"reasoning_budget_tokens":9`, want: `"reasoning_budget_tokens":9,"thinking_budget_tokens":9`},

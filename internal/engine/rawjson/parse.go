@@ -60,8 +60,7 @@ func Elements(array []byte, visit func([]byte)) {
 
 // Items returns the text of each element of an array, or nothing for any other value.
 func Items(array []byte) (items [][]byte) {
-	holder := Object{text: array, fields: []field{{span: span{0, len(array)}}}}
-	holder.Elements("", func(item []byte) { items = append(items, item) })
+	Elements(array, func(item []byte) { items = append(items, item) })
 	return items
 }
 
