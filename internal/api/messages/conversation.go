@@ -24,15 +24,12 @@ type turn struct {
 func (d *decoder) readConversation(top *object) {
 	list := top.field("messages")
 	var turns []turn
-	lastUser, lastAssistant := -1, -1
+	lastUser := -1
 	for i, v := range list.list() {
 		o := v.object()
 		t := turn{o, o.field("role").oneOf(chat.User, chat.Assistant, chat.System), blocks(o.field("content"))}
-		switch t.role {
-		case chat.User:
+		if t.role == chat.User {
 			lastUser = i
-		case chat.Assistant:
-			lastAssistant = i
 		}
 		turns = append(turns, t)
 	}
@@ -42,7 +39,7 @@ func (d *decoder) readConversation(top *object) {
 		case chat.User:
 			// What the caller has just attached is what it asks about, so an answer without that would mislead.
 			// An agent cannot take back its history or its tools' results, so those must never fail a request.
-			essential := i == lastUser && i > lastAssistant && !d.counting && !slices.ContainsFunc(t.blocks, isToolResult)
+			essential := i == lastUser && !d.counting && !slices.ContainsFunc(t.blocks, isToolResult)
 			d.readUser(t.blocks, essential)
 		case chat.Assistant:
 			d.readAssistant(t.blocks)

@@ -131,6 +131,32 @@ func TestConversations(t *testing.T) {
 	}
 }
 
+func TestReplayedBlocksAreAccepted(t *testing.T) {
+	for block, want := range map[string]string{
+		`{"type":"web_fetch_tool_result","content":{"url":"U","content":{"type":"document","source":{"type":"text","data":"D"}}}}`: "url: U\ndata: D\n</",
+		`{"type":"web_fetch_tool_result","content":{"url":"U","content":` + pdf + `}}`:                                             "url: U\n</",
+		`{"type":"web_search_tool_result","content":{"type":"web_search_tool_result_error","error_code":"unavailable"}}`:           "error_code: unavailable",
+		`{"type":"code_execution_tool_result","content":{"encrypted_stdout":"X","return_code":1,"stderr":"E"}}`:                    ">\nreturn_code: 1\nstderr: E",
+		`{"type":"bash_code_execution_tool_result","content":{"stdout":"O","content":[{"file_id":"F"}]}}`:                          "stdout: O\nfile_id: F",
+		`{"type":"text_editor_code_execution_tool_result","content":{"lines":["-a","+b"]}}`:                                        ">\n-a\n+b\n</",
+		`{"type":"advisor_tool_result","content":{"type":"advisor_result","text":"T"}}`:                                            "text: T",
+		`{"type":"tool_search_tool_result","content":{"tool_references":[{"type":"tool_reference","tool_name":"fan"}]}}`:           "tool_name: fan",
+		`{"type":"mcp_tool_use","id":"a","name":"find","server_name":"s","input":{}}`:                                              "Called find with {}",
+		`{"type":"mcp_tool_result","tool_use_id":"a","is_error":true,"content":"C"}`:                                               "is_error: true\ncontent: C",
+		`{"type":"browser_state","tabs":[{"title":"T","active":true}]}`:                                                            "title: T\nactive: true",
+		`{"type":"container_upload","file_id":"F"}`:                                                                                "Left out",
+		`{"type":"hologram"}`:                   "Left out",
+		png:                                     "Left out",
+		`{"type":"fallback","from":{},"to":{}}`: "[]",
+		`{"type":"mcp_tool_listing","mcp_server_name":"s","tools":[]}`: "[]",
+	} {
+		request, _ := mustDecode(t, talk(user(text("a")), reply(text("[")+","+block+","+text("]")), user(text("b"))))
+		if got := request.Body.Get("messages").Get("1.content").Str; !strings.Contains(got, want) {
+			t.Errorf("%s: the model gets %q, without %q", block, got, want)
+		}
+	}
+}
+
 func TestWhichToolsAreOffered(t *testing.T) {
 	const later = `"tools":[` + lamp + `,{"name":"fan","defer_loading":true}],`
 	change := func(kind, tool string) string {

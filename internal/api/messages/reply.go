@@ -20,6 +20,9 @@ type wishes struct {
 	callNames       map[string]string // of the conversation's calls, by id
 }
 
+// null is the type of a field that every reply has, but that never has a value here.
+type null = *struct{}
+
 // message is a whole reply, or the start of a streamed one.
 type message struct {
 	ID      string `json:"id"`
@@ -29,14 +32,16 @@ type message struct {
 	Content []any  `json:"content"`
 	ending
 	Usage usage `json:"usage"`
+
+	Diagnostics  null `json:"diagnostics"`
+	ContextEdits null `json:"context_management"`
 }
 
 type ending struct {
-	Reason   *string `json:"stop_reason"`
-	Sequence *string `json:"stop_sequence"`
-	// These two are always null, but the SDKs require them.
-	Details   any `json:"stop_details"`
-	Container any `json:"container"`
+	Reason    *string `json:"stop_reason"`
+	Sequence  *string `json:"stop_sequence"`
+	Details   null    `json:"stop_details"`
+	Container null    `json:"container"`
 }
 
 type usage struct {
@@ -45,6 +50,12 @@ type usage struct {
 	CacheRead    int            `json:"cache_read_input_tokens"`
 	Output       int            `json:"output_tokens"`
 	Details      *outputDetails `json:"output_tokens_details"`
+
+	CacheCreation null `json:"cache_creation"`
+	ServerToolUse null `json:"server_tool_use"`
+	ServiceTier   null `json:"service_tier"`
+	Geography     null `json:"inference_geo"`
+	Speed         null `json:"speed"`
 }
 
 type outputDetails struct {
@@ -54,7 +65,7 @@ type outputDetails struct {
 type textBlock struct {
 	Type      string `json:"type"`
 	Text      string `json:"text"`
-	Citations any    `json:"citations"`
+	Citations null   `json:"citations"`
 }
 
 type thinkingBlock struct {

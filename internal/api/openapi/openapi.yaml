@@ -1799,7 +1799,12 @@ components:
         service_tier: {type: string, description: flex means the class batch}
         messages: {type: array, items: {type: object}}
         system: {anyOf: [{type: string}, {type: array, items: {type: object}}]}
-        max_tokens: {type: integer}
+        max_tokens: {type: integer, description: Zero only reads the prompt into the cache}
+        stop_sequences: {type: array, items: {type: string}}
+        tools: {type: array, items: {type: object}, description: Hosted tools are left out and named in X-Drayman-Ignored}
+        tool_choice: {type: object}
+        thinking: {type: object}
+        output_config: {type: object, description: Its format and effort are honoured}
       additionalProperties: true
 
     EmbeddingRequest:
