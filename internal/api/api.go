@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"drayman/internal/config"
@@ -63,8 +62,8 @@ type handler struct {
 	Options
 	started  time.Time
 	patience time.Duration
-	control  bool         // whoever can reach it owns the server
-	held     atomic.Int64 // bytes of large bodies
+	control  bool // whoever can reach it owns the server
+	held     bodies
 }
 
 // New returns the handler of every route.

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"drayman/internal/engine/rawjson"
@@ -16,6 +16,8 @@ import (
 const (
 	// All bodies in memory together may have this much, or so many times `max_body` if that is more.
 	heldBytes, heldBodies = 256 * size.MiB, 16
+	// Each key may have an eighth of that, which is at least two bodies, whatever the others hold.
+	reserveShare = 8
 	// freeBytes of each body are not counted, so that ordinary requests pass whatever others hold.
 	freeBytes = 256 * size.KiB
 
@@ -46,21 +48,55 @@ func readPieces(r io.Reader) ([]byte, error) {
 	}
 }
 
+// bodies counts the bytes of the large bodies that are in memory, in all and for each key.
+type bodies struct {
+	mu    sync.Mutex
+	total int64
+	byKey map[string]int64
+}
+
+// take counts more bytes for a key, or reports false. Once the limit is reached, only a key that holds less than its
+// reserve gets more, so that what one key holds never shuts out another.
+func (b *bodies) take(key string, bytes, limit int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.total+bytes > limit && b.byKey[key]+bytes > limit/reserveShare {
+		return false
+	}
+	if b.byKey == nil {
+		b.byKey = map[string]int64{}
+	}
+	b.total += bytes
+	b.byKey[key] += bytes
+	return true
+}
+
+func (b *bodies) give(key string, bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.total -= bytes
+	b.byKey[key] -= bytes
+	if b.byKey[key] == 0 {
+		delete(b.byKey, key)
+	}
+}
+
 // share is one request's part of the memory for bodies. It is taken as bytes arrive, and not as they are
 // promised, and is held until the request ends.
 type share struct {
-	all *atomic.Int64
+	all *bodies
+	key string
 	own int64
 }
 
 func (s *share) release() {
 	if s.own > 0 {
-		s.all.Add(-s.own)
+		s.all.give(s.key, s.own)
 		s.own = 0
 	}
 }
 
-// countedReader stops a body once all of them together pass the limit.
+// countedReader stops a body once its key may have no more memory.
 type countedReader struct {
 	r           io.Reader
 	share       *share
@@ -70,14 +106,17 @@ type countedReader struct {
 func (c *countedReader) Read(b []byte) (int, error) {
 	n, err := c.r.Read(b)
 	c.read += int64(n)
-	if more := c.read - freeBytes - c.share.own; more > 0 {
-		if c.share.own += more; c.share.all.Add(more) > c.limit {
-			c.share.release() // at once, so that the others can finish
-			return n, &reason.Error{
-				Code: reason.QueueFull, RetryAfter: time.Second,
-				Message: "the large requests under way hold " + size.Format(c.limit) + " together; send fewer at once, or as jobs",
-			}
+	more := c.read - freeBytes - c.share.own
+	if more <= 0 {
+		return n, err
+	}
+	if !c.share.all.take(c.share.key, more, c.limit) {
+		c.share.release() // at once, so that the others can finish
+		return n, &reason.Error{
+			Code: reason.QueueFull, RetryAfter: time.Second,
+			Message: "the large requests under way hold " + size.Format(c.limit) + " together, and this caller has its share of that; send fewer at once",
 		}
 	}
+	c.share.own += more
 	return n, err
 }

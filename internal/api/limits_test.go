@@ -19,16 +19,35 @@ func TestLargeBodiesShareOneLimit(t *testing.T) {
 		r.handler.ServeHTTP(w, req)
 		return w
 	}
-	r.handler.held.Store(heldBytes - freeBytes)
+	r.handler.held.take("", heldBytes-freeBytes, heldBytes)
 	if w := send(3 * freeBytes); w.Code != http.StatusTooManyRequests || w.Header().Get("Retry-After") == "" {
 		t.Errorf("past the limit: %d %.200s", w.Code, w.Body)
 	}
-	if w := send(freeBytes + 1); w.Code != http.StatusNotFound || r.handler.held.Load() != heldBytes-freeBytes {
-		t.Errorf("within it: %d %.200s, and %d bytes are held", w.Code, w.Body, r.handler.held.Load())
+	if w := send(freeBytes + 1); w.Code != http.StatusNotFound || r.handler.held.total != heldBytes-freeBytes {
+		t.Errorf("within it: %d %.200s, and %d bytes are held", w.Code, w.Body, r.handler.held.total)
 	}
-	r.handler.held.Store(2 * heldBytes)
+	r.handler.held.take("", heldBytes, 2*heldBytes)
 	if w := send(freeBytes / 2); w.Code != http.StatusNotFound {
 		t.Errorf("an ordinary request: %d %.200s", w.Code, w.Body)
+	}
+}
+
+func TestOneKeysBodiesShutOutNoOtherKey(t *testing.T) {
+	const limit, body = 1024, 30
+	var b bodies
+	fits := func(key string) (n int) {
+		for b.take(key, body, limit) {
+			n++
+		}
+		return n
+	}
+	if first, second, again := fits("a"), fits("b"), fits("a"); first != limit/body || second != limit/reserveShare/body || again != 0 {
+		t.Errorf("one key got %d bodies, then another %d, and then the first %d more", first, second, again)
+	}
+	b.give("a", b.byKey["a"])
+	b.give("b", b.byKey["b"])
+	if b.total != 0 || len(b.byKey) != 0 {
+		t.Errorf("%d bytes are still counted, for %d keys", b.total, len(b.byKey))
 	}
 }
 

@@ -40,7 +40,11 @@ func (h *handler) models(x *Exchange, id string) error {
 		if err != nil {
 			return err
 		}
-		return x.JSON(http.StatusOK, h.entry(x, id, model))
+		e := h.entry(x, id, model)
+		if x.Hides(model) {
+			e.AliasOf = ""
+		}
+		return x.JSON(http.StatusOK, e)
 	}
 	entries := []modelEntry{}
 	list := map[string]any{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
@@ -68,6 +72,9 @@ func (x *Exchange) Lists(model config.Model) bool {
 	_, served := x.Afar(model.Name)
 	return served && !model.Unlisted
 }
+
+// Hides reports whether the model's name must be kept from the caller, on a route that shows it to an admin.
+func (x *Exchange) Hides(model config.Model) bool { return model.Unlisted && !x.Admin }
 
 func (h *handler) entry(x *Exchange, id string, model config.Model) modelEntry {
 	info, _ := x.Afar(model.Name)
@@ -116,13 +123,25 @@ func resolve(cfg *config.Config, name string) (config.Model, string, error) {
 		}
 		return model, class, nil
 	}
-	return config.Model{}, "", reason.New(reason.UnknownModel, "there is no model %.200q%s; %s", name, suggest.Hint(bare, ModelIDs(cfg)), choices(cfg))
+	return config.Model{}, "", reason.New(reason.UnknownModel, "there is no model %.200q%s; %s", name, suggest.Hint(bare, listedIDs(cfg)), choices(cfg))
 }
 
+// listedIDs is ModelIDs without the unlisted models and their aliases.
+func listedIDs(cfg *config.Config) []string {
+	return slices.DeleteFunc(ModelIDs(cfg), func(id string) bool {
+		model, _, _ := cfg.Resolve(id)
+		return model.Unlisted
+	})
+}
+
+// choices names the listed models, for an error.
 func choices(cfg *config.Config) string {
-	names := slices.Sorted(maps.Keys(cfg.Models))
-	if len(names) == 0 {
+	if len(cfg.Models) == 0 {
 		return "none is configured: add one under `models`"
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Models)), func(name string) bool { return cfg.Models[name].Unlisted })
+	if len(names) == 0 {
+		return "none is listed: ask whoever runs this server for a name"
 	}
 	if len(names) > maxListed {
 		names = append(names[:maxListed], fmt.Sprintf("and %d more at %s", len(names)-maxListed, modelsPath))

@@ -124,16 +124,15 @@ func TestMetricsOfPreemptionsAndFaults(t *testing.T) {
 // A worker that stalls is killed, and the other request in it starts again.
 func TestMetricsOfAStallAndItsBystander(t *testing.T) {
 	s := newServer(t)
-	s.serve(s.models(script{HangFirstRun: true}, object{"slots": 2, "stall_timeout": "1s"}, "a"), nil)
+	s.serve(s.models(script{HangFirstRun: true}, object{"slots": 2, "stall_timeout": "4s"}, "a"), nil)
 	first := s.send(ask{model: "a"})
-	s.until("the first has run for a while", func() bool {
-		return len(s.events().Of(scripted.Begin, "a")) > 0 && s.status("requests.0.age_ms").Int() > 500
+	s.until("the first is halfway to its stall", func() bool {
+		return len(s.events().Of(scripted.Begin, "a")) > 0 && s.status("requests.0.age_ms").Int() > 2000
 	})
 	second := s.do(ask{model: "a"})
 	s.refused(first.wait(), http.StatusGatewayTimeout, reason.WorkerStalled)
-	if len(s.events().Of(scripted.Begin, "a")) != 3 || second.status != http.StatusOK {
-		t.Skip("the machine is too busy for the two to share a worker, and only one to stall")
-	}
+	s.answered(second, "a")
+	s.equal("attempts", len(s.events().Of(scripted.Begin, "a")), 3)
 	s.counts(`request_errors_total{model="a",reason="worker_stalled"} 1`, `requests_total{model="a",class="interactive",outcome="answered"} 1`,
 		`wait_seconds_count{model="a",class="interactive"} 2`, `preemptions_total{model="a",kind="slot"} 0`)
 	s.until("the log has the lost turn", regexpIn(s, `msg="request interrupted".*`+second.header.Get(traceHeader)+` reason=worker_stalled`))

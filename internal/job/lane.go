@@ -120,3 +120,13 @@ func (q *Queue) OnDisk(model, class string) (n int) {
 	}
 	return n
 }
+
+// OwnOnDisk is OnDisk for the jobs of one key.
+func (q *Queue) OwnOnDisk(model, class, key string) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if l := q.lanes[laneKey{model, class, key}]; l != nil {
+		return l.waiting
+	}
+	return 0
+}

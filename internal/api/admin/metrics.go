@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"maps"
 	"net/http"
 
 	"drayman/internal/api"
@@ -24,6 +25,13 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) api.M
 		state := own()
 		if err := o.gauge(&state); err != nil {
 			return err
+		}
+		if !x.Admin {
+			// A model that is no longer in this version of the file may have been unlisted too.
+			maps.DeleteFunc(state.Models, func(name string, _ node.ModelFacts) bool {
+				model, known := x.Config.Models[name]
+				return !known || x.Hides(model)
+			})
 		}
 		page := meters.Write(state)
 		return x.Send(http.StatusOK, metrics.ContentType, int64(len(page)), bytes.NewReader(page))

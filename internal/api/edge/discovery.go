@@ -30,6 +30,9 @@ func (s *Service) ready(x *api.Exchange, t *table) error {
 		}
 		why := cmp.Or(e.trouble, e.Reason, reason.New(reason.Loading, "%s is %s", e.Name, e.State))
 		item := object{"model": e.listed, "reason": why.Code, "detail": why.Message}
+		if x.Hides(e.model) {
+			item["model"], item["detail"] = "", "an unlisted model is not ready"
+		}
 		switch {
 		case why.Code == reason.Quarantined:
 			quarantined = append(quarantined, item)
@@ -69,7 +72,7 @@ func (s *Service) capacity(x *api.Exchange, t *table) error {
 	}
 	reply := revision.block()
 	maps.Copy(reply, object{
-		"schema_version": "capacity.v2", "active_models": active, "clusters": s.clusters(all),
+		"schema_version": "capacity.v2", "active_models": active, "clusters": s.clusters(x, all),
 		"dram_total_gb": gigabytes(ram.Total), "dram_used_gb": gigabytes(ram.Total - ram.Free), "dram_reserved_gb": gigabytes(reserved),
 		// drayman keeps what is outside its budget free, and loads nothing into memory that is not really there.
 		"memory": object{
@@ -81,7 +84,7 @@ func (s *Service) capacity(x *api.Exchange, t *table) error {
 }
 
 // clusters has an entry for each device. The CPU's figures are the machine's; another's are of its models' slots.
-func (s *Service) clusters(all []entry) object {
+func (s *Service) clusters(x *api.Exchange, all []entry) object {
 	type tally struct {
 		slots, busy int
 		running     []string
@@ -92,7 +95,11 @@ func (s *Service) clusters(all []entry) object {
 		name := deviceOf(e.ModelFacts)
 		devices[name] = cmp.Or(devices[name], &tally{running: []string{}})
 		if d := devices[name]; e.resident {
-			d.slots, d.busy, d.running = d.slots+e.Slots*len(e.Workers), d.busy+e.Running, append(d.running, e.listed)
+			d.slots, d.busy = d.slots+e.Slots*len(e.Workers), d.busy+e.Running
+			if x.Hides(e.model) {
+				continue
+			}
+			d.running = append(d.running, e.listed)
 			if resourceOf(e.cfg, e.ModelFacts).lease == "exclusive_session" {
 				d.holder = e.listed
 			}
@@ -139,6 +146,7 @@ func (s *Service) contract(x *api.Exchange, t *table) error {
 	if err != nil {
 		return err
 	}
+	all = shown(x, all)
 	tasks, models, levels := []object{}, []object{}, []object{}
 	for _, e := range all {
 		models = append(models, e.terms(t))

@@ -56,6 +56,11 @@ func (s *Service) entries(t *table) ([]entry, node.Inventory, revisions, error) 
 	return all, inv, revision, nil
 }
 
+// shown leaves out the models that the caller may not learn of.
+func shown(x *api.Exchange, all []entry) []entry {
+	return slices.DeleteFunc(all, func(e entry) bool { return x.Hides(e.model) })
+}
+
 func (s *Service) models(x *api.Exchange, t *table, name string) error {
 	all, _, revision, err := s.entries(t)
 	if err != nil {
@@ -69,7 +74,7 @@ func (s *Service) models(x *api.Exchange, t *table, name string) error {
 		return cmp.Or(err, error(reason.New(reason.UnknownModel, "model %.200q was removed from the configuration", name)))
 	}
 	list := []object{}
-	for _, e := range all {
+	for _, e := range shown(x, all) {
 		list = append(list, e.describe())
 	}
 	reply := revision.block()

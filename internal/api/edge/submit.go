@@ -67,6 +67,7 @@ func (t *table) model(name string) (listed, configured string, err error) {
 	if m, _, ok := t.cfg.Resolve(name); ok {
 		return all[slices.IndexFunc(all, func(listed string) bool { return t.models[listed] == m.Name })], m.Name, nil
 	}
+	all = slices.DeleteFunc(all, func(listed string) bool { return t.cfg.Models[t.models[listed]].Unlisted })
 	return "", "", reason.New(reason.UnknownModel, "there is no model %.200q%s; GET /models lists them", name, suggest.Hint(name, all))
 }
 
@@ -215,8 +216,8 @@ func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
 	if why := a.facts.Reason; why != nil && why.Code == reason.Quarantined {
 		return why
 	}
-	if a.onDisk >= t.cfg.MaxQueue {
-		return reason.New(reason.QueueFull, "%d %s jobs are waiting for %s, which is the `max_queue` limit; try later", a.onDisk, a.ask.Class, a.task.model)
+	if own := s.Queue.OwnOnDisk(a.ask.Model, a.ask.Class, a.ask.Key); own >= t.cfg.MaxQueue {
+		return reason.New(reason.QueueFull, "%d %s jobs of this caller are waiting for %s, which is the `max_queue` limit; try later", own, a.ask.Class, a.task.model)
 	}
 	return nil
 }

@@ -99,7 +99,7 @@ func (s *Service) ps(x *api.Exchange) error {
 	models := []running{}
 	for name, facts := range inventory.Models {
 		m, ok := x.Config.Models[name]
-		if !ok || len(facts.Workers) == 0 {
+		if !ok || len(facts.Workers) == 0 || x.Hides(m) {
 			continue
 		}
 		r := running{entry: s.weightsOf(m, facts).entry(name), Context: contextOf(m, facts)}

@@ -1,0 +1,53 @@
+package e2e
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/reason"
+	"drayman/internal/testkit/scripted"
+)
+
+// The job must start again whenever it is cut, and takes far longer than anything that its model has answered.
+func TestDeadlinesAreKeptBesideAProtectedTurn(t *testing.T) {
+	const deadline = 2 * time.Second
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "a"), s.withKeys(object{"classes": object{"batch": object{"max_wait": "1s"}}}))
+	s.chat("a", "a")
+	job := s.send(ask{model: "a@batch", user: scripted.Held, header: bearer("one")})
+	s.awaitRequests(1)
+	s.until("a chat is refused for the protected turn", func() bool {
+		sent := time.Now()
+		r := s.do(ask{model: "a", header: header{"Authorization": "Bearer two", "X-Drayman-Deadline": deadline.String()}})
+		if took := time.Since(sent); took > deadline {
+			s.Fatalf("a chat with a deadline of %s took %s: %v", deadline, took, r)
+		}
+		if r.status != http.StatusTooManyRequests {
+			s.answered(r, "a")
+			time.Sleep(300 * time.Millisecond) // the job runs between the chats
+			return false
+		}
+		s.refused(r, http.StatusTooManyRequests, reason.DeadlineTooSoon, "protected turn", "at a guess")
+		s.equal("the header", r.header.Get("X-Drayman-Eta-Guess"), "true")
+		s.equal("the field", gjson.Get(r.body, "error.eta_guess").Bool(), true)
+		return true
+	})
+	s.until("ps calls the job's ETA a guess", func() bool {
+		_, out := s.run("ps")
+		return strings.Contains(out, "(a guess)")
+	})
+	s.release()
+	s.answered(job.wait(), "a")
+}
+
+func TestFirstETAIsAGuess(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "a"), nil)
+	for _, want := range []string{"true", ""} {
+		s.equal("the header", s.do(ask{model: "a"}).header.Get("X-Drayman-Eta-Guess"), want)
+	}
+}
