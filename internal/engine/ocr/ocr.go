@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"image"
-	_ "image/jpeg" // for its size
 	_ "image/png"
 	"net/http"
 	"strconv"

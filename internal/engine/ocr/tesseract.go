@@ -51,7 +51,7 @@ func pipe(ctx context.Context, in []byte, program string, args ...string) ([]byt
 }
 
 func (t tesseract) read(ctx context.Context, d document, page int) (_ Page, pages int, err error) {
-	picture, pages := d.file, 1
+	picture, pages := upright(d.file), 1
 	if d.pdf {
 		if picture, pages, err = t.draw(ctx, d, page); err != nil {
 			return Page{}, 0, err
