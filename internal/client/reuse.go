@@ -24,11 +24,13 @@ func (c *conn) Write(b []byte) (int, error) {
 
 // dialer connects to the unix socket, or to the request's address if there is none.
 func dialer(socket string) func(ctx context.Context, network, address string) (net.Conn, error) {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (c net.Conn, err error) {
+		d := &net.Dialer{Timeout: dialTimeout}
 		if socket != "" {
-			network, address = "unix", socket
+			c, err = dialSocket(ctx, d, socket)
+		} else {
+			c, err = d.DialContext(ctx, network, address)
 		}
-		c, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}

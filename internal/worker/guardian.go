@@ -17,6 +17,8 @@ const (
 	programVar = "GUARD_PROGRAM"
 	recordsVar = "GUARD_RECORDS"
 	shell      = "/bin/sh"
+	// ledgerFD follows the descriptor of drayman's own program.
+	ledgerFD = 4
 	// guardScript waits in a shell, which takes a tenth of the memory of a second drayman. A line on its input
 	// dismisses it; the end of its input means that drayman has died. It does not name drayman, so that
 	// killing by name spares it.
@@ -33,7 +35,7 @@ func MaybeGuard() {
 		return
 	}
 	if n, _ := os.Stdin.Read(make([]byte, 1)); n == 0 {
-		reclaim(os.Getenv(recordsVar))
+		reclaimWithLedger(os.Getenv(recordsVar), os.NewFile(ledgerFD, "ledger"))
 	}
 	os.Exit(0)
 }
@@ -44,9 +46,9 @@ type guardian struct {
 	done   chan struct{}
 }
 
-func startGuardian(runDir string) (*guardian, error) {
+func startGuardian(runDir string, ledger *os.File) (*guardian, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	cmd, err := spawnGuardian(ctx, runDir)
+	cmd, err := spawnGuardian(ctx, runDir, ledger)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -61,13 +63,13 @@ func startGuardian(runDir string) (*guardian, error) {
 			if !sleep.For(ctx, respawnDelay) {
 				return
 			}
-			cmd, err = spawnGuardian(ctx, runDir)
+			cmd, err = spawnGuardian(ctx, runDir, ledger)
 		}
 	}()
 	return g, nil
 }
 
-func spawnGuardian(ctx context.Context, runDir string) (*exec.Cmd, error) {
+func spawnGuardian(ctx context.Context, runDir string, ledger *os.File) (*exec.Cmd, error) {
 	program, file, err := ownProgram()
 	if err != nil {
 		return nil, err
@@ -78,8 +80,8 @@ func spawnGuardian(ctx context.Context, runDir string) (*exec.Cmd, error) {
 	}
 	if file != nil {
 		defer file.Close()
-		cmd.ExtraFiles = []*os.File{file}
 	}
+	cmd.ExtraFiles = []*os.File{file, ledger} // either may be nil
 	cmd.Env = append(os.Environ(), programVar+"="+program, recordsVar+"="+runDir)
 	// Its own session keeps it clear of whatever is sent to drayman's group or terminal.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -111,12 +111,12 @@ func guardProgram(t *testing.T) string {
 
 func TestNoOrphans(t *testing.T) {
 	t.Parallel()
-	for _, how := range []string{"pid", "group", "frozen", "guardian first", "both"} {
+	for _, how := range []string{"pid", "group", "frozen", "guardian first", "both", "folder deleted"} {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
 			stateDir := t.TempDir()
 			l, children := escapingLaunch(t)
-			l.Stop, l.Env["MY_TOKEN"] = []string{"sh", "-c", `echo stopped >>"$DIR/stopped"`}, "very-secret"
+			l.Stop, l.Env["MY_TOKEN"] = []string{"sh", "-c", `echo stopped${MY_TOKEN:+ with the secret} >>"$DIR/stopped"`}, "very-secret"
 			drayman := startDrayman(t, stateDir, l, how).Process.Pid
 			all, guardian := children(), guardianOf(t, drayman)
 			records, _ := filepath.Glob(stateDir + "/workers/*/*.jsonl")
@@ -128,6 +128,10 @@ func TestNoOrphans(t *testing.T) {
 			switch how {
 			case "group":
 				target = -drayman
+			case "folder deleted":
+				if err := os.RemoveAll(stateDir); err != nil {
+					t.Fatal(err)
+				}
 			case "guardian first":
 				_ = guardian.signal(syscall.SIGKILL)
 				eventually(t, "the guardian dies", func() bool { return !guardian.alive() })
@@ -151,8 +155,12 @@ func TestNoOrphans(t *testing.T) {
 				}
 				s.Close()
 			}
+			want := "stopped with the secret"
+			if how == "both" || runtime.GOOS != "linux" {
+				want = "stopped"
+			}
 			left, _ := os.ReadDir(stateDir + "/workers")
-			if slices.ContainsFunc(all, identity.alive) || contents(l.Dir+"/stopped") != "stopped" || len(left) > 0 {
+			if slices.ContainsFunc(all, identity.alive) || contents(l.Dir+"/stopped") != want || len(left) > 0 {
 				t.Errorf("processes %v, stop command %q, records %v", all, contents(l.Dir+"/stopped"), left)
 			}
 		})
@@ -184,7 +192,7 @@ func TestReclaimSparesOthers(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(runDir, "torn"), []byte(`{"version":1,"tr`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	reclaim(runDir)
+	reclaim(runDir, nil)
 	if _, err := os.Stat(runDir); !id.alive() || health(neighbour, patience) != 200 || err == nil {
 		t.Errorf("bystander alive: %v; records gone: %v", id.alive(), err != nil)
 	}

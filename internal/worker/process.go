@@ -40,6 +40,7 @@ type Process struct {
 	stopCommand *command
 	port        int
 	record      recordFile
+	slot        ledgerSlot
 	countKills  func() int64
 	oomKills    int64        // what it gave at the start
 	cgroup      cgroup.Group // zero if the worker is uncontained

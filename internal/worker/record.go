@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -25,12 +26,16 @@ type record struct {
 	Stop    *command `json:"stop,omitempty"`
 }
 
-func readRecord(path string) (last record, ok bool) {
+func readRecord(path string) (record, bool) {
 	// A record names a command to run and processes to kill, so it must be this user's own.
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || owner(info) != os.Geteuid() {
 		return record{}, false
 	}
 	data, _ := os.ReadFile(path)
+	return lastRecord(data)
+}
+
+func lastRecord(data []byte) (last record, ok bool) {
 	for line := range strings.Lines(string(data)) {
 		var r record
 		if json.Unmarshal([]byte(line), &r) == nil && r.Version == recordVersion && r.Tree != nil {
@@ -40,8 +45,30 @@ func readRecord(path string) (last record, ok bool) {
 	return last, ok
 }
 
-// reclaim ends the workers of a run that is dead, and removes their records.
-func reclaim(runDir string) {
+// reclaimWithLedger is the guardian's reclaim, which also ends the workers that have no record on disk.
+func reclaimWithLedger(runDir string, ledger *os.File) {
+	onDisk := map[string]bool{}
+	entries, _ := os.ReadDir(runDir) // it may have been deleted
+	for _, entry := range entries {
+		if r, ok := readRecord(filepath.Join(runDir, entry.Name())); ok {
+			onDisk[r.Tree.Mark] = true
+		}
+	}
+	var wg sync.WaitGroup
+	stops := map[string]*command{}
+	for _, r := range readLedger(ledger) {
+		if onDisk[r.Tree.Mark] {
+			stops[r.Tree.Mark], r.Stop = r.Stop, nil // it must run once, and under the folder's lock
+		}
+		wg.Go(func() { r.end() })
+	}
+	reclaim(runDir, stops)
+	wg.Wait()
+}
+
+// reclaim ends the workers of a run that is dead, and removes their records. stops has, by mark, the stop
+// commands with the secrets that the records on disk leave out.
+func reclaim(runDir string, stops map[string]*command) {
 	dir, err := os.Open(runDir)
 	if err != nil {
 		return
@@ -55,7 +82,11 @@ func reclaim(runDir string) {
 	for _, name := range names {
 		path := filepath.Join(runDir, name)
 		wg.Go(func() {
-			if r, ok := readRecord(path); !ok || r.end() {
+			r, ok := readRecord(path)
+			if ok {
+				r.Stop = cmp.Or(stops[r.Tree.Mark], r.Stop)
+			}
+			if !ok || r.end() {
 				_ = os.Remove(path)
 			}
 		})

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"drayman/internal/atomicfile"
 )
 
 // A socket's path has room for 103 bytes on macOS, and 107 on Linux.
@@ -17,41 +19,75 @@ const (
 	maxSocketName   = 26
 )
 
-// SocketPath returns the path of the named unix socket of a state folder, ending in .sock. Every process
-// gets the same answer. The socket's folder is private, and is created if the state folder exists.
+// SocketPath returns the path at which the named unix socket of a state folder is, or else at which it would be made.
+// Every process gets the same answer. The socket's folder is private, and is created if the state folder exists.
 func SocketPath(stateDir, name string) (string, error) {
-	name = strings.TrimSuffix(name, ".sock") + ".sock"
+	if path, err := FindSocket(stateDir, name); path != "" || err != nil {
+		return path, err
+	}
+	if _, err := os.Stat(stateDir); errors.Is(err, fs.ErrNotExist) {
+		return filepath.Join(stateDir, "sockets", socketFile(name)), nil // nothing is listening
+	}
+	return NewSocketPath(stateDir, name)
+}
+
+// FindSocket returns the path of the named socket of a state folder, or "" if there is none.
+func FindSocket(stateDir, name string) (string, error) {
+	for _, folder := range socketFolders(stateDir) {
+		path := filepath.Join(folder, socketFile(name))
+		if _, err := os.Lstat(path); err == nil {
+			return path, makePrivate(folder)
+		}
+	}
+	return "", nil
+}
+
+// NewSocketPath returns the path at which to make the named socket of a state folder, in the first of its
+// folders that exists or can be made.
+func NewSocketPath(stateDir, name string) (_ string, err error) {
+	name = socketFile(name)
 	if len(name) > maxSocketName || name != filepath.Base(name) {
 		return "", fmt.Errorf("%q cannot name a socket: use a plain name of at most %d bytes", name, maxSocketName)
 	}
-	folder, err := socketFolder(stateDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return filepath.Join(stateDir, "sockets", name), nil // nothing can be listening
-	}
-	if err == nil {
+	for _, folder := range socketFolders(stateDir) {
 		err = makePrivate(folder)
+		if err == nil {
+			return filepath.Join(folder, name), nil
+		}
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.EROFS) && !atomicfile.NoSpace(err) {
+			break
+		}
 	}
-	if err != nil {
-		return "", fmt.Errorf("no folder for sockets: %w", err)
-	}
-	return filepath.Join(folder, name), nil
+	return "", fmt.Errorf("no folder for sockets: %w", err)
 }
 
-// socketFolder is inside the state folder, unless that lies too deep or has a comma, at which llama-server splits --host.
-func socketFolder(stateDir string) (string, error) {
-	dir, err := filepath.Abs(stateDir)
-	if err != nil {
-		return "", err
-	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
-		return "", err
-	}
+func socketFile(name string) string { return strings.TrimSuffix(name, ".sock") + ".sock" }
+
+// socketFolders returns the places for a state folder's sockets, the usual one first. That is inside the state folder,
+// unless it lies too deep or has a comma, at which llama-server splits --host. The others also serve when the state
+// folder has been deleted or its disk is full.
+func socketFolders(stateDir string) (folders []string) {
+	dir := realPath(stateDir)
 	if folder := filepath.Join(dir, "sockets"); len(folder) <= maxSocketFolder && !strings.Contains(folder, ",") {
-		return folder, nil
+		folders = append(folders, folder)
 	}
 	// Not TMPDIR: it differs between a service and a shell, and may be long itself.
-	sum := sha256.Sum256([]byte(dir))
-	return fmt.Sprintf("/tmp/drayman-%x", sum[:12]), nil
+	name := fmt.Sprintf("drayman-%.12x", sha256.Sum256([]byte(dir)))
+	return append(folders, "/tmp/"+name, "/dev/shm/"+name)
+}
+
+// realPath makes a path absolute, and follows the links in as much of it as exists.
+func realPath(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(realPath(parent), filepath.Base(path))
+	}
+	return path
 }
 
 // makePrivate makes sure that folder is a real folder that only its owner can enter, and that the owner is

@@ -32,6 +32,6 @@ func TestWorkersStartOnAFullDiskAndAreStillReclaimed(t *testing.T) {
 	if r, _ := readRecord(p.record.path); r.Tree == nil || r.Tree.Leader.PID != p.PID() {
 		t.Fatalf("the record is %+v", r)
 	}
-	reclaim(s.runDir)
+	reclaim(s.runDir, nil)
 	awaitDone(t, p)
 }

@@ -2,9 +2,9 @@
 // stops them, and keeps their output.
 //
 // A worker is a tree of processes, and has ended only when all of them have. No worker outlives drayman:
-// each has a record in the state folder before it starts, a guardian ends the recorded workers if drayman
-// is killed, and the next Supervisor does so if the guardian was killed too. A process is signalled only
-// on evidence that it belongs to a tree, never on its number alone.
+// each is on record before it starts, a guardian ends the recorded workers if drayman is killed, and the next
+// Supervisor does so, from the state folder's copy of the records, if the guardian was killed too. A process is
+// signalled only on evidence that it belongs to a tree, never on its number alone.
 //
 // A program that makes a Supervisor must call MaybeGuard first in main or TestMain.
 // Everything here is safe for concurrent use.
@@ -23,6 +23,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/client"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 )
@@ -34,6 +35,7 @@ type Supervisor struct {
 	boot        string
 	stopTimeout time.Duration
 	guardian    *guardian
+	ledger      *ledger
 	spares      spares
 
 	mu       sync.Mutex
@@ -56,17 +58,18 @@ func NewSupervisor(stateDir string) (*Supervisor, error) {
 	earlier, _ := os.ReadDir(runs)
 	for _, run := range earlier {
 		if run.IsDir() {
-			reclaim(filepath.Join(runs, run.Name()))
+			reclaim(filepath.Join(runs, run.Name()), nil)
 		}
 	}
 	s := &Supervisor{
 		stateDir: stateDir, runDir: filepath.Join(runs, rand.Text()), boot: bootID(), stopTimeout: stopTimeout,
-		ports: map[int]bool{}, running: map[*Process]bool{},
+		ports: map[int]bool{}, running: map[*Process]bool{}, ledger: newLedger(),
 	}
-	if err := os.MkdirAll(s.runDir, 0o700); err != nil {
+	if err := os.MkdirAll(s.runDir, 0o700); err != nil && s.ledger.file == nil {
 		return nil, fmt.Errorf("cannot keep track of workers: %w; check `state_dir`", err)
 	}
-	if s.guardian, err = startGuardian(s.runDir); err != nil {
+	if s.guardian, err = startGuardian(s.runDir, s.ledger.file); err != nil {
+		s.ledger.file.Close()
 		return nil, fmt.Errorf("cannot start the process that guards against orphaned workers: %w", err)
 	}
 	s.spares = newSpares(s.runDir)
@@ -143,15 +146,28 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	if p.stopCommand.needsPID() { // by the time that a record is read, the number may be another process's
 		rec.Stop = nil
 	}
-	if err := p.record.add(rec, s.spares); err != nil {
+	if err := s.record(p, rec); err != nil {
 		return fmt.Errorf("cannot record the worker: %w; check the space and permissions of `state_dir`", err)
 	}
 	if err := p.exec(run); err != nil {
 		return err
 	}
-	if err := p.record.add(rec, s.spares); err != nil {
+	if err := s.record(p, rec); err != nil {
 		// The first entry's mark is enough to find the worker, unless it clears its environment.
 		p.log.Note("cannot record the worker's pid: %v", err)
+	}
+	return nil
+}
+
+// record keeps a worker's record for the guardian and on disk. Either copy is enough to start the worker.
+func (s *Supervisor) record(p *Process, r record) error {
+	whole := r
+	if r.Stop != nil && s.ledger.inMemory {
+		whole.Stop = p.stopCommand
+	}
+	inLedger := s.ledger.add(&p.slot, whole)
+	if onDisk := p.record.add(r, s.spares); onDisk != nil && inLedger != nil {
+		return onDisk
 	}
 	return nil
 }
@@ -169,11 +185,12 @@ func (s *Supervisor) address(p *Process, name string) (err error) {
 		p.endpoint.URL = "http://127.0.0.1:" + strconv.Itoa(p.port)
 	}
 	if uses(&p.launch, launch.SocketVar) {
-		if p.endpoint.Socket, err = SocketPath(s.stateDir, "worker-"+name); err != nil {
+		if p.endpoint.Socket, err = NewSocketPath(s.stateDir, "worker-"+name); err != nil {
 			return err
 		}
 		_ = os.Remove(p.endpoint.Socket) // llama-server will not bind over a stale one
 		p.endpoint.URL = "http://localhost"
+		client.HoldSocket(p.endpoint.Socket)
 	}
 	if p.endpoint.URL == "" {
 		return fmt.Errorf("nothing tells the worker where to listen; put %s or %s in `cmd` or `env`", launch.PortVar, launch.SocketVar)
@@ -211,7 +228,9 @@ func (s *Supervisor) release(p *Process) {
 	} else {
 		p.record.discard(s.spares)
 	}
+	s.ledger.discard(p.slot)
 	if p.endpoint.Socket != "" {
+		client.ReleaseSocket(p.endpoint.Socket)
 		_ = os.Remove(p.endpoint.Socket)
 	}
 	s.mu.Lock()
@@ -245,7 +264,10 @@ func (s *Supervisor) Close() {
 	s.guardian.dismiss()
 	s.spares.remove()
 	_ = os.Remove(s.runDir)
-	if folder, err := socketFolder(s.stateDir); err == nil {
-		_ = os.Remove(folder) // fails while it holds a socket
+	s.ledger.file.Close()
+	for _, folder := range socketFolders(s.stateDir) {
+		if filepath.Base(folder) != "sockets" { // that one stays, since a full disk would have no room to make it again
+			_ = os.Remove(folder) // fails while it holds a socket
+		}
 	}
 }

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -51,3 +52,5 @@ func ownProgram() (string, *os.File, error) {
 	path, err := os.Executable()
 	return path, nil, err
 }
+
+func memoryFile() (*os.File, error) { return nil, errors.ErrUnsupported }

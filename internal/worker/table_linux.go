@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
@@ -86,4 +88,13 @@ func bootID() string {
 func ownProgram() (string, *os.File, error) {
 	file, err := os.Open("/proc/self/exe")
 	return "/proc/self/fd/3", file, err
+}
+
+// memoryFile returns a file that has no name, and needs no disk.
+func memoryFile() (*os.File, error) {
+	fd, err := unix.MemfdCreate("workers", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "workers"), nil
 }

@@ -1,0 +1,5 @@
+package client
+
+import "os"
+
+func openSocketFile(string) *os.File { return nil }
