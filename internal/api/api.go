@@ -192,7 +192,8 @@ func (h *handler) probe(x *Exchange) error {
 	}
 	if x.Path == readyPath && h.Ready != nil {
 		if err := h.Ready(); err != nil {
-			return x.JSON(http.StatusServiceUnavailable, map[string]reason.Code{"status": reason.Of(err, reason.Internal).Code})
+			why := reason.Of(err, reason.Internal)
+			return x.JSON(http.StatusServiceUnavailable, map[string]string{"status": string(why.Code), "message": why.Message})
 		}
 	}
 	return x.JSON(http.StatusOK, map[string]string{"status": "ok"})

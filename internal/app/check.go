@@ -82,6 +82,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 	}
 	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
 	checkTLS(cfg, &report)
+	report.checkState(ctx, cfg)
 	report.checkStore(ctx, cfg)
 	report.OK = len(report.Problems) == 0
 	return report, ctx.Err()

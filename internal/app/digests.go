@@ -31,22 +31,23 @@ type digests struct {
 	background sync.Mutex // one model at a time
 }
 
+// loadDigests returns what it has read even with an error. The rest is hashed again.
 func loadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*digests, error) {
 	hasher, err := digest.New(ctx, db)
-	if err != nil {
-		return nil, err
-	}
 	d := &digests{hasher: hasher, db: db, log: log}
+	if err != nil {
+		return d, err
+	}
 	rows, err := db.QueryContext(ctx, "SELECT path, size, mtime_ns, sha256 FROM digests")
 	if err != nil {
-		return nil, err
+		return d, err
 	}
 	defer rows.Close()
 	for rows.Next() {
 		var f file
 		var sum string
 		if err := rows.Scan(&f.path, &f.size, &f.mtimeNs, &sum); err != nil {
-			return nil, err
+			return d, err
 		}
 		d.guesses.Store(f, sum)
 	}

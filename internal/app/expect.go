@@ -17,8 +17,8 @@ import (
 // maxDrifts is how many differences a refusal names. It ends up in error replies.
 const maxDrifts = 5
 
-// prepare is the step before each load, and so before anything is evicted for it.
-func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
+// vetted returns the plan once its launch has met the model's `expect`.
+func (r *resolver) vetted(ctx context.Context) (*node.Plan, error) {
 	plan, err := r.resolve(ctx, true)
 	if err != nil || r.model.Expect == "" {
 		return plan, err

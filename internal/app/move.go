@@ -35,6 +35,9 @@ func (k Keeping) Move(ctx context.Context, dryRun bool, p progress.Reporter) (mo
 
 // tellUnmoved warns of work that the node had before `store` was set, as soon as the database can say.
 func (s *server) tellUnmoved(ctx context.Context, stateDir string) {
+	if s.local.Fault() != nil {
+		return
+	}
 	found, err := move.Unmoved(ctx, stateDir, s.reader, s.shared)
 	for store.Down(err) && sleep.For(ctx, recheckEvery) {
 		if err = s.shared.PingContext(ctx); err == nil {

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/recipe"
+	"drayman/internal/store"
 )
 
 // Recipes is the built-in recipes and the stored ones.
@@ -32,6 +33,9 @@ func OpenRecipes(ctx context.Context, k Keeping) (Recipes, error) {
 		return rs, nil
 	}
 	db, err := k.Open(ctx)
+	if err != nil && k.Store.URL == "" && store.DiskIsFull(k.StateDir) {
+		db, err = store.Peek(k.StateDir)
+	}
 	if err != nil {
 		return rs, err
 	}

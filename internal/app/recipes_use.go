@@ -84,7 +84,7 @@ func (u *recipeUse) apply(ctx context.Context, r *resolver) {
 		return
 	}
 	named, err := u.recipes.Get(r.model.Recipe)
-	if u.err != nil {
+	if u.err != nil && (err != nil || !store.Damaged(u.err)) { // a built-in recipe needs no database
 		err = u.err
 	} else if err == nil {
 		err = u.use(ctx, r, named)

@@ -115,9 +115,26 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	l.Ready, l.Address = cmp.Or(m.Ready, l.Ready), m.Address
 	l.LoadTimeout, l.StallTimeout, l.MemoryLimit = m.LoadTimeout, m.StallTimeout, m.MemoryLimit
 	if r.checkpoints(&l) {
-		l.Command = append(l.Command, "--slot-save-path", checkpoint.Dir(r.stateDir))
+		l.Command = append(l.Command, slotSaveFlag, checkpoint.Dir(r.stateDir))
 	}
 	return &l
+}
+
+const slotSaveFlag = "--slot-save-path"
+
+// prepare is the step before each load, and so before anything is evicted for it.
+// llama-server does not start without its folder for slots, so if that cannot be
+// made the launch goes without it.
+func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
+	p, err := r.vetted(ctx)
+	if err != nil || !p.Checkpoints || checkpoint.Prepare(checkpoint.Dir(r.stateDir)) {
+		return p, err
+	}
+	l := *p.Launch
+	at := slices.Index(l.Command, slotSaveFlag)
+	l.Command = slices.Concat(l.Command[:at], l.Command[at+2:])
+	p.Launch = &l
+	return p, nil
 }
 
 // checkpoints reports whether the launch has slots that are worth saving.

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/activity"
@@ -72,7 +73,9 @@ type server struct {
 	member   member
 	ollama   *ollama.Service
 
-	db, reader *sql.DB // of the state folder
+	lock       *flock.Flock // of the state folder
+	local      *store.Local
+	db, reader *sql.DB // local's
 	shared     *sql.DB // the fleet's; nil without `store`
 
 	applying   sync.Mutex
@@ -123,11 +126,11 @@ func Serve(ctx context.Context, o ServeOptions) error {
 func (s *server) open(ctx context.Context, cfg *config.Config, run func() error) error {
 	s.config.Store(cfg)
 	s.guests = map[string]*setup{}
-	lock, err := lockState(cfg.StateDir)
-	if err != nil {
+	var err error
+	if s.lock, err = lockState(cfg.StateDir); err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer func() { s.lock.Close() }() // it may have been renewed
 	var flushLog func()
 	s.log, flushLog = newLog(s.Stderr, logLevel{s}, cfg.Log.JSON)
 	defer flushLog()
@@ -139,13 +142,12 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	defer stopReporting()
 	s.library = library.New(cfg.DataDir, reporter)
 
-	db, err := store.Open(ctx, cfg.StateDir)
-	if err != nil {
+	if s.local, err = store.OpenLocal(ctx, cfg.StateDir); err != nil {
 		return err
 	}
-	defer db.Close()
-	s.db = db
-	if s.digests, err = loadDigests(ctx, db, s.log); err != nil {
+	defer s.local.Close()
+	s.db, s.reader = s.local.DB, s.local.Reader
+	if s.digests, err = loadDigests(ctx, s.db, s.log); err != nil && !store.Down(err) {
 		return fmt.Errorf("read the state database: %w", err)
 	}
 	if s.machine, err = readMachine(ctx); err != nil {
@@ -153,7 +155,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	}
 	checkpoints, err := checkpoint.Open(cfg.StateDir, cfg.CheckpointLimit)
 	if err != nil {
-		return err
+		s.log.Warn("interrupted work and returning conversations will be slower", "error", err)
 	}
 	defer checkpoints.Close()
 	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
@@ -164,7 +166,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
 	defer stopRecording()
 	s.node = node.New(node.Options{
-		Supervisor: s.supervisor, Host: s.machine.Host, DB: db, Arrivals: arrivals,
+		Supervisor: s.supervisor, Host: s.machine.Host, DB: s.db, Arrivals: arrivals,
 		Checkpoints: checkpoints, Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
 		Observers: activity.Observers{&s.meters, s.timeline, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})
@@ -224,7 +226,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	}
 	defer public.Close()
 	public, s.url = s.secure(public, url)
-	control, err := listenPrivate(cfg.StateDir, controlSocket)
+	control, err := listenControl(cfg.StateDir)
 	if err != nil {
 		return fmt.Errorf("open the control socket: %w", err)
 	}
@@ -253,6 +255,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	s.apply(ctx, cfg)
 	s.applying.Unlock()
 	group.Go(func() error { s.recheck(ctx); return nil })
+	group.Go(func() error { s.watchState(ctx, control); return nil })
 	group.Go(func() error { s.heap.Run(ctx); return nil })
 	group.Go(func() error { s.renewTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
@@ -317,6 +320,9 @@ func (s *server) ready() error {
 	if s.draining() {
 		return reason.New(reason.Draining, "this node is drained")
 	}
+	if err := s.local.Health(); err != nil {
+		return reason.New(reason.StoreDown, "%v", err)
+	}
 	return nil
 }
 
@@ -324,6 +330,9 @@ func (s *server) describe() admin.Server {
 	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.shownURL(), Config: s.ConfigPath}
 	if text := s.configError.Load(); text != nil {
 		d.ConfigError = *text
+	}
+	if err := s.local.Health(); err != nil {
+		d.StateError = err.Error()
 	}
 	return d
 }

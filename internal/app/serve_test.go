@@ -18,7 +18,7 @@ func TestAWideAddressStaysProtected(t *testing.T) {
 	current := &config.Config{Listen: wide, Keys: map[string]config.Key{"k": {Secret: "secret"}}}
 	s.config.Store(current)
 	s.reload(t.Context(), open, nil)
-	if why := s.describe().ConfigError; s.config.Load() != current || !strings.Contains(why, wide) {
+	if why := *s.configError.Load(); s.config.Load() != current || !strings.Contains(why, wide) {
 		t.Errorf("a file without keys was taken up while the wide port is open: %q", why)
 	}
 	s.Listen = wide

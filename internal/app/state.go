@@ -66,15 +66,15 @@ func makeState(dir string) error {
 
 // listenPrivate opens a socket through which commands reach the server. Its folder is private, so it
 // asks for no key. The caller holds the state folder's lock, so a socket that is there is stale.
-func listenPrivate(stateDir, name string) (net.Listener, error) {
-	path, err := worker.SocketPath(stateDir, name)
+func listenPrivate(stateDir, name string) (*net.UnixListener, error) {
+	path, err := worker.NewSocketPath(stateDir, name)
 	if err != nil {
 		return nil, err
 	}
 	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	return net.Listen("unix", path)
+	return net.ListenUnix("unix", &net.UnixAddr{Name: path})
 }
 
 // listenPublic opens the API's port, and returns the URL at which this machine reaches it.

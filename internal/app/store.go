@@ -39,19 +39,15 @@ func (k Keeping) Open(ctx context.Context) (*sql.DB, error) {
 
 // openStores opens what durable work is kept in, and returns how to close it.
 func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll func(), err error) {
-	if s.reader, err = store.Reader(cfg.StateDir); err != nil {
-		return nil, err
-	}
 	if cfg.Store.URL == "" {
-		return func() { s.reader.Close() }, nil
+		return func() {}, nil
 	}
 	if s.shared, err = store.Connect(cfg.Store.URL, cfg.Store.Password()); err != nil {
-		s.reader.Close()
 		return nil, fmt.Errorf("%s: %w", cfg.At("store"), err)
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var following sync.WaitGroup
-	closeAll = func() { stop(); following.Wait(); s.shared.Close(); s.reader.Close() }
+	closeAll = func() { stop(); following.Wait(); s.shared.Close() }
 	renew := recipeCopy(cfg.StateDir).renewer(s.shared)
 	switch err := renew(ctx); {
 	case store.Refused(err):

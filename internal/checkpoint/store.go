@@ -26,6 +26,12 @@ var errNoRoom = errors.New("there is no room for a checkpoint")
 // Dir returns the folder in which workers must save their slots.
 func Dir(stateDir string) string { return filepath.Join(stateDir, "checkpoints") }
 
+// Prepare makes the folder again if it was deleted, and reports whether it is there. It does not make the state folder.
+func Prepare(dir string) bool {
+	err := os.Mkdir(dir, 0o700)
+	return err == nil || errors.Is(err, os.ErrExist)
+}
+
 // Store owns the folder. It is safe for concurrent use.
 type Store struct {
 	dir   string
@@ -39,6 +45,7 @@ type Store struct {
 }
 
 // Open empties the folder and makes it private. The files in it will take at most limit bytes.
+// The store can be used even with an error: it then saves nothing until the folder can be made.
 func Open(stateDir string, limit int64) (*Store, error) {
 	s := &Store{dir: Dir(stateDir), limit: limit, launches: map[string]*facts{}}
 	err := s.Close()
@@ -46,7 +53,7 @@ func Open(stateDir string, limit int64) (*Store, error) {
 		err = os.MkdirAll(s.dir, 0o700)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot prepare the folder for checkpoints: %w", err)
+		return s, fmt.Errorf("cannot prepare the folder for checkpoints: %w", err)
 	}
 	return s, nil
 }
@@ -58,7 +65,7 @@ func (s *Store) Close() error { return os.RemoveAll(s.dir) }
 func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.makeRoom(bytes, s.free()) {
+	if !Prepare(s.dir) || !s.makeRoom(bytes, s.free()) {
 		return nil, errNoRoom
 	}
 	s.serial++

@@ -79,6 +79,9 @@ func (e *env) showStatus(status admin.Status, all bool) {
 	if status.Server.ConfigError != "" {
 		e.warn([]string{"the last good configuration is in force, because the file now has errors:\n" + status.Server.ConfigError})
 	}
+	if status.Server.StateError != "" {
+		e.warn([]string{status.Server.StateError})
+	}
 }
 
 func (e *env) showModels(models ...node.ModelStatus) {

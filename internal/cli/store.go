@@ -2,21 +2,25 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/app"
+	"drayman/internal/phrase"
 	"drayman/internal/progress"
 	"drayman/internal/size"
 	"drayman/internal/store/move"
+	"drayman/internal/store/salvage"
 )
 
 func (e *env) storeCommand() *cobra.Command {
 	cmd := group(&cobra.Command{
 		Use:     "store",
-		Short:   "Move a node's work into a fleet's PostgreSQL",
-		Example: "  drayman store move",
+		Short:   "Move a node's work into a fleet's PostgreSQL, or salvage a damaged database",
+		Example: "  drayman store move\n  drayman store salvage",
 	})
-	cmd.AddCommand(e.storeMove())
+	cmd.AddCommand(e.storeMove(), e.storeSalvage())
 	return cmd
 }
 
@@ -67,4 +71,48 @@ func (e *env) printMove(r move.Report) {
 	default:
 		fmt.Fprintf(e.stdout, "Moved to %s and verified, with %s of payloads and files. Start the node with `drayman serve`.\n", r.To, size.Format(r.Bytes))
 	}
+}
+
+func (e *env) storeSalvage() *cobra.Command {
+	return e.withJSON(&cobra.Command{
+		Use: "salvage", SuggestFor: []string{"repair", "recover", "fix"}, Args: cobra.NoArgs,
+		Short: "Replace a damaged drayman.db with one that has all that can still be read",
+		Long: "Copy every row that can still be read from the state folder's damaged database into a new one.\n" +
+			"Stop the server and any tool that uses the folder first. The damaged file is kept, unchanged, in a folder beside the new one.",
+		Example: "  drayman store salvage\n  drayman store salvage --state-dir /var/lib/drayman",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, err := e.stateFolder()
+			if err != nil {
+				return err
+			}
+			report, err := app.Salvage(cmd.Context(), dir)
+			if err != nil {
+				return err
+			}
+			return e.show(report, func() { e.printSalvage(dir, report) })
+		},
+	})
+}
+
+func (e *env) printSalvage(dir string, r salvage.Report) {
+	if !r.Damaged {
+		fmt.Fprintf(e.stdout, "The database in %s is sound, so nothing was changed.\n", dir)
+		return
+	}
+	var rows [][]string
+	for _, t := range r.Tables {
+		if !t.Whole {
+			rows = append(rows, []string{t.Name, fmt.Sprint(t.Rows), "damaged: rows may be missing"})
+		} else if t.Rows > 0 {
+			rows = append(rows, []string{t.Name, fmt.Sprint(t.Rows), "whole"})
+		}
+	}
+	e.table("TABLE SAVED STATE", rows)
+	if n := len(r.FailedJobs); n > 0 {
+		fmt.Fprintf(e.stdout, "%s lost the request or the result, and ended with an error that says so; `drayman jobs` shows them.\n", phrase.Count(n, "job"))
+	}
+	if len(r.RereadBatches) > 0 {
+		fmt.Fprintf(e.stdout, "Lines that were lost will run again in %s.\n", strings.Join(r.RereadBatches, ", "))
+	}
+	fmt.Fprintf(e.stdout, "The damaged file is in %s, unchanged. Start the server with `drayman serve`.\n", r.KeptIn)
 }

@@ -19,7 +19,7 @@ var layers = []string{
 	"cmd/drayman",
 	"cli",
 	"app",
-	"web store/move",
+	"web store/move store/salvage",
 	"campaign/fleet",
 	"campaign/local",
 	"campaign/report campaign/modelhub",

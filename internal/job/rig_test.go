@@ -128,7 +128,7 @@ func (r *rig) open(ctx context.Context) (db, reader *sql.DB, fleet *Fleet) {
 	}
 	db, err := store.Open(ctx, r.dir)
 	r.must(err)
-	reader, err = store.Reader(r.dir)
+	reader, err = store.Peek(r.dir)
 	r.must(err)
 	return db, reader, nil
 }

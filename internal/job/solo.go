@@ -27,6 +27,7 @@ type solo struct {
 	// These belong to run.
 	sequence int64     // the last Job.Sequence
 	nextDue  time.Time // zero if nothing is due
+	unread   error     // why the jobs have not been counted yet
 }
 
 // change is one write. Its function may be called twice, so what it does to memory goes in after.
@@ -37,6 +38,39 @@ type change struct {
 
 func openSolo(ctx context.Context, queue *Queue) (*solo, error) {
 	q := &solo{Queue: queue, changes: make(chan change), nextDue: time.Now()}
+	if q.unread = q.load(ctx); store.Down(q.unread) {
+		return q, nil
+	}
+	return q, q.unread
+}
+
+// awaitStore refuses every write until the jobs could be counted. It reports false if ctx ends first.
+func (q *solo) awaitStore(ctx context.Context) bool {
+	retry := time.NewTicker(retryPause)
+	defer retry.Stop()
+	for q.unread != nil {
+		select {
+		case c := <-q.changes:
+			if q.unread = q.load(ctx); q.unread == nil {
+				q.commit([]change{c})
+			} else {
+				c.done <- q.unread
+			}
+		case <-retry.C:
+			q.unread = q.load(ctx)
+		case <-ctx.Done():
+			close(q.closing)
+			return false
+		}
+	}
+	return true
+}
+
+// load counts the jobs that an earlier run left.
+func (q *solo) load(ctx context.Context) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.open = 0
 	err := q.DB.QueryRowContext(ctx, "SELECT coalesce(max(ended_seq), 0) FROM jobs").Scan(&q.sequence)
 	if err == nil {
 		q.kept, err = count(ctx, q.DB, "status != 'queued'")
@@ -47,10 +81,13 @@ func openSolo(ctx context.Context, queue *Queue) (*solo, error) {
 	if err == nil && q.open > 0 {
 		q.Log.Info("going on with jobs", "queued", q.open)
 	}
-	return q, err
+	return err
 }
 
 func (q *solo) run(ctx, work context.Context, abandon func()) {
+	if !q.awaitStore(ctx) {
+		return
+	}
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ending, stopped := ctx.Done(), q.Stopped; ending != nil || q.attempts() > 0; {
@@ -136,12 +173,16 @@ func (q *solo) feed(ctx context.Context) error {
 func (q *solo) advance(ctx context.Context) time.Duration {
 	if !q.nextDue.IsZero() && !time.Now().Before(q.nextDue) {
 		if err := q.sweep(ctx); err != nil {
-			q.Log.Warn("cannot expire or delete old jobs", "error", err)
+			if !store.Down(err) {
+				q.Log.Warn("cannot expire or delete old jobs", "error", err)
+			}
 			q.nextDue = time.Now().Add(10 * retryPause)
 		}
 	}
 	if err := q.feed(ctx); err != nil {
-		q.Log.Warn("cannot read the next jobs", "error", err)
+		if !store.Down(err) { // which the server has logged once
+			q.Log.Warn("cannot read the next jobs", "error", err)
+		}
 		return retryPause
 	}
 	if q.nextDue.IsZero() {

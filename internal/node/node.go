@@ -74,7 +74,8 @@ func (n *Node) Run(ctx context.Context) error {
 	close(n.stopped)
 	cancel()
 	n.tasks.Wait()
-	return saveRecords(context.WithoutCancel(ctx), n.DB, n.saver.take())
+	n.save(n.saver.take())
+	return nil
 }
 
 func (n *Node) loop(ctx context.Context) {

@@ -11,6 +11,7 @@ import (
 	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/sleep"
+	"drayman/internal/store"
 )
 
 // saveDelay gathers what many requests teach into one write.
@@ -54,13 +55,18 @@ func (n *Node) saveSoon() {
 		n.post(func() {
 			records := n.saver.take()
 			n.tasks.Go(func() {
-				if err := saveRecords(context.WithoutCancel(n.background), n.DB, records); err != nil {
-					n.Log.Warn("what was learned will be lost at a restart", "error", err)
-				}
+				n.save(records)
 				n.post(func() { n.saver.busy = false; n.saveSoon() })
 			})
 		})
 	})
+}
+
+// save only warns of a failure, and not of one that the server has logged already.
+func (n *Node) save(records map[string]estimate.Record) {
+	if err := saveRecords(context.WithoutCancel(n.background), n.DB, records); err != nil && !store.Down(err) {
+		n.Log.Warn("what was learned will be lost at a restart", "error", err)
+	}
 }
 
 func saveRecords(ctx context.Context, db *sql.DB, records map[string]estimate.Record) error {

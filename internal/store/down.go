@@ -13,10 +13,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Down reports whether an error says that PostgreSQL cannot be used now, and not that the statement was
+// Down reports whether an error says that the database cannot be used now, and not that the statement was
 // wrong. A write that ended so may or may not have been made.
 func Down(err error) bool {
 	_, down := errors.AsType[*downError](err)
+	down = down || errors.As(err, new(fault))
 	// The last two come from database/sql: a wait for the pool that ran out, and a lost sql.Conn.
 	return down || errors.Is(err, driver.ErrBadConn) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, sql.ErrConnDone)
 }

@@ -4,8 +4,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"embed"
 	"errors"
 	"fmt"
@@ -13,7 +15,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"time"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -32,37 +33,40 @@ var migrations embed.FS
 // Open opens or creates the database, and brings it to the current version.
 func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 	path := filepath.Join(stateDir, FileName)
-	// SQLite would create it readable by all.
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
+	// SQLite would create it readable by all. One that exists is not opened here, because closing any
+	// descriptor of a file drops all the locks that this process holds on it.
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_RDWR, 0o600); err == nil {
+		f.Close()
+	} else if !errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("open the state database: %w; choose another folder with --state-dir", err)
 	}
-	f.Close()
-
-	// Jobs can be large, so the room of those that are deleted has to be given back.
-	db, err := connect(path, "auto_vacuum(INCREMENTAL)", "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "secure_delete(FAST)")
+	pragmas := writerPragmas
+	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		// Jobs can be large, so the room of those that are deleted has to be given back. Only a new file is told
+		// so, because that is a write, which a full disk would refuse and a damaged file should be spared.
+		pragmas = append([]string{"auto_vacuum(INCREMENTAL)"}, pragmas...)
+	}
+	db, err := connect(path, pragmas...)
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1)
-	if err := migrate(ctx, db); err != nil {
+	if err := Migrate(ctx, db, Format()); err != nil {
 		db.Close()
+		if Damaged(err) {
+			return nil, damageError(path, err)
+		}
 		return nil, fmt.Errorf("open %s: %w; the file was left as it is, and --state-dir picks another folder", path, err)
 	}
 	return db, nil
 }
 
-// Reader returns connections to a database that Open has prepared. They never wait for a write, and are
-// closed while unused.
-func Reader(stateDir string) (*sql.DB, error) {
-	db, err := connect(filepath.Join(stateDir, FileName), "query_only(ON)")
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxOpenConns(4)
-	db.SetMaxIdleConns(4)
-	db.SetConnMaxIdleTime(time.Minute)
-	return db, nil
+var writerPragmas = []string{"journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "secure_delete(FAST)"}
+
+// Format is the version of the SQLite file that this drayman writes.
+func Format() int {
+	steps, _ := fs.Glob(migrations, "migrations/*.sql") // the pattern is valid
+	return len(steps)
 }
 
 // ReadOnly opens a state folder's database as it is, whatever its format, and never writes to it.
@@ -74,8 +78,7 @@ func ReadOnly(ctx context.Context, stateDir string) (*sql.DB, error) {
 	}
 	var version int
 	if err = db.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err == nil {
-		steps, _ := fs.Glob(migrations, "migrations/*.sql")
-		err = checkFormat(version, len(steps))
+		err = checkFormat(version, Format())
 	}
 	if err != nil {
 		db.Close()
@@ -92,8 +95,29 @@ func checkFormat(format, known int) error {
 }
 
 func connect(path string, pragmas ...string) (*sql.DB, error) {
+	connector, err := newFileConnector(path, pragmas)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(connector), nil
+}
+
+// fileConnector opens connections to a SQLite file.
+type fileConnector struct{ driver.Connector }
+
+func newFileConnector(path string, pragmas []string) (fileConnector, error) {
 	options := url.Values{"_pragma": append([]string{"busy_timeout(10000)"}, pragmas...), "_txlock": {"immediate"}}
-	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	inner, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	return fileConnector{inner}, err
+}
+
+// Connect has the log and its index stay after the last connection, so that the next start needs no room on the disk.
+func (c fileConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if control, ok := conn.(sqlite.FileControl); ok && err == nil {
+		_, _ = control.FileControlPersistWAL("main", 1) // without it they are only made again
+	}
+	return conn, err
 }
 
 // Full reports whether an error says that the disk, or the user's share of it, is used up.
@@ -102,7 +126,8 @@ func Full(err error) bool {
 	return ok && e.Code()&0xff == sqlite3.SQLITE_FULL || atomicfile.NoSpace(err) || sqlState(err) == "53100"
 }
 
-func migrate(ctx context.Context, db *sql.DB) error {
+// Migrate brings a SQLite file up to a format.
+func Migrate(ctx context.Context, db *sql.DB, format int) error {
 	steps, err := fs.Glob(migrations, "migrations/*.sql")
 	if err != nil {
 		return err
@@ -116,10 +141,10 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	if err := tx.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err != nil {
 		return err
 	}
-	if err := checkFormat(version, len(steps)); err != nil {
+	if err := cmp.Or(checkFormat(version, len(steps)), checkFormat(format, len(steps))); err != nil {
 		return err
 	}
-	for i, name := range steps[version:] {
+	for i, name := range steps[version:format] {
 		script, err := migrations.ReadFile(name)
 		if err != nil {
 			return err

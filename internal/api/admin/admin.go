@@ -28,6 +28,8 @@ type Server struct {
 	Config  string `json:"config,omitempty"`
 	// ConfigError is why the file, as it is now, was not taken up.
 	ConfigError string `json:"config_error,omitempty"`
+	// StateError says why the state folder cannot hold jobs.
+	StateError string `json:"state_error,omitempty"`
 }
 
 // Status is the reply of GET /drayman/v1/status.

@@ -57,7 +57,7 @@ func New(ctx context.Context, o Options) (*Service, error) {
 	s := &Service{Options: o, shelf: folder(o.Dir), created: make(chan struct{}, 1)}
 	if store.Postgres(o.DB) {
 		s.shelf, s.driver = tables{o.DB}, job.NewID(o.Config().Fleet.Node+" ")
-	} else if err := folder(o.Dir).removeStrays(ctx, o.DB); err != nil {
+	} else if err := folder(o.Dir).removeStrays(ctx, o.DB); err != nil && !store.Down(err) {
 		return nil, fmt.Errorf("open the folder of files: %w", err)
 	}
 	return s, nil

@@ -65,6 +65,9 @@ func (s *Service) upload(x *api.Exchange, _ string) error {
 	if kind != "multipart/form-data" {
 		return reason.New(reason.BadRequest, "%s takes multipart/form-data, as in `curl -F purpose=batch -F file=@requests.jsonl`", filesPath)
 	}
+	if err := s.Reader.PingContext(x.R.Context()); err != nil {
+		return err
+	}
 	if err := s.Queue.Room(min(max(x.R.ContentLength, 0), maxFile)); err != nil {
 		return err
 	}

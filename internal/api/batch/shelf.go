@@ -3,7 +3,9 @@ package batch
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,6 +36,7 @@ type content interface {
 type folder string
 
 func (f folder) create(_ context.Context, id string) (content, error) {
+	_ = os.Mkdir(string(f), 0o700) // if it is missing and cannot be made, the next line says so
 	path := filepath.Join(string(f), id)
 	out, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	return part{out, path}, err
@@ -55,9 +58,6 @@ func (f folder) room(bytes int64) error {
 }
 
 func (f folder) removeStrays(ctx context.Context, db *sql.DB) error {
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
-		return err
-	}
 	ids, err := texts(ctx, db, "SELECT id FROM files ORDER BY id")
 	if err != nil {
 		return err
@@ -67,6 +67,9 @@ func (f folder) removeStrays(ctx context.Context, db *sql.DB) error {
 		if _, known := slices.BinarySearch(ids, entry.Name()); !known && strings.HasPrefix(entry.Name(), "file-") {
 			os.Remove(filepath.Join(string(f), entry.Name()))
 		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
 	return err
 }

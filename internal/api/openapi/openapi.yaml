@@ -1705,9 +1705,10 @@ components:
 
     NotReady:
       type: object
-      required: [status]
+      required: [status, message]
       properties:
         status: {$ref: "#/components/schemas/ReasonCode"}
+        message: {type: string, description: "The cause, and what to do."}
 
     Model:
       description: Has the fields of both OpenAI's and Anthropic's model.
@@ -2005,6 +2006,7 @@ components:
         url: {type: string}
         config: {type: string, description: The file's path}
         config_error: {type: string, description: "Why the file, as it is now, was not taken up"}
+        state_error: {type: string, description: Why the state folder cannot hold jobs}
 
     Pool:
       type: object
