@@ -285,7 +285,9 @@ func (k *soak) settleJobs() {
 		j := await(jobsPath+"/"+id, "[ended_at]")
 		k.ledger.saw(k.server, j, false)
 		outcome := cmp.Or(j.Get("error.code").Str, succeeded)
-		if got := j.Get("outputs.choices.0.message.content").Str; outcome == "internal_error" || outcome == succeeded && text != "" && got != text {
+		// No job here has a fault of its own. Only the edge contract's jobs fail when their model does not start.
+		mayFail := j.Get("route").Str != chatPath && outcome != "internal_error" || outcome == "canceled"
+		if got := j.Get("outputs.choices.0.message.content").Str; outcome != succeeded && !mayFail || outcome == succeeded && text != "" && got != text {
 			outcome = k.broken("a job ended as %.600s", j.Raw)
 		}
 		k.note("ends: jobs", outcome, 0)

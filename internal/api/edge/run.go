@@ -157,8 +157,8 @@ func (r *runner) telemetry() object {
 func (s *Service) runJob(ctx context.Context, j job.Job, input []byte, admitter ticket.Admitter) (job.Output, error) {
 	t, n := s.table(s.Config()), noteOf(j)
 	one, err := t.task(j.Route)
-	if err != nil {
-		return job.Output{}, err
+	if err != nil { // the task was there when the job was accepted, and may be put back
+		return job.Output{}, reason.New(reason.ModelUnavailable, "the task %q is no longer configured; put it back, or cancel the job", j.Route)
 	}
 	one.model = n.Model
 	req, w, err := prepare(t.cfg, one, j.Model, input)
