@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
@@ -61,8 +62,6 @@ func ParseDeadline(text string) (time.Duration, error) {
 }
 
 const (
-	// MediaTokens stands for an inline image or sound, whose size says little of its tokens.
-	MediaTokens = 512
 	// maxHashes bounds Ask.Conversation. Its start is enough to find a conversation's slot.
 	maxHashes = 1024
 	// promptBlock is how much of a plain prompt counts as one message.
@@ -78,29 +77,54 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 		ask.PromptTokens = size/1024 + 1 // the time for sound and scans goes by their size
 		return
 	}
+	body := req.JSON
+	if req.Chat.Body.Bytes() != nil { // the same conversation on any route, less what clients change from turn to turn
+		body = req.Chat.Body
+	}
 	for _, key := range config.TokenLimits {
-		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(req.JSON.Get(key).Float(), 0), 1<<30)))
+		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(body.Get(key).Float(), 0)*max(body.Get("n").Float(), 1), 1<<30)))
 	}
 	hash := xxhash.New() // the same in every process, so that nodes can ask each other who has a conversation
+	if ask.Key != "" {
+		_, _ = hash.WriteString(ask.Key + "\x00") // no key is given another's prompt cache
+	}
+	write := func(text []byte) { _, _ = hash.Write(text) }
+	if req.Route == engine.Chat && bytes.Contains(body.Bytes(), []byte(`"cache_control"`)) {
+		write = func(text []byte) { writeUnmarked(hash, gjson.ParseBytes(text)) }
+	}
 	message := func(text []byte) {
 		if len(ask.Conversation) < maxHashes {
-			_, _ = hash.Write(text)
+			write(text)
 			ask.Conversation = append(ask.Conversation, hash.Sum64())
 		}
 	}
 	for _, key := range [...]string{"tools", "system", "instructions", "messages", "input", "input_extra", "input_prefix", "input_suffix", "prompt", "query", "documents"} {
-		value := req.JSON.Raw(key)
+		value := body.Raw(key)
 		ask.PromptTokens += roughTokens(value)
 		switch {
 		case value == nil || !req.Route.Generates():
 		case key == "tools" || key == "system" || key == "instructions":
-			_, _ = hash.Write(value) // they come before the first message in the prompt
+			write(value) // they come before the first message in the prompt
 		case value[0] == '[' && key != "prompt":
-			req.JSON.Elements(key, message)
+			body.Elements(key, message)
 		default:
 			for block := range slices.Chunk(value, promptBlock) {
 				message(block)
 			}
+		}
+	}
+}
+
+// writeUnmarked hashes the values in a message. It leaves out `cache_control`, which clients move on each turn,
+// and `type`, so that a text counts the same whether or not it was put in a part to carry that mark.
+func writeUnmarked(hash *xxhash.Digest, v gjson.Result) {
+	if v.Type != gjson.JSON {
+		_, _ = hash.WriteString(v.Raw)
+		return
+	}
+	for key, inner := range v.ForEach {
+		if key.Str != "cache_control" && key.Str != "type" {
+			writeUnmarked(hash, inner)
 		}
 	}
 }
@@ -121,5 +145,5 @@ func roughTokens(text []byte) int {
 			size, media = size-len(run), media+1
 		}
 	}
-	return estimate.Rough(size) + media*MediaTokens
+	return estimate.Rough(size) + media*estimate.MediaTokens
 }

@@ -11,6 +11,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
@@ -33,6 +34,9 @@ type Call struct {
 	Deadline time.Duration // from now; zero is none
 	// Patient says that nobody waits for the reply, so that it is batch work unless it names its class.
 	Patient bool
+	// Suspend and Resume are relay.Request's. They are for work that outlives the process.
+	Suspend func(state []byte) `json:"-"`
+	Resume  []byte             `json:"-"`
 }
 
 // Reply is the whole, successful answer to a Call.
@@ -47,7 +51,7 @@ type Reply struct {
 // stream is answered in one piece. The error is relay.ErrGone if ctx ended without a *reason.Error as
 // its cause; Explain reads any other.
 func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Call) (Reply, error) {
-	req, err := c.whole(cfg)
+	req, err := c.request(cfg, true)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -62,20 +66,12 @@ func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Cal
 
 // Ask checks a call, and returns what the scheduler would be asked. It runs nothing.
 func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
-	req, err := c.whole(cfg)
+	req, err := c.request(cfg, true)
 	if err != nil {
 		return ticket.Ask{}, err
 	}
 	req.Ask.Trace = traceparent.ID(c.Header)
 	return req.Ask, nil
-}
-
-func (c Call) whole(cfg *config.Config) (*relay.Request, error) {
-	req, err := c.Request(cfg)
-	if err == nil && req.Stream {
-		err = unstream(&req.Request)
-	}
-	return req, err
 }
 
 // Kept returns the headers that a call needs. None of them is a credential.
@@ -90,7 +86,10 @@ func (c Call) Kept() http.Header {
 }
 
 // Request checks a call, and returns it as relay takes it.
-func (c Call) Request(cfg *config.Config) (*relay.Request, error) {
+func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.request(cfg, false) }
+
+// request has one whole reply asked for in place of a stream, if whole is set.
+func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	rt, ok := routes[strings.TrimSuffix(c.Path, "/")]
 	if !ok {
 		return nil, reason.New(reason.UnknownRoute, "%.200q is not an inference route, such as %s", c.Path, engine.Chat)
@@ -123,16 +122,29 @@ func (c Call) Request(cfg *config.Config) (*relay.Request, error) {
 			return nil, err
 		}
 	}
+	if whole && d.Stream {
+		if err := unstream(&d.Request); err != nil {
+			return nil, err
+		}
+	}
 	d.Model = model.Name
 	req := &relay.Request{
 		Request:   d.Request,
 		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
 		Heartbeat: cfg.Heartbeat,
+		Suspend:   c.Suspend,
+		Resume:    c.Resume,
+	}
+	runner := catalog.For(model.Engine)
+	if decode := chatFormats[rt.Route]; decode != nil {
+		req.Chat, req.Encoder, req.ChatErr = decode(req.JSON, model.Name)
+		req.Translated = !runner.Abilities().PassesFormats
+	}
+	if req.Translated && req.ChatErr != nil { // otherwise the worker may have the format itself, and is the judge
+		return nil, req.ChatErr
 	}
 	gauge(&req.Ask, &req.Request, len(c.Body))
-	if cfg.Classes[class].Preemptible {
-		req.MarkResumable()
-	}
+	req.Ask.Resumable = cfg.Classes[class].Preemptible && runner.Resumable(&req.Request)
 	return req, nil
 }
 

@@ -21,8 +21,8 @@ import (
 type errorForm int
 
 const (
-	openAI    errorForm = iota
-	responses           // OpenAI's, but its error events are typed and numbered
+	openAI      errorForm = iota
+	typedOpenAI           // OpenAI's, but its error events are typed and numbered
 	anthropic
 )
 
@@ -31,7 +31,7 @@ func formOf(r *http.Request) errorForm {
 	_, inference := routes[path]
 	switch {
 	case path == string(engine.Responses):
-		return responses
+		return typedOpenAI
 	case strings.HasPrefix(path, string(engine.Messages)), !inference && r.Header.Get("Anthropic-Version") != "":
 		return anthropic
 	}
@@ -41,7 +41,7 @@ func formOf(r *http.Request) errorForm {
 // Status returns the HTTP status that goes with a code.
 func Status(code reason.Code) int {
 	switch code {
-	case reason.BadRequest, reason.WrongKind:
+	case reason.BadRequest, reason.WrongKind, reason.ContextExceeded:
 		return http.StatusBadRequest
 	case reason.Unauthorized:
 		return http.StatusUnauthorized
@@ -49,7 +49,7 @@ func Status(code reason.Code) int {
 		return http.StatusForbidden
 	case reason.UnknownRoute, reason.UnknownModel, reason.NotFound:
 		return http.StatusNotFound
-	case reason.Conflict, reason.Canceled, reason.Expired:
+	case reason.Conflict, reason.WeightsChanged, reason.Canceled, reason.Expired:
 		return http.StatusConflict
 	case reason.DiskFull:
 		return http.StatusInsufficientStorage
@@ -184,7 +184,7 @@ func (form errorForm) event(f *engine.Refusal, sequence int) client.Event {
 	switch form {
 	case anthropic:
 		return client.Event{Name: "error", Data: form.body(f)}
-	case responses:
+	case typedOpenAI:
 		// The documented event is flat, but the SDKs raise an error only for an "error" field.
 		return client.Event{Name: "error", Data: fmt.Appendf(nil, `{"type":"error","sequence_number":%d,"code":%q,"message":%s,"param":null,"error":%s}`,
 			sequence, f.Reason.Code, rawjson.Quote(f.Reason.Message), form.object(f))}

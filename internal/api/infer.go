@@ -8,6 +8,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/api/completions"
+	"drayman/internal/api/messages"
+	"drayman/internal/api/responses"
+	"drayman/internal/chat"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
@@ -21,30 +25,41 @@ type route struct {
 }
 
 var routes = map[string]route{
-	"/v1/chat/completions":      {engine.Chat, launch.Chat, false},
-	"/v1/completions":           {engine.Completions, launch.Chat, false},
-	"/v1/responses":             {engine.Responses, launch.Chat, false},
-	"/v1/messages":              {engine.Messages, launch.Chat, false},
-	"/v1/messages/count_tokens": {engine.CountTokens, launch.Chat, false},
-	"/v1/embeddings":            {engine.Embeddings, launch.Embedding, false},
-	"/v1/rerank":                {engine.Rerank, launch.Rerank, false},
-	"/v1/reranking":             {engine.Rerank, launch.Rerank, false},
-	"/v2/rerank":                {engine.Rerank, launch.Rerank, false},
-	"/rerank":                   {engine.Rerank, launch.Rerank, false},
-	"/reranking":                {engine.Rerank, launch.Rerank, false},
-	"/completion":               {engine.Completion, launch.Chat, false},
-	"/completions":              {engine.Completion, launch.Chat, false},
-	"/infill":                   {engine.Infill, launch.Chat, false},
-	"/apply-template":           {engine.ApplyTemplate, launch.Chat, false},
-	"/tokenize":                 {engine.Tokenize, launch.Unknown, false},
-	"/detokenize":               {engine.Detokenize, launch.Unknown, false},
-	"/v1/audio/speech":          {engine.Speech, launch.Speech, false},
-	"/v1/audio/transcriptions":  {engine.Transcriptions, launch.Transcription, true},
-	"/v1/audio/translations":    {engine.Translations, launch.Transcription, true},
-	"/v1/ocr":                   {engine.OCR, launch.OCR, true},
-	"/v1/images/generations":    {engine.Images, launch.Image, false},
-	"/v1/images/edits":          {engine.ImageEdits, launch.Image, true},
-	"/v1/images/variations":     {engine.ImageVariations, launch.Image, true},
+	"/v1/chat/completions":       {engine.Chat, launch.Chat, false},
+	"/v1/completions":            {engine.Completions, launch.Chat, false},
+	"/v1/responses":              {engine.Responses, launch.Chat, false},
+	"/v1/messages":               {engine.Messages, launch.Chat, false},
+	"/v1/messages/count_tokens":  {engine.CountTokens, launch.Chat, false},
+	"/v1/responses/input_tokens": {engine.InputTokens, launch.Chat, false},
+	"/v1/embeddings":             {engine.Embeddings, launch.Embedding, false},
+	"/v1/rerank":                 {engine.Rerank, launch.Rerank, false},
+	"/v1/reranking":              {engine.Rerank, launch.Rerank, false},
+	"/v2/rerank":                 {engine.Rerank, launch.Rerank, false},
+	"/rerank":                    {engine.Rerank, launch.Rerank, false},
+	"/reranking":                 {engine.Rerank, launch.Rerank, false},
+	"/completion":                {engine.Completion, launch.Chat, false},
+	"/completions":               {engine.Completion, launch.Chat, false},
+	"/infill":                    {engine.Infill, launch.Chat, false},
+	"/apply-template":            {engine.ApplyTemplate, launch.Chat, false},
+	"/tokenize":                  {engine.Tokenize, launch.Unknown, false},
+	"/detokenize":                {engine.Detokenize, launch.Unknown, false},
+	"/v1/audio/speech":           {engine.Speech, launch.Speech, false},
+	"/v1/audio/transcriptions":   {engine.Transcriptions, launch.Transcription, true},
+	"/v1/audio/translations":     {engine.Translations, launch.Transcription, true},
+	"/v1/ocr":                    {engine.OCR, launch.OCR, true},
+	"/v1/images/generations":     {engine.Images, launch.Image, false},
+	"/v1/images/edits":           {engine.ImageEdits, launch.Image, true},
+	"/v1/images/variations":      {engine.ImageVariations, launch.Image, true},
+}
+
+// chatFormats are the wire formats that become a chat.Request.
+var chatFormats = map[engine.Route]chat.Decoder{
+	engine.Chat:        completions.DecodeChat,
+	engine.Completions: completions.DecodeText,
+	engine.Messages:    messages.Decode,
+	engine.CountTokens: messages.DecodeCount,
+	engine.Responses:   responses.Decode,
+	engine.InputTokens: responses.DecodeCount,
 }
 
 // forwarded are the only headers of the caller's that a worker sees.
@@ -153,7 +168,7 @@ func (d *decoded) readJSON() error {
 	switch d.Route {
 	case engine.Speech: // where "stream" means audio in chunks
 		d.Stream = d.JSON.Get("stream_format").Str == "sse"
-	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.OCR, engine.Tokenize, engine.Detokenize, engine.ApplyTemplate:
+	case engine.Embeddings, engine.Rerank, engine.CountTokens, engine.InputTokens, engine.OCR, engine.Tokenize, engine.Detokenize, engine.ApplyTemplate:
 	default:
 		d.Stream = stream.Bool()
 	}

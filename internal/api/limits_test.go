@@ -14,7 +14,7 @@ import (
 func TestLargeBodiesShareOneLimit(t *testing.T) {
 	r := newRig(t, echo)
 	send := func(padding int64) *httptest.ResponseRecorder {
-		req, w := r.request(chat, `{"model":"absent","pad":"`+strings.Repeat("x", int(padding))+`"}`), httptest.NewRecorder()
+		req, w := r.request(chatPath, `{"model":"absent","pad":"`+strings.Repeat("x", int(padding))+`"}`), httptest.NewRecorder()
 		req.RemoteAddr = "127.0.0.1:1"
 		r.handler.ServeHTTP(w, req)
 		return w
@@ -60,7 +60,7 @@ func TestATrickleIsCutOff(t *testing.T) {
 	}
 	defer conn.Close()
 	const length = 500
-	fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", chat, length)
+	fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", chatPath, length)
 	go func() {
 		for range length {
 			if _, err := conn.Write([]byte(" ")); err != nil {

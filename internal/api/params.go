@@ -77,13 +77,6 @@ func tokenLimit(route engine.Route, written string) string {
 	return "max_tokens"
 }
 
-func edited(o rawjson.Object, edits ...rawjson.Edit) rawjson.Object {
-	if len(edits) > 0 {
-		o, _ = rawjson.Parse(o.With(edits...)) // it was an object before
-	}
-	return o
-}
-
 func remove(o rawjson.Object, path []string, same func(a, b string) bool) rawjson.Object {
 	if len(path) == 1 {
 		return o.Without(func(key string) bool { return same(key, path[0]) })
@@ -92,7 +85,7 @@ func remove(o rawjson.Object, path []string, same func(a, b string) bool) rawjso
 	if err != nil {
 		return o
 	}
-	return edited(o, rawjson.Edit{Key: path[0], Value: string(remove(inner, path[1:], strings.EqualFold).Bytes())})
+	return o.Edited(rawjson.Edit{Key: path[0], Value: string(remove(inner, path[1:], strings.EqualFold).Bytes())})
 }
 
 // set gives each param its value: always if forced, and otherwise where the caller gave none but null.
@@ -114,13 +107,13 @@ func set(o rawjson.Object, params []config.Param, forced bool, same func(a, b st
 			continue
 		case p.Inner != nil:
 			if err != nil {
-				inner, _ = rawjson.Parse([]byte("{}"))
+				inner = rawjson.Empty()
 			}
 			p.Value = string(set(inner, p.Inner, forced, strings.EqualFold).Bytes())
 		}
 		edits = append(edits, rawjson.Edit{Key: p.Key, Value: p.Value})
 	}
-	return edited(o, edits...)
+	return o.Edited(edits...)
 }
 
 // withSystem gives a conversation its system prompt, unless it has one, even an empty one.
@@ -132,17 +125,17 @@ func withSystem(o rawjson.Object, route engine.Route, prompt string) rawjson.Obj
 	switch route {
 	case engine.Messages, engine.CountTokens:
 		if lacks("system") {
-			return edited(o, rawjson.Edit{Key: "system", Value: rawjson.Quote(prompt)})
+			return o.Edited(rawjson.Edit{Key: "system", Value: rawjson.Quote(prompt)})
 		}
-	case engine.Responses:
+	case engine.Responses, engine.InputTokens:
 		if _, has := systemAmong(o, "input"); !has && lacks("instructions") {
-			return edited(o, rawjson.Edit{Key: "instructions", Value: rawjson.Quote(prompt)})
+			return o.Edited(rawjson.Edit{Key: "instructions", Value: rawjson.Quote(prompt)})
 		}
 	case engine.Chat, engine.ApplyTemplate:
 		messages := o.Raw("messages")
 		if n, has := systemAmong(o, "messages"); n > 0 && !has {
 			first := `[{"role":"system","content":` + rawjson.Quote(prompt) + "},"
-			return edited(o, rawjson.Edit{Key: "messages", Value: first + string(messages[1:])})
+			return o.Edited(rawjson.Edit{Key: "messages", Value: first + string(messages[1:])})
 		}
 	}
 	return o
@@ -169,8 +162,7 @@ func editForm(p *config.Params, form *engine.Form) (*engine.Form, error) {
 				continue
 			}
 			present = append(present, q.Key)
-			empty, _ := rawjson.Parse([]byte("{}"))
-			for _, value := range set(empty, []config.Param{q}, true, sameField).Get(q.Key).Array() {
+			for _, value := range set(rawjson.Empty(), []config.Param{q}, true, sameField).Get(q.Key).Array() {
 				fields = append(fields, [2]string{q.Key, value.String()})
 			}
 		}

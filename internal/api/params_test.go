@@ -39,18 +39,18 @@ func shapedRig(t *testing.T) *rig {
 func TestParamsReachTheWorker(t *testing.T) {
 	r := shapedRig(t)
 	for _, c := range [][3]string{
-		{chat, `{"model":"mini"}`, `{"model":"chat","top_p":0.9,"max_tokens":7,"kwargs":{"think":false,"lang":"en"},"seed":1}`},
-		{chat, `{"model":"chat","top_p":null,"top_k":1,"TOP_K":2,"Seed":5,"max_completion_tokens":3,"kwargs":{"think":true,"debug":1}}`,
+		{chatPath, `{"model":"mini"}`, `{"model":"chat","top_p":0.9,"max_tokens":7,"kwargs":{"think":false,"lang":"en"},"seed":1}`},
+		{chatPath, `{"model":"chat","top_p":null,"top_k":1,"TOP_K":2,"Seed":5,"max_completion_tokens":3,"kwargs":{"think":true,"debug":1}}`,
 			`{"model":"chat","top_p":0.9,"max_completion_tokens":3,"kwargs":{"think":true,"lang":"en"},"seed":1}`},
-		{chat, `{"model":"chat:long@batch","max_completion_tokens":3,"n_predict":4}`, `{"model":"chat","max_tokens":99,"stop":"END"}`},
+		{chatPath, `{"model":"chat:long@batch","max_completion_tokens":3,"n_predict":4}`, `{"model":"chat","max_tokens":99,"stop":"END"}`},
 		{"/v1/messages", `{"model":"chat:long","max_tokens":3}`, `{"model":"chat","max_tokens":99,"stop_sequences":["END"]}`},
 		{"/v1/responses", `{"model":"chat:long"}`, `{"model":"chat","max_output_tokens":99,"stop":"END"}`},
 		{"/infill?model=chat:long", `{}`, `{"model":"chat","n_predict":99,"stop":["END"]}`},
 		{"/tokenize", `{"model":"chat","top_k":1}`, `{"model":"chat","top_k":1}`},
-		{chat, `{"model":"chat:json","response_format":{"type":"text"}}`, `{"model":"chat","response_format":{"type":"text"},"seed":1}`},
-		{chat, `{"model":"poet","messages":[ {"role":"user"}]}`, `{"model":"poet","messages":[{"role":"system","content":"Rhyme."}, {"role":"user"}],"temperature":1}`},
-		{chat, `{"model":"poet","messages":[{"role":"developer"}]}`, `{"model":"poet","messages":[{"role":"developer"}],"temperature":1}`},
-		{chat, `{"model":"prose","messages":[{"role":"user"}]}`, `{"model":"poet","messages":[{"role":"user"}],"temperature":1}`},
+		{chatPath, `{"model":"chat:json","response_format":{"type":"text"}}`, `{"model":"chat","response_format":{"type":"text"},"seed":1}`},
+		{chatPath, `{"model":"poet","messages":[ {"role":"user"}]}`, `{"model":"poet","messages":[{"role":"system","content":"Rhyme."}, {"role":"user"}],"temperature":1}`},
+		{chatPath, `{"model":"poet","messages":[{"role":"developer"}]}`, `{"model":"poet","messages":[{"role":"developer"}],"temperature":1}`},
+		{chatPath, `{"model":"prose","messages":[{"role":"user"}]}`, `{"model":"poet","messages":[{"role":"user"}],"temperature":1}`},
 		{"/v1/messages/count_tokens", `{"model":"poet"}`, `{"model":"poet","system":"Rhyme."}`},
 		{"/v1/responses", `{"model":"poet","input":"a"}`, `{"model":"poet","input":"a","temperature":1,"instructions":"Rhyme."}`},
 	} {
@@ -64,7 +64,7 @@ func TestParamsReachTheWorker(t *testing.T) {
 
 func TestAJobKeepsItsVariant(t *testing.T) {
 	r := shapedRig(t)
-	stored := Call{Path: chat, Model: "chat", Body: []byte(`{"model":"chat:long"}`)}
+	stored := Call{Path: chatPath, Model: "chat", Body: []byte(`{"model":"chat:long"}`)}
 	if ask, err := stored.Ask(r.cfg); err != nil || ask.MaxTokens != 99 || ask.Model != "chat" {
 		t.Errorf("the scheduler is asked for %+v, %v", ask, err)
 	}

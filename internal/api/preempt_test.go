@@ -25,7 +25,7 @@ func TestInterruptedBeforeAnyReplyStartsAgain(t *testing.T) {
 	yields := make(chan ticket.Progress, 1)
 	r.Turn.Preemptible, r.Turn.Interrupt = true, interrupt
 	r.OnYield = func(p ticket.Progress) ticket.Turn { yields <- p; return r.Turn }
-	if got := r.do(chat, streamed).body; got != token+finish+done {
+	if got := r.do(chatPath, streamed).body; got != token+finish+done {
 		t.Errorf("got %q", got)
 	}
 	if soon(t, hungUp); soon(t, yields).Resumable {
@@ -43,7 +43,7 @@ func TestInterruptedAfterSomeReplyDrains(t *testing.T) {
 	})
 	r.Turn.Preemptible, r.Turn.Interrupt = true, interrupt
 	r.OnHold = func() { holds <- true }
-	if got := r.do(chat, streamed).body; got != token+token+finish+done || len(holds) > 0 {
+	if got := r.do(chatPath, streamed).body; got != token+token+finish+done || len(holds) > 0 {
 		t.Errorf("got %q, and %d more holds", got, len(holds))
 	}
 }
@@ -59,7 +59,7 @@ func TestFrozenTimeIsNeitherAStallNorWork(t *testing.T) {
 	start := time.Now()
 	r.Turn.Launch.StallTimeout = limit
 	r.Turn.Frozen = func() time.Duration { return time.Since(start) }
-	body := r.open(chat, streamed)
+	body := r.open(chatPath, streamed)
 	time.Sleep(3 * limit)
 	close(thaw)
 	_, _ = io.Copy(io.Discard, body)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"drayman/internal/client"
@@ -15,6 +16,9 @@ import (
 )
 
 const (
+	// IgnoredHeader names the fields and tools of a request that were accepted, but have no effect.
+	IgnoredHeader = "X-Drayman-Ignored"
+
 	etaHeader   = "X-Drayman-Eta-Ms"
 	guessHeader = "X-Drayman-Eta-Guess"
 	// writeStep is how much a client must read, or send, within the handler's patience.
@@ -65,6 +69,9 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 	}
 	h["Server-Timing"] = []string{string(timing)}
 	SetETA(h, t.ETA, t.Guess)
+	if len(t.Ignored) > 0 {
+		h.Add(IgnoredHeader, strings.Join(t.Ignored, ", "))
+	}
 	o.w.WriteHeader(status)
 }
 

@@ -35,24 +35,24 @@ func TestBadRequestsNeverQueue(t *testing.T) {
 		status             int
 		says               string
 	}{
-		{chat, `{"model":"chat","messages":[`, "", 400, "ends before"},
-		{chat, `[1]`, "", 400, "does not begin"},
-		{chat, `{"a":` + strings.Repeat("[", 500), "", 400, "nested"},
-		{chat, `{"model":"chat","m\u006fdel":"summary"}`, "", 400, "more than once"},
-		{chat, `{"model":"chat","stream":false,"Stream":true}`, "", 400, "more than once"},
-		{chat, `{"model":"chat","stream":"yes"}`, "", 400, "true or false"},
-		{chat, `{"model":7}`, "", 400, "a string"},
-		{chat, `{}`, "", 400, "chat, summary"},
-		{chat, `{"model":"caht"}`, "", 404, `did you mean \"chat\"?); the models are chat, summary`},
-		{chat, `{"model":"chat@bach"}`, "", 400, `did you mean \"batch\"`},
-		{chat, plain, "X-Drayman-Class: bach", 400, `did you mean \"batch\"`},
-		{chat, plain, "X-Drayman-Deadline: soon", 400, "X-Drayman-Deadline"},
-		{chat, plain, "X-Drayman-Deadline: -1s", 400, "above zero"},
-		{chat, huge, "", 413, "max_body"},
-		{chat, zipped(huge), "Content-Encoding: gzip", 413, "max_body"},
-		{chat, plain, "Content-Encoding: gzip", 400, "gzip"},
-		{chat, plain, "Content-Encoding: br", 415, "use gzip"},
-		{chat, "", "", 405, "takes POST"},
+		{chatPath, `{"model":"chat","messages":[`, "", 400, "ends before"},
+		{chatPath, `[1]`, "", 400, "does not begin"},
+		{chatPath, `{"a":` + strings.Repeat("[", 500), "", 400, "nested"},
+		{chatPath, `{"model":"chat","m\u006fdel":"summary"}`, "", 400, "more than once"},
+		{chatPath, `{"model":"chat","stream":false,"Stream":true}`, "", 400, "more than once"},
+		{chatPath, `{"model":"chat","stream":"yes"}`, "", 400, "true or false"},
+		{chatPath, `{"model":7}`, "", 400, "a string"},
+		{chatPath, `{}`, "", 400, "chat, summary"},
+		{chatPath, `{"model":"caht"}`, "", 404, `did you mean \"chat\"?); the models are chat, summary`},
+		{chatPath, `{"model":"chat@bach"}`, "", 400, `did you mean \"batch\"`},
+		{chatPath, plain, "X-Drayman-Class: bach", 400, `did you mean \"batch\"`},
+		{chatPath, plain, "X-Drayman-Deadline: soon", 400, "X-Drayman-Deadline"},
+		{chatPath, plain, "X-Drayman-Deadline: -1s", 400, "above zero"},
+		{chatPath, huge, "", 413, "max_body"},
+		{chatPath, zipped(huge), "Content-Encoding: gzip", 413, "max_body"},
+		{chatPath, plain, "Content-Encoding: gzip", 400, "gzip"},
+		{chatPath, plain, "Content-Encoding: br", 415, "use gzip"},
+		{chatPath, "", "", 405, "takes POST"},
 		{"/chat/completions", plain, "", 404, `did you mean \"/v1/chat/completions\"`},
 		{"/api/tags", "", "", 404, `"code":"unknown_route"`},
 		{"/v1/messages", `{"model":"x"}`, "", 404, `"type":"not_found_error"`},
@@ -82,7 +82,7 @@ func TestBodyPassesWholeAndCredentialsDoNot(t *testing.T) {
 	r = newRig(t, echo)
 	r.Turn.Launch.Name = "theirs"
 	delete(r.cfg.Models, "summary")
-	r.expect(r.do(chat, zipped(`{}`), "Content-Encoding: gzip"), 200, `{"model":"theirs"}`)
+	r.expect(r.do(chatPath, zipped(`{}`), "Content-Encoding: gzip"), 200, `{"model":"theirs"}`)
 }
 
 func TestClassAndDeadline(t *testing.T) {
@@ -98,7 +98,7 @@ func TestClassAndDeadline(t *testing.T) {
 		{"agents", "interactive", plain, "batch"},
 		{"agents", "", `{"model":"summary"}`, "background"},
 	} {
-		r.expect(r.do(chat, c.body, "X-Api-Key: "+c.key, "X-Drayman-Class: "+c.header, "X-Drayman-Deadline: 2.5"), 200)
+		r.expect(r.do(chatPath, c.body, "X-Api-Key: "+c.key, "X-Drayman-Class: "+c.header, "X-Drayman-Deadline: 2.5"), 200)
 		if ask := soon(t, r.Asks); ask.Class != c.want || ask.Key != c.key || ask.Deadline != 2500*time.Millisecond {
 			t.Errorf("%+v asked %+v", c, ask)
 		}
@@ -108,9 +108,9 @@ func TestClassAndDeadline(t *testing.T) {
 func TestAskDescribesTheConversation(t *testing.T) {
 	r := newRig(t, echo)
 	first := `{"content":"` + strings.Repeat("word ", 2000) + `"}`
-	r.do(chat, `{"model":"chat","max_tokens":9,"messages":[`+first+`]}`)
-	r.do(chat, `{"model":"chat","messages":[ `+first+`, {"url":"data:image/png;base64,`+strings.Repeat("QUJD", 50_000)+`"}]}`)
-	r.do(chat, `{"model":"chat","system":"other","messages":[`+first+`]}`)
+	r.do(chatPath, `{"model":"chat","max_tokens":9,"messages":[`+first+`]}`)
+	r.do(chatPath, `{"model":"chat","messages":[ `+first+`, {"url":"data:image/png;base64,`+strings.Repeat("QUJD", 50_000)+`"}]}`)
+	r.do(chatPath, `{"model":"chat","system":"other","messages":[`+first+`]}`)
 	one, two, other := soon(t, r.Asks), soon(t, r.Asks), soon(t, r.Asks)
 	if len(two.Conversation) != 2 || !slices.Equal(one.Conversation, two.Conversation[:1]) || slices.Equal(one.Conversation, other.Conversation) {
 		t.Errorf("hashes %v, %v, %v", one.Conversation, two.Conversation, other.Conversation)
@@ -123,15 +123,15 @@ func TestAskDescribesTheConversation(t *testing.T) {
 func TestHostAndOrigin(t *testing.T) {
 	r := newRig(t, echo)
 	r.cfg.AllowedHosts, r.cfg.AllowedOrigins = []string{"*.example.org"}, []string{"https://app.example"}
-	r.expect(r.do(chat, plain, "Origin: https://foreign.example"), 403, "allowed_origins")
-	r.expect(r.do(chat, plain, "Origin: null"), 403, "allowed_origins")
+	r.expect(r.do(chatPath, plain, "Origin: https://foreign.example"), 403, "allowed_origins")
+	r.expect(r.do(chatPath, plain, "Origin: null"), 403, "allowed_origins")
 	for _, host := range []string{"foreign.example", "notexample.org", "localhost.foreign.example", "192.0.2.1"} {
-		r.expect(r.do(chat, plain, "Host: "+host), 403, "allowed_hosts")
+		r.expect(r.do(chatPath, plain, "Host: "+host), 403, "allowed_hosts")
 	}
 	for _, header := range []string{"Host: LocalHost:1", "Host: [::1]:8090", "Host: a.example.org:443", "Origin: " + r.url} {
-		r.expect(r.do(chat, plain, header), 200)
+		r.expect(r.do(chatPath, plain, header), 200)
 	}
-	preflight := r.request(chat, "", "Origin: https://app.example", "Access-Control-Request-Method: POST", "Access-Control-Request-Headers: authorization")
+	preflight := r.request(chatPath, "", "Origin: https://app.example", "Access-Control-Request-Method: POST", "Access-Control-Request-Headers: authorization")
 	preflight.Method = http.MethodOptions
 	w := httptest.NewRecorder()
 	r.handler.ServeHTTP(w, preflight)
@@ -140,9 +140,9 @@ func TestHostAndOrigin(t *testing.T) {
 	}
 	r = newRig(t, echo)
 	r.cfg.Listen = ":8090"
-	r.expect(r.do(chat, plain, "Host: 192.0.2.1:8090"), 200)
-	r.expect(r.do(chat, plain, "Host: "+machineNames()[0]), 200)
-	r.expect(r.do(chat, plain, "Host: foreign.example"), 403)
+	r.expect(r.do(chatPath, plain, "Host: 192.0.2.1:8090"), 200)
+	r.expect(r.do(chatPath, plain, "Host: "+machineNames()[0]), 200)
+	r.expect(r.do(chatPath, plain, "Host: foreign.example"), 403)
 }
 
 func TestKeysAndNetworks(t *testing.T) {
@@ -189,7 +189,7 @@ func TestBodyThatStopsOrOverflows(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\n%s", chat, rest)
+		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: localhost\r\n%s", chatPath, rest)
 		if line, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(line, want) {
 			t.Errorf("%.30q: %q, %v", rest, line, err)
 		}
@@ -210,7 +210,7 @@ func TestRefusalsAdviseOnRetries(t *testing.T) {
 	} {
 		r := newRig(t, echo)
 		r.Refusal = &c.why
-		a := r.do(chat, streamed)
+		a := r.do(chatPath, streamed)
 		r.expect(a, c.status, string(c.why.Code))
 		if h := a.header; h.Get("Retry-After") != c.after || h.Get("X-Should-Retry") != c.again || h.Get(etaHeader) != c.eta {
 			t.Errorf("%s: %v", c.why.Code, h)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	chat     = "/v1/chat/completions"
+	chatPath = "/v1/chat/completions"
 	plain    = `{"model":"chat"}`
 	streamed = `{"model":"chat","stream":true}`
 	token    = `data: {"choices":[{"index":0,"delta":{"content":"a"}}]}` + "\n\n"

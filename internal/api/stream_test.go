@@ -22,12 +22,12 @@ func TestEveryStreamEndsWellOrWithAnError(t *testing.T) {
 		path, sent, tail string
 		outcome          ticket.Outcome
 	}{
-		{chat, ": hello\r\n\r\n" + token + finish + done, token + finish + done, ticket.Answered},
-		{chat, token + finish, finish + done, ticket.Answered},
-		{chat, token, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
-		{chat, finish + strings.Replace(token, "0", "1", 1), `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
-		{chat, token + `data: {"choi`, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
-		{chat, token + `data: {"error":{"message":"oops","code":500,"n":1}}` + "\n\n", `{"message":"oops","code":"worker_error","n":1,"type":"server_error","param":null}}` + "\n\n", ticket.Rejected},
+		{chatPath, ": hello\r\n\r\n" + token + finish + done, token + finish + done, ticket.Answered},
+		{chatPath, token + finish, finish + done, ticket.Answered},
+		{chatPath, token, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
+		{chatPath, finish + strings.Replace(token, "0", "1", 1), `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
+		{chatPath, token + `data: {"choi`, `"code":"worker_exited","param":null}}` + "\n\n", ticket.Abandoned},
+		{chatPath, token + `data: {"error":{"message":"oops","code":500,"n":1}}` + "\n\n", `{"message":"oops","code":"worker_error","n":1,"type":"server_error","param":null}}` + "\n\n", ticket.Rejected},
 		{"/v1/messages", "event: message_start\ndata: {}\n\n" + done, `"type":"api_error","code":"worker_exited"}}` + "\n\n", ticket.Abandoned},
 		{"/v1/responses", `data: {"type":"response.incomplete"}` + "\n\n", `incomplete"}` + "\n\n", ticket.Answered},
 	} {
@@ -48,13 +48,13 @@ func TestWorkerErrorsKeepTheirStatus(t *testing.T) {
 		want         int
 		says         string
 	}{
-		{launch.Generic, chat, 400, `{"error":{"message":"long","code":"context_length_exceeded"}}`, 400, "context_length_exceeded"},
+		{launch.Generic, chatPath, 400, `{"error":{"message":"long","code":"context_length_exceeded"}}`, 400, "context_length_exceeded"},
 		{launch.Generic, "/v1/messages", 500, "Traceback", 500, `{"type":"error","error":{"message":"Traceback"`},
-		{launch.Generic, "/v1/messages", 404, `{"detail":"Not Found"}`, 404, "lacks the /v1/messages API"},
-		{launch.Generic, chat, 401, "no", 502, "api_key_env"},
-		{launch.Generic, chat, 200, `{"choices":[]}`, 502, "plain JSON"},
-		{launch.LlamaCpp, chat, 500, `{"error":{"message":"'messages' is required"}}`, 400, "bad_request"},
-		{launch.LlamaCpp, chat, 200, `data: {"error":{"code":500,"message":"Context size has been exceeded."}}` + "\n\n", 500, "Context size"},
+		{launch.Generic, "/v1/rerank", 404, `{"detail":"Not Found"}`, 404, "lacks the /v1/rerank API"},
+		{launch.Generic, chatPath, 401, "no", 502, "api_key_env"},
+		{launch.Generic, chatPath, 200, `{"choices":[]}`, 502, "plain JSON"},
+		{launch.LlamaCpp, chatPath, 500, `{"error":{"message":"'messages' is required"}}`, 400, "bad_request"},
+		{launch.LlamaCpp, chatPath, 200, `data: {"error":{"code":500,"message":"Context size has been exceeded."}}` + "\n\n", 500, "Context size"},
 		{launch.LlamaCpp, "/v1/images/generations", 200, "", 400, "cannot serve"},
 	} {
 		r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(c.status); send(w, c.body) })
@@ -68,7 +68,7 @@ func TestHeartbeatsThenAFailedLoad(t *testing.T) {
 	r := newRig(t, echo)
 	r.cfg.Heartbeat, r.Hold = time.Millisecond, make(chan struct{})
 	r.Turn = ticket.Turn{Err: reason.New(reason.LoadFailed, "invalid magic")}
-	body := bufio.NewReader(r.open(chat, streamed))
+	body := bufio.NewReader(r.open(chatPath, streamed))
 	for range 3 {
 		if line, _ := body.ReadString('\n'); line[0] != ':' && line != "\n" {
 			t.Fatalf("got %q while waiting", line)
@@ -78,7 +78,7 @@ func TestHeartbeatsThenAFailedLoad(t *testing.T) {
 	if rest, _ := io.ReadAll(body); !strings.Contains(string(rest), `data: {"error":{"message":"invalid magic"`) {
 		t.Errorf("got %q", rest)
 	}
-	r.expect(r.do(chat, plain), 502, "load_failed")
+	r.expect(r.do(chatPath, plain), 502, "load_failed")
 }
 
 func TestBrokenConnectionStartsAgain(t *testing.T) {
@@ -91,7 +91,7 @@ func TestBrokenConnectionStartsAgain(t *testing.T) {
 		send(w, `"prompt_tokens_details":{"cached_tokens":2}}}`)
 	})
 	r.Retries = 1
-	r.expect(r.do(chat, plain), 200, "cached_tokens")
+	r.expect(r.do(chatPath, plain), 200, "cached_tokens")
 	if got := soon(t, r.Results); got.Ran <= 0 ||
 		got != (ticket.Result{Outcome: ticket.Answered, PromptTokens: 7, CachedTokens: 2, OutputTokens: 3, Ran: got.Ran}) {
 		t.Errorf("got %+v", got)
@@ -114,7 +114,7 @@ func TestLeavingFreesThePlaceAndTheWorker(t *testing.T) {
 		}
 		ctx, leave := context.WithCancel(t.Context())
 		go func() {
-			if resp, err := http.DefaultClient.Do(r.request(chat, c.body).WithContext(ctx)); err == nil {
+			if resp, err := http.DefaultClient.Do(r.request(chatPath, c.body).WithContext(ctx)); err == nil {
 				_, _ = io.Copy(io.Discard, resp.Body)
 				resp.Body.Close()
 			}
@@ -139,7 +139,7 @@ func TestServerThatEndsARequestSaysWhy(t *testing.T) {
 	front.Start()
 	defer front.Close()
 	r.url = front.URL
-	body := r.open(chat, streamed)
+	body := r.open(chatPath, streamed)
 	stop(reason.New(reason.ShuttingDown, "going down"))
 	if text, err := io.ReadAll(body); err != nil || !strings.Contains(string(text), "shutting_down") {
 		t.Errorf("got %q, %v", text, err)
@@ -148,7 +148,7 @@ func TestServerThatEndsARequestSaysWhy(t *testing.T) {
 
 func TestNoTokenIsHeldBack(t *testing.T) {
 	r := newRig(t, func(w http.ResponseWriter, req *http.Request) { send(w, token); hang(req) })
-	if line, err := bufio.NewReader(r.open(chat, streamed)).ReadString('\n'); line+"\n" != token {
+	if line, err := bufio.NewReader(r.open(chatPath, streamed)).ReadString('\n'); line+"\n" != token {
 		t.Errorf("got %q, %v", line, err)
 	}
 }
@@ -160,7 +160,7 @@ func TestKeepAlivesAreNotProgress(t *testing.T) {
 		}
 	})
 	r.Turn.Launch.StallTimeout = 100 * time.Millisecond
-	r.expect(r.do(chat, streamed), 504, "stall_timeout")
+	r.expect(r.do(chatPath, streamed), 504, "stall_timeout")
 	r.outcome(ticket.Stalled)
 }
 
@@ -171,7 +171,7 @@ func TestClientThatStopsReadingIsDroppedWithoutAStall(t *testing.T) {
 		}
 	})
 	r.handler.patience, r.Turn.Launch.StallTimeout = 1500*time.Millisecond, time.Second
-	r.open(chat, streamed)
+	r.open(chatPath, streamed)
 	r.outcome(ticket.Abandoned)
 }
 

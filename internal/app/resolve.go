@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/launch"
@@ -242,7 +243,7 @@ func (r *resolver) place(ctx context.Context, engine install.Build, weights libr
 
 // identify fingerprints the launch with the digests that are known so far.
 func (r *resolver) identify() *node.Plan {
-	p := &node.Plan{Launch: r.launch, Checkpoints: r.checkpoints(r.launch)}
+	p := &node.Plan{Launch: r.launch, Checkpoints: r.checkpoints(r.launch), Disposable: catalog.For(r.launch.Engine).Abilities().Disposable}
 	byPlace, byContent := map[string]string{}, map[string]string{}
 	for i, f := range r.files {
 		name := f.path

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"drayman/internal/config"
+	"drayman/internal/engine/catalog"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/sched"
@@ -57,7 +58,8 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned, Unlisted: m.Unlisted,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
-			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop), Resumable: onLlama(m),
+			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop),
+			Resumable:   catalog.For(m.Engine).Abilities().Continues,
 			SlowBatches: !machine.hasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
 		}
 		switch {

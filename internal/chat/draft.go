@@ -40,8 +40,9 @@ type Draft struct {
 	Thinking *bool `json:"-"`
 
 	// Options are further fields for the worker: see IsOption.
-	Options []rawjson.Edit `json:"-"`
-	Ignored []string       `json:"-"`
+	Options   []rawjson.Edit `json:"-"`
+	Ignored   []string       `json:"-"`
+	NamesStop bool           `json:"-"`
 }
 
 // Message is one turn of a conversation.
@@ -169,7 +170,7 @@ func (d Draft) Request() (Request, error) {
 	if err != nil {
 		return Request{}, err
 	}
-	r := Request{Body: body, Ignored: d.Ignored}
+	r := Request{Body: body, Ignored: d.Ignored, NamesStop: d.NamesStop}
 	if d.Thinking != nil {
 		r = r.WithTemplateDefault("enable_thinking", string(Marshal(*d.Thinking)))
 	}

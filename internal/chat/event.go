@@ -90,7 +90,8 @@ type Choice struct {
 	Reason          Reason
 	Stop            string
 
-	arguments [][]byte // of Calls, until Finish
+	// Partial has the arguments of Calls while they grow.
+	Partial [][]byte
 }
 
 // Add takes the next event. The arguments of a choice's calls are filled in at its Finish.
@@ -105,7 +106,11 @@ func (r *Reply) Add(e Event) {
 	for len(r.Choices) <= e.Choice {
 		r.Choices = append(r.Choices, Choice{})
 	}
-	c := &r.Choices[e.Choice]
+	r.Choices[e.Choice].Add(e)
+}
+
+// Add takes the choice's next event.
+func (c *Choice) Add(e Event) {
 	c.Logprobs = append(c.Logprobs, e.Logprobs...)
 	switch e.Kind {
 	case Reasoning:
@@ -113,13 +118,13 @@ func (r *Reply) Add(e Event) {
 	case Text:
 		c.Text = append(c.Text, e.Text...)
 	case ToolCall:
-		c.Calls, c.arguments = append(c.Calls, Call{ID: e.ID, Name: e.Name}), append(c.arguments, nil)
+		c.Calls, c.Partial = append(c.Calls, Call{ID: e.ID, Name: e.Name}), append(c.Partial, nil)
 	case Arguments:
-		c.arguments[e.Index] = append(c.arguments[e.Index], e.Text...)
+		c.Partial[e.Index] = append(c.Partial[e.Index], e.Text...)
 	case Finish:
 		c.Reason, c.Stop = e.Reason, e.Stop
 		for i := range c.Calls {
-			c.Calls[i].Arguments = string(c.arguments[i])
+			c.Calls[i].Arguments = string(c.Partial[i])
 		}
 	}
 }

@@ -17,6 +17,8 @@ type Request struct {
 	Body rawjson.Object
 	// Ignored names the caller's fields and tools that were accepted but have no effect.
 	Ignored []string
+	// NamesStop says that the reply has to tell which stop string ended it.
+	NamesStop bool
 }
 
 // With returns the request with fields set.

@@ -49,11 +49,11 @@ func newRig(t *testing.T, limit int64) *rig {
 }
 
 func (r *rig) talk(size int, conversation ...uint64) {
-	r.Take(r.t.Context(), 0, conversation, nil).Release(nil, size, nil)
+	r.Take(r.t.Context(), 0, "", conversation, nil).Release(nil, size, nil)
 }
 
 func (r *rig) checkpoint() *File {
-	return r.Take(r.t.Context(), 0, nil, nil).Checkpoint(r.t.Context(), tokens)
+	return r.Take(r.t.Context(), 0, "", nil, nil).Checkpoint(r.t.Context(), tokens)
 }
 
 func (r *rig) names() (names []string) {
@@ -126,7 +126,7 @@ func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
 	r := newRig(t, 2*fileSize+tokens)
 	r.talk(tokens, 100)
 	for conversation := range uint64(4) {
-		u := r.Take(t.Context(), 0, []uint64{conversation}, nil)
+		u := r.Take(t.Context(), 0, "", []uint64{conversation}, nil)
 		u.SetMinor(true)
 		u.Release(nil, tokens, nil)
 	}
@@ -136,10 +136,10 @@ func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
 func TestARefusalOrOneMissForfeitsNothing(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.talk(tokens, 1)
-	r.Take(t.Context(), 0, []uint64{1, 2}, nil).Untouched()
+	r.Take(t.Context(), 0, "", []uint64{1, 2}, nil).Untouched()
 	r.SaveIdle(t.Context())
 	r.has("prompt-1.bin")
-	u := r.Take(t.Context(), 0, []uint64{1, 3}, nil)
+	u := r.Take(t.Context(), 0, "", []uint64{1, 3}, nil)
 	if u.Saw(0); !u.Reusable() {
 		t.Error("one prompt cache that did not match turned saving off")
 	}
@@ -154,7 +154,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 	r.talk(40, 2, 5) // only the system prompt is the same
 	r.SaveIdle(t.Context())
 	r.called("save prompt-1.bin")
-	r.store.Attach("b", r.endpoint, 1).Take(t.Context(), 0, []uint64{2, 3, 4, 6}, nil)
+	r.store.Attach("b", r.endpoint, 1).Take(t.Context(), 0, "", []uint64{2, 3, 4, 6}, nil)
 	r.called()
 	r.talk(tokens, 2, 3, 4, 6)
 	r.SaveIdle(t.Context())
@@ -164,7 +164,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 
 func TestNothingIsSavedInVain(t *testing.T) {
 	r := newRig(t, 1<<20)
-	r.Take(t.Context(), 0, nil, r.checkpoint()).Saw(0)
+	r.Take(t.Context(), 0, "", nil, r.checkpoint()).Saw(0)
 	r.called("save request-1.bin", "restore request-1.bin")
 	if reusable, known := r.Reusable(); reusable || !known {
 		t.Errorf("reusable %v, known %v", reusable, known)
@@ -181,7 +181,7 @@ func TestLateSaveLeavesNoFile(t *testing.T) {
 	r.wait = make(chan struct{})
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() { <-r.calls; giveUp() }()
-	if r.Take(ctx, 0, nil, nil).Checkpoint(ctx, tokens) != nil {
+	if r.Take(ctx, 0, "", nil, nil).Checkpoint(ctx, tokens) != nil {
 		t.Error("got a file that was not written")
 	}
 	close(r.wait)

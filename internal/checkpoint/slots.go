@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -55,6 +56,7 @@ type Slots struct {
 	launch   *facts
 	endpoint launch.Endpoint
 	idle     []content // zero while a slot is taken
+	owners   []string  // the API key whose request each slot last served, or unknownOwner
 }
 
 // Attach returns the slots of a ready worker. Workers with the same launchID share their files.
@@ -64,7 +66,24 @@ func (s *Store) Attach(launchID string, e launch.Endpoint, slots int) *Slots {
 	if s.launches[launchID] == nil {
 		s.launches[launchID] = &facts{}
 	}
-	return &Slots{store: s, launch: s.launches[launchID], endpoint: e, idle: make([]content, slots)}
+	return &Slots{store: s, launch: s.launches[launchID], endpoint: e, idle: make([]content, slots), owners: make([]string, slots)}
+}
+
+// Unsaved returns the slots of a worker that cannot save them. They only keep track of what each one holds.
+func Unsaved(e launch.Endpoint, slots int) *Slots {
+	return (&Store{launches: map[string]*facts{}}).Attach("", e, slots)
+}
+
+// unknownOwner is no key's name. It marks a slot that may hold anyone's prompt.
+const unknownOwner = "\x00"
+
+// Disown says that calls of unknown callers may have used any slot.
+func (s *Slots) Disown() {
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	for id := range s.owners {
+		s.owners[id], s.idle[id] = unknownOwner, content{}
+	}
 }
 
 // Reusable reports whether a restore spares this launch its prefill, if that is known.
@@ -123,6 +142,9 @@ func (s *Slots) keep(ctx context.Context, id int, held content) *File {
 		return nil
 	}
 	f.minor = held.minor
+	if f.Tokens == nil || slices.Contains(f.Tokens, MediaToken) {
+		f.Tokens = held.tokens // the next prompt is compared in the form in which this one was known
+	}
 	s.store.keep(f, held.conversation)
 	return f
 }

@@ -97,7 +97,7 @@ func (s *Store) keep(f *File, conversation []uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, old := range slices.Clone(s.prompts) {
-		if old.launch == f.launch && shared(old.conversation, conversation) == len(old.conversation) {
+		if old.launch == f.launch && Shared(old.conversation, conversation) == len(old.conversation) {
 			s.drop(old)
 		}
 	}
@@ -115,7 +115,7 @@ func (s *Store) keep(f *File, conversation []uint64) {
 // messages. A file that is mostly something else, such as one with the same system prompt, does not count.
 func (s *Store) find(launch *facts, conversation []uint64, have int) (best *File) {
 	for _, f := range s.prompts {
-		if n := shared(f.conversation, conversation); f.launch == launch && n > have && 2*n > len(f.conversation) {
+		if n := Shared(f.conversation, conversation); f.launch == launch && n > have && 2*n > len(f.conversation) {
 			best, have = f, n
 		}
 	}
@@ -151,8 +151,8 @@ func (s *Store) free() int64 {
 	return s.limit / 2 // a write will tell
 }
 
-// shared returns the length of the common start.
-func shared[T comparable](a, b []T) int {
+// Shared returns the length of the common start.
+func Shared[T comparable](a, b []T) int {
 	n := 0
 	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++

@@ -19,25 +19,30 @@ const (
 // Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
 // is known and nothing can be saved.
 type Use struct {
-	slots        *Slots
-	id           int
-	conversation []uint64
-	held         content
-	continues    bool // the slot holds an earlier turn of this conversation
-	minor, own   bool // the request is preemptible; what was restored is its own checkpoint
-	restored     bool // and the worker has yet to show what that was worth
-	safe         int  // tokens that a file would bring back
+	slots         *Slots
+	id            int
+	key, previous string // the request's API key, and the slot's owner before it
+	conversation  []uint64
+	held          content
+	continues     bool // the slot holds an earlier turn of this conversation
+	minor, own    bool // the request is preemptible; what was restored is its own checkpoint
+	restored      bool // and the worker has yet to show what that was worth
+	safe          int  // tokens that a file would bring back
 }
 
 // Take readies a slot for a request. It keeps the conversation that is about to lose the slot, and then
 // restores the request's own checkpoint, if it has one, or else its conversation's prompt cache.
-// Failures only cost time, so none is reported. Release the result.
-func (s *Slots) Take(ctx context.Context, id int, conversation []uint64, own *File) *Use {
+// The conversation's hashes must cover the key. Failures only cost time, so none is reported. Release the result.
+func (s *Slots) Take(ctx context.Context, id int, key string, conversation []uint64, own *File) *Use {
 	if s == nil || id < 0 || id >= len(s.idle) {
 		return nil
 	}
-	u := &Use{slots: s, id: id, conversation: conversation, held: s.vacate(id)}
-	have := shared(u.held.conversation, conversation)
+	u := &Use{slots: s, id: id, key: key, conversation: conversation, held: s.vacate(id)}
+	u.previous = u.setOwner(unknownOwner)
+	if !u.Foreign() {
+		u.setOwner(key)
+	}
+	have := Shared(u.held.conversation, conversation)
 	u.continues = have > 0 && have == len(u.held.conversation)
 	if own == nil || own.launch != s.launch {
 		s.store.mu.Lock()
@@ -55,12 +60,32 @@ func (s *Slots) Take(ctx context.Context, id int, conversation []uint64, own *Fi
 	return u
 }
 
+func (u *Use) setOwner(key string) (previous string) {
+	u.slots.store.mu.Lock()
+	defer u.slots.store.mu.Unlock()
+	previous, u.slots.owners[u.id] = u.slots.owners[u.id], key
+	return previous
+}
+
+// Foreign reports whether the slot may hold another key's prompt. The worker must then be told to ignore what
+// it has, or its count of cached tokens and its speed would give that prompt away.
+func (u *Use) Foreign() bool { return u != nil && u.previous != u.key }
+
+// Claim says that the worker has dropped what the slot had, and has begun this request's prompt.
+func (u *Use) Claim() {
+	if u.Foreign() {
+		u.setOwner(u.key)
+		u.previous, u.held = u.key, content{}
+	}
+}
+
 func (u *Use) restore(ctx context.Context, f *File) {
 	if u.held.file != f {
 		if u.slots.act(ctx, u.id, "restore", f, &struct{}{}) != nil {
 			u.held, u.continues = content{}, false
 			return
 		}
+		u.Claim()
 		u.restored, u.own = true, f.conversation == nil
 	}
 	u.held, u.continues, u.safe = content{tokens: f.Tokens, size: f.size}, true, f.size
@@ -78,10 +103,10 @@ func (u *Use) Reusable() bool {
 // Cached returns how many tokens of a prompt the slot had when it was taken. Where the slot's own tokens
 // are not all known, the figure errs high.
 func (u *Use) Cached(prompt []int32) int {
-	if u == nil {
+	if u == nil || u.Foreign() {
 		return 0
 	}
-	n := shared(u.held.tokens, prompt)
+	n := Shared(u.held.tokens, prompt)
 	if u.continues && n == len(u.held.tokens) {
 		n = u.held.size
 	}
@@ -180,7 +205,7 @@ func (u *Use) Untouched() {
 	if u != nil {
 		u.slots.store.mu.Lock()
 		defer u.slots.store.mu.Unlock()
-		u.slots.idle[u.id] = u.held
+		u.slots.idle[u.id], u.slots.owners[u.id] = u.held, u.previous
 	}
 }
 

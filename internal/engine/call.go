@@ -105,6 +105,23 @@ func (c *Call) Pass() (Ending, error) {
 	return Ending{Result: ticket.Result{Outcome: ticket.Answered}}, err
 }
 
+// JSON reads a reply that is one JSON object. The Ending has only its Result.
+func (c *Call) JSON() (rawjson.Object, Ending, error) {
+	body, err := io.ReadAll(io.LimitReader(progressReader{c.resp.Body, c.sink}, maxWhole))
+	if err != nil {
+		return rawjson.Object{}, Ending{}, err
+	}
+	reply, err := rawjson.Parse(body)
+	if err != nil {
+		return reply, Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError,
+			"the worker of model %q answered %s with something other than JSON (%v); see `drayman logs`", c.req.Model, c.req.Route, err)
+	}
+	end := Ending{Result: ticket.Result{Outcome: ticket.Answered}}
+	measure(&end.Result, reply.Get)
+	c.pace.settle(&end.Result)
+	return reply, end, nil
+}
+
 func wholeReply(head Head, body []byte) (Ending, error) {
 	reply, err := rawjson.Parse(body)
 	if errors.Is(err, rawjson.ErrTorn) {

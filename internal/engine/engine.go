@@ -1,7 +1,7 @@
 // Package engine is the contract for calling a worker, and the steps that all engines share.
 //
-// An engine carries one turn of one request. It knows wire formats, and nothing of queues, timers or
-// the caller's connection.
+// An engine knows how its workers are called, and nothing of queues, timers or the caller's connection. It gets
+// conversations as a chat.Request and answers with chat.Events, unless its worker speaks the caller's format itself.
 package engine
 
 import (
@@ -9,70 +9,66 @@ import (
 	"net/http"
 	"time"
 
+	"drayman/internal/chat"
+	"drayman/internal/checkpoint"
 	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
 	"drayman/internal/ticket"
 )
 
-// Route is a kind of request, named by its usual path.
-type Route string
-
-// The routes.
-const (
-	Chat            Route = "/v1/chat/completions"
-	Completions     Route = "/v1/completions"
-	Responses       Route = "/v1/responses"
-	Messages        Route = "/v1/messages"
-	CountTokens     Route = "/v1/messages/count_tokens"
-	Embeddings      Route = "/v1/embeddings"
-	Rerank          Route = "/v1/rerank"
-	Speech          Route = "/v1/audio/speech"
-	Transcriptions  Route = "/v1/audio/transcriptions"
-	Translations    Route = "/v1/audio/translations"
-	Images          Route = "/v1/images/generations"
-	ImageEdits      Route = "/v1/images/edits"
-	ImageVariations Route = "/v1/images/variations"
-	OCR             Route = "/v1/ocr"
-
-	// llama-server's own.
-	Completion    Route = "/completion"
-	Infill        Route = "/infill"
-	Tokenize      Route = "/tokenize"
-	Detokenize    Route = "/detokenize"
-	ApplyTemplate Route = "/apply-template"
-)
-
-// Generates reports whether the route produces text token by token.
-func (r Route) Generates() bool {
-	return r == Chat || r == Completions || r == Responses || r == Messages || r.Bare()
+// Engine is one sort of worker. Nothing outside its package needs to know which one it is.
+type Engine interface {
+	Abilities() Abilities
+	// Resumable reports whether the request could be interrupted at any point and lose next to nothing.
+	Resumable(*Request) bool
+	// Attach returns the session that turns on a worker will carry.
+	Attach(context.Context, Worker) ticket.Session
+	NewJob(*Request, ticket.Ask) Job
 }
 
-// Bare reports whether the route generates in llama-server's own form, whose last event says `stop`.
-func (r Route) Bare() bool { return r == Completion || r == Infill }
-
-// Trivial reports whether the route runs no model, and leaves every slot's cache as it is.
-func (r Route) Trivial() bool {
-	return r == CountTokens || r == Tokenize || r == Detokenize || r == ApplyTemplate
+// Abilities are what an engine can do.
+type Abilities struct {
+	// Continues says that an interrupted reply usually goes on where it stopped.
+	Continues bool
+	// PassesFormats says that a worker may get Messages and Responses untouched, and answer in that format.
+	PassesFormats bool
+	// Disposable says that a worker has nothing to flush, so that it can be killed without being asked to stop.
+	Disposable bool
 }
 
-// Request is a caller's request, whatever its wire format. It is not changed once made.
-type Request struct {
-	Route  Route
-	Model  string         // configured name
-	Stream bool           // the caller expects server-sent events
-	Header http.Header    // for the worker; holds no credentials
-	JSON   rawjson.Object // the body, unless Form is set
-	Form   *Form
+// Worker is a worker that has become ready.
+type Worker struct {
+	Launch   *launch.Launch
+	LaunchID string // the same for workers that can use each other's checkpoints
+	Endpoint launch.Endpoint
+	// Checkpoints is nil unless the worker was told to save its slots there.
+	Checkpoints *checkpoint.Store
+	// Restores is what earlier workers of the launch have shown of ticket.Session.Restores, or nil.
+	Restores *bool
 }
 
-// Engine calls the worker that a turn names. When it returns, it no longer uses the connection.
-//
-// A *Refusal is the worker's answer, or the engine's on its behalf. A *YieldError answers the turn's
-// interruption. Any other error that does not come from the context or the Sink means that the
-// connection failed or was cut short.
-type Engine func(context.Context, *Request, ticket.Turn, Sink) (Ending, error)
+// Job is what one request keeps from turn to turn. One goroutine uses it.
+type Job interface {
+	// Call carries one turn. When it returns, it no longer uses the connection to the worker.
+	//
+	// A *Refusal is the worker's answer, or the engine's on its behalf. A *YieldError answers the turn's
+	// interruption. Any other error that does not come from the context or the Sink means that the
+	// connection failed or was cut short.
+	Call(context.Context, ticket.Turn, Sink) (Ending, error)
+	// Close frees what the job holds, such as its checkpoint.
+	Close()
+}
 
-// Sink takes the parts of a reply that cannot wait for its end: events, or a Head and then bytes.
+// Suspender is a Job whose progress can outlive the process.
+type Suspender interface {
+	// Suspend returns the progress as JSON, or nil if there is none. It comes between turns.
+	Suspend() []byte
+	// Resume comes before the first turn of a job for the same request. It fails if the state cannot be read.
+	Resume(state []byte) error
+}
+
+// Sink takes the parts of a reply that cannot wait for its end. Those are chat events, or the worker's own
+// events, or a Head and then bytes.
 type Sink interface {
 	// Progress notes work of which the caller sees nothing yet. Any goroutine may call it.
 	Progress()
@@ -81,6 +77,14 @@ type Sink interface {
 	// Report and Hold are the ticket's. Hold may be called again.
 	Report(ticket.Progress)
 	Hold()
+
+	// Translating says that the reply will come as chat events, and names what the worker was not given or cannot use.
+	Translating(ignored []string)
+	// Chat takes every event but chat.End, which belongs in the Ending.
+	Chat(chat.Event) error
+	// Restart drops the chat events so far. It reports false, and drops nothing, if the caller has any of them.
+	Restart() bool
+
 	Event(client.Event) error
 	Begin(Head) error
 	Write([]byte) (int, error)
@@ -93,11 +97,26 @@ type Head struct {
 	Length int64 // negative if unknown
 }
 
+// JSONHead opens a successful reply in JSON.
+func JSONHead() *Head {
+	return &Head{Status: http.StatusOK, Header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}}
+}
+
 // Ending is the rest of a reply. It is sent once the slot has been given back, so that a slow caller
 // holds no slot, and a quick one finds its own slot free for the next turn of its conversation.
 type Ending struct {
 	Result ticket.Result
-	Head   *Head // with Body, a whole reply
+	End    *chat.Event // ends a reply of chat events
+	Head   *Head       // with Body, a whole reply
 	Body   []byte
-	Last   *client.Event // the event that ends a stream
+	Last   *client.Event // ends a stream of the worker's own events
+}
+
+// ChatEnding ends a reply of chat events.
+func ChatEnding(end chat.Event) Ending {
+	u := end.Usage
+	end.Kind = chat.End
+	return Ending{End: &end, Result: ticket.Result{
+		Outcome: ticket.Answered, PromptTokens: u.Prompt, CachedTokens: u.Cached, OutputTokens: u.Output, Prefill: u.Prefill, Decode: u.Decode,
+	}}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/ticket"
 )
@@ -21,6 +22,7 @@ type When int
 const (
 	Always When = iota
 	OnEviction
+	NotNow
 	Never
 )
 
@@ -117,6 +119,14 @@ func (g *Gate) Event(e client.Event) error {
 		return err
 	}
 	return g.Sink.Event(e)
+}
+
+// Chat implements Sink.
+func (g *Gate) Chat(e chat.Event) error {
+	if err := g.Drain(); err != nil {
+		return err
+	}
+	return g.Sink.Chat(e)
 }
 
 // Begin implements Sink.

@@ -54,6 +54,9 @@ func refusalOf(status int, body []byte) *Refusal {
 	if status == http.StatusBadRequest || status == http.StatusUnprocessableEntity {
 		r.Reason.Code = reason.BadRequest
 	}
+	if r.overflowed() {
+		r.Status, r.Reason.Code = http.StatusBadRequest, reason.ContextExceeded
+	}
 	return r
 }
 
@@ -73,12 +76,8 @@ func refused(req *Request, resp *http.Response) *Refusal {
 	case status == http.StatusNotFound && strings.Contains(strings.ToLower(r.Error()), "model"):
 		r.Reason.Message += " (if the worker knows the model by another name, set `upstream_name`)"
 	case status == http.StatusNotFound || status == http.StatusMethodNotAllowed:
-		advice := "use a model whose server has it"
-		if req.Route == Messages || req.Route == CountTokens || req.Route == Responses {
-			advice += ", or call " + string(Chat)
-		}
 		return Refuse(http.StatusNotFound, reason.UnknownRoute,
-			"the worker of model %q lacks the %s API (it answered %d); %s", req.Model, req.Route, status, advice)
+			"the worker of model %q lacks the %s API (it answered %d); use a model whose server has it", req.Model, req.Route, status)
 	}
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
 		r.Reason.RetryAfter = time.Duration(seconds) * time.Second

@@ -138,6 +138,9 @@ func (r *Record) Seed(samples []Sample) {
 	}
 }
 
+// MediaTokens stands for an inline image or sound, whose size says little of its tokens.
+const MediaTokens = 512
+
 // Rough is the tokens that admission takes so many bytes of text for. Estimates go by it, since it needs no tokenizer.
 func Rough(bytes int) int { return (bytes + 3) / 4 }
 

@@ -21,8 +21,10 @@ import (
 type Plan struct {
 	Launch      *launch.Launch
 	WeightBytes int64
-	// Checkpoints says that the worker saves its slots in the node's checkpoint folder.
+	// Checkpoints says that the worker saves its slots in drayman's checkpoint folder.
 	Checkpoints bool
+	// Disposable says that the worker has nothing to flush, and can be killed instead of being asked to stop.
+	Disposable bool
 	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
 	// which knows them only by place, size and time.
 	Fingerprint, Provisional string

@@ -12,22 +12,25 @@ import (
 	"time"
 
 	"drayman/internal/activity"
-	"drayman/internal/checkpoint"
 	"drayman/internal/host"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
+	"drayman/internal/ticket"
 	"drayman/internal/trace"
 	"drayman/internal/worker"
 )
 
 // Options are the parts that a node works with.
 type Options struct {
-	Supervisor  *worker.Supervisor
-	Host        *host.Host
-	DB          *sql.DB
-	Checkpoints *checkpoint.Store
-	Arrivals    *trace.Recorder
-	Observers   activity.Observers
+	Supervisor *worker.Supervisor
+	Host       *host.Host
+	DB         *sql.DB
+	Arrivals   *trace.Recorder
+	Observers  activity.Observers
+	// Attach returns the engine's session with a worker that has become ready, and may wait for it. It is told
+	// what earlier workers of the launch have shown of Session.Restores.
+	Attach func(ctx context.Context, p *Plan, e launch.Endpoint, restores *bool) ticket.Session
 	// Log must not block.
 	Log *slog.Logger
 	// DrainLimit is how long running requests may go on after Run's context has ended. Zero is no limit.

@@ -6,14 +6,13 @@ import (
 	"time"
 
 	"drayman/internal/activity"
-	"drayman/internal/checkpoint"
 	"drayman/internal/client"
 	"drayman/internal/estimate"
 	"drayman/internal/host"
-	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/size"
+	"drayman/internal/ticket"
 	"drayman/internal/worker"
 )
 
@@ -42,14 +41,14 @@ type replica struct {
 	// These belong to Run.
 	process *worker.Process // nil until it has been started
 	ready   bool
-	peak    size.Pools        // in this life
-	holds   size.Pools        // at its last measurement
-	cache   *checkpoint.Slots // nil if the worker has no checkpoints
+	peak    size.Pools     // in this life
+	holds   size.Pools     // at its last measurement
+	session ticket.Session // nil until it is ready
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
 	// These are set before asked ends, and only read afterwards.
-	why  *reason.Error     // why it was asked to stop
-	keep *checkpoint.Slots // whose prompt caches to save first
+	why  *reason.Error  // why it was asked to stop
+	keep ticket.Session // whose prompt caches to save first
 }
 
 func (n *Node) start(a sched.Start) {
@@ -72,7 +71,7 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 	if r.why == nil {
 		r.why = why
 		if !kill && !r.midBatch && why.Code != reason.ShuttingDown && why.Code != reason.Reconfigured {
-			r.keep = r.cache
+			r.keep = r.session
 		}
 	}
 	r.ask()
@@ -104,16 +103,9 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 		return about(name, err)
 	}
 	took := time.Since(began)
-	// The checkpoint store may wait for the disk, so Run never calls it.
-	var cache *checkpoint.Slots
-	if r.plan.Checkpoints {
-		cache = n.Checkpoints.Attach(r.plan.Provisional, p.Endpoint(), r.plan.Launch.Slots)
-		if restores != nil {
-			cache.SetReusable(*restores)
-		}
-	}
+	session := n.Attach(r.asked, r.plan, p.Endpoint(), restores)
 	n.post(func() {
-		r.ready, r.cache = true, cache
+		r.ready, r.session = true, session
 		n.tellOfWorker(r, activity.Worker{Change: activity.Ready, Took: took})
 		n.step(sched.Ready{Worker: r.id})
 		r.record.LearnLoad(took, cached)
@@ -123,7 +115,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 	})
 
 	n.tasks.Go(func() { n.obey(r, p) })
-	if n.watch(r, p, cache) {
+	if n.watch(r, p, session) {
 		r.end(p)
 		return nil
 	}
@@ -134,11 +126,10 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 // end stops a worker that was asked to.
 func (r *replica) end(p *worker.Process) {
 	if r.keep != nil && p.Thaw() == nil {
-		r.keep.SaveIdle(r.killed)
+		r.keep.Flush(r.killed)
 	}
 	client.For(p.Endpoint()).Close()
-	// llama-server has nothing to flush, and its orderly exit takes several times as long.
-	if l := r.plan.Launch; l.Engine == launch.LlamaCpp && len(l.Stop) == 0 {
+	if r.plan.Disposable && len(r.plan.Launch.Stop) == 0 {
 		p.Kill()
 	}
 	p.Stop(stopGrace)
@@ -150,7 +141,7 @@ func about(model string, err error) *reason.Error {
 }
 
 // watch measures a serving worker until it is asked to stop, which it reports, or dies.
-func (n *Node) watch(r *replica, p *worker.Process, cache *checkpoint.Slots) (asked bool) {
+func (n *Node) watch(r *replica, p *worker.Process, session ticket.Session) (asked bool) {
 	next := time.NewTimer(measureSoon / 10)
 	defer next.Stop()
 	var worked chan struct{} // nil while a measurement is already due soon
@@ -164,7 +155,7 @@ func (n *Node) watch(r *replica, p *worker.Process, cache *checkpoint.Slots) (as
 			worked = nil
 			next.Reset(measureSoon)
 		case <-next.C:
-			n.noteRestores(r, cache)
+			n.noteRestores(r, session)
 			n.measure(r.asked, r.id, p)
 			worked = r.worked
 			next.Reset(measureRarely)
@@ -174,11 +165,8 @@ func (n *Node) watch(r *replica, p *worker.Process, cache *checkpoint.Slots) (as
 
 // noteRestores keeps the answer to whether this launch's checkpoints are of use. The measurement that
 // follows has it saved.
-func (n *Node) noteRestores(r *replica, cache *checkpoint.Slots) {
-	if cache == nil {
-		return
-	}
-	if restores, known := cache.Reusable(); known {
+func (n *Node) noteRestores(r *replica, session ticket.Session) {
+	if restores, known := session.Restores(); known {
 		n.post(func() { r.record.Restores = &restores })
 	}
 }

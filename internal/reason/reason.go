@@ -22,6 +22,8 @@ const (
 	UnknownRoute     Code = "unknown_route"
 	UnknownModel     Code = "model_not_found"
 	WrongKind        Code = "wrong_model_kind"
+	ContextExceeded  Code = "context_length_exceeded"
+	WeightsChanged   Code = "weights_changed"
 	QueueFull        Code = "queue_full"
 	DeadlineTooSoon  Code = "deadline_unreachable"
 	NeverFits        Code = "never_fits"

@@ -5,31 +5,43 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
 
+// keepAliveAfter is how long a stream has only comments before it also gets an event. Some clients count
+// only events, and give up after a minute or more without one.
+const keepAliveAfter = 20 * time.Second
+
 // output shares a Writer between the request's goroutine and its heartbeat timer. It holds the reply's
 // head back until there is something to send, so that an early failure keeps its own status.
 type output struct {
 	w         Writer
 	req       *Request
-	leave     func() // ends the request
-	delivered bool   // the caller has part of the reply; only the request's goroutine uses this
+	leave     func()     // ends the request
+	delivered bool       // the caller has part of the reply; only the request's goroutine uses this
+	gathered  chat.Reply // the chat events of a reply that is not streamed; likewise
 
-	mu       sync.Mutex
-	beat     *time.Timer // nil when no more heartbeats are due
-	begun    bool
-	timing   Timing
-	admitted time.Time
-	started  bool // a turn has come
+	mu        sync.Mutex
+	beat      *time.Timer // nil when no more heartbeats are due
+	begun     bool
+	timing    Timing
+	admitted  time.Time
+	started   bool      // a turn has come
+	encodes   bool      // the reply is known to come as chat events
+	lastEvent time.Time // when the caller last got more than a comment
 }
 
 func newOutput(w Writer, req *Request, t ticket.Ticket, leave func()) *output {
-	o := &output{w: w, req: req, leave: leave, admitted: time.Now()}
+	now := time.Now()
+	o := &output{w: w, req: req, leave: leave, admitted: now, lastEvent: now}
 	o.timing.ETA, o.timing.Guess = t.ETA()
+	if req.Translated {
+		o.translating(req.Chat.Ignored)
+	}
 	if req.Stream && req.Heartbeat > 0 {
 		o.mu.Lock()
 		defer o.mu.Unlock()
@@ -47,18 +59,46 @@ func (o *output) start(turn ticket.Turn) {
 func (o *output) heartbeat() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.beat != nil {
-		o.open(nil)
-		_ = o.sent(o.w.Heartbeat()) // a failure ends the request
+	if o.beat == nil {
+		return
 	}
+	o.open(nil)
+	err := o.sent(o.w.Heartbeat()) // a failure ends the request
+	if err == nil && o.encodes && time.Since(o.lastEvent) >= keepAliveAfter {
+		_ = o.send(o.req.Encoder.KeepAlive())
+	}
+}
+
+func (o *output) translating(ignored []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.encodes, o.timing.Ignored = true, ignored
+}
+
+// chat sends an event in the caller's format, or gathers it if the caller wants one reply.
+func (o *output) chat(e chat.Event) error {
+	if !o.req.Stream {
+		o.gathered.Add(e)
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.delivered = true
+	return o.send(o.req.Encoder.Encode(e))
+}
+
+func (o *output) restart() bool {
+	if !o.delivered {
+		o.gathered = chat.Reply{}
+	}
+	return !o.delivered
 }
 
 func (o *output) event(e client.Event) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.delivered = true
-	o.open(nil)
-	return o.sent(o.w.Event(e))
+	return o.send([]client.Event{e})
 }
 
 func (o *output) begin(head engine.Head) error {
@@ -86,6 +126,16 @@ func (o *output) finish(end engine.Ending, ran time.Duration) error {
 	o.timing.Ran = ran
 	if w, ok := o.w.(Timer); ok {
 		w.Ran(ran)
+	}
+	if end.End != nil {
+		if err := o.chat(*end.End); err != nil || o.req.Stream {
+			return err
+		}
+		body, err := o.req.Encoder.Whole(o.gathered)
+		if err != nil {
+			return reason.Of(err, reason.WorkerError)
+		}
+		end.Head, end.Body = engine.JSONHead(), body
 	}
 	switch {
 	case end.Last != nil:
@@ -118,6 +168,17 @@ func (o *output) open(head *engine.Head) {
 	}
 	o.begun = true
 	o.w.Begin(head, o.timing)
+}
+
+func (o *output) send(events []client.Event) error {
+	for _, e := range events {
+		o.open(nil)
+		o.lastEvent = time.Now()
+		if err := o.sent(o.w.Event(e)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o *output) sent(err error) error {

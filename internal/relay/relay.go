@@ -13,11 +13,9 @@ import (
 	"net/http"
 	"time"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
-	"drayman/internal/engine/generic"
-	"drayman/internal/engine/llamacpp"
-	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 	"drayman/internal/traceparent"
@@ -28,11 +26,17 @@ type Request struct {
 	engine.Request
 	Ask       ticket.Ask
 	Heartbeat time.Duration // zero is off
-}
 
-// MarkResumable tells the scheduler whether the request can be paused for free. That takes a look at
-// every message, so it is for requests of a preemptible class.
-func (r *Request) MarkResumable() { r.Ask.Resumable = llamacpp.Resumable(&r.Request) }
+	// Encoder writes a reply of chat events in the caller's format. It is nil on routes that have none.
+	Encoder chat.Encoder
+	// Translated says that the reply is sure to come as chat events, whichever worker serves it.
+	Translated bool
+
+	// Suspend, if set, is called when the context ends in the middle of a reply that is not streamed and
+	// can be continued. A later request that is the same goes on from there if it has that state as Resume.
+	Suspend func(state []byte)
+	Resume  []byte
+}
 
 // Timing is what is known so far of a request's time.
 type Timing struct {
@@ -40,6 +44,8 @@ type Timing struct {
 	Guess          bool          // the ETA is only a guess
 	Queued, Loaded time.Duration // while the request still waits, all of its wait is in Queued
 	Ran            time.Duration // zero until the worker has finished
+	// Ignored names the fields and tools of the request that have no effect.
+	Ignored []string `json:",omitempty"`
 }
 
 // Writer takes a reply to whoever waits for it. Calls never overlap, and none follows Carry's return.
@@ -83,7 +89,7 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	out := newOutput(w, req, t, leave)
 	defer out.close()
 
-	c := &carrier{ticket: t, req: req, out: out, job: llamacpp.NewJob(req.Ask.Conversation)}
+	c := &carrier{ticket: t, req: req, out: out}
 	end, err := c.serve(ctx)
 	if err == nil {
 		err = out.finish(end, c.ran)
@@ -99,7 +105,8 @@ type carrier struct {
 	ticket ticket.Ticket
 	req    *Request
 	out    *output
-	job    *llamacpp.Job
+	job    engine.Job // nil until the first turn
+	engine string     // whose job that is
 	ran    time.Duration
 	held   bool
 }
@@ -108,7 +115,7 @@ type carrier struct {
 func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var result ticket.Result
 	defer func() {
-		c.job.Close()
+		c.closeJob(ctx.Err() != nil && err != nil)
 		if result.Ran = c.ran; result.Outcome == ticket.Abandoned {
 			result.Why, _ = errors.AsType[*reason.Error](cmp.Or(context.Cause(ctx), err))
 		}
@@ -124,8 +131,11 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 		if turn.Err != nil {
 			return end, turn.Err
 		}
-		if _, paused := errors.AsType[*engine.YieldError](err); c.out.delivered && (!paused || turn.Launch.Engine != launch.LlamaCpp) {
+		if _, paused := errors.AsType[*engine.YieldError](err); c.out.delivered && !paused {
 			return end, reason.Of(err, reason.WorkerError) // starting again would repeat what the caller has
+		}
+		if why := c.openJob(turn.Launch.Engine); why != nil {
+			return end, why
 		}
 		end, err = c.attempt(ctx, turn)
 		_, refused := errors.AsType[*engine.Refusal](err)
@@ -164,11 +174,7 @@ func (c *carrier) attempt(ctx context.Context, turn ticket.Turn) (engine.Ending,
 	c.out.start(turn)
 	w := newWatch(c, turn, func() { stop(errStalled) })
 	defer w.stop()
-	var call engine.Engine = generic.Call
-	if turn.Launch.Engine == launch.LlamaCpp {
-		call = c.job.Call
-	}
-	end, err := call(ctx, &c.req.Request, turn, w)
+	end, err := c.job.Call(ctx, turn, w)
 	ran, _ := w.Clock()
 	c.ran += ran
 	if err != nil && ctx.Err() != nil {

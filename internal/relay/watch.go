@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/ticket"
@@ -94,6 +95,15 @@ func (w *watch) Event(e client.Event) error {
 	w.setWriting(true)
 	defer w.setWriting(false)
 	return w.out.event(e)
+}
+
+func (w *watch) Translating(ignored []string) { w.out.translating(ignored) }
+func (w *watch) Restart() bool                { return w.out.restart() }
+
+func (w *watch) Chat(e chat.Event) error {
+	w.setWriting(true)
+	defer w.setWriting(false)
+	return w.out.chat(e)
 }
 
 func (w *watch) Begin(head engine.Head) error {

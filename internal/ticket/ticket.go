@@ -5,9 +5,9 @@
 package ticket
 
 import (
+	"context"
 	"time"
 
-	"drayman/internal/checkpoint"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 )
@@ -29,7 +29,7 @@ type Ask struct {
 	// conversation can return to the slot that holds its prompt cache.
 	Conversation []uint64
 	PromptTokens int  // rough
-	Resumable    bool // on llama.cpp an interruption would lose nothing; false if the class is not preemptible
+	Resumable    bool // an interruption would lose nothing; false if the class is not preemptible
 	MaxTokens    int  // zero if the caller set no limit
 }
 
@@ -102,9 +102,27 @@ type Turn struct {
 	// Frozen returns the total time that the worker has been stopped during this turn, including a
 	// freeze now under way. Any goroutine may call it. It may be nil.
 	Frozen func() time.Duration
-	// Cache saves and restores the worker's slots. It is nil unless the worker is a llama-server that
-	// drayman started.
-	Cache *checkpoint.Slots
+	// Session is what the engine keeps about the worker. It may be nil.
+	Session Session
+}
+
+// Session is an engine's own record of one running worker, such as what its slots hold. It is safe for concurrent use.
+type Session interface {
+	// Flush saves the prompt caches that are worth keeping, because the worker is about to stop. It takes a second at most.
+	Flush(context.Context)
+	// Share readies the worker for calls that do not pass through the engine, and may overwrite any slot.
+	// Call release when they have ended.
+	Share(context.Context) (release func())
+	// Restores reports whether a checkpoint spares this launch its prefill, if that is known.
+	Restores() (works, known bool)
+}
+
+// Share is Session.Share, for a turn that may have no session.
+func (t Turn) Share(ctx context.Context) (release func()) {
+	if t.Session == nil {
+		return func() {}
+	}
+	return t.Session.Share(ctx)
 }
 
 // Interruption asks a request to give up its slot.

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 
-	"drayman/internal/api"
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/ocr"
@@ -32,7 +31,7 @@ func prepareVision(r *request) (work, error) {
 		return work{}, err
 	}
 	prompt := cmp.Or(r.Prompt, r.Query, r.task.prompt, usualVisionPrompt)
-	return work{size: api.MediaTokens + estimate.Rough(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
+	return work{size: estimate.MediaTokens + estimate.Rough(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
 		image, err := read()
 		if err != nil {
 			return nil, err

@@ -130,9 +130,7 @@ func (s *Service) step(ctx context.Context, x *api.Exchange, l *loan, given tick
 	if !l.sameLaunch(given.Launch) {
 		return ending{}, reason.New(reason.Conflict, "model %q is now launched in another way than when the measurement began; measure it anew", l.model)
 	}
-	if given.Cache != nil {
-		given.Cache.SaveIdle(ctx) // the step overwrites the slots
-	}
+	defer given.Share(ctx)() // the step overwrites the slots
 	over, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t := &turn{worker: given.Endpoint, over: over, patience: s.Patience, released: make(chan bool, 1), idle: time.NewTimer(s.Patience)}

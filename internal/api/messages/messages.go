@@ -111,7 +111,7 @@ func (d *decoder) readLimits(top *object) {
 		}
 		d.stops = append(d.stops, v.text())
 	}
-	d.draft.Stop = slices.Clone(d.stops)
+	d.draft.Stop, d.draft.NamesStop = slices.Clone(d.stops), len(d.stops) > 0
 	// The worker's own field for the same thing may come from the model's defaults. Both lists apply.
 	if v := top.field("stop"); v.isText() {
 		d.draft.Stop = append(d.draft.Stop, v.text())

@@ -64,7 +64,7 @@ func TestCutAtTheFirstTokenReadsTheLastSliceAgain(t *testing.T) {
 			if counts := read(); len(counts) != 2 || counts[1] == "1" {
 				t.Errorf("the chat's calls read %v tokens", counts)
 			}
-			if reusable, known := s.node.Turn.Cache.Reusable(); known && !reusable {
+			if reusable, known := s.node.Turn.Session.Restores(); known && !reusable {
 				t.Error("the launch is blamed for what was read again")
 			}
 			if want := gistOf(s.plain(chatPath, body)); got != want {

@@ -80,6 +80,9 @@ func steady(v any) any {
 				v[key] = value != nil
 			}
 			steady(value)
+			if key == "completion_tokens_details" || (key == "logprobs" && value == nil) { // which llama-server leaves out
+				delete(v, key)
+			}
 		}
 	}
 	return v
@@ -89,7 +92,6 @@ func steady(v any) any {
 func (f *front) compare(t *testing.T, path, fields string) string {
 	t.Helper()
 	body := `{"model":"m","temperature":0,"cache_prompt":false,` + fields + `}`
-	call(t, f.node.Turn.Endpoint, http.MethodPost, path, body) // /v1/messages uses the cache regardless
 	status, direct := call(t, f.node.Turn.Endpoint, http.MethodPost, path, body)
 	_, carried := f.post(t, path, body)
 	var want, got any
@@ -105,22 +107,16 @@ func (f *front) compare(t *testing.T, path, fields string) string {
 	return carried
 }
 
-// /v1/messages takes no bias, so its tool calls meet only a stand-in.
 func TestToolCallsOnLlamaServer(t *testing.T) {
-	model := gguftest.ToolCaller(t)
+	model := gguftest.File(t, gguftest.Spec{Script: gguftest.Script{Call: gguftest.ToolCall("f", `{"a": "x"}`)}})
 	f := serve(t, launch.LlamaCpp, startLlama(t, model))
 	const (
-		bias   = `,"logit_bias":` + gguftest.ToolBias
 		schema = `{"type":"object","properties":{"a":{"enum":["x"]}},"required":["a"]}`
 		hi     = `"messages":[{"role":"user","content":"hi"}],"max_tokens":99,`
 	)
-	for _, c := range []struct{ path, fields, has string }{
-		{"/v1/chat/completions", hi + `"tool_choice":"required","tools":[{"type":"function","function":{"name":"f","parameters":` + schema + `}}]`, `"finish_reason":"tool_calls"`},
-		{"/v1/responses", `"input":"hi","max_output_tokens":99,"tool_choice":"required","tools":[{"type":"function","name":"f","parameters":` + schema + `}]`, `"function_call"`},
-	} {
-		if reply := f.compare(t, c.path, c.fields+bias); !strings.Contains(reply, c.has) {
-			t.Errorf("%s made no tool call: %s", c.path, reply)
-		}
+	reply := f.compare(t, chatPath, hi+`"tools":[{"type":"function","function":{"name":"f","parameters":`+schema+`}}]`)
+	if !strings.Contains(reply, `"finish_reason":"tool_calls"`) {
+		t.Errorf("no tool was called: %s", reply)
 	}
 }
 
@@ -132,22 +128,17 @@ func TestAssembledReplyEqualsLlamaServers(t *testing.T) {
 	)
 	for _, c := range []struct{ path, fields string }{
 		{"/v1/chat/completions", hi},
-		{"/v1/chat/completions", hi + `,"n":2`},
 		{"/v1/chat/completions", hi + `,"logprobs":true,"top_logprobs":2`},
 		{"/v1/chat/completions", hi + `,"stop":["r"]`},
 		{"/v1/chat/completions", hi + tools},
-		{"/v1/chat/completions", hi + tools + `,"logprobs":true`},
+		{"/v1/chat/completions", hi + tools + `,"logprobs":true,"top_logprobs":1`},
 		{"/v1/chat/completions", `"messages":[{"role":"user","content":"hi"}],"max_tokens":99,"grammar":"root ::= \"é\\n\\\"\""`},
 		{"/v1/completions", `"prompt":"hi","max_tokens":6,"logprobs":2`},
-		{"/v1/completions", `"prompt":["a","bcd"],"max_tokens":6`},
-		{"/v1/responses", `"input":"hi","max_output_tokens":6`},
-		{"/v1/messages", hi},
-		{"/v1/messages", hi + `,"stop_sequences":["r"]`},
 	} {
 		f.compare(t, c.path, c.fields)
 	}
 	for _, c := range []struct{ path, body, says string }{
-		{"/v1/messages", `{}`, "is required"},
+		{"/v1/messages", `{}`, "has no message"},
 		{"/v1/chat/completions", `{"messages":[{"role":"user","content":"\q"}]}`, "parse error"},
 		{"/v1/completions", `{"prompt":"` + strings.Repeat("a", 9000) + `"}`, `"n_ctx"`},
 		{"/v1/embeddings", `{"input":"a"}`, "wrong_model_kind"},

@@ -68,7 +68,7 @@ func TestResumedReplyIsOneReply(t *testing.T) {
 	s.same(textPath, greedy(`"prompt":[1,300,301],"max_tokens":200`), atToken(5, false))
 	s.same(chatPath, greedy(says("hi")+`,"max_completion_tokens":200,"repeat_penalty":1.5,"frequency_penalty":1`), atToken(5, false))
 	s.yielded(1)
-	if reusable, known := s.node.Turn.Cache.Reusable(); !reusable || !known {
+	if reusable, known := s.node.Turn.Session.Restores(); !reusable || !known {
 		t.Errorf("reusable %v, known %v", reusable, known)
 	}
 }
@@ -147,7 +147,7 @@ func TestPrefillKeepsItsProgress(t *testing.T) {
 		if len(s.yields) != 1 || !s.yields[0].Resumable || s.yields[0].Prompt <= 0 || s.yields[0].Prompt >= 1 {
 			t.Errorf("yielded at %v", s.yields)
 		}
-		if reusable, _ := s.node.Turn.Cache.Reusable(); !reusable {
+		if reusable, _ := s.node.Turn.Session.Restores(); !reusable {
 			t.Error("the checkpoint was not used")
 		}
 		if diff := cmp.Diff(gistOf(s.plain(chatPath, body)), got); diff != "" {
@@ -160,7 +160,8 @@ func TestResumeWithoutCheckpoints(t *testing.T) {
 	s := newStage(t, gguftest.Chat(t), 0)
 	s.same(chatPath, greedy(says("hi")+`,"max_tokens":200`+streamed), atToken(9, true), atToken(20, false))
 	s.yielded(2)
-	s.node.Turn.Cache = nil
+	s.store = nil
+	s.attach()
 	if got := gistOf(s.cutting(chatPath, `{"seed":7,"max_tokens":200,`+says("hi")+`}`, atToken(9, false))); len(got.Content) != 200 {
 		t.Errorf("got %+v", got)
 	}
@@ -170,12 +171,11 @@ func TestResumeWithoutCheckpoints(t *testing.T) {
 func TestWhatCannotResumeRestartsOrDrains(t *testing.T) {
 	s := newStage(t, gguftest.Chat(t), roomy)
 	for path, fields := range map[string]string{
-		chatPath:        says("hi") + `,"max_tokens":300,"grammar":"root ::= [a-z]{400}"`,
-		"/v1/messages":  says("hi") + `,"max_tokens":300`,
-		"/v1/responses": `"input":"hi","max_output_tokens":300`,
+		chatPath:      says("hi") + `,"max_tokens":300,"grammar":"root ::= [a-z]{400}"`,
+		"/completion": `"prompt":"hi","n_predict":300`,
 	} {
 		reply := s.cutting(path, greedy(fields), atToken(9, false))
-		text := gjson.Get(reply, "[choices.0.message.content,content.0.text,output.0.content.0.text].0").Str
+		text := gjson.Get(reply, "[choices.0.message.content,content].0").Str
 		if len(text) != 300 || s.holds != 0 || len(s.yields) != 1 || s.yields[0].Output != 0 {
 			t.Errorf("%s: %d holds, yields %v, %.300s", path, s.holds, s.yields, reply)
 		}

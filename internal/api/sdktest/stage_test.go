@@ -11,6 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/checkpoint"
+	"drayman/internal/engine"
+	"drayman/internal/engine/llamacpp"
 	"drayman/internal/launch"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
@@ -56,11 +58,17 @@ const roomy = size.GiB
 func (s *stage) start() {
 	turn := &s.node.Turn
 	turn.Endpoint, s.kill = startKillable(s.t, s.model, slices.Clone(s.args)...)
-	turn.Cache = s.store.Attach(s.launch, turn.Endpoint, 2)
+	turn.Launch.Slots, turn.Launch.Weights = 2, []string{s.model}
+	s.attach()
+}
+
+func (s *stage) attach() {
+	turn := &s.node.Turn
+	turn.Session = llamacpp.Engine{}.Attach(s.t.Context(), engine.Worker{Launch: turn.Launch, LaunchID: s.launch, Endpoint: turn.Endpoint, Checkpoints: s.store})
 }
 
 func (s *stage) swap() {
-	s.node.Turn.Cache.SaveIdle(s.t.Context())
+	s.node.Turn.Session.Flush(s.t.Context())
 	s.kill()
 	s.start()
 }

@@ -17,7 +17,6 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/client"
 	"drayman/internal/config"
-	"drayman/internal/engine/llamacpp"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
@@ -86,8 +85,8 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err != nil {
 		return err
 	}
-	if turn.Launch.Engine == launch.LlamaCpp && mayUseSlots(x.R.Method, to.path) {
-		defer llamacpp.Roam(ctx, turn)()
+	if mayUseSlots(x.R.Method, to.path) {
+		defer turn.Share(ctx)()
 	}
 	resp, err := send(x.R, turn.Endpoint, to, body)
 	if err != nil {

@@ -1,17 +1,31 @@
-// Package catalog lists the engines before which drayman's own worker stands.
+// Package catalog lists the engines.
 package catalog
 
 import (
 	"path/filepath"
 	"slices"
 
+	"drayman/internal/engine"
+	"drayman/internal/engine/generic"
 	"drayman/internal/engine/kit"
+	"drayman/internal/engine/llamacpp"
 	"drayman/internal/engine/ocr"
 	"drayman/internal/engine/speech"
 	"drayman/internal/engine/whisper"
+	"drayman/internal/launch"
 )
 
-// All are the engines.
+// For returns the engine that calls the workers of a launch.Launch.Engine. Any without an entry speaks OpenAI's API.
+func For(name string) engine.Engine {
+	if e, ok := callers[name]; ok {
+		return e
+	}
+	return generic.Engine{}
+}
+
+var callers = map[string]engine.Engine{launch.LlamaCpp: llamacpp.Engine{}}
+
+// All are the engines before which drayman's own worker stands.
 var All = []kit.Engine{whisper.Engine, speech.Piper, speech.Espeak, ocr.RapidOCR, ocr.Tesseract}
 
 // Named finds an engine.

@@ -9,14 +9,27 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 )
 
-// generateBare passes on a reply of /completion or /infill.
+// generateBare passes on a reply of /completion or /infill. It keeps its prompt if it is interrupted, but not its text.
 func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	req := r.req
+	if r.turn.Preemptible && req.Route == engine.Completion && !roams(req) {
+		if err := r.readPrompt(ctx, req.JSON); err != nil {
+			return engine.Ending{}, err
+		}
+		if err := r.prefill(ctx, r.prompt); err != nil {
+			return engine.Ending{}, err
+		}
+	}
+	if err := r.gate.Allow(engine.Always); err != nil {
+		return engine.Ending{}, err
+	}
+	r.busy = true
 	// The worker would leave out what tells the end of a reply and its figures, so the fields are picked here.
 	wanted := req.JSON.Get("response_fields").Array()
 	edits := append(r.edits(), streamed...)
@@ -35,7 +48,8 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
 			return err
 		}
-		if r.follow(data); !r.decoding && !wantsProgress {
+		r.decoding = !r.notePrompt(data)
+		if !r.decoding && !wantsProgress {
 			return nil
 		}
 		if !data.Get("stop").Bool() {
@@ -45,7 +59,7 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 			replies.of(data).add(data)
 			return nil
 		}
-		e.Data = rename(data, rawjson.Quote(req.Model))
+		e.Data = rename(r.withSlices(data), rawjson.Quote(req.Model))
 		if req.Stream {
 			e.Data = pick(e.Data, wanted)
 			return r.gate.Event(e)
@@ -54,10 +68,30 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 		reply.whole = pick(reply.finish(e.Data, req.JSON.Get("return_tokens").Bool()), wanted)
 		return nil
 	})
+	if r.sliced > 0 {
+		end.Result.CachedTokens, end.Result.Prefill = max(r.Cached, 0), end.Result.Prefill+r.sliced
+	}
 	if err != nil || req.Stream {
 		return end, err
 	}
 	return wholeReply(end.Result, replies.join()), nil
+}
+
+// withSlices corrects the timings of a last event, which take the request's own slices for cached.
+func (r *run) withSlices(last rawjson.Object) rawjson.Object {
+	if r.sliced == 0 || last.Raw("timings") == nil {
+		return last
+	}
+	var figures chat.Reader
+	figures.Read(last)
+	usage := figures.Usage
+	usage.Cached, usage.Prefill = max(r.Cached, 0), usage.Prefill+r.sliced
+	return last.Edited(timings(last.Raw("timings"), usage))
+}
+
+// roams reports whether llama-server spreads the request over slots of its own choice.
+func roams(req *engine.Request) bool {
+	return req.Route.Bare() && len(choicesOf(req.JSON, false)) > 1
 }
 
 // bareReply gathers the events of one prompt.
@@ -135,6 +169,5 @@ func pick(reply []byte, wanted []gjson.Result) []byte {
 			seen[path.Str], edits = true, append(edits, rawjson.Edit{Key: path.Str, Value: value.Raw})
 		}
 	}
-	empty, _ := rawjson.Parse([]byte("{}"))
-	return empty.With(edits...)
+	return rawjson.Empty().With(edits...)
 }

@@ -1,21 +1,18 @@
-// Package llamacpp calls llama-server.
-//
-// Text is always streamed from the worker, with progress reports, because llama-server notices that a
-// caller has left only when it writes. A caller that wants one JSON reply gets it assembled here.
-//
-// A preemptible request is run so that it can be interrupted and lose next to nothing: its prompt in
-// slices, its text with a note of each token's id, and its many inputs one at a time.
 package llamacpp
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
@@ -24,148 +21,258 @@ import (
 )
 
 var (
-	streamed      = []rawjson.Edit{{Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
+	streamed = []rawjson.Edit{{Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
+	// counted has the last chunk of each token say how many there have been.
+	counted = []rawjson.Edit{{Key: "timings_per_token", Value: "true"}, {Key: "stream_options", Value: `{"include_usage":true}`}}
+	// named has that chunk also name its token. Probabilities after sampling cost next to nothing.
+	named = []rawjson.Edit{{Key: "n_probs", Value: "1"}, {Key: "post_sampling_probs", Value: "true"}}
+
 	errUnfinished = errors.New("the worker ended its reply without a finish_reason")
+	errStopString = errors.New("the reply has come to a stop string")
 )
 
-func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink, edits ...rawjson.Edit) (engine.Ending, error) {
-	call, err := engine.Post(ctx, req, turn, sink, edits...)
-	if err != nil {
-		return engine.Ending{}, err
-	}
-	defer call.Close()
-	end, err := call.Pass()
-	if reply, notJSON := rawjson.Parse(end.Body); notJSON == nil {
-		end.Body = rename(reply, rawjson.Quote(req.Model))
-	}
-	return end, err
+// call is one request to the worker for the text of a choice.
+type call struct {
+	*run
+	reader   chat.Reader
+	logprobs logprobs
+
+	began, firstToken, now time.Duration // by the sink's clock
+	before                 time.Duration // the choice's decode time before the call
+	fed                    int           // tokens of the prompt that the call processed
+	tokens                 int           // of the call
+	gathered               []chat.Event  // since the last step
+	finish                 chat.Event
+	timings                []byte // the worker's latest
 }
 
-// generate passes on a reply that cannot be resumed.
-func (r *run) generate(ctx context.Context) (engine.Ending, error) {
-	req, turn, sink := r.req, r.turn, r.gate
-	if req.Route.Bare() {
-		return r.generateBare(ctx)
-	}
-	if !req.Stream && req.JSON.Get("logprobs").Bool() && len(req.JSON.Get("tools").Array()) > 0 {
-		defer vouch(ctx, turn, sink)()
-		return pass(ctx, req, turn, sink, r.edits()...) // llama-server refuses to stream these two together
-	}
-	typed := req.Route == engine.Responses || req.Route == engine.Messages
-	heard := func() {}
-	if typed { // these routes say nothing while the prompt is read
-		heard = vouch(ctx, turn, sink)
-		defer heard()
-	}
-	edits := append(r.edits(), streamed...)
-	deliver := sink.Event
-	finish := func(data []byte) []byte { return data }
-	if req.Stream && req.Route == engine.Responses {
-		finish = new(numbering).number
-	}
-	var whole assembler
-	if !req.Stream {
-		edits = append(edits, rawjson.Edit{Key: "stream_options", Value: `{"include_usage":true}`})
-		whole = assemblerFor(req.Route)
-		deliver = func(e client.Event) error { whole.add(gjson.ParseBytes(e.Data)); return nil }
-	}
-	call, err := engine.Post(ctx, req, turn, sink, edits...)
-	if err != nil {
-		return engine.Ending{}, err
-	}
-	defer call.Close()
+// unreported is the sink of a call, which knows only its own part of the request's progress.
+type unreported struct{ engine.Sink }
 
-	name := rawjson.Quote(req.Model)
-	wantsProgress := req.Stream && req.JSON.Get("return_progress").Bool()
-	finished := typed // their last event says so
-	end, err := call.Events(func(e client.Event, data rawjson.Object) error {
-		heard()
-		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
+func (unreported) Report(ticket.Progress) {}
+
+// generate starts or continues the current choice. With errSegmentEnded, another call has to follow.
+func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
+	t := &r.Text
+	// After slices, the rest of a prompt is short, and the slot would not be free before its end anyway.
+	if t.begun() || r.reading == nil {
+		if err := r.gate.Allow(engine.Always); err != nil {
+			return nil, err
+		}
+	}
+	t.open(next.prompt)
+	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.asked, r.isChat())}
+	c.reader.Continue(len(t.Said.Calls))
+	c.began, _ = r.gate.Clock()
+	r.busy, r.decoding = true, false
+
+	answer, err := c.post(ctx, next, next.edits)
+	if _, refused := errors.AsType[*engine.Refusal](err); refused && next.edits != nil {
+		answer, err = c.post(ctx, next, nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	end, err := answer.Events(func(_ client.Event, chunk rawjson.Object) error { return c.read(ctx, chunk) })
+	switch {
+	case errors.Is(err, errStopString):
+		return c, c.conclude(0)
+	case err != nil:
+		return nil, err
+	case c.finish.Reason == "":
+		return nil, errUnfinished
+	}
+	if t.First == 0 && end.Result.Prefill > 0 { // the worker's own times are more exact than the clock's
+		t.Prefill = r.sliced + end.Result.Prefill
+	}
+	t.hold(c.gathered, t.First+max(c.reader.Usage.Output, c.tokens), c.before+end.Result.Decode)
+	return c, c.conclude(c.reader.Usage.Prompt)
+}
+
+func (c *call) post(ctx context.Context, next nextCall, more []rawjson.Edit) (*engine.Call, error) {
+	edits := slices.Concat(more, c.edits(), c.seedEdits(), streamed, counted, c.logprobs.edits(c.Tracked))
+	return engine.Post(ctx, c.req.As(next.route, next.body, true), c.turn, unreported{c.gate.Sink}, edits...)
+}
+
+func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
+	if c.notePrompt(chunk) {
+		return c.promptProgress(chunk)
+	}
+	c.now, _ = c.gate.Clock()
+	if !c.decoding {
+		c.start(chunk)
+	}
+	id, isNamed := int32(0), false
+	for _, e := range append(c.reader.Read(chunk), nativeEvents(chunk)...) {
+		if n := len(e.Logprobs); n > 0 {
+			token := gjson.GetBytes(e.Logprobs[n-1], "id")
+			id, isNamed = int32(token.Int()), token.Exists()
+			e.Logprobs = c.logprobs.trim(e.Logprobs)
+		}
+		if e.Kind == chat.Finish {
+			c.finish = e
+		} else if e.Kind != chat.Text || e.Text != "" || e.Logprobs != nil {
+			c.gathered = append(c.gathered, e)
+		}
+	}
+	figures := chunk.Raw("timings")
+	if figures != nil {
+		c.timings = append(c.timings[:0], figures...)
+	}
+	switch {
+	case c.finish.Reason != "":
+		return c.gate.Allow(engine.NotNow)
+	case figures == nil && c.Tracked: // more of this token is to come
+		return nil
+	}
+	if n := c.reader.Usage.Output; isNamed && c.Tracked {
+		c.Text.IDs[c.Text.First+n-1] = id
+	}
+	return c.token(ctx, c.reader.Usage.Output)
+}
+
+func (c *call) promptProgress(chunk rawjson.Object) error {
+	t, progress := &c.Text, chunk.Get("prompt_progress")
+	c.fed = c.promptSize - int(progress.Get("cache").Int())
+	if t.Base != nil && !t.Base.Media && len(t.Base.Tokens) != c.promptSize { // those are not the ids that the worker has
+		t.Base = &prompt{Text: t.Base.Text}
+	}
+	if !t.begun() {
+		t.Prompt = c.promptSize
+	}
+	c.gate.Report(ticket.Progress{Prompt: min(progress.Get("processed").Float()/float64(max(t.Prompt, 1)), 1), Output: c.Usage.Output + t.Count})
+	if !c.req.Stream || t.begun() || !c.asked.Body.Get("return_progress").Bool() {
+		return nil
+	}
+	if !c.Tracked {
+		if err := c.gate.Drain(); err != nil {
 			return err
 		}
-		if r.follow(data); !r.decoding && !wantsProgress {
-			return nil
-		}
-		finished = finished || data.Get("choices").Get("0.finish_reason").Str != ""
-		if data.Bytes() != nil {
-			e.Data = finish(rename(data, name))
-		}
-		if r.sliced > 0 && (data.Raw("usage") != nil || data.Raw("timings") != nil) {
-			e.Data = amend(e.Data, r.withSlices(engine.Measure(data)))
-		}
-		return deliver(e)
-	})
-	if err != nil {
-		return end, err
 	}
-	if !finished {
-		return engine.Ending{}, errUnfinished
-	}
-	if last, notJSON := rawjson.Parse(end.Last.Data); notJSON == nil {
-		end.Last.Data = finish(rename(last, name))
-	}
-	if req.Stream {
-		return end, nil
-	}
-	return wholeReply(end.Result, whole.reply(gjson.ParseBytes(end.Last.Data))), nil
+	return c.gate.Sink.Chat(chat.Event{Kind: chat.Note, Choice: c.Choice, Extra: []rawjson.Edit{{Key: "prompt_progress", Value: progress.Raw}}})
 }
 
-// follow notes whether an event is about the prompt, or a part of the reply.
-func (r *run) follow(data rawjson.Object) {
-	progress := data.Get("prompt_progress")
-	if r.decoding = !progress.Exists(); !r.decoding {
-		r.saw(int(progress.Get("cache").Int()))
-		r.read = int(progress.Get("total").Int())
+// start takes the call's first chunk after its prompt.
+func (c *call) start(chunk rawjson.Object) {
+	t := &c.Text
+	c.firstToken, c.decoding = c.now, true
+	c.use.Prefilled(c.fed, c.now-c.began)
+	if t.begun() {
+		c.before += t.pace() // this token's own time is mixed with that of taking the reply up
+	} else {
+		t.Prefill = c.sliced + c.now - c.began
+	}
+	if value := chunk.Raw("system_fingerprint"); value != nil {
+		c.extra = []rawjson.Edit{{Key: "system_fingerprint", Value: string(value)}}
 	}
 }
 
-func wholeReply(result ticket.Result, body []byte) engine.Ending {
-	head := engine.Head{Status: http.StatusOK, Header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}}
-	return engine.Ending{Result: result, Head: &head, Body: body}
-}
-
-// rename puts the configured name, quoted, where llama-server gives its own, which is a file's.
-func rename(data rawjson.Object, name string) []byte {
-	if data.Raw("model") != nil {
-		return data.With(rawjson.Edit{Key: "model", Value: name})
-	}
-	for _, key := range [...]string{"message", "response"} {
-		if raw := data.Raw(key); raw != nil {
-			if inner, err := rawjson.Parse(raw); err == nil {
-				return data.With(rawjson.Edit{Key: key, Value: string(rename(inner, name))})
-			}
+// token takes the call's nth token, and the events gathered since the one before.
+func (c *call) token(ctx context.Context, n int) error {
+	t := &c.Text
+	if c.Tracked && n > c.tokens { // the worker has gone on after the steps that are held
+		if err := c.passOn(); err != nil {
+			return err
 		}
 	}
-	return data.Bytes()
+	c.tokens = n
+	if err := c.checkTracking(ctx); err != nil {
+		return err
+	}
+	hasText := func(e chat.Event) bool { return e.Kind != chat.Text || e.Text != "" }
+	if slices.ContainsFunc(c.gathered, hasText) {
+		if c.timings != nil && c.asked.Body.Get("timings_per_token").Bool() {
+			c.gathered[len(c.gathered)-1].Extra = []rawjson.Edit{{Key: "timings", Value: string(c.timings)}}
+		}
+		t.hold(c.gathered, t.First+n, c.before+c.now-c.firstToken)
+		c.gathered = nil
+	}
+	if !c.Tracked {
+		if err := c.send(t.release(everyStep)); err != nil {
+			return err
+		}
+	}
+	if t.Stop.Matched != "" {
+		return cmp.Or(c.gate.Allow(engine.NotNow), errStopString)
+	}
+	c.gate.Report(ticket.Progress{Prompt: 1, Output: c.Usage.Output + t.First + n})
+	return c.gate.Allow(engine.Always)
 }
 
-// llama-server answers 500 to whatever is thrown while it reads a request, so only the words tell whose
-// fault it was.
-var (
-	ownFault = []string{"context size has been exceeded", "compute error", "invalid input batch", "alloc", "parse input at pos"}
-	badInput = []string{
-		"json.exception", "parse", "too large", "invalid", "must ", "expected", "support", "missing", "require",
-		"jinja", "template", "grammar", "schema", "cannot ", "only ", "failed to load image", "failed to tokenize",
+// passOn sends the held events that a cut could no longer take back.
+func (c *call) passOn() error {
+	t := &c.Text
+	if !c.seeded() {
+		return c.send(t.release(func(s step) bool { return s.safe }))
 	}
-)
-
-// ownAdvice replaces llama-server's advice where that names flags which drayman sets itself.
-var ownAdvice = strings.NewReplacer(
-	"please increase -np", "so raise the model's `slots`",
-	"increase the physical batch size (current batch size:", "Split it, or raise the model's `context` if the model allows (now",
-	"try increasing it", "so shorten it, or raise the model's `context`",
-)
-
-// blame turns the server errors that the caller caused into the caller's errors.
-func blame(r *engine.Refusal, req *engine.Request) {
-	text := strings.ToLower(r.Error())
-	says := func(words string) bool { return strings.Contains(text, words) }
-	switch {
-	case r.Status == http.StatusNotImplemented:
-		*r = *engine.Refuse(http.StatusBadRequest, reason.WrongKind,
-			"model %q cannot serve %s; pick another model, or set this one's `kind` (llama-server: %s)", req.Model, req.Route, r)
-	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
-		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
+	ends := len(t.held) > 0 && t.held[len(t.held)-1].safe && t.held[len(t.held)-1].count-t.First >= segment
+	if !ends && c.turn.Preemptible {
+		return nil
 	}
-	r.Reason.Message = ownAdvice.Replace(r.Reason.Message)
+	if err := c.send(t.release(everyStep)); err != nil || !ends || t.Stop.Matched != "" {
+		return err
+	}
+	return errSegmentEnded
+}
+
+// checkTracking gives up on continuing the reply if the worker could not take up what has just been gathered.
+func (c *call) checkTracking(ctx context.Context) error {
+	for _, e := range c.gathered {
+		if !c.Tracked || (e.Kind == chat.Text && c.plain()) {
+			continue
+		}
+		can, err := c.worker.prefills.get(ctx, c.turn.Endpoint, probePrefill)
+		if err != nil {
+			return err
+		}
+		c.Tracked = can.text && (can.calls || e.Kind != chat.ToolCall)
+	}
+	return nil
+}
+
+// conclude ends the choice, and adds its figures to the reply's. The prompt's size is the last call's, if that gave one.
+func (c *call) conclude(prompt int) error {
+	t := &c.Text
+	if t.First == 0 && prompt > 0 {
+		t.Prompt = prompt
+	}
+	if c.Cached < 0 {
+		c.Cached = c.reader.Usage.Cached
+	}
+	var events []chat.Event
+	if t.Stop.Matched == "" {
+		events = t.release(everyStep)
+	}
+	broken := func(arguments []byte) bool { return len(bytes.TrimSpace(arguments)) > 0 && !json.Valid(arguments) }
+	if t.First > 0 && c.finish.Reason == chat.Called && slices.ContainsFunc(t.Said.Partial, broken) {
+		return engine.Refuse(http.StatusBadGateway, reason.WorkerError, "model %q did not finish its tool call after a pause; ask again", c.req.Model)
+	}
+	c.finish.Kind = chat.Finish
+	if err := c.send(append(events, c.finish)); err != nil {
+		return err
+	}
+	u := &c.Usage
+	if c.choices[c.Choice].sample == 0 {
+		u.Prompt, u.Cached, u.Prefill = u.Prompt+t.Prompt, u.Cached+min(c.Cached, t.Prompt), u.Prefill+t.Prefill
+	}
+	u.Output, u.Reasoning, u.Decode = u.Output+t.Count, u.Reasoning+t.Reasoning, u.Decode+t.Decode
+	return nil
+}
+
+// nativeEvents returns the events of a chunk of /completion, and none for any other.
+func nativeEvents(chunk rawjson.Object) []chat.Event {
+	if chunk.Raw("content") == nil {
+		return nil
+	}
+	events := []chat.Event{{Kind: chat.Text, Text: chunk.Get("content").Str}}
+	if chunk.Get("stop").Bool() {
+		why := chat.Stopped
+		if chunk.Get("stop_type").Str == "limit" {
+			why = chat.Length
+		}
+		return append(events, chat.Event{Kind: chat.Finish, Reason: why})
+	}
+	chunk.Elements("completion_probabilities", func(p []byte) { events[0].Logprobs = append(events[0].Logprobs, bytes.Clone(p)) })
+	return events
 }

@@ -58,16 +58,15 @@ func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
 		return end, err
 	}
 	inParts := r.turn.Preemptible || (dimensions > 0 && len(rawjson.Items(req.JSON.Raw("input"))) > maxShortened)
-	// Answers from other weights, after a change to the configuration, must not be mixed in.
-	if (r.parts == nil && inParts) || (r.parts != nil && !slices.Equal(r.weights, r.turn.Launch.Weights)) {
-		r.parts, r.weights = split(req), r.turn.Launch.Weights
+	if r.parts == nil && inParts {
+		r.parts = split(req)
 	}
 	if r.parts == nil {
 		stop := vouch(ctx, r.turn, r.gate)
 		end, err = r.computeOnce(ctx, req, dimensions)
 		stop()
 		if tooLong(err) { // Sending the inputs one at a time shows which it is.
-			r.parts, r.weights = split(req), r.turn.Launch.Weights
+			r.parts = split(req)
 		}
 	}
 	var progress ticket.Progress

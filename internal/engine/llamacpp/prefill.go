@@ -2,13 +2,9 @@ package llamacpp
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"drayman/internal/checkpoint"
-	"drayman/internal/engine"
 	"drayman/internal/ticket"
 )
 
@@ -25,33 +21,31 @@ const (
 	lostLimit = 3
 	// ubatch is the size in which llama-server reads a prompt that it gets whole.
 	ubatch = 512
-	// maxRetrace is the most tokens of a greedy reply that are put back in a slot one at a time.
+	// maxRetrace is the most tokens of a greedy or seeded reply that are put back in a slot one at a time.
 	maxRetrace = 256
 )
 
-// prefill has the slot process all of tokens but a last slice, with checkpoints between the slices.
-// Tokens beyond the prompt are the reply so far.
-func (r *run) prefill(ctx context.Context, tokens []int32) error {
-	if !r.use.Reusable() {
+// prefill has the slot process all of a prompt but a last slice, with checkpoints between the slices.
+// Tokens beyond the request's own prompt are the reply so far.
+func (r *run) prefill(ctx context.Context, p *prompt) error {
+	if p == nil || p.Tokens == nil || !r.use.Reusable() {
 		return nil
 	}
-	if r.saved != nil || !r.refusesCache() {
-		r.at = r.use.Cached(tokens)
-	}
-	if 0 < r.reread && r.reread < min(r.at, len(tokens)) && !r.text.begun() {
-		if err := r.rewind(ctx, tokens, r.reread); err != nil {
+	total := len(p.Tokens)
+	r.at = r.alreadyRead(p.Tokens)
+	if 0 < r.reread && r.reread < min(r.at, total) && !r.Text.begun() && !p.Media {
+		if err := r.rewind(ctx, p.Tokens, r.reread); err != nil {
 			return err
 		}
 	}
-	if tokens != nil {
-		r.at = min(r.at, len(tokens)-1)
-	}
-	if r.at < minSlice && r.saved == nil && len(tokens) >= 2*minSlice {
+	r.at = min(r.at, total-1)
+	if r.at < minSlice && r.saved == nil && total >= 2*minSlice {
 		r.at = 0 // a few tokens that another request left would only change the rounding
 	}
 	if r.saved == nil || r.at < r.origin {
 		r.origin = r.at
 	}
+	r.reading = p
 	for r.use.Reusable() {
 		if err := r.gate.Between(); err != nil {
 			return err
@@ -59,18 +53,32 @@ func (r *run) prefill(ctx context.Context, tokens []int32) error {
 		if r.use.Due(r.at, r.eager) || (r.crumbs && r.at > r.savedTokens) {
 			r.save(ctx, r.at)
 		}
-		end := r.nextSlice(len(tokens))
-		if end >= len(tokens) {
+		end := r.nextSlice(total)
+		if end >= total {
 			break
 		}
-		err := r.slice(ctx, tokens[:end])
-		if _, declined := errors.AsType[checkpoint.DeclinedError](err); declined {
+		part, err := r.prefix(ctx, p, end)
+		if err == nil {
+			err = r.slice(ctx, part, end)
+		}
+		if declined(err) {
 			break // the request's own route will say why
 		} else if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// alreadyRead returns how many of the tokens the worker is believed to have.
+func (r *run) alreadyRead(tokens []int32) int {
+	switch {
+	case r.reading != nil: // an earlier choice of this turn
+		return checkpoint.Shared(r.reading.Tokens, tokens)
+	case r.foreign, r.refusesCache() && r.saved == nil && r.kept == ticket.Progress{}:
+		return 0
+	}
+	return max(r.use.Cached(tokens), r.worker.recalls(r.key, tokens))
 }
 
 // losses are the turns in a row that ended before any of their work could be kept.
@@ -91,22 +99,22 @@ func (l *losses) note(kept bool, ran time.Duration) {
 
 // nextSlice returns where the next slice ends, or total if the rest is for the last call.
 func (r *run) nextSlice(total int) int {
-	if limit := r.turn.Launch.Context; limit > 0 && total >= limit && !r.text.begun() {
+	if limit := r.turn.Launch.Context; limit > 0 && total >= limit && !r.Text.begun() {
 		return total // to be refused at once
 	}
-	if r.crumbs && r.at < min(len(r.prompt), total) {
+	if r.crumbs && r.at < min(len(r.prompt.Tokens), total) {
 		return r.at + crumb
 	}
 	want := minSlice
 	if each := r.use.PerToken(); each > 0 {
 		want = max(int(sliceTime/each)/minSlice, 1) * minSlice
 	}
-	switch prompt := min(len(r.prompt), total); {
+	switch prompt := min(len(r.prompt.Tokens), total); {
 	case r.at < prompt && r.origin >= longContext && prompt-r.origin < minSlice && r.use.PerToken()*minSlice > sliceTime:
 		return r.at + crumb
 	case r.at < prompt:
 		return r.origin + sliceEnd(r.at-r.origin, prompt-r.origin, want)
-	case r.text.begun() && total-r.at <= maxRetrace && greedy(r.req):
+	case r.Text.begun() && total-r.at <= maxRetrace && r.repeatable():
 		return r.at + 1 // as they were first processed, so that they round as they did
 	}
 	return r.at + want
@@ -127,29 +135,35 @@ func sliceEnd(at, total, want int) int {
 	return end
 }
 
-func (r *run) slice(ctx context.Context, tokens []int32) error {
+// slice has the slot process a prompt that is the first n tokens of the one being read.
+func (r *run) slice(ctx context.Context, part any, n int) error {
 	var reply struct {
 		Timings struct {
 			Cached int `json:"cache_n"`
+			Read   int `json:"prompt_n"`
 		} `json:"timings"`
 	}
 	began, _ := r.gate.Clock()
 	r.busy, r.fresh = true, r.at == 0
 	err := checkpoint.Exchange(ctx, r.turn.Endpoint, "/completion", map[string]any{
-		"prompt": tokens, "id_slot": r.slot, "cache_prompt": !r.fresh,
+		"prompt": part, "id_slot": r.slot, "cache_prompt": !r.fresh,
 		"n_predict": 1, "temperature": 0, "grammar": "", "response_fields": []string{"timings"},
 	}, &reply)
 	if err != nil {
 		return err
 	}
 	now, _ := r.gate.Clock()
-	r.saw(reply.Timings.Cached)
-	if r.use.Prefilled(len(tokens)-reply.Timings.Cached, now-began); r.crumbs {
-		r.use.Guess(len(tokens)-reply.Timings.Cached, now-began)
+	if reply.Timings.Cached < r.at/2 {
+		r.worker.forgot()
 	}
-	r.at, r.busy, r.fresh, r.sliced = len(tokens), false, false, r.sliced+now-began
+	r.saw(reply.Timings.Cached)
+	r.use.Prefilled(reply.Timings.Read, now-began)
+	if r.crumbs {
+		r.use.Guess(reply.Timings.Read, now-began)
+	}
+	r.at, r.busy, r.fresh, r.sliced = n, false, false, r.sliced+now-began
 	r.gate.Progress()
-	r.gate.Report(ticket.Progress{Prompt: min(float64(r.at)/float64(len(r.prompt)), 1), Output: r.text.tokens()})
+	r.gate.Report(r.progress(r.at, r.Text.Count))
 	return nil
 }
 
@@ -160,12 +174,7 @@ func (r *run) rewind(ctx context.Context, tokens []int32, n int) error {
 	if tokens[n] == other {
 		other++
 	}
-	err := r.slice(ctx, append(tokens[:n:n], other))
+	err := r.slice(ctx, append(tokens[:n:n], other), n+1)
 	r.at = n
 	return err
-}
-
-func greedy(req *engine.Request) bool {
-	temperature := req.JSON.Get("temperature")
-	return (temperature.Type == gjson.Number && temperature.Num <= 0) || req.JSON.Get("top_k").Int() == 1
 }

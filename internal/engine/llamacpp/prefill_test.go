@@ -35,22 +35,6 @@ func TestSlicesMakeNoSmallBatchOfTheirOwn(t *testing.T) {
 	}
 }
 
-func TestSplitterAtEveryCut(t *testing.T) {
-	for text, want := range map[string]piece{
-		"a <b\n</think>\n\n\nc</think>": {"a <b\n", "\nc</think>"},
-		"a</thin</think> c":             {"a</thin", " c"},
-		"a</th":                         {"a", ""},
-	} {
-		for at := range len(text) {
-			s := (&thinking{closing: "\n</think>\n\n"}).splitter()
-			a, b := s.add(text[:at]), s.add(text[at:])
-			if got := (piece{a.reasoning + b.reasoning, a.content + b.content}); got != want {
-				t.Errorf("%q cut at %d gave %q", text, at, got)
-			}
-		}
-	}
-}
-
 func TestSlowBatchesThatKeepDyingBecomeCrumbs(t *testing.T) {
 	var quick losses
 	for range 10 {
@@ -59,7 +43,7 @@ func TestSlowBatchesThatKeepDyingBecomeCrumbs(t *testing.T) {
 	if quick.crumbs {
 		t.Error("a quick batch was given up, and with it the exact rounding")
 	}
-	r := &run{Job: &Job{prompt: make([]int32, 40)}, turn: ticket.Turn{Launch: &launch.Launch{}}, at: 8}
+	r := &run{job: &job{prompt: &prompt{Tokens: make([]int32, 40)}}, turn: ticket.Turn{Launch: &launch.Launch{}}, at: 8}
 	for i, kept := range []bool{false, false, true, false, false, false, true} {
 		if r.note(kept, time.Second); r.crumbs != (i >= 5) {
 			t.Errorf("after turn %d, crumbs is %v", i, r.crumbs)

@@ -1,84 +1,160 @@
 package llamacpp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"slices"
+	"errors"
+	"net/http"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/chat"
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/estimate"
 )
 
-// unresumable are the options whose state inside llama-server, or whose part in the reply, a second call
-// could not take up.
-var unresumable = [...]string{
-	"tools", "functions", "grammar", "json_schema", "logprobs", "n_probs", "mirostat", "n_indent", "t_max_predict_ms",
-	"reasoning_format", "thinking_budget_tokens", "echo", "timings_per_token", "return_progress",
+// mediaMarker stands for an image or a sound in a prompt's text. Each worker has a random marker of its own,
+// so this one replaces it wherever a text is kept.
+const mediaMarker = "<__media__>"
+
+// prompt is what the worker makes of a request.
+type prompt struct {
+	Text   string // of a chat, with the template applied
+	Tokens []int32
+	// Media says that the text has markers. Tokens are then only those of the text, and the worker cannot be sent them.
+	Media bool
 }
 
-// resumable reports whether a reply to the request, whose prompt is known as tokens, can be continued.
-func resumable(req *engine.Request) bool {
-	if format := req.JSON.Get("response_format").Get("type").Str; format != "" && format != "text" {
-		return false
-	}
-	return !slices.ContainsFunc(unresumable[:], func(key string) bool {
-		return !slices.Contains([]string{"", "null", "false", "0", `""`, "[]"}, string(req.JSON.Raw(key)))
-	})
+// errDeclined stands for an answer of the worker's that is of no use.
+const errDeclined = checkpoint.DeclinedError(http.StatusBadRequest)
+
+func declined(err error) bool {
+	_, ok := errors.AsType[checkpoint.DeclinedError](err)
+	return ok
 }
 
-// Resumable reports whether llama-server could be interrupted in the request and lose nothing.
-func Resumable(req *engine.Request) bool { return tokenizable(req) && resumable(req) }
+func (r *run) isChat() bool { return r.req.Route != engine.Completions && !r.req.Route.Bare() }
 
-// tokenizable reports whether the request has one prompt, all of it text.
-func tokenizable(req *engine.Request) bool {
-	switch req.Route {
-	case engine.Chat:
-		return single(req) && !hasMedia(req.JSON)
-	case engine.Completions:
-		return single(req) && !req.JSON.Get("prompt").IsObject()
-	}
-	return false
-}
-
-// promptTokens returns the tokens that the worker will make of the request, or nil if it cannot tell.
-func (r *run) promptTokens(ctx context.Context) (tokens []int32, err error) {
-	if !tokenizable(r.req) {
-		return nil, nil
-	}
-	var prompt any = json.RawMessage(r.req.JSON.Raw("prompt"))
-	if r.req.Route == engine.Chat {
-		if prompt, err = r.render(ctx); err != nil {
-			return nil, err
+// readPrompt finds the job's prompt, unless that is known. A request that the worker declines has none, and is
+// told why by its own route.
+func (r *run) readPrompt(ctx context.Context, body rawjson.Object) (err error) {
+	switch {
+	case r.prompt != nil:
+	case r.isChat():
+		var text string
+		if text, err = r.render(ctx, body); err == nil {
+			r.prompt, err = r.promptOf(ctx, text)
 		}
+	case !body.Get("prompt").IsObject():
+		r.prompt, err = r.tokenize(ctx, json.RawMessage(body.Raw("prompt")), true)
 	}
-	return r.tokenize(ctx, prompt)
+	if declined(err) {
+		return nil
+	}
+	return err
 }
 
-func hasMedia(body rawjson.Object) (found bool) {
-	body.Elements("messages", func(message []byte) {
-		found = found || gjson.GetBytes(message, `content.#(type!="text")`).Exists()
-	})
-	return found
+// render applies the model's chat template to a request.
+func (r *run) render(ctx context.Context, body rawjson.Object) (string, error) {
+	text, err := applyTemplate(ctx, r.turn.Endpoint, body.Bytes())
+	if err != nil || !r.media {
+		return text, err
+	}
+	marker, err := r.ownMarker(ctx)
+	return strings.ReplaceAll(text, marker, mediaMarker), err
 }
 
-// render applies the model's chat template to the request.
-func (r *run) render(ctx context.Context, edits ...rawjson.Edit) (string, error) {
-	var reply struct{ Prompt string }
-	err := r.ask(ctx, "/apply-template", json.RawMessage(r.req.JSON.With(edits...)), &reply)
-	return reply.Prompt, err
+func (r *run) ownMarker(ctx context.Context) (string, error) {
+	p, err := r.worker.props.get(ctx, r.turn.Endpoint, askProps)
+	return cmp.Or(p.mediaMarker, mediaMarker), err
 }
 
-// tokenize takes text, or a list of texts and token ids.
-func (r *run) tokenize(ctx context.Context, prompt any) ([]int32, error) {
+// promptOf returns the prompt that has a rendered text.
+func (r *run) promptOf(ctx context.Context, text string) (*prompt, error) {
+	p, err := r.tokenize(ctx, text, !r.media) // the start of a prompt with media is made into text again
+	if err == nil {
+		p.Text, p.Media = text, r.media
+	}
+	return p, err
+}
+
+// tokenize takes text, or a list of texts and token ids. With special, the model's opening token is added.
+func (r *run) tokenize(ctx context.Context, content any, special bool) (*prompt, error) {
 	var reply struct{ Tokens []int32 }
-	err := r.ask(ctx, "/tokenize", map[string]any{"content": prompt, "add_special": true}, &reply)
-	if len(reply.Tokens) == 0 {
+	if err := r.ask(ctx, "/tokenize", map[string]any{"content": content, "add_special": special}, &reply); err != nil {
 		return nil, err
 	}
-	return reply.Tokens, err
+	if len(reply.Tokens) == 0 {
+		return nil, errDeclined
+	}
+	return &prompt{Tokens: reply.Tokens}, nil
+}
+
+func (r *run) detokenize(ctx context.Context, tokens []int32) (string, error) {
+	if len(tokens) == 0 {
+		return "", nil
+	}
+	var reply struct{ Content string }
+	err := r.ask(ctx, "/detokenize", map[string]any{"tokens": tokens}, &reply)
+	return reply.Content, err
+}
+
+// prefix returns the first n tokens of a prompt, as /completion takes them.
+func (r *run) prefix(ctx context.Context, p *prompt, n int) (any, error) {
+	if !p.Media {
+		return p.Tokens[:n], nil
+	}
+	text, err := r.detokenize(ctx, p.Tokens[:n])
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(p.Text, " ") {
+		text = strings.TrimPrefix(text, " ") // which some tokenizers add
+	}
+	marker, err := r.ownMarker(ctx)
+	files := mediaOf(r.asked)
+	return map[string]any{
+		"prompt_string":   strings.ReplaceAll(text, mediaMarker, marker),
+		"multimodal_data": files[:min(strings.Count(text, mediaMarker), len(files))],
+	}, err
+}
+
+// mediaOf returns a request's images and sounds in base64, in the order of their markers.
+func mediaOf(req chat.Request) []string {
+	files := []string{}
+	req.Body.Elements("messages", func(message []byte) {
+		for _, part := range gjson.GetBytes(message, `content.#(type!="text")#`).Array() {
+			_, image, _ := strings.Cut(part.Get("image_url.url").Str, ";base64,")
+			files = append(files, cmp.Or(image, part.Get("input_audio.data").Str))
+		}
+	})
+	return files
+}
+
+// count answers a request for the length of a conversation. It takes no slot, so each image or sound is a guess.
+func (r *run) count(ctx context.Context) (engine.Ending, error) {
+	if err := r.adapt(ctx); err != nil {
+		return engine.Ending{}, err
+	}
+	// Unlike render, this passes on the worker's reason for a refusal.
+	call, err := engine.Post(ctx, r.req.As(engine.ApplyTemplate, r.asked.Body, false), r.turn, r.gate.Sink)
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	defer call.Close()
+	rendered, _, err := call.JSON()
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	p, err := r.tokenize(ctx, rendered.Get("prompt").Str, true)
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: len(p.Tokens) + len(mediaOf(r.asked))*estimate.MediaTokens}}), nil
 }
 
 func (r *run) ask(ctx context.Context, path string, request, reply any) error {

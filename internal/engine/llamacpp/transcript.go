@@ -2,182 +2,139 @@ package llamacpp
 
 import (
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
-
-	"drayman/internal/client"
-	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/chat"
 )
 
-// transcript is a reply that may come from several calls, and reaches the caller as one.
+// slowToken stands in for a token's time until that is known.
+const slowToken = 100 * time.Millisecond
+
+// transcript is one choice of a reply that may come from several calls.
 //
-// Text is passed on only once the worker is known to have gone on after it. So the reply can always be cut
-// at the last text that was passed on: the worker holds back half a character or half a stop string, and
-// would not have gone on after a whole stop string or the last token. Its methods that only report allow
-// a nil transcript.
+// Its events are held back until it is sure that the reply could be continued from them. That needs two things.
+// The worker must have gone on after them: it keeps half a character or half a stop string to itself, and
+// would not have gone on after a whole stop string or the last token. And inside a tool call they must end where
+// the call can be written out again without knowing its tokens, which is inside a string.
 type transcript struct {
-	req      *engine.Request
-	envelope rawjson.Object // what every chunk has besides its choices
-	whole    assembler      // nil for a stream
-	thinking *thinking
+	Said      chat.Choice // what has been passed on
+	Count     int         // tokens behind that
+	Reasoning int         // of those, the ones up to the end of the reasoning
+	Prompt    int         // tokens of the request's own prompt, once the worker has said
+	Stop      stopFilter
 
-	reasoning, content strings.Builder
-	count              int // tokens behind that text
-	prefill, decode    time.Duration
+	Prefill, Decode time.Duration
 
-	// The current call's prompt is base. Its tokens so far are in ids, by their place in the reply, and
-	// those that gave no text of their own may be missing.
-	base  []int32
-	first int // the place of the call's first token
-	ids   map[int]int32
-	held  *step
+	// Base is the prompt of the latest call, if it is known. First is the place in the reply of that call's first
+	// token, and IDs has its tokens by their places. The worker does not name those that give no text of their own.
+	Base  *prompt
+	First int
+	IDs   map[int]int32
+
+	held      []step
+	arguments partialJSON // of the last call, up to the end of held
+	inCall    bool
+	// batched says that the worker has counted several tokens at once, as it does with a draft model.
+	batched bool
 }
 
-// step is the text that the worker sent on reaching a token.
+// step is what the worker sent on reaching a token.
 type step struct {
-	piece
+	events []chat.Event
 	count  int
-	decode time.Duration // of the whole reply by then
+	decode time.Duration // of the whole choice by then
+	safe   bool          // the reply could be continued from here by its text alone
 }
 
-func newTranscript(req *engine.Request) *transcript {
-	t := &transcript{req: req, ids: map[int]int32{}}
-	if !req.Stream {
-		t.whole = assemblerFor(req.Route)
-	}
-	return t
-}
-
-func (t *transcript) begun() bool { return t.tokens() > 0 }
-
-func (t *transcript) tokens() int {
-	if t == nil {
-		return 0
-	}
-	return t.count
-}
+func (t *transcript) begun() bool { return t.Count > 0 }
 
 // pace returns the time of a token.
 func (t *transcript) pace() time.Duration {
-	if t.tokens() < 2 {
+	if t.Count < 2 {
 		return slowToken
 	}
-	return t.decode / time.Duration(t.count-1)
+	return t.Decode / time.Duration(t.Count-1)
 }
 
-// exact returns the prompt and as much of the reply as is known by id, and whether that is all of it.
-func (t *transcript) exact() (tokens []int32, all bool) {
-	if t.base == nil {
-		return nil, false
+// open begins a call from the last event that was passed on.
+func (t *transcript) open(base *prompt) {
+	t.Base, t.First, t.IDs, t.held = base, t.Count, map[int]int32{}, nil
+	t.arguments, t.inCall = partialJSON{}, len(t.Said.Calls) > 0
+	if t.inCall {
+		t.arguments.add(string(t.Said.Partial[len(t.Said.Partial)-1]))
 	}
-	tokens = slices.Clone(t.base)
-	for place := t.first; place < t.count; place++ {
-		id, ok := t.ids[place]
+}
+
+// hold takes the events of the reply's token number count.
+func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) {
+	for _, e := range events {
+		switch e.Kind {
+		case chat.ToolCall:
+			t.arguments, t.inCall = partialJSON{}, true
+		case chat.Arguments:
+			t.arguments.add(e.Text)
+		}
+	}
+	if last := len(t.held) - 1; last >= 0 && t.held[last].count == count {
+		events, t.held, t.batched = append(t.held[last].events, events...), t.held[:last], true
+	}
+	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: !t.inCall || t.arguments.inValueString()})
+}
+
+// release returns the held events up to the last step that is wanted, and counts them as passed on.
+func (t *transcript) release(wanted func(step) bool) (events []chat.Event) {
+	n := len(t.held)
+	for n > 0 && !wanted(t.held[n-1]) {
+		n--
+	}
+	for _, s := range t.held[:n] {
+		for _, e := range s.events {
+			if e.Kind == chat.Reasoning {
+				t.Reasoning = s.count
+			}
+			events = append(events, e)
+			e.Logprobs = nil
+			t.Said.Add(e)
+		}
+		t.Count, t.Decode = s.count, s.decode
+	}
+	t.held = t.held[n:]
+	return events
+}
+
+func everyStep(step) bool { return true }
+
+// confirm takes the call's tokens from a saved slot. They fill the gaps, and show how far the worker went on.
+// It returns the events that can now be passed on. Those end at a safe step unless anywhere is set.
+func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
+	for i, id := range saved {
+		if known, ok := t.IDs[t.First+i]; ok && known != id {
+			return nil // the slot is not as the stream has shown it
+		}
+	}
+	for i, id := range saved {
+		t.IDs[t.First+i] = id
+	}
+	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count <= t.First+len(saved) })
+}
+
+// spoken returns as many of the call's tokens behind Said as are known by id, and whether that is all of them.
+func (t *transcript) spoken() (tokens []int32, all bool) {
+	for place := t.First; place < t.Count; place++ {
+		id, ok := t.IDs[place]
 		if !ok {
 			return tokens, false
 		}
 		tokens = append(tokens, id)
 	}
-	return tokens, true
+	return tokens, t.Base != nil
 }
 
-// confirm takes the tokens of a saved slot, which fill the gaps, and may show that the worker went on.
-func (t *transcript) confirm(saved []int32, sink engine.Sink) error {
-	if len(saved) < len(t.base) || !slices.Equal(saved[:len(t.base)], t.base) {
-		return nil
+// exact is spoken, after the tokens of the call's prompt.
+func (t *transcript) exact() (tokens []int32, all bool) {
+	if t.Base == nil || t.Base.Tokens == nil {
+		return nil, false
 	}
-	saved = saved[len(t.base):]
-	for i, id := range saved {
-		t.ids[t.first+i] = id
-	}
-	if t.held == nil || t.held.count > t.first+len(saved) {
-		return nil
-	}
-	return t.commit(sink)
-}
-
-// open takes the reply's id and other constants from the worker's first chunk.
-func (t *transcript) open(chunk rawjson.Object) {
-	var envelope tree
-	envelope.setFields(gjson.ParseBytes(chunk.Bytes()))
-	for _, key := range [...]string{"timings", "usage", "prompt_progress", "__verbose"} {
-		envelope.remove(key)
-	}
-	envelope.field("model").raw = []byte(rawjson.Quote(t.req.Model))
-	t.envelope, _ = rawjson.Parse(envelope.appendTo(nil)) // it was an object before
-}
-
-// commit passes on the text that was held back.
-func (t *transcript) commit(sink engine.Sink) error {
-	s := t.held
-	if s == nil {
-		return nil
-	}
-	var choices []string
-	if t.req.Route == engine.Chat && t.count == 0 {
-		choices = append(choices, delta(`{"role":"assistant","content":null}`, "null"))
-	}
-	if s.reasoning != "" {
-		choices = append(choices, delta(`{"reasoning_content":`+rawjson.Quote(s.reasoning)+`}`, "null"))
-	}
-	switch {
-	case s.content == "":
-	case t.req.Route == engine.Chat:
-		choices = append(choices, delta(`{"content":`+rawjson.Quote(s.content)+`}`, "null"))
-	default:
-		choices = append(choices, plain(s.content, "null"))
-	}
-	t.reasoning.WriteString(s.reasoning)
-	t.content.WriteString(s.content)
-	t.count, t.decode, t.held = s.count, s.decode, nil
-	for _, choice := range choices {
-		if err := t.send(sink, t.chunk(choice)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// finish sends the end of the reply, with the worker's last usage and timings corrected to the result.
-func (t *transcript) finish(sink engine.Sink, why, usage, timings string, result ticket.Result) error {
-	if err := t.commit(sink); err != nil {
-		return err
-	}
-	why = rawjson.Quote(why)
-	timed, counted := rawjson.Edit{Key: "timings", Value: timings}, rawjson.Edit{Key: "usage", Value: usage}
-	switch {
-	case t.req.Route != engine.Chat:
-		return t.send(sink, amend(t.chunk(plain("", why), counted, timed), result))
-	case t.req.Stream && !t.req.JSON.Get("stream_options").Get("include_usage").Bool():
-		return t.send(sink, amend(t.chunk(delta("{}", why), timed), result))
-	}
-	if err := t.send(sink, t.chunk(delta("{}", why))); err != nil {
-		return err
-	}
-	return t.send(sink, amend(t.chunk("", counted, timed), result))
-}
-
-func (t *transcript) chunk(choice string, edits ...rawjson.Edit) []byte {
-	edits = slices.DeleteFunc(edits, func(e rawjson.Edit) bool { return e.Value == "" })
-	return t.envelope.With(append(edits, rawjson.Edit{Key: "choices", Value: "[" + choice + "]"})...)
-}
-
-func (t *transcript) send(sink engine.Sink, chunk []byte) error {
-	if t.whole == nil {
-		return sink.Event(client.Event{Data: chunk})
-	}
-	t.whole.add(gjson.ParseBytes(chunk))
-	return nil
-}
-
-func delta(object, why string) string {
-	return `{"finish_reason":` + why + `,"index":0,"delta":` + object + `}`
-}
-
-func plain(text, why string) string {
-	return `{"text":` + rawjson.Quote(text) + `,"index":0,"logprobs":null,"finish_reason":` + why + `}`
+	tokens, all = t.spoken()
+	return slices.Concat(t.Base.Tokens, tokens), all
 }

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/client"
 	"drayman/internal/engine"
+	"drayman/internal/launch"
 	"drayman/internal/sleep"
 	"drayman/internal/ticket"
 )
@@ -27,7 +28,7 @@ func vouch(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for sleep.For(ctx, pause) {
-			if working(ctx, client.For(turn.Endpoint)) {
+			if working(ctx, turn.Endpoint) {
 				sink.Progress()
 			}
 		}
@@ -35,16 +36,21 @@ func vouch(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()
 	return func() { cancel(); wg.Wait() }
 }
 
-func working(ctx context.Context, worker *client.Client) bool {
-	req, err := worker.NewRequest(ctx, http.MethodGet, "/slots", nil)
+func working(ctx context.Context, e launch.Endpoint) bool {
+	slots, err := get(ctx, e, "/slots")
+	return err == nil && gjson.GetBytes(slots, "#(is_processing==true)").Exists()
+}
+
+func get(ctx context.Context, e launch.Endpoint, path string) ([]byte, error) {
+	worker := client.For(e)
+	req, err := worker.NewRequest(ctx, http.MethodGet, path, nil)
 	if err != nil {
-		return false
+		return nil, err
 	}
 	resp, err := worker.Do(req)
 	if err != nil {
-		return false
+		return nil, err
 	}
 	defer resp.Body.Close()
-	slots, err := io.ReadAll(io.LimitReader(resp.Body, 4<<20))
-	return err == nil && gjson.GetBytes(slots, "#(is_processing==true)").Exists()
+	return io.ReadAll(io.LimitReader(resp.Body, 4<<20))
 }

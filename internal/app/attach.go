@@ -1,0 +1,23 @@
+package app
+
+import (
+	"context"
+
+	"drayman/internal/checkpoint"
+	"drayman/internal/engine"
+	"drayman/internal/engine/catalog"
+	"drayman/internal/launch"
+	"drayman/internal/node"
+	"drayman/internal/ticket"
+)
+
+// attach returns the function by which the node introduces each ready worker to its engine.
+func attach(store *checkpoint.Store) func(context.Context, *node.Plan, launch.Endpoint, *bool) ticket.Session {
+	return func(ctx context.Context, p *node.Plan, e launch.Endpoint, restores *bool) ticket.Session {
+		w := engine.Worker{Launch: p.Launch, LaunchID: p.Provisional, Endpoint: e, Restores: restores}
+		if p.Checkpoints {
+			w.Checkpoints = store
+		}
+		return catalog.For(p.Launch.Engine).Attach(ctx, w)
+	}
+}

@@ -1,0 +1,91 @@
+package generic
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"drayman/internal/chat"
+	"drayman/internal/client"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// translate sends a request of another format as a chat completion, and answers with chat events.
+func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
+	if req.ChatErr != nil {
+		return engine.Ending{}, &engine.Refusal{Status: http.StatusBadRequest, Reason: reason.Of(req.ChatErr, reason.BadRequest)}
+	}
+	sink.Translating(req.Chat.Ignored)
+	// The server's template cannot be asked what it allows, and every template takes one system message.
+	asked, _ := req.Chat.FoldSystem()
+	switch {
+	case req.Route.Counts(): // only a reply says how long the prompt is
+		asked = asked.With(rawjson.Edit{Key: "max_tokens", Value: "1"})
+	case req.Stream:
+		asked = asked.With(rawjson.Edit{Key: "stream", Value: "true"}, rawjson.Edit{Key: "stream_options", Value: `{"include_usage":true}`})
+	}
+	call, err := engine.Post(ctx, req.As(engine.Chat, asked.Body, req.Stream), turn, sink)
+	if err != nil {
+		return countOfOverflow(req, err)
+	}
+	defer call.Close()
+
+	t := translation{sink: sink}
+	var end engine.Ending
+	if req.Stream {
+		end, err = call.Events(func(_ client.Event, chunk rawjson.Object) error { return t.read(chunk) })
+	} else {
+		var reply rawjson.Object
+		if reply, end, err = call.JSON(); err == nil {
+			err = t.read(reply)
+		}
+	}
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	usage := t.reader.Usage
+	if !t.finished || (req.Route.Counts() && usage.Prompt == 0) {
+		return engine.Ending{}, engine.Refuse(http.StatusBadGateway, reason.WorkerError,
+			"the worker of model %q answered %s without a finish_reason or a usage; see `drayman logs`", req.Model, engine.Chat)
+	}
+	usage.Prefill, usage.Decode = end.Result.Prefill, end.Result.Decode
+	return engine.ChatEnding(chat.Event{Usage: usage}), nil
+}
+
+// countOfOverflow answers a count from the refusal of a prompt that is too long, which is when agents most need it.
+func countOfOverflow(req *engine.Request, err error) (engine.Ending, error) {
+	if refusal, ok := errors.AsType[*engine.Refusal](err); ok && req.Route.Counts() {
+		if prompt, _, _ := refusal.Overflow(); prompt > 0 {
+			return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: prompt}}), nil
+		}
+	}
+	return engine.Ending{}, err
+}
+
+type translation struct {
+	sink              engine.Sink
+	reader            chat.Reader
+	started, finished bool
+}
+
+func (t *translation) read(chunk rawjson.Object) error {
+	for _, e := range t.reader.Read(chunk) {
+		if t.finished || e.Choice != 0 {
+			continue
+		}
+		if !t.started {
+			t.started = true
+			if err := t.sink.Chat(chat.Event{Kind: chat.Start, Usage: t.reader.Usage}); err != nil {
+				return err
+			}
+		}
+		t.finished = e.Kind == chat.Finish
+		if err := t.sink.Chat(e); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+// Package llamacpp calls llama-server.
+//
+// Every conversation reaches it as a chat completion, and is always streamed with progress reports, because
+// llama-server notices that a caller has left only when it writes.
+//
+// A preemptible request is run so that it can be interrupted and lose next to nothing: its prompt in slices,
+// its reply with a note of each token's id, and its many inputs one at a time. llama-server keeps the template
+// and the parser of tool calls, also when a reply is continued.
+package llamacpp
+
+import (
+	"slices"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine"
+	"drayman/internal/ticket"
+)
+
+// Engine is the engine of `source` models, and of others that have `engine: llama.cpp`.
+type Engine struct{}
+
+// Abilities implements engine.Engine. An orderly exit of llama-server takes several times as long as a kill.
+func (Engine) Abilities() engine.Abilities {
+	return engine.Abilities{Continues: true, Disposable: true}
+}
+
+// Resumable implements engine.Engine.
+func (Engine) Resumable(req *engine.Request) bool {
+	return req.Route.Generates() && !req.Route.Bare() && continuable(req.Chat, req.Route != engine.Completions)
+}
+
+// NewJob implements engine.Engine.
+func (Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
+	return &job{req: req, key: ask.Key, conversation: ask.Conversation, state: newState("")}
+}
+
+// continuable reports whether a second call can take up all the state that the request's options have inside
+// llama-server. A caller's own grammar, for one, always starts from its beginning.
+func continuable(req chat.Request, isChat bool) bool {
+	set := func(key string) bool {
+		return !slices.Contains([]string{"", "null", "false", "0", "-1", `""`}, string(req.Body.Raw(key)))
+	}
+	return !set("grammar") && !set("n_indent") && !set("t_max_predict_ms") && !set("echo") && (isChat || !set("json_schema"))
+}

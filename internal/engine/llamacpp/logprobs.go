@@ -1,0 +1,51 @@
+package llamacpp
+
+import (
+	"strconv"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine/rawjson"
+)
+
+// logprobs is what a caller wants to know of each token.
+type logprobs struct {
+	wanted bool
+	top    int64 // alternatives; negative if the request sets llama-server's own fields for them
+}
+
+func logprobsOf(req chat.Request, isChat bool) logprobs {
+	switch field := req.Body.Get("logprobs"); {
+	case req.Body.Get("n_probs").Int() > 0:
+		return logprobs{wanted: true, top: -1}
+	case isChat:
+		return logprobs{wanted: field.Bool(), top: max(req.Body.Get("top_logprobs").Int(), 0)}
+	default:
+		return logprobs{wanted: field.Type == gjson.Number || field.Bool(), top: max(field.Int(), 0)}
+	}
+}
+
+// edits uses n_probs, because llama-server refuses to stream `logprobs` together with tools.
+func (l logprobs) edits(tracked bool) []rawjson.Edit {
+	switch {
+	case l.wanted && l.top >= 0:
+		return []rawjson.Edit{{Key: "n_probs", Value: strconv.FormatInt(max(l.top, 1), 10)}}
+	case tracked && !l.wanted:
+		return named
+	}
+	return nil
+}
+
+// trim leaves what the caller asked for.
+func (l logprobs) trim(tokens []chat.Logprob) []chat.Logprob {
+	if !l.wanted {
+		return nil
+	}
+	for i, raw := range tokens {
+		if token, err := rawjson.Parse(raw); err == nil && l.top == 0 {
+			tokens[i] = token.With(rawjson.Edit{Key: "top_logprobs", Value: "[]"})
+		}
+	}
+	return tokens
+}

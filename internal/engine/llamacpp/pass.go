@@ -1,0 +1,70 @@
+package llamacpp
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// pass sends a request whose reply comes whole, and needs no change but the model's name.
+func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink, edits ...rawjson.Edit) (engine.Ending, error) {
+	call, err := engine.Post(ctx, req, turn, sink, edits...)
+	if err != nil {
+		return engine.Ending{}, err
+	}
+	defer call.Close()
+	end, err := call.Pass()
+	if reply, notJSON := rawjson.Parse(end.Body); notJSON == nil {
+		end.Body = rename(reply, rawjson.Quote(req.Model))
+	}
+	return end, err
+}
+
+func wholeReply(result ticket.Result, body []byte) engine.Ending {
+	return engine.Ending{Result: result, Head: engine.JSONHead(), Body: body}
+}
+
+// rename puts the configured name, quoted, where llama-server gives its own, which is a file's.
+func rename(data rawjson.Object, name string) []byte {
+	if data.Raw("model") == nil {
+		return data.Bytes()
+	}
+	return data.With(rawjson.Edit{Key: "model", Value: name})
+}
+
+// llama-server answers 500 to whatever is thrown while it reads a request, so only the words tell whose
+// fault it was.
+var (
+	ownFault = []string{"context size has been exceeded", "compute error", "invalid input batch", "alloc", "parse input at pos"}
+	badInput = []string{
+		"json.exception", "parse", "too large", "invalid", "must ", "expected", "support", "missing", "require",
+		"jinja", "template", "grammar", "schema", "cannot ", "only ", "failed to load image", "failed to tokenize",
+	}
+)
+
+// ownAdvice replaces llama-server's advice where that names flags which drayman sets itself.
+var ownAdvice = strings.NewReplacer(
+	"please increase -np", "so raise the model's `slots`",
+	"increase the physical batch size (current batch size:", "Split it, or raise the model's `context` if the model allows (now",
+	"try increasing it", "so shorten it, or raise the model's `context`",
+)
+
+// blame turns the server errors that the caller caused into the caller's errors.
+func blame(r *engine.Refusal, req *engine.Request) {
+	text := strings.ToLower(r.Error())
+	says := func(words string) bool { return strings.Contains(text, words) }
+	switch {
+	case r.Status == http.StatusNotImplemented:
+		*r = *engine.Refuse(http.StatusBadRequest, reason.WrongKind,
+			"model %q cannot serve %s; pick another model, or set this one's `kind` (llama-server: %s)", req.Model, req.Route, r)
+	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
+		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
+	}
+	r.Reason.Message = ownAdvice.Replace(r.Reason.Message)
+}

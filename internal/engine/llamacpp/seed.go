@@ -1,0 +1,45 @@
+package llamacpp
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/engine/rawjson"
+)
+
+// segment is the least number of tokens that one call of a seeded reply writes.
+//
+// llama-server's random numbers start afresh with each call, and cannot be wound forward. So a seeded reply is
+// always written in segments, in every class, and each has a seed made from the caller's and from its place.
+// A cut drops the unfinished segment, which the next turn writes again with the same numbers.
+const segment = 32
+
+var errSegmentEnded = errors.New("the call has written its segment")
+
+func (r *run) greedy() bool {
+	temperature := r.body().Get("temperature")
+	return (temperature.Type == gjson.Number && temperature.Num <= 0) || r.body().Get("top_k").Int() == 1
+}
+
+// seeded reports whether the reply is random, but has to be the same each time. To llama-server, -1 is no seed.
+func (r *run) seeded() bool {
+	seed := r.body().Get("seed")
+	return seed.Type == gjson.Number && uint32(seed.Int()) != math.MaxUint32 && !r.greedy()
+}
+
+// repeatable reports whether the caller can expect the same text with a cut as without one.
+func (r *run) repeatable() bool { return r.greedy() || r.seeded() }
+
+// seedEdits gives the next call its seed. The first call of the first sample keeps the caller's.
+func (r *run) seedEdits() []rawjson.Edit {
+	place := uint64(r.choices[r.Choice].sample)<<32 | uint64(r.Text.Count)
+	if !r.seeded() || place == 0 {
+		return nil
+	}
+	seed := rand.NewPCG(r.body().Get("seed").Uint(), place).Uint64() % math.MaxInt32
+	return []rawjson.Edit{{Key: "seed", Value: strconv.FormatUint(seed, 10)}}
+}

@@ -1,0 +1,67 @@
+package llamacpp
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/launch"
+)
+
+// props is what a worker says of itself.
+type props struct{ modelPath, mediaMarker string }
+
+func askProps(ctx context.Context, e launch.Endpoint) (props, error) {
+	body, err := get(ctx, e, "/props")
+	return props{gjson.GetBytes(body, "model_path").Str, gjson.GetBytes(body, "media_marker").Str}, err
+}
+
+// weights are the files that a worker has loaded, as they were at that time.
+type weights []weightsFile
+
+type weightsFile struct {
+	path string
+	info os.FileInfo // nil if drayman cannot see the file, which may be on another machine
+}
+
+func (w *worker) findWeights(ctx context.Context) (found weights) {
+	paths := w.launch.Weights
+	if len(paths) == 0 {
+		p, _ := askProps(ctx, w.endpoint) // a server that does not say is taken to keep its weights
+		if p.modelPath != "" && !filepath.IsAbs(p.modelPath) {
+			p.modelPath = filepath.Join(w.launch.Dir, p.modelPath)
+		}
+		paths = []string{p.modelPath}
+	}
+	for _, path := range paths {
+		info, _ := os.Stat(path)
+		found = append(found, weightsFile{path, info})
+	}
+	return found
+}
+
+// identity returns a text that changes whenever the weights that the worker computes with do.
+func (w *worker) identity(ctx context.Context) string {
+	files := w.weights
+	if w.launch.URL != "" { // it may have been restarted unseen
+		files = w.findWeights(ctx)
+	}
+	var id strings.Builder
+	for _, f := range files {
+		id.WriteString(f.path)
+		if f.info == nil {
+			continue
+		}
+		// A running worker keeps a file that was replaced, but sees one that was overwritten.
+		info := f.info
+		if now, err := os.Stat(f.path); err == nil && os.SameFile(info, now) {
+			info = now
+		}
+		fmt.Fprintf(&id, " %d %d\n", info.Size(), info.ModTime().UnixNano())
+	}
+	return id.String()
+}

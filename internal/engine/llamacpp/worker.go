@@ -1,0 +1,151 @@
+package llamacpp
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"drayman/internal/checkpoint"
+	"drayman/internal/engine"
+	"drayman/internal/launch"
+	"drayman/internal/ticket"
+)
+
+const (
+	// anySlot leaves the choice of a slot to llama-server.
+	anySlot = -1
+	// maxRecent bounds worker.recent.
+	maxRecent = 16
+)
+
+// worker is the ticket.Session of one llama-server.
+type worker struct {
+	launch   *launch.Launch
+	endpoint launch.Endpoint
+	slots    *checkpoint.Slots
+	// saves says that it writes its slots to drayman's folder. Only one that drayman planned does.
+	saves   bool
+	weights weights
+
+	template probe[template]
+	prefills probe[prefillSupport]
+	props    probe[props]
+
+	mu     sync.Mutex
+	shared int // running calls that may be in any slot
+	// recent are the latest prompts of a worker that saves nothing for drayman, but may have a cache of its own.
+	recent  []recentPrompt
+	forgets bool // it has shown that it has no such cache
+}
+
+type recentPrompt struct {
+	key    string
+	tokens []int32
+}
+
+// Attach implements engine.Engine.
+func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
+	s := newWorker(w.Launch, w.Endpoint, w.Launch.Slots)
+	if w.Checkpoints != nil {
+		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots), true
+	}
+	if w.Restores != nil {
+		s.slots.SetReusable(*w.Restores)
+	}
+	s.weights = s.findWeights(ctx)
+	return s
+}
+
+func newWorker(l *launch.Launch, e launch.Endpoint, slots int) *worker {
+	return &worker{launch: l, endpoint: e, slots: checkpoint.Unsaved(e, max(slots, 1))}
+}
+
+func workerOf(turn ticket.Turn) *worker {
+	if w, attached := turn.Session.(*worker); attached {
+		return w
+	}
+	return newWorker(turn.Launch, turn.Endpoint, turn.Slot+1)
+}
+
+func (w *worker) Flush(ctx context.Context)     { w.slots.SaveIdle(ctx) }
+func (w *worker) Restores() (works, known bool) { return w.slots.Reusable() }
+
+func (w *worker) Share(ctx context.Context) (release func()) {
+	count := func(n int) {
+		w.slots.Disown()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.shared, w.recent = w.shared+n, nil
+	}
+	w.slots.SaveIdle(ctx)
+	count(1)
+	return func() { count(-1) }
+}
+
+// isShared reports whether a call may be in any slot. A request that named its slot could then wait for
+// it inside the worker while another one is free.
+func (w *worker) isShared() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.shared > 0
+}
+
+// retains reports whether the worker is believed to keep a prompt by itself when another one takes its slot.
+func (w *worker) retains() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return !w.saves && !w.forgets
+}
+
+func (w *worker) forgot() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.forgets, w.recent = true, nil
+}
+
+// remember notes that the worker has read these tokens for a key.
+func (w *worker) remember(key string, tokens []int32) {
+	if len(tokens) == 0 || !w.retains() {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.recent = slices.DeleteFunc(w.recent, func(p recentPrompt) bool {
+		return p.key == key && 2*checkpoint.Shared(p.tokens, tokens) > len(p.tokens) // an earlier turn
+	})
+	w.recent = append(w.recent[max(len(w.recent)+1-maxRecent, 0):], recentPrompt{key, tokens})
+}
+
+// recalls returns how many of the tokens the worker's own cache should have for a key.
+func (w *worker) recalls(key string, tokens []int32) (n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range w.recent {
+		if p.key == key {
+			n = max(n, checkpoint.Shared(p.tokens, tokens))
+		}
+	}
+	return n
+}
+
+// probe is a fact about a worker that is asked for when it is first needed. A failure is not kept.
+type probe[T any] struct {
+	mu    sync.Mutex
+	value *T
+}
+
+func (p *probe[T]) get(ctx context.Context, e launch.Endpoint, ask func(context.Context, launch.Endpoint) (T, error)) (T, error) {
+	p.mu.Lock()
+	known := p.value
+	p.mu.Unlock()
+	if known != nil {
+		return *known, nil
+	}
+	value, err := ask(ctx, e) // without the lock, so that an interruption never waits for another request
+	if err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.value = &value
+	}
+	return value, err
+}

@@ -1,0 +1,73 @@
+package engine
+
+import (
+	"net/http"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine/rawjson"
+)
+
+// Route is a kind of request, named by its usual path.
+type Route string
+
+// The routes.
+const (
+	Chat            Route = "/v1/chat/completions"
+	Completions     Route = "/v1/completions"
+	Responses       Route = "/v1/responses"
+	Messages        Route = "/v1/messages"
+	CountTokens     Route = "/v1/messages/count_tokens"
+	InputTokens     Route = "/v1/responses/input_tokens"
+	Embeddings      Route = "/v1/embeddings"
+	Rerank          Route = "/v1/rerank"
+	Speech          Route = "/v1/audio/speech"
+	Transcriptions  Route = "/v1/audio/transcriptions"
+	Translations    Route = "/v1/audio/translations"
+	Images          Route = "/v1/images/generations"
+	ImageEdits      Route = "/v1/images/edits"
+	ImageVariations Route = "/v1/images/variations"
+	OCR             Route = "/v1/ocr"
+
+	// llama-server's own.
+	Completion    Route = "/completion"
+	Infill        Route = "/infill"
+	Tokenize      Route = "/tokenize"
+	Detokenize    Route = "/detokenize"
+	ApplyTemplate Route = "/apply-template"
+)
+
+// Generates reports whether the route produces text token by token.
+func (r Route) Generates() bool {
+	return r == Chat || r == Completions || r == Responses || r == Messages || r.Bare()
+}
+
+// Bare reports whether the route generates in llama-server's own form, whose last event says `stop`.
+func (r Route) Bare() bool { return r == Completion || r == Infill }
+
+// Counts reports whether the route only counts the tokens of a conversation.
+func (r Route) Counts() bool { return r == CountTokens || r == InputTokens }
+
+// Trivial reports whether the route runs no model, and leaves every slot's cache as it is.
+func (r Route) Trivial() bool {
+	return r.Counts() || r == Tokenize || r == Detokenize || r == ApplyTemplate
+}
+
+// Request is a caller's request, whatever its wire format. It is not changed once made.
+type Request struct {
+	Route  Route
+	Model  string         // configured name
+	Stream bool           // the caller expects server-sent events
+	Header http.Header    // for the worker; holds no credentials
+	JSON   rawjson.Object // the body, unless Form is set
+	Form   *Form
+
+	// Chat is the same request as a chat completion, or as a text completion on that route. It is empty on
+	// the routes that have neither, and if ChatErr says why the request cannot be put that way.
+	Chat    chat.Request
+	ChatErr error
+}
+
+// As returns the request that an engine sends to its worker in place of this one.
+func (r *Request) As(route Route, body rawjson.Object, stream bool) *Request {
+	return &Request{Route: route, Model: r.Model, Stream: stream, Header: r.Header, JSON: body}
+}

@@ -1,0 +1,53 @@
+package relay
+
+import (
+	"encoding/json"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine"
+	"drayman/internal/engine/catalog"
+	"drayman/internal/reason"
+)
+
+// suspension is the progress of a request that is not streamed, as Request.Suspend gets it.
+type suspension struct {
+	Engine string          `json:"engine"`
+	Job    json.RawMessage `json:"job"`
+	Reply  chat.Reply      `json:"reply"`
+}
+
+// openJob makes sure that the request has a job of the engine that its turn is on.
+func (c *carrier) openJob(name string) *reason.Error {
+	first := c.job == nil
+	if !first && c.engine == name {
+		return nil
+	}
+	if !c.out.restart() {
+		return reason.New(reason.WeightsChanged, "model %q was given another engine while this reply was paused; ask again", c.req.Model)
+	}
+	c.closeJob(false)
+	c.job, c.engine = catalog.For(name).NewJob(&c.req.Request, c.req.Ask), name
+
+	// A state that cannot be used only costs the work in it.
+	var s suspension
+	job, suspends := c.job.(engine.Suspender)
+	if first && suspends && c.req.Resume != nil && json.Unmarshal(c.req.Resume, &s) == nil && s.Engine == name && job.Resume(s.Job) == nil {
+		c.out.gathered = s.Reply
+	}
+	return nil
+}
+
+// closeJob ends the job. If the request is unfinished, its progress is first handed to Request.Suspend.
+func (c *carrier) closeJob(unfinished bool) {
+	if c.job == nil {
+		return
+	}
+	defer c.job.Close()
+	job, suspends := c.job.(engine.Suspender)
+	if !unfinished || !suspends || c.req.Suspend == nil || c.req.Stream {
+		return
+	}
+	if state := job.Suspend(); state != nil {
+		c.req.Suspend(chat.Marshal(suspension{Engine: c.engine, Job: state, Reply: c.out.gathered}))
+	}
+}
