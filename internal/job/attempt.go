@@ -47,9 +47,10 @@ type attempt struct {
 
 // request is how far the latest request of a try has come.
 type request struct {
-	kind    launch.Kind
-	waiting bool // it is in the scheduler, and has had no turn
-	running bool // it has had a turn
+	kind      launch.Kind
+	resumable bool
+	waiting   bool // it is in the scheduler, and has had no turn
+	running   bool // it has had a turn
 }
 
 // begin needs the lock.
@@ -168,21 +169,22 @@ func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
 type unreadable struct{ error }
 
 func (a *attempt) run(ctx context.Context, kind Kind, j Job, admitter ticket.Admitter) (Output, error) {
-	input, err := a.queue.input(ctx, j)
+	input, state, err := a.queue.input(ctx, j)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Output{}, engine.Refuse(http.StatusGone, reason.NotFound, "the job's request is missing from the database; submit it again")
 	} else if err != nil {
 		return Output{}, unreadable{err}
 	}
-	return kind.Run(ctx, j, input, admitter)
+	j.Suspension.State = state
+	return a.runSuspendable(ctx, kind, j, input, admitter)
 }
 
-// input reads a queued job's payload.
-func (q *Queue) input(ctx context.Context, j Job) (input []byte, err error) {
+// input reads a queued job's payload, and the progress that it has saved.
+func (q *Queue) input(ctx context.Context, j Job) (input, state []byte, err error) {
 	ctx, done := q.keeper.guard(ctx)
 	defer done(&err)
-	err = q.reader.QueryRowContext(ctx, "SELECT body FROM payloads WHERE seq = $1", j.seq).Scan(&input)
-	return input, err
+	err = q.reader.QueryRowContext(ctx, "SELECT body, state FROM payloads LEFT JOIN suspensions USING (seq) WHERE seq = $1", j.seq).Scan(&input, &state)
+	return input, state, err
 }
 
 func gaveUp(f *engine.Refusal, attempts int) *engine.Refusal {
@@ -251,7 +253,7 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	}
 	a.update(func(j *Job) {
 		ask.Job = j.ID
-		a.request = request{kind: ask.Kind}
+		a.request = request{kind: ask.Kind, resumable: ask.Resumable}
 	})
 	forecast, unknown := q.Scheduler.Forecast(ask)
 	t, err := q.Scheduler.Admit(ask)

@@ -65,6 +65,8 @@ type Job struct {
 	Why   *reason.Error // why it waits
 	PID   int           // of its latest worker
 
+	Suspension Suspension // only for Kind.Run
+
 	seq, place, size int64
 	claim            int64 // the fencing token
 	lost             int   // nodes that went silent or died with it
@@ -99,6 +101,8 @@ type Kind struct {
 	// Hurried says that its callers would rather hear of a model that fails to load, or is quarantined, than
 	// wait until it works. They submit the job again themselves.
 	Hurried bool
+	// Suspends says that Run uses Job.Suspension for each request that is resumable.
+	Suspends bool
 }
 
 // Scheduler is where jobs get their turns.

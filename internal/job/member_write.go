@@ -265,7 +265,8 @@ func (m *member) remove(ctx context.Context, jobs []Job) error {
 		return nil
 	}
 	_, err := m.exec(ctx, `WITH gone AS (DELETE FROM jobs WHERE `+inOrder+` AND status != 'queued' RETURNING seq),
-		parts AS (DELETE FROM payload_parts WHERE seq = ANY (ARRAY(SELECT seq FROM gone)))
+		parts AS (DELETE FROM payload_parts WHERE seq = ANY (ARRAY(SELECT seq FROM gone))),
+		states AS (DELETE FROM suspensions WHERE seq = ANY (ARRAY(SELECT seq FROM gone)))
 		DELETE FROM payloads WHERE seq = ANY (ARRAY(SELECT seq FROM gone))`, seqs(jobs))
 	m.locked(func() { m.outdate(staleSoon) })
 	return err

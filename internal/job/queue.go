@@ -37,12 +37,13 @@ type Options struct {
 // Queue is the jobs of one state folder, or of a fleet. Its methods are safe for concurrent use.
 type Queue struct {
 	Options
-	kinds   map[string]Kind
-	keeper  keeper
-	reader  querier
-	wake    chan struct{}
-	closing chan struct{} // no more jobs begin
-	closed  chan struct{} // Run has returned
+	kinds    map[string]Kind
+	keeper   keeper
+	reader   querier
+	wake     chan struct{}
+	closing  chan struct{}   // no more jobs begin
+	closed   chan struct{}   // Run has returned
+	stopping context.Context // the one that Run was given
 
 	informed chan struct{}
 	inform   func() // closes it
@@ -95,6 +96,8 @@ type keeper interface {
 	// passOn reports whether a job is better left to another node after this failure.
 	passOn(Job, *engine.Refusal) bool
 	noteFailure(Job, *engine.Refusal)
+	// suspend stores how far a job has come, unless it has ended or another node has taken it.
+	suspend(Job, []byte) error
 	// finish does nothing to a job that has ended, or that another node has taken.
 	finish(Job, outcome) error
 }
@@ -125,6 +128,7 @@ func Open(ctx context.Context, o Options) (q *Queue, err error) {
 // the next run.
 func (q *Queue) Run(ctx context.Context) error {
 	defer close(q.closed)
+	q.stopping = ctx
 	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
 	q.keeper.run(ctx, work, abandon)

@@ -74,12 +74,13 @@ type runFunc = func(context.Context, Job, []byte, ticket.Admitter) (Output, erro
 type rig struct {
 	*testing.T
 	*Queue
-	dir   string
-	cfg   *config.Config
-	slots *slots
-	work  workFunc
-	wrap  func(runFunc) runFunc
-	stop  func()
+	dir    string
+	cfg    *config.Config
+	slots  *slots
+	work   workFunc
+	wrap   func(runFunc) runFunc
+	stop   func()
+	drains bool // at a stop, its scheduler waits for ever for the jobs that run
 
 	// These are for a node of a fleet.
 	url, name string
@@ -144,7 +145,10 @@ func (r *rig) start() *rig {
 	ctx, cancel := context.WithCancel(context.Background())
 	db, reader, fleet := r.open(ctx)
 	r.slots = &slots{}
-	stopping := ctx.Err
+	stopping, stopped := ctx.Err, ctx.Done()
+	if r.drains {
+		stopped = nil
+	}
 	run := func(ctx context.Context, _ Job, input []byte, admitter ticket.Admitter) (Output, error) {
 		t, err := admitter.Admit(ticket.Ask{})
 		if err != nil {
@@ -163,7 +167,7 @@ func (r *rig) start() *rig {
 		return Output{Body: []byte(text)}, err
 	}
 	q, err := Open(ctx, Options{
-		DB: db, Reader: reader, Fleet: fleet, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: ctx.Done(),
+		DB: db, Reader: reader, Fleet: fleet, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: stopped,
 		Probe: func(ctx context.Context, _ Job, _ launch.Kind, admitter ticket.Admitter) error {
 			_, err := run(ctx, Job{}, []byte(probeInput), admitter)
 			return err
@@ -176,7 +180,7 @@ func (r *rig) start() *rig {
 		},
 	})
 	r.must(err)
-	q.Handle("test", Kind{Run: r.wrap(run)})
+	q.Handle("test", Kind{Run: r.wrap(run), Suspends: true})
 	go func() { _ = q.Run(ctx) }()
 	r.Queue, r.stop = q, sync.OnceFunc(func() { cancel(); <-q.closed; db.Close(); reader.Close() })
 	r.Cleanup(r.stop)
