@@ -75,6 +75,29 @@ func adaptText(req chat.Request) (chat.Request, error) {
 	return a.apply(req, a.checkFields, a.checkText, a.checkGrammar, a.format, a.textFormat)
 }
 
+// adaptBare is adapt for llama-server's own routes. Their fields keep its meaning, so only the schema and the
+// grammar are looked at, either of which could bring the worker down.
+func adaptBare(req *engine.Request) (*engine.Request, error) {
+	a := &adapter{}
+	return a.applyToJSON(req, a.checkGrammar, func() error {
+		const field = "json_schema"
+		if typeOf(a.body.raw(field)) != anObject {
+			return nil
+		}
+		schema, err := a.schema(field, "`"+field+"`", a.body.raw(field), "{}", false)
+		a.body.set(field, schema)
+		return err
+	})
+}
+
+// applyToJSON is apply for a request that is not a chat. It returns a copy.
+func (a *adapter) applyToJSON(req *engine.Request, steps ...func() error) (*engine.Request, error) {
+	result, err := a.apply(chat.Request{Body: req.JSON}, steps...)
+	copied := *req
+	copied.JSON = result.Body
+	return &copied, err
+}
+
 func (a *adapter) apply(req chat.Request, steps ...func() error) (chat.Request, error) {
 	a.body = objectOf(req.Body)
 	a.ignored = slices.Clip(req.Ignored)

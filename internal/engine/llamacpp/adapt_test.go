@@ -209,6 +209,18 @@ func TestAdaptText(t *testing.T) {
 	}
 }
 
+func TestAdaptBare(t *testing.T) {
+	for _, c := range []adaptCase{
+		{given: `"prompt": "hi", "json_schema": {}, "echo": true`},
+		{given: `"json_schema":{"pattern":"^\\d$"}`, want: `"json_schema":{"pattern":"^[0-9]$"}`},
+		{given: `"json_schema":{"minLength":1,"maxLength":0}`, refused: "`minLength`"},
+		{given: `"grammar":"root ::= [a]{1,0}"`, refused: "`grammar`"},
+	} {
+		got, err := adaptBare(&engine.Request{Route: engine.Completion, JSON: requestOf(t, c.given).Body})
+		c.check(t, chat.Request{Body: got.JSON}, err)
+	}
+}
+
 func TestAdaptReturnsTheProbesError(t *testing.T) {
 	gone := errors.New("the worker is gone")
 	for _, fields := range []string{bothTools, `"reasoning_effort":"low"`, `"messages":[` + greeting + `,{"role":"system"}]`} {

@@ -17,7 +17,10 @@ import (
 
 // generateBare passes on a reply of /completion or /infill. It keeps its prompt if it is interrupted, but not its text.
 func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
-	req := r.req
+	req, err := adaptBare(r.req)
+	if err != nil {
+		return engine.Ending{}, err
+	}
 	if r.turn.Preemptible && req.Route == engine.Completion && !roams(req) {
 		if err := r.readPrompt(ctx, req.JSON); err != nil {
 			return engine.Ending{}, err

@@ -29,6 +29,7 @@ var (
 
 	errUnfinished = errors.New("the worker ended its reply without a finish_reason")
 	errStopString = errors.New("the reply has come to a stop string")
+	errSecondCall = errors.New("the reply has begun a second tool call, and may have only one")
 )
 
 // call is one request to the worker for the text of a choice.
@@ -76,7 +77,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 	defer answer.Close()
 	end, err := answer.Events(func(_ client.Event, chunk rawjson.Object) error { return c.read(ctx, chunk) })
 	switch {
-	case errors.Is(err, errStopString):
+	case errors.Is(err, errStopString), errors.Is(err, errSecondCall):
 		return c, c.conclude(0)
 	case err != nil:
 		return nil, err
@@ -105,6 +106,9 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 	}
 	id, isNamed := int32(0), false
 	for _, e := range append(c.reader.Read(chunk), nativeEvents(chunk)...) {
+		if e.Kind == chat.ToolCall && e.Index > 0 && c.asked.Body.Get("parallel_tool_calls").Type == gjson.False {
+			return c.endAfterFirstCall()
+		}
 		if n := len(e.Logprobs); n > 0 {
 			token := gjson.GetBytes(e.Logprobs[n-1], "id")
 			id, isNamed = int32(token.Int()), token.Exists()
@@ -130,6 +134,14 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 		c.Text.IDs[c.Text.First+n-1] = id
 	}
 	return c.token(ctx, c.reader.Usage.Output)
+}
+
+// endAfterFirstCall ends the choice where a second call begins. For most templates, llama-server's grammar
+// allows several calls whatever parallel_tool_calls says.
+func (c *call) endAfterFirstCall() error {
+	c.Text.hold(c.gathered, c.Text.First+max(c.reader.Usage.Output, c.tokens+1), c.before+c.now-c.firstToken)
+	c.finish = chat.Event{Reason: chat.Called}
+	return cmp.Or(c.gate.Allow(engine.NotNow), errSecondCall)
 }
 
 func (c *call) promptProgress(chunk rawjson.Object) error {

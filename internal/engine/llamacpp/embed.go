@@ -33,10 +33,8 @@ func adaptComputation(req *engine.Request) (adapted *engine.Request, dimensions 
 	default:
 		return req, 0, nil
 	}
-	result, err := a.apply(chat.Request{Body: req.JSON}, steps...)
-	copied := *req
-	copied.JSON = result.Body
-	return &copied, dimensions, err
+	adapted, err = a.applyToJSON(req, steps...)
+	return adapted, dimensions, err
 }
 
 // inputs checks the media among the inputs, which newer builds take in the form of a message's content.
