@@ -19,6 +19,7 @@ func (a *adapter) messages() error {
 	messages := rawjson.Items(a.body.raw("messages"))
 	changed := false
 	legacyID := "" // of the latest `function_call`
+	afterTool := false
 	for i, text := range messages {
 		m, err := parseObject(text)
 		if err != nil {
@@ -45,11 +46,41 @@ func (a *adapter) messages() error {
 		if err != nil {
 			return badRequest("`messages[%d]`: %v", i, err)
 		}
+		// Clients, and the other APIs, put a tool's images in the user message after its result.
+		isTool := m.get("role").Str == chat.ToolRole
+		if isTool || afterTool {
+			if err := a.toolImages(m); err != nil {
+				return err
+			}
+		}
+		afterTool = isTool
 		messages[i] = m.text()
 		changed = changed || m.changed
 	}
 	if changed {
 		a.body.set("messages", arrayOf(messages...))
+	}
+	return nil
+}
+
+// toolImages tells a model that cannot see images that a tool has returned one. An agent cannot take a result
+// back, so a refusal would fail each later turn of its session too.
+func (a *adapter) toolImages(m *object) error {
+	parts := rawjson.Items(m.raw("content"))
+	changed := false
+	for i, part := range parts {
+		if gjson.GetBytes(part, "type").Str != "image_url" {
+			continue
+		}
+		if t, err := a.probe(); err != nil || t.images {
+			return err
+		}
+		parts[i] = []byte(`{"type":"text","text":"[An image is left out, because this model cannot see images.]"}`)
+		changed = true
+	}
+	if changed {
+		m.set("content", arrayOf(parts...))
+		a.ignore("content.image")
 	}
 	return nil
 }

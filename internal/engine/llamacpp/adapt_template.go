@@ -21,6 +21,7 @@ type template struct {
 	tools       bool   // it shows the model the tools that are offered, and has a form for calls
 	callOpening string // the text with which a reply begins a call, if that is known
 	laterSystem bool   // it shows every system message, each where it stands
+	images      bool   // the worker takes them
 
 	thinks         bool     // it has a place for reasoning
 	thinkingSwitch bool     // it reads enable_thinking
@@ -45,6 +46,7 @@ func (t template) nearestEffort(effort string) string {
 // The pieces of the conversations with which a template is probed.
 const (
 	probeUser  = `{"role":"user","content":"probe-question"}`
+	probeImage = `{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AAAA"}}]}`
 	probeTools = `,"tools":[{"type":"function","function":{"name":"probe_tool","description":"A tool.",` +
 		`"parameters":{"type":"object","properties":{"a":{"type":"integer"}}}}}]`
 	probeCall   = `"tool_calls":[{"id":"probeCall","type":"function","function":{"name":"probe_called","arguments":"{\"a\":1}"}}]`
@@ -59,7 +61,7 @@ func probeTemplate(ctx context.Context, e launch.Endpoint) (template, error) {
 	}}
 	if p.render(probeUser, "") == "" {
 		// Nothing can be learnt. These answers refuse no request, and pass on all that it asks for.
-		return template{tools: true, thinks: true, thinkingSwitch: true, efforts: efforts}, p.err
+		return template{tools: true, images: true, thinks: true, thinkingSwitch: true, efforts: efforts}, p.err
 	}
 	var t template
 	called := p.render(probeUser+`,{"role":"assistant","content":"",`+probeCall+`},`+probeResult, probeTools)
@@ -69,6 +71,7 @@ func probeTemplate(ctx context.Context, e launch.Endpoint) (template, error) {
 		t.callOpening = p.callOpening(called)
 	}
 	t.laterSystem = p.showsLaterSystem()
+	t.images = p.render(probeImage, "") != ""
 	t.thinkingSwitch = p.withArgument("enable_thinking", "true") != p.withArgument("enable_thinking", "false")
 	t.efforts = p.efforts()
 	t.thinks = t.thinkingSwitch || len(t.efforts) > 0 || p.showsReasoning()
