@@ -65,10 +65,6 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 	if err != nil {
 		return err
 	}
-	if len(tools) > 0 && o.request.Logprobs && o.onLlama() { // llama-server refuses to stream these two together
-		fields["stream"] = false
-		delete(fields, "stream_options")
-	}
 	draft := o.request.draft(fields)
 	draft.Tools = tools
 	if draft.Messages, err = conversation(messages); err != nil {

@@ -82,7 +82,7 @@ func (w *work) ignoreUnknown(body []byte, request reflect.Type) {
 // ignore tells the caller, in the reply's header, that a field has no effect.
 func (w *work) ignore(name string) {
 	w.ignored = chat.Ignore(w.ignored, name)
-	w.x.W.Header().Set("X-Drayman-Ignored", strings.Join(w.ignored, ", "))
+	w.x.W.Header().Set(api.IgnoredHeader, strings.Join(w.ignored, ", "))
 }
 
 // onLlama takes another node's model, whose engine is not known here, to have the usual one.
