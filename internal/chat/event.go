@@ -53,6 +53,7 @@ type Event struct {
 
 	Reason Reason
 	Stop   string // the stop string that ended the choice, if the worker says
+	Full   bool   // the reason is Length because the context is full, if the engine knows
 
 	Usage Usage
 
@@ -89,6 +90,7 @@ type Choice struct {
 	Logprobs        []Logprob
 	Reason          Reason
 	Stop            string
+	Full            bool
 
 	// Partial has the arguments of Calls while they grow.
 	Partial [][]byte
@@ -122,7 +124,7 @@ func (c *Choice) Add(e Event) {
 	case Arguments:
 		c.Partial[e.Index] = append(c.Partial[e.Index], e.Text...)
 	case Finish:
-		c.Reason, c.Stop = e.Reason, e.Stop
+		c.Reason, c.Stop, c.Full = e.Reason, e.Stop, e.Full
 		for i := range c.Calls {
 			c.Calls[i].Arguments = string(c.Partial[i])
 		}

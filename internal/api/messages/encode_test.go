@@ -140,6 +140,7 @@ func TestReplies(t *testing.T) {
 		{name: "a stop sequence", fields: `,"stop_sequences":["a","b"]`, events: []chat.Event{says("t"), ends(chat.Stopped, "b")},
 			stream: "text:t", end: `["stop_sequence","b",6,4,3]`},
 		{name: "the model's own stop", fields: `,"stop":["b"]`, events: []chat.Event{ends(chat.Stopped, "b")}, end: `["end_turn",null,6,4,3]`},
+		{name: "a full context", events: []chat.Event{{Kind: chat.Finish, Reason: chat.Length, Full: true}}, end: `["model_context_window_exceeded",null,6,4,3]`},
 		{name: "a filter", events: []chat.Event{ends(chat.Filtered, "")}, end: `["refusal",null,6,4,3]`},
 		{name: "only the cache is warmed", fields: `,"max_tokens":0`, events: []chat.Event{says("t"), ends(chat.Length, "")}, end: `["max_tokens",null,6,4,0]`},
 	} {

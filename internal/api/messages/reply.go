@@ -89,7 +89,7 @@ func (e *encoder) Whole(r chat.Reply) ([]byte, error) {
 		c = r.Choices[0]
 	}
 	m := e.message(r.Usage)
-	m.ending = e.ending(c.Reason, c.Stop)
+	m.ending = e.ending(chat.Event{Reason: c.Reason, Stop: c.Stop, Full: c.Full})
 	if thought := string(c.Reasoning); thought != "" {
 		m.Content = append(m.Content, thinkingBlock{"thinking", e.shown(thought), e.signature(thought)})
 	}
@@ -128,16 +128,18 @@ func (w wishes) usage(u chat.Usage) usage {
 	return out
 }
 
-func (w wishes) ending(why chat.Reason, stop string) ending {
-	switch {
+func (w wishes) ending(finish chat.Event) ending {
+	switch why := finish.Reason; {
+	case finish.Full:
+		return ending{Reason: new("model_context_window_exceeded")}
 	case why == chat.Length || w.warmsOnly:
 		return ending{Reason: new("max_tokens")}
 	case why == chat.Called:
 		return ending{Reason: new("tool_use")}
 	case why == chat.Filtered:
 		return ending{Reason: new("refusal")}
-	case slices.Contains(w.stops, stop):
-		return ending{Reason: new("stop_sequence"), Sequence: &stop}
+	case slices.Contains(w.stops, finish.Stop):
+		return ending{Reason: new("stop_sequence"), Sequence: &finish.Stop}
 	}
 	return ending{Reason: new("end_turn")}
 }

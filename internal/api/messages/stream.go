@@ -46,7 +46,7 @@ func (e *encoder) Encode(event chat.Event) []client.Event {
 		e.begin(event.Usage)
 	case event.Kind == chat.End:
 		e.advance(true)
-		e.emit("message_delta", `,"delta":%s,"usage":%s`, chat.Marshal(e.ending(e.finish.Reason, e.finish.Stop)), chat.Marshal(e.usage(event.Usage)))
+		e.emit("message_delta", `,"delta":%s,"usage":%s`, chat.Marshal(e.ending(e.finish)), chat.Marshal(e.usage(event.Usage)))
 		e.emit("message_stop", "")
 	case event.Kind == chat.Note || event.Choice != 0 || e.warmsOnly:
 	case event.Kind == chat.Finish:

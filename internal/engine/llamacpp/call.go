@@ -261,6 +261,9 @@ func (c *call) conclude(prompt int) error {
 		return engine.Refuse(http.StatusBadGateway, reason.WorkerError, "model %q did not finish its tool call after a pause; ask again", c.req.Model)
 	}
 	c.finish.Kind = chat.Finish
+	if limit := c.turn.Launch.Context; limit > 0 && c.finish.Reason == chat.Length {
+		c.finish.Full = t.Prompt+t.Count >= limit-1 // some builds keep the last place free
+	}
 	if err := c.send(append(events, c.finish)); err != nil {
 		return err
 	}
