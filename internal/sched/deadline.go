@@ -197,6 +197,7 @@ func (s *Scheduler) watchPromises() {
 		last := -1
 		for i, r := range group {
 			spare := r.target.Sub(done[i])
+			r.cutBy = s.now.Add(spare + r.due().Sub(r.target)/2)
 			if r.urgent || r.pressed || spare < leastSpare || s.reached(s.now.Add(spare)) {
 				last = i
 			}
@@ -297,12 +298,25 @@ func (s *Scheduler) afterPromises(r *request) time.Duration {
 	return t.play(r, r.runTime()).Sub(s.now)
 }
 
+// endsInTime reports whether the turn's work, which would be lost if it were cut, is so near its end that it is
+// worth a part of the deadline's margin.
+func (s *Scheduler) endsInTime(t *turn, r *request) bool {
+	work := s.finishing(t)
+	if work == nil {
+		return false
+	}
+	left := s.cautiously(func() time.Duration { return s.remaining(work) })
+	return s.now.Add(left).Before(r.cutBy) && !s.reached(r.cutBy)
+}
+
 // deadlineOutranks reports whether a protected turn has to give way to a deadline of a higher class: one that is
 // urgent, or one that runs beside the turn's work on the same device, and might not end in time at that pace.
 func (s *Scheduler) deadlineOutranks(t *turn) bool {
 	priority := t.demand.class.Priority
-	if slices.ContainsFunc(s.promises, func(r *request) bool { return r.urgent && r.class.Priority > priority }) {
-		return true
+	for _, r := range s.promises {
+		if r.urgent && r.class.Priority > priority && !s.endsInTime(t, r) {
+			return true
+		}
 	}
 	for _, w := range s.workers {
 		for r := range w.requests() {

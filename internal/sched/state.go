@@ -121,6 +121,8 @@ type request struct {
 	mustBy instant
 	// target is when a request with a deadline should be done, to leave a margin for wrong estimates.
 	target instant
+	// cutBy is the latest time at which work that is about to end may still be cut for it.
+	cutBy instant
 	// urgent says that it has no time to spare, and pressed that it is to be urgent from the next pass on.
 	urgent, pressed bool
 	retried         bool
