@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -25,7 +26,7 @@ func Ask(ctx context.Context, to launch.Endpoint, path string, body map[string]a
 			return 0, nil, err
 		}
 	}
-	resp, err := send(ctx, client.For(to), method, path, data)
+	resp, err := send(ctx, client.For(to), method, path, nil, data)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -34,11 +35,12 @@ func Ask(ctx context.Context, to launch.Endpoint, path string, body map[string]a
 	return resp.StatusCode, reply, err
 }
 
-func send(ctx context.Context, server *client.Client, method, path string, body []byte) (*http.Response, error) {
+func send(ctx context.Context, server *client.Client, method, path string, header http.Header, body []byte) (*http.Response, error) {
 	req, err := server.NewRequest(ctx, method, path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
+	maps.Copy(req.Header, header)
 	req.Header.Set("Content-Type", "application/json")
 	return server.Do(req)
 }

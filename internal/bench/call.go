@@ -24,8 +24,9 @@ import (
 
 // Request is one call.
 type Request struct {
-	Path string
-	Body any // sent as JSON
+	Path   string
+	Header http.Header // may be nil
+	Body   any         // sent as JSON
 	// Dialect is how the reply is written.
 	Dialect Dialect
 	// HangUp, if set, ends the call as a success once so many pieces have come.
@@ -133,7 +134,7 @@ func (c *call) hidThinking() bool {
 }
 
 func (c *call) exchange(ctx context.Context, server *client.Client, body []byte) error {
-	resp, err := send(ctx, server, http.MethodPost, c.Path, body)
+	resp, err := send(ctx, server, http.MethodPost, c.Path, c.Header, body)
 	if err != nil {
 		return err
 	}

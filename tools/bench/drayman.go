@@ -88,6 +88,9 @@ func (h *harness) startDrayman(ctx context.Context, s *server, set setup) error 
 	if set.noHeartbeat {
 		config["heartbeat"] = "1h"
 	}
+	if set.adjust != nil {
+		set.adjust(config, set)
+	}
 	path, err := s.writeConfig(config)
 	if err != nil {
 		return err

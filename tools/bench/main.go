@@ -56,6 +56,7 @@ var benchmarks = []benchmark{
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
+	{"deadlines", "Deadlines under the mixed trace", (*harness).deadlines, judgeDeadlines, deadlinesTable},
 	{"decisions", "Scheduling decisions", (*harness).decisions, judgeDecisions, decisionsTable},
 	{"jobs", "A backlog of jobs", (*harness).jobs, judgeJobs, jobsTable},
 	{"fleet-scale", "Eight nodes against one", (*harness).fleetScale, judgeScale, scaleTable},

@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
+	"time"
 
 	"drayman/internal/atomicfile"
 	"drayman/internal/bench"
@@ -47,6 +49,8 @@ type setup struct {
 	// promptCache lets the peers' workers keep displaced conversations in memory, as they do by default.
 	promptCache bool
 	noHeartbeat bool // each stream keeps its timer, but none is due within the case
+	// adjust, if set, changes drayman's configuration before it starts.
+	adjust func(config object, planned setup)
 }
 
 var (
@@ -118,13 +122,15 @@ func random(seed uint64, stream, i int) *rand.Rand {
 	return rand.New(rand.NewPCG(seed, uint64(stream)<<32|uint64(i)))
 }
 
-// completion is a greedy, streamed chat completion.
+// completion is a greedy chat completion.
 type completion struct {
 	model    string
 	messages []message
-	tokens   int     // 0 sets no limit
-	penalty  float64 // for repeating a token
-	cache    bool    // it may reuse a cached prefix
+	tokens   int           // 0 sets no limit
+	penalty  float64       // for repeating a token
+	cache    bool          // it may reuse a cached prefix
+	whole    bool          // it is not streamed
+	deadline time.Duration // zero is none
 }
 
 func ask(model string, m message, tokens int) completion {
@@ -142,7 +148,15 @@ func (c completion) request() bench.Request {
 	if c.tokens > 0 {
 		body["max_tokens"] = c.tokens
 	}
-	return bench.Request{Path: "/v1/chat/completions", Body: body}
+	if c.whole {
+		delete(body, "stream")
+		delete(body, "stream_options")
+	}
+	r := bench.Request{Path: "/v1/chat/completions", Body: body}
+	if c.deadline > 0 {
+		r.Header = http.Header{"X-Drayman-Deadline": {c.deadline.String()}}
+	}
+	return r
 }
 
 // generated runs c on a generated model, which never stops early, so a short reply is a failure.

@@ -83,7 +83,7 @@ func (h *harness) agents(ctx context.Context) error {
 					history[agent], last[agent], next = nil, 0, prompt(dice, agentPrompt)
 				}
 				messages, reusable := append(history[agent], next), last[agent]
-				got := s.generated(ctx, completion{s.in("batch", m.name), messages, agentTokens, 0, true})
+				got := s.generated(ctx, completion{model: s.in("batch", m.name), messages: messages, tokens: agentTokens, cache: true})
 				history[agent], last[agent] = append(messages, message{"assistant", got.Text}), got.Prompt
 				return got, reusable
 			})
