@@ -22,7 +22,7 @@ servers:
 security: [{bearer: []}, {apiKey: []}]
 
 tags:
-  - {name: OpenAI, description: Fields that are not listed reach the worker byte for byte.}
+  - {name: OpenAI, description: "Fields that are not listed reach the worker byte for byte. On llama.cpp, some of those that OpenAI defines are first rewritten, or refused by name."}
   - {name: Anthropic, description: Fields that are not listed reach the worker byte for byte.}
   - {name: Reranking and OCR, description: Inference for which OpenAI has no route.}
   - {name: llama.cpp, description: "llama-server's own routes, with a `model`. They are queued like any other."}
