@@ -211,7 +211,7 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 	case <-p.stopping.Done():
 	case <-reaped:
 		// `docker run -d` and its like hand the work over and leave.
-		if p.stopCommand != nil && p.cmd.ProcessState != nil && p.cmd.ProcessState.Success() {
+		if len(p.launch.Stop) > 0 && p.cmd.ProcessState != nil && p.cmd.ProcessState.Success() {
 			p.watchDetached()
 			vanished = true
 		}

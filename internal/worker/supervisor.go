@@ -133,11 +133,12 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 		return err
 	}
 	fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket)
-	run := newCommand(&p.launch, p.launch.Command, fill, withheld)
-	if len(p.launch.Stop) > 0 {
-		p.stopCommand = newCommand(&p.launch, p.launch.Stop, fill, withheld)
-	}
 	p.tree = &tree{Mark: filepath.Base(s.runDir) + "." + name}
+	start, stop := withContainerStop(p.launch.Command, p.launch.Stop, p.tree.Mark)
+	run := newCommand(&p.launch, start, fill, withheld)
+	if len(stop) > 0 {
+		p.stopCommand = newCommand(&p.launch, stop, fill, withheld)
+	}
 	p.record.path = filepath.Join(s.runDir, name+".jsonl")
 	p.planLimit()
 	rec := record{
