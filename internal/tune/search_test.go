@@ -74,7 +74,7 @@ func (m *machine) Try(_ context.Context, s Setting, run, whole time.Duration) Tr
 func (m *machine) search(ctx context.Context, t *testing.T, p Plan) *Result {
 	t.Helper()
 	m.rng, m.runs = rand.New(rand.NewPCG(m.seed, 1)), map[string]int{}
-	if p.Workload, p.Space = work, NewSpace(cpuCommand, work, 8, nil); p.Budget == 0 {
+	if p.Workload, p.Space = work, NewSpace(cpuCommand, work, 8, map[string][]string{cache: {"f16", "q8_0"}}); p.Budget == 0 {
 		p.Budget = 20 * time.Minute
 	}
 	r := Search(ctx, m, p)
@@ -280,5 +280,13 @@ func TestSpace(t *testing.T) {
 	}
 	if got := strings.Join(both.Args(), " "); got != "--flash-attn on --cache-type-k q4_0 --cache-type-v q4_0" {
 		t.Error(got)
+	}
+}
+
+func TestTheUsualValuesKeepRepliesAsTheyAre(t *testing.T) {
+	for _, value := range NewSpace(cpuCommand, work, 8, nil).Values[cache] {
+		if (Setting{cache: value}).lossy() {
+			t.Errorf("the cache type %s is tried without being asked for", value)
+		}
 	}
 }

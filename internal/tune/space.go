@@ -186,7 +186,7 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 		threads: numbers(positive, cores, cores/2, cores*3/4, cores/4),
 		flash:   {"off"},
 		ubatch:  numbers(differs(ubatch), 2048, 128, 1024, 256, 32),
-		cache:   {"f16", "q8_0"},
+		cache:   {"f16"}, // a quantised cache changes replies, so it has to be asked for
 		batch:   numbers(differs(batch), 512, 128),
 		// drayman has put on the GPU all that fits. Less can be faster where the GPU is weak.
 		gpuLayers:    numbers(func(int) bool { return layers > 0 }, 0, layers*3/4),

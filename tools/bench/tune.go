@@ -37,7 +37,8 @@ func (h *harness) tune(ctx context.Context) error {
 	}
 	cmd := s.command([]string{
 		h.drayman, "tune", realName, "--json", "-f", path, "--html", h.path("tune.html"),
-		"--isl", "32", "--osl", "16", "--concurrency", "4", "--max-tpot", "1s", "--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
+		"--isl", "32", "--osl", "16", "--concurrency", "4", "--max-tpot", "1s", "--cache", "f16,q8_0",
+		"--budget", fmt.Sprint(cmp.Or(h.samples, tuneSeconds), "s"),
 	})
 	cmd.Stderr = os.Stdout
 	out, err := cmd.Output()
