@@ -114,6 +114,8 @@ func TestOllamaWritesWithLlama(t *testing.T) {
 	for _, raw := range []bool{true, false} {
 		formed := s.ollamaGenerates(ollama.GenerateRequest{Model: "chat", Prompt: "Hi", Raw: raw, Format: json.RawMessage(`{"const":"yes"}`), Options: greedily(12)})
 		s.contains(formed.Response, `"yes"`)
+		formed = s.ollamaGenerates(ollama.GenerateRequest{Model: "chat", Prompt: "Hi", Raw: raw, Format: json.RawMessage(`"json"`), Options: greedily(12)})
+		s.contains(formed.Response, "{")
 	}
 
 	var agent ollama.ChatRequest
