@@ -13,8 +13,10 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/checkpoint"
+	"drayman/internal/client"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/reason"
+	"drayman/internal/testkit"
 	"drayman/internal/testkit/scripted"
 )
 
@@ -96,6 +98,43 @@ func TestLlamaResumesAfterAChat(t *testing.T) {
 			s.contains(got.body, fmt.Sprintf(`"completion_tokens":%d`, tokens))
 			left, _ := filepath.Glob(filepath.Join(checkpoint.Dir(s.path("state")), "request-*"))
 			s.equal("checkpoints left", len(left), 0)
+		})
+	}
+}
+
+// The user's own llama-server saves nothing for drayman, and has a copy of the Messages API that cannot give way.
+func TestOwnLlamaServerGivesWayInAToolCall(t *testing.T) {
+	var words []string
+	for i := range 1500 {
+		words = append(words, fmt.Sprintf("W%04d", i))
+	}
+	arguments := `{"text": "` + strings.Join(words, " ") + `"}`
+	model := gguftest.File(t, gguftest.Spec{Script: gguftest.Script{Call: gguftest.ToolCall("note", arguments)}, Context: 16384})
+	for way, chatModel := range map[string]string{"slot": "own", "eviction": "chat"} {
+		t.Run(way, func(t *testing.T) {
+			s := newServer(t)
+			s.serve(object{"chat": s.llama(gguftest.Chat(t), object{"memory": "6GiB"}), "own": object{
+				"cmd":    []string{testkit.LlamaServer(t), "-m", model, "--port", "${PORT}", "-t", "1", "--jinja", "-c", "16384"},
+				"engine": "llama.cpp", "memory": "6GiB",
+			}}, nil)
+			body := `{"model":"own@batch","stream":true,"max_tokens":9000,"messages":[{"role":"user","content":"Go"}],` +
+				`"tools":[{"name":"note","input_schema":{"type":"object","properties":{"text":{"type":"string"}}}}]}`
+			resp, err := http.Post(s.url+"/v1/messages", "application/json", strings.NewReader(body))
+			s.must(err)
+			defer resp.Body.Close()
+			var got string
+			for events, chatted := client.NewEvents(resp.Body), false; ; {
+				e, err := events.Next()
+				if s.must(err); e.Name == "message_stop" {
+					break
+				}
+				if got += gjson.GetBytes(e.Data, "delta.partial_json").Str; len(got) > 50 && !chatted {
+					s.generate(chatModel)
+					chatted = true
+				}
+			}
+			s.equal("arguments", got, arguments)
+			s.equal("interruptions", s.about("own", "interruptions").Int(), int64(1))
 		})
 	}
 }

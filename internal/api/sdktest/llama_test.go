@@ -63,7 +63,7 @@ func call(t *testing.T, to launch.Endpoint, method, path, body string) (int, str
 }
 
 func (f *front) post(t *testing.T, path, body string) (int, string) {
-	return call(t, launch.Endpoint{URL: f.url, Token: "secret"}, http.MethodPost, path, body)
+	return call(t, launch.Endpoint{URL: f.url, Token: f.secret}, http.MethodPost, path, body)
 }
 
 // steady blanks what differs from one call to the next, and keeps the keys.

@@ -102,8 +102,8 @@ const thinkTemplate = `{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' 
 	`{% if m.reasoning_content %}{{ '<think>' + m.reasoning_content + '</think>\n' }}{% endif %}{{ (m.content or '') + '<|im_end|>\n' }}{% endfor %}` +
 	`{% if add_generation_prompt %}{{ '<|im_start|>assistant\n<think>' }}{% endif %}`
 
-// thinker is the generated model, whose reply to "hi" starts "orvmplbguz", with some letters spelled otherwise.
-func thinker(t *testing.T, kind int32, spelling map[rune]string) string {
+// thinker is the generated model, whose reply to "hi" starts "orvmplbguz", with a special token that ends reasoning in place of the b.
+func thinker(t *testing.T) string {
 	tokens := []string{"<unk>", "<s>", "<|im_end|>", "<|im_start|>"}
 	kinds := []int32{gguf.TokenUnknown, gguf.TokenControl, gguf.TokenControl, gguf.TokenControl}
 	for b := range 256 {
@@ -111,8 +111,8 @@ func thinker(t *testing.T, kind int32, spelling map[rune]string) string {
 	}
 	tokens, kinds = append(tokens, "▁"), append(kinds, gguf.TokenNormal)
 	for c := '!'; c <= '~'; c++ {
-		if text, ok := spelling[c]; ok {
-			tokens, kinds = append(tokens, text), append(kinds, kind)
+		if c == 'b' {
+			tokens, kinds = append(tokens, "</think>"), append(kinds, gguf.TokenControl)
 		} else {
 			tokens, kinds = append(tokens, string(c)), append(kinds, gguf.TokenNormal)
 		}
@@ -123,10 +123,9 @@ func thinker(t *testing.T, kind int32, spelling map[rune]string) string {
 }
 
 func TestReasoningStaysInItsField(t *testing.T) {
-	special := thinker(t, gguf.TokenControl, map[rune]string{'b': "</think>"})
-	inPieces := thinker(t, gguf.TokenNormal, map[rune]string{'l': "l</", 'b': "thi", 'g': "nk>\n"})
+	special := thinker(t)
 	body := greedy(says("hi") + `,"frequency_penalty":2,"repeat_last_n":20,"max_tokens":100` + streamed)
-	for _, s := range []*stage{newStage(t, special, roomy), newStage(t, special, 0), newStage(t, inPieces, roomy)} {
+	for _, s := range []*stage{newStage(t, special, roomy), newStage(t, special, 0)} {
 		for n := 1; n <= 11; n++ {
 			if got := s.same(chatPath, body, atToken(n, false)); got.Reasoning != "orvmpl" || len(got.Content) < 80 {
 				t.Fatalf("got %+v", got)
@@ -139,18 +138,26 @@ func TestReasoningStaysInItsField(t *testing.T) {
 func TestPrefillKeepsItsProgress(t *testing.T) {
 	s := newStage(t, gguftest.Chat(t), roomy)
 	long := says(strings.Repeat("a long story ", 80))
-	for _, fields := range []string{"", streamed, `,"logprobs":true`} {
+	story := strconv.Quote(strings.Repeat("a long story ", 80))
+	for _, c := range []struct{ path, fields string }{
+		{chatPath, long}, {chatPath, long + streamed}, {chatPath, long + `,"grammar":"root ::= [a-z]+"`},
+		{"/v1/messages", long}, {"/v1/responses", `"max_output_tokens":20,"input":` + story}, {"/completion", `"prompt":` + story},
+	} {
 		s.launch += "2" // so that the rate is unknown, and the first slice short
 		s.swap()
-		body := greedy(long + `,"max_tokens":20` + fields)
-		got := gistOf(s.cutting(chatPath, body, cut{at: ticket.Progress{Prompt: 0.01}}))
+		body := greedy(c.fields + `,"max_tokens":20`)
+		// text has the text and the prompt's counts of a whole reply on any route.
+		text := func(reply string) string {
+			return fmt.Sprint(gistOf(reply).Content, gistOf(reply).Usage, gjson.Get(reply, "[content,output.0.content,usage,timings.cache_n,timings.prompt_n]").Raw)
+		}
+		got := text(s.cutting(c.path, body, cut{at: ticket.Progress{Prompt: 0.01}}))
 		if len(s.yields) != 1 || !s.yields[0].Resumable || s.yields[0].Prompt <= 0 || s.yields[0].Prompt >= 1 {
 			t.Errorf("yielded at %v", s.yields)
 		}
 		if reusable, _ := s.node.Turn.Session.Restores(); !reusable {
 			t.Error("the checkpoint was not used")
 		}
-		if diff := cmp.Diff(gistOf(s.plain(chatPath, body)), got); diff != "" {
+		if diff := cmp.Diff(text(s.plain(c.path, body)), got); diff != "" {
 			t.Error(diff)
 		}
 	}

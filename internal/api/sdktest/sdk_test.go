@@ -16,6 +16,7 @@ import (
 	"github.com/openai/openai-go/v3/responses"
 
 	"drayman/internal/api"
+	"drayman/internal/api/ollama"
 	"drayman/internal/config"
 	"drayman/internal/launch"
 	"drayman/internal/relay/relaytest"
@@ -25,6 +26,7 @@ import (
 type front struct {
 	node      *relaytest.Node
 	url       string
+	secret    string // of the key that post uses
 	openai    openai.Client
 	anthropic anthropic.Client
 }
@@ -35,15 +37,16 @@ func serve(t *testing.T, engine string, worker launch.Endpoint) *front {
 		MaxBody: 1 << 20, Heartbeat: 5 * time.Millisecond,
 		Models:  map[string]config.Model{"m": {Name: "m", Aliases: []string{"org/alias", "claude-*"}}},
 		Classes: map[string]config.Class{config.Interactive: {}},
-		Keys:    map[string]config.Key{"k": {Name: "k", Secret: "secret"}},
+		Keys:    map[string]config.Key{"k": {Name: "k", Secret: "secret"}, "o": {Name: "o", Secret: "other"}},
 	}
 	server := httptest.NewServer(api.New(api.Options{
 		Config: func() *config.Config { return cfg }, Admitter: node,
 		Describe: func(string) api.ModelInfo { return api.ModelInfo{} },
+		Mounts:   []api.Mount{ollama.New(nil, "").Mount()}, // its chat needs no node
 	}))
 	t.Cleanup(server.Close)
 	return &front{
-		node, server.URL,
+		node, server.URL, "secret",
 		openai.NewClient(option.WithBaseURL(server.URL+"/v1"), option.WithAPIKey("secret"), option.WithMaxRetries(0)),
 		anthropic.NewClient(anthropicoption.WithBaseURL(server.URL), anthropicoption.WithAPIKey("secret"), anthropicoption.WithMaxRetries(0)),
 	}

@@ -39,6 +39,7 @@ type stage struct {
 	kill   func()
 	yields []ticket.Progress
 	holds  int
+	paused func() // if set, is called at each yield
 }
 
 func newStage(t *testing.T, model string, limit int64, args ...string) *stage {
@@ -112,6 +113,9 @@ func (s *stage) cutting(path, body string, cuts ...cut) string {
 		}
 	}
 	s.node.OnYield = func(p ticket.Progress) ticket.Turn {
+		if s.paused != nil {
+			s.paused()
+		}
 		if s.yields = append(s.yields, p); sent.evict {
 			s.swap()
 		} else {

@@ -12,8 +12,8 @@ import (
 	"drayman/internal/launch"
 )
 
-// chatTemplate is ChatML, with tools and calls written as JSON.
-const chatTemplate = `{%- if tools -%}
+// ChatTemplate is ChatML, with tools and calls written as JSON.
+const ChatTemplate = `{%- if tools -%}
 {{ '<|im_start|>system\n<tools>\n' }}{%- for tool in tools -%}{{ tool | tojson }}{{ '\n' }}{%- endfor -%}{{ '</tools><|im_end|>\n' }}
 {%- endif -%}
 {%- for message in messages -%}
@@ -149,7 +149,7 @@ func (m *model) llama() error {
 	m.describe("llama", "llama", cmp.Or(m.Context, 4096))
 	m.meta["llama.attention.layer_norm_rms_epsilon"] = float32(1e-5)
 	m.meta["tokenizer.ggml.add_space_prefix"] = false
-	m.meta["tokenizer.chat_template"] = chatTemplate
+	m.meta["tokenizer.chat_template"] = ChatTemplate
 
 	// No layer writes to the first dimension, so it stays positive, and the output layer uses it
 	// to push every token but the letters far down.
