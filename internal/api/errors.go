@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/api/responses"
+	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
@@ -112,7 +114,9 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 	f := x.Failed(err)
 	switch {
 	case out.streams:
-		_ = out.Event(out.form.event(f, out.events)) // nobody is left to tell
+		for _, event := range out.errorEvents(r, f) {
+			_ = out.Event(event) // nobody is left to tell
+		}
 	case out.begun:
 		panic(http.ErrAbortHandler) // audio has no place for an error, but a cut connection shows
 	default:
@@ -156,10 +160,17 @@ func (form errorForm) object(f *engine.Refusal) []byte {
 	if form != anthropic {
 		kind = cmp.Or(detail.Get("type").Str, kind)
 	}
+	message, code := f.Reason.Message, cmp.Or(detail.Get("code").Str, string(f.Reason.Code))
+	if f.Reason.Code == reason.ContextExceeded {
+		code = string(f.Reason.Code) // OpenAI's clients compact on this code, whatever the worker called it
+		if form == anthropic {
+			message = overflowMessage(f)
+		}
+	}
 	edits := []rawjson.Edit{
-		{Key: "message", Value: rawjson.Quote(f.Reason.Message)},
+		{Key: "message", Value: string(chat.Marshal(message))},
 		{Key: "type", Value: rawjson.Quote(kind)},
-		{Key: "code", Value: rawjson.Quote(cmp.Or(detail.Get("code").Str, string(f.Reason.Code)))},
+		{Key: "code", Value: rawjson.Quote(code)},
 	}
 	if form != anthropic && detail.Raw("param") == nil {
 		edits = append(edits, rawjson.Edit{Key: "param", Value: "null"})
@@ -180,16 +191,33 @@ func (form errorForm) body(f *engine.Refusal) []byte {
 	return fmt.Appendf(nil, `{"error":%s}`, form.object(f))
 }
 
-func (form errorForm) event(f *engine.Refusal, sequence int) client.Event {
-	switch form {
-	case anthropic:
-		return client.Event{Name: "error", Data: form.body(f)}
-	case typedOpenAI:
-		// The documented event is flat, but the SDKs raise an error only for an "error" field.
-		return client.Event{Name: "error", Data: fmt.Appendf(nil, `{"type":"error","sequence_number":%d,"code":%q,"message":%s,"param":null,"error":%s}`,
-			sequence, f.Reason.Code, rawjson.Quote(f.Reason.Message), form.object(f))}
+// errorEvents returns the events that end a stream which has failed.
+func (o *reply) errorEvents(r *http.Request, f *engine.Refusal) []client.Event {
+	switch {
+	case o.form == anthropic:
+		return []client.Event{{Name: "error", Data: o.form.body(f)}}
+	case o.form == typedOpenAI:
+		return responses.Failed(o.firstEvent, o.events, o.form.object(f))
+	case f.Reason.Code == reason.ContextExceeded && strings.HasPrefix(r.UserAgent(), "opencode/"):
+		// Of an error in a stream, opencode keeps only the message. It compacts if that is an error's JSON.
+		wrapped := *f
+		wrapped.Reason = reason.New(f.Reason.Code, `{"type":"error","error":%s}`, o.form.object(f))
+		f = &wrapped
 	}
-	return client.Event{Data: form.body(f)}
+	return []client.Event{{Data: o.form.body(f)}}
+}
+
+// overflowMessage has the words and numbers by which Anthropic's clients know that they must compact.
+func overflowMessage(f *engine.Refusal) string {
+	const words = "prompt is too long"
+	prompt, limit, _ := f.Overflow()
+	switch {
+	case limit > 0:
+		return fmt.Sprintf("%s: %d tokens > %d maximum; shorten the conversation, or give the model a larger context", words, prompt, limit)
+	case strings.HasPrefix(f.Reason.Message, words):
+		return f.Reason.Message
+	}
+	return words + ": " + f.Reason.Message
 }
 
 func errorType(status int, form errorForm) string {

@@ -66,21 +66,34 @@ var chatFormats = map[engine.Route]chat.Decoder{
 var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
 
 func (h *handler) infer(x *Exchange) error {
-	r := x.R
-	deadline, err := ParseDeadline(r.Header.Get("X-Drayman-Deadline"))
+	call, err := x.ReadCall()
 	if err != nil {
 		return err
 	}
+	return x.Answer(call)
+}
+
+// ReadCall reads a request on an inference route.
+func (x *Exchange) ReadCall() (Call, error) {
+	r := x.R
+	deadline, err := ParseDeadline(r.Header.Get("X-Drayman-Deadline"))
+	if err != nil {
+		return Call{}, err
+	}
 	body, err := x.ReadBody()
 	if err != nil {
-		return err
+		return Call{}, err
 	}
 	if r.URL.RawQuery != "" {
 		body = withModel(body, r.URL.Query().Get("model"))
 	}
-	call := Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}
-	if h.Async != nil && x.PrefersAsync() {
-		return h.Async(x, call)
+	return Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}, nil
+}
+
+// Answer gives a call its reply, or a job if the caller prefers one.
+func (x *Exchange) Answer(call Call) error {
+	if x.options.Async != nil && x.PrefersAsync() {
+		return x.options.Async(x, call)
 	}
 	return x.Carry(call, x.out)
 }

@@ -36,6 +36,7 @@ type reply struct {
 
 	begun, streams bool
 	events         int
+	firstEvent     []byte // of a stream of Responses, whose failure repeats the response in it
 	writeBy        time.Time
 	buf            []byte
 }
@@ -116,6 +117,9 @@ func appendMillis(b []byte, d time.Duration) []byte {
 }
 
 func (o *reply) Event(e client.Event) error {
+	if o.events == 0 && o.form == typedOpenAI {
+		o.firstEvent = slices.Clone(e.Data)
+	}
 	o.events++
 	o.buf = e.AppendTo(o.buf[:0])
 	return o.Write(o.buf)

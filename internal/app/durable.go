@@ -9,6 +9,7 @@ import (
 	"drayman/internal/api/batch"
 	"drayman/internal/api/edge"
 	"drayman/internal/api/jobs"
+	"drayman/internal/api/stored"
 	"drayman/internal/job"
 )
 
@@ -18,6 +19,7 @@ type durable struct {
 	jobs    *jobs.Routes
 	batches *batch.Service
 	edge    *edge.Service
+	stored  *stored.Service
 }
 
 func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, err error) {
@@ -30,6 +32,11 @@ func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, e
 		return d, err
 	}
 	d.jobs = jobs.New(d.queue, s.config.Load)
+	d.stored = stored.New(stored.Options{
+		DB: cmp.Or(s.shared, s.db), Reader: cmp.Or(s.shared, s.reader), Shared: s.shared != nil,
+		Queue: d.queue, Config: s.config.Load, Log: s.log,
+	})
+	d.jobs.Do = d.stored.Do
 	d.edge = edge.New(edge.Options{Config: s.config.Load, Node: s.node, Queue: d.queue, Host: s.machine.Host})
 	d.batches, err = batch.New(ctx, batch.Options{
 		DB: cmp.Or(s.shared, s.db), Reader: cmp.Or(s.shared, s.reader), Dir: filepath.Join(stateDir, "files"),

@@ -37,7 +37,7 @@ func (s *server) routes() (public, control api.Options) {
 		s.ollama.Mount(), upstream.Mount(s.node, o.Admin),
 	)
 	public, control, rigs := o, o, s.rigService()
-	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root()})
+	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root(), d.stored.Mount()})
 	control.Mounts = append(o.Mounts, rigs.Mount(true))
 	return public, control
 }

@@ -16,7 +16,7 @@ import (
 // A mount's path that is in neither list needs an admin key, so a new one cannot be opened by oversight.
 var (
 	needNoKey = strings.Fields("/ /health /healthz /readyz /ui /drayman/v1/openapi.json")
-	needAKey  = strings.Fields(`/v1/models /v1/chat/completions /v1/files /v1/batches /api /metrics /completion /infill /tokenize
+	needAKey  = strings.Fields(`/v1/models /v1/chat/completions /v1/responses /v1/files /v1/batches /api /metrics /completion /infill /tokenize
 		/drayman/v1/jobs /drayman/v1/events /drayman/v1/dashboard/session
 		/kb /jobs /events /infer /admit /models /capacity /benchmark /ready`)
 )

@@ -260,6 +260,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { s.renewTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
+	group.Go(func() error { return s.durable.stored.Run(ctx) })
 
 	group.Go(func() error { return s.runFleet(ctx) })
 	front, trusted := s.routes()

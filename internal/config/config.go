@@ -37,6 +37,8 @@ type Config struct {
 	Fleet   Fleet
 	Operation
 
+	Responses Responses
+
 	TrustedNetworks []netip.Prefix // clients that need no key
 	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns
 	AllowedOrigins  []string       // lower case scheme://host[:port]; "*" allows all

@@ -66,7 +66,8 @@ func TestEveryKey(t *testing.T) {
 	c := parse(t, string(must(os.ReadFile("testdata/full.yaml"))))
 	same(t, &Config{
 		Fleet: Fleet{Lease: 15 * time.Second}, Operation: Operation{DrainLimit: 20 * time.Second},
-		Jobs: Jobs{MaxQueued: 10, Attempts: 2, ExpireAfter: time.Hour, Keep: 48 * time.Hour, MinFree: 1024},
+		Jobs:      Jobs{MaxQueued: 10, Attempts: 2, ExpireAfter: time.Hour, Keep: 48 * time.Hour, MinFree: 1024},
+		Responses: Responses{Keep: 24 * time.Hour, MaxSize: size.MiB},
 		Edge: Edge{LoadableIsReady: true, FileRoots: []string{"/etc/d/inbox"}, Tasks: map[string]Task{"brief": {
 			Like: "doc.summarize", Model: "chat", Class: "urgent", System: "s", Prompt: "p", AsyncOnly: new(false), ContextTokens: 100, MaxOutputTokens: 9,
 		}}},

@@ -31,6 +31,7 @@ func defaults() *Config {
 		MaxQueue:        1024,
 		Heartbeat:       5 * time.Second,
 		Jobs:            defaultJobs(),
+		Responses:       defaultResponses(),
 		Fleet:           Fleet{Lease: defaultLease},
 		Operation:       defaultOperation(),
 	}
@@ -60,6 +61,7 @@ func (d *decoder) config(root *node) *Config {
 		"models":           func(f field) { models = d.named(f) },
 		"keys":             func(f field) { keys = d.named(f) },
 		"jobs":             func(f field) { d.jobs(c, f) },
+		"responses":        func(f field) { d.responses(c, f) },
 		"edge":             func(f field) { d.edge(c, f) },
 		"tasks":            func(f field) { tasks = d.named(f) },
 		"trusted_networks": func(f field) { c.TrustedNetworks = each(f, d.network) },

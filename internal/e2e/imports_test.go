@@ -28,7 +28,7 @@ var layers = []string{
 	"tune",
 	"bench/show",
 	"bench/sweep inspect/probe",
-	"api/admin api/edge api/batch api/lend api/ollama api/upstream api/peer api/openapi",
+	"api/admin api/edge api/batch api/stored api/lend api/ollama api/upstream api/peer api/openapi",
 	"importer/llamaswap importer/ollama",
 	"importer fleet metrics timeline",
 	"api/jobs",

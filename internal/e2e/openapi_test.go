@@ -216,6 +216,11 @@ func (t *tour) inference() {
 	t.visit("POST /v1/chat/completions", hi)
 	t.visit("POST /v1/chat/completions", `{"messages":[],"stream":true}`)
 	t.visit("POST /v1/completions", `{"prompt":"Hi"}`)
+	t.visit("POST /v1/responses/input_tokens", `{"input":"Hi"}`)
+	t.values["{response}"] = t.visit("POST /v1/responses", `{"input":"Hi"}`).Get("id").Str
+	t.visit("DELETE /v1/responses/{response}", "")
+	t.values["{response}"] = t.visit("POST /v1/responses", `{"input":"Hi","background":true}`).Get("id").Str
+	t.visit("POST /v1/responses/{response}/cancel", "")
 	t.visit("POST /v1/embeddings", `{"input":"Hi"}`)
 	t.visit("POST /v1/rerank", `{"query":"Hi","documents":["a"]}`)
 	t.visit("POST /v1/audio/speech", `{"input":"Hi"}`)

@@ -28,9 +28,10 @@ const maxOnce = 255
 type Routes struct {
 	// Batches must be set before the routes are served.
 	Batches Batches
+	// Do makes the call of a job. It is api.Do unless it is replaced before the queue runs.
+	Do func(context.Context, job.Job, api.Call, ticket.Admitter) (api.Reply, error)
 
-	queue  *job.Queue
-	config func() *config.Config
+	queue *job.Queue
 }
 
 // note is the stored rest of a call.
@@ -40,7 +41,10 @@ type note struct {
 
 // New also teaches the queue to run calls.
 func New(queue *job.Queue, cfg func() *config.Config) *Routes {
-	r := &Routes{queue: queue, config: cfg}
+	r := &Routes{queue: queue}
+	r.Do = func(ctx context.Context, _ job.Job, call api.Call, admitter ticket.Admitter) (api.Reply, error) {
+		return api.Do(ctx, cfg(), admitter, call)
+	}
 	queue.Handle(Kind, job.Kind{Run: r.run})
 	return r
 }
@@ -51,7 +55,7 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 		return job.Output{}, err
 	}
 	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
-	reply, err := api.Do(ctx, r.config(), admitter, call)
+	reply, err := r.Do(ctx, j, call, admitter)
 	// A large result is streamed into the JSON of its job unchecked, so a false label is taken off here.
 	if len(reply.Body) > job.PartSize && isJSON(reply.ContentType) && !json.Valid(reply.Body) {
 		reply.ContentType = "application/octet-stream"
@@ -61,19 +65,12 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 
 // Accept answers a call with a job. It is an api.Options.Async.
 func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
-	call.Patient = true
-	ask, err := call.Ask(x.FleetConfig())
-	if err != nil {
-		return err
-	}
-	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
 	spec, err := Once(x, call.Path, call.Body)
 	if err != nil {
 		return err
 	}
-	spec.Kind, spec.Note, spec.Ask, spec.Keep = Kind, string(stored), ask, x.Config.Jobs.Keep
-	if after := x.Config.Jobs.ExpireAfter; after > 0 {
-		spec.Expires = time.Now().Add(after)
+	if spec, err = ForCall(x, spec, call); err != nil {
+		return err
 	}
 	j, err := r.queue.Submit(x.R.Context(), spec)
 	if err != nil {
@@ -84,6 +81,21 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	h.Set("Preference-Applied", "respond-async")
 	api.SetETA(h, j.ETA, j.Guess)
 	return x.JSON(http.StatusAccepted, viewOf(j))
+}
+
+// ForCall checks a call, and completes a spec from Once as the job that makes it.
+func ForCall(x *api.Exchange, spec job.Spec, call api.Call) (job.Spec, error) {
+	call.Patient = true
+	ask, err := call.Ask(x.FleetConfig())
+	if err != nil {
+		return spec, err
+	}
+	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
+	spec.Kind, spec.Note, spec.Ask, spec.Input, spec.Keep = Kind, string(stored), ask, call.Body, x.Config.Jobs.Keep
+	if after := x.Config.Jobs.ExpireAfter; after > 0 {
+		spec.Expires = time.Now().Add(after)
+	}
+	return spec, nil
 }
 
 // Once returns the start of a job's spec: its route and input, under the request's Idempotency-Key if it has one.

@@ -28,7 +28,7 @@ type Batches interface {
 func (r *Routes) requeue(ctx context.Context, jobs ...job.Job) (total int, err error) {
 	byBatch := map[string][]job.Job{}
 	for _, j := range jobs {
-		byBatch[j.Group] = append(byBatch[j.Group], j)
+		byBatch[batchOf(j)] = append(byBatch[batchOf(j)], j)
 	}
 	for batch, lines := range byBatch {
 		retry := func() error {

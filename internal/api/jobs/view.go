@@ -4,20 +4,22 @@ import (
 	"encoding/json"
 	"time"
 
+	"drayman/internal/api/responses"
 	"drayman/internal/job"
 	"drayman/internal/reason"
 )
 
 // View is a job as drayman's own routes give it. Its JSON form is public.
 type View struct {
-	JobID  string     `json:"job_id"`
-	Status job.Status `json:"status"`
-	Route  string     `json:"route"`
-	Model  string     `json:"model"`
-	Class  string     `json:"class"`
-	Key    string     `json:"key,omitempty"` // its name
-	Batch  string     `json:"batch_id,omitempty"`
-	Node   string     `json:"node,omitempty"` // of a fleet
+	JobID    string     `json:"job_id"`
+	Status   job.Status `json:"status"`
+	Route    string     `json:"route"`
+	Model    string     `json:"model"`
+	Class    string     `json:"class"`
+	Key      string     `json:"key,omitempty"` // its name
+	Batch    string     `json:"batch_id,omitempty"`
+	Response string     `json:"response_id,omitempty"` // of a background response
+	Node     string     `json:"node,omitempty"`        // of a fleet
 
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
 	EtaGuess       bool          `json:"eta_guess,omitempty"`
@@ -46,11 +48,28 @@ type List struct {
 	HasMore bool   `json:"has_more"`
 }
 
+// ResponseOf returns the id of the background response that a job makes, which is its group, or else "".
+func ResponseOf(j job.Job) string {
+	if responses.IsOwnID(j.Group) {
+		return j.Group
+	}
+	return ""
+}
+
+// batchOf is empty for a job that is not a line of a batch.
+func batchOf(j job.Job) string {
+	if ResponseOf(j) != "" {
+		return ""
+	}
+	return j.Group
+}
+
 // viewOf has no outputs.
 func viewOf(j job.Job) View {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 	v := View{
-		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Batch: j.Group, Node: j.Node,
+		JobID: j.ID, Status: j.Status, Route: j.Route, Model: j.Model, Class: j.Class, Key: j.Owner, Node: j.Node,
+		Batch: batchOf(j), Response: ResponseOf(j),
 		FailedAttempts: j.Failures, CreatedAt: stamp(j.Created), StartedAt: stamp(j.Started), EndedAt: stamp(j.Ended),
 	}
 	if !j.Status.Final() {

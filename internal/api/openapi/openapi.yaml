@@ -103,6 +103,60 @@ paths:
         "202": {$ref: "#/components/responses/Accepted"}
         default: {$ref: "#/components/responses/Error"}
 
+  /v1/responses/input_tokens:
+    post:
+      operationId: countInputTokens
+      tags: [OpenAI]
+      summary: Count the tokens of a response's input
+      parameters: *inference
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/ResponsesRequest"}}}}
+      responses:
+        "200": {$ref: "#/components/responses/Answer"}
+        "202": {$ref: "#/components/responses/Accepted"}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/responses/{response}:
+    parameters: &response
+      - {name: response, in: path, required: true, schema: {type: string}, description: The id of one of this key's stored responses}
+    get:
+      operationId: getResponse
+      tags: [OpenAI]
+      summary: Read a stored response
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Response"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: deleteResponse
+      tags: [OpenAI]
+      summary: Delete a stored response
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/DeletedResponse"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/responses/{response}/cancel:
+    parameters: *response
+    post:
+      operationId: cancelResponse
+      tags: [OpenAI]
+      summary: Cancel a background response
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Response"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /v1/responses/{response}/input_items:
+    parameters: *response
+    get:
+      operationId: listInputItems
+      tags: [OpenAI]
+      summary: List the conversation that led to a stored response
+      parameters:
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/After"}
+        - {name: order, in: query, schema: {type: string, enum: [asc, desc], default: desc}}
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/InputItemList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
   /v1/embeddings:
     post:
       operationId: embed
@@ -1635,7 +1689,7 @@ components:
         worker_error, backing_off, quarantined, shutting_down, internal_error, not_found, conflict, disk_full,
         canceled, expired, store_unavailable, node_lost, draining, preparing, loading, slots_busy, no_room,
         lease_busy, key_limit, giving_way, outranked, awaiting_lull, protected_turn, deadline_first, making_room, measuring,
-        backlog, evicted, idle, unloaded, reconfigured, over_budget]
+        backlog, evicted, idle, unloaded, reconfigured, over_budget, context_length_exceeded, weights_changed]
 
     Reason:
       type: object
@@ -1787,7 +1841,40 @@ components:
         input: {anyOf: [{type: string}, {type: array, items: {type: object}}]}
         instructions: {type: [string, "null"]}
         max_output_tokens: {type: [integer, "null"]}
+        store: {type: [boolean, "null"], default: true, description: "Whether the response and its input are kept, for this key alone"}
+        previous_response_id: {type: [string, "null"], description: A stored response whose conversation this one continues}
+        background: {type: [boolean, "null"], description: "Answer at once with a queued response, and run it as a job"}
+        truncation: {type: [string, "null"], description: auto drops the oldest turns of a prompt that is too long}
       additionalProperties: true
+
+    Response:
+      description: OpenAI's response object.
+      type: object
+      required: [id, object, status, output]
+      properties:
+        id: {type: string}
+        object: {type: string, const: response}
+        status: {type: string, enum: [queued, in_progress, completed, incomplete, failed, cancelled]}
+        output: {type: array, items: {type: object}}
+      additionalProperties: true
+
+    DeletedResponse:
+      type: object
+      required: [id, object, deleted]
+      properties:
+        id: {type: string}
+        object: {type: string, const: response}
+        deleted: {type: boolean, const: true}
+
+    InputItemList:
+      type: object
+      required: [object, data, has_more, first_id, last_id]
+      properties:
+        object: {type: string, const: list}
+        data: {type: array, items: {type: object}}
+        has_more: {type: boolean}
+        first_id: {type: [string, "null"]}
+        last_id: {type: [string, "null"]}
 
     MessagesRequest:
       type: object
@@ -2083,6 +2170,7 @@ components:
         class: {type: string}
         key: {type: string, description: Its name}
         batch_id: {type: string}
+        response_id: {type: string, description: Of a background response}
         node: {type: string, description: In a fleet}
         eta_ms: {type: integer, description: From now to its end}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}

@@ -8,6 +8,7 @@ package responses
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -47,6 +48,7 @@ type decoder struct {
 	tools toolbox
 
 	callNames map[string]string // the tool behind each replayed call, by the call's id
+	reasoning strings.Builder   // of the latest assistant message
 	media     chat.Content      // from the latest tool results, until a user message can carry it
 
 	summary        bool // the caller reads reasoning from `summary`, and not from `content`
@@ -153,7 +155,9 @@ func (d *decoder) readReasoning(reasoning value) {
 			d.summary = true
 		}
 	}
-	reasoning.field("context").oneOf("auto", "current_turn", "all_turns")
+	if reasoning.field("context").oneOf("auto", "current_turn", "all_turns") == "all_turns" {
+		d.ignore("reasoning.context") // the worker gets all of it, but its template decides what to show
+	}
 	d.ignoreOthers(reasoning, "reasoning.", "effort", "summary", "generate_summary", "context")
 }
 

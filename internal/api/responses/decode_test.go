@@ -135,6 +135,7 @@ var refused = [][2]string{
 	{inMessage(`{"type":"input_file","file_url":"http://example.invalid/a"}`), "input[0].content[0].file_url"},
 	{inMessage(`{"type":"input_file","file_data":"JVBERi0xLjc="}`), "input[0].content[0].file_data"},
 	{inMessage(`{"type":"input_audio","input_audio":{"data":"file://a.wav","format":"wav"}}`), "input[0].content[0].input_audio.data"},
+	{`"tools":[{"type":"namespace","name":"` + strings.Repeat("n", maxName+1) + `"}]`, "tools[0].name"},
 	{`"previous_response_id":"resp_1"`, "previous_response_id"},
 	{`"conversation":"conv_1"`, "conversation"},
 	{`"prompt":{"id":"p"}`, "prompt"},
@@ -159,6 +160,13 @@ func TestRefusalsNameTheField(t *testing.T) {
 		if !ok || why.Code != reason.BadRequest || !strings.HasPrefix(why.Message, "`"+c[1]+"` ") {
 			t.Errorf("%s: got %v, want a refusal of %s", c[0], err, c[1])
 		}
+	}
+}
+
+func TestLongListsAreRefused(t *testing.T) {
+	_, _, err := decode(t, `{"input":[`+strings.Repeat("1,", maxElements)+`1]}`)
+	if err == nil || !strings.HasPrefix(err.Error(), "`input` has more than") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -123,7 +123,12 @@ func (d *decoder) readReasoningItem(item value) {
 	}
 	text = cmp.Or(text, joined(item.field("summary")))
 	if text != "" {
-		d.assistant().Reasoning += text
+		turn := d.assistant()
+		if turn.Reasoning == "" {
+			d.reasoning.Reset()
+		}
+		d.reasoning.WriteString(text)
+		turn.Reasoning = d.reasoning.String()
 	}
 }
 
@@ -144,10 +149,10 @@ func (d *decoder) readCall(kind string, item value) bool {
 	var arguments string
 	switch kind {
 	case "function_call":
-		name = flatName(item.field("namespace").text(), item.field("name").required())
+		name = flatName(item.field("namespace").name(), item.field("name").requiredName())
 		arguments = item.field("arguments").text()
 	case "custom_tool_call":
-		name = flatName(item.field("namespace").text(), item.field("name").required())
+		name = flatName(item.field("namespace").name(), item.field("name").requiredName())
 		arguments = `{"input":` + string(chat.Marshal(item.field("input").text())) + `}`
 	case "local_shell_call":
 		arguments = pick(item.field("action"), "command", "working_directory", "timeout_ms")
@@ -223,7 +228,7 @@ func (d *decoder) readResult(kind string, item value) bool {
 	}
 	if _, called := d.callNames[id]; !called && item.field("call_id").text() == "" {
 		// A tool may report without having been called. Chat templates have no place for that but the user's turn.
-		name := cmp.Or(flatName(item.field("namespace").text(), item.field("name").text()), "a tool")
+		name := cmp.Or(flatName(item.field("namespace").name(), item.field("name").text()), "a tool")
 		d.add(chat.Message{Role: chat.User, Content: append(chat.Say("Output of "+name+":"), content...)})
 		return true
 	}
@@ -285,7 +290,7 @@ func (d *decoder) readHostedCall(kind string, item value) bool {
 	var arguments, result string
 	switch kind {
 	case "mcp_call":
-		name = flatName(item.field("server_label").text(), item.field("name").required())
+		name = flatName(item.field("server_label").name(), item.field("name").requiredName())
 		arguments = item.field("arguments").text()
 		result = cmp.Or(item.field("output").text(), item.field("error").json.String())
 	case "file_search_call":

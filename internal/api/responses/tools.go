@@ -72,7 +72,7 @@ func (d *decoder) readTools(list value) (names []string) {
 		var namespace, preface string
 		if tool.field("type").text() == "namespace" {
 			members = tool.field("tools").list()
-			namespace = tool.field("name").required()
+			namespace = tool.field("name").requiredName()
 			preface = tool.field("description").text()
 		}
 		for _, member := range members {
@@ -102,11 +102,11 @@ func (d *decoder) readTool(tool value, namespace string) (function chat.Tool, fr
 	parameters := string(tool.field("parameters").object())
 	switch kind {
 	case functionTool:
-		from = origin{kind, namespace, tool.field("name").required()}
+		from = origin{kind, namespace, tool.field("name").requiredName()}
 		parameters = cmp.Or(parameters, noParameters)
 		function.Strict = tool.field("strict").flag()
 	case customTool:
-		from = origin{kind, namespace, tool.field("name").required()}
+		from = origin{kind, namespace, tool.field("name").requiredName()}
 		var grammar string
 		parameters, grammar = d.readCustomFormat(tool.field("format"), from.name)
 		function.Description = paragraphs(function.Description, "Put the whole raw text for this tool in the argument `input`.", grammar)
@@ -196,6 +196,8 @@ func (d *decoder) offer(tool value, function chat.Tool, from origin) {
 		tool.refuse("would have the name %.100q for the model, as an earlier tool does; rename one of them", function.Name)
 	case known:
 		t.functions[i] = function
+	case len(t.functions) == maxTools:
+		tool.refuse("is beyond the limit of %d tools; offer fewer", maxTools)
 	default:
 		if t.index == nil {
 			t.index = map[string]int{}
@@ -240,10 +242,10 @@ func (d *decoder) readToolChoice() {
 func (d *decoder) allowed(list value) (functions []chat.Tool) {
 	names := map[string]bool{}
 	namespaces := map[string]bool{}
-	for _, reference := range list.list() {
+	for _, reference := range list.listOf(maxTools) {
 		switch kind := reference.field("type").required(); {
 		case kind == "namespace":
-			namespaces[reference.field("name").required()] = true
+			namespaces[reference.field("name").requiredName()] = true
 		case runsAtCaller(reference, kind) || d.tools.originOf(kind).kind == kind:
 			names[d.chosenFunction(reference)] = true
 		}
@@ -261,9 +263,9 @@ func (d *decoder) chosenFunction(reference value) string {
 	kind := reference.field("type").required()
 	name := kind
 	if kind == functionTool || kind == customTool {
-		name = reference.field("name").required()
+		name = reference.field("name").requiredName()
 	}
-	namespace := reference.field("namespace").text()
+	namespace := reference.field("namespace").name()
 	if i, offered := d.tools.index[flatName(namespace, name)]; offered && d.tools.origins[i].kind == kind {
 		return d.tools.functions[i].Name
 	}

@@ -60,14 +60,43 @@ func (v value) otherFields(known ...string) (names []string) {
 	return names
 }
 
-func (v value) list() (elements []value) {
+// These bound the work and the memory of decoding. A tool's name is repeated for each of its results, and a
+// namespace's for each of its tools.
+const (
+	maxElements = 100_000
+	maxTools    = 4096
+	maxName     = 256
+)
+
+func (v value) list() []value { return v.listOf(maxElements) }
+
+func (v value) listOf(most int) (elements []value) {
 	if !v.is(v.json.IsArray(), "a list") {
 		return nil
 	}
-	for i, element := range v.json.Array() {
-		elements = append(elements, value{element, v.path + "[" + strconv.Itoa(i) + "]", v.err})
+	for _, element := range v.json.ForEach {
+		if len(elements) == most {
+			v.refuse("has more than %d elements; send fewer", most)
+			return nil
+		}
+		elements = append(elements, value{element, v.path + "[" + strconv.Itoa(len(elements)) + "]", v.err})
 	}
 	return elements
+}
+
+// name is text that names a tool or a namespace.
+func (v value) name() string {
+	if text := v.text(); len(text) <= maxName {
+		return text
+	}
+	v.refuse("is longer than %d bytes; use a shorter name", maxName)
+	return ""
+}
+
+// requiredName is a name that must not be empty.
+func (v value) requiredName() string {
+	v.required()
+	return v.name()
 }
 
 func (v value) text() string {

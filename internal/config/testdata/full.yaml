@@ -46,6 +46,7 @@ classes:
 keys:
   agents: {env: TEST_KEY, class: batch, scope: admin, max_running: 2}
 jobs: {max_queued: 10, attempts: 2, expire_after: 1h, keep: 2d, min_free: 1KiB}
+responses: {store: false, keep: 1d, max_size: 1MiB}
 edge: {loadable_is_ready: true, file_roots: inbox}
 tasks:
   brief: {like: doc.summarize, model: chat, class: urgent, system: s, prompt: p, async_only: false, context_tokens: 100, max_output_tokens: 9}

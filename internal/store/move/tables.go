@@ -30,6 +30,7 @@ func tables() []table {
 		},
 		{name: "files", what: "files", key: 1, changed: "seq", columns: "id owner object", after: (*mover).contents},
 		{name: "batches", what: "batches", key: 1, changed: "length(object)", columns: "id owner object class stage"},
+		{name: "responses", what: "responses", key: 2, changed: "stored_ms", columns: "owner id parent status stored_ms size input output object"},
 		{
 			name: "results", what: "results", key: 1, changed: "stored_ms", columns: "id fingerprint model card label status stored_ms document",
 			wins: "excluded.stored_ms > results.stored_ms",

@@ -1,0 +1,276 @@
+package stored
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/api"
+	"drayman/internal/api/jobs"
+	"drayman/internal/api/responses"
+	"drayman/internal/chat"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/job"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+const previousField = "previous_response_id"
+
+// request is a call on /v1/responses, with what the store adds to it.
+type request struct {
+	service  *Service
+	call     api.Call
+	body     rawjson.Object // as the caller wrote it
+	previous string
+	store    bool
+
+	own     [][]byte // the items of its input, with references replaced
+	items   [][]byte // the input to send in place of the caller's, if changed is set
+	changed bool
+
+	// native is the previous response if another server made it. That server may hold more of the conversation
+	// than its items show, so it is asked first, with the id still in the body.
+	native *row
+	joined bool // the earlier items have taken the place of previous_response_id
+}
+
+// prepare replaces the references in a call. Whatever is malformed, or not held here, stays for the decoder or
+// the worker to judge.
+func (s *Service) prepare(ctx context.Context, call api.Call, storeByDefault bool) (*request, error) {
+	r := &request{service: s, call: call}
+	body, err := rawjson.Parse(call.Body)
+	if err != nil {
+		return r, nil //nolint:nilerr // api words the refusal
+	}
+	const fewValues = 100_000 // with fewer, it cannot pass a limit that Parse lacks
+	if body.Values() > fewValues {
+		if err := api.CheckJSON(call.Body); err != nil {
+			return nil, err
+		}
+	}
+	r.body = body
+	r.previous = body.Get(previousField).Str
+	asked := body.Get("store")
+	r.store = s.Config().Responses.Store && (asked.Type == gjson.True || (asked.Type == gjson.Null && storeByDefault))
+
+	switch input := body.Raw("input"); {
+	case len(input) == 0 || string(input) == "null":
+	case input[0] == '"':
+		r.own = [][]byte{slices.Concat([]byte(`{"role":"user","content":`), input, []byte("}"))}
+	case input[0] == '[':
+		r.own = elements(input)
+	default:
+		r.store = false
+		return r, nil
+	}
+	if err := r.followReferences(ctx); err != nil {
+		return nil, err
+	}
+	r.items = r.own
+	if r.previous == "" {
+		return r, nil
+	}
+	last, held, err := s.find(ctx, key{call.Key, r.previous})
+	switch {
+	case !responses.IsOwnID(r.previous):
+		if held {
+			r.native = &last
+		}
+		return r, nil // even without the store, the server that made it can go on
+	case !held:
+		return r, err
+	}
+	return r, r.join(ctx, last)
+}
+
+func elements(list []byte) (items [][]byte) {
+	rawjson.Elements(list, func(item []byte) { items = append(items, item) })
+	return items
+}
+
+func listOf(items [][]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
+}
+
+// followReferences replaces each item_reference to a response that is held.
+func (r *request) followReferences(ctx context.Context) error {
+	known := map[string][]byte{} // items by id
+	read := map[string]bool{}    // responses by id
+	room := r.service.Config().MaxBody
+	for i, item := range r.own {
+		const longestReference = 512
+		if len(item) > longestReference || responses.ItemType(gjson.ParseBytes(item)) != "item_reference" {
+			continue
+		}
+		itemID := gjson.GetBytes(item, "id").Str
+		if id, ok := responses.ResponseOf(itemID); ok && responses.IsOwnID(id) && !read[id] {
+			read[id] = true
+			source, _, err := r.service.get(ctx, key{r.call.Key, id})
+			if err != nil {
+				return err
+			}
+			for _, stored := range append(listedInput(source), elements(source.output)...) {
+				known[gjson.GetBytes(stored, "id").Str] = stored
+			}
+		}
+		if found := known[itemID]; found != nil {
+			r.own[i] = found
+			r.changed = true
+			room -= int64(len(found))
+		}
+		if room < 0 {
+			return r.service.tooLarge()
+		}
+	}
+	return nil
+}
+
+// join puts the conversation that ends with the given response in front of the input.
+func (r *request) join(ctx context.Context, last row) error {
+	if last.status != completed && last.status != incomplete {
+		return reason.New(reason.BadRequest, "`previous_response_id` is %.80q, whose status is %s; only a response that has its output can be continued",
+			last.id, last.status)
+	}
+	chain, err := r.service.conversation(ctx, last)
+	if err != nil {
+		return err
+	}
+	var earlier [][]byte
+	for _, step := range chain {
+		earlier = append(earlier, elements(step.input)...)
+		earlier = append(earlier, elements(step.output)...)
+	}
+	r.items = append(earlier, r.own...)
+	r.native = nil
+	r.changed = true
+	r.joined = true
+	return nil
+}
+
+// outgoing returns the call as it is to be carried.
+func (r *request) outgoing() (api.Call, error) {
+	call := r.call
+	if !r.changed {
+		return call, nil
+	}
+	body := r.body.Without(func(key string) bool { return r.joined && key == previousField })
+	call.Body = body.With(rawjson.Edit{Key: "input", Value: string(listOf(r.items))})
+	if int64(len(call.Body)) > r.service.Config().MaxBody {
+		return call, r.service.tooLarge()
+	}
+	return call, nil
+}
+
+// maxAttempts bounds how often a request is changed and sent again.
+const maxAttempts = 6
+
+// run sends the request. If it is refused for a cause that can be mended here, and the caller has none of the
+// reply yet, it is sent again.
+func (r *request) run(ctx context.Context, send func(api.Call) (delivered bool, err error)) error {
+	began := time.Now()
+	for attempt := 1; ; attempt++ {
+		call, err := r.outgoing()
+		if err != nil {
+			return err
+		}
+		if call.Deadline > 0 && attempt > 1 {
+			call.Deadline = max(call.Deadline-time.Since(began), time.Millisecond)
+		}
+		delivered, err := send(call)
+		if err == nil || delivered || attempt == maxAttempts {
+			return err
+		}
+		refusal := api.Explain(err)
+		prompt, limit, overflowed := refusal.Overflow()
+		_, ofWorker := errors.AsType[*engine.Refusal](err)
+		switch {
+		case overflowed:
+			if !r.truncates() || !r.truncate(prompt, limit) {
+				return err
+			}
+		case r.native != nil && (refusal.Reason.Code == reason.BadRequest || (ofWorker && refusal.Status == http.StatusNotFound)):
+			if err := r.join(ctx, *r.native); err != nil {
+				return err
+			}
+		default:
+			return err
+		}
+	}
+}
+
+func (r *request) truncates() bool {
+	return r.call.Path == string(engine.Responses) && r.body.Get("truncation").Str == "auto"
+}
+
+// stamp adds to a response what its encoder could not know. Another server's response changes only if its request did.
+func (r *request) stamp(response rawjson.Object, stored bool) rawjson.Object {
+	var edits []rawjson.Edit
+	if r.joined {
+		edits = append(edits, rawjson.Edit{Key: previousField, Value: rawjson.Quote(r.previous)})
+	}
+	if responses.IsOwnID(response.Get("id").Str) {
+		edits = append(edits, rawjson.Edit{Key: "store", Value: string(chat.Marshal(stored))})
+	}
+	return response.Edited(edits...)
+}
+
+// row returns the row of a response to this request.
+func (r *request) row(response rawjson.Object) row {
+	return row{key: key{r.call.Key, response.Get("id").Str}, parent: r.previous, input: listOf(r.own)}.with(response)
+}
+
+// finish stores a response that has ended, if it is to be stored, and returns it as the caller is to see it.
+func (r *request) finish(response rawjson.Object) rawjson.Object {
+	const longestID = 200
+	id, status := response.Get("id").Str, response.Get("status").Str
+	if r.store && id != "" && len(id) <= longestID && len(r.previous) <= longestID && (status == completed || status == incomplete) {
+		if stamped := r.stamp(response, true); r.service.save(r.row(stamped)) {
+			return stamped
+		}
+	}
+	return r.stamp(response, false)
+}
+
+// finishBody is finish for the body of a whole reply.
+func (r *request) finishBody(body []byte) []byte {
+	response, err := rawjson.Parse(body)
+	if err != nil || r.call.Path != string(engine.Responses) {
+		return body
+	}
+	return r.finish(response).Bytes()
+}
+
+// Do is api.Do for the call of a job, with the store added on the routes of Responses.
+func (s *Service) Do(ctx context.Context, j job.Job, call api.Call, admitter ticket.Admitter) (reply api.Reply, err error) {
+	if call.Path != string(engine.Responses) && call.Path != string(engine.InputTokens) {
+		return api.Do(ctx, s.Config(), admitter, call)
+	}
+	// A batch's many lines would push their owner's conversations out, so a line is stored only if it asks.
+	r, err := s.prepare(ctx, call, j.Group == "")
+	if err != nil {
+		return reply, err
+	}
+	if r.truncates() { // half a reply must not be continued after a restart, when the prompt may be cut elsewhere
+		r.call.Suspend = nil
+		r.call.Resume = nil
+	}
+	err = r.run(ctx, func(call api.Call) (delivered bool, err error) {
+		reply, err = api.Do(ctx, s.Config(), admitter, call)
+		return false, err
+	})
+	switch {
+	case err != nil:
+	case jobs.ResponseOf(j) != "":
+		reply.Body, err = s.finishBackground(ctx, j, reply.Body)
+	default:
+		reply.Body = r.finishBody(reply.Body)
+	}
+	return reply, err
+}
