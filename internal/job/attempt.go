@@ -27,6 +27,7 @@ type attempt struct {
 
 	// These belong to the attempt's goroutine.
 	seats            int64 // that it holds at the gate
+	startOver        bool  // its saved progress is not used, since that may be what made it fail
 	hasFailed        bool  // on a worker, whoever was at fault
 	answersAtFailure int   // gate.answers at that time
 	excused          int   // last attempts that did not count, because other requests were on the worker too
@@ -117,7 +118,7 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 				a.update(func(live *Job) { live.Failures = j.Failures + 1 })
 				return failed(gaveUp(f, j.Failures+1)), true
 			}
-			j.Failure = f
+			j.Failure, a.startOver = f, true
 			a.noteFailure(j)
 			pause = max(pause, retryPause<<min(max(j.Failures-1, 0), 6))
 		case wait:

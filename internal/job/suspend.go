@@ -31,13 +31,15 @@ func (a *attempt) runSuspendable(ctx context.Context, kind Kind, j Job, input []
 
 	var saved []byte
 	j.Suspension.Save = func(state []byte) { saved = state }
-	if j.Failures > 0 { // the progress may be what makes it fail
+	if a.startOver {
 		j.Suspension.State = nil
 	}
 	out, err := kind.Run(ctx, j, input, admitter)
 	if err != nil && saved != nil {
 		if err := q.keeper.suspend(j, saved); err != nil {
 			q.Log.Warn("a job's progress cannot be stored, so that work will be done again", "job", j.ID, "error", err)
+		} else {
+			a.startOver = false
 		}
 	}
 	return out, err

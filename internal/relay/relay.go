@@ -33,7 +33,8 @@ type Request struct {
 	Translated bool
 
 	// Suspend, if set, is called when the context ends in the middle of a reply that is not streamed and
-	// can be continued. A later request that is the same goes on from there if it has that state as Resume.
+	// can be continued, or when such a reply is refused its next turn.
+	// A later request that is the same goes on from there if it has that state as Resume.
 	Suspend func(state []byte)
 	Resume  []byte
 }
@@ -114,8 +115,9 @@ type carrier struct {
 // serve takes turns until one ends the request, and closes the ticket.
 func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var result ticket.Result
+	var paused bool // between an interruption and the next turn
 	defer func() {
-		c.closeJob(ctx.Err() != nil && err != nil)
+		c.closeJob(err != nil && (paused || ctx.Err() != nil))
 		if result.Ran = c.ran; result.Outcome == ticket.Abandoned {
 			result.Why, _ = errors.AsType[*reason.Error](cmp.Or(context.Cause(ctx), err))
 		}
@@ -131,7 +133,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 		if turn.Err != nil {
 			return end, turn.Err
 		}
-		if _, paused := errors.AsType[*engine.YieldError](err); c.out.delivered && !paused {
+		if c.out.delivered && !paused {
 			return end, reason.Of(err, reason.WorkerError) // starting again would repeat what the caller has
 		}
 		if why := c.openJob(turn.Launch.Engine); why != nil {
@@ -140,6 +142,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 		end, err = c.attempt(ctx, turn)
 		_, refused := errors.AsType[*engine.Refusal](err)
 		yield, yielded := errors.AsType[*engine.YieldError](err)
+		paused = yielded
 		switch {
 		case err == nil:
 			result = end.Result

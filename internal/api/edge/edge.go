@@ -55,7 +55,7 @@ type object = map[string]any
 // New also teaches the queue to run the contract's tasks.
 func New(o Options) *Service {
 	s := &Service{Options: o}
-	o.Queue.Handle(jobKind, job.Kind{Run: s.runJob, Hurried: true})
+	o.Queue.Handle(jobKind, job.Kind{Run: s.runJob, Hurried: true, Suspends: true})
 	return s
 }
 

@@ -6,6 +6,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/job"
 	"drayman/internal/launch"
 )
 
@@ -36,6 +37,8 @@ type request struct {
 	body  []byte
 	// fileBytes is the size of the file that it names.
 	fileBytes int64
+	// suspension is zero unless it runs as a job.
+	suspension job.Suspension
 
 	TraceID         string   `json:"trace_id"`
 	MaxOutputTokens int      `json:"max_output_tokens"`

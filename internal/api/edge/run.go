@@ -1,8 +1,10 @@
 package edge
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"hash/fnv"
@@ -72,9 +74,17 @@ func (r *runner) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 }
 
 func (r *runner) send(route engine.Route, contentType string, body []byte) (api.Reply, error) {
-	reply, err := api.Do(r.ctx, r.cfg, r, api.Call{
+	call := api.Call{
 		Path: string(route), Header: http.Header{"Content-Type": {contentType}}, Body: body, Model: r.ask.Model, Class: r.ask.Class, Key: r.ask.Key,
-	})
+	}
+	if r.suspension.Save != nil { // a task may make several calls, so the state begins with the digest of its own
+		digest := sha256.Sum256(body)
+		call.Suspend = func(state []byte) { r.suspension.Save(append(digest[:], state...)) }
+		if state, same := bytes.CutPrefix(r.suspension.State, digest[:]); same {
+			call.Resume = state
+		}
+	}
+	reply, err := api.Do(r.ctx, r.cfg, r, call)
 	r.queued, r.loaded, r.ran = r.queued+reply.Timing.Queued, r.loaded+reply.Timing.Loaded, r.ran+reply.Timing.Ran
 	return reply, err
 }
@@ -165,7 +175,7 @@ func (s *Service) runJob(ctx context.Context, j job.Job, input []byte, admitter 
 	if err != nil {
 		return job.Output{}, err
 	}
-	req.TraceID = n.TraceID
+	req.TraceID, req.suspension = n.TraceID, j.Suspension
 	fields, err := s.run(traceparent.Resume(ctx, n.Parent), req, w, ticket.Ask{Model: j.Model, Class: j.Class, Key: j.Owner}, admitter)
 	if err != nil {
 		return job.Output{}, err

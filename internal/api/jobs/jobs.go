@@ -45,7 +45,7 @@ func New(queue *job.Queue, cfg func() *config.Config) *Routes {
 	r.Do = func(ctx context.Context, _ job.Job, call api.Call, admitter ticket.Admitter) (api.Reply, error) {
 		return api.Do(ctx, cfg(), admitter, call)
 	}
-	queue.Handle(Kind, job.Kind{Run: r.run})
+	queue.Handle(Kind, job.Kind{Run: r.run, Suspends: true})
 	return r
 }
 
@@ -55,6 +55,7 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 		return job.Output{}, err
 	}
 	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
+	call.Suspend, call.Resume = j.Suspension.Save, j.Suspension.State
 	reply, err := r.Do(ctx, j, call, admitter)
 	// A large result is streamed into the JSON of its job unchecked, so a false label is taken off here.
 	if len(reply.Body) > job.PartSize && isJSON(reply.ContentType) && !json.Valid(reply.Body) {
