@@ -25,7 +25,7 @@ func (x *Exchange) ReadBody() (body []byte, err error) {
 	err = x.StreamBody(limit, "send less, or raise `max_body`", func(in io.Reader) error {
 		if r.ContentLength < 0 || r.ContentLength > freeBytes || r.Header["Content-Encoding"] != nil {
 			x.out.share.key = x.Key.Name
-			in = &countedReader{r: in, share: &x.out.share, limit: max(heldBytes, heldBodies*limit)}
+			in = &countedReader{r: in, share: &x.out.share, limit: x.Config.AllBodies()}
 		}
 		if r.ContentLength < 0 || r.ContentLength > trustedLength || r.Header["Content-Encoding"] != nil {
 			body, err = readPieces(in)

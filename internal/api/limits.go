@@ -14,9 +14,7 @@ import (
 )
 
 const (
-	// All bodies in memory together may have this much, or so many times `max_body` if that is more.
-	heldBytes, heldBodies = 256 * size.MiB, 16
-	// Each key may have an eighth of that, which is at least two bodies, whatever the others hold.
+	// Each key may have an eighth of Config.AllBodies, which is at least two bodies, whatever the others hold.
 	reserveShare = 8
 	// freeBytes of each body are not counted, so that ordinary requests pass whatever others hold.
 	freeBytes = 256 * size.KiB

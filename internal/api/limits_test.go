@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// heldBytes is the limit on all bodies when `max_body` is small.
+const heldBytes = 256 << 20
+
 func TestLargeBodiesShareOneLimit(t *testing.T) {
 	r := newRig(t, echo)
 	send := func(padding int64) *httptest.ResponseRecorder {
