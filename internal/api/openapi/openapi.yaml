@@ -347,6 +347,7 @@ paths:
           headers:
             X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
             X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
+            X-Drayman-Ignored: {$ref: "#/components/headers/X-Drayman-Ignored"}
             Server-Timing: {$ref: "#/components/headers/Server-Timing"}
             X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
             X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
@@ -1560,6 +1561,9 @@ components:
     X-Drayman-Eta-Ms:
       description: The time to completion that was promised at admission, or that a refused request would have needed.
       schema: {type: integer}
+    X-Drayman-Ignored:
+      description: The request's fields and tools that were accepted, but have no effect.
+      schema: {type: string}
     X-Drayman-Eta-Guess:
       description: Present if the ETA is only a guess.
       schema: {const: "true"}
@@ -1580,10 +1584,10 @@ components:
 
         | Status | Codes |
         |---|---|
-        | 400, 408, 415 | `bad_request`; 400 also `wrong_model_kind` |
+        | 400, 408, 415 | `bad_request`; 400 also `wrong_model_kind`, `context_length_exceeded` |
         | 401, 403 | `unauthorized`, `forbidden` |
         | 404, 405 | `model_not_found`, `unknown_route`, `not_found` |
-        | 409 | `conflict`; of a job, `canceled` and `expired` |
+        | 409 | `conflict`, `weights_changed`; of a job, `canceled` and `expired` |
         | 413 | `body_too_large` |
         | 429 | `queue_full`, `deadline_unreachable` |
         | 500 | `internal_error` |

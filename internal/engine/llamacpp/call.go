@@ -234,7 +234,7 @@ func (c *call) checkTracking(ctx context.Context) error {
 		if !c.Tracked || (e.Kind == chat.Text && c.plain()) {
 			continue
 		}
-		can, err := c.worker.prefills.get(ctx, c.turn.Endpoint, probePrefill)
+		can, err := c.worker.prefills(ctx)
 		if err != nil {
 			return err
 		}

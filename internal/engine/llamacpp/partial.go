@@ -2,7 +2,7 @@ package llamacpp
 
 import (
 	"slices"
-	"strings"
+	"strconv"
 )
 
 // partialJSON follows the start of a JSON text, to tell where it could be closed. The zero value has read nothing.
@@ -37,9 +37,15 @@ func (p *partialJSON) addEscape(c byte) {
 		p.add(string([]byte{c}))
 	case (n == 2 || n == one+2) && c != 'u', n == pair:
 		p.escape = nil
-	case n == one && !(strings.ContainsRune("dD", rune(p.escape[2])) && strings.ContainsRune("89abAB", rune(p.escape[3]))):
+	case n == one && !opensPair(p.escape):
 		p.escape = nil
 	}
+}
+
+// opensPair reports whether a \u escape is the first half of a surrogate pair.
+func opensPair(escape []byte) bool {
+	code, _ := strconv.ParseUint(string(escape[2:]), 16, 16) // what is not a number opens nothing
+	return code >= 0xd800 && code < 0xdc00
 }
 
 func (p *partialJSON) addStructure(c byte) {

@@ -53,7 +53,7 @@ func (r *run) adapt(ctx context.Context) (err error) {
 		return nil
 	}
 	if r.isChat() {
-		r.asked, err = adapt(r.req.Chat, func() (template, error) { return r.worker.template.get(ctx, r.turn.Endpoint, probeTemplate) })
+		r.asked, err = adapt(r.req.Chat, func() (template, error) { return r.worker.template(ctx) })
 	} else {
 		r.asked, err = adaptText(r.req.Chat)
 	}

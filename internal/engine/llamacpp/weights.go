@@ -7,17 +7,23 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/launch"
 )
 
 // props is what a worker says of itself.
-type props struct{ modelPath, mediaMarker string }
+type props struct {
+	modelPath, mediaMarker string
+	templateID             string // changes with the chat template, the build, and the media that the model takes
+}
 
 func askProps(ctx context.Context, e launch.Endpoint) (props, error) {
 	body, err := get(ctx, e, "/props")
-	return props{gjson.GetBytes(body, "model_path").Str, gjson.GetBytes(body, "media_marker").Str}, err
+	said := gjson.ParseBytes(body)
+	template := said.Get("[model_path,build_info,modalities,chat_template,chat_template_tool_use]").Raw
+	return props{said.Get("model_path").Str, said.Get("media_marker").Str, fmt.Sprint(xxhash.Sum64String(template))}, err
 }
 
 // weights are the files that a worker has loaded, as they were at that time.

@@ -21,15 +21,14 @@ const (
 // worker is the ticket.Session of one llama-server.
 type worker struct {
 	launch   *launch.Launch
+	launchID string
 	endpoint launch.Endpoint
 	slots    *checkpoint.Slots
 	// saves says that it writes its slots to drayman's folder. Only one that drayman planned does.
 	saves   bool
 	weights weights
 
-	template probe[template]
-	prefills probe[prefillSupport]
-	props    probe[props]
+	props probe[props]
 
 	mu     sync.Mutex
 	shared int // running calls that may be in any slot
@@ -46,6 +45,7 @@ type recentPrompt struct {
 // Attach implements engine.Engine.
 func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 	s := newWorker(w.Launch, w.Endpoint, w.Launch.Slots)
+	s.launchID = w.LaunchID
 	if w.Checkpoints != nil {
 		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots), true
 	}
@@ -126,6 +126,41 @@ func (w *worker) recalls(key string, tokens []int32) (n int) {
 		}
 	}
 	return n
+}
+
+// templateFacts are what has been asked about one chat template on one launch.
+type templateFacts struct {
+	template probe[template]
+	prefills probe[prefillSupport]
+}
+
+// templates has the *templateFacts of each launch and template. Asking takes many calls, which a chat should
+// not wait for after every swap.
+var templates sync.Map
+
+func (w *worker) templateFacts(ctx context.Context) (*templateFacts, error) {
+	p, err := w.props.get(ctx, w.endpoint, askProps)
+	if err != nil {
+		return nil, err
+	}
+	facts, _ := templates.LoadOrStore([2]string{w.launchID, p.templateID}, &templateFacts{})
+	return facts.(*templateFacts), nil
+}
+
+func (w *worker) template(ctx context.Context) (template, error) {
+	facts, err := w.templateFacts(ctx)
+	if err != nil {
+		return template{}, err
+	}
+	return facts.template.get(ctx, w.endpoint, probeTemplate)
+}
+
+func (w *worker) prefills(ctx context.Context) (prefillSupport, error) {
+	facts, err := w.templateFacts(ctx)
+	if err != nil {
+		return prefillSupport{}, err
+	}
+	return facts.prefills.get(ctx, w.endpoint, probePrefill)
 }
 
 // probe is a fact about a worker that is asked for when it is first needed. A failure is not kept.
