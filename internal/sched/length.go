@@ -93,6 +93,21 @@ func (s *Scheduler) runIsGuess(r *request) bool {
 	return r.Run == 0 || r.Longest > guessRun*r.Run
 }
 
+// inDoubt reports whether any cautious time may differ from the expected one. If not, an ETA need not be worked out twice.
+func (s *Scheduler) inDoubt() bool {
+	for _, w := range s.workers {
+		if w.state == Loading && s.now.Sub(w.startedAt) > w.model.Load {
+			return true
+		}
+		for r := range w.requests() {
+			if r.Run == 0 || max(r.Longest, r.longestFruitless, r.elapsed(s.now)) > r.Run {
+				return true
+			}
+		}
+	}
+	return s.turn != nil
+}
+
 // waitIsGuess reports whether the wait for a slot rests on a load or on other work whose length is not known.
 func (s *Scheduler) waitIsGuess(r *request) bool {
 	m := r.model
@@ -105,6 +120,9 @@ func (s *Scheduler) waitIsGuess(r *request) bool {
 				return true
 			}
 		}
+	}
+	if !s.inDoubt() {
+		return false
 	}
 	eta := func() time.Duration { return s.untilTurn(r, 0) + r.runTime() }
 	expected := eta()
