@@ -3,8 +3,6 @@ package node
 import (
 	"sync"
 	"time"
-
-	"drayman/internal/worker"
 )
 
 // freezer holds whether a worker should be frozen, and for how long it has been.
@@ -48,7 +46,7 @@ func (f *freezer) stopwatch() func() time.Duration {
 }
 
 // obey freezes and thaws the process as the scheduler says, until it ends.
-func (n *Node) obey(r *replica, p *worker.Process) {
+func (n *Node) obey(r *replica, p Process) {
 	for {
 		select {
 		case <-r.freezer.changed:

@@ -12,22 +12,20 @@ import (
 	"time"
 
 	"drayman/internal/activity"
-	"drayman/internal/host"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
 	"drayman/internal/trace"
-	"drayman/internal/worker"
 )
 
 // Options are the parts that a node works with.
 type Options struct {
-	Supervisor *worker.Supervisor
-	Host       *host.Host
-	DB         *sql.DB
-	Arrivals   *trace.Recorder
-	Observers  activity.Observers
+	Start     Starter
+	Host      Host
+	DB        *sql.DB
+	Arrivals  *trace.Recorder
+	Observers activity.Observers
 	// Attach returns the engine's session with a worker that has become ready, and may wait for it. It is told
 	// what earlier workers of the launch have shown of Session.Restores.
 	Attach func(ctx context.Context, p *Plan, e launch.Endpoint, restores *bool) ticket.Session

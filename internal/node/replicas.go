@@ -13,7 +13,6 @@ import (
 	"drayman/internal/sched"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
-	"drayman/internal/worker"
 )
 
 const (
@@ -39,7 +38,7 @@ type replica struct {
 	freezer       freezer
 
 	// These belong to Run.
-	process *worker.Process // nil until it has been started
+	process Process // nil until it has been started
 	ready   bool
 	peak    size.Pools     // in this life
 	holds   size.Pools     // at its last measurement
@@ -86,7 +85,7 @@ func (r *replica) used() { poke(r.worked) }
 // live runs the worker to its end, and returns the cause unless that was a call of stop.
 func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context.Context)) *reason.Error {
 	began, name := time.Now(), r.model.name
-	p, err := n.Supervisor.Start(r.plan.Launch, r.model.log)
+	p, err := n.Start(r.plan.Launch, r.model.log)
 	if err != nil {
 		return about(name, err)
 	}
@@ -124,7 +123,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 }
 
 // end stops a worker that was asked to.
-func (r *replica) end(p *worker.Process) {
+func (r *replica) end(p Process) {
 	if r.keep != nil && p.Thaw() == nil {
 		r.keep.Flush(r.killed)
 	}
@@ -141,7 +140,7 @@ func about(model string, err error) *reason.Error {
 }
 
 // watch measures a serving worker until it is asked to stop, which it reports, or dies.
-func (n *Node) watch(r *replica, p *worker.Process, session ticket.Session) (asked bool) {
+func (n *Node) watch(r *replica, p Process, session ticket.Session) (asked bool) {
 	next := time.NewTimer(measureSoon / 10)
 	defer next.Stop()
 	var worked chan struct{} // nil while a measurement is already due soon
@@ -172,7 +171,7 @@ func (n *Node) noteRestores(r *replica, session ticket.Session) {
 }
 
 // measure tells the scheduler how much memory a worker uses.
-func (n *Node) measure(ctx context.Context, id sched.WorkerID, p *worker.Process) host.Usage {
+func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.Usage {
 	usage := n.Host.Usage(ctx, p.PIDs())
 	peak := usage.Peak
 	if len(peak) > 1 {
@@ -196,7 +195,7 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p *worker.Process
 // started is a worker's process, for use outside Run.
 type started struct {
 	id      sched.WorkerID
-	process *worker.Process
+	process Process
 	ready   bool
 }
 

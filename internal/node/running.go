@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"drayman/internal/launch"
-	"drayman/internal/worker"
 )
 
 // Running is a model's live workers, and the scheduler's counts of its requests.
@@ -28,7 +27,7 @@ type Live struct {
 // Running neither loads the model nor keeps it loaded. It leaves out workers that are stopping.
 func (n *Node) Running(name string) (Running, error) {
 	var now Running
-	var processes []*worker.Process
+	var processes []Process
 	err := n.withModel(name, func(*model) {
 		for _, m := range n.sched.Machine(time.Now()).Models {
 			if m.Name == name {

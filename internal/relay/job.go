@@ -16,6 +16,13 @@ type suspension struct {
 	Reply  chat.Reply      `json:"reply"`
 }
 
+// jobMaker returns a request's job on the named engine.
+type jobMaker func(engineName string, req *Request) engine.Job
+
+func catalogJob(engineName string, req *Request) engine.Job {
+	return catalog.For(engineName).NewJob(&req.Request, req.Ask)
+}
+
 // openJob makes sure that the request has a job of the engine that its turn is on.
 func (c *carrier) openJob(name string) *reason.Error {
 	first := c.job == nil
@@ -26,7 +33,7 @@ func (c *carrier) openJob(name string) *reason.Error {
 		return reason.New(reason.WeightsChanged, "model %q was given another engine while this reply was paused; ask again", c.req.Model)
 	}
 	c.closeJob(false)
-	c.job, c.engine = catalog.For(name).NewJob(&c.req.Request, c.req.Ask), name
+	c.job, c.engine = c.newJob(name, c.req), name
 
 	// A state that cannot be used only costs the work in it.
 	var s suspension

@@ -77,6 +77,10 @@ func Cause(ctx context.Context) error {
 // caller still has to be told, whether or not the reply has begun. To end a request and have its caller
 // told why, cancel the context with a *reason.Error as the cause.
 func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
+	return carry(ctx, admitter, req, w, catalogJob)
+}
+
+func carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer, newJob jobMaker) error {
 	if req.Header == nil {
 		req.Header = http.Header{}
 	}
@@ -90,7 +94,7 @@ func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	out := newOutput(w, req, t, leave)
 	defer out.close()
 
-	c := &carrier{ticket: t, req: req, out: out}
+	c := &carrier{ticket: t, req: req, out: out, newJob: newJob}
 	end, err := c.serve(ctx)
 	if err == nil {
 		err = out.finish(end, c.ran)
@@ -106,6 +110,7 @@ type carrier struct {
 	ticket ticket.Ticket
 	req    *Request
 	out    *output
+	newJob jobMaker
 	job    engine.Job // nil until the first turn
 	engine string     // whose job that is
 	ran    time.Duration
