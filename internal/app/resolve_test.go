@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"reflect"
 	"slices"
 	"strings"
@@ -44,10 +45,10 @@ func newResolver(t *testing.T, m config.Model, devices string) *resolver {
 	writeFile(t, filepath.Join(dir, "nvidia-smi"), "#!/bin/sh\necho '0, GPU-a, 8192, 8192, Small'\necho '1, GPU-b, 24576, 24576, Large'\n")
 	t.Setenv("PATH", dir)
 	t.Setenv("CUDA_VISIBLE_DEVICES", "0,1")
-	machine := must(readMachine(t.Context()))(t)
-	if machine.Unified() {
+	if runtime.GOOS == "darwin" {
 		t.Skip("this machine's GPU cannot be replaced by stand-ins")
 	}
+	machine := must(readMachine(t.Context()))(t)
 	m.Name, m.Slots = "m", 1
 	return &resolver{model: m, dataDir: dir, budget: machine.budget(&config.Config{}), machine: machine, library: library.New(dir, nil)}
 }

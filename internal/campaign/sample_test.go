@@ -19,8 +19,10 @@ import (
 // sample imports a real agent's journal, which is kept outside the repository.
 func sample(t *testing.T) *world {
 	data, err := os.ReadFile("../../../shared/samples/recovery-intents.txt")
-	if err != nil {
+	if os.IsNotExist(err) {
 		t.Skip("the sample journal is not here")
+	} else if err != nil {
+		t.Fatal(err)
 	}
 	w := newWorld(t, openStore(t), 0)
 	for _, want := range []int{310, 0} {

@@ -66,10 +66,15 @@ func (s *server) flip(path string) {
 }
 
 // ownLibrary copies the small library of the engine that ran, and returns the copy. The installation stays as it is.
-func (s *server) ownLibrary(r *receipt.Receipt) string {
+func (s *server) ownLibrary(r *receipt.Receipt, pid int) string {
 	s.Helper()
 	library, found := r.Artifact("lib/libggml.so")
 	if !found {
+		mapped, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+		s.must(err)
+		if bytes.Contains(mapped, []byte("/libggml.so")) {
+			s.Fatal("the worker has loaded libggml.so, and its receipt does not list it")
+		}
 		s.Skip("this build of llama-server has ggml linked in")
 	}
 	data, err := os.ReadFile(library.Path)
@@ -115,7 +120,7 @@ func TestInspectNamesWhatChangedInLlama(t *testing.T) {
 	s.drifts("a flag", against("flag"), "flag --temp was added: 0.3")
 
 	// The engine's own run path comes before LD_LIBRARY_PATH, and a preloaded library before both.
-	s.configure(object{"library": model("", object{"LD_PRELOAD": s.ownLibrary(good)})}, nil)
+	s.configure(object{"library": model("", object{"LD_PRELOAD": s.ownLibrary(good, s.pid("flag"))})}, nil)
 	s.until("the model is known", func() bool { return strings.Contains(s.log(), "configuration reloaded") })
 	s.drifts("a library, before it runs", against("library"), "library libggml.so changed", "LD_PRELOAD was added")
 	s.reload("library")

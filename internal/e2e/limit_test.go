@@ -16,11 +16,26 @@ import (
 	"drayman/internal/testkit/scripted"
 )
 
+// surelyDelegated reports whether the test may make memory cgroups of version 1, without asking the code under test.
+// The rules of version 2 are tested on staged files, in the package cgroup.
+func surelyDelegated() bool {
+	const writable = 2
+	own, _ := os.ReadFile("/proc/self/cgroup") // without it there are no cgroups
+	for line := range strings.Lines(string(own)) {
+		if _, path, found := strings.Cut(strings.TrimSpace(line), ":memory:"); found {
+			return syscall.Access("/sys/fs/cgroup/memory"+path, writable) == nil
+		}
+	}
+	return false
+}
+
 // containedServer sees the real cgroups. It returns the test's own, beneath which drayman makes the workers'.
 func containedServer(t *testing.T) (*server, cgroup.Group) {
 	s := newServer(t)
 	own, err := cgroup.Delegated("/", 0)
-	if err != nil {
+	if err != nil && surelyDelegated() {
+		t.Fatal(err)
+	} else if err != nil {
 		t.Skip(err)
 	}
 	if shared, _ := os.ReadFile(own.Dir + "/cgroup.subtree_control"); own.Version == 2 && !strings.Contains(string(shared), "memory") {

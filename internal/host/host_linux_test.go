@@ -211,7 +211,10 @@ func TestUsageCountsMappedFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	var fs syscall.Statfs_t
-	if err := syscall.Statfs(path, &fs); err != nil || fs.Type == 0x01021994 {
+	if err := syscall.Statfs(path, &fs); err != nil {
+		t.Fatal(err)
+	}
+	if fs.Type == 0x01021994 {
 		t.Skip("a file on tmpfs is not page cache")
 	}
 	file, err := os.Open(path)

@@ -39,8 +39,10 @@ func says(t *testing.T, got any, parts ...string) {
 // The sample is read by the YAML library alone, so that the check does not rest on the importer.
 func TestBuiltInEqualsTheSample(t *testing.T) {
 	data, err := os.ReadFile(samples + "trtllm/" + databaseDir + "/" + indexName)
-	if err != nil {
+	if os.IsNotExist(err) {
 		t.Skip("the sample is not at hand")
+	} else if err != nil {
+		t.Fatal(err)
 	}
 	type row struct {
 		Model, GPU            string

@@ -2,8 +2,13 @@
 package librarytest
 
 import (
+	"cmp"
 	"errors"
+	"net/http"
+	"os"
+	"strings"
 	"testing"
+	"time"
 
 	"drayman/internal/hub"
 	"drayman/internal/library"
@@ -16,7 +21,7 @@ func Real(t testing.TB, source string) library.Model {
 	t.Helper()
 	m, err := library.New(testkit.DataDir(t), nil).Get(t.Context(), source)
 	for _, excuse := range []error{hub.ErrUnreachable, hub.ErrNotFound, hub.ErrDenied, hub.ErrRateLimited} {
-		if errors.Is(err, excuse) {
+		if errors.Is(err, excuse) && (errors.Is(err, hub.ErrRateLimited) || !hubHas(t, source)) {
 			t.Skipf("needs a real model: %v", err)
 		}
 	}
@@ -24,4 +29,25 @@ func Real(t testing.TB, source string) library.Model {
 		t.Fatal(err)
 	}
 	return m
+}
+
+// hubHas asks Hugging Face for the repository's weights without the hub client, so that a fault in that
+// client is not taken for a missing model.
+func hubHas(t testing.TB, source string) bool {
+	repo, onHub := strings.CutPrefix(source, "hf:")
+	if !onHub || os.Getenv("HF_HUB_OFFLINE") != "" {
+		return false
+	}
+	repo, _, _ = strings.Cut(repo, ":")
+	address := cmp.Or(os.Getenv("HF_ENDPOINT"), "https://huggingface.co") + "/" + repo + "/resolve/main/model.safetensors"
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodHead, address, nil)
+	if err != nil {
+		return false
+	}
+	resp, err := (&http.Client{Timeout: 10 * time.Second}).Do(req)
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	return resp.StatusCode == http.StatusOK
 }

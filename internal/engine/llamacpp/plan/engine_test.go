@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -81,9 +82,12 @@ func TestEstimateCountsALargeVocabulary(t *testing.T) {
 
 func peakOf(t *testing.T, s *plantest.Server) int64 {
 	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("no /proc to read the peak from")
+	}
 	process, err := procfs.NewProc(s.PID)
 	if err != nil {
-		t.Skip("no /proc to read the peak from")
+		t.Fatal(err)
 	}
 	status, err := process.NewStatus()
 	if err != nil {
