@@ -70,7 +70,7 @@ func TestResponsesOnLlama(t *testing.T) {
 		Call:   gguftest.Thought("Hm.") + gguftest.ToolCall("home__lamp", `{"on": true}`) + gguftest.ToolCall("edit", `{"input": "a b"}`),
 		Answer: "The lamp is lit.",
 	}})
-	s.serve(object{"m": s.llama(weights, object{"context": 1024})}, nil)
+	s.serve(object{"m": s.llama(weights, object{"context": 1024, "defaults": object{"temperature": 0}})}, nil)
 	const hi = `{"role":"user","content":"hi"}`
 
 	short := s.respond(`"input":"hi","max_output_tokens":2,"tools":null,"top_logprobs":1`)
@@ -110,7 +110,7 @@ func TestFleetSharesResponsesAndWordsAnOverflow(t *testing.T) {
 	slowWithStore(t)
 	nodes := newNodes(t, "front", "back")
 	front, back := nodes[0], nodes[1]
-	models := object{"m": back.llama(gguftest.Chat(t), object{"context": 256, "hot": true})}
+	models := object{"m": back.llama(gguftest.Chat(t), object{"context": 256, "hot": true, "defaults": object{"temperature": 0}})}
 	back.join(models, nil)
 	front.join(front.hot("other"), nil)
 	front.awaitNode(back, "serving")

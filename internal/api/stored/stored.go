@@ -149,7 +149,7 @@ func (s *Service) explain(err error) error {
 	case store.Full(err):
 		return job.DiskFull(s.Queue.Dir)
 	case store.Down(err):
-		why := reason.New(reason.StoreDown, "stored responses are out of reach: %v; try again, or send the whole conversation in `input`", err)
+		why := reason.New(reason.StoreDown, "stored responses are out of reach: %v", err)
 		why.RetryAfter = time.Second
 		return why
 	}

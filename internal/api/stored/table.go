@@ -19,7 +19,7 @@ const (
 	completed  = "completed"
 	incomplete = "incomplete"
 	failed     = "failed"
-	cancelled  = "cancelled" //nolint:misspell // OpenAI's spelling
+	cancelled  = "cancelled"
 )
 
 // key names a response. The owner is the name of an API key.

@@ -68,6 +68,7 @@ func node(t *testing.T, name string, n int) (dir string, db *sql.DB) {
 		INSERT INTO suspensions VALUES (250, x'00');
 		INSERT INTO files (id, owner, object) VALUES ('file-NAME', '', '{}');
 		INSERT INTO batches (id, owner, object, class, stage) VALUES ('batch_NAME', '', '{}', '', 'running');
+		INSERT INTO responses VALUES ('', 'resp_NAME', '', 'completed', 1, 6, x'5b5d', x'5b5d', x'7b7d');
 		INSERT INTO results VALUES ('NAME', '', 'm', '', '', 'done', 1, '{}');
 		INSERT INTO recipes VALUES ('shared', 'NAME', NUMBER);
 		INSERT INTO campaign_intents VALUES (1, 'i', 'NAME', '', 'l', '', 'r', '', '', '', iif(NUMBER = 1, 'passed', 'queued'), '', iif(NUMBER = 1, '7', ''), '', NUMBER = 1, 0, 0, NUMBER, 0, '{}', '');
@@ -103,9 +104,9 @@ func TestMoveAndMerge(t *testing.T) {
 		return first
 	}
 	before, _ := os.ReadFile(filepath.Join(a, store.FileName))
-	want(t, run(t, a, to, true), "259 moved, 0 there, 0 kept, 1 notes")
+	want(t, run(t, a, to, true), "260 moved, 0 there, 0 kept, 1 notes")
 	want(t, unmoved(), "jobs: 250")
-	want(t, run(t, a, to, false), "259 moved, 0 there, 0 kept, 1 notes")
+	want(t, run(t, a, to, false), "260 moved, 0 there, 0 kept, 1 notes")
 	want(t, unmoved(), "")
 	if after, _ := os.ReadFile(filepath.Join(a, store.FileName)); !slices.Equal(before, after) {
 		t.Error("the SQLite file changed")
@@ -121,11 +122,11 @@ func TestMoveAndMerge(t *testing.T) {
 	ask(t, to, "DELETE FROM jobs WHERE id = 'a1'")
 	ask(t, from, "UPDATE results SET stored_ms = 2")
 	want(t, unmoved(), "jobs: 250")
-	want(t, run(t, a, to, false), "1 moved, 258 there, 0 kept, 1 notes")
+	want(t, run(t, a, to, false), "1 moved, 259 there, 0 kept, 1 notes")
 	want(t, ask(t, to, "SELECT count(*) FROM jobs"), "249")
 
 	b, _ := node(t, "b", 2)
-	want(t, run(t, b, to, false), "255 moved, 2 there, 2 kept, 2 notes")
+	want(t, run(t, b, to, false), "256 moved, 2 there, 2 kept, 2 notes")
 	want(t, ask(t, to, "SELECT id, place, once IS NULL FROM jobs WHERE id IN ('a2', 'a250', 'b2') ORDER BY seq"), "a2 2 false, a250 250 true, b2 251 true")
 	want(t, ask(t, to, "SELECT body, status, value, (SELECT sum(size)::int FROM file_contents) FROM recipes, campaign_intents, baselines"), "b passed 1.1 1200000")
 }
