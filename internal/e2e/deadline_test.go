@@ -51,3 +51,20 @@ func TestFirstETAIsAGuess(t *testing.T) {
 		s.equal("the header", s.do(ask{model: "a"}).header.Get("X-Drayman-Eta-Guess"), want)
 	}
 }
+
+func TestAJobsDeadlineReachesTheScheduler(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{}, nil, "a"), nil)
+	s.chat("a")
+	within := func(deadline string) ask {
+		return ask{model: "a", header: header{"Prefer": "respond-async", "X-Drayman-Class": "interactive", "X-Drayman-Deadline": deadline}}
+	}
+	held := s.hold("a")
+	s.until("the running reply is overdue", func() bool { return s.status("requests.0.age_ms").Int() > 1000 })
+	// Its ETA would fit, but rests on work that has outrun its forecast.
+	s.refused(s.do(within("8s")), http.StatusTooManyRequests, reason.DeadlineTooSoon)
+	s.equal("status", s.do(within("1h")).status, http.StatusAccepted)
+	s.release()
+	s.answered(held.wait(), "a")
+	s.counts(`deadlines_total{model="a",class="interactive",result="met"} 1`)
+}

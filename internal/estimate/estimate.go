@@ -164,6 +164,11 @@ func (r *Record) Longest(w Work, processed float64, made int) time.Duration {
 	return r.until(w, processed, made, r.longestOutput(w.MaxTokens, made))
 }
 
+// Until is the usual time for a request that has come so far to reach so many tokens.
+func (r *Record) Until(w Work, processed float64, made, tokens int) time.Duration {
+	return r.until(w, processed, made, float64(tokens))
+}
+
 // until is the time that a reply needs to reach so many tokens.
 func (r *Record) until(w Work, processed float64, made int, tokens float64) time.Duration {
 	if r.Prompt.Weight == 0 {

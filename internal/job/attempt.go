@@ -257,7 +257,7 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 		a.request = request{kind: ask.Kind, resumable: ask.Resumable}
 	})
 	forecast, unknown := q.Scheduler.Forecast(ask)
-	t, err := q.Scheduler.Admit(ask)
+	t, err := q.admit(ask)
 	if err != nil {
 		return nil, err
 	}

@@ -39,6 +39,8 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	// A key that has less than an even share is never refused for the others' jobs.
 	if most := cfg.Jobs.MaxQueued; open >= most && own >= max(most/max(len(cfg.Keys), 1), 1) {
 		refusal = reason.New(reason.QueueFull, "the `jobs.max_queued` limit of %d is reached, and %d of the waiting jobs are yours; try later", most, own)
+	} else if forecast.TooLate != nil {
+		return Job{}, forecast.TooLate
 	} else if d := s.Ask.Deadline; d > 0 && eta > d {
 		refusal = reason.New(reason.DeadlineTooSoon, "model %q would need about %s, more than the deadline of %s; allow more time or try later",
 			s.Ask.Model, eta.Round(time.Millisecond), d)
@@ -115,6 +117,9 @@ func (q *Queue) Store(specs ...Spec) ([]Job, error) {
 		jobs[i] = Job{
 			ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
 			Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
+		}
+		if s.Ask.Deadline > 0 {
+			q.deadlines.add(jobs[i].ID, jobs[i].Created.Add(s.Ask.Deadline))
 		}
 	}
 	return jobs, q.keeper.store(jobs, specs)

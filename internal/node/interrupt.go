@@ -62,6 +62,7 @@ func (p *place) left(r *replica, progress ticket.Progress) sched.Left {
 	return sched.Left{
 		Expected: r.record.Left(p.work, progress.Prompt, progress.Output),
 		Longest:  r.record.Longest(p.work, progress.Prompt, progress.Output),
+		Done:     r.record.Until(p.work, p.kept.Prompt, p.kept.Output, progress.Output),
 	}
 }
 

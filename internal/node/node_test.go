@@ -149,11 +149,30 @@ func TestADeadlineIsJudgedByHowFarRunningWorkHasCome(t *testing.T) {
 		hurried := chatAsk("a")
 		hurried.Deadline = 3 * time.Second
 
-		running.Report(ticket.Progress{Prompt: 1, Output: 30})
-		r.because(r.refusal(hurried), reason.DeadlineTooSoon, "7s to wait")
+		running.Report(ticket.Progress{Prompt: 1, Output: 33})
+		r.because(r.refusal(hurried), reason.DeadlineTooSoon, "20s to wait") // 67 tokens at a third of the usual speed
 		running.Report(ticket.Progress{Prompt: 1, Output: 99})
 		r.enter(hurried).Close(ticket.Result{})
 		r.finish(running)
+	})
+}
+
+// Its tokens alone would say that it is nearly done.
+func TestAReplyThatIsStuckNearItsEndIsNotNearlyDone(t *testing.T) {
+	bubble(t, func(r *rig) {
+		r.configure(spec("a", 1))
+		r.answer("a")
+		stuck := r.enter(chatAsk("a"))
+		r.slot(stuck)
+		stuck.Report(ticket.Progress{Prompt: 1, Output: replyTokens - 1})
+		time.Sleep(5 * time.Second)
+		r.equal("its outlook", stuck.Outlook(), ticket.Outlook{ETA: 5 * time.Second, Guess: true})
+		hurried := chatAsk("a")
+		hurried.Deadline = 10 * time.Second
+		refusal := r.refusal(hurried)
+		r.because(refusal, reason.DeadlineTooSoon, "cannot be promised")
+		r.equal("the refusal's ETA is a guess", refusal.Guess, true)
+		r.finish(stuck)
 	})
 }
 

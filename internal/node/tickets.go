@@ -77,6 +77,9 @@ func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 		if arrive, _, refusal = n.arrival(ask); refusal != nil {
 			return
 		}
+		if ask.Deadline > 0 {
+			n.refreshETAs()
+		}
 		if f, refusal = n.sched.Forecast(time.Now(), arrive); refusal == nil {
 			refusal = n.models[ask.Model].unavailable()
 		}

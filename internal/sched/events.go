@@ -107,8 +107,12 @@ type Hold struct{ ID RequestID }
 // Progress corrects the time that running requests still need.
 type Progress struct{ Left map[RequestID]Left }
 
-// Left is the time that a request is expected to need still, and the most that it is likely to.
-type Left struct{ Expected, Longest time.Duration }
+// Left is what a running request needs still, at its model's usual speed.
+type Left struct {
+	Expected time.Duration
+	Longest  time.Duration // the most that it is likely to need
+	Done     time.Duration // what its progress since it got its slot would usually have taken
+}
 
 // Checked answers Check.
 type Checked struct {

@@ -12,13 +12,14 @@ type Forecast struct {
 	Guess bool
 	Run   time.Duration
 	Width int // requests that its model runs at once
+	// TooLate is why its deadline could not be promised, or nil.
+	TooLate *reason.Error
 }
 
 // Forecast admits nothing. It is for work that waits elsewhere and comes when it can, so a back-off, a
 // full queue and the deadline are not reasons to refuse.
 func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.Error) {
 	s.setClock(now)
-	e.Deadline = 0
 	r := s.newRequest(e)
 	if err = s.misnamed(r); err != nil {
 		return f, err
@@ -29,6 +30,9 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 	s.peek(func() bool {
 		placed := s.place(r)
 		f.ETA, f.Guess = placed.eta, placed.guess
+		if r.Deadline > 0 {
+			f.TooLate = s.checkDeadline(r, placed)
+		}
 		return true
 	})
 	f.Run, f.Width = r.runTime(), r.model.width()

@@ -10,6 +10,10 @@ const (
 	doubt = 10
 	// shortestUnknown is the least time that work without a forecast is taken to need, once it has a slot.
 	shortestUnknown = time.Second
+	// slowest bounds how many times slower than usual a request is taken to go on. A delay below hiccup says too
+	// little to discredit its forecast.
+	slowest = 20
+	hiccup  = 250 * time.Millisecond
 	// An ETA is a guess if the cautious wait would make it so many times longer, or if the request itself
 	// may run so many times longer than expected.
 	guessWait, guessRun = 2, 4
@@ -61,6 +65,17 @@ func (s *Scheduler) length(r *request) time.Duration {
 		longest = seen + r.Run/4 + s.doubted(seen-longest)
 	}
 	return max(expected, longest)
+}
+
+// revise replaces a running request's forecast. One that has been slower than usual is taken to stay so. If it has
+// been far slower, its forecast says little, and it is also treated like work without one.
+func (r *request) revise(elapsed time.Duration, left Left) {
+	slowness := min(max(float64(elapsed)/float64(max(left.Done, 1)), 1), slowest)
+	expected, longest := time.Duration(slowness*float64(left.Expected)), time.Duration(slowness*float64(left.Longest))
+	if slowness > guessRun && elapsed-left.Done > hiccup {
+		expected, longest = max(expected, elapsed), max(longest, doubt*elapsed)
+	}
+	r.Run, r.Longest = elapsed+expected, elapsed+longest
 }
 
 func (s *Scheduler) doubted(d time.Duration) time.Duration {

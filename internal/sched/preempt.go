@@ -40,7 +40,7 @@ func (e Hold) apply(s *Scheduler) {
 func (e Progress) apply(s *Scheduler) {
 	for id, left := range e.Left {
 		if r := s.requests[id]; r != nil && r.worker != nil && left.Expected > 0 {
-			r.Run, r.Longest = r.elapsed(s.now)+left.Expected, r.elapsed(s.now)+left.Longest
+			r.revise(r.elapsed(s.now), left)
 		}
 	}
 }

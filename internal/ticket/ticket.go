@@ -47,6 +47,8 @@ type Forecast struct {
 	Guess bool          // the ETA is only a guess
 	Run   time.Duration // the part of it on the worker
 	Width int           // requests that the model runs at once
+	// TooLate is why the request's deadline could not be promised, or nil.
+	TooLate *reason.Error
 }
 
 // Outlook is how a request stands.

@@ -40,7 +40,8 @@ func (f failure) recoverable() bool {
 func oversize(f *engine.Refusal) bool {
 	text := strings.ToLower(f.Reason.Message)
 	says := func(words string) bool { return strings.Contains(text, words) }
-	return f.Reason.Code == reason.BodyTooLarge || f.Reason.Code == inputTooLarge || f.Status == http.StatusRequestEntityTooLarge ||
+	return f.Reason.Code == reason.BodyTooLarge || f.Reason.Code == inputTooLarge || f.Reason.Code == reason.ContextExceeded ||
+		f.Status == http.StatusRequestEntityTooLarge ||
 		(f.Reason.Code == reason.BadRequest || f.Reason.Code == reason.WorkerError) && slices.ContainsFunc([]string{"too large to process", "context size", "context length"}, says)
 }
 

@@ -128,6 +128,7 @@ func (e entry) describe() object {
 
 		"cold_start_eta_ms": e.Load.Milliseconds(), "estimated_runtime_ms": e.Run.Milliseconds(),
 		"eta_ms":                       (e.Run * time.Duration(depth+e.Running) / time.Duration(width)).Milliseconds(),
+		"eta_guess":                    e.Run == 0,
 		"last_successful_inference_ts": stamp(e.AnsweredAt),
 		"last_worker_error":            fault.Message, "last_worker_error_reason": fault.Code, "last_worker_error_ts": stamp(e.FaultAt),
 		"runtime_status": object{

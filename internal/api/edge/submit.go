@@ -243,9 +243,9 @@ func accepted(x *api.Exchange, j job.Job, reply object) error {
 }
 
 func (s *Service) answer(x *api.Exchange, a *admission) error {
-	if d := a.ask.Deadline; d > 0 && a.forecast.ETA > d {
-		return &reason.Error{Code: reason.DeadlineTooSoon, ETA: a.forecast.ETA, Guess: a.forecast.Guess, Message: "the task would need about " +
-			a.forecast.ETA.Round(time.Millisecond).String() + ", more than the deadline; allow more time, or post it with :async"}
+	if late := a.forecast.TooLate; late != nil {
+		late.Message += ", or post the task with :async"
+		return late
 	}
 	reply, err := s.run(x.R.Context(), a.request, a.work, a.ask, s.Node)
 	if err != nil {

@@ -3239,6 +3239,7 @@ components:
         cold_start_eta_ms: {type: integer}
         estimated_runtime_ms: {type: integer}
         eta_ms: {type: integer}
+        eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         last_successful_inference_ts: {type: string}
         last_worker_error: {type: string}
         last_worker_error_reason: {type: string}
