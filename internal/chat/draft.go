@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/tidwall/gjson"
+
 	"drayman/internal/engine/rawjson"
 )
 
@@ -113,6 +115,13 @@ type Call struct {
 func (c Call) MarshalJSON() ([]byte, error) {
 	return []byte(`{"id":` + rawjson.Quote(c.ID) + `,"type":"function","function":{"name":` + rawjson.Quote(c.Name) +
 		`,"arguments":` + rawjson.Quote(c.Arguments) + `}}`), nil
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *Call) UnmarshalJSON(text []byte) error {
+	call := gjson.ParseBytes(text)
+	*c = Call{ID: call.Get("id").Str, Name: call.Get("function.name").Str, Arguments: call.Get("function.arguments").Str}
+	return nil
 }
 
 // Tool is a function that the model may call.

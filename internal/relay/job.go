@@ -9,11 +9,16 @@ import (
 	"drayman/internal/reason"
 )
 
+// suspensionVersion has to be raised when a field of a suspension, at any depth, changes its name or its meaning.
+// A request whose state has another version starts again.
+const suspensionVersion = 1
+
 // suspension is the progress of a request that is not streamed, as Request.Suspend gets it.
 type suspension struct {
-	Engine string          `json:"engine"`
-	Job    json.RawMessage `json:"job"`
-	Reply  chat.Reply      `json:"reply"`
+	Version int             `json:"version"`
+	Engine  string          `json:"engine"`
+	Job     json.RawMessage `json:"job"`
+	Reply   chat.Reply      `json:"reply"`
 }
 
 // jobMaker returns a request's job on the named engine.
@@ -37,8 +42,8 @@ func (c *carrier) openJob(name string) *reason.Error {
 
 	// A state that cannot be used only costs the work in it.
 	var s suspension
-	job, suspends := c.job.(engine.Suspender)
-	if first && suspends && c.req.Resume != nil && json.Unmarshal(c.req.Resume, &s) == nil && s.Engine == name && job.Resume(s.Job) == nil {
+	usable := first && c.req.Resume != nil && json.Unmarshal(c.req.Resume, &s) == nil && s.Version == suspensionVersion && s.Engine == name
+	if job, suspends := c.job.(engine.Suspender); usable && suspends && job.Resume(s.Job) == nil {
 		c.out.gathered = s.Reply
 	}
 	return nil
@@ -55,6 +60,6 @@ func (c *carrier) closeJob(unfinished bool) {
 		return
 	}
 	if state := job.Suspend(); state != nil {
-		c.req.Suspend(chat.Marshal(suspension{Engine: c.engine, Job: state, Reply: c.out.gathered}))
+		c.req.Suspend(chat.Marshal(suspension{Version: suspensionVersion, Engine: c.engine, Job: state, Reply: c.out.gathered}))
 	}
 }

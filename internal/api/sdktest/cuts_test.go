@@ -1,6 +1,8 @@
 package sdktest
 
 import (
+	stdcmp "cmp"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -11,11 +13,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/api"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/library/librarytest"
 	"drayman/internal/ticket"
@@ -132,6 +136,55 @@ func TestCallsContinueWithoutTheirTokens(t *testing.T) {
 	k := kind{"tools", chatPath, greedy(says(question) + chatTools + `,"max_tokens":200,"parallel_tool_calls":true` + streamed)}
 	if got := s.allSame(k, false); len(got.Names) != 2 || got.Reasoning == "" {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestFormatBesideToolsGivesACallOrTheFormat(t *testing.T) {
+	const note = `{"path": "A.txt", "mode": 644, "text": "The Horse"}`
+	k := kind{"both", chatPath, greedy(says(question) + `,"max_tokens":120` + chatTools + noteFormat + streamed)}
+	for name, want := range map[string]said{
+		"note":              {Texts: []string{""}, Finishes: []string{"tool_calls"}, Names: []string{"note"}, Arguments: []string{note}},
+		"final_answer_json": {Texts: []string{note}, Finishes: []string{"stop"}},
+	} {
+		script := gguftest.Script{Call: gguftest.Thought("Hm.") + gguftest.ToolCall(name, note)}
+		got := newStage(t, gguftest.File(t, gguftest.Spec{Script: script}), roomy).allSame(k, false)
+		want.Reasoning, want.Prompt, want.Output = "Hm.", got.Prompt, got.Output
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestSuspendedCallGoesOnInAnotherProcess(t *testing.T) {
+	s := newStage(t, gguftest.File(t, gguftest.Spec{Script: noteScript}), roomy)
+	body := greedy(says(question) + chatTools + `,"max_tokens":120`)
+	const gist = "[choices.0.message.{content,reasoning_content},choices.0.message.tool_calls.#.function,usage.total_tokens]"
+	want := gjson.Get(s.plain(chatPath, body), gist).Raw
+
+	var state []byte
+	call := api.Call{Path: chatPath, Body: []byte(body), Suspend: func(saved []byte) { state = saved }}
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	inTheCall := len(noteScript.Pieces(noteScript.Call)) - 5
+	interrupt := make(chan ticket.Interruption)
+	s.node.Turn.Preemptible, s.node.Turn.Interrupt = true, interrupt
+	s.node.OnReport = func(p ticket.Progress) {
+		if p.Output >= inTheCall && interrupt != nil {
+			interrupt <- ticket.Interruption{}
+			interrupt = nil
+			time.Sleep(10 * time.Millisecond) // for the cut to take effect
+		}
+	}
+	s.node.OnYield = func(ticket.Progress) ticket.Turn { stop(); return s.node.Turn }
+	if _, err := api.Do(ctx, s.config, s.node, call); err == nil || state == nil {
+		t.Fatalf("got %v and the state %s", err, state)
+	}
+	s.swap()
+	first := 0
+	s.node.OnReport = func(p ticket.Progress) { first = stdcmp.Or(first, p.Output) }
+	call.Resume = state
+	if got := gjson.GetBytes(must(api.Do(t.Context(), s.config, s.node, call))(t).Body, gist).Raw; got != want || first < inTheCall/2 {
+		t.Errorf("went on from token %d to\n%s\nwant\n%s", first, got, want)
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 
 type front struct {
 	node      *relaytest.Node
+	config    *config.Config
 	url       string
 	secret    string // of the key that post uses
 	openai    openai.Client
@@ -46,7 +47,7 @@ func serve(t *testing.T, engine string, worker launch.Endpoint) *front {
 	}))
 	t.Cleanup(server.Close)
 	return &front{
-		node, server.URL, "secret",
+		node, cfg, server.URL, "secret",
 		openai.NewClient(option.WithBaseURL(server.URL+"/v1"), option.WithAPIKey("secret"), option.WithMaxRetries(0)),
 		anthropic.NewClient(anthropicoption.WithBaseURL(server.URL), anthropicoption.WithAPIKey("secret"), anthropicoption.WithMaxRetries(0)),
 	}

@@ -126,7 +126,7 @@ var adaptCases = []adaptCase{
 	{given: `"messages":[` + greeting + `],` + bothTools + `,"tool_choice":"required"`, template: &thinkingTemplate},
 	{given: `"messages":[{"role":"assistant","content":"So"}],` + bothTools + `,"tool_choice":"required"`, template: &openingTemplate},
 	{given: bothTools + `,"tool_choice":"required",` + anyJSON, template: &callingTemplate, want: bothTools + `,"tool_choice":"required"`},
-	{given: bothTools + `,` + anyJSON, template: &callingTemplate, refused: "cannot call `tools` while"},
+	{given: bothTools + `,"json_schema":{"type":"array"}`, template: &callingTemplate, refused: "beside `tools`"},
 	{given: bothTools + `,"tool_choice":{"type":"function","function":{"name":"oven"}}`, refused: `"oven", which is not in`},
 	{given: bothTools + `,"tool_choice":"any"`, refused: "`tool_choice` cannot be"},
 	{given: bothTools + `,"tool_choice":{"type":"custom","custom":{"name":"lamp"}}`, refused: "`tool_choice` cannot be"},

@@ -45,12 +45,20 @@ func (a *adapter) tools() error {
 		a.body.remove("tools", "tool_choice")
 		return nil
 	}
+	if choice == chooseAuto && a.body.has("response_format") {
+		if t, err := a.probe(); err == nil && t.tools { // enableCalls reports the error
+			if offered, err = a.withAnswerTool(offered); err != nil {
+				return err
+			}
+			choice = chooseRequired
+		}
+	}
 	texts := make([][]byte, len(offered))
 	for i, t := range offered {
 		texts[i] = t.text
 	}
 	a.body.setItems("tools", texts)
-	if a.body.has("tool_choice") {
+	if a.body.has("tool_choice") || choice != chooseAuto {
 		a.body.setText("tool_choice", rawjson.Quote(choice))
 	}
 	if choice == chooseNone {
@@ -148,9 +156,6 @@ func (a *adapter) enableCalls(choice string) error {
 		if !t.thinks || a.body.get("chat_template_kwargs").Get("enable_thinking").Raw == "false" {
 			a.beginCall(t.callOpening)
 		}
-	case a.body.has("response_format"):
-		return badRequest("llama.cpp cannot call `tools` while it holds the reply to a JSON format (`response_format`); " +
-			"leave the format out until the calls are done, and then ask for it with `tool_choice` \"none\"")
 	}
 	return nil
 }

@@ -24,6 +24,7 @@ type job struct {
 	state
 	asked    chat.Request // as the worker is to get it
 	media    bool         // it has images or sounds; known only for a turn that reads the prompt itself
+	wrapped  bool         // its text comes as a call of answerTool
 	choices  []choice     // nil until the first turn has made asked
 	prompt   *prompt      // of the current choice; nil if it has not been needed, or the worker declined it
 	openings []opening    // of the current choice; nil until a reply has had to be continued

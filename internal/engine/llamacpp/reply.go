@@ -60,6 +60,7 @@ func (r *run) adapt(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	r.wrapped = r.answersByTool()
 	r.gate.Translating(r.asked.Ignored)
 	if r.choices = choicesOf(r.asked.Body, r.isChat()); r.choices == nil {
 		return engine.Refuse(http.StatusBadRequest, reason.BadRequest, `the request asks for more than %d answers; lower "n", or send fewer prompts`, maxChoices)
@@ -146,6 +147,9 @@ func (r *run) choiceBody() rawjson.Object {
 
 // send passes events of the current choice on to the caller.
 func (r *run) send(events []chat.Event) error {
+	if r.wrapped {
+		events = unwrapAnswer(events, r.Text.Said.Calls)
+	}
 	if r.asked.NamesStop {
 		events = r.Text.Stop.filter(events, r.asked.Body.Get("stop").Array())
 	}
