@@ -116,7 +116,7 @@ func trace(w http.ResponseWriter, r *http.Request) traceparent.Value {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r), share: share{all: &h.held}}
+	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r), filler: fillerFor(r), share: share{all: &h.held}}
 	defer out.share.release()
 	if r.ContentLength != 0 {
 		out.awaitBody() // the server reads a refused request's body too

@@ -33,6 +33,7 @@ type reply struct {
 	form     errorForm
 	model    string // for the log
 	share    share
+	filler   filler
 
 	begun, streams bool
 	events         int
@@ -125,7 +126,9 @@ func (o *reply) Event(e client.Event) error {
 	return o.Write(o.buf)
 }
 
-func (o *reply) Heartbeat() error { return o.Write([]byte(": keep-alive\n\n")) }
+func (o *reply) Heartbeat() error {
+	return o.Write([]byte(": keep-alive\n\n" + o.filler.due(time.Now(), o.events)))
+}
 
 func (o *reply) Write(p []byte) error {
 	for step := range slices.Chunk(p, writeStep) {
