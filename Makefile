@@ -18,6 +18,11 @@ SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellche
 SCRIPTS = .ci/run tools/*.sh packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
 WEB_LINT = .tools/web/node_modules/.bin
 
+# The coding agents that tests run, at the versions that docs/agents.md gives.
+AGENT_PACKAGES = @openai/codex@0.177.4 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5
+AGENTS = .tools/agents-$(firstword $(shell echo $(AGENT_PACKAGES) | cksum))/node_modules
+WITH_AGENTS = export DRAYMAN_TEST_AGENTS="$(abspath $(AGENTS))" &&
+
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 TEST_DATA = $${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
@@ -26,7 +31,7 @@ WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp
 DEBIAN_ENGINE = tools/debian-llama-server.sh "$(TEST_DATA)/debian-llama.cpp"
 TEST_BOTH_BUILDS = second="$$($(DEBIAN_ENGINE))" && tools/test-builds.sh "$$second"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke debian-engine test test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke debian-engine test test-agents test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -70,6 +75,14 @@ debian-engine:
 test: build
 	$(WITH_ENGINE) $(TEST_BOTH_BUILDS) ./...
 
+test-agents: build $(AGENTS)
+	$(WITH_ENGINE) $(WITH_AGENTS) second="$$($(DEBIAN_ENGINE))" && for engine in "$$DRAYMAN_TEST_LLAMA_SERVER" $${second:+"$$second"}; do \
+		DRAYMAN_TEST_LLAMA_SERVER="$$engine" go test -vet=off -count=1 -run '^TestAgent[A-Z]' ./internal/e2e || exit; \
+	done
+
+$(AGENTS):
+	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix $(@D) $(AGENT_PACKAGES)
+
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.
 UNRACED = sdktest|convert|estimate|launch|plan|pyjson|rawjson|receipt|recipe|report|sched|sim|size|textfile
@@ -86,8 +99,8 @@ test-race: build
 race-objects:
 	CGO_ENABLED=1 go list -export -deps -test $(RACE) >/dev/null
 
-soak: build
-	$(WITH_ENGINE) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 30m -v -run 'KillNine|Soak' \
+soak: test-agents
+	$(WITH_ENGINE) $(WITH_AGENTS) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 45m -v -run 'KillNine|Soak' \
 		$$(grep -rlE --include='*_test.go' '^func Test\w*(KillNine|Soak)' ./internal ./tools | sed 's|/[^/]*$$||' | sort -u)
 
 # Every fuzz target in turn. A finding is saved in its package's testdata/fuzz, where `make test` replays it.
