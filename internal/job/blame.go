@@ -77,7 +77,7 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 		return retry, f
 	case cannotRun(code), last.waiting && workerFault(f.Status), code == reason.WrongKind && knownRoute:
 		return a.modelAtFault(j, f.Reason, false), f
-	case last.running && (workerFault(f.Status) || lostRoute(f, knownRoute)):
+	case last.running && (workerFault(f.Status) || turnedAway(f, knownRoute)):
 		return a.examine(ctx, j, f, last.kind, hurried)
 	case workerFault(f.Status):
 		return retry, f
@@ -85,9 +85,14 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 	return fail, f
 }
 
-// lostRoute reports whether a worker has disowned or forbidden a route on which it used to answer.
-func lostRoute(f *engine.Refusal, knownRoute bool) bool {
-	return knownRoute && (f.Status == http.StatusNotFound || f.Status == http.StatusForbidden)
+// turnedAway reports whether a worker's refusal may hold for every request: it wants payment, forbids the call,
+// does not know the model, or has lost a route on which it used to answer.
+func turnedAway(f *engine.Refusal, knownRoute bool) bool {
+	switch f.Status {
+	case http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound:
+		return knownRoute || f.Reason.Code == reason.WorkerError // a missing route has the code UnknownRoute
+	}
+	return false
 }
 
 func (a *attempt) modelAtFault(j Job, why *reason.Error, inWorker bool) verdict {

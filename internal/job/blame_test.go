@@ -69,6 +69,29 @@ func TestJobsWaitWhileTheirModelIsAtFault(t *testing.T) {
 	}
 }
 
+// The model has answered no job yet, as after a restart.
+func TestJobsWaitForAWorkerThatTurnsEverybodyAway(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound} {
+		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			var mended atomic.Bool
+			r := newRig(t, func(_ context.Context, input string) (string, error) {
+				if !mended.Load() || input == "unwelcome" {
+					return "", engine.Refuse(status, reason.WorkerError, "not with this model")
+				}
+				return input, nil
+			})
+			all := r.submitMany(40)
+			r.until("the model is found to be at fault", all[39], waitsFor(reason.WorkerError))
+			mended.Store(true)
+			for i, j := range all {
+				r.ends(j, Done, fmt.Sprint(i))
+			}
+			r.ends(r.submit(spec("unwelcome")), Failed, "")
+		})
+	}
+}
+
 func TestOtherJobsAreTheEvidenceWhenTheProbeIsNot(t *testing.T) {
 	t.Parallel()
 	t.Run("a refused probe", func(t *testing.T) {
