@@ -110,11 +110,29 @@ func (c *countedReader) Read(b []byte) (int, error) {
 	}
 	if !c.share.all.take(c.share.key, more, c.limit) {
 		c.share.release() // at once, so that the others can finish
-		return n, &reason.Error{
-			Code: reason.QueueFull, RetryAfter: time.Second,
-			Message: "the large requests under way hold " + size.Format(c.limit) + " together, and this caller has its share of that; send fewer at once",
-		}
+		return n, noMemory(c.limit)
 	}
 	c.share.own += more
 	return n, err
+}
+
+// Hold counts what a request has read from elsewhere against the limit on bodies, until the request ends.
+func (x *Exchange) Hold(bytes int64) error {
+	more, own := bytes-freeBytes, &x.out.share
+	if more <= 0 {
+		return nil
+	}
+	own.key = x.Key.Name
+	if !own.all.take(own.key, more, x.Config.AllBodies()) {
+		return noMemory(x.Config.AllBodies())
+	}
+	own.own += more
+	return nil
+}
+
+func noMemory(limit int64) error {
+	return &reason.Error{
+		Code: reason.QueueFull, RetryAfter: time.Second,
+		Message: "the large requests under way hold " + size.Format(limit) + " together, and this caller has its share of that; send fewer at once",
+	}
 }

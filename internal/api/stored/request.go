@@ -90,6 +90,18 @@ func (s *Service) prepare(ctx context.Context, call api.Call, storeByDefault boo
 	return r, r.join(ctx, last)
 }
 
+// storedBytes is how much the request holds of what the store has added to it.
+func (r *request) storedBytes() int64 {
+	var sum int64
+	if r.native != nil {
+		sum = r.native.size()
+	}
+	for _, item := range r.items {
+		sum += int64(len(item))
+	}
+	return max(sum-int64(len(r.body.Raw("input"))), 0)
+}
+
 func elements(list []byte) (items [][]byte) {
 	rawjson.Elements(list, func(item []byte) { items = append(items, item) })
 	return items
@@ -101,32 +113,40 @@ func listOf(items [][]byte) []byte {
 
 // followReferences replaces each item_reference to a response that is held.
 func (r *request) followReferences(ctx context.Context) error {
-	known := map[string][]byte{} // items by id
-	read := map[string]bool{}    // responses by id
-	room := r.service.Config().MaxBody
+	places := map[string][]int{} // in the input, by the id of the item that belongs there
+	var sources []string
 	for i, item := range r.own {
 		const longestReference = 512
 		if len(item) > longestReference || responses.ItemType(gjson.ParseBytes(item)) != "item_reference" {
 			continue
 		}
 		itemID := gjson.GetBytes(item, "id").Str
-		if id, ok := responses.ResponseOf(itemID); ok && responses.IsOwnID(id) && !read[id] {
-			read[id] = true
-			source, _, err := r.service.get(ctx, key{r.call.Key, id})
-			if err != nil {
-				return err
-			}
-			for _, stored := range append(listedInput(source), elements(source.output)...) {
-				known[gjson.GetBytes(stored, "id").Str] = stored
-			}
+		if itemID == "" {
+			continue
 		}
-		if found := known[itemID]; found != nil {
-			r.own[i] = found
-			r.changed = true
-			room -= int64(len(found))
+		if id, ok := responses.ResponseOf(itemID); ok && responses.IsOwnID(id) {
+			sources = append(sources, id)
 		}
-		if room < 0 {
-			return r.service.tooLarge()
+		places[itemID] = append(places[itemID], i)
+	}
+	slices.Sort(sources)
+	room := r.service.Config().MaxBody
+	for _, id := range slices.Compact(sources) {
+		source, _, err := r.service.get(ctx, key{r.call.Key, id})
+		if err != nil {
+			return err
+		}
+		for _, item := range append(listedInput(source), elements(source.output)...) {
+			itemID := gjson.GetBytes(item, "id").Str
+			for _, i := range places[itemID] {
+				room -= int64(len(item))
+				if room < 0 {
+					return r.service.tooLarge()
+				}
+				r.own[i] = bytes.Clone(item) // so that the rest of the response can be freed
+				r.changed = true
+			}
+			delete(places, itemID)
 		}
 	}
 	return nil

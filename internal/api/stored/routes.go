@@ -54,6 +54,9 @@ func (s *Service) serve(x *api.Exchange) error {
 	case x.R.URL.Query().Get("stream") == "true":
 		return reason.New(reason.BadRequest, "`stream` is not supported for a stored response, whose events are not kept; retrieve it whole")
 	}
+	if err := x.Hold(int64(len(r.output) + len(r.object))); err != nil {
+		return err
+	}
 	return send(x, r)
 }
 
@@ -72,9 +75,13 @@ func (s *Service) create(x *api.Exchange) error {
 		return x.Answer(call) // the job comes back to Do
 	}
 	r, err := s.prepare(x.R.Context(), call, generates)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if err := x.Hold(r.storedBytes()); err != nil {
+		return err
+	}
+	switch {
 	case background:
 		return r.submit(x)
 	case r.store || r.changed || r.native != nil || r.truncates():
@@ -145,6 +152,13 @@ func (s *Service) listInput(x *api.Exchange, r row) error {
 	}
 	chain, err := s.conversation(x.R.Context(), r)
 	if err != nil {
+		return err
+	}
+	var held int64
+	for _, step := range chain {
+		held += step.size()
+	}
+	if err := x.Hold(held); err != nil {
 		return err
 	}
 	items := listedConversation(chain)

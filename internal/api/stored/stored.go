@@ -72,7 +72,9 @@ func (s *Service) admit(r row) error {
 // save stores the response of a reply that is about to end, and reports whether the caller can count on it.
 func (s *Service) save(r row) bool {
 	if err := s.admit(r); err != nil {
-		s.report(err)
+		if reason.Of(err, reason.Internal).Code != reason.BodyTooLarge { // which says nothing of other callers' writes
+			s.report(err)
+		}
 		return false
 	}
 	done, ok := s.beginWrite(r)

@@ -289,3 +289,41 @@ func TestEvictions(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatIsReadFromTheStoreCountsAgainstTheLimitOnBodies(t *testing.T) {
+	r := newRig(t, nil)
+	cfg := *r.cfg.Load()
+	cfg.MaxBody = 16 << 20
+	cfg.Responses.MaxSize = 1 << 30
+	r.cfg.Store(&cfg)
+	large := r.create(`"model":"m","input":"hi"`)
+	id := large.Get("id").Str
+	output := `[{"type":"message","role":"assistant","content":"` + strings.Repeat("x", 15<<20) + `"}]`
+	_, err := r.DB.ExecContext(t.Context(), "UPDATE responses SET output = $1", []byte(output))
+	r.must(err)
+
+	slowReader := func() (status int) {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, r.url+root+"/"+id, nil)
+		r.must(err)
+		req.Header.Set("Authorization", "Bearer a")
+		resp, err := http.DefaultClient.Do(req)
+		r.must(err)
+		t.Cleanup(func() { resp.Body.Close() })
+		return resp.StatusCode
+	}
+	for readers := 0; slowReader() != http.StatusTooManyRequests; readers++ {
+		if int64(readers*len(output)) > cfg.AllBodies() {
+			t.Fatalf("%d slow readers were let in", readers)
+		}
+	}
+	r.refused(r.call("a GET "+root+"/"+id+"/input_items", ""), "queue_full", "its share")
+	r.refused(r.create(`"model":"m","input":"more","previous_response_id":%q`, id), "queue_full", "its share")
+	r.want(r.create(`"model":"m","input":"small"`), said, "[small]")
+}
+
+func TestAResponseThatIsTooLargeDoesNotMarkTheStoreAsFailing(t *testing.T) {
+	r := newRig(t, nil)
+	if r.save(row{key: key{"a", "large"}, input: make([]byte, 1<<20)}) || r.failing.Load() {
+		t.Errorf("it was stored, or the writes of other keys now get only %s", briefPatience)
+	}
+}
