@@ -14,7 +14,7 @@ import (
 // attach returns the function by which the node introduces each ready worker to its engine.
 func attach(store *checkpoint.Store) func(context.Context, *node.Plan, launch.Endpoint, *bool) ticket.Session {
 	return func(ctx context.Context, p *node.Plan, e launch.Endpoint, restores *bool) ticket.Session {
-		w := engine.Worker{Launch: p.Launch, LaunchID: p.Provisional, Endpoint: e, Restores: restores}
+		w := engine.Worker{Launch: p.Launch, LaunchID: p.Provisional, WeightsID: p.WeightsID, Endpoint: e, Restores: restores}
 		if p.Checkpoints {
 			w.Checkpoints = store
 		}

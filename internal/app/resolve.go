@@ -253,6 +253,9 @@ func (r *resolver) identify() *node.Plan {
 			p.WeightBytes += f.size
 		}
 		byPlace[name] = fmt.Sprintf("%s %d %d", f.path, f.size, f.mtimeNs)
+		if i > 0 {
+			p.WeightsID += byPlace[name] + "\n"
+		}
 		if sum := r.digests.known(f); sum != "" {
 			byContent[name] = sum
 		}

@@ -40,7 +40,9 @@ type Abilities struct {
 type Worker struct {
 	Launch   *launch.Launch
 	LaunchID string // the same for workers that can use each other's checkpoints
-	Endpoint launch.Endpoint
+	// WeightsID tells the files of its weights, as they were before it was started, from any others. It may be empty.
+	WeightsID string
+	Endpoint  launch.Endpoint
 	// Checkpoints is nil unless the worker was told to save its slots there.
 	Checkpoints *checkpoint.Store
 	// Restores is what earlier workers of the launch have shown of ticket.Session.Restores, or nil.

@@ -21,6 +21,7 @@ import (
 type Plan struct {
 	Launch      *launch.Launch
 	WeightBytes int64
+	WeightsID   string // the place, size and time of each of their files
 	// Checkpoints says that the worker saves its slots in drayman's checkpoint folder.
 	Checkpoints bool
 	// Disposable says that the worker has nothing to flush, and can be killed instead of being asked to stop.

@@ -61,7 +61,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 			return nil, err
 		}
 	}
-	t.open(next.prompt)
+	t.open(next.prompt, r.plain())
 	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.asked, r.isChat())}
 	c.reader.Continue(len(t.Said.Calls))
 	c.began, _ = r.gate.Clock()
@@ -219,6 +219,8 @@ func (c *call) passOn() error {
 		return c.send(t.release(func(s step) bool { return s.safe }))
 	}
 	ends := len(t.held) > 0 && t.held[len(t.held)-1].safe && t.held[len(t.held)-1].count-t.First >= segment
+	// Some templates have one place for the text before a call and another for an answer, and only the tokens tell them apart.
+	ends = ends && (t.inCall || !c.asked.HasTools() || !t.reasonedAndSpoke())
 	if !ends && c.turn.Preemptible {
 		return nil
 	}
@@ -238,7 +240,15 @@ func (c *call) checkTracking(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		c.Tracked = can.text && (can.calls || e.Kind != chat.ToolCall)
+		if can.text && (can.calls || e.Kind != chat.ToolCall) {
+			continue
+		}
+		if c.req.Stream {
+			if err := c.gate.Drain(); err != nil { // a cut that came first still finds the reply tracked
+				return err
+			}
+		}
+		c.Tracked = false
 	}
 	return nil
 }

@@ -53,9 +53,10 @@ func (r *run) continuation(ctx context.Context, body rawjson.Object) (nextCall, 
 	t := &r.Text
 	inPlainText := r.plain() && len(t.Said.Text) > 0
 	if tokens, all := t.exact(); all && inPlainText {
-		// Only the chat route spells out the marks of reasoning, should the text have them again.
 		if len(t.Said.Reasoning) > 0 && t.Base.Text != "" {
-			if next, err := r.byPrefill(ctx, body); err == nil && slices.Equal(next.prompt.Tokens, tokens) {
+			// Only the chat route knows the marks of reasoning, and can send the start of one that it had kept back.
+			next, err := r.byPrefill(ctx, body)
+			if err == nil && (slices.Equal(next.prompt.Tokens, tokens) || !strings.HasSuffix(next.prompt.Text, string(t.Said.Text))) {
 				return next, nil
 			}
 		}

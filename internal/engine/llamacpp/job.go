@@ -93,6 +93,7 @@ type run struct {
 	promptSize int            // tokens of the latest call's whole prompt, once the worker has said
 	sliced     time.Duration  // spent on the current prompt in slices
 	extra      []rawjson.Edit // the worker's own fields that every chunk has
+	misses     int            // slices that found the earlier ones gone
 	busy       bool           // the slot has been sent work of which no end has been seen
 	decoding   bool           // and that work is worth saving
 	fresh      bool           // the worker is to ignore what the slot has
@@ -134,7 +135,10 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (end
 func (r *run) checkProgress(ctx context.Context) error {
 	weights := r.Weights
 	if r.turn.Preemptible || r.Started || weights != "" {
-		weights = r.worker.identity(ctx)
+		var err error
+		if weights, err = r.worker.identity(ctx); err != nil {
+			return err
+		}
 	}
 	changed := weights != r.Weights
 	if !changed && (r.Tracked || !r.Started) {

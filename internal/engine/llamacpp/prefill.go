@@ -19,6 +19,8 @@ const (
 	// lostLimit is how often in a row a slow batch may be killed before the prompt is read in crumbs. They
 	// take longer and round otherwise, but fit between chats that come faster than a batch ends.
 	lostLimit = 3
+	// missLimit is how many slices of a turn may find the earlier ones gone before the rest is sent whole.
+	missLimit = 2
 	// ubatch is the size in which llama-server reads a prompt that it gets whole.
 	ubatch = 512
 	// maxRetrace is the most tokens of a greedy or seeded reply that are put back in a slot one at a time.
@@ -28,13 +30,21 @@ const (
 // prefill has the slot process all of a prompt but a last slice, with checkpoints between the slices.
 // Tokens beyond the request's own prompt are the reply so far.
 func (r *run) prefill(ctx context.Context, p *prompt) error {
-	if p == nil || p.Tokens == nil || !r.use.Reusable() {
+	if p == nil || p.Tokens == nil || r.use == nil {
 		return nil
 	}
 	total := len(p.Tokens)
 	r.at = r.alreadyRead(p.Tokens)
-	if 0 < r.reread && r.reread < min(r.at, total) && !r.Text.begun() && !p.Media {
-		if err := r.rewind(ctx, p.Tokens, r.reread); err != nil {
+	keep := 0
+	switch {
+	case p.Media:
+	case 0 < r.reread && r.reread < min(r.at, total) && !r.Text.begun():
+		keep = r.reread
+	case r.saved != nil && len(r.saved.Tokens) == total && r.at == total:
+		keep = total - 1 // llama.cpp 9222 aborts if a recurrent model is given exactly what its slot has
+	}
+	if keep > 0 {
+		if err := r.rewind(ctx, p.Tokens, keep); err != nil {
 			return err
 		}
 	}
@@ -46,7 +56,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 		r.origin = r.at
 	}
 	r.reading = p
-	for r.use.Reusable() {
+	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err
 		}
@@ -75,6 +85,8 @@ func (r *run) alreadyRead(tokens []int32) int {
 	switch {
 	case r.reading != nil: // an earlier choice of this turn
 		return checkpoint.Shared(r.reading.Tokens, tokens)
+	case r.Text.begun() && !r.use.Reusable(): // the slot has gone past the cut, and cannot be wound back
+		return 0
 	case r.foreign, r.refusesCache() && r.saved == nil && r.kept == ticket.Progress{}:
 		return 0
 	}
@@ -155,6 +167,7 @@ func (r *run) slice(ctx context.Context, part any, n int) error {
 	now, _ := r.gate.Clock()
 	if reply.Timings.Cached < r.at/2 {
 		r.worker.forgot()
+		r.misses++
 	}
 	r.saw(reply.Timings.Cached)
 	r.use.Prefilled(reply.Timings.Read, now-began)

@@ -73,6 +73,10 @@ func (r *run) reply(ctx context.Context) (engine.Ending, error) {
 	if err := r.adapt(ctx); err != nil {
 		return engine.Ending{}, err
 	}
+	if r.Choice >= len(r.choices) { // it was suspended, and the model's `n` has been lowered since
+		r.gate.Restart()
+		r.state = newState(r.Weights)
+	}
 	for {
 		last, err := r.writeChoice(ctx)
 		if err != nil {

@@ -2,6 +2,7 @@ package llamacpp
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"drayman/internal/chat"
@@ -15,7 +16,8 @@ const slowToken = 100 * time.Millisecond
 // Its events are held back until it is sure that the reply could be continued from them. That needs two things.
 // The worker must have gone on after them: it keeps half a character or half a stop string to itself, and
 // would not have gone on after a whole stop string or the last token. And inside a tool call they must end where
-// the call can be written out again without knowing its tokens, which is inside a string.
+// the call can be written out again without knowing its tokens, which is inside a string. Nor may they end in
+// what llama-server's parser, reading them afresh, would keep to itself as the possible start of a mark.
 type transcript struct {
 	Said      chat.Choice // what has been passed on
 	Count     int         // tokens behind that
@@ -34,6 +36,8 @@ type transcript struct {
 	held      []step
 	arguments partialJSON // of the last call, up to the end of held
 	inCall    bool
+	parsed    bool // the text passes through a parser that looks for marks
+	dangling  bool // the last piece in held ends in what may begin a mark
 	// batched says that the worker has counted several tokens at once, as it does with a draft model.
 	batched bool
 }
@@ -57,7 +61,8 @@ func (t *transcript) pace() time.Duration {
 }
 
 // open begins a call from the last event that was passed on.
-func (t *transcript) open(base *prompt) {
+func (t *transcript) open(base *prompt, plain bool) {
+	t.parsed, t.dangling = !plain || len(t.Said.Reasoning) > 0, false
 	t.Base, t.First, t.IDs, t.held = base, t.Count, map[int]int32{}, nil
 	t.arguments, t.inCall = partialJSON{}, len(t.Said.Calls) > 0
 	if t.inCall {
@@ -68,7 +73,12 @@ func (t *transcript) open(base *prompt) {
 // hold takes the events of the reply's token number count.
 func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) {
 	for _, e := range events {
+		if e.Text != "" {
+			t.dangling = mayBeginMark(e.Text)
+		}
 		switch e.Kind {
+		case chat.Reasoning:
+			t.parsed = true
 		case chat.ToolCall:
 			t.arguments, t.inCall = partialJSON{}, true
 		case chat.Arguments:
@@ -78,7 +88,25 @@ func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) 
 	if last := len(t.held) - 1; last >= 0 && t.held[last].count == count {
 		events, t.held, t.batched = append(t.held[last].events, events...), t.held[:last], true
 	}
-	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: !t.inCall || t.arguments.inValueString()})
+	safe := (!t.inCall || t.arguments.inValueString()) && (!t.parsed || !t.dangling)
+	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: safe})
+}
+
+// mayBeginMark reports whether a text ends as templates' marks begin: in white space, which a call's arguments
+// have escaped, or in the start of a tag.
+func mayBeginMark(text string) bool {
+	return slices.ContainsFunc([]string{" ", "\n", `\n`, "<", "</", "<|", "["}, func(end string) bool { return strings.HasSuffix(text, end) })
+}
+
+// reasonedAndSpoke reports whether the choice has both reasoning and text, counting what is held.
+func (t *transcript) reasonedAndSpoke() bool {
+	reasoned, spoke := len(t.Said.Reasoning) > 0, len(t.Said.Text) > 0
+	for _, s := range t.held {
+		for _, e := range s.events {
+			reasoned, spoke = reasoned || e.Kind == chat.Reasoning, spoke || e.Kind == chat.Text
+		}
+	}
+	return reasoned && spoke
 }
 
 // release returns the held events up to the last step that is wanted, and counts them as passed on.
@@ -115,7 +143,7 @@ func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
 	for i, id := range saved {
 		t.IDs[t.First+i] = id
 	}
-	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count <= t.First+len(saved) })
+	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count < t.First+len(saved) })
 }
 
 // spoken returns as many of the call's tokens behind Said as are known by id, and whether that is all of them.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/launch"
@@ -52,5 +53,8 @@ func get(ctx context.Context, e launch.Endpoint, path string) ([]byte, error) {
 		return nil, err
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode >= http.StatusInternalServerError {
+		return nil, checkpoint.DeclinedError(resp.StatusCode)
+	}
 	return io.ReadAll(io.LimitReader(resp.Body, 4<<20))
 }

@@ -34,10 +34,13 @@ type weightsFile struct {
 	info os.FileInfo // nil if drayman cannot see the file, which may be on another machine
 }
 
-func (w *worker) findWeights(ctx context.Context) (found weights) {
+func (w *worker) findWeights(ctx context.Context) (found weights, err error) {
 	paths := w.launch.Weights
 	if len(paths) == 0 {
-		p, _ := askProps(ctx, w.endpoint) // a server that does not say is taken to keep its weights
+		p, err := askProps(ctx, w.endpoint) // a server that names no file is taken to keep its weights
+		if err != nil {
+			return nil, err
+		}
 		if p.modelPath != "" && !filepath.IsAbs(p.modelPath) {
 			p.modelPath = filepath.Join(w.launch.Dir, p.modelPath)
 		}
@@ -47,16 +50,19 @@ func (w *worker) findWeights(ctx context.Context) (found weights) {
 		info, _ := os.Stat(path)
 		found = append(found, weightsFile{path, info})
 	}
-	return found
+	return found, nil
 }
 
 // identity returns a text that changes whenever the weights that the worker computes with do.
-func (w *worker) identity(ctx context.Context) string {
+func (w *worker) identity(ctx context.Context) (_ string, err error) {
 	files := w.weights
-	if w.launch.URL != "" { // it may have been restarted unseen
-		files = w.findWeights(ctx)
+	if w.launch.URL != "" || files == nil { // a server that runs elsewhere may have been restarted unseen
+		if files, err = w.findWeights(ctx); err != nil {
+			return "", err
+		}
 	}
 	var id strings.Builder
+	id.WriteString(w.planned) // the files may have been replaced while the worker loaded
 	for _, f := range files {
 		id.WriteString(f.path)
 		if f.info == nil {
@@ -69,5 +75,5 @@ func (w *worker) identity(ctx context.Context) string {
 		}
 		fmt.Fprintf(&id, " %d %d\n", info.Size(), info.ModTime().UnixNano())
 	}
-	return id.String()
+	return id.String(), nil
 }

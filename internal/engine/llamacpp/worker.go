@@ -27,6 +27,7 @@ type worker struct {
 	// saves says that it writes its slots to drayman's folder. Only one that drayman planned does.
 	saves   bool
 	weights weights
+	planned string // engine.Worker.WeightsID
 
 	props probe[props]
 
@@ -45,14 +46,14 @@ type recentPrompt struct {
 // Attach implements engine.Engine.
 func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 	s := newWorker(w.Launch, w.Endpoint, w.Launch.Slots)
-	s.launchID = w.LaunchID
+	s.launchID, s.planned = w.LaunchID, w.WeightsID
 	if w.Checkpoints != nil {
 		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots), true
 	}
 	if w.Restores != nil {
 		s.slots.SetReusable(*w.Restores)
 	}
-	s.weights = s.findWeights(ctx)
+	s.weights, _ = s.findWeights(ctx) // identity asks again
 	return s
 }
 

@@ -38,6 +38,8 @@ type Spec struct {
 	Shards int
 	// Script, if it is set, decides a chat model's replies.
 	Script Script
+	// Recurrent makes a chat model a Mamba, whose state cannot be wound back.
+	Recurrent bool
 }
 
 const defaultWidth = 64

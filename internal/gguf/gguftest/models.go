@@ -124,7 +124,7 @@ func (m *model) matrix(name string, in, out int) {
 	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
 }
 
-func (m *model) scripted() bool { return m.Script.Call+m.Script.Answer+m.Script.Plain != "" }
+func (m *model) scripted() bool { return m.Script.Call+m.Script.Answer+m.Script.Plain != "" || m.Script.Chains != nil }
 
 func (m *model) llama() error {
 	m.addTokens(gguf.TokenUnknown, "<unk>")
@@ -146,8 +146,12 @@ func (m *model) llama() error {
 	if err != nil {
 		return err
 	}
-	m.describe("llama", "llama", cmp.Or(m.Context, 4096))
-	m.meta["llama.attention.layer_norm_rms_epsilon"] = float32(1e-5)
+	arch := "llama"
+	if m.Recurrent {
+		arch = "mamba"
+	}
+	m.describe(arch, "llama", cmp.Or(m.Context, 4096))
+	m.meta[arch+".attention.layer_norm_rms_epsilon"] = float32(1e-5)
 	m.meta["tokenizer.ggml.add_space_prefix"] = false
 	m.meta["tokenizer.chat_template"] = ChatTemplate
 
@@ -169,6 +173,10 @@ func (m *model) llama() error {
 	for i := range m.Layers {
 		block := fmt.Sprintf("blk.%d.", i)
 		m.fill(block+"attn_norm.weight", m.Width, 1)
+		if m.Recurrent {
+			m.mamba(block)
+			continue
+		}
 		m.fill(block+"ffn_norm.weight", m.Width, 1)
 		m.matrix(block+"ffn_gate.weight", m.Width, m.FeedForward)
 		m.layer(block, false)
@@ -227,4 +235,24 @@ func (m *model) bert() {
 		m.exact("cls.output.weight", m.Width, m.random(m.Width, 1))
 		m.fill("cls.output.bias", 1, 0)
 	}
+}
+
+func (m *model) mamba(block string) {
+	const kernel, state, rank = 4, 16, 32
+	inner := 2 * m.Width
+	for key, value := range map[string]int{
+		"ssm.conv_kernel": kernel, "ssm.inner_size": inner, "ssm.state_size": state, "ssm.time_step_rank": rank,
+		"feed_forward_length": 0, "attention.head_count": 0, "attention.head_count_kv": 0,
+	} {
+		m.meta["mamba."+key] = uint32(value)
+	}
+	m.matrix(block+"ssm_in.weight", m.Width, 2*inner)
+	m.exact(block+"ssm_conv1d.weight", kernel, m.random(kernel*inner, 0.5))
+	m.fill(block+"ssm_conv1d.bias", inner, 0)
+	m.matrix(block+"ssm_x.weight", inner, rank+2*state)
+	m.matrix(block+"ssm_dt.weight", rank, inner)
+	m.fill(block+"ssm_dt.bias", inner, 0)
+	m.exact(block+"ssm_a", state, slices.Repeat([]float32{-1}, state*inner))
+	m.fill(block+"ssm_d", inner, 1)
+	m.matrix(block+"ssm_out.weight", inner, m.Width)
 }

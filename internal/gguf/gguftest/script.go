@@ -27,6 +27,9 @@ type Script struct {
 	Plain string
 	// Until, if it is set, makes the model write Call until a message contains one of these, and Answer from then on.
 	Until []string
+	// Chains are lists of tokens, in which each is followed by the next and the last by the end of the turn.
+	// They script a model under a template of the test's own: the first is the end of that template's prompt.
+	Chains [][]string
 }
 
 // ToolCall is the raw text of a call. Write arguments with a space after each colon and comma, as the template
@@ -127,6 +130,22 @@ func (m *model) addScript() (map[int]int, error) {
 			last = next[last]
 		}
 		next[last] = endOfTurn
+	}
+	ids := map[string]int{}
+	for _, chain := range s.Chains {
+		last := -1
+		for _, text := range chain {
+			if _, ok := ids[text]; !ok {
+				ids[text] = add(text)
+			}
+			if last >= 0 {
+				next[last] = ids[text]
+			}
+			last = ids[text]
+		}
+		if _, ok := next[last]; !ok {
+			next[last] = endOfTurn
+		}
 	}
 	if len(m.tokens) > 1<<idBits {
 		return nil, fmt.Errorf("the script needs %d tokens, but at most %d fit", len(m.tokens), 1<<idBits)
