@@ -53,6 +53,7 @@ var ownAdvice = strings.NewReplacer(
 	"please increase -np", "so raise the model's `slots`",
 	"increase the physical batch size (current batch size:", "Split it, or raise the model's `context` if the model allows (now",
 	"try increasing it", "so shorten it, or raise the model's `context`",
+	" - hint: if this is unexpected, you may need to provide the mmproj", " by this model; leave it out, or use a model whose `projector` reads it",
 )
 
 // blame turns the server errors that the caller caused into the caller's errors.
