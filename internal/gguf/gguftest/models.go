@@ -124,7 +124,9 @@ func (m *model) matrix(name string, in, out int) {
 	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
 }
 
-func (m *model) scripted() bool { return m.Script.Call+m.Script.Answer+m.Script.Plain != "" || m.Script.Chains != nil }
+func (m *model) scripted() bool {
+	return m.Script.Call+m.Script.Answer+m.Script.Plain != "" || m.Script.Chains != nil
+}
 
 func (m *model) llama() error {
 	m.addTokens(gguf.TokenUnknown, "<unk>")
