@@ -28,6 +28,7 @@ type attempt struct {
 	// These belong to the attempt's goroutine.
 	seats            int64 // that it holds at the gate
 	startOver        bool  // its saved progress is not used, since that may be what made it fail
+	mayBreak         bool  // it failed on a worker that worked again only after a restart, so it now runs alone
 	hasFailed        bool  // on a worker, whoever was at fault
 	answersAtFailure int   // gate.answers at that time
 	excused          int   // last attempts that did not count, because other requests were on the worker too
@@ -38,6 +39,7 @@ type attempt struct {
 	request request
 	job     Job
 	ticket  ticket.Ticket // of its latest request
+	turnAt  time.Time     // when its latest request got its turn
 	until   time.Time     // the end of a pause
 
 	// So are these, which are of a fleet.
@@ -274,6 +276,7 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 func (a *attempt) started(turn ticket.Turn) {
 	a.update(func(j *Job) {
 		j.PID = turn.PID
+		a.turnAt = time.Now()
 		a.request.waiting, a.request.running = false, true
 		if o := a.gate.outage; o != nil && !o.inWorker {
 			a.endOutage()

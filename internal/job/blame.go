@@ -129,13 +129,27 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 	}
 
 	var probed *engine.Refusal
-	var recent bool
-	a.update(func(*Job) { probed, recent = g.probed, g.probedAt.After(failedAt) })
+	var recent, cured bool
+	a.update(func(*Job) {
+		probed, recent, cured = g.probed, g.probedAt.After(failedAt), g.curedAt.After(a.turnAt)
+	})
 	if !recent || probes > 1 {
 		var goOn bool
 		if probed, goOn = a.probe(ctx, j, kind, probes, hurried); !goOn {
 			return leave, f
 		}
+		if known == nil && a.unloadBroken(ctx, j, probed) {
+			if probed, goOn = a.probe(ctx, j, kind, probes, hurried); !goOn {
+				return leave, f
+			}
+			if cured = probed == nil; cured {
+				a.update(func(*Job) { g.curedAt = time.Now() })
+			}
+		}
+	}
+	if cured && probed == nil && !a.mayBreak { // any of the jobs that were on the worker may have broken it
+		a.mayBreak = true
+		return wait, f
 	}
 
 	var trusted, several bool
@@ -155,6 +169,18 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 	}
 	return a.modelAtFault(j, reason.New(probed.Reason.Code,
 		"model %q fails even the smallest request; see `drayman logs %[1]s`. The latest: %s", j.Model, probed.Reason.Message), true), f
+}
+
+// unloadBroken unloads a model whose worker lives but has answered a probe with an error, and reports whether it
+// did. Such a worker may never recover, as after an error of its GPU.
+func (a *attempt) unloadBroken(ctx context.Context, j Job, probed *engine.Refusal) bool {
+	q := a.queue
+	if q.Unload == nil || probed == nil || probed.Reason.Code != reason.WorkerError || probed.Status != http.StatusInternalServerError {
+		return false
+	}
+	q.Log.Warn("the worker fails even the smallest request, and is started again", "model", j.Model, "cause", probed.Reason.Message)
+	defer a.waitBecause("its worker fails even the smallest request, and is being started again")()
+	return q.Unload(ctx, j.Model) == nil
 }
 
 // ownFault is the verdict on a job that has failed on a model that works.

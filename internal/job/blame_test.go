@@ -129,6 +129,37 @@ func TestOtherJobsAreTheEvidenceWhenTheProbeIsNot(t *testing.T) {
 	})
 }
 
+func TestAWorkerThatAJobHasBrokenIsStartedAgain(t *testing.T) {
+	t.Parallel()
+	var broken atomic.Bool
+	var restarts atomic.Int64
+	r := newNode(t, "", "", func(_ context.Context, input string) (string, error) {
+		if input == "poison" {
+			broken.Store(true)
+		}
+		if broken.Load() {
+			return "", answers500("device-side assert")
+		}
+		return input, nil
+	})
+	r.unload = func(context.Context, string) error {
+		restarts.Add(1)
+		broken.Store(false)
+		return nil
+	}
+	r.cfg.Jobs.Attempts = 2
+	poison := r.start().submit(spec("poison"))
+	for i, j := range r.submitMany(40) {
+		if j = r.ends(j, Done, fmt.Sprint(i)); j.Failures != 0 {
+			t.Errorf("job %d was blamed", i)
+		}
+	}
+	r.ends(poison, Failed, "")
+	if n := restarts.Load(); n != 3 || broken.Load() {
+		t.Errorf("after %d restarts, the worker is broken: %t", n, broken.Load())
+	}
+}
+
 func TestACrashBesideOtherRequestsIsNotTheLastAttempt(t *testing.T) {
 	var crashes atomic.Int64
 	r := newRig(t, func(_ context.Context, input string) (string, error) {

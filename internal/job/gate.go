@@ -37,6 +37,7 @@ type gate struct {
 	probedAt   time.Time       // when the latest probe began
 	probed     *engine.Refusal // how that probe failed, or nil
 	probeWorks bool            // the model has answered a probe, so it is known to accept them
+	curedAt    time.Time       // when a new worker last answered a probe that the one before it had failed
 }
 
 // outage is a time during which a model is at fault.
@@ -69,7 +70,7 @@ func (q *Queue) outageOf(key laneKey) *outage {
 func (a *attempt) enterGate(ctx context.Context, j Job) error {
 	var faulty bool
 	a.update(func(*Job) {
-		a.suspect = j.Failures > 0 || j.lost >= suspectAt
+		a.suspect = j.Failures > 0 || j.lost >= suspectAt || a.mayBreak
 		faulty = a.gate.outage != nil
 	})
 	if a.suspect || faulty {
@@ -80,7 +81,7 @@ func (a *attempt) enterGate(ctx context.Context, j Job) error {
 			return err
 		}
 	}
-	return a.takeSeats(ctx, j.Failures > 0 && crashed(j.Failure))
+	return a.takeSeats(ctx, a.mayBreak || j.Failures > 0 && crashed(j.Failure))
 }
 
 func (a *attempt) takeSingle(ctx context.Context) error {

@@ -29,6 +29,8 @@ type Options struct {
 	Explain func(error) *engine.Refusal
 	// Probe sends the smallest request of a kind to a job's model, to learn whether the model works.
 	Probe func(context.Context, Job, launch.Kind, ticket.Admitter) error
+	// Unload, if set, returns once a model's workers have finished their requests and exited.
+	Unload func(ctx context.Context, model string) error
 	// Stopped is closed when the scheduler has stopped, and no job can get any further.
 	Stopped <-chan struct{}
 	Log     *slog.Logger

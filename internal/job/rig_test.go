@@ -80,6 +80,7 @@ type rig struct {
 	work   workFunc
 	wrap   func(runFunc) runFunc
 	stop   func()
+	unload func(context.Context, string) error
 	drains bool // at a stop, its scheduler waits for ever for the jobs that run
 
 	// These are for a node of a fleet.
@@ -168,6 +169,7 @@ func (r *rig) start() *rig {
 	}
 	q, err := Open(ctx, Options{
 		DB: db, Reader: reader, Fleet: fleet, Dir: r.dir, Config: func() *config.Config { return r.cfg }, Scheduler: r.slots, Stopped: stopped,
+		Unload: r.unload,
 		Probe: func(ctx context.Context, _ Job, _ launch.Kind, admitter ticket.Admitter) error {
 			_, err := run(ctx, Job{}, []byte(probeInput), admitter)
 			return err
