@@ -251,7 +251,7 @@ func (s *Scheduler) endangered(group []*request, first start) int {
 func (p *planner) breaksPromise(first start) bool {
 	r := first.request
 	for _, group := range p.promiseGroups() {
-		if r == group[0] || !p.mustMind(first, group[0].class.Priority) {
+		if (r == group[0] && r.urgent) || !p.mustMind(first, group[0].class.Priority) {
 			continue
 		}
 		if i := p.endangered(group, first); i >= 0 {

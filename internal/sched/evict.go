@@ -41,9 +41,10 @@ func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
 	if c != nil && c.request != nil {
 		wait = s.untilYield(w, c.request)
 		if c.request.urgent {
-			wait = min(wait, 10*time.Minute) * urgentWeight // the cap keeps sums of costs from overflowing
+			// An interruption is as good as no wait. The cap keeps sums of costs from overflowing.
+			wait = min(max(wait-interruptTime, 0), 10*time.Minute) * urgentWeight
 		}
-		if m.usable() == 1 && s.promisedTo(m, c.request.class.Priority) {
+		if w == m.firstUsable() && s.promisedTo(m, c.request.class.Priority) {
 			reload += float64(promisedCost)
 		}
 	}

@@ -159,7 +159,8 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if r.Sole && s.waitsAhead(r) {
 		return false
 	}
-	if w.state == Loading || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
+	// A load is not undone before it has served anyone, or two models that wait for a lease would swap all the while.
+	if !w.used || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
 		return true
 	}
 	// From here on only work that is not passing at all goes first: the same caller's earlier work,

@@ -159,6 +159,7 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 		w.slots[index].conversation = r.Conversation
 	}
 	w.running++
+	w.used = true
 	r.demand.running++
 	r.preemptible = r.class.Preemptible
 	s.lease(r, 1)

@@ -165,12 +165,36 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 		}
 		return wait{code: reason.MakingRoom}
 	}
+	if other := p.wouldTakeRoomOf(m); other != nil {
+		return wait{code: reason.NoRoom, model: other}
+	}
 	if !p.checkedWithin(m, checkLife) {
 		return wait{code: reason.Preparing}
 	}
-	p.start(m)
+	p.start(m).optional = !c.insists()
 	p.putFirst(c)
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
+}
+
+// wouldTakeRoomOf returns an earlier model whose room has just been cleared, if m could start now only in that room.
+// The room that m counts on is then still held by a worker that another claim is waiting to evict.
+func (p *planner) wouldTakeRoomOf(m *model) (earlier *model) {
+	room := p.capacity.clone()
+	for _, w := range p.workers {
+		if !w.leaving() {
+			room.subtract(w.size)
+		}
+	}
+	for _, c := range p.claims {
+		if c.model.promised && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom) {
+			room.subtract(c.model.need)
+			earlier = c.model
+		}
+	}
+	if m.need.fits(room) {
+		return nil
+	}
+	return earlier
 }
 
 // hurry interrupts the lower work on retired workers that are in the claim's way.
@@ -201,6 +225,10 @@ func (p *planner) evict(w *worker, c *claim) {
 	}
 	if c.request != nil && p.turn.protects(c.request.demand) {
 		p.turn.displaced(w)
+	}
+	if w.optional {
+		// Otherwise it could take the room back before the claim has it, and be evicted again, for ever.
+		w.model.nextRestore = max(w.model.nextRestore, p.now.Add(shortestGrace))
 	}
 	p.stop(w, p.eviction(w, c))
 }

@@ -79,12 +79,14 @@ type worker struct {
 	exclusive []string
 	size      amount // reserved
 
+	optional  bool // it is a further replica, or a hot model that came back unasked
 	state     State
 	startedAt instant
 	readyAt   instant
 	idleSince instant
 	slots     []slot
 	running   int
+	used      bool // it has had a request
 
 	frozenAt, thawedAt instant // the first is zero unless it is frozen
 	frozenFor          *model
@@ -187,6 +189,16 @@ func (m *model) usable() int {
 		}
 	}
 	return n
+}
+
+// firstUsable returns the oldest worker that serves or loads, or nil.
+func (m *model) firstUsable() *worker {
+	for _, w := range m.workers {
+		if w.usable() {
+			return w
+		}
+	}
+	return nil
 }
 
 // openSlots counts the free slots of workers that serve or load.

@@ -29,6 +29,7 @@ type trial struct {
 // resident is the workers of one model that take work, or one worker that is leaving.
 type resident struct {
 	model     *model
+	first     *worker
 	workers   int
 	leaving   bool
 	busy      bool // it has had a request
@@ -98,7 +99,7 @@ func (t *trial) add(w *worker) {
 	own := t.resident(w.model)
 	leaving := w.leaving() || (w.claim != nil && w.claim.model.promised) // in the second case its eviction has begun
 	if own == nil || leaving {
-		own = &resident{model: w.model, leaving: leaving, exclusive: w.exclusive}
+		own = &resident{model: w.model, leaving: leaving, first: w, exclusive: w.exclusive}
 		t.residents = append(t.residents, own)
 	}
 	own.workers++
@@ -155,8 +156,8 @@ func (t *trial) begin(first start) {
 	r := first.request
 	for _, w := range first.victims {
 		victim := t.resident(w.model)
-		if victim == nil {
-			continue
+		if i := slices.IndexFunc(t.residents, func(r *resident) bool { return r.leaving && r.first == w }); i >= 0 {
+			victim = t.residents[i]
 		}
 		if victim.workers > 1 {
 			victim.workers--
@@ -226,8 +227,9 @@ func (t *trial) play(r *request, run time.Duration) instant {
 
 // load makes a model resident, evicting those that fall idle first.
 func (t *trial) load(m *model, earliest instant) *resident {
+	soon := t.s.now.Add(interruptTime) // an interruption is as good as no wait
 	byIdleness := slices.SortedStableFunc(slices.Values(t.residents), func(a, b *resident) int {
-		return cmp.Or(cmp.Compare(t.stoppableAt(a), t.stoppableAt(b)), cmp.Compare(len(a.model.lanes), len(b.model.lanes)))
+		return cmp.Or(cmp.Compare(max(t.stoppableAt(a), soon), max(t.stoppableAt(b), soon)), cmp.Compare(a.wanted(), b.wanted()))
 	})
 	for _, other := range byIdleness {
 		if other.model == m || shared(other.exclusive, m.exclusive) != "" {
@@ -244,6 +246,14 @@ func (t *trial) load(m *model, earliest instant) *resident {
 	t.room.subtract(m.need)
 	t.residents = append(t.residents, own)
 	return own
+}
+
+// wanted orders residents that fall idle together: those that are leaving anyway, and then those without waiters.
+func (r *resident) wanted() int {
+	if r.leaving {
+		return -1
+	}
+	return len(r.model.lanes)
 }
 
 // stoppableAt is when a resident has nothing left to finish. A load that nothing has been played on is killed.

@@ -103,7 +103,7 @@ func (s *Scheduler) worker(id WorkerID) *worker {
 	return nil
 }
 
-func (s *Scheduler) start(m *model) {
+func (s *Scheduler) start(m *model) *worker {
 	s.lastWorker++
 	m.loads++
 	s.epoch++
@@ -115,6 +115,7 @@ func (s *Scheduler) start(m *model) {
 	s.workers, m.workers = append(s.workers, w), append(m.workers, w)
 	m.check.passed, m.health.crowded, m.promised = false, false, false
 	s.emit(Start{Worker: w.id, Model: m.Name, Size: w.size.pools()})
+	return w
 }
 
 func (e Ready) apply(s *Scheduler) {

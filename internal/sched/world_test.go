@@ -34,6 +34,7 @@ type world struct {
 	punctual bool
 
 	loads, answers, refusals int
+	futileLoads, futileSince int // loads in a row with no arrival or end between them
 	lastRefusal              string
 	log                      strings.Builder
 }
@@ -447,6 +448,11 @@ func (w *world) start(a Start) {
 	w.require(copies <= spec.Replicas, "%s has too many workers", a.Model)
 	w.procs[a.Worker] = p
 	w.loads++
+	if news := int(w.lastCall) + w.answers + w.refusals; news != w.futileSince {
+		w.futileLoads, w.futileSince = 0, news
+	}
+	w.futileLoads++
+	w.require(!w.punctual || w.futileLoads < 30, "models are loaded only to be evicted, again and again")
 	w.say("load %s#%d", a.Model, a.Worker)
 
 	w.after(traits.load, func() {
