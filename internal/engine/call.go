@@ -81,7 +81,7 @@ func (c *Call) Pass() (Ending, error) {
 	}
 	head := Head{Status: c.resp.StatusCode, Header: replyHeader(c.resp.Header), Length: c.resp.ContentLength}
 	var body io.Reader = progressReader{c.resp.Body, c.sink}
-	if strings.HasPrefix(kind, "application/json") {
+	if c.IsJSON() {
 		whole := bytes.NewBuffer(make([]byte, 0, min(max(head.Length, 0), maxWhole)+bytes.MinRead))
 		if _, err := whole.ReadFrom(io.LimitReader(body, maxWhole)); err != nil {
 			return Ending{}, err
@@ -103,6 +103,11 @@ func (c *Call) Pass() (Ending, error) {
 	}
 	_, err := rest.WriteTo(c.sink)
 	return Ending{Result: ticket.Result{Outcome: ticket.Answered}}, err
+}
+
+// IsJSON reports whether the reply is labelled as JSON.
+func (c *Call) IsJSON() bool {
+	return strings.HasPrefix(strings.ToLower(c.resp.Header.Get("Content-Type")), "application/json")
 }
 
 // JSON reads a reply that is one JSON object. The Ending has only its Result.

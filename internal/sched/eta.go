@@ -143,7 +143,7 @@ func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
 // untilFree is how long a running request keeps its slot from the waiter, which may be nil.
 func (s *Scheduler) untilFree(running, waiter *request) time.Duration {
 	if waiter != nil && s.mayInterrupt(running, waiter) {
-		return min(s.remaining(running), interruptTime)
+		return min(s.remaining(running), running.model.yieldTime())
 	}
 	if t := s.turn; waiter != nil && t != nil && t.demand == running.demand && !t.served.IsZero() &&
 		running.preemptible && !running.held && running.class.Priority < waiter.class.Priority {

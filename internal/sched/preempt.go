@@ -10,8 +10,10 @@ const (
 	thawDelay = 20 * time.Millisecond
 	// usefulStretch is the least time between two freezes that counts as progress.
 	usefulStretch = time.Second
-	// interruptTime is about what stopping and saving one request takes.
+	// interruptTime is the least that stopping and saving one request is expected to take.
 	interruptTime = 50 * time.Millisecond
+	// longestYield keeps one stuck caller from having deadlines refused for long afterwards.
+	longestYield = 2 * time.Second
 )
 
 // mayInterrupt reports whether a running request has to give way to the waiter. A protected turn
@@ -27,8 +29,16 @@ func (s *Scheduler) interrupt(r *request, evict bool) {
 		return
 	}
 	s.thaw(r.worker)
-	r.interrupted = true
+	r.interrupted, r.interruptedAt = true, s.now
 	s.emit(Interrupt{ID: r.ID, Evict: evict})
+}
+
+// yieldTime is how long an interrupted request of the model is expected to keep its slot.
+func (m *model) yieldTime() time.Duration { return max(m.slowestYield, interruptTime) }
+
+// learnYield follows the slow cases, such as a cut in the middle of a prompt's slice, and forgets them gradually.
+func (m *model) learnYield(took time.Duration) {
+	m.slowestYield = max(min(took, longestYield), m.slowestYield*3/4)
 }
 
 func (e Hold) apply(s *Scheduler) {
@@ -51,6 +61,9 @@ func (e Yield) apply(s *Scheduler) {
 		return
 	}
 	r.model.interruptions++
+	if r.interrupted {
+		r.model.learnYield(s.now.Sub(r.interruptedAt))
+	}
 	r.lostTurn = r.lostTurn || (r.hadTurn && !e.Advanced)
 	if e.Advanced {
 		r.demand.progressAt, r.fruitless, r.longestFruitless = s.now, 0, 0

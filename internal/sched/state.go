@@ -47,8 +47,9 @@ type model struct {
 	claim   *claim // its call on room that is not met yet; derived in each step
 	health  health
 
-	meanRun time.Duration // prices requests that came without an estimate
-	runs    int
+	meanRun      time.Duration // prices requests that came without an estimate
+	runs         int
+	slowestYield time.Duration // of its latest interruptions
 	// interruptions and loads count over its whole time in the configuration.
 	interruptions, loads int
 	// promised says that others were evicted for its waiters, so the room is theirs.
@@ -153,6 +154,8 @@ type request struct {
 	held        bool // its carrier cannot give way any more
 	mustFinish  bool // a protected turn keeps it from being interrupted
 	spoiled     bool // it is sole, and has not had the machine to itself
+
+	interruptedAt instant
 }
 
 // usable reports whether the worker takes work now or will once it has loaded.

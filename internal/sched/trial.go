@@ -115,7 +115,7 @@ func (t *trial) add(w *worker) {
 			t.key(r.key).hold(1, end) // no work is interrupted for a key's cap
 		}
 		if r.preemptible && !r.held && r.class.Priority < t.priority {
-			end = min(end, s.now.Add(interruptTime))
+			end = min(end, s.now.Add(r.model.yieldTime()))
 		}
 		own.busy = true
 		own.slots.hold(1, end)

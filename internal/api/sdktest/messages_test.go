@@ -110,6 +110,17 @@ func TestMessagesOnAChatOnlyWorker(t *testing.T) {
 	}
 }
 
+func TestMessagesStreamFromAWorkerThatCannotStream(t *testing.T) {
+	worker := chatOnlyWorker(make(chan gjson.Result, 8))
+	f := fake(t, func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.NoBody // it does not see `stream`
+		worker(w, r)
+	})
+	if got, want := outline(askMessage(t, f, messageParams, true)), outline(askMessage(t, f, messageParams, false)); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestMessagesRefusalComesBeforeTheWorker(t *testing.T) {
 	f := serve(t, launch.LlamaCpp, launch.Endpoint{})
 	params := messageParams

@@ -35,7 +35,7 @@ func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink 
 
 	t := translation{sink: sink}
 	var end engine.Ending
-	if req.Stream {
+	if req.Stream && !call.IsJSON() { // some servers cannot stream
 		end, err = call.Events(func(_ client.Event, chunk rawjson.Object) error { return t.read(chunk) })
 	} else {
 		var reply rawjson.Object
@@ -47,9 +47,13 @@ func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink 
 		return engine.Ending{}, err
 	}
 	usage := t.reader.Usage
-	if !t.finished || (req.Route.Counts() && usage.Prompt == 0) {
+	if !t.finished {
 		return engine.Ending{}, engine.Refuse(http.StatusBadGateway, reason.WorkerError,
-			"the worker of model %q answered %s without a finish_reason or a usage; see `drayman logs`", req.Model, engine.Chat)
+			"the worker of model %q answered %s without a finish_reason; see `drayman logs`", req.Model, engine.Chat)
+	}
+	if req.Route.Counts() && usage.Prompt == 0 {
+		return engine.Ending{}, engine.Refuse(http.StatusNotImplemented, reason.WorkerError,
+			"the worker of model %q reports no `usage`, so tokens cannot be counted; use a model whose server does", req.Model)
 	}
 	usage.Prefill, usage.Decode = end.Result.Prefill, end.Result.Decode
 	return engine.ChatEnding(chat.Event{Usage: usage}), nil

@@ -231,6 +231,13 @@ func (a *adapter) reasoning() error {
 	if budget := a.body.raw("reasoning_budget_tokens"); budget != nil {
 		a.body.set("thinking_budget_tokens", budget)
 	}
+	if a.body.get("chat_template_kwargs").Get("enable_thinking").Bool() {
+		if t, err := a.probe(); err != nil {
+			return err
+		} else if !t.thinks && !t.thinkingSwitch {
+			a.ignore("thinking")
+		}
+	}
 	effort := a.body.get("reasoning_effort").Str
 	if effort == "" {
 		return nil
