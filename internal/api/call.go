@@ -127,7 +127,7 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 			return nil, err
 		}
 	}
-	d.Model = model.Name
+	d.Model, d.Private = model.Name, cfg.SeveralCallers()
 	req := &relay.Request{
 		Request:   d.Request,
 		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},

@@ -35,6 +35,7 @@ type resolver struct {
 	library           *library.Library
 	digests           *digests
 	refusal           error // why the model's recipe cannot be applied
+	private           bool  // the prompts of several keys have to be kept apart
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
 	// is kept for as long as its files are the same.
@@ -264,6 +265,13 @@ func (r *resolver) identify() *node.Plan {
 	p.Fingerprint = p.Provisional
 	if len(byContent) == len(byPlace) {
 		p.Fingerprint = r.launch.Fingerprint(byContent, r.machine.hardware)
+	}
+	if r.private && len(r.model.Cmd) > 0 {
+		// llama-server's cache in RAM would mix the keys' prompts. Turning it off is no part of the
+		// fingerprint, so that what has been learned of the model outlasts the adding of a key.
+		l := *r.launch
+		l.Env = overlay(map[string]string{"LLAMA_ARG_CACHE_RAM": "0"}, l.Env)
+		p.Launch = &l
 	}
 	return p
 }

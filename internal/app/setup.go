@@ -48,7 +48,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
 		r := &resolver{
 			model: cfg.Models[name], configPath: cfg.Path, dataDir: cfg.DataDir, stateDir: cfg.StateDir,
-			budget: s.settings.Budget, machine: machine, library: lib, digests: digests,
+			budget: s.settings.Budget, machine: machine, library: lib, digests: digests, private: cfg.SeveralCallers(),
 		}
 		if r.model.Recipe != "" {
 			s.recipes.apply(ctx, r)

@@ -24,6 +24,11 @@ func (c *Config) CheckListen(addr string) error {
 		"add `keys` or `trusted_networks` to the configuration, or listen on 127.0.0.1:%s", addr, port)
 }
 
+// SeveralCallers reports whether there are callers to keep apart: two keys, or a key beside the networks that need none.
+func (c *Config) SeveralCallers() bool {
+	return len(c.Keys) > 1 || (len(c.Keys) == 1 && len(c.TrustedNetworks) > 0)
+}
+
 func splitListen(addr string) (host, port string, err error) {
 	if host, port, err = net.SplitHostPort(addr); err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)

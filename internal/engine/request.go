@@ -60,6 +60,8 @@ type Request struct {
 	Header http.Header    // for the worker; holds no credentials
 	JSON   rawjson.Object // the body, unless Form is set
 	Form   *Form
+	// Private says that the server has callers of several keys, so the request may reuse no prompt but its own key's.
+	Private bool
 
 	// Chat is the same request as a chat completion, or as a text completion on that route. It is empty on
 	// the routes that have neither, and if ChatErr says why the request cannot be put that way.
@@ -69,5 +71,5 @@ type Request struct {
 
 // As returns the request that an engine sends to its worker in place of this one.
 func (r *Request) As(route Route, body rawjson.Object, stream bool) *Request {
-	return &Request{Route: route, Model: r.Model, Stream: stream, Header: r.Header, JSON: body}
+	return &Request{Route: route, Model: r.Model, Stream: stream, Header: r.Header, JSON: body, Private: r.Private}
 }

@@ -56,7 +56,9 @@ func serve(t *testing.T, engine string, worker launch.Endpoint) *front {
 func fake(t *testing.T, work http.HandlerFunc) *front {
 	worker := httptest.NewServer(work)
 	t.Cleanup(worker.Close)
-	return serve(t, launch.Generic, launch.Endpoint{URL: worker.URL})
+	f := serve(t, launch.Generic, launch.Endpoint{URL: worker.URL})
+	delete(f.config.Keys, "o") // with a second key, the worker would be asked what it is
+	return f
 }
 
 func must[T any](v T, err error) func(*testing.T) T {

@@ -20,7 +20,7 @@ func For(name string) engine.Engine {
 	if e, ok := callers[name]; ok {
 		return e
 	}
-	return generic.Engine{}
+	return generic.Engine{Llama: llamacpp.Engine{}}
 }
 
 var callers = map[string]engine.Engine{launch.LlamaCpp: llamacpp.Engine{}}

@@ -3,6 +3,9 @@
 // A request reaches the server as the caller wrote it, but for the model's name. If the server turns out to lack
 // Messages or Responses, those are sent as chat completions instead. An interrupted request starts again,
 // unless the caller has part of its reply.
+//
+// The exception is a private request, which must not reuse the prompt of another API key. To a llama-server it goes
+// through that server's own engine, and to vLLM or SGLang with a salt.
 package generic
 
 import (
@@ -12,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"drayman/internal/client"
 	"drayman/internal/engine"
@@ -19,7 +23,10 @@ import (
 )
 
 // Engine is the engine of `cmd` and `url` models.
-type Engine struct{}
+type Engine struct {
+	// Llama carries private requests to a worker that turns out to be a llama-server.
+	Llama engine.Engine
+}
 
 // Abilities implements engine.Engine.
 func (Engine) Abilities() engine.Abilities { return engine.Abilities{PassesFormats: true} }
@@ -28,45 +35,89 @@ func (Engine) Abilities() engine.Abilities { return engine.Abilities{PassesForma
 func (Engine) Resumable(*engine.Request) bool { return false }
 
 // Attach implements engine.Engine.
-func (Engine) Attach(context.Context, engine.Worker) ticket.Session { return &session{} }
+func (Engine) Attach(_ context.Context, w engine.Worker) ticket.Session { return &session{worker: w} }
 
 // NewJob implements engine.Engine.
-func (Engine) NewJob(req *engine.Request, _ ticket.Ask) engine.Job { return job{req} }
+func (e Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
+	return &job{req: req, ask: ask, llama: e.Llama}
+}
 
-// session remembers the routes that a worker lacks.
-type session struct{ lacks sync.Map }
+// session is what is known of a worker.
+type session struct {
+	worker engine.Worker
+	lacks  sync.Map               // routes
+	server atomic.Pointer[server] // nil until a private request has come
+}
 
-func (*session) Flush(context.Context)                  {}
-func (*session) Share(context.Context) (release func()) { return func() {} }
-func (*session) Restores() (works, known bool)          { return false, false }
+func (*session) Flush(context.Context)         {}
+func (*session) Restores() (works, known bool) { return false, false }
 
-type job struct{ req *engine.Request }
+func (s *session) Share(ctx context.Context) (release func()) {
+	if known := s.server.Load(); known != nil && known.llama != nil {
+		return known.llama.Share(ctx)
+	}
+	return func() {}
+}
 
-func (job) Close() {}
+type job struct {
+	req     *engine.Request
+	ask     ticket.Ask
+	llama   engine.Engine
+	onLlama engine.Job // nil until a turn has gone through that engine
+}
 
-func (j job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
+func (j *job) Close() {
+	if j.onLlama != nil {
+		j.onLlama.Close()
+	}
+}
+
+func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
+	req, found := j.req, &server{}
+	worker, attached := turn.Session.(*session)
+	if !attached {
+		worker = &session{worker: engine.Worker{Launch: turn.Launch, Endpoint: turn.Endpoint}}
+	}
+	switch {
+	case req.Private && (req.Route.Generates() || req.Route.Counts()):
+		var err error
+		if found, err = worker.identify(ctx, j.llama); err != nil {
+			return engine.Ending{}, err
+		}
+	case req.Route.Generates(), req.Route == engine.Transcriptions: // the server picks the slot
+		defer worker.Share(ctx)()
+	}
+	if found.llama != nil {
+		if j.onLlama == nil {
+			j.onLlama = j.llama.NewJob(req, j.ask)
+		}
+		turn.Session = found.llama
+		return j.onLlama.Call(ctx, turn, sink)
+	}
+	send := worker.call
+	if found.salts {
+		req = salted(req, j.ask.Key)
+		if req.Route == engine.Messages { // where many versions of these servers ignore the salt
+			send = translate
+		}
+	}
 	ctx, gate := engine.Watch(ctx, turn, sink)
 	defer gate.Close()
-	end, err := j.call(ctx, turn, gate)
+	end, err := send(ctx, req, turn, gate)
 	if cut, _ := gate.Cut(err); cut {
 		err = &engine.YieldError{}
 	}
 	return end, err
 }
 
-func (j job) call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
-	req := j.req
+func (s *session) call(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
 	if req.Route == engine.Chat {
 		return passChat(ctx, req, turn, sink)
 	}
 	if req.Route != engine.Messages && req.Route != engine.Responses && !req.Route.Counts() {
 		return pass(ctx, req, turn, sink)
 	}
-	worker, attached := turn.Session.(*session)
-	if !attached {
-		worker = &session{}
-	}
-	if _, lacks := worker.lacks.Load(req.Route); lacks {
+	if _, lacks := s.lacks.Load(req.Route); lacks {
 		return translate(ctx, req, turn, sink)
 	}
 	end, err := pass(ctx, req, turn, sink)
@@ -75,7 +126,7 @@ func (j job) call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (engi
 	}
 	client.For(turn.Endpoint).Close() // a server that had no route may have left the body unread on the connection
 	if end, err = translate(ctx, req, turn, sink); err == nil {
-		worker.lacks.Store(req.Route, true) // only now is it sure that the 404 was not about the model's name
+		s.lacks.Store(req.Route, true) // only now is it sure that the 404 was not about the model's name
 	}
 	return end, err
 }

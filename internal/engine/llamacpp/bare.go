@@ -3,8 +3,7 @@ package llamacpp
 import (
 	"bytes"
 	"context"
-	"maps"
-	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -13,6 +12,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/ticket"
 )
 
 // generateBare passes on a reply of /completion or /infill. It keeps its prompt if it is interrupted, but not its text.
@@ -21,7 +21,11 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	if err != nil {
 		return engine.Ending{}, err
 	}
-	if r.turn.Preemptible && req.Route == engine.Completion && !roams(req) {
+	choices := choicesOf(req.JSON, false)
+	if choices == nil {
+		return engine.Ending{}, tooManyChoices()
+	}
+	if r.turn.Preemptible && req.Route == engine.Completion && len(choices) == 1 {
 		if err := r.readPrompt(ctx, req.JSON); err != nil {
 			return engine.Ending{}, err
 		}
@@ -29,8 +33,56 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 			return engine.Ending{}, err
 		}
 	}
+	var total ticket.Result
+	var replies [][]byte
+	for index, c := range choices {
+		one := req
+		if len(choices) > 1 {
+			one = req.As(req.Route, r.bareChoice(req.JSON, c), req.Stream)
+		}
+		reply, result, err := r.callBare(ctx, one, index)
+		if err != nil {
+			return engine.Ending{}, err
+		}
+		replies = append(replies, reply)
+		total.Outcome = result.Outcome
+		total.OutputTokens += result.OutputTokens
+		total.Decode += result.Decode
+		if c.sample == 0 {
+			total.PromptTokens += result.PromptTokens
+			total.CachedTokens += result.CachedTokens
+			total.Prefill += result.Prefill
+		}
+	}
+	if r.sliced > 0 {
+		total.CachedTokens, total.Prefill = max(r.Cached, 0), total.Prefill+r.sliced
+	}
+	switch {
+	case req.Stream:
+		return engine.Ending{Result: total}, nil
+	case len(replies) == 1:
+		return wholeReply(total, replies[0]), nil
+	}
+	return wholeReply(total, []byte(jsonList(replies))), nil
+}
+
+// bareChoice returns the request for one choice alone. Given several, llama-server would fill a slot with each.
+func (r *run) bareChoice(body rawjson.Object, c choice) rawjson.Object {
+	body = body.Without(func(key string) bool { return key == "n" || key == "n_cmpl" })
+	if c.prompt != nil { // in a list, so that a prompt which is itself a list stays one
+		body = body.Edited(rawjson.Edit{Key: "prompt", Value: jsonList([][]byte{c.prompt})})
+	}
+	if r.seeded() {
+		seed := uint32(body.Get("seed").Int()) + uint32(c.sample)
+		body = body.Edited(rawjson.Edit{Key: "seed", Value: strconv.FormatUint(uint64(seed), 10)})
+	}
+	return body
+}
+
+// callBare has the worker write one choice. It returns the whole reply, unless the caller has it as a stream.
+func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (whole []byte, _ ticket.Result, _ error) {
 	if err := r.gate.Allow(engine.Always); err != nil {
-		return engine.Ending{}, err
+		return nil, ticket.Result{}, err
 	}
 	r.busy = true
 	// The worker would leave out what tells the end of a reply and its figures, so the fields are picked here.
@@ -41,12 +93,12 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	}
 	call, err := engine.Post(ctx, req, r.turn, r.gate, edits...)
 	if err != nil {
-		return engine.Ending{}, err
+		return nil, ticket.Result{}, err
 	}
 	defer call.Close()
 
 	wantsProgress := req.Stream && req.JSON.Get("return_progress").Bool()
-	replies := bareReplies{}
+	var reply bareReply
 	end, err := call.Events(func(e client.Event, data rawjson.Object) error {
 		if err := r.gate.Allow(engine.Always); err != nil { // events that were on their way
 			return err
@@ -55,11 +107,15 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 		if !r.decoding && !wantsProgress {
 			return nil
 		}
+		if index > 0 {
+			data = data.Edited(rawjson.Edit{Key: "index", Value: strconv.Itoa(index)})
+			e.Data = data.Bytes()
+		}
 		if !data.Get("stop").Bool() {
 			if req.Stream {
 				return r.gate.Event(e)
 			}
-			replies.of(data).add(data)
+			reply.add(data)
 			return nil
 		}
 		e.Data = rename(r.withSlices(data), rawjson.Quote(req.Model))
@@ -67,17 +123,10 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 			e.Data = pick(e.Data, wanted)
 			return r.gate.Event(e)
 		}
-		reply := replies.of(data)
-		reply.whole = pick(reply.finish(e.Data, req.JSON.Get("return_tokens").Bool()), wanted)
+		whole = pick(reply.finish(e.Data, req.JSON.Get("return_tokens").Bool()), wanted)
 		return nil
 	})
-	if r.sliced > 0 {
-		end.Result.CachedTokens, end.Result.Prefill = max(r.Cached, 0), end.Result.Prefill+r.sliced
-	}
-	if err != nil || req.Stream {
-		return end, err
-	}
-	return wholeReply(end.Result, replies.join()), nil
+	return whole, end.Result, err
 }
 
 // withSlices corrects the timings of a last event, which take the request's own slices for cached.
@@ -92,37 +141,10 @@ func (r *run) withSlices(last rawjson.Object) rawjson.Object {
 	return last.Edited(timings(last.Raw("timings"), usage))
 }
 
-// roams reports whether llama-server spreads the request over slots of its own choice.
-func roams(req *engine.Request) bool {
-	return req.Route.Bare() && len(choicesOf(req.JSON, false)) > 1
-}
-
-// bareReply gathers the events of one prompt.
+// bareReply gathers the events of one choice.
 type bareReply struct {
 	content               []byte // JSON text, without its quotes
 	tokens, probabilities [][]byte
-	whole                 []byte
-}
-
-type bareReplies map[int64]*bareReply
-
-func (all bareReplies) of(data rawjson.Object) *bareReply {
-	index := data.Get("index").Int()
-	if all[index] == nil {
-		all[index] = &bareReply{}
-	}
-	return all[index]
-}
-
-func (all bareReplies) join() []byte {
-	var replies [][]byte
-	for _, index := range slices.Sorted(maps.Keys(all)) {
-		replies = append(replies, all[index].whole)
-	}
-	if len(replies) == 1 {
-		return replies[0]
-	}
-	return []byte(jsonList(replies))
 }
 
 func jsonList(items [][]byte) string { return "[" + string(bytes.Join(items, []byte{','})) + "]" }

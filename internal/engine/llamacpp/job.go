@@ -87,6 +87,7 @@ type run struct {
 	slot    int
 	use     *checkpoint.Use
 	foreign bool // the slot may hold another key's prompt
+	mixed   bool // and may come to hold one at any call, so that nothing in it is ever reused
 
 	reading    *prompt        // what the slot has been given last
 	at         int            // tokens of that which the slot has

@@ -47,6 +47,10 @@ func choicesOf(body rawjson.Object, isChat bool) (all []choice) {
 	return all
 }
 
+func tooManyChoices() error {
+	return engine.Refuse(http.StatusBadRequest, reason.BadRequest, `the request asks for more than %d answers; lower "n", or send fewer prompts`, maxChoices)
+}
+
 // adapt makes the request into what the worker is to get, once.
 func (r *run) adapt(ctx context.Context) (err error) {
 	if r.choices != nil {
@@ -63,7 +67,7 @@ func (r *run) adapt(ctx context.Context) (err error) {
 	r.wrapped = r.answersByTool()
 	r.gate.Translating(r.asked.Ignored)
 	if r.choices = choicesOf(r.asked.Body, r.isChat()); r.choices == nil {
-		return engine.Refuse(http.StatusBadRequest, reason.BadRequest, `the request asks for more than %d answers; lower "n", or send fewer prompts`, maxChoices)
+		return tooManyChoices()
 	}
 	return nil
 }

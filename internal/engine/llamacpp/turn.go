@@ -20,9 +20,6 @@ const (
 
 // write takes a turn at generating text. An interruption ends the context work, but not ctx.
 func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
-	if roams(r.req) {
-		defer r.worker.Share(work)()
-	}
 	r.takeSlot(work)
 	r.sliced = r.savedPrefill
 	if r.req.Route.Bare() {
@@ -51,6 +48,10 @@ func (r *run) takeSlot(ctx context.Context) {
 		r.slot, r.foreign = anySlot, true
 		return
 	}
+	if r.mixesKeys(ctx) {
+		r.foreign, r.mixed = true, true
+		return
+	}
 	conversation, own := r.conversation, r.saved
 	adapted := r.body().Raw("lora") != nil // what the slot then holds is of no use under other adapters
 	if adapted || r.refusesCache() {
@@ -64,7 +65,7 @@ func (r *run) takeSlot(ctx context.Context) {
 	}
 	// A server of the user's own often has spare slots and a cache in RAM, and uses them only if it picks the
 	// slot itself. That is not for keys, whose prompts it would mix, nor for the quick run of calls of a seeded reply.
-	if r.turn.Session != nil && r.worker.retains() && r.turn.Launch.Slots <= 1 && r.key == "" && !r.foreign && !r.seeded() {
+	if r.turn.Session != nil && r.worker.retains() && r.turn.Launch.Slots <= 1 && r.key == "" && !r.req.Private && !r.foreign && !r.seeded() {
 		r.slot = anySlot
 	}
 }
@@ -107,7 +108,7 @@ func (r *run) saw(cached int) {
 	if !r.fresh {
 		r.use.Saw(cached)
 	}
-	if r.slot != anySlot {
+	if r.slot != anySlot && !r.mixed {
 		r.use.Claim()
 		r.foreign = false
 	}

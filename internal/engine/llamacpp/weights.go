@@ -17,13 +17,14 @@ import (
 type props struct {
 	modelPath, mediaMarker string
 	templateID             string // changes with the chat template, the build, and the media that the model takes
+	slots                  int
 }
 
 func askProps(ctx context.Context, e launch.Endpoint) (props, error) {
 	body, err := get(ctx, e, "/props")
 	said := gjson.ParseBytes(body)
 	template := said.Get("[model_path,build_info,modalities,chat_template,chat_template_tool_use]").Raw
-	return props{said.Get("model_path").Str, said.Get("media_marker").Str, fmt.Sprint(xxhash.Sum64String(template))}, err
+	return props{said.Get("model_path").Str, said.Get("media_marker").Str, fmt.Sprint(xxhash.Sum64String(template)), int(said.Get("total_slots").Int())}, err
 }
 
 // weights are the files that a worker has loaded, as they were at that time.

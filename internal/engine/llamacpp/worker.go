@@ -30,6 +30,7 @@ type worker struct {
 	planned string // engine.Worker.WeightsID
 
 	props probe[props]
+	mixes probe[bool] // see mixesKeys
 
 	mu     sync.Mutex
 	shared int // running calls that may be in any slot
