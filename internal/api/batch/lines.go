@@ -138,7 +138,8 @@ func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 	}
 	return job.Spec{
 		Kind: jobs.Kind, Route: b.Endpoint, Group: b.ID, Note: encode(note{l.CustomID, b.trace}), Ask: ask, Input: l.Body,
-		Once: b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // no header can hold such a key
+		Reads: jobs.Reads(cfg, b.Endpoint, l.Body),
+		Once:  b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // no header can hold such a key
 	}, err
 }
 

@@ -93,6 +93,7 @@ func ForCall(x *api.Exchange, spec job.Spec, call api.Call) (job.Spec, error) {
 	}
 	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
 	spec.Kind, spec.Note, spec.Ask, spec.Input, spec.Keep = Kind, string(stored), ask, call.Body, x.Config.Jobs.Keep
+	spec.Reads = Reads(x.Config, call.Path, call.Body)
 	if after := x.Config.Jobs.ExpireAfter; after > 0 {
 		spec.Expires = time.Now().Add(after)
 	}

@@ -72,6 +72,7 @@ func newRig(t *testing.T, db *sql.DB) *rig {
 	t.Cleanup(func() { own.Close() })
 	queue, err := job.Open(t.Context(), job.Options{
 		DB: own, Reader: own, Dir: dir, Config: r.cfg.Load, Scheduler: node, Explain: api.Explain, Stopped: t.Context().Done(), Log: log,
+		Probe: jobs.Probe(r.cfg.Load),
 	})
 	r.must(err)
 	if db == nil {
@@ -116,7 +117,7 @@ func (r *rig) work(w http.ResponseWriter, req *http.Request) {
 	case size > contextBytes:
 		w.WriteHeader(http.StatusBadRequest)
 		fmt.Fprintf(w, `{"error":{"type":"exceed_context_size_error","message":"too long","n_prompt_tokens":%d,"n_ctx":%d}}`, size, contextBytes)
-	case said == "[hang]":
+	case strings.HasSuffix(said, "hang]"):
 		<-req.Context().Done()
 	case gjson.GetBytes(body, "stream").Bool():
 		w.Header().Set("Content-Type", "text/event-stream")

@@ -106,6 +106,17 @@ func TestAJobContinuesAndIsStored(t *testing.T) {
 	r.want(r.fetch(second), said, "[1 [1] 2]")
 }
 
+func TestAJobThatContinuesCountsAgainstTheLimitOnBodies(t *testing.T) {
+	r := newRig(t, nil)
+	first := r.create(`"input":"1"`)
+	for _, body := range []string{`{"input":"hang"}`, fmt.Sprintf("{"+follows+`"input":"hang"}`, idOf(first))} {
+		r.call("a POST "+root, body, "Prefer", "respond-async")
+	}
+	if n := r.number(fmt.Sprint("SELECT count(*) FROM jobs WHERE size > ", r.Config().MaxBody)); n != 1 {
+		t.Errorf("%d jobs count as `max_body`, want only the one that continues", n)
+	}
+}
+
 func TestBackground(t *testing.T) {
 	onEachStore(t, func(r *rig) {
 		first := r.create(`"input":"1"`)
