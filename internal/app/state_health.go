@@ -2,11 +2,18 @@ package app
 
 import (
 	"context"
+	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/reason"
 	"drayman/internal/sleep"
 	"drayman/internal/store"
 	"drayman/internal/store/salvage"
@@ -70,6 +77,9 @@ func (r *Report) checkState(ctx context.Context, cfg *config.Config) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("the database in %s could not be checked: %v", cfg.StateDir, err))
 	default:
 		problem = serversFault(ctx, cfg.StateDir)
+		if problem == "" && !hasDatabase(cfg.StateDir) {
+			problem = listenersFault(ctx, cfg)
+		}
 	}
 	if problem != "" {
 		r.Problems = append(r.Problems, cfg.ProblemAt(problem, "state_dir"))
@@ -93,6 +103,57 @@ func serversFault(ctx context.Context, stateDir string) string {
 		return ""
 	}
 	return fmt.Sprintf("the server of %s says: %s", stateDir, status.Server.StateError)
+}
+
+// listenersFault asks at the `listen` address instead, since a deleted folder takes the control socket with it.
+func listenersFault(ctx context.Context, cfg *config.Config) string {
+	address := onLoopback(cfg.Listen)
+	if address == "" {
+		return ""
+	}
+	url := "http://" + address
+	if cfg.TLS.Cert != "" {
+		url = "https://" + address
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url+"/readyz", nil)
+	if err != nil {
+		return ""
+	}
+	// A bare transport uses no proxy and follows no redirect, so the request stays on this machine.
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // a certificate seldom names loopback, and no secret is sent
+	}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return ""
+	}
+	defer resp.Body.Close()
+	var ready struct {
+		Status  reason.Code `json:"status"`
+		Message string      `json:"message"`
+	}
+	if json.NewDecoder(io.LimitReader(resp.Body, 4<<10)).Decode(&ready) != nil || ready.Status != reason.StoreDown {
+		return ""
+	}
+	return fmt.Sprintf("the server at %s says: %s", url, ready.Message)
+}
+
+// onLoopback returns where a listener is reached on loopback, or "" if it is not or its port is unknown.
+func onLoopback(listen string) string {
+	host, port, err := net.SplitHostPort(listen)
+	ip := net.ParseIP(host)
+	switch {
+	case err != nil, port == "0":
+		return ""
+	case host == "", ip.IsUnspecified(), strings.EqualFold(host, "localhost"):
+		return net.JoinHostPort("127.0.0.1", port)
+	case ip.IsLoopback():
+		return listen
+	}
+	return ""
 }
 
 // Salvage replaces a state folder's damaged database with one that has all that can still be read of it.
