@@ -106,6 +106,24 @@ func TestJobOnEachSortOfRoute(t *testing.T) {
 	s.contains(table, ids[0], id, "and more")
 }
 
+func TestAJobWaitsWhileItsModelIsOfAnotherKind(t *testing.T) {
+	s := newServer(t)
+	serveAs := func(kind string) { s.serve(s.models(script{}, object{"kind": kind}, "a"), nil) }
+	serveAs("chat")
+	s.hold("a")
+	id := s.submit(ask{model: "a"})
+	s.stop(syscall.SIGKILL)
+	s.release()
+
+	serveAs("embedding")
+	s.until("it waits for its model", func() bool { return strings.Contains(s.job(id).Get("reason").Raw, string(reason.WrongKind)) })
+	s.refused(s.do(async(ask{model: "a"})), http.StatusBadRequest, reason.WrongKind)
+	s.stop(syscall.SIGTERM)
+
+	serveAs("chat")
+	s.ended(id, "done")
+}
+
 func TestCancelFreesTheWorker(t *testing.T) {
 	s := newServer(t)
 	s.serve(s.models(script{}, nil, "a"), nil)
@@ -312,7 +330,7 @@ func batchSurvivesAKill(s *server, top object) {
 		s.equal("text", r.Get("response.body.choices.0.message.content").Str, scripted.Text("a", 5))
 	}
 	s.equal("the failure", s.results(b.ErrorFileID)[0].Get("[custom_id,response.status_code]").Raw, `["30",400]`)
-	s.equal("answers", len(s.events().Of(scripted.End, "a")), 49)
+	s.equal("answers, with the probe after the failure", len(s.events().Of(scripted.End, "a")), 50)
 	s.awaitState("a", "unloaded")
 
 	files, err := s.sdk().Files.List(t.Context(), openai.FileListParams{Purpose: openai.String("batch_output")})

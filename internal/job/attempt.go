@@ -32,6 +32,7 @@ type attempt struct {
 	hasFailed        bool  // on a worker, whoever was at fault
 	answersAtFailure int   // gate.answers at that time
 	excused          int   // last attempts that did not count, because other requests were on the worker too
+	delays           int   // times that a worker which answers probes has asked it for patience, up to freeDelays
 
 	// These are guarded by Queue.mu.
 	single  bool // it holds gate.single
@@ -102,6 +103,9 @@ func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
 			return outcome{status: Done, Output: out}, true
 		}
 		pause := max(f.Reason.RetryAfter, retryPause)
+		if busy(f) && a.delays > 0 {
+			pause = max(pause, retryPause<<(a.delays-1))
+		}
 		switch verdict {
 		case leave:
 			return outcome{}, false

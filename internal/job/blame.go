@@ -20,6 +20,9 @@ const (
 	// flakyProbes in a row before a job fails for good.
 	flakyFor    = 15 * time.Minute
 	flakyProbes = 8
+	// A worker may ask a job for patience so many times before that costs attempts. The pauses double, and
+	// together outlast a rate limit that counts by the minute.
+	freeDelays = 6
 )
 
 type verdict int
@@ -51,6 +54,13 @@ func busy(f *engine.Refusal) bool {
 	return f.Reason.Code == reason.WorkerError && (f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable)
 }
 
+// rejected reports whether a worker has called a request bad. Some servers do that to every request while
+// they have no model.
+func rejected(f *engine.Refusal) bool {
+	code := f.Reason.Code
+	return !workerFault(f.Status) && (code == reason.BadRequest || code == reason.WorkerError)
+}
+
 // workerFault reports whether a status can be a fault of the worker rather than of the request.
 func workerFault(status int) bool {
 	return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
@@ -75,9 +85,10 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 		return wait, q.Explain(reason.New(reason.DiskFull, "it waits for room on the disk of %s", q.Dir))
 	case hurried && (code == reason.LoadFailed || code == reason.LoadTimeout):
 		return retry, f
-	case cannotRun(code), last.waiting && workerFault(f.Status), code == reason.WrongKind && knownRoute:
+	case cannotRun(code), last.waiting && workerFault(f.Status), code == reason.WrongKind && (knownRoute || !last.running):
+		// Submission refuses a job of the wrong kind, so it is the model that has changed.
 		return a.modelAtFault(j, f.Reason, false), f
-	case last.running && (workerFault(f.Status) || turnedAway(f, knownRoute)):
+	case last.running && (workerFault(f.Status) || rejected(f) || code == reason.UnknownRoute && knownRoute):
 		return a.examine(ctx, j, f, last.kind, hurried)
 	case workerFault(f.Status):
 		return retry, f
@@ -85,14 +96,9 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 	return fail, f
 }
 
-// turnedAway reports whether a worker's refusal may hold for every request: it wants payment, forbids the call,
-// does not know the model, or has lost a route on which it used to answer.
-func turnedAway(f *engine.Refusal, knownRoute bool) bool {
-	switch f.Status {
-	case http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound:
-		return knownRoute || f.Reason.Code == reason.WorkerError // a missing route has the code UnknownRoute
-	}
-	return false
+// rejectedApart reports whether a worker has found one thing wrong with a job, and another with the probe.
+func rejectedApart(f, probed *engine.Refusal) bool {
+	return f.Reason.Code == reason.BadRequest && rejected(probed) && f.Reason.Message != probed.Reason.Message
 }
 
 func (a *attempt) modelAtFault(j Job, why *reason.Error, inWorker bool) verdict {
@@ -111,7 +117,7 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 		if g.outage != nil && g.outage.inWorker {
 			known, trying = g.outage.why, a.single
 		}
-		if j.Failures+1 >= a.queue.Config().Jobs.Attempts && time.Since(g.lastOutage) < flakyFor {
+		if !rejected(f) && j.Failures+1 >= a.queue.Config().Jobs.Attempts && time.Since(g.lastOutage) < flakyFor {
 			probes = flakyProbes
 		}
 		if len(g.failing) < 2 {
@@ -152,17 +158,21 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 		return wait, f
 	}
 
-	var trusted, several bool
-	a.update(func(*Job) { trusted, several = g.probeWorks, len(g.failing) > 1 })
+	var trusted, several, wasDown bool
+	a.update(func(*Job) {
+		trusted = g.probeWorks
+		several = len(g.failing) > 1
+		wasDown = known != nil || g.lastOutage.After(failedAt)
+	})
 	// A worker may refuse the probe itself, or fail on it for ever. Then the other jobs are the evidence.
 	refused := probed != nil && !workerFault(probed.Status) && probed.Status != f.Status
 	switch {
 	case probed != nil && probed.Reason.Code == reason.Quarantined:
 		return fail, probed
-	case probed == nil && known != nil:
+	case probed == nil && wasDown:
 		return wait, f // the model has recovered between the job and the probe
-	case probed == nil, (refused || !trusted) && othersAnswered, refused && !several:
-		return ownFault(f, hurried), f
+	case probed == nil, (refused || !trusted) && othersAnswered, refused && !several, !trusted && rejectedApart(f, probed):
+		return a.ownFault(f, hurried), f
 	case refused:
 		return a.modelAtFault(j, reason.New(reason.WorkerError,
 			"one job after another fails on model %q with status %d; see `drayman logs %[1]s`", j.Model, f.Status), true), f
@@ -184,9 +194,10 @@ func (a *attempt) unloadBroken(ctx context.Context, j Job, probed *engine.Refusa
 }
 
 // ownFault is the verdict on a job that has failed on a model that works.
-func ownFault(f *engine.Refusal, hurried bool) verdict {
+func (a *attempt) ownFault(f *engine.Refusal, hurried bool) verdict {
 	switch {
-	case busy(f) && !hurried:
+	case busy(f) && !hurried && a.delays < freeDelays:
+		a.delays++
 		return wait
 	case !workerFault(f.Status):
 		return fail

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"drayman/internal/engine"
@@ -35,7 +36,7 @@ func waitsFor(code reason.Code) func(Job) bool {
 
 func TestJobsWaitWhileTheirModelIsAtFault(t *testing.T) {
 	t.Parallel()
-	for _, code := range []reason.Code{reason.ModelUnavailable, reason.UnknownModel, reason.NeverFits, reason.LoadFailed, reason.WorkerError, reason.WorkerExited} {
+	for _, code := range []reason.Code{reason.ModelUnavailable, reason.UnknownModel, reason.WrongKind, reason.NeverFits, reason.LoadFailed, reason.WorkerError, reason.WorkerExited} {
 		t.Run(string(code), func(t *testing.T) {
 			onBoth(t, func(t *testing.T, open opener) {
 				var mended atomic.Bool
@@ -48,6 +49,15 @@ func TestJobsWaitWhileTheirModelIsAtFault(t *testing.T) {
 					}
 					return "", reason.New(code, "out of order")
 				})
+				if code != reason.WorkerError && code != reason.WorkerExited {
+					// The scheduler gives these in place of a turn. A turn would show that the model works again.
+					r.slots.refuse = func() error {
+						if tries.Add(1); mended.Load() {
+							return nil
+						}
+						return reason.New(code, "out of order")
+					}
+				}
 				r.cfg.Jobs.Attempts = 1
 				all := r.submitMany(60)
 				last := r.until("the last job has the reason", all[59], waitsFor(code))
@@ -72,22 +82,78 @@ func TestJobsWaitWhileTheirModelIsAtFault(t *testing.T) {
 // The model has answered no job yet, as after a restart.
 func TestJobsWaitForAWorkerThatTurnsEverybodyAway(t *testing.T) {
 	t.Parallel()
-	for _, status := range []int{http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound} {
+	for _, status := range []int{http.StatusBadRequest, http.StatusConflict, http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound} {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			code := reason.WorkerError
+			if status == http.StatusBadRequest {
+				code = reason.BadRequest
+			}
 			var mended atomic.Bool
 			r := newRig(t, func(_ context.Context, input string) (string, error) {
 				if !mended.Load() || input == "unwelcome" {
-					return "", engine.Refuse(status, reason.WorkerError, "not with this model")
+					return "", engine.Refuse(status, code, "not with this model")
 				}
 				return input, nil
 			})
 			all := r.submitMany(40)
-			r.until("the model is found to be at fault", all[39], waitsFor(reason.WorkerError))
+			r.until("the model is found to be at fault", all[39], waitsFor(code))
 			mended.Store(true)
 			for i, j := range all {
 				r.ends(j, Done, fmt.Sprint(i))
 			}
 			r.ends(r.submit(spec("unwelcome")), Failed, "")
+		})
+	}
+}
+
+func TestABacklogOfBadRequestsFailsWithoutAPause(t *testing.T) {
+	t.Parallel()
+	for name, refusesProbe := range map[string]bool{"the probe is answered": false, "the probe is bad in another way": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newNode(t, "", "", func(_ context.Context, input string) (string, error) {
+					switch {
+					case input != probeInput:
+						return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "no such language")
+					case refusesProbe:
+						return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "it needs a voice")
+					}
+					return input, nil
+				}).start()
+				began := time.Now()
+				all := r.submitMany(1000)
+				for _, j := range all {
+					r.ends(j, Failed, "")
+				}
+				if took, n := time.Since(began), r.slots.admitted.Load(); took >= retryPause || n > 2*int64(len(all)) {
+					t.Errorf("it took %s and %d requests", took, n)
+				}
+			})
+		})
+	}
+}
+
+func TestAJobThatAloneIsAskedForPatienceBacksOffAndFails(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{http.StatusTooManyRequests, http.StatusServiceUnavailable} {
+		synctest.Test(t, func(t *testing.T) {
+			var tries atomic.Int64
+			r := newNode(t, "", "", func(_ context.Context, input string) (string, error) {
+				if input == probeInput {
+					return input, nil
+				}
+				tries.Add(1)
+				return "", engine.Refuse(status, reason.WorkerError, "later")
+			}).start()
+			j := r.submit(spec("huge"))
+			time.Sleep(time.Minute)
+			if j, _ = r.Get(t.Context(), j.ID); j.Failures != 0 || tries.Load() != freeDelays {
+				t.Errorf("after a minute it has had %d tries, and %d count", tries.Load(), j.Failures)
+			}
+			time.Sleep(time.Minute)
+			if j = r.ends(j, Failed, ""); j.Failures != r.cfg.Jobs.Attempts {
+				t.Errorf("it failed after %d attempts", j.Failures)
+			}
 		})
 	}
 }
@@ -198,9 +264,10 @@ func TestRetryRunsAFailedJobAgain(t *testing.T) {
 			}
 			return gated(gate)(ctx, input)
 		})
-		bad, done, held := r.submit(spec("bad")), r.submit(spec("done")), r.submit(spec("gate"))
+		bad := r.ends(r.submit(spec("bad")), Failed, "")
+		done := r.ends(r.submit(spec("done")), Done, "done")
+		held := r.submit(spec("gate"))
 		rest := r.submitMany(50)
-		bad, done = r.ends(bad, Failed, ""), r.ends(done, Done, "done")
 		r.until("it runs", held, running)
 		mended.Store(true)
 		if n, err := r.Retry(t.Context(), bad, done); n != 1 || err != nil {
@@ -214,8 +281,8 @@ func TestRetryRunsAFailedJobAgain(t *testing.T) {
 			r.ends(j, Done, fmt.Sprint(i))
 		}
 		r.eventually("each is counted once", func() bool { return r.Ended()[Done] == 53 && r.Ended()[Failed] == 0 && r.Backlogs()["m"].Open == 0 })
-		if n := r.slots.admitted.Load(); n != 54 {
-			t.Errorf("53 jobs and one retry were admitted %d times", n)
+		if n := r.slots.admitted.Load(); n != 55 {
+			t.Errorf("53 jobs, one probe and one retry were admitted %d times", n)
 		}
 	})
 }

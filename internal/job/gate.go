@@ -192,7 +192,7 @@ func (a *attempt) backOff(why *reason.Error, inWorker bool) time.Duration {
 		return o.until.Sub(now)
 	}
 	pause := max(min(retryPause<<min(o.tries, 8), longestBackOff), why.RetryAfter)
-	if why.Code == reason.UnknownModel || why.Code == reason.NeverFits || why.Code == reason.Quarantined {
+	if why.Code == reason.UnknownModel || why.Code == reason.WrongKind || why.Code == reason.NeverFits || why.Code == reason.Quarantined {
 		pause = min(pause, 2*retryPause) // asking costs nothing, and a new configuration can end these at any time
 	}
 	o.tries++

@@ -122,7 +122,7 @@ func TestWhatCountsAsAnAttempt(t *testing.T) {
 				return "", reason.New(reason.WorkerExited, "segmentation fault")
 			case input == "bad":
 				return "", engine.Refuse(http.StatusBadRequest, reason.BadRequest, "try %d", try)
-			case try <= 3:
+			case try <= 2:
 				return "", engine.Refuse(http.StatusTooManyRequests, reason.WorkerError, "later")
 			}
 			return input, nil

@@ -30,6 +30,7 @@ type slots struct {
 	mu       sync.Mutex
 	last     chan struct{}
 	admitted atomic.Int64
+	refuse   func() error // if set, an error from it refuses the request
 }
 
 type slot struct {
@@ -48,6 +49,11 @@ func (s *slots) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 func (s *slots) Admit(ticket.Ask) (ticket.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.refuse != nil {
+		if err := s.refuse(); err != nil {
+			return nil, err
+		}
+	}
 	s.admitted.Add(1)
 	t, before, after := &slot{turns: make(chan ticket.Turn, 1), done: make(chan struct{})}, s.last, make(chan struct{})
 	s.last = after
