@@ -107,7 +107,7 @@ func TestURLModel(t *testing.T) {
 	remote.Close()
 	r := s.do(ask{model: "far"})
 	s.equal("status without the server", r.status, http.StatusBadGateway)
-	s.contains(r.message, strings.TrimPrefix(remote.URL, "http://"))
+	s.contains(r.message, "check that its server at "+strings.TrimPrefix(remote.URL, "http://"))
 }
 
 func TestStopCommand(t *testing.T) {

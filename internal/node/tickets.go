@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"net/url"
 	"sync"
 	"time"
 
@@ -170,12 +171,24 @@ func (p *place) Broke(cause error, retry bool) {
 		if r := p.replica; r != nil && retry {
 			n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff)})
 		}
+		if r := p.replica; r != nil {
+			broke.Host = r.host()
+		}
 		p.replica = nil
 		n.step(broke)
 	})
 	if err != nil {
 		p.deliver(ticket.Turn{Err: errStopped})
 	}
+}
+
+// host is the host and port of the worker's URL, without the password that the URL may hold.
+func (r *replica) host() string {
+	u, err := url.Parse(r.process.Endpoint().URL)
+	if err != nil {
+		return ""
+	}
+	return u.Host
 }
 
 func (p *place) Close(result ticket.Result) {

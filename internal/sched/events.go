@@ -89,8 +89,9 @@ type Finish struct {
 type Broke struct {
 	ID     RequestID
 	Cause  string
-	Retry  bool // nothing has been delivered, so it may start again
-	Unsent bool // it never reached the worker, so it cannot have been the cause
+	Retry  bool   // nothing has been delivered, so it may start again
+	Unsent bool   // it never reached the worker, so it cannot have been the cause
+	Host   string // the worker's host and port, which the error of a server that runs elsewhere names
 }
 
 // Yield answers Interrupt: the request has left its slot, and waits again.

@@ -167,6 +167,9 @@ func (s *Scheduler) explainBreaks() {
 		s.release(r)
 		if w.ended == nil {
 			cause := reason.New(reason.WorkerError, "the connection to model %q broke: %s", m.Name, broke.Cause)
+			if m.External {
+				cause = reason.New(reason.WorkerError, "the connection to model %q broke: %s; check that its server at %s is running, and try again", m.Name, broke.Cause, broke.Host)
+			}
 			s.refuse(r, cause)
 			if w.breaks++; w.breaks >= breakLimit || (m.External && broke.Unsent) {
 				s.condemn(w, cause)
