@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,15 +101,21 @@ func TestANodeKeepsItsRecipesAndItsPasswordWhileTheStoreIsDown(t *testing.T) {
 	}
 	line.Heal()
 	s.succeeds("recipe", "import", "r.yaml")
+	// A node launches a vLLM recipe from the database only once its own file has the digest that `check` gives.
+	_, refusal := s.run("check")
+	s.contains(refusal, "`fleet.trust.recipes`")
+	top["fleet"] = object{"trust": object{"recipes": []string{regexp.MustCompile(`r-[0-9a-f]{32}`).FindString(refusal)}}}
+	s.configure(models, top)
+	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
 	s.until("the recipe is in force", func() bool { return s.about("a", "slots").Int() == 3 })
 	s.chat("a")
 	pid, said := s.pid("a"), s.succeeds("check")
 	s.contains(said, "Store: postgres://drayman@127.0.0.1")
 
 	line.Cut()
-	s.configure(models, nil)
+	s.configure(models, object{"fleet": top["fleet"]})
 	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
-	s.until("it has reloaded", func() bool { return strings.Contains(s.log(), "configuration reloaded") })
+	s.until("it has reloaded again", func() bool { return strings.Count(s.log(), "configuration reloaded") == 2 })
 	s.contains(s.log(), "`store` needs a restart")
 	s.chat("a")
 	s.equal("the worker", s.pid("a"), pid)
