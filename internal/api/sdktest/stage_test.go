@@ -107,9 +107,12 @@ func (s *stage) cutting(path, body string, cuts ...cut) string {
 				return
 			}
 			to <- i
-			for len(to) > 0 { // so that a quick model cannot outrun it
+			for len(to) > 0 {
 				time.Sleep(time.Millisecond)
 			}
+			// A gate that was waiting gets the value directly, so the channel is empty before the gate has run.
+			// This sleep hands it the processor, so that a quick model cannot outrun the cut.
+			time.Sleep(2 * time.Millisecond)
 		}
 	}
 	s.node.OnYield = func(p ticket.Progress) ticket.Turn {
