@@ -59,6 +59,8 @@ life_of_the_package() {
   # shellcheck disable=SC2016 # PORT is drayman's
   printf '  idle: {cmd: "true ${PORT}", memory: 1MiB}\nkeys:\n  admin: {env: ADMIN_KEY}\n' >>/etc/drayman/drayman.yaml
   echo 'ADMIN_KEY="a key"' >>/etc/drayman/drayman.env
+  # With no database yet, `check` asks whatever listens at this address, and that is not this script's server.
+  sed -i 's/^listen: .*/listen: 127.0.0.1:0/' /etc/drayman/drayman.yaml
   /usr/sbin/draymanctl check
   /usr/sbin/draymanctl pull "$work/models/chat.gguf"
   /usr/sbin/draymanctl bench show >/dev/null

@@ -147,7 +147,7 @@ func TestANodeTakesNoPathOrFlagFromTheDatabaseAlone(t *testing.T) {
 	status, out := desk.run("recipe", "import", "recipe.yaml")
 	desk.equal(out, status, 0)
 	model, _ := json.Marshal(desk.llama(gguftest.Chat(t), object{"recipe": "mine"}))
-	file := fmt.Sprintf("store: %s\nmodels: {m: %s}\n", desk.store, model)
+	file := fmt.Sprintf("listen: 127.0.0.1:0\nstore: %s\nmodels: {m: %s}\n", desk.store, model)
 	desk.write("drayman.yaml", file)
 	status, out = desk.run("check")
 	desk.equal(out, status, 3)

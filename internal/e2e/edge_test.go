@@ -366,7 +366,7 @@ func TestTasksAreChecked(t *testing.T) {
 
 	example, err := os.ReadFile("../../examples/edge.yaml")
 	s.must(err)
-	s.write("drayman.yaml", string(example))
+	s.write("drayman.yaml", strings.Replace(string(example), "listen: 127.0.0.1:8090", "listen: 127.0.0.1:0", 1))
 	_, out = s.run("check", "--json")
 	s.equal("models of the example", gjson.Get(out, "models.#").Int(), int64(9))
 }
