@@ -100,17 +100,32 @@ func (u *Use) Reusable() bool {
 	return reusable || !known
 }
 
-// Cached returns how many tokens of a prompt the slot had when it was taken. Where the slot's own tokens
-// are not all known, the figure errs high.
+// UnknownToken stands for a token whose id is not known, among those that a request leaves in a slot.
+const UnknownToken = -2
+
+// Cached returns how many tokens of a prompt the slot had when it was taken. Unknown tokens count if the known
+// ones after them agree. Where none of the slot's last tokens are known, the figure errs high.
 func (u *Use) Cached(prompt []int32) int {
 	if u == nil || u.Foreign() {
 		return 0
 	}
-	n := Shared(u.held.tokens, prompt)
+	n := Agreed(u.held.tokens, prompt)
 	if u.continues && n == len(u.held.tokens) {
 		n = u.held.size
 	}
 	u.safe = min(u.safe, n)
+	return n
+}
+
+// Agreed returns the length of the common start of a slot's tokens and a prompt, up to the last known token in it.
+func Agreed(held, prompt []int32) (n int) {
+	for i, id := range held[:min(len(held), len(prompt))] {
+		if id == prompt[i] {
+			n = i + 1
+		} else if id != UnknownToken {
+			break
+		}
+	}
 	return n
 }
 
@@ -185,7 +200,7 @@ func (u *Use) Checkpoint(ctx context.Context, tokens int) *File {
 	if err != nil {
 		return nil
 	}
-	u.safe = f.size
+	u.safe = min(f.size, tokens) // the slot may still have the end of an earlier prompt
 	return f
 }
 

@@ -104,6 +104,9 @@ func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (who
 			return err
 		}
 		r.decoding = !r.notePrompt(data)
+		if r.decoding {
+			r.endSlice()
+		}
 		if !r.decoding && !wantsProgress {
 			return nil
 		}

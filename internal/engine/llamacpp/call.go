@@ -75,6 +75,11 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		return nil, err
 	}
 	defer answer.Close()
+	defer func() {
+		if r.decoding {
+			r.worker.decoding.Add(-1)
+		}
+	}()
 	end, err := answer.Events(func(_ client.Event, chunk rawjson.Object) error { return c.read(ctx, chunk) })
 	switch {
 	case errors.Is(err, errStopString), errors.Is(err, errSecondCall):
@@ -169,6 +174,8 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 func (c *call) start(chunk rawjson.Object) {
 	t := &c.Text
 	c.firstToken, c.decoding = c.now, true
+	c.worker.decoding.Add(1)
+	c.endSlice()
 	c.use.Prefilled(c.fed, c.now-c.began)
 	if t.begun() {
 		c.before += t.pace() // this token's own time is mixed with that of taking the reply up

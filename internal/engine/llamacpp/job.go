@@ -95,6 +95,8 @@ type run struct {
 	sliced     time.Duration  // spent on the current prompt in slices
 	extra      []rawjson.Edit // the worker's own fields that every chunk has
 	misses     int            // slices that found the earlier ones gone
+	slicing    bool           // it holds worker.slicing
+	retraces   bool           // the prompt ends with the very tokens that the model wrote, and their rounding matters
 	busy       bool           // the slot has been sent work of which no end has been seen
 	decoding   bool           // and that work is worth saving
 	fresh      bool           // the worker is to ignore what the slot has

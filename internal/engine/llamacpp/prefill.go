@@ -2,9 +2,11 @@ package llamacpp
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"drayman/internal/checkpoint"
+	"drayman/internal/engine"
 	"drayman/internal/ticket"
 )
 
@@ -56,12 +58,17 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 		r.origin = r.at
 	}
 	r.reading = p
+	own, known := r.Text.exact()
+	r.retraces = known && r.repeatable() && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err
 		}
 		if r.use.Due(r.at, r.eager) || (r.crumbs && r.at > r.savedTokens) {
-			r.save(ctx, r.at)
+			r.save(ctx, r.at) // before another request's slice can begin, since a save waits for the batch in progress
+		}
+		if err := r.awaitSlice(ctx); err != nil {
+			return err
 		}
 		end := r.nextSlice(total)
 		if end >= total {
@@ -78,6 +85,30 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 		}
 	}
 	return nil
+}
+
+// awaitSlice lets the worker's other requests have their slices first. The last slice is read by the request's
+// own call, which ends it at its first token.
+func (r *run) awaitSlice(ctx context.Context) error {
+	r.endSlice()
+	if err := r.gate.Allow(engine.Always); err != nil {
+		return err
+	}
+	select {
+	case r.worker.slicing <- struct{}{}:
+		r.slicing = true
+		r.gate.Progress()
+		return r.gate.Between()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *run) endSlice() {
+	if r.slicing {
+		r.slicing = false
+		<-r.worker.slicing
+	}
 }
 
 // alreadyRead returns how many of the tokens the worker is believed to have.
@@ -124,10 +155,19 @@ func (r *run) nextSlice(total int) int {
 	switch prompt := min(len(r.prompt.Tokens), total); {
 	case r.at < prompt && r.origin >= longContext && prompt-r.origin < minSlice && r.use.PerToken()*minSlice > sliceTime:
 		return r.at + crumb
+	case r.at < prompt && r.worker.decoding.Load() > 0:
+		// llama-server computes the first token together with the other slots' tokens, and the rest has to fill
+		// a batch by itself. Beside other work the rounding is not the same anyway.
+		if end := r.at + want + 1; prompt-end > minSlice {
+			return end
+		}
+		return prompt
 	case r.at < prompt:
 		return r.origin + sliceEnd(r.at-r.origin, prompt-r.origin, want)
-	case r.Text.begun() && total-r.at <= maxRetrace && r.repeatable():
+	case r.retraces && total-r.at <= maxRetrace:
 		return r.at + 1 // as they were first processed, so that they round as they did
+	case total-r.at < want+minSlice:
+		return total
 	}
 	return r.at + want
 }

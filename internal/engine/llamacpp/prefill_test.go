@@ -43,7 +43,7 @@ func TestSlowBatchesThatKeepDyingBecomeCrumbs(t *testing.T) {
 	if quick.crumbs {
 		t.Error("a quick batch was given up, and with it the exact rounding")
 	}
-	r := &run{job: &job{prompt: &prompt{Tokens: make([]int32, 40)}}, turn: ticket.Turn{Launch: &launch.Launch{}}, at: 8}
+	r := &run{job: &job{prompt: &prompt{Tokens: make([]int32, 40)}}, turn: ticket.Turn{Launch: &launch.Launch{}}, worker: &worker{}, at: 8}
 	for i, kept := range []bool{false, false, true, false, false, false, true} {
 		if r.note(kept, time.Second); r.crumbs != (i >= 5) {
 			t.Errorf("after turn %d, crumbs is %v", i, r.crumbs)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/chat"
+	"drayman/internal/checkpoint"
 )
 
 // slowToken stands in for a token's time until that is known.
@@ -146,16 +147,17 @@ func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
 	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count < t.First+len(saved) })
 }
 
-// spoken returns as many of the call's tokens behind Said as are known by id, and whether that is all of them.
+// spoken returns the call's tokens behind Said, and whether all of them are known. The others are checkpoint.UnknownToken.
 func (t *transcript) spoken() (tokens []int32, all bool) {
+	all = t.Base != nil
 	for place := t.First; place < t.Count; place++ {
 		id, ok := t.IDs[place]
 		if !ok {
-			return tokens, false
+			id, all = checkpoint.UnknownToken, false
 		}
 		tokens = append(tokens, id)
 	}
-	return tokens, t.Base != nil
+	return tokens, all
 }
 
 // exact is spoken, after the tokens of the call's prompt.

@@ -20,6 +20,7 @@ const (
 
 // write takes a turn at generating text. An interruption ends the context work, but not ctx.
 func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
+	defer r.endSlice()
 	r.takeSlot(work)
 	r.sliced = r.savedPrefill
 	if r.req.Route.Bare() {
@@ -28,6 +29,7 @@ func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
 		end, err = r.reply(work)
 	}
 	if cut, evict := r.gate.Cut(err); cut {
+		r.endSlice()
 		return engine.Ending{}, r.yield(ctx, evict)
 	}
 	switch _, refused := errors.AsType[*engine.Refusal](err); {
@@ -125,7 +127,7 @@ func (r *run) size() int {
 	return r.promptSize + r.Text.Count - r.Text.First
 }
 
-// known returns the first tokens of what the request has put in its slot.
+// known returns the first tokens of what the request has put in its slot. Some may be checkpoint.UnknownToken.
 func (r *run) known() []int32 {
 	switch {
 	case r.decoding && r.Text.Base != nil:

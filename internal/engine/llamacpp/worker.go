@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
@@ -32,6 +33,11 @@ type worker struct {
 	props probe[props]
 	mixes probe[bool] // see mixesKeys
 
+	// slicing is held while a preemptible request has a slice of its prompt read. The worker would put the slices
+	// of all its slots in one batch, and a chat would wait for all of them.
+	slicing  chan struct{}
+	decoding atomic.Int32 // calls that are past their prompt
+
 	mu     sync.Mutex
 	shared int // running calls that may be in any slot
 	// recent are the latest prompts of a worker that saves nothing for drayman, but may have a cache of its own.
@@ -59,7 +65,7 @@ func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 }
 
 func newWorker(l *launch.Launch, e launch.Endpoint, slots int) *worker {
-	return &worker{launch: l, endpoint: e, slots: checkpoint.Unsaved(e, max(slots, 1))}
+	return &worker{launch: l, endpoint: e, slots: checkpoint.Unsaved(e, max(slots, 1)), slicing: make(chan struct{}, 1)}
 }
 
 func workerOf(turn ticket.Turn) *worker {
@@ -124,7 +130,7 @@ func (w *worker) recalls(key string, tokens []int32) (n int) {
 	defer w.mu.Unlock()
 	for _, p := range w.recent {
 		if p.key == key {
-			n = max(n, checkpoint.Shared(p.tokens, tokens))
+			n = max(n, checkpoint.Agreed(p.tokens, tokens))
 		}
 	}
 	return n
