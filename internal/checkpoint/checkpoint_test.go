@@ -190,3 +190,20 @@ func TestLateSaveLeavesNoFile(t *testing.T) {
 	}
 	r.has()
 }
+
+func TestUnknownTokensCountOnlyBeforeKnownOnesThatAgree(t *testing.T) {
+	held := []int32{1, 2, UnknownToken, UnknownToken, 5, UnknownToken}
+	for want, prompt := range map[int][]int32{0: {9, 2}, 2: {1, 2, 3, 4, 9}, 5: {1, 2, 3, 4, 5, 6, 7}} {
+		if got := Agreed(held, prompt); got != want {
+			t.Errorf("%v: got %d, want %d", prompt, got, want)
+		}
+	}
+}
+
+func TestCheckpointOverALongerPromptProtectsOnlyItsOwnTokens(t *testing.T) {
+	u := newRig(t, 10*fileSize).Take(t.Context(), 0, "", nil, nil)
+	u.Prefilled(100, time.Second)
+	if u.Checkpoint(t.Context(), tokens/3) == nil || !u.Due(tokens, false) {
+		t.Error("no checkpoint is due after two thirds of the prompt")
+	}
+}

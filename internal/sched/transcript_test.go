@@ -141,7 +141,7 @@ func (w *world) addModel(l line) {
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
 	}
-	t := &traits{prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
+	t := &traits{yield: l.duration("yield", 0), prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
 	spec.Load = l.duration("load_guess", spec.Load)
 	w.settings.Models = append(w.settings.Models, spec)
 	if l.has("uses") {

@@ -46,6 +46,7 @@ type appointment struct {
 
 // traits is how a model really behaves.
 type traits struct {
+	yield     time.Duration // how long a request takes to give way, if that is longer than usual
 	load      time.Duration
 	uses      size.Pools // if more than it declares
 	badFile   bool
@@ -314,7 +315,7 @@ func (w *world) interrupt(a Interrupt) {
 	w.require(w.higherWaits(c) || c.disturbed, "r%d was interrupted for nothing higher", a.ID)
 	c.interrupted = true
 	p := c.proc
-	w.after(stopTakes, func() {
+	w.after(max(stopTakes, w.traits[c.Model].yield), func() {
 		if c.proc != p || !c.interrupted || c.holds {
 			return
 		}

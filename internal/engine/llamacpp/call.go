@@ -175,7 +175,10 @@ func (c *call) start(chunk rawjson.Object) {
 	t := &c.Text
 	c.firstToken, c.decoding = c.now, true
 	c.worker.decoding.Add(1)
-	c.endSlice()
+	if c.slicing {
+		c.worker.sliceDue.Store(nil)
+		c.endSlice()
+	}
 	c.use.Prefilled(c.fed, c.now-c.began)
 	if t.begun() {
 		c.before += t.pace() // this token's own time is mixed with that of taking the reply up

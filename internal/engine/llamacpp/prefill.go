@@ -25,7 +25,7 @@ const (
 	missLimit = 2
 	// ubatch is the size in which llama-server reads a prompt that it gets whole.
 	ubatch = 512
-	// maxRetrace is the most tokens of a greedy or seeded reply that are put back in a slot one at a time.
+	// maxRetrace is the most tokens of a seeded reply, or of greedy plain text, that are put back in a slot one at a time.
 	maxRetrace = 256
 )
 
@@ -59,7 +59,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	}
 	r.reading = p
 	own, known := r.Text.exact()
-	r.retraces = known && r.repeatable() && slices.Equal(own, p.Tokens)
+	r.retraces = known && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err
@@ -71,8 +71,9 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 			return err
 		}
 		end := r.nextSlice(total)
+		r.worker.sliceDue.Store(new(time.Now().Add(time.Duration(min(end, total)-r.at) * r.use.PerToken())))
 		if end >= total {
-			break
+			return nil
 		}
 		part, err := r.prefix(ctx, p, end)
 		if err == nil {
@@ -84,6 +85,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 			return err
 		}
 	}
+	r.endSlice() // the rest may be long, and the others should not have to wait for all of it
 	return nil
 }
 
@@ -209,6 +211,7 @@ func (r *run) slice(ctx context.Context, part any, n int) error {
 		r.worker.forgot()
 		r.misses++
 	}
+	r.worker.sliceDue.Store(nil)
 	r.saw(reply.Timings.Cached)
 	r.use.Prefilled(reply.Timings.Read, now-began)
 	if r.crumbs {

@@ -13,7 +13,7 @@ import (
 
 const (
 	// An eviction waits for a save no longer than three tokens, twice the save's own time and saveSlack,
-	// and never longer than saveLimit.
+	// and never longer than saveLimit. It does not wait for much of another request's slice.
 	saveSlack = 150 * time.Millisecond
 	saveLimit = 2 * time.Second
 )
@@ -154,7 +154,7 @@ func (r *run) yield(ctx context.Context, evict bool) error {
 	worthy := r.decoding || (!evict && !r.busy && r.at > r.savedTokens)
 	if evict {
 		cost := r.use.SaveTime(size)
-		worthy = worthy && cost < saveLimit/2
+		worthy = worthy && cost < saveLimit/2 && r.worker.sliceLeft() < saveSlack/2
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, min(3*r.Text.pace()+2*cost+saveSlack, saveLimit))
 		defer cancel()

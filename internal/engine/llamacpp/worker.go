@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
@@ -35,7 +36,9 @@ type worker struct {
 
 	// slicing is held while a preemptible request has a slice of its prompt read. The worker would put the slices
 	// of all its slots in one batch, and a chat would wait for all of them.
-	slicing  chan struct{}
+	slicing chan struct{}
+	// sliceDue is when the slice in progress should end. The worker finishes it even if its request has hung up.
+	sliceDue atomic.Pointer[time.Time]
 	decoding atomic.Int32 // calls that are past their prompt
 
 	mu     sync.Mutex
@@ -96,6 +99,14 @@ func (w *worker) isShared() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.shared > 0
+}
+
+// sliceLeft returns about how long the worker needs for the slice in progress, before which it can save nothing.
+func (w *worker) sliceLeft() time.Duration {
+	if due := w.sliceDue.Load(); due != nil {
+		return time.Until(*due)
+	}
+	return 0
 }
 
 // retains reports whether the worker is believed to keep a prompt by itself when another one takes its slot.
