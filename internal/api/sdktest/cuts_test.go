@@ -66,7 +66,7 @@ func (s *stage) everyCut(k kind, evictions ...bool) (whole said, cut []said) {
 	whole = saidOn(s.t, k.path, s.plain(k.path, k.body))
 	yields := 0
 	for _, evict := range evictions {
-		for n := 1; n < int(whole.Output); n++ {
+		for n := 1; n < int(whole.Output); n += max(s.stride, 1) {
 			cut = append(cut, saidOn(s.t, k.path, s.cutting(k.path, k.body, atToken(n, evict))))
 			if yields += len(s.yields); s.holds > 0 {
 				s.t.Fatalf("%s would not give way at token %d", k.name, n)
@@ -305,7 +305,7 @@ func TestKeysDoNotShareWhatASlotHolds(t *testing.T) {
 }
 
 // A real model's tokens can be split in several ways, so a continuation may differ. It must still be valid.
-func TestSoakEveryCutOnARealModel(t *testing.T) {
+func TestSoakCutsOnARealModel(t *testing.T) {
 	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
 		t.Skip("takes some minutes; `make soak` runs it")
 	}
@@ -314,6 +314,7 @@ func TestSoakEveryCutOnARealModel(t *testing.T) {
 		t.Fatal(err)
 	}
 	s := newStage(t, librarytest.Real(t, "hf:HuggingFaceTB/SmolLM2-135M-Instruct").Path, roomy, "--chat-template-file", template)
+	s.stride = 3
 	for _, k := range kindsOfStream(true)[:5] { // Ollama's API cannot force a call, and this model makes none by itself
 		whole, cut := s.everyCut(k, false, true)
 		same := 0

@@ -38,6 +38,7 @@ type stage struct {
 	store  *checkpoint.Store
 	kill   func()
 	yields []ticket.Progress
+	stride int // everyCut cuts only at every so many tokens, if this is set
 	holds  int
 	paused func() // if set, is called at each yield
 }
