@@ -128,8 +128,10 @@ func TestEveryKindOfStreamIsCutAtEveryToken(t *testing.T) {
 
 // A server of the user's own saves no slot, so the tokens that gave no text stay unknown.
 func TestCallsContinueWithoutTheirTokens(t *testing.T) {
-	script := noteScript
-	script.Call += gguftest.ToolCall("note", `{"path": "C.go", "mode": 600, "text": "Hay, Oats"}`)
+	// The texts have nothing that the parser could keep back from a token, since this model cannot go on from half of one.
+	script := gguftest.Script{Call: gguftest.Thought("A note, then.") + "One moment." +
+		gguftest.ToolCall("note", `{"path": "A.txt", "mode": 644, "text": "THE-HORSE-RAN-AWAY"}`) +
+		gguftest.ToolCall("note", `{"path": "C.go", "mode": 600, "text": "HAY-AND-OATS"}`)}
 	s := newStage(t, gguftest.File(t, gguftest.Spec{Script: script}), 0)
 	s.store = nil
 	s.attach()
