@@ -317,7 +317,7 @@ func TestSoakCutsOnARealModel(t *testing.T) {
 	}
 	s := newStage(t, librarytest.Real(t, "hf:HuggingFaceTB/SmolLM2-135M-Instruct").Path, roomy, "--chat-template-file", template)
 	s.stride = 3
-	for _, k := range kindsOfStream(true)[:5] { // Ollama's API cannot force a call, and this model makes none by itself
+	for _, k := range kindsOfStream(true)[:3] { // the other APIs give the worker the same request as the third
 		whole, cut := s.everyCut(k, false, true)
 		same := 0
 		for _, got := range cut {
