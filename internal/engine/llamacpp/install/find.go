@@ -21,7 +21,7 @@ const (
 
 const (
 	program    = "llama-server"
-	format     = 1 // of every file that this package stores
+	format     = 1 // of chosenFile
 	chosenFile = "chosen.json"
 )
 
@@ -38,13 +38,6 @@ type Build struct {
 	Devices     []Device `json:"devices,omitempty"`      // the GPUs that it can use
 
 	home kit.Home // where Probe keeps its answers; empty for nowhere
-}
-
-// Device is a GPU as a build sees it.
-type Device struct {
-	ID     string `json:"id"` // for --device, such as CUDA0
-	Name   string `json:"name"`
-	Memory int64  `json:"memory_bytes"`
 }
 
 // choice names the build that the user asked for, which goes before the one on PATH.

@@ -8,12 +8,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/size"
 )
+
+// probeFormat changes whenever findings do, so that older answers are not used.
+const probeFormat = 2
 
 // findings are what a build said of itself.
 type findings struct {
@@ -33,12 +34,12 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	}
 	cache := b.home.Join("probes", digest(b.Path)+".json")
 	var f findings
-	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != format || f.Identity != id {
+	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != probeFormat || f.Identity != id {
 		if f, err = examine(ctx, b.Path); err != nil {
 			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
 		}
 		packaged, _ := condaPackage(filepath.Dir(filepath.Dir(file)))
-		f.Format, f.Identity, f.Version = format, id, cmp.Or(packaged, f.Version)
+		f.Format, f.Identity, f.Version = probeFormat, id, cmp.Or(packaged, f.Version)
 		if b.home != "" {
 			_ = kit.WriteJSON(cache, f) // a read-only folder only costs another probe
 		}
@@ -76,10 +77,13 @@ func examine(ctx context.Context, path string) (findings, error) {
 		return findings{}, err
 	}
 	defer os.RemoveAll(dir)
-	devices, _ := run(ctx, path, "--list-devices") // older builds lack the flag
+	devices, _ := ListDevices(ctx, Build{Path: path}) // older builds lack the flag
+	for i := range devices {
+		devices[i].Free = 0
+	}
 	// No flag prints the CPU's features, but a start does, before it fails for want of a model.
 	start, _ := run(ctx, path, "--verbose", "--model", filepath.Join(dir, "none.gguf"), "--host", filepath.Join(dir, "p.sock"))
-	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: parseDevices(devices)}, ctx.Err()
+	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: devices}, ctx.Err()
 }
 
 // parseVersion reads "version: 9222 (3c585b3)" and "version: 0.4.1-dev (build 10991, commit 930e2fa59)".
@@ -110,15 +114,4 @@ func parseFeatures(text string) []string {
 		}
 	}
 	return features
-}
-
-// parseDevices reads "  CUDA0: NVIDIA L4 (22563 MiB, 22373 MiB free)". BLAS is listed too, with no memory.
-func parseDevices(text string) []Device {
-	var devices []Device
-	for _, match := range regexp.MustCompile(`(?m)^\s+(\w+): (.+) \((\d{1,9}) MiB, \d+ MiB free\)`).FindAllStringSubmatch(text, -1) {
-		if mib, _ := strconv.ParseInt(match[3], 10, 64); mib > 0 && match[1] != "CPU" {
-			devices = append(devices, Device{ID: match[1], Name: match[2], Memory: mib * size.MiB})
-		}
-	}
-	return devices
 }

@@ -13,7 +13,7 @@ func TestProbeIsKeptUntilTheProgramChanges(t *testing.T) {
 	m := newMachine(t)
 	const answers = `echo 'Available devices:
   BLAS: MKL (0 MiB, 0 MiB free)
-  Vulkan0: Radeon (RADV) (8192 MiB, 8000 MiB free)
+  Vulkan0: Radeon (RADV) (8192 MiB, 0 MiB free)
 I system_info: n_threads = 1 (n_threads_batch = 1) / 1 | CUDA : USE_GRAPHS = 1 | CPU : SSE3 = 1 | AVX = 0 | AVX2 = 1 | '
 `
 	for i, version := range []string{"100", "2000"} {
@@ -23,7 +23,7 @@ I system_info: n_threads = 1 (n_threads_batch = 1) / 1 | CUDA : USE_GRAPHS = 1 |
 			check(t, err)
 			b, err = Probe(t.Context(), b)
 			check(t, err)
-			want := []any{"b" + version, []string{"SSE3", "AVX2"}, []Device{{"Vulkan0", "Radeon (RADV)", 8 * size.GiB}}, i + 1}
+			want := []any{"b" + version, []string{"SSE3", "AVX2"}, []Device{{ID: "Vulkan0", Backend: "Vulkan", Name: "Radeon (RADV)", Memory: 8 * size.GiB}}, i + 1}
 			if diff := cmp.Diff(want, []any{b.Version, b.CPUFeatures, b.Devices, strings.Count(m.calls(program), "--version")}); diff != "" {
 				t.Error(diff)
 			}
