@@ -15,13 +15,21 @@ const (
 	Q8  Type = 8 // Q8_0: blocks of Q8Block signed bytes that share one F16 scale
 )
 
+// Types that Append cannot encode, but that a Tensor may have.
+const (
+	Q4    Type = 2 // Q4_0
+	Q4K   Type = 12
+	Q6K   Type = 14
+	MXFP4 Type = 39
+)
+
 // Q8Block is what the rows of a Q8 tensor must be a multiple of.
 const Q8Block = 32
 
 // FileType returns the value of general.file_type for a model stored mostly as t.
 func (t Type) FileType() uint32 {
-	if t == Q8 {
-		return 7
+	if number, differs := map[Type]uint32{Q8: 7, Q4K: 14, Q6K: 18, MXFP4: 38}[t]; differs {
+		return number
 	}
 	return uint32(t)
 }
@@ -76,9 +84,17 @@ func (t Type) Name() string {
 	return blocks[t].name
 }
 
+// Block returns how many numbers are stored together, or 0 for a type whose layout is not known.
+func (t Type) Block() int64 {
+	if t >= Type(len(blocks)) {
+		return 0
+	}
+	return blocks[t].numbers
+}
+
 // Size returns the bytes that n numbers take, or 0 for a type whose layout is not known.
 func (t Type) Size(n int64) int64 {
-	if t >= Type(len(blocks)) || blocks[t].numbers == 0 {
+	if t.Block() == 0 {
 		return 0
 	}
 	return n / blocks[t].numbers * blocks[t].bytes

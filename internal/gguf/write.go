@@ -89,8 +89,8 @@ func encodeHeader(meta Metadata, tensors []Tensor) ([]byte, error) {
 	}
 	var offset int64
 	for _, t := range tensors {
-		if t.Type == Q8 && t.Shape[0]%Q8Block != 0 {
-			return nil, fmt.Errorf("tensor %s: rows of %d are not whole Q8_0 blocks", t.Name, t.Shape[0])
+		if t.Type.Block() > 1 && t.Shape[0]%t.Type.Block() != 0 {
+			return nil, fmt.Errorf("tensor %s: rows of %d are not whole %s blocks", t.Name, t.Shape[0], t.Type.Name())
 		}
 		b = le.AppendUint32(appendString(b, t.Name), uint32(len(t.Shape)))
 		for _, d := range t.Shape {

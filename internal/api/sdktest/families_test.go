@@ -64,7 +64,7 @@ func TestCutsUnderOtherFamiliesOfTemplate(t *testing.T) {
 
 // Some builds cannot reuse such a model's restored slot. A chat must still not have to wait for its whole prompt.
 func TestRecurrentModelResumesAndIsReadInSlices(t *testing.T) {
-	s := newStage(t, gguftest.File(t, gguftest.Spec{Recurrent: true}), roomy)
+	s := newStage(t, gguftest.File(t, gguftest.Spec{Family: gguftest.Mamba}), roomy)
 	if got := gistOf(s.cutting(chatPath, greedy(says("hi")+`,"max_tokens":60`), atToken(10, false), atToken(30, true))); len(got.Content) != 60 {
 		t.Errorf("got %+v", got)
 	}

@@ -26,20 +26,31 @@ type Spec struct {
 	Seed    uint64
 	Context int // default 4096 for chat, otherwise 512
 
+	// Family is a chat model's architecture.
+	Family Family
+
 	Layers, Width, FeedForward, Heads, KVHeads int
+	// HeadSize is Width/Heads unless it is set. A Qwen35's recurrent heads have StateSize, 32 by default.
+	HeadSize, StateSize int
+	// Experts of each layer, and how many a token uses, in a family that has them: 4 and 2 by default.
+	// FeedForward is then one expert's.
+	Experts, ExpertsUsed int
+	// Window is how many tokens a sliding layer looks back, in a family that has those: 64 by default.
+	Window int
 	// Vocabulary fills the few hundred tokens up to this many, with ones that no text uses.
 	Vocabulary int
 	// LetterPairs gives a chat model a token for each two letters, which halves the length of prose.
 	LetterPairs bool
 
-	Type gguf.Type     // of the matrices
+	// Tied makes a chat model score its tokens with its embeddings. It then writes any token, and not only letters.
+	Tied bool
+
+	Type gguf.Type     // of the matrices: F32, F16, Q8, Q4, Q4K, Q6K or MXFP4
 	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key
 	// Shards above 1 splits the model; Write's path must then end in -00001-of-0000N.gguf.
 	Shards int
 	// Script, if it is set, decides a chat model's replies.
 	Script Script
-	// Recurrent makes a chat model a Mamba, whose state cannot be wound back.
-	Recurrent bool
 }
 
 const defaultWidth = 64
@@ -75,12 +86,14 @@ func File(t testing.TB, s Spec) string {
 
 // Write generates a model at path. The same Spec gives the same bytes.
 func Write(path string, s Spec) error {
-	s.Layers, s.Width, s.Heads = cmp.Or(s.Layers, 2), cmp.Or(s.Width, defaultWidth), cmp.Or(s.Heads, 2)
+	s.Layers, s.Width, s.Heads = cmp.Or(s.Layers, s.Family.period()), cmp.Or(s.Width, defaultWidth), cmp.Or(s.Heads, 2)
 	s.FeedForward, s.KVHeads = cmp.Or(s.FeedForward, 2*s.Width), cmp.Or(s.KVHeads, s.Heads)
+	s.HeadSize, s.StateSize, s.Window = cmp.Or(s.HeadSize, s.Width/s.Heads), cmp.Or(s.StateSize, 32), cmp.Or(s.Window, 64)
+	s.Experts, s.ExpertsUsed = cmp.Or(s.Experts, 4), cmp.Or(s.ExpertsUsed, 2)
 	m := newModel(s)
 	switch s.Kind {
 	case launch.Unknown, launch.Chat:
-		if err := m.llama(); err != nil {
+		if err := m.chat(); err != nil {
 			return err
 		}
 	case launch.Embedding, launch.Rerank:

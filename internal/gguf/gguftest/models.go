@@ -42,7 +42,7 @@ type model struct {
 
 func newModel(s Spec) *model {
 	m := &model{Spec: s, rand: rand.New(rand.NewPCG(s.Seed, 1))}
-	m.noise = s.Type.Append(nil, m.random(256*max(s.Width, s.FeedForward), 1/math.Sqrt(float64(s.Width))))
+	m.noise = m.encodedNoise(256*max(s.Width, s.FeedForward), 1/math.Sqrt(float64(s.Width)))
 	return m
 }
 
@@ -103,32 +103,38 @@ func (m *model) norm(name string) {
 }
 
 // matrix adds random weights whose first output is always zero, as are those that a script uses.
-func (m *model) matrix(name string, in, out int) {
+// With experts, it adds one such matrix for each.
+func (m *model) matrix(name string, in, out int, experts ...int64) {
 	zeros := 1
 	if m.scripted() {
 		zeros += idBits
 	}
-	rowSize, step := int(m.Type.Size(int64(in))), int(m.Type.Size(gguf.Q8Block))
+	shape := append([]int64{int64(in), int64(out)}, experts...)
+	rowSize, step := int(m.Type.Size(int64(in))), int(m.Type.Size(max(m.Type.Block(), gguf.Q8Block)))
 	data := func(w io.Writer) error {
-		row := make([]byte, rowSize)
-		for i := range out {
+		zero := make([]byte, rowSize)
+		row := zero
+		for i := range int(gguf.Count(shape[1:])) {
+			if i%out < zeros {
+				row = zero
+			}
 			if _, err := w.Write(row); err != nil {
 				return err
 			}
-			if i+1 >= zeros {
+			if i%out+1 >= zeros {
 				row = m.noise[m.rand.IntN((len(m.noise)-rowSize)/step)*step:][:rowSize]
 			}
 		}
 		return nil
 	}
-	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(in), int64(out)}, Type: m.Type, Data: data})
+	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: shape, Type: m.Type, Data: data})
 }
 
 func (m *model) scripted() bool {
 	return m.Script.Call+m.Script.Answer+m.Script.Plain != "" || m.Script.Chains != nil
 }
 
-func (m *model) llama() error {
+func (m *model) chat() error {
 	m.addTokens(gguf.TokenUnknown, "<unk>")
 	m.addTokens(gguf.TokenControl, "<s>", "<|im_end|>", "<|im_start|>")
 	for b := range 256 {
@@ -148,10 +154,7 @@ func (m *model) llama() error {
 	if err != nil {
 		return err
 	}
-	arch := "llama"
-	if m.Recurrent {
-		arch = "mamba"
-	}
+	arch, used := string(cmp.Or(m.Family, Llama)), len(m.tokens)
 	m.describe(arch, "llama", cmp.Or(m.Context, 4096))
 	m.meta[arch+".attention.layer_norm_rms_epsilon"] = float32(1e-5)
 	m.meta["tokenizer.ggml.add_space_prefix"] = false
@@ -159,9 +162,9 @@ func (m *model) llama() error {
 
 	// No layer writes to the first dimension, so it stays positive, and the output layer uses it
 	// to push every token but the letters far down.
-	n := len(m.tokens) * m.Width
+	n := used * m.Width
 	input, output := m.random(n, 1), m.random(n, 1/math.Sqrt(float64(m.Width)))
-	for id, text := range m.tokens {
+	for id, text := range m.tokens[:used] {
 		input[id*m.Width], output[id*m.Width] = 1, -1000
 		if len(text) == 1 && text >= "a" && text <= "z" {
 			output[id*m.Width] = 0
@@ -171,37 +174,58 @@ func (m *model) llama() error {
 		m.meta["tokenizer.chat_template"] = m.Script.template()
 		m.chain(next, input, output)
 	}
-	m.exact("token_embd.weight", m.Width, input)
+	if m.Tied {
+		m.matrix("token_embd.weight", m.Width, len(m.tokens))
+	} else {
+		m.table("token_embd.weight", input)
+	}
 	for i := range m.Layers {
-		block := fmt.Sprintf("blk.%d.", i)
-		m.fill(block+"attn_norm.weight", m.Width, 1)
-		if m.Recurrent {
-			m.mamba(block)
-			continue
-		}
-		m.fill(block+"ffn_norm.weight", m.Width, 1)
-		m.matrix(block+"ffn_gate.weight", m.Width, m.FeedForward)
-		m.layer(block, false)
+		m.chatLayer(i)
 	}
 	m.fill("output_norm.weight", m.Width, 1)
-	m.exact("output.weight", m.Width, output)
+	if !m.Tied {
+		m.table("output.weight", output)
+	}
 	return nil
 }
 
-func (m *model) layer(block string, bias bool) {
-	kv := m.Width / m.Heads * m.KVHeads
-	for _, l := range []struct {
-		name    string
-		in, out int
-	}{
-		{"attn_q", m.Width, m.Width}, {"attn_k", m.Width, kv}, {"attn_v", m.Width, kv}, {"attn_output", m.Width, m.Width},
-		{"ffn_up", m.Width, m.FeedForward}, {"ffn_down", m.FeedForward, m.Width},
-	} {
-		m.matrix(block+l.name+".weight", l.in, l.out)
-		if bias {
-			m.fill(block+l.name+".bias", l.out, 0)
-		}
+// table adds a row for each token. The tokens that only fill the vocabulary get the row of <unk>, and so
+// large a table is stored in 8 bits if the matrices are quantized.
+func (m *model) table(name string, values []float32) {
+	t, fillers := gguf.F32, len(m.tokens)-len(values)/m.Width
+	if fillers > 0 && m.Type.Block() > 1 {
+		t = gguf.Q8
 	}
+	data := func(w io.Writer) error {
+		rows := t.Append(nil, values)
+		_, err := w.Write(rows)
+		for i := 0; i < fillers && err == nil; i++ {
+			_, err = w.Write(rows[:t.Size(int64(m.Width))])
+		}
+		return err
+	}
+	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Shape: []int64{int64(m.Width), int64(len(m.tokens))}, Type: t, Data: data})
+}
+
+// linear adds a matrix, and a bias of zero if it is to have one.
+func (m *model) linear(name string, in, out int, bias bool) {
+	m.matrix(name+".weight", in, out)
+	if bias {
+		m.fill(name+".bias", out, 0)
+	}
+}
+
+// attention adds a layer's four matrices. Its queries have so many numbers for each one of a head.
+func (m *model) attention(block string, queries int, bias bool) {
+	m.linear(block+"attn_q", m.Width, queries*m.Heads*m.HeadSize, bias)
+	m.linear(block+"attn_k", m.Width, m.KVHeads*m.HeadSize, bias)
+	m.linear(block+"attn_v", m.Width, m.KVHeads*m.HeadSize, bias)
+	m.linear(block+"attn_output", m.Heads*m.HeadSize, m.Width, bias)
+}
+
+func (m *model) feedForward(block string, bias bool) {
+	m.linear(block+"ffn_up", m.Width, m.FeedForward, bias)
+	m.linear(block+"ffn_down", m.FeedForward, m.Width, bias)
 }
 
 func (m *model) bert() {
@@ -226,7 +250,8 @@ func (m *model) bert() {
 	m.norm("token_embd_norm")
 	for i := range m.Layers {
 		block := fmt.Sprintf("blk.%d.", i)
-		m.layer(block, true)
+		m.attention(block, 1, true)
+		m.feedForward(block, true)
 		m.norm(block + "attn_output_norm")
 		m.norm(block + "layer_output_norm")
 	}
@@ -237,24 +262,4 @@ func (m *model) bert() {
 		m.exact("cls.output.weight", m.Width, m.random(m.Width, 1))
 		m.fill("cls.output.bias", 1, 0)
 	}
-}
-
-func (m *model) mamba(block string) {
-	const kernel, state, rank = 4, 16, 32
-	inner := 2 * m.Width
-	for key, value := range map[string]int{
-		"ssm.conv_kernel": kernel, "ssm.inner_size": inner, "ssm.state_size": state, "ssm.time_step_rank": rank,
-		"feed_forward_length": 0, "attention.head_count": 0, "attention.head_count_kv": 0,
-	} {
-		m.meta["mamba."+key] = uint32(value)
-	}
-	m.matrix(block+"ssm_in.weight", m.Width, 2*inner)
-	m.exact(block+"ssm_conv1d.weight", kernel, m.random(kernel*inner, 0.5))
-	m.fill(block+"ssm_conv1d.bias", inner, 0)
-	m.matrix(block+"ssm_x.weight", inner, rank+2*state)
-	m.matrix(block+"ssm_dt.weight", rank, inner)
-	m.fill(block+"ssm_dt.bias", inner, 0)
-	m.exact(block+"ssm_a", state, slices.Repeat([]float32{-1}, state*inner))
-	m.fill(block+"ssm_d", inner, 1)
-	m.matrix(block+"ssm_out.weight", inner, m.Width)
 }

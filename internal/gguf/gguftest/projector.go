@@ -67,10 +67,6 @@ func (m *model) clip() {
 		"clip.vision.attention.head_count":         uint32(m.Heads),
 		"clip.vision.attention.layer_norm_epsilon": float32(1e-5),
 	}
-	linear := func(name string, in, out int) {
-		m.matrix(name+".weight", in, out)
-		m.fill(name+".bias", out, 0)
-	}
 
 	const channels = 3
 	kernels := m.random(patchSize*patchSize*channels*m.Width, 0.1)
@@ -87,13 +83,13 @@ func (m *model) clip() {
 	for i := range m.Layers {
 		block := fmt.Sprintf("v.blk.%d.", i)
 		for _, name := range []string{"attn_q", "attn_k", "attn_v", "attn_out"} {
-			linear(block+name, m.Width, m.Width)
+			m.linear(block+name, m.Width, m.Width, true)
 		}
-		linear(block+"ffn_up", m.Width, m.FeedForward)
-		linear(block+"ffn_down", m.FeedForward, m.Width)
+		m.linear(block+"ffn_up", m.Width, m.FeedForward, true)
+		m.linear(block+"ffn_down", m.FeedForward, m.Width, true)
 		m.norm(block + "ln1")
 		m.norm(block + "ln2")
 	}
-	linear("mm.0", m.Width, m.Width)
-	linear("mm.2", m.Width, m.Width)
+	m.linear("mm.0", m.Width, m.Width, true)
+	m.linear("mm.2", m.Width, m.Width, true)
 }

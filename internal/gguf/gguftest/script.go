@@ -161,7 +161,7 @@ const idBits = 16
 // so much that it is far above every other token if all bits match, and far below them if one does not.
 func (m *model) chain(next map[int]int, input, output []float32) {
 	const margin = 1e4
-	for id := range m.tokens {
+	for id := range len(input) / m.Width {
 		clear(input[id*m.Width+1:][:idBits])
 	}
 	for from, to := range next {
