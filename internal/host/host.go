@@ -59,6 +59,8 @@ type Usage struct {
 	Resident int64
 	// FileBacked is their resident mapped files, which count as free although a running model needs them.
 	FileBacked int64
+	// Reclaimable is the part of FileBacked that is not locked: what the kernel can take once they are frozen.
+	Reclaimable int64
 }
 
 // Memory returns the RAM pool and one pool for each card with memory of its own.
@@ -105,14 +107,18 @@ func (h *Host) Unified() bool {
 	return len(cards) > 0 && !slices.ContainsFunc(cards, func(g GPU) bool { return !g.Unified })
 }
 
+// residency is one process's resident size at its peak and now, and how much of it is mapped files, or locked.
+type residency struct{ peak, now, mapped, locked int64 }
+
 // Usage measures the processes. Those that have gone count as nothing.
 func (h *Host) Usage(ctx context.Context, pids []int) Usage {
 	u := Usage{Peak: size.Pools{}}
 	for _, pid := range pids {
-		if peak, now, mapped := resident(ctx, pid); peak > 0 {
-			u.Peak[size.RAM] += peak
-			u.Resident += now
-			u.FileBacked += mapped
+		if r := resident(ctx, pid); r.peak > 0 {
+			u.Peak[size.RAM] += r.peak
+			u.Resident += r.now
+			u.FileBacked += r.mapped
+			u.Reclaimable += max(r.mapped-r.locked, 0)
 		}
 	}
 	if len(pids) > 0 {

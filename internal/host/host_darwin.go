@@ -21,12 +21,12 @@ func (h *Host) RAM() (Pool, error) {
 }
 
 // resident returns a process's present resident size: macOS tells neither its peak nor its mapped part.
-func resident(ctx context.Context, pid int) (peak, now, mapped int64) {
+func resident(ctx context.Context, pid int) residency {
 	info, err := (&process.Process{Pid: int32(pid)}).MemoryInfoWithContext(ctx)
 	if err != nil {
-		return 0, 0, 0
+		return residency{}
 	}
-	return int64(info.RSS), int64(info.RSS), 0
+	return residency{peak: int64(info.RSS), now: int64(info.RSS)}
 }
 
 // OOMKills is always zero: macOS keeps no such count.

@@ -26,10 +26,11 @@ func (h *Host) RAM() (Pool, error) {
 	return pool, nil
 }
 
-// resident returns a process's resident size at its peak and now, and how much of it is mapped files.
-func resident(_ context.Context, pid int) (peak, now, mapped int64) {
+// resident does not count files on a tmpfs as mapped, since the kernel cannot drop them.
+func resident(_ context.Context, pid int) residency {
 	status := readText("/proc/"+strconv.Itoa(pid), "status")
-	return field(status, "VmHWM:") * size.KiB, field(status, "VmRSS:") * size.KiB, field(status, "RssFile:") * size.KiB
+	bytes := func(key string) int64 { return field(status, key) * size.KiB }
+	return residency{peak: bytes("VmHWM:"), now: bytes("VmRSS:"), mapped: bytes("RssFile:"), locked: bytes("VmLck:") + bytes("VmPin:")}
 }
 
 // OOMKills counts the processes that the kernel has killed for lack of memory, in any cgroup.

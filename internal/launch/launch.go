@@ -75,6 +75,8 @@ type Launch struct {
 
 	MemoryLimit int64 // hard, on RAM, with no swap; zero is none
 
+	Sleep *Sleep // nil if the worker cannot sleep
+
 	About About
 }
 

@@ -112,10 +112,13 @@ func (c *command) build(ctx context.Context) *exec.Cmd {
 	return cmd
 }
 
-// run runs a stop command to its end, or kills it when the time is up.
-func (c *command) run(timeout time.Duration, out io.Writer) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
+// stopContext bounds a stop command.
+func stopContext(timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("still running after %v", timeout))
+}
+
+// run runs the command to its end, or kills it when ctx ends.
+func (c *command) run(ctx context.Context, out io.Writer) error {
 	cmd := c.build(ctx)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = out, out, pipeTimeout
 	cmd.Cancel = func() error {
@@ -124,7 +127,7 @@ func (c *command) run(timeout time.Duration, out io.Writer) error {
 	}
 	err := cmd.Run()
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("still running after %v", timeout)
+		return context.Cause(ctx)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,6 +33,10 @@ type Process struct {
 	log      *Log
 	endpoint launch.Endpoint
 	started  time.Time
+	loadTime atomic.Int64 // a time.Duration; zero until it is ready
+
+	// newCommand fills in the placeholders of a command that runs beside the worker. Start sets it.
+	newCommand func(args []string) *command
 
 	// These are set before Start returns, and stay empty for a server that runs elsewhere.
 	cmd         *exec.Cmd
@@ -279,20 +284,27 @@ func (p *Process) runStopCommand(timeout time.Duration) {
 	if p.stopCommand == nil {
 		return
 	}
-	stop := *p.stopCommand
-	if stop.needsPID() {
-		if !slices.Contains(p.PIDs(), p.PID()) {
-			return // the number may be another process's by now
-		}
-		stop.Args = slices.Clone(stop.Args)
-		for i, arg := range stop.Args {
-			stop.Args[i] = strings.ReplaceAll(arg, launch.PIDVar, strconv.Itoa(p.PID()))
-		}
-	}
-	out := &lineWriter{mask: p.output.mask, emit: p.log.add}
-	err := stop.run(timeout, out)
-	out.Close()
-	if err != nil {
+	ctx, cancel := stopContext(timeout)
+	defer cancel()
+	if err := p.runBeside(ctx, *p.stopCommand); err != nil && !errors.Is(err, errNoProcess) {
 		p.log.Note("the stop command failed: %v", err)
 	}
+}
+
+var errNoProcess = errors.New("the worker has no process for " + launch.PIDVar)
+
+// runBeside runs a command that acts on the worker, with its output in the worker's log.
+func (p *Process) runBeside(ctx context.Context, c command) error {
+	if c.needsPID() {
+		if !slices.Contains(p.PIDs(), p.PID()) {
+			return errNoProcess // the number may be another process's by now
+		}
+		c.Args = slices.Clone(c.Args)
+		for i, arg := range c.Args {
+			c.Args[i] = strings.ReplaceAll(arg, launch.PIDVar, strconv.Itoa(p.PID()))
+		}
+	}
+	out := &lineWriter{mask: masker(c.environ(), p.launch.Token), emit: p.log.add}
+	defer out.Close()
+	return c.run(ctx, out)
 }

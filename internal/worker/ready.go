@@ -52,6 +52,7 @@ func (p *Process) WaitReady(ctx context.Context) error {
 	switch {
 	case err == nil:
 		p.setReady()
+		p.loadTime.Store(int64(time.Since(p.started)))
 		p.log.Note("ready after %v", time.Since(p.started).Round(time.Millisecond))
 		return nil
 	case ctx.Err() != nil:

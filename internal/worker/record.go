@@ -102,7 +102,9 @@ func (r record) end() bool {
 	}
 	var wg sync.WaitGroup
 	if r.Stop != nil && len(r.Stop.Args) > 0 {
-		wg.Go(func() { _ = r.Stop.run(stopTimeout, nil) }) // fails if the container has gone already
+		ctx, cancel := stopContext(stopTimeout)
+		defer cancel()
+		wg.Go(func() { _ = r.Stop.run(ctx, nil) }) // fails if the container has gone already
 	}
 	gone := r.Tree.kill(time.Now().Add(killTimeout))
 	wg.Wait()

@@ -102,8 +102,12 @@ func (s *Supervisor) Start(l *launch.Launch, log *Log) (*Process, error) {
 	s.mu.Unlock()
 
 	p := newProcess(l, log)
+	p.newCommand = func(args []string) *command {
+		fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket)
+		return newCommand(&p.launch, args, fill, withheld)
+	}
 	if l.URL == "" {
-		if err := s.spawn(p, serial, withheld); err != nil {
+		if err := s.spawn(p, serial); err != nil {
 			s.release(p)
 			log.Note("%v", err)
 			return nil, reason.Of(err, reason.LoadFailed)
@@ -121,7 +125,7 @@ func (s *Supervisor) Start(l *launch.Launch, log *Log) (*Process, error) {
 }
 
 // spawn gives p an address and a record, and then starts its command.
-func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
+func (s *Supervisor) spawn(p *Process, serial int) error {
 	if len(p.launch.Command) == 0 {
 		return fmt.Errorf("the model has neither a command nor a URL; set `cmd` or `url`")
 	}
@@ -132,12 +136,11 @@ func (s *Supervisor) spawn(p *Process, serial int, withheld []string) error {
 	if err := s.address(p, name); err != nil {
 		return err
 	}
-	fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket)
 	p.tree = &tree{Mark: filepath.Base(s.runDir) + "." + name}
 	start, stop := withContainerStop(p.launch.Command, p.launch.Stop, p.tree.Mark)
-	run := newCommand(&p.launch, start, fill, withheld)
+	run := p.newCommand(start)
 	if len(stop) > 0 {
-		p.stopCommand = newCommand(&p.launch, stop, fill, withheld)
+		p.stopCommand = p.newCommand(stop)
 	}
 	p.record.path = filepath.Join(s.runDir, name+".jsonl")
 	p.planLimit()

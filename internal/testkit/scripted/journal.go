@@ -18,6 +18,9 @@ const (
 	Begin     = "begin"
 	End       = "end"
 	Cancelled = "cancelled"
+	Asleep    = "asleep" // it has given its memory back
+	Waking    = "waking" // it is about to take it again
+	Awake     = "awake"
 	Exit      = "exit" // missing if the worker was killed
 )
 

@@ -67,6 +67,10 @@ func (w *Worker) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		send(out, http.StatusOK, object{"status": "ok"})
 	case route == "/v1/models":
 		send(out, http.StatusOK, object{"object": "list", "data": []object{{"id": w.script.Name, "object": "model"}}})
+	case route == SleepPath && r.Method == http.MethodPost:
+		w.fallAsleep(out, r)
+	case route == WakePath && r.Method == http.MethodPost:
+		w.wake(out, r)
 	case routes[route] == nil || r.Method != http.MethodPost:
 		fail(out, http.StatusNotFound, "no route "+r.Method+" "+route)
 	default:
@@ -88,7 +92,9 @@ func (w *Worker) infer(out http.ResponseWriter, r *http.Request, answer func(*ca
 	finish := func(kind string) { once.Do(func() { w.record(event(kind), -1) }) }
 	defer finish(Cancelled)
 
-	c := &call{Worker: w, request: req, ctx: r.Context(), out: out, end: func() { finish(End) }}
+	ctx, release := w.sleeper.abortable(r.Context())
+	defer release()
+	c := &call{Worker: w, request: req, ctx: ctx, out: out, end: func() { finish(End) }}
 	if w.script.OOMAtRequest && w.crowded() {
 		c.crash(OOMMessage)
 	}
@@ -118,7 +124,7 @@ func readRequest(r *http.Request) (req request, err error) {
 	return request{Model: r.FormValue("model"), User: r.FormValue("user"), fileSize: header.Size}, file.Close()
 }
 
-// pause reports whether the client is still there afterwards.
+// pause also lasts while the worker sleeps. It reports whether the client is still there afterwards.
 func (c *call) pause(d time.Duration) bool {
 	if d > 0 {
 		select {
@@ -126,6 +132,7 @@ func (c *call) pause(d time.Duration) bool {
 		case <-time.After(d):
 		}
 	}
+	c.sleeper.awaitWaking(c.ctx)
 	return c.ctx.Err() == nil
 }
 

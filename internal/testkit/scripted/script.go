@@ -31,6 +31,13 @@ type Script struct {
 	OOMAtRequest   bool
 	IgnoreSIGTERM  bool
 
+	MapFile    string
+	AsleepMB   int
+	SleepDelay time.Duration
+	WakeDelay  time.Duration
+	SleepFault string
+	WakeFault  string
+
 	Tokens       int
 	Interval     time.Duration
 	Delay        time.Duration
@@ -60,6 +67,12 @@ func (s *Script) flags() *flag.FlagSet {
 	f.StringVar(&s.OOMIfUp, "oom-if-up", "", "run out of memory if the worker of this name in the journal is up")
 	f.BoolVar(&s.OOMAtRequest, "oom-at-request", false, "look for that neighbour at each request instead of at load")
 	f.BoolVar(&s.IgnoreSIGTERM, "ignore-sigterm", false, "survive SIGTERM")
+	f.StringVar(&s.MapFile, "map-file", "", "map and touch this file while loading, as weights")
+	f.IntVar(&s.AsleepMB, "asleep-mb", 0, "the part of --alloc-mb that POST /sleep does not give back")
+	f.DurationVar(&s.SleepDelay, "sleep-delay", 0, "time that POST /sleep takes")
+	f.DurationVar(&s.WakeDelay, "wake-delay", 0, "time that POST /wake_up takes")
+	f.StringVar(&s.SleepFault, "sleep-fault", "", "at POST /sleep: fail, hang, die or free-nothing")
+	f.StringVar(&s.WakeFault, "wake-fault", "", "at POST /wake_up: fail, hang or die")
 	f.IntVar(&s.Tokens, "tokens", 0, "tokens in a reply, unless the request has max_tokens (default 5)")
 	f.DurationVar(&s.Interval, "interval", 0, "time for each token, and for each request that has none")
 	f.DurationVar(&s.Delay, "delay", 0, "time before the first byte of a reply")

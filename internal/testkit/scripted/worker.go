@@ -23,7 +23,7 @@ const OOMMessage = "CUDA error: out of memory"
 type Worker struct {
 	script  Script
 	program bool
-	memory  []byte
+	sleeper sleeper
 	ready   atomic.Bool
 	dead    atomic.Bool
 
@@ -58,7 +58,9 @@ func newWorker(s Script, program bool) (*Worker, error) {
 			return nil, err
 		}
 	}
-	return &Worker{script: s, program: program}, nil
+	w := &Worker{script: s, program: program}
+	w.sleeper.running, w.sleeper.abort = context.WithCancel(context.Background())
+	return w, nil
 }
 
 // Main runs the program with the given flags, and exits.
@@ -116,9 +118,13 @@ func (w *Worker) load() {
 	if w.script.HoldLoad {
 		w.hold(context.Background())
 	}
-	w.memory = make([]byte, w.script.AllocMB<<20)
-	for i := 0; i < len(w.memory); i += 4096 {
-		w.memory[i] = 1
+	allocate(w.script.AsleepMB)
+	w.sleeper.memory = allocate(w.script.AllocMB - w.script.AsleepMB)
+	if w.script.MapFile != "" {
+		if err := w.mapWeights(); err != nil {
+			w.die(err.Error())
+			return
+		}
 	}
 	switch {
 	case w.script.ExitMessage != "":

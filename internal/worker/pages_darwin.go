@@ -1,0 +1,4 @@
+package worker
+
+// offerMappedFiles does nothing: macOS has no call for it.
+func offerMappedFiles([]int) {}
