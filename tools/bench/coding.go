@@ -78,10 +78,6 @@ var fileText = sync.OnceValue(func() string {
 })
 
 func (c coding) run(h *harness, ctx context.Context) error {
-	recent := *h
-	recent.llamaServer = cmp.Or(h.recentLlamaServer, h.llamaServer)
-	h = &recent
-
 	agent := agentModel(chatModel.name)
 	agent.hot = true
 	set := setup{models: []model{agent}, promptCache: true}

@@ -127,8 +127,8 @@ func (c contest) baseline(ctx context.Context, s *server, r *run, cold bool) err
 		if err := s.require("an unloaded chat", got); err != nil {
 			return err
 		}
-		if got.Prompt != shortPrompt || (got.Cached != nil && *got.Cached > 0) {
-			return fmt.Errorf("%s counted %d prompt tokens or had some cached; the case needs %d, uncached", s.Server, got.Prompt, shortPrompt)
+		if got.Cached != nil && *got.Cached > 0 {
+			return fmt.Errorf("%s found %d tokens of an unloaded chat in its cache; the case needs none there", s.Server, *got.Cached)
 		}
 		r.Baseline = append(r.Baseline, got)
 	}

@@ -47,9 +47,6 @@ func (h *harness) deadlines(ctx context.Context) error {
 	if !slices.Contains(h.servers, drayman) {
 		return nil
 	}
-	if err := h.calibrate(ctx, drayman); err != nil {
-		return err
-	}
 	set := setup{models: []model{chatModel, summaryModel}, oneFits: true, adjust: h.addCommandModel}
 	return h.withDrayman(ctx, set, func(s *server) error {
 		run := deadlineRun{Phases: []deadlinePhase{
@@ -97,7 +94,7 @@ func (h *harness) warmDeadlines(ctx context.Context, s *server, run *deadlineRun
 }
 
 func (h *harness) phaseSummary(ctx context.Context, s *server, p deadlinePhase, seed uint64, i int) bench.Sample {
-	c := ask(s.in("batch", p.Model), prompt(random(seed, workStream, i), shortPrompt), h.file.SummaryTokens[engineOf(drayman)])
+	c := ask(s.in("batch", p.Model), prompt(random(seed, workStream, i), shortPrompt), summaryTokens)
 	c.whole = !p.Stream
 	return s.generated(ctx, c)
 }

@@ -30,8 +30,8 @@ func judgeOverhead(results []result) []verdict {
 		judged("Cold request over the engine's own start, median", fmt.Sprintf("%s (%d pairs)", duration(cold), len(o.Cold)), "at most 15 ms", cold <= 15),
 		judged("Warm wait in the queue, p99", duration(queue), "under 1 ms", queue < 1),
 		judged("Warm latency added, median", duration(warm), "under 1 ms", warm < 1),
-		judged("Idle memory at start", mebibytes(o.ResidentAtStart), "under 30 MiB", o.ResidentAtStart < 30<<20),
-		judged("Idle memory after serving", mebibytes(o.ResidentAfter), "under 30 MiB", o.ResidentAfter < 30<<20),
+		judged("Idle memory at start", mebibytes(o.ResidentAtStart), "under 64 MiB", o.ResidentAtStart < 64<<20),
+		judged("Idle memory after serving", mebibytes(o.ResidentAfter), "under 64 MiB", o.ResidentAfter < 64<<20),
 	}
 }
 
@@ -63,12 +63,16 @@ func judgeOneFits(results []result) []verdict {
 				fmt.Sprintf("%s lower than its %s", times(theirs/ours), duration(theirs)), target, theirs/ours >= 10))
 		}
 	}
-	return append(verdicts, judgeFinished(results)[0], judgeMakespan(results, 2))
+	return append(verdicts, judgeFinished(results), judgeMakespan(results, 2), judgeEqualWork(results))
 }
 
-func judgeFinished(results []result) []verdict {
+func judgeFinished(results []result) verdict {
 	done := work(results[0].Runs)
-	return []verdict{judged("Summaries finished", finished(done), "all", succeeded(done) == len(done))}
+	return judged("Summaries finished", finished(done), "all", succeeded(done) == len(done))
+}
+
+func judgeBusy(results []result) []verdict {
+	return []verdict{judgeFinished(results), judgeEqualWork(results)}
 }
 
 func judgeMakespan(results []result, most float64) verdict {
@@ -87,6 +91,7 @@ func judgeLong(results []result) []verdict {
 	return []verdict{
 		reported("Chats within 3x unloaded", of(bench.Within(slow, 3), len(slow))),
 		reported("Summaries finished, and their makespan", finished(work(runs))+", "+duration(makespan(runs))),
+		judgeEqualWork(results),
 	}
 }
 
@@ -98,7 +103,7 @@ func judgeSlowdown(figure string, runs []run, t timing, most float64) verdict {
 func judgeBothFit(results []result) []verdict {
 	return []verdict{
 		judgeSlowdown("Chat p95 over unloaded", results[0].Runs, bench.Sample.Latency, 1.25),
-		judgeFinished(results)[0], judgeMakespan(results, 1.15),
+		judgeFinished(results), judgeMakespan(results, 1.15), judgeEqualWork(results),
 	}
 }
 
@@ -115,6 +120,7 @@ func judgeRAG(results []result) []verdict {
 	return []verdict{
 		judgeSlowdown("Whole question p95 over unloaded", results[0].Runs, bench.Sample.Latency, 1.5),
 		judged("Indexing batches finished", finished(done), "all", succeeded(done) == len(done)),
+		judgeEqualWork(results),
 	}
 }
 

@@ -25,7 +25,6 @@ type harness struct {
 	summaries, samples               int
 	limit                            time.Duration
 	drayman, llamaServer, llamaSwap  string
-	recentLlamaServer                string // for the coding cases, if there is one
 	dataDir, resultsPath, docsFolder string
 
 	file    *file
@@ -47,7 +46,7 @@ var benchmarks = []benchmark{
 	{"tokens", "Tokens a second from " + realName, (*harness).tokens, judgeTokens, tokensTable},
 	{"streams", "Open streams", (*harness).streams, judgeStreams, streamsTable},
 	{"one-fits", "One model fits", oneFits.run, judgeOneFits, mixedTable},
-	{"busy", "One model fits, a chat every 2 s", busy.run, judgeFinished, mixedTable},
+	{"busy", "One model fits, a chat every 2 s", busy.run, judgeBusy, mixedTable},
 	{"long", "One model fits, 1,000-token prompts", long.run, judgeLong, mixedTable},
 	{"both-fit", "Both models fit", bothFit.run, judgeBothFit, mixedTable},
 	{"agents", "Agents hold every slot", (*harness).agents, judgeAgents, agentsTable},
@@ -112,8 +111,6 @@ func command() *cobra.Command {
 	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs, and the size of each later case (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
-	f.StringVar(&h.recentLlamaServer, "coding-llama-server", os.Getenv("DRAYMAN_TEST_DEBIAN_LLAMA_SERVER"),
-		"the llama-server `program` of the coding cases; if it is empty, that of the other cases")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")
 	f.StringVar(&h.resultsPath, "results", "", "the results `file` (default: bench/results.json in the data folder)")
 	f.StringVar(&h.docsFolder, "docs", "docs", "the `folder` that report writes to")
@@ -155,10 +152,7 @@ func (h *harness) prepare() (err error) {
 	if min(h.chats, h.peerChats, h.seeds, h.samples) < 0 || h.summaries < 1 || h.limit <= 0 {
 		return errors.New("counts and limits must be above zero")
 	}
-	for _, path := range []*string{&h.llamaServer, &h.recentLlamaServer, &h.dataDir} {
-		if *path == "" {
-			continue
-		}
+	for _, path := range []*string{&h.llamaServer, &h.dataDir} {
 		if *path, err = filepath.Abs(*path); err != nil {
 			return err
 		}

@@ -25,8 +25,10 @@ const (
 	defaultContext = 4096
 	// templateTokens is what the generated models' chat template adds to one message.
 	templateTokens = 20
-	shortPrompt    = 40
-	chatTokens     = 16
+	// messageTokens is the part of those that each message adds, apart from its role.
+	messageTokens = 4
+	shortPrompt   = 40
+	chatTokens    = 16
 )
 
 // model is one model that a case serves.
@@ -159,11 +161,25 @@ func (c completion) request() bench.Request {
 	return r
 }
 
-// generated runs c on a generated model, which never stops early, so a short reply is a failure.
-func (s *server) generated(ctx context.Context, c completion) bench.Sample {
+// counted runs c, and fails it unless the server counted that many prompt tokens and wrote all that was asked for.
+// So no server can come out ahead by doing less work than another.
+func (s *server) counted(ctx context.Context, c completion, promptTokens int) bench.Sample {
 	got := s.call(ctx, c.request())
-	if got.Error == "" && (got.Output != c.tokens || len(got.Text) != c.tokens) {
-		got.Error = fmt.Sprintf("asked for %d tokens, but got %d, counted as %d", c.tokens, len(got.Text), got.Output)
+	if got.Error == "" && (got.Prompt != promptTokens || got.Output != c.tokens) {
+		got.Error = fmt.Sprintf("the case needs %d tokens in and %d out, but the server counted %d and %d", promptTokens, c.tokens, got.Prompt, got.Output)
+	}
+	return got
+}
+
+// generated runs c on a generated model, which has a token for each letter and never stops early.
+func (s *server) generated(ctx context.Context, c completion) bench.Sample {
+	promptTokens := templateTokens - len("user") - messageTokens
+	for _, m := range c.messages {
+		promptTokens += messageTokens + len(m.Role) + len(m.Content)
+	}
+	got := s.counted(ctx, c, promptTokens)
+	if got.Error == "" && len(got.Text) != c.tokens {
+		got.Error = fmt.Sprintf("asked for %d tokens, but got %d", c.tokens, len(got.Text))
 	}
 	return got
 }

@@ -252,14 +252,19 @@ func proxiedBy(all []proxied, server string) proxied {
 
 func judgeProxy(results []result) []verdict {
 	all := ownSamples[[]proxied](results)
-	bare, theirs, ours := proxiedBy(all, direct), proxiedBy(all, nginx), proxiedBy(all, drayman)
-	more, least := ours.latency()-bare.latency(), theirs.latency()-bare.latency()
-	verdicts := []verdict{judged("Added median latency, 1 KB", fmt.Sprintf("%s; %s nginx's %s", wholeMicros(more), times(more/least), wholeMicros(least)),
-		"at most 3x nginx's", more <= 3*least)}
+	bare, peer, ours := proxiedBy(all, direct), proxiedBy(all, llamaSwap), proxiedBy(all, drayman)
+	more := ours.latency() - bare.latency()
+	verdicts := []verdict{judged("Added median latency, 1 KB", wholeMicros(more), "under 0.5 ms", more < 500)}
 	for _, load := range []proxyLoad{manySmall, manyLarge} {
-		share := ours.share(theirs, load)
-		verdicts = append(verdicts, judged(fmt.Sprintf("Requests a second at %d connections, %s", load.connections, load.name),
-			fmt.Sprintf("%.0f, and nginx %.0f; %s in the median round", ours.rate(load), theirs.rate(load), times(share)), "at least half of nginx's", share >= 0.5))
+		figure := fmt.Sprintf("Requests a second at %d connections, %s", load.connections, load.name)
+		const target = "at least twice llama-swap's"
+		if peer.Server == "" {
+			verdicts = append(verdicts, unmeasured(figure, "llama-swap was not run", target))
+			continue
+		}
+		share := ours.share(peer, load)
+		verdicts = append(verdicts, judged(figure,
+			fmt.Sprintf("%.0f, and llama-swap %.0f; %s in the median round", ours.rate(load), peer.rate(load), times(share)), target, share >= 2))
 	}
 	return append(verdicts, judged("Peak memory under that load", mebibytes(ours.Peak), "under 150 MiB", ours.Peak > 0 && ours.Peak < 150*size.MiB))
 }

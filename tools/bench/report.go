@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -75,10 +74,7 @@ func (f *file) figures() string {
 		}
 	}
 	fmt.Fprintf(&out, "### Builds\n\n%s", f.builds())
-	for _, engine := range slices.Sorted(maps.Keys(f.SummaryTokens)) {
-		fmt.Fprintf(&out, "- A summary on %s has %d tokens.\n", engine, f.SummaryTokens[engine])
-	}
-	return out.String() + "\n"
+	return out.String()
 }
 
 // report fills the marked region of the page, and puts the chart and the samples beside it.

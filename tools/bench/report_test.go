@@ -42,15 +42,26 @@ func TestOneFitsVerdicts(t *testing.T) {
 		results []result
 		want    string
 	}{
-		"on the targets":      {append([]result{oneRun(drayman, 2000, append(quick, 0)...)}, peers...), "met, met, missed, met, met"},
-		"just past them":      {append([]result{oneRun(drayman, 2001, 301)}, peers...), "missed, missed, missed, met, missed"},
-		"failures are misses": {append([]result{oneRun(drayman, 0, append(quick, 0, 0)...)}, peers...), "missed, missed, missed, missed, missed"},
-		"no chats":            {append([]result{oneRun(drayman, 1000)}, peers...), "missed, missed, missed, met, met"},
-		"no peer finished":    {[]result{oneRun(drayman, 1000, 100), peers[2]}, "met, not measured, missed, met, not measured"},
+		"on the targets":      {append([]result{oneRun(drayman, 2000, append(quick, 0)...)}, peers...), "met, met, missed, met, met, met"},
+		"just past them":      {append([]result{oneRun(drayman, 2001, 301)}, peers...), "missed, missed, missed, met, missed, met"},
+		"failures are misses": {append([]result{oneRun(drayman, 0, append(quick, 0, 0)...)}, peers...), "missed, missed, missed, missed, missed, met"},
+		"no chats":            {append([]result{oneRun(drayman, 1000)}, peers...), "missed, missed, missed, met, met, met"},
+		"no peer finished":    {[]result{oneRun(drayman, 1000, 100), peers[2]}, "met, not measured, missed, met, not measured, met"},
 	} {
 		if got := outcomes(judgeOneFits(c.results)); got != c.want {
 			t.Errorf("%s: %s, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestUnequalWorkIsAMiss(t *testing.T) {
+	ours, same, lost, more := oneRun(drayman, 1, 1), oneRun(llamaSwap, 1, 1), oneRun(router, 0, 1), oneRun(ollama, 1, 1)
+	ours.Runs[0].Work[0].Output, same.Runs[0].Work[0].Output, more.Runs[0].Work[0].Output = 66, 66, 143
+	if got := judgeEqualWork([]result{ours, same, lost}); got.outcome != "met" {
+		t.Errorf("equal work: %v", got)
+	}
+	if got := judgeEqualWork([]result{ours, same, more}); got.outcome == "met" || !strings.Contains(got.measured, "ollama: 0 in, 143 out") {
+		t.Errorf("unequal work: %v", got)
 	}
 }
 

@@ -26,9 +26,7 @@ const fileVersion = 1
 type file struct {
 	Version  int      `json:"version"`
 	Hardware hardware `json:"hardware"`
-	// SummaryTokens is how long a summary is on each engine. It is kept so that later runs do the same work.
-	SummaryTokens map[string]int `json:"summary_tokens"`
-	Results       []result       `json:"results"`
+	Results  []result `json:"results"`
 }
 
 type hardware struct {
@@ -53,6 +51,8 @@ type result struct {
 	Known     []bench.Sample `json:"known_length,omitempty"`
 	Saturated []bench.Sample `json:"known_length_saturated,omitempty"`
 	Unknown   []bench.Sample `json:"unknown_length,omitempty"`
+	// Series holds the samples of a case that times single requests, by what they show.
+	Series map[string][]bench.Sample `json:"series,omitempty"`
 	// Own holds the samples of a case that has a shape of its own.
 	Own json.RawMessage `json:"own,omitempty"`
 }
@@ -89,7 +89,7 @@ func thisMachine() hardware {
 }
 
 func readFile(path string) (*file, error) {
-	f := &file{SummaryTokens: map[string]int{}}
+	f := &file{}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		f.Version, f.Hardware = fileVersion, thisMachine()
