@@ -89,13 +89,22 @@ func Run(ctx context.Context, s Scenario, policy Policy, progress func(arrived i
 		chosen = &fifo{grouped: policy == Grouped}
 	}
 	m := newMachine(s, chosen)
+	took, err := m.play(ctx, progress)
+	if err != nil {
+		return Result{}, err
+	}
+	return m.result(policy, took), nil
+}
+
+// play loads the hot models, and then runs the requests. It returns how long those took.
+func (m *machine) play(ctx context.Context, progress func(arrived int)) (time.Duration, error) {
 	m.runUntil(DrainLimit, true)
 	m.totals = totals{}
 	start := m.now
-	for i, r := range s.Requests {
+	for i, r := range m.Requests {
 		if i%1024 == 0 {
 			if err := ctx.Err(); err != nil {
-				return Result{}, err
+				return 0, err
 			}
 			progress(i)
 		}
@@ -103,5 +112,5 @@ func Run(ctx context.Context, s Scenario, policy Policy, progress func(arrived i
 		m.arrive(r)
 	}
 	m.runUntil(m.now+DrainLimit, true)
-	return m.result(policy, m.now-start), nil
+	return m.now - start, nil
 }

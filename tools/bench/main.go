@@ -26,6 +26,7 @@ type harness struct {
 	limit                            time.Duration
 	drayman, llamaServer, llamaSwap  string
 	dataDir, resultsPath, docsFolder string
+	tracesFolder                     string
 
 	file    *file
 	current string // the case that is running
@@ -55,6 +56,7 @@ var benchmarks = []benchmark{
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
+	{"eta-traces", "ETA on replies of unknown length", (*harness).etaTraces, judgeETATraces, etaTracesTable},
 	{"deadlines", "Deadlines under the mixed trace", (*harness).deadlines, judgeDeadlines, deadlinesTable},
 	{"decisions", "Scheduling decisions", (*harness).decisions, judgeDecisions, decisionsTable},
 	{"jobs", "A backlog of jobs", (*harness).jobs, judgeJobs, jobsTable},
@@ -113,6 +115,7 @@ func command() *cobra.Command {
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")
 	f.StringVar(&h.resultsPath, "results", "", "the results `file` (default: bench/results.json in the data folder)")
+	f.StringVar(&h.tracesFolder, "traces", "", "a `folder` of request traces in CSV, for eta-traces; without one that is skipped")
 	f.StringVar(&h.docsFolder, "docs", "docs", "the `folder` that report writes to")
 	return cmd
 }
