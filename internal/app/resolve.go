@@ -116,6 +116,7 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
 	l.Ready, l.Address = cmp.Or(m.Ready, l.Ready), m.Address
 	l.LoadTimeout, l.StallTimeout, l.MemoryLimit = m.LoadTimeout, m.StallTimeout, m.MemoryLimit
+	l.Sleep = r.sleepOf(&l)
 	if r.checkpoints(&l) {
 		l.Command = append(l.Command, slotSaveFlag, checkpoint.Dir(r.stateDir))
 	}

@@ -157,6 +157,8 @@ func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
 		case reflect.Map:
 			v.Set(reflect.MakeMap(v.Type()))
 			v.SetMapIndex(reflect.ValueOf("x"), reflect.Zero(v.Type().Elem()))
+		case reflect.Struct:
+			v.Field(0).Set(reflect.MakeSlice(v.Field(0).Type(), 1, 1))
 		default:
 			v.SetInt(1)
 		}

@@ -101,6 +101,10 @@ type Model struct {
 
 	MemoryLimit int64 // hard, on the RAM of each worker; zero is none
 
+	// Sleep has no steps if the engine's own way applies. Left out when zero, these change no older model's version.
+	Sleep       launch.Sleep `json:",omitzero"`
+	NeverSleeps bool         `json:",omitzero"`
+
 	Memory   size.Pools // declared; nil if not
 	Slots    int
 	Replicas int

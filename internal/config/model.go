@@ -46,10 +46,12 @@ func (d *decoder) models(c *Config, entries []entry) {
 		var variants []entry // read last: they build on the model's params
 		readers["variants"] = func(f field) { variants = d.named(f) }
 		maps.Copy(readers, d.paramFields(&params))
+		maps.Copy(readers, d.sleepFields(&m))
 		d.read(e.value.entries, readers, fmt.Sprintf("in model %q", name))
 		m.Params = params.orNil()
 		d.variants(c, &m, params, variants, owners)
 		d.checkModel(&m, e)
+		d.checkSleep(&m, e)
 		c.Models[name] = m
 	}
 }
@@ -100,7 +102,7 @@ func sortsFor(key string) []string {
 		return []string{"source"}
 	case "engine_path", "args":
 		return []string{"source", "engine"}
-	case "stop", "address":
+	case "stop", "address", "sleep_memory":
 		return []string{"cmd"}
 	case "env", "memory", "memory_limit", "expect", "replicas", "unload_after":
 		return []string{"source", "cmd", "engine"}
@@ -170,7 +172,11 @@ func (d *decoder) checkPlaceholders(m *Model, e entry) {
 	case m.Replicas > 1 && m.Address != "":
 		d.fail(e.value.place("replicas"), "replicas cannot share one address: put ${PORT} in cmd instead")
 	}
-	if name := launch.Unset(slices.Concat([]string{all}, m.Stop, m.Args)); name != "" && !d.noSecrets {
+	d.checkVariables(m, e, slices.Concat([]string{all}, m.Stop, m.Args))
+}
+
+func (d *decoder) checkVariables(m *Model, e entry, texts []string) {
+	if name := launch.Unset(texts); name != "" && !d.noSecrets {
 		d.fail(e.key.position, "model %q uses ${env.%s}, which is not set: export it before starting drayman", m.Name, name)
 	}
 }

@@ -35,6 +35,7 @@ type Process struct {
 	started  time.Time
 	loadTime atomic.Int64 // a time.Duration; zero until it is ready
 
+	asleepMark asleepMark
 	// newCommand fills in the placeholders of a command that runs beside the worker. Start sets it.
 	newCommand func(args []string) *command
 

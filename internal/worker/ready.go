@@ -41,6 +41,9 @@ func (p *Process) readyPath() string {
 // WaitReady returns nil once the worker can serve, ctx's error if that ends first, and otherwise a
 // *reason.Error. The load timeout counts from Start. A worker that is too slow is left for the caller to stop.
 func (p *Process) WaitReady(ctx context.Context) error {
+	if err := p.wakeIfLeftAsleep(ctx); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
 	loading, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.stopping, cancel)()

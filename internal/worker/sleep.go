@@ -23,6 +23,8 @@ const sleepTimeout = 30 * time.Second
 // ErrCannotSleep is the answer of Sleep and Wake for a launch that has no way to sleep.
 var ErrCannotSleep = errors.New("the worker has no way to sleep")
 
+var errNoRoute = errors.New("answers 404: correct the path, or start the server with its sleep routes turned on")
+
 // Sleep returns once the worker is asleep. It may be frozen beforehand. Calls of Sleep, Wake, Freeze and Thaw
 // must not overlap. After an error the worker's state is unknown, and the caller must stop it.
 func (p *Process) Sleep(ctx context.Context) error {
@@ -37,7 +39,17 @@ func (p *Process) Sleep(ctx context.Context) error {
 		if err := p.Thaw(); err != nil {
 			return err
 		}
-		return p.runSteps(ctx, p.launch.Sleep.Steps)
+		if err := p.asleepMark.set(); err != nil {
+			return err
+		}
+		err := p.runSteps(ctx, p.launch.Sleep.Steps[:1])
+		if errors.Is(err, errNoRoute) || notListening(err) {
+			p.asleepMark.clear() // nothing has changed, and waking would fail in the same way
+		}
+		if err != nil {
+			return err
+		}
+		return p.runSteps(ctx, p.launch.Sleep.Steps[1:])
 	})
 }
 
@@ -47,7 +59,11 @@ func (p *Process) Wake(ctx context.Context) error {
 		if err := p.Thaw(); err != nil {
 			return err
 		}
-		return p.runSteps(ctx, p.launch.Sleep.Wake)
+		if err := p.runSteps(ctx, p.launch.Sleep.Wake); err != nil {
+			return err
+		}
+		p.asleepMark.clear()
+		return nil
 	})
 }
 
@@ -79,7 +95,11 @@ func (p *Process) runSteps(ctx context.Context, steps []launch.Step) error {
 	for _, step := range steps {
 		var err error
 		if len(step.Command) > 0 {
-			err = p.runBeside(ctx, *p.newCommand(step.Command))
+			c := p.newCommand(step.Command)
+			if p.tree != nil {
+				c.Env[markVar] = p.tree.Mark // so that it ends with the worker, even if drayman is killed
+			}
+			err = p.runBeside(ctx, *c)
 		} else {
 			err = p.request(ctx, step)
 		}
@@ -109,11 +129,11 @@ func (p *Process) request(ctx context.Context, step launch.Step) error {
 		_, err = io.Copy(io.Discard, resp.Body)
 		return err
 	}
+	if resp.StatusCode == http.StatusNotFound {
+		return errNoRoute
+	}
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxRawLine))
 	said := cut(masker(nil, p.launch.Token).Replace(plain(string(text))), maxCause)
-	if resp.StatusCode == http.StatusNotFound {
-		said = "correct the path, or start the server with its sleep routes turned on"
-	}
 	return fmt.Errorf("answers %d: %s", resp.StatusCode, said)
 }
 
@@ -128,8 +148,13 @@ func HoldsAsleep(l *launch.Launch, u host.Usage) size.Pools {
 	}
 	maps.Copy(held, u.Peak)
 	held[size.RAM] = u.Resident
-	if l.Sleep.Freezes() {
-		held[size.RAM] -= u.Reclaimable
+	if !l.Sleep.Freezes() {
+		return held
 	}
+	if l.Sleep.Memory == nil {
+		// A declared size may stand for memory that cannot be seen, and freezing frees only the mapped files.
+		held = held.Max(l.Memory)
+	}
+	held[size.RAM] -= u.Reclaimable
 	return held
 }

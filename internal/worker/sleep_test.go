@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -130,5 +132,49 @@ func TestSleepCommandsGetThePlaceholders(t *testing.T) {
 	line := strconv.Itoa(p.PID()) + " " + strconv.Itoa(p.port)
 	if got := contents(seen); got != line+"\n"+line {
 		t.Errorf("the commands saw %q, want %q twice", got, line)
+	}
+}
+
+func TestAServerThatWasLeftAsleepIsWokenByItsNextLoad(t *testing.T) {
+	journal, stateDir := filepath.Join(t.TempDir(), "journal"), t.TempDir()
+	server := httptest.NewServer(scripted.New(scripted.Script{Journal: journal}))
+	defer server.Close()
+	wakes := func(sleep *launch.Sleep, leave func(*Process)) int {
+		s, err := NewSupervisor(stateDir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer s.Close()
+		leave(startReady(t, s, &launch.Launch{URL: server.URL, Sleep: sleep}))
+		events, _ := scripted.ReadJournal(journal)
+		return len(events.Of(scripted.Awake, ""))
+	}
+	wrongPaths := &launch.Sleep{Steps: []launch.Step{launch.Post("/nap", "")}, Wake: []launch.Step{launch.Post("/rise", "")}}
+	wakes(wrongPaths, func(p *Process) { _ = p.Sleep(t.Context()) })
+	wakes(wrongPaths, func(*Process) {}) // a sleep that was refused does not fail the next load
+
+	wakes(byRequests(), func(p *Process) { mustDo(t, p.Sleep) })
+	if n := wakes(byRequests(), func(*Process) {}); n != 1 {
+		t.Errorf("it was woken %d times", n)
+	}
+	wakes(wrongPaths, func(*Process) {}) // nor is it woken again
+}
+
+func TestWhatCannotBeMeasuredCountsAsDeclared(t *testing.T) {
+	const gpu = "gpu0"
+	usage := host.Usage{Peak: size.Pools{size.RAM: 900}, Resident: 500, Reclaimable: 400}
+	steps := &launch.Sleep{Steps: byRequests().Steps, Memory: size.Pools{size.RAM: 7, gpu: 3}}
+	for name, c := range map[string]struct {
+		launch launch.Launch
+		want   size.Pools
+	}{
+		"a card that lists nothing": {launch.Launch{Sleep: steps}, size.Pools{size.RAM: 500, gpu: 3}},
+		"a container":               {launch.Launch{Sleep: steps, Command: []string{"docker", "run"}}, steps.Memory},
+		"frozen, declared":          {launch.Launch{Sleep: launch.Freezing(nil), Memory: size.Pools{size.RAM: 1000}}, size.Pools{size.RAM: 600}},
+		"frozen, planned":           {launch.Launch{Sleep: launch.Freezing(size.Pools{size.RAM: 1}), Memory: size.Pools{size.RAM: 1000}}, size.Pools{size.RAM: 100}},
+	} {
+		if got := HoldsAsleep(&c.launch, usage); !maps.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
 	}
 }

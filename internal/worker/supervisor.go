@@ -106,12 +106,12 @@ func (s *Supervisor) Start(l *launch.Launch, log *Log) (*Process, error) {
 		fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket)
 		return newCommand(&p.launch, args, fill, withheld)
 	}
-	if l.URL == "" {
-		if err := s.spawn(p, serial); err != nil {
-			s.release(p)
-			log.Note("%v", err)
-			return nil, reason.Of(err, reason.LoadFailed)
-		}
+	if l.URL != "" {
+		p.asleepMark = asleepMarkOf(s.stateDir, p.endpoint.URL)
+	} else if err := s.spawn(p, serial); err != nil {
+		s.release(p)
+		log.Note("%v", err)
+		return nil, reason.Of(err, reason.LoadFailed)
 	}
 	s.mu.Lock()
 	s.running[p] = true

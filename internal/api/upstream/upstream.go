@@ -85,6 +85,10 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err != nil {
 		return err
 	}
+	if err := refuseSleepRoutes(turn.Launch.Sleep, to.path); err != nil {
+		result.Outcome = ticket.Rejected
+		return err
+	}
 	if mayUseSlots(x.R.Method, to.path) {
 		defer turn.Share(ctx)()
 	}

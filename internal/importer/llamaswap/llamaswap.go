@@ -56,6 +56,7 @@ type conversion struct {
 	models      []*model
 	names       map[string]*model // aliases too
 	ttl, health int               // seconds
+	sleepLimit  int               // seconds
 	leases      importer.Map
 	secrets     int // variables that have been made up
 }
@@ -90,12 +91,13 @@ func Convert(path string, o Options) (importer.Result, error) {
 func into(it *item) func(item) { return func(found item) { *it = found } }
 
 func (c *conversion) file(root item) (file importer.Map) {
-	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases, logLevel, logRequests item
+	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases, logLevel, logRequests, sleepLimit, wakeLimit item
 	var r routing
 	top := readers{
 		"macros": into(&macros), "models": into(&models), "peers": into(&peers), "selectors": into(&selectors), "apiKeys": into(&keys),
 		"hooks": into(&hooks), "globalTTL": into(&ttl), "healthCheckTimeout": into(&health), "includeAliasesInList": into(&listAliases),
 		"groups": into(&r.groups), "matrix": into(&r.matrix), "routing": into(&r.block), "logLevel": into(&logLevel), "logRequests": into(&logRequests),
+		"sleepRequestTimeout": into(&sleepLimit), "wakeRequestTimeout": into(&wakeLimit),
 	}
 	c.read(root, c.dropping(top, map[string]string{
 		"logTimeFormat":      "drayman's log has one format of time",
@@ -113,6 +115,7 @@ func (c *conversion) file(root item) (file importer.Map) {
 	}))
 	c.global = c.scope(nil, macros)
 	c.ttl = c.number(c.global, ttl, 0)
+	c.sleepLimit = max(c.number(c.global, sleepLimit, 0), c.number(c.global, wakeLimit, 0))
 	if health.set() {
 		c.health = max(c.number(c.global, health, 0), 15) // llama-swap's least
 	}

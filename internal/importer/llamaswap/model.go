@@ -93,6 +93,8 @@ type source struct {
 	scope                                                        scope
 	at, cmd, stop, proxy, env, ready, upstreamName, limit, stall item
 	context, aliases, filters                                    item
+	sleepMode, sleep, wake                                       item
+	address                                                      string // where the server behind a wrapper listens
 }
 
 func (c *conversion) readModels(models item) {
@@ -129,6 +131,7 @@ func (c *conversion) readModel(m *model, at item) source {
 		"macros": into(&macros), "ttl": into(&ttl), "unlisted": into(&unlisted), "name": describe, "description": describe,
 		"cmd": into(&src.cmd), "cmdStop": into(&src.stop), "proxy": into(&src.proxy), "env": into(&src.env), "checkEndpoint": into(&src.ready),
 		"useModelName": into(&src.upstreamName), "concurrencyLimit": into(&src.limit), "aliases": into(&src.aliases), "filters": into(&src.filters),
+		"sleepMode": into(&src.sleepMode), "sleepEndpoints": into(&src.sleep), "wakeEndpoints": into(&src.wake),
 		"timeouts": func(it item) { src.stall = c.timeouts(it) },
 		"capabilities": func(it item) {
 			c.read(it, c.dropping(readers{"context": into(&src.context)},
@@ -172,6 +175,11 @@ func (c *conversion) start(m *model, src source) bool {
 		c.note(importer.Dropped, src.at, "the model has no `cmd`")
 		return false
 	}
+	sleep := c.sleepEndpoints(src)
+	if w, ok := c.unwrapVLLM(src, words, stop); ok {
+		words, stop, sleep = w.command, nil, w.sleep
+		src.proxy, src.address = item{}, w.address
+	}
 	if isPlainKill(stop) {
 		stop = nil
 	}
@@ -187,6 +195,11 @@ func (c *conversion) start(m *model, src source) bool {
 		return false
 	} else if why != "" {
 		m.launch[0].Comment = "Kept as a command, so without checkpoints: " + why + "."
+	}
+	if native == nil {
+		m.launch = append(m.launch, sleep...)
+	} else if sleep != nil {
+		c.note(importer.Dropped, src.sleep, "drayman puts a llama-server that it starts to sleep by itself")
 	}
 	if c.health > 0 {
 		m.launch.Add("load_timeout", importer.Seconds(c.health))
@@ -245,7 +258,7 @@ func (c *conversion) command(src source, words, stop []string, env importer.Map)
 
 // address returns where a command with a fixed port listens. It fails after a note.
 func (c *conversion) address(src source, told bool) (string, bool) {
-	proxy := strings.TrimSpace(c.text(src.scope, src.proxy))
+	proxy := cmp.Or(src.address, strings.TrimSpace(c.text(src.scope, src.proxy)))
 	if told && strings.Contains(proxy, launch.PortVar) || told && proxy == "" {
 		rest := strings.TrimRight(strings.TrimPrefix(proxy, "http://"), "/")
 		if host, _ := strings.CutSuffix(rest, ":"+launch.PortVar); !slices.Contains([]string{"", "localhost", "127.0.0.1", "0.0.0.0"}, host) {

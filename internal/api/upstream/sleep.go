@@ -1,0 +1,39 @@
+package upstream
+
+import (
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+)
+
+// sleepRoutes are the routes of vLLM and SGLang that pause a server or move its memory.
+var sleepRoutes = []string{
+	"/sleep", "/wake_up", "/pause", "/resume", "/collective_rpc",
+	"/release_memory_occupation", "/resume_memory_occupation", "/pause_generation", "/continue_generation",
+}
+
+// refuseSleepRoutes keeps the state of a worker that sleeps by steps in drayman's hands. A call behind its
+// back would leave requests waiting for ever, or memory over budget.
+func refuseSleepRoutes(sleep *launch.Sleep, escapedPath string) error {
+	if sleep == nil || sleep.Freezes() {
+		return nil
+	}
+	asked := plainRoute(escapedPath)
+	isAsked := func(step launch.Step) bool { return step.Path != "" && plainRoute(step.Path) == asked }
+	if slices.Contains(sleepRoutes, asked) || slices.ContainsFunc(slices.Concat(sleep.Steps, sleep.Wake), isAsked) {
+		return reason.New(reason.Forbidden, "only drayman puts this model to sleep and wakes it, so %s is not passed on; use `drayman unload` to free its memory", asked)
+	}
+	return nil
+}
+
+// plainRoute gives one spelling to the paths that a server may take for the same route.
+func plainRoute(escapedPath string) string {
+	route, _, _ := strings.Cut(escapedPath, "?")
+	route, _ = url.PathUnescape(route) // it has been parsed before
+	route, _, _ = strings.Cut(route, ";")
+	return path.Clean("/" + strings.ToLower(route))
+}
