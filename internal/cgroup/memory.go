@@ -142,6 +142,16 @@ func (g Group) tightest(own Amount, name string) (least Amount, by string) {
 
 // Room narrows a machine's total and free memory to what the group and those above it allow. Page cache is free.
 func (g Group) Room(machine, machineFree int64) (total, free int64) {
+	return g.room(machine, machineFree, true)
+}
+
+// Unused narrows a machine's unused memory to what the group can take before the kernel has to drop any page cache.
+func (g Group) Unused(machine, machineUnused int64) int64 {
+	_, unused := g.room(machine, machineUnused, false)
+	return unused
+}
+
+func (g Group) room(machine, machineFree int64, cacheIsFree bool) (total, free int64) {
 	// Past memory.high a model is throttled to a crawl, so that is a limit too.
 	limits, usage, prefix := []string{"memory.max", "memory.high"}, "memory.current", ""
 	if g.Version == 1 {
@@ -163,8 +173,11 @@ func (g Group) Room(machine, machineFree int64) (total, free int64) {
 			}
 		}
 		if limit < machine {
-			stat, _ := at.counts("memory.stat")
-			left := limit - at.amount(usage).Bytes + stat[prefix+"inactive_file"] + stat[prefix+"active_file"]
+			left := limit - at.amount(usage).Bytes
+			if cacheIsFree {
+				stat, _ := at.counts("memory.stat")
+				left += stat[prefix+"inactive_file"] + stat[prefix+"active_file"]
+			}
 			total, free = min(total, limit), min(free, max(left, 0), limit)
 		}
 	}

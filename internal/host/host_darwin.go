@@ -53,3 +53,9 @@ func CPUFlags() []string {
 	extended, _ := unix.Sysctl("machdep.cpu.leaf7_features")
 	return strings.Fields(strings.NewReplacer("avx1.0", "avx", ".", "_").Replace(strings.ToLower(basic + " " + extended)))
 }
+
+// UnusedRAM is zero, and ReadAhead does nothing: macOS cannot say what a running model needs of the page cache.
+func (h *Host) UnusedRAM() int64 { return 0 }
+
+// ReadAhead reads nothing. See UnusedRAM.
+func ReadAhead(context.Context, []string, func(int64) bool) int64 { return 0 }

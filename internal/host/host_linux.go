@@ -18,12 +18,22 @@ func (h *Host) RAM() (Pool, error) {
 	if pool.Total == 0 {
 		return Pool{}, fmt.Errorf("cannot read MemTotal from %s; is /proc mounted?", filepath.Join(h.root, "proc/meminfo"))
 	}
+	pool.Total, pool.Free = h.ownCgroup().Room(pool.Total, pool.Free)
+	return pool, nil
+}
+
+// UnusedRAM returns the memory that holds nothing, not even page cache, within the same limits.
+func (h *Host) UnusedRAM() int64 {
+	info := readText(h.root, "proc/meminfo")
+	return h.ownCgroup().Unused(field(info, "MemTotal:")*size.KiB, field(info, "MemFree:")*size.KiB)
+}
+
+func (h *Host) ownCgroup() cgroup.Group {
 	own, err := cgroup.Of(h.root, 0)
 	if err != nil {
 		own, _ = cgroup.At(h.root, 2, "/") // in a container the top of what is mounted has its limit
 	}
-	pool.Total, pool.Free = own.Room(pool.Total, pool.Free)
-	return pool, nil
+	return own
 }
 
 // resident does not count files on a tmpfs as mapped, since the kernel cannot drop them.

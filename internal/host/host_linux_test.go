@@ -78,6 +78,20 @@ func TestRAM(t *testing.T) {
 	}
 }
 
+func TestUnusedRAMLeavesOutThePageCache(t *testing.T) {
+	const v2 = "sys/fs/cgroup/"
+	for want, staged := range map[int64]files{
+		gib:     {},
+		gib / 2: {v2 + "memory.max": 8 * gib, v2 + "memory.current": 7*gib + gib/2, v2 + "memory.stat": fmt.Sprint("inactive_file ", 5*gib)},
+	} {
+		staged["proc/meminfo"] = meminfo
+		t.Setenv(RootVar, staged.write(t))
+		if got := New().UnusedRAM(); got != want {
+			t.Errorf("got %d, want %d", got, want)
+		}
+	}
+}
+
 // withSMI returns a host whose nvidia-smi prints the files gpu and apps of the returned folder.
 func withSMI(t *testing.T, gpu, apps string) (*Host, string) {
 	root := files{"proc/meminfo": meminfo, "gpu": gpu, "apps": apps, "nvidia-smi": `#!/bin/sh
