@@ -103,7 +103,7 @@ func (n *Node) loop(ctx context.Context) {
 			}
 		}
 		// A timer that is no longer needed is left to fire: a spare Tick is harmless.
-		if next := n.sched.Wake(); !next.IsZero() && !next.Equal(armed) {
+		if next := n.sched.NextTick(); !next.IsZero() && !next.Equal(armed) {
 			armed = next
 			wake.Reset(time.Until(next))
 		}

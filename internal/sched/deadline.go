@@ -23,7 +23,7 @@ const (
 	// A new deadline must leave an eighth of its time to spare, for wrong estimates. Later arrivals may use half
 	// of that, so that one key's deadlines cannot book the machine against all others.
 	ownMargin, othersMargin = 8, 16
-	// leastSpare is so little time to spare that it is not worth a wake-up.
+	// leastSpare is so little time to spare that it is not worth a Tick.
 	leastSpare = 10 * time.Millisecond
 )
 
@@ -256,7 +256,7 @@ func (p *planner) breaksPromise(first start) bool {
 		}
 		if i := p.endangered(group, first); i >= 0 {
 			if !group[i].urgent {
-				group[i].pressed, p.wake = true, p.now
+				group[i].pressed, p.nextTick = true, p.now
 			}
 			return true
 		}

@@ -67,7 +67,7 @@ func (d *demand) arrive(now instant) {
 
 // linger is how long an idle model is kept in the hope that its caller is only pausing.
 func (m *model) linger() time.Duration {
-	return min(max(m.Load/2, shortestLinger), longestLinger)
+	return min(max(m.backIn()/2, shortestLinger), longestLinger)
 }
 
 // lingersUntil is when the model stops hoping for work that ranks with r's. It is zero if it has no such hope.
@@ -99,7 +99,7 @@ func (s *Scheduler) nextLull(w *worker, r *request) instant {
 
 // lullNeeded is how long a lull has to last for it to be worth displacing the worker.
 func lullNeeded(w *worker, r *request) time.Duration {
-	roundTrip := r.model.Load + w.loadTook()
+	roundTrip := r.model.readyIn() + w.backIn()
 	need := time.Duration(lullMargin * float64(roundTrip))
 	// A backlog that one protected turn would not clear takes any lull that breaks even. Otherwise it
 	// lives on such turns, which are worse for both sides.

@@ -190,14 +190,14 @@ func (s *Scheduler) untilWorker(r *request) time.Duration {
 		}
 		wait := s.loadLeft(w)
 		if c := w.claim; c != nil && c.request != nil && !s.peek(func() bool { return s.mayPass(r, w, c) }) {
-			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.Load
+			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.backIn()
 		}
 		soonest = min(soonest, wait)
 	}
 	if soonest != never {
 		return soonest
 	}
-	return max(s.untilRoom(r), m.health.retryAt.Sub(s.now)) + m.Load
+	return max(s.untilRoom(r), m.health.retryAt.Sub(s.now)) + m.readyIn()
 }
 
 // untilRoom is how long until a model without a worker can be started.
@@ -259,7 +259,7 @@ func (s *Scheduler) firstBefore(m *model, r *request) *request {
 // turnOf is how long the model of first takes to load and to serve what will go before r.
 func (s *Scheduler) turnOf(first, r *request) time.Duration {
 	m := first.model
-	return m.Load + max(s.servesFor(m, r, s.now.Add(2*m.Load)), first.runTime())
+	return m.readyIn() + max(s.servesFor(m, r, s.now.Add(m.readyIn()+m.backIn())), first.runTime())
 }
 
 // untilYield is how long until a worker could be stopped for r.
@@ -276,9 +276,9 @@ func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
 	}
 	m := w.model
 	load := s.loadLeft(w)
-	turnEnd := w.readyAt.Add(w.loadTook())
-	if w.state == Loading {
-		turnEnd = s.now.Add(load + m.Load)
+	turnEnd := w.readyAt.Add(w.backIn())
+	if w.starting() {
+		turnEnd = s.now.Add(load + m.backIn())
 	}
 	if work := s.servesFor(m, r, turnEnd); work > 0 {
 		wait += load + work
@@ -339,8 +339,8 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Durati
 	return max(sure/width, min(busy, allowed))
 }
 
-// peek asks a question of the policy without leaving a wake-up behind.
+// peek asks a question of the policy without asking for a Tick.
 func (s *Scheduler) peek(question func() bool) bool {
-	defer func(wake instant) { s.wake = wake }(s.wake)
+	defer func(tick instant) { s.nextTick = tick }(s.nextTick)
 	return question()
 }

@@ -26,7 +26,7 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.label(), wait.model.running(), wait.model.waiting())
 	case reason.AwaitingLull:
 		w := wait.workers[0]
-		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.Load+w.loadTook()))
+		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.readyIn()+w.backIn()))
 	case reason.Preparing:
 		text = fmt.Sprintf("%s's files have been fetched or checked for %s", m.Name, rounded(s.now.Sub(m.check.at)))
 	case reason.Loading:
@@ -93,7 +93,7 @@ func (s *Scheduler) draining(workers []*worker, waiting *class) string {
 func (s *Scheduler) workersInTheWay(m *model) []*worker {
 	lacksRoom := m.usable() == 0 && !s.fitsWithout(m, func(w *worker) bool { return w.running == 0 })
 	return slices.DeleteFunc(slices.Clone(s.workers), func(w *worker) bool {
-		hasRoom := lacksRoom && !w.model.Pinned && (w.size.overlaps(m.need) || w.blocksByLease(m))
+		hasRoom := lacksRoom && !w.model.Pinned && (w.holds.overlaps(m.lacks()) || w.blocksByLease(m))
 		hasSlot := w.model == m && m.openSlots() == 0
 		return !hasRoom && !hasSlot && !sharesCount(w.model, m)
 	})

@@ -70,7 +70,7 @@ func (s *Scheduler) fault(w *worker, cause *reason.Error) {
 	if w.version != m.Version {
 		return
 	}
-	if !w.readyAt.IsZero() && s.now.Sub(w.readyAt) > provenAfter {
+	if !w.loadedAt.IsZero() && s.now.Sub(w.loadedAt) > provenAfter {
 		h.faults = 0
 	}
 	h.faults++
@@ -118,12 +118,12 @@ func (s *Scheduler) blameNeighbours(w *worker) bool {
 	}
 	needs := size.Pools{}
 	for _, pool := range pools {
-		if !slices.ContainsFunc(s.workers, func(n *worker) bool { return n.size.in(pool) > 0 && !n.model.Pinned }) {
+		if !slices.ContainsFunc(s.workers, func(n *worker) bool { return n.holds.in(pool) > 0 && !n.model.Pinned }) {
 			continue
 		}
 		needs[pool] = s.budget.in(pool) + size.MiB
 		for _, n := range s.workers {
-			needs[pool] -= n.size.in(pool)
+			needs[pool] -= n.holds.in(pool)
 		}
 	}
 	if len(needs) == 0 {

@@ -115,6 +115,7 @@ func (e Measured) apply(s *Scheduler) {
 		return
 	}
 	w.size = amountOf(w.size.pools().Max(e.Peak))
+	w.holds = w.size
 	if w.version == w.model.Version {
 		w.model.peak = w.model.peak.Max(e.Peak)
 		s.resize()

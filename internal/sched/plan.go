@@ -55,7 +55,7 @@ func (s *Scheduler) plan() {
 		s.announce()
 	}
 	if s.turnIsDue() {
-		s.wake = s.now
+		s.nextTick = s.now
 	}
 }
 
@@ -85,9 +85,8 @@ func (p *planner) begin(s *Scheduler) {
 	}
 	for _, w := range s.workers {
 		w.wasClaimed, w.claim = w.claim != nil, nil
-		if p.retired = p.retired || w.retire != nil; !w.leaving() {
-			p.spare.subtract(w.size)
-		}
+		p.retired = p.retired || w.retire != nil
+		p.spare.subtract(w.keeps())
 	}
 }
 
@@ -168,7 +167,7 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if r.key == waiter.key && sooner(r, waiter) < 0 {
 		return true
 	}
-	roundTrip := 2*c.model.Load + waiter.runTime() + w.loadTook()
+	roundTrip := 2*c.model.readyIn() + waiter.runTime() + w.backIn()
 	return r.Deadline > 0 && r.arrived.Before(waiter.startBy) &&
 		s.now.Add(roundTrip+r.runTime()).After(r.arrived.Add(r.Deadline))
 }
@@ -176,11 +175,11 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 // turnEnd is when a worker has had the turn that its load earned it, r being its next work.
 func (s *Scheduler) turnEnd(w *worker, r, waiter *request) instant {
 	// Even an instant load earns one round of work.
-	end := w.readyAt.Add(max(w.loadTook(), time.Nanosecond))
+	end := w.readyAt.Add(max(w.backIn(), time.Nanosecond))
 	if r == nil || s.now.Before(r.startBy) {
 		return end
 	}
-	stretched := w.readyAt.Add(overloadTurns * (w.loadTook() + waiter.model.Load))
+	stretched := w.readyAt.Add(overloadTurns * (w.backIn() + waiter.model.readyIn()))
 	if waiter.Deadline > 0 && waiter.mustBy.Before(stretched) {
 		stretched = waiter.mustBy
 	}

@@ -147,9 +147,9 @@ func (p *planner) takeLease(waiter *request, lease string, units int, user *mode
 		if w.frozen() {
 			continue
 		}
-		freeze := short > 0 && w.model != user && w.holds(lease) > 0 && p.mayFreeze(w, waiter.class.Priority)
+		freeze := short > 0 && w.model != user && w.units(lease) > 0 && p.mayFreeze(w, waiter.class.Priority)
 		if freeze {
-			short -= w.holds(lease)
+			short -= w.units(lease)
 			p.freeze(w, waiter.model)
 			continue
 		}
@@ -170,7 +170,8 @@ func (p *planner) takeLease(waiter *request, lease string, units int, user *mode
 	}
 }
 
-func (w *worker) holds(lease string) int {
+// units is how much of a counting lease the worker's requests need.
+func (w *worker) units(lease string) int {
 	units := 0
 	for r := range w.requests() {
 		units += r.leases[lease]
@@ -190,7 +191,7 @@ func (s *Scheduler) busyAbove(m *model, rank int) *model {
 		}
 		for _, d := range other.demands {
 			if d.class.Priority > rank &&
-				(d.running > 0 || (w.state == Loading && d.open > 0) || !s.reached(d.lastDone.Add(thawDelay))) {
+				(d.running > 0 || (w.starting() && d.open > 0) || !s.reached(d.lastDone.Add(thawDelay))) {
 				return other
 			}
 		}

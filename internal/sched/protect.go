@@ -141,7 +141,7 @@ func (s *Scheduler) announce() {
 	if starved == nil {
 		return
 	}
-	s.turn = &turn{demand: starved, length: max(starved.model.Load, shortestTurn)}
+	s.turn = &turn{demand: starved, length: max(starved.model.readyIn(), shortestTurn)}
 	if starved.model.usable() > 0 {
 		s.turn.length = shortestTurn
 	}
@@ -164,9 +164,9 @@ func (s *Scheduler) starves(d *demand) bool {
 	if d.open == 0 || d.class.MaxWait == 0 || m.need == nil || s.now.Before(m.health.retryAt) {
 		return false
 	}
-	// Most demands are not due, and do not bring the next wake-up forward.
+	// Most demands are not due, and do not bring the next Tick forward.
 	due := d.progressAt.Add(d.class.MaxWait)
-	if (s.now.Before(due) && !s.wake.IsZero() && s.wake.Before(due)) || !s.contested(d.class.Priority, d.progressAt) || !s.couldRun(d) {
+	if (s.now.Before(due) && !s.nextTick.IsZero() && s.nextTick.Before(due)) || !s.contested(d.class.Priority, d.progressAt) || !s.couldRun(d) {
 		return false
 	}
 	for _, w := range m.workers {
@@ -181,8 +181,8 @@ func (s *Scheduler) starves(d *demand) bool {
 
 // displaced makes the turn long enough to be worth an eviction.
 func (t *turn) displaced(w *worker) {
-	t.reload += w.loadTook()
-	t.length = max(t.length, t.demand.model.Load+t.reload)
+	t.reload += w.backIn()
+	t.length = max(t.length, t.demand.model.readyIn()+t.reload)
 }
 
 // noteServed starts the turn's clock. Work that is at risk of being interrupted, and would then go
@@ -223,7 +223,7 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 	other, m := t.demand.model, r.model
 	left := t.length
 	if other.usable() == 0 {
-		left = max(left, other.Load+m.Load) // as displaced will make it
+		left = max(left, other.readyIn()+m.backIn()) // as displaced will make it
 	}
 	if !t.served.IsZero() {
 		left = t.left(s.now)
@@ -243,11 +243,11 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 		if m.usable() > 0 || s.fitsWithout(m, func(w *worker) bool { return w.model != other && !w.model.Pinned }) {
 			return 0
 		}
-		return s.loadLeft(other.workers[0]) + left + m.Load
+		return s.loadLeft(other.workers[0]) + left + m.readyIn()
 	case m.Pinned || s.fitsWithout(other, func(w *worker) bool { return w.model != m && !w.model.Pinned }) && m.usable() > 0:
 		return 0
 	}
-	return other.Load + left + m.Load
+	return other.readyIn() + left + m.backIn()
 }
 
 // workLeft is how long a demand needs for the requests that it has now.

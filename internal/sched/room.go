@@ -117,7 +117,7 @@ func (p *planner) hold(c *claim) {
 	for _, s := range c.short {
 		p.swaps.change(s.pool, 1)
 	}
-	p.spare.subtract(c.model.need)
+	p.spare.subtract(c.model.lacks())
 	p.unclaimed.subtract(c.model.need)
 }
 
@@ -181,17 +181,15 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 func (p *planner) wouldTakeRoomOf(m *model) (earlier *model) {
 	room := p.capacity.clone()
 	for _, w := range p.workers {
-		if !w.leaving() {
-			room.subtract(w.size)
-		}
+		room.subtract(w.keeps())
 	}
 	for _, c := range p.claims {
 		if c.model.promised && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom) {
-			room.subtract(c.model.need)
+			room.subtract(c.model.lacks())
 			earlier = c.model
 		}
 	}
-	if m.need.fits(room) {
+	if m.lacks().fits(room) {
 		return nil
 	}
 	return earlier
@@ -204,7 +202,7 @@ func (p *planner) hurry(c *claim) {
 		return
 	}
 	for _, w := range p.workers {
-		if c.request == nil || w.retire == nil || (w.model != m && !w.size.overlaps(m.need) && !w.blocksByLease(m)) {
+		if c.request == nil || w.retire == nil || (w.model != m && !w.holds.overlaps(m.lacks()) && !w.blocksByLease(m)) {
 			continue
 		}
 		for r := range w.requests() {
@@ -243,9 +241,9 @@ func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
 		if w.blocksByLease(m) {
 			return false
 		}
-		room.subtract(w.size)
+		room.subtract(w.holds)
 	}
-	return m.need.fits(room)
+	return m.lacks().fits(room)
 }
 
 func (w *worker) blocksByLease(m *model) bool {
@@ -265,7 +263,7 @@ func (s *Scheduler) limitedByOthers(m *model) bool {
 // mayBeMistaken reports whether the outcome of victims may rest on a reading of free memory that is too
 // low: just after an exit from a card, or, for a refusal, during a load that could not be measured.
 func (s *Scheduler) mayBeMistaken(victims []*worker, ok bool) bool {
-	if !ok && slices.ContainsFunc(s.workers, func(w *worker) bool { return w.state == Loading }) {
+	if !ok && slices.ContainsFunc(s.workers, func(w *worker) bool { return w.starting() }) {
 		return true
 	}
 	return (!ok || len(victims) > 0) && !s.reached(s.settled)
@@ -319,7 +317,7 @@ func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	}
 	room := s.capacity.clone()
 	for _, other := range s.workers {
-		room.subtract(other.size)
+		room.subtract(other.holds)
 	}
 	var free amount
 	for _, need := range m.need {

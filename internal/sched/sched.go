@@ -3,7 +3,7 @@
 // It is pure. Step takes the time and one event and returns actions; there is no I/O, clock, goroutine
 // or randomness, so the same events always give the same actions. The caller must:
 //
-//   - never let the time go back, and send Tick when the time that Wake returns has come;
+//   - never let the time go back, and send Tick when the time that NextTick returns has come;
 //   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
 //   - answer each Interrupt with Yield, Hold, Broke or Finish;
 //   - end each request that was not refused with Finish.
@@ -48,7 +48,7 @@ type Scheduler struct {
 
 	origin   time.Time // the caller's time at firstStep
 	now      instant
-	wake     instant
+	nextTick instant
 	cautious bool // see cautiously
 	actions  []Action
 	planner  planner
@@ -67,30 +67,30 @@ func New() *Scheduler {
 // Step applies one event. The actions are valid until the next call.
 func (s *Scheduler) Step(now time.Time, event Event) []Action {
 	s.setClock(now)
-	s.wake, s.actions = 0, s.actions[:0]
+	s.nextTick, s.actions = 0, s.actions[:0]
 	event.apply(s)
 	s.plan()
 	return s.actions
 }
 
-// Wake returns when the scheduler next needs a Tick, or the zero time if it needs none.
-func (s *Scheduler) Wake() time.Time {
-	if s.wake.IsZero() {
+// NextTick returns when the scheduler next needs a Tick, or the zero time if it needs none.
+func (s *Scheduler) NextTick() time.Time {
+	if s.nextTick.IsZero() {
 		return time.Time{}
 	}
-	return s.origin.Add(s.wake.Sub(firstStep))
+	return s.origin.Add(s.nextTick.Sub(firstStep))
 }
 
 func (s *Scheduler) emit(a Action) { s.actions = append(s.actions, a) }
 
-// reached reports whether t has come, and otherwise asks to be woken then. Every decision that depends
-// on the time goes through it, so none can be slept through.
+// reached reports whether t has come, and otherwise asks for a Tick then. Every decision that depends
+// on the time goes through it, so none is missed.
 func (s *Scheduler) reached(t instant) bool {
 	if !s.now.Before(t) {
 		return true
 	}
-	if s.wake.IsZero() || t.Before(s.wake) {
-		s.wake = t
+	if s.nextTick.IsZero() || t.Before(s.nextTick) {
+		s.nextTick = t
 	}
 	return false
 }

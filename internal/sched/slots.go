@@ -69,7 +69,7 @@ func (p *planner) hasSlot(r *request, l *lane) bool {
 			return true
 		case w.usable() && w.claim != nil && !p.mayPass(r, w, w.claim):
 			l.wait = wait{code: reason.GivingWay, model: w.claim.model}
-		case w.state == Loading:
+		case w.starting():
 			l.wait = wait{code: reason.Loading, workers: []*worker{w}}
 		}
 	}

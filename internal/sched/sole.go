@@ -129,7 +129,7 @@ func (s *Scheduler) disturbed(sole *request) bool {
 		if w == sole.worker {
 			others--
 		}
-		return sameMachine(w.model, sole.model) && (w.state == Loading || (others > 0 && !w.frozen()))
+		return sameMachine(w.model, sole.model) && (w.starting() || (others > 0 && !w.frozen()))
 	})
 }
 
@@ -159,7 +159,7 @@ func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
 	if width := r.model.width(); sole != nil && sole.model == r.model && (sole.worker == nil || width == 1) {
 		wait -= wait / time.Duration(width) // that share is in the wait for a slot
 	} else if r.model.usable() == 0 {
-		wait += r.model.Load
+		wait += r.model.readyIn()
 	}
 	return wait
 }

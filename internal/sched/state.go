@@ -78,12 +78,14 @@ type worker struct {
 	model     *model
 	version   string
 	exclusive []string
-	size      amount // reserved
+	size      amount // what it needs to serve
+	holds     amount // what is reserved for it now
 
 	optional  bool // it is a further replica, or a hot model that came back unasked
 	state     State
 	startedAt instant
-	readyAt   instant
+	loadedAt  instant
+	readyAt   instant // when it last began to serve
 	idleSince instant
 	slots     []slot
 	running   int
@@ -158,9 +160,6 @@ type request struct {
 	interruptedAt instant
 }
 
-// usable reports whether the worker takes work now or will once it has loaded.
-func (w *worker) usable() bool { return w.retire == nil && (w.state == Loading || w.state == Serving) }
-
 func (w *worker) frozen() bool { return !w.frozenAt.IsZero() }
 
 // requests yields the running ones, in slot order.
@@ -172,16 +171,6 @@ func (w *worker) requests() iter.Seq[*request] {
 			}
 		}
 	}
-}
-
-// leaving reports whether the worker's room will come free without anyone asking.
-func (w *worker) leaving() bool { return !w.usable() }
-
-func (w *worker) loadTook() time.Duration {
-	if w.state == Loading {
-		return w.model.Load
-	}
-	return w.readyAt.Sub(w.startedAt)
 }
 
 func (m *model) usable() int {

@@ -106,7 +106,7 @@ func (t *trial) add(w *worker) {
 	own.size.add(w.size)
 	t.room.subtract(w.size)
 	own.slots.free += len(w.slots)
-	if w.state == Loading {
+	if w.starting() {
 		own.slots.hold(len(w.slots), s.now.Add(s.loadLeft(w)))
 	}
 	for r := range w.requests() {

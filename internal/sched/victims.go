@@ -20,9 +20,9 @@ func (p *planner) victims(c *claim, extra amount) (victims []*worker, ok bool) {
 			room.add(w.size)
 		}
 	}
-	if m.need.fits(room) {
+	if m.lacks().fits(room) {
 		return victims, true
-	} else if p.swapsFull(m.need, room) {
+	} else if p.swapsFull(m.lacks(), room) {
 		return nil, false
 	}
 	p.candidates = p.candidates[:0]
@@ -31,7 +31,7 @@ func (p *planner) victims(c *claim, extra amount) (victims []*worker, ok bool) {
 			p.candidates = append(p.candidates, candidate{w, p.evictionCost(w, c)})
 		}
 	}
-	c.short = m.need.beyond(room)
+	c.short = m.lacks().beyond(room)
 	chosen, ok := cheapestCover(p.candidates, c.short)
 	return append(victims, chosen...), ok
 }
@@ -80,7 +80,7 @@ func (s *Scheduler) unused(w *worker, c *claim) bool {
 	if m.Hot || len(m.lanes) > 0 || w.running > 0 || w.state != Serving {
 		return false
 	}
-	grace := w.loadTook() + c.model.Load
+	grace := w.backIn() + c.model.readyIn()
 	if c.purpose == forRestore && !slices.ContainsFunc(m.demands, func(d *demand) bool { return !d.class.Preemptible }) {
 		grace /= 2
 	}

@@ -69,7 +69,7 @@ func (s *Scheduler) Machine(now time.Time) View {
 	for _, budget := range s.budget {
 		pool := PoolView{Name: budget.pool, Budget: budget.bytes}
 		for _, w := range s.workers {
-			pool.Reserved += w.size.in(budget.pool)
+			pool.Reserved += w.holds.in(budget.pool)
 		}
 		v.Pools = append(v.Pools, pool)
 	}
@@ -116,7 +116,7 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		}
 	}
 	for _, w := range m.workers {
-		wv := WorkerView{ID: w.id, State: w.state, Size: w.size.pools(), Running: w.running, Age: s.now.Sub(w.startedAt)}
+		wv := WorkerView{ID: w.id, State: w.state, Size: w.holds.pools(), Running: w.running, Age: s.now.Sub(w.startedAt)}
 		if w.state == Serving && w.retire != nil {
 			wv.State = Draining
 		}

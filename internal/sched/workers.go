@@ -87,7 +87,7 @@ func (s *Scheduler) setCapacity(free size.Pools) {
 		}
 		for _, w := range s.workers {
 			if w.state != Loading {
-				total += w.size.in(pool)
+				total += w.holds.in(pool)
 			}
 		}
 		s.capacity[i].bytes = min(budget.bytes, total)
@@ -109,7 +109,7 @@ func (s *Scheduler) start(m *model) *worker {
 	s.epoch++
 	s.settled = 0
 	w := &worker{
-		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need,
+		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need, holds: m.need,
 		state: Loading, startedAt: s.now, slots: make([]slot, m.Slots),
 	}
 	s.workers, m.workers = append(s.workers, w), append(m.workers, w)
@@ -124,7 +124,7 @@ func (e Ready) apply(s *Scheduler) {
 		return
 	}
 	s.epoch++
-	w.state, w.readyAt, w.idleSince = Serving, s.now, s.now
+	w.state, w.loadedAt, w.readyAt, w.idleSince = Serving, s.now, s.now, s.now
 	if w.version == w.model.Version {
 		w.model.Load, w.model.LoadGuess = w.loadTook(), false
 	}
@@ -185,7 +185,7 @@ func (s *Scheduler) shed() {
 			}
 		}
 		for _, w := range s.workers {
-			used += w.size.in(pool)
+			used += w.holds.in(pool)
 		}
 		// A measured size is capped at the room that there is, so it may seem to fit again at once.
 		cheapest.model.nextRestore = s.now.Add(restoreRetry)
@@ -195,7 +195,7 @@ func (s *Scheduler) shed() {
 }
 
 func (w *worker) sheddable(pool string) bool {
-	return w.usable() && !w.model.Pinned && w.size.in(pool) > 0
+	return !w.model.Pinned && w.keeps().in(pool) > 0
 }
 
 // overBudget returns the first pool that is over its budget and has two workers that could go, or "".
@@ -205,9 +205,7 @@ func (s *Scheduler) overBudget() string {
 		var used int64
 		movable := 0
 		for _, w := range s.workers {
-			if w.usable() {
-				used += w.size.in(pool)
-			}
+			used += w.keeps().in(pool)
 			if w.sheddable(pool) {
 				movable++
 			}

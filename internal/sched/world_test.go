@@ -126,7 +126,7 @@ func (w *world) after(d time.Duration, do func()) {
 // runUntil lets things happen up to the limit, or until nothing more will.
 func (w *world) runUntil(limit time.Time) {
 	for {
-		wake := w.s.Wake()
+		wake := w.s.NextTick()
 		switch {
 		case len(w.agenda) > 0 && !w.agenda[0].at.After(limit) && (wake.IsZero() || !w.agenda[0].at.After(wake)):
 			next := w.agenda[0]

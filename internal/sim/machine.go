@@ -105,7 +105,7 @@ func (m *machine) runUntil(limit time.Duration, orIdle bool) {
 		m.shareDevices()
 		c, next := m.nextMilestone()
 		wake, appointed := forever, forever
-		if at := m.scheduler.Wake(); !at.IsZero() {
+		if at := m.scheduler.NextTick(); !at.IsZero() {
 			wake = max(at.Sub(epoch), m.now)
 		}
 		if len(m.agenda) > 0 {

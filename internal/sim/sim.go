@@ -77,7 +77,7 @@ const DrainLimit = time.Hour
 // scheduler is the contract of sched.Scheduler.
 type scheduler interface {
 	Step(time.Time, sched.Event) []sched.Action
-	Wake() time.Time
+	NextTick() time.Time
 	Protected() time.Duration
 }
 
