@@ -44,7 +44,7 @@ func newRig(t *testing.T, limit int64) *rig {
 		fmt.Fprintf(w, `{"n_saved":%d,"n_written":%d}`, tokens, fileSize)
 	}))
 	t.Cleanup(worker.Close)
-	r.Slots = store.Attach("a", launch.Endpoint{URL: worker.URL}, 1)
+	r.Slots = store.Attach("a", launch.Endpoint{URL: worker.URL}, 1, nil)
 	return r
 }
 
@@ -154,7 +154,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 	r.talk(40, 2, 5) // only the system prompt is the same
 	r.SaveIdle(t.Context())
 	r.called("save prompt-1.bin")
-	r.store.Attach("b", r.endpoint, 1).Take(t.Context(), 0, "", []uint64{2, 3, 4, 6}, nil)
+	r.store.Attach("b", r.endpoint, 1, nil).Take(t.Context(), 0, "", []uint64{2, 3, 4, 6}, nil)
 	r.called()
 	r.talk(tokens, 2, 3, 4, 6)
 	r.SaveIdle(t.Context())

@@ -6,11 +6,18 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // MediaToken stands among a File's tokens for each position that an image or a sound takes.
 // It is the same for all media, so equal tokens do not show that two prompts have the same images.
 const MediaToken int32 = -1
+
+// The starts of files' names.
+const (
+	checkpointKind = "request"
+	promptKind     = "prompt"
+)
 
 // File is a saved slot.
 type File struct {
@@ -76,7 +83,7 @@ func (s *Slots) save(ctx context.Context, id, size int, kind string) (*File, err
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	f, err := s.store.create(s.launch, kind, int64(size)*s.facts().bytesPerToken)
+	f, err := s.store.create(s.launch, kind, s.facts().cost.bytes(size))
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +112,11 @@ func (s *Slots) save(ctx context.Context, id, size int, kind string) (*File, err
 
 func (s *Slots) write(ctx context.Context, id int, f *File) error {
 	var reply struct {
-		Tokens int   `json:"n_saved"`
-		Bytes  int64 `json:"n_written"`
+		Tokens  int   `json:"n_saved"`
+		Bytes   int64 `json:"n_written"`
+		Timings struct {
+			Milliseconds float64 `json:"save_ms"` // without the wait for the slot
+		} `json:"timings"`
 	}
 	if err := s.act(ctx, id, "save", f, &reply); err != nil {
 		return err
@@ -116,7 +126,7 @@ func (s *Slots) write(ctx context.Context, id int, f *File) error {
 		return fmt.Errorf("the worker did not write all of %s", f.name)
 	}
 	f.size, f.Tokens = reply.Tokens, readTokens(f.path(), reply.Tokens)
-	return s.store.settle(f, reply.Bytes)
+	return s.store.settle(f, reply.Bytes, time.Duration(reply.Timings.Milliseconds*float64(time.Millisecond)))
 }
 
 func (s *Slots) act(ctx context.Context, id int, action string, f *File, reply any) error {

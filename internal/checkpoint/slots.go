@@ -14,26 +14,21 @@ const (
 	worthKeeping = 256
 	// idleSaveLimit bounds SaveIdle, for which a swap waits.
 	idleSaveLimit = time.Second
-	// A save goes to the page cache at about a byte a nanosecond. One of less than unnoticed always pays.
-	timePerByte = time.Nanosecond
-	unnoticed   = 50 * time.Millisecond
+	// A save that takes less than unnoticed always pays.
+	unnoticed = 50 * time.Millisecond
 )
 
 // facts are what has been learned of a launch. They outlast its workers.
 type facts struct {
 	reusable, known bool
 	misses          int           // restores of prompt caches that spared nothing
-	bytesPerToken   int64         // zero until the first save
+	cost            cost          // of a save
 	perToken        time.Duration // of prefill; zero if unknown
-}
-
-func (f facts) saveTime(tokens int) time.Duration {
-	return time.Duration(int64(tokens)*f.bytesPerToken) * timePerByte
 }
 
 // pays reports whether saving and restoring a slot is clearly cheaper than filling it again.
 func (f facts) pays(tokens int) bool {
-	cost := f.saveTime(tokens)
+	cost := f.cost.time(tokens)
 	return cost < unnoticed || f.perToken == 0 || 2*cost < time.Duration(tokens)*f.perToken
 }
 
@@ -60,18 +55,18 @@ type Slots struct {
 }
 
 // Attach returns the slots of a ready worker. Workers with the same launchID share their files.
-func (s *Store) Attach(launchID string, e launch.Endpoint, slots int) *Slots {
+func (s *Store) Attach(launchID string, e launch.Endpoint, slots int, state *launch.FixedState) *Slots {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.launches[launchID] == nil {
-		s.launches[launchID] = &facts{}
+		s.launches[launchID] = &facts{cost: newCost(state)}
 	}
 	return &Slots{store: s, launch: s.launches[launchID], endpoint: e, idle: make([]content, slots), owners: make([]string, slots)}
 }
 
 // Unsaved returns the slots of a worker that cannot save them. They only keep track of what each one holds.
 func Unsaved(e launch.Endpoint, slots int) *Slots {
-	return (&Store{launches: map[string]*facts{}}).Attach("", e, slots)
+	return (&Store{launches: map[string]*facts{}}).Attach("", e, slots, nil)
 }
 
 // unknownOwner is no key's name. It marks a slot that may hold anyone's prompt.
@@ -107,7 +102,7 @@ func (s *Slots) SaveIdle(ctx context.Context) {
 	defer cancel()
 	var wg sync.WaitGroup
 	for id := range s.idle {
-		if held := s.vacate(id); held.unkept() && s.facts().saveTime(held.size) < idleSaveLimit {
+		if held := s.vacate(id); held.unkept() && s.facts().cost.time(held.size) < idleSaveLimit {
 			wg.Go(func() { s.keep(ctx, id, held) })
 		}
 	}
@@ -137,7 +132,7 @@ func (s *Slots) keep(ctx context.Context, id int, held content) *File {
 	if !s.saves(held.size) {
 		return nil
 	}
-	f, err := s.save(ctx, id, held.size, "prompt")
+	f, err := s.save(ctx, id, held.size, promptKind)
 	if err != nil {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"drayman/internal/atomicfile"
 	"drayman/internal/size"
@@ -78,12 +79,10 @@ func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
 }
 
 // settle counts a written file at its real size.
-func (s *Store) settle(f *File, bytes int64) error {
+func (s *Store) settle(f *File, bytes int64, took time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.size > 0 {
-		f.launch.bytesPerToken = bytes/int64(f.size) + 1
-	}
+	f.launch.cost.learn(f.size, bytes, took)
 	s.used, f.bytes = s.used-f.bytes, 0
 	if !s.makeRoom(bytes, s.free()+bytes) {
 		return errNoRoom

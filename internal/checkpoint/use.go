@@ -2,6 +2,9 @@ package checkpoint
 
 import (
 	"context"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -14,6 +17,8 @@ const (
 	fullBatch = 32
 	// missLimit is how many prompt caches must have been useless before the launch is blamed.
 	missLimit = 3
+	// deepestRewind is how far from a prompt's end llama-server may have its first context checkpoint, with a margin.
+	deepestRewind = 1024
 )
 
 // Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
@@ -140,8 +145,14 @@ func (u *Use) Saw(cached int) {
 	f := u.slots.launch
 	if cached > 0 {
 		f.reusable, f.known = true, true
-	} else if f.misses++; !f.known && (u.own || f.misses >= missLimit) {
-		// A prompt cache may simply not have matched. A request's own checkpoint always does.
+		return
+	}
+	if f.cost.state != nil && u.safe < deepestRewind {
+		return // a short prompt may have no context checkpoint to fall back on, even where restoring works
+	}
+	// A prompt cache may simply not have matched. A request's own checkpoint always does.
+	f.misses++
+	if !f.known && (u.own || f.misses >= missLimit) {
 		f.reusable, f.known = false, true
 	}
 }
@@ -170,7 +181,7 @@ func (u *Use) SaveTime(tokens int) time.Duration {
 	if u == nil {
 		return 0
 	}
-	return u.slots.facts().saveTime(tokens)
+	return u.slots.facts().cost.time(tokens)
 }
 
 // Due reports whether a slot that has this many tokens should be saved before it does more. A request
@@ -183,7 +194,7 @@ func (u *Use) Due(tokens int, eager bool) bool {
 	if f.perToken == 0 {
 		return tokens-u.safe >= worthKeeping
 	}
-	cost := f.saveTime(tokens)
+	cost := f.cost.time(tokens)
 	if !eager {
 		cost *= thrift
 	}
@@ -196,7 +207,7 @@ func (u *Use) Checkpoint(ctx context.Context, tokens int) *File {
 	if u == nil || !u.slots.saves(tokens) {
 		return nil
 	}
-	f, err := u.slots.save(ctx, u.id, tokens, "request")
+	f, err := u.slots.save(ctx, u.id, tokens, checkpointKind)
 	if err != nil {
 		return nil
 	}
@@ -213,6 +224,23 @@ func (u *Use) Release(tokens []int32, size int, f *File) {
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
 	u.slots.idle[u.id] = content{conversation: u.conversation, tokens: tokens, size: size, file: f, minor: u.minor}
+}
+
+// GoOnFrom may follow Release. It says that the conversation can go on better from one of the request's checkpoints
+// than from the slot. The file becomes the conversation's prompt cache, and the caller must no longer use or discard it.
+func (u *Use) GoOnFrom(f *File) {
+	if u == nil || len(u.conversation) == 0 || f.launch != u.slots.launch {
+		f.Discard()
+		return
+	}
+	// The name tells a prompt cache from a checkpoint.
+	path := f.path()
+	f.name, f.minor = strings.Replace(f.name, checkpointKind, promptKind, 1), u.minor
+	if os.Rename(path, f.path()) != nil {
+		f.name = filepath.Base(path)
+	}
+	u.slots.store.keep(f, u.conversation)
+	u.slots.vacate(u.id)
 }
 
 // Untouched is Release for a request that was refused, and so left the slot as it was.

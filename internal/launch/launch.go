@@ -77,7 +77,15 @@ type Launch struct {
 
 	Sleep *Sleep // nil if the worker cannot sleep
 
+	FixedState *FixedState // nil if the worker's cache can be wound back to any token
+
 	About About
+}
+
+// FixedState describes a model that keeps a recurrent state or a sliding window. Its cache can be extended,
+// but wound back only to a copy that the worker took while it read a prompt.
+type FixedState struct {
+	TokenBytes int64 // what its other layers, which see the whole context, keep for each token
 }
 
 // About is what the weights and the engine say of themselves. What is not known is zero.

@@ -13,6 +13,7 @@ import (
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
 	"drayman/internal/engine/llamacpp"
+	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/launch"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
@@ -30,17 +31,18 @@ func atToken(n int, evict bool) cut { return cut{at: ticket.Progress{Output: n},
 // stage plays the node for one real llama-server, and interrupts requests on cue.
 type stage struct {
 	*front
-	t      *testing.T
-	model  string
-	launch string
-	args   []string
-	dir    string
-	store  *checkpoint.Store
-	kill   func()
-	yields []ticket.Progress
-	stride int // everyCut cuts only at every so many tokens, if this is set
-	holds  int
-	paused func() // if set, is called at each yield
+	t        *testing.T
+	model    string
+	launch   string
+	args     []string
+	dir      string
+	store    *checkpoint.Store
+	kill     func()
+	yields   []ticket.Progress
+	stride   int // everyCut cuts only at every so many tokens, if this is set
+	holds    int
+	paused   func() // if set, is called at each yield
+	stopping func() // if set, is called before a swap kills the worker
 }
 
 func newStage(t *testing.T, model string, limit int64, args ...string) *stage {
@@ -50,6 +52,7 @@ func newStage(t *testing.T, model string, limit int64, args ...string) *stage {
 		store: must(checkpoint.Open(state, limit))(t),
 	}
 	s.args = append(args, "--slot-save-path", s.dir, "--cache-ram", "0", "--fit", "off", "--no-warmup", "--jinja", "-c", "4096")
+	s.node.Turn.Launch.FixedState = must(plan.Plan(plan.Input{Weights: model}))(t).FixedState
 	s.node.OnHold = func() { s.holds++ }
 	s.start()
 	return s
@@ -71,6 +74,9 @@ func (s *stage) attach() {
 
 func (s *stage) swap() {
 	s.node.Turn.Session.Flush(s.t.Context())
+	if s.stopping != nil {
+		s.stopping()
+	}
 	s.kill()
 	s.start()
 }

@@ -33,7 +33,9 @@ type job struct {
 	saved        *checkpoint.File
 	savedTokens  int
 	savedPrefill time.Duration
-	eager        bool // it has lost work before
+	savedPrompt  int              // of those tokens, the ones that the worker read as a prompt
+	anchor       *checkpoint.File // see keepAnchor; it may be saved itself
+	eager        bool             // it has lost work before
 	losses
 	kept ticket.Progress // at its last interruption
 
@@ -57,7 +59,7 @@ type state struct {
 func newState(weights string) state { return state{Weights: weights, Cached: -1} }
 
 // Close implements engine.Job.
-func (j *job) Close() { j.saved.Discard() }
+func (j *job) Close() { j.dropPrompt() }
 
 // Suspend implements engine.Suspender.
 func (j *job) Suspend() []byte {
@@ -162,5 +164,7 @@ func (r *run) checkProgress(ctx context.Context) error {
 // dropPrompt forgets the current prompt, and what has been read of it.
 func (j *job) dropPrompt() {
 	j.saved.Discard()
+	j.anchor.Discard()
+	j.anchor = nil
 	j.prompt, j.openings, j.saved, j.savedTokens, j.savedPrefill, j.reread = nil, nil, nil, 0, 0, 0
 }

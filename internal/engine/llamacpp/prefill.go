@@ -37,13 +37,15 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	}
 	total := len(p.Tokens)
 	r.at = r.alreadyRead(p.Tokens)
+	exact := r.saved != nil && len(r.saved.Tokens) == total && r.at == total
+	r.fallBack(p.Tokens)
 	keep := 0
 	switch {
 	case p.Media:
 	case 0 < r.reread && r.reread < min(r.at, total) && !r.Text.begun():
 		keep = r.reread
-	case r.saved != nil && len(r.saved.Tokens) == total && r.at == total:
-		keep = total - 1 // llama.cpp 9222 aborts if a recurrent model is given exactly what its slot has
+	case exact:
+		keep = min(r.at, total-1) // llama.cpp 9222 aborts if a recurrent model is given exactly what its slot has
 	}
 	if keep > 0 {
 		if err := r.rewind(ctx, p.Tokens, keep); err != nil {
@@ -59,7 +61,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	}
 	r.reading = p
 	own, known := r.Text.exact()
-	r.retraces = known && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
+	r.retraces = known && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err

@@ -138,6 +138,9 @@ func (r *run) writeChoice(ctx context.Context) (*call, error) {
 		if !errors.Is(err, errSegmentEnded) {
 			return c, err
 		}
+		if r.wantsAnchor() {
+			r.save(ctx, r.size())
+		}
 	}
 }
 

@@ -37,6 +37,7 @@ func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
 		r.leave(end.Result.PromptTokens + end.Result.OutputTokens)
 	case err == nil, r.decoding: // a caller that pressed stop will be back with this prompt
 		r.leave(r.size())
+		r.leaveAnchor()
 	case refused && r.sliced == 0 && r.promptSize == 0:
 		r.use.Untouched()
 	}
@@ -161,7 +162,7 @@ func (r *run) yield(ctx context.Context, evict bool) error {
 	}
 	if worthy && r.save(ctx, size) {
 		r.use.Release(r.saved.Tokens, size, r.saved)
-		if r.decoding && !r.Text.begun() && r.repeatable() {
+		if r.decoding && !r.Text.begun() && r.repeatable() && !r.fixedState() {
 			r.giveUpLastSlice()
 		}
 	} else {
@@ -201,8 +202,12 @@ func (r *run) save(ctx context.Context, size int) bool {
 		return false
 	}
 	r.gate.Progress()
-	r.saved.Discard()
+	if r.saved != r.anchor {
+		r.saved.Discard()
+	}
 	r.saved, r.savedTokens, r.savedPrefill, r.reread = f, size, r.sliced, 0
+	r.savedPrompt = r.promptInSlot()
+	r.keepAnchor(f)
 	if r.decoding && r.Tracked && !r.seeded() && len(f.Tokens) >= r.promptSize {
 		// A caller that has gone is noticed by relay, which ends the request.
 		_ = r.send(r.Text.confirm(f.Tokens[r.promptSize:], r.opened()))

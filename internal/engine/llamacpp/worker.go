@@ -58,7 +58,7 @@ func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 	s := newWorker(w.Launch, w.Endpoint, w.Launch.Slots)
 	s.launchID, s.planned = w.LaunchID, w.WeightsID
 	if w.Checkpoints != nil {
-		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots), true
+		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots, w.Launch.FixedState), true
 	}
 	if w.Restores != nil {
 		s.slots.SetReusable(*w.Restores)

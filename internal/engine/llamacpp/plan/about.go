@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"slices"
 
 	"drayman/internal/gguf"
 	"drayman/internal/launch"
@@ -46,4 +47,31 @@ func (r *run) poolingName() string {
 		return "mean"
 	}
 	return "last"
+}
+
+// fixedState describes the part of a slot that llama-server cannot wind back, if the model has one.
+func (r *run) fixedState() *launch.FixedState {
+	if !slices.ContainsFunc(r.model.layers, r.isFixed) {
+		return nil
+	}
+	state := &launch.FixedState{}
+	for _, s := range r.shapes() {
+		for _, l := range s.layers {
+			if l.window == 0 || r.fullWindow {
+				state.TokenBytes += int64(r.layerState(s, l, 1) - r.layerState(s, l, 0))
+			}
+		}
+	}
+	return state
+}
+
+// isFixed reports whether a layer keeps something that does not grow with the context.
+func (r *run) isFixed(l layer) bool { return l.recurrent || (l.window > 0 && !r.fullWindow) }
+
+// shapes returns the model's, and its draft model's if it has one.
+func (r *run) shapes() []*shape {
+	if r.draft == nil {
+		return []*shape{r.model}
+	}
+	return []*shape{r.model, r.draft}
 }

@@ -88,7 +88,7 @@ func Plan(in Input) (launch.Launch, error) {
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
 		Command: slices.Concat(r.flags(in), p.flags(r), in.Args), Env: p.env(),
-		Slots: int(r.slots), Context: int(r.context), Memory: r.memory(p), About: r.about(in),
+		Slots: int(r.slots), Context: int(r.context), Memory: r.memory(p), About: r.about(in), FixedState: r.fixedState(),
 	}, nil
 }
 
