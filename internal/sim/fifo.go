@@ -37,7 +37,7 @@ type resident struct {
 	lastRequest     sched.RequestID
 }
 
-func (f *fifo) NextTick() time.Time          { return time.Time{} }
+func (f *fifo) NextTick() time.Time      { return time.Time{} }
 func (f *fifo) Protected() time.Duration { return 0 }
 
 func (f *fifo) Step(_ time.Time, event sched.Event) []sched.Action {

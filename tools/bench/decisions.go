@@ -127,7 +127,7 @@ func (c *crowd) after(d time.Duration, event sched.Event) {
 
 // advance moves the clock to whatever comes next.
 func (c *crowd) advance() {
-	last, wake := len(c.due)-1, c.sched.Wake()
+	last, wake := len(c.due)-1, c.sched.NextTick()
 	switch {
 	case !wake.IsZero() && (last < 0 || wake.Before(c.due[last].at)):
 		c.now = wake
