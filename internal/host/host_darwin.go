@@ -58,4 +58,4 @@ func CPUFlags() []string {
 func (h *Host) UnusedRAM() int64 { return 0 }
 
 // ReadAhead reads nothing. See UnusedRAM.
-func ReadAhead(context.Context, []string, func(int64) bool) int64 { return 0 }
+func ReadAhead(context.Context, []string, bool, func(int64) bool) int64 { return 0 }

@@ -21,18 +21,18 @@ func TestReadAheadFillsTheCacheWithinItsRoom(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 
-	if read := ReadAhead(ended, files, anyRoom); read != 0 {
+	if read := ReadAhead(ended, files, true, anyRoom); read != 0 {
 		t.Errorf("it read %d bytes after its end", read)
 	}
-	if read := ReadAhead(t.Context(), files, func(total int64) bool { return total <= 9*size.MiB }); read == 0 || read > 9*size.MiB || Cached(files) {
+	if read := ReadAhead(t.Context(), files, false, func(total int64) bool { return total <= 9*size.MiB }); read == 0 || read > 9*size.MiB || Cached(files) {
 		t.Errorf("it read %d bytes with room for 9 MiB", read)
 	}
 
 	testkit.DropFromPageCache(t, path)
-	if read := ReadAhead(t.Context(), files, anyRoom); !Cached(files) {
+	if read := ReadAhead(t.Context(), files, true, anyRoom); !Cached(files) {
 		t.Errorf("it read only %d bytes", read)
 	}
-	if read := ReadAhead(t.Context(), files, anyRoom); read != 0 {
+	if read := ReadAhead(t.Context(), files, true, anyRoom); read != 0 {
 		t.Errorf("it read %d cached bytes again", read)
 	}
 }

@@ -30,11 +30,8 @@ var errNoRoute = errors.New("answers 404: correct the path, or start the server 
 func (p *Process) Sleep(ctx context.Context) error {
 	return p.changeState(ctx, "asleep", func(ctx context.Context) error {
 		if p.launch.Sleep.Freezes() {
-			if err := p.Freeze(); err != nil {
-				return err
-			}
-			offerMappedFiles(p.PIDs())
-			return nil
+			// Its mapped files stay in RAM until the kernel needs the room, so waking may read nothing.
+			return p.Freeze()
 		}
 		if err := p.Thaw(); err != nil {
 			return err

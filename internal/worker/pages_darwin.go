@@ -1,4 +1,0 @@
-package worker
-
-// offerMappedFiles does nothing: macOS has no call for it.
-func offerMappedFiles([]int) {}
