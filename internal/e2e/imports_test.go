@@ -40,6 +40,7 @@ var layers = []string{
 	"engine/catalog",
 	"engine/ocr engine/speech engine/whisper",
 	"engine/generic engine/llamacpp engine/llamacpp/install engine/llamacpp/plan worker sched library",
+	"engine/debian",
 	"engine/kit",
 	"engine rig activity",
 	"ticket estimate chat",
