@@ -80,7 +80,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 		}
 		report.Models = append(report.Models, m)
 	}
-	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg, machine)...)
+	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg)...)
 	checkTLS(cfg, &report)
 	report.checkState(ctx, cfg)
 	report.checkStore(ctx, cfg)

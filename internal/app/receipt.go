@@ -83,7 +83,7 @@ func (r *resolver) receipt(ctx context.Context, in inspect.Inspector, model stri
 		return nil, reason.New(reason.UnknownModel, "model %q was removed from the configuration", model)
 	}
 	plan, err := r.resolve(ctx, false)
-	if errors.Is(err, errNotPulled) {
+	if errors.Is(err, errNotPulled) && !errors.As(err, new(notInstalled)) {
 		return nil, reason.New(reason.ModelUnavailable, "model %q has no files to inspect yet; run `drayman pull %s`", model, model)
 	} else if err != nil {
 		return nil, reason.New(reason.ModelUnavailable, "model %q is not loaded, and cannot be: %v", model, err)

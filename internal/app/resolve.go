@@ -34,8 +34,9 @@ type resolver struct {
 	machine           *machine
 	library           *library.Library
 	digests           *digests
-	refusal           error // why the model's recipe cannot be applied
-	private           bool  // the prompts of several keys have to be kept apart
+	engines           *install.Keeper // nil where nothing is installed unasked
+	refusal           error           // why the model's recipe cannot be applied
+	private           bool            // the prompts of several keys have to be kept apart
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
 	// is kept for as long as its files are the same.
@@ -62,6 +63,11 @@ func statFile(path, sha256 string) (file, error) {
 
 // resolve checks the model's files and returns its plan. Without fetch it never uses the network.
 func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) {
+	if fetch {
+		if err := r.awaitEngine(ctx); err != nil {
+			return nil, err
+		}
+	}
 	var files []file
 	build := func() (launch.Launch, error) { return r.describedLaunch(), nil }
 	var err error
@@ -76,7 +82,7 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 		files, err = findProgram(m)
 	}
 	if err != nil {
-		return nil, err
+		return nil, r.unlessInstallable(ctx, err, fetch)
 	}
 
 	r.mu.Lock()
@@ -155,7 +161,7 @@ func overlay[M ~map[string]V, V any](base, top M) M {
 // findWeights returns the engine and the weights of a `source:` model, and a way to plan their launch.
 func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
 	m := r.model
-	engine, err := install.Find(r.dataDir, m.EnginePath)
+	engine, err := r.llamaBuild(ctx)
 	if err != nil {
 		weights, _, _ := r.library.Lookup(m.Source) // it may not be llama.cpp that is wanted
 		return nil, nil, cmp.Or(wrongEngine(weights), err)
@@ -169,7 +175,9 @@ func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 		if err := wrongEngine(weights); err != nil {
 			return launch.Launch{}, err
 		}
-		return r.place(ctx, engine, weights)
+		l, err := r.place(ctx, engine, weights)
+		l.Command = install.TranslateFlags(ctx, engine, l.Command, m.Env)
+		return l, err
 	}, err
 }
 

@@ -28,6 +28,7 @@ import (
 	"drayman/internal/api/ollama"
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/heap"
 	"drayman/internal/library"
 	"drayman/internal/node"
@@ -60,6 +61,7 @@ type server struct {
 	machine    *machine
 	library    *library.Library
 	digests    *digests
+	engines    *install.Keeper
 	supervisor *worker.Supervisor
 	node       *node.Node
 	durable    durable
@@ -141,6 +143,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	reporter, stopReporting := progress.New(display)
 	defer stopReporting()
 	s.library = library.New(cfg.DataDir, reporter)
+	s.engines = install.NewKeeper(cfg.DataDir, reporter, func(engine string) bool { return expectsBuild(s.config.Load(), engine) })
 
 	if s.local, err = store.OpenLocal(ctx, cfg.StateDir); err != nil {
 		return err
@@ -270,14 +273,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	if ctx.Err() == nil {
 		s.notifyReady()
 	}
-	group.Go(func() error {
-		for _, advice := range engineAdvice(ctx, cfg, s.machine) {
-			if ctx.Err() == nil {
-				s.log.Warn(advice)
-			}
-		}
-		return nil
-	})
+	group.Go(func() error { s.getEngines(ctx, cfg); return nil })
 	return group.Wait()
 }
 

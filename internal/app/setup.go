@@ -38,7 +38,11 @@ func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *li
 
 // newSetup never waits for PostgreSQL.
 func (s *server) newSetup(ctx context.Context, cfg *config.Config) setup {
-	return setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil})
+	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil})
+	for _, r := range made.resolvers {
+		r.engines = s.engines
+	}
+	return made
 }
 
 func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse) setup {
@@ -72,10 +76,11 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		}
 		s.settings.Models, s.resolvers[name] = append(s.settings.Models, spec), r
 		s.sources[name] = node.Source{
-			Plan:    plan,
-			Problem: s.errors[name],
-			Prepare: r.prepare,
-			Loaded:  r.hashFiles,
+			Plan:      plan,
+			Problem:   s.errors[name],
+			Prepare:   r.prepare,
+			Preparing: r.awaitedEngine,
+			Loaded:    r.hashFiles,
 		}
 	}
 	for name, why := range sched.Misfits(s.settings) {

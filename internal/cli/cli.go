@@ -76,8 +76,7 @@ func (e *env) root() *cobra.Command {
 	root := group(&cobra.Command{
 		Use:   "drayman",
 		Short: "Serve many AI models behind one port, within a memory budget",
-		Example: "  drayman engine install llama.cpp\n" +
-			"  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
+		Example: "  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
 			"  drayman ps",
 		Version:          currentVersion().Version,
 		SilenceErrors:    true,

@@ -60,7 +60,7 @@ func (e *env) offerFor(placeholder string) offer {
 
 // choices are the flags, as "COMMAND --FLAG", whose few values only their help names.
 var choices = [...]struct{ flag, words string }{
-	{"install --from", "conda release"},
+	{"install --from", "release debian conda"},
 	{"install --variant", "cpu cuda rocm vulkan"},
 	{"inspect --format", "text json anvil"},
 	{"run --api", "sglang vllm llama.cpp openai"},

@@ -93,12 +93,10 @@ func TestLlamaBadFlag(t *testing.T) {
 	s.refused(s.do(ask{model: "a"}), http.StatusBadGateway, reason.LoadFailed, "invalid argument: --no-such-flag")
 }
 
-func TestLlamaNamesTheSuccessorOfAFlagThatIsGone(t *testing.T) {
+func TestLlamaTakesFlagsThatCurrentBuildsDropped(t *testing.T) {
 	s := newServer(t)
-	s.serve(object{"a": s.llama(gguftest.Chat(t), object{"args": "--no-mmap"})}, nil)
-	if r := s.do(ask{model: "a", fields: object{"max_tokens": 1}}); r.status != http.StatusOK { // older builds still take it
-		s.refused(r, http.StatusBadGateway, reason.LoadFailed, "--load-mode none")
-	}
+	s.serve(object{"a": s.llama(gguftest.Chat(t), object{"args": "--threads 1 --no-mmap --mlock"})}, nil)
+	s.equal("status", s.do(ask{model: "a", fields: object{"max_tokens": 1}}).status, http.StatusOK)
 }
 
 func TestLlamaKilledMidStream(t *testing.T) {

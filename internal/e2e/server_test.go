@@ -95,7 +95,7 @@ func newServer(t *testing.T) *server {
 	s.write("host/proc/meminfo", "MemTotal: 67108864 kB\nMemAvailable: 67108864 kB\n")
 	s.env = []string{
 		"PATH=" + s.path("bin") + ":" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH"), "HOME=" + s.path("home"),
-		host.RootVar + "=" + s.path("host"), "CUDA_VISIBLE_DEVICES=", "HF_HUB_OFFLINE=1", "GORACE=atexit_sleep_ms=0",
+		host.RootVar + "=" + s.path("host"), "CUDA_VISIBLE_DEVICES=", "HF_HUB_OFFLINE=1", "DRAYMAN_GITHUB_API=http://127.0.0.1:0", "GORACE=atexit_sleep_ms=0",
 	}
 	if runtime.GOOS != "linux" {
 		t.Skip("the machine's memory can be staged only on Linux")

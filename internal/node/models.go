@@ -39,6 +39,8 @@ type Source struct {
 	Problem error
 	// Prepare is called before each load. It checks the files, and may have to download them.
 	Prepare func(context.Context) (*Plan, error)
+	// Preparing, if set, says what Prepare waits for other than the model's own files, or returns "".
+	Preparing func() string
 	// Loaded is called after each load, for work that must not delay one.
 	Loaded func(context.Context)
 }

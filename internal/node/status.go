@@ -120,7 +120,7 @@ func (n *Node) status(view sched.View) Status {
 		ask := n.tickets[r.ID].ask
 		status.Requests = append(status.Requests, RequestStatus{
 			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: ask.Job, Trace: ask.Trace, State: state,
-			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), EtaGuess: r.Guess, Reason: r.Why,
+			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), EtaGuess: r.Guess, Reason: n.withPreparation(r.Model, r.Why),
 		})
 	}
 	return status

@@ -96,7 +96,11 @@ func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 func (p *place) Outlook() ticket.Outlook {
 	var v sched.RequestView
 	n := p.node
-	if n.call(func() { n.refreshETAs(); v = n.sched.Outlook(time.Now(), p.id) }) != nil {
+	if n.call(func() {
+		n.refreshETAs()
+		v = n.sched.Outlook(time.Now(), p.id)
+		v.Why = n.withPreparation(p.ask.Model, v.Why)
+	}) != nil {
 		return ticket.Outlook{}
 	}
 	return ticket.Outlook{ETA: v.ETA, Guess: v.Guess, Why: v.Why}

@@ -53,6 +53,8 @@ type Record struct {
 	Variant   string    `json:"variant"`
 	Program   string    `json:"program"` // within the folder
 	Installed time.Time `json:"installed"`
+	// Packages tells apart two builds of one version that were made of different packages.
+	Packages string `json:"packages,omitempty"`
 
 	Folder string `json:"-"`
 }
@@ -112,7 +114,7 @@ func (h Home) Add(origin string, fill func(dir string) (Record, error), check fu
 	}
 	r.Format, r.Origin, r.Installed, r.Folder = recordFormat, origin, time.Now().UTC(), folder
 	if err := check(h.Program(r)); err != nil {
-		return Record{}, fmt.Errorf("the build does not run on this machine: %w", err)
+		return Record{}, fmt.Errorf("the build will not do on this machine: %w", err)
 	}
 	if err := syncTree(dir); err != nil {
 		return Record{}, err

@@ -19,7 +19,7 @@ import (
 type Engine struct {
 	Name    string // as in `engine:` and `drayman engine install`
 	Kind    launch.Kind
-	Runtime Runtime // a Program or a Python
+	Runtime Runtime // a Program, a Python or a Managed
 	// Examine refuses weights that are not the engine's, and says what it can of those that are. It is nil
 	// for an engine that brings its own.
 	Examine func(weights string) (launch.About, error)
@@ -139,6 +139,9 @@ func (e Engine) Find(dataDir, enginePath string) (b Build, err error) {
 // Install makes sure that a build is there which works, and returns the one that Find now gives. It waits
 // for another install into the same data folder.
 func (e Engine) Install(ctx context.Context, o Options) (Build, error) {
+	if managed, ok := e.Runtime.(Managed); ok {
+		return managed.Install(ctx, o)
+	}
 	if o.Progress == nil {
 		o.Progress = progress.Discard
 	}

@@ -20,6 +20,7 @@ import (
 	"drayman/internal/convert"
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
+	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/launch"
 	"drayman/internal/lazy"
 	"drayman/internal/size"
@@ -34,7 +35,7 @@ const (
 // Engine is whisper.cpp.
 var Engine = kit.Engine{
 	Name: launch.Whisper, Kind: launch.Transcription,
-	Runtime: kit.Program{Name: "whisper-cli", Conda: []string{"whisper.cpp"}, Check: []string{"--help"}},
+	Runtime: install.Whisper.Runtime(),
 	Examine: examine,
 	Memory:  func(weights int64) int64 { return weights*5/4 + 200*size.MiB },
 	Start: func(_ context.Context, w kit.Worker) (kit.Routes, error) {

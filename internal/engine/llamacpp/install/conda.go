@@ -7,27 +7,27 @@ import (
 	"strings"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
 )
 
-func (in installer) conda(ctx context.Context) (kit.Record, error) {
-	spec := launch.LlamaCpp
+// conda takes the build from conda-forge. Which version that is shows only once it has been installed.
+func (in *installer) conda(ctx context.Context, variant string) source {
+	spec := in.project.Name
 	version := strings.TrimLeft(strings.TrimPrefix(in.Version, latest), "bv")
-	if in.Variant != "" {
-		spec += "=" + cmp.Or(version, "*") + "=" + strings.NewReplacer("-", "", ".", "").Replace(in.Variant) + "*"
+	if variant != "" {
+		spec += "=" + cmp.Or(version, "*") + "=" + strings.NewReplacer("-", "", ".", "").Replace(variant) + "*"
 	} else if version != "" {
 		spec += "=" + version
 	}
-	return in.add(ctx, OriginConda, func(dir string) (kit.Record, error) {
+	return source{func(kit.Record) bool { return false }, func(dir string) (kit.Record, error) {
 		err := kit.CondaCreate(ctx, dir, []string{spec}, in.Progress, in.Log)
-		version, variant := condaPackage(dir)
-		return kit.Record{Program: filepath.Join("bin", program), Version: version, Variant: cmp.Or(in.Variant, variant)}, err
-	})
+		version, packaged := in.project.condaPackage(dir)
+		return kit.Record{Program: filepath.Join("bin", in.project.program), Version: version, Variant: cmp.Or(variant, packaged)}, err
+	}}
 }
 
-// condaPackage reads the package's name in a prefix, because conda-forge's program calls itself version 1.
-func condaPackage(prefix string) (version, variant string) {
-	version, build := kit.CondaPackage(prefix, launch.LlamaCpp)
+// condaPackage reads the package's name in a prefix, because conda-forge's llama-server calls itself version 1.
+func (p *Project) condaPackage(prefix string) (version, variant string) {
+	version, build := kit.CondaPackage(prefix, p.Name)
 	variant, _, _ = strings.Cut(build, "_")
 	return tag(version), strings.TrimRight(variant, "0123456789")
 }

@@ -1,91 +1,101 @@
-// Package install finds, installs and examines builds of llama-server.
 package install
 
 import (
-	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
 )
 
 // Where a build came from.
 const (
 	OriginPath       = kit.OriginPath
-	OriginConda      = kit.OriginConda
 	OriginRelease    = "release"
+	OriginDebian     = "debian" // or Ubuntu
+	OriginConda      = kit.OriginConda
 	OriginConfigured = kit.OriginConfigured
 )
 
+// What a build is to its engine. The others have no role.
 const (
-	program    = "llama-server"
-	format     = 1 // of chosenFile
-	chosenFile = "chosen.json"
+	RoleCurrent  = "current"
+	RolePrevious = "previous" // it was current before, and an upgrade can go back to it
 )
 
-// ErrNotInstalled is Find's answer when there is no build at all.
-var ErrNotInstalled = errors.New("llama-server is not installed: run `drayman engine install llama.cpp`")
-
-// Build is one llama-server. Probe fills in what only running it can tell.
+// Build is one build of an engine. Probe fills in what only running it can tell.
 type Build struct {
 	Path        string   `json:"path"`
 	Origin      string   `json:"origin"`
-	Version     string   `json:"version,omitempty"`      // "b9222", or a commit
+	Role        string   `json:"role,omitempty"`
+	Version     string   `json:"version,omitempty"`      // "b9222", "v1.9.5", or a commit
 	Variant     string   `json:"variant,omitempty"`      // of a build that drayman installed
 	CPUFeatures []string `json:"cpu_features,omitempty"` // in llama.cpp's spelling, such as AVX2; empty if unknown
 	Devices     []Device `json:"devices,omitempty"`      // the GPUs that it can use
 
-	home kit.Home // where Probe keeps its answers; empty for nowhere
+	project *Project // nil stands for Llama
+	home    kit.Home // where Probe keeps its answers; empty for nowhere
+	folder  string   // among the home's builds, or onPath
 }
 
-// choice names the build that the user asked for, which goes before the one on PATH.
-type choice struct {
-	Format int    `json:"format"`
-	Folder string `json:"folder"`
+func (p *Project) buildOf(h kit.Home, r kit.Record) Build {
+	return Build{Path: h.Program(r), Origin: r.Origin, Version: r.Version, Variant: r.Variant, project: p, home: h, folder: r.Folder}
 }
 
-func homeIn(dataDir string) kit.Home { return kit.HomeOf(dataDir, launch.LlamaCpp) }
+// List returns every build at hand, the current one first. It runs nothing.
+func (p *Project) List(dataDir string) []Build { return p.list(p.home(dataDir)) }
 
-func buildOf(h kit.Home, r kit.Record) Build {
-	return Build{Path: h.Program(r), Origin: r.Origin, Version: r.Version, Variant: r.Variant, home: h}
-}
-
-// List returns every build at hand, in the order in which Find prefers them. It runs nothing.
-func List(dataDir string) []Build {
-	h := homeIn(dataDir)
+func (p *Project) list(h kit.Home) []Build {
 	var builds []Build
-	if path, err := exec.LookPath(program); err == nil {
-		builds = append(builds, Build{Path: path, Origin: OriginPath, home: h})
-	}
-	var chosen choice
-	kit.ReadJSON(h.Join(chosenFile), &chosen)
 	for _, r := range h.Records() {
-		b := buildOf(h, r)
-		builds = slices.DeleteFunc(builds, func(other Build) bool { return other.Path == b.Path })
-		if r.Folder == chosen.Folder {
-			builds = slices.Insert(builds, 0, b)
-		} else {
-			builds = append(builds, b)
-		}
+		builds = append(builds, p.buildOf(h, r))
 	}
+	path, err := exec.LookPath(p.program)
+	if err == nil && !slices.ContainsFunc(builds, func(b Build) bool { return b.Path == path }) {
+		builds = slices.Insert(builds, 0, Build{Path: path, Origin: OriginPath, project: p, home: h, folder: onPath})
+	}
+	if len(builds) == 0 {
+		return nil
+	}
+	c := readChoice(h)
+	index := func(folder string) int {
+		return slices.IndexFunc(builds, func(b Build) bool { return b.folder == folder })
+	}
+	if i := index(c.Folder); i > 0 && !c.yieldsTo(builds[0]) {
+		builds = slices.Concat(builds[i:i+1], builds[:i], builds[i+1:])
+	}
+	if i := index(c.Previous); i > 0 {
+		builds[i].Role = RolePrevious
+	}
+	builds[0].Role = RoleCurrent
 	return builds
 }
 
-// Find returns the build to use: the one at enginePath (the program, or a folder that has it), else
-// the one that was last installed on explicit request, else the one on PATH, else the newest
-// installed one. It runs nothing.
-func Find(dataDir, enginePath string) (Build, error) {
+// Find returns the build to use: the one at enginePath (the program, or a folder that has it), or else the current
+// one. With none, the error is a *kit.MissingError. It runs nothing.
+func (p *Project) Find(dataDir, enginePath string) (Build, error) {
 	if enginePath == "" {
-		if builds := List(dataDir); len(builds) > 0 {
+		if builds := p.List(dataDir); len(builds) > 0 {
 			return builds[0], nil
 		}
-		return Build{}, ErrNotInstalled
+		return Build{}, &kit.MissingError{Engine: p.Name}
 	}
-	path, err := kit.Locate(enginePath, program)
+	path, err := kit.Locate(enginePath, p.program)
 	if err != nil {
-		return Build{}, fmt.Errorf("%w: correct it, or remove it and run `drayman engine install llama.cpp`", err)
+		return Build{}, fmt.Errorf("%w: correct it, or remove it and run `drayman engine install %s`", err, p.Name)
 	}
-	return Build{Path: path, Origin: OriginConfigured, home: homeIn(dataDir)}, nil
+	return Build{Path: path, Origin: OriginConfigured, project: p, home: p.home(dataDir)}, nil
+}
+
+// Find returns the build of llama.cpp to use.
+func Find(dataDir, enginePath string) (Build, error) { return Llama.Find(dataDir, enginePath) }
+
+// previous returns the build that was current before.
+func (p *Project) previous(h kit.Home) (Build, bool) {
+	for _, b := range p.list(h) {
+		if b.Role == RolePrevious {
+			return b, true
+		}
+	}
+	return Build{}, false
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"drayman/internal/download"
 )
@@ -40,12 +41,12 @@ type offer struct {
 	archives         []asset // the build, then the libraries that belong beside it
 }
 
-// offers reads names such as llama-b9222-bin-ubuntu-x64.tar.gz and llama-b9222-bin-ubuntu-rocm-7.2-x64.tar.gz.
+// offers reads names such as llama-b9222-bin-ubuntu-rocm-7.2-x64.tar.gz and whisper-bin-ubuntu-x64.tar.gz.
 // The oldest runtime comes first, since it works with the most drivers.
 func (r release) offers(p platform) []offer {
 	system := map[string]string{"linux": "ubuntu", "darwin": "macos"}[p.os]
 	arch := strings.Replace(p.arch, "amd64", "x64", 1)
-	name := regexp.MustCompile(`^llama-[\w.]+-bin-` + system + `(?:-([\w.-]+))?-` + arch + `\.(?:tar\.gz|zip)$`)
+	name := regexp.MustCompile(`^(?:llama-[\w.]+|whisper)-bin-` + system + `(?:-([\w.-]+))?-` + arch + `\.(?:tar\.gz|zip)$`)
 	var offers []offer
 	for _, a := range r.Assets {
 		match := name.FindStringSubmatch(a.Name)
@@ -78,22 +79,39 @@ func (r release) pick(p platform, variant string) (offer, error) {
 		variants = append(variants, o.variant)
 	}
 	if len(variants) == 0 {
-		return offer{}, fmt.Errorf("llama.cpp %s has no build for %s/%s: build it from source and put llama-server on PATH", r.Tag, p.os, p.arch)
+		return offer{}, fmt.Errorf("the release %s has no build for %s/%s", r.Tag, p.os, p.arch)
 	}
-	return offer{}, fmt.Errorf("llama.cpp %s has no %s build for %s/%s: the variants are %s",
+	return offer{}, fmt.Errorf("the release %s has no %s build for %s/%s: the variants are %s",
 		r.Tag, cmp.Or(variant, plainVariant), p.os, p.arch, strings.Join(variants, ", "))
 }
 
+// github reads one project's releases. It asks each question once, since a search looks at several builds of a
+// release, and an API that is out of reach takes seconds to say so.
+type github struct {
+	project string
+	pages   map[string]func() ([]byte, error) // by address
+}
+
+func (g *github) page(ctx context.Context, address string, header http.Header) ([]byte, error) {
+	if g.pages[address] == nil {
+		g.pages[address] = sync.OnceValues(func() ([]byte, error) {
+			body, _, err := download.Page(ctx, address, header)
+			return body, err
+		})
+	}
+	return g.pages[address]()
+}
+
 // findOffer looks in one release, or in the latest for an empty version.
-func findOffer(ctx context.Context, p platform, version, variant string) (offer, error) {
+func (g *github) findOffer(ctx context.Context, p platform, version, variant string) (offer, error) {
 	if version != "" && version != latest {
-		r, err := getRelease(ctx, "/tags/"+url.PathEscape(version))
+		r, err := g.getRelease(ctx, "/tags/"+url.PathEscape(version))
 		if err != nil {
 			return offer{}, err
 		}
 		return r.pick(p, variant)
 	}
-	r, err := getRelease(ctx, "/latest")
+	r, err := g.getRelease(ctx, "/latest")
 	if err != nil {
 		return offer{}, err
 	}
@@ -103,7 +121,7 @@ func findOffer(ctx context.Context, p platform, version, variant string) (offer,
 	}
 	// A release appears before all of its files do.
 	var recent []release
-	if err := getJSON(ctx, "?per_page=10", &recent); err != nil {
+	if err := g.getJSON(ctx, "?per_page=10", &recent); err != nil {
 		return offer{}, errors.Join(missing, err)
 	}
 	for _, r := range recent {
@@ -115,35 +133,35 @@ func findOffer(ctx context.Context, p platform, version, variant string) (offer,
 }
 
 // getRelease follows a stable release, which holds only the tag of a numbered build, to that build.
-func getRelease(ctx context.Context, path string) (release, error) {
+func (g *github) getRelease(ctx context.Context, path string) (release, error) {
 	var r, build release
-	if err := getJSON(ctx, path, &r); err != nil {
+	if err := g.getJSON(ctx, path, &r); err != nil {
 		return r, err
 	}
 	pointer, ok := r.asset("nightly-tag.txt")
 	if !ok {
 		return r, nil
 	}
-	text, _, err := download.Page(ctx, pointer.URL, nil)
+	text, err := g.page(ctx, pointer.URL, nil)
 	if err != nil {
-		return r, fmt.Errorf("finding the build of llama.cpp %s: %w", r.Tag, err)
+		return r, fmt.Errorf("finding the build of %s %s: %w", g.project, r.Tag, err)
 	}
-	err = getJSON(ctx, "/tags/"+url.PathEscape(strings.TrimSpace(string(text))), &build)
+	err = g.getJSON(ctx, "/tags/"+url.PathEscape(strings.TrimSpace(string(text))), &build)
 	return build, err
 }
 
 // getJSON is the only place that sends the token.
-func getJSON(ctx context.Context, path string, into any) error {
+func (g *github) getJSON(ctx context.Context, path string, into any) error {
 	base := strings.TrimRight(cmp.Or(os.Getenv("DRAYMAN_GITHUB_API"), "https://api.github.com"), "/")
 	header := http.Header{"Accept": {"application/vnd.github+json"}}
 	if token := strings.TrimSpace(os.Getenv("GITHUB_TOKEN")); token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	}
-	body, _, err := download.Page(ctx, base+"/repos/ggml-org/llama.cpp/releases"+path, header)
+	body, err := g.page(ctx, base+"/repos/ggml-org/"+g.project+"/releases"+path, header)
 	if refused, ok := errors.AsType[*download.StatusError](err); ok {
 		switch refused.Status {
 		case http.StatusNotFound:
-			return fmt.Errorf("llama.cpp has no release %.60q (%w): versions are written like b9222", path[strings.LastIndex(path, "/")+1:], err)
+			return fmt.Errorf("%s has no release %.60q (%w): versions are written like b9222", g.project, path[strings.LastIndex(path, "/")+1:], err)
 		case http.StatusUnauthorized:
 			return fmt.Errorf("%w: renew or unset GITHUB_TOKEN", err)
 		case http.StatusForbidden, http.StatusTooManyRequests:
@@ -154,7 +172,7 @@ func getJSON(ctx context.Context, path string, into any) error {
 		err = json.Unmarshal(body, into)
 	}
 	if err != nil {
-		return fmt.Errorf("listing llama.cpp's releases: %w", err)
+		return fmt.Errorf("listing %s's releases: %w", g.project, err)
 	}
 	return nil
 }

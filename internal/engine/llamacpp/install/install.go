@@ -1,158 +1,162 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
-	"strings"
+	"os/exec"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/progress"
-	"drayman/internal/suggest"
 )
 
-// The routes that Options.From may name.
-const (
-	FromConda   = "conda"
-	FromRelease = "release"
-)
-
-const latest = "latest"
-
-// Options say what to install. Setting any of From, Version and Variant makes the request explicit:
-// its build is then preferred to the one on PATH.
-type Options struct {
-	DataDir  string
-	From     string // empty chooses; with a Version or a Variant it means FromRelease
-	Version  string // such as "b9222"; "latest" looks for a newer one; empty keeps what is installed
-	Variant  string // "cpu", "cuda", "cuda-13", "vulkan", "rocm", ...
-	Progress progress.Reporter
-	Log      io.Writer // a line for each step
+// Install makes sure that a good build is there, and returns the one that Find now gives. The current build is kept
+// if the user named it, if it wastes neither the CPU nor the GPU, or if no better one can be had. What is already
+// there is not fetched again. It waits for another install into the same data folder.
+func (p *Project) Install(ctx context.Context, o Options) (Build, error) {
+	if o.names() {
+		return p.locked(ctx, o, (*installer).installNamed)
+	}
+	// A search that ended on a build from elsewhere installed nothing, as when the network was down. It is worth another try.
+	return p.improve(ctx, o, func(c choice, b Build) bool { return c.Folder == b.folder })
 }
 
-func (o Options) checked() (Options, error) {
-	o.From, o.Version, o.Variant = strings.ToLower(o.From), strings.ToLower(o.Version), strings.ToLower(o.Variant)
-	if o.From == OriginConda {
-		o.From = FromConda
+// improve replaces a current build that wastes the machine. stays says whether one that an earlier search could not
+// improve on is left alone.
+func (p *Project) improve(ctx context.Context, o Options, stays func(choice, Build) bool) (Build, error) {
+	keep := func() (Build, bool) {
+		h, m := p.home(o.DataDir), thisMachine()
+		b, w := p.assess(ctx, h, m)
+		c := readChoice(h)
+		return b, w == 0 || w != wastesAll && (c.named(b) || c.Settled == m.settled(b) && stays(c, b))
 	}
-	if o.From != "" && o.From != FromConda && o.From != FromRelease {
-		return o, fmt.Errorf("cannot install from %q: choose conda or release%s", o.From, suggest.Hint(o.From, []string{FromConda, FromRelease}))
+	if b, ok := keep(); ok {
+		return b, nil // before the lock, so that a read-only data folder will do
 	}
-	if plain := regexp.MustCompile(`^([a-z0-9][a-z0-9._-]{0,40})?$`); !plain.MatchString(o.Version) || !plain.MatchString(o.Variant) {
-		return o, errors.New("a version is written like b9222 or latest, and a variant like cpu, cuda or vulkan")
-	}
-	o.Version = tag(o.Version)
-	if o.Version != "" || o.Variant != "" {
-		o.From = cmp.Or(o.From, FromRelease)
-	}
-	if o.Progress == nil {
-		o.Progress = progress.Discard
-	}
-	if o.Log == nil {
-		o.Log = io.Discard
-	}
-	return o, nil
+	return p.locked(ctx, o, func(in *installer, ctx context.Context) (Build, error) {
+		if b, ok := keep(); ok {
+			return b, nil // the install that held the lock did it
+		}
+		return in.installFastest(ctx)
+	})
 }
 
-// tag spells a build number, or a stable version such as 0.4.1, as llama.cpp's releases do.
-func tag(version string) string {
-	switch {
-	case version == "" || strings.Trim(version, "0123456789.") != "":
-		return version
-	case strings.Contains(version, "."):
-		return "v" + version
+// Upgrade moves to the newest build of the fastest kind that works, and returns the current one. It never moves to
+// one that is slower, or as fast and older. Of the options it reads no From, Version or Variant.
+func (p *Project) Upgrade(ctx context.Context, o Options) (Build, error) {
+	return p.locked(ctx, Options{DataDir: o.DataDir, Version: latest, Progress: o.Progress, Log: o.Log}, (*installer).upgrade)
+}
+
+// Back makes the previous build the current one, and the other way round. It counts as named by the user.
+func (p *Project) Back(ctx context.Context, o Options) (Build, error) {
+	return p.locked(ctx, o, func(in *installer, ctx context.Context) (Build, error) {
+		b, ok := p.previous(in.home)
+		if !ok {
+			return b, fmt.Errorf("%s has no previous build to go back to; `drayman engine install %[1]s --version BUILD` gets an older one", p.Name)
+		}
+		if _, err := Probe(ctx, b); err != nil {
+			return b, fmt.Errorf("cannot go back: %w", err)
+		}
+		return in.choose(b, choice{Variant: readChoice(in.home).Variant})
+	})
+}
+
+// assess probes the current build.
+func (p *Project) assess(ctx context.Context, h kit.Home, m machine) (Build, waste) {
+	builds := p.list(h)
+	if len(builds) == 0 {
+		return Build{}, wastesAll
 	}
-	return "b" + version
+	b, err := Probe(ctx, builds[0])
+	if err != nil {
+		return b, wastesAll
+	}
+	return b, m.waste(b)
 }
 
-type installer struct {
-	Options
-	home kit.Home
-}
-
-// Install makes sure that a build is there, and returns the one that Find now gives. What is
-// already there is not fetched again. It waits for another install into the same data folder.
-func Install(ctx context.Context, o Options) (Build, error) {
+// locked runs one change of the engine's folder.
+func (p *Project) locked(ctx context.Context, o Options, change func(*installer, context.Context) (Build, error)) (Build, error) {
 	o, err := o.checked()
 	if err != nil {
 		return Build{}, err
 	}
-	if b, err := Find(o.DataDir, ""); err == nil && o.From == "" {
-		return b, nil // before the lock, so that a read-only data folder will do
-	}
-	in := installer{o, homeIn(o.DataDir)}
+	in := newInstaller(ctx, p, o)
 	unlock, err := in.home.Lock(ctx, o.Progress)
 	if err != nil {
 		return Build{}, err
 	}
 	defer unlock()
-	if o.From == "" {
-		return in.automatic(ctx)
-	}
-	r, err := in.explicit(ctx)
-	if err != nil {
-		return Build{}, err
-	}
-	return buildOf(in.home, r), kit.WriteJSON(in.home.Join(chosenFile), choice{format, r.Folder})
-}
-
-func (in installer) automatic(ctx context.Context) (Build, error) {
-	if b, err := Find(in.DataDir, ""); err == nil {
-		return b, nil // the install that held the lock did it
-	}
-	r, condaErr := in.conda(ctx)
-	if condaErr == nil {
-		return buildOf(in.home, r), nil
-	}
+	in.current, in.waste = p.assess(ctx, in.home, in.machine)
+	b, err := change(in, ctx)
 	if ctx.Err() != nil {
 		return Build{}, ctx.Err()
 	}
-	fmt.Fprintf(in.Log, "%v\nTrying llama.cpp's own release instead.\n", condaErr)
-	r, err := in.release(ctx)
-	if err != nil {
-		return Build{}, fmt.Errorf("cannot install llama.cpp; put a llama-server on PATH, or mend one of these:\n"+
-			"conda-forge: %w\nrelease: %w", condaErr, err)
+	if err == nil {
+		in.removeDownloads() // after a failure they stay, for the next try
 	}
-	return buildOf(in.home, r), nil
+	return b, err
 }
 
-func (in installer) explicit(ctx context.Context) (kit.Record, error) {
-	origin, route := OriginRelease, in.release
-	if in.From == FromConda {
-		origin, route = OriginConda, in.conda
+func (in *installer) installFastest(ctx context.Context) (Build, error) {
+	if in.current.Path != "" {
+		in.say("%s %s, so drayman looks for a better build.", in.current.Path, in.waste)
 	}
-	if r, ok := in.installed(origin, in.Version); ok {
-		return r, nil
+	b, err := in.search(ctx, in.worthTrying(in.machine.candidates()), func(b Build) bool { return in.machine.waste(b) < in.waste })
+	switch {
+	case err == nil:
+		return in.choose(b, choice{Automatic: true})
+	case ctx.Err() != nil || in.waste == wastesAll:
+		return b, err
 	}
-	return route(ctx)
+	in.say("No better build can be had, so that one stays.")
+	c := readChoice(in.home)
+	c.Settled = in.machine.settled(in.current)
+	return in.current, c.write(in.home)
 }
 
-// installed finds a build of the wanted variant. An empty version is any.
-func (in installer) installed(origin, version string) (kit.Record, bool) {
-	variant := in.Variant
-	if origin == OriginRelease {
-		variant = cmp.Or(variant, plainVariant)
-	}
-	for _, r := range in.home.Records() {
-		if r.Origin == origin && (version == "" || r.Version == version) && (variant == "" || isVariant(r.Variant, variant)) {
-			return r, true
+func (in *installer) installNamed(ctx context.Context) (Build, error) {
+	// A search would fetch again the builds for the GPU that it has refused before.
+	same := in.Variant == "" && in.current.Origin == in.From && (in.Version == "" || in.Version == in.current.Version)
+	b := in.current
+	if !same || in.waste == wastesAll {
+		var err error
+		if b, err = in.search(ctx, in.narrowed(), nil); err != nil {
+			return b, err
 		}
 	}
-	return kit.Record{}, false
+	return in.choose(b, choice{Variant: in.Variant})
 }
 
-// isVariant reports whether full, such as cuda-12.8, is what wanted asks for: cuda, cuda-12 or cuda-12.8.
-func isVariant(full, wanted string) bool {
-	return full == wanted || strings.HasPrefix(full, wanted+"-") || strings.HasPrefix(full, wanted+".")
-}
-
-// add has fill make a build, and records it only if it runs.
-func (in installer) add(ctx context.Context, origin string, fill func(dir string) (kit.Record, error)) (kit.Record, error) {
-	return in.home.Add(origin, fill, func(program string) error {
-		_, err := run(ctx, program, "--version")
-		return err
+func (in *installer) upgrade(ctx context.Context) (Build, error) {
+	c := readChoice(in.home)
+	if c.named(in.current) {
+		in.Variant = c.Variant
+	}
+	b, err := in.search(ctx, in.worthTrying(in.narrowed()), func(b Build) bool {
+		w := in.machine.waste(b)
+		newer := b.Path != in.current.Path && !older(b.Version, in.current.Version) &&
+			(b.Version != in.current.Version || b.Origin == OriginDebian && in.current.Origin == OriginDebian) // then it has newer libraries
+		return w < in.waste || w == in.waste && newer
 	})
+	if errors.Is(err, errNoBetter) {
+		in.say("%s is up to date.", in.project.Name)
+		return in.current, nil
+	} else if err != nil {
+		return b, err
+	}
+	return in.choose(b, choice{Automatic: in.Variant == "", Variant: in.Variant})
+}
+
+// choose makes a build the current one.
+func (in *installer) choose(b Build, c choice) (Build, error) {
+	c.Folder, c.Previous = b.folder, in.current.folder
+	if b.folder == in.current.folder {
+		c.Previous = readChoice(in.home).Previous
+	} else if in.current.Path != "" {
+		in.say("Workers that run now keep their build until they are unloaded. To return to it, run `drayman engine upgrade %s --back`.", in.project.Name)
+	}
+	if path, err := exec.LookPath(in.project.program); err == nil {
+		c.Passed = stamp(path)
+	}
+	c.Settled, b.Role = in.machine.settled(b), RoleCurrent
+	return b, c.write(in.home)
 }

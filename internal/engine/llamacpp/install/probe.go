@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
+	"drayman/internal/audio"
 	"drayman/internal/engine/kit"
 )
 
@@ -28,17 +31,18 @@ type findings struct {
 // Probe runs the build to fill in its version, CPU features and GPUs. For a Build that this package
 // returned, the answer is kept until the program changes or the machine restarts.
 func Probe(ctx context.Context, b Build) (Build, error) {
+	p := cmp.Or(b.project, Llama)
 	file, id, err := identify(b.Path)
 	if err != nil {
-		return b, fmt.Errorf("examining llama-server: %w", err)
+		return b, fmt.Errorf("examining %s: %w", p.program, err)
 	}
 	cache := b.home.Join("probes", digest(b.Path)+".json")
 	var f findings
 	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != probeFormat || f.Identity != id {
-		if f, err = examine(ctx, b.Path); err != nil {
+		if f, err = p.examine(ctx, b.Path); err != nil {
 			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
 		}
-		packaged, _ := condaPackage(filepath.Dir(filepath.Dir(file)))
+		packaged, _ := p.condaPackage(filepath.Dir(filepath.Dir(file)))
 		f.Format, f.Identity, f.Version = probeFormat, id, cmp.Or(packaged, f.Version)
 		if b.home != "" {
 			_ = kit.WriteJSON(cache, f) // a read-only folder only costs another probe
@@ -58,7 +62,8 @@ func identify(path string) (file, id string, err error) {
 		return "", "", err
 	}
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // new cards and drivers come with a restart
-	facts := fmt.Sprintln(file, info.Size(), info.ModTime().UnixNano(), string(boot))
+	drivers, _ := filepath.Glob("/usr/share/vulkan/icd.d/*")  // but Vulkan's need none
+	facts := fmt.Sprintln(drivers, file, info.Size(), info.ModTime().UnixNano(), string(boot))
 	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "LD_LIBRARY_PATH"} {
 		facts += fmt.Sprintln(os.LookupEnv(name))
 	}
@@ -67,7 +72,7 @@ func identify(path string) (file, id string, err error) {
 
 func digest(text string) string { return fmt.Sprintf("%.12x", sha256.Sum256([]byte(text))) }
 
-func examine(ctx context.Context, path string) (findings, error) {
+func examineLlama(ctx context.Context, path string) (findings, error) {
 	version, err := run(ctx, path, "--version")
 	if err != nil {
 		return findings{}, err
@@ -84,6 +89,32 @@ func examine(ctx context.Context, path string) (findings, error) {
 	// No flag prints the CPU's features, but a start does, before it fails for want of a model.
 	start, _ := run(ctx, path, "--verbose", "--model", filepath.Join(dir, "none.gguf"), "--host", filepath.Join(dir, "p.sock"))
 	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: devices}, ctx.Err()
+}
+
+// examineWhisper has whisper-cli transcribe nothing with a model that has no tensors, which it accepts for its own
+// tests. Only then does it say which instructions and GPU it uses.
+func examineWhisper(ctx context.Context, path string) (findings, error) {
+	if _, err := run(ctx, path, "--help"); err != nil {
+		return findings{}, err
+	}
+	dir, err := os.MkdirTemp("", "drayman-probe")
+	if err != nil {
+		return findings{}, err
+	}
+	defer os.RemoveAll(dir)
+	const magic, vocabulary, width, mels, frequencies = 0x67676d6c, 51864, 64, 80, 201
+	header := []int32{magic, vocabulary, width, width, 1, 1, width, width, 1, 1, mels, 1, mels, frequencies}
+	empty, _ := binary.Append(nil, binary.LittleEndian, append(header, make([]int32, mels*frequencies+1)...)) // filters of zero, and no words
+	model, sound := filepath.Join(dir, "empty.bin"), filepath.Join(dir, "silence.wav")
+	if err := errors.Join(os.WriteFile(model, empty, 0o600), os.WriteFile(sound, audio.FromPCM(make([]byte, 1600), 16000).WAV(), 0o600)); err != nil {
+		return findings{}, err
+	}
+	log, _ := run(ctx, path, "--model", model, "--file", sound) // what a build does not say stays unknown
+	f := findings{CPUFeatures: parseFeatures(log)}
+	if match := regexp.MustCompile(`whisper_backend_init_gpu: using (\S+) backend`).FindStringSubmatch(log); match != nil {
+		f.Devices = []Device{{ID: match[1], Backend: strings.TrimRight(match[1], "0123456789"), Name: match[1]}}
+	}
+	return f, ctx.Err()
 }
 
 // parseVersion reads "version: 9222 (3c585b3)" and "version: 0.4.1-dev (build 10991, commit 930e2fa59)".

@@ -10,7 +10,7 @@ import (
 )
 
 func TestProbeIsKeptUntilTheProgramChanges(t *testing.T) {
-	m := newMachine(t)
+	m := newRig(t)
 	const answers = `echo 'Available devices:
   BLAS: MKL (0 MiB, 0 MiB free)
   Vulkan0: Radeon (RADV) (8192 MiB, 0 MiB free)
@@ -32,7 +32,7 @@ I system_info: n_threads = 1 (n_threads_batch = 1) / 1 | CUDA : USE_GRAPHS = 1 |
 }
 
 func TestAdvice(t *testing.T) {
-	fast := []string{"AVX", "AVX2"}
+	m, fast := newRig(t), []string{"AVX", "AVX2"}
 	for _, c := range []struct {
 		build Build
 		gpu   bool
@@ -41,11 +41,12 @@ func TestAdvice(t *testing.T) {
 		{Build{CPUFeatures: fast}, false, ""},
 		{Build{}, false, ""},
 		{Build{CPUFeatures: fast, Devices: []Device{{}}}, true, ""},
-		{Build{CPUFeatures: []string{"SSE3"}}, false, "--from release"},
-		{Build{CPUFeatures: fast}, true, "--variant cuda"},
-		{Build{CPUFeatures: fast, Variant: "cuda-12.8"}, true, "driver"},
+		{Build{CPUFeatures: []string{"SSE3"}}, false, "drayman engine upgrade"},
+		{Build{CPUFeatures: []string{"SSE3"}, Origin: OriginConfigured}, false, "remove `engine_path`"},
+		{Build{CPUFeatures: fast}, true, "driver"},
 	} {
-		got := strings.Join(Advice(c.build, []string{"avx", "avx2", "avx512f"}, c.gpu), "\n")
+		m.cards.vulkan = c.gpu
+		got := strings.Join(Advice(c.build), "\n")
 		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%+v: got %q, want %q", c.build, got, c.want)
 		}

@@ -15,42 +15,40 @@ import (
 	"drayman/internal/engine/kit"
 )
 
-func (in installer) release(ctx context.Context) (kit.Record, error) {
-	o, err := findOffer(ctx, platform{runtime.GOOS, runtime.GOARCH}, in.Version, in.Variant)
+// release looks the build up among the project's own releases.
+func (in *installer) release(ctx context.Context, variant string) (source, error) {
+	o, err := in.github.findOffer(ctx, platform{runtime.GOOS, runtime.GOARCH}, in.Version, variant)
 	if err != nil {
-		return kit.Record{}, err
+		return source{}, err
 	}
-	if r, ok := in.installed(OriginRelease, o.version); ok {
-		return r, nil
-	}
-	fmt.Fprintf(in.Log, "Installing llama.cpp's release %s (%s).\n", o.version, o.variant)
-	var files []string
-	for _, a := range o.archives {
-		file, err := in.fetch(ctx, a)
-		if err != nil {
-			return kit.Record{}, err // what has arrived stays, for the next try
+	have := func(r kit.Record) bool { return r.Version == o.version && r.Variant == o.variant }
+	return source{have, func(dir string) (kit.Record, error) {
+		in.say("Installing %s's release %s (%s).", in.project.Name, o.version, o.variant)
+		var files []string
+		for _, a := range o.archives {
+			file, err := in.fetch(ctx, a)
+			if err != nil {
+				return kit.Record{}, err
+			}
+			files = append(files, file)
 		}
-		files = append(files, file)
-	}
-	defer os.RemoveAll(in.home.Join("downloads"))
-	return in.add(ctx, OriginRelease, func(dir string) (kit.Record, error) {
-		path, err := assemble(ctx, dir, files)
+		path, err := assemble(ctx, dir, in.project.program, files)
 		return kit.Record{Version: o.version, Variant: o.variant, Program: path}, err
-	})
+	}}, nil
 }
 
-func (in installer) fetch(ctx context.Context, a asset) (string, error) {
+func (in *installer) fetch(ctx context.Context, a asset) (string, error) {
 	if !regexp.MustCompile(`^sha256:[0-9a-f]{64}$`).MatchString(a.Digest) {
 		return "", fmt.Errorf("%s has no SHA-256 digest, so it cannot be checked and is not installed: choose a newer version", a.Name)
 	}
 	sum := strings.TrimPrefix(a.Digest, "sha256:")
-	path := in.home.Join("downloads", sum, a.Name)
+	path := in.home.Join(downloads, sum, a.Name)
 	return path, download.File(ctx, download.Request{URL: a.URL, Path: path, Size: a.Size, SHA256: sum, Name: a.Name, Progress: in.Progress})
 }
 
-// assemble unpacks the first archive, puts the libraries of the others beside its llama-server,
+// assemble unpacks the first archive, puts the libraries of the others beside its program,
 // where the loader looks, and returns that program's path within dir.
-func assemble(ctx context.Context, dir string, archives []string) (string, error) {
+func assemble(ctx context.Context, dir, program string, archives []string) (string, error) {
 	var server string
 	for i, archive := range archives {
 		into := filepath.Join(dir, strconv.Itoa(i))
@@ -73,7 +71,7 @@ func assemble(ctx context.Context, dir string, archives []string) (string, error
 			return "", err
 		}
 		if server == "" {
-			return "", fmt.Errorf("%s has no llama-server: choose another version", filepath.Base(archive))
+			return "", fmt.Errorf("%s has no %s: choose another version", filepath.Base(archive), program)
 		}
 	}
 	return filepath.Rel(dir, server)
