@@ -10,7 +10,7 @@ RUN make share cross/linux/$TARGETARCH && mv bin/drayman-linux-$TARGETARCH /dray
 
 # llama.cpp's releases are built on Ubuntu, and need its libraries.
 FROM docker.io/library/ubuntu:24.04
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl libgomp1 python3-venv tini \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl libgomp1 libvulkan1 python3-venv tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/drayman drayman \
     && install -d -m 770 -o drayman -g 0 /var/lib/drayman

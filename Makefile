@@ -27,11 +27,13 @@ WITH_AGENTS = export DRAYMAN_TEST_AGENTS="$(abspath $(AGENTS))" &&
 TEST_DATA = $${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
 	export DRAYMAN_TEST_LLAMA_SERVER DRAYMAN_TEST_DATA_DIR="$(TEST_DATA)" &&
-# Prints the path of a second, recent build of llama-server, or nothing on a system that cannot have it.
-DEBIAN_ENGINE = tools/debian-llama-server.sh "$(TEST_DATA)/debian-llama.cpp"
-TEST_BOTH_BUILDS = second="$$($(DEBIAN_ENGINE))" && tools/test-builds.sh "$$second"
+# Prints the path of a second, older build of llama-server. It has a data folder of its own, so that it never becomes
+# the one in use. Where it cannot be had, it says why and prints nothing, which only CI takes for a failure.
+SECOND_ENGINE = DRAYMAN_DATA_DIR="$(TEST_DATA)/second-build" bin/drayman engine install llama.cpp --from conda --version b9222 --print-path || \
+	[ "$${DRAYMAN_TEST_REQUIRE-}" != 1 ]
+TEST_BOTH_BUILDS = second="$$($(SECOND_ENGINE))" && tools/test-builds.sh "$$second"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke debian-engine test test-agents test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -69,14 +71,14 @@ check-clone: bin/dist bin/demo
 smoke: build bin/dist cross/linux/arm64 cross/linux/riscv64
 	$(WITH_ENGINE) packaging/smoke.sh aarch64 bin/drayman-linux-arm64 && packaging/smoke.sh riscv64 bin/drayman-linux-riscv64
 
-debian-engine:
-	$(DEBIAN_ENGINE)
+engines: build
+	$(WITH_ENGINE) ($(SECOND_ENGINE))
 
 test: build
 	$(WITH_ENGINE) $(TEST_BOTH_BUILDS) ./...
 
 test-agents: build $(AGENTS)
-	$(WITH_ENGINE) $(WITH_AGENTS) second="$$($(DEBIAN_ENGINE))" && for engine in "$$DRAYMAN_TEST_LLAMA_SERVER" $${second:+"$$second"}; do \
+	$(WITH_ENGINE) $(WITH_AGENTS) second="$$($(SECOND_ENGINE))" && for engine in "$$DRAYMAN_TEST_LLAMA_SERVER" $${second:+"$$second"}; do \
 		DRAYMAN_TEST_LLAMA_SERVER="$$engine" go test -vet=off -count=1 -run '^TestAgent[A-Z]' ./internal/e2e || exit; \
 	done
 
@@ -145,7 +147,7 @@ cross/%:
 
 # BENCH holds the cases and flags; see docs/benchmarks.md.
 bench: build
-	$(WITH_ENGINE) DRAYMAN_TEST_DEBIAN_LLAMA_SERVER="$$($(DEBIAN_ENGINE))" go run ./tools/bench $(BENCH)
+	$(WITH_ENGINE) go run ./tools/bench $(BENCH)
 
 clean:
 	rm -rf bin dist .tools

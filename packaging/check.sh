@@ -42,7 +42,7 @@ demo() {
   done
   find /usr/bin/ -mindepth 1 -maxdepth 1 ! -name go ! -name llama-server ! -name '*mamba' ! -name conda -exec ln -s -t "$work/path" {} +
   for name in $(compgen -e); do
-    case $name in *_PROXY | *_proxy | SSL_CERT_* | *_CA_BUNDLE | HF_ENDPOINT | HF_HUB_*_TIMEOUT | CONDA_PKGS_DIRS) keep+=("$name=${!name}") ;; esac
+    case $name in *_PROXY | *_proxy | SSL_CERT_* | *_CA_BUNDLE | HF_ENDPOINT | HF_HUB_*_TIMEOUT | DRAYMAN_GITHUB_API) keep+=("$name=${!name}") ;; esac
   done
   if [ -n "${TINY-}" ]; then models=("$work"/models/*.gguf); fi
   (cd "$work/home" && env -i "${keep[@]}" HOME="$work/home" PATH="$work/path" DRAYMAN="$prefix/bin/drayman" "$work/demo" "${models[@]}")

@@ -2,7 +2,6 @@
 # Every key: /usr/share/doc/drayman/docs/configuration.md
 #
 # `sudo draymanctl COMMAND` runs drayman as the service does:
-#   sudo draymanctl engine install llama.cpp
 #   sudo draymanctl check
 #   sudo draymanctl pull
 #   sudo draymanctl ps
