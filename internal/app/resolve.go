@@ -223,7 +223,7 @@ func (r *resolver) place(ctx context.Context, engine install.Build, weights libr
 	m := r.model
 	in := plan.Input{
 		Binary: engine.Path, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
-		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, GPUBudget: r.budget, Unified: r.machine.Unified(), Args: m.Args,
+		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Budget: r.budget, Unified: r.machine.Unified(), Args: m.Args,
 	}
 	if m.GPUs != nil || !r.machine.hasGPU() {
 		return plan.Plan(in)
@@ -244,7 +244,7 @@ func (r *resolver) place(ctx context.Context, engine install.Build, weights libr
 	}
 	largest := slices.MaxFunc(in.GPUs, func(a, b int) int { return cmp.Compare(r.budget[size.GPU(a)], r.budget[size.GPU(b)]) })
 	alone := in
-	alone.GPUs, alone.GPUBudget = []int{largest}, nil
+	alone.GPUs, alone.Budget = []int{largest}, nil
 	if l, err := plan.Plan(alone); err != nil || l.Memory[size.GPU(largest)] <= r.budget[size.GPU(largest)] {
 		return l, err
 	}

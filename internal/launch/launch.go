@@ -73,6 +73,14 @@ type Launch struct {
 	Context int        // tokens per request; zero if unknown
 	Memory  size.Pools // declared or estimated
 
+	// MaxContext is the largest Context that the model could be launched with here. It is above Context
+	// only if drayman chose that, and would reload the model for a longer prompt.
+	MaxContext int
+	// Placement says, for people, what runs where and what was given up to make it fit.
+	Placement string
+	// Smaller has, for each pool of which the launch could take less, the budget to try if it runs out of memory.
+	Smaller size.Pools
+
 	MemoryLimit int64 // hard, on RAM, with no swap; zero is none
 
 	Sleep *Sleep // nil if the worker cannot sleep

@@ -127,7 +127,7 @@ func judgeConversion(f Facts, here func(option) Verdict) Verdict {
 
 func (target Target) fitHere(o option) Verdict {
 	m, v := target.Machine, o.Verdict
-	in := plan.Input{Context: cmp.Or(target.Context, DefaultContext), GPUs: m.GPUs, GPUBudget: m.Budget, Unified: m.Unified, Args: m.Args}
+	in := plan.Input{Context: cmp.Or(target.Context, DefaultContext), GPUs: m.GPUs, Budget: m.Budget, Unified: m.Unified, Args: m.Args}
 	if target.GPUs > 0 {
 		in.GPUs = m.GPUs[:min(target.GPUs, len(m.GPUs))]
 	}

@@ -24,6 +24,7 @@ type options struct {
 	split                []float64
 	noFlash, fullWindow  bool
 	cpuCache, cpuVision  bool
+	byHand               bool // they place tensors in ways that the estimate does not follow
 	stretched            bool // the context may exceed the model's
 	impliedKind          launch.Kind
 	pooling              string
@@ -87,6 +88,8 @@ func (o *options) note(flag, value string) {
 	switch flag {
 	case "-fa", "--flash-attn":
 		o.noFlash = slices.Contains([]string{"off", "0", "false", "disabled"}, value)
+	case "-ot", "--override-tensor", "-ncffn", "--n-cpu-ffn":
+		o.byHand = true
 	case "--swa-full":
 		o.fullWindow = true
 	case "-nkvo", "--no-kv-offload":

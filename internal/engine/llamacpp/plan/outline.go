@@ -143,9 +143,10 @@ func Estimate(o Outline, projector int64, in Input) (Need, error) {
 		return Need{}, err
 	}
 	r.settle(int64(in.Context))
+	c := newFitter(r, in).fit()
 	var cache float64
 	for _, l := range r.model.layers {
-		cache += r.cache(r.model, l)
+		cache += c.cache(r.model, l)
 	}
-	return Need{Kind: r.kind, Context: int(r.context), Memory: r.memory(r.place(in)), Cache: bounded(cache)}, nil
+	return Need{Kind: r.kind, Context: int(c.context), Memory: c.memory(), Cache: bounded(cache)}, nil
 }

@@ -26,7 +26,7 @@ func TestAStoredOutlineGivesThePlansMemory(t *testing.T) {
 		if err := json.Unmarshal(text, &stored); err != nil {
 			t.Fatal(err)
 		}
-		for _, in := range []plan.Input{{}, {Slots: 3, Context: 2048}, {GPUs: []int{0, 1}}, {GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": 700 * size.MiB}}} {
+		for _, in := range []plan.Input{{}, {Slots: 3, Context: 2048}, {GPUs: []int{0, 1}}, {GPUs: []int{0}, Budget: size.Pools{"gpu0": 700 * size.MiB}}} {
 			need, err := plan.Estimate(stored, 0, in)
 			in.Weights = path
 			if l := mustPlan(t, in); err != nil || !maps.Equal(need.Memory, l.Memory) || need.Kind != l.Kind || need.Context != l.Context {

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -58,70 +57,6 @@ func (p placement) whole(s *shape) placement {
 	return p
 }
 
-// place offloads as many layers as the budgets allow, or as many as the user asked for.
-func (r *run) place(in Input) placement {
-	layers := len(r.model.layers) + 1
-	if r.gpuLayers >= 0 {
-		layers = int(min(int64(layers), r.gpuLayers))
-	}
-	switch {
-	case layers == 0 || (len(in.GPUs) == 0 && (in.GPUs != nil || !in.Unified)):
-		return placement{}
-	case in.Unified:
-		return placement{cards: in.GPUs, counts: []int{layers}, unified: true}
-	}
-	shares := r.cardShares(in)
-	for ; layers > 0; layers-- {
-		p := placement{cards: in.GPUs, counts: divide(layers, shares)}
-		if r.gpuLayers >= 0 || r.overfull(p, in.GPUBudget) < 0 {
-			return p
-		}
-		if len(r.split) == 0 && r.rebalance(p, in.GPUBudget) {
-			return p
-		}
-	}
-	return placement{}
-}
-
-// cardShares returns the user's split, or else one in proportion to the budgets.
-func (r *run) cardShares(in Input) []float64 {
-	shares := make([]float64, len(in.GPUs))
-	if copy(shares, r.split); slices.Max(shares) > 0 {
-		return shares
-	}
-	for i, card := range in.GPUs {
-		budget, limited := in.GPUBudget[size.GPU(card)]
-		if !limited {
-			budget = size.TiB
-		}
-		shares[i] = max(float64(budget), 1)
-	}
-	return shares
-}
-
-// overfull returns the position of the first card that is over its budget, or -1.
-func (r *run) overfull(p placement, budget size.Pools) int {
-	memory := r.memory(p)
-	return slices.IndexFunc(p.cards, func(card int) bool {
-		most, limited := budget[size.GPU(card)]
-		return limited && memory[size.GPU(card)] > most
-	})
-}
-
-// rebalance moves layers off cards that are over budget, since the output layer and the projector
-// make the shares uneven. It changes p's counts, and reports whether they fit.
-func (r *run) rebalance(p placement, budget size.Pools) bool {
-	for range 8 * (len(p.cards) - 1) {
-		from := r.overfull(p, budget)
-		if from < 0 || p.counts[from] == 0 {
-			break
-		}
-		p.counts[from]--
-		p.counts[(from+1)%len(p.cards)]++
-	}
-	return r.overfull(p, budget) < 0
-}
-
 // divide shares out n layers as llama.cpp does.
 func divide(n int, shares []float64) []int {
 	var total, sum float64
@@ -137,26 +72,43 @@ func divide(n int, shares []float64) []int {
 	return counts
 }
 
-func (p placement) flags(r *run) []string {
-	flags := []string{"--n-gpu-layers", strconv.Itoa(p.offloaded())}
+// flags says where the choice's parts go.
+func (f *fitter) flags(c choice) []string {
+	flags := []string{"--n-gpu-layers", strconv.Itoa(c.offloaded())}
 	switch {
-	case p.offloaded() == 0:
-		// Otherwise large batches and the projector would still borrow a GPU.
-		if flags = append(flags, "--device", "none"); r.projector > 0 {
-			flags = append(flags, "--no-mmproj-offload")
+	case c.offloaded() == 0:
+		flags = append(flags, "--device", "none") // otherwise large batches would still borrow a GPU
+	case f.in.DeviceIDs != nil:
+		var ids []string
+		for _, card := range c.cards {
+			ids = append(ids, f.in.DeviceIDs[card])
 		}
-	case len(p.counts) > 1:
-		flags = append(flags, "--tensor-split", commas(p.counts))
+		flags = append(flags, "--device", strings.Join(ids, ","))
+	}
+	if len(c.counts) > 1 {
+		flags = append(flags, "--tensor-split", commas(c.counts))
+	}
+	if f.movesExperts(c) {
+		flags = append(flags, "--n-cpu-moe", strconv.FormatInt(c.cpuExperts, 10))
+	}
+	if c.projector > 0 && (c.offloaded() == 0 || c.cpuVision != f.base.cpuVision) {
+		flags = append(flags, "--no-mmproj-offload")
 	}
 	return flags
 }
 
 // env numbers the cards as nvidia-smi does, and hides all others.
-func (p placement) env() map[string]string {
-	if p.unified && len(p.cards) == 0 {
-		return nil
+func (f *fitter) env(c choice) map[string]string {
+	env := map[string]string{}
+	if c.offloaded() == 0 || (f.in.DeviceIDs == nil && len(c.cards) > 0) {
+		env["CUDA_DEVICE_ORDER"], env["CUDA_VISIBLE_DEVICES"] = "PCI_BUS_ID", commas(c.cards)
 	}
-	return map[string]string{"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": commas(p.cards)}
+	if c.unified && f.movesExperts(c) {
+		// Metal takes a mapped file from its first tensor on the GPU to its last, with the experts in between.
+		// Builds differ in the name of this setting, and ignore a variable that they do not know.
+		env["LLAMA_ARG_LOAD_MODE"], env["LLAMA_ARG_MMAP"] = "none", "false"
+	}
+	return env
 }
 
 func commas(numbers []int) string {

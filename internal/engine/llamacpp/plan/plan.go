@@ -40,12 +40,23 @@ type Input struct {
 	Projector string
 	Name      string      // what the worker calls the model
 	Kind      launch.Kind // overrides what the file says
-	Context   int         // per request, at most the model's; 0 is the default
+	Context   int         // per request, at most the model's; 0 lets the plan choose
 	Slots     int         // 0 is 1
-	GPUs      []int       // cards to use; none is the CPU, but nil is the GPU of a Unified machine
-	GPUBudget size.Pools  // the most it may take of each card; a card not named has no limit
-	Unified   bool        // the GPU shares the host's memory, as on Apple silicon
 	Args      []string    // come last, and win
+
+	GPUs []int // cards to use; none is the CPU, but nil is the GPU of a Unified machine
+	// Choose says that the user did not name the cards, so the plan may leave some of them unused.
+	Choose bool
+	// DeviceIDs are the engine's names for the cards. Without them, cards are picked through CUDA_VISIBLE_DEVICES.
+	DeviceIDs map[int]string
+	Unified   bool // the GPU shares the host's memory, as on Apple silicon
+	// UnifiedLimit is how much of that memory the GPU may use; 0 is all.
+	UnifiedLimit int64
+	Budget       size.Pools // the most it may take of each pool; a pool not named has no limit
+
+	// These bear only on a context that the plan chooses for a model that generates text.
+	// It grows to hold Needed tokens, and does not shrink below Likely ones while the memory allows.
+	Needed, Likely int
 }
 
 // run is a launch whose every size is settled.
@@ -84,11 +95,13 @@ func Plan(in Input) (launch.Launch, error) {
 		return launch.Launch{}, err
 	}
 	r.settle(int64(in.Context))
-	p := r.place(in)
+	f := newFitter(r, in)
+	c := f.fit()
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
-		Command: slices.Concat(r.flags(in), p.flags(r), in.Args), Env: p.env(),
-		Slots: int(r.slots), Context: int(r.context), Memory: r.memory(p), About: r.about(in), FixedState: r.fixedState(),
+		Command: slices.Concat(c.run.flags(in), f.flags(c), in.Args), Env: f.env(c),
+		Slots: int(r.slots), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
+		Memory: c.memory(), Smaller: f.smaller(c), Placement: f.explain(c), About: r.about(in), FixedState: c.fixedState(),
 	}, nil
 }
 

@@ -133,25 +133,25 @@ func TestPlacement(t *testing.T) {
 		{plan.Input{Unified: true}, "--n-gpu-layers 9", "", []string{"ram"}},
 		{plan.Input{Unified: true, GPUs: []int{}}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
 		{plan.Input{GPUs: []int{1}}, "--n-gpu-layers 9", "1", []string{"gpu1", "ram"}},
-		{plan.Input{GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": size.GiB}}, "--n-gpu-layers 4", "0", []string{"gpu0", "ram"}},
-		{plan.Input{GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": size.MiB}}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
+		{plan.Input{GPUs: []int{0}, Budget: size.Pools{"gpu0": size.GiB}}, "--n-gpu-layers 4", "0", []string{"gpu0", "ram"}},
+		{plan.Input{GPUs: []int{0}, Budget: size.Pools{"gpu0": size.MiB}}, "--n-gpu-layers 0 --device none", "", []string{"ram"}},
 		{plan.Input{GPUs: []int{0}, Args: []string{"-ngl", "0"}}, "--device none", "", []string{"ram"}},
-		{plan.Input{GPUs: []int{2, 0}, GPUBudget: size.Pools{"gpu2": 8 * size.GiB, "gpu0": 4 * size.GiB}}, "--n-gpu-layers 9 --tensor-split 6,3", "2,0", []string{"gpu0", "gpu2", "ram"}},
-		{plan.Input{GPUs: []int{0, 1}, GPUBudget: size.Pools{"gpu0": 800 * size.MiB, "gpu1": 1400 * size.MiB}}, "--n-gpu-layers 8 --tensor-split 1,7", "0,1", []string{"gpu0", "gpu1", "ram"}},
+		{plan.Input{GPUs: []int{2, 0}, Budget: size.Pools{"gpu2": 8 * size.GiB, "gpu0": 4 * size.GiB}}, "--n-gpu-layers 9 --tensor-split 6,3", "2,0", []string{"gpu0", "gpu2", "ram"}},
+		{plan.Input{GPUs: []int{0, 1}, Budget: size.Pools{"gpu0": 800 * size.MiB, "gpu1": 1400 * size.MiB}}, "--n-gpu-layers 8 --tensor-split 1,7", "0,1", []string{"gpu0", "gpu1", "ram"}},
 	} {
-		c.in.Weights = model
+		c.in.Weights, c.in.Context = model, 32768
 		l := mustPlan(t, c.in)
 		wantFlags(t, l, c.flags)
 		if !slices.Equal(l.Memory.Names(), c.pools) || l.Env["CUDA_VISIBLE_DEVICES"] != c.visible {
 			t.Errorf("%+v: got %v and %v", c.in, l.Memory, l.Env)
 		}
-		for pool, most := range c.in.GPUBudget {
+		for pool, most := range c.in.Budget {
 			if l.Memory[pool] > most {
 				t.Errorf("%+v: %v is over budget", c.in, l.Memory)
 			}
 		}
 	}
-	forced := mustPlan(t, plan.Input{Weights: model, GPUs: []int{0}, GPUBudget: size.Pools{"gpu0": size.GiB}, Args: []string{"-ngl", "99"}})
+	forced := mustPlan(t, plan.Input{Weights: model, Context: 32768, GPUs: []int{0}, Budget: size.Pools{"gpu0": size.GiB}, Args: []string{"-ngl", "99"}})
 	if forced.Memory["gpu0"] < 3*size.GiB/2 {
 		t.Errorf("-ngl wins, so all layers must be counted; got %v", forced.Memory)
 	}
