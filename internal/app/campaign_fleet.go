@@ -40,9 +40,9 @@ type means struct {
 
 // kind is the node's kind of hardware.
 func (s *server) kind() string {
-	memory := s.machine.totals[size.RAM]
+	memory := s.machine.Pools()[size.RAM].Total
 	if len(s.machine.gpus) > 0 {
-		memory = cmp.Or(s.machine.totals[size.GPU(s.machine.gpus[0].Index)], memory)
+		memory = cmp.Or(s.machine.Pools()[size.GPU(s.machine.gpus[0].Index)].Total, memory)
 	}
 	_, hardware := s.machine.ids()
 	return cmp.Or(s.config.Load().Fleet.Kind, fleet.KindName(hardware, memory))
@@ -57,7 +57,7 @@ func (s *server) room() fleet.Room {
 func (s *server) canCheck(ctx context.Context) bool {
 	cfg, e := s.config.Load(), s.member.means.Load()
 	if e.cfg != cfg || e.problem != "" && time.Since(e.at) > engineLook {
-		e = &means{cfg: cfg, at: time.Now(), machine: s.machine.forScreening(cfg, s.machine.engineIsBlind(ctx, cfg))}
+		e = &means{cfg: cfg, at: time.Now(), machine: s.machine.forScreening(cfg, s.machine.campaignDevices(ctx, cfg))}
 		if _, _, err := campaignEngine(cfg); err != nil {
 			e.problem = "it has no llama-server; run `drayman engine install` there"
 		}

@@ -14,6 +14,8 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/digest"
 	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/engine/llamacpp/placement"
+	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/node"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
@@ -26,34 +28,26 @@ func thisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, erro
 	if err != nil {
 		return nil, err
 	}
-	return m.forScreening(cfg, m.engineIsBlind(ctx, cfg)), nil
+	return m.forScreening(cfg, m.campaignDevices(ctx, cfg)), nil
 }
 
-// engineIsBlind reports whether the machine has cards that its engine cannot use.
-func (m *machine) engineIsBlind(ctx context.Context, cfg *config.Config) bool {
-	if !m.hasGPU() {
-		return false
-	}
+// campaignDevices returns the GPUs that a campaign's engine can use.
+func (m *machine) campaignDevices(ctx context.Context, cfg *config.Config) []placement.Device {
 	build, _, err := campaignEngine(cfg)
-	if err == nil {
-		build, err = install.Probe(ctx, build)
+	if err != nil {
+		return m.HostDevices()
 	}
-	return err == nil && len(build.Devices) == 0
+	devices, err := m.Devices(ctx, build)
+	if err != nil {
+		return m.HostDevices()
+	}
+	return devices
 }
 
-func (m *machine) forScreening(cfg *config.Config, blind bool) *screen.Machine {
-	here := &screen.Machine{Budget: m.budget(cfg)}
-	if blind {
-		return here
-	}
-	if here.Unified = m.Unified(); here.Unified {
-		here.GPUs = []int{0}
-		return here
-	}
-	for _, gpu := range m.gpus {
-		here.GPUs = append(here.GPUs, gpu.Index)
-	}
-	return here
+func (m *machine) forScreening(cfg *config.Config, devices []placement.Device) *screen.Machine {
+	var in plan.Input
+	placement.Use(&in, devices)
+	return &screen.Machine{Budget: m.budget(cfg), GPUs: in.GPUs, Unified: in.Unified}
 }
 
 // campaignEngine finds the usual llama-server or, without one, that of a configured model, with its `engine_path`.

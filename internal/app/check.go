@@ -37,10 +37,13 @@ type ModelReport struct {
 	Status  string      `json:"status"` // "ok", "not_pulled" or "error"
 	Kind    launch.Kind `json:"kind,omitempty"`
 	Context int         `json:"context,omitempty"`
-	Slots   int         `json:"slots"`
-	Memory  size.Pools  `json:"memory_bytes,omitempty"`
-	Command []string    `json:"command,omitempty"`
-	Recipe  string      `json:"recipe,omitempty"` // the id of the one in use
+	// MaxContext is the context that a longer prompt would be given.
+	MaxContext int        `json:"max_context,omitempty"`
+	Placement  string     `json:"placement,omitempty"`
+	Slots      int        `json:"slots"`
+	Memory     size.Pools `json:"memory_bytes,omitempty"`
+	Command    []string   `json:"command,omitempty"`
+	Recipe     string     `json:"recipe,omitempty"` // the id of the one in use
 }
 
 // Check finds what would keep a file's models from being served. It downloads and loads nothing, but hashes the
@@ -64,12 +67,14 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 	cfg.StateDir = cmp.Or(stateDir, cfg.StateDir)
 	known, done := checkDigests(ctx, cfg, stderr)
 	defer done()
+	machine.discountServer(ctx, cfg)
 	s := newSetup(ctx, cfg, machine, library.New(cfg.DataDir, nil), known)
 	report.Budget = s.settings.Budget
 	for _, spec := range s.settings.Models {
 		m := ModelReport{Name: spec.Name, Status: "not_pulled", Slots: spec.Slots, Memory: spec.Size, Recipe: s.recipes.served[spec.Name]}
 		if plan := s.sources[spec.Name].Plan; plan != nil {
 			m.Status, m.Kind, m.Context, m.Command = "ok", plan.Launch.Kind, plan.Launch.Context, plan.Launch.Command
+			m.MaxContext, m.Placement = plan.Launch.Window(), plan.Launch.Placement
 			if s.errors[spec.Name] == nil {
 				s.errors[spec.Name] = s.resolvers[spec.Name].vet(ctx, plan.Launch)
 			}
@@ -108,7 +113,7 @@ func checkDigests(ctx context.Context, cfg *config.Config, stderr io.Writer) (*d
 func (s setup) warnings(cfg *config.Config, machine *machine) []string {
 	warnings := slices.Clone(s.recipes.notes)
 	for _, pool := range cfg.Memory.Names() {
-		if total, ok := machine.totals[pool]; ok && cfg.Memory[pool] > total {
+		if total := machine.Pools()[pool].Total; total > 0 && cfg.Memory[pool] > total {
 			warnings = append(warnings, fmt.Sprintf("the %s budget of %s is more than the %s that there is; loads are held to what is really free",
 				pool, size.Format(cfg.Memory[pool]), size.Format(total)))
 		}

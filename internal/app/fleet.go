@@ -66,7 +66,7 @@ func (s *server) runFleet(ctx context.Context) error {
 	}
 	self := s.aboutNode(ctx)
 	// Asking the engine about the cards takes a while, and joining does not wait for that.
-	s.member.means.Store(&means{machine: s.machine.forScreening(s.config.Load(), false)})
+	s.member.means.Store(&means{machine: s.machine.forScreening(s.config.Load(), s.machine.HostDevices())})
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var parts sync.WaitGroup
 	defer parts.Wait()

@@ -15,7 +15,7 @@ func ImportLlamaSwap(ctx context.Context, path string, o llamaswap.Options) (imp
 		return importer.Result{}, err
 	}
 	renderers, _ := filepath.Glob("/dev/dri/renderD*") // the pattern is valid
-	o.OtherGPU = !machine.hasGPU() && len(renderers) > 0
+	o.OtherGPU = !machine.HasGPU() && len(renderers) > 0
 	o.Cards = len(machine.gpus)
 	return llamaswap.Convert(path, o)
 }

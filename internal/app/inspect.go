@@ -161,6 +161,7 @@ func (o InspectOptions) unserved(ctx context.Context, in inspect.Inspector, know
 		return nil, err
 	}
 	cfg.StateDir, cfg.Models = o.StateDir, map[string]config.Model{m.Name: m}
+	machine.discountServer(ctx, cfg)
 	return newSetup(ctx, cfg, machine, library.New(cfg.DataDir, progress.Discard), known).resolvers[m.Name].receipt(ctx, in, m.Name)
 }
 

@@ -19,7 +19,7 @@ const recheckEvery = 2 * time.Second
 
 // apply puts a configuration into force. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
-	setup := s.newSetup(ctx, cfg)
+	setup := s.newSetup(ctx, cfg, s.setup.resolvers)
 	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
 		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
 	}

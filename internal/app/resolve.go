@@ -15,7 +15,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/launch"
 	"drayman/internal/library"
 	"drayman/internal/node"
@@ -30,7 +30,8 @@ type resolver struct {
 	model             config.Model
 	configPath        string
 	dataDir, stateDir string
-	budget            size.Pools
+	budget            size.Pools // less what the pinned models take
+	needs             *placement.Needs
 	machine           *machine
 	library           *library.Library
 	digests           *digests
@@ -39,9 +40,10 @@ type resolver struct {
 	private           bool            // the prompts of several keys have to be kept apart
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
-	// is kept for as long as its files are the same.
+	// is kept for as long as its files and its terms are the same.
 	mu     sync.Mutex
 	files  []file
+	terms  placement.Terms
 	launch *launch.Launch
 }
 
@@ -87,7 +89,9 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.launch == nil || !slices.Equal(files, r.files) {
+	terms := r.currentTerms(files)
+	if r.launch == nil || !slices.Equal(files, r.files) || !terms.Equal(r.terms) {
+		r.launch, r.terms = nil, terms
 		l, err := build()
 		if err != nil {
 			return nil, err
@@ -118,7 +122,12 @@ func (r *resolver) describedLaunch() launch.Launch {
 // withSettings adds what the configuration says of every sort of model.
 func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	m := r.model
-	l.Env, l.Memory = overlay(l.Env, m.Env), overlay(l.Memory, m.Memory)
+	l.Env = overlay(l.Env, m.Env)
+	if r.declares() {
+		l.Memory = overlay(l.Memory, m.Memory)
+	} else if !r.terms.RanOut {
+		l.Memory = l.Memory.Max(m.Memory)
+	}
 	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
 	l.Ready, l.Address = cmp.Or(m.Ready, l.Ready), m.Address
 	l.LoadTimeout, l.StallTimeout, l.MemoryLimit = m.LoadTimeout, m.StallTimeout, m.MemoryLimit
@@ -170,12 +179,16 @@ func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 	if err != nil {
 		return nil, nil, err
 	}
+	devices, err := r.devices(ctx, engine)
+	if err != nil {
+		return nil, nil, err
+	}
 	files, err := statFiles(append([]library.File{{Path: engine.Path}}, weights.Files...))
 	return files, func() (launch.Launch, error) {
 		if err := wrongEngine(weights); err != nil {
 			return launch.Launch{}, err
 		}
-		l, err := r.place(ctx, engine, weights)
+		l, err := r.place(engine, devices, weights)
 		l.Command = install.TranslateFlags(ctx, engine, l.Command, m.Env)
 		return l, err
 	}, err
@@ -217,43 +230,12 @@ func (r *resolver) weights(ctx context.Context, fetch bool) (library.Model, erro
 	return weights, err
 }
 
-// place plans the launch on the cards that the configuration names. If it names none and the engine can
-// use a GPU, that is the largest card if the whole model fits there, and otherwise all of them.
-func (r *resolver) place(ctx context.Context, engine install.Build, weights library.Model) (launch.Launch, error) {
-	m := r.model
-	in := plan.Input{
-		Binary: engine.Path, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
-		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Budget: r.budget, Unified: r.machine.Unified(), Args: m.Args,
-	}
-	if m.GPUs != nil || !r.machine.hasGPU() {
-		return plan.Plan(in)
-	}
-	engine, err := install.Probe(ctx, engine)
-	if err != nil {
-		return launch.Launch{}, err
-	}
-	if len(engine.Devices) == 0 {
-		return plan.Plan(in)
-	}
-	if in.Unified {
-		in.GPUs = []int{0}
-		return plan.Plan(in)
-	}
-	for _, gpu := range r.machine.gpus {
-		in.GPUs = append(in.GPUs, gpu.Index)
-	}
-	largest := slices.MaxFunc(in.GPUs, func(a, b int) int { return cmp.Compare(r.budget[size.GPU(a)], r.budget[size.GPU(b)]) })
-	alone := in
-	alone.GPUs, alone.Budget = []int{largest}, nil
-	if l, err := plan.Plan(alone); err != nil || l.Memory[size.GPU(largest)] <= r.budget[size.GPU(largest)] {
-		return l, err
-	}
-	return plan.Plan(in)
-}
-
 // identify fingerprints the launch with the digests that are known so far.
 func (r *resolver) identify() *node.Plan {
 	p := &node.Plan{Launch: r.launch, Checkpoints: r.checkpoints(r.launch), Disposable: catalog.For(r.launch.Engine).Abilities().Disposable}
+	if r.adapts() && (r.model.GPUs == nil || len(r.model.GPUs) > 0) {
+		p.Budget = r.poolBudgets()
+	}
 	byPlace, byContent := map[string]string{}, map[string]string{}
 	for i, f := range r.files {
 		name := f.path

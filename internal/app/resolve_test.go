@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/gguf/gguftest"
+	"drayman/internal/host"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/size"
@@ -50,7 +52,7 @@ func newResolver(t *testing.T, m config.Model, devices string) *resolver {
 	}
 	machine := must(readMachine(t.Context()))(t)
 	m.Name, m.Slots = "m", 1
-	return &resolver{model: m, dataDir: dir, budget: machine.budget(&config.Config{}), machine: machine, library: library.New(dir, nil)}
+	return &resolver{model: m, dataDir: dir, budget: machine.budget(&config.Config{}), machine: machine, library: library.New(dir, nil), needs: placement.NewNeeds(dir)}
 }
 
 func resolved(t *testing.T, r *resolver) *node.Plan { return must(r.resolve(t.Context(), false))(t) }
@@ -90,9 +92,8 @@ func TestPlacement(t *testing.T) {
 }
 
 func TestBudget(t *testing.T) {
-	m := &machine{totals: size.Pools{size.RAM: 1000 * size.MiB, "gpu0": 1000 * size.MiB, "gpu1": 1000 * size.MiB}}
-	got := m.budget(&config.Config{Memory: size.Pools{"gpu1": size.MiB}})
-	if want := (size.Pools{size.RAM: 900 * size.MiB, "gpu0": 950 * size.MiB, "gpu1": size.MiB}); !reflect.DeepEqual(got, want) {
+	got := budgetOf(map[string]host.Pool{size.RAM: {Total: 1000 * size.MiB}, "gpu0": {Total: 1000 * size.MiB}})
+	if want := (size.Pools{size.RAM: 900 * size.MiB, "gpu0": 950 * size.MiB}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -73,7 +73,10 @@ func (s *server) openRig(ctx context.Context, spec rig.Spec) (rig.About, func(),
 	m.Name = fmt.Sprintf("%s#%d", m.Name, s.guestCount.Add(1))
 	alone := *cfg
 	alone.Models = map[string]config.Model{m.Name: m}
-	guest := s.newSetup(ctx, &alone)
+	guest := s.newSetup(ctx, &alone, nil)
+	source := guest.sources[m.Name]
+	source.Fitter = nil // what is measured must be the launch that the tool is told of
+	guest.sources[m.Name] = source
 	about, err := guest.resolvers[m.Name].about(ctx)
 	if err != nil {
 		return rig.About{}, nil, err

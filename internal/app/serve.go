@@ -169,7 +169,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
 	defer stopRecording()
 	s.node = node.New(node.Options{
-		Start: node.Supervised(s.supervisor), Host: s.machine.Host, DB: s.db, Arrivals: arrivals,
+		Start: node.Supervised(s.supervisor), Host: s.machine, DB: s.db, Arrivals: arrivals,
 		Attach: attach(checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
 		Observers: activity.Observers{&s.meters, s.timeline, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})

@@ -11,9 +11,11 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 
 	"drayman/internal/config"
 	"drayman/internal/engine/catalog"
+	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/sched"
@@ -33,38 +35,44 @@ type setup struct {
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
-	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)})
+	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)}, nil)
 }
 
-// newSetup never waits for PostgreSQL.
-func (s *server) newSetup(ctx context.Context, cfg *config.Config) setup {
-	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil})
+// newSetup never waits for PostgreSQL. A model that is unchanged keeps the needs that it has in earlier.
+func (s *server) newSetup(ctx context.Context, cfg *config.Config, earlier map[string]*resolver) setup {
+	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil}, earlier)
 	for _, r := range made.resolvers {
 		r.engines = s.engines
 	}
 	return made
 }
 
-func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse) setup {
+func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse, earlier map[string]*resolver) setup {
 	s := setup{recipes: recipes, settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.recipes.trust = cfg.Fleet.Trust
+	machine.findDevices(ctx, cfg)
 	s.settings.Budget = machine.budget(cfg)
-	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
+	left := maps.Clone(s.settings.Budget)
+	for _, name := range pinnedFirst(cfg.Models) {
 		r := &resolver{
 			model: cfg.Models[name], configPath: cfg.Path, dataDir: cfg.DataDir, stateDir: cfg.StateDir,
-			budget: s.settings.Budget, machine: machine, library: lib, digests: digests, private: cfg.SeveralCallers(),
+			budget: maps.Clone(left), needs: placement.NewNeeds(cfg.StateDir),
+			machine: machine, library: lib, digests: digests, private: cfg.SeveralCallers(),
 		}
 		if r.model.Recipe != "" {
 			s.recipes.apply(ctx, r)
 		}
 		m := r.model
+		if before := earlier[name]; before != nil && version(before.model) == version(m) && r.adapts() {
+			r.needs = before.needs
+		}
 		plan, err := r.resolve(ctx, false)
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned, Unlisted: m.Unlisted,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
 			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop),
 			Resumable:   catalog.For(m.Engine).Abilities().Continues,
-			SlowBatches: !machine.hasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
+			SlowBatches: !machine.HasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
 		}
 		switch {
 		case err == nil:
@@ -75,14 +83,17 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 			s.errors[name], s.lacking = err, append(s.lacking, r)
 		}
 		s.settings.Models, s.resolvers[name] = append(s.settings.Models, spec), r
-		s.sources[name] = node.Source{
-			Plan:      plan,
-			Problem:   s.errors[name],
-			Prepare:   r.prepare,
-			Preparing: r.awaitedEngine,
-			Loaded:    r.hashFiles,
+		source := node.Source{Plan: plan, Problem: s.errors[name], Prepare: r.prepare, Preparing: r.awaitedEngine, Loaded: r.hashFiles}
+		if r.adapts() {
+			source.Fitter = r.needs
+		}
+		s.sources[name] = source
+		if m.Pinned {
+			take(left, spec)
 		}
 	}
+	slices.SortFunc(s.settings.Models, func(a, b sched.Spec) int { return strings.Compare(a.Name, b.Name) })
+	s.leaveRoom(ctx, left)
 	for name, why := range sched.Misfits(s.settings) {
 		s.errors[name] = why
 	}

@@ -63,6 +63,10 @@ func (e *env) showCheck(report app.Report) {
 		fmt.Fprintf(e.stdout, "\nBudget: %s\n", report.Budget)
 	}
 	for _, m := range report.Models {
+		e.showPlacement(m.Name, m.Placement)
+		if m.MaxContext > m.Context {
+			fmt.Fprintf(e.stdout, "%s is reloaded for longer prompts, with a context of up to %d\n", phrase.Plain(m.Name), m.MaxContext)
+		}
 		if m.Recipe != "" {
 			fmt.Fprintf(e.stdout, "%s has the recipe %s\n", phrase.Plain(m.Name), m.Recipe)
 		}

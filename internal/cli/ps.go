@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/api/admin"
+	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/node"
 	"drayman/internal/phrase"
 	"drayman/internal/reason"
@@ -103,6 +104,18 @@ func (e *env) showModels(models ...node.ModelStatus) {
 		})
 	}
 	e.table("MODEL KIND STATE MEMORY RUNNING WAITING PID WHY", rows)
+	for _, m := range models {
+		if len(m.Workers) > 0 {
+			e.showPlacement(m.Name, m.Placement)
+		}
+	}
+}
+
+// showPlacement leaves out the placement that goes without saying.
+func (e *env) showPlacement(model, placement string) {
+	if placement != "" && placement != plan.OnCPU {
+		fmt.Fprintf(e.stdout, "%s has %s\n", phrase.Plain(model), placement)
+	}
 }
 
 func memory(p size.Pools) string {

@@ -37,7 +37,7 @@ var layers = []string{
 	"job relay node sim",
 	"inspect",
 	"inspect/docker inspect/receipt recipe",
-	"engine/catalog",
+	"engine/catalog engine/llamacpp/placement",
 	"engine/ocr engine/speech engine/whisper",
 	"engine/generic engine/llamacpp engine/llamacpp/install engine/llamacpp/plan worker sched library",
 	"engine/debian",

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +25,14 @@ func (r *Refusal) overflowed() bool {
 	}
 	message := strings.ToLower(r.Reason.Message)
 	return slices.ContainsFunc(overflowWords, func(words string) bool { return strings.Contains(message, words) })
+}
+
+// TooLong refuses a prompt as llama-server would with a context of limit.
+func TooLong(prompt, limit int) *Refusal {
+	r := Refuse(http.StatusBadRequest, reason.ContextExceeded,
+		"request (%d tokens) exceeds the available context size (%d tokens); shorten it", prompt, limit)
+	r.Detail = fmt.Sprintf(`{"type":"exceed_context_size_error","n_prompt_tokens":%d,"n_ctx":%d}`, prompt, limit)
+	return r
 }
 
 var tokenCount = lazy.Regexp(`(\d+) (?:input |output )?(?:tokens|maximum)`)

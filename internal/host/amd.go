@@ -26,7 +26,7 @@ func amdCards(drm string) []GPU {
 	slices.SortFunc(devices, func(a, b string) int { return cmp.Compare(filepath.Base(a), filepath.Base(b)) })
 	var cards []GPU
 	for i, dir := range devices {
-		card := GPU{Index: i, Name: cmp.Or(readText(dir, "product_name"), "AMD GPU")}
+		card := GPU{Index: i, Vendor: AMD, Name: cmp.Or(readText(dir, "product_name"), "AMD GPU")}
 		total, _ := readNumber(dir, "mem_info_vram_total")
 		used, _ := readNumber(dir, "mem_info_vram_used")
 		if id := readText(dir, "unique_id"); id != "" {

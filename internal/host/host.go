@@ -39,13 +39,20 @@ type Pool struct {
 	Total, Free int64
 }
 
+// The makers whose cards can be read without an engine.
+const (
+	NVIDIA = "NVIDIA"
+	AMD    = "AMD"
+)
+
 // GPU is one card.
 type GPU struct {
 	// Index is the number that nvidia-smi shows, whatever CUDA_VISIBLE_DEVICES hides or reorders.
 	// AMD cards are counted in bus order, or in that of ROCR_VISIBLE_DEVICES.
-	Index int
-	Name  string
-	UUID  string // empty on some of AMD's
+	Index  int
+	Vendor string
+	Name   string
+	UUID   string // empty on some of AMD's
 	// Total and Free are zero if the card has no memory of its own, or does not report it.
 	Total, Free int64
 	Unified     bool // the card uses the host's RAM

@@ -64,7 +64,7 @@ func parseCards(rows [][]string) []GPU {
 			continue
 		}
 		cards = append(cards, GPU{
-			Index: index, UUID: row[1], Total: mebibytes(row[2]), Free: mebibytes(row[3]), Name: row[4],
+			Index: index, Vendor: NVIDIA, UUID: row[1], Total: mebibytes(row[2]), Free: mebibytes(row[3]), Name: row[4],
 			Unified: strings.Contains(row[2], "N/A") || strings.Contains(row[2], "Not Supported"),
 		})
 	}

@@ -95,7 +95,7 @@ func (n *Node) Logs(name string) (*worker.Log, error) {
 // Description is what clients may be told of a model. What is not known yet is zero.
 type Description struct {
 	Kind    launch.Kind
-	Context int
+	Context int // the most that a request may have, with a reload if need be
 	Loaded  bool
 }
 
@@ -112,7 +112,7 @@ func (n *Node) describe(m *model) Description {
 	if m == nil || m.plan == nil {
 		return Description{}
 	}
-	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Context, Loaded: n.sched.Serves(m.name)}
+	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Window(), Loaded: n.sched.Serves(m.name)}
 }
 
 // Stopped is closed when the last worker has exited after a shutdown.

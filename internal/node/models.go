@@ -26,6 +26,8 @@ type Plan struct {
 	Checkpoints bool
 	// Disposable says that the worker has nothing to flush, and can be killed instead of being asked to stop.
 	Disposable bool
+	// Budget has the pools that the launch may be placed in, even if it takes nothing of some.
+	Budget size.Pools
 	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
 	// which knows them only by place, size and time.
 	Fingerprint, Provisional string
@@ -43,6 +45,8 @@ type Source struct {
 	Preparing func() string
 	// Loaded is called after each load, for work that must not delay one.
 	Loaded func(context.Context)
+	// Fitter is nil if the launch is always the same.
+	Fitter Fitter
 }
 
 // model is one version of a configured model.
@@ -56,6 +60,7 @@ type model struct {
 	log           *worker.Log   // kept across versions
 	lastStop      *reason.Error // why its last worker ended
 	history       history
+	smaller       size.Pools // what to hold it to, if its last worker ran out of memory
 	// ctx ends with this version, and with it any download.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -88,6 +93,7 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 				m.cancel()
 			}
 		}
+		n.settings = settings
 		n.step(settings)
 	})
 }
@@ -123,7 +129,8 @@ func (m *model) loadTime() time.Duration {
 }
 
 // check looks at a model's files and then at the memory, in that order since the first may take long.
-func (n *Node) check(a sched.Check) {
+// If the launch does not suit the memory that there is, it is prepared once more.
+func (n *Node) check(a sched.Check, again bool) {
 	m := n.models[a.Model]
 	prepare, known, running := m.source.Prepare, m.plan, n.started()
 	n.tasks.Go(func() {
@@ -143,9 +150,14 @@ func (n *Node) check(a sched.Check) {
 			stored = n.storedRecord(m.ctx, plan)
 		}
 		onDisk := !host.Cached(plan.Launch.Weights)
-		checked.Free = n.reallyFree(m.ctx, plan.Launch.Memory, running)
+		checked.Free = n.reallyFree(m.ctx, plan.Launch.Memory.Max(plan.Budget), running)
 		n.post(func() {
 			if n.models[a.Model] != m {
+				return
+			}
+			n.addPools(plan.Budget)
+			if fitter := m.source.Fitter; fitter != nil && !again && fitter.Offer(n.available(m.name, checked.Free), plan.Launch.Memory) {
+				n.check(a, true)
 				return
 			}
 			n.adopt(m, plan, stored)

@@ -42,12 +42,14 @@ type Node struct {
 	stopped chan struct{}
 
 	// The rest belongs to Run.
-	sched    *sched.Scheduler
-	models   map[string]*model
-	replicas map[sched.WorkerID]*replica
-	tickets  map[sched.RequestID]*place
-	lastID   sched.RequestID
-	saver    saver
+	sched      *sched.Scheduler
+	models     map[string]*model
+	replicas   map[sched.WorkerID]*replica
+	tickets    map[sched.RequestID]*place
+	lastID     sched.RequestID
+	saver      saver
+	settings   sched.Configure // the latest
+	leftCardAt time.Time       // when a worker on a card last exited
 	// background bounds the slow work, and tasks counts it.
 	background context.Context
 	tasks      sync.WaitGroup
@@ -155,11 +157,14 @@ func (n *Node) step(event sched.Event) {
 			n.replicas[a.Worker].freezer.set(false)
 			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Thawed})
 		case sched.Check:
-			n.check(a)
+			n.check(a, false)
 		case sched.Start:
 			n.start(a)
 		case sched.Stop:
 			n.replicas[a.Worker].stop(a.Kill, a.Why)
+		case sched.Shrink:
+			m := n.models[a.Model]
+			m.source.Fitter.RanOut(m.smaller)
 		case sched.Report:
 			if m := n.models[a.Model]; m != nil {
 				m.history.fault, m.history.faultAt = a.Why, time.Now()

@@ -58,7 +58,7 @@ func (n *Node) start(a sched.Start) {
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
 	n.tellOfWorker(r, activity.Worker{Change: activity.Loading})
-	n.Log.Info("loading", "model", m.name, "memory", a.Size.String())
+	n.Log.Info("loading", "model", m.name, "memory", a.Size.String(), "placement", m.plan.Launch.Placement)
 	loaded, cached, restores := m.source.Loaded, !m.onDisk, m.record.Restores
 	n.tasks.Go(func() {
 		cause := n.live(r, cached, restores, loaded)
@@ -225,6 +225,6 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 	delete(n.replicas, r.id)
 	n.tellOfWorker(r, activity.Worker{Change: activity.Exited, Why: cause})
 	r.kill()
-	n.step(sched.Exited{Worker: r.id, Cause: cause})
+	n.step(sched.Exited{Worker: r.id, Cause: cause, CanShrink: n.noteExit(r)})
 	close(r.ended)
 }

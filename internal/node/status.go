@@ -36,6 +36,9 @@ type ModelStatus struct {
 	Slots   int         `json:"slots"`                  // for each worker
 	Running int         `json:"running"`
 	Waiting int         `json:"waiting"`
+	// Context and Placement are those of its newest worker, or else of its next.
+	Context   int    `json:"context,omitempty"`
+	Placement string `json:"placement,omitempty"`
 	// Loads and Interruptions count since the server started.
 	Loads         int            `json:"loads"`
 	Interruptions int            `json:"interruptions"`
@@ -132,7 +135,12 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 		Name: v.Name, Kind: n.describe(m).Kind, Hot: v.Hot, Pinned: v.Pinned, Memory: v.Need, Slots: v.Slots,
 		Running: v.Running, Waiting: v.Waiting, Loads: v.Loads, Interruptions: v.Interruptions, Workers: []WorkerStatus{},
 	}
+	if m != nil && m.plan != nil {
+		s.Context, s.Placement = m.plan.Launch.Context, m.plan.Launch.Placement
+	}
 	for _, w := range v.Workers {
+		l := n.replicas[w.ID].plan.Launch
+		s.Context, s.Placement = l.Context, l.Placement
 		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds()}
 		if p := n.replicas[w.ID].process; p != nil {
 			ws.PID = p.PID()

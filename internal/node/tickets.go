@@ -114,6 +114,9 @@ func (n *Node) admit(p *place) {
 		n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: p.refusal, Refused: true})
 		return
 	}
+	if m := n.models[p.ask.Model]; m != nil && m.source.Fitter != nil {
+		m.source.Fitter.Expect(p.ask.PromptTokens)
+	}
 	arrive.ID = p.id
 	n.tickets[p.id] = p
 	if arrive.Deadline > 0 {

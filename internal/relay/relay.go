@@ -107,14 +107,15 @@ func carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 
 // carrier is one request's way through its turns.
 type carrier struct {
-	ticket ticket.Ticket
-	req    *Request
-	out    *output
-	newJob jobMaker
-	job    engine.Job // nil until the first turn
-	engine string     // whose job that is
-	ran    time.Duration
-	held   bool
+	ticket  ticket.Ticket
+	req     *Request
+	out     *output
+	newJob  jobMaker
+	job     engine.Job // nil until the first turn
+	engine  string     // whose job that is
+	ran     time.Duration
+	held    bool
+	reloads int // for a larger context
 }
 
 // serve takes turns until one ends the request, and closes the ticket.
@@ -145,6 +146,10 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 			return end, why
 		}
 		end, err = c.attempt(ctx, turn)
+		if tokens := c.largerContext(err, turn.Launch, paused); tokens > 0 {
+			c.ticket.Outgrow(tokens)
+			continue
+		}
 		_, refused := errors.AsType[*engine.Refusal](err)
 		yield, yielded := errors.AsType[*engine.YieldError](err)
 		paused = yielded

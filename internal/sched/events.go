@@ -139,6 +139,8 @@ type Measured struct {
 type Exited struct {
 	Worker WorkerID
 	Cause  *reason.Error // never nil
+	// CanShrink says that it ran out of memory, and that the model has a smaller launch.
+	CanShrink bool
 }
 
 // Unload stops a model's workers once they are idle, and keeps it away until it is asked for.
@@ -216,6 +218,9 @@ type Stop struct {
 	Why    *reason.Error
 }
 
+// Shrink has the model's next Check find the smaller launch that Exited spoke of.
+type Shrink struct{ Model string }
+
 // Report is something that the operator should hear of.
 type Report struct {
 	Model string
@@ -231,4 +236,5 @@ func (Thaw) action()      {}
 func (Check) action()     {}
 func (Start) action()     {}
 func (Stop) action()      {}
+func (Shrink) action()    {}
 func (Report) action()    {}

@@ -11,6 +11,9 @@ import (
 // explain puts a lane's wait into words.
 func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	m, wait := l.model, l.wait
+	if l.replacing.code != "" && l.queue(k).front.outgrew > 0 {
+		wait = l.replacing
+	}
 	if k.full() {
 		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", k.name, k.limit)
 	}

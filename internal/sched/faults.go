@@ -88,13 +88,22 @@ func markShared(cause *reason.Error, several bool) *reason.Error {
 }
 
 // died handles an exit that nobody asked for.
-func (s *Scheduler) died(w *worker, was State) {
+func (s *Scheduler) died(w *worker, was State, canShrink bool) {
 	m := w.model
 	current := w.version == m.Version
 	if current && w.ended.Code == reason.OutOfMemory && !m.health.retriedOOM && s.blameNeighbours(w) {
 		w.blameless = true
 		s.emit(Report{Model: m.Name, Why: reason.New(reason.OutOfMemory,
 			"%s. It now counts as %s, and is tried once more with fewer neighbours", w.ended.Message, m.need)})
+		return
+	}
+	if current && canShrink { // this cannot go on for ever, so it is no fault, and costs no request its second try
+		w.blameless, m.check.passed = true, false
+		for r := range w.requests() {
+			r.retried = false
+		}
+		s.emit(Shrink{Model: m.Name})
+		s.emit(Report{Model: m.Name, Why: reason.New(reason.OutOfMemory, "%s. It is tried again with less", w.ended.Message)})
 		return
 	}
 	s.fault(w, w.ended)

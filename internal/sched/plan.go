@@ -121,6 +121,7 @@ func (p *planner) serve(rank int) {
 	p.lanes = lanes[:0]
 	slices.SortFunc(lanes, compareLanes)
 	for _, l := range lanes {
+		l.replacing = p.replaceOutgrown(l)
 		if l.first.Sole && p.waitsAhead(l.first) {
 			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
 		} else if l.count > 0 && l.model.usable() == 0 {

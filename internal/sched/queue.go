@@ -23,7 +23,9 @@ type lane struct {
 	first *request // the waiter with the least slack among those whose key may run one
 	order order
 	wait  wait
-	claim claim // kept here so that a pass allocates none
+	// replacing is why its first waiter cannot yet have the larger worker that it needs.
+	replacing wait
+	claim     claim // kept here so that a pass allocates none
 }
 
 // wait is why a lane stands still. It becomes a message only when someone looks.

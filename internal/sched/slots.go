@@ -78,7 +78,7 @@ func (p *planner) hasSlot(r *request, l *lane) bool {
 
 // open reports whether the worker would take r if it had a slot.
 func (s *Scheduler) open(w *worker, r *request) bool {
-	return w.state == Serving && w.retire == nil && (w.claim == nil || s.mayPass(r, w, w.claim))
+	return w.state == Serving && w.retire == nil && w.id > r.outgrew && (w.claim == nil || s.mayPass(r, w, w.claim))
 }
 
 func (s *Scheduler) takes(w *worker, r *request) bool {

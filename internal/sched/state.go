@@ -133,7 +133,8 @@ type request struct {
 	retried         bool
 	precedes        *turn // the protected turn that waits for it
 
-	resumed bool // it has been interrupted before
+	outgrew WorkerID // this worker and earlier ones are too small for it
+	resumed bool     // it has been interrupted before
 	// fruitless counts the attempts in a row that were interrupted before anything could be kept.
 	fruitless        int
 	longestFruitless time.Duration

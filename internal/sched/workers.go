@@ -150,7 +150,7 @@ func (e Exited) apply(s *Scheduler) {
 	w.state = gone
 	if was != Stopping {
 		w.ended = markShared(e.Cause, w.running > 1)
-		s.died(w, was)
+		s.died(w, was, e.CanShrink)
 	}
 }
 

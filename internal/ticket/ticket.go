@@ -65,7 +65,7 @@ type Ticket interface {
 	ETA() (eta time.Duration, guess bool)
 	// Outlook is the live ETA. Any goroutine may call it. It is zero once the request has ended.
 	Outlook() Outlook
-	// Turns delivers one Turn after admission, and one more after each call of Broke or Yield.
+	// Turns delivers one Turn after admission, and one more after each call of Broke, Yield or Outgrow.
 	Turns() <-chan Turn
 	// Broke reports that the connection to the worker failed or was cut short. The next Turn either
 	// carries the real cause, such as the worker's last words, or, only if retry is true (nothing
@@ -75,6 +75,9 @@ type Ticket interface {
 	// the slot may be given away. Another Turn follows, perhaps on another process, replica or slot.
 	// A request that finishes instead just calls Close.
 	Yield(Progress)
+	// Outgrow gives the slot back because the request needs a context of so many tokens, which the launch's
+	// MaxContext allows. The next Turn is on a worker that was started later.
+	Outgrow(tokens int)
 	// Hold says that the request can no longer be interrupted without harm, because it cannot be
 	// resumed and something has been delivered: it drains. It is called at most once, whether or not
 	// an Interruption is pending.

@@ -102,7 +102,7 @@ func (s *Service) ps(x *api.Exchange) error {
 		if !ok || len(facts.Workers) == 0 || x.Hides(m) {
 			continue
 		}
-		r := running{entry: s.weightsOf(m, facts).entry(name), Context: contextOf(m, facts)}
+		r := running{entry: s.weightsOf(m, facts).entry(name), Context: cmp.Or(facts.Context, m.Context)}
 		r.Size = 0
 		idle := forever
 		for _, worker := range facts.Workers {
@@ -122,7 +122,7 @@ func (s *Service) ps(x *api.Exchange) error {
 
 func contextOf(m config.Model, facts node.ModelFacts) int {
 	if facts.Launch != nil {
-		return facts.Launch.Context
+		return facts.Launch.Window()
 	}
 	return m.Context
 }

@@ -151,6 +151,9 @@ func (c *call) endAfterFirstCall() error {
 
 func (c *call) promptProgress(chunk rawjson.Object) error {
 	t, progress := &c.Text, chunk.Get("prompt_progress")
+	if c.outgrows(c.promptSize) {
+		return engine.TooLong(c.promptSize, c.turn.Launch.Context)
+	}
 	c.fed = c.promptSize - int(progress.Get("cache").Int())
 	if t.Base != nil && !t.Base.Media && len(t.Base.Tokens) != c.promptSize { // those are not the ids that the worker has
 		t.Base = &prompt{Text: t.Base.Text}

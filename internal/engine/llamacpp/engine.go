@@ -31,7 +31,7 @@ func (Engine) Resumable(req *engine.Request) bool {
 
 // NewJob implements engine.Engine.
 func (Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
-	return &job{req: req, key: ask.Key, conversation: ask.Conversation, state: newState("")}
+	return &job{req: req, key: ask.Key, conversation: ask.Conversation, maxTokens: ask.MaxTokens, state: newState("")}
 }
 
 // continuable reports whether a second call can take up all the state that the request's options have inside

@@ -20,6 +20,7 @@ type job struct {
 	req          *engine.Request
 	key          string
 	conversation []uint64
+	maxTokens    int // the caller's limit, or zero
 
 	state
 	asked    chat.Request // as the worker is to get it

@@ -144,9 +144,15 @@ func (l *losses) note(kept bool, ran time.Duration) {
 	l.crumbs = l.crumbs || (l.count >= lostLimit && l.longest > 2*sliceTime)
 }
 
+// outgrows reports whether a prompt leaves its reply too little room, in a context that a reload would enlarge.
+// The worker itself refuses only a prompt that leaves none.
+func (r *run) outgrows(prompt int) bool {
+	return !r.Started && r.turn.Launch.OutgrownBy(prompt, r.maxTokens)
+}
+
 // nextSlice returns where the next slice ends, or total if the rest is for the last call.
 func (r *run) nextSlice(total int) int {
-	if limit := r.turn.Launch.Context; limit > 0 && total >= limit && !r.Text.begun() {
+	if limit := r.turn.Launch.Context; (limit > 0 && total >= limit && !r.Text.begun()) || r.outgrows(total) {
 		return total // to be refused at once
 	}
 	if r.crumbs && r.at < min(len(r.prompt.Tokens), total) {

@@ -80,6 +80,8 @@ func (p *place) Yield(progress ticket.Progress) {
 	p.turns <- turn
 }
 
+func (p *place) Outgrow(int) { p.turns <- p.node.Turn }
+
 func (p *place) Hold() {
 	if p.node.OnHold != nil {
 		p.node.OnHold()

@@ -8,6 +8,9 @@ import (
 	"drayman/internal/size"
 )
 
+// OnCPU is the whole placement of a launch that uses no GPU and has given nothing up.
+const OnCPU = "all layers on the CPU"
+
 // explain says what runs where and, if something was given up, how much memory was missing.
 func (f *fitter) explain(c choice) string {
 	wanted, _, _ := f.contexts()
@@ -30,7 +33,7 @@ func (f *fitter) explain(c choice) string {
 func (c choice) where() string {
 	total, offloaded := len(c.model.layers)+1, c.offloaded()
 	if offloaded == 0 {
-		return "all on the CPU"
+		return OnCPU
 	}
 	var places []string
 	for i, card := range c.cards {

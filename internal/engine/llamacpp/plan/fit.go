@@ -75,6 +75,9 @@ func (f *fitter) contexts() (wanted, useful, least int64) {
 	}
 	needed = min(needed, f.trained())
 	wanted = max(wanted, needed)
+	if f.in.KeepContext {
+		return wanted, wanted, wanted
+	}
 	useful = min(max(usefulContext, needed, roundUp(int64(f.in.Likely))), wanted)
 	return wanted, useful, min(leastContext, useful)
 }

@@ -57,6 +57,8 @@ type Input struct {
 	// These bear only on a context that the plan chooses for a model that generates text.
 	// It grows to hold Needed tokens, and does not shrink below Likely ones while the memory allows.
 	Needed, Likely int
+	// KeepContext says that it does not shrink at all.
+	KeepContext bool
 }
 
 // run is a launch whose every size is settled.

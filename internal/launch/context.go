@@ -1,0 +1,19 @@
+package launch
+
+import "cmp"
+
+// mostReplyRoom is the longest reply for which room is made in advance.
+const mostReplyRoom = 4096
+
+// Window returns the most tokens that one request may have, counting a reload with a larger context.
+func (l *Launch) Window() int { return max(l.Context, l.MaxContext) }
+
+// ReplyRoom returns how many tokens to keep free after a prompt. maxTokens is the caller's limit, or zero.
+func ReplyRoom(prompt, maxTokens int) int {
+	return max(min(cmp.Or(maxTokens, mostReplyRoom), mostReplyRoom, prompt/2), 1)
+}
+
+// OutgrownBy reports whether a prompt and its reply need a larger context than this launch's, and can have one.
+func (l *Launch) OutgrownBy(prompt, maxTokens int) bool {
+	return l.MaxContext > l.Context && prompt < l.MaxContext && prompt+ReplyRoom(prompt, maxTokens) > l.Context
+}

@@ -1,0 +1,112 @@
+package node
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"drayman/internal/activity"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+	"drayman/internal/ticket"
+)
+
+// cardSettles is how long a card's free memory may read too low after a worker has left it. The scheduler
+// goes on checking for longer than that before it gives up on a load.
+const cardSettles = 1500 * time.Millisecond
+
+// Fitter hears what bears on the size of a model's launch, for the Source's next Prepare. No method blocks.
+type Fitter interface {
+	// Expect notes the rough size of a prompt that has arrived.
+	Expect(tokens int)
+	// Need notes that a request needs a context of so many tokens. Zero forgets that any did.
+	Need(tokens int)
+	// RanOut lowers what the model may take of some pools.
+	RanOut(limits size.Pools)
+	// Offer takes the memory that the model could have now, and reports whether a launch which takes
+	// planned should be prepared again.
+	Offer(available, planned size.Pools) bool
+}
+
+// Outgrow implements ticket.Ticket.
+func (p *place) Outgrow(tokens int) {
+	n := p.node
+	err := n.call(func() {
+		if m := n.models[p.ask.Model]; m != nil && m.source.Fitter != nil {
+			m.source.Fitter.Need(tokens)
+		}
+		n.Log.Info("a prompt needs a larger context", "model", p.ask.Model, "tokens", tokens)
+		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: outgrown})
+		p.replica = nil
+		n.step(sched.Outgrow{ID: p.id})
+	})
+	if err != nil {
+		p.deliver(ticket.Turn{Err: errStopped})
+	}
+}
+
+// available returns what a model could have of each pool if all others that are not pinned gave way.
+// free is from reallyFree.
+func (n *Node) available(name string, free size.Pools) size.Pools {
+	available := maps.Clone(free)
+	for _, m := range n.sched.Machine(time.Now()).Models {
+		for _, w := range m.Workers {
+			for pool := range available {
+				switch stays := m.Pinned && m.Name != name; {
+				case stays && w.State == sched.Loading:
+					available[pool] -= w.Size[pool]
+				case !stays && w.State != sched.Loading:
+					available[pool] += w.Size[pool]
+				}
+			}
+		}
+	}
+	if time.Since(n.leftCardAt) < cardSettles {
+		maps.DeleteFunc(available, func(pool string, _ int64) bool { return pool != size.RAM })
+	}
+	return available
+}
+
+// addPools gives the scheduler the budgets of cards that were found after it was configured, as they are when
+// the engine has only just been installed.
+func (n *Node) addPools(budget size.Pools) {
+	all := budget.Max(nil)
+	maps.Copy(all, n.settings.Budget)
+	if len(all) == len(n.settings.Budget) {
+		return
+	}
+	n.settings.Budget, n.settings.Models = all, slices.Clone(n.settings.Models)
+	for i := range n.settings.Models {
+		n.settings.Models[i].Size = nil // which keeps what the checks have found
+	}
+	n.step(n.settings)
+}
+
+// noteExit learns from the end of a worker. It reports whether a smaller launch could follow.
+func (n *Node) noteExit(r *replica) (canShrink bool) {
+	l, m := r.plan.Launch, r.model
+	if len(onCards(l.Memory)) > 0 {
+		n.leftCardAt = time.Now()
+	}
+	if m.source.Fitter == nil || r.why != nil || r.process == nil {
+		return false
+	}
+	// The message seldom says which pool ran out. On a GPU it is the card, unless the kernel did the killing.
+	exit := r.process.Exit()
+	m.smaller = onCards(l.Smaller)
+	if ram, ok := l.Smaller[size.RAM]; exit.Signal == "SIGKILL" || len(m.smaller) == 0 {
+		if m.smaller = nil; ok {
+			m.smaller = size.Pools{size.RAM: ram}
+		}
+	}
+	if !r.ready && !exit.OOM {
+		m.source.Fitter.Need(0) // a larger context that does not load must not keep the usual one from serving
+	}
+	return exit.OOM && len(m.smaller) > 0
+}
+
+func onCards(pools size.Pools) size.Pools {
+	cards := maps.Clone(pools)
+	delete(cards, size.RAM)
+	return cards
+}

@@ -1,0 +1,33 @@
+package relay
+
+import (
+	"errors"
+
+	"drayman/internal/engine"
+	"drayman/internal/launch"
+)
+
+// mostReloads bounds the reloads for one request. One is enough, unless memory runs short meanwhile.
+const mostReloads = 4
+
+// largerContext returns the context to reload the model with, if the turn's error is that the prompt needs
+// a larger one and the model can have it. Otherwise it returns zero. paused says that the turn began after an interruption.
+func (c *carrier) largerContext(err error, l *launch.Launch, paused bool) int {
+	refusal, refused := errors.AsType[*engine.Refusal](err)
+	if !refused {
+		return 0
+	}
+	prompt, _, overflowed := refusal.Overflow()
+	switch {
+	case !overflowed:
+		return 0
+	case prompt >= l.MaxContext && l.MaxContext > l.Context:
+		// A client that shortens its prompt should aim at the limit that the model lists give.
+		*refusal = *engine.TooLong(prompt, l.MaxContext)
+		return 0
+	case !l.OutgrownBy(prompt, c.req.Ask.MaxTokens), c.out.delivered && !paused, c.reloads == mostReloads:
+		return 0
+	}
+	c.reloads++
+	return prompt + launch.ReplyRoom(prompt, c.req.Ask.MaxTokens)
+}
