@@ -178,7 +178,7 @@ func TestAMD(t *testing.T) {
 		"renderD129/device/mem_info_vram_total": 24 * gib, "renderD129/device/mem_info_vram_used": gib,
 		"renderD130/device/mem_info_vram_total": gib / 2,
 	}.write(t)
-	want := []GPU{{Name: "AMD GPU", Total: 24 * gib, Free: 23 * gib}, {Index: 1, Name: "AMD GPU", Unified: true}}
+	want := []GPU{{Vendor: AMD, Name: "AMD GPU", Total: 24 * gib, Free: 23 * gib}, {Index: 1, Vendor: AMD, Name: "AMD GPU", Unified: true}}
 	if got := amdCards(drm); !slices.Equal(got, want) {
 		t.Errorf("got %+v", got)
 	}

@@ -169,7 +169,7 @@ func (d dice) happen(w *world, name string) {
 		w.machine = size.Pools{size.RAM: d.gib(3, 16)}
 	default:
 		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
-		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), Arrive: Arrive{
+		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), outgrows: d.oneIn(12), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
 			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second), Resumable: !d.oneIn(3),
 			Sole: d.oneIn(8),

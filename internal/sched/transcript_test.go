@@ -202,7 +202,7 @@ func (w *world) converse(name string, l line, turns int) {
 		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools"), Sole: l.has("sole")},
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
-	c.Longest = l.duration("longest", 0)
+	c.Longest, c.outgrows = l.duration("longest", 0), l.has("outgrows")
 	hash := fnv.New64()
 	for message := range strings.FieldsFuncSeq(l.text("says", ""), func(r rune) bool { return r == ',' }) {
 		hash.Write([]byte(message))

@@ -72,6 +72,8 @@ type call struct {
 	preemptible, interrupted bool
 	holds                    bool // it streams what cannot be resumed
 	hangs                    bool
+	outgrows                 bool // its first worker is too small for it
+	tooSmall                 WorkerID
 	disturbed                bool // it is sole, and was frozen or had company in this attempt
 	then                     func()
 	admits                   int
@@ -300,10 +302,28 @@ func (w *world) run(a Run) {
 	w.checkLimits(c)
 	w.say("r%d runs on %s#%d slot %d", a.ID, c.Model, a.Worker, a.Slot)
 	c.preemptible, c.interrupted, c.disturbed, c.done = a.Preemptible, false, false, c.kept
+	w.require(a.Worker > c.tooSmall, "r%d was given a worker that is too small for it", a.ID)
+	if c.outgrows {
+		w.outgrow(c, a.Worker)
+		return
+	}
 	w.compute(c)
 	if c.holds {
 		w.after(0, func() { w.step(Hold{ID: c.ID}) })
 	}
+}
+
+func (w *world) outgrow(c *call, worker WorkerID) {
+	attempt := c.attempt
+	c.since = w.now
+	w.after(0, func() {
+		if c.attempt == attempt {
+			w.say("r%d outgrows it", c.ID)
+			c.outgrows, c.tooSmall = false, worker
+			c.leaveSlot()
+			w.step(Outgrow{ID: c.ID})
+		}
+	})
 }
 
 func (w *world) interrupt(a Interrupt) {

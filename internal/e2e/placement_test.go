@@ -1,0 +1,172 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/reason"
+	"drayman/internal/size"
+	"drayman/internal/testkit"
+)
+
+// cardEngine is llama-server with a card that only it can see, whose free MiB are in the file `free`. It computes
+// on the CPU, and runs out of memory with more layers than the file `holds` says. Each start is a line of `starts`.
+const cardEngine = `#!/bin/sh
+cd '%s'
+case "$*" in
+*--list-devices*) echo "  Vulkan0: Intel(R) Arc(TM) A750 Graphics (8192 MiB, $(cat free) MiB free)"; exit;;
+*--n-gpu-layers*) ;;
+*) echo 'version: 9222 (3c585b3)'; exit;;
+esac
+for word; do
+	shift
+	case $last in --n-gpu-layers) layers=$word;; --ctx-size) context=$word;; --device) word=none;; esac
+	set -- "$@" "$word"
+	last=$word
+done
+echo "$context:$layers" >>starts
+if [ "$layers" -gt "$(cat holds)" ]; then
+	echo 'ggml_vulkan: vk::Device::allocateMemory: ErrorOutOfDeviceMemory' >&2
+	exit 1
+fi
+exec '%s' "$@"
+`
+
+// onCard configures weights on cardEngine.
+func (s *server) onCard(source string, more object) object {
+	s.write("engine/llama-server", fmt.Sprintf(cardEngine, s.dir, testkit.LlamaServer(s)))
+	s.write("free", "7475") // a desktop has 0.7 GiB
+	s.write("holds", "99")
+	m := object{"source": source, "engine_path": s.path("engine/llama-server"), "args": "--threads 1"}
+	maps.Copy(m, more)
+	return m
+}
+
+func (s *server) starts() string { return strings.Join(strings.Fields(s.read("starts")), " ") }
+
+func (s *server) checked(query string) gjson.Result {
+	s.Helper()
+	status, output := s.run("check", "--json")
+	if status != 0 {
+		s.Fatal(output)
+	}
+	return gjson.Get(output, query)
+}
+
+// wideModel caches 32 KiB a token, so that the default context takes 1 GiB. The cache is touched only as it fills.
+func wideModel(t *testing.T) string {
+	return gguftest.File(t, gguftest.Spec{Layers: 8, HeadSize: 512, Context: 65536})
+}
+
+func TestLlamaIsPlacedInWhatTheCardHasFree(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{"m": s.onCard(wideModel(t), nil)}, nil)
+	s.equal("budget", s.status(`pools.#(name=="gpu0").budget_bytes`).Int(), 7782*size.MiB)
+	s.equal("placement", s.checked("models.0.placement").Str, "all 9 layers on gpu0")
+
+	s.write("free", "1300") // another program has started
+	s.generate("m")
+	if held := s.about("m", "memory_bytes.gpu0").Int(); held == 0 || held > 1300*size.MiB {
+		t.Errorf("it holds %s of the card", size.Format(held))
+	}
+	_, output := s.run("ps")
+	s.contains(output, "m has all 9 layers on gpu0, a context of ", " instead of 32768: in full it needs ", " of gpu0, and can have 1 GiB")
+}
+
+func TestLlamaIsTriedSmallerAfterRunningOutOfMemory(t *testing.T) {
+	s := newServer(t)
+	s.serve(object{"m": s.onCard(wideModel(t), object{"context": 8192})}, nil)
+	s.write("holds", "3")
+	for _, c := range s.sendMany(3, ask{model: "m", fields: object{"max_tokens": 4}}) {
+		if r := c.wait(); r.status != http.StatusOK || len(r.text) != 4 {
+			t.Fatalf("%v, after starts with %s", r, s.starts())
+		}
+	}
+	tried := strings.Fields(s.starts())
+	if len(tried) < 2 || tried[0] != "8192:9" || tried[len(tried)-1] == "8192:0" {
+		t.Fatalf("want all layers and then some, got %v", tried)
+	}
+	s.stop(syscall.SIGTERM)
+
+	s.write("starts", "")
+	s.contains(s.checked("models.0.placement").Str, "of 9 layers on gpu0", "ran out of memory")
+	s.start()
+	s.generate("m")
+	s.equal("starts after a restart", s.starts(), tried[len(tried)-1])
+}
+
+// shortOfContext configures models whose context shrinks to 8192 to fit the card, and can grow to 12288.
+func (s *server) shortOfContext(names ...string) {
+	weights := gguftest.File(s, gguftest.Spec{Layers: 1, Width: 32, Heads: 1, Context: 12288})
+	s.configure(object{"m": s.onCard(weights, object{"context": 8192})}, nil)
+	budget := object{"gpu0": fmt.Sprintf("%dMiB", s.checked("models.0.memory_bytes.gpu0").Int()/size.MiB)}
+	models := object{"set": s.onCard(weights, object{"context": 8192})}
+	for _, name := range names {
+		models[name] = s.onCard(weights, nil)
+	}
+	s.serve(models, object{"memory": budget})
+}
+
+func saying(tokens int) object {
+	return object{"max_tokens": 4, "messages": []object{{"role": "user", "content": strings.Repeat("a", tokens)}}}
+}
+
+func TestLlamaContextGrowsForALongPrompt(t *testing.T) {
+	s := newServer(t)
+	s.shortOfContext("m")
+	s.equal("the listed context", gjson.Get(s.get("/v1/models/m", nil).body, "context_length").Int(), int64(12288))
+	s.generate("m")
+	s.refused(s.do(ask{model: "m", fields: saying(13000)}), http.StatusBadRequest, reason.ContextExceeded, "12288")
+	s.equal("starts", s.starts(), "8192:2")
+
+	// The prompt itself would fit, but not the reply.
+	fields := saying(8100)
+	fields["max_tokens"] = 200
+	if r := s.do(ask{model: "m", stream: true, fields: fields}); len(r.text) != 200 || !r.done {
+		t.Fatal(r)
+	}
+	s.generate("m")
+	s.equal("starts", len(strings.Fields(s.starts())), 2)
+	s.equal("context", s.about("m", "context").Int(), int64(12288))
+	s.refused(s.do(ask{model: "set", fields: saying(8300)}), http.StatusBadRequest, reason.ContextExceeded, "8192")
+}
+
+func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
+	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
+		t.Skip("set DRAYMAN_SOAK_ROUNDS")
+	}
+	long := strings.Repeat("a", 8300)
+	asks := map[string]ask{
+		"chat":      {fields: saying(8300)},
+		"batch":     {fields: saying(8300), header: header{"X-Drayman-Class": "batch"}},
+		"text":      {path: "/v1/completions", fields: object{"prompt": long, "max_tokens": 4}},
+		"messages":  {path: "/v1/messages", fields: saying(8300), stream: true},
+		"responses": {path: "/v1/responses", fields: object{"input": long, "max_output_tokens": 16}},
+		"ollama":    {path: "/api/chat", fields: object{"messages": saying(8300)["messages"], "options": object{"num_predict": 4}}},
+		"job":       {fields: saying(8300)},
+	}
+	for name, a := range asks {
+		t.Run(name, func(t *testing.T) {
+			s := newServer(t)
+			s.shortOfContext("m")
+			s.generate("m")
+			a.model = "m"
+			if name == "job" {
+				id := s.submit(a)
+				s.until("the job is done", func() bool { return gjson.Get(s.get("/drayman/v1/jobs/"+id, nil).body, "status").Str == "done" })
+			} else if r := s.do(a); r.status != http.StatusOK || r.code != "" {
+				t.Fatal(r)
+			}
+			s.equal("context", s.about("m", "context").Int(), int64(12288))
+			s.equal("loads", s.about("m", "loads").Int(), int64(2))
+		})
+	}
+}
