@@ -22,7 +22,7 @@ import (
 const cardEngine = `#!/bin/sh
 cd '%s'
 case "$*" in
-*--list-devices*) echo "  Vulkan0: Intel(R) Arc(TM) A750 Graphics (8192 MiB, $(cat free) MiB free)"; exit;;
+*--list-devices*) echo "Available devices:"; echo "  Vulkan0: Intel(R) Arc(TM) A750 Graphics (8192 MiB, $(cat free) MiB free)"; exit;;
 *--n-gpu-layers*) ;;
 *) echo 'version: 9222 (3c585b3)'; exit;;
 esac
@@ -61,37 +61,37 @@ func (s *server) checked(query string) gjson.Result {
 	return gjson.Get(output, query)
 }
 
-// wideModel caches 32 KiB a token, so that the default context takes 1 GiB. The cache is touched only as it fills.
+// wideModel caches 8 KiB a token, so that the default context takes 256 MiB.
 func wideModel(t *testing.T) string {
-	return gguftest.File(t, gguftest.Spec{Layers: 8, HeadSize: 512, Context: 65536})
+	return gguftest.File(t, gguftest.Spec{Layers: 8, HeadSize: 128, Context: 65536})
 }
 
 func TestLlamaIsPlacedInWhatTheCardHasFree(t *testing.T) {
 	s := newServer(t)
-	s.serve(object{"m": s.onCard(wideModel(t), nil)}, nil)
+	s.serve(object{"m": s.onCard(wideModel(t), object{"slots": 3})}, nil)
 	s.equal("budget", s.status(`pools.#(name=="gpu0").budget_bytes`).Int(), 7782*size.MiB)
 	s.equal("placement", s.checked("models.0.placement").Str, "all 9 layers on gpu0")
 
-	s.write("free", "1300") // another program has started
+	s.write("free", "1200") // another program has started
 	s.generate("m")
-	if held := s.about("m", "memory_bytes.gpu0").Int(); held == 0 || held > 1300*size.MiB {
+	if held := s.about("m", "memory_bytes.gpu0").Int(); held == 0 || held > 1200*size.MiB {
 		t.Errorf("it holds %s of the card", size.Format(held))
 	}
 	_, output := s.run("ps")
-	s.contains(output, "m has all 9 layers on gpu0, a context of ", " instead of 32768: in full it needs ", " of gpu0, and can have 1 GiB")
+	s.contains(output, "m has all 9 layers on gpu0, a context of ", " instead of 32768: in full it needs ", " of gpu0, and can have 768 MiB")
 }
 
 func TestLlamaIsTriedSmallerAfterRunningOutOfMemory(t *testing.T) {
 	s := newServer(t)
-	s.serve(object{"m": s.onCard(wideModel(t), object{"context": 8192})}, nil)
-	s.write("holds", "3")
+	s.serve(object{"m": s.onCard(wideModel(t), object{"context": 32768})}, nil)
+	s.write("holds", "6")
 	for _, c := range s.sendMany(3, ask{model: "m", fields: object{"max_tokens": 4}}) {
 		if r := c.wait(); r.status != http.StatusOK || len(r.text) != 4 {
 			t.Fatalf("%v, after starts with %s", r, s.starts())
 		}
 	}
 	tried := strings.Fields(s.starts())
-	if len(tried) < 2 || tried[0] != "8192:9" || tried[len(tried)-1] == "8192:0" {
+	if len(tried) < 2 || tried[0] != "32768:9" || tried[len(tried)-1] == "32768:0" {
 		t.Fatalf("want all layers and then some, got %v", tried)
 	}
 	s.stop(syscall.SIGTERM)

@@ -2122,6 +2122,8 @@ components:
         waiting: {type: integer}
         loads: {type: integer, description: Since the server started}
         interruptions: {type: integer, description: Since the server started}
+        context: {type: integer, description: "Tokens for each request, in its newest worker or else its next"}
+        placement: {type: string, description: "For people: what runs where, and what was given up to make it fit"}
         workers: {type: array, items: {$ref: "#/components/schemas/WorkerStatus"}}
         reason: {$ref: "#/components/schemas/Reason", description: Why it has no worker}
 
