@@ -69,6 +69,7 @@ type Request struct {
 	Ask     ticket.Ask
 	Arrived time.Time
 	ETA     time.Duration // promised at admission
+	Bound   time.Duration // given with the ETA
 	Guess   bool          // the ETA was only a guess
 	Turns   int           // how often it has been started
 

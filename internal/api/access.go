@@ -73,7 +73,7 @@ func checkOrigin(cfg *config.Config, w http.ResponseWriter, r *http.Request) (an
 	h.Set("Vary", "Origin")
 	h.Set("Access-Control-Allow-Origin", sent)
 	if r.Method != http.MethodOptions || r.Header.Get("Access-Control-Request-Method") == "" {
-		h.Set("Access-Control-Expose-Headers", "X-Drayman-Eta-Ms, X-Drayman-Eta-Guess, X-Drayman-Ignored, X-Drayman-Trace-Id, Server-Timing, Retry-After, X-Should-Retry, Location, Preference-Applied")
+		h.Set("Access-Control-Expose-Headers", "X-Drayman-Eta-Ms, X-Drayman-Eta-Bound-Ms, X-Drayman-Eta-Guess, X-Drayman-Ignored, X-Drayman-Trace-Id, Server-Timing, Retry-After, X-Should-Retry, Location, Preference-Applied")
 		return false, nil
 	}
 	h.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")

@@ -81,6 +81,7 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 	if req.Chat.Body.Bytes() != nil { // the same conversation on any route, less what clients change from turn to turn
 		body = req.Chat.Body
 	}
+	ask.TurnKind = turnKind(req.Route, body)
 	for _, key := range config.TokenLimits {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(body.Get(key).Float(), 0)*max(body.Get("n").Float(), 1), 1<<30)))
 	}

@@ -123,7 +123,7 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		header := out.w.Header()
 		retryAdvice(header, f.Reason)
 		if f.Reason.ETA > 0 {
-			SetETA(header, f.Reason.ETA, f.Reason.Guess)
+			SetETA(header, f.Reason.ETA, f.Reason.Bound, f.Reason.Guess)
 		}
 		if f.Status == http.StatusUnauthorized {
 			header.Set("WWW-Authenticate", "Bearer")
@@ -177,6 +177,9 @@ func (form errorForm) object(f *engine.Refusal) []byte {
 	}
 	if f.Reason.ETA > 0 {
 		edits = append(edits, rawjson.Edit{Key: "eta_ms", Value: strconv.FormatInt(f.Reason.ETA.Milliseconds(), 10)})
+	}
+	if f.Reason.Bound > 0 {
+		edits = append(edits, rawjson.Edit{Key: "eta_bound_ms", Value: strconv.FormatInt(f.Reason.Bound.Milliseconds(), 10)})
 	}
 	if f.Reason.Guess {
 		edits = append(edits, rawjson.Edit{Key: "eta_guess", Value: "true"})

@@ -20,6 +20,7 @@ const (
 	IgnoredHeader = "X-Drayman-Ignored"
 
 	etaHeader   = "X-Drayman-Eta-Ms"
+	boundHeader = "X-Drayman-Eta-Bound-Ms"
 	guessHeader = "X-Drayman-Eta-Guess"
 	// writeStep is how much a client must read, or send, within the handler's patience.
 	writeStep = 64 << 10
@@ -70,16 +71,19 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 		timing = appendMillis(append(timing, ", run;dur="...), t.Ran)
 	}
 	h["Server-Timing"] = []string{string(timing)}
-	SetETA(h, t.ETA, t.Guess)
+	SetETA(h, t.ETA, t.Bound, t.Guess)
 	if len(t.Ignored) > 0 {
 		h.Add(IgnoredHeader, strings.Join(t.Ignored, ", "))
 	}
 	o.w.WriteHeader(status)
 }
 
-// SetETA puts an ETA in a reply's headers, and marks one that is only a guess.
-func SetETA(h http.Header, eta time.Duration, guess bool) {
+// SetETA puts an ETA and its bound, if it has one, in a reply's headers, and marks one that is only a guess.
+func SetETA(h http.Header, eta, bound time.Duration, guess bool) {
 	h[etaHeader] = []string{strconv.FormatInt(eta.Milliseconds(), 10)}
+	if bound > 0 {
+		h[boundHeader] = []string{strconv.FormatInt(bound.Milliseconds(), 10)}
+	}
 	if guess {
 		h[guessHeader] = []string{"true"}
 	}

@@ -52,6 +52,7 @@ type Sample struct {
 
 	// From the reply's headers. Queue is nil if it did not say.
 	ETA   float64  `json:"eta_ms,omitempty"`
+	Bound float64  `json:"eta_bound_ms,omitempty"`
 	Queue *float64 `json:"queue_ms,omitempty"`
 	Load  float64  `json:"load_ms,omitempty"`
 
@@ -160,6 +161,7 @@ func (c *call) exchange(ctx context.Context, server *client.Client, body []byte)
 
 func (c *call) readHeader(h http.Header) {
 	c.ETA, _ = strconv.ParseFloat(h.Get("X-Drayman-Eta-Ms"), 64) // absent on other servers
+	c.Bound, _ = strconv.ParseFloat(h.Get("X-Drayman-Eta-Bound-Ms"), 64)
 	for metric := range strings.SplitSeq(strings.Join(h.Values("Server-Timing"), ","), ",") {
 		name, params, _ := strings.Cut(strings.TrimSpace(metric), ";")
 		_, value, _ := strings.Cut(params, "dur=")

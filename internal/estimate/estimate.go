@@ -12,10 +12,8 @@ import (
 const (
 	// memory is the weight that older samples keep at each new one.
 	memory = 0.85
-	// outputsKept is how many recent reply lengths are remembered.
+	// outputsKept is how many reply lengths of a measurement are remembered.
 	outputsKept = 32
-	// stretch is how many times longer a reply might have become, had it not been cut.
-	stretch = 16
 	// Hopeful guesses, in bytes a second, at how fast weights load from memory and come off a disk.
 	loadRate = 2 << 30
 	diskRate = 1 << 30
@@ -32,23 +30,19 @@ type Record struct {
 	// Decode is seconds per further token.
 	Decode Mean `json:"decode"`
 	// Pace is the same against the rough size of the whole prompt, which each further token attends to.
-	Pace    Line     `json:"pace"`
-	Outputs []Output `json:"outputs,omitempty"`
+	Pace    Line    `json:"pace"`
+	Replies Replies `json:"replies,omitzero"`
+	// Outputs are replies that belong to no key, such as a measurement's. They serve a key that has had none.
+	Outputs []Reply `json:"outputs,omitempty"`
 	// Caches says that the worker has been seen to reuse the start of a prompt.
 	Caches bool `json:"caches,omitempty"`
 	// Restores says whether a restored slot spares the prefill; nil until that has been tried.
 	Restores *bool `json:"restores,omitempty"`
 }
 
-// Output is the length of one reply.
-type Output struct {
-	Tokens int `json:"tokens"`
-	// Cut says that the caller's limit ended it, so it says nothing of where the model would have stopped.
-	Cut bool `json:"cut,omitempty"`
-}
-
 // Sample is one answered request. Figures that the worker did not report are zero.
 type Sample struct {
+	Origin    `json:"-"`
 	Prompt    int     // the rough size, as it was known at admission
 	Cached    float64 // the share of it that the worker did not have to process
 	MaxTokens int
@@ -59,7 +53,7 @@ type Sample struct {
 
 // Clone returns a copy that later learning does not change.
 func (r Record) Clone() Record {
-	r.Outputs = slices.Clone(r.Outputs)
+	r.Replies, r.Outputs = r.Replies.clone(), slices.Clone(r.Outputs)
 	return r
 }
 
@@ -105,6 +99,17 @@ func (r *Record) KnowsLoad() bool { return r.Loads.Weight > 0 || r.ColdLoads.Wei
 
 // Learn records one answer.
 func (r *Record) Learn(s Sample) {
+	r.learnSpeeds(s)
+	if r.Decode.Weight > 0 || s.Output > 0 { // a model that never writes has no lengths to learn
+		r.Replies.add(s.Key, s.reply())
+	}
+}
+
+func (s Sample) reply() Reply {
+	return Reply{Tokens: s.Output, Cut: s.MaxTokens > 0 && s.Output >= s.MaxTokens, Prompt: s.Prompt, Turn: s.Turn, Opening: s.Opening}
+}
+
+func (r *Record) learnSpeeds(s Sample) {
 	decode := min(s.Decode, s.Took)
 	if s.Output > 1 {
 		if decode == 0 {
@@ -119,23 +124,18 @@ func (r *Record) Learn(s Sample) {
 	}
 	r.Caches = r.Caches || s.Cached > 0
 	r.Prompt.Add(float64(s.Prompt)*(1-s.Cached), (s.Took - decode).Seconds())
-	if s.Output > 0 {
-		r.Outputs = append(r.Outputs, Output{Tokens: s.Output, Cut: s.MaxTokens > 0 && s.Output >= s.MaxTokens})
-		r.Outputs = slices.Delete(r.Outputs, 0, max(len(r.Outputs)-outputsKept, 0))
-	}
 }
 
 // Seed records the answers of a measurement. Their lengths were the tool's choice and not a user's, so
 // they count only where nothing else is known, and then only those that went past the first token.
 func (r *Record) Seed(samples []Sample) {
-	outputs := slices.Clone(r.Outputs)
 	for _, s := range samples {
-		r.Learn(s)
-		r.Outputs = slices.DeleteFunc(r.Outputs, func(o Output) bool { return o.Tokens <= 1 })
+		r.learnSpeeds(s)
+		if s.Output > 1 {
+			r.Outputs = append(r.Outputs, s.reply())
+		}
 	}
-	if len(outputs) > 0 {
-		r.Outputs = outputs
-	}
+	r.Outputs = slices.Delete(r.Outputs, 0, max(len(r.Outputs)-outputsKept, 0))
 }
 
 // MediaTokens stands for an inline image or sound, whose size says little of its tokens.
@@ -144,24 +144,36 @@ const MediaTokens = 512
 // Rough is the tokens that admission takes so many bytes of text for. Estimates go by it, since it needs no tokenizer.
 func Rough(bytes int) int { return (bytes + 3) / 4 }
 
-// Work is the size of a request, as it is known at admission.
+// Work is a request, as it is known at admission.
 type Work struct {
+	Origin
 	Prompt    int // rough
 	Cached    int // the part of it that is expected to be in the worker's cache
 	MaxTokens int
 }
 
-// Run is the expected time on the worker, or zero if nothing has been answered yet.
-func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0) }
-
-// Left is Run for a request that has already processed a share of its prompt and made some tokens.
-func (r *Record) Left(w Work, processed float64, made int) time.Duration {
-	return r.until(w, processed, made, r.output(w.MaxTokens, made))
+// Times forecast a request's time on the worker. All are zero if nothing has been answered yet.
+type Times struct {
+	Mean   time.Duration // for adding up the work in a queue
+	Median time.Duration // for the request's own ETA
+	// High is what nine such requests in ten need at most. It is zero if its key has had no reply to go by.
+	High time.Duration
+	// Longest is the time if the reply goes on as far as there is any reason to think that it might.
+	Longest time.Duration
 }
 
-// Longest is Left if the reply goes on as far as there is any reason to think that it might.
-func (r *Record) Longest(w Work, processed float64, made int) time.Duration {
-	return r.until(w, processed, made, r.longestOutput(w.MaxTokens, made))
+// Run is the mean time on the worker.
+func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0).Mean }
+
+// Left forecasts the rest of a request that has already processed a share of its prompt and made some tokens.
+func (r *Record) Left(w Work, processed float64, made int) Times {
+	until := func(tokens float64) time.Duration { return r.until(w, processed, made, tokens) }
+	n := r.length(w, made)
+	t := Times{Mean: until(n.mean), Median: until(n.median), High: until(n.high), Longest: until(n.longest)}
+	if n.high == 0 && t.Longest > t.Mean {
+		t.High = 0
+	}
+	return t
 }
 
 // Until is the usual time for a request that has come so far to reach so many tokens.
@@ -190,55 +202,6 @@ func (r *Record) pace(prompt int) float64 {
 		return mean
 	}
 	return min(max(r.Pace.At(float64(prompt)), mean/reach), mean*reach)
-}
-
-// output is the expected length of a reply that has reached so many tokens: the mean of the recent ones
-// that went further. One that was cut counts as reaching this limit too, up to some times its own
-// length, since a limit far above anything seen is a safeguard and not a plan. A reply that has gone
-// further than all of them is taken to be half done.
-func (r *Record) output(limit, made int) float64 {
-	sum, count := 0, 0
-	for _, o := range r.Outputs {
-		n := o.Tokens
-		if limit > 0 && o.Cut {
-			n *= stretch
-		}
-		if limit > 0 {
-			n = min(n, limit)
-		}
-		if n > made {
-			sum, count = sum+n, count+1
-		}
-	}
-	switch {
-	case count > 0:
-		return float64(sum) / float64(count)
-	case limit > 0:
-		return float64(min(2*made, limit))
-	}
-	return float64(2 * made)
-}
-
-// longestOutput is the length of the longest recent reply. If no reply that went further than this one ended by
-// itself, nothing is known of where the model stops, and only the limit bounds it.
-func (r *Record) longestOutput(limit, made int) float64 {
-	longest, ended := 0, false
-	for _, o := range r.Outputs {
-		if o.Cut {
-			longest = max(longest, o.Tokens*stretch)
-		} else if o.Tokens > made {
-			longest, ended = max(longest, o.Tokens), true
-		}
-	}
-	switch {
-	case ended && limit > 0:
-		return float64(min(longest, limit))
-	case limit > 0:
-		return float64(limit)
-	case ended:
-		return float64(longest)
-	}
-	return float64(max(longest, made*stretch))
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

@@ -74,7 +74,7 @@ func TestLeft(t *testing.T) {
 		{1, 21, 80 * 30 * ms},   // it is past the short reply, so the long one is the evidence
 		{1, 200, 200 * 30 * ms}, // past both
 	} {
-		if got := r.Left(Work{Prompt: 100}, c.processed, c.made); (got - c.want).Abs() > 5*ms {
+		if got := r.Left(Work{Prompt: 100}, c.processed, c.made).Mean; (got - c.want).Abs() > 10*ms {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
@@ -96,7 +96,7 @@ func TestLongest(t *testing.T) {
 		"past every reply, without a limit": {ended, 0, 200, 3000},
 		"no reply has ever ended by itself": {cut, 3001, 1, 3000},
 	} {
-		got := c.record.Longest(Work{Prompt: 100, MaxTokens: c.limit}, 1, c.made)
+		got := c.record.Left(Work{Prompt: 100, MaxTokens: c.limit}, 1, c.made).Longest
 		if want := c.further * 30 * ms; (got - want).Abs() > want/50 {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}

@@ -61,6 +61,7 @@ type Job struct {
 
 	// These are for a job that has not ended.
 	ETA   time.Duration
+	Bound time.Duration // within which it is very likely to be done; zero if that is not known
 	Guess bool          // the ETA is only a guess
 	Why   *reason.Error // why it waits
 	PID   int           // of its latest worker

@@ -77,10 +77,19 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		seen[a] = outlook
 	}
 	j.ETA, j.Guess = outlook.ETA+rest, outlook.Guess || outlook.ETA == 0
+	j.Bound = boundBehind(outlook.Bound, rest)
 	if j.Why == nil {
 		j.Why = outlook.Why
 	}
 	return j
+}
+
+// boundBehind adds a backlog's time to a bound, with a margin of a quarter.
+func boundBehind(bound, backlog time.Duration) time.Duration {
+	if bound == 0 {
+		return 0
+	}
+	return bound + backlog + backlog/4
 }
 
 // Wait returns the job once it has ended, or as it stands after the longest wait.

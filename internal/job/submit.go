@@ -33,6 +33,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	}
 	eta := forecast.ETA + q.backlog(key, waiting)
 	q.mu.Unlock()
+	bound := boundBehind(forecast.Bound, eta-forecast.ETA)
 
 	var refusal *reason.Error
 	cfg := q.Config()
@@ -47,7 +48,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	}
 	if refusal != nil {
 		refusal.ETA, refusal.RetryAfter = eta, forecast.ETA-forecast.Run
-		refusal.Guess = forecast.Guess
+		refusal.Bound, refusal.Guess = bound, forecast.Guess
 		return Job{}, refusal
 	}
 	jobs, err := q.Store(s)
@@ -58,7 +59,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 		j, _, err := q.Earlier(ctx, s)
 		return j, err
 	}
-	jobs[0].ETA, jobs[0].Guess = eta, forecast.Guess
+	jobs[0].ETA, jobs[0].Bound, jobs[0].Guess = eta, bound, forecast.Guess
 	return jobs[0], nil
 }
 

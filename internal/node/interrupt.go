@@ -1,6 +1,8 @@
 package node
 
 import (
+	"time"
+
 	"drayman/internal/activity"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
@@ -49,7 +51,7 @@ func (p *place) Yield(progress ticket.Progress) {
 		}
 		n.step(sched.Yield{
 			ID: p.id, Advanced: progress.Prompt > before.Prompt || progress.Output > before.Output,
-			Left: left.Expected, Longest: left.Longest,
+			Left: left.Expected, Longest: left.Longest, Spread: left.Spread,
 		})
 	})
 	if err != nil {
@@ -59,15 +61,13 @@ func (p *place) Yield(progress ticket.Progress) {
 
 // left is how much longer a request needs that has come so far.
 func (p *place) left(r *replica, progress ticket.Progress) sched.Left {
-	return sched.Left{
-		Expected: r.record.Left(p.work, progress.Prompt, progress.Output),
-		Longest:  r.record.Longest(p.work, progress.Prompt, progress.Output),
-		Done:     r.record.Until(p.work, p.kept.Prompt, p.kept.Output, progress.Output),
-	}
+	done := r.record.Until(p.work, p.kept.Prompt, p.kept.Output, progress.Output)
+	return sched.LeftOf(r.record.Left(p.work, progress.Prompt, progress.Output), done)
 }
 
 // refreshETAs tells the scheduler how far the running requests have really come.
 func (n *Node) refreshETAs() {
+	n.refreshedAt = time.Now()
 	left := map[sched.RequestID]sched.Left{}
 	for id := range n.sched.Running() {
 		p := n.tickets[id]

@@ -27,7 +27,7 @@ func (h *history) answered(ask ticket.Ask, result ticket.Result) {
 		return
 	}
 	h.latencies = append(h.latencies[max(len(h.latencies)+1-latenciesKept, 0):], result.Ran)
-	h.last, h.answeredAt = estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}, time.Now()
+	h.last, h.answeredAt = workOf(ask), time.Now()
 }
 
 // Inventory is the machine without its requests. Its cost does not depend on how many there are.

@@ -42,14 +42,15 @@ type Node struct {
 	stopped chan struct{}
 
 	// The rest belongs to Run.
-	sched      *sched.Scheduler
-	models     map[string]*model
-	replicas   map[sched.WorkerID]*replica
-	tickets    map[sched.RequestID]*place
-	lastID     sched.RequestID
-	saver      saver
-	settings   sched.Configure // the latest
-	leftCardAt time.Time       // when a worker on a card last exited
+	sched       *sched.Scheduler
+	models      map[string]*model
+	replicas    map[sched.WorkerID]*replica
+	tickets     map[sched.RequestID]*place
+	lastID      sched.RequestID
+	saver       saver
+	settings    sched.Configure // the latest
+	leftCardAt  time.Time       // when a worker on a card last exited
+	refreshedAt time.Time       // see refreshETAs
 	// background bounds the slow work, and tasks counts it.
 	background context.Context
 	tasks      sync.WaitGroup
@@ -142,7 +143,8 @@ func (n *Node) step(event sched.Event) {
 	for _, action := range n.sched.Step(time.Now(), event) {
 		switch a := action.(type) {
 		case sched.Admit:
-			n.tickets[a.ID].eta, n.tickets[a.ID].guess = a.ETA, a.Guess
+			p := n.tickets[a.ID]
+			p.eta, p.bound, p.guess = a.ETA, a.Bound, a.Guess
 			n.tellOfRequest(n.tickets[a.ID], activity.Request{Change: activity.Admitted})
 		case sched.Refuse:
 			n.refuse(a.ID, a.Err)

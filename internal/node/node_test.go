@@ -166,7 +166,9 @@ func TestAReplyThatIsStuckNearItsEndIsNotNearlyDone(t *testing.T) {
 		r.slot(stuck)
 		stuck.Report(ticket.Progress{Prompt: 1, Output: replyTokens - 1})
 		time.Sleep(5 * time.Second)
-		r.equal("its outlook", stuck.Outlook(), ticket.Outlook{ETA: 5 * time.Second, Guess: true})
+		outlook := stuck.Outlook()
+		outlook.Bound = outlook.Bound.Round(time.Second)
+		r.equal("its outlook", outlook, ticket.Outlook{ETA: 5 * time.Second, Bound: 50 * time.Second, Guess: true})
 		hurried := chatAsk("a")
 		hurried.Deadline = 10 * time.Second
 		refusal := r.refusal(hurried)

@@ -16,7 +16,7 @@ func (n *Node) tellOfWorker(r *replica, e activity.Worker) {
 
 func (n *Node) tellOfRequest(p *place, e activity.Request) {
 	e.At, e.ID, e.Ask, e.Arrived, e.ETA = time.Now(), uint64(p.id), p.ask, p.arrived, p.eta
-	e.Guess, e.Turns = p.guess, p.started
+	e.Bound, e.Guess, e.Turns = p.bound, p.guess, p.started
 	if e.Change == activity.Ended && e.Result.Outcome != ticket.Answered {
 		p.mu.Lock()
 		e.Result.OutputTokens = p.progress.Output // what a cut stream had made

@@ -72,18 +72,19 @@ type WorkerStatus struct {
 
 // RequestStatus is one request.
 type RequestStatus struct {
-	ID       uint64        `json:"id"`
-	Model    string        `json:"model"`
-	Class    string        `json:"class"`
-	Key      string        `json:"key,omitempty"` // its name
-	Job      string        `json:"job,omitempty"`
-	Trace    string        `json:"trace_id,omitempty"`
-	State    string        `json:"state"`
-	AgeMs    int64         `json:"age_ms"`
-	StartsMs int64         `json:"starts_ms"` // these two are from now
-	EtaMs    int64         `json:"eta_ms"`
-	EtaGuess bool          `json:"eta_guess,omitempty"`
-	Reason   *reason.Error `json:"reason,omitempty"`
+	ID         uint64        `json:"id"`
+	Model      string        `json:"model"`
+	Class      string        `json:"class"`
+	Key        string        `json:"key,omitempty"` // its name
+	Job        string        `json:"job,omitempty"`
+	Trace      string        `json:"trace_id,omitempty"`
+	State      string        `json:"state"`
+	AgeMs      int64         `json:"age_ms"`
+	StartsMs   int64         `json:"starts_ms"` // these two are from now
+	EtaMs      int64         `json:"eta_ms"`
+	EtaBoundMs int64         `json:"eta_bound_ms"`
+	EtaGuess   bool          `json:"eta_guess,omitempty"`
+	Reason     *reason.Error `json:"reason,omitempty"`
 }
 
 // Status neither loads a model nor keeps one loaded.
@@ -123,7 +124,8 @@ func (n *Node) status(view sched.View) Status {
 		ask := n.tickets[r.ID].ask
 		status.Requests = append(status.Requests, RequestStatus{
 			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: ask.Job, Trace: ask.Trace, State: state,
-			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(), EtaGuess: r.Guess, Reason: n.withPreparation(r.Model, r.Why),
+			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(),
+			EtaBoundMs: r.Bound.Milliseconds(), EtaGuess: r.Guess, Reason: n.withPreparation(r.Model, r.Why),
 		})
 	}
 	return status

@@ -25,6 +25,7 @@ type place struct {
 	// Set by Run during admission, and only read afterwards.
 	id    sched.RequestID
 	eta   time.Duration
+	bound time.Duration
 	guess bool
 
 	// These belong to Run.
@@ -62,11 +63,21 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 	if arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole; m == nil || arrive.Sole {
 		return arrive, work, nil
 	}
-	if work = (estimate.Work{Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}); m.record.Caches {
+	work = workOf(ask)
+	if m.record.Caches {
 		work.Cached = work.Prompt - m.recent.New(ask.Conversation, ask.PromptTokens)
 	}
-	arrive.Run, arrive.Longest = m.record.Run(work), m.record.Longest(work, 0, 0)
+	times := m.record.Left(work, 0, 0)
+	arrive.Run, arrive.Longest, arrive.Spread = times.Mean, times.Longest, sched.SpreadOf(times)
 	return arrive, work, m.wrongKind(ask.Kind)
+}
+
+func workOf(ask ticket.Ask) estimate.Work {
+	origin := estimate.Origin{Key: ask.Key, Turn: ask.TurnKind}
+	if len(ask.Conversation) > 0 {
+		origin.Opening = uint32(ask.Conversation[0])
+	}
+	return estimate.Work{Origin: origin, Prompt: ask.PromptTokens, MaxTokens: ask.MaxTokens}
 }
 
 // Forecast says what a request would be promised, and admits nothing. It refuses what waiting would not help.
@@ -103,7 +114,7 @@ func (p *place) Outlook() ticket.Outlook {
 	}) != nil {
 		return ticket.Outlook{}
 	}
-	return ticket.Outlook{ETA: v.ETA, Guess: v.Guess, Why: v.Why}
+	return ticket.Outlook{ETA: v.ETA, Bound: v.Bound, Guess: v.Guess, Why: v.Why}
 }
 
 func (n *Node) admit(p *place) {
@@ -119,7 +130,7 @@ func (n *Node) admit(p *place) {
 	}
 	arrive.ID = p.id
 	n.tickets[p.id] = p
-	if arrive.Deadline > 0 {
+	if arrive.Deadline > 0 || time.Since(n.refreshedAt) >= sched.ProgressInterval {
 		n.refreshETAs() // a promise must rest on how far the running work has really come
 	}
 	n.step(arrive)
@@ -168,6 +179,7 @@ func (p *place) deliver(turn ticket.Turn) {
 }
 
 func (p *place) ETA() (time.Duration, bool) { return p.eta, p.guess }
+func (p *place) Bound() time.Duration       { return p.bound }
 func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {
@@ -216,7 +228,7 @@ func (p *place) Close(result ticket.Result) {
 
 func (n *Node) learn(r *replica, ask ticket.Ask, result ticket.Result) {
 	r.record.Learn(estimate.Sample{
-		Prompt: ask.PromptTokens, Cached: min(float64(result.CachedTokens)/float64(max(result.PromptTokens, 1)), 1),
+		Origin: workOf(ask).Origin, Prompt: ask.PromptTokens, Cached: min(float64(result.CachedTokens)/float64(max(result.PromptTokens, 1)), 1),
 		MaxTokens: ask.MaxTokens, Output: result.OutputTokens, Took: result.Ran, Decode: result.Decode,
 	})
 	r.model.recent.Add(ask.Conversation, ask.PromptTokens+result.OutputTokens)

@@ -85,6 +85,8 @@ type Error struct {
 	RetryAfter time.Duration `json:"-"`
 	// ETA is how long the request would have taken; zero if that is beside the point.
 	ETA time.Duration `json:"-"`
+	// Bound is the time within which it would very likely have been done.
+	Bound time.Duration `json:"-"`
 	// Guess says that the ETA is only a guess.
 	Guess bool `json:"-"`
 	// Shared says that a worker ended while it ran several requests, so any of them may have been the cause.

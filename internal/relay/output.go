@@ -39,6 +39,7 @@ func newOutput(w Writer, req *Request, t ticket.Ticket, leave func()) *output {
 	now := time.Now()
 	o := &output{w: w, req: req, leave: leave, admitted: now, lastEvent: now}
 	o.timing.ETA, o.timing.Guess = t.ETA()
+	o.timing.Bound = t.Bound()
 	if req.Translated {
 		o.translating(req.Chat.Ignored)
 	}

@@ -42,6 +42,7 @@ type Request struct {
 // Timing is what is known so far of a request's time.
 type Timing struct {
 	ETA            time.Duration // promised at admission
+	Bound          time.Duration // given with the ETA
 	Guess          bool          // the ETA is only a guess
 	Queued, Loaded time.Duration // while the request still waits, all of its wait is in Queued
 	Ran            time.Duration // zero until the worker has finished

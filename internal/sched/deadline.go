@@ -122,12 +122,14 @@ func (s *Scheduler) checkDeadline(r *request, f forecast) *reason.Error {
 	})
 	if needs <= r.Deadline && f.eta <= r.Deadline {
 		// Half of the time to spare may be spent on waiting. The other half is the margin for wrong estimates.
-		r.target = s.now.Add(f.eta + (r.Deadline-f.eta)/2)
+		planned := min(s.slowed(r, r.forecast), r.Deadline)
+		r.target = s.now.Add(planned + (r.Deadline-planned)/2)
 		return nil
 	}
+	run, _ := s.ownTime(r)
 	err := reason.New(reason.DeadlineTooSoon, "model %q would need %s (%s to wait, %s to run), ",
-		r.Model, about(f.eta, f.guess), rounded(f.eta-r.runTime()), rounded(r.runTime()))
-	err.ETA, err.Guess, err.RetryAfter = f.eta, f.guess, max(f.wait, shortestRetry)
+		r.Model, about(f.eta, f.guess), rounded(f.eta-run), rounded(run))
+	err.ETA, err.Bound, err.Guess, err.RetryAfter = f.eta, f.bound, f.guess, max(f.wait, shortestRetry)
 	if f.eta > r.Deadline {
 		err.Message += "more than the deadline of " + r.Deadline.String()
 	} else {

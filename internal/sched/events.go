@@ -66,13 +66,14 @@ type Spec struct {
 
 // Arrive asks for admission. The answer, in the same step, is Admit or Refuse.
 type Arrive struct {
-	ID           RequestID
-	Model        string
-	Class        string
-	Key          string
-	Deadline     time.Duration // zero if the caller set none
-	Run          time.Duration // expected time on the worker; zero if there is no evidence
-	Longest      time.Duration // the most that it is likely to take, if that is more
+	ID       RequestID
+	Model    string
+	Class    string
+	Key      string
+	Deadline time.Duration // zero if the caller set none
+	Run      time.Duration // expected time on the worker; zero if there is no evidence
+	Longest  time.Duration // the most that it is likely to take, if that is more
+	Spread
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
 	Sole         bool // it needs the machine to itself
@@ -100,6 +101,7 @@ type Yield struct {
 	Advanced bool          // something of this attempt was kept
 	Left     time.Duration // expected time that it still needs; zero if there is no evidence
 	Longest  time.Duration // the most that it is likely to need, if that is more
+	Spread
 }
 
 // Hold says that a running request can no longer be interrupted without harm.
@@ -113,6 +115,7 @@ type Left struct {
 	Expected time.Duration
 	Longest  time.Duration // the most that it is likely to need
 	Done     time.Duration // what its progress since it got its slot would usually have taken
+	Spread
 }
 
 // Checked answers Check.
@@ -164,6 +167,8 @@ type Action interface{ action() }
 type Admit struct {
 	ID  RequestID
 	ETA time.Duration
+	// Bound is the time within which about nine such requests in ten are done.
+	Bound time.Duration
 	// Guess says that the ETA rests on work or a load that has no forecast, or has outrun it.
 	Guess bool
 }

@@ -9,6 +9,7 @@ import (
 // Forecast is what a request would be promised.
 type Forecast struct {
 	ETA   time.Duration
+	Bound time.Duration
 	Guess bool
 	Run   time.Duration
 	Width int // requests that its model runs at once
@@ -29,13 +30,14 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 	}
 	s.peek(func() bool {
 		placed := s.place(r)
-		f.ETA, f.Guess = placed.eta, placed.guess
+		f.ETA, f.Bound, f.Guess = placed.eta, placed.bound, placed.guess
 		if r.Deadline > 0 {
 			f.TooLate = s.checkDeadline(r, placed)
 		}
 		return true
 	})
-	f.Run, f.Width = r.runTime(), r.model.width()
+	f.Run, _ = s.ownTime(r)
+	f.Width = r.model.width()
 	return f, nil
 }
 

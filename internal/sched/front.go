@@ -79,7 +79,7 @@ func (s *Scheduler) viewQueue(q *queue) queueView {
 
 // viewWaiter takes the request's place in its queue, and the work in front of it there.
 func (s *Scheduler) viewWaiter(r *request, place int, own time.Duration, q queueView) RequestView {
-	v := s.viewRequest(r, q.loaded+s.untilSlot(r, own+s.othersAhead(r, place)), r.runTime(), q.why)
+	v := s.viewRequest(r, q.loaded+s.untilSlot(r, own+s.othersAhead(r, place)), q.why)
 	v.Guess = v.Guess || q.guess
 	return v
 }

@@ -1,6 +1,12 @@
 package sched
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
+
+// ProgressInterval is how old the last Progress may be when a request without a deadline arrives.
+const ProgressInterval = 250 * time.Millisecond
 
 // The functions here say how long work will go on. Each has two answers. The expected time is for ETAs and
 // for ordinary decisions. The cautious time, given inside cautiously, is what a deadline has to allow for.
@@ -71,11 +77,15 @@ func (s *Scheduler) length(r *request) time.Duration {
 // been far slower, its forecast says little, and it is also treated like work without one.
 func (r *request) revise(elapsed time.Duration, left Left) {
 	slowness := min(max(float64(elapsed)/float64(max(left.Done, 1)), 1), slowest)
-	expected, longest := time.Duration(slowness*float64(left.Expected)), time.Duration(slowness*float64(left.Longest))
+	var leastExpected, leastLongest time.Duration
 	if slowness > guessRun && elapsed-left.Done > hiccup {
-		expected, longest = max(expected, elapsed), max(longest, doubt*elapsed)
+		leastExpected, leastLongest = elapsed, doubt*elapsed
 	}
-	r.Run, r.Longest = elapsed+expected, elapsed+longest
+	total := func(left, least time.Duration) time.Duration {
+		return elapsed + max(time.Duration(slowness*float64(left)), least)
+	}
+	r.Run, r.Longest = total(left.Expected, leastExpected), total(left.Longest, leastLongest)
+	r.Median, r.High = total(cmp.Or(left.Median, left.Expected), leastExpected), total(cmp.Or(left.High, left.Longest), leastLongest)
 }
 
 func (s *Scheduler) doubted(d time.Duration) time.Duration {

@@ -73,7 +73,7 @@ func (e Yield) apply(s *Scheduler) {
 		}
 		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
 	}
-	r.Run, r.Longest, r.resumed = e.Left, e.Longest, true
+	r.Run, r.Longest, r.Spread, r.resumed = e.Left, e.Longest, e.Spread, true
 	s.release(r)
 	if why := s.unwelcome(r.model); why != nil {
 		s.refuse(r, why)

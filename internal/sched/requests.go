@@ -15,6 +15,9 @@ const (
 )
 
 func (s *Scheduler) newRequest(e Arrive) *request {
+	if e.Deadline > 0 {
+		e.Run = max(e.Run, e.High) // a promise has to hold for a long reply too
+	}
 	return &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), key: s.key(e.Key), arrived: s.now}
 }
 
@@ -37,7 +40,7 @@ func (e Arrive) apply(s *Scheduler) {
 		s.soles = append(s.soles, r)
 	}
 	s.enqueue(r)
-	s.emit(Admit{ID: e.ID, ETA: f.eta, Guess: f.guess})
+	s.emit(Admit{ID: e.ID, ETA: f.eta, Bound: f.bound, Guess: f.guess})
 }
 
 // unwelcome returns why a model takes no waiters at all, or nil.
@@ -87,14 +90,14 @@ func (s *Scheduler) checkQueue(r *request, f forecast) *reason.Error {
 	err := reason.New(reason.QueueFull,
 		"the %s queue has reached its `max_queue` of %d, and %d of those requests are this caller's; this one would need %s; try later",
 		c.name, s.maxQueue, own, about(f.eta, f.guess))
-	err.ETA, err.Guess, err.RetryAfter = f.eta, f.guess, max(s.untilTurn(q.front, 0), shortestRetry)
+	err.ETA, err.Bound, err.Guess, err.RetryAfter = f.eta, f.bound, f.guess, max(s.untilTurn(q.front, 0), shortestRetry)
 	return err
 }
 
 // forecast is what admission expects of a request.
 type forecast struct {
-	eta, wait time.Duration
-	guess     bool
+	eta, bound, wait time.Duration
+	guess            bool
 }
 
 // place gives the request its rank in the order, and works out its times.
@@ -113,7 +116,8 @@ func (s *Scheduler) place(r *request) forecast {
 	r.startBy = s.now.Add(patience)
 	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-r.runTime())
 	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
-	return forecast{eta: s.slowed(r, r.forecast), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
+	r.promised = s.outlook(r, wait)
+	return forecast{eta: r.promised.eta, bound: r.bound(r.promised), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
 }
 
 func (e Finish) apply(s *Scheduler) {
@@ -140,6 +144,7 @@ func (e Finish) apply(s *Scheduler) {
 			return // it says nothing of how long requests take
 		}
 		s.learnSlowdown(r)
+		s.learnOverrun(r)
 		if r.resumed {
 			return
 		}

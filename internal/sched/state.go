@@ -24,6 +24,8 @@ type key struct {
 	limit   int // of running requests; zero is none
 	running int
 	served  uint64 // the turn at which it last got a slot
+
+	overruns map[modelClass]*overruns
 }
 
 func (k *key) full() bool { return k.limit > 0 && k.running >= k.limit }
@@ -117,7 +119,8 @@ type request struct {
 	demand    *demand
 	key       *key
 	arrived   instant
-	forecast  time.Duration // its ETA at admission, before any slowdown
+	promised  promised      // at admission
+	forecast  time.Duration // its wait and runTime at admission, before any slowdown
 	estimated bool          // that rested on evidence
 	// startBy orders the queue, and is when others have to stop passing this request.
 	startBy instant

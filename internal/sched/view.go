@@ -51,6 +51,7 @@ type RequestView struct {
 	Worker            WorkerID // zero while it waits
 	Age               time.Duration
 	Starts, ETA       time.Duration // from now until it runs, and until it is done
+	Bound             time.Duration // from now until it is very likely to be done
 	Guess             bool          // the ETA is only a guess
 	Why               *reason.Error // why it waits, or is frozen
 	priority          int
@@ -134,16 +135,18 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 func (s *Scheduler) viewRunning(r *request) RequestView {
 	w := r.worker
 	if !w.frozen() {
-		return s.viewRequest(r, 0, s.remaining(r), nil)
+		return s.viewRequest(r, 0, nil)
 	}
 	why := reason.New(reason.Outranked, "frozen for %s, while higher work runs on %s", rounded(s.now.Sub(w.frozenAt)), w.frozenFor.label())
-	return s.viewRequest(r, s.untilIdle(w.frozenFor, r), s.remaining(r), why)
+	return s.viewRequest(r, s.untilIdle(w.frozenFor, r), why)
 }
 
-func (s *Scheduler) viewRequest(r *request, wait, run time.Duration, why *reason.Error) RequestView {
+func (s *Scheduler) viewRequest(r *request, wait time.Duration, why *reason.Error) RequestView {
+	outlook := s.outlook(r, wait)
 	v := RequestView{
 		ID: r.ID, Model: r.Model, Class: r.Class, Key: r.Key,
-		Age: s.now.Sub(r.arrived), Starts: wait, ETA: s.slowed(r, wait+run), Guess: s.runIsGuess(r), Why: why, priority: r.class.Priority,
+		Age: s.now.Sub(r.arrived), Starts: wait, ETA: outlook.eta, Bound: r.bound(outlook),
+		Guess: s.runIsGuess(r), Why: why, priority: r.class.Priority,
 	}
 	if r.worker != nil {
 		v.Worker = r.worker.id

@@ -107,7 +107,7 @@ func (m *machine) finish(c *call) {
 	c.leaveSlot()
 	c.answered, c.ended = true, m.now
 	m.open--
-	c.model.record.Learn(estimate.Sample{Prompt: c.Prompt, MaxTokens: c.MaxTokens, Output: c.Output, Took: c.ran, Decode: c.decoded})
+	c.model.record.Learn(estimate.Sample{Origin: c.work().Origin, Prompt: c.Prompt, MaxTokens: c.MaxTokens, Output: c.Output, Took: c.ran, Decode: c.decoded})
 	m.step(sched.Finish{ID: c.id, Answered: true})
 }
 
@@ -140,8 +140,9 @@ func (m *machine) yield(c *call) {
 		processed = kept / c.prefill
 	}
 	kept = max(kept, c.kept)
-	work, record := estimate.Work{Prompt: c.Prompt, MaxTokens: c.MaxTokens}, &c.model.record
-	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: record.Left(work, processed, made), Longest: record.Longest(work, processed, made)}
+	left := c.model.record.Left(c.work(), processed, made)
+	c.keptPrompt, c.keptOutput = processed, made
+	yield := sched.Yield{ID: c.id, Advanced: kept > c.kept+instant, Left: left.Mean, Longest: left.Longest, Spread: sched.SpreadOf(left)}
 	m.interruptions++
 	m.lost += max(c.done-kept, 0)
 	if kept == 0 {

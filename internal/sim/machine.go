@@ -36,6 +36,8 @@ type machine struct {
 	workers   []*worker
 	calls     []*call // by ID, from 1
 	open      int
+
+	reportedAt time.Duration // when the scheduler last had a Progress
 }
 
 type totals struct {
@@ -77,8 +79,11 @@ type call struct {
 	leaving        bool    // it has stopped computing, and is about to yield
 	ran, decoded   time.Duration
 
-	arrived, ended, eta time.Duration
-	answered, refused   bool
+	keptPrompt float64 // the share of its prompt that it kept at its last interruption
+	keptOutput int     // and the tokens
+
+	arrived, ended, eta, bound time.Duration
+	answered, refused          bool
 }
 
 func newMachine(s Scenario, scheduler scheduler) *machine {
@@ -131,7 +136,7 @@ func (m *machine) step(event sched.Event) {
 	for _, action := range m.scheduler.Step(epoch.Add(m.now), event) {
 		switch a := action.(type) {
 		case sched.Admit:
-			m.calls[a.ID-1].eta = a.ETA
+			m.calls[a.ID-1].eta, m.calls[a.ID-1].bound = a.ETA, a.Bound
 		case sched.Refuse:
 			m.calls[a.ID-1].refused = true
 			m.open--
@@ -193,9 +198,12 @@ func (m *machine) arrive(r Request) {
 	c := &call{Request: r, id: sched.RequestID(len(m.calls) + 1), model: own, arrived: m.now, prefill: own.prefill(r), total: own.alone(r)}
 	m.calls = append(m.calls, c)
 	m.open++
-	work := estimate.Work{Prompt: r.Prompt, MaxTokens: r.MaxTokens}
+	if r.Deadline > 0 || m.now-m.reportedAt >= sched.ProgressInterval {
+		m.reportProgress()
+	}
+	times := own.record.Left(c.work(), 0, 0)
 	m.step(sched.Arrive{
 		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Resumable: true,
-		Run: own.record.Run(work), Longest: own.record.Longest(work, 0, 0),
+		Run: times.Mean, Longest: times.Longest, Spread: sched.SpreadOf(times),
 	})
 }

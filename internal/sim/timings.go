@@ -9,23 +9,46 @@ import (
 
 // Timing is what one request was promised, and how its time was spent.
 type Timing struct {
-	Answered bool
-	ETA      time.Duration // at admission
+	Answered   bool
+	ETA, Bound time.Duration // at admission
 	// Took is from its arrival to its end. Of that, Prompt is from getting a slot to the first token, and Reply
 	// from there to the last. The rest was spent waiting.
 	Took, Prompt, Reply time.Duration
+	// Revisions are what a caller who asked now and then would have been told while the reply was being written.
+	Revisions []Revision
 }
 
+// Revision is a live ETA. Its times count from when it was given, at the request's Age.
+type Revision struct{ Age, ETA, Bound time.Duration }
+
 // Timings plays the scenario through drayman's scheduler, and returns a Timing for each request, in their order.
-// It fails only if ctx ends.
-func Timings(ctx context.Context, s Scenario) ([]Timing, error) {
-	m := newMachine(s, sched.New())
-	if _, err := m.play(ctx, func(int) {}); err != nil {
-		return nil, err
+// Live ETAs are taken once in each interval. It fails only if ctx ends.
+func Timings(ctx context.Context, s Scenario, interval time.Duration) ([]Timing, error) {
+	scheduler := sched.New()
+	m := newMachine(s, scheduler)
+	timings := make([]Timing, len(s.Requests))
+	var poll func()
+	poll = func() {
+		m.reportProgress()
+		for id := range scheduler.Running() {
+			if c := m.calls[id-1]; c.made() > 0 {
+				v := scheduler.Outlook(epoch.Add(m.now), id)
+				timings[id-1].Revisions = append(timings[id-1].Revisions, Revision{Age: v.Age, ETA: v.ETA, Bound: v.Bound})
+			}
+		}
+		if m.open > 0 || len(m.calls) < len(timings) {
+			m.after(interval, poll)
+		}
 	}
-	timings := make([]Timing, len(m.calls))
+	_, err := m.play(ctx, func(arrived int) {
+		if arrived == 0 {
+			m.after(interval, poll)
+		}
+	})
 	for i, c := range m.calls {
-		timings[i] = Timing{Answered: c.answered, ETA: c.eta, Took: c.ended - c.arrived, Prompt: c.ran - c.decoded, Reply: c.decoded}
+		t := &timings[i]
+		t.Answered, t.ETA, t.Bound = c.answered, c.eta, c.bound
+		t.Took, t.Prompt, t.Reply = c.ended-c.arrived, c.ran-c.decoded, c.decoded
 	}
-	return timings, nil
+	return timings, err
 }

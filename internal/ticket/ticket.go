@@ -31,6 +31,8 @@ type Ask struct {
 	PromptTokens int  // rough
 	Resumable    bool // an interruption would lose nothing; false if the class is not preemptible
 	MaxTokens    int  // zero if the caller set no limit
+	// TurnKind is a hash of the route and the kind of turn. Replies of one kind tend to be of like lengths.
+	TurnKind uint32
 }
 
 // Errand reports whether it only asks for a load, or for the machine.
@@ -44,6 +46,7 @@ type Admitter interface {
 // Forecast is what would be promised to a request that arrived now.
 type Forecast struct {
 	ETA   time.Duration
+	Bound time.Duration // see Ticket.Bound; zero if it is not known
 	Guess bool          // the ETA is only a guess
 	Run   time.Duration // the part of it on the worker
 	Width int           // requests that the model runs at once
@@ -54,6 +57,7 @@ type Forecast struct {
 // Outlook is how a request stands.
 type Outlook struct {
 	ETA   time.Duration // from now
+	Bound time.Duration // likewise
 	Guess bool          // the ETA is only a guess
 	Why   *reason.Error // why it waits, or is frozen
 }
@@ -63,6 +67,8 @@ type Ticket interface {
 	// ETA is the time to completion that was promised at admission. It is a guess if it rests on work or a
 	// load that has never been timed, or that is taking longer than its forecast.
 	ETA() (eta time.Duration, guess bool)
+	// Bound was given with the ETA: the time within which about nine such requests in ten are done.
+	Bound() time.Duration
 	// Outlook is the live ETA. Any goroutine may call it. It is zero once the request has ended.
 	Outlook() Outlook
 	// Turns delivers one Turn after admission, and one more after each call of Broke, Yield or Outgrow.

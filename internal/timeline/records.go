@@ -38,9 +38,10 @@ type Request struct {
 	// Purpose is set for what is no inference: "load", a tool's "measurement", or a "utility" such as counting tokens.
 	Purpose string `json:"purpose,omitempty"`
 	Span
-	EtaMs    int64  `json:"eta_ms"` // promised at admission
-	EtaGuess bool   `json:"eta_guess,omitempty"`
-	Turns    []Turn `json:"turns,omitempty"` // the first, and the latest
+	EtaMs      int64  `json:"eta_ms"` // promised at admission
+	EtaBoundMs int64  `json:"eta_bound_ms,omitempty"`
+	EtaGuess   bool   `json:"eta_guess,omitempty"`
+	Turns      []Turn `json:"turns,omitempty"` // the first, and the latest
 	// Outcome is "answered", "abandoned", "rejected", "stalled", or the code of the scheduler's reason.
 	Outcome      string `json:"outcome,omitempty"`
 	PromptTokens int    `json:"prompt_tokens,omitempty"`

@@ -142,7 +142,7 @@ func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
 	ask := &e.Ask
 	*r = Request{
 		ID: e.ID, Model: ask.Model, Class: ask.Class, Key: ask.Key, Job: ask.Job,
-		Span: Span{From: t.at(e.Arrived)}, EtaMs: e.ETA.Milliseconds(), EtaGuess: e.Guess, Turns: r.Turns[:0],
+		Span: Span{From: t.at(e.Arrived)}, EtaMs: e.ETA.Milliseconds(), EtaBoundMs: e.Bound.Milliseconds(), EtaGuess: e.Guess, Turns: r.Turns[:0],
 	}
 	switch {
 	case ask.Sole > 0:

@@ -22,6 +22,8 @@ const (
 	// promptBlur is how far a prompt's size is moved at random. drayman judges a prompt by its bytes, so it never
 	// has the exact count of tokens that a trace gives.
 	promptBlur = 0.1
+	// pollInterval is how often live ETAs are read.
+	pollInterval = 1700 * time.Millisecond
 	// targetLabel is in the name of the trace whose error has a target: that of conversations.
 	targetLabel = "conv"
 )
@@ -52,6 +54,14 @@ type traceRow struct {
 	// Error and Error90 are the median and the 90th percentile of |ETA - latency| / latency.
 	Error   float64 `json:"error"`
 	Error90 float64 `json:"error_p90"`
+	// Held is the share of requests that were done within their bound, and Width the median of bound / ETA.
+	Held  float64 `json:"bound_held"`
+	Width float64 `json:"bound_over_eta"`
+	// While a reply is written: the median error of the time that remains, by the live ETA and by the first one less
+	// the time gone by, and the share of the live bounds that held.
+	Live      float64 `json:"live_error"`
+	Unrevised float64 `json:"unrevised_error"`
+	LiveHeld  float64 `json:"live_bound_held"`
 	// Queue and Prompt are the mean shares of a request's latency.
 	Queue  float64 `json:"queue_share"`
 	Prompt float64 `json:"prompt_share"`
@@ -79,7 +89,7 @@ func (h *harness) etaTraces(ctx context.Context) error {
 		}
 		name := strings.TrimSuffix(filepath.Base(path), ".csv")
 		for _, setting := range traceSettings {
-			timings, err := sim.Timings(ctx, setting.scenario(arrivals))
+			timings, err := sim.Timings(ctx, setting.scenario(arrivals), pollInterval)
 			if err != nil {
 				return err
 			}
@@ -130,15 +140,38 @@ func blurredPrompt(a trace.Arrival, i int) int {
 
 func traceFigures(name, setting string, timings []sim.Timing) traceRow {
 	row := traceRow{Trace: name, Setting: setting, Requests: len(timings)}
-	var errors []float64
+	var errors, overBound, widths, live, unrevised, overLiveBound []float64
 	for _, t := range timings {
 		errors = append(errors, etaError(t.ETA, t.Took))
+		overBound = append(overBound, boundUsed(t.Bound, t.Took))
+		widths = append(widths, float64(t.Bound)/float64(max(t.ETA, 1)))
+		for _, r := range t.Revisions {
+			left := t.Took - r.Age
+			live, unrevised = append(live, etaError(r.ETA, left)), append(unrevised, etaError(max(t.ETA-r.Age, 0), left))
+			overLiveBound = append(overLiveBound, boundUsed(r.Bound, left))
+		}
 		whole := float64(max(t.Took, 1)) * float64(len(timings))
 		row.Queue += float64(t.Took-t.Prompt-t.Reply) / whole
 		row.Prompt += float64(t.Prompt) / whole
 	}
 	row.Error, row.Error90 = bench.Median(errors), bench.Percentile(errors, 90)
+	row.Held, row.Width = shareHeld(overBound), bench.Median(widths)
+	if len(live) > 0 {
+		row.Live, row.Unrevised, row.LiveHeld = bench.Median(live), bench.Median(unrevised), shareHeld(overLiveBound)
+	}
 	return row
+}
+
+// boundUsed is the true time as a share of the bound. A request that never ended has exceeded it.
+func boundUsed(bound, took time.Duration) float64 {
+	if took < 0 {
+		return math.Inf(1)
+	}
+	return float64(took) / float64(max(bound, 1))
+}
+
+func shareHeld(boundsUsed []float64) float64 {
+	return float64(bench.Within(boundsUsed, 1)) / float64(len(boundsUsed))
 }
 
 // etaError is a promise's error as a share of the true time. A request that never ended, whose time is negative, has a huge one.
@@ -156,14 +189,24 @@ func judgeETATraces(results []result) (verdicts []verdict) {
 		} else {
 			verdicts = append(verdicts, reported(figure, percent(worst)))
 		}
+		held := bench.Each(settings, func(r traceRow) float64 { return r.Held })
+		least, most := slices.Min(held), slices.Max(held)
+		verdicts = append(verdicts, judged(settings[0].Trace+": done within the bound, over the settings",
+			percent(least)+" to "+percent(most), "88 to 95%", least >= 0.88 && most <= 0.95))
 	}
 	return verdicts
 }
 
 func etaTracesTable(results []result) table {
-	t := table{{"Trace", "Setting", "Requests", "Error: median / p90", "Latency that is queue / prompt"}}
+	t := table{{
+		"Trace", "Setting", "Requests", "Latency that is queue / prompt", "Error: median / p90", "Within the bound", "Bound over ETA",
+		"Error of the time left: live / unrevised", "Within the live bound",
+	}}
 	for _, r := range ownSamples[traceRun](results).Judged {
-		t = append(t, []string{r.Trace, r.Setting, fmt.Sprint(r.Requests), percent(r.Error) + " / " + percent(r.Error90), percent(r.Queue) + " / " + percent(r.Prompt)})
+		t = append(t, []string{
+			r.Trace, r.Setting, fmt.Sprint(r.Requests), percent(r.Queue) + " / " + percent(r.Prompt), percent(r.Error) + " / " + percent(r.Error90),
+			percent(r.Held), times(r.Width), percent(r.Live) + " / " + percent(r.Unrevised), percent(r.LiveHeld),
+		})
 	}
 	return t
 }

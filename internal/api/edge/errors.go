@@ -77,11 +77,12 @@ func errorReply(_ *http.Request, refusal *engine.Refusal) (int, []byte) {
 	f := translate(refusal)
 	// The client reads only the start of the body, so the order counts.
 	body, _ := json.Marshal(struct { // strings always encode
-		Error  string `json:"error"`
-		Detail string `json:"detail"`
-		Reason string `json:"reason"`
-		EtaMs  int64  `json:"eta_ms,omitempty"`
-		Guess  bool   `json:"eta_guess,omitempty"`
-	}{f.code, f.detail, f.reason, refusal.Reason.ETA.Milliseconds(), refusal.Reason.Guess})
+		Error   string `json:"error"`
+		Detail  string `json:"detail"`
+		Reason  string `json:"reason"`
+		EtaMs   int64  `json:"eta_ms,omitempty"`
+		BoundMs int64  `json:"eta_bound_ms,omitempty"`
+		Guess   bool   `json:"eta_guess,omitempty"`
+	}{f.code, f.detail, f.reason, refusal.Reason.ETA.Milliseconds(), refusal.Reason.Bound.Milliseconds(), refusal.Reason.Guess})
 	return f.status, body
 }

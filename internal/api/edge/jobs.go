@@ -45,6 +45,9 @@ func jobStatus(j job.Job) object {
 	}
 	telemetry := object{"eta_ms": j.ETA.Milliseconds(), "startup_attempt": j.Failures + 1, "queue_ms": millis(time.Since(j.Created))}
 	status["phase"], status["eta_ms"], status["telemetry"] = "scheduler_queue", j.ETA.Milliseconds(), telemetry
+	if j.Bound > 0 {
+		telemetry["eta_bound_ms"] = j.Bound.Milliseconds()
+	}
 	if j.Guess {
 		telemetry["eta_guess"] = true
 	}

@@ -170,7 +170,7 @@ func (s *Service) admit(x *api.Exchange, t *table, name string) error {
 	if err := s.weigh(x, t, a); err != nil {
 		return err
 	}
-	reply := a.trace(x, a.verdict(), a.forecast.ETA)
+	reply := a.trace(x, a.verdict(), a.forecast.ETA, a.forecast.Bound)
 	reply["schema_version"] = "kb_task_admit.v2"
 	return x.JSON(http.StatusOK, reply)
 }
@@ -230,14 +230,14 @@ func (s *Service) enqueue(x *api.Exchange, a *admission, why string) error {
 	if err != nil {
 		return err
 	}
-	return accepted(x, j, object{"admission_trace": a.trace(x, why, j.ETA)})
+	return accepted(x, j, object{"admission_trace": a.trace(x, why, j.ETA, j.Bound)})
 }
 
 func accepted(x *api.Exchange, j job.Job, reply object) error {
 	maps.Copy(reply, jobFields(j))
 	// Strict callers want "queued" here, even of a job that was there before and has begun.
 	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds()})
-	api.SetETA(x.W.Header(), j.ETA, j.Guess)
+	api.SetETA(x.W.Header(), j.ETA, j.Bound, j.Guess)
 	x.W.Header().Set("Location", "/jobs/"+j.ID)
 	return x.JSON(http.StatusAccepted, reply)
 }
@@ -253,12 +253,12 @@ func (s *Service) answer(x *api.Exchange, a *admission) error {
 	}
 	maps.Copy(reply, object{
 		"schema_version": "kb_task.v1", "task": a.task.name, "model": a.task.model, "service_class": a.ask.Class, "scheduled_as": "sync",
-		"admission_trace": a.trace(x, syncAdmitted, a.forecast.ETA),
+		"admission_trace": a.trace(x, syncAdmitted, a.forecast.ETA, a.forecast.Bound),
 	})
 	return x.JSON(http.StatusOK, reply)
 }
 
-func (a *admission) trace(x *api.Exchange, why string, eta time.Duration) object {
+func (a *admission) trace(x *api.Exchange, why string, eta, bound time.Duration) object {
 	mode, source := "async", "static"
 	if why == syncAdmitted {
 		mode = "sync"
@@ -271,7 +271,8 @@ func (a *admission) trace(x *api.Exchange, why string, eta time.Duration) object
 		"schema_version": "openai_scheduler_unified_admission.v1", "admission": "accepted", "api_surface": "scheduler",
 		"route": x.R.Method + " " + x.Path, "normalized_task": a.task.name, "model": a.task.model,
 		"service_class": a.ask.Class, "priority": a.cfg.Classes[a.ask.Class].Priority, "scheduled_as": mode, "reason": why,
-		"deadline_ms": a.task.deadline * 1000, "eta_ms": eta.Milliseconds(), "eta_guess": a.forecast.Guess, "estimated_runtime_ms": a.forecast.Run.Milliseconds(),
+		"deadline_ms": a.task.deadline * 1000, "eta_ms": eta.Milliseconds(), "eta_bound_ms": bound.Milliseconds(), "eta_guess": a.forecast.Guess,
+		"estimated_runtime_ms":    a.forecast.Run.Milliseconds(),
 		"runtime_estimate_source": source, "runtime_estimate_samples": len(a.facts.Latencies),
 		"queue_depth": depth, "queue_capacity": a.cfg.MaxQueue, "resource_key": held.key, "resource_domain": held.domain,
 		"resource_queue_depth": depth, "resource_queue_capacity": a.cfg.MaxQueue, "resource_queue_oldest_wait_ms": a.facts.OldestWait.Milliseconds(),

@@ -80,7 +80,7 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	h := x.W.Header()
 	h.Set("Location", jobsPath+"/"+j.ID)
 	h.Set("Preference-Applied", "respond-async")
-	api.SetETA(h, j.ETA, j.Guess)
+	api.SetETA(h, j.ETA, j.Bound, j.Guess)
 	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 

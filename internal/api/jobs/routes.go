@@ -38,7 +38,7 @@ func (r *Routes) serve(x *api.Exchange) error {
 	case eventsPath:
 		return Events(x, r.queue, func(j job.Job) any {
 			v := viewOf(j)
-			v.EtaMs, v.EtaGuess = nil, false // an event has none
+			v.EtaMs, v.EtaBoundMs, v.EtaGuess = nil, 0, false // an event has none
 			return v
 		})
 	case jobsPath + "/retry":

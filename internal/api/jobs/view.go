@@ -22,6 +22,7 @@ type View struct {
 	Node     string     `json:"node,omitempty"`        // of a fleet
 
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
+	EtaBoundMs     int64         `json:"eta_bound_ms,omitempty"`
 	EtaGuess       bool          `json:"eta_guess,omitempty"`
 	Reason         *reason.Error `json:"reason,omitempty"` // why it waits
 	FailedAttempts int           `json:"failed_attempts"`
@@ -74,7 +75,7 @@ func viewOf(j job.Job) View {
 	}
 	if !j.Status.Final() {
 		v.EtaMs, v.Reason, v.ExpiresAt = new(j.ETA.Milliseconds()), j.Why, stamp(j.Due)
-		v.EtaGuess = j.Guess
+		v.EtaBoundMs, v.EtaGuess = j.Bound.Milliseconds(), j.Guess
 		return v
 	}
 	if v.KeptUntil = stamp(j.Due); j.Failure != nil {

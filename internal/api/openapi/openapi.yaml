@@ -346,6 +346,7 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/OCRResult"}}}
           headers:
             X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+            X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
             X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
             X-Drayman-Ignored: {$ref: "#/components/headers/X-Drayman-Ignored"}
             Server-Timing: {$ref: "#/components/headers/Server-Timing"}
@@ -1561,6 +1562,9 @@ components:
     X-Drayman-Eta-Ms:
       description: The time to completion that was promised at admission, or that a refused request would have needed.
       schema: {type: integer}
+    X-Drayman-Eta-Bound-Ms:
+      description: The time within which about nine such requests in ten are done.
+      schema: {type: integer}
     X-Drayman-Ignored:
       description: The request's fields and tools that were accepted, but have no effect.
       schema: {type: string}
@@ -1599,6 +1603,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
@@ -1608,6 +1613,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/AnthropicError"}}}
@@ -1617,6 +1623,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/OllamaError"}}}
@@ -1626,6 +1633,7 @@ components:
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         X-Should-Retry: {$ref: "#/components/headers/X-Should-Retry"}
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         X-Drayman-Trace-Id: {$ref: "#/components/headers/X-Drayman-Trace-Id"}
       content: {application/json: {schema: {$ref: "#/components/schemas/EdgeError"}}}
@@ -1635,6 +1643,7 @@ components:
         that fails after its start ends with an error event.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
@@ -1644,6 +1653,7 @@ components:
       description: The worker's reply.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
@@ -1653,6 +1663,7 @@ components:
       description: The worker's reply, in the format that was asked for. One that is cut short ends with an aborted connection.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
@@ -1668,6 +1679,7 @@ components:
       description: JSON lines, or with `stream` false one object. An error in a stream is its last line.
       headers:
         X-Drayman-Eta-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Ms"}
+        X-Drayman-Eta-Bound-Ms: {$ref: "#/components/headers/X-Drayman-Eta-Bound-Ms"}
         X-Drayman-Eta-Guess: {$ref: "#/components/headers/X-Drayman-Eta-Guess"}
         Server-Timing: {$ref: "#/components/headers/Server-Timing"}
         X-Drayman-Node: {$ref: "#/components/headers/X-Drayman-Node"}
@@ -1681,6 +1693,9 @@ components:
       headers: {Location: {$ref: "#/components/headers/Location"}}
       content: {application/json: {schema: {$ref: "#/components/schemas/EdgeAccepted"}}}
   schemas:
+    EtaBound:
+      description: Milliseconds within which about nine such requests in ten are done. It counts from the same time as `eta_ms`.
+      type: integer
     EtaGuess:
       description: True if the ETA rests on work or a load that has never been timed, or that is taking longer than its forecast.
       type: boolean
@@ -1714,6 +1729,7 @@ components:
           description: drayman's, unless the worker gave its own
         param: {}
         eta_ms: {type: integer, description: How long the request would have taken}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
       additionalProperties: true
 
@@ -1747,6 +1763,7 @@ components:
         detail: {type: string}
         reason: {type: string}
         eta_ms: {type: integer}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
 
     Kind: {type: string, enum: [chat, vision, embedding, rerank, speech, transcription, image, ocr]}
@@ -2152,6 +2169,7 @@ components:
         age_ms: {type: integer}
         starts_ms: {type: integer, description: From now}
         eta_ms: {type: integer, description: From now}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
 
@@ -2179,6 +2197,7 @@ components:
         response_id: {type: string, description: Of a background response}
         node: {type: string, description: In a fleet}
         eta_ms: {type: integer, description: From now to its end}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
         failed_attempts: {type: integer}
@@ -2660,6 +2679,7 @@ components:
         from: {type: integer}
         to: {type: integer}
         eta_ms: {type: integer, description: Promised at admission}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         turns: {type: array, items: {$ref: "#/components/schemas/TimelineTurn"}}
         outcome: {type: string, description: "answered, abandoned, rejected, stalled, or a ReasonCode"}
@@ -3031,6 +3051,7 @@ components:
         reason: {type: string}
         deadline_ms: {type: integer}
         eta_ms: {type: integer}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         estimated_runtime_ms: {type: integer}
         runtime_estimate_source: {type: string, enum: [static, measured]}
@@ -3074,6 +3095,7 @@ components:
         worker_id: {type: string}
         queue_ms: {type: number}
         eta_ms: {type: integer}
+        eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
         startup_attempt: {type: integer}
         wait_reason: {$ref: "#/components/schemas/ReasonCode"}

@@ -29,7 +29,7 @@ func (d *delivery) Begin(head *engine.Head, t relay.Timing) {
 		return
 	}
 	d.begun = true
-	t.Queued, t.ETA = t.Queued+d.waited, t.ETA+d.waited
+	t.Queued, t.ETA, t.Bound = t.Queued+d.waited, t.ETA+d.waited, t.Bound+d.waited
 	d.Writer.Begin(head, t)
 }
 

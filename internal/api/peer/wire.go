@@ -80,24 +80,24 @@ type opening struct {
 
 // failure is an engine.Refusal with all of its fields.
 type failure struct {
-	Status          int
-	Code            reason.Code
-	Message, Detail string
-	RetryAfter, ETA time.Duration
-	Guess           bool
-	Elsewhere       bool // another node may well take the request
+	Status                 int
+	Code                   reason.Code
+	Message, Detail        string
+	RetryAfter, ETA, Bound time.Duration
+	Guess                  bool
+	Elsewhere              bool // another node may well take the request
 }
 
 func failureOf(err error) *failure {
 	f := api.Explain(err)
 	return &failure{
 		Status: f.Status, Code: f.Reason.Code, Message: f.Reason.Message, Detail: f.Detail,
-		RetryAfter: f.Reason.RetryAfter, ETA: f.Reason.ETA, Guess: f.Reason.Guess, Elsewhere: ofTheNode(f.Reason.Code),
+		RetryAfter: f.Reason.RetryAfter, ETA: f.Reason.ETA, Bound: f.Reason.Bound, Guess: f.Reason.Guess, Elsewhere: ofTheNode(f.Reason.Code),
 	}
 }
 
 func (f *failure) refusal() error {
-	why := &reason.Error{Code: f.Code, Message: f.Message, RetryAfter: f.RetryAfter, ETA: f.ETA, Guess: f.Guess}
+	why := &reason.Error{Code: f.Code, Message: f.Message, RetryAfter: f.RetryAfter, ETA: f.ETA, Bound: f.Bound, Guess: f.Guess}
 	return &engine.Refusal{Status: f.Status, Reason: why, Detail: f.Detail}
 }
 

@@ -54,7 +54,7 @@ func (r *request) submit(x *api.Exchange) error {
 		_ = s.remove(context.WithoutCancel(ctx), waiting.key) // nobody knows its id, and it expires in any case
 		return s.answerWithJob(x, j, err)
 	}
-	api.SetETA(x.W.Header(), j.ETA, j.Guess)
+	api.SetETA(x.W.Header(), j.ETA, j.Bound, j.Guess)
 	return send(x, waiting)
 }
 

@@ -61,7 +61,8 @@ type place struct {
 }
 
 func (p *place) ETA() (time.Duration, bool) { return ETA, false }
-func (p *place) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA} }
+func (p *place) Bound() time.Duration       { return 2 * ETA }
+func (p *place) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA, Bound: 2 * ETA} }
 func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {

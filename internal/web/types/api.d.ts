@@ -17,7 +17,7 @@ declare namespace Api {
   interface Replica { state: string; memory_bytes: Record<string, number> | null }
   interface Queued {
     id: number; model: string; class: string; key?: string; job?: string; state: string;
-    age_ms: number; starts_ms: number; eta_ms: number; eta_guess?: boolean; reason?: Reason;
+    age_ms: number; starts_ms: number; eta_ms: number; eta_bound_ms?: number; eta_guess?: boolean; reason?: Reason;
   }
 
   interface Fleet { node: string; store: Store; nodes: Node[] }
@@ -35,14 +35,14 @@ declare namespace Api {
   interface Worker extends Span { id: number; model: string; ready?: number; freezes?: Span[]; reason?: Reason }
   interface Turn extends Span { worker: number; interrupted?: boolean }
   interface Request extends Span {
-    id: number; model: string; class: string; key?: string; job?: string; purpose?: string; eta_ms: number; eta_guess?: boolean;
+    id: number; model: string; class: string; key?: string; job?: string; purpose?: string; eta_ms: number; eta_bound_ms?: number; eta_guess?: boolean;
     turns?: Turn[]; outcome?: string; prompt_tokens?: number; output_tokens?: number;
   }
   interface Crowd { model: string; class: string; from: number; count: number; failed?: number }
 
   interface Jobs { jobs: Job[]; has_more: boolean }
   interface Job {
-    job_id: string; status: string; model: string; class: string; eta_ms?: number; eta_guess?: boolean; reason?: Reason; error?: Reason;
+    job_id: string; status: string; model: string; class: string; eta_ms?: number; eta_bound_ms?: number; eta_guess?: boolean; reason?: Reason; error?: Reason;
     created_at: string; ended_at?: string;
   }
   interface LogLine { model: string; time: string; text: string }

@@ -64,5 +64,5 @@ export function look(state) {
 /** @param {string} state */
 export const stateTag = state => tag(look(state).tone, look(state).sign, state);
 
-/** An ETA, which says so if it is only a guess. @param {number} ms @param {boolean} [guess] */
-export const eta = (ms, guess) => duration(ms) + (guess ? ' (a guess)' : '');
+/** An ETA, with its bound if it has one. It says so if it is only a guess. @param {number} ms @param {boolean} [guess] @param {number} [bound] */
+export const eta = (ms, guess, bound) => duration(ms) + (bound && bound > ms ? `, up to ${duration(bound)}` : '') + (guess ? ' (a guess)' : '');

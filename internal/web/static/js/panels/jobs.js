@@ -16,7 +16,7 @@ function row(job) {
   }
   return h('tr', { 'data-key': job.job_id },
     cell(stateTag(job.status)), cell(open && action('Cancel', `job ${job.job_id}`, cancel)), cell(job.model), cell(classTag(job.class)),
-    longCell([open ? job.eta_ms && `done in ${eta(job.eta_ms, job.eta_guess)}` : took, (job.error ?? job.reason)?.message].filter(Boolean).join(' · ')),
+    longCell([open ? job.eta_ms && `done in ${eta(job.eta_ms, job.eta_guess, job.eta_bound_ms)}` : took, (job.error ?? job.reason)?.message].filter(Boolean).join(' · ')),
     cell(date(job.created_at)), cell(h('code', {}, job.job_id)));
 }
 

@@ -3,7 +3,7 @@ import { hurry, lines, messageOf, poll, send } from '../api.js';
 import { card, h, notice, options, patch } from '../dom.js';
 import { count, duration, eta } from '../words.js';
 
-/** @typedef {{ promised?: number, guess?: boolean, first?: number, took?: number, tokens?: number, stopped?: boolean }} Figures */
+/** @typedef {{ promised?: number, bound?: number, guess?: boolean, first?: number, took?: number, tokens?: number, stopped?: boolean }} Figures */
 
 // stream passes on each piece of an answer, and keeps the figures up to date.
 /**
@@ -20,6 +20,7 @@ async function stream(request, className, signal, figures, onText) {
     body: JSON.stringify({ ...request, stream: true, stream_options: { include_usage: true } }),
   });
   figures.promised = Number(reply.headers.get('X-Drayman-Eta-Ms'));
+  figures.bound = Number(reply.headers.get('X-Drayman-Eta-Bound-Ms'));
   figures.guess = reply.headers.has('X-Drayman-Eta-Guess');
   for await (const line of lines(reply)) {
     if (!line.startsWith('data:')) continue;
@@ -37,7 +38,7 @@ async function stream(request, className, signal, figures, onText) {
 
 /** @param {string} model @param {string} className @param {Figures} f */
 const summary = (model, className, f) => [
-  `${model}, ${className}`, f.promised && `promised ${eta(f.promised, f.guess)}`, f.first && `first token ${duration(f.first)}`,
+  `${model}, ${className}`, f.promised && `promised ${eta(f.promised, f.guess, f.bound)}`, f.first && `first token ${duration(f.first)}`,
   f.took && `took ${duration(f.took)}`, f.tokens && count(f.tokens, 'token'), f.stopped && 'stopped',
 ].filter(Boolean).join(' · ');
 

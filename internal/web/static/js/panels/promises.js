@@ -34,7 +34,7 @@ function chart(requests, summary) {
     h('text', { x: left + 6, y: top + 13 }, 'late'),
     h('text', { x: right - 6, y: bottom - 6, 'text-anchor': 'end' }, 'early'),
     requests.map(r => h('text', { class: `dot class-${classIndex(r.class)}`, 'data-key': r.id, x: x(r.eta_ms), y: y(took(r)), dy: 4, 'text-anchor': 'middle' },
-      classSign(r.class), h('title', {}, `${r.model}, ${r.class}: promised ${eta(r.eta_ms, r.eta_guess)}, took ${duration(took(r))}`))));
+      classSign(r.class), h('title', {}, `${r.model}, ${r.class}: promised ${eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)}, took ${duration(took(r))}`))));
 }
 
 export function promisesPanel() {

@@ -9,7 +9,7 @@ const shownRunning = 30;
 /** @param {Api.Queued} r */
 const entry = r => h('li', { 'data-key': r.id },
   h('div', { class: 'row' }, h('b', {}, r.model), classTag(r.class), stateTag(r.state),
-    h('span', { class: 'eta' }, r.eta_ms > 0 ? `done in ${eta(r.eta_ms, r.eta_guess)}` : 'due now')),
+    h('span', { class: 'eta' }, r.eta_ms > 0 ? `done in ${eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)}` : 'due now')),
   h('p', { class: 'dim small' }, [
     r.reason && `${spaced(r.reason.code)}: ${r.reason.message}`, r.key && `key ${r.key}`, r.job, `arrived ${duration(r.age_ms)} ago`,
   ].filter(Boolean).join(' · ')));

@@ -29,7 +29,7 @@ function request(r, now) {
     ['Frozen', freezes.length > 0 && duration(total(freezes, now))],
     ['Interrupted', cuts.length > 0 && count(cuts.length, 'time') + (causes.length > 0 ? `, for ${causes.join(', ')}` : '')],
     ['Resumed', r.turns.length > 1 && clock(r.turns[r.turns.length - 1].from)],
-    ['Promised', r.eta_ms > 0 && eta(r.eta_ms, r.eta_guess)],
+    ['Promised', r.eta_ms > 0 && eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)],
     [r.to ? 'Took' : 'So far', duration((r.to ?? now) - r.from)],
     ['Tokens', (r.prompt_tokens || r.output_tokens) && `${r.prompt_tokens ?? 0} in, ${r.output_tokens ?? 0} out`],
   ]);

@@ -1,0 +1,148 @@
+package estimate
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// A reply's length is forecast from its nearest neighbours: the earlier replies whose requests were most like
+// this one. The nearer one is, the more it counts.
+
+const (
+	neighbours = 32
+
+	// The distance between two requests is the relative difference of their prompts' sizes, from 0 to 1, plus these.
+	otherTurn    = 2.0
+	otherOpening = 0.1
+	perAge       = 0.1 / repliesKept // for each reply that has come since
+	// leastDistance keeps one very near neighbour from outweighing all the others.
+	leastDistance = 0.05
+
+	// highShare is the share of replies that the high length is meant to cover.
+	highShare = 0.9
+	// stretch is how many times longer a reply might have become, had it not been cut.
+	stretch = 16
+	// Before a key has had a reply, a limit up to plannedLimit is taken for its plan. Otherwise the guess is
+	// hopeful, so that a deadline is not refused without evidence.
+	plannedLimit  = 256
+	hopefulLength = 16
+	unknownLength = 4096 // the longest that such a reply is taken to be without a limit
+)
+
+// length is the forecast of a whole reply, in tokens. Its fields are those of Times.
+type length struct{ mean, median, high, longest float64 }
+
+// neighbour is an earlier reply, at the length that it would have had under this request's limit.
+type neighbour struct {
+	tokens, distance float64
+	cut              bool
+}
+
+func (n neighbour) weight() float64 { return 1 / (n.distance * n.distance) }
+
+// length forecasts a reply that has reached so many tokens.
+func (r *Record) length(w Work, made int) length {
+	replies := r.Replies.ByKey[w.Key]
+	if len(replies) == 0 {
+		replies = r.Outputs
+	}
+	near := nearest(replies, w, made)
+	if len(near) == 0 {
+		return lengthWithoutEvidence(w.MaxTokens, made)
+	}
+	slices.SortFunc(near, func(a, b neighbour) int { return cmp.Compare(a.tokens, b.tokens) })
+	var sum, weight float64
+	for _, n := range near {
+		sum, weight = sum+n.tokens*n.weight(), weight+n.weight()
+	}
+	return length{
+		mean: sum / weight, median: quantile(near, weight/2), high: quantile(near, weight*highShare),
+		longest: longestOf(near, w.MaxTokens),
+	}
+}
+
+// nearest returns the most similar of the replies that went further than this one has.
+func nearest(replies []Reply, w Work, made int) []neighbour {
+	near := make([]neighbour, 0, neighbours+1) // by rising distance
+	for i, reply := range slices.Backward(replies) {
+		distance := reply.distance(w, len(replies)-1-i)
+		if len(near) == neighbours && distance >= near[neighbours-1].distance {
+			continue
+		}
+		tokens := reply.under(w.MaxTokens)
+		if made > 0 && tokens <= made {
+			continue
+		}
+		at := len(near)
+		for at > 0 && near[at-1].distance > distance {
+			at--
+		}
+		near = slices.Insert(near, at, neighbour{float64(tokens), distance, reply.Cut})
+		near = near[:min(len(near), neighbours)]
+	}
+	return near
+}
+
+func (r Reply) distance(w Work, age int) float64 {
+	// A few tokens more or less do not set two tiny prompts apart.
+	const smallPrompt = 32
+	distance := leastDistance + perAge*float64(age) + math.Abs(float64(r.Prompt-w.Prompt))/float64(r.Prompt+w.Prompt+smallPrompt)
+	if r.Turn != w.Turn {
+		distance += otherTurn
+	}
+	if r.Opening != w.Opening {
+		distance += otherOpening
+	}
+	return distance
+}
+
+// under is the reply's length had it had this limit. One that was cut counts as reaching this limit too, up to
+// some times its own length, since a limit far above anything seen is a safeguard and not a plan.
+func (r Reply) under(limit int) int {
+	switch {
+	case limit == 0:
+		return r.Tokens
+	case r.Cut:
+		return min(r.Tokens*stretch, limit)
+	}
+	return min(r.Tokens, limit)
+}
+
+// quantile returns the length up to which the neighbours, sorted by length, have so much weight.
+func quantile(near []neighbour, weight float64) float64 {
+	for _, n := range near {
+		weight -= n.weight()
+		if weight < 0 {
+			return n.tokens
+		}
+	}
+	return near[len(near)-1].tokens
+}
+
+// longestOf is the longest of the neighbours. If none of them ended by itself, nothing is known of where the
+// model stops, and only the limit bounds it.
+func longestOf(near []neighbour, limit int) (longest float64) {
+	if limit > 0 && !slices.ContainsFunc(near, func(n neighbour) bool { return !n.cut }) {
+		return float64(limit)
+	}
+	for _, n := range near {
+		if n.cut && limit == 0 {
+			n.tokens *= stretch
+		}
+		longest = max(longest, n.tokens)
+	}
+	return longest
+}
+
+// lengthWithoutEvidence is for a key's first reply, and for one that has gone further than all of its earlier
+// ones. That is taken to be half done.
+func lengthWithoutEvidence(limit, made int) length {
+	if limit > 0 && limit <= plannedLimit && made == 0 {
+		n := float64(limit)
+		return length{n, n, n, n}
+	}
+	longest := cmp.Or(limit, made*stretch, unknownLength)
+	expected := float64(min(max(2*made, hopefulLength), longest))
+	return length{mean: expected, median: expected, high: float64(min(4*made, longest)), longest: float64(longest)}
+}
