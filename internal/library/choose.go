@@ -31,6 +31,9 @@ type choice struct {
 
 // choose picks among the files of a repository or folder.
 func choose(files []hub.File, src hub.Source, r role) (choice, error) {
+	if r == asFolder {
+		return chooseFolder(files, src.Select)
+	}
 	all := group(files)
 	fits, order := gguf.isModel, modelOrder
 	if r == asProjector {

@@ -5,7 +5,7 @@
 // content, so a new revision never changes a file that a worker may have open, and one that left
 // the weights alone costs nothing. Goroutines and processes may share a library.
 //
-//	models/HUB/ORG/REPO/model-ID.json     a manifest (projector-ID.json for a projector alone)
+//	models/HUB/ORG/REPO/model-ID.json     a manifest (projector-ID.json for a projector alone, folder-ID.json for a whole repository)
 //	models/HUB/ORG/REPO/listing-ID.json   the repository's files, for when the hub is away
 //	models/HUB/ORG/REPO/ID/NAME.gguf
 //	models/local/ID/NAME.gguf             converted from a local folder
@@ -28,7 +28,7 @@ import (
 type Model struct {
 	Source    string `json:"source"`
 	Revision  string `json:"revision,omitempty"` // the commit; empty for a local source
-	Path      string `json:"path"`               // the weights, or their first shard
+	Path      string `json:"path"`               // the weights, their first shard, or their folder
 	Files     []File `json:"files"`              // the shards in order, then the projector
 	Projector string `json:"projector,omitempty"`
 	Converted bool   `json:"converted"`
@@ -62,6 +62,7 @@ type role string
 const (
 	asModel     role = "model"
 	asProjector role = "projector"
+	asFolder    role = "folder" // a transformers repository, unconverted
 )
 
 // effort is how far a call goes to find a model.

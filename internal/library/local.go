@@ -28,6 +28,8 @@ func (l *Library) local(ctx context.Context, src hub.Source, r role, e effort) (
 		return Model{}, fmt.Errorf("%s: %w%s", src.Path, fs.ErrNotExist, missingHint(src.Path))
 	case err != nil:
 		return Model{}, err
+	case r == asFolder:
+		return localFolder(src, info.IsDir())
 	case info.IsDir():
 		m, err = l.localDir(ctx, src, r, e)
 	case !info.Mode().IsRegular():

@@ -77,6 +77,9 @@ func (s shelf) model(m manifest) Model {
 		}
 	}
 	out.Path = out.Files[0].Path
+	if s.role == asFolder {
+		out.Path = filepath.Dir(out.Path)
+	}
 	return out
 }
 

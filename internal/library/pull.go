@@ -132,12 +132,15 @@ func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 	return p.model(m), nil
 }
 
-// fetch puts the shards of one GGUF side by side, where llama.cpp looks for them.
+// fetch puts the shards of one GGUF side by side, where llama.cpp looks for them. A whole repository keeps its layout.
 func (p pull) fetch(ctx context.Context, commit string, shards []hub.File) ([]storedFile, error) {
 	folder := contentID(commit, shards)
 	var stored []storedFile
 	for _, f := range shards {
 		name := filepath.Join(folder, path.Base(f.Path))
+		if p.role == asFolder {
+			name = filepath.Join(folder, f.Path)
+		}
 		if _, untouched := p.compare(p.old, name); !untouched {
 			if err := p.client.Fetch(ctx, commit, f, filepath.Join(p.dir, name), p.progress); err != nil {
 				return nil, err
