@@ -46,9 +46,9 @@ func TestStopFilterAtEverySplit(t *testing.T) {
 	stops := gjson.Parse(`["END", "é!", ""]`).Array()
 	for text, want := range map[string][2]string{"an EN then END and é!": {"an EN then ", "END"}, "café, café!": {"café, caf", "é!"}, "the EN": {"the EN", ""}} {
 		for at := range text {
-			var f stopFilter
+			var f chat.StopFilter
 			var got chat.Choice
-			for _, e := range f.filter([]chat.Event{{Kind: chat.Text, Text: text[:at]}, {Kind: chat.Text, Text: text[at:]}, {Kind: chat.Finish}}, stops) {
+			for _, e := range f.Filter([]chat.Event{{Kind: chat.Text, Text: text[:at]}, {Kind: chat.Text, Text: text[at:]}, {Kind: chat.Finish}}, stops) {
 				if got.Add(e); e.Text != strings.ToValidUTF8(e.Text, "") {
 					t.Errorf("%q was split inside a character", text)
 				}

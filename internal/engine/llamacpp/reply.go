@@ -162,7 +162,7 @@ func (r *run) send(events []chat.Event) error {
 		events = unwrapAnswer(events, r.Text.Said.Calls)
 	}
 	if r.asked.NamesStop {
-		events = r.Text.Stop.filter(events, r.asked.Body.Get("stop").Array())
+		events = r.Text.Stop.Filter(events, r.asked.Body.Get("stop").Array())
 	}
 	if len(events) == 0 {
 		return nil

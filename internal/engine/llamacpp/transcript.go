@@ -24,7 +24,7 @@ type transcript struct {
 	Count     int         // tokens behind that
 	Reasoning int         // of those, the ones up to the end of the reasoning
 	Prompt    int         // tokens of the request's own prompt, once the worker has said
-	Stop      stopFilter
+	Stop      chat.StopFilter
 
 	Prefill, Decode time.Duration
 

@@ -1,33 +1,32 @@
-package llamacpp
+package chat
 
 import (
 	"strings"
 
 	"github.com/tidwall/gjson"
-
-	"drayman/internal/chat"
 )
 
-// stopFilter ends a reply's text at a stop string. It takes that over from llama-server for callers that have to
-// be told which string it was, since a chat completion does not say.
-type stopFilter struct {
+// StopFilter ends a reply's text at a stop string. An engine takes that over from its worker if the caller has to
+// be told which string it was, or if the worker would keep text back that a cut must not lose.
+type StopFilter struct {
 	Held    string // text that may be the start of a stop string
 	Matched string // once set, only the finish passes
 }
 
-func (f *stopFilter) filter(events []chat.Event, stops []gjson.Result) (out []chat.Event) {
+// Filter returns the events that are sure to come before any stop string.
+func (f *StopFilter) Filter(events []Event, stops []gjson.Result) (out []Event) {
 	for _, e := range events {
 		switch {
-		case f.Matched != "" && e.Kind == chat.Finish:
-			e.Reason, e.Stop = chat.Stopped, f.Matched
+		case f.Matched != "" && e.Kind == Finish:
+			e.Reason, e.Stop = Stopped, f.Matched
 		case f.Matched != "":
 			continue
-		case e.Kind == chat.Text:
+		case e.Kind == Text:
 			if e.Text = f.pass(f.Held+e.Text, stops); e.Text == "" {
 				continue
 			}
 		case f.Held != "":
-			out, f.Held = append(out, chat.Event{Kind: chat.Text, Text: f.Held}), ""
+			out, f.Held = append(out, Event{Kind: Text, Text: f.Held}), ""
 		}
 		out = append(out, e)
 	}
@@ -35,7 +34,7 @@ func (f *stopFilter) filter(events []chat.Event, stops []gjson.Result) (out []ch
 }
 
 // pass returns the start of a text that is sure to come before any stop string.
-func (f *stopFilter) pass(text string, stops []gjson.Result) string {
+func (f *StopFilter) pass(text string, stops []gjson.Result) string {
 	match, partial := len(text), len(text)
 	for _, stop := range stops {
 		if at := strings.Index(text, stop.Str); stop.Str != "" && at >= 0 && at < match {
