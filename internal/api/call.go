@@ -130,7 +130,7 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	d.Model, d.Private = model.Name, cfg.SeveralCallers()
 	req := &relay.Request{
 		Request:   d.Request,
-		Ask:       ticket.Ask{Model: model.Name, Class: class, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
+		Ask:       ticket.Ask{Model: model.Name, Class: class, Priority: cfg.Classes[class].Priority, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
 		Heartbeat: cfg.Heartbeat,
 		Suspend:   c.Suspend,
 		Resume:    c.Resume,

@@ -55,6 +55,9 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 }
 
 func pull(ctx context.Context, lib *library.Library, m config.Model) (Pulled, error) {
+	if m.ReadsFolder() {
+		return pullFolder(ctx, lib, m.Source)
+	}
 	files, err := lib.Pull(ctx, m.Source)
 	if err == nil && m.Projector != "" {
 		files.Projector, err = lib.PullProjector(ctx, m.Projector)

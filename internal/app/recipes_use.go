@@ -138,6 +138,7 @@ func (u *recipeUse) use(ctx context.Context, r *resolver, chosen recipe.Recipe) 
 		return fmt.Errorf("recipe %s: %w", chosen.ID, err)
 	}
 	r.rewrite(m)
+	r.useInstalled()
 	u.served[m.Name] = chosen.ID
 	if len(warnings) == 0 || !chosen.Measured() {
 		warnings = append(warnings, r.misfits(ctx, chosen)...)

@@ -78,6 +78,8 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 		err = r.refusal
 	case m.OwnWorker():
 		files, build, err = r.findOwn(ctx, fetch)
+	case m.Source != "" && m.ReadsFolder():
+		files, build, err = r.findFolder(ctx, fetch)
 	case m.Source != "":
 		files, build, err = r.findWeights(ctx, fetch)
 	case len(m.Cmd) > 0:
@@ -128,9 +130,10 @@ func (r *resolver) withSettings(l launch.Launch) *launch.Launch {
 	} else if !r.terms.RanOut {
 		l.Memory = l.Memory.Max(m.Memory)
 	}
-	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, m.UpstreamName
+	l.Dir, l.Stop, l.Token, l.Name = m.Dir, m.Stop, m.Token, cmp.Or(m.UpstreamName, l.Name)
 	l.Ready, l.Address = cmp.Or(m.Ready, l.Ready), m.Address
 	l.LoadTimeout, l.StallTimeout, l.MemoryLimit = m.LoadTimeout, m.StallTimeout, m.MemoryLimit
+	r.adopt(&l)
 	l.Sleep = r.sleepOf(&l)
 	if r.checkpoints(&l) {
 		l.Command = append(l.Command, slotSaveFlag, checkpoint.Dir(r.stateDir))
@@ -145,6 +148,9 @@ const slotSaveFlag = "--slot-save-path"
 // made the launch goes without it.
 func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
 	p, err := r.vetted(ctx)
+	if err == nil {
+		p.Launch = r.survey(ctx, p.Launch)
+	}
 	if err != nil || !p.Checkpoints || checkpoint.Prepare(checkpoint.Dir(r.stateDir)) {
 		return p, err
 	}

@@ -76,7 +76,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		}
 		switch {
 		case err == nil:
-			spec.Size = plan.Launch.Memory
+			spec.Size, spec.Slots = plan.Launch.Memory, plan.Launch.Slots
 		case errors.Is(err, errNotPulled):
 			spec.Size = m.Memory
 		default:
@@ -101,7 +101,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 }
 
 // onLlama reports whether drayman starts llama-server for the model.
-func onLlama(m config.Model) bool { return m.Source != "" && !m.OwnWorker() }
+func onLlama(m config.Model) bool { return m.Source != "" && !m.OwnWorker() && !m.ReadsFolder() }
 
 // remote reports whether a model's URL is on another machine.
 func remote(address string) bool {

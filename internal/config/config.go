@@ -79,7 +79,7 @@ type Model struct {
 
 	// Recipe is AutoRecipe or a recipe's id. Nothing of it is in the other fields until it has been applied.
 	Recipe       string
-	RecipeEngine string // `engine`, if that is one which only a recipe can start
+	RecipeEngine string // `engine`, if the model's recipe gives that engine its whole command
 	RecipeModel  string // `source` for such an engine, as the engine takes it: ORG/REPO or a path
 	SlotsSet     bool   // Slots is the file's, and so wins over a recipe's
 

@@ -21,6 +21,15 @@ func (m Model) OwnWorker() bool {
 	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && slices.Contains(engines, m.Engine)
 }
 
+// folderEngines read a transformers folder as it is, and run many requests on one cache.
+var folderEngines = []string{launch.VLLM, launch.SGLang}
+
+// folderSlots is the default of `slots` for those.
+const folderSlots = 8
+
+// ReadsFolder reports whether the model's engine reads a transformers folder as it is.
+func (m Model) ReadsFolder() bool { return slices.Contains(folderEngines, m.Engine) }
+
 func newModel(name, dir string) Model {
 	return Model{
 		Name: name, Class: Interactive, Dir: dir, Ready: "/health", Slots: 1, Replicas: 1,
@@ -155,6 +164,12 @@ func (d *decoder) checkModel(m *Model, e entry) {
 		m.Engine = cmp.Or(m.Engine, launch.Generic)
 	} else if m.Engine = cmp.Or(m.Engine, launch.LlamaCpp); m.Engine == launch.Generic {
 		d.fail(e.value.place("engine"), "a source needs an engine that drayman runs, such as llama.cpp: start another server with cmd")
+	}
+	if m.ReadsFolder() && m.Projector != "" {
+		d.fail(e.value.place("projector"), "projector applies only to llama.cpp: %s finds all of a model in its source", m.Engine)
+	}
+	if m.ReadsFolder() && !m.SlotsSet {
+		m.Slots = folderSlots
 	}
 	if m.OwnWorker() && (sort == "cmd" || sort == "url") {
 		d.fail(e.value.place("engine"), "drayman starts %s itself: give it a source, or remove engine", m.Engine)

@@ -10,21 +10,18 @@ import (
 // AutoRecipe asks for the best recipe that was measured on this machine.
 const AutoRecipe = "auto"
 
-// The engines that only a recipe starts.
-const (
-	VLLM   = "vllm"
-	SGLang = "sglang"
-	TRTLLM = "trtllm-serve"
-)
+// TRTLLM is an engine that only a recipe starts.
+const TRTLLM = "trtllm-serve"
 
-var recipeEngines = []string{VLLM, SGLang, TRTLLM}
+// recipeEngines are those for which a recipe gives the whole command.
+var recipeEngines = []string{launch.VLLM, launch.SGLang, TRTLLM}
 
 // checkRecipe judges `recipe` beside the model's other keys, and reports whether that settles the model.
 // It does not for one with a source on llama.cpp, which is as any other.
 func (d *decoder) checkRecipe(m *Model, e entry, sort string) (settled bool) {
 	at, foreign := e.value.place("recipe"), slices.Contains(recipeEngines, m.Engine)
 	switch {
-	case m.Recipe == "" && foreign:
+	case m.Recipe == "" && m.Engine == TRTLLM:
 		d.fail(e.value.place("engine"), "%s is started from a recipe: name one with `recipe:`, or remove engine and use cmd or url", m.Engine)
 	case m.Recipe == "":
 		return false

@@ -16,7 +16,7 @@ func TestRecipeRefusals(t *testing.T) {
 		"recipe: r, stop: halt":                           "stop does not apply",
 		"recipe: r, engine: vllm, source: 'hf:a/b:Q4'":    "takes hf:ORG/REPO or a path",
 		"recipe: r, engine: vllm, source: modelscope:a/b": "takes hf:ORG/REPO or a path",
-		"engine: sglang, source: a":                       "is started from a recipe",
+		"engine: trtllm-serve, source: a":                 "is started from a recipe",
 	} {
 		if got := complaint(t, "models: {a: {"+keys+"}}"); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q", keys, got, want)

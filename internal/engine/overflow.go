@@ -15,7 +15,8 @@ import (
 
 // overflowWords are how llama-server, vLLM and OpenAI, SGLang, and Anthropic say that a prompt is too long.
 var overflowWords = []string{
-	"exceeds the available context size", "maximum context length", "longer than the model's context length", "prompt is too long",
+	"exceeds the available context size", "maximum context length", "maximum model length",
+	"longer than the model's context length", "prompt is too long",
 }
 
 func (r *Refusal) overflowed() bool {

@@ -32,6 +32,8 @@ func (k Kind) Serves(want Kind) bool {
 const (
 	LlamaCpp = "llama.cpp"
 	Generic  = "openai" // any OpenAI-compatible server
+	VLLM     = "vllm"
+	SGLang   = "sglang"
 
 	// drayman's own worker stands before each of these, and is called like a Generic one.
 	Whisper   = "whisper.cpp"
@@ -43,9 +45,10 @@ const (
 
 // Placeholders in a command line, a stop command or an environment value.
 const (
-	PortVar   = "${PORT}"   // a free loopback port
-	SocketVar = "${SOCKET}" // a private unix socket, whose name ends in .sock
-	PIDVar    = "${PID}"    // in a stop command, the process that was started
+	PortVar   = "${PORT}"       // a free loopback port
+	SocketVar = "${SOCKET}"     // a private unix socket, whose name ends in .sock
+	KeyVar    = "${WORKER_KEY}" // the bearer token that drayman sends: the launch's, or else a random one
+	PIDVar    = "${PID}"        // in a stop command, the process that was started
 )
 
 // AnyAnswer, as Ready, takes a server for ready once it answers at all.

@@ -109,6 +109,9 @@ func overlay(base, top map[string]string) map[string]string {
 func (r Recipe) asServer(m config.Model, configFile string) config.Model {
 	m.Cmd = append(r.command(configFile), "--port", launch.PortVar)
 	m.Cmd[0] = cmp.Or(m.EnginePath, m.Cmd[0])
+	if r.Engine != TRTLLM {
+		m.Engine = r.Engine
+	}
 	m.Env, m.Args, m.GPUs = r.Env, nil, r.Cards
 	m.Context, m.UpstreamName = r.Limit(), cmp.Or(m.UpstreamName, r.servedName())
 	typed, _ := r.flag(dialects[r.Engine].slots)

@@ -33,8 +33,8 @@ const (
 // The engines.
 const (
 	LlamaCpp = launch.LlamaCpp
-	VLLM     = config.VLLM
-	SGLang   = config.SGLang
+	VLLM     = launch.VLLM
+	SGLang   = launch.SGLang
 	TRTLLM   = config.TRTLLM
 )
 

@@ -16,6 +16,7 @@ import (
 type Ask struct {
 	Model    string // configured name, with aliases resolved
 	Class    string
+	Priority int    // of the class, from 0 to 1000; higher goes first
 	Key      string // name of the API key; empty without one
 	Kind     launch.Kind
 	Deadline time.Duration // from now; zero if the caller set none

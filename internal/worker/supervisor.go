@@ -103,7 +103,7 @@ func (s *Supervisor) Start(l *launch.Launch, log *Log) (*Process, error) {
 
 	p := newProcess(l, log)
 	p.newCommand = func(args []string) *command {
-		fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket)
+		fill := strings.NewReplacer(launch.PortVar, strconv.Itoa(p.port), launch.SocketVar, p.endpoint.Socket, launch.KeyVar, p.endpoint.Token)
 		return newCommand(&p.launch, args, fill, withheld)
 	}
 	if l.URL != "" {
@@ -135,6 +135,9 @@ func (s *Supervisor) spawn(p *Process, serial int) error {
 	name := strconv.Itoa(serial)
 	if err := s.address(p, name); err != nil {
 		return err
+	}
+	if p.endpoint.Token == "" && uses(&p.launch, launch.KeyVar) {
+		p.endpoint.Token = rand.Text()
 	}
 	p.tree = &tree{Mark: filepath.Base(s.runDir) + "." + name}
 	start, stop := withContainerStop(p.launch.Command, p.launch.Stop, p.tree.Mark)

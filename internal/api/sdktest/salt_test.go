@@ -23,6 +23,10 @@ func TestEachKeyHasItsOwnCacheSalt(t *testing.T) {
 			}
 			body, _ := io.ReadAll(r.Body)
 			path, salt = r.URL.Path, gjson.GetBytes(body, "cache_salt").Str
+			if gjson.GetBytes(body, "stream").Bool() {
+				fmt.Fprint(w, `data: {"choices":[{"delta":{"content":"a"},"finish_reason":"stop"}]}`+"\n\n")
+				return
+			}
 			fmt.Fprint(w, `{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}`)
 		}))
 		t.Cleanup(worker.Close)

@@ -10,23 +10,50 @@ import (
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp"
 	"drayman/internal/engine/ocr"
+	"drayman/internal/engine/pyserver"
+	"drayman/internal/engine/sglang"
 	"drayman/internal/engine/speech"
+	"drayman/internal/engine/vllm"
 	"drayman/internal/engine/whisper"
 	"drayman/internal/launch"
 )
 
 // For returns the engine that calls the workers of a launch.Launch.Engine. Any without an entry speaks OpenAI's API.
 func For(name string) engine.Engine {
-	if e, ok := callers[name]; ok {
-		return e
+	if name == launch.LlamaCpp {
+		return llamacpp.Engine{}
 	}
-	return generic.Engine{Llama: llamacpp.Engine{}}
+	if server, ok := Server(name); ok {
+		return server
+	}
+	return generic.Engine{ByOwner: byOwner}
 }
 
-var callers = map[string]engine.Engine{launch.LlamaCpp: llamacpp.Engine{}}
+// servers are the engines that read a transformers folder.
+var servers = []*pyserver.Server{vllm.Server, sglang.Server}
 
-// All are the engines before which drayman's own worker stands.
-var All = []kit.Engine{whisper.Engine, speech.Piper, speech.Espeak, ocr.RapidOCR, ocr.Tesseract}
+// Server finds an engine that reads a transformers folder.
+func Server(name string) (*pyserver.Server, bool) {
+	i := slices.IndexFunc(servers, func(s *pyserver.Server) bool { return s.Name == name })
+	if i < 0 {
+		return nil, false
+	}
+	return servers[i], true
+}
+
+// byOwner finds an engine by the name that its servers give as the owner of their models.
+func byOwner(owner string) engine.Engine {
+	if owner == "llamacpp" {
+		return llamacpp.Engine{}
+	}
+	if server, ok := Server(owner); ok {
+		return server
+	}
+	return nil
+}
+
+// All are the engines that kit installs.
+var All = []kit.Engine{whisper.Engine, speech.Piper, speech.Espeak, ocr.RapidOCR, ocr.Tesseract, vllm.Server.Installer(), sglang.Server.Installer()}
 
 // Named finds an engine.
 func Named(name string) (kit.Engine, bool) {

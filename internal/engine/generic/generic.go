@@ -4,8 +4,8 @@
 // Messages or Responses, those are sent as chat completions instead. An interrupted request starts again,
 // unless the caller has part of its reply.
 //
-// The exception is a private request, which must not reuse the prompt of another API key. To a llama-server it goes
-// through that server's own engine, and to vLLM or SGLang with a salt.
+// The exception is a private request, which must not reuse the prompt of another API key. If the server turns out to
+// be one that drayman has an engine for, the request goes through that engine.
 package generic
 
 import (
@@ -24,8 +24,8 @@ import (
 
 // Engine is the engine of `cmd` and `url` models.
 type Engine struct {
-	// Llama carries private requests to a worker that turns out to be a llama-server.
-	Llama engine.Engine
+	// ByOwner returns the engine of the servers that name this owner of their models, or nil.
+	ByOwner func(owner string) engine.Engine
 }
 
 // Abilities implements engine.Engine.
@@ -39,7 +39,7 @@ func (Engine) Attach(_ context.Context, w engine.Worker) ticket.Session { return
 
 // NewJob implements engine.Engine.
 func (e Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
-	return &job{req: req, ask: ask, llama: e.Llama}
+	return &job{req: req, ask: ask, byOwner: e.ByOwner}
 }
 
 // session is what is known of a worker.
@@ -53,8 +53,8 @@ func (*session) Flush(context.Context)         {}
 func (*session) Restores() (works, known bool) { return false, false }
 
 func (s *session) Share(ctx context.Context) (release func()) {
-	if known := s.server.Load(); known != nil && known.llama != nil {
-		return known.llama.Share(ctx)
+	if known := s.server.Load(); known != nil && known.engine != nil {
+		return known.session.Share(ctx)
 	}
 	return func() {}
 }
@@ -62,13 +62,13 @@ func (s *session) Share(ctx context.Context) (release func()) {
 type job struct {
 	req     *engine.Request
 	ask     ticket.Ask
-	llama   engine.Engine
-	onLlama engine.Job // nil until a turn has gone through that engine
+	byOwner func(owner string) engine.Engine
+	inner   engine.Job // nil until a turn has gone through another engine
 }
 
 func (j *job) Close() {
-	if j.onLlama != nil {
-		j.onLlama.Close()
+	if j.inner != nil {
+		j.inner.Close()
 	}
 }
 
@@ -81,29 +81,22 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (eng
 	switch {
 	case req.Private && (req.Route.Generates() || req.Route.Counts()):
 		var err error
-		if found, err = worker.identify(ctx, j.llama); err != nil {
+		if found, err = worker.identify(ctx, j.byOwner); err != nil {
 			return engine.Ending{}, err
 		}
 	case req.Route.Generates(), req.Route == engine.Transcriptions: // the server picks the slot
 		defer worker.Share(ctx)()
 	}
-	if found.llama != nil {
-		if j.onLlama == nil {
-			j.onLlama = j.llama.NewJob(req, j.ask)
+	if found.engine != nil {
+		if j.inner == nil {
+			j.inner = found.engine.NewJob(req, j.ask)
 		}
-		turn.Session = found.llama
-		return j.onLlama.Call(ctx, turn, sink)
-	}
-	send := worker.call
-	if found.salts {
-		req = salted(req, j.ask.Key)
-		if req.Route == engine.Messages { // where many versions of these servers ignore the salt
-			send = translate
-		}
+		turn.Session = found.session
+		return j.inner.Call(ctx, turn, sink)
 	}
 	ctx, gate := engine.Watch(ctx, turn, sink)
 	defer gate.Close()
-	end, err := send(ctx, req, turn, gate)
+	end, err := worker.call(ctx, req, turn, gate)
 	if cut, _ := gate.Cut(err); cut {
 		err = &engine.YieldError{}
 	}

@@ -26,6 +26,7 @@ type Engine struct {
 	// Memory is an estimate from the size of the weights, to be corrected by what is measured.
 	Memory func(weights int64) int64
 	// Start returns the worker's routes once it can serve them. What it starts ends with the context.
+	// It is nil for an engine that is a server itself, and that kit only installs.
 	Start func(context.Context, Worker) (Routes, error)
 }
 
@@ -64,7 +65,7 @@ func (e Engine) Plan(w Worker) (launch.Launch, error) {
 
 // Serve is the worker. Its arguments are those that follow the engine's name in Plan's command.
 func (e Engine) Serve(ctx context.Context, args []string) error {
-	if len(args) < 4 {
+	if e.Start == nil || len(args) < 4 {
 		return errors.New("this command is for drayman's own use; configure a model with `engine: " + e.Name + "` instead")
 	}
 	routes, err := e.Start(ctx, Worker{Build: Build{Path: args[1], Script: args[2]}, Weights: args[3], Args: args[4:]})

@@ -1,0 +1,106 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"drayman/internal/engine/catalog"
+	"drayman/internal/engine/kit"
+	"drayman/internal/engine/pyserver"
+	"drayman/internal/launch"
+	"drayman/internal/library"
+	"drayman/internal/size"
+)
+
+// findFolder is findWeights for an engine that reads a transformers folder.
+func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
+	m := r.model
+	server, _ := catalog.Server(m.Engine) // the configuration allows no other
+	build, err := server.Installer().Find(r.dataDir, m.EnginePath)
+	if err != nil {
+		return nil, nil, err
+	}
+	in := pyserver.Input{
+		Build: server.BuildAt(build.Path), Name: m.Name, Kind: m.Kind, Args: m.Args, Context: m.Context, Slots: m.Slots, SlotsSet: m.SlotsSet,
+		UseAll: m.GPUs != nil, Budget: r.budget, Fill: m.Memory,
+	}
+	if in.Cards, err = r.cards(); err != nil {
+		return nil, nil, err
+	}
+	if err := server.Check(in); err != nil { // before a long download
+		return nil, nil, err
+	}
+	folder, found, err := r.library.LookupFolder(m.Source)
+	if err == nil && !found {
+		if !fetch {
+			return nil, nil, errNotPulled
+		}
+		folder, err = r.library.GetFolder(ctx, m.Source)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	files, err := statFiles(append([]library.File{{Path: build.Path}}, folder.Files...))
+	return files, func() (l launch.Launch, err error) {
+		if in.Model, err = pyserver.ReadModel(folder); err != nil {
+			return l, err
+		}
+		return server.Plan(in)
+	}, err
+}
+
+// cards returns those that the model names, or else all.
+func (r *resolver) cards() (cards []pyserver.Card, err error) {
+	named := r.model.GPUs
+	for _, gpu := range r.machine.gpus {
+		card := pyserver.Card{Index: gpu.Index, Pool: size.GPU(gpu.Index), Total: gpu.Total}
+		if gpu.Unified {
+			card.Pool, card.Total = size.RAM, r.machine.Pools()[size.RAM].Total
+		}
+		if named == nil || slices.Contains(named, gpu.Index) {
+			cards = append(cards, card)
+		}
+	}
+	if len(cards) < len(named) {
+		return nil, fmt.Errorf("this machine lacks one of the cards %v; correct `gpus`", named)
+	}
+	return cards, nil
+}
+
+// adopt completes the launch of a server that the user describes with what its engine can find out.
+func (r *resolver) adopt(l *launch.Launch) {
+	if server, ok := catalog.Server(l.Engine); ok && len(r.model.Cmd) > 0 {
+		server.Adopt(l, r.model.SlotsSet)
+	}
+}
+
+// survey asks a `url` server what its flags allow, before each time that it is taken into use.
+func (r *resolver) survey(ctx context.Context, l *launch.Launch) *launch.Launch {
+	server, ok := catalog.Server(l.Engine)
+	if !ok || l.URL == "" {
+		return l
+	}
+	found := server.Survey(ctx, *l)
+	found.Sleep = r.sleepOf(&found)
+	return &found
+}
+
+// useInstalled has a recipe's command start the build that drayman would use for any model of its engine.
+func (r *resolver) useInstalled() {
+	if server, ok := catalog.Server(r.model.Engine); ok {
+		if build, err := server.Installer().Find(r.dataDir, r.model.EnginePath); err == nil && build.Origin != kit.OriginPath {
+			r.model.Cmd[0] = build.Path
+			r.model.Env = overlay(pyserver.ToolsOf(build.Path), r.model.Env)
+		}
+	}
+}
+
+func pullFolder(ctx context.Context, lib *library.Library, source string) (Pulled, error) {
+	folder, err := lib.PullFolder(ctx, source)
+	if err != nil {
+		return Pulled{}, err
+	}
+	model, err := pyserver.ReadModel(folder)
+	return Pulled{Model: folder, Kind: model.Kind, Memory: model.Least()}, err
+}

@@ -1,0 +1,152 @@
+package pyserver
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+)
+
+// isSet reports whether a request has any of the fields, with a value that asks for something.
+func isSet(req chat.Request, keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool {
+		value := req.Body.Get(key)
+		return value.IsObject() || value.Str != "" || value.Num != 0 || value.Type == gjson.True
+	})
+}
+
+// converses reports whether the reply is made of chat events. A reply that has more in it, such as token ids or
+// several prompts' answers, is passed on as the worker wrote it.
+func converses(req *engine.Request) bool {
+	asked := req.Chat
+	switch req.Route {
+	case engine.Messages, engine.Responses:
+		return true
+	case engine.Completions:
+		if asked.Body.Get("prompt").Type != gjson.String || asked.Has("logprobs") {
+			return false
+		}
+	case engine.Chat:
+	default:
+		return false
+	}
+	for key := range asked.Body.Fields() {
+		if strings.HasPrefix(key, "return_") && isSet(asked, key) {
+			return false
+		}
+	}
+	return !asked.Has("prompt_logprobs") && !isSet(asked, "use_beam_search", "kv_transfer_params")
+}
+
+// continuable reports whether a second call can take up all the state that a request's options have inside the
+// engine. A grammar always starts from its beginning, and penalties count only the tokens of their own call.
+func continuable(req chat.Request) bool {
+	format, choice := req.Body.Get("response_format").Get("type").Str, req.Body.Get("tool_choice")
+	switch {
+	case format != "" && format != "text", choice.IsObject(), choice.Str == "required":
+		return false
+	case req.Body.Get("n").Int() > 1, req.Body.Get("include_reasoning").Type == gjson.False:
+		return false
+	}
+	return !isSet(req, "structured_outputs", "grammar", "json_schema", "regex", "ebnf", "guided_json", "guided_regex", "guided_grammar",
+		"presence_penalty", "frequency_penalty", "min_tokens", "logprobs", "echo", "suffix", "truncate_prompt_tokens", "stop_regex",
+		"include_stop_str_in_output", "no_stop_trim") &&
+		!req.Has("guided_choice")
+}
+
+// llamaOnly are llama-server's options. These servers pass over any field that they do not know, in silence.
+var llamaOnly = []string{
+	"typical_p", "top_n_sigma", "samplers", "min_keep", "repeat_last_n", "dry_multiplier", "xtc_probability", "dynatemp_range", "mirostat",
+	"lora", "thinking_budget_tokens", "reasoning_budget_tokens",
+}
+
+// adapt rewrites a conversation into the server's dialect.
+func (s *Server) adapt(req chat.Request) chat.Request {
+	// The template cannot be asked what it allows, and every template takes one system message.
+	req, _ = req.FoldSystem()
+	req.Ignored = slices.Clone(req.Ignored)
+	for name, own := range s.Renamed {
+		if req.Has(name) {
+			req = renamed(req, name, own)
+		}
+	}
+	for _, name := range llamaOnly {
+		if req.Has(name) {
+			req.Ignored = chat.Ignore(req.Ignored, name)
+		}
+	}
+	_, last := splitPrefill(req)
+	if last.Exists() && !req.Has("add_generation_prompt") && !req.Has("continue_final_message") {
+		req = req.With(s.WithPrefill...)
+	}
+	return req
+}
+
+// renamed moves a field to the server's name for it, unless the caller has set that too.
+func renamed(req chat.Request, name, own string) chat.Request {
+	value := string(req.Body.Raw(name))
+	outer, inner, nested := strings.Cut(own, ".")
+	if nested {
+		value = "{" + rawjson.Quote(inner) + ":" + value + "}"
+	}
+	req.Body = req.Body.Without(func(key string) bool { return key == name })
+	if req.Has(outer) {
+		return req
+	}
+	return req.With(rawjson.Edit{Key: outer, Value: value})
+}
+
+// splitPrefill returns a request's messages, less a last one that the caller wants continued, and that one's content.
+func splitPrefill(req chat.Request) (history [][]byte, content gjson.Result) {
+	history = rawjson.Items(req.Body.Raw("messages"))
+	if len(history) == 0 {
+		return nil, content
+	}
+	last := gjson.ParseBytes(history[len(history)-1])
+	if last.Get("role").Str != chat.Assistant || len(last.Get("tool_calls").Array()) > 0 || last.Get("content").String() == "" {
+		return history, content
+	}
+	return history[:len(history)-1], last.Get("content")
+}
+
+// checkMedia refuses media that a worker would read from this machine's disk, or fetch from its network. A server
+// that its user has set up has its own rules for the network.
+func checkMedia(req chat.Request, mayFetch bool) (err error) {
+	req.Body.Elements("messages", func(message []byte) {
+		for _, part := range gjson.GetBytes(message, "content").Array() {
+			part.ForEach(func(key, media gjson.Result) bool {
+				if !strings.HasSuffix(key.Str, "_url") {
+					return true
+				}
+				address := media.Str + media.Get("url").Str
+				remote := strings.HasPrefix(address, "http://") || strings.HasPrefix(address, "https://")
+				if !strings.HasPrefix(address, "data:") && (!remote || !mayFetch) {
+					err = engine.Refuse(http.StatusBadRequest, reason.BadRequest,
+						"an `%.40s` is an address or a path, which is never opened; send the file itself, as a base64 data: URL", key.Str)
+				}
+				return err == nil
+			})
+		}
+	})
+	return err
+}
+
+// saltSecret keeps callers from working out each other's salts.
+var saltSecret = rand.Text()
+
+// saltOf returns the field that gives an API key a prompt cache of its own.
+func saltOf(key string) rawjson.Edit {
+	mac := hmac.New(sha256.New, []byte(saltSecret))
+	mac.Write([]byte(key))
+	return rawjson.Edit{Key: "cache_salt", Value: rawjson.Quote(hex.EncodeToString(mac.Sum(nil)))}
+}

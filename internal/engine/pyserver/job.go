@@ -1,0 +1,196 @@
+package pyserver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"drayman/internal/chat"
+	"drayman/internal/engine"
+	"drayman/internal/engine/rawjson"
+	"drayman/internal/reason"
+	"drayman/internal/ticket"
+)
+
+// job is what one request keeps from turn to turn.
+type job struct {
+	server *Server
+	req    *engine.Request
+	ask    ticket.Ask
+	transcript
+}
+
+// Close implements engine.Job.
+func (*job) Close() {}
+
+// Suspend implements engine.Suspender.
+func (j *job) Suspend() []byte {
+	if !j.Started || j.Final {
+		return nil
+	}
+	return chat.Marshal(j.transcript)
+}
+
+// Resume implements engine.Suspender.
+func (j *job) Resume(saved []byte) error {
+	var t transcript
+	err := json.Unmarshal(saved, &t)
+	if err == nil {
+		j.transcript = t
+	}
+	return err
+}
+
+// run is one turn of a job.
+type run struct {
+	*job
+	turn    ticket.Turn
+	gate    *engine.Gate
+	session *session
+
+	asked   chat.Request    // in the server's dialect
+	methods methods         // by which this reply can be continued
+	dropped map[string]bool // the optional fields that the worker has refused in this turn
+}
+
+// Call implements engine.Job.
+func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
+	work, gate := engine.Watch(ctx, turn, sink)
+	defer gate.Close()
+	r := &run{job: j, turn: turn, gate: gate, dropped: map[string]bool{}}
+	r.session, _ = turn.Session.(*session)
+	if r.session == nil {
+		r.session = &session{server: j.server, worker: engine.Worker{Launch: turn.Launch, Endpoint: turn.Endpoint}}
+	}
+	end, err := r.serve(work)
+	if cut, _ := gate.Cut(err); cut {
+		return end, &engine.YieldError{Progress: j.progress()}
+	}
+	return end, r.explain(ctx, err)
+}
+
+func (r *run) serve(ctx context.Context) (engine.Ending, error) {
+	req := r.req
+	if req.ChatErr != nil {
+		return engine.Ending{}, &engine.Refusal{Status: http.StatusBadRequest, Reason: reason.Of(req.ChatErr, reason.BadRequest)}
+	}
+	if err := checkMedia(req.Chat, len(r.turn.Launch.Weights) == 0); err != nil {
+		return engine.Ending{}, err
+	}
+	if !converses(req) && !req.Route.Counts() {
+		return r.pass(ctx)
+	}
+	r.asked = r.server.adapt(req.Chat)
+	if req.Route.Counts() {
+		r.gate.Translating(r.asked.Ignored)
+		count, err := r.count(ctx)
+		return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: count}}), err
+	}
+	return r.reply(ctx)
+}
+
+// pass sends the request as it is, and hands on the worker's own reply.
+func (r *run) pass(ctx context.Context) (end engine.Ending, err error) {
+	if r.req.Route.Generates() { // it could only start again
+		if err := r.gate.Drain(); err != nil {
+			return end, err
+		}
+	}
+	for again := true; again; again = r.learn(err) {
+		var call *engine.Call
+		if call, err = r.post(ctx, r.req); err == nil {
+			defer call.Close()
+			return call.Pass()
+		}
+	}
+	return end, err
+}
+
+// post sends a request with its class's priority and its key's salt. They replace any that the caller sent.
+func (r *run) post(ctx context.Context, req *engine.Request) (*engine.Call, error) {
+	body := req.JSON
+	if req.Route.Generates() || req.Route == engine.Embeddings || req.Route == engine.Rerank {
+		priority, err := r.session.priority(ctx, r.ask.Priority)
+		if err != nil {
+			return nil, err
+		}
+		body = body.Edited(priority)
+		if req.Private {
+			body = body.Edited(saltOf(r.ask.Key))
+		}
+		body = body.Without(func(key string) bool {
+			_, lacks := r.session.lacks.Load(key)
+			return lacks
+		})
+		req = req.As(req.Route, body, req.Stream)
+	}
+	return engine.Post(ctx, req, r.turn, r.gate)
+}
+
+// learn reports whether the worker has refused a field that it can do without, and that this request had not left out.
+func (r *run) learn(err error) bool {
+	refusal, ok := errors.AsType[*engine.Refusal](err)
+	if !ok || refusal.Status != http.StatusBadRequest {
+		return false
+	}
+	for field, words := range r.server.Optional {
+		if strings.Contains(refusal.Error(), words) && !r.dropped[field] {
+			r.session.lacks.Store(field, true)
+			r.dropped[field] = true
+			return true
+		}
+	}
+	return false
+}
+
+// count has the worker render the conversation, and returns its length in tokens.
+func (r *run) count(ctx context.Context) (int, error) {
+	body := r.asked.Body.Without(func(key string) bool { return key == "stream" || key == "stream_options" })
+	call, err := engine.Post(ctx, r.req.As(engine.Tokenize, body, false), r.turn, r.gate.Sink)
+	if err != nil {
+		return 0, err
+	}
+	defer call.Close()
+	reply, _, err := call.JSON()
+	return int(reply.Get("count").Int()), err
+}
+
+// healthTimeout bounds the question whether an engine is alive.
+const healthTimeout = 5 * time.Second
+
+var errEngineDead = errors.New("the engine behind the worker's server has died")
+
+// explain improves on a worker's refusal.
+func (r *run) explain(ctx context.Context, err error) error {
+	refusal, ok := errors.AsType[*engine.Refusal](err)
+	switch {
+	case !ok:
+	case refusal.Status == http.StatusInternalServerError && r.server.Health != "":
+		// That is no fault of the request's: the node restarts the worker, and has the request try again.
+		ctx, cancel := context.WithTimeout(ctx, healthTimeout)
+		defer cancel()
+		if _, ill := engine.Get(ctx, r.turn.Endpoint, r.server.Health); ill != nil && !engine.Declined(ill) && ctx.Err() == nil {
+			return errEngineDead
+		}
+	case refusal.Reason.Code == reason.ContextExceeded && r.asked.Has("messages"):
+		// The worker stops counting at the limit, and agents compact their history by the two numbers.
+		count, uncounted := r.count(ctx)
+		if _, limit, _ := refusal.Overflow(); uncounted == nil && cmp.Or(r.turn.Launch.Context, limit) > 0 {
+			return engine.Refuse(http.StatusBadRequest, reason.ContextExceeded,
+				"the prompt has %d tokens, and the model's maximum context length is %d tokens; shorten it, or raise `context`",
+				count, cmp.Or(r.turn.Launch.Context, limit))
+		}
+	case strings.Contains(refusal.Error(), "--tool-call-parser"):
+		refusal.Reason.Message += "; no format of tool calls is known for this model, so give those flags in its `args` or `cmd`"
+	}
+	return err
+}
+
+// model is the name by which the worker knows the model.
+func (r *run) model() rawjson.Edit {
+	return rawjson.Edit{Key: "model", Value: rawjson.Quote(cmp.Or(r.turn.Launch.Name, r.req.Model))}
+}
