@@ -41,6 +41,12 @@ const (
 	Frozen  Change = "frozen"
 	Thawed  Change = "thawed"
 	Exited  Change = "exited"
+
+	// A sleep has these four in turn, unless it fails. It ends a freeze.
+	FallingAsleep Change = "falling_asleep"
+	Asleep        Change = "asleep"
+	Waking        Change = "waking"
+	Awake         Change = "awake"
 )
 
 // A request's life ends with Ended. One that is refused at once has nothing before that.
@@ -57,8 +63,8 @@ type Worker struct {
 	Change Change
 	ID     uint64
 	Model  string
-	Took   time.Duration // in Ready: the load
-	Why    *reason.Error // in Exited
+	Took   time.Duration // in Ready, Asleep and Awake: what led to it
+	Why    *reason.Error // in FallingAsleep and Exited
 }
 
 // Request is news of a request.

@@ -33,6 +33,7 @@ const (
 type Gate struct {
 	Sink
 	cancel context.CancelFunc // nil if the turn cannot be interrupted
+	asleep func() bool        // may be nil
 
 	mu                sync.Mutex
 	when              When
@@ -41,7 +42,7 @@ type Gate struct {
 
 // Watch returns a turn's gate, which starts at Always, and its context. Close the gate.
 func Watch(ctx context.Context, turn ticket.Turn, sink Sink) (context.Context, *Gate) {
-	g := &Gate{Sink: sink}
+	g := &Gate{Sink: sink, asleep: turn.Asleep}
 	if turn.Interrupt == nil {
 		return ctx, g
 	}
@@ -93,12 +94,19 @@ func (g *Gate) decide() {
 	}
 }
 
-// Cut reports whether an interruption is what caused err, and whether the worker is to be evicted.
+// Cut reports whether an interruption is what caused err, and whether the worker is to be evicted. A
+// connection that breaks while the worker sleeps counts as an eviction, since the request cannot have caused that.
 func (g *Gate) Cut(err error) (cut, evict bool) {
 	_, refused := errors.AsType[*Refusal](err)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.cut && err != nil && !refused, g.evict
+	if err == nil || refused {
+		return false, g.evict
+	}
+	if !g.cut && g.when != Never && g.asleep != nil && g.asleep() {
+		return true, true
+	}
+	return g.cut, g.evict
 }
 
 // Drain keeps the slot to the end of the request. It fails if the turn has been cut short.

@@ -23,8 +23,9 @@ const (
 type Record struct {
 	Peak size.Pools `json:"peak,omitempty"`
 	// Loads, with the weights in the page cache, and ColdLoads, without, are in seconds.
-	Loads     Mean `json:"loads"`
-	ColdLoads Mean `json:"cold_loads"`
+	Loads     Mean  `json:"loads"`
+	ColdLoads Mean  `json:"cold_loads"`
+	Sleep     Sleep `json:"sleep,omitzero"`
 	// Prompt is seconds before the first token, against the rough size of the prompt's uncached part.
 	Prompt Line `json:"prompt"`
 	// Decode is seconds per further token.

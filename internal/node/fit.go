@@ -51,11 +51,12 @@ func (n *Node) available(name string, free size.Pools) size.Pools {
 	available := maps.Clone(free)
 	for _, m := range n.sched.Machine(time.Now()).Models {
 		for _, w := range m.Workers {
+			starting := w.State == sched.Loading || w.State == sched.Waking
 			for pool := range available {
 				switch stays := m.Pinned && m.Name != name; {
-				case stays && w.State == sched.Loading:
+				case stays && starting:
 					available[pool] -= w.Size[pool]
-				case !stays && w.State != sched.Loading:
+				case !stays && !starting:
 					available[pool] += w.Size[pool]
 				}
 			}
@@ -99,7 +100,7 @@ func (n *Node) noteExit(r *replica) (canShrink bool) {
 			m.smaller = size.Pools{size.RAM: ram}
 		}
 	}
-	if !r.ready && !exit.OOM {
+	if r.servingSince.IsZero() && !exit.OOM {
 		m.source.Fitter.Need(0) // a larger context that does not load must not keep the usual one from serving
 	}
 	return exit.OOM && len(m.smaller) > 0

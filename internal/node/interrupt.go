@@ -11,6 +11,9 @@ import (
 func (n *Node) interrupt(a sched.Interrupt) {
 	p := n.tickets[a.ID]
 	p.evicting = a.Evict
+	if p.replica != nil {
+		p.replica.letYield(p.id, true)
+	}
 	select {
 	case p.interrupt <- ticket.Interruption{Evict: a.Evict}:
 	default: // its carrier has not looked at the last one, which says the same
@@ -18,7 +21,12 @@ func (n *Node) interrupt(a sched.Interrupt) {
 }
 
 func (p *place) Hold() {
-	p.node.post(func() { p.node.step(sched.Hold{ID: p.id}) })
+	p.node.post(func() {
+		if p.replica != nil {
+			p.replica.letYield(p.id, false)
+		}
+		p.node.step(sched.Hold{ID: p.id})
+	})
 }
 
 func (p *place) Report(progress ticket.Progress) {
@@ -40,8 +48,9 @@ func (p *place) Yield(progress ticket.Progress) {
 		}
 		p.replica, p.kept = nil, progress
 		r.midBatch = progress.Prompt < 1
+		r.letYield(p.id, false)
 		why := slotWanted
-		if p.evicting {
+		if p.evicting || r.stage != serving {
 			why = memoryWanted
 		}
 		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why})

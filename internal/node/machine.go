@@ -17,6 +17,8 @@ type Process interface {
 	WaitReady(context.Context) error
 	Freeze() error
 	Thaw() error
+	Sleep(context.Context) error
+	Wake(context.Context) error
 	Stop(grace time.Duration)
 	Kill()
 	Done() <-chan struct{}

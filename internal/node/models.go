@@ -132,6 +132,10 @@ func (m *model) loadTime() time.Duration {
 // If the launch does not suit the memory that there is, it is prepared once more.
 func (n *Node) check(a sched.Check, again bool) {
 	m := n.models[a.Model]
+	if a.ForWake {
+		n.checkMemory(a, m)
+		return
+	}
 	prepare, known, running := m.source.Prepare, m.plan, n.started()
 	n.tasks.Go(func() {
 		checked := sched.Checked{Check: a}
@@ -163,14 +167,14 @@ func (n *Node) check(a sched.Check, again bool) {
 			n.adopt(m, plan, stored)
 			m.onDisk, m.source.Problem = onDisk, nil
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
-			checked.LoadGuess = !m.record.KnowsLoad()
+			checked.LoadGuess, checked.Sleep = !m.record.KnowsLoad(), SleepOf(plan.Launch, m.record, checked.Load)
 			n.step(checked)
 		})
 	})
 }
 
-// reallyFree returns what could be taken without harming the serving workers, counting what loading ones
-// have taken so far as free. It measures the serving ones on the way, so that the decision rests on their
+// reallyFree returns what could be taken without harming the serving workers, counting what loading and
+// waking ones hold as free. It measures the serving ones on the way, so that the decision rests on their
 // true sizes too.
 func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []started) size.Pools {
 	free := size.Pools{}
@@ -189,18 +193,20 @@ func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []starte
 	}
 	for _, w := range workers {
 		var usage host.Usage
-		if w.ready {
+		if w.stage == serving {
 			usage = n.measure(ctx, w.id, w.process)
 		} else {
 			usage = n.Host.Usage(ctx, w.process.PIDs())
 		}
 		for pool := range free {
 			switch {
-			case pool == size.RAM && w.ready:
+			case pool == size.RAM && w.stage == sleeping && w.freezes:
+				free[pool] -= usage.FileBacked - usage.Reclaimable
+			case pool == size.RAM && w.stage != starting:
 				free[pool] -= usage.FileBacked
 			case pool == size.RAM:
 				free[pool] += usage.Resident - usage.FileBacked
-			case !w.ready:
+			case w.stage == starting:
 				free[pool] += usage.Peak[pool]
 			}
 		}

@@ -83,8 +83,8 @@ func (n *Node) Run(ctx context.Context) error {
 }
 
 func (n *Node) loop(ctx context.Context) {
-	wake := time.NewTimer(time.Hour)
-	defer wake.Stop()
+	tick := time.NewTimer(time.Hour)
+	defer tick.Stop()
 	var armed time.Time
 	var drained <-chan time.Time
 	var limit time.Duration
@@ -92,7 +92,7 @@ func (n *Node) loop(ctx context.Context) {
 		select {
 		case work := <-n.inbox:
 			work()
-		case <-wake.C:
+		case <-tick.C:
 			armed = time.Time{}
 			n.step(sched.Tick{})
 		case <-closing:
@@ -108,7 +108,7 @@ func (n *Node) loop(ctx context.Context) {
 		// A timer that is no longer needed is left to fire: a spare Tick is harmless.
 		if next := n.sched.NextTick(); !next.IsZero() && !next.Equal(armed) {
 			armed = next
-			wake.Reset(time.Until(next))
+			tick.Reset(time.Until(next))
 		}
 	}
 }
@@ -153,11 +153,15 @@ func (n *Node) step(event sched.Event) {
 		case sched.Interrupt:
 			n.interrupt(a)
 		case sched.Freeze:
-			n.replicas[a.Worker].freezer.set(true)
+			n.replicas[a.Worker].suspender.freeze(true)
 			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Frozen})
 		case sched.Thaw:
-			n.replicas[a.Worker].freezer.set(false)
+			n.replicas[a.Worker].suspender.freeze(false)
 			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Thawed})
+		case sched.Sleep:
+			n.sleep(a)
+		case sched.Wake:
+			n.wake(a)
 		case sched.Check:
 			n.check(a, false)
 		case sched.Start:

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"maps"
+	"sync"
 	"time"
 
 	"drayman/internal/activity"
@@ -13,6 +14,7 @@ import (
 	"drayman/internal/sched"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
+	"drayman/internal/worker"
 )
 
 const (
@@ -35,14 +37,18 @@ type replica struct {
 	ask, kill     context.CancelFunc
 	worked        chan struct{}
 	ended         chan struct{}
-	freezer       freezer
+	suspender     suspender
 
 	// These belong to Run.
 	process Process // nil until it has been started
-	ready   bool
-	peak    size.Pools     // in this life
-	holds   size.Pools     // at its last measurement
-	session ticket.Session // nil until it is ready
+	stage   stage
+	// servingSince is the end of its load or of its last wake.
+	servingSince time.Time
+	slept        bool                     // in this life
+	yielding     map[sched.RequestID]bool // see letYield
+	peak         size.Pools               // in this life
+	holds        size.Pools               // at its last measurement
+	session      ticket.Session           // nil until it is ready
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
 	// These are set before asked ends, and only read afterwards.
@@ -50,10 +56,19 @@ type replica struct {
 	keep ticket.Session // whose prompt caches to save first
 }
 
+// stage is how far a replica can be used and measured.
+type stage int
+
+const (
+	starting stage = iota // it loads or wakes
+	serving
+	sleeping
+)
+
 func (n *Node) start(a sched.Start) {
 	m := n.models[a.Model]
 	r := &replica{id: a.Worker, model: m, plan: m.plan, record: m.record, worked: make(chan struct{}, 1), ended: make(chan struct{})}
-	r.freezer.changed = make(chan struct{}, 1)
+	r.suspender.changed = make(chan struct{}, 1)
 	r.killed, r.kill = context.WithCancel(n.background)
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
@@ -69,7 +84,8 @@ func (n *Node) start(a sched.Start) {
 func (r *replica) stop(kill bool, why *reason.Error) {
 	if r.why == nil {
 		r.why = why
-		if !kill && !r.midBatch && why.Code != reason.ShuttingDown && why.Code != reason.Reconfigured {
+		answers := !r.midBatch && (r.stage == serving || r.plan.Launch.Sleep.Freezes())
+		if !kill && answers && why.Code != reason.ShuttingDown && why.Code != reason.Reconfigured {
 			r.keep = r.session
 		}
 	}
@@ -104,7 +120,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 	took := time.Since(began)
 	session := n.Attach(r.asked, r.plan, p.Endpoint(), restores)
 	n.post(func() {
-		r.ready, r.session = true, session
+		r.stage, r.servingSince, r.session = serving, time.Now(), session
 		n.tellOfWorker(r, activity.Worker{Change: activity.Ready, Took: took})
 		n.step(sched.Ready{Worker: r.id})
 		r.record.LearnLoad(took, cached)
@@ -113,9 +129,12 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 		n.tasks.Go(func() { loaded(r.model.ctx) })
 	})
 
-	n.tasks.Go(func() { n.obey(r, p) })
-	if n.watch(r, p, session) {
-		r.end(p)
+	var obeying sync.WaitGroup
+	obeying.Go(func() { n.obey(r, p) })
+	asked := n.watch(r, p, session)
+	obeying.Wait()
+	if asked {
+		n.end(r, p)
 		return nil
 	}
 	exit := p.Exit()
@@ -123,9 +142,14 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 }
 
 // end stops a worker that was asked to.
-func (r *replica) end(p Process) {
+func (n *Node) end(r *replica, p Process) {
 	if r.keep != nil && p.Thaw() == nil {
 		r.keep.Flush(r.killed)
+	}
+	if r.killed.Err() == nil && r.sleepsToStop() {
+		if err := p.Sleep(r.killed); err != nil {
+			n.Log.Warn("the server keeps its memory", "model", r.model.name, "error", err)
+		}
 	}
 	client.For(p.Endpoint()).Close()
 	if r.plan.Disposable && len(r.plan.Launch.Stop) == 0 {
@@ -155,7 +179,9 @@ func (n *Node) watch(r *replica, p Process, session ticket.Session) (asked bool)
 			next.Reset(measureSoon)
 		case <-next.C:
 			n.noteRestores(r, session)
-			n.measure(r.asked, r.id, p)
+			if !r.suspender.isAsleep() {
+				n.measure(r.asked, r.id, p)
+			}
 			worked = r.worked
 			next.Reset(measureRarely)
 		}
@@ -172,22 +198,27 @@ func (n *Node) noteRestores(r *replica, session ticket.Session) {
 
 // measure tells the scheduler how much memory a worker uses.
 func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.Usage {
+	began := time.Now()
 	usage := n.Host.Usage(ctx, p.PIDs())
-	peak := usage.Peak
+	peak := maps.Clone(usage.Peak)
 	if len(peak) > 1 {
 		// Weights pass through RAM on their way to a card, and do not stay.
 		peak[size.RAM] = usage.Resident
 	}
 	n.post(func() {
 		r := n.replicas[id]
-		if r == nil || len(peak) == 0 {
-			return
+		if r == nil || len(peak) == 0 || r.stage != serving || began.Before(r.servingSince) {
+			return // what it held in a sleep is not what it needs to serve
 		}
 		r.holds = maps.Clone(peak)
 		r.holds[size.RAM] = usage.Resident
 		r.peak, r.record.Peak = r.peak.Max(peak), r.record.Peak.Max(peak)
 		n.remember(r)
-		n.step(sched.Measured{Worker: id, Peak: peak})
+		measured := sched.Measured{Worker: id, Peak: peak}
+		if r.plan.Launch.Sleep.Freezes() {
+			measured.Asleep = worker.HoldsAsleep(r.plan.Launch, usage)
+		}
+		n.step(measured)
 	})
 	return usage
 }
@@ -196,14 +227,15 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.U
 type started struct {
 	id      sched.WorkerID
 	process Process
-	ready   bool
+	stage   stage
+	freezes bool // it sleeps by being frozen
 }
 
 func (n *Node) started() []started {
 	var all []started
 	for id, r := range n.replicas {
 		if r.process != nil {
-			all = append(all, started{id, r.process, r.ready})
+			all = append(all, started{id, r.process, r.stage, r.plan.Launch.Sleep.Freezes()})
 		}
 	}
 	return all
@@ -217,6 +249,9 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 	r.model.log.Note("stopped (%s): %s", cause.Code, cause.Message)
 	if m := n.models[r.model.name]; m != nil {
 		m.lastStop = cause
+	}
+	if l := r.plan.Launch; l.Sleep != nil && !r.slept {
+		knownSleep(l, r.record).Fade(r.model.loadTime(), l.Memory.Max(r.peak))
 	}
 	if r.peak != nil {
 		r.record.EndLife(r.peak)

@@ -22,6 +22,8 @@ import (
 
 const (
 	loadTakes  = 2 * time.Second
+	sleepTakes = 300 * time.Millisecond
+	wakeTakes  = 500 * time.Millisecond
 	drainLimit = 20 * time.Second
 	// Each answer that the rig teaches has this many tokens, one in each tokenTakes.
 	replyTokens = 10
@@ -41,7 +43,8 @@ type rig struct {
 	story     []string // what was done to the workers
 	processes map[string]*process
 	failLoads bool
-	uses      int64 // the memory that each worker is measured to use
+	failures  map[string]error // of "sleep" and "wake"
+	uses      int64            // the memory that each worker is measured to use
 }
 
 func bubble(t *testing.T, test func(*rig)) {
@@ -207,7 +210,7 @@ func (r *rig) set(change func()) {
 }
 
 func (r *rig) startProcess(l *launch.Launch, _ *worker.Log) (Process, error) {
-	p := &process{rig: r, name: l.Command[0], done: make(chan struct{})}
+	p := &process{rig: r, name: l.Command[0], freezes: l.Sleep.Freezes(), done: make(chan struct{})}
 	r.set(func() { r.processes[p.name], p.fails = p, r.failLoads })
 	r.note("start " + p.name)
 	return p, nil
@@ -220,13 +223,14 @@ func (r *rig) crash(model, lastWords string) {
 }
 
 type process struct {
-	rig    *rig
-	name   string
-	fails  bool
-	frozen bool // guarded by the rig's lock
-	once   sync.Once
-	exit   worker.Exit
-	done   chan struct{}
+	rig     *rig
+	name    string
+	fails   bool
+	freezes bool // to sleep
+	frozen  bool // guarded by the rig's lock
+	once    sync.Once
+	exit    worker.Exit
+	done    chan struct{}
 }
 
 func (p *process) WaitReady(ctx context.Context) error {
@@ -257,6 +261,18 @@ func (p *process) suspend(how string, frozen bool) error {
 	}
 	return nil
 }
+
+// change plays a sleep or a wake.
+func (p *process) change(how string, takes time.Duration, frozen bool) error {
+	time.Sleep(takes)
+	p.rig.note(how + " " + p.name)
+	var err error
+	p.rig.set(func() { p.frozen, err = frozen, p.rig.failures[how] })
+	return err
+}
+
+func (p *process) Sleep(context.Context) error { return p.change("sleep", sleepTakes, p.freezes) }
+func (p *process) Wake(context.Context) error  { return p.change("wake", wakeTakes, false) }
 
 func (p *process) PID() int                  { return 1 }
 func (p *process) PIDs() []int               { return nil }

@@ -14,7 +14,7 @@ type Running struct {
 	Running, Waiting int
 }
 
-// Live is one worker. A frozen one answers nothing until the scheduler thaws it.
+// Live is one worker. One that is frozen, as a sleeper also counts, may answer nothing until the scheduler lets it go on.
 type Live struct {
 	PID           int   // zero for a server that runs elsewhere
 	PIDs          []int // all of its processes
@@ -35,10 +35,10 @@ func (n *Node) Running(name string) (Running, error) {
 			}
 		}
 		for _, r := range n.liveReplicas(name) {
-			frozen, _ := r.freezer.read()
+			frozen, _ := r.suspender.read()
 			processes = append(processes, r.process)
 			now.Workers = append(now.Workers, Live{
-				PID: r.process.PID(), Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Fingerprint: r.plan.Fingerprint, Ready: r.ready, Frozen: frozen,
+				PID: r.process.PID(), Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Fingerprint: r.plan.Fingerprint, Ready: r.stage == serving, Frozen: frozen,
 			})
 		}
 	})
@@ -58,7 +58,7 @@ func (n *Node) liveReplicas(name string) []*replica {
 			live = append(live, r)
 		}
 	}
-	loading := func(r *replica) int { return map[bool]int{false: 1}[r.ready] }
+	loading := func(r *replica) int { return map[bool]int{false: 1}[r.stage == serving] }
 	slices.SortFunc(live, func(a, b *replica) int { return cmp.Or(loading(a)-loading(b), cmp.Compare(a.id, b.id)) })
 	return live
 }

@@ -118,8 +118,10 @@ func (n *Node) status(view sched.View) Status {
 		state := "running"
 		if r.Worker == 0 {
 			state = "waiting"
-		} else if r.Why != nil {
+		} else if r.Why != nil && r.Why.Code == reason.Outranked {
 			state = "frozen"
+		} else if r.Why != nil {
+			state = "sleeping"
 		}
 		ask := n.tickets[r.ID].ask
 		status.Requests = append(status.Requests, RequestStatus{

@@ -166,7 +166,8 @@ func (n *Node) grant(a sched.Run) {
 	n.tellOfRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
 	p.deliver(ticket.Turn{
 		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
-		Preemptible: a.Preemptible, Interrupt: p.interrupt, Frozen: r.freezer.stopwatch(), Session: r.session,
+		Preemptible: a.Preemptible, Interrupt: p.interrupt, Session: r.session,
+		Frozen: r.suspender.stopwatch(), Asleep: r.suspender.isAsleep,
 	})
 }
 
@@ -192,6 +193,7 @@ func (p *place) Broke(cause error, retry bool) {
 		}
 		if r := p.replica; r != nil {
 			broke.Host = r.host()
+			r.letYield(p.id, false)
 		}
 		p.replica = nil
 		n.step(broke)
@@ -219,6 +221,9 @@ func (p *place) Close(result ticket.Result) {
 				n.learn(r, p.ask, result)
 				r.model.history.answered(p.ask, result)
 			}
+		}
+		if p.replica != nil {
+			p.replica.letYield(p.id, false)
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)

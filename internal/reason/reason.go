@@ -54,6 +54,8 @@ const (
 const (
 	Preparing     Code = "preparing"
 	Loading       Code = "loading"
+	Waking        Code = "waking"
+	Sleeping      Code = "sleeping"
 	SlotsBusy     Code = "slots_busy"
 	NoRoom        Code = "no_room"
 	LeaseBusy     Code = "lease_busy"
@@ -71,6 +73,7 @@ const (
 // Stops.
 const (
 	Evicted      Code = "evicted"
+	SleepFailed  Code = "sleep_failed"
 	Idle         Code = "idle"
 	Unloaded     Code = "unloaded"
 	Reconfigured Code = "reconfigured"

@@ -98,3 +98,10 @@ func (a amount) overlaps(b amount) bool {
 	}
 	return false
 }
+
+// max returns the larger of the two in each pool.
+func (a amount) max(b amount) amount {
+	larger := a.clone()
+	larger.add(b.beyond(a))
+	return larger
+}

@@ -17,7 +17,7 @@ func (e Configure) apply(s *Scheduler) {
 	for name, limit := range e.KeyLimit {
 		s.key(name).limit = limit
 	}
-	s.epoch++
+	s.takeMemory()
 	s.setClasses(e.Classes)
 
 	previous := s.ordered
@@ -101,7 +101,7 @@ func (s *Scheduler) setModel(spec Spec) *model {
 	kept := 0
 	for _, w := range m.workers {
 		switch {
-		case !w.usable():
+		case !w.staying():
 		case !slices.Equal(w.exclusive, m.exclusive):
 			w.retire = reason.New(reason.Reconfigured, "its exclusive leases changed")
 		case kept == spec.Replicas:
@@ -115,7 +115,7 @@ func (s *Scheduler) setModel(spec Spec) *model {
 
 func retire(workers []*worker, why *reason.Error) {
 	for _, w := range workers {
-		if w.usable() {
+		if w.staying() {
 			w.retire = why
 		}
 	}

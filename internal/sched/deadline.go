@@ -267,12 +267,13 @@ func (p *planner) breaksPromise(first start) bool {
 }
 
 // mustMind reports whether a start has to take care not to delay the promises of a priority. Higher work does not,
-// nor does lower work that is sure to give way. But an eviction cannot be taken back, and work that cannot be resumed
-// may come to hold its slot.
+// nor does lower work that is sure to give way. But an eviction cannot be taken back, a worker takes time to fall asleep,
+// and work that cannot be resumed may come to hold its slot.
 func (s *Scheduler) mustMind(first start, priority int) bool {
 	r := first.request
 	if r.class.Priority < priority {
-		return len(first.victims) > 0 || !r.class.Preemptible || !r.Resumable || !r.model.Resumable
+		slowToLeave := first.load && r.model.Sleep.Possible
+		return len(first.victims) > 0 || slowToLeave || !r.class.Preemptible || !r.Resumable || !r.model.Resumable
 	}
 	return r.class.Priority == priority && s.rank(r.demand) != math.MaxInt
 }

@@ -100,6 +100,9 @@ func (s *Scheduler) nextLull(w *worker, r *request) instant {
 // lullNeeded is how long a lull has to last for it to be worth displacing the worker.
 func lullNeeded(w *worker, r *request) time.Duration {
 	roundTrip := r.model.readyIn() + w.backIn()
+	if r.model.expectsSleep() {
+		roundTrip += r.model.Sleep.Takes
+	}
 	need := time.Duration(lullMargin * float64(roundTrip))
 	// A backlog that one protected turn would not clear takes any lull that breaks even. Otherwise it
 	// lives on such turns, which are worse for both sides.

@@ -135,7 +135,9 @@ func (s *Scheduler) peekOutranked(r *request) (by *model) {
 func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
 	var wait time.Duration
 	for _, w := range m.workers {
-		wait = max(wait, s.loadLeft(w)+s.drainTime(w, r))
+		if !w.dormant() {
+			wait = max(wait, s.loadLeft(w)+s.drainTime(w, r))
+		}
 	}
 	return wait + s.servesFor(m, r, s.now)
 }
@@ -197,6 +199,9 @@ func (s *Scheduler) untilWorker(r *request) time.Duration {
 	if soonest != never {
 		return soonest
 	}
+	if w := m.sleeper(); w != nil && w.retire != nil { // it wakes and finishes before another is started
+		return s.untilRoom(r) + m.readyIn() + s.drainTime(w, r) + m.Load
+	}
 	return max(s.untilRoom(r), m.health.retryAt.Sub(s.now)) + m.readyIn()
 }
 
@@ -207,41 +212,89 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 		r = first // the load is made for that one
 	}
 	var drain time.Duration
-	for _, w := range m.workers {
-		drain = max(drain, s.drainTime(w, r))
-	}
-	room := s.capacity.clone()
-	var candidates []candidate
+	room, need := s.capacity.clone(), m.lacks()
+	var moves []move
 	for _, w := range s.workers {
-		if w.blocksByLease(m) {
-			drain = max(drain, s.untilYield(w, r))
+		if w.model == m && !w.dormant() {
+			drain = max(drain, s.drainTime(w, r))
+		} else if w.holds.overlaps(need) || w.blocksByLease(m) {
+			drain = max(drain, s.sleepLeft(w))
+		}
+		if w.blocksByLease(m) && (w.leaving() || w.keepsLeaseOf(m)) {
+			mv := stopping(w)
+			if w.lendsLeases && w.expectsSleep() {
+				mv = sleeping(w)
+			}
+			drain = max(drain, s.untilMoved(mv, r))
 			continue
 		}
-		room.subtract(w.size)
-		if !w.model.Pinned {
-			candidates = append(candidates, candidate{w, s.untilYield(w, r) + time.Millisecond})
+		room.subtract(w.settlesAt())
+		if !w.model.Pinned && w != m.sleeper() && !w.mustWake() {
+			moves = s.appendMoves(moves, w, r)
 		}
 	}
-	victims, _ := cheapestCover(candidates, m.need.beyond(room))
-	for _, w := range victims {
-		drain = max(drain, s.untilYield(w, r))
-		room.add(w.size)
+	victims, _ := cheapestCover(moves, need, room)
+	for _, mv := range victims {
+		drain = max(drain, s.untilMoved(mv, r))
+		room.add(mv.frees)
 	}
 
 	// Other unloaded models that come first, and do not fit beside this one, each have a turn.
-	room.subtract(m.need)
+	room.subtract(need)
 	for _, other := range s.ordered {
 		first := s.firstBefore(other, r)
 		if first == nil || other == m || other.usable() > 0 {
 			continue
 		}
-		if other.need.fits(room) && shared(other.exclusive, m.exclusive) == "" {
-			room.subtract(other.need)
+		if other.lacks().fits(room) && shared(other.exclusive, m.exclusive) == "" {
+			room.subtract(other.lacks())
 		} else {
 			drain += s.turnOf(first, r)
 		}
 	}
 	return drain
+}
+
+// appendMoves adds the ways in which a worker could make room for r. They cost only their wait, and a sleep
+// that pays goes before a stop.
+func (s *Scheduler) appendMoves(moves []move, w *worker, r *request) []move {
+	stop := stopping(w)
+	stop.cost = s.untilYield(stop, r) + time.Millisecond
+	if !s.maySleep(w) {
+		return append(moves, stop)
+	}
+	sleep := sleeping(w)
+	sleep.cost = s.untilYield(sleep, r) + time.Millisecond/2
+	if trip := w.model.Sleep.roundTrip(); trip > w.loadTook() {
+		sleep.cost += trip
+	}
+	return append(moves, stop, sleep)
+}
+
+// untilMoved is how long until a move for r has freed its room.
+func (s *Scheduler) untilMoved(mv move, r *request) time.Duration {
+	if mv.sleeps {
+		return s.untilYield(mv, r) + mv.worker.model.Sleep.Takes
+	}
+	return s.untilYield(mv, r)
+}
+
+// untilClear is how long until a worker has no request left that keeps it from a move for r.
+func (s *Scheduler) untilClear(mv move, r *request) time.Duration {
+	w := mv.worker
+	var wait time.Duration
+	for other := range w.requests() {
+		switch {
+		case w.dormant():
+			wait = w.model.yieldTime()
+		case !mv.sleeps || !s.mayPause(other, r.class.Priority):
+			wait = max(wait, s.untilFree(other, r))
+		}
+	}
+	if w.state == Waking {
+		wait += s.loadLeft(w)
+	}
+	return wait + s.sleepLeft(w)
 }
 
 // firstBefore returns a waiter for the model that comes before r in the order, or nil.
@@ -262,11 +315,14 @@ func (s *Scheduler) turnOf(first, r *request) time.Duration {
 	return m.readyIn() + max(s.servesFor(m, r, s.now.Add(m.readyIn()+m.backIn())), first.runTime())
 }
 
-// untilYield is how long until a worker could be stopped for r.
-func (s *Scheduler) untilYield(w *worker, r *request) time.Duration {
-	wait := s.drainTime(w, r)
+// untilYield is how long until a worker could be stopped or put to sleep for r.
+func (s *Scheduler) untilYield(mv move, r *request) time.Duration {
+	w, wait := mv.worker, s.untilClear(mv, r)
 	if w.leaving() {
 		return wait
+	}
+	if w.dormant() {
+		return max(wait, min(s.untilLull(w, r), s.untilProtected(r)))
 	}
 	if r.urgent {
 		if work := s.urgentWork(w.model, r); work > 0 {

@@ -64,6 +64,18 @@ type Spec struct {
 	Leases      map[string]int
 }
 
+// SleepSpec describes how a model's workers sleep. The zero value says that they cannot.
+type SleepSpec struct {
+	Possible    bool
+	Holds       size.Pools    // expected of a sleeper
+	Takes, Wake time.Duration // to fall asleep, and to wake
+	Guess       bool          // no wake of this launch has been timed
+	// KeepsRequests says that running requests pause, and go on when the worker wakes.
+	KeepsRequests bool
+	// LendsLeases says that a sleeper has let go of its device, so that others may have its exclusive leases.
+	LendsLeases bool
+}
+
 // Arrive asks for admission. The answer, in the same step, is Admit or Refuse.
 type Arrive struct {
 	ID       RequestID
@@ -126,7 +138,8 @@ type Checked struct {
 	Peak      size.Pools    // measured in earlier lives
 	Load      time.Duration // expected
 	LoadGuess bool
-	Free      size.Pools // what is really free, plus what loading workers have taken; an absent pool is unknown
+	Sleep     SleepSpec
+	Free      size.Pools // what is really free, plus what loading and waking workers hold; an absent pool is unknown
 }
 
 // Ready says that a worker has loaded.
@@ -136,6 +149,20 @@ type Ready struct{ Worker WorkerID }
 type Measured struct {
 	Worker WorkerID
 	Peak   size.Pools
+	Asleep size.Pools // what it would hold asleep, if that can be told while it is awake
+}
+
+// Slept answers Sleep.
+type Slept struct {
+	Worker WorkerID
+	Holds  size.Pools // measured
+	Err    *reason.Error
+}
+
+// Woke answers Wake.
+type Woke struct {
+	Worker WorkerID
+	Err    *reason.Error
 }
 
 // Exited says that a worker's processes are gone, asked to or not.
@@ -190,7 +217,7 @@ type Run struct {
 	Preemptible bool
 }
 
-// Interrupt asks a running request for its slot. Its worker is not frozen.
+// Interrupt asks a running request for its slot. Its worker is not frozen, but may be asleep.
 type Interrupt struct {
 	ID    RequestID
 	Evict bool // the worker is to be stopped, so the slot need not be left usable
@@ -202,11 +229,26 @@ type Freeze struct{ Worker WorkerID }
 // Thaw lets it go on. It comes before any Run, Interrupt or Stop for that worker.
 type Thaw struct{ Worker WorkerID }
 
+// Sleep has a worker give back memory. It may be frozen, and then needs no Thaw afterwards. What it takes in
+// other pools is already reserved.
+type Sleep struct {
+	Worker WorkerID
+	Why    *reason.Error
+}
+
+// Wake makes a sleeper ready again. Its memory is already reserved.
+type Wake struct{ Worker WorkerID }
+
+// Prefetch says that room is being cleared for a model, so that its weights will soon be read. It needs no answer.
+type Prefetch struct{ Model string }
+
 // Check asks whether a model's files are sound, how large it is, and what memory is really free.
 type Check struct {
 	Model   string
 	Version string
 	Epoch   uint64
+	// ForWake says that the model has a sleeper, so that only Checked.Free is wanted.
+	ForWake bool
 }
 
 // Start starts a worker with the launch that the last Check found. Its memory is already reserved.
@@ -238,6 +280,9 @@ func (Run) action()       {}
 func (Interrupt) action() {}
 func (Freeze) action()    {}
 func (Thaw) action()      {}
+func (Sleep) action()     {}
+func (Wake) action()      {}
+func (Prefetch) action()  {}
 func (Check) action()     {}
 func (Start) action()     {}
 func (Stop) action()      {}

@@ -15,76 +15,130 @@ const (
 	hotWeight  = 4
 	// urgentWeight makes the wait count far more than the reload when a deadline has no time to spare.
 	urgentWeight = 1_000_000
-	// promisedCost makes a worker that a deadline waits for the last choice.
-	promisedCost = time.Hour
+	// lastChoice is added to the cost of displacing a worker that a deadline waits for, and of stopping a server
+	// that runs elsewhere instead of putting it to sleep.
+	lastChoice = time.Hour
 )
 
-type candidate struct {
+// move is one way in which a worker can make room: it is stopped, or it sleeps.
+type move struct {
 	worker *worker
+	sleeps bool
+	frees  amount // negative in a pool where it holds more asleep than awake
 	cost   time.Duration
 }
 
-// evictionCost is the time that evicting a worker should lose: the wait for it to fall idle, and its
-// reload weighted by how likely that is. The claim may be nil.
-func (s *Scheduler) evictionCost(w *worker, c *claim) time.Duration {
-	m := w.model
-	reload := float64(w.loadTook() + time.Millisecond)
+func stopping(w *worker) move { return move{worker: w, frees: w.settlesAt()} }
+
+func sleeping(w *worker) move {
+	frees := w.size.clone()
+	frees.subtract(w.asleep)
+	return move{worker: w, sleeps: true, frees: frees}
+}
+
+// priced gives a move its cost: the time that it should lose. That is the wait for the worker to fall idle, and
+// its return weighted by how likely that is. The claim may be nil.
+func (s *Scheduler) priced(mv move, c *claim) move {
+	w, m := mv.worker, mv.worker.model
+	back := w.loadTook()
 	switch {
-	case w != m.workers[0]:
-		reload /= hotWeight // the model goes on without a spare replica
-	case m.Hot || w.running > 0 || len(m.lanes) > 0:
-		reload *= hotWeight
-	case w.state == Serving:
-		reload /= 1 + float64(s.now.Sub(w.idleSince))/float64(forgetting)
+	case mv.sleeps:
+		back = m.Sleep.Wake
+		mv.cost = max(m.Sleep.Takes-swapTime, 0)
+	case m.External && m.Sleep.Possible:
+		mv.cost = lastChoice
+	case w.dormant():
+		back = max(back-m.Sleep.Wake, 0)
+		mv.cost = s.lostByStop(w)
+	case s.maySleep(w):
+		mv.cost = s.lostByStop(w)
 	}
+	mv.cost += time.Duration(s.likelihood(w) * float64(back+time.Millisecond))
+
 	wait := s.drainTime(w, nil)
 	if c != nil && c.request != nil {
-		wait = s.untilYield(w, c.request)
+		wait = s.untilYield(mv, c.request)
 		if c.request.urgent {
 			// An interruption is as good as no wait. The cap keeps sums of costs from overflowing.
 			wait = min(max(wait-interruptTime, 0), 10*time.Minute) * urgentWeight
 		}
-		if w == m.firstUsable() && s.promisedTo(m, c.request.class.Priority) {
-			reload += float64(promisedCost)
+		if w == cmp.Or(m.firstUsable(), m.sleeper()) && s.promisedTo(m, c.request.class.Priority) {
+			mv.cost += lastChoice
 		}
 	}
 	// Changing victims would waste what has been drained so far.
 	if w.wasClaimed && w.running > 0 {
 		wait /= 4
 	}
-	return time.Duration(reload) + wait
+	mv.cost += wait
+	return mv
 }
 
-// cheapestCover returns the workers that free at least short at the least cost, with none to spare.
-func cheapestCover(candidates []candidate, short amount) ([]*worker, bool) {
+// likelihood weighs how likely the worker is to be wanted again. It is 1 for one that has just fallen idle.
+func (s *Scheduler) likelihood(w *worker) float64 {
+	switch m := w.model; {
+	case w != m.workers[0]:
+		return 1.0 / hotWeight // the model goes on without a spare replica
+	case m.Hot || w.running > 0 || len(m.lanes) > 0:
+		return hotWeight
+	case w.starting():
+		return 1
+	}
+	return 1 / (1 + float64(s.now.Sub(w.idleSince))/float64(forgetting))
+}
+
+// lostByStop is the work that a sleep would keep, and an interruption would not.
+func (s *Scheduler) lostByStop(w *worker) (lost time.Duration) {
+	for r := range w.requests() {
+		if w.model.Sleep.KeepsRequests && (!r.Resumable || !w.model.Resumable) {
+			lost += r.elapsed(s.now)
+		}
+	}
+	return lost
+}
+
+// cheapestCover returns the moves that make the need fit into the room at the least cost, with none to spare and at
+// most one for each worker. Sleeps may take only what the room has left in other pools.
+func cheapestCover(moves []move, need, room amount) ([]move, bool) {
+	short := need.beyond(room)
 	if short == nil {
 		return nil, true
 	}
-	candidates = slices.DeleteFunc(candidates, func(c candidate) bool { return !c.worker.size.overlaps(short) })
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.cost, b.cost) })
-	if !covers(candidates, short) {
-		return nil, false
-	}
-	search := coverSearch{short: short.clone()}
-	search.try(candidates, 0)
-
-	best := search.best
-	for i := len(best) - 1; i >= 0; i-- {
-		if fewer := slices.Delete(slices.Clone(best), i, i+1); covers(fewer, short) {
-			best = fewer
+	var sleeps []move
+	var taken amount
+	for _, mv := range moves {
+		if mv.sleeps && mv.frees.overlaps(short) {
+			sleeps = append(sleeps, mv)
+			taken.add(mv.worker.toFallAsleep())
 		}
 	}
-	workers := make([]*worker, len(best))
-	for i, c := range best {
-		workers[i] = c.worker
+	stops := slices.DeleteFunc(moves, func(mv move) bool { return mv.sleeps || (!mv.frees.overlaps(short) && !mv.frees.overlaps(taken)) })
+	byCost := func(a, b move) int { return cmp.Compare(a.cost, b.cost) }
+	slices.SortStableFunc(stops, byCost)
+	if !covers(stops, short) {
+		return nil, false
 	}
-	return workers, true
+	search := coverSearch{short: short}
+	search.run(stops)
+	if len(sleeps) == 0 {
+		return search.best, true
+	}
+
+	// Stops alone are sure to do, so the search among all moves may end at any time. It tries the sleeps first.
+	for _, t := range taken {
+		if short.in(t.pool) == 0 {
+			search.short.change(t.pool, min(need.in(t.pool)-room.in(t.pool), 0))
+		}
+	}
+	slices.SortStableFunc(sleeps, byCost)
+	search.run(append(sleeps, stops...))
+	return search.best, true
 }
 
-func covers(candidates []candidate, short amount) bool {
+func covers(moves []move, short amount) bool {
 	for _, s := range short {
-		for _, c := range candidates {
-			s.bytes -= c.worker.size.in(s.pool)
+		for _, mv := range moves {
+			s.bytes -= mv.frees.in(s.pool)
 		}
 		if s.bytes > 0 {
 			return false
@@ -93,28 +147,44 @@ func covers(candidates []candidate, short amount) bool {
 	return true
 }
 
-// coverSearch is a branch-and-bound search over sets of candidates.
+// coverSearch is a branch-and-bound search over sets of moves.
 type coverSearch struct {
-	short    amount
-	chosen   []candidate
-	best     []candidate
+	short    amount // negative where there is room to spare
+	chosen   []move
+	best     []move
 	bestCost time.Duration
 	steps    int
 }
 
-func (s *coverSearch) try(rest []candidate, cost time.Duration) {
+// run improves on the best set so far, and then drops the moves that it does not need.
+func (s *coverSearch) run(moves []move) {
+	s.steps = 0
+	s.try(moves, 0)
+	for i, mv := range slices.Backward(s.best) {
+		if fewer := slices.Delete(slices.Clone(s.best), i, i+1); covers(fewer, s.short) {
+			s.best, s.bestCost = fewer, s.bestCost-mv.cost
+		}
+	}
+}
+
+func (s *coverSearch) try(rest []move, cost time.Duration) {
 	if covers(nil, s.short) {
 		s.best, s.bestCost = slices.Clone(s.chosen), cost
 		return
 	}
-	for i, c := range rest {
-		if s.steps++; s.best != nil && (cost+c.cost >= s.bestCost || s.steps > searchLimit) {
-			return
+	for i, mv := range rest {
+		s.steps++
+		tooDear := s.best != nil && cost+mv.cost >= s.bestCost
+		if (tooDear && !mv.sleeps) || (s.best != nil && s.steps > searchLimit) {
+			return // the stops are in order of cost
 		}
-		s.chosen = append(s.chosen, c)
-		s.short.subtract(c.worker.size)
-		s.try(rest[i+1:], cost+c.cost)
-		s.short.add(c.worker.size)
+		if tooDear || slices.ContainsFunc(s.chosen, func(other move) bool { return other.worker == mv.worker }) {
+			continue
+		}
+		s.chosen = append(s.chosen, mv)
+		s.short.subtract(mv.frees)
+		s.try(rest[i+1:], cost+mv.cost)
+		s.short.add(mv.frees)
 		s.chosen = s.chosen[:len(s.chosen)-1]
 	}
 }

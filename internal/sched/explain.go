@@ -10,10 +10,6 @@ import (
 
 // explain puts a lane's wait into words.
 func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
-	m, wait := l.model, l.wait
-	if l.replacing.code != "" && l.queue(k).front.outgrew > 0 {
-		wait = l.replacing
-	}
 	if k.full() {
 		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", k.name, k.limit)
 	}
@@ -23,8 +19,39 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	if why := s.explainSole(l.queue(k).front); why != nil {
 		return why
 	}
+	if l.replacing.code != "" && l.queue(k).front.outgrew > 0 {
+		return s.explainWait(l, l.replacing)
+	}
+	return s.explainWait(l, l.wait)
+}
+
+// explainPause says why the requests of a sleeper do not go on.
+func (s *Scheduler) explainPause(w *worker) *reason.Error {
+	why := reason.New(reason.Sleeping, "%s went to sleep %s ago to make room for %s, and goes on from there when it wakes",
+		w.model.Name, rounded(s.now.Sub(w.frozenAt)), w.frozenFor.label())
+	if w.retire == nil && w.paused.wait.code != "" {
+		why.Message += "; " + s.explainWait(&w.paused, w.paused.wait).Message
+	}
+	return why
+}
+
+func (s *Scheduler) explainWake(w *worker) *reason.Error {
+	m := w.model
+	why := reason.New(reason.Waking, "%s has been waking for %s", m.Name, rounded(s.now.Sub(w.calledAt)))
+	if !m.Sleep.Guess {
+		why.Message += " of about " + rounded(m.Sleep.Wake).String()
+	}
+	return why
+}
+
+func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
+	m := l.model
 	var text string
 	switch wait.code {
+	case reason.Waking:
+		return s.explainWake(wait.workers[0])
+	case reason.Measuring:
+		text = "a measurement has the machine"
 	case reason.Outranked:
 		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.label(), wait.model.running(), wait.model.waiting())
 	case reason.AwaitingLull:
@@ -47,9 +74,9 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 		text = fmt.Sprintf("needs %d of lease %q; %d of %d are in use", m.counted[wait.lease], wait.lease, s.leased[wait.lease], s.leases[wait.lease].Count)
 		text += s.draining(s.workersInTheWay(m), l.class)
 	case reason.GivingWay:
-		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.label(), wait.model.need)
+		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.label(), wait.model.lacks())
 	case reason.MakingRoom:
-		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.need) + s.draining(s.workersInTheWay(m), l.class)
+		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.lacks()) + s.draining(s.workersInTheWay(m), l.class)
 	case reason.NoRoom:
 		text = s.explainNoRoom(m, wait) + s.draining(wait.workers, l.class)
 	default:
@@ -83,7 +110,7 @@ func (s *Scheduler) explainTurn(r *request) *reason.Error {
 func (s *Scheduler) draining(workers []*worker, waiting *class) string {
 	for _, w := range workers {
 		for r := range w.requests() {
-			if r.held && r.preemptible && r.class.Priority < waiting.Priority {
+			if r.held && r.preemptible && !w.dormant() && r.class.Priority < waiting.Priority {
 				return fmt.Sprintf("; %s request %d has to finish, because it has begun a reply that cannot be resumed, and needs %s more",
 					r.Class, r.ID, about(s.remaining(r), s.runIsGuess(r)))
 			}
@@ -104,9 +131,9 @@ func (s *Scheduler) workersInTheWay(m *model) []*worker {
 
 func (s *Scheduler) explainNoRoom(m *model, wait wait) string {
 	if wait.model != nil {
-		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.need, wait.model.label())
+		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.lacks(), wait.model.label())
 	}
-	need := m.need.String()
+	need := m.lacks().String()
 	var holders []string
 	for _, w := range wait.workers {
 		if w.blocksByLease(m) {

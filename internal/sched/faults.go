@@ -90,6 +90,11 @@ func markShared(cause *reason.Error, several bool) *reason.Error {
 // died handles an exit that nobody asked for.
 func (s *Scheduler) died(w *worker, was State, canShrink bool) {
 	m := w.model
+	if was != Loading && was != Serving {
+		w.blameless = true
+		s.distrustSleep(w, w.ended)
+		return
+	}
 	current := w.version == m.Version
 	if current && w.ended.Code == reason.OutOfMemory && !m.health.retriedOOM && s.blameNeighbours(w) {
 		w.blameless = true

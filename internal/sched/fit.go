@@ -111,11 +111,18 @@ func shared(a, b []string) string {
 
 func (e Measured) apply(s *Scheduler) {
 	w := s.worker(e.Worker)
-	if w == nil || amountOf(e.Peak).fits(w.size) {
+	if w == nil || w.dormant() || w.state == Waking {
+		return
+	}
+	if e.Asleep != nil {
+		w.setAsleep(amountOf(e.Asleep))
+	}
+	if amountOf(e.Peak).fits(w.size) {
 		return
 	}
 	w.size = amountOf(w.size.pools().Max(e.Peak))
 	w.holds = w.size
+	w.setAsleep(w.asleep)
 	if w.version == w.model.Version {
 		w.model.peak = w.model.peak.Max(e.Peak)
 		s.resize()

@@ -45,6 +45,8 @@ func (r *request) runTime() time.Duration {
 func (r *request) elapsed(now instant) time.Duration {
 	if r.worker.frozen() {
 		now = r.worker.frozenAt
+	} else if r.worker.state == Waking {
+		now = r.worker.calledAt
 	}
 	return now.Sub(r.began)
 }
@@ -98,16 +100,24 @@ func (s *Scheduler) doubted(d time.Duration) time.Duration {
 // remaining is how much longer a running request takes.
 func (s *Scheduler) remaining(r *request) time.Duration { return s.length(r) - r.elapsed(s.now) }
 
-// loadLeft is how long until the worker is ready. An overdue load is treated like an overdue request.
+// loadLeft is how long until a starting worker is ready.
 func (s *Scheduler) loadLeft(w *worker) time.Duration {
-	if w.state != Loading {
-		return 0
+	switch w.state {
+	case Loading:
+		return s.leftOf(w.model.Load, w.calledAt)
+	case Waking:
+		return s.leftOf(w.model.Sleep.Wake, w.calledAt)
 	}
-	left := w.model.Load - s.now.Sub(w.startedAt)
+	return 0
+}
+
+// leftOf is the rest of a load, a sleep or a wake. One that is overdue is treated like an overdue request.
+func (s *Scheduler) leftOf(usual time.Duration, began instant) time.Duration {
+	left := usual - s.now.Sub(began)
 	if left < 0 {
-		return w.model.Load/4 + s.doubted(-left)
+		return usual/4 + s.doubted(-left)
 	}
-	return max(left, w.model.Load/10)
+	return max(left, usual/10)
 }
 
 // runIsGuess reports whether the request's own time on the worker is only a guess.
@@ -121,7 +131,7 @@ func (s *Scheduler) runIsGuess(r *request) bool {
 // inDoubt reports whether any cautious time may differ from the expected one. If not, an ETA need not be worked out twice.
 func (s *Scheduler) inDoubt() bool {
 	for _, w := range s.workers {
-		if w.state == Loading && s.now.Sub(w.startedAt) > w.model.Load {
+		if w.changing() || (w.state == Loading && s.now.Sub(w.startedAt) > w.model.Load) {
 			return true
 		}
 		for r := range w.requests() {
@@ -136,7 +146,7 @@ func (s *Scheduler) inDoubt() bool {
 // waitIsGuess reports whether the wait for a slot rests on a load or on other work whose length is not known.
 func (s *Scheduler) waitIsGuess(r *request) bool {
 	m := r.model
-	if !s.Serves(m.Name) && (m.LoadGuess || m.need == nil) {
+	if !s.Serves(m.Name) && m.readyIsGuess() {
 		return true
 	}
 	for _, l := range m.lanes {

@@ -26,7 +26,7 @@ func (e Outgrow) apply(s *Scheduler) {
 func (p *planner) replaceOutgrown(l *lane) (why wait) {
 	r := l.first
 	for _, w := range l.model.workers {
-		if w.id > r.outgrew || !w.usable() {
+		if w.id > r.outgrew || !w.staying() {
 			continue
 		}
 		switch by := p.outranked(r); {
@@ -41,7 +41,9 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 		}
 		w.retire = reason.New(reason.Reconfigured, "a prompt needs a larger context")
 		p.retired = true
-		if w.running == 0 {
+		if w.dormant() {
+			p.nextTick = p.now // for tidy
+		} else if w.running == 0 && !w.changing() {
 			p.stop(w, w.retire)
 		}
 	}

@@ -15,7 +15,8 @@ const overloadTurns = 4
 const lowestRank = math.MinInt
 
 // plan derives every decision from the present facts. Those who come first in it have first call on
-// memory, slots and leases: pinned models, a protected turn, each class by priority, then hot models.
+// memory, slots and leases: retired sleepers that have to finish, pinned models, a protected turn, each class by
+// priority, then hot models.
 func (s *Scheduler) plan() {
 	s.explainBreaks()
 	s.shed()
@@ -24,6 +25,11 @@ func (s *Scheduler) plan() {
 	s.protect()
 	p := &s.planner
 	p.begin(s)
+	for _, w := range s.workers {
+		if w.retire != nil && w.mustWake() {
+			p.makeRoom(&claim{model: w.model, purpose: forFinish})
+		}
+	}
 	for _, m := range s.ordered {
 		if m.Pinned && s.wantsBack(m) {
 			p.makeRoom(&claim{model: m, purpose: forPin})
@@ -68,7 +74,7 @@ type planner struct {
 	spare      amount          // the capacity that neither these claims nor the workers that stay have
 	unclaimed  amount          // the capacity less the claims alone
 	retired    bool            // some worker is
-	candidates []candidate     // only for its storage
+	candidates []move          // only for its storage
 	reserved   map[string]bool // counting leases that an earlier waiter is queued for
 	kept       map[*key]*model // capped keys with a waiter of a higher class, and its model
 	wanted     map[*model]int  // slots that earlier waiters are taking from lower work
@@ -117,6 +123,7 @@ func (p *planner) line(rank int, lanes []*lane) {
 // serve plans for the lanes in line. Loads come before slots, since a load that has waited
 // long enough closes the workers in its way.
 func (p *planner) serve(rank int) {
+	p.linePaused(rank)
 	lanes := p.lanes
 	p.lanes = lanes[:0]
 	slices.SortFunc(lanes, compareLanes)
@@ -124,7 +131,7 @@ func (p *planner) serve(rank int) {
 		l.replacing = p.replaceOutgrown(l)
 		if l.first.Sole && p.waitsAhead(l.first) {
 			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
-		} else if l.count > 0 && l.model.usable() == 0 {
+		} else if l.lacksWorker() {
 			l.claim = claim{model: l.model, purpose: forRequest, request: l.first}
 			l.wait = p.makeRoom(&l.claim)
 		}
@@ -144,9 +151,17 @@ func (p *planner) serve(rank int) {
 	}
 }
 
+// lacksWorker reports whether a worker has to be started or woken for the lane's first request.
+func (l *lane) lacksWorker() bool {
+	if w := l.first.worker; w != nil {
+		return w == l.model.sleeper()
+	}
+	return l.count > 0 && l.model.usable() == 0
+}
+
 // mayPass reports whether r may still run on a worker whose room is wanted.
 func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
-	if c.purpose == forPin {
+	if c.unconditional() {
 		return false
 	}
 	waiter := c.request
@@ -202,8 +217,14 @@ const (
 
 func (s *Scheduler) stance(w *worker, c *claim) stance {
 	answer := yields
+	if w.dormant() { // its work stands still anyway, and has no earlier claim
+		if c.request != nil && !s.reached(s.nextLull(w, c.request)) {
+			return inUse
+		}
+		return answer
+	}
 	for r := range w.requests() {
-		if c.request == nil || !s.mayInterrupt(r, c.request) {
+		if c.request == nil || (!s.mayInterrupt(r, c.request) && !s.pauses(r, c)) {
 			return busy
 		}
 		answer = interruptible

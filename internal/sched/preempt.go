@@ -262,7 +262,7 @@ func (s *Scheduler) importance(w *worker) int {
 
 // freezable reports whether nothing on or about the worker forbids a freeze, whoever it is for.
 func (s *Scheduler) freezable(w *worker) bool {
-	if !w.model.Freezable || w.state != Serving || w.running == 0 || w.retire != nil || (w.claim != nil && w.claim.purpose == forPin) {
+	if !w.model.Freezable || w.state != Serving || w.running == 0 || w.retire != nil || (w.claim != nil && w.claim.unconditional()) {
 		return false
 	}
 	for r := range w.requests() {
@@ -289,33 +289,54 @@ func (s *Scheduler) freezeOutranked() {
 }
 
 func (s *Scheduler) freeze(w *worker, by *model) {
+	s.suspend(w)
+	w.frozenFor = by
+	s.emit(Freeze{Worker: w.id})
+}
+
+// suspend stops the clocks of a worker's requests, and takes their leases back.
+func (s *Scheduler) suspend(w *worker) {
 	for r := range w.requests() {
 		s.lease(r, -1)
-		if s.now.Sub(max(r.began, w.thawedAt)) >= usefulStretch {
+		if w.state == Serving && s.now.Sub(max(r.began, w.thawedAt)) >= usefulStretch {
 			r.demand.progressAt = s.now
 		}
 	}
-	w.frozenAt, w.frozenFor = s.now, by
-	s.emit(Freeze{Worker: w.id})
+	w.frozenAt = s.now
+}
+
+// resume undoes suspend.
+func (s *Scheduler) resume(w *worker) {
+	for r := range w.requests() {
+		s.lease(r, 1)
+		r.began = r.began.Add(s.now.Sub(w.frozenAt))
+	}
+	w.frozenAt, w.thawedAt = 0, s.now
+}
+
+// leaseUnits is what the requests of a suspended worker need of each counting lease, to go on.
+func (s *Scheduler) leaseUnits(w *worker) map[string]int {
+	units := map[string]int{}
+	for r := range w.requests() {
+		for name, n := range r.leases {
+			units[name] = min(units[name]+n, s.leases[name].Count)
+		}
+	}
+	return units
 }
 
 // thawDue lets the frozen workers of at least this importance go on, if nothing outranks them and they
 // can have their leases back. They come before new work of the same rank.
 func (p *planner) thawDue(rank int) {
 	for _, w := range p.workers {
-		if !w.frozen() {
+		if !w.frozen() || w.state != Serving {
 			continue
 		}
 		importance := p.importance(w)
 		if importance < rank || p.heldBy(w.model, importance) != nil || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
 			continue
 		}
-		units := map[string]int{}
-		for r := range w.requests() {
-			for name, n := range r.leases {
-				units[name] = min(units[name]+n, p.leases[name].Count)
-			}
-		}
+		units := p.leaseUnits(w)
 		lease := p.missingLease(units)
 		if lease != "" && p.unblock(w, lease, units[lease]) {
 			lease = p.missingLease(units)
@@ -359,19 +380,16 @@ func (s *Scheduler) firstWaiterFor(w *worker) (first *request) {
 	return first
 }
 
+// thaw lets a frozen worker go on. A sleeper stays as it is.
 func (s *Scheduler) thaw(w *worker) {
-	if !w.frozen() {
+	if !w.frozen() || w.state != Serving {
 		return
 	}
+	s.resume(w)
 	for r := range w.requests() {
-		s.lease(r, 1)
-		r.began = r.began.Add(s.now.Sub(w.frozenAt))
 		s.noteServed(r, r.fruitless > 0)
 	}
-	w.frozenAt, w.thawedAt = 0, s.now
-	if w.state != gone {
-		s.emit(Thaw{Worker: w.id})
-	}
+	s.emit(Thaw{Worker: w.id})
 }
 
 // lease takes a running request's units, or with -1 gives them back.

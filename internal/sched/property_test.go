@@ -11,7 +11,7 @@ import (
 	"drayman/internal/size"
 )
 
-// TestPromisesHold throws random work, faults and reconfigurations at the scheduler. The world checks at
+// TestPromisesHold throws random work, faults and reconfigurations at the scheduler, whose models may sleep. The world checks at
 // each action that no budget, lease or slot is overdrawn and that no request is run or ended twice, that no
 // deadline is missed behind a protected turn, and at the end that every request has ended.
 // A failure prints its seed; -rapid.checks makes it search longer.
@@ -39,8 +39,8 @@ func playPunctually(t *rapid.T) {
 	w, names := d.world()
 	w.punctual = true
 	for _, name := range names {
-		w.traits[name] = &traits{load: w.spec(name).Load, prefill: w.traits[name].prefill}
-		w.say("%v", *w.spec(name))
+		w.traits[name] = &traits{load: w.spec(name).Load, prefill: w.traits[name].prefill, sleep: w.traits[name].sleep}
+		w.say("%v %v", *w.spec(name), w.traits[name].sleep)
 	}
 	w.configure()
 	w.runUntil(epoch.Add(5 * time.Minute))
@@ -142,7 +142,30 @@ func (d dice) model(w *world, name string) {
 	if d.oneIn(5) {
 		t.uses = size.Pools{size.RAM: d.gib(1, 11)}
 	}
+	if !d.oneIn(3) {
+		d.sleep(t, spec)
+	}
 	w.traits[name] = t
+}
+
+// sleep gives a model one of the ways to sleep: it keeps a part of each pool, or moves its weights to RAM.
+func (d dice) sleep(t *traits, spec Spec) {
+	t.sleep = SleepSpec{
+		Possible: true, Holds: size.Pools{}, KeepsRequests: !d.oneIn(3), LendsLeases: d.oneIn(2),
+		Takes: d.pick(time.Millisecond, 350*time.Millisecond), Wake: d.pick(time.Millisecond, 500*time.Millisecond, 3*time.Second),
+	}
+	for _, pool := range spec.Size.Names() {
+		t.sleep.Holds[pool] = spec.Size[pool] * int64(d.between(0, 4)) / 8
+	}
+	if spec.Size["gpu0"] > 0 && d.oneIn(2) {
+		t.sleep.Holds[size.RAM] = spec.Size[size.RAM] + spec.Size["gpu0"]/2
+	}
+	if d.oneIn(4) {
+		t.sleepFault = d.word("fails", "dies", "frees_nothing")
+	}
+	if d.oneIn(5) {
+		t.wakeFault = d.word("fails", "dies")
+	}
 }
 
 func (d dice) happen(w *world, name string) {

@@ -147,7 +147,7 @@ func (s *Scheduler) dequeue(r *request) {
 	if l.count == 0 {
 		l.model.lanes = without(l.model.lanes, l)
 		l.class.lanes = without(l.class.lanes, l)
-		l.model.promised = false
+		l.model.dropClaim()
 	}
 }
 

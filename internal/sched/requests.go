@@ -174,7 +174,7 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 	r.key.served = s.turns
 
 	waited := s.now.Sub(r.queuedAt)
-	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.loadTook()), 0)
+	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.readyAt.Sub(w.calledAt)), 0)
 	s.emit(Run{ID: r.ID, Worker: w.id, Slot: index, Queued: waited - loaded, Loaded: loaded, Preemptible: r.preemptible})
 }
 
@@ -189,6 +189,9 @@ func (s *Scheduler) release(r *request) {
 		s.lease(r, -1)
 	} else if w.running == 0 {
 		s.thaw(w)
+	}
+	if w.dormant() && w.running == 0 && len(r.model.lanes) == 0 {
+		r.model.dropClaim()
 	}
 	r.key.running--
 	if r.broke != nil {

@@ -29,37 +29,33 @@ type purpose int
 const (
 	forRequest purpose = iota // someone waits, and the model has no worker
 	forPin
+	forFinish  // a retired sleeper has requests that only it can finish
 	forReplica // someone waits, but the model has a worker already
 	forRestore
 )
 
 // insists reports whether the claim may wait for busy workers. The others take only what is unused.
-func (c *claim) insists() bool { return c.purpose == forRequest || c.purpose == forPin }
+func (c *claim) insists() bool { return c.purpose == forRequest || c.unconditional() }
 
-// makeRoom takes the next step toward a new worker: a check, a claim on others' room, their eviction,
-// or the start. It returns what the model waits for.
+// unconditional reports whether the claim goes before all requests. It interrupts none, but none passes it.
+func (c *claim) unconditional() bool { return c.purpose == forPin || c.purpose == forFinish }
+
+// makeRoom takes the next step toward one more ready worker: a check, a claim on others' room, their sleep or
+// eviction, or the start or wake. It returns what the model waits for.
 func (p *planner) makeRoom(c *claim) wait {
 	m := c.model
 	if m.claim != nil {
 		return m.claim.wait
 	}
-	if !p.reached(m.health.retryAt) {
-		return wait{code: reason.BackingOff}
+	if wait, ok := p.mayClaim(c); !ok {
+		return wait
 	}
-	// Look at the files first, so that nothing drains for a model that cannot start.
-	if m.need == nil || (c.insists() && !m.check.passed) {
-		p.checkedWithin(m, 0)
-	}
-	if m.need == nil || p.downloads(m) {
-		return wait{code: reason.Preparing}
-	}
-
 	if other := p.wouldSqueeze(c); other != nil {
 		return wait{code: reason.NoRoom, model: other}
 	}
 
-	victims, ok := p.victims(c, nil)
-	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(victims, ok) {
+	moves, ok := p.victims(c, nil)
+	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(moves, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
 		if p.checkedWithin(m, settlePoll) {
 			p.reached(m.check.at.Add(settlePoll))
@@ -71,21 +67,42 @@ func (p *planner) makeRoom(c *claim) wait {
 	if !ok {
 		return p.noRoom(c)
 	}
+	var victims []*worker
+	for _, mv := range moves {
+		mv.worker.claim, mv.worker.toSleep = c, mv.sleeps
+		p.spare.add(mv.frees)
+		victims = append(victims, mv.worker)
+	}
 	// A worker that is leaving anyway must not hold up a higher class while it drains.
 	if c.purpose == forRequest && p.retired && (len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(w *worker) bool { return slices.Contains(victims, w) })) {
 		p.hurry(c)
 	}
-	for _, w := range victims {
-		w.claim = c
-		p.spare.add(w.size)
-	}
+	lacks := m.lacks()
 	c.wait = p.advance(c, victims)
-	if c.wait.code == reason.Loading {
-		p.spare.subtract(m.need)
+	if c.wait.code == reason.Loading || c.wait.code == reason.Waking {
+		p.spare.subtract(lacks)
 	} else {
 		p.hold(c)
 	}
 	return c.wait
+}
+
+// mayClaim reports whether the model is fit to be given room, and otherwise what it waits for.
+func (p *planner) mayClaim(c *claim) (wait, bool) {
+	m := c.model
+	if w := m.sleeper(); w != nil && w.claim != nil {
+		return wait{code: reason.NoRoom, model: w.claim.model}, false
+	} else if w != nil && w.retire != nil {
+		return wait{code: reason.MakingRoom}, c.purpose == forFinish
+	}
+	if !p.reached(m.health.retryAt) {
+		return wait{code: reason.BackingOff}, false
+	}
+	// Look at the files first, so that nothing drains for a model that cannot start.
+	if m.need == nil || (c.insists() && !m.check.passed) {
+		p.checkedWithin(m, 0)
+	}
+	return wait{code: reason.Preparing}, m.need != nil && !p.downloads(m)
 }
 
 // wouldSqueeze returns a model that comes first and that the claim's, being larger than it can reserve, would
@@ -95,7 +112,7 @@ func (p *planner) wouldSqueeze(c *claim) *model {
 	if !m.outgrown {
 		return nil
 	}
-	if len(p.claims) > 0 && p.claims[0].purpose == forPin {
+	if len(p.claims) > 0 && p.claims[0].unconditional() {
 		return p.claims[0].model
 	}
 	for _, w := range p.workers {
@@ -118,7 +135,7 @@ func (p *planner) hold(c *claim) {
 		p.swaps.change(s.pool, 1)
 	}
 	p.spare.subtract(c.model.lacks())
-	p.unclaimed.subtract(c.model.need)
+	p.unclaimed.subtract(c.model.lacks())
 }
 
 // advance evicts the victims once all of them can go, and starts the worker once all have exited.
@@ -149,9 +166,16 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 		return wait{code: reason.DeadlineFirst}
 	}
 	// Evicting early is no use while the rest of the room depends on an earlier claim.
-	if len(victims) > 0 && p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
-		if !p.checkedWithin(m, checkLife) {
+	sleeper := m.sleeper()
+	if len(victims) > 0 && p.fitsOnceCleared(c) {
+		// One sleep for another's wake risks little, so it does not wait for the check.
+		harmless := sleeper != nil && !slices.ContainsFunc(victims, func(w *worker) bool { return !w.toSleep })
+		if !p.checkedWithin(m, checkLife) && !harmless {
 			return wait{code: reason.Preparing}
+		}
+		if !m.prefetched && c.purpose != forFinish {
+			m.prefetched = true
+			p.emit(Prefetch{Model: m.Name})
 		}
 		for _, w := range victims {
 			p.evict(w, c)
@@ -159,8 +183,8 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 		m.promised = c.purpose == forRequest
 		p.putFirst(c)
 	}
-	if len(victims) > 0 || len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(*worker) bool { return false }) {
-		if len(p.claims) > 0 && !p.fitsWithout(m, func(w *worker) bool { return w.leaving() || w.claim == c }) {
+	if len(victims) > 0 || !m.mayAddWorker() || !p.fitsWithout(m, func(*worker) bool { return false }) {
+		if len(p.claims) > 0 && !p.fitsOnceCleared(c) {
 			return wait{code: reason.NoRoom, model: p.claims[0].model}
 		}
 		return wait{code: reason.MakingRoom}
@@ -171,9 +195,37 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	if !p.checkedWithin(m, checkLife) {
 		return wait{code: reason.Preparing}
 	}
+	defer p.putFirst(c)
+	if sleeper != nil {
+		return p.wake(sleeper, c)
+	}
 	p.start(m).optional = !c.insists()
-	p.putFirst(c)
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
+}
+
+// mayAddWorker reports whether the model's own workers allow one more to be started or woken now.
+func (m *model) mayAddWorker() bool {
+	if w := m.sleeper(); w != nil {
+		return w.state == Asleep
+	}
+	return len(m.workers) < m.Replicas
+}
+
+// fitsOnceCleared reports whether the claim's model will fit without the help of an earlier claim's victims.
+func (s *Scheduler) fitsOnceCleared(c *claim) bool {
+	room := s.capacity.clone()
+	for _, w := range s.workers {
+		switch {
+		case w.claim == c && w.toSleep:
+			room.subtract(w.asleep)
+		case w.claim == c:
+		case w.keepsLeaseOf(c.model):
+			return false
+		default:
+			room.subtract(w.keeps())
+		}
+	}
+	return c.model.lacks().fits(room)
 }
 
 // wouldTakeRoomOf returns an earlier model whose room has just been cleared, if m could start now only in that room.
@@ -213,12 +265,20 @@ func (p *planner) hurry(c *claim) {
 	}
 }
 
-// evict stops a worker, or first interrupts what it runs.
+// evict stops a worker or puts it to sleep, or first interrupts the requests that cannot stay on it.
 func (p *planner) evict(w *worker, c *claim) {
-	if w.running > 0 {
-		for r := range w.requests() {
-			p.interrupt(r, true)
+	if w.changing() {
+		return
+	}
+	m, clear := w.model, true
+	for r := range w.requests() {
+		if !p.pauses(r, c) {
+			// A worker that cannot pause its requests has to be left idle and sound.
+			p.interrupt(r, !w.toSleep || m.Sleep.KeepsRequests)
+			clear = false
 		}
+	}
+	if !clear || (w.toSleep && !w.toFallAsleep().fits(p.freeNow())) {
 		return
 	}
 	if c.request != nil && p.turn.protects(c.request.demand) {
@@ -226,9 +286,19 @@ func (p *planner) evict(w *worker, c *claim) {
 	}
 	if w.optional {
 		// Otherwise it could take the room back before the claim has it, and be evicted again, for ever.
-		w.model.nextRestore = max(w.model.nextRestore, p.now.Add(shortestGrace))
+		m.nextRestore = max(m.nextRestore, p.now.Add(shortestGrace))
 	}
+	if w.toSleep {
+		p.sleep(w, c.model, p.eviction(w, c))
+		return
+	}
+	m.wasStopped = m.wasStopped || (w.state != Loading && w == m.workers[0])
 	p.stop(w, p.eviction(w, c))
+}
+
+// pauses reports whether a request of the claim's victim will sleep with its worker.
+func (s *Scheduler) pauses(r *request, c *claim) bool {
+	return r.worker.toSleep && c.request != nil && s.mayPause(r, c.request.class.Priority)
 }
 
 // fitsWithout reports whether the model could start if the workers that skip accepts were gone.
@@ -246,10 +316,6 @@ func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
 	return m.lacks().fits(room)
 }
 
-func (w *worker) blocksByLease(m *model) bool {
-	return w.model != m && shared(w.exclusive, m.exclusive) != ""
-}
-
 // limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
 func (s *Scheduler) limitedByOthers(m *model) bool {
 	for _, need := range m.need {
@@ -262,7 +328,7 @@ func (s *Scheduler) limitedByOthers(m *model) bool {
 
 // mayBeMistaken reports whether the outcome of victims may rest on a reading of free memory that is too
 // low: just after an exit from a card, or, for a refusal, during a load that could not be measured.
-func (s *Scheduler) mayBeMistaken(victims []*worker, ok bool) bool {
+func (s *Scheduler) mayBeMistaken(victims []move, ok bool) bool {
 	if !ok && slices.ContainsFunc(s.workers, func(w *worker) bool { return w.starting() }) {
 		return true
 	}
@@ -287,6 +353,15 @@ func (p *planner) noRoom(c *claim) wait {
 	}
 	if !p.checkedWithin(m, checkLife) {
 		return wait{code: reason.Preparing}
+	}
+	if c.purpose != forFinish {
+		if w := p.sleeperInTheWay(c); w != nil {
+			return wait{code: reason.NoRoom, model: w.model}
+		}
+	}
+	if w := m.sleeper(); w != nil {
+		p.giveUpWaking(w)
+		return wait{code: reason.MakingRoom}
 	}
 	p.giveUp(m, p.memoryTaken(m))
 	if c.purpose == forPin {
@@ -313,17 +388,18 @@ func (s *Scheduler) memoryTaken(m *model) *reason.Error {
 func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	m := c.model
 	if w.blocksByLease(m) {
-		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.label(), shared(w.exclusive, m.exclusive))
+		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.label(), shared(w.exclusive, m.lacksLeases()))
 	}
-	room := s.capacity.clone()
-	for _, other := range s.workers {
-		room.subtract(other.holds)
-	}
+	room := s.freeNow()
 	var free amount
-	for _, need := range m.need {
+	for _, need := range m.lacks() {
 		if need.bytes > 0 {
 			free.change(need.pool, max(room.in(need.pool), 0))
 		}
 	}
-	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.label(), m.need, free, w.size)
+	frees := w.holds
+	if w.claim == c && w.toSleep {
+		frees = w.toWake
+	}
+	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.label(), m.lacks(), free, frees)
 }

@@ -5,6 +5,7 @@
 //
 //   - never let the time go back, and send Tick when the time that NextTick returns has come;
 //   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
+//   - answer each Sleep with Slept and each Wake with Woke, unless Exited comes first;
 //   - answer each Interrupt with Yield, Hold, Broke or Finish;
 //   - end each request that was not refused with Finish.
 //
@@ -41,8 +42,10 @@ type Scheduler struct {
 
 	// capacity is the budget, or less where other programs have taken the memory.
 	capacity amount
-	// epoch counts starts, loads and exits. A reading of free memory holds only within its epoch.
+	// epoch counts the changes of what workers hold. A reading of free memory is exact only within its epoch.
 	epoch uint64
+	// takenAt is the latest epoch that began with memory being taken. Readings from then on are at worst too low.
+	takenAt uint64
 	// settled is when the memory of the last worker to exit has surely come back.
 	settled instant
 

@@ -69,8 +69,10 @@ func (p *planner) hasSlot(r *request, l *lane) bool {
 			return true
 		case w.usable() && w.claim != nil && !p.mayPass(r, w, w.claim):
 			l.wait = wait{code: reason.GivingWay, model: w.claim.model}
-		case w.starting():
+		case w.state == Loading:
 			l.wait = wait{code: reason.Loading, workers: []*worker{w}}
+		case w.state == Waking:
+			l.wait = wait{code: reason.Waking, workers: []*worker{w}}
 		}
 	}
 	return false

@@ -76,7 +76,7 @@ func (p *planner) clearFor(sole *request) bool {
 	for _, w := range p.workers {
 		own := w.model == sole.model
 		switch {
-		case !sameMachine(w.model, sole.model):
+		case !sameMachine(w.model, sole.model), w.state == Asleep:
 		case w.state != Serving:
 			alone = false
 		case w.running == 0, !own && p.mayFreeze(w, sole.class.Priority):
@@ -148,7 +148,7 @@ func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
 		wait = s.remaining(first)
 	} else {
 		for _, w := range s.workers {
-			if sameMachine(w.model, first.model) {
+			if sameMachine(w.model, first.model) && !w.dormant() {
 				wait = max(wait, s.loadLeft(w)+s.drainTime(w, first))
 			}
 		}

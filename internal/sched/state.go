@@ -32,6 +32,7 @@ func (k *key) full() bool { return k.limit > 0 && k.running >= k.limit }
 
 type model struct {
 	Spec
+	Sleep     SleepSpec      // as of its last check
 	exclusive []string       // its exclusive leases
 	counted   map[string]int // its counting leases, with the units that a request holds
 
@@ -56,10 +57,15 @@ type model struct {
 	interruptions, loads int
 	// promised says that others were evicted for its waiters, so the room is theirs.
 	promised bool
+	// prefetched says that Prefetch has been sent for its present claim.
+	prefetched bool
 	// resting keeps a hot or pinned model away after it was unloaded on purpose.
 	resting bool
 	// nextRestore spaces out unasked loads that failed before they began.
 	nextRestore instant
+	// nextSleep is when it may sleep again after a failure, and wasStopped says that it last gave way by a stop.
+	nextSleep  instant
+	wasStopped bool
 }
 
 // State is a stage in a worker's life.
@@ -71,8 +77,12 @@ const (
 	Serving  State = "ready"
 	Draining State = "draining" // only in views: serving, but taking no more work
 	Frozen   State = "frozen"   // only in views: serving, but suspended
+	Asleep   State = "sleeping"
+	Waking   State = "waking"
 	Stopping State = "stopping"
-	gone     State = "gone"
+
+	fallingAsleep State = "falling asleep" // views show it as Asleep
+	gone          State = "gone"
 )
 
 type worker struct {
@@ -82,19 +92,26 @@ type worker struct {
 	exclusive []string
 	size      amount // what it needs to serve
 	holds     amount // what is reserved for it now
+	asleep    amount // what it holds asleep, or is expected to
+	toWake    amount // what size has beyond that
 
 	optional  bool // it is a further replica, or a hot model that came back unasked
 	state     State
 	startedAt instant
 	loadedAt  instant
+	calledAt  instant // when it was last told to start, sleep or wake
 	readyAt   instant // when it last began to serve
 	idleSince instant
 	slots     []slot
 	running   int
 	used      bool // it has had a request
 
-	frozenAt, thawedAt instant // the first is zero unless it is frozen
+	frozenAt, thawedAt instant // the first is zero unless it is frozen or dormant
 	frozenFor          *model
+
+	lendsLeases bool // as its SleepSpec said
+	cannotWake  bool // it is asleep and retired, and is not to be woken
+	paused      lane // stands for its requests while it sleeps; derived in each step
 
 	retire *reason.Error // why it takes no more work and stops once idle
 	ended  *reason.Error // why it was stopped or died
@@ -103,6 +120,7 @@ type worker struct {
 	blameless bool
 
 	claim      *claim // who wants its room; derived in each step
+	toSleep    bool   // it gives that room by sleeping
 	wasClaimed bool
 }
 
@@ -164,6 +182,7 @@ type request struct {
 	interruptedAt instant
 }
 
+// frozen reports whether the worker's requests stand still, as they also do while it sleeps.
 func (w *worker) frozen() bool { return !w.frozenAt.IsZero() }
 
 // requests yields the running ones, in slot order.

@@ -88,11 +88,11 @@ func (l line) duration(key string, fallback time.Duration) time.Duration {
 	return must(time.ParseDuration(l.text(key, fallback.String())))
 }
 
-func (l line) pools() size.Pools {
+func (l line) pools(prefix string) size.Pools {
 	pools := size.Pools{}
 	for _, name := range []string{"ram", "gpu0", "gpu1"} {
-		if l.has(name) {
-			pools[name] = int64(l.number(name, 0)) * size.GiB
+		if l.has(prefix + name) {
+			pools[name] = int64(l.number(prefix+name, 0)) * size.GiB
 		}
 	}
 	return pools
@@ -109,9 +109,9 @@ func must[T any](v T, err error) T {
 func (w *world) set(l line) {
 	switch l.verb {
 	case "budget":
-		w.settings.Budget = l.pools()
+		w.settings.Budget = l.pools("")
 	case "machine":
-		w.machine = l.pools()
+		w.machine = l.pools("")
 	case "max_queue":
 		w.settings.MaxQueue = must(strconv.Atoi(l.subject))
 	case "lease":
@@ -132,16 +132,23 @@ func (w *world) set(l line) {
 
 func (w *world) addModel(l line) {
 	spec := Spec{
-		Name: l.subject, Version: l.text("version", "1"), Size: l.pools(), Load: l.duration("load", time.Second),
+		Name: l.subject, Version: l.text("version", "1"), Size: l.pools(""), Load: l.duration("load", time.Second),
 		Slots: l.number("slots", 1), Replicas: l.number("replicas", 1), Hot: l.has("hot"), Pinned: l.has("pinned"),
 		UnloadAfter: l.duration("unload_after", 0), Freezable: !l.has("container"), Resumable: !l.has("restarts"), Remote: l.has("remote"),
 		SlowBatches: l.has("cpu"),
 	}
-	spec.Unlisted, spec.LoadGuess = l.has("unlisted"), l.has("load_guess")
+	spec.Unlisted, spec.LoadGuess, spec.External = l.has("unlisted"), l.has("load_guess"), l.has("url")
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
 	}
 	t := &traits{yield: l.duration("yield", 0), prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
+	if l.has("sleeps") {
+		t.sleep = SleepSpec{
+			Possible: true, Holds: l.pools("asleep_"), KeepsRequests: !l.has("drops_requests"), LendsLeases: l.has("lends"),
+			Takes: l.duration("sleep", 350*time.Millisecond), Wake: l.duration("wake", 500*time.Millisecond),
+		}
+		t.sleepFault, t.wakeFault = l.text("sleep_fault", ""), l.text("wake_fault", "")
+	}
 	spec.Load = l.duration("load_guess", spec.Load)
 	w.settings.Models = append(w.settings.Models, spec)
 	if l.has("uses") {

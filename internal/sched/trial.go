@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// swapTime is about what it takes to stop a worker, and to check the files of the next.
-const swapTime = 50 * time.Millisecond
+const (
+	// swapTime is about what it takes to stop a worker, and to check the files of the next.
+	swapTime = 50 * time.Millisecond
+	// mostLanes is more than any model has.
+	mostLanes = 1 << 16
+)
 
 // trial works out when requests would end if nothing else were started before them. It begins with the work that
 // is running, and gives each request in turn the earliest time at which it has a worker, a slot, its key and its
@@ -26,7 +30,7 @@ type trial struct {
 	firstEnds instant
 }
 
-// resident is the workers of one model that take work, or one worker that is leaving.
+// resident is the workers of one model that take work, or one worker that is leaving or asleep.
 type resident struct {
 	model     *model
 	first     *worker
@@ -36,6 +40,11 @@ type resident struct {
 	exclusive []string
 	size      amount
 	slots     units
+
+	paused   []*request // those that would sleep with it, or do
+	pausesAt instant    // when all others have ended; for a sleeper, when it has fallen asleep
+	asleep   bool
+	wakesIn  time.Duration
 }
 
 // units is a resource that work holds some of for a time.
@@ -96,26 +105,42 @@ func (s *Scheduler) newTrial(priority int) *trial {
 // add takes in a worker and what it runs.
 func (t *trial) add(w *worker) {
 	s := t.s
-	own := t.resident(w.model)
 	leaving := w.leaving() || (w.claim != nil && w.claim.model.promised) // in the second case its eviction has begun
+	if w.dormant() {
+		t.addSleeper(w, leaving)
+		return
+	}
+	own := t.resident(w.model)
 	if own == nil || leaving {
 		own = &resident{model: w.model, leaving: leaving, first: w, exclusive: w.exclusive}
 		t.residents = append(t.residents, own)
 	}
 	own.workers++
-	own.size.add(w.size)
-	t.room.subtract(w.size)
+	own.size.add(w.settlesAt())
+	t.room.subtract(w.settlesAt())
 	own.slots.free += len(w.slots)
+	ready := s.now.Add(s.loadLeft(w))
 	if w.starting() {
-		own.slots.hold(len(w.slots), s.now.Add(s.loadLeft(w)))
+		own.slots.hold(len(w.slots)-w.running, ready)
+	}
+	if w.state == Waking {
+		own.busy, own.pausesAt = true, ready
+		if w.toFallAsleep() != nil {
+			t.roomAt = max(t.roomAt, ready)
+		}
 	}
 	for r := range w.requests() {
-		end := s.now.Add(s.remaining(r))
+		end := ready.Add(s.remaining(r))
 		if r.key.limit > 0 {
 			t.key(r.key).hold(1, end) // no work is interrupted for a key's cap
 		}
-		if r.preemptible && !r.held && r.class.Priority < t.priority {
-			end = min(end, s.now.Add(r.model.yieldTime()))
+		if t.interrupts(r) {
+			end = min(end, ready.Add(r.model.yieldTime()))
+		}
+		if s.mayPause(r, t.priority) {
+			own.paused = append(own.paused, r)
+		} else {
+			own.pausesAt = max(own.pausesAt, end)
 		}
 		own.busy = true
 		own.slots.hold(1, end)
@@ -128,9 +153,14 @@ func (t *trial) add(w *worker) {
 	}
 }
 
+func (t *trial) interrupts(r *request) bool {
+	return r.preemptible && !r.held && r.class.Priority < t.priority
+}
+
+// resident returns the model's workers that take work, or nil.
 func (t *trial) resident(m *model) *resident {
 	for _, r := range t.residents {
-		if r.model == m && !r.leaving {
+		if r.model == m && !r.leaving && !r.asleep {
 			return r
 		}
 	}
@@ -156,15 +186,18 @@ func (t *trial) begin(first start) {
 	r := first.request
 	for _, w := range first.victims {
 		victim := t.resident(w.model)
-		if i := slices.IndexFunc(t.residents, func(r *resident) bool { return r.leaving && r.first == w }); i >= 0 {
+		if i := slices.IndexFunc(t.residents, func(r *resident) bool { return (r.leaving || r.asleep) && r.first == w }); i >= 0 {
 			victim = t.residents[i]
 		}
-		if victim.workers > 1 {
+		switch {
+		case victim.workers > 1:
 			victim.workers--
 			victim.slots.free -= len(w.slots)
 			victim.size.subtract(w.size)
 			t.room.add(w.size)
-		} else {
+		case w.claim != nil && w.toSleep:
+			t.sleep(victim, w.model.Sleep.Wake)
+		default:
 			t.evict(victim)
 		}
 	}
@@ -176,8 +209,11 @@ func (t *trial) begin(first start) {
 		// It holds its key and its leases only once it runs, and is asked again before that.
 		own := t.load(r.model, t.floor)
 		own.busy = true
-		t.first, t.firstEnds = r, own.slots.freeAt(1).Add(run)
-		own.slots.take(1, t.firstEnds)
+		if r.worker == nil { // a sleeper's own request has its slot already
+			t.first, t.firstEnds = r, own.slots.freeAt(1).Add(run)
+			own.slots.take(1, t.firstEnds)
+			own.pausesAt = max(own.pausesAt, t.firstEnds)
+		}
 		return
 	}
 	t.firstEnds = t.play(r, run)
@@ -214,7 +250,7 @@ func (t *trial) play(r *request, run time.Duration) instant {
 		begins = max(begins, t.lease(name).freeAt(count))
 	}
 	ends := begins.Add(run)
-	own.busy = true
+	own.busy, own.pausesAt = true, max(own.pausesAt, ends)
 	own.slots.take(1, ends)
 	if r.key.limit > 0 {
 		t.key(r.key).take(1, ends)
@@ -225,39 +261,69 @@ func (t *trial) play(r *request, run time.Duration) instant {
 	return ends
 }
 
-// load makes a model resident, evicting those that fall idle first.
+// load makes a model resident, by a start or a wake, and displaces those that fall idle first.
 func (t *trial) load(m *model, earliest instant) *resident {
+	sleeper, need := t.sleeper(m), m.need
+	if sleeper != nil {
+		need = sleeper.first.toWake
+	}
 	soon := t.s.now.Add(interruptTime) // an interruption is as good as no wait
 	byIdleness := slices.SortedStableFunc(slices.Values(t.residents), func(a, b *resident) int {
-		return cmp.Or(cmp.Compare(max(t.stoppableAt(a), soon), max(t.stoppableAt(b), soon)), cmp.Compare(a.wanted(), b.wanted()))
+		return cmp.Or(cmp.Compare(max(t.movableAt(a), soon), max(t.movableAt(b), soon)), cmp.Compare(a.wanted(), b.wanted()))
 	})
+	byIdleness = without(byIdleness, sleeper)
 	for _, other := range byIdleness {
+		if other.model != m && shared(other.exclusive, m.exclusive) != "" {
+			t.displace(other)
+		}
 		if other.model == m || shared(other.exclusive, m.exclusive) != "" {
 			t.evict(other)
 		}
 	}
+	inTheWay := func(other *resident) bool {
+		return (other.leaving || !other.model.Pinned) && !other.mustWake() && other.size.overlaps(need.beyond(t.room))
+	}
 	for _, other := range byIdleness {
-		if (other.leaving || !other.model.Pinned) && other.size.overlaps(m.need.beyond(t.room)) {
+		if inTheWay(other) {
+			t.displace(other)
+		}
+	}
+	for _, other := range byIdleness { // those that sleep now may still hold too much
+		if inTheWay(other) {
 			t.evict(other)
 		}
 	}
+	begins := max(earliest, m.health.retryAt, t.roomAt)
+	if sleeper != nil {
+		t.wake(sleeper, begins)
+		return sleeper
+	}
 	own := &resident{model: m, exclusive: m.exclusive, size: m.need, slots: units{free: m.Slots}}
-	own.slots.hold(m.Slots, max(earliest, m.health.retryAt, t.roomAt).Add(m.Load))
+	own.slots.hold(m.Slots, begins.Add(m.Load))
 	t.room.subtract(m.need)
 	t.residents = append(t.residents, own)
 	return own
 }
 
-// wanted orders residents that fall idle together: those that are leaving anyway, and then those without waiters.
+// wanted orders residents that fall idle together: those that are leaving anyway, then those without waiters,
+// and sleepers last.
 func (r *resident) wanted() int {
 	if r.leaving {
 		return -1
+	}
+	if r.asleep {
+		return mostLanes + len(r.model.lanes)
 	}
 	return len(r.model.lanes)
 }
 
 // stoppableAt is when a resident has nothing left to finish. A load that nothing has been played on is killed.
 func (t *trial) stoppableAt(r *resident) instant {
+	if r.asleep && len(r.paused) > 0 {
+		return r.pausesAt.Add(r.model.yieldTime())
+	} else if r.asleep {
+		return r.pausesAt
+	}
 	if !r.busy {
 		return t.s.now
 	}
@@ -270,5 +336,9 @@ func (t *trial) evict(r *resident) {
 	}
 	t.residents = without(t.residents, r)
 	t.room.add(r.size)
-	t.roomAt = max(t.roomAt, t.stoppableAt(r).Add(swapTime))
+	gone := t.stoppableAt(r).Add(swapTime)
+	if !r.asleep {
+		gone = gone.Add(r.model.Sleep.Takes) // plan may find a way for it to sleep
+	}
+	t.roomAt = max(t.roomAt, gone)
 }

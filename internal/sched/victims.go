@@ -2,11 +2,11 @@ package sched
 
 import "slices"
 
-// victims returns the cheapest workers to evict for the claim, supposing that every earlier claim is
+// victims returns the cheapest moves that meet the claim, supposing that every earlier claim is
 // met, every leaving worker has left, and there is extra capacity. It reports false if no set would do.
-func (p *planner) victims(c *claim, extra amount) (victims []*worker, ok bool) {
-	m := c.model
-	if extra == nil && !m.need.fits(p.unclaimed) {
+func (p *planner) victims(c *claim, extra amount) (victims []move, ok bool) {
+	need := c.model.lacks()
+	if extra == nil && !need.fits(p.unclaimed) {
 		return nil, false
 	}
 	if victims, ok = p.inTheWay(c); !ok {
@@ -16,50 +16,80 @@ func (p *planner) victims(c *claim, extra amount) (victims []*worker, ok bool) {
 	if extra != nil || victims != nil {
 		room = room.clone()
 		room.add(extra)
-		for _, w := range victims {
-			room.add(w.size)
+		for _, mv := range victims {
+			room.add(mv.frees)
 		}
 	}
-	if m.lacks().fits(room) {
+	if need.fits(room) {
+		p.preferSleep(victims, c, room)
 		return victims, true
-	} else if p.swapsFull(m.lacks(), room) {
+	} else if p.swapsFull(need, room) {
 		return nil, false
 	}
 	p.candidates = p.candidates[:0]
 	for _, w := range p.workers {
-		if !w.leaving() && w.claim == nil && !slices.Contains(victims, w) && p.movable(w, c) {
-			p.candidates = append(p.candidates, candidate{w, p.evictionCost(w, c)})
+		if w.leaving() || w.claim != nil || slices.ContainsFunc(victims, func(mv move) bool { return mv.worker == w }) || !p.movable(w, c) {
+			continue
+		}
+		p.candidates = append(p.candidates, p.priced(stopping(w), c))
+		if p.maySleep(w) {
+			p.candidates = append(p.candidates, p.priced(sleeping(w), c))
 		}
 	}
-	c.short = m.lacks().beyond(room)
-	chosen, ok := cheapestCover(p.candidates, c.short)
+	c.short = need.beyond(room)
+	chosen, ok := cheapestCover(p.candidates, need, room)
 	return append(victims, chosen...), ok
 }
 
+// preferSleep lets the workers that give up an exclusive lease do so by sleeping, where that is cheaper and the
+// room, which has their memory in it, allows.
+func (p *planner) preferSleep(victims []move, c *claim, room amount) {
+	for i, mv := range victims {
+		w := mv.worker
+		if c.model.health.crowded || !w.lendsLeases || !p.maySleep(w) || p.priced(sleeping(w), c).cost > p.priced(mv, c).cost {
+			continue
+		}
+		need := w.asleep.clone()
+		need.add(c.model.lacks())
+		if need.fits(room) {
+			victims[i] = sleeping(w)
+			room.subtract(w.asleep)
+		}
+	}
+}
+
 // inTheWay returns the workers that have to go however much room there is, or false if one of them cannot.
-func (p *planner) inTheWay(c *claim) (victims []*worker, ok bool) {
-	m := c.model
-	if len(m.exclusive) == 0 && !m.health.crowded {
+func (p *planner) inTheWay(c *claim) (victims []move, ok bool) {
+	m, leases := c.model, c.model.lacksLeases()
+	if len(leases) == 0 && !m.health.crowded {
 		return nil, true
 	}
-	if slices.ContainsFunc(p.claims, func(earlier *claim) bool { return shared(earlier.model.exclusive, m.exclusive) != "" }) {
+	if slices.ContainsFunc(p.claims, func(earlier *claim) bool { return shared(earlier.model.lacksLeases(), leases) != "" }) {
 		return nil, false
 	}
 	for _, w := range p.workers {
-		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && w.size.overlaps(m.need)
+		unwanted := m.health.crowded && w.running == 0 && len(w.model.lanes) == 0 && w.holds.overlaps(m.need)
 		switch {
 		case w.leaving() || w.claim != nil:
-		case (unwanted || w.blocksByLease(m)) && p.movable(w, c):
-			victims = append(victims, w)
-		case w.blocksByLease(m):
+		case (unwanted || w.keepsLeaseOf(m)) && p.movable(w, c):
+			victims = append(victims, stopping(w))
+		case w.keepsLeaseOf(m):
 			return nil, false
 		}
 	}
 	return victims, true
 }
 
+// movable reports whether the worker may be displaced for the claim, now or once it has drained. A sleeper does
+// not drain: it may be stopped unless that loses a request, or its model comes first.
 func (s *Scheduler) movable(w *worker, c *claim) bool {
-	return w.model != c.model && !w.model.Pinned && (c.insists() || s.unused(w, c))
+	if w.model == c.model || w.model.Pinned {
+		return false
+	}
+	if w.dormant() && (w.mustWake() || w.model.claim != nil || (c.request != nil && s.importance(w) > s.rank(c.request.demand))) {
+		return false
+	}
+	return c.insists() || s.unused(w, c)
 }
 
 // swapsFull reports whether a pool in which the need is not met is being cleared for enough models already.
@@ -77,7 +107,7 @@ func (p *planner) swapsFull(need, room amount) bool {
 // half as long for one that has served nothing but preemptible work, whose callers mind a load less.
 func (s *Scheduler) unused(w *worker, c *claim) bool {
 	m := w.model
-	if m.Hot || len(m.lanes) > 0 || w.running > 0 || w.state != Serving {
+	if m.Hot || len(m.lanes) > 0 || w.running > 0 || (w.state != Serving && w.state != Asleep) {
 		return false
 	}
 	grace := w.backIn() + c.model.readyIn()

@@ -53,7 +53,7 @@ type RequestView struct {
 	Starts, ETA       time.Duration // from now until it runs, and until it is done
 	Bound             time.Duration // from now until it is very likely to be done
 	Guess             bool          // the ETA is only a guess
-	Why               *reason.Error // why it waits, or is frozen
+	Why               *reason.Error // why it waits, or is frozen or asleep
 	priority          int
 }
 
@@ -121,10 +121,12 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		if w.state == Serving && w.retire != nil {
 			wv.State = Draining
 		}
-		if w.frozen() {
+		if w.dormant() {
+			wv.State = Asleep
+		} else if w.state == Serving && w.frozen() {
 			wv.State = Frozen
 		}
-		if w.state == Serving && w.running == 0 {
+		if (w.state == Serving || w.dormant()) && w.running == 0 {
 			wv.Idle = s.now.Sub(w.idleSince)
 		}
 		v.Workers = append(v.Workers, wv)
@@ -134,7 +136,12 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 
 func (s *Scheduler) viewRunning(r *request) RequestView {
 	w := r.worker
-	if !w.frozen() {
+	switch {
+	case w.dormant():
+		return s.viewRequest(r, s.untilLoaded(r), s.explainPause(w))
+	case w.state == Waking:
+		return s.viewRequest(r, s.loadLeft(w), s.explainWake(w))
+	case !w.frozen():
 		return s.viewRequest(r, 0, nil)
 	}
 	why := reason.New(reason.Outranked, "frozen for %s, while higher work runs on %s", rounded(s.now.Sub(w.frozenAt)), w.frozenFor.label())

@@ -25,21 +25,34 @@ const (
 type checkState struct {
 	pending bool
 	passed  bool // since the model was last started or last without waiters
+	forWake bool // it left the files out
+	ample   bool // what the model lacks was free even before any eviction
 	at      instant
 	epoch   uint64
 }
 
 // checkedWithin reports whether the model passed a check no longer than age ago, and otherwise asks for one.
+// Once the room is known to be there, the exit or sleep of a victim calls for no second look.
 func (s *Scheduler) checkedWithin(m *model, age time.Duration) bool {
-	c := &m.check
-	if c.passed && !c.pending && c.epoch == s.epoch && s.now.Sub(c.at) < age {
+	c, sleeper := &m.check, m.sleeper()
+	if sleeper != nil && sleeper.retire != nil {
+		return true // it only finishes its requests, and its model may be gone from the configuration
+	}
+	current := c.epoch == s.epoch || (c.ample && c.epoch >= s.takenAt)
+	if c.passed && !c.pending && current && c.forWake == (sleeper != nil) && s.now.Sub(c.at) < age {
 		return true
 	}
 	if !c.pending {
 		c.pending, c.at = true, s.now
-		s.emit(Check{Model: m.Name, Version: m.Version, Epoch: s.epoch})
+		s.emit(Check{Model: m.Name, Version: m.Version, Epoch: s.epoch, ForWake: sleeper != nil})
 	}
 	return false
+}
+
+// takeMemory begins an epoch in which less may be free than any earlier reading says.
+func (s *Scheduler) takeMemory() {
+	s.epoch++
+	s.takenAt = s.epoch
 }
 
 func (e Checked) apply(s *Scheduler) {
@@ -47,23 +60,46 @@ func (e Checked) apply(s *Scheduler) {
 	if m == nil || m.Version != e.Version {
 		return
 	}
-	m.check = checkState{passed: e.Err == nil, at: s.now, epoch: e.Epoch}
+	m.check = checkState{passed: e.Err == nil, forWake: e.ForWake, at: s.now, epoch: e.Epoch}
 	if e.Err != nil {
 		s.giveUp(m, e.Err)
 		return
 	}
+	if !e.ForWake {
+		s.learnLaunch(m, e)
+	}
+	m.check.ample = s.coversLack(m, e.Free)
+	if e.Epoch == s.epoch {
+		s.setCapacity(e.Free)
+	}
+}
+
+func (s *Scheduler) learnLaunch(m *model, e Checked) {
 	same, peak := maps.Equal(m.Size, e.Size), m.peak
 	if !same {
 		m.peak = nil // the files have changed
 	}
-	m.Size, m.peak, m.Load = e.Size.Max(nil), m.peak.Max(e.Peak), e.Load
-	m.LoadGuess = e.LoadGuess
+	m.Size, m.peak = e.Size.Max(nil), m.peak.Max(e.Peak)
+	m.Load, m.LoadGuess, m.Sleep = e.Load, e.LoadGuess, e.Sleep
 	if m.need == nil || !same || !maps.Equal(m.peak, peak) {
 		s.resize()
 	}
-	if e.Epoch == s.epoch {
-		s.setCapacity(e.Free)
+}
+
+// coversLack reports whether what is free is enough for the model and for all workers that are starting.
+func (s *Scheduler) coversLack(m *model, free size.Pools) bool {
+	for _, need := range m.lacks() {
+		left, known := free[need.pool]
+		for _, w := range s.workers {
+			if w.starting() {
+				left -= w.holds.in(need.pool)
+			}
+		}
+		if known && left < need.bytes {
+			return false
+		}
 	}
+	return true
 }
 
 // giveUp fails a load before it began. Nothing was harmed, so the next request may try again at once.
@@ -76,7 +112,7 @@ func (s *Scheduler) giveUp(m *model, why *reason.Error) {
 }
 
 // setCapacity works out what all workers together can really have: what is free, and what they hold.
-// What loading workers have taken so far is in free.
+// What starting workers have taken so far is in free.
 func (s *Scheduler) setCapacity(free size.Pools) {
 	s.capacity = s.budget.clone()
 	for i, budget := range s.budget {
@@ -86,7 +122,7 @@ func (s *Scheduler) setCapacity(free size.Pools) {
 			continue
 		}
 		for _, w := range s.workers {
-			if w.state != Loading {
+			if !w.starting() {
 				total += w.holds.in(pool)
 			}
 		}
@@ -106,17 +142,28 @@ func (s *Scheduler) worker(id WorkerID) *worker {
 func (s *Scheduler) start(m *model) *worker {
 	s.lastWorker++
 	m.loads++
-	s.epoch++
-	s.settled = 0
 	w := &worker{
 		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need, holds: m.need,
-		state: Loading, startedAt: s.now, slots: make([]slot, m.Slots),
+		state: Loading, startedAt: s.now, calledAt: s.now, slots: make([]slot, m.Slots), lendsLeases: m.Sleep.LendsLeases,
 	}
+	w.setAsleep(amountOf(m.Sleep.Holds))
 	s.workers, m.workers = append(s.workers, w), append(m.workers, w)
-	m.check.passed, m.health.crowded, m.promised = false, false, false
+	m.health.crowded = false
+	s.tookRoom(m)
 	s.emit(Start{Worker: w.id, Model: m.Name, Size: w.size.pools()})
 	return w
 }
+
+// tookRoom notes that the model's claim has been met.
+func (s *Scheduler) tookRoom(m *model) {
+	s.takeMemory()
+	s.settled = 0
+	m.check.passed = false
+	m.dropClaim()
+}
+
+// dropClaim forgets what was done for a claim that has been met or given up.
+func (m *model) dropClaim() { m.promised, m.prefetched = false, false }
 
 func (e Ready) apply(s *Scheduler) {
 	w := s.worker(e.Worker)
@@ -130,9 +177,10 @@ func (e Ready) apply(s *Scheduler) {
 	}
 }
 
-// stop ends a worker that runs nothing. A load has nothing to finish, and may not heed a signal.
+// stop ends a worker that runs nothing. A load has nothing to finish, and may not heed a signal. Nor may a
+// worker that has failed to wake.
 func (s *Scheduler) stop(w *worker, why *reason.Error) {
-	s.emit(Stop{Worker: w.id, Kill: w.state == Loading, Why: why})
+	s.emit(Stop{Worker: w.id, Kill: w.state == Loading || w.cannotWake, Why: why})
 	w.state, w.ended = Stopping, why
 }
 
@@ -159,10 +207,12 @@ func (s *Scheduler) tidy() {
 	for _, w := range s.workers {
 		m := w.model
 		switch {
-		case w.state == Stopping || w.running > 0:
+		case w.state == Asleep && w.running > 0:
+			s.tidySleeper(w)
+		case w.state == Stopping || w.changing() || w.running > 0:
 		case w.retire != nil:
 			s.stop(w, w.retire)
-		case w.state == Serving && m.UnloadAfter > 0 && !m.Pinned && len(m.lanes) == 0 &&
+		case w.state != Loading && m.UnloadAfter > 0 && !m.Pinned && len(m.lanes) == 0 &&
 			s.reached(w.idleSince.Add(m.UnloadAfter)):
 			m.resting = true
 			s.stop(w, reason.New(reason.Idle, "it was idle for its `unload_after` of %s", m.UnloadAfter))
@@ -180,7 +230,7 @@ func (s *Scheduler) shed() {
 			if !w.sheddable(pool) {
 				continue
 			}
-			if cheapest == nil || s.evictionCost(w, nil) < s.evictionCost(cheapest, nil) {
+			if cheapest == nil || s.priced(stopping(w), nil).cost < s.priced(stopping(cheapest), nil).cost {
 				cheapest = w
 			}
 		}
@@ -195,22 +245,22 @@ func (s *Scheduler) shed() {
 }
 
 func (w *worker) sheddable(pool string) bool {
-	return !w.model.Pinned && w.keeps().in(pool) > 0
+	return w.staying() && !w.model.Pinned && w.keeps().in(pool) > 0
 }
 
-// overBudget returns the first pool that is over its budget and has two workers that could go, or "".
+// overBudget returns the first pool that is over its budget and has a sleeper or two workers that could go, or "".
 func (s *Scheduler) overBudget() string {
 	for _, budget := range s.budget {
 		pool := budget.pool
 		var used int64
-		movable := 0
+		movable, sleeper := 0, false
 		for _, w := range s.workers {
 			used += w.keeps().in(pool)
 			if w.sheddable(pool) {
-				movable++
+				movable, sleeper = movable+1, sleeper || w.dormant()
 			}
 		}
-		if used > budget.bytes && movable > 1 {
+		if used > budget.bytes && (movable > 1 || sleeper) {
 			return pool
 		}
 	}

@@ -53,14 +53,19 @@ type traits struct {
 	failLoads int           // so many of the next loads fail
 	prefill   time.Duration // an attempt interrupted sooner keeps nothing
 	crowded   bool          // runs out of memory if loaded beside another model
+
+	sleep SleepSpec
+	// sleepFault and wakeFault are what goes wrong: "fails", "dies", or for a sleep "frees_nothing".
+	sleepFault, wakeFault string
 }
 
 type proc struct {
 	spec                    Spec
 	exclusive               []string
-	size                    size.Pools
-	ready, stopping, frozen bool
-	slots                   map[int]*call
+	size                    size.Pools // what it holds now
+	ready, stopping, frozen bool       // it is also frozen from the order to sleep until it is awake
+	sleeper
+	slots map[int]*call
 }
 
 type call struct {
@@ -188,6 +193,10 @@ func (w *world) step(e Event) {
 			w.freeze(w.procs[a.Worker])
 		case Thaw:
 			w.thaw(w.procs[a.Worker])
+		case Sleep:
+			w.sleep(a)
+		case Wake:
+			w.wake(a)
 		case Report:
 			if a.Why.Code == reason.ProtectedTurn {
 				w.say("protected turn for %s", a.Model)
@@ -331,32 +340,37 @@ func (w *world) interrupt(a Interrupt) {
 	if c.proc == nil {
 		return // its connection has just broken
 	}
-	w.require(c.preemptible && !c.proc.frozen, "r%d may not be interrupted, or cannot hear it", a.ID)
-	w.require(w.higherWaits(c) || c.disturbed, "r%d was interrupted for nothing higher", a.ID)
+	w.require(c.preemptible && (!c.proc.frozen || c.proc.asleep), "r%d may not be interrupted, or cannot hear it", a.ID)
+	w.require(w.higherWaits(c) || c.disturbed || c.proc.asleep, "r%d was interrupted for nothing higher", a.ID)
 	c.interrupted = true
 	p := c.proc
 	w.after(max(stopTakes, w.traits[c.Model].yield), func() {
-		if c.proc != p || !c.interrupted || c.holds {
-			return
+		if c.proc == p && c.interrupted && !c.holds {
+			w.yield(c)
 		}
-		c.done += w.now.Sub(c.since)
-		advanced := p.spec.Resumable && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
-		if advanced {
-			c.kept = min(c.done, c.takes)
-		}
-		w.say("r%d yields, %.2f kept", c.ID, c.kept.Seconds())
-		if news := int(w.lastCall) + w.answers + w.refusals; w.now.Sub(c.since) > 10*stopTakes || news != c.churnSince {
-			c.churn, c.churnSince = 0, news
-		}
-		c.churn++
-		w.require(c.churn < 20, "r%d is given a slot only to lose it, again and again", c.ID)
-		c.leaveSlot()
-		yield := Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept}
-		if c.kept == 0 { // nothing has been learned that would correct its forecast
-			yield.Left, yield.Longest = c.Run, c.Longest
-		}
-		w.step(yield)
 	})
+}
+
+func (w *world) yield(c *call) {
+	if !c.proc.frozen {
+		c.done += w.now.Sub(c.since)
+	}
+	advanced := c.proc.spec.Resumable && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
+	if advanced {
+		c.kept = min(c.done, c.takes)
+	}
+	w.say("r%d yields, %.2f kept", c.ID, c.kept.Seconds())
+	if news := int(w.lastCall) + w.answers + w.refusals; w.now.Sub(c.since) > 10*stopTakes || news != c.churnSince {
+		c.churn, c.churnSince = 0, news
+	}
+	c.churn++
+	w.require(c.churn < 20, "r%d is given a slot only to lose it, again and again", c.ID)
+	c.leaveSlot()
+	yield := Yield{ID: c.ID, Advanced: advanced, Left: c.takes - c.kept}
+	if c.kept == 0 { // nothing has been learned that would correct its forecast
+		yield.Left, yield.Longest = c.Run, c.Longest
+	}
+	w.step(yield)
 }
 
 func (w *world) higherWaits(c *call) bool {
@@ -371,8 +385,12 @@ func (w *world) higherWaits(c *call) bool {
 
 func (w *world) freeze(p *proc) {
 	w.require(p.ready && !p.frozen && p.spec.Freezable, "%s cannot be frozen", p.spec.Name)
-	p.frozen = true
 	w.say("freeze %s", p.spec.Name)
+	w.pause(p)
+}
+
+func (w *world) pause(p *proc) {
+	p.frozen = true
 	for _, c := range p.slots {
 		w.require(c.preemptible, "r%d was frozen, but is not preemptible", c.ID)
 		c.done += w.now.Sub(c.since)
@@ -381,9 +399,13 @@ func (w *world) freeze(p *proc) {
 }
 
 func (w *world) thaw(p *proc) {
-	w.require(p.frozen, "%s was thawed twice", p.spec.Name)
-	p.frozen = false
+	w.require(p.frozen && !p.asleep, "%s was thawed twice, or in its sleep", p.spec.Name)
 	w.say("thaw %s", p.spec.Name)
+	w.goOn(p)
+}
+
+func (w *world) goOn(p *proc) {
+	p.frozen = false
 	for _, index := range slices.Sorted(maps.Keys(p.slots)) {
 		w.compute(p.slots[index])
 	}
@@ -431,14 +453,15 @@ func (w *world) checkLimits(started *call) {
 
 func (w *world) check(a Check) {
 	checked := Checked{Check: a, Size: w.spec(a.Model).Size, Load: w.spec(a.Model).Load, LoadGuess: w.spec(a.Model).LoadGuess}
+	checked.Sleep = w.traits[a.Model].sleep
 	w.after(checkTakes, func() {
-		if w.traits[a.Model].badFile {
+		if w.traits[a.Model].badFile && !a.ForWake {
 			checked.Err = reason.New(reason.ModelUnavailable, "bad file")
 		}
 		checked.Free = maps.Clone(w.machine)
 		for pool := range checked.Free {
 			for _, p := range w.procs {
-				if p.ready {
+				if p.ready && !p.waking {
 					checked.Free[pool] -= p.size[pool]
 				}
 			}
@@ -449,31 +472,17 @@ func (w *world) check(a Check) {
 
 func (w *world) start(a Start) {
 	spec, traits := *w.spec(a.Model), w.traits[a.Model]
-	p := &proc{spec: spec, size: a.Size, slots: map[int]*call{}}
+	p := &proc{spec: spec, size: a.Size, slots: map[int]*call{}, sleeper: sleeper{traits: traits}}
 	for name := range spec.Leases {
 		if w.settings.Leases[name].Exclusive {
 			p.exclusive = append(p.exclusive, name)
 		}
 	}
 	w.require(amountOf(spec.Size).fits(amountOf(a.Size)), "%s reserves less than it declares", a.Model)
-	room, copies := amountOf(w.settings.Budget), 1
-	for _, other := range w.procs {
-		room.subtract(amountOf(other.size))
-		if other.spec.Name == a.Model {
-			copies++
-		} else {
-			w.require(shared(other.exclusive, p.exclusive) == "", "%s and %s share an exclusive lease", a.Model, other.spec.Name)
-		}
-	}
-	w.require(amountOf(a.Size).fits(room), "%s is started over budget", a.Model)
-	w.require(copies <= spec.Replicas, "%s has too many workers", a.Model)
+	w.require(len(w.workersOf(a.Model)) < spec.Replicas, "%s has too many workers", a.Model)
 	w.procs[a.Worker] = p
+	w.takeRoom(p, nil)
 	w.loads++
-	if news := int(w.lastCall) + w.answers + w.refusals; news != w.futileSince {
-		w.futileLoads, w.futileSince = 0, news
-	}
-	w.futileLoads++
-	w.require(!w.punctual || w.futileLoads < 30, "models are loaded only to be evicted, again and again")
 	w.say("load %s#%d", a.Model, a.Worker)
 
 	w.after(traits.load, func() {
@@ -495,13 +504,38 @@ func (w *world) start(a Start) {
 	})
 }
 
+// takeRoom checks a worker that starts or wakes, and has held so much until now.
+func (w *world) takeRoom(p *proc, before size.Pools) {
+	w.checkBudget(p, before)
+	for _, other := range w.procs {
+		free := other.spec.Name == p.spec.Name || other.lent || shared(other.exclusive, p.exclusive) == ""
+		w.require(free, "%s and %s share an exclusive lease", p.spec.Name, other.spec.Name)
+	}
+	if news := int(w.lastCall) + w.answers + w.refusals; news != w.futileSince {
+		w.futileLoads, w.futileSince = 0, news
+	}
+	w.futileLoads++
+	w.require(!w.punctual || w.futileLoads < 30, "models are loaded only to be evicted, again and again")
+}
+
+// checkBudget requires that the pools in which a worker has just grown are within their budgets.
+func (w *world) checkBudget(p *proc, before size.Pools) {
+	for pool, n := range p.size {
+		var used int64
+		for _, other := range w.procs {
+			used += other.size[pool]
+		}
+		w.require(n <= before[pool] || used <= w.settings.Budget[pool], "%s has taken %s over its budget", p.spec.Name, pool)
+	}
+}
+
 func (w *world) stop(a Stop) {
 	p := w.procs[a.Worker]
-	w.require(p != nil && !p.stopping && !p.frozen, "worker %d was stopped twice, or while frozen", a.Worker)
-	ill := a.Why.Code == reason.WorkerStalled || a.Why.Code == reason.WorkerError
+	w.require(p != nil && !p.stopping && (!p.frozen || p.asleep), "worker %d was stopped twice, or while frozen", a.Worker)
+	ill := a.Why.Code == reason.WorkerStalled || a.Why.Code == reason.WorkerError || w.cannotFinish(p, a.Why)
 	w.require(len(p.slots) == 0 || ill, "%s was stopped in the middle of a request", p.spec.Name)
 	pinned := w.spec(p.spec.Name) != nil && w.spec(p.spec.Name).Pinned
-	w.require(!pinned || a.Why.Code != reason.Evicted, "the pinned %s was evicted", p.spec.Name)
+	w.require(!pinned || a.Why.Code != reason.Evicted || p.hasSlept, "the pinned %s was evicted", p.spec.Name)
 	p.stopping = true
 	w.say("stop %s#%d: %s", p.spec.Name, a.Worker, a.Why.Code)
 	w.after(stopTakes, func() { w.exit(a.Worker, a.Why) })
@@ -522,6 +556,10 @@ func (w *world) exit(id WorkerID, cause *reason.Error) {
 	}
 	for _, index := range slices.Sorted(maps.Keys(p.slots)) {
 		c := p.slots[index]
+		if p.asleep && !c.holds {
+			w.yield(c)
+			continue
+		}
 		c.leaveSlot()
 		w.step(Broke{ID: c.ID, Cause: "EOF", Retry: true})
 	}

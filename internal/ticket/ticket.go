@@ -60,7 +60,7 @@ type Outlook struct {
 	ETA   time.Duration // from now
 	Bound time.Duration // likewise
 	Guess bool          // the ETA is only a guess
-	Why   *reason.Error // why it waits, or is frozen
+	Why   *reason.Error // why it waits, or is frozen or asleep
 }
 
 // Ticket is a request's place in the queue, and later its slot.
@@ -108,12 +108,14 @@ type Turn struct {
 
 	// Preemptible says that the class may be interrupted, so the request should run in a resumable way.
 	Preemptible bool
-	// Interrupt is buffered and delivers at most one value in a turn, after the worker has been
-	// thawed. It is nil unless Preemptible.
+	// Interrupt is buffered and delivers at most one value in a turn, after a frozen worker has been
+	// thawed. The worker may be asleep, and then answer nothing. It is nil unless Preemptible.
 	Interrupt <-chan Interruption
-	// Frozen returns the total time that the worker has been stopped during this turn, including a
-	// freeze now under way. Any goroutine may call it. It may be nil.
+	// Frozen returns the total time that the worker has been frozen or asleep during this turn, including a
+	// pause now under way. Any goroutine may call it. It may be nil.
 	Frozen func() time.Duration
+	// Asleep reports whether the worker sleeps, or is falling asleep or waking. Any goroutine may call it. It may be nil.
+	Asleep func() bool
 	// Session is what the engine keeps about the worker. It may be nil.
 	Session Session
 }
@@ -139,7 +141,7 @@ func (t Turn) Share(ctx context.Context) (release func()) {
 
 // Interruption asks a request to give up its slot.
 type Interruption struct {
-	// Evict says that the worker will be killed as soon as its requests have yielded. Otherwise only
+	// Evict says that the worker will be killed or put to sleep as soon as its requests have yielded. Otherwise only
 	// the slot is wanted.
 	Evict bool
 }

@@ -1770,7 +1770,7 @@ components:
 
     Pools: {description: "Bytes by pool, such as ram and gpu0.", type: object, additionalProperties: {type: integer}}
 
-    ModelState: {type: string, enum: [unloaded, preparing, loading, ready, frozen, draining, stopping, unavailable]}
+    ModelState: {type: string, enum: [unloaded, preparing, loading, ready, frozen, sleeping, waking, draining, stopping, unavailable]}
 
     Health:
       type: object
@@ -2149,7 +2149,7 @@ components:
       required: [state, memory_bytes, running, age_ms, idle_ms]
       properties:
         pid: {type: integer}
-        state: {type: string, enum: [loading, ready, frozen, draining, stopping]}
+        state: {type: string, enum: [loading, ready, frozen, sleeping, waking, draining, stopping]}
         memory_bytes: {type: [object, "null"], additionalProperties: {type: integer}}
         running: {type: integer}
         age_ms: {type: integer}
@@ -2165,7 +2165,7 @@ components:
         key: {type: string, description: Its name}
         job: {type: string}
         trace_id: {type: string}
-        state: {type: string, enum: [waiting, running, frozen]}
+        state: {type: string, enum: [waiting, running, frozen, sleeping]}
         age_ms: {type: integer}
         starts_ms: {type: integer, description: From now}
         eta_ms: {type: integer, description: From now}

@@ -1,0 +1,153 @@
+package node
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"drayman/internal/activity"
+	"drayman/internal/estimate"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
+	"drayman/internal/sched"
+	"drayman/internal/size"
+	"drayman/internal/worker"
+)
+
+// SleepOf tells the scheduler how a launch sleeps, from what is known of it. Load is the time that it takes to load.
+func SleepOf(l *launch.Launch, record *estimate.Record, load time.Duration) sched.SleepSpec {
+	if l.Sleep == nil {
+		return sched.SleepSpec{}
+	}
+	known := knownSleep(l, record)
+	spec := sched.SleepSpec{
+		Possible: true, Holds: known.Holds, Guess: !known.KnowsWake(),
+		KeepsRequests: l.Sleep.KeepsRequests, LendsLeases: !l.Sleep.Freezes(),
+	}
+	spec.Takes, spec.Wake = known.Times(load)
+	if spec.Holds == nil {
+		spec.Holds = expectedAsleep(l)
+	}
+	return spec
+}
+
+func knownSleep(l *launch.Launch, record *estimate.Record) *estimate.Sleep {
+	// A hash, because a command's arguments may hold secrets.
+	sum := sha256.Sum256(fmt.Appendf(nil, "%#v %#v %v", l.Sleep.Steps, l.Sleep.Wake, l.Sleep.Memory))
+	return record.SleepBy(fmt.Sprintf("%x", sum[:8]))
+}
+
+// expectedAsleep is what a launch counts as asleep before it has been measured so.
+func expectedAsleep(l *launch.Launch) size.Pools {
+	switch {
+	case l.Sleep.Memory != nil:
+		return l.Sleep.Memory
+	case l.Sleep.Freezes():
+		return l.Memory // until a worker has been measured, which can be done while it is awake
+	}
+	// Its own steps are taken to free everything, but they may move all that is on the cards to RAM.
+	var all int64
+	for _, n := range l.Memory {
+		all += n
+	}
+	if l.URL != "" || all == l.Memory[size.RAM] {
+		return size.Pools{}
+	}
+	return size.Pools{size.RAM: all}
+}
+
+// checkMemory is check for a model that is to be woken, and so needs no files.
+func (n *Node) checkMemory(a sched.Check, m *model) {
+	need, running := m.plan.Launch.Memory, n.started()
+	n.tasks.Go(func() {
+		free := n.reallyFree(m.ctx, need, running)
+		n.post(func() {
+			if n.models[a.Model] == m {
+				n.step(sched.Checked{Check: a, Free: free})
+			}
+		})
+	})
+}
+
+func (n *Node) sleep(a sched.Sleep) {
+	r := n.replicas[a.Worker]
+	r.stage, r.slept = sleeping, true
+	r.suspender.sleep(r.plan.Launch.Sleep.Freezes())
+	n.tellOfWorker(r, activity.Worker{Change: activity.FallingAsleep, Why: a.Why})
+	r.model.log.Note("going to sleep: %s", a.Why.Message)
+}
+
+func (n *Node) wake(a sched.Wake) {
+	r := n.replicas[a.Worker]
+	r.stage, r.yielding = starting, nil
+	r.suspender.wake()
+	n.tellOfWorker(r, activity.Worker{Change: activity.Waking})
+}
+
+// putToSleep waits until the worker is asleep, and measures it: a worker may say that it sleeps and free nothing.
+func (n *Node) putToSleep(r *replica, p Process) {
+	began := time.Now()
+	if err := p.Sleep(r.asked); err != nil {
+		n.post(func() { n.step(sched.Slept{Worker: r.id, Err: sleepFailed(r, err)}) })
+		return
+	}
+	holds := worker.HoldsAsleep(r.plan.Launch, n.Host.Usage(r.asked, p.PIDs()))
+	took := time.Since(began)
+	n.post(func() {
+		r.holds = holds
+		n.tellOfWorker(r, activity.Worker{Change: activity.Asleep, Took: took})
+		n.step(sched.Slept{Worker: r.id, Holds: holds})
+		knownSleep(r.plan.Launch, r.record).LearnFall(took, holds)
+		n.remember(r)
+		n.Log.Info("asleep", "model", r.model.name, "memory", holds.String(), "took", took.Round(time.Millisecond))
+	})
+}
+
+func (n *Node) wakeFromSleep(r *replica, p Process) {
+	began := time.Now()
+	if err := p.Wake(r.asked); err != nil {
+		n.post(func() {
+			r.stage = sleeping
+			n.step(sched.Woke{Worker: r.id, Err: sleepFailed(r, err)})
+		})
+		return
+	}
+	took := time.Since(began)
+	r.suspender.awake()
+	n.post(func() {
+		r.stage, r.servingSince = serving, time.Now()
+		r.used()
+		n.tellOfWorker(r, activity.Worker{Change: activity.Awake, Took: took})
+		n.step(sched.Woke{Worker: r.id})
+		knownSleep(r.plan.Launch, r.record).LearnWake(took)
+		n.remember(r)
+		n.Log.Info("awake", "model", r.model.name, "took", took.Round(time.Millisecond))
+	})
+}
+
+func sleepFailed(r *replica, err error) *reason.Error {
+	return reason.New(reason.SleepFailed, "model %q: %v", r.model.name, err)
+}
+
+// letYield notes that a request is interrupted, or has answered that. A frozen sleeper runs while any is, so that
+// it can save their checkpoints. That takes no memory but pages of its files, which the kernel can take back.
+func (r *replica) letYield(id sched.RequestID, interrupted bool) {
+	if r.stage != sleeping || !r.plan.Launch.Sleep.Freezes() || r.yielding[id] == interrupted {
+		return
+	}
+	if r.yielding == nil {
+		r.yielding = map[sched.RequestID]bool{}
+	}
+	if interrupted {
+		r.yielding[id] = true
+	} else {
+		delete(r.yielding, id)
+	}
+	r.suspender.freeze(len(r.yielding) == 0)
+}
+
+// sleepsToStop reports whether the worker is an awake server that runs elsewhere, whose memory only a sleep frees.
+func (r *replica) sleepsToStop() bool {
+	l := r.plan.Launch
+	return l.URL != "" && l.Sleep != nil && !r.suspender.isAsleep() && r.why.Code != reason.ShuttingDown && r.why.Code != reason.Reconfigured
+}
