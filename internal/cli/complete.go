@@ -61,7 +61,7 @@ func (e *env) offerFor(placeholder string) offer {
 // choices are the flags, as "COMMAND --FLAG", whose few values only their help names.
 var choices = [...]struct{ flag, words string }{
 	{"install --from", "release debian conda"},
-	{"install --variant", "cpu cuda rocm vulkan"},
+	{"install --variant", "cpu cuda rocm vulkan blas"},
 	{"inspect --format", "text json anvil"},
 	{"run --api", "sglang vllm llama.cpp openai"},
 	{"run --arrivals", "poisson even"},

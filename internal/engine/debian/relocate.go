@@ -56,6 +56,8 @@ func relocate(ctx context.Context, root, pattern string) error {
 			return err
 		}
 	}
+	// On a system, update-alternatives would link these libraries into lib.
+	dirs = append(dirs, glob("usr/lib/*-linux-gnu/openblas-*")...)
 	var search []string
 	for _, dir := range dirs {
 		relative, err := filepath.Rel(bin, dir)

@@ -14,13 +14,16 @@ var debianBackends = map[string][]string{
 	plainVariant: nil,
 	"vulkan":     {"libggml0-backend-vulkan"},
 	"rocm":       {"libggml0-backend-hip"},
+	// It reads F16 and 8-bit prompts faster, but is never chosen unasked: its rounding depends on the size of a batch,
+	// so a prompt that is read in slices would get another reply than one that is read whole.
+	"blas": {"libopenblas0-openmp", "libggml0-backend-blas"},
 }
 
 // debian looks the build up in the development suite of Debian or Ubuntu.
 func (in *installer) debian(ctx context.Context, variant string) (source, error) {
 	backends, ok := debianBackends[variant]
 	if !ok {
-		return source{}, fmt.Errorf("there is no %s build: the variants are cpu, rocm, vulkan", variant)
+		return source{}, fmt.Errorf("there is no %s build: the variants are blas, cpu, rocm, vulkan", variant)
 	}
 	if in.Version != "" && in.Version != latest {
 		return source{}, fmt.Errorf("only the current build is on offer: leave out --version, or take %s from the release", in.Version)
