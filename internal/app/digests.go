@@ -120,5 +120,5 @@ func (d *digests) hash(ctx context.Context, files []file, how digest.Options) er
 // hashNow hashes the files of the last resolve at full speed, so that the next one fingerprints the launch by
 // their content. The resolver must have digests.
 func (r *resolver) hashNow(ctx context.Context) error {
-	return r.digests.hash(ctx, r.lastFiles(), digest.Options{Progress: r.digests.progress})
+	return r.digests.hash(ctx, r.identifyingFiles(), digest.Options{Progress: r.digests.progress})
 }

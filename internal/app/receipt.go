@@ -90,6 +90,9 @@ func (r *resolver) receipt(ctx context.Context, in inspect.Inspector, model stri
 	}
 	planned := in.Planned(ctx, model, plan.Launch)
 	noteUnenforced(planned, plan.Launch)
+	if r.digests != nil {
+		_ = r.hashNow(ctx) // for back ends that the receipt lacks; without them the fingerprint is provisional
+	}
 	if plan, err := r.resolve(ctx, false); err == nil { // its files are hashed now
 		planned.Subject.Fingerprint = plan.Fingerprint
 	}

@@ -45,6 +45,7 @@ type resolver struct {
 	files  []file
 	terms  placement.Terms
 	launch *launch.Launch
+	code   code
 }
 
 // file is a program or weights, as they were when looked at.
@@ -100,6 +101,7 @@ func (r *resolver) resolve(ctx context.Context, fetch bool) (*node.Plan, error) 
 		}
 		r.launch, r.files = r.withSettings(l), files
 	}
+	r.code = codeOf(r.launch)
 	return r.identify(), nil
 }
 
@@ -258,6 +260,7 @@ func (r *resolver) identify() *node.Plan {
 			byContent[name] = sum
 		}
 	}
+	r.code.identify(byPlace, byContent, r.digests)
 	p.Provisional = r.launch.Fingerprint(byPlace, r.machine.hardware)
 	p.Fingerprint = p.Provisional
 	if len(byContent) == len(byPlace) {
@@ -274,7 +277,7 @@ func (r *resolver) identify() *node.Plan {
 }
 
 // hashFiles works out the digests that the fingerprint lacks.
-func (r *resolver) hashFiles(ctx context.Context) { r.digests.learn(ctx, r.lastFiles()) }
+func (r *resolver) hashFiles(ctx context.Context) { r.digests.learn(ctx, r.identifyingFiles()) }
 
 // lastFiles are those that resolve last found.
 func (r *resolver) lastFiles() []file {

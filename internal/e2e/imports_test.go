@@ -47,7 +47,7 @@ var layers = []string{
 	"ticket estimate chat",
 	"checkpoint config hub convert trace",
 	"client download digest",
-	"launch audio store host gguf progress engine/rawjson report",
+	"launch launcher audio store host gguf progress engine/rawjson report",
 	"cgroup",
 	"reason size suggest atomicfile language pyjson textfile lazy phrase heap sleep traceparent modelfile",
 }

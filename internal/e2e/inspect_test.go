@@ -123,6 +123,9 @@ func TestInspectNamesWhatChangedInLlama(t *testing.T) {
 	s.configure(object{"library": model("", object{"LD_PRELOAD": s.ownLibrary(good, s.pid("flag"))})}, nil)
 	s.until("the model is known", func() bool { return strings.Contains(s.log(), "configuration reloaded") })
 	s.drifts("a library, before it runs", against("library"), "library libggml.so changed", "LD_PRELOAD was added")
+	if _, scripted := good.Artifact(receipt.Launcher); scripted {
+		return // the script's shell could not preload the library
+	}
 	s.reload("library")
 	s.drifts("a library", against("library"), "library libggml.so changed", "LD_PRELOAD was added")
 }

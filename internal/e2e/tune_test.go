@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/gguf/gguftest"
+	"drayman/internal/launcher"
 )
 
 // tuneOnly varies nothing but what follows it.
@@ -63,7 +64,10 @@ func TestTuneThenServeTheRecipe(t *testing.T) {
 	if running, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", s.pid("chat"))); err == nil {
 		served = strings.Split(strings.TrimSuffix(string(running), "\x00"), "\x00")
 	}
-	s.equal("command", placeless(served), placeless(commandIn(result.Get("command"))))
+	tuned, _ := launcher.Follow(commandIn(result.Get("command")), nil, "") // the engine may be a script
+	running, _ := launcher.Follow(served, nil, "")
+	s.equal("command", placeless(running.Command), placeless(tuned.Command))
+	s.contains(placeless(running.Command), "--flash-attn on")
 
 	// Through the running server this time.
 	status, result, progress = s.tune("--flash-attn", "on", "--max-latency", "1us")

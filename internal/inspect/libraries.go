@@ -135,14 +135,17 @@ var listedLibrary = lazy.Regexp(`(?m)^\s*(?:\S+ => )?(.*/.*) \(0x[0-9a-f]+\)$`)
 
 // findLinked lists the libraries that a configured program would load. It asks the program's own loader, as ldd
 // does, so that run paths and the environment count as they will; the program itself does not run.
-func (c *capture) findLinked(ctx context.Context, program *file) {
-	loader := interpreter(program.real)
-	if loader == "" {
+// loader is the one that a launcher names, with its options, if any.
+func (c *capture) findLinked(ctx context.Context, program *file, loader []string) {
+	if len(loader) == 0 {
+		loader = []string{interpreter(program.real)}
+	}
+	if loader[0] == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, loader, "--list", program.real)
+	cmd := exec.CommandContext(ctx, loader[0], slices.Concat(loader[1:], []string{"--list", program.real})...)
 	cmd.Dir, cmd.Env = c.view.dir, []string{}
 	for name, value := range c.env {
 		cmd.Env = append(cmd.Env, name+"="+value)

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"drayman/internal/launcher"
 	"drayman/internal/size"
 )
 
@@ -60,29 +61,10 @@ func readProcess(pid int) (process, error) {
 	if len(text) > 0 {
 		p.words = strings.Split(strings.TrimRight(string(text), "\x00"), "\x00")
 	}
-	if command := afterLoader(p.words); len(command) > 0 {
+	if _, command := launcher.SplitLoader(p.words); len(command) > 0 {
 		p.words, p.viaLoader = command, true
 	}
 	return p, err
-}
-
-// afterLoader returns the command that the dynamic loader was asked to run, if words begin with the loader.
-// Builds that bring their own C library are started in this way.
-func afterLoader(words []string) []string {
-	if len(words) == 0 || !matches([]string{"ld.so", "ld-*.so*"}, path.Base(words[0])) {
-		return nil
-	}
-	for i := 1; i < len(words); i++ {
-		switch words[i] {
-		case "--library-path", "--preload", "--audit", "--argv0", "--inhibit-rpath", "--glibc-hwcaps-prepend", "--glibc-hwcaps-mask":
-			i++ // these take a value
-		default:
-			if !strings.HasPrefix(words[i], "--") {
-				return words[i:]
-			}
-		}
-	}
-	return nil
 }
 
 // program returns the path of the program that the process runs, and a path by which it can be opened.

@@ -15,6 +15,7 @@ import (
 	"drayman/internal/cgroup"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/launch"
+	"drayman/internal/launcher"
 )
 
 // Worker is a live worker of a served model.
@@ -68,11 +69,15 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 
 	command, program := w.Launch.Command, c.plannedView().lookPath(w.Launch.Command[0])
 	wrapped := engine.pid != w.PID || len(c.words) != len(command) || path.Base(c.words[0]) != path.Base(command[0]) || c.plannedView().isScript(program)
-	if wrapped {
+	switch target, plain := c.behindLauncher(); {
+	case plain:
+		c.words = withPlaceholders(c.words, w.Endpoint)
+		c.addLauncher(target)
+	case wrapped:
 		c.words = withPlaceholders(c.words, w.Endpoint)
 		c.add(receipt.Launcher, receipt.Launcher, c.plannedView().view.abs(program))
 		c.writeConfigured()
-	} else {
+	default:
 		c.words = command
 	}
 	c.findRunning(engine, tree, blind)
@@ -118,6 +123,21 @@ func (c *capture) plannedView() *capture {
 }
 
 func (c *capture) isScript(program string) bool { return c.view.head(program, 2) == "#!" }
+
+// behindLauncher returns the engine's own command, if the launch reaches it through a loader or through scripts that
+// only set variables. Such a launch is known before it starts, just like one without them.
+func (c *capture) behindLauncher() (launcher.Target, bool) {
+	planned := c.plannedView()
+	target, ok := launcher.Follow(c.launch.Command, planned.env, planned.view.dir)
+	return target, ok && target.Launched() && target.Exact && c.Profiles.recognise(target.Command[:1]) != ""
+}
+
+// addLauncher lists the script as optional, since a receipt of the process alone cannot have it.
+func (c *capture) addLauncher(target launcher.Target) {
+	if len(target.Scripts) > 0 {
+		c.add(receipt.Launcher, receipt.Launcher, target.Scripts[0]).OnDemand = true
+	}
+}
 
 // isEntryPoint reports whether a script is a Python engine's own, whose flags mean what they say. Its model is then
 // looked for anew, since a name on the hub may lead to another revision than it did.
@@ -171,15 +191,22 @@ func (in Inspector) Check(ctx context.Context, expected *receipt.Receipt, l *lau
 func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 	l, planned := c.launch, c.plannedView()
 	c.view = planned.view
-	program := c.view.abs(planned.lookPath(l.Command[0]))
-	wrapped := c.isScript(program) || expected != nil && !expected.Launch.Configured.IsZero()
-	engine := c.Profiles.recognise(leading(l.Command))
+	command, wasWrapped := l.Command, expected != nil && !expected.Launch.Configured.IsZero()
+	target, plain := c.behindLauncher()
+	if plain && !wasWrapped {
+		command = target.Command
+		maps.Copy(planned.env, target.Env)
+		c.addLauncher(target)
+	}
+	program := c.view.abs(planned.lookPath(command[0]))
+	wrapped := c.isScript(program) || wasWrapped
+	engine := c.Profiles.recognise(leading(command))
 	if engine == "" && l.Engine == launch.LlamaCpp {
 		engine = launch.LlamaCpp
 	} else if engine == "" && wrapped && expected != nil {
 		engine = expected.Identity.Engine
 	}
-	c.adopt(engine, l.Command, planned.env)
+	c.adopt(engine, command, planned.env)
 	if launch.ContainerClient(l.Command) != "" {
 		c.writeConfigured()
 		c.words = nil // they are the client's
@@ -203,7 +230,7 @@ func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 		c.findPackages(program)
 	}
 	if binary != nil {
-		c.findLinked(ctx, binary)
+		c.findLinked(ctx, binary, target.Loader)
 		c.findVector()
 	}
 	if expected != nil {
