@@ -23,7 +23,7 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 		return launch.Launch{}, err
 	}
 	in := plan.Input{
-		Binary: engine.Path, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
+		Binary: engine.Path, Version: engine.Version, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
 		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Args: m.Args,
 		Budget: r.terms.Budget, Needed: r.terms.Needed, Likely: r.terms.Likely,
 	}

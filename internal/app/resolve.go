@@ -165,7 +165,7 @@ func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
 
 // checkpoints reports whether the launch has slots that are worth saving.
 func (r *resolver) checkpoints(l *launch.Launch) bool {
-	return onLlama(r.model) && l.Kind.Serves(launch.Chat)
+	return onLlama(r.model) && l.Kind.Serves(launch.Chat) && !l.SavesPartly
 }
 
 func overlay[M ~map[string]V, V any](base, top M) M {
@@ -196,6 +196,7 @@ func (r *resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 		if err := wrongEngine(weights); err != nil {
 			return launch.Launch{}, err
 		}
+		engine, _ := install.Probe(ctx, engine) // for its version; if it does not run, its start will say why
 		l, err := r.place(engine, devices, weights)
 		l.Command = install.TranslateFlags(ctx, engine, l.Command, m.Env)
 		return l, err

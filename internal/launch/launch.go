@@ -88,7 +88,8 @@ type Launch struct {
 
 	Sleep *Sleep // nil if the worker cannot sleep
 
-	FixedState *FixedState // nil if the worker's cache can be wound back to any token
+	FixedState  *FixedState // nil if the worker's cache can be wound back to any token
+	SavesPartly bool        // a slot that it has saved must not be restored
 
 	About About
 }

@@ -65,6 +65,12 @@ func (r *run) fixedState() *launch.FixedState {
 	return state
 }
 
+// savesPartly reports whether a saved slot would lack what the worker takes it to have. With --swa-full, current
+// builds still save only the window, but wind a restored slot back as if it had every token, and so answer wrongly.
+func (r *run) savesPartly() bool {
+	return r.fullWindow && slices.ContainsFunc(r.model.layers, func(l layer) bool { return l.window > 0 })
+}
+
 // isFixed reports whether a layer keeps something that does not grow with the context.
 func (r *run) isFixed(l layer) bool { return l.recurrent || (l.window > 0 && !r.fullWindow) }
 

@@ -25,7 +25,10 @@ type options struct {
 	noFlash, fullWindow  bool
 	cpuCache, cpuVision  bool
 	byHand               bool // they place tensors in ways that the estimate does not follow
-	stretched            bool // the context may exceed the model's
+	noRepack             bool
+	loadMode             string // as --load-mode spells it; empty if not given
+	imageTokens          int64  // the most that an image may take; 0 if not given
+	stretched            bool   // the context may exceed the model's
 	impliedKind          launch.Kind
 	pooling              string
 	projectorPath        string
@@ -90,6 +93,12 @@ func (o *options) note(flag, value string) {
 		o.noFlash = slices.Contains([]string{"off", "0", "false", "disabled"}, value)
 	case "-ot", "--override-tensor", "-ncffn", "--n-cpu-ffn":
 		o.byHand = true
+	case "-nr", "--no-repack":
+		o.noRepack = true
+	case "-lm", "--load-mode":
+		o.loadMode = value
+	case "--no-mmap", "--mlock": // of older builds
+		o.loadMode = "none"
 	case "--swa-full":
 		o.fullWindow = true
 	case "-nkvo", "--no-kv-offload":
@@ -140,6 +149,10 @@ func (o *options) parse(flag, value string) (err error) {
 		o.batch, err = whole(value, 1, 1<<20)
 	case "-ctxcp", "--ctx-checkpoints", "--swa-checkpoints":
 		o.checkpoints, err = whole(value, 0, 1<<12)
+	case "--image-max-tokens":
+		if value != "-1" {
+			o.imageTokens, err = whole(value, 0, 1<<20)
+		}
 	case "-ncmoe", "--n-cpu-moe":
 		o.cpuExperts, err = whole(value, 0, math.MaxInt32)
 	case "--moe-cache-mib":

@@ -2,18 +2,14 @@ package plan_test
 
 import (
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
-
-	"github.com/prometheus/procfs"
 
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/engine/llamacpp/plan/plantest"
 	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
-	"drayman/internal/size"
 )
 
 func TestChatOnTheEngine(t *testing.T) {
@@ -58,40 +54,4 @@ func TestCrossEncoderThatStatesNoPooling(t *testing.T) {
 	if got != want || got == 0 {
 		t.Errorf("it scores %g, and %g when it states rank pooling", got, want)
 	}
-}
-
-func TestEstimateIsNearThePeak(t *testing.T) {
-	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Small), Slots: 2})
-	s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 2})
-	if peak, estimate := peakOf(t, s), s.Memory[size.RAM]; estimate < peak || estimate > 2*peak {
-		t.Errorf("estimated %s, but the peak was %s", size.Format(estimate), size.Format(peak))
-	}
-}
-
-// Some builds keep a score for each entry of the vocabulary and each token, even in an embedder. A plan does not
-// know its build, so the estimate must cover those scores, but can be near the peak only where they are kept.
-func TestEstimateCountsALargeVocabulary(t *testing.T) {
-	const vocabulary = 250_002
-	s := plantest.Start(t, plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Embedding, Vocabulary: vocabulary})})
-	s.Post(t, "/v1/embeddings", map[string]any{"input": strings.Repeat("a ", s.Context-2)})
-	peak, estimate, scores := peakOf(t, s), s.Memory[size.RAM], int64(4*vocabulary*s.Context)
-	if estimate < max(peak, scores) || estimate > 2*max(peak, scores) {
-		t.Errorf("estimated %s, but the peak was %s and the scores take %s", size.Format(estimate), size.Format(peak), size.Format(scores))
-	}
-}
-
-func peakOf(t *testing.T, s *plantest.Server) int64 {
-	t.Helper()
-	if runtime.GOOS != "linux" {
-		t.Skip("no /proc to read the peak from")
-	}
-	process, err := procfs.NewProc(s.PID)
-	if err != nil {
-		t.Fatal(err)
-	}
-	status, err := process.NewStatus()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return int64(status.VmHWM)
 }

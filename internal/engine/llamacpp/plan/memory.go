@@ -10,15 +10,18 @@ import (
 const (
 	mib = float64(size.MiB)
 
-	processBytes  = 72 * mib  // the program, its libraries and its threads
-	tokenBytes    = 500       // the tokenizer's tables, per vocabulary entry
-	driverBytes   = 512 * mib // a GPU runtime, on the host and on each card
-	visionScratch = 512 * mib // encoding one image
+	processBytes = 40 * mib  // the program, its libraries and its threads
+	blasBytes    = 32 * mib  // more of the same, in a build that may have a BLAS library
+	tokenBytes   = 200       // the tokenizer's tables, per vocabulary entry and per merge
+	driverBytes  = 512 * mib // a GPU runtime, on the host and on each card
 )
 
 // memory returns what the worker takes of each pool with every slot full.
 func (r *run) memory(p placement) size.Pools {
 	use := map[string]float64{size.RAM: processBytes + float64(r.promptCache) + r.hostBuffers(r.model)}
+	if !r.recent {
+		use[size.RAM] += blasBytes
+	}
 	r.addModel(use, r.model, p)
 	if r.draft != nil {
 		use[size.RAM] += r.hostBuffers(r.draft)
@@ -30,7 +33,7 @@ func (r *run) memory(p placement) size.Pools {
 		if r.cpuVision {
 			pool = size.RAM
 		}
-		use[pool] += float64(r.projector) + visionScratch
+		use[pool] += float64(r.projector) + r.imageScratch()
 	}
 	if p.offloaded() > 0 {
 		use[size.RAM] += driverBytes
@@ -53,7 +56,7 @@ func (r *run) memory(p placement) size.Pools {
 }
 
 func (r *run) addModel(use map[string]float64, s *shape, p placement) {
-	use[size.RAM] += float64(s.input)
+	use[size.RAM] += float64(s.input) + r.copies(s, p)
 	computes := map[string]bool{}
 	for i, l := range s.layers {
 		pool := p.pool(i, s)
@@ -74,14 +77,15 @@ func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 	if last != size.RAM {
 		use[last] += float64(s.tied)
 	}
-	// A card gives all that is reserved; the host only what is written to, and chat scores few tokens.
-	if !s.encoder && (r.pools() || p.offloaded() > 0) {
+	// Older builds reserve scores for a whole batch. A card gives all that is reserved; the host only what is
+	// written to, and chat scores few tokens.
+	if !r.recent && !s.encoder && (r.pools() || p.offloaded() > 0) {
 		use[last] += s.scores(r.batch)
 	}
 	// With any layer on a card, the first card also does the large products of the CPU's layers.
 	computes[p.first()], computes[last] = true, true
 	for pool := range computes {
-		use[pool] += r.scratch(s)
+		use[pool] += r.scratch(s, p)
 	}
 }
 
@@ -103,25 +107,37 @@ func (r *run) layerState(s *shape, l layer, tokens int64) float64 {
 }
 
 // scratch returns the bytes of one batch's intermediate results, which the layers share.
-func (r *run) scratch(s *shape) float64 {
-	perToken := 4*(4*float64(s.hidden)+8*float64(s.width)) + 6*float64(r.context) // activations, and the mask
-	if r.noFlash {
-		perToken += 4 * float64(r.context) * float64(s.heads)
+func (r *run) scratch(s *shape, p placement) float64 {
+	hidden, width, context := float64(s.hidden), float64(s.width), float64(r.context)
+	// For each token: three results of the widest step, a quantized copy of one, a few of the model's width, and the mask.
+	perToken, unpacked := 4*(3.25*hidden+5*width)+2*context, 0.0
+	if !r.recent || p.offloaded() > 0 {
+		// Older builds take more, and cards have not been measured. A BLAS library multiplies only floats, so
+		// one matrix at a time is unpacked for it.
+		perToken, unpacked = 4*(4*hidden+8*width)+6*context, 4*width*hidden
 	}
-	// A BLAS library multiplies only floats, so one matrix at a time is unpacked for it.
-	return float64(r.batch)*perToken + 4*float64(s.width)*float64(s.hidden)
+	if r.noFlash {
+		perToken += 4 * context * float64(s.heads)
+	}
+	return float64(r.batch)*perToken + unpacked
 }
 
 // hostBuffers returns what stays in host memory wherever the layers are.
 func (r *run) hostBuffers(s *shape) float64 {
-	bytes := float64(s.vocabulary) * (tokenBytes + 32*float64(r.slots)) // and each slot's sampler
-	if r.pools() {
+	const samplerBytes = 32 // per vocabulary entry, in each slot
+	bytes := float64(s.vocabulary+s.merges)*tokenBytes + float64(s.vocabulary*r.slots)*samplerBytes
+	if r.pools() && !r.recent {
 		bytes += s.scores(r.batch)
 	}
 	for _, l := range s.layers {
-		if l.recurrent || (l.window > 0 && !r.fullWindow) {
-			bytes += float64(r.checkpoints*r.slots) * r.layerState(s, l, min(l.window, r.context))
+		if !r.isFixed(l) {
+			continue
 		}
+		kept := l.window
+		if !r.recent && kept > 0 {
+			kept += r.batch // a context checkpoint has all that the layer caches, and not only its window
+		}
+		bytes += float64(r.checkpoints*r.slots) * r.layerState(s, l, min(kept, r.context))
 	}
 	return bytes
 }

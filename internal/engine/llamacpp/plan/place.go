@@ -108,6 +108,9 @@ func (f *fitter) env(c choice) map[string]string {
 		// Builds differ in the name of this setting, and ignore a variable that they do not know.
 		env["LLAMA_ARG_LOAD_MODE"], env["LLAMA_ARG_MMAP"] = "none", "false"
 	}
+	if c.avoidsMapping(c.placement) {
+		env["LLAMA_ARG_LOAD_MODE"] = "none"
+	}
 	return env
 }
 

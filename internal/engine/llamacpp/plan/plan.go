@@ -36,6 +36,7 @@ const (
 // Input is a model and what its configuration says of it.
 type Input struct {
 	Binary    string
+	Version   string // of the Binary, such as "b11669". The estimate for an unknown one covers older builds too
 	Weights   string // the GGUF file, or its first shard
 	Projector string
 	Name      string      // what the worker calls the model
@@ -68,7 +69,9 @@ type run struct {
 	header          *gguf.Model // nil in an estimate from an outline
 	model, draft    *shape
 	context, slots  int64
-	projector, lora int64 // bytes
+	projector, lora int64   // bytes
+	encoder         encoder // of the projector
+	recent          bool    // see measuredBuild
 }
 
 func newRun(in Input) (*run, error) {
@@ -77,7 +80,7 @@ func newRun(in Input) (*run, error) {
 			in.Context, in.Slots, maxSlots)
 	}
 	opts, err := parseArgs(in.Args)
-	return &run{options: opts, slots: int64(max(in.Slots, 1))}, err
+	return &run{options: opts, recent: isRecent(in.Version), slots: int64(max(in.Slots, 1))}, err
 }
 
 // Check says what is wrong with the input's context, slots and arguments, whatever the model.
@@ -103,7 +106,8 @@ func Plan(in Input) (launch.Launch, error) {
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
 		Command: slices.Concat(c.run.flags(in), f.flags(c), in.Args), Env: f.env(c),
 		Slots: int(r.slots), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
-		Memory: c.memory(), Smaller: f.smaller(c), Placement: f.explain(c), About: r.about(in), FixedState: c.fixedState(),
+		Memory: c.memory(), Smaller: f.smaller(c), Placement: f.explain(c), About: r.about(in),
+		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement),
 	}, nil
 }
 
@@ -122,6 +126,7 @@ func (r *run) open(in Input) (files []string, err error) {
 			return nil, fmt.Errorf("%s is a %s model, not a projector; name the model's mmproj file", path, projector.Architecture())
 		}
 		r.projector, files = projector.Size, append(files, projector.Files...)
+		r.encoder = encoderOf(projector)
 	}
 	if r.draftPath != "" {
 		var draft *gguf.Model

@@ -111,9 +111,9 @@ func TestMemoryFollowsSettings(t *testing.T) {
 		{plan.Input{Weights: model, Args: []string{"-ctk", "q8_0", "-ctv", "q8_0"}}, -480},
 		{plan.Input{Weights: model, Args: []string{"--cache-ram", "300"}}, 300},
 		{plan.Input{Weights: model, Args: []string{"-fa", "off"}}, 128},
-		{plan.Input{Weights: model, Args: []string{"-ub", "1024"}}, 98},
-		{plan.Input{Weights: model, Args: []string{"-md", model}}, 1024 + 100},
-		{plan.Input{Weights: windowed}, -512 + 16 + 32},
+		{plan.Input{Weights: model, Args: []string{"-ub", "1024"}}, 105},
+		{plan.Input{Weights: model, Args: []string{"-md", model}}, 1024 + 107},
+		{plan.Input{Weights: windowed}, -512 + 16 + 64},
 		{plan.Input{Weights: windowed, Args: []string{"--swa-full"}}, 0},
 	} {
 		if got := (mustPlan(t, c.in).Memory[size.RAM] - base) / size.MiB; got < c.mib-2 || got > c.mib+2 {

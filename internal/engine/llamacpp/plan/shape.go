@@ -21,9 +21,11 @@ type shape struct {
 	trained                          int64   // its context; 0 if it does not say
 	state                            float64 // bytes that one recurrent layer keeps for one slot
 	encoder                          bool    // sees its whole input at once, and keeps no cache
-	width, heads, hidden, vocabulary int64
+	width, heads, vocabulary, merges int64
+	hidden                           int64 // numbers per token in a layer's widest step
 	input, output                    int64 // bytes before and after the layers
 	tied                             int64 // bytes of the input that the output reads too
+	repackable, tiedRepackable       int64 // bytes of the matrices that a CPU may repack, and of tied among them
 	layers                           []layer
 }
 
@@ -73,14 +75,33 @@ func shapeOf(m *gguf.Model) (*shape, error) {
 		(m.Meta[arch+".attention.causal"] == false && s.pooling != gguf.PoolNone)
 	tokens, _ := m.Meta["tokenizer.ggml.tokens"].(gguf.List)
 	s.width, s.vocabulary, s.layers = s.count("embedding_length"), tokens.Len, make([]layer, layers)
+	merges, _ := m.Meta["tokenizer.ggml.merges"].(gguf.List)
+	s.merges = merges.Len
 	s.kind, s.state = s.ownKind(), s.recurrentState()
 	s.weigh()
 	for i := range s.layers {
 		s.measure(i)
 	}
-	experts := s.count("expert_feed_forward_length")
-	s.hidden = max(s.hidden, s.count("expert_used_count")*cmp.Or(experts, s.hidden))
+	s.hidden = s.widestStep()
 	return &s.shape, nil
+}
+
+// widestStep returns the width of a plain feed-forward layer that needs as much scratch space as any step of the model.
+func (s *header) widestStep() int64 {
+	used := s.count("expert_used_count")
+	experts := used * cmp.Or(s.count("expert_feed_forward_length"), s.hidden)
+	// Each expert that is used has an output of the model's width, which is then weighted.
+	outputs := (experts + 2*(used-1)*s.width) / 3
+	return max(s.hidden, experts, outputs, 2*s.count("ssm.inner_size"), s.heads*s.count("attention.key_length"))
+}
+
+// bytes returns the size of all weights.
+func (s *shape) bytes() int64 {
+	total := s.input + s.output
+	for _, l := range s.layers {
+		total += l.weights + l.experts
+	}
+	return total
 }
 
 // count returns one of the architecture's numbers, or 0.
@@ -117,21 +138,29 @@ func (s *header) weigh() {
 		rest, inLayer := strings.CutPrefix(t.Name, "blk.")
 		number, part, _ := strings.Cut(rest, ".")
 		i, err := strconv.Atoi(number)
+		var repacked int64
+		if repackable(t.Type) {
+			repacked = t.Size
+		}
 		switch {
 		case inLayer && err == nil && i >= 0 && i < len(s.layers):
 			s.layers[i].add(part, t.Size)
+			s.repackable += repacked
 		case strings.Contains(t.Name, "_embd"):
-			if s.input += t.Size; t.Name == "token_embd.weight" {
-				s.tied = t.Size
+			s.input += t.Size
+			if t.Name == "token_embd.weight" {
+				s.tied, s.tiedRepackable = t.Size, repacked
 			}
 		default:
 			s.output += t.Size
+			s.repackable += repacked
 			untied = untied || t.Name == "output.weight"
 		}
 	}
 	if untied {
-		s.tied = 0
+		s.tied, s.tiedRepackable = 0, 0
 	}
+	s.repackable += s.tiedRepackable
 }
 
 func (l *layer) add(part string, bytes int64) {

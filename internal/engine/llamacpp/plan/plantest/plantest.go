@@ -13,11 +13,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/launch"
 	"drayman/internal/testkit"
@@ -31,10 +33,29 @@ type Server struct {
 	client *http.Client
 }
 
-// Start plans in, with the Binary filled in, and runs it on one thread.
+// versions has the version of each program that has been asked.
+var versions sync.Map
+
+// Version returns that of the llama-server under test.
+func Version(t testing.TB) string {
+	t.Helper()
+	path := testkit.LlamaServer(t)
+	if version, known := versions.Load(path); known {
+		return version.(string)
+	}
+	build, err := install.Probe(t.Context(), install.Build{Path: path})
+	if err != nil {
+		t.Fatal(err)
+	}
+	versions.Store(path, build.Version)
+	return build.Version
+}
+
+// Start plans in, with the Binary and its Version filled in, and runs it on one thread.
 func Start(t testing.TB, in plan.Input) *Server {
 	t.Helper()
 	in.Binary, in.Args = testkit.LlamaServer(t), slices.Concat(in.Args, []string{"--threads", "1"})
+	in.Version = Version(t)
 	l, err := plan.Plan(in)
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +64,7 @@ func Start(t testing.TB, in plan.Input) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	socket, args := filepath.Join(dir, "w.sock"), slices.Clone(l.Command[1:])
+	socket, args := filepath.Join(dir, "w.sock"), slices.Concat(l.Command[1:], []string{"--slot-save-path", dir})
 	args[slices.Index(args, launch.SocketVar)] = socket
 	var log bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), in.Binary, args...)
