@@ -145,6 +145,9 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	}
 	gauge(&req.Ask, &req.Request, len(c.Body))
 	req.Ask.Resumable = cfg.Classes[class].Preemptible && runner.Resumable(&req.Request)
+	if divider, ok := runner.(engine.Divider); ok {
+		req.Ask.Divisible = divider.Divides(&req.Request)
+	}
 	return req, nil
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -49,6 +50,23 @@ func TestFirstETAIsAGuess(t *testing.T) {
 	s.serve(s.models(script{}, nil, "a"), nil)
 	for _, want := range []string{"true", ""} {
 		s.equal("the header", s.do(ask{model: "a"}).header.Get("X-Drayman-Eta-Guess"), want)
+	}
+}
+
+func TestETAsGoByAKeysOwnRepliesAndHaveABound(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{Tokens: 200, Interval: time.Millisecond}, nil, "a"), s.withKeys(object{}))
+	promise := func(key string) (eta, bound int) {
+		h := s.do(ask{model: "a", header: header{"Authorization": "Bearer " + key}}).header
+		eta, _ = strconv.Atoi(h.Get("X-Drayman-Eta-Ms"))
+		bound, _ = strconv.Atoi(h.Get("X-Drayman-Eta-Bound-Ms"))
+		return eta, bound
+	}
+	promise("one")
+	eta, bound := promise("one")
+	stranger, _ := promise("two")
+	if eta < 200 || bound <= eta || stranger > eta/2 {
+		t.Errorf("got %d ms with a bound of %d ms, and %d ms for a key that has had no reply", eta, bound, stranger)
 	}
 }
 

@@ -26,6 +26,12 @@ type Engine interface {
 	NewJob(*Request, ticket.Ask) Job
 }
 
+// Divider is an Engine that sends a request's inputs to the worker in groups.
+type Divider interface {
+	// Divides reports whether it does so with this request, which can then give way between groups and lose nothing.
+	Divides(*Request) bool
+}
+
 // Abilities are what an engine can do.
 type Abilities struct {
 	// Continues says that an interrupted reply usually goes on where it stopped.

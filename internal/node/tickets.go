@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/activity"
 	"drayman/internal/estimate"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
@@ -62,6 +63,9 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 	m := n.models[ask.Model]
 	if arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole; m == nil || arrive.Sole {
 		return arrive, work, nil
+	}
+	if ask.Kind == launch.Embedding || ask.Kind == launch.Rerank {
+		arrive.Size, arrive.Divisible = ask.PromptTokens, ask.Divisible
 	}
 	work = workOf(ask)
 	if m.record.Caches {

@@ -32,7 +32,7 @@ func (s *Scheduler) othersAhead(r *request, place int) time.Duration {
 		switch {
 		case l.class == r.class:
 			for _, q := range l.queues {
-				if q.key == r.key {
+				if q.key == r.key || (place == 0 && q.front.givesWayTo(r)) {
 					continue
 				}
 				turns := place
@@ -144,7 +144,7 @@ func (s *Scheduler) untilIdle(m *model, r *request) time.Duration {
 
 // untilFree is how long a running request keeps its slot from the waiter, which may be nil.
 func (s *Scheduler) untilFree(running, waiter *request) time.Duration {
-	if waiter != nil && s.mayInterrupt(running, waiter) {
+	if waiter != nil && (s.mayInterrupt(running, waiter) || running.givesWayTo(waiter)) {
 		return min(s.remaining(running), running.model.yieldTime())
 	}
 	if t := s.turn; waiter != nil && t != nil && t.demand == running.demand && !t.served.IsZero() &&

@@ -89,6 +89,10 @@ type Arrive struct {
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
 	Sole         bool // it needs the machine to itself
+	// Size is the rough tokens of a request that only reads, such as an embedding, and otherwise zero.
+	Size int
+	// Divisible says that it can give up its slot between two of its inputs, even if its class is not preemptible.
+	Divisible bool
 }
 
 // Finish ends a request, whether it waits or runs.

@@ -55,6 +55,7 @@ func playPunctually(t *rapid.T) {
 			Deadline: d.pick(0, time.Second, 5*time.Second, 30*time.Second, 5*time.Minute), Run: takes,
 		}}
 		c.Resumable = !c.holds && !d.oneIn(3)
+		d.size(c)
 		if w.settings.Classes[c.Class].Preemptible && c.Key == "capped" {
 			c.Key = "" // higher work would freeze it, and so keep the key at its cap for longer than forecast
 		}
@@ -192,10 +193,19 @@ func (d dice) happen(w *world, name string) {
 		w.machine = size.Pools{size.RAM: d.gib(3, 16)}
 	default:
 		takes := d.pick(time.Millisecond, 300*time.Millisecond, 4*time.Second, time.Minute)
-		w.ask(&call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), outgrows: d.oneIn(12), Arrive: Arrive{
+		c := &call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), outgrows: d.oneIn(12), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
 			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second), Resumable: !d.oneIn(3),
 			Sole: d.oneIn(8),
-		}})
+		}}
+		d.size(c)
+		w.ask(c)
+	}
+}
+
+// size makes some calls embeddings, of one input or of several.
+func (d dice) size(c *call) {
+	if !c.Sole && !c.holds && d.oneIn(2) {
+		c.Size, c.Divisible = 1+int(c.takes.Milliseconds()), !d.oneIn(4)
 	}
 }

@@ -237,6 +237,8 @@ func (s *Scheduler) turnBefore(a, b *request) bool {
 	case a.urgent || b.urgent:
 	case pressedA != pressedB:
 		return pressedA
+	case !pressedA && a.givesWayTo(b) != b.givesWayTo(a):
+		return b.givesWayTo(a)
 	case !pressedA && a.key.served != b.key.served:
 		return a.key.served < b.key.served
 	}

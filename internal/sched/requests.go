@@ -39,6 +39,7 @@ func (e Arrive) apply(s *Scheduler) {
 	if r.Sole {
 		s.soles = append(s.soles, r)
 	}
+	r.chargeOvertaken()
 	s.enqueue(r)
 	s.emit(Admit{ID: e.ID, ETA: f.eta, Bound: f.bound, Guess: f.guess})
 }
@@ -114,6 +115,7 @@ func (s *Scheduler) place(r *request) forecast {
 		patience = min(patience, r.mustBy.Sub(s.now))
 	}
 	r.startBy = s.now.Add(patience)
+	r.overtake()
 	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-r.runTime())
 	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
 	r.promised = s.outlook(r, wait)
@@ -157,6 +159,7 @@ func (e Finish) apply(s *Scheduler) {
 
 // run moves a waiter onto a slot.
 func (s *Scheduler) run(r *request, w *worker, index int) {
+	r.chargePassed()
 	s.dequeue(r)
 	r.worker, r.slot, r.began, r.leases = w, index, s.now, r.model.counted
 	w.slots[index].request = r
@@ -175,7 +178,7 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 
 	waited := s.now.Sub(r.queuedAt)
 	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.readyAt.Sub(w.calledAt)), 0)
-	s.emit(Run{ID: r.ID, Worker: w.id, Slot: index, Queued: waited - loaded, Loaded: loaded, Preemptible: r.preemptible})
+	s.emit(Run{ID: r.ID, Worker: w.id, Slot: index, Queued: waited - loaded, Loaded: loaded, Preemptible: r.preemptible || r.Divisible})
 }
 
 // release takes a request off its slot.

@@ -23,6 +23,7 @@ func (p *planner) dispatch(l *lane) {
 		})
 		if r == nil {
 			p.takeSlots(l)
+			p.interruptLong(l)
 			return
 		}
 		if p.breaksPromise(start{request: r}) {

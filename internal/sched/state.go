@@ -154,6 +154,9 @@ type request struct {
 	retried         bool
 	precedes        *turn // the protected turn that waits for it
 
+	overtaken *request // during admission: the foremost long request that it goes before
+	passedBy  int      // the size of the short requests that have gone before it
+
 	outgrew WorkerID // this worker and earlier ones are too small for it
 	resumed bool     // it has been interrupted before
 	// fruitless counts the attempts in a row that were interrupted before anything could be kept.

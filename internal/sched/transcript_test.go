@@ -210,6 +210,7 @@ func (w *world) converse(name string, l line, turns int) {
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
 	c.Longest, c.outgrows = l.duration("longest", 0), l.has("outgrows")
+	c.Size, c.Divisible = l.number("size", 0), l.has("divisible")
 	hash := fnv.New64()
 	for message := range strings.FieldsFuncSeq(l.text("says", ""), func(r rune) bool { return r == ',' }) {
 		hash.Write([]byte(message))

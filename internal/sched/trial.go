@@ -40,6 +40,7 @@ type resident struct {
 	exclusive []string
 	size      amount
 	slots     units
+	keptUntil instant // it cannot be stopped before then, even if its slots are free
 
 	paused   []*request // those that would sleep with it, or do
 	pausesAt instant    // when all others have ended; for a sleeper, when it has fallen asleep
@@ -143,7 +144,11 @@ func (t *trial) add(w *worker) {
 			own.pausesAt = max(own.pausesAt, end)
 		}
 		own.busy = true
-		own.slots.hold(1, end)
+		slotFree := end
+		if r.mayBePassed() && r.class.Priority == t.priority { // it gives up its slot, but not its worker
+			slotFree, own.keptUntil = min(end, ready.Add(r.model.yieldTime())), max(own.keptUntil, end)
+		}
+		own.slots.hold(1, slotFree)
 		for name, count := range r.leases {
 			t.lease(name).hold(count, end)
 		}
@@ -327,7 +332,7 @@ func (t *trial) stoppableAt(r *resident) instant {
 	if !r.busy {
 		return t.s.now
 	}
-	return max(r.slots.idleAt(), t.s.now)
+	return max(r.slots.idleAt(), r.keptUntil, t.s.now)
 }
 
 func (t *trial) evict(r *resident) {

@@ -341,7 +341,7 @@ func (w *world) interrupt(a Interrupt) {
 		return // its connection has just broken
 	}
 	w.require(c.preemptible && (!c.proc.frozen || c.proc.asleep), "r%d may not be interrupted, or cannot hear it", a.ID)
-	w.require(w.higherWaits(c) || c.disturbed || c.proc.asleep, "r%d was interrupted for nothing higher", a.ID)
+	w.require(w.higherWaits(c) || c.disturbed || c.Divisible || c.proc.asleep, "r%d was interrupted for nothing higher", a.ID)
 	c.interrupted = true
 	p := c.proc
 	w.after(max(stopTakes, w.traits[c.Model].yield), func() {
@@ -355,7 +355,7 @@ func (w *world) yield(c *call) {
 	if !c.proc.frozen {
 		c.done += w.now.Sub(c.since)
 	}
-	advanced := c.proc.spec.Resumable && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
+	advanced := (c.proc.spec.Resumable || c.Divisible) && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
 	if advanced {
 		c.kept = min(c.done, c.takes)
 	}

@@ -31,6 +31,7 @@ type Ask struct {
 	Conversation []uint64
 	PromptTokens int  // rough
 	Resumable    bool // an interruption would lose nothing; false if the class is not preemptible
+	Divisible    bool // its inputs go to the worker in groups, between which it can give way in any class
 	MaxTokens    int  // zero if the caller set no limit
 	// TurnKind is a hash of the route and the kind of turn. Replies of one kind tend to be of like lengths.
 	TurnKind uint32
@@ -106,7 +107,7 @@ type Turn struct {
 	Queued   time.Duration // waited, not counting Loaded
 	Loaded   time.Duration // part of the wait that the model spent loading
 
-	// Preemptible says that the class may be interrupted, so the request should run in a resumable way.
+	// Preemptible says that the request may be interrupted, so it should run in a resumable way.
 	Preemptible bool
 	// Interrupt is buffered and delivers at most one value in a turn, after a frozen worker has been
 	// thawed. The worker may be asleep, and then answer nothing. It is nil unless Preemptible.

@@ -2,6 +2,7 @@ package sdktest
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/library/librarytest"
@@ -256,15 +258,23 @@ func TestLeavingRemovesTheCheckpoint(t *testing.T) {
 }
 
 func TestInputsAreSentInParts(t *testing.T) {
-	const texts = `["a","bb","the c","dd d","e"]`
+	var inputs []string
+	for i := range 400 { // several of the largest groups
+		inputs = append(inputs, fmt.Sprintf(`"%c %c"`, 'a'+i%26, 'a'+i/26))
+	}
+	texts := "[" + strings.Join(inputs, ",") + "]"
 	for _, c := range []struct{ model, flag, path, body string }{
 		{gguftest.Embedder(t), "--embeddings", "/v1/embeddings", `{"input":` + texts + `}`},
 		{gguftest.Reranker(t), "--reranking", "/v1/rerank", `{"query":"a","top_n":3,"documents":` + texts + `}`},
 	} {
 		s := newStage(t, c.model, roomy, c.flag)
-		want := s.plain(c.path, c.body)
+		var want json.RawMessage // the engine's own reply to the whole request
+		if err := checkpoint.Exchange(t.Context(), s.node.Turn.Endpoint, c.path, json.RawMessage(c.body), &want); err != nil {
+			t.Fatal(err)
+		}
 		got := s.cutting(c.path, c.body, cut{at: ticket.Progress{Prompt: 0.2}}, cut{at: ticket.Progress{Prompt: 0.6}, evict: true})
-		if diff := cmp.Diff(gjson.Parse(want).Value(), gjson.Parse(got).Value(), cmpopts.EquateApprox(0, 0.001)); diff != "" {
+		exceptModel := cmpopts.IgnoreMapEntries(func(key string, _ any) bool { return key == "model" })
+		if diff := cmp.Diff(gjson.ParseBytes(want).Value(), gjson.Parse(got).Value(), exceptModel, cmpopts.EquateApprox(0, 0.001)); diff != "" {
 			t.Errorf("%s (-whole +parts):\n%s", c.path, diff)
 		}
 		if len(s.yields) != 2 || !s.yields[0].Resumable || s.yields[1].Prompt < 0.6 {

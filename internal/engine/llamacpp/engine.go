@@ -4,7 +4,7 @@
 // llama-server notices that a caller has left only when it writes.
 //
 // A preemptible request is run so that it can be interrupted and lose next to nothing: its prompt in slices,
-// its reply with a note of each token's id, and its many inputs one at a time. llama-server keeps the template
+// its reply with a note of each token's id, and its many inputs in groups. llama-server keeps the template
 // and the parser of tool calls, also when a reply is continued.
 package llamacpp
 

@@ -15,15 +15,19 @@ import (
 	"drayman/internal/ticket"
 )
 
-// parts is an embeddings or rerank request that is sent one input at a time. The worker would take them
-// in turn anyway, but could then not be asked for the slot in between.
+// parts is an embeddings or rerank request whose inputs are sent in groups. The worker could take them all at
+// once, but could then not be asked for the slot in between.
 type parts struct {
 	rest            engine.Request // without its inputs
 	inKey, outKey   string
 	inputs, answers [][]byte
 	reply           rawjson.Object // the latest
 	tokens          int
+	singly          bool // one of its inputs is too long, and sending them one at a time shows which
 }
+
+// Divides implements engine.Divider.
+func (Engine) Divides(req *engine.Request) bool { return split(req) != nil }
 
 // split returns nil for a request that has to be sent whole.
 func split(req *engine.Request) *parts {
@@ -40,16 +44,12 @@ func split(req *engine.Request) *parts {
 		return nil
 	}
 	edits := []rawjson.Edit{{Key: p.inKey, Value: "[]"}}
-	if req.Route == engine.Rerank {
-		edits = append(edits, rawjson.Edit{Key: "top_n", Value: "1"})
+	if req.Route == engine.Rerank { // every document of a group is wanted; join applies the caller's own top_n
+		edits = append(edits, rawjson.Edit{Key: "top_n", Value: strconv.Itoa(maxGroup)})
 	}
 	p.rest.JSON, _ = rawjson.Parse(req.JSON.With(edits...)) // it was an object before
 	return p
 }
-
-// maxShortened is how many inputs with `dimensions` are sent together. A reply has to be held whole to be
-// shortened, and one to many more may be too large for that.
-const maxShortened = 128
 
 // compute takes a turn at a request that generates no stream of text.
 func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
@@ -57,20 +57,14 @@ func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
 	if err != nil {
 		return end, err
 	}
-	inParts := r.turn.Preemptible || (dimensions > 0 && len(rawjson.Items(req.JSON.Raw("input"))) > maxShortened)
-	if r.parts == nil && inParts {
+	if r.parts == nil {
 		r.parts = split(req)
 	}
-	if r.parts == nil {
-		stop := vouch(ctx, r.turn, r.gate)
-		end, err = r.computeOnce(ctx, req, dimensions)
-		stop()
-		if tooLong(err) { // Sending the inputs one at a time shows which it is.
-			r.parts = split(req)
-		}
-	}
+	defer vouch(ctx, r.turn, r.gate)()
 	var progress ticket.Progress
-	if r.parts != nil {
+	if r.parts == nil {
+		end, err = r.computeOnce(ctx, req, dimensions)
+	} else {
 		end, err = r.computeParts(ctx, dimensions)
 		progress = r.parts.progress()
 	}
@@ -95,15 +89,7 @@ func (r *run) computeParts(ctx context.Context, dimensions int) (engine.Ending, 
 		if err := r.gate.Between(); err != nil {
 			return engine.Ending{}, err
 		}
-		input := rawjson.Edit{Key: p.inKey, Value: "[" + string(p.inputs[len(p.answers)]) + "]"}
-		end, err := r.computeOnce(ctx, &p.rest, dimensions, input)
-		if err == nil {
-			err = p.add(end)
-		}
-		if refusal, refused := errors.AsType[*engine.Refusal](err); refused && tooLong(err) {
-			refusal.Reason.Message = fmt.Sprintf("`%s[%d]` is too long: %s", p.inKey, len(p.answers), refusal)
-		}
-		if err != nil {
+		if err := r.computeGroup(ctx, dimensions); err != nil {
 			return engine.Ending{}, err
 		}
 		r.gate.Report(p.progress())
@@ -111,21 +97,55 @@ func (r *run) computeParts(ctx context.Context, dimensions int) (engine.Ending, 
 	return wholeReply(ticket.Result{Outcome: ticket.Answered, PromptTokens: p.tokens}, p.join(r.req)), nil
 }
 
+// computeGroup sends the next group of inputs, and keeps their answers.
+func (r *run) computeGroup(ctx context.Context, dimensions int) error {
+	p := r.parts
+	rest := p.inputs[len(p.answers):]
+	if p.singly {
+		rest = rest[:1]
+	}
+	count, size := r.worker.groups.next(rest, len(p.rest.JSON.Raw("query")))
+	began, _ := r.gate.Clock()
+	end, err := r.computeOnce(ctx, &p.rest, dimensions, rawjson.Edit{Key: p.inKey, Value: jsonList(rest[:count])})
+	refusal, _ := errors.AsType[*engine.Refusal](err)
+	switch {
+	case tooLong(err) && count > 1:
+		p.singly = true
+		return nil
+	case tooLong(err):
+		refusal.Reason.Message = fmt.Sprintf("`%s[%d]` is too long: %s", p.inKey, len(p.answers), refusal)
+		return err
+	case err != nil:
+		return err
+	}
+	ended, _ := r.gate.Clock()
+	r.worker.groups.learn(size, ended-began)
+	return p.add(end, count)
+}
+
 func (p *parts) progress() ticket.Progress {
 	return ticket.Progress{Prompt: float64(len(p.answers)) / float64(len(p.inputs)), Resumable: len(p.answers) > 0}
 }
 
-func (p *parts) add(end engine.Ending) error {
-	var answer rawjson.Object
+// add keeps the answers to the next so many inputs. A reranker gives them in the order of their scores.
+func (p *parts) add(end engine.Ending, count int) error {
+	incomplete := errors.New("the worker's reply lacks some of its " + p.outKey)
 	reply, err := rawjson.Parse(end.Body)
-	if err == nil {
-		reply.Elements(p.outKey, func(element []byte) { answer, err = rawjson.Parse(element) })
+	if err != nil {
+		return incomplete
 	}
-	if err != nil || answer.Bytes() == nil {
-		return errors.New("the worker's reply lacks its " + p.outKey)
+	answers := make([][]byte, count)
+	reply.Elements(p.outKey, func(element []byte) {
+		answer, _ := rawjson.Parse(element) // anything but an object has no index
+		index, err := strconv.Atoi(string(answer.Raw("index")))
+		if err == nil && index >= 0 && index < count {
+			answers[index] = answer.With(rawjson.Edit{Key: "index", Value: strconv.Itoa(len(p.answers) + index)})
+		}
+	})
+	if slices.ContainsFunc(answers, func(answer []byte) bool { return answer == nil }) {
+		return incomplete
 	}
-	p.answers = append(p.answers, answer.With(rawjson.Edit{Key: "index", Value: strconv.Itoa(len(p.answers))}))
-	p.reply, p.tokens = reply, p.tokens+end.Result.PromptTokens
+	p.answers, p.reply, p.tokens = append(p.answers, answers...), reply, p.tokens+end.Result.PromptTokens
 	return nil
 }
 

@@ -39,6 +39,7 @@ type worker struct {
 	slicing chan struct{}
 	// sliceDue is when the slice in progress should end. The worker finishes it even if its request has hung up.
 	sliceDue atomic.Pointer[time.Time]
+	groups   groupSize
 	decoding atomic.Int32 // calls that are past their prompt
 
 	mu     sync.Mutex
