@@ -15,7 +15,7 @@ fi
 # The file's name is new each time, so that go does not answer for those tests from its cache.
 list=$(mktemp)
 trap 'rm -f "$list"' EXIT
-DRAYMAN_TEST_ENGINE_LIST=$list go test -vet=off "$@"
+DRAYMAN_TEST_ENGINE_LIST=$list DRAYMAN_TEST_OTHER_LLAMA_SERVER=$second go test -vet=off "$@"
 
 mapfile -t tests < <(cut -d' ' -f1 "$list" | sort -u)
 mapfile -t packages < <(cut -d' ' -f2- "$list" | sort -u)
@@ -25,4 +25,5 @@ if [ ${#tests[@]} = 0 ]; then
 fi
 echo "Running ${#tests[@]} tests again on $second"
 pattern=$(IFS='|' && echo "^(${tests[*]})\$")
-DRAYMAN_TEST_LLAMA_SERVER=$second go test -vet=off -run "$pattern" "${packages[@]}"
+first=${DRAYMAN_TEST_LLAMA_SERVER-}
+DRAYMAN_TEST_LLAMA_SERVER=$second DRAYMAN_TEST_OTHER_LLAMA_SERVER=$first go test -vet=off -run "$pattern" "${packages[@]}"

@@ -2,6 +2,7 @@
 package testkit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -26,6 +27,13 @@ func LlamaServer(t testing.TB) string {
 		t.Skip("no llama-server on PATH; `make test` installs one")
 	}
 	return path
+}
+
+// OtherLlamaServer returns the build that LlamaServer does not, as `make test` arranges. Where there is only one, it
+// returns that.
+func OtherLlamaServer(t testing.TB) string {
+	t.Helper()
+	return cmp.Or(os.Getenv("DRAYMAN_TEST_OTHER_LLAMA_SERVER"), LlamaServer(t))
 }
 
 // listEngineTest adds the test's name and its package's folder to the file that DRAYMAN_TEST_ENGINE_LIST
