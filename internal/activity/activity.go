@@ -64,6 +64,7 @@ type Worker struct {
 	ID     uint64
 	Model  string
 	Took   time.Duration // in Ready, Asleep and Awake: what led to it
+	Paused int           // in FallingAsleep: the requests that sleep with it
 	Why    *reason.Error // in FallingAsleep and Exited
 }
 

@@ -145,7 +145,7 @@ func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.
 		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
 		Unlisted: model.Unlisted, RawVectors: status.Kind == launch.Embedding && s.ollama.RawVectors(model),
 		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
-		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen}, sched.State(status.State)),
+		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen, sched.Asleep, sched.Waking}, sched.State(status.State)),
 		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
 		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,
 	}

@@ -35,7 +35,7 @@ func (s *server) offers() map[string]job.Offer {
 				ready++
 			}
 		}
-		loading := ready == 0 && (m.State == string(sched.Loading) || m.State == node.Preparing)
+		loading := ready == 0 && (m.State == string(sched.Loading) || m.State == string(sched.Waking) || m.State == node.Preparing)
 		offers[name] = job.Offer{
 			Trouble: trouble(m), Loaded: ready > 0 || loading, Loading: loading, Fits: ready > 0 || loading || fitsBeside(cfg, inv, m),
 			Busy: m.Running+m.Waiting > 0, Width: max(m.Slots, 1) * max(ready, 1), Run: m.Run, Load: m.Load, Kind: m.Kind,
@@ -55,9 +55,12 @@ func trouble(m node.ModelFacts) reason.Code {
 	return ""
 }
 
-// fitsBeside reports whether a model could be loaded without evicting another.
+// fitsBeside reports whether a model could be loaded or woken without evicting another.
 func fitsBeside(cfg *config.Config, inv node.Inventory, m node.ModelFacts) bool {
 	for _, p := range inv.Pools {
+		for _, own := range m.Workers {
+			p.Reserved -= own.Memory[p.Name]
+		}
 		// A model whose size is not known yet is sure to fit only on an empty machine.
 		if m.Memory[p.Name] > p.Budget-p.Reserved || m.Memory == nil && p.Reserved > 0 {
 			return false
@@ -65,7 +68,7 @@ func fitsBeside(cfg *config.Config, inv node.Inventory, m node.ModelFacts) bool 
 	}
 	for lease := range cfg.Models[m.Name].Leases {
 		for name, other := range inv.Models {
-			if _, shares := cfg.Models[name].Leases[lease]; shares && cfg.Leases[lease].Exclusive && len(other.Workers) > 0 {
+			if _, shares := cfg.Models[name].Leases[lease]; shares && name != m.Name && cfg.Leases[lease].Exclusive && len(other.Workers) > 0 {
 				return false
 			}
 		}

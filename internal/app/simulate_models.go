@@ -31,6 +31,10 @@ type ModelChange struct {
 	Slots           int
 	Hot, Pinned     *bool
 	Resumable       *bool
+	// Any of the next three lets the model sleep with its requests, unless Sleeps is false.
+	Asleep      size.Pools
+	Sleep, Wake time.Duration
+	Sleeps      *bool
 }
 
 // SimulatedModel is what a simulation took a model to be. Its JSON form is public.
@@ -46,6 +50,16 @@ type SimulatedModel struct {
 	LoadFrom    string `json:"load_from"`
 	PrefillFrom string `json:"prefill_from"`
 	DecodeFrom  string `json:"decode_from"`
+	// Sleep is nil for a model that cannot.
+	Sleep *SimulatedSleep `json:"sleep,omitempty"`
+}
+
+// SimulatedSleep is how a simulation took a model to sleep.
+type SimulatedSleep struct {
+	Memory   size.Pools `json:"memory_bytes"`
+	SleepMs  int64      `json:"sleep_ms"`
+	WakeMs   int64      `json:"wake_ms"`
+	WakeFrom string     `json:"wake_from"`
 }
 
 // Where a figure came from.
@@ -176,8 +190,36 @@ func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, re
 	}
 	m, shown := timings(c, record, weights, hardware)
 	shown.Name, shown.Memory, shown.Slots = spec.Name, spec.Size, spec.Slots
+	m.Sleep, shown.Sleep = sleeping(c, plan, &record, m.Load)
 	s.scenario.Models[spec.Name], s.report.Models = m, append(s.report.Models, shown)
 	return nil
+}
+
+// sleeping works out how a model sleeps.
+func sleeping(c ModelChange, plan *node.Plan, record *estimate.Record, load time.Duration) (sched.SleepSpec, *SimulatedSleep) {
+	var spec sched.SleepSpec
+	if plan != nil {
+		spec = node.SleepOf(plan.Launch, record, load)
+	}
+	asked := c.Asleep != nil || c.Sleep > 0 || c.Wake > 0
+	if !*cmp.Or(c.Sleeps, new(asked || spec.Possible)) {
+		return sched.SleepSpec{}, nil
+	}
+	if !spec.Possible {
+		spec = sched.SleepSpec{Possible: true, Holds: size.Pools{}, Guess: true, KeepsRequests: true, LendsLeases: true}
+		spec.Takes, spec.Wake = new(estimate.Sleep).Times(load)
+	}
+	if c.Asleep != nil {
+		spec.Holds = c.Asleep
+	}
+	spec.Takes, spec.Wake = cmp.Or(c.Sleep, spec.Takes), cmp.Or(c.Wake, spec.Wake)
+	shown := &SimulatedSleep{Memory: spec.Holds, SleepMs: spec.Takes.Milliseconds(), WakeMs: spec.Wake.Milliseconds(), WakeFrom: learned}
+	if c.Wake > 0 {
+		shown.WakeFrom = given
+	} else if spec.Guess {
+		shown.WakeFrom = guessed
+	}
+	return spec, shown
 }
 
 func timings(c ModelChange, record estimate.Record, weights int64, hardware device) (sim.Model, SimulatedModel) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,6 +16,7 @@ import (
 	"drayman/internal/node"
 	"drayman/internal/phrase"
 	"drayman/internal/reason"
+	"drayman/internal/sched"
 	"drayman/internal/size"
 )
 
@@ -98,8 +100,12 @@ func (e *env) showModels(models ...node.ModelStatus) {
 		for _, w := range m.Workers {
 			pids = append(pids, number(w.PID))
 		}
+		holds := memory(m.Memory)
+		if m.State == string(sched.Asleep) && holds != "" {
+			holds = cmp.Or(memory(m.Workers[0].Memory), "none") + " (awake " + holds + ")"
+		}
 		rows = append(rows, []string{
-			m.Name, string(m.Kind), state, memory(m.Memory), fmt.Sprintf("%d/%d", m.Running, m.Slots*max(len(m.Workers), 1)),
+			m.Name, string(m.Kind), state, holds, fmt.Sprintf("%d/%d", m.Running, m.Slots*max(len(m.Workers), 1)),
 			fmt.Sprint(m.Waiting), strings.Join(pids, ","), why(m.Reason),
 		})
 	}

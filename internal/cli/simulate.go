@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -23,7 +24,8 @@ A TRACE is a CSV file, a state folder or a file of its record, or made-up reques
 Without one, the server's own record is replayed.
 
 --model NAME,...         memory=SIZE, gpu0=SIZE, load=TIME, prefill=TOKENS/S, decode=TOKENS/S,
-                         slots=N, crowding=0..1, hot, pinned, resumable=false
+                         slots=N, crowding=0..1, hot, pinned, resumable=false,
+                         asleep=SIZE, asleep_gpu0=SIZE, sleep=TIME, wake=TIME, sleeps=false
 --map MODEL[@CLASS],...  takes rows by file=NAME, from=MODEL, min_prompt=N, max_prompt=N, share=30%;
                          sets key=NAME, deadline=TIME. A row goes by the first rule that takes it`
 
@@ -89,12 +91,16 @@ func (e *env) showSimulation(s app.Simulation) {
 	fmt.Fprintf(e.stdout, "%s over %s, with a budget of %s\n\n", phrase.Count(s.Requests, "request"), milliseconds(s.SpanMs), s.Budget)
 	var rows [][]string
 	for _, m := range s.Models {
+		var asleep string
+		if m.Sleep != nil {
+			asleep = fmt.Sprintf("%s, wakes in %s %s", cmp.Or(memory(m.Sleep.Memory), "no memory"), latency(m.Sleep.WakeMs), m.Sleep.WakeFrom)
+		}
 		rows = append(rows, []string{
 			m.Name, memory(m.Memory), number(m.Slots), latency(m.LoadMs) + " " + m.LoadFrom,
-			fmt.Sprintf("%.0f/s %s", m.Prefill, m.PrefillFrom), fmt.Sprintf("%.1f/s %s", m.Decode, m.DecodeFrom),
+			fmt.Sprintf("%.0f/s %s", m.Prefill, m.PrefillFrom), fmt.Sprintf("%.1f/s %s", m.Decode, m.DecodeFrom), asleep,
 		})
 	}
-	e.table("MODEL MEMORY SLOTS LOAD PREFILL DECODE", rows)
+	e.table("MODEL MEMORY SLOTS LOAD PREFILL DECODE ASLEEP", rows)
 
 	rows = nil
 	var targets []string
@@ -110,12 +116,12 @@ func (e *env) showSimulation(s app.Simulation) {
 	rows = nil
 	for _, p := range s.Policies {
 		rows = append(rows, []string{
-			string(p.Policy), fmt.Sprint(p.Swaps), fmt.Sprint(p.Interruptions),
+			string(p.Policy), fmt.Sprint(p.Swaps), fmt.Sprint(p.Sleeps), fmt.Sprint(p.Interruptions),
 			milliseconds(p.LoadingMs), milliseconds(p.WastedMs), milliseconds(p.ProtectedMs),
 		})
 	}
 	fmt.Fprintln(e.stdout)
-	e.table("POLICY SWAPS INTERRUPTIONS LOADING WASTED PROTECTED", rows)
+	e.table("POLICY SWAPS SLEEPS INTERRUPTIONS LOADING WASTED PROTECTED", rows)
 	fmt.Fprintf(e.stdout, "\nOn time is within the caller's deadline, or else: %s (x is the time alone).\n", strings.Join(targets, ", "))
 	for _, c := range s.Policies[0].Classes {
 		if c.Broken > 0 {

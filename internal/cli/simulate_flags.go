@@ -126,22 +126,28 @@ func isPool(name string) bool {
 
 func parseModelChange(o *app.SimulateOptions, text string) (err error) {
 	var c app.ModelChange
-	setPool := func(pool string) func(string) error {
+	setPool := func(pools *size.Pools, pool string) func(string) error {
 		return func(text string) error {
 			n, err := size.Parse(text)
-			c.Memory = c.Memory.Max(size.Pools{pool: n})
+			*pools = pools.Max(size.Pools{pool: n})
 			return err
 		}
 	}
 	s := setters{
-		"memory": setPool(size.RAM), "gpu0": setPool("gpu0"), "load": setDuration(&c.Load, time.Millisecond), "slots": setNumber(&c.Slots, 1, 4096),
+		"memory": setPool(&c.Memory, size.RAM), "gpu0": setPool(&c.Memory, "gpu0"),
+		"load": setDuration(&c.Load, time.Millisecond), "slots": setNumber(&c.Slots, 1, 4096),
 		"prefill": setNumber(&c.Prefill, 0.01, 1e7), "decode": setNumber(&c.Decode, 0.01, 1e5),
 		"hot": setSwitch(&c.Hot), "pinned": setSwitch(&c.Pinned), "resumable": setSwitch(&c.Resumable),
+		"asleep": setPool(&c.Asleep, size.RAM), "asleep_gpu0": setPool(&c.Asleep, "gpu0"), "sleeps": setSwitch(&c.Sleeps),
+		"sleep": setDuration(&c.Sleep, time.Millisecond), "wake": setDuration(&c.Wake, time.Millisecond),
 		"crowding": func(text string) error { c.Crowding = new(0.0); return setNumber(c.Crowding, 0, 1)(text) },
 	}
 	for word := range strings.SplitSeq(text, ",") {
-		if name, _, _ := strings.Cut(strings.TrimSpace(word), "="); isPool(name) {
-			s[name] = setPool(name)
+		name, _, _ := strings.Cut(strings.TrimSpace(word), "=")
+		if pool := strings.TrimPrefix(name, "asleep_"); isPool(name) {
+			s[name] = setPool(&c.Memory, name)
+		} else if isPool(pool) {
+			s[name] = setPool(&c.Asleep, pool)
 		}
 	}
 	c.Name, err = s.parse(text)

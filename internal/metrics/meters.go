@@ -29,11 +29,12 @@ type Meters struct {
 
 // model is what has happened to one.
 type model struct {
-	lanes                     map[string]*lane // by class, from its first request
-	stops, errors             map[reason.Code]uint64
-	loads                     histogram
-	freezes, slots, evictions uint64 // preemptions
-	prompt, cached, output    uint64 // tokens
+	lanes                             map[string]*lane // by class, from its first request
+	stops, errors                     map[reason.Code]uint64
+	loads, falls, wakes               histogram
+	sleeps                            uint64
+	freezes, pauses, slots, evictions uint64 // preemptions; pauses are sleeps with requests
+	prompt, cached, output            uint64 // tokens
 }
 
 // lane is the requests of one model and class.
@@ -53,7 +54,7 @@ func (m *Meters) Keep(models, classes []string) {
 			// rate() misses the first step of a series that is born with it, so those that alerts need begin at zero.
 			kept[name] = &model{
 				lanes: map[string]*lane{}, errors: map[reason.Code]uint64{},
-				stops: map[reason.Code]uint64{reason.WorkerExited: 0, reason.WorkerStalled: 0, reason.LoadFailed: 0, reason.OutOfMemory: 0},
+				stops: map[reason.Code]uint64{reason.WorkerExited: 0, reason.WorkerStalled: 0, reason.LoadFailed: 0, reason.OutOfMemory: 0, reason.SleepFailed: 0},
 			}
 		}
 		maps.DeleteFunc(kept[name].lanes, func(class string, _ *lane) bool { return !slices.Contains(classes, class) })
@@ -81,6 +82,13 @@ func (m *Meters) Worker(e activity.Worker) {
 		of.loads.observe(secondBounds, e.Took.Seconds())
 	case e.Change == activity.Frozen:
 		of.freezes++
+	case e.Change == activity.FallingAsleep:
+		of.sleeps++
+		of.pauses += uint64(one(e.Paused > 0))
+	case e.Change == activity.Asleep:
+		of.falls.observe(secondBounds, e.Took.Seconds())
+	case e.Change == activity.Awake:
+		of.wakes.observe(secondBounds, e.Took.Seconds())
 	case e.Change == activity.Exited:
 		of.stops[e.Why.Code]++
 	}

@@ -39,6 +39,9 @@ func TestCounts(t *testing.T) {
 	m.Request(activity.Request{Change: activity.Ended, Ask: ticket.Ask{Model: "a", Class: "c"}}) // a load
 	m.Worker(activity.Worker{Change: activity.Frozen, Model: "a"})
 	m.Worker(activity.Worker{Change: activity.Exited, Model: "a", Why: &reason.Error{Code: reason.Idle}})
+	m.Worker(activity.Worker{Change: activity.FallingAsleep, Model: "a"})
+	m.Worker(activity.Worker{Change: activity.FallingAsleep, Model: "a", Paused: 2})
+	m.Worker(activity.Worker{Change: activity.Awake, Model: "a", Took: time.Second / 2})
 	got := page(&m, "a")
 	for line := range strings.Lines(`deadlines_total{model="a",class="c",result="met"} 1
 deadlines_total{model="a",class="c",result="missed"} 2
@@ -54,6 +57,9 @@ tokens_total{model="a",type="prompt"} 28
 tokens_total{model="a",type="cached"} 0
 preemptions_total{model="a",kind="freeze"} 1
 swaps_total{model="a"} 0
+sleeps_total{model="a"} 2
+preemptions_total{model="a",kind="sleep"} 1
+wake_seconds_sum{model="a"} 0.5
 worker_stops_total{model="a",reason="idle"} 1
 `) {
 		if !strings.Contains(got, "\ndrayman_"+line) {

@@ -146,14 +146,19 @@ func (s *scrape) requests() {
 	}
 }
 
-func (s *scrape) workers() {
-	s.perModel("workers", "gauge", "Workers that are loading or loaded.", func(m node.ModelFacts) int { return len(m.Workers) })
-	s.perModel("workers_frozen", "gauge", "Workers that are suspended for higher work.", func(m node.ModelFacts) (n int) {
+func workersIn(state sched.State) func(node.ModelFacts) int {
+	return func(m node.ModelFacts) (n int) {
 		for _, w := range m.Workers {
-			n += one(w.State == sched.Frozen)
+			n += one(w.State == state)
 		}
 		return n
-	})
+	}
+}
+
+func (s *scrape) workers() {
+	s.perModel("workers", "gauge", "Workers that are loading, loaded or asleep.", func(m node.ModelFacts) int { return len(m.Workers) })
+	s.perModel("workers_frozen", "gauge", "Workers that are suspended for higher work.", workersIn(sched.Frozen))
+	s.perModel("workers_sleeping", "gauge", "Workers that sleep to make room for another model.", workersIn(sched.Asleep))
 	s.perModel("model_available", "gauge", "0 while the model lacks something, cannot fit, or is left alone after faults.", func(m node.ModelFacts) int {
 		return one(m.Unavailable == nil && !m.Barred() && (m.Reason == nil || m.Reason.Code != reason.ModelUnavailable))
 	})
@@ -164,10 +169,20 @@ func (s *scrape) workers() {
 	s.eachModel("swaps_total", "counter", "Workers that were stopped to make room for another model.", func(name string, of *model) {
 		s.sample(float64(of.stops[reason.Evicted]), "model", name)
 	})
+	s.eachModel("sleeps_total", "counter", "Workers that were put to sleep to make room for another model.", func(name string, of *model) {
+		s.sample(float64(of.sleeps), "model", name)
+	})
+	s.eachModel("sleep_seconds", "histogram", "Time that a worker took to fall asleep.", func(name string, of *model) {
+		s.histogram(&of.falls, secondBounds, "model", name)
+	})
+	s.eachModel("wake_seconds", "histogram", "Time that a worker took to wake.", func(name string, of *model) {
+		s.histogram(&of.wakes, secondBounds, "model", name)
+	})
 	s.eachModel("worker_stops_total", "counter", "Workers that have ended, asked to or not.", func(name string, of *model) { s.byReason(name, of.stops) })
 	s.perModel("interruptions_total", "counter", "Requests that gave up their slot.", func(m node.ModelFacts) int { return m.Interruptions })
 	s.eachModel("preemptions_total", "counter", "Times that the model's work gave way to a higher class.", func(name string, of *model) {
 		s.sample(float64(of.freezes), "model", name, "kind", "freeze")
+		s.sample(float64(of.pauses), "model", name, "kind", "sleep")
 		s.sample(float64(of.slots), "model", name, "kind", "slot")
 		s.sample(float64(of.evictions), "model", name, "kind", "eviction")
 	})

@@ -7,6 +7,7 @@ import (
 	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
+	"drayman/internal/sched"
 	"drayman/internal/ticket"
 )
 
@@ -43,7 +44,7 @@ type ModelFacts struct {
 	Unavailable *reason.Error  // what it lacks, such as an engine
 	OldestWait  time.Duration
 
-	Load time.Duration // expected
+	Load time.Duration // expected; of a sleeping model, its wake
 	Run  time.Duration // expected of a request like the last; zero if there is no evidence
 	// Latencies are the times on the worker of the latest answers, oldest first.
 	Latencies  []time.Duration
@@ -70,6 +71,9 @@ func (n *Node) Inventory() (Inventory, error) {
 				ModelStatus: n.modelStatus(v), Unavailable: m.unavailable(), OldestWait: v.OldestWait,
 				Load: m.loadTime(), Run: m.record.Run(h.last),
 				Latencies: slices.Clone(h.latencies), AnsweredAt: h.answeredAt, Fault: h.fault, FaultAt: h.faultAt,
+			}
+			if facts.State == string(sched.Asleep) {
+				facts.Load = v.ReadyIn
 			}
 			if m.plan != nil {
 				facts.Launch = m.plan.Launch

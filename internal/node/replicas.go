@@ -44,7 +44,7 @@ type replica struct {
 	stage   stage
 	// servingSince is the end of its load or of its last wake.
 	servingSince time.Time
-	slept        bool                     // in this life
+	sleptFor     *reason.Error            // why it last went to sleep; nil if it never has
 	yielding     map[sched.RequestID]bool // see letYield
 	peak         size.Pools               // in this life
 	holds        size.Pools               // at its last measurement
@@ -152,7 +152,7 @@ func (n *Node) end(r *replica, p Process) {
 		}
 	}
 	client.For(p.Endpoint()).Close()
-	if r.plan.Disposable && len(r.plan.Launch.Stop) == 0 {
+	if r.killed.Err() != nil || (r.plan.Disposable && len(r.plan.Launch.Stop) == 0) {
 		p.Kill()
 	}
 	p.Stop(stopGrace)
@@ -250,7 +250,7 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 	if m := n.models[r.model.name]; m != nil {
 		m.lastStop = cause
 	}
-	if l := r.plan.Launch; l.Sleep != nil && !r.slept {
+	if l := r.plan.Launch; l.Sleep != nil && r.sleptFor == nil {
 		knownSleep(l, r.record).Fade(r.model.loadTime(), l.Memory.Max(r.peak))
 	}
 	if r.peak != nil {

@@ -45,6 +45,7 @@ type rig struct {
 	failLoads bool
 	failures  map[string]error // of "sleep" and "wake"
 	uses      int64            // the memory that each worker is measured to use
+	mapped    int64            // the part of that which is its files
 }
 
 func bubble(t *testing.T, test func(*rig)) {
@@ -200,7 +201,7 @@ func (r *rig) Memory(context.Context) (map[string]host.Pool, error) { return nil
 func (r *rig) Usage(context.Context, []int) host.Usage {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return host.Usage{Peak: size.Pools{size.RAM: r.uses}, Resident: r.uses}
+	return host.Usage{Peak: size.Pools{size.RAM: r.uses}, Resident: r.uses, FileBacked: r.mapped, Reclaimable: r.mapped}
 }
 
 func (r *rig) set(change func()) {

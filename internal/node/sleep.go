@@ -71,9 +71,9 @@ func (n *Node) checkMemory(a sched.Check, m *model) {
 
 func (n *Node) sleep(a sched.Sleep) {
 	r := n.replicas[a.Worker]
-	r.stage, r.slept = sleeping, true
+	r.stage, r.sleptFor = sleeping, a.Why
 	r.suspender.sleep(r.plan.Launch.Sleep.Freezes())
-	n.tellOfWorker(r, activity.Worker{Change: activity.FallingAsleep, Why: a.Why})
+	n.tellOfWorker(r, activity.Worker{Change: activity.FallingAsleep, Paused: a.Paused, Why: a.Why})
 	r.model.log.Note("going to sleep: %s", a.Why.Message)
 }
 

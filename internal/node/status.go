@@ -43,7 +43,7 @@ type ModelStatus struct {
 	Loads         int            `json:"loads"`
 	Interruptions int            `json:"interruptions"`
 	Workers       []WorkerStatus `json:"workers"`
-	// Reason is why it has no worker, if it has had one or cannot have one.
+	// Reason is why it sleeps, or why it has no worker if it has had one or cannot have one.
 	Reason *reason.Error `json:"reason,omitempty"`
 }
 
@@ -155,6 +155,8 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 		}
 	}
 	switch {
+	case s.State == string(sched.Asleep):
+		s.Reason = n.replicas[v.Workers[0].ID].sleptFor
 	case len(v.Workers) > 0:
 	case v.Preparing:
 		s.State = Preparing

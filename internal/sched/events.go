@@ -237,6 +237,7 @@ type Thaw struct{ Worker WorkerID }
 // other pools is already reserved.
 type Sleep struct {
 	Worker WorkerID
+	Paused int // the requests that sleep with it
 	Why    *reason.Error
 }
 

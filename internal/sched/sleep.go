@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -104,7 +105,7 @@ func (s *Scheduler) sleep(w *worker, by *model, why *reason.Error) {
 	if w.toFallAsleep() != nil {
 		s.takeMemory()
 	}
-	s.emit(Sleep{Worker: w.id, Why: why})
+	s.emit(Sleep{Worker: w.id, Paused: w.running, Why: why})
 }
 
 func (e Slept) apply(s *Scheduler) {
@@ -157,7 +158,7 @@ func (p *planner) wake(w *worker, c *claim) wait {
 	}
 	p.resume(w)
 	w.state, w.calledAt, w.holds = Waking, p.now, w.size.max(w.asleep)
-	w.used, w.optional = false, !c.insists()
+	w.used, w.optional, w.shortSince = false, !c.insists(), 0
 	p.tookRoom(w.model)
 	p.emit(Wake{Worker: w.id})
 	return wait{code: reason.Waking, workers: []*worker{w}}
@@ -256,9 +257,17 @@ func (p *planner) sleeperInTheWay(c *claim) *worker {
 }
 
 // giveUpWaking ends a sleeper for which no eviction would make room. Its model is then started, or refused, as usual.
+// If that would lose a request, other programs first get some time to give the memory back.
 func (p *planner) giveUpWaking(w *worker) {
 	if w.changing() {
 		return
+	}
+	if w.mustWake() && p.limitedByOthers(w.model) {
+		w.shortSince = cmp.Or(w.shortSince, p.now)
+		if !p.reached(w.shortSince.Add(restoreRetry)) {
+			p.reached(max(w.model.check.at.Add(checkLife), p.now.Add(settlePoll)))
+			return
+		}
 	}
 	w.cannotWake, p.nextTick = true, p.now
 	w.retire = reason.New(reason.MemoryTaken, "model %q was asleep, and the %s that it needs to wake are no longer to be had; "+

@@ -109,9 +109,10 @@ type worker struct {
 	frozenAt, thawedAt instant // the first is zero unless it is frozen or dormant
 	frozenFor          *model
 
-	lendsLeases bool // as its SleepSpec said
-	cannotWake  bool // it is asleep and retired, and is not to be woken
-	paused      lane // stands for its requests while it sleeps; derived in each step
+	lendsLeases bool    // as its SleepSpec said
+	cannotWake  bool    // it is asleep and retired, and is not to be woken
+	shortSince  instant // when other programs were first seen to have the memory that it needs to wake
+	paused      lane    // stands for its requests while it sleeps; derived in each step
 
 	retire *reason.Error // why it takes no more work and stops once idle
 	ended  *reason.Error // why it was stopped or died

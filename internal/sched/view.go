@@ -25,7 +25,8 @@ type PoolView struct {
 // ModelView is one model.
 type ModelView struct {
 	Spec
-	Need                 size.Pools // nil while unknown
+	ReadyIn              time.Duration // once it has the room: a load, or a wake
+	Need                 size.Pools    // nil while unknown
 	Workers              []WorkerView
 	Running, Waiting     int
 	OldestWait           time.Duration
@@ -101,7 +102,7 @@ func (s *Scheduler) View(now time.Time) View {
 
 func (s *Scheduler) viewModel(m *model) ModelView {
 	v := ModelView{
-		Spec: m.Spec, Need: m.need.pools(), Running: m.running(), Waiting: m.waiting(),
+		Spec: m.Spec, ReadyIn: m.readyIn(), Need: m.need.pools(), Running: m.running(), Waiting: m.waiting(),
 		Loads: m.loads, Interruptions: m.interruptions, Preparing: m.check.pending, Trouble: m.never,
 	}
 	switch {

@@ -120,7 +120,7 @@ func (c *call) leaveSlot() {
 func (c *call) slice() float64 { return c.prefill * min(sliceTokens/float64(max(c.Prompt, 1)), 1) }
 
 func (m *machine) interrupt(c *call, evict bool) {
-	if evict || c.done >= c.prefill || !c.model.spec.Resumable {
+	if evict || c.worker.frozen || c.done >= c.prefill || !c.model.spec.Resumable {
 		m.yield(c)
 		return
 	}

@@ -41,9 +41,9 @@ type machine struct {
 }
 
 type totals struct {
-	swaps, interruptions int
-	loading              time.Duration
-	lost                 float64 // seconds
+	swaps, sleeps, interruptions int
+	loading                      time.Duration
+	lost                         float64 // seconds
 }
 
 type appointment struct {
@@ -149,9 +149,15 @@ func (m *machine) step(event sched.Event) {
 			m.worker(a.Worker).frozen = true
 		case sched.Thaw:
 			m.worker(a.Worker).frozen = false
+		case sched.Sleep:
+			m.sleep(m.worker(a.Worker))
+		case sched.Wake:
+			m.wake(m.worker(a.Worker))
 		case sched.Check:
 			own := m.models[a.Model]
-			m.after(checkTakes, func() { m.step(sched.Checked{Check: a, Size: own.spec.Size, Load: own.record.Load(0, true)}) })
+			m.after(checkTakes, func() {
+				m.step(sched.Checked{Check: a, Size: own.spec.Size, Load: own.record.Load(0, true), Sleep: own.Sleep})
+			})
 		case sched.Start:
 			m.start(a)
 		case sched.Stop:
@@ -174,6 +180,22 @@ func (m *machine) start(a sched.Start) {
 			w.model.record.LearnLoad(w.model.Load, true)
 			m.step(sched.Ready{Worker: w.id})
 		}
+	})
+}
+
+func (m *machine) sleep(w *worker) {
+	w.frozen = true
+	m.swaps++
+	m.sleeps++
+	m.loading += w.model.Sleep.Takes
+	m.after(w.model.Sleep.Takes, func() { m.step(sched.Slept{Worker: w.id, Holds: w.model.Sleep.Holds}) })
+}
+
+func (m *machine) wake(w *worker) {
+	m.loading += w.model.Sleep.Wake
+	m.after(w.model.Sleep.Wake, func() {
+		w.frozen = false
+		m.step(sched.Woke{Worker: w.id})
 	})
 }
 

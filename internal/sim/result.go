@@ -43,10 +43,11 @@ type Result struct {
 	Policy        Policy        `json:"policy"`
 	Classes       []ClassResult `json:"classes"` // those with requests, by falling priority
 	DurationMs    int64         `json:"duration_ms"`
-	Swaps         int           `json:"swaps"` // workers stopped to make room
+	Swaps         int           `json:"swaps"`  // workers stopped or put to sleep to make room
+	Sleeps        int           `json:"sleeps"` // of those
 	Interruptions int           `json:"interruptions"`
-	LoadingMs     int64         `json:"loading_ms"`
-	WastedMs      int64         `json:"wasted_ms"` // loads that were cut short, and work that had to be done again
+	LoadingMs     int64         `json:"loading_ms"` // with sleeps and wakes
+	WastedMs      int64         `json:"wasted_ms"`  // loads that were cut short, and work that had to be done again
 	ProtectedMs   int64         `json:"protected_ms"`
 }
 
@@ -74,7 +75,7 @@ type ClassResult struct {
 
 func (m *machine) result(policy Policy, took time.Duration) Result {
 	r := Result{
-		Policy: policy, DurationMs: took.Milliseconds(), Swaps: m.swaps, Interruptions: m.interruptions,
+		Policy: policy, DurationMs: took.Milliseconds(), Swaps: m.swaps, Sleeps: m.sleeps, Interruptions: m.interruptions,
 		LoadingMs: m.loading.Milliseconds(), WastedMs: seconds(m.lost).Milliseconds(), ProtectedMs: m.scheduler.Protected().Milliseconds(),
 	}
 	byClass := map[string][]*call{}

@@ -6,7 +6,7 @@
 //   - A request is a prefill and then one step for each further token, at its model's speeds.
 //   - Whatever computes on one device shares it equally: each prefill is one job, and a worker's
 //     decoding requests together are one job and a fraction (Model.Crowding) for each beyond the first.
-//     Frozen work takes nothing. A load takes its time whatever else runs, and slows nothing.
+//     Frozen and sleeping work takes nothing. A load, a sleep or a wake takes its time whatever else runs, and slows nothing.
 //   - An interruption keeps decoded tokens and whole prefill slices if the model is resumable, and
 //     otherwise nothing. Unless the worker is to be stopped, it waits for the slice under way.
 //   - The scheduler is told only what the estimator has learned by then, never a reply's true length.
@@ -38,6 +38,8 @@ type Model struct {
 	Overhead, PerPrompt, PerOutput float64
 	// Crowding is what each further request adds to a decoding step: 0 is nothing, and 1 a whole step.
 	Crowding float64
+	// Sleep is how it sleeps, which the scheduler is told truly. The plain queues never use it.
+	Sleep sched.SleepSpec
 	// Known is what the estimator knows at the start.
 	Known estimate.Record
 }
@@ -61,7 +63,7 @@ func (m Model) alone(r Request) float64 {
 // Policy names a way to schedule.
 type Policy string
 
-// The policies. The plain ones know no classes, and never interrupt or freeze.
+// The policies. The plain ones know no classes, and never interrupt, freeze or sleep.
 const (
 	Drayman Policy = "drayman"
 	FIFO    Policy = "fifo"         // strictly in order of arrival

@@ -88,6 +88,23 @@ func TestFrozenWorkTakesNothing(t *testing.T) {
 	near(t, "a chat beside running work", sc.run(FIFO).Classes[0].P50Ms, 2000)
 }
 
+func TestSleepShortensASwapAndLosesNothing(t *testing.T) {
+	sc := scenario(1)
+	for _, name := range []string{"chat", "summary"} {
+		sc.model(name, 13*s, 100, 10).Resumable = false
+		m := sc.Models[name]
+		m.Sleep = sched.SleepSpec{Possible: true, Takes: 350 * ms, Wake: 500 * ms, KeepsRequests: true}
+		sc.Models[name] = m
+	}
+	sc.ask(0, "summary", "batch", 100, 201)
+	sc.ask(20*s, "chat", "interactive", 100, 1)
+	r := sc.run(Drayman)
+	near(t, "the chat", r.Classes[0].P50Ms, 350+500+1000)
+	if r.Sleeps != 3 || r.Swaps != 3 || r.Interruptions != 0 || r.WastedMs != 0 || r.Classes[1].Unfinished != 0 {
+		t.Errorf("%+v", r)
+	}
+}
+
 func TestWhatAnInterruptionLoses(t *testing.T) {
 	for _, c := range []struct {
 		name               string

@@ -17,8 +17,15 @@ type Worker struct {
 	Model string `json:"model"`
 	Span
 	Ready   Time          `json:"ready,omitempty"`
-	Freezes []Span        `json:"freezes,omitempty"` // the latest
+	Freezes []Freeze      `json:"freezes,omitempty"` // the latest
 	Why     *reason.Error `json:"reason,omitempty"`  // it ended
+}
+
+// Freeze is a time in which a worker stood still.
+type Freeze struct {
+	Span
+	Sleep  bool `json:"sleep,omitempty"`  // it slept, and was not only frozen
+	Waking Time `json:"waking,omitempty"` // when it began to wake
 }
 
 // Turn is a request's time in a slot. Every turn but the first follows an interruption or a broken worker.

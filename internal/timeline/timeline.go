@@ -71,22 +71,33 @@ func (t *Timeline) Worker(e activity.Worker) {
 		t.living[e.ID] = w
 	}
 	if n := len(w.Freezes); n > 0 && w.Freezes[n-1].To == 0 {
-		w.Freezes[n-1].To = now
+		w.Freezes[n-1].note(e.Change, now)
 	}
 	switch e.Change {
 	case activity.Ready:
 		w.Ready = now
-	case activity.Frozen:
+	case activity.Frozen, activity.FallingAsleep:
 		if len(w.Freezes) == keptFreezes {
 			w.Freezes = slices.Delete(w.Freezes, 0, 1)
 		}
-		w.Freezes = append(w.Freezes, Span{From: now})
+		w.Freezes = append(w.Freezes, Freeze{Span: Span{From: now}, Sleep: e.Change == activity.FallingAsleep})
 	case activity.Exited:
 		w.To, w.Why = now, e.Why
 		delete(t.living, e.ID)
 		t.workers.add(t.next(), w, keptWorkers)
 		t.dropIdleLanes(e.Model)
 	default:
+	}
+}
+
+// note takes news of the worker while the freeze lasts.
+func (f *Freeze) note(change activity.Change, now Time) {
+	switch change {
+	case activity.Asleep:
+	case activity.Waking:
+		f.Waking = now
+	default:
+		f.To = now
 	}
 }
 

@@ -53,12 +53,12 @@ func TestInterruptedAndResumed(t *testing.T) {
 	s.request(9, 1, "a", activity.Started)
 	s.request(10, 1, "a", activity.Ended)
 
-	if open := during.Open; !during.Whole || open.Workers[0].Freezes[0] != (Span{From: 5}) || open.Requests[0].Turns[0].To != 0 {
+	if open := during.Open; !during.Whole || open.Workers[0].Freezes[0].Span != (Span{From: 5}) || open.Requests[0].Turns[0].To != 0 {
 		t.Errorf("later events changed what was read: %+v, %+v", open.Workers[0], open.Requests[0])
 	}
 	after := s.Read(during.Cursor)
 	want := Records{
-		Workers: []*Worker{{ID: 7, Model: "a", Span: Span{2, 8}, Ready: 3, Freezes: []Span{{5, 6}}, Why: why}},
+		Workers: []*Worker{{ID: 7, Model: "a", Span: Span{2, 8}, Ready: 3, Freezes: []Freeze{{Span: Span{5, 6}}}, Why: why}},
 		Requests: []*Request{{
 			ID: 1, Model: "a", Class: "batch", Span: Span{1, 10}, EtaMs: 1000, Outcome: "answered", OutputTokens: 5,
 			Turns: []Turn{{Span{4, 7}, 7, true}, {Span{9, 10}, 7, false}},
@@ -75,6 +75,19 @@ func TestInterruptedAndResumed(t *testing.T) {
 		if news := s.Read(cursor); !news.Whole || len(news.Ended.Requests) != 1 {
 			t.Errorf("the cursor %q did not start afresh: %+v", cursor, news)
 		}
+	}
+}
+
+func TestASleepEndsAFreezeAndLastsUntilTheWorkerIsAwake(t *testing.T) {
+	s := newStory()
+	for i, change := range []activity.Change{
+		activity.Loading, activity.Ready, activity.Frozen, activity.FallingAsleep, activity.Asleep, activity.Waking, activity.Awake,
+	} {
+		s.worker(int64(i+1), "a", change, nil)
+	}
+	want := []Freeze{{Span: Span{3, 4}}, {Span: Span{4, 7}, Sleep: true, Waking: 6}}
+	if diff := cmp.Diff(want, s.Read("").Open.Workers[0].Freezes); diff != "" {
+		t.Error(diff)
 	}
 }
 

@@ -94,7 +94,7 @@ func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
 			return standing{ready, "READY_SLOW", "BUSY", true, nil}
 		}
 		return standing{ready, "READY_FAST", "FREE", true, nil}
-	case sched.Loading, node.Preparing:
+	case sched.Loading, sched.Waking, node.Preparing:
 		s.lifecycle = warming
 	case node.Unavailable:
 		s.lifecycle = broken

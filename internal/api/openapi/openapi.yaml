@@ -1706,7 +1706,7 @@ components:
         wrong_model_kind, queue_full, deadline_unreachable, never_fits, memory_taken, model_unavailable,
         load_failed, load_timeout, out_of_memory, memory_limit_reached, worker_exited, worker_stalled,
         worker_error, backing_off, quarantined, shutting_down, internal_error, not_found, conflict, disk_full,
-        canceled, expired, store_unavailable, node_lost, draining, preparing, loading, slots_busy, no_room,
+        canceled, expired, store_unavailable, node_lost, draining, preparing, loading, waking, sleeping, sleep_failed, slots_busy, no_room,
         lease_busy, key_limit, giving_way, outranked, awaiting_lull, protected_turn, deadline_first, making_room, measuring,
         backlog, evicted, idle, unloaded, reconfigured, over_budget, context_length_exceeded, weights_changed]
 
@@ -2647,15 +2647,17 @@ components:
         from: {type: integer}
         to: {type: integer}
         ready: {type: integer}
-        freezes: {type: array, items: {$ref: "#/components/schemas/TimelineSpan"}}
+        freezes: {type: array, items: {$ref: "#/components/schemas/TimelineFreeze"}}
         reason: {$ref: "#/components/schemas/Reason", description: Why it ended}
 
-    TimelineSpan:
+    TimelineFreeze:
       type: object
       required: [from]
       properties:
         from: {type: integer}
         to: {type: integer}
+        sleep: {type: boolean, description: "The worker slept, and was not only frozen"}
+        waking: {type: integer, description: "When it began to wake"}
 
     TimelineTurn:
       type: object

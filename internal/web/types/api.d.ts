@@ -32,7 +32,8 @@ declare namespace Api {
   interface News { now: number; cursor: string; whole: boolean; ended: Records; open: Records }
   interface Records { workers: Worker[]; requests: Request[]; crowds: Crowd[] }
   interface Span { from: number; to?: number }
-  interface Worker extends Span { id: number; model: string; ready?: number; freezes?: Span[]; reason?: Reason }
+  interface Freeze extends Span { sleep?: boolean; waking?: number }
+  interface Worker extends Span { id: number; model: string; ready?: number; freezes?: Freeze[]; reason?: Reason }
   interface Turn extends Span { worker: number; interrupted?: boolean }
   interface Request extends Span {
     id: number; model: string; class: string; key?: string; job?: string; purpose?: string; eta_ms: number; eta_bound_ms?: number; eta_guess?: boolean;

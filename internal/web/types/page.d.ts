@@ -17,12 +17,12 @@ type Page = (main: HTMLElement, context: Context) => void;
 /** The timeline's records once they are joined up, and their places. */
 declare namespace Past {
   /** `by` is the request that it gave way to, or false if none was kept. */
-  interface Freeze extends Api.Span { by?: Request | false }
+  interface Freeze extends Api.Freeze { by?: Request | false }
   interface Worker extends Api.Worker { freezes?: Freeze[] }
   interface Turn extends Api.Turn { freezes: Freeze[]; by?: Request | false }
   interface Request extends Api.Request { turns: Turn[] }
   interface Records { workers: Worker[]; requests: Request[]; crowds: Api.Crowd[] }
-  interface Cut { at: number; request: Request; by: Request | false; frozen?: boolean; back?: number }
+  interface Cut { at: number; request: Request; by: Request | false; freeze?: Freeze; back?: number }
   interface Crowd { from: number; to: number; class: string; count: number; failed: number }
 
   /** `from` is where it begins in its row. */

@@ -50,8 +50,8 @@ export const classTag = name => tag(`class-${classIndex(name)}`, classSign(name)
 const tag = (tone, sign, text) => h('span', { class: `tag ${tone}` }, h('span', { 'aria-hidden': 'true' }, `${sign} `), text);
 
 const looks = [
-  ['good', '▸', 'running'], ['good', '✓', 'ready done pass ok up serving'], ['ice', '❄', 'frozen'],
-  ['unknown', '◐', 'loading preparing starting draining stopping'], ['unknown', '‖', 'drained'], ['unknown', '!', 'warning'], ['unknown', '?', 'unknown'],
+  ['good', '▸', 'running'], ['good', '✓', 'ready done pass ok up serving'], ['ice', '❄', 'frozen'], ['', '☾', 'sleeping'],
+  ['unknown', '◐', 'loading waking preparing starting draining stopping'], ['unknown', '‖', 'drained'], ['unknown', '!', 'warning'], ['unknown', '?', 'unknown'],
   ['bad', '✗', 'unavailable error expired fail critical unreadable down lost'],
 ];
 

@@ -15,13 +15,18 @@ function* events(history) {
   for (const w of history.workers) {
     const { ready } = w;
     if (ready) yield [ready, 'good', '✓', () => [name(w.model), ` loaded in ${duration(ready - w.from)}`]];
+    for (const { sleep, from, waking, to } of w.freezes ?? []) {
+      if (sleep) yield [from, '', '☾', () => [name(w.model), ' went to sleep']];
+      if (waking && to && to !== w.to) yield [to, 'good', '✓', () => [name(w.model), ` woke in ${duration(to - waking)}`]];
+    }
     if (w.to && w.reason) {
       const { code, message } = w.reason;
       yield [w.to, stopTone(code), '✕', () => [name(w.model), code === 'evicted' ? ' was evicted' : ` stopped (${spaced(code)})`, h('span', { class: 'dim' }, `: ${message}`)]];
     }
   }
-  for (const { at, request: r, by, frozen, back } of history.cuts) {
+  for (const { at, request: r, by, freeze, back } of history.cuts) {
     const what = () => [name(r.model), `’s ${r.class} request`];
+    const frozen = freeze && !freeze.sleep;
     yield [at, by ? tone(by.class) : '', frozen ? '❄' : '‖', () => [by && [name(by.model), ' cut in: '], what(), frozen ? ' was frozen' : ' was paused']];
     if (back) yield [back, tone(r.class), '▸', () => [what(), ` resumed after ${duration(back - at)}`]];
   }

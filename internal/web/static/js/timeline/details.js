@@ -6,6 +6,9 @@ import { end } from './history.js';
 /** @param {Api.Span[]} spans @param {number} now */
 const total = (spans, now) => spans.reduce((sum, span) => sum + (span.to ?? now) - span.from, 0);
 
+/** @param {Api.Span[] | undefined} spans @param {number} now */
+const often = (spans, now) => spans && spans.length > 0 && `${count(spans.length, 'time')}, for ${duration(total(spans, now))}`;
+
 /** @param {string} title @param {[string, Child][]} pairs */
 const sheet = (title, pairs) => [h('h3', {}, title), facts(pairs)];
 
@@ -13,7 +16,8 @@ const sheet = (title, pairs) => [h('h3', {}, title), facts(pairs)];
 const worker = (w, now) => sheet(`Worker of ${w.model}`, [
   ['Started', clock(w.from)],
   ['Load', w.ready ? duration(w.ready - w.from) : w.to ? 'did not finish' : `${duration(now - w.from)} so far`],
-  ['Frozen', w.freezes && `${count(w.freezes.length, 'time')}, for ${duration(total(w.freezes, now))}`],
+  ['Frozen', often(w.freezes?.filter(f => !f.sleep), now)],
+  ['Asleep', often(w.freezes?.filter(f => f.sleep), now)],
   ['Stopped', w.to && clock(w.to)],
   ['Reason', w.reason && `${spaced(w.reason.code)}: ${w.reason.message}`],
 ]);
@@ -21,12 +25,14 @@ const worker = (w, now) => sheet(`Worker of ${w.model}`, [
 /** @param {Past.Request} r @param {number} now */
 function request(r, now) {
   const cuts = r.turns.filter(turn => turn.interrupted), causes = [...new Set(cuts.flatMap(turn => turn.by ? turn.by.model : []))];
-  const freezes = r.turns.flatMap(turn => turn.freezes.map(f => ({ from: Math.max(f.from, turn.from), to: Math.min(end(f), end(turn), now) })));
+  const freezes = r.turns.flatMap(turn => turn.freezes.map(f => ({ sleep: f.sleep, from: Math.max(f.from, turn.from), to: Math.min(end(f), end(turn), now) })));
+  const frozen = freezes.filter(f => !f.sleep), asleep = freezes.filter(f => f.sleep);
   return sheet(`Request ${r.id} to ${r.model}`, [
     ['Class', r.class], ['State', state(r)], ['Key', r.key], ['Job', r.job], ['Arrived', clock(r.from)],
     ['Waited', duration((r.turns[0]?.from ?? r.to ?? now) - r.from)],
     ['Ran', r.turns.length > 0 && duration(total(r.turns, now) - total(freezes, now))],
-    ['Frozen', freezes.length > 0 && duration(total(freezes, now))],
+    ['Frozen', frozen.length > 0 && duration(total(frozen, now))],
+    ['Asleep', asleep.length > 0 && duration(total(asleep, now))],
     ['Interrupted', cuts.length > 0 && count(cuts.length, 'time') + (causes.length > 0 ? `, for ${causes.join(', ')}` : '')],
     ['Resumed', r.turns.length > 1 && clock(r.turns[r.turns.length - 1].from)],
     ['Promised', r.eta_ms > 0 && eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)],
@@ -44,7 +50,9 @@ function state(r) {
   if (r.outcome) return spaced(r.outcome);
   if (!turn) return 'waiting';
   if (turn.to) return 'interrupted';
-  return turn.freezes.some(f => !f.to) ? 'frozen' : 'running';
+  const freeze = turn.freezes.find(f => !f.to);
+  if (!freeze) return 'running';
+  return freeze.sleep ? 'sleeping' : 'frozen';
 }
 
 /** @param {Past.Item} item @param {number} now */

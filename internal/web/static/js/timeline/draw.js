@@ -87,13 +87,25 @@ function paintWorker(pen, { record: w, next }, box, view) {
   pen.loading(loading);
   pen.label(loading, 'warn', `loading ${duration((w.ready ?? w.to ?? view.now) - w.from)}`, 'loading');
   for (const freeze of freezes.filter(f => end(f) > view.from)) {
-    pen.frozen(box(freeze.from, freeze.to));
-    pen.label(box(freeze.from, freeze.to), 'ice', '❄ frozen', '❄');
+    paintFreeze(pen, freeze, box(freeze.from, freeze.waking ?? freeze.to));
+    if (freeze.waking) {
+      const waking = box(freeze.waking, freeze.to);
+      pen.loading(waking);
+      pen.label(waking, 'warn', `waking ${duration((freeze.to ?? view.now) - freeze.waking)}`, 'waking');
+    }
   }
   if (w.to && w.reason) {
     const after = box(w.to, next), code = `✕ ${spaced(w.reason.code)}`;
     if (after.x > 0) pen.label(after, stopTone(w.reason.code), `${code}: ${w.reason.message}`, `${code}: ${w.reason.message.split(/[,;]/)[0]}`, code, '✕');
   }
+}
+
+/** @param {Pen} pen @param {Past.Freeze} freeze @param {Box} box @param {Past.Request | false} [by] */
+function paintFreeze(pen, { sleep }, box, by) {
+  const [sign, word, colour] = sleep ? ['☾', 'asleep', 'ink'] : ['❄', 'frozen', 'ice'], text = `${sign} ${word}`;
+  if (sleep) pen.asleep(box);
+  else pen.frozen(box);
+  pen.label(box, colour, by ? `${text} for ${by.model}` : text, text, sign);
 }
 
 /** @param {Pen} pen @param {Past.Item & { kind: 'request' }} item @param {Boxer} box @param {View} view */
@@ -107,9 +119,7 @@ function paintRequest(pen, { record: r, from, next }, box, view) {
     const texts = i === 0 ? [name, classSign(r.class)] : [`${name} · resumed`, '▸ resumed', '▸'];
     pen.label(box(turn.from, freezes[0]?.from ?? turn.to), 'on-class', ...texts);
     for (const freeze of freezes) {
-      const still = box(Math.max(freeze.from, turn.from), Math.min(end(freeze), end(turn)));
-      pen.frozen(still);
-      pen.label(still, 'ice', freeze.by ? `❄ frozen for ${freeze.by.model}` : '❄ frozen', '❄ frozen', '❄');
+      paintFreeze(pen, freeze, box(Math.max(freeze.from, turn.from), Math.min(end(freeze), end(turn))), freeze.by);
     }
     const back = r.turns[i + 1]?.from ?? r.to;
     if (turn.to && back !== turn.to) {
@@ -148,5 +158,6 @@ export const legend = classes => [
   ['loading', (pen, box) => pen.loading(box)],
   ['loaded', (pen, box) => pen.loaded(box)],
   ['frozen', (pen, box) => pen.frozen(box)],
+  ['asleep', (pen, box) => { pen.asleep(box); pen.label(box, 'ink', '☾'); }],
   ['evicted', (pen, box) => { pen.loaded({ ...box, w: 18 }); pen.stopped({ ...box, x: 18 }, 'bad'); }],
 ];

@@ -75,7 +75,7 @@ export class History {
         turn.freezes = (workers.get(turn.worker)?.freezes ?? []).filter(f => f.from < end(turn) && end(f) > turn.from);
         for (const freeze of turn.freezes) {
           const back = end(freeze) < end(turn) - 50 ? freeze.to : undefined;
-          this.cuts.push({ at: freeze.from, request, frozen: true, back, by: freeze.by ??= this.#cause(request, freeze.from) });
+          this.cuts.push({ at: freeze.from, request, freeze, back, by: freeze.by ??= this.#cause(request, freeze.from) });
         }
         if (turn.interrupted && turn.to) this.cuts.push({ at: turn.to, request, back: request.turns[i + 1]?.from, by: turn.by ??= this.#cause(request, turn.to) });
       }

@@ -117,6 +117,12 @@ export class Pen {
   /** @param {Box} box */
   frozen(box) { this.#hatch(box, 'ice', [1, -1]); }
 
+  /** @param {Box} box */
+  asleep(box) {
+    this.fill(box, 'card');
+    this.fill(box, 'dim', 0.14);
+  }
+
   /** @param {Box} box @param {string} colour */
   stopped(box, colour) { this.fill({ ...box, w: 3 }, colour, 1, 1); }
 
