@@ -17,7 +17,7 @@ declare namespace Api {
   interface Replica { state: string; memory_bytes: Record<string, number> | null }
   interface Queued {
     id: number; model: string; class: string; key?: string; job?: string; state: string;
-    age_ms: number; starts_ms: number; eta_ms: number; eta_bound_ms?: number; eta_guess?: boolean; reason?: Reason;
+    age_ms: number; starts_ms: number; eta_ms: number; eta_bound_ms: number; eta_guess?: boolean; reason?: Reason;
   }
 
   interface Fleet { node: string; store: Store; nodes: Node[] }
