@@ -31,6 +31,7 @@ var soakFaults = []struct {
 	{"fault: worker hangs", 2, func(k *soak, d dice) string { return k.provoke(d, "stuck", reason.WorkerStalled) }},
 	{"fault: worker crashes", 2, func(k *soak, d dice) string { return k.provoke(d, "frail", reason.WorkerExited) }},
 	{"fault: worker lies", 3, (*soak).lie},
+	{"fault: sleep goes wrong", 3, (*soak).sleepBadly},
 	{"fault: client resets", 1, (*soak).reset},
 	{"fault: client is slow", 2, (*soak).readSlowly},
 	{"fault: valid edit", 1, (*soak).editWell},
@@ -40,7 +41,8 @@ var soakFaults = []struct {
 
 // edition is what varies in the configuration. Each number restarts its models when it changes.
 type edition struct {
-	b, y, liar                                  int
+	b, y, liar, restless                        int
+	sleepFault, wakeFault                       string // of "restless"
 	noExtra, tight, noReserve, hugeReserve, hot bool
 }
 
@@ -73,10 +75,16 @@ func (k *soak) edit(change func(*edition)) {
 		"y":       llama("y", "3GiB", 2+e.y%2),
 		"vectors": llama("vectors", "256MiB", 1),
 	}
+	// "a" sleeps with its requests, "b" only without, and "mapped" by freezing. "restless" sleeps or wakes badly.
+	restless := script{Name: "restless", LoadDelay: 50 * time.Millisecond, SleepFault: e.sleepFault, WakeFault: e.wakeFault, Delay: time.Duration(e.restless)}
+	models["restless"] = merged(worker(restless, "128MiB", 1), keepingSleep, object{"sleep_timeout": "300ms", "leases": "bed"})
+	models["rival"] = merged(worker(script{Name: "rival"}, "128MiB", 1), object{"leases": "bed"})
+	models["mapped"] = worker(script{Name: "mapped", Interval: time.Millisecond, MapFile: k.weights["mapped"]}, "1536MiB", 2)
+	models["a"], models["b"] = merged(models["a"], keepingSleep), merged(models["b"], abortingSleep)
 	models["a"]["aliases"], models["tools"]["aliases"] = []string{"llm-chat", "llm-summary"}, []string{"embedding-int8"}
 	models["stuck"]["stall_timeout"], models["extra"]["unload_after"], models["b"]["hot"] = "200ms", "300ms", e.hot
 	top := object{
-		"models": models, "state_dir": "state", "heartbeat": "200ms", "checkpoint_limit": fmt.Sprint(checkpointLimit, "B"),
+		"models": models, "leases": object{"bed": "exclusive"}, "state_dir": "state", "heartbeat": "200ms", "checkpoint_limit": fmt.Sprint(checkpointLimit, "B"),
 		"classes": object{"interactive": object{"max_wait": "500ms"}, "batch": object{"max_wait": "1s"}, "background": object{"max_wait": "2s"}},
 	}
 	if e.noExtra {
@@ -183,6 +191,22 @@ func (k *soak) lie(d dice) string {
 	outcome := v.recite("liar", 5, d.oneIn(2))
 	if outcome == succeeded && strings.Count(k.read("journal"), scripted.OOMMessage) == deaths {
 		return "got away with it"
+	}
+	return outcome
+}
+
+// sleepBadly has a new launch displaced through its lease, and called back. It must answer all the same.
+func (k *soak) sleepBadly(d dice) string {
+	k.edit(func(e *edition) {
+		e.restless++
+		e.sleepFault, e.wakeFault = d.pick("", "", "", scripted.Fail, scripted.Hang, scripted.Die), d.pick(scripted.Fail, scripted.Hang, scripted.Die)
+	})
+	v, failures := &visitor{soak: k, dice: d}, strings.Count(k.log(), string(reason.SleepFailed))
+	v.recite("restless", 1, false)
+	v.recite("rival", 1, false)
+	outcome := v.recite("restless", 5, d.oneIn(2))
+	if outcome == succeeded && strings.Count(k.log(), string(reason.SleepFailed)) == failures {
+		return "it was stopped instead"
 	}
 	return outcome
 }

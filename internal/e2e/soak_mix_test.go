@@ -34,8 +34,8 @@ type soakKind struct {
 }
 
 var soakKinds = []soakKind{
-	{"chat", 6, func(v *visitor) string { return v.scriptedChat(v.pick("a", "b", "tools", "extra"), false) }},
-	{"chat, streamed", 6, func(v *visitor) string { return v.scriptedChat(v.pick("a", "b", "tools", "extra"), true) }},
+	{"chat", 6, func(v *visitor) string { return v.scriptedChat(v.pick("a", "b", "tools", "extra", "mapped"), false) }},
+	{"chat, streamed", 6, func(v *visitor) string { return v.scriptedChat(v.pick("a", "b", "tools", "extra", "mapped"), true) }},
 	{"chat, with a deadline", 2, func(v *visitor) string {
 		v.header = header{"X-Drayman-Deadline": v.pick("1ms", "300ms", "2s", "1m")}
 		return v.scriptedChat(v.pick("a", "b"), v.oneIn(2))

@@ -65,6 +65,9 @@ func TestSoakOfEveryKind(t *testing.T) {
 	k := newSoak(t)
 	k.Logf("seed %d, for %v; a disk of its own: %v", k.seed, k.length, k.ownDisk)
 	k.weights = map[string]string{"x": gguftest.Chat(t), "y": gguftest.File(t, gguftest.Spec{Seed: 2}), "vectors": gguftest.Embedder(t)}
+	k.weights["mapped"] = k.path("mapped")
+	k.write("mapped", "")
+	k.must(os.Truncate(k.weights["mapped"], 256<<20))
 	k.edit(func(*edition) {})
 	k.startWith("serve")
 	before := k.inventory()
@@ -148,6 +151,7 @@ func (k *soak) endure() (memory []probe) {
 			}
 		})
 	}
+	all.Go(func() { k.watchBudget(ctx) })
 	defer k.watchCheckpoints()()
 	for sleep.For(ctx, k.length/min(60, k.length/time.Second+2)) {
 		memory = append(memory, k.probe())
@@ -218,6 +222,26 @@ func (k *soak) broken(format string, args ...any) string {
 		k.Errorf("%s %s", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 	}
 	return "BROKEN"
+}
+
+// watchBudget requires that the four large models are never awake at once, which no edition has room for.
+func (k *soak) watchBudget(ctx context.Context) {
+	for sleep.For(ctx, 50*time.Millisecond) {
+		awake := 0
+		for _, m := range k.status("models").Array() {
+			name := m.Get("name").Str
+			for _, state := range m.Get("workers.#.state").Array() {
+				if state.Str == "sleeping" {
+					k.note("seen asleep", name, 0)
+				} else if slices.Contains([]string{"a", "b", "x", "y"}, name) && state.Str != "stopping" {
+					awake++
+				}
+			}
+		}
+		if awake > 3 {
+			k.broken("%d large workers are awake", awake)
+		}
+	}
 }
 
 // watchCheckpoints counts the files that come, until the result is called.
