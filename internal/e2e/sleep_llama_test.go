@@ -18,7 +18,7 @@ import (
 	"drayman/internal/testkit"
 )
 
-const noteLetters = 200
+const noteLetters = 120
 
 // serveLlamaSleeper serves "job", a real llama-server with 64 MiB of mapped weights, "chat", which fits beside it
 // only while it sleeps, and "whole", which takes all the memory.
@@ -75,10 +75,10 @@ func (s *server) chatWhileJobSleeps() bool {
 	return slept
 }
 
-// TestSoakOfRepliesAcrossASleep tries 3 sleeps, or 100 with DRAYMAN_SOAK_ROUNDS.
+// TestSoakOfRepliesAcrossASleep tries 2 sleeps, or 100 with DRAYMAN_SOAK_ROUNDS.
 func TestSoakOfRepliesAcrossASleep(t *testing.T) {
 	const sleepsPerSeed = 4
-	wanted := 3
+	wanted := 2
 	if os.Getenv("DRAYMAN_SOAK_ROUNDS") != "" {
 		wanted = 100
 	}

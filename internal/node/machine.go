@@ -42,6 +42,7 @@ func Supervised(s *worker.Supervisor) Starter {
 // Host is what a node reads of the machine. The methods are those of host.Host.
 type Host interface {
 	RAM() (host.Pool, error)
+	UnusedRAM() int64
 	Memory(context.Context) (map[string]host.Pool, error)
 	Usage(ctx context.Context, pids []int) host.Usage
 }

@@ -55,6 +55,7 @@ type model struct {
 	source        Source
 	plan          *Plan
 	record        *estimate.Record
+	hot           bool
 	onDisk        bool // at the last check, its weights were not in the page cache
 	recent        estimate.Conversations
 	log           *worker.Log   // kept across versions
@@ -84,7 +85,7 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 			if m.plan == nil {
 				n.adopt(m, sources[spec.Name].Plan, stored[spec.Name])
 			}
-			m.source, n.models[spec.Name] = sources[spec.Name], m
+			m.source, m.hot, n.models[spec.Name] = sources[spec.Name], spec.Hot, m
 			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
 			settings.Models[i].LoadGuess = !m.record.KnowsLoad()
 		}

@@ -48,6 +48,7 @@ type Node struct {
 	tickets     map[sched.RequestID]*place
 	lastID      sched.RequestID
 	saver       saver
+	reading     *readAhead      // nil if there is none
 	settings    sched.Configure // the latest
 	leftCardAt  time.Time       // when a worker on a card last exited
 	refreshedAt time.Time       // see refreshETAs
@@ -162,6 +163,8 @@ func (n *Node) step(event sched.Event) {
 			n.sleep(a)
 		case sched.Wake:
 			n.wake(a)
+		case sched.Prefetch:
+			n.prefetch(n.models[a.Model].ctx, n.models[a.Model])
 		case sched.Check:
 			n.check(a, false)
 		case sched.Start:

@@ -49,6 +49,7 @@ type replica struct {
 	peak         size.Pools               // in this life
 	holds        size.Pools               // at its last measurement
 	session      ticket.Session           // nil until it is ready
+	pages        pages
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
 	// These are set before asked ends, and only read afterwards.
@@ -72,6 +73,7 @@ func (n *Node) start(a sched.Start) {
 	r.killed, r.kill = context.WithCancel(n.background)
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
+	n.readNeeded(r.asked, m)
 	n.tellOfWorker(r, activity.Worker{Change: activity.Loading})
 	n.Log.Info("loading", "model", m.name, "memory", a.Size.String(), "placement", m.plan.Launch.Placement)
 	loaded, cached, restores := m.source.Loaded, !m.onDisk, m.record.Restores
@@ -181,6 +183,7 @@ func (n *Node) watch(r *replica, p Process, session ticket.Session) (asked bool)
 			n.noteRestores(r, session)
 			if !r.suspender.isAsleep() {
 				n.measure(r.asked, r.id, p)
+				n.post(func() { n.keepWarm(r) })
 			}
 			worked = r.worked
 			next.Reset(measureRarely)
@@ -210,6 +213,7 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.U
 		if r == nil || len(peak) == 0 || r.stage != serving || began.Before(r.servingSince) {
 			return // what it held in a sleep is not what it needs to serve
 		}
+		r.pages.note(r.plan, usage)
 		r.holds = maps.Clone(peak)
 		r.holds[size.RAM] = usage.Resident
 		r.peak, r.record.Peak = r.peak.Max(peak), r.record.Peak.Max(peak)

@@ -196,6 +196,8 @@ func (r *rig) RAM() (host.Pool, error) {
 	return host.Pool{Total: 64 * size.GiB, Free: 64 * size.GiB}, nil
 }
 
+func (r *rig) UnusedRAM() int64 { return 0 }
+
 func (r *rig) Memory(context.Context) (map[string]host.Pool, error) { return nil, nil }
 
 func (r *rig) Usage(context.Context, []int) host.Usage {

@@ -81,6 +81,7 @@ func (n *Node) wake(a sched.Wake) {
 	r := n.replicas[a.Worker]
 	r.stage, r.yielding = starting, nil
 	r.suspender.wake()
+	n.prefetch(r.asked, r.model)
 	n.tellOfWorker(r, activity.Worker{Change: activity.Waking})
 }
 
