@@ -63,8 +63,8 @@ func (k *soak) edit(change func(*edition)) {
 		return k.llama(k.weights[name], object{"memory": memory, "slots": slots, "stall_timeout": "6s"})
 	}
 	models := map[string]object{
-		"a":       worker(script{Name: "a", Interval: time.Millisecond}, "3GiB", 4),
-		"b":       worker(script{Name: "b", Interval: time.Millisecond, Comments: true, Delay: time.Duration(e.b)}, "3GiB", 2),
+		"a":       worker(script{Name: "a", LoadDelay: 20 * time.Millisecond, Interval: time.Millisecond}, "3GiB", 4),
+		"b":       worker(script{Name: "b", LoadDelay: 20 * time.Millisecond, Interval: time.Millisecond, Comments: true, Delay: time.Duration(e.b)}, "3GiB", 2),
 		"tools":   worker(script{Name: "tools"}, "256MiB", 3),
 		"extra":   worker(script{Name: "extra", LoadDelay: 50 * time.Millisecond}, "256MiB", 1),
 		"stuck":   worker(script{Name: "stuck", Hang: true, IgnoreSIGTERM: true}, "128MiB", 1),
