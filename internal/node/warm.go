@@ -40,7 +40,7 @@ func (r *replica) wakesFromFiles() bool { return r.pages.weights && r.plan.Launc
 // prefetch reads the weights of a model that is about to load, or to wake from being frozen.
 func (n *Node) prefetch(ctx context.Context, m *model) {
 	for _, r := range n.replicas {
-		if r.model == m && r.slept && !r.wakesFromFiles() {
+		if r.model == m && r.sleptFor != nil && !r.wakesFromFiles() {
 			return
 		}
 	}
