@@ -110,9 +110,12 @@ func (n *Node) newModel(spec sched.Spec, earlier *model) *model {
 	return m
 }
 
-// adopt takes a new plan. What was learned is kept only if it is of the same launch.
+// adopt takes a new plan. Speeds and sizes are kept only if it is of the same launch.
 func (n *Node) adopt(m *model, plan *Plan, stored *estimate.Record) {
 	if plan != nil && (m.plan == nil || m.plan.Provisional != plan.Provisional) {
+		if stored != nil && m.plan != nil && plan.WeightsID != "" && m.plan.WeightsID == plan.WeightsID && len(stored.Replies.Keys) == 0 {
+			stored.Replies = m.record.Clone().Replies // the length of replies depends on the weights, and not on the engine's build
+		}
 		m.record = stored
 		if unsaved := n.saver.changed[plan.Fingerprint]; unsaved != nil { // as of a guest that has just been measured
 			m.record = new(unsaved.Clone())
