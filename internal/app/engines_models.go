@@ -119,7 +119,7 @@ func (r *resolver) awaitedEngine() string {
 // notInstalled is like errNotPulled: the next load gets what is missing.
 type notInstalled struct{ error }
 
-func (notInstalled) Is(target error) bool { return target == errNotPulled } //nolint:errorlint // as errors.Is asks
+func (notInstalled) Is(target error) bool { return target == errNotPulled }
 
 // unlessInstallable marks the lack of an engine that a load would install. A fault of the weights goes before it, so
 // that nothing is installed for a model that cannot run.

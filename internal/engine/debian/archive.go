@@ -154,13 +154,19 @@ func (s Selection) Version(name string) string {
 
 // Unpack downloads the selection and unpacks it into dir. The programs whose names match the pattern then run from
 // dir/usr/bin, for as long as dir stays where it is.
-func (a *Archive) Unpack(ctx context.Context, s Selection, dir, programs string) error {
+func (a *Archive) Unpack(ctx context.Context, s Selection, dir, programs string) (err error) {
 	if err := a.download(ctx, s); err != nil {
 		return err
 	}
+	task := a.progress.Start("unpacking "+s.names[0], 0, s.bytes)
+	defer func() { task.End(err) }()
 	for _, file := range s.files {
-		if _, err := kit.Output(kit.Command(ctx, "dpkg-deb", "--extract", filepath.Join(a.work, "archives", file), dir)); err != nil {
+		path := filepath.Join(a.work, "archives", file)
+		if _, err := kit.Output(kit.Command(ctx, "dpkg-deb", "--extract", path, dir)); err != nil {
 			return err
+		}
+		if info, err := os.Stat(path); err == nil {
+			task.Add(info.Size())
 		}
 	}
 	return relocate(ctx, dir, programs)

@@ -36,7 +36,7 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	if err != nil {
 		return b, fmt.Errorf("examining %s: %w", p.program, err)
 	}
-	cache := b.home.Join("probes", digest(b.Path)+".json")
+	cache := probeFile(b)
 	var f findings
 	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != probeFormat || f.Identity != id {
 		if f, err = p.examine(ctx, b.Path); err != nil {
@@ -51,6 +51,8 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	b.Version, b.CPUFeatures, b.Devices = cmp.Or(b.Version, f.Version), f.CPUFeatures, f.Devices
 	return b, nil
 }
+
+func probeFile(b Build) string { return b.home.Join("probes", digest(b.Path)+".json") }
 
 // identify returns the file behind path, and a hash of all that could change its answers.
 func identify(path string) (file, id string, err error) {

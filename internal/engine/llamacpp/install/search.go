@@ -105,7 +105,9 @@ type source struct {
 func (in *installer) try(ctx context.Context, c candidate, better func(Build) bool) (Build, error) {
 	check := func(r kit.Record, path string) (Build, error) {
 		b := in.project.buildOf(in.home, r)
-		b.Path, b.home = path, "" // a driver may have been installed since the last probe
+		b.Path = path
+		os.Remove(probeFile(b)) // the user may have been given the use of a card since
+		b.home = ""             // nothing is kept of a build that may be refused
 		b, err := Probe(ctx, b)
 		b.home = in.home
 		switch {
