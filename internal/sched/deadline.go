@@ -242,11 +242,18 @@ func (s *Scheduler) endangered(group []*request, first start) int {
 		if undisturbed == nil {
 			undisturbed = s.playCautiously(group, nil)
 		}
-		if done[i].After(undisturbed[i]) {
+		if done[i].After(undisturbed[i]) && !isNext(group[:i], first.request, done, undisturbed) {
 			return i
 		}
 	}
 	return -1
+}
+
+// isNext reports whether r is an urgent one of these promises, and its start delays none that is before it. The later
+// ones have to wait for it anyway, so it is not held up by how a trial guessed that its room would be cleared.
+func isNext(promises []*request, r *request, done, undisturbed []instant) bool {
+	place := slices.Index(promises, r)
+	return r.urgent && place >= 0 && slices.EqualFunc(done[:place], undisturbed[:place], func(a, b instant) bool { return !a.After(b) })
 }
 
 // breaksPromise reports whether the start must wait for a deadline. That one is urgent from the next pass on.

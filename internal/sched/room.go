@@ -112,7 +112,7 @@ func (p *planner) wouldSqueeze(c *claim) *model {
 	if !m.outgrown {
 		return nil
 	}
-	if len(p.claims) > 0 && p.claims[0].unconditional() {
+	if len(p.claims) > 0 {
 		return p.claims[0].model
 	}
 	for _, w := range p.workers {
@@ -151,6 +151,7 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	case inUse:
 		return wait{code: reason.AwaitingLull, workers: victims}
 	case busy:
+		p.prefetch(c) // a drain is long enough to hide a read from disk
 		return wait{code: reason.NoRoom, workers: victims}
 	}
 	if p.shutOut(m, c.request) != nil {
@@ -173,10 +174,7 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 		if !p.checkedWithin(m, checkLife) && !harmless {
 			return wait{code: reason.Preparing}
 		}
-		if !m.prefetched && c.purpose != forFinish {
-			m.prefetched = true
-			p.emit(Prefetch{Model: m.Name})
-		}
+		p.prefetch(c)
 		for _, w := range victims {
 			p.evict(w, c)
 		}
@@ -201,6 +199,14 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	}
 	p.start(m).optional = !c.insists()
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
+}
+
+// prefetch tells, once for each claim, that its model's weights will be wanted.
+func (p *planner) prefetch(c *claim) {
+	if m := c.model; !m.prefetched && c.purpose != forFinish {
+		m.prefetched = true
+		p.emit(Prefetch{Model: m.Name})
+	}
 }
 
 // mayAddWorker reports whether the model's own workers allow one more to be started or woken now.
