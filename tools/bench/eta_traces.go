@@ -71,6 +71,7 @@ type traceRow struct {
 type traceRun struct {
 	Tuning []traceRow `json:"first_halves"`
 	Judged []traceRow `json:"second_halves"`
+	Live   []liveRow  `json:"real_server"`
 }
 
 func (h *harness) etaTraces(ctx context.Context) error {
@@ -97,6 +98,11 @@ func (h *harness) etaTraces(ctx context.Context) error {
 			run.Tuning = append(run.Tuning, traceFigures(name, setting.name, timings[:half]))
 			run.Judged = append(run.Judged, traceFigures(name, setting.name, timings[half:]))
 		}
+		live, err := h.liveTrace(ctx, name, arrivals[len(arrivals)/2:])
+		if err != nil {
+			return err
+		}
+		run.Live = append(run.Live, live)
 	}
 	return h.keepOwn(run)
 }
@@ -207,6 +213,9 @@ func etaTracesTable(results []result) table {
 			r.Trace, r.Setting, fmt.Sprint(r.Requests), percent(r.Queue) + " / " + percent(r.Prompt), percent(r.Error) + " / " + percent(r.Error90),
 			percent(r.Held), times(r.Width), percent(r.Live) + " / " + percent(r.Unrevised), percent(r.LiveHeld),
 		})
+	}
+	for _, r := range ownSamples[traceRun](results).Live {
+		t = append(t, []string{r.Trace, "real server, no queue", fmt.Sprint(r.Requests), "-", percent(r.Error) + " / -", percent(r.Held), "-", "-", "-"})
 	}
 	return t
 }
