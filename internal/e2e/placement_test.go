@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/engine/llamacpp/plan/plantest"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/reason"
 	"drayman/internal/size"
@@ -169,4 +170,34 @@ func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
 			s.equal("loads", s.about("m", "loads").Int(), int64(2))
 		})
 	}
+}
+
+// The device says that it has all of the machine's memory, and the allocation really fails.
+func TestSoakRunningOutOfMemoryOnARealDevice(t *testing.T) {
+	build := plantest.WithDevices(t)
+	s := newServer(t)
+	s.env = append(s.env, "LLAMA_ARG_RPC="+build.RPC(t, 200*size.MiB), "VK_DRIVER_FILES=/dev/null")
+	s.serve(object{"m": object{"source": wideModel(t), "engine_path": build.Program("llama-server"), "args": "--threads 1"}}, nil)
+	s.equal("at first", s.about("m", "placement").Str, "all 9 layers on gpu0")
+	s.generate("m")
+	s.contains(s.log(), "failed to allocate RPC0", "It is tried again with less")
+	s.contains(s.about("m", "placement").Str, "layers on gpu0", "instead of 32768", "ran out of memory")
+	t.Log(s.about("m", "loads"), "loads;", s.about("m", "placement"))
+}
+
+func TestSoakSoftwareDriverIsUsedOnlyOnRequest(t *testing.T) {
+	build := plantest.WithDevices(t)
+	s := newServer(t)
+	for name, value := range build.Vulkan(t) {
+		s.env = append(s.env, name+"="+value)
+	}
+	usual := object{"source": gguftest.Chat(t), "engine_path": build.Program("llama-server"), "args": "--threads 1"}
+	named := maps.Clone(usual)
+	named["gpus"] = []int{1}
+	s.serve(object{"usual": usual, "named": named}, nil)
+	s.generate("usual")
+	s.generate("named")
+	s.equal("usual", s.about("usual", "placement").Str, "all layers on the CPU")
+	s.equal("named", s.about("named", "placement").Str, "all 3 layers on the GPU")
+	s.equal("pools", s.status("pools.#").Int(), int64(1))
 }

@@ -18,6 +18,7 @@ const (
 // Types that Append cannot encode, but that a Tensor may have.
 const (
 	Q4    Type = 2 // Q4_0
+	Q2K   Type = 10
 	Q4K   Type = 12
 	Q6K   Type = 14
 	MXFP4 Type = 39

@@ -77,6 +77,16 @@ func Write(w io.Writer, meta Metadata, tensors []Tensor) error {
 	return buffered.Flush()
 }
 
+// Header returns the start of the file that Write would make, and that file's size.
+func Header(meta Metadata, tensors []Tensor) (header []byte, fileSize int64, err error) {
+	header, err = encodeHeader(meta, tensors)
+	fileSize = int64(len(header))
+	for _, t := range tensors {
+		fileSize += t.Size() + padding(t.Size(), alignment)
+	}
+	return header, fileSize, err
+}
+
 func encodeHeader(meta Metadata, tensors []Tensor) ([]byte, error) {
 	le := binary.LittleEndian
 	b := le.AppendUint32([]byte(magic), version)

@@ -49,6 +49,8 @@ type Spec struct {
 	Meta gguf.Metadata // added to the model's own, or replacing it; a nil value removes a key
 	// Shards above 1 splits the model; Write's path must then end in -00001-of-0000N.gguf.
 	Shards int
+	// Sparse leaves the weights out of the file, which then takes no time and no disk. They read as zeros.
+	Sparse bool
 	// Script, if it is set, decides a chat model's replies.
 	Script Script
 }
@@ -103,6 +105,9 @@ func Write(path string, s Spec) error {
 	}
 	maps.Copy(m.meta, s.Meta)
 	maps.DeleteFunc(m.meta, func(_ string, v any) bool { return v == nil })
+	if s.Sparse {
+		return writeSparse(path, m.meta, m.tensors)
+	}
 	if s.Shards > 1 {
 		return writeShards(path, s.Shards, m.meta, m.tensors)
 	}

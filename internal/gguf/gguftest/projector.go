@@ -28,6 +28,7 @@ type ProjectorSpec struct {
 
 	Layers, Width, FeedForward, Heads int
 	Type                              gguf.Type // of the matrices
+	Sparse                            bool      // as in a Spec
 }
 
 // Projector returns the path of a new vision projector with random weights, in LLaVA's layout.
@@ -42,7 +43,11 @@ func ProjectorFile(t testing.TB, p ProjectorSpec) string {
 	m := newModel(Spec{Layers: cmp.Or(p.Layers, 2), Width: width, FeedForward: cmp.Or(p.FeedForward, 2*width), Heads: cmp.Or(p.Heads, 2), Type: p.Type})
 	m.clip(p)
 	path := filepath.Join(t.TempDir(), "mmproj.gguf")
-	if err := writeFile(path, m.meta, m.tensors); err != nil {
+	write := writeFile
+	if p.Sparse {
+		write = writeSparse
+	}
+	if err := write(path, m.meta, m.tensors); err != nil {
 		t.Fatal(err)
 	}
 	return path

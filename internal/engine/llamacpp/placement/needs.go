@@ -105,7 +105,7 @@ func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 	defer n.mu.Unlock()
 	for pool, bytes := range available {
 		before, limited := n.room[pool]
-		room := roomIn(bytes)
+		room := RoomIn(bytes)
 		tighter := planned[pool] > bytes && (!limited || room < before)
 		if tighter || (limited && room > before+before/8) {
 			n.room[pool], replan = room, true
@@ -114,8 +114,8 @@ func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 	return replan
 }
 
-// roomIn returns how much to plan on, of so much free memory.
-func roomIn(free int64) int64 { return max(free-roomStep, 0) / roomStep * roomStep }
+// RoomIn returns how much to plan on, of so much free memory.
+func RoomIn(free int64) int64 { return max(free-roomStep, 0) / roomStep * roomStep }
 
 // Terms are what a launch is planned against, beside the model's configuration.
 type Terms struct {
@@ -137,7 +137,7 @@ func (n *Needs) Current(identity string, budget size.Pools, pools map[string]hos
 	defer n.mu.Unlock()
 	for name, pool := range pools {
 		if _, known := n.room[name]; !known && name != size.RAM {
-			n.room[name] = roomIn(pool.Free)
+			n.room[name] = RoomIn(pool.Free)
 		}
 	}
 	if time.Since(n.lesson.At) > lessonLife {

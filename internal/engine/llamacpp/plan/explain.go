@@ -62,7 +62,7 @@ func (f *fitter) shortage(c choice) string {
 	case f.fitsGPUs(c):
 		return fmt.Sprintf(words, size.Format(memory[size.RAM]), size.RAM, size.Format(f.in.Budget[size.RAM]))
 	case c.unified:
-		return fmt.Sprintf(words, size.Format(c.onUnifiedGPU()), "the GPU's share of RAM", size.Format(f.in.UnifiedLimit))
+		return fmt.Sprintf(words, size.Format(c.onUnifiedGPU()), "the GPU's share of RAM", size.Format(f.unifiedLimit()))
 	}
 	var need, have int64
 	var pools []string

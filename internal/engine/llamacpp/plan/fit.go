@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"sort"
 
@@ -233,10 +234,26 @@ func (f *fitter) fits(c choice) bool { return f.fitsGPUs(c) && !f.over(c.memory(
 
 func (f *fitter) fitsGPUs(c choice) bool {
 	if c.unified {
-		return f.in.UnifiedLimit == 0 || c.onUnifiedGPU() <= f.in.UnifiedLimit
+		return c.onUnifiedGPU() <= f.unifiedLimit()
 	}
 	memory := c.memory()
 	return !slices.ContainsFunc(c.cards, func(card int) bool { return f.over(memory, size.GPU(card)) })
+}
+
+// unifiedLimit returns how much RAM the GPU may work in. It has no pool, but may be given a budget all the same.
+func (f *fitter) unifiedLimit() int64 {
+	limit := cmp.Or(f.in.UnifiedLimit, math.MaxInt64)
+	if budget, limited := f.in.Budget[f.unifiedName()]; limited {
+		return min(limit, budget)
+	}
+	return limit
+}
+
+func (f *fitter) unifiedName() string {
+	if len(f.in.GPUs) == 0 {
+		return size.GPU(0)
+	}
+	return size.GPU(f.in.GPUs[0])
 }
 
 // onUnifiedGPU returns the part of the choice's RAM that the GPU works in.
@@ -254,6 +271,9 @@ func (f *fitter) smaller(c choice) size.Pools {
 	}
 	if budgets[size.RAM] >= memory[size.RAM] {
 		delete(budgets, size.RAM)
+	}
+	if c.unified {
+		memory[f.unifiedName()] = c.onUnifiedGPU()
 	}
 	onCards := size.Pools{}
 	for pool, bytes := range memory {

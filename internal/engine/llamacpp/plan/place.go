@@ -91,6 +91,10 @@ func (f *fitter) flags(c choice) []string {
 	if f.movesExperts(c) {
 		flags = append(flags, "--n-cpu-moe", strconv.FormatInt(c.cpuExperts, 10))
 	}
+	if f.movesExperts(c) && c.unified {
+		// Metal takes a mapped file from its first tensor on the GPU to its last, with the experts in between.
+		flags = append(flags, "--no-mmap")
+	}
 	if c.projector > 0 && (c.offloaded() == 0 || c.cpuVision != f.base.cpuVision) {
 		flags = append(flags, "--no-mmproj-offload")
 	}
@@ -102,11 +106,6 @@ func (f *fitter) env(c choice) map[string]string {
 	env := map[string]string{}
 	if c.offloaded() == 0 || (f.in.DeviceIDs == nil && len(c.cards) > 0) {
 		env["CUDA_DEVICE_ORDER"], env["CUDA_VISIBLE_DEVICES"] = "PCI_BUS_ID", commas(c.cards)
-	}
-	if c.unified && f.movesExperts(c) {
-		// Metal takes a mapped file from its first tensor on the GPU to its last, with the experts in between.
-		// Builds differ in the name of this setting, and ignore a variable that they do not know.
-		env["LLAMA_ARG_LOAD_MODE"], env["LLAMA_ARG_MMAP"] = "none", "false"
 	}
 	if c.avoidsMapping(c.placement) {
 		env["LLAMA_ARG_LOAD_MODE"] = "none"

@@ -1,0 +1,132 @@
+package plan_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/engine/llamacpp/plan/plantest"
+	"drayman/internal/gguf"
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+// The engine counts only its buffers. The estimate has to leave a real driver at least leastSpare beside them,
+// and should not waste more than mostSpare of a card.
+const (
+	leastSpare = 384 * size.MiB
+	mostSpare  = 1280 * size.MiB
+)
+
+var vulkanIDs = map[int]string{0: "Vulkan0", 1: "Vulkan1"}
+
+func onVulkan(t *testing.T) plantest.DeviceBuild {
+	build := plantest.WithDevices(t)
+	for name, value := range build.Vulkan(t) {
+		t.Setenv(name, value)
+	}
+	return build
+}
+
+// sumByCard adds up the MiB in the lines of text that match. The first group is the card's number.
+func sumByCard(text, pattern string) size.Pools {
+	pools := size.Pools{}
+	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+		for _, figure := range match[2:] {
+			mib, _ := strconv.ParseFloat(figure, 64)
+			pools["gpu"+match[1]] += int64(mib * float64(size.MiB))
+		}
+	}
+	return pools
+}
+
+func wantSpare(t *testing.T, name string, estimate, engine size.Pools) {
+	t.Helper()
+	delete(estimate, size.RAM)
+	t.Logf("%s: estimated %s; the engine has %s", name, estimate, engine)
+	for _, pool := range estimate.Max(engine).Names() {
+		if spare := estimate[pool] - engine[pool]; spare < leastSpare || spare > mostSpare || engine[pool] == 0 {
+			t.Errorf("%s: the estimate leaves %d MiB of %s beside the engine's buffers", name, spare/size.MiB, pool)
+		}
+	}
+}
+
+// projected returns what llama.cpp works out that a launch's model, cache and scratch space take of each card.
+func projected(t *testing.T, build plantest.DeviceBuild, l launch.Launch) size.Pools {
+	t.Helper()
+	args := []string{"--fit-print", "on"}
+	for i, word := range l.Command {
+		if slices.Contains([]string{"--model", "--ctx-size", "--n-gpu-layers", "--device", "--tensor-split", "--n-cpu-moe"}, word) {
+			args = append(args, word, l.Command[i+1])
+		}
+	}
+	out, err := exec.CommandContext(t.Context(), build.Program("llama-fit-params"), args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return sumByCard(string(out), `(?m)^Vulkan(\d) (\d+) (\d+) (\d+)`)
+}
+
+func TestSoakTableAgainstTheEnginesProjection(t *testing.T) {
+	build := onVulkan(t)
+	for _, c := range table(t) {
+		if c.in.Unified { // what the GPU may use of the Mac's RAM is then a card
+			c.in.Unified, c.in.Budget["gpu0"] = false, c.in.UnifiedLimit
+		}
+		c.in.DeviceIDs, c.in.Projector = vulkanIDs, "" // the projection leaves a projector out
+		l := mustPlan(t, c.in)
+		wantSpare(t, c.model+" on "+c.machine, l.Memory, projected(t, build, l))
+		c.in.Needed = l.MaxContext
+		l = mustPlan(t, c.in)
+		wantSpare(t, c.model+" on "+c.machine+" with its largest context", l.Memory, projected(t, build, l))
+	}
+}
+
+func TestSoakPlacementsRunOnVulkan(t *testing.T) {
+	t.Setenv("DRAYMAN_TEST_LLAMA_SERVER", onVulkan(t).Program("llama-server"))
+	small := gguftest.Spec{Layers: 8, Width: 512, Heads: 8, Type: gguf.Q8}
+	dense := gguftest.File(t, small)
+	small.Family, small.Experts = gguftest.Qwen3MoE, 8
+	experts := gguftest.File(t, small)
+	for _, c := range []struct {
+		weights, projector string
+		cards              []int
+		short              int64 // MiB that the first card lacks for all of the model
+		want               string
+	}{
+		{dense, "", []int{0}, 0, "all 9 layers on gpu0"},
+		{dense, "", []int{1}, 0, "all 9 layers on gpu1"},
+		{dense, "", []int{0}, 30, "of 9 layers on gpu0"},
+		{dense, "", []int{0, 1}, 30, "all 9 layers on gpu0 ("},
+		{experts, "", []int{0}, 50, "all 9 layers on gpu0, the experts of"},
+		{experts, "", []int{0, 1}, 110, "all 9 layers on gpu0 ("},
+		{dense, gguftest.ProjectorFile(t, gguftest.ProjectorSpec{ModelWidth: 512}), []int{1}, 0, "all 9 layers on gpu1"},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			in := plan.Input{Weights: c.weights, Projector: c.projector, Context: 4096, GPUs: c.cards[:1], DeviceIDs: vulkanIDs}
+			each := mustPlan(t, in).Memory[size.GPU(c.cards[0])] - c.short*size.MiB
+			log := filepath.Join(t.TempDir(), "log")
+			in.GPUs, in.Budget, in.Args = c.cards, size.Pools{"gpu0": each, "gpu1": each}, []string{"--log-file", log, "--log-verbosity", "4"}
+			s := plantest.Start(t, in)
+			if !strings.Contains(s.Placement, c.want) {
+				t.Errorf("it has %s", s.Placement)
+			}
+			reply := s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 4}).Get("content").Str
+			if !regexp.MustCompile(`^[a-z]{4}$`).MatchString(reply) {
+				t.Errorf("it answers %q", reply)
+			}
+			text, err := os.ReadFile(log)
+			if err != nil {
+				t.Fatal(err)
+			}
+			wantSpare(t, s.Placement, s.Memory, sumByCard(string(text), `Vulkan(\d) +(?:model|KV|compute) buffer size = +([\d.]+) MiB`))
+		})
+	}
+}
