@@ -171,3 +171,33 @@ func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
 		t.Error("a move to the CPU does not restart the worker")
 	}
 }
+
+func TestPinnedAndOtherModelsLeaveEachOtherRoom(t *testing.T) {
+	weights := gguftest.File(t, gguftest.Llama8B)
+	r := newResolver(t, config.Model{}, "")
+	cfg := &config.Config{DataDir: r.dataDir, StateDir: t.TempDir(), Memory: size.Pools{size.RAM: 20 * size.GiB}, Models: map[string]config.Model{
+		"other":  {Name: "other", Source: weights, Slots: 1, Replicas: 1, Context: 8192},
+		"pinned": {Name: "pinned", Source: weights, Slots: 1, Replicas: 1, Pinned: true},
+		"wide":   {Name: "wide", Source: weights, Slots: 2, Replicas: 1},
+	}}
+	s := newSetup(t.Context(), cfg, r.machine, r.library, nil)
+	if wide := s.sources["wide"].Plan.Launch; len(s.errors) > 0 || wide.Context == 32768 {
+		t.Errorf("beside the pinned model, another has %s: %v", wide.Placement, s.errors)
+	}
+	delete(cfg.Models, "wide")
+	s = newSetup(t.Context(), cfg, r.machine, r.library, nil)
+	s.resolvers["pinned"].needs.Need(131072)
+	grown, other := resolved(t, s.resolvers["pinned"]).Launch, s.sources["other"].Plan.Launch
+	if grown.Context <= 32768 || grown.Memory[size.RAM]+other.Memory[size.RAM] > cfg.Memory[size.RAM] {
+		t.Errorf("the pinned model grows to %d in %v, beside %v", grown.Context, grown.Memory, other.Memory)
+	}
+}
+
+func TestExpectKeepsTheContext(t *testing.T) {
+	weights := gguftest.File(t, gguftest.Spec{Context: 65536})
+	for expect, want := range map[string]int{"": 65536, "receipt.json": 32768} {
+		if got := resolved(t, newResolver(t, config.Model{Source: weights, Expect: expect}, "")).Launch.Window(); got != want {
+			t.Errorf("with an `expect` of %q, a request may have %d tokens", expect, got)
+		}
+	}
+}

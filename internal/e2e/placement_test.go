@@ -176,8 +176,9 @@ func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
 func TestSoakRunningOutOfMemoryOnARealDevice(t *testing.T) {
 	build := plantest.WithDevices(t)
 	s := newServer(t)
-	s.env = append(s.env, "LLAMA_ARG_RPC="+build.RPC(t, 200*size.MiB), "VK_DRIVER_FILES=/dev/null")
-	s.serve(object{"m": object{"source": wideModel(t), "engine_path": build.Program("llama-server"), "args": "--threads 1"}}, nil)
+	s.write("engine/llama-server", fmt.Sprintf("#!/bin/sh\nexport LLAMA_ARG_RPC=%s VK_DRIVER_FILES=/dev/null\nexec '%s' \"$@\"\n",
+		build.RPC(t, 200*size.MiB), build.Program("llama-server")))
+	s.serve(object{"m": object{"source": wideModel(t), "engine_path": s.path("engine/llama-server"), "args": "--threads 1"}}, nil)
 	s.equal("at first", s.about("m", "placement").Str, "all 9 layers on gpu0")
 	s.generate("m")
 	s.contains(s.log(), "failed to allocate RPC0", "It is tried again with less")

@@ -66,7 +66,7 @@ func identify(path string) (file, id string, err error) {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // new cards and drivers come with a restart
 	drivers, _ := filepath.Glob("/usr/share/vulkan/icd.d/*")  // but Vulkan's need none
 	facts := fmt.Sprintln(drivers, file, info.Size(), info.ModTime().UnixNano(), string(boot))
-	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "VK_DRIVER_FILES", "LLAMA_ARG_RPC", "LD_LIBRARY_PATH"} {
+	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "VK_DRIVER_FILES", "LD_LIBRARY_PATH"} {
 		facts += fmt.Sprintln(os.LookupEnv(name))
 	}
 	return file, digest(facts), nil

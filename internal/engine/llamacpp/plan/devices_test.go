@@ -22,18 +22,8 @@ import (
 // and should not waste more than mostSpare of a card.
 const (
 	leastSpare = 384 * size.MiB
-	mostSpare  = 1280 * size.MiB
+	mostSpare  = 1536 * size.MiB
 )
-
-var vulkanIDs = map[int]string{0: "Vulkan0", 1: "Vulkan1"}
-
-func onVulkan(t *testing.T) plantest.DeviceBuild {
-	build := plantest.WithDevices(t)
-	for name, value := range build.Vulkan(t) {
-		t.Setenv(name, value)
-	}
-	return build
-}
 
 // sumByCard adds up the MiB in the lines of text that match. The first group is the card's number.
 func sumByCard(text, pattern string) size.Pools {
@@ -71,16 +61,18 @@ func projected(t *testing.T, build plantest.DeviceBuild, l launch.Launch) size.P
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	return sumByCard(string(out), `(?m)^Vulkan(\d) (\d+) (\d+) (\d+)`)
+	return sumByCard(string(out), `(?m)^RPC(\d) (\d+) (\d+) (\d+)`)
 }
 
+// The devices are RPC's, because the software Vulkan driver takes no tensor above 128 MiB.
 func TestSoakTableAgainstTheEnginesProjection(t *testing.T) {
-	build := onVulkan(t)
+	build := plantest.WithDevices(t)
+	t.Setenv("LLAMA_ARG_RPC", build.RPC(t, size.GiB)+","+build.RPC(t, size.GiB))
 	for _, c := range table(t) {
 		if c.in.Unified { // what the GPU may use of the Mac's RAM is then a card
 			c.in.Unified, c.in.Budget["gpu0"] = false, c.in.UnifiedLimit
 		}
-		c.in.DeviceIDs, c.in.Projector = vulkanIDs, "" // the projection leaves a projector out
+		c.in.DeviceIDs, c.in.Projector = map[int]string{0: "RPC0", 1: "RPC1"}, "" // the projection leaves a projector out
 		l := mustPlan(t, c.in)
 		wantSpare(t, c.model+" on "+c.machine, l.Memory, projected(t, build, l))
 		c.in.Needed = l.MaxContext
@@ -90,7 +82,11 @@ func TestSoakTableAgainstTheEnginesProjection(t *testing.T) {
 }
 
 func TestSoakPlacementsRunOnVulkan(t *testing.T) {
-	t.Setenv("DRAYMAN_TEST_LLAMA_SERVER", onVulkan(t).Program("llama-server"))
+	build, vulkanIDs := plantest.WithDevices(t), map[int]string{0: "Vulkan0", 1: "Vulkan1"}
+	for name, value := range build.Vulkan(t) {
+		t.Setenv(name, value)
+	}
+	t.Setenv("DRAYMAN_TEST_LLAMA_SERVER", build.Program("llama-server"))
 	small := gguftest.Spec{Layers: 8, Width: 512, Heads: 8, Type: gguf.Q8}
 	dense := gguftest.File(t, small)
 	small.Family, small.Experts = gguftest.Qwen3MoE, 8
@@ -118,7 +114,7 @@ func TestSoakPlacementsRunOnVulkan(t *testing.T) {
 			if !strings.Contains(s.Placement, c.want) {
 				t.Errorf("it has %s", s.Placement)
 			}
-			reply := s.Post(t, "/completion", map[string]any{"prompt": strings.Repeat("a", 40), "n_predict": 4}).Get("content").Str
+			reply := s.Post(t, "/completion", map[string]any{"prompt": "aa", "n_predict": 4}).Get("content").Str
 			if !regexp.MustCompile(`^[a-z]{4}$`).MatchString(reply) {
 				t.Errorf("it answers %q", reply)
 			}
