@@ -74,11 +74,11 @@ func TestRoomFollowsOnlyChangesThatMatter(t *testing.T) {
 		why                      string
 		available, planned, room int64 // MiB of gpu0
 	}{
-		{"it still fits", 7200, 7100, 7168 - 256},
-		{"a little more is not worth another launch", 7900, 6900, 7168 - 256},
-		{"a small model is not in the way of a game", 3000, 2000, 7168 - 256},
+		{"it still fits", 7200, 7100, 7168},
+		{"a little more is not worth another launch", 7900, 6900, 7168},
+		{"a small model is not in the way of a game", 3000, 2000, 7168},
 		{"a large one is", 3000, 6900, 2560},
-		{"the game has ended", 7475, 2500, 7168 - 256},
+		{"the game has ended", 7475, 2500, 7168},
 	} {
 		before := n.Current("", budget, desktop)
 		replan := n.Offer(size.Pools{"gpu0": step.available * size.MiB}, size.Pools{"gpu0": step.planned * size.MiB})

@@ -1,6 +1,8 @@
 package plan_test
 
 import (
+	"bufio"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,36 +50,50 @@ func wantSpare(t *testing.T, name string, estimate, engine size.Pools) {
 	}
 }
 
-// projected returns what llama.cpp works out that a launch's model, cache and scratch space take of each card.
-func projected(t *testing.T, build plantest.DeviceBuild, l launch.Launch) size.Pools {
+// projected returns what llama-server works out that a launch takes of each card. It is stopped before it loads.
+func projected(t *testing.T, l launch.Launch) size.Pools {
 	t.Helper()
-	args := []string{"--fit-print", "on"}
-	for i, word := range l.Command {
-		if slices.Contains([]string{"--model", "--ctx-size", "--n-gpu-layers", "--device", "--tensor-split", "--n-cpu-moe"}, word) {
-			args = append(args, word, l.Command[i+1])
-		}
+	args := slices.Concat(l.Command[1:], []string{"--fit", "on", "--log-verbosity", "4"})
+	args[slices.Index(args, launch.SocketVar)] = "projected.sock"
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	cmd := exec.CommandContext(ctx, l.Command[0], args...)
+	cmd.Dir = t.TempDir()
+	output, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
 	}
-	out, err := exec.CommandContext(t.Context(), build.Program("llama-fit-params"), args...).CombinedOutput()
 	if err != nil {
-		t.Fatalf("%v: %s", err, out)
+		t.Fatal(err)
 	}
-	return sumByCard(string(out), `(?m)^RPC(\d) (\d+) (\d+) (\d+)`)
+	var log strings.Builder
+	for lines := bufio.NewScanner(output); lines.Scan() && !strings.Contains(lines.Text(), "- Host"); {
+		log.WriteString(lines.Text() + "\n")
+	}
+	stop()
+	_ = cmd.Wait() // it was killed
+	pools := sumByCard(log.String(), `- RPC(\d) .* \( *(\d+) =`)
+	if projector := regexp.MustCompile(`usage of mmproj is (\d+)`).FindStringSubmatch(log.String()); projector != nil && !slices.Contains(args, "--no-mmproj-offload") {
+		mib, _ := strconv.ParseInt(projector[1], 10, 64)
+		pools["gpu0"] += mib * size.MiB
+	}
+	return pools
 }
 
 // The devices are RPC's, because the software Vulkan driver takes no tensor above 128 MiB.
 func TestSoakTableAgainstTheEnginesProjection(t *testing.T) {
 	build := plantest.WithDevices(t)
-	t.Setenv("LLAMA_ARG_RPC", build.RPC(t, size.GiB)+","+build.RPC(t, size.GiB))
+	t.Setenv("LLAMA_ARG_RPC", build.RPC(t, 2*size.GiB)+","+build.RPC(t, 2*size.GiB))
 	for _, c := range table(t) {
 		if c.in.Unified { // what the GPU may use of the Mac's RAM is then a card
 			c.in.Unified, c.in.Budget["gpu0"] = false, c.in.UnifiedLimit
 		}
-		c.in.DeviceIDs, c.in.Projector = map[int]string{0: "RPC0", 1: "RPC1"}, "" // the projection leaves a projector out
+		c.in.Binary, c.in.DeviceIDs = build.Program("llama-server"), map[int]string{0: "RPC0", 1: "RPC1"}
 		l := mustPlan(t, c.in)
-		wantSpare(t, c.model+" on "+c.machine, l.Memory, projected(t, build, l))
+		wantSpare(t, c.model+" on "+c.machine, l.Memory, projected(t, l))
 		c.in.Needed = l.MaxContext
 		l = mustPlan(t, c.in)
-		wantSpare(t, c.model+" on "+c.machine+" with its largest context", l.Memory, projected(t, build, l))
+		wantSpare(t, c.model+" on "+c.machine+" with its largest context", l.Memory, projected(t, l))
 	}
 }
 

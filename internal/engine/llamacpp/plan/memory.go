@@ -58,11 +58,12 @@ func (r *run) memory(p placement) size.Pools {
 func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 	use[size.RAM] += float64(s.input) + r.copies(s, p)
 	computes := map[string]bool{}
+	var borrowed int64
 	for i, l := range s.layers {
 		pool := p.pool(i, s)
 		experts, cache := pool, pool
 		if int64(i) < r.cpuExperts {
-			experts = size.RAM
+			experts, borrowed = size.RAM, max(borrowed, l.experts)
 		}
 		if r.cpuCache {
 			cache = size.RAM
@@ -84,6 +85,10 @@ func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 	}
 	// With any layer on a card, the first card also does the large products of the CPU's layers.
 	computes[p.first()], computes[last] = true, true
+	if p.first() != size.RAM {
+		// For that it takes a copy of one matrix of experts at a time, which may be two of a layer's three in one.
+		use[p.first()] += float64(borrowed) * 2 / 3
+	}
 	for pool := range computes {
 		use[pool] += r.scratch(s, p)
 	}
@@ -112,7 +117,7 @@ func (r *run) scratch(s *shape, p placement) float64 {
 	// For each token: three results of the widest step, a quantized copy of one, a few of the model's width, and the mask.
 	perToken, unpacked := 4*(3.25*hidden+5*width)+2*context, 0.0
 	if !r.recent || p.offloaded() > 0 {
-		// Older builds take more, and cards have not been measured. A BLAS library multiplies only floats, so
+		// Older builds take more, and so do cards, which keep up to four masks. A BLAS library multiplies only floats, so
 		// one matrix at a time is unpacked for it.
 		perToken, unpacked = 4*(4*hidden+8*width)+6*context, 4*width*hidden
 	}

@@ -54,7 +54,7 @@ func table(t *testing.T) (cells []cell) {
 	} {
 		weights := gguftest.File(t, m.spec)
 		for _, c := range machines {
-			c.model, c.in.Weights, c.in.Projector = m.name, weights, m.projector
+			c.model, c.in.Weights, c.in.Projector, c.in.Version = m.name, weights, m.projector, "b11669"
 			if c.in.Unified && m.spec.Family == gguftest.Qwen3MoE {
 				c.model, c.in.Weights = m.name+", 2-bit", gguftest.File(t, twoBits)
 			}
