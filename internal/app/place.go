@@ -24,20 +24,13 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 	}
 	in := plan.Input{
 		Binary: engine.Path, Version: engine.Version, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
-		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Args: m.Args,
-		Budget: r.terms.Budget, Needed: r.terms.Needed, Likely: r.terms.Likely,
+		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Args: m.Args, KeepContext: r.declares(),
 	}
 	placement.Use(&in, devices)
-	if r.declares() {
-		in.KeepContext = true
-	}
 	if _, renumbered := m.Env["GGML_VK_VISIBLE_DEVICES"]; renumbered {
 		in.DeviceIDs = nil // the user has picked the cards, and the engine's names for them have changed
 	}
-	l, err := plan.Plan(in)
-	if r.terms.RanOut {
-		l.Placement += "; a larger launch ran out of memory"
-	}
+	l, err := r.terms.Plan(in)
 	if !r.adapts() {
 		l.MaxContext = l.Context
 	}

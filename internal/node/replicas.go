@@ -204,14 +204,14 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.U
 	began := time.Now()
 	usage := n.Host.Usage(ctx, p.PIDs())
 	peak := maps.Clone(usage.Peak)
-	if len(peak) > 1 {
-		// Weights pass through RAM on their way to a card, and do not stay.
-		peak[size.RAM] = usage.Resident
-	}
 	n.post(func() {
 		r := n.replicas[id]
 		if r == nil || len(peak) == 0 || r.stage != serving || began.Before(r.servingSince) {
 			return // what it held in a sleep is not what it needs to serve
+		}
+		if len(peak) > 1 || len(onCards(r.plan.Launch.Memory)) > 0 {
+			// Weights pass through RAM on their way to a card, and do not stay.
+			peak[size.RAM] = usage.Resident
 		}
 		r.pages.note(r.plan, usage)
 		r.holds = maps.Clone(peak)

@@ -3,7 +3,6 @@ package placement
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"sync"
 	"time"
@@ -117,18 +116,6 @@ func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 // RoomIn returns how much to plan on, of so much free memory.
 func RoomIn(free int64) int64 { return max(free-roomStep, 0) / roomStep * roomStep }
 
-// Terms are what a launch is planned against, beside the model's configuration.
-type Terms struct {
-	Needed, Likely int // as in plan.Input
-	Budget         size.Pools
-	RanOut         bool // an earlier launch ran out of memory, and Budget is lower for that
-}
-
-// Equal reports whether both give the same plan.
-func (t Terms) Equal(other Terms) bool {
-	return t.Needed == other.Needed && t.Likely == other.Likely && maps.Equal(t.Budget, other.Budget)
-}
-
 // Current returns the terms within a budget. Until an Offer, a card has the room that it had in pools.
 // A lesson holds for one identity, which names the model's configuration, engine and weights.
 func (n *Needs) Current(identity string, budget size.Pools, pools map[string]host.Pool) Terms {
@@ -145,7 +132,7 @@ func (n *Needs) Current(identity string, budget size.Pools, pools map[string]hos
 	}
 	return Terms{
 		Needed: n.needed.get(), Likely: n.likely.get(),
-		Budget: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
+		Budget: budget, Room: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/gguf/gguftest"
 	"drayman/internal/host"
 	"drayman/internal/size"
 )
@@ -83,8 +84,8 @@ func TestRoomFollowsOnlyChangesThatMatter(t *testing.T) {
 		before := n.Current("", budget, desktop)
 		replan := n.Offer(size.Pools{"gpu0": step.available * size.MiB}, size.Pools{"gpu0": step.planned * size.MiB})
 		after := n.Current("", budget, desktop)
-		if want := (size.Pools{size.RAM: 20 * gib, "gpu0": step.room * size.MiB}); !maps.Equal(after.Budget, want) || replan == before.Equal(after) {
-			t.Errorf("%s: got %v, and replan is %t", step.why, after.Budget, replan)
+		if want := (size.Pools{size.RAM: 20 * gib, "gpu0": step.room * size.MiB}); !maps.Equal(after.Room, want) || replan == before.Equal(after) {
+			t.Errorf("%s: got %v, and replan is %t", step.why, after.Room, replan)
 		}
 	}
 }
@@ -101,7 +102,7 @@ func TestWhatIsLearnedLapses(t *testing.T) {
 		n.Expect(39000)
 		time.Sleep(promptMemory - time.Minute)
 		n.Expect(5000)
-		if got := current(n, "a"); got.Needed != 40000 || got.Budget["gpu0"] != 5*gib {
+		if got := current(n, "a"); got.Needed != 40000 || got.Room["gpu0"] != 5*gib {
 			t.Errorf("while long prompts come: %+v", got)
 		}
 		time.Sleep(2 * time.Minute)
@@ -116,4 +117,14 @@ func TestWhatIsLearnedLapses(t *testing.T) {
 			t.Errorf("after a week: %+v", got)
 		}
 	})
+}
+
+func TestATakenCardDoesNotBarAModel(t *testing.T) {
+	in := plan.Input{Weights: gguftest.File(t, gguftest.Llama8B), GPUs: []int{0}}
+	for ram, onCard := range map[int64]bool{20 * gib: false, 3 * gib: true} {
+		terms := Terms{Budget: size.Pools{size.RAM: ram, "gpu0": 7 * gib}, Room: size.Pools{size.RAM: ram, "gpu0": 0}}
+		if l, err := terms.Plan(in); err != nil || l.Memory[size.RAM] > ram || (l.Memory["gpu0"] > 0) != onCard {
+			t.Errorf("with %s of RAM it takes %v: %v", size.Format(ram), l.Memory, err)
+		}
+	}
 }

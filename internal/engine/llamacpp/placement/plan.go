@@ -1,0 +1,39 @@
+package placement
+
+import (
+	"maps"
+	"slices"
+
+	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+// Terms are what a launch is planned against, beside the model's configuration.
+type Terms struct {
+	Needed, Likely int        // as in plan.Input
+	Budget         size.Pools // the most that the scheduler would ever give the model
+	Room           size.Pools // what it can have of that now
+	RanOut         bool       // an earlier launch ran out of memory, and Room is smaller for that
+}
+
+// Equal reports whether both give the same plan.
+func (t Terms) Equal(other Terms) bool {
+	return t.Needed == other.Needed && t.Likely == other.Likely && maps.Equal(t.Budget, other.Budget) && maps.Equal(t.Room, other.Room)
+}
+
+// Plan returns the model's launch on these terms.
+func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
+	in.Budget, in.Needed, in.Likely = t.Room, t.Needed, t.Likely
+	l, err := plan.Plan(in)
+	if slices.ContainsFunc(l.Memory.Names(), func(pool string) bool { return l.Memory[pool] > t.Budget[pool] }) {
+		// What a taken card pushes into RAM may be over the budget there, which would bar the model for good.
+		// With its usual launch it is refused only until the card is free.
+		in.Budget = t.Budget
+		return plan.Plan(in)
+	}
+	if t.RanOut {
+		l.Placement += "; a larger launch ran out of memory"
+	}
+	return l, err
+}

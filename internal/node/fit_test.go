@@ -1,0 +1,28 @@
+package node
+
+import (
+	"context"
+	"testing"
+
+	"drayman/internal/launch"
+	"drayman/internal/size"
+)
+
+// A first `serve` installs the engine, and only that can tell of some cards.
+func TestACardThatIsFoundLateGetsItsPool(t *testing.T) {
+	bubble(t, func(r *rig) {
+		unknown := spec("a", 1)
+		unknown.Size = nil
+		plan := &Plan{
+			Launch: &launch.Launch{Kind: launch.Chat, Command: []string{"a"}, Memory: size.Pools{size.RAM: size.GiB, "gpu0": 6 * size.GiB}},
+			Budget: size.Pools{size.RAM: 50 * size.GiB, "gpu0": 7 * size.GiB},
+		}
+		late := Source{Prepare: func(context.Context) (*Plan, error) { return plan, nil }, Loaded: func(context.Context) {}}
+		r.must(r.Configure(r.Context(), settings(unknown), map[string]Source{"a": late}))
+		r.answer("a")
+		status, err := r.Status()
+		r.must(err)
+		r.equal("the card", status.Pools[0], PoolStatus{Name: "gpu0", Budget: 7 * size.GiB, Reserved: 6 * size.GiB})
+		r.equal("the budget of RAM", status.Pools[1].Budget, 10*size.GiB)
+	})
+}
