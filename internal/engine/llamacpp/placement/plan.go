@@ -30,7 +30,9 @@ func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 		// What a taken card pushes into RAM may be over the budget there, which would bar the model for good.
 		// With its usual launch it is refused only until the card is free.
 		in.Budget = t.Budget
-		return plan.Plan(in)
+		l, err = plan.Plan(in)
+		l.Smaller = nil // a lesson would lead back here
+		return l, err
 	}
 	if t.RanOut {
 		l.Placement += "; a larger launch ran out of memory"
