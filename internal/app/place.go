@@ -38,7 +38,10 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 }
 
 // adapts reports whether the model's launch may change from one load to the next.
-func (r *resolver) adapts() bool { return onLlama(r.model) && r.model.Expect == "" }
+func (r *resolver) adapts() bool { return plansMemory(r.model) && r.model.Expect == "" }
+
+// plansMemory reports whether drayman fits the model's launch to a budget.
+func plansMemory(m config.Model) bool { return m.Source != "" && !m.OwnWorker() }
 
 // declares reports whether the model's `memory` stands in for the estimate. It describes the usual launch,
 // and not one that has grown or shrunk since.
@@ -63,7 +66,7 @@ func (r *resolver) poolBudgets() size.Pools { return overlay(r.machine.usualBudg
 
 // currentTerms returns what the model's next launch is to be planned against.
 func (r *resolver) currentTerms(files []file) placement.Terms {
-	if !onLlama(r.model) {
+	if !plansMemory(r.model) {
 		return placement.Terms{}
 	}
 	budget := r.poolBudgets()

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -17,18 +18,15 @@ import (
 func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
 	m := r.model
 	server, _ := catalog.Server(m.Engine) // the configuration allows no other
-	build, err := server.Installer().Find(r.dataDir, m.EnginePath)
+	cards, err := r.cards()
 	if err != nil {
 		return nil, nil, err
 	}
 	in := pyserver.Input{
-		Build: server.BuildAt(build.Path), Name: m.Name, Kind: m.Kind, Args: m.Args, Context: m.Context, Slots: m.Slots, SlotsSet: m.SlotsSet,
-		UseAll: m.GPUs != nil, Budget: r.budget, Fill: m.Memory,
+		Name: m.Name, Kind: m.Kind, Args: m.Args, Context: m.Context, Slots: m.Slots, SlotsSet: m.SlotsSet,
+		Cards: cards, UseAll: m.GPUs != nil, Fill: m.Memory,
 	}
-	if in.Cards, err = r.cards(); err != nil {
-		return nil, nil, err
-	}
-	if err := server.Check(in); err != nil { // before a long download
+	if in.Build, err = r.findServer(ctx, server, in, fetch); err != nil {
 		return nil, nil, err
 	}
 	folder, found, err := r.library.LookupFolder(m.Source)
@@ -41,13 +39,36 @@ func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (
 	if err != nil {
 		return nil, nil, err
 	}
-	files, err := statFiles(append([]library.File{{Path: build.Path}}, folder.Files...))
+	files, err := statFiles(append([]library.File{{Path: in.Build.Program}}, folder.Files...))
 	return files, func() (l launch.Launch, err error) {
 		if in.Model, err = pyserver.ReadModel(folder); err != nil {
 			return l, err
 		}
+		in.Budget = r.terms.Budget
 		return server.Plan(in)
 	}, err
+}
+
+// findServer returns the model's build, which a server installs if there is none. It refuses a model that could
+// not run before anything is downloaded.
+func (r *resolver) findServer(ctx context.Context, server *pyserver.Server, in pyserver.Input, fetch bool) (pyserver.Build, error) {
+	build, err := server.Installer().Find(r.dataDir, r.model.EnginePath)
+	_, missing := errors.AsType[*kit.MissingError](err)
+	if err == nil {
+		in.Build = server.BuildAt(build.Path)
+	} else if !missing {
+		return in.Build, err
+	}
+	if refusal := server.Check(in); refusal != nil || !missing {
+		return in.Build, refusal
+	}
+	if !fetch {
+		return in.Build, notInstalled{err}
+	}
+	if r.engines != nil {
+		build, err = server.Installer().Install(ctx, kit.Options{DataDir: r.dataDir, Progress: r.digests.progress})
+	}
+	return server.BuildAt(build.Path), err
 }
 
 // cards returns those that the model names, or else all.

@@ -101,7 +101,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 }
 
 // onLlama reports whether drayman starts llama-server for the model.
-func onLlama(m config.Model) bool { return m.Source != "" && !m.OwnWorker() && !m.ReadsFolder() }
+func onLlama(m config.Model) bool { return plansMemory(m) && !m.ReadsFolder() }
 
 // remote reports whether a model's URL is on another machine.
 func remote(address string) bool {

@@ -24,8 +24,11 @@ func (m Model) OwnWorker() bool {
 // folderEngines read a transformers folder as it is, and run many requests on one cache.
 var folderEngines = []string{launch.VLLM, launch.SGLang}
 
-// folderSlots is the default of `slots` for those.
-const folderSlots = 8
+// The defaults of `slots` and `load_timeout` for those. A first start compiles kernels.
+const (
+	folderSlots       = 8
+	folderLoadTimeout = 30 * time.Minute
+)
 
 // ReadsFolder reports whether the model's engine reads a transformers folder as it is.
 func (m Model) ReadsFolder() bool { return slices.Contains(folderEngines, m.Engine) }
@@ -170,6 +173,9 @@ func (d *decoder) checkModel(m *Model, e entry) {
 	}
 	if m.ReadsFolder() && !m.SlotsSet {
 		m.Slots = folderSlots
+	}
+	if m.ReadsFolder() && m.URL == "" && !slices.ContainsFunc(set, func(e entry) bool { return e.key.text == "load_timeout" }) {
+		m.LoadTimeout = folderLoadTimeout
 	}
 	if m.OwnWorker() && (sort == "cmd" || sort == "url") {
 		d.fail(e.value.place("engine"), "drayman starts %s itself: give it a source, or remove engine", m.Engine)

@@ -72,21 +72,23 @@ type said struct {
 	stderr bool
 }
 
-type patterns struct{ oom, harmless, llamaInfo, llamaError, exception, fatal, loadFlag *regexp.Regexp }
+type patterns struct{ oom, harmless, llamaInfo, llamaError, exception, echo, fatal, loadFlag *regexp.Regexp }
 
 var compiled = sync.OnceValue(func() patterns {
 	return patterns{
 		oom: regexp.MustCompile(`(?i:out of (device |host )?memory|OutOf(Device|Host)?Memory|out_of_(device_|host_)?memory|` +
 			`bad_alloc|MemoryError|(failed|unable) to allocate|(cannot|can't) allocate memory|insufficient memory|not enough memory|` +
 			`cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED|memory allocation of \d+ bytes failed|` +
-			`No available memory for the cache|oom[- _]?kill)|\bOOM\b`),
+			`No available memory for the cache|Free memory on device .* is less than|oom[- _]?kill)|\bOOM\b`),
 		// Warnings that mention memory, after which the worker carries on.
 		harmless:   regexp.MustCompile(`^[\d.]+ [WID] |\bWARN(ING)?\b|^\s*[Ww]arning\b|mlock|pinned memory|static TLS block`),
 		llamaInfo:  regexp.MustCompile(`^\d+(\.\d+){3} [ID] `),
 		llamaError: regexp.MustCompile(`^(?:[\d.]+ )?E +(\S.*)`),
 		exception:  regexp.MustCompile(`(?:^|[\])] )((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$`),
-		fatal:      regexp.MustCompile(`^(panic: |fatal error: |error: |error while handling argument|docker: |\s*what\(\): )|GGML_ASSERT|CUDA error`),
-		loadFlag:   regexp.MustCompile(`^error: invalid argument: (--(no-)?(mmap|mlock|direct-io)|-n?dio)$`),
+		// vLLM's server ends with one of these, after its engine has given the cause.
+		echo:     regexp.MustCompile(`See (root cause above|stack trace \(above\))|WorkerProc initialization failed`),
+		fatal:    regexp.MustCompile(`^(panic: |fatal error: |error: |error while handling argument|docker: |\s*what\(\): )|GGML_ASSERT|CUDA error`),
+		loadFlag: regexp.MustCompile(`^error: invalid argument: (--(no-)?(mmap|mlock|direct-io)|-n?dio)$`),
 	}
 })
 
@@ -103,7 +105,9 @@ func diagnose(lines []said) (cause string, oom bool) {
 		}
 		if m := re.exception.FindStringSubmatch(text); m != nil {
 			text = m[1]
-			exception = text
+			if !re.echo.MatchString(text) || exception == "" {
+				exception = text
+			}
 		}
 		if re.oom.MatchString(text) && !re.harmless.MatchString(l.Text) && !strings.HasPrefix(text, "    ") {
 			memory = cmp.Or(memory, text)

@@ -79,6 +79,8 @@ func TestDiagnose(t *testing.T) {
 		{"panic: no config\ngoroutine 1 [running]:\nmain.main()", "panic: no config", false},
 		{"docker: no such image\nSee 'docker run --help'.", "docker: no such image", false},
 		{"OOM", "OOM", true},
+		{"(EngineCore pid=7) ValueError: no such dtype\n(APIServer pid=6) RuntimeError: Engine core initialization failed. See root cause above.", "ValueError: no such dtype", false},
+		{"(EngineCore pid=7) ValueError: Free memory on device cuda:0 (2/24 GiB) on startup is less than desired", "ValueError: Free memory on device cuda:0 (2/24 GiB) on startup is less than desired", true},
 		{"loading BLOOM\nno ROOM", "no ROOM", false},
 	} {
 		var lines []said

@@ -73,10 +73,15 @@ func (s *Server) Plan(in Input) (launch.Launch, error) {
 		in.Cards = nil
 	}
 	p := s.settle(in)
+	if in.Context == 0 {
+		// The cache is shared, so a longer context costs nothing as long as one request fits, with room for error.
+		p.Context = max(p.Context, min(int(in.Model.outline.Context), p.Tokens*3/4/1024*1024))
+	}
 	l := s.Launch(p)
 	l.Command = append(l.Command, in.Args...)
 	l.Engine, l.Kind, l.Weights = s.Name, p.Kind, p.Model.Weights
 	l.Slots, l.Context, l.Memory = p.Slots, p.Context, p.Memory
+	l.Placement = fmt.Sprintf("%s of cache for about %d tokens, which its requests share", size.Format(p.Cache), p.Tokens)
 	l.About = launch.About{Program: in.Build.Program, Family: in.Model.Type, TokenBytes: in.Model.cache(1, false)}
 
 	env := ToolsOf(in.Build.Program)
@@ -113,7 +118,7 @@ func (s *Server) Check(in Input) error {
 	case in.Build.CPU && in.UseAll && len(in.Cards) > 0:
 		return fmt.Errorf("%s was built for the CPU: remove `gpus`, or name a build for GPUs in `engine_path`", in.Build.Program)
 	case !in.Build.CPU && len(in.Cards) == 0:
-		return fmt.Errorf("this build of %s needs a GPU, and the model has none: remove `engine` to run it on llama.cpp, or name a build for the CPU in `engine_path`", s.Name)
+		return fmt.Errorf("%s needs a GPU, and the model has none: remove `engine` to run it on llama.cpp, or name a build for the CPU in `engine_path`", s.Name)
 	}
 	return nil
 }
