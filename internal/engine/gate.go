@@ -32,8 +32,9 @@ const (
 // either stops the reply, because the turn has been cut short, or holds the slot to the end.
 type Gate struct {
 	Sink
-	cancel context.CancelFunc // nil if the turn cannot be interrupted
-	asleep func() bool        // may be nil
+	cancel  context.CancelFunc // nil if the turn cannot be interrupted
+	arrived chan struct{}      // closed at the interruption; likewise
+	asleep  func() bool        // may be nil
 
 	mu                sync.Mutex
 	when              When
@@ -47,6 +48,7 @@ func Watch(ctx context.Context, turn ticket.Turn, sink Sink) (context.Context, *
 		return ctx, g
 	}
 	ctx, g.cancel = context.WithCancel(ctx)
+	g.arrived = make(chan struct{})
 	go func() {
 		select {
 		case i := <-turn.Interrupt:
@@ -54,6 +56,7 @@ func Watch(ctx context.Context, turn ticket.Turn, sink Sink) (context.Context, *
 			defer g.mu.Unlock()
 			g.asked, g.evict = true, i.Evict
 			g.decide()
+			close(g.arrived)
 		case <-ctx.Done():
 		}
 	}()
@@ -66,6 +69,9 @@ func (g *Gate) Close() {
 		g.cancel()
 	}
 }
+
+// Asked returns a channel that is closed once an interruption has come, whether or not it may take effect yet.
+func (g *Gate) Asked() <-chan struct{} { return g.arrived }
 
 // Allow sets when the turn may be cut short, and fails if it has been. Any goroutine may call it.
 func (g *Gate) Allow(when When) error {

@@ -10,9 +10,10 @@ import (
 	"drayman/internal/reason"
 )
 
-// sleepRoutes are the routes of vLLM and SGLang that pause a server or move its memory.
+// sleepRoutes are the routes of vLLM and SGLang that pause a server, move its memory or replace its weights.
 var sleepRoutes = []string{
-	"/sleep", "/wake_up", "/pause", "/resume", "/collective_rpc",
+	"/sleep", "/wake_up", "/pause", "/resume", "/collective_rpc", "/release_kv_cache_memory", "/abort_requests",
+	"/init_weight_transfer_engine", "/start_weight_update", "/start_draft_weight_update", "/update_weights",
 	"/release_memory_occupation", "/resume_memory_occupation", "/pause_generation", "/continue_generation",
 }
 

@@ -92,6 +92,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if mayUseSlots(x.R.Method, to.path) {
 		defer turn.Share(ctx)()
 	}
+	turn.Endpoint.Token = turn.Launch.Token // a key that drayman made up opens routes which are for drayman alone
 	resp, err := send(x.R, turn.Endpoint, to, body)
 	if err != nil {
 		if ctx.Err() == nil {

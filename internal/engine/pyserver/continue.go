@@ -60,7 +60,7 @@ func (r *run) nextBody(ctx context.Context) (rawjson.Object, error) {
 // findMethods decides how this reply could be continued. Nothing is kept of one that cannot be interrupted.
 func (r *run) findMethods(ctx context.Context) (err error) {
 	switch {
-	case !continuable(r.asked) || (!r.turn.Preemptible && !r.Started):
+	case !continuable(r.asked) || (!r.turn.Preemptible && (!r.Started || r.Final)):
 	case r.route() == engine.Completions:
 		r.methods.prefill = true
 	default:
@@ -85,8 +85,8 @@ func (r *run) continuation(ctx context.Context) (rawjson.Object, error) {
 	return rawjson.Object{}, errLost
 }
 
-// byTokens goes on after the last text that was handed on. The worker may have kept back some more, such as what
-// could be the start of a tool call. The model writes that again, so that the parser sees it whole.
+// byTokens goes on after the last text that was handed on. If the cut could not wait, the worker had kept back
+// some more, such as the start of a tool call. The model writes that again, so that the parser sees it whole.
 func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	kept := r.Tokens
 	text, err := r.detokenize(ctx, kept)
@@ -114,14 +114,17 @@ func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 
 // through returns the model's text up to the end of the last piece. Between pieces it has the marks that the parser took out.
 func through(text string, pieces []string) (string, bool) {
+	if strings.HasSuffix(text, strings.Join(pieces[max(len(pieces)-1, 0):], "")) {
+		return text, true
+	}
 	end := 0
 	for i, piece := range pieces {
 		if i == 0 {
 			piece = strings.TrimPrefix(piece, " ") // some tokenizers drop a text's first space
 		}
 		at := strings.Index(text[end:], piece)
-		if at < 0 { // the text has been tidied somewhere, which does no harm if nothing was kept back
-			return text, strings.HasSuffix(text, pieces[len(pieces)-1])
+		if at < 0 {
+			return "", false
 		}
 		end += at + len(piece)
 	}

@@ -29,6 +29,10 @@ const (
 	driver = 1152 * size.MiB
 )
 
+// NoTimeout, in seconds, turns off a server's own watch for a step that hangs. drayman watches for that itself,
+// and the server would take a long freeze for one.
+const NoTimeout = "1000000"
+
 // Card is a GPU.
 type Card struct {
 	Index int

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"drayman/internal/chat"
@@ -102,12 +103,8 @@ func (r *run) route() engine.Route {
 	return engine.Chat
 }
 
-const (
-	// maxUnseen is how many tokens a cut may lose. A parser keeps back more only while it gathers a tool call.
-	maxUnseen = 32
-	// minPieces is how many pieces of one kind it takes to tell their place in the model's text from that of a mark.
-	minPieces = 3
-)
+// maxUnseen is how many tokens a cut may lose. A parser keeps back more only while it gathers a tool call.
+const maxUnseen = 32
 
 // call is one streamed request to the worker.
 type call struct {
@@ -116,10 +113,10 @@ type call struct {
 	reader chat.Reader
 	began  time.Duration // the turn's clock when it was sent
 
+	mu       sync.Mutex // held while a chunk is handed on, or a cut is considered
 	chunks   int
-	seen     int       // the call's tokens at its latest piece
-	kind     chat.Kind // of that piece
-	ofKind   int       // pieces of that kind in a row
+	recent   []step
+	seen     int // the call's tokens at its latest piece
 	finished bool
 }
 
@@ -140,7 +137,9 @@ func (c *call) stream(ctx context.Context, body rawjson.Object) error {
 		return err
 	}
 	defer worker.Close()
-	end, err := worker.Events(func(_ client.Event, chunk rawjson.Object) error { return c.read(chunk) })
+	stop := c.watchForCut(ctx)
+	end, err := worker.Events(func(_ client.Event, chunk rawjson.Object) error { return c.read(ctx, chunk) })
+	stop()
 	c.Usage.Decode += end.Result.Decode
 	if errors.Is(err, errStopped) {
 		return nil
@@ -159,7 +158,9 @@ var errAborted = errors.New("the worker aborted the request")
 var errStopped = errors.New("the reply has reached a stop string")
 
 // read hands on one chunk. A cut falls only between chunks, so that the transcript has just what the caller has.
-func (c *call) read(chunk rawjson.Object) error {
+func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if err := c.gate.Allow(engine.NotNow); err != nil {
 		return err
 	}
@@ -174,13 +175,13 @@ func (c *call) read(chunk rawjson.Object) error {
 	c.chunks++
 	events := c.reader.Read(chunk)
 	c.count()
-	if c.methods.tokens {
-		if !c.Started && c.Prompt == nil {
-			c.Prompt = ids(chunk.Get("prompt_token_ids"))
-		}
-		c.Tokens = append(c.Tokens, ids(choice.Get("token_ids"))...)
+	added := step{tokens: ids(choice.Get("token_ids"))}
+	if c.methods.tokens && c.Prompt == nil {
+		c.Prompt = ids(chunk.Get("prompt_token_ids"))
 	}
+	c.Tokens = append(c.Tokens, added.tokens...)
 	for _, e := range events {
+		added.text += e.Text
 		if err := c.send(e); err != nil {
 			return err
 		}
@@ -192,10 +193,9 @@ func (c *call) read(chunk rawjson.Object) error {
 		return nil
 	case c.reader.Usage.Output-c.seen > maxUnseen:
 		return c.keepSlot()
-	case c.methods.tokens && c.ofKind > 0 && c.ofKind < minPieces:
-		return nil
 	}
-	return c.gate.Allow(engine.Always)
+	c.recent = append(c.recent[max(len(c.recent)+1-recentChunks, 0):], added)
+	return c.offerCut(ctx)
 }
 
 // count adds the call's tokens to the reply's. A continued call has the earlier ones in its prompt.
@@ -250,10 +250,6 @@ func (c *call) send(e chat.Event) error {
 
 // note adds a piece to the transcript.
 func (c *call) note(e chat.Event) {
-	if e.Kind != c.kind {
-		c.kind, c.ofKind = e.Kind, 0
-	}
-	c.ofKind++
 	c.seen = c.reader.Usage.Output
 	c.Pieces = append(c.Pieces, e.Text)
 	c.Reasoned = c.Reasoned || e.Kind == chat.Reasoning

@@ -50,7 +50,7 @@ func launchOf(p pyserver.Plan) launch.Launch {
 		},
 		p.Args.Default("--enable-cache-report"), p.Args.Default("--enable-priority-scheduling"),
 		p.Args.Default("--sleep-on-idle"), // or it keeps a core busy
-		memoryFlags(p),
+		p.Args.Default("--watchdog-timeout", pyserver.NoTimeout), memoryFlags(p),
 	)
 	switch p.Kind {
 	case launch.Embedding, launch.Rerank:

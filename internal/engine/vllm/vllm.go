@@ -47,7 +47,7 @@ const (
 )
 
 func launchOf(p pyserver.Plan) launch.Launch {
-	l := launch.Launch{Ready: "/health", Env: map[string]string{"VLLM_NO_USAGE_STATS": "1"}}
+	l := launch.Launch{Ready: "/health", Env: map[string]string{"VLLM_NO_USAGE_STATS": "1", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": pyserver.NoTimeout}}
 	l.Command = slices.Concat(
 		[]string{
 			p.Build.Program, "serve", p.Model.Folder, "--served-model-name=" + p.Name, "--uds", launch.SocketVar,
