@@ -197,15 +197,16 @@ func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []starte
 	}
 	for _, w := range workers {
 		var usage host.Usage
-		if w.stage == serving {
+		switch w.stage {
+		case serving:
 			usage = n.measure(ctx, w.id, w.process)
-		} else {
+		case starting:
 			usage = n.Host.Usage(ctx, w.process.PIDs())
+		case sleeping: // it does not change, and there may be many
+			usage.FileBacked = w.mappedAsleep
 		}
 		for pool := range free {
 			switch {
-			case pool == size.RAM && w.stage == sleeping && w.freezes:
-				free[pool] -= usage.FileBacked - usage.Reclaimable
 			case pool == size.RAM && w.stage != starting:
 				free[pool] -= usage.FileBacked
 			case pool == size.RAM:

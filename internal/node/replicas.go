@@ -50,6 +50,8 @@ type replica struct {
 	holds        size.Pools               // at its last measurement
 	session      ticket.Session           // nil until it is ready
 	pages        pages
+	// mappedAsleep is the part of its mapped files that counted as held when it last fell asleep.
+	mappedAsleep int64
 	// midBatch says that the worker is still computing for a request that has yielded, and would not answer.
 	midBatch bool
 	// These are set before asked ends, and only read afterwards.
@@ -229,17 +231,17 @@ func (n *Node) measure(ctx context.Context, id sched.WorkerID, p Process) host.U
 
 // started is a worker's process, for use outside Run.
 type started struct {
-	id      sched.WorkerID
-	process Process
-	stage   stage
-	freezes bool // it sleeps by being frozen
+	id           sched.WorkerID
+	process      Process
+	stage        stage
+	mappedAsleep int64
 }
 
 func (n *Node) started() []started {
 	var all []started
 	for id, r := range n.replicas {
 		if r.process != nil {
-			all = append(all, started{id, r.process, r.stage, r.plan.Launch.Sleep.Freezes()})
+			all = append(all, started{id, r.process, r.stage, r.mappedAsleep})
 		}
 	}
 	return all

@@ -36,6 +36,7 @@ type rig struct {
 	*testing.T
 	*Node
 	dir      string
+	card     func() host.Pool // reads gpu0; nil without one
 	shutDown context.CancelFunc
 	stop     func() // shuts down, and waits
 
@@ -198,7 +199,12 @@ func (r *rig) RAM() (host.Pool, error) {
 
 func (r *rig) UnusedRAM() int64 { return 0 }
 
-func (r *rig) Memory(context.Context) (map[string]host.Pool, error) { return nil, nil }
+func (r *rig) Memory(context.Context) (map[string]host.Pool, error) {
+	if r.card == nil {
+		return nil, nil
+	}
+	return map[string]host.Pool{size.RAM: {Free: 64 * size.GiB}, "gpu0": r.card()}, nil
+}
 
 func (r *rig) Usage(context.Context, []int) host.Usage {
 	r.mu.Lock()
@@ -231,6 +237,7 @@ type process struct {
 	fails   bool
 	freezes bool // to sleep
 	frozen  bool // guarded by the rig's lock
+	asleep  bool // likewise
 	once    sync.Once
 	exit    worker.Exit
 	done    chan struct{}
@@ -270,7 +277,7 @@ func (p *process) change(how string, takes time.Duration, frozen bool) error {
 	time.Sleep(takes)
 	p.rig.note(how + " " + p.name)
 	var err error
-	p.rig.set(func() { p.frozen, err = frozen, p.rig.failures[how] })
+	p.rig.set(func() { p.frozen, p.asleep, err = frozen, how == "sleep", p.rig.failures[how] })
 	return err
 }
 

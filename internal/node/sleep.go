@@ -3,10 +3,12 @@ package node
 import (
 	"crypto/sha256"
 	"fmt"
+	"sync"
 	"time"
 
 	"drayman/internal/activity"
 	"drayman/internal/estimate"
+	"drayman/internal/host"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
@@ -92,16 +94,45 @@ func (n *Node) putToSleep(r *replica, p Process) {
 		n.post(func() { n.step(sched.Slept{Worker: r.id, Err: sleepFailed(r, err)}) })
 		return
 	}
-	holds := worker.HoldsAsleep(r.plan.Launch, n.Host.Usage(r.asked, p.PIDs()))
-	took := time.Since(began)
+	// Each question to a card takes tens of milliseconds, so the one that the next wake would ask is asked now too.
+	var pools map[string]host.Pool
+	var reading sync.WaitGroup
+	if len(onCards(r.plan.Launch.Memory)) > 0 {
+		reading.Go(func() { pools, _ = n.Host.Memory(r.asked) }) // without them, the wake has its own check
+	}
+	usage := n.Host.Usage(r.asked, p.PIDs())
+	reading.Wait()
+	holds, took := worker.HoldsAsleep(r.plan.Launch, usage), time.Since(began)
 	n.post(func() {
-		r.holds = holds
+		r.holds, r.mappedAsleep = holds, usage.FileBacked
+		if r.plan.Launch.Sleep.Freezes() {
+			r.mappedAsleep -= usage.Reclaimable
+		}
 		n.tellOfWorker(r, activity.Worker{Change: activity.Asleep, Took: took})
-		n.step(sched.Slept{Worker: r.id, Holds: holds})
+		n.step(sched.Slept{Worker: r.id, Holds: holds, Free: n.freeOf(pools)})
 		knownSleep(r.plan.Launch, r.record).LearnFall(took, holds)
 		n.remember(r)
 		n.Log.Info("asleep", "model", r.model.name, "memory", holds.String(), "took", took.Round(time.Millisecond))
 	})
+}
+
+// freeOf is reallyFree by the workers' last measurements. It is nil without a reading of the pools.
+func (n *Node) freeOf(pools map[string]host.Pool) size.Pools {
+	if pools == nil {
+		return nil
+	}
+	free := size.Pools{}
+	for name, pool := range pools {
+		free[name] = pool.Free
+	}
+	for _, r := range n.replicas {
+		if r.stage == sleeping {
+			free[size.RAM] -= r.mappedAsleep
+		} else {
+			free[size.RAM] -= r.pages.mapped
+		}
+	}
+	return free
 }
 
 func (n *Node) wakeFromSleep(r *replica, p Process) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drayman/internal/estimate"
+	"drayman/internal/host"
 	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
@@ -66,6 +67,40 @@ func TestASwapIsASleepAndAWakeWhoseTimesOutliveARestart(t *testing.T) {
 		r.must(err)
 		r.equal("the forecast wait", (f.ETA - f.Run).Round(time.Millisecond), sleepTakes+wakeTakes)
 		r.equal("a guess", f.Guess, false)
+	})
+}
+
+func TestASwapOnACardWaitsForOneReadingOfIt(t *testing.T) {
+	const readingTakes = 50 * time.Millisecond
+	bubble(t, func(r *rig) {
+		r.card = func() (card host.Pool) {
+			card.Free = 8 * size.GiB
+			r.set(func() {
+				for _, p := range r.processes {
+					if !p.asleep {
+						card.Free -= 6 * size.GiB
+					}
+				}
+			})
+			time.Sleep(readingTakes)
+			return card
+		}
+		config, sources := settings(spec("a", 1), spec("b", 1)), map[string]Source{}
+		config.Budget["gpu0"] = 8 * size.GiB
+		for _, s := range config.Models {
+			s.Size["gpu0"] = 6 * size.GiB
+			sources[s.Name] = source(s)
+			sources[s.Name].Plan.Launch.Sleep = bySteps()
+			sources[s.Name].Plan.Launch.Sleep.Memory = gib(3)
+		}
+		r.must(r.Configure(r.Context(), config, sources))
+		r.answer("a")
+		r.answer("b")
+		time.Sleep(time.Minute)
+		asked, chat := time.Now(), r.enter(chatAsk("a"))
+		r.slot(chat)
+		r.equal("the wait", time.Since(asked), sleepTakes+readingTakes+wakeTakes)
+		r.finish(chat)
 	})
 }
 

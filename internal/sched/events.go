@@ -160,6 +160,7 @@ type Measured struct {
 type Slept struct {
 	Worker WorkerID
 	Holds  size.Pools // measured
+	Free   size.Pools // if set, what is really free now, which spares a wake its Check
 	Err    *reason.Error
 }
 

@@ -125,6 +125,9 @@ func (e Slept) apply(s *Scheduler) {
 	if m := w.model; w.version == m.Version {
 		m.Sleep.Holds, m.Sleep.Takes = e.Holds, s.now.Sub(w.calledAt)
 	}
+	if next := w.frozenFor; e.Free != nil && next.sleeper() != nil && !next.check.pending && s.coversLack(next, e.Free) {
+		next.check = checkState{passed: true, forWake: true, ample: true, at: s.now, epoch: s.epoch}
+	}
 }
 
 // sleepFailed retires a worker that has not fallen asleep or woken. It may hold all that it had reserved.
