@@ -124,6 +124,20 @@ func TestLlamaSleeperThatMustGoKeepsItsReply(t *testing.T) {
 	s.equal("its first worker lives", alive(first), false)
 }
 
+func TestLlamaSleeperThatIsKilledKeepsItsReply(t *testing.T) {
+	s := newServer(t)
+	s.serveLlamaSleeper()
+	s.takeNote(1, 1, func() {
+		chat := s.hold("chat")
+		s.awaitState("job", "sleeping")
+		s.must(syscall.Kill(s.pid("job"), syscall.SIGKILL))
+		s.awaitState("job", "unloaded")
+		s.release()
+		s.answered(chat.wait(), "chat")
+	})
+	s.equal("loads", s.about("job", "loads").Int(), int64(2))
+}
+
 func TestLlamaSleeperDiesWithDrayman(t *testing.T) {
 	s := newServer(t)
 	s.serveLlamaSleeper()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drayman/internal/reason"
+	"drayman/internal/testkit/browser"
 	"drayman/internal/testkit/scripted"
 )
 
@@ -63,6 +64,31 @@ func TestARunningRequestSleepsOnlyWhereItIsKept(t *testing.T) {
 			s.equal("times that it began", len(s.events().Of(scripted.Begin, "job")), c.begins)
 		})
 	}
+}
+
+func TestSleepingJobsShowAndCanBeCanceledAndOutliveAShutdown(t *testing.T) {
+	s := newServer(t)
+	s.serve(s.models(script{LoadDelay: slowStart}, merged(keepingSleep, object{"slots": 2}), "job", "chat"), nil)
+	kept, canceled := s.submit(ask{model: "job@batch", user: scripted.Held}), s.submit(ask{model: "job@batch", user: scripted.Held})
+	s.await(scripted.Begin, "job", 2)
+	chat := s.hold("chat")
+	s.equal("the requests", s.status(`requests.#(model=="job")#.[state,reason.code]`).Raw, `[["sleeping","sleeping"],["sleeping","sleeping"]]`)
+
+	t.Run("on the dashboard", func(t *testing.T) {
+		b := browser.Open(t, s.url, "/ui/")
+		b.Shows(".lane", "job", "sleeping")
+		b.Shows(labelled("Queue"), "went to sleep")
+		b.Shows(labelled("What happened"), "job went to sleep", "chat cut in: job’s batch request was paused")
+	})
+
+	s.post(jobsPath+"/"+canceled+"/cancel", nil, nil)
+	s.ended(canceled, "canceled")
+	s.equal("the worker", s.about("job", "state").Str, "sleeping")
+	chat.leave()
+	s.stop(syscall.SIGTERM)
+	s.release()
+	s.start()
+	s.ended(kept, "done")
 }
 
 func TestFaultsOfSleepLoseNoRequest(t *testing.T) {

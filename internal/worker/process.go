@@ -52,6 +52,7 @@ type Process struct {
 	cgroup      cgroup.Group // zero if the worker is uncontained
 
 	signals  sync.Mutex // keeps a Freeze from landing after the thaw that begins a stop
+	frozen   bool       // guarded by signals
 	stopping context.Context
 	stop     context.CancelFunc
 	killing  context.Context
@@ -176,6 +177,7 @@ func (p *Process) Freeze() error {
 	if p.stopping.Err() != nil {
 		return errors.New("cannot freeze a worker that is ending")
 	}
+	p.frozen = true
 	return p.tree.signal(syscall.SIGSTOP)
 }
 
@@ -186,7 +188,19 @@ func (p *Process) Thaw() error {
 	}
 	p.signals.Lock()
 	defer p.signals.Unlock()
+	p.frozen = false
 	return p.tree.signal(syscall.SIGCONT)
+}
+
+// undoFreeze is Thaw, but spares a worker that Freeze has not stopped the scan of all processes.
+func (p *Process) undoFreeze() error {
+	p.signals.Lock()
+	frozen := p.frozen
+	p.signals.Unlock()
+	if !frozen {
+		return nil
+	}
+	return p.Thaw()
 }
 
 // inContainer reports whether the real work may be done outside the tree.

@@ -33,7 +33,7 @@ func (p *Process) Sleep(ctx context.Context) error {
 			// Its mapped files stay in RAM until the kernel needs the room, so waking may read nothing.
 			return p.Freeze()
 		}
-		if err := p.Thaw(); err != nil {
+		if err := p.undoFreeze(); err != nil {
 			return err
 		}
 		if err := p.asleepMark.set(); err != nil {
@@ -53,7 +53,7 @@ func (p *Process) Sleep(ctx context.Context) error {
 // Wake returns once a sleeping worker can serve. After an error the caller must stop it.
 func (p *Process) Wake(ctx context.Context) error {
 	return p.changeState(ctx, "awake", func(ctx context.Context) error {
-		if err := p.Thaw(); err != nil {
+		if err := p.undoFreeze(); err != nil {
 			return err
 		}
 		if err := p.runSteps(ctx, p.launch.Sleep.Wake); err != nil {
