@@ -172,6 +172,26 @@ func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
 	}
 }
 
+func TestSoakBatchWorkGoesOnAfterAChatsReload(t *testing.T) {
+	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
+		t.Skip("set DRAYMAN_SOAK_ROUNDS")
+	}
+	s := newServer(t)
+	s.shortOfContext("m")
+	batch := s.send(ask{model: "m@batch", stream: true, fields: object{"max_tokens": 6000}})
+	<-batch.speaking
+	if r := s.do(ask{model: "m", fields: saying(8300)}); r.status != http.StatusOK {
+		t.Fatal(r)
+	}
+	if r := batch.wait(); len(r.text) != 6000 || !r.done {
+		t.Errorf("the batch reply has %d letters: %v", len(r.text), r)
+	}
+	s.equal("loads", s.about("m", "loads").Int(), int64(2))
+	if s.about("m", "interruptions").Int() == 0 {
+		t.Error("the chat waited for the batch reply")
+	}
+}
+
 // The device says that it has all of the machine's memory, and the allocation really fails.
 func TestSoakRunningOutOfMemoryOnARealDevice(t *testing.T) {
 	build := plantest.WithDevices(t)

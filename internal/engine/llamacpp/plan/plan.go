@@ -104,7 +104,7 @@ func Plan(in Input) (launch.Launch, error) {
 	c := f.fit()
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
-		Command: slices.Concat(c.run.flags(in), f.flags(c), in.Args), Env: f.env(c),
+		Command: slices.Concat(c.flags(in), f.flags(c), in.Args), Env: f.env(c),
 		Slots: int(r.slots), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
 		Memory: c.memory(), Smaller: f.smaller(c), Placement: f.explain(c), About: r.about(in),
 		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement),
