@@ -140,10 +140,14 @@ func TestLlamaContextGrowsForALongPrompt(t *testing.T) {
 	s.refused(s.do(ask{model: "set", fields: saying(8300)}), http.StatusBadRequest, reason.ContextExceeded, "8192")
 }
 
-func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
+func onlyInSoak(t *testing.T) {
 	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
 		t.Skip("set DRAYMAN_SOAK_ROUNDS")
 	}
+}
+
+func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
+	onlyInSoak(t)
 	long := strings.Repeat("a", 8300)
 	asks := map[string]ask{
 		"chat":      {fields: saying(8300)},
@@ -172,10 +176,22 @@ func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
 	}
 }
 
-func TestSoakBatchWorkGoesOnAfterAChatsReload(t *testing.T) {
-	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
-		t.Skip("set DRAYMAN_SOAK_ROUNDS")
+func TestSoakContextGrowsForALongReply(t *testing.T) {
+	onlyInSoak(t)
+	for _, model := range []string{"m", "m@batch"} {
+		t.Run(model, func(t *testing.T) {
+			s := newServer(t)
+			s.shortOfContext("m")
+			fields := saying(5400)
+			fields["max_tokens"] = 2900
+			s.equal("letters", len(s.do(ask{model: model, fields: fields}).text), 2900)
+			s.equal("starts", len(strings.Fields(s.starts())), 2)
+		})
 	}
+}
+
+func TestSoakBatchWorkGoesOnAfterAChatsReload(t *testing.T) {
+	onlyInSoak(t)
 	s := newServer(t)
 	s.shortOfContext("m")
 	batch := s.send(ask{model: "m@batch", stream: true, fields: object{"max_tokens": 6000}})

@@ -2,6 +2,9 @@ package launch
 
 import "cmp"
 
+// UsualContext is the most context that drayman chooses for a model until a request needs more.
+const UsualContext = 32768
+
 // mostReplyRoom is the longest reply for which room is made in advance.
 const mostReplyRoom = 4096
 
@@ -16,4 +19,10 @@ func ReplyRoom(prompt, maxTokens int) int {
 // OutgrownBy reports whether a prompt and its reply need a larger context than this launch's, and can have one.
 func (l *Launch) OutgrownBy(prompt, maxTokens int) bool {
 	return l.MaxContext > l.Context && prompt < l.MaxContext && prompt+ReplyRoom(prompt, maxTokens) > l.Context
+}
+
+// CutShort reports whether a reply of so many tokens, which has filled the context, is owed a larger one.
+// Without a limit of the caller's it is owed only the usual one, since it may never end.
+func (l *Launch) CutShort(output, maxTokens int) bool {
+	return l.MaxContext > l.Context && (output < maxTokens || (maxTokens == 0 && l.Context < UsualContext))
 }

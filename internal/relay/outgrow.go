@@ -7,8 +7,8 @@ import (
 	"drayman/internal/launch"
 )
 
-// mostReloads bounds the reloads for one request. One is enough, unless memory runs short meanwhile.
-const mostReloads = 4
+// mostReloads bounds the reloads for one request. A prompt needs one, and a long reply one for each doubling.
+const mostReloads = 8
 
 // largerContext returns the context to reload the model with, if the turn's error is that the prompt needs
 // a larger one and the model can have it. Otherwise it returns zero. paused says that the turn began after an interruption.

@@ -287,6 +287,10 @@ func (c *call) conclude(prompt int) error {
 	if limit := c.turn.Launch.Context; limit > 0 && c.finish.Reason == chat.Length {
 		c.finish.Full = t.Prompt+t.Count >= limit-1 // some builds keep the last place free
 	}
+	if l := c.turn.Launch; c.finish.Full && !c.req.Stream && l.CutShort(t.Count, c.maxTokens) {
+		c.Tracked = false // so that it starts again
+		return engine.TooLong(l.Context, l.Context)
+	}
 	if err := c.send(append(events, c.finish)); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	defaultContext = 32768
+	defaultContext = launch.UsualContext
 	// Embedders and rerankers are given passages, and share the machine with a chat model.
 	defaultPassageContext  = 8192
 	defaultOneBatchContext = 4096 // of a decoder, whose scratch space is large
