@@ -213,7 +213,7 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 	}
 	var drain time.Duration
 	room, need := s.capacity.clone(), m.lacks()
-	var moves []move
+	moves := make([]move, 0, 2*len(s.workers))
 	for _, w := range s.workers {
 		if w.model == m && !w.dormant() {
 			drain = max(drain, s.drainTime(w, r))

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// searchLimit bounds the search for the cheapest set. Its first answer is the greedy one, and up
-	// to about nine candidates it is exact.
-	searchLimit = 512
+	// The search for the cheapest set begins with the greedy one. It tries all sets of up to exactUpTo moves. Among
+	// more, which are mostly alike, it takes only searchSteps steps.
+	exactUpTo, searchSteps = 9, 48
 	// forgetting is the idleness after which a model is half as likely to be wanted again.
 	forgetting = time.Minute
 	hotWeight  = 4
@@ -31,9 +31,7 @@ type move struct {
 func stopping(w *worker) move { return move{worker: w, frees: w.settlesAt()} }
 
 func sleeping(w *worker) move {
-	frees := w.size.clone()
-	frees.subtract(w.asleep)
-	return move{worker: w, sleeps: true, frees: frees}
+	return move{worker: w, sleeps: true, frees: w.sleepFrees}
 }
 
 // priced gives a move its cost: the time that it should lose. That is the wait for the worker to fall idle, and
@@ -108,13 +106,16 @@ func cheapestCover(moves []move, need, room amount) ([]move, bool) {
 	var taken amount
 	for _, mv := range moves {
 		if mv.sleeps && mv.frees.overlaps(short) {
+			if sleeps == nil {
+				sleeps = make([]move, 0, len(moves)) // the stops join them later
+			}
 			sleeps = append(sleeps, mv)
 			taken.add(mv.worker.toFallAsleep())
 		}
 	}
 	stops := slices.DeleteFunc(moves, func(mv move) bool { return mv.sleeps || (!mv.frees.overlaps(short) && !mv.frees.overlaps(taken)) })
-	byCost := func(a, b move) int { return cmp.Compare(a.cost, b.cost) }
-	slices.SortStableFunc(stops, byCost)
+	byCost := func(a, b move) int { return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(a.worker.id, b.worker.id)) }
+	slices.SortFunc(stops, byCost)
 	if !covers(stops, short) {
 		return nil, false
 	}
@@ -130,7 +131,7 @@ func cheapestCover(moves []move, need, room amount) ([]move, bool) {
 			search.short.change(t.pool, min(need.in(t.pool)-room.in(t.pool), 0))
 		}
 	}
-	slices.SortStableFunc(sleeps, byCost)
+	slices.SortFunc(sleeps, byCost)
 	search.run(append(sleeps, stops...))
 	return search.best, true
 }
@@ -153,29 +154,40 @@ type coverSearch struct {
 	chosen   []move
 	best     []move
 	bestCost time.Duration
-	steps    int
+	steps    int // that are left
 }
 
 // run improves on the best set so far, and then drops the moves that it does not need.
 func (s *coverSearch) run(moves []move) {
-	s.steps = 0
+	s.steps = searchSteps
+	if len(moves) <= exactUpTo {
+		s.steps = 1 << exactUpTo
+	}
 	s.try(moves, 0)
+
+	left := s.short.clone()
+	for _, mv := range s.best {
+		left.subtract(mv.frees)
+	}
 	for i, mv := range slices.Backward(s.best) {
-		if fewer := slices.Delete(slices.Clone(s.best), i, i+1); covers(fewer, s.short) {
-			s.best, s.bestCost = fewer, s.bestCost-mv.cost
+		left.add(mv.frees)
+		if covers(nil, left) {
+			s.best, s.bestCost = slices.Delete(s.best, i, i+1), s.bestCost-mv.cost
+		} else {
+			left.subtract(mv.frees)
 		}
 	}
 }
 
 func (s *coverSearch) try(rest []move, cost time.Duration) {
 	if covers(nil, s.short) {
-		s.best, s.bestCost = slices.Clone(s.chosen), cost
+		s.best, s.bestCost = append(s.best[:0], s.chosen...), cost
 		return
 	}
 	for i, mv := range rest {
-		s.steps++
+		s.steps--
 		tooDear := s.best != nil && cost+mv.cost >= s.bestCost
-		if (tooDear && !mv.sleeps) || (s.best != nil && s.steps > searchLimit) {
+		if (tooDear && !mv.sleeps) || (s.best != nil && s.steps < 0) {
 			return // the stops are in order of cost
 		}
 		if tooDear || slices.ContainsFunc(s.chosen, func(other move) bool { return other.worker == mv.worker }) {

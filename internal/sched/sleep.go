@@ -89,7 +89,8 @@ func (s *Scheduler) neverInTheWay(w *worker) bool {
 
 // setAsleep notes what the worker holds asleep, or is expected to.
 func (w *worker) setAsleep(holds amount) {
-	w.asleep, w.toWake = holds, w.size.beyond(holds)
+	w.asleep, w.toWake, w.sleepFrees = holds, w.size.beyond(holds), w.size.clone()
+	w.sleepFrees.subtract(holds)
 }
 
 // toFallAsleep is the room that the worker takes by sleeping, as when its weights move from a card to RAM.

@@ -59,7 +59,8 @@ export class Lane {
   // show takes the model's status. One that has left the configuration has none.
   /** @param {Api.Model | undefined} model */
   show(model) {
-    const size = Object.values(model?.memory_bytes ?? {}).reduce((a, b) => a + b, 0);
+    const memory = model?.state === 'sleeping' ? model.workers[0].memory_bytes : model?.memory_bytes;
+    const size = Object.values(memory ?? {}).reduce((a, b) => a + b, 0);
     const state = model?.state === 'ready' && model.running > 0 ? 'running' : model?.state ?? 'gone';
     const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting && `${model.waiting} waiting`];
     patch(this.label,
