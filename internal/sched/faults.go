@@ -147,7 +147,7 @@ func (s *Scheduler) blameNeighbours(w *worker) bool {
 	if !m.Pinned { // a guess must not take the room from every other model for good
 		m.peak = m.peak.Max(needs)
 	}
-	m.health.crowded, m.health.retriedOOM = true, true
+	m.health.crowded, m.health.retriedOOM, m.unmeasurable = true, true, true
 	s.resize()
 	return true
 }

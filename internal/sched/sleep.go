@@ -33,6 +33,9 @@ func (m *model) expectsSleep() bool {
 func (w *worker) expectsSleep() bool { return w.mayEverSleep() && w.model.expectsSleep() }
 
 func (w *worker) mayEverSleep() bool {
+	if w.model.unmeasurable && !w.lendsLeases {
+		return false // frozen, it would keep what cannot be seen
+	}
 	return w.model.Sleep.Possible && w.retire == nil && (w.state == Serving || w.state == Waking) && w == w.model.workers[0]
 }
 

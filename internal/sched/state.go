@@ -63,6 +63,8 @@ type model struct {
 	resting bool
 	// nextRestore spaces out unasked loads that failed before they began.
 	nextRestore instant
+	// unmeasurable says that this version has run out of memory beside its neighbours, so it may hold more than measurements show.
+	unmeasurable bool
 	// nextSleep is when it may sleep again after a failure, and wasStopped says that it last gave way by a stop.
 	nextSleep  instant
 	wasStopped bool

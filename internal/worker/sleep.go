@@ -20,6 +20,9 @@ import (
 // sleepTimeout is the least time that a worker gets to fall asleep or to wake, unless its launch sets one.
 const sleepTimeout = 30 * time.Second
 
+// programBytes is about what a worker maps of its program and libraries. One that maps no more has no weights to give back.
+const programBytes = 48 * size.MiB
+
 // ErrCannotSleep is the answer of Sleep and Wake for a launch that has no way to sleep.
 var ErrCannotSleep = errors.New("the worker has no way to sleep")
 
@@ -152,6 +155,8 @@ func HoldsAsleep(l *launch.Launch, u host.Usage) size.Pools {
 		// A declared size may stand for memory that cannot be seen, and freezing frees only the mapped files.
 		held = held.Max(l.Memory)
 	}
-	held[size.RAM] -= u.Reclaimable
+	if u.Reclaimable > programBytes {
+		held[size.RAM] -= u.Reclaimable
+	}
 	return held
 }

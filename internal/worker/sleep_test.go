@@ -162,16 +162,16 @@ func TestAServerThatWasLeftAsleepIsWokenByItsNextLoad(t *testing.T) {
 
 func TestWhatCannotBeMeasuredCountsAsDeclared(t *testing.T) {
 	const gpu = "gpu0"
-	usage := host.Usage{Peak: size.Pools{size.RAM: 900}, Resident: 500, Reclaimable: 400}
-	steps := &launch.Sleep{Steps: byRequests().Steps, Memory: size.Pools{size.RAM: 7, gpu: 3}}
+	usage := host.Usage{Peak: size.Pools{size.RAM: 900 * size.MiB}, Resident: 500 * size.MiB, Reclaimable: 400 * size.MiB}
+	steps := &launch.Sleep{Steps: byRequests().Steps, Memory: size.Pools{size.RAM: 7 * size.MiB, gpu: 3 * size.MiB}}
 	for name, c := range map[string]struct {
 		launch launch.Launch
 		want   size.Pools
 	}{
-		"a card that lists nothing": {launch.Launch{Sleep: steps}, size.Pools{size.RAM: 500, gpu: 3}},
+		"a card that lists nothing": {launch.Launch{Sleep: steps}, size.Pools{size.RAM: 500 * size.MiB, gpu: 3 * size.MiB}},
 		"a container":               {launch.Launch{Sleep: steps, Command: []string{"docker", "run"}}, steps.Memory},
-		"frozen, declared":          {launch.Launch{Sleep: launch.Freezing(nil), Memory: size.Pools{size.RAM: 1000}}, size.Pools{size.RAM: 600}},
-		"frozen, planned":           {launch.Launch{Sleep: launch.Freezing(size.Pools{size.RAM: 1}), Memory: size.Pools{size.RAM: 1000}}, size.Pools{size.RAM: 100}},
+		"frozen, declared":          {launch.Launch{Sleep: launch.Freezing(nil), Memory: size.Pools{size.RAM: 1000 * size.MiB}}, size.Pools{size.RAM: 600 * size.MiB}},
+		"frozen, planned":           {launch.Launch{Sleep: launch.Freezing(size.Pools{size.RAM: 1 * size.MiB}), Memory: size.Pools{size.RAM: 1000 * size.MiB}}, size.Pools{size.RAM: 100 * size.MiB}},
 	} {
 		if got := HoldsAsleep(&c.launch, usage); !maps.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
