@@ -116,6 +116,9 @@ func (r *run) scratch(s *shape, p placement) float64 {
 	hidden, width, context := float64(s.hidden), float64(s.width), float64(r.context)
 	// For each token: three results of the widest step, a quantized copy of one, a few of the model's width, and the mask.
 	perToken, unpacked := 4*(3.25*hidden+5*width)+2*context, 0.0
+	if s.arch == "bert" { // its feed-forward layers have no gate
+		perToken = 4*(1.25*hidden+6*width) + 2*context
+	}
 	if !r.recent || p.offloaded() > 0 {
 		// Older builds take more, and so do cards, which keep up to four masks. A BLAS library multiplies only floats, so
 		// one matrix at a time is unpacked for it.

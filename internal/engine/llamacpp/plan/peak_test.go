@@ -75,6 +75,7 @@ func TestSoakEstimateIsNearThePeakAtRealWidths(t *testing.T) {
 			Family: gguftest.Qwen35, Type: gguf.Q4, Layers: 24, Width: 1024, FeedForward: 3584, Heads: 8, KVHeads: 2, HeadSize: 256, StateSize: 128,
 			Vocabulary: 248_320, Tied: true,
 		}},
+		{name: "BERT base", spec: gguftest.Spec{Kind: launch.Embedding, Type: gguf.Q4, Context: 4096, Width: 768, FeedForward: 3072, Heads: 12, Vocabulary: 30_522}},
 		{name: "deep hybrid", spec: deepHybrid, in: plan.Input{Context: 1024, Slots: 2}},
 		{name: "deep window", spec: deepWindow, in: plan.Input{Context: 1536}},
 		{name: "Gemma 3 with vision", spec: gemma, in: plan.Input{Context: 1024}, imageSide: 896, projector: &gguftest.ProjectorSpec{
@@ -101,6 +102,7 @@ func (w weighing) run(t *testing.T) {
 		w.in.Projector = gguftest.ProjectorFile(t, *w.projector)
 	}
 	s := plantest.Start(t, w.in)
+	loaded := statusOf(t, s)
 	if w.projector != nil {
 		image := "data:image/png;base64," + base64.StdEncoding.EncodeToString(gguftest.SquarePNG(t, color.White, w.imageSide))
 		content := []any{map[string]any{"type": "image_url", "image_url": map[string]any{"url": image}}}
@@ -111,7 +113,9 @@ func (w weighing) run(t *testing.T) {
 	} else {
 		fillSlots(t, s)
 	}
-	peak, estimate := peakOf(t, s), s.Memory[size.RAM]
+	// A busy machine takes back mapped weights that lie idle. They count all the same.
+	full := statusOf(t, s)
+	peak, estimate := int64(max(full.VmHWM, full.RssAnon+loaded.RssFile)), s.Memory[size.RAM]
 	excess := float64(estimate)/float64(peak) - 1
 	t.Logf("estimated %d MiB, peak %d MiB: %+.0f%%", estimate/size.MiB, peak/size.MiB, 100*excess)
 	if recent := plan.IsRecent(plantest.Version(t)); (recent && (excess < -0.15 || excess > 0.15)) || (!recent && (excess < 0 || excess > 1)) {
@@ -124,9 +128,9 @@ func fillSlots(t *testing.T, s *plantest.Server) {
 	says := func(role string, tokens int) any {
 		return map[string]any{"role": role, "content": strings.Repeat("7", tokens)}
 	}
-	const laterTurns = 200 // tokens, with the template's own
+	const laterTurns = 230 // tokens, with the template's own
 	for slot := range s.Slots {
-		messages := []any{says("user", s.Context-laterTurns)}
+		messages := []any{says("system", s.Context-laterTurns), says("user", 10)}
 		for range 3 {
 			s.Post(t, "/v1/chat/completions", map[string]any{"messages": messages, "id_slot": slot, "max_tokens": 1, "logit_bias": [][]any{{"7", 1e6}}})
 			messages = append(messages, says("assistant", 10), says("user", 40))
@@ -138,7 +142,7 @@ func fillSlots(t *testing.T, s *plantest.Server) {
 	}
 }
 
-func peakOf(t *testing.T, s *plantest.Server) int64 {
+func statusOf(t *testing.T, s *plantest.Server) procfs.ProcStatus {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("no /proc to read the peak from")
@@ -151,5 +155,5 @@ func peakOf(t *testing.T, s *plantest.Server) int64 {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return int64(status.VmHWM)
+	return status
 }
