@@ -47,7 +47,7 @@ func (r *run) imageScratch() float64 {
 		return unknownEncoderScratch
 	}
 	const channels, pictureCopies = 3, 3
-	perPatch := e.hidden + 4*e.width + pictureCopies*channels*e.patchPixels
+	perPatch := e.hidden + 6*e.width + pictureCopies*channels*e.patchPixels
 	if r.noFlash {
 		perPatch += patches * e.heads
 	}
