@@ -108,6 +108,14 @@ func TestEveryArchitectureResumesWithoutReadingItsPromptAgain(t *testing.T) {
 	})
 }
 
+func TestSeededReplyOfAHybridModelIsTheSameInEveryClass(t *testing.T) {
+	s := newStage(t, gguftest.File(t, gguftest.Spec{Family: gguftest.Qwen35}), roomy)
+	body := `{"seed":3,"cache_prompt":false,"max_tokens":150,` + says("hi") + streamed + `}`
+	if got := s.same(chatPath, body); len(got.Content) != 150 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 // The worker reads again what it wrote before a cut. A chat must not have to wait for all of that.
 func TestLongReplyOfAHybridModelIsReadAgainInSlices(t *testing.T) {
 	const cutAt = 400

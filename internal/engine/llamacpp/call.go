@@ -231,13 +231,21 @@ func (c *call) passOn() error {
 	if !c.seeded() {
 		return c.send(t.release(func(s step) bool { return s.safe }))
 	}
-	ends := len(t.held) > 0 && t.held[len(t.held)-1].safe && t.held[len(t.held)-1].count-t.First >= segment
+	n := len(t.held)
+	if c.fixedState() {
+		n-- // the slot must be past a segment's end: llama.cpp 9222 aborts if a recurrent model is given exactly what its slot has
+	}
+	if n <= 0 {
+		return nil
+	}
+	last := t.held[n-1]
+	ends := last.safe && last.count-t.First >= segment
 	// Some templates have one place for the text before a call and another for an answer, and only the tokens tell them apart.
-	ends = ends && (t.inCall || !c.asked.HasTools() || !t.reasonedAndSpoke())
+	ends = ends && (last.inCall || !c.asked.HasTools() || !t.reasonedAndSpoke())
 	if !ends && c.turn.Preemptible {
 		return nil
 	}
-	if err := c.send(t.release(everyStep)); err != nil || !ends || t.Stop.Matched != "" {
+	if err := c.send(t.release(func(s step) bool { return s.count <= last.count })); err != nil || !ends || t.Stop.Matched != "" {
 		return err
 	}
 	return errSegmentEnded

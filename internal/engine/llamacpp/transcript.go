@@ -49,6 +49,7 @@ type step struct {
 	count  int
 	decode time.Duration // of the whole choice by then
 	safe   bool          // the reply could be continued from here by its text alone
+	inCall bool
 }
 
 func (t *transcript) begun() bool { return t.Count > 0 }
@@ -90,7 +91,7 @@ func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) 
 		events, t.held, t.batched = append(t.held[last].events, events...), t.held[:last], true
 	}
 	safe := (!t.inCall || t.arguments.inValueString()) && (!t.parsed || !t.dangling)
-	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: safe})
+	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: safe, inCall: t.inCall})
 }
 
 // mayBeginMark reports whether a text ends as templates' marks begin: in white space, which a call's arguments
