@@ -17,7 +17,10 @@ const (
 	plotTop, rowHeight                                 = 76, 64
 )
 
-var chartNames = map[string]string{drayman: drayman, llamaSwap: llamaSwap, ollama: "Ollama", router: "llama.cpp router"}
+var chartNames = map[string]string{
+	drayman: drayman, llamaSwap: llamaSwap, ollama: "Ollama", router: "llama.cpp router",
+	tuned: "llama-swap, tuned", bare: "bare llama-server",
+}
 
 // chart draws every chat as a dot, by its latency over unloaded on a log axis, with a row for each server.
 func chart(results []result) string {

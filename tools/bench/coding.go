@@ -51,12 +51,18 @@ type codingRun struct {
 	BareLoadCPU float64 `json:"bare_load_cpu_ms,omitempty"`
 }
 
-// agentModel always writes the same call if it is given tools. It has as many weights as the chat model, but in
-// two layers, so that attention over a long prompt takes about the share of the work that it does in an 8B model.
-func agentModel(name string) model {
+// agentShape has as many weights as the chat model, but in two layers, so that attention over a long prompt
+// takes about the share of the work that it does in an 8B model.
+func agentShape(context int) gguftest.Spec {
 	spec := gguftest.Small
-	spec.Layers, spec.FeedForward = 2, 14*spec.Width
-	spec.Context, spec.Script = codingContext, codingScript(fileText())
+	spec.Layers, spec.FeedForward, spec.Context = 2, 14*spec.Width, context
+	return spec
+}
+
+// agentModel always writes the same call if it is given tools.
+func agentModel(name string) model {
+	spec := agentShape(codingContext)
+	spec.Script = codingScript(fileText())
 	return model{name: name, spec: spec, slots: len(codingAgents), context: codingContext}
 }
 
@@ -92,9 +98,7 @@ func (c coding) run(h *harness, ctx context.Context) error {
 	return h.compete(ctx, contest{
 		setup: set, servers: []string{drayman, llamaSwap, ollama},
 		chats: codingChats, peerChats: codingPeerChats,
-		chat: func(s *server, ctx context.Context, dice *rand.Rand) bench.Sample {
-			return s.again(func() bench.Sample { return s.chat(ctx, dice) })
-		},
+		chat: (*server).chatAgain,
 		prepare: func(ctx context.Context, s *server, r *run) (err error) {
 			r.Coding = &codingRun{}
 			if c.swap {
@@ -115,15 +119,9 @@ func (c coding) run(h *harness, ctx context.Context) error {
 		},
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
 			before := s.cpu()
-			working, done := context.WithCancel(ctx)
-			var work sync.WaitGroup
-			work.Go(func() {
-				defer done()
-				r.Work = s.agentTurns(ctx, agent.name, r.Seed, workStream)
+			r.chatThrough(ctx, steady(chatGap)(r.Seed), chat, func() []bench.Sample {
+				return s.agentTurns(ctx, agent.name, r.Seed, workStream)
 			})
-			first := time.Duration(random(r.Seed, 0, 0).Int64N(int64(chatGap)))
-			r.Chats = bench.OpenLoop(working, bench.Every(first, chatGap), chat)
-			work.Wait()
 			r.Coding.CPU = s.cpu() - before
 		},
 	})
@@ -171,6 +169,11 @@ func (s *server) again(send func() bench.Sample) bench.Sample {
 	return got
 }
 
+// chatAgain is a chat that is sent again if a peer answers 502.
+func (s *server) chatAgain(ctx context.Context, dice *rand.Rand) bench.Sample {
+	return s.again(func() bench.Sample { return s.chat(ctx, dice) })
+}
+
 func newConversation(model string, dice *rand.Rand) conversation {
 	return conversation{model: model, system: letters(dice, codingSystem), task: letters(dice, codingTask)}
 }
@@ -201,11 +204,11 @@ func (s *server) chatCPU(ctx context.Context, seed uint64) (float64, error) {
 func (h *harness) bareLoad(ctx context.Context, m model) (took, cpu float64, err error) {
 	var loads, cpus []float64
 	for range bareLoads {
-		s, ready, err := h.startBare(ctx, m)
+		s, err := h.start(ctx, bare, setup{models: []model{m}})
 		if err != nil {
 			return 0, 0, err
 		}
-		loads, cpus = append(loads, ready), append(cpus, s.cpu())
+		loads, cpus = append(loads, s.startup), append(cpus, s.cpu())
 		s.stop()
 	}
 	return bench.Median(loads), bench.Mean(cpus), nil

@@ -127,16 +127,16 @@ func codingTable(results []result) table {
 	}}
 	for _, r := range results {
 		median := func(figure func(run) float64) float64 { return bench.Median(bench.Each(r.Runs, figure)) }
-		bare := "-"
+		bareLoad := "-"
 		if load := median(func(r run) float64 { return r.Coding.BareLoad }); load > 0 {
-			bare = duration(load)
+			bareLoad = duration(load)
 		}
 		tokens, _ := tokensUsed(r.Runs)
 		t = append(t, []string{
-			r.Server, duration(unloaded(r.Runs, bench.Sample.TTFT)), bare, spread(bench.Each(chats(r.Runs), bench.Sample.TTFT), duration),
+			r.Server, duration(unloaded(r.Runs, bench.Sample.TTFT)), bareLoad, spread(bench.Each(chats(r.Runs), bench.Sample.TTFT), duration),
 			of(onTime(r.Runs)), spread(bench.Each(chats(r.Runs), bench.Sample.Latency), duration), finished(work(r.Runs)), tokens,
 			duration(makespan(r.Runs)), duration(median(func(r run) float64 { return r.Coding.CPU })), percent(thrownAway(r.Runs)),
-			number("%g", median(func(r run) float64 { return float64(r.Loads) })),
+			loadsPerRun(r.Runs),
 		})
 	}
 	return t

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"drayman/internal/bench"
@@ -21,9 +22,10 @@ const (
 // contest is a case in which chats meet background work.
 type contest struct {
 	setup
-	servers   []string // those that take part; by default all
+	servers   []string // those that take part; by default drayman and the peers
 	chats     int      // for each server, unless a flag says otherwise
 	peerChats int      // the same for the peers, if they get fewer
+	seeds     int      // if set, so many seeds are run instead, unless a flag counts chats
 	// warm readies a server for its first seed.
 	warm func(context.Context, *server) error
 	// prepare measures what a run needs of the idle server. It may leave any model loaded.
@@ -40,7 +42,7 @@ func (h *harness) compete(ctx context.Context, c contest) error {
 		return err
 	}
 	if c.servers == nil {
-		c.servers = serverNames
+		c.servers = append([]string{drayman}, peers...)
 	}
 	servers, err := h.startAll(ctx, set, c.servers...)
 	if err != nil {
@@ -65,6 +67,9 @@ func (h *harness) compete(ctx context.Context, c contest) error {
 func (h *harness) enough(c contest, s *server) bool {
 	if h.seeds > 0 {
 		return len(s.Runs) >= h.seeds
+	}
+	if s.Server == bare || (c.seeds > 0 && h.chats == 0) {
+		return len(s.Runs) >= c.seeds
 	}
 	want := cmp.Or(h.chats, c.chats)
 	if s.Server != drayman {
@@ -114,6 +119,9 @@ func (h *harness) runSeed(ctx context.Context, c contest, s *server, seed uint64
 
 // baseline times chats on the idle server, after an untimed one if the model may have to be loaded.
 func (c contest) baseline(ctx context.Context, s *server, r *run, cold bool) error {
+	if s.Server == bare {
+		return nil // it does only the background work
+	}
 	if cold {
 		if err := s.require("a warm-up chat", c.chat(s, ctx, random(0, baselineStream, len(r.Baseline)))); err != nil {
 			return err
@@ -133,6 +141,27 @@ func (c contest) baseline(ctx context.Context, s *server, r *run, cold bool) err
 		r.Baseline = append(r.Baseline, got)
 	}
 	return nil
+}
+
+// chatThrough sends chats for as long as the background work lasts.
+func (r *run) chatThrough(ctx context.Context, arrivals bench.Arrivals, chat func(i int) bench.Sample, work func() []bench.Sample) {
+	working, done := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	background.Go(func() {
+		defer done()
+		r.Work = work()
+	})
+	r.Chats = bench.OpenLoop(working, arrivals, chat)
+	background.Wait()
+}
+
+// sendAll sends n requests a gap apart. Those that the time limit leaves unsent have failed.
+func sendAll(ctx context.Context, n int, gap time.Duration, send func(i int) bench.Sample) []bench.Sample {
+	samples := bench.OpenLoop(ctx, bench.Take(n, bench.Every(0, gap)), send)
+	for len(samples) < n {
+		samples = append(samples, bench.Sample{Error: errLimit.Error()})
+	}
+	return samples
 }
 
 func firstError(samples []bench.Sample) string {

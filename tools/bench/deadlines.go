@@ -128,7 +128,7 @@ func (h *harness) playPhase(ctx context.Context, s *server, p *deadlinePhase, se
 			}
 		}
 	})
-	p.Chats = bench.OpenLoop(ctx, bench.Take(int(length/busyGap), steadyChats(seed)), func(i int) bench.Sample {
+	p.Chats = bench.OpenLoop(ctx, bench.Take(int(length/busyGap), steady(busyGap)(seed)), func(i int) bench.Sample {
 		c := ask(chatModel.name, prompt(random(seed, chatStream, i), shortPrompt), chatTokens)
 		c.deadline = deadlineOf(i)
 		return s.generated(ctx, c)

@@ -24,23 +24,38 @@ func (s *server) writeConfig(config object) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(s.dir, "config.yaml")
-	return path, os.WriteFile(path, data, 0o600)
+	return s.configPath(), os.WriteFile(s.configPath(), data, 0o600)
 }
+
+func (s *server) configPath() string { return filepath.Join(s.dir, "config.yaml") }
 
 func (h *harness) draymanConfig(s *server, set setup) object {
 	models := object{}
 	for _, m := range set.models {
-		if m.url != "" {
+		switch {
+		case m.url != "":
 			models[m.name] = object{"url": m.url, "slots": max(m.slots, 1)}
-			continue
-		}
-		models[m.name] = object{
-			"source": m.path, "engine_path": h.llamaServer, "context": m.context, "slots": m.slots, "hot": m.hot, "gpus": []int{},
-			"aliases": m.aliases,
+		case m.script != nil:
+			models[m.name] = sleeperConfig(m)
+		case set.emptyHome:
+			models[m.name] = object{"source": m.path}
+		case set.defaults:
+			models[m.name] = object{"source": m.path, "engine_path": h.llamaServer}
+		default:
+			models[m.name] = object{
+				"source": m.path, "engine_path": h.llamaServer, "context": m.context, "slots": m.slots, "hot": m.hot, "gpus": []int{},
+				"aliases": m.aliases,
+			}
 		}
 	}
-	return object{"listen": s.address(), "state_dir": filepath.Join(s.dir, "state"), "data_dir": h.dataDir, "models": models}
+	config := object{"listen": s.address(), "models": models}
+	if !set.emptyHome {
+		config["state_dir"] = filepath.Join(s.dir, "state")
+	}
+	if !set.emptyHome && !set.unprivileged {
+		config["data_dir"] = h.dataDir
+	}
+	return config
 }
 
 // plan makes the models, and asks drayman how it would launch them, so that the peers can do the same.
@@ -97,6 +112,11 @@ func (h *harness) startDrayman(ctx context.Context, s *server, set setup) error 
 	}
 	s.Build = version(s.command([]string{h.drayman, "version"})) + " on " + h.llamaBuild(s)
 	s.loadLine = regexp.MustCompile(`msg=loading `)
+	if set.unprivileged {
+		if err := s.dropPrivileges(set.models); err != nil {
+			return err
+		}
+	}
 	return s.spawn(ctx, s.command([]string{h.drayman, "serve", "-f", path}), "/health")
 }
 

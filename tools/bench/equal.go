@@ -30,6 +30,16 @@ func (r result) tokenCounts() map[string][]tokenCount {
 
 func (c tokenCount) String() string { return fmt.Sprintf("%d in, %d out", c.in, c.out) }
 
+// sizes says how many tokens the requests that succeeded had.
+func sizes(samples []bench.Sample) string {
+	done := slices.DeleteFunc(slices.Clone(samples), func(s bench.Sample) bool { return s.Error != "" })
+	if len(done) == 0 {
+		return "-"
+	}
+	in, out := spanOf(done, func(s bench.Sample) int { return s.Prompt }), spanOf(done, func(s bench.Sample) int { return s.Output })
+	return fmt.Sprintf("%s in, %s out", in, out)
+}
+
 // judgeEqualWork checks that no peer has a request of a size that drayman did not have. Requests are also checked as they run,
 // but a results file can hold runs of different builds of this harness.
 func judgeEqualWork(results []result) verdict {

@@ -102,7 +102,7 @@ func bestPeer(results []result, figure func([]run) float64) (name string, best f
 	best = math.NaN()
 	for _, r := range results {
 		done := work(r.Runs)
-		if v := figure(r.Runs); r.Server != drayman && succeeded(done) == len(done) && (math.IsNaN(best) || v < best) {
+		if v := figure(r.Runs); slices.Contains(peers, r.Server) && succeeded(done) == len(done) && (math.IsNaN(best) || v < best) {
 			name, best = r.Server, v
 		}
 	}

@@ -9,6 +9,9 @@ import (
 // instantFlag, followed by an address, makes this program a worker that answers at once.
 const instantFlag = "--instant-worker"
 
+// scriptedFlag, followed by a script's flags, makes this program a scripted worker.
+const scriptedFlag = "--scripted-worker"
+
 const instantReply = `{"id":"chatcmpl-1","object":"chat.completion","created":1700000000,"model":"instant",` +
 	`"choices":[{"index":0,"finish_reason":"stop","message":{"role":"assistant","content":"Yes: deferred calls run in reverse."}}],` +
 	`"usage":{"prompt_tokens":250,"completion_tokens":8,"total_tokens":258}}`

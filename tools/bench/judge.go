@@ -17,6 +17,8 @@ func judged(figure, measured, target string, met bool) verdict {
 	return verdict{figure, measured, target, "**missed**"}
 }
 
+func (v verdict) met() bool { return v.outcome == "met" }
+
 func reported(figure, measured string) verdict { return verdict{figure, measured, "none", "reported"} }
 
 func unmeasured(figure, why, target string) verdict {
@@ -35,7 +37,7 @@ func judgeOverhead(results []result) []verdict {
 	}
 }
 
-const noPeer = "no peer finished its summaries"
+const noPeer = "no peer finished its background work"
 
 // belowBestPeer says how many times lower drayman's time is than the best peer's. The text is empty if there is no such peer.
 func belowBestPeer(results []result, figure func([]run) float64) (text string, ratio float64) {

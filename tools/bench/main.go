@@ -16,20 +16,24 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"drayman/internal/testkit/scripted"
 )
 
 // harness is the flags, and the results so far.
 type harness struct {
-	servers                          []string
+	servers, parts                   []string
 	chats, peerChats, seeds          int
 	summaries, samples               int
 	limit                            time.Duration
 	drayman, llamaServer, llamaSwap  string
+	llamaQuantize                    string
 	dataDir, resultsPath, docsFolder string
 	tracesFolder                     string
 
 	file    *file
 	current string // the case that is running
+	part    string // the part of it, if it has several
 	began   time.Time
 }
 
@@ -37,8 +41,9 @@ type harness struct {
 type benchmark struct {
 	name, title string
 	run         func(*harness, context.Context) error
-	judge       func([]result) []verdict
-	table       func([]result) table
+	// judge gets the results of one part at a time, and table those of all parts.
+	judge func([]result) []verdict
+	table func([]result) table
 }
 
 var benchmarks = []benchmark{
@@ -54,6 +59,13 @@ var benchmarks = []benchmark{
 	{"coding", "Coding agents on the chat's model", coding{}.run, judgeCoding, codingTable},
 	{"coding-swap", "Coding agents, with room for one model", coding{swap: true}.run, judgeCoding, codingTable},
 	{"rag", "A question beside indexing", (*harness).rag, judgeRAG, ragTable},
+	{"speed", "Speed with default settings", (*harness).speed, judgeSpeed, speedTable},
+	{"swap", "A swap of two 2 GB models", (*harness).swap, judgeSwap, swapTable},
+	{"sleep", "A swap of workers with vLLM's times", (*harness).sleep, judgeSleep, sleepTable},
+	{"backlog", "A backlog beside chats", (*harness).backlog, judgeBacklog, backlogTable},
+	{"edits", "Edits of code, and prose", (*harness).edits, judgeEdits, editsTable},
+	{"prefix", "A turn with 8,000 known tokens", (*harness).prefix, judgePrefix, prefixTable},
+	{"indexing", "A question during indexing, in the same class", (*harness).indexing, judgeIndexing, indexingTable},
 	{"identical", "Interrupted output", (*harness).identical, judgeIdentical, identicalTable},
 	{"eta", "ETA", (*harness).eta, judgeETA, etaTable},
 	{"eta-traces", "ETA on replies of unknown length", (*harness).etaTraces, judgeETATraces, etaTracesTable},
@@ -76,6 +88,9 @@ func main() {
 	if len(os.Args) == 3 && os.Args[1] == instantFlag {
 		fmt.Println(serveInstant(os.Args[2]))
 		os.Exit(1)
+	}
+	if len(os.Args) > 1 && os.Args[1] == scriptedFlag {
+		scripted.Main(os.Args[2:])
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := command().ExecuteContext(ctx)
@@ -106,6 +121,7 @@ func command() *cobra.Command {
 	}
 	f := cmd.Flags()
 	f.StringSliceVar(&h.servers, "servers", serverNames, "which servers to measure")
+	f.StringSliceVar(&h.parts, "parts", []string{"*"}, "which parts to run of the cases that have several, as names in which * matches anything")
 	f.IntVar(&h.chats, "chats", 0, "add seeds until each server has had this many chats (default: the case's own)")
 	f.IntVar(&h.peerChats, "peer-chats", 0, "the same, for the peers alone")
 	f.IntVar(&h.seeds, "seeds", 0, "run exactly this many seeds instead")
@@ -113,7 +129,8 @@ func command() *cobra.Command {
 	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs, and the size of each later case (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
-	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped")
+	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped (default: bench/llama-swap in the data folder)")
+	f.StringVar(&h.llamaQuantize, "llama-quantize", "", "the `program` that quantises real models (default: the one beside llama-server)")
 	f.StringVar(&h.resultsPath, "results", "", "the results `file` (default: bench/results.json in the data folder)")
 	f.StringVar(&h.tracesFolder, "traces", "", "a `folder` of request traces in CSV, for eta-traces; without one that is skipped")
 	f.StringVar(&h.docsFolder, "docs", "docs", "the `folder` that report writes to")
@@ -163,6 +180,7 @@ func (h *harness) prepare() (err error) {
 	if err := os.MkdirAll(h.path("logs"), 0o755); err != nil {
 		return err
 	}
+	h.llamaQuantize = cmp.Or(h.llamaQuantize, filepath.Join(filepath.Dir(h.llamaServer), "llama-quantize"))
 	h.resultsPath = cmp.Or(h.resultsPath, h.path("results.json"))
 	h.file, err = readFile(h.resultsPath)
 	return err
@@ -187,5 +205,5 @@ func (h *harness) path(parts ...string) string {
 }
 
 func (h *harness) say(format string, args ...any) {
-	fmt.Printf("%-9s %4.0fs  %s\n", h.current, time.Since(h.began).Seconds(), fmt.Sprintf(format, args...))
+	fmt.Printf("%-9s %4.0fs  %s\n", strings.TrimSpace(h.current+" "+h.part), time.Since(h.began).Seconds(), fmt.Sprintf(format, args...))
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"drayman/internal/bench"
@@ -28,15 +27,18 @@ type mixed struct {
 
 var (
 	oneFits = mixed{true, []string{burst, trickle}, shortPrompt, 100, poissonChats}
-	busy    = mixed{true, []string{burst}, shortPrompt, 30, steadyChats}
+	busy    = mixed{true, []string{burst}, shortPrompt, 30, steady(busyGap)}
 	long    = mixed{true, []string{burst}, 1000, 10, poissonChats}
 	bothFit = mixed{false, []string{burst, trickle}, shortPrompt, 100, poissonChats}
 )
 
 func poissonChats(seed uint64) bench.Arrivals { return bench.Poisson(seed, chatGap) }
 
-func steadyChats(seed uint64) bench.Arrivals {
-	return bench.Every(time.Duration(random(seed, 0, 0).Int64N(int64(busyGap))), busyGap)
+// steady gives chats a fixed gap apart, from a seeded moment.
+func steady(gap time.Duration) func(seed uint64) bench.Arrivals {
+	return func(seed uint64) bench.Arrivals {
+		return bench.Every(time.Duration(random(seed, 0, 0).Int64N(int64(gap))), gap)
+	}
 }
 
 func (m mixed) run(h *harness, ctx context.Context) error {
@@ -49,19 +51,9 @@ func (m mixed) run(h *harness, ctx context.Context) error {
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
 			r.Arrival = m.arrivals[int(r.Seed-1)%len(m.arrivals)]
 			gap := map[string]time.Duration{burst: 0, trickle: trickleGap}[r.Arrival]
-			working, done := context.WithCancel(ctx)
-			var work sync.WaitGroup
-			work.Go(func() {
-				defer done()
-				r.Work = bench.OpenLoop(ctx, bench.Take(h.summaries, bench.Every(0, gap)), func(i int) bench.Sample {
-					return s.summary(ctx, r.Seed, i, m.prompt, summaryTokens)
-				})
-				for len(r.Work) < h.summaries {
-					r.Work = append(r.Work, bench.Sample{Error: errLimit.Error()})
-				}
+			r.chatThrough(ctx, m.chatsAt(r.Seed), chat, func() []bench.Sample {
+				return sendAll(ctx, h.summaries, gap, func(i int) bench.Sample { return s.summary(ctx, r.Seed, i, m.prompt, summaryTokens) })
 			})
-			r.Chats = bench.OpenLoop(working, m.chatsAt(r.Seed), chat)
-			work.Wait()
 		},
 	})
 }

@@ -16,12 +16,10 @@ import (
 	"drayman/internal/gguf"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/launch"
-	"drayman/internal/library"
+	"drayman/internal/testkit/scripted"
 )
 
 const (
-	realSource     = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-	realName       = "SmolLM2-135M"
 	defaultContext = 4096
 	// templateTokens is what the generated models' chat template adds to one message.
 	templateTokens = 20
@@ -39,6 +37,10 @@ type model struct {
 	path, url      string
 	slots, context int
 	hot            bool
+	real           bool             // it is a trained model
+	tuning         []string         // llama-server's flags for the tuned peer and the bare engine, where the others have their defaults
+	ollamaTemplate string           // if its chat template is not ChatML
+	script         *scripted.Script // if set, a scripted worker stands in for the model
 
 	command []string // drayman's command line for it
 	memory  int64    // drayman's estimate
@@ -48,6 +50,14 @@ type model struct {
 type setup struct {
 	models  []model
 	oneFits bool
+	// defaults gives each server only the models' files, and what it needs to take the workload at all.
+	// Otherwise all get the same slots and context, and those that start llama-server get drayman's flags.
+	defaults bool
+	// emptyHome has drayman find or install its own engine, as on a newcomer's first day.
+	emptyHome bool
+	wrapper   []string // a command that runs each server, to confine it
+	// unprivileged runs drayman as a user with no rights, where the benchmarks run as root.
+	unprivileged bool
 	// promptCache lets the peers' workers keep displaced conversations in memory, as they do by default.
 	promptCache bool
 	noHeartbeat bool // each stream keeps its timer, but none is due within the case
@@ -70,7 +80,7 @@ func encoder(name string, kind launch.Kind) model {
 // generate writes the model's weights, unless an earlier run has.
 func (h *harness) generate(m *model) error {
 	m.slots, m.context = cmp.Or(m.slots, 1), cmp.Or(m.context, defaultContext)
-	if m.path != "" || m.url != "" {
+	if m.path != "" || m.url != "" || m.script != nil {
 		return nil
 	}
 	id := sha256.Sum256(fmt.Append(nil, m.spec))
@@ -83,12 +93,6 @@ func (h *harness) generate(m *model) error {
 		return err
 	}
 	return atomicfile.Commit(m.path+".part", m.path)
-}
-
-// realModel pulls a trained model. Its small context bounds a reply that has no limit of its own.
-func (h *harness) realModel(ctx context.Context) (model, error) {
-	m, err := library.New(h.dataDir, nil).Get(ctx, realSource)
-	return model{name: "real", path: m.Path, context: 256}, err
 }
 
 type message struct {
@@ -131,6 +135,7 @@ type completion struct {
 	tokens   int           // 0 sets no limit
 	penalty  float64       // for repeating a token
 	cache    bool          // it may reuse a cached prefix
+	endless  bool          // a trained model must not stop before the limit, on the servers that can be told so
 	whole    bool          // it is not streamed
 	deadline time.Duration // zero is none
 }
@@ -146,6 +151,9 @@ func (c completion) request() bench.Request {
 	}
 	if c.penalty > 0 {
 		body["frequency_penalty"] = c.penalty
+	}
+	if c.endless {
+		body["ignore_eos"] = true
 	}
 	if c.tokens > 0 {
 		body["max_tokens"] = c.tokens

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -129,35 +128,13 @@ func (s *server) coldStart(ctx context.Context) (float64, error) {
 
 // bareStart returns the time from a worker's start to its first token, with nothing in between.
 func (h *harness) bareStart(ctx context.Context, m model) (float64, error) {
-	s, ready, err := h.startBare(ctx, m)
+	s, err := h.start(ctx, bare, setup{models: []model{m}})
 	if err != nil {
 		return 0, err
 	}
 	defer s.stop()
 	got := s.call(ctx, firstToken)
-	return ready + got.First, s.require("a first request", got)
-}
-
-// startBare runs drayman's own command line, and says how many milliseconds it took to be ready. The caller must stop it.
-func (h *harness) startBare(ctx context.Context, m model) (*server, float64, error) {
-	s, err := h.newServer("bare")
-	if err != nil {
-		return nil, 0, err
-	}
-	s.endpoint = launch.Endpoint{Socket: filepath.Join(s.dir, "bare.sock")}
-	var words []string
-	for i, word := range m.command {
-		if i > 0 && m.command[i-1] == "--slot-save-path" {
-			word = s.dir
-		}
-		words = append(words, strings.ReplaceAll(word, launch.SocketVar, s.endpoint.Socket))
-	}
-	cmd, began := s.command(words), time.Now()
-	if err := s.spawn(ctx, cmd, "/health"); err != nil {
-		s.stop()
-		return nil, 0, fmt.Errorf("start llama-server: %w", err)
-	}
-	return s, bench.Ms(time.Since(began)), nil
+	return s.startup + got.First, s.require("a first request", got)
 }
 
 // unload returns once the server has no worker.

@@ -252,8 +252,8 @@ func proxiedBy(all []proxied, server string) proxied {
 
 func judgeProxy(results []result) []verdict {
 	all := ownSamples[[]proxied](results)
-	bare, peer, ours := proxiedBy(all, direct), proxiedBy(all, llamaSwap), proxiedBy(all, drayman)
-	more := ours.latency() - bare.latency()
+	worker, peer, ours := proxiedBy(all, direct), proxiedBy(all, llamaSwap), proxiedBy(all, drayman)
+	more := ours.latency() - worker.latency()
 	verdicts := []verdict{judged("Added median latency, 1 KB", wholeMicros(more), "under 0.5 ms", more < 500)}
 	for _, load := range []proxyLoad{manySmall, manyLarge} {
 		figure := fmt.Sprintf("Requests a second at %d connections, %s", load.connections, load.name)

@@ -13,9 +13,7 @@ import (
 
 const (
 	page        = "benchmarks.md"
-	chartFile   = "benchmarks/latency.svg"
 	samplesFile = "benchmarks/results.json"
-	chartCase   = "one-fits"
 	regionStart = "<!-- figures: written by `make bench BENCH=report` -->\n"
 	regionEnd   = "<!-- end of figures -->"
 )
@@ -24,9 +22,13 @@ const (
 func (f *file) verdicts(cases ...benchmark) table {
 	t := table{{"Case", "Figure", "Measured", "Target", "Result"}}
 	for _, b := range cases {
-		if results := f.measured(b.name); len(results) > 0 && results[0].Server == drayman {
+		for _, results := range byPart(f.measured(b.name)) {
+			if results[0].Server != drayman {
+				continue
+			}
+			name := strings.TrimSpace("`" + b.name + "` " + results[0].Part)
 			for _, v := range b.judge(results) {
-				t = append(t, []string{"`" + b.name + "`", v.figure, v.measured, v.target, v.outcome})
+				t = append(t, []string{name, v.figure, v.measured, v.target, v.outcome})
 			}
 		}
 	}
@@ -42,7 +44,7 @@ func (f *file) section(b benchmark) string {
 	text := fmt.Sprintf("### %s (`%s`)\n\n%s", b.title, b.name, b.table(results))
 	for _, r := range f.Results {
 		if r.Case == b.name && r.Skipped != "" {
-			text += fmt.Sprintf("Skipped: %s, because %s.\n\n", r.Server, r.Skipped)
+			text += fmt.Sprintf("Skipped: %s, because %s.\n\n", strings.TrimSpace(r.Server+" "+r.Part), r.Skipped)
 		}
 	}
 	return text
@@ -54,10 +56,10 @@ func (f *file) builds() table {
 	for _, b := range benchmarks {
 		for _, r := range f.measured(b.name) {
 			key := []string{r.Server, r.Build, r.Date}
-			if i := slices.IndexFunc(t, func(row []string) bool { return slices.Equal(row[:len(key)], key) }); i >= 0 {
-				t[i][len(key)] += ", " + b.name
-			} else {
+			if i := slices.IndexFunc(t, func(row []string) bool { return slices.Equal(row[:len(key)], key) }); i < 0 {
 				t = append(t, append(key, b.name))
+			} else if !strings.HasSuffix(" "+t[i][len(key)], " "+b.name) { // an earlier part has listed it
+				t[i][len(key)] += ", " + b.name
 			}
 		}
 	}
@@ -67,17 +69,26 @@ func (f *file) builds() table {
 func (f *file) figures() string {
 	var out strings.Builder
 	fmt.Fprintf(&out, "\nMeasured on %s, without a GPU. The raw samples are in [%s](%[2]s).\n\n%s", f.Hardware, samplesFile, f.verdicts(benchmarks...))
+	var missing []string
+	for _, b := range benchmarks {
+		if len(f.measured(b.name)) == 0 {
+			missing = append(missing, "`"+b.name+"`")
+		}
+	}
+	if len(missing) > 0 {
+		fmt.Fprintf(&out, "These cases have no figures yet: %s.\n\n", strings.Join(missing, ", "))
+	}
 	for _, b := range benchmarks {
 		out.WriteString(f.section(b))
-		if b.name == chartCase && len(f.measured(chartCase)) > 0 {
-			fmt.Fprintf(&out, "![%s](%s)\n\n", chartTitle, chartFile)
+		for _, d := range f.drawings(b.name) {
+			fmt.Fprintf(&out, "![%s](%s)\n\n", d.title, d.file())
 		}
 	}
 	fmt.Fprintf(&out, "### Builds\n\n%s", f.builds())
 	return out.String()
 }
 
-// report fills the marked region of the page, and puts the chart and the samples beside it.
+// report fills the marked region of the page, and puts the charts and the samples beside it.
 func (f *file) report(docs string) error {
 	if len(f.Results) == 0 {
 		return errors.New("there are no results; run some cases first, or name their file with --results")
@@ -95,9 +106,11 @@ func (f *file) report(docs string) error {
 	if err := f.write(filepath.Join(docs, samplesFile)); err != nil {
 		return err
 	}
-	if results := f.measured(chartCase); len(results) > 0 {
-		if err := atomicfile.Write(filepath.Join(docs, chartFile), []byte(chart(results)), 0o644); err != nil {
-			return err
+	for _, b := range benchmarks {
+		for _, d := range f.drawings(b.name) {
+			if err := atomicfile.Write(filepath.Join(docs, d.file()), []byte(d.draw(f.measured(b.name))), 0o644); err != nil {
+				return err
+			}
 		}
 	}
 	fmt.Printf("%sWriting %s\n", f.verdicts(benchmarks...), path)

@@ -23,7 +23,7 @@ func oneRun(server string, summary float64, chats ...float64) result {
 	for _, ms := range chats {
 		r.Chats = append(r.Chats, sample(ms))
 	}
-	return result{Case: chartCase, Server: server, Runs: []run{r}}
+	return result{Case: "one-fits", Server: server, Runs: []run{r}}
 }
 
 func outcomes(verdicts []verdict) string {
@@ -57,10 +57,10 @@ func TestOneFitsVerdicts(t *testing.T) {
 func TestUnequalWorkIsAMiss(t *testing.T) {
 	ours, same, lost, more := oneRun(drayman, 1, 1), oneRun(llamaSwap, 1, 1), oneRun(router, 0, 1), oneRun(ollama, 1, 1)
 	ours.Runs[0].Work[0].Output, same.Runs[0].Work[0].Output, more.Runs[0].Work[0].Output = 66, 66, 143
-	if got := judgeEqualWork([]result{ours, same, lost}); got.outcome != "met" {
+	if got := judgeEqualWork([]result{ours, same, lost}); !got.met() {
 		t.Errorf("equal work: %v", got)
 	}
-	if got := judgeEqualWork([]result{ours, same, more}); got.outcome == "met" || !strings.Contains(got.measured, "ollama: 0 in, 143 out") {
+	if got := judgeEqualWork([]result{ours, same, more}); got.met() || !strings.Contains(got.measured, "ollama: 0 in, 143 out") {
 		t.Errorf("unequal work: %v", got)
 	}
 }
@@ -80,7 +80,7 @@ func TestIdenticalNeedsProofOfInterruption(t *testing.T) {
 func TestALaterRunReplacesOnlyItsOwn(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "results.json")
 	for _, r := range []result{
-		oneRun(ollama, 1), oneRun(drayman, 2), oneRun(drayman, 3), {Case: chartCase, Server: ollama, Skipped: "absent"},
+		oneRun(ollama, 1), oneRun(drayman, 2), oneRun(drayman, 3), {Case: "one-fits", Server: ollama, Skipped: "absent"},
 	} {
 		f, err := readFile(path)
 		if err != nil {
@@ -95,7 +95,7 @@ func TestALaterRunReplacesOnlyItsOwn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := bench.Each(f.measured(chartCase), func(r result) float64 { return makespan(r.Runs) }); !slices.Equal(got, []float64{3, 1}) {
+	if got := bench.Each(f.measured("one-fits"), func(r result) float64 { return makespan(r.Runs) }); !slices.Equal(got, []float64{3, 1}) {
 		t.Errorf("makespans %v", got)
 	}
 }
@@ -121,7 +121,7 @@ func TestReportFillsOnlyItsRegion(t *testing.T) {
 	if want := before + regionStart + f.figures() + regionEnd + after; string(filled) != want || !strings.Contains(want, "| 1 of 1 | 95% | met |") {
 		t.Errorf("the page is now:\n%s", filled)
 	}
-	drawn, _ := os.ReadFile(filepath.Join(docs, chartFile))
+	drawn, _ := os.ReadFile(filepath.Join(docs, "benchmarks/latency.svg"))
 	var svg struct {
 		Dots []struct{} `xml:"circle"`
 	}

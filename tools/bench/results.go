@@ -36,9 +36,10 @@ type hardware struct {
 	RAM    int64  `json:"ram_gib"`
 }
 
-// result is one case on one server.
+// result is one case, or one part of it, on one server.
 type result struct {
 	Case    string `json:"case"`
+	Part    string `json:"part,omitempty"`
 	Server  string `json:"server"`
 	Build   string `json:"build,omitempty"`
 	Date    string `json:"date"`
@@ -123,7 +124,7 @@ func (f *file) write(path string) error {
 
 // put replaces the result of one case on one server. A skip never replaces figures.
 func (f *file) put(r result) {
-	i := slices.IndexFunc(f.Results, func(old result) bool { return old.Case == r.Case && old.Server == r.Server })
+	i := slices.IndexFunc(f.Results, func(old result) bool { return old.Case == r.Case && old.Part == r.Part && old.Server == r.Server })
 	if i < 0 {
 		f.Results = append(f.Results, r)
 	} else if r.Skipped == "" || f.Results[i].Skipped != "" {
@@ -131,20 +132,26 @@ func (f *file) put(r result) {
 	}
 }
 
-// measured returns a case's results that have figures, drayman's first.
+// measured returns a case's results that have figures, part by part, and drayman's first in each.
 func (f *file) measured(name string) []result {
 	found := slices.DeleteFunc(slices.Clone(f.Results), func(r result) bool { return r.Case != name || r.Skipped != "" })
 	slices.SortFunc(found, func(a, b result) int {
-		return cmp.Compare(slices.Index(serverNames, a.Server), slices.Index(serverNames, b.Server))
+		return cmp.Or(cmp.Compare(a.Part, b.Part), cmp.Compare(slices.Index(serverNames, a.Server), slices.Index(serverNames, b.Server)))
 	})
 	return found
 }
 
 // keep stores a result of the running case, so that an interrupted case loses at most one seed.
 func (h *harness) keep(r result) error {
-	r.Case, r.Date = h.current, time.Now().UTC().Format(time.DateOnly)
+	r.Case, r.Part, r.Date = h.current, h.part, time.Now().UTC().Format(time.DateOnly)
 	h.file.put(r)
 	return h.file.write(h.resultsPath)
+}
+
+// keepSkip notes why a server cannot take part in the running case.
+func (h *harness) keepSkip(server string, why skip) error {
+	h.say("%s is skipped: %s", server, why)
+	return h.keep(result{Server: server, Skipped: string(why)})
 }
 
 // keepOwn stores samples that have a shape of their own.

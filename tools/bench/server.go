@@ -29,14 +29,17 @@ const (
 	llamaSwap = "llama-swap"
 	ollama    = "ollama"
 	router    = "router"
+	tuned     = "tuned" // llama-swap, with flags chosen by hand for the workload
+	bare      = "bare"  // one llama-server with nothing in front of it
 )
 
-var serverNames = []string{drayman, llamaSwap, ollama, router}
-
-const (
-	startLimit = 30 * time.Second
-	stopLimit  = 5 * time.Second
+var (
+	serverNames = []string{drayman, llamaSwap, ollama, router, tuned, bare}
+	// peers are the other servers as users get them. Targets are set against these.
+	peers = []string{llamaSwap, ollama, router}
 )
+
+const stopLimit = 5 * time.Second
 
 var errLimit = errors.New("time limit")
 
@@ -53,6 +56,11 @@ type server struct {
 	limit    time.Duration
 	loadLine *regexp.Regexp // what its log says once for each load
 
+	// wrapper is a command that runs the server's own, to confine it.
+	wrapper   []string
+	readyPath string
+	startup   float64 // milliseconds from starting the process until it was ready
+
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
@@ -65,7 +73,7 @@ func (h *harness) newServer(name string) (*server, error) {
 	}
 	dir, err := os.MkdirTemp("", "bench")
 	return &server{
-		result: result{Server: name}, dir: dir, log: h.path("logs", h.current+"-"+name+".log"), limit: h.limit,
+		result: result{Server: name}, dir: dir, log: h.path("logs", strings.Join(strings.Fields(h.current+" "+h.part+" "+name), "-")+".log"), limit: h.limit,
 		endpoint: launch.Endpoint{URL: fmt.Sprintf("http://127.0.0.1:%d", port)},
 	}, err
 }
@@ -78,7 +86,9 @@ func (h *harness) start(ctx context.Context, name string, set setup) (*server, e
 	}
 	starters := map[string]func(context.Context, *server, setup) error{
 		drayman: h.startDrayman, llamaSwap: h.startLlamaSwap, ollama: h.startOllama, router: h.startRouter,
+		tuned: h.startLlamaSwap, bare: h.startBare,
 	}
+	s.wrapper = set.wrapper
 	if err := starters[name](ctx, s, set); err != nil {
 		s.stop()
 		return nil, fmt.Errorf("start %s: %w", name, err)
@@ -94,8 +104,7 @@ func (h *harness) startAll(ctx context.Context, set setup, names ...string) (ser
 		}
 		s, err := h.start(ctx, name, set)
 		if why, ok := errors.AsType[skip](err); ok {
-			h.say("%s is skipped: %s", name, why)
-			err = h.keep(result{Server: name, Skipped: string(why)})
+			err = h.keepSkip(name, why)
 		} else if err == nil {
 			servers = append(servers, s)
 		}
@@ -105,6 +114,12 @@ func (h *harness) startAll(ctx context.Context, set setup, names ...string) (ser
 		}
 	}
 	return servers, nil
+}
+
+// inTurn returns the servers in an order that moves on with each round, so that none always goes first.
+func inTurn(servers []*server, round int) []*server {
+	first := round % max(len(servers), 1)
+	return slices.Concat(servers[first:], servers[:first])
 }
 
 func stopAll(servers []*server) {
@@ -126,9 +141,10 @@ func (s *server) address() string { return strings.TrimPrefix(s.endpoint.URL, "h
 
 // command keeps a program away from the user's own folders and settings.
 func (s *server) command(words []string, env ...string) *exec.Cmd {
+	words = slices.Concat(s.wrapper, words)
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return slices.ContainsFunc([]string{"OLLAMA_", "LLAMA_", "XDG_", "HF_", "GOGC=", "GOMEMLIMIT="}, func(start string) bool {
+		return slices.ContainsFunc([]string{"OLLAMA_", "LLAMA_", "XDG_", "HF_", "DRAYMAN_", "GOGC=", "GOMEMLIMIT="}, func(start string) bool {
 			return strings.HasPrefix(v, start)
 		})
 	})
@@ -144,18 +160,20 @@ func (s *server) spawn(ctx context.Context, cmd *exec.Cmd, ready string) error {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
+	began := time.Now()
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	s.cmd, s.exited = cmd, make(chan struct{})
+	s.cmd, s.readyPath, s.exited = cmd, ready, make(chan struct{})
 	go func() {
 		defer close(s.exited)
 		_ = cmd.Wait() // its log says why
 	}()
-	ctx, cancel := context.WithTimeout(ctx, startLimit)
+	ctx, cancel := context.WithTimeout(ctx, s.limit)
 	defer cancel()
 	for {
 		if _, err = s.send(ctx, http.MethodGet, ready, nil); err == nil {
+			s.startup = bench.Ms(time.Since(began))
 			return nil
 		}
 		select {
@@ -168,8 +186,25 @@ func (s *server) spawn(ctx context.Context, cmd *exec.Cmd, ready string) error {
 	}
 }
 
+// stop ends the server, and removes its folder.
 func (s *server) stop() {
-	defer os.RemoveAll(s.dir)
+	s.halt()
+	_ = os.RemoveAll(s.dir) // it is a temporary folder
+}
+
+// restart ends the server, and starts it again on the same folder.
+func (s *server) restart(ctx context.Context) error {
+	s.halt()
+	if s.endpoint.Socket != "" {
+		_ = os.Remove(s.endpoint.Socket) // if it stays, the server says that it cannot listen
+	}
+	cmd := exec.Command(s.cmd.Path, s.cmd.Args[1:]...)
+	cmd.Env = s.cmd.Env
+	return s.spawn(ctx, cmd, s.readyPath)
+}
+
+// halt ends the process.
+func (s *server) halt() {
 	client.For(s.endpoint).Close()
 	if s.cmd == nil {
 		return
@@ -231,6 +266,9 @@ func (s *server) in(class, model string) string {
 
 // loads counts the models that the server has loaded so far.
 func (s *server) loads() (int, error) {
+	if s.loadLine == nil {
+		return 0, nil
+	}
 	log, err := os.ReadFile(s.log)
 	return len(s.loadLine.FindAllIndex(log, -1)), err
 }

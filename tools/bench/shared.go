@@ -28,7 +28,7 @@ const (
 
 // beside sends one seed's chats while each background caller repeats its step. The chats begin once
 // every caller has had one answer. The callers then finish their step, so that the server ends idle.
-func beside(ctx context.Context, r *run, chat func(int) bench.Sample, step func(caller, turn int) (got bench.Sample, reusable int)) {
+func beside(ctx context.Context, r *run, callers int, chat func(int) bench.Sample, step func(caller, turn int) (got bench.Sample, reusable int)) {
 	chatting, done := context.WithCancel(ctx)
 	var started, work sync.WaitGroup
 	var mu sync.Mutex
@@ -76,7 +76,7 @@ func (h *harness) agents(ctx context.Context) error {
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
 			var history [callers][]message
 			var last [callers]int // the previous turn's prompt, in tokens
-			beside(ctx, r, chat, func(agent, turn int) (bench.Sample, int) {
+			beside(ctx, r, callers, chat, func(agent, turn int) (bench.Sample, int) {
 				dice := random(r.Seed, workStream, turn*callers+agent)
 				next := user(letters(dice, agentNote))
 				if last[agent] == 0 || last[agent] > defaultContext-4*agentTokens {
@@ -96,7 +96,7 @@ func (h *harness) rag(ctx context.Context) error {
 		setup: setup{models: []model{chatModel, encoder("embed", launch.Embedding), encoder("rerank", launch.Rerank)}},
 		chats: sharedChats, chat: (*server).question,
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
-			beside(ctx, r, chat, func(caller, turn int) (bench.Sample, int) {
+			beside(ctx, r, callers, chat, func(caller, turn int) (bench.Sample, int) {
 				dice := random(r.Seed, workStream, turn*callers+caller)
 				return s.embed(ctx, s.in("background", "embed"), texts(dice, chunks, chunkTokens)), 0
 			})
@@ -106,17 +106,25 @@ func (h *harness) rag(ctx context.Context) error {
 
 // question embeds, reranks and chats. Its sample is the chat's, with times from the start of the whole.
 func (s *server) question(ctx context.Context, r *rand.Rand) bench.Sample {
-	began, query := time.Now(), texts(r, 1, shortPrompt)
+	query := texts(r, 1, shortPrompt)
 	got := s.embed(ctx, "embed", query)
 	if got.Error == "" {
+		began := got.Began
 		got = s.call(ctx, bench.Request{Path: "/v1/rerank", Body: object{"model": "rerank", "query": query[0], "documents": texts(r, passages, passageTokens)}})
+		got.Began = began
 	}
-	if got.Error == "" {
-		before := bench.Ms(time.Since(began))
+	return s.chatAfter(ctx, r, got)
+}
+
+// chatAfter ends a question with a chat, unless its search failed. The times run from the start of the search.
+func (s *server) chatAfter(ctx context.Context, r *rand.Rand, search bench.Sample) bench.Sample {
+	got := search
+	if search.Error == "" {
+		before := bench.Ms(time.Since(search.Began))
 		got = s.chat(ctx, r)
 		got.First += before
 	}
-	got.Total = bench.Ms(time.Since(began))
+	got.Total = bench.Ms(time.Since(search.Began))
 	return got
 }
 

@@ -30,6 +30,10 @@ func spread(values []float64, format func(float64) string) string {
 	return format(bench.Median(values)) + " / " + format(p95(values)) + " / " + format(bench.Percentile(values, 100))
 }
 
+func loadsPerRun(runs []run) string {
+	return number("%g", bench.Median(bench.Each(runs, func(r run) float64 { return float64(r.Loads) })))
+}
+
 func overheadTable(results []result) table {
 	t := table{{
 		"Server", "Bare start", "Cold request", "Added: median (quartiles)", "Direct call", "Added when warm: median / p99",
@@ -62,7 +66,7 @@ func mixedTable(results []result) table {
 			spread(bench.Each(chats(runs), bench.Sample.Latency), duration), of(bench.Within(slow, 3), len(slow)),
 			fmt.Sprintf("%s (%s)", times(p95(slow)), times(p95(slowdowns(apart(runs), bench.Sample.Latency)))),
 			finished(chats(runs)), finished(work(runs)), duration(makespan(runs)),
-			number("%g", bench.Median(bench.Each(runs, func(r run) float64 { return float64(r.Loads) }))),
+			loadsPerRun(runs),
 		})
 	}
 	for _, r := range results {
