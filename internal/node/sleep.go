@@ -24,7 +24,7 @@ func SleepOf(l *launch.Launch, record *estimate.Record, load time.Duration) sche
 	known := knownSleep(l, record)
 	spec := sched.SleepSpec{
 		Possible: true, Holds: known.Holds, Guess: !known.KnowsWake(),
-		KeepsRequests: l.Sleep.KeepsRequests, LendsLeases: !l.Sleep.Freezes(),
+		KeepsRequests: l.Sleep.KeepsRequests, LendsLeases: !l.Sleep.Freezes(), Freezes: l.Sleep.Freezes(),
 	}
 	spec.Takes, spec.Wake = known.Times(load)
 	if spec.Holds == nil {
@@ -151,9 +151,28 @@ func (n *Node) wakeFromSleep(r *replica, p Process) {
 		r.used()
 		n.tellOfWorker(r, activity.Worker{Change: activity.Awake, Took: took})
 		n.step(sched.Woke{Worker: r.id})
+		n.Log.Info("awake", "model", r.model.name, "took", took.Round(time.Millisecond))
+		n.timeWake(r, began)
+	})
+}
+
+// timeWake learns how long a wake took. A frozen worker is awake at once, but it is of little use until the weights
+// that have left the page cache are back, and that decides whether a swap pays.
+func (n *Node) timeWake(r *replica, began time.Time) {
+	learn := func() {
+		took := time.Since(began)
+		n.step(sched.WakeTimed{Worker: r.id, Took: took})
 		knownSleep(r.plan.Launch, r.record).LearnWake(took)
 		n.remember(r)
-		n.Log.Info("awake", "model", r.model.name, "took", took.Round(time.Millisecond))
+	}
+	reading := n.reading
+	if reading == nil || !r.wakesFromFiles() {
+		learn()
+		return
+	}
+	n.tasks.Go(func() {
+		<-reading.done
+		n.post(learn)
 	})
 }
 

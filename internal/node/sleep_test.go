@@ -46,7 +46,7 @@ func TestASwapIsASleepAndAWakeWhoseTimesOutliveARestart(t *testing.T) {
 		r.happened("start a", "sleep a", "start b")
 		a := r.statusOf("a")
 		r.equal("state", a.State, "sleeping")
-		r.equal("reserved", a.Workers[0].Memory[size.RAM], int64(size.GiB))
+		r.equal("reserved", a.Workers[0].Memory[size.RAM], size.GiB)
 		r.because(a.Reason, reason.Evicted, "b needs 6 GiB")
 
 		time.Sleep(time.Minute)
@@ -139,7 +139,7 @@ func TestAFrozenSleeperSavesItsWorkBeforeItIsStopped(t *testing.T) {
 		r.set(func() { r.uses, r.mapped = 6*size.GiB, 5*size.GiB })
 		r.configureSleepers(launch.Freezing(nil))
 		batch, turn, chat := r.cutIn()
-		r.equal("reserved", r.statusOf("a").Workers[0].Memory[size.RAM], int64(size.GiB))
+		r.equal("reserved", r.statusOf("a").Workers[0].Memory[size.RAM], size.GiB)
 		giant := r.enter(chatAsk("giant"))
 		r.finish(chat)
 		r.equal("an eviction", (<-turn.Interrupt).Evict, true)

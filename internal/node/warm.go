@@ -16,7 +16,10 @@ import (
 const spareRAM = 256 * size.MiB
 
 // readAhead is a set of files that is being brought into the page cache. A node has one at a time.
-type readAhead struct{ cancel context.CancelFunc }
+type readAhead struct {
+	cancel context.CancelFunc
+	done   <-chan struct{}
+}
 
 // pages is what the measurements of a serving worker have shown of its mapped files.
 type pages struct {
@@ -49,7 +52,7 @@ func (n *Node) prefetch(ctx context.Context, m *model) {
 
 // readNeeded reads as much of a model's weights as fits beside the mapped files of the others that are awake.
 func (n *Node) readNeeded(ctx context.Context, m *model) {
-	taken := int64(spareRAM)
+	taken := spareRAM
 	for _, r := range n.replicas {
 		if r.model != m && r.stage != sleeping {
 			taken += r.pages.mapped
@@ -99,7 +102,7 @@ func (n *Node) read(ctx context.Context, files []string, needed bool, hasRoom fu
 		n.reading.cancel()
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	reading := &readAhead{cancel}
+	reading := &readAhead{cancel, ctx.Done()}
 	n.reading = reading
 	n.tasks.Go(func() {
 		defer cancel()

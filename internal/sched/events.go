@@ -74,6 +74,9 @@ type SleepSpec struct {
 	KeepsRequests bool
 	// LendsLeases says that a sleeper has let go of its device, so that others may have its exclusive leases.
 	LendsLeases bool
+	// Freezes says that a sleeper only leaves its weights to the page cache. A wake that has to read them again
+	// is slow, but a load would then be slower still.
+	Freezes bool
 }
 
 // Arrive asks for admission. The answer, in the same step, is Admit or Refuse.
@@ -162,6 +165,12 @@ type Slept struct {
 	Holds  size.Pools // measured
 	Free   size.Pools // if set, what is really free now, which spares a wake its Check
 	Err    *reason.Error
+}
+
+// WakeTimed follows Woke. It says how long the wake took, counting weights that were still being read afterwards.
+type WakeTimed struct {
+	Worker WorkerID
+	Took   time.Duration
 }
 
 // Woke answers Wake.

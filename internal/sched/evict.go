@@ -39,14 +39,18 @@ func sleeping(w *worker) move {
 func (s *Scheduler) priced(mv move, c *claim) move {
 	w, m := mv.worker, mv.worker.model
 	back := w.loadTook()
+	wake := m.Sleep.Wake
+	if m.Sleep.Freezes {
+		wake = min(wake, back/2)
+	}
 	switch {
 	case mv.sleeps:
-		back = m.Sleep.Wake
+		back = wake
 		mv.cost = max(m.Sleep.Takes-swapTime, 0)
 	case m.External && m.Sleep.Possible:
 		mv.cost = lastChoice
 	case w.dormant():
-		back = max(back-m.Sleep.Wake, 0)
+		back = max(back-wake, 0)
 		mv.cost = s.lostByStop(w)
 	case s.maySleep(w):
 		mv.cost = s.lostByStop(w)

@@ -155,6 +155,7 @@ func (d dice) sleep(t *traits, spec Spec) {
 		Possible: true, Holds: size.Pools{}, KeepsRequests: !d.oneIn(3), LendsLeases: d.oneIn(2),
 		Takes: d.pick(time.Millisecond, 350*time.Millisecond), Wake: d.pick(time.Millisecond, 500*time.Millisecond, 3*time.Second),
 	}
+	t.sleep.Freezes = !t.sleep.LendsLeases
 	for _, pool := range spec.Size.Names() {
 		t.sleep.Holds[pool] = spec.Size[pool] * int64(d.between(0, 4)) / 8
 	}

@@ -44,12 +44,14 @@ func (w *worker) leaving() bool { return !w.staying() && !w.mustWake() }
 
 // blocksByLease reports whether the worker has an exclusive lease that the model needs.
 func (w *worker) blocksByLease(m *model) bool {
-	return w.model != m && !(w.state == Asleep && w.lendsLeases) && shared(w.exclusive, m.lacksLeases()) != ""
+	lent := w.state == Asleep && w.lendsLeases
+	return w.model != m && !lent && shared(w.exclusive, m.lacksLeases()) != ""
 }
 
 // keepsLeaseOf reports whether it still will once the changes that are under way have ended.
 func (w *worker) keepsLeaseOf(m *model) bool {
-	return w.blocksByLease(m) && !w.leaving() && !(w.dormant() && w.lendsLeases)
+	lending := w.dormant() && w.lendsLeases
+	return w.blocksByLease(m) && !w.leaving() && !lending
 }
 
 // loadTook is how long the worker's load took, or is expected to take.

@@ -27,13 +27,14 @@ func (s SleepSpec) roundTrip() time.Duration { return s.Takes + s.Wake }
 
 // expectsSleep reports whether the model is likely to sleep when it is next displaced.
 func (m *model) expectsSleep() bool {
-	return m.Sleep.Possible && (m.External || (!m.wasStopped && m.Sleep.roundTrip() < m.Load))
+	pays := m.Sleep.Freezes || m.Sleep.roundTrip() < m.Load
+	return m.Sleep.Possible && (m.External || (pays && !m.wasStopped))
 }
 
 func (w *worker) expectsSleep() bool { return w.mayEverSleep() && w.model.expectsSleep() }
 
 func (w *worker) mayEverSleep() bool {
-	if w.model.unmeasurable && !w.lendsLeases {
+	if w.model.unmeasurable && w.model.Sleep.Freezes {
 		return false // frozen, it would keep what cannot be seen
 	}
 	return w.model.Sleep.Possible && w.retire == nil && (w.state == Serving || w.state == Waking) && w == w.model.workers[0]
@@ -191,8 +192,11 @@ func (e Woke) apply(s *Scheduler) {
 	for r := range w.requests() {
 		s.noteServed(r, r.fruitless > 0)
 	}
-	if m := w.model; w.version == m.Version {
-		m.Sleep.Wake, m.Sleep.Guess = took, false
+}
+
+func (e WakeTimed) apply(s *Scheduler) {
+	if w := s.worker(e.Worker); w != nil && w.version == w.model.Version {
+		w.model.Sleep.Wake, w.model.Sleep.Guess = e.Took, false
 	}
 }
 

@@ -144,7 +144,7 @@ func (w *world) addModel(l line) {
 	t := &traits{yield: l.duration("yield", 0), prefill: l.duration("prefill", 0), load: spec.Load, badFile: l.has("bad_file"), failLoads: l.number("fail_loads", 0), crowded: l.has("oom_beside_others")}
 	if l.has("sleeps") {
 		t.sleep = SleepSpec{
-			Possible: true, Holds: l.pools("asleep_"), KeepsRequests: !l.has("drops_requests"), LendsLeases: l.has("lends"),
+			Possible: true, Holds: l.pools("asleep_"), KeepsRequests: !l.has("drops_requests"), LendsLeases: l.has("lends"), Freezes: l.has("freezes"),
 			Takes: l.duration("sleep", 350*time.Millisecond), Wake: l.duration("wake", 500*time.Millisecond),
 		}
 		t.sleepFault, t.wakeFault = l.text("sleep_fault", ""), l.text("wake_fault", "")
