@@ -43,11 +43,13 @@ func TestRealVLLM(t *testing.T) {
 	s := newServer(t)
 	s.env = append(os.Environ(), "XDG_DATA_HOME="+s.path("data"), "XDG_STATE_HOME="+s.path("state"))
 	s.serve(object{"m": object{
-		"engine": "vllm", "engine_path": program, "source": "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "slots": 1, "context": 1024,
+		"engine": "vllm", "engine_path": program, "source": "hf:HuggingFaceTB/SmolLM2-135M-Instruct", "slots": 1, "context": 1024, "hot": true,
 		"args": "--enforce-eager", "env": object{"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"},
 	}}, nil)
-	if status, output := s.run("load", "m"); status != 0 {
-		t.Fatal(output)
+	for began := time.Now(); s.about("m", "state").Str != "ready"; time.Sleep(time.Second) {
+		if time.Since(began) > 20*time.Minute || s.about("m", "loads").Int() > 1 {
+			t.Fatal(s.about("m", "@this"))
+		}
 	}
 	story := ask{model: "m@batch", stream: true, fields: object{
 		"messages": []object{{"role": "user", "content": "Write a story about a cat."}}, "temperature": 0, "max_tokens": 30,

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/api"
 	"drayman/internal/chat"
 	"drayman/internal/config"
 	"drayman/internal/engine"
@@ -20,6 +21,7 @@ import (
 	"drayman/internal/engine/pyserver/pyservertest"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
+	"drayman/internal/relay"
 	"drayman/internal/ticket"
 )
 
@@ -266,4 +268,41 @@ func TestADeadEngineIsNotTheRequestsFault(t *testing.T) {
 	if got := gjson.Get(reply, "choices.0.message.content").Str; got != strings.Join(plainScript, "") || len(s.Bodies()) != 2 {
 		t.Errorf("after %d calls: %s", len(s.Bodies()), reply)
 	}
+}
+
+func TestASuspendedReplyGoesOnInAnotherJob(t *testing.T) {
+	s := newStandIn(t, &pyservertest.Server{Engine: launch.VLLM, Script: agentScript})
+	var state []byte
+	body := []byte(`{"model":"m@batch",` + hi + `}`)
+	carry := func(ctx context.Context, resume []byte) string {
+		req, err := api.Call{Path: chatPath, Body: body, Header: http.Header{}, Resume: resume, Suspend: func(saved []byte) { state = saved }}.Request(s.config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var reply gathered
+		_ = relay.Carry(ctx, s.node, req, &reply)
+		return reply.String()
+	}
+	ctx, shutDown := context.WithCancel(t.Context())
+	s.stalls = time.Minute
+	s.cutAt(10, shutDown)
+	carry(ctx, nil)
+	reply := gjson.Parse(carry(t.Context(), state))
+	last := s.Bodies()[len(s.Bodies())-1]
+	if reply.Get("choices.0.message.reasoning_content").Str != "I should look it up" || reply.Get("usage.completion_tokens").Int() != 25 || !last.Get("kv_transfer_params").Exists() {
+		t.Errorf("asked %s\ngot %s", last, reply)
+	}
+}
+
+// gathered is a relay.Writer for a reply that is not streamed.
+type gathered struct {
+	relay.Writer
+	strings.Builder
+}
+
+func (*gathered) Begin(*engine.Head, relay.Timing) {}
+
+func (g *gathered) Write(p []byte) error {
+	_, err := g.Builder.Write(p)
+	return err
 }

@@ -86,9 +86,9 @@ func TestPlansFitTheBudget(t *testing.T) {
 		want   []string
 	}{
 		"a large card is not filled": {launch.VLLM, []int64{24, 80}, nil, []string{
-			"--max-model-len 40960 ", "--gpu-memory-utilization 0.472 ", "cards 1;", "--uds ${SOCKET}", "!--port", "--enable-sleep-mode", "asleep 1.1 GiB gpu1, 19 GiB ram",
+			"--max-model-len 40960 ", "--gpu-memory-utilization 0.480 ", "cards 1;", "--uds ${SOCKET}", "!--port", "--enable-sleep-mode", "asleep 1.1 GiB gpu1, 19 GiB ram",
 		}},
-		"a small card shortens the context": {launch.VLLM, []int64{24}, nil, []string{"--max-model-len 19456 ", "--gpu-memory-utilization 0.903 ", "!over budget"}},
+		"a small card shortens the context": {launch.VLLM, []int64{24}, nil, []string{"--max-model-len 18432 ", "--gpu-memory-utilization 0.903 ", "!over budget"}},
 		"two cards keep it":               {launch.VLLM, []int64{24, 24, 24}, nil, []string{"--max-model-len 40960 ", "--tensor-parallel-size 2 ", "cards 0,1;", "!over budget"}},
 		"the user's context is kept":      {launch.VLLM, []int64{24}, func(in *pyserver.Input) { in.Context = 40000 }, []string{"--max-model-len 40000 ", "over budget"}},
 		"declared memory is filled": {
@@ -97,7 +97,7 @@ func TestPlansFitTheBudget(t *testing.T) {
 		"the CPU": {
 			launch.VLLM, []int64{24}, func(in *pyserver.Input) { in.Build.CPU = true }, []string{"--kv-cache-memory-bytes ", "!sleep", "!gpu0", "!over budget"},
 		},
-		"shared memory": {launch.VLLM, []int64{64}, func(in *pyserver.Input) { in.Cards[0].Pool = size.RAM }, []string{"--gpu-memory-utilization 0.5", "!sleep"}},
+		"shared memory": {launch.VLLM, []int64{64}, func(in *pyserver.Input) { in.Cards[0].Pool = size.RAM }, []string{"--gpu-memory-utilization 0.600 ", "!sleep"}},
 		"no card":       {launch.VLLM, nil, nil, []string{"needs a GPU"}},
 		"three cards":   {launch.VLLM, []int64{24, 24, 24}, func(in *pyserver.Input) { in.UseAll = true }, []string{"32 attention heads"}},
 		"the user's flags win": {

@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"drayman/internal/chat"
+	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/reason"
+	"drayman/internal/sleep"
 	"drayman/internal/ticket"
 )
 
@@ -159,10 +161,30 @@ func (r *run) count(ctx context.Context) (int, error) {
 	return int(reply.Get("count").Int()), err
 }
 
-// healthTimeout bounds the question whether an engine is alive.
-const healthTimeout = 5 * time.Second
+// A server outlives its engine by some seconds.
+const (
+	lastSeconds = 15 * time.Second
+	healthEvery = 200 * time.Millisecond
+)
 
 var errEngineDead = errors.New("the engine behind the worker's server has died")
+
+// engineDied asks for the worker's health. After a death it waits for the server to go too, so that the node sees
+// the exit with its cause, and the request's next try is on a new worker.
+func (r *run) engineDied(ctx context.Context) (died bool) {
+	ctx, cancel := context.WithTimeout(ctx, lastSeconds)
+	defer cancel()
+	for {
+		_, err := engine.Get(ctx, r.turn.Endpoint, r.server.Health)
+		if err == nil || engine.Declined(err) || ctx.Err() != nil {
+			return died
+		}
+		died = true
+		if _, answered := errors.AsType[checkpoint.DeclinedError](err); !answered || !sleep.For(ctx, healthEvery) {
+			return true
+		}
+	}
+}
 
 // explain improves on a worker's refusal.
 func (r *run) explain(ctx context.Context, err error) error {
@@ -170,10 +192,7 @@ func (r *run) explain(ctx context.Context, err error) error {
 	switch {
 	case !ok:
 	case refusal.Status == http.StatusInternalServerError && r.server.Health != "":
-		// That is no fault of the request's: the node restarts the worker, and has the request try again.
-		ctx, cancel := context.WithTimeout(ctx, healthTimeout)
-		defer cancel()
-		if _, ill := engine.Get(ctx, r.turn.Endpoint, r.server.Health); ill != nil && !engine.Declined(ill) && ctx.Err() == nil {
+		if r.engineDied(ctx) { // no fault of the request's, so it is no refusal
 			return errEngineDead
 		}
 	case refusal.Reason.Code == reason.ContextExceeded && r.asked.Has("messages"):

@@ -48,6 +48,13 @@ func ReadModel(pulled library.Model) (Model, error) {
 		return m, fmt.Errorf("%s: %w, so its memory cannot be planned; start the engine with `cmd`, and declare `memory`", folder, err)
 	}
 	m.Type, m.Kind = m.config.Get("model_type").Str, m.kind()
+	if !m.Kind.Serves(launch.Chat) { // such a model may have more positions than it can use, and the servers insist on the lower figure
+		for file, key := range map[string]string{"sentence_bert_config.json": "max_seq_length", "tokenizer_config.json": "model_max_length"} {
+			if limit := gjson.Get(m.read(file), key).Num; limit > 0 && limit < float64(m.outline.Context) {
+				m.outline.Context = int64(limit)
+			}
+		}
+	}
 	m.Template = cmp.Or(m.read("chat_template.jinja"),
 		gjson.Get(m.read("chat_template.json"), "chat_template").String(), gjson.Get(m.read("tokenizer_config.json"), "chat_template").String())
 	return m, nil

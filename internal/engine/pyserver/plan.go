@@ -18,6 +18,8 @@ const (
 	// fullContexts is how many requests of the whole context the cache is made for, unless the user sets `slots`.
 	// Requests share it, and most are far shorter.
 	fullContexts = 4
+	// spareTokens allows for whole blocks of the cache, of which vLLM also keeps one for itself.
+	spareTokens = 1024
 	// StatesPerSlot is how many recurrent states a server keeps for each request: its own, and those of its prompt cache.
 	StatesPerSlot = 5
 
@@ -183,8 +185,8 @@ func (s *Server) size(in Input) (p Plan, fits bool) {
 		room = append(room, (in.room(pool)-fixed[pool])*parts)
 	}
 
-	// A tenth more, since the servers round up to whole blocks, and pad some layers to match others.
-	one := max(in.Model.cache(in.Context, s.TrimsWindows)*11/10, size.MiB)
+	// A tenth more, since the servers pad some layers to match others.
+	one := max(in.Model.cache(in.Context+spareTokens, s.TrimsWindows)*11/10, size.MiB)
 	states := in.Model.state() * StatesPerSlot * int64(in.Slots)
 	want := one*int64(min(in.Slots, fullContexts)) + states
 	if in.SlotsSet {

@@ -67,6 +67,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer s.mu.Unlock()
 		if s.dead {
 			w.WriteHeader(http.StatusServiceUnavailable)
+			s.dead = false // as after a restart
 		}
 	case "/v1/models":
 		_ = reply(object{"data": []object{{"id": "m", "owned_by": s.Engine, "max_model_len": s.Context}}})
