@@ -144,7 +144,7 @@ func (s *server) command(words []string, env ...string) *exec.Cmd {
 	words = slices.Concat(s.wrapper, words)
 	cmd := exec.Command(words[0], words[1:]...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		return slices.ContainsFunc([]string{"OLLAMA_", "LLAMA_", "XDG_", "HF_", "DRAYMAN_", "GOGC=", "GOMEMLIMIT="}, func(start string) bool {
+		return slices.ContainsFunc([]string{"OLLAMA_", "LLAMA_", "XDG_", "HF_", "DRAYMAN_DATA_DIR=", "GOGC=", "GOMEMLIMIT="}, func(start string) bool {
 			return strings.HasPrefix(v, start)
 		})
 	})

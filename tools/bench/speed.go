@@ -106,7 +106,7 @@ func judgeSpeed(results []result) []verdict {
 		return []verdict{unmeasured(figure, "Ollama was not run", target)}
 	}
 	prompt, decode := promptSpeed(ours)/promptSpeed(peer), decodeSpeed(ours)/decodeSpeed(peer)
-	measured := fmt.Sprintf("%s and %s Ollama's", times(prompt), times(decode))
+	measured := fmt.Sprintf("%s and %s of Ollama's", percent(prompt), percent(decode))
 	if equal := judgeEqualWork(results); !equal.met() {
 		return []verdict{equal}
 	}

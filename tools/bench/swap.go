@@ -83,7 +83,14 @@ func (h *harness) planSwap(kind swapKind) (setup, error) {
 			config["memory"] = fmt.Sprintf("%dMiB", planned.models[0].memory*5/4/size.MiB)
 		}
 	}
-	return h.plan(set)
+	set, err := h.plan(set)
+	if err == nil && kind.weights == q40 {
+		// drayman has such weights read, not mapped, by a variable that `check` does not show. The others get the same.
+		for i, m := range set.models {
+			set.models[i].command = append(m.command, "--load-mode", "none")
+		}
+	}
+	return set, err
 }
 
 // timeSwaps brings in the other model, and then times a chat that must swap, and one that need not.
