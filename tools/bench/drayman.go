@@ -97,8 +97,9 @@ func named(report []byte, model string) gjson.Result {
 func (h *harness) startDrayman(ctx context.Context, s *server, set setup) error {
 	config := h.draymanConfig(s, set)
 	if set.oneFits {
+		// Room for the larger model, and for a sleeper only if that has given back a good part of its memory.
 		sizes := bench.Each(set.models, func(m model) float64 { return float64(m.memory) })
-		config["memory"] = object{"ram": fmt.Sprintf("%.0fMiB", (slices.Max(sizes)+0.75*slices.Min(sizes))/float64(size.MiB))}
+		config["memory"] = object{"ram": fmt.Sprintf("%.0fMiB", (slices.Max(sizes)+slices.Min(sizes)/2)/float64(size.MiB))}
 	}
 	if set.noHeartbeat {
 		config["heartbeat"] = "1h"

@@ -45,7 +45,7 @@ func (h *harness) edits(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.tuning = strings.Fields("--parallel 1 --spec-type ngram-simple")
+	m.tuning = strings.Fields("--parallel 1 --spec-type ngram-simple --spec-ngram-simple-size-n 4 --spec-ngram-simple-size-m 15")
 	set, err := h.plan(setup{models: []model{m}, defaults: true})
 	if err != nil {
 		return err

@@ -71,7 +71,7 @@ func (h *harness) identical(ctx context.Context) error {
 		}})
 	}
 	for _, sub := range subjects {
-		err := h.withDrayman(ctx, setup{models: []model{sub.model, {name: "tiny"}}, oneFits: true}, func(s *server) error {
+		err := h.withDrayman(ctx, setup{models: []model{sub.model, {name: "tiny"}}, oneFits: true, adjust: neverSleep}, func(s *server) error {
 			set, err := h.interruptAll(ctx, s, sub)
 			if err != nil {
 				return err
@@ -85,6 +85,13 @@ func (h *harness) identical(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// neverSleep makes every swap an eviction, so that a reply has to go on in another process.
+func neverSleep(config object, _ setup) {
+	for _, m := range config["models"].(object) {
+		m.(object)["sleep"] = "never"
+	}
 }
 
 // interruptAll goes on until enough outputs really were interrupted, or too many were not.

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"drayman/internal/bench"
-	"drayman/internal/size"
 )
 
 const (
@@ -76,12 +75,8 @@ func (h *harness) planSwap(kind swapKind) (setup, error) {
 		}
 		set.models = append(set.models, m)
 	}
-	set.adjust = func(config object, planned setup) {
-		delete(config, "memory") // in a cgroup, drayman finds the limit itself
-		if kind.spare {
-			// Room for one model, and for a sleeper only if that has given back most of its memory.
-			config["memory"] = fmt.Sprintf("%dMiB", planned.models[0].memory*5/4/size.MiB)
-		}
+	if !kind.spare {
+		set.adjust = func(config object, _ setup) { delete(config, "memory") } // drayman finds the cgroup's limit itself
 	}
 	set, err := h.plan(set)
 	if err == nil && kind.weights == q40 {
