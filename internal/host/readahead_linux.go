@@ -15,7 +15,8 @@ const readAheadStep = 4 * size.MiB
 
 // ReadAhead brings files into the page cache, and returns how many bytes it went through. It skips what is there
 // at the start of each file, so cached files cost next to nothing. It stops when ctx ends, or when hasRoom
-// refuses the total that one more step would make. A file that cannot be read is left to its engine to report.
+// refuses what the files would take with one more step, the skipped parts included.
+// A file that cannot be read is left to its engine to report.
 //
 // What is read is the first to leave the cache again, unless it is needed: then it takes the place of older pages.
 func ReadAhead(ctx context.Context, paths []string, needed bool, hasRoom func(total int64) bool) (read int64) {
@@ -24,7 +25,8 @@ func ReadAhead(ctx context.Context, paths []string, needed bool, hasRoom func(to
 		return 0
 	}
 	defer null.Close()
-	mayGoOn := func() bool { return ctx.Err() == nil && hasRoom(read+readAheadStep) }
+	var skipped int64
+	mayGoOn := func() bool { return ctx.Err() == nil && hasRoom(skipped+read+readAheadStep) }
 	// This reads into the cache without copying anything, and without making the pages drayman's own.
 	readStep := func(f *os.File, at int64) int64 {
 		n, _ := unix.Sendfile(int(null.Fd()), int(f.Fd()), &at, int(readAheadStep))
@@ -37,6 +39,7 @@ func ReadAhead(ctx context.Context, paths []string, needed bool, hasRoom func(to
 		}
 		defer f.Close()
 		at, missing := firstMiss(f)
+		skipped += at
 		_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_SEQUENTIAL) // only widens the kernel's window
 		for missing && mayGoOn() {
 			n := readStep(f, at)

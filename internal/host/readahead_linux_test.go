@@ -24,8 +24,15 @@ func TestReadAheadFillsTheCacheWithinItsRoom(t *testing.T) {
 	if read := ReadAhead(ended, files, true, anyRoom); read != 0 {
 		t.Errorf("it read %d bytes after its end", read)
 	}
-	if read := ReadAhead(t.Context(), files, false, func(total int64) bool { return total <= 9*size.MiB }); read == 0 || read > 9*size.MiB || Cached(files) {
-		t.Errorf("it read %d bytes with room for 9 MiB", read)
+	littleRoom := func(total int64) bool { return total <= 13*size.MiB }
+	if read := ReadAhead(t.Context(), files, false, littleRoom); read == 0 || read > 13*size.MiB {
+		t.Errorf("it read %d bytes with room for 13 MiB", read)
+	}
+	for range 6 {
+		ReadAhead(t.Context(), files, false, littleRoom)
+	}
+	if Cached(files) {
+		t.Error("calls in a row went past the room")
 	}
 
 	testkit.DropFromPageCache(t, path)

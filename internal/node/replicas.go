@@ -127,6 +127,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 		r.stage, r.servingSince, r.session = serving, time.Now(), session
 		n.tellOfWorker(r, activity.Worker{Change: activity.Ready, Took: took})
 		n.step(sched.Ready{Worker: r.id})
+		n.measureMappers()
 		r.record.LearnLoad(took, cached)
 		n.remember(r)
 		n.Log.Info("ready", "model", name, "pid", p.PID(), "took", took.Round(time.Millisecond))

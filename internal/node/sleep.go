@@ -151,6 +151,7 @@ func (n *Node) wakeFromSleep(r *replica, p Process) {
 		r.used()
 		n.tellOfWorker(r, activity.Worker{Change: activity.Awake, Took: took})
 		n.step(sched.Woke{Worker: r.id})
+		n.measureMappers()
 		n.Log.Info("awake", "model", r.model.name, "took", took.Round(time.Millisecond))
 		n.timeWake(r, began)
 	})

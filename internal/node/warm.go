@@ -12,7 +12,7 @@ import (
 
 // This file keeps weights in the page cache, so that a swap waits as little as it can for the disk.
 
-// spareRAM is left alone by all reading ahead, so that the kernel never has to free memory in a hurry for it.
+// spareRAM is left alone when a model is not needed yet, so that the kernel never has to free memory in a hurry for it.
 const spareRAM = 256 * size.MiB
 
 // readAhead is a set of files that is being brought into the page cache. A node has one at a time.
@@ -52,7 +52,7 @@ func (n *Node) prefetch(ctx context.Context, m *model) {
 
 // readNeeded reads as much of a model's weights as fits beside the mapped files of the others that are awake.
 func (n *Node) readNeeded(ctx context.Context, m *model) {
-	taken := spareRAM
+	var taken int64
 	for _, r := range n.replicas {
 		if r.model != m && r.stage != sleeping {
 			taken += r.pages.mapped
@@ -62,6 +62,16 @@ func (n *Node) readNeeded(ctx context.Context, m *model) {
 		ram, err := n.Host.RAM()
 		return err == nil && taken+total <= ram.Free
 	})
+}
+
+// measureMappers has the workers with mapped weights measured soon, since one that has just loaded or woken may
+// have cost them pages.
+func (n *Node) measureMappers() {
+	for _, r := range n.replicas {
+		if r.pages.weights && r.stage == serving {
+			r.used()
+		}
+	}
 }
 
 // keepWarm runs when a serving worker has been measured, which is soon after its work and now and then otherwise.
