@@ -89,8 +89,8 @@ func TestPlansFitTheBudget(t *testing.T) {
 			"--max-model-len 40960 ", "--gpu-memory-utilization 0.480 ", "cards 1;", "--uds ${SOCKET}", "!--port", "--enable-sleep-mode", "asleep 1.1 GiB gpu1, 19 GiB ram",
 		}},
 		"a small card shortens the context": {launch.VLLM, []int64{24}, nil, []string{"--max-model-len 18432 ", "--gpu-memory-utilization 0.903 ", "!over budget"}},
-		"two cards keep it":               {launch.VLLM, []int64{24, 24, 24}, nil, []string{"--max-model-len 40960 ", "--tensor-parallel-size 2 ", "cards 0,1;", "!over budget"}},
-		"the user's context is kept":      {launch.VLLM, []int64{24}, func(in *pyserver.Input) { in.Context = 40000 }, []string{"--max-model-len 40000 ", "over budget"}},
+		"two cards keep it":                 {launch.VLLM, []int64{24, 24, 24}, nil, []string{"--max-model-len 40960 ", "--tensor-parallel-size 2 ", "cards 0,1;", "!over budget"}},
+		"the user's context is kept":        {launch.VLLM, []int64{24}, func(in *pyserver.Input) { in.Context = 40000 }, []string{"--max-model-len 40000 ", "over budget"}},
 		"declared memory is filled": {
 			launch.VLLM, []int64{80}, func(in *pyserver.Input) { in.Fill = size.Pools{"gpu0": 60 * size.GiB} }, []string{"--gpu-memory-utilization 0.735 ", "60 GiB gpu0"},
 		},

@@ -163,8 +163,8 @@ func (r *run) count(ctx context.Context) (int, error) {
 
 // A server outlives its engine by some seconds.
 const (
-	lastSeconds = 15 * time.Second
-	healthEvery = 200 * time.Millisecond
+	exitPatience = 15 * time.Second
+	healthEvery  = 200 * time.Millisecond
 )
 
 var errEngineDead = errors.New("the engine behind the worker's server has died")
@@ -172,7 +172,7 @@ var errEngineDead = errors.New("the engine behind the worker's server has died")
 // engineDied asks for the worker's health. After a death it waits for the server to go too, so that the node sees
 // the exit with its cause, and the request's next try is on a new worker.
 func (r *run) engineDied(ctx context.Context) (died bool) {
-	ctx, cancel := context.WithTimeout(ctx, lastSeconds)
+	ctx, cancel := context.WithTimeout(ctx, exitPatience)
 	defer cancel()
 	for {
 		_, err := engine.Get(ctx, r.turn.Endpoint, r.server.Health)

@@ -87,7 +87,9 @@ func (s *Server) Plan(in Input) (launch.Launch, error) {
 	l.Command = append(l.Command, in.Args...)
 	l.Engine, l.Kind, l.Weights = s.Name, p.Kind, p.Model.Weights
 	l.Slots, l.Context, l.Memory = p.Slots, p.Context, p.Memory
-	l.Placement = fmt.Sprintf("%s of cache for about %d tokens, which its requests share", size.Format(p.Cache), p.Tokens)
+	if p.Kind.Serves(launch.Chat) {
+		l.Placement = fmt.Sprintf("%s of cache for about %d tokens, which its requests share", size.Format(p.Cache), p.Tokens)
+	}
 	l.About = launch.About{Program: in.Build.Program, Family: in.Model.Type, TokenBytes: in.Model.cache(1, false)}
 
 	env := ToolsOf(in.Build.Program)
