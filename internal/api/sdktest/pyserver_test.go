@@ -260,7 +260,7 @@ func TestEveryChatAPIOnVLLMAndSGLang(t *testing.T) {
 	}
 }
 
-func TestADeadEngineIsNotTheRequestsFault(t *testing.T) {
+func TestADeadEngineIsACrashAndNoRefusal(t *testing.T) {
 	s := newStandIn(t, &pyservertest.Server{Engine: launch.VLLM, Script: plainScript})
 	s.node.Retries = 1
 	s.Before = func(_ *http.Request, token int) bool { return token < 3 || len(s.Bodies()) > 1 }

@@ -170,7 +170,7 @@ const (
 var errEngineDead = errors.New("the engine behind the worker's server has died")
 
 // engineDied asks for the worker's health. After a death it waits for the server to go too, so that the node sees
-// the exit with its cause, and the request's next try is on a new worker.
+// the exit with its cause, and sends it no more requests.
 func (r *run) engineDied(ctx context.Context) (died bool) {
 	ctx, cancel := context.WithTimeout(ctx, exitPatience)
 	defer cancel()
@@ -192,7 +192,7 @@ func (r *run) explain(ctx context.Context, err error) error {
 	switch {
 	case !ok:
 	case refusal.Status == http.StatusInternalServerError && r.server.Health != "":
-		if r.engineDied(ctx) { // no fault of the request's, so it is no refusal
+		if r.engineDied(ctx) { // a refusal would say that the worker is well
 			return errEngineDead
 		}
 	case refusal.Reason.Code == reason.ContextExceeded && r.asked.Has("messages"):
