@@ -184,7 +184,7 @@ func TestWhatASleeperHoldsIsMeasuredAndIsNotItsPeak(t *testing.T) {
 		r.slot(chat)
 		r.happened("start a", "sleep a", "stop a", "start b")
 		r.finish(chat)
-		r.equal("its size awake", r.statusOf("a").Memory[size.RAM], int64(6*size.GiB))
+		r.equal("its size awake", r.statusOf("a").Memory[size.RAM], 6*size.GiB)
 
 		r.answer("a")
 		r.answer("b")
