@@ -200,6 +200,9 @@ func (s *Scheduler) noteServed(r *request, atRisk bool) {
 		r.mustFinish = true
 	}
 	r.hadTurn = true
+	if len(s.promises) > 0 {
+		s.nextTick = s.now // their time to spare was worked out without this request in their way
+	}
 }
 
 // finishing returns the request that keeps a turn from ending, or nil.

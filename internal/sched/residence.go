@@ -89,7 +89,7 @@ func (m *model) sleeper() *worker {
 
 // readyIn is how long the model takes to have one more worker ready, once it has the room.
 func (m *model) readyIn() time.Duration {
-	if w := m.sleeper(); w != nil && w.claim == nil {
+	if w := m.sleeper(); w != nil && (w.claim == nil || w.toSleep) {
 		return m.Sleep.Wake
 	}
 	return m.Load

@@ -108,7 +108,7 @@ func (t *trial) add(w *worker) {
 	s := t.s
 	leaving := w.leaving() || (w.claim != nil && w.claim.model.promised) // in the second case its eviction has begun
 	if w.dormant() {
-		t.addSleeper(w, leaving)
+		t.addSleeper(w, w.leaving() || (leaving && !w.toSleep))
 		return
 	}
 	own := t.resident(w.model)
