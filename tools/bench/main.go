@@ -187,9 +187,6 @@ func (h *harness) prepare() (err error) {
 }
 
 func (h *harness) runCase(ctx context.Context, b benchmark) error {
-	if here := thisMachine(); h.file.Hardware != here {
-		return fmt.Errorf("%s was measured on %s, but this is %s; name another file with --results", h.resultsPath, h.file.Hardware, here)
-	}
 	h.current, h.began = b.name, time.Now()
 	if err := b.run(h, ctx); err != nil {
 		return err

@@ -50,12 +50,12 @@ func (f *file) section(b benchmark) string {
 	return text
 }
 
-// builds says which build gave which figures, since cases may have been run at different times.
+// builds says which build and machine gave which figures, since cases may have been run at different times.
 func (f *file) builds() table {
-	t := table{{"Server", "Build", "Date", "Cases"}}
+	t := table{{"Server", "Build", "Machine", "Date", "Cases"}}
 	for _, b := range benchmarks {
 		for _, r := range f.measured(b.name) {
-			key := []string{r.Server, r.Build, r.Date}
+			key := []string{r.Server, r.Build, r.Machine, r.Date}
 			if i := slices.IndexFunc(t, func(row []string) bool { return slices.Equal(row[:len(key)], key) }); i < 0 {
 				t = append(t, append(key, b.name))
 			} else if !strings.HasSuffix(" "+t[i][len(key)], " "+b.name) { // an earlier part has listed it
@@ -68,7 +68,7 @@ func (f *file) builds() table {
 
 func (f *file) figures() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "\nMeasured on %s, without a GPU. The raw samples are in [%s](%[2]s).\n\n%s", f.Hardware, samplesFile, f.verdicts(benchmarks...))
+	fmt.Fprintf(&out, "\nAll servers of a case ran on one machine, which [Builds](#builds) names. The raw samples are in [%s](%[1]s).\n\n%s", samplesFile, f.verdicts(benchmarks...))
 	var missing []string
 	for _, b := range benchmarks {
 		if len(f.measured(b.name)) == 0 {

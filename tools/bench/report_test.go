@@ -100,6 +100,24 @@ func TestALaterRunReplacesOnlyItsOwn(t *testing.T) {
 	}
 }
 
+func TestNoCaseComparesTwoMachines(t *testing.T) {
+	f := &file{}
+	for _, r := range []result{
+		{Case: "edits", Server: ollama, Machine: "fast"},
+		{Case: "prefix", Server: ollama, Machine: "fast"},
+		{Case: "prefix", Server: router, Machine: "slow", Skipped: "it is missing"},
+		{Case: "edits", Server: drayman, Machine: "slow"},
+	} {
+		f.put(r)
+	}
+	if got := f.measured("edits"); len(got) != 1 || got[0].Server != drayman {
+		t.Errorf("the case that was run again has %v", got)
+	}
+	if got := f.measured("prefix"); len(got) != 1 {
+		t.Errorf("the case that was only skipped has %v", got)
+	}
+}
+
 func TestReportFillsOnlyItsRegion(t *testing.T) {
 	original, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
 	if err != nil {

@@ -24,16 +24,8 @@ const fileVersion = 1
 
 // file holds raw samples only. Every figure is worked out from them when it is shown.
 type file struct {
-	Version  int      `json:"version"`
-	Hardware hardware `json:"hardware"`
-	Results  []result `json:"results"`
-}
-
-type hardware struct {
-	System string `json:"system"`
-	CPU    string `json:"cpu"`
-	Cores  int    `json:"cores"`
-	RAM    int64  `json:"ram_gib"`
+	Version int      `json:"version"`
+	Results []result `json:"results"`
 }
 
 // result is one case, or one part of it, on one server.
@@ -42,6 +34,7 @@ type result struct {
 	Part    string `json:"part,omitempty"`
 	Server  string `json:"server"`
 	Build   string `json:"build,omitempty"`
+	Machine string `json:"machine"`
 	Date    string `json:"date"`
 	Skipped string `json:"skipped,omitempty"`
 
@@ -71,29 +64,27 @@ type run struct {
 	Coding   *codingRun `json:"coding,omitempty"`
 }
 
-func (h hardware) String() string {
-	return fmt.Sprintf("%d cores of %s, %d GiB, %s", h.Cores, h.CPU, h.RAM, h.System)
-}
-
-func thisMachine() hardware {
-	h := hardware{System: runtime.GOOS + "/" + runtime.GOARCH, CPU: "an unnamed processor", Cores: runtime.NumCPU()}
+// thisMachine has the processor's family and model too, since virtual machines give several generations one name.
+func thisMachine() string {
+	cpu := map[string]string{}
 	info, _ := os.ReadFile("/proc/cpuinfo") // Linux only
 	for line := range strings.Lines(string(info)) {
-		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
-			h.CPU = strings.TrimSpace(value)
-		}
+		key, value, _ := strings.Cut(line, ":")
+		cpu[strings.TrimSpace(key)] = strings.TrimSpace(value)
 	}
-	if ram, err := host.New().RAM(); err == nil {
-		h.RAM = (ram.Total + 1<<30 - 1) >> 30
+	name := cmp.Or(cpu["model name"], "an unnamed processor")
+	if cpu["cpu family"] != "" {
+		name += fmt.Sprintf(" (family %s, model %s)", cpu["cpu family"], cpu["model"])
 	}
-	return h
+	ram, _ := host.New().RAM() // shown as 0 if it is unknown
+	return fmt.Sprintf("%d cores of %s, %d GiB, %s/%s", runtime.NumCPU(), name, (ram.Total+1<<30-1)>>30, runtime.GOOS, runtime.GOARCH)
 }
 
 func readFile(path string) (*file, error) {
 	f := &file{}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		f.Version, f.Hardware = fileVersion, thisMachine()
+		f.Version = fileVersion
 		return f, nil
 	} else if err != nil {
 		return nil, err
@@ -123,7 +114,11 @@ func (f *file) write(path string) error {
 }
 
 // put replaces the result of one case on one server. A skip never replaces figures.
+// Figures from another machine replace the whole case, so that no comparison spans two.
 func (f *file) put(r result) {
+	if r.Skipped == "" {
+		f.Results = slices.DeleteFunc(f.Results, func(old result) bool { return old.Case == r.Case && old.Machine != r.Machine })
+	}
 	i := slices.IndexFunc(f.Results, func(old result) bool { return old.Case == r.Case && old.Part == r.Part && old.Server == r.Server })
 	if i < 0 {
 		f.Results = append(f.Results, r)
@@ -143,7 +138,7 @@ func (f *file) measured(name string) []result {
 
 // keep stores a result of the running case, so that an interrupted case loses at most one seed.
 func (h *harness) keep(r result) error {
-	r.Case, r.Part, r.Date = h.current, h.part, time.Now().UTC().Format(time.DateOnly)
+	r.Case, r.Part, r.Machine, r.Date = h.current, h.part, thisMachine(), time.Now().UTC().Format(time.DateOnly)
 	h.file.put(r)
 	return h.file.write(h.resultsPath)
 }
