@@ -55,10 +55,22 @@ func (r *resolver) devices(ctx context.Context, engine install.Build) ([]placeme
 		return nil, nil
 	}
 	devices, err := r.machine.Devices(ctx, engine)
+	if err == nil {
+		r.noteDevices(devices)
+	}
 	if !r.machine.HasGPU() && ctx.Err() == nil {
 		return devices, nil // if the engine does not run, its start will say why
 	}
 	return devices, err
+}
+
+// noteDevices drops a launch that was planned for other devices.
+func (r *resolver) noteDevices(devices []placement.Device) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(devices, r.gpus) {
+		r.launch, r.gpus = nil, devices
+	}
 }
 
 // poolBudgets returns the resolver's budget, and the usual one for cards that have been found since.

@@ -43,6 +43,7 @@ type resolver struct {
 	// is kept for as long as its files and its terms are the same.
 	mu     sync.Mutex
 	files  []file
+	gpus   []placement.Device // those that the engine offered it
 	terms  placement.Terms
 	launch *launch.Launch
 	code   code

@@ -91,6 +91,17 @@ func TestPlacement(t *testing.T) {
 	}
 }
 
+func TestALaunchMovesToACardThatIsFoundLater(t *testing.T) {
+	listed := writeFile(t, filepath.Join(t.TempDir(), "listed"), "")
+	r := newResolver(t, config.Model{Source: gguftest.Chat(t)}, "'; /bin/cat "+listed+" #")
+	before := resolved(t, r).Launch
+	writeFile(t, listed, "  CUDA0: Small (8192 MiB, 8192 MiB free)")
+	t.Setenv("HIP_VISIBLE_DEVICES", "0") // so that the engine is asked again at once
+	if after := resolved(t, r).Launch; before.Memory["gpu1"] != 0 || after.Memory["gpu1"] == 0 {
+		t.Errorf("first it has %s, and then %s", before.Placement, after.Placement)
+	}
+}
+
 func TestBudget(t *testing.T) {
 	got := budgetOf(map[string]host.Pool{size.RAM: {Total: 1000 * size.MiB}, "gpu0": {Total: 1000 * size.MiB}})
 	if want := (size.Pools{size.RAM: 900 * size.MiB, "gpu0": 950 * size.MiB}); !reflect.DeepEqual(got, want) {

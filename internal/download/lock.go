@@ -22,7 +22,7 @@ func Lock(ctx context.Context, path, name string, p progress.Reporter) (unlock f
 	if unlock, err = tryLock(path); unlock != nil || err != nil {
 		return unlock, err
 	}
-	task := p.Start("waiting for another pull of "+name, 0, 0)
+	task := p.Start("waiting for another download of "+name, 0, 0)
 	defer func() { task.End(err) }()
 	for unlock == nil && err == nil {
 		if !sleep.For(ctx, 50*time.Millisecond) {

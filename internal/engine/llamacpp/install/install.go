@@ -135,10 +135,12 @@ func (in *installer) upgrade(ctx context.Context) (Build, error) {
 		w := in.machine.waste(b)
 		newer := b.Path != in.current.Path && !older(b.Version, in.current.Version) &&
 			(b.Version != in.current.Version || b.Origin == OriginDebian && in.current.Origin == OriginDebian) // then it has newer libraries
-		return w < in.waste || w == in.waste && newer
+		// A download that failed once must not keep an NVIDIA card on Vulkan until the next release.
+		faster := onCUDA(b) && !onCUDA(in.current) && !older(b.Version, in.current.Version)
+		return w < in.waste || w == in.waste && (newer || faster)
 	})
 	if errors.Is(err, errNoBetter) {
-		in.say("%s is up to date.", in.project.Name)
+		in.say("No newer or faster build of %s was found.", in.project.Name)
 		return in.current, nil
 	} else if err != nil {
 		return b, err

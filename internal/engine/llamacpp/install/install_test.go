@@ -137,6 +137,51 @@ func TestAnUpgradeKeepsTheCardAndTheNamedVariant(t *testing.T) {
 	m.mustInstall(Options{}, "release b300 cpu")
 }
 
+func TestAnUpgradeMovesFromVulkanToCUDA(t *testing.T) {
+	m := newRig(t)
+	m.cards = cards{cuda: true, vulkan: true}
+	m.offer("-cuda-12.8", "")
+	m.offer("-vulkan", "Vulkan0")
+	m.mustInstall(Options{}, "release b100 vulkan")
+	m.offer("-cuda-12.8", "CUDA0")
+	m.want("release b100 cuda-12.8", m.upgrade)
+}
+
+func TestIntegratedGraphicsDoNotStandForAnNVIDIACard(t *testing.T) {
+	m := newRig(t)
+	m.cards = cards{vulkan: true}
+	m.script(program, server(50, "AVX2", "Vulkan0")+"echo 'ggml_vulkan: 0 = Card (Mesa) | uma: 1'")
+	m.mustInstall(Options{}, "path b50")
+	m.cards.cuda = true
+	m.mustInstall(Options{}, "release b100 cuda-12.8")
+}
+
+func TestACardThatWasMissedOnceIsFoundLater(t *testing.T) {
+	m := newRig(t)
+	m.cards = cards{cuda: true}
+	full := filepath.Join(m.bin, "full")
+	check(t, os.WriteFile(full, nil, 0o644))
+	m.script(program, "test -e "+full+" && exit\n"+server(50, "AVX2", "CUDA0"))
+	b, err := Find(m.data, "")
+	check(t, err)
+	devices := func() int {
+		probed, err := Probe(t.Context(), b)
+		check(t, err)
+		return len(probed.Devices)
+	}
+	whileFull := devices()
+	check(t, os.Remove(full))
+	soonAfter := devices()
+
+	var f findings
+	kit.ReadJSON(probeFile(b), &f)
+	f.At = f.At.Add(-noGPULife)
+	check(t, kit.WriteJSON(probeFile(b), f))
+	if later := devices(); whileFull != 0 || soonAfter != 0 || later != 1 {
+		t.Errorf("it found %d, %d and %d devices", whileFull, soonAfter, later)
+	}
+}
+
 func TestABuildThatNoLongerRunsIsInstalledAfresh(t *testing.T) {
 	m := newRig(t)
 	b, err := m.install(Options{})

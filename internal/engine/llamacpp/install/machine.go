@@ -105,11 +105,20 @@ func (m machine) waste(b Build) (w waste) {
 	if len(m.unusedFeatures(b)) > 0 {
 		w |= wastesCPU
 	}
-	if m.any() && len(b.Devices) == 0 {
+	if m.any() && !m.usesGPU(b) {
 		w |= wastesGPU
 	}
 	return w
 }
+
+// usesGPU reports whether a probed build finds a GPU. Beside an NVIDIA card, the graphics within the processor do not
+// count: they are all that Vulkan finds where NVIDIA's driver was installed for compute alone.
+func (m machine) usesGPU(b Build) bool {
+	return slices.ContainsFunc(b.Devices, func(d Device) bool { return !m.cuda || !d.Integrated || strings.Contains(d.Name, "NVIDIA") })
+}
+
+// onCUDA reports whether a probed build has the fastest back end for NVIDIA's cards.
+func onCUDA(b Build) bool { return len(b.Devices) > 0 && b.Devices[0].Backend == "CUDA" }
 
 // settled is the value of choice.Settled for a build on this machine.
 func (m machine) settled(b Build) string { return fmt.Sprintf("%s %+v", stamp(b.Path), m.cards) }

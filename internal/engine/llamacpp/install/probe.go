@@ -11,21 +11,36 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"drayman/internal/audio"
 	"drayman/internal/engine/kit"
 )
 
-// probeFormat changes whenever findings do, so that older answers are not used.
-const probeFormat = 2
+const (
+	// probeFormat changes whenever findings do, so that older answers are not used.
+	probeFormat = 2
+	// noGPULife is how long a build is believed that finds no GPU on a machine with one. The card may have been
+	// full at that moment, or its driver not loaded yet.
+	noGPULife = time.Minute
+)
 
 // findings are what a build said of itself.
 type findings struct {
-	Format      int      `json:"format"`
-	Identity    string   `json:"identity"`
-	Version     string   `json:"version"`
-	CPUFeatures []string `json:"cpu_features"`
-	Devices     []Device `json:"devices"`
+	Format      int       `json:"format"`
+	Identity    string    `json:"identity"`
+	Version     string    `json:"version"`
+	CPUFeatures []string  `json:"cpu_features"`
+	Devices     []Device  `json:"devices"`
+	At          time.Time `json:"at"`
+}
+
+// holdFor reports whether the findings can still be used for the program with this identity.
+func (f findings) holdFor(identity string) bool {
+	if f.Format != probeFormat || f.Identity != identity {
+		return false
+	}
+	return len(f.Devices) > 0 || time.Since(f.At) < noGPULife || !thisMachine().any()
 }
 
 // Probe runs the build to fill in its version, CPU features and GPUs. For a Build that this package
@@ -38,12 +53,12 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	}
 	cache := probeFile(b)
 	var f findings
-	if b.home == "" || !kit.ReadJSON(cache, &f) || f.Format != probeFormat || f.Identity != id {
+	if b.home == "" || !kit.ReadJSON(cache, &f) || !f.holdFor(id) {
 		if f, err = p.examine(ctx, b.Path); err != nil {
 			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
 		}
 		packaged, _ := p.condaPackage(filepath.Dir(filepath.Dir(file)))
-		f.Format, f.Identity, f.Version = probeFormat, id, cmp.Or(packaged, f.Version)
+		f.Format, f.Identity, f.At, f.Version = probeFormat, id, time.Now(), cmp.Or(packaged, f.Version)
 		if b.home != "" {
 			_ = kit.WriteJSON(cache, f) // a read-only folder only costs another probe
 		}
@@ -66,7 +81,10 @@ func identify(path string) (file, id string, err error) {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // new cards and drivers come with a restart
 	drivers, _ := filepath.Glob("/usr/share/vulkan/icd.d/*")  // but Vulkan's need none
 	facts := fmt.Sprintln(drivers, file, info.Size(), info.ModTime().UnixNano(), string(boot))
-	for _, name := range []string{"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "VK_DRIVER_FILES", "LD_LIBRARY_PATH"} {
+	for _, name := range []string{
+		"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GGML_VK_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR",
+		"VK_DRIVER_FILES", "VK_ICD_FILENAMES", "LD_LIBRARY_PATH",
+	} {
 		facts += fmt.Sprintln(os.LookupEnv(name))
 	}
 	return file, digest(facts), nil

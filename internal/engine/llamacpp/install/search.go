@@ -60,9 +60,8 @@ func (in *installer) worthTrying(candidates []candidate) []candidate {
 		return candidates
 	}
 	return slices.DeleteFunc(candidates, func(c candidate) bool {
-		if len(in.current.Devices) > 0 {
-			// On NVIDIA's cards, Vulkan is slower than CUDA.
-			return !c.gpu || in.current.Devices[0].Backend == "CUDA" && c.variant != "cuda"
+		if in.machine.usesGPU(in.current) {
+			return !c.gpu || onCUDA(in.current) && c.variant != "cuda"
 		}
 		return !c.gpu && in.waste&wastesCPU == 0 && in.Version != latest
 	})
@@ -113,7 +112,7 @@ func (in *installer) try(ctx context.Context, c candidate, better func(Build) bo
 		switch {
 		case err != nil:
 			return b, err
-		case c.gpu && len(b.Devices) == 0:
+		case c.gpu && !in.machine.usesGPU(b):
 			return b, errNoGPU
 		case better != nil && !better(b):
 			return b, errNoBetter
