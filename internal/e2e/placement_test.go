@@ -178,16 +178,25 @@ func TestSoakContextGrowsOnEveryRoute(t *testing.T) {
 
 func TestSoakContextGrowsForALongReply(t *testing.T) {
 	onlyInSoak(t)
-	for _, model := range []string{"m", "m@batch"} {
-		t.Run(model, func(t *testing.T) {
-			s := newServer(t)
-			s.shortOfContext("m")
-			fields := saying(5400)
-			fields["max_tokens"] = 2900
-			s.equal("letters", len(s.do(ask{model: model, fields: fields}).text), 2900)
-			s.equal("starts", len(strings.Fields(s.starts())), 2)
-		})
+	for name, a := range map[string]ask{"whole": {model: "m"}, "batch": {model: "m@batch"}, "batch stream": {model: "m@batch", stream: true}} {
+		t.Run(name, func(t *testing.T) { outgrowWithReply(t, a) })
 	}
+}
+
+func TestLlamaStreamGoesOnInALargerContext(t *testing.T) {
+	outgrowWithReply(t, ask{model: "m", stream: true})
+}
+
+// outgrowWithReply asks for a reply that is longer than the room which is kept for it.
+func outgrowWithReply(t *testing.T, a ask) {
+	s := newServer(t)
+	s.shortOfContext("m")
+	a.fields = saying(5400)
+	a.fields["max_tokens"] = 2900
+	r := s.do(a)
+	s.equal("error", string(r.code), "")
+	s.equal("letters", len(r.text), 2900)
+	s.equal("starts", len(strings.Fields(s.starts())), 2)
 }
 
 func TestSoakBatchWorkGoesOnAfterAChatsReload(t *testing.T) {

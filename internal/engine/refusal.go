@@ -26,6 +26,8 @@ type Refusal struct {
 	Status int
 	Reason *reason.Error
 	Detail string // the worker's own error object, if it sent one
+	// Paused says that the reply has outgrown the context, and can go on in a larger one from what the caller has.
+	Paused bool
 }
 
 func (r *Refusal) Error() string { return r.Reason.Message }

@@ -25,7 +25,7 @@ func (c *carrier) largerContext(err error, l *launch.Launch, paused bool) int {
 		// A client that shortens its prompt should aim at the limit that the model lists give.
 		*refusal = *engine.TooLong(prompt, l.MaxContext)
 		return 0
-	case !l.OutgrownBy(prompt, c.req.Ask.MaxTokens), c.out.delivered && !paused, c.reloads == mostReloads:
+	case !l.OutgrownBy(prompt, c.req.Ask.MaxTokens), c.out.delivered && !paused && !refusal.Paused, c.reloads == mostReloads:
 		return 0
 	}
 	c.reloads++

@@ -148,6 +148,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 		}
 		end, err = c.attempt(ctx, turn)
 		if tokens := c.largerContext(err, turn.Launch, paused); tokens > 0 {
+			paused = paused || c.out.delivered
 			c.ticket.Outgrow(tokens)
 			continue
 		}

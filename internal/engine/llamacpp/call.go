@@ -93,6 +93,9 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		t.Prefill = r.sliced + end.Result.Prefill
 	}
 	t.hold(c.gathered, t.First+max(c.reader.Usage.Output, c.tokens), c.before+end.Result.Decode)
+	if err := c.pauseIfFull(ctx); err != nil {
+		return nil, err
+	}
 	return c, c.conclude(c.reader.Usage.Prompt)
 }
 
@@ -214,7 +217,7 @@ func (c *call) token(ctx context.Context, n int) error {
 		c.gathered = nil
 	}
 	if !c.Tracked {
-		if err := c.send(t.release(everyStep)); err != nil {
+		if err := c.send(t.release(c.passesAtOnce)); err != nil {
 			return err
 		}
 	}

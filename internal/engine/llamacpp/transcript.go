@@ -39,6 +39,7 @@ type transcript struct {
 	inCall    bool
 	parsed    bool // the text passes through a parser that looks for marks
 	dangling  bool // the last piece in held ends in what may begin a mark
+	unsafeEnd bool // the reply could not be continued from Said by its text alone
 	// batched says that the worker has counted several tokens at once, as it does with a draft model.
 	batched bool
 }
@@ -126,7 +127,7 @@ func (t *transcript) release(wanted func(step) bool) (events []chat.Event) {
 			e.Logprobs = nil
 			t.Said.Add(e)
 		}
-		t.Count, t.Decode = s.count, s.decode
+		t.Count, t.Decode, t.unsafeEnd = s.count, s.decode, !s.safe
 	}
 	t.held = t.held[n:]
 	return events

@@ -79,6 +79,8 @@ func (f *fitter) contexts() (wanted, useful, least int64) {
 	if f.in.KeepContext {
 		return wanted, wanted, wanted
 	}
+	// Where the double does not fit, only a quarter more than is needed is worth moving anything to the CPU for.
+	needed = min(needed, roundUp(int64(f.in.Needed)*5/4))
 	useful = min(max(usefulContext, needed, roundUp(int64(f.in.Likely))), wanted)
 	return wanted, useful, min(leastContext, useful)
 }

@@ -36,7 +36,10 @@ func TestWhatIsGivenUp(t *testing.T) {
 			onCard(dense, func(in *plan.Input) { in.Likely = 24000 }), 24576, "of 33 layers on gpu0, a context of 24576 instead",
 		},
 		"a long prompt costs experts before layers": {
-			onCard(experts, func(in *plan.Input) { in.Needed = 20000 }), 32768, "all 49 layers on gpu0, the experts of 4",
+			onCard(experts, func(in *plan.Input) { in.Needed = 20000 }), 28672, "all 49 layers on gpu0, the experts of 4",
+		},
+		"no layer gives way to a context that is only rounded up": {
+			onCard(dense, func(in *plan.Input) { in.Needed = 9000 }), 12288, "all 33 layers on gpu0",
 		},
 		"a long prompt gets more than the default": {plan.Input{Weights: dense, Needed: 40000}, 65536, "a context of 65536 for a long prompt"},
 		"but no more than the model's":             {plan.Input{Weights: dense, Needed: 1 << 20}, 131072, "for a long prompt"},
