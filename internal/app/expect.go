@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"drayman/internal/config"
 	"drayman/internal/digest"
 	"drayman/internal/inspect"
 	"drayman/internal/inspect/receipt"
@@ -56,6 +57,19 @@ func (r *resolver) vet(ctx context.Context, l *launch.Launch) error {
 	}
 	return fmt.Errorf("its launch has drifted from %s: %s. Undo that, or accept it with `drayman inspect %s --json > %[1]s`",
 		m.Expect, strings.Join(named, "; "), m.Name)
+}
+
+// expectedFit returns what the launch in the model's `expect` was fitted to, or nil. A change in the free memory
+// would otherwise give another launch, and so count as drift.
+func expectedFit(m config.Model) *launch.Fit {
+	if m.Expect == "" {
+		return nil
+	}
+	expected, err := receipt.Read(m.Expect)
+	if err != nil {
+		return nil // vet says what is wrong
+	}
+	return expected.Subject.Fit
 }
 
 func readExpected(model, path string) (*receipt.Receipt, error) {

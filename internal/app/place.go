@@ -85,7 +85,11 @@ func (r *resolver) currentTerms(files []file) placement.Terms {
 	if limit := r.model.MemoryLimit; limit > 0 {
 		budget[size.RAM] = min(budget[size.RAM], limit)
 	}
-	return r.needs.Current(fmt.Sprint(version(r.model), files, r.machine.hardware), budget, r.machine.Pools())
+	terms := r.needs.Current(fmt.Sprint(version(r.model), files, r.machine.hardware), budget, r.machine.Pools())
+	if fit := expectedFit(r.model); fit != nil {
+		return terms.Repeating(*fit)
+	}
+	return terms
 }
 
 // pinnedFirst returns the names in the order in which the scheduler gives out room.

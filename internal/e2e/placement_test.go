@@ -82,6 +82,20 @@ func TestLlamaIsPlacedInWhatTheCardHasFree(t *testing.T) {
 	s.contains(output, "m has all 9 layers on gpu0, a context of ", " instead of 32768: in full it needs ", " of gpu0, and can have 768 MiB")
 }
 
+func TestLlamaKeepsThePlacementOfItsReceipt(t *testing.T) {
+	s := newServer(t)
+	m := s.onCard(wideModel(t), object{"slots": 3, "expect": "m.json"})
+	s.configure(object{"m": m}, nil)
+	s.write("free", "1200")
+	before := s.checked("models.0.placement").Str
+	s.contains(before, "instead of 32768")
+	_, receipt := s.run("inspect", "m", "--json")
+	s.write("m.json", receipt)
+
+	s.write("free", "7475")
+	s.equal("placement", s.checked("models.0.placement").Str, before)
+}
+
 func TestLlamaIsTriedSmallerAfterRunningOutOfMemory(t *testing.T) {
 	s := newServer(t)
 	s.serve(object{"m": s.onCard(wideModel(t), object{"context": 32768})}, nil)

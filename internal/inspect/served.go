@@ -31,7 +31,7 @@ type Worker struct {
 }
 
 func (in Inspector) beginModel(model string, l *launch.Launch) *capture {
-	c := in.begin(receipt.Subject{Kind: receipt.OfModel, Name: model})
+	c := in.begin(receipt.Subject{Kind: receipt.OfModel, Name: model, Fit: l.Fit})
 	c.launch = l
 	if l.URL == "" {
 		c.receipt.Containment.Requested, c.receipt.Containment.RequestedTotal = receipt.Requested(l.MemoryLimit, l.MemoryLimit)

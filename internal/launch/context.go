@@ -1,6 +1,10 @@
 package launch
 
-import "cmp"
+import (
+	"cmp"
+
+	"drayman/internal/size"
+)
 
 // UsualContext is the most context that drayman chooses for a model until a request needs more.
 const UsualContext = 32768
@@ -25,4 +29,13 @@ func (l *Launch) OutgrownBy(prompt, maxTokens int) bool {
 // Without a limit of the caller's it is owed only the usual one, since it may never end.
 func (l *Launch) CutShort(output, maxTokens int) bool {
 	return l.MaxContext > l.Context && (output < maxTokens || (maxTokens == 0 && l.Context < UsualContext))
+}
+
+// Fit is what a launch was fitted to, beside its model's configuration. The same Fit gives the same launch again.
+// Its JSON form is in receipts.
+type Fit struct {
+	Room   size.Pools `json:"room_bytes"`
+	Needed int        `json:"needed_tokens,omitempty"` // the context that a request needed
+	Likely int        `json:"likely_tokens,omitempty"` // and that recent prompts suggested
+	RanOut bool       `json:"ran_out,omitempty"`       // an earlier launch ran out of memory, and Room is smaller for that
 }

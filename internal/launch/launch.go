@@ -81,6 +81,8 @@ type Launch struct {
 	MaxContext int
 	// Placement says, for people, what runs where and what was given up to make it fit.
 	Placement string
+	// Fit is nil unless drayman chose the placement.
+	Fit *Fit
 	// Smaller has, for each pool of which the launch could take less, the budget to try if it runs out of memory.
 	Smaller size.Pools
 

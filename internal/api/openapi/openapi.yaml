@@ -2472,6 +2472,14 @@ components:
         fingerprint: {type: string}
         workers: {type: integer}
         imported_from: {type: string}
+        fitted_to:
+          description: The memory and prompts that the launch was fitted to. A model with `expect` is fitted to the same.
+          type: object
+          properties:
+            room_bytes: {type: object, additionalProperties: {type: integer}}
+            needed_tokens: {type: integer}
+            likely_tokens: {type: integer}
+            ran_out: {type: boolean}
 
     ReceiptIdentity:
       type: object

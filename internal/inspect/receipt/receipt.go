@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/launch"
 	"drayman/internal/size"
 )
 
@@ -46,6 +47,8 @@ type Subject struct {
 	PID         int    `json:"pid,omitempty"`
 	ContainerID string `json:"container_id,omitempty"`
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// Fit is what drayman fitted a model's launch to.
+	Fit *launch.Fit `json:"fitted_to,omitempty"`
 	// Workers is how many the model has, of which the oldest was inspected.
 	Workers int `json:"workers,omitempty"`
 	// Imported is the schema that it was read from, which has no flags and only some of the files.

@@ -130,10 +130,9 @@ func (n *Needs) Current(identity string, budget size.Pools, pools map[string]hos
 	if time.Since(n.lesson.At) > lessonLife {
 		n.lesson = lesson{}
 	}
-	return Terms{
-		Needed: n.needed.get(), Likely: n.likely.get(),
-		Budget: budget, Room: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
-	}
+	return Terms{Budget: budget, Fit: launch.Fit{
+		Needed: n.needed.get(), Likely: n.likely.get(), Room: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
+	}}
 }
 
 // syncLesson writes a new lesson to its file, and reads the file of a new identity.

@@ -12,6 +12,7 @@ import (
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/host"
+	"drayman/internal/launch"
 	"drayman/internal/size"
 )
 
@@ -122,7 +123,7 @@ func TestWhatIsLearnedLapses(t *testing.T) {
 func TestATakenCardDoesNotBarAModel(t *testing.T) {
 	in := plan.Input{Weights: gguftest.File(t, gguftest.Llama8B), GPUs: []int{0}}
 	for ram, onCard := range map[int64]bool{20 * gib: false, 3 * gib: true} {
-		terms := Terms{Budget: size.Pools{size.RAM: ram, "gpu0": 7 * gib}, Room: size.Pools{size.RAM: ram, "gpu0": 0}}
+		terms := Terms{Budget: size.Pools{size.RAM: ram, "gpu0": 7 * gib}, Fit: launch.Fit{Room: size.Pools{size.RAM: ram, "gpu0": 0}}}
 		if l, err := terms.Plan(in); err != nil || l.Memory[size.RAM] > ram || (l.Memory["gpu0"] > 0) != onCard {
 			t.Errorf("with %s of RAM it takes %v: %v", size.Format(ram), l.Memory, err)
 		}

@@ -11,10 +11,14 @@ import (
 
 // Terms are what a launch is planned against, beside the model's configuration.
 type Terms struct {
-	Needed, Likely int        // as in plan.Input
-	Budget         size.Pools // the most that the scheduler would ever give the model
-	Room           size.Pools // what it can have of that now
-	RanOut         bool       // an earlier launch ran out of memory, and Room is smaller for that
+	Budget     size.Pools // the most that the scheduler would ever give the model
+	launch.Fit            // whose Room is what it can have of that now
+}
+
+// Repeating returns the terms that give an earlier launch again, as far as the budget allows.
+func (t Terms) Repeating(fit launch.Fit) Terms {
+	fit.Room = lowest(t.Budget, fit.Room)
+	return Terms{Budget: t.Budget, Fit: fit}
 }
 
 // Equal reports whether both give the same plan.
@@ -32,10 +36,9 @@ func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 		in.Budget = t.Budget
 		l, err = plan.Plan(in)
 		l.Smaller = nil // a lesson would lead back here
-		return l, err
-	}
-	if t.RanOut {
+	} else if t.RanOut {
 		l.Placement += "; a larger launch ran out of memory"
 	}
+	l.Fit = &t.Fit
 	return l, err
 }
