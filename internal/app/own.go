@@ -7,6 +7,8 @@ import (
 
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/kit"
+	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/engine/whisper"
 	"drayman/internal/launch"
 	"drayman/internal/library"
 )
@@ -32,11 +34,27 @@ func (r *resolver) findOwn(ctx context.Context, fetch bool) ([]file, func() (lau
 	files, err := statFiles(append([]library.File{{Path: self}, {Path: build.Path}}, weights.Files...))
 	return files, func() (launch.Launch, error) {
 		l, err := engine.Plan(kit.Worker{Build: build, Weights: weights.Path, Args: m.Args})
+		if err == nil && m.Engine == launch.Whisper {
+			r.placeWhisper(ctx, &l)
+		}
 		if l.Slots = m.Slots; err == nil && !l.Kind.Serves(m.Kind) {
 			err = fmt.Errorf("%s runs %s models, not %s ones; remove `kind`", m.Engine, l.Kind, m.Kind)
 		}
 		return l, err
 	}, err
+}
+
+// placeWhisper counts what whisper-cli takes of a card, which it uses unasked if its build can. It holds that only
+// during a request, so no measurement would show it.
+func (r *resolver) placeWhisper(ctx context.Context, l *launch.Launch) {
+	build, err := install.Whisper.Find(r.dataDir, r.model.EnginePath)
+	if err != nil {
+		return
+	}
+	build, _ = install.Probe(ctx, build) // if it does not run, its first request will say why
+	if len(build.Devices) > 0 {
+		whisper.Place(l, r.model.Args, r.budget)
+	}
 }
 
 // wrongEngine refuses weights that llama.cpp cannot run, but another engine can.

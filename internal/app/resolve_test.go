@@ -13,9 +13,11 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/convert"
 	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/gguf/gguftest"
 	"drayman/internal/host"
+	"drayman/internal/launch"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/size"
@@ -99,6 +101,31 @@ func TestALaunchMovesToACardThatIsFoundLater(t *testing.T) {
 	t.Setenv("HIP_VISIBLE_DEVICES", "0") // so that the engine is asked again at once
 	if after := resolved(t, r).Launch; before.Memory["gpu1"] != 0 || after.Memory["gpu1"] == 0 {
 		t.Errorf("first it has %s, and then %s", before.Placement, after.Placement)
+	}
+}
+
+func TestWhisperCountsOnTheCardThatItUses(t *testing.T) {
+	weights := writeFile(t, filepath.Join(t.TempDir(), "whisper.bin"), convert.WhisperMagic+strings.Repeat("\x00", 44))
+	const onGPU = "whisper_backend_init_gpu: using Vulkan0 backend"
+	for name, c := range map[string]struct {
+		says, args string
+		first      int64 // budget of the first card
+		pools      string
+		keptOff    bool
+	}{
+		"a build for the CPU": {"", "", size.GiB, "ram", false},
+		"one for the GPU":     {onGPU, "", size.GiB, "gpu0 ram", false},
+		"another card":        {onGPU, "--device 1", size.GiB, "gpu1 ram", false},
+		"the CPU on request":  {onGPU, "--no-gpu", size.GiB, "ram", true},
+		"too small a card":    {onGPU, "", size.MiB, "ram", true},
+	} {
+		r := newResolver(t, config.Model{Engine: launch.Whisper, Source: weights, Args: strings.Fields(c.args)}, "")
+		writeFile(t, filepath.Join(r.dataDir, "whisper-cli"), "#!/bin/sh\necho "+c.says)
+		r.budget["gpu0"] = c.first
+		l := resolved(t, r).Launch
+		if strings.Join(l.Memory.Names(), " ") != c.pools || slices.Contains(l.Command, "--no-gpu") != c.keptOff {
+			t.Errorf("%s: it takes %v, with %q", name, l.Memory, l.Command)
+		}
 	}
 }
 
