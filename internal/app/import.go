@@ -2,7 +2,6 @@ package app
 
 import (
 	"context"
-	"path/filepath"
 
 	"drayman/internal/importer"
 	"drayman/internal/importer/llamaswap"
@@ -14,8 +13,6 @@ func ImportLlamaSwap(ctx context.Context, path string, o llamaswap.Options) (imp
 	if err != nil {
 		return importer.Result{}, err
 	}
-	renderers, _ := filepath.Glob("/dev/dri/renderD*") // the pattern is valid
-	o.OtherGPU = !machine.HasGPU() && len(renderers) > 0
 	o.Cards = len(machine.gpus)
 	return llamaswap.Convert(path, o)
 }

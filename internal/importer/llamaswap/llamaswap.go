@@ -28,9 +28,7 @@ type Options struct {
 	Output   string // the path of the result, where its relative paths will start
 	Listen   string
 	Verbatim bool // keeps every command, even llama-server's
-	// OtherGPU says that the machine has a GPU on which drayman cannot place models itself.
-	OtherGPU bool
-	Cards    int // the GPUs on which it can
+	Cards    int  // how many of NVIDIA's or AMD's the machine has
 }
 
 // item is a value of the file, and where it is.

@@ -146,7 +146,7 @@ func TestLlamaServer(t *testing.T) {
 		o    Options
 	}{
 		"slots: 2":          {plain, Options{Verbatim: true}},
-		"only on NVIDIA":    {plain, Options{OtherGPU: true}},
+		"which GPUs":        {file("-m "+weights, "env: [HSA_OVERRIDE_GFX_VERSION=10.3.0]"), Options{}},
 		"cannot have -kvu":  {file("-m "+weights+" -kvu", ""), Options{}},
 		"a stop command":    {file("-m "+weights, "cmdStop: halt"), Options{}},
 		"holds arguments":   {file("-m "+weights, "env: [LLAMA_ARG_CTX_SIZE=1]"), Options{}},

@@ -50,8 +50,8 @@ func (c *conversion) obstacle(s server, words, stop []string, env importer.Map) 
 		return "it does not name its weights with just one of -m and -hf"
 	case strings.Contains(words[0], "ik_llama"):
 		return "this fork lacks flags that drayman sets"
-	case c.OtherGPU || named("HIP_", "ROCR_", "HSA_", "GGML_VK_", "ONEAPI_"):
-		return "drayman places models only on NVIDIA and Apple GPUs, and would leave another one unused"
+	case named("HIP_", "ROCR_", "HSA_", "GGML_VK_", "ONEAPI_"):
+		return "its environment changes which GPUs it finds, and drayman lists them without that"
 	case len(stop) > 0:
 		return "it has a stop command"
 	case named("LLAMA_ARG_", "LLAMA_API_KEY"):
