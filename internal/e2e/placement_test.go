@@ -87,10 +87,10 @@ func TestLlamaKeepsThePlacementOfItsReceipt(t *testing.T) {
 	m := s.onCard(wideModel(t), object{"slots": 3, "expect": "m.json"})
 	s.configure(object{"m": m}, nil)
 	s.write("free", "1200")
+	_, output := s.run("inspect", "m", "--json")
+	s.write("m.json", output[strings.Index(output, "{"):])
 	before := s.checked("models.0.placement").Str
 	s.contains(before, "instead of 32768")
-	_, receipt := s.run("inspect", "m", "--json")
-	s.write("m.json", receipt)
 
 	s.write("free", "7475")
 	s.equal("placement", s.checked("models.0.placement").Str, before)
