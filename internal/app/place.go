@@ -37,6 +37,16 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 	return l, err
 }
 
+// speedsID fingerprints the launch without its context, if that can change from one load to the next.
+func (r *resolver) speedsID(contents map[string]string) string {
+	if !r.adapts() {
+		return ""
+	}
+	l := *r.launch
+	l.Command = plan.WithoutContext(l.Command)
+	return l.Fingerprint(contents, r.machine.hardware)
+}
+
 // adapts reports whether the model's launch may change from one load to the next.
 func (r *resolver) adapts() bool { return plansMemory(r.model) && r.model.Expect == "" }
 

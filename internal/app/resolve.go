@@ -264,7 +264,7 @@ func (r *resolver) identify() *node.Plan {
 	}
 	r.code.identify(byPlace, byContent, r.digests)
 	p.Provisional = r.launch.Fingerprint(byPlace, r.machine.hardware)
-	p.Fingerprint = p.Provisional
+	p.Fingerprint, p.SpeedsID = p.Provisional, r.speedsID(byPlace)
 	if len(byContent) == len(byPlace) {
 		p.Fingerprint = r.launch.Fingerprint(byContent, r.machine.hardware)
 	}

@@ -239,3 +239,16 @@ func TestExpectKeepsTheContext(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheContextIsLeftOutOfTheSpeedsID(t *testing.T) {
+	r := newResolver(t, config.Model{Source: gguftest.File(t, gguftest.Spec{Context: 65536})}, "")
+	usual := resolved(t, r)
+	r.needs.Need(40000)
+	if grown := resolved(t, r); grown.Provisional == usual.Provisional || grown.SpeedsID != usual.SpeedsID {
+		t.Errorf("before the context grew %+v, and after %+v", usual, grown)
+	}
+	writeFile(t, filepath.Join(r.dataDir, "llama-server"), "#!/bin/sh\n")
+	if resolved(t, r).SpeedsID == usual.SpeedsID {
+		t.Error("another build is taken to be as fast")
+	}
+}

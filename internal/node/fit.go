@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/activity"
+	"drayman/internal/estimate"
 	"drayman/internal/sched"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
@@ -66,6 +67,17 @@ func (n *Node) available(name string, free size.Pools) size.Pools {
 		maps.DeleteFunc(available, func(pool string, _ int64) bool { return pool != size.RAM })
 	}
 	return available
+}
+
+// withSpeeds returns the record for the model's next plan. If that has never run, and only its context is new,
+// it starts from what is known of the present one, less the sizes.
+func (m *model) withSpeeds(stored *estimate.Record, next *Plan) *estimate.Record {
+	if stored == nil || stored.KnowsLoad() || m.plan == nil || next.SpeedsID == "" || next.SpeedsID != m.plan.SpeedsID {
+		return stored
+	}
+	record := m.record.Clone()
+	record.Peak, record.Sleep = nil, estimate.Sleep{}
+	return &record
 }
 
 // addPools gives the scheduler the budgets of cards that were found after it was configured, as they are when

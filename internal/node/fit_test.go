@@ -3,7 +3,9 @@ package node
 import (
 	"context"
 	"testing"
+	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/launch"
 	"drayman/internal/size"
 )
@@ -25,4 +27,15 @@ func TestACardThatIsFoundLateGetsItsPool(t *testing.T) {
 		r.equal("the card", status.Pools[0], PoolStatus{Name: "gpu0", Budget: 7 * size.GiB, Reserved: 6 * size.GiB})
 		r.equal("the budget of RAM", status.Pools[1].Budget, 10*size.GiB)
 	})
+}
+
+func TestSpeedsOutlastAChangeOfContext(t *testing.T) {
+	for next, kept := range map[string]bool{"same": true, "other": false} {
+		m := &model{plan: &Plan{Provisional: "short", SpeedsID: "same"}, record: &estimate.Record{Peak: size.Pools{size.RAM: size.GiB}}}
+		m.record.LearnLoad(time.Second, true)
+		new(Node).adopt(m, &Plan{Provisional: "long", SpeedsID: next}, &estimate.Record{})
+		if m.record.KnowsLoad() != kept || m.record.Peak != nil {
+			t.Errorf("a launch with %s speeds starts from %+v", next, m.record)
+		}
+	}
 }

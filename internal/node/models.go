@@ -31,6 +31,8 @@ type Plan struct {
 	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
 	// which knows them only by place, size and time.
 	Fingerprint, Provisional string
+	// SpeedsID is the same for launches that differ only in their context, and so are equally fast.
+	SpeedsID string
 }
 
 // Source tells the node how to launch one model.
@@ -116,7 +118,7 @@ func (n *Node) adopt(m *model, plan *Plan, stored *estimate.Record) {
 		if stored != nil && m.plan != nil && plan.WeightsID != "" && m.plan.WeightsID == plan.WeightsID && len(stored.Replies.Keys) == 0 {
 			stored.Replies = m.record.Clone().Replies // the length of replies depends on the weights, and not on the engine's build
 		}
-		m.record = stored
+		m.record = m.withSpeeds(stored, plan)
 		if unsaved := n.saver.changed[plan.Fingerprint]; unsaved != nil { // as of a guest that has just been measured
 			m.record = new(unsaved.Clone())
 		}
