@@ -147,6 +147,18 @@ func TestAnUpgradeMovesFromVulkanToCUDA(t *testing.T) {
 	m.want("release b100 cuda-12.8", m.upgrade)
 }
 
+func TestAnUpgradeKeepsACardThatIsOutOfOrder(t *testing.T) {
+	m := newRig(t)
+	m.cards = cards{cuda: true}
+	b, err := m.install(Options{})
+	check(t, err)
+	check(t, os.WriteFile(b.Path, []byte(server(100, "AVX2", "")), 0o755))
+	m.publish(200)
+	m.offer("-cuda-12.8", "")
+	_, err = m.upgrade()
+	wantError(t, err, "finds no GPU")
+}
+
 func TestIntegratedGraphicsDoNotStandForAnNVIDIACard(t *testing.T) {
 	m := newRig(t)
 	m.cards = cards{vulkan: true}

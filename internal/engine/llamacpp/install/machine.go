@@ -117,6 +117,11 @@ func (m machine) usesGPU(b Build) bool {
 	return slices.ContainsFunc(b.Devices, func(d Device) bool { return !m.cuda || !d.Integrated || strings.Contains(d.Name, "NVIDIA") })
 }
 
+// madeForGPU reports whether drayman installed the build for the sake of a card.
+func madeForGPU(b Build) bool {
+	return slices.ContainsFunc([]string{"cuda", "rocm", "vulkan"}, func(backend string) bool { return isVariant(b.Variant, backend) })
+}
+
 // onCUDA reports whether a probed build has the fastest back end for NVIDIA's cards.
 func onCUDA(b Build) bool { return len(b.Devices) > 0 && b.Devices[0].Backend == "CUDA" }
 

@@ -60,7 +60,8 @@ func (in *installer) worthTrying(candidates []candidate) []candidate {
 		return candidates
 	}
 	return slices.DeleteFunc(candidates, func(c candidate) bool {
-		if in.machine.usesGPU(in.current) {
+		// A build for the GPU may find none for a while, as between an update of the driver and the next restart.
+		if in.machine.usesGPU(in.current) || in.machine.any() && madeForGPU(in.current) {
 			return !c.gpu || onCUDA(in.current) && c.variant != "cuda"
 		}
 		return !c.gpu && in.waste&wastesCPU == 0 && in.Version != latest
