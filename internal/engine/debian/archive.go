@@ -78,8 +78,7 @@ func (a *Archive) update(ctx context.Context, mirror string) (err error) {
 	}
 	task := a.progress.Start("the list of "+a.Name(), 0, 0)
 	defer func() { task.End(err) }()
-	_, err = kit.Output(a.apt(ctx, "update", "-o", "APT::Update::Error-Mode=any"))
-	return err
+	return runTied(a.apt(ctx, "update", "-o", "APT::Update::Error-Mode=any"))
 }
 
 // apt prepares an apt-get that reads the system's settings, but has its own sources, lists and installed packages.
@@ -178,7 +177,7 @@ func (a *Archive) download(ctx context.Context, s Selection) (err error) {
 	meter := &downloadMeter{task: task, total: s.bytes}
 	cmd := a.apt(ctx, append([]string{"-o", "APT::Status-Fd=1", "install", "--yes", "--download-only"}, s.names...)...)
 	cmd.Stdout = meter
-	if _, err := kit.Output(cmd); err != nil {
+	if err := runTied(cmd); err != nil {
 		return err
 	}
 	meter.reach(100)
