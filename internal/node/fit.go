@@ -58,7 +58,7 @@ func (n *Node) available(name string, free size.Pools) size.Pools {
 				case stays && starting:
 					available[pool] -= w.Size[pool]
 				case !stays && !starting:
-					available[pool] += w.Size[pool]
+					available[pool] += n.freedBy(w, pool)
 				}
 			}
 		}
@@ -67,6 +67,15 @@ func (n *Node) available(name string, free size.Pools) size.Pools {
 		maps.DeleteFunc(available, func(pool string, _ int64) bool { return pool != size.RAM })
 	}
 	return available
+}
+
+// freedBy returns what a worker's end would free of a pool. On a card that goes by its measurement, if it has one:
+// its estimate is higher, and a launch that was planned to fill the difference would not fit.
+func (n *Node) freedBy(w sched.WorkerView, pool string) int64 {
+	if r := n.replicas[w.ID]; r != nil && pool != size.RAM && r.holds[pool] > 0 {
+		return min(r.holds[pool], w.Size[pool])
+	}
+	return w.Size[pool]
 }
 
 // withSpeeds returns the record for the model's next plan. If that has never run, and only its context is new,

@@ -39,3 +39,22 @@ func TestSpeedsOutlastAChangeOfContext(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkerFreesOnlyWhatItHoldsOfACard(t *testing.T) {
+	bubble(t, func(r *rig) {
+		onCard := spec("a", 1)
+		onCard.Size["gpu0"] = 7 * size.GiB
+		all := settings(onCard)
+		all.Budget["gpu0"] = 8 * size.GiB
+		r.must(r.Configure(r.Context(), all, map[string]Source{"a": source(onCard)}))
+		r.answer("a")
+		var available size.Pools
+		r.must(r.call(func() {
+			for _, replica := range r.replicas {
+				replica.holds = size.Pools{"gpu0": 6 * size.GiB}
+			}
+			available = r.available("b", size.Pools{"gpu0": size.GiB})
+		}))
+		r.equal("available", available["gpu0"], 7*size.GiB)
+	})
+}
