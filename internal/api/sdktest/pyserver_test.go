@@ -240,7 +240,6 @@ func TestClassesBecomePriorities(t *testing.T) {
 
 func TestEveryChatAPIOnVLLMAndSGLang(t *testing.T) {
 	long := `"messages":[{"role":"user","content":"` + strings.Repeat("x", 500) + `"}]`
-	image := `"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"/home/me/photo.png"}}]}]`
 	for _, name := range []string{launch.VLLM, launch.SGLang} {
 		s := newStandIn(t, &pyservertest.Server{Engine: name, Script: agentScript})
 		for _, c := range []struct{ path, fields, query, want string }{
@@ -251,10 +250,32 @@ func TestEveryChatAPIOnVLLMAndSGLang(t *testing.T) {
 			{"/v1/messages/count_tokens", long, "input_tokens", "501"},
 			{"/v1/messages", long + `,"max_tokens":32000`, "error.message", "501 tokens > 100 maximum"},
 			{chatPath, long, "error.code", "context_length_exceeded"},
-			{chatPath, image, "error.message", "never opened"},
 		} {
 			if _, reply := s.post(t, c.path, `{"model":"m",`+c.fields+`}`); !strings.Contains(gjson.Get(reply, c.query).String(), c.want) {
 				t.Errorf("%s, %s: want %s in %s of %s", name, c.path, c.want, c.query, reply)
+			}
+		}
+	}
+}
+
+func TestVLLMAndSGLangAreGivenNoPathToOpen(t *testing.T) {
+	s := newStandIn(t, &pyservertest.Server{Engine: launch.SGLang, Script: plainScript})
+	const part = `{"type":"image_url","image_url":{"url":"MEDIA"}}`
+	for _, c := range []struct{ path, fields string }{
+		{chatPath, `"messages":[{"role":"user","content":[` + part + `]}]`},
+		{chatPath, `"messages":[{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:,","url":"MEDIA"}}]}]`},
+		{"/v1/embeddings", `"input":[{"text":"a"},{"image":"MEDIA"}]`},
+		{"/v1/embeddings", `"messages":[{"role":"user","content":[` + part + `]}]`},
+		{"/v1/rerank", `"query":[` + part + `],"documents":["a"]`},
+		{"/v1/rerank", `"query":"a","documents":[[` + part + `]]`},
+		{"/v1/rerank", `"query":"a","documents":[{"content":[` + part + `]}]`},
+	} {
+		for media, want := range map[string]bool{"/home/me/photo.png": true, "data:image/png;base64,AA==": false} {
+			fields := strings.Replace(c.fields, "MEDIA", media, 1)
+			_, reply := s.post(t, c.path, `{"model":"m",`+fields+`}`)
+			<-s.node.Results
+			if strings.Contains(reply, "never opened") != want {
+				t.Errorf("%s with %s: %s", c.path, fields, reply)
 			}
 		}
 	}

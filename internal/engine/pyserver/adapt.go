@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -14,7 +13,6 @@ import (
 	"drayman/internal/chat"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
 )
 
 // isSet reports whether a request has any of the fields, with a value that asks for something.
@@ -117,28 +115,6 @@ func splitPrefill(req chat.Request) (history [][]byte, content gjson.Result) {
 		return history, content
 	}
 	return history[:len(history)-1], last.Get("content")
-}
-
-// checkMedia refuses media that a worker would read from this machine's disk, or fetch from its network. A server
-// that its user has set up has its own rules for the network.
-func checkMedia(req chat.Request, mayFetch bool) (err error) {
-	req.Body.Elements("messages", func(message []byte) {
-		for _, part := range gjson.GetBytes(message, "content").Array() {
-			part.ForEach(func(key, media gjson.Result) bool {
-				if !strings.HasSuffix(key.Str, "_url") {
-					return true
-				}
-				address := media.Str + media.Get("url").Str
-				remote := strings.HasPrefix(address, "http://") || strings.HasPrefix(address, "https://")
-				if !strings.HasPrefix(address, "data:") && (!remote || !mayFetch) {
-					err = engine.Refuse(http.StatusBadRequest, reason.BadRequest,
-						"an `%.40s` is an address or a path, which is never opened; send the file itself, as a base64 data: URL", key.Str)
-				}
-				return err == nil
-			})
-		}
-	})
-	return err
 }
 
 // saltSecret keeps callers from working out each other's salts.

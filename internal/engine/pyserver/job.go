@@ -80,7 +80,7 @@ func (r *run) serve(ctx context.Context) (engine.Ending, error) {
 	if req.ChatErr != nil {
 		return engine.Ending{}, &engine.Refusal{Status: http.StatusBadRequest, Reason: reason.Of(req.ChatErr, reason.BadRequest)}
 	}
-	if err := checkMedia(req.Chat, len(r.turn.Launch.Weights) == 0); err != nil {
+	if err := checkMedia(req, len(r.turn.Launch.Weights) == 0); err != nil {
 		return engine.Ending{}, err
 	}
 	if !converses(req) && !req.Route.Counts() {
