@@ -66,6 +66,7 @@ func (d *decoder) models(c *Config, entries []entry) {
 		d.checkSleep(&m, e)
 		c.Models[name] = m
 	}
+	d.keepSharedAddressesFree(c, entries)
 }
 
 func (d *decoder) modelFields(c *Config, m *Model) fields {

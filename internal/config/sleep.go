@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -115,4 +117,37 @@ func (d *decoder) checkSleep(m *Model, e entry) {
 			d.fail(at, "a model with url has no %s: write the value in its sleep and wake", placeholder)
 		}
 	}
+}
+
+// keepSharedAddressesFree turns sleep off for commands that take turns at one address. A sleeper would keep
+// listening there, and the next could not start.
+func (d *decoder) keepSharedAddressesFree(c *Config, entries []entry) {
+	users := map[string]int{}
+	for _, m := range c.Models {
+		users[listener(m.Address)]++
+	}
+	for _, e := range entries {
+		m := c.Models[e.key.text]
+		if m.Address == "" || users[listener(m.Address)] == 1 {
+			continue
+		}
+		if len(m.Sleep.Steps) > 0 {
+			d.fail(e.value.place("sleep"), "a sleeper keeps its address, and another model has the same: put ${PORT} in cmd instead, or remove sleep")
+		}
+		m.NeverSleeps = true
+		c.Models[m.Name] = m
+	}
+}
+
+// listener returns the host and port of a base URL, with one name for this machine.
+func listener(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return address
+	}
+	host := strings.ToLower(u.Hostname())
+	if ip, _ := netip.ParseAddr(host); ip.IsLoopback() || ip.IsUnspecified() {
+		host = "localhost"
+	}
+	return host + " " + cmp.Or(u.Port(), u.Scheme)
 }

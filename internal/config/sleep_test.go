@@ -70,3 +70,27 @@ func TestMistakesInSleepAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestCommandsThatShareAnAddressNeverSleep(t *testing.T) {
+	const text = `models:
+  a: {cmd: a, address: "http://localhost:8080"}
+  b: {cmd: b, address: "http://127.0.0.1:8080/v1"}
+  otherPort: {cmd: c, address: "http://localhost:8081"}
+  otherHost: {cmd: d, address: "http://box:8080"}
+  noAddress: {cmd: "e ${PORT}"}
+  norThis: {cmd: "f ${PORT}"}
+`
+	c, err := config.Parse("/etc/d/drayman.yaml", []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, m := range c.Models {
+		if want := name == "a" || name == "b"; m.NeverSleeps != want {
+			t.Errorf("%s never sleeps: %v", name, m.NeverSleeps)
+		}
+	}
+	withSteps := strings.Replace(text, "cmd: a,", "cmd: a, sleep: POST /s, wake: POST /w,", 1)
+	if _, err := config.Parse("/etc/d/drayman.yaml", []byte(withSteps)); err == nil || !strings.Contains(err.Error(), "a sleeper keeps its address") {
+		t.Errorf("with steps: %v", err)
+	}
+}
