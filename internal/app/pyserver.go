@@ -24,7 +24,7 @@ func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (
 	}
 	in := pyserver.Input{
 		Name: m.Name, Kind: m.Kind, Args: m.Args, Context: m.Context, Slots: m.Slots, SlotsSet: m.SlotsSet,
-		Cards: cards, UseAll: m.GPUs != nil, Fill: m.Memory,
+		Cards: cards, UseAll: m.GPUs != nil, Fill: m.Memory, NeverSleeps: m.NeverSleeps,
 	}
 	if in.Build, err = r.findServer(ctx, server, in, fetch); err != nil {
 		return nil, nil, err

@@ -187,11 +187,15 @@ func TestSleepersAreNeverOverBudget(t *testing.T) {
 
 func TestSleepRoutesAreNotPassedThrough(t *testing.T) {
 	s := newServer(t)
-	s.serve(object{"a": s.model(script{Name: "a"}, object{"sleep": "POST /nap?level=1", "wake": "POST " + scripted.WakePath})}, nil)
+	s.serve(object{
+		"a":     s.model(script{Name: "a"}, object{"sleep": "POST /nap?level=1", "wake": "POST " + scripted.WakePath}),
+		"never": s.model(script{Name: "never"}, object{"engine": "vllm", "sleep": "never", "memory": "1GiB"}),
+	}, nil)
 	for _, path := range []string{"nap", "Nap/?level=2", "%6eap", "sleep", "wake_up"} {
 		s.refused(s.do(ask{path: "/upstream/a/" + path}), http.StatusForbidden, reason.Forbidden, "only drayman")
 	}
 	s.equal("another route", s.get("/upstream/a/health", nil).status, http.StatusOK)
 	s.chat("a")
-	s.equal("story", s.story(scripted.Start, scripted.Asleep), "start a")
+	s.refused(s.do(ask{path: "/upstream/never/sleep"}), http.StatusForbidden, reason.Forbidden, "only drayman")
+	s.equal("story", s.story(scripted.Start, scripted.Asleep), "start a, start never")
 }

@@ -15,17 +15,22 @@ var sleepRoutes = []string{
 	"/sleep", "/wake_up", "/pause", "/resume", "/collective_rpc", "/release_kv_cache_memory", "/abort_requests",
 	"/init_weight_transfer_engine", "/start_weight_update", "/start_draft_weight_update", "/update_weights",
 	"/release_memory_occupation", "/resume_memory_occupation", "/pause_generation", "/continue_generation",
+	"/checkpoint/prepare", "/checkpoint/restore",
 }
 
-// refuseSleepRoutes keeps the state of a worker that sleeps by steps in drayman's hands. A call behind its
-// back would leave requests waiting for ever, or memory over budget.
-func refuseSleepRoutes(sleep *launch.Sleep, escapedPath string) error {
-	if sleep == nil || sleep.Freezes() {
+// refuseSleepRoutes keeps the state of vLLM, of SGLang and of a worker that sleeps by steps in drayman's hands.
+// A call behind its back would leave requests waiting for ever, or memory over budget.
+func refuseSleepRoutes(l *launch.Launch, escapedPath string) error {
+	var steps []launch.Step
+	if l.Sleep != nil {
+		steps = slices.Concat(l.Sleep.Steps, l.Sleep.Wake)
+	}
+	if len(steps) == 0 && l.Engine != launch.VLLM && l.Engine != launch.SGLang {
 		return nil
 	}
 	asked := plainRoute(escapedPath)
 	isAsked := func(step launch.Step) bool { return step.Path != "" && plainRoute(step.Path) == asked }
-	if slices.Contains(sleepRoutes, asked) || slices.ContainsFunc(slices.Concat(sleep.Steps, sleep.Wake), isAsked) {
+	if slices.Contains(sleepRoutes, asked) || slices.ContainsFunc(steps, isAsked) {
 		return reason.New(reason.Forbidden, "only drayman puts this model to sleep and wakes it, so %s is not passed on; use `drayman unload` to free its memory", asked)
 	}
 	return nil

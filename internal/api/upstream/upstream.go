@@ -85,7 +85,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err != nil {
 		return err
 	}
-	if err := refuseSleepRoutes(turn.Launch.Sleep, to.path); err != nil {
+	if err := refuseSleepRoutes(turn.Launch, to.path); err != nil {
 		result.Outcome = ticket.Rejected
 		return err
 	}

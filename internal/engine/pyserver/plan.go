@@ -54,6 +54,8 @@ type Input struct {
 	Slots    int
 	SlotsSet bool // by the user
 
+	NeverSleeps bool
+
 	Cards  []Card     // to choose from
 	UseAll bool       // the user has named the cards
 	Budget size.Pools // the most that the worker may take
@@ -211,8 +213,8 @@ func (p Plan) OnCard() int64 { return p.Resident() + workspace }
 // Resident is each card's part of the weights and the cache.
 func (p Plan) Resident() int64 { return (p.Model.Bytes + p.Cache) / int64(max(len(p.Cards), 1)) }
 
-// CanSleep reports whether moving the weights to RAM would free anything.
-func (p Plan) CanSleep() bool { return len(p.Cards) > 0 && p.Cards[0].Pool != size.RAM }
+// CanSleep reports whether the worker may move its weights to RAM, and would free anything by it.
+func (p Plan) CanSleep() bool { return !p.NeverSleeps && len(p.Cards) > 0 && p.Cards[0].Pool != size.RAM }
 
 // Asleep is what the worker holds with its weights in RAM and no cache.
 func (p Plan) Asleep() size.Pools {
