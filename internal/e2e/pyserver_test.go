@@ -21,9 +21,9 @@ func TestVLLMModelsArePulledAndSleepForEachOther(t *testing.T) {
 		"model.safetensors": "weights", "config.json": `{"model_type":"llama","hidden_size":64,"num_hidden_layers":1,"num_attention_heads":1}`,
 	})
 	s.write("bin/nvidia-smi", "#!/bin/sh\ncase \"$1\" in --query-gpu=*) echo '0, GPU-a, 6144, 6144, Card';; esac\n")
-	s.env = append(s.env, "CUDA_VISIBLE_DEVICES=0", "HF_HUB_OFFLINE=0", "HF_ENDPOINT="+h.URL)
+	s.env = append(s.env, "CUDA_VISIBLE_DEVICES=0", "HF_HUB_OFFLINE=0", "HF_ENDPOINT="+h.URL, "VLLM_API_KEY=for-another-server")
 	worker := strings.Replace(strings.Join(s.workerCommand(script{LoadDelay: 300 * time.Millisecond}), " "), "--port=${PORT}", `--socket="$5" --name="${3#*=}"`, 1)
-	s.write("bin/vllm", fmt.Sprintf("#!/bin/sh\ncat \"$2/model.safetensors\" > %s\nexec %s\n", s.path("weights"), worker))
+	s.write("bin/vllm", fmt.Sprintf("#!/bin/sh\n[ -z \"$VLLM_API_KEY\" ] || exit 1\ncat \"$2/model.safetensors\" > %s\nexec %s\n", s.path("weights"), worker))
 	model := object{"engine": "vllm", "source": "hf:acme/tiny"}
 	s.serve(object{"a": model, "b": model}, nil)
 

@@ -133,7 +133,7 @@ func (p *Process) request(ctx context.Context, step launch.Step) error {
 		return errNoRoute
 	}
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxRawLine))
-	said := cut(masker(nil, p.launch.Token).Replace(plain(string(text))), maxCause)
+	said := cut(masker(nil, p.endpoint.Token).Replace(plain(string(text))), maxCause)
 	return fmt.Errorf("answers %d: %s", resp.StatusCode, said)
 }
 

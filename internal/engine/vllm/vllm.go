@@ -47,7 +47,10 @@ const (
 )
 
 func launchOf(p pyserver.Plan) launch.Launch {
-	l := launch.Launch{Ready: "/health", Env: map[string]string{"VLLM_NO_USAGE_STATS": "1", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": pyserver.NoTimeout}}
+	l := launch.Launch{Ready: "/health", Env: map[string]string{
+		"VLLM_NO_USAGE_STATS": "1", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": pyserver.NoTimeout,
+		"VLLM_API_KEY": "", // one from the shell that drayman came from would have all its requests refused
+	}}
 	l.Command = slices.Concat(
 		[]string{
 			p.Build.Program, "serve", p.Model.Folder, "--served-model-name=" + p.Name, "--uds", launch.SocketVar,
