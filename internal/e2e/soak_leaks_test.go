@@ -201,9 +201,11 @@ func (k *soak) countFiles(held inventory) {
 	})
 }
 
-// pooled is how many of a sort may be kept once they have been needed. SQLite has a writer and four readers.
+// pooled is how many of a sort may be kept once they have been needed. The database has a writer, four readers
+// and the connection that anchors its files. Verifying it takes one more descriptor, which SQLite keeps for the next
+// time, since closing it would drop the locks of the others.
 var pooled = inventory{
-	"descriptor of /state/drayman.db": 5, "descriptor of /state/drayman.db-wal": 5,
+	"descriptor of /state/drayman.db": 7, "descriptor of /state/drayman.db-wal": 6,
 	"descriptor of /state/arrivals.jsonl": 1, "file arrivals.jsonl": 1, "file arrivals.N.jsonl": 1,
 }
 
