@@ -176,7 +176,12 @@ func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, re
 			spec.Size[pool] = max(spec.Size[pool], min(peak, s.scenario.Settings.Budget[pool]))
 		}
 	}
-	spec.Slots = cmp.Or(c.Slots, spec.Slots)
+	if plan != nil {
+		spec.Shared.Tokens = plan.Launch.SharedCache
+	}
+	if c.Slots > 0 {
+		spec.Slots, spec.Shared.Tokens = c.Slots, 0
+	}
 	spec.Hot, spec.Pinned, spec.Resumable = *cmp.Or(c.Hot, &spec.Hot), *cmp.Or(c.Pinned, &spec.Pinned), *cmp.Or(c.Resumable, &spec.Resumable)
 
 	hardware, weights := someCPU, int64(0)
@@ -189,6 +194,10 @@ func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, re
 		weights = plan.WeightBytes
 	}
 	m, shown := timings(c, record, weights, hardware)
+	if spec.Shared.Tokens > 0 && c.Crowding == nil {
+		m.CrowdingByPrompt = new(record.Widths(spec.Device(), spec.Slots))
+		shown.Crowding = math.Round(m.CrowdingByPrompt.For(0).Crowding*100) / 100
+	}
 	shown.Name, shown.Memory, shown.Slots = spec.Name, spec.Size, spec.Slots
 	m.Sleep, shown.Sleep = sleeping(c, plan, &record, m.Load)
 	s.scenario.Models[spec.Name], s.report.Models = m, append(s.report.Models, shown)

@@ -35,6 +35,8 @@ type Record struct {
 	Replies Replies `json:"replies,omitzero"`
 	// Outputs are replies that belong to no key, such as a measurement's. They serve a key that has had none.
 	Outputs []Reply `json:"outputs,omitempty"`
+	// Costs are those of a launch whose width drayman chooses. Its speeds above are those of a request that runs alone.
+	Costs Costs `json:"costs,omitzero"`
 	// Caches says that the worker has been seen to reuse the start of a prompt.
 	Caches bool `json:"caches,omitempty"`
 	// Restores says whether a restored slot spares the prefill; nil until that has been tried.
@@ -50,6 +52,7 @@ type Sample struct {
 	Output    int
 	Took      time.Duration // on the worker, in all
 	Decode    time.Duration // from the first token to the last
+	Sharing   `json:"-"`
 }
 
 // Clone returns a copy that later learning does not change.
@@ -100,7 +103,7 @@ func (r *Record) KnowsLoad() bool { return r.Loads.Weight > 0 || r.ColdLoads.Wei
 
 // Learn records one answer.
 func (r *Record) Learn(s Sample) {
-	r.learnSpeeds(s)
+	r.learnSpeeds(r.learnWidth(s))
 	if r.Decode.Weight > 0 || s.Output > 0 { // a model that never writes has no lengths to learn
 		r.Replies.add(s.Key, s.reply())
 	}
@@ -161,6 +164,16 @@ type Times struct {
 	High time.Duration
 	// Longest is the time if the reply goes on as far as there is any reason to think that it might.
 	Longest time.Duration
+}
+
+// Tokens is about the most of a cache that the request will hold.
+func (r *Record) Tokens(w Work) int {
+	const leastReply = 256
+	reply := max(int(r.length(w, 0).mean), leastReply)
+	if w.MaxTokens > 0 {
+		reply = min(reply, w.MaxTokens)
+	}
+	return w.Prompt + reply
 }
 
 // Run is the mean time on the worker.

@@ -76,6 +76,8 @@ type Launch struct {
 	Context int        // tokens per request; zero if unknown
 	Memory  size.Pools // declared or estimated
 
+	// SharedCache is how many tokens the requests in all slots may have together. It is zero if each slot has a cache of its own.
+	SharedCache int
 	// MaxContext is the largest Context that the model could be launched with here. It is above Context
 	// only if drayman chose that, and would reload the model for a longer prompt.
 	MaxContext int

@@ -58,6 +58,7 @@ type model struct {
 	plan          *Plan
 	record        *estimate.Record
 	hot           bool
+	device        estimate.Device
 	onDisk        bool // at the last check, its weights were not in the page cache
 	recent        estimate.Conversations
 	log           *worker.Log   // kept across versions
@@ -90,6 +91,10 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 			m.source, m.hot, n.models[spec.Name] = sources[spec.Name], spec.Hot, m
 			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
 			settings.Models[i].LoadGuess = !m.record.KnowsLoad()
+			m.device = spec.Device()
+			if m.plan != nil && m.plan.Launch.Slots > 0 {
+				settings.Models[i].Slots, settings.Models[i].Shared = m.plan.Launch.Slots, m.sharedCache()
+			}
 		}
 		for name, m := range previous {
 			if n.models[name] != m {
@@ -174,9 +179,18 @@ func (n *Node) check(a sched.Check, again bool) {
 			m.onDisk, m.source.Problem = onDisk, nil
 			checked.Size, checked.Peak, checked.Load = plan.Launch.Memory, m.record.Peak, m.loadTime()
 			checked.LoadGuess, checked.Sleep = !m.record.KnowsLoad(), SleepOf(plan.Launch, m.record, checked.Load)
+			checked.Slots, checked.Shared = plan.Launch.Slots, m.sharedCache()
 			n.step(checked)
 		})
 	})
+}
+
+func (m *model) sharedCache() sched.SharedCache {
+	l := m.plan.Launch
+	if l.SharedCache == 0 {
+		return sched.SharedCache{}
+	}
+	return sched.SharedCache{Tokens: l.SharedCache, Widths: m.record.Widths(m.device, l.Slots)}
 }
 
 // reallyFree returns what could be taken without harming the serving workers, counting what loading and

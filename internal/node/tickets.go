@@ -71,9 +71,21 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 	if m.record.Caches {
 		work.Cached = work.Prompt - m.recent.New(ask.Conversation, ask.PromptTokens)
 	}
+	arrive.Footprint = footprintOf(ask, m.record.Tokens(work))
 	times := m.record.Left(work, 0, 0)
 	arrive.Run, arrive.Longest, arrive.Spread = times.Mean, times.Longest, sched.SpreadOf(times)
 	return arrive, work, m.wrongKind(ask.Kind)
+}
+
+// footprintOf is what a request takes of a shared cache. One whose calls the engine does not see takes all of it.
+func footprintOf(ask ticket.Ask, tokens int) sched.Footprint {
+	switch {
+	case ask.WholeCache, ask.Kind == launch.Transcription:
+		return sched.Footprint{}
+	case ask.Trivial, ask.Errand():
+		return sched.Footprint{Tokens: 1}
+	}
+	return sched.Footprint{Prompt: ask.PromptTokens, Tokens: tokens}
 }
 
 func workOf(ask ticket.Ask) estimate.Work {
@@ -220,9 +232,13 @@ func (p *place) Close(result ticket.Result) {
 	n := p.node
 	n.post(func() {
 		answered := result.Outcome == ticket.Answered
+		finish := sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled}
 		if r := p.replica; r != nil && answered {
-			if r.used(); p.ask.Sole == 0 && !p.ask.Trivial {
-				n.learn(r, p.ask, result)
+			r.used()
+			if p.ask.Sole == 0 && !p.ask.Trivial {
+				sharing := n.sched.Sharing(time.Now(), p.id)
+				n.learn(r, p.ask, result, sharing)
+				finish.Widths = r.record.WidthsAfter(sharing)
 				r.model.history.answered(p.ask, result)
 			}
 		}
@@ -231,14 +247,14 @@ func (p *place) Close(result ticket.Result) {
 		}
 		n.recordEnd(p, result)
 		delete(n.tickets, p.id)
-		n.step(sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled})
+		n.step(finish)
 	})
 }
 
-func (n *Node) learn(r *replica, ask ticket.Ask, result ticket.Result) {
+func (n *Node) learn(r *replica, ask ticket.Ask, result ticket.Result, sharing estimate.Sharing) {
 	r.record.Learn(estimate.Sample{
 		Origin: workOf(ask).Origin, Prompt: ask.PromptTokens, Cached: min(float64(result.CachedTokens)/float64(max(result.PromptTokens, 1)), 1),
-		MaxTokens: ask.MaxTokens, Output: result.OutputTokens, Took: result.Ran, Decode: result.Decode,
+		MaxTokens: ask.MaxTokens, Output: result.OutputTokens, Took: result.Ran, Decode: result.Decode, Sharing: sharing,
 	})
 	r.model.recent.Add(ask.Conversation, ask.PromptTokens+result.OutputTokens)
 	n.remember(r)

@@ -99,12 +99,12 @@ func (s *Scheduler) ownTime(r *request) (median, high time.Duration) {
 	}
 	median, high = cmp.Or(r.Median, r.runTime())-elapsed, r.High-elapsed
 	if r.worker != nil && (median <= 0 || r.Run == 0) {
-		median = s.remaining(r)
+		median = s.leftAlone(r)
 	}
 	if high <= 0 {
 		high = s.cautiously(func() time.Duration { return s.length(r) }) - elapsed
 	}
-	return median, high
+	return s.inCompany(r, median), s.inCompany(r, high)
 }
 
 // SpreadOf takes the spread from an estimate.

@@ -106,7 +106,7 @@ func lullNeeded(w *worker, r *request) time.Duration {
 	need := time.Duration(lullMargin * float64(roundTrip))
 	// A backlog that one protected turn would not clear takes any lull that breaks even. Otherwise it
 	// lives on such turns, which are worse for both sides.
-	if l := r.model.lane(r.class); l != nil && l.work()/time.Duration(r.model.width()) > roundTrip {
+	if l := r.model.lane(r.class); l != nil && r.model.timeFor(l.work()) > roundTrip {
 		need = roundTrip
 	}
 	if r.fruitless >= fruitlessLimit {

@@ -55,7 +55,7 @@ func (s *Scheduler) untilTurn(r *request, ahead time.Duration) time.Duration {
 
 func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 	m := r.model
-	width, running := m.width(), 0
+	width, running := r.width(), 0
 	for name, units := range m.counted {
 		width = min(width, max(s.leases[name].Count/units, 1))
 	}
@@ -77,13 +77,17 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 	if running < width {
 		soonest = 0
 	}
-	soonest = max(soonest, s.untilKeyFree(r))
+	if m.Shared.Tokens > 0 && len(m.counted) == 0 {
+		soonest = 0 // the requests that run need not be like this one
+	}
+	soonest = max(soonest, s.untilKeyFree(r), s.untilJoins(r))
 	if ahead == 0 {
 		return soonest
 	}
 	// When the request starts, the other slots are on average halfway through a request each.
 	busyElsewhere := time.Duration(width-1) * r.runTime() / 2
-	return max((left+ahead-busyElsewhere)/time.Duration(width), soonest)
+	queued := m.slowed(ahead-busyElsewhere, r.Footprint, min(width, m.widthFor(r.Footprint)))
+	return max((left+queued)/time.Duration(width), soonest)
 }
 
 // untilKeyFree is how long until the request's key is below its cap, on whatever models its work runs.
@@ -106,7 +110,15 @@ func (s *Scheduler) untilKeyFree(r *request) time.Duration {
 }
 
 // width is how many requests the model runs at once with the workers that it has, or with its first.
-func (m *model) width() int { return m.Slots * max(m.usable(), 1) }
+func (m *model) width() int { return m.widthFor(m.latest) * max(m.usable(), 1) }
+
+// width is the same for requests like this one.
+func (r *request) width() int { return r.model.widthFor(r.Footprint) * max(r.model.usable(), 1) }
+
+// timeFor is how long the model needs for so much work at its full width.
+func (m *model) timeFor(work time.Duration) time.Duration {
+	return m.slowed(work/time.Duration(m.width()), m.latest, m.widthFor(m.latest))
+}
 
 func sharesCount(a, b *model) bool {
 	for name := range a.counted {
@@ -361,7 +373,7 @@ func (s *Scheduler) urgentWork(m *model, r *request) time.Duration {
 			sum += other.runTime()
 		}
 	}
-	return sum / time.Duration(m.width())
+	return m.timeFor(sum)
 }
 
 // untilProtected is how long until r could have a protected turn. Its own deadline brings none sooner.
@@ -383,16 +395,15 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Durati
 			}
 		}
 	}
-	width := time.Duration(m.width())
 	allowed := max(r.startBy.Sub(s.now), turnEnd.Sub(s.now), 0)
-	busy := (sure + passing) / width
+	busy := m.timeFor(sure + passing)
 	for _, d := range m.demands {
 		if d.class.Priority >= r.class.Priority && (d.open > 0 || s.now.Sub(d.lastDone) < m.linger()) {
 			// Callers that have kept coming for some time are likely to go on for as long again.
 			busy += d.streak.latest.Sub(d.streak.first)
 		}
 	}
-	return max(sure/width, min(busy, allowed))
+	return max(m.timeFor(sure), min(busy, allowed))
 }
 
 // peek asks a question of the policy without asking for a Tick.

@@ -3,6 +3,7 @@ package sched
 import (
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
@@ -50,6 +51,7 @@ type Spec struct {
 	LoadGuess bool
 
 	Slots     int
+	Shared    SharedCache
 	Replicas  int
 	Hot       bool
 	Pinned    bool
@@ -62,6 +64,13 @@ type Spec struct {
 	Resumable   bool // its interrupted requests can usually continue where they stopped
 	UnloadAfter time.Duration
 	Leases      map[string]int
+}
+
+// SharedCache describes one cache for all of a worker's slots. The zero value says that each slot has its own, and
+// that all are to be used.
+type SharedCache struct {
+	Tokens int
+	Widths estimate.Widths
 }
 
 // SleepSpec describes how a model's workers sleep. The zero value says that they cannot.
@@ -89,6 +98,7 @@ type Arrive struct {
 	Run      time.Duration // expected time on the worker; zero if there is no evidence
 	Longest  time.Duration // the most that it is likely to take, if that is more
 	Spread
+	Footprint
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
 	Sole         bool // it needs the machine to itself
@@ -103,6 +113,8 @@ type Finish struct {
 	ID       RequestID
 	Answered bool // the worker proved healthy
 	Stalled  bool // the worker proved ill
+	// Widths, if set, replaces the model's with what the answer has taught.
+	Widths *estimate.Widths
 }
 
 // Broke says that a running request lost its connection. The answer is a later Run or Refuse.
@@ -146,6 +158,8 @@ type Checked struct {
 	Load      time.Duration // expected
 	LoadGuess bool
 	Sleep     SleepSpec
+	Slots     int // of the launch that it found; zero leaves the model's, and its Shared, as they are
+	Shared    SharedCache
 	Free      size.Pools // what is really free, plus what loading and waking workers hold; an absent pool is unknown
 }
 

@@ -68,6 +68,9 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 		}
 	case reason.DeadlineFirst:
 		text = fmt.Sprintf("starting now would put an admitted deadline at risk; %d requests with one are waiting", len(s.promises))
+		if len(wait.workers) > 0 {
+			text = "starting now would slow a running request past its deadline"
+		}
 	case reason.BackingOff:
 		return s.backingOff(m)
 	case reason.LeaseBusy:
@@ -80,9 +83,21 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 	case reason.NoRoom:
 		text = s.explainNoRoom(m, wait) + s.draining(wait.workers, l.class)
 	default:
-		text = fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting()) + s.draining(m.workers, l.class)
+		text = explainBusy(l) + s.draining(m.workers, l.class)
 	}
 	return &reason.Error{Code: wait.code, Message: text}
+}
+
+func explainBusy(l *lane) string {
+	m, w, next := l.model, l.model.firstUsable(), l.soonest
+	if w == nil || w.cache == 0 || next == nil {
+		return fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting())
+	}
+	text := fmt.Sprintf("%s has %d running and %d waiting; ", m.Name, m.running(), m.waiting())
+	if needs := next.tokensIn(w.cache); w.tokens()+needs > w.cache {
+		return text + fmt.Sprintf("the next needs about %d tokens of the cache, where %d of %d are taken", needs, w.tokens(), w.cache)
+	}
+	return text + fmt.Sprintf("prompts of this size go fastest %d at a time", m.bestWidth(next.Footprint))
 }
 
 // label is the model's name in a reason that is about another model. Any key may come to read such a reason.

@@ -37,7 +37,7 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 		return true
 	})
 	f.Run, _ = s.ownTime(r)
-	f.Width = r.model.width()
+	f.Width = r.width()
 	return f, nil
 }
 

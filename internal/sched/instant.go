@@ -18,7 +18,11 @@ func (s *Scheduler) setClock(now time.Time) {
 	if s.now.IsZero() {
 		s.origin = now
 	}
+	before := s.now
 	s.now = firstStep.Add(now.Sub(s.origin))
+	for _, w := range s.workers {
+		w.meterBatch(s.now.Sub(before))
+	}
 }
 
 // Add stops at the end of time, which a caller's deadline could pass.

@@ -41,14 +41,14 @@ func (r *request) runTime() time.Duration {
 	return r.model.meanRun
 }
 
-// elapsed is how long a running request has been computed since it got its slot.
+// elapsed is how long a running request has been computed since it got its slot, at the speed that it has alone.
 func (r *request) elapsed(now instant) time.Duration {
 	if r.worker.frozen() {
 		now = r.worker.frozenAt
 	} else if r.worker.state == Waking {
 		now = r.worker.calledAt
 	}
-	return now.Sub(r.began)
+	return now.Sub(r.began) - r.lag
 }
 
 // length is how long the request's present or next attempt takes in all, as others must reckon with it.
@@ -98,7 +98,9 @@ func (s *Scheduler) doubted(d time.Duration) time.Duration {
 }
 
 // remaining is how much longer a running request takes.
-func (s *Scheduler) remaining(r *request) time.Duration { return s.length(r) - r.elapsed(s.now) }
+func (s *Scheduler) remaining(r *request) time.Duration { return s.beside(r, s.leftAlone(r)) }
+
+func (s *Scheduler) leftAlone(r *request) time.Duration { return s.length(r) - r.elapsed(s.now) }
 
 // loadLeft is how long until a starting worker is ready.
 func (s *Scheduler) loadLeft(w *worker) time.Duration {

@@ -77,6 +77,7 @@ type planner struct {
 	candidates []move          // only for its storage
 	reserved   map[string]bool // counting leases that an earlier waiter is queued for
 	kept       map[*key]*model // capped keys with a waiter of a higher class, and its model
+	queuedFor  []*model        // models whose shared cache an earlier waiter has yet to join
 	wanted     map[*model]int  // slots that earlier waiters are taking from lower work
 }
 
@@ -86,7 +87,7 @@ func (p *planner) begin(s *Scheduler) {
 		c.model.claim = nil
 	}
 	*p = planner{
-		Scheduler: s, lanes: p.lanes[:0], claims: p.claims[:0], swaps: p.swaps[:0], candidates: p.candidates,
+		Scheduler: s, lanes: p.lanes[:0], claims: p.claims[:0], swaps: p.swaps[:0], candidates: p.candidates, queuedFor: p.queuedFor[:0],
 		spare: append(p.spare[:0], s.capacity...), unclaimed: append(p.unclaimed[:0], s.capacity...),
 	}
 	for _, w := range s.workers {

@@ -210,10 +210,15 @@ func (s *Scheduler) outranked(r *request) *model {
 	return s.busyAbove(r.model, s.rank(r.demand))
 }
 
-// crowds reports whether r would slow higher work on its own model, and can stand aside for free.
+// crowds reports whether r would slow higher work on its own model, and has to stand aside. On a shared cache all
+// preemptible work does, as if there were one slot. In slots that were asked for, only work that loses nothing by it.
 func (s *Scheduler) crowds(r *request) bool {
 	m := r.model
-	if !m.SlowBatches || !m.Resumable || !r.Resumable {
+	standsAside := m.SlowBatches && m.Resumable && r.Resumable
+	if m.Shared.Tokens > 0 {
+		standsAside = r.class.Preemptible
+	}
+	if !standsAside {
 		return false
 	}
 	return slices.ContainsFunc(m.demands, func(d *demand) bool {

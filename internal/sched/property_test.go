@@ -7,12 +7,13 @@ import (
 
 	"pgregory.net/rapid"
 
+	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
 
 // TestPromisesHold throws random work, faults and reconfigurations at the scheduler, whose models may sleep. The world checks at
-// each action that no budget, lease or slot is overdrawn and that no request is run or ended twice, that no
+// each action that no budget, lease, slot or cache is overdrawn and that no request is run or ended twice, that no
 // deadline is missed behind a protected turn, and at the end that every request has ended.
 // A failure prints its seed; -rapid.checks makes it search longer.
 func TestPromisesHold(t *testing.T) {
@@ -62,7 +63,7 @@ func playPunctually(t *rapid.T) {
 		if w.settings.Classes[c.Class].Preemptible && !c.holds {
 			c.Run = d.pick(takes, 0, time.Second)
 		}
-		w.say("r%d takes %s, forecast %s, deadline %s, holds %t", w.lastCall+1, c.takes, c.Run, c.Deadline, c.holds)
+		w.say("r%d takes %s, forecast %s, deadline %s, holds %t, %v", w.lastCall+1, c.takes, c.Run, c.Deadline, c.holds, c.Footprint)
 		w.ask(c)
 	}
 	w.runUntil(w.now.Add(24 * time.Hour))
@@ -128,6 +129,10 @@ func (d dice) model(w *world, name string) {
 		Load: d.pick(time.Millisecond, time.Second, 20*time.Second), Slots: d.between(1, 3), Replicas: d.between(1, 2),
 		Hot: d.oneIn(4), Pinned: d.oneIn(8), UnloadAfter: d.pick(0, 0, 3*time.Second),
 		Freezable: !d.oneIn(5), Resumable: !d.oneIn(4), SlowBatches: d.oneIn(2),
+	}
+	if d.oneIn(3) {
+		spec.Slots = d.between(2, 8)
+		spec.Shared = SharedCache{Tokens: 4000, Widths: new(estimate.Record).Widths(spec.Device(), spec.Slots)}
 	}
 	if d.oneIn(3) {
 		spec.Size["gpu0"] = d.gib(1, 8)
@@ -204,8 +209,12 @@ func (d dice) happen(w *world, name string) {
 	}
 }
 
-// size makes some calls embeddings, of one input or of several.
+// size gives a call its tokens and its opening, and makes some calls embeddings, of one input or of several.
 func (d dice) size(c *call) {
+	if !c.Sole && !d.oneIn(10) {
+		c.Prompt = rapid.SampledFrom([]int{40, 40, 300, 1000, 5000}).Draw(d.t, "prompt")
+		c.Tokens, c.Conversation = c.Prompt+256, []uint64{uint64(d.between(1, 2)), uint64(d.between(3, 9))}
+	}
 	if !c.Sole && !c.holds && d.oneIn(2) {
 		c.Size, c.Divisible = 1+int(c.takes.Milliseconds()), !d.oneIn(4)
 	}

@@ -238,7 +238,7 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 		left = max(left, s.length(l.queues[0].front))
 	}
 	switch {
-	case other == m && m.width() > 1:
+	case other == m && m.width() > 1 && m.Shared.Tokens == 0:
 		return 0
 	case other == m:
 		return left
@@ -260,7 +260,7 @@ func (s *Scheduler) workLeft(d *demand) time.Duration {
 		running = max(running, s.drainTime(w, nil))
 	}
 	if l := d.model.lane(d.class); l != nil {
-		waiting = l.work() / time.Duration(min(d.model.width(), l.count))
+		waiting = max(d.model.timeFor(l.work()), l.work()/time.Duration(l.count))
 	}
 	return running + waiting
 }

@@ -33,6 +33,9 @@ func (e Arrive) apply(s *Scheduler) {
 		m.check.passed = false
 	}
 	m.resting = false
+	if r.Prompt > 0 {
+		m.latest = r.Footprint
+	}
 	r.demand.arrive(s.now)
 	r.class.open++
 	s.requests[r.ID] = r
@@ -116,8 +119,10 @@ func (s *Scheduler) place(r *request) forecast {
 	}
 	r.startBy = s.now.Add(patience)
 	r.overtake()
-	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-r.runTime())
-	r.forecast, r.estimated = wait+r.runTime(), r.Run > 0
+	r.joinGroup()
+	run := s.inCompany(r, r.runTime())
+	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-run)
+	r.forecast, r.estimated = wait+run, r.Run > 0
 	r.promised = s.outlook(r, wait)
 	return forecast{eta: r.promised.eta, bound: r.bound(r.promised), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
 }
@@ -141,6 +146,9 @@ func (e Finish) apply(s *Scheduler) {
 	case e.Answered && w.version == m.Version:
 		w.breaks = 0
 		m.health = health{}
+		if e.Widths != nil {
+			m.Shared.Widths = *e.Widths
+		}
 		r.demand.progressAt = s.now
 		if r.Sole {
 			return // it says nothing of how long requests take
@@ -161,8 +169,8 @@ func (e Finish) apply(s *Scheduler) {
 func (s *Scheduler) run(r *request, w *worker, index int) {
 	r.chargePassed()
 	s.dequeue(r)
-	r.worker, r.slot, r.began, r.leases = w, index, s.now, r.model.counted
-	w.slots[index].request = r
+	r.worker, r.slot, r.began, r.lag, r.leases = w, index, s.now, 0, r.model.counted
+	w.slots[index].request, w.slots[index].last = r, r.ID
 	if len(r.Conversation) > 0 { // counting tokens, say, leaves the slot's cache alone
 		w.slots[index].conversation = r.Conversation
 	}

@@ -1,6 +1,11 @@
 package sched
 
-import "drayman/internal/reason"
+import (
+	"math"
+	"slices"
+
+	"drayman/internal/reason"
+)
 
 // dispatch puts the lane's waiters on free slots, and takes slots and leases from lower work for the rest.
 func (p *planner) dispatch(l *lane) {
@@ -26,6 +31,11 @@ func (p *planner) dispatch(l *lane) {
 			p.interruptLong(l)
 			return
 		}
+		w, index := p.bestSlot(r)
+		if w == nil || slices.Contains(p.queuedFor, m) {
+			p.queueForCache(l, r)
+			return
+		}
 		if p.breaksPromise(start{request: r}) {
 			l.wait = wait{code: reason.DeadlineFirst}
 			return
@@ -34,9 +44,19 @@ func (p *planner) dispatch(l *lane) {
 			l.wait = wait{code: reason.LeaseBusy, lease: lease}
 			return
 		}
-		w, index := p.bestSlot(r)
 		p.run(r, w, index)
 	}
+}
+
+// queueForCache has r, which has a slot but cannot join the requests on its worker, wait before all later work.
+func (p *planner) queueForCache(l *lane, r *request) {
+	p.queuedFor = append(p.queuedFor, r.model)
+	for _, w := range r.model.workers {
+		if p.takes(w, r) && p.keptOff(w, r) == reason.DeadlineFirst {
+			l.wait = wait{code: reason.DeadlineFirst, workers: []*worker{w}}
+		}
+	}
+	p.interruptLong(l)
 }
 
 // keepKeys keeps lower work from using up the caps of the keys that wait in a lane for room.
@@ -123,25 +143,42 @@ func (p *planner) reserve(lease string) {
 }
 
 // bestSlot returns the free slot that holds most of the request's conversation; failing that, one on
-// the least busy worker, whose cache has been unused longest.
+// the least busy worker, whose cache has been unused longest. The worker is nil if r can join none.
 func (s *Scheduler) bestSlot(r *request) (best *worker, index int) {
-	most := -1
+	most := math.MinInt
 	for _, w := range r.model.workers {
-		if !s.takes(w, r) {
+		if !s.takes(w, r) || s.keptOff(w, r) != "" {
 			continue
 		}
 		for i, free := range w.slots {
 			if free.request != nil {
 				continue
 			}
-			n := continues(r.Conversation, free.conversation)
+			n := s.affinity(r, w, free)
+			// A shared cache is filled from its lowest slot up, since every idle slot's prompt takes room in it.
 			if n > most || n == most && (w.running < best.running ||
-				w.running == best.running && free.usedAt.Before(best.slots[index].usedAt)) {
+				w.running == best.running && w.cache == 0 && free.usedAt.Before(best.slots[index].usedAt)) {
 				best, index, most = w, i, n
 			}
 		}
 	}
 	return best, index
+}
+
+// affinity is how well a free slot suits the request. On a shared cache, that of a paused request is kept for it if possible.
+func (s *Scheduler) affinity(r *request, w *worker, free slot) int {
+	if w.cache == 0 {
+		return continues(r.Conversation, free.conversation)
+	}
+	switch last := s.requests[free.last]; {
+	case last == r:
+		return math.MaxInt
+	case last != nil && last.worker == nil:
+		return -1
+	case opensLike(r.Conversation, free.conversation):
+		return 1 + continues(r.Conversation, free.conversation)
+	}
+	return continues(r.Conversation, free.conversation)
 }
 
 // continues returns how many messages of the held conversation the new one repeats, or zero if they

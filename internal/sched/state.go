@@ -52,6 +52,7 @@ type model struct {
 
 	meanRun      time.Duration // prices requests that came without an estimate
 	runs         int
+	latest       Footprint     // of its last request with a prompt, which stands for the others in sums
 	slowestYield time.Duration // of its latest interruptions
 	// interruptions and loads count over its whole time in the configuration.
 	interruptions, loads int
@@ -106,6 +107,7 @@ type worker struct {
 	readyAt   instant // when it last began to serve
 	idleSince instant
 	slots     []slot
+	cache     int // the tokens that they share, or zero
 	running   int
 	used      bool // it has had a request
 
@@ -130,7 +132,8 @@ type worker struct {
 
 type slot struct {
 	request      *request
-	conversation []uint64 // whose prompt cache it holds
+	last         RequestID // the latest to have had it
+	conversation []uint64  // whose prompt cache it holds
 	usedAt       instant
 }
 
@@ -176,6 +179,8 @@ type request struct {
 	worker  *worker // while it runs
 	slot    int
 	began   instant
+	lag     time.Duration // what the others on a shared cache have cost this attempt
+	meter   meter
 	leases  map[string]int
 	broke   *Broke
 	brokeAt instant
@@ -228,10 +233,17 @@ func (m *model) openSlots() int {
 	n := 0
 	for _, w := range m.workers {
 		if w.usable() {
-			n += len(w.slots) - w.running
+			n += w.openSlots()
 		}
 	}
 	return n
+}
+
+func (w *worker) openSlots() int {
+	if w.cache == 0 {
+		return len(w.slots) - w.running
+	}
+	return max(w.model.widthFor(w.model.latest)-w.running, 0)
 }
 
 func (m *model) waiting() int {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
+	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/size"
 )
@@ -138,6 +139,9 @@ func (w *world) addModel(l line) {
 		SlowBatches: l.has("cpu"),
 	}
 	spec.Unlisted, spec.LoadGuess, spec.External = l.has("unlisted"), l.has("load_guess"), l.has("url")
+	if l.has("cache") {
+		spec.Shared = SharedCache{Tokens: l.number("cache", 0), Widths: new(estimate.Record).Widths(spec.Device(), spec.Slots)}
+	}
 	if l.has("lease") {
 		spec.Leases = map[string]int{l.options["lease"]: l.number("units", 1)}
 	}
@@ -211,6 +215,7 @@ func (w *world) converse(name string, l line, turns int) {
 	}
 	c.Longest, c.outgrows = l.duration("longest", 0), l.has("outgrows")
 	c.Size, c.Divisible = l.number("size", 0), l.has("divisible")
+	c.Footprint = Footprint{Prompt: l.number("prompt", 0), Tokens: l.number("tokens", 0)}
 	hash := fnv.New64()
 	for message := range strings.FieldsFuncSeq(l.text("says", ""), func(r rune) bool { return r == ',' }) {
 		hash.Write([]byte(message))

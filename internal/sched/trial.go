@@ -26,8 +26,7 @@ type trial struct {
 	keys      map[*key]*units
 	leases    map[string]*units
 
-	first     *request // it has been played already, out of turn
-	firstEnds instant
+	ends map[*request]instant // of those that have been played
 }
 
 // resident is the workers of one model that take work, or one worker that is leaving or asleep.
@@ -40,7 +39,8 @@ type resident struct {
 	exclusive []string
 	size      amount
 	slots     units
-	keptUntil instant // it cannot be stopped before then, even if its slots are free
+	batches   []*batch // one for each worker with a shared cache
+	keptUntil instant  // it cannot be stopped before then, even if its slots are free
 
 	paused   []*request // those that would sleep with it, or do
 	pausesAt instant    // when all others have ended; for a sleeper, when it has fallen asleep
@@ -96,7 +96,7 @@ func (u *units) take(count int, until instant) {
 }
 
 func (s *Scheduler) newTrial(priority int) *trial {
-	t := &trial{s: s, priority: priority, room: s.capacity.clone(), floor: s.now, keys: map[*key]*units{}, leases: map[string]*units{}}
+	t := &trial{s: s, priority: priority, room: s.capacity.clone(), floor: s.now, keys: map[*key]*units{}, leases: map[string]*units{}, ends: map[*request]instant{}}
 	for _, w := range s.workers {
 		t.add(w)
 	}
@@ -123,6 +123,9 @@ func (t *trial) add(w *worker) {
 	ready := s.now.Add(s.loadLeft(w))
 	if w.starting() {
 		own.slots.hold(len(w.slots)-w.running, ready)
+	}
+	if w.cache > 0 {
+		own.batches = append(own.batches, s.batchOn(w, t.interrupts))
 	}
 	if w.state == Waking {
 		own.busy, own.pausesAt = true, ready
@@ -198,6 +201,7 @@ func (t *trial) begin(first start) {
 		case victim.workers > 1:
 			victim.workers--
 			victim.slots.free -= len(w.slots)
+			victim.batches = slices.DeleteFunc(victim.batches, func(b *batch) bool { return b.worker == w })
 			victim.size.subtract(w.size)
 			t.room.add(w.size)
 		case w.claim != nil && w.toSleep:
@@ -215,32 +219,32 @@ func (t *trial) begin(first start) {
 		own := t.load(r.model, t.floor)
 		own.busy = true
 		if r.worker == nil { // a sleeper's own request has its slot already
-			t.first, t.firstEnds = r, own.slots.freeAt(1).Add(run)
-			own.slots.take(1, t.firstEnds)
-			own.pausesAt = max(own.pausesAt, t.firstEnds)
+			t.ends[r] = t.occupy(own, r, t.floor, run)
 		}
 		return
 	}
-	t.firstEnds = t.play(r, run)
-	t.first = r
+	ends := t.play(r, run)
 	if r.Sole {
-		t.floor = t.firstEnds
+		t.floor = ends
 	}
 }
 
 // playAll returns when each of the requests ends.
 func (t *trial) playAll(requests []*request) []instant {
+	for _, r := range requests {
+		t.play(r, r.runTime())
+	}
 	ends := make([]instant, len(requests))
 	for i, r := range requests {
-		ends[i] = t.play(r, r.runTime())
+		ends[i] = t.ends[r]
 	}
 	return ends
 }
 
-// play returns when a request ends that runs for so long.
+// play returns when a request ends that runs for so long. Later ones may still slow it, on a shared cache.
 func (t *trial) play(r *request, run time.Duration) instant {
-	if r == t.first {
-		return t.firstEnds
+	if ends, played := t.ends[r]; played { // out of turn, by begin
+		return ends
 	}
 	begins := t.floor
 	if r.key.limit > 0 {
@@ -250,13 +254,11 @@ func (t *trial) play(r *request, run time.Duration) instant {
 	if own == nil {
 		own = t.load(r.model, begins)
 	}
-	begins = max(begins, own.slots.freeAt(1))
 	for name, count := range r.model.counted {
 		begins = max(begins, t.lease(name).freeAt(count))
 	}
-	ends := begins.Add(run)
-	own.busy, own.pausesAt = true, max(own.pausesAt, ends)
-	own.slots.take(1, ends)
+	ends := t.occupy(own, r, begins, run)
+	own.busy, t.ends[r] = true, ends
 	if r.key.limit > 0 {
 		t.key(r.key).take(1, ends)
 	}
@@ -305,6 +307,7 @@ func (t *trial) load(m *model, earliest instant) *resident {
 	}
 	own := &resident{model: m, exclusive: m.exclusive, size: m.need, slots: units{free: m.Slots}}
 	own.slots.hold(m.Slots, begins.Add(m.Load))
+	own.startBatch(m.Shared.Tokens)
 	t.room.subtract(m.need)
 	t.residents = append(t.residents, own)
 	return own

@@ -109,4 +109,5 @@ func (t *trial) wake(r *resident, begins instant) {
 		}
 	}
 	r.paused = nil
+	r.startBatch(w.cache)
 }

@@ -81,6 +81,9 @@ func (s *Scheduler) learnLaunch(m *model, e Checked) {
 	}
 	m.Size, m.peak = e.Size.Max(nil), m.peak.Max(e.Peak)
 	m.Load, m.LoadGuess, m.Sleep = e.Load, e.LoadGuess, e.Sleep
+	if e.Slots > 0 {
+		m.Slots, m.Shared = e.Slots, e.Shared
+	}
 	if m.need == nil || !same || !maps.Equal(m.peak, peak) {
 		s.resize()
 	}
@@ -144,7 +147,7 @@ func (s *Scheduler) start(m *model) *worker {
 	m.loads++
 	w := &worker{
 		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need, holds: m.need,
-		state: Loading, startedAt: s.now, calledAt: s.now, slots: make([]slot, m.Slots), lendsLeases: m.Sleep.LendsLeases,
+		state: Loading, startedAt: s.now, calledAt: s.now, slots: make([]slot, m.Slots), cache: m.Shared.Tokens, lendsLeases: m.Sleep.LendsLeases,
 	}
 	w.setAsleep(amountOf(m.Sleep.Holds))
 	s.workers, m.workers = append(s.workers, w), append(m.workers, w)

@@ -70,10 +70,11 @@ type proc struct {
 
 type call struct {
 	Arrive
-	takes                    time.Duration
-	done                     time.Duration // of takes
-	kept                     time.Duration // of done, at its last interruption
-	since                    time.Time
+	takes time.Duration
+	done  time.Duration // of takes
+	kept  time.Duration // of done, at its last interruption
+	since time.Time
+	pace
 	preemptible, interrupted bool
 	holds                    bool // it streams what cannot be resumed
 	hangs                    bool
@@ -210,6 +211,7 @@ func (w *world) step(e Event) {
 		}
 	}
 	w.checkSoles()
+	w.retime()
 }
 
 func guessed(guess bool) string {
@@ -309,8 +311,10 @@ func (w *world) run(a Run) {
 	w.require(a.Slot < p.spec.Slots && p.slots[a.Slot] == nil, "r%d was given a slot that is not free", a.ID)
 	c.proc, c.slot, p.slots[a.Slot], c.leases = p, a.Slot, c, w.spec(c.Model).Leases
 	w.checkLimits(c)
+	w.checkCache(p)
 	w.say("r%d runs on %s#%d slot %d", a.ID, c.Model, a.Worker, a.Slot)
 	c.preemptible, c.interrupted, c.disturbed, c.done = a.Preemptible, false, false, c.kept
+	c.pace = pace{slowdown: 1, timedAt: w.now}
 	w.require(a.Worker > c.tooSmall, "r%d was given a worker that is too small for it", a.ID)
 	if c.outgrows {
 		w.outgrow(c, a.Worker)
@@ -353,7 +357,7 @@ func (w *world) interrupt(a Interrupt) {
 
 func (w *world) yield(c *call) {
 	if !c.proc.frozen {
-		c.done += w.now.Sub(c.since)
+		c.catchUp(w.now)
 	}
 	advanced := (c.proc.spec.Resumable || c.Divisible) && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
 	if advanced {
@@ -393,7 +397,7 @@ func (w *world) pause(p *proc) {
 	p.frozen = true
 	for _, c := range p.slots {
 		w.require(c.preemptible, "r%d was frozen, but is not preemptible", c.ID)
-		c.done += w.now.Sub(c.since)
+		c.catchUp(w.now)
 		c.attempt++
 	}
 }
@@ -413,9 +417,13 @@ func (w *world) goOn(p *proc) {
 
 // compute lets a request run until its end, unless its attempt ends first.
 func (w *world) compute(c *call) {
+	c.since, c.timedAt = w.now, w.now
+	w.awaitEnd(c)
+}
+
+func (w *world) awaitEnd(c *call) {
 	attempt := c.attempt
-	c.since = w.now
-	w.after(max(c.takes-c.done, 0), func() {
+	w.after(scaled(max(c.takes-c.done, 0), c.slowdown), func() {
 		switch {
 		case c.attempt != attempt:
 		case c.hangs:

@@ -20,7 +20,7 @@ func (w *worker) jobs() float64 {
 		case decodes == 0:
 			decodes = 1
 		default:
-			decodes += w.model.Crowding
+			decodes += w.model.crowding(c.Request)
 		}
 	}
 	return prefills + decodes
@@ -107,8 +107,11 @@ func (m *machine) finish(c *call) {
 	c.leaveSlot()
 	c.answered, c.ended = true, m.now
 	m.open--
-	c.model.record.Learn(estimate.Sample{Origin: c.work().Origin, Prompt: c.Prompt, MaxTokens: c.MaxTokens, Output: c.Output, Took: c.ran, Decode: c.decoded})
-	m.step(sched.Finish{ID: c.id, Answered: true})
+	sharing := m.scheduler.Sharing(epoch.Add(m.now), c.id)
+	c.model.record.Learn(estimate.Sample{
+		Origin: c.work().Origin, Prompt: c.Prompt, MaxTokens: c.MaxTokens, Output: c.Output, Took: c.ran, Decode: c.decoded, Sharing: sharing,
+	})
+	m.step(sched.Finish{ID: c.id, Answered: true, Widths: c.model.record.WidthsAfter(sharing)})
 }
 
 func (c *call) leaveSlot() {

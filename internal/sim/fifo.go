@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/reason"
 	"drayman/internal/sched"
 )
@@ -121,7 +122,7 @@ func (f *fifo) dispatch(l *line) bool {
 		}
 	}
 	for _, r := range f.residents {
-		if r.line == l && r.ready && !r.stopping && r.running < l.Slots {
+		if r.line == l && r.ready && !r.stopping && r.running < plainWidth(l.Spec) {
 			a := l.waiters[0]
 			l.waiters, f.running[a.ID], r.lastRequest = l.waiters[1:], r, a.ID
 			r.running++
@@ -191,3 +192,13 @@ func (f *fifo) evictFor(l *line) {
 		}
 	}
 }
+
+// plainWidth is how many requests a plain queue runs at once. Where drayman would choose, it is llama-server's default.
+func plainWidth(spec sched.Spec) int {
+	if spec.Shared.Tokens > 0 {
+		return min(spec.Slots, 4)
+	}
+	return spec.Slots
+}
+
+func (*fifo) Sharing(time.Time, sched.RequestID) estimate.Sharing { return estimate.Sharing{} }

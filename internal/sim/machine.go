@@ -94,6 +94,7 @@ func newMachine(s Scenario, scheduler scheduler) *machine {
 		own := &model{Model: s.Models[spec.Name], spec: spec, record: s.Models[spec.Name].Known.Clone()}
 		own.cards = slices.DeleteFunc(spec.Size.Names(), func(pool string) bool { return pool == size.RAM })
 		m.models[spec.Name], settings.Models[i].Load = own, own.record.Load(0, true)
+		settings.Models[i].Shared.Widths = own.record.Widths(spec.Device(), spec.Slots)
 	}
 	m.step(settings)
 	return m
@@ -227,5 +228,6 @@ func (m *machine) arrive(r Request) {
 	m.step(sched.Arrive{
 		ID: c.id, Model: r.Model, Class: r.Class, Key: r.Key, Deadline: r.Deadline, Resumable: true,
 		Run: times.Mean, Longest: times.Longest, Spread: sched.SpreadOf(times),
+		Footprint: sched.Footprint{Prompt: r.Prompt, Tokens: own.record.Tokens(c.work())},
 	})
 }

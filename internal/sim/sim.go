@@ -38,6 +38,8 @@ type Model struct {
 	Overhead, PerPrompt, PerOutput float64
 	// Crowding is what each further request adds to a decoding step: 0 is nothing, and 1 a whole step.
 	Crowding float64
+	// CrowdingByPrompt, if set, replaces it with a figure for each size of prompt.
+	CrowdingByPrompt *estimate.Widths
 	// Sleep is how it sleeps, which the scheduler is told truly. The plain queues never use it.
 	Sleep sched.SleepSpec
 	// Known is what the estimator knows at the start.
@@ -54,6 +56,13 @@ type Request struct {
 }
 
 func (m Model) prefill(r Request) float64 { return m.Overhead + m.PerPrompt*float64(r.Prompt) }
+
+func (m Model) crowding(r Request) float64 {
+	if m.CrowdingByPrompt != nil {
+		return m.CrowdingByPrompt.For(r.Prompt).Crowding
+	}
+	return m.Crowding
+}
 
 // alone is how many seconds the request takes on a loaded model and an idle machine.
 func (m Model) alone(r Request) float64 {
@@ -81,6 +90,7 @@ type scheduler interface {
 	Step(time.Time, sched.Event) []sched.Action
 	NextTick() time.Time
 	Protected() time.Duration
+	Sharing(time.Time, sched.RequestID) estimate.Sharing
 }
 
 // Run plays the scenario, now and then telling progress how many requests have arrived. It fails only

@@ -23,6 +23,8 @@ type Ask struct {
 	Job      string        // the job that it is a part of, if any
 	Trace    string        // the W3C trace id, in hex; may be empty
 	Trivial  bool          // it runs no model, so its time says nothing of the model's latency
+	// WholeCache says that its calls do not pass through the engine, and may fill all of a shared cache.
+	WholeCache bool
 	// Sole, if set, is about how long the request needs the machine to itself.
 	Sole time.Duration
 

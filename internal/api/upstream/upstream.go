@@ -74,7 +74,8 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err != nil {
 		return err
 	}
-	t, err := admitter.Admit(ticket.Ask{Model: to.model, Class: class, Key: x.Key.Name, Trivial: true, Trace: traceparent.ID(x.R.Header)})
+	usesSlots := mayUseSlots(x.R.Method, to.path)
+	t, err := admitter.Admit(ticket.Ask{Model: to.model, Class: class, Key: x.Key.Name, Trivial: true, WholeCache: usesSlots, Trace: traceparent.ID(x.R.Header)})
 	if err != nil {
 		return err
 	}
@@ -89,7 +90,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 		result.Outcome = ticket.Rejected
 		return err
 	}
-	if mayUseSlots(x.R.Method, to.path) {
+	if usesSlots {
 		defer turn.Share(ctx)()
 	}
 	turn.Endpoint.Token = turn.Launch.Token // a key that drayman made up opens routes which are for drayman alone
