@@ -25,6 +25,7 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 	in := plan.Input{
 		Binary: engine.Path, Version: engine.Version, Weights: weights.Path, Projector: weights.Projector, Name: m.Name, Kind: m.Kind,
 		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Args: m.Args, KeepContext: r.declares(),
+		ShareCache: !m.SlotsSet, Declared: m.Memory,
 	}
 	placement.Use(&in, devices)
 	if _, renumbered := m.Env["GGML_VK_VISIBLE_DEVICES"]; renumbered {

@@ -124,6 +124,7 @@ func guestModel(base config.Model, g rig.Guest) (config.Model, error) {
 	}
 	m.Aliases, m.Hot, m.Pinned, m.Replicas, m.UnloadAfter, m.Expect, m.Recipe = nil, false, false, 1, 0, "", ""
 	m.Kind, m.Context, m.Slots = cmp.Or(g.Kind, m.Kind), cmp.Or(g.Context, m.Context), cmp.Or(g.Slots, m.Slots)
+	m.SlotsSet = m.SlotsSet || g.Slots > 0
 	m.EnginePath, m.Args = cmp.Or(g.EnginePath, m.EnginePath), slices.Concat(m.Args, g.Args)
 	if g.GPUs != nil {
 		m.GPUs = g.GPUs

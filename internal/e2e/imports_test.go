@@ -44,7 +44,7 @@ var layers = []string{
 	"engine/debian",
 	"engine/kit",
 	"engine rig activity",
-	"ticket estimate chat",
+	"ticket estimate chat engine/llamacpp/kvcache",
 	"checkpoint config hub convert trace",
 	"client download digest",
 	"launch launcher audio store host gguf progress engine/rawjson report",

@@ -71,7 +71,7 @@ func TestLlamaResumesAfterAChat(t *testing.T) {
 	for way, chatModel := range map[string]string{"slot": "job", "eviction": "chat"} {
 		t.Run(way, func(t *testing.T) {
 			s := newServer(t)
-			big := object{"memory": "6GiB"}
+			big := object{"memory": "6GiB", "slots": 1} // which makes the text repeatable
 			s.serve(object{"job": s.llama(gguftest.File(t, gguftest.Spec{Context: 4096}), big), "chat": s.llama(gguftest.Chat(t), big)}, nil)
 			job := ask{model: "job@batch", stream: true, fields: object{
 				"max_tokens": tokens, "temperature": 0, "cache_prompt": false, "stream_options": object{"include_usage": true},

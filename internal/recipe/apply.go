@@ -32,6 +32,7 @@ func (f Files) Apply(m config.Model, r Recipe) (config.Model, []string, error) {
 	}
 	if r.Engine == LlamaCpp {
 		m.Context, m.Slots, m.GPUs, m.Args, m.Env = r.Context, max(r.Slots, 1), r.Cards, r.Args, r.Env
+		m.SlotsSet = r.Slots > 0
 		return m, warnings, nil
 	}
 	if err := r.checkArgs(); err != nil {

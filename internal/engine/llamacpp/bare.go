@@ -107,6 +107,7 @@ func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (who
 		if r.decoding {
 			r.endSlice()
 		}
+		_ = r.occupy(r.promptSize + int(data.Get("tokens_predicted").Int())) // it is never asked to leave
 		if !r.decoding && !wantsProgress {
 			return nil
 		}

@@ -164,6 +164,7 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 	if !t.begun() {
 		t.Prompt = c.promptSize
 	}
+	_ = c.occupy(c.promptSize) // if it has to make way, it does so at its first token
 	c.gate.Report(ticket.Progress{Prompt: min(progress.Get("processed").Float()/float64(max(t.Prompt, 1)), 1), Output: c.Usage.Output + t.Count})
 	if !c.req.Stream || t.begun() || !c.asked.Body.Get("return_progress").Bool() {
 		return nil
@@ -225,7 +226,7 @@ func (c *call) token(ctx context.Context, n int) error {
 		return cmp.Or(c.gate.Allow(engine.NotNow), errStopString)
 	}
 	c.gate.Report(ticket.Progress{Prompt: 1, Output: c.Usage.Output + t.First + n})
-	return c.gate.Allow(engine.Always)
+	return cmp.Or(c.gate.Allow(engine.Always), c.occupy(c.promptSize+n))
 }
 
 // passOn sends the held events that a cut could no longer take back.

@@ -89,15 +89,21 @@ func (r *run) continuation(ctx context.Context, body rawjson.Object) (nextCall, 
 // limitKeys are the names of the limit on tokens, in the order in which llama-server looks for them.
 var limitKeys = []string{"n_predict", "max_completion_tokens", "max_tokens"}
 
-// withTokensLeft lowers the request's limit on tokens by those that have been written.
-func (r *run) withTokensLeft(body rawjson.Object) rawjson.Object {
+// tokenLimit returns the request's limit on the tokens of a reply.
+func tokenLimit(body rawjson.Object) (limit int, limited bool) {
 	at := slices.IndexFunc(limitKeys, func(key string) bool { return body.Get(key).Type == gjson.Number })
 	if at < 0 {
-		return body
+		return 0, false
 	}
 	// llama-server keeps 32 bits, and so takes the largest number of many languages for no limit.
-	limit := int(int32(body.Get(limitKeys[at]).Int()))
-	if limit < 0 {
+	limit = int(int32(body.Get(limitKeys[at]).Int()))
+	return limit, limit >= 0
+}
+
+// withTokensLeft lowers the request's limit on tokens by those that have been written.
+func (r *run) withTokensLeft(body rawjson.Object) rawjson.Object {
+	limit, limited := tokenLimit(body)
+	if !limited {
 		return body
 	}
 	left := rawjson.Edit{Key: "n_predict", Value: strconv.Itoa(max(limit-r.Text.Count, 1))}

@@ -10,6 +10,7 @@ package llamacpp
 
 import (
 	"slices"
+	"time"
 
 	"drayman/internal/chat"
 	"drayman/internal/engine"
@@ -31,7 +32,10 @@ func (Engine) Resumable(req *engine.Request) bool {
 
 // NewJob implements engine.Engine.
 func (Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
-	return &job{req: req, key: ask.Key, conversation: ask.Conversation, maxTokens: ask.MaxTokens, state: newState("")}
+	return &job{
+		req: req, key: ask.Key, conversation: ask.Conversation, maxTokens: ask.MaxTokens, roughPrompt: ask.PromptTokens,
+		priority: ask.Priority, arrival: time.Now(), state: newState(""),
+	}
 }
 
 // continuable reports whether a second call can take up all the state that the request's options have inside

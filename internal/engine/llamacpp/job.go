@@ -10,6 +10,7 @@ import (
 	"drayman/internal/chat"
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
+	"drayman/internal/engine/llamacpp/kvcache"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
@@ -21,6 +22,10 @@ type job struct {
 	key          string
 	conversation []uint64
 	maxTokens    int // the caller's limit, or zero
+	roughPrompt  int // tokens
+	priority     int
+	arrival      time.Time       // of its first turn
+	paused       *kvcache.Tenant // its place in a shared cache at its last interruption
 
 	state
 	asked    chat.Request // as the worker is to get it
@@ -36,6 +41,7 @@ type job struct {
 	savedPrefill time.Duration
 	savedPrompt  int              // of those tokens, the ones that the worker read as a prompt
 	anchor       *checkpoint.File // see keepAnchor; it may be saved itself
+	stayedOn     *worker          // has more of it than saved has, in a slot or as a prompt cache; see staysInSlot
 	eager        bool             // it has lost work before
 	losses
 	kept ticket.Progress // at its last interruption
@@ -60,7 +66,10 @@ type state struct {
 func newState(weights string) state { return state{Weights: weights, Cached: -1} }
 
 // Close implements engine.Job.
-func (j *job) Close() { j.dropPrompt() }
+func (j *job) Close() {
+	j.dropPrompt()
+	j.abandonSlot()
+}
 
 // Suspend implements engine.Suspender.
 func (j *job) Suspend() []byte {
@@ -88,6 +97,7 @@ type run struct {
 	worker *worker
 
 	slot    int
+	tenant  *kvcache.Tenant // nil unless the slots share a cache
 	use     *checkpoint.Use
 	foreign bool // the slot may hold another key's prompt
 	mixed   bool // and may come to hold one at any call, so that nothing in it is ever reused

@@ -45,6 +45,7 @@ func (r *run) readPrompt(ctx context.Context, body rawjson.Object) (err error) {
 	switch {
 	case r.prompt != nil:
 	case r.isChat():
+		r.media = r.asked.HasMedia()
 		var text string
 		if text, err = r.render(ctx, body); err == nil {
 			r.prompt, err = r.promptOf(ctx, text)

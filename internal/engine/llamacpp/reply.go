@@ -72,14 +72,22 @@ func (r *run) adapt(ctx context.Context) (err error) {
 	return nil
 }
 
-// reply writes the choices that are left.
-func (r *run) reply(ctx context.Context) (engine.Ending, error) {
+// begin makes sure that there is a current choice.
+func (r *run) begin(ctx context.Context) error {
 	if err := r.adapt(ctx); err != nil {
-		return engine.Ending{}, err
+		return err
 	}
 	if r.Choice >= len(r.choices) { // it was suspended, and the model's `n` has been lowered since
 		r.gate.Restart()
 		r.state = newState(r.Weights)
+	}
+	return nil
+}
+
+// reply writes the choices that are left.
+func (r *run) reply(ctx context.Context) (engine.Ending, error) {
+	if err := r.begin(ctx); err != nil {
+		return engine.Ending{}, err
 	}
 	for {
 		last, err := r.writeChoice(ctx)
@@ -109,14 +117,18 @@ func (r *run) writeChoice(ctx context.Context) (*call, error) {
 		return c, c.conclude(0)
 	}
 	body := r.choiceBody()
-	if r.turn.Preemptible || r.seeded() || r.Text.begun() {
-		r.media = r.isChat() && r.asked.HasMedia()
+	if r.turn.Preemptible || r.seeded() || r.Text.begun() || r.Tracked {
 		if err := r.readPrompt(ctx, body); err != nil {
 			return nil, err
 		}
 	}
 	if !r.Text.begun() {
 		r.Tracked = r.prompt != nil && continuable(r.asked, r.isChat()) && (r.Tracked || !r.Started)
+	}
+	if r.Tracked && r.Choice > 0 { // its prompt may be longer than the last one
+		if err := r.occupy(r.promptTokens() + r.Text.Count); err != nil {
+			return nil, err
+		}
 	}
 	if r.Tracked && r.worker.saves && r.turn.Preemptible && r.asked.HasTools() && r.openings == nil {
 		// With these known, a cut can fall anywhere in a call.

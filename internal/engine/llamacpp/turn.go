@@ -4,22 +4,39 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"time"
 
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/ticket"
 )
 
-const (
-	// An eviction waits for a save no longer than three tokens, twice the save's own time and saveSlack,
-	// and never longer than saveLimit. It does not wait for much of another request's slice.
-	saveSlack = 150 * time.Millisecond
-	saveLimit = 2 * time.Second
-)
-
 // write takes a turn at generating text. An interruption ends the context work, but not ctx.
-func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
+func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
+	for overflows := 0; ; {
+		end, err := r.writeInSlot(ctx, work)
+		if overflowed(err) && r.tenant != nil && overflows < overflowLimit && r.salvage() {
+			overflows++
+		} else if !errors.Is(err, errNoRoom) {
+			return end, err
+		}
+		r = &run{job: r.job, turn: r.turn, gate: r.gate, worker: r.worker}
+		_ = r.gate.Allow(engine.Always) // a cut ends the wait for room
+	}
+}
+
+// writeInSlot writes until the reply ends, is interrupted, or has to give up its room in a shared cache.
+func (r *run) writeInSlot(ctx, work context.Context) (end engine.Ending, err error) {
+	defer func() {
+		_, yielded := errors.AsType[*engine.YieldError](err)
+		r.vacate(yielded || errors.Is(err, errNoRoom))
+	}()
+	if err := r.enter(work); err != nil {
+		if cut, _ := r.gate.Cut(err); cut {
+			err = &engine.YieldError{Progress: r.kept}
+		}
+		return end, err
+	}
+	r.abandonSlot()
 	defer r.endSlice()
 	r.takeSlot(work)
 	r.sliced = r.savedPrefill
@@ -30,9 +47,14 @@ func (r *run) write(ctx, work context.Context) (end engine.Ending, err error) {
 	}
 	if cut, evict := r.gate.Cut(err); cut {
 		r.endSlice()
-		return engine.Ending{}, r.yield(ctx, evict)
+		return engine.Ending{}, &engine.YieldError{Progress: r.yield(ctx, evict)}
 	}
 	switch _, refused := errors.AsType[*engine.Refusal](err); {
+	case errors.Is(err, errNoRoom):
+		r.endSlice()
+		r.saveOrLeave(ctx, r.hasUnsaved())
+		r.kept = r.keptProgress(r.savedTokens)
+	case overflowed(err): // the worker has emptied the slot
 	case err == nil && r.req.Route.Bare():
 		r.leave(end.Result.PromptTokens + end.Result.OutputTokens)
 	case err == nil, r.decoding: // a caller that pressed stop will be back with this prompt
@@ -56,6 +78,9 @@ func (r *run) takeSlot(ctx context.Context) {
 		return
 	}
 	conversation, own := r.conversation, r.saved
+	if r.stayedOn == r.worker {
+		own = nil
+	}
 	adapted := r.body().Raw("lora") != nil // what the slot then holds is of no use under other adapters
 	if adapted || r.refusesCache() {
 		conversation = nil
@@ -149,43 +174,6 @@ func (r *run) leave(size int) {
 	r.worker.remember(r.key, known)
 }
 
-// yield saves what can be saved in the time that the interruption allows.
-func (r *run) yield(ctx context.Context, evict bool) error {
-	size := r.size()
-	worthy := r.decoding || (!evict && !r.busy && r.at > r.savedTokens)
-	if evict {
-		cost := r.use.SaveTime(size)
-		worthy = worthy && cost < saveLimit/2 && r.worker.sliceLeft() < saveSlack/2
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, min(3*r.Text.pace()+2*cost+saveSlack, saveLimit))
-		defer cancel()
-	}
-	if worthy && r.save(ctx, size) {
-		r.use.Release(r.saved.Tokens, size, r.saved)
-		if r.decoding && !r.Text.begun() && r.repeatable() && !r.fixedState() {
-			r.giveUpLastSlice()
-		}
-	} else {
-		r.eager = true
-		if r.decoding || (!r.busy && r.at > r.savedTokens) {
-			r.leave(size)
-		}
-	}
-	read := r.savedTokens
-	if !evict && r.worker.retains() {
-		read = size
-	}
-	p := ticket.Progress{Prompt: r.progress(read, 0).Prompt, Resumable: r.saved != nil || read > 0}
-	if r.Tracked {
-		p.Output = r.Usage.Output + r.Text.Count
-		p.Resumable = p.Resumable || p.Output > 0
-	}
-	ran, _ := r.gate.Clock()
-	r.note(p.Prompt > r.kept.Prompt || p.Output > r.kept.Output, ran)
-	r.kept = p
-	return &engine.YieldError{Progress: p}
-}
-
 // progress is how far the request is with so many tokens of the prompt and of the current choice.
 func (r *run) progress(read, written int) ticket.Progress {
 	p := ticket.Progress{Output: r.Usage.Output + written}
@@ -193,37 +181,4 @@ func (r *run) progress(read, written int) ticket.Progress {
 		p.Prompt = min(float64(read)/float64(len(r.prompt.Tokens)), 1)
 	}
 	return p
-}
-
-// save replaces the job's checkpoint with the slot, which has about size tokens.
-func (r *run) save(ctx context.Context, size int) bool {
-	f := r.use.Checkpoint(ctx, size)
-	if f == nil {
-		return false
-	}
-	r.gate.Progress()
-	if r.saved != r.anchor {
-		r.saved.Discard()
-	}
-	r.saved, r.savedTokens, r.savedPrefill, r.reread = f, size, r.sliced, 0
-	r.savedPrompt = r.promptInSlot()
-	r.keepAnchor(f)
-	if r.decoding && r.Tracked && !r.seeded() && len(f.Tokens) >= r.promptSize {
-		// A caller that has gone is noticed by relay, which ends the request.
-		_ = r.send(r.Text.confirm(f.Tokens[r.promptSize:], r.opened()))
-	}
-	if r.reading != nil && r.reading.Media {
-		f.Tokens = r.known() // prompts with media are compared by the tokens of their text
-	}
-	return true
-}
-
-// giveUpLastSlice is for a reply that has to choose its first token again. The worker would then read the
-// prompt's last token alone, which rounds otherwise than in its slice.
-func (r *run) giveUpLastSlice() {
-	r.reread, r.savedTokens = r.at, r.at
-	if r.at == 0 {
-		r.saved.Discard()
-		r.saved = nil
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
+	"drayman/internal/engine/llamacpp/kvcache"
 	"drayman/internal/launch"
 	"drayman/internal/ticket"
 )
@@ -30,6 +31,9 @@ type worker struct {
 	saves   bool
 	weights weights
 	planned string // engine.Worker.WeightsID
+
+	cache  *kvcache.Cache // nil unless the slots share one
+	tidier *time.Timer    // likewise; runs tidy
 
 	props probe[props]
 	mixes probe[bool] // see mixesKeys
@@ -61,6 +65,10 @@ func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 	if w.Checkpoints != nil {
 		s.slots, s.saves = w.Checkpoints.Attach(w.LaunchID, w.Endpoint, w.Launch.Slots, w.Launch.FixedState), true
 	}
+	if w.Launch.SharedCache > 0 {
+		s.cache = kvcache.New(w.Launch.SharedCache, w.Launch.Slots)
+		s.tidier = time.AfterFunc(tidyAfter, s.tidy)
+	}
 	if w.Restores != nil {
 		s.slots.SetReusable(*w.Restores)
 	}
@@ -85,6 +93,9 @@ func (w *worker) Restores() (works, known bool) { return w.slots.Reusable() }
 func (w *worker) Share(ctx context.Context) (release func()) {
 	count := func(n int) {
 		w.slots.Disown()
+		if w.cache != nil {
+			w.cache.Disown()
+		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.shared, w.recent = w.shared+n, nil

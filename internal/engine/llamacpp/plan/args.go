@@ -17,6 +17,8 @@ type options struct {
 	keyBytes, valueBytes float64 // per cached number
 	promptCache          int64
 	batch                int64 // physical; 0 if not given
+	logicalBatch         int64 // 0 if not given
+	unshared             bool  // they rule out a cache that the slots share
 	checkpoints          int64
 	gpuLayers            int64 // negative if drayman chooses
 	cpuExperts           int64 // layers whose experts stay on the CPU
@@ -99,6 +101,10 @@ func (o *options) note(flag, value string) {
 		o.loadMode = value
 	case "--no-mmap", "--mlock": // of older builds
 		o.loadMode = "none"
+	case "-no-kvu", "--no-kv-unified", "-nocb", "--no-cont-batching":
+		o.unshared = true
+	case "-b", "--batch-size":
+		o.logicalBatch, _ = strconv.ParseInt(value, 10, 64) // llama-server refuses anything else
 	case "--swa-full":
 		o.fullWindow = true
 	case "-nkvo", "--no-kv-offload":
@@ -145,6 +151,7 @@ func (o *options) parse(flag, value string) (err error) {
 	case "-cram", "--cache-ram":
 		o.promptCache, err = whole(value, 0, 1<<24)
 		o.promptCache *= size.MiB
+		o.unshared = o.unshared || o.promptCache > 0 // llama-server would empty a slot between two slices of its prompt
 	case "-ub", "--ubatch-size":
 		o.batch, err = whole(value, 1, 1<<20)
 	case "-ctxcp", "--ctx-checkpoints", "--swa-checkpoints":

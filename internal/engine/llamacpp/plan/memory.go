@@ -98,9 +98,10 @@ func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 func (r *run) cache(s *shape, l layer) float64 {
 	tokens := r.context
 	if l.window > 0 && !r.fullWindow {
-		tokens = min(tokens, l.window+r.batch)
+		tokens = min(tokens, l.window*(r.slots/r.caches())+r.batch)
 	}
-	return float64(r.slots) * r.layerState(s, l, (tokens+255)/256*256)
+	state := r.layerState(s, l, 0)
+	return float64(r.slots)*state + float64(r.caches())*(r.layerState(s, l, (tokens+255)/256*256)-state)
 }
 
 func (r *run) layerState(s *shape, l layer, tokens int64) float64 {

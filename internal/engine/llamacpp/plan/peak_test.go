@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"encoding/base64"
+	"fmt"
 	"image/color"
 	"os"
 	"runtime"
@@ -77,6 +78,8 @@ func TestSoakEstimateIsNearThePeakAtRealWidths(t *testing.T) {
 		}},
 		{name: "BERT base", spec: gguftest.Spec{Kind: launch.Embedding, Type: gguf.Q4, Context: 4096, Width: 768, FeedForward: 3072, Heads: 12, Vocabulary: 30_522}},
 		{name: "deep hybrid", spec: deepHybrid, in: plan.Input{Context: 1024, Slots: 2}},
+		{name: "Qwen3.5-4B in one cache", spec: qwen, in: plan.Input{Context: 2048, ShareCache: true}},
+		{name: "Gemma 3 1B in one cache", spec: gemma, in: plan.Input{Context: 4096, ShareCache: true}},
 		{name: "deep window", spec: deepWindow, in: plan.Input{Context: 1536}},
 		{name: "Gemma 3 with vision", spec: gemma, in: plan.Input{Context: 1024}, imageSide: 896, projector: &gguftest.ProjectorSpec{
 			Family: gguftest.Gemma3, ModelWidth: gemma.Width, ImageSize: 896, PatchSize: 14, Width: 1152, FeedForward: 4304, Heads: 16, Type: gguf.F16,
@@ -117,7 +120,7 @@ func (w weighing) run(t *testing.T) {
 	full := statusOf(t, s)
 	peak, estimate := int64(max(full.VmHWM, full.RssAnon+loaded.RssFile)), s.Memory[size.RAM]
 	excess := float64(estimate)/float64(peak) - 1
-	t.Logf("estimated %d MiB, peak %d MiB: %+.0f%%", estimate/size.MiB, peak/size.MiB, 100*excess)
+	t.Logf("%d slots: estimated %d MiB, peak %d MiB: %+.0f%%", s.Slots, estimate/size.MiB, peak/size.MiB, 100*excess)
 	if recent := plan.IsRecent(plantest.Version(t)); (recent && (excess < -0.15 || excess > 0.15)) || (!recent && (excess < 0 || excess > 1)) {
 		t.Error("the estimate is too far from the peak")
 	}
@@ -130,15 +133,19 @@ func fillSlots(t *testing.T, s *plantest.Server) {
 	}
 	const laterTurns = 230 // tokens, with the template's own
 	for slot := range s.Slots {
-		messages := []any{says("system", s.Context-laterTurns), says("user", 10)}
+		tokens := s.Context
+		if s.SharedCache > 0 && slot > 0 { // the first has had all of the cache, and the worker empties it for the others
+			tokens /= s.Slots
+		}
+		messages := []any{says("system", tokens-laterTurns), says("user", 10)}
 		for range 3 {
 			s.Post(t, "/v1/chat/completions", map[string]any{"messages": messages, "id_slot": slot, "max_tokens": 1, "logit_bias": [][]any{{"7", 1e6}}})
 			messages = append(messages, says("assistant", 10), says("user", 40))
 		}
 	}
 	if s.Kind == launch.Chat || plan.IsRecent(plantest.Version(t)) {
-		s.Post(t, "/slots/0?action=save", map[string]any{"filename": "slot"})
-		s.Post(t, "/slots/0?action=restore", map[string]any{"filename": "slot"})
+		s.Post(t, fmt.Sprintf("/slots/%d?action=save", s.Slots-1), map[string]any{"filename": "slot"})
+		s.Post(t, fmt.Sprintf("/slots/%d?action=restore", s.Slots-1), map[string]any{"filename": "slot"})
 	}
 }
 

@@ -109,6 +109,8 @@ func (f *fitter) env(c choice) map[string]string {
 	}
 	if c.avoidsMapping(c.placement) {
 		env["LLAMA_ARG_LOAD_MODE"] = "none"
+		// Such a worker cannot sleep, so each swap starts it anew. With huge pages that takes half the time.
+		env["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
 	}
 	return env
 }

@@ -45,6 +45,11 @@ type Input struct {
 	Slots     int         // 0 is 1
 	Args      []string    // come last, and win
 
+	// ShareCache lets the plan give a model that generates text more than one slot, all in one cache.
+	ShareCache bool
+	// Declared is the memory that the user says the model takes. Slots are added only within it.
+	Declared size.Pools
+
 	GPUs []int // cards to use; none is the CPU, but nil is the GPU of a Unified machine
 	// Choose says that the user did not name the cards, so the plan may leave some of them unused.
 	Choose bool
@@ -69,6 +74,7 @@ type run struct {
 	header          *gguf.Model // nil in an estimate from an outline
 	model, draft    *shape
 	context, slots  int64
+	shared          bool    // the slots share one cache of context tokens
 	projector, lora int64   // bytes
 	encoder         encoder // of the projector
 	recent          bool    // see measuredBuild
@@ -101,12 +107,13 @@ func Plan(in Input) (launch.Launch, error) {
 	}
 	r.settle(int64(in.Context))
 	f := newFitter(r, in)
-	c := f.fit()
+	alone := f.fit()
+	c := f.withSlots(alone)
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
 		Command: slices.Concat(c.flags(in), f.flags(c), in.Args), Env: f.env(c),
-		Slots: int(r.slots), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
-		Memory: c.memory(), Smaller: f.smaller(c), Placement: f.explain(c), About: r.about(in),
+		Slots: int(c.slots), SharedCache: c.sharedCache(), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
+		Memory: c.memory(), Smaller: f.smaller(alone), Placement: f.explain(c), About: r.about(in),
 		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement),
 	}, nil
 }
@@ -214,8 +221,11 @@ func (r *run) flags(in Input) []string {
 	number := func(n int64) string { return strconv.FormatInt(n, 10) }
 	flags := []string{
 		in.Binary, "--model", in.Weights, "--host", launch.SocketVar,
-		"--ctx-size", number(r.context * r.slots), "--parallel", number(r.slots),
+		"--ctx-size", number(r.context * r.caches()), "--parallel", number(r.slots),
 		"--cache-ram", "0", "--fit", "off", "--no-warmup", "--no-webui", "--jinja",
+	}
+	if r.shared {
+		flags = append(flags, "--kv-unified")
 	}
 	if in.Name != "" {
 		flags = append(flags, "--alias", strings.ReplaceAll(in.Name, ",", "_")) // a comma would start another alias

@@ -1,0 +1,15 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+)
+
+// Clear empties an idle slot, whose room in a shared cache is wanted. It first keeps the slot's conversation, if that is worth it.
+func (s *Slots) Clear(ctx context.Context, id int) {
+	if held := s.vacate(id); held.unkept() {
+		s.keep(ctx, id, held)
+	}
+	// If this fails, llama-server empties the slot by itself once it runs out of room.
+	_ = Exchange(ctx, s.endpoint, fmt.Sprintf("/slots/%d?action=erase", id), struct{}{}, &struct{}{})
+}

@@ -1,0 +1,157 @@
+package kvcache
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// longPrompt is the shortest prompt that gains by having the cache to itself. A token that an idle slot holds
+	// costs about as much to save as to pass over this many times.
+	longPrompt = 256
+	// wave is how long a slot that was just given back may wait for the next request of a backlog, which often starts alike.
+	wave = time.Second
+)
+
+// slot is what is known of one of the worker's slots.
+type slot struct {
+	taken bool
+	// scattered says that its tokens lie among those of other slots, or of gaps. Attention runs over all of that.
+	scattered bool
+	cleared   chan struct{} // if not nil, it is being cleared, and this is closed afterwards
+
+	// These describe an idle slot.
+	holds    bool
+	pausedBy *Tenant // its request, if that will be back
+	evicted  bool    // that was cut for the worker's eviction
+	left     time.Time
+	usage    Usage
+}
+
+func (s slot) paused() bool { return s.pausedBy != nil }
+
+// Clearing is an idle slot that the caller has to clear, and then report as Done.
+type Clearing struct {
+	Slot  int
+	cache *Cache
+}
+
+// Done says that the slot is empty.
+func (c Clearing) Done() {
+	c.cache.mu.Lock()
+	defer c.cache.mu.Unlock()
+	s := &c.cache.slots[c.Slot]
+	close(s.cleared)
+	s.cleared, s.scattered = nil, false
+}
+
+// Ready returns a channel that is closed once the request's own slot is not being cleared, or nil if it is not now.
+func (t *Tenant) Ready() <-chan struct{} {
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	return t.cache.slots[t.request.Slot].cleared
+}
+
+// InTheWay returns the idle slots to clear before an admitted request starts: those whose room is needed, and
+// those that would slow it by more than clearing them takes.
+func (t *Tenant) InTheWay() []Clearing {
+	c, r := t.cache, &t.request
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []Clearing
+	if len(c.tenants) == 1 && r.Tokens >= longPrompt {
+		for i, s := range c.slots {
+			awaited := s.paused() || (s.scattered && time.Since(s.left) < wave)
+			if s.holds && (!r.Preemptible || !awaited) {
+				all = append(all, c.clear(i))
+			}
+		}
+	}
+	all = append(all, c.surplus()...)
+	for i, s := range c.slots {
+		if i != r.Slot && (s.taken || s.holds) {
+			c.slots[r.Slot].scattered = true
+			c.slots[i].scattered = s.scattered || s.taken
+		}
+	}
+	return all
+}
+
+// Surplus returns the idle slots whose room the running requests need.
+func (c *Cache) Surplus() []Clearing {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.surplus()
+}
+
+func (c *Cache) surplus() (all []Clearing) {
+	free := c.size
+	for _, t := range c.tenants {
+		if t.running {
+			free -= t.need()
+		}
+	}
+	var idle []int
+	for i, s := range c.slots {
+		if s.holds {
+			idle, free = append(idle, i), free-s.usage.Tokens
+		}
+	}
+	slices.SortFunc(idle, func(a, b int) int { return byUse(c.slots[a], c.slots[b]) })
+	for _, i := range idle {
+		if free >= 0 {
+			break
+		}
+		free += c.slots[i].usage.Tokens
+		all = append(all, c.clear(i))
+	}
+	return all
+}
+
+// byUse puts first the idle slot that is less likely to be wanted again.
+func byUse(a, b slot) int {
+	switch {
+	case a.paused() == b.paused():
+		return a.left.Compare(b.left)
+	case a.paused():
+		return 1
+	}
+	return -1
+}
+
+// NextScattered returns a slot to clear while the worker has no work, running or paused. Restored later, its tokens lie together.
+func (c *Cache) NextScattered() (_ Clearing, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	busy := len(c.tenants) > 0 || slices.ContainsFunc(c.slots, slot.paused)
+	i := slices.IndexFunc(c.slots, func(s slot) bool { return s.holds && s.scattered })
+	if busy || i < 0 {
+		return Clearing{}, false
+	}
+	return c.clear(i), true
+}
+
+// Abandon says that a request which has paused no longer wants its slot.
+func (t *Tenant) Abandon() {
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	if s := &t.cache.slots[t.request.Slot]; s.pausedBy == t {
+		s.pausedBy = nil
+	}
+}
+
+// Disown says that calls which are not in the account may have left tokens in any idle slot.
+func (c *Cache) Disown() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := range c.slots {
+		if s := &c.slots[i]; !s.taken && s.cleared == nil {
+			*s = slot{holds: true}
+		}
+	}
+}
+
+func (c *Cache) clear(i int) Clearing {
+	c.slots[i] = slot{cleared: make(chan struct{})}
+	return Clearing{Slot: i, cache: c}
+}

@@ -1,0 +1,197 @@
+// Package kvcache keeps the account of a cache that the slots of one llama-server share.
+//
+// When such a cache overflows, llama-server fails every request in it. So a request enters only once there is room
+// for its prompt and the start of its reply, and when replies outgrow the cache, the least important request is
+// asked to leave. What idle slots still hold takes room too, and slows the others, so the account also says when to
+// clear those. It calls no worker itself.
+package kvcache
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+)
+
+// headroom is how many tokens are kept free ahead of each reply, since the worker runs ahead of its reader.
+const headroom = 256
+
+// Cache is the account. It is safe for concurrent use.
+type Cache struct {
+	size int
+
+	mu      sync.Mutex
+	tenants []*Tenant // running and waiting
+	slots   []slot
+}
+
+// New returns the account of an empty cache of size tokens.
+func New(size, slots int) *Cache { return &Cache{size: size, slots: make([]slot, slots)} }
+
+// Request describes one turn of a request.
+type Request struct {
+	Slot        int
+	Priority    int
+	Arrival     time.Time
+	Preemptible bool
+	Most        int // tokens that it can ever have; zero if only the cache's size limits them
+	Usage
+}
+
+// Usage is the part of a Request that changes while it runs.
+type Usage struct {
+	Tokens  int  // of its whole prompt, and its reply so far
+	Unsaved int  // of those, the ones that a save would now rescue
+	Guessed bool // Tokens may be far too low, so nobody may join it
+	Stays   bool // it could not go on after leaving
+}
+
+// Tenant is a request that has room in the cache, or waits for it. Call Leave or Pause once.
+type Tenant struct {
+	cache    *Cache
+	request  Request
+	admitted chan struct{}
+	running  bool
+	unwanted bool // its room is needed
+}
+
+// Enter queues a request for room.
+func (c *Cache) Enter(r Request) *Tenant {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.enter(r)
+}
+
+// EnterAlone is Enter for a cache in which no request runs or waits. For any other it returns nil.
+func (c *Cache) EnterAlone(r Request) *Tenant {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.tenants) > 0 {
+		return nil
+	}
+	return c.enter(r)
+}
+
+func (c *Cache) enter(r Request) *Tenant {
+	r.Most = min(cmp.Or(r.Most, c.size), c.size)
+	t := &Tenant{cache: c, request: r, admitted: make(chan struct{})}
+	c.tenants = append(c.tenants, t)
+	c.settle()
+	return t
+}
+
+// Admitted returns a channel that is closed once the request has its room.
+func (t *Tenant) Admitted() <-chan struct{} { return t.admitted }
+
+// Update notes how far the request has come, and reports whether it may go on. If not, it must Pause and enter again.
+func (t *Tenant) Update(u Usage) (welcome bool) {
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	t.request.Usage = u
+	t.cache.settle()
+	return !t.unwanted
+}
+
+// Crowded reports whether the request's slot has shared the cache with another since it was last empty.
+func (t *Tenant) Crowded() bool {
+	if t == nil {
+		return false
+	}
+	t.cache.mu.Lock()
+	defer t.cache.mu.Unlock()
+	return t.cache.slots[t.request.Slot].scattered
+}
+
+// Leave gives the room back. The request's tokens stay in its slot until that is cleared or taken.
+func (t *Tenant) Leave() { t.leave(nil) }
+
+// Pause is Leave for a request that will be back for its slot.
+func (t *Tenant) Pause() { t.leave(t) }
+
+func (t *Tenant) leave(pausedBy *Tenant) {
+	c := t.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tenants = slices.DeleteFunc(c.tenants, func(other *Tenant) bool { return other == t })
+	if s := &c.slots[t.request.Slot]; t.running {
+		s.taken = false
+		if s.cleared == nil { // otherwise it never got to use the slot
+			s.holds, s.pausedBy, s.left, s.usage = true, pausedBy, time.Now(), t.request.Usage
+		}
+	}
+	c.settle()
+}
+
+func (t *Tenant) need() int { return min(t.request.Tokens+headroom, t.request.Most) }
+
+// standing is higher for a request that is harder to displace, whatever its priority.
+func (t *Tenant) standing() int {
+	switch {
+	case t.running && t.request.Stays:
+		return 2
+	case t.running && !t.request.Preemptible:
+		return 1
+	}
+	return 0
+}
+
+// byClaim puts the request with the better claim to room first.
+func byClaim(a, b *Tenant) int {
+	if order := cmp.Or(b.standing()-a.standing(), b.request.Priority-a.request.Priority); order != 0 {
+		return order
+	}
+	switch {
+	case a.running == b.running:
+		return a.request.Arrival.Compare(b.request.Arrival)
+	case a.running:
+		return -1
+	}
+	return 1
+}
+
+// settle shares the cache out in the order of the claims. Those who wait enter in that order, so none starves.
+func (c *Cache) settle() {
+	slices.SortStableFunc(c.tenants, byClaim)
+	unused := c.size     // by those who run
+	unpromised := c.size // to those who cannot leave, however far they grow
+	closed := false      // to those who wait
+	for _, t := range c.tenants {
+		if t.running {
+			unused -= t.need()
+			closed = closed || t.request.Guessed
+		}
+		if t.running && t.request.Stays {
+			unpromised -= t.request.Most
+		}
+	}
+	unclaimed := c.size // by those ahead
+	for _, t := range c.tenants {
+		switch {
+		case t.running:
+			unclaimed -= t.need()
+			t.unwanted = unclaimed < 0 && !t.request.Stays
+		case closed, t.need() > unclaimed, t.request.Stays && t.request.Most > unpromised:
+			closed = true
+		case t.need() > unused: // until those behind it have left
+			unclaimed -= t.need()
+			closed = true
+		default:
+			unclaimed, unused = unclaimed-t.need(), unused-t.need()
+			if t.request.Stays {
+				unpromised -= t.request.Most
+			}
+			closed = t.request.Guessed
+			c.admit(t)
+		}
+	}
+}
+
+func (c *Cache) admit(t *Tenant) {
+	t.running = true
+	s := &c.slots[t.request.Slot]
+	s.taken, s.holds, s.pausedBy = true, false, nil
+	for i := range c.slots {
+		c.slots[i].evicted = false
+	}
+	close(t.admitted)
+}

@@ -1,0 +1,210 @@
+package llamacpp
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"drayman/internal/engine"
+	"drayman/internal/engine/llamacpp/kvcache"
+)
+
+// This file has what is particular to a worker whose slots share one cache. On any other, run.tenant is nil.
+
+const (
+	// mostMediaTokens stands for an image or a sound until the worker has counted it.
+	mostMediaTokens = 4096
+	// tidyAfter is how long a worker must be without work before its scattered slots are cleared.
+	tidyAfter = 100 * time.Millisecond
+	// overflowLimit is how often in one turn a request goes on after the cache has overflowed.
+	overflowLimit = 3
+)
+
+var errNoRoom = errors.New("the request's room in the cache is needed")
+
+// enter waits until the cache has room for the request, and clears the idle slots that are in its way.
+func (r *run) enter(ctx context.Context) (err error) {
+	cache := r.worker.cache
+	if cache == nil {
+		return nil
+	}
+	request := kvcache.Request{Slot: r.turn.Slot, Priority: r.priority, Arrival: r.arrival, Preemptible: r.turn.Preemptible}
+	if !r.turn.Preemptible && !r.Text.begun() {
+		// A lone chat does not wait to have its prompt counted. The worker's first report will tell.
+		request.Usage = kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}
+		r.tenant = cache.EnterAlone(request)
+	}
+	if r.tenant == nil {
+		if request.Usage, request.Most, err = r.measure(ctx); err != nil {
+			return err
+		}
+		r.tenant = cache.Enter(request)
+	}
+	stop := vouch(ctx, r.turn, r.gate) // others are at work meanwhile
+	err = await(ctx, r.tenant.Admitted())
+	stop()
+	if err != nil {
+		return err
+	}
+	if err := await(ctx, r.tenant.Ready()); err != nil {
+		return err
+	}
+	return await(ctx, r.worker.clear(r.tenant.InTheWay()...))
+}
+
+// measure returns what the request needs of the cache now, and the most that it can ever need, or zero.
+func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error) {
+	body, single := r.req.JSON, true
+	if r.req.Route.Bare() {
+		single = r.req.Route == engine.Completion && len(choicesOf(body, false)) == 1
+		if single {
+			err = r.readPrompt(ctx, body)
+		}
+	} else if err = r.begin(ctx); err == nil {
+		body, single = r.choiceBody(), len(r.choices) == 1
+		err = r.readPrompt(ctx, body)
+	}
+	if r.prompt == nil {
+		return kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}, 0, err
+	}
+	prompt := r.promptTokens()
+	if limit, limited := tokenLimit(body); limited && single && !r.media {
+		most = prompt + max(limit, 1)
+	}
+	stays := r.req.Route.Bare() || !continuable(r.asked, r.isChat())
+	return kvcache.Usage{Tokens: prompt + r.Text.Count, Stays: stays}, most, err
+}
+
+// promptTokens returns the size of the current choice's prompt, which must have been read. It errs high.
+func (r *run) promptTokens() int {
+	switch {
+	case r.Text.Prompt > 0:
+		return r.Text.Prompt
+	case len(r.prompt.Tokens) >= r.turn.Launch.Context:
+		return 0 // it will be refused at once
+	case r.media:
+		return len(r.prompt.Tokens) + len(mediaOf(r.asked))*mostMediaTokens
+	}
+	return len(r.prompt.Tokens)
+}
+
+// await waits for a channel, which may be nil, to be closed.
+func await(ctx context.Context, done <-chan struct{}) error {
+	if done == nil {
+		return nil
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// occupy notes that the request has, or is about to have, so many tokens in its slot. It fails with errNoRoom
+// if the request has to make way.
+func (r *run) occupy(tokens int) error {
+	if r.tenant == nil {
+		return nil
+	}
+	u := kvcache.Usage{Tokens: tokens, Stays: !r.Tracked}
+	if r.decoding {
+		u.Unsaved = max(tokens-r.savedTokens, 0)
+	}
+	if !r.tenant.Update(u) {
+		return errNoRoom
+	}
+	r.worker.clear(r.worker.cache.Surplus()...)
+	return nil
+}
+
+// vacate gives the request's room back. A request that has paused keeps a weak claim to what its slot holds.
+func (r *run) vacate(paused bool) {
+	if r.tenant == nil {
+		return
+	}
+	if paused {
+		r.tenant.Pause()
+		r.paused = r.tenant
+	} else {
+		r.tenant.Leave()
+	}
+	r.worker.tidier.Reset(tidyAfter)
+}
+
+// abandonSlot drops the claim of the job's last pause.
+func (j *job) abandonSlot() {
+	if j.paused != nil {
+		j.paused.Abandon()
+		j.paused = nil
+	}
+}
+
+// staysInSlot reports whether a request that gives way can do without a checkpoint. Its tokens stay in the cache
+// for as long as there is room, and are then saved as its conversation's.
+func (r *run) staysInSlot() bool {
+	if r.tenant == nil || r.use == nil || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
+		return false
+	}
+	if !r.decoding {
+		return !r.busy && r.at > 0
+	}
+	_, known := r.Text.exact()
+	return known || r.plain() // for anything else, only a saved slot tells which tokens the model chose
+}
+
+// overflowed reports whether the worker ran out of cache, and so failed all of its requests.
+func overflowed(err error) bool {
+	refusal, refused := errors.AsType[*engine.Refusal](err)
+	return refused && strings.Contains(refusal.Reason.Message, "Context size has been exceeded")
+}
+
+// salvage readies a reply to go on after an overflow, and reports whether it can.
+func (r *run) salvage() bool {
+	switch {
+	case r.Tracked:
+	case r.gate.Restart():
+		r.state = newState(r.Weights)
+		r.dropPrompt()
+	case r.req.Route.Bare() || !continuable(r.asked, r.isChat()):
+		return false
+	default:
+		r.Tracked = true // by its text alone
+	}
+	return true
+}
+
+// clear empties idle slots. It returns a channel that is closed afterwards, or nil if there are none.
+func (w *worker) clear(all ...kvcache.Clearing) <-chan struct{} {
+	if len(all) == 0 {
+		return nil
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		var wg sync.WaitGroup
+		for _, c := range all {
+			wg.Go(func() {
+				defer c.Done()
+				if !w.isShared() { // or the slot may be in use after all
+					w.slots.Clear(context.Background(), c.Slot) // it ends with the worker, at the latest
+				}
+			})
+		}
+		wg.Wait()
+	}()
+	return done
+}
+
+// tidy clears what a crowd of requests has left, one slot at a time, so that a chat waits for one at most.
+func (w *worker) tidy() {
+	for {
+		c, found := w.cache.NextScattered()
+		if !found {
+			return
+		}
+		<-w.clear(c)
+	}
+}
