@@ -68,8 +68,17 @@ const (
 	promptBlock = 1024
 )
 
+// conversationOwner sets a key's conversations apart from all others, so that not even an ETA tells of those.
+// The nodes of a fleet must agree on it, and have only the names of keys in common.
+func conversationOwner(cfg *config.Config, key string) string {
+	if cfg.Store != (config.Store{}) {
+		return key
+	}
+	return cfg.CacheOwner(key)
+}
+
 // gauge fills in what the scheduler may know of the request's content.
-func gauge(ask *ticket.Ask, req *engine.Request, size int) {
+func gauge(ask *ticket.Ask, req *engine.Request, owner string, size int) {
 	if ask.Trivial = req.Route.Trivial(); ask.Trivial {
 		return
 	}
@@ -86,8 +95,8 @@ func gauge(ask *ticket.Ask, req *engine.Request, size int) {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(body.Get(key).Float(), 0)*max(body.Get("n").Float(), 1), 1<<30)))
 	}
 	hash := xxhash.New() // the same in every process, so that nodes can ask each other who has a conversation
-	if ask.Key != "" {
-		_, _ = hash.WriteString(ask.Key + "\x00") // no key is given another's prompt cache
+	if owner != "" {
+		_, _ = hash.WriteString(owner + "\x00")
 	}
 	write := func(text []byte) { _, _ = hash.Write(text) }
 	if req.Route == engine.Chat && bytes.Contains(body.Bytes(), []byte(`"cache_control"`)) {

@@ -128,6 +128,8 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 		}
 	}
 	d.Model, d.Private = model.Name, cfg.SeveralCallers()
+	d.Owner = cfg.CacheOwner(c.Key)
+	d.Transient = string(d.JSON.Raw("store")) == "false" || (rt.Route == engine.Responses && !cfg.Responses.Store)
 	req := &relay.Request{
 		Request:   d.Request,
 		Ask:       ticket.Ask{Model: model.Name, Class: class, Priority: cfg.Classes[class].Priority, Key: c.Key, Kind: rt.kind, Deadline: c.Deadline},
@@ -143,7 +145,7 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	if req.Translated && req.ChatErr != nil { // otherwise the worker may have the format itself, and is the judge
 		return nil, req.ChatErr
 	}
-	gauge(&req.Ask, &req.Request, len(c.Body))
+	gauge(&req.Ask, &req.Request, conversationOwner(cfg, c.Key), len(c.Body))
 	req.Ask.Resumable = cfg.Classes[class].Preemptible && runner.Resumable(&req.Request)
 	if divider, ok := runner.(engine.Divider); ok {
 		req.Ask.Divisible = divider.Divides(&req.Request)

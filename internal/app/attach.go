@@ -16,7 +16,7 @@ func attach(store *checkpoint.Store) func(context.Context, *node.Plan, launch.En
 	return func(ctx context.Context, p *node.Plan, e launch.Endpoint, restores *bool) ticket.Session {
 		w := engine.Worker{Launch: p.Launch, LaunchID: p.Provisional, WeightsID: p.WeightsID, Endpoint: e, Restores: restores}
 		if p.Checkpoints {
-			w.Checkpoints = store
+			w.Checkpoints, w.LaunchID = store, p.SlotsID
 		}
 		return catalog.For(p.Launch.Engine).Attach(ctx, w)
 	}

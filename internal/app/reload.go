@@ -101,6 +101,7 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 		s.log.Warn("the change to `store` needs a restart; until then work is kept where it was")
 		next.Store = current.Store
 	}
+	s.checkpoints.SetPolicy(cachePolicy(next))
 	s.apply(ctx, next)
 	s.configError.Store(nil)
 	s.meters.reloaded.Store(new(time.Now()))
@@ -108,9 +109,10 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 }
 
 // recheck takes up an engine that was installed, a file that was put in place, or a recipe that was stored,
-// while the server ran.
+// while the server ran. It also removes the prompt caches that have expired.
 func (s *server) recheck(ctx context.Context) {
 	for sleep.For(ctx, recheckEvery) {
+		s.checkpoints.Expire()
 		s.applying.Lock()
 		if s.setup.recipes.stale(ctx, s.db) {
 			s.apply(ctx, s.config.Load())

@@ -265,6 +265,9 @@ func (r *resolver) identify() *node.Plan {
 	r.code.identify(byPlace, byContent, r.digests)
 	p.Provisional = r.launch.Fingerprint(byPlace, r.machine.hardware)
 	p.Fingerprint, p.SpeedsID = p.Provisional, r.speedsID(byPlace)
+	if p.Checkpoints {
+		p.SlotsID = slotsID(r.launch, byPlace, r.machine.hardware)
+	}
 	if len(byContent) == len(byPlace) {
 		p.Fingerprint = r.launch.Fingerprint(byContent, r.machine.hardware)
 	}

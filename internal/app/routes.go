@@ -18,7 +18,7 @@ import (
 // routes returns those of the public port and of the control socket.
 func (s *server) routes() (public, control api.Options) {
 	d := s.durable
-	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt}
+	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt, Caches: s.checkpoints}
 	o := api.Options{
 		Config: s.config.Load, Admitter: s.node, Async: d.jobs.Accept, Log: s.log,
 		Ready: s.ready, Certified: s.certified, Failed: s.meters.Failed,

@@ -57,17 +57,18 @@ type ServeOptions struct {
 // server is a running drayman.
 type server struct {
 	ServeOptions
-	log        *slog.Logger
-	machine    *machine
-	library    *library.Library
-	digests    *digests
-	engines    *install.Keeper
-	supervisor *worker.Supervisor
-	node       *node.Node
-	durable    durable
-	url        string
-	manager    manager
-	stopping   <-chan struct{} // closed when the drain begins
+	log         *slog.Logger
+	machine     *machine
+	library     *library.Library
+	digests     *digests
+	engines     *install.Keeper
+	supervisor  *worker.Supervisor
+	checkpoints *checkpoint.Store
+	node        *node.Node
+	durable     durable
+	url         string
+	manager     manager
+	stopping    <-chan struct{} // closed when the drain begins
 
 	meters   meters
 	heap     *heap.Keeper
@@ -156,11 +157,12 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	if s.machine, err = readMachine(ctx); err != nil {
 		return err
 	}
-	checkpoints, err := checkpoint.Open(cfg.StateDir, cfg.CheckpointLimit)
+	s.checkpoints, err = checkpoint.Open(cfg.StateDir, cfg.CheckpointLimit)
 	if err != nil {
 		s.log.Warn("interrupted work and returning conversations will be slower", "error", err)
 	}
-	defer checkpoints.Close()
+	defer s.checkpoints.Close()
+	s.checkpoints.SetPolicy(cachePolicy(cfg))
 	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
 		return err
 	}
@@ -170,7 +172,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Start: node.Supervised(s.supervisor), Host: s.machine, DB: s.db, Arrivals: arrivals,
-		Attach: attach(checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
+		Attach: attach(s.checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
 		Observers: activity.Observers{&s.meters, s.timeline, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})
 	s.ollama = ollama.New(s.node, s.Version)

@@ -20,46 +20,59 @@ const tokens, fileSize = 300, 3000
 // rig has a stand-in for llama-server, whose slots always save as fileSize bytes.
 type rig struct {
 	*Slots
-	t     *testing.T
-	calls chan string
-	wait  chan struct{} // if set, a save waits for it
+	t       *testing.T
+	state   string
+	calls   chan string
+	wait    chan struct{} // if set, a save waits for it
+	tokens  int           // that a save reports
+	refuses bool          // every restore fails
 }
 
 func newRig(t *testing.T, limit int64) *rig {
-	store, err := Open(t.TempDir(), limit)
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := &rig{t: t, calls: make(chan string, 100)}
+	r := &rig{t: t, state: t.TempDir(), calls: make(chan string, 100), tokens: tokens}
 	worker := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		var body struct{ Filename string }
 		_ = json.NewDecoder(req.Body).Decode(&body)
 		action := req.URL.Query().Get("action")
-		if r.calls <- action + " " + body.Filename; action == "save" {
+		r.calls <- action + " " + body.Filename
+		if action == "save" {
 			if r.wait != nil {
 				<-r.wait
 			}
-			_ = os.WriteFile(filepath.Join(store.dir, body.Filename), make([]byte, fileSize), 0o600)
+			_ = os.WriteFile(filepath.Join(Dir(r.state), body.Filename), make([]byte, fileSize), 0o600)
+		} else if r.refuses {
+			w.WriteHeader(http.StatusBadRequest)
 		}
-		fmt.Fprintf(w, `{"n_saved":%d,"n_written":%d}`, tokens, fileSize)
+		fmt.Fprintf(w, `{"n_saved":%d,"n_written":%d}`, r.tokens, fileSize)
 	}))
 	t.Cleanup(worker.Close)
-	r.Slots = store.Attach("a", launch.Endpoint{URL: worker.URL}, 1, nil)
+	r.open(limit, launch.Endpoint{URL: worker.URL})
 	return r
 }
 
+func (r *rig) open(limit int64, worker launch.Endpoint) {
+	store, err := Open(r.state, limit)
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.t.Cleanup(store.indexing.Wait)
+	r.Slots = store.Attach("a", worker, 3, nil)
+}
+
 func (r *rig) talk(size int, conversation ...uint64) {
-	r.Take(r.t.Context(), 0, "", conversation, nil).Release(nil, size, nil)
+	r.Take(r.t.Context(), 0, Ask{Conversation: conversation}).Release(nil, size, nil)
 }
 
 func (r *rig) checkpoint() *File {
-	return r.Take(r.t.Context(), 0, "", nil, nil).Checkpoint(r.t.Context(), tokens)
+	return r.Take(r.t.Context(), 0, Ask{}).Checkpoint(r.t.Context(), tokens)
 }
 
 func (r *rig) names() (names []string) {
 	entries, _ := os.ReadDir(r.store.dir)
 	for _, e := range entries {
-		names = append(names, e.Name())
+		if filepath.Ext(e.Name()) != ".json" {
+			names = append(names, e.Name())
+		}
 	}
 	return names
 }
@@ -82,7 +95,7 @@ func (r *rig) called(want ...string) {
 	}
 }
 
-func TestFolderIsPrivateAndEmptied(t *testing.T) {
+func TestFolderIsPrivateAndHoldsOnlyCaches(t *testing.T) {
 	state := t.TempDir()
 	if err := os.MkdirAll(filepath.Join(Dir(state), "old"), 0o750); err != nil {
 		t.Fatal(err)
@@ -126,8 +139,7 @@ func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
 	r := newRig(t, 2*fileSize+tokens)
 	r.talk(tokens, 100)
 	for conversation := range uint64(4) {
-		u := r.Take(t.Context(), 0, "", []uint64{conversation}, nil)
-		u.SetMinor(true)
+		u := r.Take(t.Context(), 0, Ask{Conversation: []uint64{conversation}, Minor: true})
 		u.Release(nil, tokens, nil)
 	}
 	r.has("prompt-1.bin", "prompt-4.bin")
@@ -136,10 +148,10 @@ func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
 func TestARefusalOrOneMissForfeitsNothing(t *testing.T) {
 	r := newRig(t, 1<<20)
 	r.talk(tokens, 1)
-	r.Take(t.Context(), 0, "", []uint64{1, 2}, nil).Untouched()
+	r.Take(t.Context(), 0, Ask{Conversation: []uint64{1, 2}}).Untouched()
 	r.SaveIdle(t.Context())
 	r.has("prompt-1.bin")
-	u := r.Take(t.Context(), 0, "", []uint64{1, 3}, nil)
+	u := r.Take(t.Context(), 0, Ask{Conversation: []uint64{1, 3}})
 	if u.Saw(0); !u.Reusable() {
 		t.Error("one prompt cache that did not match turned saving off")
 	}
@@ -154,7 +166,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 	r.talk(40, 2, 5) // only the system prompt is the same
 	r.SaveIdle(t.Context())
 	r.called("save prompt-1.bin")
-	r.store.Attach("b", r.endpoint, 1, nil).Take(t.Context(), 0, "", []uint64{2, 3, 4, 6}, nil)
+	r.store.Attach("b", r.endpoint, 1, nil).Take(t.Context(), 0, Ask{Conversation: []uint64{2, 3, 4, 6}})
 	r.called()
 	r.talk(tokens, 2, 3, 4, 6)
 	r.SaveIdle(t.Context())
@@ -164,7 +176,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 
 func TestNothingIsSavedInVain(t *testing.T) {
 	r := newRig(t, 1<<20)
-	r.Take(t.Context(), 0, "", nil, r.checkpoint()).Saw(0)
+	r.Take(t.Context(), 0, Ask{Checkpoint: r.checkpoint()}).Saw(0)
 	r.called("save request-1.bin", "restore request-1.bin")
 	if reusable, known := r.Reusable(); reusable || !known {
 		t.Errorf("reusable %v, known %v", reusable, known)
@@ -181,7 +193,7 @@ func TestLateSaveLeavesNoFile(t *testing.T) {
 	r.wait = make(chan struct{})
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() { <-r.calls; giveUp() }()
-	if r.Take(ctx, 0, "", nil, nil).Checkpoint(ctx, tokens) != nil {
+	if r.Take(ctx, 0, Ask{}).Checkpoint(ctx, tokens) != nil {
 		t.Error("got a file that was not written")
 	}
 	close(r.wait)
@@ -201,7 +213,7 @@ func TestUnknownTokensCountOnlyBeforeKnownOnesThatAgree(t *testing.T) {
 }
 
 func TestCheckpointOverALongerPromptProtectsOnlyItsOwnTokens(t *testing.T) {
-	u := newRig(t, 10*fileSize).Take(t.Context(), 0, "", nil, nil)
+	u := newRig(t, 10*fileSize).Take(t.Context(), 0, Ask{})
 	u.Prefilled(100, time.Second)
 	if u.Checkpoint(t.Context(), tokens/3) == nil || !u.Due(tokens, false) {
 		t.Error("no checkpoint is due after two thirds of the prompt")

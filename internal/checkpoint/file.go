@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -17,6 +18,7 @@ const MediaToken int32 = -1
 const (
 	checkpointKind = "request"
 	promptKind     = "prompt"
+	prefixKind     = "prefix"
 )
 
 // File is a saved slot.
@@ -24,13 +26,39 @@ type File struct {
 	// Tokens are those that the slot had processed. They are nil if the file's format is not known.
 	Tokens []int32
 
-	store        *Store
-	launch       *facts
-	name         string
-	bytes        int64
-	size         int      // tokens
-	conversation []uint64 // of a prompt cache
-	minor        bool     // and it is of a preemptible class
+	store  *Store
+	launch *facts
+	kind   string
+	serial int
+	bytes  int64
+	size   int // tokens
+	label      // of a cache
+	// intact is set for a file of an earlier run. It reads the file once, and reports whether it is as it was saved.
+	intact func() bool
+}
+
+// label says whose a cache is, or a slot's content, and how long it may stay.
+type label struct {
+	owner        string   // see Ask.Owner
+	conversation []uint64 // nil for a prefix
+	minor        bool     // it is of a preemptible class
+	transient    bool     // it must not outlive the process
+	used         time.Time
+}
+
+func (f *File) serves(launch *facts, owner string) bool {
+	return f.launch == launch && f.owner == owner
+}
+
+// supersedes reports whether the other cache has an earlier turn of this one's conversation, or the same prefix.
+func (f *File) supersedes(old *File) bool {
+	switch {
+	case old.kind != f.kind || !old.serves(f.launch, f.owner):
+		return false
+	case f.kind == prefixKind:
+		return slices.Equal(old.Tokens, f.Tokens)
+	}
+	return Shared(old.conversation, f.conversation) == len(old.conversation)
 }
 
 // Discard removes the file, which may be nil or gone already.
@@ -42,7 +70,27 @@ func (f *File) Discard() {
 	}
 }
 
-func (f *File) path() string { return filepath.Join(f.store.dir, f.name) }
+func (f *File) name() string { return fmt.Sprintf("%s-%d.bin", f.kind, f.serial) }
+func (f *File) path() string { return filepath.Join(f.store.dir, f.name()) }
+
+// fileHead opens a slot's file.
+type fileHead struct{ Magic, Version, Words uint32 }
+
+const (
+	magic = 0x67677371 // "ggsq"
+	// withContextCheckpoints is the first version that is known to have the slot's context checkpoints.
+	withContextCheckpoints = 4
+)
+
+func (f *File) hasContextCheckpoints() bool {
+	file, err := os.Open(f.path())
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var head fileHead
+	return binary.Read(file, binary.NativeEndian, &head) == nil && head.Version >= withContextCheckpoints
+}
 
 // readTokens reads the tokens with which a slot's file opens. It returns nil unless it finds count of them.
 //
@@ -50,7 +98,6 @@ func (f *File) path() string { return filepath.Join(f.store.dir, f.name) }
 // list holds only the tokens. Newer builds pack it: -1, the packing's version, the count, the tokens, and then
 // a description of the media.
 func readTokens(path string, count int) []int32 {
-	const magic = 0x67677371 // "ggsq"
 	file, err := os.Open(path)
 	if err != nil {
 		return nil
@@ -58,7 +105,7 @@ func readTokens(path string, count int) []int32 {
 	defer file.Close()
 	read := func(into any) bool { return binary.Read(file, binary.NativeEndian, into) == nil }
 
-	var head struct{ Magic, Version, Words uint32 }
+	var head fileHead
 	if !read(&head) || head.Magic != magic || int(head.Words) < count {
 		return nil
 	}
@@ -123,12 +170,12 @@ func (s *Slots) write(ctx context.Context, id int, f *File) error {
 	}
 	// llama-server reports a failed write as a success of no bytes.
 	if info, err := os.Stat(f.path()); err != nil || reply.Tokens <= 0 || reply.Bytes < int64(reply.Tokens) || info.Size() < reply.Bytes {
-		return fmt.Errorf("the worker did not write all of %s", f.name)
+		return fmt.Errorf("the worker did not write all of %s", f.name())
 	}
 	f.size, f.Tokens = reply.Tokens, readTokens(f.path(), reply.Tokens)
 	return s.store.settle(f, reply.Bytes, time.Duration(reply.Timings.Milliseconds*float64(time.Millisecond)))
 }
 
 func (s *Slots) act(ctx context.Context, id int, action string, f *File, reply any) error {
-	return Exchange(ctx, s.endpoint, fmt.Sprintf("/slots/%d?action=%s", id, action), map[string]string{"filename": f.name}, reply)
+	return Exchange(ctx, s.endpoint, fmt.Sprintf("/slots/%d?action=%s", id, action), map[string]string{"filename": f.name()}, reply)
 }

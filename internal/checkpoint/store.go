@@ -1,14 +1,17 @@
 // Package checkpoint keeps the saved slots of llama-server workers, in a private folder of bounded size.
 //
-// A file is either a checkpoint, which belongs to a live request and is discarded by it, or a prompt
-// cache, which belongs to a conversation and stays until its room is needed. A file is only ever restored
-// under the launch that saved it. llama-server compares a restored slot with each prompt, so a missing or
-// mistaken file costs time and never changes what was asked.
+// A file is one of three kinds. A checkpoint belongs to a live request, and is discarded by it. A prompt cache
+// has a conversation, and a prefix has the start that several prompts share. These two are the caches: they
+// outlive the process, until they expire or their room is needed.
+//
+// A cache is only ever restored under the launch and for the API key that saved it. llama-server compares a
+// restored slot with each prompt, so a missing or mistaken file costs time and never changes what was asked.
 package checkpoint
 
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,32 +38,46 @@ func Prepare(dir string) bool {
 
 // Store owns the folder. It is safe for concurrent use.
 type Store struct {
-	dir   string
-	limit int64
+	dir      string
+	limit    int64
+	indexing sync.WaitGroup
 
 	mu       sync.Mutex // also guards every Slots and File of the store
 	used     int64
 	serial   int
-	prompts  []*File // in the order of dropping: minor ones, then the rest, each oldest first
+	caches   []*File // in the order of dropping: minor ones, then the rest, each least recently used first
 	launches map[string]*facts
+	policy   Policy
+	gone     []string  // owners that an earlier policy had
+	cleared  time.Time // what was last used before this is not kept
 }
 
-// Open empties the folder and makes it private. The files in it will take at most limit bytes.
+// Open makes the folder private, takes up the caches of earlier runs and removes everything else. The files will
+// take at most limit bytes. Only the holder of the state folder's lock may call it, and should then call SetPolicy.
 // The store can be used even with an error: it then saves nothing until the folder can be made.
 func Open(stateDir string, limit int64) (*Store, error) {
-	s := &Store{dir: Dir(stateDir), limit: limit, launches: map[string]*facts{}}
-	err := s.Close()
-	if err == nil {
-		err = os.MkdirAll(s.dir, 0o700)
-	}
-	if err != nil {
+	s := &Store{dir: Dir(stateDir), limit: limit, launches: map[string]*facts{}, policy: Policy{Lifetime: math.MaxInt64}}
+	if err := s.load(); err != nil {
 		return s, fmt.Errorf("cannot prepare the folder for checkpoints: %w", err)
 	}
 	return s, nil
 }
 
-// Close removes the folder and every file.
-func (s *Store) Close() error { return os.RemoveAll(s.dir) }
+// Close removes all but the caches that a later run may use, and the folder if there are none.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.policy.Lifetime = 0 // a request that is still ending adds nothing
+	s.mu.Unlock()
+	s.indexing.Wait()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropIf(func(f *File) bool { return f.transient })
+	if len(s.caches) == 0 {
+		return os.RemoveAll(s.dir)
+	}
+	return s.sweep()
+}
 
 // create makes room for a file of about the given size. The worker will keep the file's private mode.
 func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
@@ -70,7 +87,7 @@ func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
 		return nil, errNoRoom
 	}
 	s.serial++
-	f := &File{store: s, launch: launch, name: fmt.Sprintf("%s-%d.bin", kind, s.serial), bytes: bytes}
+	f := &File{store: s, launch: launch, kind: kind, serial: s.serial, bytes: bytes}
 	if err := os.WriteFile(f.path(), nil, 0o600); err != nil {
 		return nil, err
 	}
@@ -91,56 +108,89 @@ func (s *Store) settle(f *File, bytes int64, took time.Duration) error {
 	return nil
 }
 
-// keep makes a file the prompt cache of a conversation, in place of those of its earlier turns.
-func (s *Store) keep(f *File, conversation []uint64) {
+// keep makes a file a cache, in place of those that it supersedes. It reports false, and removes the
+// file, if the policy has no place for it.
+func (s *Store) keep(f *File, l label) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, old := range slices.Clone(s.prompts) {
-		if old.launch == f.launch && Shared(old.conversation, conversation) == len(old.conversation) {
-			s.drop(old)
+	if !s.admits(l) {
+		s.drop(f)
+		return false
+	}
+	f.label = l
+	f.transient = l.transient || !s.policy.knows(l.owner)
+	s.dropIf(f.supersedes)
+	s.caches = append(s.caches, f)
+	s.sortCaches()
+	// A prefix stays for longer than the conversations that begin with it.
+	for _, other := range slices.Clone(s.caches) {
+		if other.kind == prefixKind && other.serves(f.launch, f.owner) && 2*f.launch.spares(other.Tokens, f.Tokens) > other.size {
+			s.touch(other, f.minor)
 		}
 	}
-	f.conversation = conversation
-	at := len(s.prompts)
-	for f.minor && at > 0 && !s.prompts[at-1].minor {
-		at--
+	if !f.transient {
+		s.indexing.Go(func() { s.index(f) })
 	}
-	s.prompts = slices.Insert(s.prompts, at, f)
+	return true
 }
 
 // The methods below need the lock.
 
-// find returns the prompt cache that has most of a conversation, if that is more than its first `have`
-// messages. A file that is mostly something else, such as one with the same system prompt, does not count.
-func (s *Store) find(launch *facts, conversation []uint64, have int) (best *File) {
-	for _, f := range s.prompts {
-		if n := Shared(f.conversation, conversation); f.launch == launch && n > have && 2*n > len(f.conversation) {
-			best, have = f, n
-		}
+func (s *Store) factsOf(launchID string) *facts {
+	if s.launches[launchID] == nil {
+		s.launches[launchID] = &facts{id: launchID, cost: newCost(nil)}
 	}
-	return best
+	return s.launches[launchID]
 }
 
-// makeRoom drops prompt caches until bytes more fit, unless they would not fit even so.
+// touch notes that a cache has been of use to a request.
+func (s *Store) touch(f *File, minor bool) {
+	f.used, f.minor = time.Now(), f.minor && minor
+	_ = os.Chtimes(f.path(), f.used, f.used) // at worst it expires early
+	s.sortCaches()
+}
+
+func (s *Store) sortCaches() {
+	slices.SortStableFunc(s.caches, func(a, b *File) int {
+		switch {
+		case a.minor == b.minor:
+			return a.used.Compare(b.used)
+		case a.minor:
+			return -1
+		}
+		return 1
+	})
+}
+
+// makeRoom drops caches until bytes more fit, unless they would not fit even so.
 func (s *Store) makeRoom(bytes, free int64) bool {
 	lack := bytes - min(s.limit-s.used, free)
 	n := 0
-	for ; lack > 0 && n < len(s.prompts); n++ {
-		lack -= s.prompts[n].bytes
+	for ; lack > 0 && n < len(s.caches); n++ {
+		lack -= s.caches[n].bytes
 	}
 	if lack > 0 {
 		return false
 	}
 	for range n {
-		s.drop(s.prompts[0])
+		s.drop(s.caches[0])
 	}
 	return true
 }
 
 func (s *Store) drop(f *File) {
-	_ = os.Remove(f.path()) // at worst it stays until the folder goes
+	_ = os.Remove(f.indexPath()) // at worst they stay until the next sweep
+	_ = os.Remove(f.path())
 	s.used, f.bytes = s.used-f.bytes, 0
-	s.prompts = slices.DeleteFunc(s.prompts, func(other *File) bool { return other == f })
+	s.caches = slices.DeleteFunc(s.caches, func(other *File) bool { return other == f })
+}
+
+func (s *Store) dropIf(unwanted func(*File) bool) {
+	for _, f := range slices.Clone(s.caches) {
+		if unwanted(f) {
+			s.drop(f)
+		}
+	}
 }
 
 func (s *Store) free() int64 {

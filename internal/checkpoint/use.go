@@ -3,8 +3,6 @@ package checkpoint
 import (
 	"context"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -24,76 +22,108 @@ const (
 // Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
 // is known and nothing can be saved.
 type Use struct {
-	slots         *Slots
-	id            int
-	key, previous string // the request's API key, and the slot's owner before it
-	conversation  []uint64
-	held          content
-	continues     bool // the slot holds an earlier turn of this conversation
-	minor, own    bool // the request is preemptible; what was restored is its own checkpoint
-	restored      bool // and the worker has yet to show what that was worth
-	safe          int  // tokens that a file would bring back
+	slots     *Slots
+	id        int
+	label            // of what the request leaves
+	previous  string // the slot's owner before it
+	held      content
+	continues bool // the slot holds an earlier turn of this conversation
+	lineage   Lineage
+	own       bool // what was restored is the request's own checkpoint
+	restored  bool // and the worker has yet to show what that was worth
+	safe      int  // tokens that a file would bring back
+	reading
+}
+
+// Ask is what Take needs to know of a request.
+type Ask struct {
+	// Owner stands for the API key, and is never the same for two callers that must not share a cache.
+	Owner string
+	// Conversation is that of ticket.Ask, or nil if no cache may be used or left.
+	Conversation []uint64
+	Checkpoint   *File // the request's own, if it has one
+	Minor        bool  // it is of a preemptible class, whose caches are dropped first
+	Transient    bool  // its conversation must not outlive the process
+}
+
+// Lineage is how a request's conversation is related to the one in its slot.
+type Lineage int
+
+// The lineages.
+const (
+	Unrelated Lineage = iota
+	Branches          // it repeats most of the other's messages
+	Extends           // it repeats them all, or the slot has its own checkpoint
+)
+
+func lineageOf(conversation, held []uint64) Lineage {
+	switch n := Shared(conversation, held); {
+	case 2*n <= len(held):
+		return Unrelated
+	case n < len(held):
+		return Branches
+	}
+	return Extends
 }
 
 // Take readies a slot for a request. It keeps the conversation that is about to lose the slot, and then
 // restores the request's own checkpoint, if it has one, or else its conversation's prompt cache.
-// The conversation's hashes must cover the key. Failures only cost time, so none is reported. Release the result.
-func (s *Slots) Take(ctx context.Context, id int, key string, conversation []uint64, own *File) *Use {
+// Failures only cost time, so none is reported. Release the result, and then Close it.
+func (s *Slots) Take(ctx context.Context, id int, ask Ask) *Use {
 	if s == nil || id < 0 || id >= len(s.idle) {
 		return nil
 	}
-	u := &Use{slots: s, id: id, key: key, conversation: conversation, held: s.vacate(id)}
+	u := &Use{slots: s, id: id, held: s.vacate(id)}
+	u.label = label{owner: ask.Owner, conversation: ask.Conversation, minor: ask.Minor, transient: ask.Transient, used: time.Now()}
 	u.previous = u.setOwner(unknownOwner)
+	have := 0
 	if !u.Foreign() {
-		u.setOwner(key)
+		u.setOwner(u.owner)
+		have, u.lineage = Shared(u.held.conversation, u.conversation), lineageOf(u.conversation, u.held.conversation)
 	}
-	have := Shared(u.held.conversation, conversation)
-	u.continues = have > 0 && have == len(u.held.conversation)
-	if own == nil || own.launch != s.launch {
-		s.store.mu.Lock()
-		own = s.store.find(s.launch, conversation, have)
-		s.store.mu.Unlock()
+	u.continues = u.lineage == Extends
+	source := ask.Checkpoint
+	if source == nil || source.launch != s.launch {
+		source = s.find(u.owner, u.conversation, have)
 	}
-	if u.held.unkept() && (!u.continues || own != nil) {
+	if u.held.unkept() && (!u.continues || source != nil) {
 		if f := s.keep(ctx, id, u.held); f != nil {
 			u.held.tokens = f.Tokens
 		}
 	}
-	if own != nil && u.Reusable() {
-		u.restore(ctx, own)
+	if source != nil && u.Reusable() {
+		inSlot := u.held.file == source
+		if u.restore(ctx, source) {
+			u.continues, u.safe, u.lineage = true, source.size, lineageOf(u.conversation, source.conversation)
+			u.restored, u.own = !inSlot, source.kind == checkpointKind
+			if u.own {
+				u.lineage = Extends
+			}
+		}
 	}
 	return u
 }
 
-func (u *Use) setOwner(key string) (previous string) {
+// Lineage tells what Take has left in the slot.
+func (u *Use) Lineage() Lineage { return u.lineage }
+
+func (u *Use) setOwner(owner string) (previous string) {
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
-	previous, u.slots.owners[u.id] = u.slots.owners[u.id], key
+	previous, u.slots.owners[u.id] = u.slots.owners[u.id], owner
 	return previous
 }
 
 // Foreign reports whether the slot may hold another key's prompt. The worker must then be told to ignore what
 // it has, or its count of cached tokens and its speed would give that prompt away.
-func (u *Use) Foreign() bool { return u != nil && u.previous != u.key }
+func (u *Use) Foreign() bool { return u != nil && u.previous != u.owner }
 
 // Claim says that the worker has dropped what the slot had, and has begun this request's prompt.
 func (u *Use) Claim() {
 	if u.Foreign() {
-		u.setOwner(u.key)
-		u.previous, u.held = u.key, content{}
+		u.setOwner(u.owner)
+		u.previous, u.held = u.owner, content{}
 	}
-}
-
-func (u *Use) restore(ctx context.Context, f *File) {
-	if u.held.file != f {
-		if u.slots.act(ctx, u.id, "restore", f, &struct{}{}) != nil {
-			u.held, u.continues = content{}, false
-			return
-		}
-		u.Claim()
-		u.restored, u.own = true, f.conversation == nil
-	}
-	u.held, u.continues, u.safe = content{tokens: f.Tokens, size: f.size}, true, f.size
 }
 
 // Reusable reports whether work that is done in the slot may be built on.
@@ -223,7 +253,11 @@ func (u *Use) Release(tokens []int32, size int, f *File) {
 	}
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
-	u.slots.idle[u.id] = content{conversation: u.conversation, tokens: tokens, size: size, file: f, minor: u.minor}
+	opening := u.prompt
+	if opening == nil && u.lineage != Unrelated {
+		opening = u.held.known()
+	}
+	u.slots.idle[u.id] = content{label: u.label, tokens: tokens, size: size, file: f, opening: opening}
 }
 
 // GoOnFrom may follow Release. It says that the conversation can go on better from one of the request's checkpoints
@@ -235,12 +269,15 @@ func (u *Use) GoOnFrom(f *File) {
 	}
 	// The name tells a prompt cache from a checkpoint.
 	path := f.path()
-	f.name, f.minor = strings.Replace(f.name, checkpointKind, promptKind, 1), u.minor
+	f.kind = promptKind
 	if os.Rename(path, f.path()) != nil {
-		f.name = filepath.Base(path)
+		f.kind = checkpointKind
+		f.Discard()
+		return
 	}
-	u.slots.store.keep(f, u.conversation)
-	u.slots.vacate(u.id)
+	if u.slots.store.keep(f, u.label) {
+		u.slots.vacate(u.id)
+	}
 }
 
 // Untouched is Release for a request that was refused, and so left the slot as it was.
@@ -249,12 +286,5 @@ func (u *Use) Untouched() {
 		u.slots.store.mu.Lock()
 		defer u.slots.store.mu.Unlock()
 		u.slots.idle[u.id], u.slots.owners[u.id] = u.held, u.previous
-	}
-}
-
-// SetMinor says that the request is of a preemptible class, whose prompt caches are dropped first.
-func (u *Use) SetMinor(minor bool) {
-	if u != nil {
-		u.minor = minor
 	}
 }

@@ -39,13 +39,14 @@ type Config struct {
 
 	Responses Responses
 
-	TrustedNetworks []netip.Prefix // clients that need no key
-	AllowedHosts    []string       // lower case; "*" and "*.example.org" are patterns
-	AllowedOrigins  []string       // lower case scheme://host[:port]; "*" allows all
-	CheckpointLimit int64          // disk space for saved slots; zero saves none
-	MaxBody         int64
-	MaxQueue        int           // waiting requests per class
-	Heartbeat       time.Duration // zero is off
+	TrustedNetworks  []netip.Prefix // clients that need no key
+	AllowedHosts     []string       // lower case; "*" and "*.example.org" are patterns
+	AllowedOrigins   []string       // lower case scheme://host[:port]; "*" allows all
+	CheckpointLimit  int64          // disk space for saved slots; zero saves none
+	KeepPromptCaches time.Duration  // after their last use; zero saves none
+	MaxBody          int64
+	MaxQueue         int           // waiting requests per class
+	Heartbeat        time.Duration // zero is off
 
 	file    string // Path as the user gave it, for messages
 	root    *node

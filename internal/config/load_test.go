@@ -73,8 +73,9 @@ func TestEveryKey(t *testing.T) {
 		}}},
 		Path: "/etc/d/drayman.yaml", Listen: "0.0.0.0:8090", StateDir: "/etc/d/state", DataDir: "/home/u/data",
 		Memory: size.Pools{"ram": 8 * size.GiB, "gpu0": 24 * size.GiB}, MaxBody: 64 * size.MiB, MaxQueue: 1024, CheckpointLimit: 8 * size.GiB,
-		TrustedNetworks: []netip.Prefix{netip.MustParsePrefix("192.168.1.0/24"), netip.MustParsePrefix("::1/128")},
-		AllowedHosts:    []string{"box.lan", "*.example.org"}, AllowedOrigins: []string{"https://chat.example.org"},
+		KeepPromptCaches: 7 * 24 * time.Hour,
+		TrustedNetworks:  []netip.Prefix{netip.MustParsePrefix("192.168.1.0/24"), netip.MustParsePrefix("::1/128")},
+		AllowedHosts:     []string{"box.lan", "*.example.org"}, AllowedOrigins: []string{"https://chat.example.org"},
 		Leases: map[string]Lease{"npu": {Exclusive: true}, "link": {Count: 2}},
 		Keys:   map[string]Key{"agents": {Name: "agents", Secret: "hunter2", Class: Batch, Admin: true, MaxRunning: 2}},
 		Classes: map[string]Class{

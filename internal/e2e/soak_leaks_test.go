@@ -182,6 +182,8 @@ func (k *soak) countProcesses(held inventory) {
 	}
 }
 
+var cacheFile = regexp.MustCompile(`^checkpoints/(prompt|prefix)-`)
+
 // countFiles leaves out what is meant to stay: uploads and results, and prompt caches within their limit.
 func (k *soak) countFiles(held inventory) {
 	var cached int64
@@ -192,7 +194,8 @@ func (k *soak) countFiles(held inventory) {
 		info, err := entry.Info()
 		switch {
 		case err != nil, strings.HasPrefix(path, "files/file-") && filepath.Ext(path) == "":
-		case strings.HasPrefix(path, "checkpoints/prompt-") && info.Size() > 0 && cached+info.Size() <= checkpointLimit:
+		case cacheFile.MatchString(path) && filepath.Ext(path) == ".json":
+		case cacheFile.MatchString(path) && info.Size() > 0 && cached+info.Size() <= checkpointLimit:
 			cached += info.Size()
 		default:
 			held["file "+digits.ReplaceAllString(path, "N")]++

@@ -45,7 +45,7 @@ type Abilities struct {
 // Worker is a worker that has become ready.
 type Worker struct {
 	Launch   *launch.Launch
-	LaunchID string // the same for workers that can use each other's checkpoints
+	LaunchID string // the same for workers that can use each other's saved slots, also after a restart
 	// WeightsID tells the files of its weights, as they were before it was started, from any others. It may be empty.
 	WeightsID string
 	Endpoint  launch.Endpoint

@@ -62,6 +62,10 @@ type Request struct {
 	Form   *Form
 	// Private says that the server has callers of several keys, so the request may reuse no prompt but its own key's.
 	Private bool
+	// Owner is config.Config.CacheOwner for the caller's key.
+	Owner string
+	// Transient says that the caller wants the conversation stored nowhere, so no cache of it may outlive the server.
+	Transient bool
 
 	// Chat is the same request as a chat completion, or as a text completion on that route. It is empty on
 	// the routes that have neither, and if ChatErr says why the request cannot be put that way.

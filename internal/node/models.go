@@ -24,6 +24,8 @@ type Plan struct {
 	WeightsID   string // the place, size and time of each of their files
 	// Checkpoints says that the worker saves its slots in drayman's checkpoint folder.
 	Checkpoints bool
+	// SlotsID is the same for launches that can restore each other's saved slots.
+	SlotsID string
 	// Disposable says that the worker has nothing to flush, and can be killed instead of being asked to stop.
 	Disposable bool
 	// Budget has the pools that the launch may be placed in, even if it takes nothing of some.

@@ -89,7 +89,7 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 	if r.why == nil {
 		r.why = why
 		answers := !r.midBatch && (r.stage == serving || r.plan.Launch.Sleep.Freezes())
-		if !kill && answers && why.Code != reason.ShuttingDown && why.Code != reason.Reconfigured {
+		if !kill && answers {
 			r.keep = r.session
 		}
 	}
@@ -149,7 +149,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 // end stops a worker that was asked to.
 func (n *Node) end(r *replica, p Process) {
 	if r.keep != nil && p.Thaw() == nil {
-		r.keep.Flush(r.killed)
+		r.flush()
 	}
 	if r.killed.Err() == nil && r.sleepsToStop() {
 		if err := p.Sleep(r.killed); err != nil {
@@ -161,6 +161,20 @@ func (n *Node) end(r *replica, p Process) {
 		p.Kill()
 	}
 	p.Stop(stopGrace)
+}
+
+// lastFlushLimit bounds the saving of prompt caches when drayman stops. The end of the drain cuts it short.
+const lastFlushLimit = 20 * time.Second
+
+// flush has the worker's prompt caches saved. That may take longer at a shutdown, where no request waits for the room.
+func (r *replica) flush() {
+	ctx := r.killed
+	if r.why.Code == reason.ShuttingDown {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, lastFlushLimit)
+		defer cancel()
+	}
+	r.keep.Flush(ctx)
 }
 
 func about(model string, err error) *reason.Error {

@@ -125,7 +125,8 @@ type Turn struct {
 
 // Session is an engine's own record of one running worker, such as what its slots hold. It is safe for concurrent use.
 type Session interface {
-	// Flush saves the prompt caches that are worth keeping, because the worker is about to stop. It takes a second at most.
+	// Flush saves the prompt caches that are worth keeping, because the worker is about to stop.
+	// It takes until the context's deadline at most, or a second if there is none.
 	Flush(context.Context)
 	// Share readies the worker for calls that do not pass through the engine, and may overwrite any slot.
 	// Call release when they have ended.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"drayman/internal/api"
+	"drayman/internal/checkpoint"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
 	"drayman/internal/inspect/receipt"
@@ -47,6 +48,7 @@ type Status struct {
 type Options struct {
 	Node   *node.Node
 	Queue  *job.Queue
+	Caches *checkpoint.Store
 	Config func() *config.Config
 	Server func() Server
 	Fleet  *fleet.Member // nil for a node that is alone
@@ -73,13 +75,14 @@ func New(o Options) http.Handler {
 	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
 	handle("GET "+prefix+"/models/{model}/receipt", o.receipt)
 	handle("GET "+prefix+"/logs", o.logs)
+	handle("DELETE "+prefix+"/caches", func(w http.ResponseWriter, _ *http.Request) error { return reply(w, o.Caches.Clear()) })
 	handle("GET "+prefix+"/fleet", o.fleetStatus)
 	for _, verb := range []string{Drain, Resume, Forget} {
 		handle("POST "+prefix+"/fleet/nodes/{node}/"+verb, o.changeNode(verb))
 	}
 	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
 		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
-			"GET models/NAME/receipt, POST models/NAME/load and /unload, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", r.Method, r.URL.Path, prefix)
+			"GET models/NAME/receipt, POST models/NAME/load and /unload, DELETE caches, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", r.Method, r.URL.Path, prefix)
 	})
 	return mux
 }

@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
+	"drayman/internal/checkpoint"
 	"drayman/internal/client"
 	"drayman/internal/inspect/receipt"
 	"drayman/internal/launch"
@@ -44,6 +45,11 @@ func (c Client) Unload(ctx context.Context, model string) (node.ModelStatus, err
 func (c Client) change(ctx context.Context, model, verb string) (node.ModelStatus, error) {
 	path := "/models/" + url.PathEscape(model) + "/" + verb
 	return fetch[node.ModelStatus](ctx, c, http.MethodPost, path)
+}
+
+// ClearCaches removes every prompt cache.
+func (c Client) ClearCaches(ctx context.Context) (checkpoint.Cleared, error) {
+	return fetch[checkpoint.Cleared](ctx, c, http.MethodDelete, "/caches")
 }
 
 // Receipt inspects a model. The first time, and with rehash, that takes as long as reading its files.

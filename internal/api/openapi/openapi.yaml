@@ -850,6 +850,25 @@ paths:
         "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/ModelStatus"}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /drayman/v1/caches:
+    delete:
+      operationId: clearCaches
+      tags: [Admin]
+      summary: Remove this node's prompt caches from the disk
+      security: *admin
+      responses:
+        "200":
+          description: What was removed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [caches, bytes]
+                properties:
+                  caches: {type: integer}
+                  bytes: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
+
   /drayman/v1/models/{model}/receipt:
     parameters: [{$ref: "#/components/parameters/Model"}]
     get:

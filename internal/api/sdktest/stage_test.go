@@ -53,6 +53,7 @@ func newStage(t *testing.T, model string, limit int64, args ...string) *stage {
 	}
 	s.args = append(args, "--slot-save-path", s.dir, "--cache-ram", "0", "--fit", "off", "--no-warmup", "--jinja", "-c", "4096")
 	s.node.Turn.Launch.FixedState = must(plan.Plan(plan.Input{Weights: model}))(t).FixedState
+	t.Cleanup(func() { s.store.Close() })
 	s.node.OnHold = func() { s.holds++ }
 	s.start()
 	return s
@@ -82,7 +83,7 @@ func (s *stage) swap() {
 }
 
 func (s *stage) files(kind string) []string {
-	return must(filepath.Glob(filepath.Join(s.dir, kind+"-*")))(s.t)
+	return must(filepath.Glob(filepath.Join(s.dir, kind+"-*.bin")))(s.t)
 }
 
 // plain sends a request that is not preemptible.

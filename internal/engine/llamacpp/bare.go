@@ -25,11 +25,8 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	if choices == nil {
 		return engine.Ending{}, tooManyChoices()
 	}
-	if r.turn.Preemptible && req.Route == engine.Completion && len(choices) == 1 {
-		if err := r.readPrompt(ctx, req.JSON); err != nil {
-			return engine.Ending{}, err
-		}
-		if err := r.prefill(ctx, r.prompt); err != nil {
+	if req.Route == engine.Completion && len(choices) == 1 {
+		if err := r.prefillBare(ctx, req.JSON); err != nil {
 			return engine.Ending{}, err
 		}
 	}
@@ -64,6 +61,20 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 		return wholeReply(total, replies[0]), nil
 	}
 	return wholeReply(total, []byte(jsonList(replies))), nil
+}
+
+// prefillBare has the slot read what it can of a prompt before the request's own call.
+func (r *run) prefillBare(ctx context.Context, body rawjson.Object) error {
+	if !r.turn.Preemptible {
+		return r.usePrefix(ctx, body)
+	}
+	if err := r.readPrompt(ctx, body); err != nil {
+		return err
+	}
+	if err := r.usePrefix(ctx, body); err != nil {
+		return err
+	}
+	return r.prefill(ctx, r.prompt)
 }
 
 // bareChoice returns the request for one choice alone. Given several, llama-server would fill a slot with each.

@@ -33,7 +33,7 @@ func (Engine) Resumable(req *engine.Request) bool {
 // NewJob implements engine.Engine.
 func (Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
 	return &job{
-		req: req, key: ask.Key, conversation: ask.Conversation, maxTokens: ask.MaxTokens, roughPrompt: ask.PromptTokens,
+		req: req, key: req.Owner, conversation: ask.Conversation, maxTokens: ask.MaxTokens, roughPrompt: ask.PromptTokens,
 		priority: ask.Priority, arrival: time.Now(), state: newState(""),
 	}
 }

@@ -19,7 +19,7 @@ import (
 // job is what one request keeps from turn to turn.
 type job struct {
 	req          *engine.Request
-	key          string
+	key          string // engine.Request.Owner
 	conversation []uint64
 	maxTokens    int // the caller's limit, or zero
 	roughPrompt  int // tokens

@@ -35,6 +35,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	if p == nil || p.Tokens == nil || r.use == nil {
 		return nil
 	}
+	defer r.use.SkipStops()
 	total := len(p.Tokens)
 	r.at = r.alreadyRead(p.Tokens)
 	exact := r.saved != nil && len(r.saved.Tokens) == total && r.at == total
@@ -66,6 +67,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 		if err := r.gate.Between(); err != nil {
 			return err
 		}
+		r.savePrefix(ctx)
 		if r.use.Due(r.at, r.eager) || (r.crumbs && r.at > r.savedTokens) {
 			r.save(ctx, r.at) // before another request's slice can begin, since a save waits for the batch in progress
 		}
@@ -78,7 +80,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 		if err := r.awaitSlice(ctx); err != nil {
 			return err
 		}
-		end := r.nextSlice(total)
+		end := r.use.Advance(r.at, r.nextSlice(total))
 		r.worker.sliceDue.Store(new(time.Now().Add(time.Duration(min(end, total)-r.at) * r.use.PerToken())))
 		if end >= total {
 			return nil
@@ -158,7 +160,7 @@ func (r *run) outgrows(prompt int) bool {
 
 // nextSlice returns where the next slice ends, or total if the rest is for the last call.
 func (r *run) nextSlice(total int) int {
-	if limit := r.turn.Launch.Context; (limit > 0 && total >= limit && !r.Text.begun()) || r.outgrows(total) {
+	if r.isRefused(total) {
 		return total // to be refused at once
 	}
 	if r.crumbs && r.at < min(len(r.prompt.Tokens), total) {

@@ -42,21 +42,28 @@ func (r *run) isChat() bool { return r.req.Route != engine.Completions && !r.req
 // readPrompt finds the job's prompt, unless that is known. A request that the worker declines has none, and is
 // told why by its own route.
 func (r *run) readPrompt(ctx context.Context, body rawjson.Object) (err error) {
+	r.prompt, err = r.promptFor(ctx, body)
+	return err
+}
+
+// promptFor is readPrompt without the keeping.
+func (r *run) promptFor(ctx context.Context, body rawjson.Object) (p *prompt, err error) {
 	switch {
 	case r.prompt != nil:
+		return r.prompt, nil
 	case r.isChat():
 		r.media = r.asked.HasMedia()
 		var text string
 		if text, err = r.render(ctx, body); err == nil {
-			r.prompt, err = r.promptOf(ctx, text)
+			p, err = r.promptOf(ctx, text)
 		}
 	case !body.Get("prompt").IsObject():
-		r.prompt, err = r.tokenize(ctx, json.RawMessage(body.Raw("prompt")), true)
+		p, err = r.tokenize(ctx, json.RawMessage(body.Raw("prompt")), true)
 	}
 	if declined(err) {
-		return nil
+		return nil, nil
 	}
-	return err
+	return p, err
 }
 
 // render applies the model's chat template to a request.

@@ -136,6 +136,9 @@ func (r *run) writeChoice(ctx context.Context) (*call, error) {
 			return nil, err
 		}
 	}
+	if err := r.usePrefix(ctx, body); err != nil {
+		return nil, err
+	}
 	for first := true; ; first = false {
 		next, err := r.nextCall(ctx, body)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 
+	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/ticket"
@@ -39,6 +40,7 @@ func (r *run) writeInSlot(ctx, work context.Context) (end engine.Ending, err err
 	r.abandonSlot()
 	defer r.endSlice()
 	r.takeSlot(work)
+	defer r.use.Close()
 	r.sliced = r.savedPrefill
 	if r.req.Route.Bare() {
 		end, err = r.generateBare(work)
@@ -85,8 +87,9 @@ func (r *run) takeSlot(ctx context.Context) {
 	if adapted || r.refusesCache() {
 		conversation = nil
 	}
-	r.use = r.worker.slots.Take(ctx, r.slot, r.key, conversation, own)
-	r.use.SetMinor(r.turn.Preemptible)
+	r.use = r.worker.slots.Take(ctx, r.slot, checkpoint.Ask{
+		Owner: r.key, Conversation: conversation, Checkpoint: own, Minor: r.turn.Preemptible, Transient: r.req.Transient,
+	})
 	r.foreign = r.use.Foreign()
 	if adapted {
 		r.use = nil
@@ -106,7 +109,9 @@ func (r *run) body() rawjson.Object {
 	return r.req.Chat.Body
 }
 
-func (r *run) refusesCache() bool { return string(r.body().Raw("cache_prompt")) == "false" }
+func (r *run) refusesCache() bool {
+	return string(r.body().Raw("cache_prompt")) == "false" || string(r.req.JSON.Raw("cache_prompt")) == "false"
+}
 
 // edits place a call in the slot, and have it build on the request's earlier work and on no other key's.
 func (r *run) edits() []rawjson.Edit {

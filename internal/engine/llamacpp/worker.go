@@ -87,7 +87,14 @@ func workerOf(turn ticket.Turn) *worker {
 	return newWorker(turn.Launch, turn.Endpoint, turn.Slot+1)
 }
 
-func (w *worker) Flush(ctx context.Context)     { w.slots.SaveIdle(ctx) }
+func (w *worker) Flush(ctx context.Context) {
+	if deadline, set := ctx.Deadline(); set {
+		w.slots.SaveIdleWithin(ctx, time.Until(deadline))
+		return
+	}
+	w.slots.SaveIdle(ctx)
+}
+
 func (w *worker) Restores() (works, known bool) { return w.slots.Reusable() }
 
 func (w *worker) Share(ctx context.Context) (release func()) {
