@@ -27,6 +27,8 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 		Context: m.Context, Slots: m.Slots, GPUs: m.GPUs, Args: m.Args, KeepContext: r.declares(),
 		ShareCache: !m.SlotsSet, Declared: m.Memory,
 	}
+	_, chosenByEnv := m.Env["LLAMA_ARG_SPEC_TYPE"]
+	in.Speculate = !m.NoSpeculation && !chosenByEnv
 	placement.Use(&in, devices)
 	if _, renumbered := m.Env["GGML_VK_VISIBLE_DEVICES"]; renumbered {
 		in.DeviceIDs = nil // the user has picked the cards, and the engine's names for them have changed
@@ -34,6 +36,9 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 	l, err := r.terms.Plan(in)
 	if !r.adapts() {
 		l.MaxContext = l.Context
+	}
+	if !r.adapts() && l.Speculation == launch.OptionalDrafts {
+		l.Speculation = launch.FixedDrafts
 	}
 	return l, err
 }

@@ -147,7 +147,7 @@ func (r *resolver) about(ctx context.Context) (rig.About, error) {
 	l := plan.Launch
 	about := rig.About{
 		Model: r.model.Name, Fingerprint: plan.Fingerprint, WeightsID: r.weightsID(), Engine: l.Engine, Kind: l.Kind,
-		Slots: l.Slots, Context: l.Context, Memory: l.Memory, Command: l.Command, Weights: l.Weights,
+		Slots: l.Slots, Context: l.Context, Memory: l.Memory, Command: l.Command, Weights: l.Weights, PredictionHeads: l.About.PredictionHeads,
 	}
 	about.HardwareID, about.Hardware = r.machine.ids()
 	if u, err := url.Parse(r.model.URL); err == nil && remote(r.model.URL) {

@@ -19,7 +19,7 @@ import (
 func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options, html string) (*tune.Result, error) {
 	m, _, ok := cfg.Resolve(o.Model)
 	if ok {
-		o.Model, o.Own = m.Name, tune.Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context}
+		o.Model, o.Own = m.Name, tune.Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context, NoSpeculation: m.NoSpeculation}
 	} else if _, err := os.Stat(o.Model); err == nil && strings.Contains(o.Model, ".") ||
 		strings.ContainsAny(o.Model, ":/") || strings.EqualFold(filepath.Ext(o.Model), ".gguf") {
 		alone, err := config.FromSources([]string{o.Model})

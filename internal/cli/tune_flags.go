@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -9,13 +10,17 @@ import (
 
 	"drayman/internal/recipe"
 	"drayman/internal/report"
+	"drayman/internal/textfile"
 	"drayman/internal/tune"
 )
 
+const longestPrompt = 16 << 20 // bytes
+
 type tuneFlags struct {
 	tune.Options
-	knobs map[string]*[]string // as they were typed
-	html  string
+	knobs   map[string]*[]string // as they were typed
+	prompts []string             // files
+	html    string
 }
 
 func (f *tuneFlags) register(cmd *cobra.Command) {
@@ -26,7 +31,8 @@ func (f *tuneFlags) register(cmd *cobra.Command) {
 	flags.SortFlags = false
 	flags.Func("isl", "`TOKENS` in a prompt (default 512)", setCount(&w.ISL, mostTokens))
 	flags.Func("osl", "`TOKENS` in a reply (default 128)", setCount(&w.OSL, mostTokens))
-	flags.Func("concurrency", "`N` requests at once (default: the model's slots)", unlessEmpty(setCount(&w.Concurrency, mostAtOnce)))
+	flags.StringArrayVar(&f.prompts, "prompt", nil, "`FILE` with a message of your own, sent in place of random tokens; speculation is then tuned too (repeatable)")
+	flags.Func("concurrency", "`N` requests at once (default: the model's slots, or up to 4)", unlessEmpty(setCount(&w.Concurrency, mostAtOnce)))
 	flags.Func("rounds", "`N` rounds of those requests in each run (default 1)", setCount(&w.Rounds, 1024))
 	flags.Func("context", "`TOKENS` of context for each request, in every launch (default: the model's)", unlessEmpty(setCount(&f.Context, mostTokens)))
 	flags.Func("max-ttft", "longest `TIME` to the first token, at the 95th percentile", unlessEmpty(parseTo(&f.Limit.TTFT, parseMs)))
@@ -65,6 +71,16 @@ func (f *tuneFlags) options(model string) (o tune.Options, err error) {
 	o.Model, o.Values = model, map[string][]string{}
 	if o.Limit.TPOT > 0 && o.Workload.OSL < 2 {
 		return o, errors.New("--max-tpot needs an --osl of at least 2")
+	}
+	for _, path := range f.prompts {
+		text, err := textfile.Read(path, longestPrompt)
+		if err != nil {
+			return o, fmt.Errorf("--prompt: %w", err)
+		}
+		if len(bytes.TrimSpace(text)) == 0 {
+			return o, fmt.Errorf("--prompt: %s is empty; put in it a message such as your users send", path)
+		}
+		o.Prompts = append(o.Prompts, string(text))
 	}
 	for _, k := range tune.Knobs {
 		if typed := *f.knobs[k.Name]; len(typed) > 0 {

@@ -106,6 +106,8 @@ type Model struct {
 	Sleep       launch.Sleep `json:",omitzero"`
 	NeverSleeps bool         `json:",omitzero"`
 
+	NoSpeculation bool `json:",omitzero"`
+
 	Memory   size.Pools // declared; nil if not
 	Slots    int
 	Replicas int

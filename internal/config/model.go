@@ -100,6 +100,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"memory_limit":  func(f field) { m.MemoryLimit = d.bytes(f, 1<<20) },
 		"expect":        func(f field) { m.Expect = d.path(f) },
 		"slots":         func(f field) { m.Slots, m.SlotsSet = d.number(f, 1, 4096), true },
+		"speculation":   func(f field) { m.NoSpeculation = !d.boolean(f) },
 		"replicas":      func(f field) { m.Replicas = d.number(f, 1, 256) },
 		"unlisted":      func(f field) { m.Unlisted = d.boolean(f) },
 		"hot":           func(f field) { m.Hot = d.boolean(f) },
@@ -111,7 +112,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 // sortsFor returns the sorts of model that a key applies to, or nil for all.
 func sortsFor(key string) []string {
 	switch key {
-	case "projector", "gpus":
+	case "projector", "gpus", "speculation":
 		return []string{"source"}
 	case "engine_path", "args":
 		return []string{"source", "engine"}
@@ -158,7 +159,7 @@ func (d *decoder) checkModel(m *Model, e entry) {
 		return
 	}
 	for _, s := range set {
-		if key := s.key.text; m.OwnWorker() && (key == "projector" || key == "gpus") {
+		if key := s.key.text; (m.OwnWorker() && (key == "projector" || key == "gpus" || key == "speculation")) || (m.ReadsFolder() && key == "speculation") {
 			d.fail(s.key.position, "%s applies only to llama.cpp, not to %s", key, m.Engine)
 		} else if sorts := sortsFor(key); sorts != nil && !slices.Contains(sorts, sort) {
 			d.fail(s.key.position, "%s does not apply to a model with %s, only to one with %s", s.key.text, sort, strings.Join(sorts, " or "))

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -32,6 +33,9 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Reason.Message }
 func (r *Refusal) Unwrap() error { return r.Reason }
+
+// ErrSpeculates is a job's answer to a turn on a worker that speculates, if the request wants logprobs.
+var ErrSpeculates = errors.New("the worker speculates, and so gives no logprobs; set `speculation: false` for the model")
 
 // Refuse formats a refusal.
 func Refuse(status int, code reason.Code, format string, args ...any) *Refusal {

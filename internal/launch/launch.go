@@ -95,6 +95,8 @@ type Launch struct {
 	FixedState  *FixedState // nil if the worker's cache can be wound back to any token
 	SavesPartly bool        // a slot that it has saved must not be restored
 
+	Speculation Speculation
+
 	About About
 }
 
@@ -113,6 +115,8 @@ type About struct {
 	Dimensions   int    // of an embedding
 	Pooling      string // how a text becomes one vector or score
 	TokenBytes   int64  // cache for each token of context
+
+	PredictionHeads bool // it can draft its own next tokens (MTP)
 }
 
 // Endpoint is where a running worker listens.

@@ -7,6 +7,8 @@ import (
 
 	"drayman/internal/activity"
 	"drayman/internal/estimate"
+	"drayman/internal/launch"
+	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
@@ -22,6 +24,10 @@ type Fitter interface {
 	Expect(tokens int)
 	// Need notes that a request needs a context of so many tokens. Zero forgets that any did.
 	Need(tokens int)
+	// NeedLogprobs notes that a request wants logprobs, which a launch that speculates cannot give.
+	NeedLogprobs()
+	// Drafted notes what drafts saved a reply that decoded for so long. A loss is negative.
+	Drafted(decoded, saved time.Duration)
 	// RanOut lowers what the model may take of some pools.
 	RanOut(limits size.Pools)
 	// Offer takes the memory that the model could have now, and reports whether a launch which takes
@@ -30,19 +36,34 @@ type Fitter interface {
 }
 
 // Outgrow implements ticket.Ticket.
-func (p *place) Outgrow(tokens int) {
+func (p *place) Outgrow(need launch.Need) {
 	n := p.node
 	err := n.call(func() {
 		if m := n.models[p.ask.Model]; m != nil && m.source.Fitter != nil {
-			m.source.Fitter.Need(tokens)
+			m.noteNeed(need)
 		}
-		n.Log.Info("a prompt needs a larger context", "model", p.ask.Model, "tokens", tokens)
-		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: outgrown})
+		n.Log.Info("a request needs "+need.String(), "model", p.ask.Model, "tokens", need.Context)
+		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: reason.New(reason.Reconfigured, "it needs %s", need)})
 		p.replica = nil
 		n.step(sched.Outgrow{ID: p.id})
 	})
 	if err != nil {
 		p.deliver(ticket.Turn{Err: errStopped})
+	}
+}
+
+func (m *model) noteNeed(need launch.Need) {
+	if need.Logprobs {
+		m.source.Fitter.NeedLogprobs()
+	} else {
+		m.source.Fitter.Need(need.Context)
+	}
+}
+
+// noteDrafts passes on what speculation did for a request.
+func (m *model) noteDrafts(d ticket.Drafts) {
+	if m.source.Fitter != nil && d.Decoded > 0 {
+		m.source.Fitter.Drafted(d.Decoded, d.Saved)
 	}
 }
 

@@ -29,7 +29,6 @@ func (n *Node) tellOfRequest(p *place, e activity.Request) {
 var (
 	slotWanted   = &reason.Error{Code: reason.Outranked, Message: "higher work needs its slot"}
 	memoryWanted = &reason.Error{Code: reason.Evicted, Message: "higher work needs its worker's memory"}
-	outgrown     = &reason.Error{Code: reason.Reconfigured, Message: "it needs a larger context"}
 	brokeOff     = &reason.Error{Code: reason.WorkerError, Message: "the connection to its worker broke"}
 	stalled      = &reason.Error{Code: reason.WorkerStalled, Message: "its worker was silent for longer than its `stall_timeout`"}
 )

@@ -240,6 +240,7 @@ func (p *place) Close(result ticket.Result) {
 				n.learn(r, p.ask, result, sharing)
 				finish.Widths = r.record.WidthsAfter(sharing)
 				r.model.history.answered(p.ask, result)
+				r.model.noteDrafts(result.Drafts)
 			}
 		}
 		if p.replica != nil {

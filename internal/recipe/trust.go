@@ -14,7 +14,11 @@ import (
 // tuningFlags are the canonical names of the flags of llama-server that change only how fast a model runs and how
 // much memory it takes. None of them names a file, an address or a program.
 var tuningFlags = strings.Fields(`threads threads-batch batch-size ubatch-size cache-type-k cache-type-v cache-ram flash-attn
-	gpu-layers n-cpu-moe cpu-moe tensor-split split-mode main-gpu kv-offload kv-unified swa-full cont-batching mmap warmup`)
+	gpu-layers n-cpu-moe cpu-moe tensor-split split-mode main-gpu kv-offload kv-unified swa-full cont-batching mmap warmup
+	spec-ngram-simple-size-n spec-ngram-simple-size-m`)
+
+// privateDrafts are the kinds of speculation that read no file, and share nothing among callers.
+var privateDrafts = []string{"--spec-type none", "--spec-type ngram-simple", "--spec-type draft-mtp"}
 
 // plainFlag matches a flag whose values are all numbers or single words.
 var plainFlag = lazy.Regexp(`^--?[a-z][a-z_-]*(\x00(-?\d[\d.,]*|[a-z]\w*))*$`)
@@ -25,7 +29,7 @@ func UntrustedFlag(args, trusted []string) string {
 	for _, flag := range flags(args) {
 		tunes := plainFlag().MatchString(strings.Join(flag, "\x00")) && slices.Contains(tuningFlags, dialects[LlamaCpp].canonical(flag[0]))
 		listed := slices.ContainsFunc(flags(trusted), func(t []string) bool { return slices.Equal(t, flag) })
-		if !tunes && !listed {
+		if !tunes && !listed && !slices.Contains(privateDrafts, strings.Join(flag, " ")) {
 			return fmt.Sprintf("%.200q", strings.Join(flag, " "))
 		}
 	}

@@ -10,6 +10,15 @@ import (
 // mostReloads bounds the reloads for one request. A prompt needs one, and a long reply one for each doubling.
 const mostReloads = 8
 
+// need returns what the turn's error says that the request lacks in the launch, if a reload can give it that.
+func (c *carrier) need(err error, l *launch.Launch, paused bool) launch.Need {
+	if errors.Is(err, engine.ErrSpeculates) && c.reloads < mostReloads {
+		c.reloads++
+		return launch.Need{Logprobs: true}
+	}
+	return launch.Need{Context: c.largerContext(err, l, paused)}
+}
+
 // largerContext returns the context to reload the model with, if the turn's error is that the prompt needs
 // a larger one and the model can have it. Otherwise it returns zero. paused says that the turn began after an interruption.
 func (c *carrier) largerContext(err error, l *launch.Launch, paused bool) int {

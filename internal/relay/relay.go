@@ -16,6 +16,7 @@ import (
 	"drayman/internal/chat"
 	"drayman/internal/client"
 	"drayman/internal/engine"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 	"drayman/internal/traceparent"
@@ -116,7 +117,7 @@ type carrier struct {
 	engine  string     // whose job that is
 	ran     time.Duration
 	held    bool
-	reloads int // for a larger context
+	reloads int // for a larger context, or for logprobs
 }
 
 // serve takes turns until one ends the request, and closes the ticket.
@@ -147,9 +148,9 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 			return end, why
 		}
 		end, err = c.attempt(ctx, turn)
-		if tokens := c.largerContext(err, turn.Launch, paused); tokens > 0 {
+		if need := c.need(err, turn.Launch, paused); need != (launch.Need{}) {
 			paused = paused || c.out.delivered
-			c.ticket.Outgrow(tokens)
+			c.ticket.Outgrow(need)
 			continue
 		}
 		_, refused := errors.AsType[*engine.Refusal](err)

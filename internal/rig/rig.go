@@ -70,6 +70,8 @@ type About struct {
 	Slots       int         `json:"slots"`
 	Context     int         `json:"context,omitempty"`
 	Memory      size.Pools  `json:"memory_bytes,omitempty"`
+	// PredictionHeads says that the model can draft its own next tokens (MTP).
+	PredictionHeads bool `json:"prediction_heads,omitempty"`
 	// Command may hold secrets, so it is given only over the control socket.
 	Command []string `json:"command,omitempty"`
 	Weights []string `json:"weights,omitempty"`

@@ -39,7 +39,7 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 		case p.breaksPromise(start{request: r, load: true, victims: []*worker{w}}):
 			return wait{code: reason.DeadlineFirst}
 		}
-		w.retire = reason.New(reason.Reconfigured, "a prompt needs a larger context")
+		w.retire = reason.New(reason.Reconfigured, "a request needs another launch")
 		p.retired = true
 		if w.dormant() {
 			p.nextTick = p.now // for tidy

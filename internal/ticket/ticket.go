@@ -85,9 +85,9 @@ type Ticket interface {
 	// the slot may be given away. Another Turn follows, perhaps on another process, replica or slot.
 	// A request that finishes instead just calls Close.
 	Yield(Progress)
-	// Outgrow gives the slot back because the request needs a context of so many tokens, which the launch's
-	// MaxContext allows. The next Turn is on a worker that was started later.
-	Outgrow(tokens int)
+	// Outgrow gives the slot back because the request needs something that a reload would give it.
+	// The next Turn is on a worker that was started later.
+	Outgrow(launch.Need)
 	// Hold says that the request can no longer be interrupted without harm, because it cannot be
 	// resumed and something has been delivered: it drains. It is called at most once, whether or not
 	// an Interruption is pending.
@@ -180,4 +180,11 @@ type Result struct {
 	Prefill      time.Duration
 	Decode       time.Duration
 	Ran          time.Duration // time on workers, summed over turns
+	Drafts       Drafts
+}
+
+// Drafts is what speculation did for a request, in time of the worker.
+type Drafts struct {
+	Decoded time.Duration // the request's share of the steps that were measured
+	Saved   time.Duration // against steps without drafts; negative for a loss
 }

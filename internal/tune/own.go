@@ -8,9 +8,10 @@ import (
 
 // Own is what a model's configuration sets. It wins over a recipe, so that changing it would gain nothing.
 type Own struct {
-	Args    []string
-	Slots   bool
-	Context int
+	Args          []string
+	Slots         bool
+	Context       int
+	NoSpeculation bool
 }
 
 // key returns what sets a knob in the configuration, or "".
@@ -29,6 +30,9 @@ func (o Own) key(k Knob) string {
 // keep returns the given values, with Keep for each other knob that the model sets, and those knobs.
 func (o Own) keep(given map[string][]string) (values map[string][]string, kept []string) {
 	values = map[string][]string{}
+	if o.NoSpeculation {
+		values[speculation] = []string{Keep}
+	}
 	for _, k := range Knobs {
 		if o.key(k) != "" && given[k.Name] == nil {
 			values[k.Name], kept = []string{Keep}, append(kept, k.Name)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drayman/internal/bench"
+	"drayman/internal/report"
 )
 
 const (
@@ -47,6 +48,7 @@ type search struct {
 	lab    Lab
 	result *Result
 	base   *Candidate // the default
+	hasty  bool       // the budget has no room for a confirmation, and all of it goes to exploring
 }
 
 // Search turns one knob at a time on the leading launch, and runs the best few again, halving their number,
@@ -81,12 +83,28 @@ func (s *search) run() (Outcome, string) {
 	s.explore()
 	switch {
 	case len(s.result.Candidates) == 1 && s.result.Untried > 0:
-		return ShortBudget, fmt.Sprintf("The budget is too short: one trial takes %s, so the least search takes %s and a full one about %s. %s",
-			roughly(s.base.wall), roughly(s.base.wall*(leastTrials+1)), roughly(s.base.wall*time.Duration(leastTrials+2*s.result.Untried+finalists)), next)
+		full := s.base.wall * time.Duration(leastTrials+2*s.result.Untried+finalists)
+		return ShortBudget, fmt.Sprintf("%sThe budget is too short to confirm a launch: one trial takes %s, so the least search takes %s and a full one about %s. %s",
+			s.bestInHaste(), roughly(s.base.wall), roughly(s.base.wall*(leastTrials+1)), roughly(full), next)
 	case len(s.ranked()) == 0:
 		return AllFailed, "No launch worked. The default: " + s.base.Dropped
 	}
 	return s.conclude()
+}
+
+// bestInHaste spends the budget on single runs, and returns a sentence on the best of them, or "".
+func (s *search) bestInHaste() string {
+	s.hasty, s.result.Untried = true, 0
+	s.explore()
+	best := s.leader()
+	if len(s.ranked()) < 2 || !best.MeetsLimit {
+		return ""
+	}
+	if best == s.base {
+		return fmt.Sprintf("The default was the best of %d launches. ", len(s.ranked()))
+	}
+	return fmt.Sprintf("The best of %d launches was %s, with %s against the default's %s tokens/s. ",
+		len(s.ranked()), best.Name, report.Number(best.Throughput), report.Number(s.base.Throughput))
 }
 
 func (s *search) explore() {
@@ -181,7 +199,7 @@ func (s *search) end() time.Duration { return s.Budget - min(time.Second, s.Budg
 // deadline is when the search must leave the rest of the budget to the confirmation.
 func (s *search) deadline() time.Duration {
 	leader := s.leader()
-	if !leader.MeetsLimit && len(s.result.Candidates) > 1 {
+	if s.hasty || (!leader.MeetsLimit && len(s.result.Candidates) > 1) {
 		return s.end() // there is nothing to confirm yet
 	}
 	pair := s.pairCost(leader)

@@ -121,6 +121,7 @@ func TestOutcomes(t *testing.T) {
 		"all crash":              {machine{speed: hilly, fault: when("", "crash", 1)}, Plan{}, AllFailed, "", "SIGSEGV"},
 		"a budget below one run": {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
 		"a budget of a few runs": {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "the least search takes 1m39s"},
+		"no time to confirm":     {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "launches was slots=4 threads=4"},
 		"the least budget":       {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4", ""},
 		"no time for a second":   {machine{speed: hilly, fault: when("slots=4", "crash", 4)}, Plan{Budget: 99 * time.Second}, DefaultBest, "default", "was dropped (SIGSEGV)"},
 		"an earlier winner": {machine{speed: hilly}, Plan{Budget: 99 * time.Second, First: []Setting{{cache: "q4_0"}, {slots: "4", threads: "4", ubatch: "128"}}},
@@ -288,5 +289,22 @@ func TestTheUsualValuesKeepRepliesAsTheyAre(t *testing.T) {
 		if (Setting{cache: value}).lossy() {
 			t.Errorf("the cache type %s is tried without being asked for", value)
 		}
+	}
+}
+
+func TestSpeculationIsVariedOnlyOnRealPrompts(t *testing.T) {
+	command := append(slices.Clone(cpuCommand), strings.Fields("--spec-type ngram-simple --spec-ngram-simple-size-n 8")...)
+	if s := NewSpace(command, work, 8, nil); s.Values[speculation] != nil || s.Values[draftMatch] != nil {
+		t.Errorf("on random tokens it tries %v", s.Values)
+	}
+	own := work
+	own.Prompts = 2
+	s := NewSpace(command, own, 8, nil)
+	s.addHeads()
+	if got := fmt.Sprint(s.turn(nil, speculation), s.turn(nil, draftMatch)); got != "[speculation=draft-mtp speculation=none] [draft-match=4 draft-match=12]" {
+		t.Error(got)
+	}
+	if near := s.turn(Setting{speculation: noDrafts}, draftMatch); near != nil {
+		t.Errorf("without drafts it tries %v", near)
 	}
 }

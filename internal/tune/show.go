@@ -28,6 +28,12 @@ func (r *Result) Notes() (notes []string) {
 		notes = append(notes, fmt.Sprintf("The chosen launch changes numerics: its cache is rounded to %s, so replies may differ and get worse. "+
 			"Only speed was measured. Check the quality, or tune again with --cache default.", c.Setting[cache]))
 	}
+	if c := r.Choice(); c != nil && c.Setting[speculation] != "" && c.Setting[speculation] != noDrafts {
+		notes = append(notes, "The chosen launch always speculates, so it refuses requests for logprobs.")
+	}
+	if r.Asked != nil {
+		notes = append(notes, fmt.Sprintf("To fit the budget, the runs had %s, and not %s. A larger --budget measures the whole workload.", r.Workload, r.Asked))
+	}
 	if len(r.Overruled) > 0 {
 		notes = append(notes, "A model's own settings win over a recipe's. To serve the chosen launch, remove these from its configuration: "+strings.Join(r.Overruled, ", ")+".")
 	}

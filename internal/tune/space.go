@@ -32,11 +32,21 @@ const (
 	cache        = "cache"
 	batch        = "batch"
 	threadsBatch = "threads-batch"
+	speculation  = "speculation"
+	draftMatch   = "draft-match"
+	draftTokens  = "draft-tokens"
 )
+
+// The kinds of speculation. Those that share a table among callers are left out.
+const noDrafts, ngrams, heads = "none", "ngram-simple", "draft-mtp"
 
 // Knobs are in the order in which they are tried: those that tend to matter most come first.
 var Knobs = []Knob{
 	{Name: slots, Usage: "requests that run at once", flags: [][]string{{"--parallel"}}, least: 1, most: 256},
+	{Name: speculation, Usage: "source of drafted tokens: none, ngram-simple or draft-mtp", flags: [][]string{{"--spec-type"}},
+		unset: noDrafts, words: []string{noDrafts, ngrams, heads}},
+	{Name: draftMatch, Usage: "tokens that must repeat before ngram-simple drafts", flags: [][]string{{"--spec-ngram-simple-size-n"}}, unset: "12", least: 1, most: 1024},
+	{Name: draftTokens, Usage: "tokens in a draft of ngram-simple", flags: [][]string{{"--spec-ngram-simple-size-m"}}, unset: "48", least: 1, most: 1024},
 	{Name: threads, Usage: "CPU threads", flags: [][]string{{"--threads", "-t"}}, least: 1, most: 1024},
 	{Name: flash, Usage: "flash attention: on, off or auto", flags: [][]string{{"--flash-attn", "-fa"}}, unset: "auto", words: []string{"on", "off", "auto"}},
 	{Name: ubatch, Usage: "prompt tokens computed at once", flags: [][]string{{"--ubatch-size", "-ub"}}, unset: "512", least: 1, most: 1 << 16},
@@ -195,10 +205,20 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 	if s.Default[flash] == "off" {
 		usual[flash] = []string{"on"}
 	}
+	if w.Prompts > 0 { // nothing can draft random text
+		usual[speculation], usual[draftMatch], usual[draftTokens] = []string{noDrafts}, []string{"4", "12"}, []string{"31"}
+	}
 	if cores <= 1 {
 		usual[threads] = nil
 	}
 	return usual
+}
+
+// addHeads has a model's own prediction heads tried first among the kinds of speculation.
+func (s Space) addHeads() {
+	if s.Default[speculation] != heads {
+		s.Values[speculation] = slices.Insert(s.Values[speculation], 0, heads)
+	}
 }
 
 // turn returns the launches that differ from one in a single knob, which may go back to the default's value.
@@ -244,6 +264,9 @@ func (s Space) Has(setting Setting) bool {
 	}
 	value := func(knob string) string { return cmp.Or(setting[knob], s.Default[knob]) }
 	quantised := strings.Contains(value(cache), "q")
+	if value(speculation) != ngrams && (setting[draftMatch] != "" || setting[draftTokens] != "") {
+		return false
+	}
 	return (!quantised || value(flash) != "off") && whole(setting[ubatch]) <= whole(value(batch)) &&
 		(setting[threadsBatch] == "" || setting[threadsBatch] != value(threads))
 }

@@ -24,10 +24,16 @@ type Workload struct {
 	OSL         int `json:"osl"`
 	Concurrency int `json:"concurrency"`
 	Rounds      int `json:"rounds"`
+	// Prompts counts the user's own, which take the place of random ones. ISL is then their rough mean.
+	Prompts int `json:"own_prompts,omitempty"`
 }
 
 func (w Workload) String() string {
-	return fmt.Sprintf("%d tokens in, %d out, %d at once, %s a run", w.ISL, w.OSL, w.Concurrency, phrase.Count(w.Rounds, "round"))
+	in := fmt.Sprintf("%d tokens in", w.ISL)
+	if w.Prompts > 0 {
+		in = fmt.Sprintf("%s of about %s", phrase.Count(w.Prompts, "prompt"), in)
+	}
+	return fmt.Sprintf("%s, %d out, %d at once, %s a run", in, w.OSL, w.Concurrency, phrase.Count(w.Rounds, "round"))
 }
 
 // Latency is three 95th percentiles in milliseconds. Waiting for a slot counts. As a limit, zero is none.
@@ -163,6 +169,7 @@ type Result struct {
 	Hardware string    `json:"hardware"`
 	Began    time.Time `json:"began"`
 	Workload Workload  `json:"workload"`
+	Asked    *Workload `json:"asked_workload,omitempty"` // if it was shortened to fit the budget
 	Context  int       `json:"context"`
 	Limit    Latency   `json:"limit"`
 	BudgetMs float64   `json:"budget_ms"`

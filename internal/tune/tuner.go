@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +25,8 @@ import (
 type Options struct {
 	// Model is a configured model. With Source, it only names the result.
 	Model, Source string
-	Workload      Workload // without Concurrency, the model's slots
+	Workload      Workload // without Concurrency, the model's slots, or a few if they share a cache
+	Prompts       []string // users' messages to send in place of random tokens
 	Context       int      // zero is the model's
 	Limit         Latency
 	Budget        time.Duration
@@ -64,13 +66,24 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 		progress.Note(t.Progress, fmt.Sprintf("left as the model's configuration sets them: %s; --%s and the like list values to try", strings.Join(kept, ", "), kept[0]))
 	}
 	l.began = time.Now()
+	asked := l.Workload
+	l.fit(ctx)
+	if l.Workload != asked {
+		progress.Note(t.Progress, fmt.Sprintf("shortened to fit the budget: %s", l.Workload))
+	}
+	// GOMAXPROCS respects a container's share of the cores, which llama-server does not.
+	space := NewSpace(about.Command, l.Workload, runtime.GOMAXPROCS(0), values)
+	if about.PredictionHeads && len(o.Prompts) > 0 && values[speculation] == nil {
+		space.addHeads()
+	}
 	r := Search(ctx, l, Plan{
-		Workload: l.Workload, Limit: o.Limit, Budget: o.Budget, First: earlierWinner(before),
-		// GOMAXPROCS respects a container's share of the cores, which llama-server does not.
-		Space:   NewSpace(about.Command, l.Workload, runtime.GOMAXPROCS(0), values),
+		Workload: l.Workload, Limit: o.Limit, Budget: o.Budget, First: earlierWinner(before), Space: space,
 		OnTrial: func(trial Trial) { progress.Note(t.Progress, trial.Line(o.Budget)) },
 	})
 	r.Model, r.Hardware, r.Context, r.Began = o.Model, about.Hardware, about.Context, l.began.UTC()
+	if l.Workload != asked {
+		r.Asked = &asked
+	}
 	chosen := r.Choice()
 	if chosen == nil {
 		return r, nil
@@ -151,7 +164,13 @@ func (l *lab) prepare(ctx context.Context) (rig.About, error) {
 		return rig.About{}, err
 	}
 	about, w := r.About(), &l.Workload
+	if sharedCache(about) > 0 {
+		w.Concurrency = cmp.Or(w.Concurrency, min(about.Slots, usualConcurrency))
+	}
 	w.Concurrency = cmp.Or(w.Concurrency, about.Slots)
+	if len(l.Prompts) > 0 {
+		w.Prompts, w.ISL = len(l.Prompts), max(estimate.Rough(len(strings.Join(l.Prompts, ""))/len(l.Prompts)), 1)
+	}
 	switch err = r.Close(); {
 	case !about.Kind.Serves(launch.Chat):
 		err = fmt.Errorf("%s is of kind %s, but only models that generate text can be tuned", l.Model, about.Kind)
@@ -160,6 +179,17 @@ func (l *lab) prepare(ctx context.Context) (rig.About, error) {
 			w.ISL, w.OSL, l.Model, about.Context)
 	}
 	return about, err
+}
+
+// usualConcurrency is for a model whose slots share a cache, since their number says nothing of its use.
+const usualConcurrency = 4
+
+// sharedCache returns the tokens that a launch's slots share, or zero.
+func sharedCache(about rig.About) int {
+	if slices.Contains(about.Command, "--kv-unified") {
+		return about.Context
+	}
+	return 0
 }
 
 func (l *lab) Elapsed() time.Duration { return time.Since(l.began) }
@@ -177,7 +207,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 		about := r.About()
 		t.Launch = Launch{about.Fingerprint, about.Memory, about.Command}
 		err = r.Hold(ctx, min(run, whole, cmp.Or(l.last, firstGuess)), func(ctx context.Context, worker rig.Worker) (err error) {
-			got, timing, err = l.measure(ctx, worker, run)
+			got, timing, err = l.measure(ctx, worker, sharedCache(about), run)
 			return err
 		})
 		// Any launch may come to be served, and its first ETA is then no guess.
@@ -210,7 +240,7 @@ func (l *lab) remind(ctx context.Context, s Setting) {
 	}
 }
 
-func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duration) (sweep.Figures, []estimate.Sample, error) {
+func (l *lab) measure(ctx context.Context, worker rig.Worker, shared int, limit time.Duration) (sweep.Figures, []estimate.Sample, error) {
 	const warmUp = 16 // tokens: enough to page in the weights
 	w := l.Workload
 	server, err := sweep.Discover(ctx, worker.Endpoint, sweep.LlamaCpp, worker.Name)
@@ -222,7 +252,9 @@ func (l *lab) measure(ctx context.Context, worker rig.Worker, limit time.Duratio
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTooSlow)
 	defer cancel()
-	got, err := server.Measure(ctx, sweep.Workload{Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed})
+	got, err := server.Measure(ctx, sweep.Workload{
+		Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed, Texts: l.Prompts, SharedCache: shared,
+	})
 	if err != nil {
 		return got, nil, cmp.Or(context.Cause(ctx), err)
 	}

@@ -17,7 +17,17 @@ type object = map[string]any
 type reply struct {
 	limit int
 	exact bool // it may not end sooner
+	// temperature, if it is not zero, has llama-server draw the tokens, with seed.
+	temperature float64
+	seed        int64
 }
+
+// Temperatures. A greedy reply to random tokens soon repeats itself, which a server that speculates writes much faster
+// than any real text. A wild one never does.
+const (
+	natural = 0.8 // llama-server's default
+	wild    = 5
+)
 
 // firstToken is read to its end, unlike a stream that is hung up on, because the end tells of cache hits.
 var firstToken = reply{limit: 1}
@@ -27,7 +37,7 @@ const headroom = 64
 
 const errNoCount = "the server did not report token counts in `usage`, and chunks are not tokens"
 
-// generate makes one timed, greedy call. It asks the server not to use its prompt cache, where it can be asked.
+// generate makes one timed call. It asks the server not to use its prompt cache, where it can be asked.
 func (s *Server) generate(ctx context.Context, p prompt, want reply) bench.Sample {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("no end of the reply within %s; --timeout allows more", s.timeout))
 	defer cancel()
@@ -71,10 +81,17 @@ func (s *Server) request(p prompt, want reply) bench.Request {
 		}}
 	case LlamaCpp:
 		// Reports of progress let the server notice, during a long prompt, that its caller has left.
-		return bench.Request{Path: "/completion", Dialect: bench.LlamaCpp, Body: object{
-			"model": s.Model, "prompt": p.ids, "stream": true, "temperature": 0, "n_predict": want.limit, "ignore_eos": want.exact,
+		body := object{
+			"model": s.Model, "prompt": p.ids, "stream": true, "temperature": want.temperature, "n_predict": want.limit, "ignore_eos": want.exact,
 			"cache_prompt": false, "return_progress": true,
-		}}
+		}
+		if want.temperature > 0 {
+			body["seed"] = want.seed
+		}
+		if want.temperature == wild {
+			body["top_p"], body["min_p"] = 1, 0 // these come before the temperature, and would leave only the likeliest token
+		}
+		return bench.Request{Path: "/completion", Dialect: bench.LlamaCpp, Body: body}
 	}
 	body := object{"model": s.Model, "stream": true, "stream_options": object{"include_usage": true}, "temperature": 0, "max_tokens": want.limit}
 	if want.exact && !s.strict {

@@ -20,6 +20,10 @@ type Workload struct {
 	Rounds      int // default 1
 	// Seed gives the same prompts again, for paired runs; zero gives new ones.
 	Seed int64
+	// Texts, if there are any, are users' messages that the requests send in turn, in place of Input random tokens.
+	Texts []string
+	// SharedCache is the tokens that the server's slots share, or zero. A request waits until it has room there.
+	SharedCache int
 }
 
 // Limits are what a request must keep within to count as good, in milliseconds. Zero is no limit.
@@ -108,23 +112,30 @@ func round(v float64, places int) float64 {
 
 func freshSeed() int64 { return rand.Int64N(1 << 40) }
 
-// Measure times a workload on a server that has been warmed up. Prompts are random and all different, and
+// Measure times a workload on a server that has been warmed up. Random prompts are all different, and
 // replies may not end early. It stops at the first round with a failure or a cache hit, and returns the
 // figures so far with the error.
 func (s *Server) Measure(ctx context.Context, w Workload) (Figures, error) {
-	streams, seed := max(w.Concurrency, 1), cmp.Or(w.Seed, freshSeed())
+	w.Concurrency, w.Seed = max(w.Concurrency, 1), cmp.Or(w.Seed, freshSeed())
+	var texts []prompt
+	for i, text := range w.Texts {
+		p, err := s.chat(ctx, ServerTemplate, text)
+		if err != nil {
+			return Figures{}, err
+		}
+		if i == 0 || len(p.ids) > w.Input {
+			w.Input = max(len(p.ids), 1)
+		}
+		texts = append(texts, p)
+	}
 	if err := s.fits(w.Input, w.Output); err != nil {
 		return Figures{}, err
 	}
 	var samples []bench.Sample
 	began := time.Now()
 	for range max(w.Rounds, 1) {
-		prompts := make([]prompt, streams)
-		for i := range prompts {
-			prompts[i] = s.random(w.Input, seed<<20+int64(len(samples)+i))
-		}
 		var err error
-		for _, got := range together(streams, func(i int) bench.Sample { return s.sized(ctx, prompts[i], w.Output) }) {
+		for _, got := range s.measureRound(ctx, w, texts, len(samples)) {
 			got.At = bench.Ms(got.Began.Sub(began))
 			samples, err = append(samples, got), cmp.Or(err, failure(got))
 		}
@@ -133,6 +144,33 @@ func (s *Server) Measure(ctx context.Context, w Workload) (Figures, error) {
 		}
 	}
 	return Summarize(samples, Limits{}), nil
+}
+
+// measureRound sends one round of requests, which are numbered from first.
+func (s *Server) measureRound(ctx context.Context, w Workload, texts []prompt, first int) []bench.Sample {
+	prompts, want := make([]prompt, w.Concurrency), reply{limit: w.Output, exact: true, temperature: wild}
+	for i := range prompts {
+		if texts == nil {
+			prompts[i] = s.random(w.Input, w.Seed<<20+int64(first+i))
+		} else {
+			prompts[i], want.temperature = texts[(first+i)%len(texts)], natural
+		}
+	}
+	width := w.Concurrency
+	if w.SharedCache > 0 {
+		width = max(w.SharedCache/(w.Input+w.Output), 1)
+	}
+	room := make(chan struct{}, width)
+	return together(w.Concurrency, func(i int) bench.Sample {
+		arrived, want := time.Now(), want
+		want.seed = (w.Seed + int64(first+i)) % math.MaxInt32
+		room <- struct{}{}
+		defer func() { <-room }()
+		waited := bench.Ms(time.Since(arrived))
+		got := s.uncached(ctx, prompts[i], want)
+		got.Began, got.First, got.Last, got.Total = arrived, got.First+waited, got.Last+waited, got.Total+waited
+		return got
+	})
 }
 
 func (s *Server) fits(input, output int) error {
@@ -147,7 +185,11 @@ func (s *Server) fits(input, output int) error {
 
 // sized asks for exactly so many tokens. A cache hit is a failure.
 func (s *Server) sized(ctx context.Context, p prompt, output int) bench.Sample {
-	got := s.generate(ctx, p, reply{limit: output, exact: true})
+	return s.uncached(ctx, p, reply{limit: output, exact: true})
+}
+
+func (s *Server) uncached(ctx context.Context, p prompt, want reply) bench.Sample {
+	got := s.generate(ctx, p, want)
 	if got.Error == "" && s.hit(got) {
 		got.Error = fmt.Sprintf("%d of %d prompt tokens came from the prefix cache; use another seed", value(got.Cached), got.Prompt)
 	}

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/client"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -37,6 +38,7 @@ type call struct {
 	*run
 	reader   chat.Reader
 	logprobs logprobs
+	meter    draftMeter
 
 	began, firstToken, now time.Duration // by the sink's clock
 	before                 time.Duration // the choice's decode time before the call
@@ -62,7 +64,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		}
 	}
 	t.open(next.prompt, r.plain())
-	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.asked, r.isChat())}
+	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.asked.Body, r.isChat())}
 	c.reader.Continue(len(t.Said.Calls))
 	c.began, _ = r.gate.Clock()
 	r.busy, r.decoding = true, false
@@ -75,6 +77,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		return nil, err
 	}
 	defer answer.Close()
+	defer c.meter.addTo(&r.drafts)
 	defer func() {
 		if r.decoding {
 			r.worker.decoding.Add(-1)
@@ -131,6 +134,9 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 	figures := chunk.Raw("timings")
 	if figures != nil {
 		c.timings = append(c.timings[:0], figures...)
+	}
+	if figures != nil && c.turn.Launch.Speculation == launch.OptionalDrafts {
+		c.meter.note(figures, c.now, int(c.worker.decoding.Load()))
 	}
 	switch {
 	case c.finish.Reason != "":

@@ -44,7 +44,8 @@ type job struct {
 	stayedOn     *worker          // has more of it than saved has, in a slot or as a prompt cache; see staysInSlot
 	eager        bool             // it has lost work before
 	losses
-	kept ticket.Progress // at its last interruption
+	kept   ticket.Progress // at its last interruption
+	drafts ticket.Drafts
 
 	origin int // where its own prefill began
 	reread int // where the prompt's last slice began, if the checkpoint has all of the prompt and no reply
@@ -129,6 +130,7 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (end
 	switch route := req.Route; {
 	case route.Generates():
 		end, err = r.write(ctx, work)
+		end.Result.Drafts = r.drafts
 	case route.Counts():
 		end, err = r.count(ctx)
 	case route.Trivial(), route == engine.Embeddings, route == engine.Rerank:

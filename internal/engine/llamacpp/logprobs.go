@@ -15,12 +15,12 @@ type logprobs struct {
 	top    int64 // alternatives; negative if the request sets llama-server's own fields for them
 }
 
-func logprobsOf(req chat.Request, isChat bool) logprobs {
-	switch field := req.Body.Get("logprobs"); {
-	case req.Body.Get("n_probs").Int() > 0:
+func logprobsOf(body rawjson.Object, isChat bool) logprobs {
+	switch field := body.Get("logprobs"); {
+	case body.Get("n_probs").Int() > 0:
 		return logprobs{wanted: true, top: -1}
 	case isChat:
-		return logprobs{wanted: field.Bool(), top: max(req.Body.Get("top_logprobs").Int(), 0)}
+		return logprobs{wanted: field.Bool(), top: max(body.Get("top_logprobs").Int(), 0)}
 	default:
 		return logprobs{wanted: field.Type == gjson.Number || field.Bool(), top: max(field.Int(), 0)}
 	}

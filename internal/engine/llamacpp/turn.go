@@ -13,6 +13,9 @@ import (
 
 // write takes a turn at generating text. An interruption ends the context work, but not ctx.
 func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
+	if err := r.checkLogprobs(); err != nil {
+		return engine.Ending{}, err
+	}
 	for overflows := 0; ; {
 		end, err := r.writeInSlot(ctx, work)
 		if overflowed(err) && r.tenant != nil && overflows < overflowLimit && r.salvage() {

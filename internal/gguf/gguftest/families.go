@@ -120,6 +120,14 @@ func (m *model) qwen35(block string, recurrent bool) {
 	m.feedForward(block, false)
 }
 
+func (m *model) predictionHead() {
+	block := fmt.Sprintf("blk.%d.", m.Layers)
+	m.set(map[string]int{"block_count": m.Layers + 1, "nextn_predict_layers": 1})
+	m.scales(block, m.Width, "attn_norm", "nextn.enorm", "nextn.hnorm")
+	m.qwen35(block, false)
+	m.linear(block+"nextn.eh_proj", 2*m.Width, m.Width, false)
+}
+
 // deltaNet adds the recurrent part of a Qwen3.5 layer. As in the 4B and 9B models, it has Heads heads of keys and twice as many of values.
 func (m *model) deltaNet(block string) {
 	valueHeads := 2 * m.Heads

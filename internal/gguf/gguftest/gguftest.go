@@ -37,6 +37,8 @@ type Spec struct {
 	Experts, ExpertsUsed int
 	// Window is how many tokens a sliding layer looks back, in a family that has those: 64 by default.
 	Window int
+	// PredictionHead gives a Qwen35 one more layer, with which it can draft its next tokens (MTP).
+	PredictionHead bool
 	// Vocabulary fills the few hundred tokens up to this many, with ones that no text uses.
 	Vocabulary int
 	// LetterPairs gives a chat model a token for each two letters, which halves the length of prose.

@@ -182,6 +182,9 @@ func (m *model) chat() error {
 	for i := range m.Layers {
 		m.chatLayer(i)
 	}
+	if m.PredictionHead {
+		m.predictionHead()
+	}
 	m.fill("output_norm.weight", m.Width, 1)
 	if !m.Tied {
 		m.table("output.weight", output)

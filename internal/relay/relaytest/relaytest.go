@@ -4,6 +4,7 @@ package relaytest
 import (
 	"time"
 
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -81,7 +82,7 @@ func (p *place) Yield(progress ticket.Progress) {
 	p.turns <- turn
 }
 
-func (p *place) Outgrow(int) { p.turns <- p.node.Turn }
+func (p *place) Outgrow(launch.Need) { p.turns <- p.node.Turn }
 
 func (p *place) Hold() {
 	if p.node.OnHold != nil {

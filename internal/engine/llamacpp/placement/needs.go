@@ -36,6 +36,7 @@ type Needs struct {
 	lesson         lesson
 	lessonFile     string
 	unsaved        bool
+	drafts         draftLedger
 }
 
 // recent is the most tokens that a prompt has had lately.
@@ -130,7 +131,7 @@ func (n *Needs) Current(identity string, budget size.Pools, pools map[string]hos
 	if time.Since(n.lesson.At) > lessonLife {
 		n.lesson = lesson{}
 	}
-	return Terms{Budget: budget, Fit: launch.Fit{
+	return Terms{Budget: budget, NoDrafts: n.drafts.objection(time.Now()), Fit: launch.Fit{
 		Needed: n.needed.get(), Likely: n.likely.get(), Room: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
 	}}
 }

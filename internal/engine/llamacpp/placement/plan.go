@@ -13,6 +13,7 @@ import (
 type Terms struct {
 	Budget     size.Pools // the most that the scheduler would ever give the model
 	launch.Fit            // whose Room is what it can have of that now
+	NoDrafts   string     // why the launch must not speculate, or ""
 }
 
 // Repeating returns the terms that give an earlier launch again, as far as the budget allows.
@@ -23,12 +24,14 @@ func (t Terms) Repeating(fit launch.Fit) Terms {
 
 // Equal reports whether both give the same plan.
 func (t Terms) Equal(other Terms) bool {
-	return t.Needed == other.Needed && t.Likely == other.Likely && maps.Equal(t.Budget, other.Budget) && maps.Equal(t.Room, other.Room)
+	return t.Needed == other.Needed && t.Likely == other.Likely && t.NoDrafts == other.NoDrafts &&
+		maps.Equal(t.Budget, other.Budget) && maps.Equal(t.Room, other.Room)
 }
 
 // Plan returns the model's launch on these terms.
 func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 	in.Budget, in.Needed, in.Likely = t.Room, t.Needed, t.Likely
+	in.Speculate = in.Speculate && t.NoDrafts == ""
 	l, err := plan.Plan(in)
 	if slices.ContainsFunc(l.Memory.Names(), func(pool string) bool { return l.Memory[pool] > t.Budget[pool] }) {
 		// What a taken card pushes into RAM may be over the budget there, which would bar the model for good.
@@ -38,6 +41,9 @@ func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 		l.Smaller = nil // a lesson would lead back here
 	} else if t.RanOut {
 		l.Placement += "; a larger launch ran out of memory"
+	}
+	if t.NoDrafts != "" {
+		l.Placement += "; no speculation, since " + t.NoDrafts
 	}
 	l.Fit = &t.Fit
 	return l, err

@@ -27,6 +27,8 @@ func Quantization(m *gguf.Model) string {
 func (r *run) about(in Input) launch.About {
 	s := r.model
 	a := launch.About{Program: in.Binary, Architecture: s.arch, Family: cmp.Or(r.header.Text("general.name"), s.arch), Quantization: Quantization(r.header)}
+	heads, _ := r.header.Meta[s.arch+".nextn_predict_layers"].(int64)
+	a.PredictionHeads = heads > 0
 	for _, l := range s.layers {
 		a.TokenBytes += int64(r.layerState(s, l, 1) - r.layerState(s, l, 0))
 	}

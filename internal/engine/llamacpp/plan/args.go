@@ -36,6 +36,7 @@ type options struct {
 	projectorPath        string
 	draftPath            string
 	loraPaths            []string
+	speculation          speculation
 }
 
 // insteadOf says what to do in place of a flag that drayman must own, or "".
@@ -81,6 +82,7 @@ func parseArgs(args []string) (options, error) {
 			value = args[i+1]
 		}
 		o.note(flag, value)
+		o.speculation.note(flag, value)
 		if err := o.parse(flag, value); err != nil {
 			return o, fmt.Errorf("`args` has %s %q, but it needs %w", flag, value, err)
 		}

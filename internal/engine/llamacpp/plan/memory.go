@@ -27,6 +27,7 @@ func (r *run) memory(p placement) size.Pools {
 		use[size.RAM] += r.hostBuffers(r.draft)
 		r.addModel(use, r.draft, p.whole(r.draft))
 	}
+	r.addDrafts(use, p)
 	use[p.first()] += float64(r.lora)
 	if r.projector > 0 {
 		pool := p.first()

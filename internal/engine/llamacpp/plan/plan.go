@@ -65,6 +65,9 @@ type Input struct {
 	Needed, Likely int
 	// KeepContext says that it does not shrink at all.
 	KeepContext bool
+
+	// Speculate lets the plan turn on drafts for a model that generates text.
+	Speculate bool
 }
 
 // run is a launch whose every size is settled.
@@ -78,6 +81,7 @@ type run struct {
 	projector, lora int64   // bytes
 	encoder         encoder // of the projector
 	recent          bool    // see measuredBuild
+	ngrams          bool    // see chooseDrafts
 }
 
 func newRun(in Input) (*run, error) {
@@ -106,15 +110,16 @@ func Plan(in Input) (launch.Launch, error) {
 		return launch.Launch{}, err
 	}
 	r.settle(int64(in.Context))
+	r.chooseDrafts(in)
 	f := newFitter(r, in)
 	alone := f.fit()
 	c := f.withSlots(alone)
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
-		Command: slices.Concat(c.flags(in), f.flags(c), in.Args), Env: f.env(c),
+		Command: slices.Concat(c.flags(in), f.flags(c), c.draftFlags(), in.Args), Env: f.env(c),
 		Slots: int(c.slots), SharedCache: c.sharedCache(), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
 		Memory: c.memory(), Smaller: f.smaller(alone), Placement: f.explain(c), About: r.about(in),
-		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement),
+		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement), Speculation: c.draftKind(),
 	}, nil
 }
 
