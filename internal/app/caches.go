@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/launch"
 )
 
@@ -56,15 +57,10 @@ func slotsID(l *launch.Launch, byPlace map[string]string, hardware string) strin
 	if !scalesByContext(l.About.Architecture) {
 		ignored = append(ignored, "--ctx-size", "--kv-unified-per-slot")
 	}
-	if l.Slots <= 1 || slices.Contains(l.Command, "--kv-unified") { // a file records the number of separate caches
-		ignored = append(ignored, "--parallel")
-	}
 	same := *l
 	same.Name, same.Command, same.Env = "", nil, map[string]string{}
-	for i, word := range l.Command {
-		if word != "--kv-unified" && !slices.Contains(ignored, word) && (i == 0 || !slices.Contains(ignored, l.Command[i-1])) {
-			same.Command = append(same.Command, word+filesIn(word))
-		}
+	for _, word := range plan.Without(plan.Steady(l), ignored...) {
+		same.Command = append(same.Command, word+filesIn(word))
 	}
 	for _, entry := range os.Environ() { // the worker inherits these, and takes them for flags
 		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "LLAMA_ARG_") {

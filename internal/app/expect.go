@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func expectedFit(m config.Model) *launch.Fit {
 	if err != nil {
 		return nil // vet says what is wrong
 	}
-	return expected.Subject.Fit
+	return cmp.Or(expected.Subject.Fit, &launch.Fit{})
 }
 
 func readExpected(model, path string) (*receipt.Receipt, error) {

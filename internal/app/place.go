@@ -43,13 +43,13 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 	return l, err
 }
 
-// speedsID fingerprints the launch without its context, if that can change from one load to the next.
+// speedsID fingerprints the launch without its context, shared slots and drafts, if those can change from one load to the next.
 func (r *resolver) speedsID(contents map[string]string) string {
 	if !r.adapts() {
 		return ""
 	}
 	l := *r.launch
-	l.Command = plan.WithoutContext(l.Command)
+	l.Command = plan.Without(plan.Steady(&l), "--ctx-size")
 	return l.Fingerprint(contents, r.machine.hardware)
 }
 

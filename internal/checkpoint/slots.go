@@ -141,6 +141,12 @@ func (s *Slots) facts() facts {
 	return *s.launch
 }
 
+// SaveTime returns about how long saving this many tokens takes.
+func (s *Slots) SaveTime(tokens int) time.Duration { return s.facts().cost.time(tokens) }
+
+// PerToken returns how long a token of a prompt takes, or zero if that is not known.
+func (s *Slots) PerToken() time.Duration { return s.facts().perToken }
+
 func (s *Slots) vacate(id int) (held content) {
 	s.copying[id].Lock()
 	defer s.copying[id].Unlock()

@@ -42,6 +42,7 @@ type Ask struct {
 	// Conversation is that of ticket.Ask, or nil if no cache may be used or left.
 	Conversation []uint64
 	Checkpoint   *File // the request's own, if it has one
+	Stayed       bool  // a slot or a prompt cache should have more than Checkpoint
 	Minor        bool  // it is of a preemptible class, whose caches are dropped first
 	Transient    bool  // its conversation must not outlive the process
 }
@@ -85,6 +86,10 @@ func (s *Slots) Take(ctx context.Context, id int, ask Ask) *Use {
 	source := ask.Checkpoint
 	if source == nil || source.launch != s.launch {
 		source = s.find(u.owner, u.conversation, have)
+	} else if ask.Stayed {
+		if cache := s.find(u.owner, u.conversation, have); cache != nil || u.continues {
+			source = cache
+		}
 	}
 	if u.held.unkept() && (!u.continues || source != nil) {
 		if f := s.keep(ctx, id, u.held); f != nil {
@@ -102,6 +107,16 @@ func (s *Slots) Take(ctx context.Context, id int, ask Ask) *Use {
 		}
 	}
 	return u
+}
+
+// Keepable reports whether what the request leaves in the slot may be saved as a prompt cache.
+func (u *Use) Keepable() bool {
+	if u == nil {
+		return false
+	}
+	u.slots.store.mu.Lock()
+	defer u.slots.store.mu.Unlock()
+	return u.slots.store.admits(u.label)
 }
 
 // Lineage tells what Take has left in the slot.
@@ -204,14 +219,14 @@ func (u *Use) Guess(tokens int, took time.Duration) {
 }
 
 // PerToken returns the launch's latest prefill time for a token, or zero.
-func (u *Use) PerToken() time.Duration { return u.slots.facts().perToken }
+func (u *Use) PerToken() time.Duration { return u.slots.PerToken() }
 
 // SaveTime returns about how long saving this many tokens takes.
 func (u *Use) SaveTime(tokens int) time.Duration {
 	if u == nil {
 		return 0
 	}
-	return u.slots.facts().cost.time(tokens)
+	return u.slots.SaveTime(tokens)
 }
 
 // Due reports whether a slot that has this many tokens should be saved before it does more. A request

@@ -82,6 +82,19 @@ func TestLlamaIsPlacedInWhatTheCardHasFree(t *testing.T) {
 	s.contains(output, "m has all 9 layers on gpu0, a context of ", " instead of 32768: in full it needs ", " of gpu0, and can have 768 MiB")
 }
 
+func TestLlamaKeepsTheSlotsAndDraftsOfItsReceipt(t *testing.T) {
+	s := newServer(t)
+	weights := gguftest.Chat(t)
+	s.configure(object{"m": s.llama(weights, object{"slots": 1, "speculation": false})}, nil)
+	before := s.checked("models.0.command").Raw
+	_, printed := s.run("inspect", "m", "--json")
+	s.write("m.json", printed[strings.Index(printed, "{"):]) // after the progress of hashing
+
+	s.configure(object{"m": s.llama(weights, object{"expect": "m.json"})}, nil)
+	s.equal("command", s.checked("models.0.command").Raw, before)
+	s.contains(before, "--parallel")
+}
+
 func TestLlamaKeepsThePlacementOfItsReceipt(t *testing.T) {
 	s := newServer(t)
 	m := s.onCard(wideModel(t), object{"slots": 3, "expect": "m.json"})
@@ -208,7 +221,7 @@ func outgrowWithReply(t *testing.T, a ask) {
 	a.fields = saying(5400)
 	a.fields["max_tokens"] = 2900
 	r := s.do(a)
-	s.equal("error", string(r.code), "")
+	s.equal("error", r.code, "")
 	s.equal("letters", len(r.text), 2900)
 	s.equal("starts", len(strings.Fields(s.starts())), 2)
 }

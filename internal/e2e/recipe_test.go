@@ -92,7 +92,7 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	copied := gguftest.Chat(t)
 	s.configure(object{"chat": s.llama(copied, object{"recipe": "auto"})}, object{"state_dir": "state"})
 	s.must(s.cmd.Process.Signal(syscall.SIGHUP))
-	s.until("the default is in force", func() bool { return s.about("chat", "slots").Int() == 1 })
+	s.until("the default is in force", func() bool { return s.about("chat", "slots").Int() == int64(usual.Slots) })
 	s.contains(s.succeeds("check"), "until its weights have been hashed")
 	about(nil)
 	s.until("the recipe is in force again", func() bool { return s.about("chat", "slots").Int() == 2 })

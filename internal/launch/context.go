@@ -38,4 +38,8 @@ type Fit struct {
 	Needed int        `json:"needed_tokens,omitempty"` // the context that a request needed
 	Likely int        `json:"likely_tokens,omitempty"` // and that recent prompts suggested
 	RanOut bool       `json:"ran_out,omitempty"`       // an earlier launch ran out of memory, and Room is smaller for that
+
+	// These say what drayman chose of its own accord.
+	SharedCache bool `json:"shared_cache,omitempty"`
+	Drafts      bool `json:"drafts,omitempty"`
 }

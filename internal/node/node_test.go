@@ -251,7 +251,7 @@ func TestShutdownRefusesWaitersAndDrainsUpToTheLimit(t *testing.T) {
 		r.because((<-waiting.Turns()).Err, reason.ShuttingDown, "")
 		r.because(r.refusal(chatAsk("quick")), reason.ShuttingDown, "")
 		r.finish(quick)
-		r.happened("stop quick")
+		r.happened("flush quick", "stop quick")
 		<-r.Stopped()
 		r.equal("the drain", time.Since(began), drainLimit)
 		slow.Broke(io.ErrUnexpectedEOF, false)

@@ -2491,14 +2491,18 @@ components:
         fingerprint: {type: string}
         workers: {type: integer}
         imported_from: {type: string}
-        fitted_to:
-          description: The memory and prompts that the launch was fitted to. A model with `expect` is fitted to the same.
-          type: object
-          properties:
-            room_bytes: {type: object, additionalProperties: {type: integer}}
-            needed_tokens: {type: integer}
-            likely_tokens: {type: integer}
-            ran_out: {type: boolean}
+        fitted_to: {$ref: "#/components/schemas/ReceiptFit"}
+
+    ReceiptFit:
+      description: The memory and prompts that the launch was fitted to, and what drayman chose. A model with `expect` gets the same.
+      type: object
+      properties:
+        room_bytes: {type: [object, "null"], additionalProperties: {type: integer}}
+        needed_tokens: {type: integer}
+        likely_tokens: {type: integer}
+        ran_out: {type: boolean}
+        shared_cache: {type: boolean}
+        drafts: {type: boolean}
 
     ReceiptIdentity:
       type: object
@@ -2867,6 +2871,7 @@ components:
         memory_bytes: {$ref: "#/components/schemas/Pools"}
         command: {type: array, items: {type: string}, description: Only over the control socket}
         weights: {type: array, items: {type: string}, description: Only over the control socket}
+        prediction_heads: {type: boolean, description: The model can draft its own next tokens}
 
     RigTurn:
       type: object

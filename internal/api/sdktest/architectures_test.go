@@ -41,14 +41,14 @@ func savesEverything(t *testing.T) bool {
 	return bytes.Contains(help, []byte("--load-mode"))
 }
 
-func eachArchitecture(t *testing.T, spec gguftest.Spec, test func(*testing.T, *meter)) {
+func eachArchitecture(t *testing.T, spec gguftest.Spec, test func(*testing.T, *meter), more ...string) {
 	all := []architecture{{gguftest.Gemma3, true}, {gguftest.Qwen35, true}}
 	for _, family := range gguftest.Families {
 		all = append(all, architecture{family, false})
 	}
 	current := savesEverything(t)
 	for _, a := range all {
-		name, args := string(a.family), []string{"--metrics", "--ctx-checkpoints", "4"}
+		name, args := string(a.family), append([]string{"--metrics", "--ctx-checkpoints", "4"}, more...)
 		parts := `{"type":"text","text":"` + strings.Repeat("a long story ", 90) + `"}`
 		if a.vision {
 			name, args = name+" with an image", append(args, "--mmproj", gguftest.ProjectorFile(t, gguftest.ProjectorSpec{Family: a.family, ImageSize: 64}))

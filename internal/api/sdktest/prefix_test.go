@@ -19,6 +19,13 @@ func session(surroundings, task string) string {
 	return fmt.Sprintf(`"messages":[{"role":"system","content":%q},{"role":"user","content":%q}],"max_tokens":4`, instructions+surroundings, task)
 }
 
+// agentContext gives each of a stage's two slots room for a session.
+var agentContext = []string{"-c", "8192"}
+
+func newAgentStage(t *testing.T) *stage {
+	return newStage(t, gguftest.Chat(t), roomy, append([]string{"--metrics"}, agentContext...)...)
+}
+
 // cached is greedy, with the prompt cache left on.
 func cached(fields string) string { return `{"model":"m","temperature":0,` + fields + `}` }
 
@@ -30,8 +37,9 @@ func TestEveryArchitectureStartsANewSessionFromItsPrefix(t *testing.T) {
 	eachArchitecture(t, gguftest.Spec{}, func(t *testing.T, m *meter) {
 		m.reuses = savesEverything(t) || !strings.Contains(m.question, "image_url")
 		const own, step = 130, 64 // tokens of a session's surroundings and task; the rounding of a prefix
+		// With this length the last batch has over 64 tokens with and without a cache, and so rounds alike.
 		day := func(n int) string {
-			return cached(session(fmt.Sprintf("%d is the day, ", n)+strings.Repeat("and a file ", 4), "mend it") + `,"logprobs":true`)
+			return cached(session(fmt.Sprintf("%d is the day, ", n)+strings.Repeat("and a file ", 4), strings.Repeat("mend it ", 9)) + `,"logprobs":true`)
 		}
 		long := func(n int) string { return strings.Replace(day(n), "is the day", strings.Repeat("is the day ", 10), 1) }
 		m.plain(chatPath, long(1))
@@ -46,11 +54,11 @@ func TestEveryArchitectureStartsANewSessionFromItsPrefix(t *testing.T) {
 		if got == 0 || got < want-0.001 || got > want+0.001 {
 			t.Errorf("the first token has a logprob of %v, and %v without a cache", got, want)
 		}
-	})
+	}, agentContext...)
 }
 
 func TestEveryChatAPIFindsThePrefixOfItsKey(t *testing.T) {
-	m := &meter{stage: newStage(t, gguftest.Chat(t), roomy, "--metrics"), reuses: true}
+	m := &meter{stage: newAgentStage(t), reuses: true}
 	m.plain(chatPath, cached(session("", "first")))
 	m.swap()
 	m.read()
@@ -73,7 +81,7 @@ func TestEveryChatAPIFindsThePrefixOfItsKey(t *testing.T) {
 }
 
 func TestAPromptStartsFromAnotherIdleSlot(t *testing.T) {
-	m := &meter{stage: newStage(t, gguftest.Chat(t), roomy, "--metrics"), reuses: true}
+	m := &meter{stage: newAgentStage(t), reuses: true}
 	m.plain(chatPath, cached(says(instructions+"who?")+`,"max_tokens":4`))
 	m.read()
 	m.node.Turn.Slot = 0
@@ -82,7 +90,7 @@ func TestAPromptStartsFromAnotherIdleSlot(t *testing.T) {
 }
 
 func TestARequestThatRefusesTheCacheLeavesNoFile(t *testing.T) {
-	s := newStage(t, gguftest.Chat(t), roomy)
+	s := newAgentStage(t)
 	s.plain(chatPath, cached(session("", "one")+`,"cache_prompt":false`))
 	s.cutting(chatPath, cached(session("", "two")+`,"cache_prompt":false`))
 	s.plain("/v1/messages", fmt.Sprintf(`{"model":"m","system":%q,"messages":[{"role":"user","content":"three"}],"max_tokens":4,"cache_prompt":false}`, instructions))
@@ -108,7 +116,7 @@ func TestARestoredSlotIsNotWoundBackToAnotherPrompt(t *testing.T) {
 }
 
 func TestAGrowingTextLeavesNoPrefixes(t *testing.T) {
-	s := newStage(t, gguftest.Chat(t), roomy)
+	s := newAgentStage(t)
 	for turn := range 3 {
 		s.plain(textPath, cached(fmt.Sprintf(`"prompt":%q,"max_tokens":1`, instructions+strings.Repeat("and so on ", 30*turn))))
 	}
@@ -118,7 +126,7 @@ func TestAGrowingTextLeavesNoPrefixes(t *testing.T) {
 }
 
 func TestARequestThatIsCutStillSavesItsPrefix(t *testing.T) {
-	s := newStage(t, gguftest.Chat(t), roomy)
+	s := newAgentStage(t)
 	s.cutting(chatPath, cached(session("", "mend it")), cut{at: ticket.Progress{Prompt: 0.01}})
 	s.yielded(1)
 	if len(s.files("prefix")) != 1 {

@@ -51,9 +51,10 @@ func newStage(t *testing.T, model string, limit int64, args ...string) *stage {
 		front: serve(t, launch.LlamaCpp, launch.Endpoint{}), t: t, model: model, dir: checkpoint.Dir(state),
 		store: must(checkpoint.Open(state, limit))(t),
 	}
-	s.args = append(args, "--slot-save-path", s.dir, "--cache-ram", "0", "--fit", "off", "--no-warmup", "--jinja", "-c", "4096")
+	s.args = append([]string{"--slot-save-path", s.dir, "--cache-ram", "0", "--fit", "off", "--no-warmup", "--jinja", "-c", "4096"}, args...)
 	s.node.Turn.Launch.FixedState = must(plan.Plan(plan.Input{Weights: model}))(t).FixedState
-	t.Cleanup(func() { s.store.Close() })
+	store := s.store // a test may go on without it
+	t.Cleanup(func() { store.Close() })
 	s.node.OnHold = func() { s.holds++ }
 	s.start()
 	return s

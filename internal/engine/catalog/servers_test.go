@@ -104,7 +104,7 @@ func TestPlansFitTheBudget(t *testing.T) {
 			launch.VLLM, []int64{80}, func(in *pyserver.Input) { in.Args = []string{"--scheduling_policy=fcfs", "--no-enable-sleep-mode"} }, []string{"!priority", "!asleep"},
 		},
 		"never asleep": {launch.VLLM, []int64{80}, func(in *pyserver.Input) { in.NeverSleeps = true }, []string{"!sleep"}},
-		"a port": {launch.VLLM, []int64{80}, func(in *pyserver.Input) { in.Args = []string{"--port=1"} }, []string{"cannot have --port"}},
+		"a port":       {launch.VLLM, []int64{80}, func(in *pyserver.Input) { in.Args = []string{"--port=1"} }, []string{"cannot have --port"}},
 		"SGLang": {launch.SGLang, []int64{80}, nil, []string{
 			"--served-model-name=qwen-8b ", "--host 127.0.0.1 ", "--max-total-tokens 144179 ", "--tool-call-parser auto", "!memory-saver",
 		}},

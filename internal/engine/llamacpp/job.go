@@ -97,11 +97,13 @@ type run struct {
 	gate   *engine.Gate
 	worker *worker
 
-	slot    int
-	tenant  *kvcache.Tenant // nil unless the slots share a cache
-	use     *checkpoint.Use
-	foreign bool // the slot may hold another key's prompt
-	mixed   bool // and may come to hold one at any call, so that nothing in it is ever reused
+	slot   int
+	tenant *kvcache.Tenant // nil unless the slots share a cache
+	// overflows counts those of a shared cache in this turn. After one, its account is not trusted, and the request runs alone.
+	overflows int
+	use       *checkpoint.Use
+	foreign   bool // the slot may hold another key's prompt
+	mixed     bool // and may come to hold one at any call, so that nothing in it is ever reused
 
 	reading    *prompt        // what the slot has been given last
 	at         int            // tokens of that which the slot has
@@ -111,6 +113,7 @@ type run struct {
 	misses     int            // slices that found the earlier ones gone
 	slicing    bool           // it holds worker.slicing
 	retraces   bool           // the prompt ends with the very tokens that the model wrote, and their rounding matters
+	wrote      bool           // the worker has read some of its prompt in this turn
 	busy       bool           // the slot has been sent work of which no end has been seen
 	decoding   bool           // and that work is worth saving
 	fresh      bool           // the worker is to ignore what the slot has

@@ -35,6 +35,7 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 	if err != nil || p == nil || r.isRefused(len(p.Tokens)) || len(p.Tokens)-r.savedTokens < worthComparing {
 		return err
 	}
+	_ = r.occupy(len(p.Tokens)) // until it is counted, a lone chat keeps all others out
 	head := 0
 	if r.isChat() && (r.req.Transient || r.use.IsNew(p.Tokens)) {
 		if head, err = r.headOf(ctx, body, p); err != nil {

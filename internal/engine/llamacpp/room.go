@@ -30,7 +30,7 @@ func (r *run) enter(ctx context.Context) (err error) {
 	if cache == nil {
 		return nil
 	}
-	request := kvcache.Request{Slot: r.turn.Slot, Priority: r.priority, Arrival: r.arrival, Preemptible: r.turn.Preemptible}
+	request := kvcache.Request{Slot: r.turn.Slot, Priority: r.priority, Arrival: r.arrival, Preemptible: r.turn.Preemptible, Alone: r.overflows > 0}
 	if !r.turn.Preemptible && !r.Text.begun() {
 		// A lone chat does not wait to have its prompt counted. The worker's first report will tell.
 		request.Usage = kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}
@@ -48,10 +48,13 @@ func (r *run) enter(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := await(ctx, r.tenant.Ready()); err != nil {
-		return err
+	cleared := r.worker.clear(r.tenant.InTheWay(r.worker.slots)...)
+	for _, done := range append(r.tenant.Pending(), cleared) {
+		if err := await(ctx, done); err != nil {
+			return err
+		}
 	}
-	return await(ctx, r.worker.clear(r.tenant.InTheWay()...))
+	return nil
 }
 
 // measure returns what the request needs of the cache now, and the most that it can ever need, or zero.
@@ -145,7 +148,7 @@ func (j *job) abandonSlot() {
 // staysInSlot reports whether a request that gives way can do without a checkpoint. Its tokens stay in the cache
 // for as long as there is room, and are then saved as its conversation's.
 func (r *run) staysInSlot() bool {
-	if r.tenant == nil || r.use == nil || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
+	if r.tenant == nil || !r.use.Keepable() || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
 		return false
 	}
 	if !r.decoding {

@@ -16,14 +16,14 @@ func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
 	if err := r.checkLogprobs(); err != nil {
 		return engine.Ending{}, err
 	}
-	for overflows := 0; ; {
+	for {
 		end, err := r.writeInSlot(ctx, work)
-		if overflowed(err) && r.tenant != nil && overflows < overflowLimit && r.salvage() {
-			overflows++
+		if overflowed(err) && r.tenant != nil && r.overflows < overflowLimit && r.salvage() {
+			r.overflows++
 		} else if !errors.Is(err, errNoRoom) {
 			return end, err
 		}
-		r = &run{job: r.job, turn: r.turn, gate: r.gate, worker: r.worker}
+		r = &run{job: r.job, turn: r.turn, gate: r.gate, worker: r.worker, overflows: r.overflows}
 		_ = r.gate.Allow(engine.Always) // a cut ends the wait for room
 	}
 }
@@ -82,16 +82,14 @@ func (r *run) takeSlot(ctx context.Context) {
 		r.foreign, r.mixed = true, true
 		return
 	}
-	conversation, own := r.conversation, r.saved
-	if r.stayedOn == r.worker {
-		own = nil
-	}
+	conversation := r.conversation
 	adapted := r.body().Raw("lora") != nil // what the slot then holds is of no use under other adapters
 	if adapted || r.refusesCache() {
 		conversation = nil
 	}
 	r.use = r.worker.slots.Take(ctx, r.slot, checkpoint.Ask{
-		Owner: r.key, Conversation: conversation, Checkpoint: own, Minor: r.turn.Preemptible, Transient: r.req.Transient,
+		Owner: r.key, Conversation: conversation, Checkpoint: r.saved, Stayed: r.stayedOn == r.worker,
+		Minor: r.turn.Preemptible, Transient: r.req.Transient,
 	})
 	r.foreign = r.use.Foreign()
 	if adapted {
@@ -141,6 +139,7 @@ func (r *run) notePrompt(chunk rawjson.Object) bool {
 
 // saw takes the worker's count of the tokens that it already had.
 func (r *run) saw(cached int) {
+	r.wrote = true
 	if !r.fresh {
 		r.use.Saw(cached)
 	}
@@ -177,6 +176,10 @@ func (r *run) known() []int32 {
 
 // leave tells the slot's next user, or its eviction, what the request has left there.
 func (r *run) leave(size int) {
+	if !r.wrote && !r.busy { // the slot may still have the end of a conversation that must not be kept
+		r.use.Untouched()
+		return
+	}
 	known := r.known()
 	r.use.Release(known, size, nil)
 	r.worker.remember(r.key, known)

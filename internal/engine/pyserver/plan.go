@@ -214,7 +214,9 @@ func (p Plan) OnCard() int64 { return p.Resident() + workspace }
 func (p Plan) Resident() int64 { return (p.Model.Bytes + p.Cache) / int64(max(len(p.Cards), 1)) }
 
 // CanSleep reports whether the worker may move its weights to RAM, and would free anything by it.
-func (p Plan) CanSleep() bool { return !p.NeverSleeps && len(p.Cards) > 0 && p.Cards[0].Pool != size.RAM }
+func (p Plan) CanSleep() bool {
+	return !p.NeverSleeps && len(p.Cards) > 0 && p.Cards[0].Pool != size.RAM
+}
 
 // Asleep is what the worker holds with its weights in RAM and no cache.
 func (p Plan) Asleep() size.Pools {

@@ -9,6 +9,8 @@ const (
 	// longPrompt is the shortest prompt that gains by having the cache to itself. A token that an idle slot holds
 	// costs about as much to save as to pass over this many times.
 	longPrompt = 256
+	// clearingShare is the part of its prompt's time, one in so many, that a request may wait for that.
+	clearingShare = 4
 	// wave is how long a slot that was just given back may wait for the next request of a backlog, which often starts alike.
 	wave = time.Second
 )
@@ -45,26 +47,42 @@ func (c Clearing) Done() {
 	s.cleared, s.scattered = nil, false
 }
 
-// Ready returns a channel that is closed once the request's own slot is not being cleared, or nil if it is not now.
-func (t *Tenant) Ready() <-chan struct{} {
-	t.cache.mu.Lock()
-	defer t.cache.mu.Unlock()
-	return t.cache.slots[t.request.Slot].cleared
+// Pending returns a channel for each clearing that the request has to wait for, which is closed at its end: that
+// of its own slot, and all others if their room is needed.
+func (t *Tenant) Pending() (all []<-chan struct{}) {
+	c := t.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	free := c.unneeded()
+	for _, s := range c.slots {
+		if s.holds || s.cleared != nil {
+			free -= s.usage.Tokens
+		}
+	}
+	for i, s := range c.slots {
+		if s.cleared != nil && (i == t.request.Slot || free < 0) {
+			all = append(all, s.cleared)
+		}
+	}
+	return all
+}
+
+// Speeds are those of the worker.
+type Speeds interface {
+	SaveTime(tokens int) time.Duration
+	PerToken() time.Duration // of a prompt
 }
 
 // InTheWay returns the idle slots to clear before an admitted request starts: those whose room is needed, and
 // those that would slow it by more than clearing them takes.
-func (t *Tenant) InTheWay() []Clearing {
+func (t *Tenant) InTheWay(speeds Speeds) []Clearing {
 	c, r := t.cache, &t.request
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var all []Clearing
 	if len(c.tenants) == 1 && r.Tokens >= longPrompt {
-		for i, s := range c.slots {
-			awaited := s.paused() || (s.scattered && time.Since(s.left) < wave)
-			if s.holds && (!r.Preemptible || !awaited) {
-				all = append(all, c.clear(i))
-			}
+		for _, i := range c.worthClearing(r, speeds) {
+			all = append(all, c.clear(i))
 		}
 	}
 	all = append(all, c.surplus()...)
@@ -77,6 +95,22 @@ func (t *Tenant) InTheWay() []Clearing {
 	return all
 }
 
+// worthClearing returns the idle slots that slow a lone request. It returns none if their saves would hold the request
+// up for long, since attention runs up to the last token that stays.
+func (c *Cache) worthClearing(r *Request, speeds Speeds) (idle []int) {
+	var saves time.Duration
+	for i, s := range c.slots {
+		awaited := s.paused() || (s.scattered && time.Since(s.left) < wave)
+		if s.holds && (!r.Preemptible || !awaited) {
+			idle, saves = append(idle, i), saves+speeds.SaveTime(s.usage.Tokens)
+		}
+	}
+	if saves > max(savesLimit, time.Duration(r.Tokens)*speeds.PerToken()/clearingShare) {
+		return nil
+	}
+	return idle
+}
+
 // Surplus returns the idle slots whose room the running requests need.
 func (c *Cache) Surplus() []Clearing {
 	c.mu.Lock()
@@ -84,13 +118,19 @@ func (c *Cache) Surplus() []Clearing {
 	return c.surplus()
 }
 
-func (c *Cache) surplus() (all []Clearing) {
+// unneeded returns the room that the running requests leave.
+func (c *Cache) unneeded() int {
 	free := c.size
 	for _, t := range c.tenants {
 		if t.running {
 			free -= t.need()
 		}
 	}
+	return free
+}
+
+func (c *Cache) surplus() (all []Clearing) {
+	free := c.unneeded()
 	var idle []int
 	for i, s := range c.slots {
 		if s.holds {
@@ -152,6 +192,6 @@ func (c *Cache) Disown() {
 }
 
 func (c *Cache) clear(i int) Clearing {
-	c.slots[i] = slot{cleared: make(chan struct{})}
+	c.slots[i] = slot{cleared: make(chan struct{}), usage: c.slots[i].usage}
 	return Clearing{Slot: i, cache: c}
 }

@@ -34,7 +34,8 @@ type Request struct {
 	Priority    int
 	Arrival     time.Time
 	Preemptible bool
-	Most        int // tokens that it can ever have; zero if only the cache's size limits them
+	Alone       bool // it takes the whole cache, whatever its size
+	Most        int  // tokens that it can ever have; zero if only the cache's size limits them
 	Usage
 }
 
@@ -122,7 +123,12 @@ func (t *Tenant) leave(pausedBy *Tenant) {
 	c.settle()
 }
 
-func (t *Tenant) need() int { return min(t.request.Tokens+headroom, t.request.Most) }
+func (t *Tenant) need() int {
+	if t.request.Alone {
+		return t.cache.size
+	}
+	return min(t.request.Tokens+headroom, t.request.Most)
+}
 
 // standing is higher for a request that is harder to displace, whatever its priority.
 func (t *Tenant) standing() int {

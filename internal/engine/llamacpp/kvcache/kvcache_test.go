@@ -110,11 +110,39 @@ func TestWhichIdleSlotsAreCleared(t *testing.T) {
 	} {
 		c := New(4000, 3)
 		paused, done := c.Enter(batch(0, 1000)), c.Enter(batch(1, 1000))
-		cleared(done.InTheWay())
+		cleared(done.InTheWay(speeds{}))
 		paused.Pause()
 		done.Leave()
-		if got := cleared(c.Enter(tt.next).InTheWay()); !slices.Equal(got, tt.want) {
+		if got := cleared(c.Enter(tt.next).InTheWay(speeds{})); !slices.Equal(got, tt.want) {
 			t.Errorf("%s: cleared %v", name, got)
+		}
+	}
+}
+
+type speeds struct{ save, read time.Duration }
+
+func (s speeds) SaveTime(tokens int) time.Duration { return time.Duration(tokens) * s.save }
+func (s speeds) PerToken() time.Duration           { return s.read }
+
+func TestAChatWaitsForSlowSavesOnlyIfItsPromptIsSlower(t *testing.T) {
+	for read, want := range map[time.Duration][]int{time.Millisecond: nil, 10 * time.Millisecond: {0}} {
+		c := New(4000, 2)
+		c.Enter(batch(0, 1000)).Pause()
+		if got := cleared(c.Enter(chat(1, 500)).InTheWay(speeds{save: time.Millisecond, read: read})); !slices.Equal(got, want) {
+			t.Errorf("at %v a token: cleared %v", read, got)
+		}
+	}
+}
+
+func TestARequestWaitsForTheClearingWhoseRoomItNeeds(t *testing.T) {
+	for tokens, want := range map[int]int{10: 0, 2000: 1} {
+		c := New(4000, 3)
+		c.Enter(batch(0, 3000)).Leave()
+		first := c.Enter(chat(1, 300))
+		first.InTheWay(speeds{})
+		first.Leave()
+		if got := len(c.Enter(chat(2, tokens)).Pending()); got != want {
+			t.Errorf("%d tokens wait for %d clearings", tokens, got)
 		}
 	}
 }
@@ -122,10 +150,10 @@ func TestWhichIdleSlotsAreCleared(t *testing.T) {
 func TestOnlyACrowdIsTidiedAway(t *testing.T) {
 	c := New(4000, 2)
 	lone := c.Enter(chat(0, 1000))
-	cleared(lone.InTheWay())
+	cleared(lone.InTheWay(speeds{}))
 	lone.Leave()
 	beside := c.Enter(batch(1, 10))
-	cleared(beside.InTheWay())
+	cleared(beside.InTheWay(speeds{}))
 	beside.Pause()
 	if _, found := c.NextScattered(); found {
 		t.Error("it tidies while a request is paused")

@@ -14,17 +14,19 @@ type Terms struct {
 	Budget     size.Pools // the most that the scheduler would ever give the model
 	launch.Fit            // whose Room is what it can have of that now
 	NoDrafts   string     // why the launch must not speculate, or ""
+	repeats    bool       // the Fit is an earlier launch's, whose choices hold
 }
 
 // Repeating returns the terms that give an earlier launch again, as far as the budget allows.
 func (t Terms) Repeating(fit launch.Fit) Terms {
 	fit.Room = lowest(t.Budget, fit.Room)
-	return Terms{Budget: t.Budget, Fit: fit}
+	return Terms{Budget: t.Budget, Fit: fit, repeats: true}
 }
 
 // Equal reports whether both give the same plan.
 func (t Terms) Equal(other Terms) bool {
 	return t.Needed == other.Needed && t.Likely == other.Likely && t.NoDrafts == other.NoDrafts &&
+		t.repeats == other.repeats && t.SharedCache == other.SharedCache && t.Drafts == other.Drafts &&
 		maps.Equal(t.Budget, other.Budget) && maps.Equal(t.Room, other.Room)
 }
 
@@ -32,6 +34,9 @@ func (t Terms) Equal(other Terms) bool {
 func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 	in.Budget, in.Needed, in.Likely = t.Room, t.Needed, t.Likely
 	in.Speculate = in.Speculate && t.NoDrafts == ""
+	if t.repeats {
+		in.ShareCache, in.Speculate = in.ShareCache && t.SharedCache, in.Speculate && t.Drafts
+	}
 	l, err := plan.Plan(in)
 	if slices.ContainsFunc(l.Memory.Names(), func(pool string) bool { return l.Memory[pool] > t.Budget[pool] }) {
 		// What a taken card pushes into RAM may be over the budget there, which would bar the model for good.
@@ -46,5 +51,6 @@ func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 		l.Placement += "; no speculation, since " + t.NoDrafts
 	}
 	l.Fit = &t.Fit
+	l.Fit.SharedCache, l.Fit.Drafts = l.SharedCache > 0, l.Speculation == launch.OptionalDrafts
 	return l, err
 }

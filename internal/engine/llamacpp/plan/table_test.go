@@ -55,6 +55,7 @@ func table(t *testing.T) (cells []cell) {
 		weights := gguftest.File(t, m.spec)
 		for _, c := range machines {
 			c.model, c.in.Weights, c.in.Projector, c.in.Version = m.name, weights, m.projector, "b11669"
+			c.in.ShareCache, c.in.Speculate = true, true
 			if c.in.Unified && m.spec.Family == gguftest.Qwen3MoE {
 				c.model, c.in.Weights = m.name+", 2-bit", gguftest.File(t, twoBits)
 			}
@@ -82,7 +83,7 @@ func TestTableOfPlacements(t *testing.T) {
 		if l.Context < 8192 || strings.Contains(l.Placement, plan.OnCPU) {
 			t.Errorf("%s has %s", name, l.Placement)
 		}
-		fmt.Fprintf(&out, "%s: %s; a context of up to %d\n    %s\n", name, l.Memory, l.MaxContext, l.Placement)
+		fmt.Fprintf(&out, "%s: %s; a context of up to %d; slots: %d\n    %s\n", name, l.Memory, l.MaxContext, l.Slots, l.Placement)
 
 		c.in.Needed = l.MaxContext
 		grown := mustPlan(t, c.in)
