@@ -64,14 +64,22 @@ type batch struct {
 	worker  *worker // nil if it has not been started
 	from    instant
 	cache   int
+	tokens  int // of the cache, that the members hold
 	members []member
 }
 
 // member is a request, and the time that it would still need alone.
 type member struct {
 	*request
-	left   time.Duration
-	booked time.Duration // the same, as its own deadline reckons
+	left     time.Duration
+	booked   time.Duration // the same, as its own deadline reckons
+	crowding float64
+	// What the other members add to left and to booked.
+	delayed, bookedDelayed time.Duration
+}
+
+func (r *request) asMember(left, booked time.Duration) member {
+	return member{request: r, left: left, booked: booked, crowding: r.crowding()}
 }
 
 // batchOn returns what runs on a worker, less the requests that are about to leave it.
@@ -84,31 +92,35 @@ func (s *Scheduler) batchOn(w *worker, leaves func(*request) bool) *batch {
 			continue
 		}
 		left := s.leftAlone(r)
-		b.members = append(b.members, member{r, left, min(left, max(r.Run, r.High, r.elapsed(s.now))-r.elapsed(s.now))})
+		b.add(r.asMember(left, min(left, max(r.Run, r.High, r.elapsed(s.now))-r.elapsed(s.now))))
 	}
 	return b
 }
 
-// endOf is when a request ends that needs so long alone. Each of the others slows it while both run.
-func (b *batch) endOf(r *request, left time.Duration) instant {
-	end := b.from.Add(left)
-	for _, other := range b.members {
-		if other.request != r {
-			end = end.Add(other.delay(left))
-		}
+// add lets a request join. Each member slows each other one while both run.
+func (b *batch) add(newcomer member) {
+	for i := range b.members {
+		m := &b.members[i]
+		m.delayed += newcomer.delay(m.left)
+		newcomer.delayed += m.delay(newcomer.left)
+		m.bookedDelayed += newcomer.delay(m.booked)
+		newcomer.bookedDelayed += m.delay(newcomer.booked)
 	}
-	return end
+	b.tokens += newcomer.tokensIn(b.cache)
+	b.members = append(b.members, newcomer)
 }
 
+func (b *batch) endOf(m *member) instant { return b.from.Add(m.left).Add(m.delayed) }
+
 // delay is what the member adds to a request that needs so long alone.
-func (m member) delay(left time.Duration) time.Duration {
-	return scaled(min(left, m.left), m.crowding())
+func (m *member) delay(left time.Duration) time.Duration {
+	return scaled(min(left, m.left), m.crowding)
 }
 
 func (b *batch) idleAt() instant {
 	at := b.from
-	for _, m := range b.members {
-		at = max(at, b.endOf(m.request, m.left))
+	for i := range b.members {
+		at = max(at, b.endOf(&b.members[i]))
 	}
 	return at
 }
@@ -116,10 +128,12 @@ func (b *batch) idleAt() instant {
 // roomAt is when enough members have ended for r to join.
 func (b *batch) roomAt(r *request) instant {
 	width, tokens := units{free: r.model.bestWidth(r.Footprint)}, units{free: b.cache}
+	if len(b.members) < width.free && b.tokens+r.tokensIn(b.cache) <= b.cache {
+		return b.from
+	}
 	for _, m := range b.members {
-		end := b.endOf(m.request, m.left)
-		width.hold(1, end)
-		tokens.hold(m.tokensIn(b.cache), end)
+		width.hold(1, b.endOf(&m))
+		tokens.hold(m.tokensIn(b.cache), b.endOf(&m))
 	}
 	return max(b.from, width.freeAt(1), tokens.freeAt(r.tokensIn(b.cache)))
 }
@@ -134,7 +148,7 @@ func (b *batch) endangeredBy(newcomer member) bool {
 		if target.IsZero() { // it is being admitted
 			target = m.arrived.Add(m.Deadline / 2)
 		}
-		return b.endOf(m.request, m.booked).Add(newcomer.delay(m.booked)).After(target.Add(m.due().Sub(target) / 2))
+		return b.from.Add(m.booked).Add(m.bookedDelayed).Add(newcomer.delay(m.booked)).After(target.Add(m.due().Sub(target) / 2))
 	})
 }
 
@@ -165,7 +179,7 @@ func (s *Scheduler) slowsDeadline(w *worker, r *request, leaves func(*request) b
 		if r.Deadline == 0 {
 			run = s.length(r)
 		}
-		slows = s.batchOn(w, leaves).endangeredBy(member{r, run, run})
+		slows = s.batchOn(w, leaves).endangeredBy(r.asMember(run, run))
 		return 0
 	})
 	return slows
@@ -202,7 +216,7 @@ func (s *Scheduler) beside(r *request, alone time.Duration) time.Duration {
 	takes := alone
 	for other := range r.worker.requests() {
 		if other != r && !other.interrupted {
-			takes += member{request: other, left: s.leftAlone(other)}.delay(alone)
+			takes += scaled(min(alone, s.leftAlone(other)), other.crowding())
 		}
 	}
 	return takes

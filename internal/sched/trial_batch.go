@@ -1,9 +1,6 @@
 package sched
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // The functions here are a trial's handling of a shared cache. A request joins a worker's batch if it can do so from
 // the batch's start. Otherwise it begins the next, once that one has ended. In fact it may start sooner, as
@@ -17,41 +14,54 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 		own.pausesAt = max(own.pausesAt, ends)
 		return ends
 	}
-	newcomer := member{r, run, run}
-	best, joined := 0, own.batches[0].with(newcomer, earliest)
-	for i := 1; i < len(own.batches); i++ {
-		if b := own.batches[i].with(newcomer, earliest); b.endOf(r, run).Before(joined.endOf(r, run)) {
-			best, joined = i, b
+	newcomer := r.asMember(run, run)
+	best, ends := own.batches[0], own.batches[0].endFor(newcomer, earliest)
+	for _, b := range own.batches[1:] {
+		if end := b.endFor(newcomer, earliest); end.Before(ends) {
+			best, ends = b, end
 		}
 	}
-	own.batches[best] = joined
-	for _, m := range joined.members[:len(joined.members)-1] {
-		t.delay(m, newcomer.delay(m.left))
+	if !best.takes(newcomer, earliest) {
+		best.from, best.members, best.tokens = max(earliest, best.idleAt()), best.members[:0], 0
 	}
-	idle := joined.idleAt()
+	for i := range best.members {
+		t.delay(best.members[i].request, newcomer.delay(best.members[i].left))
+	}
+	best.add(newcomer)
+	idle := best.idleAt()
 	own.keptUntil, own.pausesAt = max(own.keptUntil, idle), max(own.pausesAt, idle)
-	return joined.endOf(r, run)
+	return ends
 }
 
-// with returns the batch that the newcomer would be the last member of: this one, or the next.
-func (b *batch) with(newcomer member, earliest instant) *batch {
-	next := *b
-	if earliest.After(b.from) || b.roomAt(newcomer.request).After(b.from) || b.endangeredBy(newcomer) {
-		next.from, next.members = max(earliest, b.idleAt()), nil
+// takes reports whether the newcomer can be a member from the batch's start.
+func (b *batch) takes(newcomer member, earliest instant) bool {
+	return !earliest.After(b.from) && !b.roomAt(newcomer.request).After(b.from) && !b.endangeredBy(newcomer)
+}
+
+// endFor is when the newcomer would end, as the last member of this batch or the first of the next.
+func (b *batch) endFor(newcomer member, earliest instant) instant {
+	if !b.takes(newcomer, earliest) {
+		return max(earliest, b.idleAt()).Add(newcomer.left)
 	}
-	next.members = append(slices.Clip(next.members), newcomer)
-	return &next
+	end := b.from.Add(newcomer.left)
+	for i := range b.members {
+		end = end.Add(b.members[i].delay(newcomer.left))
+	}
+	return end
 }
 
 // delay notes that a member ends later, and so holds its key and its leases for longer.
-func (t *trial) delay(m member, by time.Duration) {
-	if ends, played := t.ends[m.request]; played {
-		t.ends[m.request] = ends.Add(by)
+func (t *trial) delay(r *request, by time.Duration) {
+	if ends, played := t.ends[r]; played {
+		t.ends[r] = ends.Add(by)
 	}
-	if m.key.limit > 0 {
-		t.key(m.key).delay(by)
+	if r.key.limit > 0 {
+		t.key(r.key).delay(by)
 	}
-	for name := range m.model.counted {
+	if len(r.model.counted) == 0 {
+		return
+	}
+	for name := range r.model.counted {
 		t.lease(name).delay(by)
 	}
 }
