@@ -142,6 +142,10 @@ func (r *Record) Seed(samples []Sample) {
 	r.Outputs = slices.Delete(r.Outputs, 0, max(len(r.Outputs)-outputsKept, 0))
 }
 
+// FewCallers is how many requests of a class that is not preemptible share a cache at once, even if a smaller width
+// would be faster in all. It is llama-server's own number of slots.
+const FewCallers = 4
+
 // MediaTokens stands for an inline image or sound, whose size says little of its tokens.
 const MediaTokens = 512
 

@@ -10,7 +10,8 @@ import (
 
 // A worker with a shared cache has more slots than it is always wise to use. A request joins those that run there if:
 //
-//   - fewer run than its width, which is the number that has proved fastest for prompts of its size;
+//   - fewer run than its width, which is the number that has proved fastest for prompts of its size, or more;
+//     see firstWidth;
 //   - the tokens that all of them are expected to hold fit in the cache. The engine keeps the exact count, and
 //     pauses a reply that would overflow it;
 //   - it slows no request of its class or above past that one's deadline.
@@ -43,6 +44,32 @@ func (m *model) widthFor(f Footprint) int {
 
 func (m *model) bestWidth(f Footprint) int {
 	return min(max(m.Shared.Widths.For(f.Prompt).Best, 1), m.Slots)
+}
+
+// firstWidth is a width that an arrival keeps, whatever is learned later. A few callers who wait for their replies
+// all get them at once, though that may be slower in all. A deadline keeps the width that it was admitted with.
+func (r *request) firstWidth() (width int) {
+	if !r.class.Preemptible && r.demand.open < estimate.FewCallers {
+		width = estimate.FewCallers
+	}
+	if r.Deadline > 0 {
+		width = max(width, r.model.bestWidth(r.Footprint))
+	}
+	return width
+}
+
+// joinWidth is the number of running requests at which r has to wait.
+func (r *request) joinWidth() int {
+	return max(r.model.bestWidth(r.Footprint), min(r.leastWidth, r.model.Slots))
+}
+
+// workerWidth is widthFor for this request.
+func (r *request) workerWidth() int {
+	cache := r.model.Shared.Tokens
+	if cache == 0 {
+		return r.model.Slots
+	}
+	return min(r.joinWidth(), cache/r.tokensIn(cache))
 }
 
 // slowed is how long a request takes among so many like it, if it takes so long alone.
@@ -127,7 +154,7 @@ func (b *batch) idleAt() instant {
 
 // roomAt is when enough members have ended for r to join.
 func (b *batch) roomAt(r *request) instant {
-	width, tokens := units{free: r.model.bestWidth(r.Footprint)}, units{free: b.cache}
+	width, tokens := units{free: r.joinWidth()}, units{free: b.cache}
 	if len(b.members) < width.free && b.tokens+r.tokensIn(b.cache) <= b.cache {
 		return b.from
 	}
@@ -164,7 +191,7 @@ func (s *Scheduler) keptOff(w *worker, r *request) reason.Code {
 			staying, deadlines = staying+1, deadlines || other.Deadline > 0
 		}
 	}
-	if staying >= r.model.bestWidth(r.Footprint) || w.tokens()+r.tokensIn(w.cache) > w.cache {
+	if staying >= r.joinWidth() || w.tokens()+r.tokensIn(w.cache) > w.cache {
 		return reason.SlotsBusy
 	}
 	if deadlines && s.slowsDeadline(w, r, leaves) {
@@ -236,7 +263,7 @@ func (s *Scheduler) inCompany(r *request, alone time.Duration) time.Duration {
 		open++
 	}
 	workers := max(m.usable(), 1)
-	together := min((open+workers-1)/workers, m.widthFor(r.Footprint))
+	together := min((open+workers-1)/workers, r.workerWidth())
 	if r.key.limit > 0 && len(r.class.waitingByKey) <= 1 {
 		together = min(together, r.key.limit)
 	}

@@ -86,7 +86,7 @@ func (s *Scheduler) untilSlot(r *request, ahead time.Duration) time.Duration {
 	}
 	// When the request starts, the other slots are on average halfway through a request each.
 	busyElsewhere := time.Duration(width-1) * r.runTime() / 2
-	queued := m.slowed(ahead-busyElsewhere, r.Footprint, min(width, m.widthFor(r.Footprint)))
+	queued := m.slowed(ahead-busyElsewhere, r.Footprint, min(width, r.workerWidth()))
 	return max((left+queued)/time.Duration(width), soonest)
 }
 
@@ -113,7 +113,7 @@ func (s *Scheduler) untilKeyFree(r *request) time.Duration {
 func (m *model) width() int { return m.widthFor(m.latest) * max(m.usable(), 1) }
 
 // width is the same for requests like this one.
-func (r *request) width() int { return r.model.widthFor(r.Footprint) * max(r.model.usable(), 1) }
+func (r *request) width() int { return r.workerWidth() * max(r.model.usable(), 1) }
 
 // timeFor is how long the model needs for so much work at its full width.
 func (m *model) timeFor(work time.Duration) time.Duration {

@@ -37,6 +37,7 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 		return true
 	})
 	f.Run, _ = s.ownTime(r)
+	r.leastWidth = 0 // a backlog soon has more than a few callers
 	f.Width = r.width()
 	return f, nil
 }

@@ -107,6 +107,7 @@ type forecast struct {
 // place gives the request its rank in the order, and works out its times.
 func (s *Scheduler) place(r *request) forecast {
 	r.demand = r.model.demand(r.class)
+	r.leastWidth = r.firstWidth()
 	patience := r.class.MaxWait
 	if patience == 0 {
 		patience = never

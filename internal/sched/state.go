@@ -176,6 +176,8 @@ type request struct {
 	prev, next *request
 	queuedAt   instant
 
+	leastWidth int // on a shared cache; see firstWidth
+
 	worker  *worker // while it runs
 	slot    int
 	began   instant
