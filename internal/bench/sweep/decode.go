@@ -74,7 +74,7 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 		if prompts, err = r.questions(ctx, l, number, seed); err != nil {
 			return err
 		}
-		samples = together(l.streams, func(i int) bench.Sample { return r.answer(ctx, prompts[i]) })
+		samples = together(l.streams, func(i int) bench.Sample { return r.answer(ctx, prompts[i], l.streams) })
 		for _, got := range samples {
 			err = cmp.Or(err, failure(got))
 		}
@@ -125,7 +125,7 @@ func (r *runner) questions(ctx context.Context, l level, number int, prefixSeed 
 	return prompts, nil
 }
 
-func (r *runner) answer(ctx context.Context, p prompt) bench.Sample {
+func (r *runner) answer(ctx context.Context, p prompt, streams int) bench.Sample {
 	s, asked := r.server, *r.Options.OutputTokens
 	room := s.window() - len(p.ids) - 8
 	if p.text != "" { // its tokens can only be guessed
@@ -134,6 +134,9 @@ func (r *runner) answer(ctx context.Context, p prompt) bench.Sample {
 	want := reply{limit: max(min(cmp.Or(asked, longestAnswer), room), 2), exact: asked > 0}
 	if s.Context == 0 && asked == 0 {
 		want.limit = longestAnswer / 2
+	}
+	if s.shared != nil && asked == 0 { // one that kept room for its longest would run alone
+		want.limit = min(want.limit, max(s.shared.size/streams-footprint(p, reply{}), shortAnswer))
 	}
 	got := s.generate(ctx, p, want)
 	for s.Context == 0 && !want.exact && want.limit > shortAnswer && tooLong(got.Error) {
@@ -211,6 +214,8 @@ func (r *runner) countRound(l level, round Round) {
 	}
 	if slots := r.server.Slots; slots > 0 && l.streams > slots {
 		r.note("The server takes %d at a time, so the further streams of a level wait their turn.", slots)
+	} else if c := r.server.shared; c != nil && l.streams > 1 && l.streams*(round.Streams[0].PromptTokens+round.Streams[0].Tokens+draftRoom) > c.size {
+		r.note("The streams of %s do not fit together in the shared cache of %d tokens, so some waited their turn.", l.key, c.size)
 	} else if round.Serial {
 		r.note("The streams of %s ran one after another, not together.", l.key)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sort"
+	"time"
 
 	"drayman/internal/bench"
 	"drayman/internal/lazy"
@@ -38,10 +39,28 @@ const headroom = 64
 const errNoCount = "the server did not report token counts in `usage`, and chunks are not tokens"
 
 // generate makes one timed call. It asks the server not to use its prompt cache, where it can be asked.
+// A wait for room in a shared cache counts, as one for a slot does.
 func (s *Server) generate(ctx context.Context, p prompt, want reply) bench.Sample {
+	r := s.request(p, want)
+	if s.shared == nil {
+		return s.call(ctx, r, p, want)
+	}
+	arrived := time.Now()
+	slot := s.shared.enter(footprint(p, want))
+	defer s.shared.leave(slot)
+	defer s.erase(ctx, slot)
+	if body, ok := r.Body.(object); ok {
+		body["id_slot"] = slot
+	}
+	waited := bench.Ms(time.Since(arrived))
+	got := s.call(ctx, r, p, want)
+	got.Began, got.First, got.Last, got.Total = arrived, got.First+waited, got.Last+waited, got.Total+waited
+	return got
+}
+
+func (s *Server) call(ctx context.Context, r bench.Request, p prompt, want reply) bench.Sample {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("no end of the reply within %s; --timeout allows more", s.timeout))
 	defer cancel()
-	r := s.request(p, want)
 	if want == firstToken && p.ids != nil {
 		r.HangUp = headroom // for a server that ignores the limit; text needs the count at the end
 	}

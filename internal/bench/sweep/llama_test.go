@@ -13,10 +13,11 @@ import (
 	"drayman/internal/testkit"
 )
 
-// llamaServer starts the real engine on a tiny model, with two slots of 512 tokens.
-func llamaServer(t *testing.T) launch.Endpoint {
+// llamaServer starts the real engine on a tiny model.
+func llamaServer(t *testing.T, flags string) launch.Endpoint {
 	to := launch.Endpoint{Socket: filepath.Join(t.TempDir(), "l.sock")}
-	cmd := exec.CommandContext(t.Context(), testkit.LlamaServer(t), "-m", gguftest.Chat(t), "--host", to.Socket, "-c", "1024", "-np", "2", "-t", "1")
+	args := append([]string{"-m", gguftest.Chat(t), "--host", to.Socket, "-t", "1"}, strings.Fields(flags)...)
+	cmd := exec.CommandContext(t.Context(), testkit.LlamaServer(t), args...)
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +33,7 @@ func llamaServer(t *testing.T) launch.Endpoint {
 
 func TestMeasureOnLlama(t *testing.T) {
 	t.Parallel()
-	server, err := Discover(t.Context(), llamaServer(t), "", "tiny")
+	server, err := Discover(t.Context(), llamaServer(t, "-c 1024 -np 2"), "", "tiny")
 	if err == nil {
 		err = server.WarmUp(t.Context(), 32, 1)
 	}

@@ -155,7 +155,7 @@ func (s *Server) stayHeard(ctx context.Context, every time.Duration) (stop func(
 func (s *Server) play(ctx context.Context, load schedule) (f Figures, lag float64) {
 	seed, began := freshSeed(), time.Now()
 	samples := bench.OpenLoop(ctx, slices.Values(load.at), func(i int) bench.Sample {
-		return s.sized(ctx, s.random(load.input[i], seed+int64(i)), load.output[i])
+		return s.sized(ctx, load.input[i], load.output[i], seed+int64(i))
 	})
 	for i := range samples {
 		samples[i].At = bench.Ms(samples[i].Began.Sub(began))

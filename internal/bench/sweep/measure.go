@@ -22,8 +22,6 @@ type Workload struct {
 	Seed int64
 	// Texts, if there are any, are users' messages that the requests send in turn, in place of Input random tokens.
 	Texts []string
-	// SharedCache is the tokens that the server's slots share, or zero. A request waits until it has room there.
-	SharedCache int
 }
 
 // Limits are what a request must keep within to count as good, in milliseconds. Zero is no limit.
@@ -156,20 +154,10 @@ func (s *Server) measureRound(ctx context.Context, w Workload, texts []prompt, f
 			prompts[i], want.temperature = texts[(first+i)%len(texts)], natural
 		}
 	}
-	width := w.Concurrency
-	if w.SharedCache > 0 {
-		width = max(w.SharedCache/(w.Input+w.Output), 1)
-	}
-	room := make(chan struct{}, width)
 	return together(w.Concurrency, func(i int) bench.Sample {
-		arrived, want := time.Now(), want
+		want := want
 		want.seed = (w.Seed + int64(first+i)) % math.MaxInt32
-		room <- struct{}{}
-		defer func() { <-room }()
-		waited := bench.Ms(time.Since(arrived))
-		got := s.uncached(ctx, prompts[i], want)
-		got.Began, got.First, got.Last, got.Total = arrived, got.First+waited, got.Last+waited, got.Total+waited
-		return got
+		return s.uncached(ctx, prompts[i], want)
 	})
 }
 
@@ -183,9 +171,9 @@ func (s *Server) fits(input, output int) error {
 	return nil
 }
 
-// sized asks for exactly so many tokens. A cache hit is a failure.
-func (s *Server) sized(ctx context.Context, p prompt, output int) bench.Sample {
-	return s.uncached(ctx, p, reply{limit: output, exact: true})
+// sized asks for exactly so many tokens after random ones, in a reply that no draft can guess. A cache hit is a failure.
+func (s *Server) sized(ctx context.Context, input, output int, seed int64) bench.Sample {
+	return s.uncached(ctx, s.random(input, seed), reply{limit: output, exact: true, temperature: wild, seed: seed % math.MaxInt32})
 }
 
 func (s *Server) uncached(ctx context.Context, p prompt, want reply) bench.Sample {

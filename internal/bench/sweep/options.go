@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/estimate"
 	"drayman/internal/suggest"
 )
 
@@ -222,8 +223,11 @@ func (o *Options) settle(s *Server) error {
 	if o.Conc == nil {
 		o.Conc = []int{1, 2, 3, 4}
 		if o.URL == "" && s.Slots > 0 {
-			o.Conc = slices.DeleteFunc([]int{1, 2, 4, 8, 16}, func(n int) bool { return n >= s.Slots })
-			o.Conc = append(o.Conc, min(s.Slots, maxStreams))
+			most := min(s.Slots, maxStreams)
+			if s.shared != nil { // nobody asked for its slots, and a round in all of them may take an hour on a CPU
+				most = min(most, estimate.FewCallers)
+			}
+			o.Conc = append(slices.DeleteFunc([]int{1, 2, 4, 8, 16}, func(n int) bool { return n >= most }), most)
 		}
 	}
 	if o.OutputTokens == nil {

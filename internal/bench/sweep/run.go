@@ -166,6 +166,7 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 	// A worker may have more room than one request is allowed.
 	s.Slots, s.Context = cmp.Or(about.Slots, s.Slots), cmp.Or(min(about.Context, s.Context), about.Context, s.Context)
 	s.onToken = r.Progress.Token
+	s.Share(about, 0)
 	if err := o.settle(s); err != nil {
 		return err
 	}
@@ -292,6 +293,7 @@ func (r *runner) step(ctx context.Context, name string, expect float64, measure 
 			err = r.warmUp(ctx, w)
 		}
 		if err == nil {
+			r.server.eraseAll(ctx)
 			err = measure(ctx)
 		}
 		return cmp.Or(ctx.Err(), err)

@@ -383,9 +383,7 @@ func (f *fakeRig) Hold(ctx context.Context, _ time.Duration, step func(context.C
 
 func (f *fakeRig) Learn(_ context.Context, samples []estimate.Sample) error {
 	f.taught += len(samples)
-	for _, s := range samples {
-		f.learned.Learn(s)
-	}
+	f.learned.Seed(samples)
 	return nil
 }
 
@@ -439,7 +437,7 @@ func TestASmallServedModel(t *testing.T) {
 	defer db.Close()
 	results := &Store{DB: db}
 	target := &fakeRig{
-		Remote: Remote{Endpoint: llamaServer(t), Inspection: json.RawMessage(`{"schema":"x"}`)},
+		Remote: Remote{Endpoint: llamaServer(t, "-c 1024 -np 2"), Inspection: json.RawMessage(`{"schema":"x"}`)},
 		about:  rig.About{Model: "tiny", Fingerprint: "f1", Hardware: "two cores", Slots: 1, Context: 512},
 		before: func(step int) bool { return step == 2 || step == 5 },
 	}

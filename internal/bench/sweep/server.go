@@ -52,6 +52,8 @@ type Server struct {
 	settings map[string]any  // those that bear on speed
 	info     gjson.Result    // SGLang's arguments
 
+	shared *sharedCache // nil if each slot has a cache of its own
+
 	vocabMax int // random ids stay below it
 	timeout  time.Duration
 	onToken  func()
