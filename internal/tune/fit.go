@@ -3,6 +3,8 @@ package tune
 import (
 	"context"
 	"time"
+
+	"drayman/internal/rig"
 )
 
 const (
@@ -21,12 +23,12 @@ func (w Workload) scaled(part float64) Workload {
 	return w
 }
 
-// fitted returns the workload, or a shorter one if a useful search of it would take longer than left.
+// fitted returns the workload, or a shorter one if so many trials of it would take longer than left.
 // probe is a trial of w.scaled(probeScale).
-func (w Workload) fitted(probe Trial, left time.Duration) Workload {
+func (w Workload) fitted(probe Trial, left time.Duration, trials int) Workload {
 	small := w.scaled(probeScale)
 	round := probe.RunMs * max(float64(w.ISL)/float64(small.ISL), float64(w.OSL)/float64(small.OSL))
-	allowed := float64(left.Milliseconds())/usefulTrials - (probe.WallMs - probe.RunMs) // for a run, beside its load
+	allowed := float64(left.Milliseconds())/float64(trials) - (probe.WallMs - probe.RunMs) // for a run, beside its load
 	if allowed >= round {
 		w.Rounds = min(w.Rounds, int(allowed/round))
 		return w
@@ -36,7 +38,7 @@ func (w Workload) fitted(probe Trial, left time.Duration) Workload {
 
 // fit shortens the lab's workload to suit the budget. A limit on latency and the user's own prompts hold only
 // for the workload as it is.
-func (l *lab) fit(ctx context.Context) {
+func (l *lab) fit(ctx context.Context, about rig.About) {
 	asked := l.Workload
 	if l.Limit != (Latency{}) || len(l.Prompts) > 0 || asked.scaled(probeScale) == asked {
 		return
@@ -46,7 +48,11 @@ func (l *lab) fit(ctx context.Context) {
 	probe := l.Try(ctx, nil, l.Budget, l.Budget/3)
 	probe.WallMs = float64((l.Elapsed() - began).Milliseconds())
 	l.Workload = asked
+	trials := usefulTrials
+	if needsWidth(about, asked) {
+		trials += widthTrials
+	}
 	if probe.End == Measured {
-		l.Workload = asked.fitted(probe, l.Budget-l.Elapsed())
+		l.Workload = asked.fitted(probe, l.Budget-l.Elapsed(), trials)
 	}
 }

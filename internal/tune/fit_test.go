@@ -14,7 +14,7 @@ func TestWorkloadIsFittedToTheBudget(t *testing.T) {
 		usefulTrials * 5 * time.Second:  {ISL: 128, OSL: 32, Concurrency: 4, Rounds: 1},
 		time.Second:                     {ISL: leastISL, OSL: leastOSL, Concurrency: 4, Rounds: 1},
 	} {
-		if got := asked.fitted(probe, budget); got != want {
+		if got := asked.fitted(probe, budget, usefulTrials); got != want {
 			t.Errorf("in %s: got %s, want %s", budget, got, want)
 		}
 	}

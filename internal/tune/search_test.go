@@ -121,7 +121,7 @@ func TestOutcomes(t *testing.T) {
 		"all crash":              {machine{speed: hilly, fault: when("", "crash", 1)}, Plan{}, AllFailed, "", "SIGSEGV"},
 		"a budget below one run": {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
 		"a budget of a few runs": {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "the least search takes 1m39s"},
-		"no time to confirm":     {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "launches was slots=4 threads=4"},
+		"no time to confirm":     {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "launches was slots=4, with 80"},
 		"the least budget":       {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4", ""},
 		"no time for a second":   {machine{speed: hilly, fault: when("slots=4", "crash", 4)}, Plan{Budget: 99 * time.Second}, DefaultBest, "default", "was dropped (SIGSEGV)"},
 		"an earlier winner": {machine{speed: hilly}, Plan{Budget: 99 * time.Second, First: []Setting{{cache: "q4_0"}, {slots: "4", threads: "4", ubatch: "128"}}},

@@ -31,6 +31,16 @@ func (r *Result) Notes() (notes []string) {
 	if c := r.Choice(); c != nil && c.Setting[speculation] != "" && c.Setting[speculation] != noDrafts {
 		notes = append(notes, "The chosen launch always speculates, so it refuses requests for logprobs.")
 	}
+	if c := r.Choice(); c != nil && c.Setting[speculation] == "" && drafts(r.Candidates[0].Command) && !drafts(c.Command) {
+		notes = append(notes, "Unlike the default, the chosen launch has no room for drafts, so replies that repeat their prompt will be slower.")
+	}
+	if c := r.Choice(); c != nil && r.sharesCache && c.Setting.Slots() > 0 {
+		notes = append(notes, fmt.Sprintf("The chosen launch has %s and no shared cache, so other workloads may be slower than on the default.",
+			phrase.Count(c.Setting.Slots(), "slot")))
+	}
+	if r.Width > 0 {
+		notes = append(notes, fmt.Sprintf("A shared cache was measured at a width of %d, which is what drayman should learn for this workload.", r.Width))
+	}
 	if r.Asked != nil {
 		notes = append(notes, fmt.Sprintf("To fit the budget, the runs had %s, and not %s. A larger --budget measures the whole workload.", r.Workload, r.Asked))
 	}
@@ -45,6 +55,8 @@ func (r *Result) Notes() (notes []string) {
 	}
 	return notes
 }
+
+func drafts(command []string) bool { return slices.Contains(command, "--spec-type") }
 
 // fastestFirst returns the candidates, with those that have no figures last.
 func (r *Result) fastestFirst() []*Candidate {

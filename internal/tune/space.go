@@ -161,6 +161,9 @@ func NewSpace(command []string, w Workload, cores int, given map[string][]string
 		s.Default[k.Name] = k.in(command)
 	}
 	usual := s.usual(w, cores)
+	if slices.Contains(command, "--kv-unified") {
+		s.Default[slots] = "" // as many with a cache each are another launch
+	}
 	for _, k := range Knobs {
 		values, ok := given[k.Name]
 		if !ok {
@@ -204,6 +207,10 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 	}
 	if s.Default[flash] == "off" {
 		usual[flash] = []string{"on"}
+	}
+	if s.Default[speculation] == ngrams { // a batch that cannot hold every slot's draft turns drafts off
+		least := whole(s.Default[slots]) * (1 + whole(s.Default[draftTokens]))
+		usual[batch] = slices.DeleteFunc(usual[batch], func(n string) bool { return whole(n) < least })
 	}
 	if w.Prompts > 0 { // nothing can draft random text
 		usual[speculation], usual[draftMatch], usual[draftTokens] = []string{noDrafts}, []string{"4", "12"}, []string{"31"}

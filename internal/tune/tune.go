@@ -171,6 +171,7 @@ type Result struct {
 	Workload Workload  `json:"workload"`
 	Asked    *Workload `json:"asked_workload,omitempty"` // if it was shortened to fit the budget
 	Context  int       `json:"context"`
+	Width    int       `json:"width,omitempty"` // of launches with a shared cache, if it was measured
 	Limit    Latency   `json:"limit"`
 	BudgetMs float64   `json:"budget_ms"`
 	SpentMs  float64   `json:"spent_ms"`
@@ -193,6 +194,8 @@ type Result struct {
 	Recipe   string   `json:"recipe,omitempty"`
 	Replaces string   `json:"replaces,omitempty"` // what `recipe: auto` served before
 	Report   string   `json:"report,omitempty"`
+
+	sharesCache bool // the default launch does
 }
 
 // Choice returns the chosen candidate, or nil.

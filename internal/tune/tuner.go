@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -67,10 +66,14 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	}
 	l.began = time.Now()
 	asked := l.Workload
-	l.fit(ctx)
+	l.fit(ctx, about)
 	if l.Workload != asked {
 		progress.Note(t.Progress, fmt.Sprintf("shortened to fit the budget: %s", l.Workload))
 	}
+	if needsWidth(about, l.Workload) {
+		l.settleWidth(ctx, about.Slots)
+	}
+	l.timed = map[string]bool{}
 	// GOMAXPROCS respects a container's share of the cores, which llama-server does not.
 	space := NewSpace(about.Command, l.Workload, runtime.GOMAXPROCS(0), values)
 	if about.PredictionHeads && len(o.Prompts) > 0 && values[speculation] == nil {
@@ -81,6 +84,7 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 		OnTrial: func(trial Trial) { progress.Note(t.Progress, trial.Line(o.Budget)) },
 	})
 	r.Model, r.Hardware, r.Context, r.Began = o.Model, about.Hardware, about.Context, l.began.UTC()
+	r.Width, r.sharesCache = l.width, sweep.SharedCache(about) > 0
 	if l.Workload != asked {
 		r.Asked = &asked
 	}
@@ -145,6 +149,9 @@ type lab struct {
 	seed     int64 // every launch gets the same prompts
 	began    time.Time
 	last     time.Duration // of a run: what a server's other callers are told to expect
+	width    int           // of a shared cache; zero is all of its slots
+	// timed has the fingerprints of the launches with a shared cache whose timings have been taken. It is nil before the search.
+	timed map[string]bool
 }
 
 const firstGuess = 10 * time.Second
@@ -164,12 +171,13 @@ func (l *lab) prepare(ctx context.Context) (rig.About, error) {
 		return rig.About{}, err
 	}
 	about, w := r.About(), &l.Workload
-	if sharedCache(about) > 0 {
+	if sweep.SharedCache(about) > 0 {
 		w.Concurrency = cmp.Or(w.Concurrency, min(about.Slots, usualConcurrency))
 	}
 	w.Concurrency = cmp.Or(w.Concurrency, about.Slots)
 	if len(l.Prompts) > 0 {
 		w.Prompts, w.ISL = len(l.Prompts), max(estimate.Rough(len(strings.Join(l.Prompts, ""))/len(l.Prompts)), 1)
+		w.Rounds = max(w.Rounds, (w.Prompts-1)/max(w.Concurrency, 1)+1) // each is sent at least once
 	}
 	switch err = r.Close(); {
 	case !about.Kind.Serves(launch.Chat):
@@ -179,17 +187,6 @@ func (l *lab) prepare(ctx context.Context) (rig.About, error) {
 			w.ISL, w.OSL, l.Model, about.Context)
 	}
 	return about, err
-}
-
-// usualConcurrency is for a model whose slots share a cache, since their number says nothing of its use.
-const usualConcurrency = 4
-
-// sharedCache returns the tokens that a launch's slots share, or zero.
-func sharedCache(about rig.About) int {
-	if slices.Contains(about.Command, "--kv-unified") {
-		return about.Context
-	}
-	return 0
 }
 
 func (l *lab) Elapsed() time.Duration { return time.Since(l.began) }
@@ -207,7 +204,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 		about := r.About()
 		t.Launch = Launch{about.Fingerprint, about.Memory, about.Command}
 		err = r.Hold(ctx, min(run, whole, cmp.Or(l.last, firstGuess)), func(ctx context.Context, worker rig.Worker) (err error) {
-			got, timing, err = l.measure(ctx, worker, sharedCache(about), run)
+			got, timing, err = l.measure(ctx, worker, about, run)
 			return err
 		})
 		// Any launch may come to be served, and its first ETA is then no guess.
@@ -240,26 +237,36 @@ func (l *lab) remind(ctx context.Context, s Setting) {
 	}
 }
 
-func (l *lab) measure(ctx context.Context, worker rig.Worker, shared int, limit time.Duration) (sweep.Figures, []estimate.Sample, error) {
+func (l *lab) measure(ctx context.Context, worker rig.Worker, about rig.About, limit time.Duration) (sweep.Figures, []estimate.Sample, error) {
 	const warmUp = 16 // tokens: enough to page in the weights
 	w := l.Workload
 	server, err := sweep.Discover(ctx, worker.Endpoint, sweep.LlamaCpp, worker.Name)
 	if err == nil {
+		server.Share(about, l.width)
 		err = server.WarmUp(ctx, min(warmUp, w.ISL), 0)
 	}
 	if err != nil {
 		return sweep.Figures{}, nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, errTooSlow)
+	limited, cancel := context.WithTimeoutCause(ctx, limit, errTooSlow)
 	defer cancel()
-	got, err := server.Measure(ctx, sweep.Workload{
-		Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed, Texts: l.Prompts, SharedCache: shared,
-	})
-	if err != nil {
-		return got, nil, cmp.Or(context.Cause(ctx), err)
-	}
-	if got.OutputRate <= 0 {
+	run := sweep.Workload{Input: w.ISL, Output: w.OSL, Concurrency: w.Concurrency, Rounds: w.Rounds, Seed: l.seed, Texts: l.Prompts}
+	got, err := server.Measure(limited, run)
+	switch {
+	case err != nil:
+		return got, nil, cmp.Or(context.Cause(limited), err)
+	case got.OutputRate <= 0:
 		return got, nil, errors.New("it generated nothing")
+	case l.timed == nil:
+		return got, nil, nil
+	case sweep.SharedCache(about) == 0 || w.Concurrency == 1:
+		return got, server.Timing(ctx, got), nil
+	case l.timed[about.Fingerprint]:
+		return got, nil, nil
 	}
-	return got, server.Timing(ctx, got), nil
+	// For a shared cache the scheduler keeps the times of a request that runs alone, and adds its company itself.
+	l.timed[about.Fingerprint] = true
+	run.Concurrency, run.Rounds = 1, 1
+	alone, _ := server.Measure(ctx, run) // a request that failed gives no timing
+	return got, server.Timing(ctx, alone), nil
 }
