@@ -171,12 +171,17 @@ func (b *batch) endangeredBy(newcomer member) bool {
 		if m.Deadline == 0 || m.class.Priority < newcomer.class.Priority || !b.from.Before(m.due()) {
 			return false
 		}
-		target := m.target
-		if target.IsZero() { // it is being admitted
-			target = m.arrived.Add(m.Deadline / 2)
-		}
-		return b.from.Add(m.booked).Add(m.bookedDelayed).Add(newcomer.delay(m.booked)).After(target.Add(m.due().Sub(target) / 2))
+		return b.from.Add(m.booked).Add(m.bookedDelayed).Add(newcomer.delay(m.booked)).After(m.halfMargin())
 	})
+}
+
+// halfMargin is halfway between the end that a request was admitted with and its deadline.
+func (r *request) halfMargin() instant {
+	target := r.target
+	if target.IsZero() { // it is being admitted
+		target = r.arrived.Add(r.Deadline / 2)
+	}
+	return target.Add(r.due().Sub(target) / 2)
 }
 
 // keptOff returns why r cannot join the requests on a worker that has a slot for it, or "".
@@ -191,13 +196,26 @@ func (s *Scheduler) keptOff(w *worker, r *request) reason.Code {
 			staying, deadlines = staying+1, deadlines || other.Deadline > 0
 		}
 	}
-	if staying >= r.joinWidth() || w.tokens()+r.tokensIn(w.cache) > w.cache {
+	if staying >= r.joinWidth() || w.tokens()+r.tokensIn(w.cache) > w.cache || s.needsOtherReplica(w, r, leaves) {
 		return reason.SlotsBusy
 	}
 	if deadlines && s.slowsDeadline(w, r, leaves) {
 		return reason.DeadlineFirst
 	}
 	return ""
+}
+
+// needsOtherReplica reports whether the requests on w would endanger r's own deadline, and another replica would
+// finish it sooner. Admission counts on the quickest one, even if that is still loading.
+func (s *Scheduler) needsOtherReplica(w *worker, r *request, leaves func(*request) bool) bool {
+	if r.Deadline == 0 || len(r.model.workers) < 2 {
+		return false
+	}
+	newcomer := r.asMember(r.runTime(), r.runTime())
+	here := s.batchOn(w, leaves).endFor(newcomer, s.now)
+	return here.After(r.halfMargin()) && slices.ContainsFunc(r.model.workers, func(other *worker) bool {
+		return other.usable() && other.cache > 0 && s.batchOn(other, leaves).endFor(newcomer, s.now).Before(here)
+	})
 }
 
 func (s *Scheduler) slowsDeadline(w *worker, r *request, leaves func(*request) bool) (slows bool) {

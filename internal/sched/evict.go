@@ -60,6 +60,9 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 	wait := s.drainTime(w, nil)
 	if c != nil && c.request != nil {
 		wait = s.untilYield(mv, c.request)
+		if mv.sleeps && s.madeLate(c.request, wait, m.Sleep.Takes-swapTime) {
+			mv.cost += lastChoice / 2
+		}
 		if c.request.urgent {
 			// An interruption is as good as no wait. The cap keeps sums of costs from overflowing.
 			wait = min(max(wait-interruptTime, 0), 10*time.Minute) * urgentWeight
@@ -74,6 +77,12 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 	}
 	mv.cost += wait
 	return mv
+}
+
+// madeLate reports whether a waiter that could have its room after the wait would miss its deadline only by the delay.
+func (s *Scheduler) madeLate(r *request, wait, delay time.Duration) bool {
+	ends := s.now.Add(wait).Add(swapTime + r.model.readyIn()).Add(r.runTime())
+	return r.Deadline > 0 && !ends.After(r.due()) && ends.Add(delay).After(r.due())
 }
 
 // likelihood weighs how likely the worker is to be wanted again. It is 1 for one that has just fallen idle.

@@ -31,16 +31,17 @@ type trial struct {
 
 // resident is the workers of one model that take work, or one worker that is leaving or asleep.
 type resident struct {
-	model     *model
-	first     *worker
-	workers   int
-	leaving   bool
-	busy      bool // it has had a request
-	exclusive []string
-	size      amount
-	slots     units
-	batches   []*batch // one for each worker with a shared cache
-	keptUntil instant  // it cannot be stopped before then, even if its slots are free
+	model      *model
+	first      *worker
+	workers    int
+	leaving    bool
+	busy       bool // it has had a request
+	exclusive  []string
+	size       amount
+	slots      units
+	batches    []*batch // one for each worker with a shared cache
+	keptUntil  instant  // it cannot be stopped before then, even if its slots are free
+	lastJoined instant  // when the last waiter that was played joined a batch
 
 	paused   []*request // those that would sleep with it, or do
 	pausesAt instant    // when all others have ended; for a sleeper, when it has fallen asleep

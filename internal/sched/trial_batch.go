@@ -14,6 +14,7 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 		own.pausesAt = max(own.pausesAt, ends)
 		return ends
 	}
+	earliest = max(earliest, own.lastJoined) // nobody passes a waiter, even to another replica
 	newcomer := r.asMember(run, run)
 	best, ends := own.batches[0], own.batches[0].endFor(newcomer, earliest)
 	for _, b := range own.batches[1:] {
@@ -28,6 +29,7 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 		t.delay(best.members[i].request, newcomer.delay(best.members[i].left))
 	}
 	best.add(newcomer)
+	own.lastJoined = best.from
 	idle := best.idleAt()
 	own.keptUntil, own.pausesAt = max(own.keptUntil, idle), max(own.pausesAt, idle)
 	return ends
