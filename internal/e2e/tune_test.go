@@ -14,7 +14,7 @@ import (
 )
 
 // tuneOnly varies nothing but what follows it.
-var tuneOnly = strings.Fields("tune chat --json --isl 8 --osl 4 --flash-attn default --cache default --ubatch default --batch default")
+var tuneOnly = strings.Fields("tune chat --json --isl 8 --osl 4 --slots default --flash-attn default --cache default --ubatch default --batch default")
 
 func (s *server) tune(args ...string) (status int, result gjson.Result, progress string) {
 	s.Helper()

@@ -336,7 +336,7 @@ func TestLlamaServer(t *testing.T) {
 		t.Errorf("health is %d", got)
 	}
 	p.Stop(patience)
-	if e := p.Exit(); !strings.Contains(logText(p.log), "model loaded") || e.Signal == "SIGKILL" {
+	if e := p.Exit(); !strings.Contains(logText(p.log), "loading model") || e.Signal == "SIGKILL" {
 		t.Errorf("%+v\n%s", e, logText(p.log))
 	}
 

@@ -36,7 +36,7 @@ func firstLogprob(reply string) float64 {
 func TestEveryArchitectureStartsANewSessionFromItsPrefix(t *testing.T) {
 	eachArchitecture(t, gguftest.Spec{}, func(t *testing.T, m *meter) {
 		m.reuses = savesEverything(t) || !strings.Contains(m.question, "image_url")
-		const own, step = 130, 64 // tokens of a session's surroundings and task; the rounding of a prefix
+		const own, step = 146, 64 // tokens of a session's surroundings, task and template; the rounding of a prefix
 		// With this length the last batch has over 64 tokens with and without a cache, and so rounds alike.
 		day := func(n int) string {
 			return cached(session(fmt.Sprintf("%d is the day, ", n)+strings.Repeat("and a file ", 4), strings.Repeat("mend it ", 9)) + `,"logprobs":true`)
