@@ -20,9 +20,10 @@ type trial struct {
 	s         *Scheduler
 	priority  int // lower work gives way, if it can
 	residents []*resident
-	room      amount  // the memory that no resident has
-	roomAt    instant // when the evictions so far are over
-	floor     instant // until then a measurement has the machine
+	evicted   []*model // while awake
+	room      amount   // the memory that no resident has
+	roomAt    instant  // when the evictions so far are over
+	floor     instant  // until then a measurement has the machine
 	keys      map[*key]*units
 	leases    map[string]*units
 
@@ -307,7 +308,11 @@ func (t *trial) load(m *model, earliest instant) *resident {
 		return sleeper
 	}
 	own := &resident{model: m, exclusive: m.exclusive, size: m.need, slots: units{free: m.Slots}}
-	own.slots.hold(m.Slots, begins.Add(m.Load))
+	readyIn := m.Load
+	if slices.Contains(t.evicted, m) { // plan may have put it to sleep instead
+		readyIn = max(readyIn, m.Sleep.Wake)
+	}
+	own.slots.hold(m.Slots, begins.Add(readyIn))
 	own.startBatch(m.Shared.Tokens)
 	t.room.subtract(m.need)
 	t.residents = append(t.residents, own)
@@ -348,6 +353,7 @@ func (t *trial) evict(r *resident) {
 	gone := t.stoppableAt(r).Add(swapTime)
 	if !r.asleep {
 		gone = gone.Add(r.model.Sleep.Takes) // plan may find a way for it to sleep
+		t.evicted = append(t.evicted, r.model)
 	}
 	t.roomAt = max(t.roomAt, gone)
 }
