@@ -238,7 +238,7 @@ func (s *Scheduler) stance(w *worker, c *claim) stance {
 		}
 	}
 	for _, l := range m.lanes {
-		if s.nextTurn(l, func(r *request) bool { return s.mayPass(r, w, c) }) != nil {
+		if s.nextTurn(l, func(r *request) bool { return w.id > r.outgrew && s.mayPass(r, w, c) }) != nil {
 			return busy
 		}
 	}

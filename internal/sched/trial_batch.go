@@ -23,6 +23,7 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 		}
 	}
 	if !best.takes(newcomer, earliest) {
+		t.allowForLateJoin(best, newcomer)
 		best.from, best.members, best.tokens = max(earliest, best.idleAt()), best.members[:0], 0
 	}
 	for i := range best.members {
@@ -52,11 +53,27 @@ func (b *batch) endFor(newcomer member, earliest instant) instant {
 	return end
 }
 
-// delay notes that a member ends later, and so holds its key and its leases for longer.
+// allowForLateJoin is for a newcomer that is played after the batch, but may in fact join as soon as it has room.
+// It would then slow the members that remain, and others may be waiting for their keys and leases.
+func (t *trial) allowForLateJoin(b *batch, newcomer member) {
+	joins := b.roomAt(newcomer.request)
+	for i := range b.members {
+		if m := &b.members[i]; b.endOf(m).After(joins) {
+			t.holdLonger(m.request, newcomer.delay(m.left))
+		}
+	}
+}
+
+// delay notes that a member ends later.
 func (t *trial) delay(r *request, by time.Duration) {
 	if ends, played := t.ends[r]; played {
 		t.ends[r] = ends.Add(by)
 	}
+	t.holdLonger(r, by)
+}
+
+// holdLonger notes that a request keeps its key and its leases for longer.
+func (t *trial) holdLonger(r *request, by time.Duration) {
 	if r.key.limit > 0 {
 		t.key(r.key).delay(by)
 	}
