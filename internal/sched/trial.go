@@ -99,8 +99,12 @@ func (u *units) take(count int, until instant) {
 
 func (s *Scheduler) newTrial(priority int) *trial {
 	t := &trial{s: s, priority: priority, room: s.capacity.clone(), floor: s.now, keys: map[*key]*units{}, leases: map[string]*units{}, ends: map[*request]instant{}}
-	for _, w := range s.workers {
-		t.add(w)
+	for _, frozen := range []bool{false, true} { // frozen work has given up its leases, and goes on once it has them back
+		for _, w := range s.workers {
+			if w.frozen() == frozen {
+				t.add(w)
+			}
+		}
 	}
 	return t
 }
@@ -136,7 +140,13 @@ func (t *trial) add(w *worker) {
 		}
 	}
 	for r := range w.requests() {
-		end := ready.Add(s.remaining(r))
+		resumes := ready
+		for name, count := range r.leases {
+			if w.frozen() {
+				resumes = max(resumes, t.lease(name).freeAt(count))
+			}
+		}
+		end := resumes.Add(s.remaining(r))
 		if r.key.limit > 0 {
 			t.key(r.key).hold(1, end) // no work is interrupted for a key's cap
 		}
