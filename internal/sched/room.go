@@ -242,7 +242,7 @@ func (p *planner) wouldTakeRoomOf(m *model) (earlier *model) {
 		room.subtract(w.keeps())
 	}
 	for _, c := range p.claims {
-		if c.model.promised && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom) {
+		if c.model.promised && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom || c.wait.code == reason.LeaseBusy) {
 			room.subtract(c.model.lacks())
 			earlier = c.model
 		}
