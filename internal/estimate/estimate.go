@@ -3,6 +3,7 @@
 package estimate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -168,6 +169,9 @@ type Times struct {
 	High time.Duration
 	// Longest is the time if the reply goes on as far as there is any reason to think that it might.
 	Longest time.Duration
+	// Hopeful is set if the request is so much larger than those timed that the others are guesses. It is the mean
+	// time if its size costs no more than has been seen.
+	Hopeful time.Duration
 }
 
 // Tokens is about the most of a cache that the request will hold.
@@ -185,9 +189,15 @@ func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0).Mean }
 
 // Left forecasts the rest of a request that has already processed a share of its prompt and made some tokens.
 func (r *Record) Left(w Work, processed float64, made int) Times {
-	until := func(tokens float64) time.Duration { return r.until(w, processed, made, tokens) }
+	until := func(tokens, doubt float64) time.Duration { return r.until(w, processed, made, tokens, doubt) }
 	n := r.length(w, made)
-	t := Times{Mean: until(n.mean), Median: until(n.median), High: until(n.high), Longest: until(n.longest)}
+	t := Times{Mean: until(n.mean, 0), Median: until(n.median, 0), High: until(n.high, 0), Longest: until(n.longest, 0)}
+	if float64(until(n.mean, 1)) > leastDoubt*float64(t.Mean) {
+		return Times{
+			Mean: until(n.mean, evenDoubt), Median: until(n.median, evenDoubt), High: until(cmp.Or(n.high, n.mean), highShare),
+			Longest: until(n.longest, 1), Hopeful: t.Mean,
+		}
+	}
 	if n.high == 0 && t.Longest > t.Mean {
 		t.High = 0
 	}
@@ -196,11 +206,11 @@ func (r *Record) Left(w Work, processed float64, made int) Times {
 
 // Until is the usual time for a request that has come so far to reach so many tokens.
 func (r *Record) Until(w Work, processed float64, made, tokens int) time.Duration {
-	return r.until(w, processed, made, float64(tokens))
+	return r.until(w, processed, made, float64(tokens), evenDoubt)
 }
 
 // until is the time that a reply needs to reach so many tokens.
-func (r *Record) until(w Work, processed float64, made int, tokens float64) time.Duration {
+func (r *Record) until(w Work, processed float64, made int, tokens, doubt float64) time.Duration {
 	if r.Prompt.Weight == 0 {
 		return 0
 	}
@@ -208,13 +218,18 @@ func (r *Record) until(w Work, processed float64, made int, tokens float64) time
 	if made > 0 {
 		processed = 1
 	}
-	return max(seconds(r.Prompt.At(float64(w.Prompt-w.Cached))*(1-processed)+further*r.pace(w.Prompt)), time.Microsecond)
+	const most = 1e8 // seconds, so that a huge `max_tokens` cannot overflow a Duration
+	total := r.prefill(w.Prompt-w.Cached, doubt)*(1-processed) + further*r.pace(w.Prompt, doubt)
+	return max(seconds(min(total, most)), time.Microsecond)
 }
 
 // pace is the seconds for each further token. It stays near the mean, since a slope that was learned on
 // short prompts may be noise.
-func (r *Record) pace(prompt int) float64 {
+func (r *Record) pace(prompt int, doubt float64) float64 {
 	const reach = 3
+	if r.Decode.Weight == 0 {
+		return r.untimedPace(doubt)
+	}
 	mean := r.Decode.Value()
 	if r.Pace.Weight == 0 {
 		return mean

@@ -28,7 +28,7 @@ func TestRun(t *testing.T) {
 		"a limit below the usual": {[]Sample{answer(40, 0, 100)}, 40, 5, answer(40, 5, 5).Took},
 		"embeddings":              {[]Sample{answer(10, 0, 0), answer(500, 0, 0)}, 250, 0, answer(250, 0, 0).Took},
 		"no split reported":       {[]Sample{{Prompt: 5, MaxTokens: 10, Output: 10, Took: time.Second}}, 5, 30, 3 * time.Second},
-		"no slope from noise":     {[]Sample{{Prompt: 3, Took: 20 * ms}, {Prompt: 3, Took: 20 * ms}}, 4000, 0, 20 * ms},
+		"no slope from noise":     {[]Sample{{Prompt: 3, Took: 20 * ms}, {Prompt: 4, Took: 22 * ms}}, 16, 0, 21 * ms},
 	} {
 		var r Record
 		for _, s := range c.seen {

@@ -41,7 +41,7 @@ func (l Line) At(x float64) float64 {
 	meanX, meanY := l.X/l.Weight, l.Y/l.Weight
 	variance := l.XX/l.Weight - meanX*meanX
 	// Points that differ by less than this many tokens say little of the slope, which then stays near
-	// zero: a wrong steep line would refuse long prompts, and so never be corrected.
+	// zero. Record.prefill allows for a steeper one beyond the sizes seen.
 	const noise = 8
 	slope := (l.XY/l.Weight - meanX*meanY) / (variance + noise*noise)
 	if meanX > 0 {

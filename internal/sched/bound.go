@@ -29,6 +29,8 @@ const (
 type Spread struct {
 	Median time.Duration // zero if that is the expected time
 	High   time.Duration // what nine such requests in ten need at most; zero if there is no evidence
+	// Hopeful is set if the times are guessed from those of far smaller requests. It is the least that is expected.
+	Hopeful time.Duration
 }
 
 // promised is an ETA, the part of it that is a wait, and its margin.
@@ -82,10 +84,10 @@ func (s *Scheduler) outlook(r *request, wait time.Duration) promised {
 }
 
 // bound is the time within which the request is very likely to be done. What was learned of waiting requests
-// does not hold for one that runs, and a reply of which nothing is known gets no less than its whole margin.
+// does not hold for one that runs, and one whose reply or size is new gets no less than its whole margin.
 func (r *request) bound(p promised) time.Duration {
 	margins := 1.0
-	if r.worker == nil && r.High > 0 {
+	if r.worker == nil && r.High > 0 && r.Hopeful == 0 {
 		margins = r.key.overruns[modelClass{r.Model, r.Class}].margins()
 	}
 	return p.eta + time.Duration(min(max(margins*float64(p.margin), waitDoubt*float64(p.wait)), float64(never)))
@@ -108,7 +110,9 @@ func (s *Scheduler) ownTime(r *request) (median, high time.Duration) {
 }
 
 // SpreadOf takes the spread from an estimate.
-func SpreadOf(t estimate.Times) Spread { return Spread{Median: t.Median, High: t.High} }
+func SpreadOf(t estimate.Times) Spread {
+	return Spread{Median: t.Median, High: t.High, Hopeful: t.Hopeful}
+}
 
 // LeftOf is the Left of a request with this estimate, whose progress would usually have taken so long.
 func LeftOf(t estimate.Times, done time.Duration) Left {

@@ -126,6 +126,9 @@ func (s *Scheduler) checkDeadline(r *request, f forecast) *reason.Error {
 		r.target = s.now.Add(planned + (r.Deadline-planned)/2)
 		return nil
 	}
+	if r.Hopeful > 0 && f.wait+r.Hopeful < r.Deadline {
+		r.model.guessedLate++
+	}
 	run, _ := s.ownTime(r)
 	err := reason.New(reason.DeadlineTooSoon, "model %q would need %s (%s to wait, %s to run), ",
 		r.Model, about(f.eta, f.guess), rounded(f.eta-run), rounded(run))

@@ -18,7 +18,7 @@ type Forecast struct {
 }
 
 // Forecast admits nothing. It is for work that waits elsewhere and comes when it can, so a back-off, a
-// full queue and the deadline are not reasons to refuse.
+// full queue and the deadline are not reasons to refuse. A TooLate counts towards mostGuessedLate.
 func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.Error) {
 	s.setClock(now)
 	r := s.newRequest(e)

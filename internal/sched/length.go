@@ -88,6 +88,7 @@ func (r *request) revise(elapsed time.Duration, left Left) {
 	}
 	r.Run, r.Longest = total(left.Expected, leastExpected), total(left.Longest, leastLongest)
 	r.Median, r.High = total(cmp.Or(left.Median, left.Expected), leastExpected), total(cmp.Or(left.High, left.Longest), leastLongest)
+	r.Hopeful = left.Hopeful
 }
 
 func (s *Scheduler) doubted(d time.Duration) time.Duration {
@@ -127,7 +128,7 @@ func (s *Scheduler) runIsGuess(r *request) bool {
 	if r.worker != nil && r.elapsed(s.now) > r.Run {
 		return true
 	}
-	return r.Run == 0 || r.Longest > guessRun*r.Run
+	return r.Run == 0 || r.Hopeful > 0 || r.Longest > guessRun*r.Run
 }
 
 // inDoubt reports whether any cautious time may differ from the expected one. If not, an ETA need not be worked out twice.
@@ -153,7 +154,7 @@ func (s *Scheduler) waitIsGuess(r *request) bool {
 	}
 	for _, l := range m.lanes {
 		for _, q := range l.queues {
-			if q.unknown > 0 && l.class.Priority >= r.class.Priority {
+			if q.unknown+q.guessed > 0 && l.class.Priority >= r.class.Priority {
 				return true
 			}
 		}

@@ -44,6 +44,7 @@ type queue struct {
 	count       int
 	estimated   time.Duration // sum of the waiters' own estimates
 	unknown     int           // waiters without one
+	guessed     int           // waiters whose estimate is guessed from far smaller requests
 }
 
 // work is the time that the queue's waiters need on a slot.
@@ -180,6 +181,9 @@ func (q *queue) tally(r *request, n int) {
 		q.estimated += time.Duration(n) * r.Run
 	} else {
 		q.unknown += n
+	}
+	if r.Hopeful > 0 {
+		q.guessed += n
 	}
 }
 

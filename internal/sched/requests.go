@@ -9,13 +9,19 @@ import (
 const (
 	// firstRunGuess is hopeful, so that a deadline is not refused without evidence.
 	firstRunGuess = 50 * time.Millisecond
-	shortestRetry = time.Second
+	// mostGuessedLate is how many deadlines a model refuses on a guess from smaller requests, before it admits one to
+	// time it. Otherwise a guess that is too high might never be corrected. It is more than clients retry by themselves.
+	mostGuessedLate = 8
+	shortestRetry   = time.Second
 	// never stands in for `max_wait: never`, and keeps arrival order.
 	never = 100 * 365 * 24 * time.Hour
 )
 
 func (s *Scheduler) newRequest(e Arrive) *request {
 	if e.Deadline > 0 {
+		if m := s.models[e.Model]; m != nil && e.Hopeful > 0 && m.guessedLate >= mostGuessedLate {
+			e.Run, e.Spread = e.Hopeful, Spread{Hopeful: e.Hopeful}
+		}
 		e.Run = max(e.Run, e.High) // a promise has to hold for a long reply too
 	}
 	return &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), key: s.key(e.Key), arrived: s.now}
@@ -33,6 +39,9 @@ func (e Arrive) apply(s *Scheduler) {
 		m.check.passed = false
 	}
 	m.resting = false
+	if r.Deadline > 0 && r.Hopeful > 0 {
+		m.guessedLate = 0
+	}
 	if r.Prompt > 0 {
 		m.latest = r.Footprint
 	}

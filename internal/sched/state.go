@@ -52,6 +52,7 @@ type model struct {
 
 	meanRun      time.Duration // prices requests that came without an estimate
 	runs         int
+	guessedLate  int           // deadlines refused only on a guess from smaller requests, since such a one was admitted
 	latest       Footprint     // of its last request with a prompt, which stands for the others in sums
 	slowestYield time.Duration // of its latest interruptions
 	// interruptions and loads count over its whole time in the configuration.

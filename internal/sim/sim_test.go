@@ -144,7 +144,7 @@ func TestPlainQueuesSwapAsTheirOrderSays(t *testing.T) {
 func TestRefusedAndUnfinishedWorkIsLate(t *testing.T) {
 	sc := scenario(1)
 	sc.model("chat", s, 1, 1)
-	sc.ask(0, "chat", "interactive", 2, 1)
+	sc.ask(0, "chat", "interactive", 2, 2).MaxTokens = 0
 	sc.ask(10*s, "chat", "interactive", 2, 1).Deadline = s
 	sc.ask(20*s, "chat", "interactive", 2, 100).Deadline = 5 * s // nothing seen so far says that it is long
 	sc.ask(200*s, "chat", "interactive", 2, 1_000_000)
