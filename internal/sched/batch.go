@@ -196,7 +196,7 @@ func (s *Scheduler) keptOff(w *worker, r *request) reason.Code {
 			staying, deadlines = staying+1, deadlines || other.Deadline > 0
 		}
 	}
-	if staying >= r.joinWidth() || w.tokens()+r.tokensIn(w.cache) > w.cache || s.needsOtherReplica(w, r, leaves) {
+	if staying >= r.joinWidth() || w.tokens()+r.tokensIn(w.cache) > w.cache || s.needsOtherReplica(w, r) {
 		return reason.SlotsBusy
 	}
 	if deadlines && s.slowsDeadline(w, r, leaves) {
@@ -207,11 +207,12 @@ func (s *Scheduler) keptOff(w *worker, r *request) reason.Code {
 
 // needsOtherReplica reports whether the requests on w would endanger r's own deadline, and another replica would
 // finish it sooner. Admission counts on the quickest one, even if that is still loading.
-func (s *Scheduler) needsOtherReplica(w *worker, r *request, leaves func(*request) bool) bool {
+func (s *Scheduler) needsOtherReplica(w *worker, r *request) bool {
 	if r.Deadline == 0 || len(r.model.workers) < 2 {
 		return false
 	}
 	newcomer := r.asMember(r.runTime(), r.runTime())
+	leaves := func(other *request) bool { return other.interruptibleAt(r.class.Priority) }
 	here := s.batchOn(w, leaves).endFor(newcomer, s.now)
 	return here.After(r.halfMargin()) && slices.ContainsFunc(r.model.workers, func(other *worker) bool {
 		return other.usable() && other.cache > 0 && s.batchOn(other, leaves).endFor(newcomer, s.now).Before(here)

@@ -173,8 +173,11 @@ func (t *trial) add(w *worker) {
 	}
 }
 
-func (t *trial) interrupts(r *request) bool {
-	return r.preemptible && !r.held && r.class.Priority < t.priority
+func (t *trial) interrupts(r *request) bool { return r.interruptibleAt(t.priority) }
+
+// interruptibleAt reports whether a deadline of this priority may count on the request being interrupted, even in a protected turn.
+func (r *request) interruptibleAt(priority int) bool {
+	return r.preemptible && !r.held && r.class.Priority < priority
 }
 
 // resident returns the model's workers that take work, or nil.
