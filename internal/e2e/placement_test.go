@@ -167,6 +167,33 @@ func TestLlamaContextGrowsForALongPrompt(t *testing.T) {
 	s.refused(s.do(ask{model: "set", fields: saying(8300)}), http.StatusBadRequest, reason.ContextExceeded, "8192")
 }
 
+// budgetFor returns the budget in which the weights just run with a context.
+func (s *server) budgetFor(weights string, context int) object {
+	s.configure(object{"m": s.llama(weights, object{"slots": 1, "context": context})}, nil)
+	return object{"memory": fmt.Sprintf("%dMiB", s.checked("models.0.memory_bytes.ram").Int()/size.MiB+1)}
+}
+
+func (s *server) listedContext() int64 {
+	return gjson.Get(s.get("/v1/models/m", nil).body, "context_length").Int()
+}
+
+func TestLlamaContextFollowsTheBudget(t *testing.T) {
+	s := newServer(t)
+	weights := gguftest.File(t, gguftest.Spec{Layers: 2, HeadSize: 128, Context: 4096})
+	small, large := s.budgetFor(weights, 2048), s.budgetFor(weights, 4096)
+	models := object{"m": s.llama(weights, object{"slots": 1})}
+	s.serve(models, small)
+	s.generate("m")
+	s.refused(s.do(ask{model: "m", fields: saying(2200)}), http.StatusBadRequest, reason.ContextExceeded, "2048")
+
+	s.configure(models, large)
+	s.until("the larger context is listed", func() bool { return s.listedContext() == 4096 })
+	s.equal("the row", s.about("m", "memory_bytes.ram").Int(), s.status(`pools.#(name=="ram").reserved_bytes`).Int())
+	s.contains(s.about("m", "placement").Str, "there is room for a context of 4096")
+	s.equal("error", s.do(ask{model: "m", fields: saying(2200)}).code, "")
+	s.equal("context", s.about("m", "context").Int(), int64(4096))
+}
+
 func onlyInSoak(t *testing.T) {
 	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
 		t.Skip("set DRAYMAN_SOAK_ROUNDS")

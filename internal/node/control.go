@@ -112,7 +112,7 @@ func (n *Node) describe(m *model) Description {
 	if m == nil || m.plan == nil {
 		return Description{}
 	}
-	return Description{Kind: m.plan.Launch.Kind, Context: m.plan.Launch.Window(), Loaded: n.sched.Serves(m.name)}
+	return Description{Kind: m.plan.Launch.Kind, Context: m.next.Window(), Loaded: n.sched.Serves(m.name)}
 }
 
 // Stopped is closed when the last worker has exited after a shutdown.

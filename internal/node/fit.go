@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -50,6 +51,20 @@ func (p *place) Outgrow(need launch.Need) {
 	if err != nil {
 		p.deliver(ticket.Turn{Err: errStopped})
 	}
+}
+
+// launch returns the worker's launch, with the context that a reload could give it under the present budget.
+func (r *replica) launch() *launch.Launch {
+	l, next := r.plan.Launch, r.model.next
+	if r.model.source.Fitter == nil || l.MaxContext == next.MaxContext {
+		return l
+	}
+	current := *l
+	current.MaxContext = max(l.Context, next.MaxContext)
+	if next.MaxContext > l.MaxContext {
+		current.Placement += fmt.Sprintf("; since it was loaded, there is room for a context of %d", next.MaxContext)
+	}
+	return &current
 }
 
 func (m *model) noteNeed(need launch.Need) {

@@ -58,6 +58,7 @@ type model struct {
 	name, version string
 	source        Source
 	plan          *Plan
+	next          *launch.Launch // what a load would start now: the plan's, unless the configuration was reloaded since
 	record        *estimate.Record
 	hot           bool
 	device        estimate.Device
@@ -89,6 +90,9 @@ func (n *Node) Configure(ctx context.Context, settings sched.Configure, sources 
 			}
 			if m.plan == nil {
 				n.adopt(m, sources[spec.Name].Plan, stored[spec.Name])
+			}
+			if fresh := sources[spec.Name]; fresh.Fitter != nil && fresh.Plan != nil && fresh.Plan != m.source.Plan {
+				m.next = fresh.Plan.Launch
 			}
 			m.source, m.hot, n.models[spec.Name] = sources[spec.Name], spec.Hot, m
 			settings.Models[i].Load, settings.Models[i].Peak = m.loadTime(), m.record.Peak
@@ -131,6 +135,9 @@ func (n *Node) adopt(m *model, plan *Plan, stored *estimate.Record) {
 		}
 	}
 	m.plan = plan
+	if plan != nil {
+		m.next = plan.Launch
+	}
 }
 
 func (m *model) loadTime() time.Duration {

@@ -32,7 +32,7 @@ type ModelStatus struct {
 	Kind    launch.Kind `json:"kind,omitempty"`
 	Hot     bool        `json:"hot"`
 	Pinned  bool        `json:"pinned"`
-	Memory  size.Pools  `json:"memory_bytes,omitempty"` // for each worker
+	Memory  size.Pools  `json:"memory_bytes,omitempty"` // what its newest worker holds awake, or else its next will
 	Slots   int         `json:"slots"`                  // for each worker
 	Running int         `json:"running"`
 	Waiting int         `json:"waiting"`
@@ -140,11 +140,14 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 		Running: v.Running, Waiting: v.Waiting, Loads: v.Loads, Interruptions: v.Interruptions, Workers: []WorkerStatus{},
 	}
 	if m != nil && m.plan != nil {
-		s.Context, s.Placement = m.plan.Launch.Context, m.plan.Launch.Placement
+		s.Context, s.Placement = m.next.Context, m.next.Placement
 	}
 	for _, w := range v.Workers {
-		l := n.replicas[w.ID].plan.Launch
+		l := n.replicas[w.ID].launch()
 		s.Context, s.Placement = l.Context, l.Placement
+		if w.State != sched.Asleep {
+			s.Memory = w.Size
+		}
 		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds()}
 		if p := n.replicas[w.ID].process; p != nil {
 			ws.PID = p.PID()

@@ -181,7 +181,7 @@ func (n *Node) grant(a sched.Run) {
 	p.started++
 	n.tellOfRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
 	p.deliver(ticket.Turn{
-		Launch: r.plan.Launch, Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
+		Launch: r.launch(), Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
 		Preemptible: a.Preemptible, Interrupt: p.interrupt, Session: r.session,
 		Frozen: r.suspender.stopwatch(), Asleep: r.suspender.isAsleep,
 	})
