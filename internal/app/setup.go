@@ -71,6 +71,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned, Unlisted: m.Unlisted,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
 			Remote: remote(m.URL), Freezable: m.Source != "" || m.OwnWorker() || worker.CanFreeze(m.Cmd, m.Stop),
+			Refitted:    r.adapts(),
 			Resumable:   catalog.For(m.Engine).Abilities().Continues,
 			SlowBatches: !machine.HasGPU() || (m.GPUs != nil && len(m.GPUs) == 0),
 		}

@@ -192,6 +192,13 @@ func TestLlamaContextFollowsTheBudget(t *testing.T) {
 	s.contains(s.about("m", "placement").Str, "there is room for a context of 4096")
 	s.equal("error", s.do(ask{model: "m", fields: saying(2200)}).code, "")
 	s.equal("context", s.about("m", "context").Int(), int64(4096))
+
+	s.configure(models, small)
+	s.until("the worker has gone", func() bool { return s.about("m", "reason.code").Str == string(reason.OverBudget) })
+	s.equal("the listed context", s.listedContext(), int64(2048))
+	s.generate("m")
+	s.equal("context", s.about("m", "context").Int(), int64(2048))
+	s.equal("loads", s.about("m", "loads").Int(), int64(3))
 }
 
 func onlyInSoak(t *testing.T) {

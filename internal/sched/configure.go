@@ -82,6 +82,8 @@ func (s *Scheduler) setModel(spec Spec) *model {
 		spec.Load, spec.LoadGuess = m.Load, m.LoadGuess
 		if spec.Size == nil {
 			spec.Size = m.Size
+		} else if spec.Refitted && !maps.Equal(spec.Size, m.Size) {
+			m.peak = nil // it was another launch's
 		}
 	} else {
 		retire(m.workers, reason.New(reason.Reconfigured, "its configuration changed"))

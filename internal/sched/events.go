@@ -49,6 +49,8 @@ type Spec struct {
 	Load    time.Duration
 	// LoadGuess says that no load of this launch has been timed.
 	LoadGuess bool
+	// Refitted says that the launch is fitted to the budget, so that a new Size is that of another launch.
+	Refitted bool
 
 	Slots     int
 	Shared    SharedCache

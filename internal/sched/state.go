@@ -94,11 +94,12 @@ type worker struct {
 	model      *model
 	version    string
 	exclusive  []string
-	size       amount // what it needs to serve
-	holds      amount // what is reserved for it now
-	asleep     amount // what it holds asleep, or is expected to
-	toWake     amount // what size has beyond that
-	sleepFrees amount // size less asleep, which may be negative
+	planned    size.Pools // its model's Size when it was started
+	size       amount     // what it needs to serve
+	holds      amount     // what is reserved for it now
+	asleep     amount     // what it holds asleep, or is expected to
+	toWake     amount     // what size has beyond that
+	sleepFrees amount     // size less asleep, which may be negative
 
 	optional  bool // it is a further replica, or a hot model that came back unasked
 	state     State

@@ -146,7 +146,7 @@ func (s *Scheduler) start(m *model) *worker {
 	s.lastWorker++
 	m.loads++
 	w := &worker{
-		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, size: m.need, holds: m.need,
+		id: s.lastWorker, model: m, version: m.Version, exclusive: m.exclusive, planned: m.Size, size: m.need, holds: m.need,
 		state: Loading, startedAt: s.now, calledAt: s.now, slots: make([]slot, m.Slots), cache: m.Shared.Tokens, lendsLeases: m.Sleep.LendsLeases,
 	}
 	w.setAsleep(amountOf(m.Sleep.Holds))
@@ -224,11 +224,10 @@ func (s *Scheduler) tidy() {
 }
 
 // shed retires a worker while the reservations exceed a budget, because a worker has outgrown its
-// estimate or the budget was lowered. The last worker in a pool stays: nothing is gained by its going.
+// estimate or the budget was lowered. The last worker in a pool, and a pinned one, go only for a smaller launch.
 func (s *Scheduler) shed() {
 	for pool := s.overBudget(); pool != ""; pool = s.overBudget() {
 		var cheapest *worker
-		var used int64
 		for _, w := range s.workers {
 			if !w.sheddable(pool) {
 				continue
@@ -237,14 +236,38 @@ func (s *Scheduler) shed() {
 				cheapest = w
 			}
 		}
-		for _, w := range s.workers {
-			used += w.holds.in(pool)
-		}
 		// A measured size is capped at the room that there is, so it may seem to fit again at once.
 		cheapest.model.nextRestore = s.now.Add(restoreRetry)
-		cheapest.retire = reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
-			size.Format(used), pool, size.Format(s.budget.in(pool)))
+		cheapest.retire = s.whyOverBudget(pool)
 	}
+	for _, budget := range s.budget {
+		for _, w := range s.workers {
+			if w.canShrink(budget.pool) && s.keptIn(budget.pool) > budget.bytes {
+				w.retire = s.whyOverBudget(budget.pool)
+			}
+		}
+	}
+}
+
+// canShrink reports whether the model's next launch takes less of the pool than this worker's was planned to.
+func (w *worker) canShrink(pool string) bool {
+	return w.staying() && w.model.Size != nil && w.model.Size[pool] < w.planned[pool]
+}
+
+func (s *Scheduler) keptIn(pool string) (bytes int64) {
+	for _, w := range s.workers {
+		bytes += w.keeps().in(pool)
+	}
+	return bytes
+}
+
+func (s *Scheduler) whyOverBudget(pool string) *reason.Error {
+	var used int64
+	for _, w := range s.workers {
+		used += w.holds.in(pool)
+	}
+	return reason.New(reason.OverBudget, "the models hold %s of %s, more than the budget of %s",
+		size.Format(used), pool, size.Format(s.budget.in(pool)))
 }
 
 func (w *worker) sheddable(pool string) bool {
