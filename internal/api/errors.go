@@ -216,7 +216,9 @@ func overflowMessage(f *engine.Refusal) string {
 	prompt, limit, _ := f.Overflow()
 	switch {
 	case limit > 0:
-		return fmt.Sprintf("%s: %d tokens > %d maximum; shorten the conversation, or give the model a larger context", words, prompt, limit)
+		_, otherwise, _ := strings.Cut(f.Reason.Message, "shorten it, or ")
+		return fmt.Sprintf("%s: %d tokens > %d maximum; shorten the conversation, or %s",
+			words, prompt, limit, cmp.Or(otherwise, "give the model a larger context"))
 	case strings.HasPrefix(f.Reason.Message, words):
 		return f.Reason.Message
 	}

@@ -34,8 +34,8 @@ func (r *resolver) place(engine install.Build, devices []placement.Device, weigh
 		in.DeviceIDs = nil // the user has picked the cards, and the engine's names for them have changed
 	}
 	l, err := r.terms.Plan(in)
-	if !r.adapts() {
-		l.MaxContext = l.Context
+	if !r.adapts() && l.MaxContext > l.Context {
+		l.MaxContext, l.ContextBound = l.Context, launch.BySetting
 	}
 	if !r.adapts() && l.Speculation == launch.OptionalDrafts {
 		l.Speculation = launch.FixedDrafts

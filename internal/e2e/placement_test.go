@@ -152,7 +152,7 @@ func TestLlamaContextGrowsForALongPrompt(t *testing.T) {
 	s.shortOfContext("m")
 	s.equal("the listed context", gjson.Get(s.get("/v1/models/m", nil).body, "context_length").Int(), int64(12288))
 	s.generate("m")
-	s.refused(s.do(ask{model: "m", fields: saying(13000)}), http.StatusBadRequest, reason.ContextExceeded, "12288")
+	s.refused(s.do(ask{model: "m", fields: saying(13000)}), http.StatusBadRequest, reason.ContextExceeded, "12288", "use a model that")
 	s.equal("starts", s.starts(), "8192:2")
 
 	// The prompt itself would fit, but not the reply.
@@ -164,7 +164,7 @@ func TestLlamaContextGrowsForALongPrompt(t *testing.T) {
 	s.generate("m")
 	s.equal("starts", len(strings.Fields(s.starts())), 2)
 	s.equal("context", s.about("m", "context").Int(), int64(12288))
-	s.refused(s.do(ask{model: "set", fields: saying(8300)}), http.StatusBadRequest, reason.ContextExceeded, "8192")
+	s.refused(s.do(ask{model: "set", fields: saying(8300)}), http.StatusBadRequest, reason.ContextExceeded, "8192", "raise the model's `context`")
 }
 
 // budgetFor returns the budget in which the weights just run with a context.
@@ -184,7 +184,8 @@ func TestLlamaContextFollowsTheBudget(t *testing.T) {
 	models := object{"m": s.llama(weights, object{"slots": 1})}
 	s.serve(models, small)
 	s.generate("m")
-	s.refused(s.do(ask{model: "m", fields: saying(2200)}), http.StatusBadRequest, reason.ContextExceeded, "2048")
+	s.refused(s.do(ask{model: "m", fields: saying(2200)}), http.StatusBadRequest, reason.ContextExceeded, "2048", "raise the `memory` budget")
+	s.contains(s.do(ask{model: "m", path: "/v1/messages", fields: saying(2200)}).message, "prompt is too long", "raise the `memory` budget")
 
 	s.configure(models, large)
 	s.until("the larger context is listed", func() bool { return s.listedContext() == 4096 })

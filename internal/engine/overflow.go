@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/launch"
 	"drayman/internal/lazy"
 	"drayman/internal/reason"
 )
@@ -29,9 +30,9 @@ func (r *Refusal) overflowed() bool {
 }
 
 // TooLong refuses a prompt as llama-server would with a context of limit.
-func TooLong(prompt, limit int) *Refusal {
+func TooLong(prompt, limit int, bound launch.Bound) *Refusal {
 	r := Refuse(http.StatusBadRequest, reason.ContextExceeded,
-		"request (%d tokens) exceeds the available context size (%d tokens); shorten it", prompt, limit)
+		"request (%d tokens) exceeds the available context size (%d tokens); %s", prompt, limit, bound.Advice())
 	r.Detail = fmt.Sprintf(`{"type":"exceed_context_size_error","n_prompt_tokens":%d,"n_ctx":%d}`, prompt, limit)
 	return r
 }

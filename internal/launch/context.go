@@ -15,6 +15,28 @@ const mostReplyRoom = 4096
 // Window returns the most tokens that one request may have, counting a reload with a larger context.
 func (l *Launch) Window() int { return max(l.Context, l.MaxContext) }
 
+// Bound is what limits a model's context.
+type Bound int
+
+// The bounds.
+const (
+	BySetting Bound = iota // its configuration, as far as is known
+	ByMemory
+	ByModel // the length that it was trained for
+)
+
+// Advice says what can be done about a prompt that is too long.
+func (b Bound) Advice() string {
+	switch b {
+	case ByMemory:
+		return "shorten it, or raise the `memory` budget, which has no room for a larger context"
+	case ByModel:
+		return "shorten it, or use a model that was made for a longer context"
+	default:
+		return "shorten it, or raise the model's `context`"
+	}
+}
+
 // ReplyRoom returns how many tokens to keep free after a prompt. maxTokens is the caller's limit, or zero.
 func ReplyRoom(prompt, maxTokens int) int {
 	return max(min(cmp.Or(maxTokens, mostReplyRoom), mostReplyRoom, prompt/2), 1)

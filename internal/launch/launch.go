@@ -81,6 +81,8 @@ type Launch struct {
 	// MaxContext is the largest Context that the model could be launched with here. It is above Context
 	// only if drayman chose that, and would reload the model for a longer prompt.
 	MaxContext int
+	// ContextBound is what keeps MaxContext from being larger.
+	ContextBound Bound
 	// Placement says, for people, what runs where and what was given up to make it fit.
 	Placement string
 	// Fit is nil unless drayman chose the placement.

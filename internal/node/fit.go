@@ -60,7 +60,7 @@ func (r *replica) launch() *launch.Launch {
 		return l
 	}
 	current := *l
-	current.MaxContext = max(l.Context, next.MaxContext)
+	current.MaxContext, current.ContextBound = max(l.Context, next.MaxContext), next.ContextBound
 	if next.MaxContext > l.MaxContext {
 		current.Placement += fmt.Sprintf("; since it was loaded, there is room for a context of %d", next.MaxContext)
 	}

@@ -32,7 +32,7 @@ func (c *carrier) largerContext(err error, l *launch.Launch, paused bool) int {
 		return 0
 	case prompt >= l.MaxContext && l.MaxContext > l.Context:
 		// A client that shortens its prompt should aim at the limit that the model lists give.
-		*refusal = *engine.TooLong(prompt, l.MaxContext)
+		*refusal = *engine.TooLong(prompt, l.MaxContext, l.ContextBound)
 		return 0
 	case !l.OutgrownBy(prompt, c.req.Ask.MaxTokens), c.out.delivered && !paused && !refusal.Paused, c.reloads == mostReloads:
 		return 0

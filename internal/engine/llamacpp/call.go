@@ -161,7 +161,7 @@ func (c *call) endAfterFirstCall() error {
 func (c *call) promptProgress(chunk rawjson.Object) error {
 	t, progress := &c.Text, chunk.Get("prompt_progress")
 	if c.outgrows(c.promptSize) {
-		return engine.TooLong(c.promptSize, c.turn.Launch.Context)
+		return engine.TooLong(c.promptSize, c.turn.Launch.Context, c.turn.Launch.ContextBound)
 	}
 	c.fed = c.promptSize - int(progress.Get("cache").Int())
 	if t.Base != nil && !t.Base.Media && len(t.Base.Tokens) != c.promptSize { // those are not the ids that the worker has
@@ -307,7 +307,7 @@ func (c *call) conclude(prompt int) error {
 	}
 	if l := c.turn.Launch; c.finish.Full && !c.req.Stream && l.CutShort(t.Count, c.maxTokens) {
 		c.Tracked = false // so that it starts again
-		return engine.TooLong(l.Context, l.Context)
+		return engine.TooLong(l.Context, l.Context, l.ContextBound)
 	}
 	if err := c.send(append(events, c.finish)); err != nil {
 		return err

@@ -146,7 +146,7 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (end
 			"model %q runs on llama.cpp, which cannot serve %s; add a server that can with `cmd` or `url`", req.Model, req.Route)
 	}
 	if refusal, ok := errors.AsType[*engine.Refusal](err); ok {
-		blame(refusal, req)
+		blame(refusal, req, turn.Launch.ContextBound)
 	}
 	return end, err
 }

@@ -34,7 +34,7 @@ func (c *call) pauseIfFull(ctx context.Context) (err error) {
 		return err
 	}
 	c.Tracked = true
-	refusal := engine.TooLong(c.turn.Launch.Context, c.turn.Launch.Context)
+	refusal := engine.TooLong(c.turn.Launch.Context, c.turn.Launch.Context, c.turn.Launch.ContextBound)
 	refusal.Paused = true
 	return refusal
 }

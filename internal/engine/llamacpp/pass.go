@@ -8,6 +8,7 @@ import (
 
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/ticket"
 )
@@ -52,12 +53,11 @@ var (
 var ownAdvice = strings.NewReplacer(
 	"please increase -np", "so raise the model's `slots`",
 	"increase the physical batch size (current batch size:", "Split it, or raise the model's `context` if the model allows (now",
-	"try increasing it", "so shorten it, or raise the model's `context`",
 	" - hint: if this is unexpected, you may need to provide the mmproj", " by this model; leave it out, or use a model whose `projector` reads it",
 )
 
 // blame turns the server errors that the caller caused into the caller's errors.
-func blame(r *engine.Refusal, req *engine.Request) {
+func blame(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
 	text := strings.ToLower(r.Error())
 	says := func(words string) bool { return strings.Contains(text, words) }
 	switch {
@@ -67,5 +67,5 @@ func blame(r *engine.Refusal, req *engine.Request) {
 	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
 		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
 	}
-	r.Reason.Message = ownAdvice.Replace(r.Reason.Message)
+	r.Reason.Message = strings.Replace(ownAdvice.Replace(r.Reason.Message), "try increasing it", "so "+bound.Advice(), 1)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 
+	"drayman/internal/launch"
 	"drayman/internal/size"
 )
 
@@ -111,6 +112,17 @@ func (f *fitter) largestContext() int64 {
 	most := min(f.trained(), maxTokens/f.base.slots)
 	context, _ := largest(min(leastContext, most), most, f.runsWith)
 	return context
+}
+
+// bound says what keeps the context from being larger than most.
+func (f *fitter) bound(most int64) launch.Bound {
+	switch {
+	case most >= f.trained():
+		return launch.ByModel
+	case f.choosesContext():
+		return launch.ByMemory
+	}
+	return launch.BySetting
 }
 
 // largest returns the largest context from least to most that is good, or else least. Between the two it

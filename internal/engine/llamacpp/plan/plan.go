@@ -114,10 +114,11 @@ func Plan(in Input) (launch.Launch, error) {
 	f := newFitter(r, in)
 	alone := f.fit()
 	c := f.withSlots(alone)
+	most := max(f.largestContext(), c.context)
 	return launch.Launch{
 		Engine: launch.LlamaCpp, Kind: r.kind, Weights: files, Ready: "/health",
 		Command: slices.Concat(c.flags(in), f.flags(c), c.draftFlags(), in.Args), Env: f.env(c),
-		Slots: int(c.slots), SharedCache: c.sharedCache(), Context: int(c.context), MaxContext: int(max(f.largestContext(), c.context)),
+		Slots: int(c.slots), SharedCache: c.sharedCache(), Context: int(c.context), MaxContext: int(most), ContextBound: f.bound(most),
 		Memory: c.memory(), Smaller: f.smaller(alone), Placement: f.explain(c), About: r.about(in),
 		FixedState: c.fixedState(), SavesPartly: c.savesPartly(), Sleep: c.sleep(c.placement), Speculation: c.draftKind(),
 	}, nil
