@@ -202,6 +202,13 @@ func TestLlamaContextFollowsTheBudget(t *testing.T) {
 	s.equal("loads", s.about("m", "loads").Int(), int64(3))
 }
 
+func TestCheckNamesAMissingGPU(t *testing.T) {
+	s := newServer(t)
+	s.configure(object{"m": s.model(script{}, object{"memory": object{"gpu99": "1GiB"}})}, nil)
+	_, output := s.run("check")
+	s.contains(output, "there is no GPU 99")
+}
+
 func onlyInSoak(t *testing.T) {
 	if os.Getenv("DRAYMAN_SOAK_ROUNDS") == "" {
 		t.Skip("set DRAYMAN_SOAK_ROUNDS")

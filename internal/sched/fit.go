@@ -81,6 +81,11 @@ func neverFits(m *model, copies int, budget, left amount, pinned []*model) *reas
 		if need <= left.in(pool) {
 			continue
 		}
+		if _, exists := budget.pools()[pool]; !exists && pool != size.RAM {
+			return reason.New(reason.NeverFits,
+				"model %q needs %s of %s, but there is no GPU %s; correct its `gpus` or `memory`, or, if drayman cannot see the card, give %[3]s a budget in `memory`",
+				m.Name, size.Format(need), pool, strings.TrimPrefix(pool, "gpu"))
+		}
 		if need > budget.in(pool) {
 			return reason.New(reason.NeverFits,
 				"model %q needs %s of %s, but the budget is %s; raise `memory`, or use a smaller model or `context`",
