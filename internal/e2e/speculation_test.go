@@ -28,6 +28,9 @@ func TestLogprobsAreWholeOnAModelThatSpeculates(t *testing.T) {
 
 	// A greedy reply of this model soon repeats itself.
 	drafted, first := reply("usual", false).Get("timings.draft_n").Int() > 0, s.pid("usual")
+	negative := ask{model: "usual", fields: object{"logprobs": true, "top_logprobs": -3}}
+	s.refused(s.do(negative), http.StatusBadRequest, reason.BadRequest, "`top_logprobs` must not be negative")
+	s.equal("the worker after a refusal", s.pid("usual"), first)
 	_, checked := s.run("check", "--json")
 	s.equal("drafts by default", drafted, gjson.Get(checked, `models.#(name=="usual").command.#(=="--spec-type")`).Exists())
 	s.equal("logprobs", reply("usual", true).Get("choices.0.logprobs.content.#").Int(), int64(tokens))

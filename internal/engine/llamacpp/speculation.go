@@ -13,8 +13,13 @@ import (
 )
 
 // checkLogprobs sends a request that wants logprobs away from a worker that speculates. llama-server gives none
-// for the tokens of a step that had a draft, and a request cannot turn drafts off.
+// for the tokens of a step that had a draft, and a request cannot turn drafts off. A bad count is refused first, so that it costs no reload.
 func (r *run) checkLogprobs() error {
+	for _, field := range []string{"logprobs", "top_logprobs"} {
+		if given := r.body().Get(field); given.Num < 0 {
+			return badRequest("`%s` must not be negative, but is %.40s", field, given.Raw)
+		}
+	}
 	switch drafts := r.turn.Launch.Speculation; {
 	case drafts == launch.NoDrafts || !logprobsOf(r.body(), !r.req.Route.Bare() && r.isChat()).wanted:
 		return nil
