@@ -59,6 +59,10 @@ func TestLlamaWithTheOpenAISDK(t *testing.T) {
 	s.equal("streamed text", streamed, whole.Choices[0].Message.Content)
 	s.equal("dimensions", len(s.embed("embed", "one", "two")[1]), 64)
 	s.refused(s.do(ask{model: "embed"}), http.StatusBadRequest, reason.WrongKind)
+	long := strings.Repeat("a ", 9000)
+	for _, input := range []any{long, []string{"a", long}} {
+		s.refused(s.post("/v1/embeddings", object{"model": "embed", "input": input}, nil), http.StatusBadRequest, reason.ContextExceeded)
+	}
 }
 
 func TestLlamaSwapsUnderABudget(t *testing.T) {

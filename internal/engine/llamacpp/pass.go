@@ -67,5 +67,8 @@ func blame(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
 	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
 		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
 	}
+	if (req.Route == engine.Embeddings || req.Route == engine.Rerank) && r.Status == http.StatusBadRequest && tooLong(r) {
+		r.Reason.Code = reason.ContextExceeded
+	}
 	r.Reason.Message = strings.Replace(ownAdvice.Replace(r.Reason.Message), "try increasing it", "so "+bound.Advice(), 1)
 }
