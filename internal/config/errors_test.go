@@ -73,6 +73,8 @@ func TestRefusals(t *testing.T) {
 		{source + "unload_after: 0s", "or never"},
 		{source + "unload_after: 1m\n    pinned: true", "never unloaded"},
 		{source + "slots: 0", "from 1 to"},
+		{"keep_prompt_caches: false", "never, which saves none"},
+		{source + "gpus: none", "[] for none"},
 		{source + "gpus: [0, 0]", "twice"},
 		{source + "hot: maybe", "true or false"},
 		{source + "leases: [nup]", `did you mean "npu"`},

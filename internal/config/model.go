@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"drayman/internal/launch"
 )
@@ -245,6 +246,10 @@ func (d *decoder) ready(f field) string {
 }
 
 func (d *decoder) gpus(f field) []int {
+	if strings.IndexFunc(f.text, unicode.IsLetter) == 0 {
+		d.fail(f.position, "gpus takes the numbers of cards, such as [0, 1], or [] for none; leave it out to have drayman choose")
+		return nil
+	}
 	gpus := each(f, func(f field) int { return d.number(f, 0, 255) })
 	if len(slices.Compact(slices.Sorted(slices.Values(gpus)))) < len(gpus) {
 		d.fail(f.position, "gpus names a card twice")

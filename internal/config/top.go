@@ -70,7 +70,7 @@ func (d *decoder) config(root *node) *Config {
 		"allowed_origins":    func(f field) { c.AllowedOrigins = each(f, d.origin) },
 		"max_body":           func(f field) { c.MaxBody = d.bytes(f, 1) },
 		"checkpoint_limit":   func(f field) { c.CheckpointLimit = d.bytes(f, 0) },
-		"keep_prompt_caches": func(f field) { c.KeepPromptCaches = d.duration(f, "never") },
+		"keep_prompt_caches": func(f field) { c.KeepPromptCaches = d.duration(f, "never, which saves none") },
 		"max_queue":          func(f field) { c.MaxQueue = d.number(f, 1, maxCount) },
 		"heartbeat":          func(f field) { c.Heartbeat = d.duration(f, "off") },
 	}

@@ -196,7 +196,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	return time.ParseDuration(text)
 }
 
-// duration reads a positive time, or zero for the word none if there is one.
+// duration reads a positive time, or zero for `never` unless none is empty. none is how the error offers that.
 func (d *decoder) duration(f field, none string) time.Duration {
 	text := strings.ToLower(strings.Join(strings.Fields(f.text), ""))
 	if none != "" && (text == "never" || text == "off") {

@@ -17,7 +17,7 @@ type WorkerID uint64
 // Event is something that happened.
 type Event interface{ apply(*Scheduler) }
 
-// Configure replaces the settings. Workers of models whose Version is unchanged are left alone.
+// Configure replaces the settings. Workers of models whose Version is unchanged are left alone, within the budget.
 type Configure struct {
 	Budget   size.Pools
 	Classes  map[string]Class

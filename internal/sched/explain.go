@@ -53,7 +53,7 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 	case reason.Measuring:
 		text = "a measurement has the machine"
 	case reason.Outranked:
-		text = fmt.Sprintf("higher work has the device: %s has %d running and %d waiting", wait.model.label(), wait.model.running(), wait.model.waiting())
+		text = "higher work has the device: " + explainHigher(wait.model, l.class)
 	case reason.AwaitingLull:
 		w := wait.workers[0]
 		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.readyIn()+w.backIn()))
@@ -86,6 +86,25 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 		text = explainBusy(l) + s.draining(m.workers, l.class)
 	}
 	return &reason.Error{Code: wait.code, Message: text}
+}
+
+// explainHigher counts the model's requests that outrank the class.
+func explainHigher(m *model, than *class) string {
+	running, waiting := 0, 0
+	for _, d := range m.demands {
+		if d.class.Priority > than.Priority {
+			running += d.running
+		}
+	}
+	for _, l := range m.lanes {
+		if l.class.Priority > than.Priority {
+			waiting += l.count
+		}
+	}
+	if running+waiting == 0 {
+		return m.label() + " is between such requests"
+	}
+	return fmt.Sprintf("%s has %d running and %d waiting", m.label(), running, waiting)
 }
 
 func explainBusy(l *lane) string {

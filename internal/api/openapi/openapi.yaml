@@ -2152,7 +2152,7 @@ components:
         kind: {$ref: "#/components/schemas/Kind"}
         hot: {type: boolean}
         pinned: {type: boolean}
-        memory_bytes: {$ref: "#/components/schemas/Pools", description: For each worker}
+        memory_bytes: {$ref: "#/components/schemas/Pools", description: "What its newest worker holds awake, or else its next will"}
         slots: {type: integer, description: For each worker}
         running: {type: integer}
         waiting: {type: integer}

@@ -76,7 +76,7 @@ func (a *Archive) update(ctx context.Context, mirror string) (err error) {
 			return err
 		}
 	}
-	task := a.progress.Start("the list of "+a.Name(), 0, 0)
+	task := a.progress.Start("Fetching the package list of "+a.Name(), 0, 0)
 	defer func() { task.End(err) }()
 	return runTied(a.apt(ctx, "update", "-o", "APT::Update::Error-Mode=any"))
 }

@@ -33,7 +33,7 @@ func CondaCreate(ctx context.Context, prefix string, specs []string, reporter pr
 	}
 	name := packageName(specs[0])
 	fmt.Fprintf(log, "Installing conda-forge's %s with %s. This may take a few minutes.\n", name, filepath.Base(tool))
-	task := reporter.Start(name+" from conda-forge", 0, 0)
+	task := reporter.Start("Waiting for "+filepath.Base(tool), 0, 0)
 	defer func() { task.End(err) }()
 	args := []string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}
 	if _, err := Output(Command(ctx, tool, append(args, specs...)...)); err != nil {

@@ -31,7 +31,10 @@ func Output(cmd *exec.Cmd) (string, error) {
 	if err != nil {
 		lines := strings.Split(text, "\n")
 		last := strings.Join(lines[max(0, len(lines)-8):], "\n  ")
-		err = fmt.Errorf("%s failed (%w)\n  %.2000s", filepath.Base(cmd.Path), err, last)
+		if last != "" {
+			last = "\n  " + last
+		}
+		err = fmt.Errorf("%s failed (%w)%.2000s", filepath.Base(cmd.Path), err, last)
 	}
 	return text, err
 }

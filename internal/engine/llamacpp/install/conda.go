@@ -3,11 +3,16 @@ package install
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"drayman/internal/engine/kit"
 )
+
+// condaVariants are the beginnings of the build names that conda-forge is asked for.
+var condaVariants = []string{plainVariant, "cuda", "rocm", "vulkan", "mps", "blas", "mkl"}
 
 // conda takes the build from conda-forge. Which version that is shows only once it has been installed.
 func (in *installer) conda(ctx context.Context, variant string) source {
@@ -19,6 +24,9 @@ func (in *installer) conda(ctx context.Context, variant string) source {
 		spec += "=" + version
 	}
 	return source{func(kit.Record) bool { return false }, func(dir string) (kit.Record, error) {
+		if variant != "" && !slices.ContainsFunc(condaVariants, func(known string) bool { return strings.HasPrefix(variant, known) }) {
+			return kit.Record{}, fmt.Errorf("drayman knows no such build there, only %s", strings.Join(condaVariants, ", "))
+		}
 		err := kit.CondaCreate(ctx, dir, []string{spec}, in.Progress, in.Log)
 		version, packaged := in.project.condaPackage(dir)
 		return kit.Record{Program: filepath.Join("bin", in.project.program), Version: version, Variant: cmp.Or(variant, packaged)}, err

@@ -1,10 +1,12 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
+	"strings"
 
 	"drayman/internal/engine/kit"
 )
@@ -154,7 +156,8 @@ func (in *installer) choose(b Build, c choice) (Build, error) {
 	if b.folder == in.current.folder {
 		c.Previous = readChoice(in.home).Previous
 	} else if in.current.Path != "" {
-		in.say("Workers that run now keep their build until they are unloaded. To return to it, run `drayman engine upgrade %s --back`.", in.project.Name)
+		in.say("Workers that run now keep their build until they are unloaded. To return to %s, run `drayman engine upgrade %s --back`.",
+			strings.Join(strings.Fields(in.current.Origin+" "+cmp.Or(in.current.Version, in.current.Path)+" "+in.current.Variant), " "), in.project.Name)
 	}
 	if path, err := exec.LookPath(in.project.program); err == nil {
 		c.Passed = stamp(path)

@@ -272,6 +272,7 @@ func TestRefusedInstalls(t *testing.T) {
 		{Options{Version: "7"}, "", `no release "b7"`},
 		{Options{Version: "../x"}, "", "written like"},
 		{Options{From: "relase"}, "", `did you mean "release"`},
+		{Options{From: "conda", Variant: "foo"}, "", "no such build there, only cpu, cuda"},
 		{Options{From: "conda"}, "", "none of micromamba"},
 	} {
 		m := newRig(t)
