@@ -232,7 +232,7 @@ func (s *Scheduler) shed() {
 			if !w.sheddable(pool) {
 				continue
 			}
-			if cheapest == nil || s.priced(stopping(w), nil).cost < s.priced(stopping(cheapest), nil).cost {
+			if cheapest == nil || s.shedCost(w) < s.shedCost(cheapest) {
 				cheapest = w
 			}
 		}
@@ -247,6 +247,16 @@ func (s *Scheduler) shed() {
 			}
 		}
 	}
+}
+
+// shedCost is the cost of stopping a worker to get within the budget. One that has just loaded for requests that
+// still wait goes last: it would be loaded again at once, and outgrow its room again.
+func (s *Scheduler) shedCost(w *worker) time.Duration {
+	cost := s.priced(stopping(w), nil).cost
+	if w.state == Serving && !w.used && w.model.waiting() > 0 {
+		cost += lastChoice
+	}
+	return cost
 }
 
 // canShrink reports whether the model's next launch takes less of the pool than this worker's was planned to.
