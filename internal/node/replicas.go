@@ -93,10 +93,10 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 			r.keep = r.session
 		}
 	}
-	r.ask()
 	if kill {
-		r.kill()
+		r.kill() // first, or live could begin a gentle stop
 	}
+	r.ask()
 }
 
 // used notes that the worker's memory may have grown.
