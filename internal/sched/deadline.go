@@ -122,7 +122,8 @@ func (s *Scheduler) checkDeadline(r *request, f forecast) *reason.Error {
 	})
 	if needs <= r.Deadline && f.eta <= r.Deadline {
 		// Half of the time to spare may be spent on waiting. The other half is the margin for wrong estimates.
-		planned := min(s.slowed(r, r.forecast), r.Deadline)
+		// There is some even behind a protected turn, which would otherwise give way at the last moment.
+		planned := min(s.slowed(r, r.forecast), r.Deadline-r.Deadline/othersMargin)
 		r.target = s.now.Add(planned + (r.Deadline-planned)/2)
 		return nil
 	}

@@ -322,7 +322,10 @@ func (w *world) run(a Run) {
 	}
 	w.compute(c)
 	if c.holds {
-		w.after(0, func() { w.step(Hold{ID: c.ID}) })
+		w.after(0, func() {
+			c.interrupted = false // it refuses, and the order lapses
+			w.step(Hold{ID: c.ID})
+		})
 	}
 }
 
