@@ -24,6 +24,7 @@ type demand struct {
 
 	open, running int // requests admitted and not ended, and those of them on a slot
 	lastDone      instant
+	asideUntil    instant // see bridge
 	// progressAt is when its work last got somewhere, or began to wait.
 	progressAt instant
 	// longPauses counts how many pauses in a row outlasted the linger, which is then not worth its cost.

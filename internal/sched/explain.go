@@ -53,7 +53,10 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 	case reason.Measuring:
 		text = "a measurement has the machine"
 	case reason.Outranked:
-		text = "higher work has the device: " + explainHigher(wait.model, l.class)
+		text = "short work of its class has the device"
+		if wait.model != nil {
+			text = "higher work has the device: " + explainHigher(wait.model, l.class)
+		}
 	case reason.AwaitingLull:
 		w := wait.workers[0]
 		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.readyIn()+w.backIn()))

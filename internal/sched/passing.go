@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Short work passes long work of its own class, on the same model. The long request has to be divisible, such
+// Short work passes long work of its own class, on the same model; aside.go has the rule for other models. The long request has to be divisible, such
 // as a batch of embeddings: it gives up its slot between two groups of inputs, and loses nothing.
 //
 // It cannot starve, because those that pass it may together be only as large as it is itself. One with a

@@ -74,6 +74,7 @@ func (e Yield) apply(s *Scheduler) {
 		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
 	}
 	r.Run, r.Longest, r.Spread, r.resumed = e.Left, e.Longest, e.Spread, true
+	r.wholeRun = max(r.wholeRun, e.Left)
 	s.release(r)
 	if why := s.unwelcome(r.model); why != nil {
 		s.refuse(r, why)
@@ -226,14 +227,14 @@ func (s *Scheduler) crowds(r *request) bool {
 	})
 }
 
-// pauseCrowding interrupts such requests: a freeze cannot, since it stops the whole worker.
+// pauseCrowding interrupts such requests, and those that stand aside for short work. A freeze would stop the whole worker.
 func (s *Scheduler) pauseCrowding() {
 	for _, w := range s.workers {
 		if w.frozen() || !w.usable() {
 			continue
 		}
 		for r := range w.requests() {
-			if r.mayYield() && s.crowds(r) {
+			if (r.mayYield() && s.crowds(r)) || s.standsAside(r) {
 				s.interrupt(r, false)
 			}
 		}

@@ -24,7 +24,7 @@ func (s *Scheduler) newRequest(e Arrive) *request {
 		}
 		e.Run = max(e.Run, e.High) // a promise has to hold for a long reply too
 	}
-	return &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), key: s.key(e.Key), arrived: s.now}
+	return &request{Arrive: e, model: s.models[e.Model], class: s.class(e.Class), key: s.key(e.Key), arrived: s.now, wholeRun: e.Run}
 }
 
 func (e Arrive) apply(s *Scheduler) {
@@ -148,6 +148,7 @@ func (e Finish) apply(s *Scheduler) {
 		return
 	}
 	w, m, took := r.worker, r.model, r.elapsed(s.now)
+	s.bridge(r)
 	s.release(r)
 	r.demand.lastDone, r.class.lastDone = s.now, s.now
 	switch {
@@ -178,6 +179,7 @@ func (e Finish) apply(s *Scheduler) {
 // run moves a waiter onto a slot.
 func (s *Scheduler) run(r *request, w *worker, index int) {
 	r.chargePassed()
+	s.passOtherModels(r)
 	s.dequeue(r)
 	r.worker, r.slot, r.began, r.lag, r.leases = w, index, s.now, 0, r.model.counted
 	w.slots[index].request, w.slots[index].last = r, r.ID

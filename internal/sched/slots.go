@@ -24,6 +24,10 @@ func (p *planner) dispatch(l *lane) {
 				l.wait = wait{code: reason.Outranked, model: m}
 				return false
 			}
+			if p.standsAside(r) {
+				l.wait = wait{code: reason.Outranked}
+				return false
+			}
 			return !p.crowds(r) && p.shutOut(m, r) == nil && (!r.Sole || p.clearFor(r)) && p.hasSlot(r, l)
 		})
 		if r == nil {

@@ -165,6 +165,11 @@ type request struct {
 
 	overtaken *request // during admission: the foremost long request that it goes before
 	passedBy  int      // the size of the short requests that have gone before it
+	// wholeRun is the longest that it was ever expected to run.
+	wholeRun time.Duration
+	// passes is the work on other models that stands aside while it runs, up to passesUntil.
+	passes      []*demand
+	passesUntil instant
 
 	outgrew WorkerID // this worker and earlier ones are too small for it
 	resumed bool     // it has been interrupted before
