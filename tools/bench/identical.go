@@ -27,6 +27,8 @@ type trialSet struct {
 	Skipped string  `json:"skipped,omitempty"`
 	Wanted  int     `json:"wanted"`
 	Trials  []trial `json:"trials"`
+	// Defaults says that the model had a shared cache and drafts, with which identical text is not promised.
+	Defaults bool `json:"defaults,omitempty"`
 }
 
 type trial struct {
@@ -45,6 +47,8 @@ type subject struct {
 	tokens  int
 	penalty float64 // keeps random weights from repeating one letter, in which a lost one would not show
 	prompt  func(i int) message
+	// defaults leaves its slots and drafts to drayman.
+	defaults bool
 }
 
 var (
@@ -58,7 +62,7 @@ func (h *harness) identical(ctx context.Context) error {
 	}
 	m := chatModel
 	m.hot = false
-	subjects := []subject{{m, "generated, 100 MB", 32, 2, func(i int) message {
+	subjects := []subject{{model: m, title: "generated, 100 MB", tokens: 32, penalty: 2, prompt: func(i int) message {
 		return prompt(random(1, workStream, i), []int{shortPrompt, shortPrompt, shortPrompt, slicedPrompt}[i%4])
 	}}}
 	var sets []trialSet
@@ -66,12 +70,14 @@ func (h *harness) identical(ctx context.Context) error {
 		h.say("%s is skipped: %v", realName, err)
 		sets = append(sets, trialSet{Model: realName, Skipped: "it could not be pulled"})
 	} else {
-		subjects = append(subjects, subject{trained, realName, 16, 0, func(i int) message {
-			return user(fmt.Sprintf(forms[i%len(forms)], topics[i%len(topics)]))
-		}})
+		task := func(i int) message { return user(fmt.Sprintf(forms[i%len(forms)], topics[i%len(topics)])) }
+		subjects = append(subjects,
+			subject{model: trained, title: realName, tokens: 16, prompt: task},
+			subject{model: trained, title: realName + ", default settings", tokens: 16, prompt: task, defaults: true})
 	}
 	for _, sub := range subjects {
-		err := h.withDrayman(ctx, setup{models: []model{sub.model, {name: "tiny"}}, oneFits: true, adjust: neverSleep}, func(s *server) error {
+		pair := setup{models: []model{sub.model, {name: "tiny"}}, oneFits: true, defaults: sub.defaults, adjust: forCuts}
+		err := h.withDrayman(ctx, pair, func(s *server) error {
 			set, err := h.interruptAll(ctx, s, sub)
 			if err != nil {
 				return err
@@ -87,16 +93,20 @@ func (h *harness) identical(ctx context.Context) error {
 	return nil
 }
 
-// neverSleep makes every swap an eviction, so that a reply has to go on in another process.
-func neverSleep(config object, _ setup) {
+// forCuts makes every swap an eviction, so that a reply has to go on in another process. Unless the defaults are
+// being measured, it also turns drafts off, as the promise of identical text asks.
+func forCuts(config object, set setup) {
 	for _, m := range config["models"].(object) {
 		m.(object)["sleep"] = "never"
+		if !set.defaults {
+			m.(object)["speculation"] = false
+		}
 	}
 }
 
 // interruptAll goes on until enough outputs really were interrupted, or too many were not.
 func (h *harness) interruptAll(ctx context.Context, s *server, sub subject) (trialSet, error) {
-	set := trialSet{Model: sub.title, Wanted: cmp.Or(h.samples, identicalOutputs)}
+	set := trialSet{Model: sub.title, Wanted: cmp.Or(h.samples, identicalOutputs), Defaults: sub.defaults}
 	var c completion
 	var want bench.Sample
 	for i, cut := 0, 0; cut < set.Wanted && i-cut <= set.Wanted/2; i++ {

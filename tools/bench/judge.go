@@ -135,6 +135,10 @@ func judgeIdentical(results []result) (verdicts []verdict) {
 		}
 		cut := set.count(func(t trial) bool { return t.Interrupted })
 		same := set.count(func(t trial) bool { return t.Interrupted && t.Identical })
+		if set.Defaults {
+			verdicts = append(verdicts, reported(figure, of(same, cut)))
+			continue
+		}
 		// A wrong output is a miss even if its interruption was not proved.
 		met := cut >= set.Wanted && set.count(func(t trial) bool { return !t.Identical }) == 0
 		verdicts = append(verdicts, judged(figure, of(same, cut), of(set.Wanted, set.Wanted), met))

@@ -71,8 +71,9 @@ func TestIdenticalNeedsProofOfInterruption(t *testing.T) {
 		{Wanted: 1, Trials: []trial{{Identical: true}, good}},
 		{Wanted: 1, Trials: []trial{{Identical: true}}},
 		{Wanted: 1, Trials: []trial{{}, good}},
+		{Wanted: 1, Trials: []trial{{}, good}, Defaults: true},
 	}}}))
-	if got != "met, missed, missed" {
+	if got != "met, missed, missed, reported" {
 		t.Error(got)
 	}
 }
