@@ -159,6 +159,11 @@ func (s *Scheduler) waitIsGuess(r *request) bool {
 			}
 		}
 	}
+	if s.turnDelay(r) > 0 {
+		if running := s.finishing(s.turn); running != nil && s.runIsGuess(running) {
+			return true
+		}
+	}
 	if !s.inDoubt() {
 		return false
 	}
