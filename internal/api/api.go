@@ -74,8 +74,8 @@ func New(o Options) http.Handler {
 	return &handler{Options: o, started: time.Now(), patience: patience}
 }
 
-// NewControl returns the handler of the control socket, which has only Admin and Mounts. It checks
-// nothing: whoever can open the socket owns the server.
+// NewControl returns the handler of the control socket, which checks nothing:
+// whoever can open the socket owns the server.
 func NewControl(o Options) http.Handler {
 	h := New(o).(*handler)
 	h.control = true
@@ -152,7 +152,7 @@ func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error
 
 func (h *handler) serve(x *Exchange, mount Mount) error {
 	out, r, cfg, path := x.out, x.R, x.Config, x.Path
-	own := mount.Serve == nil && h.Admin != nil && (h.control || strings.HasPrefix(r.URL.Path, adminPrefix))
+	own := mount.Serve == nil && h.Admin != nil && strings.HasPrefix(r.URL.Path, adminPrefix)
 	if answered, err := h.check(x, path == healthPath || path == readyPath || claims(mount.Open, path), own || claims(mount.Admin, path)); answered || err != nil {
 		return err
 	}
@@ -166,6 +166,7 @@ func (h *handler) serve(x *Exchange, mount Mount) error {
 		return nil
 	case path == healthPath || path == readyPath:
 		return h.probe(x)
+	case h.Admitter == nil: // a tool's own scheduler has only its mounts
 	case IsRoute(path):
 		if err := x.Allow(http.MethodPost); err != nil {
 			return err

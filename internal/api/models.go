@@ -17,8 +17,8 @@ import (
 // maxListed bounds the names in an error message.
 const maxListed = 20
 
-// modelEntry has the fields of both OpenAI's and Anthropic's model object, and drayman's own.
-type modelEntry struct {
+// ModelEntry has the fields of both OpenAI's and Anthropic's model object, and drayman's own.
+type ModelEntry struct {
 	ID          string      `json:"id"`
 	Object      string      `json:"object"`
 	Created     int64       `json:"created"`
@@ -46,7 +46,7 @@ func (h *handler) models(x *Exchange, id string) error {
 		}
 		return x.JSON(http.StatusOK, e)
 	}
-	entries := []modelEntry{}
+	entries := []ModelEntry{}
 	list := map[string]any{"object": "list", "has_more": false, "first_id": nil, "last_id": nil}
 	for _, id := range ModelIDs(cfg) {
 		if model, _, ok := cfg.Resolve(id); ok && x.Lists(model) {
@@ -76,12 +76,12 @@ func (x *Exchange) Lists(model config.Model) bool {
 // Hides reports whether the model's name must be kept from the caller, on a route that shows it to an admin.
 func (x *Exchange) Hides(model config.Model) bool { return model.Unlisted && !x.Admin }
 
-func (h *handler) entry(x *Exchange, id string, model config.Model) modelEntry {
+func (h *handler) entry(x *Exchange, id string, model config.Model) ModelEntry {
 	info, _ := x.Afar(model.Name)
 	if _, here := x.Config.Models[model.Name]; here {
 		info = h.Describe(model.Name)
 	}
-	e := modelEntry{
+	e := ModelEntry{
 		ID: id, Object: "model", Created: h.started.Unix(), OwnedBy: "drayman",
 		Type: "model", DisplayName: id, CreatedAt: h.started.UTC().Format(time.RFC3339),
 		Kind: info.Kind, Context: info.Context, Loaded: info.Loaded,

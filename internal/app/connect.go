@@ -9,7 +9,6 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"syscall"
 
 	"drayman/internal/api"
 	"drayman/internal/api/admin"
@@ -24,12 +23,24 @@ func ConnectLocal(stateDir string) (admin.Client, error) {
 	return admin.Client{
 		Endpoint: launch.Endpoint{URL: "http://drayman", Socket: socket},
 		Absent: func(cause error) error {
-			if !errors.Is(cause, os.ErrNotExist) && !errors.Is(cause, syscall.ECONNREFUSED) {
+			if !admin.NotRunning(cause) {
 				return fmt.Errorf("cannot reach the server of %s: %w", stateDir, cause)
 			}
-			return fmt.Errorf("no server is running from %s; start one with `drayman serve`, or name another with -f, --state-dir or --server", stateDir)
+			return noServer{stateDir, cause}
 		},
 	}, err
+}
+
+// noServer says that nothing listens at a state folder's control socket.
+type noServer struct {
+	stateDir string
+	cause    error
+}
+
+func (e noServer) Unwrap() error { return e.cause }
+
+func (e noServer) Error() string {
+	return fmt.Sprintf("no server is running from %s; start one with `drayman serve`, or name another with -f, --state-dir or --server", e.stateDir)
 }
 
 // knock returns nil if a server listens at a client's control socket.

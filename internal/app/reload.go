@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/daemon"
 	"drayman/internal/sleep"
 )
 
@@ -19,6 +20,9 @@ const recheckEvery = 2 * time.Second
 
 // apply puts a configuration into force. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
+	if s.Background {
+		cfg = cfg.WithIdleLimit(daemon.IdleLimit)
+	}
 	setup := s.newSetup(ctx, cfg, s.setup.resolvers)
 	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
 		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])

@@ -38,7 +38,7 @@ func (s *server) routes() (public, control api.Options) {
 	)
 	public, control, rigs := o, o, s.rigService()
 	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root(), d.stored.Mount()})
-	control.Mounts = append(o.Mounts, rigs.Mount(true))
+	control.Mounts = append(o.Mounts, rigs.Mount(true), own.StopMount(s.stop))
 	return public, control
 }
 

@@ -52,6 +52,7 @@ type ServeOptions struct {
 	Stderr          io.Writer
 	Reload          <-chan struct{} // asks for the file to be read again now
 	Version         string
+	Background      bool // a command started the server for its own use, and nobody watches it
 }
 
 // server is a running drayman.
@@ -68,6 +69,7 @@ type server struct {
 	durable     durable
 	url         string
 	manager     manager
+	stop        func()          // begins the drain, as SIGTERM does
 	stopping    <-chan struct{} // closed when the drain begins
 
 	meters   meters
@@ -100,6 +102,9 @@ func Serve(ctx context.Context, o ServeOptions) error {
 	}
 	cfg, err := s.withFlags(file)
 	if err != nil {
+		return err
+	}
+	if err := s.replaceBackground(ctx, cfg); err != nil {
 		return err
 	}
 	return s.open(ctx, cfg, func() error {
@@ -225,7 +230,7 @@ func (s *server) checkSources(ctx context.Context, file, cfg *config.Config) err
 }
 
 func (s *server) run(ctx context.Context, cfg *config.Config) error {
-	public, url, err := listenPublic(cfg.Listen)
+	public, url, err := s.listen(cfg)
 	if err != nil {
 		return err
 	}
@@ -237,6 +242,8 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	}
 	defer control.Close()
 
+	ctx, s.stop = context.WithCancel(ctx)
+	defer s.stop()
 	group, ctx := errgroup.WithContext(ctx)
 	s.stopping = ctx.Done()
 	group.Go(func() error { return s.node.Run(ctx) })
@@ -326,7 +333,12 @@ func (s *server) ready() error {
 }
 
 func (s *server) describe() admin.Server {
-	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.shownURL(), Config: s.ConfigPath}
+	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.shownURL(), Config: s.ConfigPath, Background: s.Background}
+	select {
+	case <-s.stopping:
+		d.Stopping = true
+	default:
+	}
 	if text := s.configError.Load(); text != nil {
 		d.ConfigError = *text
 	}

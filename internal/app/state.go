@@ -19,7 +19,10 @@ import (
 
 const controlSocket = "control"
 
-var errLocked = errors.New("another drayman is serving")
+var (
+	errLocked    = errors.New("another drayman is serving")
+	errPortTaken = errors.New("is taken by another program")
+)
 
 // lockState claims the state folder for one scheduler. The lock ends with the process, however that ends.
 func lockState(dir string) (*flock.Flock, error) {
@@ -31,7 +34,7 @@ func lockState(dir string) (*flock.Flock, error) {
 	case err != nil:
 		return nil, fmt.Errorf("lock the state folder: %w; choose another with --state-dir", err)
 	case !got:
-		return nil, fmt.Errorf("%w from %s, or measuring there; see it with `drayman ps`, or give this one its own --state-dir", errLocked, dir)
+		return nil, fmt.Errorf("%w from %s, or measuring there; see it with `drayman ps`, end it with `drayman stop`, or give this one its own --state-dir", errLocked, dir)
 	}
 	return lock, nil
 }
@@ -81,7 +84,7 @@ func listenPrivate(stateDir, name string) (*net.UnixListener, error) {
 func listenPublic(address string) (net.Listener, string, error) {
 	listener, err := net.Listen("tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, "", fmt.Errorf("%s is taken by another program; choose another address with --listen or `listen`", address)
+		return nil, "", fmt.Errorf("%s %w; choose another address with --listen or `listen`", address, errPortTaken)
 	} else if err != nil {
 		return nil, "", fmt.Errorf("%w; choose another address with --listen or `listen`", err)
 	}

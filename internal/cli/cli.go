@@ -35,10 +35,12 @@ type wrongUse struct{ error }
 type env struct {
 	stdout, stderr io.Writer
 	file, stateDir string
-	server         string
+	server, listen string
 	json           bool
 	// began says that the command line was accepted, so that an error is no longer the user's typing.
 	began bool
+	// warnedOfFile says that the user knows that the running server has another configuration file.
+	warnedOfFile bool
 }
 
 // Main runs a command line and returns the exit status.
@@ -86,7 +88,7 @@ func (e *env) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVarP(&e.file, "file", "f", "", "configuration `FILE` (default ./drayman.yaml, then the user's config folder)")
 	flags.StringVar(&e.stateDir, "state-dir", "", "state folder `DIR` (default: the file's state_dir, then the user's state folder)")
-	root.AddCommand(e.serve(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.cache(), e.logs(), e.jobs(), e.simulate(),
+	root.AddCommand(e.serve(), e.stop(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.cache(), e.logs(), e.jobs(), e.simulate(),
 		e.bench(), e.recipe(), e.tune(), e.inspect(), e.campaign(), e.importCommand(), e.fleetCommand(), e.storeCommand(), e.version())
 	return root
 }

@@ -36,7 +36,7 @@ func (e *env) serve() *cobra.Command {
 			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 				return err
 			}
-			if o.ConfigPath == "" && len(sources) == 0 {
+			if o.ConfigPath == "" && len(sources) == 0 && !o.Background {
 				return wrongUse{errors.New("there is nothing to serve: name a model, as in `drayman serve hf:ORG/REPO` " +
 					"or `drayman serve ./model.gguf`, or write a drayman.yaml")}
 			}
@@ -66,6 +66,8 @@ func (e *env) serve() *cobra.Command {
 	cmd.Flags().StringVar(&o.LogFormat, "log-format", "", "`FORMAT` of the log: text or json (default: the file's, then text)")
 	cmd.Flags().StringVar(&o.TLSCert, "tls-cert", "", "serve HTTPS with the certificate and chain in this PEM `FILE`")
 	cmd.Flags().StringVar(&o.TLSKey, "tls-key", "", "PEM `FILE` with the certificate's private key")
+	cmd.Flags().BoolVar(&o.Background, "background", false, "be the server that `run` and `launch` leave running")
+	cmd.Flags().Lookup("background").Hidden = true
 	return cmd
 }
 

@@ -12,10 +12,9 @@ import (
 func (e *env) unload() *cobra.Command {
 	var all bool
 	cmd := e.onServer(&cobra.Command{
-		Use:        "unload MODEL... | --all",
-		SuggestFor: []string{"stop"},
-		Short:      "Unload models once their running requests have ended",
-		Long:       "Unload models once their running requests have ended. A hot or pinned model stays away until it is asked for.",
+		Use:   "unload MODEL... | --all",
+		Short: "Unload models once their running requests have ended",
+		Long:  "Unload models once their running requests have ended. A hot or pinned model stays away until it is asked for.",
 		Args: func(_ *cobra.Command, names []string) error {
 			if all == (len(names) > 0) {
 				return errors.New("name the models to unload, or give --all")

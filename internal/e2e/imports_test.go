@@ -19,6 +19,7 @@ var layers = []string{
 	"cmd/drayman",
 	"cli",
 	"app",
+	"daemon",
 	"web store/move store/salvage",
 	"campaign/fleet",
 	"campaign/local",

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,6 +45,9 @@ func TestMain(m *testing.M) {
 		os.Exit(cli.Main(os.Args[2:], os.Stdout, os.Stderr))
 	case len(os.Args) > 1 && os.Args[1] == "engine": // as drayman starts its own workers
 		os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr))
+	case len(os.Args) > 1 && os.Args[1] == "serve": // as `drayman run` starts a background server
+		go endWithTests()
+		os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr))
 	case len(os.Args) > 1 && os.Args[1] == asWorker:
 		scripted.Main(os.Args[2:])
 	}
@@ -62,6 +66,18 @@ func TestMain(m *testing.M) {
 // endWithParent leaves no server behind a test binary that timed out or was killed.
 func endWithParent() {
 	for parent := os.Getppid(); os.Getppid() == parent; {
+		time.Sleep(time.Second)
+	}
+	os.Exit(1)
+}
+
+// testsVar has the process id of the test binary.
+const testsVar = "E2E_TESTS_PID"
+
+// endWithTests is endWithParent for a background server, which outlives its parent.
+func endWithTests() {
+	tests, _ := strconv.Atoi(os.Getenv(testsVar)) // nothing is alive with id 0
+	for alive(tests) {
 		time.Sleep(time.Second)
 	}
 	os.Exit(1)
@@ -96,6 +112,7 @@ func newServer(t *testing.T) *server {
 	s.env = []string{
 		"PATH=" + s.path("bin") + ":" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH"), "HOME=" + s.path("home"),
 		host.RootVar + "=" + s.path("host"), "CUDA_VISIBLE_DEVICES=", "HF_HUB_OFFLINE=1", "DRAYMAN_GITHUB_API=http://127.0.0.1:0", "GORACE=atexit_sleep_ms=0",
+		fmt.Sprint(testsVar, "=", os.Getpid()),
 	}
 	if runtime.GOOS != "linux" {
 		t.Skip("the machine's memory can be staged only on Linux")

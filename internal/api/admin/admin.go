@@ -31,6 +31,10 @@ type Server struct {
 	ConfigError string `json:"config_error,omitempty"`
 	// StateError says why the state folder cannot hold jobs.
 	StateError string `json:"state_error,omitempty"`
+	// Background says that a command such as `drayman run` started it.
+	Background bool `json:"background,omitempty"`
+	// Stopping says that it takes no new requests, and exits when the running ones have ended.
+	Stopping bool `json:"stopping,omitempty"`
 }
 
 // Status is the reply of GET /drayman/v1/status.

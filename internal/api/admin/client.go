@@ -32,6 +32,24 @@ func (c Client) Status(ctx context.Context) (Status, error) {
 	return fetch[Status](ctx, c, http.MethodGet, "/status")
 }
 
+// Front is Status with only so many of the waiting requests, for callers that ask again and again.
+func (c Client) Front(ctx context.Context, waiting int) (Status, error) {
+	return fetch[Status](ctx, c, http.MethodGet, "/status?waiting="+strconv.Itoa(waiting))
+}
+
+// Models returns the models that /v1/models lists. It needs no admin key.
+func (c Client) Models(ctx context.Context) ([]api.ModelEntry, error) {
+	var list struct{ Data []api.ModelEntry }
+	err := c.callPath(ctx, http.MethodGet, "/v1/models", func(in *json.Decoder) error { return in.Decode(&list) })
+	return list.Data, err
+}
+
+// Model describes the model that a request with this name would get. It needs no admin key.
+func (c Client) Model(ctx context.Context, name string) (entry api.ModelEntry, err error) {
+	err = c.callPath(ctx, http.MethodGet, "/v1/models/"+url.PathEscape(name), func(in *json.Decoder) error { return in.Decode(&entry) })
+	return entry, err
+}
+
 // Load returns once the model is ready.
 func (c Client) Load(ctx context.Context, model string) (node.ModelStatus, error) {
 	return c.change(ctx, model, "load")
@@ -115,8 +133,13 @@ func fetch[T any](ctx context.Context, c Client, method, path string) (reply T, 
 }
 
 func (c Client) call(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
+	return c.callPath(ctx, method, prefix+path, read)
+}
+
+// callPath is call for a path that need not be one of drayman's own.
+func (c Client) callPath(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
 	server := client.For(c.Endpoint)
-	req, err := server.NewRequest(ctx, method, prefix+path, nil)
+	req, err := server.NewRequest(ctx, method, path, nil)
 	if err != nil {
 		return err
 	}

@@ -2134,6 +2134,8 @@ components:
         config: {type: string, description: The file's path}
         config_error: {type: string, description: "Why the file, as it is now, was not taken up"}
         state_error: {type: string, description: Why the state folder cannot hold jobs}
+        background: {type: boolean, description: A command such as `drayman run` started it}
+        stopping: {type: boolean, description: It exits when its running requests have ended}
 
     Pool:
       type: object
