@@ -100,8 +100,23 @@ func TestOllamaWritesWithLlama(t *testing.T) {
 
 	ask := ollama.GenerateRequest{Model: "chat", Prompt: "Hello", Options: greedily(8)}
 	s.equal("generated", s.ollamaGenerates(ask).Response, whole.Message.Content)
+	next := ask
+	next.Context = s.ollamaGenerates(ask).Context
+	twice := hello("chat", greedily(8))
+	twice.Messages = append(twice.Messages, whole.Message, twice.Messages[0])
+	s.equal("a context is the earlier turns", s.ollamaGenerates(next).PromptEvalCount, s.ollamaSays(twice).PromptEvalCount)
+	for range 20 {
+		next.Context = s.ollamaGenerates(next).Context
+	}
+	if len(next.Context) > 200 {
+		t.Errorf("a context that outgrew the model's was not shortened: it has %d numbers", len(next.Context))
+	}
+	asIs := ollama.GenerateRequest{Model: "chat", Prompt: "Hello", Template: "{{ .Prompt }}", Options: greedily(8)}
+	first := s.ollamaGenerates(asIs)
+	asIs.Context = first.Context
+	s.equal("a context without a chat template", s.ollamaGenerates(asIs).PromptEvalCount, first.PromptEvalCount+8+len("Hello"))
 	ask.Raw = true
-	if raw := s.ollamaGenerates(ask); len(raw.Response) != 8 || raw.PromptEvalCount > len("Hello")+2 {
+	if raw := s.ollamaGenerates(ask); len(raw.Response) != 8 || raw.Context != nil || raw.PromptEvalCount > len("Hello")+2 {
 		t.Errorf("raw: %+v", raw)
 	}
 	ask.Raw, ask.Suffix = false, strings.Repeat("z", 100)
@@ -287,6 +302,47 @@ func TestOllamaLoadsAndUnloads(t *testing.T) {
 	s.equal("the root", s.get("/", bearer("wrong")).body, "Ollama is running")
 }
 
+func TestOllamaKeepAlive(t *testing.T) {
+	s := newServer(t)
+	s.env = append(s.env, "BOSS=boss-secret", "AGENT=agent-secret")
+	s.key = "boss-secret"
+	s.serve(object{
+		"a":      s.model(script{Name: "a"}, object{"unload_after": "1h"}),
+		"pinned": s.model(script{Name: "pinned"}, object{"pinned": true, "memory": "1GiB"}),
+	}, object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "agent": object{"env": "AGENT"}}})
+	agent := bearer("agent-secret")
+	// keep returns the fields that were ignored.
+	keep := func(model, value string, key header) string {
+		r := s.postOllama("generate", fmt.Sprintf(`{"model":%q,"prompt":"Hi","keep_alive":%s}`, model, value), key)
+		s.contains(r.body, `"done":true`)
+		return r.header.Get("X-Drayman-Ignored")
+	}
+	expiry := func(model string) gjson.Result {
+		return gjson.Get(s.get("/api/ps", nil).body, `models.#(name=="`+model+`:latest").expires_at`)
+	}
+	hoursLeft := func(model string) float64 { return math.Round(time.Until(expiry(model).Time()).Hours()) }
+	const century = 100 * 365 * 24.0
+
+	s.postOllama("chat", `{"model":"a","keep_alive":"3h"}`, nil)
+	s.equal("after a load", hoursLeft("a"), 3.0)
+	keep("a", "null", nil)
+	s.equal("after a request without one", hoursLeft("a"), 3.0)
+	s.equal("ignored", keep("a", "-1", nil), "")
+	s.equal("negative", hoursLeft("a"), century)
+	keep("a", "0.05", nil)
+	s.until("it is unloaded", func() bool { return !expiry("a").Exists() })
+	s.contains(s.about("a", "reason.message").Str, "`keep_alive` of 50ms")
+
+	s.equal("shortened without the scope admin", keep("a", `"1ms"`, agent), "keep_alive")
+	s.equal("its unload_after", hoursLeft("a"), 1.0)
+	keep("a", "7200", agent)
+	keep("a", `"1ms"`, nil)
+	s.equal("another key still wants it", hoursLeft("a"), 2.0)
+
+	s.equal("on a pinned model", keep("pinned", "0", nil), "keep_alive")
+	s.equal("pinned", hoursLeft("pinned"), century)
+}
+
 func TestOllamaRoutesAndRefusals(t *testing.T) {
 	s := newServer(t)
 	s.serve(object{
@@ -313,7 +369,7 @@ func TestOllamaRoutesAndRefusals(t *testing.T) {
 	for fields, want := range map[string]string{
 		`"options":{"seed":"x"}`: `"seed" must be a number`, `"stream":"no"`: `"stream" cannot be a JSON string`, `"format":"yaml"`: `"format"`,
 		`"think":3`: `"think"`, `"keep_alive":"soon"`: `"keep_alive"`, `"top_logprobs":21`: "0 to 20", `"images":["./cat.png"]`: "base64",
-		`"context":[1]`: "/api/chat", `"template":"{{ .System }}"`: `"raw"`, `"raw":true,"system":"x"`: `"system"`, `,`: "not valid JSON",
+		`"context":[1]`: "/api/chat", `"raw":true,"context":[1]`: `"raw"`, `"template":"{{ .System }}"`: `"raw"`, `"raw":true,"system":"x"`: `"system"`, `,`: "not valid JSON",
 		`"_debug_render_only":true`: "/apply-template",
 	} {
 		r := s.postOllama("generate", `{"model":"a","prompt":"Hi",`+fields+`}`, nil)

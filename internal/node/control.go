@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"time"
 
 	"drayman/internal/launch"
 	"drayman/internal/sched"
@@ -81,6 +82,12 @@ func (n *Node) Unload(ctx context.Context, name string) error {
 		}
 	}
 	return nil
+}
+
+// KeepAlive sets how long a key wants the model's present workers to stay once they are idle. Zero goes back
+// to the model's `unload_after`.
+func (n *Node) KeepAlive(name, key string, idle time.Duration) error {
+	return n.withModel(name, func(*model) { n.step(sched.KeepAlive{Model: name, Key: key, For: idle}) })
 }
 
 // Logs returns the output of a model's workers.

@@ -68,6 +68,8 @@ type WorkerStatus struct {
 	Running int         `json:"running"`
 	AgeMs   int64       `json:"age_ms"`
 	IdleMs  int64       `json:"idle_ms"`
+	// IdleLimit is the idle time at which it is stopped, or zero if there is none.
+	IdleLimit time.Duration `json:"-"`
 }
 
 // RequestStatus is one request.
@@ -148,7 +150,7 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 		if w.State != sched.Asleep {
 			s.Memory = w.Size
 		}
-		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds()}
+		ws := WorkerStatus{State: w.State, Memory: w.Size, Running: w.Running, AgeMs: w.Age.Milliseconds(), IdleMs: w.Idle.Milliseconds(), IdleLimit: w.IdleLimit}
 		if p := n.replicas[w.ID].process; p != nil {
 			ws.PID = p.PID()
 		}

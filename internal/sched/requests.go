@@ -188,6 +188,7 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 	}
 	w.running++
 	w.used = true
+	w.addUser(r.key)
 	r.demand.running++
 	r.preemptible = r.class.Preemptible
 	s.lease(r, 1)

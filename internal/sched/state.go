@@ -112,6 +112,7 @@ type worker struct {
 	cache     int // the tokens that they share, or zero
 	running   int
 	used      bool // it has had a request
+	users     []user
 
 	frozenAt, thawedAt instant // the first is zero unless it is frozen or dormant
 	frozenFor          *model

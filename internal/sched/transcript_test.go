@@ -175,6 +175,8 @@ func (w *world) act(l line) {
 		w.die(w.workersOf(l.subject)[0], reason.Code(l.text("cause", string(reason.WorkerExited))))
 	case "unload":
 		w.step(Unload{Model: l.subject})
+	case "keep_alive":
+		w.step(KeepAlive{Model: l.subject, Key: l.text("key", ""), For: l.duration("for", never)})
 	case "forgive":
 		w.step(Forgive{Model: l.subject})
 	case "shutdown":

@@ -43,6 +43,8 @@ type WorkerView struct {
 	Running int
 	Age     time.Duration
 	Idle    time.Duration
+	// IdleLimit is the Idle at which it is stopped, or zero if there is none.
+	IdleLimit time.Duration
 }
 
 // RequestView is one request.
@@ -118,7 +120,7 @@ func (s *Scheduler) viewModel(m *model) ModelView {
 		}
 	}
 	for _, w := range m.workers {
-		wv := WorkerView{ID: w.id, State: w.state, Size: w.holds.pools(), Running: w.running, Age: s.now.Sub(w.startedAt)}
+		wv := WorkerView{ID: w.id, State: w.state, Size: w.holds.pools(), Running: w.running, Age: s.now.Sub(w.startedAt), IdleLimit: w.idleLimit()}
 		if w.state == Serving && w.retire != nil {
 			wv.State = Draining
 		}

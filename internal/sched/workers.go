@@ -215,10 +215,9 @@ func (s *Scheduler) tidy() {
 		case w.state == Stopping || w.changing() || w.running > 0:
 		case w.retire != nil:
 			s.stop(w, w.retire)
-		case w.state != Loading && m.UnloadAfter > 0 && !m.Pinned && len(m.lanes) == 0 &&
-			s.reached(w.idleSince.Add(m.UnloadAfter)):
+		case w.state != Loading && len(m.lanes) == 0 && s.idleTooLong(w):
 			m.resting = true
-			s.stop(w, reason.New(reason.Idle, "it was idle for its `unload_after` of %s", m.UnloadAfter))
+			s.stop(w, reason.New(reason.Idle, "it was idle for its `%s` of %s", w.idleSetting(), w.idleLimit()))
 		}
 	}
 }

@@ -78,7 +78,7 @@ func (s *Service) embed(x *api.Exchange) error {
 		reply.Embeddings = append(reply.Embeddings, normalise(d.Embedding))
 	}
 	reply.metrics = metrics{Total: time.Since(w.began), Load: max(w.loaded, 1), PromptTokens: got.Usage.PromptTokens}
-	defer w.end()
+	defer w.applyKeepAlive()
 	return w.send(got.timing, reply)
 }
 
@@ -107,7 +107,7 @@ func (s *Service) embedOne(x *api.Exchange) error {
 	if err != nil {
 		return err
 	}
-	defer w.end()
+	defer w.applyKeepAlive()
 	return w.send(got.timing, object{"embedding": got.Data[0].Embedding})
 }
 

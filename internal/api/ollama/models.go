@@ -17,9 +17,6 @@ import (
 	"drayman/internal/size"
 )
 
-// forever is how far off a model's unloading must be for Ollama's command line to say "Forever".
-const forever = 100 * 365 * 24 * time.Hour
-
 type details struct {
 	ParentModel   string   `json:"parent_model"`
 	Format        string   `json:"format"`
@@ -104,16 +101,16 @@ func (s *Service) ps(x *api.Exchange) error {
 		}
 		r := running{entry: s.weightsOf(m, facts).entry(name), Context: cmp.Or(facts.Context, m.Context)}
 		r.Size = 0
-		idle := forever
+		var left time.Duration
 		for _, worker := range facts.Workers {
-			idle = min(idle, time.Duration(worker.IdleMs)*time.Millisecond)
+			left = max(left, cmp.Or(worker.IdleLimit, forever)-time.Duration(worker.IdleMs)*time.Millisecond)
 			for pool, bytes := range worker.Memory {
 				if r.Size += bytes; pool != size.RAM {
 					r.SizeVRAM += bytes
 				}
 			}
 		}
-		r.ExpiresAt = time.Now().Add(cmp.Or(m.UnloadAfter, forever) - idle)
+		r.ExpiresAt = time.Now().Add(left)
 		models = append(models, r)
 	}
 	slices.SortFunc(models, func(a, b running) int { return strings.Compare(a.Name, b.Name) })

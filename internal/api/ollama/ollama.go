@@ -32,6 +32,7 @@ type Node interface {
 	ticket.Admitter
 	Inventory() (node.Inventory, error)
 	Unload(ctx context.Context, model string) error
+	KeepAlive(model, key string, idle time.Duration) error
 }
 
 // Service answers the routes under /api.
@@ -138,25 +139,6 @@ type common struct {
 }
 
 func (c *common) truncates() bool { return c.Truncate == nil || *c.Truncate }
-
-// unloads reports whether keep_alive is zero.
-func (c *common) unloads() (bool, error) {
-	var value any
-	_ = json.Unmarshal(c.KeepAlive, &value) // it is valid, or absent
-	switch v := value.(type) {
-	case nil:
-		return false, nil
-	case float64:
-		return v == 0, nil
-	case string:
-		if d, err := time.ParseDuration(v); err == nil {
-			return d == 0, nil
-		} else if d, err = time.ParseDuration(v + "s"); err == nil {
-			return d == 0, nil
-		}
-	}
-	return false, badRequest(`"keep_alive" must be a number of seconds or a time such as "5m", not %.40s`, c.KeepAlive)
-}
 
 func badRequest(format string, args ...any) error {
 	return reason.New(reason.BadRequest, format, args...)

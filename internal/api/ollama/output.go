@@ -28,6 +28,7 @@ type line struct {
 	Done       bool      `json:"done"`
 	DoneReason string    `json:"done_reason,omitempty"`
 	Logprobs   []logprob `json:"logprobs,omitempty"`
+	Context    []int     `json:"context,omitempty"`
 	metrics
 }
 
@@ -74,6 +75,10 @@ type output struct {
 	whole
 	request *writing
 	isChat  bool
+	// history is what the reply continues, and said is the reply's text so far. Together they make the `context`
+	// of /api/generate. Without a history, the reply has none.
+	history []chat.Message
+	said    strings.Builder
 
 	begun bool // the caller has the head of a stream
 	heard bool // the worker has sent some of its reply
@@ -132,6 +137,7 @@ func (o *output) take() line {
 		l.Message = &message{Role: chat.Assistant, Content: string(c.Text), Thinking: string(c.Reasoning)}
 	} else {
 		l.Response, l.Thinking = new(string(c.Text)), string(c.Reasoning)
+		o.said.Write(c.Text)
 	}
 	for _, raw := range c.Logprobs {
 		var token logprob
@@ -183,8 +189,8 @@ func (o *output) end(err error) error {
 	if err = cmp.Or(o.overflow, err); err == nil {
 		err = o.conclude()
 	}
-	if err == nil {
-		o.work.end()
+	if err == nil || o.heard { // even a reply that was cut short has used the model
+		o.applyKeepAlive()
 	}
 	if err == nil || !o.begun || errors.Is(err, relay.ErrGone) {
 		return err
@@ -219,6 +225,9 @@ func (o *output) conclude() error {
 		l = o.take()
 	}
 	l.Done, l.DoneReason, l.metrics = true, string(why), o.measure()
+	if !o.isChat && o.history != nil {
+		l.Context = encodeContext(append(o.history, chat.Message{Role: chat.Assistant, Content: chat.Say(o.said.String())}))
+	}
 	if o.request.streams() {
 		return o.write(l)
 	}

@@ -1,8 +1,10 @@
 package ollama
 
 import (
+	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"drayman/internal/chat"
 )
@@ -59,5 +61,53 @@ func TestEveryRoutesLogprobsAreRead(t *testing.T) {
 		if want := `a length [{"token":"a","logprob":-2,"top_logprobs":[{"token":"b","logprob":-1}]}]`; got != want {
 			t.Errorf("%s: got %s", route, got)
 		}
+	}
+}
+
+func TestKeepAliveSpellings(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		`0`: 0, `"0"`: 0, `"0m"`: 0, `1.5`: 1500 * time.Millisecond, `"300"`: 5 * time.Minute, `"1h30m"`: 90 * time.Minute,
+		`-1`: forever, `"-1"`: forever, `"-1m"`: forever, `1e30`: forever, `"2562047h47m16.854775807s"`: forever,
+	} {
+		got, err := parseKeepAlive([]byte(text))
+		if err != nil || *got != want {
+			t.Errorf("%s: got %v and %v, want %v", text, got, err, want)
+		}
+	}
+	for _, text := range []string{`"soon"`, `"1d"`, `true`, `[1]`} {
+		if _, err := parseKeepAlive([]byte(text)); err == nil {
+			t.Errorf("%s was accepted", text)
+		}
+	}
+}
+
+func TestContextHoldsTheConversation(t *testing.T) {
+	want := []message{
+		{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Grüße, 世界\x00"}, {Role: "assistant"},
+		{Role: "user", Content: "ÿ"}, {Role: "assistant", Content: "🙂"},
+	}
+	turns, err := conversation(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	context := encodeContext(turns)
+	if got, err := decodeContext(context); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v and %v", got, err)
+	}
+	// Some clients keep only the end of a context.
+	for cut := range context {
+		got, err := decodeContext(context[cut:])
+		if err != nil || len(got) > 0 && got[0].Role == "assistant" {
+			t.Errorf("without its first %d numbers: got %+v and %v", cut, got, err)
+		}
+	}
+	for _, foreign := range [][]int{{1, 2, 3}, {-1, endOfTurn}, {endOfTurn + 3}} {
+		if _, err := decodeContext(foreign); err == nil {
+			t.Errorf("%v was accepted", foreign)
+		}
+	}
+	next := generateRequest{System: "Be kind.", Prompt: "Hi"}
+	if got := next.messages(want); len(got) != 6 || got[0].Content != "Be kind." {
+		t.Errorf("with a new system prompt: got %+v", got)
 	}
 }

@@ -3,6 +3,8 @@ package ollama
 import (
 	"encoding/json"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -43,20 +45,30 @@ func (s *Service) generate(x *api.Exchange) error {
 	switch {
 	case r.Prompt == "" && r.Suffix == "" && len(r.Images) == 0:
 		return out.idle()
-	case len(r.Context) > 0:
-		return badRequest(`drayman does not take "context", which Ollama has deprecated; send the earlier turns to /api/chat`)
 	case r.Template != "" && !asIs:
 		return badRequest(`drayman runs no Go "template"; leave it out to use the model's own, or render the prompt and set "raw"`)
 	case r.Raw && r.System != "":
 		return badRequest(`a "raw" prompt has no "system"; put that text in the prompt`)
-	case r.Raw || asIs || r.Suffix != "":
-		return out.end(out.complete(&r))
+	case r.Raw && len(r.Context) > 0:
+		return badRequest(`a "raw" prompt has no "context"; put the earlier text in the prompt`)
 	}
-	messages := []message{{Role: "system", Content: r.System}, {Role: "user", Content: r.Prompt, Images: r.Images}}
-	if r.System == "" {
-		messages = messages[1:]
+	earlier, err := decodeContext(r.Context)
+	if err != nil {
+		return err
 	}
-	return out.end(out.converse(messages, nil))
+	if r.Raw || asIs || r.Suffix != "" {
+		return out.end(out.complete(&r, earlier))
+	}
+	return out.end(out.converse(r.messages(earlier), nil))
+}
+
+// messages adds the prompt to the earlier turns. A new system prompt replaces the earlier one.
+func (r *generateRequest) messages(earlier []message) []message {
+	if r.System != "" {
+		earlier = slices.DeleteFunc(earlier, func(m message) bool { return m.Role == chat.System })
+		earlier = slices.Insert(earlier, 0, message{Role: chat.System, Content: r.System})
+	}
+	return append(earlier, message{Role: chat.User, Content: r.Prompt, Images: r.Images})
 }
 
 // converse drops the oldest turns of a conversation that outgrows the context, as Ollama's clients expect.
@@ -75,6 +87,7 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 		if err != nil {
 			return err
 		}
+		o.history = draft.Messages
 		err = o.carry(engine.Chat, request.Body, o)
 		refusal, refused := errors.AsType[*engine.Refusal](err)
 		if !refused || o.heard || !o.request.truncates() {
@@ -92,7 +105,7 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 }
 
 // complete continues a prompt that no chat template touches.
-func (o *output) complete(r *generateRequest) error {
+func (o *output) complete(r *generateRequest, earlier []message) error {
 	if len(r.Images) > 0 {
 		return badRequest(`"images" need the model's chat template; leave out "raw", "template" and "suffix"`)
 	}
@@ -105,6 +118,17 @@ func (o *output) complete(r *generateRequest) error {
 	}
 	if r.System != "" {
 		o.ignore("system")
+	}
+	switch {
+	case r.Suffix != "" && len(earlier) > 0:
+		o.ignore("context")
+	case r.Suffix == "" && !r.Raw: // the template passes the prompt on as it is, after the text of the context
+		var text strings.Builder
+		for _, m := range earlier {
+			text.WriteString(m.Content)
+		}
+		r.Prompt = text.String() + r.Prompt
+		o.history = []chat.Message{{Role: chat.User, Content: chat.Say(r.Prompt)}}
 	}
 	if o.onLlama() {
 		r.addLlamaFields(body)

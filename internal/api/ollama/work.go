@@ -16,10 +16,7 @@ import (
 	"drayman/internal/engine/rawjson"
 	"drayman/internal/launch"
 	"drayman/internal/node"
-	"drayman/internal/phrase"
-	"drayman/internal/reason"
 	"drayman/internal/relay"
-	"drayman/internal/ticket"
 )
 
 // object is a body for a worker.
@@ -34,15 +31,15 @@ func (o object) encode() rawjson.Object {
 // work is one request for a model, which may take several calls.
 type work struct {
 	*Service
-	x        *api.Exchange
-	asked    string // the caller's name for the model, which replies repeat
-	name     string // the configuration's spelling of that
-	model    config.Model
-	began    time.Time
-	deadline time.Duration
-	unloads  bool
-	loaded   time.Duration // spent waiting for the model to load
-	ignored  []string      // the names of the request's fields that have no effect
+	x         *api.Exchange
+	asked     string // the caller's name for the model, which replies repeat
+	name      string // the configuration's spelling of that
+	model     config.Model
+	began     time.Time
+	deadline  time.Duration
+	keepAlive *time.Duration // nil if the request has none
+	loaded    time.Duration  // spent waiting for the model to load
+	ignored   []string       // the names of the request's fields that have no effect
 }
 
 // begin reads a request, of which c is a part.
@@ -59,7 +56,8 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 		return nil, err
 	}
 	w.ignoreUnknown(body, reflect.TypeOf(request).Elem())
-	if w.unloads, err = c.unloads(); err != nil {
+	w.keepAlive, err = parseKeepAlive(c.KeepAlive)
+	if err != nil {
 		return nil, err
 	}
 	w.asked = c.Model
@@ -100,6 +98,7 @@ func (w *work) call(route engine.Route, body rawjson.Object) api.Call {
 }
 
 func (w *work) carry(route engine.Route, body rawjson.Object, out relay.Writer) error {
+	w.reportKeepAlive()
 	return w.x.Carry(w.call(route, body), out)
 }
 
@@ -120,64 +119,4 @@ func (w *work) send(t relay.Timing, reply any) error {
 func (w *work) facts() (node.ModelFacts, error) {
 	inventory, err := w.node.Inventory()
 	return inventory.Models[w.model.Name], err
-}
-
-// loadOrUnload answers a request that has nothing to work on, and says which it did.
-func (w *work) loadOrUnload() (string, error) {
-	if _, here := w.x.Config.Models[w.model.Name]; !here {
-		if w.unloads {
-			return "", reason.New(reason.Conflict, "model %q is on another node; unload it there", w.model.Name)
-		}
-		return "load", nil // which node is to load it is chosen for each request
-	}
-	facts, err := w.facts()
-	switch {
-	case err != nil:
-		return "", err
-	case w.unloads:
-		return "unload", w.unload(facts)
-	case facts.State == "ready" && facts.Running > 0: // an idle one takes a turn, which starts its `unload_after` again
-		return "load", nil
-	}
-	return "load", w.load()
-}
-
-// load takes a turn in the caller's class. Unlike an admin's load, it ends no back-off.
-func (w *work) load() error {
-	ask, err := w.call(engine.Chat, rawjson.Empty()).Ask(w.x.Config)
-	if err != nil {
-		return err
-	}
-	t, err := w.node.Admit(ticket.Ask{Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Trace: ask.Trace, Trivial: true})
-	if err != nil {
-		return err
-	}
-	var result ticket.Result
-	if _, err = w.x.Await(t); err == nil {
-		result.Outcome = ticket.Answered
-	}
-	t.Close(result)
-	return err
-}
-
-func (w *work) unload(facts node.ModelFacts) error {
-	switch busy := facts.Running + facts.Waiting; {
-	case !w.x.Admin:
-		return reason.New(reason.Forbidden, "unloading a model needs a key with `scope: admin`; drayman unloads it by itself when the memory is needed")
-	case facts.Pinned:
-		return reason.New(reason.Conflict, "model %q is pinned; remove its `pinned` to let it be unloaded", facts.Name)
-	case busy > 0:
-		return reason.New(reason.Conflict, "model %q has %s to serve; try again later, or run `drayman unload`", facts.Name, phrase.Count(busy, "request"))
-	}
-	return w.node.Unload(w.x.R.Context(), facts.Name)
-}
-
-// end follows a reply. Here keep_alive 0 is only a wish, which gives way to others' work and to `hot`.
-func (w *work) end() {
-	if _, here := w.x.Config.Models[w.model.Name]; !here || !w.unloads {
-		return
-	}
-	if facts, err := w.facts(); err == nil && !facts.Hot {
-		_ = w.unload(facts) // the reply stands either way
-	}
 }

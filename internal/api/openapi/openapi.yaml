@@ -2899,7 +2899,7 @@ components:
       required: [model]
       properties:
         model: {type: string}
-        keep_alive: {anyOf: [{type: number}, {type: string}], description: Zero unloads the model. Any other value is ignored}
+        keep_alive: {anyOf: [{type: number}, {type: string}], description: "How long the model stays loaded when idle, in seconds or as a time such as 5m. Zero unloads it, and a negative value keeps it until its memory is needed"}
         truncate: {type: boolean}
         stream: {type: boolean, description: The default is true}
         format: {anyOf: [{type: string}, {type: object}]}
@@ -2916,7 +2916,7 @@ components:
       required: [model]
       properties:
         model: {type: string}
-        keep_alive: {anyOf: [{type: number}, {type: string}], description: Zero unloads the model. Any other value is ignored}
+        keep_alive: {anyOf: [{type: number}, {type: string}], description: "How long the model stays loaded when idle, in seconds or as a time such as 5m. Zero unloads it, and a negative value keeps it until its memory is needed"}
         truncate: {type: boolean}
         stream: {type: boolean, description: The default is true}
         format: {anyOf: [{type: string}, {type: object}]}
@@ -2929,6 +2929,7 @@ components:
         system: {type: string}
         template: {type: string}
         raw: {type: boolean}
+        context: {type: array, items: {type: integer}, description: That of an earlier reply}
         images: {type: array, items: {type: string}}
       additionalProperties: true
 
@@ -2937,7 +2938,7 @@ components:
       required: [model]
       properties:
         model: {type: string}
-        keep_alive: {anyOf: [{type: number}, {type: string}], description: Zero unloads the model. Any other value is ignored}
+        keep_alive: {anyOf: [{type: number}, {type: string}], description: "How long the model stays loaded when idle, in seconds or as a time such as 5m. Zero unloads it, and a negative value keeps it until its memory is needed"}
         truncate: {type: boolean}
         input: {anyOf: [{type: string}, {type: array, items: {type: string}}]}
         dimensions: {type: integer}
@@ -2948,7 +2949,7 @@ components:
       required: [model]
       properties:
         model: {type: string}
-        keep_alive: {anyOf: [{type: number}, {type: string}], description: Zero unloads the model. Any other value is ignored}
+        keep_alive: {anyOf: [{type: number}, {type: string}], description: "How long the model stays loaded when idle, in seconds or as a time such as 5m. Zero unloads it, and a negative value keeps it until its memory is needed"}
         truncate: {type: boolean}
         prompt: {type: string}
       additionalProperties: true
@@ -2964,6 +2965,7 @@ components:
         thinking: {type: string, description: Of /api/generate}
         done: {type: boolean}
         done_reason: {type: string}
+        context: {type: array, items: {type: integer}, description: "Of /api/generate: the conversation so far, for the next request. The numbers are not tokens"}
         logprobs: {type: array, items: {type: object}}
         total_duration: {type: integer, description: Nanoseconds}
         load_duration: {type: integer, description: Nanoseconds}
