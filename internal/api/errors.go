@@ -216,9 +216,11 @@ func overflowMessage(f *engine.Refusal) string {
 	prompt, limit, _ := f.Overflow()
 	switch {
 	case limit > 0:
-		_, otherwise, _ := strings.Cut(f.Reason.Message, "shorten it, or ")
-		return fmt.Sprintf("%s: %d tokens > %d maximum; shorten the conversation, or %s",
-			words, prompt, limit, cmp.Or(otherwise, "give the model a larger context"))
+		remedy := "give the model a larger context"
+		if f.ContextBound != nil {
+			remedy = f.ContextBound.Remedy()
+		}
+		return fmt.Sprintf("%s: %d tokens > %d maximum; shorten the conversation, or %s", words, prompt, limit, remedy)
 	case strings.HasPrefix(f.Reason.Message, words):
 		return f.Reason.Message
 	}

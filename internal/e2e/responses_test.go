@@ -127,5 +127,5 @@ func TestFleetSharesResponsesAndWordsAnOverflow(t *testing.T) {
 	front.refused(front.do(ask{model: "m", path: "/v1/responses", fields: fields}), http.StatusBadRequest, reason.ContextExceeded)
 	fields["messages"] = []object{{"role": "user", "content": text}}
 	front.refused(front.do(ask{model: "m", path: "/v1/messages", fields: fields}), http.StatusBadRequest, reason.ContextExceeded,
-		"prompt is too long: 10", " tokens > 256 maximum")
+		"prompt is too long: 10", " tokens > 256 maximum; shorten the conversation, or raise the model's `context`")
 }

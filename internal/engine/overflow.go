@@ -34,6 +34,7 @@ func TooLong(prompt, limit int, bound launch.Bound) *Refusal {
 	r := Refuse(http.StatusBadRequest, reason.ContextExceeded,
 		"request (%d tokens) exceeds the available context size (%d tokens); %s", prompt, limit, bound.Advice())
 	r.Detail = fmt.Sprintf(`{"type":"exceed_context_size_error","n_prompt_tokens":%d,"n_ctx":%d}`, prompt, limit)
+	r.ContextBound = &bound
 	return r
 }
 

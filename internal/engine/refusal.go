@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 )
 
@@ -29,6 +30,8 @@ type Refusal struct {
 	Detail string // the worker's own error object, if it sent one
 	// Paused says that the reply has outgrown the context, and can go on in a larger one from what the caller has.
 	Paused bool
+	// ContextBound is what limits the context that the prompt exceeded, or nil if that is not known.
+	ContextBound *launch.Bound
 }
 
 func (r *Refusal) Error() string { return r.Reason.Message }

@@ -26,14 +26,17 @@ const (
 )
 
 // Advice says what can be done about a prompt that is too long.
-func (b Bound) Advice() string {
+func (b Bound) Advice() string { return "shorten it, or " + b.Remedy() }
+
+// Remedy says how to get a larger context.
+func (b Bound) Remedy() string {
 	switch b {
 	case ByMemory:
-		return "shorten it, or raise the `memory` budget, which has no room for a larger context"
+		return "raise the `memory` budget, which has no room for a larger context"
 	case ByModel:
-		return "shorten it, or use a model that was made for a longer context"
+		return "use a model that was made for a longer context"
 	default:
-		return "shorten it, or raise the model's `context`"
+		return "raise the model's `context`"
 	}
 }
 

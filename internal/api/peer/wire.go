@@ -23,6 +23,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/engine"
 	"drayman/internal/fleet"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 )
@@ -85,20 +86,21 @@ type failure struct {
 	Message, Detail        string
 	RetryAfter, ETA, Bound time.Duration
 	Guess                  bool
+	ContextBound           *launch.Bound
 	Elsewhere              bool // another node may well take the request
 }
 
 func failureOf(err error) *failure {
 	f := api.Explain(err)
 	return &failure{
-		Status: f.Status, Code: f.Reason.Code, Message: f.Reason.Message, Detail: f.Detail,
+		Status: f.Status, Code: f.Reason.Code, Message: f.Reason.Message, Detail: f.Detail, ContextBound: f.ContextBound,
 		RetryAfter: f.Reason.RetryAfter, ETA: f.Reason.ETA, Bound: f.Reason.Bound, Guess: f.Reason.Guess, Elsewhere: ofTheNode(f.Reason.Code),
 	}
 }
 
 func (f *failure) refusal() error {
 	why := &reason.Error{Code: f.Code, Message: f.Message, RetryAfter: f.RetryAfter, ETA: f.ETA, Bound: f.Bound, Guess: f.Guess}
-	return &engine.Refusal{Status: f.Status, Reason: why, Detail: f.Detail}
+	return &engine.Refusal{Status: f.Status, Reason: why, Detail: f.Detail, ContextBound: f.ContextBound}
 }
 
 // ofTheNode is true of the failures that are not the request's doing. One that crashed or stalled a worker

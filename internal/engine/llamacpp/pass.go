@@ -70,5 +70,8 @@ func blame(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
 	if (req.Route == engine.Embeddings || req.Route == engine.Rerank) && r.Status == http.StatusBadRequest && tooLong(r) {
 		r.Reason.Code = reason.ContextExceeded
 	}
+	if r.Reason.Code == reason.ContextExceeded {
+		r.ContextBound = &bound
+	}
 	r.Reason.Message = strings.Replace(ownAdvice.Replace(r.Reason.Message), "try increasing it", "so "+bound.Advice(), 1)
 }

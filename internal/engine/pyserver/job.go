@@ -13,6 +13,7 @@ import (
 	"drayman/internal/checkpoint"
 	"drayman/internal/engine"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
 	"drayman/internal/reason"
 	"drayman/internal/sleep"
 	"drayman/internal/ticket"
@@ -199,9 +200,11 @@ func (r *run) explain(ctx context.Context, err error) error {
 		// The worker stops counting at the limit, and agents compact their history by the two numbers.
 		count, uncounted := r.count(ctx)
 		if _, limit, _ := refusal.Overflow(); uncounted == nil && cmp.Or(r.turn.Launch.Context, limit) > 0 {
-			return engine.Refuse(http.StatusBadRequest, reason.ContextExceeded,
+			counted := engine.Refuse(http.StatusBadRequest, reason.ContextExceeded,
 				"the prompt has %d tokens, and the model's maximum context length is %d tokens; shorten it, or raise `context`",
 				count, cmp.Or(r.turn.Launch.Context, limit))
+			counted.ContextBound = new(launch.BySetting)
+			return counted
 		}
 	case strings.Contains(refusal.Error(), "--tool-call-parser"):
 		refusal.Reason.Message += "; no format of tool calls is known for this model, so give those flags in its `args` or `cmd`"
