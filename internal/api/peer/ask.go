@@ -77,7 +77,8 @@ func (s *Service) put(ctx context.Context, to fleet.Peer, a ticket.Ask, q *quest
 	defer close(q.done)
 	defer s.asking.Delete(to)
 	mark, _ := s.Member.Traffic.Mark(to.Name, a.Model)
-	if q.err = s.call(ctx, to, ask, a, &q.answer); q.err != nil {
+	q.err = s.call(ctx, to, quoteRoute, a, &q.answer)
+	if q.err != nil {
 		s.Member.Missed(to, q.err)
 	}
 	q.answer.Node, q.answer.Mark, q.answer.LastResort = to.Name, mark, q.answer.Refuses

@@ -1,20 +1,17 @@
 package peer
 
 import (
-	"bytes"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
-	"math"
 	"net/http"
 	"os"
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/client"
 	"drayman/internal/engine"
+	"drayman/internal/fleet"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 	"drayman/internal/traceparent"
@@ -25,8 +22,6 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	to, known := s.Member.Peer(node)
 	if !known {
 		return true, lost(node, "it has left the fleet")
-	} else if uint64(len(live.Call.Body)) > math.MaxUint32 {
-		return true, reason.New(reason.BodyTooLarge, "a request above 4 GiB cannot be passed to another node; send it to %s itself", node)
 	}
 	s.forwarded.Add(1)
 	s.open.Add(1)
@@ -36,18 +31,12 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 		defer s.passing.Add(-1)
 	}
 	live.Request.Ask.Trace = traceparent.Ensure(ctx, live.Request.Header)
-	r := receiver{out: out, onAdmission: onAdmission, lease: s.Member.Lease}
-	err = s.exchange(ctx, to, func(l *link) error {
-		if err := l.putJSON(carry, orderOf(live)); err != nil {
-			return err
-		}
-		return l.send(reqBody, live.Call.Body)
-	}, r.read)
+	failed, err := s.order(ctx, to, live, onAdmission, out)
 	switch {
-	case err == nil && r.failure == nil:
+	case err == nil && failed == nil:
 		return false, nil
 	case err == nil:
-		return r.failure.Elsewhere, r.failure.refusal()
+		return failed.Elsewhere, failed.refusal()
 	case ctx.Err() != nil || errors.Is(err, relay.ErrGone):
 		return false, relay.Cause(ctx)
 	}
@@ -89,57 +78,56 @@ func orderOf(live api.Live) order {
 	return order{Call: call, Model: ask.Model, MaxRunning: live.Config.Keys[call.Key].MaxRunning}
 }
 
-// receiver plays a reply's frames to the caller.
-type receiver struct {
-	out         *delivery
-	onAdmission func()
-	lease       time.Duration
-	failure     *failure
-}
-
-func (r *receiver) read(l *link) error {
-	for {
-		k, content, err := l.next()
-		switch {
-		case err != nil:
-			return err
-		case k == end && len(content) == 0:
-			return nil
-		case k == end:
-			return json.Unmarshal(content, &r.failure)
-		}
-		if err := r.play(k, content); err != nil {
-			return err
-		}
-		if r.out.delivered {
-			l.readLimit = r.lease
-		}
-	}
-}
-
-func (r *receiver) play(k kind, content []byte) (err error) {
-	switch k {
-	case admitted:
-		r.onAdmission()
-	case begin:
-		var o opening
-		if err := json.Unmarshal(content, &o); err != nil {
-			return err
-		}
-		r.out.Begin(o.Head, o.Timing)
-	case ran:
-		took, _ := binary.Varint(content)
-		r.out.Ran(time.Duration(took))
-	case event:
-		name, data, _ := bytes.Cut(content, []byte{'\n'})
-		err = r.out.Event(client.Event{Name: string(name), Data: data})
-	case heartbeat:
-		err = r.out.Heartbeat()
-	case write:
-		err = r.out.Write(content)
-	}
+// order sends a request to a node and plays the reply to the caller. It returns the node's refusal, if there is one.
+func (s *Service) order(ctx context.Context, to fleet.Peer, live api.Live, onAdmission func(), out *delivery) (*failure, error) {
+	reply, err := s.post(ctx, to, runRoute, orderOf(live), live.Call.Body)
 	if err != nil {
-		return relay.ErrGone
+		return nil, err
+	}
+	defer reply.Close()
+	return readFrames(reply, func(f frame) error {
+		if f.Admitted {
+			onAdmission()
+		}
+		err := f.play(out)
+		if out.delivered {
+			reply.limit = s.Member.Lease
+		}
+		return err
+	})
+}
+
+// readFrames visits each frame of a reply but the last, and returns the failure that that one has.
+func readFrames(reply io.Reader, visit func(frame) error) (*failure, error) {
+	lines := json.NewDecoder(reply)
+	for {
+		var f frame
+		if err := lines.Decode(&f); err != nil {
+			return nil, err
+		}
+		if f.End {
+			_, _ = io.Copy(io.Discard, reply) // so that the connection is kept for the next request
+			return f.Failure, nil
+		}
+		if visit(f) != nil {
+			return nil, relay.ErrGone
+		}
+	}
+}
+
+// play makes the call that the frame stands for, if any.
+func (f frame) play(out *delivery) error {
+	switch {
+	case f.Begin != nil:
+		out.Begin(f.Begin.Head, f.Begin.Timing)
+	case f.Ran != nil:
+		out.Ran(*f.Ran)
+	case f.Event != nil:
+		return out.Event(*f.Event)
+	case f.Heartbeat:
+		return out.Heartbeat()
+	case f.Write != nil:
+		return out.Write(f.Write)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +35,7 @@ type Options struct {
 type Service struct {
 	Options
 	conversations fleet.Conversations
-	pool          pool
+	transport     *http.Transport
 	caps          caps
 	greeting      sync.Map // fleet.Peer, while a greeting is on its way
 	asking        sync.Map // fleet.Peer to *question
@@ -44,7 +45,11 @@ type Service struct {
 }
 
 // New returns a service, which calls no node until Run.
-func New(o Options) *Service { return &Service{Options: o} }
+func New(o Options) *Service {
+	s := &Service{Options: o}
+	s.transport = &http.Transport{DialContext: s.dial, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true}
+	return s
+}
 
 // Counts are the requests that have crossed links since the start.
 type Counts struct {
@@ -91,7 +96,6 @@ func (s *Service) Run(ctx context.Context) {
 				})
 			}
 		}
-		s.pool.drop(func(l *link) bool { return time.Since(l.idleSince) > keepIdle })
 		select {
 		case <-tick.C:
 		case <-s.Member.News():
@@ -99,12 +103,12 @@ func (s *Service) Run(ctx context.Context) {
 		}
 	}
 	greetings.Wait()
-	s.pool.drop(func(*link) bool { return true })
+	s.transport.CloseIdleConnections()
 }
 
 func (s *Service) greet(ctx context.Context, to fleet.Peer, g greeting) {
 	var report fleet.Report
-	if err := s.call(ctx, to, hello, g, &report); err == nil {
+	if err := s.call(ctx, to, helloRoute, g, &report); err == nil {
 		s.Member.Heard(to, report)
 	} else if ctx.Err() == nil {
 		s.Member.Missed(to, err)

@@ -2,108 +2,106 @@ package peer
 
 import (
 	"context"
-	"encoding/binary"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"slices"
-	"sync"
-	"time"
+	"log/slog"
+	"net"
+	"net/http"
 
 	"drayman/internal/api"
-	"drayman/internal/client"
-	"drayman/internal/engine"
-	"drayman/internal/fleet"
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 	"drayman/internal/size"
 	"drayman/internal/ticket"
 )
 
-// readerPatience is above the time that the other node gives its own caller to read.
-const readerPatience = 90 * time.Second
-
-// serve answers one link until it closes. It reads on while a request runs, so as to see the caller leave.
+// serve upgrades a connection to a link, and answers the requests on it until it closes.
 func (s *Service) serve(x *api.Exchange) error {
-	l, err := s.accept(x)
-	if l == nil {
+	conn, err := s.accept(x)
+	if conn == nil {
 		return err
 	}
-	l.writeLimit = readerPatience
-	ctx, leave := context.WithCancel(x.R.Context())
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer l.close()
-	defer leave()
-	for {
-		k, content, err := l.next()
-		if err == nil {
-			running.Wait() // it has sent its end, or the next would not have come
-			err = s.answer(ctx, l, k, content, &running)
-		}
-		if err != nil {
-			return nil //nolint:nilerr // the connection is no longer HTTP's
-		}
-	}
-}
-
-func (s *Service) answer(ctx context.Context, l *link, k kind, content []byte, running *sync.WaitGroup) (err error) {
-	var reply any
-	switch k {
-	case hello:
-		var g greeting
-		if err = json.Unmarshal(content, &g); g.Refresh {
+	routes := http.NewServeMux()
+	routes.Handle("POST "+helloRoute, answerWith(func(ctx context.Context, g greeting) any {
+		if g.Refresh {
 			s.Member.Refresh(ctx)
 		}
-		reply = s.Member.Own()
-	case ask:
-		var a ticket.Ask
-		err = json.Unmarshal(content, &a)
+		return s.Member.Own()
+	}))
+	routes.Handle("POST "+quoteRoute, answerWith(func(_ context.Context, a ticket.Ask) any {
 		o := s.quote(a)
-		reply = quotation{Option: o, Refuses: o.LastResort}
-	case carry:
-		return s.take(ctx, l, content, running)
-	default:
-		err = fmt.Errorf("%w with a frame of kind %q", errProtocol, k)
+		return quotation{Option: o, Refuses: o.LastResort}
+	}))
+	routes.HandleFunc("POST "+runRoute, s.serveOrder)
+
+	conns := make(listener, 1)
+	conns <- conn
+	server := http.Server{
+		Handler: routes, ErrorLog: slog.NewLogLogger(s.Member.Log.Handler(), slog.LevelError),
+		BaseContext: func(net.Listener) context.Context { return x.R.Context() },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				close(conns)
+			}
+		},
 	}
-	if err == nil {
-		err = l.putJSON(answer, reply)
-	}
-	if err != nil {
-		return err
-	}
-	return l.flush()
+	_ = server.Serve(conns) // it ends when the link does, and by then the caller can be told nothing
+	return nil
 }
 
-// take reads the rest of a request, and starts it.
-func (s *Service) take(ctx context.Context, l *link, content []byte, running *sync.WaitGroup) error {
-	var o order
-	if err := json.Unmarshal(content, &o); err != nil {
-		return err
+// listener is a net.Listener for connections that are already open.
+type listener chan net.Conn
+
+func (l listener) Accept() (net.Conn, error) {
+	if conn, open := <-l; open {
+		return conn, nil
 	}
-	k, length, err := l.nextHeader()
-	if err != nil || k != reqBody {
-		return errors.Join(err, errProtocol)
+	return nil, net.ErrClosed
+}
+
+func (listener) Close() error   { return nil }
+func (listener) Addr() net.Addr { return &net.TCPAddr{} }
+
+// answerWith makes a route that takes JSON and gives JSON.
+func answerWith[Question any](answer func(context.Context, Question) any) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var q Question
+		if err := json.NewDecoder(r.Body).Decode(&q); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(answer(r.Context(), q)) // the other node notices a broken link
 	}
-	l.readLimit = readerPatience
-	if int64(length) > s.Options.Config().MaxBody {
-		_, err = l.in.Discard(length)
-	} else {
-		o.Call.Body = make([]byte, length)
-		_, err = io.ReadFull(l.in, o.Call.Body)
-	}
-	if l.readLimit = 0; err != nil {
-		return err
+}
+
+// serveOrder runs a request for another node. That node closes the link if its caller leaves, which ends the context.
+func (s *Service) serveOrder(w http.ResponseWriter, r *http.Request) {
+	o, err := readOrder(r, s.Options.Config().MaxBody)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
 	}
 	s.received.Add(1)
 	s.open.Add(1)
-	running.Go(func() {
-		defer s.open.Add(-1)
-		out := newSender(l)
-		out.end(s.run(ctx, o, out))
-	})
-	return nil
+	defer s.open.Add(-1)
+	out := newSender(w)
+	out.end(s.run(r.Context(), o, out))
+}
+
+// readOrder reads an order with its body. A body that is larger than maxBody is left nil.
+func readOrder(r *http.Request, maxBody int64) (o order, err error) {
+	start := json.NewDecoder(r.Body)
+	if err := start.Decode(&o); err != nil {
+		return o, err
+	}
+	if length := r.ContentLength - start.InputOffset(); 0 <= length && length <= maxBody {
+		o.Call.Body = make([]byte, length)
+		if _, err := io.ReadFull(io.MultiReader(start.Buffered(), r.Body), o.Call.Body); err != nil {
+			return o, err
+		}
+	}
+	_, err = io.Copy(io.Discard, r.Body) // net/http watches for a closed connection only once the body is read
+	return o, err
 }
 
 // run is where this node decides for itself, by its own file and its own scheduler.
@@ -125,7 +123,7 @@ func (s *Service) run(ctx context.Context, o order, out *sender) *failure {
 	}
 	tell := func() {
 		s.admitted(out.sent, &req.Ask)
-		_ = out.frame(admitted, nil) // the reader sees a broken link
+		_ = out.send(frame{Admitted: true}) // a broken link ends the context
 	}
 	if err := relay.Carry(ctx, admitter{s.Scheduler, tell}, req, out); err != nil {
 		return failureOf(err)
@@ -152,84 +150,4 @@ func (s *Service) request(o order) (*relay.Request, error) {
 		return nil, &why
 	}
 	return req, nil
-}
-
-// pulseEvery is well within the patience of a node with the shortest lease.
-const pulseEvery = 200 * time.Millisecond
-
-// sender is the relay.Writer of a link. It sends a pulse through any silence, by which the other node tells
-// a long wait from a frozen process.
-type sender struct {
-	l    *link
-	sent *fleet.Sent
-
-	mu    sync.Mutex
-	pulse *time.Timer // nil after the end
-	buf   []byte
-}
-
-func newSender(l *link) *sender {
-	out := &sender{l: l}
-	out.mu.Lock()
-	defer out.mu.Unlock()
-	out.pulse = time.AfterFunc(pulseEvery, func() { _ = out.frame(pulse, nil) })
-	return out
-}
-
-func (o *sender) frame(k kind, content []byte) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.pulse == nil {
-		return relay.ErrGone
-	}
-	if err := o.l.send(k, content); err != nil {
-		o.l.close()
-		return err
-	}
-	o.pulse.Reset(pulseEvery)
-	return nil
-}
-
-// Begin and Ran go out with the frame that follows them.
-func (o *sender) Begin(head *engine.Head, t relay.Timing) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	_ = o.l.putJSON(begin, opening{head, t}) // plain values always encode
-}
-
-func (o *sender) Ran(took time.Duration) {
-	o.sent.End(true)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.l.put(ran, binary.AppendVarint(nil, int64(took)))
-}
-
-func (o *sender) Event(e client.Event) error {
-	o.buf = append(append(append(o.buf[:0], e.Name...), '\n'), e.Data...)
-	return o.frame(event, o.buf)
-}
-
-func (o *sender) Heartbeat() error { return o.frame(heartbeat, nil) }
-
-func (o *sender) Write(p []byte) error {
-	for part := range slices.Chunk(p, step) {
-		if err := o.frame(write, part); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (o *sender) end(f *failure) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.pulse.Stop()
-	o.pulse = nil
-	var content []byte
-	if f != nil {
-		content, _ = json.Marshal(f) // plain values always encode
-	}
-	if o.l.send(end, content) != nil {
-		o.l.close()
-	}
 }

@@ -20,6 +20,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/fleet"
 	"drayman/internal/reason"
+	"drayman/internal/size"
 )
 
 // greetingLimit is how long a caller has to prove that it is a node.
@@ -50,7 +51,7 @@ func (id Identity) secure(trusted func(key []byte) bool) *tls.Config {
 	return &tls.Config{
 		Certificates: []tls.Certificate{id.certificate}, ClientAuth: tls.RequireAnyClientCert,
 		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
-		InsecureSkipVerify: true, // no authority vouches for a node; the pin below does
+		InsecureSkipVerify: true, // no authority signs a node's key; it is checked below
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) > 0 {
 				if key, ok := state.PeerCertificates[0].PublicKey.(ed25519.PublicKey); ok && trusted(key) {
@@ -62,8 +63,17 @@ func (id Identity) secure(trusted func(key []byte) bool) *tls.Config {
 	}
 }
 
+// link is a connection on which both nodes have proved their keys.
+type link struct {
+	net.Conn
+	raw net.Conn // below every layer of TLS
+}
+
+// Close skips TLS's closing message, which could block on a node that has stopped reading.
+func (l link) Close() error { return l.raw.Close() }
+
 // dial opens a link, never through a proxy.
-func (id Identity) dial(ctx context.Context, to fleet.Peer) (_ *link, err error) {
+func (id Identity) dial(ctx context.Context, to fleet.Peer) (_ net.Conn, err error) {
 	address, err := url.Parse(to.Address)
 	if err != nil {
 		return nil, err
@@ -93,9 +103,7 @@ func (id Identity) dial(ctx context.Context, to fleet.Peer) (_ *link, err error)
 	if err := inner.HandshakeContext(ctx); err != nil {
 		return nil, err
 	}
-	l := newLink(inner, raw)
-	l.to = to
-	return l, nil
+	return link{inner, raw}, nil
 }
 
 // upgrade names the one Host that every node accepts, since the address may be one that it does not know as its own.
@@ -104,7 +112,7 @@ func upgrade(conn net.Conn) error {
 		return err
 	}
 	// The other side says no more until TLS has begun, so nothing is left in this buffer.
-	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, step)), nil)
+	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, 64*size.KiB)), nil)
 	if err != nil {
 		return err
 	}
@@ -117,7 +125,7 @@ func upgrade(conn net.Conn) error {
 
 // accept takes a connection from the HTTP server. It returns no link, and no error, for a caller that
 // fails the handshake, since that one can no longer be answered.
-func (s *Service) accept(x *api.Exchange) (*link, error) {
+func (s *Service) accept(x *api.Exchange) (net.Conn, error) {
 	asked := x.R.Header.Get("Upgrade")
 	if x.Path != path || !strings.HasPrefix(asked, "drayman-peer/") {
 		return nil, reason.New(reason.Forbidden, "this route is for the nodes of this fleet, and no API key opens it")
@@ -149,5 +157,6 @@ func (s *Service) accept(x *api.Exchange) (*link, error) {
 		s.Member.Log.Debug("a caller did not prove that it is a node", "from", x.R.RemoteAddr, "error", err)
 		return nil, nil
 	}
-	return newLink(inner, raw), nil
+	_ = conn.SetDeadline(time.Time{}) // if the connection is gone, the first read says so
+	return link{inner, raw}, nil
 }

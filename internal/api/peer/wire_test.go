@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
+	"net/http/httptest"
 	"reflect"
 	"testing"
 	"time"
@@ -16,17 +16,6 @@ import (
 	"drayman/internal/reason"
 	"drayman/internal/relay"
 )
-
-// tape is a connection that gives back what was written to it.
-type tape struct {
-	net.Conn
-	bytes bytes.Buffer
-}
-
-func (t *tape) Read(p []byte) (int, error)     { return t.bytes.Read(p) }
-func (t *tape) Write(p []byte) (int, error)    { return t.bytes.Write(p) }
-func (*tape) SetReadDeadline(time.Time) error  { return nil }
-func (*tape) SetWriteDeadline(time.Time) error { return nil }
 
 // caller notes the calls that it gets.
 type caller struct {
@@ -43,18 +32,17 @@ func (c *caller) Heartbeat() error                     { return c.note("heartbea
 func (c *caller) Write(p []byte) error                 { c.body += string(p); return nil }
 
 func receive(frames []byte) (*caller, *failure, error) {
-	line, to := &tape{}, &caller{}
-	line.bytes.Write(frames)
-	r := receiver{out: &delivery{Writer: to, sent: new(fleet.Traffic).Send("n", "m")}, onAdmission: func() {}}
-	err := r.read(newLink(line, line))
-	return to, r.failure, err
+	to := &caller{}
+	out := &delivery{Writer: to, sent: new(fleet.Traffic).Send("n", "m")}
+	failed, err := readFrames(bytes.NewReader(frames), func(f frame) error { return f.play(out) })
+	return to, failed, err
 }
 
 // A reply arrives as it was sent, and one that is cut anywhere is never taken for a whole one.
 func FuzzReplyCrossesALink(f *testing.F) {
 	f.Add([]byte("a\nb"), uint16(1), int64(5), uint32(9), false)
 	f.Add([]byte{}, uint16(0), int64(-1), uint32(0), true)
-	f.Add([]byte("z\x00\x00\x00\x00"), uint16(30_000), int64(1<<62), uint32(70_000), true)
+	f.Add([]byte(`{"End":true}`), uint16(30_000), int64(1<<62), uint32(70_000), true)
 	f.Fuzz(func(t *testing.T, data []byte, times uint16, took int64, cut uint32, fails bool) {
 		body := bytes.Repeat(data[:min(len(data), 8)], int(times))
 		play := func(w interface {
@@ -71,13 +59,13 @@ func FuzzReplyCrossesALink(f *testing.F) {
 		if fails {
 			sent = failureOf(reason.New(reason.QueueFull, "%q", data))
 		}
-		line, want := &tape{}, &caller{}
-		out := newSender(newLink(line, line))
+		line, want := httptest.NewRecorder(), &caller{}
+		out := newSender(line)
 		out.sent = new(fleet.Traffic).Send("n", "m")
 		play(want)
 		play(out)
 		out.end(sent)
-		frames := line.bytes.Bytes()
+		frames := bytes.TrimSpace(line.Body.Bytes())
 		if got, failed, err := receive(frames); err != nil || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(failed, sent) {
 			t.Fatalf("got %.200q and %v, %v; want %.200q and %v", got.calls, failed, err, want.calls, sent)
 		}
@@ -89,12 +77,11 @@ func FuzzReplyCrossesALink(f *testing.F) {
 
 // Whatever comes, the caller gets no more than was sent, and success needs an end.
 func FuzzFrames(f *testing.F) {
-	f.Add([]byte("w\x00\x00\x00\x02hi?\x00\x00\x00\x00z\x00\x00\x00\x00"))
-	f.Add([]byte("b\x00\x00\x00\x02{}r\x00\x00\x00\x01\xffz\x00\x00\x00\x01{"))
-	f.Add([]byte("e\xff\xff\xff\xff"))
+	f.Add([]byte(`{"Write":"aGk="} {"Newer":1} {"End":true}`))
+	f.Add([]byte(`{"Begin":{}} {"Ran":-1} {"Event":null} {"End":`))
 	f.Fuzz(func(t *testing.T, frames []byte) {
 		got, _, err := receive(frames)
-		if len(got.body) > len(frames) || err == nil && !bytes.Contains(frames, []byte{byte(end), 0}) {
+		if len(got.body) > len(frames) || err == nil && !bytes.Contains(frames, []byte("true")) {
 			t.Fatalf("%d bytes gave a body of %d, and %v", len(frames), len(got.body), err)
 		}
 	})
