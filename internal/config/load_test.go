@@ -114,7 +114,7 @@ func TestOtherSpellings(t *testing.T) {
 		"BOM":      "\ufeff" + text,
 		"CRLF":     strings.ReplaceAll(text, "\n", "\r\n"),
 		"UTF-16LE": must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)),
-		"UTF-16BE": must(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewEncoder().String(text)),
+		"UTF-16BE": must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text)),
 		"markers":  "%YAML 1.2\n---\n" + text + "...\n",
 	} {
 		t.Run(name, func(t *testing.T) { same(t, parse(t, text), parse(t, other)) })

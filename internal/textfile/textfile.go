@@ -112,30 +112,13 @@ func firstInvalid(text []byte) (offset int) {
 }
 
 // Plain returns data with line feeds, no byte order mark and no Markdown fence around it, and turns UTF-16
-// into UTF-8. It leaves bytes that are not text as they are, for the caller to refuse.
+// that has such a mark into UTF-8. It leaves bytes that are not text as they are, for the caller to refuse.
 func Plain(data []byte) []byte {
-	if order, ok := utf16Order(data); ok {
-		if decoded, _, err := transform.Bytes(unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), data); err == nil {
-			data = decoded
-		}
-	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // bad UTF-16 is replaced, and is no error
 	for _, ending := range []string{"\r\n", "\r"} {
 		if bytes.IndexByte(data, '\r') >= 0 {
 			data = bytes.ReplaceAll(data, []byte(ending), []byte("\n"))
 		}
 	}
 	return unfenced(data)
-}
-
-// utf16Order goes by the byte order mark, or else by the zero byte of a first character that is ASCII.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xff && data[1] == 0xfe, data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	case data[0] == 0xfe && data[1] == 0xff, data[0] == 0 && data[1] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.LittleEndian, false
 }

@@ -18,10 +18,8 @@ func TestSpellings(t *testing.T) {
 	windows := strings.ReplaceAll(text, "\n", "\r\n")
 	spellings := []string{text, "\ufeff" + windows, strings.ReplaceAll(text, "\n", "\r")}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		for _, mark := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			wide, _ := unicode.UTF16(order, mark).NewEncoder().String(windows)
-			spellings = append(spellings, wide)
-		}
+		wide, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
+		spellings = append(spellings, wide)
 	}
 	for _, s := range spellings {
 		if got, err := ReadFrom("f", strings.NewReader(s), 100); err != nil || string(got) != text {
