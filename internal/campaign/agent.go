@@ -127,7 +127,7 @@ const (
 
 // Run reads the sources and works every lane, each by itself. It returns nil when the context ends.
 func (a *Agent) Run(ctx context.Context, mode Mode) error {
-	lanes := a.lanes()
+	lanes := a.dispatchers()
 	errs := make([]error, len(lanes)+2)
 	nodes, err := a.watcher(ctx)
 	if err != nil {
@@ -171,15 +171,15 @@ func (a *Agent) note(part string, err error) {
 	}
 }
 
-func (a *Agent) lanes() (lanes []*lane) {
+func (a *Agent) dispatchers() (lanes []*dispatcher) {
 	for _, t := range a.File.Targets {
 		if t.Kind == KindFleet {
 			continue // the nodes work its lanes
 		}
-		if n := slices.IndexFunc(lanes, func(l *lane) bool { return l.name == t.lane() }); n >= 0 {
+		if n := slices.IndexFunc(lanes, func(l *dispatcher) bool { return l.name == t.lane() }); n >= 0 {
 			lanes[n].settings, lanes[n].label = append(lanes[n].settings, t), lanes[n].label+", "+t.Name
 		} else {
-			lanes = append(lanes, &lane{Agent: a, name: t.lane(), label: t.Name, settings: []Settings{t}})
+			lanes = append(lanes, &dispatcher{Agent: a, name: t.lane(), label: t.Name, settings: []Settings{t}})
 		}
 	}
 	return lanes
@@ -198,7 +198,7 @@ func (a *Agent) rescan(ctx context.Context, err error) {
 	}
 }
 
-func (l *lane) run(ctx context.Context, mode Mode) error {
+func (l *dispatcher) run(ctx context.Context, mode Mode) error {
 	faults, said := 0, ""
 	for ctx.Err() == nil {
 		p, err := l.step(ctx)

@@ -10,7 +10,7 @@ type Step func(context.Context) (rested bool, until time.Time, err error)
 
 // Steps lets a test drive the lanes from one goroutine.
 func (a *Agent) Steps() (steps []Step) {
-	for _, l := range a.lanes() {
+	for _, l := range a.dispatchers() {
 		steps = append(steps, func(ctx context.Context) (bool, time.Time, error) {
 			p, err := l.step(ctx)
 			if p == nil {

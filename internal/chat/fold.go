@@ -17,45 +17,45 @@ import (
 // joins a user message next to it, or else the last of the tool results around it, and is a user message of
 // its own only when it has neither for a neighbour.
 func (r Request) FoldSystem() (folded Request, changed bool) {
-	var turns []turn
+	var list []roleMessage
 	valid := true
 	r.Body.Elements("messages", func(raw []byte) {
 		message, err := rawjson.Parse(raw)
-		t := turn{message, message.Get("role").Str}
+		t := roleMessage{message, message.Get("role").Str}
 		valid = valid && err == nil && (t.role == Assistant || t.Raw("content") != nil)
-		changed = changed || t.role == Developer || (t.role == System && len(turns) > 0)
-		turns = append(turns, t)
+		changed = changed || t.role == Developer || (t.role == System && len(list) > 0)
+		list = append(list, t)
 	})
 	if !changed || !valid { // The worker explains what is wrong with a message that is not valid.
 		return r, false
 	}
 	var f folder
-	for _, t := range turns {
+	for _, t := range list {
 		f.add(t)
 	}
 	f.place()
 	return r.With(rawjson.Edit{Key: "messages", Value: f.text()}), true
 }
 
-// turn is a message with its role.
-type turn struct {
+// roleMessage is a message with its role.
+type roleMessage struct {
 	rawjson.Object
 	role string
 }
 
 // folder builds a folded conversation.
 type folder struct {
-	turns   []turn
+	list    []roleMessage
 	pending [][]byte // the contents of system messages that have no place yet
 }
 
-func (f *folder) add(t turn) {
+func (f *folder) add(t roleMessage) {
 	switch {
 	case t.role == System || t.role == Developer:
 		f.pending = append(f.pending, textIfPossible(t.Raw("content")))
 		return
 	case len(f.pending) == 0:
-	case len(f.turns) == 0 || f.lastRole() == User:
+	case len(f.list) == 0 || f.lastRole() == User:
 		f.place()
 	case t.role == User:
 		t = t.withContent(append(f.pending, t.Raw("content")))
@@ -63,10 +63,10 @@ func (f *folder) add(t turn) {
 	case t.role != ToolRole: // Nothing may come between a call and its results.
 		f.place()
 	}
-	f.turns = append(f.turns, t)
+	f.list = append(f.list, t)
 }
 
-func (f *folder) lastRole() string { return f.turns[len(f.turns)-1].role }
+func (f *folder) lastRole() string { return f.list[len(f.list)-1].role }
 
 // place puts the pending contents at the end of the conversation so far.
 func (f *folder) place() {
@@ -74,35 +74,35 @@ func (f *folder) place() {
 	f.pending = nil
 	switch {
 	case len(pending) == 0:
-	case len(f.turns) == 0:
-		f.turns = append(f.turns, newTurn(System).withContent(pending))
+	case len(f.list) == 0:
+		f.list = append(f.list, newMessage(System).withContent(pending))
 	case f.lastRole() == User:
 		f.extend(pending)
 	case f.lastRole() == ToolRole: // The tags keep the model from taking the text for the tool's output.
 		f.extend(slices.Concat([][]byte{[]byte(`"<system>"`)}, pending, [][]byte{[]byte(`"</system>"`)}))
 	default:
-		f.turns = append(f.turns, newTurn(User).withContent(pending))
+		f.list = append(f.list, newMessage(User).withContent(pending))
 	}
 }
 
 func (f *folder) extend(contents [][]byte) {
-	last := &f.turns[len(f.turns)-1]
+	last := &f.list[len(f.list)-1]
 	*last = last.withContent(slices.Insert(contents, 0, last.Raw("content")))
 }
 
 func (f *folder) text() string {
-	messages := make([][]byte, len(f.turns))
-	for i, t := range f.turns {
+	messages := make([][]byte, len(f.list))
+	for i, t := range f.list {
 		messages[i] = t.Bytes()
 	}
 	return "[" + string(bytes.Join(messages, []byte(","))) + "]"
 }
 
-func newTurn(role string) turn {
-	return turn{rawjson.Empty().Edited(rawjson.Edit{Key: "role", Value: rawjson.Quote(role)}), role}
+func newMessage(role string) roleMessage {
+	return roleMessage{rawjson.Empty().Edited(rawjson.Edit{Key: "role", Value: rawjson.Quote(role)}), role}
 }
 
-func (t turn) withContent(contents [][]byte) turn {
+func (t roleMessage) withContent(contents [][]byte) roleMessage {
 	t.Object = t.Edited(rawjson.Edit{Key: "content", Value: joinContents(contents)})
 	return t
 }
@@ -132,7 +132,7 @@ func joinContents(contents [][]byte) string {
 	return `"` + string(bytes.Join(texts, []byte(`\n\n`))) + `"`
 }
 
-// textIfPossible turns a list of parts that are all text into a string, which every server takes.
+// textIfPossible list a list of parts that are all text into a string, which every server takes.
 func textIfPossible(content []byte) []byte {
 	if len(content) == 0 || content[0] != '[' {
 		return content

@@ -13,10 +13,10 @@ const (
 // ticket.Ask, so it holds no text. Its zero value is ready for use.
 type Conversations struct {
 	mu         sync.Mutex
-	young, old map[turn]string
+	young, old map[conversationKey]string
 }
 
-type turn struct {
+type conversationKey struct {
 	model string
 	hash  uint64 // of all its messages
 }
@@ -29,9 +29,9 @@ func (c *Conversations) Served(model string, conversation []uint64, node string)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.young == nil || len(c.young) >= remembered {
-		c.young, c.old = map[turn]string{}, c.young
+		c.young, c.old = map[conversationKey]string{}, c.young
 	}
-	c.young[turn{model, conversation[len(conversation)-1]}] = node
+	c.young[conversationKey{model, conversation[len(conversation)-1]}] = node
 }
 
 // Find returns the node that served the longest known beginning of the conversation, and its length.
@@ -43,7 +43,7 @@ func (c *Conversations) Find(model string, conversation []uint64) (node string, 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for messages = len(conversation); messages > 0; messages-- {
-		key := turn{model, conversation[messages-1]}
+		key := conversationKey{model, conversation[messages-1]}
 		if node = c.young[key]; node == "" {
 			node = c.old[key]
 		}

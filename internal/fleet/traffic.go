@@ -6,10 +6,10 @@ import "sync"
 // all go where the last figures showed room. Its zero value is ready for use.
 type Traffic struct {
 	mu      sync.Mutex
-	tallies map[lane]*tally
+	tallies map[nodeModel]*tally
 }
 
-type lane struct{ node, model string }
+type nodeModel struct{ node, model string }
 
 // A tally only grows. A request that is refused counts as admitted and ended.
 type tally struct {
@@ -18,20 +18,20 @@ type tally struct {
 	Mark
 }
 
-// Mark is how far a lane's requests had come at some moment. Figures of that moment allow for those.
+// Mark is how far the requests for one model on one node had come at some moment. Figures of that moment allow for those.
 type Mark struct{ admitted, ended int }
 
 // Open is how many requests the node had at that moment.
 func (m Mark) Open() int { return m.admitted - m.ended }
 
 func (t *Traffic) tally(node, model string) *tally {
-	found := t.tallies[lane{node, model}]
+	found := t.tallies[nodeModel{node, model}]
 	if found == nil {
 		if t.tallies == nil {
-			t.tallies = map[lane]*tally{}
+			t.tallies = map[nodeModel]*tally{}
 		}
 		found = &tally{}
-		t.tallies[lane{node, model}] = found
+		t.tallies[nodeModel{node, model}] = found
 	}
 	return found
 }

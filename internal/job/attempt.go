@@ -59,7 +59,7 @@ type request struct {
 
 // begin needs the lock.
 func (q *Queue) begin(ctx context.Context, j Job) {
-	l := q.lanes[j.lane()]
+	l := q.backlogs[j.backlogKey()]
 	a := &attempt{queue: q, job: j, gate: q.gateOf(j), gone: make(chan struct{}), entered: make(chan struct{}), claimed: time.Now()}
 	a.enter = sync.OnceFunc(func() { close(a.entered) })
 	if front := q.active[l.front.ID]; front != nil {
@@ -82,7 +82,7 @@ func (a *attempt) leave() {
 	a.enter()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.lanes[a.job.lane()]
+	l := q.backlogs[a.job.backlogKey()]
 	l.active, l.activeBytes = l.active-1, l.activeBytes-a.job.size
 	delete(q.active, a.job.ID)
 	close(a.gone)
@@ -228,7 +228,7 @@ func (a *attempt) pause(ctx context.Context, d time.Duration, why *reason.Error)
 	return false
 }
 
-// record writes the outcome. While the disk refuses it, the job keeps it, and its place in its lane.
+// record writes the outcome. While the disk refuses it, the job keeps it, and its place in its backlog.
 func (a *attempt) record(ctx context.Context, out outcome) {
 	q := a.queue
 	var j Job
@@ -270,7 +270,7 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	a.update(func(j *Job) {
 		a.ticket, a.request.waiting = t, true
 		if unknown == nil && !ask.Trivial {
-			q.lanes[j.lane()].learn(forecast)
+			q.backlogs[j.backlogKey()].learn(forecast)
 		}
 	})
 	q.poke()

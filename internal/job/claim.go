@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// claimJobs takes from the front of each lane: w.need jobs, and up to w.most while their inputs are small.
+// claimJobs takes from the front of each backlog: w.need jobs, and up to w.most while their inputs are small.
 const claimJobs = `UPDATE jobs SET node = $1, claim = claim + 1 WHERE seq = ANY (ARRAY(
 	SELECT seq FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[])
 		w (model, class, owner, first, need, most, bytes),
@@ -20,9 +20,9 @@ const claimJobs = `UPDATE jobs SET node = $1, claim = claim + 1 WHERE seq = ANY 
 	) front WHERE n <= w.need OR before < w.bytes
 )) RETURNING ` + claimColumns
 
-// order is what is asked of one lane.
+// order is what is asked of one backlog.
 type order struct {
-	laneKey
+	backlogKey
 	first, need, most, bytes int64
 }
 
@@ -41,26 +41,26 @@ func (m *member) claim(ctx, work context.Context, db querier) error {
 	if err != nil {
 		return err
 	}
-	classes, now, got := m.Config().Classes, time.Now(), map[laneKey]int64{}
+	classes, now, got := m.Config().Classes, time.Now(), map[backlogKey]int64{}
 	slices.SortFunc(jobs, func(a, b Job) int {
 		return cmp.Or(cmp.Compare(classes[b.Class].Priority, classes[a.Class].Priority), cmp.Compare(a.seq, b.seq))
 	})
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, j := range jobs {
-		l := m.laneOf(j.lane())
+		l := m.backlogOf(j.backlogKey())
 		l.waiting, l.passed, l.servedAt = max(l.waiting, 1), j.place, now
-		got[j.lane()]++
+		got[j.backlogKey()]++
 		delete(m.unserved, j.Model)
 		m.begin(work, j)
 	}
 	for _, o := range orders {
-		if l := m.lanes[o.laneKey]; got[o.laneKey] < o.most && l.activeBytes < lookAheadBytes { // others were quicker
-			l.waiting, l.afar = 0, l.afar+l.waiting
+		if l := m.backlogs[o.backlogKey]; got[o.backlogKey] < o.most && l.activeBytes < lookAheadBytes { // others were quicker
+			l.waiting, l.remote = 0, l.remote+l.waiting
 			m.outdate(staleSoon)
 		}
 	}
-	m.poke() // to tell the others, or to try another lane
+	m.poke() // to tell the others, or to try another backlog
 	return nil
 }
 
@@ -69,14 +69,14 @@ func (m *member) claim(ctx, work context.Context, db querier) error {
 func (m *member) plan(s stance) (orders []order, busy []int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	works, lanes, unbegun := m.works(s)
+	works, backlogs, unbegun := m.works(s)
 	for i, a := range share(peer{name: m.Fleet.Node, stance: s}, m.peers, works) {
 		w := works[i]
 		if a.shun {
 			m.shunned[w.model] = time.Now().Add(s.Models[w.model].patience())
 		}
 		if a.claims > w.active {
-			orders = append(orders, m.deal(lanes[i], a.claims-w.active, s.Models[w.model].Width)...)
+			orders = append(orders, m.deal(backlogs[i], a.claims-w.active, s.Models[w.model].Width)...)
 		}
 		slices.SortFunc(unbegun[i], func(a, b *attempt) int { return cmp.Compare(b.job.seq, a.job.seq) })
 		for _, last := range unbegun[i][:max(min(w.active-a.claims, len(unbegun[i])), 0)] {
@@ -90,20 +90,20 @@ func (m *member) plan(s stance) (orders []order, busy []int64) {
 	return orders, busy
 }
 
-// works sums the lanes of each model and class. It needs the lock.
-func (m *member) works(s stance) (works []work, lanes [][]laneKey, unbegun [][]*attempt) {
+// works sums the backlogs of each model and class. It needs the lock.
+func (m *member) works(s stance) (works []work, backlogs [][]backlogKey, unbegun [][]*attempt) {
 	cfg, now := m.Config(), time.Now()
-	index, afar, waits := map[laneKey]int{}, map[string]int{}, map[string]bool{}
-	for key, l := range m.lanes {
-		i, known := index[laneKey{model: key.model, class: key.class}]
+	index, remote, waits := map[backlogKey]int{}, map[string]int{}, map[string]bool{}
+	for key, l := range m.backlogs {
+		i, known := index[backlogKey{model: key.model, class: key.class}]
 		if !known {
 			i = len(works)
-			index[laneKey{model: key.model, class: key.class}] = i
+			index[backlogKey{model: key.model, class: key.class}] = i
 			works = append(works, work{model: key.model, class: key.class, priority: cfg.Classes[key.class].Priority, evidence: evidence(cfg, key.class)})
-			lanes, unbegun = append(lanes, nil), append(unbegun, nil)
+			backlogs, unbegun = append(backlogs, nil), append(unbegun, nil)
 		}
-		works[i].waiting, lanes[i] = works[i].waiting+l.waiting, append(lanes[i], key)
-		afar[key.model], waits[key.model] = afar[key.model]+l.afar, waits[key.model] || l.waiting > 0
+		works[i].waiting, backlogs[i] = works[i].waiting+l.waiting, append(backlogs[i], key)
+		remote[key.model], waits[key.model] = remote[key.model]+l.remote, waits[key.model] || l.waiting > 0
 	}
 	maps.DeleteFunc(m.unserved, func(model string, _ time.Time) bool { return !waits[model] })
 	for i, w := range works {
@@ -113,10 +113,10 @@ func (m *member) works(s stance) (works []work, lanes [][]laneKey, unbegun [][]*
 		if _, known := m.unserved[w.model]; !known {
 			m.unserved[w.model] = now
 		}
-		works[i].afar, works[i].unserved = afar[w.model], now.Sub(m.unserved[w.model])
+		works[i].remote, works[i].unserved = remote[w.model], now.Sub(m.unserved[w.model])
 	}
 	for _, a := range m.active {
-		i := index[laneKey{model: a.job.Model, class: a.job.Class}]
+		i := index[backlogKey{model: a.job.Model, class: a.job.Class}]
 		switch w := &works[i]; {
 		case a.dropped, a.job.Status.Final():
 		case a.job.Status == Running:
@@ -126,27 +126,27 @@ func (m *member) works(s stance) (works []work, lanes [][]laneKey, unbegun [][]*
 			unbegun[i] = append(unbegun[i], a)
 		}
 	}
-	return works, lanes, unbegun
+	return works, backlogs, unbegun
 }
 
-// deal spreads so many claims over the lanes of one model and class, whose owners take turns. It needs the lock.
-func (m *member) deal(keys []laneKey, claims, width int) (orders []order) {
-	limits, dealt := m.Config().Keys, map[laneKey]int{}
-	has := func(key laneKey) int { return m.lanes[key].active + dealt[key] }
+// deal spreads so many claims over the backlogs of one model and class, whose owners take turns. It needs the lock.
+func (m *member) deal(keys []backlogKey, claims, width int) (orders []order) {
+	limits, dealt := m.Config().Keys, map[backlogKey]int{}
+	has := func(key backlogKey) int { return m.backlogs[key].active + dealt[key] }
 	for range claims {
-		keys = slices.DeleteFunc(keys, func(key laneKey) bool {
-			l, most := m.lanes[key], limits[key.owner].MaxRunning
+		keys = slices.DeleteFunc(keys, func(key backlogKey) bool {
+			l, most := m.backlogs[key], limits[key.owner].MaxRunning
 			return dealt[key] >= l.waiting || most > 0 && has(key) >= most || l.activeBytes >= lookAheadBytes && has(key) > width
 		})
 		if len(keys) == 0 {
 			break
 		}
-		dealt[slices.MinFunc(keys, func(a, b laneKey) int {
-			return cmp.Or(cmp.Compare(has(a), has(b)), m.lanes[a].servedAt.Compare(m.lanes[b].servedAt), cmp.Compare(m.lanes[a].first, m.lanes[b].first))
+		dealt[slices.MinFunc(keys, func(a, b backlogKey) int {
+			return cmp.Or(cmp.Compare(has(a), has(b)), m.backlogs[a].servedAt.Compare(m.backlogs[b].servedAt), cmp.Compare(m.backlogs[a].first, m.backlogs[b].first))
 		})]++
 	}
 	for key, n := range dealt {
-		l := m.lanes[key]
+		l := m.backlogs[key]
 		orders = append(orders, order{key, l.first, int64(width + 1 - l.active), int64(n), lookAheadBytes - l.activeBytes})
 	}
 	return orders

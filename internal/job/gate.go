@@ -51,16 +51,16 @@ type outage struct {
 
 // gateOf needs the lock.
 func (q *Queue) gateOf(j Job) *gate {
-	key := laneKey{model: j.Model, class: j.Class}
+	key := backlogKey{model: j.Model, class: j.Class}
 	if q.gates[key] == nil {
 		q.gates[key] = &gate{single: make(chan struct{}, 1), seats: semaphore.NewWeighted(allSeats), answered: map[string]bool{}, failing: map[string]bool{}}
 	}
 	return q.gates[key]
 }
 
-// outageOf returns why the jobs of a lane wait for their model, or nil. It needs the lock.
-func (q *Queue) outageOf(key laneKey) *outage {
-	if g := q.gates[laneKey{model: key.model, class: key.class}]; g != nil {
+// outageOf returns why the jobs of a backlog wait for their model, or nil. It needs the lock.
+func (q *Queue) outageOf(key backlogKey) *outage {
+	if g := q.gates[backlogKey{model: key.model, class: key.class}]; g != nil {
 		return g.outage
 	}
 	return nil

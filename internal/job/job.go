@@ -2,7 +2,7 @@
 //
 // Submit returns only once the job is synced. On disk a job is queued until a single conditional write
 // ends it, so whatever is killed, it is either run again or has its one result. Only the front of each
-// lane (one model, class and owner) is in memory and in the scheduler; the rest of a backlog is a count.
+// backlog (one model, class and owner) is in memory and in the scheduler; the rest is a count.
 //
 // Attempts, reading and the rules of a job's life are the same everywhere. Only the writes differ, and
 // the choice of the jobs that begin: see solo for SQLite, and member for a fleet on PostgreSQL.

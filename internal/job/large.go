@@ -45,7 +45,7 @@ func (a *attempt) runLarge(ctx context.Context, kind Kind, j Job) (Output, error
 	return a.run(ctx, kind, j, place)
 }
 
-// reserve counts a large job against the limit on bodies, and waits while that is reached. Each lane may
+// reserve counts a large job against the limit on bodies, and waits while that is reached. Each backlog may
 // always have one such job, so no key, class or model keeps another waiting.
 func (a *attempt) reserve(ctx context.Context, j Job) (release func(), err error) {
 	q := a.queue
@@ -54,7 +54,7 @@ func (a *attempt) reserve(ctx context.Context, j Job) (release func(), err error
 	}
 	for {
 		q.mu.Lock()
-		l, freed := q.lanes[j.lane()], q.freed
+		l, freed := q.backlogs[j.backlogKey()], q.freed
 		fits := l.large == 0 || q.largeBytes+j.size <= q.Config().AllBodies()
 		a.job.Why = nil
 		if fits {

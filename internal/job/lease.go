@@ -19,7 +19,7 @@ const renewLease = `WITH renewal AS (
 )
 SELECT seq, claim, started_ms IS NOT NULL FROM jobs WHERE status = 'queued' AND node = $1`
 
-// release returns claims to their lanes. With $2 their node is counted as lost.
+// release returns claims to their backlogs. With $2 their node is counted as lost.
 const release = `UPDATE jobs SET node = NULL, started_ms = NULL, lost = lost + ($2 AND (lost < $3 OR started_ms IS NOT NULL))::int `
 
 // takeOver releases the claims of nodes whose leases have run out. Only a node that has itself been steady
@@ -128,7 +128,7 @@ func (m *member) putBack(ctx context.Context, db querier, query string, args ...
 			m.tell(Queued, id)
 		}
 	})
-	return len(ids), m.survey(ctx, db) // they are now the fronts of their lanes
+	return len(ids), m.survey(ctx, db) // they are now the fronts of their backlogs
 }
 
 // livePeers needs the lock.

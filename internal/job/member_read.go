@@ -33,12 +33,12 @@ func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	return best, err
 }
 
-func (m *member) inLine(j Job, l *lane) (ahead int, waits bool) {
+func (m *member) inLine(j Job, l *backlog) (ahead int, waits bool) {
 	return int(j.place - l.passed), j.Node == ""
 }
 
-// afar goes by what the job's node has said of its model.
-func (m *member) afar(ctx context.Context, j Job) Job {
+// describeRemote goes by what the job's node has said of its model.
+func (m *member) describeRemote(ctx context.Context, j Job) Job {
 	if j.Node == m.Fleet.Node { // it may have ended since it was read
 		if again, _ := m.find(ctx, "WHERE seq = $1", j.seq); len(again) > 0 {
 			return again[0]

@@ -359,7 +359,7 @@ func TestDamagedResultRunsItsJobAgain(t *testing.T) {
 	r.start().ends(j, Done, "run 2")
 }
 
-// The statistics are from before the backlog, or from before a lane of it, as when a batch has just come.
+// The statistics are from before the backlog, or from before a part of it, as when a batch has just come.
 func TestNoPlanReadsTheBacklog(t *testing.T) {
 	db := pgtest.Connect(t, database(t))
 	fill := func(model string, n int) {

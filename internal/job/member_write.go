@@ -54,9 +54,9 @@ func (m *member) store(jobs []Job, specs []Spec) error {
 			continue
 		}
 		m.arrived(j)
-		l := m.lanes[j.lane()]
+		l := m.backlogs[j.backlogKey()]
 		l.first = min(l.first, j.seq)
-		m.tell(Queued, j.ID+" "+j.lane().tag())
+		m.tell(Queued, j.ID+" "+j.backlogKey().tag())
 	}
 	m.outdate(staleSoon) // a survey that is under way may not have seen them
 	m.poke()
@@ -81,7 +81,7 @@ const insertJobs = `WITH given AS (
 	SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[], $10::text[],
 		$11::bigint[], $12::bigint[], $13::bigint[], $14::bigint[], $15::bytea[])
 	WITH ORDINALITY AS given (id, kind, route, owner, model, class, grp, note, once, digest, size, created, keep, due, body, n)
-), lanes AS MATERIALIZED (
+), backlogs AS MATERIALIZED (
 	SELECT *, (SELECT place FROM jobs j WHERE status = 'queued' AND node IS NULL AND (j.model, j.class, j.owner) = (l.model, l.class, l.owner)
 		ORDER BY seq + 0 DESC LIMIT 1) AS last
 	FROM (SELECT DISTINCT model, class, owner FROM given) l
@@ -89,7 +89,7 @@ const insertJobs = `WITH given AS (
 	INSERT INTO jobs (id, kind, route, owner, model, class, grp, note, once, digest, place, size, status, created_ms, keep_ms, due_ms)
 	SELECT id, kind, route, owner, model, class, nullif(grp, ''), note, nullif(once, ''), nullif(digest, ''),
 		coalesce(last, 0) + row_number() OVER (PARTITION BY model, class, owner ORDER BY n), size, 'queued', created, keep, nullif(due, 0)
-	FROM given JOIN lanes USING (model, class, owner) ORDER BY n
+	FROM given JOIN backlogs USING (model, class, owner) ORDER BY n
 	ON CONFLICT DO NOTHING RETURNING seq, id, place
 ), inputs AS (
 	INSERT INTO payloads (seq, body) SELECT seq, coalesce(body, '') FROM stored JOIN given USING (id)

@@ -30,15 +30,15 @@ const (
 	changed Status = "node"
 )
 
-// tag is a short name for a lane. Two that share one only cost a notice its haste.
-func (key laneKey) tag() string {
+// tag is a short name for a backlog. Two that share one only cost a notice its haste.
+func (key backlogKey) tag() string {
 	sum := fnv.New32a()
 	fmt.Fprintf(sum, "%q%q%q", key.model, key.class, key.owner)
 	return strconv.FormatUint(uint64(sum.Sum32()), 36)
 }
 
 // tell needs the lock. A payload is the node's name and then a line for each notice: a status, a job's id,
-// and for a new job the tag of its lane.
+// and for a new job the tag of its backlog.
 func (m *member) tell(status Status, id string) {
 	if len(m.notices) < mostNotices {
 		m.notices = append(m.notices, string(status)+" "+id)
@@ -150,20 +150,20 @@ func (m *member) heard(ctx context.Context, notices []string) {
 	var events []Job
 	m.locked(func() {
 		long := map[string]bool{} // one more job at the back of these changes nothing soon
-		for key, l := range m.lanes {
+		for key, l := range m.backlogs {
 			if l.waiting > lookAhead {
 				long[key.tag()] = true
 			}
 		}
 		for _, notice := range notices {
 			word, rest, _ := strings.Cut(notice, " ")
-			id, lane, _ := strings.Cut(rest, " ")
+			id, backlogTag, _ := strings.Cut(rest, " ")
 			status, a := Status(word), m.active[id]
 			if status == retried {
 				m.lastEnds.forget(id)
 				status = Queued
 			}
-			if status == changed || status == Queued && !long[lane] {
+			if status == changed || status == Queued && !long[backlogTag] {
 				m.outdate(staleNow)
 			}
 			if m.outdate(staleSoon); status == changed {

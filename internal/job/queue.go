@@ -54,14 +54,14 @@ type Queue struct {
 
 	reading chan struct{} // held while a large input is read only to take its place in the scheduler
 
-	mu      sync.Mutex
-	lanes   map[laneKey]*lane
-	gates   map[laneKey]*gate // by model and class
-	active  map[string]*attempt
-	kept    map[Status]int // jobs that have ended
-	ends    map[Status]int // that this process has stored
-	waiters map[string][]chan struct{}
-	watches map[chan *Job]bool
+	mu       sync.Mutex
+	backlogs map[backlogKey]*backlog
+	gates    map[backlogKey]*gate // by model and class
+	active   map[string]*attempt
+	kept     map[Status]int // jobs that have ended
+	ends     map[Status]int // that this process has stored
+	waiters  map[string][]chan struct{}
+	watches  map[chan *Job]bool
 
 	largeBytes int64         // of the large jobs that are in the scheduler
 	freed      chan struct{} // closed and replaced when one of them leaves
@@ -77,10 +77,10 @@ type keeper interface {
 	find(ctx context.Context, rest string, args ...any) ([]Job, error)
 	// runs is a condition that holds for the running ones among queued jobs, with one argument, $1.
 	runs() (condition string, arg any)
-	// inLine tells whether a job that is not active here waits in its lane, and about how far back. It needs the lock.
-	inLine(Job, *lane) (ahead int, waits bool)
-	// afar adds what is known of a job that is not active here, and has left its lane's backlog.
-	afar(context.Context, Job) Job
+	// inLine tells whether a job that is not active here waits in its backlog, and about how far back. It needs the lock.
+	inLine(Job, *backlog) (ahead int, waits bool)
+	// describeRemote adds what is known of a job that is not active here, and has left its backlog.
+	describeRemote(context.Context, Job) Job
 
 	forecast(ticket.Ask) (ticket.Forecast, error)
 	// countOpen counts the jobs that have not ended: all of them, and those of one owner.
@@ -110,9 +110,9 @@ type keeper interface {
 func Open(ctx context.Context, o Options) (q *Queue, err error) {
 	q = &Queue{
 		Options: o, reader: o.Reader, kept: map[Status]int{}, ends: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
-		closing: make(chan struct{}), closed: make(chan struct{}), gates: map[laneKey]*gate{},
+		closing: make(chan struct{}), closed: make(chan struct{}), gates: map[backlogKey]*gate{},
 		reading: make(chan struct{}, 1), freed: make(chan struct{}),
-		lanes: map[laneKey]*lane{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
+		backlogs: map[backlogKey]*backlog{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
 	}
 	q.informed = make(chan struct{})
 	q.inform = sync.OnceFunc(func() { close(q.informed) })

@@ -39,7 +39,7 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		return j
 	}
 	q.mu.Lock()
-	a, l := q.active[j.ID], q.lanes[j.lane()]
+	a, l := q.active[j.ID], q.backlogs[j.backlogKey()]
 	var rest time.Duration
 	ahead, waits := 0, false
 	if l != nil {
@@ -50,17 +50,17 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		j = a.job
 	case waits:
 		ahead = max(min(ahead, l.waiting), 1)
-		a, rest = q.active[l.front.ID], q.backlog(j.lane(), ahead)
+		a, rest = q.active[l.front.ID], q.backlogTime(j.backlogKey(), ahead)
 		if a == nil { // no job in front is here, to tell when it will be done
-			rest += l.time(l.afar)
+			rest += l.time(l.remote)
 		}
-		j.Why = reason.New(reason.Backlog, "it is behind %s for %s", phrase.Count(ahead-1+l.active+l.afar, "job"), j.Model)
+		j.Why = reason.New(reason.Backlog, "it is behind %s for %s", phrase.Count(ahead-1+l.active+l.remote, "job"), j.Model)
 		j.Why = cmp.Or(l.orphaned, j.Why)
 	default:
 		q.mu.Unlock()
-		return q.keeper.afar(ctx, j)
+		return q.keeper.describeRemote(ctx, j)
 	}
-	if o := q.outageOf(j.lane()); o != nil && j.Why != nil && (j.Why.Code == reason.Backlog || l != nil && j.Why == l.orphaned) {
+	if o := q.outageOf(j.backlogKey()); o != nil && j.Why != nil && (j.Why.Code == reason.Backlog || l != nil && j.Why == l.orphaned) {
 		j.Why = o.why
 	}
 	var t ticket.Ticket

@@ -62,7 +62,7 @@ func (q *solo) retry(_ context.Context, jobs []Job) (int, error) {
 				q.kept[Failed]--
 				q.open++
 				q.arrived(j)
-				if l := q.lanes[j.lane()]; j.seq <= l.front.seq { // feed goes back for it
+				if l := q.backlogs[j.backlogKey()]; j.seq <= l.front.seq { // feed goes back for it
 					l.front = Job{seq: j.seq - 1, place: j.place - 1}
 				}
 			}

@@ -17,8 +17,8 @@ import (
 const (
 	// soon is how much work a node claims beyond its slots, to keep them full between two claims.
 	soon = 250 * time.Millisecond
-	// hearsay is how long it may take until all nodes know that one has taken a model on.
-	hearsay = time.Second
+	// propagationDelay is how long it may take until all nodes know that one has taken a model on.
+	propagationDelay = time.Second
 
 	noWork        = math.MinInt32
 	stanceVersion = 1
@@ -50,7 +50,7 @@ func (o Offer) untilReady() time.Duration {
 }
 
 // patience is how long a claim may wait on a node before it is better off elsewhere.
-func (o Offer) patience() time.Duration { return 2 * (hearsay + o.Load) }
+func (o Offer) patience() time.Duration { return 2 * (propagationDelay + o.Load) }
 
 // lasting reports whether waiting does not mend a trouble.
 func lasting(code reason.Code) bool {
@@ -154,7 +154,7 @@ type work struct {
 	evidence     int // the most that it may claim beyond its slots
 
 	waiting         int           // claimed by nobody
-	afar            int           // by other nodes, in any class
+	remote          int           // by other nodes, in any class
 	active, running int           // by this one
 	unserved        time.Duration // for which some have waited while this node claimed none
 	waited          time.Duration // by its oldest claim that has not begun, not counting the load
@@ -213,7 +213,7 @@ func split(all []peer, w work) (holders, rest []*peer) {
 func joins(all []peer, w work, orphan bool) bool {
 	holders, rest := split(all, w)
 	rank, cost, mine := slices.Index(rest, &all[0]), all[0].cost(w), all[0].Models[w.model]
-	late := w.unserved > time.Duration(rank+1)*(hearsay+mine.Load)
+	late := w.unserved > time.Duration(rank+1)*(propagationDelay+mine.Load)
 	if cost == evictsPeer {
 		return orphan && late // whoever was dealt it has not taken it
 	}
@@ -222,7 +222,7 @@ func joins(all []peer, w work, orphan bool) bool {
 	for _, p := range append(holders, rest[:rank]...) {
 		width, run = width+p.Models[w.model].Width, max(run, p.Models[w.model].Run)
 	}
-	beyond := w.waiting - max(width-w.afar, 0)
+	beyond := w.waiting - max(width-w.remote, 0)
 	price := 2 * mine.Load
 	if cost == evictsIdle || cost == evictsLower {
 		price *= 2 // what it evicts may have to come back
@@ -257,7 +257,7 @@ func allow(all []peer, w work, works []work) allowance {
 	if mine.Run > 0 {
 		ahead = min(w.evidence, int(time.Duration(mine.Width)*soon/mine.Run), w.waiting/(rivals+1))
 	}
-	if w.waited < hearsay { // what it has beyond that is about to begin
+	if w.waited < propagationDelay { // what it has beyond that is about to begin
 		return allowance{claims: max(mine.Width+ahead, w.active)}
 	}
 	return allowance{claims: mine.Width + ahead}

@@ -40,7 +40,7 @@ func TestShare(t *testing.T) {
 		return w
 	}
 	a, b := func(w work) work { return of("a", w) }, func(w work) work { return of("b", w) }
-	few, many := work{waiting: 5, afar: 2}, work{waiting: 1000, afar: 2}
+	few, many := work{waiting: 5, remote: 2}, work{waiting: 1000, remote: 2}
 	for _, c := range []struct {
 		what       string
 		before, me string // the node whose name comes first, and this one
@@ -58,10 +58,10 @@ func TestShare(t *testing.T) {
 		{"unless the other does not take it", "", "", "-", []work{a(work{waiting: 1, unserved: time.Minute})}, []int{2}},
 		{"a short backlog is left to its holder", "a busy", "", "-", []work{a(few)}, []int{0}},
 		{"a long one is worth a load", "a busy", "", "-", []work{a(many)}, []int{2}},
-		{"a middling one is worth one load", "a busy", "", "", []work{a(work{waiting: 60, afar: 2})}, []int{2}},
-		{"and not two", "", "", "a busy", []work{a(work{waiting: 60, afar: 2})}, []int{0}},
-		{"nor an eviction", "a busy", "b", "-", []work{a(work{waiting: 60, afar: 2})}, []int{0}},
-		{"a long wait is worth a load", "a busy", "b", "-", []work{a(work{waiting: 1, afar: 2, unserved: time.Minute})}, []int{2}},
+		{"a middling one is worth one load", "a busy", "", "", []work{a(work{waiting: 60, remote: 2})}, []int{2}},
+		{"and not two", "", "", "a busy", []work{a(work{waiting: 60, remote: 2})}, []int{0}},
+		{"nor an eviction", "a busy", "b", "-", []work{a(work{waiting: 60, remote: 2})}, []int{0}},
+		{"a long wait is worth a load", "a busy", "b", "-", []work{a(work{waiting: 1, remote: 2, unserved: time.Minute})}, []int{2}},
 		{"a busy node keeps to its model", "a busy", "b busy", "-", []work{a(work{waiting: 1000, unserved: time.Hour}), b(many)}, []int{0, 2}},
 		{"but not against a higher class", "a busy", "b busy", "-", []work{a(work{waiting: 1000, priority: 96}), b(many)}, []int{2, 2}},
 		{"one busy node takes a model that nobody holds", "-", "a busy", "a busy", []work{a(many), b(few)}, []int{2, 2}},

@@ -76,7 +76,7 @@ func (q *solo) load(ctx context.Context) error {
 		q.kept, err = count(ctx, q.DB, "status != 'queued'")
 	}
 	if err == nil {
-		err = q.countLanes(ctx)
+		err = q.countBacklogs(ctx)
 	}
 	if err == nil && q.open > 0 {
 		q.Log.Info("going on with jobs", "queued", q.open)
@@ -109,35 +109,35 @@ func (q *solo) run(ctx, work context.Context, abandon func()) {
 	}
 }
 
-func (q *solo) countLanes(ctx context.Context) error {
+func (q *solo) countBacklogs(ctx context.Context) error {
 	rows, err := q.DB.QueryContext(ctx, `SELECT model, class, owner, count(*), min(place), max(place) FROM jobs
 		WHERE status = 'queued' GROUP BY model, class, owner`)
-	var key laneKey
+	var key backlogKey
 	var waiting int
 	var first, last int64
 	return scan(rows, err, func() {
-		l := q.laneOf(key)
+		l := q.backlogOf(key)
 		l.waiting, l.front.place, l.places = waiting, first-1, last
 		q.open += waiting
 	}, &key.model, &key.class, &key.owner, &waiting, &first, &last)
 }
 
-// feed begins the jobs for which their lanes have room.
+// feed begins the jobs for which their backlogs have room.
 func (q *solo) feed(ctx context.Context) error {
 	type want struct {
-		laneKey
+		backlogKey
 		after        int64
 		count, ahead int
 	}
 	var wants []want
 	cfg := q.Config()
 	q.mu.Lock()
-	for key, l := range q.lanes {
+	for key, l := range q.backlogs {
 		ahead := evidence(cfg, key.class)
 		if count := l.room(ahead); count > 0 {
 			wants = append(wants, want{key, l.front.seq, count, ahead})
 		} else if l.waiting+l.active == 0 {
-			delete(q.lanes, key)
+			delete(q.backlogs, key)
 		}
 	}
 	q.mu.Unlock()
@@ -150,16 +150,16 @@ func (q *solo) feed(ctx context.Context) error {
 		}
 		q.mu.Lock()
 		for _, j := range jobs {
-			// After a retry the lane is read again from further back, past jobs that have begun.
+			// After a retry the backlog is read again from further back, past jobs that have begun.
 			if a := q.active[j.ID]; a != nil && a.job.Status.Final() {
 				break // its last attempt is about to leave
 			} else if a != nil {
-				q.lanes[w.laneKey].front = j
+				q.backlogs[w.backlogKey].front = j
 				q.poke()
 				continue
 			}
 			// One that is overdue is left to the sweep, which comes next.
-			if l := q.lanes[w.laneKey]; l.room(w.ahead) <= 0 || (!j.Due.IsZero() && j.Due.Before(time.Now())) {
+			if l := q.backlogs[w.backlogKey]; l.room(w.ahead) <= 0 || (!j.Due.IsZero() && j.Due.Before(time.Now())) {
 				break
 			}
 			q.begin(ctx, j)
@@ -271,15 +271,15 @@ func (q *solo) runs() (string, any) {
 	return "id IN (SELECT value FROM json_each($1))", `["` + strings.Join(ids, `","`) + `"]`
 }
 
-// afar reads the job again: it has ended since it was read.
-func (q *solo) afar(ctx context.Context, j Job) Job {
+// describeRemote reads the job again: it has ended since it was read.
+func (q *solo) describeRemote(ctx context.Context, j Job) Job {
 	if again, _ := q.find(ctx, "WHERE seq = $1", j.seq); len(again) > 0 {
 		return again[0]
 	}
 	return j
 }
 
-func (q *solo) inLine(j Job, l *lane) (ahead int, waits bool) {
+func (q *solo) inLine(j Job, l *backlog) (ahead int, waits bool) {
 	return int(j.place - l.front.place), j.seq > l.front.seq
 }
 
@@ -288,7 +288,7 @@ func (q *solo) forecast(ask ticket.Ask) (ticket.Forecast, error) { return q.Sche
 func (q *solo) countOpen(_ context.Context, owner string) (all, own int, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for key, l := range q.lanes {
+	for key, l := range q.backlogs {
 		if key.owner == owner {
 			own += l.waiting + l.active
 		}

@@ -39,7 +39,7 @@ func (q *solo) add(tx *sql.Tx, j Job, s Spec) (Job, error) {
 		}
 	}
 	q.mu.Lock()
-	l := q.laneOf(j.lane())
+	l := q.backlogOf(j.backlogKey())
 	l.places++ // a write that fails leaves a gap, which is harmless
 	j.place = l.places
 	q.mu.Unlock()
@@ -83,7 +83,7 @@ func (q *solo) end(tx *sql.Tx, j Job, out outcome) (after func(), err error) {
 	}
 	return func() {
 		if q.active[j.ID] == nil {
-			q.laneOf(j.lane()).waiting--
+			q.backlogOf(j.backlogKey()).waiting--
 		}
 		q.open--
 		q.dueAt(j.Due)

@@ -15,7 +15,7 @@ func (m *member) stance() stance {
 	classes, now, top := m.Config().Classes, time.Now(), noWork
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for key, l := range m.lanes {
+	for key, l := range m.backlogs {
 		o, known := s.Models[key.model]
 		if known && l.active > 0 {
 			o.Claimed = true

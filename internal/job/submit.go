@@ -25,13 +25,13 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	key := laneKey{s.Ask.Model, s.Ask.Class, s.Ask.Key}
+	key := backlogKey{s.Ask.Model, s.Ask.Class, s.Ask.Key}
 	q.mu.Lock()
 	waiting := 0
-	if l := q.lanes[key]; l != nil {
+	if l := q.backlogs[key]; l != nil {
 		waiting = l.waiting
 	}
-	eta := forecast.ETA + q.backlog(key, waiting)
+	eta := forecast.ETA + q.backlogTime(key, waiting)
 	q.mu.Unlock()
 	bound := boundBehind(forecast.Bound, eta-forecast.ETA)
 
@@ -128,6 +128,6 @@ func (q *Queue) Store(specs ...Spec) ([]Job, error) {
 
 // arrived notes a job that has been stored. It needs the lock.
 func (q *Queue) arrived(j Job) {
-	q.laneOf(j.lane()).waiting++
+	q.backlogOf(j.backlogKey()).waiting++
 	q.publish(j)
 }

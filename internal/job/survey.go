@@ -43,7 +43,7 @@ LEFT JOIN LATERAL (
 // tally is a row of countJobs.
 type tally struct {
 	state string
-	laneKey
+	backlogKey
 	n            int
 	first, place int64
 }
@@ -90,34 +90,34 @@ func (m *member) survey(ctx context.Context, db querier) error {
 // recount needs the lock.
 func (m *member) recount(tallies []tally) {
 	clear(m.kept)
-	for _, l := range m.lanes {
-		l.waiting, l.afar, l.first, l.passed = 0, 0, 0, 0
+	for _, l := range m.backlogs {
+		l.waiting, l.remote, l.first, l.passed = 0, 0, 0, 0
 	}
 	for _, t := range tallies {
 		switch t.state {
 		case "waiting":
-			l := m.laneOf(t.laneKey)
+			l := m.backlogOf(t.backlogKey)
 			l.waiting, l.first, l.passed = t.n, t.first, t.place-1
 		case "claimed":
-			l := m.laneOf(t.laneKey)
-			l.afar = max(t.n-l.active, 0)
+			l := m.backlogOf(t.backlogKey)
+			l.remote = max(t.n-l.active, 0)
 		default:
 			m.kept[Status(t.state)] = t.n
 		}
 	}
-	for key, l := range m.lanes {
-		if l.waiting+l.active+l.afar == 0 {
-			delete(m.lanes, key)
+	for key, l := range m.backlogs {
+		if l.waiting+l.active+l.remote == 0 {
+			delete(m.backlogs, key)
 			continue
 		}
 		m.gauge(key, l)
 	}
 }
 
-// gauge notes what the fleet can do for a lane. It needs the lock.
-func (m *member) gauge(key laneKey, l *lane) {
+// gauge notes what the fleet can do for a backlog. It needs the lock.
+func (m *member) gauge(key backlogKey, l *backlog) {
 	var run time.Duration
-	l.widthAfar = 0
+	l.remoteWidth = 0
 	served := peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
 	var outage *reason.Error
 	for _, p := range m.peers {
@@ -127,7 +127,7 @@ func (m *member) gauge(key laneKey, l *lane) {
 			served = true
 		}
 		if o := p.Models[key.model]; p.serves(key.model) && o.holds() {
-			l.widthAfar, run = l.widthAfar+o.Width, max(run, o.Run) // one that has only just loaded it knows none
+			l.remoteWidth, run = l.remoteWidth+o.Width, max(run, o.Run) // one that has only just loaded it knows none
 		}
 	}
 	switch {

@@ -29,7 +29,7 @@ type Meters struct {
 
 // model is what has happened to one.
 type model struct {
-	lanes                             map[string]*lane // by class, from its first request
+	classes                           map[string]*classMeters // by class, from its first request
 	stops, errors                     map[reason.Code]uint64
 	loads, falls, wakes               histogram
 	sleeps                            uint64
@@ -37,8 +37,8 @@ type model struct {
 	prompt, cached, output            uint64 // tokens
 }
 
-// lane is the requests of one model and class.
-type lane struct {
+// classMeters counts the requests of one model and class.
+type classMeters struct {
 	outcomes                       [len(outcomes)]uint64
 	met, missed, unreachable       uint64 // deadlines
 	wait, took, etaError, etaRatio histogram
@@ -53,11 +53,11 @@ func (m *Meters) Keep(models, classes []string) {
 		if kept[name] = m.models[name]; kept[name] == nil {
 			// rate() misses the first step of a series that is born with it, so those that alerts need begin at zero.
 			kept[name] = &model{
-				lanes: map[string]*lane{}, errors: map[reason.Code]uint64{},
+				classes: map[string]*classMeters{}, errors: map[reason.Code]uint64{},
 				stops: map[reason.Code]uint64{reason.WorkerExited: 0, reason.WorkerStalled: 0, reason.LoadFailed: 0, reason.OutOfMemory: 0, reason.SleepFailed: 0},
 			}
 		}
-		maps.DeleteFunc(kept[name].lanes, func(class string, _ *lane) bool { return !slices.Contains(classes, class) })
+		maps.DeleteFunc(kept[name].classes, func(class string, _ *classMeters) bool { return !slices.Contains(classes, class) })
 	}
 	m.models, m.classes = kept, slices.Sorted(slices.Values(classes))
 }
@@ -106,13 +106,13 @@ func (m *Meters) Request(e activity.Request) {
 	if of == nil {
 		return
 	}
-	l := of.lanes[e.Ask.Class]
+	l := of.classes[e.Ask.Class]
 	if l == nil {
 		if !slices.Contains(m.classes, e.Ask.Class) {
 			return
 		}
-		l = &lane{}
-		of.lanes[e.Ask.Class] = l
+		l = &classMeters{}
+		of.classes[e.Ask.Class] = l
 	}
 	switch {
 	case e.Change == activity.Started && e.Turns == 1:
@@ -137,7 +137,7 @@ func (m *model) end(e *activity.Request) {
 	m.output += uint64(max(e.Result.OutputTokens, 0))
 }
 
-func (l *lane) end(e *activity.Request) {
+func (l *classMeters) end(e *activity.Request) {
 	outcome, took := e.Outcome(), e.At.Sub(e.Arrived)
 	l.outcomes[slices.Index(outcomes[:], outcome)]++
 	switch deadline := e.Ask.Deadline; {
@@ -166,9 +166,9 @@ func (m *Meters) copy() *Meters {
 	all := &Meters{models: make(map[string]*model, len(m.models)), classes: m.classes, errors: maps.Clone(m.errors)}
 	for name, of := range m.models {
 		c := *of
-		c.stops, c.errors, c.lanes = maps.Clone(of.stops), maps.Clone(of.errors), make(map[string]*lane, len(of.lanes))
-		for class, l := range of.lanes {
-			c.lanes[class] = new(*l)
+		c.stops, c.errors, c.classes = maps.Clone(of.stops), maps.Clone(of.errors), make(map[string]*classMeters, len(of.classes))
+		for class, l := range of.classes {
+			c.classes[class] = new(*l)
 		}
 		all.models[name] = &c
 	}

@@ -82,7 +82,7 @@ func TestOnlyWhatIsConfiguredIsCounted(t *testing.T) {
 			t.Errorf("%s is a label", name)
 		}
 	}
-	if len(m.models) != 1 || len(m.models["a"].lanes) != 0 {
+	if len(m.models) != 1 || len(m.models["a"].classes) != 0 {
 		t.Errorf("still held: %v", m.models)
 	}
 }

@@ -71,11 +71,11 @@ func (s *scrape) eachModel(name, kind, help string, write func(name string, of *
 	}
 }
 
-func (s *scrape) eachLane(name, kind, help string, write func(l *lane, labels ...string)) {
-	var unused lane
+func (s *scrape) eachClass(name, kind, help string, write func(l *classMeters, labels ...string)) {
+	var unused classMeters
 	s.eachModel(name, kind, help, func(name string, of *model) {
 		for _, class := range s.counted.classes {
-			write(cmp.Or(of.lanes[class], &unused), "model", name, "class", class)
+			write(cmp.Or(of.classes[class], &unused), "model", name, "class", class)
 		}
 	})
 }
@@ -112,27 +112,27 @@ func (s *scrape) jobsByStatus(name, kind, help string, counts map[job.Status]int
 }
 
 func (s *scrape) requests() {
-	s.eachLane("requests_total", "counter", "Requests that have ended. Each try of a job is one.", func(l *lane, labels ...string) {
+	s.eachClass("requests_total", "counter", "Requests that have ended. Each try of a job is one.", func(l *classMeters, labels ...string) {
 		for i, outcome := range outcomes {
 			s.sample(float64(l.outcomes[i]), append(labels, "outcome", string(outcome))...)
 		}
 	})
 	s.eachModel("request_errors_total", "counter", "Why requests were refused or failed.", func(name string, of *model) { s.byReason(name, of.errors) })
-	s.eachLane("deadlines_total", "counter", "Requests with a deadline that have ended.", func(l *lane, labels ...string) {
+	s.eachClass("deadlines_total", "counter", "Requests with a deadline that have ended.", func(l *classMeters, labels ...string) {
 		s.sample(float64(l.met), append(labels, "result", "met")...)
 		s.sample(float64(l.missed), append(labels, "result", "missed")...)
 		s.sample(float64(l.unreachable), append(labels, "result", "refused")...)
 	})
-	s.eachLane("wait_seconds", "histogram", "Time from arrival to the first slot, loading included.", func(l *lane, labels ...string) {
+	s.eachClass("wait_seconds", "histogram", "Time from arrival to the first slot, loading included.", func(l *classMeters, labels ...string) {
 		s.histogram(&l.wait, secondBounds, labels...)
 	})
-	s.eachLane("request_duration_seconds", "histogram", "Time from arrival to the end of an answer.", func(l *lane, labels ...string) {
+	s.eachClass("request_duration_seconds", "histogram", "Time from arrival to the end of an answer.", func(l *classMeters, labels ...string) {
 		s.histogram(&l.took, secondBounds, labels...)
 	})
-	s.eachLane("eta_error_seconds", "histogram", "How far an answer's time was from its ETA, either way.", func(l *lane, labels ...string) {
+	s.eachClass("eta_error_seconds", "histogram", "How far an answer's time was from its ETA, either way.", func(l *classMeters, labels ...string) {
 		s.histogram(&l.etaError, secondBounds, labels...)
 	})
-	s.eachLane("eta_ratio", "histogram", "An answer's time divided by its ETA. Above 1 is late.", func(l *lane, labels ...string) {
+	s.eachClass("eta_ratio", "histogram", "An answer's time divided by its ETA. Above 1 is late.", func(l *classMeters, labels ...string) {
 		s.histogram(&l.etaRatio, ratioBounds, labels...)
 	})
 	s.eachModel("tokens_total", "counter", "Tokens of requests that have ended. Those of type cached are also among those of type prompt.", func(name string, of *model) {

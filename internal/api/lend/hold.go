@@ -48,8 +48,8 @@ type release struct {
 	OK   bool `json:"ok"`
 }
 
-// turn is one attempt at a step.
-type turn struct {
+// attempt is one try at a step, and lasts for one turn on the worker.
+type attempt struct {
 	number   int
 	worker   launch.Endpoint
 	over     context.Context
@@ -133,7 +133,7 @@ func (s *Service) step(ctx context.Context, x *api.Exchange, l *loan, given tick
 	defer given.Share(ctx)() // the step overwrites the slots
 	over, cancel := context.WithCancel(ctx)
 	defer cancel()
-	t := &turn{worker: given.Endpoint, over: over, patience: s.Patience, released: make(chan bool, 1), idle: time.NewTimer(s.Patience)}
+	t := &attempt{worker: given.Endpoint, over: over, patience: s.Patience, released: make(chan bool, 1), idle: time.NewTimer(s.Patience)}
 	defer l.begin(t)()
 	grant := granted{Turn: t.number, Name: given.Launch.Name, PID: given.PID, LoadedMs: given.Loaded.Milliseconds()}
 	if err := send(x, eventGranted, grant); err != nil {
@@ -169,7 +169,7 @@ func (l *loan) sameLaunch(given *launch.Launch) bool {
 }
 
 // begin makes t the current turn, until the function that it returns is called.
-func (l *loan) begin(t *turn) func() {
+func (l *loan) begin(t *attempt) func() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.turns++
@@ -184,7 +184,7 @@ func (l *loan) begin(t *turn) func() {
 }
 
 // current returns the turn under way if it has that number, or any with zero.
-func (l *loan) current(number int) *turn {
+func (l *loan) current(number int) *attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.turn == nil || (number != 0 && l.turn.number != number) {
@@ -203,7 +203,7 @@ func (l *loan) release(r release) {
 }
 
 // busy stops the idle clock until the function that it returns is called.
-func (t *turn) busy() func() {
+func (t *attempt) busy() func() {
 	count := func(n int) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -251,7 +251,7 @@ func (l *loan) forward(x *api.Exchange, path string) error {
 }
 
 // copy passes each piece of a reply on as it comes, since its time is what is measured.
-func (t *turn) copy(ctx context.Context, w http.ResponseWriter, resp *http.Response) error {
+func (t *attempt) copy(ctx context.Context, w http.ResponseWriter, resp *http.Response) error {
 	w.Header()["Content-Type"] = resp.Header["Content-Type"]
 	w.WriteHeader(resp.StatusCode)
 	out, piece := http.NewResponseController(w), make([]byte, 16<<10)
@@ -271,7 +271,7 @@ func (t *turn) copy(ctx context.Context, w http.ResponseWriter, resp *http.Respo
 }
 
 // note keeps a failure that was not the doing of the tool or of an interruption.
-func (t *turn) note(ctx context.Context, err error) {
+func (t *attempt) note(ctx context.Context, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.broke == nil && ctx.Err() == nil {

@@ -53,7 +53,7 @@ type loan struct {
 	end          func() // may be called again, and always waits
 
 	mu    sync.Mutex
-	turn  *turn // nil between steps
+	turn  *attempt // nil between steps
 	turns int
 	// launch tells the launch of the first turn from one that a reload has put in its place.
 	launch string

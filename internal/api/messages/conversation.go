@@ -14,8 +14,8 @@ import (
 // to request, so with it no turn would find the one before in the prompt cache.
 var billingStamp = lazy.Regexp(`^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;?)*\s*`)
 
-// turn is a message of the request, with its content as blocks.
-type turn struct {
+// inputMessage is a message of the request, with its content as blocks.
+type inputMessage struct {
 	*object
 	role   string
 	blocks []*object
@@ -23,11 +23,11 @@ type turn struct {
 
 func (d *decoder) readConversation(top *object) {
 	list := top.field("messages")
-	var turns []turn
+	var turns []inputMessage
 	lastUser := -1
 	for i, v := range list.list() {
 		o := v.object()
-		t := turn{o, o.field("role").oneOf(chat.User, chat.Assistant, chat.System), blocks(o.field("content"))}
+		t := inputMessage{o, o.field("role").oneOf(chat.User, chat.Assistant, chat.System), blocks(o.field("content"))}
 		if t.role == chat.User {
 			lastUser = i
 		}
@@ -103,7 +103,7 @@ func (d *decoder) systemText(blocks []*object) (content chat.Content) {
 }
 
 // readSystemTurn reads a system message among the others. It is past if a user's message comes after it.
-func (d *decoder) readSystemTurn(t turn, past bool) {
+func (d *decoder) readSystemTurn(t inputMessage, past bool) {
 	config := t.field("output_config").object()
 	d.readEffort(config)
 	config.ignoreRest("messages.output_config.")

@@ -60,7 +60,7 @@ func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
 	if r.parts == nil {
 		r.parts = split(req)
 	}
-	defer vouch(ctx, r.turn, r.gate)()
+	defer watchProgress(ctx, r.turn, r.gate)()
 	var progress ticket.Progress
 	if r.parts == nil {
 		end, err = r.computeOnce(ctx, req, dimensions)

@@ -16,9 +16,9 @@ const (
 	// On a CPU, batches of minSlice tokens or more all round alike, and smaller ones are much slower.
 	minSlice = 64
 	// After longContext tokens, a batch below minSlice is slow in proportion to its size. So on a slow
-	// engine a short addition to a long conversation is read in crumbs, at no extra cost.
-	longContext, crumb = 256, 4
-	// lostLimit is how often in a row a slow batch may be killed before the prompt is read in crumbs. They
+	// engine a short addition to a long conversation is read in tiny slices, at no extra cost.
+	longContext, tinySlice = 256, 4
+	// lostLimit is how often in a row a slow batch may be killed before the prompt is read in tiny slices. They
 	// take longer and round otherwise, but fit between chats that come faster than a batch ends.
 	lostLimit = 3
 	// missLimit is how many slices of a turn may find the earlier ones gone before the rest is sent whole.
@@ -68,13 +68,13 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 			return err
 		}
 		r.savePrefix(ctx)
-		if r.use.Due(r.at, r.eager) || (r.crumbs && r.at > r.savedTokens) {
+		if r.use.Due(r.at, r.eager) || (r.tinySlices && r.at > r.savedTokens) {
 			r.save(ctx, r.at) // before another request's slice can begin, since a save waits for the batch in progress
 		}
 		if err := r.occupy(r.promptTokens() + r.Text.Count); err != nil {
 			return err
 		}
-		if total-r.at <= crumb && r.tenant.Crowded() {
+		if total-r.at <= tinySlice && r.tenant.Crowded() {
 			return nil // that delays nobody, and replies that were paused together go on together
 		}
 		if err := r.awaitSlice(ctx); err != nil {
@@ -138,9 +138,9 @@ func (r *run) alreadyRead(tokens []int32) int {
 
 // losses are the turns in a row that ended before any of their work could be kept.
 type losses struct {
-	count   int
-	longest time.Duration
-	crumbs  bool // for the rest of the prompt
+	count      int
+	longest    time.Duration
+	tinySlices bool // for the rest of the prompt
 }
 
 func (l *losses) note(kept bool, ran time.Duration) {
@@ -149,7 +149,7 @@ func (l *losses) note(kept bool, ran time.Duration) {
 		return
 	}
 	l.count, l.longest = l.count+1, max(l.longest, ran)
-	l.crumbs = l.crumbs || (l.count >= lostLimit && l.longest > 2*sliceTime)
+	l.tinySlices = l.tinySlices || (l.count >= lostLimit && l.longest > 2*sliceTime)
 }
 
 // outgrows reports whether a prompt leaves its reply too little room, in a context that a reload would enlarge.
@@ -163,8 +163,8 @@ func (r *run) nextSlice(total int) int {
 	if r.isRefused(total) {
 		return total // to be refused at once
 	}
-	if r.crumbs && r.at < min(len(r.prompt.Tokens), total) {
-		return r.at + crumb
+	if r.tinySlices && r.at < min(len(r.prompt.Tokens), total) {
+		return r.at + tinySlice
 	}
 	want := minSlice
 	if each := r.use.PerToken(); each > 0 {
@@ -172,7 +172,7 @@ func (r *run) nextSlice(total int) int {
 	}
 	switch prompt := min(len(r.prompt.Tokens), total); {
 	case r.at < prompt && r.origin >= longContext && prompt-r.origin < minSlice && r.use.PerToken()*minSlice > sliceTime:
-		return r.at + crumb
+		return r.at + tinySlice
 	case r.at < prompt && r.worker.decoding.Load() > 0:
 		// llama-server computes the first token together with the other slots' tokens, and the rest has to fill
 		// a batch by itself. Beside other work the rounding is not the same anyway.
@@ -230,7 +230,7 @@ func (r *run) slice(ctx context.Context, part any, n int) error {
 	r.worker.sliceDue.Store(nil)
 	r.saw(reply.Timings.Cached)
 	r.use.Prefilled(reply.Timings.Read, now-began)
-	if r.crumbs {
+	if r.tinySlices {
 		r.use.Guess(reply.Timings.Read, now-began)
 	}
 	r.at, r.busy, r.fresh, r.sliced = n, false, false, r.sliced+now-began

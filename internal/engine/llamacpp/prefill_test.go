@@ -35,21 +35,21 @@ func TestSlicesMakeNoSmallBatchOfTheirOwn(t *testing.T) {
 	}
 }
 
-func TestSlowBatchesThatKeepDyingBecomeCrumbs(t *testing.T) {
+func TestSlowBatchesThatKeepDyingAreReadInTinySlices(t *testing.T) {
 	var quick losses
 	for range 10 {
 		quick.note(false, sliceTime)
 	}
-	if quick.crumbs {
+	if quick.tinySlices {
 		t.Error("a quick batch was given up, and with it the exact rounding")
 	}
 	r := &run{job: &job{prompt: &prompt{Tokens: make([]int32, 40)}}, turn: ticket.Turn{Launch: &launch.Launch{}}, worker: &worker{}, at: 8}
 	for i, kept := range []bool{false, false, true, false, false, false, true} {
-		if r.note(kept, time.Second); r.crumbs != (i >= 5) {
-			t.Errorf("after turn %d, crumbs is %v", i, r.crumbs)
+		if r.note(kept, time.Second); r.tinySlices != (i >= 5) {
+			t.Errorf("after turn %d, tinySlices is %v", i, r.tinySlices)
 		}
 	}
-	if end := r.nextSlice(40); end != 8+crumb {
+	if end := r.nextSlice(40); end != 8+tinySlice {
 		t.Errorf("the next slice ends at %d", end)
 	}
 }

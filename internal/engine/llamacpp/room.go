@@ -42,7 +42,7 @@ func (r *run) enter(ctx context.Context) (err error) {
 		}
 		r.tenant = cache.Enter(request)
 	}
-	stop := vouch(ctx, r.turn, r.gate) // others are at work meanwhile
+	stop := watchProgress(ctx, r.turn, r.gate) // others are at work meanwhile
 	err = await(ctx, r.tenant.Admitted())
 	stop()
 	if err != nil {

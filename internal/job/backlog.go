@@ -9,7 +9,7 @@ import (
 	"drayman/internal/ticket"
 )
 
-// Beyond what its model runs at once, a preemptible lane shows the scheduler this much of its backlog,
+// Beyond what its model runs at once, a preemptible backlog shows the scheduler this much of itself,
 // which is the evidence that a swap will pay.
 const (
 	lookAhead      = 32
@@ -24,12 +24,12 @@ func evidence(cfg *config.Config, class string) int {
 	return max(min(lookAhead, cfg.MaxQueue/4), 1) // the rest of the scheduler's queue is for callers who wait
 }
 
-type laneKey struct{ model, class, owner string }
+type backlogKey struct{ model, class, owner string }
 
-func (j Job) lane() laneKey { return laneKey{j.Model, j.Class, j.Owner} }
+func (j Job) backlogKey() backlogKey { return backlogKey{j.Model, j.Class, j.Owner} }
 
-// lane is the jobs that take their turns in the order of their arrival. It is guarded by Queue.mu.
-type lane struct {
+// backlog is the jobs that run in the order of their arrival. It is guarded by Queue.mu.
+type backlog struct {
 	waiting     int   // on disk only
 	active      int   // begun
 	activeBytes int64 // of their inputs
@@ -41,23 +41,23 @@ type lane struct {
 	run   time.Duration // that one takes
 
 	// These are of a fleet.
-	afar      int           // jobs that other nodes have claimed
-	widthAfar int           // jobs that they run at once
-	first     int64         // no job that waits has a lower seq
-	passed    int64         // the place before that of the first job that waits
-	orphaned  *reason.Error // why no node can take its jobs now
-	warned    bool          // the log has said so
-	servedAt  time.Time     // when this node last claimed from it
+	remote      int           // jobs that other nodes have claimed
+	remoteWidth int           // jobs that they run at once
+	first       int64         // no job that waits has a lower seq
+	passed      int64         // the place before that of the first job that waits
+	orphaned    *reason.Error // why no node can take its jobs now
+	warned      bool          // the log has said so
+	servedAt    time.Time     // when this node last claimed from it
 }
 
-func (q *Queue) laneOf(key laneKey) *lane {
-	if q.lanes[key] == nil {
-		q.lanes[key] = &lane{width: 1}
+func (q *Queue) backlogOf(key backlogKey) *backlog {
+	if q.backlogs[key] == nil {
+		q.backlogs[key] = &backlog{width: 1}
 	}
-	return q.lanes[key]
+	return q.backlogs[key]
 }
 
-func (l *lane) learn(f ticket.Forecast) {
+func (l *backlog) learn(f ticket.Forecast) {
 	if l.width = max(f.Width, 1); l.run == 0 {
 		l.run = f.Run
 	}
@@ -65,24 +65,24 @@ func (l *lane) learn(f ticket.Forecast) {
 }
 
 // room is how many more jobs may begin, going by the number alone.
-func (l *lane) room(ahead int) int {
+func (l *backlog) room(ahead int) int {
 	if l.activeBytes >= lookAheadBytes {
 		ahead = 1
 	}
 	return min(l.width+ahead-l.active, l.waiting)
 }
 
-// time is how long the lane needs for so many jobs.
-func (l *lane) time(jobs int) time.Duration {
-	return time.Duration(jobs) * l.run / time.Duration(max(l.width+l.widthAfar, 1))
+// time is how long the backlog needs for so many jobs.
+func (l *backlog) time(jobs int) time.Duration {
+	return time.Duration(jobs) * l.run / time.Duration(max(l.width+l.remoteWidth, 1))
 }
 
-// backlog is the time that jobs on disk take before one that has so many of its own lane in front.
+// backlogTime is the time that jobs on disk take before one that has so many of its own backlog in front.
 // The caller holds the lock.
-func (q *Queue) backlog(key laneKey, ahead int) time.Duration {
+func (q *Queue) backlogTime(key backlogKey, ahead int) time.Duration {
 	classes := q.Config().Classes
 	var sum time.Duration
-	for other, l := range q.lanes {
+	for other, l := range q.backlogs {
 		switch {
 		case other == key:
 			sum += l.time(ahead)
@@ -103,8 +103,8 @@ func (q *Queue) Backlogs() map[string]Backlog {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	all := map[string]Backlog{}
-	for key, l := range q.lanes {
-		all[key.model] = Backlog{all[key.model].Open + l.waiting + l.active + l.afar, all[key.model].OnDisk + l.waiting}
+	for key, l := range q.backlogs {
+		all[key.model] = Backlog{all[key.model].Open + l.waiting + l.active + l.remote, all[key.model].OnDisk + l.waiting}
 	}
 	return all
 }
@@ -113,7 +113,7 @@ func (q *Queue) Backlogs() map[string]Backlog {
 func (q *Queue) OnDisk(model, class string) (n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for key, l := range q.lanes {
+	for key, l := range q.backlogs {
 		if key.model == model && key.class == class {
 			n += l.waiting
 		}
@@ -125,7 +125,7 @@ func (q *Queue) OnDisk(model, class string) (n int) {
 func (q *Queue) OwnOnDisk(model, class, key string) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if l := q.lanes[laneKey{model, class, key}]; l != nil {
+	if l := q.backlogs[backlogKey{model, class, key}]; l != nil {
 		return l.waiting
 	}
 	return 0

@@ -16,8 +16,8 @@ const (
 	lockRetry = 250 * time.Millisecond
 )
 
-// lane carries out the policy for the targets that share one set of slots. One goroutine owns it.
-type lane struct {
+// dispatcher carries out the policy for the targets that share one set of slots. One goroutine owns it.
+type dispatcher struct {
 	*Agent
 	name, label   string
 	settings      []Settings
@@ -31,7 +31,7 @@ type pause struct {
 }
 
 // step does one thing under the lane's lock. It returns nil if there may be more to do at once.
-func (l *lane) step(ctx context.Context) (*pause, error) {
+func (l *dispatcher) step(ctx context.Context) (*pause, error) {
 	claim, err := l.Lock(ctx, l.name)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (l *lane) step(ctx context.Context) (*pause, error) {
 	return p, err
 }
 
-func (l *lane) act(ctx context.Context, claim Claim) (_ *pause, err error) {
+func (l *dispatcher) act(ctx context.Context, claim Claim) (_ *pause, err error) {
 	now := l.Clock.Now()
 	v := view{asked: l.asked, polled: l.polled}
 	for _, t := range l.settings {
@@ -81,12 +81,12 @@ func (l *lane) act(ctx context.Context, claim Claim) (_ *pause, err error) {
 }
 
 // target returns an intent's own target. One that has left the file is still followed, through another of the lane.
-func (l *lane) target(i Intent) (Settings, Target) {
+func (l *dispatcher) target(i Intent) (Settings, Target) {
 	t := l.settings[max(0, slices.IndexFunc(l.settings, func(t Settings) bool { return t.config() == i.config }))]
 	return t, l.Targets[t.Name]
 }
 
-func (l *lane) move(ctx context.Context, i Intent, to Status, reason string, h *hold) error {
+func (l *dispatcher) move(ctx context.Context, i Intent, to Status, reason string, h *hold) error {
 	from := i.Status
 	i.Status, i.Reason, i.Updated = to, reason, l.Clock.Now()
 	if err := l.Store.move(ctx, i, from, h); err != nil {
@@ -96,7 +96,7 @@ func (l *lane) move(ctx context.Context, i Intent, to Status, reason string, h *
 	return nil
 }
 
-func (l *lane) tell(i Intent) {
+func (l *dispatcher) tell(i Intent) {
 	text := fmt.Sprintf("%s: %s: %s", i.Target, i.Model, i.Status)
 	if i.Task != "" && l.name != KindLocal {
 		text += ", task " + i.Task
@@ -107,14 +107,14 @@ func (l *lane) tell(i Intent) {
 	l.Say(text)
 }
 
-func (l *lane) orphan(ctx context.Context, i Intent) error {
+func (l *dispatcher) orphan(ctx context.Context, i Intent) error {
 	t, _ := l.target(i)
 	i.settled, l.asked = l.Clock.Now().Add(t.ModelHub.Settle), time.Time{}
 	return l.move(ctx, i, Unclear, "the agent stopped before it had a reply", nil)
 }
 
 // adopt asks the target for a task of this model that no intent accounts for, and gives it to i.
-func (l *lane) adopt(ctx context.Context, i Intent, history []Intent, reason string, h *hold) (bool, error) {
+func (l *dispatcher) adopt(ctx context.Context, i Intent, history []Intent, reason string, h *hold) (bool, error) {
 	_, target := l.target(i)
 	tasks, err := target.Find(ctx, i.request())
 	if err != nil {
@@ -128,7 +128,7 @@ func (l *lane) adopt(ctx context.Context, i Intent, history []Intent, reason str
 	return true, l.move(ctx, i, RecoveredActive, reason, h)
 }
 
-func (l *lane) reconcile(ctx context.Context, i Intent) error {
+func (l *dispatcher) reconcile(ctx context.Context, i Intent) error {
 	history, err := l.Store.history(ctx, i.repo)
 	if err != nil {
 		return err
@@ -144,7 +144,7 @@ func (l *lane) reconcile(ctx context.Context, i Intent) error {
 	return l.move(ctx, i, Queued, "no task came of it ("+i.Reason+")", nil)
 }
 
-func (l *lane) send(ctx context.Context, claim Claim, i Intent, h hold) error {
+func (l *dispatcher) send(ctx context.Context, claim Claim, i Intent, h hold) error {
 	t, target := l.target(i)
 	history, err := l.Store.history(ctx, i.repo)
 	if err != nil {
@@ -198,7 +198,7 @@ func submit(ctx context.Context, claim Claim, target Target, r Request) Reply {
 	return target.Submit(longer, r)
 }
 
-func (l *lane) followAll(ctx context.Context, h hold) error {
+func (l *dispatcher) followAll(ctx context.Context, h hold) error {
 	for after := int64(0); ; {
 		page, err := l.Store.running(ctx, l.name, after)
 		if err != nil {
@@ -221,7 +221,7 @@ func (l *lane) followAll(ctx context.Context, h hold) error {
 	}
 }
 
-func (l *lane) follow(ctx context.Context, i Intent, h hold) error {
+func (l *dispatcher) follow(ctx context.Context, i Intent, h hold) error {
 	_, target := l.target(i)
 	verdict, err := target.Follow(ctx, i.request(), i.Task)
 	switch missing := errors.Is(err, ErrNoTask); {
@@ -238,7 +238,7 @@ func (l *lane) follow(ctx context.Context, i Intent, h hold) error {
 
 // runHere follows a task whose work happens in this process. The run is counted as a crash until it has returned,
 // so that a model which kills the agent cannot do so for ever.
-func (l *lane) runHere(ctx context.Context, i Intent) error {
+func (l *dispatcher) runHere(ctx context.Context, i Intent) error {
 	if i.edition != l.File.Edition {
 		i.Task = ""
 		return l.move(ctx, i, Queued, "its agent stopped, and this campaign file does not ask for it", nil)
@@ -261,7 +261,7 @@ func (l *lane) runHere(ctx context.Context, i Intent) error {
 	return cmp.Or(l.Store.move(ctx, i, i.Status, nil), err)
 }
 
-func (l *lane) conclude(ctx context.Context, i Intent, v *Verdict, h *hold) error {
+func (l *dispatcher) conclude(ctx context.Context, i Intent, v *Verdict, h *hold) error {
 	i.Verdict = v
 	return l.move(ctx, i, v.Status, v.Cause, h)
 }

@@ -16,11 +16,11 @@ import (
 	"drayman/internal/ticket"
 )
 
-// vouch reports progress for a request that is silent while it works, until stop is called.
+// watchProgress reports progress for a request that is silent while it works, until stop is called.
 //
 // llama-server answers /slots between batches, from the loop that runs the model, so an answer that shows
 // a busy slot proves that work goes on. Asking delays a cancel, so it is done only when a stall draws near.
-func vouch(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()) {
+func watchProgress(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()) {
 	pause := turn.Launch.StallTimeout / 4
 	if pause <= 0 {
 		return func() {}
