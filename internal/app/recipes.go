@@ -51,6 +51,7 @@ func OpenRecipes(ctx context.Context, k Keeping) (Recipes, error) {
 
 // Imported is the outcome of an import. Its JSON form is public.
 type Imported struct {
+	Files         []string `json:"files"`
 	Read          int      `json:"read"`
 	Added         []string `json:"added"`
 	Updated       []string `json:"updated"`
@@ -64,6 +65,7 @@ type Imported struct {
 // Import stores the recipes of all the sources, or none. Of two with one id, the later source's wins.
 func (rs Recipes) Import(ctx context.Context, sources []recipe.Source, dryRun bool) (Imported, error) {
 	var all []recipe.Recipe
+	var files []string
 	warnings := []string{}
 	for _, source := range sources {
 		read, notes, err := recipe.NewCatalog(slices.Concat(all, rs.All())).Read(source)
@@ -72,13 +74,13 @@ func (rs Recipes) Import(ctx context.Context, sources []recipe.Source, dryRun bo
 		}
 		again := ids(read)
 		all = append(slices.DeleteFunc(all, func(r recipe.Recipe) bool { return slices.Contains(again, r.ID) }), read...)
-		warnings = append(warnings, notes...)
+		files, warnings = append(files, source.Files()...), append(warnings, notes...)
 	}
 	change := rs.Compare(all)
 	changed := slices.Concat(change.Added, change.Updated)
 	all = slices.Concat(changed, change.Unchanged)
 	done := Imported{
-		Read: len(all), Added: ids(change.Added), Updated: ids(change.Updated), Unchanged: len(change.Unchanged),
+		Files: files, Read: len(all), Added: ids(change.Added), Updated: ids(change.Updated), Unchanged: len(change.Unchanged),
 		WithoutConfig: []string{}, Warnings: append(warnings, recipe.Summary(all)...), DryRun: dryRun,
 	}
 	for _, r := range all {

@@ -119,7 +119,7 @@ func (e *env) recipeFind() *cobra.Command {
 		Use: "find --model M --gpu G --isl N --osl N --concurrency N", SuggestFor: []string{"search"}, Args: modelArg(&q, true),
 		Short: "Find the best recipe for a workload, and print its command",
 		Long: "Find the best recipe for a workload, and say how it differs from what was asked. One for shorter requests, or for more\n" +
-			"cards than --gpus, is never returned: the nearest are listed instead, with exit status 1. A k is 1024.",
+			"cards than were named or another kind of device, is never returned: the nearest are listed instead, with exit status 1. A k is 1024.",
 		Example: "  drayman recipe find --model gpt-oss-120b --gpu h200 --isl 8k --osl 1k --concurrency 32\n" +
 			"  drayman recipe find --model deepseek-r1-0528 --gpu 8xB200 --profile throughput",
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -191,7 +191,7 @@ func (e *env) recipeImport() *cobra.Command {
 		Use: "import FILE...", SuggestFor: []string{"add"}, Args: needs("a lookup.yaml, a checkout of TensorRT-LLM or a recipe file"),
 		Short: "Import TensorRT-LLM's lookup.yaml with its config files, or recipes of your own",
 		Long: "Import TensorRT-LLM's lookup.yaml (also one pasted without its line breaks) with the config files around it, or recipes\n" +
-			"as `drayman recipe show --yaml` prints them. FILE may be a checkout's folder, or - for standard input.\n" +
+			"as `drayman recipe show --yaml` prints them. FILE may be a checkout, for all its indexes, or - for standard input.\n" +
 			"If any file is wrong, nothing is stored. A recipe is a command to run: import only what you trust.",
 		Example: "  drayman recipe import ~/TensorRT-LLM\n  drayman recipe import pasted.txt --root ~/TensorRT-LLM\n  drayman recipe import mine.yaml",
 		RunE: func(cmd *cobra.Command, args []string) error {

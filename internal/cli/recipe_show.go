@@ -116,6 +116,9 @@ func (e *env) showImported(done app.Imported) {
 			e.recipeLine("", fmt.Sprintf("and %d more", len(ids)-most))
 		}
 	}
+	if len(done.Files) > 1 {
+		list("from", done.Files)
+	}
 	list("new", done.Added)
 	list("updated", done.Updated)
 	if done.DryRun {

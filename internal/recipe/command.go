@@ -51,7 +51,9 @@ var dialects = map[string]dialect{
 	TRTLLM: {start: []string{"trtllm-serve"}, context: "--max_seq_len", slots: "--max_batch_size", parallel: "--tp_size", synonyms: `
 		config extra-llm-api-options
 		tensor-parallel-size tp-size
-		pipeline-parallel-size pp-size`},
+		pipeline-parallel-size pp-size
+		context-parallel-size cp-size
+		moe-expert-parallel-size ep-size`},
 }
 
 var (

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"drayman/internal/phrase"
@@ -36,11 +35,10 @@ type NoMatch struct {
 
 func (e *NoMatch) Error() string { return e.Reason }
 
-// split takes the number of cards out of a name such as 8xH200.
+// split takes the number of cards out of the name of the GPU. If the query has two numbers, the lower one counts.
 func (q Query) split() Query {
-	if m := cardCount().FindStringSubmatch(strings.ToLower(strings.TrimSpace(q.GPU))); m != nil {
-		n, _ := strconv.Atoi(m[1]) // the pattern allows only digits
-		q.GPU, q.GPUs = m[2], cmp.Or(q.GPUs, n)
+	if card, count := splitCount(q.GPU); count > 0 {
+		q.GPU, q.GPUs = card, min(count, cmp.Or(q.GPUs, count))
 	}
 	return q
 }
@@ -54,7 +52,7 @@ func (c Catalog) List(q Query) []Recipe {
 	}
 	return keep(all, func(r Recipe) bool {
 		return (q.GPU == "" || r.RunsOn(q.GPU)) && open(q.Engine, r.Engine) && open(q.Origin, r.Origin) && open(q.Label, c.Label(r)) &&
-			open(q.GPUs, r.GPUs) && open(q.ISL, r.ISL) && open(q.OSL, r.OSL) && open(q.Concurrency, r.Concurrency)
+			(q.GPUs == 0 || q.GPUs == r.NeededGPUs()) && open(q.ISL, r.ISL) && open(q.OSL, r.OSL) && open(q.Concurrency, r.Concurrency)
 	})
 }
 
@@ -71,7 +69,7 @@ func (c Catalog) Find(q Query) (Match, error) {
 	if err != nil {
 		return Match{}, err
 	}
-	slices.SortStableFunc(all, func(a, b Recipe) int { return slices.Compare(c.cost(q, a), c.cost(q, b)) })
+	c.rank(q, all)
 	for _, r := range all {
 		if r.shortfall(q) == 0 {
 			return Match{r, c.differences(q, r)}, nil
@@ -99,14 +97,13 @@ func (c Catalog) candidates(q Query) ([]Recipe, error) {
 	}{
 		{"on " + q.Engine, func(r Recipe) bool { return open(q.Engine, r.Engine) }, func(r Recipe) string { return r.Engine }},
 		{"that is " + string(q.Origin), func(r Recipe) bool { return open(q.Origin, r.Origin) }, func(r Recipe) string { return string(r.Origin) }},
-		{fmt.Sprintf("on %.80q", q.GPU), func(r Recipe) bool { return q.GPU == "" || r.RunsOn(q.GPU) }, hardware},
-		{fmt.Sprintf("with at most %d GPUs", q.GPUs), func(r Recipe) bool { return q.GPUs == 0 || r.GPUs <= q.GPUs }, Recipe.Machine},
+		{fmt.Sprintf("on %.80q", q.GPU), func(r Recipe) bool { return q.GPU == "" || r.RunsOn(q.GPU) }, Recipe.device},
+		{"with at most " + phrase.Count(q.GPUs, "GPU"), func(r Recipe) bool { return q.GPUs == 0 || r.fitsOn(q.GPUs) }, Recipe.cardsNeeded},
 	} {
 		left := keep(all, step.fits)
 		if len(left) == 0 {
-			slices.SortStableFunc(all, func(a, b Recipe) int {
-				return cmp.Or(a.shortfall(q)-b.shortfall(q), slices.Compare(c.cost(q, a), c.cost(q, b)))
-			})
+			c.rank(q, all)
+			slices.SortStableFunc(all, func(a, b Recipe) int { return a.shortfall(q) - b.shortfall(q) })
 			return nil, &NoMatch{
 				Reason:  fmt.Sprintf("there is no recipe for %s %s, only: %s", some(distinct(all, model)), step.lack, some(distinct(all, step.has))),
 				Nearest: firstOfEach(all, step.has),
@@ -121,6 +118,17 @@ func (c Catalog) candidates(q Query) ([]Recipe, error) {
 		return nil, &NoMatch{Reason: fmt.Sprintf("%s has recipes for %s; name one with --gpu", all[0].Model, some(cards))}
 	}
 	return all, nil
+}
+
+// fitsOn reports whether the recipe is known to need no more than so many cards.
+func (r Recipe) fitsOn(cards int) bool { return !r.mayNeedMoreGPUs() && r.NeededGPUs() <= cards }
+
+// cardsNeeded says why a recipe does not fit on some cards.
+func (r Recipe) cardsNeeded() string {
+	if r.mayNeedMoreGPUs() {
+		return "an unknown number of " + r.device() + " (its config file says how many: set " + RootVar + ", or import a checkout)"
+	}
+	return r.Machine()
 }
 
 func some(names []string) string { return phrase.Some(names, 12) }
@@ -146,18 +154,28 @@ func (r Recipe) shortfall(q Query) int {
 	return max(over(q.ISL, r.ISL)+over(q.OSL, r.OSL), over(q.ISL+q.OSL, r.Limit()))
 }
 
+// rank puts the best recipe for the query first. A cost takes a reading of the config, so each is worked out once.
+func (c Catalog) rank(q Query, all []Recipe) {
+	costs := map[string][]int{}
+	for _, r := range all {
+		costs[r.ID] = c.cost(q, r)
+	}
+	slices.SortStableFunc(all, func(a, b Recipe) int { return slices.Compare(costs[a.ID], costs[b.ID]) })
+}
+
 // cost orders recipes: the first number in which two differ decides, and the lower one is better.
 func (c Catalog) cost(q Query, r Recipe) []int {
 	var idle, spare int
+	cards := r.NeededGPUs()
 	if q.GPUs > 0 {
-		idle = q.GPUs - r.GPUs
+		idle = q.GPUs - cards
 	}
 	if q.Concurrency > 0 {
 		spare = r.Concurrency - q.Concurrency
 	}
 	label := slices.Index(labels, c.Label(r)) - slices.Index(labels, cmp.Or(q.Label, Balanced))
 	return []int{
-		count(r.ISL == 0) + count(r.OSL == 0), count(r.Hardware == ""), abs(idle), max(0, -spare), r.ISL + r.OSL, abs(spare), abs(label), r.GPUs,
+		count(r.ISL == 0) + count(r.OSL == 0), count(r.Hardware == ""), abs(idle), max(0, -spare), r.ISL + r.OSL, abs(spare), abs(label), cards,
 		slices.Index([]Origin{Tuned, Validated, Imported, Builtin}, r.Origin), -int(r.Saved.Unix()),
 	}
 }
@@ -182,7 +200,7 @@ func (c Catalog) differences(q Query, r Recipe) []string {
 		asked, has int
 		less       string
 	}{
-		{"gpus", q.GPUs, r.GPUs, ", so some stay idle"},
+		{"gpus", q.GPUs, r.NeededGPUs(), ", so some stay idle"},
 		{"isl", q.ISL, r.ISL, ""},
 		{"osl", q.OSL, r.OSL, ""},
 		{"concurrency", q.Concurrency, r.Concurrency, ", so some requests will wait"},

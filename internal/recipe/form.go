@@ -61,7 +61,7 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 		keys[key] = func(v config.Value) { *into = name(v, key) }
 	}
 	// The version has been read, and the rest is what `recipe show --json` works out.
-	for _, key := range []string{versionKey, "label", "command", "warnings", "config_at_hand"} {
+	for _, key := range []string{versionKey, "label", "command", "warnings", "config_at_hand", "gpus_needed"} {
 		keys[key] = func(config.Value) {}
 	}
 	report := func(v config.Value, err error) {

@@ -24,9 +24,6 @@ const (
 var (
 	countForm = lazy.Regexp(`^(?:(\d+|\d{1,3}(?:[,_]\d{3})+)|(\d+(?:\.\d+)?) ?([km])i?)$`)
 	hubPrefix = lazy.Regexp(`^(?i:hf:|(https?://)?(www\.)?(huggingface\.co|hf\.co)/)/*`)
-	cardCount = lazy.Regexp(`^(\d{1,4}) ?[x×*] ?(\D.*)$`)
-	// cardNoise is what nvidia-smi and vendors say of a card beyond its name.
-	cardNoise = lazy.Regexp(`^(nvidia|geforce|amd|gpu|hgx|dgx|\d+gi?b|hbm\d?e?)$`)
 )
 
 // ParseCount reads a number above zero, such as 8192, 8,192 or 8k, where k is 1024.
@@ -117,49 +114,6 @@ func ofModel(all []Recipe, typed string) []Recipe {
 		}
 	}
 	return nil
-}
-
-func cardWords(name string) []string {
-	if m := cardCount().FindStringSubmatch(strings.ToLower(name)); m != nil {
-		name = m[2]
-	}
-	parts := slices.DeleteFunc(words(name), cardNoise().MatchString)
-	for i, part := range parts {
-		if strings.HasPrefix(part, "sxm") {
-			parts[i] = "sxm"
-		} else if part == "cores" { // only a processor is named with these
-			parts[i] = "cpu"
-		}
-	}
-	return parts
-}
-
-// RunsOn reports whether the recipe is for this card or processor, or for any.
-func (r Recipe) RunsOn(hardware string) bool {
-	if r.Hardware == "" || strings.EqualFold(r.Hardware, hardware) {
-		return true
-	}
-	typed, own := cardWords(hardware), cardWords(r.Hardware)
-	return partOf(typed, own) || slices.ContainsFunc(strings.Split(r.Hardware, ","), func(one string) bool {
-		// A recipe for an H100 is also one for an H100 SXM.
-		named := cardWords(one)
-		return len(named) > 0 && slices.Equal(named, slices.DeleteFunc(slices.Clone(typed), isFormFactor))
-	})
-}
-
-func isFormFactor(word string) bool { return word == "sxm" || word == "pcie" || word == "nvl" }
-
-// Machine names the hardware, with the number of cards.
-func (r Recipe) Machine() string {
-	switch {
-	case r.Hardware == "" && r.GPUs > 1:
-		return fmt.Sprintf("any %d GPUs", r.GPUs)
-	case r.Hardware == "":
-		return "any"
-	case r.GPUs == 0 || cardCount().MatchString(r.Hardware):
-		return r.Hardware
-	}
-	return fmt.Sprintf("%dx %s", r.GPUs, r.Hardware)
 }
 
 // defaultID spells out what tells the recipe from others.

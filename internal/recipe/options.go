@@ -23,11 +23,24 @@ type options struct {
 	limit, batchTokens int
 	trust, chunked     bool
 	name               string
+	parallel           map[string]int // by the names of parallelKinds
+	dpAttention        bool
 }
+
+// The ways to spread a model over cards, as dialect.canonical names them.
+const (
+	tensorParallel   = "tensor-parallel-size"
+	pipelineParallel = "pipeline-parallel-size"
+	contextParallel  = "context-parallel-size"
+	dataParallel     = "data-parallel-size"
+	expertParallel   = "moe-expert-parallel-size"
+)
+
+var parallelKinds = []string{tensorParallel, pipelineParallel, contextParallel, dataParallel, expertParallel}
 
 // parseOptions reads the text of a config file. Its error is config.Errors.
 func (r Recipe) parseOptions(name string) (options, error) {
-	var o options
+	o := options{parallel: map[string]int{}}
 	root, err := config.ParseDocument(name, []byte(r.Config))
 	if err != nil {
 		return o, err
@@ -42,6 +55,14 @@ func (r Recipe) parseOptions(name string) (options, error) {
 			}
 		}
 	}
+	if root.IsMapping() {
+		for _, v := range root.Entries() {
+			if kind := dialects[r.Engine].canonical(v.Name()); slices.Contains(parallelKinds, kind) && !v.IsEmpty() {
+				o.parallel[kind] = engineCount(v.Text())
+			}
+		}
+	}
+	with("enable_dp_attention", func(v config.Value) { o.dpAttention = v.Bool() })
 	with("trust_remote_code", func(v config.Value) { o.trust = v.Bool() })
 	with("max_model_len", func(v config.Value) { o.limit = engineCount(v.Text()) })
 	with("context_length", func(v config.Value) { o.limit = engineCount(v.Text()) })

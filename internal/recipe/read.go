@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -35,7 +36,7 @@ var (
 
 // Source is a file of recipes: drayman's own, or an index of TensorRT-LLM's.
 type Source struct {
-	Path  string // of the file, or of a folder with the index; "-" is Stdin
+	Path  string // of the file, or of a folder with indexes; "-" is Stdin
 	Stdin io.Reader
 	Root  string // where config_path starts; empty looks around the file
 }
@@ -43,6 +44,37 @@ type Source struct {
 // Read returns the source's recipes, with the config files that are at hand, and notes on rows that it
 // left out. If anything is wrong, it returns none.
 func (c Catalog) Read(s Source) (all []Recipe, notes []string, err error) {
+	for _, file := range s.Files() {
+		s.Path = file
+		read, more, err := c.readFile(s)
+		if err != nil {
+			return nil, nil, err
+		}
+		// Of two indexes that have the same row, the later one wins.
+		all = slices.DeleteFunc(all, func(r Recipe) bool {
+			return slices.ContainsFunc(read, func(later Recipe) bool { return later.ID == r.ID })
+		})
+		all, notes = append(all, read...), append(notes, more...)
+	}
+	return all, notes, nil
+}
+
+// Files returns the files that the source stands for. For a checkout, or a folder on the way from
+// there to its indexes, that is every index.
+func (s Source) Files() (files []string) {
+	for _, pattern := range []string{"", "*", "configs/*", "examples/configs/*"} {
+		found, _ := fs.Glob(os.DirFS(s.Path), path.Join(pattern, indexName)) // the pattern is valid
+		for _, name := range found {
+			files = append(files, filepath.Join(s.Path, name))
+		}
+	}
+	if len(files) == 0 || s.Path == "-" {
+		return []string{s.Path}
+	}
+	return files
+}
+
+func (c Catalog) readFile(s Source) (all []Recipe, notes []string, err error) {
 	name, text, err := s.text()
 	if err != nil {
 		return nil, nil, err
@@ -75,14 +107,8 @@ func (s Source) text() (name string, text []byte, err error) {
 		text, err = textfile.ReadFrom("stdin", s.Stdin, maxFile)
 		return "stdin", text, err
 	}
-	name = s.Path
-	for _, inside := range []string{indexName, path.Join(databaseDir, indexName)} {
-		if _, err := os.Stat(filepath.Join(s.Path, inside)); err == nil {
-			name = filepath.Join(s.Path, inside)
-		}
-	}
-	text, err = textfile.Read(name, maxFile)
-	return name, text, err
+	text, err = textfile.Read(s.Path, maxFile)
+	return s.Path, text, err
 }
 
 // places returns where a config file may be, each as a folder and a path in it.

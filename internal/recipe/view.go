@@ -4,6 +4,7 @@ package recipe
 type View struct {
 	Recipe
 	Label        string   `json:"label,omitempty"`
+	GPUsNeeded   int      `json:"gpus_needed,omitempty"`    // by its config and arguments too
 	ConfigAtHand *bool    `json:"config_at_hand,omitempty"` // nil if it has no config file
 	Command      string   `json:"command,omitempty"`
 	Warnings     []string `json:"warnings,omitzero"`
@@ -12,7 +13,7 @@ type View struct {
 // Brief returns the recipe's view for a list, without its command and warnings.
 func (c Catalog) Brief(f Files, r Recipe) (View, error) {
 	r, err := f.Complete(r)
-	v := View{Recipe: r, Label: c.Label(r)}
+	v := View{Recipe: r, Label: c.Label(r), GPUsNeeded: r.NeededGPUs()}
 	if r.Config != "" || r.ConfigPath != "" {
 		v.ConfigAtHand = new(!r.LacksConfig())
 	}
