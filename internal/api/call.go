@@ -118,6 +118,7 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 		return nil, err
 	}
 	if p := c.params(cfg, &model, d.Model); p != nil {
+		d.UpstreamName = p.UpstreamName
 		if err := applyParams(p, &d.Request); err != nil {
 			return nil, err
 		}

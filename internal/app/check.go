@@ -12,6 +12,7 @@ import (
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
 	"drayman/internal/digest"
+	"drayman/internal/importer"
 	"drayman/internal/launch"
 	"drayman/internal/library"
 	"drayman/internal/progress"
@@ -86,6 +87,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 		report.Models = append(report.Models, m)
 	}
 	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg)...)
+	report.Warnings = append(report.Warnings, importer.Reminders(path)...)
 	checkTLS(cfg, &report)
 	report.checkState(ctx, cfg)
 	report.checkStore(ctx, cfg)

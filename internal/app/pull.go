@@ -59,7 +59,9 @@ func pull(ctx context.Context, lib *library.Library, m config.Model) (Pulled, er
 		return pullFolder(ctx, lib, m.Source)
 	}
 	files, err := lib.Pull(ctx, m.Source)
-	if err == nil && m.Projector != "" {
+	if m.NoProjector {
+		files.Projector = ""
+	} else if err == nil && m.Projector != "" {
 		files.Projector, err = lib.PullProjector(ctx, m.Projector)
 	}
 	if err != nil {

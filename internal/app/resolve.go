@@ -225,8 +225,13 @@ func (r *resolver) weights(ctx context.Context, fetch bool) (library.Model, erro
 		}
 		weights, err = r.library.Get(ctx, m.Source)
 	}
-	if err != nil || m.Projector == "" {
+	if err != nil || (m.Projector == "" && !m.NoProjector) {
 		return weights, err
+	}
+	weights.Files = slices.DeleteFunc(slices.Clone(weights.Files), func(f library.File) bool { return f.Path == weights.Projector })
+	weights.Projector = ""
+	if m.NoProjector {
+		return weights, nil
 	}
 	projector, found, err := r.library.LookupProjector(m.Projector)
 	if err == nil && !found {
@@ -235,7 +240,6 @@ func (r *resolver) weights(ctx context.Context, fetch bool) (library.Model, erro
 		}
 		projector, err = r.library.GetProjector(ctx, m.Projector)
 	}
-	weights.Files = slices.DeleteFunc(slices.Clone(weights.Files), func(f library.File) bool { return f.Path == weights.Projector })
 	weights.Files, weights.Projector = append(weights.Files, library.File{Path: projector}), projector
 	return weights, err
 }

@@ -252,3 +252,16 @@ func TestOnlyTheContextIsLeftOutOfTheSpeedsID(t *testing.T) {
 		t.Error("another build is taken to be as fast")
 	}
 }
+
+func TestAProjectorBesideTheWeightsCanBeLeftOut(t *testing.T) {
+	weights := gguftest.Chat(t)
+	if err := os.Rename(gguftest.Projector(t), filepath.Join(filepath.Dir(weights), "mmproj.gguf")); err != nil {
+		t.Fatal(err)
+	}
+	for _, none := range []bool{false, true} {
+		plan := must(newResolver(t, config.Model{Source: weights, NoProjector: none}, "").resolve(t.Context(), false))(t)
+		if slices.Contains(plan.Launch.Command, "--mmproj") == none {
+			t.Errorf("with NoProjector %v, the command is %q", none, plan.Launch.Command)
+		}
+	}
+}

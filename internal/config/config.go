@@ -86,7 +86,7 @@ type Model struct {
 
 	Cmd  []string
 	Stop []string
-	// Address is where Cmd listens if it cannot be told. Left out when empty, it changes no older model's version.
+	// Address is where Cmd listens, and may have ${PORT} as its port. Left out when empty, it changes no older model's version.
 	Address string `json:",omitempty"`
 	Env     map[string]string
 	Dir     string // working folder: that of the file
@@ -107,6 +107,7 @@ type Model struct {
 	NeverSleeps bool         `json:",omitzero"`
 
 	NoSpeculation bool `json:",omitzero"`
+	NoProjector   bool `json:",omitzero"` // not even one that lies beside the weights
 
 	Memory   size.Pools // declared; nil if not
 	Slots    int

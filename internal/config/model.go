@@ -79,7 +79,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"class":         func(f field) { m.Class = d.oneOf(f, "class", names(c.Classes)) },
 		"kind":          func(f field) { m.Kind = launch.Kind(d.oneOf(f, "kind", kinds)) },
 		"source":        func(f field) { m.Source = d.source(f) },
-		"projector":     func(f field) { m.Projector = d.source(f) },
+		"projector":     func(f field) { m.Projector, m.NoProjector = d.projector(f) },
 		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", slices.Concat(engines, recipeEngines)) },
 		"engine_path":   func(f field) { m.EnginePath = d.path(f) },
 		"context":       func(f field) { m.Context = d.number(f, 1, 1<<27) },
@@ -88,7 +88,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"recipe":        func(f field) { m.Recipe = strings.ToLower(d.text(f)) },
 		"cmd":           func(f field) { m.Cmd = d.command(f) },
 		"stop":          func(f field) { m.Stop = d.command(f) },
-		"address":       func(f field) { m.Address = d.url(f) },
+		"address":       func(f field) { m.Address = d.workerAddress(f) },
 		"env":           func(f field) { m.Env = d.env(f) },
 		"url":           func(f field) { m.URL = d.url(f) },
 		"api_key_env":   func(f field) { m.Token = d.secret(f) },
@@ -166,6 +166,11 @@ func (d *decoder) checkModel(m *Model, e entry) {
 			d.fail(s.key.position, "%s does not apply to a model with %s, only to one with %s", s.key.text, sort, strings.Join(sorts, " or "))
 		}
 	}
+	for name, p := range m.Variants {
+		if p != nil && p.UpstreamName != "" && sort != "cmd" && sort != "url" {
+			d.fail(e.value.place("variants"), "variant %q has an upstream_name, which applies only to a model with cmd or url", name)
+		}
+	}
 	if sort != "source" {
 		m.Engine = cmp.Or(m.Engine, launch.Generic)
 	} else if m.Engine = cmp.Or(m.Engine, launch.LlamaCpp); m.Engine == launch.Generic {
@@ -189,6 +194,10 @@ func (d *decoder) checkModel(m *Model, e entry) {
 func (d *decoder) checkPlaceholders(m *Model, e entry) {
 	all := strings.Join(slices.AppendSeq(slices.Clone(m.Cmd), maps.Values(m.Env)), " ")
 	switch told := strings.Contains(all, launch.PortVar) || strings.Contains(all, launch.SocketVar); {
+	case strings.Contains(m.Address, launch.PortVar):
+		if !strings.Contains(all, launch.PortVar) || strings.Contains(all, launch.SocketVar) {
+			d.fail(e.value.place("address"), "an address with ${PORT} needs ${PORT}, and no ${SOCKET}, in cmd or env: put it there, or write the port's number")
+		}
 	case len(m.Cmd) > 0 && !told && m.Address == "":
 		d.fail(e.value.place("cmd"), "cmd must say where to listen: put ${PORT} or ${SOCKET} in it or in env (for a fixed port, set address; for a server that already runs, use url)")
 	case told && m.Address != "":
@@ -233,6 +242,24 @@ func (d *decoder) source(f field) string {
 		d.fail(f.position, "%s: %v", f.name, err)
 	}
 	return source
+}
+
+// NoProjector is the `projector` of a model that is to run without one.
+const NoProjector = "none"
+
+func (d *decoder) projector(f field) (source string, none bool) {
+	if f.text == NoProjector {
+		return "", true
+	}
+	return d.source(f), false
+}
+
+// workerAddress reads a base URL whose port may be ${PORT}.
+func (d *decoder) workerAddress(f field) string {
+	const variable, standIn = ":" + launch.PortVar, ":065535" // a port that parses, in a spelling that nobody uses
+	parsable := *f.node
+	parsable.text = strings.Replace(f.text, variable, standIn, 1)
+	return strings.Replace(d.url(field{&parsable, f.name}), standIn, variable, 1)
 }
 
 func (d *decoder) ready(f field) string {

@@ -11,6 +11,8 @@ type Params struct {
 	Defaults  []Param    // set unless the caller did
 	Overrides []Param    // always set
 	System    string     // the system prompt of a conversation that has none
+
+	UpstreamName string // of a variant: the name that the worker gets, in place of the model's
 }
 
 // Param is one field of a request's body.
@@ -118,7 +120,9 @@ func (d *decoder) variants(c *Config, m *Model, base Params, entries []entry, ow
 		}
 		m.Aliases = append(m.Aliases, d.aliases(c, field{e.key, "a variant's name"}, m.Name, owners)...)
 		var own Params
-		d.read(d.entries(e.value, "a variant"), d.paramFields(&own), "in a variant")
+		readers := d.paramFields(&own)
+		readers["upstream_name"] = func(f field) { own.UpstreamName = d.text(f) }
+		d.read(d.entries(e.value, "a variant"), readers, "in a variant")
 		if m.Variants == nil {
 			m.Variants = map[string]*Params{}
 		}
@@ -133,7 +137,7 @@ func (d *decoder) variants(c *Config, m *Model, base Params, entries []entry, ow
 }
 
 func (p Params) orNil() *Params {
-	if len(p.Remove)+len(p.Defaults)+len(p.Overrides)+len(p.System) == 0 {
+	if len(p.Remove)+len(p.Defaults)+len(p.Overrides)+len(p.System)+len(p.UpstreamName) == 0 {
 		return nil
 	}
 	return &p

@@ -128,7 +128,7 @@ func (d *decoder) keepSharedAddressesFree(c *Config, entries []entry) {
 	}
 	for _, e := range entries {
 		m := c.Models[e.key.text]
-		if m.Address == "" || users[listener(m.Address)] == 1 {
+		if m.Address == "" || strings.Contains(m.Address, launch.PortVar) || users[listener(m.Address)] == 1 {
 			continue
 		}
 		if len(m.Sleep.Steps) > 0 {

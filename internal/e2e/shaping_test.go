@@ -40,3 +40,17 @@ func TestPassThroughTeachesNoTimings(t *testing.T) {
 	s.chat("a")
 	s.until("a chat is timed", timed)
 }
+
+func TestAVariantNamesTheModelForTheWorker(t *testing.T) {
+	s := newServer(t)
+	more := object{"aliases": "plain", "variants": object{"small": object{"upstream_name": "org/small"}}, "address": "http://localhost:${PORT}"}
+	s.serve(s.models(script{}, more, "a"), nil)
+	s.answered(s.do(ask{model: "small"}), "a")
+	s.answered(s.do(ask{model: "plain"}), "a")
+	s.awaitBatch(s.batch(`{"custom_id":"1","body":{"model":"small","messages":[]}}`), is(openai.BatchStatusCompleted))
+	var got []string
+	for _, event := range s.events().Of(scripted.Begin, "a") {
+		got = append(got, event.Model)
+	}
+	s.equal("the names that the worker got", got, []string{"org/small", "a", "org/small"})
+}

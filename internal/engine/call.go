@@ -3,7 +3,6 @@ package engine
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -34,7 +33,7 @@ type Call struct {
 // Post sends the request to the turn's worker, under the name by which the worker knows the model.
 // The edits apply to a JSON body.
 func Post(ctx context.Context, req *Request, turn ticket.Turn, sink Sink, edits ...rawjson.Edit) (*Call, error) {
-	body, err := req.body(cmp.Or(turn.Launch.Name, req.Model), edits)
+	body, err := req.body(req.NameFor(turn.Launch), edits)
 	if err != nil {
 		return nil, Refuse(http.StatusBadRequest, reason.BadRequest, "the form cannot be passed on: %v", err)
 	}

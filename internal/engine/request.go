@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"net/http"
 
 	"drayman/internal/chat"
 	"drayman/internal/engine/rawjson"
+	"drayman/internal/launch"
 )
 
 // Route is a kind of request, named by its usual path.
@@ -60,6 +62,8 @@ type Request struct {
 	Header http.Header    // for the worker; holds no credentials
 	JSON   rawjson.Object // the body, unless Form is set
 	Form   *Form
+	// UpstreamName is the name that the worker is to get for this request, if that is not the launch's.
+	UpstreamName string
 	// Private says that the server has callers of several keys, so the request may reuse no prompt but its own key's.
 	Private bool
 	// Owner is config.Config.CacheOwner for the caller's key.
@@ -73,7 +77,10 @@ type Request struct {
 	ChatErr error
 }
 
+// NameFor returns the model's name as the worker of a launch is to get it.
+func (r *Request) NameFor(l *launch.Launch) string { return cmp.Or(r.UpstreamName, l.Name, r.Model) }
+
 // As returns the request that an engine sends to its worker in place of this one.
 func (r *Request) As(route Route, body rawjson.Object, stream bool) *Request {
-	return &Request{Route: route, Model: r.Model, Stream: stream, Header: r.Header, JSON: body, Private: r.Private}
+	return &Request{Route: route, Model: r.Model, UpstreamName: r.UpstreamName, Stream: stream, Header: r.Header, JSON: body, Private: r.Private}
 }

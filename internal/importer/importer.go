@@ -10,9 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"drayman/internal/atomicfile"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
+	"drayman/internal/textfile"
 )
 
 // Kind is what became of something in the source.
@@ -48,6 +51,8 @@ type Result struct {
 	Private bool // it may hold secrets, so only its owner is to read it
 }
 
+var titles = map[Kind]string{ToDo: "To do before serving", Dropped: "Not carried over", Changed: "Carried over with a difference"}
+
 // Section is the notes of one kind.
 type Section struct {
 	Title string
@@ -56,7 +61,6 @@ type Section struct {
 
 // Sections returns the notes by kind, each kind in the order of its lines.
 func (r Result) Sections() (sections []Section) {
-	titles := map[Kind]string{ToDo: "To do before serving", Dropped: "Not carried over", Changed: "Carried over with a difference"}
 	for _, kind := range []Kind{ToDo, Dropped, Changed} {
 		notes := slices.DeleteFunc(slices.Clone(r.Notes), func(n Note) bool { return n.Kind != kind })
 		slices.SortStableFunc(notes, func(a, b Note) int { return a.Line - b.Line })
@@ -81,6 +85,39 @@ func (r Result) Text() []byte {
 	}
 	return w.Bytes()
 }
+
+// Reminders are warnings for `drayman check` about the notes that are still at the end of an imported file:
+// each thing to do, and the number of the others. A file that cannot be read has none.
+func Reminders(path string) (warnings []string) {
+	text, _ := textfile.Read(path, maxFile)
+	var kind Kind
+	differences := 0
+	for line := range strings.Lines(string(text)) {
+		line = strings.TrimSpace(line)
+		note, isNote := strings.CutPrefix(line, "# - ")
+		switch {
+		case isNote && kind == ToDo:
+			warnings = append(warnings, fmt.Sprintf("left to do by the import (delete it from the end of the file once it is done): %s", note))
+		case isNote && kind != "":
+			differences++
+		default:
+			kind = ""
+			for k, title := range titles {
+				if line == "# "+title+":" {
+					kind = k
+				}
+			}
+		}
+	}
+	if differences > 0 {
+		warnings = append(warnings, fmt.Sprintf("the end of the file lists %s from the set-up that was imported; read the list, and then delete it",
+			phrase.Count(differences, "difference")))
+	}
+	return warnings
+}
+
+// maxFile is more than any configuration may have.
+const maxFile = 16 << 20
 
 // Check reads the result as the server would read it at path, but for the keys' variables.
 func (r Result) Check(path string) (*config.Config, error) {

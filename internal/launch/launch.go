@@ -63,7 +63,7 @@ type Launch struct {
 	Dir     string            // working folder
 	Stop    []string          // run to stop the worker, before any signal
 	URL     string            // a server that drayman neither starts nor stops
-	Address string            // the base URL of a Command that cannot be told where to listen
+	Address string            // the base URL of a Command, perhaps with PortVar; empty is loopback
 	Token   string            // bearer token that the worker wants, if any
 	Weights []string          // files that the worker reads
 

@@ -11,6 +11,7 @@
 package worker
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"maps"
@@ -181,7 +182,7 @@ func (s *Supervisor) record(p *Process, r record) error {
 
 // address reserves the port and the socket that the launch asks for. Requests go to the socket if there is one.
 func (s *Supervisor) address(p *Process, name string) (err error) {
-	if p.launch.Address != "" {
+	if p.launch.Address != "" && !strings.Contains(p.launch.Address, launch.PortVar) {
 		p.endpoint.URL = p.launch.Address
 		return vacant(p.launch.Address)
 	}
@@ -189,7 +190,8 @@ func (s *Supervisor) address(p *Process, name string) (err error) {
 		if p.port, err = s.reservePort(); err != nil {
 			return fmt.Errorf("no free loopback port for the worker: %w", err)
 		}
-		p.endpoint.URL = "http://127.0.0.1:" + strconv.Itoa(p.port)
+		base := cmp.Or(p.launch.Address, "http://127.0.0.1:"+launch.PortVar)
+		p.endpoint.URL = strings.ReplaceAll(base, launch.PortVar, strconv.Itoa(p.port))
 	}
 	if uses(&p.launch, launch.SocketVar) {
 		if p.endpoint.Socket, err = NewSocketPath(s.stateDir, "worker-"+name); err != nil {

@@ -214,5 +214,5 @@ func (r *run) explain(ctx context.Context, err error) error {
 
 // model is the name by which the worker knows the model.
 func (r *run) model() rawjson.Edit {
-	return rawjson.Edit{Key: "model", Value: rawjson.Quote(cmp.Or(r.turn.Launch.Name, r.req.Model))}
+	return rawjson.Edit{Key: "model", Value: rawjson.Quote(r.req.NameFor(r.turn.Launch))}
 }

@@ -26,7 +26,7 @@ func (c *conversion) filters(m *model, s scope, block item) {
 			remove = append(remove, path)
 		}
 	}
-	m.params = c.params(s, set, remove)
+	m.params = c.params(s, c.entries(set), remove)
 	if byID.set() && !m.local {
 		c.note(importer.Dropped, byID, "the importer makes no variants of a peer's models; add `variants` to the model")
 		return
@@ -34,8 +34,12 @@ func (c *conversion) filters(m *model, s scope, block item) {
 	for _, it := range c.entries(byID) {
 		name, _ := c.expand(s, it, it.Name())
 		if name = withEnv(name); c.claim(m, it, name) {
-			m.variants = slices.DeleteFunc(m.variants, func(e importer.Entry) bool { return e.Key == name })
-			m.variants.Add(name, c.params(s, it, nil))
+			// setParams comes first, so what it sets is no longer missing.
+			params := slices.DeleteFunc(c.entries(it), func(param item) bool {
+				path, ifMissing := strings.CutSuffix(param.Name(), "?")
+				return ifMissing && set.set() && (set.Has(path) || set.Has(path+"?"))
+			})
+			m.setVariant(name, c.params(s, params, nil))
 		}
 	}
 }
@@ -53,28 +57,39 @@ func (c *conversion) editable(at item, path string) bool {
 	return false
 }
 
-// params writes what is always set. llama-swap replaces an object where drayman merges it, so the
-// caller's is removed first.
-func (c *conversion) params(s scope, set item, remove []string) importer.Map {
-	var overrides importer.Map
-	for _, it := range c.entries(set) {
-		path := it.Name()
+// params writes the fields that a request is given: always, or only if it lacks them where the key ends in "?".
+// llama-swap replaces an object where drayman merges it, so the caller's is removed first.
+func (c *conversion) params(s scope, set []item, remove []string) importer.Map {
+	// llama-swap sets an object before the fields inside it, wherever they stand in the file.
+	slices.SortStableFunc(set, func(a, b item) int { return strings.Count(a.Name(), ".") - strings.Count(b.Name(), ".") })
+	var defaults, overrides importer.Map
+	for _, it := range set {
+		path, ifMissing := strings.CutSuffix(it.Name(), "?")
 		value, ok := c.value(s, it)
 		if !ok || !c.editable(it, path) {
 			continue
 		}
-		if i := slices.IndexFunc(overrides, func(e importer.Entry) bool { return e.Key != path && config.SameField(e.Key, path) }); i >= 0 {
-			c.note(importer.Changed, it, "%s sets the same limit, in the spelling of each route", overrides[i].Key)
+		fields := &overrides
+		if ifMissing {
+			fields = &defaults
+		}
+		if i := slices.IndexFunc(*fields, func(e importer.Entry) bool { return e.Key != path && config.SameField(e.Key, path) }); i >= 0 {
+			c.note(importer.Changed, it, "%s sets the same limit, in the spelling of each route", (*fields)[i].Key)
 			continue
 		}
-		if it.IsMapping() && !slices.Contains(remove, path) {
+		if it.IsMapping() && ifMissing {
+			c.note(importer.Changed, it, "a caller that sends this object also gets those of these fields that it lacks")
+		} else if it.IsMapping() && !slices.Contains(remove, path) {
 			remove = append(remove, path)
 		}
-		overrides = put(overrides, strings.Split(path, "."), value)
+		*fields = put(*fields, strings.Split(path, "."), value)
 	}
 	out := importer.Map{}
 	if len(remove) > 0 {
 		out.Add("remove", remove)
+	}
+	if len(defaults) > 0 {
+		out.Add("defaults", defaults)
 	}
 	if len(overrides) > 0 {
 		out.Add("overrides", overrides)

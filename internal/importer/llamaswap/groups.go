@@ -144,6 +144,11 @@ func (c *conversion) leaseName(models []*model, set []int, of map[*model]*group)
 	if g := of[models[set[0]]]; g != nil && g.at.set() && len(g.at.Name()) < 100 && !slices.ContainsFunc(set, func(i int) bool { return of[models[i]] != g }) {
 		name = g.at.Name()
 	}
+	return c.freeLeaseName(name)
+}
+
+// freeLeaseName adds a number to a name that a lease already has.
+func (c *conversion) freeLeaseName(name string) string {
 	for n, base := len(c.leases)+1, name; slices.ContainsFunc(c.leases, func(e importer.Entry) bool { return e.Key == name }); n++ {
 		name = fmt.Sprint(base, "-", n)
 	}

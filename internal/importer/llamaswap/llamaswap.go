@@ -14,6 +14,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/importer"
+	"drayman/internal/phrase"
 	"drayman/internal/suggest"
 )
 
@@ -56,6 +57,7 @@ type conversion struct {
 	ttl, health int               // seconds
 	sleepLimit  int               // seconds
 	leases      importer.Map
+	hasKeys     bool
 	secrets     int // variables that have been made up
 }
 
@@ -90,12 +92,14 @@ func into(it *item) func(item) { return func(found item) { *it = found } }
 
 func (c *conversion) file(root item) (file importer.Map) {
 	var macros, models, peers, selectors, keys, hooks, ttl, health, listAliases, logLevel, logRequests, sleepLimit, wakeLimit item
+	var profiles, security, limit item
 	var r routing
 	top := readers{
 		"macros": into(&macros), "models": into(&models), "peers": into(&peers), "selectors": into(&selectors), "apiKeys": into(&keys),
 		"hooks": into(&hooks), "globalTTL": into(&ttl), "healthCheckTimeout": into(&health), "includeAliasesInList": into(&listAliases),
 		"groups": into(&r.groups), "matrix": into(&r.matrix), "routing": into(&r.block), "logLevel": into(&logLevel), "logRequests": into(&logRequests),
 		"sleepRequestTimeout": into(&sleepLimit), "wakeRequestTimeout": into(&wakeLimit),
+		"profiles": into(&profiles), "security": into(&security), "globalConcurrencyLimit": into(&limit),
 	}
 	c.read(root, c.dropping(top, map[string]string{
 		"logTimeFormat":      "drayman's log has one format of time",
@@ -109,10 +113,11 @@ func (c *conversion) file(root item) (file importer.Map) {
 		"unloadTimeout":      whyNoUnloadTimeout,
 		"sendLoadingState":   whyNoLoadingState,
 		"upstream":           "every call to /upstream/ loads its model",
-		"profiles":           "there are no profiles; move `aliases` in the file, which is reloaded when saved",
+		"tailcat":            "drayman has no Tailcat listener; let other machines in with `listen` and `keys`",
 	}))
 	c.global = c.scope(nil, macros)
 	c.ttl = c.number(c.global, ttl, 0)
+	c.hasKeys = len(c.items(keys)) > 0
 	c.sleepLimit = max(c.number(c.global, sleepLimit, 0), c.number(c.global, wakeLimit, 0))
 	if health.set() {
 		c.health = max(c.number(c.global, health, 0), 15) // llama-swap's least
@@ -122,25 +127,30 @@ func (c *conversion) file(root item) (file importer.Map) {
 	if len(c.entries(models))+len(c.entries(peers)) == 0 {
 		root.Fail("there are no `models` or `peers` here: is this llama-swap's configuration?")
 	}
-	c.readHooks(hooks)
+	profile := c.readHooks(hooks)
 	c.readRouting(r)
-	c.readSelectors(selectors) // last, since neither hooks nor groups can name one
-	if listAliases.set() && !c.boolean(c.global, listAliases, false) {
-		c.note(importer.Changed, listAliases, "/v1/models always lists aliases")
-	}
+	c.limitRequests(limit)
+	c.readSelectors(selectors) // after hooks and groups, which cannot name one
+	c.readProfiles(profiles, profile)
+	c.noteUnstated(listAliases)
 
 	apiKeys := c.keys(keys)
 	listen, narrowed := importer.Listen(cmp.Or(c.Listen, DefaultListen), len(apiKeys) > 0)
 	c.notes = append(c.notes, narrowed...)
-	file.Add("listen", listen, "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.")
+	file.Add("listen", listen, "llama-swap takes this as a flag. To listen wider than loopback, add `keys` or `trusted_networks`.\n"+
+		"llama-swap lets any web page call, and drayman only those of `allowed_origins`.")
+	if origins := c.origins(security); len(origins) > 0 {
+		file.Add("allowed_origins", origins)
+	}
 	if log := c.log(logLevel, logRequests); len(log) > 0 {
 		file.Add("log", log)
 	}
 	if len(apiKeys) > 0 {
+		c.note(importer.Changed, keys, "clients must send a key as Bearer or X-Api-Key; Basic authentication is not taken")
 		file.Add("keys", apiKeys, "As in llama-swap, each key may also unload models and read logs. Remove its `scope` to stop that.")
 	}
 	if len(c.leases) > 0 {
-		file.Add("leases", c.leases, "Models that share a lease are never loaded together, as in llama-swap. Remove it, and drayman\n"+
+		file.Add("leases", c.leases, "Models that share an exclusive lease are never loaded together, as in llama-swap. Remove it, and drayman\n"+
 			"keeps as many loaded as fit. First give each `cmd` model its `memory`, or it counts as nothing\nuntil it has been measured.")
 	}
 	written := importer.Map{}
@@ -149,6 +159,58 @@ func (c *conversion) file(root item) (file importer.Map) {
 	}
 	file.Add("models", written)
 	return file
+}
+
+// noteUnstated lists the differences that follow from what the file does not say.
+func (c *conversion) noteUnstated(listAliases item) {
+	var native []string
+	aliased := false
+	for _, m := range c.models {
+		aliased = aliased || (m.local && !m.unlisted && len(m.aliases)+len(m.variants) > 0)
+		if m.launch[0].Key == "source" {
+			native = append(native, m.name)
+		}
+	}
+	if !c.boolean(c.global, listAliases, false) && aliased {
+		c.note(importer.Changed, cmp.Or(listAliases, item{path: "includeAliasesInList"}), "/v1/models always lists aliases")
+	}
+	if len(native) > 0 {
+		c.note(importer.Changed, item{path: phrase.Some(native, 5)}, "drayman starts llama-server itself, without its web page, and chooses "+
+			"the slots, GPU layers and drafts that the command leaves open; --verbatim keeps the command")
+	}
+}
+
+// limitRequests bounds the running requests of all models together, with a counted lease that each of them takes.
+func (c *conversion) limitRequests(limit item) {
+	n := c.number(c.global, limit, 0)
+	if n == 0 {
+		return
+	}
+	name := c.freeLeaseName("requests")
+	c.leases = append(c.leases, importer.Entry{Key: name, Value: min(n, maxSlots), Comment: "So many requests run at once, on all models together."})
+	for _, m := range c.models {
+		m.leases = append(m.leases, name)
+	}
+	c.note(importer.Changed, limit, "requests beyond the lease %q wait their turn, instead of getting 429", name)
+}
+
+// origins returns the web pages that the file lets call by name.
+func (c *conversion) origins(security item) (origins []string) {
+	const why = "drayman answers the origins that it allows with CORS headers of its own"
+	var list item
+	c.read(security, readers{"cors": func(it item) {
+		c.read(it, c.dropping(readers{"allowedOrigins": into(&list)},
+			map[string]string{"allowCredentials": why, "allowedMethods": why, "allowedHeaders": why, "exposedHeaders": why, "maxAge": why}))
+	}})
+	for _, it := range c.items(list) {
+		origin := strings.TrimSpace(c.text(c.global, it))
+		if origin == "*" && !c.hasKeys {
+			c.note(importer.ToDo, it, "without keys, \"*\" lets every web page that you visit use the models; list your own pages in `allowed_origins`")
+		} else if c.settled(it, origin) {
+			origins = append(origins, origin)
+		}
+	}
+	return origins
 }
 
 const (
@@ -228,9 +290,10 @@ func (c *conversion) keys(list item) (keys importer.Map) {
 	return keys
 }
 
-func (c *conversion) readHooks(hooks item) {
+// readHooks marks the models that are loaded at start, and returns the name of the profile that is active then.
+func (c *conversion) readHooks(hooks item) (profile item) {
 	c.read(hooks, readers{"on_startup": func(it item) {
-		c.read(it, readers{"preload": func(list item) {
+		c.read(it, readers{"profile": into(&profile), "preload": func(list item) {
 			for _, it := range c.items(list) {
 				if m := c.named(it); m != nil {
 					m.preload = it
@@ -238,6 +301,7 @@ func (c *conversion) readHooks(hooks item) {
 			}
 		}})
 	}})
+	return profile
 }
 
 // named returns the model that an item names, or nil after a note.
@@ -247,30 +311,4 @@ func (c *conversion) named(it item) *model {
 		c.note(importer.Dropped, it, "there is no model %.200q", name)
 	}
 	return c.names[name]
-}
-
-// readSelectors makes each selector an alias of its first target.
-func (c *conversion) readSelectors(selectors item) {
-	for _, selector := range c.entries(selectors) {
-		var targets, strategy item
-		const why = "a selector becomes a plain alias"
-		c.read(selector, c.dropping(readers{"targets": into(&targets), "strategy": into(&strategy)},
-			map[string]string{"name": why, "description": why, "metadata": why, "settings": why, "unlisted": why}))
-		all := c.items(targets)
-		if len(all) == 0 {
-			c.note(importer.Dropped, selector, "it has no targets")
-			continue
-		}
-		target := c.text(c.global, all[0])
-		m := c.named(all[0])
-		if m == nil || !c.alias(m, selector, selector.Name()) {
-			continue
-		}
-		if i := slices.IndexFunc(m.variants, func(e importer.Entry) bool { return e.Key == target }); i >= 0 {
-			m.variants.Add(selector.Name(), m.variants[i].Value)
-		}
-		if len(all) > 1 && c.text(c.global, strategy) != "pin" {
-			c.note(importer.Changed, selector, "it always leads to its first target, %.200q; `replicas` spreads one model's load", target)
-		}
-	}
 }

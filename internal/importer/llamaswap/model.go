@@ -3,12 +3,10 @@ package llamaswap
 import (
 	"cmp"
 	"fmt"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
 
-	"drayman/internal/config"
 	"drayman/internal/importer"
 	"drayman/internal/launch"
 )
@@ -29,6 +27,8 @@ type model struct {
 	launch   importer.Map // how it is started
 	params   importer.Map
 	local    bool
+	// getsAskedName says that llama-swap sends its worker whichever of the model's names the client used.
+	getsAskedName bool
 
 	aliases  []string
 	variants importer.Map
@@ -63,31 +63,6 @@ func (m *model) finish() importer.Map {
 	return out
 }
 
-// claim gives a model a name, unless drayman would read it otherwise or another model has it.
-func (c *conversion) claim(m *model, at item, name string) bool {
-	_, class, _ := strings.Cut(name[max(strings.LastIndexByte(name, '@'), 0):], "@")
-	switch owner := c.names[name]; {
-	case !c.settled(at, name):
-	case name == "" || len(name) > 200 || strings.Contains(name, "*") || slices.Contains([]string{config.Interactive, config.Batch, config.Background}, class):
-		c.note(importer.Dropped, at, "%.200q cannot be a name: it takes 1 to 200 characters, without * or a final @ and class", name)
-	case owner != nil && owner != m:
-		c.note(importer.Dropped, at, "%q already names model %q", name, owner.name)
-	default:
-		c.names[name] = m
-		return true
-	}
-	return false
-}
-
-func (c *conversion) alias(m *model, at item, name string) bool {
-	known := c.names[name] == m
-	ok := c.claim(m, at, name)
-	if ok && !known {
-		m.aliases = append(m.aliases, name)
-	}
-	return ok
-}
-
 // source is a model's entry in llama-swap's file.
 type source struct {
 	scope                                                        scope
@@ -115,6 +90,9 @@ func (c *conversion) readModels(models item) {
 			c.alias(c.models[i], it, strings.TrimSpace(c.text(src.scope, it)))
 		}
 		c.filters(c.models[i], src.scope, src.filters)
+		if c.models[i].getsAskedName {
+			c.models[i].passNames()
+		}
 	}
 }
 
@@ -142,6 +120,9 @@ func (c *conversion) readModel(m *model, at item) source {
 		"compat":             "drayman passes on no WebSockets",
 		"healthCheckTimeout": "llama-swap reads it only at the top level; drayman's is `load_timeout`",
 	}))
+	if m.name == "comfyui_auto" {
+		c.note(importer.ToDo, at, "drayman has no /comfyui route, and passes on no WebSockets; run ComfyUI by itself")
+	}
 	src.scope = c.scope(append(scope{{name: "MODEL_ID", text: m.name}}, c.global...), macros)
 	for _, it := range about {
 		m.comment = append(m.comment, strings.TrimSpace(c.text(src.scope, it)))
@@ -198,13 +179,14 @@ func (c *conversion) start(m *model, src source) bool {
 	}
 	if native == nil {
 		m.launch = append(m.launch, sleep...)
+		m.getsAskedName = c.text(src.scope, src.upstreamName) == ""
 	} else if sleep != nil {
 		c.note(importer.Dropped, src.sleep, "drayman puts a llama-server that it starts to sleep by itself")
 	}
 	if c.health > 0 {
 		m.launch.Add("load_timeout", importer.Seconds(c.health))
 	}
-	if c.number(src.scope, src.limit, 0) > 0 {
+	if c.number(src.scope, src.limit, 0) > 0 && slices.ContainsFunc(m.launch, func(e importer.Entry) bool { return e.Key == "slots" }) {
 		c.note(importer.Changed, src.limit, "requests beyond the model's `slots` wait their turn, instead of getting 429")
 	}
 	return true
@@ -218,7 +200,7 @@ func isPlainKill(stop []string) bool {
 
 // command writes a model that is started by its own command, or returns nil after a note.
 func (c *conversion) command(src source, words, stop []string, env importer.Map) (out importer.Map) {
-	address, ok := c.address(src, slices.ContainsFunc(words, func(w string) bool { return strings.Contains(w, launch.PortVar) }))
+	address, ok := c.address(src, words)
 	if !ok {
 		return nil
 	}
@@ -240,9 +222,11 @@ func (c *conversion) command(src source, words, stop []string, env importer.Map)
 	if name := c.text(src.scope, src.upstreamName); name != "" && c.settled(src.upstreamName, name) {
 		out.Add("upstream_name", name)
 	}
-	if key := flagValue(words, "--api-key"); key != "" {
+	if key := serverKey(words, env); key != "" {
 		out.Add("api_key_env", c.variable(src.cmd, key))
-		c.note(importer.Changed, src.cmd, "drayman sends the --api-key to this server itself, for any caller; to keep callers out, add `keys`")
+		c.note(importer.Changed, src.cmd, "drayman sends the server's API key to it, for any caller; to keep callers out, add `keys`")
+	} else if flagValue(words, "--api-key-file") != "" {
+		c.note(importer.ToDo, src.cmd, "a caller's key never reaches the server; name a variable with a key of its --api-key-file in `api_key_env`")
 	}
 	if n := c.number(src.scope, src.context, 0); n > 0 {
 		out.Add("context", n)
@@ -256,37 +240,15 @@ func (c *conversion) command(src source, words, stop []string, env importer.Map)
 	return out
 }
 
-// address returns where a command with a fixed port listens. It fails after a note.
-func (c *conversion) address(src source, told bool) (string, bool) {
-	proxy := cmp.Or(src.address, strings.TrimSpace(c.text(src.scope, src.proxy)))
-	if told && strings.Contains(proxy, launch.PortVar) || told && proxy == "" {
-		rest := strings.TrimRight(strings.TrimPrefix(proxy, "http://"), "/")
-		if host, _ := strings.CutSuffix(rest, ":"+launch.PortVar); !slices.Contains([]string{"", "localhost", "127.0.0.1", "0.0.0.0"}, host) {
-			c.note(importer.Dropped, src.proxy, "a command with ${PORT} is reached at http://127.0.0.1:${PORT}; otherwise fix its port, and set `address`")
+// serverKey returns the key that a server is told to ask for, or "". llama-swap leaves it to the client to send it.
+func serverKey(words []string, env importer.Map) string {
+	key := flagValue(words, "--api-key")
+	for _, e := range env {
+		if e.Key == "LLAMA_API_KEY" || e.Key == "VLLM_API_KEY" {
+			key = cmp.Or(key, fmt.Sprint(e.Value))
 		}
-		return "", true
 	}
-	if told {
-		c.note(importer.Dropped, src.proxy, "the command has ${PORT}, so drayman reaches it there")
-		return "", true
-	}
-	if proxy == "" || strings.Contains(proxy, launch.PortVar) {
-		c.note(importer.Dropped, src.at, "nothing says where the model listens: its `cmd` has no ${PORT}, and it has no `proxy` with a fixed port")
-		return "", false
-	}
-	return proxy, c.checkURL(src.at, proxy)
-}
-
-func (c *conversion) checkURL(at item, text string) bool {
-	if !c.settled(at, text) {
-		return false
-	}
-	u, err := url.Parse(text)
-	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || u.User != nil || u.RawQuery != "" {
-		c.note(importer.Dropped, at, "its `proxy` must be like http://127.0.0.1:8000, without a password or a query")
-		return false
-	}
-	return true
+	return key
 }
 
 func (c *conversion) env(src source) (env importer.Map) {
@@ -318,10 +280,10 @@ func (c *conversion) readPeers(peers item) {
 	var order []string
 	for _, peer := range c.entries(peers) {
 		var proxy, key, models, filters, stall item
-		c.read(peer, readers{
+		c.read(peer, c.dropping(readers{
 			"proxy": into(&proxy), "apiKey": into(&key), "models": into(&models), "filters": into(&filters),
 			"timeouts": func(it item) { stall = c.timeouts(it) },
-		})
+		}, map[string]string{"tailcatKey": "drayman reaches peers only over HTTP"}))
 		address := strings.TrimSpace(c.text(c.global, proxy))
 		if !c.checkURL(peer, address) {
 			continue
@@ -330,6 +292,9 @@ func (c *conversion) readPeers(peers item) {
 		if key.set() && key.Block() != "" {
 			text, _ := c.expand(c.global, key, key.Block())
 			shared.Add("api_key_env", c.variable(key, text))
+			c.note(importer.Changed, key, "the peer gets its key as Bearer, and not also as X-Api-Key")
+		} else if !c.hasKeys {
+			c.note(importer.Changed, peer, "a caller's key never reaches the peer; if it needs one, name its variable in `api_key_env`")
 		}
 		shared.Add("ready", launch.AnyAnswer)
 		shared.Add("slots", peerSlots)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/config"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/importer"
 	"drayman/internal/launch"
@@ -16,15 +17,15 @@ import (
 
 // server is a command line of llama-server, with the flags that drayman sets itself taken out.
 type server struct {
-	model, repo, projector, context, parallel, ignored string
-	args                                               []string
+	model, repo, projector, context, parallel, host, port, alias string
+	args                                                         []string
 }
 
 func parseServer(words []string) (s server) {
 	owned := map[string]*string{
 		"-m": &s.model, "--model": &s.model, "-hf": &s.repo, "-hfr": &s.repo, "--hf-repo": &s.repo, "-mm": &s.projector, "--mmproj": &s.projector,
 		"-c": &s.context, "--ctx-size": &s.context, "-np": &s.parallel, "--parallel": &s.parallel,
-		"--port": &s.ignored, "--host": &s.ignored, "-a": &s.ignored, "--alias": &s.ignored,
+		"--port": &s.port, "--host": &s.host, "-a": &s.alias, "--alias": &s.alias,
 	}
 	for i := 1; i < len(words); i++ {
 		if value := owned[strings.ReplaceAll(words[i], "_", "-")]; value != nil && i+1 < len(words) {
@@ -56,6 +57,8 @@ func (c *conversion) obstacle(s server, words, stop []string, env importer.Map) 
 		return "it has a stop command"
 	case named("LLAMA_ARG_", "LLAMA_API_KEY"):
 		return "its environment holds arguments"
+	case slices.ContainsFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "LLAMA_ARG_") }):
+		return "it inherits arguments from LLAMA_ARG_ variables"
 	case strings.Contains(words[0]+s.model+s.repo+s.projector, "${") || strings.Contains(strings.Join(s.args, " "), launch.PortVar):
 		return "a variable in it was not set, or may be a secret"
 	case !isNumber(s.context) || !isNumber(s.parallel):
@@ -109,10 +112,21 @@ func (c *conversion) native(src source, words, stop []string, env importer.Map) 
 		return nil, why
 	} else if !ok {
 		return nil, "CUDA_VISIBLE_DEVICES does not name its cards by number"
+	} else if !c.reachesDirectly(src, s) {
+		return nil, "its `proxy` is not its own --port"
 	}
 	out.Add("source", cmp.Or(s.model, "hf:"+s.repo))
 	if s.projector != "" {
 		out.Add("projector", s.projector)
+	} else if s.model != "" || slices.Contains(s.args, "--no-mmproj") || slices.Contains(s.args, "--no-mmproj-auto") {
+		// llama-server looks for a projector only with -hf, and drayman beside any weights.
+		out.Add("projector", config.NoProjector)
+	}
+	if s.port != launch.PortVar {
+		c.note(importer.Changed, src.cmd, "it no longer listens on port %s; clients that called it there must call drayman", cmp.Or(s.port, "8080"))
+	}
+	if s.alias != "" && s.alias != withEnv(src.at.Name()) {
+		c.note(importer.Changed, src.cmd, "replies carry the model's name, and not its --alias %.200q", s.alias)
 	}
 	if strings.Contains(words[0], "/") {
 		out.Add("engine_path", c.absolute(words[0]))
@@ -152,10 +166,14 @@ func (c *conversion) size(out *importer.Map, src source, s server) {
 	} else {
 		c.note(importer.Changed, src.cmd, "it sets no context, so the model gets its own but at most 32768 tokens; set `context` for more")
 	}
+	// Without -np, llama-server runs several requests on one cache, as drayman does without `slots`.
+	limit := c.number(src.scope, src.limit, 0)
 	if slots > 0 {
-		out.Add("slots", slots)
-	} else {
-		out.Add("slots", 1, "Each further slot runs one more request at once, and takes a context of its own.")
+		out.Add("slots", min(slots, cmp.Or(limit, slots)))
+	} else if limit == 1 {
+		out.Add("slots", 1)
+	} else if limit > 1 {
+		c.note(importer.Dropped, src.limit, "drayman chooses how many requests share the model's cache; `slots` fixes the number, and gives each a context of its own")
 	}
 }
 
