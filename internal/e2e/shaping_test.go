@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
@@ -52,5 +53,5 @@ func TestAVariantNamesTheModelForTheWorker(t *testing.T) {
 	for _, event := range s.events().Of(scripted.Begin, "a") {
 		got = append(got, event.Model)
 	}
-	s.equal("the names that the worker got", got, []string{"org/small", "a", "org/small"})
+	s.equal("the names that the worker got", strings.Join(got, " "), "org/small a org/small")
 }
