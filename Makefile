@@ -21,6 +21,8 @@ WEB_LINT = .tools/web/node_modules/.bin
 # The coding agents that tests run, at the versions that docs/agents.md gives.
 AGENT_PACKAGES = @openai/codex@0.177.4 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5
 AGENTS = .tools/agents-$(firstword $(shell echo $(AGENT_PACKAGES) | cksum))/node_modules
+AIDER_VERSION = 0.86.2
+AIDER = .tools/aider-$(AIDER_VERSION)
 WITH_AGENTS = export DRAYMAN_TEST_AGENTS="$(abspath $(AGENTS))" &&
 
 # Tests run the real llama-server, and keep the real models that they pull between runs.
@@ -33,7 +35,7 @@ SECOND_ENGINE = DRAYMAN_DATA_DIR="$(TEST_DATA)/second-build" bin/drayman engine 
 	[ "$${DRAYMAN_TEST_REQUIRE-}" != 1 ]
 TEST_BOTH_BUILDS = second="$$($(SECOND_ENGINE))" && tools/test-builds.sh "$$second"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-aider test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -82,6 +84,14 @@ test-agents: build $(AGENTS)
 		DRAYMAN_TEST_LLAMA_SERVER="$$engine" go test -vet=off -count=1 -run '^TestAgent[A-Z]' ./internal/e2e || exit; \
 	done
 
+# aider is apart because it takes minutes to install. It needs Python 3.10 to 3.12.
+test-aider: $(AGENTS) $(AIDER)/bin/aider
+	$(WITH_AGENTS) DRAYMAN_TEST_AIDER="$(abspath $(AIDER))/bin/aider" go test -vet=off -count=1 -run '^TestAgentOfACloudUser$$/aider' ./internal/e2e
+
+$(AIDER)/bin/aider:
+	python3 -m venv $(AIDER)
+	$(AIDER)/bin/pip install -q --disable-pip-version-check aider-chat==$(AIDER_VERSION)
+
 $(AGENTS):
 	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix $(@D) $(AGENT_PACKAGES)
 
@@ -101,7 +111,7 @@ test-race: build
 race-objects:
 	CGO_ENABLED=1 go list -export -deps -test $(RACE) >/dev/null
 
-soak: test-agents
+soak: test-agents test-aider
 	$(WITH_ENGINE) $(WITH_AGENTS) DRAYMAN_SOAK_ROUNDS=200 go test -count=1 -p 1 -timeout 45m -v -run 'KillNine|Soak' \
 		$$(grep -rlE --include='*_test.go' '^func Test\w*(KillNine|Soak)' ./internal ./tools | sed 's|/[^/]*$$||' | sort -u)
 

@@ -60,9 +60,9 @@ func ConnectURL(address string) (admin.Client, error) {
 	if u, err := url.Parse(address); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
 		return admin.Client{}, fmt.Errorf("--server takes a URL such as http://127.0.0.1:8090, not %q", address)
 	}
-	authorities, err := readAuthorities(os.Getenv(caVar))
+	authorities, err := readAuthorities(os.Getenv(CAVar))
 	if err != nil {
-		return admin.Client{}, fmt.Errorf("$%s: %w", caVar, err)
+		return admin.Client{}, fmt.Errorf("$%s: %w", CAVar, err)
 	}
 	client.Trust(authorities)
 	address = strings.TrimSuffix(strings.TrimRight(address, "/"), "/v1")
@@ -77,7 +77,7 @@ func ConnectURL(address string) (admin.Client, error) {
 // unreachable says what to try when a command cannot connect to --server.
 func unreachable(cause error) string {
 	if _, unknown := errors.AsType[x509.UnknownAuthorityError](cause); unknown {
-		return "name the certificate of its authority in $" + caVar
+		return "name the certificate of its authority in $" + CAVar
 	} else if _, refused := errors.AsType[*tls.CertificateVerificationError](cause); refused {
 		return "use a name that its certificate is for, and check the certificate's dates"
 	} else if _, plain := errors.AsType[tls.RecordHeaderError](cause); plain {

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// caVar names a file of authorities for commands that take --server.
-	caVar = "DRAYMAN_CA_FILE"
+	// CAVar names a file of authorities for commands that take --server.
+	CAVar = "DRAYMAN_CA_FILE"
 
 	maxPEM      = 1 << 20
 	renewEvery  = time.Second

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"drayman/internal/agent"
 	"drayman/internal/config"
 	"drayman/internal/job"
 	"drayman/internal/phrase"
@@ -52,6 +53,8 @@ func (e *env) offerFor(placeholder string) offer {
 		return offer{words: e.jobWords}
 	case "STATE":
 		return fixed(job.Statuses...)
+	case "AGENT":
+		return fixed(agent.Names()...)
 	case "ENGINE":
 		return fixed(engineNames()...)
 	}

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// agent is a real coding agent, set up as docs/agents.md says.
+// agent is a real coding agent, which `drayman launch` starts.
 type agent struct {
 	name    string
 	program string // a pattern below node_modules
@@ -27,80 +26,33 @@ type agent struct {
 	tool, parameter string
 	// compacting is a phrase of its request for a summary.
 	compacting string
-	// setUp returns its arguments and environment. A window of zero leaves the context's size unknown to it.
-	setUp func(s *server, window int) (args, env []string)
+	// args have it do agentTask without its terminal interface.
+	args []string
 }
 
-const (
-	agentModel = "coder@batch"
-	agentTask  = "Run the command."
-)
+const agentTask = "Run the command."
 
 var (
-	codex      = agent{"codex", "@openai/codex-linux-*/vendor/*/bin/codex", "exec_command", "cmd", "CHECKPOINT COMPACTION", setUpCodex}
-	claudeCode = agent{"claude", "@anthropic-ai/claude-code-linux-*/claude", "Bash", "command", "Respond with TEXT ONLY", setUpClaudeCode}
-	opencode   = agent{"opencode", "opencode-linux-*/bin/opencode", "bash", "command", "the conversation so far:", setUpOpencode}
+	codex = agent{"codex", "@openai/codex-linux-*/vendor/*/bin/codex", "exec_command", "cmd", "CHECKPOINT COMPACTION",
+		[]string{"exec", "--skip-git-repo-check", "--sandbox", "workspace-write", agentTask}}
+	claudeCode = agent{"claude", "@anthropic-ai/claude-code-linux-*/claude", "Bash", "command", "Respond with TEXT ONLY",
+		[]string{"--print", agentTask, "--allowedTools", "Bash"}}
+	opencode = agent{"opencode", "opencode-linux-*/bin/opencode", "bash", "command", "the conversation so far:",
+		[]string{"run", agentTask}}
+	// aider calls no tools, and comes from PyPI. DRAYMAN_TEST_AIDER is its program.
+	aider = agent{name: "aider", args: []string{"--no-git", "--no-pretty", "--message", agentTask}}
 )
-
-func setUpCodex(s *server, window int) (args, env []string) {
-	size := ""
-	if window > 0 {
-		size = fmt.Sprint("model_context_window = ", window)
-	}
-	s.write("agent/home/.codex/config.toml", fmt.Sprintf(`model = %q
-model_provider = "drayman"
-%s
-sandbox_mode = "workspace-write"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-otel.metrics_exporter = "none"
-features.plugins = false
-
-[model_providers.drayman]
-name = "drayman"
-base_url = "%s/v1"
-env_key = "DRAYMAN_API_KEY"
-`, agentModel, size, s.url))
-	return []string{"exec", "--skip-git-repo-check", agentTask}, []string{"DRAYMAN_API_KEY=made-up"}
-}
-
-func setUpClaudeCode(s *server, window int) (args, env []string) {
-	env = []string{
-		"ANTHROPIC_BASE_URL=" + s.url, "ANTHROPIC_API_KEY=made-up", "ANTHROPIC_MODEL=" + agentModel, "ANTHROPIC_DEFAULT_HAIKU_MODEL=" + agentModel,
-		"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "DISABLE_TELEMETRY=1", "DISABLE_ERROR_REPORTING=1", "DISABLE_AUTOUPDATER=1",
-	}
-	if window > 0 {
-		env = append(env, fmt.Sprint("CLAUDE_CODE_MAX_CONTEXT_TOKENS=", window))
-	}
-	return []string{"--print", agentTask, "--allowedTools", "Bash"}, env
-}
-
-func setUpOpencode(s *server, window int) (args, env []string) {
-	model := object{}
-	if window > 0 {
-		model["limit"] = object{"context": window, "output": window / 4}
-	}
-	text, err := json.Marshal(object{
-		"model": "drayman/" + agentModel, "share": "disabled", "autoupdate": false,
-		"provider": object{"drayman": object{
-			"npm":     "@ai-sdk/openai-compatible",
-			"options": object{"baseURL": s.url + "/v1", "apiKey": "made-up"},
-			"models":  object{agentModel: model},
-		}},
-	})
-	s.must(err)
-	s.write("agent/home/.config/opencode/opencode.json", string(text))
-	return []string{"run", agentTask}, []string{
-		"OPENCODE_DISABLE_MODELS_FETCH=1", "OPENCODE_DISABLE_DEFAULT_PLUGINS=1", "OPENCODE_DISABLE_LSP_DOWNLOAD=1", "npm_config_offline=true",
-	}
-}
 
 // isolation gives a command a network of its own, and ends all of its processes when it ends.
 var isolation = []string{"--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"}
 
-// forEachAgent runs a test for each agent, on a drayman of its own.
+// forEachAgent runs a test for each agent that calls tools.
 func forEachAgent(t *testing.T, test func(*agentRun)) {
+	forAgents(t, []agent{codex, claudeCode, opencode}, test)
+}
+
+// forAgents runs a test for each of some agents, on a drayman of its own.
+func forAgents(t *testing.T, agents []agent, test func(*agentRun)) {
 	modules := os.Getenv("DRAYMAN_TEST_AGENTS")
 	if modules == "" {
 		t.Skip("DRAYMAN_TEST_AGENTS is not set; `make test-agents` installs the agents")
@@ -108,25 +60,42 @@ func forEachAgent(t *testing.T, test func(*agentRun)) {
 	if out, err := exec.Command("unshare", append(isolation, "true")...).CombinedOutput(); err != nil {
 		t.Skipf("agents run only in namespaces of their own, which unshare cannot make here: %v: %s", err, out)
 	}
-	for _, a := range []agent{codex, claudeCode, opencode} {
+	for _, a := range agents {
 		t.Run(a.name, func(t *testing.T) {
-			found, _ := filepath.Glob(filepath.Join(modules, a.program))
-			if len(found) == 0 {
-				t.Fatalf("%s has no %s", modules, a.program)
-			}
-			test(&agentRun{server: newServer(t), agent: a, executable: found[0]})
+			executable := a.find(t, modules)
+			test(&agentRun{server: newServer(t), agent: a, executable: executable})
 		})
 	}
 }
 
-// isolated returns the agent's command. It inherits only PATH, and can reach nothing but the socket.
-func (r *agentRun) isolated(ctx context.Context, socket string, args, env []string) *exec.Cmd {
-	for _, dir := range []string{"home", "tmp", "work"} {
+func (a agent) find(t *testing.T, modules string) string {
+	if a.name == aider.name {
+		program := os.Getenv("DRAYMAN_TEST_AIDER")
+		if program == "" {
+			t.Skip("DRAYMAN_TEST_AIDER is not set; `make test-aider` installs aider")
+		}
+		return program
+	}
+	found, _ := filepath.Glob(filepath.Join(modules, a.program))
+	if len(found) == 0 {
+		t.Fatalf("%s has no %s", modules, a.program)
+	}
+	return found[0]
+}
+
+// isolated returns the command that launches the agent. It inherits only PATH, and can reach nothing but the socket.
+func (r *agentRun) isolated(ctx context.Context, socket string) *exec.Cmd {
+	for _, dir := range []string{"bin", "home", "tmp", "work"} {
 		r.must(os.MkdirAll(r.path("agent/"+dir), 0o700))
 	}
-	cmd := exec.CommandContext(ctx, "unshare", slices.Concat(isolation, []string{self, asBridge, r.address(), socket, r.executable}, args)...)
+	r.must(os.Symlink(r.executable, r.path("agent/bin/"+r.name)))
+	launch := []string{self, asDrayman, "launch", r.name, "--model", "coder", "--server", r.url, "--state-dir", r.path("agent/state"), "--"}
+	cmd := exec.CommandContext(ctx, "unshare", slices.Concat(isolation, []string{self, asBridge, r.address(), socket}, launch, r.args)...)
 	cmd.Dir = r.path("agent/work")
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + r.path("agent/home"), "TMPDIR=" + r.path("agent/tmp")}, env...)
+	cmd.Env = append([]string{
+		"PATH=" + r.path("agent/bin") + ":" + os.Getenv("PATH"), "HOME=" + r.path("agent/home"), "TMPDIR=" + r.path("agent/tmp"),
+		"npm_config_offline=true", // opencode tries to install a package at its start
+	}, r.userEnv...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }

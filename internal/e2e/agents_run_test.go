@@ -26,14 +26,16 @@ import (
 // agentPatience bounds a run of an agent, apart from the pauses that a test asks for.
 const agentPatience = 4 * time.Minute
 
-// agentRun is one agent and its drayman. Between them is a proxy that changes nothing, but records each
+// agentRun is one agent and its drayman. Between them is a proxy that records each
 // request and lets a test act at a chosen moment.
 type agentRun struct {
 	*server
 	agent
 	executable string
-	window     int           // the context's size, if the agent is told
-	pause      time.Duration // how long the hooks below may take
+	userEnv    []string // more variables for `drayman launch`
+	// hideContext takes the context's size out of the model's description, so that the agent is not told it.
+	hideContext bool
+	pause       time.Duration // how long the hooks below may take
 
 	// beforeTurn runs before drayman gets a request that offers tools.
 	beforeTurn func(turn int)
@@ -47,6 +49,7 @@ type agentRun struct {
 // exchange is one request of the agent, and what came back.
 type exchange struct {
 	request        string
+	header         http.Header
 	status         int
 	failure        string // the body or the event that has an error
 	prompt, cached int64  // tokens
@@ -75,8 +78,7 @@ func (r *agentRun) run() (output string, err error) {
 
 	ctx, cancel := context.WithTimeout(r.Context(), agentPatience+r.pause)
 	defer cancel()
-	args, env := r.setUp(r.server, r.window)
-	out, err := r.isolated(ctx, socket, args, env).CombinedOutput()
+	out, err := r.isolated(ctx, socket).CombinedOutput()
 	return string(out[max(0, len(out)-1000):]), err
 }
 
@@ -85,7 +87,7 @@ func (r *agentRun) forward(w http.ResponseWriter, in *http.Request) {
 	if err != nil {
 		return
 	}
-	e := &exchange{request: string(body)}
+	e := &exchange{request: string(body), header: in.Header}
 	if e.isTurn() && r.beforeTurn != nil {
 		r.beforeTurn(len(r.turns()))
 	}
@@ -110,6 +112,9 @@ func (r *agentRun) forward(w http.ResponseWriter, in *http.Request) {
 	for err == nil {
 		var line string
 		line, err = lines.ReadString('\n')
+		if r.hideContext && in.Method == http.MethodGet {
+			line = strings.ReplaceAll(line, `"context_length"`, `"context_hidden"`) // of the same length
+		}
 		fmt.Fprint(w, line)
 		_ = http.NewResponseController(w).Flush() // the agent may have left
 		event := gjson.Parse(strings.TrimPrefix(line, "data: "))

@@ -74,7 +74,7 @@ var chatOnlyWords = strings.TrimSpace(scripted.Text("coder", 5))
 // serveChatOnlyCoder is like serveCoder, with a `cmd` model that has neither Messages nor Responses.
 func (r *agentRun) serveChatOnlyCoder() string {
 	command, writes := toolCommand(3)
-	r.serveBesideChat(r.model(script{Name: "coder", Tool: r.tool, Arguments: r.arguments(command), Result: toolResult}, nil), nil)
+	r.serveBesideChat(r.model(script{Name: "coder", Tool: r.tool, Arguments: r.arguments(command), Result: toolResult}, object{"context": 131072}), nil)
 	return writes
 }
 
@@ -111,7 +111,6 @@ func (r *agentRun) chatWithCoder(prompt string) {
 
 func TestAgentOnAChatOnlyServer(t *testing.T) {
 	forEachAgent(t, func(r *agentRun) {
-		r.window = 131072
 		r.roundTrip(chatOnlyWords, r.serveChatOnlyCoder())
 	})
 }
@@ -192,10 +191,9 @@ func TestAgentCompactsOnOverflow(t *testing.T) {
 					r.beforeTurn = func(int) { r.chat("chat") }
 				}
 				r.overflow(top)
-				if r.name == codex.name {
-					// Codex compacts only ahead of time. Its request for a summary then overflows, and it must shorten that.
-					r.window = smallContext
-				}
+				// Codex compacts only ahead of time. Its request for a summary then overflows, and it must shorten that.
+				// opencode would compact ahead of time too, and never overflow, if it knew the size.
+				r.hideContext = r.name == opencode.name
 				output, _ := r.run() // opencode's exit status tells of the overflow even though it recovers
 				r.contains(output, lastWords)
 				refused := slices.IndexFunc(r.exchanges, func(e *exchange) bool { return e.failure != "" })

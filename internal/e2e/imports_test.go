@@ -46,7 +46,7 @@ var layers = []string{
 	"engine/kit",
 	"engine rig activity",
 	"ticket estimate chat engine/llamacpp/kvcache",
-	"checkpoint config hub convert trace",
+	"checkpoint config hub convert trace agent",
 	"client download digest",
 	"launch launcher audio store host gguf progress engine/rawjson report",
 	"cgroup",
