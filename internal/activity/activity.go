@@ -88,6 +88,8 @@ type Request struct {
 	// Why, in Interrupted, is outranked if its slot was wanted, evicted if its worker's memory was, and
 	// otherwise what broke its connection. In Ended it is set unless the worker or the caller ended it.
 	Why *reason.Error
+	// Lost, in Interrupted, says that the work of this turn is thrown away and has to be done again.
+	Lost bool
 	// These are for Ended.
 	Refused bool // it was never admitted
 	Result  ticket.Result

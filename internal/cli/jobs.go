@@ -95,7 +95,7 @@ func (e *env) jobsWait() *cobra.Command {
 		func(ctx context.Context, server admin.Client, args []string) error {
 			v, err := server.Job(ctx, args[0], 0)
 			for err == nil && !v.Status.Final() {
-				fmt.Fprintf(e.stderr, "%s, done in %s  %s\n", v.Status, etaText(*v.EtaMs, v.EtaBoundMs, v.EtaGuess), phrase.Plain(why(v.Reason)))
+				fmt.Fprintf(e.stderr, "%s, time left: %s  %s\n", v.Status, etaText(*v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt), phrase.Plain(why(v.Reason)))
 				if v, err = server.Job(ctx, args[0], waitStep); err != nil && ctx.Err() == nil {
 					return fmt.Errorf("%w\nThe job is safe; wait for it again once the server runs", err)
 				}
@@ -194,7 +194,7 @@ func (e *env) showJobs(all ...jobs.View) {
 	for _, v := range all {
 		eta, cause := "", why(v.Reason)
 		if v.EtaMs != nil {
-			eta = etaText(*v.EtaMs, v.EtaBoundMs, v.EtaGuess)
+			eta = etaText(*v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt)
 		} else if v.Error != nil {
 			cause = why(&v.Error.Error)
 		}

@@ -64,7 +64,7 @@ func (e *env) showStatus(status admin.Status, all bool) {
 			if r.Reason != nil {
 				starts = milliseconds(r.StartsMs)
 			}
-			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), starts, etaText(r.EtaMs, r.EtaBoundMs, r.EtaGuess), why(r.Reason)})
+			rows = append(rows, []string{fmt.Sprint(r.ID), r.Model, r.Class, r.Key, r.State, milliseconds(r.AgeMs), starts, etaText(r.EtaMs, r.EtaBoundMs, r.EtaGuess, r.EtaDoubt), why(r.Reason)})
 		}
 		fmt.Fprintln(e.stdout)
 		e.table("REQUEST MODEL CLASS KEY STATE AGE STARTS-IN DONE-IN WHY", rows)
@@ -138,8 +138,11 @@ func why(r *reason.Error) string {
 	return string(r.Code) + ": " + r.Message
 }
 
-// etaText is an ETA for people, with its bound if it has one. One that is only a guess says so.
-func etaText(ms, boundMs int64, guess bool) string {
+// etaText is an ETA for people, with its bound if it has one. One that is only a guess says so, and one that is in doubt gives no time.
+func etaText(ms, boundMs int64, guess bool, doubt reason.Doubt) string {
+	if doubt != "" {
+		return string(doubt)
+	}
 	text := milliseconds(ms)
 	if boundMs > 0 && milliseconds(boundMs) != text {
 		text += ", up to " + milliseconds(boundMs)

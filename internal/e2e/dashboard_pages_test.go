@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
+
 	"drayman/internal/bench/sweep"
 	"drayman/internal/store"
 	"drayman/internal/testkit/browser"
@@ -78,7 +80,7 @@ func TestDashboardPagesOfTheTools(t *testing.T) {
 	b.Click(`nav [href="#/inspect"]`)
 	b.Shows(labelled("Identity"), hostile)
 	b.Eval("document.querySelector('main select').focus()")
-	b.Press("ArrowDown")
+	b.Press(kb.ArrowDown)
 	b.Shows(labelled("Identity"), "running", fmt.Sprint(s.pid("a")))
 	b.Shows(".findings li")
 	s.sound(b)
@@ -109,7 +111,7 @@ func TestDashboardDrainsANode(t *testing.T) {
 	b.Shows(labelled("back"), "draining")
 	held.leave()
 	b.Shows(labelled("back"), "drained")
-	b.Press("Enter") // the button has kept the focus
+	b.Press(kb.Enter) // the button has kept the focus
 	front.awaitNode(back, "serving")
 	b.Shows("main", "2 of 2 nodes serving")
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp/kb"
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/testkit/browser"
@@ -27,9 +28,47 @@ func (s *server) sound(b *browser.Tab) {
 	s.Helper()
 	s.equal("images", b.Eval("document.querySelectorAll('main img').length").Int(), int64(0))
 	s.equal("controls without a name", strings.Join(b.Unnamed(), " "), "")
+	s.legible(b)
 	b.Resize(375, browser.Height)
 	b.Until("innerWidth === 375 && document.documentElement.scrollWidth <= document.documentElement.clientWidth")
 	b.Resize(browser.Width, browser.Height)
+}
+
+// faintTexts lists the texts whose contrast with their background is below WCAG's 4.5 to 1. A canvas mixes the colours.
+const faintTexts = `(() => {
+	const pen = new OffscreenCanvas(1, 1).getContext('2d', { willReadFrequently: true }), known = new Map(), faint = new Set();
+	function luminance(layers) {
+		const key = layers.join();
+		if (known.has(key)) return known.get(key);
+		for (pen.fillStyle of layers) pen.fillRect(0, 0, 1, 1);
+		const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(v => v <= 10 ? v / 3294 : ((v / 255 + 0.055) / 1.055) ** 2.4);
+		return known.set(key, 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05).get(key);
+	}
+	for (const e of document.querySelectorAll('body :not(svg *, option, [aria-disabled])')) {
+		if (![...e.childNodes].some(n => n instanceof Text && n.data.trim()) || !e.checkVisibility()) continue;
+		const layers = [];
+		for (let at = e; at; at = at.parentElement) layers.unshift(getComputedStyle(at).backgroundColor);
+		const back = luminance(layers), ink = luminance([...layers, getComputedStyle(e).color]);
+		if (Math.max(back / ink, ink / back) < 4.5) faint.add(e.className + ': ' + e.innerText.slice(0, 40));
+	}
+	return [...faint].join('; ');
+})()`
+
+// legible requires enough contrast in both themes. It takes a screenshot of each, if those are wanted.
+func (s *server) legible(b *browser.Tab) {
+	s.Helper()
+	for _, theme := range []string{"dark", "light"} {
+		b.Prefer("prefers-color-scheme", theme)
+		s.equal("faint texts in the "+theme+" theme", b.Eval(faintTexts).Str, "")
+		b.Screenshot(fmt.Sprint(strings.TrimPrefix(s.Name(), "TestDashboard"), time.Now().Format("-0405.000-"), theme))
+	}
+}
+
+// choose picks an entry of a list, once it is offered.
+func choose(b *browser.Tab, list, value string) {
+	b.Helper()
+	b.Shows(list, value)
+	b.Eval("(list => { list.value = %s; list.dispatchEvent(new Event('change')); })(document.querySelector(%s))", value, list)
 }
 
 // paints waits until a lane has pixels in one of the style sheet's colours.
@@ -62,6 +101,7 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 	b.Shows(labelled("Queue"), "summary", "frozen", "outranked")
 	b.Shows(labelled("Memory"), "7 GiB of 10 GiB", "summary 6 GiB (frozen)")
 	small.leave()
+	b.Shows(labelled("What happened"), "summary’s batch request resumed after") // a freeze loses nothing, unlike the eviction that follows
 	s.chat("chat")
 	for _, model := range []string{"small", "chat"} { // or the summary would wait for a lull
 		s.post("/drayman/v1/models/"+model+"/unload", nil, nil)
@@ -72,15 +112,15 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 	}
 
 	b.Reload() // the history is the server's
-	b.Shows(labelled("What happened"), "small cut in: summary’s batch request was frozen", "chat cut in: summary’s batch request was paused",
-		"summary was evicted: chat needs 6 GiB", "summary’s batch request resumed after")
+	b.Shows(labelled("What happened"), "small cut in: summary’s batch request was frozen", "chat cut in: summary’s batch request was stopped",
+		"summary was evicted: chat needs 6 GiB", "summary’s batch request started again after", "of work was lost")
 	b.Shows(labelled("Promised and actual time"), "over 1 request.")
 	b.Click(labelled("Zoom out"))
 	paints(b, "chat", "class-0")
 	paints(b, "summary", "class-1")
 	paints(b, "summary", "bad")
 	b.Point(labelled("Timeline of summary"), -26, 48)
-	b.Shows(".details", "to summary", "batch", "running", "1 time, for chat", "Resumed", "Promised")
+	b.Shows(".details", "to summary", "batch", "running", "1 time, for chat", "Started again", "Time lost", "Promised")
 	b.Point(labelled("Timeline of summary"), -26, 2)
 
 	// From afar, the eviction and the next load share their pixels.
@@ -93,19 +133,19 @@ func TestDashboardShowsAChatCuttingIn(t *testing.T) {
 
 	// The same by keyboard, from the top of the page.
 	b.Eval("document.body.tabIndex = -1; document.body.focus()")
-	b.Press("Tab")
+	b.Press(kb.Tab)
 	b.Shows(":focus", "Skip to the content")
-	b.Press("Enter", "Tab")
+	b.Press(kb.Enter, kb.Tab)
 	b.Until("document.activeElement.ariaLabel === 'Earlier' && getComputedStyle(document.activeElement).outlineStyle === 'solid'")
-	b.Press(slices.Repeat([]string{"Tab"}, 10)...)
+	b.Press(slices.Repeat([]string{kb.Tab}, 10)...)
 	b.Until("document.activeElement.ariaLabel === 'Timeline of summary'")
-	b.Press("Home", "ArrowRight")
+	b.Press(kb.Home, kb.ArrowRight)
 	b.Shows(".timeline [role=status]", "Worker of summary", "evicted: chat needs", "Frozen")
 	before := b.Eval("document.querySelector('.timeline output').innerText").Str
 	b.Press("-", " ")
 	b.Shows(".timeline button", "Go live")
 	b.Until("document.querySelector('.timeline output').innerText !== %s", before)
-	b.Press(" ", "Escape")
+	b.Press(" ", kb.Escape)
 	b.Until("document.querySelector('.details').innerText === ''")
 
 	b.Prefer("prefers-color-scheme", "dark")
@@ -155,7 +195,7 @@ func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
 	signIn := func(key string) {
 		b.Until("document.activeElement.type === 'password' && !document.activeElement.value")
 		b.Type(key)
-		b.Press("Enter")
+		b.Press(kb.Enter)
 	}
 	signIn("wrong")
 	b.Shows("[role=alert]", "not one of this server's")
@@ -167,9 +207,9 @@ func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
 	s.equal("classes", b.Eval("[...document.querySelector('[name=class]').options].map(o => o.value).join()").Str, "batch,background")
 	b.Shows("[name=model]", "short")
 	b.Click("textarea")
-	b.Eval("document.querySelector('[name=model]').value = 'short'")
+	choose(b, "[name=model]", "short")
 	b.Type("Hello")
-	b.Press("Enter")
+	b.Press(kb.Enter)
 	b.Shows(".chat", "Hello", "short-0 short-1 short-2 short-3 short-4", "short, batch", "took")
 	s.sound(b)
 
@@ -177,10 +217,11 @@ func TestDashboardKeysPlaygroundAndHostileText(t *testing.T) {
 	signIn(s.key)
 	b.Shows(".lane", hostile)
 	b.Shows("[name=model]", hostile)
+	b.Until("document.querySelector('.chat').innerText === ''") // the last key's conversation is gone
 	b.Eval("document.querySelector('[name=class]').focus()")
-	b.Press("ArrowDown", "ArrowDown", "Tab")
+	b.Press(kb.ArrowDown, kb.ArrowDown, kb.Tab)
 	b.Type(hostile)
-	b.Press("Enter")
+	b.Press(kb.Enter)
 	b.Shows(".chat .answer", hostile+"-0 "+hostile+"-1")
 	b.Shows(labelled("Queue"), hostile, "background", "key boss")
 	b.Shows(".playground .primary", "Stop")

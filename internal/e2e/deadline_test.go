@@ -37,9 +37,9 @@ func TestDeadlinesAreKeptBesideAProtectedTurn(t *testing.T) {
 		s.equal("the field", gjson.Get(r.body, "error.eta_guess").Bool(), true)
 		return true
 	})
-	s.until("ps calls the job's ETA a guess", func() bool {
+	s.until("ps calls the job overdue", func() bool {
 		_, out := s.run("ps")
-		return strings.Contains(out, "(a guess)")
+		return strings.Contains(out, "overdue")
 	})
 	s.release()
 	s.answered(job.wait(), "a")

@@ -215,7 +215,7 @@ func TestOpenAPIHasRareFieldsAndCodes(t *testing.T) {
 	}
 
 	var want, got []string
-	for _, file := range sourceFiles(t, "../reason/*.go") {
+	for _, file := range sourceFiles(t, "../reason/reason.go") {
 		for n := range ast.Preorder(file) {
 			if spec, ok := n.(*ast.ValueSpec); ok && len(spec.Values) == 1 && literal(spec.Values[0]) != "" {
 				want = append(want, literal(spec.Values[0]))

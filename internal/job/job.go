@@ -63,6 +63,7 @@ type Job struct {
 	ETA   time.Duration
 	Bound time.Duration // within which it is very likely to be done; zero if that is not known
 	Guess bool          // the ETA is only a guess
+	Doubt reason.Doubt  // why the ETA should not be shown as a time
 	Why   *reason.Error // why it waits
 	PID   int           // of its latest worker
 

@@ -77,7 +77,10 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		seen[a] = outlook
 	}
 	j.ETA, j.Guess = outlook.ETA+rest, outlook.Guess || outlook.ETA == 0
-	j.Bound = boundBehind(outlook.Bound, rest)
+	j.Bound, j.Doubt = boundBehind(outlook.Bound, rest), outlook.Doubt
+	if j.Doubt == reason.Overdue && rest > 0 {
+		j.Doubt = "" // one slow job in front says little of a whole backlog
+	}
 	if j.Why == nil {
 		j.Why = outlook.Why
 	}
@@ -124,7 +127,9 @@ type Filter struct {
 	Owner              *string
 	Kind, Model, Group string
 	Status             Status
-	After              string // the last job of the page before
+	IDs                []string // only these
+	Search             string   // a part of the id
+	After              string   // the last job of the page before
 	OldestFirst        bool
 	Limit              int
 
@@ -136,6 +141,9 @@ func (f Filter) Past(last Job) Filter {
 	f.After, f.past = "", last.seq
 	return f
 }
+
+// likeEscaper makes the wildcards of SQL's LIKE stand for themselves.
+var likeEscaper = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
 
 // List returns a page of jobs, the newest first unless the filter says otherwise.
 func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
@@ -159,6 +167,18 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 		if c[1] != "" {
 			match(c[0], c[1])
 		}
+	}
+	if len(f.IDs) > 0 {
+		var places []string
+		for _, id := range f.IDs {
+			args = append(args, id)
+			places = append(places, fmt.Sprint("$", len(args)))
+		}
+		where = append(where, "id IN ("+strings.Join(places, ", ")+")")
+	}
+	if f.Search != "" {
+		args = append(args, "%"+likeEscaper.Replace(strings.ToLower(f.Search))+"%")
+		where = append(where, fmt.Sprintf("id LIKE $%d ESCAPE '!'", len(args)))
 	}
 	if f.Owner != nil {
 		match("owner =", *f.Owner)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"drayman/internal/launch"
+	"drayman/internal/reason"
 	"drayman/internal/sched"
 	"drayman/internal/ticket"
 	"drayman/internal/worker"
@@ -35,7 +36,7 @@ func (n *Node) Load(ctx context.Context, name, class string) error {
 	if err != nil || ready {
 		return err
 	}
-	t, err := n.Admit(ticket.Ask{Model: name, Class: class})
+	t, err := n.Admit(ticket.Ask{Model: name, Class: class, LoadOnly: true})
 	if err != nil {
 		return err
 	}
@@ -61,6 +62,7 @@ func (n *Node) Forgive() error {
 }
 
 // Unload lets the model's running requests finish, and returns once its workers have exited.
+// It cancels the loads that are still waiting, which would otherwise bring the model back.
 func (n *Node) Unload(ctx context.Context, name string) error {
 	var ends []chan struct{}
 	err := n.withModel(name, func(*model) {
@@ -69,6 +71,7 @@ func (n *Node) Unload(ctx context.Context, name string) error {
 				ends = append(ends, r.ended)
 			}
 		}
+		n.cancelLoads(name)
 		n.step(sched.Unload{Model: name})
 	})
 	if err != nil {
@@ -88,6 +91,15 @@ func (n *Node) Unload(ctx context.Context, name string) error {
 // to the model's `unload_after`.
 func (n *Node) KeepAlive(name, key string, idle time.Duration) error {
 	return n.withModel(name, func(*model) { n.step(sched.KeepAlive{Model: name, Key: key, For: idle}) })
+}
+
+func (n *Node) cancelLoads(name string) {
+	for id, p := range n.tickets {
+		if p.ask.LoadOnly && p.ask.Model == name && p.replica == nil {
+			n.refuse(id, reason.New(reason.Canceled, "the load of model %q was canceled by an unload", name))
+			n.step(sched.Finish{ID: id})
+		}
+	}
 }
 
 // Logs returns the output of a model's workers.

@@ -53,7 +53,7 @@ func (p *place) Yield(progress ticket.Progress) {
 		if p.evicting || r.stage != serving {
 			why = memoryWanted
 		}
-		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why})
+		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why, Lost: !progress.Resumable})
 		left := sched.Left{Expected: p.ask.Sole}
 		if p.ask.Sole == 0 {
 			left = p.left(r, progress)

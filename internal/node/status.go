@@ -1,6 +1,10 @@
 package node
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"time"
 
@@ -86,6 +90,7 @@ type RequestStatus struct {
 	EtaMs      int64         `json:"eta_ms"`
 	EtaBoundMs int64         `json:"eta_bound_ms"`
 	EtaGuess   bool          `json:"eta_guess,omitempty"`
+	EtaDoubt   reason.Doubt  `json:"eta_doubt,omitempty"`
 	Reason     *reason.Error `json:"reason,omitempty"`
 }
 
@@ -102,10 +107,33 @@ func (n *Node) Front(waiting int) (Status, error) {
 
 func (n *Node) look(view func() sched.View) (Status, error) {
 	var status Status
-	if err := n.call(func() { n.refreshETAs(); status = n.status(view()) }); err != nil {
+	weights := map[*ModelStatus][]string{}
+	err := n.call(func() {
+		n.refreshETAs()
+		status = n.status(view())
+		for i, s := range status.Models {
+			if m := n.models[s.Name]; m != nil && m.source.Plan != nil && s.State == Unloaded {
+				weights[&status.Models[i]] = m.source.Plan.Launch.Weights
+			}
+		}
+	})
+	if err != nil {
 		return Status{}, err
 	}
+	for s, files := range weights { // here, because Run must not wait for a disk
+		s.noteMissing(files)
+	}
 	return status, nil
+}
+
+// noteMissing marks a model whose weights have been deleted or moved since the configuration was read.
+func (m *ModelStatus) noteMissing(files []string) {
+	for _, file := range files {
+		if _, err := os.Stat(file); errors.Is(err, fs.ErrNotExist) {
+			m.State, m.Reason = Unavailable, cannotLoad(m.Name, fmt.Errorf("its file %s is missing", file))
+			return
+		}
+	}
 }
 
 func (n *Node) status(view sched.View) Status {
@@ -129,7 +157,7 @@ func (n *Node) status(view sched.View) Status {
 		status.Requests = append(status.Requests, RequestStatus{
 			ID: uint64(r.ID), Model: r.Model, Class: r.Class, Key: r.Key, Job: ask.Job, Trace: ask.Trace, State: state,
 			AgeMs: r.Age.Milliseconds(), StartsMs: r.Starts.Milliseconds(), EtaMs: r.ETA.Milliseconds(),
-			EtaBoundMs: r.Bound.Milliseconds(), EtaGuess: r.Guess, Reason: n.withPreparation(r.Model, r.Why),
+			EtaBoundMs: r.Bound.Milliseconds(), EtaGuess: r.Guess, EtaDoubt: r.Doubt, Reason: n.withPreparation(r.Model, r.Why),
 		})
 	}
 	return status
@@ -167,6 +195,8 @@ func (n *Node) modelStatus(v sched.ModelView) ModelStatus {
 		s.State = Preparing
 	case v.Trouble != nil:
 		s.State, s.Reason = Unavailable, v.Trouble
+	case m != nil && m.source.Problem != nil:
+		s.State, s.Reason = Unavailable, m.unavailable()
 	default:
 		s.State = Unloaded
 		if m != nil {

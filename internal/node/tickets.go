@@ -130,7 +130,7 @@ func (p *place) Outlook() ticket.Outlook {
 	}) != nil {
 		return ticket.Outlook{}
 	}
-	return ticket.Outlook{ETA: v.ETA, Bound: v.Bound, Guess: v.Guess, Why: v.Why}
+	return ticket.Outlook{ETA: v.ETA, Bound: v.Bound, Guess: v.Guess, Doubt: v.Doubt, Why: v.Why}
 }
 
 func (n *Node) admit(p *place) {
@@ -205,7 +205,7 @@ func (p *place) Broke(cause error, retry bool) {
 	n := p.node
 	err := n.call(func() {
 		if r := p.replica; r != nil && retry {
-			n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff)})
+			n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff), Lost: true})
 		}
 		if r := p.replica; r != nil {
 			broke.Host = r.host()

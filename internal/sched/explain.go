@@ -110,12 +110,13 @@ func explainHigher(m *model, than *class) string {
 	return fmt.Sprintf("%s has %d running and %d waiting", m.label(), running, waiting)
 }
 
+// explainBusy gives no count of waiters, because the scheduler sees only the front of a backlog of jobs.
 func explainBusy(l *lane) string {
 	m, w, next := l.model, l.model.firstUsable(), l.soonest
 	if w == nil || w.cache == 0 || next == nil {
-		return fmt.Sprintf("%s has %d of %d slots busy and %d waiting", m.Name, m.running(), m.width(), m.waiting())
+		return fmt.Sprintf("%s has %d of %d slots busy", m.Name, m.running(), m.width())
 	}
-	text := fmt.Sprintf("%s has %d running and %d waiting; ", m.Name, m.running(), m.waiting())
+	text := fmt.Sprintf("%s has %d running; ", m.Name, m.running())
 	if needs := next.tokensIn(w.cache); w.tokens()+needs > w.cache {
 		return text + fmt.Sprintf("the next needs about %d tokens of the cache, where %d of %d are taken", needs, w.tokens(), w.cache)
 	}

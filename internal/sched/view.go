@@ -56,6 +56,7 @@ type RequestView struct {
 	Starts, ETA       time.Duration // from now until it runs, and until it is done
 	Bound             time.Duration // from now until it is very likely to be done
 	Guess             bool          // the ETA is only a guess
+	Doubt             reason.Doubt  // why the ETA should not be shown as a time
 	Why               *reason.Error // why it waits, or is frozen or asleep
 	priority          int
 }
@@ -156,10 +157,28 @@ func (s *Scheduler) viewRequest(r *request, wait time.Duration, why *reason.Erro
 	v := RequestView{
 		ID: r.ID, Model: r.Model, Class: r.Class, Key: r.Key,
 		Age: s.now.Sub(r.arrived), Starts: wait, ETA: outlook.eta, Bound: r.bound(outlook),
-		Guess: s.runIsGuess(r), Why: why, priority: r.class.Priority,
+		Guess: s.runIsGuess(r), Doubt: s.doubtOf(r), Why: why, priority: r.class.Priority,
 	}
 	if r.worker != nil {
 		v.Worker = r.worker.id
 	}
 	return v
+}
+
+// doubtOf says whether the request's ETA rests on something that was never timed, or that has outrun its forecast.
+func (s *Scheduler) doubtOf(r *request) reason.Doubt {
+	m := r.model
+	switch {
+	case r.worker != nil && r.Run == 0:
+		return reason.Unknown
+	case r.worker != nil && r.elapsed(s.now) > r.Run:
+		return reason.Overdue
+	case r.worker != nil || s.Serves(m.Name):
+		return ""
+	case m.readyIsGuess(), m.check.pending && s.now.Sub(m.check.at) > checkPatience:
+		return reason.Unknown
+	case slices.ContainsFunc(m.workers, func(w *worker) bool { return w.state == Loading && s.now.Sub(w.calledAt) > m.Load }):
+		return reason.Overdue
+	}
+	return ""
 }

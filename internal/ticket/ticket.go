@@ -23,6 +23,8 @@ type Ask struct {
 	Job      string        // the job that it is a part of, if any
 	Trace    string        // the W3C trace id, in hex; may be empty
 	Trivial  bool          // it runs no model, so its time says nothing of the model's latency
+	// LoadOnly says that it only waits for the model to be loaded, so that an unload cancels it.
+	LoadOnly bool
 	// WholeCache says that its calls do not pass through the engine, and may fill all of a shared cache.
 	WholeCache bool
 	// Sole, if set, is about how long the request needs the machine to itself.
@@ -63,6 +65,7 @@ type Outlook struct {
 	ETA   time.Duration // from now
 	Bound time.Duration // likewise
 	Guess bool          // the ETA is only a guess
+	Doubt reason.Doubt  // why the ETA should not be shown as a time
 	Why   *reason.Error // why it waits, or is frozen or asleep
 }
 

@@ -33,6 +33,7 @@ type Turn struct {
 	Span
 	Worker      uint64 `json:"worker"`
 	Interrupted bool   `json:"interrupted,omitempty"`
+	Lost        bool   `json:"lost,omitempty"` // its work was thrown away, so the next turn starts again
 }
 
 // Request is one request, from its arrival. It holds no prompt text.

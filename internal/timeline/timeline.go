@@ -129,7 +129,8 @@ func (t *Timeline) Request(e activity.Request) {
 		r = t.follow(l, &e)
 	}
 	if n := len(r.Turns); n > 0 && r.Turns[n-1].To == 0 {
-		r.Turns[n-1].To, r.Turns[n-1].Interrupted = now, e.Change == activity.Interrupted
+		last := &r.Turns[n-1]
+		last.To, last.Interrupted, last.Lost = now, e.Change == activity.Interrupted, e.Lost
 	}
 	switch e.Change {
 	case activity.Started:

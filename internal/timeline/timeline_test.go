@@ -61,7 +61,7 @@ func TestInterruptedAndResumed(t *testing.T) {
 		Workers: []*Worker{{ID: 7, Model: "a", Span: Span{2, 8}, Ready: 3, Freezes: []Freeze{{Span: Span{5, 6}}}, Why: why}},
 		Requests: []*Request{{
 			ID: 1, Model: "a", Class: "batch", Span: Span{1, 10}, EtaMs: 1000, Outcome: "answered", OutputTokens: 5,
-			Turns: []Turn{{Span{4, 7}, 7, true}, {Span{9, 10}, 7, false}},
+			Turns: []Turn{{Span: Span{4, 7}, Worker: 7, Interrupted: true}, {Span: Span{9, 10}, Worker: 7}},
 		}},
 		Crowds: []*Crowd{},
 	}

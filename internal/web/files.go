@@ -18,7 +18,7 @@ import (
 var static embed.FS
 
 // policy lets the page reach nothing but this server, and makes the browser refuse any string as markup.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; media-src blob:; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // contentType does not ask the system, whose table may be wrong and is large.

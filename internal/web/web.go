@@ -90,6 +90,8 @@ type session struct {
 	HasKeys bool    `json:"has_keys"`
 	Fleet   bool    `json:"fleet"`   // this node is in one
 	Classes []class `json:"classes"` // the highest first
+	// ModelClasses has, for each listed model, the class that this key's requests get if they name none.
+	ModelClasses map[string]string `json:"model_classes"`
 }
 
 type class struct {
@@ -103,6 +105,12 @@ func (o Options) session(x *api.Exchange) session {
 	for name, c := range x.Config.Classes {
 		given, _ := api.ChooseClass(x.Config, x.Key, name) // the class exists
 		s.Classes = append(s.Classes, class{Name: name, Priority: c.Priority, Allowed: given == name})
+	}
+	s.ModelClasses = map[string]string{}
+	for name, model := range x.FleetConfig().Models {
+		if class, err := api.ChooseClass(x.Config, x.Key, model.Class); err == nil && x.Lists(model) {
+			s.ModelClasses[name] = class
+		}
 	}
 	slices.SortFunc(s.Classes, func(a, b class) int { return cmp.Or(b.Priority-a.Priority, cmp.Compare(a.Name, b.Name)) })
 	return s

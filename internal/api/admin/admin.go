@@ -96,8 +96,11 @@ func (o Options) status(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	open := map[string]int{}
-	for model, b := range o.Queue.Backlogs() {
+	open, backlogs := map[string]int{}, o.Queue.Backlogs()
+	for i, m := range status.Models {
+		status.Models[i].Waiting += backlogs[m.Name].OnDisk // the scheduler sees only the front of a backlog
+	}
+	for model, b := range backlogs {
 		if b.Open > 0 {
 			open[model] = b.Open
 		}

@@ -38,7 +38,7 @@ func (r *Routes) serve(x *api.Exchange) error {
 	case eventsPath:
 		return Events(x, r.queue, func(j job.Job) any {
 			v := viewOf(j)
-			v.EtaMs, v.EtaBoundMs, v.EtaGuess = nil, 0, false // an event has none
+			v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = nil, 0, false, "" // an event has none
 			return v
 		})
 	case jobsPath + "/retry":
@@ -124,6 +124,10 @@ func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more 
 	query := x.R.URL.Query()
 	f := filterOf(x)
 	f.Kind, f.Status, f.After = kind, job.Status(query.Get("status")), query.Get("after")
+	f.IDs, f.Search = query["id"], strings.TrimSpace(query.Get("search"))
+	if len(f.IDs) > LargestPage {
+		return nil, false, reason.New(reason.BadRequest, "the query names %d jobs; ask for at most %d at a time", len(f.IDs), LargestPage)
+	}
 	if f.Status != "" && !slices.Contains(job.Statuses, f.Status) {
 		return nil, false, reason.New(reason.BadRequest, "there is no status %.40q; the statuses are %s", f.Status, strings.Trim(fmt.Sprint(job.Statuses), "[]"))
 	}

@@ -24,6 +24,7 @@ type View struct {
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
 	EtaBoundMs     int64         `json:"eta_bound_ms,omitempty"`
 	EtaGuess       bool          `json:"eta_guess,omitempty"`
+	EtaDoubt       reason.Doubt  `json:"eta_doubt,omitempty"`
 	Reason         *reason.Error `json:"reason,omitempty"` // why it waits
 	FailedAttempts int           `json:"failed_attempts"`
 
@@ -75,7 +76,7 @@ func viewOf(j job.Job) View {
 	}
 	if !j.Status.Final() {
 		v.EtaMs, v.Reason, v.ExpiresAt = new(j.ETA.Milliseconds()), j.Why, stamp(j.Due)
-		v.EtaBoundMs, v.EtaGuess = j.Bound.Milliseconds(), j.Guess
+		v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = j.Bound.Milliseconds(), j.Guess, j.Doubt
 		return v
 	}
 	if v.KeptUntil = stamp(j.Due); j.Failure != nil {

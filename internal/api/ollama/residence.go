@@ -116,7 +116,7 @@ func (w *work) load() error {
 	if err != nil {
 		return err
 	}
-	t, err := w.node.Admit(ticket.Ask{Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Trace: ask.Trace, Trivial: true})
+	t, err := w.node.Admit(ticket.Ask{Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Trace: ask.Trace, Trivial: true, LoadOnly: true})
 	if err != nil {
 		return err
 	}

@@ -581,6 +581,8 @@ paths:
         - {$ref: "#/components/parameters/JobStatus"}
         - {$ref: "#/components/parameters/JobModel"}
         - {$ref: "#/components/parameters/JobBatch"}
+        - {$ref: "#/components/parameters/JobIDs"}
+        - {$ref: "#/components/parameters/JobSearch"}
         - {$ref: "#/components/parameters/Limit"}
         - {$ref: "#/components/parameters/After"}
       responses:
@@ -1378,6 +1380,8 @@ paths:
         - {$ref: "#/components/parameters/JobStatus"}
         - {$ref: "#/components/parameters/JobModel"}
         - {$ref: "#/components/parameters/JobBatch"}
+        - {$ref: "#/components/parameters/JobIDs"}
+        - {$ref: "#/components/parameters/JobSearch"}
         - {$ref: "#/components/parameters/Limit"}
         - {$ref: "#/components/parameters/After"}
       responses:
@@ -1554,6 +1558,8 @@ components:
     After: {name: after, in: query, description: The id of the last entry of the page before., schema: {type: string}}
     JobStatus: {name: status, in: query, schema: {$ref: "#/components/schemas/JobStatus"}}
     JobModel: {name: model, in: query, schema: {type: string}}
+    JobIDs: {name: id, in: query, description: Only these jobs. It may be repeated., schema: {type: array, items: {type: string}}}
+    JobSearch: {name: search, in: query, description: A part of the id., schema: {type: string}}
     JobBatch: {name: batch_id, in: query, schema: {type: string}}
     Model:
       name: model
@@ -2176,6 +2182,11 @@ components:
         age_ms: {type: integer}
         idle_ms: {type: integer}
 
+    EtaDoubt:
+      type: string
+      enum: [unknown, overdue]
+      description: Set if the ETA rests on something that has never been timed, or that has outrun its forecast.
+
     RequestStatus:
       type: object
       required: [id, model, class, state, age_ms, starts_ms, eta_ms]
@@ -2192,6 +2203,7 @@ components:
         eta_ms: {type: integer, description: From now}
         eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
+        eta_doubt: {$ref: "#/components/schemas/EtaDoubt"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
 
     LogLine:
@@ -2220,6 +2232,7 @@ components:
         eta_ms: {type: integer, description: From now to its end}
         eta_bound_ms: {$ref: "#/components/schemas/EtaBound"}
         eta_guess: {$ref: "#/components/schemas/EtaGuess"}
+        eta_doubt: {$ref: "#/components/schemas/EtaDoubt"}
         reason: {$ref: "#/components/schemas/Reason", description: Why it waits}
         failed_attempts: {type: integer}
         created_at: {type: string, format: date-time}
@@ -2700,6 +2713,7 @@ components:
         to: {type: integer}
         worker: {type: integer}
         interrupted: {type: boolean}
+        lost: {type: boolean, description: "Its work was thrown away, so the next turn starts again"}
 
     TimelineRequest:
       type: object
@@ -2742,6 +2756,7 @@ components:
         has_keys: {type: boolean}
         fleet: {type: boolean}
         classes: {type: array, items: {$ref: "#/components/schemas/SessionClass"}}
+        model_classes: {type: object, additionalProperties: {type: string}, description: "For each listed model, the class of this key's requests that name none"}
 
     SessionClass:
       type: object

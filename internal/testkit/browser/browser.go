@@ -1,28 +1,43 @@
-// Package browser drives tabs of headless Chromium as a user would: with a pointer and keys.
-//
-// It speaks the few DevTools commands that it needs itself, since the generated clients are slow to compile.
+// Package browser drives tabs of headless Chromium as a user would, with a pointer and keys. It is a thin layer on
+// chromedp that fails the test instead of returning errors.
 package browser
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/accessibility"
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/log"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/tidwall/gjson"
 )
 
 // Width and Height are those of a new tab: a desktop's layout, with few pixels to paint.
 const Width, Height = 1040, 480
 
+// patience bounds every wait. Only a failing test uses it up.
+const patience = 40 * time.Second
+
 // Tab fails its test at the end if the page threw, logged, broke its content policy or asked another origin for anything.
 type Tab struct {
 	testing.TB
-	chromium        *chromium
-	origin, session string
+	ctx    context.Context
+	origin string
 
 	mu       sync.Mutex
 	problems []string
@@ -36,56 +51,59 @@ func Open(t testing.TB, origin, path string) *Tab {
 	if testing.Short() {
 		t.Skip("a browser is slow")
 	}
-	b := &Tab{TB: t, chromium: running(t), origin: origin}
-	target := b.call("Target.createTarget", object{"url": "about:blank"}).Get("targetId").Str
-	b.session = b.call("Target.attachToTarget", object{"targetId": target, "flatten": true}).Get("sessionId").Str
-	b.chromium.listeners.Store(b.session, b.note)
+	b := &Tab{TB: t, origin: origin}
+	var closeTab func()
+	b.ctx, closeTab = chromedp.NewContext(running(t), chromedp.WithNewWindow(true), chromedp.WithListener(b.note))
 	t.Cleanup(func() {
-		defer b.report()
-		b.session = ""
-		b.call("Target.closeTarget", object{"targetId": target})
+		closeTab()
+		b.report()
 	})
-	for _, domain := range []string{"Runtime", "Log", "Network", "Page"} {
-		b.call(domain+".enable", nil)
+	if err := chromedp.Do(b.ctx); err != nil { // the first call opens the tab, and a timeout on it would close the tab
+		t.Fatal(err)
 	}
-	b.call("Emulation.setFocusEmulationEnabled", object{"enabled": true})
+	call(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	b.Resize(Width, Height)
 	b.Go(path)
 	return b
 }
 
-// try returns the whole reply to a command.
-func (b *Tab) try(method string, params object) gjson.Result {
+func try[T any](b *Tab, action chromedp.Action[T]) (T, error) {
+	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	defer cancel()
+	return chromedp.Run(ctx, action)
+}
+
+func run[T any](b *Tab, action chromedp.Action[T]) T {
 	b.Helper()
-	reply, err := b.chromium.send(b.session, method, params)
+	value, err := try(b, action)
 	if err != nil {
-		b.Fatalf("%s: %v", method, err)
+		b.Fatal(err)
 	}
-	return reply
+	return value
 }
 
-func (b *Tab) call(method string, params object) gjson.Result {
+// call sends a command for which chromedp has no action.
+func call[P, R any](b *Tab, command cdp.Command[P, R], params P) R {
 	b.Helper()
-	reply := b.try(method, params)
-	if failure := reply.Get("error"); failure.Exists() {
-		b.Fatalf("%s: %s", method, failure)
-	}
-	return reply.Get("result")
+	return run(b, func(ctx context.Context, t *chromedp.Target) (R, error) { return cdp.Call(ctx, t, command, params) })
 }
 
-func (b *Tab) note(event gjson.Result) {
+func (b *Tab) note(event any) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch params := event.Get("params"); event.Get("method").Str {
-	case "Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Page.javascriptDialogOpening":
-		b.problems = append(b.problems, params.Raw)
-	case "Log.entryAdded":
-		if params.Get("entry.level").Str == "error" {
-			b.problems = append(b.problems, params.Raw)
+	switch e := event.(type) {
+	case *runtime.EventExceptionThrown, *runtime.EventConsoleAPICalled, *page.EventJavascriptDialogOpening:
+		text, _ := json.Marshal(e) // events always encode
+		b.problems = append(b.problems, string(text))
+	case *log.EventEntryAdded:
+		if e.Entry.Level == "error" {
+			b.problems = append(b.problems, e.Entry.Text+" "+e.Entry.URL)
 		}
-	case "Network.requestWillBeSent":
-		url := params.Get("request.url").Str
-		if b.requests = append(b.requests, url); !strings.HasPrefix(url, b.origin+"/") {
+	case *network.EventRequestWillBeSent:
+		url := e.Request.URL
+		b.requests = append(b.requests, url)
+		// The browser's own audio controls load their icons from data: addresses.
+		if !strings.HasPrefix(strings.TrimPrefix(url, "blob:"), b.origin+"/") && !strings.HasPrefix(url, "data:") {
 			b.problems = append(b.problems, "a request for "+url)
 		}
 	}
@@ -111,64 +129,76 @@ func (b *Tab) Requests() []string {
 	return slices.Clone(b.requests)
 }
 
-// Reload returns once the old page is gone.
+// Reload returns once the new page has loaded.
 func (b *Tab) Reload() {
 	b.Helper()
-	b.Eval("window.old = true")
-	b.call("Page.reload", nil)
-	b.Until("!window.old")
+	run(b, chromedp.Reload())
 }
 
-// Go opens a path.
+// Go opens a path. It waits for no load, since there is none if only the fragment changes.
 func (b *Tab) Go(path string) {
 	b.Helper()
-	b.call("Page.navigate", object{"url": b.origin + path})
+	call(b, page.Navigate, page.NavigateParams{URL: b.origin + path})
 }
 
 // Resize sets the size of the viewport.
-func (b *Tab) Resize(width, height int) {
+func (b *Tab) Resize(width, height int64) {
 	b.Helper()
-	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false})
+	run(b, chromedp.EmulateViewport(width, height))
 }
 
 // Prefer sets a media feature, such as prefers-color-scheme, in place of the last.
 func (b *Tab) Prefer(feature, value string) {
 	b.Helper()
-	b.call("Emulation.setEmulatedMedia", object{"features": []object{{"name": feature, "value": value}}})
+	call(b, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: feature, Value: value}}})
+}
+
+// Screenshot saves a picture of the whole page in the folder that DRAYMAN_TEST_SCREENSHOTS names, if it names one.
+func (b *Tab) Screenshot(name string) {
+	b.Helper()
+	dir := os.Getenv("DRAYMAN_TEST_SCREENSHOTS")
+	if dir == "" {
+		return
+	}
+	if err := os.WriteFile(filepath.Join(dir, name+".png"), run(b, chromedp.FullScreenshot(100)), 0o600); err != nil {
+		b.Fatal(err)
+	}
 }
 
 // script puts each argument into the format as a JSON value.
-func script(format string, args []any) object {
+func script(format string, args []any) string {
 	quoted := make([]any, len(args))
 	for i, arg := range args {
 		quoted[i], _ = json.Marshal(arg) // plain values always encode
 	}
-	return object{"expression": fmt.Sprintf(format, quoted...), "returnByValue": true, "awaitPromise": true}
+	return fmt.Sprintf(format, quoted...)
 }
 
 // Eval returns the value of an expression, in which each %s is an argument as JSON.
 func (b *Tab) Eval(format string, args ...any) gjson.Result {
 	b.Helper()
-	reply := b.call("Runtime.evaluate", script(format, args))
-	if thrown := reply.Get("exceptionDetails"); thrown.Exists() {
-		b.Fatalf("%s: %s", format, thrown)
-	}
-	return reply.Get("result.value")
+	return gjson.ParseBytes(run(b, chromedp.Evaluate[[]byte](script(format, args), chromedp.EvalAwaitPromise)))
 }
 
-// Until waits for an expression, as Eval takes it, to be true. It may throw until then.
+// Until waits for an expression, as Eval takes it, to be true. It may throw, and the page may be replaced, until then.
 func (b *Tab) Until(format string, args ...any) {
 	b.Helper()
 	// The page itself looks again, for a second at a time: a command costs far more than a look.
-	params := script(`(async holds => {
+	// chromedp.Poll is no use here, since the page's content policy forbids the way that it compiles the expression.
+	look := chromedp.Evaluate[bool](script(`(async holds => {
 		for (let looks = 0; looks < 20; looks++) {
 			try { if (holds()) return true; } catch {}
 			await new Promise(wake => setTimeout(wake, 50));
 		}
-	})(() => `+format+`)`, args)
-	for deadline := time.Now().Add(patience); !b.try("Runtime.evaluate", params).Get("result.result.value").Bool(); time.Sleep(10 * time.Millisecond) {
+		return false;
+	})(() => `+format+`)`, args), chromedp.EvalAwaitPromise)
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+		holds, err := try(b, look)
+		if holds {
+			return
+		}
 		if time.Now().After(deadline) {
-			b.Fatalf("gave up waiting for %s; the page says:\n%.3000s", script(format, args)["expression"], b.Eval("document.body.innerText"))
+			b.Fatalf("gave up waiting for %s (error: %v); the page says:\n%.3000s", script(format, args), err, b.Eval("document.body.innerText"))
 		}
 	}
 }
@@ -186,7 +216,7 @@ func (b *Tab) Point(selector string, x, y float64) {
 	if x < 0 {
 		x += box.Get("width").Num
 	}
-	b.call("Input.dispatchMouseEvent", object{"type": "mouseMoved", "x": box.Get("x").Num + x, "y": box.Get("y").Num + y})
+	run(b, chromedp.MouseEvent(chromedp.MouseMoved, box.Get("x").Num+x, box.Get("y").Num+y))
 }
 
 // box is the element's first box: the middle of a link that wraps may lie between its lines.
@@ -196,53 +226,61 @@ func (b *Tab) box(selector string) gjson.Result {
 	return b.Eval("(e => (e.scrollIntoView({block: 'center'}), e.getClientRects()[0]?.toJSON()))(document.querySelector(%s))", selector)
 }
 
-// Click clicks the middle of an element. A live page may move it from under the pointer, and then it is tried again.
-func (b *Tab) Click(selector string) {
+// Click clicks the middle of an element, and returns that place. A live page may move the element from under the
+// pointer, and then it is tried again.
+func (b *Tab) Click(selector string) (x, y float64) {
 	b.Helper()
 	for range 20 {
 		box := b.box(selector)
+		x, y = box.Get("x").Num+box.Get("width").Num/2, box.Get("y").Num+box.Get("height").Num/2
 		b.Eval(`addEventListener('click', e => { if (!(window.hit = !!e.target.closest(%s))) { e.stopPropagation(); e.preventDefault(); } },
 			{capture: true, once: true}); window.hit = false`, selector)
-		for _, kind := range []string{"mousePressed", "mouseReleased"} {
-			b.call("Input.dispatchMouseEvent", object{
-				"type": kind, "button": "left", "clickCount": 1,
-				"x": box.Get("x").Num + box.Get("width").Num/2, "y": box.Get("y").Num + box.Get("height").Num/2,
-			})
-		}
+		b.ClickAt(x, y, 1)
 		if b.Eval("window.hit").Bool() {
-			return
+			return x, y
 		}
 	}
 	b.Fatalf("%s cannot be clicked: something covers it", selector)
+	return 0, 0
+}
+
+// ClickAt clicks whatever is at a place in the viewport. The second click of a double click has a count of 2.
+func (b *Tab) ClickAt(x, y float64, count int) {
+	b.Helper()
+	run(b, chromedp.MouseClickXY(x, y, chromedp.ClickCount(count)))
 }
 
 // Type enters text where the focus is.
 func (b *Tab) Type(text string) {
 	b.Helper()
-	b.call("Input.insertText", object{"text": text})
+	call(b, input.InsertText, input.InsertTextParams{Text: text})
 }
 
-// Press presses keys in turn, named as in KeyboardEvent.key.
+// Press presses keys in turn. Each is a character, or a constant of chromedp's package kb.
 func (b *Tab) Press(keys ...string) {
 	b.Helper()
-	codes := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
-	for _, key := range keys {
-		event := object{"type": "keyDown", "key": key, "windowsVirtualKeyCode": codes[key]}
-		if key == "Enter" {
-			event["text"] = "\r"
-		}
-		b.call("Input.dispatchKeyEvent", event)
-		event["type"] = "keyUp"
-		b.call("Input.dispatchKeyEvent", event)
+	for _, key := range strings.Join(keys, "") {
+		events := kb.Encode(key)
+		down, up := events[0], events[len(events)-1]
+		// The text goes with the key. chromedp.KeyEvent sends it apart, and so types it even if the page prevents that.
+		down.Text = events[1].Text
+		call(b, input.DispatchKeyEvent, *down)
+		call(b, input.DispatchKeyEvent, *up)
 	}
 }
 
 // Unnamed returns the roles of the controls that have no name for a screen reader.
 func (b *Tab) Unnamed() (roles []string) {
 	b.Helper()
+	text := func(v *accessibility.Value) string {
+		if v == nil {
+			return ""
+		}
+		return gjson.ParseBytes(v.Value).Str
+	}
 	controls := strings.Fields("button link textbox searchbox combobox application")
-	for _, node := range b.call("Accessibility.getFullAXTree", nil).Get("nodes").Array() {
-		if role := node.Get("role.value").Str; slices.Contains(controls, role) && node.Get("name.value").Str == "" {
+	for _, node := range call(b, accessibility.GetFullAXTree, accessibility.GetFullAXTreeParams{}).Nodes {
+		if role := text(node.Role); slices.Contains(controls, role) && text(node.Name) == "" {
 			roles = append(roles, role)
 		}
 	}

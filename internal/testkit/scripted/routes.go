@@ -170,12 +170,12 @@ func (c *call) generate(chat bool) {
 	usage := object{"prompt_tokens": 1, "completion_tokens": n, "total_tokens": n + 1}
 	c.end()
 	if !c.Stream {
-		whole := c.completion(chat, Text(c.script.Name, n), "stop")
+		whole := c.completion(chat, Text(c.script.Name, n), cmp.Or(c.script.Finish, "stop"))
 		whole["usage"] = usage
 		send(c.out, http.StatusOK, whole)
 		return
 	}
-	last := c.completion(chat, "", "stop")
+	last := c.completion(chat, "", cmp.Or(c.script.Finish, "stop"))
 	c.event(last)
 	if c.StreamOptions["include_usage"] == true {
 		last["choices"], last["usage"] = []object{}, usage

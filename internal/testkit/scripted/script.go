@@ -46,6 +46,7 @@ type Script struct {
 	DieAfter     int
 	Comments     bool
 	Stamp        bool
+	Finish       string
 
 	Tool      string
 	Arguments string
@@ -81,6 +82,7 @@ func (s *Script) flags() *flag.FlagSet {
 	f.IntVar(&s.DieAfter, "die-after", 0, "exit with status 1 after this many tokens of a longer reply")
 	f.BoolVar(&s.Comments, "comments", false, "send a comment frame before each event of a stream")
 	f.BoolVar(&s.Stamp, "stamp", false, "put the request's user and the time in a completion's id, so that no two are alike")
+	f.StringVar(&s.Finish, "finish", "", "the finish_reason of a reply (default stop)")
 	f.StringVar(&s.Tool, "tool", "", "call this tool in a chat that offers it, until the chat has its result")
 	f.StringVar(&s.Arguments, "arguments", "", "the arguments of that call, as JSON")
 	f.StringVar(&s.Result, "result", "", "text that the tool's result must contain")

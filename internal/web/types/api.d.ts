@@ -2,13 +2,13 @@
 declare namespace Api {
   interface Reason { code: string; message: string }
 
-  interface Session { version: string; admin: boolean; key?: string; has_keys: boolean; fleet: boolean; classes: Class[] }
+  interface Session { version: string; admin: boolean; key?: string; has_keys: boolean; fleet: boolean; classes: Class[]; model_classes: Record<string, string> }
   interface Class { name: string; priority: number; allowed: boolean }
 
   interface Status {
     server: Server; pools: Pool[]; models: Model[]; requests: Queued[]; jobs: Record<string, number>; fleet?: Fleet;
   }
-  interface Server { config_error?: string }
+  interface Server { config_error?: string; state_error?: string }
   interface Pool { name: string; budget_bytes: number; reserved_bytes: number }
   interface Model {
     name: string; state: string; hot: boolean; pinned: boolean; memory_bytes?: Record<string, number>;
@@ -17,7 +17,7 @@ declare namespace Api {
   interface Replica { state: string; memory_bytes: Record<string, number> | null }
   interface Queued {
     id: number; model: string; class: string; key?: string; job?: string; state: string;
-    age_ms: number; starts_ms: number; eta_ms: number; eta_bound_ms: number; eta_guess?: boolean; reason?: Reason;
+    age_ms: number; starts_ms: number; eta_ms: number; eta_bound_ms: number; eta_guess?: boolean; eta_doubt?: string; reason?: Reason;
   }
 
   interface Fleet { node: string; store: Store; nodes: Node[] }
@@ -34,7 +34,7 @@ declare namespace Api {
   interface Span { from: number; to?: number }
   interface Freeze extends Span { sleep?: boolean; waking?: number }
   interface Worker extends Span { id: number; model: string; ready?: number; freezes?: Freeze[]; reason?: Reason }
-  interface Turn extends Span { worker: number; interrupted?: boolean }
+  interface Turn extends Span { worker: number; interrupted?: boolean; lost?: boolean }
   interface Request extends Span {
     id: number; model: string; class: string; key?: string; job?: string; purpose?: string; eta_ms: number; eta_bound_ms?: number; eta_guess?: boolean;
     turns?: Turn[]; outcome?: string; prompt_tokens?: number; output_tokens?: number;
@@ -44,7 +44,8 @@ declare namespace Api {
   interface Jobs { jobs: Job[]; has_more: boolean }
   interface Job {
     job_id: string; status: string; model: string; class: string; eta_ms?: number; eta_bound_ms?: number; eta_guess?: boolean; reason?: Reason; error?: Reason;
-    created_at: string; ended_at?: string;
+    eta_doubt?: string; route: string; key?: string; batch_id?: string; node?: string; failed_attempts: number;
+    created_at: string; ended_at?: string; kept_until?: string;
   }
   interface LogLine { model: string; time: string; text: string }
 
@@ -74,9 +75,14 @@ declare namespace Api {
   // These are OpenAI's.
   type Models = { data: { id: string; alias_of?: string; kind?: string }[] };
   type Message = { role: string; content: string };
+  type Part = { text?: unknown } | null;
+  type Answer = {
+    text?: unknown; content?: Part[]; output?: ({ type?: string; content?: Part[] } | null)[];
+    choices?: ({ text?: unknown; message?: { content?: unknown } } | null)[];
+  };
   type Chunk = {
     error?: Reason; usage?: { completion_tokens: number } | null;
-    choices?: { delta?: { content?: string | null; reasoning_content?: string | null } }[];
+    choices?: { finish_reason?: string | null; delta?: { content?: string | null; reasoning_content?: string | null } }[];
   };
 
   // Replies is what each route below /drayman/v1/ answers to GET.

@@ -14,6 +14,12 @@ type Tags = HTMLElementTagNameMap & Pick<SVGElementTagNameMap, 'svg' | 'path' | 
 interface Context { session: Api.Session; signal: AbortSignal; query: URLSearchParams }
 type Page = (main: HTMLElement, context: Context) => void;
 
+/** One question in the playground, and its reply so far. Times are milliseconds. */
+interface Turn {
+  question: string; model: string; class: string; thought: string; answer: string; finish?: string; error?: string; stopped?: boolean;
+  promised?: number; bound?: number; guess?: boolean; first?: number; took?: number; tokens?: number;
+}
+
 /** The timeline's records once they are joined up, and their places. */
 declare namespace Past {
   /** `by` is the request that it gave way to, or false if none was kept. */
@@ -22,7 +28,7 @@ declare namespace Past {
   interface Turn extends Api.Turn { freezes: Freeze[]; by?: Request | false }
   interface Request extends Api.Request { turns: Turn[] }
   interface Records { workers: Worker[]; requests: Request[]; crowds: Api.Crowd[] }
-  interface Cut { at: number; request: Request; by: Request | false; freeze?: Freeze; back?: number }
+  interface Cut { at: number; request: Request; by: Request | false; freeze?: Freeze; back?: number; lost?: number }
   interface Crowd { from: number; to: number; class: string; count: number; failed: number }
 
   /** `from` is where it begins in its row. */

@@ -17,17 +17,32 @@ export function remembered(storage, name) {
 
 export const key = remembered('sessionStorage', 'drayman.key');
 
+// plain puts quotation marks in place of the backticks that the server's messages have round settings and commands.
+/** @param {string} text */
+export const plain = text => text.replaceAll(/`([^`\n]+)`/g, '“$1”');
+
+// These fields of the server's JSON are sentences for people.
+const sentences = new Set(['message', 'error', 'config_error', 'state_error', 'warning', 'why', 'unknown', 'text']);
+
+/** @param {string} json */
+export const parse = json => JSON.parse(json, (name, value) => typeof value === 'string' && sentences.has(name) ? plain(value) : value);
+
 // Refusal is an answer of drayman's. Any other error means that it could not be reached.
 export class Refusal extends Error {
   /** @param {number} status @param {Api.Reason} reason */
-  constructor(status, { message }) {
+  constructor(status, { code, message }) {
     super(message);
+    this.code = code;
     this.status = status;
   }
 }
 
+// messageOf never repeats the browser's own words for a broken connection, such as "Failed to fetch".
 /** @param {unknown} error */
-export const messageOf = error => error instanceof Error ? error.message : String(error);
+export function messageOf(error) {
+  if (error instanceof TypeError || error instanceof DOMException) return 'drayman does not answer';
+  return error instanceof Error ? error.message : String(error);
+}
 
 // send takes a path without its first slash, so that the dashboard works below a proxy's prefix.
 /** @param {string} path @param {RequestInit & { headers?: Record<string, string> }} options */
@@ -37,9 +52,9 @@ export async function send(path, { headers, ...rest } = {}) {
   const reply = await fetch(`../${path}`, { ...rest, cache: 'no-store', headers: { ...headers, ...(secret && { 'X-Api-Key': secret }) } });
   if (reply.ok) return reply;
   /** @type {{ error?: Api.Reason }} */
-  const { error } = await reply.json().catch(() => ({}));
+  const { error } = await reply.text().then(parse).catch(() => ({}));
   if (error?.message && error.code !== 'shutting_down') throw new Refusal(reply.status, error);
-  throw new Error(error?.message ?? `the server answered ${reply.status}`);
+  throw new Error(`drayman does not answer (${error ? 'it is shutting down' : `status ${reply.status}`})`);
 }
 
 /** @typedef {Record<string, string> | URLSearchParams} Query */
@@ -48,10 +63,10 @@ export async function send(path, { headers, ...rest } = {}) {
 export const own = (path, query) => `drayman/v1/${path}${query ? `?${new URLSearchParams(query)}` : ''}`;
 
 /** @type {<Route extends keyof Api.Replies>(route: Route, signal: AbortSignal, query?: Query) => Promise<Api.Replies[Route]>} */
-export const get = async (route, signal, query) => (await send(own(route, query), { signal })).json();
+export const get = async (route, signal, query) => parse(await (await send(own(route, query), { signal })).text());
 
 /** @type {(path: string) => Promise<unknown>} */
-export const post = async path => (await send(own(path), { method: 'POST' }).finally(hurry)).json();
+export const post = async path => parse(await (await send(own(path), { method: 'POST' }).finally(hurry)).text());
 
 // lines yields a reply's lines as they arrive.
 /** @param {Response} reply */
@@ -84,9 +99,9 @@ export const sleep = ms => new Promise(resolve => {
 // hurry ends every sleep, so that what the user has just done shows at once.
 export const hurry = () => sleepers.forEach(wake => wake());
 
-// link is how the frame hears of each poll.
-/** @type {{ up(): void, down(error: unknown): void, refused(): void }} */
-export const link = { up() {}, down() {}, refused() {} };
+// link is how the frame hears of each poll. The frame sends the event "session" on it when the session has changed.
+/** @type {EventTarget & { up(): void, down(error: unknown): void, refused(): void }} */
+export const link = Object.assign(new EventTarget(), { up() {}, down() {}, refused() {} });
 
 const patience = 10_000;
 

@@ -99,6 +99,19 @@ export const options = (names, chosen) => names.map(name => h('option', { value:
 /** @param {string} selector */
 export const part = selector => /** @type {HTMLElement} */ (document.querySelector(selector));
 
+// dialog shows content above the page. It returns a signal that ends when the dialog is closed, or its page is left.
+/** @param {string} title @param {AbortSignal} pageSignal @param {...Child} content */
+export function dialog(title, pageSignal, ...content) {
+  const closed = new AbortController();
+  /** @type {HTMLDialogElement} */
+  const box = h('dialog', { 'aria-label': title, closedby: 'any', onclose: () => { closed.abort(); box.remove(); } },
+    h('div', { class: 'head' }, h('h2', {}, title), h('button', { type: 'button', onclick: () => box.close() }, 'Close')), content);
+  pageSignal.addEventListener('abort', () => box.close(), { signal: closed.signal });
+  document.body.append(box);
+  box.showModal();
+  return closed.signal;
+}
+
 let toastTimer = 0;
 
 /** @param {string} text */
@@ -113,15 +126,17 @@ function toast(text) {
 const busy = new Set();
 
 // action is a button that does one slow thing at a time, and says how it went. It is never disabled, which would drop the focus.
+// It ignores the second click of a double click, since by then it may have become another button, such as Unload in place of Load.
 /** @param {string} text @param {string} subject @param {() => Promise<string>} run */
 export function action(text, subject, run) {
   const label = `${text} ${subject}`;
-  /** @param {Event} event */
-  async function onclick({ currentTarget }) {
-    if (busy.has(label) || !(currentTarget instanceof Element)) return;
+  /** @param {MouseEvent} event */
+  async function onclick({ currentTarget, detail: clicks }) {
+    if (clicks > 1 || busy.has(label) || !(currentTarget instanceof Element)) return;
     busy.add(label);
     currentTarget.setAttribute('aria-disabled', 'true');
-    toast(await run().catch(error => `Could not ${text.toLowerCase()} ${subject}: ${messageOf(error)}`));
+    const outcome = await run().catch(error => `Could not ${text.toLowerCase()} ${subject}: ${messageOf(error)}`);
+    if (outcome) toast(outcome);
     busy.delete(label);
     currentTarget.removeAttribute('aria-disabled');
   }

@@ -1,5 +1,5 @@
 // The frame: who the user is, which page is shown, and whether the server answers.
-import { Refusal, get, key, link, messageOf, remembered, sleep } from './api.js';
+import { Refusal, get, key, link, messageOf, poll, remembered, sleep } from './api.js';
 import { h, notice, part, patch } from './dom.js';
 import { bench, result } from './pages/bench.js';
 import { campaigns } from './pages/campaigns.js';
@@ -7,6 +7,7 @@ import { fleet } from './pages/fleet.js';
 import { inspect } from './pages/inspect.js';
 import { live } from './pages/live.js';
 import { recipe, recipes } from './pages/recipes.js';
+import { conversation } from './panels/conversation.js';
 
 /** @typedef {{ path: string, title?: string, under?: string, show: Page, listed?: (session: Api.Session) => boolean }} Route */
 
@@ -59,7 +60,22 @@ function route() {
   document.title = `${tab.title} · drayman`;
   showFrame(tab);
   main.replaceChildren();
-  page.show(main, { session, signal: leave(), query: new URLSearchParams(query) });
+  const signal = leave();
+  page.show(main, { session, signal, query: new URLSearchParams(query) });
+  watch(session, tab, signal);
+}
+
+// watch keeps the session up to date. It is also how a page that asks for nothing notices that the server has gone.
+/** @param {Api.Session} current @param {Route} tab @param {AbortSignal} signal */
+function watch(current, tab, signal) {
+  poll(signal, 2000, async until => {
+    const fresh = await get('dashboard/session', until);
+    if (JSON.stringify(fresh) === JSON.stringify(current)) return;
+    if (fresh.admin !== current.admin || fresh.key !== current.key) return void start();
+    Object.assign(current, fresh);
+    showFrame(tab);
+    link.dispatchEvent(new Event('session'));
+  });
 }
 
 /** @param {Route} [current] */
@@ -80,6 +96,7 @@ function signOut() {
 /** @param {Refusal} [refusal] */
 function signIn(refusal) {
   leave();
+  conversation.forget();
   session = undefined;
   offline.textContent = '';
   showFrame();
@@ -102,7 +119,7 @@ function signIn(refusal) {
 
 /** @param {unknown} error */
 function showOffline(error) {
-  offline.textContent ||= `drayman does not answer (${messageOf(error)}). What is shown may be out of date. Trying again…`;
+  offline.textContent ||= `${messageOf(error)}. What is shown may be out of date. Trying again…`;
 }
 
 function switchTheme() {

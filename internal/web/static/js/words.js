@@ -66,3 +66,9 @@ export const stateTag = state => tag(look(state).tone, look(state).sign, state);
 
 /** An ETA, with its bound if it has one. It says so if it is only a guess. @param {number} ms @param {boolean} [guess] @param {number} [bound] */
 export const eta = (ms, guess, bound) => duration(ms) + (bound && bound > ms ? `, up to ${duration(bound)}` : '') + (guess ? ' (a guess)' : '');
+
+/** When a request or a job will be done, unless the server doubts its own figure. @param {Api.Queued | Api.Job} work */
+export function timeLeft({ eta_ms: ms, eta_guess: guess, eta_bound_ms: bound, eta_doubt: doubt }) {
+  if (doubt) return doubt === 'unknown' ? 'time unknown' : doubt;
+  return ms ? `done in ${eta(ms, guess, bound)}` : 'due now';
+}

@@ -1,5 +1,5 @@
 // The first page: the timeline, and the panels around it.
-import { get, poll } from '../api.js';
+import { get, link, poll } from '../api.js';
 import { h, notice, patch } from '../dom.js';
 import { jobsPanel } from '../panels/jobs.js';
 import { logsPanel } from '../panels/logs.js';
@@ -26,13 +26,14 @@ export function live(main, { session, signal }) {
       h('div', { class: 'live' }, column(jobs), column(playground)));
   }
 
-  const history = new History(session.classes), timeline = new Timeline(history, session.classes, signal);
+  const history = new History(session), timeline = new Timeline(history, session.classes, signal);
   const story = storyPanel(), queue = queuePanel(), memory = memoryPanel(), promises = promisesPanel(), logs = logsPanel(signal);
-  const trouble = h('div', { role: 'status', hidden: true });
+  const trouble = h('div', { class: 'column', role: 'status', hidden: true });
   main.append(trouble, h('div', { class: 'live' },
     column(timeline, h('div', { class: 'pair' }, story.element, queue.element), jobs, logs),
     column(memory, playground, promises)));
 
+  link.addEventListener('session', () => timeline.showLegend(session.classes), { signal });
   poll(signal, 500, async until => {
     const [status, news] = await Promise.all([
       get('status', until, { waiting: `${shownWaiting}` }), get('timeline', until, { after: history.cursor }),
@@ -41,8 +42,8 @@ export function live(main, { session, signal }) {
     timeline.update(status.models);
     [story, promises].forEach(panel => panel.update(history));
     [queue, memory, jobs, logs].forEach(panel => panel.update(status));
-    const refused = status.server.config_error;
-    trouble.hidden = !refused;
-    patch(trouble, refused && notice('bad', 'The last edit of the configuration was not taken up: ', refused));
+    const { config_error: refused, state_error: damage } = status.server;
+    trouble.hidden = !refused && !damage;
+    patch(trouble, refused && notice('bad', 'The last edit of the configuration was not taken up:\n', h('code', {}, refused)), damage && notice('bad', damage));
   });
 }

@@ -1,5 +1,5 @@
 // What the tools' pages share: a heading, one request, a choice of subject, and the server's reports.
-import { Refusal, get, messageOf } from '../api.js';
+import { Refusal, get, link, sleep } from '../api.js';
 import { empty, h, notice, options, patch } from '../dom.js';
 
 /** @param {string} path @param {Record<string, string> | URLSearchParams} query */
@@ -30,16 +30,26 @@ export async function page(main, { signal, query }, { title, about, route, by = 
   async function load() {
     const mine = ++asked;
     body.replaceChildren(empty(waiting));
-    try {
-      const data = await get(`dashboard/pages/${route}`, signal, query);
-      if (mine !== asked) return;
-      if (by) offer(data);
-      body.replaceChildren();
-      patch(body, lay(data));
-    } catch (error) {
-      if (mine !== asked) return;
-      const text = error instanceof Refusal ? error.message : `drayman does not answer (${messageOf(error)}).`;
-      body.replaceChildren(notice('bad', text), h('p', {}, h('button', { type: 'button', onclick: load }, 'Try again')));
+    const data = await ask(() => mine === asked);
+    if (!data || mine !== asked) return;
+    if (data instanceof Refusal) return body.replaceChildren(notice('bad', data.message), h('p', {}, h('button', { type: 'button', onclick: load }, 'Try again')));
+    if (by) offer(data);
+    body.replaceChildren();
+    patch(body, lay(data));
+  }
+  // ask tries until the server answers, for as long as its answer is wanted.
+  /** @param {() => boolean} wanted */
+  async function ask(wanted) {
+    while (wanted() && !signal.aborted) {
+      try {
+        const data = await get(`dashboard/pages/${route}`, signal, query);
+        link.up();
+        return data;
+      } catch (error) {
+        if (error instanceof Refusal) return error;
+        if (!signal.aborted) link.down(error);
+      }
+      await sleep(1000);
     }
   }
   await load();

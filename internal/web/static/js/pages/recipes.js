@@ -1,4 +1,5 @@
 // The known ways to launch a model, and one of them in full.
+import { plain } from '../api.js';
 import { card, cell, empty, facts, h, longCell, notice, patch, table } from '../dom.js';
 import { count, date } from '../words.js';
 import { address, page } from './page.js';
@@ -38,7 +39,7 @@ const text = (title, content) => content && card(title, '', null, h('pre', {}, c
 /** @param {Api.Recipe} r */
 const one = r => [
   h('p', {}, h('a', { href: '#/recipes' }, '‹ All recipes')),
-  card(r.id, '', null, r.warnings?.map(warning => notice('unknown', warning)), facts([
+  card(r.id, '', null, r.warnings?.map(warning => notice('unknown', plain(warning))), facts([
     ['Model', r.model], ['Engine', [r.engine, r.engine_version].filter(Boolean).join(' ')], ['Hardware', hardware(r)], ['Workload', workload(r)],
     ['Profile', r.label], ['Context', r.context], ['Slots', r.slots], ['Origin', r.origin], ['Saved', r.saved && date(r.saved)],
     ['Fingerprint', r.fingerprint], ['Notes', r.notes],

@@ -1,129 +1,97 @@
 // A streamed chat in any class, to try a model and to watch the scheduler answer.
-import { hurry, lines, messageOf, poll, send } from '../api.js';
+import { link, poll, send } from '../api.js';
 import { card, h, notice, options, patch } from '../dom.js';
 import { count, duration, eta } from '../words.js';
+import { conversation } from './conversation.js';
 
-/** @typedef {{ promised?: number, bound?: number, guess?: boolean, first?: number, took?: number, tokens?: number, stopped?: boolean }} Figures */
-
-// stream passes on each piece of an answer, and keeps the figures up to date.
-/**
- * @param {{ model: string, messages: Api.Message[] }} request
- * @param {string} className
- * @param {AbortSignal} signal
- * @param {Figures} figures
- * @param {(text: string, reasoning: string) => void} onText
- */
-async function stream(request, className, signal, figures, onText) {
-  const began = performance.now();
-  const reply = await send('v1/chat/completions', {
-    method: 'POST', signal, headers: { 'Content-Type': 'application/json', 'X-Drayman-Class': className },
-    body: JSON.stringify({ ...request, stream: true, stream_options: { include_usage: true } }),
-  });
-  figures.promised = Number(reply.headers.get('X-Drayman-Eta-Ms'));
-  figures.bound = Number(reply.headers.get('X-Drayman-Eta-Bound-Ms'));
-  figures.guess = reply.headers.has('X-Drayman-Eta-Guess');
-  for await (const line of lines(reply)) {
-    if (!line.startsWith('data:')) continue;
-    const data = line.slice('data:'.length).trim();
-    if (data === '[DONE]') return void (figures.took = performance.now() - began);
-    const { error, usage, choices } = /** @type {Api.Chunk} */ (JSON.parse(data)), delta = choices?.[0]?.delta ?? {};
-    if (error) throw new Error(error.message);
-    figures.tokens = usage?.completion_tokens ?? figures.tokens;
-    if (!delta.content && !delta.reasoning_content) continue;
-    figures.first ??= performance.now() - began;
-    onText(delta.content ?? '', delta.reasoning_content ?? '');
-  }
-  throw new Error('the answer broke off');
-}
-
-/** @param {string} model @param {string} className @param {Figures} f */
-const summary = (model, className, f) => [
-  `${model}, ${className}`, f.promised && `promised ${eta(f.promised, f.guess, f.bound)}`, f.first && `first token ${duration(f.first)}`,
-  f.took && `took ${duration(f.took)}`, f.tokens && count(f.tokens, 'token'), f.stopped && 'stopped',
+/** @param {Turn} t */
+const summary = t => [
+  `${t.model}, ${t.class}`, t.promised && `promised ${eta(t.promised, t.guess, t.bound)}`, t.first && `first token ${duration(t.first)}`,
+  t.took && `took ${duration(t.took)}`, t.tokens && count(t.tokens, 'token'), t.stopped && 'stopped', !(t.first || t.took || t.stopped || t.error) && 'waiting…',
 ].filter(Boolean).join(' · ');
+
+/** @param {Turn} t */
+const layTurn = t => [
+  h('p', { class: 'said user' }, t.question),
+  h('div', {}, h('p', { class: 'said dim' }, t.thought), h('p', { class: 'said answer' }, t.answer), h('p', { class: 'dim small' }, summary(t)),
+    t.finish === 'length' && notice('unknown', 'The reply was cut off: it reached the limit on tokens, or the end of the model’s context. Clear frees the context.'),
+    t.error && notice('bad', t.error)),
+];
 
 /** @param {Api.Session} session @param {AbortSignal} signal */
 export function playgroundPanel(session, signal) {
-  const model = h('select', { name: 'model', required: true });
-  const className = h('select', { name: 'class' }, options(session.classes.filter(c => c.allowed).map(c => c.name)));
+  /** @type {HTMLSelectElement} */
+  const model = h('select', { name: 'model', required: true, onchange: () => choose(model.value, '') });
+  /** @type {HTMLSelectElement} */
+  const className = h('select', { name: 'class', onchange: () => choose(model.value, className.value) });
   const chat = h('div', { class: 'chat', tabindex: 0, role: 'log', 'aria-label': 'Conversation' });
-  const prompt = h('textarea', { rows: 2, 'aria-label': 'Message', placeholder: 'Say something. Enter sends it.', onkeydown });
+  const prompt = h('textarea', { rows: 2, 'aria-label': 'Message', placeholder: 'Say something. Enter sends it.', onkeydown, oninput: () => { conversation.draft = prompt.value; } });
   const go = h('button', { class: 'primary' }, 'Send');
   const form = h('form', { onsubmit }, h('div', { class: 'row small' }, h('label', {}, 'Model', model), h('label', {}, 'Class', className)), prompt, go);
-  /** @type {Api.Message[]} */
-  let messages = [];
-  /** @type {AbortController | undefined} */
-  let running;
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
-    if (event.key === 'Escape') running?.abort();
+    if (event.key === 'Escape') conversation.stop();
     if (event.key !== 'Enter' || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    if (!running) form.requestSubmit();
+    if (!conversation.busy) form.requestSubmit();
   }
 
   /** @param {Event} event */
-  async function onsubmit(event) {
+  function onsubmit(event) {
     event.preventDefault();
-    if (running) return running.abort();
+    if (conversation.busy) return conversation.stop();
     if (!prompt.value.trim()) return prompt.focus();
-    running = new AbortController();
-    go.textContent = 'Stop';
-    chat.setAttribute('aria-busy', 'true'); // or a screen reader would speak every token
-    await ask(prompt.value, model.value, className.value, running.signal);
-    hurry();
-    chat.removeAttribute('aria-busy');
-    go.textContent = 'Send';
-    running = undefined;
+    conversation.model = model.value;
+    conversation.send(model.value, className.value);
+    show(true);
   }
 
-  /** @param {string} content @param {string} name @param {string} asClass @param {AbortSignal} stop */
-  async function ask(content, name, asClass, stop) {
-    /** @type {Figures} */
-    const figures = {};
-    const thought = new Text(), answer = new Text(), note = h('p', { class: 'dim small' }, 'Waiting…');
-    const turn = h('div', {}, h('p', { class: 'said dim' }, thought), h('p', { class: 'said answer' }, answer), note);
-    const earlier = messages, question = { role: 'user', content };
-    chat.append(h('p', { class: 'said user' }, content), turn);
-    chat.scrollTop = chat.scrollHeight;
-    prompt.value = '';
-    // Tokens can come faster than a page is laid out, so they are shown once a frame.
-    let said = '', thinking = '', frame = 0;
-    function show() {
-      cancelAnimationFrame(frame);
-      frame = 0;
-      const atEnd = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 80;
-      thought.appendData(thinking.slice(thought.length));
-      answer.appendData(said.slice(answer.length));
-      note.textContent = summary(name, asClass, figures);
-      if (atEnd) chat.scrollTop = chat.scrollHeight;
-    }
-    try {
-      await stream({ model: name, messages: [...earlier, question] }, asClass, AbortSignal.any([signal, stop]), figures, (text, reasoning) => {
-        said += text;
-        thinking += reasoning;
-        frame ||= requestAnimationFrame(show);
-      });
-    } catch (error) {
-      figures.stopped = stop.aborted;
-      if (!figures.stopped) turn.append(notice('bad', messageOf(error)));
-      if (!said) prompt.value ||= content; // so that it can be sent again
-    }
-    show();
-    if (said) earlier.push(question, { role: 'assistant', content: said });
+  /** @param {string} name @param {string} asClass */
+  function choose(name, asClass) {
+    conversation.model = name;
+    conversation.class = asClass;
+    offerClasses();
   }
 
-  function clear() {
-    running?.abort();
-    messages = [];
-    chat.replaceChildren();
+  // The class is the model's own until the user chooses another.
+  function offerClasses() {
+    const allowed = session.classes.filter(c => c.allowed).map(c => c.name);
+    patch(className, options(allowed));
+    select(className, [conversation.class, session.model_classes[model.value]].find(name => allowed.includes(name)) ?? allowed[0]);
   }
 
+  // Tokens can come faster than a page is laid out, so they are shown once a frame.
+  let frame = 0;
+  /** @param {boolean} toEnd */
+  function show(toEnd) {
+    cancelAnimationFrame(frame);
+    frame = 0;
+    const atEnd = toEnd || chat.scrollHeight - chat.scrollTop - chat.clientHeight < 80;
+    patch(chat, conversation.turns.map(layTurn));
+    chat.ariaBusy = `${conversation.busy}`; // or a screen reader would speak every token
+    patch(go, conversation.busy ? 'Stop' : 'Send');
+    if (prompt.value !== conversation.draft) prompt.value = conversation.draft;
+    if (atEnd) chat.scrollTop = chat.scrollHeight;
+  }
+  conversation.onChange = () => { frame ||= signal.aborted ? 0 : requestAnimationFrame(() => show(false)); };
+  queueMicrotask(() => show(true)); // once the panel is on the page
+
+  link.addEventListener('session', offerClasses, { signal });
+  offerClasses();
   poll(signal, 5000, async until => {
     /** @type {Api.Models} */
     const { data } = await (await send('v1/models', { signal: until })).json();
-    patch(model, options(data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id)));
+    const names = data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id);
+    patch(model, options(names));
+    if (names.includes(conversation.model)) select(model, conversation.model);
+    offerClasses();
   });
-  return { element: card('Playground', 'playground', h('button', { type: 'button', onclick: clear }, 'Clear'), chat, form) };
+  return { element: card('Playground', 'playground', h('button', { type: 'button', onclick: () => conversation.clear() }, 'Clear'), chat, form) };
+}
+
+// select leaves a list alone that already has the value, because the user may have it open.
+/** @param {HTMLSelectElement} list @param {string} value */
+function select(list, value) {
+  if (list.value !== value) list.value = value;
 }

@@ -1,6 +1,6 @@
 // What runs and what waits, with its ETA and its reason.
 import { card, empty, h, patch, scroller } from '../dom.js';
-import { classTag, count, duration, eta, spaced, stateTag } from '../words.js';
+import { classTag, count, duration, spaced, stateTag, timeLeft } from '../words.js';
 
 // The server is asked for no more than these, since it schedules nothing while it lists them.
 export const shownWaiting = 30;
@@ -9,7 +9,7 @@ const shownRunning = 30;
 /** @param {Api.Queued} r */
 const entry = r => h('li', { 'data-key': r.id },
   h('div', { class: 'row' }, h('b', {}, r.model), classTag(r.class), stateTag(r.state),
-    h('span', { class: 'eta' }, r.eta_ms > 0 ? `done in ${eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)}` : 'due now')),
+    h('span', { class: 'eta' }, timeLeft(r))),
   h('p', { class: 'dim small' }, [
     r.reason && `${spaced(r.reason.code)}: ${r.reason.message}`, r.key && `key ${r.key}`, r.job, `arrived ${duration(r.age_ms)} ago`,
   ].filter(Boolean).join(' · ')));
@@ -22,7 +22,7 @@ export function queuePanel() {
     // A busy machine's running requests must not hide those that wait.
     const listed = [...running.slice(0, shownRunning), ...requests.filter(r => r.state === 'waiting')], more = running.length + waiting - listed.length;
     patch(sum, `${running.length} running · ${waiting.toLocaleString('en')} waiting`);
-    patch(body, requests.length === 0 ? empty('Nothing runs or waits.') : h('ol', scroller('Requests', 'queue'),
+    patch(body, requests.length + waiting === 0 ? empty('Nothing runs or waits.') : h('ol', scroller('Requests', 'queue'),
       listed.sort((a, b) => a.starts_ms - b.starts_ms).map(entry),
       more > 0 && h('li', { class: 'dim' }, `and ${count(more, 'more request')}`)));
   }

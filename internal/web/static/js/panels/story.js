@@ -24,11 +24,13 @@ function* events(history) {
       yield [w.to, stopTone(code), '✕', () => [name(w.model), code === 'evicted' ? ' was evicted' : ` stopped (${spaced(code)})`, h('span', { class: 'dim' }, `: ${message}`)]];
     }
   }
-  for (const { at, request: r, by, freeze, back } of history.cuts) {
+  for (const { at, request: r, by, freeze, back, lost } of history.cuts) {
     const what = () => [name(r.model), `’s ${r.class} request`];
     const frozen = freeze && !freeze.sleep;
-    yield [at, by ? tone(by.class) : '', frozen ? '❄' : '‖', () => [by && [name(by.model), ' cut in: '], what(), frozen ? ' was frozen' : ' was paused']];
-    if (back) yield [back, tone(r.class), '▸', () => [what(), ` resumed after ${duration(back - at)}`]];
+    yield [at, by ? tone(by.class) : '', frozen ? '❄' : '‖', () => [by && [name(by.model), ' cut in: '], what(), frozen ? ' was frozen' : lost === undefined ? ' was paused' : ' was stopped']];
+    if (!back) continue;
+    if (lost === undefined) yield [back, tone(r.class), '▸', () => [what(), ` resumed after ${duration(back - at)}`]];
+    else yield [back, 'unknown', '↺', () => [what(), ` started again after ${duration(back - at)}; ${duration(lost)} of work was lost`]];
   }
   for (const r of history.requests) {
     const { outcome } = r;

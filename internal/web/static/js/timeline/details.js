@@ -1,7 +1,7 @@
 // What is said of the item that is pointed at, or chosen with the keys.
 import { facts, h } from '../dom.js';
 import { clock, count, duration, eta, spaced } from '../words.js';
-import { end } from './history.js';
+import { end, timeLost } from './history.js';
 
 /** @param {Api.Span[]} spans @param {number} now */
 const total = (spans, now) => spans.reduce((sum, span) => sum + (span.to ?? now) - span.from, 0);
@@ -27,6 +27,7 @@ function request(r, now) {
   const cuts = r.turns.filter(turn => turn.interrupted), causes = [...new Set(cuts.flatMap(turn => turn.by ? turn.by.model : []))];
   const freezes = r.turns.flatMap(turn => turn.freezes.map(f => ({ sleep: f.sleep, from: Math.max(f.from, turn.from), to: Math.min(end(f), end(turn), now) })));
   const frozen = freezes.filter(f => !f.sleep), asleep = freezes.filter(f => f.sleep);
+  const lost = r.turns.flatMap(turn => timeLost(turn) ?? []);
   return sheet(`Request ${r.id} to ${r.model}`, [
     ['Class', r.class], ['State', state(r)], ['Key', r.key], ['Job', r.job], ['Arrived', clock(r.from)],
     ['Waited', duration((r.turns[0]?.from ?? r.to ?? now) - r.from)],
@@ -34,7 +35,8 @@ function request(r, now) {
     ['Frozen', frozen.length > 0 && duration(total(frozen, now))],
     ['Asleep', asleep.length > 0 && duration(total(asleep, now))],
     ['Interrupted', cuts.length > 0 && count(cuts.length, 'time') + (causes.length > 0 ? `, for ${causes.join(', ')}` : '')],
-    ['Resumed', r.turns.length > 1 && clock(r.turns[r.turns.length - 1].from)],
+    [r.turns.at(-2)?.lost ? 'Started again' : 'Resumed', r.turns.length > 1 && clock(r.turns[r.turns.length - 1].from)],
+    ['Time lost', lost.length > 0 && duration(lost.reduce((a, b) => a + b))],
     ['Promised', r.eta_ms > 0 && eta(r.eta_ms, r.eta_guess, r.eta_bound_ms)],
     [r.to ? 'Took' : 'So far', duration((r.to ?? now) - r.from)],
     ['Tokens', (r.prompt_tokens || r.output_tokens) && `${r.prompt_tokens ?? 0} in, ${r.output_tokens ?? 0} out`],

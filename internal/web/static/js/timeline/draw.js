@@ -116,16 +116,17 @@ function paintRequest(pen, { record: r, from, next }, box, view) {
     const run = box(turn.from, turn.to), name = r.purpose ? `${classSign(r.class)} ${r.purpose}` : titled(r.class);
     const freezes = turn.freezes.filter(f => end(f) > view.from);
     pen.running(run, r.class);
-    const texts = i === 0 ? [name, classSign(r.class)] : [`${name} · resumed`, '▸ resumed', '▸'];
+    const [sign, again] = r.turns[i - 1]?.lost ? ['↺', 'started again'] : ['▸', 'resumed'];
+    const texts = i === 0 ? [name, classSign(r.class)] : [`${name} · ${again}`, `${sign} ${again}`, sign];
     pen.label(box(turn.from, freezes[0]?.from ?? turn.to), 'on-class', ...texts);
     for (const freeze of freezes) {
       paintFreeze(pen, freeze, box(Math.max(freeze.from, turn.from), Math.min(end(freeze), end(turn))), freeze.by);
     }
     const back = r.turns[i + 1]?.from ?? r.to;
     if (turn.to && back !== turn.to) {
-      const pause = box(turn.to, back), word = turn.interrupted ? 'paused' : 'waiting';
+      const pause = box(turn.to, back), word = turn.lost ? 'stopped' : turn.interrupted ? 'paused' : 'waiting';
       pen.interrupted(pause, r.class);
-      pen.label(pause, tone(r.class), turn.by ? `‖ paused for ${turn.by.model}` : `‖ ${word}`, `‖ ${word}`, '‖');
+      pen.label(pause, tone(r.class), turn.by ? `‖ ${word} for ${turn.by.model}` : `‖ ${word}`, `‖ ${word}`, '‖');
     }
   }
   if (r.to && r.outcome && r.outcome !== 'answered') {

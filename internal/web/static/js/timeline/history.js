@@ -7,6 +7,14 @@ const none = () => ({ workers: [], requests: [], crowds: [] });
 /** @param {Api.Span} span */
 export const end = span => span.to ?? Infinity;
 
+// timeLost is how long a turn worked for nothing. It is undefined if the next turn goes on from where this one stopped.
+/** @param {Past.Turn} turn */
+export function timeLost(turn) {
+  const { from, to } = turn;
+  if (!turn.lost || !to) return undefined;
+  return turn.freezes.reduce((ran, f) => ran - (Math.min(end(f), to) - Math.max(f.from, from)), to - from);
+}
+
 /** @type {(a: { from: number, id?: number }, b: { from: number, id?: number }) => number} */
 const byStart = (a, b) => a.from - b.from || (a.id ?? 0) - (b.id ?? 0);
 
@@ -32,10 +40,10 @@ export class History {
   #ended = none();
   #clock = { server: Date.now(), page: performance.now() };
 
-  /** @param {Api.Class[]} classes */
-  constructor(classes) {
+  /** @param {Api.Session} session */
+  constructor(session) {
     /** @param {string} name */
-    this.priority = name => classes.find(c => c.name === name)?.priority ?? 0;
+    this.priority = name => session.classes.find(c => c.name === name)?.priority ?? 0;
   }
 
   // now runs on between two replies, but not for long: what is not known is not drawn.
@@ -77,7 +85,7 @@ export class History {
           const back = end(freeze) < end(turn) - 50 ? freeze.to : undefined;
           this.cuts.push({ at: freeze.from, request, freeze, back, by: freeze.by ??= this.#cause(request, freeze.from) });
         }
-        if (turn.interrupted && turn.to) this.cuts.push({ at: turn.to, request, back: request.turns[i + 1]?.from, by: turn.by ??= this.#cause(request, turn.to) });
+        if (turn.interrupted && turn.to) this.cuts.push({ at: turn.to, request, back: request.turns[i + 1]?.from, lost: timeLost(turn), by: turn.by ??= this.#cause(request, turn.to) });
       }
     }
   }

@@ -1,5 +1,5 @@
 // One model's lane: its name, state and button, and a canvas that the pointer and the keys can explore.
-import { post } from '../api.js';
+import { Refusal, post } from '../api.js';
 import { action, h, patch } from '../dom.js';
 import { bytes, stateTag } from '../words.js';
 import { boxOf, drawLane } from './draw.js';
@@ -17,6 +17,7 @@ export class Lane {
   view;
   /** @type {string | undefined} */
   chosen; // an item's id
+  #loading = false; // this page has asked for a load, which may still wait for room
 
   // choose is called with the item to describe, or with none, and with whether a key chose it.
   /** @param {string} name @param {(lane: Lane, item?: Past.Item, spoken?: boolean) => void} choose */
@@ -62,21 +63,36 @@ export class Lane {
     const memory = model?.state === 'sleeping' ? model.workers[0].memory_bytes : model?.memory_bytes;
     const size = Object.values(memory ?? {}).reduce((a, b) => a + b, 0);
     const state = model?.state === 'ready' && model.running > 0 ? 'running' : model?.state ?? 'gone';
-    const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting && `${model.waiting} waiting`];
+    const notes = [size > 0 && bytes(size), model?.pinned ? 'pinned' : model?.hot && 'hot', model?.waiting && `${model.waiting.toLocaleString('en')} waiting`];
     patch(this.label,
       h('h3', {}, this.name),
-      model && this.#button(model.workers.length > 0),
+      model && this.#button(model.workers.length > 0 || model.state === 'preparing' || this.#loading),
       h('p', { class: 'small dim' }, stateTag(state), ' ', notes.filter(Boolean).join(' · ')),
       state === 'unavailable' && h('p', { class: 'small dim' }, model?.reason?.message));
   }
 
   /** @param {boolean} loaded */
   #button(loaded) {
-    const verb = loaded ? 'Unload' : 'Load';
-    return action(verb, this.name, async () => {
-      const after = /** @type {Api.Model} */ (await post(`models/${encodeURIComponent(this.name)}/${verb.toLowerCase()}`));
-      return `${this.name} is ${after.state}.`;
-    });
+    return loaded ? action('Unload', this.name, () => this.#change('unload')) : action('Load', this.name, () => this.#load());
+  }
+
+  async #load() {
+    this.#loading = true;
+    try {
+      return await this.#change('load');
+    } catch (error) {
+      if (error instanceof Refusal && error.code === 'canceled') return ''; // by Unload, which reports for both
+      throw error;
+    } finally {
+      this.#loading = false;
+    }
+  }
+
+  /** @param {'load' | 'unload'} verb */
+  async #change(verb) {
+    const after = /** @type {Api.Model} */ (await post(`models/${encodeURIComponent(this.name)}/${verb}`));
+    if (verb === 'unload' && after.waiting + after.running > 0) return `${this.name} was unloaded, and is loaded again for the requests that wait for it.`;
+    return `${this.name} is ${after.state}.`;
   }
 
   // draw returns the chosen item, if it is still in view.

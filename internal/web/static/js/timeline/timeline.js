@@ -26,6 +26,9 @@ export class Timeline {
   #models = [];
   /** @type {Lane | undefined} */
   #chosen;
+  /** @type {{ name: string, paint: (pen: Pen, box: Box) => void, canvas: HTMLCanvasElement }[]} */
+  #swatches = [];
+  #swatchesStale = true;
 
   /** @param {History} history @param {Api.Class[]} classes @param {AbortSignal} signal */
   constructor(history, classes, signal) {
@@ -40,16 +43,24 @@ export class Timeline {
     this.pause = button('Pause', false, () => this.#hold(this.#paused ? undefined : history.now));
     this.details = h('div', { class: 'details', 'aria-hidden': 'true' });
     this.spoken = h('div', { class: 'unseen', role: 'status' });
-    this.swatches = legend(classes).map(([name, paint]) => ({ name, paint, canvas: h('canvas', { 'aria-hidden': 'true' }) }));
+    this.legend = h('ul', { class: 'legend', 'aria-label': 'Legend' });
     this.element = card('Timeline', 'timeline', [
       button('‹', 'Earlier', () => this.#pan(-this.#span / 3)), button('›', 'Later', () => this.#pan(this.#span / 3)),
       button('−', 'Zoom out', () => this.#zoom(1)), this.zoom, button('+', 'Zoom in', () => this.#zoom(-1)), this.pause,
     ],
     h('div', {}, h('div', { class: 'axis' }, this.axis), this.list, this.more, this.nothing, this.details),
-    h('ul', { class: 'legend', 'aria-label': 'Legend' }, this.swatches.map(s => h('li', {}, s.canvas, s.name))),
+    this.legend,
     h('p', { id: 'timeline-keys', class: 'unseen' }, 'Left and right choose a worker or a request; with Shift they move in time. Plus and minus zoom. Space pauses.'),
     this.spoken);
+    this.showLegend(classes);
     this.#animate(signal);
+  }
+
+  /** @param {Api.Class[]} classes */
+  showLegend(classes) {
+    this.#swatches = legend(classes).map(([name, paint]) => ({ name, paint, canvas: h('canvas', { 'aria-hidden': 'true' }) }));
+    this.legend.replaceChildren(...this.#swatches.map(s => h('li', {}, s.canvas, s.name)));
+    this.#swatchesStale = true;
   }
 
   // update takes the models' status, and whatever the history has learned.
@@ -146,8 +157,9 @@ export class Timeline {
       setTimeout(frame, 33); // an animation frame would keep the browser busy even when nothing is drawn
       if (document.hidden) return;
       const time = performance.now();
-      if (readPalette() || width !== this.axis.clientWidth) {
-        this.swatches.forEach(s => s.paint(new Pen(s.canvas, 26, 14), { x: 1, y: 1, w: 24, h: 12 }));
+      if (readPalette() || width !== this.axis.clientWidth || this.#swatchesStale) {
+        this.#swatches.forEach(s => s.paint(new Pen(s.canvas, 26, 14), { x: 1, y: 1, w: 24, h: 12 }));
+        this.#swatchesStale = false;
         this.#stale = true;
       }
       width = this.axis.clientWidth;
