@@ -78,7 +78,7 @@ func (e *env) root() *cobra.Command {
 	root := group(&cobra.Command{
 		Use:   "drayman",
 		Short: "Serve many AI models behind one port, within a memory budget",
-		Example: "  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
+		Example: "  drayman run hf:HuggingFaceTB/SmolLM2-135M-Instruct\n" +
 			"  drayman ps",
 		Version:          currentVersion().Version,
 		SilenceErrors:    true,
@@ -88,7 +88,7 @@ func (e *env) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVarP(&e.file, "file", "f", "", "configuration `FILE` (default ./drayman.yaml, then the user's config folder)")
 	flags.StringVar(&e.stateDir, "state-dir", "", "state folder `DIR` (default: the file's state_dir, then the user's state folder)")
-	root.AddCommand(e.serve(), e.stop(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.cache(), e.logs(), e.jobs(), e.simulate(),
+	root.AddCommand(e.runCommand(), e.serve(), e.stop(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.cache(), e.logs(), e.jobs(), e.simulate(),
 		e.bench(), e.recipe(), e.tune(), e.inspect(), e.campaign(), e.importCommand(), e.fleetCommand(), e.storeCommand(), e.launchCommand(), e.version())
 	return root
 }

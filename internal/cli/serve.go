@@ -21,7 +21,7 @@ func (e *env) serve() *cobra.Command {
 	var verbose bool
 	cmd := &cobra.Command{
 		Use:        "serve [SOURCE...]",
-		SuggestFor: []string{"run", "start"},
+		SuggestFor: []string{"start"},
 		Short:      "Serve the configured models, and any sources named here",
 		Long: "Serve the models of the configuration file behind one port, loading and unloading them as requests need.\n" +
 			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",

@@ -19,7 +19,7 @@ var layers = []string{
 	"cmd/drayman",
 	"cli",
 	"app",
-	"daemon",
+	"daemon termchat",
 	"web store/move store/salvage",
 	"campaign/fleet",
 	"campaign/local",

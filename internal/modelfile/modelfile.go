@@ -80,6 +80,14 @@ func Fields(given map[string]json.RawMessage) (fields map[string]any, rest []str
 	return fields, slices.Sorted(maps.Keys(given)), nil
 }
 
+// Parameters returns the names of those that one request can set.
+func Parameters() (names []string) {
+	for _, p := range parameters {
+		names = append(names, p.name)
+	}
+	return names
+}
+
 // Parameter returns Ollama's name for a field, or "" if it has none.
 func Parameter(field string) string {
 	for _, p := range parameters {

@@ -69,6 +69,15 @@ func Read(path string, limit int64) ([]byte, error) {
 
 // ReadFrom is Read for a stream, such as standard input. Errors call it name.
 func ReadFrom(name string, r io.Reader, limit int64) ([]byte, error) {
+	return readAs(Plain, name, r, limit)
+}
+
+// ReadProse is ReadFrom for text in which a Markdown fence is part of what is said, and so stays.
+func ReadProse(name string, r io.Reader, limit int64) ([]byte, error) {
+	return readAs(decode, name, r, limit)
+}
+
+func readAs(normalise func([]byte) []byte, name string, r io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, limit+1))
 	if err != nil {
 		return nil, &Error{File: name, Err: err}
@@ -76,7 +85,7 @@ func ReadFrom(name string, r io.Reader, limit int64) ([]byte, error) {
 	if int64(len(data)) > limit {
 		return nil, tooLarge(name, limit)
 	}
-	text := Plain(data)
+	text := normalise(data)
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, &Error{File: name, Err: ErrEmpty}
 	}
@@ -113,12 +122,15 @@ func firstInvalid(text []byte) (offset int) {
 
 // Plain returns data with line feeds, no byte order mark and no Markdown fence around it, and turns UTF-16
 // that has such a mark into UTF-8. It leaves bytes that are not text as they are, for the caller to refuse.
-func Plain(data []byte) []byte {
+func Plain(data []byte) []byte { return unfenced(decode(data)) }
+
+// decode is Plain, but leaves a fence in place.
+func decode(data []byte) []byte {
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // bad UTF-16 is replaced, and is no error
 	for _, ending := range []string{"\r\n", "\r"} {
 		if bytes.IndexByte(data, '\r') >= 0 {
 			data = bytes.ReplaceAll(data, []byte(ending), []byte("\n"))
 		}
 	}
-	return unfenced(data)
+	return data
 }
