@@ -58,15 +58,19 @@ func checkHost(cfg *config.Config, header string) error {
 	return reason.New(reason.Forbidden, "the Host %.200q is not this server's; if it should be, add it to `allowed_hosts`", host)
 }
 
+// ownOrigin reports whether a page comes from the server that it calls.
+func ownOrigin(origin, host string) bool {
+	return strings.EqualFold(origin, "http://"+host) || strings.EqualFold(origin, "https://"+host)
+}
+
 // checkOrigin keeps out foreign web pages, and answers the preflight requests of allowed ones.
 func checkOrigin(cfg *config.Config, w http.ResponseWriter, r *http.Request) (answered bool, err error) {
 	sent := r.Header.Get("Origin")
 	if sent == "" {
 		return false, nil
 	}
-	origin, host := strings.ToLower(sent), strings.ToLower(r.Host)
-	own := origin == "http://"+host || origin == "https://"+host
-	if !own && !slices.Contains(cfg.AllowedOrigins, origin) && !slices.Contains(cfg.AllowedOrigins, "*") {
+	origin := strings.ToLower(sent)
+	if !ownOrigin(origin, r.Host) && !slices.Contains(cfg.AllowedOrigins, origin) && !slices.Contains(cfg.AllowedOrigins, "*") {
 		return false, reason.New(reason.Forbidden, "pages from the Origin %.200q may not call this server; if they should, add it to `allowed_origins`", sent)
 	}
 	h := w.Header()

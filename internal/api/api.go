@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/launch"
+	"drayman/internal/models"
 	"drayman/internal/reason"
 	"drayman/internal/suggest"
 	"drayman/internal/ticket"
@@ -37,7 +38,8 @@ type Options struct {
 	Admitter ticket.Admitter
 	Describe func(model string) ModelInfo
 	Admin    http.Handler // gets the requests under /drayman/v1/, with their whole path
-	Mounts   []Mount      // the first that claims a path gets it
+	Models   models.Manager
+	Mounts   []Mount // the first that claims a path gets it
 	// Async, if set, answers a call whose caller prefers a job.
 	Async func(*Exchange, Call) error
 	Fleet Fleet // nil for a node that is alone
@@ -136,7 +138,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // check fills in who the caller is. It answers a preflight request itself.
 func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error) {
 	if h.control {
-		x.Admin = true
+		x.Admin, x.control = true, true
 		return false, nil
 	}
 	if err := checkHost(x.Config, x.R.Host); err != nil && (h.Certified == nil || !h.Certified(hostName(x.R.Host))) {

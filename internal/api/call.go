@@ -105,7 +105,8 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 		}
 		return nil, err
 	}
-	if name, _, _ := strings.Cut(cmp.Or(c.Model, d.Model), "@"); c.Patient && model.Lacking[name] != "" {
+	typed, _, _ := strings.Cut(cmp.Or(c.Model, d.Model), "@")
+	if name, _ := cfg.Spelling(typed); c.Patient && model.Lacking[name] != "" {
 		return nil, reason.New(reason.Conflict, "a job for %q may run on any node with the model %q, and node %s has that without this variant; "+
 			"add the variant to its file, or send a live request", name, model.Name, model.Lacking[name])
 	}

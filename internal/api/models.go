@@ -105,12 +105,10 @@ func ModelIDs(cfg *config.Config) []string {
 
 // resolve finds the model that a caller names, and the class in MODEL@class.
 func resolve(cfg *config.Config, name string) (config.Model, string, error) {
-	if name == "" && len(cfg.Models) == 1 {
-		for _, only := range cfg.Models {
-			return only, "", nil
-		}
-	}
 	if name == "" {
+		if offered := cfg.Offered(); len(offered) == 1 {
+			return cfg.Models[offered[0]], "", nil
+		}
 		return config.Model{}, "", reason.New(reason.BadRequest, `the request names no "model"; %s`, choices(cfg))
 	}
 	if model, class, ok := cfg.Resolve(name); ok {
@@ -137,7 +135,7 @@ func listedIDs(cfg *config.Config) []string {
 // choices names the listed models, for an error.
 func choices(cfg *config.Config) string {
 	if len(cfg.Models) == 0 {
-		return "none is configured: add one under `models`"
+		return "none is configured or pulled: get one with `drayman pull hf:ORG/REPO`, or add one under `models`"
 	}
 	names := slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Models)), func(name string) bool { return cfg.Models[name].Unlisted })
 	if len(names) == 0 {

@@ -46,6 +46,7 @@ type Exchange struct {
 	Key    config.Key // empty for a caller that needs none
 	Admin  bool       // the caller may manage the server, and see everyone's work
 
+	control bool // it came through the control socket
 	out     *reply
 	options *Options
 	trace   traceparent.Value

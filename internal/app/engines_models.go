@@ -43,7 +43,7 @@ func expectsBuild(cfg *config.Config, engine string) bool {
 // getEngines installs what the models need, without waiting for a request, and then warns of builds that are slow.
 func (s *server) getEngines(ctx context.Context, cfg *config.Config) {
 	for _, p := range []*install.Project{install.Llama, install.Whisper} {
-		if !slices.ContainsFunc(slices.Collect(maps.Values(cfg.Models)), func(m config.Model) bool { return installedFor(m) == p }) {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(cfg.Models)), func(m config.Model) bool { return installedFor(m) == p && !m.Incidental() }) {
 			continue
 		}
 		_, missing := p.Find(cfg.DataDir, "")
@@ -70,7 +70,7 @@ func (s *server) getEngines(ctx context.Context, cfg *config.Config) {
 func engineAdvice(ctx context.Context, cfg *config.Config) []string {
 	var advice []string
 	asked := map[string]bool{}
-	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
+	for _, name := range cfg.Offered() {
 		m := cfg.Models[name]
 		p := projectOf(m)
 		if p == nil {

@@ -131,7 +131,7 @@ func (s *server) report(self fleet.Report) (fleet.Report, error) {
 	self.Models = []fleet.Model{}
 	for _, m := range status.Models {
 		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
-		if model, configured := cfg.Models[m.Name]; configured { // and not lent to a tool, or removed
+		if model, configured := cfg.Models[m.Name]; configured && !model.Incidental() { // and not lent to a tool, or removed
 			self.Models = append(self.Models, s.reportModel(model, m))
 		}
 	}

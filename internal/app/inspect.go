@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/api/admin"
 	"drayman/internal/config"
+	"drayman/internal/datadir"
 	"drayman/internal/digest"
 	"drayman/internal/host"
 	"drayman/internal/inspect"
@@ -67,7 +68,7 @@ func Inspect(ctx context.Context, o InspectOptions) (done Inspection, err error)
 		done.Receipt = o.From
 	case o.Model != "" && o.Probe:
 		done, err = o.probeModel(ctx)
-	case o.Model != "" && (o.Server != "" || serving(o.StateDir)):
+	case o.Model != "" && (o.Server != "" || Serving(o.StateDir)):
 		done.Receipt, err = o.askServer(ctx)
 	default:
 		done, err = o.capture(ctx, in)
@@ -80,7 +81,8 @@ func Inspect(ctx context.Context, o InspectOptions) (done Inspection, err error)
 	return done, err
 }
 
-func serving(stateDir string) bool {
+// Serving reports whether a server answers at a state folder's control socket, or is there but closed to this user.
+func Serving(stateDir string) bool {
 	server, err := ConnectLocal(stateDir)
 	if err != nil {
 		return false
@@ -145,15 +147,17 @@ func (o InspectOptions) capture(ctx context.Context, in inspect.Inspector) (done
 
 // unserved is the receipt of what `serve` would run.
 func (o InspectOptions) unserved(ctx context.Context, in inspect.Inspector, known *digests) (*receipt.Receipt, error) {
-	if o.ConfigPath == "" {
-		return nil, fmt.Errorf("no server is running from %s, and there is no drayman.yaml to look %.100q up in; name one with -f, --state-dir or --server", o.StateDir, o.Model)
-	}
 	cfg, err := loadForTool(o.ConfigPath)
+	if err == nil {
+		cfg, err = datadir.WithPulled(cfg)
+	}
 	if err != nil {
 		return nil, err
 	}
 	m, _, found := cfg.Resolve(o.Model)
-	if !found {
+	if !found && o.ConfigPath == "" {
+		return nil, fmt.Errorf("no server is running from %s, and there is no drayman.yaml to look %.100q up in; name one with -f, --state-dir or --server", o.StateDir, o.Model)
+	} else if !found {
 		return nil, fmt.Errorf("no model is named %.100q%s; `drayman check` lists the configured ones", o.Model, suggest.Hint(o.Model, slices.Sorted(maps.Keys(cfg.Models))))
 	}
 	machine, err := readMachine(ctx)

@@ -57,7 +57,7 @@ func (s *server) notify(lines ...string) {
 }
 
 func (s *server) notifyReady() {
-	status := fmt.Sprintf("STATUS=Serving %s at %s", phrase.Count(len(s.config.Load().Models), "model"), s.shownURL())
+	status := fmt.Sprintf("STATUS=Serving %s at %s", phrase.Count(len(s.config.Load().Offered()), "model"), s.shownURL())
 	if s.configError.Load() != nil {
 		status += "; the changed configuration was refused, and `drayman check` says why"
 	}

@@ -140,6 +140,9 @@ func (s *setup) leaveRoom(ctx context.Context, left size.Pools) {
 			copies += int64(spec.Replicas)
 			continue
 		}
+		if s.resolvers[spec.Name].model.Pulled { // what lies in the data folder must not change how the file's models run
+			continue
+		}
 		for pool, need := range spec.Size {
 			if need <= left[pool] {
 				spare[pool] = min(spare[pool], left[pool]-need)

@@ -8,25 +8,28 @@ import (
 	"slices"
 
 	"drayman/internal/config"
-	"drayman/internal/engine/catalog"
-	"drayman/internal/engine/kit"
-	"drayman/internal/engine/llamacpp/plan"
+	"drayman/internal/datadir"
 	"drayman/internal/launch"
 	"drayman/internal/library"
+	"drayman/internal/models"
 	"drayman/internal/progress"
 	"drayman/internal/size"
 )
 
 // Pulled is a model on disk. Its JSON form is public.
 type Pulled struct {
+	// Name is the one that it is served under.
+	Name string `json:"name"`
 	library.Model
 	Kind launch.Kind `json:"kind"`
-	// Memory is what it needs on the CPU with its default context.
+	// Memory is what its launch on this machine reserves, as `check` reports it.
 	Memory size.Pools `json:"memory_bytes"`
+	// Problem says why it cannot be loaded as things stand.
+	Problem string `json:"problem,omitempty"`
 }
 
-// Pull fetches sources, or the sources of configured models by their names, or with neither those of
-// all. It goes on after a failure, and returns what it got.
+// Pull fetches sources, or models by their names, or with neither all configured models. It goes on after a
+// failure, and returns what it got.
 func Pull(ctx context.Context, cfg *config.Config, names []string, reporter progress.Reporter) ([]Pulled, error) {
 	if len(names) == 0 {
 		names = slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Models)), func(name string) bool { return cfg.Models[name].Source == "" })
@@ -34,47 +37,35 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 	if len(names) == 0 {
 		return nil, errors.New("there is nothing to pull: name a source, as in `drayman pull hf:ORG/REPO`, or give a model a `source` in drayman.yaml")
 	}
-	lib := library.New(cfg.DataDir, reporter)
+	service := Models(cfg)
 	pulled := []Pulled{}
+	var served []string
 	var failures []error
-	for _, name := range names {
-		m := cfg.Models[name]
-		if m.Source == "" {
-			m = config.Model{Source: name}
-		}
-		p, err := pull(ctx, lib, m)
-		if ctx.Err() != nil {
+	for _, typed := range names {
+		name, files, err := service.Fetch(ctx, models.PullRequest{Model: typed, Update: true}, reporter)
+		switch {
+		case ctx.Err() != nil:
 			return pulled, ctx.Err()
-		} else if err != nil {
+		case err != nil:
 			failures = append(failures, err)
-		} else {
-			pulled = append(pulled, p)
+		case files.Path == "":
+			progress.Note(reporter, fmt.Sprintf("%s has no `source`, so there is nothing to pull", name))
+		default:
+			pulled, served = append(pulled, Pulled{Name: name, Model: files}), append(served, name)
 		}
 	}
-	return pulled, errors.Join(failures...)
-}
-
-func pull(ctx context.Context, lib *library.Library, m config.Model) (Pulled, error) {
-	if m.ReadsFolder() {
-		return pullFolder(ctx, lib, m.Source)
+	if len(pulled) == 0 {
+		return pulled, errors.Join(failures...)
 	}
-	files, err := lib.Pull(ctx, m.Source)
-	if m.NoProjector {
-		files.Projector = ""
-	} else if err == nil && m.Projector != "" {
-		files.Projector, err = lib.PullProjector(ctx, m.Projector)
-	}
+	all, err := datadir.WithEveryPulled(cfg)
 	if err != nil {
-		return Pulled{}, err
+		return pulled, err
 	}
-	var l launch.Launch
-	if engine, ok := catalog.ForWeights(files.Path); ok {
-		l, err = engine.Plan(kit.Worker{Weights: files.Path})
-	} else {
-		l, err = plan.Plan(plan.Input{Weights: files.Path, Projector: files.Projector, Kind: m.Kind})
+	estimates, err := estimateModels(ctx, all, served, false)
+	for i, p := range pulled {
+		e := estimates[p.Name]
+		pulled[i].Kind, pulled[i].Memory, pulled[i].Problem = e.Kind, e.Memory, e.Problem
+		_, _ = service.Show(ctx, p.Name) // this keeps its estimate, so that the next list reads no weights
 	}
-	if err != nil {
-		return Pulled{}, fmt.Errorf("%s cannot be served: %w", m.Source, err)
-	}
-	return Pulled{Model: files, Kind: l.Kind, Memory: l.Memory}, nil
+	return pulled, errors.Join(append(failures, err)...)
 }

@@ -116,12 +116,3 @@ func (r *resolver) useInstalled() {
 		}
 	}
 }
-
-func pullFolder(ctx context.Context, lib *library.Library, source string) (Pulled, error) {
-	folder, err := lib.PullFolder(ctx, source)
-	if err != nil {
-		return Pulled{}, err
-	}
-	model, err := pyserver.ReadModel(folder)
-	return Pulled{Model: folder, Kind: model.Kind, Memory: model.Least()}, err
-}

@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/daemon"
+	"drayman/internal/datadir"
 	"drayman/internal/sleep"
 )
 
@@ -23,8 +24,12 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	if s.Background {
 		cfg = cfg.WithIdleLimit(daemon.IdleLimit)
 	}
+	cfg = s.withPulled(cfg)
 	setup := s.newSetup(ctx, cfg, s.setup.resolvers)
 	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
+		if m := cfg.Models[name]; m.Incidental() || m.Pulled && s.setup.errors[name] != nil {
+			continue
+		}
 		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
 	}
 	for _, warning := range setup.warnings(cfg, s.machine) {
@@ -37,6 +42,9 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	// It fails only once the node has stopped, when there is nothing left to configure.
 	if s.configure(ctx) == nil {
 		s.config.Store(cfg)
+	}
+	if err := datadir.Publish(cfg); err != nil {
+		s.log.Debug("cannot record this server's models in the data folder", "error", err)
 	}
 	// Reading model headers leaves garbage that an idle server would otherwise hold for minutes.
 	debug.FreeOSMemory()
@@ -112,16 +120,23 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	s.log.Info("configuration reloaded", "models", len(next.Models))
 }
 
-// recheck takes up an engine that was installed, a file that was put in place, or a recipe that was stored,
-// while the server ran. It also removes the prompt caches that have expired.
+// recheck takes up a model that was pulled, an engine that was installed, a file that was put in place, or a recipe
+// that was stored, while the server ran. It also removes the prompt caches that have expired.
 func (s *server) recheck(ctx context.Context) {
 	for sleep.For(ctx, recheckEvery) {
 		s.checkpoints.Expire()
 		s.applying.Lock()
+		if !s.library.Changed().Equal(s.pulledAt) {
+			s.takeUpPulled(ctx)
+		}
+		unplanned := s.setup.unplanned
+		s.applying.Unlock()
+		planned := planPulled(ctx, unplanned)
+		s.applying.Lock()
 		if s.setup.recipes.stale(ctx, s.db) {
 			s.apply(ctx, s.config.Load())
 			s.log.Info("recipes were read again", "served", s.setup.recipes.served)
-		} else if slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
+		} else if planned || slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
 			_, err := r.resolve(ctx, false)
 			return err == nil || errors.Is(err, errNotPulled)
 		}) {

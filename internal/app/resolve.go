@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
@@ -38,6 +39,7 @@ type resolver struct {
 	engines           *install.Keeper // nil where nothing is installed unasked
 	refusal           error           // why the model's recipe cannot be applied
 	private           bool            // the prompts of several keys have to be kept apart
+	examined          atomic.Bool     // its weights have been read, so resolving it again costs little
 
 	// Reading a model's headers takes tens of milliseconds, too long for every load. So the last launch
 	// is kept for as long as its files and its terms are the same.

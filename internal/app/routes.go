@@ -20,7 +20,7 @@ func (s *server) routes() (public, control api.Options) {
 	d := s.durable
 	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt, Caches: s.checkpoints}
 	o := api.Options{
-		Config: s.config.Load, Admitter: s.node, Async: d.jobs.Accept, Log: s.log,
+		Config: s.config.Load, Admitter: s.node, Models: s.modelService(), Async: d.jobs.Accept, Log: s.log,
 		Ready: s.ready, Certified: s.certified, Failed: s.meters.Failed,
 		Describe: func(model string) api.ModelInfo {
 			m := s.node.Describe(model)
@@ -34,11 +34,11 @@ func (s *server) routes() (public, control api.Options) {
 	o.Mounts = append(o.Mounts,
 		d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), openapi.Mount(), own.Metrics(&s.meters.Meters, s.metricsState),
 		web.Mount(web.Options{Timeline: s.timeline, DB: cmp.Or(s.shared, s.reader), Receipt: s.receipt, Version: s.Version}),
-		s.ollama.Mount(), upstream.Mount(s.node, o.Admin),
+		s.ollama.Mount(), admin.WithModels(o.Models, upstream.Mount(s.node, o.Admin)),
 	)
 	public, control, rigs := o, o, s.rigService()
 	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root(), d.stored.Mount()})
-	control.Mounts = append(o.Mounts, rigs.Mount(true), own.StopMount(s.stop))
+	control.Mounts = append(o.Mounts, rigs.Mount(true), admin.SyncMount(s), own.StopMount(s.stop))
 	return public, control
 }
 

@@ -28,6 +28,7 @@ import (
 	"drayman/internal/api/ollama"
 	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/datadir"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/heap"
 	"drayman/internal/library"
@@ -72,6 +73,7 @@ type server struct {
 	stop        func()          // begins the drain, as SIGTERM does
 	stopping    <-chan struct{} // closed when the drain begins
 
+	usage    *datadir.Usage
 	meters   meters
 	heap     *heap.Keeper
 	timeline *timeline.Timeline
@@ -85,6 +87,7 @@ type server struct {
 
 	applying   sync.Mutex
 	setup      setup             // of the configuration in force
+	pulledAt   time.Time         // when the data folder had last changed, as of that setup
 	guests     map[string]*setup // launches that are lent to tools, by name
 	guestCount atomic.Int64
 
@@ -142,6 +145,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	var flushLog func()
 	s.log, flushLog = newLog(s.Stderr, logLevel{s}, cfg.Log.JSON)
 	defer flushLog()
+	leave, err := datadir.Join(ctx, cfg)
+	if err != nil {
+		s.log.Debug("cannot tell other users of the data folder of this server", "error", err)
+	}
+	defer leave()
+	s.usage = datadir.NewUsage(s.config.Load)
+	defer s.usage.Flush()
 	display := s.Stderr
 	if cfg.Log.JSON && s.LogLevel != silent {
 		display = logLines{s.log}
@@ -178,7 +188,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.node = node.New(node.Options{
 		Start: node.Supervised(s.supervisor), Host: s.machine, DB: s.db, Arrivals: arrivals,
 		Attach: attach(s.checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
-		Observers: activity.Observers{&s.meters, s.timeline, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
+		Observers: activity.Observers{&s.meters, s.timeline, s.usage, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})
 	s.ollama = ollama.New(s.node, s.Version)
 	return run()
@@ -265,7 +275,9 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 		})
 	}
 	s.apply(ctx, cfg)
+	cfg = s.config.Load()
 	s.applying.Unlock()
+	group.Go(func() error { s.usage.Run(ctx); return nil })
 	group.Go(func() error { s.recheck(ctx); return nil })
 	group.Go(func() error { s.watchState(ctx, control); return nil })
 	group.Go(func() error { s.heap.Run(ctx); return nil })
@@ -278,7 +290,10 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	front, trusted := s.routes()
 	group.Go(func() error { return s.serveHTTP(public, api.New(front)) })
 	group.Go(func() error { return s.serveHTTP(control, api.NewControl(trusted)) })
-	s.log.Info("listening on "+s.shownURL(), "models", strings.Join(slices.Sorted(maps.Keys(cfg.Models)), ","))
+	s.log.Info("listening on "+s.shownURL(), "models", strings.Join(cfg.Offered(), ","))
+	if len(cfg.Models) == 0 && cfg.Path == "" {
+		s.log.Info("there is no model yet; whatever `drayman pull hf:ORG/REPO` gets is served at once")
+	}
 	if ctx.Err() == nil {
 		s.notifyReady()
 	}

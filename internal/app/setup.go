@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"drayman/internal/config"
 	"drayman/internal/engine/catalog"
@@ -29,25 +30,30 @@ type setup struct {
 	// errors has the models that cannot be loaded as things stand.
 	errors map[string]error
 	// lacking has those of them for which only something on the disk has to change.
-	lacking   []*resolver
+	lacking []*resolver
+	// unplanned has the pulled models that were put off for lack of time, or whose engine is not installed yet.
+	unplanned []*resolver
 	resolvers map[string]*resolver
 	recipes   recipeUse
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
-	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)}, nil)
+	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)}, nil, time.Time{})
 }
 
 // newSetup never waits for PostgreSQL. A model that is unchanged keeps the needs that it has in earlier.
 func (s *server) newSetup(ctx context.Context, cfg *config.Config, earlier map[string]*resolver) setup {
-	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil}, earlier)
-	for _, r := range made.resolvers {
-		r.engines = s.engines
+	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil}, earlier, time.Now().Add(pulledPatience))
+	for name, r := range made.resolvers {
+		if r != earlier[name] { // one that was taken over may be in use
+			r.engines = s.engines
+		}
 	}
 	return made
 }
 
-func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse, earlier map[string]*resolver) setup {
+// setupWith puts off the pulled models that it has not examined by the deadline, unless that is zero.
+func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests, recipes recipeUse, earlier map[string]*resolver, deadline time.Time) setup {
 	s := setup{recipes: recipes, settings: policy(cfg), sources: map[string]node.Source{}, errors: map[string]error{}, resolvers: map[string]*resolver{}}
 	s.recipes.trust = cfg.Fleet.Trust
 	machine.findDevices(ctx, cfg)
@@ -66,7 +72,19 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		if before := earlier[name]; before != nil && version(before.model) == version(m) && r.adapts() {
 			r.needs = before.needs
 		}
-		plan, err := r.resolve(ctx, false)
+		if reusable(earlier[name], r) {
+			r = earlier[name]
+		}
+		var plan *node.Plan
+		err := errNotPulled
+		putOff := m.Pulled && !r.examined.Load() && !deadline.IsZero() && time.Now().After(deadline)
+		if !putOff {
+			plan, err = r.resolve(ctx, false)
+			r.examined.Store(!lacksEngine(err))
+		}
+		if putOff || m.Pulled && lacksEngine(err) {
+			s.unplanned = append(s.unplanned, r)
+		}
 		spec := sched.Spec{
 			Name: name, Version: version(m), Slots: m.Slots, Replicas: m.Replicas, Hot: m.Hot, Pinned: m.Pinned, Unlisted: m.Unlisted,
 			External: m.URL != "", UnloadAfter: m.UnloadAfter, Leases: m.Leases,
@@ -80,6 +98,8 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 			spec.Size, spec.Slots = plan.Launch.Memory, plan.Launch.Slots
 		case errors.Is(err, errNotPulled):
 			spec.Size = m.Memory
+		case m.Pulled: // `drayman list` shows why, and a request tries again
+			s.errors[name] = err
 		default:
 			s.errors[name], s.lacking = err, append(s.lacking, r)
 		}

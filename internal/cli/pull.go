@@ -7,6 +7,7 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/phrase"
 	"drayman/internal/progress"
 )
 
@@ -32,9 +33,12 @@ func (e *env) pull() *cobra.Command {
 			return errors.Join(err, e.show(pulled, func() {
 				var rows [][]string
 				for _, p := range pulled {
-					rows = append(rows, []string{p.Source, p.Revision[:min(len(p.Revision), 8)], string(p.Kind), p.Memory.String(), p.Path})
+					rows = append(rows, []string{p.Source, p.Revision[:min(len(p.Revision), 8)], string(p.Kind), memory(p.Memory), p.Name, p.Path})
+					if p.Problem != "" {
+						e.warn([]string{phrase.Plain(p.Name + ": " + p.Problem)})
+					}
 				}
-				e.table("SOURCE REVISION KIND MEMORY PATH", rows)
+				e.table("SOURCE REVISION KIND MEMORY NAME PATH", rows)
 			}))
 		},
 	})
@@ -42,15 +46,14 @@ func (e *env) pull() *cobra.Command {
 
 // configForPull lets named sources be pulled although the file is wrong.
 func (e *env) configForPull(names []string) (*config.Config, error) {
-	path, err := config.Find(e.file)
-	if err != nil {
-		return nil, err
-	}
-	cfg, err := config.LoadWithoutSecrets(path)
+	cfg, err := e.config()
 	if err == nil || len(names) == 0 {
 		return cfg, err
 	}
+	stateDir, dataDir, err := e.dirs()
+	if err != nil {
+		return nil, err
+	}
 	e.warn([]string{"the configuration has errors, so its models' names are not known; see `drayman check`"})
-	_, dataDir, err := config.LoadDirs(path)
-	return &config.Config{DataDir: dataDir}, err
+	return &config.Config{StateDir: stateDir, DataDir: dataDir}, nil
 }

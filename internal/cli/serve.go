@@ -22,8 +22,8 @@ func (e *env) serve() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "serve [SOURCE...]",
 		SuggestFor: []string{"start"},
-		Short:      "Serve the configured models, and any sources named here",
-		Long: "Serve the models of the configuration file behind one port, loading and unloading them as requests need.\n" +
+		Short:      "Serve the pulled and the configured models, and any sources named here",
+		Long: "Serve the pulled models and those of the configuration file behind one port, loading and unloading them as requests need.\n" +
 			"Each SOURCE is served too, and needs no file. The file is read again whenever it changes.",
 		Example: "  drayman serve\n  drayman serve hf:HuggingFaceTB/SmolLM2-135M-Instruct ./embedder.gguf\n" +
 			"  drayman serve --tls-cert fullchain.pem --tls-key privkey.pem --log-format json --log-requests",
@@ -35,10 +35,6 @@ func (e *env) serve() *cobra.Command {
 			}
 			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
 				return err
-			}
-			if o.ConfigPath == "" && len(sources) == 0 && !o.Background {
-				return wrongUse{errors.New("there is nothing to serve: name a model, as in `drayman serve hf:ORG/REPO` " +
-					"or `drayman serve ./model.gguf`, or write a drayman.yaml")}
 			}
 			if o.Listen != "" {
 				if o.Listen, err = config.ParseListen(o.Listen); err != nil {

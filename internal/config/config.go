@@ -27,6 +27,9 @@ type Config struct {
 	DataDir  string     // downloaded models and engines, shared by all configurations
 	Memory   size.Pools // only the budgets that the file sets
 
+	// PulledModels says how the models of the data folder are served. Empty lists them only if Models has no others.
+	PulledModels string
+
 	Models  map[string]Model
 	Leases  map[string]Lease
 	Classes map[string]Class
@@ -51,6 +54,8 @@ type Config struct {
 	file    string // Path as the user gave it, for messages
 	root    *node
 	aliases *aliases
+
+	withoutPulled *Config
 }
 
 // Model is one entry of `models`. At most one of Source, Cmd and URL is set, and none only
@@ -62,6 +67,10 @@ type Model struct {
 	Kind    launch.Kind
 	// Unlisted keeps it out of the lists of models. That is no part of its version.
 	Unlisted bool `json:"-"`
+	// Pulled says that the model is served because it is in the data folder, and not because the file names it.
+	Pulled bool `json:"-"`
+	// Spellings are more names for it, which are never listed.
+	Spellings []string `json:"-"`
 
 	// These change requests, not workers, so they are no part of the model's version. See ParamsFor.
 	Params   *Params            `json:"-"` // nil if there are none

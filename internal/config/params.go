@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -41,12 +42,13 @@ func (c *Config) ParamsFor(m *Model, name string) *Params {
 	if m.Variants == nil {
 		return m.Params
 	}
-	if name, _ = c.splitClass(name); name == "" {
-		name = m.Name
-	} else if _, ok := m.Variants[name]; !ok && !slices.Contains(m.Aliases, name) {
+	name, _ = c.splitClass(cmp.Or(name, m.Name))
+	meant, known := c.Spelling(name)
+	if !known {
 		name, _, _ = strings.Cut(name, "@") // a class in another letter case
+		meant, _ = c.Spelling(name)
 	}
-	if p, ok := m.Variants[name]; ok {
+	if p, ok := m.Variants[cmp.Or(meant, name)]; ok {
 		return p
 	}
 	return m.Params

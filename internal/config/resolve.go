@@ -2,13 +2,17 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
+
+	"drayman/internal/modelfile"
 )
 
 type aliases struct {
 	exact    map[string]string
-	patterns []pattern // most specific first
+	folded   map[string]string // by Fold, the name or alias that is meant
+	patterns []pattern         // most specific first
 }
 
 type pattern struct {
@@ -18,7 +22,7 @@ type pattern struct {
 }
 
 func indexAliases(models map[string]Model) *aliases {
-	index := &aliases{exact: map[string]string{}}
+	index := &aliases{exact: map[string]string{}, folded: map[string]string{}}
 	for name, m := range models {
 		for _, alias := range m.Aliases {
 			if strings.Contains(alias, "*") {
@@ -26,6 +30,21 @@ func indexAliases(models map[string]Model) *aliases {
 			} else {
 				index.exact[alias] = name
 			}
+		}
+	}
+	// Where two names fold alike, a model's name goes before an alias, and both before a spelling.
+	claim := func(name, meant string) {
+		if key := Fold(name); index.folded[key] == "" {
+			index.folded[key] = meant
+		}
+	}
+	names := slices.Sorted(maps.Keys(models))
+	for _, name := range slices.Concat(names, slices.Sorted(maps.Keys(index.exact))) {
+		claim(name, name)
+	}
+	for _, name := range names {
+		for _, spelling := range models[name].Spellings {
+			claim(spelling, name)
 		}
 	}
 	fixed := func(p pattern) int { return len(p.text) - len(p.parts) }
@@ -44,21 +63,61 @@ func (p pattern) matches(name string) bool {
 	return ok && strings.HasSuffix(name, p.parts[last])
 }
 
-// Resolve finds the model that a request names: by its name, by an alias, or by the pattern with the
-// most fixed characters. class is what a "@class" suffix asked for, and empty without one.
+// Fold returns what all spellings of a name have in common. It drops the letter case, the registry and the tag that
+// Ollama's clients add, and the differences between the ways to write a hub.
+func Fold(name string) string {
+	name = modelfile.Bare(modelfile.Short(strings.ToLower(name)))
+	rest, onHub := cutHub(name)
+	switch {
+	case !onHub:
+		return name
+	case strings.Contains(strings.TrimSuffix(name, rest), "modelscope"):
+		return "modelscope:" + rest
+	}
+	return "hf:" + rest
+}
+
+func (c *Config) index() *aliases {
+	if c.aliases == nil { // not made by this package
+		return indexAliases(c.Models)
+	}
+	return c.aliases
+}
+
+// Spelling returns the model's name or the alias that a name stands for, as the configuration writes it. Patterns
+// and class suffixes do not count.
+func (c *Config) Spelling(name string) (string, bool) {
+	if _, ok := c.Models[name]; ok {
+		return name, true
+	}
+	index := c.index()
+	if _, ok := index.exact[name]; ok {
+		return name, true
+	}
+	meant, ok := index.folded[Fold(name)]
+	return meant, ok
+}
+
+// Named finds a model by any spelling of its name or of an alias. Patterns and class suffixes do not count.
+func (c *Config) Named(name string) (Model, bool) {
+	name, ok := c.Spelling(name)
+	if !ok {
+		return Model{}, false
+	}
+	if m, ok := c.Models[name]; ok {
+		return m, true
+	}
+	return c.Models[c.index().exact[name]], true
+}
+
+// Resolve finds the model that a request names: as Named does, or else by the pattern with the most fixed
+// characters. class is what a "@class" suffix asked for, and empty without one.
 func (c *Config) Resolve(name string) (m Model, class string, ok bool) {
 	name, class = c.splitClass(name)
-	if m, ok = c.Models[name]; ok {
+	if m, ok = c.Named(name); ok {
 		return m, class, true
 	}
-	index := c.aliases
-	if index == nil { // not made by this package
-		index = indexAliases(c.Models)
-	}
-	if model, ok := index.exact[name]; ok {
-		return c.Models[model], class, true
-	}
-	for _, p := range index.patterns {
+	for _, p := range c.index().patterns {
 		if p.matches(name) {
 			return c.Models[p.model], class, true
 		}

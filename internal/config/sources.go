@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"drayman/internal/launch"
+	"drayman/internal/lazy"
 )
 
 // FromSources returns the defaults with one model for each source.
@@ -44,7 +44,7 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 			continue
 		}
 		seen = append(seen, source)
-		m := newModel(freeName(source, taken), dir)
+		m := newModel(FreeName(source, taken), dir)
 		m.Source, m.Engine, m.Hot, taken[m.Name] = source, launch.LlamaCpp, i == 0, true
 		repo, _ := repository(source)
 		for _, alias := range []string{typed, repo} {
@@ -58,9 +58,21 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 	return out, nil
 }
 
+var (
+	hubPrefix  = lazy.Regexp(`^(?i:hf:|modelscope:|(https?://)?(www\.)?(huggingface\.co|hf\.co|modelscope\.cn)/)/*`)
+	repoPrefix = lazy.Regexp(`^[^/:@?#]+(/[^/:@?#]+)?`)
+	ggufSuffix = lazy.Regexp(`([-_.]gguf)?(-\d{5}-of-\d{5})?(\.gguf)?$`)
+)
+
+// OnHub reports whether a source begins with the name or the address of a hub. It never looks at the disk.
+func OnHub(source string) bool {
+	_, ok := cutHub(source)
+	return ok
+}
+
 // cutHub returns what follows the name of a hub.
 func cutHub(source string) (rest string, ok bool) {
-	prefix := regexp.MustCompile(`^(?i:hf:|modelscope:|(https?://)?(www\.)?(huggingface\.co|hf\.co|modelscope\.cn)/)/*`).FindString(source)
+	prefix := hubPrefix().FindString(source)
 	if prefix == "" {
 		return "", false
 	}
@@ -87,12 +99,13 @@ func repository(source string) (repo, rest string) {
 	if strings.Contains(source, "modelscope.cn/") {
 		rest = strings.TrimPrefix(rest, "models/")
 	}
-	repo = regexp.MustCompile(`^[^/:@?#]+(/[^/:@?#]+)?`).FindString(rest)
+	repo = repoPrefix().FindString(rest)
 	return repo, rest[len(repo):]
 }
 
-// freeName tells two sources of one repository apart by their quantisation, and else by a number.
-func freeName(source string, taken map[string]bool) string {
+// FreeName returns a short name for a source that is not among the taken ones.
+// It tells two sources of one repository apart by their quantisation, and else by a number.
+func FreeName(source string, taken map[string]bool) string {
 	repo, rest := repository(source)
 	base := cmp.Or(shortName(path.Base(cmp.Or(repo, source))), "model")
 	name := base
@@ -106,7 +119,7 @@ func freeName(source string, taken map[string]bool) string {
 }
 
 func shortName(name string) string {
-	name = regexp.MustCompile(`([-_.]gguf)?(-\d{5}-of-\d{5})?(\.gguf)?$`).ReplaceAllString(strings.ToLower(name), "")
+	name = ggufSuffix().ReplaceAllString(strings.ToLower(name), "")
 	return strings.Trim(strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) || r == '.' || r == '_' {
 			return r

@@ -52,14 +52,17 @@ func (d *decoder) config(root *node) *Config {
 	})
 	var models, keys, tasks []entry // read last: they refer to classes, leases and models
 	known := fields{
-		"version":            func(f field) { d.number(f, 1, version) },
-		"listen":             func(f field) { c.Listen = d.listen(f) },
-		"state_dir":          func(f field) { c.StateDir = d.path(f) },
-		"data_dir":           func(f field) { c.DataDir = d.path(f) },
-		"memory":             func(f field) { c.Memory = d.pools(f, size.MiB) },
-		"leases":             func(f field) { d.leases(c, f) },
-		"classes":            func(f field) { d.classes(c, f) },
-		"models":             func(f field) { models = d.named(f) },
+		"version":   func(f field) { d.number(f, 1, version) },
+		"listen":    func(f field) { c.Listen = d.listen(f) },
+		"state_dir": func(f field) { c.StateDir = d.path(f) },
+		"data_dir":  func(f field) { c.DataDir = d.path(f) },
+		"memory":    func(f field) { c.Memory = d.pools(f, size.MiB) },
+		"leases":    func(f field) { d.leases(c, f) },
+		"classes":   func(f field) { d.classes(c, f) },
+		"models":    func(f field) { models = d.named(f) },
+		"pulled_models": func(f field) {
+			c.PulledModels = d.oneOf(f, "pulled_models", []string{PulledListed, PulledUnlisted, PulledOff})
+		},
 		"keys":               func(f field) { keys = d.named(f) },
 		"jobs":               func(f field) { d.jobs(c, f) },
 		"responses":          func(f field) { d.responses(c, f) },

@@ -210,6 +210,7 @@ func TestOpenAPIHasRareFieldsAndCodes(t *testing.T) {
 	for name, value := range (object{
 		"Status": admin.Status{}, "LogLine": admin.LogLine{}, "JobList": jobs.List{}, "Receipt": receipt.Receipt{}, "Finding": receipt.Finding{},
 		"Timeline": timeline.News{}, "RigRequest": rig.Spec{}, "RigAbout": rig.About{}, "OCRResult": ocr.Result{},
+		"PullEvent": admin.PullEvent{},
 	}) {
 		compare(name, reflect.TypeOf(value))
 	}

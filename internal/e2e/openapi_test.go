@@ -197,6 +197,7 @@ func TestOpenAPI(t *testing.T) {
 		t.inference()
 		t.jobs()
 		t.edge()
+		t.storedModels()
 		t.rigs()
 		if inFleet { // a node of a fleet has every route
 			t.findUndocumented()
@@ -273,6 +274,14 @@ func (t *tour) edge() {
 	t.judge(watch, events)
 	t.visit("GET /jobs/{job}", "")
 	t.visit("GET /jobs/{job}?wait=40s", "")
+}
+
+func (t *tour) storedModels() {
+	t.visit("POST /drayman/v1/models/pull", `{"model":"a"}`)
+	t.visit("POST /drayman/v1/models/{model}/copy", `{"name":"b"}`)
+	t.values["{model}"] = "b"
+	t.visit("DELETE /drayman/v1/models/{model}", "")
+	t.values["{model}"] = "a"
 }
 
 // rigs leaves one open.

@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"maps"
 	"slices"
@@ -266,4 +267,13 @@ func (q *Queue) publish(j Job) {
 			q.unwatch(c)
 		}
 	}
+}
+
+// Unfinished counts each model's jobs that have not ended, in a database that no Queue needs to have open.
+func Unfinished(ctx context.Context, db *sql.DB) (map[string]int, error) {
+	var model string
+	var n int
+	counts := map[string]int{}
+	rows, err := db.QueryContext(ctx, "SELECT model, count(*) FROM jobs WHERE status = 'queued' GROUP BY model")
+	return counts, scan(rows, err, func() { counts[model] = n }, &model, &n)
 }

@@ -119,7 +119,7 @@ func (l *Library) find(ctx context.Context, source string, r role, e effort) (Mo
 	if src.Local() {
 		return l.local(ctx, src, r, e)
 	}
-	s := shelf{Library: l, src: src, role: r, dir: filepath.Join(l.root, string(src.Hub), src.Repo)}
+	s := l.shelfOf(src, r)
 	if e != newest {
 		if m, err := s.lookup(); err != nil || m.Path != "" || e == lookOnly {
 			return m, err

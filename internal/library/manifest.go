@@ -47,6 +47,10 @@ type shelf struct {
 	dir  string
 }
 
+func (l *Library) shelfOf(src hub.Source, r role) shelf {
+	return shelf{Library: l, src: src, role: r, dir: filepath.Join(l.root, string(src.Hub), src.Repo)}
+}
+
 func (s shelf) manifestPath() string {
 	return filepath.Join(s.dir, string(s.role)+"-"+id(s.src.Revision, s.src.Select)+".json")
 }
@@ -65,12 +69,20 @@ func (s shelf) model(m manifest) Model {
 	if len(m.Files) == 0 {
 		return Model{}
 	}
+	out := s.describe(m)
+	for _, f := range out.Files {
+		if info, err := os.Stat(f.Path); err != nil || info.Size() != f.Size {
+			return Model{}
+		}
+	}
+	return out
+}
+
+// describe returns the model of a manifest that has files, whether or not they are there.
+func (s shelf) describe(m manifest) Model {
 	out := Model{Source: s.src.String(), Revision: m.Revision, Converted: m.Converter != 0}
 	for _, f := range m.Files {
 		path := filepath.Join(s.dir, f.Path)
-		if info, err := os.Stat(path); err != nil || info.Size() != f.Size {
-			return Model{}
-		}
 		out.Files = append(out.Files, File{Path: path, Size: f.Size, SHA256: f.SHA256})
 		if f.Path == m.Projector {
 			out.Projector = path

@@ -66,17 +66,35 @@ func (n *Node) Forgive() error {
 func (n *Node) Unload(ctx context.Context, name string) error {
 	var ends []chan struct{}
 	err := n.withModel(name, func(*model) {
-		for _, r := range n.replicas {
-			if r.model.name == name {
-				ends = append(ends, r.ended)
-			}
-		}
+		ends = n.endsOf(name)
 		n.cancelLoads(name)
 		n.step(sched.Unload{Model: name})
 	})
 	if err != nil {
 		return err
 	}
+	return awaitAll(ctx, ends)
+}
+
+// AwaitExit returns once the workers that a model has now have exited. The model may have been removed.
+func (n *Node) AwaitExit(ctx context.Context, name string) error {
+	var ends []chan struct{}
+	if err := n.call(func() { ends = n.endsOf(name) }); err != nil {
+		return err
+	}
+	return awaitAll(ctx, ends)
+}
+
+func (n *Node) endsOf(name string) (ends []chan struct{}) {
+	for _, r := range n.replicas {
+		if r.model.name == name {
+			ends = append(ends, r.ended)
+		}
+	}
+	return ends
+}
+
+func awaitAll(ctx context.Context, ends []chan struct{}) error {
 	for _, ended := range ends {
 		select {
 		case <-ended:

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"drayman/internal/api"
@@ -86,6 +87,7 @@ func New(o Options) http.Handler {
 	}
 	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
 		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
+			"GET models, POST models/pull, GET and DELETE models/NAME, POST models/NAME/copy, "+
 			"GET models/NAME/receipt, POST models/NAME/load and /unload, DELETE caches, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", r.Method, r.URL.Path, prefix)
 	})
 	return mux
@@ -96,6 +98,8 @@ func (o Options) status(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	cfg := o.Config()
+	status.Models = slices.DeleteFunc(status.Models, func(m node.ModelStatus) bool { return unused(cfg, m) })
 	open, backlogs := map[string]int{}, o.Queue.Backlogs()
 	for i, m := range status.Models {
 		status.Models[i].Waiting += backlogs[m.Name].OnDisk // the scheduler sees only the front of a backlog
@@ -110,6 +114,11 @@ func (o Options) status(w http.ResponseWriter, r *http.Request) error {
 		all.Fleet = o.Fleet.Status()
 	}
 	return reply(w, all)
+}
+
+// unused reports whether a model is served only because it lies in the data folder, and nobody has asked for it.
+func unused(cfg *config.Config, m node.ModelStatus) bool {
+	return cfg.Models[m.Name].Incidental() && m.Loads+m.Waiting+len(m.Workers) == 0
 }
 
 func (o Options) nodeStatus(waiting string) (node.Status, error) {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -138,8 +139,21 @@ func (c Client) call(ctx context.Context, method, path string, read func(*json.D
 
 // callPath is call for a path that need not be one of drayman's own.
 func (c Client) callPath(ctx context.Context, method, path string, read func(*json.Decoder) error) error {
+	return c.send(ctx, method, path, nil, read)
+}
+
+// send is callPath with a value, if it is not nil, as the request's JSON body.
+func (c Client) send(ctx context.Context, method, path string, value any, read func(*json.Decoder) error) error {
+	var body io.Reader
+	if value != nil {
+		text, err := json.Marshal(value)
+		if err != nil {
+			return err
+		}
+		body = bytes.NewReader(text)
+	}
 	server := client.For(c.Endpoint)
-	req, err := server.NewRequest(ctx, method, path, nil)
+	req, err := server.NewRequest(ctx, method, path, body)
 	if err != nil {
 		return err
 	}

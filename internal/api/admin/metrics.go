@@ -26,6 +26,7 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) api.M
 		if err := o.gauge(&state); err != nil {
 			return err
 		}
+		maps.DeleteFunc(state.Models, func(_ string, m node.ModelFacts) bool { return unused(x.Config, m.ModelStatus) })
 		if !x.Admin {
 			// A model that is no longer in this version of the file may have been unlisted too.
 			maps.DeleteFunc(state.Models, func(name string, _ node.ModelFacts) bool {

@@ -830,6 +830,93 @@ paths:
         "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
         default: {$ref: "#/components/responses/Error"}
 
+  /drayman/v1/models:
+    get:
+      operationId: listStoredModels
+      tags: [Admin]
+      summary: List the configured and the pulled models, with size, fit and last use
+      security: *admin
+      responses:
+        "200":
+          description: OK.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [models]
+                properties:
+                  models: {type: array, items: {$ref: "#/components/schemas/StoredModel"}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /drayman/v1/models/pull:
+    post:
+      operationId: pullModel
+      tags: [Admin]
+      summary: Download a model, and serve it
+      description: >-
+        Pulling, removing and copying need an admin key or, on a server without keys, a caller on the same machine.
+        A trusted network is not enough. A pull ends when its caller leaves, and the next one resumes it.
+      security: *admin
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [model]
+              properties:
+                model: {type: string, description: "A name that is served, or a source on a hub. Never a path."}
+                update: {type: boolean, description: Ask the hub for a newer revision of a model that is on disk.}
+      responses:
+        "200":
+          description: JSON lines. The last has `model` or `error`.
+          content: {application/x-ndjson: {x-itemSchema: {$ref: "#/components/schemas/PullEvent"}}}
+        default: {$ref: "#/components/responses/Error"}
+
+  /drayman/v1/models/{model}:
+    parameters: [{$ref: "#/components/parameters/Model"}]
+    get:
+      operationId: getStoredModel
+      tags: [Admin]
+      summary: Show a model's files, size, fit and last use
+      security: *admin
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/StoredModel"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      operationId: removeModel
+      tags: [Admin]
+      summary: Remove a pulled model, or one of its names
+      description: It is refused with 409 while a configuration, a request or a job needs the model.
+      security: *admin
+      responses:
+        "200":
+          description: What was removed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [name, freed_bytes]
+                properties:
+                  name: {type: string}
+                  freed_bytes: {type: integer}
+                  note: {type: string, description: Why some files were left}
+        default: {$ref: "#/components/responses/Error"}
+
+  /drayman/v1/models/{model}/copy:
+    parameters: [{$ref: "#/components/parameters/Model"}]
+    post:
+      operationId: copyModel
+      tags: [Admin]
+      summary: Give a model a second name
+      security: *admin
+      requestBody:
+        required: true
+        content: {application/json: {schema: {type: object, required: [name], properties: {name: {type: string}}}}}
+      responses:
+        "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/StoredModel"}}}}
+        default: {$ref: "#/components/responses/Error"}
+
   /drayman/v1/models/{model}/load:
     parameters: [{$ref: "#/components/parameters/Model"}]
     post:
@@ -2150,6 +2237,50 @@ components:
         name: {type: string}
         budget_bytes: {type: integer}
         reserved_bytes: {type: integer}
+
+    StoredModel:
+      type: object
+      required: [name, configured, listed, on_disk, size_bytes]
+      properties:
+        name: {type: string}
+        aliases: {type: array, items: {type: string}}
+        source: {type: string}
+        revision: {type: string}
+        engine: {type: string}
+        configured: {type: boolean, description: The file or the command line names it}
+        listed: {type: boolean, description: It is in the lists that clients see}
+        on_disk: {type: boolean}
+        size_bytes: {type: integer}
+        files: {type: array, items: {type: string}}
+        kind: {$ref: "#/components/schemas/Kind"}
+        architecture: {type: string}
+        quantization: {type: string}
+        context: {type: integer}
+        max_context: {type: integer, description: The context that a longer prompt would be given}
+        memory_bytes: {$ref: "#/components/schemas/Pools"}
+        fit: {enum: [gpu, split, cpu, "no"], description: Where it would run on this machine}
+        placement: {type: string}
+        problem: {type: string, description: Why it does not fit or cannot be loaded}
+        state: {$ref: "#/components/schemas/ModelState"}
+        last_used: {type: string, format: date-time}
+
+    PullEvent:
+      type: object
+      properties:
+        progress: {$ref: "#/components/schemas/PullProgress"}
+        model: {$ref: "#/components/schemas/StoredModel"}
+        error: {$ref: "#/components/schemas/Reason"}
+
+    PullProgress:
+      type: object
+      required: [name]
+      properties:
+        id: {type: integer, description: "Counts the pull's tasks from 1. A note has none, and its text is in `name`."}
+        name: {type: string}
+        done_bytes: {type: integer}
+        total_bytes: {type: integer}
+        ended: {type: boolean}
+        failed: {type: boolean}
 
     ModelStatus:
       type: object

@@ -60,7 +60,7 @@ func leadingName(cfg *config.Config, path string) string {
 			continue
 		}
 		name, _ := url.PathUnescape(path[:i])
-		if m, _, ok := cfg.Resolve(name); ok && (m.Name == name || slices.Contains(m.Aliases, name)) {
+		if _, ok := cfg.Named(name); ok {
 			longest = path[:i]
 		}
 	}

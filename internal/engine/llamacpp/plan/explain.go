@@ -72,3 +72,11 @@ func (f *fitter) shortage(c choice) string {
 	}
 	return fmt.Sprintf(words, size.Format(need), strings.Join(pools, " and "), size.Format(have))
 }
+
+// Processors reports where a launch computes, given the placement that Plan wrote for it.
+func Processors(placement string) (gpu, cpu bool) {
+	if strings.HasPrefix(placement, OnCPU) {
+		return false, true
+	}
+	return true, !strings.HasPrefix(placement, "all ") || strings.Contains(placement, "on the CPU")
+}

@@ -1,0 +1,143 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/datadir"
+	"drayman/internal/engine/kit"
+)
+
+const (
+	// pulledPatience is how long applying a configuration may spend on the headers of pulled models. The rest are
+	// served all the same, and planned in the background.
+	pulledPatience = 250 * time.Millisecond
+	// unloadPatience is how long the removal of a model waits for its workers to exit.
+	unloadPatience = 15 * time.Second
+)
+
+// modelService returns the manager that the routes use.
+func (s *server) modelService() *datadir.Service {
+	service := newService(s.config.Load)
+	dial := service.Dial
+	service.Dial = func(stateDir string) datadir.Server {
+		if stateDir == s.config.Load().StateDir {
+			return s
+		}
+		return dial(stateDir)
+	}
+	service.States = func() map[string]string {
+		s.usage.Flush()
+		status, _ := s.node.Front(0) // a node that has stopped has no states
+		states := map[string]string{}
+		for _, m := range status.Models {
+			states[m.Name] = m.State
+		}
+		return states
+	}
+	return service
+}
+
+// withPulled adds the data folder's models as they are now. The caller holds s.applying.
+func (s *server) withPulled(cfg *config.Config) *config.Config {
+	s.pulledAt = s.library.Changed()
+	all, err := datadir.WithPulled(cfg)
+	if err != nil {
+		s.log.Warn("pulled models are served under the names that their sources give", "error", err)
+	}
+	return all
+}
+
+// takeUpPulled applies what has been pulled, copied or removed. The caller holds s.applying.
+func (s *server) takeUpPulled(ctx context.Context) {
+	current := s.config.Load()
+	next := s.withPulled(current)
+	if reflect.DeepEqual(next.Models, current.Models) {
+		return
+	}
+	s.apply(ctx, current)
+	s.log.Info("the pulled models have changed", "models", len(next.Offered()))
+}
+
+// Sync is datadir.Server's.
+func (s *server) Sync(ctx context.Context) ([]datadir.Claim, error) {
+	s.applying.Lock()
+	before := s.config.Load()
+	s.takeUpPulled(context.WithoutCancel(ctx))
+	cfg, claims := s.config.Load(), s.guestClaims()
+	s.applying.Unlock()
+	s.awaitRemoved(ctx, before, cfg)
+
+	claims = append(claims, datadir.Claims(cfg)...)
+	inventory, err := s.node.Inventory()
+	if err != nil {
+		return nil, err
+	}
+	backlogs := s.durable.queue.Backlogs()
+	for i := range claims {
+		c := &claims[i]
+		facts := inventory.Models[c.Model]
+		c.Requests, c.Jobs = facts.Running+facts.Waiting, backlogs[c.Model].Open
+		if len(facts.Workers) == 0 {
+			continue
+		}
+		running, _ := s.node.Running(c.Model) // a model that has just been removed needs nothing
+		for _, w := range running.Workers {
+			c.Loaded = slices.Concat(c.Loaded, w.Launch.Weights, datadir.PathsIn(w.Launch.Dir, w.Launch.Command))
+		}
+	}
+	return claims, nil
+}
+
+// guestClaims counts a launch that is lent to a tool as a configured model. The caller holds s.applying.
+func (s *server) guestClaims() []datadir.Claim {
+	lent := *s.config.Load()
+	lent.Models = map[string]config.Model{}
+	for name, guest := range s.guests {
+		m := guest.resolvers[name].model
+		m.Pulled = false
+		lent.Models[name] = m
+	}
+	return datadir.Claims(&lent)
+}
+
+// awaitRemoved returns once the workers of the models that are gone have exited.
+func (s *server) awaitRemoved(ctx context.Context, before, after *config.Config) {
+	ctx, cancel := context.WithTimeout(ctx, unloadPatience)
+	defer cancel()
+	for name := range before.Models {
+		if _, still := after.Models[name]; !still {
+			_ = s.node.AwaitExit(ctx, name) // a worker that takes longer keeps its open files even when they are deleted
+		}
+	}
+}
+
+// planPulled plans the pulled models that were put off or that lacked their engine, and reports whether any was planned.
+func planPulled(ctx context.Context, unplanned []*resolver) (planned bool) {
+	missing := map[string]bool{}
+	for _, r := range unplanned {
+		if missing[r.model.Engine] || ctx.Err() != nil {
+			continue
+		}
+		_, err := r.resolve(ctx, false)
+		r.examined.Store(!lacksEngine(err))
+		missing[r.model.Engine] = lacksEngine(err)
+		planned = planned || !lacksEngine(err)
+	}
+	return planned
+}
+
+func lacksEngine(err error) bool {
+	return errors.As(err, new(notInstalled)) || errors.As(err, new(*kit.MissingError))
+}
+
+// reusable reports whether an earlier resolver, which keeps its launch, can stand for a new one.
+func reusable(earlier, fresh *resolver) bool {
+	return earlier != nil && earlier.model.Pulled && fresh.model.Pulled && version(earlier.model) == version(fresh.model) &&
+		maps.Equal(earlier.budget, fresh.budget) && earlier.private == fresh.private
+}
