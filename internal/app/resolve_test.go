@@ -181,7 +181,7 @@ func TestResolveWithoutFetching(t *testing.T) {
 }
 
 func TestVersionChangesOnlyForWhatNeedsARestart(t *testing.T) {
-	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect Unlisted Params Variants Lacking")
+	live := strings.Fields("Aliases Class Memory Leases Replicas Hot Pinned UnloadAfter Expect Unlisted Pulled Spellings Params Variants Lacking")
 	for field := range reflect.TypeFor[config.Model]().Fields() {
 		var m config.Model
 		switch v := reflect.ValueOf(&m).Elem().FieldByIndex(field.Index); v.Kind() {

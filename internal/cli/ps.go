@@ -27,7 +27,7 @@ func (e *env) ps() *cobra.Command {
 	var all bool
 	cmd := e.onServer(&cobra.Command{
 		Use:        "ps",
-		SuggestFor: []string{"list", "ls", "status", "models"},
+		SuggestFor: []string{"status"},
 		Short:      "Show what is loaded, what runs, what waits and why",
 		Args:       cobra.NoArgs,
 	}, func(ctx context.Context, server admin.Client, _ []string) error {

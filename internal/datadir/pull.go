@@ -77,7 +77,7 @@ func (s *Service) target(ctx context.Context, v view, typed string) (config.Mode
 	if m, found := v.cfg.ToPull(typed); found && !isPath && !v.parts[m.Name] {
 		return m, nil
 	}
-	source, short := typed, modelfile.Bare(modelfile.Short(typed))
+	source, short := typed, modelfile.Bare(modelfile.WithoutRegistry(typed))
 	switch repo, _, _ := strings.Cut(short, ":"); {
 	case typed == "":
 		return config.Model{}, reason.New(reason.BadRequest, "name the model to pull, such as hf:ORG/REPO")

@@ -14,13 +14,19 @@ import (
 
 const latest = ":latest"
 
-// Short returns a name as `ollama list` shows it: without the default registry, and with a tag.
-func Short(name string) string {
+// WithoutRegistry drops the registry that goes without saying.
+func WithoutRegistry(name string) string {
 	for _, prefix := range [...]string{"registry.ollama.ai/", "ollama.com/", "library/"} {
 		if len(name) > len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
 			name = name[len(prefix):]
 		}
 	}
+	return name
+}
+
+// Short returns a name as `ollama list` shows it: without the default registry, and with a tag.
+func Short(name string) string {
+	name = WithoutRegistry(name)
 	if !strings.Contains(name[strings.LastIndexByte(name, '/')+1:], ":") { // a host may have a port
 		name += latest
 	}
