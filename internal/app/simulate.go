@@ -13,6 +13,7 @@ import (
 	"drayman/internal/sim"
 	"drayman/internal/size"
 	"drayman/internal/suggest"
+	"drayman/internal/trace"
 )
 
 // SimulateOptions are the command line of `drayman simulate`.
@@ -26,8 +27,9 @@ type SimulateOptions struct {
 	Targets    map[string]sim.Target
 	Rate       float64
 	Span       time.Duration // of the traces' own time; zero is all
+	TimeUnit   trace.Unit    // of times that are plain numbers; zero lets each file tell
 	Seed       uint64
-	Progress   func(share float64)
+	Progress   func(step string, share float64)
 }
 
 // BudgetChange sets or moves the budget of one pool.
@@ -74,10 +76,11 @@ func Simulate(ctx context.Context, o SimulateOptions) (Simulation, error) {
 		}
 	}
 	s.scenario.Targets = o.Targets
+	s.scenario.Caches = sim.Caches{Bytes: cfg.CheckpointLimit, Lifetime: cfg.KeepPromptCaches}
 	if err := s.buildMachine(ctx); err != nil {
 		return Simulation{}, err
 	}
-	if err := s.buildRequests(); err != nil {
+	if err := s.buildRequests(ctx); err != nil {
 		return Simulation{}, err
 	}
 	misfits := sched.Misfits(s.scenario.Settings)
@@ -89,7 +92,7 @@ func Simulate(ctx context.Context, o SimulateOptions) (Simulation, error) {
 	s.report.Requests, s.report.SpanMs, s.report.Budget = n, s.scenario.Requests[n-1].At.Milliseconds(), s.scenario.Settings.Budget
 	for i, policy := range sim.Policies {
 		result, err := sim.Run(ctx, s.scenario, policy, func(arrived int) {
-			o.Progress(float64(i*n+arrived) / float64(len(sim.Policies)*n))
+			o.Progress("simulating", float64(i*n+arrived)/float64(len(sim.Policies)*n))
 		})
 		if err != nil {
 			return Simulation{}, err

@@ -29,6 +29,7 @@ type ModelChange struct {
 	Prefill, Decode float64 // tokens a second
 	Crowding        *float64
 	Slots           int
+	TokenBytes      int64 // of cache, for each token
 	Hot, Pinned     *bool
 	Resumable       *bool
 	// Any of the next three lets the model sleep with its requests, unless Sleeps is false.
@@ -80,6 +81,12 @@ var (
 	someCPU = device{bytesPerSecond: 30e9, prefillGain: 5, crowding: 0.5}
 	someGPU = device{bytesPerSecond: 400e9, prefillGain: 30, crowding: 0.1}
 )
+
+// guessTokenBytes is the cache that a token takes. It grows with a model, up to that of a dense one of 8 billion weights.
+func guessTokenBytes(weights int64) int64 {
+	const most = 128 << 10
+	return min(cmp.Or(weights, size.GiB)>>16, most)
+}
 
 // buildMachine settles the budget and the models.
 func (s *simulation) buildMachine(ctx context.Context) error {
@@ -198,6 +205,11 @@ func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, re
 		m.CrowdingByPrompt = new(record.Widths(spec.Device(), spec.Slots))
 		shown.Crowding = math.Round(m.CrowdingByPrompt.For(0).Crowding*100) / 100
 	}
+	m.SavesPrompts, m.TokenBytes = spec.Resumable, guessTokenBytes(weights)
+	if plan != nil {
+		m.SavesPrompts, m.TokenBytes = plan.Checkpoints && spec.Resumable, cmp.Or(plan.Launch.About.TokenBytes, m.TokenBytes)
+	}
+	m.TokenBytes = cmp.Or(c.TokenBytes, m.TokenBytes)
 	shown.Name, shown.Memory, shown.Slots = spec.Name, spec.Size, spec.Slots
 	m.Sleep, shown.Sleep = sleeping(c, plan, &record, m.Load)
 	s.scenario.Models[spec.Name], s.report.Models = m, append(s.report.Models, shown)

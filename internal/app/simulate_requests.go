@@ -2,6 +2,7 @@ package app
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -54,7 +55,7 @@ func (r MapRule) reads(name string) bool {
 }
 
 // buildRequests lays the traces over each other, each beginning at zero.
-func (s *simulation) buildRequests() error {
+func (s *simulation) buildRequests(ctx context.Context) error {
 	sources := s.Traces
 	if len(sources) == 0 {
 		sources = []TraceSource{{Name: s.StateDir}}
@@ -68,11 +69,14 @@ func (s *simulation) buildRequests() error {
 		}
 	}
 	for i, source := range sources {
-		add := s.addFile
+		random := rand.New(rand.NewPCG(s.Seed, uint64(i)))
+		var err error
 		if source.Stream != nil {
-			add = s.addStream
+			err = s.addStream(source, random)
+		} else {
+			err = s.addFile(ctx, source, random)
 		}
-		if err := add(source, rand.New(rand.NewPCG(s.Seed, uint64(i)))); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -100,21 +104,22 @@ func (s *simulation) addStream(source TraceSource, random *rand.Rand) error {
 	return nil
 }
 
-func (s *simulation) addFile(source TraceSource, random *rand.Rand) error {
-	arrivals, err := trace.Read(source.Name)
+func (s *simulation) addFile(ctx context.Context, source TraceSource, random *rand.Rand) error {
+	read, err := trace.Load(ctx, source.Name, trace.Options{Span: s.Span, Unit: s.TimeUnit, Progress: func(share float64) { s.Progress("reading", share) }})
 	if len(s.Traces) == 0 && (errors.Is(err, trace.ErrEmpty) || errors.Is(err, os.ErrNotExist)) {
 		return fmt.Errorf("no requests have been recorded in %s yet; serve some first, or name a trace", source.Name)
 	} else if err != nil {
 		return err
 	}
+	if read.Doubt != "" {
+		s.warn("%s: %s", source.Name, read.Doubt)
+	}
+	arrivals := read.Arrivals
 	rules := slices.DeleteFunc(slices.Clone(s.Rules), func(r MapRule) bool { return !r.reads(source.Name) })
 	typical, unmapped := typicalOutputs(arrivals), 0
 	former := map[string]int{} // the server's own record outlives its models
 	for _, a := range arrivals {
 		at := a.At.Sub(arrivals[0].At)
-		if s.Span > 0 && at > s.Span {
-			break
-		}
 		if a.Outcome == trace.Rejected {
 			continue
 		}
@@ -122,6 +127,9 @@ func (s *simulation) addFile(source TraceSource, random *rand.Rand) error {
 			a.Output = min(typical[a.Model], cmp.Or(max(a.MaxTokens, 0), typical[a.Model]))
 		}
 		target := route(a, rules, random.Float64())
+		if read.ForeignModels && target.Model == a.Model && !s.knows(a.Model) {
+			target.Model = "" // as if the row named none
+		}
 		if target.Model == "" && len(rules) > 0 {
 			unmapped++
 		} else if len(s.Traces) == 0 && target.Model == a.Model && !s.knows(a.Model) {
@@ -182,7 +190,7 @@ func (s *simulation) resolve(t Target) (Target, error) {
 	models := s.scenario.Settings.Models
 	if t.Model == "" {
 		if len(models) != 1 {
-			return t, errors.New("its rows name no model; say which with --map MODEL[@CLASS], and add one that is not configured with --model")
+			return t, errors.New("its rows name no model that is known here; say which with --map MODEL[@CLASS], and add one that is not configured with --model")
 		}
 		t.Model = models[0].Name
 	}
@@ -220,7 +228,7 @@ func (s *simulation) add(at time.Duration, t Target, a trace.Arrival) error {
 	}
 	s.scenario.Requests = append(s.scenario.Requests, sim.Request{
 		At: time.Duration(float64(at) / s.Rate), Model: t.Model, Class: t.Class, Key: t.Key, Deadline: t.Deadline,
-		Prompt: prompt, Output: a.Output, MaxTokens: a.MaxTokens,
+		Prompt: prompt, Prefix: a.Prefix, Output: a.Output, MaxTokens: a.MaxTokens,
 	})
 	return nil
 }

@@ -14,17 +14,18 @@ import (
 	"drayman/internal/phrase"
 	"drayman/internal/progress"
 	"drayman/internal/sim"
+	"drayman/internal/trace"
 )
 
 const simulateHelp = `Replay requests through the real scheduler on a virtual clock, beside two plain queues. Nothing is loaded.
 
-A TRACE is a CSV file, a state folder or a file of its record, or made-up requests:
+A TRACE is a file of CSV or JSON lines, such as those of Azure, BurstGPT and Mooncake; a state folder; or made-up requests:
   poisson:MODEL[@CLASS],every=4s[,count=100,prompt=500,output=200,start=0s,key=NAME,deadline=10s]
   steady:MODEL[@CLASS],...   the same with even gaps; without every, all at once
 Without one, the server's own record is replayed.
 
 --model NAME,...         memory=SIZE, gpu0=SIZE, load=TIME, prefill=TOKENS/S, decode=TOKENS/S,
-                         slots=N, crowding=0..1, hot, pinned, resumable=false,
+                         slots=N, crowding=0..1, hot, pinned, resumable=false, token_cache=SIZE,
                          asleep=SIZE, asleep_gpu0=SIZE, sleep=TIME, wake=TIME, sleeps=false
 --map MODEL[@CLASS],...  takes rows by file=NAME, from=MODEL, min_prompt=N, max_prompt=N, share=30%;
                          sets key=NAME, deadline=TIME. A row goes by the first rule that takes it`
@@ -50,7 +51,7 @@ func (e *env) simulate() *cobra.Command {
 				return err
 			}
 			var clearLine func()
-			o.Progress, clearLine = e.percentLine("simulating")
+			o.Progress, clearLine = e.percentLine()
 			report, err := app.Simulate(cmd.Context(), o)
 			clearLine()
 			if err != nil {
@@ -66,18 +67,19 @@ func (e *env) simulate() *cobra.Command {
 	flags.StringSliceVar(&typed.targets, "on-time", nil, "what on time means: `CLASS=LIMIT`, such as 3x, 10s or 3x+10s, x being the time alone")
 	flags.Float64Var(&o.Rate, "rate", 1, "let requests arrive so many `TIMES` as fast")
 	flags.DurationVar(&o.Span, "span", 0, "replay only the first `TIME` of each trace")
+	flags.Func("time-unit", "`UNIT` of times that are plain numbers: s, ms, us or ns (default: as the file's columns tell, or s)", parseTo(&o.TimeUnit, trace.ParseUnit))
 	flags.Uint64Var(&o.Seed, "seed", 1, "`NUMBER` that fixes shares and random arrivals")
 	return cmd
 }
 
 // percentLine shows how far work is once it has lasted a second, on a terminal only.
-func (e *env) percentLine(name string) (show func(share float64), clearLine func()) {
+func (e *env) percentLine() (show func(name string, share float64), clearLine func()) {
 	terminal := progress.Terminal(e.stderr)
 	next, width := time.Now().Add(time.Second), 0
-	show = func(share float64) {
+	show = func(name string, share float64) {
 		if terminal && time.Now().After(next) {
 			next = time.Now().Add(time.Second / 10)
-			width, _ = fmt.Fprintf(e.stderr, "\r%s %s %3.0f%%", name, progress.Bar(share), 100*share)
+			width, _ = fmt.Fprintf(e.stderr, "\r%-10s %s %3.0f%%", name, progress.Bar(share), 100*share)
 		}
 	}
 	return show, func() {
@@ -123,6 +125,9 @@ func (e *env) showSimulation(s app.Simulation) {
 	fmt.Fprintln(e.stdout)
 	e.table("POLICY SWAPS SLEEPS INTERRUPTIONS LOADING WASTED PROTECTED", rows)
 	fmt.Fprintf(e.stdout, "\nOn time is within the caller's deadline, or else: %s (x is the time alone).\n", strings.Join(targets, ", "))
+	if p := s.Policies[0]; p.CachedTokens > 0 {
+		fmt.Fprintf(e.stdout, "Prompt caches spared drayman %.0f%% of %d prompt tokens.\n", 100*float64(p.CachedTokens)/float64(p.PromptTokens), p.PromptTokens)
+	}
 	for _, c := range s.Policies[0].Classes {
 		if c.Broken > 0 {
 			fmt.Fprintf(e.stdout, "drayman admitted and then missed %d of the %s deadlines.\n", c.Broken, phrase.Plain(c.Class))

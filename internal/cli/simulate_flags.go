@@ -140,7 +140,8 @@ func parseModelChange(o *app.SimulateOptions, text string) (err error) {
 		"hot": setSwitch(&c.Hot), "pinned": setSwitch(&c.Pinned), "resumable": setSwitch(&c.Resumable),
 		"asleep": setPool(&c.Asleep, size.RAM), "asleep_gpu0": setPool(&c.Asleep, "gpu0"), "sleeps": setSwitch(&c.Sleeps),
 		"sleep": setDuration(&c.Sleep, time.Millisecond), "wake": setDuration(&c.Wake, time.Millisecond),
-		"crowding": func(text string) error { c.Crowding = new(0.0); return setNumber(c.Crowding, 0, 1)(text) },
+		"token_cache": func(text string) (err error) { c.TokenBytes, err = size.Parse(text); return err },
+		"crowding":    func(text string) error { c.Crowding = new(0.0); return setNumber(c.Crowding, 0, 1)(text) },
 	}
 	for word := range strings.SplitSeq(text, ",") {
 		name, _, _ := strings.Cut(strings.TrimSpace(word), "=")

@@ -9,12 +9,15 @@ import (
 	"drayman/internal/sched"
 )
 
+// paused reports whether the call has a slot, but computes nothing.
+func (c *call) paused() bool { return c.leaving || c.behind != nil }
+
 // jobs is how many shares of its device the worker takes.
 func (w *worker) jobs() float64 {
 	var prefills, decodes float64
 	for _, c := range w.calls {
 		switch {
-		case w.frozen || c.leaving:
+		case w.frozen || c.paused():
 		case c.done < c.prefill:
 			prefills++
 		case decodes == 0:
@@ -63,7 +66,7 @@ func (m *machine) nextMilestone() (first *call, at time.Duration) {
 	at = forever
 	for _, w := range m.workers {
 		for _, c := range w.calls {
-			if w.speed == 0 || c.leaving {
+			if w.speed == 0 || c.paused() {
 				continue
 			}
 			if t := m.now + seconds((c.milestone()-c.done)/w.speed); t < at {
@@ -80,7 +83,7 @@ func (m *machine) advance(to time.Duration) {
 	m.now = to
 	for _, w := range m.workers {
 		for _, c := range w.calls {
-			if w.speed == 0 || c.leaving {
+			if w.speed == 0 || c.paused() {
 				continue
 			}
 			if c.ran += passed; c.done >= c.prefill {
@@ -104,26 +107,30 @@ func (m *machine) reach(c *call) {
 }
 
 func (m *machine) finish(c *call) {
+	m.keepPrompt(c)
 	c.leaveSlot()
 	c.answered, c.ended = true, m.now
 	m.open--
 	sharing := m.scheduler.Sharing(epoch.Add(m.now), c.id)
 	c.model.record.Learn(estimate.Sample{
 		Origin: c.work().Origin, Prompt: c.Prompt, MaxTokens: c.MaxTokens, Output: c.Output, Took: c.ran, Decode: c.decoded, Sharing: sharing,
+		Cached: float64(c.cached) / float64(max(c.Prompt, 1)),
 	})
 	m.step(sched.Finish{ID: c.id, Answered: true, Widths: c.model.record.WidthsAfter(sharing)})
 }
 
 func (c *call) leaveSlot() {
 	c.worker.calls = slices.DeleteFunc(c.worker.calls, func(other *call) bool { return other == c })
-	c.worker, c.yieldAt, c.leaving = nil, 0, false
+	c.worker, c.yieldAt, c.leaving, c.behind = nil, 0, false, nil
 }
 
 // slice is the work of one prefill batch.
-func (c *call) slice() float64 { return c.prefill * min(sliceTokens/float64(max(c.Prompt, 1)), 1) }
+func (c *call) slice() float64 {
+	return c.prefill * min(sliceTokens/float64(max(c.Prompt-c.cached, 1)), 1)
+}
 
 func (m *machine) interrupt(c *call, evict bool) {
-	if evict || c.worker.frozen || c.done >= c.prefill || !c.model.spec.Resumable {
+	if evict || c.worker.frozen || c.behind != nil || c.done >= c.prefill || !c.model.spec.Resumable {
 		m.yield(c)
 		return
 	}

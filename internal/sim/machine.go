@@ -36,6 +36,7 @@ type machine struct {
 	workers   []*worker
 	calls     []*call // by ID, from 1
 	open      int
+	files     promptFiles
 
 	reportedAt time.Duration // when the scheduler last had a Progress
 }
@@ -64,7 +65,8 @@ type worker struct {
 	started                 time.Duration
 	ready, frozen, stopping bool
 	calls                   []*call
-	speed                   float64 // of each of its calls, 1 being that of one alone
+	prompts                 []promptID // in its slots, the latest last
+	speed                   float64    // of each of its calls, 1 being that of one alone
 }
 
 // call is a request's progress. Work is in the seconds that it takes alone.
@@ -79,6 +81,10 @@ type call struct {
 	leaving        bool    // it has stopped computing, and is about to yield
 	ran, decoded   time.Duration
 
+	cached, expectedCached int   // tokens of its prompt that it need not read, and that the scheduler expected
+	behind                 *call // it waits for this one to read a start that they share
+	promptKept             bool
+
 	keptPrompt float64 // the share of its prompt that it kept at its last interruption
 	keptOutput int     // and the tokens
 
@@ -88,6 +94,7 @@ type call struct {
 
 func newMachine(s Scenario, scheduler scheduler) *machine {
 	m := &machine{Scenario: s, scheduler: scheduler, models: map[string]*model{}}
+	m.files.Caches, m.files.with = s.Caches, map[promptID]*holders{}
 	settings := s.Settings
 	settings.Models = slices.Clone(settings.Models)
 	for i, spec := range settings.Models {
@@ -108,6 +115,7 @@ func (m *machine) after(d time.Duration, do func()) {
 // runUntil lets things happen up to the limit or, with orIdle, until no request or load is under way.
 func (m *machine) runUntil(limit time.Duration, orIdle bool) {
 	for !orIdle || m.open > 0 || len(m.agenda) > 0 {
+		m.settlePrompts()
 		m.shareDevices()
 		c, next := m.nextMilestone()
 		wake, appointed := forever, forever
@@ -144,6 +152,7 @@ func (m *machine) step(event sched.Event) {
 		case sched.Run:
 			c, w := m.calls[a.ID-1], m.worker(a.Worker)
 			c.worker, w.calls = w, append(w.calls, c)
+			m.beginPrompt(c)
 		case sched.Interrupt:
 			m.interrupt(m.calls[a.ID-1], a.Evict)
 		case sched.Freeze:
@@ -219,6 +228,7 @@ func (m *machine) stop(a sched.Stop) {
 func (m *machine) arrive(r Request) {
 	own := m.models[r.Model]
 	c := &call{Request: r, id: sched.RequestID(len(m.calls) + 1), model: own, arrived: m.now, prefill: own.prefill(r), total: own.alone(r)}
+	c.expectedCached = m.expectCached(c)
 	m.calls = append(m.calls, c)
 	m.open++
 	if r.Deadline > 0 || m.now-m.reportedAt >= sched.ProgressInterval {

@@ -6,7 +6,7 @@ import (
 )
 
 func (c *call) work() estimate.Work {
-	return estimate.Work{Origin: estimate.Origin{Key: c.Key}, Prompt: c.Prompt, MaxTokens: c.MaxTokens}
+	return estimate.Work{Origin: estimate.Origin{Key: c.Key}, Prompt: c.Prompt, Cached: c.expectedCached, MaxTokens: c.MaxTokens}
 }
 
 // made is how many tokens of its reply the call has written.

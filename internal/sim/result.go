@@ -49,6 +49,9 @@ type Result struct {
 	LoadingMs     int64         `json:"loading_ms"` // with sleeps and wakes
 	WastedMs      int64         `json:"wasted_ms"`  // loads that were cut short, and work that had to be done again
 	ProtectedMs   int64         `json:"protected_ms"`
+	// PromptTokens are those of the answered requests, and CachedTokens the part of them that shared prefixes spared.
+	PromptTokens int64 `json:"prompt_tokens"`
+	CachedTokens int64 `json:"cached_tokens"`
 }
 
 // ClassResult is how one class fared.
@@ -81,6 +84,9 @@ func (m *machine) result(policy Policy, took time.Duration) Result {
 	byClass := map[string][]*call{}
 	for _, c := range m.calls {
 		byClass[c.Class] = append(byClass[c.Class], c)
+		if c.answered {
+			r.PromptTokens, r.CachedTokens = r.PromptTokens+int64(c.Prompt), r.CachedTokens+int64(c.cached)
+		}
 	}
 	classes := m.Settings.Classes
 	for _, name := range slices.SortedFunc(maps.Keys(byClass), func(a, b string) int {
@@ -109,7 +115,7 @@ func (m *machine) classResult(name string, calls []*call) ClassResult {
 			c.ended = m.now
 		}
 		latency := c.ended - c.arrived
-		if c.answered && latency <= cmp.Or(c.Deadline, seconds(target.Times*c.total+instant)+target.Plus) {
+		if c.answered && latency <= cmp.Or(c.Deadline, seconds(target.Times*c.model.alone(c.Request)+instant)+target.Plus) {
 			r.OnTime++
 		} else if c.Deadline > 0 {
 			r.Broken++

@@ -9,6 +9,7 @@
 //     Frozen and sleeping work takes nothing. A load, a sleep or a wake takes its time whatever else runs, and slows nothing.
 //   - An interruption keeps decoded tokens and whole prefill slices if the model is resumable, and
 //     otherwise nothing. Unless the worker is to be stopped, it waits for the slice under way.
+//   - A prompt is read only from where the prompt caches end, if its trace says which prompts begin alike.
 //   - The scheduler is told only what the estimator has learned by then, never a reply's true length.
 //   - Nothing fails, and no caller leaves or waits for one reply before sending the next request.
 package sim
@@ -19,6 +20,7 @@ import (
 
 	"drayman/internal/estimate"
 	"drayman/internal/sched"
+	"drayman/internal/trace"
 )
 
 // Scenario is a machine, and the requests that come to it. Its hot and pinned models are loaded first.
@@ -28,6 +30,7 @@ type Scenario struct {
 	Models   map[string]Model
 	Requests []Request         // by rising At, each for a model and a class of Settings
 	Targets  map[string]Target // by class; absent is DefaultTarget
+	Caches   Caches
 }
 
 // Model is how a model really behaves with the machine to itself.
@@ -42,6 +45,9 @@ type Model struct {
 	CrowdingByPrompt *estimate.Widths
 	// Sleep is how it sleeps, which the scheduler is told truly. The plain queues never use it.
 	Sleep sched.SleepSpec
+	// SavesPrompts says that its prompts are saved to files, in which each token takes TokenBytes.
+	SavesPrompts bool
+	TokenBytes   int64
 	// Known is what the estimator knows at the start.
 	Known estimate.Record
 }
@@ -51,7 +57,8 @@ type Request struct {
 	At                time.Duration
 	Model, Class, Key string
 	Deadline          time.Duration
-	Prompt            int // tokens that have to be processed
+	Prompt            int           // tokens that have to be processed, unless a cache has them
+	Prefix            *trace.Prefix // nil if the prompt shares nothing with others
 	Output, MaxTokens int
 }
 

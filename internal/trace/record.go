@@ -127,40 +127,21 @@ func dropTornLine(f *os.File) error {
 	return f.Truncate(start + int64(bytes.LastIndexByte(tail, '\n')+1))
 }
 
-func readFolder(dir string) ([]Arrival, error) {
-	var all []Arrival
-	for _, name := range []string{previousFile, currentFile} {
-		arrivals, err := readFile(filepath.Join(dir, name))
-		if err != nil && !errors.Is(err, os.ErrNotExist) {
-			return nil, err
-		}
-		all = append(all, arrivals...)
+// addRecorded reads one line of the record.
+func (r *reader) addRecorded(number int, text []byte) error {
+	var l line
+	err := json.Unmarshal(text, &l)
+	switch {
+	case l.Version > version:
+		return fmt.Errorf("line %d is of version %d, and this drayman reads version %d; use a newer one", number, l.Version, version)
+	case err != nil && !bytes.HasSuffix(text, []byte("\n")):
+		return nil // it is being written, or its writer was killed
+	case err != nil || l.Version != version || !l.sound():
+		return fmt.Errorf("line %d, %.60q, is not a line of drayman's record of arrivals; correct or delete it", number, bytes.TrimSpace(text))
+	case !r.window.reaches(readings{l.At}):
+		return nil
 	}
-	return all, nil
-}
-
-func parseRecord(data []byte) ([]Arrival, error) {
-	var arrivals []Arrival
-	number := 0
-	for text := range bytes.Lines(data) {
-		if number++; len(bytes.TrimSpace(text)) == 0 {
-			continue
-		}
-		var l line
-		err := json.Unmarshal(text, &l)
-		switch {
-		case l.Version > version:
-			return nil, fmt.Errorf("line %d is of version %d, and this drayman reads version %d; use a newer one", number, l.Version, version)
-		case err != nil && !bytes.HasSuffix(text, []byte("\n")):
-			return arrivals, nil // it is being written, or its writer was killed
-		case err != nil || l.Version != version || !l.sound():
-			return nil, fmt.Errorf("line %d, %.60q, is not a line of drayman's record of arrivals; correct or delete it", number, bytes.TrimSpace(text))
-		case len(arrivals) == MaxRows:
-			return nil, errTooLarge
-		}
-		arrivals = append(arrivals, l.Arrival)
-	}
-	return arrivals, nil
+	return r.window.add(&row{Arrival: l.Arrival, times: readings{l.At}})
 }
 
 func (a Arrival) sound() bool {

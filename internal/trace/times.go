@@ -1,41 +1,73 @@
 package trace
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"drayman/internal/lazy"
 )
 
-// stamp is the time of one row, as it was written.
-type stamp struct {
-	line int
-	text string
+// Unit is the unit of times that are written as plain numbers. Zero is unknown.
+type Unit time.Duration
+
+// The units.
+const (
+	Seconds      = Unit(time.Second)
+	Milliseconds = Unit(time.Millisecond)
+	Microseconds = Unit(time.Microsecond)
+	Nanoseconds  = Unit(time.Nanosecond)
+)
+
+// ParseUnit takes a unit by any of its usual names.
+func ParseUnit(text string) (Unit, error) {
+	switch plainName(text) {
+	case "s", "sec", "secs", "second", "seconds":
+		return Seconds, nil
+	case "ms", "msec", "millis", "millisecond", "milliseconds":
+		return Milliseconds, nil
+	case "us", "µs", "μs", "usec", "micros", "microsecond", "microseconds":
+		return Microseconds, nil
+	case "ns", "nanos", "nanosecond", "nanoseconds":
+		return Nanoseconds, nil
+	}
+	return 0, errors.New("the units are s, ms, us and ns")
 }
 
-// setTimes reads the times of a whole file, since only that can tell days from months. Which comes
-// first does not matter if the gaps between the rows are the same either way.
-func setTimes(arrivals []Arrival, stamps []stamp) error {
-	if len(stamps) == 0 {
-		return nil
-	}
-	read := readDates
-	if _, ok := number(stamps[0].text); ok {
-		read = readNumbers
-	}
-	times, err := read(stamps)
-	for i, at := range times {
-		arrivals[i].At = at
-	}
-	return err
+// readings is a time with the day first, and with the month first. The two differ only for dates such as 1/2/2030.
+type readings [2]time.Time
+
+// clock reads the times of one file, row by row. What it cannot tell from one row, it judges at the end.
+type clock struct {
+	given  Unit // by the caller, or by the column's name
+	layout Unit // that of the published trace whose columns the file has
+
+	rows int
+	// For numbers:
+	unit            Unit // zero for dates
+	assumed         bool // nothing says that they are seconds
+	fractions       bool
+	least, greatest float64
+	// For dates:
+	layouts [2][]string // nil for a reading that some row has ruled out
+	first   readings
+	differs error // about the first row that the two readings put at different distances from the first
 }
 
-const spellTime = "write times as 2023-11-16 18:17:03.979, or all as seconds"
+const (
+	spellTime = "write times as 2023-11-16 18:17:03.979, or all as seconds"
+	nameUnit  = "say which with --time-unit s or ms, or name the column time_s or time_ms"
+	// Seconds from 2001 on are Unix time, and from the year 5000 on they are Unix time in a smaller unit.
+	earliestUnix, latestUnix = 1e9, 1e11
+)
 
-func (s stamp) unreadable() error {
-	return fmt.Errorf("line %d: cannot read the time %.40q; %s", s.line, s.text, spellTime)
+func unreadable(line int, text string) error {
+	return fmt.Errorf("line %d: cannot read the time %.40q; %s", line, text, spellTime)
 }
 
 func number(text string) (float64, bool) {
@@ -43,50 +75,96 @@ func number(text string) (float64, bool) {
 	return n, err == nil && n >= 0 && n < 1e19
 }
 
-// readNumbers takes seconds from any start, or Unix time in the unit that puts it in this era.
-func readNumbers(stamps []stamp) ([]time.Time, error) {
-	first, _ := number(stamps[0].text)
-	if first > 36526 && first < 55000 {
-		return nil, fmt.Errorf("line %d: the time %.40q could be seconds or a spreadsheet's day number; "+
-			"save it as a date and time, or count seconds from zero", stamps[0].line, stamps[0].text)
+// grouped is a number whose digits are in groups of three, such as 1,200 or 1.200.000 or 1 200,5.
+var grouped = lazy.Regexp(`^([1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:['’ \x{a0}\x{202f}]\d{3})+))([.,]\d+)?$`)
+
+// number reads a time that is a number. 1,200 and 1.200 have a fraction, except in the published traces, whose times are whole.
+func (c *clock) number(text string) (float64, bool) {
+	n, ok := number(text)
+	if ok && (c.layout == 0 || !strings.Contains(text, ",")) {
+		return n, true
 	}
-	perSecond := 1.0
-	for first/perSecond > 1e11 {
-		perSecond *= 1000
+	if m := grouped().FindStringSubmatch(text); m != nil {
+		return number(strings.Map(letter, m[1]) + m[2])
 	}
-	times := make([]time.Time, len(stamps))
-	for i, s := range stamps {
-		n, ok := number(s.text)
-		if !ok || n/perSecond > 1e11 {
-			return nil, s.unreadable()
-		}
-		times[i] = time.UnixMicro(int64(math.Round(n / perSecond * 1e6))).UTC()
-	}
-	return times, nil
+	return n, ok
 }
 
-func readDates(stamps []stamp) ([]time.Time, error) {
-	dayFirst, dayErr := readLayouts(stamps, "2/1/2006", "2/1/06", "2-1-2006")
-	monthFirst, monthErr := readLayouts(stamps, "1/2/2006", "1/2/06", "1-2-2006")
+// valid reports whether a reading fits all rows so far.
+func (c *clock) valid(reading int) bool {
+	return c.layouts[reading] != nil || (reading == 0 && c.layouts[1] == nil)
+}
+
+func (c *clock) read(line int, text string) (readings, error) {
+	if c.rows == 0 {
+		if err := c.start(line, text); err != nil {
+			return readings{}, err
+		}
+	}
+	c.rows++
+	if c.unit == 0 {
+		return c.readDate(line, text)
+	}
+	n, ok := c.number(text)
+	seconds := n * time.Duration(c.unit).Seconds()
+	if !ok || seconds > latestUnix {
+		return readings{}, unreadable(line, text)
+	}
+	c.least, c.greatest, c.fractions = min(c.least, n), max(c.greatest, n), c.fractions || n != math.Trunc(n)
+	return readings{time.UnixMicro(int64(math.Round(seconds * 1e6))).UTC()}, nil
+}
+
+// start tells from the first row whether times are dates or numbers, and the numbers' unit.
+func (c *clock) start(line int, text string) error {
+	first, isNumber := c.number(text)
+	c.least, c.greatest = first, first
 	switch {
-	case dayErr != nil && len(dayFirst) > len(monthFirst):
-		return nil, dayErr
-	case dayErr != nil:
-		return monthFirst, monthErr
-	case monthErr != nil:
-		return dayFirst, nil
-	}
-	for i, s := range stamps {
-		if dayFirst[i].Sub(dayFirst[0]) != monthFirst[i].Sub(monthFirst[0]) {
-			return nil, fmt.Errorf("line %d: in %.40q the day or the month could come first; %s", s.line, s.text, spellTime)
+	case !isNumber:
+		c.layouts = [2][]string{dateLayouts("2/1/2006", "2/1/06", "2-1-2006"), dateLayouts("1/2/2006", "1/2/06", "1-2-2006")}
+	case c.given != 0:
+		c.unit = c.given
+	case first > latestUnix:
+		for c.unit = Seconds; first > latestUnix; first /= 1000 {
+			c.unit /= 1000
 		}
+	case c.layout != 0:
+		c.unit = c.layout
+	case first > 36526 && first < 55000:
+		return fmt.Errorf("line %d: the time %.40q could be seconds, milliseconds or a spreadsheet's day number; save it as a date and time, or %s", line, text, nameUnit)
+	default:
+		c.unit, c.assumed = Seconds, first < earliestUnix
 	}
-	return dayFirst, nil
+	return nil
 }
 
-// readLayouts returns the times as far as it could read them.
-func readLayouts(stamps []stamp, localDates ...string) ([]time.Time, error) {
-	var layouts []string
+func (c *clock) readDate(line int, text string) (at readings, err error) {
+	plain := strings.Join(strings.Fields(strings.ToUpper(text)), " ")
+	for reading, layouts := range c.layouts {
+		i := slices.IndexFunc(layouts, func(layout string) bool {
+			at[reading], err = time.Parse(layout, plain)
+			return err == nil
+		})
+		if i < 0 {
+			c.layouts[reading] = nil
+			continue
+		}
+		found := layouts[i] // comes first from now on, since a file has few spellings
+		copy(layouts[1:], layouts[:i])
+		layouts[0] = found
+	}
+	if c.layouts[0] == nil && c.layouts[1] == nil {
+		return at, unreadable(line, text)
+	}
+	if c.rows == 1 {
+		c.first = at
+	}
+	if c.differs == nil && at[0].Sub(c.first[0]) != at[1].Sub(c.first[1]) {
+		c.differs = fmt.Errorf("line %d: in %.40q the day or the month could come first; %s", line, text, spellTime)
+	}
+	return at, nil
+}
+
+func dateLayouts(localDates ...string) (layouts []string) {
 	for _, date := range append([]string{"2006-1-2", "2006/1/2", "2.1.2006", "2 Jan 2006", "2-Jan-2006", "2-Jan-06", "2 January 2006", "Jan 2, 2006", "January 2, 2006"}, localDates...) {
 		for _, clock := range []string{"15:04:05", "15:04", "3:04:05 PM", "3:04 PM"} {
 			for _, zone := range []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700", " UTC"} {
@@ -94,22 +172,27 @@ func readLayouts(stamps []stamp, localDates ...string) ([]time.Time, error) {
 			}
 		}
 	}
-	var times []time.Time
-	for _, s := range stamps {
-		var at time.Time
-		text := strings.Join(strings.Fields(strings.ToUpper(s.text)), " ")
-		i := slices.IndexFunc(layouts, func(layout string) bool {
-			var err error
-			at, err = time.Parse(layout, text)
-			return err == nil
-		})
-		if i < 0 {
-			return times, s.unreadable()
-		}
-		found := layouts[i] // comes first from now on, since a file has few spellings
-		copy(layouts[1:], layouts[:i])
-		layouts[0] = found
-		times = append(times, at)
+	return layouts
+}
+
+// judge returns, after the last row, a doubt about the times that the user should hear of. It is an error where
+// another reading is at least as likely.
+func (c *clock) judge() (doubt string, err error) {
+	const day = 24 * time.Hour
+	if c.valid(0) && c.valid(1) {
+		return "", c.differs
 	}
-	return times, nil
+	// The cap keeps a Duration from overflowing.
+	asSeconds := time.Duration(min(c.greatest-c.least, 9e9) * float64(time.Second)).Round(time.Second)
+	both := fmt.Sprintf("its %d requests take %s if the times are seconds, and %s if they are milliseconds", c.rows, asSeconds, (asSeconds / 1000).Round(time.Millisecond))
+	gap := asSeconds / time.Duration(cmp.Or(c.rows-1, 1))
+	switch {
+	case c.assumed && asSeconds > 7*day && gap >= time.Minute:
+		return "", fmt.Errorf("%s; %s", both, nameUnit)
+	case c.assumed && (asSeconds > day || gap >= 30*time.Second):
+		return fmt.Sprintf("read as seconds, but %s; %s", both, nameUnit), nil
+	case c.given == 0 && c.layout == Milliseconds && c.fractions:
+		return fmt.Sprintf("read as milliseconds, as Mooncake's times are, but these have fractions: %s; %s", both, nameUnit), nil
+	}
+	return "", nil
 }

@@ -5,23 +5,21 @@
 package trace
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"slices"
 	"time"
-
-	"drayman/internal/textfile"
 )
 
-// Limits on one trace.
+// Limits on what is kept of one trace. The file may be of any length.
 const (
-	MaxBytes  = 128 << 20
 	MaxRows   = 1_000_000
 	MaxTokens = 100_000_000
+	maxBlocks = 4_000_000
+	// maxRow bounds the bytes of a row, whose cells each cost some forty bytes.
+	maxRow = 1 << 20
 )
+
+var errLongRow = fmt.Errorf("a row is longer than %d MiB; look for a quote that is never closed, or for missing line breaks", maxRow>>20)
 
 // Outcomes, besides the reason code of a refusal.
 const (
@@ -45,61 +43,9 @@ type Arrival struct {
 	Output    int    `json:"output_tokens,omitempty"`
 	MaxTokens int    `json:"max_tokens,omitempty"`
 	Outcome   string `json:"outcome"`
+	// Prefix says which other prompts of the trace begin as this one does. It is nil if the trace does not tell.
+	Prefix *Prefix `json:"-"`
 }
 
 // ErrEmpty says that a trace has no requests.
 var ErrEmpty = errors.New("it holds no requests")
-
-// Read returns, in order of arrival, the requests of a CSV file, of a file of the server's record, or
-// of the whole record in a state folder.
-func Read(path string) ([]Arrival, error) {
-	read := readFile
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		read = readFolder
-	}
-	arrivals, err := read(path)
-	if err != nil {
-		return nil, err
-	}
-	if len(arrivals) == 0 {
-		return nil, fmt.Errorf("%s: %w", path, ErrEmpty)
-	}
-	slices.SortStableFunc(arrivals, func(a, b Arrival) int { return a.At.Compare(b.At) })
-	return arrivals, nil
-}
-
-var errTooLarge = fmt.Errorf("a trace may have at most %d MiB and %d rows; keep its start, with `head` for example", MaxBytes>>20, MaxRows)
-
-func readFile(path string) ([]Arrival, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	arrivals, err := parse(f)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return arrivals, nil
-}
-
-func parse(f *os.File) ([]Arrival, error) {
-	if info, err := f.Stat(); err == nil && info.Size() > MaxBytes {
-		return nil, errTooLarge
-	}
-	data, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > MaxBytes {
-		return nil, errTooLarge
-	}
-	data = textfile.Plain(data)
-	switch text := bytes.TrimSpace(data); {
-	case len(text) == 0:
-		return nil, nil
-	case text[0] == '{':
-		return parseRecord(data)
-	}
-	return parseCSV(data)
-}

@@ -69,20 +69,6 @@ func TestErrorsNameLineAndValue(t *testing.T) {
 	}
 }
 
-func TestTooLarge(t *testing.T) {
-	f, err := os.Create(filepath.Join(t.TempDir(), "large"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer f.Close()
-	if err := f.Truncate(MaxBytes + 1); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Read(f.Name()); err == nil || !strings.Contains(err.Error(), "at most 128 MiB") {
-		t.Errorf("got %v", err)
-	}
-}
-
 func TestAzureTraces(t *testing.T) {
 	for name, rows := range map[string]int{"azure2023_code.csv": 8819, "azure2023_conv_30min.csv": 10111} {
 		got, err := Read(filepath.Join("../../../shared/traces", name))
