@@ -12,6 +12,7 @@ import (
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
 	"drayman/internal/digest"
+	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/importer"
 	"drayman/internal/launch"
 	"drayman/internal/library"
@@ -80,6 +81,9 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 				s.errors[spec.Name] = s.resolvers[spec.Name].vet(ctx, plan.Launch)
 			}
 		}
+		if s.errors[spec.Name] == nil {
+			s.errors[spec.Name] = s.resolvers[spec.Name].checkArgs(ctx)
+		}
 		if err := s.errors[spec.Name]; err != nil {
 			m.Status = "error"
 			report.Problems = append(report.Problems, cfg.ProblemAt(err.Error(), "models", spec.Name))
@@ -93,6 +97,17 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 	report.checkStore(ctx, cfg)
 	report.OK = len(report.Problems) == 0
 	return report, ctx.Err()
+}
+
+// checkArgs finds a flag in the model's `args` that its llama-server does not know. An engine that is not installed yet cannot be asked.
+func (r *resolver) checkArgs(ctx context.Context) error {
+	if !onLlama(r.model) {
+		return nil
+	}
+	if build, err := r.llamaBuild(ctx); err == nil {
+		return install.CheckArgs(ctx, build, r.model.Args)
+	}
+	return nil
 }
 
 // checkDigests shares the digests of the state folder if they are needed and it has a database. A check

@@ -2,11 +2,14 @@ package install
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 
 	"drayman/internal/lazy"
+	"drayman/internal/suggest"
 )
 
 // loadFlags are those that current builds of llama-server have replaced with --load-mode.
@@ -84,6 +87,35 @@ func ForArgs(ctx context.Context, current Build, args []string) (_ Build, lackin
 	return current, ""
 }
 
+// CheckArgs returns an error for the first flag that would keep the build from starting, since it does not know it.
+func CheckArgs(ctx context.Context, b Build, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	known := flagsOf(ctx, b)
+	args = TranslateFlags(ctx, b, args, nil)
+	for i, arg := range args {
+		flag := usualSpelling(arg)
+		if known[flag] || !flagForm().MatchString(flag) {
+			continue
+		}
+		// The help leaves some flags out, and a value can look like a flag, so the build itself is asked.
+		asked := []string{arg, "--version"}
+		if i > 0 && flagForm().MatchString(args[i-1]) {
+			asked = slices.Insert(asked, 0, args[i-1])
+		}
+		if _, err := run(ctx, b.Path, asked...); err == nil || !strings.Contains(err.Error(), "invalid argument: "+flag) {
+			continue
+		}
+		if name, value, _ := strings.Cut(flag, "="); known[name] {
+			return fmt.Errorf("`args` has %s, but llama-server takes a flag's value as the next word; write %s %s", arg, name, value)
+		}
+		return fmt.Errorf("`args` has %s, which %s does not know%s; correct or remove it, or name another build in `engine_path`",
+			arg, b.Path, suggest.Hint(flag, slices.Sorted(maps.Keys(known))))
+	}
+	return nil
+}
+
 // usualSpelling reads a long flag as llama-server does.
 func usualSpelling(arg string) string {
 	if strings.HasPrefix(arg, "--") {
@@ -94,6 +126,7 @@ func usualSpelling(arg string) string {
 
 var (
 	knownFlags sync.Map // by the program's stamp
+	flagForm   = lazy.Regexp(`^--?[A-Za-z][\w.-]*(=.*)?$`)
 	// "-dio,  --direct-io, -ndio, --no-direct-io" at the start of a line of --help
 	flagNames = lazy.Regexp(`(?m)^(?:-[\w.-]+,? *)+`)
 )

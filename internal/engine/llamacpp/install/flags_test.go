@@ -3,6 +3,8 @@ package install
 import (
 	"strings"
 	"testing"
+
+	"drayman/internal/testkit"
 )
 
 const (
@@ -42,6 +44,21 @@ func TestAFlagThatIsGoneKeepsItsModelOnThePreviousBuild(t *testing.T) {
 	for args, want := range map[string]string{"--no-mmap": OriginRelease, "--unknown-to-both": OriginRelease, "--mlock -cpent 512": OriginPath} {
 		if b, _ := ForArgs(t.Context(), current, strings.Fields(args)); b.Origin != want {
 			t.Errorf("%s runs on the build from %s", args, b.Origin)
+		}
+	}
+}
+
+func TestCheckArgsOnTheRealEngine(t *testing.T) {
+	b := Build{Path: testkit.LlamaServer(t)}
+	for args, want := range map[string]string{
+		"--top_k 3 --no-mmap --seed -1 --lora -odd-name": "",
+		"--threads 1 --flash-atn on":                     `did you mean "--flash-attn"`,
+		"--mlock --no-such-flag":                         "has --no-such-flag, which",
+		"--top-k=3":                                      "write --top-k 3",
+	} {
+		err := CheckArgs(t.Context(), b, strings.Fields(args))
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", args, err, want)
 		}
 	}
 }
