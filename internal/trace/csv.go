@@ -94,7 +94,7 @@ func (r *reader) readCSV(from io.Reader, separator rune) error {
 	if t.twice != "" {
 		return fmt.Errorf("line %d: column %.40q repeats an earlier one; remove one of the two", t.line(), t.twice)
 	}
-	r.begin(t.names)
+	r.begin(t.names, separator)
 	for {
 		row, err := t.row()
 		switch {

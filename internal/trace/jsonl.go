@@ -88,7 +88,7 @@ func (r *reader) readerOfLines(first []byte) func(number int, text []byte) error
 			return fmt.Errorf("line %d, %.60q, lacks one of the keys %s; correct or delete the line", number, bytes.TrimSpace(text), neededColumns)
 		}
 		if r.clock == nil {
-			r.begin(names)
+			r.begin(names, ',')
 		}
 		return r.addRow(number, &values)
 	}

@@ -44,6 +44,7 @@ func parseBlocks(text string) ([]uint64, error) {
 	fields := strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune("[], \t\"", r) })
 	ids := make([]uint64, len(fields))
 	for i, field := range fields {
+		field = strings.TrimSuffix(field, ".0")
 		id, err := strconv.ParseUint(field, 10, 64)
 		if signed, signedErr := strconv.ParseInt(field, 10, 64); err != nil && signedErr == nil {
 			id, err = uint64(signed), nil

@@ -38,6 +38,7 @@ func TestUnitOfTime(t *testing.T) {
 		"Mooncake as a table": {text: "timestamp,input_length,output_length,hash_ids\n0,9,7,[1]\n\"3,000\",600,7,\"[1, 2]\"\n", want: 3 * time.Second},
 		"with fractions":      {text: jsonRow(0, 9, "1") + jsonRow(1.5, 9, "2"), want: 1500 * time.Microsecond, doubt: "these have fractions"},
 		"BurstGPT":            {text: burstHeader + "40000,GPT-4,1,1,2,API log\n940000.0,GPT-4,0,0,0,API log\n", want: 250 * time.Hour},
+		"from a spreadsheet":  {text: "Timestamp;Model;Request tokens;Response tokens\n5;GPT-4;1;1\n3.605;GPT-4;1;1\n", want: time.Hour},
 		"short gaps":          {text: two("time", "0", "20"), want: 20 * time.Second},
 		"long gaps":           {text: two("time", "0", "3000"), want: 50 * time.Minute, doubt: "50m0s if the times are seconds, and 3s if"},
 		"Unix time":           {text: two("time", "1700000000", "1700900000"), want: 250 * time.Hour},

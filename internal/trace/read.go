@@ -142,8 +142,8 @@ func (r *reader) read(in *bufio.Reader) error {
 	return fmt.Errorf("no header in its first %d lines, which begin %.60q; a CSV trace needs the columns %s", textfile.TitleLines, first, neededColumns)
 }
 
-// begin takes the names of a file's columns.
-func (r *reader) begin(names cells) {
+// begin takes the names of a file's columns, and what separates them.
+func (r *reader) begin(names cells, separator rune) {
 	r.names, r.clock = names, &clock{given: r.Unit}
 	if r.Unit == 0 {
 		r.clock.given = unitInName(names[timeColumn])
@@ -152,6 +152,12 @@ func (r *reader) begin(names cells) {
 		r.clock.layout = Milliseconds
 	} else if names.isBurstGPT() {
 		r.clock.layout = Seconds
+	}
+	if r.clock.layout != 0 {
+		r.clock.thousands = ","
+		if separator == ';' { // as spreadsheets save where the comma is the decimal mark
+			r.clock.thousands = "."
+		}
 	}
 }
 

@@ -46,6 +46,8 @@ type readings [2]time.Time
 type clock struct {
 	given  Unit // by the caller, or by the column's name
 	layout Unit // that of the published trace whose columns the file has
+	// thousands is the mark between groups of digits. It is known only in those traces, whose times are whole numbers.
+	thousands string
 
 	rows int
 	// For numbers:
@@ -78,10 +80,10 @@ func number(text string) (float64, bool) {
 // grouped is a number whose digits are in groups of three, such as 1,200 or 1.200.000 or 1 200,5.
 var grouped = lazy.Regexp(`^([1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:['’ \x{a0}\x{202f}]\d{3})+))([.,]\d+)?$`)
 
-// number reads a time that is a number. 1,200 and 1.200 have a fraction, except in the published traces, whose times are whole.
+// number reads a time that is a number. 1,200 and 1.200 have a fraction, unless their mark is the file's for thousands.
 func (c *clock) number(text string) (float64, bool) {
 	n, ok := number(text)
-	if ok && (c.layout == 0 || !strings.Contains(text, ",")) {
+	if ok && !strings.ContainsAny(text, c.thousands) {
 		return n, true
 	}
 	if m := grouped().FindStringSubmatch(text); m != nil {

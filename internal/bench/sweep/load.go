@@ -38,14 +38,15 @@ func (s *schedule) cutShort() bool {
 }
 
 // readTrace is nil without a trace.
-func (o *Options) readTrace() (*schedule, error) {
+func (o *Options) readTrace(ctx context.Context) (*schedule, error) {
 	if o.Trace == "" {
 		return nil, nil
 	}
-	rows, err := trace.Read(o.Trace)
+	read, err := trace.Load(ctx, o.Trace, trace.Options{Span: time.Duration(float64(o.Duration) * cmp.Or(o.Speed, 1))})
 	if err != nil {
 		return nil, err
 	}
+	rows := read.Arrivals
 	s := &schedule{Load: Load{Name: filepath.Base(o.Trace), Arrivals: "trace", Limits: o.Limits}}
 	for i, row := range rows {
 		at := time.Duration(float64(row.At.Sub(rows[0].At)) / cmp.Or(o.Speed, 1))

@@ -139,7 +139,7 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if r.best, err = r.readBest(ctx); err != nil {
 		return err
 	}
-	played, err := r.Options.readTrace()
+	played, err := r.Options.readTrace(ctx)
 	if err != nil {
 		return err
 	}
