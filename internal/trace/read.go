@@ -50,7 +50,10 @@ func Load(ctx context.Context, path string, o Options) (Trace, error) {
 		r.inStateFolder, files = true, []string{filepath.Join(path, previousFile), filepath.Join(path, currentFile)}
 	}
 	for _, file := range files {
-		if err := r.readFile(ctx, file); err != nil && !(r.inStateFolder && errors.Is(err, os.ErrNotExist)) {
+		err := r.readFile(ctx, file)
+		if r.inStateFolder && errors.Is(err, os.ErrNotExist) {
+			continue
+		} else if err != nil {
 			return Trace{}, err
 		}
 	}

@@ -185,13 +185,13 @@ func (c *clock) judge() (doubt string, err error) {
 		return "", c.differs
 	}
 	// The cap keeps a Duration from overflowing.
-	asSeconds := time.Duration(min(c.greatest-c.least, 9e9) * float64(time.Second)).Round(time.Second)
-	both := fmt.Sprintf("its %d requests take %s if the times are seconds, and %s if they are milliseconds", c.rows, asSeconds, (asSeconds / 1000).Round(time.Millisecond))
-	gap := asSeconds / time.Duration(cmp.Or(c.rows-1, 1))
+	length := time.Duration(min(c.greatest-c.least, 9e9) * float64(time.Second)).Round(time.Second)
+	both := fmt.Sprintf("its %d requests take %s if the times are seconds, and %s if they are milliseconds", c.rows, length, (length / 1000).Round(time.Millisecond))
+	gap := length / time.Duration(cmp.Or(c.rows-1, 1))
 	switch {
-	case c.assumed && asSeconds > 7*day && gap >= time.Minute:
+	case c.assumed && length > 7*day && gap >= time.Minute:
 		return "", fmt.Errorf("%s; %s", both, nameUnit)
-	case c.assumed && (asSeconds > day || gap >= 30*time.Second):
+	case c.assumed && (length > day || gap >= 30*time.Second):
 		return fmt.Sprintf("read as seconds, but %s; %s", both, nameUnit), nil
 	case c.given == 0 && c.layout == Milliseconds && c.fractions:
 		return fmt.Sprintf("read as milliseconds, as Mooncake's times are, but these have fractions: %s; %s", both, nameUnit), nil
