@@ -10,6 +10,9 @@ import (
 	"drayman/internal/api/admin"
 	"drayman/internal/config"
 	"drayman/internal/daemon"
+	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/launch"
+	"drayman/internal/models"
 )
 
 // StateFolder returns the means to find, start and stop the server of a state folder.
@@ -28,6 +31,24 @@ func StateFolder(dir string, notes io.Writer) daemon.Folder {
 			return false, lock.Close()
 		},
 	}
+}
+
+// InstallEngineFor installs a chat model's engine if that is missing. A server would do so at the model's first load,
+// but could show the progress only in its log.
+func InstallEngineFor(ctx context.Context, cfg *config.Config, m models.Model, o install.Options) error {
+	engine := install.Llama
+	if configured, ok := cfg.Models[m.Name]; ok {
+		engine = installedFor(configured)
+	}
+	if engine == nil || m.Kind != launch.Chat {
+		return nil
+	}
+	if _, missing := engine.Find(cfg.DataDir, ""); missing == nil {
+		return nil
+	}
+	o.DataDir = cfg.DataDir
+	_, err := engine.Install(ctx, o)
+	return err
 }
 
 // replaceBackground has an idle background server make way for one that the user starts.

@@ -14,7 +14,9 @@ import (
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/daemon"
+	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/launch"
+	"drayman/internal/reason"
 )
 
 // How `run` and `launch` get a server, and a model on it.
@@ -103,11 +105,23 @@ func (e *env) stopCommand() string {
 	return "drayman stop"
 }
 
-// serveModel returns once requests may name the model. It does not load it.
-func (e *env) serveModel(ctx context.Context, name string) (served, error) {
-	server, err := e.findOrStart(ctx)
+// serveModel returns once requests may name the model. It pulls the model if need be, but does not load it.
+func (e *env) serveModel(ctx context.Context, typed string) (served, error) {
+	// A running server goes on when its file has become wrong, and so does this. ensureModel reports the errors otherwise.
+	cfg, err := e.config()
+	if err != nil {
+		cfg, err = config.Load("")
+	}
 	if err != nil {
 		return served{}, err
+	}
+	name, class := cfg.SplitClass(typed)
+	server, name, err := e.provide(ctx, cfg, name)
+	if err != nil {
+		return served{}, err
+	}
+	if class != "" {
+		name += "@" + class
 	}
 	entry, err := server.Model(ctx, name)
 	if err != nil {
@@ -120,4 +134,46 @@ func (e *env) serveModel(ctx context.Context, name string) (served, error) {
 	status, err := server.Front(ctx, 0)
 	m.Public = launch.Endpoint{URL: status.Server.URL, Token: os.Getenv(api.KeyVar)}
 	return m, err
+}
+
+// provide returns a server that has the model, and the name to ask it for. It pulls and installs before it starts a
+// server, so that a wrong name leaves nothing running.
+func (e *env) provide(ctx context.Context, cfg *config.Config, name string) (admin.Client, string, error) {
+	if e.server != "" {
+		server, err := e.connect()
+		if err != nil {
+			return server, "", err
+		}
+		// Pulling needs an admin key, and a model that the server has must be usable without one.
+		_, err = server.Model(ctx, name)
+		if err == nil || reason.Of(err, reason.Internal).Code != reason.UnknownModel {
+			return server, name, err
+		}
+	}
+	stateDir, err := e.stateFolder()
+	if err != nil {
+		return admin.Client{}, "", err
+	}
+	alone := e.server == "" && !app.Serving(stateDir)
+	var o install.Options
+	stopReporting := e.reportInstall(&o)
+	model, err := e.ensureModel(ctx, name, o.Progress)
+	if err == nil && alone {
+		err = app.InstallEngineFor(ctx, cfg, model, o)
+	}
+	stopReporting()
+	if err != nil {
+		return admin.Client{}, "", err
+	}
+	server, err := e.findOrStart(ctx)
+	if err == nil && alone {
+		_, err = server.Sync(ctx) // another command may have started it during the pull
+	}
+	// An alias is kept, because it may stand for parameters of its own.
+	for _, alias := range model.Aliases {
+		if config.Fold(alias) == config.Fold(name) {
+			return server, alias, err
+		}
+	}
+	return server, model.Name, err
 }

@@ -215,7 +215,7 @@ func (d *decoder) checkVariables(m *Model, e entry, texts []string) {
 }
 
 func (d *decoder) noClassSuffix(c *Config, at position, name string) {
-	if base, class := c.splitClass(name); class != "" {
+	if base, class := c.SplitClass(name); class != "" {
 		d.fail(at, "%q would be read as model %q in class %q: choose another name", name, base, class)
 	}
 }

@@ -42,7 +42,7 @@ func (c *Config) ParamsFor(m *Model, name string) *Params {
 	if m.Variants == nil {
 		return m.Params
 	}
-	name, _ = c.splitClass(cmp.Or(name, m.Name))
+	name, _ = c.SplitClass(cmp.Or(name, m.Name))
 	meant, known := c.Spelling(name)
 	if !known {
 		name, _, _ = strings.Cut(name, "@") // a class in another letter case

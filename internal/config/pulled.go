@@ -103,7 +103,7 @@ func (c *Config) Offered() []string {
 // ToPull finds the model that a pull of this name is about. A pattern does not count for what looks like a source, or
 // an alias such as "*" would keep anything from being pulled.
 func (c *Config) ToPull(name string) (Model, bool) {
-	base, _ := c.splitClass(name)
+	base, _ := c.SplitClass(name)
 	if strings.Contains(name, "/") {
 		return c.Named(base)
 	}

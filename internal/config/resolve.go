@@ -116,7 +116,7 @@ func (c *Config) Named(name string) (Model, bool) {
 // Resolve finds the model that a request names: as Named does, or else by the pattern with the most fixed
 // characters. class is what a "@class" suffix asked for, and empty without one.
 func (c *Config) Resolve(name string) (m Model, class string, ok bool) {
-	name, class = c.splitClass(name)
+	name, class = c.SplitClass(name)
 	if m, ok = c.Named(name); ok {
 		return m, class, true
 	}
@@ -128,7 +128,8 @@ func (c *Config) Resolve(name string) (m Model, class string, ok bool) {
 	return Model{}, class, false
 }
 
-func (c *Config) splitClass(name string) (base, class string) {
+// SplitClass takes a "@class" suffix off a name, if that is one of the classes.
+func (c *Config) SplitClass(name string) (base, class string) {
 	if at := strings.LastIndexByte(name, '@'); at >= 0 {
 		if _, ok := c.Classes[name[at+1:]]; ok {
 			return name[:at], name[at+1:]

@@ -48,7 +48,7 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 		m.Source, m.Engine, m.Hot, taken[m.Name] = source, launch.LlamaCpp, i == 0, true
 		repo, _ := repository(source)
 		for _, alias := range []string{typed, repo} {
-			if _, class := c.splitClass(alias); alias != "" && class == "" && !taken[alias] && !strings.ContainsAny(alias, "*?") {
+			if _, class := c.SplitClass(alias); alias != "" && class == "" && !taken[alias] && !strings.ContainsAny(alias, "*?") {
 				m.Aliases, taken[alias] = append(m.Aliases, alias), true
 			}
 		}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/gguf/gguftest"
+	"drayman/internal/hub/hubtest"
+	"drayman/internal/testkit"
 	"drayman/internal/testkit/scripted"
 )
 
@@ -30,6 +34,49 @@ func (s *server) background() int {
 	server := gjson.Get(s.succeeds("ps", "--json"), "server")
 	s.url = server.Get("url").Str
 	return int(server.Get("pid").Int())
+}
+
+func TestRunInAnEmptyHome(t *testing.T) {
+	s := newServer(t)
+	s.publish(s.releases(), "b1", testkit.LlamaServer(t))
+	path := gguftest.File(t, gguftest.Spec{Script: gguftest.Script{Plain: "Hello to you."}})
+	weights, err := os.ReadFile(path)
+	s.must(err)
+	hub := hubtest.Start(t)
+	hub.Commit("org/Tiny-GGUF", hubtest.Files{"tiny-Q8_0.gguf": string(weights)})
+	s.env = append(s.env, "HF_ENDPOINT="+hub.URL, "HF_HUB_OFFLINE=")
+	s.stopAtEnd()
+
+	status, _, stderr := s.pipe("", "run", "hf:org/absent", "Hello", "--listen", "127.0.0.1:0")
+	s.equal("status for a wrong name", status, 1)
+	s.contains(stderr, "org/absent")
+	s.contains(s.succeeds("stop"), "No server is running")
+
+	// Two at once share one download, one engine and one server.
+	var notes [2]string
+	var runs sync.WaitGroup
+	for i := range notes {
+		runs.Go(func() {
+			status, stdout, stderr := s.pipe("", "run", "hf:org/Tiny-GGUF", "Hello", "--listen", "127.0.0.1:0")
+			s.equal("result, with "+stderr, fmt.Sprint(status, " ", stdout), "0 Hello to you.\n")
+			notes[i] = stderr
+		})
+	}
+	runs.Wait()
+	s.equal("notices", strings.Count(notes[0]+notes[1], "Started a server"), 1)
+	_, downloads := hub.Traffic()
+	s.equal("downloads", len(downloads), 1)
+
+	s.contains(s.succeeds("list"), "tiny ")
+	s.background()
+	s.equal("through the API", s.do(ask{model: "tiny"}).text, "Hello to you.")
+	s.contains(s.succeeds("rm", "tiny"), "tiny")
+	s.equal("after rm", s.do(ask{model: "tiny"}).status, http.StatusNotFound)
+
+	// The running server takes a local file too, and a class.
+	_, stdout, _ := s.pipe("Hello", "run", path+"@batch", "--json")
+	s.equal("from a file", gjson.Get(stdout, "text").Str, "Hello to you.")
+	s.contains(gjson.Get(stdout, "model").Str, "@batch")
 }
 
 func TestRunsShareOneBackgroundServer(t *testing.T) {
