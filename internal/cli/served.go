@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,13 +66,22 @@ func (e *env) findOrStart(ctx context.Context) (admin.Client, error) {
 		return admin.Client{}, err
 	}
 	if server.Started {
-		fmt.Fprintf(e.stderr, "Started a server at %s. It stays in the background, and unloads idle models after %.0f minutes.\n"+
-			"Its log is %s, and `%s` stops it.\n", server.URL, daemon.IdleLimit.Minutes(), folder.LogPath(), e.stopCommand())
+		e.announceServer(server.URL, folder.LogPath())
 	} else if server.Background && file != "" && file != server.Config && !e.warnedOfFile {
 		e.warnedOfFile = true
 		e.warn([]string{fmt.Sprintf("the running server was not started with %s; to use that file, run `%s` and try again", file, e.stopCommand())})
 	}
 	return server.Client, nil
+}
+
+// announceServer tells the user of a server that outlives the command.
+func (e *env) announceServer(url, log string) {
+	fmt.Fprintf(e.stderr, "Started a server in the background at %s; `%s` stops it.\n"+
+		"It unloads a model after %.0f idle minutes, and logs to %s.\n", url, e.stopCommand(), daemon.IdleLimit.Minutes(), log)
+	cfg, err := e.config()
+	if err == nil && e.listen == "" && !cfg.Sets("listen") && !strings.HasSuffix(url, cfg.Listen[strings.LastIndexByte(cfg.Listen, ':'):]) {
+		fmt.Fprintf(e.stderr, "Another program has the usual address, %s. If that is a drayman, you can use it with --server %[1]s.\n", cfg.Listen)
+	}
 }
 
 // serveCommand returns the command line of a background server. It runs in another folder, so every path is absolute.

@@ -42,7 +42,8 @@ func (s *server) parrots(top object) *parrot {
 	p := &parrot{}
 	upstream := httptest.NewServer(p)
 	s.Cleanup(upstream.Close)
-	s.configure(object{"polly": object{"url": upstream.URL}, "kea": object{"url": upstream.URL}}, top)
+	variants := object{"kea:cold": object{"defaults": object{"seed": 7}}}
+	s.configure(object{"polly": object{"url": upstream.URL}, "kea": object{"url": upstream.URL, "variants": variants}}, top)
 	s.stopAtEnd()
 	return p
 }
@@ -168,8 +169,9 @@ func TestRunConverses(t *testing.T) {
 	chat.expect("Stopped.", ">>> ")
 	s.until("the request has ended", func() bool { return gjson.Get(s.succeeds("ps", "--json"), "requests.#").Int() == 0 })
 	chat.enter("/load nope", "Error: ")
-	chat.enter("/load kea", "Chatting with kea")
+	chat.enter("/load KEA:cold", "Chatting with kea:cold")
 	chat.enter("go on", "reply 3.")
+	s.equal("the variant's seed", model.last("seed"), "7")
 	s.equal("conversation", model.last("[model,messages.#.content]|@ugly"), `["kea",["Be brief.","think","reply 1.","stall","so far","go on"]]`)
 	chat.enter("/show", "kea", "3 exchanges", "Be brief.", "temperature")
 
