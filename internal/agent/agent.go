@@ -83,7 +83,7 @@ type Options struct {
 	URL string
 	// Key is empty for a server without keys.
 	Key string
-	// Authority is the file of a private TLS authority, if the server has one.
+	// Authority is the path of the certificate of a private TLS authority, if the server has one.
 	Authority string
 	// Model is the name for requests, with its class.
 	Model string

@@ -39,6 +39,7 @@ func configureClaude(s *setup) error {
 	for _, name := range claudeModelVars {
 		s.env[name] = s.Model
 	}
+	s.env["CLAUDE_CODE_SUBAGENT_MODEL_FORCE"] = "1" // also for a subagent that names a model of its own
 	if s.Context > 0 {
 		s.env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = strconv.Itoa(s.Context)
 		s.env["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = strconv.Itoa(s.replyTokens())
