@@ -68,6 +68,8 @@ func (s *search) conclude() (Outcome, string) {
 		case !leader.MeetsLimit:
 			return OverLimit, fmt.Sprintf("No launch kept to the limit (%s). The nearest was %s, with %s. Raise the limit, or lower --concurrency.",
 				s.Limit.under(s.Limit), leader.Name, leader.under(s.Limit))
+		case s.hasty && !s.canConfirm(leader) && (leader != s.base || leader.Runs < leastPairs):
+			return s.unconfirmed()
 		case leader == s.base && len(s.result.Candidates) == 1:
 			return DefaultBest, "There was nothing else to try, so the default is kept."
 		case leader == s.base:
@@ -81,7 +83,12 @@ func (s *search) conclude() (Outcome, string) {
 		switch {
 		case leader.Dropped != "":
 		case runs < 2 || s.base.Runs > 0 && c.Gain == nil:
-			return ShortBudget, fmt.Sprintf("%s led, but too few runs of it and the default ended in time to confirm that. Raise --budget.", leader.Name)
+			// Too few runs ended in time, though those that did may have changed the lead.
+			s.hasty, s.result.Confirmation = true, nil
+			if s.leader().MeetsLimit {
+				return s.unconfirmed()
+			}
+			continue
 		case c.Leader.share(s.Limit) > 1:
 			leader.MeetsLimit, leader.Dropped = false, "over the limit when it was run again: "+c.Leader.under(s.Limit)
 		default:

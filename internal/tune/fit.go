@@ -24,16 +24,36 @@ func (w Workload) scaled(part float64) Workload {
 }
 
 // fitted returns the workload, or a shorter one if so many trials of it would take longer than left.
-// probe is a trial of w.scaled(probeScale).
-func (w Workload) fitted(probe Trial, left time.Duration, trials int) Workload {
-	small := w.scaled(probeScale)
+// probe is a trial of the workload small.
+func (w Workload) fitted(small Workload, probe Trial, left time.Duration, trials int) Workload {
 	round := probe.RunMs * max(float64(w.ISL)/float64(small.ISL), float64(w.OSL)/float64(small.OSL))
-	allowed := float64(left.Milliseconds())/float64(trials) - (probe.WallMs - probe.RunMs) // for a run, beside its load
+	each, load := float64(left.Milliseconds())/float64(trials), probe.WallMs-probe.RunMs
+	// Where loading takes all of the time, the shortest runs would save little and measure badly.
+	allowed := max(each-load, min(load/4, each))
 	if allowed >= round {
 		w.Rounds = min(w.Rounds, int(allowed/round))
 		return w
 	}
 	return w.scaled(allowed / round)
+}
+
+// fitTo probes with ever smaller parts of the workload until one finishes soon enough, and returns the workload that
+// suits the time left. try runs the default launch, and gives up once the workload has taken the given time.
+func (w Workload) fitTo(trials int, left func() time.Duration, try func(Workload, time.Duration) Trial) Workload {
+	shortest := w.scaled(0)
+	for part := probeScale; ; part *= probeScale {
+		small := w.scaled(part)
+		// A probe that takes longer than a whole trial may has shown that it is too large.
+		probe := try(small, left()/time.Duration(trials))
+		switch {
+		case probe.End == Measured:
+			return w.fitted(small, probe, left(), trials)
+		case probe.End == Failed:
+			return w // the search reports the cause
+		case probe.End == OutOfTime || w.scaled(part*probeScale) == shortest:
+			return shortest
+		}
+	}
 }
 
 // fit shortens the lab's workload to suit the budget. A limit on latency and the user's own prompts hold only
@@ -43,16 +63,16 @@ func (l *lab) fit(ctx context.Context, about rig.About) {
 	if l.Limit != (Latency{}) || len(l.Prompts) > 0 || asked.scaled(probeScale) == asked {
 		return
 	}
-	l.Workload = asked.scaled(probeScale)
-	began := l.Elapsed()
-	probe := l.Try(ctx, nil, l.Budget, l.Budget/3)
-	probe.WallMs = float64((l.Elapsed() - began).Milliseconds())
-	l.Workload = asked
 	trials := usefulTrials
 	if needsWidth(about, asked) {
 		trials += widthTrials
 	}
-	if probe.End == Measured {
-		l.Workload = asked.fitted(probe, l.Budget-l.Elapsed(), trials)
-	}
+	left := func() time.Duration { return l.Budget - l.Elapsed() }
+	l.Workload = asked.fitTo(trials, left, func(small Workload, run time.Duration) Trial {
+		l.Workload = small
+		began := l.Elapsed()
+		probe := l.Try(ctx, nil, run, left()/3)
+		probe.WallMs = float64((l.Elapsed() - began).Milliseconds())
+		return probe
+	})
 }

@@ -16,7 +16,7 @@ const throughputLabel = "Output tokens a second"
 // Page is the report. It has no more of a command than what tuning adds, so that it can be passed on.
 func (r *Result) Page() *report.Page {
 	p := report.New("Tuning "+r.Model, r.Began.Format("2 January 2006, 15:04 MST")+", on "+r.Hardware)
-	marks := map[Outcome]report.Mark{Better: report.Good, OverLimit: report.Bad, ShortBudget: report.Bad, AllFailed: report.Bad}
+	marks := map[Outcome]report.Mark{Better: report.Good, Unconfirmed: report.Unknown, OverLimit: report.Bad, ShortBudget: report.Bad, AllFailed: report.Bad}
 	p.Note(marks[r.Outcome], r.Summary)
 	for _, note := range r.Notes() {
 		p.Note(report.Unknown, note)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"drayman/internal/bench"
-	"drayman/internal/report"
 )
 
 const (
@@ -48,7 +47,7 @@ type search struct {
 	lab    Lab
 	result *Result
 	base   *Candidate // the default
-	hasty  bool       // the budget has no room for a confirmation, and all of it goes to exploring
+	hasty  bool       // the budget is short, so time is kept for a confirmation only once there is a leader and room for one
 }
 
 // Search turns one knob at a time on the leading launch, and runs the best few again, halving their number,
@@ -58,7 +57,7 @@ func Search(ctx context.Context, lab Lab, p Plan) *Result {
 	r := s.result
 	r.Outcome, r.Summary = s.run()
 	if ctx.Err() != nil {
-		r.Outcome, r.Summary = Interrupted, "The search was interrupted, and chose nothing."
+		r.Outcome, r.Summary, r.Chosen = Interrupted, "The search was interrupted, and chose nothing.", ""
 	}
 	switch r.Outcome {
 	case Better:
@@ -73,38 +72,26 @@ func Search(ctx context.Context, lab Lab, p Plan) *Result {
 
 func (s *search) run() (Outcome, string) {
 	s.base = s.add(Setting{})
-	// The first load may be from a cold disk, so that this trial has more than its share.
-	first := s.try(s.base, Explore, s.Budget, s.Budget/3)
-	const next = "Raise --budget, or lower --isl, --osl or --rounds."
-	if first.End == OutOfTime || first.End == TooSlow {
-		return ShortBudget, fmt.Sprintf("The budget is too short: the default had not finished one run after %s, and a search takes at least %d. %s",
-			roughly(s.Budget/3), leastTrials, next)
+	// The first load may be from a cold disk, so this trial has more than its share. If even that is too little,
+	// another launch may still be fast enough.
+	left := s.end() - s.lab.Elapsed()
+	first := s.try(s.base, Explore, left, left*2/3)
+	if first.End != OutOfTime {
+		s.explore()
 	}
-	s.explore()
+	// While the default leads there is nothing to confirm, so the time that was kept for that goes to other launches.
+	if s.leader() == s.base && (s.result.Untried > 0 || first.End == OutOfTime) {
+		s.hasty, s.result.Untried = true, 0
+		s.explore()
+	}
 	switch {
-	case len(s.result.Candidates) == 1 && s.result.Untried > 0:
-		full := s.base.wall * time.Duration(leastTrials+2*s.result.Untried+finalists)
-		return ShortBudget, fmt.Sprintf("%sThe budget is too short to confirm a launch: one trial takes %s, so the least search takes %s and a full one about %s. %s",
-			s.bestInHaste(), roughly(s.base.wall), roughly(s.base.wall*(leastTrials+1)), roughly(full), next)
-	case len(s.ranked()) == 0:
-		return AllFailed, "No launch worked. The default: " + s.base.Dropped
+	case len(s.ranked()) > 0:
+		return s.conclude()
+	case first.End == OutOfTime:
+		return ShortBudget, fmt.Sprintf("The budget is too short: no launch finished a run, and the default had not after %s. "+
+			"Raise --budget, or lower --concurrency, --isl or --osl.", roughly(duration(first.WallMs)))
 	}
-	return s.conclude()
-}
-
-// bestInHaste spends the budget on single runs, and returns a sentence on the best of them, or "".
-func (s *search) bestInHaste() string {
-	s.hasty, s.result.Untried = true, 0
-	s.explore()
-	best := s.leader()
-	if len(s.ranked()) < 2 || !best.MeetsLimit {
-		return ""
-	}
-	if best == s.base {
-		return fmt.Sprintf("The default was the best of %d launches. ", len(s.ranked()))
-	}
-	return fmt.Sprintf("The best of %d launches was %s, with %s against the default's %s tokens/s. ",
-		len(s.ranked()), best.Name, report.Number(best.Throughput), report.Number(s.base.Throughput))
+	return AllFailed, "No launch worked. The default: " + s.base.Dropped
 }
 
 func (s *search) explore() {
@@ -130,7 +117,7 @@ func (s *search) pass() (tried int) {
 	began := s.lab.Elapsed()
 	for before := -1; before < tried; {
 		before = tried
-		for _, k := range Knobs {
+		for _, k := range s.Space.order {
 			by := s.deadline()
 			if tried >= finalists {
 				by = began + time.Duration(exploreShare*float64(by-began))
@@ -146,11 +133,18 @@ func (s *search) pass() (tried int) {
 // meet runs a launch if it is new and should end by then, and reports whether it did.
 func (s *search) meet(setting Setting, by time.Duration) bool {
 	leader := s.leader()
-	if s.result.candidate(setting.String()) != nil || !s.fits(leader.wall, by) {
+	cost := leader.wall
+	if s.hasty && !s.canConfirm(leader) {
+		// The last of the time is of no other use, and a launch that is much faster would still finish in it.
+		cost /= 3
+	}
+	if s.result.candidate(setting.String()) != nil || !s.fits(cost, by) {
 		return false
 	}
 	left := s.deadline() - s.lab.Elapsed()
 	switch {
+	case leader.Runs == 0 && s.hasty:
+		s.try(s.add(setting), Explore, left, left)
 	case leader.Runs == 0: // nothing says yet how long a run should take
 		s.try(s.add(setting), Explore, left, min(left, s.Budget/leastTrials))
 	case leader.MeetsLimit:
@@ -199,11 +193,19 @@ func (s *search) end() time.Duration { return s.Budget - min(time.Second, s.Budg
 // deadline is when the search must leave the rest of the budget to the confirmation.
 func (s *search) deadline() time.Duration {
 	leader := s.leader()
-	if s.hasty || (!leader.MeetsLimit && len(s.result.Candidates) > 1) {
-		return s.end() // there is nothing to confirm yet
+	if !leader.MeetsLimit && len(s.result.Candidates) > 1 || s.hasty && !s.canConfirm(leader) {
+		return s.end() // there is nothing to confirm yet, or no time for it
 	}
 	pair := s.pairCost(leader)
+	if s.hasty {
+		return s.Budget - leastPairs*pair
+	}
 	return s.Budget - max(leastPairs*pair, min(usualPairs*pair, s.Budget*2/5))
+}
+
+// canConfirm reports whether a launch is not the default, and there is still time to confirm it.
+func (s *search) canConfirm(c *Candidate) bool {
+	return c != s.base && s.fits(leastPairs*s.pairCost(c), s.Budget)
 }
 
 func (s *search) add(setting Setting) *Candidate {

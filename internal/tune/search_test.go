@@ -107,23 +107,27 @@ func TestOutcomes(t *testing.T) {
 		outcome      Outcome
 		chosen, says string
 	}{
-		"a clear winner":         {machine{speed: hilly}, Plan{}, Better, best, "+186.0%"},
-		"nothing matters":        {machine{speed: flat}, Plan{}, DefaultBest, "default", "did better"},
-		"a limit":                {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 26}}, Better, "slots=2 threads=4 ubatch=128", "faster"},
-		"the default misses it":  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 18}}, Better, "threads=4 ubatch=128", "the default does not (time per token 25 ms)"},
-		"all miss it":            {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}}, OverLimit, "", "nearest was threads=4 ubatch=128, with time per token 17.5 ms"},
-		"all miss it, in haste":  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}, Budget: 100 * time.Second}, OverLimit, "", "nearest"},
-		"a crash":                {machine{speed: hilly, fault: when("threads=4", "crash", 1)}, Plan{}, Better, "slots=4 ubatch=128", ""},
-		"a hang":                 {machine{speed: hilly, fault: when("slots=4", "hang", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
-		"a hang in a load":       {machine{speed: hilly, fault: when("slots=4", "hang in load", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
-		"the default crashes":    {machine{speed: hilly, fault: when("default", "crash", 1)}, Plan{}, Better, best, "the default does not: SIGSEGV"},
-		"the default hangs":      {machine{speed: hilly, fault: when("default", "hang", 1)}, Plan{}, ShortBudget, "", "had not finished"},
-		"all crash":              {machine{speed: hilly, fault: when("", "crash", 1)}, Plan{}, AllFailed, "", "SIGSEGV"},
-		"a budget below one run": {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
-		"a budget of a few runs": {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "the least search takes 1m39s"},
-		"no time to confirm":     {machine{speed: hilly}, Plan{Budget: time.Minute}, ShortBudget, "", "launches was slots=4, with 80"},
-		"the least budget":       {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4", ""},
-		"no time for a second":   {machine{speed: hilly, fault: when("slots=4", "crash", 4)}, Plan{Budget: 99 * time.Second}, DefaultBest, "default", "was dropped (SIGSEGV)"},
+		"a clear winner":           {machine{speed: hilly}, Plan{}, Better, best, "+186.0%"},
+		"nothing matters":          {machine{speed: flat}, Plan{}, DefaultBest, "default", "did better"},
+		"a limit":                  {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 26}}, Better, "slots=2 threads=4 ubatch=128", "faster"},
+		"the default misses it":    {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 18}}, Better, "threads=4 ubatch=128", "the default does not (time per token 25 ms)"},
+		"all miss it":              {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}}, OverLimit, "", "nearest was threads=4 ubatch=128, with time per token 17.5 ms"},
+		"all miss it, in haste":    {machine{speed: hilly}, Plan{Limit: Latency{TPOT: 10}, Budget: 100 * time.Second}, OverLimit, "", "nearest"},
+		"a crash":                  {machine{speed: hilly, fault: when("threads=4", "crash", 1)}, Plan{}, Better, "slots=4 ubatch=128", ""},
+		"a hang":                   {machine{speed: hilly, fault: when("slots=4", "hang", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
+		"a hang in a load":         {machine{speed: hilly, fault: when("slots=4", "hang in load", 1)}, Plan{}, Better, "slots=2 threads=4 ubatch=128", ""},
+		"the default crashes":      {machine{speed: hilly, fault: when("default", "crash", 1)}, Plan{}, Better, best, "the default does not: SIGSEGV"},
+		"the default hangs":        {machine{speed: hilly, fault: when("default", "hang", 1)}, Plan{}, Better, best, "the default does not: not finished"},
+		"all crash":                {machine{speed: hilly, fault: when("", "crash", 1)}, Plan{}, AllFailed, "", "SIGSEGV"},
+		"a budget below one run":   {machine{speed: hilly}, Plan{Budget: 5 * time.Second}, ShortBudget, "", "--budget"},
+		"a budget of a few runs":   {machine{speed: hilly}, Plan{Budget: time.Minute}, Unconfirmed, "slots=4 threads=4", "not confirmed and could be chance: a trial takes up to 11s, so paired runs need a --budget of about 3m"},
+		"a budget of two runs":     {machine{speed: hilly}, Plan{Budget: 19 * time.Second}, Unconfirmed, "slots=4", "80 tokens/s in 1 run, against the default's 40"},
+		"a late winner":            {machine{speed: func(s Setting) float64 { return map[bool]float64{false: 0.9, true: 2}[s[flash] == "off"] }}, Plan{Budget: 110 * time.Second}, Unconfirmed, "flash-attn=off", "could be chance"},
+		"an early winner in haste": {machine{speed: func(s Setting) float64 { return 1 + 9*float64(min(s.Slots(), 1)) }}, Plan{Budget: 70 * time.Second}, Better, "slots=4", "3 pairs"},
+		"only others finish":       {machine{speed: func(s Setting) float64 { return 0.1 + float64(len(s)) }}, Plan{Budget: time.Minute}, Unconfirmed, "slots=4 threads=4", "The default has no figure"},
+		"a slight lead in haste":   {machine{speed: func(s Setting) float64 { return 1 + 0.05*float64(min(len(s), 1)) }}, Plan{Budget: time.Minute}, Unconfirmed, "default", "too near"},
+		"the least budget":         {machine{speed: hilly}, Plan{Budget: 99 * time.Second}, Better, "slots=4 threads=4", ""},
+		"no time for a second":     {machine{speed: hilly, fault: when("slots=4", "crash", 5)}, Plan{Budget: 99 * time.Second}, DefaultBest, "default", "was dropped (SIGSEGV)"},
 		"an earlier winner": {machine{speed: hilly}, Plan{Budget: 99 * time.Second, First: []Setting{{cache: "q4_0"}, {slots: "4", threads: "4", ubatch: "128"}}},
 			Better, best, ""},
 		"rounding for little": {machine{speed: lossy(1.04)}, Plan{}, DefaultBest, "default", ""},
@@ -134,7 +138,7 @@ func TestOutcomes(t *testing.T) {
 			if r.Outcome != c.outcome || r.Chosen != c.chosen || !strings.Contains(r.Summary, c.says) {
 				t.Errorf("%s, %q: %s", r.Outcome, r.Chosen, r.Summary)
 			}
-			if r.Outcome == OverLimit && r.Untried > 0 && r.SpentMs < 0.8*r.BudgetMs {
+			if (r.Outcome == OverLimit || r.Outcome == Unconfirmed) && r.Untried > 0 && r.SpentMs < 0.8*r.BudgetMs {
 				t.Errorf("gave up after %v ms", r.SpentMs)
 			}
 		})
@@ -281,6 +285,14 @@ func TestSpace(t *testing.T) {
 	}
 	if got := strings.Join(both.Args(), " "); got != "--flash-attn on --cache-type-k q4_0 --cache-type-v q4_0" {
 		t.Error(got)
+	}
+}
+
+func TestThreadsComeFirstOnACPUWithASharedCache(t *testing.T) {
+	for command, first := range map[string]string{"--kv-unified -ngl 0": threads, "--kv-unified -ngl 32": slots, "-ngl 0": slots} {
+		if order := NewSpace(strings.Fields(command), work, 8, nil).order; order[0].Name != first || len(order) != len(Knobs) {
+			t.Errorf("%s begins with %s", command, order[0].Name)
+		}
 	}
 }
 

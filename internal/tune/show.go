@@ -44,6 +44,9 @@ func (r *Result) Notes() (notes []string) {
 	if r.Asked != nil {
 		notes = append(notes, fmt.Sprintf("To fit the budget, the runs had %s, and not %s. A larger --budget measures the whole workload.", r.Workload, r.Asked))
 	}
+	if r.Kept != "" {
+		notes = append(notes, fmt.Sprintf("No recipe was stored, since it would replace %s, whose search had more time.", r.Kept))
+	}
 	if len(r.Overruled) > 0 {
 		notes = append(notes, "A model's own settings win over a recipe's. To serve the chosen launch, remove these from its configuration: "+strings.Join(r.Overruled, ", ")+".")
 	}

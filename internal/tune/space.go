@@ -151,18 +151,24 @@ func (s Setting) lossy() bool { return s[cache] != "" && s[cache] != "f16" && s[
 type Space struct {
 	Default Setting             // what is known of the default's values
 	Values  map[string][]string // the others, by knob
+	order   []Knob              // in which they are tried
 }
 
 // NewSpace chooses values to suit the default's command, the workload and the cores that drayman may use.
 // A knob in given has just those.
 func NewSpace(command []string, w Workload, cores int, given map[string][]string) Space {
-	s := Space{Setting{}, map[string][]string{}}
+	s := Space{Setting{}, map[string][]string{}, Knobs}
 	for _, k := range Knobs {
 		s.Default[k.Name] = k.in(command)
 	}
 	usual := s.usual(w, cores)
 	if slices.Contains(command, "--kv-unified") {
 		s.Default[slots] = "" // as many with a cache each are another launch
+		if s.Default[gpuLayers] == "0" {
+			// Such a default runs requests together already, so on a CPU its threads matter more than its slots.
+			i := slices.IndexFunc(Knobs, func(k Knob) bool { return k.Name == threads })
+			s.order = slices.Concat(Knobs[i:i+1], Knobs[:i], Knobs[i+1:])
+		}
 	}
 	for _, k := range Knobs {
 		values, ok := given[k.Name]
@@ -196,7 +202,7 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 	layers := whole(s.Default[gpuLayers])
 	usual := map[string][]string{
 		slots:   numbers(func(n int) bool { return n > 0 && n <= 256 }, min(w.Concurrency, 256), w.Concurrency/2, w.Concurrency/4, 1),
-		threads: numbers(positive, cores, cores/2, cores*3/4, cores/4),
+		threads: numbers(positive, cores/2, cores, cores*3/4, cores/4),
 		flash:   {"off"},
 		ubatch:  numbers(differs(ubatch), 2048, 128, 1024, 256, 32),
 		cache:   {"f16"}, // a quantised cache changes replies, so it has to be asked for

@@ -151,11 +151,12 @@ type Candidate struct {
 // Outcome is what a search came to.
 type Outcome string
 
-// The outcomes. Only the first three choose a launch.
+// The outcomes. Only the first four choose a launch.
 const (
 	Better      Outcome = "better"
 	WithinNoise Outcome = "within_noise" // the default is kept
 	DefaultBest Outcome = "default_best"
+	Unconfirmed Outcome = "unconfirmed" // the best found, without the time for paired runs
 	OverLimit   Outcome = "over_limit"
 	ShortBudget Outcome = "budget_too_short"
 	AllFailed   Outcome = "all_failed"
@@ -193,6 +194,7 @@ type Result struct {
 	Next     string   `json:"-"` // how the recipe comes to be served
 	Recipe   string   `json:"recipe,omitempty"`
 	Replaces string   `json:"replaces,omitempty"` // what `recipe: auto` served before
+	Kept     string   `json:"kept,omitempty"`     // a confirmed recipe that this unconfirmed result does not replace
 	Report   string   `json:"report,omitempty"`
 
 	sharesCache bool // the default launch does

@@ -73,7 +73,7 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	if needsWidth(about, l.Workload) {
 		l.settleWidth(ctx, about.Slots)
 	}
-	l.timed = map[string]bool{}
+	l.runs = map[string]int{}
 	// GOMAXPROCS respects a container's share of the cores, which llama-server does not.
 	space := NewSpace(about.Command, l.Workload, runtime.GOMAXPROCS(0), values)
 	if about.PredictionHeads && len(o.Prompts) > 0 && values[speculation] == nil {
@@ -94,7 +94,9 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	}
 	r.Settings = chosen.Setting.yaml(o.Context)
 	r.Overruled = o.Own.overrule(chosen.Setting, o.Context)
-	if !o.NoSave {
+	if !o.NoSave && outranks(before, r.Outcome) {
+		r.Kept = before.ID
+	} else if !o.NoSave {
 		r.Recipe, err = t.save(ctx, r, l.spec(chosen.Setting).Guest, about)
 	}
 	if r.Command = chosen.Command; r.Recipe != "" && r.Recipe != before.ID {
@@ -105,11 +107,25 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 
 // earlierWinner is measured again, so that a short search does not replace a good recipe unawares.
 func earlierWinner(before recipe.Recipe) []Setting {
+	if r := evidenceOf(before); r != nil {
+		return []Setting{r.Choice().Setting}
+	}
+	return nil
+}
+
+// outranks reports whether a recipe has better evidence than a new search, which then must not replace it.
+func outranks(before recipe.Recipe, outcome Outcome) bool {
+	earlier := evidenceOf(before)
+	return outcome == Unconfirmed && earlier != nil && earlier.Outcome != Unconfirmed
+}
+
+// evidenceOf returns the search that chose a recipe, or nil.
+func evidenceOf(tuned recipe.Recipe) *Result {
 	var r Result
-	if before.Origin != recipe.Tuned || json.Unmarshal(before.Evidence, &r) != nil || r.Version != Version || r.Choice() == nil {
+	if tuned.Origin != recipe.Tuned || json.Unmarshal(tuned.Evidence, &r) != nil || r.Version != Version || r.Choice() == nil {
 		return nil
 	}
-	return []Setting{r.Choice().Setting}
+	return &r
 }
 
 func (t Tuner) save(ctx context.Context, r *Result, guest *rig.Guest, about rig.About) (id string, err error) {
@@ -150,8 +166,8 @@ type lab struct {
 	began    time.Time
 	last     time.Duration // of a run: what a server's other callers are told to expect
 	width    int           // of a shared cache; zero is all of its slots
-	// timed has the fingerprints of the launches with a shared cache whose timings have been taken. It is nil before the search.
-	timed map[string]bool
+	// runs counts those of each launch with a shared cache, by its fingerprint. It is nil before the search.
+	runs map[string]int
 }
 
 const firstGuess = 10 * time.Second
@@ -231,7 +247,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 
 // remind breaks the silence of a long trial.
 func (l *lab) remind(ctx context.Context, s Setting) {
-	const every = 30 * time.Second
+	const every = 10 * time.Second
 	for took := every; sleep.For(ctx, every); took += every {
 		progress.Note(l.progress, fmt.Sprintf("%3.0f%%  running  %s: %s so far", 100*l.Elapsed().Seconds()/l.Budget.Seconds(), s, roughly(took)))
 	}
@@ -257,15 +273,17 @@ func (l *lab) measure(ctx context.Context, worker rig.Worker, about rig.About, l
 		return got, nil, cmp.Or(context.Cause(limited), err)
 	case got.OutputRate <= 0:
 		return got, nil, errors.New("it generated nothing")
-	case l.timed == nil:
+	case l.runs == nil:
 		return got, nil, nil
 	case sweep.SharedCache(about) == 0 || w.Concurrency == 1:
 		return got, server.Timing(ctx, got), nil
-	case l.timed[about.Fingerprint]:
-		return got, nil, nil
 	}
 	// For a shared cache the scheduler keeps the times of a request that runs alone, and adds its company itself.
-	l.timed[about.Fingerprint] = true
+	// That takes a further request, which is spent only on a launch that is good enough to be run a second time.
+	l.runs[about.Fingerprint]++
+	if l.runs[about.Fingerprint] != 2 {
+		return got, nil, nil
+	}
 	run.Concurrency, run.Rounds = 1, 1
 	alone, _ := server.Measure(ctx, run) // a request that failed gives no timing
 	return got, server.Timing(ctx, alone), nil

@@ -137,6 +137,16 @@ func TestTuneStoresWhatItMeasured(t *testing.T) {
 	}
 }
 
+func TestAnUnconfirmedResultKeepsAConfirmedRecipe(t *testing.T) {
+	for earlier, kept := range map[Outcome]bool{Better: true, WithinNoise: true, Unconfirmed: false} {
+		evidence, _ := json.Marshal(Result{Version: Version, Outcome: earlier, Chosen: Keep, Candidates: []*Candidate{{Name: Keep}}})
+		before := recipe.Recipe{Origin: recipe.Tuned, Evidence: evidence}
+		if outranks(before, Unconfirmed) != kept || outranks(before, Better) {
+			t.Errorf("after %s, kept must be %v", earlier, kept)
+		}
+	}
+}
+
 func TestTuneStoresNothingElse(t *testing.T) {
 	h := &fakeHost{}
 	works := map[string][]string{threads: {"3"}}
