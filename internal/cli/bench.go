@@ -20,7 +20,7 @@ func (e *env) bench() *cobra.Command {
 	cmd := group(&cobra.Command{
 		Use:   "bench",
 		Short: "Measure how fast a launch is, and whether it has become slower",
-		Example: "  drayman bench run chat --update-best\n" +
+		Example: "  drayman bench run chat\n" +
 			"  drayman bench compare chat --html changes.html",
 	})
 	cmd.AddCommand(e.benchRun(), e.benchShow(), e.benchCompare())

@@ -41,12 +41,12 @@ func (f *benchFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.receipt, "receipt", "", "keep this receipt `FILE` of the server at the URL with the result")
 	flags.IntVar(&f.pid, "pid", 0, "inspect this `PID`, the server at the URL, and keep its receipt with the result")
 
-	flags.Func("prefill", "prompt `SIZES` in tokens (default 8192 16384 32768 65536; for a configured model 512 2048 8192)", appendTo(&f.Prefill, recipe.ParseCount))
+	flags.Func("prefill", "prompt `SIZES` in tokens (default: fitted to the machine; with --card at a URL 8192 16384 32768 65536)", appendTo(&f.Prefill, recipe.ParseCount))
 	flags.Func("conc", "`COUNTS` of streams at once (default 1 2 3 4; for a configured model 1 2 4 ... up to its slots)", appendTo(&f.Conc, recipe.ParseCount))
 	flags.Func("high", "further `COUNTS` of streams", appendTo(&f.High, recipe.ParseCount))
 	flags.Func("reps", "`N` prompts of each size (default 3)", parseTo(&f.Reps, recipe.ParseCount))
 	flags.Func("dec-reps", "`N` rounds at each concurrency (default 2)", parseTo(&f.DecReps, recipe.ParseCount))
-	flags.Func("output-tokens", "answers of exactly `N` tokens; 0 lets them end (default 0; for a configured model 256; with --rate 128)", optional(&f.OutputTokens, countOrZero))
+	flags.Func("output-tokens", "answers of exactly `N` tokens; 0 lets them end (default: fitted to the machine; with --card at a URL 0; with --rate 128)", optional(&f.OutputTokens, countOrZero))
 	flags.StringVar(&f.Template, "template", "", "chat `FORMAT` of the questions: qwen, glm, deepseek or server (default: qwen for vLLM and SGLang)")
 	flags.Func("vocab-max", "random token ids stay below `N` (default 150000, or the model's vocabulary)", parseTo(&f.VocabMax, recipe.ParseCount))
 	flags.Func("prompt-seed", "`N` that gives the same prompts again (default: the time)", optional(&f.Seed, parseWhole))
@@ -55,9 +55,10 @@ func (f *benchFlags) register(cmd *cobra.Command) {
 	flags.Float64Var(&f.MinPrefill, "min-prefill", 0, "skip the larger sizes once prefill is below this `RATE`")
 
 	flags.StringVar(&f.BestKnown, "best-known", "", "`FILE` of baselines (default: with --card, best_known.json here or in bench/; else the state folder's)")
-	flags.Func("tol", "the `SHARE` by which a figure may fall short of its baseline (default 0.05)", optional(&f.Tol, parseShare))
+	flags.Func("tol", "the `SHARE` by which a figure may fall short of its baseline (default 0.05; of the last passing result 0.1)", optional(&f.Tol, parseShare))
 	flags.BoolVar(&f.NoEarlyExit, "no-early-exit", false, "go on after a failed gate, and exit 0")
 	flags.BoolVar(&f.UpdateBest, "update-best", false, "add missing baselines, and raise those that this run beats")
+	flags.BoolVar(&f.Accept, "accept", false, "accept a slowdown: hold later runs to this one, and lower the baselines that it misses")
 
 	flags.Func("rate", "open loop: `RATES` in requests a second, each run in turn", appendTo(&f.Rates, parseNumber))
 	flags.StringVar(&f.Arrivals, "arrivals", "", "`KIND` of arrivals at a rate: poisson or even (default poisson)")

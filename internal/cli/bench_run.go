@@ -25,6 +25,9 @@ import (
 // protocolURL is where the protocol's command lines, which always have a card, expect their server.
 const protocolURL = "http://127.0.0.1:30100"
 
+// firstRunTime is about how long a run takes whose sizes are left to drayman.
+const firstRunTime = 2 * time.Minute
+
 func (e *env) benchRun() *cobra.Command {
 	var f benchFlags
 	cmd := e.withJSON(&cobra.Command{
@@ -33,8 +36,11 @@ func (e *env) benchRun() *cobra.Command {
 		Long: "Time prompts of several sizes and answers at several concurrencies, on a configured model or on any vLLM, SGLang,\n" +
 			"llama.cpp or OpenAI server. A configured model has the machine to itself for each step, and serves between them.\n" +
 			"With --rate or --trace, requests arrive on a schedule instead. The result file is whole after every step.\n\n" +
+			"Sizes that no flag gives are fitted to the machine, so that a run takes about two minutes. Where no baseline was set,\n" +
+			"the figures are held to the last passing result of that model on that hardware.\n" +
 			"Exit status 3 says that a gate failed and stopped the run.",
-		Example: "  drayman bench run chat --update-best\n" +
+		Example: "  drayman bench run chat\n" +
+			"  drayman bench run chat --accept\n" +
 			"  drayman bench run --url http://127.0.0.1:8000 --card rtx3090 --config fp8-kv --prefill 8k 32k --conc 1 4 --out sweep.json\n" +
 			"  drayman bench run chat --rate 0.5 1 2 --max-ttft 2s --max-tpot 100ms --html load.html\n" +
 			"  drayman bench run --resume --out sweep.json",
@@ -87,7 +93,11 @@ func (f *benchFlags) check(args []string, server string) error {
 }
 
 func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
-	job := sweep.Job{Options: f.Options, Out: f.out}
+	job := sweep.Job{Options: f.Options, Out: f.out, HoldToLast: true}
+	// A server that is held to a shared file of figures is measured at the protocol's sizes, as those were.
+	if f.URL == "" || f.Card == "" && f.BestKnown == "" {
+		job.FitTo = firstRunTime
+	}
 	if f.resume {
 		old, err := sweep.Read(f.out)
 		switch {
@@ -115,6 +125,7 @@ func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
 		fmt.Fprintf(e.stderr, "To go on from here: %s\n", e.resumeLine(f.out))
 	}
 	if err == nil && r.StoppedAtGate() {
+		fmt.Fprintln(e.stderr, "If the slowdown is intended, run the same command with --accept.")
 		return errCheckFailed
 	}
 	return err
@@ -147,7 +158,7 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 		}
 	}
 	if _, err := os.Stat(f.BestKnown); f.BestKnown != "" && !o.UpdateBest && errors.Is(err, fs.ErrNotExist) {
-		fmt.Fprintf(e.stderr, "There is no file %s, so no gate has a baseline.\n", f.BestKnown)
+		fmt.Fprintf(e.stderr, "There is no file %s, so it sets no baseline.\n", f.BestKnown)
 	}
 	if err := o.Spares("--html", f.html); err != nil {
 		return nil, wrongUse{err}

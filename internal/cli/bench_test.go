@@ -61,7 +61,10 @@ func TestBench(t *testing.T) {
 		{"compare chat --tol 100% --json", 0, `"metric": "decode_C2"`},
 		{"run --url URL --prefill 64 --prefill-only --out DIR/c.json --json --pid " + strconv.Itoa(os.Getpid()), 0, `"schema": "drayman.receipt/v1"`},
 		{"compare DIR/fast.json DIR/failed.json", 3, "B's run failed"},
-		{"run --url URL --prefill 64 --prefill-only --out DIR/c.json --best-known DIR/typo.json", 0, "There is no file"},
+		{"run --url URL --prefill 64 --prefill-only --tol 1 --out DIR/c.json --best-known DIR/typo.json", 0, "There is no file"},
+		{"run --url URL --card gpu --best-known DIR/high.json --prefill 128 --prefill-only --out DIR/c.json", 3, "with --accept"},
+		{"run --url URL --card gpu --best-known DIR/high.json --prefill 128 --prefill-only --out DIR/c.json --accept", 0, "Accepted, although"},
+		{"run --url URL --card gpu --prefill 128 --conc 1 --osl 4 --tol 1 --out DIR/c.json", 0, "against run"},
 		{"run chat --rate 200 --requests 3 --osl 4 --max-ttft 1h --out DIR/c.json", 0, "GOODPUT"},
 	} {
 		var out strings.Builder

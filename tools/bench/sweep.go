@@ -130,7 +130,7 @@ func (h *harness) sweepClient(ctx context.Context) error {
 	var floods []flood
 	for _, pace := range []float64{200, 0} {
 		server := httptest.NewServer(&benchtest.Server{API: sweep.OpenAI, Context: 32768, Decode: pace, Answer: 2000})
-		r, cpu, err := h.runSweep(ctx, server.URL, fmt.Sprintf("--prefill --conc %d --dec-reps %d", floodStreams, cmp.Or(h.samples, 3)))
+		r, cpu, err := h.runSweep(ctx, server.URL, fmt.Sprintf("--prefill --conc %d --output-tokens 0 --dec-reps %d", floodStreams, cmp.Or(h.samples, 3)))
 		if server.Close(); err != nil {
 			return err
 		}

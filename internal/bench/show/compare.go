@@ -33,11 +33,7 @@ func Comparison(a, b *sweep.Result, c sweep.Comparison) View {
 	}
 	figures.charts = slices.Concat(prefillChart(prefillSeries("A", a), prefillSeries("B", b)),
 		decodeChart(decodeSeries("A", a, aggregate), decodeSeries("B", b, aggregate)), loadChart(c))
-	changes := section{title: "What changed", list: c.Changes}
-	if len(c.Changes) == 0 {
-		changes.list = []string{"nothing that both results record"}
-	}
-	v.sections = []section{figures, changes}
+	v.sections = []section{figures, changed("What changed", c.Changes)}
 	switch shared := len(c.Differences) - count[sweep.Unmatched]; {
 	case count[sweep.Slower] > 0:
 		v.mark, v.verdict = report.Bad, "B is slower at "+strings.Join(c.Regressions(), ", ")+"."
@@ -51,6 +47,13 @@ func Comparison(a, b *sweep.Result, c sweep.Comparison) View {
 		v.verdict = "No difference beyond noise and tolerance."
 	}
 	return v
+}
+
+func changed(title string, changes []string) section {
+	if len(changes) == 0 {
+		changes = []string{"nothing that both results record"}
+	}
+	return section{title: title, list: changes}
 }
 
 func describe(r *sweep.Result) string {

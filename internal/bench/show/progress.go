@@ -8,44 +8,48 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drayman/internal/bench/sweep"
 	"drayman/internal/phrase"
+	"drayman/internal/progress"
 
 	"golang.org/x/term"
 )
 
-// Progress is a sweep.Progress. It writes a line for each figure, and on a terminal keeps a last line for
-// the step that is running.
+// How often the running step is shown again, on a terminal and in a log.
+const redrawEvery, logEvery = 500 * time.Millisecond, 10 * time.Second
+
+// Progress is a sweep.Progress. It writes a line for each figure. The running step and the time left are a last
+// line on a terminal. In a log they are written when a step begins, and now and then while it lasts.
 type Progress struct {
 	out    io.Writer
 	width  int // zero if out is no terminal
 	pieces atomic.Int64
 
 	mu    sync.Mutex
-	step  string
+	step  sweep.Step
 	began time.Time
-	timer *time.Timer
+	timer *time.Timer // nil before the first step and after Stop
 }
 
 // NewProgress writes to w until Stop.
 func NewProgress(w io.Writer) *Progress {
 	p := &Progress{out: w}
-	if f, ok := w.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		p.width, _, _ = term.GetSize(int(f.Fd())) // it fails on a file or a pipe
+	if f, ok := w.(*os.File); ok && progress.Terminal(w) {
+		p.width, _, _ = term.GetSize(int(f.Fd())) // a terminal without a size is written to as a log is
 	}
 	return p
 }
 
-// Begin names the step that runs now. The total is zero until it is known.
-func (p *Progress) Begin(step string, number, total int) {
+// Begin names the step that runs now.
+func (p *Progress) Begin(step sweep.Step) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.step, p.began = phrase.Plain(step), time.Now(); total > 0 {
-		p.step = fmt.Sprintf("[%d/%d] %s", number, total, p.step)
-	}
+	p.step, p.began = step, time.Now()
 	p.pieces.Store(0)
-	if p.width > 0 && p.timer == nil {
-		p.timer = time.AfterFunc(0, p.draw)
+	if p.timer == nil {
+		p.timer = time.AfterFunc(logEvery, p.tick)
 	}
+	p.draw()
 }
 
 // Token counts a piece of output.
@@ -63,10 +67,11 @@ func (p *Progress) Say(line string) {
 func (p *Progress) Stop() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.clear(); p.timer != nil {
+	p.clear()
+	if p.timer != nil {
 		p.timer.Stop()
+		p.timer = nil
 	}
-	p.width = 0
 }
 
 func (p *Progress) clear() {
@@ -75,17 +80,35 @@ func (p *Progress) clear() {
 	}
 }
 
-func (p *Progress) draw() {
+func (p *Progress) tick() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.timer != nil {
+		p.draw()
+	}
+}
+
+func (p *Progress) draw() {
 	if p.width == 0 {
+		fmt.Fprintln(p.out, p.line())
+		p.timer.Reset(logEvery)
 		return
 	}
-	line := fmt.Sprintf("%s: %s", p.step, time.Since(p.began).Round(time.Second))
+	// The cursor goes back, so that what others write takes the line's place.
+	fmt.Fprintf(p.out, "\x1b[K%.*s\r", p.width-1, p.line())
+	p.timer.Reset(redrawEvery)
+}
+
+func (p *Progress) line() string {
+	line, elapsed := phrase.Plain(p.step.Name), time.Since(p.began)
+	if p.step.Total > 0 {
+		line = fmt.Sprintf("[%d/%d, %s] %s", p.step.Number, p.step.Total, p.step.Left(elapsed), line)
+	}
+	if elapsed >= time.Second {
+		line += fmt.Sprintf(": %s so far", elapsed.Round(time.Second))
+	}
 	if n := p.pieces.Load(); n > 1 {
 		line += fmt.Sprintf(", %d chunks", n)
 	}
-	// The cursor goes back, so that what others write takes the line's place.
-	fmt.Fprintf(p.out, "\x1b[K%.*s\r", p.width-1, line)
-	p.timer.Reset(500 * time.Millisecond)
+	return line
 }

@@ -41,6 +41,9 @@ func Result(r *sweep.Result) View {
 		}
 	}
 	v.sections = slices.DeleteFunc([]section{prefill(r), decode(r), throughput(r), latency(r), gates(r)}, func(s section) bool { return len(s.table.Rows) == 0 })
+	if p := r.Drayman; p != nil && p.Since != nil && (outcome == sweep.Fail || len(p.Since.Changes) > 0) {
+		v.sections = append(v.sections, changed(fmt.Sprintf("What changed since run %s of %s", p.Since.ID, p.Since.Started), p.Since.Changes))
+	}
 	return v
 }
 
@@ -141,7 +144,10 @@ func latency(r *sweep.Result) section {
 
 func gates(r *sweep.Result) section {
 	s := section{title: "Gates", formula: fmt.Sprintf("A gate passes at %.4g%% of the best known figure, or more.", 100*(1-r.Tolerance()))}
-	s.table.Header = []string{"Gate", "Value", "Best known", "Change", "Verdict", "Note"}
+	if p := r.Drayman; p != nil && len(p.Earlier) > 0 {
+		s.formula += fmt.Sprintf(" Against an earlier run, it fails if it is slower by more than both %.4g%% and the noise, or by half.", 100*p.EarlierTol)
+	}
+	s.table.Header = []string{"Gate", "Value", "Baseline", "Change", "Verdict", "Note"}
 	for _, v := range r.Verdicts() {
 		change, notes := "-", []string{v.Note}
 		if v.Value > 0 && v.Baseline > 0 {

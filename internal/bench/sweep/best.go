@@ -115,10 +115,11 @@ func (b *bestKnown) card(name string) map[string]any {
 
 // baseline is what a figure is held to. Its value is zero if there is none.
 type baseline struct {
-	value float64
-	all   []float64
-	note  string
-	taken bool // the shared file's number is another model's
+	value  float64
+	all    []float64
+	note   string
+	answer int  // the length of its answers; zero if they ended by themselves, or if that is not recorded
+	taken  bool // the shared file's number is another model's
 }
 
 const unrecorded = "the baseline's model and engine are not recorded"
@@ -141,7 +142,7 @@ func (b *bestKnown) lookup(card, metric string, run Origin) baseline {
 	}
 	switch {
 	case own != nil:
-		return baseline{own.Value, own.All, differs(own.Origin, run, metric), !own.Listed}
+		return baseline{own.Value, own.All, differs(own.Origin, run, metric), own.Origin.Answer, !own.Listed}
 	case owner != nil && owner.Origin.HardwareID != run.HardwareID:
 		return baseline{note: "the card's figure was not measured on this hardware", taken: true}
 	case owner != nil && owner.Origin.Model == run.Model:
@@ -176,7 +177,8 @@ func differs(was, now Origin, metric string) string {
 	return "the baseline had " + strings.Join(ways, " and ")
 }
 
-// updateBest adds a result's missing figures and raises those that it has beaten. It returns their keys.
+// updateBest adds a result's missing figures and raises those that it has beaten, and lowers those that an
+// accepted result fell short of. It returns their keys.
 func updateBest(path string, r *Result) (raised []string, err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
@@ -202,7 +204,11 @@ func (b *bestKnown) raise(r *Result) (raised []string) {
 	run := r.Drayman.Origin
 	for _, key := range r.Gates.Keys() {
 		base, rate := b.lookup(r.Card, key, run), r.Gates[key].Value
-		if rate <= base.value {
+		beats := rate > base.value && (r.Drayman.Options.UpdateBest || !r.accepted()) // --accept alone adds none
+		if _, stoodIn := r.Drayman.Earlier[key]; stoodIn && r.Gates[key].Verdict == Fail {
+			beats = beats && r.accepted() // a regression does not become the baseline unawares
+		}
+		if lowers := r.accepted() && rate < base.value; !beats && !lowers {
 			continue
 		}
 		b.origins.Figures = slices.DeleteFunc(b.origins.Figures, func(f figure) bool { return f.Card == r.Card && f.Metric == key && f.Origin.same(run) })

@@ -172,7 +172,9 @@ func (c *Comparison) launches(a, b *Result) {
 	before, after := a.ServerArgs, b.ServerArgs
 	if a.Drayman != nil && b.Drayman != nil {
 		before, after = union(before, was.Settings), union(after, now.Settings)
-		c.change("length of answers", was.AnswerLength(), now.AnswerLength())
+		if len(a.Decode) > 0 && len(b.Decode) > 0 {
+			c.change("length of answers", was.AnswerLength(), now.AnswerLength())
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(union(before, after))) {
 		if key != "context_length" {

@@ -30,7 +30,9 @@ func (r *runner) levels() (levels []level) {
 	for _, c := range r.Options.levels() {
 		levels = append(levels, level{key: fmt.Sprintf("C%d", c), streams: c})
 	}
-	if o := r.Options; r.res.Context > longContext && !o.PrefillOnly && (o.URL != "" && !o.openLoop() || slices.Max(append([]int{0}, o.Prefill...)) >= longPrefix) {
+	o := &r.Options
+	byProtocol := o.URL != "" && !o.openLoop() && !r.fitted.Prefill
+	if r.res.Context > longContext && !o.PrefillOnly && (byProtocol || slices.Max(append([]int{0}, o.Prefill...)) >= longPrefix) {
 		levels = append(levels, level{key: "C1@32k", streams: 1, firstRound: 90, long: true})
 	}
 	return levels
@@ -39,11 +41,10 @@ func (r *runner) levels() (levels []level) {
 var errTooLong = errors.New("the prompt is too long")
 
 func (r *runner) decode(ctx context.Context) error {
-	o := &r.Options
-	for i, l := range r.levels() {
-		for done := len(r.res.Decode[l.key].Rounds); done < o.DecReps; done++ {
-			r.done = len(o.Prefill)*o.Reps + i*o.DecReps + done
-			if err := r.decodeRound(ctx, l, done); errors.Is(err, errTooLong) {
+	for i := 0; i < len(r.levels()); i++ { // the list may become shorter on the way
+		l := r.levels()[i]
+		for r.wantsRound(l) {
+			if err := r.decodeRound(ctx, l, len(r.res.Decode[l.key].Rounds)); errors.Is(err, errTooLong) {
 				r.note("%s was skipped: the server's context is too small for it.", l.key)
 				break
 			} else if err != nil {
@@ -55,17 +56,20 @@ func (r *runner) decode(ctx context.Context) error {
 				return err
 			}
 		}
+		r.trimDecode(i + 1)
 	}
 	return nil
+}
+
+func (r *runner) wantsRound(l level) bool {
+	cell := r.res.Decode[l.key]
+	return len(cell.Rounds) < r.Options.DecReps && !r.plainlySlower("decode_"+l.key, cell.Aggregate)
 }
 
 func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 	number := l.firstRound + done
 	name := fmt.Sprintf("decode %s, %d of %d", l.key, done+1, r.Options.DecReps)
-	expect := float64(cmp.Or(*r.Options.OutputTokens, 1500)) * r.decodePace
-	if l.long {
-		expect += longPrefix * r.promptPace
-	}
+	expect := r.roundTime(l)
 	var prompts []prompt
 	var samples []bench.Sample
 	seed := r.res.Seed + 99 + int64(done) // each long round has a prefix of its own
@@ -222,6 +226,7 @@ func (r *runner) countRound(l level, round Round) {
 	if asked := *r.Options.OutputTokens; round.Tokens < asked*l.streams {
 		r.note("Some answers ended before the %d tokens that were asked for.", asked)
 	}
-	r.res.Decode[l.key], r.decodePace = cell, 1/max(round.PerStreamMean, 0.01)
+	r.res.Decode[l.key] = cell
+	r.pace.sawRound(l.streams, round.Tokens, cell.Aggregate.Median)
 	r.Progress.Say(fmt.Sprintf("decode %s: %.2f tok/s in all, %.2f a stream", l.key, round.Aggregate, round.PerStreamMean))
 }

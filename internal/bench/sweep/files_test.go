@@ -162,7 +162,7 @@ func TestFailuresDoNotPassForSpeed(t *testing.T) {
 func TestAFailureWithinTheNoiseSaysSo(t *testing.T) {
 	for spread, want := range map[float64]bool{1: false, 30: true} {
 		r := measured(Origin{}, 80-spread, 80, 80+spread)
-		r.Gates["decode_C1"] = judge(r.metric("decode_C1"), baseline{value: 100}, 0.05)
+		r.Gates["decode_C1"] = judge(r.metric("decode_C1"), baseline{value: 100}, 95)
 		if outcome, why := r.Outcome(); outcome != Fail || strings.Contains(why, "within the noise") != want {
 			t.Errorf("spread %v: %s, %s", spread, outcome, why)
 		}

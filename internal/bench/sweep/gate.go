@@ -30,12 +30,12 @@ type Gate struct {
 	Note        string `json:"note,omitempty"` // on the baseline
 }
 
-func judge(measured Summary, base baseline, tol float64) Gate {
+func judge(measured Summary, base baseline, threshold float64) Gate {
 	g := Gate{Value: round(measured.Median, 2), Verdict: NoBaseline, Note: base.note}
 	if base.value == 0 {
 		return g
 	}
-	g.BestKnown, g.Pass = &base.value, new(measured.Median >= (1-tol)*base.value)
+	g.BestKnown, g.Pass = &base.value, new(measured.Median >= threshold)
 	if g.Verdict = Fail; *g.Pass {
 		g.Verdict = Pass
 	}
@@ -62,14 +62,14 @@ type Verdict struct {
 func (r *Result) Verdicts() []Verdict {
 	all, loadOnly := Keyed[Verdict]{}, len(r.Loads) > 0 && len(r.Gates) == 0
 	for key, best := range r.baselines() {
-		if !loadOnly {
+		if _, stoodIn := value(r.Drayman).Earlier[key]; !loadOnly && !stoodIn {
 			all[key] = Verdict{Metric: key, Outcome: NotMeasured, Baseline: best}
 		}
 	}
 	for key, g := range r.Gates {
 		v := Verdict{Metric: key, Outcome: NoBaseline, Value: g.Value, Baseline: value(g.BestKnown), Note: g.Note}
 		if v.Baseline > 0 {
-			v.Outcome, v.Threshold = Fail, round((1-r.Tolerance())*v.Baseline, 2)
+			v.Outcome, v.Threshold = Fail, round(r.threshold(key, v.Baseline), 2)
 			if value(g.Pass) || g.Pass == nil && g.Value >= v.Threshold {
 				v.Outcome = Pass
 			}
@@ -102,6 +102,8 @@ func (r *Result) Outcome() (outcome, why string) {
 	switch {
 	case r.Status == Failed:
 		return Fail, strings.TrimSuffix("The run failed: "+r.Error, ": ") + "."
+	case len(failed) > 0 && r.accepted():
+		return Pass, fmt.Sprintf("Accepted, although it is slower at %s. Later runs are held to this one.", strings.Join(failed, ", "))
 	case len(failed) > 0 && r.Complete():
 		return Fail, fmt.Sprintf("Failed at %s, although the status is %s.", strings.Join(failed, ", "), r.Status) + doubt
 	case len(failed) > 0 || r.StoppedAtGate():
@@ -116,6 +118,8 @@ func (r *Result) Outcome() (outcome, why string) {
 		return NotMeasured, fmt.Sprintf("%d of %d requests were answered within the limits. A load has no gate.", good, sent)
 	case len(r.Gates) == 0:
 		return NotMeasured, "Nothing here has a gate."
+	case passed == 0 && r.Drayman != nil:
+		return NoBaseline, "No baseline, so nothing passed or failed. The next run is held to this one."
 	case passed == 0:
 		return NoBaseline, "No baseline, so nothing passed or failed. A run with --update-best sets one."
 	case r.PrefillAborted != "":

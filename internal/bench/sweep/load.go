@@ -104,9 +104,8 @@ func (o *Options) schedules(server *Server, played *schedule) (all []schedule, e
 func (r *runner) openLoop(ctx context.Context) error {
 	for i := len(r.res.Loads); i < len(r.loads); i++ {
 		s := r.loads[i]
-		r.done = r.steps - len(r.loads) + i
 		name := fmt.Sprintf("load %s, %d requests", s.Name, len(s.at))
-		err := r.step(ctx, name, s.length().Seconds()+float64(s.output[0])*r.decodePace, func(ctx context.Context) error {
+		err := r.step(ctx, name, r.loadTime(s), func(ctx context.Context) error {
 			if r.res.Drayman.Fingerprint != "" {
 				defer r.server.stayHeard(ctx, cmp.Or(r.heardEvery, heardEvery))()
 			}

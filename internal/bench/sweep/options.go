@@ -60,6 +60,7 @@ type Options struct {
 	NoEarlyExit bool     `json:"no-early-exit,omitempty"`
 	PrefillOnly bool     `json:"prefill-only,omitempty"`
 	UpdateBest  bool     `json:"update-best,omitempty"`
+	Accept      bool     `json:"accept,omitempty"` // later runs are held to this one, even if it is slower
 
 	Rates       []float64     `json:"rate,omitempty"`
 	Arrivals    string        `json:"arrivals,omitempty"`
@@ -172,7 +173,7 @@ func (o Options) Continue(old *Result) (Options, error) {
 	}
 	given, stored := fields(o), fields(old.Drayman.Options)
 	for _, flag := range slices.Sorted(maps.Keys(given)) {
-		free := slices.Contains([]string{"url", "key-env", "class", "timeout", "no-early-exit", "update-best"}, flag)
+		free := slices.Contains([]string{"url", "key-env", "class", "timeout", "no-early-exit", "update-best", "accept"}, flag)
 		if !free && string(given[flag]) != string(stored[flag]) {
 			return o, fmt.Errorf("the run began with %s %s, not %s; leave that out, or start anew without --resume",
 				flag, cmp.Or(string(stored[flag]), "unset"), given[flag])
@@ -199,7 +200,10 @@ var (
 	shortSizes    = []int{512, 2048, 8192}
 )
 
-const shortAnswer = 256
+const (
+	shortAnswer                 = 256
+	defaultReps, defaultDecReps = 3, 2
+)
 
 // settle fills in the defaults for a server.
 func (o *Options) settle(s *Server) error {
@@ -240,7 +244,7 @@ func (o *Options) settle(s *Server) error {
 			o.Template = "qwen"
 		}
 	}
-	o.API, o.Reps, o.DecReps, o.Timeout = s.API, cmp.Or(o.Reps, 3), cmp.Or(o.DecReps, 2), cmp.Or(o.Timeout, defaultTimeout)
+	o.API, o.Reps, o.DecReps, o.Timeout = s.API, cmp.Or(o.Reps, defaultReps), cmp.Or(o.DecReps, defaultDecReps), cmp.Or(o.Timeout, defaultTimeout)
 	o.Tol, o.Seed = cmp.Or(o.Tol, new(0.05)), cmp.Or(o.Seed, new(time.Now().Unix()))
 	switch {
 	case s.API == SGLang && o.Template == ServerTemplate:

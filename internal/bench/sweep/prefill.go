@@ -11,13 +11,13 @@ import (
 
 func (r *runner) prefill(ctx context.Context) error {
 	o := &r.Options
-	for i, n := range o.Prefill {
+	for i := 0; i < len(o.Prefill); i++ { // the list may become shorter on the way
+		n := o.Prefill[i]
 		key := strconv.Itoa(n)
 		if n+headroom > r.res.Context {
 			r.res.Prefill[key] = Prefill{Skipped: fmt.Sprintf("> context %d", r.res.Context)}
 		}
-		for cell := r.res.Prefill[key]; r.wants(cell); cell = r.res.Prefill[key] {
-			r.done = i*o.Reps + len(cell.All)
+		for cell := r.res.Prefill[key]; r.wants(n, cell); cell = r.res.Prefill[key] {
 			if err := r.prefillOnce(ctx, n, cell); err != nil {
 				return err
 			}
@@ -32,14 +32,16 @@ func (r *runner) prefill(ctx context.Context) error {
 				return err
 			}
 		}
+		r.trimPrefill(i + 1)
 	}
 	return nil
 }
 
 // wants reports whether a size needs another repetition. One below the floor is the last.
-func (r *runner) wants(cell Prefill) bool {
+func (r *runner) wants(size int, cell Prefill) bool {
 	slow := func(rate float64) bool { return rate < r.Options.MinPrefill }
-	return cell.Skipped == "" && len(cell.All) < r.Options.Reps && !slices.ContainsFunc(cell.All, slow)
+	return cell.Skipped == "" && len(cell.All) < r.Options.Reps && !slices.ContainsFunc(cell.All, slow) &&
+		!r.plainlySlower("prefill_"+strconv.Itoa(size), cell.Summary)
 }
 
 func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
@@ -49,7 +51,7 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 	var p prompt
 	for try := 1; ; try++ {
 		var got bench.Sample
-		err := r.step(ctx, name, float64(n)*r.promptPace, func(ctx context.Context) error {
+		err := r.step(ctx, name, r.pace.prompt(n), func(ctx context.Context) error {
 			// A prompt that was sent before, even in a step that was cut off, may be cached without a word.
 			if p.ids != nil || p.text != "" {
 				seed = freshSeed()
@@ -86,7 +88,7 @@ func receiptOf(tokens, rep int, p prompt, got bench.Sample) PromptReceipt {
 // cacheHit sets a step's prompt aside. It is an error if the step is not worth another try.
 func (r *runner) cacheHit(name string, try int, receipt PromptReceipt) error {
 	const tries = 3
-	r.res.CacheHits, r.done = append(r.res.CacheHits, receipt), r.done-1
+	r.res.CacheHits = append(r.res.CacheHits, receipt)
 	r.Progress.Say(fmt.Sprintf("%s: not counted, since %d tokens came from the prefix cache", name, receipt.Cached))
 	if try < tries {
 		return nil
@@ -113,7 +115,8 @@ func (r *runner) countPrefill(n int, cell Prefill, got bench.Sample) error {
 	if got.Cached == nil && r.seeded && r.server.API != VLLM {
 		r.note("The server does not report cache hits. If it has met this seed before, prefill is overstated.")
 	}
-	r.res.Prefill[strconv.Itoa(n)], r.promptPace = cell, 1/rate
+	r.res.Prefill[strconv.Itoa(n)] = cell
+	r.pace.promptTokens, r.pace.promptSeconds = n, float64(n)/cell.Median
 	r.Progress.Say(fmt.Sprintf("prefill %d: %.1f tok/s", n, rate))
 	return r.save()
 }

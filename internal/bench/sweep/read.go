@@ -150,7 +150,7 @@ func (c checker) gate(r *Result, key string) error {
 	if g.BestKnown == nil {
 		return nil
 	}
-	threshold := (1 - r.Tolerance()) * *g.BestKnown
+	threshold := r.threshold(key, *g.BestKnown)
 	if g.Pass != nil && *g.Pass != (g.Value >= threshold) && math.Abs(g.Value-threshold) > 0.01 {
 		return c.fault(field+".pass", "it is %v, but the value is %v and the threshold %.1f"+edited, *g.Pass, g.Value, threshold)
 	}
@@ -165,7 +165,7 @@ func (c checker) baseline(r *Result, key string) error {
 	switch {
 	case present && !near(value(g.BestKnown), best):
 		return c.fault("gates."+key+".best_known", "it is not %v, the baseline that the run began with"+edited, best)
-	case !present && due && r.metric(key).Median < (1-r.Tolerance())*best:
+	case !present && due && r.metric(key).Median < r.threshold(key, best):
 		return c.fault("gates", "%s is missing, although it was measured and falls short of its baseline"+edited, key)
 	}
 	return nil

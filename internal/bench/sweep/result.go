@@ -72,10 +72,16 @@ type Provenance struct {
 	Origin
 	// Baselines are those of this model and hardware. The card's figures may be another's.
 	Baselines map[string]float64 `json:"baselines"`
-	Settings  map[string]any     `json:"settings,omitempty"` // as the server tells them
-	Options   Options            `json:"options"`
-	Notes     []string           `json:"notes,omitempty"`
-	Receipt   json.RawMessage    `json:"receipt,omitempty"`
+	// Earlier has those of the baselines that come from earlier results, and EarlierTol their usual tolerance.
+	Earlier    map[string]Earlier `json:"earlier,omitempty"`
+	EarlierTol float64            `json:"earlier_tol,omitempty"`
+	Since      *Since             `json:"since,omitempty"`
+
+	Fitted   Fitted          `json:"fitted,omitzero"`
+	Settings map[string]any  `json:"settings,omitempty"` // as the server tells them
+	Options  Options         `json:"options"`
+	Notes    []string        `json:"notes,omitempty"`
+	Receipt  json.RawMessage `json:"receipt,omitempty"`
 }
 
 // Origin is the launch that gave a figure.
@@ -250,6 +256,17 @@ func (r *Result) Engine() string { return cmp.Or(value(r.Drayman).Engine, r.API)
 
 // Tolerance is the share by which a figure may fall short of its baseline.
 func (r *Result) Tolerance() float64 { return *cmp.Or(r.Tol, new(0.05)) }
+
+// threshold is the least figure that passes a gate with this baseline.
+func (r *Result) threshold(key string, baseline float64) float64 {
+	if earlier, ok := value(r.Drayman).Earlier[key]; ok {
+		return earlier.threshold(baseline, r.metric(key).All)
+	}
+	return (1 - r.Tolerance()) * baseline
+}
+
+// accepted reports whether later runs are to be held to this one, whatever its gates say.
+func (r *Result) accepted() bool { return r.Complete() && value(r.Drayman).Options.Accept }
 
 // Complete reports whether the run went to its end.
 func (r *Result) Complete() bool { return r.Status == Done || r.Status == PrefillOnlyDone }

@@ -50,16 +50,16 @@ func (Remote) Learn(context.Context, []estimate.Sample) error { return nil }
 
 // Progress hears how a run goes. Token comes from several goroutines.
 type Progress interface {
-	Begin(step string, number, total int)
+	Begin(Step)
 	Token()
 	Say(line string)
 }
 
 type quiet struct{}
 
-func (quiet) Begin(string, int, int) {}
-func (quiet) Token()                 {}
-func (quiet) Say(string)             {}
+func (quiet) Begin(Step) {}
+func (quiet) Token()     {}
+func (quiet) Say(string) {}
 
 // Job is one run. Only Target is required.
 type Job struct {
@@ -71,6 +71,10 @@ type Job struct {
 	Baselines *Store // on PostgreSQL, in place of Options.BestKnown; may be nil
 	// WarmUp is the tokens of the warm-up, for a caller whose steps must be short. Zero is the usual.
 	WarmUp int
+	// FitTo is about how long the run should take where Options give no sizes. Zero takes the full default sizes.
+	FitTo time.Duration
+	// HoldToLast holds each gate that has no baseline to the last passing result in Store.
+	HoldToLast bool
 	// Progress may be nil.
 	Progress Progress
 
@@ -102,6 +106,7 @@ func Run(ctx context.Context, job Job) (*Result, error) {
 	default:
 		r.res.Status, r.res.Error = Failed, err.Error()
 	}
+	r.explain()
 	if err = cmp.Or(err, r.save()); err != nil {
 		return r.res, err
 	}
@@ -117,12 +122,15 @@ type runner struct {
 	res    *Result
 	loads  []schedule
 
-	pid         int // of the worker that is warm
-	steps, done int
-	// Seconds a token, as last seen, for the scheduler's idea of how long a step takes.
-	promptPace, decodePace float64
-	bytesPerToken          float64
-	seeded                 bool // the caller chose the seed, so the server may have seen the prompts
+	history history
+	fitted  Fitted
+	allowed allowance
+	pace    pace
+
+	pid           int // of the worker that is warm
+	bytesPerToken float64
+	seeded        bool // the caller chose the seed, so the server may have seen the prompts
+	earlierTol    float64
 }
 
 func (r *runner) prepare(ctx context.Context) (err error) {
@@ -143,16 +151,27 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.seeded, r.promptPace, r.decodePace = r.Options.Seed != nil, 0.005, 0.05
-	r.Progress.Begin("warm-up", 0, 0)
+	r.seeded, r.earlierTol = r.Options.Seed != nil, *cmp.Or(r.Options.Tol, new(earlierTol))
+	if r.Resume != nil {
+		r.fitted = r.Resume.Drayman.Fitted
+	} else if r.FitTo > 0 {
+		r.fitted = r.Options.toFit()
+	}
+	r.Progress.Begin(Step{Name: "loading and warming up"})
 	err = r.Target.Hold(ctx, 5*time.Second, func(ctx context.Context, w rig.Worker) error {
 		return cmp.Or(r.meet(ctx, w, played), ctx.Err())
 	})
 	if err != nil {
 		return err
 	}
-	o := &r.Options
-	r.steps = len(o.Prefill)*o.Reps + len(r.levels())*o.DecReps + len(r.loads)
+	if err := r.readHistory(ctx); err != nil {
+		return err
+	}
+	if err := r.fit(ctx); err != nil {
+		return err
+	}
+	r.holdToHistory()
+	r.announce()
 	return r.save()
 }
 
@@ -181,8 +200,7 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 		return err
 	}
 	o.VocabMax = s.vocabMax
-	r.res.Drayman.Options = *o
-	r.res.Drayman.Options.URL = withoutPassword(o.URL)
+	r.recordOptions()
 	if about.Fingerprint != "" {
 		r.bytesPerToken = s.bytesPerToken(ctx)
 	}
@@ -195,16 +213,46 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 	return nil
 }
 
+// recordOptions keeps the options in the result, for a resumed run and for later ones.
+func (r *runner) recordOptions() {
+	r.res.Drayman.Options = r.Options
+	r.res.Drayman.Options.URL = withoutPassword(r.Options.URL)
+}
+
+// use turns to the worker of a step, and warms it up if it is a new process.
+func (r *runner) use(ctx context.Context, w rig.Worker) error {
+	r.server.Endpoint = w.Endpoint
+	if w.PID != r.pid {
+		if err := r.warmUp(ctx, w); err != nil {
+			return err
+		}
+	}
+	r.server.eraseAll(ctx)
+	return nil
+}
+
 func (r *runner) warmUp(ctx context.Context, w rig.Worker) error {
 	size := cmp.Or(r.WarmUp, 512)
-	if r.server.API == OpenAI {
+	if r.fitted != (Fitted{}) && r.Resume == nil {
+		size = tinyPrompt
+	} else if r.server.API == OpenAI {
 		size = slices.Max(append([]int{size, r.Options.InputTokens}, r.Options.Prefill...)) // to calibrate on
 	}
-	if err := r.server.WarmUp(ctx, size, *r.Options.Seed); err != nil {
+	if err := r.timeWarmUp(ctx, size, *r.Options.Seed); err != nil {
 		return err
 	}
 	r.pid = w.PID
 	return nil
+}
+
+// timeWarmUp sends an unrecorded prompt. Until a prompt has been measured, its time gives the pace.
+func (r *runner) timeWarmUp(ctx context.Context, size int, seed int64) error {
+	began := time.Now()
+	err := r.server.WarmUp(ctx, size, seed)
+	if len(r.res.Prompts) == 0 || r.pace.promptTokens == 0 {
+		r.pace.promptTokens, r.pace.promptSeconds = min(size, r.server.window()), time.Since(began).Seconds()
+	}
+	return err
 }
 
 var sglangArgs = []string{
@@ -239,7 +287,10 @@ func (r *runner) begin(about rig.About) error {
 		Card: o.Card, Config: o.Config, Started: r.began.Format(timeFormat), Context: s.window(), Protocol: Protocol, API: s.API,
 		Template: o.Template, Tol: o.Tol, ServerArgs: object{}, Status: Running, Seed: *o.Seed,
 		Prefill: Keyed[Prefill]{}, Decode: Keyed[Decode]{}, Gates: Keyed[Gate]{}, Prompts: []PromptReceipt{},
-		Drayman: &Provenance{Version: version, ID: strings.ToLower(rand.Text()[:8]), Origin: origin, Settings: s.settings},
+		Drayman: &Provenance{
+			Version: version, ID: strings.ToLower(rand.Text()[:8]), Origin: origin, Settings: s.settings,
+			Fitted: r.fitted, EarlierTol: r.earlierTol,
+		},
 	}
 	r.takeBaselines()
 	if len(s.entry) > 0 {
@@ -282,18 +333,14 @@ func (r *runner) measure(ctx context.Context) error {
 
 // step has the machine to itself. It may be run more than once, and so changes nothing in the result.
 func (r *runner) step(ctx context.Context, name string, expect float64, measure func(context.Context) error) error {
-	r.done++
-	r.Progress.Begin(name, r.done, r.steps)
+	r.Progress.Begin(r.next(name))
 	tries := 0
 	err := r.Target.Hold(ctx, seconds(expect), func(ctx context.Context, w rig.Worker) (err error) {
 		if tries++; tries > 1 {
 			r.Progress.Say(name + ": it was interrupted, and starts again")
 		}
-		if r.server.Endpoint = w.Endpoint; w.PID != r.pid {
-			err = r.warmUp(ctx, w)
-		}
+		err = r.use(ctx, w)
 		if err == nil {
-			r.server.eraseAll(ctx)
 			err = measure(ctx)
 		}
 		return cmp.Or(ctx.Err(), err)
@@ -305,10 +352,12 @@ func (r *runner) step(ctx context.Context, name string, expect float64, measure 
 }
 
 func (r *runner) gate(key string) error {
-	measured, tol := r.res.metric(key), *r.Options.Tol
-	g := judge(measured, r.best.lookup(r.res.Card, key, r.res.Drayman.Origin), tol)
-	if r.res.Gates[key] = g; g.Verdict == Fail && !r.Options.NoEarlyExit {
-		r.res.Status = fmt.Sprintf("%s at %s: %.1f < %.2f x best %v", EarlyExit, key, measured.Median, 1-tol, *g.BestKnown)
+	measured, base := r.res.metric(key), r.baselineOf(key)
+	threshold := r.res.threshold(key, base.value)
+	g := judge(measured, base, threshold)
+	r.res.Gates[key] = g
+	if g.Verdict == Fail && !r.Options.NoEarlyExit && !r.Options.Accept {
+		r.res.Status = fmt.Sprintf("%s at %s: %.1f < %.2f x best %v", EarlyExit, key, measured.Median, threshold/base.value, base.value)
 		return errGate
 	}
 	return r.save()
@@ -333,7 +382,8 @@ func (r *runner) save() error {
 // conclude passes on a result that has a verdict. One of these that fails does not hold back the others.
 func (r *runner) conclude(ctx context.Context) error {
 	var errs []error
-	if r.Options.UpdateBest && r.res.Status == Done && r.best.path != "" {
+	lowers := r.res.accepted() && len(r.res.Drayman.Baselines) > len(r.res.Drayman.Earlier)
+	if (r.Options.UpdateBest && r.res.Status == Done || lowers) && r.best.path != "" {
 		raised, err := r.updateBest(ctx)
 		if errs = append(errs, err); err == nil {
 			r.Progress.Say(fmt.Sprintf("new best in %s: %s", r.best.path, cmp.Or(strings.Join(raised, ", "), "none")))

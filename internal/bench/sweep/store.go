@@ -38,8 +38,9 @@ func (s *Store) Put(ctx context.Context, r *Result) error {
 		ON CONFLICT (id) DO UPDATE SET status = excluded.status, stored_ms = excluded.stored_ms, document = excluded.document`,
 		p.ID, p.Fingerprint, p.Model, r.Card, r.Config, r.Status, time.Now().UnixMilli(), string(document))
 	if err == nil {
-		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = $1 AND id NOT IN
-			(SELECT id FROM results WHERE model = $2 ORDER BY stored_ms DESC, id LIMIT $3)`, p.Model, p.Model, keptPerModel)
+		// The result that this one was held to stays, or a long series of failures would end in a new baseline.
+		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = $1 AND id <> $2 AND id NOT IN
+			(SELECT id FROM results WHERE model = $3 ORDER BY stored_ms DESC, id LIMIT $4)`, p.Model, value(p.Since).ID, p.Model, keptPerModel)
 	}
 	if err != nil {
 		return fmt.Errorf("store the result: %w", err)
@@ -65,6 +66,25 @@ func (s *Store) List(ctx context.Context) ([]Entry, error) {
 		entries = append(entries, e)
 	}
 	return entries, rows.Err()
+}
+
+// complete returns a model's results that ran to their end, the latest first. It passes over those that cannot be read.
+func (s *Store) complete(ctx context.Context, model string) (results []*Result, err error) {
+	rows, err := s.DB.QueryContext(ctx, "SELECT document FROM results WHERE model = $1 AND status IN ($2, $3) ORDER BY stored_ms DESC, id", model, Done, PrefillOnlyDone)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var document string
+		if err := rows.Scan(&document); err != nil {
+			return nil, err
+		}
+		if r, err := parse("a stored result", []byte(document)); err == nil && r.Drayman != nil {
+			results = append(results, r)
+		}
+	}
+	return results, rows.Err()
 }
 
 // Find returns the latest result of an id, a model or a fingerprint, passing over so many. If there is none,

@@ -33,6 +33,9 @@ func TestStoredResults(t *testing.T) {
 		if found, err := s.Find(ctx, r.Drayman.Model, 0); err != nil || found.Drayman.ID != r.Drayman.ID {
 			t.Errorf("got %v", err)
 		}
+		if complete, err := s.complete(ctx, r.Drayman.Model); err != nil || len(complete) != 1 {
+			t.Errorf("got %d complete results and %v", len(complete), err)
+		}
 		if _, err := s.Find(ctx, "", 0); !errors.Is(err, fs.ErrNotExist) {
 			t.Errorf("got %v", err)
 		}
