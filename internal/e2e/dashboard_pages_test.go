@@ -120,6 +120,8 @@ func TestDashboardPagesReadTheFleetsStore(t *testing.T) {
 	n := newNodes(t, "only")[0]
 	n.join(n.models(script{}, nil, "a"), nil)
 	n.storeCampaign()
+	id := n.submit(ask{model: "a"})
+	n.contains(n.get(jobsPath+"?id="+id+"&search="+id[:12], nil).body, id)
 	for page, want := range map[string]string{"campaigns": "org/model", "bench": `"runs":[]`, "recipes": "gpt-oss"} {
 		n.contains(n.get("/drayman/v1/dashboard/pages/"+page, nil).body, want)
 	}

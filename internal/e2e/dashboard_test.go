@@ -270,7 +270,10 @@ func TestStatusListsOnlyTheFrontOfTheQueue(t *testing.T) {
 func TestDashboardRoutesObeyKeys(t *testing.T) {
 	s := newServer(t)
 	s.env = append(s.env, "BOSS=boss-secret", "APP=app-secret")
-	s.serve(s.models(script{}, nil, "a"), object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "app": object{"env": "APP"}}})
+	s.serve(s.models(script{}, object{"unlisted": true}, "a"), object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "app": object{"env": "APP"}}})
+	for key, want := range map[string]string{"app-secret": "{}", "boss-secret": `{"a":"interactive"}`} {
+		s.equal("the models known to "+key, gjson.Get(s.get("/drayman/v1/dashboard/session", bearer(key)).body, "model_classes").Raw, want)
+	}
 	const pages = "/drayman/v1/dashboard/pages/"
 	for path, want := range map[string][3]int{ // without a key, with one for inference, and with an admin's
 		"/ui": {200, 200, 200}, "/ui/js/main.js": {200, 200, 200}, "/ui/js": {404, 404, 404}, "/ui/../web.go": {404, 404, 404},

@@ -11,6 +11,7 @@ import (
 	"drayman/internal/api/admin"
 	"drayman/internal/api/jobs"
 	"drayman/internal/inspect/receipt"
+	"drayman/internal/models"
 	"drayman/internal/timeline"
 )
 
@@ -50,6 +51,7 @@ func TestTheScriptsTypesAreTheServers(t *testing.T) {
 	}
 	for name, value := range map[string]any{
 		"Session": session{}, "Status": admin.Status{}, "News": timeline.News{}, "Jobs": jobs.List{}, "LogLine": admin.LogLine{},
+		"StoredList": admin.ModelList{}, "PullEvent": admin.PullEvent{}, "Removed": models.Removed{},
 		"Choice": choice{}, "Bench": history{}, "Recipes": recipeList{}, "Inspection": inspection{}, "Setting": receipt.Setting{},
 	} {
 		compare(name, reflect.TypeOf(value))

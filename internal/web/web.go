@@ -90,8 +90,10 @@ type session struct {
 	HasKeys bool    `json:"has_keys"`
 	Fleet   bool    `json:"fleet"`   // this node is in one
 	Classes []class `json:"classes"` // the highest first
-	// ModelClasses has, for each listed model, the class that this key's requests get if they name none.
+	// ModelClasses has, for each model that the caller may know of, the class that their requests get if they name none.
 	ModelClasses map[string]string `json:"model_classes"`
+	// DiskRefusal says why the caller may not pull or remove models. It is empty if they may.
+	DiskRefusal string `json:"disk_refusal,omitempty"`
 }
 
 type class struct {
@@ -106,9 +108,14 @@ func (o Options) session(x *api.Exchange) session {
 		given, _ := api.ChooseClass(x.Config, x.Key, name) // the class exists
 		s.Classes = append(s.Classes, class{Name: name, Priority: c.Priority, Allowed: given == name})
 	}
+	if err := x.MayChangeDisk(); err != nil {
+		s.DiskRefusal = err.Error()
+	}
 	s.ModelClasses = map[string]string{}
 	for name, model := range x.FleetConfig().Models {
-		if class, err := api.ChooseClass(x.Config, x.Key, model.Class); err == nil && x.Lists(model) {
+		_, served := x.Afar(name)
+		class, err := api.ChooseClass(x.Config, x.Key, model.Class)
+		if err == nil && served && (x.Admin || !model.Unlisted) {
 			s.ModelClasses[name] = class
 		}
 	}

@@ -19,8 +19,8 @@ const (
 	syncPath   = "/sync"
 )
 
-// modelList is the reply of GET /drayman/v1/models.
-type modelList struct {
+// ModelList is the reply of GET /drayman/v1/models.
+type ModelList struct {
 	Models []models.Model `json:"models"`
 }
 
@@ -54,7 +54,7 @@ func WithModels(manager models.Manager, others api.Mount) api.Mount {
 		case !ours:
 		case method == http.MethodGet && rest == "":
 			all, err := manager.List(x.R.Context())
-			return answer(modelList{all}, err)
+			return answer(ModelList{all}, err)
 		case method == http.MethodGet && verb == "":
 			return answer(manager.Show(x.R.Context(), name))
 		case method == http.MethodPost && x.Path == prefix+pullPath:

@@ -17,7 +17,7 @@ func modelPath(name string) string { return modelsPath + "/" + url.PathEscape(na
 
 // List is models.Manager's.
 func (c Client) List(ctx context.Context) ([]models.Model, error) {
-	list, err := fetch[modelList](ctx, c, http.MethodGet, modelsPath)
+	list, err := fetch[ModelList](ctx, c, http.MethodGet, modelsPath)
 	return list.Models, err
 }
 

@@ -2887,7 +2887,8 @@ components:
         has_keys: {type: boolean}
         fleet: {type: boolean}
         classes: {type: array, items: {$ref: "#/components/schemas/SessionClass"}}
-        model_classes: {type: object, additionalProperties: {type: string}, description: "For each listed model, the class of this key's requests that name none"}
+        model_classes: {type: object, additionalProperties: {type: string}, description: "For each model that this key may know of, the class of this key's requests that name none"}
+        disk_refusal: {type: string, description: Why the caller may not pull or remove models}
 
     SessionClass:
       type: object

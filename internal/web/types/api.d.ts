@@ -2,7 +2,10 @@
 declare namespace Api {
   interface Reason { code: string; message: string }
 
-  interface Session { version: string; admin: boolean; key?: string; has_keys: boolean; fleet: boolean; classes: Class[]; model_classes: Record<string, string> }
+  interface Session {
+    version: string; admin: boolean; key?: string; has_keys: boolean; fleet: boolean; classes: Class[]; model_classes: Record<string, string>;
+    disk_refusal?: string;
+  }
   interface Class { name: string; priority: number; allowed: boolean }
 
   interface Status {
@@ -47,6 +50,16 @@ declare namespace Api {
     eta_doubt?: string; route: string; key?: string; batch_id?: string; node?: string; failed_attempts: number;
     created_at: string; ended_at?: string; kept_until?: string;
   }
+
+  interface StoredList { models: Stored[] }
+  interface Stored {
+    name: string; aliases?: string[]; source?: string; configured: boolean; on_disk: boolean; size_bytes: number;
+    kind?: string; fit?: string; problem?: string; state?: string; last_used?: string;
+  }
+  interface PullEvent { progress?: Progress; model?: Stored; error?: Reason }
+  interface Progress { id?: number; name: string; done_bytes?: number; total_bytes?: number; ended?: boolean }
+  interface Removed { name: string; freed_bytes: number; note?: string }
+
   interface LogLine { model: string; time: string; text: string }
 
   interface Choice { choices: string[] | null; chosen: string; report?: Element }
@@ -87,7 +100,7 @@ declare namespace Api {
 
   // Replies is what each route below /drayman/v1/ answers to GET.
   type Replies = {
-    status: Status; timeline: News; jobs: Jobs; 'dashboard/session': Session;
+    status: Status; timeline: News; jobs: Jobs; models: StoredList; 'dashboard/session': Session;
   } & { [Name in keyof Pages as `dashboard/pages/${Name}`]: Pages[Name] };
   type Pages = { bench: Bench; result: Choice; recipes: Recipes; recipe: Recipe; inspect: Inspection; campaigns: Choice };
 }

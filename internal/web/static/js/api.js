@@ -22,7 +22,7 @@ export const key = remembered('sessionStorage', 'drayman.key');
 export const plain = text => text.replaceAll(/`([^`\n]+)`/g, '“$1”');
 
 // These fields of the server's JSON are sentences for people.
-const sentences = new Set(['message', 'error', 'config_error', 'state_error', 'warning', 'why', 'unknown', 'text']);
+const sentences = new Set(['message', 'error', 'config_error', 'state_error', 'warning', 'why', 'unknown', 'text', 'problem', 'note', 'disk_refusal']);
 
 /** @param {string} json */
 export const parse = json => JSON.parse(json, (name, value) => typeof value === 'string' && sentences.has(name) ? plain(value) : value);

@@ -6,6 +6,7 @@ import { campaigns } from './pages/campaigns.js';
 import { fleet } from './pages/fleet.js';
 import { inspect } from './pages/inspect.js';
 import { live } from './pages/live.js';
+import { models } from './pages/models.js';
 import { recipe, recipes } from './pages/recipes.js';
 import { conversation } from './panels/conversation.js';
 
@@ -14,6 +15,7 @@ import { conversation } from './panels/conversation.js';
 /** @type {Route[]} */
 const pages = [
   { path: '', title: 'Live', show: live },
+  { path: 'models', title: 'Models', show: models },
   { path: 'fleet', title: 'Fleet', show: fleet, listed: session => session.fleet },
   { path: 'bench', title: 'Bench', show: bench },
   { path: 'result', under: 'bench', show: result },

@@ -1,5 +1,5 @@
 // A streamed chat in any class, to try a model and to watch the scheduler answer.
-import { link, poll, send } from '../api.js';
+import { hurry, link, poll, send } from '../api.js';
 import { card, h, notice, options, patch } from '../dom.js';
 import { count, duration, eta } from '../words.js';
 import { conversation } from './conversation.js';
@@ -77,12 +77,14 @@ export function playgroundPanel(session, signal) {
   conversation.onChange = () => { frame ||= signal.aborted ? 0 : requestAnimationFrame(() => show(false)); };
   queueMicrotask(() => show(true)); // once the panel is on the page
 
-  link.addEventListener('session', offerClasses, { signal });
+  link.addEventListener('session', hurry, { signal });
   offerClasses();
   poll(signal, 5000, async until => {
     /** @type {Api.Models} */
     const { data } = await (await send('v1/models', { signal: until })).json();
-    const names = data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id);
+    // An admin is also offered the unlisted models, which include the pulled ones if the configuration names its own.
+    const unlisted = Object.keys(session.model_classes).filter(name => !data.some(m => m.id === name));
+    const names = [...data.filter(m => !m.alias_of && ['chat', 'vision'].includes(m.kind ?? 'chat')).map(m => m.id), ...unlisted];
     patch(model, options(names));
     if (names.includes(conversation.model)) select(model, conversation.model);
     offerClasses();

@@ -37,7 +37,7 @@ export class Timeline {
     const button = (text, label, onclick) => h('button', { type: 'button', 'aria-label': label, title: label, onclick }, text);
     this.axis = h('canvas', { 'aria-hidden': 'true' });
     this.list = h('div', { class: 'lanes', onkeydown: event => this.#press(event), onpointermove: event => this.#drag(event) });
-    this.nothing = h('div', { hidden: true }, empty('No model is configured yet. Add one under “models” in drayman.yaml, and it appears here.'));
+    this.nothing = h('div', { hidden: true }, empty('There is no model yet. Pull one on the page Models, and it appears here.'));
     this.more = h('button', { type: 'button', class: 'more', hidden: true, onclick: () => { this.#showAll = !this.#showAll; this.update(this.#models); } });
     this.zoom = h('output', { 'aria-label': 'Time in view' }, duration(this.#span));
     this.pause = button('Pause', false, () => this.#hold(this.#paused ? undefined : history.now));
