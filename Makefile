@@ -25,6 +25,12 @@ AIDER_VERSION = 0.86.2
 AIDER = .tools/aider-$(AIDER_VERSION)
 WITH_AGENTS = export DRAYMAN_TEST_AGENTS="$(abspath $(AGENTS))" &&
 
+# Ollama's own clients, at the versions that docs/ollama.md gives.
+OLLAMA_VERSION = 0.24.0
+OLLAMA_PYTHON_VERSION = 0.6.5
+OLLAMA = .tools/ollama-$(OLLAMA_VERSION)/bin/ollama
+OLLAMA_PYTHON = .tools/ollama-python-$(OLLAMA_PYTHON_VERSION)
+
 # Tests run the real llama-server, and keep the real models that they pull between runs.
 TEST_DATA = $${XDG_CACHE_HOME:-$$HOME/.cache}/drayman-tests
 WITH_ENGINE = DRAYMAN_TEST_LLAMA_SERVER="$$(bin/drayman engine install llama.cpp --print-path)" && \
@@ -35,7 +41,7 @@ SECOND_ENGINE = DRAYMAN_DATA_DIR="$(TEST_DATA)/second-build" bin/drayman engine 
 	[ "$${DRAYMAN_TEST_REQUIRE-}" != 1 ]
 TEST_BOTH_BUILDS = second="$$($(SECOND_ENGINE))" && tools/test-builds.sh "$$second"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-aider test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-aider test-ollama ollama-clients test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
@@ -94,6 +100,20 @@ $(AIDER)/bin/aider:
 
 $(AGENTS):
 	npm install --silent --no-audit --no-fund --ignore-scripts --no-save --prefix $(@D) $(AGENT_PACKAGES)
+
+test-ollama: build ollama-clients
+	$(WITH_ENGINE) DRAYMAN_TEST_OLLAMA="$(abspath $(OLLAMA))" DRAYMAN_TEST_OLLAMA_PYTHON="$(abspath $(OLLAMA_PYTHON))/bin/python" \
+		go test -vet=off -count=1 -run '^TestOllamaClient' ./internal/e2e
+
+ollama-clients: $(OLLAMA) $(OLLAMA_PYTHON)/bin/httpx
+
+$(OLLAMA):
+	micromamba create -y -q --override-channels -c conda-forge -p "$(abspath $(dir $@)..)" 'ollama=$(OLLAMA_VERSION)=cpu*'
+
+# The client has no program of its own, so that of a dependency shows that it is installed.
+$(OLLAMA_PYTHON)/bin/httpx:
+	python3 -m venv $(OLLAMA_PYTHON)
+	$(OLLAMA_PYTHON)/bin/pip install -q --disable-pip-version-check ollama==$(OLLAMA_PYTHON_VERSION)
 
 # What needs more of the machine: the other engines with real models, and the race detector, which needs a C compiler.
 # Packages that share nothing between goroutines are not raced, nor is sdktest: e2e interrupts and resumes as it does.

@@ -105,7 +105,8 @@ func TestOllamaWritesWithLlama(t *testing.T) {
 	twice := hello("chat", greedily(8))
 	twice.Messages = append(twice.Messages, whole.Message, twice.Messages[0])
 	s.equal("a context is the earlier turns", s.ollamaGenerates(next).PromptEvalCount, s.ollamaSays(twice).PromptEvalCount)
-	for range 20 {
+	next.Prompt = strings.Repeat("u", 150)
+	for range 5 {
 		next.Context = s.ollamaGenerates(next).Context
 	}
 	if len(next.Context) > 200 {
@@ -363,8 +364,7 @@ func TestOllamaRoutesAndRefusals(t *testing.T) {
 	}
 	_, err = c.Show(t.Context(), &ollama.ShowRequest{Model: "a:7b"})
 	s.ollamaRefused(err, http.StatusNotFound, "model 'a:7b' not found")
-	s.ollamaRefused(c.Pull(t.Context(), &ollama.PullRequest{Model: "x"}, nil), http.StatusNotImplemented, "drayman import ollama")
-	s.ollamaRefused(c.Delete(t.Context(), &ollama.DeleteRequest{Model: "a"}), http.StatusNotImplemented, "drayman.yaml")
+	s.ollamaRefused(c.Create(t.Context(), &ollama.CreateRequest{Model: "x"}, nil), http.StatusNotImplemented, "drayman.yaml")
 
 	for fields, want := range map[string]string{
 		`"options":{"seed":"x"}`: `"seed" must be a number`, `"stream":"no"`: `"stream" cannot be a JSON string`, `"format":"yaml"`: `"format"`,

@@ -231,6 +231,7 @@ func (t *tour) inference() {
 	t.visit("POST /api/embed", `{"model":"a","input":"Hi"}`)
 	t.visit("POST /api/embeddings", `{"model":"a","prompt":"Hi"}`)
 	t.visit("POST /api/show", `{"model":"a"}`)
+	t.visit("POST /api/pull", `{"model":"a"}`)
 }
 
 func (t *tour) jobs() {

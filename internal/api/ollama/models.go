@@ -138,11 +138,11 @@ type showReply struct {
 }
 
 func (s *Service) show(x *api.Exchange) error {
-	var r struct{ Model, Name string }
+	var r named
 	if _, err := decode(x, &r); err != nil {
 		return err
 	}
-	m, name, err := find(x.FleetConfig(), cmp.Or(r.Model, r.Name))
+	m, name, err := find(x.FleetConfig(), r.name())
 	if err != nil {
 		return err
 	}

@@ -88,6 +88,9 @@ var routes = [...]struct {
 	{http.MethodPost, "/api/embed", (*Service).embed},
 	{http.MethodPost, "/api/embeddings", (*Service).embedOne},
 	{http.MethodPost, "/api/show", (*Service).show},
+	{http.MethodPost, "/api/pull", (*Service).pull},
+	{http.MethodPost, "/api/copy", (*Service).copy},
+	{http.MethodDelete, "/api/delete", (*Service).delete},
 	{http.MethodGet, "/api/tags", (*Service).tags},
 	{http.MethodGet, "/api/ps", (*Service).ps},
 	{http.MethodGet, "/api/version", func(s *Service, x *api.Exchange) error {
@@ -108,7 +111,7 @@ func (s *Service) serve(x *api.Exchange) error {
 	}
 	verb, _, _ := strings.Cut(strings.TrimPrefix(x.Path, "/api/"), "/")
 	if advice := instead(verb); advice != "" {
-		return engine.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, whose models are those in its drayman.yaml; %s", advice)
+		return engine.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, %s", advice)
 	}
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; of Ollama's API, drayman has %s",
 		x.R.URL.Path, suggest.Hint(x.Path, known), strings.Join(known, ", "))
@@ -117,16 +120,10 @@ func (s *Service) serve(x *api.Exchange) error {
 // instead says how to do what one of Ollama's routes for managing models does.
 func instead(verb string) string {
 	switch verb {
-	case "pull":
-		return "to add one, give it a `source:` there, such as hf:ORG/REPO, or pull it with Ollama itself and run `drayman import ollama`"
 	case "create", "blobs":
-		return "to make one, add it there with its GGUF file as the `source:`"
-	case "copy":
-		return "to give one another name, add that to its `aliases` there"
-	case "delete":
-		return "to remove one, delete it there"
+		return "which has no Modelfiles; add the model to drayman.yaml, with its GGUF file or hf:ORG/REPO as the `source:`"
 	case "push":
-		return "it publishes none: push with Ollama itself"
+		return "which publishes no models; push with Ollama itself"
 	}
 	return ""
 }
@@ -156,7 +153,7 @@ func decode(x *api.Exchange, into any) ([]byte, error) {
 	err = api.Decode(body, into)
 	if why, ok := errors.AsType[*reason.Error](err); ok {
 		// Go's names of embedded structs, which are no part of the request, are in a field's path too.
-		why.Message = strings.NewReplacer("common.", "", "writing.", "").Replace(why.Message)
+		why.Message = strings.NewReplacer("common.", "", "writing.", "", "named.", "").Replace(why.Message)
 	}
 	return body, err
 }
@@ -167,25 +164,28 @@ func find(cfg *config.Config, name string) (config.Model, string, error) {
 	if model, ok := cfg.Models[name]; ok {
 		return model, name, nil
 	}
-	bare, class := name, ""
-	if at := strings.LastIndexByte(name, '@'); at >= 0 {
-		// A client may add the tag that it misses at the very end.
-		suffix := strings.ToLower(modelfile.Bare(name[at+1:]))
-		if _, ok := cfg.Classes[suffix]; ok {
-			bare, class = name[:at], "@"+suffix
-		}
-	}
-	spelt, want := "", modelfile.Short(bare)
-	for _, id := range api.ModelIDs(cfg) {
-		if id == bare || (spelt == "" && strings.EqualFold(modelfile.Short(id), want)) {
-			spelt = id
-		}
-	}
+	bare, class := splitClass(cfg, name)
+	spelt, _ := cfg.Spelling(bare)
 	name = cmp.Or(spelt, modelfile.Bare(bare)) + class
 	model, err := api.Resolve(cfg, name)
-	if err != nil && api.Explain(err).Reason.Code == reason.UnknownModel {
-		// Clients look for Ollama's words.
-		err = reason.New(reason.UnknownModel, "model '%.200s' not found: %s", bare, api.Explain(err).Reason.Message)
+	return model, name, notFound(bare, err)
+}
+
+// splitClass takes "@class" off the end of a name. A client may have added the tag that it misses after that.
+func splitClass(cfg *config.Config, name string) (bare, class string) {
+	if at := strings.LastIndexByte(name, '@'); at >= 0 {
+		suffix := strings.ToLower(modelfile.Bare(name[at+1:]))
+		if _, ok := cfg.Classes[suffix]; ok {
+			return name[:at], "@" + suffix
+		}
 	}
-	return model, name, err
+	return name, ""
+}
+
+// notFound puts Ollama's words, which clients look for, before the error of an unknown model. Any other stays as it is.
+func notFound(name string, err error) error {
+	if err == nil || api.Explain(err).Reason.Code != reason.UnknownModel {
+		return err
+	}
+	return reason.New(reason.UnknownModel, "model '%.200s' not found: %s", name, api.Explain(err).Reason.Message)
 }

@@ -158,10 +158,13 @@ func (o *output) write(l line) error {
 	return o.writeLine(text)
 }
 
+func streamHeader() http.Header {
+	return http.Header{"Content-Type": {"application/x-ndjson"}, "Cache-Control": {"no-cache"}, "X-Accel-Buffering": {"no"}}
+}
+
 func (o *output) writeLine(text []byte) error {
 	if !o.begun {
-		header := http.Header{"Content-Type": {"application/x-ndjson"}, "Cache-Control": {"no-cache"}, "X-Accel-Buffering": {"no"}}
-		o.x.Writer().Begin(&engine.Head{Status: http.StatusOK, Header: header, Length: -1}, o.timing)
+		o.x.Writer().Begin(&engine.Head{Status: http.StatusOK, Header: streamHeader(), Length: -1}, o.timing)
 	}
 	o.begun, o.wrote = true, time.Now()
 	if o.x.Writer().Write(append(text, '\n')) != nil {

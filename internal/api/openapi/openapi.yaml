@@ -27,7 +27,7 @@ tags:
   - {name: Reranking and OCR, description: Inference for which OpenAI has no route.}
   - {name: llama.cpp, description: "llama-server's own routes, with a `model`. They are queued like any other."}
   - name: Ollama
-    description: Ollama's API on the same scheduler. Its routes pull, push, create, copy, delete and blobs answer 501.
+    description: Ollama's API on the same scheduler. Its routes push, create and blobs answer 501.
   - name: Jobs
     description: "Any inference route makes one for `Prefer: respond-async`. A key sees its own, and an admin's sees all."
   - {name: Batches, description: OpenAI's files and batches. Each line becomes a job.}
@@ -518,6 +518,71 @@ paths:
                 verbose: {type: boolean}
       responses:
         "200": {description: OK., content: {application/json: {schema: {$ref: "#/components/schemas/OllamaShow"}}}}
+        default: {$ref: "#/components/responses/OllamaError"}
+
+  /api/pull:
+    post:
+      operationId: ollamaPull
+      tags: [Ollama]
+      summary: Download a model from a hub, and serve it
+      description: >-
+        It needs the scope admin, or loopback on a server without keys, unless the model is already served.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [model]
+              properties:
+                model: {type: string, description: "hf.co/ORG/REPO[:QUANT], or a name that is served. Never a path"}
+                stream: {type: boolean, description: The default is true}
+      responses:
+        "200":
+          description: JSON lines, or with `stream` false one object. The last has the status `success`, or is an error.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/OllamaPullStatus"}}
+            application/x-ndjson:
+              x-itemSchema: {anyOf: [{$ref: "#/components/schemas/OllamaPullStatus"}, {$ref: "#/components/schemas/OllamaError"}]}
+        default: {$ref: "#/components/responses/OllamaError"}
+
+  /api/copy:
+    post:
+      operationId: ollamaCopy
+      tags: [Ollama]
+      summary: Give a model a second name
+      description: It needs the scope admin, or loopback on a server without keys.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [source, destination]
+              properties:
+                source: {type: string}
+                destination: {type: string}
+      responses:
+        "200": {description: The name is served., content: {application/json: {schema: {$ref: "#/components/schemas/OllamaPullStatus"}}}}
+        default: {$ref: "#/components/responses/OllamaError"}
+
+  /api/delete:
+    delete:
+      operationId: ollamaDelete
+      tags: [Ollama]
+      summary: Remove a pulled model, or one of its names
+      description: It needs the scope admin, or loopback on a server without keys.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [model]
+              properties:
+                model: {type: string}
+      responses:
+        "200": {description: The name is gone.}
         default: {$ref: "#/components/responses/OllamaError"}
 
   /api/tags:
@@ -3135,6 +3200,15 @@ components:
         prompt_eval_count: {type: integer}
         prompt_eval_cached_count: {type: integer}
         eval_count: {type: integer}
+
+    OllamaPullStatus:
+      type: object
+      required: [status]
+      properties:
+        status: {type: string}
+        digest: {type: string, description: "Names one download or conversion. It is not the file's hash"}
+        total: {type: integer, description: Bytes}
+        completed: {type: integer, description: Bytes}
 
     OllamaDetails:
       type: object
