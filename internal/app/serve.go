@@ -190,7 +190,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 		Attach: attach(s.checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
 		Observers: activity.Observers{&s.meters, s.timeline, s.usage, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
 	})
-	s.ollama = ollama.New(s.node, s.Version)
+	s.ollama = ollama.New(s.node, s.library, s.Version)
 	return run()
 }
 

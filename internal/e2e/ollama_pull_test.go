@@ -73,6 +73,12 @@ func TestOllamaPullsCopiesAndDeletes(t *testing.T) {
 	}
 	name := strings.TrimPrefix(lines[len(lines)-2].Status, "served as ")
 	s.equal("listed", s.ollamaLists(), "[a:latest "+name+"]")
+	s.equal("its size, with no engine installed", gjson.Get(s.get("/api/tags", nil).body, "models.1.size").Int(), download.Total)
+	hub.Commit("acme/embed", hubtest.Files{"embed-F32.gguf": s.weights(gguftest.Spec{Kind: "embedding"})})
+	_, err = s.ollamaPulls("acme/embed")
+	s.must(err)
+	s.contains(s.postOllama("show", `{"model":"embed"}`, nil).body, `"capabilities":["embedding"]`)
+	s.must(remove("embed"))
 	for _, spelling := range []string{name, strings.ToUpper(name), ollamaSource} {
 		_, err := c.Show(t.Context(), &ollama.ShowRequest{Model: spelling})
 		s.must(err)
@@ -85,6 +91,10 @@ func TestOllamaPullsCopiesAndDeletes(t *testing.T) {
 		_, err = s.ollamaPulls(path)
 		s.ollamaRefused(err, http.StatusBadRequest)
 	}
+	hub.Commit("acme/broken", hubtest.Files{"broken-F32.gguf": "GGUF, but no model"})
+	failed := s.postOllama("pull", `{"model":"acme/broken"}`, nil)
+	s.equal("a pull that fails after its download", failed.status, http.StatusOK)
+	s.contains(failed.body, `"error":"hf:acme/broken cannot be served`)
 	hub.Close()
 	for _, served := range []string{"A:latest", name, ollamaSource} {
 		s.equal("without the hub, "+served, s.postOllama("pull", fmt.Sprintf(`{"name":%q,"stream":false}`, served), nil).body, `{"status":"success"}`+"\n")

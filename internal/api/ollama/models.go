@@ -40,11 +40,9 @@ func (w *weights) entry(name string) entry {
 	return entry{Name: name, Model: name, Size: w.size, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(w.stamp))), Details: w.details}
 }
 
-func kindOf(m config.Model, facts node.ModelFacts) launch.Kind { return cmp.Or(facts.Kind, m.Kind) }
-
 // capabilities is empty for a model that none of Ollama's routes can use.
-func (w *weights) capabilities(kind launch.Kind) []string {
-	switch kind {
+func (w *weights) capabilities(m config.Model, facts node.ModelFacts) []string {
+	switch cmp.Or(facts.Kind, m.Kind, w.kind) {
 	case launch.Embedding:
 		return []string{"embedding"}
 	case launch.Vision:
@@ -74,7 +72,7 @@ func (s *Service) tags(x *api.Exchange) error {
 		}
 		facts := inventory.Models[m.Name]
 		w := s.weightsOf(m, facts)
-		if l := (listed{w.entry(id), w.modified, w.capabilities(kindOf(m, facts))}); l.Capabilities != nil && !seen[l.Name] {
+		if l := (listed{w.entry(id), w.modified, w.capabilities(m, facts)}); l.Capabilities != nil && !seen[l.Name] {
 			models, seen[l.Name] = append(models, l), true
 		}
 	}
@@ -153,7 +151,7 @@ func (s *Service) show(x *api.Exchange) error {
 	facts := inventory.Models[m.Name]
 	w := s.weightsOf(m, facts)
 	reply := showReply{
-		Details: w.details, Capabilities: append([]string{}, w.capabilities(kindOf(m, facts))...), ModifiedAt: w.modified,
+		Details: w.details, Capabilities: append([]string{}, w.capabilities(m, facts)...), ModifiedAt: w.modified,
 		ModelInfo: object{"general.architecture": w.details.Family},
 	}
 	reply.addHeaders(w.files)

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/config"
 	"drayman/internal/engine"
+	"drayman/internal/library"
 	"drayman/internal/modelfile"
 	"drayman/internal/node"
 	"drayman/internal/reason"
@@ -38,14 +39,15 @@ type Node interface {
 // Service answers the routes under /api.
 type Service struct {
 	node    Node
+	library *library.Library
 	version string // drayman's
 	started time.Time
 	files   sync.Map // model's name to *weights
 }
 
 // New returns the service of a node.
-func New(n Node, version string) *Service {
-	return &Service{node: n, version: version, started: time.Now()}
+func New(n Node, lib *library.Library, version string) *Service {
+	return &Service{node: n, library: lib, version: version, started: time.Now()}
 }
 
 // Mount returns the routes.

@@ -12,8 +12,11 @@ import (
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/datadir"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/gguf"
+	"drayman/internal/launch"
+	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/textfile"
 )
@@ -31,8 +34,9 @@ type weights struct {
 	size     int64
 	modified time.Time
 	details  details
-	template string   // from --chat-template-file, which replaces the file's own
-	skills   []string // capabilities beyond those of its kind
+	kind     launch.Kind // stands in while the model has no launch
+	template string      // from --chat-template-file, which replaces the file's own
+	skills   []string    // capabilities beyond those of its kind
 
 	rawVectors bool
 }
@@ -40,8 +44,15 @@ type weights struct {
 func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 	// Of a model whose file is not at hand, let the worker be the one to refuse tools.
 	w := &weights{details: details{Family: unknown, Families: []string{unknown}}, skills: []string{"tools"}}
+	var unplanned library.Model
 	if facts.Launch != nil {
 		w.files = facts.Launch.Weights
+	} else if m.Pulled || config.OnHub(m.Source) && !m.ReadsFolder() {
+		// A model has no launch just after its pull, nor until its engine is installed.
+		unplanned, _, _ = s.library.Lookup(m.Source) // one that is not found is described as one without files
+		for _, file := range unplanned.Files {
+			w.files = append(w.files, file.Path)
+		}
 	}
 	for _, path := range w.files {
 		if info, err := os.Stat(path); err == nil {
@@ -64,6 +75,11 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 			ParameterSize: humanCount(parameters(header)), Quantization: cmp.Or(plan.Quantization(header), unknown),
 		}
 		w.skills, w.rawVectors = skillsOf(header, w.template), rawVectors(header)
+	}
+	w.kind = facts.Kind
+	if facts.Launch == nil {
+		l, _ := datadir.Examine(m, unplanned) // files that cannot be served have no kind
+		w.kind = l.Kind
 	}
 	s.files.Store(m.Name, w)
 	return w

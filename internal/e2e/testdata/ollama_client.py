@@ -4,7 +4,7 @@ Usage: ollama_client.py HUB_NAME
 """
 
 import sys
-from datetime import datetime, timezone
+import time
 
 import ollama
 
@@ -33,7 +33,7 @@ first = ollama.generate(name, "Hello", options=brief)
 second = ollama.generate(name, "Hello", context=first.context, options=brief, keep_alive="2h")
 assert second.prompt_eval_count > first.prompt_eval_count, (first, second)
 (running,) = ollama.ps().models
-assert round((running.expires_at - datetime.now(timezone.utc)).total_seconds() / 3600) == 2, running
+assert round((running.expires_at.timestamp() - time.time()) / 3600) == 2, running
 assert ollama.generate(name, keep_alive=0).done_reason == "unload"
 assert not ollama.ps().models
 
