@@ -91,10 +91,6 @@ func TestOllamaPullsCopiesAndDeletes(t *testing.T) {
 		_, err = s.ollamaPulls(path)
 		s.ollamaRefused(err, http.StatusBadRequest)
 	}
-	hub.Commit("acme/broken", hubtest.Files{"broken-F32.gguf": "GGUF, but no model"})
-	failed := s.postOllama("pull", `{"model":"acme/broken"}`, nil)
-	s.equal("a pull that fails after its download", failed.status, http.StatusOK)
-	s.contains(failed.body, `"error":"hf:acme/broken cannot be served`)
 	hub.Close()
 	for _, served := range []string{"A:latest", name, ollamaSource} {
 		s.equal("without the hub, "+served, s.postOllama("pull", fmt.Sprintf(`{"name":%q,"stream":false}`, served), nil).body, `{"status":"success"}`+"\n")
@@ -111,6 +107,17 @@ func TestOllamaPullsCopiesAndDeletes(t *testing.T) {
 	s.must(remove("third"))
 	s.equal("listed", s.ollamaLists(), "[a:latest]")
 	s.ollamaRefused(remove(name), http.StatusNotFound, "not found")
+}
+
+func TestOllamaPullEndsWithItsError(t *testing.T) {
+	s := newServer(t)
+	s.offerToOllama().Commit("acme/broken", hubtest.Files{"broken-F32.gguf": "GGUF, but no model"})
+	s.serve(object{}, nil)
+	lines, err := s.ollamaPulls("acme/broken")
+	if err == nil || len(lines) == 0 {
+		t.Fatalf("want progress and then an error, got %+v and %v", lines, err)
+	}
+	s.contains(err.Error(), "hf:acme/broken cannot be served")
 }
 
 func TestOllamaChangesTheDiskOnlyForAnAdmin(t *testing.T) {
