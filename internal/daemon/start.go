@@ -131,8 +131,11 @@ func (f Folder) start(ctx context.Context, serve *exec.Cmd) (Server, error) {
 	if err := serve.Start(); err != nil {
 		return Server{}, fmt.Errorf("start a server: %w", err)
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- serve.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		_ = serve.Wait() // ProcessState tells how it ended
+		close(exited)
+	}()
 
 	note := f.lateNote("waiting for the server to start; its log is " + f.LogPath())
 	for {
@@ -142,8 +145,8 @@ func (f Folder) start(ctx context.Context, serve *exec.Cmd) (Server, error) {
 		}
 		note()
 		select {
-		case err := <-exited:
-			return Server{}, f.startFailure(err)
+		case <-exited:
+			return Server{}, f.startFailure(serve.ProcessState)
 		case <-ctx.Done():
 			// The user has not been told of this server, so it must not stay. An error means that it has exited.
 			_ = serve.Process.Signal(syscall.SIGTERM)
@@ -163,7 +166,7 @@ func (f Folder) newLog() (*os.File, error) {
 }
 
 // startFailure returns the error that the server printed last, or else how it exited.
-func (f Folder) startFailure(exit error) error {
+func (f Folder) startFailure(exit *os.ProcessState) error {
 	log, _ := os.ReadFile(f.LogPath()) // without it, the exit status has to do
 	_, message, found := strings.Cut("\n"+string(log), "\ndrayman: ")
 	if !found {

@@ -72,7 +72,7 @@ var (
 		"fmt.Print fmt.Printf fmt.Println")
 )
 
-var testLibraries = strings.Fields("testing net/http/httptest github.com/openai github.com/anthropics github.com/google/go-cmp " +
+var testLibraries = strings.Fields("testing net/http/httptest github.com/creack/pty github.com/openai github.com/anthropics github.com/google/go-cmp " +
 	"github.com/rogpeppe/go-internal github.com/cockroachdb/datadriven pgregory.net/rapid github.com/ollama github.com/chromedp go.uber.org/goleak github.com/santhosh-tekuri")
 
 func forTests(pkg string) bool {
