@@ -90,7 +90,7 @@ func (e *env) root() *cobra.Command {
 	flags.StringVar(&e.stateDir, "state-dir", "", "state folder `DIR` (default: the file's state_dir, then the user's state folder)")
 	root.AddCommand(e.runCommand(), e.serve(), e.stop(), e.pull(), e.engine(), e.check(), e.ps(), e.load(), e.unload(), e.cache(), e.logs(), e.jobs(), e.simulate(),
 		e.bench(), e.recipe(), e.tune(), e.inspect(), e.campaign(), e.importCommand(), e.fleetCommand(), e.storeCommand(), e.launchCommand(), e.version())
-	root.AddCommand(e.list(), e.showCommand(), e.rm())
+	root.AddCommand(e.list(), e.showCommand(), e.rm(), e.prune())
 	return root
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"drayman/internal/agent"
 	"drayman/internal/config"
+	"drayman/internal/datadir"
 	"drayman/internal/job"
 	"drayman/internal/phrase"
 )
@@ -170,7 +171,8 @@ func (e *env) configToComplete() *config.Config {
 
 // modelWords asks the server too, which may have models from its command line.
 func (e *env) modelWords(ctx context.Context) []string {
-	names := slices.Collect(maps.Keys(e.configToComplete().Models))
+	cfg, _ := datadir.WithPulled(e.configToComplete()) // it has the models even if their stored names are damaged
+	names := slices.Collect(maps.Keys(cfg.Models))
 	if server, err := e.connect(); err == nil {
 		status, _ := server.Status(ctx)
 		for _, m := range status.Models {

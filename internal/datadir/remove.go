@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"drayman/internal/config"
+	"drayman/internal/download"
 	"drayman/internal/library"
 	"drayman/internal/models"
 	"drayman/internal/reason"
@@ -105,7 +106,7 @@ func (s *Service) removeFiles(ctx context.Context, v view, m config.Model, claim
 	switch {
 	case errors.Is(err, library.ErrLinked):
 		return models.Removed{}, inUse(m.Name, err.Error()+"; delete its folder yourself, or put the real place in `data_dir`")
-	case errors.Is(err, library.ErrBusy):
+	case errors.Is(err, download.ErrLocked):
 		return models.Removed{}, inUse(m.Name, err.Error())
 	case err != nil:
 		return models.Removed{}, fmt.Errorf("removing %s: %w", m.Name, err)

@@ -2,6 +2,7 @@ package download
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,6 +30,18 @@ func Lock(ctx context.Context, path, name string, p progress.Reporter) (unlock f
 			return nil, ctx.Err()
 		}
 		unlock, err = tryLock(path)
+	}
+	return unlock, err
+}
+
+// ErrLocked is the answer of TryLock if another holds the lock.
+var ErrLocked = errors.New("a download is at work on it; try again when that has finished")
+
+// TryLock is Lock without the wait, for a path whose folder exists.
+func TryLock(path string) (unlock func(), err error) {
+	unlock, err = tryLock(path)
+	if unlock == nil && err == nil {
+		return nil, ErrLocked
 	}
 	return unlock, err
 }

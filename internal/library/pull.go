@@ -46,7 +46,11 @@ func (s shelf) pull(ctx context.Context, e effort) (Model, error) {
 }
 
 func (l *Library) lock(ctx context.Context, name, scope string) (func(), error) {
-	return download.Lock(ctx, filepath.Join(l.root, id(scope, name)+".lock"), name, l.progress)
+	return download.Lock(ctx, l.lockPath(name, scope), name, l.progress)
+}
+
+func (l *Library) lockPath(name, scope string) string {
+	return filepath.Join(l.root, id(scope, name)+".lock")
 }
 
 func (p pull) fromHub(ctx context.Context, e effort) (Model, error) {

@@ -1,7 +1,6 @@
 package library
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,15 +12,13 @@ import (
 	"syscall"
 
 	"drayman/internal/convert"
+	"drayman/internal/download"
 	"drayman/internal/hub"
 	"drayman/internal/lazy"
 )
 
 // This file deletes. It only ever deletes single files that a pull is known to have made, and then folders that are
 // empty. It never goes through a symbolic link below the data folder.
-
-// ErrBusy means that a pull is at work on the files.
-var ErrBusy = errors.New("it is being pulled; try again when that has finished")
 
 // ErrLinked means that the files lie behind a symbolic link.
 var ErrLinked = errors.New("is a symbolic link, and drayman deletes nothing behind one")
@@ -37,17 +34,6 @@ type Leftover struct {
 	Unfinished bool // it is a download that was interrupted
 
 	files []string
-}
-
-// tryLock takes a repository's lock without waiting.
-func (l *Library) tryLock(name, scope string) (func(), error) {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	unlock, err := l.lock(ended, name, scope)
-	if errors.Is(err, context.Canceled) {
-		return nil, ErrBusy
-	}
-	return unlock, err
 }
 
 // Remove forgets a source, and deletes its files unless another source is pinned to them too. A repository's last
@@ -67,7 +53,7 @@ func (l *Library) Remove(source string, needed func(path string) bool, forgotten
 	if err := CheckNoLink(filepath.Dir(l.root), dir); err != nil {
 		return 0, err
 	}
-	unlock, err := l.tryLock(src.Repo, string(src.Hub))
+	unlock, err := l.lockRepository(dir)
 	if err != nil {
 		return 0, err
 	}
@@ -134,22 +120,20 @@ func (l *Library) Leftovers(needed func(path string) bool) []Leftover {
 }
 
 // RemoveLeftover deletes one of Leftovers, unless a pull has taken it into use since.
-func (l *Library) RemoveLeftover(left Leftover) (freed int64, err error) {
-	if left.Repository == "" {
-		return l.unlink(left.files)
-	}
-	repository := filepath.Dir(left.Dir)
-	unlock, err := l.lockRepository(repository)
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", left.Repository, err)
-	}
-	defer unlock()
-	for _, still := range l.leftoversIn(repository) {
-		if still.Dir == left.Dir {
-			return l.unlink(still.files)
+func (l *Library) RemoveLeftover(left Leftover) error {
+	if left.Repository != "" {
+		repository := filepath.Dir(left.Dir)
+		unlock, err := l.lockRepository(repository)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if !slices.ContainsFunc(l.leftoversIn(repository), func(still Leftover) bool { return still.Dir == left.Dir }) {
+			return errors.New("it has just been taken into use")
 		}
 	}
-	return 0, nil
+	_, err := l.unlink(left.files)
+	return err
 }
 
 // repositoryAt returns the hub and ORG/REPO of a repository's folder.
@@ -158,9 +142,10 @@ func (l *Library) repositoryAt(dir string) (hubName, repo string) {
 	return hubName, repo
 }
 
+// lockRepository fails at once if a pull holds the lock.
 func (l *Library) lockRepository(dir string) (func(), error) {
 	hubName, repo := l.repositoryAt(dir)
-	return l.tryLock(repo, hubName)
+	return download.TryLock(l.lockPath(repo, hubName))
 }
 
 func (l *Library) leftoversIn(dir string) []Leftover {

@@ -80,9 +80,20 @@ func (h Home) Records() []Record {
 	return records
 }
 
+// LockFile is held by whoever adds or removes a build.
+func (h Home) LockFile() string { return h.Join("install.lock") }
+
+// Remove deletes a build. Its record goes first, so that a removal that is cut short leaves nothing that would be run.
+func (h Home) Remove(r Record) error {
+	if err := os.Remove(h.Join("builds", r.Folder, recordFile)); err != nil {
+		return err
+	}
+	return os.RemoveAll(h.Join("builds", r.Folder))
+}
+
 // Lock waits for any other install, and removes what killed ones left behind.
 func (h Home) Lock(ctx context.Context, reporter progress.Reporter) (unlock func(), err error) {
-	if unlock, err = download.Lock(ctx, h.Join("install.lock"), h.engine(), reporter); err != nil {
+	if unlock, err = download.Lock(ctx, h.LockFile(), h.engine(), reporter); err != nil {
 		return nil, err
 	}
 	folders, _ := os.ReadDir(h.Join("builds"))

@@ -1,8 +1,8 @@
 // Package install finds, installs and examines builds of llama.cpp, and of whisper.cpp, which is built and
 // published in the same ways.
 //
-// The build in use is the fastest one that works, unless the user has named another. No build is ever changed or
-// removed, so a worker keeps its files whatever is installed while it runs.
+// The build in use is the fastest one that works, unless the user has named another. An install changes and
+// removes no build, so a worker keeps its files whatever is installed while it runs.
 package install
 
 import (

@@ -42,7 +42,7 @@ func (in *installer) fetch(ctx context.Context, a asset) (string, error) {
 		return "", fmt.Errorf("%s has no SHA-256 digest, so it cannot be checked and is not installed: choose a newer version", a.Name)
 	}
 	sum := strings.TrimPrefix(a.Digest, "sha256:")
-	path := in.home.Join(downloads, sum, a.Name)
+	path := in.home.Join(Downloads, sum, a.Name)
 	return path, download.File(ctx, download.Request{URL: a.URL, Path: path, Size: a.Size, SHA256: sum, Name: a.Name, Progress: in.Progress})
 }
 

@@ -13,8 +13,8 @@ import (
 	"drayman/internal/engine/kit"
 )
 
-// downloads is the folder of the engine's home that holds archives until they are unpacked.
-const downloads = "downloads"
+// Downloads is the folder of the engine's home that holds archives until they are unpacked.
+const Downloads = "downloads"
 
 var (
 	errNoBetter = errors.New("it is no better than the current build")
@@ -37,13 +37,13 @@ type installer struct {
 func newInstaller(ctx context.Context, p *Project, o Options) *installer {
 	in := &installer{Options: o, project: p, home: p.home(o.DataDir), machine: thisMachine()}
 	in.github = &github{p.Name, map[string]func() ([]byte, error){}}
-	in.archive = sync.OnceValues(func() (*debian.Archive, error) { return debian.Open(ctx, in.home.Join(downloads, "apt"), o.Progress) })
+	in.archive = sync.OnceValues(func() (*debian.Archive, error) { return debian.Open(ctx, in.home.Join(Downloads, "apt"), o.Progress) })
 	return in
 }
 
 func (in *installer) say(format string, args ...any) { fmt.Fprintf(in.Log, format+"\n", args...) }
 
-func (in *installer) removeDownloads() { os.RemoveAll(in.home.Join(downloads)) }
+func (in *installer) removeDownloads() { os.RemoveAll(in.home.Join(Downloads)) }
 
 // narrowed returns the candidates that the options allow. A variant that they name need not find a GPU.
 func (in *installer) narrowed() []candidate {
