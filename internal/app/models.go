@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
+	"sync"
 
 	"drayman/internal/config"
 	"drayman/internal/datadir"
@@ -19,6 +21,9 @@ import (
 	"drayman/internal/size"
 	"drayman/internal/store"
 )
+
+// plannedTogether is the fewest models that are worth a goroutine of their own.
+const plannedTogether = 8
 
 // Models returns the manager of a configuration's data folder, for a command.
 func Models(cfg *config.Config) *datadir.Service {
@@ -65,29 +70,44 @@ func estimateModels(ctx context.Context, cfg *config.Config, names []string, idl
 	if err != nil {
 		return nil, err
 	}
-	// A pinned model takes room from the others, and is itself held to what the file's other models leave.
-	anyPinned := slices.ContainsFunc(names, func(name string) bool { return cfg.Models[name].Pinned })
-	some := *cfg
-	some.Models = maps.Clone(cfg.Models)
-	maps.DeleteFunc(some.Models, func(name string, m config.Model) bool {
-		return !slices.Contains(names, name) && !m.Pinned && (m.Pulled || !anyPinned)
-	})
 	if idle {
-		machine.findDevices(ctx, &some)
+		machine.findDevices(ctx, bearingOn(cfg, names))
 		everything := size.Pools{}
 		for name, pool := range machine.Pools() {
 			everything[name] = pool.Total
 		}
 		machine.Discount(everything)
 	} else {
-		machine.discountServer(ctx, &some)
+		machine.discountServer(ctx, bearingOn(cfg, names))
 	}
-	s := newSetup(ctx, &some, machine, library.New(cfg.DataDir, nil), nil)
 	estimates := map[string]models.Estimate{}
-	for _, name := range names {
-		estimates[name] = s.estimate(ctx, name)
+	var mu sync.Mutex
+	var planners sync.WaitGroup
+	for some := range slices.Chunk(names, max(plannedTogether, len(names)/runtime.GOMAXPROCS(0)+1)) {
+		planners.Go(func() {
+			s := newSetup(ctx, bearingOn(cfg, some), machine, library.New(cfg.DataDir, nil), nil)
+			for _, name := range some {
+				e := s.estimate(ctx, name)
+				mu.Lock()
+				estimates[name] = e
+				mu.Unlock()
+			}
+		})
 	}
+	planners.Wait()
 	return estimates, ctx.Err()
+}
+
+// bearingOn returns the configuration with only the named models, and those that change how they are planned.
+// A pinned model takes room from the others, and is itself held to what the file's other models leave.
+func bearingOn(cfg *config.Config, names []string) *config.Config {
+	anyPinned := slices.ContainsFunc(names, func(name string) bool { return cfg.Models[name].Pinned })
+	some := *cfg
+	some.Models = maps.Clone(cfg.Models)
+	maps.DeleteFunc(some.Models, func(name string, m config.Model) bool {
+		return !slices.Contains(names, name) && !m.Pinned && (m.Pulled || !anyPinned)
+	})
+	return &some
 }
 
 func (s setup) estimate(ctx context.Context, name string) models.Estimate {

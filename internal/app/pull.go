@@ -65,7 +65,7 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 	for i, p := range pulled {
 		e := estimates[p.Name]
 		pulled[i].Kind, pulled[i].Memory, pulled[i].Problem = e.Kind, e.Memory, e.Problem
-		_, _ = service.Show(ctx, p.Name) // this keeps its estimate, so that the next list reads no weights
 	}
+	service.Prepare(ctx, served)
 	return pulled, errors.Join(append(failures, err)...)
 }

@@ -117,6 +117,13 @@ func (s *server) awaitRemoved(ctx context.Context, before, after *config.Config)
 	}
 }
 
+// prepareList spares the next `drayman list` the reading of the pulled models' headers, as after an engine's install.
+func (s *server) prepareList(ctx context.Context, cfg *config.Config) {
+	if pulled := slices.DeleteFunc(cfg.Offered(), func(name string) bool { return !cfg.Models[name].Pulled }); len(pulled) > 0 {
+		s.modelService().Prepare(ctx, pulled)
+	}
+}
+
 // planPulled plans the pulled models that were put off or that lacked their engine, and reports whether any was planned.
 func planPulled(ctx context.Context, unplanned []*resolver) (planned bool) {
 	missing := map[string]bool{}

@@ -123,6 +123,7 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 // recheck takes up a model that was pulled, an engine that was installed, a file that was put in place, or a recipe
 // that was stored, while the server ran. It also removes the prompt caches that have expired.
 func (s *server) recheck(ctx context.Context) {
+	var estimated *config.Config
 	for sleep.For(ctx, recheckEvery) {
 		s.checkpoints.Expire()
 		s.applying.Lock()
@@ -143,5 +144,9 @@ func (s *server) recheck(ctx context.Context) {
 			s.apply(ctx, s.config.Load())
 		}
 		s.applying.Unlock()
+		if cfg := s.config.Load(); cfg != estimated {
+			estimated = cfg
+			s.prepareList(ctx, cfg)
+		}
 	}
 }

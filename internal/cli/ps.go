@@ -23,6 +23,9 @@ import (
 // mostRequests is how many requests the table lists without --all.
 const mostRequests = 20
 
+// mostModels is how many models the table has without --all before it leaves out those that were never loaded.
+const mostModels = 20
+
 func (e *env) ps() *cobra.Command {
 	var all bool
 	cmd := e.onServer(&cobra.Command{
@@ -37,7 +40,7 @@ func (e *env) ps() *cobra.Command {
 		}
 		return e.show(status, func() { e.showStatus(status, all) })
 	})
-	cmd.Flags().BoolVarP(&all, "all", "a", false, fmt.Sprintf("list every request, not only the first %d", mostRequests))
+	cmd.Flags().BoolVarP(&all, "all", "a", false, fmt.Sprintf("list every model, and every request, not only the first %d", mostRequests))
 	return cmd
 }
 
@@ -51,7 +54,14 @@ func (e *env) showStatus(status admin.Status, all bool) {
 	}
 	if len(status.Models) > 0 || status.Fleet == nil { // a node may be only a way in
 		fmt.Fprintln(e.stdout)
-		e.showModels(status.Models...)
+		shown := status.Models
+		if !all && len(shown) > mostModels {
+			shown = slices.DeleteFunc(slices.Clone(shown), func(m node.ModelStatus) bool { return m.State == node.Unloaded && m.Loads+m.Waiting == 0 })
+		}
+		e.showModels(shown...)
+		if more := len(status.Models) - len(shown); more > 0 {
+			fmt.Fprintf(e.stdout, "and %d more that have not been loaded; --all lists them\n", more)
+		}
 	}
 
 	if shown := status.Requests; len(shown) > 0 {

@@ -1,25 +1,32 @@
 package cli
 
 import (
+	"context"
 	"errors"
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/api"
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/models"
 	"drayman/internal/phrase"
 	"drayman/internal/progress"
 )
 
 func (e *env) pull() *cobra.Command {
-	return e.withJSON(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:        "pull [SOURCE|MODEL...]",
 		SuggestFor: []string{"download", "get"},
 		Short:      "Download models, or move them to their newest revision",
 		Long: "Download models, converting safetensors where a repository has no GGUF. An interrupted download resumes.\n" +
+			"Each is served at once, under the name that is shown. A local file is served where it lies.\n" +
 			"Without arguments, pull every model of the configuration file.",
 		Example: "  drayman pull hf:ORG/REPO:Q4_K_M\n  drayman pull modelscope:ORG/REPO@REVISION",
 		RunE: func(cmd *cobra.Command, names []string) error {
+			if e.server != "" {
+				return e.pullOnServer(cmd.Context(), names)
+			}
 			cfg, err := e.configForPull(names)
 			if err != nil {
 				return err
@@ -42,6 +49,33 @@ func (e *env) pull() *cobra.Command {
 			}))
 		},
 	})
+	cmd.Flags().StringVar(&e.server, "server", "", "`URL` of a server that is to pull, with its key in $"+api.KeyVar+" (default: pull on this machine)")
+	return cmd
+}
+
+func (e *env) pullOnServer(ctx context.Context, names []string) error {
+	if len(names) == 0 {
+		return wrongUse{errors.New("with --server, name the sources or models to pull")}
+	}
+	server, err := e.connect()
+	if err != nil {
+		return err
+	}
+	reporter, stop := progress.New(e.stderr)
+	var pulled []models.Model
+	var failures []error
+	for _, name := range names {
+		if m, err := server.Pull(ctx, models.PullRequest{Model: name, Update: true}, models.Replay(reporter)); err != nil {
+			failures = append(failures, err)
+		} else {
+			pulled = append(pulled, m)
+		}
+	}
+	stop()
+	if len(pulled) > 0 {
+		failures = append(failures, e.show(pulled, func() { e.showList(pulled) }))
+	}
+	return errors.Join(failures...)
 }
 
 // configForPull lets named sources be pulled although the file is wrong.

@@ -100,7 +100,7 @@ func (s *Service) describe(ctx context.Context, v view, names []string) ([]model
 				continue
 			}
 			d.Files, d.Size = append(d.Files, f.Path), d.Size+info.Size()
-			stamp += fmt.Sprintln(f.Path, info.Size(), info.ModTime().UnixNano())
+			stamp += fmt.Sprintln(f.Path, info.Size(), info.ModTime().UnixNano(), info.Mode())
 		}
 		switch {
 		case v.parts[name]:

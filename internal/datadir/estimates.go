@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"drayman/internal/config"
 	"drayman/internal/engine/catalog"
@@ -21,6 +22,29 @@ import (
 type keptEstimate struct {
 	Inputs   string          `json:"inputs"`
 	Estimate models.Estimate `json:"estimate"`
+	Made     time.Time       `json:"made"`
+}
+
+// problemLife is how long a pulled model's problem is believed. Most lie in its files, but some pass by themselves.
+const problemLife = 10 * time.Minute
+
+// holds reports whether the estimate can still be used for the model.
+func (k keptEstimate) holds(m config.Model, inputs string) bool {
+	switch {
+	case k.Inputs != inputs || m.Recipe != "": // a recipe can be replaced without a change to the inputs
+		return false
+	case k.Estimate.Problem != "" && k.Estimate.Fit != models.NoFit:
+		return m.Pulled && time.Since(k.Made) < problemLife
+	}
+	return true
+}
+
+// Prepare works out the estimates that some models lack, so that the next list need not. A failure is left for
+// that list to report.
+func (s *Service) Prepare(ctx context.Context, names []string) {
+	if v, err := s.look(); err == nil {
+		_, _ = s.describe(ctx, v, slices.DeleteFunc(slices.Clone(names), func(name string) bool { return v.cfg.Models[name].Source == "" }))
+	}
 }
 
 func estimatePath(cfg *config.Config, name string) string {
@@ -41,7 +65,7 @@ func (s *Service) estimates(ctx context.Context, cfg *config.Config, files map[s
 		settings, _ := json.Marshal(m) // strings and numbers always encode
 		inputs := id(shared, engines[engine], string(settings), stamp)
 		var kept keptEstimate
-		if kit.ReadJSON(estimatePath(cfg, name), &kept) && kept.Inputs == inputs {
+		if kit.ReadJSON(estimatePath(cfg, name), &kept) && kept.holds(m, inputs) {
 			found[name] = kept.Estimate
 		} else {
 			missing[name] = inputs
@@ -56,10 +80,7 @@ func (s *Service) estimates(ctx context.Context, cfg *config.Config, files map[s
 	}
 	for name, e := range planned {
 		found[name] = e
-		// A problem may be mended, and a recipe replaced, without a change to the inputs.
-		if (e.Problem == "" || e.Fit == models.NoFit) && cfg.Models[name].Recipe == "" {
-			keep(estimatePath(cfg, name), keptEstimate{missing[name], e})
-		}
+		keep(estimatePath(cfg, name), keptEstimate{missing[name], e, time.Now()})
 	}
 	return found, nil
 }

@@ -73,7 +73,7 @@ func (s *Service) Fetch(ctx context.Context, r models.PullRequest, reporter prog
 // target returns the model that a pull is about. It has no name if it is new.
 func (s *Service) target(ctx context.Context, v view, typed string) (config.Model, error) {
 	_, named := v.cfg.Named(typed)
-	isPath := s.Paths && !named && IsPath(typed)
+	isPath := s.Paths && (!named || filepath.IsAbs(typed)) && IsPath(typed)
 	if m, found := v.cfg.ToPull(typed); found && !isPath && !v.parts[m.Name] {
 		return m, nil
 	}
@@ -93,7 +93,7 @@ func (s *Service) target(ctx context.Context, v view, typed string) (config.Mode
 		}
 	case strings.Contains(repo, "/"):
 		source = "hf:" + short
-	case !strings.Contains(short, "/") || !s.Paths:
+	case !strings.Contains(short, "/") || !s.Paths: // otherwise it may be a mistyped hub, which Parse explains
 		return config.Model{}, v.bareName(ctx, short)
 	}
 	src, err := hub.Parse(source)
@@ -108,10 +108,24 @@ func (s *Service) target(ctx context.Context, v view, typed string) (config.Mode
 			return config.Model{}, err
 		}
 	}
-	if m, found := v.cfg.Named(src.String()); found && !v.parts[m.Name] {
+	if m, found := v.serving(src.String()); found {
 		return m, nil
 	}
 	return config.Model{Source: src.String()}, nil
+}
+
+// serving finds the model of a source that has been pulled. A hub ignores the letter case, but a file system need not.
+func (v view) serving(source string) (config.Model, bool) {
+	if config.OnHub(source) {
+		m, found := v.cfg.Named(source)
+		return m, found && !v.parts[m.Name]
+	}
+	for _, m := range v.cfg.Models {
+		if slices.Contains(m.Spellings, source) {
+			return m, true
+		}
+	}
+	return config.Model{}, false
 }
 
 func looksLikePath(text string) bool {
@@ -208,6 +222,6 @@ func (s *Service) register(ctx context.Context, files library.Model, onHub bool)
 		return "", err
 	}
 	v, err := s.look()
-	m, _ := v.cfg.Named(files.Source)
+	m, _ := v.serving(files.Source)
 	return m.Name, err
 }
