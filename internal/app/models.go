@@ -34,7 +34,8 @@ func Models(cfg *config.Config) *datadir.Service {
 
 func newService(current func() *config.Config) *datadir.Service {
 	return &datadir.Service{
-		Config: current,
+		Config:  current,
+		Serving: func() bool { return Serving(current().StateDir) },
 		Plan: func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error) {
 			return estimateModels(ctx, cfg, names, true)
 		},

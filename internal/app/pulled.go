@@ -31,6 +31,7 @@ func (s *server) modelService() *datadir.Service {
 		}
 		return dial(stateDir)
 	}
+	service.Serving = func() bool { return true }
 	service.States = func() map[string]string {
 		s.usage.Flush()
 		status, _ := s.node.Front(0) // a node that has stopped has no states
@@ -45,12 +46,36 @@ func (s *server) modelService() *datadir.Service {
 
 // withPulled adds the data folder's models as they are now. The caller holds s.applying.
 func (s *server) withPulled(cfg *config.Config) *config.Config {
-	s.pulledAt = s.library.Changed()
-	all, err := datadir.WithPulled(cfg)
+	s.pulledAt, s.pulledBeside = s.library.Changed(), s.namesElsewhere()
+	own := *cfg.WithoutPulled()
+	own.Elsewhere = s.pulledBeside
+	all, err := datadir.WithPulled(&own)
 	if err != nil {
 		s.log.Warn("pulled models are served under the names that their sources give", "error", err)
 	}
 	return all
+}
+
+// namesElsewhere returns the sorted names and aliases of the other nodes' models.
+func (s *server) namesElsewhere() []string {
+	if s.member.fleet == nil {
+		return nil
+	}
+	var names []string
+	for _, n := range s.member.fleet.Status().Nodes {
+		for _, m := range n.Models {
+			if n.Name != s.member.name {
+				names = append(append(names, m.Name), m.Aliases...)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// pulledMayDiffer reports whether takeUpPulled could find something to do. The caller holds s.applying.
+func (s *server) pulledMayDiffer() bool {
+	return !s.library.Changed().Equal(s.pulledAt) || !slices.Equal(s.namesElsewhere(), s.pulledBeside)
 }
 
 // takeUpPulled applies what has been pulled, copied or removed. The caller holds s.applying.

@@ -127,7 +127,7 @@ func (s *server) recheck(ctx context.Context) {
 	for sleep.For(ctx, recheckEvery) {
 		s.checkpoints.Expire()
 		s.applying.Lock()
-		if !s.library.Changed().Equal(s.pulledAt) {
+		if s.pulledMayDiffer() {
 			s.takeUpPulled(ctx)
 		}
 		unplanned := s.setup.unplanned

@@ -29,6 +29,8 @@ type Config struct {
 
 	// PulledModels says how the models of the data folder are served. Empty lists them only if Models has no others.
 	PulledModels string
+	// Elsewhere has the names that the other nodes of a fleet serve. A pulled model that is not listed takes none of them.
+	Elsewhere []string
 
 	Models  map[string]Model
 	Leases  map[string]Lease

@@ -46,8 +46,14 @@ func (c *Config) WithPulled(pulled []Pulled, copies map[string]string) *Config {
 		}
 		out.Models[m.Name], taken[Fold(name)] = m, true
 	}
+	unlisted := c.PulledModels == PulledUnlisted || c.PulledModels == "" && len(c.Models) > 0
+	if unlisted {
+		for _, name := range c.Elsewhere {
+			taken[Fold(name)] = true
+		}
+	}
 	if c.PulledModels != PulledOff {
-		out.addPulled(pulled, taken, c.PulledModels == PulledUnlisted || c.PulledModels == "" && len(c.Models) > 0)
+		out.addPulled(pulled, taken, unlisted)
 	}
 	out.aliases = indexAliases(out.Models)
 	return out

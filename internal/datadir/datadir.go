@@ -29,6 +29,9 @@ type Service struct {
 	Config func() *config.Config
 	// Plan works out how the named models would run on this machine when it is idle.
 	Plan func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error)
+	// Serving reports whether a server runs from the configuration's own state folder. One that cannot write to the
+	// data folder is not on record there.
+	Serving func() bool
 	// Dial returns the server that runs from a state folder.
 	Dial func(stateDir string) Server
 	// Jobs counts each model's unfinished jobs in a state folder from which no server runs.

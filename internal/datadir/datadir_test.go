@@ -46,8 +46,9 @@ func newFolder(t *testing.T) *folder {
 	f.configure("")
 	f.Service = &Service{
 		Config: func() *config.Config { return f.cfg }, Paths: true,
-		Dial: func(string) Server { return f },
-		Jobs: func(context.Context, string) (map[string]int, error) { return nil, nil },
+		Serving: func() bool { return false },
+		Dial:    func(string) Server { return f },
+		Jobs:    func(context.Context, string) (map[string]int, error) { return nil, nil },
 		Plan: func(_ context.Context, _ *config.Config, names []string) (map[string]models.Estimate, error) {
 			estimates := map[string]models.Estimate{}
 			for _, name := range names {

@@ -50,7 +50,7 @@ func (s *Service) Fetch(ctx context.Context, r models.PullRequest, reporter prog
 		s.settleNames(ctx, v) // a new revision would change the order in which models without a stored name get theirs
 	}
 	files, err := fetch(ctx, lib, m, r.Update || !onHub)
-	if had := v.filesOf(m); err != nil && ctx.Err() == nil && !s.Paths && m.Name != "" && len(had.Files) > 0 {
+	if had := v.filesOf(m); err != nil && ctx.Err() == nil && r.Update && !s.Paths && m.Name != "" && len(had.Files) > 0 {
 		// A client that pulls before it chats must not fail because the hub has lost a model that is here.
 		progress.Note(reporter, fmt.Sprintf("keeping the copy on this machine: %v", err))
 		files, err = fetch(ctx, lib, m, false)

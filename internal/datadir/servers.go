@@ -8,7 +8,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -75,8 +74,10 @@ type user struct {
 	running bool
 }
 
-func users(dataDir string) []user {
-	var all []user
+// users returns those on record, and always that of the configuration's own state folder.
+func (s *Service) users(cfg *config.Config) []user {
+	dataDir := cfg.DataDir
+	all := []user{{record{StateDir: cfg.StateDir}, s.Serving()}}
 	entries, _ := os.ReadDir(filepath.Join(dataDir, "servers")) // there is none before the first server
 	for _, e := range entries {
 		path := filepath.Join(dataDir, "servers", e.Name())
@@ -88,7 +89,11 @@ func users(dataDir string) []user {
 		free, err := lock.TryRLock()
 		lock.Close()
 		u.running = !free && !errors.Is(err, fs.ErrNotExist)
-		all = append(all, u)
+		if u.StateDir == cfg.StateDir {
+			all[0] = user{u.record, u.running || all[0].running}
+		} else {
+			all = append(all, u)
+		}
 	}
 	return all
 }
@@ -101,12 +106,8 @@ func (s *Service) sync(ctx context.Context, stateDir string) ([]Claim, error) {
 
 // announce has the running servers take up a change. One that cannot be reached sees it within seconds by itself.
 func (s *Service) announce(ctx context.Context) {
-	cfg := s.Config()
-	if s.States != nil { // a server whose data folder is read-only is not among the users
-		_, _ = s.sync(ctx, cfg.StateDir)
-	}
-	for _, u := range users(cfg.DataDir) {
-		if u.running && (s.States == nil || u.StateDir != cfg.StateDir) {
+	for _, u := range s.users(s.Config()) {
+		if u.running {
 			_, _ = s.sync(ctx, u.StateDir)
 		}
 	}
@@ -115,12 +116,8 @@ func (s *Service) announce(ctx context.Context) {
 // claims gathers what the configuration at hand, the running servers and the stopped servers' jobs need. It fails if
 // any of that cannot be known.
 func (s *Service) claims(ctx context.Context, v view) ([]Claim, error) {
-	own := placed(Claims(v.cfg), cmp.Or(v.cfg.Path, "the command line of `drayman serve`"))
-	all, known := slices.Clone(own), users(v.cfg.DataDir)
-	if !slices.ContainsFunc(known, func(u user) bool { return u.StateDir == v.cfg.StateDir }) {
-		known = append(known, user{record{StateDir: v.cfg.StateDir, Claims: own}, s.States != nil})
-	}
-	for _, u := range known {
+	all := placed(Claims(v.cfg), cmp.Or(v.cfg.Path, "the command line of `drayman serve`"))
+	for _, u := range s.users(v.cfg) {
 		where := "the server of " + u.StateDir
 		if u.running {
 			claims, err := s.sync(ctx, u.StateDir)

@@ -108,6 +108,7 @@ func TestAFileThatNamesModelsListsNoPulledOnes(t *testing.T) {
 	}
 	s.answered(s.do(ask{}), "a") // it is still the only model, and the pulled one has not taken its name
 	s.generate("extra")
+	s.equal("status of an edge call", s.sendJSON(http.MethodPost, "/infer/EXTRA", object{"inputs": object{"prompt": "Hi", "max_tokens": 2}}, nil).status, http.StatusOK)
 
 	s.configure(own, object{"pulled_models": "listed"})
 	s.until("they are listed", func() bool { return s.listedModels() == `["a","a-2","extra"]` })
@@ -139,4 +140,16 @@ func TestRemovalSparesWhatAnotherServerNeeds(t *testing.T) {
 	s.exits(1, "rm queued", "1 unfinished job", "stopped server")
 	s.equal("weights", s.weightsOnDisk(), 2)
 	s.exits(0, "rm named")
+}
+
+func TestAnUnlistedPulledModelTakesNoOtherNodesName(t *testing.T) {
+	nodes := newNodes(t, "front", "back")
+	front, back := nodes[0], nodes[1]
+	front.withHub("org/far")
+	front.exits(0, "pull hf:org/far")
+	front.join(front.models(script{}, nil, "near"), nil)
+	back.join(back.hot("far"), nil)
+	front.until("it lists the other node's model", func() bool { return front.listedModels() == `["far","near"]` })
+	back.served(front.do(ask{model: "FAR"}), "far")
+	front.exits(0, "show far-2", "hf:org/far")
 }

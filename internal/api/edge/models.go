@@ -58,7 +58,7 @@ func (s *Service) entries(t *table) ([]entry, node.Inventory, revisions, error) 
 
 // shown leaves out the models that the caller may not learn of.
 func shown(x *api.Exchange, all []entry) []entry {
-	return slices.DeleteFunc(all, func(e entry) bool { return x.Hides(e.model) })
+	return slices.DeleteFunc(all, func(e entry) bool { return x.Hides(e.model) || e.model.Incidental() && e.Loads == 0 })
 }
 
 func (s *Service) models(x *api.Exchange, t *table, name string) error {

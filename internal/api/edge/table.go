@@ -117,7 +117,7 @@ func newTable(cfg *config.Config) *table {
 		t.override(name, cfg.Edge.Tasks[name])
 	}
 	listed := slices.Collect(maps.Values(t.models))
-	for _, name := range cfg.Offered() {
+	for name := range cfg.Models {
 		if _, taken := t.models[name]; !taken && !slices.Contains(listed, name) {
 			t.models[name] = name
 		}

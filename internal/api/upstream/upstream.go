@@ -140,6 +140,7 @@ func send(from *http.Request, at launch.Endpoint, to target, body []byte) (*http
 	}
 	req.URL.RawQuery = from.URL.RawQuery
 	copyHeaders(req.Header, from.Header, toWorker[:])
+	req.Header.Set("Via", "1.1 drayman") // so that a drayman behind this one does not take the caller for a local one
 	return worker.Do(req)
 }
 
