@@ -7,7 +7,6 @@ import (
 
 	"drayman/internal/activity"
 	"drayman/internal/config"
-	"drayman/internal/heap"
 	"drayman/internal/ticket"
 	"drayman/internal/trace"
 )
@@ -53,12 +52,6 @@ func (l requestLog) Request(e activity.Request) {
 	}
 	l.log.Log(context.Background(), level, message, attrs...)
 }
-
-// heapKeeper wakes the keeper whenever the node does anything.
-type heapKeeper struct{ *heap.Keeper }
-
-func (k heapKeeper) Worker(activity.Worker)   { k.Stir() }
-func (k heapKeeper) Request(activity.Request) { k.Stir() }
 
 // recordArrivals keeps the record that Simulate replays, until the function is called.
 func recordArrivals(stateDir string, log *slog.Logger) (*trace.Recorder, func()) {

@@ -30,7 +30,6 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/datadir"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/heap"
 	"drayman/internal/library"
 	"drayman/internal/node"
 	"drayman/internal/progress"
@@ -75,7 +74,6 @@ type server struct {
 
 	usage    *datadir.Usage
 	meters   meters
-	heap     *heap.Keeper
 	timeline *timeline.Timeline
 	member   member
 	ollama   *ollama.Service
@@ -183,13 +181,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 		return err
 	}
 	defer s.supervisor.Close()
-	s.heap, s.timeline, s.meters.started = heap.New(), timeline.New(), time.Now()
+	s.timeline, s.meters.started = timeline.New(), time.Now()
 	arrivals, stopRecording := recordArrivals(cfg.StateDir, s.log)
 	defer stopRecording()
 	s.node = node.New(node.Options{
 		Start: node.Supervised(s.supervisor), Host: s.machine, DB: s.db, Arrivals: arrivals,
 		Attach: attach(s.checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
-		Observers: activity.Observers{&s.meters, s.timeline, s.usage, requestLog{s.log, s.config.Load}, heapKeeper{s.heap}},
+		Observers: activity.Observers{&s.meters, s.timeline, s.usage, requestLog{s.log, s.config.Load}},
 	})
 	s.ollama = ollama.New(s.node, s.library, s.Version)
 	return run()
@@ -281,7 +279,6 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	group.Go(func() error { s.usage.Run(ctx); return nil })
 	group.Go(func() error { s.recheck(ctx); return nil })
 	group.Go(func() error { s.watchState(ctx, control); return nil })
-	group.Go(func() error { s.heap.Run(ctx); return nil })
 	group.Go(func() error { s.renewTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })

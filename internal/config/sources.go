@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 // FromSources returns the defaults with one model for each source.
@@ -59,9 +59,9 @@ func (c *Config) WithSources(sources []string) (*Config, error) {
 }
 
 var (
-	hubPrefix  = lazy.Regexp(`^(?i:hf:|modelscope:|(https?://)?(www\.)?(huggingface\.co|hf\.co|modelscope\.cn)/)/*`)
-	repoPrefix = lazy.Regexp(`^[^/:@?#]+(/[^/:@?#]+)?`)
-	ggufSuffix = lazy.Regexp(`([-_.]gguf)?(-\d{5}-of-\d{5})?(\.gguf)?$`)
+	hubPrefix  = regexp.MustCompile(`^(?i:hf:|modelscope:|(https?://)?(www\.)?(huggingface\.co|hf\.co|modelscope\.cn)/)/*`)
+	repoPrefix = regexp.MustCompile(`^[^/:@?#]+(/[^/:@?#]+)?`)
+	ggufSuffix = regexp.MustCompile(`([-_.]gguf)?(-\d{5}-of-\d{5})?(\.gguf)?$`)
 )
 
 // OnHub reports whether a source begins with the name or the address of a hub. It never looks at the disk.
@@ -72,7 +72,7 @@ func OnHub(source string) bool {
 
 // cutHub returns what follows the name of a hub.
 func cutHub(source string) (rest string, ok bool) {
-	prefix := hubPrefix().FindString(source)
+	prefix := hubPrefix.FindString(source)
 	if prefix == "" {
 		return "", false
 	}
@@ -99,7 +99,7 @@ func repository(source string) (repo, rest string) {
 	if strings.Contains(source, "modelscope.cn/") {
 		rest = strings.TrimPrefix(rest, "models/")
 	}
-	repo = repoPrefix().FindString(rest)
+	repo = repoPrefix.FindString(rest)
 	return repo, rest[len(repo):]
 }
 
@@ -119,7 +119,7 @@ func FreeName(source string, taken map[string]bool) string {
 }
 
 func shortName(name string) string {
-	name = ggufSuffix().ReplaceAllString(strings.ToLower(name), "")
+	name = ggufSuffix.ReplaceAllString(strings.ToLower(name), "")
 	return strings.Trim(strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) || r == '.' || r == '_' {
 			return r

@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,7 +11,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 	"drayman/internal/reason"
 )
 
@@ -38,7 +38,7 @@ func TooLong(prompt, limit int, bound launch.Bound) *Refusal {
 	return r
 }
 
-var tokenCount = lazy.Regexp(`(\d+) (?:input |output )?(?:tokens|maximum)`)
+var tokenCount = regexp.MustCompile(`(\d+) (?:input |output )?(?:tokens|maximum)`)
 
 // Overflow reports whether the prompt was too long for the model's context. It also returns the sizes of
 // both in tokens, which are zero if the worker did not give them.
@@ -50,7 +50,7 @@ func (r *Refusal) Overflow() (prompt, limit int, ok bool) {
 		return int(detail.Get("n_prompt_tokens").Int()), int(detail.Get("n_ctx").Int()), true
 	}
 	// Servers give the two numbers in either order. The larger one is the prompt's.
-	if found := tokenCount().FindAllStringSubmatch(r.Reason.Message, 3); len(found) == 2 {
+	if found := tokenCount.FindAllStringSubmatch(r.Reason.Message, 3); len(found) == 2 {
 		a, _ := strconv.Atoi(found[0][1])
 		b, _ := strconv.Atoi(found[1][1])
 		return max(a, b), min(a, b), true

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"math/bits"
+	"regexp"
 	"slices"
 	"strings"
 
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -104,18 +104,18 @@ func (n Node) hindrance() string {
 }
 
 var (
-	makersNoise = lazy.Regexp(`\((r|tm)\)|@ *[\d.]+ *ghz|\b(cpu|processor|\d+-core|geforce)\b`)
-	notAWord    = lazy.Regexp(`[^a-z0-9.]+`)
-	namesMemory = lazy.Regexp(`\d ?gb\b`)
+	makersNoise = regexp.MustCompile(`\((r|tm)\)|@ *[\d.]+ *ghz|\b(cpu|processor|\d+-core|geforce)\b`)
+	notAWord    = regexp.MustCompile(`[^a-z0-9.]+`)
+	namesMemory = regexp.MustCompile(`\d ?gb\b`)
 )
 
 // KindName is the kind of a node whose file names none: its hardware, and the memory of one card or else its RAM.
 func KindName(hardware string, memory int64) string {
-	name := makersNoise().ReplaceAllString(strings.ToLower(hardware), " ")
-	if !namesMemory().MatchString(name) {
+	name := makersNoise.ReplaceAllString(strings.ToLower(hardware), " ")
+	if !namesMemory.MatchString(name) {
 		name += fmt.Sprintf(" %dgib", nominal(memory))
 	}
-	return strings.Trim(notAWord().ReplaceAllString(name, "-"), "-.")
+	return strings.Trim(notAWord.ReplaceAllString(name, "-"), "-.")
 }
 
 // nominal rounds up to the GiB that were sold, since firmware and kernel keep a little, and not the same on every machine.

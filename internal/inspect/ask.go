@@ -100,7 +100,7 @@ func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 // askLlama reports whether /metrics and /slots may be asked: they wake a server that sleeps, and keep one awake that would.
 func (c *capture) askLlama(get func(string) (string, error)) bool {
 	props, err := get("/props")
-	if build := gjson.Get(props, "build_info").String(); shortWord().MatchString(build) {
+	if build := gjson.Get(props, "build_info").String(); shortWord.MatchString(build) {
 		c.receipt.Identity.Version = receipt.Known(build)
 	}
 	after, _ := strconv.Atoi(c.value("sleep"))

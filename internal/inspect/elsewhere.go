@@ -158,7 +158,7 @@ func (c *capture) askRemote(ctx context.Context, at launch.Endpoint) {
 	if c.profile.Name != "" && c.profile.Name != launch.LlamaCpp {
 		models, _ := fetch(ctx, at, "/v1/models", nil)
 		said["model"], said["context"] = gjson.Get(models, "data.0.root").Str, gjson.Get(models, "data.0.max_model_len").Raw
-		if reply, _ := fetch(ctx, at, "/version", nil); shortWord().MatchString(gjson.Get(reply, "version").Str) {
+		if reply, _ := fetch(ctx, at, "/version", nil); shortWord.MatchString(gjson.Get(reply, "version").Str) {
 			c.receipt.Identity.Version = receipt.Known(gjson.Get(reply, "version").Str)
 		}
 	}

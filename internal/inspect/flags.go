@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/inspect/receipt"
-	"drayman/internal/lazy"
 )
 
 // arguments is the name of the words that come before any flag.
@@ -24,10 +24,10 @@ type flag struct {
 }
 
 // A word with a dash that is not plainly a name, such as -pSecret, counts as a value.
-var flagName = lazy.Regexp(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
+var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
 
 // plainFlag is not taken for the value of a secret flag before it, which may have none: vLLM's --hf-token.
-var plainFlag = lazy.Regexp(`^--[a-z]+(-[a-z]+)+(=|$)`)
+var plainFlag = regexp.MustCompile(`^--[a-z]+(-[a-z]+)+(=|$)`)
 
 // parseFlags reads `--x v` and `--x=v` alike, under the profile's own name for each flag.
 func parseFlags(words []string, p profile) []flag {
@@ -37,7 +37,7 @@ func parseFlags(words []string, p profile) []flag {
 		hasNext := i+1 < len(words)
 		// An alias without a dash is a subcommand that takes a value, such as `serve MODEL`.
 		subcommand := p.Aliases[words[i]] != "" && hasNext && !strings.HasPrefix(words[i+1], "-")
-		if !flagName().MatchString(name) && !subcommand {
+		if !flagName.MatchString(name) && !subcommand {
 			last := &flags[len(flags)-1]
 			last.values = append(last.values, words[i])
 			continue
@@ -45,7 +45,7 @@ func parseFlags(words []string, p profile) []flag {
 		f := flag{name: p.canonical(name)}
 		if joined {
 			f.values = []string{value}
-		} else if hasNext && p.secret(f.name) && !isSwitch(f.name) && !plainFlag().MatchString(words[i+1]) {
+		} else if hasNext && p.secret(f.name) && !isSwitch(f.name) && !plainFlag.MatchString(words[i+1]) {
 			i++ // a key may begin with a dash
 			f.values = []string{words[i]}
 		}
@@ -73,25 +73,25 @@ func (p profile) canonical(name string) string {
 }
 
 var (
-	secretName = lazy.Regexp(`(?i)(keys?|token|secrets?|passw(or)?d|pass|passphrase|pwd?|pin|credentials?|auth|authorization|cookie|bearer)([_-](file|path|id))?$`)
+	secretName = regexp.MustCompile(`(?i)(keys?|token|secrets?|passw(or)?d|pass|passphrase|pwd?|pin|credentials?|auth|authorization|cookie|bearer)([_-](file|path|id))?$`)
 	// The values of these may be a prompt, or hold a key among other things.
-	guardedName = lazy.Regexp(`(?i)prompt|message|header|system|instruction|key|secret|pass|credential|auth|user|url|dsn`)
-	secretValue = lazy.Regexp(`(?i)^(sk-|hf_|bearer )`)
-	bland       = lazy.Regexp(`(?i)^(-?\d{1,9}(\.\d{1,9})?(,\d{1,9}(\.\d{1,9})?)*[kmg]?|on|off|true|false|auto|none|all|<[a-z]+>(:[\d.]+)?|\$\{(PORT|SOCKET)\})$`)
-	shortWord   = lazy.Regexp(`^\w[\w.,+-]{0,30}$`)
+	guardedName = regexp.MustCompile(`(?i)prompt|message|header|system|instruction|key|secret|pass|credential|auth|user|url|dsn`)
+	secretValue = regexp.MustCompile(`(?i)^(sk-|hf_|bearer )`)
+	bland       = regexp.MustCompile(`(?i)^(-?\d{1,9}(\.\d{1,9})?(,\d{1,9}(\.\d{1,9})?)*[kmg]?|on|off|true|false|auto|none|all|<[a-z]+>(:[\d.]+)?|\$\{(PORT|SOCKET)\})$`)
+	shortWord   = regexp.MustCompile(`^\w[\w.,+-]{0,30}$`)
 )
 
 func (p profile) secret(name string) bool {
-	return secretName().MatchString(name) || slices.Contains(p.Secrets, name)
+	return secretName.MatchString(name) || slices.Contains(p.Secrets, name)
 }
 
 // embedded matches what comes before a secret within a longer text, and then the secret: in a URL, in NAME=VALUE, or in a shell's command.
-var embedded = lazy.Regexp(`(://[^/\s:@]*:)[^/\s]+(@)|` +
+var embedded = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+(@)|` +
 	`((?:\b[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=|[?&](?:\w*(?:key|token)|sig|signature)=|--(?:api[_-]key|hf[_-]token|password)[= ]|Bearer ))[^\s&]+`)
 
 // scrubbed keeps a short secret from being guessed by way of a hash, and a new one from passing for drift.
 func scrubbed(text string) string {
-	return embedded().ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
+	return embedded.ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
 }
 
 func hashed(text string) string {
@@ -125,11 +125,11 @@ func (p profile) masked(words []string) []string {
 func (p profile) written(name, value string) string {
 	_, known := builtIn()[p.Name]
 	switch {
-	case p.secret(name), secretValue().MatchString(value):
+	case p.secret(name), secretValue.MatchString(value):
 		return receipt.Secret
-	case guardedName().MatchString(name):
+	case guardedName.MatchString(name):
 		return hashed(value)
-	case bland().MatchString(value), known && shortWord().MatchString(value):
+	case bland.MatchString(value), known && shortWord.MatchString(value):
 		return value
 	}
 	return hashed(value)
@@ -162,7 +162,7 @@ func (p profile) variables(env map[string]string, wanted func(name string) bool)
 	settings := []receipt.Setting{}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		varies := strings.HasSuffix(name, "PORT") || strings.HasSuffix(name, "HOST") || strings.HasSuffix(name, "HOST_IP") || name == "LD_LIBRARY_PATH"
-		if wanted(name) && !varies && !p.secret(name) && !secretValue().MatchString(env[name]) {
+		if wanted(name) && !varies && !p.secret(name) && !secretValue.MatchString(env[name]) {
 			settings = append(settings, receipt.Setting{Name: name, Value: hashed(env[name])})
 		}
 	}
@@ -206,7 +206,7 @@ func (c *capture) value(meaning string) string {
 // readSettings fills in what the flags say of reasoning and speculation.
 func (c *capture) readSettings() {
 	word := func(meaning string) (fact receipt.Fact[string]) {
-		if value := c.value(meaning); shortWord().MatchString(value) {
+		if value := c.value(meaning); shortWord.MatchString(value) {
 			return receipt.Known(value)
 		} else if value != "" {
 			return receipt.Known(hashed(value))

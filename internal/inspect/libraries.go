@@ -9,22 +9,22 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"drayman/internal/inspect/receipt"
-	"drayman/internal/lazy"
 )
 
-var libraryVersion = lazy.Regexp(`\.so(\.\d+)+$`)
+var libraryVersion = regexp.MustCompile(`\.so(\.\d+)+$`)
 
 // libraryName is the same for every version and every place of a library, so that an upgrade shows as a change.
 func libraryName(at string) string {
 	if _, below, ok := strings.Cut(at, "-packages/"); ok {
 		return "lib/" + below // many of Python's have the same base name
 	}
-	return "lib/" + libraryVersion().ReplaceAllString(path.Base(at), ".so")
+	return "lib/" + libraryVersion.ReplaceAllString(path.Base(at), ".so")
 }
 
 // addLibraries lists files by name. Those that share one go by their paths.
@@ -131,7 +131,7 @@ func interpreter(real string) string {
 	return ""
 }
 
-var listedLibrary = lazy.Regexp(`(?m)^\s*(?:\S+ => )?(.*/.*) \(0x[0-9a-f]+\)$`)
+var listedLibrary = regexp.MustCompile(`(?m)^\s*(?:\S+ => )?(.*/.*) \(0x[0-9a-f]+\)$`)
 
 // findLinked lists the libraries that a configured program would load. It asks the program's own loader, as ldd
 // does, so that run paths and the environment count as they will; the program itself does not run.
@@ -156,7 +156,7 @@ func (c *capture) findLinked(ctx context.Context, program *file, loader []string
 		return
 	}
 	var paths []string
-	for _, found := range listedLibrary().FindAllSubmatch(out, -1) {
+	for _, found := range listedLibrary.FindAllSubmatch(out, -1) {
 		if at, err := filepath.EvalSymlinks(c.view.abs(string(found[1]))); err == nil {
 			paths = append(paths, at)
 		}

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"drayman/internal/gguf"
 	"drayman/internal/inspect/receipt"
-	"drayman/internal/lazy"
 )
 
 // findModel lists the files that the flags, the launch and the profile name.
@@ -40,7 +40,7 @@ func (c *capture) findModel() {
 	c.findMappedWeights()
 }
 
-var scaled = lazy.Regexp(`:-?[\d.]+$`)
+var scaled = regexp.MustCompile(`:-?[\d.]+$`)
 
 // addAdapters reads FILE,FILE and FILE:SCALE of llama.cpp, and NAME=FOLDER of the others.
 func (c *capture) addAdapters(value string) {
@@ -54,7 +54,7 @@ func (c *capture) addAdapters(value string) {
 	}
 	var stands []string
 	for item := range strings.SplitSeq(value, ",") {
-		scale := scaled().FindString(item)
+		scale := scaled.FindString(item)
 		name := strings.TrimSuffix(item, scale)
 		c.addNamed(receipt.Adapter, name[strings.IndexByte(name, '=')+1:])
 		stands = append(stands, "<adapter>"+scale)
@@ -63,20 +63,20 @@ func (c *capture) addAdapters(value string) {
 }
 
 var (
-	shard    = lazy.Regexp(`^(.*)-00001-of-(\d{5})\.gguf$`)
-	snapshot = lazy.Regexp(`/snapshots/([0-9a-f]{40})(/|$)`)
-	hubName  = lazy.Regexp(`^\w[\w.-]*/[\w.-]+$`)
-	pathLike = lazy.Regexp(`^[^{}\n]*[/.][^{}\n]*$`)
+	shard    = regexp.MustCompile(`^(.*)-00001-of-(\d{5})\.gguf$`)
+	snapshot = regexp.MustCompile(`/snapshots/([0-9a-f]{40})(/|$)`)
+	hubName  = regexp.MustCompile(`^\w[\w.-]*/[\w.-]+$`)
+	pathLike = regexp.MustCompile(`^[^{}\n]*[/.][^{}\n]*$`)
 )
 
 // addNamed lists what a flag names: a file, a folder, a model in the hub's cache, or the text of a template.
 func (c *capture) addNamed(role, value string) {
-	if strings.Contains(value, "://") && (role != receipt.Template || pathLike().MatchString(value)) { // it may hold a password
+	if strings.Contains(value, "://") && (role != receipt.Template || pathLike.MatchString(value)) { // it may hold a password
 		c.addUnknown(role, role, "it is named by a URL")
 		return
 	}
 	if role == receipt.Template {
-		if pathLike().MatchString(value) || c.view.isFile(value) {
+		if pathLike.MatchString(value) || c.view.isFile(value) {
 			c.add(role, receipt.TemplateName, value)
 			c.template = c.view.head(value, maxTemplate)
 		} else {
@@ -84,7 +84,7 @@ func (c *capture) addNamed(role, value string) {
 		}
 		return
 	}
-	if _, err := c.view.stat(value); err != nil && hubName().MatchString(value) {
+	if _, err := c.view.stat(value); err != nil && hubName.MatchString(value) {
 		cached := c.inHubCache(role, value)
 		if cached == "" && !c.view.isDir(path.Dir(value)) { // it never was a file, so none has been deleted
 			c.addUnknown(role, role, value+" is neither a file nor in Hugging Face's cache; add its folder to the engine's profile under `files`")
@@ -92,7 +92,7 @@ func (c *capture) addNamed(role, value string) {
 		}
 		value = cmp.Or(cached, value)
 	}
-	if found := snapshot().FindStringSubmatch(value); found != nil && role == receipt.Weights && c.receipt.Identity.Revision.IsZero() {
+	if found := snapshot.FindStringSubmatch(value); found != nil && role == receipt.Weights && c.receipt.Identity.Revision.IsZero() {
 		c.receipt.Identity.Revision = receipt.Known(found[1])
 	}
 	if c.view.isDir(value) {
@@ -100,7 +100,7 @@ func (c *capture) addNamed(role, value string) {
 		return
 	}
 	c.add(role, role+"/"+path.Base(value), value)
-	if parts := shard().FindStringSubmatch(value); parts != nil {
+	if parts := shard.FindStringSubmatch(value); parts != nil {
 		count, _ := strconv.Atoi(parts[2])
 		for no := 2; no <= count; no++ {
 			name := gguf.ShardName(parts[1], no, count)

@@ -10,11 +10,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/inspect/receipt"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 	"drayman/internal/textfile"
 )
@@ -82,9 +82,9 @@ func (in Inspector) hashTree(ctx context.Context, r *receipt.Receipt, dir string
 }
 
 var (
-	sumLine    = lazy.Regexp(`^([0-9a-fA-F]{64})[ \t]+\*?(.+)$`)
-	taggedLine = lazy.Regexp(`^SHA256 ?\((.+)\) ?= ([0-9a-fA-F]{64})$`)
-	recordLine = lazy.Regexp(`^"?(.+?)"?,(?:sha256=([\w-]{43}),\d+|,)$`)
+	sumLine    = regexp.MustCompile(`^([0-9a-fA-F]{64})[ \t]+\*?(.+)$`)
+	taggedLine = regexp.MustCompile(`^SHA256 ?\((.+)\) ?= ([0-9a-fA-F]{64})$`)
+	recordLine = regexp.MustCompile(`^"?(.+?)"?,(?:sha256=([\w-]{43}),\d+|,)$`)
 )
 
 func readManifest(name string) (map[string]string, error) {
@@ -123,13 +123,13 @@ func readManifest(name string) (map[string]string, error) {
 
 // manifestLine returns no sum for a line that pins nothing of a package.
 func manifestLine(line string) (file, sum string, ok bool) {
-	if parts := sumLine().FindStringSubmatch(line); parts != nil {
+	if parts := sumLine.FindStringSubmatch(line); parts != nil {
 		return parts[2], parts[1], true
 	}
-	if parts := taggedLine().FindStringSubmatch(line); parts != nil {
+	if parts := taggedLine.FindStringSubmatch(line); parts != nil {
 		return parts[1], parts[2], true
 	}
-	if parts := recordLine().FindStringSubmatch(line); parts != nil && !strings.Contains(parts[1], ".dist-info/") && !strings.HasPrefix(parts[1], "../") {
+	if parts := recordLine.FindStringSubmatch(line); parts != nil && !strings.Contains(parts[1], ".dist-info/") && !strings.HasPrefix(parts[1], "../") {
 		raw, err := base64.RawURLEncoding.DecodeString(parts[2])
 		return parts[1], hex.EncodeToString(raw), err == nil
 	} else if parts != nil {

@@ -4,13 +4,12 @@ import (
 	"debug/elf"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
-
-	"drayman/internal/lazy"
 )
 
-var engineLibrary = lazy.Regexp(`^lib(llama|ggml|mtmd).*\.so`)
+var engineLibrary = regexp.MustCompile(`^lib(llama|ggml|mtmd).*\.so`)
 
 // Code returns the files that tell the target's build from another: as a rule, the program. A current llama-server,
 // though, is a stub that may be the same in two builds, and holds the path of its loader. Its libraries stand for it.
@@ -35,7 +34,7 @@ func (t Target) Code() []string {
 		for _, entry := range entries {
 			name := entry.Name()
 			// Those of the other tools are left out. So are links: they lead to files that are listed.
-			if entry.Type().IsRegular() && engineLibrary().MatchString(name) && (name == needed[i] || !strings.HasSuffix(name, "-impl.so")) {
+			if entry.Type().IsRegular() && engineLibrary.MatchString(name) && (name == needed[i] || !strings.HasSuffix(name, "-impl.so")) {
 				files = append(files, filepath.Join(dir, name))
 			}
 		}

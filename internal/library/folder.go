@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/hub"
-	"drayman/internal/lazy"
 )
 
 // LookupFolder is Lookup for an engine that reads a transformers repository as it is. The model's Path is the folder.
@@ -30,11 +30,11 @@ func (l *Library) PullFolder(ctx context.Context, source string) (Model, error) 
 
 // folderFile matches what an engine may read: files at the top, and in the numbered folders of a sentence-transformers
 // model. That leaves out copies of the weights in other formats, and pickles, which can run code.
-var folderFile = lazy.Regexp(`^(\d+_\w+/)?[^/]+\.(safetensors|json|jinja|txt|model|tiktoken|py)$`)
+var folderFile = regexp.MustCompile(`^(\d+_\w+/)?[^/]+\.(safetensors|json|jinja|txt|model|tiktoken|py)$`)
 
 // chooseFolder picks the files of a transformers repository. config.json comes first.
 func chooseFolder(files []hub.File, tag string) (choice, error) {
-	files = filter(files, func(f hub.File) bool { return folderFile().MatchString(f.Path) })
+	files = filter(files, func(f hub.File) bool { return folderFile.MatchString(f.Path) })
 	weights := filter(paths(files), isSafetensors)
 	config := slices.IndexFunc(files, func(f hub.File) bool { return f.Path == configFile })
 	switch {

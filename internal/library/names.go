@@ -4,19 +4,19 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"drayman/internal/hub"
-	"drayman/internal/lazy"
 )
 
 // This file reads what publishers put in the names of GGUF files.
 
 var (
-	shardPattern = lazy.Regexp(`^(.*)-(\d{5})-of-(\d{5})$`)
-	tagPattern   = lazy.Regexp(`(?i)^(.*[-._/ ])?([IT]?Q\d(?:_(?:\d|NL|X{0,2}[KSMLP]))*|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)([-._/ ].*)?$`)
+	shardPattern = regexp.MustCompile(`^(.*)-(\d{5})-of-(\d{5})$`)
+	tagPattern   = regexp.MustCompile(`(?i)^(.*[-._/ ])?([IT]?Q\d(?:_(?:\d|NL|X{0,2}[KSMLP]))*|(?:BF|FP?)(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)([-._/ ].*)?$`)
 )
 
 // gguf is one model or projector: a file, or the shards of a split one.
@@ -34,7 +34,7 @@ func group(files []hub.File) []gguf {
 			continue
 		}
 		g, key := gguf{name: strings.TrimSuffix(f.Path, path.Ext(f.Path))}, f.Path
-		if m := shardPattern().FindStringSubmatch(g.name); m != nil {
+		if m := shardPattern.FindStringSubmatch(g.name); m != nil {
 			g.name, key = m[1], m[1]+"/"+m[3]
 			g.count, _ = strconv.Atoi(m[3])
 		}
@@ -79,7 +79,7 @@ func (g gguf) tag() string { return tagOf(g.name) }
 
 // tagOf returns the last quantisation tag in a name, whole and in upper case, or "".
 func tagOf(name string) string {
-	m := tagPattern().FindStringSubmatch(name)
+	m := tagPattern.FindStringSubmatch(name)
 	if m == nil {
 		return ""
 	}
@@ -94,7 +94,7 @@ func tagOf(name string) string {
 // It is empty for a name such as mmproj-model-f16.
 func family(name string) string {
 	name = path.Base(name)
-	if m := tagPattern().FindStringSubmatch(name); m != nil {
+	if m := tagPattern.FindStringSubmatch(name); m != nil {
 		name = m[1] + m[3]
 	}
 	return strings.Join(slices.DeleteFunc(words(name), func(w string) bool {

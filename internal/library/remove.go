@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,7 +15,6 @@ import (
 	"drayman/internal/convert"
 	"drayman/internal/download"
 	"drayman/internal/hub"
-	"drayman/internal/lazy"
 )
 
 // This file deletes. It only ever deletes single files that a pull is known to have made, and then folders that are
@@ -23,7 +23,7 @@ import (
 // ErrLinked means that the files lie behind a symbolic link.
 var ErrLinked = errors.New("is a symbolic link, and drayman deletes nothing behind one")
 
-var idPattern = lazy.Regexp(`^[0-9a-f]{16}$`)
+var idPattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
 
 // Leftover is a folder of files that no source is pinned to.
 type Leftover struct {
@@ -154,7 +154,7 @@ func (l *Library) leftoversIn(dir string) []Leftover {
 		return nil // a manifest that cannot be read may pin any of the files
 	}
 	folders := slices.DeleteFunc(children(dir), func(folder string) bool {
-		return !idPattern().MatchString(filepath.Base(folder)) || slices.ContainsFunc(stored, func(s Stored) bool {
+		return !idPattern.MatchString(filepath.Base(folder)) || slices.ContainsFunc(stored, func(s Stored) bool {
 			return slices.ContainsFunc(s.Files, func(f File) bool { return strings.HasPrefix(f.Path, folder+"/") })
 		})
 	})
@@ -172,7 +172,7 @@ func (l *Library) leftoversIn(dir string) []Leftover {
 	var all []Leftover
 	for _, folder := range folders {
 		left := l.leftover(folder, func(name string) bool {
-			shard := hub.IsGGUF(name) && shardPattern().MatchString(strings.TrimSuffix(name, path.Ext(name)))
+			shard := hub.IsGGUF(name) && shardPattern.MatchString(strings.TrimSuffix(name, path.Ext(name)))
 			return published[name] || shard || strings.HasPrefix(name, "source/") || isConversion(name) && strings.Contains(name, path.Base(repo))
 		})
 		if len(left.files) > 0 {
@@ -186,7 +186,7 @@ func (l *Library) leftoversIn(dir string) []Leftover {
 // leftover gathers the files in an ID folder that are unfinished or of a known name.
 func (l *Library) leftover(dir string, known func(name string) bool) Leftover {
 	left := Leftover{Dir: dir}
-	if !idPattern().MatchString(filepath.Base(dir)) || CheckNoLink(filepath.Dir(l.root), dir) != nil {
+	if !idPattern.MatchString(filepath.Base(dir)) || CheckNoLink(filepath.Dir(l.root), dir) != nil {
 		return left
 	}
 	// What cannot be read is left alone.

@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"drayman/internal/lazy"
 )
 
 // dialect is how an engine is started.
@@ -57,8 +56,8 @@ var dialects = map[string]dialect{
 }
 
 var (
-	flagForm  = lazy.Regexp(`^--?[A-Za-z]`)
-	plainWord = lazy.Regexp(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
+	flagForm  = regexp.MustCompile(`^--?[A-Za-z]`)
+	plainWord = regexp.MustCompile(`^[\w@%+:,./-][\w@%+=:,./-]*$`)
 )
 
 // canonical is one name for all the spellings of a flag, and for its negation.
@@ -76,7 +75,7 @@ func (d dialect) canonical(flag string) string {
 // flags splits arguments into flags, each with its values.
 func flags(args []string) (all [][]string) {
 	for _, arg := range args {
-		if len(all) == 0 || flagForm().MatchString(arg) {
+		if len(all) == 0 || flagForm.MatchString(arg) {
 			all = append(all, nil)
 		}
 		all[len(all)-1] = append(all[len(all)-1], arg)
@@ -127,7 +126,7 @@ func (r Recipe) checkArgs() error {
 func (r Recipe) command(configFile string) []string {
 	d := dialects[r.Engine]
 	words := append(slices.Clone(d.start), r.Model)
-	if repo := hubPrefix().ReplaceAllString(r.Model, ""); repo != r.Model {
+	if repo := hubPrefix.ReplaceAllString(r.Model, ""); repo != r.Model {
 		if words[len(words)-1] = repo; r.Engine == LlamaCpp {
 			words[1] = "--hf-repo"
 		}
@@ -159,7 +158,7 @@ const WeightsVar = "GGUF"
 
 // NeedsWeights reports whether the recipe's printed command has WeightsVar in it.
 func (r Recipe) NeedsWeights() bool {
-	return r.Engine == LlamaCpp && !strings.HasSuffix(strings.ToLower(r.Model), ".gguf") && !hubPrefix().MatchString(r.Model)
+	return r.Engine == LlamaCpp && !strings.HasSuffix(strings.ToLower(r.Model), ".gguf") && !hubPrefix.MatchString(r.Model)
 }
 
 // shell returns the command for a POSIX shell.
@@ -188,7 +187,7 @@ func (r Recipe) shell(configFile string) string {
 
 // Quote makes text one word of a POSIX shell.
 func Quote(word string) string {
-	if plainWord().MatchString(word) {
+	if plainWord.MatchString(word) {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -197,5 +196,5 @@ func Quote(word string) string {
 // servedName is what the engine calls the model in requests.
 func (r Recipe) servedName() string {
 	name, _ := r.flag("--served-model-name")
-	return cmp.Or(name, r.options().name, hubPrefix().ReplaceAllString(r.Model, ""))
+	return cmp.Or(name, r.options().name, hubPrefix.ReplaceAllString(r.Model, ""))
 }

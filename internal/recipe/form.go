@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -14,16 +15,15 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
-	"drayman/internal/lazy"
 )
 
 const versionKey = "recipe_version"
 
 var (
-	idForm       = lazy.Regexp(`^[a-z0-9][a-z0-9._-]{0,199}$`)
-	measuredForm = lazy.Regexp(`-(tuned|validated)-[0-9a-f]{8}$`)
-	variableForm = lazy.Regexp(`^[A-Za-z_]\w*$`)
-	bareForm     = lazy.Regexp(`^[A-Za-z][\w./-]*$`)
+	idForm       = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,199}$`)
+	measuredForm = regexp.MustCompile(`-(tuned|validated)-[0-9a-f]{8}$`)
+	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	bareForm     = regexp.MustCompile(`^[A-Za-z][\w./-]*$`)
 )
 
 // readOwn reads a recipe in drayman's own form.
@@ -46,7 +46,7 @@ func readOwn(at place, r *Recipe) {
 		return
 	}
 	r.Origin, r.WeightsID, r.HardwareID, r.Fingerprint, r.Evidence, r.Saved = Imported, "", "", "", nil, time.Time{}
-	if r.ID == config.AutoRecipe || measuredForm().MatchString(r.ID) {
+	if r.ID == config.AutoRecipe || measuredForm.MatchString(r.ID) {
 		at.failAt("id", "the id %s is kept for measured recipes: choose another", r.ID)
 	}
 	r.ID = cmp.Or(r.ID, r.defaultID())
@@ -80,7 +80,7 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 		"notes":    func(v config.Value) { r.Notes = strings.TrimSpace(v.Block()) },
 		"evidence": func(v config.Value) { r.Evidence = v.JSON() },
 		"id": func(v config.Value) {
-			if r.ID = strings.ToLower(v.Text()); !idForm().MatchString(r.ID) {
+			if r.ID = strings.ToLower(v.Text()); !idForm.MatchString(r.ID) {
 				v.Fail("an id has at most 200 letters, digits, dots and dashes, and starts with a letter or a digit")
 			}
 		},
@@ -113,11 +113,11 @@ func checkLaunch(at place, r *Recipe) {
 		at.failAt("args", "%v", err)
 	} else if slices.ContainsFunc(r.Args, steers) {
 		at.failAt("args", "an argument has a line break or another control character")
-	} else if len(r.Args) > 0 && !flagForm().MatchString(r.Args[0]) {
+	} else if len(r.Args) > 0 && !flagForm.MatchString(r.Args[0]) {
 		at.failAt("args", "args must start with a flag: drayman puts the program and the model before them")
 	}
 	for name, value := range r.Env {
-		if !variableForm().MatchString(name) || steers(value) {
+		if !variableForm.MatchString(name) || steers(value) {
 			at.failAt("env", "a variable's name has only letters, digits and _, and its value no control character")
 		}
 	}
@@ -147,7 +147,7 @@ func (r Recipe) YAML() (string, error) {
 	gjson.ParseBytes(body).ForEach(func(key, value gjson.Result) bool {
 		// JSON is YAML too, so only plain text is written otherwise.
 		text := value.Raw
-		if bareForm().MatchString(value.Str) && !slices.Contains(strings.Fields("null true false yes no on off y n"), strings.ToLower(value.Str)) {
+		if bareForm.MatchString(value.Str) && !slices.Contains(strings.Fields("null true false yes no on off y n"), strings.ToLower(value.Str)) {
 			text = value.Str
 		} else if fitsBlock(value.Str) {
 			text = "|\n  " + strings.ReplaceAll(strings.TrimSuffix(value.Str, "\n"), "\n", "\n  ")

@@ -3,34 +3,33 @@ package recipe
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"drayman/internal/lazy"
 )
 
 // This file says what a recipe runs on: which kind of device, and how many cards.
 
 var (
-	countFirst = lazy.Regexp(`^(\d{1,4}) ?[x×*] ?(\D.*)$`)
-	countLast  = lazy.Regexp(`^(.*\d) ?[x×*:] ?(\d{1,2})$`)
+	countFirst = regexp.MustCompile(`^(\d{1,4}) ?[x×*] ?(\D.*)$`)
+	countLast  = regexp.MustCompile(`^(.*\d) ?[x×*:] ?(\d{1,2})$`)
 	// cardNoise is what nvidia-smi and vendors say of a card beyond its name.
-	cardNoise = lazy.Regexp(`^(nvidia|geforce|amd|gpu|hgx|dgx|\d+gi?b|hbm\d?e?)$`)
+	cardNoise = regexp.MustCompile(`^(nvidia|geforce|amd|gpu|hgx|dgx|\d+gi?b|hbm\d?e?)$`)
 	// nvidiaWord is a word that only the name of one of NVIDIA's cards has.
-	nvidiaWord = lazy.Regexp(`^(nvidia|geforce|quadro|tesla|[dh]gx|ampere|hopper|blackwell|rubin|[rg]tx\w*|[2-5]0[5-9]0(ti)?|` +
+	nvidiaWord = regexp.MustCompile(`^(nvidia|geforce|quadro|tesla|[dh]gx|ampere|hopper|blackwell|rubin|[rg]tx\w*|[2-5]0[5-9]0(ti)?|` +
 		`(a(2|10g?|16|30|40|[18]00|\d[05]00)|g?h(20|[128]00)|g?b(10|[123]00)|l(2|4|20|40s?)|t4|v100)(sxm\d?|pcie|nvl\d*)?)$`)
-	processorWord = lazy.Regexp(`^(cpus?|cores|xeon|epyc|ryzen|threadripper)$`)
+	processorWord = regexp.MustCompile(`^(cpus?|cores|xeon|epyc|ryzen|threadripper)$`)
 )
 
 // splitCount takes the number of cards out of a name such as 8xH200 or H200x8. It is zero if the name has none.
 func splitCount(name string) (card string, count int) {
 	lower := strings.ToLower(strings.TrimSpace(name))
-	if m := countFirst().FindStringSubmatch(lower); m != nil {
+	if m := countFirst.FindStringSubmatch(lower); m != nil {
 		count, _ = strconv.Atoi(m[1]) // the pattern allows only digits
 		return m[2], count
 	}
-	if m := countLast().FindStringSubmatch(lower); m != nil {
+	if m := countLast.FindStringSubmatch(lower); m != nil {
 		count, _ = strconv.Atoi(m[2])
 		return m[1], count
 	}
@@ -39,7 +38,7 @@ func splitCount(name string) (card string, count int) {
 
 func cardWords(name string) []string {
 	name, _ = splitCount(name)
-	parts := slices.DeleteFunc(words(name), cardNoise().MatchString)
+	parts := slices.DeleteFunc(words(name), cardNoise.MatchString)
 	for i, part := range parts {
 		if strings.HasPrefix(part, "sxm") {
 			parts[i] = "sxm"
@@ -72,8 +71,8 @@ func isFormFactor(word string) bool { return word == "sxm" || word == "pcie" || 
 func (r Recipe) suitsKind(device []string) bool {
 	switch {
 	case r.Engine == TRTLLM:
-		return slices.ContainsFunc(device, nvidiaWord().MatchString)
-	case slices.ContainsFunc(device, processorWord().MatchString):
+		return slices.ContainsFunc(device, nvidiaWord.MatchString)
+	case slices.ContainsFunc(device, processorWord.MatchString):
 		return r.NeededGPUs() == 0
 	}
 	return !r.cpuOnly()

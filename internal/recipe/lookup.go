@@ -4,20 +4,20 @@ import (
 	"bytes"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/lazy"
 )
 
 const maxName = 200
 
 var (
-	commitForm = lazy.Regexp(`^[0-9a-f]{40}$`)
+	commitForm = regexp.MustCompile(`^[0-9a-f]{40}$`)
 	// flatForm is the start of an index, and flatPair two of its keys on one line.
-	flatForm = lazy.Regexp(`^\s*(?:---\s+)?-\s+\w+:`)
-	flatPair = lazy.Regexp(`(?m)^[^#{\n]*\b(?:model|gpu|isl|osl|concurrency|config_path|num_gpus): +[^\s#]+[ \t]+(?:- +)?\w+:(?:\s|$)`)
-	flatKey  = lazy.Regexp(`(-\s+|\s)(\w+):(?:\s|$)`)
+	flatForm = regexp.MustCompile(`^\s*(?:---\s+)?-\s+\w+:`)
+	flatPair = regexp.MustCompile(`(?m)^[^#{\n]*\b(?:model|gpu|isl|osl|concurrency|config_path|num_gpus): +[^\s#]+[ \t]+(?:- +)?\w+:(?:\s|$)`)
+	flatKey  = regexp.MustCompile(`(-\s+|\s)(\w+):(?:\s|$)`)
 )
 
 // commonKeys reads what TensorRT-LLM's rows and drayman's recipes both have.
@@ -71,7 +71,7 @@ func readRow(at place, r *Recipe) (aggregated bool) {
 	keys["gpu"] = func(v config.Value) { r.Hardware = name(v, "gpu") }
 	keys["validated_trtllm_version"] = func(v config.Value) { r.EngineVersion = name(v, "validated_trtllm_version") }
 	keys["validated_trtllm_commit"] = func(v config.Value) {
-		if r.EngineCommit = strings.ToLower(v.Text()); !commitForm().MatchString(r.EngineCommit) {
+		if r.EngineCommit = strings.ToLower(v.Text()); !commitForm.MatchString(r.EngineCommit) {
 			v.Fail("validated_trtllm_commit must be 40 hexadecimal digits%s", at.doubt())
 		}
 	}
@@ -108,13 +108,13 @@ type origins [][2]int
 // unflatten gives an index that was pasted without its line breaks, or with others, one line for each key.
 func unflatten(text []byte) ([]byte, origins) {
 	spaced := bytes.ReplaceAll(text, []byte("\u00a0"), []byte(" ")) // as a web page has them
-	if !flatForm().Match(spaced) || !flatPair().Match(spaced) || bytes.Contains(spaced, []byte(versionKey)) {
+	if !flatForm.Match(spaced) || !flatPair.Match(spaced) || bytes.Contains(spaced, []byte(versionKey)) {
 		return text, nil
 	}
 	var out []byte
 	var from origins
 	line, column, done := 1, 1, 0
-	keys := flatKey().FindAllSubmatchIndex(spaced, -1)
+	keys := flatKey.FindAllSubmatchIndex(spaced, -1)
 	for i, key := range keys {
 		for _, c := range string(spaced[done:key[4]]) {
 			if column++; c == '\n' {

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
-	"drayman/internal/lazy"
 	"drayman/internal/suggest"
 )
 
@@ -22,13 +22,13 @@ const (
 )
 
 var (
-	countForm = lazy.Regexp(`^(?:(\d+|\d{1,3}(?:[,_]\d{3})+)|(\d+(?:\.\d+)?) ?([km])i?)$`)
-	hubPrefix = lazy.Regexp(`^(?i:hf:|(https?://)?(www\.)?(huggingface\.co|hf\.co)/)/*`)
+	countForm = regexp.MustCompile(`^(?:(\d+|\d{1,3}(?:[,_]\d{3})+)|(\d+(?:\.\d+)?) ?([km])i?)$`)
+	hubPrefix = regexp.MustCompile(`^(?i:hf:|(https?://)?(www\.)?(huggingface\.co|hf\.co)/)/*`)
 )
 
 // ParseCount reads a number above zero, such as 8192, 8,192 or 8k, where k is 1024.
 func ParseCount(text string) (int, error) {
-	if m := countForm().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
+	if m := countForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
 		n, _ := strconv.ParseFloat(strings.NewReplacer(",", "", "_", "").Replace(m[1]+m[2]), 64) // the pattern allows only numbers
 		if n = math.Ceil(n * map[string]float64{"": 1, "k": kilo, "m": kilo * kilo}[m[3]]); n >= 1 && n <= maxTokens {
 			return int(n), nil
@@ -102,14 +102,14 @@ func partOf(typed, name []string) bool {
 
 // ofModel returns the recipes of the models that a name fits best: in full, without the organisation, or in part.
 func ofModel(all []Recipe, typed string) []Recipe {
-	parts := words(hubPrefix().ReplaceAllString(strings.TrimSpace(typed), ""))
+	parts := words(hubPrefix.ReplaceAllString(strings.TrimSpace(typed), ""))
 	joined := strings.Join(parts, "")
 	for _, fits := range []func(string) bool{
 		func(name string) bool { return strings.Join(words(name), "") == joined },
 		func(name string) bool { return strings.Join(words(path.Base(name)), "") == joined },
 		func(name string) bool { return partOf(parts, words(name)) },
 	} {
-		if found := keep(all, func(r Recipe) bool { return fits(hubPrefix().ReplaceAllString(r.Model, "")) }); len(found) > 0 {
+		if found := keep(all, func(r Recipe) bool { return fits(hubPrefix.ReplaceAllString(r.Model, "")) }); len(found) > 0 {
 			return found
 		}
 	}

@@ -11,11 +11,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/lazy"
 	"drayman/internal/textfile"
 )
 
@@ -27,11 +27,11 @@ const (
 )
 
 var (
-	jsonStart   = lazy.Regexp(`^\s*(\[\s*)?\{\s*"`)
-	danglingKey = lazy.Regexp(`^[\s-]*[\w-]+: *$`)
-	listItem    = lazy.Regexp(`(?m)^\s*-(\s|$)`) // in a title, it is a row that lost its colon
-	fence       = lazy.Regexp("(?m)^```\\w* *$") // around text that was copied from Markdown
-	anyKey      = lazy.Regexp(`\b(model|config_path|` + versionKey + `)["']?:`)
+	jsonStart   = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
+	danglingKey = regexp.MustCompile(`^[\s-]*[\w-]+: *$`)
+	listItem    = regexp.MustCompile(`(?m)^\s*-(\s|$)`) // in a title, it is a row that lost its colon
+	fence       = regexp.MustCompile("(?m)^```\\w* *$") // around text that was copied from Markdown
+	anyKey      = regexp.MustCompile(`\b(model|config_path|` + versionKey + `)["']?:`)
 )
 
 // Source is a file of recipes: drayman's own, or an index of TensorRT-LLM's.
@@ -126,11 +126,11 @@ func (s Source) places(file, configPath string) [][2]string {
 
 // parse reads the text of a file.
 func (c Catalog) parse(name string, text []byte) ([]Recipe, []string, error) {
-	text = fence().ReplaceAll(text, nil)
-	if rows := textfile.Untitled(text, ":[{"); flatForm().Match(rows) && !listItem().Match(text[:len(text)-len(bytes.TrimLeft(rows, "\n"))]) {
+	text = fence.ReplaceAll(text, nil)
+	if rows := textfile.Untitled(text, ":[{"); flatForm.Match(rows) && !listItem.Match(text[:len(text)-len(bytes.TrimLeft(rows, "\n"))]) {
 		text = rows
 	}
-	if jsonStart().Match(text) { // YAML takes JSON too, but says less of what is wrong with it
+	if jsonStart.Match(text) { // YAML takes JSON too, but says less of what is wrong with it
 		if err := textfile.DecodeJSON(name, text, new(json.RawMessage)); err != nil {
 			return nil, nil, err
 		}
@@ -156,14 +156,14 @@ func (c Catalog) parse(name string, text []byte) ([]Recipe, []string, error) {
 
 // checkEnd refuses a file that stops right after a key. YAML takes that for an empty value.
 func checkEnd(root config.Value, text []byte) {
-	if last := text[bytes.LastIndexByte(text, '\n')+1:]; root.Err() == nil && danglingKey().Match(last) {
+	if last := text[bytes.LastIndexByte(text, '\n')+1:]; root.Err() == nil && danglingKey.Match(last) {
 		root.FailOnLine(bytes.Count(text, []byte("\n"))+1, "the file ends before this key's value (was it truncated?)")
 	}
 }
 
 // explain gives a fault in a file's syntax its likely cause.
 func explain(p *config.Problem, text []byte) {
-	if !anyKey().Match(text) {
+	if !anyKey.Match(text) {
 		p.Message = foreign
 	} else if !bytes.HasSuffix(text, []byte("\n")) && p.Line > bytes.Count(text, []byte("\n")) && strings.HasPrefix(p.Message, "not valid YAML") {
 		p.Message = "not valid YAML: the file ends in the middle of this line (was it truncated?)"

@@ -4,11 +4,11 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/lazy"
 )
 
 // tuningFlags are the canonical names of the flags of llama-server that change only how fast a model runs and how
@@ -21,13 +21,13 @@ var tuningFlags = strings.Fields(`threads threads-batch batch-size ubatch-size c
 var privateDrafts = []string{"--spec-type none", "--spec-type ngram-simple", "--spec-type draft-mtp"}
 
 // plainFlag matches a flag whose values are all numbers or single words.
-var plainFlag = lazy.Regexp(`^--?[a-z][a-z_-]*(\x00(-?\d[\d.,]*|[a-z]\w*))*$`)
+var plainFlag = regexp.MustCompile(`^--?[a-z][a-z_-]*(\x00(-?\d[\d.,]*|[a-z]\w*))*$`)
 
 // UntrustedFlag returns the first of llama-server's flags, with its values, that neither only tunes the launch nor
 // is among the trusted arguments with the same values. It returns "" if there is none.
 func UntrustedFlag(args, trusted []string) string {
 	for _, flag := range flags(args) {
-		tunes := plainFlag().MatchString(strings.Join(flag, "\x00")) && slices.Contains(tuningFlags, dialects[LlamaCpp].canonical(flag[0]))
+		tunes := plainFlag.MatchString(strings.Join(flag, "\x00")) && slices.Contains(tuningFlags, dialects[LlamaCpp].canonical(flag[0]))
 		listed := slices.ContainsFunc(flags(trusted), func(t []string) bool { return slices.Equal(t, flag) })
 		if !tunes && !listed && !slices.Contains(privateDrafts, strings.Join(flag, " ")) {
 			return fmt.Sprintf("%.200q", strings.Join(flag, " "))

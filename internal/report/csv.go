@@ -4,14 +4,13 @@ import (
 	"bytes"
 	"encoding/csv"
 	"io"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"drayman/internal/lazy"
 )
 
-var plainNumber = lazy.Regexp(`^[-+]?\d+(\.\d+)?([eE][-+]?\d+)?%?$`)
+var plainNumber = regexp.MustCompile(`^[-+]?\d+(\.\d+)?([eE][-+]?\d+)?%?$`)
 
 // WriteCSV writes rows that a spreadsheet will not run: a cell that could be a formula gets an apostrophe
 // before it. Numbers stay numbers. Text beyond ASCII brings a byte order mark, without which Excel garbles it.
@@ -37,13 +36,13 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 }
 
 // formula finds where a cell may start: some locales split a line at semicolons, whatever the quotes.
-var formula = lazy.Regexp(`(^|[;\n])([\s\p{Z}"]*[-=+@＝＋－＠])`)
+var formula = regexp.MustCompile(`(^|[;\n])([\s\p{Z}"]*[-=+@＝＋－＠])`)
 
 func inert(cell string) string {
-	if plainNumber().MatchString(cell) {
+	if plainNumber.MatchString(cell) {
 		return cell
 	}
-	return formula().ReplaceAllString(printable(cell), "$1'$2")
+	return formula.ReplaceAllString(printable(cell), "$1'$2")
 }
 
 // printable turns control characters, but for the line feed, into spaces.

@@ -12,11 +12,11 @@ import (
 	_ "embed"
 	"fmt"
 	"html"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/atomicfile"
-	"drayman/internal/lazy"
 )
 
 // Mark is a verdict. It shows as a colour and a sign.
@@ -186,14 +186,14 @@ func (p *Page) Chart(c Chart) {
 	fmt.Fprintf(&p.out, "<figure><div class=\"wide\">%s</div><div class=\"narrow\">%s</div></figure>\n", c.SVG(760), c.SVG(360))
 }
 
-var figure = lazy.Regexp(`^[-+−±~<>≤≥ ]*\d[\d.,]*( ?[%×x]| ?[a-zA-Zµ/]{1,8})?$`)
+var figure = regexp.MustCompile(`^[-+−±~<>≤≥ ]*\d[\d.,]*( ?[%×x]| ?[a-zA-Zµ/]{1,8})?$`)
 
 // figureColumns finds the columns, after the first, in which most cells are a number with or without a unit.
 func figureColumns(rows [][]Cell) map[int]bool {
 	votes, figures := map[int]int{}, map[int]bool{}
 	for _, row := range rows {
 		for i, cell := range row {
-			if figure().MatchString(cell.Text) {
+			if figure.MatchString(cell.Text) {
 				votes[i]++
 			} else if len([]rune(cell.Text)) > 1 {
 				votes[i]--

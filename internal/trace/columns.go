@@ -3,11 +3,10 @@ package trace
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
-
-	"drayman/internal/lazy"
 )
 
 // column is a column of a CSV file, or a key of a JSON line.
@@ -40,7 +39,7 @@ func letter(r rune) rune {
 }
 
 // timeName is the plain name of the time's column, which may end in a unit.
-var timeName = lazy.Regexp(`^(?:timestamp|time|arrivaltime|arrival|offset)(?:in)?(.*)$`)
+var timeName = regexp.MustCompile(`^(?:timestamp|time|arrivaltime|arrival|offset)(?:in)?(.*)$`)
 
 func columnNamed(name string) (column, bool) {
 	switch plainName(name) {
@@ -68,7 +67,7 @@ func columnNamed(name string) (column, bool) {
 
 // unitInName returns the unit of a column such as time_ms or "Time (s)", or zero.
 func unitInName(name string) Unit {
-	m := timeName().FindStringSubmatch(plainName(name))
+	m := timeName.FindStringSubmatch(plainName(name))
 	if m == nil {
 		return 0
 	}
@@ -119,7 +118,7 @@ func count(text string) (int, bool) {
 		if f, ok := number(text); ok && f <= MaxTokens && f == math.Trunc(f) && strings.ContainsAny(text, "eE") {
 			return int(f), true
 		}
-		shown := shownCount().FindStringSubmatch(text)
+		shown := shownCount.FindStringSubmatch(text)
 		if shown == nil || shown[2] == ".000" && shown[3] == "" {
 			return 0, false
 		}
@@ -128,4 +127,4 @@ func count(text string) (int, bool) {
 	return n, err == nil && n >= 0 && n <= MaxTokens
 }
 
-var shownCount = lazy.Regexp(`^([1-9]\d{0,2}((?:[,.'’ \x{a0}\x{202f}]\d{3})+)|\d+)([.,]00?)?$`)
+var shownCount = regexp.MustCompile(`^([1-9]\d{0,2}((?:[,.'’ \x{a0}\x{202f}]\d{3})+)|\d+)([.,]00?)?$`)

@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"drayman/internal/lazy"
 )
 
 // Unit is the unit of times that are written as plain numbers. Zero is unknown.
@@ -78,7 +77,7 @@ func number(text string) (float64, bool) {
 }
 
 // grouped is a number whose digits are in groups of three, such as 1,200 or 1.200.000 or 1 200,5.
-var grouped = lazy.Regexp(`^([1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:['’ \x{a0}\x{202f}]\d{3})+))([.,]\d+)?$`)
+var grouped = regexp.MustCompile(`^([1-9]\d{0,2}(?:(?:,\d{3})+|(?:\.\d{3})+|(?:['’ \x{a0}\x{202f}]\d{3})+))([.,]\d+)?$`)
 
 // number reads a time that is a number. 1,200 and 1.200 have a fraction, unless their mark is the file's for thousands.
 func (c *clock) number(text string) (float64, bool) {
@@ -86,7 +85,7 @@ func (c *clock) number(text string) (float64, bool) {
 	if ok && !strings.ContainsAny(text, c.thousands) {
 		return n, true
 	}
-	if m := grouped().FindStringSubmatch(text); m != nil {
+	if m := grouped.FindStringSubmatch(text); m != nil {
 		return number(strings.Map(letter, m[1]) + m[2])
 	}
 	return n, ok

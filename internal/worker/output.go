@@ -6,13 +6,12 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 	"unicode"
-
-	"drayman/internal/lazy"
 )
 
 const (
@@ -141,12 +140,12 @@ func (w *lineWriter) Close() {
 	w.line = w.line[:0]
 }
 
-var escapes = lazy.Regexp(`\x1b\[[0-?]*[ -/]*[@-~]`)
+var escapes = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
 
 // plain removes colours and whatever else a terminal would act on.
 func plain(s string) string {
 	if strings.Contains(s, "\x1b") {
-		s = escapes().ReplaceAllString(s, "")
+		s = escapes.ReplaceAllString(s, "")
 	}
 	return strings.TrimRight(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\t' {

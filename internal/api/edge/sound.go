@@ -10,6 +10,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -19,7 +20,6 @@ import (
 	"drayman/internal/estimate"
 	"drayman/internal/language"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 var (
@@ -38,7 +38,7 @@ const (
 	auto, mandarin, american = "auto", "zh-CN", "en-US"
 )
 
-var voiceName = lazy.Regexp(`^[A-Za-z0-9_.-]{1,64}$`)
+var voiceName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
 
 func prepareListen(r *request) (work, error) {
 	kib, read, err := r.file()
@@ -70,7 +70,7 @@ func (r *runner) transcribe(file []byte, format string) (api.Reply, error) {
 	}
 	// Some servers go by the name's ending.
 	ending := filepath.Ext(cmp.Or(r.Filename, r.FilePath))
-	if !voiceName().MatchString(ending) {
+	if !voiceName.MatchString(ending) {
 		ending = ".wav"
 	}
 	part, failed := form.CreateFormFile("file", "audio"+ending)
@@ -120,7 +120,7 @@ func prepareSpeak(r *request) (work, error) {
 			`"text" has more than %d characters; send it in parts, or use %s`, mostCharacters, engine.Speech)
 	case code != auto && code != mandarin && code != american:
 		return work{}, invalid(`"language" must be %s, %s or %s`, auto, mandarin, american)
-	case !voiceName().MatchString(voice):
+	case !voiceName.MatchString(voice):
 		return work{}, invalid(`"voice" must be 1 to 64 letters, digits, _ . or -`)
 	case speed < leastSpeed || speed > mostSpeed:
 		return work{}, invalid(`"speed" must be from %g to %g`, leastSpeed, mostSpeed)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,7 +15,6 @@ import (
 	"drayman/internal/estimate"
 	"drayman/internal/language"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 var (
@@ -52,11 +52,11 @@ func (t task) words(usual wording) wording {
 	return wording{cmp.Or(t.system, usual.system), cmp.Or(t.prompt, usual.prompt)}
 }
 
-var blank = lazy.Regexp(`\{\{\s*(\w+)\s*\}\}`)
+var blank = regexp.MustCompile(`\{\{\s*(\w+)\s*\}\}`)
 
 func blanksOf(template string) []string {
 	var found []string
-	for _, match := range blank().FindAllStringSubmatch(template, -1) {
+	for _, match := range blank.FindAllStringSubmatch(template, -1) {
 		found = append(found, match[1])
 	}
 	return found
@@ -64,7 +64,7 @@ func blanksOf(template string) []string {
 
 // fill works in one pass, so that a value which looks like a blank stays as it is.
 func fill(template string, values map[string]string) string {
-	return blank().ReplaceAllStringFunc(template, func(match string) string { return values[blank().FindStringSubmatch(match)[1]] })
+	return blank.ReplaceAllStringFunc(template, func(match string) string { return values[blank.FindStringSubmatch(match)[1]] })
 }
 
 type message struct {

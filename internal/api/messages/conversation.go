@@ -2,17 +2,17 @@ package messages
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/chat"
 	"drayman/internal/engine/rawjson"
-	"drayman/internal/lazy"
 )
 
 // billingStamp matches the line with which Claude Code begins its system prompt. Its values change from request
 // to request, so with it no turn would find the one before in the prompt cache.
-var billingStamp = lazy.Regexp(`^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;?)*\s*`)
+var billingStamp = regexp.MustCompile(`^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;?)*\s*`)
 
 // inputMessage is a message of the request, with its content as blocks.
 type inputMessage struct {
@@ -97,7 +97,7 @@ func (d *decoder) systemText(blocks []*object) (content chat.Content) {
 			continue
 		}
 		text := block.field("text").text()
-		content = append(content, say(text[len(billingStamp().FindString(text)):])...)
+		content = append(content, say(text[len(billingStamp.FindString(text)):])...)
 	}
 	return content
 }

@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
-
-	"drayman/internal/lazy"
 )
 
 // The types of call whose text is streamed. The others are announced only when their arguments are whole,
@@ -172,13 +171,13 @@ type inputReader struct {
 	closed bool   // its closing quote has come
 }
 
-var inputOpening = lazy.Regexp(`^\s*\{\s*"input"\s*:\s*"`)
+var inputOpening = regexp.MustCompile(`^\s*\{\s*"input"\s*:\s*"`)
 
 // read is given all the arguments so far, and returns what they add to the input.
 func (r *inputReader) read(arguments []byte) string {
 	if r.next == 0 {
 		const longestOpening = 64
-		r.next = len(inputOpening().Find(arguments[:min(len(arguments), longestOpening)]))
+		r.next = len(inputOpening.Find(arguments[:min(len(arguments), longestOpening)]))
 	}
 	if r.next == 0 || r.closed {
 		return ""

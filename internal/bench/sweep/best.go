@@ -8,13 +8,13 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/gofrs/flock"
 
 	"drayman/internal/atomicfile"
-	"drayman/internal/lazy"
 	"drayman/internal/textfile"
 )
 
@@ -23,7 +23,7 @@ const (
 	maxBest  = 16 << 20
 )
 
-var gated = lazy.Regexp(`^(prefill_\d+|decode_C\d+)$`)
+var gated = regexp.MustCompile(`^(prefill_\d+|decode_C\d+)$`)
 
 // FindBest returns the best-known file for a run that names none. A card is a key of a file that belongs
 // to a project; without one, the baselines are this machine's own.
@@ -98,7 +98,7 @@ func (c checker) cards(cards map[string]any) error {
 			return c.fault(card, shape)
 		}
 		for _, key := range slices.Sorted(maps.Keys(metrics)) {
-			if rate, _ := metrics[key].(float64); gated().MatchString(key) && metrics[key] != nil && rate <= 0 {
+			if rate, _ := metrics[key].(float64); gated.MatchString(key) && metrics[key] != nil && rate <= 0 {
 				return c.fault(card+"."+key, "it must be a number of tokens a second, above zero and without quotes")
 			}
 		}

@@ -104,7 +104,7 @@ func OwnBaselines(stateDir string) (all []Baseline, err error) {
 	}
 	for _, card := range slices.Sorted(maps.Keys(b.cards)) {
 		for _, metric := range slices.Sorted(maps.Keys(b.card(card))) {
-			if value, _ := b.card(card)[metric].(float64); value > 0 && gated().MatchString(metric) {
+			if value, _ := b.card(card)[metric].(float64); value > 0 && gated.MatchString(metric) {
 				all = append(all, Baseline{card, metric, b})
 			}
 		}

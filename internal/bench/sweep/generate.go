@@ -5,11 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"sort"
 	"time"
 
 	"drayman/internal/bench"
-	"drayman/internal/lazy"
 )
 
 type object = map[string]any
@@ -169,11 +169,11 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 }
 
 // vLLM refuses a stream's token ids inside the stream.
-var unknownID = lazy.Regexp(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
+var unknownID = regexp.MustCompile(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
 
-func outOfVocabulary(complaint string) bool { return unknownID().MatchString(complaint) }
+func outOfVocabulary(complaint string) bool { return unknownID.MatchString(complaint) }
 
 // SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
-var lacksRoom = lazy.Regexp(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
+var lacksRoom = regexp.MustCompile(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
 
-func tooLong(complaint string) bool { return lacksRoom().MatchString(complaint) }
+func tooLong(complaint string) bool { return lacksRoom.MatchString(complaint) }

@@ -13,14 +13,13 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/bench"
-	"drayman/internal/lazy"
 	"drayman/internal/textfile"
 )
 
 const maxResult = 128 << 20
 
 // Several programs write the protocol's name, and some add words of their own.
-var knownProtocol = lazy.Regexp(`^` + regexp.QuoteMeta(Protocol) + `\b`)
+var knownProtocol = regexp.MustCompile(`^` + regexp.QuoteMeta(Protocol) + `\b`)
 
 // Read reads a result file, of drayman's or of another program's, and refuses one that contradicts itself.
 func Read(path string) (*Result, error) {
@@ -39,7 +38,7 @@ func parse(name string, text []byte) (*Result, error) {
 	c := checker{name, text}
 	doc := gjson.ParseBytes(text)
 	switch protocol := member(doc, "protocol"); {
-	case protocol.Exists() && !knownProtocol().MatchString(protocol.Str):
+	case protocol.Exists() && !knownProtocol.MatchString(protocol.Str):
 		return nil, c.fault("protocol", "drayman reads %q, not %.60s", Protocol, protocol.Raw)
 	case !protocol.Exists() && (!member(doc, "prefill").IsObject() || !member(doc, "status").Exists()):
 		return nil, c.fault("", "this is not the result of a sweep: it has no `protocol`; name a file that `bench run --out` wrote")

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,7 +14,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/bench"
-	"drayman/internal/lazy"
 )
 
 // Protocol names the result file's format, which other programs write too.
@@ -210,12 +210,12 @@ type Load struct {
 // Keyed is a JSON object whose keys are kept in the order of their numbers.
 type Keyed[T any] map[string]T
 
-var numbered = lazy.Regexp(`^(\D*)(\d*)(.*)$`)
+var numbered = regexp.MustCompile(`^(\D*)(\d*)(.*)$`)
 
 // Keys puts prefill before decode, and the long context last.
 func (k Keyed[T]) Keys() []string {
 	return slices.SortedFunc(maps.Keys(k), func(a, b string) int {
-		x, y := numbered().FindStringSubmatch(a), numbered().FindStringSubmatch(b)
+		x, y := numbered.FindStringSubmatch(a), numbered.FindStringSubmatch(b)
 		if x == nil || y == nil {
 			return cmp.Compare(a, b)
 		}
@@ -281,7 +281,7 @@ func (r *Result) baselines() map[string]float64 {
 	}
 	all := map[string]float64{}
 	for key, best := range r.BestKnownBefore {
-		if best, _ := best.(float64); best > 0 && gated().MatchString(key) {
+		if best, _ := best.(float64); best > 0 && gated.MatchString(key) {
 			all[key] = best
 		}
 	}

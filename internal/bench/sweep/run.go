@@ -312,7 +312,7 @@ func (r *runner) takeBaselines() {
 	card, p := r.res.Card, r.res.Drayman
 	r.res.BestKnownBefore, p.Baselines = r.best.card(card), map[string]float64{}
 	for key := range r.res.BestKnownBefore {
-		if base := r.best.lookup(card, key, p.Origin); base.value > 0 && gated().MatchString(key) {
+		if base := r.best.lookup(card, key, p.Origin); base.value > 0 && gated.MatchString(key) {
 			p.Baselines[key] = base.value
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +21,6 @@ import (
 
 	"drayman/internal/bench"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 // The flavours of API.
@@ -143,9 +143,9 @@ func (s *Server) sglangInfo(ctx context.Context) (gjson.Result, error) {
 
 // SGLang tells every argument, keys among them. Of text, only choices of method are kept.
 var (
-	methodSetting = lazy.Regexp(`(dtype|backend|quantization|algorithm|policy)$`)
+	methodSetting = regexp.MustCompile(`(dtype|backend|quantization|algorithm|policy)$`)
 	// The last two follow the memory that was free at the start.
-	volatileSetting = lazy.Regexp(`seed|port$|_time$|throughput|key|secret|password|^max_total_num_tokens$|^max_req_input_len$`)
+	volatileSetting = regexp.MustCompile(`seed|port$|_time$|throughput|key|secret|password|^max_total_num_tokens$|^max_req_input_len$`)
 )
 
 func (s *Server) describeSGLang(ctx context.Context) error {
@@ -161,8 +161,8 @@ func (s *Server) describeSGLang(ctx context.Context) error {
 	s.Slots, s.Version = firstInt(s.info, "max_running_requests"), info.Get("version").Str
 	s.Model = cmp.Or(s.Model, s.info.Get("served_model_name").Str, s.info.Get("model_path").Str)
 	for key, value := range s.info.Map() {
-		plain := value.Type == gjson.Number || value.IsBool() || value.Type == gjson.String && methodSetting().MatchString(key)
-		if plain && !volatileSetting().MatchString(key) {
+		plain := value.Type == gjson.Number || value.IsBool() || value.Type == gjson.String && methodSetting.MatchString(key)
+		if plain && !volatileSetting.MatchString(key) {
 			s.settings[key] = value.Value()
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,7 +24,6 @@ import (
 	"drayman/internal/download"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/hub"
-	"drayman/internal/lazy"
 	"drayman/internal/library"
 	"drayman/internal/progress"
 	"drayman/internal/recipe"
@@ -121,12 +121,12 @@ func (t *Target) timeLimit() time.Duration {
 	return cmp.Or(t.Settings.Local.TimeLimit, defaultTimeLimit)
 }
 
-var commit = lazy.Regexp(`^[0-9a-f]{40}$`)
+var commit = regexp.MustCompile(`^[0-9a-f]{40}$`)
 
 // pinned names the revision and the file that were screened.
 func pinned(r campaign.Request) hub.Source {
 	src := r.Source
-	if !src.Local() && commit().MatchString(r.Revision) {
+	if !src.Local() && commit.MatchString(r.Revision) {
 		src.Revision = r.Revision
 	}
 	if r.File != "" && (!src.Local() || filepath.Base(src.Path) != r.File) {

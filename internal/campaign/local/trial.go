@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"drayman/internal/campaign"
 	"drayman/internal/campaign/screen"
-	"drayman/internal/lazy"
 	"drayman/internal/progress"
 	"drayman/internal/reason"
 	"drayman/internal/recipe"
@@ -112,13 +112,13 @@ func (t *trial) check(ctx context.Context, c check) error {
 
 var (
 	// machineFault matches what would stop any model from loading.
-	machineFault = lazy.Regexp(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
+	machineFault = regexp.MustCompile(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
 		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind|` +
 		`ECC error|busy or unavailable|fallen off the bus`)
 	// shortage matches a death that another moment, or a larger budget, might not have brought.
-	shortage = lazy.Regexp(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
+	shortage = regexp.MustCompile(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
 	// schedulersWords are about a guest that is gone by the time that anyone reads them.
-	schedulersWords = lazy.Regexp(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
+	schedulersWords = regexp.MustCompile(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
 	aboutTheWorker  = []reason.Code{reason.LoadFailed, reason.WorkerExited, reason.BackingOff, reason.Quarantined}
 	aboutTheRoom    = []reason.Code{reason.OutOfMemory, reason.LoadTimeout, reason.NeverFits, reason.WorkerStalled}
 )
@@ -126,16 +126,16 @@ var (
 // blame decides whether a failure is the model's.
 func (t *trial) blame(ctx context.Context, err error) (*campaign.Verdict, error) {
 	why := reason.Of(err, reason.Internal)
-	cause := schedulersWords().ReplaceAllString(why.Message, "")
+	cause := schedulersWords.ReplaceAllString(why.Message, "")
 	var v *campaign.Verdict
 	switch worker := slices.Contains(aboutTheWorker, why.Code); {
 	case errors.Is(err, errTimeLimit):
 		v = inconclusive("its checks did not end within the time limit of %s; raise `time_limit`", t.timeLimit())
 	case errors.As(err, new(finding)):
 		v = failed("%v", err)
-	case worker && machineFault().MatchString(cause):
+	case worker && machineFault.MatchString(cause):
 		return nil, fmt.Errorf("the engine does not run here, which says nothing about the model: %s", cause)
-	case slices.Contains(aboutTheRoom, why.Code), worker && shortage().MatchString(cause):
+	case slices.Contains(aboutTheRoom, why.Code), worker && shortage.MatchString(cause):
 		v = inconclusive("%s", cause)
 	case worker:
 		v = failed("%s", cause)

@@ -9,12 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"drayman/internal/download"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -24,7 +24,7 @@ const keptMark = "passed"
 var (
 	errOverBudget = errors.New("the disk budget is too small")
 	// lotName matches the folders that campaigns make. Nothing else is ever removed.
-	lotName = lazy.Regexp(`^model-[0-9a-f]{16}$`)
+	lotName = regexp.MustCompile(`^model-[0-9a-f]{16}$`)
 )
 
 // yard is the folder of the models that campaigns pull: a library for each, apart from the user's, so that removing
@@ -64,7 +64,7 @@ func (y *yard) lots() (lots []lot, err error) {
 	entries, err := os.ReadDir(y.root)
 	for _, e := range entries {
 		l := lot{path: filepath.Join(y.root, e.Name())}
-		if !e.IsDir() || !lotName().MatchString(e.Name()) || l.path == y.own {
+		if !e.IsDir() || !lotName.MatchString(e.Name()) || l.path == y.own {
 			continue
 		}
 		if mark, err := os.Stat(filepath.Join(l.path, keptMark)); err == nil {

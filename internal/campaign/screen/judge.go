@@ -3,13 +3,13 @@ package screen
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/hub"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 // option is one set of a model's files that a target could be given.
@@ -35,13 +35,13 @@ func (t *Tables) Judge(f Facts, target Target) Verdict {
 	default:
 		v = t.judgeOnCard(f, target)
 	}
-	if v.Answer == Plausible && draftName().MatchString(f.Source) {
+	if v.Answer == Plausible && draftName.MatchString(f.Source) {
 		return v.doubt(Draft, "its name is that of a speculative draft, although its files do not show it")
 	}
 	return v
 }
 
-var draftName = lazy.Regexp(`(?i)[-_./](dspark|dflash|eagle3)([-_.@:][^/]*)?$`)
+var draftName = regexp.MustCompile(`(?i)[-_./](dspark|dflash|eagle3)([-_.@:][^/]*)?$`)
 
 func (p *Problem) verdict() Verdict {
 	if p.Code == Ambiguous {

@@ -18,7 +18,6 @@ import (
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/gguf"
 	"drayman/internal/hub"
-	"drayman/internal/lazy"
 	"drayman/internal/library"
 	"drayman/internal/progress"
 )
@@ -176,8 +175,8 @@ func total(files []hub.File) (bytes int64) {
 }
 
 var (
-	projectorFiles = lazy.Regexp(`(?i)mmproj[^/]*\.gguf$|^mm_projector\.`)
-	adapterFiles   = lazy.Regexp(`(?i)(^|/)(adapter_(config\.json|model\.)|adapters\.safetensors|pytorch_lora_weights\.)`)
+	projectorFiles = regexp.MustCompile(`(?i)mmproj[^/]*\.gguf$|^mm_projector\.`)
+	adapterFiles   = regexp.MustCompile(`(?i)(^|/)(adapter_(config\.json|model\.)|adapters\.safetensors|pytorch_lora_weights\.)`)
 	// otherFormats names a repository that no engine here reads by the endings of its files.
 	otherFormats = map[string]string{
 		".onnx": "onnx", ".engine": "tensorrt", ".tflite": "tflite", ".litertlm": "tflite", ".mlmodel": "coreml", ".mnn": "mnn", ".rkllm": "rkllm",
@@ -194,7 +193,7 @@ func (r *reader) look(f *Facts) {
 			f.Other = formatPiper
 		}
 	}
-	if f.Other == "" || r.named == nil && len(r.matching(ggufFiles())) > 0 {
+	if f.Other == "" || r.named == nil && len(r.matching(ggufFiles)) > 0 {
 		f.GGUF = r.readGGUF()
 	}
 	if r.named == nil && (f.GGUF == nil || r.src.Select == "") {
@@ -202,9 +201,9 @@ func (r *reader) look(f *Facts) {
 	}
 	switch {
 	case f.GGUF != nil, f.Tensors != nil, f.Other != "":
-	case len(r.matching(adapterFiles())) > 0:
+	case len(r.matching(adapterFiles)) > 0:
 		f.Problem = problem(Adapter, "it is an adapter, which needs its base model; name that, or a merged edition")
-	case len(r.matching(projectorFiles())) > 0:
+	case len(r.matching(projectorFiles)) > 0:
 		f.Problem = problem(Projector, "it holds only a projector, which goes beside a model")
 	case r.has("model_index.json"):
 		f.Other = "diffusers"
@@ -222,10 +221,10 @@ func (r *reader) look(f *Facts) {
 }
 
 var (
-	ggufFiles = lazy.Regexp(`(?i)\.gguf$`)
+	ggufFiles = regexp.MustCompile(`(?i)\.gguf$`)
 	// draftDesign matches the architectures of speculative drafts, and seeingDesign the models that only share a name with one.
-	draftDesign  = lazy.Regexp(`(?i)draft|eagle|dspark|dflash|medusa|speculator|mtp(model)?$|assistant`)
-	seeingDesign = lazy.Regexp(`ConditionalGeneration|ChatModel`)
+	draftDesign  = regexp.MustCompile(`(?i)draft|eagle|dspark|dflash|medusa|speculator|mtp(model)?$|assistant`)
+	seeingDesign = regexp.MustCompile(`ConditionalGeneration|ChatModel`)
 )
 
 const draftAdvice = "it is a speculative draft (%s), which proposes tokens for another model and cannot run alone"
@@ -268,7 +267,7 @@ func outlineOf(m *gguf.Model) (plan.Outline, *Problem) {
 		return o, problem(Projector, "%s is a projector (mmproj), which only goes beside a model", m.Files[0])
 	case plan.IsAdapter(m):
 		return o, problem(Adapter, "%s is a LoRA adapter, which needs its base model", m.Files[0])
-	case draftDesign().MatchString(m.Architecture()):
+	case draftDesign.MatchString(m.Architecture()):
 		return o, problem(Draft, draftAdvice, m.Architecture())
 	case err != nil:
 		return o, problem(WrongKind, "%s is not a language model (its architecture is %q)", m.Files[0], m.Architecture())

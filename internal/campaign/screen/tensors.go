@@ -18,7 +18,6 @@ import (
 	"drayman/internal/gguf"
 	"drayman/internal/hub"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 	"drayman/internal/textfile"
 
@@ -47,9 +46,9 @@ var (
 		regexp.MustCompile(`^model\.safetensors$`), regexp.MustCompile(`^model[^/]*-of-\d+\.safetensors$`),
 		regexp.MustCompile(`^[^/]*\.safetensors$`), regexp.MustCompile(`^pytorch_model[^/]*\.bin$`),
 	}
-	shardCount = lazy.Regexp(`-of-(\d+)\.\w+$`)
+	shardCount = regexp.MustCompile(`-of-(\d+)\.\w+$`)
 	// Python writes these where JSON has no number.
-	notNumbers = lazy.Regexp(`([:,\[]\s*)(-?Infinity|NaN)\b`)
+	notNumbers = regexp.MustCompile(`([:,\[]\s*)(-?Infinity|NaN)\b`)
 )
 
 // readTensors returns nil unless the model is laid out for transformers.
@@ -57,7 +56,7 @@ func (r *reader) readTensors() *Tensors {
 	var files []hub.File
 	for _, set := range weightSets {
 		if len(files) == 0 {
-			files = slices.DeleteFunc(r.matching(set), func(f hub.File) bool { return adapterFiles().MatchString(f.Path) })
+			files = slices.DeleteFunc(r.matching(set), func(f hub.File) bool { return adapterFiles.MatchString(f.Path) })
 		}
 	}
 	if len(files) == 0 || !r.has(configFile) {
@@ -106,7 +105,7 @@ func (r *reader) readJSON(name string, limit int64) (gjson.Result, error) {
 		return gjson.Result{}, err
 	}
 	if !json.Valid(text) {
-		text = notNumbers().ReplaceAll(text, []byte("${1}null"))
+		text = notNumbers.ReplaceAll(text, []byte("${1}null"))
 	}
 	if !json.Valid(text) || !gjson.ParseBytes(text).IsObject() {
 		return gjson.Result{}, fmt.Errorf("%s is not a JSON object", name)
@@ -119,7 +118,7 @@ func (r *reader) wholeSet(files []hub.File) ([]hub.File, *Problem) {
 	counts := map[int]bool{}
 	for _, f := range files {
 		n := 1
-		if m := shardCount().FindStringSubmatch(f.Path); m != nil {
+		if m := shardCount.FindStringSubmatch(f.Path); m != nil {
 			n, _ = strconv.Atoi(m[1])
 		}
 		counts[n] = true
@@ -271,7 +270,7 @@ func floatGroups(q gjson.Result) (format string) {
 }
 
 func draftOf(config gjson.Result, head tensorHeader) *Problem {
-	if class := config.Get("architectures.0").Str; draftDesign().MatchString(class) && !seeingDesign().MatchString(class) {
+	if class := config.Get("architectures.0").Str; draftDesign.MatchString(class) && !seeingDesign.MatchString(class) {
 		return problem(Draft, draftAdvice, class)
 	}
 	for _, key := range []string{"speculators_config", "draft_vocab_size", "dflash_config", "medusa_num_heads"} {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"drayman/internal/audio"
 	"drayman/internal/engine/kit"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -49,7 +49,7 @@ func startEspeak(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 }
 
 // otherLanguage is the (no 5) at the end of a voice's row: a further language, and its rank there.
-var otherLanguage = lazy.Regexp(`\((\S+) (\d+)\)`)
+var otherLanguage = regexp.MustCompile(`\((\S+) (\d+)\)`)
 
 // parseVoices reads `espeak-ng --voices`, and returns the file of the best voice for each language, in lower case.
 func parseVoices(listing string) map[string]string {
@@ -66,7 +66,7 @@ func parseVoices(listing string) map[string]string {
 			continue
 		}
 		offer(cells[1], cells[4], 0)
-		for _, other := range otherLanguage().FindAllStringSubmatch(row, -1) {
+		for _, other := range otherLanguage.FindAllStringSubmatch(row, -1) {
 			rank, _ := strconv.Atoi(other[2])
 			offer(other[1], cells[4], rank)
 		}

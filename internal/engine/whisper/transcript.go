@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/lazy"
 )
 
 // transcript is OpenAI's verbose_json. Times are in seconds.
@@ -28,25 +28,25 @@ type segment struct {
 }
 
 var (
-	segmentLine  = lazy.Regexp(`(?m)^\[([\d:.]+) --> ([\d:.]+)\]  (.*)$`)
-	startLine    = lazy.Regexp(`\((\d+) samples, .* lang = (\w+),`)
-	detectedLine = lazy.Regexp(`auto-detected language: (\w+)`)
+	segmentLine  = regexp.MustCompile(`(?m)^\[([\d:.]+) --> ([\d:.]+)\]  (.*)$`)
+	startLine    = regexp.MustCompile(`\((\d+) samples, .* lang = (\w+),`)
+	detectedLine = regexp.MustCompile(`auto-detected language: (\w+)`)
 )
 
 // parseTranscript reads what whisper-cli printed, and reports whether it got as far as the sound.
 func parseTranscript(out, log string) (t transcript, ran bool) {
 	t = transcript{Task: "transcribe", Segments: []segment{}}
-	start := startLine().FindStringSubmatch(log)
+	start := startLine.FindStringSubmatch(log)
 	if start == nil {
 		return t, false
 	}
 	samples, _ := strconv.Atoi(start[1])
 	t.Duration, t.Language = float64(samples*1000/rate)/1000, start[2]
-	if detected := detectedLine().FindStringSubmatch(log); detected != nil {
+	if detected := detectedLine.FindStringSubmatch(log); detected != nil {
 		t.Language = detected[1]
 	}
 	var text strings.Builder
-	lines := segmentLine().FindAllStringSubmatch(out, -1)
+	lines := segmentLine.FindAllStringSubmatch(out, -1)
 	if strings.Contains(log, "timestamps = 0") { // --no-timestamps leaves the bare text
 		lines = [][]string{{"", "0", fmt.Sprint(t.Duration), strings.NewReplacer("\n", "", "[BLANK_AUDIO]", "").Replace(out)}}
 	}

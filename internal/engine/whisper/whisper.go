@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,6 @@ import (
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -63,7 +63,7 @@ func examine(weights string) (launch.About, error) {
 	return launch.About{Family: "whisper", Quantization: types[header.FileType%1000]}, nil
 }
 
-var languageCode = lazy.Regexp(`^([a-z]{2,3}|auto)$`)
+var languageCode = regexp.MustCompile(`^([a-z]{2,3}|auto)$`)
 
 func handler(worker kit.Worker, task ...string) kit.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
@@ -79,7 +79,7 @@ func handler(worker kit.Worker, task ...string) kit.Handler {
 			return kit.Invalid("the form needs a `file` with the recording")
 		case formats[format] == nil:
 			return kit.Invalid("`response_format` must be json, verbose_json, text, srt or vtt")
-		case !languageCode().MatchString(spoken):
+		case !languageCode.MatchString(spoken):
 			return kit.Invalid("`language` must be a code such as en or zh")
 		case wrong != nil || !(temperature >= 0 && temperature <= 1):
 			return kit.Invalid("`temperature` must be from 0 to 1")

@@ -79,7 +79,7 @@ func (c *conversion) reachesDirectly(src source, s server) bool {
 // checkURL reports whether drayman can call an address, and notes why not.
 func (c *conversion) checkURL(at item, text string) bool {
 	u, err := url.Parse(text)
-	if use := launch.EnvVar().FindString(text); use != "" {
+	if use := launch.EnvVar.FindString(text); use != "" {
 		c.note(importer.ToDo, at, "it is left out, since %s in its `proxy` is not set, or may be a secret; write the address in, and import again", use)
 	} else if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || u.User != nil || u.RawQuery != "" {
 		c.note(importer.ToDo, at, "it is left out, since its `proxy` must be like http://127.0.0.1:8000, without a password or a query")

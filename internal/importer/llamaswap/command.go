@@ -24,7 +24,7 @@ func (c *conversion) words(s scope, it item) []string {
 		if !joined && i+1 < len(words) {
 			value = words[i+1]
 		}
-		if (joined || strings.HasPrefix(flag, "-")) && holdsSecret(flag) && !launch.EnvVar().MatchString(value) {
+		if (joined || strings.HasPrefix(flag, "-")) && holdsSecret(flag) && !launch.EnvVar.MatchString(value) {
 			c.private = true
 		}
 	}
@@ -44,7 +44,7 @@ func holdsSecret(flag string) bool {
 func withEnvButKeys(text string) string {
 	var out strings.Builder
 	done := 0
-	for _, use := range launch.EnvVar().FindAllStringIndex(text, -1) {
+	for _, use := range launch.EnvVar.FindAllStringIndex(text, -1) {
 		if before := strings.TrimRight(text[done:use[0]], " \t\n\\=\"'"); holdsSecret(before[strings.LastIndexAny(before, " \t\n")+1:]) {
 			out.WriteString(withEnv(text[done:use[0]]) + text[use[0]:use[1]])
 			done = use[1]
@@ -108,7 +108,7 @@ func (c *conversion) program(words []string) importer.Command {
 			words[i] = path
 		}
 	}
-	if launch.EnvVar().MatchString(words[0]) { // drayman looks for a program before it fills in variables
+	if launch.EnvVar.MatchString(words[0]) { // drayman looks for a program before it fills in variables
 		return append(importer.Command{"env"}, words...)
 	}
 	return words

@@ -2,16 +2,16 @@ package llamaswap
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/config"
 	"drayman/internal/importer"
-	"drayman/internal/lazy"
 )
 
 // plainPath is keys joined by dots. llama-swap also takes indexes, escapes and patterns.
-var plainPath = lazy.Regexp(`^[a-zA-Z_][\w-]*(\.[a-zA-Z_][\w-]*)*$`)
+var plainPath = regexp.MustCompile(`^[a-zA-Z_][\w-]*(\.[a-zA-Z_][\w-]*)*$`)
 
 func (c *conversion) filters(m *model, s scope, block item) {
 	var strip, older, set, byID item
@@ -49,7 +49,7 @@ func (c *conversion) editable(at item, path string) bool {
 	switch {
 	case config.Steers(first):
 		c.note(importer.Dropped, at, "only the caller sets %q", first)
-	case !plainPath().MatchString(path):
+	case !plainPath.MatchString(path):
 		c.note(importer.Dropped, at, "%.60q is not a field's name, or names joined by dots", path)
 	default:
 		return true

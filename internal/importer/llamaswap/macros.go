@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"drayman/internal/importer"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 )
 
 // Limits on macros, which can double a text at each step.
@@ -21,11 +21,11 @@ const (
 )
 
 var (
-	macroUse  = lazy.Regexp(`\$\{([a-zA-Z0-9_-]+)\}`)
-	macroName = lazy.Regexp(`^[a-zA-Z0-9_-]+$`)
-	secretish = lazy.Regexp(`(?i)key|token|secret|passw|auth|credential|\bsk-|\bhf_[a-z0-9]+\b`)
+	macroUse  = regexp.MustCompile(`\$\{([a-zA-Z0-9_-]+)\}`)
+	macroName = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
+	secretish = regexp.MustCompile(`(?i)key|token|secret|passw|auth|credential|\bsk-|\bhf_[a-z0-9]+\b`)
 	// harmless are numbers, switches, flags, and addresses without a password or a query.
-	harmless = lazy.Regexp(`^(|\d\d?\d?\d?\d?\d?([.,]\d+)*|true|false|on|off|auto|localhost|--?[a-z][\w-]*([ =].*)?|https?://[\w.:-]+(/v1|/api)*/?)$`)
+	harmless = regexp.MustCompile(`^(|\d\d?\d?\d?\d?\d?([.,]\d+)*|true|false|on|off|auto|localhost|--?[a-z][\w-]*([ =].*)?|https?://[\w.:-]+(/v1|/api)*/?)$`)
 )
 
 type macro struct {
@@ -42,7 +42,7 @@ func (c *conversion) scope(outer scope, block item) scope {
 	c.budget -= len(s)
 	for _, it := range c.entries(block) {
 		m := macro{it.Name(), it.Block(), !it.IsQuoted()}
-		if !macroName().MatchString(m.name) || slices.Contains([]string{"PORT", "PID", "MODEL_ID"}, m.name) {
+		if !macroName.MatchString(m.name) || slices.Contains([]string{"PORT", "PID", "MODEL_ID"}, m.name) {
 			it.FailOnLine(it.line, "a macro's name takes letters, digits, _ and -, and cannot be PORT, PID or MODEL_ID")
 		}
 		if f, err := strconv.ParseFloat(string(it.JSON()), 64); err == nil && strings.Contains(m.text, ".") {
@@ -80,7 +80,7 @@ func (c *conversion) expand(s scope, at item, text string) (_ string, bare bool)
 			bare, text = text == use && m.bare, strings.ReplaceAll(text, use, m.text)
 		}
 	}
-	for _, use := range macroUse().FindAllStringSubmatch(text, -1) {
+	for _, use := range macroUse.FindAllStringSubmatch(text, -1) {
 		if name := use[1]; name != "PORT" && (name != "PID" || at.Name() != "cmdStop") {
 			at.Fail("unknown macro ${%.64s}: define it in `macros`, above any macro that uses it (a variable is ${env.NAME})", name)
 			break
@@ -92,16 +92,16 @@ func (c *conversion) expand(s scope, at item, text string) (_ string, bare bool)
 // withEnv writes out the variables that are plainly no secret. The others stay as they are, and are
 // filled in when a worker starts.
 func withEnv(text string) string {
-	return launch.EnvVar().ReplaceAllStringFunc(text, func(use string) string {
-		name := launch.EnvVar().FindStringSubmatch(use)[1]
+	return launch.EnvVar.ReplaceAllStringFunc(text, func(use string) string {
+		name := launch.EnvVar.FindStringSubmatch(use)[1]
 		value, set := os.LookupEnv(name)
-		if !set || secretish().MatchString(name) || len(text)+strings.Count(text, "${env.")*len(value) > 4*maxValue {
+		if !set || secretish.MatchString(name) || len(text)+strings.Count(text, "${env.")*len(value) > 4*maxValue {
 			return use
 		}
 		if _, err := os.Stat(value); err == nil && filepath.Base(value) != value {
 			return value
 		}
-		if harmless().MatchString(value) && !secretish().MatchString(value) {
+		if harmless.MatchString(value) && !secretish.MatchString(value) {
 			return value
 		}
 		return use
@@ -119,7 +119,7 @@ func (c *conversion) text(s scope, it item) string {
 
 // settled says whether a text can be written where drayman fills nothing in, and notes why not.
 func (c *conversion) settled(at item, text string) bool {
-	if use := launch.EnvVar().FindString(text); use != "" {
+	if use := launch.EnvVar.FindString(text); use != "" {
 		c.note(importer.Dropped, at, "%s is not set, or may be a secret, and drayman reads variables only in commands, `env` and keys; write the value in yourself", use)
 		return false
 	}
@@ -200,7 +200,7 @@ func (c *conversion) value(s scope, it item) (_ any, ok bool) {
 
 // variable returns the name of the variable that holds a key, which is never written to the file.
 func (c *conversion) variable(at item, key string) string {
-	if use := launch.EnvVar().FindStringSubmatch(key); use != nil && use[0] == key {
+	if use := launch.EnvVar.FindStringSubmatch(key); use != nil && use[0] == key {
 		c.needs(at, key)
 		return use[1]
 	}

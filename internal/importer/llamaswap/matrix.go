@@ -2,10 +2,10 @@ package llamaswap
 
 import (
 	"maps"
+	"regexp"
 	"strings"
 
 	"drayman/internal/importer"
-	"drayman/internal/lazy"
 )
 
 const (
@@ -13,7 +13,7 @@ const (
 	maxPairs   = 5_000_000 // that the expressions may name, with their repeats
 )
 
-var matrixToken = lazy.Regexp(`[&|()]|[^&|()\s]+`)
+var matrixToken = regexp.MustCompile(`[&|()]|[^&|()\s]+`)
 
 type modelSet map[*model]bool
 
@@ -56,7 +56,7 @@ func (x *matrix) set(it item, depth int) modelSet {
 		return members
 	}
 	x.members[it.Name()] = nil
-	e := expression{x, it, matrixToken().FindAllString(x.text(x.global, it), -1)}
+	e := expression{x, it, matrixToken.FindAllString(x.text(x.global, it), -1)}
 	members := e.or(depth)
 	if len(e.tokens) > 0 {
 		e.fail()

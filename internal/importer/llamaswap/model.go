@@ -263,8 +263,8 @@ func (c *conversion) env(src source) (env importer.Map) {
 			c.note(importer.Dropped, it, "it is not NAME=value")
 			continue
 		}
-		if secretish().MatchString(name) {
-			c.private = c.private || !launch.EnvVar().MatchString(value)
+		if secretish.MatchString(name) {
+			c.private = c.private || !launch.EnvVar.MatchString(value)
 		} else {
 			value = withEnv(value)
 		}

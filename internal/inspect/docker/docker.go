@@ -13,12 +13,12 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
 	"drayman/internal/client"
 	"drayman/internal/launch"
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -102,11 +102,11 @@ type Container struct {
 	}
 }
 
-var validName = lazy.Regexp(`^[a-zA-Z0-9][\w.-]{0,255}$`)
+var validName = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]{0,255}$`)
 
 // Inspect reads a container by its name or id. Without a version in the path, an engine answers in its own.
 func (c Client) Inspect(ctx context.Context, name string) (*Container, error) {
-	if name = strings.TrimPrefix(name, "/"); !validName().MatchString(name) {
+	if name = strings.TrimPrefix(name, "/"); !validName.MatchString(name) {
 		return nil, fmt.Errorf("%.80q is not a container's name or id; `docker ps` and `podman ps` list them", name)
 	}
 	var record Container

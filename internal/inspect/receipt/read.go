@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 	"drayman/internal/textfile"
 )
@@ -69,12 +69,12 @@ func Parse(name string, text []byte) (*Receipt, error) {
 	return r, nil
 }
 
-var sha256Form = lazy.Regexp(`^[0-9a-f]{64}$`)
+var sha256Form = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
 // Hex returns a SHA-256 in lower case and without a prefix, and whether it is one.
 func Hex(sum string) (string, bool) {
 	sum = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(sum)), "sha256:")
-	return sum, sha256Form().MatchString(sum)
+	return sum, sha256Form.MatchString(sum)
 }
 
 // tidy gives hashes one spelling, and returns the first field that no capture could have written.

@@ -3,10 +3,10 @@ package install
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
-	"drayman/internal/lazy"
 	"drayman/internal/size"
 )
 
@@ -34,19 +34,19 @@ func ListDevices(ctx context.Context, b Build) ([]Device, error) {
 
 var (
 	// "  CUDA0: NVIDIA L4 (22563 MiB, 22373 MiB free)"
-	deviceLine = lazy.Regexp(`(?m)^\s+(\S+): (.+) \((\d{1,9}) MiB, (\d{1,20}) MiB free\)`)
+	deviceLine = regexp.MustCompile(`(?m)^\s+(\S+): (.+) \((\d{1,9}) MiB, (\d{1,20}) MiB free\)`)
 	// "ggml_vulkan: 0 = Intel(R) Iris(R) Xe Graphics (Intel open-source Mesa driver) | uma: 1 | fp16: 1"
-	integratedLine = lazy.Regexp(`ggml_vulkan: (\d+) = .* \| uma: 1`)
+	integratedLine = regexp.MustCompile(`ggml_vulkan: (\d+) = .* \| uma: 1`)
 )
 
 // ParseDevices reads the output of --list-devices. It leaves out BLAS, which is listed with no memory.
 func ParseDevices(text string) []Device {
 	integrated := map[string]bool{}
-	for _, match := range integratedLine().FindAllStringSubmatch(text, -1) {
+	for _, match := range integratedLine.FindAllStringSubmatch(text, -1) {
 		integrated["Vulkan"+match[1]] = true
 	}
 	var devices []Device
-	for _, match := range deviceLine().FindAllStringSubmatch(text, -1) {
+	for _, match := range deviceLine.FindAllStringSubmatch(text, -1) {
 		id := match[1]
 		total, _ := strconv.ParseInt(match[3], 10, 64)
 		free, _ := strconv.ParseInt(match[4], 10, 64)

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
-	"drayman/internal/lazy"
 	"drayman/internal/suggest"
 )
 
@@ -96,12 +96,12 @@ func CheckArgs(ctx context.Context, b Build, args []string) error {
 	args = TranslateFlags(ctx, b, args, nil)
 	for i, arg := range args {
 		flag := usualSpelling(arg)
-		if known[flag] || !flagForm().MatchString(flag) {
+		if known[flag] || !flagForm.MatchString(flag) {
 			continue
 		}
 		// The help leaves some flags out, and a value can look like a flag, so the build itself is asked.
 		asked := []string{arg, "--version"}
-		if i > 0 && flagForm().MatchString(args[i-1]) {
+		if i > 0 && flagForm.MatchString(args[i-1]) {
 			asked = slices.Insert(asked, 0, args[i-1])
 		}
 		if _, err := run(ctx, b.Path, asked...); err == nil || !strings.Contains(err.Error(), "invalid argument: "+flag) {
@@ -126,9 +126,9 @@ func usualSpelling(arg string) string {
 
 var (
 	knownFlags sync.Map // by the program's stamp
-	flagForm   = lazy.Regexp(`^--?[A-Za-z][\w.-]*(=.*)?$`)
+	flagForm   = regexp.MustCompile(`^--?[A-Za-z][\w.-]*(=.*)?$`)
 	// "-dio,  --direct-io, -ndio, --no-direct-io" at the start of a line of --help
-	flagNames = lazy.Regexp(`(?m)^(?:-[\w.-]+,? *)+`)
+	flagNames = regexp.MustCompile(`(?m)^(?:-[\w.-]+,? *)+`)
 )
 
 // flagsOf returns the flags in a build's --help, or none if it gives no answer.
@@ -142,7 +142,7 @@ func flagsOf(ctx context.Context, b Build) map[string]bool {
 		return nil
 	}
 	flags := map[string]bool{}
-	for _, names := range flagNames().FindAllString(help, -1) {
+	for _, names := range flagNames.FindAllString(help, -1) {
 		for name := range strings.FieldsSeq(strings.ReplaceAll(names, ",", " ")) {
 			flags[name] = true
 		}

@@ -6,13 +6,13 @@ package placement
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/host"
-	"drayman/internal/lazy"
 )
 
 // Device is a GPU that an engine can use.
@@ -31,19 +31,19 @@ type Device struct {
 }
 
 var (
-	softwareName = lazy.Regexp(`(?i)llvmpipe|lavapipe|swiftshader|Microsoft Basic Render`)
-	nvidiaName   = lazy.Regexp(`NVIDIA|GeForce|Quadro|Tesla`)
-	amdName      = lazy.Regexp(`AMD|Radeon|RADV`)
+	softwareName = regexp.MustCompile(`(?i)llvmpipe|lavapipe|swiftshader|Microsoft Basic Render`)
+	nvidiaName   = regexp.MustCompile(`NVIDIA|GeForce|Quadro|Tesla`)
+	amdName      = regexp.MustCompile(`AMD|Radeon|RADV`)
 	// SYCL does not say which of Intel's GPUs are integrated.
-	integratedIntel = lazy.Regexp(`Iris|HD Graphics|Intel\(R\) Graphics|Arc\(TM\) (Graphics|\d+[TV]\b)`)
+	integratedIntel = regexp.MustCompile(`Iris|HD Graphics|Intel\(R\) Graphics|Arc\(TM\) (Graphics|\d+[TV]\b)`)
 )
 
 // vendorOf returns the maker of a device, if the host can read that maker's cards.
 func vendorOf(d install.Device) string {
 	switch {
-	case d.Backend == "CUDA", nvidiaName().MatchString(d.Name):
+	case d.Backend == "CUDA", nvidiaName.MatchString(d.Name):
 		return host.NVIDIA
-	case d.Backend == "ROCm", amdName().MatchString(d.Name):
+	case d.Backend == "ROCm", amdName.MatchString(d.Name):
 		return host.AMD
 	}
 	return ""
@@ -51,8 +51,8 @@ func vendorOf(d install.Device) string {
 
 // sharesRAM reports whether a device works in a RAM of so many bytes. Jetson's only sign is that it has them all.
 func sharesRAM(d install.Device, ram int64) bool {
-	return d.Integrated || softwareName().MatchString(d.Name) ||
-		(d.Backend == "SYCL" && integratedIntel().MatchString(d.Name)) ||
+	return d.Integrated || softwareName.MatchString(d.Name) ||
+		(d.Backend == "SYCL" && integratedIntel.MatchString(d.Name)) ||
 		(d.Backend == "CUDA" && distance(d.Memory, ram) < ram/100)
 }
 
@@ -66,7 +66,7 @@ func Match(listed []install.Device, cards []host.GPU, ram int64) []Device {
 	}
 	rank := func(d install.Device) int {
 		switch {
-		case softwareName().MatchString(d.Name):
+		case softwareName.MatchString(d.Name):
 			return 2
 		case sharesRAM(d, ram):
 			return 1
@@ -89,7 +89,7 @@ func Match(listed []install.Device, cards []host.GPU, ram int64) []Device {
 	}
 	cards = slices.Clone(cards)
 	for _, l := range listed {
-		d := Device{ID: l.ID, Name: l.Name, Shared: sharesRAM(l, ram), Software: softwareName().MatchString(l.Name)}
+		d := Device{ID: l.ID, Name: l.Name, Shared: sharesRAM(l, ram), Software: softwareName.MatchString(l.Name)}
 		if i := nearest(cards, l); i >= 0 {
 			d.Index, d.Shared = cards[i].Index, cards[i].Unified
 			cards = slices.Delete(cards, i, i+1)
