@@ -79,7 +79,8 @@ func conversationOwner(cfg *config.Config, key string) string {
 
 // gauge fills in what the scheduler may know of the request's content.
 func gauge(ask *ticket.Ask, req *engine.Request, owner string, size int) {
-	if ask.Trivial = req.Route.Trivial(); ask.Trivial {
+	ask.Trivial = req.Route.Trivial()
+	if ask.Trivial {
 		return
 	}
 	if req.Form != nil || req.Route == engine.OCR {

@@ -140,7 +140,8 @@ func decode(rt route, header http.Header, body []byte) (d decoded, err error) {
 			return d, err
 		}
 	}
-	if d.JSON, err = rawjson.Parse(body); err != nil {
+	d.JSON, err = rawjson.Parse(body)
+	if err != nil {
 		if rt.form {
 			return d, reason.New(reason.BadRequest, "%s takes multipart/form-data, as `curl -F` sends it", rt.Route)
 		}
@@ -156,7 +157,8 @@ func decode(rt route, header http.Header, body []byte) (d decoded, err error) {
 }
 
 func (d *decoded) readForm(body []byte, boundary string) (err error) {
-	if d.Form, err = engine.ParseForm(body, boundary); err != nil {
+	d.Form, err = engine.ParseForm(body, boundary)
+	if err != nil {
 		return reason.New(reason.BadRequest, "the body is not a valid multipart form: %v", err)
 	}
 	d.Model, d.tier = d.Form.Model, d.Form.ServiceTier

@@ -35,7 +35,8 @@ func readPieces(r io.Reader) ([]byte, error) {
 	var full [][]byte
 	for piece := make([]byte, 0, 4<<10); ; {
 		n, err := r.Read(piece[len(piece):cap(piece)])
-		switch piece = piece[:len(piece)+n]; {
+		piece = piece[:len(piece)+n]
+		switch {
 		case errors.Is(err, io.EOF):
 			return bytes.Join(append(full, piece), nil), nil
 		case err != nil:

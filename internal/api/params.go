@@ -54,7 +54,8 @@ func spelled(route engine.Route, params []config.Param) []config.Param {
 		case sameField(p.Key, "max_tokens"):
 			p.Key = tokenLimit(route, p.Key)
 		case sameField(p.Key, "stop"):
-			if p.Key = "stop"; route == engine.Messages {
+			p.Key = "stop"
+			if route == engine.Messages {
 				p.Key = "stop_sequences"
 			}
 			if strings.HasPrefix(p.Value, `"`) && (route == engine.Messages || route.Bare()) {

@@ -30,7 +30,8 @@ models:
 func shapedRig(t *testing.T) *rig {
 	r := newRig(t, echo)
 	var err error
-	if r.cfg, err = config.Parse("", []byte(shaped)); err != nil {
+	r.cfg, err = config.Parse("", []byte(shaped))
+	if err != nil {
 		t.Fatal(err)
 	}
 	return r

@@ -61,7 +61,8 @@ func (o *reply) Begin(head *engine.Head, t relay.Timing) {
 		o.openStream()
 	} else {
 		maps.Copy(h, head.Header)
-		if status = head.Status; head.Length >= 0 {
+		status = head.Status
+		if head.Length >= 0 {
 			h.Set("Content-Length", strconv.FormatInt(head.Length, 10))
 		}
 	}

@@ -39,7 +39,8 @@ type CampaignRun struct {
 func (c Campaign) agent(ctx context.Context) (_ *campaign.Agent, hubs campaign.Hubs, err error) {
 	hubs = campaign.Hubs{File: c.File, Progress: c.Progress}
 	if slices.ContainsFunc(c.File.Targets, func(t campaign.Settings) bool { return t.Kind == campaign.KindLocal }) {
-		if hubs.Machine, err = thisMachine(ctx, c.Config); err == nil {
+		hubs.Machine, err = thisMachine(ctx, c.Config)
+		if err == nil {
 			err = hubs.Check()
 		}
 	}

@@ -139,7 +139,8 @@ func CheckForNode(ctx context.Context, in io.Reader, out io.Writer) error {
 	}()
 	var outcome checkOutcome
 	var err error
-	if outcome.Verdict, err = order.carryOut(ctx); err != nil {
+	outcome.Verdict, err = order.carryOut(ctx)
+	if err != nil {
 		outcome = checkOutcome{Error: err.Error()}
 	}
 	return json.NewEncoder(out).Encode(outcome)

@@ -42,7 +42,8 @@ func (r *resolver) vet(ctx context.Context, l *launch.Launch) error {
 		return err
 	}
 	in := inspect.Inspector{Hasher: r.digests.hasher, Hashing: digest.Options{Progress: r.digests.progress}, Host: r.machine.Host, StateDir: r.stateDir}
-	if in.Profiles, err = readProfiles(r.configPath); err != nil {
+	in.Profiles, err = readProfiles(r.configPath)
+	if err != nil {
 		return err
 	}
 	drift := in.Check(ctx, expected, l)

@@ -22,7 +22,8 @@ func (m *machine) ids() (hardwareID, hardware string) {
 	var names []string
 	count := map[string]int{}
 	for _, gpu := range m.gpus {
-		if count[gpu.Name]++; count[gpu.Name] == 1 {
+		count[gpu.Name]++
+		if count[gpu.Name] == 1 {
 			names = append(names, gpu.Name)
 		}
 	}

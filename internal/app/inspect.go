@@ -109,7 +109,8 @@ func (o InspectOptions) askServer(ctx context.Context) (_ *receipt.Receipt, err 
 
 // capture inspects in this process, and remembers digests in the state folder if it can.
 func (o InspectOptions) capture(ctx context.Context, in inspect.Inspector) (done Inspection, err error) {
-	if in.Profiles, err = readProfiles(o.ConfigPath); o.Profiles != "" {
+	in.Profiles, err = readProfiles(o.ConfigPath)
+	if o.Profiles != "" {
 		in.Profiles, err = inspect.ReadProfiles(o.Profiles)
 	}
 	if err != nil {
@@ -133,13 +134,15 @@ func (o InspectOptions) capture(ctx context.Context, in inspect.Inspector) (done
 		found.Receipt, err = o.unserved(ctx, in, known)
 	case o.Container != "":
 		var api docker.Client
-		if api, err = docker.Connect(o.Socket); err == nil {
+		api, err = docker.Connect(o.Socket)
+		if err == nil {
 			found, err = in.Container(ctx, api, o.Container)
 		}
 	default:
 		found, err = in.Process(ctx, o.PID)
 	}
-	if done.Receipt = found.Receipt; err == nil && o.Probe {
+	done.Receipt = found.Receipt
+	if err == nil && o.Probe {
 		done.probe(ctx, probe.Target{Endpoint: found.Endpoint, Command: found.Command})
 	}
 	return done, err

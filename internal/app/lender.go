@@ -67,7 +67,8 @@ func Lend(o LendOptions) (*Lender, error) {
 		m.Hot, m.Pinned = false, false // nobody will ask for the others
 		quiet.Models[name] = m
 	}
-	if l.cfg = &quiet; o.StateDir != "" {
+	l.cfg = &quiet
+	if o.StateDir != "" {
 		quiet.StateDir = o.StateDir
 	}
 	return l, nil
@@ -113,7 +114,8 @@ func (l *Lender) Close() error {
 
 func (l *Lender) stopOwn() error {
 	stop := l.stop
-	if l.stop = nil; stop == nil {
+	l.stop = nil
+	if stop == nil {
 		return nil
 	}
 	return stop()
@@ -147,7 +149,8 @@ func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
 	return l.own, func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.rigs--; l.rigs > 0 {
+		l.rigs--
+		if l.rigs > 0 {
 			return nil
 		}
 		return l.stopOwn()

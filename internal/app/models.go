@@ -118,7 +118,8 @@ func (s setup) estimate(ctx context.Context, name string) models.Estimate {
 		l = *planned.Launch
 	} else if r.model.Source != "" {
 		var err error
-		if l, err = r.planWithoutEngine(ctx); problem == nil {
+		l, err = r.planWithoutEngine(ctx)
+		if problem == nil {
 			problem = err
 		}
 	}

@@ -23,7 +23,8 @@ func (r *resolver) findOwn(ctx context.Context, fetch bool) ([]file, func() (lau
 	}
 	var weights library.Model
 	if m.Source != "" {
-		if weights, err = r.weights(ctx, fetch); err != nil {
+		weights, err = r.weights(ctx, fetch)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -37,7 +38,8 @@ func (r *resolver) findOwn(ctx context.Context, fetch bool) ([]file, func() (lau
 		if err == nil && m.Engine == launch.Whisper {
 			r.placeWhisper(ctx, &l)
 		}
-		if l.Slots = m.Slots; err == nil && !l.Kind.Serves(m.Kind) {
+		l.Slots = m.Slots
+		if err == nil && !l.Kind.Serves(m.Kind) {
 			err = fmt.Errorf("%s runs %s models, not %s ones; remove `kind`", m.Engine, l.Kind, m.Kind)
 		}
 		return l, err

@@ -26,7 +26,8 @@ func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (
 		Name: m.Name, Kind: m.Kind, Args: m.Args, Context: m.Context, Slots: m.Slots, SlotsSet: m.SlotsSet,
 		Cards: cards, UseAll: m.GPUs != nil, Fill: m.Memory, NeverSleeps: m.NeverSleeps,
 	}
-	if in.Build, err = r.findServer(ctx, server, in, fetch); err != nil {
+	in.Build, err = r.findServer(ctx, server, in, fetch)
+	if err != nil {
 		return nil, nil, err
 	}
 	folder, found, err := r.library.LookupFolder(m.Source)
@@ -41,7 +42,8 @@ func (r *resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (
 	}
 	files, err := statFiles(append([]library.File{{Path: in.Build.Program}}, folder.Files...))
 	return files, func() (l launch.Launch, err error) {
-		if in.Model, err = pyserver.ReadModel(folder); err != nil {
+		in.Model, err = pyserver.ReadModel(folder)
+		if err != nil {
 			return l, err
 		}
 		in.Budget = r.terms.Budget

@@ -36,7 +36,8 @@ func (s *server) receipt(ctx context.Context, model string, rehash bool) (*recei
 		return nil, err
 	}
 	in := inspect.Inspector{Hasher: s.digests.hasher, Hashing: digest.Options{Again: rehash}, Host: s.machine.Host, StateDir: s.config.Load().StateDir}
-	if in.Profiles, err = readProfiles(s.ConfigPath); err != nil {
+	in.Profiles, err = readProfiles(s.ConfigPath)
+	if err != nil {
 		return nil, err
 	}
 	if len(running.Workers) == 0 {

@@ -41,7 +41,8 @@ func OpenRecipes(ctx context.Context, k Keeping) (Recipes, error) {
 	}
 	defer db.Close()
 	// First, so that a change in between is not missed.
-	if rs.stamp, err = (recipe.Store{DB: db}).Stamp(ctx); err != nil {
+	rs.stamp, err = (recipe.Store{DB: db}).Stamp(ctx)
+	if err != nil {
 		return rs, err
 	}
 	stored, err := recipe.Store{DB: db}.Stored(ctx)

@@ -56,7 +56,8 @@ func (u *recipeUse) auto(r *resolver) (recipe.Recipe, bool) {
 
 func (u *recipeUse) read(ctx context.Context) (rs Recipes, err error) {
 	if !u.copied {
-		if rs, err = OpenRecipes(ctx, u.from); u.from.Store.URL == "" || !store.Down(err) {
+		rs, err = OpenRecipes(ctx, u.from)
+		if u.from.Store.URL == "" || !store.Down(err) {
 			return rs, err
 		}
 	}
@@ -70,7 +71,8 @@ func (u *recipeUse) read(ctx context.Context) (rs Recipes, err error) {
 func (u *recipeUse) apply(ctx context.Context, r *resolver) {
 	if u.recipes == nil {
 		u.recipes, u.served = &Recipes{}, map[string]string{}
-		if *u.recipes, u.err = u.read(ctx); u.err == nil && r.digests == nil {
+		*u.recipes, u.err = u.read(ctx)
+		if u.err == nil && r.digests == nil {
 			u.digests, u.err = readDigests(ctx, r.stateDir)
 		}
 	}

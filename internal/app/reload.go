@@ -64,7 +64,8 @@ func secretVars(cfg *config.Config) []string {
 	names := storeVars(cfg.Store)
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		if value = strings.TrimSpace(value); value != "" && secrets[value] {
+		value = strings.TrimSpace(value)
+		if value != "" && secrets[value] {
 			names = append(names, name)
 		}
 	}
@@ -92,7 +93,8 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	if err == nil {
 		if (next.TLS.Cert == "") != (current.TLS.Cert == "") || next.Log.JSON != current.Log.JSON {
 			s.log.Warn("turning `tls` on or off, and a change to the log's `format`, take effect at the next start")
-			if next.Log.JSON = current.Log.JSON; next.TLS.Cert == "" || current.TLS.Cert == "" {
+			next.Log.JSON = current.Log.JSON
+			if next.TLS.Cert == "" || current.TLS.Cert == "" {
 				next.TLS.Cert, next.TLS.Key = current.TLS.Cert, current.TLS.Key
 			}
 		}

@@ -96,7 +96,8 @@ func (s *server) openRig(ctx context.Context, spec rig.Spec) (rig.About, func(),
 func (s *server) seat(ctx context.Context, name string, guest *setup) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
-	if s.guests[name] = guest; guest == nil {
+	s.guests[name] = guest
+	if guest == nil {
 		delete(s.guests, name)
 	}
 	return s.configure(ctx)

@@ -125,7 +125,8 @@ func Serve(ctx context.Context, o ServeOptions) error {
 			return err
 		}
 		defer s.leaveFleet()
-		if s.durable, err = s.openDurable(ctx, cfg.StateDir); err != nil {
+		s.durable, err = s.openDurable(ctx, cfg.StateDir)
+		if err != nil {
 			return err
 		}
 		return s.run(ctx, cfg)
@@ -137,7 +138,8 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.config.Store(cfg)
 	s.guests = map[string]*setup{}
 	var err error
-	if s.lock, err = lockState(cfg.StateDir); err != nil {
+	s.lock, err = lockState(cfg.StateDir)
+	if err != nil {
 		return err
 	}
 	defer func() { s.lock.Close() }() // it may have been renewed
@@ -160,15 +162,18 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.library = library.New(cfg.DataDir, reporter)
 	s.engines = install.NewKeeper(cfg.DataDir, reporter, func(engine string) bool { return expectsBuild(s.config.Load(), engine) })
 
-	if s.local, err = store.OpenLocal(ctx, cfg.StateDir); err != nil {
+	s.local, err = store.OpenLocal(ctx, cfg.StateDir)
+	if err != nil {
 		return err
 	}
 	defer s.local.Close()
 	s.db, s.reader = s.local.DB, s.local.Reader
-	if s.digests, err = loadDigests(ctx, s.db, s.log); err != nil && !store.Down(err) {
+	s.digests, err = loadDigests(ctx, s.db, s.log)
+	if err != nil && !store.Down(err) {
 		return fmt.Errorf("read the state database: %w", err)
 	}
-	if s.machine, err = readMachine(ctx); err != nil {
+	s.machine, err = readMachine(ctx)
+	if err != nil {
 		return err
 	}
 	s.checkpoints, err = checkpoint.Open(cfg.StateDir, cfg.CheckpointLimit)
@@ -177,7 +182,8 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	}
 	defer s.checkpoints.Close()
 	s.checkpoints.SetPolicy(cachePolicy(cfg))
-	if s.supervisor, err = worker.NewSupervisor(cfg.StateDir); err != nil {
+	s.supervisor, err = worker.NewSupervisor(cfg.StateDir)
+	if err != nil {
 		return err
 	}
 	defer s.supervisor.Close()

@@ -103,7 +103,8 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 	var sums *digests
 	if db != nil {
 		defer db.Close()
-		if sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler)); err != nil {
+		sums, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))
+		if err != nil {
 			return fmt.Errorf("read the state database: %w", err)
 		}
 	}
@@ -121,7 +122,8 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 		spec := &s.scenario.Settings.Models[i]
 		plan, record := setup.sources[spec.Name].Plan, &estimate.Record{}
 		if db != nil {
-			if record, err = node.StoredRecord(ctx, db, plan); err != nil {
+			record, err = node.StoredRecord(ctx, db, plan)
+			if err != nil {
 				return fmt.Errorf("read the timings of model %q: %w", spec.Name, err)
 			}
 		}
@@ -138,7 +140,8 @@ func (s *simulation) changeBudget() error {
 		if !change.Relative {
 			budget[change.Pool] = 0
 		}
-		if budget[change.Pool] += change.Bytes; budget[change.Pool] < 0 {
+		budget[change.Pool] += change.Bytes
+		if budget[change.Pool] < 0 {
 			return fmt.Errorf("--memory takes away more %s than the budget has", change.Pool)
 		}
 	}
@@ -193,7 +196,8 @@ func (s *simulation) settle(spec *sched.Spec, c ModelChange, plan *node.Plan, re
 
 	hardware, weights := someCPU, int64(0)
 	for pool, n := range spec.Size {
-		if weights += n; pool != size.RAM && n > 0 {
+		weights += n
+		if pool != size.RAM && n > 0 {
 			hardware = someGPU
 		}
 	}

@@ -178,7 +178,8 @@ func route(a trace.Arrival, rules []MapRule, draw float64) Target {
 		if (r.From != "" && r.From != a.Model) || prompt < r.MinPrompt || (r.MaxPrompt > 0 && prompt > r.MaxPrompt) {
 			continue
 		}
-		if draw -= cmp.Or(r.Share, 1); draw < 0 {
+		draw -= cmp.Or(r.Share, 1)
+		if draw < 0 {
 			return Target{r.Model, cmp.Or(r.Class, own.Class), cmp.Or(r.Key, own.Key), cmp.Or(r.Deadline, own.Deadline)}
 		}
 	}

@@ -42,7 +42,8 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	if cfg.Store.URL == "" {
 		return func() {}, nil
 	}
-	if s.shared, err = store.Connect(cfg.Store.URL, cfg.Store.Password()); err != nil {
+	s.shared, err = store.Connect(cfg.Store.URL, cfg.Store.Password())
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", cfg.At("store"), err)
 	}
 	ctx, stop := context.WithCancel(ctx)

@@ -40,7 +40,8 @@ func readPEM(what, path string) ([]byte, error) {
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, maxPEM+1))
-	switch text = textfile.Plain(text); {
+	text = textfile.Plain(text)
+	switch {
 	case err != nil:
 		return nil, fmt.Errorf("cannot read the TLS %s: %w", what, err)
 	case len(text) > maxPEM || !bytes.Contains(text, []byte("-----BEGIN ")):
@@ -102,7 +103,8 @@ func checkTLS(cfg *config.Config, report *Report) {
 	pair, err := readPair(cfg.TLS)
 	if pair != nil {
 		var warning string
-		if warning, err = validity(pair.Leaf); warning != "" {
+		warning, err = validity(pair.Leaf)
+		if warning != "" {
 			report.Warnings = append(report.Warnings, warning)
 		}
 	}

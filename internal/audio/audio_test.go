@@ -57,7 +57,8 @@ func TestResamplingKeepsWhatFitsAndDropsTheRest(t *testing.T) {
 		}
 	}
 	high := tone(12000, 44100).Resample(16000)
-	if high.Samples = high.Samples[100:7900]; high.Peak() > 0.001 {
+	high.Samples = high.Samples[100:7900]
+	if high.Peak() > 0.001 {
 		t.Errorf("a tone too high for the rate is left at %g", high.Peak())
 	}
 }

@@ -22,7 +22,8 @@ func Ask(ctx context.Context, to launch.Endpoint, path string, body map[string]a
 	method, data := http.MethodGet, []byte(nil)
 	if body != nil {
 		method = http.MethodPost
-		if data, err = json.Marshal(body); err != nil {
+		data, err = json.Marshal(body)
+		if err != nil {
 			return 0, nil, err
 		}
 	}

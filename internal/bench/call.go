@@ -198,7 +198,8 @@ func (c *call) readStream(body io.Reader) error {
 		if !generated {
 			continue
 		}
-		if c.Pieces++; c.Pieces == 1 {
+		c.Pieces++
+		if c.Pieces == 1 {
 			c.First, c.firstBytes, c.Extra = came, c.bytes, max(c.Delivered-1, 0)
 		}
 		c.Last = came

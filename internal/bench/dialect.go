@@ -83,7 +83,8 @@ func (c *call) takeLlamaCpp(reply gjson.Result) {
 	if !reply.Get("stop").Bool() {
 		return
 	}
-	if c.Finish = "stop"; reply.Get("stop_type").Str == "limit" {
+	c.Finish = "stop"
+	if reply.Get("stop_type").Str == "limit" {
 		c.Finish = "length"
 	}
 	c.takeTimings(reply.Get("timings"))

@@ -43,7 +43,8 @@ func Take(n int, arrivals Arrivals) Arrivals {
 			return
 		}
 		for at := range arrivals {
-			if left--; !yield(at) || left == 0 {
+			left--
+			if !yield(at) || left == 0 {
 				return
 			}
 		}

@@ -166,7 +166,8 @@ func (a *Agent) note(part string, err error) {
 	if a.faults == nil {
 		a.faults = map[string]bool{}
 	}
-	if a.faults[part] = true; err == nil {
+	a.faults[part] = true
+	if err == nil {
 		delete(a.faults, part)
 	}
 }
@@ -203,7 +204,8 @@ func (l *dispatcher) run(ctx context.Context, mode Mode) error {
 	for ctx.Err() == nil {
 		p, err := l.step(ctx)
 		if l.note(l.name, err); err != nil && ctx.Err() == nil {
-			if faults++; mode == Once || mode == UntilDone && faults >= maxFaults {
+			faults++
+			if mode == Once || mode == UntilDone && faults >= maxFaults {
 				return fmt.Errorf("%s: %w", l.label, err)
 			}
 			wait := min(l.File.Policy.Poll<<min(faults-1, 10), maxFaultWait)
@@ -211,7 +213,8 @@ func (l *dispatcher) run(ctx context.Context, mode Mode) error {
 			l.Clock.Sleep(ctx, l.Clock.Now().Add(wait))
 			continue
 		}
-		if faults = 0; p == nil {
+		faults = 0
+		if p == nil {
 			continue
 		}
 		if p.why != said && p.why != "" {

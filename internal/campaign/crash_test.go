@@ -53,7 +53,8 @@ func (p *process) step() error {
 	if p.dead {
 		return errCrash
 	}
-	if p.steps++; p.steps == p.dieAt || p.random.Float64() < p.deaths {
+	p.steps++
+	if p.steps == p.dieAt || p.random.Float64() < p.deaths {
 		p.dead = true
 		p.count["crashes"]++
 		return errCrash

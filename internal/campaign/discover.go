@@ -45,7 +45,8 @@ func (a *Agent) look(ctx context.Context, s *sighting) {
 		return
 	}
 	facts, err := a.Scout.Read(ctx, s.Source)
-	if s.err = err; err == nil {
+	s.err = err
+	if err == nil {
 		if !s.Modified.IsZero() {
 			facts.Info.Modified = s.Modified
 		}
@@ -77,7 +78,8 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 		}
 		return i
 	}
-	if i.Screening = a.Scout.Judge(*s.facts, t); i.Status == Queued {
+	i.Screening = a.Scout.Judge(*s.facts, t)
+	if i.Status == Queued {
 		i.Status, i.Reason = a.File.Policy.accept(i.Screening)
 	}
 	return i
@@ -98,7 +100,8 @@ type survey struct {
 // run hands each wanted intent to visit, with its repository's history, and stores what that returns.
 // One source or model that cannot be read does not hold up the others.
 func (s *survey) run(ctx context.Context) (err error) {
-	if s.targets, err = s.Agent.targets(ctx); err != nil {
+	s.targets, err = s.Agent.targets(ctx)
+	if err != nil {
 		return err
 	}
 	var errs []error
@@ -106,9 +109,12 @@ func (s *survey) run(ctx context.Context) (err error) {
 	for c, err := range s.Scout.List(ctx) {
 		if err != nil {
 			errs = append(errs, err)
-		} else if s.batch = append(s.batch, sighting{Candidate: c}); len(s.batch) == batchSize {
-			if err := s.flush(ctx); err != nil {
-				return err
+		} else {
+			s.batch = append(s.batch, sighting{Candidate: c})
+			if len(s.batch) == batchSize {
+				if err := s.flush(ctx); err != nil {
+					return err
+				}
 			}
 		}
 	}
@@ -125,7 +131,8 @@ func (s *survey) flush(ctx context.Context) (err error) {
 	batch := s.batch
 	s.batch = s.batch[:0]
 	for n := range batch {
-		if batch[n].facts, err = s.Store.facts(ctx, batch[n].Source.String()); err != nil {
+		batch[n].facts, err = s.Store.facts(ctx, batch[n].Source.String())
+		if err != nil {
 			return err
 		}
 	}

@@ -138,7 +138,8 @@ func (l *dispatcher) reconcile(ctx context.Context, i Intent) error {
 	if found, err := l.adopt(ctx, i, history, "the submission had arrived", &hold{}); found || err != nil {
 		return err
 	}
-	if l.asked = asked; asked.Before(i.settled) {
+	l.asked = asked
+	if asked.Before(i.settled) {
 		return nil
 	}
 	return l.move(ctx, i, Queued, "no task came of it ("+i.Reason+")", nil)
@@ -205,7 +206,8 @@ func (l *dispatcher) followAll(ctx context.Context, h hold) error {
 			return err
 		}
 		for _, i := range page {
-			if after = i.seq; l.name == KindLocal {
+			after = i.seq
+			if l.name == KindLocal {
 				err = l.runHere(ctx, i)
 			} else {
 				err = l.follow(ctx, i, h)

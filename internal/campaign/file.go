@@ -68,7 +68,8 @@ func listed(list string) iter.Seq2[int, string] {
 		for line := range strings.Lines(list) {
 			number++
 			line, _, _ = strings.Cut(strings.ReplaceAll(line, "\t#", " #"), " #")
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !yield(number, line) {
+			line = strings.TrimSpace(line)
+			if line != "" && line[0] != '#' && !yield(number, line) {
 				return
 			}
 		}
@@ -141,7 +142,8 @@ func (f *File) read(root config.Value, dir string) {
 		root.Fail("the campaign has no models: add `sources`, such as `sources: [hf:ORG/REPO]`")
 	}
 	var err error
-	if f.Tables, err = screen.LoadTables(tables...); err != nil {
+	f.Tables, err = screen.LoadTables(tables...)
+	if err != nil {
 		root.Fail("tables: %v", err)
 	}
 	for _, v := range targets {
@@ -160,7 +162,8 @@ func readSource(v config.Value, dir string) (s Source) {
 	if !v.IsMapping() {
 		if text := v.Text(); text != "" {
 			src, err := parseSource(dir, text)
-			if s.Model = &src; err != nil {
+			s.Model = &src
+			if err != nil {
 				v.Fail("%v", err)
 			}
 		}

@@ -84,7 +84,8 @@ func readTarget(v config.Value, tables *screen.Tables) Settings {
 			"time_limit":  func(v config.Value) { t.Local.TimeLimit = v.Duration() },
 			"args":        func(v config.Value) { t.Local.Args = append([]string(nil), v.Words()...) },
 		})
-		if t.Kind = kind; kind == KindFleet {
+		t.Kind = kind
+		if kind == KindFleet {
 			known["only"] = t.Fleet.readOnly
 		}
 		v.Read(known, "in a "+kind+" target")

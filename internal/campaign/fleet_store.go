@@ -79,7 +79,8 @@ func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent
 		if i == nil || err != nil {
 			return nil, budget, err
 		}
-		if _, budget, err = i.overBudget(ctx, s.DB); budget == "" || err != nil {
+		_, budget, err = i.overBudget(ctx, s.DB)
+		if budget == "" || err != nil {
 			return i, "", err
 		}
 	}
@@ -87,7 +88,8 @@ func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent
 
 // overBudget returns the database's time, and the budget that forbids the intent's campaign one more task then, if any.
 func (i Intent) overBudget(ctx context.Context, q querier) (now time.Time, budget string, err error) {
-	if now, err = databaseNow(ctx, q); err != nil {
+	now, err = databaseNow(ctx, q)
+	if err != nil {
 		return now, "", err
 	}
 	used, err := readSpent(ctx, q, i.Campaign, i.Order.policy(), now)
@@ -99,7 +101,8 @@ func (i Intent) overBudget(ctx context.Context, q querier) (now time.Time, budge
 func (a *Assignment) claim(t *transaction) {
 	ctx, i := context.Background(), &a.intent
 	now, budget, err := i.overBudget(ctx, t)
-	if t.err = err; err != nil {
+	t.err = err
+	if err != nil {
 		return
 	}
 	from, deaths := i.Status, 0
@@ -111,7 +114,8 @@ func (a *Assignment) claim(t *transaction) {
 	if errors.Is(t.err, sql.ErrNoRows) || t.err == nil && from.Waiting() && budget != "" {
 		t.err = errMoved
 	}
-	if i.Updated = now; deaths >= maxCrashes {
+	i.Updated = now
+	if deaths >= maxCrashes {
 		i.Verdict = &Verdict{Status: Inconclusive, Cause: fmt.Sprintf("a node or its check died %d times while validating it", deaths)}
 		i.Status, i.Reason = Inconclusive, i.Verdict.Cause
 		t.exec(`DELETE FROM campaign_claims WHERE intent = $1`, i.ID)
@@ -149,7 +153,8 @@ func (a *Assignment) Conclude(ctx context.Context, v Verdict) error {
 // GiveBack puts the intent in line again. After a fault, which may be one that only this model meets, it goes to the end.
 func (a *Assignment) GiveBack(ctx context.Context, why string, fault bool) error {
 	i := a.intent
-	if i.Status, i.Reason, i.Task = Queued, screen.OneLine(a.by.Node+" gave it back: "+why), ""; fault {
+	i.Status, i.Reason, i.Task = Queued, screen.OneLine(a.by.Node+" gave it back: "+why), ""
+	if fault {
 		i.failures++
 	}
 	return a.end(ctx, i, i.Reason)

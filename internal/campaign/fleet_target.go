@@ -126,7 +126,8 @@ func (s Store) Backlogs(ctx context.Context, campaign string) (all []Backlog, er
 	if !store.Postgres(s.DB) {
 		return nil, nil
 	}
-	if all, err = s.countBacklogs(ctx, campaign); err != nil || len(all) == 0 {
+	all, err = s.countBacklogs(ctx, campaign)
+	if err != nil || len(all) == 0 {
 		return nil, err
 	}
 	kinds, err := fleet.ReadKinds(ctx, s.DB)
@@ -135,7 +136,8 @@ func (s Store) Backlogs(ctx context.Context, campaign string) (all []Backlog, er
 		if at := slices.IndexFunc(kinds, func(k fleet.Kind) bool { return k.Name == b.Kind }); at >= 0 {
 			kind = kinds[at]
 		}
-		if all[n].Stalled = kind.Stalled(); all[n].Stalled == "" && b.Active == 0 && err == nil {
+		all[n].Stalled = kind.Stalled()
+		if all[n].Stalled == "" && b.Active == 0 && err == nil {
 			_, all[n].Stalled, err = s.nextInLine(ctx, campaign, fleetLane+b.Kind)
 		}
 	}
@@ -172,10 +174,15 @@ func (w *watcher) run(ctx context.Context, mode Mode) error {
 		wait := min(watchEvery, w.File.Policy.Poll)
 		if w.note(KindFleet, err); err == nil {
 			faults = 0
-		} else if faults++; mode == UntilDone && faults >= maxFaults {
-			return fmt.Errorf("watching the fleet: %w", err)
-		} else if wait = min(w.File.Policy.Poll, watchEvery<<min(2*faults, 10)); ctx.Err() == nil {
-			w.Say(fmt.Sprintf("watching the fleet: %v; trying again in %s", err, wait))
+		} else {
+			faults++
+			if mode == UntilDone && faults >= maxFaults {
+				return fmt.Errorf("watching the fleet: %w", err)
+			}
+			wait = min(w.File.Policy.Poll, watchEvery<<min(2*faults, 10))
+			if ctx.Err() == nil {
+				w.Say(fmt.Sprintf("watching the fleet: %v; trying again in %s", err, wait))
+			}
 		}
 		if done && err == nil && mode == UntilDone {
 			break

@@ -82,7 +82,8 @@ func (s Store) Import(ctx context.Context, campaign, name string, r io.Reader, s
 		return result, err
 	}
 	// The first pass finds every fault before the store is locked.
-	if result.Intents, result.Warnings, err = readJournal(ctx, name, data, skipBad, func(Intent) {}); err != nil {
+	result.Intents, result.Warnings, err = readJournal(ctx, name, data, skipBad, func(Intent) {})
+	if err != nil {
 		return result, err
 	}
 	result.Added, result.Updated, err = s.record(ctx, func(put func(Intent)) error {
@@ -230,7 +231,8 @@ func parseTime(text string) (t time.Time, err error) {
 	}
 	text = strings.Replace(text, " ", "T", 1)
 	for _, zone := range []string{"Z07:00", "Z0700", ""} {
-		if t, err = time.Parse("2006-01-02T15:04:05"+zone, text); err == nil {
+		t, err = time.Parse("2006-01-02T15:04:05"+zone, text)
+		if err == nil {
 			break
 		}
 	}

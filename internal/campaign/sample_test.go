@@ -64,7 +64,8 @@ func replay(t *testing.T, journal []campaign.Intent, seed uint64) (attempts int,
 			w.targets[len(w.targets)-1].ModelHub.UniquePerCard = false
 		}
 		young[i.Model] = young[i.Model] || i.Status != campaign.AgeDeferred
-		if events = append(events, event{i.Created, i, false}); i.Task != "" {
+		events = append(events, event{i.Created, i, false})
+		if i.Task != "" {
 			completed, err := time.Parse(time.RFC3339, gjson.GetBytes(i.Journal, "completedAt").Str)
 			must(t, err)
 			events = append(events, event{completed.Truncate(time.Millisecond), i, true})
@@ -119,7 +120,8 @@ func replay(t *testing.T, journal []campaign.Intent, seed uint64) (attempts int,
 		}
 		now = next
 	}
-	if _, attempts = w.service.Tasks(); taken != 10 || attempts > 310/5 {
+	_, attempts = w.service.Tasks()
+	if taken != 10 || attempts > 310/5 {
 		t.Errorf("seed %d: %d of 10 slots were used, with %d attempts", seed, taken, attempts)
 	}
 	return attempts, longest

@@ -152,7 +152,8 @@ func (t *transaction) exec(query string, args ...any) (changed int64) {
 		return 0
 	}
 	var result sql.Result
-	if result, t.err = t.Exec(query, args...); t.err == nil {
+	result, t.err = t.Exec(query, args...)
+	if t.err == nil {
 		changed, t.err = result.RowsAffected()
 	}
 	return changed
@@ -207,7 +208,8 @@ func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy, yield
 		var history []Intent
 		err2 := eachIntent(ctx, t, func(h Intent) error { history = append(history, h); return nil }, `repo = $1`, i.repo)
 		why, _ := p.afford(used)
-		if t.err = errors.Join(err, err2); t.err == nil && (why != "" || yields(history)) {
+		t.err = errors.Join(err, err2)
+		if t.err == nil && (why != "" || yields(history)) {
 			t.err = errYield
 		}
 		t.move(i, from)
@@ -248,14 +250,16 @@ func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v 
 		return err
 	}
 	v.hold.until = fromMillis(until)
-	if v.unsettled, err = s.first(ctx, `lane = $1 AND `+isUnsettled+` ORDER BY seq`, lane); err != nil || v.unsettled != nil {
+	v.unsettled, err = s.first(ctx, `lane = $1 AND `+isUnsettled+` ORDER BY seq`, lane)
+	if err != nil || v.unsettled != nil {
 		return err
 	}
 	// A model waits for its own earlier task on the card, which would make it a duplicate. The || keeps the
 	// search on the repository's few rows, and off the lane's many.
-	if v.next, err = s.first(ctx, `lane = $1 AND edition = $2 AND `+isWaiting+` AND NOT EXISTS
+	v.next, err = s.first(ctx, `lane = $1 AND edition = $2 AND `+isWaiting+` AND NOT EXISTS
 		(SELECT 1 FROM campaign_intents WHERE repo = i.repo AND lane || '' = i.lane AND `+isRunning+`)
-		ORDER BY failures, seq`, lane, f.Edition); err != nil || v.next == nil {
+		ORDER BY failures, seq`, lane, f.Edition)
+	if err != nil || v.next == nil {
 		return err
 	}
 	v.spent, err = readSpent(ctx, s.DB, f.Name, f.Policy, now)

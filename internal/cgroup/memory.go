@@ -79,7 +79,8 @@ func (g Group) memoryV2() Memory {
 			Limit: g.amount("memory.max"), SwapLimit: g.amount("memory.swap.max"),
 			Current: g.amount("memory.current"), Peak: g.amount("memory.peak"), Swap: g.amount("memory.swap.current"),
 		}
-		if m.Events, err = g.counts("memory.events"); err != nil {
+		m.Events, err = g.counts("memory.events")
+		if err != nil {
 			m.EventsUnknown = err.Error()
 		}
 	}

@@ -22,7 +22,8 @@ func (f *StopFilter) Filter(events []Event, stops []gjson.Result) (out []Event) 
 		case f.Matched != "":
 			continue
 		case e.Kind == Text:
-			if e.Text = f.pass(f.Held+e.Text, stops); e.Text == "" {
+			e.Text = f.pass(f.Held+e.Text, stops)
+			if e.Text == "" {
 				continue
 			}
 		case f.Held != "":

@@ -35,7 +35,8 @@ func Exchange(ctx context.Context, e launch.Endpoint, path string, request, repl
 		return err
 	}
 	defer resp.Body.Close()
-	if body, err = io.ReadAll(resp.Body); err != nil {
+	body, err = io.ReadAll(resp.Body)
+	if err != nil {
 		return err
 	}
 	if resp.StatusCode != http.StatusOK || json.Unmarshal(body, reply) != nil {

@@ -108,7 +108,8 @@ func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
 			fmt.Fprintln(e.stderr, "The run has finished already.")
 			return e.showResult(old, f.html)
 		default:
-			if job.Options, err = f.Continue(old); err != nil {
+			job.Options, err = f.Continue(old)
+			if err != nil {
 				return fmt.Errorf("%s: %w", f.out, err)
 			}
 			job.Resume = old
@@ -153,7 +154,8 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 		job.Baselines = &sweep.Store{DB: db}
 	} else if o.BestKnown == "" {
 		stateDir, _ := e.stateFolder() // the store has found it
-		if o.BestKnown, err = sweep.FindBest(o.Card, job.Out, stateDir); err != nil {
+		o.BestKnown, err = sweep.FindBest(o.Card, job.Out, stateDir)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -164,7 +166,8 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 		return nil, wrongUse{err}
 	}
 	if o.Served == "" {
-		if job.Target, err = e.remoteTarget(ctx, o, f); err != nil {
+		job.Target, err = e.remoteTarget(ctx, o, f)
+		if err != nil {
 			return nil, err
 		}
 	} else {

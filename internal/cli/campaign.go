@@ -55,13 +55,16 @@ func (e *env) withCampaign(ctx context.Context, args []string, use func(app.Camp
 			return wrongUse{fmt.Errorf("-f names drayman's configuration: write the campaign file %s without it", e.file)}
 		}
 	}
-	if c.File, err = campaign.Load(path); err != nil {
+	c.File, err = campaign.Load(path)
+	if err != nil {
 		return err
 	}
-	if c.Config, err = e.config(); err != nil {
+	c.Config, err = e.config()
+	if err != nil {
 		return err
 	}
-	if c.DB, err = e.openStore(ctx); err != nil {
+	c.DB, err = e.openStore(ctx)
+	if err != nil {
 		return err
 	}
 	defer c.DB.Close()
@@ -110,7 +113,8 @@ func (e *env) planTable(ctx context.Context, c app.Campaign) error {
 	all, submitted := 0, 0
 	err := c.Plan(ctx, func(f campaign.Forecast) error {
 		run := string(f.Status)
-		if all++; f.Status.Waiting() {
+		all++
+		if f.Status.Waiting() {
 			run, submitted = "submit", submitted+1
 		} else if f.Status == campaign.ScreenedOut {
 			run = "skip"
@@ -136,7 +140,8 @@ func (e *env) longTable(header string) (add func([]string), flush func()) {
 		rows = nil
 	}
 	return func(row []string) {
-		if rows = append(rows, row); len(rows) == part {
+		rows = append(rows, row)
+		if len(rows) == part {
 			flush()
 		}
 	}, flush
@@ -162,7 +167,8 @@ func (e *env) campaignRun() *cobra.Command {
 				o.Mode = campaign.Watch
 			}
 			if o.Health != "" {
-				if o.Health, err = config.ParseListen(o.Health); err != nil {
+				o.Health, err = config.ParseListen(o.Health)
+				if err != nil {
 					return wrongUse{err}
 				}
 			}

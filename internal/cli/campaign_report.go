@@ -202,12 +202,14 @@ func (e *env) campaignImport() *cobra.Command {
 		Example: "  drayman campaign import recovery_intents.jsonl\n  drayman campaign status imported",
 		Args:    cobra.MatchAll(needs("a journal's file"), cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if name = strings.TrimSpace(name); name == "" {
+			name = strings.TrimSpace(name)
+			if name == "" {
 				return wrongUse{errors.New("--name cannot be empty")}
 			}
 			in := os.Stdin
 			if args[0] != "-" {
-				if in, err = os.Open(args[0]); err != nil {
+				in, err = os.Open(args[0])
+				if err != nil {
 					return err
 				}
 				defer in.Close()

@@ -71,7 +71,8 @@ func (e *env) engineInstall() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if _, o.DataDir, err = e.dirs(); err != nil {
+			_, o.DataDir, err = e.dirs()
+			if err != nil {
 				return err
 			}
 			if len(args) == 0 {
@@ -125,7 +126,8 @@ func (e *env) engineUpgrade() *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var o install.Options
-			if _, o.DataDir, err = e.dirs(); err != nil {
+			_, o.DataDir, err = e.dirs()
+			if err != nil {
 				return err
 			}
 			stop := e.reportInstall(&o)

@@ -89,7 +89,8 @@ func parseMs(text string) (float64, error) {
 
 func setDuration(to *time.Duration, least time.Duration) func(string) error {
 	return func(text string) (err error) {
-		if *to, err = time.ParseDuration(text); err != nil || *to < least || *to > 1000*time.Hour {
+		*to, err = time.ParseDuration(text)
+		if err != nil || *to < least || *to > 1000*time.Hour {
 			return fmt.Errorf("%q is not a time from %s to 1000h, such as 2.5s", text, least)
 		}
 		return nil

@@ -135,7 +135,8 @@ func (e *env) showFleet(status *fleet.Status) {
 func nodeState(n fleet.Node) string {
 	state := string(n.State)
 	if n.State == fleet.Lost || n.State == fleet.Stopped {
-		if state += " " + milliseconds(n.SeenMs) + " ago"; n.Drain {
+		state += " " + milliseconds(n.SeenMs) + " ago"
+		if n.Drain {
 			state += ", drained"
 		}
 	}

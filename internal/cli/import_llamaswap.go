@@ -33,7 +33,8 @@ func (e *env) importLlamaSwap() *cobra.Command {
 	cmd.Flags().StringVar(&o.Listen, "listen", llamaswap.DefaultListen, "`ADDRESS` to serve on, as llama-swap's --listen")
 	return e.imports(cmd, func(cmd *cobra.Command, args []string, path string) (_ importer.Result, err error) {
 		o.Output = path
-		if o.Listen, err = config.ParseListen(o.Listen); err != nil {
+		o.Listen, err = config.ParseListen(o.Listen)
+		if err != nil {
 			return importer.Result{}, wrongUse{err}
 		}
 		return app.ImportLlamaSwap(cmd.Context(), args[0], o)

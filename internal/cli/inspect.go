@@ -83,10 +83,12 @@ func (e *env) checkInspect(cmd *cobra.Command, args []string, f *inspectFlags) e
 	if len(args) == 1 {
 		f.Model = args[0]
 	}
-	if f.format = strings.ToLower(f.format); e.json {
+	f.format = strings.ToLower(f.format)
+	if e.json {
 		f.format = cmp.Or(f.format, "json")
 	}
-	switch f.format = cmp.Or(f.format, "text"); {
+	f.format = cmp.Or(f.format, "text")
+	switch {
 	case subjects != 1, len(args) == 1 && f.Model == "":
 		return errors.New("name one thing to inspect: a model, --pid N, --container NAME or --from FILE")
 	case cmd.Flags().Changed("pid") && f.PID <= 0:
@@ -139,7 +141,8 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 		return err
 	}
 	var out inspection
-	if out.Inspection, err = e.capture(ctx, f.InspectOptions); err != nil {
+	out.Inspection, err = e.capture(ctx, f.InspectOptions)
+	if err != nil {
 		return err
 	}
 	out.Findings = receipt.Findings(out.Receipt)
@@ -162,14 +165,17 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 }
 
 func (e *env) capture(ctx context.Context, o app.InspectOptions) (_ app.Inspection, err error) {
-	if o.Server, o.Stderr = e.server, e.stderr; o.From == nil && o.Server == "" {
-		if o.ConfigPath, err = config.Find(e.file); err == nil {
+	o.Server, o.Stderr = e.server, e.stderr
+	if o.From == nil && o.Server == "" {
+		o.ConfigPath, err = config.Find(e.file)
+		if err == nil {
 			o.StateDir, err = e.stateFolder()
 		}
 	}
 	if err == nil && o.Probe && o.Model != "" {
 		var lender *app.Lender
-		if lender, err = e.lend(); err == nil {
+		lender, err = e.lend()
+		if err == nil {
 			defer lender.Close()
 			o.Lender = lender
 		}

@@ -44,7 +44,8 @@ func (e *env) jobsList(use string) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if all.Jobs, all.HasMore = append(all.Jobs, page.Jobs...), page.HasMore; all.HasMore {
+				all.Jobs, all.HasMore = append(all.Jobs, page.Jobs...), page.HasMore
+				if all.HasMore {
 					query.Set("after", all.Jobs[len(all.Jobs)-1].JobID)
 				}
 			}
@@ -96,7 +97,8 @@ func (e *env) jobsWait() *cobra.Command {
 			v, err := server.Job(ctx, args[0], 0)
 			for err == nil && !v.Status.Final() {
 				fmt.Fprintf(e.stderr, "%s, time left: %s  %s\n", v.Status, etaText(*v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt), phrase.Plain(why(v.Reason)))
-				if v, err = server.Job(ctx, args[0], waitStep); err != nil && ctx.Err() == nil {
+				v, err = server.Job(ctx, args[0], waitStep)
+				if err != nil && ctx.Err() == nil {
 					return fmt.Errorf("%w\nThe job is safe; wait for it again once the server runs", err)
 				}
 			}
@@ -120,7 +122,8 @@ func (e *env) jobsCancel() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if v.Outputs = nil; v.Status != job.Canceled {
+			v.Outputs = nil
+			if v.Status != job.Canceled {
 				e.warn([]string{v.JobID + " had already ended, and stays as it is"})
 			}
 			all = append(all, v)

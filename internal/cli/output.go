@@ -28,7 +28,8 @@ func (e *env) table(header string, rows [][]string) {
 	fmt.Fprintln(out, strings.ReplaceAll(header, " ", "\t"))
 	for _, row := range rows {
 		for i, cell := range row {
-			if row[i] = phrase.Plain(cell); cell == "" && i < len(row)-1 {
+			row[i] = phrase.Plain(cell)
+			if cell == "" && i < len(row)-1 {
 				row[i] = "-"
 			}
 		}

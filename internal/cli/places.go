@@ -15,7 +15,8 @@ import (
 
 // paths returns the configuration file and --state-dir as an absolute path. Either may be "".
 func (e *env) paths() (file, stateDir string, err error) {
-	if file, err = config.Find(e.file); err == nil {
+	file, err = config.Find(e.file)
+	if err == nil {
 		stateDir, err = e.stateFlag()
 	}
 	return file, stateDir, err
@@ -59,10 +60,12 @@ func (e *env) openStore(ctx context.Context) (*sql.DB, error) {
 // lend returns a lender on the server of --server or of the state folder. The caller closes it.
 func (e *env) lend() (l *app.Lender, err error) {
 	o := app.LendOptions{Server: e.server, Stderr: e.stderr, Version: currentVersion().Version}
-	if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
+	o.ConfigPath, o.StateDir, err = e.paths()
+	if err != nil {
 		return nil, err
 	}
-	if l, err = app.Lend(o); err != nil && e.server != "" {
+	l, err = app.Lend(o)
+	if err != nil && e.server != "" {
 		return nil, wrongUse{err}
 	}
 	return l, err

@@ -37,7 +37,8 @@ func (e *env) prune() *cobra.Command {
 				return err
 			}
 			folder, result := app.Models(cfg), pruned{Removed: []datadir.Unused{}}
-			if result.Unused, err = folder.Unused(cmd.Context()); err != nil {
+			result.Unused, err = folder.Unused(cmd.Context())
+			if err != nil {
 				return err
 			}
 			if !e.json {

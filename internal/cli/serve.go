@@ -33,15 +33,18 @@ func (e *env) serve() *cobra.Command {
 					return wrongUse{fmt.Errorf("name a configuration file with a flag: `drayman serve -f %s`", source)}
 				}
 			}
-			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
+			o.ConfigPath, o.StateDir, err = e.paths()
+			if err != nil {
 				return err
 			}
 			if o.Listen != "" {
-				if o.Listen, err = config.ParseListen(o.Listen); err != nil {
+				o.Listen, err = config.ParseListen(o.Listen)
+				if err != nil {
 					return wrongUse{err}
 				}
 			}
-			if o.LogFormat = strings.ToLower(o.LogFormat); o.LogFormat != "" && o.LogFormat != "text" && o.LogFormat != "json" {
+			o.LogFormat = strings.ToLower(o.LogFormat)
+			if o.LogFormat != "" && o.LogFormat != "text" && o.LogFormat != "json" {
 				return wrongUse{fmt.Errorf("--log-format is text or json, not %.40q", o.LogFormat)}
 			}
 			if (o.TLSCert == "") != (o.TLSKey == "") {

@@ -47,7 +47,8 @@ func (e *env) simulate() *cobra.Command {
 			if err := typed.parse(&o, args); err != nil {
 				return wrongUse{err}
 			}
-			if o.ConfigPath, o.StateDir, err = e.paths(); err != nil {
+			o.ConfigPath, o.StateDir, err = e.paths()
+			if err != nil {
 				return err
 			}
 			var clearLine func()

@@ -75,7 +75,8 @@ func (s setters) target(text string, t *app.Target) error {
 
 func setText(to *string) func(string) error {
 	return func(text string) error {
-		if *to = text; text == "" {
+		*to = text
+		if text == "" {
 			return errors.New("it needs a value")
 		}
 		return nil
@@ -85,7 +86,8 @@ func setText(to *string) func(string) error {
 func setNumber[N int | float64](to *N, least, most N) func(string) error {
 	return func(text string) error {
 		n, err := strconv.ParseFloat(text, 64)
-		if *to = N(n); err != nil || float64(*to) != n || *to < least || *to > most {
+		*to = N(n)
+		if err != nil || float64(*to) != n || *to < least || *to > most {
 			return fmt.Errorf("%q is not a number from %v to %v", text, least, most)
 		}
 		return nil
@@ -94,7 +96,8 @@ func setNumber[N int | float64](to *N, least, most N) func(string) error {
 
 func setSwitch(to **bool) func(string) error {
 	return func(text string) error {
-		if *to = new(text != "false"); text != "" && text != "true" && text != "false" {
+		*to = new(text != "false")
+		if text != "" && text != "true" && text != "false" {
 			return fmt.Errorf("%q is neither true nor false", text)
 		}
 		return nil
@@ -162,7 +165,8 @@ func parseMapRule(o *app.SimulateOptions, text string) error {
 		"file": setText(&r.File), "from": setText(&r.From),
 		"min_prompt": setNumber(&r.MinPrompt, 0, trace.MaxTokens), "max_prompt": setNumber(&r.MaxPrompt, 1, trace.MaxTokens),
 		"share": func(text string) (err error) {
-			if r.Share, err = parseShare(text); err == nil && r.Share > 0 && r.Share <= 1 {
+			r.Share, err = parseShare(text)
+			if err == nil && r.Share > 0 && r.Share <= 1 {
 				return nil
 			}
 			return fmt.Errorf("%q is not a share, such as 30%% or 0.3", text)

@@ -53,7 +53,8 @@ func (e *env) printMove(r move.Report) {
 	var rows [][]string
 	var moved int64
 	for _, c := range r.Counts {
-		if moved += c.Moved; c.Found > 0 {
+		moved += c.Moved
+		if c.Found > 0 {
 			rows = append(rows, []string{c.What, fmt.Sprint(c.Found), fmt.Sprint(c.Moved), fmt.Sprint(c.There), fmt.Sprint(c.Kept)})
 		}
 	}

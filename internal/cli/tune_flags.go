@@ -49,7 +49,8 @@ func (f *tuneFlags) register(cmd *cobra.Command) {
 
 func setCount(to *int, most int) func(string) error {
 	return func(text string) (err error) {
-		if *to, err = recipe.ParseCount(text); err != nil || *to > most {
+		*to, err = recipe.ParseCount(text)
+		if err != nil || *to > most {
 			return fmt.Errorf("it takes a whole number from 1 to %s", report.Number(float64(most)))
 		}
 		return nil
@@ -84,7 +85,8 @@ func (f *tuneFlags) options(model string) (o tune.Options, err error) {
 	}
 	for _, k := range tune.Knobs {
 		if typed := *f.knobs[k.Name]; len(typed) > 0 {
-			if o.Values[k.Name], err = k.Parse(typed); err != nil {
+			o.Values[k.Name], err = k.Parse(typed)
+			if err != nil {
 				return o, err
 			}
 		}

@@ -136,7 +136,8 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	}
 	if req.GetBody != nil {
 		req = req.WithContext(req.Context())
-		if req.Body, err = req.GetBody(); err != nil {
+		req.Body, err = req.GetBody()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -44,7 +44,8 @@ func (d *decoder) fleet(c *Config) fields {
 			"advertise": func(f field) { c.Fleet.Advertise = d.advertise(f) },
 			"trust":     func(f field) { c.Fleet.Trust = d.trust(f) },
 			"lease": func(f field) {
-				if c.Fleet.Lease = d.duration(f, ""); c.Fleet.Lease > 0 && c.Fleet.Lease < leastLease {
+				c.Fleet.Lease = d.duration(f, "")
+				if c.Fleet.Lease > 0 && c.Fleet.Lease < leastLease {
 					d.fail(f.position, "lease must be at least %s, or a short pause would cost a node its jobs", leastLease)
 				}
 			},
@@ -105,7 +106,8 @@ func (c *Config) NodeName(hostname string) string {
 		}
 		return '-'
 	}, name), "-")
-	if name = name[:min(len(name), maxNodeName-len("-123456"))]; name == "" {
+	name = name[:min(len(name), maxNodeName-len("-123456"))]
+	if name == "" {
 		name = "node"
 	}
 	host, port, _ := net.SplitHostPort(c.Listen)

@@ -77,7 +77,8 @@ func decode(path string, data []byte, noSecrets bool) (*Config, error) {
 	if path != "" {
 		c.Path, c.file, c.root = filepath.Join(d.dir, filepath.Base(path)), path, root
 	}
-	if c.StateDir, c.DataDir, err = defaultDirs(c.StateDir, c.DataDir); err != nil {
+	c.StateDir, c.DataDir, err = defaultDirs(c.StateDir, c.DataDir)
+	if err != nil {
 		return nil, err
 	}
 	c.aliases = indexAliases(c.Models)
@@ -120,7 +121,8 @@ func salvage(path string, nested bool, keys ...string) (*decoder, *node, error) 
 		for i, line := range d.lines {
 			key, _, _ := strings.Cut(line, ":")
 			below := line == "" || line[0] == ' ' || line[0] == '#'
-			if keep = !below && slices.Contains(keys, meant(key, keys)) || keep && nested && below; keep {
+			keep = !below && slices.Contains(keys, meant(key, keys)) || keep && nested && below
+			if keep {
 				lines[i] = line
 			}
 		}

@@ -173,8 +173,11 @@ func (d *decoder) checkModel(m *Model, e entry) {
 	}
 	if sort != "source" {
 		m.Engine = cmp.Or(m.Engine, launch.Generic)
-	} else if m.Engine = cmp.Or(m.Engine, launch.LlamaCpp); m.Engine == launch.Generic {
-		d.fail(e.value.place("engine"), "a source needs an engine that drayman runs, such as llama.cpp: start another server with cmd")
+	} else {
+		m.Engine = cmp.Or(m.Engine, launch.LlamaCpp)
+		if m.Engine == launch.Generic {
+			d.fail(e.value.place("engine"), "a source needs an engine that drayman runs, such as llama.cpp: start another server with cmd")
+		}
 	}
 	if m.ReadsFolder() && m.Projector != "" {
 		d.fail(e.value.place("projector"), "projector applies only to llama.cpp: %s finds all of a model in its source", m.Engine)

@@ -30,7 +30,8 @@ func (c *Config) SeveralCallers() bool {
 }
 
 func splitListen(addr string) (host, port string, err error) {
-	if host, port, err = net.SplitHostPort(addr); err == nil {
+	host, port, err = net.SplitHostPort(addr)
+	if err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil || strings.ContainsAny(host, "/ ") {

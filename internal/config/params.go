@@ -168,7 +168,8 @@ func without(params []Param, paths [][]string) []Param {
 			if SameField(p.Key, path[0]) && len(path) == 1 {
 				continue
 			} else if p.Key == path[0] && p.Inner != nil {
-				if p.Inner = without(p.Inner, [][]string{path[1:]}); p.Inner == nil {
+				p.Inner = without(p.Inner, [][]string{path[1:]})
+				if p.Inner == nil {
 					continue
 				}
 			}

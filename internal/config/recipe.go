@@ -51,7 +51,8 @@ func (d *decoder) leaveToRecipe(m *Model, e entry) {
 	}
 	m.RecipeEngine, m.RecipeModel = m.Engine, m.Source
 	if repo, rest := repository(m.Source); repo != "" {
-		if m.RecipeModel = repo; strings.Trim(rest, "/") != "" || strings.Contains(strings.TrimSuffix(strings.ToLower(m.Source), strings.ToLower(repo+rest)), "modelscope") {
+		m.RecipeModel = repo
+		if strings.Trim(rest, "/") != "" || strings.Contains(strings.TrimSuffix(strings.ToLower(m.Source), strings.ToLower(repo+rest)), "modelscope") {
 			d.fail(e.value.place("source"), "%s takes hf:ORG/REPO or a path: pass a revision in args", m.Engine)
 		}
 	}

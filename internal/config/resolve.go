@@ -117,7 +117,8 @@ func (c *Config) Named(name string) (Model, bool) {
 // characters. class is what a "@class" suffix asked for, and empty without one.
 func (c *Config) Resolve(name string) (m Model, class string, ok bool) {
 	name, class = c.SplitClass(name)
-	if m, ok = c.Named(name); ok {
+	m, ok = c.Named(name)
+	if ok {
 		return m, class, true
 	}
 	for _, p := range c.index().patterns {

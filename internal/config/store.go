@@ -55,7 +55,8 @@ func (d *decoder) storeValue(f field) (s Store) {
 func (d *decoder) storeURL(f field) string {
 	text := d.text(f)
 	scheme, rest, found := strings.Cut(text, "://")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case text == "":
 	case !found || scheme != "postgres" && scheme != "postgresql":
 		d.fail(f.position, "store takes a URL such as postgres://drayman@db.example.org/drayman; leave it out to keep everything in the state folder")

@@ -115,7 +115,8 @@ func (d *decoder) leases(c *Config, f field) {
 	for _, e := range d.named(f) {
 		lease := Lease{Exclusive: alike(e.value.text, "exclusive")}
 		if !lease.Exclusive {
-			if lease.Count, _ = strconv.Atoi(e.value.text); lease.Count < 1 || lease.Count > maxCount {
+			lease.Count, _ = strconv.Atoi(e.value.text)
+			if lease.Count < 1 || lease.Count > maxCount {
 				d.fail(e.value.position, "lease %q must be `exclusive` or a count from 1 to %d", e.key.text, maxCount)
 				lease.Count = maxCount
 			}

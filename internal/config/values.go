@@ -272,7 +272,8 @@ func (d *decoder) secret(f field) string {
 		variable = "the variable " + f.text
 	}
 	value, set := os.LookupEnv(f.text)
-	switch value = strings.TrimSpace(value); {
+	value = strings.TrimSpace(value)
+	switch {
 	case !set:
 		d.fail(f.position, "%s is not set: export it before starting drayman", variable)
 	case value == "":

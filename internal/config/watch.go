@@ -51,7 +51,8 @@ func Watch(ctx context.Context, path string, poke <-chan struct{}, changed func(
 			wait = patience
 		}
 		if poked || (!now.same(told) && time.Since(since) >= wait) {
-			if told = now; now.err != nil {
+			told = now
+			if now.err != nil {
 				changed(nil, now.err)
 			} else {
 				changed(Parse(path, []byte(now.data)))

@@ -223,7 +223,8 @@ func (d *decoder) grow(at position, weight int) bool {
 	if d.expanded > maxExpanded {
 		return false
 	}
-	if d.expanded += weight; d.expanded > maxExpanded {
+	d.expanded += weight
+	if d.expanded > maxExpanded {
 		d.fail(at, "the aliases expand to more than 4 MiB: repeat less")
 	}
 	return d.expanded <= maxExpanded

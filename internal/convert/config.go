@@ -87,7 +87,8 @@ func parseConfig(text []byte) (*config, error) {
 		return nil, err
 	}
 	c := &config{class: cmp.Or(cmp.Or(named.Architectures...), named.ModelType, "(none named in config.json)")}
-	if c.arch = architectures[c.class]; c.arch == "" {
+	c.arch = architectures[c.class]
+	if c.arch == "" {
 		return nil, unsupported("the architecture %s: drayman converts %s", c.class,
 			strings.Join(slices.Sorted(maps.Keys(architectures)), ", "))
 	}
@@ -173,7 +174,8 @@ func pooling(dir string) (uint32, error) {
 		case "Transformer", "Normalize":
 		case "Pooling":
 			var err error
-			if kind, err = poolingModule(dir, module.Path); err != nil {
+			kind, err = poolingModule(dir, module.Path)
+			if err != nil {
 				return 0, err
 			}
 		default:

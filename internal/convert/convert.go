@@ -125,7 +125,8 @@ func load(ctx context.Context, dir string, stored gguf.Type, projector bool) (*m
 		return nil, err
 	}
 	m := &model{dir: dir, cfg: cfg, stored: stored, meta: gguf.Metadata{}, encode: gguf.Write}
-	if m.unused, err = readWeights(dir); err != nil {
+	m.unused, err = readWeights(dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := m.build(projector); err != nil {

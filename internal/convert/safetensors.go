@@ -41,7 +41,8 @@ func readWeights(dir string) (map[string]source, error) {
 		if err := readJSON(dir, indexFile, &index); err != nil {
 			return nil, err
 		}
-		if files = slices.Compact(slices.Sorted(maps.Values(index.Files))); len(files) == 0 {
+		files = slices.Compact(slices.Sorted(maps.Values(index.Files)))
+		if len(files) == 0 {
 			return nil, unsupported("a model that has neither %s nor %s", singleFile, indexFile)
 		}
 	}

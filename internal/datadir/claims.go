@@ -39,7 +39,8 @@ func Claims(cfg *config.Config) []Claim {
 		m := cfg.Models[name]
 		c := Claim{Model: name, Configured: !m.Pulled}
 		for _, source := range []string{m.Source, m.Projector} {
-			if source = canonical(source); source != "" {
+			source = canonical(source)
+			if source != "" {
 				c.Sources = append(c.Sources, source)
 			}
 		}

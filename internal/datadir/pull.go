@@ -62,7 +62,8 @@ func (s *Service) Fetch(ctx context.Context, r models.PullRequest, reporter prog
 		return "", files, reason.New(reason.BadRequest, "%s cannot be served: %v", m.Source, err)
 	}
 	if m.Name == "" || m.Pulled && !onHub {
-		if m.Name, err = s.register(ctx, files, onHub); err != nil {
+		m.Name, err = s.register(ctx, files, onHub)
+		if err != nil {
 			return "", files, err
 		}
 	}
@@ -104,7 +105,8 @@ func (s *Service) target(ctx context.Context, v view, typed string) (config.Mode
 		if !s.Paths {
 			return config.Model{}, reason.New(reason.BadRequest, "%.200q is not a name on a hub, such as hf:ORG/REPO", typed)
 		}
-		if src.Path, err = filepath.Abs(src.Path); err != nil {
+		src.Path, err = filepath.Abs(src.Path)
+		if err != nil {
 			return config.Model{}, err
 		}
 	}

@@ -90,7 +90,8 @@ func retry(ctx context.Context, try func() (further bool, err error)) error {
 			again, pause = again || status.Temporary(), max(pause, status.RetryAfter)
 		}
 		again = again || !first && errors.Is(err, ErrUnreachable)
-		if failures++; !again || failures == tries || pause > longestWait {
+		failures++
+		if !again || failures == tries || pause > longestWait {
 			return err
 		}
 		select {

@@ -20,7 +20,8 @@ func Lock(ctx context.Context, path, name string, p progress.Reporter) (unlock f
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	if unlock, err = tryLock(path); unlock != nil || err != nil {
+	unlock, err = tryLock(path)
+	if unlock != nil || err != nil {
 		return unlock, err
 	}
 	task := p.Start("waiting for another download of "+name, 0, 0)

@@ -107,7 +107,8 @@ func receive(req *http.Request, spoke func()) reply {
 		line := strings.TrimPrefix(lines.Text(), "data: ")
 		r.done = r.done || line == "[DONE]"
 		v := gjson.Parse(line)
-		if r.text += v.Get("choices.0.delta.content").Str + v.Get("choices.0.message.content").Str; r.text != "" {
+		r.text += v.Get("choices.0.delta.content").Str + v.Get("choices.0.message.content").Str
+		if r.text != "" {
 			spoke()
 		}
 		if e := v.Get("error"); e.Exists() {

@@ -349,7 +349,8 @@ func TestFleetKeepsAConversationWithItsCache(t *testing.T) {
 		if cached := gjson.Get(r.body, "timings.cache_n").Int(); r.status != http.StatusOK || cached < before-1 {
 			t.Fatalf("turn %d reused %d of the %d tokens of the last prompt: %v", turn, cached, before, r)
 		}
-		if before = gjson.Get(r.body, "usage.prompt_tokens").Int(); before < 100 {
+		before = gjson.Get(r.body, "usage.prompt_tokens").Int()
+		if before < 100 {
 			t.Fatalf("the prompt is too short to tell: %v", r)
 		}
 		messages = append(messages, object{"role": "assistant", "content": r.text}, object{"role": "user", "content": "And then?"})

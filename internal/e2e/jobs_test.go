@@ -194,8 +194,10 @@ func (l *ledger) saw(s *server, j gjson.Result, event bool) {
 	if before := cmp.Or(l.endings[id], ending); before != ending {
 		s.Errorf("%s ended as %s and as %s", id, before, ending)
 	}
-	if l.endings[id] = ending; event {
-		if l.events[id]++; l.events[id] > 1 {
+	l.endings[id] = ending
+	if event {
+		l.events[id]++
+		if l.events[id] > 1 {
 			s.Errorf("%s ended twice", id)
 		}
 	}

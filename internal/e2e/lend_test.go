@@ -78,7 +78,8 @@ func TestABackgroundStepGivesWayAndStartsAgain(t *testing.T) {
 			r, done, attempts := s.borrow(rig.Spec{Model: "a", Class: "background"}), make(chan error), 0
 			go func() {
 				done <- r.Hold(t.Context(), time.Second, func(ctx context.Context, w rig.Worker) error {
-					if attempts++; attempts == 1 {
+					attempts++
+					if attempts == 1 {
 						return measure(scripted.Held)(ctx, w)
 					}
 					return measure("again")(ctx, w)

@@ -244,7 +244,8 @@ func TestOllamaBatchStreamResumes(t *testing.T) {
 	s.serve(object{"a": s.llama(gguftest.Chat(t), nil)}, nil)
 	lines := 0
 	cut, err := s.ollamaChat(hello("a:latest@batch", greedily(tokens)), func(ollama.ChatResponse) {
-		if lines++; lines == 1 {
+		lines++
+		if lines == 1 {
 			s.generate("a")
 		}
 	})

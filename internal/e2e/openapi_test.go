@@ -171,7 +171,8 @@ func (t *tour) begin(name, body string, h ...header) (operation, *http.Response)
 	if !known {
 		t.Fatalf("%s is not documented", name)
 	}
-	if t.visited[name] = true; gjson.Valid(body) && o.about.Get("requestBody.content.application/json").Exists() {
+	t.visited[name] = true
+	if gjson.Valid(body) && o.about.Get("requestBody.content.application/json").Exists() {
 		if err := t.schemas.Validate(t, "/paths/"+pointerToken(o.path)+"/post/requestBody/content/application~1json/schema", []byte(body)); err != nil {
 			t.Errorf("the request of %s: %v", name, err)
 		}

@@ -128,7 +128,8 @@ func TestOwnLlamaServerGivesWayInAToolCall(t *testing.T) {
 				if s.must(err); e.Name == "message_stop" {
 					break
 				}
-				if got += gjson.GetBytes(e.Data, "delta.partial_json").Str; len(got) > 50 && !chatted {
+				got += gjson.GetBytes(e.Data, "delta.partial_json").Str
+				if len(got) > 50 && !chatted {
 					s.generate(chatModel)
 					chatted = true
 				}

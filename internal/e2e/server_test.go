@@ -52,7 +52,8 @@ func TestMain(m *testing.M) {
 		scripted.Main(os.Args[2:])
 	}
 	var err error
-	if self, err = os.Executable(); err != nil {
+	self, err = os.Executable()
+	if err != nil {
 		panic(err)
 	}
 	// The tests mostly wait, so more can run at once than there are cores. -parallel still overrides this.

@@ -90,7 +90,8 @@ func (k *soak) edit(change func(*edition)) {
 	if e.noExtra {
 		delete(models, "extra")
 	}
-	if top["memory"] = "11GiB"; e.tight {
+	top["memory"] = "11GiB"
+	if e.tight {
 		top["memory"], top["max_queue"] = "8GiB", 6
 	}
 	if e.hugeReserve {
@@ -229,7 +230,8 @@ func (k *soak) prepareDisk() {
 	k.must(os.Mkdir(k.path("state"), 0o700))
 	mount := fmt.Sprintf(`mount -t tmpfs -o size=%d,mode=700 soak "$0" && exec "$@"`, diskSize)
 	args := []string{"--map-root-user", "--mount", "sh", "-c", mount, k.path("state")}
-	if k.ownDisk = exec.Command("unshare", append(args, "true")...).Run() == nil; k.ownDisk {
+	k.ownDisk = exec.Command("unshare", append(args, "true")...).Run() == nil
+	if k.ownDisk {
 		k.launcher = append([]string{"unshare"}, args...)
 	}
 }

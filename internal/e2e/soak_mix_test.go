@@ -336,7 +336,8 @@ func (v *visitor) submitBatch() string {
 	if outcome != succeeded {
 		return outcome
 	}
-	if outcome, text = v.call("/v1/batches", object{"input_file_id": gjson.Get(text, "id").Str, "endpoint": chatPath}, `"id"`); outcome != succeeded {
+	outcome, text = v.call("/v1/batches", object{"input_file_id": gjson.Get(text, "id").Str, "endpoint": chatPath}, `"id"`)
+	if outcome != succeeded {
 		return outcome
 	}
 	id := gjson.Get(text, "id").Str

@@ -83,7 +83,8 @@ func TestSoakOfEveryKind(t *testing.T) {
 	var leaks []string
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		k.unloadAll()
-		if leaks = k.inventory().beyond(before); len(leaks) == 0 {
+		leaks = k.inventory().beyond(before)
+		if len(leaks) == 0 {
 			break
 		}
 	}
@@ -218,7 +219,8 @@ func (k *soak) count(name, outcome string) int {
 func (k *soak) broken(format string, args ...any) string {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.failures++; k.failures <= 20 {
+	k.failures++
+	if k.failures <= 20 {
 		k.Errorf("%s %s", time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 	}
 	return "BROKEN"

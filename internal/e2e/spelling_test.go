@@ -84,7 +84,8 @@ func (s *server) resultOf(f savedFile, text string) string {
 		var err error
 		cmd := s.command(append(strings.Fields(line), "--state-dir", state)...)
 		cmd.Stderr = &problems
-		if out, err = cmd.Output(); err != nil {
+		out, err = cmd.Output()
+		if err != nil {
 			return fmt.Sprint(err, ": ", problems.String())
 		}
 	}

@@ -27,7 +27,8 @@ func (p *pace) note(data rawjson.Object) {
 		p.sink.Report(ticket.Progress{Prompt: min(prompt.Get("processed").Float()/max(prompt.Get("total").Float(), 1), 1)})
 		return
 	}
-	if p.last, _ = p.sink.Clock(); p.events == 0 {
+	p.last, _ = p.sink.Clock()
+	if p.events == 0 {
 		p.first = p.last
 	}
 	p.events++

@@ -44,7 +44,8 @@ func (c *Conversations) Find(model string, conversation []uint64) (node string, 
 	defer c.mu.Unlock()
 	for messages = len(conversation); messages > 0; messages-- {
 		key := conversationKey{model, conversation[messages-1]}
-		if node = c.young[key]; node == "" {
+		node = c.young[key]
+		if node == "" {
 			node = c.old[key]
 		}
 		if node != "" {

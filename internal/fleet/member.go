@@ -80,7 +80,8 @@ func Join(ctx context.Context, o Options) (*Member, error) {
 		if last < 0 {
 			m.Log.Info("another node had this name a moment ago; waiting to see if it is alive", "node", m.Name)
 		}
-		if last = 0; holder != nil {
+		last = 0
+		if holder != nil {
 			last = holder.silent
 		}
 		if !sleep.For(ctx, leastBeat) {

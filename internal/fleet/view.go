@@ -183,7 +183,8 @@ func (m *Member) Missed(to Peer, err error) {
 		if p.failures > 0 && time.Since(p.failedAt) < m.Beat()/2 {
 			return // calls that fail together are one failure
 		}
-		if p.failures, p.failedAt, p.fault = p.failures+1, time.Now(), err; p.failures == failuresToWarn && p.alive(time.Now()) {
+		p.failures, p.failedAt, p.fault = p.failures+1, time.Now(), err
+		if p.failures == failuresToWarn && p.alive(time.Now()) {
 			m.Log.Warn("cannot reach a node; if it is running, "+reachAdvice+" there", "node", p.name, "address", to.Address, "error", err)
 		}
 	}

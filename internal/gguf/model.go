@@ -93,7 +93,8 @@ func (m *Model) addShards(open Opener) error {
 func (m *Model) sizeUnknownTypes() {
 	rest, elems := float64(m.Size), 0.0
 	for _, t := range m.Tensors {
-		if rest -= float64(t.Size); t.Size == 0 {
+		rest -= float64(t.Size)
+		if t.Size == 0 {
 			elems += float64(Count(t.Shape))
 		}
 	}

@@ -142,7 +142,8 @@ func (d *decoder) count(what string) uint64 {
 
 // keep accounts for memory that the result holds on to.
 func (d *decoder) keep(bytes uint64) {
-	if d.kept += int64(bytes) + 32; d.kept > maxKept {
+	d.kept += int64(bytes) + 32
+	if d.kept > maxKept {
 		d.fail("it has more than %d MiB of settings", maxKept>>20)
 	}
 }

@@ -93,7 +93,8 @@ func encodeHeader(meta Metadata, tensors []Tensor) ([]byte, error) {
 	b = le.AppendUint64(le.AppendUint64(b, uint64(len(tensors))), uint64(len(meta)))
 	for _, key := range slices.Sorted(maps.Keys(meta)) {
 		var err error
-		if b, err = appendValue(appendString(b, key), meta[key]); err != nil {
+		b, err = appendValue(appendString(b, key), meta[key])
+		if err != nil {
 			return nil, fmt.Errorf("metadata %s: %w", key, err)
 		}
 	}

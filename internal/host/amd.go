@@ -32,7 +32,8 @@ func amdCards(drm string) []GPU {
 		if id := readText(dir, "unique_id"); id != "" {
 			card.UUID = "GPU-" + id // as ROCm writes it
 		}
-		if card.Unified = worksInRAM(dir, total); !card.Unified {
+		card.Unified = worksInRAM(dir, total)
+		if !card.Unified {
 			card.Total, card.Free = total, max(total-used, 0)
 		}
 		cards = append(cards, card)

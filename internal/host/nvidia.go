@@ -77,7 +77,8 @@ func (n *nvidia) addUsage(ctx context.Context, pids []int, pools size.Pools) {
 	cards := n.seen
 	n.mu.Unlock()
 	if len(cards) == 0 {
-		if cards, _ = n.cards(ctx); len(cards) == 0 {
+		cards, _ = n.cards(ctx)
+		if len(cards) == 0 {
 			return
 		}
 	}
@@ -101,7 +102,8 @@ func (n *nvidia) addUsage(ctx context.Context, pids []int, pools size.Pools) {
 func (n *nvidia) query(ctx context.Context, what string, columns int) ([][]string, error) {
 	path, err := exec.LookPath("nvidia-smi")
 	if err != nil {
-		if path, err = exec.LookPath(wslSMI); err != nil {
+		path, err = exec.LookPath(wslSMI)
+		if err != nil {
 			return nil, exec.ErrNotFound
 		}
 	}

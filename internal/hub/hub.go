@@ -175,7 +175,8 @@ func escape(path string) string { return (&url.URL{Path: path}).EscapedPath() }
 
 // hexOf returns s in lower case if it is n hexadecimal digits, and otherwise "".
 func hexOf(s string, n int) string {
-	if s = strings.ToLower(s); len(s) == n && strings.Trim(s, "0123456789abcdef") == "" {
+	s = strings.ToLower(s)
+	if len(s) == n && strings.Trim(s, "0123456789abcdef") == "" {
 		return s
 	}
 	return ""

@@ -38,7 +38,8 @@ func (c *Client) listHuggingFace(ctx context.Context) (Info, Snapshot, error) {
 				snap.Files = append(snap.Files, e.file())
 			}
 		}
-		if query = nextQuery(header); query == "" {
+		query = nextQuery(header)
+		if query == "" {
 			return info, snap, nil
 		}
 	}

@@ -22,7 +22,8 @@ func (c *Client) Open(ctx context.Context, commit string, f File) io.Reader {
 
 // ReadAt returns length bytes of file f of a commit, or as many as it has from offset on. They are not checked.
 func (c *Client) ReadAt(ctx context.Context, commit string, f File, offset, length int64) (body []byte, err error) {
-	if length = min(length, f.Size-offset); length <= 0 {
+	length = min(length, f.Size-offset)
+	if length <= 0 {
 		return nil, nil
 	}
 	_, err = c.within(ctx, true, func() (header http.Header, err error) {
@@ -46,7 +47,8 @@ func (p *pieces) Read(into []byte) (n int, err error) {
 		if p.offset >= p.size {
 			return 0, io.EOF
 		}
-		if p.unread, err = p.fetch(p.offset, min(max(firstPiece, 7*p.offset), largestPiece)); err != nil {
+		p.unread, err = p.fetch(p.offset, min(max(firstPiece, 7*p.offset), largestPiece))
+		if err != nil {
 			p.unread = nil
 			return 0, err
 		}

@@ -102,7 +102,8 @@ func Search(ctx context.Context, q Query, p progress.Reporter) iter.Seq2[Info, e
 		err = pages(ctx, q, func(page []entry) bool {
 			for _, e := range page {
 				if info := e.info(q.Hub); isRepo(info.Repo) && q.admits(info) {
-					if given++; !yield(info, nil) || given == q.Limit {
+					given++
+					if !yield(info, nil) || given == q.Limit {
 						return false
 					}
 				}
@@ -171,7 +172,8 @@ func (c *Client) searchHuggingFace(ctx context.Context, q Query, more func([]ent
 		if err != nil || !more(page) {
 			return err
 		}
-		if empty++; len(page) > 0 {
+		empty++
+		if len(page) > 0 {
 			empty = 0
 		}
 		query = nextQuery(header)
@@ -199,7 +201,8 @@ func (c *Client) searchModelScope(ctx context.Context, q Query, more func([]entr
 			return err
 		}
 		page, total := reply.Data.Models, reply.Data.Total.number()
-		switch seen += int64(len(page)); {
+		seen += int64(len(page))
+		switch {
 		case !reply.Success:
 			return fmt.Errorf("the hub refused it, saying %.200q", reply.Message)
 		case len(page) == 0, !more(page), total > 0 && seen >= total:

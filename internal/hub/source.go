@@ -93,7 +93,8 @@ func withoutSecrets(s string) string {
 func parse(s string) (Source, error) {
 	scheme, rest, _ := strings.Cut(s, ":")
 	host, _, _ := strings.Cut(s, "/")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !strings.ContainsAny(s, ":/"):
 		return parseLocal(s)
 	case scheme == string(HuggingFace), scheme == string(ModelScope):

@@ -76,7 +76,8 @@ func unprintable(word string) bool {
 func (w *writer) command(indent string, words Command) {
 	quoted := make([]string, len(words))
 	for i, word := range words {
-		if quoted[i] = word; word == "" || strings.ContainsAny(word, " '\"\\|&;<>()`#~") {
+		quoted[i] = word
+		if word == "" || strings.ContainsAny(word, " '\"\\|&;<>()`#~") {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}

@@ -50,11 +50,15 @@ func (c *capture) container(ctx context.Context, api docker.Client, record *dock
 		engine, blind := c.attach(tree)
 		c.readRecord(record)
 		if w != nil {
-			if at = w.Endpoint; w.State == receipt.Loading {
+			at = w.Endpoint
+			if w.State == receipt.Loading {
 				c.receipt.Identity.State = w.State
 			}
-		} else if at, err = c.ownEndpoint(tree); err != nil {
-			at, err = published(record, c.port(func(port int) bool { _, err := published(record, port); return err == nil }))
+		} else {
+			at, err = c.ownEndpoint(tree)
+			if err != nil {
+				at, err = published(record, c.port(func(port int) bool { _, err := published(record, port); return err == nil }))
+			}
 		}
 		c.askIfAwake(ctx, at, err)
 		c.readHost(ctx)
@@ -154,7 +158,8 @@ func labelledPatch(labels map[string]string, declared *receipt.Patch) *receipt.P
 	p := *cmp.Or(declared, &receipt.Patch{})
 	sum, _ := receipt.Hex(labels[prefix+"source-sha256"])
 	p.SHA256, p.Upstream = cmp.Or(p.SHA256, sum), cmp.Or(p.Upstream, labels[prefix+"upstream"])
-	if p.BaseImage = imageID(cmp.Or(p.BaseImage, labels[prefix+"base-image"])); p == (receipt.Patch{}) {
+	p.BaseImage = imageID(cmp.Or(p.BaseImage, labels[prefix+"base-image"]))
+	if p == (receipt.Patch{}) {
 		return nil
 	}
 	return &p

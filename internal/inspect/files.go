@@ -34,7 +34,8 @@ func (c *capture) add(role, name, at string) *file {
 	}
 	f := &file{Artifact: receipt.Artifact{Name: name, Role: role, Path: at}}
 	real, err := c.view.reach(at)
-	if f.real = real; err != nil {
+	f.real = real
+	if err != nil {
 		f.real, f.Unknown = "", why(err)
 	}
 	m, ok := c.mapped[at]

@@ -63,7 +63,8 @@ func isSwitch(name string) bool {
 
 func (p profile) canonical(name string) string {
 	head, field, dotted := strings.Cut(name, ".")
-	if head = strings.ReplaceAll(head, "_", "-"); p.Aliases[head] != "" {
+	head = strings.ReplaceAll(head, "_", "-")
+	if p.Aliases[head] != "" {
 		head = p.Aliases[head]
 	}
 	if dotted {

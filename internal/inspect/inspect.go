@@ -97,7 +97,8 @@ func (in Inspector) Process(ctx context.Context, pid int) (Found, error) {
 func (c *capture) noteParent(p process) {
 	for levels := 3; c.profile.Name == "" && levels > 0; levels-- {
 		var err error
-		if p, err = readProcess(p.parent); err != nil {
+		p, err = readProcess(p.parent)
+		if err != nil {
 			return
 		}
 		if name := c.Profiles.recognise(p.engineWords()); name != "" {
@@ -111,7 +112,8 @@ func (c *capture) noteParent(p process) {
 func (c *capture) attach(tree []process) (engine process, blind error) {
 	engine, name := tree[0], ""
 	for _, p := range tree {
-		if name = c.Profiles.recognise(p.engineWords()); name != "" {
+		name = c.Profiles.recognise(p.engineWords())
+		if name != "" {
 			engine = p
 			break
 		}
@@ -120,7 +122,8 @@ func (c *capture) attach(tree []process) (engine process, blind error) {
 		name = launch.LlamaCpp // a build under another name
 	}
 	id := &c.receipt.Identity
-	if id.State = receipt.Running; engine.stopped() {
+	id.State = receipt.Running
+	if engine.stopped() {
 		id.State = receipt.Frozen
 	}
 	if started, err := engine.started(); err == nil {
@@ -256,7 +259,8 @@ func (c *capture) placeless(words []string) []string {
 	out := make([]string, len(words))
 	for i, word := range words {
 		_, value, _ := strings.Cut(word, "=")
-		if out[i] = word; c.stand[word] == "" && c.stand[value] == "" {
+		out[i] = word
+		if c.stand[word] == "" && c.stand[value] == "" {
 			out[i] = c.withoutStateDir(word)
 		}
 	}

@@ -50,7 +50,8 @@ func (c *capture) addLibraries(paths []string) (added []*file) {
 func (c *capture) findLoaded(program *file, others []process) {
 	for _, p := range others {
 		exe, _, err := p.program()
-		if exe = c.view.inner(exe); err == nil && !c.has(exe) {
+		exe = c.view.inner(exe)
+		if err == nil && !c.has(exe) {
 			c.add(receipt.Program, "program/"+path.Base(exe), exe).OnDemand = true
 		}
 	}
@@ -217,7 +218,8 @@ func builtWith(real string) (built []string, ok bool) {
 		if !constant {
 			return nil, false
 		}
-		if ok = true; has {
+		ok = true
+		if has {
 			built = append(built, set.name)
 		}
 	}

@@ -27,7 +27,8 @@ func amount(a cgroup.Amount) receipt.Fact[int64] {
 func (c *capture) noteMemory(m cgroup.Memory) {
 	to := &c.receipt.Containment
 	to.Limit, to.SwapLimit, to.Current, to.Peak = amount(m.EffectiveLimit), amount(m.EffectiveSwapLimit), amount(m.Current), amount(m.Peak)
-	if to.Events = receipt.Known(m.Events); m.Events == nil {
+	to.Events = receipt.Known(m.Events)
+	if m.Events == nil {
 		to.Events = receipt.Unknown[map[string]int64](m.EventsUnknown)
 	}
 }

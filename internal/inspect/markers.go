@@ -63,7 +63,8 @@ func (c *capture) askMarkers(start, end string) receipt.Fact[receipt.Markers] {
 	}
 	m := receipt.Markers{StartText: start, EndText: end, Method: "the engine's /tokenize"}
 	var err error
-	if m.Start, err = c.tokenize(start); err == nil {
+	m.Start, err = c.tokenize(start)
+	if err == nil {
 		m.End, err = c.tokenize(end)
 	}
 	if err != nil {
@@ -112,7 +113,8 @@ func addedTokens(real string) (map[string]int, error) {
 	_, err = in.Token()
 	for err == nil && in.More() {
 		var key json.Token
-		if key, err = in.Token(); err != nil {
+		key, err = in.Token()
+		if err != nil {
 			break
 		}
 		if key != "added_tokens" {

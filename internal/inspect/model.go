@@ -118,7 +118,8 @@ func (c *capture) inHubCache(role, repository string) string {
 		revision = cmp.Or(c.value("revision"), revision)
 	}
 	revision = cmp.Or(strings.TrimSpace(c.view.head(path.Join(dir, "refs", revision), 64)), revision)
-	if dir = path.Join(dir, "snapshots", revision); c.view.isDir(dir) {
+	dir = path.Join(dir, "snapshots", revision)
+	if c.view.isDir(dir) {
 		return dir
 	}
 	return ""

@@ -74,7 +74,8 @@ func (in Inspector) hashTree(ctx context.Context, r *receipt.Receipt, dir string
 	c.hash(ctx)
 	pinned := map[string]string{}
 	for _, f := range c.files {
-		if pinned[f.Name] = f.SHA256; f.SHA256 == "" {
+		pinned[f.Name] = f.SHA256
+		if f.SHA256 == "" {
 			return nil, fmt.Errorf("cannot read %s in %s: %s", f.Name, dir, f.Unknown)
 		}
 	}

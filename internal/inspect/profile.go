@@ -112,13 +112,15 @@ func readProfile(v config.Value) profile {
 		},
 		"markers": func(v config.Value) {
 			for _, pair := range v.Items() {
-				if p.Markers = append(p.Markers, pair.Texts()); len(pair.Items()) != 2 {
+				p.Markers = append(p.Markers, pair.Texts())
+				if len(pair.Items()) != 2 {
 					pair.Fail(`each is a pair, as in [["<think>", "</think>"]]`)
 				}
 			}
 		},
 		"health": func(v config.Value) {
-			if p.Health = v.Text(); !strings.HasPrefix(p.Health, "/") {
+			p.Health = v.Text()
+			if !strings.HasPrefix(p.Health, "/") {
 				v.Fail("this is not a path such as /health")
 			}
 		},
@@ -131,7 +133,8 @@ func readPatch(v config.Value) *receipt.Patch {
 	hash := func(to *string) func(config.Value) {
 		return func(v config.Value) {
 			var isHash bool
-			if *to, isHash = receipt.Hex(v.Text()); !isHash {
+			*to, isHash = receipt.Hex(v.Text())
+			if !isHash {
 				v.Fail("a SHA-256 has 64 hexadecimal digits")
 			}
 		}

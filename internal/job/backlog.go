@@ -58,7 +58,8 @@ func (q *Queue) backlogOf(key backlogKey) *backlog {
 }
 
 func (l *backlog) learn(f ticket.Forecast) {
-	if l.width = max(f.Width, 1); l.run == 0 {
+	l.width = max(f.Width, 1)
+	if l.run == 0 {
 		l.run = f.Run
 	}
 	l.run += (f.Run - l.run) / 2

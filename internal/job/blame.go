@@ -141,14 +141,17 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 	})
 	if !recent || probes > 1 {
 		var goOn bool
-		if probed, goOn = a.probe(ctx, j, kind, probes, hurried); !goOn {
+		probed, goOn = a.probe(ctx, j, kind, probes, hurried)
+		if !goOn {
 			return leave, f
 		}
 		if known == nil && a.unloadBroken(ctx, j, probed) {
-			if probed, goOn = a.probe(ctx, j, kind, probes, hurried); !goOn {
+			probed, goOn = a.probe(ctx, j, kind, probes, hurried)
+			if !goOn {
 				return leave, f
 			}
-			if cured = probed == nil; cured {
+			cured = probed == nil
+			if cured {
 				a.update(func(*Job) { g.curedAt = time.Now() })
 			}
 		}

@@ -70,7 +70,8 @@ func TestJobsWaitWhileTheirModelIsAtFault(t *testing.T) {
 				}
 				mended.Store(true)
 				for i, j := range all {
-					if j = r.ends(j, Done, fmt.Sprint(i)); j.Failures != 0 {
+					j = r.ends(j, Done, fmt.Sprint(i))
+					if j.Failures != 0 {
 						t.Errorf("job %d was blamed", i)
 					}
 				}
@@ -147,11 +148,13 @@ func TestAJobThatAloneIsAskedForPatienceBacksOffAndFails(t *testing.T) {
 			}).start()
 			j := r.submit(spec("huge"))
 			time.Sleep(time.Minute)
-			if j, _ = r.Get(t.Context(), j.ID); j.Failures != 0 || tries.Load() != freeDelays {
+			j, _ = r.Get(t.Context(), j.ID)
+			if j.Failures != 0 || tries.Load() != freeDelays {
 				t.Errorf("after a minute it has had %d tries, and %d count", tries.Load(), j.Failures)
 			}
 			time.Sleep(time.Minute)
-			if j = r.ends(j, Failed, ""); j.Failures != r.cfg.Jobs.Attempts {
+			j = r.ends(j, Failed, "")
+			if j.Failures != r.cfg.Jobs.Attempts {
 				t.Errorf("it failed after %d attempts", j.Failures)
 			}
 		})
@@ -216,7 +219,8 @@ func TestAWorkerThatAJobHasBrokenIsStartedAgain(t *testing.T) {
 	r.cfg.Jobs.Attempts = 2
 	poison := r.start().submit(spec("poison"))
 	for i, j := range r.submitMany(40) {
-		if j = r.ends(j, Done, fmt.Sprint(i)); j.Failures != 0 {
+		j = r.ends(j, Done, fmt.Sprint(i))
+		if j.Failures != 0 {
 			t.Errorf("job %d was blamed", i)
 		}
 	}

@@ -55,7 +55,8 @@ func (m *member) cancelDoubts(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, id := range ids {
-		if m.doubts[id]--; m.doubts[id] <= 0 {
+		m.doubts[id]--
+		if m.doubts[id] <= 0 {
 			delete(m.doubts, id)
 		}
 	}

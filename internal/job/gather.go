@@ -54,7 +54,8 @@ func (g *gatherer[T]) flush() {
 	var taken []parcel[T]
 	g.mu.Lock()
 	for _, p := range g.parcels {
-		if bytes += p.bytes; len(taken) > 0 && (bytes > mostBytes || len(all) >= mostChanges) {
+		bytes += p.bytes
+		if len(taken) > 0 && (bytes > mostBytes || len(all) >= mostChanges) {
 			break
 		}
 		taken, all = append(taken, p), append(all, p.items...)

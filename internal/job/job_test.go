@@ -43,7 +43,8 @@ func TestBacklogStaysOnDiskAndKeepsItsOrderAcrossARestart(t *testing.T) {
 		}
 		previous := stored(all[0], "gate")
 		for i, j := range all[1:] {
-			if j = stored(j, fmt.Sprint(i)); j.Started.Before(previous.Started) {
+			j = stored(j, fmt.Sprint(i))
+			if j.Started.Before(previous.Started) {
 				t.Errorf("job %d began before the one in front", i)
 			}
 			previous = j

@@ -96,7 +96,8 @@ func (p *placeholder) Admit(ask ticket.Ask) (t ticket.Ticket, err error) {
 	defer p.mu.Unlock()
 	if p.turn == nil {
 		if p.ticket == nil {
-			if p.ticket, err = p.attempt.Admit(ask); err != nil {
+			p.ticket, err = p.attempt.Admit(ask)
+			if err != nil {
 				return nil, err
 			}
 		}

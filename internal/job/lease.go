@@ -49,7 +49,8 @@ func (m *member) keepLease(ctx context.Context, db querier) error {
 	stored := map[int64]Job{}
 	var marked bool
 	if err := scan(rows, err, func() {
-		if j.Status = Queued; marked {
+		j.Status = Queued
+		if marked {
 			j.Status = Running
 		}
 		stored[j.seq] = j

@@ -182,7 +182,8 @@ func (m *member) tend(work context.Context) (pause time.Duration, err error) {
 	if m.conn == nil {
 		dialing, cancel := context.WithTimeout(ctx, silence)
 		defer cancel()
-		if m.conn, err = m.Reader.Conn(dialing); err != nil {
+		m.conn, err = m.Reader.Conn(dialing)
+		if err != nil {
 			return 0, err
 		}
 	}

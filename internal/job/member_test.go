@@ -90,7 +90,8 @@ func TestAnyNodeAcceptsShowsAndCancels(t *testing.T) {
 	if again := back.submit(s); again.ID != j.ID {
 		t.Errorf("the key gave %s and %s", j.ID, again.ID)
 	}
-	if j = front.runsOn(j, "back"); j.ETA <= 0 || j.Started.IsZero() {
+	j = front.runsOn(j, "back")
+	if j.ETA <= 0 || j.Started.IsZero() {
 		t.Errorf("got %+v", j)
 	}
 	if all, err := front.List(t.Context(), Filter{Status: Running, Limit: 5}); err != nil || len(all) != 1 {
@@ -149,7 +150,8 @@ func TestNodeThatWasCutOffCannotEndAJobThatAnotherTook(t *testing.T) {
 	line.Heal()
 	a.eventually("it has tried to deliver", func() bool { return a.heldFiles() == 0 })
 	close(late)
-	if j = b.ends(j, Done, "b"); j.Node != "b" || j.Failures != 0 {
+	j = b.ends(j, Done, "b")
+	if j.Node != "b" || j.Failures != 0 {
 		t.Errorf("got %+v", j)
 	}
 }
@@ -214,7 +216,8 @@ func TestRestartTakesClaimsBackAndAJobThatKillsNodesFails(t *testing.T) {
 			return r.member().down() != nil || number(t, db, "SELECT count(*) FROM jobs WHERE status = 'error'") == 1
 		})
 		if r.member().down() == nil {
-			if j = r.ends(j, Failed, ""); j.Failure.Reason.Code != reason.NodeLost || deaths != suspectAt+r.cfg.Jobs.Attempts {
+			j = r.ends(j, Failed, "")
+			if j.Failure.Reason.Code != reason.NodeLost || deaths != suspectAt+r.cfg.Jobs.Attempts {
 				t.Errorf("after %d deaths: %v", deaths, j.Failure)
 			}
 			return
@@ -241,12 +244,14 @@ func TestDrainAndStopGiveClaimsBack(t *testing.T) {
 	close(gate)
 	a.ends(first, Done, "gate")
 	b := newNode(t, url, "b", gated(nil)).start()
-	if second = a.ends(second, Done, "second"); second.Node != "b" {
+	second = a.ends(second, Done, "second")
+	if second.Node != "b" {
 		t.Errorf("it ran on %s", second.Node)
 	}
 	a.runsOn(third, "b")
 	b.stop()
-	if third, _ = a.Get(t.Context(), third.ID); third.Status != Queued || third.Node != "" || third.lost != 0 {
+	third, _ = a.Get(t.Context(), third.ID)
+	if third.Status != Queued || third.Node != "" || third.lost != 0 {
 		t.Errorf("after the stop: %+v", third)
 	}
 }

@@ -198,7 +198,8 @@ func (m *member) conclude(all []*ending) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i, e := range all {
-		if e.Sequence = sequences[int64(i+1)]; e.Sequence > 0 {
+		e.Sequence = sequences[int64(i+1)]
+		if e.Sequence > 0 {
 			m.concluded(e.Job)
 		}
 	}

@@ -209,7 +209,8 @@ func (m *member) relay(ctx context.Context, events []Job) {
 		case j.Status.Final():
 			j.Ended, j.Due, j.Failure, j.Sequence = time.Time{}, time.Time{}, nil, 0
 		}
-		if j.Status = e.Status; j.Status == Queued {
+		j.Status = e.Status
+		if j.Status == Queued {
 			j.Started, j.Node = time.Time{}, ""
 		}
 		m.publish(j)

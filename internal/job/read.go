@@ -105,7 +105,8 @@ func (q *Queue) Wait(ctx context.Context, id string, longest time.Duration) (Job
 	defer func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if q.waiters[id] = slices.DeleteFunc(q.waiters[id], func(c chan struct{}) bool { return c == ended }); len(q.waiters[id]) == 0 {
+		q.waiters[id] = slices.DeleteFunc(q.waiters[id], func(c chan struct{}) bool { return c == ended })
+		if len(q.waiters[id]) == 0 {
 			delete(q.waiters, id)
 		}
 	}()

@@ -34,7 +34,8 @@ func node(name, words string) peer {
 
 func TestShare(t *testing.T) {
 	of := func(model string, w work) work {
-		if w.model, w.evidence = model, 32; w.priority == 0 {
+		w.model, w.evidence = model, 32
+		if w.priority == 0 {
 			w.priority = 55
 		}
 		return w

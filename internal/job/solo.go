@@ -38,7 +38,8 @@ type change struct {
 
 func openSolo(ctx context.Context, queue *Queue) (*solo, error) {
 	q := &solo{Queue: queue, changes: make(chan change), nextDue: time.Now()}
-	if q.unread = q.load(ctx); store.Down(q.unread) {
+	q.unread = q.load(ctx)
+	if store.Down(q.unread) {
 		return q, nil
 	}
 	return q, q.unread
@@ -51,7 +52,8 @@ func (q *solo) awaitStore(ctx context.Context) bool {
 	for q.unread != nil {
 		select {
 		case c := <-q.changes:
-			if q.unread = q.load(ctx); q.unread == nil {
+			q.unread = q.load(ctx)
+			if q.unread == nil {
 				q.commit([]change{c})
 			} else {
 				c.done <- q.unread
@@ -224,7 +226,8 @@ func (q *solo) transact(all ...change) error {
 	defer tx.Rollback() //nolint:errcheck // it fails only after the commit
 	afters := make([]func(), len(all))
 	for i, c := range all {
-		if afters[i], err = c.write(tx); err != nil {
+		afters[i], err = c.write(tx)
+		if err != nil {
 			return err
 		}
 	}

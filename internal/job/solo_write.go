@@ -14,7 +14,8 @@ func (q *solo) store(jobs []Job, specs []Spec) error {
 	drafts := slices.Clone(jobs)
 	return q.change(func(tx *sql.Tx) (_ func(), err error) {
 		for i, s := range specs {
-			if jobs[i], err = q.add(tx, drafts[i], s); err != nil {
+			jobs[i], err = q.add(tx, drafts[i], s)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -190,7 +191,8 @@ func insert(tx *sql.Tx, j *Job, s Spec) error {
 	if err != nil {
 		return err
 	}
-	if j.seq, err = result.LastInsertId(); err != nil {
+	j.seq, err = result.LastInsertId()
+	if err != nil {
 		return err
 	}
 	_, err = tx.Exec("INSERT INTO payloads (seq, body) VALUES (?, coalesce(?, x''))", j.seq, s.Input)

@@ -65,7 +65,8 @@ func (m *member) survey(ctx context.Context, db querier) error {
 			p.stance = stance{Closed: true}
 		}
 		// One that takes jobs has only just joined.
-		if p.forgotten = (silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(name); p.forgotten {
+		p.forgotten = (silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(name)
+		if p.forgotten {
 			p.Models = nil
 		}
 		if name != m.Fleet.Node {

@@ -31,7 +31,8 @@ func TestAResumableJobIsSuspendedAtOnceAndGoesOn(t *testing.T) {
 			j := r.start().submit(spec("long"))
 			r.until("it runs", j, running)
 			r.stop()
-			if j = r.start().ends(j, Done, "half\x00way"); j.Failures != 0 {
+			j = r.start().ends(j, Done, "half\x00way")
+			if j.Failures != 0 {
 				t.Errorf("the stop counted as %d failures", j.Failures)
 			}
 			if left := number(t, r.Reader, "SELECT count(*) FROM suspensions"); left != 0 {

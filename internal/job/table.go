@@ -58,7 +58,8 @@ func find(ctx context.Context, db querier, query string, args ...any) ([]Job, er
 		}
 		j.Group, j.Failure, j.Sequence, j.Keep = group.String, decodeFailure(failure.String), sequence.Int64, time.Duration(keep.Int64)*time.Millisecond
 		j.Created, j.Started, j.Ended, j.Due = moment(created), moment(started), moment(ended), moment(due)
-		if j.Node = node.String; j.Status == Queued && started.Valid {
+		j.Node = node.String
+		if j.Status == Queued && started.Valid {
 			j.Status = Running
 		}
 		jobs = append(jobs, j)

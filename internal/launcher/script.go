@@ -72,7 +72,8 @@ func (s *script) finish(statement *syntax.Stmt) (err error) {
 	if !ok || statement.Background {
 		return errUnknown
 	}
-	if s.command, err = expand.Fields(s.config(), call.Args...); err != nil {
+	s.command, err = expand.Fields(s.config(), call.Args...)
+	if err != nil {
 		return err
 	}
 	if len(s.command) > 0 && s.command[0] == "exec" {

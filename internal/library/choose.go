@@ -43,7 +43,8 @@ func choose(files []hub.File, src hub.Source, r role) (choice, error) {
 	var err error
 	switch candidates := filter(all, fits); {
 	case hub.IsGGUF(src.Select):
-		if g, err = byFile(all, src.Select); err == nil && r == asModel && g.isProjector() {
+		g, err = byFile(all, src.Select)
+		if err == nil && r == asModel && g.isProjector() {
 			err = fmt.Errorf("%s is a projector; name the model, and its projector comes along", src.Select)
 		}
 	case len(candidates) > 0:

@@ -219,7 +219,8 @@ func TestLostFilesComeBackAtThePin(t *testing.T) {
 	m := expect(t, l.Get, "hf:o/r", "one")
 	h.Commit("o/r", hubtest.Files{"m.gguf": "two"})
 	put(t, "", hubtest.Files{m.Path: ""})
-	if m = expect(t, l.Get, "hf:o/r", "one"); m.Revision != first {
+	m = expect(t, l.Get, "hf:o/r", "one")
+	if m.Revision != first {
 		t.Errorf("the pin moved to %s", m.Revision)
 	}
 

@@ -19,7 +19,8 @@ import (
 
 // local uses a source on this machine where it lies. Only a conversion is stored.
 func (l *Library) local(ctx context.Context, src hub.Source, r role, e effort) (m Model, err error) {
-	if src.Path, err = filepath.Abs(src.Path); err != nil {
+	src.Path, err = filepath.Abs(src.Path)
+	if err != nil {
 		return Model{}, err
 	}
 	info, err := os.Stat(src.Path)

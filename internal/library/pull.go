@@ -32,7 +32,8 @@ func (s shelf) pull(ctx context.Context, e effort) (Model, error) {
 	}
 	defer unlock()
 	p := pull{shelf: s, client: client}
-	if p.old, err = read[manifest](s.manifestPath()); err != nil {
+	p.old, err = read[manifest](s.manifestPath())
+	if err != nil {
 		return Model{}, err
 	}
 	if m := s.model(p.old); m.Path != "" && e != newest {
@@ -114,7 +115,8 @@ func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 	m := manifest{Version: formatVersion, Source: p.src.String(), Revision: snap.Commit}
 	if pick.convert {
 		m.Converter = convert.Version
-		if m.Files, err = p.fetchAndConvert(ctx, snap.Commit, pick.files); len(m.Files) > 1 {
+		m.Files, err = p.fetchAndConvert(ctx, snap.Commit, pick.files)
+		if len(m.Files) > 1 {
 			m.Projector = m.Files[1].Path
 		}
 	} else {

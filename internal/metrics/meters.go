@@ -50,7 +50,8 @@ func (m *Meters) Keep(models, classes []string) {
 	defer m.mu.Unlock()
 	kept := make(map[string]*model, len(models))
 	for _, name := range models {
-		if kept[name] = m.models[name]; kept[name] == nil {
+		kept[name] = m.models[name]
+		if kept[name] == nil {
 			// rate() misses the first step of a series that is born with it, so those that alerts need begin at zero.
 			kept[name] = &model{
 				classes: map[string]*classMeters{}, errors: map[reason.Code]uint64{},

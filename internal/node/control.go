@@ -16,7 +16,8 @@ func (n *Node) withModel(name string, work func(*model)) error {
 	var missing error
 	err := n.call(func() {
 		var m *model
-		if m, missing = n.find(name); m != nil {
+		m, missing = n.find(name)
+		if m != nil {
 			work(m)
 		}
 	})

@@ -153,7 +153,8 @@ func (n *Node) noteExit(r *replica) (canShrink bool) {
 	exit := r.process.Exit()
 	m.smaller = onCards(l.Smaller)
 	if ram, ok := l.Smaller[size.RAM]; exit.Signal == "SIGKILL" || len(m.smaller) == 0 {
-		if m.smaller = nil; ok {
+		m.smaller = nil
+		if ok {
 			m.smaller = size.Pools{size.RAM: ram}
 		}
 	}

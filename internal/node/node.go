@@ -97,7 +97,8 @@ func (n *Node) loop(ctx context.Context) {
 			armed = time.Time{}
 			n.step(sched.Tick{})
 		case <-closing:
-			if closing, limit = nil, n.DrainLimit(); limit > 0 {
+			closing, limit = nil, n.DrainLimit()
+			if limit > 0 {
 				drained = time.After(limit)
 			}
 			n.step(sched.Shutdown{})

@@ -61,7 +61,8 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
 	}
 	m := n.models[ask.Model]
-	if arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole; m == nil || arrive.Sole {
+	arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole
+	if m == nil || arrive.Sole {
 		return arrive, work, nil
 	}
 	if ask.Kind == launch.Embedding || ask.Kind == launch.Rerank {
@@ -102,13 +103,15 @@ func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	var refusal *reason.Error
 	err := n.call(func() {
 		var arrive sched.Arrive
-		if arrive, _, refusal = n.arrival(ask); refusal != nil {
+		arrive, _, refusal = n.arrival(ask)
+		if refusal != nil {
 			return
 		}
 		if ask.Deadline > 0 {
 			n.refreshETAs()
 		}
-		if f, refusal = n.sched.Forecast(time.Now(), arrive); refusal == nil {
+		f, refusal = n.sched.Forecast(time.Now(), arrive)
+		if refusal == nil {
 			refusal = n.models[ask.Model].unavailable()
 		}
 	})
@@ -137,7 +140,8 @@ func (n *Node) admit(p *place) {
 	var arrive sched.Arrive
 	n.lastID++
 	p.id = n.lastID
-	if arrive, p.work, p.refusal = n.arrival(p.ask); p.refusal != nil {
+	arrive, p.work, p.refusal = n.arrival(p.ask)
+	if p.refusal != nil {
 		n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: p.refusal, Refused: true})
 		return
 	}

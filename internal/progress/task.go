@@ -77,7 +77,8 @@ func (t *task) End(err error) {
 	t.timer.Stop()
 	if bar := t.bar.Swap(nil); bar != nil && !t.closed {
 		bar.Abort(true)
-		if t.shown--; t.shown == 0 {
+		t.shown--
+		if t.shown == 0 {
 			t.bars.Wait()
 			t.bars = nil
 		}

@@ -152,7 +152,8 @@ func appendNumber(out []byte, literal string) []byte {
 		return strconv.AppendFloat(out, f, 'e', -1, 64)
 	}
 	start := len(out)
-	if out = strconv.AppendFloat(out, f, 'f', -1, 64); !bytes.ContainsRune(out[start:], '.') {
+	out = strconv.AppendFloat(out, f, 'f', -1, 64)
+	if !bytes.ContainsRune(out[start:], '.') {
 		out = append(out, ".0"...)
 	}
 	return out

@@ -90,7 +90,8 @@ func (r Recipe) under(m config.Model) (_ Recipe, replaced []string) {
 		}
 	}
 	// The later flag wins, even under a name that is not known here. But a measured recipe's came last when it was measured.
-	if r.Args = slices.Concat(kept, m.Args); r.Measured() {
+	r.Args = slices.Concat(kept, m.Args)
+	if r.Measured() {
 		r.Args = slices.Concat(m.Args, kept)
 	}
 	r.Model, r.Env = cmp.Or(m.RecipeModel, r.Model), overlay(r.Env, m.Env)

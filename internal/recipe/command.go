@@ -88,7 +88,8 @@ func (r Recipe) flag(name string) (value string, set bool) {
 	d := dialects[r.Engine]
 	for _, f := range flags(r.Args) {
 		if d.canonical(f[0]) == d.canonical(name) {
-			if _, value, _ = strings.Cut(f[0], "="); len(f) > 1 {
+			_, value, _ = strings.Cut(f[0], "=")
+			if len(f) > 1 {
 				value = f[1]
 			}
 			set = true
@@ -127,7 +128,8 @@ func (r Recipe) command(configFile string) []string {
 	d := dialects[r.Engine]
 	words := append(slices.Clone(d.start), r.Model)
 	if repo := hubPrefix.ReplaceAllString(r.Model, ""); repo != r.Model {
-		if words[len(words)-1] = repo; r.Engine == LlamaCpp {
+		words[len(words)-1] = repo
+		if r.Engine == LlamaCpp {
 			words[1] = "--hf-repo"
 		}
 	}
@@ -172,7 +174,8 @@ func (r Recipe) shell(configFile string) string {
 	}
 	model := len(dialects[r.Engine].start)
 	for i, word := range r.command(configFile) {
-		switch word = Quote(word); {
+		word = Quote(word)
+		switch {
 		case i == model && r.NeedsWeights():
 			word = `"${` + WeightsVar + `}"`
 		case i == model+2 && r.LacksConfig() && word == configFile:

@@ -80,12 +80,14 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 		"notes":    func(v config.Value) { r.Notes = strings.TrimSpace(v.Block()) },
 		"evidence": func(v config.Value) { r.Evidence = v.JSON() },
 		"id": func(v config.Value) {
-			if r.ID = strings.ToLower(v.Text()); !idForm.MatchString(r.ID) {
+			r.ID = strings.ToLower(v.Text())
+			if !idForm.MatchString(r.ID) {
 				v.Fail("an id has at most 200 letters, digits, dots and dashes, and starts with a letter or a digit")
 			}
 		},
 		"saved": func(v config.Value) {
-			if r.Saved, err = time.Parse(time.RFC3339, strings.Replace(v.Text(), " ", "T", 1)); err != nil {
+			r.Saved, err = time.Parse(time.RFC3339, strings.Replace(v.Text(), " ", "T", 1))
+			if err != nil {
 				v.Fail("saved must be a time such as 2026-01-31T09:30:00Z: correct it, or remove it")
 			}
 		},

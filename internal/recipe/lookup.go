@@ -30,7 +30,8 @@ func commonKeys(r *Recipe) map[string]func(config.Value) {
 		"concurrency": func(v config.Value) { r.Concurrency = v.Number(1, maxUsers) },
 		"num_gpus":    func(v config.Value) { r.GPUs = v.Number(1, maxGPUs) },
 		"profile": func(v config.Value) {
-			if r.Profile = strings.ToLower(v.Text()); profiles[r.Profile] == "" {
+			r.Profile = strings.ToLower(v.Text())
+			if profiles[r.Profile] == "" {
 				v.Fail("%v", unknown("profile", r.Profile, []string{"latency", "balanced", "throughput"}))
 			}
 		},
@@ -71,7 +72,8 @@ func readRow(at place, r *Recipe) (aggregated bool) {
 	keys["gpu"] = func(v config.Value) { r.Hardware = name(v, "gpu") }
 	keys["validated_trtllm_version"] = func(v config.Value) { r.EngineVersion = name(v, "validated_trtllm_version") }
 	keys["validated_trtllm_commit"] = func(v config.Value) {
-		if r.EngineCommit = strings.ToLower(v.Text()); !commitForm.MatchString(r.EngineCommit) {
+		r.EngineCommit = strings.ToLower(v.Text())
+		if !commitForm.MatchString(r.EngineCommit) {
 			v.Fail("validated_trtllm_commit must be 40 hexadecimal digits%s", at.doubt())
 		}
 	}
@@ -117,7 +119,8 @@ func unflatten(text []byte) ([]byte, origins) {
 	keys := flatKey.FindAllSubmatchIndex(spaced, -1)
 	for i, key := range keys {
 		for _, c := range string(spaced[done:key[4]]) {
-			if column++; c == '\n' {
+			column++
+			if c == '\n' {
 				line, column = line+1, 1
 			}
 		}

@@ -30,7 +30,8 @@ var (
 func ParseCount(text string) (int, error) {
 	if m := countForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text))); m != nil {
 		n, _ := strconv.ParseFloat(strings.NewReplacer(",", "", "_", "").Replace(m[1]+m[2]), 64) // the pattern allows only numbers
-		if n = math.Ceil(n * map[string]float64{"": 1, "k": kilo, "m": kilo * kilo}[m[3]]); n >= 1 && n <= maxTokens {
+		n = math.Ceil(n * map[string]float64{"": 1, "k": kilo, "m": kilo * kilo}[m[3]])
+		if n >= 1 && n <= maxTokens {
 			return int(n), nil
 		}
 	}

@@ -74,7 +74,8 @@ func (r Recipe) parseOptions(name string) (options, error) {
 	})
 	with("max_num_tokens", func(v config.Value) { o.batchTokens = v.Number(1, maxTokens) })
 	with("max_seq_len", func(v config.Value) {
-		if o.limit = v.Number(1, maxTokens); o.limit <= r.ISL && root.Err() == nil {
+		o.limit = v.Number(1, maxTokens)
+		if o.limit <= r.ISL && root.Err() == nil {
 			v.Fail("max_seq_len %d cannot hold this recipe's prompts of %d tokens: was the file truncated?", o.limit, r.ISL)
 		}
 	})

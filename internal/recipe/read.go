@@ -79,7 +79,8 @@ func (c Catalog) readFile(s Source) (all []Recipe, notes []string, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if all, notes, err = c.parse(name, text); err != nil {
+	all, notes, err = c.parse(name, text)
+	if err != nil {
 		return nil, nil, err
 	}
 	var failures []error
@@ -87,7 +88,9 @@ func (c Catalog) readFile(s Source) (all []Recipe, notes []string, err error) {
 		for _, place := range s.places(name, r.ConfigPath) {
 			if !all[i].LacksConfig() {
 				break
-			} else if all[i], err = r.withConfig(place[0], place[1]); err != nil {
+			}
+			all[i], err = r.withConfig(place[0], place[1])
+			if err != nil {
 				failures = append(failures, err)
 				break
 			}
@@ -204,7 +207,8 @@ func (p *parser) document(root config.Value) {
 			}
 			readOwn(at, &r)
 		default:
-			if keep = readRow(at, &r); !keep {
+			keep = readRow(at, &r)
+			if !keep {
 				p.notes = append(p.notes, fmt.Sprintf("%s, %s, is for disaggregated serving, and was left out", at.name, path.Base(r.ConfigPath)))
 			}
 		}

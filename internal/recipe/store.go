@@ -38,7 +38,8 @@ func (s Store) SaveAll(ctx context.Context, all []Recipe) error {
 	now := time.Now().UTC()
 	for i := range all {
 		r := &all[i]
-		if r.Version = Version; r.Saved.IsZero() {
+		r.Version = Version
+		if r.Saved.IsZero() {
 			r.Saved = now
 		}
 		body, err := json.Marshal(r)

@@ -39,7 +39,8 @@ func (c Catalog) WithFiles(f Files, model string) Catalog {
 	}
 	all := make([]Recipe, len(c.all))
 	for i, r := range c.all {
-		if all[i] = r; wanted[r.ID] {
+		all[i] = r
+		if wanted[r.ID] {
 			if whole, err := f.Complete(r); err == nil { // a bad file is reported if its recipe is chosen
 				all[i] = whole
 			}

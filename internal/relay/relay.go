@@ -126,7 +126,8 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var paused bool // between an interruption and the next turn
 	defer func() {
 		c.closeJob(err != nil && (paused || ctx.Err() != nil))
-		if result.Ran = c.ran; result.Outcome == ticket.Abandoned {
+		result.Ran = c.ran
+		if result.Outcome == ticket.Abandoned {
 			result.Why, _ = errors.AsType[*reason.Error](cmp.Or(context.Cause(ctx), err))
 		}
 		c.ticket.Close(result)

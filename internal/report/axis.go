@@ -78,7 +78,8 @@ func powersOfTwo(low, high float64, room int) (ticks []float64) {
 // at returns the pixel of a value, which is held within the axis.
 func (s scale) at(v float64) float64 {
 	low, high := s.ticks[0], s.ticks[len(s.ticks)-1]
-	if v = min(max(v, low), high); s.Log2 {
+	v = min(max(v, low), high)
+	if s.Log2 {
 		v, low, high = math.Log(v), math.Log(low), math.Log(high)
 	}
 	return s.from + (s.to-s.from)*(v-low)/(high-low)

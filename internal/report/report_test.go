@@ -89,7 +89,8 @@ func TestTicksAreRound(t *testing.T) {
 		}
 	}
 	s := Axis{Log2: true}.fit([]float64{1, 64}, 5)
-	if s.from, s.to = 200, 0; math.Abs(s.at(8)-100) > 1e-6 {
+	s.from, s.to = 200, 0
+	if math.Abs(s.at(8)-100) > 1e-6 {
 		t.Errorf("8 is at %v, not midway from 1 to 64", s.at(8))
 	}
 }

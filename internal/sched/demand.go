@@ -49,7 +49,8 @@ func (m *model) demand(c *class) *demand {
 
 func (d *demand) arrive(now instant) {
 	d.streak.latest = now
-	if d.open++; d.open > 1 {
+	d.open++
+	if d.open > 1 {
 		return
 	}
 	d.progressAt = now

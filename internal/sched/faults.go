@@ -185,7 +185,8 @@ func (s *Scheduler) explainBreaks() {
 				cause = reason.New(reason.WorkerError, "the connection to model %q broke: %s; check that its server at %s is running, and try again", m.Name, broke.Cause, broke.Host)
 			}
 			s.refuse(r, cause)
-			if w.breaks++; w.breaks >= breakLimit || (m.External && broke.Unsent) {
+			w.breaks++
+			if w.breaks >= breakLimit || (m.External && broke.Unsent) {
 				s.condemn(w, cause)
 			}
 			continue

@@ -169,7 +169,8 @@ func (e Finish) apply(s *Scheduler) {
 		if r.resumed {
 			return
 		}
-		if m.runs++; m.runs == 1 {
+		m.runs++
+		if m.runs == 1 {
 			m.meanRun = took
 		}
 		m.meanRun += (took - m.meanRun) / 4

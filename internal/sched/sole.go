@@ -117,7 +117,8 @@ func (s *Scheduler) dropSpoiled() {
 		if sole.worker == nil {
 			continue
 		}
-		if sole.spoiled = sole.spoiled || sole.worker.frozen() || s.disturbed(sole); sole.spoiled && sole.holdsMachine() && sole.mayYield() {
+		sole.spoiled = sole.spoiled || sole.worker.frozen() || s.disturbed(sole)
+		if sole.spoiled && sole.holdsMachine() && sole.mayYield() {
 			s.interrupt(sole, false)
 		}
 	}

@@ -9,7 +9,8 @@ func (p *planner) victims(c *claim, extra amount) (victims []move, ok bool) {
 	if extra == nil && !need.fits(p.unclaimed) {
 		return nil, false
 	}
-	if victims, ok = p.inTheWay(c); !ok {
+	victims, ok = p.inTheWay(c)
+	if !ok {
 		return nil, false
 	}
 	room := p.spare

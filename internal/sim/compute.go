@@ -38,7 +38,8 @@ func (a *model) sharesDevice(b *model) bool {
 
 func (m *machine) shareDevices() {
 	for _, w := range m.workers {
-		if w.speed = 0; w.jobs() == 0 {
+		w.speed = 0
+		if w.jobs() == 0 {
 			continue
 		}
 		var jobs float64
@@ -86,11 +87,13 @@ func (m *machine) advance(to time.Duration) {
 			if w.speed == 0 || c.paused() {
 				continue
 			}
-			if c.ran += passed; c.done >= c.prefill {
+			c.ran += passed
+			if c.done >= c.prefill {
 				c.decoded += passed
 			}
 			milestone := c.milestone()
-			if c.done += passed.Seconds() * w.speed; c.done > milestone-instant {
+			c.done += passed.Seconds() * w.speed
+			if c.done > milestone-instant {
 				c.done = milestone
 			}
 		}

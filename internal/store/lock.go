@@ -80,7 +80,8 @@ func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
 		return nil, nil
 	}
 	if l.conn == nil {
-		if l.conn, err = l.DB.Conn(ctx); err != nil {
+		l.conn, err = l.DB.Conn(ctx)
+		if err != nil {
 			return nil, err
 		}
 		l.held = map[string]*Lock{}

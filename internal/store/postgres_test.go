@@ -231,7 +231,8 @@ func TestLocks(t *testing.T) {
 	}
 	var held []*store.Lock
 	for n := range 30 { // more than the pool has connections
-		if held = append(held, try(ours, n)); held[n] == nil || try(ours, n) != nil || try(theirs, n) != nil {
+		held = append(held, try(ours, n))
+		if held[n] == nil || try(ours, n) != nil || try(theirs, n) != nil {
 			t.Fatalf("lock %d has not exactly one holder", n)
 		}
 	}

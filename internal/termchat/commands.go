@@ -86,7 +86,8 @@ func (s *session) load(ctx context.Context, name string) error {
 
 func (s *session) set(words string) (err error) {
 	name, value := firstWord(words)
-	switch name = strings.ToLower(name); name {
+	name = strings.ToLower(name)
+	switch name {
 	case "system":
 		s.Settings.System = unquote(value)
 	case "parameter":

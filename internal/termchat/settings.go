@@ -26,7 +26,8 @@ type Settings struct {
 
 // SetThink takes true, false or a level of effort.
 func (s *Settings) SetThink(level string) error {
-	switch level = strings.ToLower(level); level {
+	level = strings.ToLower(level)
+	switch level {
 	case "true", "on", "":
 		s.effort = "medium"
 	case "false", "off":

@@ -21,16 +21,19 @@ func (limit Extent) Check(text []byte) error {
 		case '"':
 			i = endOfString(text, i)
 		case '{', '[':
-			if found.Depth++; found.Depth > limit.Depth {
+			found.Depth++
+			if found.Depth > limit.Depth {
 				return fmt.Errorf("the JSON is nested more than %d levels deep", limit.Depth)
 			}
-			if found.Groups++; found.Groups > limit.Groups {
+			found.Groups++
+			if found.Groups > limit.Groups {
 				return fmt.Errorf("the JSON has more than %d objects and lists", limit.Groups)
 			}
 		case '}', ']':
 			found.Depth = max(found.Depth-1, 0)
 		case ',':
-			if found.Values++; found.Values >= limit.Values {
+			found.Values++
+			if found.Values >= limit.Values {
 				return fmt.Errorf("the JSON has more than %d values", limit.Values)
 			}
 		}

@@ -201,7 +201,8 @@ func (t *Timeline) end(l *lane, r *Request) {
 		t.requests.add(t.next(), r, keptRequests)
 		return
 	}
-	if l.crowd.Count++; r.Outcome != answered {
+	l.crowd.Count++
+	if r.Outcome != answered {
 		l.crowd.Failed++
 	}
 	t.spare = append(t.spare, r)

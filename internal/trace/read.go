@@ -188,7 +188,8 @@ func (r *reader) finish() (t Trace, err error) {
 		return t, ErrEmpty
 	}
 	if r.clock != nil {
-		if t.Doubt, err = r.clock.judge(); err != nil {
+		t.Doubt, err = r.clock.judge()
+		if err != nil {
 			return t, err
 		}
 	}

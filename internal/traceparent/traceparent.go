@@ -47,7 +47,8 @@ func Continue(h http.Header) Value {
 func Ensure(ctx context.Context, h http.Header) string {
 	v, ok := read(h)
 	if !ok {
-		if v, ok = ctx.Value(key{}).(Value); !ok {
+		v, ok = ctx.Value(key{}).(Value)
+		if !ok {
 			v = Continue(h)
 		}
 		h[Header] = []string{string(v)}

@@ -62,7 +62,8 @@ func (m *machine) Try(_ context.Context, s Setting, run, whole time.Duration) Tr
 		}
 	}
 	took := load + min(run, spell)
-	switch m.now += min(took, whole); {
+	m.now += min(took, whole)
+	switch {
 	case took > whole:
 		return Trial{End: OutOfTime}
 	case spell > run:
@@ -74,7 +75,8 @@ func (m *machine) Try(_ context.Context, s Setting, run, whole time.Duration) Tr
 func (m *machine) search(ctx context.Context, t *testing.T, p Plan) *Result {
 	t.Helper()
 	m.rng, m.runs = rand.New(rand.NewPCG(m.seed, 1)), map[string]int{}
-	if p.Workload, p.Space = work, NewSpace(cpuCommand, work, 8, map[string][]string{cache: {"f16", "q8_0"}}); p.Budget == 0 {
+	p.Workload, p.Space = work, NewSpace(cpuCommand, work, 8, map[string][]string{cache: {"f16", "q8_0"}})
+	if p.Budget == 0 {
 		p.Budget = 20 * time.Minute
 	}
 	r := Search(ctx, m, p)
@@ -151,7 +153,8 @@ func TestLosersAreDroppedEarlyAndTheWinnerAlternates(t *testing.T) {
 	slow := 0
 	for _, trial := range r.Trials {
 		if strings.Contains(trial.Candidate, "threads=2") {
-			if slow++; trial.End != TooSlow || trial.WallMs > 12_000 {
+			slow++
+			if trial.End != TooSlow || trial.WallMs > 12_000 {
 				t.Errorf("a launch at a fraction of the speed was left to run: %+v", trial)
 			}
 		}
@@ -212,7 +215,8 @@ func TestNoiseIsNotCalledAGain(t *testing.T) {
 	covered := 0
 	for seed := range uint64(seeds) {
 		r := (&machine{speed: flat, noise: 0.08, drift: 0.03, seed: seed}).search(t.Context(), t, Plan{Budget: 10 * time.Minute})
-		if none[r.Outcome]++; r.Outcome == WithinNoise && (r.Chosen != Keep || !strings.Contains(r.Summary, "within the noise")) {
+		none[r.Outcome]++
+		if r.Outcome == WithinNoise && (r.Chosen != Keep || !strings.Contains(r.Summary, "within the noise")) {
 			t.Fatal(r.Chosen, r.Summary)
 		}
 		r = (&machine{speed: hilly, noise: 0.08, seed: seed}).search(t.Context(), t, Plan{Budget: 5 * time.Minute})
@@ -247,7 +251,8 @@ func TestInterrupted(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		left := after
 		r := (&machine{speed: hilly}).search(ctx, t, Plan{OnTrial: func(Trial) {
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				cancel()
 			}
 		}})

@@ -239,7 +239,8 @@ func (s Space) turn(from Setting, knob string) (near []Setting) {
 	for _, value := range append(slices.Clone(s.Values[knob]), "") {
 		next := Setting{}
 		maps.Copy(next, from)
-		if next[knob] = value; value == "" {
+		next[knob] = value
+		if value == "" {
 			delete(next, knob)
 		}
 		if knob == ubatch {

@@ -99,7 +99,8 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	} else if !o.NoSave {
 		r.Recipe, err = t.save(ctx, r, l.spec(chosen.Setting).Guest, about)
 	}
-	if r.Command = chosen.Command; r.Recipe != "" && r.Recipe != before.ID {
+	r.Command = chosen.Command
+	if r.Recipe != "" && r.Recipe != before.ID {
 		r.Replaces = before.ID
 	}
 	return r, err

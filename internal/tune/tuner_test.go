@@ -39,10 +39,12 @@ func (h *fakeHost) Save(_ context.Context, r recipe.Recipe) (recipe.Recipe, erro
 
 func (h *fakeHost) Open(_ context.Context, spec rig.Spec) (rig.Rig, error) {
 	args := strings.Join(spec.Guest.Args, " ")
-	if h.guests = append(h.guests, args); strings.Contains(args, "--threads 9") {
+	h.guests = append(h.guests, args)
+	if strings.Contains(args, "--threads 9") {
 		return nil, errors.New("it does not fit")
 	}
-	if h.open++; h.open > 1 {
+	h.open++
+	if h.open > 1 {
 		return nil, errors.New("two guests at once")
 	}
 	return fakeRig{host: h, args: args}, nil
@@ -132,7 +134,8 @@ func TestTuneStoresWhatItMeasured(t *testing.T) {
 	}
 
 	h.guests = nil
-	if r, err = h.tune(t, Options{}, values); err != nil || r.Replaces != "r0" || h.guests[2] != args {
+	r, err = h.tune(t, Options{}, values)
+	if err != nil || r.Replaces != "r0" || h.guests[2] != args {
 		t.Errorf("the earlier winner must come right after the default: %q, %v", h.guests, err)
 	}
 }

@@ -44,7 +44,8 @@ func (o Options) benchHistory(ctx context.Context, model string) (history, error
 			models = append(models, e.Model)
 		}
 	}
-	if h.choice, err = choose(models, model, "stored result of"); err != nil || len(models) == 0 {
+	h.choice, err = choose(models, model, "stored result of")
+	if err != nil || len(models) == 0 {
 		return h, err
 	}
 	entries = slices.DeleteFunc(entries, func(e sweep.Entry) bool { return e.Model != h.Chosen })

@@ -63,10 +63,12 @@ type inspection struct {
 }
 
 func (o Options) inspection(ctx context.Context, cfg *config.Config, model string) (in inspection, err error) {
-	if in.choice, err = choose(slices.Sorted(maps.Keys(cfg.Models)), model, "model"); err != nil || in.Chosen == "" {
+	in.choice, err = choose(slices.Sorted(maps.Keys(cfg.Models)), model, "model")
+	if err != nil || in.Chosen == "" {
 		return in, err
 	}
-	if in.Receipt, err = o.Receipt(ctx, in.Chosen, false); err != nil {
+	in.Receipt, err = o.Receipt(ctx, in.Chosen, false)
+	if err != nil {
 		in.Error = err.Error()
 	} else {
 		in.Findings = receipt.Findings(in.Receipt)

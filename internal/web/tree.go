@@ -30,7 +30,8 @@ func tree(page []byte) *element {
 			open = open[:max(1, len(open)-1)]
 		} else if tag != "" {
 			child := parseTag(tag)
-			if parent.Children = append(parent.Children, child); !strings.HasSuffix(tag, "/") {
+			parent.Children = append(parent.Children, child)
+			if !strings.HasSuffix(tag, "/") {
 				open = append(open, child)
 			}
 		}

@@ -71,7 +71,8 @@ func TestAReportsTextStaysText(t *testing.T) {
 	for _, want := range []string{
 		`{"tag":"h1","children":[TEXT]}`, `"title":TEXT},"children":[TEXT]}`, `"aria-label":TEXT`, `{"tag":"p","children":["last"]}]}]}`,
 	} {
-		if want = strings.ReplaceAll(want, "TEXT", string(quoted)); !strings.Contains(string(got), want) {
+		want = strings.ReplaceAll(want, "TEXT", string(quoted))
+		if !strings.Contains(string(got), want) {
 			t.Errorf("%s is missing from %s", want, got)
 		}
 	}

@@ -115,7 +115,8 @@ func diagnose(lines []said) (cause string, oom bool) {
 		if re.fatal.MatchString(text) {
 			fatal = cmp.Or(fatal, text)
 		}
-		if last = text; l.stderr {
+		last = text
+		if l.stderr {
 			lastErr = text
 		}
 	}

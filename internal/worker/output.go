@@ -43,10 +43,12 @@ func newOutput(p *Process, env []string) *output {
 
 // open returns the writing ends.
 func (o *output) open() (stdout, stderr *os.File, err error) {
-	if o.pipes[0], stdout, err = os.Pipe(); err != nil {
+	o.pipes[0], stdout, err = os.Pipe()
+	if err != nil {
 		return nil, nil, err
 	}
-	if o.pipes[1], stderr, err = os.Pipe(); err != nil {
+	o.pipes[1], stderr, err = os.Pipe()
+	if err != nil {
 		o.pipes[0].Close()
 		stdout.Close()
 		return nil, nil, err
@@ -78,7 +80,8 @@ func (o *output) add(text string, stderr bool) {
 	o.p.log.add(text)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.last = append(o.last, said{Line{time.Now(), text}, stderr}); len(o.last) > keptLines {
+	o.last = append(o.last, said{Line{time.Now(), text}, stderr})
+	if len(o.last) > keptLines {
 		o.last[0] = said{}
 		o.last = o.last[1:]
 	}
@@ -124,7 +127,8 @@ func (w *lineWriter) Write(data []byte) (int, error) {
 		if end == len(rest) {
 			break
 		}
-		if w.returned = rest[end] == '\r'; !w.returned {
+		w.returned = rest[end] == '\r'
+		if !w.returned {
 			w.Close()
 		}
 		rest = rest[end+1:]
@@ -175,7 +179,8 @@ func masker(env []string, token string) *strings.Replacer {
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	var pairs []string
 	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); len(secret) >= minSecret || secret != "" && secret == token {
+		secret = strings.TrimSpace(secret)
+		if len(secret) >= minSecret || secret != "" && secret == token {
 			pairs = append(pairs, secret, "***")
 		}
 	}

@@ -245,7 +245,8 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 	p.output.close()
 
 	p.exit = exitOf(p.cmd.ProcessState)
-	switch p.exit.Stopped = asked; {
+	p.exit.Stopped = asked
+	switch {
 	case asked:
 	case p.hitLimit():
 		p.exit.AtLimit = true

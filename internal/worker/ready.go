@@ -142,7 +142,8 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 		if ctx.Err() != nil {
 			return last, ctx.Err()
 		}
-		if last = a; a.status/100 == 2 || (a.status != 0 && p.launch.Ready == launch.AnyAnswer) {
+		last = a
+		if a.status/100 == 2 || (a.status != 0 && p.launch.Ready == launch.AnyAnswer) {
 			return a, nil
 		}
 		if err := p.hopeless(a); err != nil {

@@ -69,7 +69,8 @@ func NewSupervisor(stateDir string) (*Supervisor, error) {
 	if err := os.MkdirAll(s.runDir, 0o700); err != nil && s.ledger.file == nil {
 		return nil, fmt.Errorf("cannot keep track of workers: %w; check `state_dir`", err)
 	}
-	if s.guardian, err = startGuardian(s.runDir, s.ledger.file); err != nil {
+	s.guardian, err = startGuardian(s.runDir, s.ledger.file)
+	if err != nil {
 		s.ledger.file.Close()
 		return nil, fmt.Errorf("cannot start the process that guards against orphaned workers: %w", err)
 	}
@@ -187,14 +188,16 @@ func (s *Supervisor) address(p *Process, name string) (err error) {
 		return vacant(p.launch.Address)
 	}
 	if uses(&p.launch, launch.PortVar) {
-		if p.port, err = s.reservePort(); err != nil {
+		p.port, err = s.reservePort()
+		if err != nil {
 			return fmt.Errorf("no free loopback port for the worker: %w", err)
 		}
 		base := cmp.Or(p.launch.Address, "http://127.0.0.1:"+launch.PortVar)
 		p.endpoint.URL = strings.ReplaceAll(base, launch.PortVar, strconv.Itoa(p.port))
 	}
 	if uses(&p.launch, launch.SocketVar) {
-		if p.endpoint.Socket, err = NewSocketPath(s.stateDir, "worker-"+name); err != nil {
+		p.endpoint.Socket, err = NewSocketPath(s.stateDir, "worker-"+name)
+		if err != nil {
 			return err
 		}
 		_ = os.Remove(p.endpoint.Socket) // llama-server will not bind over a stale one

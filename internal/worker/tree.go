@@ -146,7 +146,8 @@ func (t *tree) wait(ctx context.Context) bool {
 	members := t.members
 	t.mu.Unlock()
 	for awaitAll(ctx, members) {
-		if members = t.scan(); len(members) == 0 {
+		members = t.scan()
+		if len(members) == 0 {
 			return true
 		}
 	}

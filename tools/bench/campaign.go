@@ -89,7 +89,8 @@ func (h *harness) oneCampaign(ctx context.Context, n int) (c campaignSize, err e
 		cmd := exec.CommandContext(ctx, h.drayman, args...)
 		cmd.Env = []string{"HOME=" + dir, "HF_ENDPOINT=" + hub.URL, "MODELHUB_TOKEN=" + modelhubtest.Token}
 		var out []byte
-		if *into, out, err = measureProcess(ctx, cmd, 50*time.Millisecond); err != nil {
+		*into, out, err = measureProcess(ctx, cmd, 50*time.Millisecond)
+		if err != nil {
 			return c, err
 		}
 		tasks, _ := service.Tasks()
@@ -112,7 +113,8 @@ func measureProcess(ctx context.Context, cmd *exec.Cmd, every time.Duration) (p 
 	for {
 		select {
 		case err := <-ended:
-			if p.Took = float64(time.Since(began).Microseconds()) / 1000; err != nil {
+			p.Took = float64(time.Since(began).Microseconds()) / 1000
+			if err != nil {
 				err = fmt.Errorf("%w: %s", err, log.Bytes()[max(0, log.Len()-1000):])
 			}
 			return p, out.Bytes(), err

@@ -102,7 +102,8 @@ func (c coding) run(h *harness, ctx context.Context) error {
 		prepare: func(ctx context.Context, s *server, r *run) (err error) {
 			r.Coding = &codingRun{}
 			if c.swap {
-				if r.Coding.BareLoad, r.Coding.BareLoadCPU, err = h.bareLoad(ctx, set.models[1]); err != nil {
+				r.Coding.BareLoad, r.Coding.BareLoadCPU, err = h.bareLoad(ctx, set.models[1])
+				if err != nil {
 					return err
 				}
 			}
@@ -110,7 +111,8 @@ func (c coding) run(h *harness, ctx context.Context) error {
 				return nil
 			}
 			if len(s.Runs)%referenceEvery == 0 {
-				if r.Coding.Reference, err = s.uninterrupted(ctx, agent.name, r.Seed); err != nil {
+				r.Coding.Reference, err = s.uninterrupted(ctx, agent.name, r.Seed)
+				if err != nil {
 					return err
 				}
 			}

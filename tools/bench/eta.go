@@ -32,7 +32,8 @@ func (h *harness) eta(ctx context.Context) error {
 			return err
 		}
 		known, saturated = h.knownLengths(ctx, s, n, chatGap), h.knownLengths(ctx, s, n, busyGap)
-		if s.Known, s.Saturated = known, saturated; ctx.Err() != nil {
+		s.Known, s.Saturated = known, saturated
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		return h.keep(s.result)

@@ -89,7 +89,8 @@ func cachesKept(runs []run) (kept, turns int, reported bool) {
 			if reusable == 0 {
 				continue
 			}
-			if turns++; cached != nil && *cached >= reusable {
+			turns++
+			if cached != nil && *cached >= reusable {
 				kept++
 			}
 		}

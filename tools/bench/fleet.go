@@ -27,7 +27,8 @@ func (h *harness) withPostgres(run func(*pgtest.Server) error, settings ...strin
 }
 
 func freshDatabase(postgres *pgtest.Server) (url string, db *sql.DB, err error) {
-	if url, err = postgres.NewDatabase(); err == nil {
+	url, err = postgres.NewDatabase()
+	if err == nil {
 		db, err = store.Connect(url, "")
 	}
 	return url, db, err

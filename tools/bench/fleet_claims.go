@@ -61,7 +61,8 @@ func (h *harness) fleetClaims(ctx context.Context) error {
 					return err
 				}
 				h.say("%d claimers of %d slots: %.0f jobs a second", claimers, slots, run.Rate)
-				if flat++; run.Rate > 1.1*best {
+				flat++
+				if run.Rate > 1.1*best {
 					flat = 0
 				}
 				runs, best = append(runs, run), max(best, run.Rate)

@@ -69,7 +69,8 @@ func (h *harness) hashing(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.Own, err = json.Marshal(r); err != nil {
+	s.Own, err = json.Marshal(r)
+	if err != nil {
 		return err
 	}
 	return h.keep(s.result)

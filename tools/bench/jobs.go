@@ -81,10 +81,12 @@ func (h *harness) jobs(ctx context.Context) error {
 
 func (h *harness) withoutBacklog(ctx context.Context, s *server) (err error) {
 	d := s.Jobs
-	if d.ChatEmpty, err = s.timeChats(ctx); err != nil {
+	d.ChatEmpty, err = s.timeChats(ctx)
+	if err != nil {
 		return err
 	}
-	if d.SyncRate, err = bareSyncs(s.dir); err != nil {
+	d.SyncRate, err = bareSyncs(s.dir)
+	if err != nil {
 		return err
 	}
 	d.AdmitEmpty, err = s.timeAdmissions(ctx)
@@ -109,7 +111,8 @@ func (h *harness) withBacklog(ctx context.Context, s *server) (err error) {
 		return err
 	}
 	d.Rate = float64(d.Queued) / time.Since(began).Seconds()
-	if d.AdmitFull, err = s.timeAdmissions(ctx); err != nil {
+	d.AdmitFull, err = s.timeAdmissions(ctx)
+	if err != nil {
 		return err
 	}
 
@@ -120,10 +123,12 @@ func (h *harness) withBacklog(ctx context.Context, s *server) (err error) {
 		}
 	}
 	sleep.For(ctx, settle)
-	if d.ChatFull, err = s.timeChats(ctx); err != nil {
+	d.ChatFull, err = s.timeChats(ctx)
+	if err != nil {
 		return err
 	}
-	if d.AdmitBusy, err = s.timeAdmissions(ctx); err != nil {
+	d.AdmitBusy, err = s.timeAdmissions(ctx)
+	if err != nil {
 		return err
 	}
 	for i := range discoveryCalls {
@@ -173,7 +178,8 @@ func (s *server) timeAdmissions(ctx context.Context) (took []float64, err error)
 	for range timedJobs {
 		began := time.Now()
 		path, err := s.submit(ctx, heldJob)
-		if took = append(took, bench.Ms(time.Since(began))); err == nil {
+		took = append(took, bench.Ms(time.Since(began)))
+		if err == nil {
 			_, err = s.send(ctx, http.MethodDelete, path, nil)
 		}
 		if err != nil {

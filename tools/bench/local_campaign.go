@@ -52,7 +52,8 @@ func (h *harness) localCampaign(ctx context.Context) error {
 				return err
 			}
 		}
-		if s.Own, err = json.Marshal(v); err != nil || ctx.Err() != nil {
+		s.Own, err = json.Marshal(v)
+		if err != nil || ctx.Err() != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 		return h.keep(s.result)

@@ -173,7 +173,8 @@ func (h *harness) prepare() (err error) {
 		return errors.New("counts and limits must be above zero")
 	}
 	for _, path := range []*string{&h.llamaServer, &h.dataDir} {
-		if *path, err = filepath.Abs(*path); err != nil {
+		*path, err = filepath.Abs(*path)
+		if err != nil {
 			return err
 		}
 	}

@@ -74,7 +74,8 @@ func (l *lockstep) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	l.mu.Lock()
-	if l.tokens += tokens; tokens < streamTokens {
+	l.tokens += tokens
+	if tokens < streamTokens {
 		l.held++
 	}
 	l.mu.Unlock()

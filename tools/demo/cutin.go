@@ -29,7 +29,8 @@ func (d *demo) showCutIn(ctx context.Context) error {
 	shown := 0
 	for text := range pieces {
 		fmt.Print(text)
-		if shown++; shown == cutAfter {
+		shown++
+		if shown == cutAfter {
 			if err := d.cutIn(ctx); err != nil {
 				return err
 			}

@@ -62,7 +62,8 @@ func run(ctx context.Context, models []string) error {
 		d.sources = []string{chatSource, embedSource}
 	}
 	var err error
-	if d.dir, err = os.MkdirTemp("", "drayman-demo"); err != nil {
+	d.dir, err = os.MkdirTemp("", "drayman-demo")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(d.dir)

@@ -68,7 +68,8 @@ func describe(page *strings.Builder, h help, command []string) error {
 		words := strings.Fields(line)
 		switch {
 		case slices.Contains([]string{"Usage:", "Aliases:", "Examples:", "Available Commands:", "Flags:", "Global Flags:"}, line):
-			if section = line; section != "Available Commands:" && !strings.HasSuffix(section, "Flags:") {
+			section = line
+			if section != "Available Commands:" && !strings.HasSuffix(section, "Flags:") {
 				fmt.Fprintf(page, ".PP\n%s\n", section)
 			}
 		case len(words) == 0 || section == "Global Flags:" || strings.HasPrefix(line, `Use "`) || words[0] == "-h,":

@@ -28,7 +28,8 @@ func (o Options) logs(w http.ResponseWriter, r *http.Request) error {
 	query, tail := r.URL.Query(), DefaultTail
 	if text := query.Get("tail"); text != "" {
 		var err error
-		if tail, err = strconv.Atoi(text); err != nil {
+		tail, err = strconv.Atoi(text)
+		if err != nil {
 			return reason.New(reason.BadRequest, "tail must be a number of lines, or -1 for all, not %.40q", text)
 		}
 	}

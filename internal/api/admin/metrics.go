@@ -40,10 +40,12 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) api.M
 }
 
 func (o Options) gauge(state *metrics.State) (err error) {
-	if state.Inventory, err = o.Node.Inventory(); err != nil {
+	state.Inventory, err = o.Node.Inventory()
+	if err != nil {
 		return err
 	}
-	if state.Census, err = o.Node.Census(); err != nil {
+	state.Census, err = o.Node.Census()
+	if err != nil {
 		return err
 	}
 	state.Backlogs, state.Kept, state.Ended = o.Queue.Backlogs(), o.Queue.Ended(), o.Queue.EndedHere()

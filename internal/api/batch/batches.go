@@ -116,7 +116,8 @@ func (s *Service) load(ctx context.Context, db store.Querier, id, lock string) (
 // update changes a batch, and records its new files in the same transaction.
 func (s *Service) update(ctx context.Context, id string, change func(*batch) error, files ...*draft) (b batch, err error) {
 	err = s.write(ctx, func(tx *sql.Tx) (err error) {
-		if b, err = s.load(ctx, tx, id, store.ForUpdate(s.DB)); err != nil {
+		b, err = s.load(ctx, tx, id, store.ForUpdate(s.DB))
+		if err != nil {
 			return err
 		}
 		if err := change(&b); err != nil {

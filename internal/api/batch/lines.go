@@ -77,7 +77,8 @@ func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(l
 	number := 0
 	// After a failed read the scanner hands out what it has, which may be half a line.
 	for ctx.Err() == nil && lines.Scan() && lines.Err() == nil {
-		if number++; len(bytes.TrimSpace(lines.Bytes())) > 0 && !visit(parseLine(b, number, lines.Bytes())) {
+		number++
+		if len(bytes.TrimSpace(lines.Bytes())) > 0 && !visit(parseLine(b, number, lines.Bytes())) {
 			return nil
 		}
 	}
@@ -96,10 +97,12 @@ func splitLines() bufio.SplitFunc {
 		if i := bytes.IndexAny(data[seen:], "\r\n"); i >= 0 {
 			end = seen + i
 		}
-		if seen = end; len(data) == 0 || !atEOF && (end == len(data) || string(data[end:]) == "\r") {
+		seen = end
+		if len(data) == 0 || !atEOF && (end == len(data) || string(data[end:]) == "\r") {
 			return 0, nil, nil
 		}
-		if seen = 0; bytes.HasPrefix(data[end:], []byte("\r\n")) {
+		seen = 0
+		if bytes.HasPrefix(data[end:], []byte("\r\n")) {
 			return end + 2, data[:end], nil
 		}
 		return min(end+1, len(data)), data[:end], nil
@@ -159,7 +162,8 @@ func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
 func (s *Service) check(ctx context.Context, b batch) (total int, found []problem, err error) {
 	cfg, seen := s.Config(), map[[sha256.Size]byte]int{}
 	err = s.scan(ctx, b, cfg.MaxBody, func(l line) bool {
-		if total++; total > maxLines {
+		total++
+		if total > maxLines {
 			found = append(found, problem{"too_many_tasks", fmt.Sprintf("the file has more than %d requests; split it", maxLines), l.number})
 			return false
 		}

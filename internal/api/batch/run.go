@@ -53,7 +53,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 			return err
 		}
 		return s.advance(ctx, b, func(b *batch) {
-			if b.Counts.Total = total; len(found) > 0 {
+			b.Counts.Total = total
+			if len(found) > 0 {
 				b.Status, b.FailedAt, b.Errors, b.Counts.Total, b.stage = failed, now(), &problems{"list", found}, 0, over
 			}
 		})
@@ -78,7 +79,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 			err = unfit
 			return false
 		}
-		if step, bytes = append(step, spec), bytes+int64(len(spec.Input)); len(step) == stepLines || bytes > stepBytes {
+		step, bytes = append(step, spec), bytes+int64(len(spec.Input))
+		if len(step) == stepLines || bytes > stepBytes {
 			flush()
 		}
 		return err == nil
@@ -92,7 +94,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 		return err
 	}
 	return s.advance(ctx, b, func(b *batch) {
-		if b.stage = running; b.Status == validating {
+		b.stage = running
+		if b.Status == validating {
 			b.Status, b.InProgressAt = inProgress, now()
 		}
 	})

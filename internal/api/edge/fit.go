@@ -77,7 +77,8 @@ func (r *runner) count(messages []message) (int, error) {
 	for _, m := range messages {
 		sixths += 6 * framing
 		for _, c := range m.Content {
-			if sixths += 2; c >= utf8.RuneSelf {
+			sixths += 2
+			if c >= utf8.RuneSelf {
 				sixths += 7
 			} else if c >= '0' && c <= '9' {
 				sixths += 4

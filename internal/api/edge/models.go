@@ -48,7 +48,8 @@ func (s *Service) entries(t *table) ([]entry, node.Inventory, revisions, error) 
 			ModelFacts: facts, standing: standingOf(facts, t.cfg.Edge.LoadableIsReady), listed: listed, cfg: t.cfg, model: t.cfg.Models[name],
 			role: t.role(listed, facts.Kind), onDisk: backlogs[name].OnDisk, changed: revision.models[name].at,
 		}
-		if e.class = t.classOf(e.role); facts.Launch != nil {
+		e.class = t.classOf(e.role)
+		if facts.Launch != nil {
 			e.launch = *facts.Launch
 		}
 		all = append(all, e)
@@ -177,7 +178,8 @@ func (e entry) profile() object {
 	}
 	switch e.role.op.kind {
 	case launch.Chat:
-		if p["requires_no_think"] = e.model.Engine == launch.LlamaCpp; e.model.Engine == launch.LlamaCpp {
+		p["requires_no_think"] = e.model.Engine == launch.LlamaCpp
+		if e.model.Engine == launch.LlamaCpp {
 			p["chat_template_kwargs"] = noThinking
 		}
 	case launch.Embedding, launch.Rerank:

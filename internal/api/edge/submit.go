@@ -145,7 +145,8 @@ func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) erro
 	}
 	delete(outer, "inputs")
 	maps.Copy(outer, inner)
-	if body, err = json.Marshal(outer); err != nil {
+	body, err = json.Marshal(outer)
+	if err != nil {
 		return err
 	}
 	a, err := s.check(x, t, one, body)
@@ -178,7 +179,8 @@ func (s *Service) admit(x *api.Exchange, t *table, name string) error {
 // check returns nil if the request is refused, or has been answered with the job of its idempotency key.
 func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *admission, err error) {
 	a = &admission{}
-	if a.spec, err = jobs.Once(x, one.name, body); err != nil {
+	a.spec, err = jobs.Once(x, one.name, body)
+	if err != nil {
 		return nil, err
 	}
 	if j, found, err := s.Queue.Earlier(x.R.Context(), a.spec); err != nil {
@@ -186,7 +188,8 @@ func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *ad
 	} else if found {
 		return nil, accepted(x, j, object{})
 	}
-	if a.request, a.work, err = prepare(t.cfg, one, t.models[one.model], body); err != nil {
+	a.request, a.work, err = prepare(t.cfg, one, t.models[one.model], body)
+	if err != nil {
 		return nil, err
 	}
 	a.TraceID = cmp.Or(a.TraceID, job.NewID("trace_"))
@@ -199,13 +202,16 @@ func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *ad
 // weigh asks the scheduler about the request.
 func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
 	a.ask = ticket.Ask{Model: cmp.Or(a.work.model, a.model), Key: x.Key.Name, Kind: a.task.op.kind, PromptTokens: a.work.size, MaxTokens: a.work.output}
-	if a.ask.Class, err = api.ChooseClass(t.cfg, x.Key, x.R.Header.Get("X-Drayman-Class"), t.classOf(a.task)); err != nil {
+	a.ask.Class, err = api.ChooseClass(t.cfg, x.Key, x.R.Header.Get("X-Drayman-Class"), t.classOf(a.task))
+	if err != nil {
 		return err
 	}
-	if a.ask.Deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline")); err != nil {
+	a.ask.Deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline"))
+	if err != nil {
 		return err
 	}
-	if a.forecast, err = s.Node.Forecast(a.ask); err != nil {
+	a.forecast, err = s.Node.Forecast(a.ask)
+	if err != nil {
 		return err
 	}
 	inv, err := s.Node.Inventory()

@@ -104,7 +104,8 @@ func generate[M any](r *runner, messages []M, limit int) (reply json.RawMessage,
 	r.limit, r.finish, r.generation = limit, cmp.Or(completion.Get("choices.0.finish_reason").Str, r.finish), r.service.generations.Add(1)
 	r.prefill += float(completion.Get("timings.prompt_ms").Float())
 	r.decode += float(completion.Get("timings.predicted_ms").Float())
-	if text = completion.Get("choices.0.message.content").Str; strings.TrimSpace(text) == "" {
+	text = completion.Get("choices.0.message.content").Str
+	if strings.TrimSpace(text) == "" {
 		return nil, "", r.badReply("has no text; allow more than %d output tokens, or use a model that answers without thinking first", limit)
 	}
 	return got.Body, text, nil

@@ -70,7 +70,8 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	if err != nil {
 		return err
 	}
-	if spec, err = ForCall(x, spec, call); err != nil {
+	spec, err = ForCall(x, spec, call)
+	if err != nil {
 		return err
 	}
 	j, err := r.queue.Submit(x.R.Context(), spec)

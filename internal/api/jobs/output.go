@@ -96,7 +96,8 @@ func (r *encodedReader) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		}
 		n, err := r.source.Read(r.block[r.pending:])
-		if r.ended = errors.Is(err, io.EOF); err != nil && !r.ended {
+		r.ended = errors.Is(err, io.EOF)
+		if err != nil && !r.ended {
 			return 0, err
 		}
 		block := r.block[:r.pending+n]

@@ -60,7 +60,8 @@ func (r *Routes) retryOne(x *api.Exchange, id string) error {
 	if err != nil {
 		return err
 	}
-	if j, err = r.queue.Get(x.R.Context(), id); err != nil {
+	j, err = r.queue.Get(x.R.Context(), id)
+	if err != nil {
 		return err
 	} else if n == 0 {
 		return job.CannotRetry(j)
@@ -91,7 +92,8 @@ func (r *Routes) retryAll(x *api.Exchange) error {
 		}
 		done.Retried += n
 		done.Skipped += len(page) - n
-		if more = len(page) == retryStep; more {
+		more = len(page) == retryStep
+		if more {
 			f = f.Past(page[retryStep-1])
 		}
 	}

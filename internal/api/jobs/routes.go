@@ -110,7 +110,8 @@ func Act(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
 	if err != nil {
 		return j, reason.New(reason.BadRequest, "wait is %.40q; give a time, such as 30s", text)
 	}
-	if j, err = queue.Wait(x.R.Context(), id, min(wait, LongestWait)); x.R.Context().Err() != nil {
+	j, err = queue.Wait(x.R.Context(), id, min(wait, LongestWait))
+	if x.R.Context().Err() != nil {
 		return j, relay.ErrGone
 	}
 	return j, err

@@ -79,7 +79,8 @@ func viewOf(j job.Job) View {
 		v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = j.Bound.Milliseconds(), j.Guess, j.Doubt
 		return v
 	}
-	if v.KeptUntil = stamp(j.Due); j.Failure != nil {
+	v.KeptUntil = stamp(j.Due)
+	if j.Failure != nil {
 		v.Error = &Failure{*j.Failure.Reason, j.Failure.Status}
 	}
 	return v

@@ -207,7 +207,8 @@ func (t *attempt) busy() func() {
 	count := func(n int) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.calls += n; t.calls == 0 {
+		t.calls += n
+		if t.calls == 0 {
 			t.idle.Reset(t.patience)
 		} else {
 			t.idle.Stop()

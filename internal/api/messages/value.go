@@ -151,7 +151,8 @@ func (v value) object() *object {
 		return o
 	}
 	var err error
-	if o.fields, err = rawjson.Parse(v.raw); err != nil {
+	o.fields, err = rawjson.Parse(v.raw)
+	if err != nil {
 		v.refuse("cannot be read: %v", err)
 	}
 	return o

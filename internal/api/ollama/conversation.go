@@ -23,7 +23,8 @@ func conversation(messages []message) ([]chat.Message, error) {
 			return nil, badRequest(`message %d has no "role"; give it system, user, assistant or tool`, i+1)
 		}
 		var err error
-		if next.Content, err = m.content(); err != nil {
+		next.Content, err = m.content()
+		if err != nil {
 			return nil, badRequest("message %d: %v", i+1, err)
 		}
 		for _, c := range m.ToolCalls {

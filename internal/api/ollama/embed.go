@@ -138,7 +138,8 @@ func (w *work) vectors(texts []string, truncate bool, body object) (got vectors,
 	got.timing, err = w.ask(engine.Embeddings, body, &got)
 	// An encoder can fill its whole context. A decoder keeps one place free.
 	for spare := 0; spare < 2 && truncate && w.onLlama() && tooLong(err); spare++ {
-		if body["input"], err = w.cut(texts, spare); err == nil {
+		body["input"], err = w.cut(texts, spare)
+		if err == nil {
 			got.timing, err = w.ask(engine.Embeddings, body, &got)
 		}
 	}
@@ -172,7 +173,8 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 	}
 	inputs := make([]any, len(texts))
 	for i, text := range texts {
-		if inputs[i] = text; 2*len(text)+len(frame) < room {
+		inputs[i] = text
+		if 2*len(text)+len(frame) < room {
 			continue
 		}
 		tokens, err := w.tokens(text)

@@ -103,7 +103,8 @@ func (s *Service) ps(x *api.Exchange) error {
 		for _, worker := range facts.Workers {
 			left = max(left, cmp.Or(worker.IdleLimit, forever)-time.Duration(worker.IdleMs)*time.Millisecond)
 			for pool, bytes := range worker.Memory {
-				if r.Size += bytes; pool != size.RAM {
+				r.Size += bytes
+				if pool != size.RAM {
 					r.SizeVRAM += bytes
 				}
 			}

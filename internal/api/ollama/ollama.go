@@ -149,7 +149,8 @@ func decode(x *api.Exchange, into any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if body = bytes.TrimSpace(textfile.Plain(body)); len(body) == 0 {
+	body = bytes.TrimSpace(textfile.Plain(body))
+	if len(body) == 0 {
 		return nil, badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
 	}
 	err = api.Decode(body, into)

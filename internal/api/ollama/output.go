@@ -180,7 +180,8 @@ func (o *output) Ran(d time.Duration) { o.timing.Ran = d }
 func (o *output) idle() error {
 	l := o.take()
 	var err error
-	if l.DoneReason, err = o.loadOrUnload(); err != nil {
+	l.DoneReason, err = o.loadOrUnload()
+	if err != nil {
 		return err
 	}
 	l.Done = true

@@ -117,7 +117,8 @@ func (r *writing) fields() (fields object, unused []string, err error) {
 	if err := r.check(); err != nil {
 		return nil, nil, err
 	}
-	if fields, unused, err = modelfile.Fields(r.Options); err != nil {
+	fields, unused, err = modelfile.Fields(r.Options)
+	if err != nil {
 		return nil, nil, badRequest("the option %v", err)
 	}
 	fields["stream"] = r.streams()

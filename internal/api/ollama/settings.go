@@ -33,7 +33,8 @@ func (r *showReply) addSettings(cfg *config.Config, m config.Model, name string,
 				}
 			}
 		}
-		if r.System = p.System; r.System != "" {
+		r.System = p.System
+		if r.System != "" {
 			r.Modelfile += `SYSTEM """` + r.System + `"""` + "\n"
 		}
 	}

@@ -79,7 +79,8 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 	}
 	draft := o.request.draft(fields)
 	draft.Tools = tools
-	if draft.Messages, err = conversation(messages); err != nil {
+	draft.Messages, err = conversation(messages)
+	if err != nil {
 		return err
 	}
 	for {

@@ -48,7 +48,8 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 		return nil, badRequest("Ollama's routes make no jobs; leave out `Prefer: respond-async`, or send it to %s or %s", engine.Chat, engine.Embeddings)
 	}
 	w = &work{Service: s, x: x, began: time.Now()}
-	if w.deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline")); err != nil {
+	w.deadline, err = api.ParseDeadline(x.R.Header.Get("X-Drayman-Deadline"))
+	if err != nil {
 		return nil, err
 	}
 	body, err := decode(x, request)

@@ -31,7 +31,8 @@ func (s *Service) Carry(ctx context.Context, live api.Live, w relay.Writer) erro
 		case failed != nil:
 			s.retried.Add(1)
 		}
-		if out.waited = time.Since(out.arrived); deadline > 0 {
+		out.waited = time.Since(out.arrived)
+		if deadline > 0 {
 			req.Ask.Deadline = max(deadline-out.waited, time.Nanosecond)
 		}
 		live.Header.Set(api.NodeHeader, sent.Node)
@@ -40,7 +41,8 @@ func (s *Service) Carry(ctx context.Context, live api.Live, w relay.Writer) erro
 			return err
 		}
 		// Of several refusals, one with a cause says more than that a node is gone.
-		if tried = append(tried, sent.Node); failed == nil || code(failed) == reason.NodeLost {
+		tried = append(tried, sent.Node)
+		if failed == nil || code(failed) == reason.NodeLost {
 			failed = err
 		}
 	}
@@ -86,7 +88,8 @@ func (s *Service) choose(ctx context.Context, live api.Live, tried []string) *fl
 	ask, self, traffic := live.Request.Ask, s.Member.Name, &s.Member.Traffic
 	variant, here := s.variant(live)
 	options := slices.DeleteFunc(s.Member.Offers(ask.Model, variant), func(o fleet.Option) bool { return slices.Contains(tried, o.Node) })
-	switch here = here && !slices.Contains(tried, self); {
+	here = here && !slices.Contains(tried, self)
+	switch {
 	case len(options) == 0 && !here:
 		return nil
 	case len(options) == 0:
@@ -112,7 +115,8 @@ func (s *Service) choose(ctx context.Context, live api.Live, tried []string) *fl
 func (s *Service) variant(live api.Live) (name string, here bool) {
 	req := live.Request
 	model, here := live.Config.Models[req.Model]
-	if name = live.Call.Model; name == "" && req.Form == nil {
+	name = live.Call.Model
+	if name == "" && req.Form == nil {
 		name = req.JSON.Get("model").Str
 	}
 	name, _, _ = strings.Cut(name, "@")

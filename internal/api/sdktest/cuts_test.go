@@ -68,7 +68,8 @@ func (s *stage) everyCut(k kind, evictions ...bool) (whole said, cut []said) {
 	for _, evict := range evictions {
 		for n := 1; n < int(whole.Output); n += max(s.stride, 1) {
 			cut = append(cut, saidOn(s.t, k.path, s.cutting(k.path, k.body, atToken(n, evict))))
-			if yields += len(s.yields); s.holds > 0 {
+			yields += len(s.yields)
+			if s.holds > 0 {
 				s.t.Fatalf("%s would not give way at token %d", k.name, n)
 			}
 		}

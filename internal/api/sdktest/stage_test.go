@@ -128,7 +128,8 @@ func (s *stage) cutting(path, body string, cuts ...cut) string {
 		if s.paused != nil {
 			s.paused()
 		}
-		if s.yields = append(s.yields, p); sent.evict {
+		s.yields = append(s.yields, p)
+		if sent.evict {
 			s.swap()
 		} else {
 			turn.Slot = 1 - turn.Slot

@@ -26,7 +26,8 @@ func parse(cfg *config.Config, u *url.URL) (to target, ours bool, err error) {
 	full := u.EscapedPath()
 	var name string
 	if rest, ok := strings.CutPrefix(full+"/", ownPrefix); ok {
-		if name, _, ok = strings.Cut(rest, "/upstream/"); !ok {
+		name, _, ok = strings.Cut(rest, "/upstream/")
+		if !ok {
 			return to, false, nil
 		}
 		to.prefix = ownPrefix + name + "/upstream"

@@ -112,7 +112,8 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 		}
 		return relay.ErrGone // the reply's form is unknown, but a cut connection shows
 	}
-	if result.Outcome = ticket.Answered; resp.StatusCode >= http.StatusBadRequest {
+	result.Outcome = ticket.Answered
+	if resp.StatusCode >= http.StatusBadRequest {
 		result.Outcome = ticket.Rejected
 	}
 	return nil

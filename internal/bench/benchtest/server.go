@@ -86,7 +86,8 @@ type reply struct {
 func (s *Server) plan(path string, body gjson.Result) (p reply, refusal string) {
 	ids := cmp.Or(body.Get("input_ids").Raw, body.Get("prompt").Raw)
 	text := body.Get("messages.0.content").Str
-	if p = (reply{path: path, prompt: strings.Count(ids, ",") + 1, finish: "stop", total: cmp.Or(s.Answer, 12)}); ids == "" {
+	p = (reply{path: path, prompt: strings.Count(ids, ",") + 1, finish: "stop", total: cmp.Or(s.Answer, 12)})
+	if ids == "" {
 		p.prompt = len(strings.Fields(text)) + Template
 	}
 	sampling := body

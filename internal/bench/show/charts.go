@@ -81,7 +81,8 @@ func percentileChart(loads []sweep.Load, title string, figure func(bench.Sample)
 				series.Points = append(series.Points, report.Point{X: p, Y: bench.Percentile(values, p)})
 			}
 		}
-		if all = append(all, series); limit(l.Limits) > 0 {
+		all = append(all, series)
+		if limit(l.Limits) > 0 {
 			chart.References = []report.Reference{{Value: limit(l.Limits), Label: "limit"}}
 		}
 	}

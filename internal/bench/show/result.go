@@ -157,7 +157,8 @@ func gates(r *sweep.Result) section {
 			notes = []string{sweep.WithinNoise, v.Note}
 		}
 		row := report.Cells(v.Metric, rate(v.Value), rate(v.Baseline), change, v.Outcome, strings.TrimSuffix(strings.Join(notes, "; "), "; "))
-		if row[4].Mark = marks[v.Outcome]; v.Outcome == sweep.Fail {
+		row[4].Mark = marks[v.Outcome]
+		if v.Outcome == sweep.Fail {
 			row[4].Text = "FAIL"
 		}
 		s.table.Rows = append(s.table.Rows, row)

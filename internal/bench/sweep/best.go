@@ -191,7 +191,8 @@ func updateBest(path string, r *Result) (raised []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if raised = b.raise(r); len(raised) == 0 {
+	raised = b.raise(r)
+	if len(raised) == 0 {
 		return nil, nil
 	}
 	if err := writeJSON(originsPath(path), b.origins); err != nil {
@@ -213,7 +214,8 @@ func (b *bestKnown) raise(r *Result) (raised []string) {
 		}
 		b.origins.Figures = slices.DeleteFunc(b.origins.Figures, func(f figure) bool { return f.Card == r.Card && f.Metric == key && f.Origin.same(run) })
 		b.origins.Figures = append(b.origins.Figures, figure{r.Card, key, rate, r.metric(key).All, !base.taken, run})
-		if raised = append(raised, key); !base.taken {
+		raised = append(raised, key)
+		if !base.taken {
 			b.set(r.Card, key, rate)
 		}
 	}
@@ -228,10 +230,12 @@ func writeJSON(path string, v any) error {
 	}
 	mode := fs.FileMode(0o644)
 	if info, err := os.Stat(path); err == nil {
-		if mode = info.Mode(); !mode.IsRegular() {
+		mode = info.Mode()
+		if !mode.IsRegular() {
 			return fmt.Errorf("%s is not a plain file; name one that can be replaced", path)
 		}
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return err
 		}
 	}

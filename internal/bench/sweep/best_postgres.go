@@ -128,7 +128,8 @@ func (own Baseline) Merge(ctx context.Context, tx *sql.Tx) (stored Baseline, was
 	if err != nil {
 		return stored, false, err
 	}
-	if _, wasThere = b.card(own.Card)[own.Metric]; !wasThere {
+	_, wasThere = b.card(own.Card)[own.Metric]
+	if !wasThere {
 		b.set(own.Card, own.Metric, own.from.card(own.Card)[own.Metric].(float64))
 	}
 	known := b.figures(own.Card, own.Metric)

@@ -75,7 +75,8 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 	seed := r.res.Seed + 99 + int64(done) // each long round has a prefix of its own
 	measure := func(ctx context.Context) (err error) {
 		samples = nil
-		if prompts, err = r.questions(ctx, l, number, seed); err != nil {
+		prompts, err = r.questions(ctx, l, number, seed)
+		if err != nil {
 			return err
 		}
 		samples = together(l.streams, func(i int) bench.Sample { return r.answer(ctx, prompts[i], l.streams) })
@@ -120,7 +121,8 @@ func (r *runner) questions(ctx context.Context, l level, number int, prefixSeed 
 		}
 		if l.long {
 			prefix := r.server.random(longPrefix, prefixSeed)
-			if p.ids = slices.Concat(prefix.ids, p.ids); p.text != "" {
+			p.ids = slices.Concat(prefix.ids, p.ids)
+			if p.text != "" {
 				p.text = prefix.text + "\n\n" + p.text
 			}
 		}

@@ -36,7 +36,8 @@ func judge(measured Summary, base baseline, threshold float64) Gate {
 		return g
 	}
 	g.BestKnown, g.Pass = &base.value, new(measured.Median >= threshold)
-	if g.Verdict = Fail; *g.Pass {
+	g.Verdict = Fail
+	if *g.Pass {
 		g.Verdict = Pass
 	}
 	g.WithinNoise = new(withinNoise(measured.Median-base.value, measured.All, base.all))
@@ -73,7 +74,8 @@ func (r *Result) Verdicts() []Verdict {
 			if value(g.Pass) || g.Pass == nil && g.Value >= v.Threshold {
 				v.Outcome = Pass
 			}
-			if v.WithinNoise = value(g.WithinNoise); g.Verdict == "" {
+			v.WithinNoise = value(g.WithinNoise)
+			if g.Verdict == "" {
 				v.WithinNoise, v.Note = withinNoise(g.Value-v.Baseline, r.metric(key).All, nil), unrecorded
 			}
 		}

@@ -120,7 +120,8 @@ func (s *Server) request(p prompt, want reply) bench.Request {
 		body["prompt"], body["return_token_ids"], body["add_special_tokens"], body["cache_salt"] = p.ids, true, false, rand.Text()
 		return bench.Request{Path: "/v1/completions", Body: body}
 	}
-	if body["messages"] = []object{{"role": "user", "content": p.text}}; !s.strict {
+	body["messages"] = []object{{"role": "user", "content": p.text}}
+	if !s.strict {
 		body["chat_template_kwargs"] = noThinking
 	}
 	return bench.Request{Path: "/v1/chat/completions", Body: body}

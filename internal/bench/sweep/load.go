@@ -88,7 +88,8 @@ func (o *Options) schedules(server *Server, played *schedule) (all []schedule, e
 		if o.Duration > 0 {
 			count = int(math.Ceil(rate * o.Duration.Seconds()))
 		}
-		if count = cmp.Or(o.Requests, count); count > maxRequests {
+		count = cmp.Or(o.Requests, count)
+		if count > maxRequests {
 			return nil, fmt.Errorf("--rate %v would send %d requests, and a run takes %d; give --requests or a shorter --duration", rate, count, maxRequests)
 		}
 		s := schedule{Load: Load{Name: fmt.Sprintf("%v/s", rate), Rate: rate, Arrivals: cmp.Or(o.Arrivals, Poisson), Input: input, Output: output, Limits: o.Limits}}
@@ -109,7 +110,8 @@ func (r *runner) openLoop(ctx context.Context) error {
 			if r.res.Drayman.Fingerprint != "" {
 				defer r.server.stayHeard(ctx, cmp.Or(r.heardEvery, heardEvery))()
 			}
-			if s.Figures, s.Lag = r.server.play(ctx, s); s.Failed == s.Requests && s.Failed > 0 {
+			s.Figures, s.Lag = r.server.play(ctx, s)
+			if s.Failed == s.Requests && s.Failed > 0 {
 				return fmt.Errorf("every request failed: %s", s.Samples[0].Error)
 			}
 			return nil

@@ -235,12 +235,14 @@ func (o *Options) settle(s *Server) error {
 		}
 	}
 	if o.OutputTokens == nil {
-		if o.OutputTokens = new(0); brief && !o.openLoop() {
+		o.OutputTokens = new(0)
+		if brief && !o.openLoop() {
 			o.OutputTokens = new(min(shortAnswer, s.window()/2))
 		}
 	}
 	if o.Template == "" {
-		if o.Template = ServerTemplate; s.API == SGLang || s.API == VLLM && o.URL != "" {
+		o.Template = ServerTemplate
+		if s.API == SGLang || s.API == VLLM && o.URL != "" {
 			o.Template = "qwen"
 		}
 	}

@@ -58,7 +58,8 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 				standIn = seed
 			}
 			p = r.server.random(n, seed)
-			if got = r.server.generate(ctx, p, firstToken); tooLong(got.Error) {
+			got = r.server.generate(ctx, p, firstToken)
+			if tooLong(got.Error) {
 				return nil
 			}
 			return failure(got)
@@ -71,7 +72,8 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 			return r.save()
 		}
 		receipt := receiptOf(n, rep, p, got)
-		if receipt.Seed = standIn; !r.server.hit(got) {
+		receipt.Seed = standIn
+		if !r.server.hit(got) {
 			r.res.Prompts = append(r.res.Prompts, receipt)
 			return r.countPrefill(n, cell, got)
 		}

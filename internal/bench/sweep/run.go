@@ -98,7 +98,8 @@ func Run(ctx context.Context, job Job) (*Result, error) {
 	case errors.Is(err, errGate):
 		err = nil
 	case err == nil:
-		if r.res.Status, r.res.Finished = Done, time.Now().Format(timeFormat); r.Options.PrefillOnly {
+		r.res.Status, r.res.Finished = Done, time.Now().Format(timeFormat)
+		if r.Options.PrefillOnly {
 			r.res.Status = PrefillOnlyDone
 		}
 	case ctx.Err() != nil:
@@ -144,7 +145,8 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if err := r.Options.Spares("--out", r.Out); err != nil {
 		return err
 	}
-	if r.best, err = r.readBest(ctx); err != nil {
+	r.best, err = r.readBest(ctx)
+	if err != nil {
 		return err
 	}
 	played, err := r.Options.readTrace(ctx)
@@ -189,7 +191,8 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 	if err := o.settle(s); err != nil {
 		return err
 	}
-	if r.loads, err = o.schedules(s, played); err != nil {
+	r.loads, err = o.schedules(s, played)
+	if err != nil {
 		return err
 	}
 	r.server = s
@@ -206,7 +209,8 @@ func (r *runner) meet(ctx context.Context, w rig.Worker, played *schedule) (err 
 	}
 	if r.res.Drayman.Receipt == nil {
 		// After the warm-up, so that it has what the engine loads on demand.
-		if r.res.Drayman.Receipt, err = r.Target.Receipt(ctx); err != nil && ctx.Err() == nil {
+		r.res.Drayman.Receipt, err = r.Target.Receipt(ctx)
+		if err != nil && ctx.Err() == nil {
 			r.note("The launch could not be inspected: %v.", err)
 		}
 	}
@@ -268,7 +272,8 @@ func (r *runner) begin(about rig.About) error {
 		Engine: strings.TrimSpace(s.API + " " + s.Version), Arguments: fmt.Sprintf("%.8x", sha256.Sum256(settings)), Answer: *o.OutputTokens,
 		Config: o.Config,
 	}
-	if r.res = r.Resume; r.res != nil {
+	r.res = r.Resume
+	if r.res != nil {
 		if was := r.res.Drayman.Origin; was != origin {
 			return fmt.Errorf("the run began on another launch (%s on %s, with arguments %s; now %s on %s, with %s); start anew without --resume",
 				was.Model, was.Engine, cmp.Or(was.Fingerprint, was.Arguments), origin.Model, origin.Engine, cmp.Or(origin.Fingerprint, origin.Arguments))
@@ -336,7 +341,8 @@ func (r *runner) step(ctx context.Context, name string, expect float64, measure 
 	r.Progress.Begin(r.next(name))
 	tries := 0
 	err := r.Target.Hold(ctx, seconds(expect), func(ctx context.Context, w rig.Worker) (err error) {
-		if tries++; tries > 1 {
+		tries++
+		if tries > 1 {
 			r.Progress.Say(name + ": it was interrupted, and starts again")
 		}
 		err = r.use(ctx, w)
@@ -385,7 +391,8 @@ func (r *runner) conclude(ctx context.Context) error {
 	lowers := r.res.accepted() && len(r.res.Drayman.Baselines) > len(r.res.Drayman.Earlier)
 	if (r.Options.UpdateBest && r.res.Status == Done || lowers) && r.best.path != "" {
 		raised, err := r.updateBest(ctx)
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			r.Progress.Say(fmt.Sprintf("new best in %s: %s", r.best.path, cmp.Or(strings.Join(raised, ", "), "none")))
 		}
 	}

@@ -262,7 +262,8 @@ func TestGatesAndTheFloor(t *testing.T) {
 		}
 	}
 	j.Options.MinPrefill, j.Options.UpdateBest = 1e12, false
-	if r = mustRun(t, j); r.PrefillAborted == "" || len(r.Prefill) != 1 || r.Prefill["200"].N != 1 || len(r.Gates) != 1 || r.Decode["C2"].Aggregate.N != 2 {
+	r = mustRun(t, j)
+	if r.PrefillAborted == "" || len(r.Prefill) != 1 || r.Prefill["200"].N != 1 || len(r.Gates) != 1 || r.Decode["C2"].Aggregate.N != 2 {
 		t.Errorf("%q, %v, %v", r.PrefillAborted, r.Prefill, r.Gates)
 	}
 }
@@ -372,7 +373,8 @@ type fakeRig struct {
 func (f *fakeRig) About() rig.About { return f.about }
 
 func (f *fakeRig) Hold(ctx context.Context, _ time.Duration, step func(context.Context, rig.Worker) error) error {
-	if f.steps++; f.before != nil && f.before(f.steps) {
+	f.steps++
+	if f.before != nil && f.before(f.steps) {
 		taken, cancel := context.WithCancel(ctx)
 		cancel()
 		_ = step(taken, rig.Worker{Endpoint: f.Endpoint, PID: f.pid})
@@ -411,7 +413,8 @@ func TestResumeGoesOnFromEveryStep(t *testing.T) {
 		kept := slices.Clone(old.Prompts)
 		_, err = Options{Reps: 5}.Continue(old)
 		wantError(t, err, "began with reps 2")
-		if j.Options, err = (Options{Reps: 2}).Continue(old); err != nil {
+		j.Options, err = (Options{Reps: 2}).Continue(old)
+		if err != nil {
 			t.Fatal(err)
 		}
 		j.Resume, target.before, target.about.Fingerprint = old, nil, "g"

@@ -153,7 +153,8 @@ func (s *Server) describeSGLang(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w; is it SGLang? Leave out --api to have it detected", err)
 	}
-	if s.info = info; info.Get("server_args").IsObject() {
+	s.info = info
+	if info.Get("server_args").IsObject() {
 		s.info = info.Get("server_args")
 	}
 	s.Context = cmp.Or(firstInt(info, "context_length", "server_args.context_length"), s.Context)

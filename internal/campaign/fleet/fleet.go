@@ -45,7 +45,8 @@ type Worker struct {
 func (w Worker) Run(ctx context.Context) {
 	faults := 0
 	for wait := time.Duration(0); sleep.For(ctx, wait); {
-		if wait = w.tick(); !w.Able(ctx) || w.Draining() {
+		wait = w.tick()
+		if !w.Able(ctx) || w.Draining() {
 			continue
 		}
 		a, err := w.Store.Take(ctx, w.Checker)

@@ -138,7 +138,8 @@ func readsPrompt(ctx context.Context, take turns) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if seen[i], err = likeliest(reply.Get("completion_probabilities")); err != nil {
+		seen[i], err = likeliest(reply.Get("completion_probabilities"))
+		if err != nil {
 			return "", err
 		}
 	}
@@ -181,7 +182,8 @@ func sees(ctx context.Context, take turns) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if seen[i], err = likeliest(reply.Get("choices.0.logprobs.content")); err != nil {
+		seen[i], err = likeliest(reply.Get("choices.0.logprobs.content"))
+		if err != nil {
 			return "", err
 		}
 	}
@@ -205,7 +207,8 @@ func vectors(ctx context.Context, take turns, texts ...string) ([][]float64, err
 	}
 	all := make([][]float64, len(texts))
 	for i := range all {
-		if all[i], err = numbers(reply.Get(fmt.Sprintf("data.#(index==%d).embedding", i)), "vectors"); err != nil {
+		all[i], err = numbers(reply.Get(fmt.Sprintf("data.#(index==%d).embedding", i)), "vectors")
+		if err != nil {
 			return nil, err
 		} else if len(all[i]) != len(all[0]) || dot(all[i], all[i]) == 0 {
 			return nil, errors.New("its vectors are zero, or of unequal length")

@@ -177,7 +177,8 @@ func (a *attempt) timed(ctx context.Context, work func(context.Context) error) e
 	if ctx.Err() != nil {
 		return ctx.Err() // nor does a step that gave way
 	}
-	if a.left -= time.Since(began); limited.Err() != nil {
+	a.left -= time.Since(began)
+	if limited.Err() != nil {
 		return errTimeLimit
 	}
 	return err
@@ -221,7 +222,8 @@ func (t *Target) unobtained(err error) (*campaign.Verdict, error) {
 // obtain uses the user's own copy if it is the same model, and otherwise pulls one into the yard.
 func (a *attempt) obtain(ctx context.Context, y *yard) (err error) {
 	polite := a.polite(ctx)
-	if a.model = a.usersCopy(); a.model.Path == "" {
+	a.model = a.usersCopy()
+	if a.model.Path == "" {
 		if err := y.makeRoom(a.screened.DiskBytes); err != nil {
 			return err
 		}

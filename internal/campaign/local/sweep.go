@@ -62,7 +62,8 @@ func (r timing) Hold(ctx context.Context, expect time.Duration, work func(contex
 	defer giveUp(nil)
 	tries := 0
 	err := r.t.step(patient, expect, func(ctx context.Context, w rig.Worker) error {
-		if tries++; tries > mostTries {
+		tries++
+		if tries > mostTries {
 			giveUp(errCrowded)
 			return errCrowded
 		}
@@ -130,7 +131,8 @@ func (t *trial) sweepPassages(ctx context.Context) error {
 
 // take refers the verdict to a sweep's result. If that has a receipt, the worker need not be inspected again.
 func (t *trial) take(result *sweep.Result) {
-	if t.verdict.Receipt = result.Drayman.Receipt; t.Results != nil {
+	t.verdict.Receipt = result.Drayman.Receipt
+	if t.Results != nil {
 		t.verdict.Result = result.Drayman.ID
 	}
 }

@@ -96,7 +96,8 @@ func (y *yard) makeRoom(need int64) error {
 	}
 	budget, total, fixed := cmp.Or(y.budget, 1<<62), need, int64(0)
 	for _, l := range lots {
-		if total += l.bytes; used(l.path) {
+		total += l.bytes
+		if used(l.path) {
 			fixed += l.bytes
 		}
 	}

@@ -55,7 +55,8 @@ func New(s campaign.Settings, transport http.RoundTripper) (*Target, error) {
 	if err != nil {
 		return nil, fmt.Errorf("target %q: %w", s.Name, err)
 	}
-	if s.ModelHub.Strategy = cmp.Or(s.ModelHub.Strategy, strings.TrimSpace(os.Getenv(StrategyVar))); s.ModelHub.Strategy == "" {
+	s.ModelHub.Strategy = cmp.Or(s.ModelHub.Strategy, strings.TrimSpace(os.Getenv(StrategyVar)))
+	if s.ModelHub.Strategy == "" {
 		return nil, fmt.Errorf("target %q needs a strategy's id: set `strategy`, or the variable %s", s.Name, StrategyVar)
 	}
 	if s.ModelHub.Command == nil && !isVLLM(s.Framework) {
@@ -79,7 +80,8 @@ func readToken(m campaign.ModelHub) (string, error) {
 		}
 		token, place = string(data), m.TokenFile
 	}
-	switch token = strings.TrimSpace(token); {
+	token = strings.TrimSpace(token)
+	switch {
 	case token == "":
 		return "", fmt.Errorf("there is no token: set %s, or name a token_file", place)
 	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -146,7 +148,8 @@ func (t *Target) call(ctx context.Context, method, route string, body *submissio
 		return answer{}, err
 	}
 	a := answer{status: res.StatusCode, body: t.scrub(string(data))}
-	if a.message = a.body; json.Valid(data) {
+	a.message = a.body
+	if json.Valid(data) {
 		reply := gjson.ParseBytes(data)
 		a.code, a.data, a.message = reply.Get("code"), reply.Get("data"), cmp.Or(t.scrub(reply.Get("message").String()), a.body)
 	}
@@ -292,7 +295,8 @@ func (t *Target) Follow(ctx context.Context, _ campaign.Request, task string) (*
 		text := strings.TrimSpace(t.scrub(log.String()))
 		v.Log = strings.ToValidUTF8(text[max(0, len(text)-maxKept):], "")
 	}
-	if v.Cause = t.scrub(v.Cause); lastError(v.Log) != "" {
+	v.Cause = t.scrub(v.Cause)
+	if lastError(v.Log) != "" {
 		v.Cause += ": " + lastError(v.Log)
 	}
 	return v, ctx.Err()

@@ -29,7 +29,8 @@ func (t *Target) configParams(r campaign.Request) (string, error) {
 		sut = vllm("20644")
 	}
 	if ref == nil {
-		if ref = sut; isVLLM(t.Framework) {
+		ref = sut
+		if isVLLM(t.Framework) {
 			ref = vllm("80")
 		}
 	}
@@ -45,7 +46,8 @@ func (t *Target) configParams(r campaign.Request) (string, error) {
 	}
 	for key, text := range t.ModelHub.Params {
 		var scalar any
-		if params[key] = text; json.Unmarshal([]byte(text), &scalar) == nil {
+		params[key] = text
+		if json.Unmarshal([]byte(text), &scalar) == nil {
 			params[key] = json.RawMessage(text)
 		}
 	}

@@ -84,7 +84,8 @@ func Summarise(ctx context.Context, store campaign.Store, name string, now time.
 		return nil, err
 	}
 	s.Waste.Wasted, s.Columns = s.Waste.Attempts-s.Waste.Tasks, arrange(columns)
-	if s.Fleet, err = store.Backlogs(ctx, name); err != nil {
+	s.Fleet, err = store.Backlogs(ctx, name)
+	if err != nil {
 		return nil, err
 	}
 	s.Waits, err = store.Waits(ctx, name, now)
@@ -133,7 +134,8 @@ func (s *Summary) add(intents []campaign.Intent, columns map[place]*Column) {
 	}
 	s.Intents, s.Models, s.Pairs = s.Intents+len(intents), s.Models+1, s.Pairs+len(byCard)
 	w := &s.Waste
-	if w.Attempts, w.Repeats = w.Attempts+attempts, w.Repeats+repeats; repeats > 0 {
+	w.Attempts, w.Repeats = w.Attempts+attempts, w.Repeats+repeats
+	if repeats > 0 {
 		w.MostTried = append(w.MostTried, Tried{intents[0].Model, attempts})
 		slices.SortStableFunc(w.MostTried, func(a, b Tried) int { return b.Attempts - a.Attempts })
 		w.MostTried = w.MostTried[:min(len(w.MostTried), mostTried)]

@@ -119,7 +119,8 @@ func judgeConversion(f Facts, here func(option) Verdict) Verdict {
 	case t.Kind == launch.Vision:
 		o.projector = 1 // its bytes are among the weights, and this counts its working space
 	}
-	if o.DiskBytes = o.WeightBytes; !f.Info.Source().Local() {
+	o.DiskBytes = o.WeightBytes
+	if !f.Info.Source().Local() {
 		o.DiskBytes += o.DownloadBytes
 	}
 	return here(o)

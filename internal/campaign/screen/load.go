@@ -97,12 +97,14 @@ func readFramework(v config.Value) framework {
 		"own_code": func(v config.Value) { f.ownCode = readAnswer(v) },
 		"formats":  func(v config.Value) { f.formats = readFormats(v) },
 		"engine": func(v config.Value) {
-			if f.engine = fold(v.Text()); f.engine != engineVLLM && f.engine != launch.LlamaCpp {
+			f.engine = fold(v.Text())
+			if f.engine != engineVLLM && f.engine != launch.LlamaCpp {
 				v.Fail("the engine must be %s or %s, whichever is nearer in its use of memory", engineVLLM, launch.LlamaCpp)
 			}
 		},
 		"memory_share": func(v config.Value) {
-			if f.share, _ = strconv.ParseFloat(v.Text(), 64); !(f.share > 0 && f.share <= 1) {
+			f.share, _ = strconv.ParseFloat(v.Text(), 64)
+			if !(f.share > 0 && f.share <= 1) {
 				v.Fail("the share must be above 0 and at most 1, such as 0.9")
 			}
 		},

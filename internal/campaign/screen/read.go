@@ -88,7 +88,8 @@ func (r *reader) listHub(ctx context.Context, f *Facts, p progress.Reporter) err
 }
 
 func (r *reader) listLocal(f *Facts) (err error) {
-	if r.src.Path, err = filepath.Abs(r.src.Path); err != nil {
+	r.src.Path, err = filepath.Abs(r.src.Path)
+	if err != nil {
 		return err
 	}
 	f.Source = r.src.String()
@@ -111,7 +112,8 @@ func (r *reader) listLocal(f *Facts) (err error) {
 	times := make([]int64, len(r.files))
 	for i, file := range r.files {
 		if info, err := os.Stat(filepath.Join(dir, file.Path)); err == nil {
-			if times[i] = info.ModTime().UnixNano(); info.ModTime().After(f.Info.Modified) {
+			times[i] = info.ModTime().UnixNano()
+			if info.ModTime().After(f.Info.Modified) {
 				f.Info.Modified = info.ModTime().UTC()
 			}
 		}

@@ -68,7 +68,8 @@ func (r *reader) readTensors() *Tensors {
 		t.Problem = problem(Broken, "%v", err)
 		return t
 	}
-	if files, t.Problem = r.wholeSet(files); t.Problem != nil {
+	files, t.Problem = r.wholeSet(files)
+	if t.Problem != nil {
 		return t
 	}
 	t.Bytes, t.Bits = total(files), 16
@@ -77,7 +78,8 @@ func (r *reader) readTensors() *Tensors {
 	}
 	var head tensorHeader
 	if strings.HasSuffix(files[0].Path, ".safetensors") {
-		if head, err = r.readHeader(files[0].Path); err != nil {
+		head, err = r.readHeader(files[0].Path)
+		if err != nil {
 			t.Problem = problem(Broken, "%s %v", files[0].Path, err)
 			return t
 		}
@@ -224,7 +226,8 @@ func (h tensorHeader) quantization() (format string) {
 func (r *reader) quantization(config gjson.Result) string {
 	var q gjson.Result
 	for _, key := range []string{"quantization_config", "text_config.quantization_config", "compression_config"} {
-		if q = config.Get(key); q.IsObject() {
+		q = config.Get(key)
+		if q.IsObject() {
 			break
 		}
 	}

@@ -81,7 +81,8 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (eng
 	switch {
 	case req.Private && (req.Route.Generates() || req.Route.Counts()):
 		var err error
-		if found, err = worker.identify(ctx, j.byOwner); err != nil {
+		found, err = worker.identify(ctx, j.byOwner)
+		if err != nil {
 			return engine.Ending{}, err
 		}
 	case req.Route.Generates(), req.Route == engine.Transcriptions: // the server picks the slot
@@ -118,7 +119,8 @@ func (s *session) call(ctx context.Context, req *engine.Request, turn ticket.Tur
 		return end, err
 	}
 	client.For(turn.Endpoint).Close() // a server that had no route may have left the body unread on the connection
-	if end, err = translate(ctx, req, turn, sink); err == nil {
+	end, err = translate(ctx, req, turn, sink)
+	if err == nil {
 		s.lacks.Store(req.Route, true) // only now is it sure that the 404 was not about the model's name
 	}
 	return end, err

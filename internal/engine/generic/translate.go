@@ -39,7 +39,8 @@ func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink 
 		end, err = call.Events(func(_ client.Event, chunk rawjson.Object) error { return t.read(chunk) })
 	} else {
 		var reply rawjson.Object
-		if reply, end, err = call.JSON(); err == nil {
+		reply, end, err = call.JSON()
+		if err == nil {
 			err = t.read(reply)
 		}
 	}

@@ -93,7 +93,8 @@ func (h Home) Remove(r Record) error {
 
 // Lock waits for any other install, and removes what killed ones left behind.
 func (h Home) Lock(ctx context.Context, reporter progress.Reporter) (unlock func(), err error) {
-	if unlock, err = download.Lock(ctx, h.LockFile(), h.engine(), reporter); err != nil {
+	unlock, err = download.Lock(ctx, h.LockFile(), h.engine(), reporter)
+	if err != nil {
 		return nil, err
 	}
 	folders, _ := os.ReadDir(h.Join("builds"))

@@ -53,7 +53,8 @@ func (e Engine) Plan(w Worker) (launch.Launch, error) {
 		if err != nil {
 			return l, err
 		}
-		if l.About, err = e.Examine(w.Weights); err != nil {
+		l.About, err = e.Examine(w.Weights)
+		if err != nil {
 			return l, err
 		}
 		l.Weights, bytes = []string{w.Weights}, info.Size()
@@ -126,7 +127,8 @@ func (e Engine) List(dataDir string) []Build { return e.Runtime.builds(HomeOf(da
 func (e Engine) Find(dataDir, enginePath string) (b Build, err error) {
 	h := HomeOf(dataDir, e.Name)
 	if enginePath != "" {
-		if b, err = e.Runtime.at(h, enginePath); err != nil {
+		b, err = e.Runtime.at(h, enginePath)
+		if err != nil {
 			return b, fmt.Errorf("%w: correct it, or remove it and run `drayman engine install %s`", err, e.Name)
 		}
 	} else if builds := e.Runtime.builds(h); len(builds) > 0 {

@@ -23,7 +23,8 @@ func Command(ctx context.Context, path string, args ...string) *exec.Cmd {
 // with the last lines.
 func Output(cmd *exec.Cmd) (string, error) {
 	var out tail
-	if cmd.Stderr = &out; cmd.Stdout == nil {
+	cmd.Stderr = &out
+	if cmd.Stdout == nil {
 		cmd.Stdout = &out
 	}
 	err := cmd.Run()

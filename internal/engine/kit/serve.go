@@ -97,7 +97,8 @@ func (routes Routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	kind := "invalid_request_error"
-	if refusal = cmp.Or(refusal, &Error{http.StatusInternalServerError, "engine_failed", err.Error()}); refusal.Status >= 500 {
+	refusal = cmp.Or(refusal, &Error{http.StatusInternalServerError, "engine_failed", err.Error()})
+	if refusal.Status >= 500 {
 		kind = "server_error"
 	}
 	w.Header().Del("Content-Length")

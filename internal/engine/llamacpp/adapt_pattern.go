@@ -96,7 +96,8 @@ type patternWriter struct {
 // search writes a part of the expression that may be the first of a match, or the last, or both. Unless it has
 // an anchor there, any text may come before or after it.
 func (w *patternWriter) search(re *syntax.Regexp, first, last bool) {
-	if w.failed = w.failed || w.Len() > maxPattern; w.failed {
+	w.failed = w.failed || w.Len() > maxPattern
+	if w.failed {
 		return
 	}
 	switch re.Op { //nolint:exhaustive // The others cannot hold an anchor that counts.

@@ -110,7 +110,8 @@ func (p *prober) showsLaterSystem() bool {
 	rest := p.render(strings.Join(messages, ","), "")
 	for _, word := range words {
 		var found bool
-		if _, rest, found = strings.Cut(rest, word); !found {
+		_, rest, found = strings.Cut(rest, word)
+		if !found {
 			return false
 		}
 	}

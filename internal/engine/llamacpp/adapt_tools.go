@@ -47,7 +47,8 @@ func (a *adapter) tools() error {
 	}
 	if choice == chooseAuto && a.body.has("response_format") {
 		if t, err := a.probe(); err == nil && t.tools { // enableCalls reports the error
-			if offered, err = a.withAnswerTool(offered); err != nil {
+			offered, err = a.withAnswerTool(offered)
+			if err != nil {
 				return err
 			}
 			choice = chooseRequired

@@ -134,7 +134,8 @@ func (r *run) byPrefill(ctx context.Context, body rawjson.Object) (nextCall, err
 	}
 	next := nextCall{route: engine.Chat, body: p.in(body, history)}
 	if text == "" {
-		if text, err = r.render(ctx, next.body); err != nil {
+		text, err = r.render(ctx, next.body)
+		if err != nil {
 			return nextCall{}, err
 		}
 	}
@@ -235,7 +236,8 @@ func (r *run) findOpenings(ctx context.Context, body rawjson.Object) error {
 			return err
 		}
 		var ok bool
-		if o.text, ok = strings.CutSuffix(text, endMark); ok {
+		o.text, ok = strings.CutSuffix(text, endMark)
+		if ok {
 			found = append(found, o)
 		}
 	}

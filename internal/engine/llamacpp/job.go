@@ -157,7 +157,8 @@ func (r *run) checkProgress(ctx context.Context) error {
 	weights := r.Weights
 	if r.turn.Preemptible || r.Started || weights != "" {
 		var err error
-		if weights, err = r.worker.identity(ctx); err != nil {
+		weights, err = r.worker.identity(ctx)
+		if err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,8 @@ func (c *call) pauseIfFull(ctx context.Context) (err error) {
 	if !full || !t.begun() || t.unsafeEnd || t.Stop.Matched != "" || !c.canContinue(ctx) {
 		return nil
 	}
-	if c.Weights, err = c.worker.identity(ctx); err != nil {
+	c.Weights, err = c.worker.identity(ctx)
+	if err != nil {
 		return err
 	}
 	c.Tracked = true

@@ -195,7 +195,8 @@ func (r *run) nextSlice(total int) int {
 func sliceEnd(at, total, want int) int {
 	end := at + want
 	if next := (at/ubatch + 1) * ubatch; end > next {
-		if end = end / ubatch * ubatch; at%ubatch != 0 {
+		end = end / ubatch * ubatch
+		if at%ubatch != 0 {
 			end = next
 		}
 	}

@@ -38,7 +38,8 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 	_ = r.occupy(len(p.Tokens)) // until it is counted, a lone chat keeps all others out
 	head := 0
 	if r.isChat() && (r.req.Transient || r.use.IsNew(p.Tokens)) {
-		if head, err = r.headOf(ctx, body, p); err != nil {
+		head, err = r.headOf(ctx, body, p)
+		if err != nil {
 			return err
 		}
 	}

@@ -54,7 +54,8 @@ func (r *run) promptFor(ctx context.Context, body rawjson.Object) (p *prompt, er
 	case r.isChat():
 		r.media = r.asked.HasMedia()
 		var text string
-		if text, err = r.render(ctx, body); err == nil {
+		text, err = r.render(ctx, body)
+		if err == nil {
 			p, err = r.promptOf(ctx, text)
 		}
 	case !body.Get("prompt").IsObject():

@@ -105,7 +105,8 @@ type prefillSupport struct{ text, calls bool }
 func probePrefill(ctx context.Context, e launch.Endpoint) (can prefillSupport, err error) {
 	tool := chat.Tool{Name: "probe", Parameters: json.RawMessage(`{"type":"object","properties":{"a":{"type":"string"}}}`)}
 	text, err := applyTemplate(ctx, e, prefill{content: endMark}.in(rawjson.Empty(), [][]byte{[]byte(`{"role":"user","content":"?"}`)}).Bytes())
-	if can.text = strings.HasSuffix(text, endMark); can.text {
+	can.text = strings.HasSuffix(text, endMark)
+	if can.text {
 		body := rawjson.Empty().Edited(rawjson.Edit{Key: "tools", Value: string(chat.Marshal([]chat.Tool{tool}))})
 		_, _, err = renderCalls(ctx, e, body, []chat.Call{{Name: tool.Name, Arguments: `{"a":"`}})
 		can.calls = err == nil

@@ -66,7 +66,8 @@ func (r *run) adapt(ctx context.Context) (err error) {
 	}
 	r.wrapped = r.answersByTool()
 	r.gate.Translating(r.asked.Ignored)
-	if r.choices = choicesOf(r.asked.Body, r.isChat()); r.choices == nil {
+	r.choices = choicesOf(r.asked.Body, r.isChat())
+	if r.choices == nil {
 		return tooManyChoices()
 	}
 	return nil

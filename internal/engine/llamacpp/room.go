@@ -37,7 +37,8 @@ func (r *run) enter(ctx context.Context) (err error) {
 		r.tenant = cache.EnterAlone(request)
 	}
 	if r.tenant == nil {
-		if request.Usage, request.Most, err = r.measure(ctx); err != nil {
+		request.Usage, request.Most, err = r.measure(ctx)
+		if err != nil {
 			return err
 		}
 		r.tenant = cache.Enter(request)

@@ -58,7 +58,8 @@ func (w *worker) findWeights(ctx context.Context) (found weights, err error) {
 func (w *worker) identity(ctx context.Context) (_ string, err error) {
 	files := w.weights
 	if w.launch.URL != "" || files == nil { // a server that runs elsewhere may have been restarted unseen
-		if files, err = w.findWeights(ctx); err != nil {
+		files, err = w.findWeights(ctx)
+		if err != nil {
 			return "", err
 		}
 	}

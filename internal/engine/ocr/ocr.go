@@ -85,7 +85,8 @@ func routes(name string, read reader) kit.Routes {
 		var texts []string
 		for number, pages := 1, 1; number <= pages; number++ {
 			var p Page
-			if p, pages, err = read(r.Context(), d, number); err != nil {
+			p, pages, err = read(r.Context(), d, number)
+			if err != nil {
 				return err
 			} else if pages > mostPages {
 				return kit.Refuse(http.StatusRequestEntityTooLarge, "body_too_large", "the PDF has %d pages; split it into files of at most %d", pages, mostPages)
@@ -130,7 +131,8 @@ func parse(r *http.Request) (d document, err error) {
 	}
 	picture, _, err := image.DecodeConfig(bytes.NewReader(d.file))
 	if err != nil {
-		if d.pdf = bytes.Contains(d.file[:min(len(d.file), 1024)], []byte("%PDF-")); !d.pdf {
+		d.pdf = bytes.Contains(d.file[:min(len(d.file), 1024)], []byte("%PDF-"))
+		if !d.pdf {
 			return d, kit.Unreadable("the file is not a whole PNG, JPEG or PDF; convert it to one of these")
 		}
 	} else if int64(picture.Width)*int64(picture.Height) > mostPixels || max(picture.Width, picture.Height) > mostSide {

@@ -53,7 +53,8 @@ func pipe(ctx context.Context, in []byte, program string, args ...string) ([]byt
 func (t tesseract) read(ctx context.Context, d document, page int) (_ Page, pages int, err error) {
 	picture, pages := upright(d.file), 1
 	if d.pdf {
-		if picture, pages, err = t.draw(ctx, d, page); err != nil {
+		picture, pages, err = t.draw(ctx, d, page)
+		if err != nil {
 			return Page{}, 0, err
 		}
 	}

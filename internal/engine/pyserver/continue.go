@@ -99,7 +99,8 @@ func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	}
 	for !strings.HasPrefix(said, text) {
 		kept = kept[:len(kept)-1]
-		if text, err = r.detokenize(ctx, kept); err != nil {
+		text, err = r.detokenize(ctx, kept)
+		if err != nil {
 			return rawjson.Object{}, err
 		}
 	}

@@ -105,7 +105,8 @@ func (r *run) pass(ctx context.Context) (end engine.Ending, err error) {
 	}
 	for again := true; again; again = r.learn(err) {
 		var call *engine.Call
-		if call, err = r.post(ctx, r.req); err == nil {
+		call, err = r.post(ctx, r.req)
+		if err == nil {
 			defer call.Close()
 			return call.Pass()
 		}

@@ -44,7 +44,8 @@ func ReadModel(pulled library.Model) (Model, error) {
 	}
 	m.config = gjson.Parse(config)
 	var err error
-	if m.outline, err = plan.ConfigOf(m.config).Outline(m.Bytes); err != nil {
+	m.outline, err = plan.ConfigOf(m.config).Outline(m.Bytes)
+	if err != nil {
 		return m, fmt.Errorf("%s: %w, so its memory cannot be planned; start the engine with `cmd`, and declare `memory`", folder, err)
 	}
 	m.Type, m.Kind = m.config.Get("model_type").Str, m.kind()

@@ -149,7 +149,8 @@ func (s *Server) settle(in Input) Plan {
 			try := in
 			try.Context, try.Cards = context, cards
 			var fits bool
-			if p, fits = s.size(try); fits {
+			p, fits = s.size(try)
+			if fits {
 				return p
 			}
 		}

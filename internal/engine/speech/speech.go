@@ -63,7 +63,8 @@ func routes(b kit.Build, speak func(context.Context, request) (audio.Clip, error
 			kind, sound = "audio/pcm", clip.Resample(pcmRate).PCM()
 		} else if recipe != nil {
 			kind = recipe[0]
-			if sound, err = kit.Recode(r.Context(), ffmpeg, sound, recipe[1:]...); err != nil {
+			sound, err = kit.Recode(r.Context(), ffmpeg, sound, recipe[1:]...)
+			if err != nil {
 				return err
 			}
 		}
@@ -77,7 +78,8 @@ func routes(b kit.Build, speak func(context.Context, request) (audio.Clip, error
 func parse(r *http.Request) (req request, err error) {
 	err = kit.ReadRequest(r, &req)
 	req.Speed, req.Format = cmp.Or(req.Speed, 1), cmp.Or(strings.ToLower(req.Format), "wav")
-	if req.Language = strings.ReplaceAll(strings.ToLower(req.Language), "_", "-"); req.Language == "auto" {
+	req.Language = strings.ReplaceAll(strings.ToLower(req.Language), "_", "-")
+	if req.Language == "auto" {
 		req.Language = ""
 	}
 	if req.Language == "" && language.Chinese(req.Input) {

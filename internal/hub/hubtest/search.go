@@ -55,7 +55,8 @@ func (h *Hub) limited(next http.Handler) http.HandlerFunc {
 			if time.Now().After(q.ends) {
 				q.used, q.ends = 0, time.Now().Add(q.window)
 			}
-			if q.used++; q.used > q.most {
+			q.used++
+			if q.used > q.most {
 				q.refused, over = q.refused+1, true
 			}
 			w.Header().Set("RateLimit", fmt.Sprintf(`"api";r=%d;t=%d`, max(0, q.most-q.used), time.Until(q.ends)/time.Second+1))

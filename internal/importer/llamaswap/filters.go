@@ -22,7 +22,8 @@ func (c *conversion) filters(m *model, s scope, block item) {
 	strip = cmp.Or(strip, older)
 	var remove []string
 	for path := range strings.SplitSeq(c.text(s, strip), ",") {
-		if path = strings.TrimSpace(path); path != "" && !slices.Contains(remove, path) && c.editable(strip, path) {
+		path = strings.TrimSpace(path)
+		if path != "" && !slices.Contains(remove, path) && c.editable(strip, path) {
 			remove = append(remove, path)
 		}
 	}
@@ -33,7 +34,8 @@ func (c *conversion) filters(m *model, s scope, block item) {
 	}
 	for _, it := range c.entries(byID) {
 		name, _ := c.expand(s, it, it.Name())
-		if name = withEnv(name); c.claim(m, it, name) {
+		name = withEnv(name)
+		if c.claim(m, it, name) {
 			// setParams comes first, so what it sets is no longer missing.
 			params := slices.DeleteFunc(c.entries(it), func(param item) bool {
 				path, ifMissing := strings.CutSuffix(param.Name(), "?")

@@ -98,7 +98,8 @@ func (c *conversion) readGroups(block item, local []*model) map[*model]*group {
 // pin keeps the members of a persistent group loaded, where nothing else is meant to unload them.
 func (c *conversion) pin(g *group) {
 	for _, m := range g.members {
-		switch m.pinned = m.ttl == 0 && (!g.swap || len(g.members) == 1); {
+		m.pinned = m.ttl == 0 && (!g.swap || len(g.members) == 1)
+		switch {
 		case !m.pinned:
 			c.note(importer.Changed, g.at, "%q has a ttl or swaps within its group, so it is not pinned: it may be unloaded when memory is short", m.name)
 		case !m.preload.set():
@@ -122,7 +123,8 @@ func (c *conversion) lease(at item, models []*model, apart func(a, b *model) boo
 					set = append(set, i)
 				}
 			}
-			if held += len(set); held > maxHeld {
+			held += len(set)
+			if held > maxHeld {
 				c.note(importer.Dropped, at, "it takes too many leases to keep all these models apart; give them their `memory`, and let that decide")
 				return
 			}

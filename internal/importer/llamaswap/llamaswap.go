@@ -75,7 +75,8 @@ func Convert(path string, o Options) (importer.Result, error) {
 		return importer.Result{}, fmt.Errorf("%s is the file to import; name another to write with -o", o.Output)
 	}
 	c := &conversion{Options: o, budget: maxMacroWork, names: map[string]*model{}, private: source.Mode().Perm()&0o004 == 0}
-	if c.dir, err = filepath.Abs(filepath.Dir(path)); err != nil {
+	c.dir, err = filepath.Abs(filepath.Dir(path))
+	if err != nil {
 		return importer.Result{}, err
 	}
 	c.outDir, _ = filepath.Abs(filepath.Dir(o.Output)) // there is a current folder

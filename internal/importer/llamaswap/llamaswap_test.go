@@ -227,7 +227,8 @@ func TestAWideAddressNeedsKeys(t *testing.T) {
 	if cfg.Listen != "127.0.0.1:9292" || !strings.Contains(text, `# - listen: only this machine can call`) {
 		t.Errorf("without keys:\n%s", text)
 	}
-	if cfg, text = imported(t, models+"apiKeys: [k]", Options{Listen: ":9292"}); cfg.Listen != ":9292" {
+	cfg, text = imported(t, models+"apiKeys: [k]", Options{Listen: ":9292"})
+	if cfg.Listen != ":9292" {
 		t.Errorf("with keys:\n%s", text)
 	}
 }

@@ -72,7 +72,8 @@ func (c *conversion) expand(s scope, at item, text string) (_ string, bare bool)
 			at.Fail("macros make this value larger than 256 KiB: repeat less")
 			return "", false
 		}
-		if c.budget -= size + len(use); c.budget < 0 {
+		c.budget -= size + len(use)
+		if c.budget < 0 {
 			at.FailOnLine(1, "the macros take more than 64 MiB to expand: use fewer or shorter ones")
 			return "", false
 		}

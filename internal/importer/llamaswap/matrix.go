@@ -97,7 +97,8 @@ func (e *expression) and(depth int) modelSet {
 	all := modelSet{}
 	for more := true; more; more = e.skip("&") {
 		next := e.operand(depth)
-		if e.pairs += (len(all) + 1) * len(next); e.pairs > maxPairs {
+		e.pairs += (len(all) + 1) * len(next)
+		if e.pairs > maxPairs {
 			e.at.Fail("the sets name more than %d pairs of models: repeat less", maxPairs)
 			e.tokens = nil
 			break
@@ -135,7 +136,8 @@ func (e *expression) operand(depth int) modelSet {
 	}
 	m, isVar := e.vars[name]
 	if !isVar {
-		if m = e.names[name]; m == nil {
+		m = e.names[name]
+		if m == nil {
 			e.note(importer.Dropped, e.at, "there is no model %.200q", name)
 		}
 	}

@@ -57,7 +57,8 @@ func (m *model) finish() importer.Map {
 	if len(m.leases) > 0 {
 		out.Add("leases", m.leases)
 	}
-	if out = append(out, m.params...); len(m.variants) > 0 {
+	out = append(out, m.params...)
+	if len(m.variants) > 0 {
 		out.Add("variants", m.variants)
 	}
 	return out
@@ -172,10 +173,13 @@ func (c *conversion) start(m *model, src source) bool {
 	native, why := c.native(src, words, stop, env)
 	if native != nil {
 		m.launch = native
-	} else if m.launch = c.command(src, words, stop, env); m.launch == nil {
-		return false
-	} else if why != "" {
-		m.launch[0].Comment = "Kept as a command, so without checkpoints: " + why + "."
+	} else {
+		m.launch = c.command(src, words, stop, env)
+		if m.launch == nil {
+			return false
+		} else if why != "" {
+			m.launch[0].Comment = "Kept as a command, so without checkpoints: " + why + "."
+		}
 	}
 	if native == nil {
 		m.launch = append(m.launch, sleep...)
@@ -216,8 +220,11 @@ func (c *conversion) command(src source, words, stop []string, env importer.Map)
 	}
 	if ready := strings.TrimSpace(c.text(src.scope, src.ready)); ready == launch.AnyAnswer {
 		out.Add("ready", ready)
-	} else if ready = "/" + strings.TrimPrefix(ready, "/"); ready != "/health" && src.ready.set() && c.settled(src.ready, ready) {
-		out.Add("ready", ready)
+	} else {
+		ready = "/" + strings.TrimPrefix(ready, "/")
+		if ready != "/health" && src.ready.set() && c.settled(src.ready, ready) {
+			out.Add("ready", ready)
+		}
 	}
 	if name := c.text(src.scope, src.upstreamName); name != "" && c.settled(src.upstreamName, name) {
 		out.Add("upstream_name", name)

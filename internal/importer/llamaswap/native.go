@@ -108,7 +108,8 @@ func (c *conversion) native(src source, words, stop []string, env importer.Map) 
 		c.note(importer.ToDo, src.cmd, "%s is not there, so the command is kept as it is; put the file in place and import again", s.model)
 	}
 	gpus, env, ok := cards(env)
-	if why = c.obstacle(s, words, stop, env); why != "" {
+	why = c.obstacle(s, words, stop, env)
+	if why != "" {
 		return nil, why
 	} else if !ok {
 		return nil, "CUDA_VISIBLE_DEVICES does not name its cards by number"

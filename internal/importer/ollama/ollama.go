@@ -176,7 +176,8 @@ func (c *conversion) context(tags []*tag) (context int) {
 	}
 	differ := slices.ContainsFunc(tags, func(t *tag) bool { return t.context != tags[0].context })
 	for _, t := range tags {
-		if context = max(context, t.context); differ && t.context == 0 {
+		context = max(context, t.context)
+		if differ && t.context == 0 {
 			context = max(context, leastContext)
 		}
 	}

@@ -81,7 +81,8 @@ func TestTagsOfOneBlobShareAModel(t *testing.T) {
 		for _, d := range p.Defaults {
 			got += d.Key + "=" + d.Value + " "
 		}
-		if got += p.System; m.Name != "base" || got != want {
+		got += p.System
+		if m.Name != "base" || got != want {
 			t.Errorf("%s is %s with %q, want %q", name, m.Name, got, want)
 		}
 	}

@@ -34,7 +34,8 @@ func (c *conversion) readServer(environ []string) {
 	given := map[string]string{}
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if value = strings.Trim(value, ` "'`); value != "" && strings.HasPrefix(name, "OLLAMA_") && name != "OLLAMA_MODELS" {
+		value = strings.Trim(value, ` "'`)
+		if value != "" && strings.HasPrefix(name, "OLLAMA_") && name != "OLLAMA_MODELS" {
 			given[name] = value
 		}
 	}

@@ -32,7 +32,8 @@ var manifestFolders = [...]string{"manifests", "manifests-v2"}
 // Places returns where to look for a store: the folder that the user or OLLAMA_MODELS names, or else
 // where Ollama's installers put theirs.
 func Places(named string) []string {
-	if named = cmp.Or(named, strings.Trim(os.Getenv("OLLAMA_MODELS"), ` "'`)); named != "" {
+	named = cmp.Or(named, strings.Trim(os.Getenv("OLLAMA_MODELS"), ` "'`))
+	if named != "" {
 		return []string{named, filepath.Join(named, "models"), filepath.Join(named, ".ollama", "models")}
 	}
 	places := []string{"/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama/models", "/var/lib/ollama", "/var/snap/ollama/common/models"}

@@ -94,13 +94,15 @@ func (s *store) addLayer(t *tag, l layer, parameters *map[string]json.RawMessage
 		t.projector, err = s.blob(l.Digest)
 	case "adapter":
 		var path string
-		if path, err = s.blob(l.Digest); strings.Contains(path, ",") {
+		path, err = s.blob(l.Digest)
+		if strings.Contains(path, ",") {
 			return errors.New("llama-server cannot take an adapter whose path has a comma; import through a link to the store that has none")
 		}
 		t.adapters = strings.TrimPrefix(t.adapters+","+path, ",")
 	case "system":
 		text, err = s.text(l.Digest)
-		if t.system = string(text); strings.ContainsRune(t.system, 0) || len(text) > maxSystem { // which would spoil the whole file
+		t.system = string(text)
+		if strings.ContainsRune(t.system, 0) || len(text) > maxSystem { // which would spoil the whole file
 			t.system, t.lost = "", append(t.lost, "its SYSTEM prompt, which has a NUL character or over 256 KiB; write it in `system`")
 		}
 	case "template", "prompt":

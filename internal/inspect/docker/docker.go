@@ -36,7 +36,8 @@ type Client struct {
 // Connect returns a client for a socket's path, or an address such as DOCKER_HOST takes. It sends nothing.
 // Without an address it takes DOCKER_HOST, CONTAINER_HOST, or the first of the usual sockets that exists.
 func Connect(address string) (Client, error) {
-	if address = cmp.Or(address, os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST")); address == "" {
+	address = cmp.Or(address, os.Getenv("DOCKER_HOST"), os.Getenv("CONTAINER_HOST"))
+	if address == "" {
 		address = usualSocket()
 	}
 	switch scheme, rest, hasScheme := strings.Cut(address, "://"); {
@@ -106,7 +107,8 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]{0,255}$`)
 
 // Inspect reads a container by its name or id. Without a version in the path, an engine answers in its own.
 func (c Client) Inspect(ctx context.Context, name string) (*Container, error) {
-	if name = strings.TrimPrefix(name, "/"); !validName.MatchString(name) {
+	name = strings.TrimPrefix(name, "/")
+	if !validName.MatchString(name) {
 		return nil, fmt.Errorf("%.80q is not a container's name or id; `docker ps` and `podman ps` list them", name)
 	}
 	var record Container

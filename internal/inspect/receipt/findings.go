@@ -271,7 +271,8 @@ func (f *finder) files() {
 	for _, a := range f.Artifacts {
 		since[a.SinceStart] = append(since[a.SinceStart], a.Name)
 		if a.SHA256 == "" {
-			if unread[a.Unknown] = append(unread[a.Unknown], a.Name); len(unread[a.Unknown]) == 1 {
+			unread[a.Unknown] = append(unread[a.Unknown], a.Name)
+			if len(unread[a.Unknown]) == 1 {
 				reasons = append(reasons, a.Unknown)
 			}
 		}

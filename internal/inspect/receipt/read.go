@@ -80,7 +80,8 @@ func Hex(sum string) (string, bool) {
 // tidy gives hashes one spelling, and returns the first field that no capture could have written.
 // A receipt that lacks its parts must not pass for one that agrees with everything.
 func (r *Receipt) tidy(files string) (field, problem string) {
-	if r.Identity.State = strings.ToLower(strings.TrimSpace(r.Identity.State)); r.Identity.State == "" {
+	r.Identity.State = strings.ToLower(strings.TrimSpace(r.Identity.State))
+	if r.Identity.State == "" {
 		return "identity.state", "it is missing"
 	}
 	if len(r.Artifacts) == 0 {
@@ -90,7 +91,8 @@ func (r *Receipt) tidy(files string) (field, problem string) {
 	for i := range r.Artifacts {
 		a, at := &r.Artifacts[i], fmt.Sprintf("%s[%d]", files, i)
 		var isHash bool
-		switch a.SHA256, isHash = Hex(a.SHA256); {
+		a.SHA256, isHash = Hex(a.SHA256)
+		switch {
 		case a.Name == "":
 			return at, "the file has no name"
 		case seen[a.Name]:

@@ -238,7 +238,8 @@ func TestSample(t *testing.T) {
 		}
 	}
 	// By way of drayman's own schema, every value comes back.
-	if r, err = Parse("ours.json", encode(t, r)); err != nil {
+	r, err = Parse("ours.json", encode(t, r))
+	if err != nil {
 		t.Fatal(err)
 	}
 	var before, after any

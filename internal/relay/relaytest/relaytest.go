@@ -67,7 +67,8 @@ func (p *place) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA, Bo
 func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
 
 func (p *place) Broke(cause error, retry bool) {
-	if p.retries--; retry && p.retries >= 0 {
+	p.retries--
+	if retry && p.retries >= 0 {
 		p.turns <- p.node.Turn
 		return
 	}

@@ -82,11 +82,13 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	}
 	defer source.Close()
 	// One snapshot, since a tool may be writing.
-	if m.from, err = source.BeginTx(ctx, nil); err != nil {
+	m.from, err = source.BeginTx(ctx, nil)
+	if err != nil {
 		return Report{}, err
 	}
 	defer m.from.Rollback() //nolint:errcheck // it has only read
-	if m.to, err = store.Begin(ctx, o.To, "move"); err != nil {
+	m.to, err = store.Begin(ctx, o.To, "move")
+	if err != nil {
 		return Report{}, err
 	}
 	defer m.to.Rollback() //nolint:errcheck // it fails only after the commit
@@ -128,7 +130,8 @@ func (m *mover) all(ctx context.Context) (err error) {
 			return fmt.Errorf("baselines: %w", err)
 		}
 	}
-	if m.report.Counts = s.counts; m.keysTaken > 0 {
+	m.report.Counts = s.counts
+	if m.keysTaken > 0 {
 		m.note("%s had an idempotency key that another job in the database has, and came without it", phrase.Count(m.keysTaken, "job"))
 	}
 	m.noteKeyless(ctx)

@@ -41,7 +41,8 @@ func TestEveryTableAndColumnIsKnown(t *testing.T) {
 	defer db.Close()
 	moved := map[string]string{"payload_parts": "start bytes", "suspensions": "state"} // these go with their jobs
 	for _, table := range tables() {
-		if moved[table.name] = table.columns; table.join != "" {
+		moved[table.name] = table.columns
+		if table.join != "" {
 			moved[strings.Fields(table.join)[2]] = table.extra
 		}
 	}

@@ -155,7 +155,8 @@ func (m *mover) page(ctx context.Context, t table, page []*row, c *Count) error 
 			c.Kept++
 		}
 	}
-	if page = slices.DeleteFunc(page, func(r *row) bool { return !written[r.key] }); t.after != nil {
+	page = slices.DeleteFunc(page, func(r *row) bool { return !written[r.key] })
+	if t.after != nil {
 		return t.after(m, ctx, page)
 	}
 	return nil

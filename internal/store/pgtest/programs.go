@@ -29,7 +29,8 @@ var programs = sync.OnceValues(func() (string, error) {
 		return filepath.Dir(slices.Max(found)), nil
 	}
 	if path, err := exec.LookPath("initdb"); err == nil {
-		if path, err = filepath.EvalSymlinks(path); err == nil && reachable(path) {
+		path, err = filepath.EvalSymlinks(path)
+		if err == nil && reachable(path) {
 			return filepath.Dir(path), nil
 		}
 	}

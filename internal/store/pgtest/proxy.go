@@ -28,7 +28,8 @@ func NewProxy(database string) (*Proxy, error) {
 	}
 	p := &Proxy{target: u.Host, conns: map[net.Conn]bool{}}
 	p.changed = sync.NewCond(&p.mu)
-	if p.listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+	p.listener, err = net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
 		return nil, err
 	}
 	u.Host = p.listener.Addr().String()
@@ -56,7 +57,8 @@ func (p *Proxy) Close() {
 func (p *Proxy) set(cut, silent bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.cut, p.silent = cut, silent; cut {
+	p.cut, p.silent = cut, silent
+	if cut {
 		for conn := range p.conns {
 			conn.Close()
 		}

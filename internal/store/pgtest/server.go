@@ -51,19 +51,22 @@ rm -rf "$1"`
 // Start makes a server, which the caller closes.
 func Start(o Options) (_ *Server, err error) {
 	s := &Server{Options: o, password: rand.Text()}
-	if s.bin, err = programs(); err != nil {
+	s.bin, err = programs()
+	if err != nil {
 		return nil, err
 	}
 	parent := os.TempDir()
 	if !reachable(parent) {
 		parent = "/tmp"
 	}
-	if s.dir, err = os.MkdirTemp(parent, "drayman-pg-"); err != nil {
+	s.dir, err = os.MkdirTemp(parent, "drayman-pg-")
+	if err != nil {
 		return nil, err
 	}
 	s.janitor = exec.Command("/bin/sh", "-c", janitor, "pgtest", s.dir)
 	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // an interrupt is not for it
-	if s.lifeline, err = s.janitor.StdinPipe(); err == nil {
+	s.lifeline, err = s.janitor.StdinPipe()
+	if err == nil {
 		err = s.janitor.Start()
 	}
 	if err != nil {

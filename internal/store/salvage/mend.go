@@ -24,7 +24,8 @@ const incomplete = `status IN ('queued', 'done') AND NOT EXISTS (SELECT 1 FROM p
 
 // mend makes the saved rows agree with each other, so that no job waits for ever or gives half a result.
 func (r *Report) mend(ctx context.Context, db *sql.DB) (err error) {
-	if r.RereadBatches, err = rereadBatches(ctx, db); err != nil {
+	r.RereadBatches, err = rereadBatches(ctx, db)
+	if err != nil {
 		return err
 	}
 	failure, _ := json.Marshal(map[string]any{ // plain values always encode

@@ -82,7 +82,8 @@ func (r *Report) build(ctx context.Context, path, draft string) (strays []string
 	if err := store.Migrate(ctx, db, format); err != nil {
 		return nil, err
 	}
-	if r.Tables, err = copyTables(ctx, damaged, db); err != nil {
+	r.Tables, err = copyTables(ctx, damaged, db)
+	if err != nil {
 		return nil, err
 	}
 	if err := store.Migrate(ctx, db, store.Format()); err != nil {

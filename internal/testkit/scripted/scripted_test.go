@@ -93,7 +93,8 @@ func TestOnlyTheFirstRunIsSlowOrHangs(t *testing.T) {
 		t.Errorf("got %+v", begin)
 	}
 	_, err = post(t.Context(), serveScript(t, stuck)+chat, `{}`)
-	if events, _ = ReadJournal(journal); err != nil || len(events.Of(End, "stuck")) != 1 {
+	events, _ = ReadJournal(journal)
+	if err != nil || len(events.Of(End, "stuck")) != 1 {
 		t.Errorf("the second run: %v, %v", err, events)
 	}
 }
@@ -113,7 +114,8 @@ func TestDeaths(t *testing.T) {
 	}
 
 	got, err := post(t.Context(), neighbour+chat, `{"stream":true}`)
-	if events, _ = ReadJournal(journal); err == nil || strings.Count(got, "data: ") != 2 || events.Up("a") {
+	events, _ = ReadJournal(journal)
+	if err == nil || strings.Count(got, "data: ") != 2 || events.Up("a") {
 		t.Errorf("dying in a stream: %q, %v", got, err)
 	}
 }

@@ -95,7 +95,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Header.Get("Xc-Token") != Token:
 		code, err = 40100, errors.New("not logged in: "+r.Header.Get("Xc-Token"))
 	case route == "POST /api/adapt/task/add":
-		if reply["data"], err = s.add(r); err != nil {
+		reply["data"], err = s.add(r)
+		if err != nil {
 			code = 50001
 		}
 	case route == "GET /api/adapt/task/page":
@@ -105,7 +106,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		code, err = 40400, errors.New("not found")
 	}
-	if reply["code"], reply["message"] = code, "ok"; err != nil {
+	reply["code"], reply["message"] = code, "ok"
+	if err != nil {
 		reply["message"] = err.Error()
 	}
 	_ = json.NewEncoder(w).Encode(reply) // the client may have left

@@ -121,7 +121,8 @@ func (in *installer) installNamed(ctx context.Context) (Build, error) {
 	b := in.current
 	if !same || in.waste == wastesAll {
 		var err error
-		if b, err = in.search(ctx, in.narrowed(), nil); err != nil {
+		b, err = in.search(ctx, in.narrowed(), nil)
+		if err != nil {
 			return b, err
 		}
 	}

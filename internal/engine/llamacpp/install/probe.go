@@ -54,7 +54,8 @@ func Probe(ctx context.Context, b Build) (Build, error) {
 	cache := probeFile(b)
 	var f findings
 	if b.home == "" || !kit.ReadJSON(cache, &f) || !f.holdFor(id) {
-		if f, err = p.examine(ctx, b.Path); err != nil {
+		f, err = p.examine(ctx, b.Path)
+		if err != nil {
 			return b, fmt.Errorf("%s does not run: %w", b.Path, err)
 		}
 		packaged, _ := p.condaPackage(filepath.Dir(filepath.Dir(file)))
@@ -71,7 +72,8 @@ func probeFile(b Build) string { return b.home.Join("probes", digest(b.Path)+".j
 
 // identify returns the file behind path, and a hash of all that could change its answers.
 func identify(path string) (file, id string, err error) {
-	if file, err = filepath.EvalSymlinks(path); err != nil {
+	file, err = filepath.EvalSymlinks(path)
+	if err != nil {
 		return "", "", err
 	}
 	info, err := os.Stat(file)

@@ -124,7 +124,8 @@ func (in *installer) try(ctx context.Context, c candidate, better func(Build) bo
 	reuse := func(matches func(kit.Record) bool) (b Build, found bool, err error) {
 		for _, r := range in.home.Records() {
 			if r.Origin == c.origin && matches(r) {
-				if b, err = check(r, in.home.Program(r)); err == nil || errors.Is(err, errNoGPU) || errors.Is(err, errNoBetter) {
+				b, err = check(r, in.home.Program(r))
+				if err == nil || errors.Is(err, errNoGPU) || errors.Is(err, errNoBetter) {
 					return b, true, err
 				}
 			}

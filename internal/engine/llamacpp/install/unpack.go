@@ -97,7 +97,8 @@ func (u *unpacker) zip(ctx context.Context, archive string) error {
 
 // admit counts a member, and makes the folder that it goes in.
 func (u *unpacker) admit(name string) error {
-	if u.members++; u.members > maxMembers {
+	u.members++
+	if u.members > maxMembers {
 		return fmt.Errorf("it has more than %d files", maxMembers)
 	}
 	if !filepath.IsLocal(name) {
@@ -130,7 +131,8 @@ func (u *unpacker) member(name string, mode fs.FileMode, content io.Reader) erro
 			return err
 		}
 		n, err := io.Copy(f, io.LimitReader(content, u.limit-u.used+1))
-		if u.used += n; u.used > u.limit {
+		u.used += n
+		if u.used > u.limit {
 			err = fmt.Errorf("it holds more than %s", size.Format(u.limit))
 		}
 		return errors.Join(err, f.Close())

@@ -76,7 +76,8 @@ func (m *Machine) Devices(ctx context.Context, build install.Build) ([]Device, e
 	}
 	var pools map[string]host.Pool
 	if isNew {
-		if pools, err = listPools(ctx, build, unlisted); err != nil {
+		pools, err = listPools(ctx, build, unlisted)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -47,7 +47,8 @@ type recent struct {
 
 // note takes a prompt's size. One of over half the size shows that the larger context is still of use.
 func (r *recent) note(tokens int) {
-	if r.tokens = max(r.get(), tokens); 2*tokens > r.tokens {
+	r.tokens = max(r.get(), tokens)
+	if 2*tokens > r.tokens {
 		r.at = time.Now()
 	}
 }

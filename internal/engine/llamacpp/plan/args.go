@@ -126,7 +126,8 @@ func (o *options) note(flag, value string) {
 	case "--rerank", "--reranking":
 		o.impliedKind = launch.Rerank
 	case "--pooling":
-		if o.pooling = value; value == "rank" {
+		o.pooling = value
+		if value == "rank" {
 			o.impliedKind = launch.Rerank
 		}
 	case "-mm", "--mmproj":
@@ -169,7 +170,8 @@ func (o *options) parse(flag, value string) (err error) {
 		o.expertCache *= size.MiB
 	case "-ngl", "--gpu-layers", "--n-gpu-layers":
 		// With --fit off, llama-server takes "auto" to mean all.
-		if o.gpuLayers = math.MaxInt32; value != "all" && value != "auto" && value != "-1" {
+		o.gpuLayers = math.MaxInt32
+		if value != "all" && value != "auto" && value != "-1" {
 			o.gpuLayers, err = whole(value, 0, math.MaxInt32)
 		}
 	case "-ts", "--tensor-split":

@@ -156,7 +156,8 @@ func (f *fitter) place(context int64) choice {
 			r.cpuExperts = int64(n)
 			return f.fitsGPUs(f.spread(r, f.layers))
 		}))
-		if c = f.spread(r, f.layers); f.fitsGPUs(c) {
+		c = f.spread(r, f.layers)
+		if f.fitsGPUs(c) {
 			return c
 		}
 	}

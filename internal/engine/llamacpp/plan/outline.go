@@ -135,11 +135,13 @@ func Estimate(o Outline, projector int64, in Input) (Need, error) {
 	if err != nil {
 		return Need{}, err
 	}
-	if r.model, r.projector = o.shape(), projector; len(r.model.layers) == 0 {
+	r.model, r.projector = o.shape(), projector
+	if len(r.model.layers) == 0 {
 		return Need{}, errors.New("the model has no layers")
 	}
 	r.model.kind = cmp.Or(r.model.kind, launch.Chat)
-	if r.kind, err = r.decideKind(in.Kind); err != nil {
+	r.kind, err = r.decideKind(in.Kind)
+	if err != nil {
 		return Need{}, err
 	}
 	r.settle(int64(in.Context))

@@ -26,7 +26,8 @@ func (p placement) offloaded() int {
 
 // pool returns the pool of layer i.
 func (p placement) pool(i int, s *shape) string {
-	if i -= len(s.layers) + 1 - p.offloaded(); i < 0 || p.unified {
+	i -= len(s.layers) + 1 - p.offloaded()
+	if i < 0 || p.unified {
 		return size.RAM
 	}
 	card := 0

@@ -126,7 +126,8 @@ func Plan(in Input) (launch.Launch, error) {
 
 // open reads every file that the worker will, and returns their names.
 func (r *run) open(in Input) (files []string, err error) {
-	if r.header, r.model, err = openShape(in.Weights); err != nil {
+	r.header, r.model, err = openShape(in.Weights)
+	if err != nil {
 		return nil, err
 	}
 	files = slices.Clone(r.header.Files)
@@ -143,7 +144,8 @@ func (r *run) open(in Input) (files []string, err error) {
 	}
 	if r.draftPath != "" {
 		var draft *gguf.Model
-		if draft, r.draft, err = openShape(r.draftPath); err != nil {
+		draft, r.draft, err = openShape(r.draftPath)
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, draft.Files...)

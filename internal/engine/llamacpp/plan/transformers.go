@@ -78,7 +78,8 @@ func (c Config) Outline(weights int64) (Outline, error) {
 	s.hidden = max(cmp.Or(s.hidden, 4*s.width), c.size("num_experts_per_tok")*c.size("moe_intermediate_size"))
 	s.state = c.state(s.width)
 	// Embeddings stay at 16 bits in most quantised formats.
-	if s.input = min(2*s.vocabulary*s.width, weights/2); c.get("tie_word_embeddings").Bool() {
+	s.input = min(2*s.vocabulary*s.width, weights/2)
+	if c.get("tie_word_embeddings").Bool() {
 		s.tied = s.input
 	} else if !s.encoder {
 		s.output = min(s.input, weights/4)

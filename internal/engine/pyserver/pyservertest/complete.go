@@ -101,7 +101,8 @@ func (g *generation) rest(begun string) (rest []string, position int) {
 			return slices.Concat([]string{left}, g.Script[i+1:]), i
 		}
 		var follows bool
-		if begun, follows = strings.CutPrefix(begun, token); !follows {
+		begun, follows = strings.CutPrefix(begun, token)
+		if !follows {
 			break
 		}
 	}

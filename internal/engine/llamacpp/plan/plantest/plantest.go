@@ -121,7 +121,8 @@ func (s *Server) Post(t testing.TB, path string, request map[string]any) gjson.R
 		t.Fatal(err)
 	}
 	defer reply.Body.Close()
-	if body, err = io.ReadAll(reply.Body); err != nil || reply.StatusCode != http.StatusOK {
+	body, err = io.ReadAll(reply.Body)
+	if err != nil || reply.StatusCode != http.StatusOK {
 		t.Fatalf("%s: %s %s %v", path, reply.Status, body, err)
 	}
 	return gjson.ParseBytes(body)
