@@ -87,12 +87,12 @@ test: build
 
 test-agents: build $(AGENTS)
 	$(WITH_ENGINE) $(WITH_AGENTS) second="$$($(SECOND_ENGINE))" && for engine in "$$DRAYMAN_TEST_LLAMA_SERVER" $${second:+"$$second"}; do \
-		DRAYMAN_TEST_LLAMA_SERVER="$$engine" go test -vet=off -count=1 -run '^TestAgent[A-Z]' ./internal/e2e || exit; \
+		DRAYMAN_TEST_LLAMA_SERVER="$$engine" go test -vet=off -count=1 -run '^TestAgent[A-Z]' ./internal/test/e2e || exit; \
 	done
 
 # aider is apart because it takes minutes to install. It needs Python 3.10 to 3.12.
 test-aider: $(AGENTS) $(AIDER)/bin/aider
-	$(WITH_AGENTS) DRAYMAN_TEST_AIDER="$(abspath $(AIDER))/bin/aider" go test -vet=off -count=1 -run '^TestAgentOfACloudUser$$/aider' ./internal/e2e
+	$(WITH_AGENTS) DRAYMAN_TEST_AIDER="$(abspath $(AIDER))/bin/aider" go test -vet=off -count=1 -run '^TestAgentOfACloudUser$$/aider' ./internal/test/e2e
 
 $(AIDER)/bin/aider:
 	python3 -m venv $(AIDER)
@@ -103,7 +103,7 @@ $(AGENTS):
 
 test-ollama: build ollama-clients
 	$(WITH_ENGINE) DRAYMAN_TEST_OLLAMA="$(abspath $(OLLAMA))" DRAYMAN_TEST_OLLAMA_PYTHON="$(abspath $(OLLAMA_PYTHON))/bin/python" \
-		go test -vet=off -count=1 -run '^TestOllamaClient' ./internal/e2e
+		go test -vet=off -count=1 -run '^TestOllamaClient' ./internal/test/e2e
 
 ollama-clients: $(OLLAMA) $(OLLAMA_PYTHON)/bin/httpx
 
@@ -122,7 +122,7 @@ RACE = -race '-gcflags=modernc.org/...=$(UNOPTIMISED) -d=checkptr=0' $$(go list 
 test-all: test-roles test-race
 
 test-roles: build
-	$(WITH_ENGINE) export DRAYMAN_TEST_ROLES=1 && $(TEST_BOTH_BUILDS) -run Role ./internal/e2e
+	$(WITH_ENGINE) export DRAYMAN_TEST_ROLES=1 && $(TEST_BOTH_BUILDS) -run Role ./internal/test/e2e
 
 test-race: build
 	$(WITH_ENGINE) CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 go test -vet=off -short $(RACE)
@@ -149,8 +149,8 @@ lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)/tsc
 lint: lint-tools
 	$(LINT) run ./...
 	$(SHELLCHECK) $(SCRIPTS)
-	$(WEB_LINT)/oxlint --deny-warnings internal/web
-	$(WEB_LINT)/tsc --noEmit --checkJs --strict --project internal/web
+	$(WEB_LINT)/oxlint --deny-warnings internal/admin/web
+	$(WEB_LINT)/tsc --noEmit --checkJs --strict --project internal/admin/web
 	$(PYTHON_LINT)/bin/ruff check --no-cache --line-length 120 --extend-select B,I,UP internal
 	$(PYTHON_LINT)/bin/mypy --strict --ignore-missing-imports --cache-dir $(PYTHON_LINT)/cache internal/engine/*/*.py
 

@@ -5,7 +5,7 @@ import (
 	"os"
 
 	"drayman/internal/cli"
-	"drayman/internal/worker"
+	"drayman/internal/engine/worker"
 )
 
 func main() {

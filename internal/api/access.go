@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"drayman/internal/config"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 // hostName strips the port, brackets and final dot, and lowers the case.

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/models"
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
-	"drayman/internal/ticket"
-	"drayman/internal/traceparent"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/models"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
+	"drayman/internal/text/suggest"
 )
 
 const (

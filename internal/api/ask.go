@@ -12,11 +12,12 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/estimate"
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
-	"drayman/internal/ticket"
+	"drayman/internal/serve/estimate"
+	"drayman/internal/text/suggest"
 )
 
 func tierClass(serviceTier string) string {
@@ -156,5 +157,5 @@ func roughTokens(text []byte) int {
 			size, media = size-len(run), media+1
 		}
 	}
-	return estimate.Rough(size) + media*estimate.MediaTokens
+	return estimate.Rough(size) + media*chat.MediaTokens
 }

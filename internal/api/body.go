@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // trustedLength is how much memory a Content-Length alone can claim.

@@ -8,16 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/client"
 	"drayman/internal/config"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
 	"drayman/internal/engine"
 	"drayman/internal/engine/catalog"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
-	"drayman/internal/size"
-	"drayman/internal/ticket"
-	"drayman/internal/traceparent"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // MaxReply bounds a reply that is kept whole.

@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"drayman/internal/config"
-	"drayman/internal/relay"
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/relay"
 )
 
 // NodeHeader names the node that served a request, in a fleet.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"net/http"
 
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 // KeyVar names the variable that holds the API key for a server that a command reaches by its URL.

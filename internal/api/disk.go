@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/models"
-	"drayman/internal/reason"
+	"drayman/internal/core/models"
+	"drayman/internal/core/reason"
 )
 
 // proxyHeaders are those by which a reverse proxy tells that the caller is somebody else.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"drayman/internal/config"
-	"drayman/internal/models"
+	"drayman/internal/core/models"
 )
 
 // countingManager counts the changes that reach it.

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
 )
 
 // errorForm is the shape in which a route's clients expect errors.

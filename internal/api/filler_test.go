@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"drayman/internal/client"
+	"drayman/internal/core/client"
 )
 
 func TestOnlyAnAgentThatHasHadNoEventGetsFillers(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 	"drayman/internal/api/completions"
 	"drayman/internal/api/messages"
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
+	"drayman/internal/text/rawjson"
 )
 
 type route struct {

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/size"
-	"drayman/internal/textfile"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
+	"drayman/internal/text/textfile"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
 	"drayman/internal/engine/llamacpp"
-	"drayman/internal/launch"
 )
 
 func TestLlamaCppSlot(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/suggest"
 )
 
 // maxListed bounds the names in an error message.

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/client"
 	"drayman/internal/config"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/traceparent"
 	"drayman/internal/engine"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
-	"drayman/internal/traceparent"
+	"drayman/internal/serve/relay"
 )
 
 // Mount is a set of routes of another package, behind the checks of Host, Origin and key.

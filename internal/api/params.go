@@ -7,9 +7,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // applyParams changes a request as its model's configuration says.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 const shaped = `

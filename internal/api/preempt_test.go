@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
 )
 
 func TestInterruptedBeforeAnyReplyStartsAgain(t *testing.T) {

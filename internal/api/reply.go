@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/client"
+	"drayman/internal/core/client"
 	"drayman/internal/engine"
-	"drayman/internal/relay"
+	"drayman/internal/serve/relay"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 func zipped(text string) string {

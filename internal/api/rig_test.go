@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/relay/relaytest"
-	"drayman/internal/ticket"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/relay/relaytest"
 )
 
 const (

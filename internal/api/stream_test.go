@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 )
 
 func TestEveryStreamEndsWellOrWithAnError(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // turnKind hashes what a request shows, besides its size, of how long its reply will be: the route, who spoke

@@ -3,12 +3,12 @@ package app
 import (
 	"context"
 
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
 	"drayman/internal/engine/catalog"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/serve/node"
 )
 
 // attach returns the function by which the node introduces each ready worker to its engine.

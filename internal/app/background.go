@@ -7,12 +7,12 @@ import (
 	"io"
 	"net"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
+	"drayman/internal/admin/daemon"
 	"drayman/internal/config"
-	"drayman/internal/daemon"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/models"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/launch"
-	"drayman/internal/models"
 )
 
 // StateFolder returns the means to find, start and stop the server of a state folder.

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/launch"
 )
 
 func cachePolicy(cfg *config.Config) checkpoint.Policy {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 func TestSlotsOutliveOnlyChangesThatKeepTheirMeaning(t *testing.T) {

@@ -11,11 +11,11 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/campaign"
-	"drayman/internal/campaign/modelhub"
 	"drayman/internal/config"
-	"drayman/internal/progress"
-	"drayman/internal/rig"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/campaign"
+	"drayman/internal/tools/campaign/modelhub"
+	"drayman/internal/tools/rig"
 )
 
 // Campaign is what planning or running a campaign file needs.

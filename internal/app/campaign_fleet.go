@@ -13,14 +13,14 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/api/lend"
-	"drayman/internal/campaign"
-	checks "drayman/internal/campaign/fleet"
-	"drayman/internal/campaign/screen"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
-	"drayman/internal/size"
 	"drayman/internal/store"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/campaign"
+	checks "drayman/internal/tools/campaign/fleet"
+	"drayman/internal/tools/campaign/screen"
+	"drayman/internal/tools/rig/lend"
 )
 
 const (

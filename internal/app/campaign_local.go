@@ -7,19 +7,19 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/bench/sweep"
-	"drayman/internal/campaign"
-	"drayman/internal/campaign/local"
-	"drayman/internal/campaign/screen"
 	"drayman/internal/config"
-	"drayman/internal/digest"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/node"
-	"drayman/internal/progress"
-	"drayman/internal/recipe"
-	"drayman/internal/rig"
+	"drayman/internal/model/digest"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/bench/sweep"
+	"drayman/internal/tools/campaign"
+	"drayman/internal/tools/campaign/local"
+	"drayman/internal/tools/campaign/screen"
+	"drayman/internal/tools/recipe"
+	"drayman/internal/tools/rig"
 )
 
 // thisMachine is what a model may use here, as screening needs it. It needs no engine: without one, every card counts.

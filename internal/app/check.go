@@ -11,15 +11,15 @@ import (
 
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
-	"drayman/internal/digest"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/importer"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/progress"
-	"drayman/internal/sched"
-	"drayman/internal/size"
-	"drayman/internal/worker"
+	"drayman/internal/engine/worker"
+	"drayman/internal/model/digest"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/importer"
 )
 
 // Report is the verdict on a configuration. Its JSON form is public.

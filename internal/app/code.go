@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/launch"
-	"drayman/internal/launcher"
+	"drayman/internal/core/launch"
+	"drayman/internal/sys/launcher"
 )
 
 // code is what stands for a launch's program in its fingerprint, where the file that the command names does not tell

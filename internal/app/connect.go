@@ -10,11 +10,11 @@ import (
 	"os"
 	"strings"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
-	"drayman/internal/api/admin"
-	"drayman/internal/client"
-	"drayman/internal/launch"
-	"drayman/internal/worker"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/worker"
 )
 
 // ConnectLocal returns a client for the server that holds the state folder.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/worker"
+	"drayman/internal/engine/worker"
 )
 
 // controlListener is the control socket. It can be opened again elsewhere when its file has been deleted, so that

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/digest"
-	"drayman/internal/progress"
-	"drayman/internal/sleep"
+	"drayman/internal/model/digest"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/progress"
 )
 
 // hashDelay lets the request that caused a load go first.

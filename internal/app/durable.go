@@ -10,7 +10,7 @@ import (
 	"drayman/internal/api/edge"
 	"drayman/internal/api/jobs"
 	"drayman/internal/api/stored"
-	"drayman/internal/job"
+	"drayman/internal/serve/job"
 )
 
 // durable is the work that outlives a run, and the routes that lead to it.

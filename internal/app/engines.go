@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/launch"
 )
 
 // Engine is a build of an engine, and what is wrong with it on this machine. Its JSON form is public.

@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/digest"
-	"drayman/internal/inspect"
-	"drayman/internal/inspect/receipt"
-	"drayman/internal/launch"
-	"drayman/internal/node"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/digest"
+	"drayman/internal/serve/node"
+	"drayman/internal/tools/inspect"
+	"drayman/internal/tools/inspect/receipt"
 )
 
 // maxDrifts is how many differences a refusal names. It ends up in error replies.

@@ -9,14 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drayman/internal/api/peer"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/fleet"
-	"drayman/internal/launch"
-	"drayman/internal/metrics"
-	"drayman/internal/node"
-	"drayman/internal/sched"
-	"drayman/internal/ticket"
+	"drayman/internal/fleet/peer"
+	"drayman/internal/serve/metrics"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
 )
 
 // usualPrompt is the size, in tokens, of the request for which a node publishes its forecasts.

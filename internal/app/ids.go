@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/host"
+	"drayman/internal/sys/host"
 )
 
 // ids returns what tells this machine's hardware from another's, and its name for people: the cards, or

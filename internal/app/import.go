@@ -3,8 +3,8 @@ package app
 import (
 	"context"
 
-	"drayman/internal/importer"
-	"drayman/internal/importer/llamaswap"
+	"drayman/internal/tools/importer"
+	"drayman/internal/tools/importer/llamaswap"
 )
 
 // ImportLlamaSwap converts llama-swap's file for this machine.

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/api"
-	"drayman/internal/api/lend"
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/rig"
-	"drayman/internal/sleep"
-	"drayman/internal/worker"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/worker"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/rig"
+	"drayman/internal/tools/rig/lend"
 )
 
 const (

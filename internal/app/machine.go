@@ -9,8 +9,8 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
-	"drayman/internal/host"
-	"drayman/internal/size"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
 )
 
 // Shares of a pool that its default budget leaves to the system and to other programs.

@@ -10,16 +10,16 @@ import (
 	"sync"
 
 	"drayman/internal/config"
-	"drayman/internal/datadir"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/models"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/models"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
+	"drayman/internal/text/size"
 )
 
 // plannedTogether is the fewest models that are worth a goroutine of their own.

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"drayman/internal/progress"
-	"drayman/internal/sleep"
 	"drayman/internal/store"
-	"drayman/internal/store/move"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/move"
 )
 
 // Move brings the state folder's work into the database that `store` names.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drayman/internal/config"
-	"drayman/internal/phrase"
+	"drayman/internal/text/phrase"
 )
 
 // manager is the service manager that started drayman, as sd_notify(3) describes it. The zero value is none.

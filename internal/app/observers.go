@@ -5,10 +5,10 @@ import (
 	"log/slog"
 	"time"
 
-	"drayman/internal/activity"
 	"drayman/internal/config"
-	"drayman/internal/ticket"
-	"drayman/internal/trace"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/activity"
+	"drayman/internal/serve/trace"
 )
 
 // requestLog writes a line for each step of a request. A reason's message stays out, because a worker may

@@ -2,10 +2,10 @@ package app
 
 import (
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/sched"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
 )
 
 // jobFleet is the queue's place in the fleet, and nil without one.

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"os"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/whisper"
-	"drayman/internal/launch"
-	"drayman/internal/library"
+	"drayman/internal/model/library"
 )
 
 // findOwn is findWeights for an engine before which drayman's own worker stands.

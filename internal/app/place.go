@@ -7,13 +7,13 @@ import (
 	"slices"
 
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/sched"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/size"
 )
 
 // place plans a launch of llama-server on the resolver's terms.

@@ -8,12 +8,12 @@ import (
 	"slices"
 
 	"drayman/internal/config"
-	"drayman/internal/datadir"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/models"
-	"drayman/internal/progress"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/models"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/size"
 )
 
 // Pulled is a model on disk. Its JSON form is public.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/datadir"
 	"drayman/internal/engine/kit"
+	"drayman/internal/serve/datadir"
 )
 
 const (

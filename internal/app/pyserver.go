@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"slices"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/pyserver"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/text/size"
 )
 
 // findFolder is findWeights for an engine that reads a transformers folder.

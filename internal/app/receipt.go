@@ -6,12 +6,12 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"drayman/internal/digest"
-	"drayman/internal/inspect"
-	"drayman/internal/inspect/receipt"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/worker"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/engine/worker"
+	"drayman/internal/model/digest"
+	"drayman/internal/tools/inspect"
+	"drayman/internal/tools/inspect/receipt"
 )
 
 // profilesFile, beside the configuration, extends the engines' profiles.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/recipe"
 	"drayman/internal/store"
+	"drayman/internal/tools/recipe"
 )
 
 // Recipes is the built-in recipes and the stored ones.

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/recipe"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/tools/recipe"
 )
 
 // recipeCopy is a state folder's copy of the recipes in PostgreSQL. With it a node launches its models

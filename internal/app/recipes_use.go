@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/host"
-	"drayman/internal/recipe"
 	"drayman/internal/store"
+	"drayman/internal/sys/host"
+	"drayman/internal/tools/recipe"
 )
 
 // recipeUse is what the models of one setup took from recipes.

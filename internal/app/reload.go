@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/admin/daemon"
 	"drayman/internal/config"
-	"drayman/internal/daemon"
-	"drayman/internal/datadir"
-	"drayman/internal/sleep"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/sys/sleep"
 )
 
 // recheckEvery is how often the stored recipes, and a model that lacks its engine or its files, are looked at again.

@@ -12,15 +12,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"drayman/internal/checkpoint"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/catalog"
+	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/node"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/size"
 )
 
 // errNotPulled says that a launch cannot be known without a download or a conversion.

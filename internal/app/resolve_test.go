@@ -13,15 +13,15 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/convert"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/placement"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/host"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/node"
-	"drayman/internal/size"
+	"drayman/internal/model/convert"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/node"
 	"drayman/internal/store"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
 )
 
 func must[T any](value T, err error) func(*testing.T) T {

@@ -10,11 +10,11 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/api/lend"
 	"drayman/internal/config"
-	"drayman/internal/reason"
-	"drayman/internal/rig"
-	"drayman/internal/suggest"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/suggest"
+	"drayman/internal/tools/rig"
+	"drayman/internal/tools/rig/lend"
 )
 
 // stepPatience is how long a tool may keep the machine without calling the model.

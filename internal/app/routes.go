@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drayman/internal/admin"
+	"drayman/internal/admin/web"
 	"drayman/internal/api"
-	"drayman/internal/api/admin"
 	"drayman/internal/api/ollama"
 	"drayman/internal/api/openapi"
 	"drayman/internal/api/upstream"
-	"drayman/internal/metrics"
-	"drayman/internal/web"
+	"drayman/internal/serve/metrics"
 )
 
 // routes returns those of the public port and of the control socket.

@@ -17,10 +17,10 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/llamacpp/placement"
-	"drayman/internal/library"
-	"drayman/internal/node"
-	"drayman/internal/sched"
-	"drayman/internal/worker"
+	"drayman/internal/engine/worker"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
 )
 
 // setup is one version of the configuration, resolved as far as can be done without the network.

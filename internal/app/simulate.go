@@ -9,11 +9,11 @@ import (
 
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
-	"drayman/internal/sched"
-	"drayman/internal/sim"
-	"drayman/internal/size"
-	"drayman/internal/suggest"
-	"drayman/internal/trace"
+	"drayman/internal/serve/sched"
+	"drayman/internal/serve/trace"
+	"drayman/internal/text/size"
+	"drayman/internal/text/suggest"
+	"drayman/internal/tools/sim"
 )
 
 // SimulateOptions are the command line of `drayman simulate`.

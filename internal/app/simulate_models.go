@@ -12,13 +12,13 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/estimate"
-	"drayman/internal/library"
-	"drayman/internal/node"
-	"drayman/internal/sched"
-	"drayman/internal/sim"
-	"drayman/internal/size"
-	"drayman/internal/suggest"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/estimate"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/size"
+	"drayman/internal/text/suggest"
+	"drayman/internal/tools/sim"
 )
 
 // ModelChange alters a model for a simulation, or adds one. What is zero or nil stays as it is.

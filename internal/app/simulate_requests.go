@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/phrase"
-	"drayman/internal/sim"
-	"drayman/internal/suggest"
-	"drayman/internal/trace"
+	"drayman/internal/serve/trace"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/suggest"
+	"drayman/internal/tools/sim"
 )
 
 // longestReplay keeps the virtual clock far from overflow.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"runtime"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
-	"drayman/internal/worker"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/worker"
+	"drayman/internal/text/size"
 )
 
 // sleepOf chooses how a launch sleeps: as its configuration says, else as its engine does, else by freezing.

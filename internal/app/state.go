@@ -13,8 +13,8 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"drayman/internal/engine/worker"
 	"drayman/internal/store"
-	"drayman/internal/worker"
 )
 
 const controlSocket = "control"

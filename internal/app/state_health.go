@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/reason"
-	"drayman/internal/sleep"
+	"drayman/internal/core/reason"
+	"drayman/internal/engine/worker"
 	"drayman/internal/store"
-	"drayman/internal/store/salvage"
-	"drayman/internal/worker"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/salvage"
 )
 
 // stateLook is how often a server looks at its state folder.

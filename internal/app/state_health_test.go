@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"drayman/internal/config"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 func TestCheckAsksTheListenerWhenTheStateFolderIsGone(t *testing.T) {

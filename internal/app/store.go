@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"drayman/internal/config"
-	"drayman/internal/sleep"
 	"drayman/internal/store"
+	"drayman/internal/sys/sleep"
 )
 
 // Keeping says where durable work is kept: in PostgreSQL if Store names one, and else in the state folder.

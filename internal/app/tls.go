@@ -14,10 +14,10 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/client"
 	"drayman/internal/config"
-	"drayman/internal/sleep"
-	"drayman/internal/textfile"
+	"drayman/internal/core/client"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/textfile"
 )
 
 const (

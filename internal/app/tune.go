@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/tune"
+	"drayman/internal/tools/tune"
 )
 
 // Tune tunes a configured model or a source, and writes the report to html, or else into the state folder.

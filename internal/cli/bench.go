@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/bench/show"
-	"drayman/internal/bench/sweep"
+	"drayman/internal/tools/bench/show"
+	"drayman/internal/tools/bench/sweep"
 )
 
 func (e *env) bench() *cobra.Command {

@@ -13,13 +13,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/bench/show"
-	"drayman/internal/bench/sweep"
-	"drayman/internal/inspect/receipt"
-	"drayman/internal/launch"
-	"drayman/internal/recipe"
-	"drayman/internal/rig"
+	"drayman/internal/core/launch"
 	"drayman/internal/store"
+	"drayman/internal/tools/bench/show"
+	"drayman/internal/tools/bench/sweep"
+	"drayman/internal/tools/inspect/receipt"
+	"drayman/internal/tools/recipe"
+	"drayman/internal/tools/rig"
 )
 
 // protocolURL is where the protocol's command lines, which always have a card, expect their server.

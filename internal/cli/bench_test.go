@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/bench/benchtest"
+	"drayman/internal/tools/bench/benchtest"
 )
 
 func TestBench(t *testing.T) {

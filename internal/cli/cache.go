@@ -8,9 +8,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/app"
-	"drayman/internal/checkpoint"
-	"drayman/internal/phrase"
-	"drayman/internal/size"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
 )
 
 func (e *env) cache() *cobra.Command {

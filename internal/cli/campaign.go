@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/campaign"
-	"drayman/internal/campaign/report"
 	"drayman/internal/config"
-	"drayman/internal/phrase"
-	"drayman/internal/progress"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/campaign"
+	"drayman/internal/tools/campaign/report"
 )
 
 func (e *env) campaign() *cobra.Command {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/campaign"
-	"drayman/internal/campaign/report"
-	"drayman/internal/phrase"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/text/phrase"
+	"drayman/internal/tools/campaign"
+	"drayman/internal/tools/campaign/report"
 )
 
 // onIntents makes a command that reads one campaign, named by itself or by its file, or else all of them.

@@ -20,9 +20,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/campaign/modelhub/modelhubtest"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/hub/hubtest"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/model/hub/hubtest"
+	"drayman/internal/tools/campaign/modelhub/modelhubtest"
 )
 
 // The first agent is killed once the service has taken its first task, and before it has the reply. Two more

@@ -10,7 +10,7 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/phrase"
+	"drayman/internal/text/phrase"
 )
 
 func (e *env) check() *cobra.Command {

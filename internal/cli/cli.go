@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
-	"drayman/internal/api/admin"
-	"drayman/internal/suggest"
+	"drayman/internal/text/suggest"
 )
 
 // Exit statuses.

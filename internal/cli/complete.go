@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"drayman/internal/agent"
+	"drayman/internal/cli/agent"
 	"drayman/internal/config"
-	"drayman/internal/datadir"
-	"drayman/internal/job"
-	"drayman/internal/phrase"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/phrase"
 )
 
 // completeLimit is how long a press of Tab may wait for the server.

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/launch"
-	"drayman/internal/progress"
-	"drayman/internal/suggest"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/suggest"
 )
 
 func (e *env) engine() *cobra.Command {

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 	"drayman/internal/fleet"
-	"drayman/internal/phrase"
-	"drayman/internal/size"
-	"drayman/internal/sleep"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
 )
 
 // mostResidents is how many of a node's loaded models the table names.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/importer"
-	"drayman/internal/phrase"
-	"drayman/internal/recipe"
+	"drayman/internal/text/phrase"
+	"drayman/internal/tools/importer"
+	"drayman/internal/tools/recipe"
 )
 
 func (e *env) importCommand() *cobra.Command {

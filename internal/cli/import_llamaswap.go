@@ -7,8 +7,8 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/importer"
-	"drayman/internal/importer/llamaswap"
+	"drayman/internal/tools/importer"
+	"drayman/internal/tools/importer/llamaswap"
 )
 
 func (e *env) importLlamaSwap() *cobra.Command {

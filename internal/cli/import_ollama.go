@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/importer"
-	"drayman/internal/importer/ollama"
+	"drayman/internal/tools/importer"
+	"drayman/internal/tools/importer/ollama"
 )
 
 func (e *env) importOllama() *cobra.Command {

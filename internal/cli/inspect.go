@@ -13,9 +13,9 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/inspect/receipt"
-	"drayman/internal/phrase"
-	"drayman/internal/size"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/inspect/receipt"
 )
 
 // mostChanges bounds the list for people: another version of a Python engine differs in thousands of files.

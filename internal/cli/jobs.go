@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 	"drayman/internal/api/jobs"
-	"drayman/internal/job"
-	"drayman/internal/phrase"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/phrase"
 )
 
 // waitStep is how often `jobs wait` says how its job stands.

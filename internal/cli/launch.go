@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/agent"
 	"drayman/internal/app"
+	"drayman/internal/cli/agent"
 	"drayman/internal/config"
-	"drayman/internal/phrase"
+	"drayman/internal/text/phrase"
 )
 
 type launchFlags struct {

@@ -10,9 +10,9 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/phrase"
-	"drayman/internal/reason"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/phrase"
 )
 
 // agentModel has the agent's model served, and returns it with the class in its name.

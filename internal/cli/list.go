@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/api"
-	"drayman/internal/models"
-	"drayman/internal/phrase"
-	"drayman/internal/size"
+	"drayman/internal/core/models"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
 )
 
 // onModels makes a command that works on the running server's models, or without a server on the data folder.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
-	"drayman/internal/node"
+	"drayman/internal/admin"
+	"drayman/internal/serve/node"
 )
 
 func (e *env) load() *cobra.Command {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 	"drayman/internal/config"
-	"drayman/internal/phrase"
+	"drayman/internal/text/phrase"
 )
 
 func (e *env) logs() *cobra.Command {

@@ -6,9 +6,9 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/datadir"
-	"drayman/internal/models"
-	"drayman/internal/progress"
+	"drayman/internal/core/models"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/text/progress"
 )
 
 // models returns the manager of --server or of the state folder's server. Without a server, it works on the data folder.

@@ -7,7 +7,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"drayman/internal/phrase"
+	"drayman/internal/text/phrase"
 )
 
 // show prints the value as JSON if that was asked for, and otherwise for people.

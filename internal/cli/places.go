@@ -6,7 +6,7 @@ import (
 	"database/sql"
 	"path/filepath"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 	"drayman/internal/app"
 	"drayman/internal/config"
 )

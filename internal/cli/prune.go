@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/datadir"
-	"drayman/internal/phrase"
-	"drayman/internal/size"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
 )
 
 // pruned is the JSON of `drayman prune`.

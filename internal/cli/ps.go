@@ -11,13 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/node"
-	"drayman/internal/phrase"
-	"drayman/internal/reason"
-	"drayman/internal/sched"
-	"drayman/internal/size"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/size"
 )
 
 // mostRequests is how many requests the table lists without --all.

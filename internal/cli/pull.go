@@ -9,9 +9,9 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/models"
-	"drayman/internal/phrase"
-	"drayman/internal/progress"
+	"drayman/internal/core/models"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/progress"
 )
 
 func (e *env) pull() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/phrase"
-	"drayman/internal/recipe"
+	"drayman/internal/text/phrase"
+	"drayman/internal/tools/recipe"
 )
 
 func (e *env) recipe() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"drayman/internal/app"
-	"drayman/internal/phrase"
-	"drayman/internal/recipe"
+	"drayman/internal/text/phrase"
+	"drayman/internal/tools/recipe"
 )
 
 func (e *env) recipeTable(views []recipe.View) {

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/size"
-	"drayman/internal/termchat"
-	"drayman/internal/textfile"
+	"drayman/internal/cli/termchat"
+	"drayman/internal/text/size"
+	"drayman/internal/text/textfile"
 )
 
 const (

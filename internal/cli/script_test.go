@@ -14,10 +14,10 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/hub/hubtest"
-	"drayman/internal/testkit/scripted"
-	"drayman/internal/worker"
+	"drayman/internal/engine/worker"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/model/hub/hubtest"
+	"drayman/internal/test/testkit/scripted"
 )
 
 func TestMain(m *testing.M) {

@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/admin"
+	"drayman/internal/admin/daemon"
 	"drayman/internal/api"
-	"drayman/internal/api/admin"
 	"drayman/internal/app"
 	"drayman/internal/config"
-	"drayman/internal/daemon"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
 )
 
 // How `run` and `launch` get a server, and a model on it.

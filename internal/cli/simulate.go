@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/phrase"
-	"drayman/internal/progress"
-	"drayman/internal/sim"
-	"drayman/internal/trace"
+	"drayman/internal/serve/trace"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/sim"
 )
 
 const simulateHelp = `Replay requests through the real scheduler on a virtual clock, beside two plain queues. Nothing is loaded.

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"drayman/internal/app"
-	"drayman/internal/sim"
-	"drayman/internal/size"
-	"drayman/internal/suggest"
-	"drayman/internal/trace"
+	"drayman/internal/serve/trace"
+	"drayman/internal/text/size"
+	"drayman/internal/text/suggest"
+	"drayman/internal/tools/sim"
 )
 
 // simulateFlags are the flags with a syntax of their own, as they were typed.

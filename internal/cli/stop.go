@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 	"drayman/internal/app"
 )
 

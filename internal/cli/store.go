@@ -7,11 +7,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/phrase"
-	"drayman/internal/progress"
-	"drayman/internal/size"
-	"drayman/internal/store/move"
-	"drayman/internal/store/salvage"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/move"
+	"drayman/internal/tools/salvage"
 )
 
 func (e *env) storeCommand() *cobra.Command {

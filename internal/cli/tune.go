@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/app"
-	"drayman/internal/phrase"
-	"drayman/internal/progress"
-	"drayman/internal/recipe"
-	"drayman/internal/report"
-	"drayman/internal/tune"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/progress"
+	"drayman/internal/tools/recipe"
+	"drayman/internal/tools/report"
+	"drayman/internal/tools/tune"
 )
 
 func (e *env) tune() *cobra.Command {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/recipe"
-	"drayman/internal/report"
-	"drayman/internal/textfile"
-	"drayman/internal/tune"
+	"drayman/internal/text/textfile"
+	"drayman/internal/tools/recipe"
+	"drayman/internal/tools/report"
+	"drayman/internal/tools/tune"
 )
 
 const longestPrompt = 16 << 20 // bytes

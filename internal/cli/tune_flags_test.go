@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 
-	"drayman/internal/tune"
+	"drayman/internal/tools/tune"
 )
 
 func tuneOptions(line string) (tune.Options, error) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/api/admin"
+	"drayman/internal/admin"
 )
 
 func (e *env) unload() *cobra.Command {

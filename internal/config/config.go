@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"time"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 // The built-in classes.

@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Jobs is the `jobs` section.

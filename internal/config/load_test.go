@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/text/encoding/unicode"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 func must[T any](value T, err error) T {

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 var engines = []string{launch.LlamaCpp, launch.Generic, launch.Whisper, launch.Piper, launch.Espeak, launch.RapidOCR, launch.Tesseract}

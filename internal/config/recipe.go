@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // AutoRecipe asks for the best recipe that was measured on this machine.

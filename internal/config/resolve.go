@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/modelfile"
+	"drayman/internal/core/modelfile"
 )
 
 type aliases struct {

@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Responses is the `responses` section: what is kept of /v1/responses.

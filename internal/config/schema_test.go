@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"drayman/internal/config"
-	"drayman/internal/testkit/schemas"
+	"drayman/internal/test/testkit/schemas"
 )
 
 type schema struct {

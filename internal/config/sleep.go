@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 var stepMethods = []string{"GET", "POST", "PUT", "PATCH", "DELETE"}

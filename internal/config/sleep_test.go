@@ -8,9 +8,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/size"
-	"drayman/internal/testkit/schemas"
+	"drayman/internal/core/launch"
+	"drayman/internal/test/testkit/schemas"
+	"drayman/internal/text/size"
 )
 
 func TestSleepTakesRequestsAndCommands(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // FromSources returns the defaults with one model for each source.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 const (

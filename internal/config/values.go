@@ -11,8 +11,8 @@ import (
 	"time"
 	"unicode"
 
-	"drayman/internal/size"
-	"drayman/internal/suggest"
+	"drayman/internal/text/size"
+	"drayman/internal/text/suggest"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/textfile"
+	"drayman/internal/text/textfile"
 )
 
 const (

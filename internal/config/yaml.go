@@ -12,7 +12,7 @@ import (
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 
-	"drayman/internal/textfile"
+	"drayman/internal/text/textfile"
 )
 
 type shape int

@@ -12,10 +12,10 @@ import (
 	"net/textproto"
 	"strings"
 
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // maxWhole is how much of a JSON reply is gathered before any is sent. A reply that is whole can be asked

@@ -9,11 +9,11 @@ import (
 	"net/http"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
-	"drayman/internal/client"
-	"drayman/internal/launch"
-	"drayman/internal/ticket"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
+	"drayman/internal/engine/checkpoint"
 )
 
 // Engine is one sort of worker. Nothing outside its package needs to know which one it is.

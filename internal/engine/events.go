@@ -14,10 +14,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // linger is how long the end of the body may take after the last event. Reading it keeps the connection.

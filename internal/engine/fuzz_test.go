@@ -9,9 +9,9 @@ import (
 	"testing/iotest"
 	"time"
 
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // idleSink takes the reports of a stream, and has no clock.

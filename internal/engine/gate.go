@@ -5,9 +5,9 @@ import (
 	"errors"
 	"sync"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
-	"drayman/internal/ticket"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
 )
 
 // YieldError ends a turn that gave way to an interruption.

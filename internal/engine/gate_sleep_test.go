@@ -4,7 +4,7 @@ import (
 	"io"
 	"testing"
 
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
 )
 
 func TestABreakInASleepIsAnEvictionUnlessTheReplyCannotGiveWay(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/checkpoint"
-	"drayman/internal/client"
-	"drayman/internal/launch"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
 )
 
 // maxInfo bounds how much is read of what a server says of itself.

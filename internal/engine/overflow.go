@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/launch"
-	"drayman/internal/reason"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 )
 
 // overflowWords are how llama-server, vLLM and OpenAI, SGLang, and Anthropic say that a prompt is too long.

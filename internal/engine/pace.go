@@ -3,8 +3,8 @@ package engine
 import (
 	"time"
 
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // pace follows a stream for the node, which wants its progress and times in which no freeze counts.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/launch"
-	"drayman/internal/reason"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"net/http"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/rawjson"
 )
 
 // Route is a kind of request, named by its usual path.

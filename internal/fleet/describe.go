@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 // Absent says why no node takes a request for a model that only other nodes have.

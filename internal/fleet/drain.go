@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/suggest"
 )
 
 // drainMark is a file that keeps a drain through a start at which the database is down.

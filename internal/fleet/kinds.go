@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Room is what a model may use of a node. Campaigns screen models against it.

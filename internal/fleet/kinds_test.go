@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 func TestKindName(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drayman/internal/sleep"
 	"drayman/internal/store"
+	"drayman/internal/sys/sleep"
 )
 
 const (

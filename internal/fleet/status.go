@@ -5,7 +5,7 @@
 // others in the background, and answers every question from memory, so no request waits for the database.
 package fleet
 
-import "drayman/internal/launch"
+import "drayman/internal/core/launch"
 
 // State is how a node stands.
 type State string

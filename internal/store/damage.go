@@ -13,8 +13,8 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/size"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/text/size"
 )
 
 // LogSuffix ends the name of the write-ahead log beside a SQLite file, which has its latest changes.

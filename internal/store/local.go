@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/reason"
-	"drayman/internal/sleep"
+	"drayman/internal/core/reason"
+	"drayman/internal/sys/sleep"
 )
 
 const (

@@ -19,7 +19,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
-	"drayman/internal/atomicfile"
+	"drayman/internal/sys/atomicfile"
 )
 
 // FileName is the database's name in the state folder.

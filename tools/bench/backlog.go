@@ -7,7 +7,7 @@ import (
 	"math"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const backlogSize = 32 // which --samples replaces

@@ -19,9 +19,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/campaign/modelhub/modelhubtest"
-	"drayman/internal/host"
-	"drayman/internal/size"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/campaign/modelhub/modelhubtest"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/gguf/gguftest"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/tools/bench"
 )
 
 // The workload of the coding cases. Lengths are in tokens.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/client"
+	"drayman/internal/core/client"
+	"drayman/internal/tools/bench"
 )
 
 const toolName = "write_file"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // onTimeMargin is how much later than on the idle server a chat's first token may come, in milliseconds.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/tools/bench"
 )
 
 // codingResultOf has an unloaded first token of 100 ms and a bare load of 200 ms. Its agents need 9,100 ms of CPU time alone.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/cgroup"
+	"drayman/internal/sys/cgroup"
 )
 
 // nobody is the user, and the group, without rights.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 func TestWhichDeadlinesCouldHaveBeenMet(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"sort"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/reason"
-	"drayman/internal/sched"
-	"drayman/internal/size"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

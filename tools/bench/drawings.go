@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/report"
+	"drayman/internal/tools/report"
 )
 
 // drawing is a chart of one case's results.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 type object = map[string]any

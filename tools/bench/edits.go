@@ -8,7 +8,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // tokenCount is the size of a request, as its server counted it.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const etaRequests = 40

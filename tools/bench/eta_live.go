@@ -12,11 +12,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/sleep"
-	"drayman/internal/testkit/scripted"
-	"drayman/internal/trace"
+	"drayman/internal/serve/trace"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/test/testkit/scripted"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/tools/bench"
 )
 
 // The check that a real drayman gives the ETAs of the virtual one: a short stretch of a trace, one request at a time.

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/sched"
-	"drayman/internal/sim"
-	"drayman/internal/size"
-	"drayman/internal/trace"
+	"drayman/internal/serve/sched"
+	"drayman/internal/serve/trace"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
+	"drayman/internal/tools/sim"
 )
 
 const (

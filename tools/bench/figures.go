@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // timing is the time of a sample that a case is about.

@@ -17,11 +17,11 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/sleep"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
 	"drayman/internal/store/pgtest"
-	"drayman/internal/ticket"
+	"drayman/internal/sys/sleep"
 )
 
 const (

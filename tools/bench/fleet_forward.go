@@ -11,8 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
 	"drayman/internal/store/pgtest"
+	"drayman/internal/tools/bench"
 )
 
 // forwardPairs is the size of each way, which --samples replaces.

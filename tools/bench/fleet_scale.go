@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"drayman/internal/bench"
-	"drayman/internal/sleep"
 	"drayman/internal/store/pgtest"
-	"drayman/internal/testkit/scripted"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/test/testkit/scripted"
+	"drayman/internal/tools/bench"
 )
 
 // A job is as long as a short completion. Much shorter ones would measure the cores that the eight nodes,

@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"drayman/internal/bench"
-	"drayman/internal/digest"
-	"drayman/internal/size"
+	"drayman/internal/model/digest"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

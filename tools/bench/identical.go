@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/sleep"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/bench"
 )
 
 const (

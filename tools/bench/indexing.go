@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/tools/bench"
 )
 
 const (

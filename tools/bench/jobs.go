@@ -19,11 +19,11 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 
-	"drayman/internal/bench"
-	"drayman/internal/client"
-	"drayman/internal/host"
-	"drayman/internal/size"
-	"drayman/internal/sleep"
+	"drayman/internal/core/client"
+	"drayman/internal/sys/host"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // verdict is one figure of drayman's against its target. Each judge gets a case's results, drayman's first.

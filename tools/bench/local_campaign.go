@@ -14,9 +14,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/tools/bench"
 )
 
 const (

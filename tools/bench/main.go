@@ -17,7 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/testkit/scripted"
+	"drayman/internal/test/testkit/scripted"
 )
 
 // harness is the flags, and the results so far.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

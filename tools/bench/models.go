@@ -11,12 +11,12 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/bench"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/testkit/scripted"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/test/testkit/scripted"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // ollamaTemplate gives the same tokens as the generated models' own template, which Ollama does not read.

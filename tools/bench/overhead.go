@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/host"
-	"drayman/internal/launch"
-	"drayman/internal/sleep"
+	"drayman/internal/core/launch"
+	"drayman/internal/sys/host"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/bench"
 )
 
 const (

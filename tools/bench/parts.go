@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // part is one variant of a case, such as one model or one shape of request. It can be run alone, and has its own results.

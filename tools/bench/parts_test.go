@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // timed has one request in each series, whose first token takes that many milliseconds.

@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // engineFlags is the flags with which another server starts llama-server for a model, each with its value.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/bench"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"os/exec"
 	"strings"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/library"
+	"drayman/internal/model/library"
+	"drayman/internal/sys/atomicfile"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/atomicfile"
+	"drayman/internal/sys/atomicfile"
 )
 
 const (

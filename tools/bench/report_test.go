@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // oneRun has an unloaded time of 100 ms, and one summary. A time of zero is a failure.

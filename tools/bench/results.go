@@ -15,9 +15,9 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/bench"
-	"drayman/internal/host"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/sys/host"
+	"drayman/internal/tools/bench"
 )
 
 const fileVersion = 1

@@ -18,9 +18,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"drayman/internal/bench"
-	"drayman/internal/client"
-	"drayman/internal/launch"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/tools/bench"
 )
 
 // The servers' names.

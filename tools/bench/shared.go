@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/launch"
-	"drayman/internal/sleep"
+	"drayman/internal/core/launch"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/bench"
 )
 
 // The cases in which chats and background work share a model.

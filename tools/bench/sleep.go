@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/testkit/scripted"
+	"drayman/internal/test/testkit/scripted"
+	"drayman/internal/tools/bench"
 )
 
 const (

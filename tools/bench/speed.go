@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/size"
-	"drayman/internal/sleep"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/bench"
-	"drayman/internal/bench/benchtest"
-	"drayman/internal/bench/sweep"
+	"drayman/internal/tools/bench"
+	"drayman/internal/tools/bench/benchtest"
+	"drayman/internal/tools/bench/sweep"
 )
 
 // check is one figure of `bench run`, beside the same figure from a source that is trusted, and from another tool.

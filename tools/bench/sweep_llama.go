@@ -15,8 +15,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/bench"
-	"drayman/internal/bench/sweep"
+	"drayman/internal/tools/bench"
+	"drayman/internal/tools/bench/sweep"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/bench"
+	"drayman/internal/tools/bench"
 )
 
 // table is rows of cells, the heading first.

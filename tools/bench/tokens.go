@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/bench"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/tools/bench"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"drayman/internal/report"
-	"drayman/internal/tune"
+	"drayman/internal/tools/report"
+	"drayman/internal/tools/tune"
 )
 
 // tuneSeconds is the budget, which --samples replaces.

@@ -9,8 +9,8 @@ import (
 	"os"
 	"slices"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/gguf"
+	"drayman/internal/model/gguf"
+	"drayman/internal/sys/atomicfile"
 )
 
 // The large models have the width and the vocabulary of Qwen2.5-3B, and enough layers for over 2 GB at four bits.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/client"
-	"drayman/internal/launch"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
 )
 
 type object = map[string]any

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf/gguftest"
 )
 
 const usage = `usage:

@@ -23,8 +23,8 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/traceparent"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
-	"drayman/internal/traceparent"
 )
 
 // OpenAI's statuses.

@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"time"
 
-	"drayman/internal/reason"
-	"drayman/internal/sleep"
+	"drayman/internal/core/reason"
 	"drayman/internal/store"
+	"drayman/internal/sys/sleep"
 )
 
 // expireEvery is how often files that have expired are deleted. Callers stop seeing them at once.

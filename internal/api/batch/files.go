@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/size"
 )
 
 const maxFile = 200 * size.MiB

@@ -23,10 +23,10 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
+	"drayman/internal/text/size"
 )
 
 const (

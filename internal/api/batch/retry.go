@@ -10,9 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/sleep"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/sys/sleep"
 )
 
 // A batch that has ended keeps only the jobs of its failed lines. When one of those is retried, the batch runs

@@ -11,9 +11,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
-	"drayman/internal/job"
-	"drayman/internal/size"
-	"drayman/internal/sleep"
+	"drayman/internal/serve/job"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/size"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/job"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
+	"drayman/internal/sys/atomicfile"
 )
 
 // shelf keeps the bytes of files: beside SQLite in a folder, and in PostgreSQL in its own tables.

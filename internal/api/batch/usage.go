@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // usage is the tokens of a batch's answers, under the names of OpenAI's Responses API.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/text/rawjson"
 )
 
 // DecodeChat is the chat.Decoder of /v1/chat/completions.

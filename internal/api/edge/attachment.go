@@ -10,10 +10,10 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // maxFile bounds a file that a request names. It leaves room for its base64 in a worker's request.

@@ -10,11 +10,11 @@ import (
 	"strconv"
 
 	"drayman/internal/api"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/size"
 )
 
 // ready tells the truth whatever `loadable_is_ready` says, because it is what start-up scripts wait for.

@@ -13,10 +13,10 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/host"
-	"drayman/internal/job"
-	"drayman/internal/node"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
+	"drayman/internal/sys/host"
 )
 
 // jobKind is stored.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/reason"
 )
 
 // Refusals that only the contract has. Its client looks for some of these words in an error's text.

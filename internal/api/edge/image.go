@@ -7,11 +7,12 @@ import (
 	"net/http"
 	"strings"
 
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/ocr"
-	"drayman/internal/estimate"
-	"drayman/internal/launch"
+	"drayman/internal/serve/estimate"
 )
 
 var (
@@ -31,7 +32,7 @@ func prepareVision(r *request) (work, error) {
 		return work{}, err
 	}
 	prompt := cmp.Or(r.Prompt, r.Query, r.task.prompt, usualVisionPrompt)
-	return work{size: estimate.MediaTokens + estimate.Rough(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
+	return work{size: chat.MediaTokens + estimate.Rough(len(prompt)), output: r.outputLimit(), run: func(run *runner) (any, error) {
 		image, err := read()
 		if err != nil {
 			return nil, err

@@ -9,9 +9,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 )
 
 func noteOf(j job.Job) (n note) {

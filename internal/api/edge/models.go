@@ -10,11 +10,11 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine/ocr"
-	"drayman/internal/estimate"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/reason"
+	"drayman/internal/serve/estimate"
+	"drayman/internal/serve/node"
 )
 
 // entry is one listed model.

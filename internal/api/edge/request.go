@@ -5,9 +5,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/job"
-	"drayman/internal/launch"
+	"drayman/internal/serve/job"
 )
 
 const maxTraceID = 256

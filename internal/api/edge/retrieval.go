@@ -10,9 +10,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/estimate"
-	"drayman/internal/launch"
+	"drayman/internal/serve/estimate"
 )
 
 var (

@@ -18,14 +18,14 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
 	"drayman/internal/engine"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/size"
-	"drayman/internal/ticket"
-	"drayman/internal/traceparent"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/size"
 )
 
 // maxReply leaves room for the envelope within what the contract's client reads.

@@ -15,11 +15,11 @@ import (
 	"unicode/utf8"
 
 	"drayman/internal/api"
-	"drayman/internal/audio"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/estimate"
-	"drayman/internal/language"
-	"drayman/internal/launch"
+	"drayman/internal/engine/audio"
+	"drayman/internal/serve/estimate"
+	"drayman/internal/text/language"
 )
 
 var (

@@ -10,15 +10,15 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
 	"drayman/internal/engine"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/sched"
-	"drayman/internal/suggest"
-	"drayman/internal/ticket"
-	"drayman/internal/traceparent"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/suggest"
 )
 
 // Why a request was scheduled as it was.

@@ -10,9 +10,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/node"
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/node"
 )
 
 // oneModel is a node whose chat model is in the given state, and promises the given ETA.

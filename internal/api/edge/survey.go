@@ -8,11 +8,11 @@ import (
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/sched"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/sched"
+	"drayman/internal/text/size"
 )
 
 const contractVersion = "edge-scheduler-v2"

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/suggest"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/suggest"
 )
 
 // The contract's classes.

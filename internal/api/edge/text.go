@@ -11,10 +11,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/estimate"
-	"drayman/internal/language"
-	"drayman/internal/launch"
+	"drayman/internal/serve/estimate"
+	"drayman/internal/text/language"
 )
 
 var (

@@ -14,9 +14,9 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/job"
 )
 
 // Kind is a job that makes one call on an inference route. Its name is stored.

@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 
 	"drayman/internal/api"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/job"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/rawjson"
 )
 
 func isJSON(contentType string) bool {

@@ -10,7 +10,7 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/engine"
-	"drayman/internal/job"
+	"drayman/internal/serve/job"
 )
 
 func TestAStreamedOutputIsTheSameAsAWholeOne(t *testing.T) {

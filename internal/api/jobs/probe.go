@@ -9,12 +9,12 @@ import (
 	"net/http"
 
 	"drayman/internal/api"
-	"drayman/internal/audio"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/audio"
+	"drayman/internal/serve/job"
 )
 
 const chatProbe = `{"messages":[{"role":"user","content":"Hi"}],"max_tokens":1}`

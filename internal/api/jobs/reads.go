@@ -6,7 +6,7 @@ import (
 	"drayman/internal/api/responses"
 	"drayman/internal/config"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // Reads is the job.Spec.Reads of a call. One that refers to stored responses counts as the most that it can

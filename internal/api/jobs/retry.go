@@ -5,8 +5,8 @@ import (
 	"net/http"
 
 	"drayman/internal/api"
-	"drayman/internal/job"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 )
 
 // retryStep is how many jobs one write queues again.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/client"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/relay"
 )
 
 const (

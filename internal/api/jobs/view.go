@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"drayman/internal/api/responses"
-	"drayman/internal/job"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 )
 
 // View is a job as drayman's own routes give it. Its JSON form is public.

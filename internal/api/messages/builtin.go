@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // builtinTool defines a tool that the client runs, but whose schema it does not send because Anthropic's models

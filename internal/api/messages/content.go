@@ -6,7 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // say returns a text as content. An empty text is no content.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // billingStamp matches the line with which Claude Code begins its system prompt. Its values change from request

@@ -11,8 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 	"pgregory.net/rapid"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
 )
 
 func thinks(s string) chat.Event { return chat.Event{Kind: chat.Reasoning, Text: s} }

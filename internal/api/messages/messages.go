@@ -16,10 +16,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // Decode is the chat.Decoder of /v1/messages.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
-	"drayman/internal/reason"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
 )
 
 // wishes are what a request says about the form of its reply.

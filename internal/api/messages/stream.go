@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
 )
 
 // longWait is how long a stream may go without a block. It is long, because a block that is opened ahead of the

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // toolbox holds the tools of a request, which its messages may add to and take from.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // These limits are at least those of Anthropic's own service.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // The `context` of /api/generate is a list of numbers that a client hands back to continue a conversation.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // conversation turns Ollama's messages into those of a chat.

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"drayman/internal/api"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
+	"drayman/internal/serve/relay"
 )
 
 type embedRequest struct {

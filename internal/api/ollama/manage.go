@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/modelfile"
-	"drayman/internal/models"
-	"drayman/internal/relay"
+	"drayman/internal/core/modelfile"
+	"drayman/internal/core/models"
+	"drayman/internal/serve/relay"
 )
 
 // named is a request about one model. Older clients, and Ollama's command line, call the field "name".

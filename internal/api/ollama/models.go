@@ -11,10 +11,10 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/modelfile"
-	"drayman/internal/node"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/modelfile"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/size"
 )
 
 type details struct {

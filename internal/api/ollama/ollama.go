@@ -15,14 +15,14 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/core/modelfile"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/library"
-	"drayman/internal/modelfile"
-	"drayman/internal/node"
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
-	"drayman/internal/textfile"
-	"drayman/internal/ticket"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/suggest"
+	"drayman/internal/text/textfile"
 )
 
 // apiVersion is the release of Ollama whose API this is. Clients choose their features by it.

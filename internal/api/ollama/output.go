@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
-	"drayman/internal/size"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // line is a reply of /api/chat or /api/generate, or one piece of it.

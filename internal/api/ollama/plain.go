@@ -6,8 +6,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // plainEvents reads what only the routes for plain prompts send, and chat.Reader therefore leaves: the chunks of

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/modelfile"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/modelfile"
+	"drayman/internal/text/rawjson"
 )
 
 const maxTopLogprobs = 20

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 func TestShortenKeepsSystemMessagesAndWholeTurns(t *testing.T) {

@@ -6,12 +6,12 @@ import (
 	"strconv"
 	"time"
 
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/node"
-	"drayman/internal/phrase"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/phrase"
+	"drayman/internal/text/rawjson"
 )
 
 // forever is the longest keep_alive. It is far enough off for Ollama's command line to say "Forever".

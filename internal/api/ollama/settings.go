@@ -8,7 +8,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/config"
-	"drayman/internal/modelfile"
+	"drayman/internal/core/modelfile"
 )
 
 // addSettings describes what the configuration adds to requests for a name. It tells no path.

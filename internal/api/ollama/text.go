@@ -9,9 +9,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/modelfile"
 	"drayman/internal/engine"
-	"drayman/internal/modelfile"
 )
 
 // promptShare is how much of the context a conversation may fill once it has been shortened.

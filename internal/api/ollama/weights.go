@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/datadir"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/node"
-	"drayman/internal/textfile"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/library"
+	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/node"
+	"drayman/internal/text/textfile"
 )
 
 const (

@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/chat"
 	"drayman/internal/config"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/node"
-	"drayman/internal/relay"
+	"drayman/internal/serve/node"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
 )
 
 // object is a body for a worker.

@@ -13,7 +13,7 @@ import (
 	"github.com/goccy/go-yaml"
 
 	"drayman/internal/api"
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 const path = "/drayman/v1/openapi.json"

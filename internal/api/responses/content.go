@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // readContent reads a string or a list of parts. Only data inside the request is taken: a worker that was given

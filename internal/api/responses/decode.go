@@ -12,9 +12,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // Decode is the chat.Decoder of POST /v1/responses.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
 )
 
 func decode(t *testing.T, body string) (chat.Request, chat.Encoder, error) {

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
 )
 
 // encoder builds one response from chat events, and writes the events of its stream as it goes.

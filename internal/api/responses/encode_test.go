@@ -8,9 +8,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/text/rawjson"
 )
 
 // spelled returns one event for each character of the text.

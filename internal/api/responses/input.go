@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // readConversation turns `instructions` and `input` into messages. A message depends only on its own items, so

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // token is one token and its log probability.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/text/rawjson"
 )
 
 // IDPrefix begins the id of every response.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // The types of tool that the caller runs. The model sees each as a function.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/reason"
+	"drayman/internal/core/reason"
 )
 
 // value is a part of the request that knows its own path, such as input[2].content. Reading it as the wrong

@@ -11,11 +11,11 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/job"
-	"drayman/internal/reason"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/rawjson"
 )
 
 // submit answers a request with `background: true`. The job gets the whole conversation, so it runs whatever is

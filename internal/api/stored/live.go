@@ -11,12 +11,12 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/responses"
-	"drayman/internal/client"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
-	"drayman/internal/size"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // serveLive carries a request whose caller waits.

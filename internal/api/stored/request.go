@@ -13,12 +13,12 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/serve/job"
+	"drayman/internal/text/rawjson"
 )
 
 const previousField = "previous_response_id"

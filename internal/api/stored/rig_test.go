@@ -19,12 +19,12 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/launch"
-	"drayman/internal/relay/relaytest"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/relay/relaytest"
 	"drayman/internal/store"
 	"drayman/internal/store/pgtest"
-	"drayman/internal/ticket"
 )
 
 // rig is a server with the keys "a" and "b". Its worker has only chat completions, and answers with the texts of

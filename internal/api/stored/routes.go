@@ -15,10 +15,10 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/api/jobs"
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/text/rawjson"
 )
 
 const root = string(engine.Responses)

@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/job"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/core/reason"
+	"drayman/internal/serve/job"
 	"drayman/internal/store"
+	"drayman/internal/text/size"
 )
 
 const (

@@ -13,13 +13,13 @@ import (
 
 	"drayman/internal/api"
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
-	"drayman/internal/client"
 	"drayman/internal/config"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/job"
-	"drayman/internal/relay"
+	"drayman/internal/serve/job"
+	"drayman/internal/serve/relay"
+	"drayman/internal/text/rawjson"
 )
 
 const follows = `"previous_response_id":%s,`

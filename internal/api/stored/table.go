@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/size"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // The statuses of a response. A row is queued until its final status is written.

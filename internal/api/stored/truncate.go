@@ -6,7 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/api/responses"
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // truncate drops the oldest items of a request whose prompt was too long, and reports whether it found any. The

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/launch"
-	"drayman/internal/reason"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 )
 
 // sleepRoutes are the routes of vLLM and SGLang that pause a server, move its memory or replace its weights.

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"drayman/internal/config"
-	"drayman/internal/reason"
-	"drayman/internal/suggest"
+	"drayman/internal/core/reason"
+	"drayman/internal/text/suggest"
 )
 
 const (

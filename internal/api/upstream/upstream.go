@@ -15,13 +15,13 @@ import (
 	"time"
 
 	"drayman/internal/api"
-	"drayman/internal/client"
 	"drayman/internal/config"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/relay"
-	"drayman/internal/ticket"
-	"drayman/internal/traceparent"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
+	"drayman/internal/serve/relay"
 )
 
 // patience is how long the caller may read nothing of the reply.

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
 	"drayman/internal/engine/generic"
 	"drayman/internal/engine/kit"
@@ -15,7 +16,6 @@ import (
 	"drayman/internal/engine/speech"
 	"drayman/internal/engine/vllm"
 	"drayman/internal/engine/whisper"
-	"drayman/internal/launch"
 )
 
 // For returns the engine that calls the workers of a launch.Launch.Engine. Any without an entry speaks OpenAI's API.

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/pyserver"
 	"drayman/internal/engine/pyserver/pyservertest"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/text/size"
 )
 
 // eightB has the shape of Qwen3-8B, which caches 144 KiB a token.

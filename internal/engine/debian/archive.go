@@ -16,7 +16,7 @@ import (
 	"strings"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/progress"
+	"drayman/internal/text/progress"
 )
 
 // unwanted are dependencies that only other programs of the same packages use. apt is told that they are installed.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"drayman/internal/progress"
+	"drayman/internal/text/progress"
 )
 
 func TestIdentify(t *testing.T) {

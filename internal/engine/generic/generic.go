@@ -17,9 +17,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"drayman/internal/client"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/ticket"
 )
 
 // Engine is the engine of `cmd` and `url` models.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
 )
 
 // server is what has been found out about a worker in order to keep the prompts of API keys apart.

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"net/http"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // translate sends a request of another format as a chat completion, and answers with chat events.

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"drayman/internal/progress"
+	"drayman/internal/text/progress"
 )
 
 // condaTool returns the quickest package manager at hand. A shell often knows them only as

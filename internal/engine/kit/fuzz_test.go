@@ -7,7 +7,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 func FuzzReadForm(f *testing.F) {

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"drayman/internal/atomicfile"
-	"drayman/internal/download"
-	"drayman/internal/progress"
+	"drayman/internal/model/download"
+	"drayman/internal/sys/atomicfile"
+	"drayman/internal/text/progress"
 )
 
 const (

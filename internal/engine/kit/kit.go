@@ -10,9 +10,9 @@ import (
 	"io"
 	"os"
 
-	"drayman/internal/launch"
-	"drayman/internal/progress"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/size"
 )
 
 // Engine describes an engine before which drayman's own worker stands, and speaks OpenAI's routes.

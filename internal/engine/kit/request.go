@@ -12,8 +12,8 @@ import (
 	"net/url"
 	"strings"
 
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/size"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // readBody reads to the end, which is when the server starts to watch for the caller's leaving.

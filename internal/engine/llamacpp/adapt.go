@@ -9,10 +9,10 @@ import (
 	"strings"
 	"sync"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // fieldTypes are the types that fields may have. In place of a value of another type, llama-server would

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // messages rewrites what OpenAI's clients put in a conversation, and llama-server does not take.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // object is a JSON object that is being edited. Its fields keep their order and their text.

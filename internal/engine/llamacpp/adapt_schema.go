@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 const (

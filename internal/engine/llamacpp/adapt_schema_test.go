@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 var schemaCases = []adaptCase{

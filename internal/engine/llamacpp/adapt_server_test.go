@@ -14,11 +14,11 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/checkpoint"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/testkit"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/test/testkit"
 )
 
 // serveTemplate starts the real llama-server on a tiny model with the given chat template, or else its own.

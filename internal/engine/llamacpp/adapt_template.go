@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/checkpoint"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/rawjson"
 )
 
 // efforts are the levels of `reasoning_effort`, in rising order.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // The templates that the tables use.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // The values of `tool_choice` that llama-server knows.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // This file rewrites the keywords of a schema that restrict one value.

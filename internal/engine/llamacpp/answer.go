@@ -3,7 +3,7 @@ package llamacpp
 import (
 	"slices"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // answerTool is how a reply can either call the request's tools or fit its JSON format, though llama-server

@@ -8,11 +8,11 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // generateBare passes on a reply of /completion or /infill. It keeps its prompt if it is interrupted, but not its text.

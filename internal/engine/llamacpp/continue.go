@@ -10,10 +10,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
+	"drayman/internal/text/rawjson"
 )
 
 // nextCall is a request for the rest of a choice.

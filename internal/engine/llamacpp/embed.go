@@ -10,9 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 var errNoVector = errors.New("the worker's reply has an embedding that is not a list of numbers")

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/ticket"
 )
 
 // Engine is the engine of `source` models, and of others that have `engine: llama.cpp`.

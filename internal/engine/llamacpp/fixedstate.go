@@ -1,6 +1,6 @@
 package llamacpp
 
-import "drayman/internal/checkpoint"
+import "drayman/internal/engine/checkpoint"
 
 // This file has what is particular to models with a recurrent state or a sliding window.
 //

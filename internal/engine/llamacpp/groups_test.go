@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 func TestGroupsFollowTheWorkersSpeed(t *testing.T) {

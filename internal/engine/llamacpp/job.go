@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
+	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/kvcache"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // job is what one request keeps from turn to turn.

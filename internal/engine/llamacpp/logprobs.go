@@ -5,8 +5,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/core/chat"
+	"drayman/internal/text/rawjson"
 )
 
 // logprobs is what a caller wants to know of each token.

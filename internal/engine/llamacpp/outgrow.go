@@ -3,7 +3,7 @@ package llamacpp
 import (
 	"context"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 	"drayman/internal/engine"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 )
 
 // Wherever a JSON text is said to end inside a value's string, closing it gives JSON that has the mark as the end of a value.

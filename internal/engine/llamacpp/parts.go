@@ -10,9 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // parts is an embeddings or rerank request whose inputs are sent in groups. The worker could take them all at

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // pass sends a request whose reply comes whole, and needs no change but the model's name.

@@ -4,9 +4,9 @@ import (
 	"net/http"
 	"testing"
 
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
 )
 
 func TestBlameNamesTheProjector(t *testing.T) {

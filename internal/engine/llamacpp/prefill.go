@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/launch"
-	"drayman/internal/ticket"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 )
 
 // Batches of less than minSlice round differently, so slices must make just those that a whole prompt does.

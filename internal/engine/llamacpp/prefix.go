@@ -5,12 +5,12 @@ import (
 	"errors"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/rawjson"
 )
 
 // This file lets a prompt start from what it shares with its key's other prompts, such as an agent's tools and

@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"drayman/internal/checkpoint"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
 )
 
 // probeTokens is the length of the prompts with which a cache in RAM is looked for.

@@ -8,12 +8,12 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/checkpoint"
-	"drayman/internal/client"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/launch"
-	"drayman/internal/sleep"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/sys/sleep"
 )
 
 // watchProgress reports progress for a request that is silent while it works, until stop is called.

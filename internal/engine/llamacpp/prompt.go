@@ -10,11 +10,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/chat"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/estimate"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/rawjson"
 )
 
 // mediaMarker stands for an image or a sound in a prompt's text. Each worker has a random marker of its own,
@@ -163,7 +162,7 @@ func (r *run) count(ctx context.Context) (engine.Ending, error) {
 	if err != nil {
 		return engine.Ending{}, err
 	}
-	return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: len(p.Tokens) + len(mediaOf(r.asked))*estimate.MediaTokens}}), nil
+	return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: len(p.Tokens) + len(mediaOf(r.asked))*chat.MediaTokens}}), nil
 }
 
 func (r *run) ask(ctx context.Context, path string, request, reply any) error {

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/rawjson"
 )
 
 // These are found again in what a template renders. They have only letters, which no template escapes.

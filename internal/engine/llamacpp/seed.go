@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // segment is the least number of tokens that one call of a seeded reply writes.

@@ -6,10 +6,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
 )
 
 // checkLogprobs sends a request that wants logprobs away from a worker that speculates. llama-server gives none

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"drayman/internal/ticket"
+	"drayman/internal/core/ticket"
 )
 
 func TestDraftMeter(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/chat"
+	"drayman/internal/engine/checkpoint"
 )
 
 // slowToken stands in for a token's time until that is known.

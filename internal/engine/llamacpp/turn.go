@@ -5,10 +5,10 @@ import (
 	"errors"
 	"strconv"
 
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/text/rawjson"
 )
 
 // write takes a turn at generating text. An interruption ends the context work, but not ctx.

@@ -10,7 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // props is what a worker says of itself.

@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
+	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/kvcache"
-	"drayman/internal/launch"
-	"drayman/internal/ticket"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine/llamacpp/kvcache"
-	"drayman/internal/ticket"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 // claim is the start of a grey PNG of any size.

@@ -4,9 +4,9 @@ import (
 	"context"
 	_ "embed"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 //go:embed rapidocr_helper.py

@@ -11,9 +11,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Tesseract needs no Python, and has a hundred languages. Poppler draws a PDF's pages for it.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // isSet reports whether a request has any of the fields, with a value that asks for something.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
-	"drayman/internal/launch"
 )
 
 // Adopt completes the launch of a `cmd` model with what its command line says. keepSlots says that the user has set `slots`.

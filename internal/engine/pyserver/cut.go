@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"drayman/internal/engine"
-	"drayman/internal/sleep"
+	"drayman/internal/sys/sleep"
 )
 
 // A parser keeps back what may be the start of a mark, even half of a token, and a model goes on badly from the

@@ -9,14 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/checkpoint"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/reason"
-	"drayman/internal/sleep"
-	"drayman/internal/ticket"
+	"drayman/internal/engine/checkpoint"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/text/rawjson"
 )
 
 // job is what one request keeps from turn to turn.

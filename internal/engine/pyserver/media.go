@@ -7,8 +7,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/reason"
 	"drayman/internal/engine"
-	"drayman/internal/reason"
 )
 
 // A worker would read media that a request names from this machine's disk, or fetch them from its network.

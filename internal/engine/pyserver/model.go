@@ -9,10 +9,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/launch"
-	"drayman/internal/library"
-	"drayman/internal/size"
+	"drayman/internal/model/library"
+	"drayman/internal/text/size"
 )
 
 // Model is what a transformers folder says of itself.

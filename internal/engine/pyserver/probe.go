@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strconv"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // Whether a worker can continue a reply depends on its version, its flags, its template and its parsers. So each is

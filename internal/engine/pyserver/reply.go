@@ -11,12 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/chat"
-	"drayman/internal/client"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/reason"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // transcript is the reply so far. It is the part of a job that outlives the process if the job is suspended.

@@ -8,11 +8,11 @@ package pyserver
 import (
 	"context"
 
+	"drayman/internal/core/launch"
+	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/ticket"
+	"drayman/internal/text/rawjson"
 )
 
 // Server describes an engine, and implements engine.Engine.

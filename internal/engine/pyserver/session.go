@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"drayman/internal/engine"
-	"drayman/internal/engine/rawjson"
+	"drayman/internal/text/rawjson"
 )
 
 // session is what has been found out about one worker. drayman may not have chosen its flags or its version.

@@ -8,11 +8,11 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
 	"drayman/internal/engine/pyserver"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // Server is the engine. Its streams have no token ids, so only a reply without reasoning can be continued.

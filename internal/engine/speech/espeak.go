@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/audio"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // wordsAMinute is espeak-ng's usual pace.

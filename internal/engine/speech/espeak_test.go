@@ -9,7 +9,7 @@ import (
 
 	"drayman/internal/engine"
 	"drayman/internal/engine/kit"
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 const listing = `Pty Language       Age/Gender VoiceName          File                 Other Languages

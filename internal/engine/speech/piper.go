@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"drayman/internal/audio"
+	"drayman/internal/core/launch"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 //go:embed piper_helper.py

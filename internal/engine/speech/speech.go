@@ -9,10 +9,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"drayman/internal/audio"
 	"drayman/internal/engine"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
-	"drayman/internal/language"
+	"drayman/internal/text/language"
 )
 
 // OpenAI's limits, and the rate of its headerless format.

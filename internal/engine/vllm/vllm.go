@@ -7,12 +7,12 @@ import (
 	"slices"
 	"strconv"
 
-	"drayman/internal/chat"
+	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
 	"drayman/internal/engine/pyserver"
-	"drayman/internal/engine/rawjson"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/rawjson"
+	"drayman/internal/text/size"
 )
 
 // Server is the engine.

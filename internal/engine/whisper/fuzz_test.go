@@ -7,9 +7,9 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"drayman/internal/audio"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 func FuzzTranscript(f *testing.F) {

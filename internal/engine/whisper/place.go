@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strconv"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 // driverBytes is allowed on a card for the GPU's runtime.

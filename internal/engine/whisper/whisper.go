@@ -17,13 +17,13 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/audio"
-	"drayman/internal/convert"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/convert"
+	"drayman/internal/text/size"
 )
 
 const (

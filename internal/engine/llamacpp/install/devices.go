@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Device is a GPU as a build sees it.

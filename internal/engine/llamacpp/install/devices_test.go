@@ -5,7 +5,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 func TestParseDevices(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"drayman/internal/suggest"
+	"drayman/internal/text/suggest"
 )
 
 // loadFlags are those that current builds of llama-server have replaced with --load-mode.

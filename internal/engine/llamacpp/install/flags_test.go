@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 const (

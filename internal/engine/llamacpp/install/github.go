@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"drayman/internal/download"
+	"drayman/internal/model/download"
 )
 
 // plainVariant is the build whose name has no variant. On Apple silicon it includes Metal.

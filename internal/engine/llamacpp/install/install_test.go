@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"drayman/internal/engine/kit"
-	"drayman/internal/progress"
+	"drayman/internal/text/progress"
 )
 
 func TestCondaComesLastAndInstallsOnce(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"drayman/internal/progress"
+	"drayman/internal/text/progress"
 )
 
 // Keeper installs engines for a server, which has nobody to ask. It is safe for concurrent use.

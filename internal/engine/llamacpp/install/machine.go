@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/host"
+	"drayman/internal/sys/host"
 )
 
 // machine is what decides which build is fastest. It is read from the system, since there may be no engine to ask.

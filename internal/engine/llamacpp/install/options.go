@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/progress"
-	"drayman/internal/suggest"
+	"drayman/internal/text/progress"
+	"drayman/internal/text/suggest"
 )
 
 // Routes are what Options.From may name, in the order in which they are tried.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/audio"
+	"drayman/internal/engine/audio"
 	"drayman/internal/engine/kit"
 )
 

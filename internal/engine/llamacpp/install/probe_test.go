@@ -6,7 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 func TestProbeIsKeptUntilTheProgramChanges(t *testing.T) {

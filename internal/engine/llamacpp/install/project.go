@@ -8,8 +8,8 @@ package install
 import (
 	"context"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/kit"
-	"drayman/internal/launch"
 )
 
 // Project is an engine that this package installs.

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 func TestProbeRealEngine(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/download"
 	"drayman/internal/engine/kit"
+	"drayman/internal/model/download"
 )
 
 // release looks the build up among the project's own releases.

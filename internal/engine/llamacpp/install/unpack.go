@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/host"
+	"drayman/internal/sys/host"
 )
 
 // Device is a GPU that an engine can use.

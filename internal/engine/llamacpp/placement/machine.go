@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	"drayman/internal/engine/llamacpp/install"
-	"drayman/internal/host"
-	"drayman/internal/size"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
 )
 
 // Machine is the host, with the cards that only an engine can see, such as Intel's. It is safe for concurrent use.

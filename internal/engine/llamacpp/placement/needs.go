@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/kit"
-	"drayman/internal/host"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
 )
 
 const (

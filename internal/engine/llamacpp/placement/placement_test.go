@@ -8,12 +8,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/host"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/sys/host"
+	"drayman/internal/text/size"
 )
 
 const gib = size.GiB

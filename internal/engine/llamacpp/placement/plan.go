@@ -4,9 +4,9 @@ import (
 	"maps"
 	"slices"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Terms are what a launch is planned against, beside the model's configuration.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
 )
 
 // fileTypes names the values of general.file_type.

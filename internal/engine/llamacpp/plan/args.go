@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 // options are what the user's arguments say about memory and kind.

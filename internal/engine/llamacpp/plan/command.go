@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // Without returns a planned command without some flags, each of which has one value.

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"testing"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/engine/llamacpp/plan/plantest"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 // The engine counts only its buffers. The estimate has to leave a real driver at least leastSpare beside them,

@@ -5,11 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/engine/llamacpp/plan/plantest"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
 )
 
 func TestChatOnTheEngine(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // OnCPU is the whole placement of a launch that uses no GPU and has given nothing up.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sort"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 const (

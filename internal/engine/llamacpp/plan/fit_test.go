@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 func TestWhatIsGivenUp(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"testing"
 
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf"
-	"drayman/internal/size"
-	"drayman/internal/testkit"
+	"drayman/internal/model/gguf"
+	"drayman/internal/test/testkit"
+	"drayman/internal/text/size"
 )
 
 // A model's header is read in little memory, and whatever it claims gives a size that is not negative.

@@ -4,9 +4,9 @@ import (
 	"runtime"
 	"slices"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
+	"drayman/internal/text/size"
 )
 
 // When it runs on the CPU alone, llama-server copies weights of some types into a layout that is quicker to

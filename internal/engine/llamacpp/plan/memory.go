@@ -3,7 +3,7 @@ package plan
 import (
 	"math"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // Sizes are added up as floats, so that an absurd header gives a huge estimate and not a wrapped one.

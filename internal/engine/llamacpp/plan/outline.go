@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
+	"drayman/internal/text/size"
 )
 
 // Outline is what the estimate needs of a model that is not on this machine, in a form that is small enough to store.

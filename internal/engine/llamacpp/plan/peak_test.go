@@ -11,13 +11,13 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/engine/llamacpp/plan/plantest"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/library/librarytest"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/model/library/librarytest"
+	"drayman/internal/text/size"
 )
 
 // weighing is a model whose estimate is compared with its peak.

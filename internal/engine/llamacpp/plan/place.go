@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/size"
+	"drayman/internal/text/size"
 )
 
 // placement says where layers run. As in llama.cpp, the output counts as one more layer, the last

@@ -13,9 +13,9 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
+	"drayman/internal/text/size"
 )
 
 const (

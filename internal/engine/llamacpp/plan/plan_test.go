@@ -5,11 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 func mustPlan(t *testing.T, in plan.Input) launch.Launch {

@@ -3,7 +3,7 @@ package plan
 import (
 	"cmp"
 
-	"drayman/internal/gguf"
+	"drayman/internal/model/gguf"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
 )
 
 const maxLayers = 1024

@@ -1,6 +1,6 @@
 package plan
 
-import "drayman/internal/size"
+import "drayman/internal/text/size"
 
 const (
 	// mostSharedSlots is the most requests that share one cache. The scheduler learns how many of them pay.

@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 func TestSlotsShareOneContext(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/core/launch"
+	"drayman/internal/text/size"
 )
 
 // With ngram-simple, llama-server looks for an earlier place in the slot's own tokens that ends like the reply, and

@@ -4,10 +4,10 @@ import (
 	"strings"
 	"testing"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 func TestWhoGetsDrafts(t *testing.T) {

@@ -7,12 +7,12 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/gguf"
-	"drayman/internal/gguf/gguftest"
-	"drayman/internal/launch"
-	"drayman/internal/size"
+	"drayman/internal/model/gguf"
+	"drayman/internal/model/gguf/gguftest"
+	"drayman/internal/text/size"
 )
 
 // cell is one real model on one machine.

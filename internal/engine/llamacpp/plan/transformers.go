@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/gguf"
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
+	"drayman/internal/model/gguf"
 
 	"github.com/tidwall/gjson"
 )

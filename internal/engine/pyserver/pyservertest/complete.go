@@ -9,7 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 func (s *Server) complete(w http.ResponseWriter, r *http.Request, body gjson.Result) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/launch"
+	"drayman/internal/core/launch"
 )
 
 // The marks of the model's format. Between the last two stand a call's arguments.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"drayman/internal/engine/debian"
-	"drayman/internal/progress"
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
+	"drayman/internal/text/progress"
 )
 
 // DeviceBuild is the folder of a llama.cpp that has devices on any machine: Debian's, with ggml's Vulkan and RPC

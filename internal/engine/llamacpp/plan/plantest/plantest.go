@@ -19,10 +19,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/plan"
-	"drayman/internal/launch"
-	"drayman/internal/testkit"
+	"drayman/internal/test/testkit"
 )
 
 // Server is a worker that is ready, and stops when the test ends.

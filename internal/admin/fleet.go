@@ -1,0 +1,58 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"drayman/internal/core/reason"
+	"drayman/internal/fleet"
+)
+
+// The changes that can be made to a node.
+const (
+	Drain  = "drain"
+	Resume = "resume"
+	Forget = "forget"
+)
+
+func alone() error {
+	return reason.New(reason.NotFound, "this server is not in a fleet: nodes form one when their files have the same `store: postgres://…`")
+}
+
+func (o Options) fleetStatus(w http.ResponseWriter, _ *http.Request) error {
+	if o.Fleet == nil {
+		return alone()
+	}
+	return reply(w, o.Fleet.Status())
+}
+
+// changeNode replies once the nodes that can be reached know of the change.
+func (o Options) changeNode(verb string) func(http.ResponseWriter, *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) (err error) {
+		switch name := strings.ToLower(r.PathValue("node")); {
+		case o.Fleet == nil:
+			err = alone()
+		case verb == Forget:
+			err = o.Fleet.Forget(r.Context(), name)
+		default:
+			err = o.Fleet.Drain(r.Context(), name, verb == Drain)
+		}
+		if err != nil {
+			return err
+		}
+		o.Announce(r.Context())
+		return reply(w, o.Fleet.Status())
+	}
+}
+
+// Fleet returns the nodes.
+func (c Client) Fleet(ctx context.Context) (fleet.Status, error) {
+	return fetch[fleet.Status](ctx, c, http.MethodGet, "/fleet")
+}
+
+// ChangeNode drains, resumes or forgets a node, and returns the fleet as it is afterwards.
+func (c Client) ChangeNode(ctx context.Context, node, verb string) (fleet.Status, error) {
+	return fetch[fleet.Status](ctx, c, http.MethodPost, "/fleet/nodes/"+url.PathEscape(node)+"/"+verb)
+}

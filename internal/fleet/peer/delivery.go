@@ -1,0 +1,54 @@
+package peer
+
+import (
+	"time"
+
+	"drayman/internal/core/client"
+	"drayman/internal/engine"
+	"drayman/internal/fleet"
+	"drayman/internal/serve/relay"
+)
+
+// delivery is the caller's Writer through all the nodes that are tried. A stream that has had only
+// heartbeats can still move to another node.
+type delivery struct {
+	relay.Writer
+	arrived time.Time
+	waited  time.Duration // before this node was tried
+	sent    *fleet.Sent
+
+	begun     bool
+	delivered bool // the caller has part of this node's reply
+	misfit    bool // a whole reply came for a stream that another node had opened
+}
+
+func (d *delivery) Begin(head *engine.Head, t relay.Timing) {
+	d.delivered = d.delivered || head != nil
+	if d.begun {
+		d.misfit = head != nil
+		return
+	}
+	d.begun = true
+	t.Queued, t.ETA, t.Bound = t.Queued+d.waited, t.ETA+d.waited, t.Bound+d.waited
+	d.Writer.Begin(head, t)
+}
+
+func (d *delivery) Event(e client.Event) error {
+	d.delivered = true
+	return d.Writer.Event(e)
+}
+
+func (d *delivery) Write(p []byte) error {
+	if d.misfit {
+		return relay.ErrGone
+	}
+	return d.Writer.Write(p)
+}
+
+// Ran comes before the end of the reply, so a quick caller's next turn finds its slot counted as free.
+func (d *delivery) Ran(took time.Duration) {
+	d.sent.End(true)
+	if w, ok := d.Writer.(relay.Timer); ok {
+		w.Ran(took)
+	}
+}

@@ -1,0 +1,135 @@
+package peer
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"drayman/internal/api"
+	"drayman/internal/config"
+	"drayman/internal/core/ticket"
+	"drayman/internal/fleet"
+)
+
+// longestPatience is how long a node may be silent before a request that has had nothing from it goes
+// elsewhere. Once the caller has part of the reply, giving up costs more, and the limit is the lease.
+const longestPatience = 3 * time.Second
+
+// Scheduler is this node's own.
+type Scheduler interface {
+	ticket.Admitter
+	Forecast(ticket.Ask) (ticket.Forecast, error)
+}
+
+// Options are what a Service needs.
+type Options struct {
+	Member    *fleet.Member
+	Identity  Identity
+	Scheduler Scheduler
+	Config    func() *config.Config
+}
+
+// Service is both ends of a node's links. It is an api.Fleet.
+type Service struct {
+	Options
+	conversations fleet.Conversations
+	transport     *http.Transport
+	caps          caps
+	greeting      sync.Map // fleet.Peer, while a greeting is on its way
+	asking        sync.Map // fleet.Peer to *question
+
+	forwarded, received, retried, passing atomic.Int64
+	open                                  atomic.Int64 // requests on links, in either direction
+}
+
+// New returns a service, which calls no node until Run.
+func New(o Options) *Service {
+	s := &Service{Options: o}
+	s.transport = &http.Transport{DialContext: s.dial, MaxIdleConnsPerHost: 64, IdleConnTimeout: time.Minute, DisableCompression: true}
+	return s
+}
+
+// Counts are the requests that have crossed links since the start.
+type Counts struct {
+	Forwarded, Received int64
+	Retried             int64 // times that a request was tried on a further node
+	// Passing is the requests that other nodes have from this one now. Those that came during a drain are left
+	// out, or callers who keep coming would keep it from ending.
+	Passing int64
+}
+
+// Counts returns them.
+func (s *Service) Counts() Counts {
+	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), Passing: s.passing.Load()}
+}
+
+func (s *Service) patience() time.Duration { return min(s.Member.Lease, longestPatience) }
+
+// Mount returns the nodes' route. It needs no API key, because the link proves more.
+func (s *Service) Mount() api.Mount {
+	return api.Mount{Paths: []string{path}, Open: []string{path}, Serve: s.serve}
+}
+
+// Config returns the configuration with every node's models in it.
+func (s *Service) Config(own *config.Config) *config.Config { return s.Member.Config(own) }
+
+// Describe is for a model that only other nodes have.
+func (s *Service) Describe(model string) (api.ModelInfo, bool) {
+	m, ok := s.Member.Describe(model)
+	return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.State == "ready", RawVectors: m.RawVectors}, ok
+}
+
+// Run greets every node at each heartbeat until ctx ends. That keeps a link ready, finds a node that cannot
+// be reached before a request does, and keeps the figures fresh while the database is down.
+func (s *Service) Run(ctx context.Context) {
+	var greetings sync.WaitGroup
+	tick := time.NewTicker(s.Member.Beat())
+	defer tick.Stop()
+	for ctx.Err() == nil {
+		for _, to := range s.Member.Peers() {
+			if _, busy := s.greeting.LoadOrStore(to, nil); !busy {
+				greetings.Go(func() {
+					defer s.greeting.Delete(to)
+					s.greet(ctx, to, greeting{})
+				})
+			}
+		}
+		select {
+		case <-tick.C:
+		case <-s.Member.News():
+		case <-ctx.Done():
+		}
+	}
+	greetings.Wait()
+	s.transport.CloseIdleConnections()
+}
+
+func (s *Service) greet(ctx context.Context, to fleet.Peer, g greeting) {
+	var report fleet.Report
+	if err := s.call(ctx, to, helloRoute, g, &report); err == nil {
+		s.Member.Heard(to, report)
+	} else if ctx.Err() == nil {
+		s.Member.Missed(to, err)
+	}
+}
+
+// Announce has the other nodes read the table now, and waits briefly for them. One that does not hear
+// reads it at its next heartbeat.
+func (s *Service) Announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.patience()/2)
+	defer cancel()
+	var greetings sync.WaitGroup
+	for _, to := range s.Member.Peers() {
+		greetings.Go(func() { s.greet(ctx, to, greeting{Refresh: true}) })
+	}
+	greetings.Wait()
+}
+
+// Settle waits until no request is crossing a link, or the limit has passed. Zero is no limit.
+func (s *Service) Settle(limit time.Duration) {
+	for deadline := time.Now().Add(limit); s.open.Load() > 0 && (limit == 0 || time.Now().Before(deadline)); {
+		time.Sleep(10 * time.Millisecond)
+	}
+}

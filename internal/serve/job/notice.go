@@ -1,0 +1,235 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"drayman/internal/store"
+	"drayman/internal/sys/sleep"
+)
+
+// Notices tell the other nodes of changes sooner than their polls would. Nothing else depends on one.
+//
+// A commit with a NOTIFY holds a lock that all others of its sort wait for, until it is on disk. So notices
+// never ride on the writes. They follow in statements of their own, which write nothing, many at a time.
+const (
+	channel = "drayman_jobs"
+	// noticeGap is the least time between two statements, were the nodes to take turns. Each wakes them all.
+	noticeGap = 5 * time.Millisecond
+	// noticeBytes keeps a payload within PostgreSQL's limit of 8,000.
+	noticeBytes = 7800
+	// mostNotices bounds those that are kept while they cannot be sent.
+	mostNotices = 4 * watchBuffer
+	// changed stands in the place of a status when the node's stance is the news.
+	changed Status = "node"
+)
+
+// tag is a short name for a backlog. Two that share one only cost a notice its haste.
+func (key backlogKey) tag() string {
+	sum := fnv.New32a()
+	fmt.Fprintf(sum, "%q%q%q", key.model, key.class, key.owner)
+	return strconv.FormatUint(uint64(sum.Sum32()), 36)
+}
+
+// tell needs the lock. A payload is the node's name and then a line for each notice: a status, a job's id,
+// and for a new job the tag of its backlog.
+func (m *member) tell(status Status, id string) {
+	if len(m.notices) < mostNotices {
+		m.notices = append(m.notices, string(status)+" "+id)
+	}
+	ring(m.outbox)
+}
+
+func (m *member) announce(ctx context.Context) {
+	for {
+		select {
+		case <-m.outbox:
+		case <-ctx.Done():
+			return
+		}
+		var pause time.Duration
+		m.locked(func() { pause = min(noticeGap*time.Duration(2+m.livePeers()), redial) })
+		if m.send(ctx) != nil {
+			pause = redial
+			ring(m.outbox)
+		}
+		sleep.For(ctx, pause)
+	}
+}
+
+// send stores which jobs have begun, and then sends the notices.
+func (m *member) send(ctx context.Context) error {
+	var notices, payloads []string
+	m.locked(func() { notices = m.notices })
+	if err := m.mark(ctx, m.unmarked()); err != nil || len(notices) == 0 {
+		return err
+	}
+	for rest := notices; len(rest) > 0; {
+		payload := []byte(m.Fleet.Node)
+		for ; len(rest) > 0 && len(payload) < noticeBytes; rest = rest[1:] {
+			payload = append(append(payload, '\n'), rest[0]...)
+		}
+		payloads = append(payloads, string(payload))
+	}
+	_, err := m.exec(ctx, "SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload", channel, payloads)
+	if err == nil {
+		m.locked(func() { m.notices = append([]string(nil), m.notices[len(notices):]...) })
+	}
+	return err
+}
+
+func (m *member) listen(ctx context.Context) {
+	for again := false; ; again = true {
+		_ = m.hear(ctx, again) // the steward reports an outage
+		if !sleep.For(ctx, redial) {
+			return
+		}
+	}
+}
+
+// hear takes notices for as long as one connection lasts.
+func (m *member) hear(outer context.Context, again bool) (err error) {
+	ctx, done := m.guard(outer)
+	defer done(&err)
+	conn, err := m.Reader.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return store.Raw(conn, func(c *pgx.Conn) error {
+		defer c.Close(ctx) // it must not go back to the pool, and go on listening there
+		for first := true; ; first = false {
+			quick, cancel := context.WithTimeout(ctx, silence)
+			_, err := c.Exec(quick, "LISTEN "+channel) // again after a lull, to find a line that has died
+			cancel()
+			if err != nil {
+				return err
+			} else if first {
+				m.catchUp(again)
+			}
+			for err == nil {
+				err = m.hearOne(ctx, c)
+			}
+		}
+	})
+}
+
+func (m *member) hearOne(ctx context.Context, c *pgx.Conn) error {
+	lull, cancel := context.WithTimeout(ctx, silence)
+	defer cancel()
+	n, err := c.WaitForNotification(lull)
+	if err != nil {
+		return err
+	}
+	if from, lines, _ := strings.Cut(n.Payload, "\n"); from != m.Fleet.Node {
+		m.heard(ctx, strings.Split(lines, "\n"))
+	}
+	return nil
+}
+
+// catchUp follows a time without notices. Watchers have missed events, and learn so from their channels.
+func (m *member) catchUp(missed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.outdate(staleNow)
+	ring(m.chores)
+	for c := range m.watches {
+		if missed {
+			m.unwatch(c)
+		}
+	}
+}
+
+func (m *member) heard(ctx context.Context, notices []string) {
+	var events []Job
+	m.locked(func() {
+		long := map[string]bool{} // one more job at the back of these changes nothing soon
+		for key, l := range m.backlogs {
+			if l.waiting > lookAhead {
+				long[key.tag()] = true
+			}
+		}
+		for _, notice := range notices {
+			word, rest, _ := strings.Cut(notice, " ")
+			id, backlogTag, _ := strings.Cut(rest, " ")
+			status, a := Status(word), m.active[id]
+			if status == retried {
+				m.lastEnds.forget(id)
+				status = Queued
+			}
+			if status == changed || status == Queued && !long[backlogTag] {
+				m.outdate(staleNow)
+			}
+			if m.outdate(staleSoon); status == changed {
+				continue
+			}
+			if status.Final() {
+				m.release(id)
+			}
+			if a != nil { // canceled, or taken from this node
+				m.recheck = true
+				m.poke()
+			}
+			if len(m.watches) > 0 {
+				events = append(events, Job{ID: id, Status: status})
+			}
+		}
+	})
+	if len(events) > 0 {
+		m.relay(ctx, events)
+	}
+}
+
+// relay publishes changes that other nodes have made. Their jobs may have moved on since.
+func (m *member) relay(ctx context.Context, events []Job) {
+	jobs, err := m.find(ctx, "WHERE id = ANY ($1)", column(events, func(j Job) string { return j.ID }))
+	if err != nil {
+		m.catchUp(true)
+		return
+	}
+	byID := map[string]Job{}
+	for _, j := range jobs {
+		byID[j.ID] = j
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, e := range events {
+		j, found := byID[e.ID]
+		switch {
+		case !found, m.lastEnds.has(e.ID): // notices of two nodes can cross
+			continue
+		case e.Status.Final():
+			m.lastEnds.add(e.ID)
+		case j.Status.Final():
+			j.Ended, j.Due, j.Failure, j.Sequence = time.Time{}, time.Time{}, nil, 0
+		}
+		j.Status = e.Status
+		if j.Status == Queued {
+			j.Started, j.Node = time.Time{}, ""
+		}
+		m.publish(j)
+	}
+}
+
+// recent remembers at least the last watchBuffer ids.
+type recent struct{ newer, older map[string]bool }
+
+func (r *recent) add(id string) {
+	if r.newer == nil || len(r.newer) >= watchBuffer {
+		r.newer, r.older = map[string]bool{}, r.newer
+	}
+	r.newer[id] = true
+}
+
+func (r *recent) forget(id string) {
+	delete(r.newer, id)
+	delete(r.older, id)
+}
+
+func (r *recent) has(id string) bool { return r.newer[id] || r.older[id] }

@@ -1,0 +1,169 @@
+package job
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"drayman/internal/config"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/engine"
+)
+
+// retryPause follows a read or write that failed.
+const retryPause = time.Second
+
+// Options are the parts that a queue works with.
+type Options struct {
+	DB, Reader *sql.DB // with a Fleet only Reader is used, and is the fleet's
+	Fleet      *Fleet  // nil on SQLite
+	Dir        string  // the state folder
+	Config     func() *config.Config
+	Scheduler  Scheduler
+	// Explain gives an error its HTTP status.
+	Explain func(error) *engine.Refusal
+	// Probe sends the smallest request of a kind to a job's model, to learn whether the model works.
+	Probe func(context.Context, Job, launch.Kind, ticket.Admitter) error
+	// Unload, if set, returns once a model's workers have finished their requests and exited.
+	Unload func(ctx context.Context, model string) error
+	// Stopped is closed when the scheduler has stopped, and no job can get any further.
+	Stopped <-chan struct{}
+	Log     *slog.Logger
+}
+
+// Queue is the jobs of one state folder, or of a fleet. Its methods are safe for concurrent use.
+type Queue struct {
+	Options
+	kinds    map[string]Kind
+	keeper   keeper
+	reader   querier
+	wake     chan struct{}
+	closing  chan struct{}   // no more jobs begin
+	closed   chan struct{}   // Run has returned
+	stopping context.Context // the one that Run was given
+
+	deadlines deadlines
+
+	informed chan struct{}
+	inform   func() // closes it
+
+	reading chan struct{} // held while a large input is read only to take its place in the scheduler
+
+	mu       sync.Mutex
+	backlogs map[backlogKey]*backlog
+	gates    map[backlogKey]*gate // by model and class
+	active   map[string]*attempt
+	kept     map[Status]int // jobs that have ended
+	ends     map[Status]int // that this process has stored
+	waiters  map[string][]chan struct{}
+	watches  map[chan *Job]bool
+
+	largeBytes int64         // of the large jobs that are in the scheduler
+	freed      chan struct{} // closed and replaced when one of them leaves
+}
+
+// keeper is what differs between the two databases. Its writes return once they are synced.
+type keeper interface {
+	// run begins jobs, under work, until ctx ends. It returns when none is active.
+	run(ctx, work context.Context, abandon func())
+	// guard brackets a use of the database. Its function explains the error.
+	guard(context.Context) (context.Context, func(*error))
+	// find returns the jobs that the rest of a query picks.
+	find(ctx context.Context, rest string, args ...any) ([]Job, error)
+	// runs is a condition that holds for the running ones among queued jobs, with one argument, $1.
+	runs() (condition string, arg any)
+	// inLine tells whether a job that is not active here waits in its backlog, and about how far back. It needs the lock.
+	inLine(Job, *backlog) (ahead int, waits bool)
+	// describeRemote adds what is known of a job that is not active here, and has left its backlog.
+	describeRemote(context.Context, Job) Job
+
+	forecast(ticket.Ask) (ticket.Forecast, error)
+	// countOpen counts the jobs that have not ended: all of them, and those of one owner.
+	countOpen(ctx context.Context, owner string) (all, own int, err error)
+	// store fills in the jobs, and zeroes those whose idempotency key is taken.
+	store([]Job, []Spec) error
+	cancel(ctx context.Context, where string, arg string) error
+	deleteWhere(ctx context.Context, where string, arg string) error
+	retry(context.Context, []Job) (int, error)
+	keepFailed(ctx context.Context, group string, until time.Time) error
+
+	// prepare comes before each try, and started when the first has its turn. started needs the lock.
+	prepare(context.Context, *attempt) error
+	started(*attempt)
+	// left follows the attempt, and needs the lock.
+	left(*attempt)
+	// passOn reports whether a job is better left to another node after this failure.
+	passOn(Job, *engine.Refusal) bool
+	noteFailure(Job, *engine.Refusal)
+	// suspend stores how far a job has come, unless it has ended or another node has taken it.
+	suspend(Job, []byte) error
+	// finish does nothing to a job that has ended, or that another node has taken.
+	finish(Job, outcome) error
+}
+
+// Open counts the jobs that an earlier run left. None begins before Run.
+func Open(ctx context.Context, o Options) (q *Queue, err error) {
+	q = &Queue{
+		Options: o, reader: o.Reader, kept: map[Status]int{}, ends: map[Status]int{}, kinds: map[string]Kind{}, wake: make(chan struct{}, 1),
+		closing: make(chan struct{}), closed: make(chan struct{}), gates: map[backlogKey]*gate{},
+		reading: make(chan struct{}, 1), freed: make(chan struct{}),
+		backlogs: map[backlogKey]*backlog{}, active: map[string]*attempt{}, waiters: map[string][]chan struct{}{}, watches: map[chan *Job]bool{},
+	}
+	q.informed = make(chan struct{})
+	q.inform = sync.OnceFunc(func() { close(q.informed) })
+	if o.Fleet != nil {
+		q.keeper, err = openMember(q)
+	} else {
+		q.inform()
+		q.keeper, err = openSolo(ctx, q)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the jobs in %s: %w", o.Dir, err)
+	}
+	return q, nil
+}
+
+// Run begins jobs until ctx ends. It returns when those that had begun have been recorded, or left for
+// the next run.
+func (q *Queue) Run(ctx context.Context) error {
+	defer close(q.closed)
+	q.stopping = ctx
+	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	q.keeper.run(ctx, work, abandon)
+	return nil
+}
+
+// Informed is closed once the node knows the others' models. Until then it would refuse jobs for them.
+func (q *Queue) Informed() <-chan struct{} { return q.informed }
+
+// Handle names a kind of job. Call it before Run.
+func (q *Queue) Handle(name string, kind Kind) { q.kinds[name] = kind }
+
+func (q *Queue) attempts() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.active)
+}
+
+// DiskFull is the refusal of something that could not be stored.
+func DiskFull(dir string) *reason.Error {
+	return reason.New(reason.DiskFull, "the disk of %s is full, so nothing was stored; free some space. Jobs that were accepted are safe", dir)
+}
+
+func (q *Queue) poke() { ring(q.wake) }
+
+// ring wakes whoever waits on a channel with room for one.
+func ring(bell chan struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+func shuttingDown() error { return reason.New(reason.ShuttingDown, "drayman is shutting down") }

@@ -1,0 +1,97 @@
+package metrics
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/activity"
+	"drayman/internal/serve/node"
+)
+
+func end(model, class string, took, deadline time.Duration, outcome ticket.Outcome) activity.Request {
+	now := time.Now()
+	return activity.Request{
+		Change: activity.Ended, At: now.Add(took), Arrived: now, ETA: 2 * time.Second,
+		Ask:    ticket.Ask{Model: model, Class: class, Kind: launch.Chat, Deadline: deadline},
+		Result: ticket.Result{Outcome: outcome, PromptTokens: 7, CachedTokens: -1},
+	}
+}
+
+func page(m *Meters, models ...string) string {
+	state := State{Inventory: node.Inventory{Models: map[string]node.ModelFacts{}}}
+	for _, name := range models {
+		state.Models[name] = node.ModelFacts{}
+	}
+	return string(m.Write(state))
+}
+
+func TestCounts(t *testing.T) {
+	var m Meters
+	m.Keep([]string{"a"}, []string{"c"})
+	m.Request(end("a", "c", time.Second, time.Second, ticket.Answered))
+	m.Request(end("a", "c", time.Hour, time.Second, ticket.Answered))
+	m.Request(end("a", "c", time.Second, time.Minute, ticket.Abandoned))
+	m.Request(end("a", "c", time.Minute, time.Second, ticket.Abandoned))
+	m.Request(activity.Request{Change: activity.Ended, Ask: ticket.Ask{Model: "a", Class: "c"}}) // a load
+	m.Worker(activity.Worker{Change: activity.Frozen, Model: "a"})
+	m.Worker(activity.Worker{Change: activity.Exited, Model: "a", Why: &reason.Error{Code: reason.Idle}})
+	m.Worker(activity.Worker{Change: activity.FallingAsleep, Model: "a"})
+	m.Worker(activity.Worker{Change: activity.FallingAsleep, Model: "a", Paused: 2})
+	m.Worker(activity.Worker{Change: activity.Awake, Model: "a", Took: time.Second / 2})
+	got := page(&m, "a")
+	for line := range strings.Lines(`deadlines_total{model="a",class="c",result="met"} 1
+deadlines_total{model="a",class="c",result="missed"} 2
+requests_total{model="a",class="c",outcome="abandoned"} 2
+request_duration_seconds_bucket{model="a",class="c",le="0.5"} 0
+request_duration_seconds_bucket{model="a",class="c",le="1"} 1
+request_duration_seconds_bucket{model="a",class="c",le="1800"} 1
+request_duration_seconds_bucket{model="a",class="c",le="+Inf"} 2
+request_duration_seconds_sum{model="a",class="c"} 3601
+eta_error_seconds_sum{model="a",class="c"} 3599
+eta_ratio_bucket{model="a",class="c",le="0.5"} 1
+tokens_total{model="a",type="prompt"} 28
+tokens_total{model="a",type="cached"} 0
+preemptions_total{model="a",kind="freeze"} 1
+swaps_total{model="a"} 0
+sleeps_total{model="a"} 2
+preemptions_total{model="a",kind="sleep"} 1
+wake_seconds_sum{model="a"} 0.5
+worker_stops_total{model="a",reason="idle"} 1
+`) {
+		if !strings.Contains(got, "\ndrayman_"+line) {
+			t.Errorf("missing: %s", line)
+		}
+	}
+}
+
+func TestOnlyWhatIsConfiguredIsCounted(t *testing.T) {
+	var m Meters
+	m.Keep([]string{"a", "removed"}, []string{"c", "dropped"})
+	for _, lane := range [][2]string{{"removed", "c"}, {"a", "dropped"}, {"guest", "c"}, {"a", "minted"}} {
+		m.Request(end(lane[0], lane[1], time.Second, 0, ticket.Answered))
+	}
+	m.Keep([]string{"a"}, []string{"c"})
+	m.Worker(activity.Worker{Change: activity.Ready, Model: "removed"})
+	got := page(&m, "a", "guest")
+	for _, name := range []string{`"removed"`, `"dropped"`, `"guest"`, `"minted"`} {
+		if strings.Contains(got, name) {
+			t.Errorf("%s is a label", name)
+		}
+	}
+	if len(m.models) != 1 || len(m.models["a"].classes) != 0 {
+		t.Errorf("still held: %v", m.models)
+	}
+}
+
+func TestCountingAllocatesNothing(t *testing.T) {
+	var m Meters
+	m.Keep([]string{"a"}, []string{"c"})
+	e := end("a", "c", time.Second, time.Minute, ticket.Answered)
+	if n := testing.AllocsPerRun(10, func() { m.Request(e) }); n > 0 {
+		t.Errorf("%v allocations for each request", n)
+	}
+}

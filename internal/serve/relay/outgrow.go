@@ -1,0 +1,42 @@
+package relay
+
+import (
+	"errors"
+
+	"drayman/internal/core/launch"
+	"drayman/internal/engine"
+)
+
+// mostReloads bounds the reloads for one request. A prompt needs one, and a long reply one for each doubling.
+const mostReloads = 8
+
+// need returns what the turn's error says that the request lacks in the launch, if a reload can give it that.
+func (c *carrier) need(err error, l *launch.Launch, paused bool) launch.Need {
+	if errors.Is(err, engine.ErrSpeculates) && c.reloads < mostReloads {
+		c.reloads++
+		return launch.Need{Logprobs: true}
+	}
+	return launch.Need{Context: c.largerContext(err, l, paused)}
+}
+
+// largerContext returns the context to reload the model with, if the turn's error is that the prompt needs
+// a larger one and the model can have it. Otherwise it returns zero. paused says that the turn began after an interruption.
+func (c *carrier) largerContext(err error, l *launch.Launch, paused bool) int {
+	refusal, refused := errors.AsType[*engine.Refusal](err)
+	if !refused {
+		return 0
+	}
+	prompt, _, overflowed := refusal.Overflow()
+	switch {
+	case !overflowed:
+		return 0
+	case prompt >= l.MaxContext && l.MaxContext > l.Context:
+		// A client that shortens its prompt should aim at the limit that the model lists give.
+		*refusal = *engine.TooLong(prompt, l.MaxContext, l.ContextBound)
+		return 0
+	case !l.OutgrownBy(prompt, c.req.Ask.MaxTokens), c.out.delivered && !paused && !refusal.Paused, c.reloads == mostReloads:
+		return 0
+	}
+	c.reloads++
+	return prompt + launch.ReplyRoom(prompt, c.req.Ask.MaxTokens)
+}

@@ -1,0 +1,201 @@
+// Package relay carries one request to a worker and back.
+//
+// It owns the request's ticket and timers: it waits for a turn, keeps a stream alive with heartbeats,
+// watches the worker for silence, and starts again if the connection breaks before the caller has seen
+// any of the reply. A request that is interrupted yields, and goes on in its next turn. The connection to
+// the worker is closed first, then the ticket, and only then is the end of the reply sent.
+package relay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"drayman/internal/core/chat"
+	"drayman/internal/core/client"
+	"drayman/internal/core/launch"
+	"drayman/internal/core/reason"
+	"drayman/internal/core/ticket"
+	"drayman/internal/core/traceparent"
+	"drayman/internal/engine"
+)
+
+// Request is one piece of work.
+type Request struct {
+	engine.Request
+	Ask       ticket.Ask
+	Heartbeat time.Duration // zero is off
+
+	// Encoder writes a reply of chat events in the caller's format. It is nil on routes that have none.
+	Encoder chat.Encoder
+	// Translated says that the reply is sure to come as chat events, whichever worker serves it.
+	Translated bool
+
+	// Suspend, if set, is called when the context ends in the middle of a reply that is not streamed and
+	// can be continued, or when such a reply is refused its next turn.
+	// A later request that is the same goes on from there if it has that state as Resume.
+	Suspend func(state []byte)
+	Resume  []byte
+}
+
+// Timing is what is known so far of a request's time.
+type Timing struct {
+	ETA            time.Duration // promised at admission
+	Bound          time.Duration // given with the ETA
+	Guess          bool          // the ETA is only a guess
+	Queued, Loaded time.Duration // while the request still waits, all of its wait is in Queued
+	Ran            time.Duration // zero until the worker has finished
+	// Ignored names the fields and tools of the request that have no effect.
+	Ignored []string `json:",omitempty"`
+}
+
+// Writer takes a reply to whoever waits for it. Calls never overlap, and none follows Carry's return.
+// Each write is passed on at once, and fails, in bounded time, if the reader has gone or stopped.
+type Writer interface {
+	// Begin comes once, before any write. A nil head opens a stream of events.
+	Begin(*engine.Head, Timing)
+	Event(client.Event) error
+	Heartbeat() error
+	Write([]byte) error
+}
+
+// Timer is a Writer that wants the run time even of a reply that began before the worker had finished.
+type Timer interface{ Ran(time.Duration) }
+
+// ErrGone is what Carry returns when the caller has left or stopped reading.
+var ErrGone = errors.New("the caller has gone")
+
+// Cause is the error of a request whose context has ended: the reason that it was given, or else ErrGone.
+func Cause(ctx context.Context) error {
+	if why, ok := errors.AsType[*reason.Error](context.Cause(ctx)); ok {
+		return why
+	}
+	return ErrGone
+}
+
+// Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error, which the
+// caller still has to be told, whether or not the reply has begun. To end a request and have its caller
+// told why, cancel the context with a *reason.Error as the cause.
+func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
+	return carry(ctx, admitter, req, w, catalogJob)
+}
+
+func carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer, newJob jobMaker) error {
+	if req.Header == nil {
+		req.Header = http.Header{}
+	}
+	req.Ask.Trace = traceparent.Ensure(ctx, req.Header)
+	t, err := admitter.Admit(req.Ask)
+	if err != nil {
+		return reason.Of(err, reason.Internal)
+	}
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	out := newOutput(w, req, t, leave)
+	defer out.close()
+
+	c := &carrier{ticket: t, req: req, out: out, newJob: newJob}
+	end, err := c.serve(ctx)
+	if err == nil {
+		err = out.finish(end, c.ran)
+	}
+	if err != nil && ctx.Err() != nil {
+		return Cause(ctx)
+	}
+	return err
+}
+
+// carrier is one request's way through its turns.
+type carrier struct {
+	ticket  ticket.Ticket
+	req     *Request
+	out     *output
+	newJob  jobMaker
+	job     engine.Job // nil until the first turn
+	engine  string     // whose job that is
+	ran     time.Duration
+	held    bool
+	reloads int // for a larger context, or for logprobs
+}
+
+// serve takes turns until one ends the request, and closes the ticket.
+func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
+	var result ticket.Result
+	var paused bool // between an interruption and the next turn
+	defer func() {
+		c.closeJob(err != nil && (paused || ctx.Err() != nil))
+		result.Ran = c.ran
+		if result.Outcome == ticket.Abandoned {
+			result.Why, _ = errors.AsType[*reason.Error](cmp.Or(context.Cause(ctx), err))
+		}
+		c.ticket.Close(result)
+	}()
+	for {
+		var turn ticket.Turn
+		select {
+		case turn = <-c.ticket.Turns():
+		case <-ctx.Done():
+			return end, ErrGone
+		}
+		if turn.Err != nil {
+			return end, turn.Err
+		}
+		if c.out.delivered && !paused {
+			return end, reason.Of(err, reason.WorkerError) // starting again would repeat what the caller has
+		}
+		if why := c.openJob(turn.Launch.Engine); why != nil {
+			return end, why
+		}
+		end, err = c.attempt(ctx, turn)
+		if need := c.need(err, turn.Launch, paused); need != (launch.Need{}) {
+			paused = paused || c.out.delivered
+			c.ticket.Outgrow(need)
+			continue
+		}
+		_, refused := errors.AsType[*engine.Refusal](err)
+		yield, yielded := errors.AsType[*engine.YieldError](err)
+		paused = yielded
+		switch {
+		case err == nil:
+			result = end.Result
+		case errors.Is(err, errStalled):
+			result.Outcome = ticket.Stalled
+			err = reason.New(reason.WorkerStalled, "model %q sent nothing for %s; if it needs longer, raise its `stall_timeout`",
+				c.req.Model, turn.Launch.StallTimeout)
+		case ctx.Err() != nil:
+			err = ErrGone
+		case refused:
+			result.Outcome = ticket.Rejected
+		case yielded:
+			if !yield.Resumable {
+				c.ran = 0 // an attempt that was lost says nothing of how long the request takes
+			}
+			c.ticket.Yield(yield.Progress)
+			continue
+		default:
+			c.ran = 0
+			c.ticket.Broke(err, !c.out.delivered)
+			continue
+		}
+		return end, err
+	}
+}
+
+var errStalled = errors.New("the worker stalled")
+
+func (c *carrier) attempt(ctx context.Context, turn ticket.Turn) (engine.Ending, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	c.out.start(turn)
+	w := newWatch(c, turn, func() { stop(errStalled) })
+	defer w.stop()
+	end, err := c.job.Call(ctx, turn, w)
+	ran, _ := w.Clock()
+	c.ran += ran
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return end, err
+}

@@ -1,0 +1,256 @@
+package sched
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"drayman/internal/core/reason"
+)
+
+// overloadTurns stretches a turn, in round trips, when both sides are already late: swapping at every load's
+// length would then spend half of the machine on loading.
+const overloadTurns = 4
+
+const lowestRank = math.MinInt
+
+// plan derives every decision from the present facts. Those who come first in it have first call on
+// memory, slots and leases: retired sleepers that have to finish, pinned models, a protected turn, each class by
+// priority, then hot models.
+func (s *Scheduler) plan() {
+	s.explainBreaks()
+	s.shed()
+	s.tidy()
+	s.watchPromises()
+	s.protect()
+	p := &s.planner
+	p.begin(s)
+	for _, w := range s.workers {
+		if w.retire != nil && w.mustWake() {
+			p.makeRoom(&claim{model: w.model, purpose: forFinish})
+		}
+	}
+	for _, m := range s.ordered {
+		if m.Pinned && s.wantsBack(m) {
+			p.makeRoom(&claim{model: m, purpose: forPin})
+		}
+	}
+	if t := s.turn; t != nil && t.protects(t.demand) {
+		p.line(math.MaxInt, t.demand.model.lanes)
+		p.serve(math.MaxInt)
+	}
+	for i := 0; i < len(s.classes); {
+		// Classes of equal priority share one order.
+		priority := s.classes[i].Priority
+		for ; i < len(s.classes) && s.classes[i].Priority == priority; i++ {
+			p.line(priority, s.classes[i].lanes)
+		}
+		p.serve(priority)
+	}
+	for _, m := range s.ordered {
+		if m.Hot && !m.Pinned && s.wantsBack(m) {
+			p.makeRoom(&claim{model: m, purpose: forRestore})
+		}
+	}
+	// Freezing comes first: a sole request may have counted on it, and an interruption would forbid it.
+	s.freezeOutranked()
+	s.pauseCrowding()
+	s.dropSpoiled()
+	// What this pass did may have starved someone, or let an announced turn begin.
+	if s.turn == nil {
+		s.announce()
+	}
+	if s.turnIsDue() {
+		s.nextTick = s.now
+	}
+}
+
+// planner is what one pass of plan has promised so far.
+type planner struct {
+	*Scheduler
+	lanes      []*lane // of the rank that is being served
+	claims     []*claim
+	swaps      amount          // counts those of them that evict, by pool
+	spare      amount          // the capacity that neither these claims nor the workers that stay have
+	unclaimed  amount          // the capacity less the claims alone
+	retired    bool            // some worker is
+	candidates []move          // only for its storage
+	reserved   map[string]bool // counting leases that an earlier waiter is queued for
+	kept       map[*key]*model // capped keys with a waiter of a higher class, and its model
+	queuedFor  []*model        // models whose shared cache an earlier waiter has yet to join
+	wanted     map[*model]int  // slots that earlier waiters are taking from lower work
+}
+
+// begin forgets the last pass, but keeps its storage.
+func (p *planner) begin(s *Scheduler) {
+	for _, c := range p.claims {
+		c.model.claim = nil
+	}
+	*p = planner{
+		Scheduler: s, lanes: p.lanes[:0], claims: p.claims[:0], swaps: p.swaps[:0], candidates: p.candidates, queuedFor: p.queuedFor[:0],
+		spare: append(p.spare[:0], s.capacity...), unclaimed: append(p.unclaimed[:0], s.capacity...),
+	}
+	for _, w := range s.workers {
+		w.wasClaimed, w.claim = w.claim != nil, nil
+		p.retired = p.retired || w.retire != nil
+		p.spare.subtract(w.keeps())
+	}
+}
+
+// wantsBack reports whether a hot or pinned model should be loaded unasked.
+func (s *Scheduler) wantsBack(m *model) bool {
+	return !s.closing && !m.resting && m.never == nil && m.usable() < m.Replicas && s.reached(m.nextRestore)
+}
+
+// line adds those of the lanes that have the rank, and a waiter that may run, to the next serve. It sorts
+// them where they are, since the next pass finds them nearly in order.
+func (p *planner) line(rank int, lanes []*lane) {
+	for _, l := range lanes {
+		if p.rank(l.demand) == rank {
+			l.first, l.wait = p.leastSlack(l), wait{code: reason.SlotsBusy}
+			l.order = p.orderOf(l)
+		}
+	}
+	if rank != math.MaxInt {
+		slices.SortFunc(lanes, compareLanes)
+	}
+	for _, l := range lanes {
+		if p.rank(l.demand) == rank && l.first != nil {
+			p.lanes = append(p.lanes, l)
+		}
+	}
+}
+
+// serve plans for the lanes in line. Loads come before slots, since a load that has waited
+// long enough closes the workers in its way.
+func (p *planner) serve(rank int) {
+	p.linePaused(rank)
+	lanes := p.lanes
+	p.lanes = lanes[:0]
+	slices.SortFunc(lanes, compareLanes)
+	for _, l := range lanes {
+		l.replacing = p.replaceOutgrown(l)
+		if l.first.Sole && p.waitsAhead(l.first) {
+			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
+		} else if l.lacksWorker() {
+			l.claim = claim{model: l.model, purpose: forRequest, request: l.first}
+			l.wait = p.makeRoom(&l.claim)
+		}
+	}
+	p.thawDue(rank)
+	for _, l := range lanes {
+		p.dispatch(l)
+	}
+	for _, l := range lanes {
+		m := l.model
+		// A protected turn loads no replica: a higher class, planned after it, would evict that at once.
+		if n := m.usable(); rank != math.MaxInt && n > 0 && n < m.Replicas && l.count > m.openSlots() &&
+			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reached(m.nextRestore) {
+			p.makeRoom(&claim{model: m, purpose: forReplica, request: l.first})
+		}
+		p.keepKeys(l)
+	}
+}
+
+// lacksWorker reports whether a worker has to be started or woken for the lane's first request.
+func (l *lane) lacksWorker() bool {
+	if w := l.first.worker; w != nil {
+		return w == l.model.sleeper()
+	}
+	return l.count > 0 && l.model.usable() == 0
+}
+
+// mayPass reports whether r may still run on a worker whose room is wanted.
+func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
+	if c.unconditional() {
+		return false
+	}
+	waiter := c.request
+	if own, other := s.rank(r.demand), s.rank(waiter.demand); own != other {
+		return own > other
+	}
+	if r.urgent || waiter.urgent {
+		return sooner(r, waiter) < 0
+	}
+	if r.Sole && s.waitsAhead(r) {
+		return false
+	}
+	// A load is not undone before it has served anyone, or two models that wait for a lease would swap all the while.
+	if !w.used || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
+		return true
+	}
+	// From here on only work that is not passing at all goes first: the same caller's earlier work,
+	// and a deadline that was promised before the swap fell due and would not survive it.
+	if r.key == waiter.key && sooner(r, waiter) < 0 {
+		return true
+	}
+	roundTrip := 2*c.model.readyIn() + waiter.runTime() + w.backIn()
+	return r.Deadline > 0 && r.arrived.Before(waiter.startBy) &&
+		s.now.Add(roundTrip+r.runTime()).After(r.arrived.Add(r.Deadline))
+}
+
+// turnEnd is when a worker has had the turn that its load earned it, r being its next work.
+func (s *Scheduler) turnEnd(w *worker, r, waiter *request) instant {
+	// Even an instant load earns one round of work.
+	end := w.readyAt.Add(max(w.backIn(), time.Nanosecond))
+	if r == nil || s.now.Before(r.startBy) {
+		return end
+	}
+	stretched := w.readyAt.Add(overloadTurns * (w.backIn() + waiter.model.readyIn()))
+	if waiter.Deadline > 0 && waiter.mustBy.Before(stretched) {
+		stretched = waiter.mustBy
+	}
+	if stretched.After(end) {
+		return stretched
+	}
+	return end
+}
+
+// stance is how a worker meets a claim on its room.
+type stance int
+
+const (
+	yields        stance = iota // it can be stopped now
+	interruptible               // it can once its requests have been interrupted
+	busy                        // it has work that goes first, or hopes for some
+	inUse                       // a higher class is likely to want it again too soon
+)
+
+func (s *Scheduler) stance(w *worker, c *claim) stance {
+	answer := yields
+	if w.dormant() { // its work stands still anyway, and has no earlier claim
+		if c.request != nil && !s.reached(s.nextLull(w, c.request)) {
+			return inUse
+		}
+		return answer
+	}
+	for r := range w.requests() {
+		if c.request == nil || (!s.mayInterrupt(r, c.request) && !s.pauses(r, c)) {
+			return busy
+		}
+		answer = interruptible
+	}
+	m := w.model
+	// A model with a replica to spare loses no turn by giving it up.
+	for _, other := range m.workers {
+		if other != w && other.state == Serving && other.usable() && other.claim == nil {
+			return answer
+		}
+	}
+	for _, l := range m.lanes {
+		if s.nextTurn(l, func(r *request) bool { return w.id > r.outgrew && s.mayPass(r, w, c) }) != nil {
+			return busy
+		}
+	}
+	waiter := c.request
+	if waiter == nil {
+		return answer
+	}
+	if !waiter.urgent && !s.reached(s.lingersUntil(m, waiter)) && (!s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, nil, waiter))) {
+		return busy
+	}
+	if !s.reached(s.nextLull(w, waiter)) {
+		return inUse
+	}
+	return answer
+}

@@ -1,0 +1,248 @@
+// Package timeline remembers what a node did lately, for the dashboard.
+//
+// It pushes nothing: a reader copies what is new, and is slow in its own time. All of it is bounded, however
+// many requests there are. Past a steady trickle for each model and class, requests are only counted, so that a
+// flood neither washes the history away nor reaches the browser.
+package timeline
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"drayman/internal/core/ticket"
+	"drayman/internal/serve/activity"
+)
+
+const (
+	keptWorkers, keptRequests, keptCrowds = 512, 2048, 2048
+	keptFreezes, keptTurns                = 256, 64
+
+	// A lane keeps a burst of ended requests one by one, and after that so many a second.
+	burst, trickle = 40, 2
+	// A lane follows so many requests from their admission. Further ones are followed once they run, up to mostOpen.
+	mostWaiting, mostOpen = 24, 96
+)
+
+// Timeline is an activity.Observer.
+type Timeline struct {
+	began time.Time
+
+	mu       sync.Mutex // held for no I/O and no encoding
+	serial   uint64
+	workers  ring[Worker]
+	requests ring[Request]
+	crowds   ring[Crowd]
+	living   map[uint64]*Worker
+	open     map[uint64]*Request
+	lanes    map[laneName]*lane
+	spare    []*Request // so that a request which is only counted allocates nothing
+}
+
+type laneName struct{ model, class string }
+
+type lane struct {
+	open  int
+	spent int64 // of the burst
+	crowd Crowd // of the second in which a request last ended
+}
+
+// New returns an empty timeline.
+func New() *Timeline {
+	return &Timeline{began: time.Now(), living: map[uint64]*Worker{}, open: map[uint64]*Request{}, lanes: map[laneName]*lane{}}
+}
+
+func (t *Timeline) at(when time.Time) Time {
+	return Time(t.began.UnixMilli() + when.Sub(t.began).Milliseconds())
+}
+
+func (t *Timeline) next() uint64 { t.serial++; return t.serial }
+
+// Worker takes news of a worker.
+func (t *Timeline) Worker(e activity.Worker) {
+	now := t.at(e.At)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	w := t.living[e.ID]
+	if w == nil {
+		w = &Worker{ID: e.ID, Model: e.Model, Span: Span{From: now}}
+		t.living[e.ID] = w
+	}
+	if n := len(w.Freezes); n > 0 && w.Freezes[n-1].To == 0 {
+		w.Freezes[n-1].note(e.Change, now)
+	}
+	switch e.Change {
+	case activity.Ready:
+		w.Ready = now
+	case activity.Frozen, activity.FallingAsleep:
+		if len(w.Freezes) == keptFreezes {
+			w.Freezes = slices.Delete(w.Freezes, 0, 1)
+		}
+		w.Freezes = append(w.Freezes, Freeze{Span: Span{From: now}, Sleep: e.Change == activity.FallingAsleep})
+	case activity.Exited:
+		w.To, w.Why = now, e.Why
+		delete(t.living, e.ID)
+		t.workers.add(t.next(), w, keptWorkers)
+		t.dropIdleLanes(e.Model)
+	default:
+	}
+}
+
+// note takes news of the worker while the freeze lasts.
+func (f *Freeze) note(change activity.Change, now Time) {
+	switch change {
+	case activity.Asleep:
+	case activity.Waking:
+		f.Waking = now
+	default:
+		f.To = now
+	}
+}
+
+// dropIdleLanes keeps names that come and go, as those of the tools' launches do, from piling up.
+func (t *Timeline) dropIdleLanes(model string) {
+	for name, l := range t.lanes {
+		if name.model == model && l.open == 0 {
+			t.closeCrowd(l)
+			delete(t.lanes, name)
+		}
+	}
+}
+
+// Request takes news of a request.
+func (t *Timeline) Request(e activity.Request) {
+	now, name := t.at(e.At), laneName{e.Ask.Model, e.Ask.Class}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := t.lanes[name]
+	if l == nil {
+		l = &lane{crowd: Crowd{Model: name.model, Class: name.class}}
+		t.lanes[name] = l
+	}
+	r := t.open[e.ID]
+	if r == nil {
+		if e.Change == activity.Admitted && l.open >= mostWaiting || e.Change != activity.Ended && l.open >= mostOpen {
+			return
+		}
+		r = t.follow(l, &e)
+	}
+	if n := len(r.Turns); n > 0 && r.Turns[n-1].To == 0 {
+		last := &r.Turns[n-1]
+		last.To, last.Interrupted, last.Lost = now, e.Change == activity.Interrupted, e.Lost
+	}
+	switch e.Change {
+	case activity.Started:
+		if len(r.Turns) == keptTurns {
+			r.Turns = slices.Delete(r.Turns, 1, 2)
+		}
+		r.Turns = append(r.Turns, Turn{Span: Span{From: now}, Worker: e.Worker})
+	case activity.Ended:
+		r.To, r.Outcome, r.PromptTokens, r.OutputTokens = now, outcome(&e), e.Result.PromptTokens, e.Result.OutputTokens
+		t.end(l, r)
+	default:
+	}
+}
+
+func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
+	if n := len(t.spare); n > 0 {
+		r, t.spare = t.spare[n-1], t.spare[:n-1]
+	} else {
+		r = &Request{}
+	}
+	ask := &e.Ask
+	*r = Request{
+		ID: e.ID, Model: ask.Model, Class: ask.Class, Key: ask.Key, Job: ask.Job,
+		Span: Span{From: t.at(e.Arrived)}, EtaMs: e.ETA.Milliseconds(), EtaBoundMs: e.Bound.Milliseconds(), EtaGuess: e.Guess, Turns: r.Turns[:0],
+	}
+	switch {
+	case ask.Sole > 0:
+		r.Purpose = "measurement"
+	case ask.Trivial:
+		r.Purpose = "utility"
+	case ask.Errand():
+		r.Purpose = "load"
+	}
+	t.open[e.ID] = r
+	l.open++
+	return r
+}
+
+const answered = "answered"
+
+func outcome(e *activity.Request) string {
+	if e.Why != nil {
+		return string(e.Why.Code)
+	}
+	switch e.Result.Outcome {
+	case ticket.Answered:
+		return answered
+	case ticket.Rejected:
+		return "rejected"
+	case ticket.Stalled:
+		return "stalled"
+	default:
+		return "abandoned"
+	}
+}
+
+// end keeps a request or counts it. One that was interrupted is what people look for, and is always kept.
+func (t *Timeline) end(l *lane, r *Request) {
+	delete(t.open, r.ID)
+	l.open--
+	if second := r.To - r.To%1000; second > l.crowd.From {
+		t.closeCrowd(l)
+		l.spent = max(0, l.spent-int64(second-l.crowd.From)/1000*trickle)
+		l.crowd.From = second
+	}
+	if l.spent < burst || len(r.Turns) > 1 {
+		l.spent = min(l.spent+1, burst)
+		t.requests.add(t.next(), r, keptRequests)
+		return
+	}
+	l.crowd.Count++
+	if r.Outcome != answered {
+		l.crowd.Failed++
+	}
+	t.spare = append(t.spare, r)
+}
+
+func (t *Timeline) closeCrowd(l *lane) {
+	if l.crowd.Count > 0 {
+		t.crowds.add(t.next(), new(l.crowd), keptCrowds)
+		l.crowd.Count, l.crowd.Failed = 0, 0
+	}
+}
+
+// Read returns the news since a cursor, or all that is kept for any other text. The caller must not change the records.
+func (t *Timeline) Read(cursor string) News {
+	run := strconv.FormatInt(t.began.UnixNano(), 36) + "-"
+	digits, ours := strings.CutPrefix(cursor, run)
+	seen, err := strconv.ParseUint(digits, 10, 64)
+	news := News{Whole: !ours || err != nil, Open: Records{Workers: []*Worker{}, Requests: []*Request{}, Crowds: []*Crowd{}}}
+	if news.Whole {
+		seen = 0
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	news.Now, news.Cursor = t.at(time.Now()), run+strconv.FormatUint(t.serial, 10)
+	news.Ended = Records{Workers: t.workers.after(seen), Requests: t.requests.after(seen), Crowds: t.crowds.after(seen)}
+	for _, w := range t.living {
+		own := *w
+		own.Freezes = slices.Clone(w.Freezes)
+		news.Open.Workers = append(news.Open.Workers, &own)
+	}
+	for _, r := range t.open {
+		own := *r
+		own.Turns = slices.Clone(r.Turns)
+		news.Open.Requests = append(news.Open.Requests, &own)
+	}
+	for _, l := range t.lanes {
+		if l.crowd.Count > 0 {
+			news.Open.Crowds = append(news.Open.Crowds, new(l.crowd))
+		}
+	}
+	return news
+}

@@ -1,0 +1,129 @@
+// Package fleet is a node's part in the campaigns that target its fleet: it takes the intents for its kind of
+// hardware from the store, one at a time, and has each checked.
+//
+// Work arrives only through the database, and may name only the files and flags that the node's own file trusts.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"drayman/internal/store"
+	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/campaign"
+	"drayman/internal/tools/campaign/screen"
+)
+
+const (
+	longestLook = time.Second
+	// longestWait bounds the rest after faults in a row, during which the kind's other nodes get their turn.
+	longestWait = 5 * time.Minute
+)
+
+// ErrDied is the error of a check whose process ended without a word.
+var ErrDied = errors.New("the check's process died")
+
+var errDrained = errors.New("the node is drained")
+
+// Worker checks models for a node. Every field is needed.
+type Worker struct {
+	campaign.Checker
+	Store campaign.Store
+	Log   *slog.Logger
+	// Draining reports whether the node is to give up this work, and Able whether it has what a check needs.
+	Draining func() bool
+	Able     func(context.Context) bool
+	// Check is a local target's Follow.
+	Check func(context.Context, campaign.Settings, campaign.Request) (*campaign.Verdict, error)
+}
+
+// Run works until ctx ends, and then gives back what it has.
+func (w Worker) Run(ctx context.Context) {
+	faults := 0
+	for wait := time.Duration(0); sleep.For(ctx, wait); {
+		wait = w.tick()
+		if !w.Able(ctx) || w.Draining() {
+			continue
+		}
+		a, err := w.Store.Take(ctx, w.Checker)
+		if a != nil {
+			wait, err = 0, w.carry(ctx, a)
+		} else if err == nil || store.Down(err) { // which the node's heartbeat tells
+			continue
+		}
+		if err == nil || ctx.Err() != nil {
+			faults = 0
+			continue
+		}
+		faults++
+		wait = min(w.tick()<<min(2*faults, 16), longestWait)
+		w.Log.Warn("this node rests from campaigns after a fault that is not a model's", "for", wait, "error", err)
+	}
+}
+
+func (w Worker) tick() time.Duration { return min(w.Lease/5, longestLook) }
+
+// carry sees one intent to its verdict, or lets go of it. It returns the node's own fault.
+func (w Worker) carry(ctx context.Context, a *campaign.Assignment) error {
+	log := w.Log.With("model", a.Request.Source.String())
+	log.Info("checking a model for a campaign")
+	held, letGo := context.WithCancelCause(ctx)
+	var keeper sync.WaitGroup
+	keeper.Go(func() { w.keep(held, a, letGo) })
+	v, fault := w.Check(held, a.Settings, a.Request)
+	stopped := context.Cause(held)
+	letGo(nil)
+	keeper.Wait()
+
+	var write func() error
+	switch {
+	case fault == nil:
+		log.Info("a campaign's model has its verdict", "status", v.Status)
+		write = func() error { return a.Conclude(ctx, *v) }
+	case ctx.Err() != nil:
+		fault, write = nil, func() error { return a.GiveBack(ctx, "the node is stopping", false) }
+	case stopped != nil:
+		fault, write = nil, func() error { return a.GiveBack(ctx, stopped.Error(), false) }
+	case errors.Is(fault, ErrDied):
+		write = func() error { return a.Abandon(ctx) }
+	default:
+		write = func() error { return a.GiveBack(ctx, fault.Error(), true) }
+	}
+	err := write()
+	for store.Down(err) && sleep.For(ctx, w.tick()) {
+		err = write()
+	}
+	if errors.Is(err, campaign.ErrTakenOver) {
+		log.Warn("this node was silent for longer than its lease, and another has taken over its check")
+		return nil
+	}
+	return errors.Join(fault, err)
+}
+
+// keep renews the claim. While the database is down the check goes on, since nobody can take it over either.
+func (w Worker) keep(ctx context.Context, a *campaign.Assignment, letGo context.CancelCauseFunc) {
+	for sleep.For(ctx, w.tick()) {
+		if w.Draining() {
+			letGo(errDrained)
+		} else if err := a.Renew(ctx); errors.Is(err, campaign.ErrTakenOver) {
+			letGo(err)
+		}
+	}
+}
+
+// Missing returns the verdict on a model that is named by a path, if this machine has not the very files there. Otherwise it is nil.
+func Missing(ctx context.Context, r campaign.Request) (*campaign.Verdict, error) {
+	if !r.Source.Local() {
+		return nil, nil
+	}
+	facts, err := screen.Read(ctx, r.Source.String(), nil)
+	if err != nil || facts.Revision == r.Revision {
+		return nil, err
+	}
+	return &campaign.Verdict{Status: campaign.Inconclusive, Cause: screen.OneLine(fmt.Sprintf(
+		"the node has not the same files at %s; share the folder or copy it with its times (rsync -a), and raise `round`", r.Source.Path))}, nil
+}

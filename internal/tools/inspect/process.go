@@ -1,0 +1,285 @@
+package inspect
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"drayman/internal/sys/launcher"
+	"drayman/internal/text/size"
+)
+
+// process is one process, as /proc showed it at one moment.
+type process struct {
+	pid, parent int
+	state       byte
+	ticks       int64 // from boot to its start; with the pid, this names one life
+	words       []string
+	viaLoader   bool // the dynamic loader was run as a command; words leaves it and its options out
+}
+
+const (
+	tick          = 10 * time.Millisecond // of /proc, on every architecture that Go runs on
+	deletedSuffix = " (deleted)"
+)
+
+func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+func (p process) path(name string) string { return procPath(p.pid, name) }
+
+func statProcess(pid int) (process, error) {
+	text, err := os.ReadFile(procPath(pid, "stat"))
+	if err != nil {
+		return process{}, err
+	}
+	// The name before these may hold anything, parentheses too.
+	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+	if len(fields) < 20 {
+		return process{}, fmt.Errorf("%s is cut short", procPath(pid, "stat"))
+	}
+	p := process{pid: pid, state: fields[0][0]}
+	p.parent, _ = strconv.Atoi(fields[1])
+	p.ticks, _ = strconv.ParseInt(fields[19], 10, 64)
+	return p, nil
+}
+
+func readProcess(pid int) (process, error) {
+	p, err := statProcess(pid)
+	if err != nil {
+		return p, err
+	}
+	text, err := os.ReadFile(p.path("cmdline"))
+	if len(text) > 0 {
+		p.words = strings.Split(strings.TrimRight(string(text), "\x00"), "\x00")
+	}
+	if _, command := launcher.SplitLoader(p.words); len(command) > 0 {
+		p.words, p.viaLoader = command, true
+	}
+	return p, err
+}
+
+// program returns the path of the program that the process runs, and a path by which it can be opened.
+func (p process) program() (name, open string, err error) {
+	open = p.path("exe") // this opens even if the file has gone
+	name, err = os.Readlink(open)
+	if p.viaLoader && err == nil {
+		name, err = p.loadedProgram()
+		open = p.path("root") + name
+	}
+	return strings.TrimSuffix(name, deletedSuffix), open, err
+}
+
+// loadedProgram returns the full path of the loader's program, which the command may name by a link or a
+// relative path.
+func (p process) loadedProgram() (string, error) {
+	base := p.path("cwd")
+	if path.IsAbs(p.words[0]) {
+		base = p.path("root")
+	}
+	file, err := os.Open(base + "/" + p.words[0])
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return os.Readlink("/proc/self/fd/" + strconv.Itoa(int(file.Fd())))
+}
+
+// readTree returns a process, and then its descendants and the others named, parents first.
+func readTree(leader int, others []int) ([]process, error) {
+	first, err := readProcess(leader)
+	if err != nil {
+		return nil, err
+	}
+	children := map[int][]int{leader: slices.Clone(others)}
+	entries, _ := os.ReadDir("/proc") // without the list there is still the leader
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != os.Getpid() {
+			if p, err := statProcess(pid); err == nil {
+				children[p.parent] = append(children[p.parent], pid)
+			}
+		}
+	}
+	tree, seen := []process{first}, map[int]bool{leader: true}
+	for i := 0; i < len(tree); i++ {
+		for _, pid := range children[tree[i].pid] {
+			if p, err := readProcess(pid); err == nil && !seen[pid] && p.words != nil {
+				tree, seen[pid] = append(tree, p), true
+			}
+		}
+	}
+	return tree, nil
+}
+
+func (p process) ended() bool   { return p.state == 'Z' || p.state == 'X' }
+func (p process) stopped() bool { return p.state == 'T' || p.state == 't' }
+
+// since says what has become of the process since it was read, or returns "".
+func (p process) since() string {
+	switch now, err := readProcess(p.pid); {
+	case p.ended():
+	case err != nil, now.ended(), now.ticks != p.ticks:
+		return fmt.Sprintf("process %d ended during the capture", p.pid)
+	case !slices.Equal(now.words, p.words):
+		return fmt.Sprintf("process %d ran another command during the capture", p.pid)
+	}
+	return ""
+}
+
+// started is good to two ticks. The kernel's time of boot would be good only to a second.
+func (p process) started() (time.Time, error) {
+	text, err := os.ReadFile("/proc/uptime")
+	now := time.Now()
+	if err != nil {
+		return now, err
+	}
+	seconds, _, _ := strings.Cut(string(text), " ")
+	up, err := time.ParseDuration(seconds + "s")
+	return now.Add(time.Duration(p.ticks)*tick - up).UTC().Truncate(time.Millisecond), err
+}
+
+// engineWords are those that may name the engine: the program, and for Python what it runs.
+func (p process) engineWords() []string {
+	exe, _, _ := p.program()
+	words := []string{exe}
+	if len(p.words) > 0 && strings.HasPrefix(path.Base(p.words[0]), "python") {
+		return append(words, leading(p.words)...)
+	}
+	return append(words, p.words[:min(1, len(p.words))]...)
+}
+
+func environment(entries []string) map[string]string {
+	env := map[string]string{}
+	for _, entry := range entries {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+func (p process) environment() (map[string]string, error) {
+	text, err := os.ReadFile(p.path("environ"))
+	return environment(strings.Split(string(text), "\x00")), err
+}
+
+// memory returns an entry of the status file, such as VmRSS, in bytes.
+func (p process) memory(key string) (int64, error) {
+	text, err := os.ReadFile(p.path("status"))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), "\n"+key+":")
+	var kB int64
+	if _, err := fmt.Sscan(rest, &kB); err != nil {
+		return 0, fmt.Errorf("the kernel does not report %s", key)
+	}
+	return kB * size.KiB, nil
+}
+
+// mapping is a file in a process's memory.
+type mapping struct {
+	path          string
+	handle        string // opens the very file that is mapped, for a privileged reader
+	code, deleted bool
+}
+
+func (p process) mappings() ([]mapping, error) {
+	text, err := os.ReadFile(p.path("maps"))
+	var all []mapping
+	index := map[string]int{}
+	for line := range strings.Lines(string(text)) {
+		at := strings.Index(line, " /")
+		if at < 0 {
+			continue
+		}
+		var from, to uint64
+		var permissions string
+		if _, err := fmt.Sscanf(line, "%x-%x %s", &from, &to, &permissions); err != nil {
+			continue
+		}
+		name := strings.TrimSuffix(line[at+1:], "\n")
+		i, seen := index[name]
+		if !seen {
+			m := mapping{handle: p.path(fmt.Sprintf("map_files/%x-%x", from, to))}
+			m.path, m.deleted = strings.CutSuffix(name, deletedSuffix)
+			i, index[name], all = len(all), len(all), append(all, m)
+		}
+		all[i].code = all[i].code || strings.Contains(permissions, "x")
+	}
+	return all, err
+}
+
+// shares reports whether the process has the caller's own "root", or a namespace such as "ns/net".
+func (p process) shares(name string) bool {
+	theirs, err := os.Stat(p.path(name))
+	ours, ourErr := os.Stat("/proc/self/" + name)
+	return err == nil && ourErr == nil && os.SameFile(theirs, ours)
+}
+
+// listens returns the address at which one of the processes itself listens on a port.
+func listens(tree []process, port int) (netip.Addr, bool) {
+	sockets := map[string]bool{}
+	for _, p := range tree {
+		entries, _ := os.ReadDir(p.path("fd"))
+		for _, entry := range entries {
+			target, _ := os.Readlink(p.path("fd/" + entry.Name()))
+			sockets[target] = true
+		}
+	}
+	const listening = "0A"
+	for _, table := range []string{"net/tcp", "net/tcp6"} {
+		text, _ := os.ReadFile(tree[0].path(table))
+		for line := range strings.Lines(string(text)) {
+			f := strings.Fields(line)
+			if len(f) > 9 && f[3] == listening && sockets["socket:["+f[9]+"]"] {
+				if address, ok := strings.CutSuffix(f[1], fmt.Sprintf(":%04X", port)); ok {
+					return kernelAddress(address)
+				}
+			}
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// kernelAddress reads hexadecimal little-endian words. For any address it returns the loopback.
+func kernelAddress(text string) (netip.Addr, bool) {
+	var raw []byte
+	if _, err := fmt.Sscanf(text, "%X", &raw); err != nil {
+		return netip.Addr{}, false
+	}
+	for word := range slices.Chunk(raw, 4) {
+		slices.Reverse(word)
+	}
+	address, ok := netip.AddrFromSlice(raw)
+	return reachable(address.Unmap()), ok
+}
+
+func reachable(bound netip.Addr) netip.Addr {
+	switch bound {
+	case netip.IPv4Unspecified():
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	case netip.IPv6Unspecified():
+		return netip.IPv6Loopback()
+	}
+	return bound
+}
+
+// why is an error without its path, which would hold a pid, and with the next step.
+func why(err error) string {
+	if errors.Is(err, fs.ErrPermission) {
+		return "permission denied; run as the process's user, or as root"
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno.Error()
+	}
+	return err.Error()
+}

@@ -1,0 +1,269 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"drayman/internal/core/launch"
+	"drayman/internal/sys/cgroup"
+	"drayman/internal/sys/launcher"
+	"drayman/internal/tools/inspect/receipt"
+)
+
+// Worker is a live worker of a served model.
+type Worker struct {
+	Launch   *launch.Launch
+	PID      int   // zero for a server that runs elsewhere
+	PIDs     []int // all of its processes
+	Endpoint launch.Endpoint
+	// State is receipt.Running, Loading or Frozen. Only a running one is asked anything.
+	State string
+	// Running and Waiting are the scheduler's counts. A worker gets no request but through it, and keeps none waiting.
+	Running, Waiting int
+}
+
+func (in Inspector) beginModel(model string, l *launch.Launch) *capture {
+	c := in.begin(receipt.Subject{Kind: receipt.OfModel, Name: model, Fit: l.Fit})
+	c.launch = l
+	if l.URL == "" {
+		c.receipt.Containment.Requested, c.receipt.Containment.RequestedTotal = receipt.Requested(l.MemoryLimit, l.MemoryLimit)
+	}
+	return c
+}
+
+// Worker inspects a model's worker.
+func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt.Receipt {
+	c := in.beginModel(model, w.Launch)
+	if w.Launch.URL != "" {
+		c.remote(ctx, w.Endpoint)
+		return c.receipt
+	}
+	c.receipt.Subject.PID = w.PID
+	c.receipt.Resources.Running, c.receipt.Resources.Waiting = receipt.Known(w.Running), receipt.Known(w.Waiting)
+	c.readHost(ctx)
+	tree, err := readTree(w.PID, w.PIDs)
+	if client := containerClient(w, tree); client != nil {
+		c.boxed(ctx, w, client)
+		return c.receipt
+	}
+	if err != nil || tree[0].words == nil {
+		c.unseen(ctx, w)
+		return c.receipt
+	}
+	engine, blind := c.attach(tree)
+	if w.State != receipt.Running {
+		c.receipt.Identity.State = w.State
+	}
+	if w.Launch.Engine != launch.Generic { // what another server does for its `ready` route is not known
+		c.profile.Health = cmp.Or(c.profile.Health, w.Launch.Ready)
+	}
+	c.askIfAwake(ctx, w.Endpoint, nil)
+
+	command, program := w.Launch.Command, c.plannedView().lookPath(w.Launch.Command[0])
+	wrapped := engine.pid != w.PID || len(c.words) != len(command) || path.Base(c.words[0]) != path.Base(command[0]) || c.plannedView().isScript(program)
+	switch target, plain := c.behindLauncher(); {
+	case plain:
+		c.words = withPlaceholders(c.words, w.Endpoint)
+		c.addLauncher(target)
+	case wrapped:
+		c.words = withPlaceholders(c.words, w.Endpoint)
+		c.add(receipt.Launcher, receipt.Launcher, c.plannedView().view.abs(program))
+		c.writeConfigured()
+	default:
+		c.words = command
+	}
+	c.findRunning(engine, tree, blind)
+	c.finish(ctx, tree[0], engine)
+	return c.receipt
+}
+
+// unseen is for a worker that /proc does not show: there is none on this system, or its command has handed the
+// work to another and left. Its files are those of its launch.
+func (c *capture) unseen(ctx context.Context, w Worker) {
+	c.receipt.Identity.State = w.State
+	c.plan(ctx, nil)
+	c.noteMemory(cgroup.Unknown("its process cannot be read"))
+	c.askIfAwake(ctx, w.Endpoint, nil)
+	if _, err := os.Stat("/proc/self"); err == nil {
+		c.receipt.Unstable = "the worker's own process has ended"
+	}
+}
+
+// withPlaceholders puts back what drayman filled in, where a wrapper has passed it on.
+func withPlaceholders(words []string, at launch.Endpoint) []string {
+	filled, placeholder := at.Socket, launch.SocketVar
+	if port := portOf(at); port != 0 && filled == "" {
+		filled, placeholder = strconv.Itoa(port), launch.PortVar
+	}
+	words = slices.Clone(words)
+	pattern := regexp.MustCompile(`(^|[=: ])` + regexp.QuoteMeta(filled) + `\b`)
+	for i := 0; i < len(words) && filled != ""; i++ {
+		words[i] = pattern.ReplaceAllString(words[i], "${1}$"+placeholder)
+	}
+	return words
+}
+
+// plannedView sees files and the environment as the launch's command does when it starts.
+func (c *capture) plannedView() *capture {
+	env := environment(os.Environ())
+	if c.launch.Engine == launch.LlamaCpp { // the supervisor keeps these from it
+		maps.DeleteFunc(env, func(name, _ string) bool { return strings.HasPrefix(name, "LLAMA_ARG_") })
+	}
+	maps.Copy(env, c.launch.Env)
+	dir, _ := filepath.Abs(c.launch.Dir)
+	return &capture{env: env, view: view{dir: dir}}
+}
+
+func (c *capture) isScript(program string) bool { return c.view.head(program, 2) == "#!" }
+
+// behindLauncher returns the engine's own command, if the launch reaches it through a loader or through scripts that
+// only set variables. Such a launch is known before it starts, just like one without them.
+func (c *capture) behindLauncher() (launcher.Target, bool) {
+	planned := c.plannedView()
+	target, ok := launcher.Follow(c.launch.Command, planned.env, planned.view.dir)
+	return target, ok && target.Launched() && target.Exact && c.Profiles.recognise(target.Command[:1]) != ""
+}
+
+// addLauncher lists the script as optional, since a receipt of the process alone cannot have it.
+func (c *capture) addLauncher(target launcher.Target) {
+	if len(target.Scripts) > 0 {
+		c.add(receipt.Launcher, receipt.Launcher, target.Scripts[0]).OnDemand = true
+	}
+}
+
+// isEntryPoint reports whether a script is a Python engine's own, whose flags mean what they say. Its model is then
+// looked for anew, since a name on the hub may lead to another revision than it did.
+func (c *capture) isEntryPoint(script string) bool {
+	shebang, _, _ := strings.Cut(c.view.head(script, 256), "\n")
+	return strings.Contains(shebang, "python") && len(c.profile.Packages) > 0 && matches(c.profile.Match, path.Base(script))
+}
+
+// writeConfigured records the command that drayman runs, since the flags that come of it cannot be known before it does.
+func (c *capture) writeConfigured() {
+	var words []string
+	for _, word := range c.launch.Command[1:] {
+		words = append(words, c.withoutStateDir(word))
+	}
+	env := map[string]string{}
+	for name, value := range c.launch.Env {
+		env["$"+name] = c.withoutStateDir(value)
+	}
+	p := c.Profiles.named(c.Profiles.recognise(c.launch.Command[:1])) // no more than is known before the start
+	if c.launch.Engine == launch.LlamaCpp {
+		p = c.Profiles.named(launch.LlamaCpp)
+	}
+	settings := p.settings(parseFlags(words, p), nil)
+	c.receipt.Launch.Configured = receipt.Known(append(settings, p.variables(env, func(string) bool { return true })...))
+}
+
+// Planned returns the receipt of a launch that has not started. It starts nothing but the system's loader.
+func (in Inspector) Planned(ctx context.Context, model string, l *launch.Launch) *receipt.Receipt {
+	if l.URL != "" {
+		address := strings.TrimSuffix(strings.TrimRight(l.URL, "/"), "/v1")
+		return in.Worker(ctx, model, Worker{Launch: l, Endpoint: launch.Endpoint{URL: address, Token: l.Token}})
+	}
+	c := in.beginModel(model, l)
+	c.receipt.Identity.State = receipt.NotLoaded
+	c.plan(ctx, nil)
+	c.readHost(ctx)
+	return c.receipt
+}
+
+// Check returns how a launch that has not started drifts from the receipt that is expected of it: in its program,
+// libraries, weights, template, flags, environment or memory limit. None means that it may start. Files that show
+// only in a running process are hashed where the receipt has them. If ctx ends, the files are unverified.
+func (in Inspector) Check(ctx context.Context, expected *receipt.Receipt, l *launch.Launch) []receipt.Change {
+	c := in.beginModel("", l)
+	c.receipt.Identity.State = receipt.NotLoaded
+	c.plan(ctx, expected)
+	return receipt.Drift(receipt.Diff(expected, c.receipt))
+}
+
+// plan fills in what follows from the launch alone. expected may be nil.
+func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
+	l, planned := c.launch, c.plannedView()
+	c.view = planned.view
+	command, wasWrapped := l.Command, expected != nil && !expected.Launch.Configured.IsZero()
+	target, plain := c.behindLauncher()
+	if plain && !wasWrapped {
+		command = target.Command
+		maps.Copy(planned.env, target.Env)
+		c.addLauncher(target)
+	}
+	program := c.view.abs(planned.lookPath(command[0]))
+	wrapped := c.isScript(program) || wasWrapped
+	engine := c.Profiles.recognise(leading(command))
+	if engine == "" && l.Engine == launch.LlamaCpp {
+		engine = launch.LlamaCpp
+	} else if engine == "" && wrapped && expected != nil {
+		engine = expected.Identity.Engine
+	}
+	c.adopt(engine, command, planned.env)
+	if launch.ContainerClient(l.Command) != "" {
+		c.writeConfigured()
+		c.words = nil // they are the client's
+		c.findNothing("the model runs in a container, which can be read only while it is loaded")
+		c.finish(ctx)
+		return
+	}
+	var binary *file
+	if wrapped {
+		c.add(receipt.Launcher, receipt.Launcher, program)
+		c.writeConfigured()
+	} else {
+		if real, err := filepath.EvalSymlinks(program); err == nil {
+			program = real
+		}
+		binary = c.add(receipt.Program, receipt.Program, program)
+	}
+	if !wrapped || expected == nil || c.isEntryPoint(program) {
+		c.findModel()
+		c.findMarkers()
+		c.findPackages(program)
+	}
+	if binary != nil {
+		c.findLinked(ctx, binary, target.Loader)
+		c.findVector()
+	}
+	if expected != nil {
+		c.carry(expected, wrapped)
+	}
+	if wrapped {
+		c.words = nil // the engine's flags and environment are the wrapper's to choose
+	}
+	c.finish(ctx)
+}
+
+// carry lists the expected files that only a running process would show: what it loads by itself or, behind a
+// wrapper, all of them. If the program has moved, what lay beside it is looked for beside it.
+func (c *capture) carry(expected *receipt.Receipt, wrapped bool) {
+	var from, to string
+	if was, ok := expected.Artifact(receipt.Program); ok && was.Path != "" && !wrapped {
+		from, to = path.Dir(was.Path)+"/", path.Dir(c.first(receipt.Program).Path)+"/"
+		if path.Base(from) == "bin" {
+			from, to = path.Dir(path.Dir(from))+"/", path.Dir(path.Dir(to))+"/"
+		}
+	}
+	for _, a := range expected.Artifacts {
+		loads := slices.Contains([]string{receipt.Library, receipt.Source, receipt.Program}, a.Role)
+		switch {
+		case c.names[a.Name], !loads && !wrapped:
+		case a.Path == "" && a.Role == receipt.Template: // it is part of the weights or of the command
+			c.list(&file{Artifact: a})
+		case a.Path != "":
+			at := a.Path
+			if below, ok := strings.CutPrefix(at, from); ok && from != "" && (c.view.isFile(to+below) || !strings.HasPrefix(from, "/usr/")) {
+				at = to + below
+			}
+			c.add(a.Role, a.Name, at)
+		}
+	}
+}
