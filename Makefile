@@ -18,14 +18,14 @@ SHELLCHECK := $(or $(shell command -v shellcheck),.tools/shellcheck/bin/shellche
 SCRIPTS = .ci/run tools/*.sh packaging/*.sh packaging/draymanctl packaging/container/entrypoint packaging/debian/p*
 WEB_LINT = .tools/web/node_modules/.bin
 
-# The coding agents that tests run, at the versions that docs/agents.md gives.
+# The coding agents that tests run, at the versions that docs/guides/agents.md gives.
 AGENT_PACKAGES = @openai/codex@0.177.4 @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5
 AGENTS = .tools/agents-$(firstword $(shell echo $(AGENT_PACKAGES) | cksum))/node_modules
 AIDER_VERSION = 0.86.2
 AIDER = .tools/aider-$(AIDER_VERSION)
 WITH_AGENTS = export DRAYMAN_TEST_AGENTS="$(abspath $(AGENTS))" &&
 
-# Ollama's own clients, at the versions that docs/ollama.md gives.
+# Ollama's own clients, at the versions that docs/guides/ollama.md gives.
 OLLAMA_VERSION = 0.24.0
 OLLAMA_PYTHON_VERSION = 0.6.5
 OLLAMA = .tools/ollama-$(OLLAMA_VERSION)/bin/ollama

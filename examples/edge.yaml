@@ -1,4 +1,4 @@
-# A whole edge-scheduler-v2 appliance, for Chinese and English, in about 12 GiB. See docs/edge.md.
+# A whole edge-scheduler-v2 appliance, for Chinese and English, in about 12 GiB. See docs/reference/edge.md.
 #
 #   drayman engine install llama.cpp rapidocr whisper.cpp piper
 #   drayman pull -f examples/edge.yaml

@@ -1,5 +1,5 @@
 # The configuration of drayman.service. It is read again whenever you save it.
-# Every key: /usr/share/doc/drayman/docs/configuration.md
+# Every key: /usr/share/doc/drayman/docs/reference/configuration.md
 #
 # `sudo draymanctl COMMAND` runs drayman as the service does:
 #   sudo draymanctl check

@@ -1,4 +1,4 @@
-# The built-in profiles. docs/inspect.md explains the keys.
+# The built-in profiles. docs/reference/inspect.md explains the keys.
 version: 1
 engines:
   any: # applies to every engine
