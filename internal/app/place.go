@@ -89,6 +89,14 @@ func (r *resolver) noteDevices(devices []placement.Device) {
 	}
 }
 
+// findsNoGPU reports whether the model is on a build of llama.cpp that can use no GPU, whatever the machine has.
+// It is known once the model has been resolved.
+func (r *resolver) findsNoGPU() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return onLlama(r.model) && !slices.ContainsFunc(r.gpus, func(d placement.Device) bool { return !d.Software })
+}
+
 // poolBudgets returns the resolver's budget, and the usual one for cards that have been found since.
 func (r *resolver) poolBudgets() size.Pools { return overlay(r.machine.usualBudget(), r.budget) }
 

@@ -231,6 +231,19 @@ func TestPinnedAndOtherModelsLeaveEachOtherRoom(t *testing.T) {
 	}
 }
 
+func TestAModelIsScheduledAsOnACPUIfItsEngineFindsNoCard(t *testing.T) {
+	for devices, want := range map[string]bool{"": true, "  CUDA0: Small (8192 MiB, 8192 MiB free)": false} {
+		r := newResolver(t, config.Model{}, devices)
+		cfg := &config.Config{DataDir: r.dataDir, StateDir: t.TempDir(), Models: map[string]config.Model{
+			"m": {Name: "m", Source: gguftest.Chat(t), Slots: 1, Replicas: 1},
+		}}
+		s := newSetup(t.Context(), cfg, r.machine, r.library, nil)
+		if got := s.settings.Models[0].SlowBatches; got != want || len(s.errors) > 0 {
+			t.Errorf("with the devices %q, SlowBatches is %v: %v", devices, got, s.errors)
+		}
+	}
+}
+
 func TestExpectKeepsTheContext(t *testing.T) {
 	weights := gguftest.File(t, gguftest.Spec{Context: 65536})
 	for expect, want := range map[string]int{"": 65536, "receipt.json": 32768} {

@@ -96,6 +96,7 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 		switch {
 		case err == nil:
 			spec.Size, spec.Slots = plan.Launch.Memory, plan.Launch.Slots
+			spec.SlowBatches = spec.SlowBatches || r.findsNoGPU()
 		case errors.Is(err, errNotPulled):
 			spec.Size = m.Memory
 		case m.Pulled: // `drayman list` shows why, and a request tries again
