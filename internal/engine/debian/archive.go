@@ -19,8 +19,9 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// unwanted are dependencies that only other programs of the same packages use. apt is told that they are installed.
-var unwanted = []string{"debconf", "wget", "libsdl2-2.0-0"}
+// unwanted are dependencies that only other programs of the same packages use, and Mesa's driver for EGL, which
+// would bring all of LLVM. apt is told that they are installed.
+var unwanted = []string{"debconf", "wget", "libsdl2-2.0-0", "libegl-mesa0"}
 
 // Archive is a distribution's signed list of packages.
 type Archive struct {

@@ -23,8 +23,12 @@ func Advice(b Build) []string {
 			"half speed or less. For a faster build, %s.", p.program, strings.Join(unused, " and "), cure))
 	}
 	if m.waste(b)&wastesGPU != 0 {
-		advice = append(advice, fmt.Sprintf("This %s finds no GPU, so models run on the CPU. Check that the card's driver is installed "+
-			"(for Vulkan, as by `apt install mesa-vulkan-drivers`) and that you may open its files in /dev; then %s.", p.program, upgrade))
+		driver := "the card's driver is installed (for Vulkan, as by `apt install mesa-vulkan-drivers`)"
+		if m.cuda {
+			driver = "`nvidia-smi` works (for Vulkan, the driver also needs its graphics libraries, and `apt install libegl1 libxext6`)"
+		}
+		advice = append(advice, fmt.Sprintf("This %s finds no GPU, so models run on the CPU. Check that %s and that you may open the card's "+
+			"files in /dev; then %s.", p.program, driver, upgrade))
 	}
 	return advice
 }

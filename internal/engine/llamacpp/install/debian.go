@@ -12,8 +12,9 @@ import (
 // debianBackends has the packages of each variant. ggml itself has code for every kind of CPU.
 var debianBackends = map[string][]string{
 	plainVariant: nil,
-	"vulkan":     {"libggml0-backend-vulkan"},
-	"rocm":       {"libggml0-backend-hip"},
+	// NVIDIA's Vulkan driver loads libEGL and libXext even where nothing is drawn, and servers and containers often lack them.
+	"vulkan": {"libggml0-backend-vulkan", "libegl1", "libxext6"},
+	"rocm":   {"libggml0-backend-hip"},
 	// It reads F16 and 8-bit prompts faster, but is never chosen unasked: its rounding depends on the size of a batch,
 	// so a prompt that is read in slices would get another reply than one that is read whole.
 	"blas": {"libopenblas0-openmp", "libggml0-backend-blas"},

@@ -35,17 +35,18 @@ func TestAdvice(t *testing.T) {
 	m, fast := newRig(t), []string{"AVX", "AVX2"}
 	for _, c := range []struct {
 		build Build
-		gpu   bool
+		cards cards
 		want  string
 	}{
-		{Build{CPUFeatures: fast}, false, ""},
-		{Build{}, false, ""},
-		{Build{CPUFeatures: fast, Devices: []Device{{}}}, true, ""},
-		{Build{CPUFeatures: []string{"SSE3"}}, false, "drayman engine upgrade"},
-		{Build{CPUFeatures: []string{"SSE3"}, Origin: OriginConfigured}, false, "remove `engine_path`"},
-		{Build{CPUFeatures: fast}, true, "driver"},
+		{Build{CPUFeatures: fast}, cards{}, ""},
+		{Build{}, cards{}, ""},
+		{Build{CPUFeatures: fast, Devices: []Device{{}}}, cards{vulkan: true}, ""},
+		{Build{CPUFeatures: []string{"SSE3"}}, cards{}, "drayman engine upgrade"},
+		{Build{CPUFeatures: []string{"SSE3"}, Origin: OriginConfigured}, cards{}, "remove `engine_path`"},
+		{Build{CPUFeatures: fast}, cards{vulkan: true}, "mesa-vulkan-drivers"},
+		{Build{CPUFeatures: fast}, cards{cuda: true, vulkan: true}, "libegl1"},
 	} {
-		m.cards.vulkan = c.gpu
+		m.cards = c.cards
 		got := strings.Join(Advice(c.build), "\n")
 		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%+v: got %q, want %q", c.build, got, c.want)
