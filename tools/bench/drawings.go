@@ -78,7 +78,7 @@ func bars(of, name, title, axis string, figures func(result) []figure) drawing {
 			}
 		}
 		// An image cannot take its colour from the page around it.
-		return strings.Replace(drawn.SVG(chartWidth), "<svg ", `<svg color="`+ink+`" `, 1) + "\n"
+		return strings.Replace(drawn.SVG(chartWidth).String(), "<svg ", `<svg color="`+ink+`" `, 1) + "\n"
 	}}
 }
 

@@ -64,7 +64,7 @@ func (o Options) benchHistory(ctx context.Context, model string) (history, error
 	for _, chart := range gateCharts(h.Runs) {
 		page.Chart(chart)
 	}
-	h.Report = tree(page.HTML())
+	h.Report = page.Body()
 	return h, nil
 }
 
@@ -108,5 +108,5 @@ func (o Options) benchResult(ctx context.Context, id string) (choice, error) {
 	} else if err != nil {
 		return choice{}, err
 	}
-	return choice{Chosen: result.Model(), Report: tree(show.Result(result).Page().HTML())}, nil
+	return choice{Chosen: result.Model(), Report: show.Result(result).Page().Body()}, nil
 }

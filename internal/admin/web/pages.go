@@ -1,7 +1,6 @@
 package web
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"os"
@@ -15,16 +14,17 @@ import (
 	matrix "drayman/internal/tools/campaign/report"
 	"drayman/internal/tools/inspect/receipt"
 	"drayman/internal/tools/recipe"
+	"drayman/internal/tools/report"
 )
 
 // choice is a page about one of several things.
 type choice struct {
-	Choices []string `json:"choices"`
-	Chosen  string   `json:"chosen"`
-	Report  *element `json:"report,omitempty"`
+	Choices []string        `json:"choices"`
+	Chosen  string          `json:"chosen"`
+	Report  *report.Element `json:"report,omitempty"`
 }
 
-// choose takes the first unless another is wanted.
+// choose picks wanted out of all, or the first if wanted is empty.
 func choose(all []string, wanted, noun string) (choice, error) {
 	c := choice{Choices: append([]string{}, all...), Chosen: wanted}
 	if wanted == "" && len(all) > 0 {
@@ -49,10 +49,12 @@ func (o Options) campaign(ctx context.Context, name string) (choice, error) {
 	if err != nil {
 		return c, err
 	}
-	var page bytes.Buffer
-	err = matrix.Matrix{Summary: summary, Store: store}.HTML(ctx, &page)
-	c.Report = tree(page.Bytes())
-	return c, err
+	page, err := matrix.Matrix{Summary: summary, Store: store}.Page(ctx)
+	if err != nil {
+		return c, err
+	}
+	c.Report = page.Body()
+	return c, nil
 }
 
 type inspection struct {

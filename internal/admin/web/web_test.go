@@ -66,7 +66,7 @@ func TestAReportsTextStaysText(t *testing.T) {
 	page.Table(report.Table{Header: []string{"a"}, Rows: [][]report.Cell{{{Text: text, Title: text}}}})
 	page.Chart(report.Bars{Title: text, Groups: []report.Group{{Name: "b", Bars: []report.Bar{{Value: 1}}}}})
 	page.Text("last")
-	got, _ := json.Marshal(tree(page.HTML()))
+	got, _ := json.Marshal(page.Body())
 	quoted, _ := json.Marshal(text)
 	for _, want := range []string{
 		`{"tag":"h1","children":[TEXT]}`, `"title":TEXT},"children":[TEXT]}`, `"aria-label":TEXT`, `{"tag":"p","children":["last"]}]}]}`,

@@ -10,8 +10,7 @@ import (
 // Chart is Lines, Bars or Scatter.
 type Chart interface {
 	// SVG draws the chart at a width in pixels, as a document that can also stand in a page.
-	SVG(width int) string
-	chart() // a page trusts the markup, so no other package may make any
+	SVG(width int) *Element
 }
 
 // Reference is a dashed line at a value, such as a baseline or a limit.
@@ -38,10 +37,8 @@ type Lines struct {
 	References []Reference // values of Y
 }
 
-func (Lines) chart() {}
-
 // SVG draws the chart.
-func (l Lines) SVG(width int) string {
+func (l Lines) SVG(width int) *Element {
 	var xs []float64
 	var keys []key
 	ys, shown := values(l.References), make([][]Point, len(l.Series))
@@ -80,9 +77,9 @@ func (p plot) line(points []Point, k key, isDashed bool) {
 	slices.Reverse(lower)
 	p.fill(path(append(upper, lower...))+"z", k.colour, 0.18, "")
 	if len(points) == 1 {
-		p.stroke(path(append(upper, lower...)), k.colour, `stroke-width="6" stroke-opacity="0.3"`)
+		p.stroke(path(append(upper, lower...)), k.colour, attrs{"stroke-width": "6", "stroke-opacity": "0.3"})
 	}
-	style := `stroke-width="2" stroke-linejoin="round"`
+	style := attrs{"stroke-width": "2", "stroke-linejoin": "round"}
 	if isDashed {
 		style = dashed
 	}
@@ -126,21 +123,21 @@ func (p plot) references(xs, ys []Reference) {
 	for _, r := range xs {
 		if x := p.x.at(r.Value); p.x.shows(r.Value) {
 			p.stroke(fmt.Sprintf("M%.1f %.1fV%.1f", x, p.y.to, p.y.from), grey, dashed)
-			p.label(x, p.y.to-6, "", r.Label)
+			p.label(x, p.y.to-6, r.Label, nil)
 		}
 	}
 	for _, r := range ys {
 		if y := p.y.at(r.Value); p.y.shows(r.Value) {
 			p.stroke(fmt.Sprintf("M%.1f %.1fH%.1f", p.x.from, y, p.x.to), grey, dashed)
 			p.taken = append(p.taken, box{p.x.from, y - 1, p.x.to, y + 1})
-			p.label(p.x.to, y, "", r.Label)
+			p.label(p.x.to, y, r.Label, nil)
 		}
 	}
 }
 
-func (c *canvas) empty() string {
-	c.depth += 2 * lineHeight
-	c.text(0, c.depth-10, `opacity="0.75"`, "Nothing was measured.")
+func (c *canvas) empty() *Element {
+	c.height += 2 * lineHeight
+	c.text(0, c.height-10, "Nothing was measured.", dim)
 	return c.svg()
 }
 
@@ -165,10 +162,8 @@ type Bars struct {
 	Groups []Group
 }
 
-func (Bars) chart() {}
-
 // SVG draws the chart.
-func (b Bars) SVG(width int) string {
+func (b Bars) SVG(width int) *Element {
 	c := newCanvas(b.Title, width)
 	all, names, room := []float64{}, 0.0, 18.0
 	for _, g := range b.Groups {
@@ -193,12 +188,12 @@ func (b Bars) SVG(width int) string {
 	b.Axis.Tight = false // a bar's length must be in proportion
 	x := b.Axis.fit(all, max(2, int((right-left)/80)))
 	x.from, x.to = left, right
-	top := c.depth + 8
-	c.depth = top + 6
+	top := c.height + 8
+	c.height = top + 6
 	for _, g := range b.Groups {
 		c.group(g, x, b.Series, left < names+14)
 	}
-	c.bottomAxis(x, top, c.depth)
+	c.bottomAxis(x, top, c.height)
 	return c.svg()
 }
 
@@ -206,10 +201,10 @@ func (b Bar) text() string { return cmp.Or(b.Text, Number(b.Value)) }
 
 func (c *canvas) group(g Group, x scale, series []string, nameAbove bool) {
 	if nameAbove {
-		c.text(x.from+3, c.depth+12, "", shorten(g.Name, c.width-x.from))
-		c.depth += lineHeight
+		c.text(x.from+3, c.height+12, shorten(g.Name, c.width-x.from))
+		c.height += lineHeight
 	} else {
-		c.text(x.from-8, c.depth+float64(len(g.Bars))*lineHeight/2+3, end, g.Name)
+		c.text(x.from-8, c.height+float64(len(g.Bars))*lineHeight/2+3, g.Name, end)
 	}
 	for i, bar := range g.Bars {
 		tip := x.at(0)
@@ -219,13 +214,13 @@ func (c *canvas) group(g Group, x scale, series []string, nameAbove bool) {
 				title += ", " + series[i]
 			}
 			fill := cmp.Or(map[Mark]string{Good: green, Bad: red, Unknown: grey}[bar.Mark], colour(i))
-			c.fill(fmt.Sprintf("M%.1f %.1fH%.1fv14H%.1[1]fz", tip, c.depth, x.at(bar.Value)), fill, 1, title+": "+Number(bar.Value))
+			c.fill(fmt.Sprintf("M%.1f %.1fH%.1fv14H%.1[1]fz", tip, c.height, x.at(bar.Value)), fill, 1, title+": "+Number(bar.Value))
 			tip = max(tip, x.at(bar.Value))
 		}
-		c.text(tip+5, c.depth+11, "", shorten(bar.text(), c.width-tip))
-		c.depth += lineHeight
+		c.text(tip+5, c.height+11, shorten(bar.text(), c.width-tip))
+		c.height += lineHeight
 	}
-	c.depth += 8
+	c.height += 8
 }
 
 // Dot is a point of a Scatter. Its Label is written beside it where there is room, and its Title shows on hovering.
@@ -236,7 +231,7 @@ type Dot struct {
 	Mark         Mark // Good is ringed; Bad is a cross
 }
 
-// Scatter draws dots, and joins those of the front.
+// Scatter draws dots, and joins those on the Pareto front.
 type Scatter struct {
 	Title                    string
 	X, Y                     Axis
@@ -246,17 +241,15 @@ type Scatter struct {
 	FrontName, OtherName, GoodName, BadName string
 }
 
-func (Scatter) chart() {}
-
 // SVG draws the chart.
-func (s Scatter) SVG(width int) string {
+func (s Scatter) SVG(width int) *Element {
 	c := newCanvas(s.Title, width)
 	dots := slices.DeleteFunc(slices.Clone(s.Dots), func(d Dot) bool { return !s.X.shows(d.X) || !s.Y.shows(d.Y) })
 	if len(dots) == 0 {
 		return c.empty()
 	}
 	slices.SortStableFunc(dots, func(a, b Dot) int { return cmp.Compare(a.X, b.X) })
-	// In order of their claim to a label.
+	// Earlier kinds get their labels first, where there is not room for all.
 	kinds := []key{{s.GoodName, shapes[3], green}, {s.FrontName, shapes[0], colour(0)}, {s.OtherName, shapes[0], grey}, {s.BadName, cross, red}}
 	xs, ys, byKind := values(s.XReferences), values(s.YReferences), make([][]Dot, len(kinds))
 	for _, d := range dots {
@@ -274,7 +267,7 @@ func (s Scatter) SVG(width int) string {
 		for _, d := range byKind[i] {
 			x, y := p.x.at(d.X), p.y.at(d.Y)
 			if d.Mark == Good {
-				c.stroke(fmt.Sprintf("M%.1f %.1fm-8 0a8 8 0 1 0 16 0a8 8 0 1 0-16 0", x, y), green, `stroke-width="1.5"`)
+				c.stroke(fmt.Sprintf("M%.1f %.1fm-8 0a8 8 0 1 0 16 0a8 8 0 1 0-16 0", x, y), green, attrs{"stroke-width": "1.5"})
 			}
 			c.point(x, y, k.shape, k.colour, fmt.Sprintf("%s (%s, %s)", cmp.Or(d.Title, d.Label), Number(d.X), Number(d.Y)))
 		}
@@ -282,7 +275,7 @@ func (s Scatter) SVG(width int) string {
 	p.references(s.XReferences, s.YReferences)
 	for _, d := range slices.Concat(byKind...) {
 		if d.Label != "" {
-			p.label(p.x.at(d.X), p.y.at(d.Y), map[Mark]string{Good: bold}[d.Mark], d.Label)
+			p.label(p.x.at(d.X), p.y.at(d.Y), d.Label, map[Mark]attrs{Good: bold}[d.Mark])
 		}
 	}
 	return c.svg()
@@ -308,6 +301,6 @@ func (p plot) front(dots []Dot) {
 		}
 	}
 	if len(line) > 1 {
-		p.stroke(path(line), colour(0), `stroke-width="2" stroke-opacity="0.6"`)
+		p.stroke(path(line), colour(0), attrs{"stroke-width": "2", "stroke-opacity": "0.6"})
 	}
 }

@@ -8,13 +8,9 @@
 package report
 
 import (
-	"bytes"
 	_ "embed"
 	"fmt"
-	"html"
 	"regexp"
-	"slices"
-	"strings"
 
 	"drayman/internal/sys/atomicfile"
 )
@@ -65,110 +61,93 @@ type Table struct {
 type Fact struct{ Key, Value string }
 
 // Page is a title and what has been added to it, in order.
-//
-// It is written without html/template, whose reflection keeps the linker from dropping unused methods
-// anywhere in the program. That costs an idle server some megabytes.
-type Page struct{ out bytes.Buffer }
+type Page struct {
+	title        string
+	header, main *Element
+}
 
-const head = `<!DOCTYPE html>
+// document takes the title element, the style sheet and the body element.
+const document = `<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="generator" content="drayman">
-<title>%s</title>
+%s
+<style>
+%s</style>
+</head>
+%s
+</html>
 `
 
 //go:embed page.css
 var style string
 
-// markup is a constant: a string variable cannot be passed as one by mistake.
-type markup string
-
-// add writes markup with an escaped text in place of each %s, which is between tags or in a quoted attribute.
-func (p *Page) add(format markup, texts ...string) {
-	escaped := make([]any, len(texts))
-	for i, text := range texts {
-		escaped[i] = html.EscapeString(strings.ReplaceAll(text, "\x00", "\uFFFD"))
-	}
-	fmt.Fprintf(&p.out, string(format), escaped...)
-}
-
-// addIf leaves out the markup if its text is empty.
-func (p *Page) addIf(format markup, text string) {
-	if text != "" {
-		p.add(format, text)
-	}
-}
-
 // New starts a page. The subtitle may be empty.
 func New(title, subtitle string) *Page {
-	p := &Page{}
-	p.add(head, title)
-	p.out.WriteString("<style>\n" + style + "</style>\n</head>\n<body>\n")
-	p.add("<header><h1>%s</h1>", title)
-	p.addIf("<p>%s</p>", subtitle)
-	p.add("</header>\n<main>\n")
-	return p
+	header := element("header", element("h1", title))
+	if subtitle != "" {
+		header.add(element("p", subtitle))
+	}
+	return &Page{title: title, header: header, main: element("main")}
 }
 
 // Heading starts a section.
-func (p *Page) Heading(text string) { p.add("<h2>%s</h2>\n", text) }
+func (p *Page) Heading(text string) { p.main.add(element("h2", text)) }
 
 // Text adds a paragraph.
-func (p *Page) Text(text string) { p.add("<p>%s</p>\n", text) }
+func (p *Page) Text(text string) { p.main.add(element("p", text)) }
 
 // Note adds a paragraph that stands out.
 func (p *Page) Note(mark Mark, text string) {
-	p.add("<p class=\"note %s\">%s</p>\n", string(mark), text)
+	p.main.add(element("p", text).with(attrs{"class": "note " + string(mark)}))
 }
 
 // List adds bullet points.
 func (p *Page) List(items ...string) {
-	p.add("<ul>")
+	list := element("ul")
 	for _, item := range items {
-		p.add("<li>%s</li>", item)
+		list.add(element("li", item))
 	}
-	p.add("</ul>\n")
+	p.main.add(list)
 }
 
-// Facts adds a key-value list, less the facts that have no value.
+// Facts adds a key-value list. Facts without a value are left out.
 func (p *Page) Facts(facts ...Fact) {
-	p.add("<dl>")
+	list := element("dl")
 	for _, f := range facts {
 		if f.Value != "" {
-			p.add("<dt>%s</dt><dd>%s</dd>", f.Key, f.Value)
+			list.add(element("dt", f.Key), element("dd", f.Value))
 		}
 	}
-	p.add("</dl>\n")
+	p.main.add(list)
 }
 
 // Table adds a table.
 func (p *Page) Table(t Table) {
 	figures := figureColumns(t.Rows)
-	p.add(`<div class="scroll"><table>`)
-	p.add("\n<thead><tr>")
+	header, body := element("tr"), element("tbody")
 	for i, name := range t.Header {
+		th := element("th", name).with(attrs{"scope": "col"})
 		if figures[i] {
-			p.add(`<th scope="col" class="figure">%s</th>`, name)
-		} else {
-			p.add(`<th scope="col">%s</th>`, name)
+			th.with(attrs{"class": "figure"})
 		}
+		header.add(th)
 	}
-	p.add("</tr></thead>\n<tbody>\n")
 	for _, row := range t.Rows {
-		p.add("<tr>")
+		tr := element("tr")
 		for i, c := range row {
-			p.cell(c, figures[i])
+			tr.add(c.element(figures[i]))
 		}
-		p.add("</tr>\n")
+		body.add(tr)
 	}
-	p.add("</tbody></table></div>\n")
+	p.main.add(div("scroll", element("table", element("thead", header), body)))
 }
 
-func (p *Page) cell(c Cell, isFigure bool) {
-	const longest = 40 // that stays on one line
+func (c Cell) element(isFigure bool) *Element {
+	const longest = 40 // longer text may wrap
 	class := string(c.Mark)
 	if isFigure {
 		class += " figure"
@@ -176,14 +155,20 @@ func (p *Page) cell(c Cell, isFigure bool) {
 	if len(c.Text) > longest {
 		class += " long"
 	}
-	p.add(`<td class="%s"`, class)
-	p.addIf(` title="%s" tabindex="0"`, c.Title)
-	p.add(">%s</td>", c.Text)
+	td := element("td", c.Text).with(attrs{"class": class})
+	if c.Title != "" {
+		td.with(attrs{"title": c.Title, "tabindex": "0"})
+	}
+	return td
 }
 
 // Chart adds a chart. It is drawn at two widths, since shrinking one would make its text unreadable.
 func (p *Page) Chart(c Chart) {
-	fmt.Fprintf(&p.out, "<figure><div class=\"wide\">%s</div><div class=\"narrow\">%s</div></figure>\n", c.SVG(760), c.SVG(360))
+	p.main.add(element("figure", div("wide", c.SVG(760)), div("narrow", c.SVG(360))))
+}
+
+func div(class string, child *Element) *Element {
+	return element("div", child).with(attrs{"class": class})
 }
 
 var figure = regexp.MustCompile(`^[-+−±~<>≤≥ ]*\d[\d.,]*( ?[%×x]| ?[a-zA-Zµ/]{1,8})?$`)
@@ -204,9 +189,12 @@ func figureColumns(rows [][]Cell) map[int]bool {
 	return figures
 }
 
+// Body returns what the page shows.
+func (p *Page) Body() *Element { return element("body", p.header, p.main) }
+
 // HTML returns the whole page.
 func (p *Page) HTML() []byte {
-	return slices.Concat(p.out.Bytes(), []byte("</main>\n</body>\n</html>\n"))
+	return fmt.Appendf(nil, document, element("title", p.title), style, p.Body())
 }
 
 // Write replaces the file at path with the page.

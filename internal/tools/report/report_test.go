@@ -50,7 +50,7 @@ func TestAnyValuesMakeSoundSVG(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		axis := rapid.SampledFrom([]Axis{{}, {Whole: true, Tight: true}, {Log2: true}, {Tight: true}}).Draw(t, "axis")
 		for _, c := range charts("\x00"+rapid.StringN(0, 2, -1).Draw(t, "name"), axis, value.Draw(t, "v"), value.Draw(t, "w")) {
-			svg := c.SVG(360)
+			svg := c.SVG(360).String()
 			if strings.Contains(svg, "NaN") || strings.Contains(svg, "Inf") {
 				t.Fatal(svg)
 			}

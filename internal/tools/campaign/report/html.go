@@ -50,8 +50,18 @@ func Measured(v *campaign.Verdict) string {
 	return strings.Join(parts, ", ")
 }
 
-// HTML writes one page that stands alone. Of a large campaign it shows the models with a task first.
+// HTML writes the page as one file that stands alone.
 func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
+	p, err := m.Page(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(p.HTML())
+	return err
+}
+
+// Page lays out the report. If the campaign has too many models to show, those with a task are preferred.
+func (m Matrix) Page(ctx context.Context) (*page.Page, error) {
 	var tried, others []Row
 	err := m.Rows(ctx, func(r Row) error {
 		into := &others
@@ -64,7 +74,7 @@ func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 		return nil
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rows := append(tried, others[:min(len(others), pageRows-len(tried))]...)
 
@@ -81,12 +91,12 @@ func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 		p.Note(page.Unknown, fmt.Sprintf("These are %d of %d models. The CSV and JSON forms have them all.", len(rows), m.Models))
 	}
 	matrix, reasons := m.tables(rows)
-	if p.Table(matrix); len(reasons.Rows) > 0 {
+	p.Table(matrix)
+	if len(reasons.Rows) > 0 {
 		p.Heading("Verdicts and reasons")
 		p.Table(reasons)
 	}
-	_, err = w.Write(p.HTML())
-	return err
+	return p, nil
 }
 
 func (m Matrix) charts(p *page.Page) {

@@ -12,7 +12,7 @@ const row = run => h('tr', {},
 export const bench = (main, context) => page(main, context, {
   title: 'Bench', about: 'How fast each launch is, and whether it has regressed.', route: 'bench', by: 'model',
   lay({ runs, stored, report: tree }) {
-    if (runs.length === 0) return box(empty('No result is stored yet. Measure a model, and make that its baseline:', 'drayman bench run MODEL --update-best'));
+    if (runs.length === 0) return box(empty('No result is stored yet. Measure a model. Its first run becomes its baseline:', 'drayman bench run MODEL'));
     const charts = report(tree);
     return [
       charts.querySelector('figure') && card('Gates', 'charts', null, charts),
