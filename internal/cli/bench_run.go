@@ -122,7 +122,8 @@ func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
 	if r.Status != sweep.Running {
 		err = cmp.Or(err, e.showResult(r, f.html))
 	}
-	if fmt.Fprintln(e.stderr, "Result:", f.out); r.Status == sweep.Running || r.Status == sweep.Failed {
+	fmt.Fprintln(e.stderr, "Result:", f.out)
+	if r.Status == sweep.Running || r.Status == sweep.Failed {
 		fmt.Fprintf(e.stderr, "To go on from here: %s\n", e.resumeLine(f.out))
 	}
 	if err == nil && r.StoppedAtGate() {

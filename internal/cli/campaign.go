@@ -122,7 +122,8 @@ func (e *env) planTable(ctx context.Context, c app.Campaign) error {
 		add([]string{f.Source, strings.TrimSuffix(f.Target+"/"+f.Kind, "/"), string(f.Screening.Answer), run, f.Reason})
 		return nil
 	})
-	if flush(); err == nil {
+	flush()
+	if err == nil {
 		fmt.Fprintf(e.stdout, "A run would submit %d of %s, as far as budgets and slots allow.\n", submitted, phrase.Count(all, "model and target pair"))
 	}
 	return err

@@ -185,7 +185,8 @@ func (e *env) printMatrix(ctx context.Context, m report.Matrix) error {
 		add(row)
 		return nil
 	})
-	if flush(); err == nil {
+	flush()
+	if err == nil {
 		e.printSummary(m.Summary)
 	}
 	return err

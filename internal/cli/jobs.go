@@ -54,7 +54,8 @@ func (e *env) jobsList(use string) *cobra.Command {
 					fmt.Fprintln(e.stdout, "There are no such jobs. A request with the header `Prefer: respond-async` makes one.")
 					return
 				}
-				if e.showJobs(all.Jobs...); all.HasMore {
+				e.showJobs(all.Jobs...)
+				if all.HasMore {
 					fmt.Fprintln(e.stdout, "and more; raise --limit")
 				}
 			})
@@ -184,7 +185,8 @@ func (e *env) retryAll(ctx context.Context, server admin.Client, query url.Value
 
 func (e *env) showJob(v jobs.View) error {
 	return e.show(v, func() {
-		if e.showJobs(v); v.Outputs != nil {
+		e.showJobs(v)
+		if v.Outputs != nil {
 			text, _ := json.MarshalIndent(v.Outputs, "", "  ") // it was decoded a moment ago
 			fmt.Fprintf(e.stdout, "\n%s\n", text)
 		}

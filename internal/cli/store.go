@@ -39,7 +39,8 @@ func (e *env) storeMove() *cobra.Command {
 			}
 			reporter, stop := progress.New(e.stderr)
 			report, err := k.Move(cmd.Context(), dryRun, reporter)
-			if stop(); err != nil {
+			stop()
+			if err != nil {
 				return err
 			}
 			return e.show(report, func() { e.printMove(report) })

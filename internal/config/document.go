@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"drayman/internal/text/rawjson"
 )
 
 // Value is a part of some other YAML or JSON file, read within the same limits and with the same messages
@@ -166,7 +168,7 @@ func appendJSON(out []byte, n *node) []byte {
 	case mapping:
 		out = append(out, '{')
 		for i, e := range n.entries {
-			out = appendString(append(out, ","[:min(i, 1)]...), e.key.text)
+			out = append(append(out, ","[:min(i, 1)]...), rawjson.Quote(e.key.text)...)
 			out = appendJSON(append(out, ':'), e.value)
 		}
 		return append(out, '}')
@@ -179,10 +181,5 @@ func appendJSON(out []byte, n *node) []byte {
 	if f, err := strconv.ParseFloat(n.text, 64); !n.quoted && err == nil && strings.Trim(n.text, "+-.0123456789eE") == "" && strings.ContainsAny(n.text, ".+") {
 		return strconv.AppendFloat(out, f, 'g', -1, 64)
 	}
-	return appendString(out, n.text)
-}
-
-func appendString(out []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // a string always encodes
-	return append(out, quoted...)
+	return append(out, rawjson.Quote(n.text)...)
 }

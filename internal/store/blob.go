@@ -17,13 +17,6 @@ const (
 	draftLife = time.Hour
 )
 
-// Querier is a pool or a transaction.
-type Querier interface {
-	ExecContext(context.Context, string, ...any) (sql.Result, error)
-	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
-	QueryRowContext(context.Context, string, ...any) *sql.Row
-}
-
 // Draft writes a file's bytes to PostgreSQL, a chunk at a time, and holds no connection in between.
 type Draft struct {
 	ctx    context.Context
@@ -78,10 +71,10 @@ func (d *Draft) one(result sql.Result, err error) error {
 	return nil
 }
 
-// Discard spares a file that was kept, as by a commit whose answer was lost. What it cannot delete at
-// once is left to SweepDrafts.
+// Discard deletes the draft, unless Keep has been committed, which may have happened even if the commit seemed to fail.
+// A draft that cannot be deleted at once is left to SweepDrafts.
 func (d *Draft) Discard() {
-	_, _ = d.db.ExecContext(WithPatience(context.WithoutCancel(d.ctx), pingLimit), "DELETE FROM file_contents WHERE id = $1 AND size IS NULL", d.id)
+	_, _ = d.db.ExecContext(WithTimeout(context.WithoutCancel(d.ctx), pingLimit), "DELETE FROM file_contents WHERE id = $1 AND size IS NULL", d.id)
 }
 
 // SweepDrafts deletes those whose writers have gone.

@@ -13,29 +13,29 @@ import (
 )
 
 const (
-	// Patience bounds a statement on PostgreSQL, and the wait for each of its rows. Large arguments get more.
-	Patience = 10 * time.Second
+	// DefaultTimeout bounds a statement on PostgreSQL, and the wait for each of its rows. Large arguments get more.
+	DefaultTimeout = 10 * time.Second
 	// slowestLink is in bytes a second.
 	slowestLink = 1 << 20
 	// pingLimit bounds the test of a pooled connection, which costs only a new one if it fails.
 	pingLimit = time.Second
 )
 
-type patienceKey struct{}
+type timeoutKey struct{}
 
-// WithPatience gives each statement under ctx another bound than Patience.
-func WithPatience(ctx context.Context, limit time.Duration) context.Context {
-	return context.WithValue(ctx, patienceKey{}, limit)
+// WithTimeout gives each statement under ctx a time limit other than DefaultTimeout.
+func WithTimeout(ctx context.Context, limit time.Duration) context.Context {
+	return context.WithValue(ctx, timeoutKey{}, limit)
 }
 
-func bound(ctx context.Context, args []driver.NamedValue) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, patience(ctx, args))
+func withDeadline(ctx context.Context, args []driver.NamedValue) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, statementTimeout(ctx, args))
 }
 
-func patience(ctx context.Context, args []driver.NamedValue) time.Duration {
-	limit, set := ctx.Value(patienceKey{}).(time.Duration)
+func statementTimeout(ctx context.Context, args []driver.NamedValue) time.Duration {
+	limit, set := ctx.Value(timeoutKey{}).(time.Duration)
 	if !set {
-		limit = Patience
+		limit = DefaultTimeout
 	}
 	bytes := 0
 	for _, arg := range args {
@@ -79,14 +79,14 @@ func (c *conn) CheckNamedValue(arg *driver.NamedValue) error {
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	ctx, cancel := bound(ctx, args)
+	ctx, cancel := withDeadline(ctx, args)
 	defer cancel()
 	result, err := c.stdConn.ExecContext(ctx, query, args)
 	return result, c.explain(err)
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	r := &rows{c: c, limit: patience(ctx, args)}
+	r := &rows{c: c, limit: statementTimeout(ctx, args)}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
 	r.timer = time.AfterFunc(r.limit, func() { r.cancel(context.DeadlineExceeded) })
 	var err error
@@ -103,7 +103,7 @@ func (c *conn) PrepareContext(_ context.Context, query string) (driver.Stmt, err
 }
 
 func (c *conn) Ping(ctx context.Context) error {
-	ctx, cancel := bound(ctx, nil)
+	ctx, cancel := withDeadline(ctx, nil)
 	defer cancel()
 	return c.stdConn.Ping(ctx)
 }
@@ -145,7 +145,7 @@ func (t transaction) Commit() error {
 }
 
 func (t transaction) Rollback() error {
-	_, err := t.c.ExecContext(WithPatience(t.ctx, pingLimit), "ROLLBACK", nil)
+	_, err := t.c.ExecContext(WithTimeout(t.ctx, pingLimit), "ROLLBACK", nil)
 	return err
 }
 

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,11 +47,11 @@ func DiskIsFull(dir string) bool {
 // Peek opens a state folder's database only to read it, and does so on a full disk too.
 func Peek(stateDir string) (*sql.DB, error) {
 	path := filepath.Join(stateDir, FileName)
-	options := "mode=ro&_pragma=busy_timeout(10000)"
+	options := readOnlyOptions
 	if _, err := os.Stat(path + LogSuffix); err != nil {
 		options = "immutable=1" // nobody has it open, and a reader would otherwise have to make the log's index
 	}
-	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String())
+	return sql.Open("sqlite", fileURL(path, options))
 }
 
 // Verify reads the whole of a state folder's database, and writes nothing to it. If Damaged is true of

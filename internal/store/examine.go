@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -22,7 +21,7 @@ func Examine(ctx context.Context, url, password string) (f Findings, err error) 
 		return f, err
 	}
 	f.Name = describe(cfg)
-	ctx, cancel := bound(ctx, nil)
+	ctx, cancel := withDeadline(ctx, nil)
 	defer cancel()
 	conn, err := pgx.ConnectConfig(ctx, cfg)
 	if err == nil {
@@ -36,11 +35,7 @@ func Examine(ctx context.Context, url, password string) (f Findings, err error) 
 }
 
 func examine(ctx context.Context, conn *pgx.Conn) (warnings []string, err error) {
-	steps, err := fs.Glob(postgresMigrations, "postgres/*.sql")
-	if err != nil {
-		return nil, err
-	}
-	format, err := greet(ctx, conn, len(steps))
+	format, err := startSession(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
@@ -49,11 +44,11 @@ func examine(ctx context.Context, conn *pgx.Conn) (warnings []string, err error)
 		current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'`).Scan(&mayCreate, &durable); err != nil {
 		return nil, err
 	}
-	if format < len(steps) && !mayCreate {
+	if format < len(postgresSteps) && !mayCreate {
 		return nil, refusal("its tables cannot be made" + mustOwn)
 	}
-	if format > 0 && format < len(steps) {
-		warnings = append(warnings, fmt.Sprintf("the database will be brought from format %d to %d, which older nodes refuse; upgrade them too", format, len(steps)))
+	if format > 0 && format < len(postgresSteps) {
+		warnings = append(warnings, fmt.Sprintf("the database will be brought from format %d to %d, which older nodes refuse; upgrade them too", format, len(postgresSteps)))
 	}
 	if !durable {
 		warnings = append(warnings, "PostgreSQL has `fsync` or `synchronous_commit` off, so a crash of its host can lose jobs that were accepted")

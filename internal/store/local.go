@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// startPatience is how long a start waits for the database to be verified. A large one is in use meanwhile.
-	startPatience = 2 * time.Second
-	// verifyRest is how many times longer than a verification the pause before the next one is.
-	verifyRest = 500
-	lookEvery  = time.Second
+	// verifyWait is how long a start waits for the database to be verified. A large one is in use meanwhile.
+	verifyWait = 2 * time.Second
+	// verifyPauseFactor is how many times longer than a verification the pause before the next one is.
+	verifyPauseFactor = 500
+	checkEvery        = time.Second
 )
 
 // fault is why the state folder's database cannot be used. Any caller may read it, so it names no path.
@@ -79,7 +79,7 @@ func OpenLocal(ctx context.Context, stateDir string) (*Local, error) {
 	l.watching.Go(func() { l.watch(life, sync.OnceFunc(func() { close(verified) })) })
 	select {
 	case <-verified:
-	case <-time.After(startPatience):
+	case <-time.After(verifyWait):
 	}
 	return l, nil
 }
@@ -110,7 +110,7 @@ func (l *Local) open(ctx context.Context) error {
 }
 
 // watch opens the database once there is room, and verifies it at the start and after its file has changed.
-func (l *Local) watch(ctx context.Context, looked func()) {
+func (l *Local) watch(ctx context.Context, firstCheckDone func()) {
 	var verified, due time.Time // the time of the file as it was verified, and the earliest for the next
 	for {
 		if errors.Is(l.Fault(), errNoRoom) {
@@ -120,10 +120,10 @@ func (l *Local) watch(ctx context.Context, looked func()) {
 		if err == nil && l.Fault() == nil && !info.ModTime().Equal(verified) && time.Now().After(due) {
 			began := time.Now()
 			_ = l.explain(Verify(ctx, l.dir)) // Fault tells
-			verified, due = info.ModTime(), time.Now().Add(verifyRest*time.Since(began))
+			verified, due = info.ModTime(), time.Now().Add(verifyPauseFactor*time.Since(began))
 		}
-		looked()
-		if !sleep.For(ctx, lookEvery) {
+		firstCheckDone()
+		if !sleep.For(ctx, checkEvery) {
 			return
 		}
 	}

@@ -16,23 +16,23 @@ type DB interface {
 	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
 }
 
-// Begin starts a transaction that runs alone among those of its name. SQLite runs every one alone.
+// Begin starts a transaction that excludes all others of the same name. On SQLite every transaction excludes all others.
 func Begin(ctx context.Context, db DB, name string) (*sql.Tx, error) {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil || !Postgres(db) {
 		return tx, err
 	}
-	if err := Alone(ctx, tx, name); err != nil {
+	if err := LockTx(ctx, tx, name); err != nil {
 		_ = tx.Rollback() // the first error says it all
 		return nil, err
 	}
 	return tx, nil
 }
 
-// Alone makes the rest of a transaction on PostgreSQL one of that name.
-func Alone(ctx context.Context, tx *sql.Tx, name string) error {
-	if _, set := ctx.Value(patienceKey{}).(time.Duration); !set {
-		ctx = WithPatience(ctx, 2*Patience) // longer than the server waits for a holder that has frozen
+// LockTx takes PostgreSQL's advisory lock of that name until the transaction ends.
+func LockTx(ctx context.Context, tx *sql.Tx, name string) error {
+	if _, set := ctx.Value(timeoutKey{}).(time.Duration); !set {
+		ctx = WithTimeout(ctx, 2*DefaultTimeout) // longer than the server waits for a holder that has frozen
 	}
 	_, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock("+lockKey+")", name)
 	return err
@@ -46,7 +46,7 @@ func ForUpdate(db DB) string {
 	return ""
 }
 
-// watchEvery is how often held locks are confirmed. With Patience it is less than the 25 s after which
+// watchEvery is how often held locks are confirmed. With DefaultTimeout it is less than the 25 s after which
 // the server gives up a silent host.
 const watchEvery = time.Second
 
@@ -86,7 +86,7 @@ func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
 		}
 		l.held = map[string]*Lock{}
 	}
-	defer l.rest()
+	defer l.closeIfUnused()
 	if taken, err := l.ask("SELECT pg_try_advisory_lock("+lockKey+")", name); !taken {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func (l *Locks) ask(query string, args ...any) (yes bool, err error) {
 	return yes, err
 }
 
-func (l *Locks) rest() {
+func (l *Locks) closeIfUnused() {
 	if l.conn != nil && len(l.held) == 0 {
 		l.conn.Close()
 		l.conn = nil
@@ -136,10 +136,11 @@ func (k *Lock) Confirm() error {
 func (k *Lock) Release() {
 	k.of.mu.Lock()
 	defer k.of.mu.Unlock()
-	if k.watch.Stop(); k.ctx.Err() == nil {
+	k.watch.Stop()
+	if k.ctx.Err() == nil {
 		k.end(nil)
 		delete(k.of.held, k.name)
 		_, _ = k.of.ask("SELECT pg_advisory_unlock("+lockKey+")", k.name) // a failure frees it too
-		k.of.rest()
+		k.of.closeIfUnused()
 	}
 }

@@ -27,9 +27,9 @@ const (
 	poolSize = 10
 	// connectLimit bounds the opening of a connection, unless the URL has connect_timeout.
 	connectLimit = 3 * time.Second
-	// restAfterSilence is how long callers are refused at once after a connection got no answer. Without
+	// timeoutBackoff is how long callers are refused at once after an attempt to connect has timed out. Without
 	// it, those who wait for the pool would each sit out connectLimit in turn.
-	restAfterSilence = time.Second
+	timeoutBackoff = time.Second
 )
 
 // postgresMigrations run in name order, and the count applied is the format. A released one never changes.
@@ -37,10 +37,12 @@ const (
 //go:embed postgres/*.sql
 var postgresMigrations embed.FS
 
+var postgresSteps, _ = fs.Glob(postgresMigrations, "postgres/*.sql") // the pattern is valid
+
 // Connect returns a pool for a PostgreSQL database, without reaching it yet. A password overrides the URL's.
 //
 // Each new connection first brings the database to the current format, so one that is down at the start
-// needs no further care. Each statement ends within Patience. Any string can be stored and comes back
+// needs no further care. Each statement ends within DefaultTimeout. Any string can be stored and comes back
 // as it was, as in SQLite. No error holds the password.
 func Connect(url, password string) (*sql.DB, error) {
 	cfg, err := configure(url, password)
@@ -72,7 +74,7 @@ func configure(url, password string) (*pgx.ConnConfig, error) {
 	return cfg, nil
 }
 
-// parseURL keeps the parser's words to itself: they quote parts of a URL whose password is not escaped.
+// parseURL does not pass on the parser's errors, because they may quote a password that was not escaped.
 func parseURL(url string) (*pgx.ConnConfig, error) {
 	_, rest, _ := strings.Cut(url, "://")
 	user, after, hasUser := strings.Cut(rest, "@")
@@ -111,9 +113,9 @@ type connector struct {
 	name  string
 	limit time.Duration
 
-	mu       sync.Mutex
-	silence  error // of the last attempt, if it got no answer
-	silentAt time.Time
+	mu         sync.Mutex
+	timeoutErr error // of the last attempt that timed out
+	timedOutAt time.Time
 }
 
 func (c *connector) Driver() driver.Driver { return c }
@@ -121,7 +123,7 @@ func (c *connector) Driver() driver.Driver { return c }
 func (c *connector) Open(string) (driver.Conn, error) { return c.Connect(context.Background()) }
 
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
-	if err := c.resting(); err != nil {
+	if err := c.recentTimeout(); err != nil {
 		return nil, err
 	}
 	dialing, cancel := context.WithTimeout(ctx, c.limit)
@@ -140,17 +142,17 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 	down := &downError{c.name, err}
 	if ctx.Err() == nil && timedOut(err) {
 		c.mu.Lock()
-		c.silence, c.silentAt = down, time.Now()
+		c.timeoutErr, c.timedOutAt = down, time.Now()
 		c.mu.Unlock()
 	}
 	return nil, down
 }
 
-func (c *connector) resting() error {
+func (c *connector) recentTimeout() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if time.Since(c.silentAt) < restAfterSilence {
-		return c.silence
+	if time.Since(c.timedOutAt) < timeoutBackoff {
+		return c.timeoutErr
 	}
 	return nil
 }
@@ -163,20 +165,16 @@ const sessionSettings = `SELECT count(set_config(name, value, false)), to_regcla
 	) AS wanted (name, value) USING (name) WHERE source <> 'client'`
 
 func prepare(ctx context.Context, conn *pgx.Conn) error {
-	steps, err := fs.Glob(postgresMigrations, "postgres/*.sql")
-	if err != nil {
-		return err
-	}
-	if format, err := greet(ctx, conn, len(steps)); err != nil || format == len(steps) {
+	if format, err := startSession(ctx, conn); err != nil || format == len(postgresSteps) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return migratePostgres(ctx, tx.Conn(), steps) })
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return migratePostgres(ctx, tx.Conn()) })
 }
 
-// greet sets a new session up, and returns the database's format.
-func greet(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {
+// startSession checks the server, applies sessionSettings, and returns the database's format.
+func startSession(ctx context.Context, conn *pgx.Conn) (format int, err error) {
 	status := conn.PgConn().ParameterStatus
 	if encoding := status("server_encoding"); encoding != "UTF8" && encoding != "SQL_ASCII" {
 		return 0, refusal(fmt.Sprintf("its encoding is %s; make one with `createdb --encoding UTF8 --template template0`", encoding))
@@ -188,21 +186,21 @@ func greet(ctx context.Context, conn *pgx.Conn, known int) (format int, err erro
 	if status("in_hot_standby") == "on" {
 		return 0, errors.New("it is a standby; name the primary, or both with ?target_session_attrs=read-write")
 	}
-	ctx, cancel := bound(ctx, nil)
+	ctx, cancel := withDeadline(ctx, nil)
 	defer cancel()
 	var exists bool
 	if err := conn.QueryRow(ctx, sessionSettings).Scan(nil, &exists); err != nil || !exists {
 		return 0, err
 	}
-	return readFormat(ctx, conn, known)
+	return readFormat(ctx, conn)
 }
 
-func readFormat(ctx context.Context, conn *pgx.Conn, known int) (format int, err error) {
+func readFormat(ctx context.Context, conn *pgx.Conn) (format int, err error) {
 	err = conn.QueryRow(ctx, "SELECT coalesce(max(format), 0) FROM drayman_format").Scan(&format)
-	return format, cmp.Or(err, checkFormat(format, known))
+	return format, cmp.Or(err, checkFormat(format, len(postgresSteps)))
 }
 
-func migratePostgres(ctx context.Context, conn *pgx.Conn, steps []string) error {
+func migratePostgres(ctx context.Context, conn *pgx.Conn) error {
 	// Nodes that start together take turns, and the later ones find nothing to do.
 	if _, err := conn.Exec(ctx, "SELECT pg_advisory_xact_lock("+lockKey+")", "migration"); err != nil {
 		return err
@@ -210,11 +208,11 @@ func migratePostgres(ctx context.Context, conn *pgx.Conn, steps []string) error 
 	if _, err := conn.Exec(ctx, "CREATE TABLE IF NOT EXISTS drayman_format (format INTEGER PRIMARY KEY, applied TIMESTAMPTZ NOT NULL DEFAULT now())"); err != nil {
 		return err
 	}
-	format, err := readFormat(ctx, conn, len(steps))
+	format, err := readFormat(ctx, conn)
 	if err != nil {
 		return err
 	}
-	for i, name := range steps[format:] {
+	for i, name := range postgresSteps[format:] {
 		script, err := postgresMigrations.ReadFile(name)
 		if err != nil {
 			return err

@@ -30,6 +30,8 @@ const FileName = "drayman.db"
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+var sqliteSteps, _ = fs.Glob(migrations, "migrations/*.sql") // the pattern is valid
+
 // Open opens or creates the database, and brings it to the current version.
 func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 	path := filepath.Join(stateDir, FileName)
@@ -64,15 +66,12 @@ func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 var writerPragmas = []string{"journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "secure_delete(FAST)"}
 
 // Format is the version of the SQLite file that this drayman writes.
-func Format() int {
-	steps, _ := fs.Glob(migrations, "migrations/*.sql") // the pattern is valid
-	return len(steps)
-}
+func Format() int { return len(sqliteSteps) }
 
 // ReadOnly opens a state folder's database as it is, whatever its format, and never writes to it.
 func ReadOnly(ctx context.Context, stateDir string) (*sql.DB, error) {
 	path := filepath.Join(stateDir, FileName)
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&_pragma=busy_timeout(10000)"}).String())
+	db, err := sql.Open("sqlite", fileURL(path, readOnlyOptions))
 	if err != nil {
 		return nil, err
 	}
@@ -102,16 +101,22 @@ func connect(path string, pragmas ...string) (*sql.DB, error) {
 	return sql.OpenDB(connector), nil
 }
 
+const readOnlyOptions = "mode=ro&_pragma=busy_timeout(10000)"
+
+func fileURL(path, options string) string {
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: options}).String()
+}
+
 // fileConnector opens connections to a SQLite file.
 type fileConnector struct{ driver.Connector }
 
 func newFileConnector(path string, pragmas []string) (fileConnector, error) {
 	options := url.Values{"_pragma": append([]string{"busy_timeout(10000)"}, pragmas...), "_txlock": {"immediate"}}
-	inner, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String())
+	inner, err := sqlite.NewConnector(fileURL(path, options.Encode()))
 	return fileConnector{inner}, err
 }
 
-// Connect has the log and its index stay after the last connection, so that the next start needs no room on the disk.
+// Connect keeps the write-ahead log and its index on disk after the last connection, so that the next start needs no room on the disk.
 func (c fileConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
 	if control, ok := conn.(sqlite.FileControl); ok && err == nil {
@@ -128,10 +133,6 @@ func Full(err error) bool {
 
 // Migrate brings a SQLite file up to a format.
 func Migrate(ctx context.Context, db *sql.DB, format int) error {
-	steps, err := fs.Glob(migrations, "migrations/*.sql")
-	if err != nil {
-		return err
-	}
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
@@ -141,10 +142,10 @@ func Migrate(ctx context.Context, db *sql.DB, format int) error {
 	if err := tx.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err != nil {
 		return err
 	}
-	if err := cmp.Or(checkFormat(version, len(steps)), checkFormat(format, len(steps))); err != nil {
+	if err := cmp.Or(checkFormat(version, Format()), checkFormat(format, Format())); err != nil {
 		return err
 	}
-	for i, name := range steps[version:format] {
+	for i, name := range sqliteSteps[version:format] {
 		script, err := migrations.ReadFile(name)
 		if err != nil {
 			return err

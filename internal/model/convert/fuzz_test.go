@@ -36,7 +36,7 @@ func FuzzDir(f *testing.F) {
 		defer testkit.Save(t, dir, name, old)
 		testkit.Save(t, dir, name, slices.Concat(data, old[min(len(old), 2048):])) // the weights stay
 		if convert.Dir(t.Context(), dir, out, convert.Options{}) == nil {
-			if err := gguf.Check(out); err != nil {
+			if _, err := gguf.Open(out); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -109,7 +109,8 @@ func hashAll(ctx context.Context, todo map[Stamp]string, o Options) map[Stamp]Su
 	defer func() { task.End(ctx.Err()) }()
 
 	var group errgroup.Group
-	if group.SetLimit(runtime.GOMAXPROCS(0)); o.Gentle {
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	if o.Gentle {
 		group.SetLimit(1)
 	}
 	var mu sync.Mutex

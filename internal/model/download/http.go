@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"sync"
 	"time"
+
+	"drayman/internal/sys/sleep"
 )
 
 const (
@@ -94,10 +96,8 @@ func retry(ctx context.Context, try func() (further bool, err error)) error {
 		if !again || failures == tries || pause > longestWait {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -130,10 +130,10 @@ func TestCheckNamesTheCause(t *testing.T) {
 		"1099511627776 metadata": with(16, 1<<40),
 		"header claims more":     with(24, math.MaxUint64),
 	} {
-		wantError(t, gguf.Check(save(t, data)), want)
+		wantError(t, check(save(t, data)), want)
 	}
-	wantError(t, gguf.Check(t.TempDir()), "is a folder")
-	if err := gguf.Check(filepath.Join(t.TempDir(), "none.gguf")); !errors.Is(err, fs.ErrNotExist) {
+	wantError(t, check(t.TempDir()), "is a folder")
+	if err := check(filepath.Join(t.TempDir(), "none.gguf")); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gave %v", err)
 	}
 }
@@ -142,7 +142,7 @@ func TestDamageNeverPanics(t *testing.T) {
 	whole := sample(t)
 	path := save(t, whole)
 	for i := range len(whole) - 544 {
-		if err := os.WriteFile(path, whole[:i], 0o600); err != nil || gguf.Check(path) == nil {
+		if err := os.WriteFile(path, whole[:i], 0o600); err != nil || check(path) == nil {
 			t.Fatalf("a file cut to %d bytes passed (%v)", i, err)
 		}
 		damaged := bytes.Clone(whole)
@@ -150,7 +150,7 @@ func TestDamageNeverPanics(t *testing.T) {
 		if err := os.WriteFile(path, damaged, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if err := gguf.Check(path); err != nil && !strings.Contains(err.Error(), path) {
+		if err := check(path); err != nil && !strings.Contains(err.Error(), path) {
 			t.Errorf("byte %d: %v does not name the file", i, err)
 		}
 	}
@@ -162,15 +162,15 @@ func TestShards(t *testing.T) {
 	if err != nil || len(m.Files) != 3 || len(m.Tensors) != 21 {
 		t.Fatalf("got %+v, %v", m, err)
 	}
-	wantError(t, gguf.Check(m.Files[1]), "name the first part, "+first)
+	wantError(t, check(m.Files[1]), "name the first part, "+first)
 	if err := os.Rename(m.Files[2], m.Files[1]); err != nil {
 		t.Fatal(err)
 	}
-	wantError(t, gguf.Check(first), "is not part 2")
+	wantError(t, check(first), "is not part 2")
 	if err := os.Remove(m.Files[1]); err != nil {
 		t.Fatal(err)
 	}
-	wantError(t, gguf.Check(first), "part 2 of 3 of a split model: "+m.Files[1]+" does not exist")
+	wantError(t, check(first), "part 2 of 3 of a split model: "+m.Files[1]+" does not exist")
 }
 
 func TestWriteRefusesWrongData(t *testing.T) {
@@ -200,4 +200,9 @@ func TestQ8(t *testing.T) {
 	if got := gguf.Q8.Append(nil, values); !bytes.Equal(got, want) {
 		t.Errorf("got %x", got)
 	}
+}
+
+func check(path string) error {
+	_, err := gguf.Open(path)
+	return err
 }

@@ -23,14 +23,8 @@ type Model struct {
 	Meta Metadata
 }
 
-// Check reports whether the model at path is there and whole, with all of its shards.
-// It reads only headers, and its errors name the file, the cause and the next step.
-func Check(path string) error {
-	_, err := Open(path)
-	return err
-}
-
 // Open reads and checks the headers of a model. A split model is named by its first shard.
+// Its errors name the file, the cause and the next step.
 func Open(path string) (*Model, error) { return OpenWith(openFile, path) }
 
 // Opener returns a file's content and size. Only its start is read.

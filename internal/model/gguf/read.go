@@ -126,7 +126,8 @@ func (d *decoder) uint(bytes int) uint64 {
 	var word [8]byte
 	b, _ := d.r.Peek(bytes) // skip reports a short read
 	copy(word[:], b)
-	if d.skip(uint64(bytes)); d.err != nil {
+	d.skip(uint64(bytes))
+	if d.err != nil {
 		return 0
 	}
 	return binary.LittleEndian.Uint64(word[:])
@@ -155,7 +156,8 @@ func (d *decoder) string() string {
 		d.skip(n)
 		return ""
 	}
-	if d.keep(n); !d.advance(n) {
+	d.keep(n)
+	if !d.advance(n) {
 		return ""
 	}
 	b := make([]byte, n)

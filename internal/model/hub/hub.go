@@ -49,7 +49,7 @@ type Client struct {
 	tokenVar string
 	offline  bool
 	stall    time.Duration
-	waits    progress.Reporter // nil unless it is patient
+	waits    progress.Reporter // told of waits for a rate limit; nil if the client does not wait
 }
 
 // New returns a client for the repository of src, set up from the environment.
@@ -162,7 +162,7 @@ func (c *Client) header() http.Header {
 }
 
 func (c *Client) getJSON(ctx context.Context, address string, into any) (http.Header, error) {
-	return c.within(ctx, false, func() (http.Header, error) {
+	return c.rateLimited(ctx, false, func() (http.Header, error) {
 		body, header, err := download.Page(ctx, address, c.header())
 		if err == nil && json.Unmarshal(body, into) != nil {
 			err = errNotAHub

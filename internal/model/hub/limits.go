@@ -10,13 +10,14 @@ import (
 	"time"
 
 	"drayman/internal/model/download"
+	"drayman/internal/sys/sleep"
 	"drayman/internal/text/progress"
 )
 
 const (
 	longestReset = 6 * time.Minute  // Hugging Face counts in windows of five
-	unsaidReset  = 30 * time.Second // where a hub refuses without saying for how long
-	mostResets   = 3                // for one request
+	defaultReset = 30 * time.Second // where a hub refuses without saying for how long
+	maxResets    = 3                // for one request
 )
 
 // quota is one of a hub's allowances: files are counted apart from the API, and by token.
@@ -25,17 +26,17 @@ type quota struct {
 	files           bool
 }
 
-// spent has the time at which each quota that is used up comes back. All of the process's clients share it.
-var spent sync.Map
+// resetTimes has the time at which each quota that is used up comes back. All of the process's clients share it.
+var resetTimes sync.Map
 
-// Patient returns a client that waits when a rate limit is reached, or about to be, and says so to p, which may be nil.
-func (c Client) Patient(p progress.Reporter) *Client {
+// WaitingOutLimits returns a client that waits when a rate limit is reached, or about to be, and says so to p, which may be nil.
+func (c Client) WaitingOutLimits(p progress.Reporter) *Client {
 	c.waits = cmp.Or(p, progress.Discard)
 	return &c
 }
 
-// within makes a request within the hub's rate limit, if the client is patient.
-func (c *Client) within(ctx context.Context, files bool, request func() (http.Header, error)) (http.Header, error) {
+// rateLimited makes a request within the hub's rate limit, if the client waits for that.
+func (c *Client) rateLimited(ctx context.Context, files bool, request func() (http.Header, error)) (http.Header, error) {
 	switch {
 	case c.offline:
 		return nil, errOffline
@@ -51,19 +52,19 @@ func (c *Client) within(ctx context.Context, files bool, request func() (http.He
 		status, refused := errors.AsType[*download.StatusError](err)
 		if !refused || status.Status != http.StatusTooManyRequests {
 			if reset := download.UsedUp(header); reset > 0 {
-				spent.Store(q, time.Now().Add(min(reset, longestReset)))
+				resetTimes.Store(q, time.Now().Add(min(reset, longestReset)))
 			}
 			return header, err
 		}
-		if resets == mostResets || status.RetryAfter > longestReset {
+		if resets == maxResets || status.RetryAfter > longestReset {
 			return nil, err
 		}
-		spent.Store(q, time.Now().Add(cmp.Or(status.RetryAfter, unsaidReset<<resets)))
+		resetTimes.Store(q, time.Now().Add(cmp.Or(status.RetryAfter, defaultReset<<resets)))
 	}
 }
 
 func (c *Client) await(ctx context.Context, q quota) (err error) {
-	value, _ := spent.Load(q)
+	value, _ := resetTimes.Load(q)
 	back, _ := value.(time.Time)
 	wait := time.Until(back)
 	if wait <= 0 {
@@ -74,10 +75,6 @@ func (c *Client) await(ctx context.Context, q quota) (err error) {
 		note += fmt.Sprintf(" (setting %s raises the limit)", c.tokenVar)
 	}
 	progress.Note(c.waits, note)
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(wait):
-		return nil
-	}
+	sleep.For(ctx, wait)
+	return ctx.Err()
 }

@@ -26,7 +26,7 @@ func (c *Client) ReadAt(ctx context.Context, commit string, f File, offset, leng
 	if length <= 0 {
 		return nil, nil
 	}
-	_, err = c.within(ctx, true, func() (header http.Header, err error) {
+	_, err = c.rateLimited(ctx, true, func() (header http.Header, err error) {
 		body, header, err = download.Range(ctx, c.fileURL(commit, f.Path), c.header(), offset, length)
 		return header, err
 	})

@@ -94,7 +94,7 @@ func Search(ctx context.Context, q Query, p progress.Reporter) iter.Seq2[Info, e
 			yield(Info{}, err)
 			return
 		}
-		c = c.Patient(p)
+		c = c.WaitingOutLimits(p)
 		pages, given := c.searchHuggingFace, 0
 		if q.Hub == ModelScope {
 			pages = c.searchModelScope

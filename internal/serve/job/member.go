@@ -172,7 +172,7 @@ func (m *member) step(work context.Context) time.Duration {
 }
 
 func (m *member) tend(work context.Context) (pause time.Duration, err error) {
-	ctx := store.WithPatience(context.WithoutCancel(work), silence)
+	ctx := store.WithTimeout(context.WithoutCancel(work), silence)
 	defer func() {
 		if err != nil { // a claim may have been made all the same
 			m.hangUp()

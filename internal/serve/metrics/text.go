@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// text writes Prometheus's text format, version 0.0.4. client_golang would bring protobuf into the binary,
-// whose pages an idle server has no room for.
+// text writes Prometheus's text format, version 0.0.4. Unlike client_golang, it also lists the families that have no
+// samples yet, so a scrape always shows every metric that the server has.
 type text struct {
 	out  []byte
 	name string // of the family that is being written

@@ -119,7 +119,7 @@ func (s *Server) makeTemplate() error {
 		return err
 	}
 	defer db.Close()
-	return db.PingContext(store.WithPatience(context.Background(), time.Minute))
+	return db.PingContext(store.WithTimeout(context.Background(), time.Minute))
 }
 
 func (s *Server) url(database string) string {

@@ -27,7 +27,8 @@ func Parse(text []byte) (Object, error) {
 	if err := s.value(0); err != nil {
 		return Object{}, err
 	}
-	if s.peek(); s.at < len(s.text) {
+	s.peek()
+	if s.at < len(s.text) {
 		return Object{}, s.want("nothing more")
 	}
 	return Object{text: s.text, fields: s.fields, long: s.long, values: s.values}, nil
@@ -157,7 +158,8 @@ func (s *scanner) member(depth int) error {
 		return err
 	}
 	quoted := s.text[start:s.at]
-	if s.peek(); !s.take(':') {
+	s.peek()
+	if !s.take(':') {
 		return s.want(`":"`)
 	}
 	s.peek()

@@ -147,7 +147,8 @@ func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	if nodes != nil {
 		wg.Go(func() { errs[len(lanes)+1] = nodes.run(ctx, mode) })
 	}
-	if wg.Wait(); ctx.Err() != nil {
+	wg.Wait()
+	if ctx.Err() != nil {
 		return nil
 	}
 	return errors.Join(errs...)
@@ -189,11 +190,13 @@ func (a *Agent) dispatchers() (lanes []*dispatcher) {
 func (a *Agent) rescan(ctx context.Context, err error) {
 	for ctx.Err() == nil {
 		wait := a.File.Policy.Rescan
-		if a.note("", err); err != nil {
+		a.note("", err)
+		if err != nil {
 			wait = min(wait, maxFaultWait)
 			a.Say(fmt.Sprintf("%v; trying again in %s", err, wait))
 		}
-		if a.Clock.Sleep(ctx, a.Clock.Now().Add(wait)); ctx.Err() == nil {
+		a.Clock.Sleep(ctx, a.Clock.Now().Add(wait))
+		if ctx.Err() == nil {
 			err = a.discover(ctx)
 		}
 	}
@@ -203,7 +206,8 @@ func (l *dispatcher) run(ctx context.Context, mode Mode) error {
 	faults, said := 0, ""
 	for ctx.Err() == nil {
 		p, err := l.step(ctx)
-		if l.note(l.name, err); err != nil && ctx.Err() == nil {
+		l.note(l.name, err)
+		if err != nil && ctx.Err() == nil {
 			faults++
 			if mode == Once || mode == UntilDone && faults >= maxFaults {
 				return fmt.Errorf("%s: %w", l.label, err)

@@ -183,7 +183,8 @@ func (l *dispatcher) send(ctx context.Context, claim Claim, i Intent, h hold) er
 	if i.Status == Queued {
 		return fmt.Errorf("submitting %s: %s", i.Model, i.Reason)
 	}
-	if l.tell(i); l.name == KindLocal && i.Status == Active {
+	l.tell(i)
+	if l.name == KindLocal && i.Status == Active {
 		return l.runHere(ctx, i)
 	}
 	return nil

@@ -107,7 +107,8 @@ func Load(path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if f.read(root, dir); root.Err() != nil {
+	f.read(root, dir)
+	if root.Err() != nil {
 		return nil, root.Err()
 	}
 	f.Edition = digest(f.Name, f.Sources, f.Policy, f.Targets)[:16]

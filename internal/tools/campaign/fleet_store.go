@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"time"
 
+	"drayman/internal/store"
 	"drayman/internal/tools/campaign/screen"
 )
 
@@ -37,7 +38,7 @@ type Assignment struct {
 const unclaimedNow = `NOT EXISTS (SELECT 1 FROM campaign_claims WHERE intent = i.id
 	AND greatest(until_at, pg_postmaster_start_time() + $2 * interval '1 millisecond') > clock_timestamp())`
 
-func databaseNow(ctx context.Context, q querier) (now time.Time, err error) {
+func databaseNow(ctx context.Context, q store.Reader) (now time.Time, err error) {
 	err = q.QueryRowContext(ctx, `SELECT clock_timestamp()`).Scan(&now)
 	return now, err
 }
@@ -87,7 +88,7 @@ func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent
 }
 
 // overBudget returns the database's time, and the budget that forbids the intent's campaign one more task then, if any.
-func (i Intent) overBudget(ctx context.Context, q querier) (now time.Time, budget string, err error) {
+func (i Intent) overBudget(ctx context.Context, q store.Reader) (now time.Time, budget string, err error) {
 	now, err = databaseNow(ctx, q)
 	if err != nil {
 		return now, "", err
@@ -173,7 +174,7 @@ func (a *Assignment) end(ctx context.Context, i Intent, reply string) error {
 }
 
 func (s Store) countBacklogs(ctx context.Context, campaign string) (all []Backlog, err error) {
-	err = eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+	err = store.EachRow(ctx, s.DB, func(rows *sql.Rows) error {
 		var b Backlog
 		err := rows.Scan(&b.Kind, &b.Queued, &b.Active)
 		all = append(all, b)

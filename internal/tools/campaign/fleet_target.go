@@ -172,7 +172,8 @@ func (w *watcher) run(ctx context.Context, mode Mode) error {
 	for faults := 0; mode != Once && ctx.Err() == nil; {
 		done, err := w.look(ctx)
 		wait := min(watchEvery, w.File.Policy.Poll)
-		if w.note(KindFleet, err); err == nil {
+		w.note(KindFleet, err)
+		if err == nil {
 			faults = 0
 		} else {
 			faults++

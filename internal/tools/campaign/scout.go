@@ -60,7 +60,7 @@ func (h Hubs) Revision(ctx context.Context, src hub.Source) string {
 	if err != nil || src.Local() {
 		return ""
 	}
-	snapshot, _ := client.Patient(h.Progress).Resolve(ctx)
+	snapshot, _ := client.WaitingOutLimits(h.Progress).Resolve(ctx)
 	return snapshot.Commit
 }
 

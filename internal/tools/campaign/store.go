@@ -15,14 +15,8 @@ import (
 
 // DB is either database.
 type DB interface {
-	querier
+	store.Reader // and not Querier, so that every write has to use a transaction
 	store.DB
-}
-
-// querier only reads, so that no write can go around a transaction.
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
 // Store keeps intents. Each write is one transaction that runs alone, synced before it returns, and a status
@@ -101,27 +95,12 @@ func scanIntent(rows *sql.Rows) (i Intent, err error) {
 	return i, nil
 }
 
-// eachRow holds the connection until it returns, so visit must not use the store.
-func eachRow(ctx context.Context, q querier, visit func(*sql.Rows) error, query string, args ...any) error {
-	rows, err := q.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := visit(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 func (s Store) each(ctx context.Context, visit func(Intent) error, where string, args ...any) error {
 	return eachIntent(ctx, s.DB, visit, where, args...)
 }
 
-func eachIntent(ctx context.Context, q querier, visit func(Intent) error, where string, args ...any) error {
-	return eachRow(ctx, q, func(rows *sql.Rows) error {
+func eachIntent(ctx context.Context, q store.Reader, visit func(Intent) error, where string, args ...any) error {
+	return store.EachRow(ctx, q, func(rows *sql.Rows) error {
 		i, err := scanIntent(rows)
 		if err != nil {
 			return err
@@ -165,7 +144,8 @@ func (s Store) write(ctx context.Context, change func(*transaction)) error {
 	if err == nil {
 		defer tx.Rollback() //nolint:errcheck // it fails only after the commit
 		t := transaction{Tx: tx}
-		if change(&t); t.err == nil {
+		change(&t)
+		if t.err == nil {
 			t.err = tx.Commit()
 		}
 		err = t.err
@@ -194,7 +174,8 @@ func (t *transaction) setHold(lane string, h hold) {
 // move changes an intent, and its lane's hold unless that is nil.
 func (s Store) move(ctx context.Context, i Intent, from Status, h *hold) error {
 	return s.write(ctx, func(t *transaction) {
-		if t.move(i, from); h != nil {
+		t.move(i, from)
+		if h != nil {
 			t.setHold(i.lane, *h)
 		}
 	})
@@ -227,7 +208,7 @@ func (s Store) end(ctx context.Context, i Intent, raw string, h hold) error {
 	})
 }
 
-func readSpent(ctx context.Context, q querier, campaign string, p Policy, now time.Time) (s spent, err error) {
+func readSpent(ctx context.Context, q store.Reader, campaign string, p Policy, now time.Time) (s spent, err error) {
 	if p.MaxTasks > 0 {
 		err = q.QueryRowContext(ctx, `SELECT count(*) FROM campaign_intents
 			WHERE campaign = $1 AND attempts > 0 AND (task <> '' OR `+isUnsettled+`)`, campaign).Scan(&s.tasks)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"drayman/internal/store"
 )
 
 // What people ask of the store. The agent decides nothing by these.
@@ -32,12 +34,8 @@ func (s Store) ByModel(ctx context.Context, campaign string, visit func([]Intent
 }
 
 // Names returns the campaigns that have intents.
-func (s Store) Names(ctx context.Context) (names []string, err error) {
-	err = eachRow(ctx, s.DB, func(rows *sql.Rows) error {
-		names = append(names, "")
-		return rows.Scan(&names[len(names)-1])
-	}, `SELECT DISTINCT campaign FROM campaign_intents ORDER BY campaign`)
-	return names, err
+func (s Store) Names(ctx context.Context) ([]string, error) {
+	return store.Strings(ctx, s.DB, `SELECT DISTINCT campaign FROM campaign_intents ORDER BY campaign`)
 }
 
 // Attempt is one submission.
@@ -65,7 +63,7 @@ func (s Store) About(ctx context.Context, campaign, model string) ([]Record, err
 	for n, i := range intents {
 		r := &records[n]
 		r.Intent, r.Submissions = i, []Attempt{}
-		err = errors.Join(err, eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+		err = errors.Join(err, store.EachRow(ctx, s.DB, func(rows *sql.Rows) error {
 			var a Attempt
 			var started, ended int64
 			err := rows.Scan(&started, &ended, &a.Status, &a.Reply)
@@ -86,7 +84,7 @@ type Wait struct {
 
 // Waits returns the back-offs that still hold some of a campaign's intents.
 func (s Store) Waits(ctx context.Context, campaign string, now time.Time) (waits []Wait, err error) {
-	err = eachRow(ctx, s.DB, func(rows *sql.Rows) error {
+	err = store.EachRow(ctx, s.DB, func(rows *sql.Rows) error {
 		var w Wait
 		var until int64
 		err := rows.Scan(&w.Lane, &w.Refusals, &until)

@@ -73,8 +73,7 @@ func hasOthers(group cgroup.Group, tree []process) bool {
 func (c *capture) readHost(ctx context.Context) {
 	to := &c.receipt.Resources
 	to.Memory, to.Counters = receipt.From(c.Host.MemInfo()), receipt.From(c.Host.SwapCounters())
-	pressure, err := c.Host.MemoryPressure()
-	to.Pressure = receipt.From(pressure.Text, err)
+	to.Pressure = receipt.From(c.Host.MemoryPressure())
 
 	gpus := []receipt.GPU{}
 	for _, gpu := range c.Host.GPUs(ctx) {

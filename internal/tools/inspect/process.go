@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
+
 	"drayman/internal/sys/launcher"
 	"drayman/internal/text/size"
 )
@@ -21,8 +22,8 @@ import (
 // process is one process, as /proc showed it at one moment.
 type process struct {
 	pid, parent int
-	state       byte
-	ticks       int64 // from boot to its start; with the pid, this names one life
+	state       string
+	ticks       uint64 // from boot to its start, which tells it from a later process with the same pid
 	words       []string
 	viaLoader   bool // the dynamic loader was run as a command; words leaves it and its options out
 }
@@ -32,24 +33,15 @@ const (
 	deletedSuffix = " (deleted)"
 )
 
-func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
-func (p process) path(name string) string { return procPath(p.pid, name) }
+func (p process) path(name string) string { return "/proc/" + strconv.Itoa(p.pid) + "/" + name }
 
 func statProcess(pid int) (process, error) {
-	text, err := os.ReadFile(procPath(pid, "stat"))
+	proc, err := procfs.NewProc(pid)
 	if err != nil {
 		return process{}, err
 	}
-	// The name before these may hold anything, parentheses too.
-	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
-	if len(fields) < 20 {
-		return process{}, fmt.Errorf("%s is cut short", procPath(pid, "stat"))
-	}
-	p := process{pid: pid, state: fields[0][0]}
-	p.parent, _ = strconv.Atoi(fields[1])
-	p.ticks, _ = strconv.ParseInt(fields[19], 10, 64)
-	return p, nil
+	stat, err := proc.Stat()
+	return process{pid: pid, parent: stat.PPID, state: stat.State, ticks: stat.Starttime}, err
 }
 
 func readProcess(pid int) (process, error) {
@@ -100,12 +92,10 @@ func readTree(leader int, others []int) ([]process, error) {
 		return nil, err
 	}
 	children := map[int][]int{leader: slices.Clone(others)}
-	entries, _ := os.ReadDir("/proc") // without the list there is still the leader
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != os.Getpid() {
-			if p, err := statProcess(pid); err == nil {
-				children[p.parent] = append(children[p.parent], pid)
-			}
+	all, _ := procfs.AllProcs() // without the list there is still the leader
+	for _, proc := range all {
+		if stat, err := proc.Stat(); err == nil && proc.PID != os.Getpid() {
+			children[stat.PPID] = append(children[stat.PPID], proc.PID)
 		}
 	}
 	tree, seen := []process{first}, map[int]bool{leader: true}
@@ -119,8 +109,8 @@ func readTree(leader int, others []int) ([]process, error) {
 	return tree, nil
 }
 
-func (p process) ended() bool   { return p.state == 'Z' || p.state == 'X' }
-func (p process) stopped() bool { return p.state == 'T' || p.state == 't' }
+func (p process) ended() bool   { return p.state == "Z" || p.state == "X" }
+func (p process) stopped() bool { return p.state == "T" || p.state == "t" }
 
 // since says what has become of the process since it was read, or returns "".
 func (p process) since() string {
@@ -134,7 +124,7 @@ func (p process) since() string {
 	return ""
 }
 
-// started is good to two ticks. The kernel's time of boot would be good only to a second.
+// started returns the start time to within two ticks. procfs's StartTime is only accurate to a second.
 func (p process) started() (time.Time, error) {
 	text, err := os.ReadFile("/proc/uptime")
 	now := time.Now()
@@ -235,34 +225,23 @@ func listens(tree []process, port int) (netip.Addr, bool) {
 			sockets[target] = true
 		}
 	}
-	const listening = "0A"
-	for _, table := range []string{"net/tcp", "net/tcp6"} {
-		text, _ := os.ReadFile(tree[0].path(table))
-		for line := range strings.Lines(string(text)) {
-			f := strings.Fields(line)
-			if len(f) > 9 && f[3] == listening && sockets["socket:["+f[9]+"]"] {
-				if address, ok := strings.CutSuffix(f[1], fmt.Sprintf(":%04X", port)); ok {
-					return kernelAddress(address)
-				}
-			}
+	network, err := procfs.NewFS(tree[0].path("")) // its tables are those of the process's own network namespace
+	if err != nil {
+		return netip.Addr{}, false
+	}
+	v4, _ := network.NetTCP()
+	v6, _ := network.NetTCP6()
+	const listening = 0x0A
+	for _, s := range slices.Concat(v4, v6) {
+		if s.St == listening && int(s.LocalPort) == port && sockets[fmt.Sprintf("socket:[%d]", s.Inode)] {
+			address, ok := netip.AddrFromSlice(s.LocalAddr)
+			return reachable(address.Unmap()), ok
 		}
 	}
 	return netip.Addr{}, false
 }
 
-// kernelAddress reads hexadecimal little-endian words. For any address it returns the loopback.
-func kernelAddress(text string) (netip.Addr, bool) {
-	var raw []byte
-	if _, err := fmt.Sscanf(text, "%X", &raw); err != nil {
-		return netip.Addr{}, false
-	}
-	for word := range slices.Chunk(raw, 4) {
-		slices.Reverse(word)
-	}
-	address, ok := netip.AddrFromSlice(raw)
-	return reachable(address.Unmap()), ok
-}
-
+// reachable returns the address at which to call a listener: loopback, if it listens on all addresses.
 func reachable(bound netip.Addr) netip.Addr {
 	switch bound {
 	case netip.IPv4Unspecified():

@@ -24,8 +24,8 @@ const (
 	filesDir = "files"
 	// rowWeight is the bytes that a row counts for in the progress.
 	rowWeight = 512
-	// patience covers a slow disk here, and the wait for another node's move.
-	patience = 5 * time.Minute
+	// statementTimeout covers a slow disk here, and the wait for another node's move.
+	statementTimeout = 5 * time.Minute
 	// The planner knows the tables as they were before the move, and would read them whole for each page.
 	// So look-ups are subqueries, which it cannot reorder as it does joins, and are kept on an index.
 	settings = "SET LOCAL idle_in_transaction_session_timeout = %d; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
@@ -75,7 +75,7 @@ func (m *mover) note(format string, args ...any) {
 // Run moves everything or nothing.
 func Run(ctx context.Context, o Options) (Report, error) {
 	m := &mover{Options: o, shifts: map[[3]string]int64{}, report: Report{From: o.StateDir, To: store.Name(o.To), Notes: []string{}, DryRun: o.DryRun}}
-	ctx = store.WithPatience(ctx, patience)
+	ctx = store.WithTimeout(ctx, statementTimeout)
 	source, err := store.ReadOnly(ctx, o.StateDir)
 	if err != nil {
 		return Report{}, err
@@ -111,7 +111,7 @@ func (m *mover) all(ctx context.Context) (err error) {
 	}
 	m.task = m.Progress.Start("moving to "+m.report.To, 0, m.weight(ctx, s))
 	defer func() { m.task.End(err) }()
-	if _, err := m.to.ExecContext(ctx, fmt.Sprintf(settings, patience.Milliseconds())); err != nil {
+	if _, err := m.to.ExecContext(ctx, fmt.Sprintf(settings, statementTimeout.Milliseconds())); err != nil {
 		return err
 	}
 	for i, t := range tables() {

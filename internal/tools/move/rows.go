@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/hex"
 	"fmt"
 	"slices"
@@ -52,26 +53,22 @@ func placeholders(rows, columns int) string {
 	return strings.Join(all, ",")
 }
 
+// each visits the rows of a query, whatever its columns are.
 func each(ctx context.Context, db store.Querier, visit func([]any) error, query string, args ...any) error {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	names, err := rows.Columns()
-	for err == nil && rows.Next() {
+	return store.EachRow(ctx, db, func(row *sql.Rows) error {
+		names, err := row.Columns()
+		if err != nil {
+			return err
+		}
 		values, into := make([]any, len(names)), make([]any, len(names))
 		for i := range values {
 			into[i] = &values[i]
 		}
-		if err = rows.Scan(into...); err == nil {
-			err = visit(values)
+		if err := row.Scan(into...); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
-	}
-	return rows.Err()
+		return visit(values)
+	}, query, args...)
 }
 
 func pick(rows []*row, get func(*row) string) []string {
@@ -85,7 +82,7 @@ func pick(rows []*row, get func(*row) string) []string {
 // table moves one in the order of its making, which is the order of a queue.
 func (m *mover) table(ctx context.Context, t table, c *Count) error {
 	if t.lock != "" {
-		if err := store.Alone(ctx, m.to, t.lock); err != nil {
+		if err := store.LockTx(ctx, m.to, t.lock); err != nil {
 			return err
 		}
 	}

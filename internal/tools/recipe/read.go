@@ -261,7 +261,8 @@ func (at place) read(readers map[string]func(config.Value), required ...string) 
 			read(v)
 		}
 	}
-	if at.Read(readers, "in "+at.name); len(missing) > 0 {
+	at.Read(readers, "in "+at.name)
+	if len(missing) > 0 {
 		at.Fail("%s lacks %s%s", at.name, strings.Join(missing, ", "), at.doubt())
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"drayman/internal/store"
+
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
@@ -24,7 +26,7 @@ func copyTables(ctx context.Context, from *pages, to *sql.DB) ([]Table, error) {
 		}
 		return nil
 	})
-	names, err := texts(ctx, to, "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rootpage")
+	names, err := store.Strings(ctx, to, "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rootpage")
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func layoutOf(ctx context.Context, db *sql.DB, name string) (l layout, err error
 	if withoutID {
 		order, idColumn = "pk = 0, pk, cid", ""
 	}
-	l.columns, err = texts(ctx, db, "SELECT name FROM pragma_table_info($1) ORDER BY "+order, name)
+	l.columns, err = store.Strings(ctx, db, "SELECT name FROM pragma_table_info($1) ORDER BY "+order, name)
 	l.name, l.id = name, slices.Index(l.columns, idColumn)
 	return l, err
 }

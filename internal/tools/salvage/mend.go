@@ -14,6 +14,7 @@ import (
 
 	"drayman/internal/core/reason"
 	"drayman/internal/serve/job"
+	"drayman/internal/store"
 )
 
 // incomplete picks the jobs whose request or result is missing, in whole or in part. Its argument is the size of
@@ -32,7 +33,7 @@ func (r *Report) mend(ctx context.Context, db *sql.DB) (err error) {
 		"status": http.StatusInternalServerError, "code": reason.Internal,
 		"message": "the job's request or result was lost when the database was damaged; send the request again",
 	})
-	r.FailedJobs, err = texts(ctx, db, `UPDATE jobs SET status = 'error', failure = $2, once = NULL, ended_ms = $3,
+	r.FailedJobs, err = store.Strings(ctx, db, `UPDATE jobs SET status = 'error', failure = $2, once = NULL, ended_ms = $3,
 		ended_seq = coalesce(ended_seq, seq + (SELECT coalesce(max(ended_seq), 0) FROM jobs)), due_ms = iif(keep_ms > 0, $3 + keep_ms, NULL)
 		WHERE `+incomplete+` RETURNING id`, job.PartSize, string(failure), time.Now().UnixMilli())
 	if err != nil {
@@ -52,7 +53,7 @@ func rereadBatches(ctx context.Context, db *sql.DB) ([]string, error) {
 	if _, err := db.ExecContext(ctx, `DELETE FROM jobs WHERE grp IN (SELECT id FROM batches WHERE `+readable+`) AND `+incomplete, job.PartSize); err != nil {
 		return nil, err
 	}
-	return texts(ctx, db, `UPDATE batches SET stage = 'reading' WHERE `+readable+`
+	return store.Strings(ctx, db, `UPDATE batches SET stage = 'reading' WHERE `+readable+`
 		AND (SELECT count(*) FROM jobs WHERE grp = batches.id) < iif(json_valid(object), object ->> '$.request_counts.total', 0) RETURNING id`)
 }
 
@@ -62,7 +63,7 @@ func strayFiles(ctx context.Context, db *sql.DB, dir string) (paths []string, er
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	known, err := texts(ctx, db, "SELECT id FROM files")
+	known, err := store.Strings(ctx, db, "SELECT id FROM files")
 	for _, entry := range entries {
 		if !slices.Contains(known, entry.Name()) {
 			paths = append(paths, filepath.Join(dir, entry.Name()))

@@ -127,10 +127,12 @@ func (m *machine) classResult(name string, calls []*call) ClassResult {
 		}
 	}
 	r.OnTimeShare = float64(r.OnTime) / float64(r.Requests)
-	if slices.Sort(latencies); len(latencies) > 0 {
+	slices.Sort(latencies)
+	if len(latencies) > 0 {
 		r.P50Ms, r.P95Ms, r.P99Ms = estimate.Percentile(latencies, 50), estimate.Percentile(latencies, 95), estimate.Percentile(latencies, 99)
 	}
-	if slices.Sort(errors); len(errors) > 0 {
+	slices.Sort(errors)
+	if len(errors) > 0 {
 		r.ETAError = new(math.Round(estimate.Percentile(errors, 50)*1000) / 1000)
 	}
 	return r

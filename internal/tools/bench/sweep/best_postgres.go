@@ -121,7 +121,7 @@ func (own Baseline) Content() string {
 // Merge adds it to PostgreSQL's, and returns it as stored. A number that is there stays, and the figures
 // of further models join it.
 func (own Baseline) Merge(ctx context.Context, tx *sql.Tx) (stored Baseline, wasThere bool, err error) {
-	if err := store.Alone(ctx, tx, baselinesLock); err != nil {
+	if err := store.LockTx(ctx, tx, baselinesLock); err != nil {
 		return stored, false, err
 	}
 	b, err := readBaselines(ctx, tx)

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 	"time"
+
+	"drayman/internal/store"
 )
 
 // keptPerModel bounds the store. The result files stay.
@@ -50,44 +52,30 @@ func (s *Store) Put(ctx context.Context, r *Result) error {
 
 // List returns the stored results, the latest first.
 func (s *Store) List(ctx context.Context) ([]Entry, error) {
-	rows, err := s.DB.QueryContext(ctx, "SELECT id, model, card, label, status, fingerprint, stored_ms FROM results ORDER BY stored_ms DESC, id")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	entries := []Entry{}
-	for rows.Next() {
+	err := store.EachRow(ctx, s.DB, func(row *sql.Rows) error {
 		var e Entry
 		var ms int64
-		if err := rows.Scan(&e.ID, &e.Model, &e.Card, &e.Config, &e.Status, &e.Fingerprint, &ms); err != nil {
-			return nil, err
-		}
+		err := row.Scan(&e.ID, &e.Model, &e.Card, &e.Config, &e.Status, &e.Fingerprint, &ms)
 		e.Stored = time.UnixMilli(ms)
 		entries = append(entries, e)
-	}
-	return entries, rows.Err()
+		return err
+	}, "SELECT id, model, card, label, status, fingerprint, stored_ms FROM results ORDER BY stored_ms DESC, id")
+	return entries, err
 }
 
 // complete returns a model's results that ran to their end, the latest first. It passes over those that cannot be read.
 func (s *Store) complete(ctx context.Context, model string) (results []*Result, err error) {
-	rows, err := s.DB.QueryContext(ctx, "SELECT document FROM results WHERE model = $1 AND status IN ($2, $3) ORDER BY stored_ms DESC, id", model, Done, PrefillOnlyDone)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var document string
-		if err := rows.Scan(&document); err != nil {
-			return nil, err
-		}
+	documents, err := store.Strings(ctx, s.DB, "SELECT document FROM results WHERE model = $1 AND status IN ($2, $3) ORDER BY stored_ms DESC, id", model, Done, PrefillOnlyDone)
+	for _, document := range documents {
 		if r, err := parse("a stored result", []byte(document)); err == nil && r.Drayman != nil {
 			results = append(results, r)
 		}
 	}
-	return results, rows.Err()
+	return results, err
 }
 
-// Find returns the latest result of an id, a model or a fingerprint, passing over so many. If there is none,
+// Find returns the latest result of an id, a model or a fingerprint, after skipping that many later ones. If there is none,
 // the error is fs.ErrNotExist.
 func (s *Store) Find(ctx context.Context, name string, skip int) (*Result, error) {
 	var id, document string

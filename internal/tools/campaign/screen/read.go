@@ -72,7 +72,7 @@ func (r *reader) listHub(ctx context.Context, f *Facts, p progress.Reporter) err
 	if err != nil {
 		return err
 	}
-	client = client.Patient(p)
+	client = client.WaitingOutLimits(p)
 	info, snap, err := client.Describe(ctx)
 	if err != nil {
 		return err

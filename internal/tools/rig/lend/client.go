@@ -169,11 +169,7 @@ func (c Client) post(ctx context.Context, path string, in any) (io.ReadCloser, e
 		return resp.Body, nil
 	}
 	defer resp.Body.Close()
-	err = api.ReadRefusal(c.Endpoint.URL, resp)
-	if reason.Of(err, reason.Internal).Code == reason.UnknownRoute {
-		return nil, errors.New("the running server is too old to lend its models for measuring; restart it with this drayman")
-	}
-	return nil, err
+	return nil, api.ReadRefusal(c.Endpoint.URL, resp)
 }
 
 // lostServer has the code of a shutdown, so that it is not held against the model.

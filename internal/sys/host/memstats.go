@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,30 +44,16 @@ func (h *Host) figures(file string, unit int64, names ...string) (map[string]int
 	return found, nil
 }
 
-// Pressure is how long work has waited for memory.
-type Pressure struct {
-	Text       string // as the kernel writes it
-	Some, Full Stall  // some work waited; all of it did
-}
+var pressureForm = regexp.MustCompile(`^some( +\w+=[\d.]+){4}\s+full( +\w+=[\d.]+){4}`)
 
-// Stall is the percentage of the last 10, 60 and 300 seconds that was spent waiting, and all such time since boot.
-type Stall struct {
-	Avg10, Avg60, Avg300 float64
-	TotalMicros          int64
-}
-
-// MemoryPressure reads /proc/pressure/memory.
-func (h *Host) MemoryPressure() (Pressure, error) {
+// MemoryPressure returns the text of /proc/pressure/memory, which says how long work has waited for memory.
+func (h *Host) MemoryPressure() (string, error) {
 	text, err := os.ReadFile(filepath.Join(h.root, "proc/pressure/memory"))
 	if err != nil {
-		return Pressure{}, fmt.Errorf("%w; it takes Linux 4.20 or later, with PSI enabled", err)
+		return "", fmt.Errorf("%w; it takes Linux 4.20 or later, with PSI enabled", err)
 	}
-	const line = "avg10=%f avg60=%f avg300=%f total=%d"
-	p := Pressure{Text: string(text)}
-	if _, err := fmt.Sscanf(strings.Join(strings.Fields(p.Text), " "), "some "+line+" full "+line,
-		&p.Some.Avg10, &p.Some.Avg60, &p.Some.Avg300, &p.Some.TotalMicros,
-		&p.Full.Avg10, &p.Full.Avg60, &p.Full.Avg300, &p.Full.TotalMicros); err != nil {
-		return Pressure{}, fmt.Errorf("%.60q is not the kernel's report of memory pressure: %w", text, err)
+	if !pressureForm.Match(text) {
+		return "", fmt.Errorf("%.60q is not the kernel's report of memory pressure", text)
 	}
-	return p, nil
+	return string(text), nil
 }
