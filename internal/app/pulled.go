@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/admin/daemon"
 	"drayman/internal/config"
 	"drayman/internal/engine/kit"
 	"drayman/internal/serve/datadir"
@@ -44,7 +45,8 @@ func (s *server) modelService() *datadir.Service {
 	return service
 }
 
-// withPulled adds the data folder's models as they are now. The caller holds s.applying.
+// withPulled adds the data folder's models as they are now, and a background server's idle limit.
+// The caller holds s.applying.
 func (s *server) withPulled(cfg *config.Config) *config.Config {
 	s.pulledAt, s.pulledBeside = s.library.Changed(), s.namesElsewhere()
 	own := *cfg.WithoutPulled()
@@ -52,6 +54,9 @@ func (s *server) withPulled(cfg *config.Config) *config.Config {
 	all, err := datadir.WithPulled(&own)
 	if err != nil {
 		s.log.Warn("pulled models are served under the names that their sources give", "error", err)
+	}
+	if s.Background {
+		return all.WithIdleLimit(daemon.IdleLimit)
 	}
 	return all
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/admin/daemon"
 	"drayman/internal/config"
 	"drayman/internal/serve/datadir"
 	"drayman/internal/sys/sleep"
@@ -22,9 +21,6 @@ const recheckEvery = 2 * time.Second
 // apply puts a configuration into force. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	cfg = s.withPulled(cfg)
-	if s.Background {
-		cfg = cfg.WithIdleLimit(daemon.IdleLimit)
-	}
 	setup := s.newSetup(ctx, cfg, s.setup.resolvers)
 	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
 		if m := cfg.Models[name]; m.Incidental() || m.Pulled && s.setup.errors[name] != nil {

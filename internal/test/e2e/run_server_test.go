@@ -112,6 +112,9 @@ func TestRunsShareOneBackgroundServer(t *testing.T) {
 	s.equal("notices", strings.Count(all, "Started a server"), 1)
 	s.contains(all, s.path("home/.local/state/drayman/server.log"), "`drayman stop`")
 
+	log := s.read("home/.local/state/drayman/server.log")
+	s.equal("the log tells of a pull", strings.Contains(log, "the pulled models have changed"), false)
+
 	pid := s.background()
 	s.equal("the port without a key", s.do(ask{model: "a"}).status, http.StatusUnauthorized)
 	s.env = append(s.env, "DRAYMAN_API_KEY=a-long-enough-secret")
