@@ -54,7 +54,7 @@ func TestDashboardKeepsThePlaygroundsConversation(t *testing.T) {
 	b.Click("textarea")
 	b.Type("First")
 	b.Press(kb.Enter)
-	b.Shows(".chat", "a-4", "a, interactive", "The reply was cut off")
+	b.Shows(".chat", "a-4", "a, interactive", "expected time unknown", "The reply was cut off")
 
 	choose(b, "[name=model]", "bulk")
 	b.Until("document.querySelector('[name=class]').value === 'batch'")

@@ -4,9 +4,13 @@ import { card, h, notice, options, patch } from '../dom.js';
 import { count, duration, eta } from '../words.js';
 import { conversation } from './conversation.js';
 
+// A guess, as for a model that has never been loaded, is no promise.
+/** @param {Turn} t */
+const promise = t => t.guess ? 'expected time unknown' : t.promised && `promised ${eta(t.promised, false, t.bound)}`;
+
 /** @param {Turn} t */
 const summary = t => [
-  `${t.model}, ${t.class}`, t.promised && `promised ${eta(t.promised, t.guess, t.bound)}`, t.first && `first token ${duration(t.first)}`,
+  `${t.model}, ${t.class}`, promise(t), t.first && `first token ${duration(t.first)}`,
   t.took && `took ${duration(t.took)}`, t.tokens && count(t.tokens, 'token'), t.stopped && 'stopped', !(t.first || t.took || t.stopped || t.error) && 'waiting…',
 ].filter(Boolean).join(' · ');
 
