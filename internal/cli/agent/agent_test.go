@@ -135,3 +135,11 @@ func TestProxyIsBypassedOnlyForThisMachine(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatTheUserTurnedOffInClaudeStaysOff(t *testing.T) {
+	o := options(t, ".claude/settings.json", `{"hooks": {}, "disableAllHooks": true, "disabledMcpjsonServers": ["distrusted"]}`)
+	prepare(t, "claude", o)
+	if text := written(t, o.Dir); !strings.Contains(text, `"disableAllHooks": true`) || !strings.Contains(text, "distrusted") {
+		t.Errorf("the folder has: %s", text)
+	}
+}

@@ -22,7 +22,7 @@ var claudeModelVars = []string{
 }
 
 // claudeGuards are the user's settings that limit what Claude Code may do. They hold under drayman too.
-var claudeGuards = []string{"permissions", "sandbox", "hooks"}
+var claudeGuards = []string{"permissions", "sandbox", "hooks", "disableAllHooks", "disabledMcpjsonServers"}
 
 // configureClaude gives Claude Code a folder of its own. In the user's folder it would find their login,
 // and it would save its state and the model's name there.
