@@ -25,12 +25,19 @@ type Progress struct {
 	Failed bool `json:"failed,omitempty"`
 }
 
-// Reporter returns a progress.Reporter that passes its news to report, which may be nil.
-func Reporter(report func(Progress)) progress.Reporter {
+// Reporter returns a progress.Reporter that passes its news to report, which may be nil, until stop is called.
+func Reporter(report func(Progress)) (_ progress.Reporter, stop func()) {
 	if report == nil {
-		return progress.Discard
+		return progress.Discard, func() {}
 	}
-	return &reporter{report: report}
+	r := &reporter{report: report}
+	return r, r.stop
+}
+
+func (r *reporter) stop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.report = func(Progress) {}
 }
 
 type reporter struct {
@@ -49,23 +56,33 @@ func (r *reporter) Start(name string, done, total int64) progress.Task {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.tasks++
-	t := &task{reporter: r, state: Progress{ID: r.tasks, Name: name, Done: done, Total: total}, reported: time.Now()}
+	t := &task{reporter: r, state: Progress{ID: r.tasks, Name: name, Done: done, Total: total}}
 	r.report(t.state)
 	return t
 }
 
 type task struct {
 	*reporter
-	state    Progress
-	reported time.Time
+	state   Progress
+	pending bool // a timer is about to report the state
 }
 
+// Add reports after a delay, so that the last bytes before a download stalls are shown too.
 func (t *task) Add(bytes int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.state.Done += bytes
-	if time.Since(t.reported) >= reportEvery {
-		t.reported = time.Now()
+	if !t.pending {
+		t.pending = true
+		time.AfterFunc(reportEvery, t.flush)
+	}
+}
+
+func (t *task) flush() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pending = false
+	if !t.state.Ended {
 		t.report(t.state)
 	}
 }

@@ -37,7 +37,11 @@ type output struct {
 }
 
 func outputOf(content string, o convert.Options) output {
-	return output{o, id(content, cmp.Or(o.Type, convert.Types[0]), strconv.Itoa(convert.Version))}
+	return outputOfVersion(content, o, convert.Version)
+}
+
+func outputOfVersion(content string, o convert.Options, converter int) output {
+	return output{o, id(content, cmp.Or(o.Type, convert.Types[0]), strconv.Itoa(converter))}
 }
 
 // names returns the model's file, and then any projector.

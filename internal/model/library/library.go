@@ -43,6 +43,10 @@ type File struct {
 
 // Library is the models under one data folder.
 type Library struct {
+	// Check, if set, judges a model from a hub before it is pinned. If it refuses the model, the pull fails, the
+	// download is deleted, and the source stays as it was.
+	Check func(Model) error
+
 	root     string
 	progress progress.Reporter
 	convert  func(ctx context.Context, srcDir, dstFile string, o convert.Options) error

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"drayman/internal/model/convert"
 	"drayman/internal/model/download"
@@ -132,10 +133,31 @@ func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 		}
 		m.Files, m.Projector = append(m.Files, files...), files[0].Path
 	}
+	if err := p.check(p.describe(m)); err != nil {
+		return Model{}, err
+	}
 	if err := write(p.manifestPath(), m); err != nil {
 		return Model{}, err
 	}
 	return p.model(m), nil
+}
+
+// check applies the library's Check, and deletes those files of a refused model that no source is pinned to.
+func (p pull) check(m Model) error {
+	if p.Check == nil || p.role != asModel {
+		return nil
+	}
+	refusal := p.Check(m)
+	if refusal == nil || machineFault(refusal) { // after a fault of the machine, the next try goes on from the download
+		return refusal
+	}
+	stored, err := p.storedIn(p.dir)
+	if err == nil {
+		_, err = p.unlink(slices.DeleteFunc(m.paths(), func(path string) bool {
+			return slices.ContainsFunc(stored, func(s Stored) bool { return slices.Contains(s.paths(), path) })
+		}))
+	}
+	return errors.Join(unfitError{refusal}, err)
 }
 
 // fetch puts the shards of one GGUF side by side, where llama.cpp looks for them. A whole repository keeps its layout.
@@ -143,10 +165,7 @@ func (p pull) fetch(ctx context.Context, commit string, shards []hub.File) ([]st
 	folder := contentID(commit, shards)
 	var stored []storedFile
 	for _, f := range shards {
-		name := filepath.Join(folder, path.Base(f.Path))
-		if p.role == asFolder {
-			name = filepath.Join(folder, f.Path)
-		}
+		name := storedName(folder, f, p.role)
 		if _, untouched := p.compare(p.old, name); !untouched {
 			if err := p.client.Fetch(ctx, commit, f, filepath.Join(p.dir, name), p.progress); err != nil {
 				return nil, err
@@ -159,6 +178,14 @@ func (p pull) fetch(ctx context.Context, commit string, shards []hub.File) ([]st
 		stored = append(stored, record)
 	}
 	return stored, nil
+}
+
+// storedName is the path of a download, from the repository's folder.
+func storedName(folder string, f hub.File, r role) string {
+	if r == asFolder {
+		return filepath.Join(folder, f.Path)
+	}
+	return filepath.Join(folder, path.Base(f.Path))
 }
 
 // contentID is the same in every commit that has these files unchanged.

@@ -72,7 +72,9 @@ func (l *Library) Remove(source string, needed func(path string) bool, forgotten
 	}
 	if len(shared) == 0 {
 		for _, left := range l.leftoversIn(dir) {
-			files = append(files, left.files...)
+			if !slices.ContainsFunc(left.files, needed) { // whoever names the first shard needs the others too
+				files = append(files, left.files...)
+			}
 		}
 	}
 	if _, err := l.unlink(manifests); err != nil {
@@ -161,19 +163,21 @@ func (l *Library) leftoversIn(dir string) []Leftover {
 	if len(folders) == 0 {
 		return nil
 	}
-	published := map[string]bool{}
+	hubName, repo := l.repositoryAt(dir)
+	made := map[string]bool{}
 	for _, file := range filter(children(dir), isListing) {
 		known, _ := read[listing](file) // without it, its files are left alone
-		for _, f := range known.Files {
-			published[f.Path], published[path.Base(f.Path)] = true, true
+		for _, name := range possibleFiles(repo, known.Snapshot) {
+			made[filepath.Join(dir, name)] = true
 		}
 	}
-	hubName, repo := l.repositoryAt(dir)
 	var all []Leftover
 	for _, folder := range folders {
+		// An interrupted pull has written no listing yet, so its finished shards are known only by their names.
+		interrupted := slices.ContainsFunc(children(folder), isPartial)
 		left := l.leftover(folder, func(name string) bool {
 			shard := hub.IsGGUF(name) && shardPattern.MatchString(strings.TrimSuffix(name, path.Ext(name)))
-			return published[name] || shard || strings.HasPrefix(name, "source/") || isConversion(name) && strings.Contains(name, path.Base(repo))
+			return made[filepath.Join(folder, name)] || shard && interrupted || strings.HasPrefix(name, "source/")
 		})
 		if len(left.files) > 0 {
 			left.Repository = hubName + ":" + repo
@@ -181,6 +185,40 @@ func (l *Library) leftoversIn(dir string) []Leftover {
 		}
 	}
 	return all
+}
+
+// possibleFiles returns every file that some pull of a revision would make. The paths start at the repository's folder.
+func possibleFiles(repo string, snap hub.Snapshot) []string {
+	var names []string
+	add := func(files []hub.File, r role) {
+		folder := contentID(snap.Commit, files)
+		for _, f := range files {
+			names = append(names, storedName(folder, f, r))
+		}
+	}
+	for _, g := range group(snap.Files) {
+		add(g.shards, asModel)
+	}
+	// A choice that fails has no files.
+	for _, single := range Singles(snap.Files) {
+		pick, _ := chooseSingle(snap.Files, single.Path)
+		add(pick.files, asModel)
+	}
+	whole, _ := chooseFolder(snap.Files, "")
+	add(whole.files, asFolder)
+	inputs, _ := toConvert(snap.Files, "")
+	content := contentID(snap.Commit, inputs.files)
+	for version := 1; version <= convert.Version; version++ {
+		for _, numberType := range convert.Types {
+			o := outputOfVersion(content, convert.Options{Type: numberType, Name: path.Base(repo)}, version)
+			names = slices.Concat(names, o.names(convert.Vision), o.names(convert.Whisper)) // a text model is named like a vision model
+		}
+	}
+	return names
+}
+
+func isPartial(name string) bool {
+	return strings.HasSuffix(name, ".part") || strings.HasSuffix(name, ".part.json")
 }
 
 // leftover gathers the files in an ID folder that are unfinished or of a known name.
@@ -192,7 +230,7 @@ func (l *Library) leftover(dir string, known func(name string) bool) Leftover {
 	// What cannot be read is left alone.
 	_ = filepath.WalkDir(dir, func(file string, e fs.DirEntry, err error) error {
 		name := strings.TrimPrefix(file, dir+"/")
-		unfinished := strings.HasSuffix(name, ".part") || strings.HasSuffix(name, ".part.json")
+		unfinished := isPartial(name)
 		if err == nil && !e.IsDir() && (unfinished || known(name)) {
 			left.files, left.Size = append(left.files, file), left.Size+ownSize(file)
 			left.Unfinished = left.Unfinished || unfinished || strings.HasPrefix(name, "source/")

@@ -370,3 +370,68 @@ func TestPruneKeepsTheCurrentAndThePreviousEngine(t *testing.T) {
 	f.same(6, len(builds))
 	f.same([]bool{false, true, true}, []bool{exists(build("old")), exists("outside/kept"), exists("outside/linked/drayman.json")})
 }
+
+func TestAPullThatCannotBeServedChangesNothing(t *testing.T) {
+	f := newFolder(t)
+	f.publish("o/a", 0)
+	good := f.pull("hf:o/a").Files
+	for _, repo := range []string{"o/a", "o/new"} {
+		f.hub.Commit(repo, hubtest.Files{"m-Q8_0.gguf": "GGUF, but no model"})
+		_, err := f.Pull(t.Context(), models.PullRequest{Model: "hf:" + repo, Update: true}, nil)
+		if err == nil || reason.Of(err, "").Code != reason.BadRequest || !strings.Contains(err.Error(), "cannot be served") {
+			t.Errorf("pulling %s: got %v", repo, err)
+		}
+	}
+	f.same([]string{"a"}, f.names())
+	m, err := f.Show(t.Context(), "a")
+	f.must(err)
+	f.same(good, m.Files)
+	onDisk, _ := filepath.Glob(f.cfg.DataDir + "/models/hf/*/*/*/*.gguf")
+	f.same(good, onDisk)
+}
+
+func TestRemoveSparesAnOldRevisionThatWasPulledByItsPath(t *testing.T) {
+	f := newFolder(t)
+	f.publish("o/a", 0)
+	old := f.pull("hf:o/a").Files[0]
+	f.publish("o/a", 1)
+	f.pull("a")
+	f.pull(old)
+	f.remove("a")
+	f.same(true, exists(old))
+}
+
+func TestRemoveSparesEveryShardOfAnOldRevisionInUse(t *testing.T) {
+	f := newFolder(t)
+	shards, _ := filepath.Glob(filepath.Dir(gguftest.File(t, gguftest.Spec{Shards: 2})) + "/*.gguf")
+	var revisions [][]string
+	for _, padding := range []string{"", "\x00"} {
+		files := hubtest.Files{}
+		for _, shard := range shards {
+			weights, err := os.ReadFile(shard)
+			f.must(err)
+			files[filepath.Base(shard)] = string(weights) + padding
+		}
+		f.hub.Commit("o/a", files)
+		revisions = append(revisions, f.pull("hf:o/a").Files)
+	}
+	old, current := revisions[0], revisions[1]
+	f.configure("models: {user: {cmd: 'run ${PORT} -m " + old[0] + "'}}")
+	f.remove("a")
+	f.same([]bool{true, true, false}, []bool{exists(old[0]), exists(old[1]), exists(current[0])})
+}
+
+func TestWhatTheUserMadeBesideAnOldRevisionStays(t *testing.T) {
+	f := newFolder(t)
+	f.publish("o/llama", 0)
+	old := f.pull("hf:o/llama").Files[0]
+	mine := []string{filepath.Dir(old) + "/llama-tuned-Q8_0.gguf", filepath.Dir(old) + "/split-00001-of-00002.gguf"}
+	for _, path := range mine {
+		f.write(path, "mine")
+	}
+	f.publish("o/llama", 1)
+	f.pull("llama")
+	f.remove("llama")
+	f.pruneAll()
+	f.same([]bool{false, true, true}, []bool{exists(old), exists(mine[0]), exists(mine[1])})
+}

@@ -72,15 +72,9 @@ func (s *Service) unused(ctx context.Context, v view) ([]Unused, error) {
 	if err != nil {
 		return nil, err
 	}
-	var paths []string
+	paths := v.localFiles("")
 	for _, c := range claims {
 		paths = slices.Concat(paths, c.Paths, c.Loaded)
-	}
-	for _, e := range v.entries {
-		if len(e.Files) > 0 {
-			now, _, _ := v.library.Lookup(e.Source) // a folder that has changed has been converted again
-			paths = slices.Concat(paths, e.Files, pathsOf(now))
-		}
 	}
 	needed := newPathSet(v.cfg.DataDir, paths)
 

@@ -28,7 +28,9 @@ import (
 
 // Pull is models.Manager's.
 func (s *Service) Pull(ctx context.Context, r models.PullRequest, report func(models.Progress)) (models.Model, error) {
-	name, _, err := s.Fetch(ctx, r, models.Reporter(report))
+	reporter, stop := models.Reporter(report)
+	defer stop()
+	name, _, err := s.Fetch(ctx, r, reporter)
 	if err != nil {
 		return models.Model{}, err
 	}
@@ -46,6 +48,9 @@ func (s *Service) Fetch(ctx context.Context, r models.PullRequest, reporter prog
 		return m.Name, library.Model{}, err
 	}
 	lib, onHub := library.New(v.cfg.DataDir, reporter), config.OnHub(m.Source)
+	if m.Name == "" || m.Pulled { // the file's own models may need their settings to be usable
+		lib.Check = func(files library.Model) error { return checkServable(m, files) }
+	}
 	if onHub && r.Update {
 		s.settleNames(ctx, v) // a new revision would change the order in which models without a stored name get theirs
 	}
@@ -58,8 +63,8 @@ func (s *Service) Fetch(ctx context.Context, r models.PullRequest, reporter prog
 	if err != nil {
 		return "", files, explain(ctx, err)
 	}
-	if _, err := Examine(m, files); err != nil {
-		return "", files, reason.New(reason.BadRequest, "%s cannot be served: %v", m.Source, err)
+	if err := checkServable(m, files); err != nil {
+		return "", files, reason.Of(err, reason.BadRequest)
 	}
 	if m.Name == "" || m.Pulled && !onHub {
 		m.Name, err = s.register(ctx, files, onHub)
@@ -195,6 +200,13 @@ func Examine(m config.Model, files library.Model) (launch.Launch, error) {
 	return plan.Plan(plan.Input{Weights: files.Path, Projector: files.Projector, Kind: m.Kind})
 }
 
+func checkServable(m config.Model, files library.Model) error {
+	if _, err := Examine(m, files); err != nil {
+		return fmt.Errorf("%s cannot be served: %w", m.Source, err)
+	}
+	return nil
+}
+
 // settleNames stores the names that have so far only been derived. If it fails, they are derived again.
 func (s *Service) settleNames(ctx context.Context, v view) {
 	if stored, _ := readNames(v.cfg.DataDir); len(stored) < len(v.entries) {
@@ -224,6 +236,9 @@ func (s *Service) register(ctx context.Context, files library.Model, onHub bool)
 		return "", err
 	}
 	v, err := s.look()
-	m, _ := v.serving(files.Source)
+	m, found := v.serving(files.Source)
+	if err == nil && !found {
+		return "", reason.New(reason.Conflict, "%s was removed just as its pull ended; pull it again", files.Source)
+	}
 	return m.Name, err
 }

@@ -77,7 +77,7 @@ func (s *Service) removeFiles(ctx context.Context, v view, m config.Model, claim
 	files, local := pathsOf(v.files[m.Source]), !config.OnHub(m.Source)
 	shared := v.sharedFiles(m.Source)
 	own := slices.DeleteFunc(slices.Clone(files), func(path string) bool { return slices.Contains(shared, path) })
-	needed := shared
+	needed := slices.Concat(shared, v.localFiles(m.Source))
 	for _, c := range claims {
 		same := slices.Contains(c.Sources, m.Source)
 		paths := c.Paths
@@ -138,6 +138,18 @@ func (v view) sharedFiles(source string) []string {
 		}
 	}
 	return files
+}
+
+// localFiles returns the files of the models that were pulled by a path, apart from those of one source.
+func (v view) localFiles(except string) []string {
+	var paths []string
+	for _, e := range v.entries {
+		if len(e.Files) > 0 && e.Source != except {
+			now, _, _ := v.library.Lookup(e.Source) // a folder that has changed has been converted again
+			paths = slices.Concat(paths, e.Files, pathsOf(now))
+		}
+	}
+	return paths
 }
 
 // localUser returns the name of a model that was pulled by a path which leads to one of these files, or "".

@@ -118,6 +118,7 @@ func TestOllamaPullEndsWithItsError(t *testing.T) {
 		t.Fatalf("want progress and then an error, got %+v and %v", lines, err)
 	}
 	s.contains(err.Error(), "hf:acme/broken cannot be served")
+	s.equal("listed", s.ollamaLists(), "[]")
 }
 
 func TestOllamaChangesTheDiskOnlyForAnAdmin(t *testing.T) {
