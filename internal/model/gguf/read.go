@@ -218,13 +218,31 @@ func (d *decoder) list() List {
 			list.Values = append(list.Values, d.value(kind))
 		}
 	case kind == kindString:
-		for ; n > 0 && d.err == nil; n-- {
-			d.skip(d.uint(8))
-		}
+		d.skipStrings(n)
 	default:
 		d.skip(n * uint64(d.width(kind)))
 	}
 	return list
+}
+
+// skipStrings passes over a vocabulary, which is most of a header. It walks the buffer itself, since a call to the
+// reader for each word takes several times as long.
+func (d *decoder) skipStrings(n uint64) {
+	for n > 0 && d.err == nil {
+		buffered, _ := d.r.Peek(d.r.Buffered()) // these bytes are there
+		rest := buffered
+		for ; n > 1 && len(rest) >= 8; n-- {
+			length := binary.LittleEndian.Uint64(rest)
+			if length > uint64(len(rest)-8) {
+				break
+			}
+			rest = rest[8+length:]
+		}
+		d.skip(uint64(len(buffered) - len(rest)))
+		// The next word is the last, or goes beyond the buffer.
+		d.skip(d.uint(8))
+		n--
+	}
 }
 
 func (d *decoder) tensor() (t TensorInfo, offset int64) {
