@@ -175,7 +175,7 @@ cross: $(addprefix cross/,$(PLATFORMS))
 cross/%:
 	GOOS=$(*D) GOARCH=$(*F) $(BUILD) $(if $(filter-out linux/amd64,$*),$(CROSS_FLAGS)) -o bin/drayman-$(*D)-$(*F) ./cmd/drayman
 
-# BENCH holds the cases and flags; see docs/benchmarks.md.
+# BENCH holds the cases and flags; see docs/benchmarks/details.md. Without cases, it goes on where it was stopped.
 bench: build
 	$(WITH_ENGINE) go run ./tools/bench $(BENCH)
 

@@ -36,6 +36,9 @@ var backlogParts = []part[backlogShape]{
 
 func (h *harness) backlog(ctx context.Context) error {
 	return eachPart(ctx, h, backlogParts, func(shape backlogShape) error {
+		if shape.prompt > shortPrompt {
+			defer h.allowLongRuns()()
+		}
 		worker, err := h.smolLM(ctx, workhorse)
 		if err != nil {
 			return err

@@ -1,82 +1,120 @@
 package main
 
 import (
+	"cmp"
+	"encoding/xml"
 	"fmt"
+	"html"
 	"math"
+	"slices"
 	"strings"
 
-	"drayman/internal/tools/bench"
+	"drayman/internal/tools/report"
 )
 
 const (
-	chartTitle = "Chat latency while summaries run, with room for one model"
-	// Mid tones on no background, so that the chart reads on a light page and on a dark one.
-	ink, oursColour, peerColour, failColour = "#78828c", "#2f81f7", "#c9821a", "#e5534b"
+	// An image cannot take its colour from the page, whose theme may differ from the system's. So both of these
+	// are mid tones, which can still be read on the other background.
+	inkStyle = "<style>:root{color:#646d77}@media (prefers-color-scheme:dark){:root{color:#939ca6}}</style>"
 
-	chartWidth, plotLeft, plotRight, failedAt, notesAt = 880, 110, 620, 660, 700
-	plotTop, rowHeight                                 = 76, 64
+	panelWidth, panelGap = 420, 24
 )
 
-var chartNames = map[string]string{
-	drayman: drayman, llamaSwap: llamaSwap, ollama: "Ollama", router: "llama.cpp router",
-	tuned: "llama-swap, tuned", bare: "bare llama-server",
+var chartNames = map[string]string{ollama: "Ollama", router: "llama.cpp router", tuned: "llama-swap, tuned", bare: "bare llama-server"}
+
+// unit is what the bars of a panel measure.
+type unit struct {
+	axis         string
+	format       func(float64) string
+	moreIsBetter bool
 }
 
-// chart draws every chat as a dot, by its latency over unloaded on a log axis, with a row for each server.
-func chart(results []result) string {
-	least, most := 0.7, 100.0
-	for _, r := range results {
-		for _, v := range slowdowns(r.Runs, bench.Sample.Latency) {
-			if !math.IsInf(v, 1) {
-				least, most = min(least, v/1.1), max(most, v*1.1)
-			}
-		}
-	}
-	x := func(v float64) float64 {
-		return plotLeft + 20 + (plotRight-plotLeft-20)*math.Log(v/least)/math.Log(most/least)
-	}
-	bottom := float64(plotTop + rowHeight*len(results))
+// bar is one row of a panel. Its value is NaN if there is no figure, and infinite if requests failed.
+type bar struct {
+	name  string // usually that of a server
+	value float64
+	// flaw says why the figure cannot be compared with the others, if it cannot.
+	flaw string
+}
 
-	var svg strings.Builder
-	text := func(x, y float64, style, words string) {
-		fmt.Fprintf(&svg, "<text x=\"%.1f\" y=\"%.1f\" %s>%s</text>\n", x, y, style, words)
-	}
-	const centred = `text-anchor="middle"`
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %.0f" width="%[1]d" role="img" `+
-		`font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%[3]s"><title>%s</title>`+"\n", chartWidth, bottom+52, ink, chartTitle)
-	text(8, 22, `font-size="16" font-weight="bold"`, chartTitle)
-	text(8, 42, "", "Each dot is one chat. Further left is better.")
-	for _, tick := range []float64{1, 3, 10, 30, 100, 300, 1000} {
-		style := `stroke-opacity="0.25"`
-		if tick == 3 {
-			style = `stroke-width="1.5" stroke-dasharray="5 4"`
-			text(x(tick), plotTop-8, centred, "target")
-		}
-		if tick <= most {
-			fmt.Fprintf(&svg, "<path d=\"M%.1f %dV%.0f\" stroke=\"%s\" %s/>\n", x(tick), plotTop, bottom, ink, style)
-			text(x(tick), bottom+18, centred, fmt.Sprintf("%gx", tick))
-		}
-	}
-	text(failedAt, bottom+18, centred, "failed")
-	text((plotLeft+plotRight)/2, bottom+42, centred, "Latency over the same server's unloaded latency (log scale)")
+func (b bar) hasFigure() bool { return !math.IsNaN(b.value) && !math.IsInf(b.value, 0) }
 
-	for row, r := range results {
-		middle, colour := float64(plotTop+rowHeight*row+rowHeight/2), peerColour
-		if r.Server == drayman {
-			colour = oursColour
-		}
-		slow, jitter := slowdowns(r.Runs, bench.Sample.Latency), random(0, 0, row)
-		for _, v := range slow {
-			at, fill := x(v), colour
-			if math.IsInf(v, 1) {
-				at, fill = failedAt+20*(jitter.Float64()-0.5), failColour
-			}
-			fmt.Fprintf(&svg, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\" fill=\"%s\" opacity=\"0.65\"/>\n", at, middle+40*(jitter.Float64()-0.5), fill)
-		}
-		text(8, middle+4, `font-weight="bold" fill="`+colour+`"`, chartNames[r.Server])
-		text(notesAt, middle-12, `font-weight="bold"`, of(bench.Within(slow, 3), len(slow))+" within 3x")
-		text(notesAt, middle+4, "", "p95: "+duration(chatP95(r.Runs)))
-		text(notesAt, middle+20, "", finished(work(r.Runs))+" summaries done")
+// rows returns the bar as it is drawn. A flaw gets a row of its own, since it would not fit behind a long bar.
+func (b bar) rows(u unit) []report.Bar {
+	remark := report.Bar{Value: math.NaN(), Text: cmp.Or(b.flaw, "failed")}
+	if !b.hasFigure() {
+		return []report.Bar{remark}
 	}
-	return svg.String() + "</svg>\n"
+	drawn := report.Bar{Value: b.value, Text: u.format(b.value)}
+	if b.flaw != "" {
+		drawn.Mark = report.Bad
+		return []report.Bar{drawn, remark}
+	}
+	if b.name == nginx || (b.name != drayman && slices.Contains(serverNames, b.name)) {
+		drawn.Mark = report.Unknown // this is grey, so that drayman's bars stand out
+	}
+	return []report.Bar{drawn}
+}
+
+// panel is one bar chart. A headline figure has several, two in each row.
+type panel struct {
+	title string
+	unit  unit
+	bars  []bar
+}
+
+// lead is how many times better drayman is than the best peer whose work was whole and equal. It is below 1 if
+// drayman is worse, and NaN if there is nothing to compare.
+func (p panel) lead() float64 {
+	lead := math.NaN()
+	ours := slices.IndexFunc(p.bars, func(b bar) bool { return b.name == drayman && b.hasFigure() && b.flaw == "" })
+	for _, b := range p.bars {
+		if ours < 0 || !slices.Contains(peers, b.name) || !b.hasFigure() || b.flaw != "" {
+			continue
+		}
+		ratio := b.value / p.bars[ours].value
+		if p.unit.moreIsBetter {
+			ratio = 1 / ratio
+		}
+		if math.IsNaN(lead) || ratio < lead {
+			lead = ratio
+		}
+	}
+	return lead
+}
+
+func (p panel) svg() string {
+	direction := "; less is better"
+	if p.unit.moreIsBetter {
+		direction = "; more is better"
+	}
+	chart := report.Bars{Title: p.title, Axis: report.Axis{Label: p.unit.axis + direction}}
+	for _, b := range p.bars {
+		name := cmp.Or(chartNames[b.name], b.name)
+		chart.Groups = append(chart.Groups, report.Group{Name: name, Bars: b.rows(p.unit)})
+	}
+	return chart.SVG(panelWidth).String()
+}
+
+// drawPanels puts the panels into one image.
+func drawPanels(title string, panels []panel) (string, error) {
+	var body strings.Builder
+	top := 0.0
+	for row := range slices.Chunk(panels, 2) {
+		tallest := 0.0
+		for column, p := range row {
+			svg := p.svg()
+			var root struct {
+				Height float64 `xml:"height,attr"`
+			}
+			if err := xml.Unmarshal([]byte(svg), &root); err != nil {
+				return "", fmt.Errorf("draw %q: %w", p.title, err)
+			}
+			fmt.Fprintf(&body, "<g transform=\"translate(%d %.0f)\">%s</g>\n", column*(panelWidth+panelGap), top, svg)
+			tallest = max(tallest, root.Height)
+		}
+		top += tallest + panelGap
+	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %.0f" width="%[1]d" role="img">%[3]s<title>%s</title>`+"\n%s</svg>\n",
+		2*panelWidth+panelGap, top-panelGap, inkStyle, html.EscapeString(title), &body), nil
 }

@@ -116,7 +116,7 @@ func judgeCoding(results []result) []verdict {
 		[]verdict{
 			judged("Agent turns finished", finished(turns), "all", succeeded(turns) == len(turns)),
 			waste,
-			judged("Tokens of each turn, on all servers", tokens, "equal", equal),
+			judged("Tokens of each turn, on all servers", tokens, equalTarget, equal),
 		})
 }
 

@@ -9,6 +9,9 @@ import (
 	"drayman/internal/tools/bench"
 )
 
+// equalTarget is the target of the verdicts that check whether all servers had the same tokens.
+const equalTarget = "equal"
+
 // tokenCount is the size of a request, as its server counted it.
 type tokenCount struct{ in, out int }
 
@@ -43,7 +46,7 @@ func sizes(samples []bench.Sample) string {
 // judgeEqualWork checks that no peer has a request of a size that drayman did not have. Requests are also checked as they run,
 // but a results file can hold runs of different builds of this harness.
 func judgeEqualWork(results []result) verdict {
-	const figure, target = "Tokens in and out, on all servers", "equal"
+	const figure, target = "Tokens in and out, on all servers", equalTarget
 	if len(results) == 1 {
 		return unmeasured(figure, "no peer was run", target)
 	}

@@ -19,6 +19,8 @@ func judged(figure, measured, target string, met bool) verdict {
 
 func (v verdict) met() bool { return v.outcome == "met" }
 
+func (v verdict) missed() bool { return v.outcome == "**missed**" }
+
 func reported(figure, measured string) verdict { return verdict{figure, measured, "none", "reported"} }
 
 func unmeasured(figure, why, target string) verdict {

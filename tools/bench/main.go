@@ -1,5 +1,5 @@
-// Command bench runs the benchmarks of docs/benchmarks.md on drayman and its peers, and writes that
-// page's figures. `make bench` prepares what it needs.
+// Command bench runs the benchmarks on drayman and its peers, and writes the figures of docs/benchmarks.md
+// and docs/benchmarks/details.md. `make bench` prepares what it needs.
 package main
 
 import (
@@ -30,6 +30,13 @@ type harness struct {
 	llamaQuantize                    string
 	dataDir, resultsPath, docsFolder string
 	tracesFolder                     string
+	again                            bool
+
+	sizeFlags   string // the flags that were given and change the size of a case
+	limitGiven  bool
+	resume      bool   // no case was named, so those that are finished are skipped
+	fingerprint string // see identify
+	started     string // when this command began
 
 	file    *file
 	current string // the case that is running
@@ -108,14 +115,21 @@ func command() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:          "bench [CASE...] [report]",
-		Long:         "Run the named cases, or all: " + strings.Join(names, ", ") + ".\n`report` writes the results into the docs.",
+		Long:         "Run the named cases, or all that this build has not finished on this machine: " + strings.Join(names, ", ") + ".\n`report` writes the results into the docs.",
 		ValidArgs:    append(names, "report"),
 		Args:         cobra.OnlyValidArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, steps []string) error {
 			if len(steps) == 0 {
-				steps = names
+				steps, h.resume = names, !h.again
 			}
+			var given []string
+			for _, name := range []string{"chats", "peer-chats", "seeds", "summaries", "samples", "limit"} {
+				if flag := cmd.Flag(name); flag.Changed {
+					given = append(given, "--"+name+" "+flag.Value.String())
+				}
+			}
+			h.sizeFlags, h.limitGiven = strings.Join(given, " "), cmd.Flag("limit").Changed
 			return h.main(cmd.Context(), steps)
 		},
 	}
@@ -128,6 +142,7 @@ func command() *cobra.Command {
 	f.IntVar(&h.summaries, "summaries", 6, "summaries in each run")
 	f.IntVar(&h.samples, "samples", 0, "cold starts in overhead, outputs in identical, requests in eta, the backlog in jobs, and the size of each later case (default: the case's own)")
 	f.DurationVar(&h.limit, "limit", 5*time.Minute, "longest run of one seed, or of one call outside a run; what is unfinished then has failed")
+	f.BoolVar(&h.again, "again", false, "when no case is named, also run those that this build has already finished")
 	f.StringVar(&h.drayman, "drayman", "bin/drayman", "the drayman `program`")
 	f.StringVar(&h.llamaSwap, "llama-swap", "", "a llama-swap `program`; without one it is skipped (default: bench/llama-swap in the data folder)")
 	f.StringVar(&h.llamaQuantize, "llama-quantize", "", "the `program` that quantises real models (default: the one beside llama-server)")
@@ -138,7 +153,15 @@ func command() *cobra.Command {
 }
 
 func (h *harness) main(ctx context.Context, steps []string) (err error) {
-	if err := h.prepare(); err != nil {
+	h.resultsPath = cmp.Or(h.resultsPath, h.path("results.json"))
+	// A report from a named file needs neither the program nor an engine.
+	if !slices.Equal(steps, []string{"report"}) {
+		if err := h.prepare(ctx); err != nil {
+			return err
+		}
+	}
+	h.file, err = readFile(h.resultsPath)
+	if err != nil {
 		return err
 	}
 	var failures []error
@@ -160,7 +183,7 @@ func (h *harness) main(ctx context.Context, steps []string) (err error) {
 	return errors.Join(failures...)
 }
 
-func (h *harness) prepare() (err error) {
+func (h *harness) prepare(ctx context.Context) (err error) {
 	if h.llamaServer == "" || h.dataDir == "" {
 		return errors.New("DRAYMAN_TEST_LLAMA_SERVER and DRAYMAN_TEST_DATA_DIR must be set; `make bench BENCH='...'` does that")
 	}
@@ -182,19 +205,27 @@ func (h *harness) prepare() (err error) {
 		return err
 	}
 	h.llamaQuantize = cmp.Or(h.llamaQuantize, filepath.Join(filepath.Dir(h.llamaServer), "llama-quantize"))
-	h.resultsPath = cmp.Or(h.resultsPath, h.path("results.json"))
-	h.file, err = readFile(h.resultsPath)
-	return err
+	h.started = time.Now().UTC().Format(time.RFC3339)
+	return h.identify(ctx)
 }
 
 func (h *harness) runCase(ctx context.Context, b benchmark) error {
 	h.current, h.began = b.name, time.Now()
-	if err := b.run(h, ctx); err != nil {
+	if err := h.once(ctx, func() error { return b.run(h, ctx) }); err != nil {
 		return err
 	}
 	h.say("done")
 	fmt.Printf("\n%s%s", h.file.section(b), h.file.verdicts(b))
 	return nil
+}
+
+// allowLongRuns doubles the default time limit for a case that needs it, until the returned function is called.
+func (h *harness) allowLongRuns() (restore func()) {
+	usual := h.limit
+	if !h.limitGiven {
+		h.limit *= 2
+	}
+	return func() { h.limit = usual }
 }
 
 // path is a place among what the benchmarks keep between runs.

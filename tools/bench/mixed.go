@@ -42,6 +42,9 @@ func steady(gap time.Duration) func(seed uint64) bench.Arrivals {
 }
 
 func (m mixed) run(h *harness, ctx context.Context) error {
+	if m.prompt > shortPrompt {
+		defer h.allowLongRuns()()
+	}
 	return h.compete(ctx, contest{
 		setup: setup{models: []model{chatModel, summaryModel}, oneFits: m.oneFits},
 		chats: m.chats, chat: (*server).chat,

@@ -51,7 +51,7 @@ func eachPart[T any](ctx context.Context, h *harness, all []part[T], run func(T)
 			return ctx.Err()
 		}
 		h.part = p.name
-		if err := run(p.with); err != nil {
+		if err := h.once(ctx, func() error { return run(p.with) }); err != nil {
 			h.say("%v", err)
 			failures = append(failures, fmt.Errorf("%s: %w", p.name, err))
 		}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"encoding/xml"
-	"slices"
 	"strings"
 	"testing"
 
@@ -53,7 +51,7 @@ func TestVerdictsOfSwapsAndSpeeds(t *testing.T) {
 	}
 }
 
-func TestPartsAreKeptJudgedAndDrawnApart(t *testing.T) {
+func TestPartsAreKeptAndJudgedApart(t *testing.T) {
 	f := &file{}
 	for _, r := range []result{
 		swapped("repacked-tight", drayman, 900), swapped("mapped-spare", router, 1100), swapped("mapped-spare", drayman, 900), swapped("mapped-spare", drayman, 200),
@@ -61,21 +59,14 @@ func TestPartsAreKeptJudgedAndDrawnApart(t *testing.T) {
 		r.Case = "swap"
 		f.put(r)
 	}
-	page := f.figures()
+	page := f.details()
 	for _, want := range []string{
 		"| `swap` mapped-spare | The swap alone | 100 ms, and router 1.00 s; 10.0x |", "| `swap` repacked-tight | The swap alone | 800 ms; no peer was run |",
-		"(benchmarks/swap.svg)", "`backlog`, `edits`",
+		"`backlog`, `edits`",
 	} {
 		if !strings.Contains(page, want) {
 			t.Errorf("the page lacks %q:\n%s", want, page)
 		}
-	}
-	var svg struct {
-		Texts []string `xml:"text"`
-	}
-	err := xml.Unmarshal([]byte(f.drawings("swap")[0].draw(f.measured("swap"))), &svg)
-	if err != nil || !slices.Contains(svg.Texts, "not run") || !slices.Contains(svg.Texts, "repacked-tight") {
-		t.Errorf("the chart says %q, %v", svg.Texts, err)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -119,32 +120,117 @@ func TestNoCaseComparesTwoMachines(t *testing.T) {
 	}
 }
 
-func TestReportFillsOnlyItsRegion(t *testing.T) {
-	original, err := os.ReadFile(filepath.Join("..", "..", "docs", page))
-	if err != nil {
+// The published pages are what the published samples give.
+func TestThePublishedPagesAreUpToDate(t *testing.T) {
+	published, docs := filepath.Join("..", "..", "docs"), t.TempDir()
+	read := func(dir, name string) string {
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(text)
+	}
+	if err := os.Mkdir(filepath.Join(docs, "benchmarks"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	docs := t.TempDir()
-	if err := os.WriteFile(filepath.Join(docs, page), original, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	f := &file{Version: fileVersion, Results: []result{oneRun(drayman, 1000, 200), oneRun(router, 0, 0, 700)}}
-	for range 2 {
-		if err := f.report(docs); err != nil {
+	names := []string{overviewPage, detailsPage}
+	for _, name := range names {
+		stale := strings.Replace(read(published, name), regionStart, regionStart+"stale\n", 1)
+		if err := os.WriteFile(filepath.Join(docs, name), []byte(stale), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	filled, _ := os.ReadFile(filepath.Join(docs, page))
-	before, _, _ := strings.Cut(string(original), regionStart)
-	_, after, _ := strings.Cut(string(original), regionEnd)
-	if want := before + regionStart + f.figures() + regionEnd + after; string(filled) != want || !strings.Contains(want, "| 1 of 1 | 95% | met |") {
-		t.Errorf("the page is now:\n%s", filled)
+	f, err := readFile(filepath.Join(published, samplesFile))
+	if err != nil {
+		t.Fatal(err)
 	}
-	drawn, _ := os.ReadFile(filepath.Join(docs, "benchmarks/latency.svg"))
+	if err := f.report(docs); err != nil {
+		t.Fatal(err)
+	}
+	for _, h := range headlines {
+		read(docs, h.file()) // the charts are not compared, since processors may round their coordinates differently
+	}
+	for _, name := range names {
+		if read(docs, name) != read(published, name) {
+			t.Errorf("%s is out of date; run `go run ./tools/bench --results docs/%s report`", name, samplesFile)
+		}
+	}
+}
+
+func TestChartsMarkUnfinishedAndUnequalWork(t *testing.T) {
+	unequal := oneRun(ollama, 1000, 10)
+	unequal.Runs[0].Work[0].Output = 143
+	f := &file{Results: []result{oneRun(drayman, 1000, 200), oneRun(llamaSwap, 1000, 100), unequal, oneRun(router, 0, 20), oneRun(tuned, 1000, 5)}}
+	panels := []panel{f.compare("Chats", seconds, "one-fits", "", chatSeconds)}
+	// Only llama-swap is a peer that did the same work and finished it.
+	if got := standing(panels); !strings.Contains(got, "2.0 times worse") {
+		t.Error(got)
+	}
+	drawn, err := drawPanels("A < B", panels)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var svg struct {
-		Dots []struct{} `xml:"circle"`
+		Texts []string `xml:"g>svg>text"`
 	}
-	if err := xml.Unmarshal(drawn, &svg); err != nil || len(svg.Dots) != 3 {
-		t.Errorf("%d dots, %v", len(svg.Dots), err)
+	if err := xml.Unmarshal([]byte(drawn), &svg); err != nil {
+		t.Fatal(err)
+	}
+	if !slices.Contains(svg.Texts, "left out: unequal work") || !slices.Contains(svg.Texts, "finished only 0 of 1") || slices.Contains(svg.Texts, "10 ms") {
+		t.Errorf("the chart says %q", svg.Texts)
+	}
+}
+
+func TestRunsThatDifferAreListed(t *testing.T) {
+	later := oneRun(drayman, 1)
+	later.Started, later.Flags = "later", "--seeds 1"
+	got := (&file{Results: []result{later, oneRun(ollama, 1)}}).differences().String()
+	if !strings.Contains(got, "`--seeds 1`") || !strings.Contains(got, "drayman ran at another time than ollama") {
+		t.Error(got)
+	}
+}
+
+func TestAResumedRunSkipsOnlyWhatThisBuildFinished(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "results.json")
+	for i, sitting := range []struct {
+		build, interrupt string
+		resume           bool
+		want             string
+	}{
+		{"a", "second", true, "first second"},
+		{"a", "", true, "second"},
+		{"a", "", true, ""},
+		{"a", "", false, "first second"},
+		{"b", "", true, "first second"},
+	} {
+		f, err := readFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		h := &harness{file: f, resultsPath: path, current: "swap", parts: []string{"*"}, resume: sitting.resume, fingerprint: sitting.build, started: strconv.Itoa(i)}
+		var ran []string
+		_ = h.once(t.Context(), func() error { // the interruption is the only error
+			return eachPart(t.Context(), h, []part[string]{{"first", "first"}, {"second", "second"}}, func(name string) error {
+				ran = append(ran, name)
+				err := h.keep(result{Server: drayman})
+				if name == sitting.interrupt {
+					return errLimit
+				}
+				return err
+			})
+		})
+		if got := strings.Join(ran, " "); got != sitting.want {
+			t.Errorf("sitting %d ran %q, want %q", i+1, got, sitting.want)
+		}
+	}
+}
+
+func TestLoggedRatesOfOldAndNewEngines(t *testing.T) {
+	for _, prefix := range []string{"", "0.05.160.055 I slot print_timing: id  0 | task 0 | "} {
+		log := []byte(prefix + "prompt eval time =    1000.00 ms /   512 tokens\n" + prefix + "       eval time =    500.00 ms /    11 tokens\n")
+		got := slices.Concat(loggedRates(log, "prompt eval", 0, 3), loggedRates(log, "eval", 1, 3))
+		if !slices.Equal(got, []float64{512, 20}) {
+			t.Errorf("with the prefix %q: %v", prefix, got)
+		}
 	}
 }

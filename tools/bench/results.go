@@ -37,6 +37,13 @@ type result struct {
 	Machine string `json:"machine"`
 	Date    string `json:"date"`
 	Skipped string `json:"skipped,omitempty"`
+	// Started is when the command began, and so tells which results come from one run.
+	Started string `json:"started,omitempty"`
+	// Flags are those that changed the size of the case, and Note is any other way in which the run was unusual.
+	Flags string `json:"flags,omitempty"`
+	Note  string `json:"note,omitempty"`
+	// Finished is the fingerprint of the command that ran the case or part to its end.
+	Finished string `json:"finished,omitempty"`
 
 	Runs      []run          `json:"runs,omitempty"`
 	Overhead  *overhead      `json:"overhead,omitempty"`
@@ -139,6 +146,7 @@ func (f *file) measured(name string) []result {
 // keep stores a result of the running case, so that an interrupted case loses at most one seed.
 func (h *harness) keep(r result) error {
 	r.Case, r.Part, r.Machine, r.Date = h.current, h.part, thisMachine(), time.Now().UTC().Format(time.DateOnly)
+	r.Started, r.Flags = h.started, h.sizeFlags
 	h.file.put(r)
 	return h.file.write(h.resultsPath)
 }

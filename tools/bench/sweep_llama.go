@@ -108,13 +108,14 @@ func (h *harness) benchy(ctx context.Context, s *server, reps int, prefill, deco
 	}
 	log, err := os.ReadFile(s.log)
 	prefill.Peer, prefill.PeerReference = values("pp_throughput"), loggedRates(log, "prompt eval", 0, reps)
-	decode.Peer, decode.PeerReference = values("tg_throughput"), loggedRates(log, " +eval", 1, reps)
+	decode.Peer, decode.PeerReference = values("tg_throughput"), loggedRates(log, "eval", 1, reps)
 	return err
 }
 
 // loggedRates are llama-server's own for its last n requests. The time of decode has nothing of the first token, which is free.
+// Newer builds put a prefix that ends in a bar before each line.
 func loggedRates(log []byte, phase string, free float64, n int) []float64 {
-	lines := regexp.MustCompile(`(?m)^`+phase+` time = +([\d.]+) ms / +(\d+) tokens`).FindAllSubmatch(log, -1)
+	lines := regexp.MustCompile(`(?m)(?:^|\|) *`+phase+` time = +([\d.]+) ms / +(\d+) tokens`).FindAllSubmatch(log, -1)
 	return bench.Each(lines[max(len(lines)-n, 0):], func(line [][]byte) float64 {
 		ms, _ := strconv.ParseFloat(string(line[1]), 64) // the pattern has only numbers
 		tokens, _ := strconv.ParseFloat(string(line[2]), 64)
