@@ -194,7 +194,7 @@ func (s *Scheduler) watchPromises() {
 		return
 	}
 	for _, r := range slices.Clone(s.promises) {
-		if s.reached(r.due()) {
+		if s.reachedOrTickAt(r.due()) {
 			s.dropPromise(r)
 		}
 	}
@@ -204,7 +204,7 @@ func (s *Scheduler) watchPromises() {
 		for i, r := range group {
 			spare := r.target.Sub(done[i])
 			r.cutBy = s.now.Add(spare + r.due().Sub(r.target)/2)
-			if r.urgent || r.pressed || spare < leastSpare || s.reached(s.now.Add(spare)) {
+			if r.urgent || r.pressed || spare < leastSpare || s.reachedOrTickAt(s.now.Add(spare)) {
 				last = i
 			}
 		}
@@ -269,7 +269,8 @@ func (p *planner) breaksPromise(first start) bool {
 		}
 		if i := p.endangered(group, first); i >= 0 {
 			if !group[i].urgent {
-				group[i].pressed, p.nextTick = true, p.now
+				group[i].pressed = true
+				p.tickNow()
 			}
 			return true
 		}

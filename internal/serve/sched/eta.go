@@ -132,15 +132,10 @@ func sharesCount(a, b *model) bool {
 // untilLoaded is how long until the request's model has a worker that would take it.
 func (s *Scheduler) untilLoaded(r *request) time.Duration {
 	wait := max(s.untilWorker(r), s.turnDelay(r), s.soleDelay(r))
-	if by := s.peekOutranked(r); by != nil {
+	if by := s.outranked(r); by != nil {
 		wait = max(wait, s.untilIdle(by, r))
 	}
 	return wait
-}
-
-func (s *Scheduler) peekOutranked(r *request) (by *model) {
-	s.peek(func() bool { by = s.outranked(r); return true })
-	return by
 }
 
 // untilIdle is how long a model goes on with its present work before r's may have the device.
@@ -203,7 +198,7 @@ func (s *Scheduler) untilWorker(r *request) time.Duration {
 			continue
 		}
 		wait := s.loadLeft(w)
-		if c := w.claim; c != nil && c.request != nil && !s.peek(func() bool { return s.mayPass(r, w, c) }) {
+		if c := w.claim; c != nil && c.request != nil && !s.mayPass(r, w, c) {
 			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.backIn()
 		}
 		soonest = min(soonest, wait)
@@ -404,10 +399,4 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Durati
 		}
 	}
 	return max(m.timeFor(sure), min(busy, allowed))
-}
-
-// peek asks a question of the policy without asking for a Tick.
-func (s *Scheduler) peek(question func() bool) bool {
-	defer func(tick instant) { s.nextTick = tick }(s.nextTick)
-	return question()
 }

@@ -175,7 +175,7 @@ func (e Broke) apply(s *Scheduler) {
 func (s *Scheduler) explainBreaks() {
 	for _, r := range slices.Clone(s.broken) {
 		w, m, broke := r.worker, r.model, r.broke
-		if w.ended == nil && !m.External && !s.reached(r.brokeAt.Add(exitPatience)) {
+		if w.ended == nil && !m.External && !s.reachedOrTickAt(r.brokeAt.Add(exitPatience)) {
 			continue
 		}
 		s.release(r)

@@ -28,14 +28,11 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 	if err = s.unwelcome(r.model); err != nil && err.Code != reason.Quarantined {
 		return f, err
 	}
-	s.peek(func() bool {
-		placed := s.place(r)
-		f.ETA, f.Bound, f.Guess = placed.eta, placed.bound, placed.guess
-		if r.Deadline > 0 {
-			f.TooLate = s.checkDeadline(r, placed)
-		}
-		return true
-	})
+	placed := s.place(r)
+	f.ETA, f.Bound, f.Guess = placed.eta, placed.bound, placed.guess
+	if r.Deadline > 0 {
+		f.TooLate = s.checkDeadline(r, placed)
+	}
 	f.Run, _ = s.ownTime(r)
 	r.leastWidth = 0 // a backlog soon has more than a few callers
 	f.Width = r.width()

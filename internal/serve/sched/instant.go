@@ -13,6 +13,9 @@ type instant int64
 // firstStep leaves room on both sides for `never`.
 const firstStep = instant(never)
 
+// endOfTime is never reached.
+const endOfTime = instant(math.MaxInt64)
+
 // setClock takes the caller's time as the present.
 func (s *Scheduler) setClock(now time.Time) {
 	if s.now.IsZero() {
@@ -30,7 +33,7 @@ func (t instant) Add(d time.Duration) instant {
 	if sum := t + instant(d); d < 0 || sum >= t {
 		return sum
 	}
-	return math.MaxInt64
+	return endOfTime
 }
 
 func (t instant) Sub(u instant) time.Duration { return time.Duration(t - u) }

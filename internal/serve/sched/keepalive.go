@@ -53,12 +53,6 @@ func (w *worker) idleLimit() time.Duration {
 	return limit
 }
 
-// idleTooLong reports whether a worker that runs nothing has reached its idleLimit.
-func (s *Scheduler) idleTooLong(w *worker) bool {
-	limit := w.idleLimit()
-	return limit > 0 && s.reached(w.idleSince.Add(limit))
-}
-
 // idleSetting names the setting that the worker's idleLimit comes from.
 func (w *worker) idleSetting() string {
 	if w.idleLimit() == w.model.UnloadAfter {

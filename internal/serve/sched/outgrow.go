@@ -34,7 +34,7 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 			return wait{code: reason.Outranked, model: by}
 		case p.importance(w) > p.rank(r.demand):
 			return wait{code: reason.Outranked, model: w.model}
-		case !p.reached(p.nextLull(w, r)):
+		case !p.reachedOrTickAt(p.nextLull(w, r)):
 			return wait{code: reason.AwaitingLull, workers: []*worker{w}}
 		case p.breaksPromise(start{request: r, load: true, victims: []*worker{w}}):
 			return wait{code: reason.DeadlineFirst}
@@ -42,7 +42,7 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 		w.retire = reason.New(reason.Reconfigured, "a request needs another launch")
 		p.retired = true
 		if w.dormant() {
-			p.nextTick = p.now // for tidy
+			p.tickNow() // for tidy
 		} else if w.running == 0 && !w.changing() {
 			p.stop(w, w.retire)
 		}

@@ -31,7 +31,7 @@ func (s *Scheduler) plan() {
 		}
 	}
 	for _, m := range s.ordered {
-		if m.Pinned && s.wantsBack(m) {
+		if m.Pinned && s.wantsBack(m) && s.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forPin})
 		}
 	}
@@ -48,7 +48,7 @@ func (s *Scheduler) plan() {
 		p.serve(priority)
 	}
 	for _, m := range s.ordered {
-		if m.Hot && !m.Pinned && s.wantsBack(m) {
+		if m.Hot && !m.Pinned && s.wantsBack(m) && s.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forRestore})
 		}
 	}
@@ -61,7 +61,7 @@ func (s *Scheduler) plan() {
 		s.announce()
 	}
 	if s.turnIsDue() {
-		s.nextTick = s.now
+		s.tickNow()
 	}
 }
 
@@ -99,7 +99,7 @@ func (p *planner) begin(s *Scheduler) {
 
 // wantsBack reports whether a hot or pinned model should be loaded unasked.
 func (s *Scheduler) wantsBack(m *model) bool {
-	return !s.closing && !m.resting && m.never == nil && m.usable() < m.Replicas && s.reached(m.nextRestore)
+	return !s.closing && !m.resting && m.never == nil && m.usable() < m.Replicas
 }
 
 // line adds those of the lanes that have the rank, and a waiter that may run, to the next serve. It sorts
@@ -145,7 +145,7 @@ func (p *planner) serve(rank int) {
 		m := l.model
 		// A protected turn loads no replica: a higher class, planned after it, would evict that at once.
 		if n := m.usable(); rank != math.MaxInt && n > 0 && n < m.Replicas && l.count > m.openSlots() &&
-			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reached(m.nextRestore) {
+			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forReplica, request: l.first})
 		}
 		p.keepKeys(l)

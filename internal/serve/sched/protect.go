@@ -56,7 +56,7 @@ func (s *Scheduler) rank(d *demand) int {
 // protect announces, begins and ends protected turns.
 func (s *Scheduler) protect() {
 	if t := s.turn; t != nil {
-		if !t.served.IsZero() && s.reached(t.served.Add(t.length)) {
+		if !t.served.IsZero() && s.reachedOrTickAt(t.served.Add(t.length)) {
 			t.over = true
 		}
 		if !s.couldRun(t.demand) || (t.over && s.finishing(t) == nil) || s.closing {
@@ -127,13 +127,18 @@ func (s *Scheduler) couldRun(d *demand) bool {
 
 // announce gives the next turn to the work that has been starved longest.
 func (s *Scheduler) announce() {
-	if s.closing || len(s.requests) == 0 || !s.reached(s.nextProtected) {
+	if s.closing || len(s.requests) == 0 || !s.reachedOrTickAt(s.nextProtected) {
 		return
 	}
 	var starved *demand
 	for _, m := range s.ordered {
 		for _, d := range m.demands {
-			if (starved == nil || d.progressAt.Before(starved.progressAt)) && s.starves(d) {
+			// Most demands are not due before the next Tick, and need no closer look.
+			due := d.progressAt.Add(d.class.MaxWait)
+			if s.ticksBefore(due) || (starved != nil && !d.progressAt.Before(starved.progressAt)) {
+				continue
+			}
+			if s.blockedByHigherClass(d) && s.reachedOrTickAt(due) {
 				starved = d
 			}
 		}
@@ -159,14 +164,14 @@ func (s *Scheduler) awaitEarlier(t *turn) {
 	}
 }
 
-func (s *Scheduler) starves(d *demand) bool {
+// blockedByHigherClass reports whether higher work has kept a demand from making progress. Once that has lasted for
+// its class's MaxWait, the demand is starved.
+func (s *Scheduler) blockedByHigherClass(d *demand) bool {
 	m := d.model
 	if d.open == 0 || d.class.MaxWait == 0 || m.need == nil || s.now.Before(m.health.retryAt) {
 		return false
 	}
-	// Most demands are not due, and do not bring the next Tick forward.
-	due := d.progressAt.Add(d.class.MaxWait)
-	if (s.now.Before(due) && !s.nextTick.IsZero() && s.nextTick.Before(due)) || !s.contested(d.class.Priority, d.progressAt) || !s.couldRun(d) {
+	if !s.contested(d.class.Priority, d.progressAt) || !s.couldRun(d) {
 		return false
 	}
 	for _, w := range m.workers {
@@ -176,7 +181,7 @@ func (s *Scheduler) starves(d *demand) bool {
 			}
 		}
 	}
-	return s.reached(due)
+	return true
 }
 
 // displaced makes the turn long enough to be worth an eviction.
@@ -194,14 +199,14 @@ func (s *Scheduler) noteServed(r *request, atRisk bool) {
 	}
 	if t.served.IsZero() {
 		t.served = s.now
-		s.reached(t.served.Add(t.length))
+		s.tickAt(t.served.Add(t.length))
 	}
 	if (atRisk || t.spent > 0) && r.preemptible && !r.spoiled && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
 		r.mustFinish = true
 	}
 	r.hadTurn = true
 	if len(s.promises) > 0 {
-		s.nextTick = s.now // their time to spare was worked out without this request in their way
+		s.tickNow() // their time to spare was worked out without this request in their way
 	}
 }
 

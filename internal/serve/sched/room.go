@@ -54,12 +54,16 @@ func (p *planner) makeRoom(c *claim) wait {
 		return wait{code: reason.NoRoom, model: other}
 	}
 
+	if !c.insists() {
+		p.tickWhenUnused(c)
+	}
 	moves, ok := p.victims(c, nil)
 	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(moves, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
 		if p.checkedWithin(m, settlePoll) {
-			p.reached(m.check.at.Add(settlePoll))
+			p.tickAt(m.check.at.Add(settlePoll))
 		}
+		p.tickAt(p.settled)
 		c.wait = wait{code: reason.MakingRoom}
 		p.hold(c)
 		return c.wait
@@ -95,7 +99,7 @@ func (p *planner) mayClaim(c *claim) (wait, bool) {
 	} else if w != nil && w.retire != nil {
 		return wait{code: reason.MakingRoom}, c.purpose == forFinish
 	}
-	if !p.reached(m.health.retryAt) {
+	if !p.reachedOrTickAt(m.health.retryAt) {
 		return wait{code: reason.BackingOff}, false
 	}
 	// Look at the files first, so that nothing drains for a model that cannot start.
@@ -350,7 +354,7 @@ func (p *planner) noRoom(c *claim) wait {
 		taken.subtract(p.capacity)
 		if _, ok := p.victims(c, taken); ok && p.checkedWithin(m, checkLife) {
 			m.nextRestore = p.now.Add(restoreRetry)
-			p.reached(m.nextRestore)
+			p.tickAt(m.nextRestore)
 		}
 		return wait{code: reason.NoRoom}
 	}
@@ -371,7 +375,7 @@ func (p *planner) noRoom(c *claim) wait {
 	}
 	p.giveUp(m, p.memoryTaken(m))
 	if c.purpose == forPin {
-		p.reached(m.nextRestore)
+		p.tickAt(m.nextRestore)
 	}
 	return wait{code: reason.NoRoom}
 }

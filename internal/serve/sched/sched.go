@@ -55,6 +55,9 @@ type Scheduler struct {
 	cautious bool // see cautiously
 	actions  []Action
 	planner  planner
+
+	// onUnreached is set only by tests. It is told each future time that reached is asked about.
+	onUnreached func(instant)
 }
 
 // New returns a scheduler with no models. Its first event should be Configure.
@@ -73,30 +76,11 @@ func (s *Scheduler) Step(now time.Time, event Event) []Action {
 	s.nextTick, s.actions = 0, s.actions[:0]
 	event.apply(s)
 	s.plan()
+	s.scheduleTicks()
 	return s.actions
 }
 
-// NextTick returns when the scheduler next needs a Tick, or the zero time if it needs none.
-func (s *Scheduler) NextTick() time.Time {
-	if s.nextTick.IsZero() {
-		return time.Time{}
-	}
-	return s.origin.Add(s.nextTick.Sub(firstStep))
-}
-
 func (s *Scheduler) emit(a Action) { s.actions = append(s.actions, a) }
-
-// reached reports whether t has come, and otherwise asks for a Tick then. Every decision that depends
-// on the time goes through it, so none is missed.
-func (s *Scheduler) reached(t instant) bool {
-	if !s.now.Before(t) {
-		return true
-	}
-	if s.nextTick.IsZero() || t.Before(s.nextTick) {
-		s.nextTick = t
-	}
-	return false
-}
 
 // rounded shortens a duration for a message.
 func rounded(d time.Duration) time.Duration {

@@ -212,12 +212,12 @@ func (s *Scheduler) sleepLeft(w *worker) time.Duration {
 func (s *Scheduler) tidySleeper(w *worker) {
 	yielding := false
 	for r := range w.requests() {
-		if r.interrupted && s.reached(r.interruptedAt.Add(yieldPatience)) {
+		if r.interrupted && s.reachedOrTickAt(r.interruptedAt.Add(yieldPatience)) {
 			r.held, r.interrupted = true, false
 		}
 		if w.retire != nil && !r.held && r.broke == nil {
 			s.interrupt(r, true)
-			s.reached(r.interruptedAt.Add(yieldPatience))
+			s.tickAt(r.interruptedAt.Add(yieldPatience))
 		}
 		yielding = yielding || r.interrupted
 	}
@@ -260,7 +260,8 @@ func (p *planner) sleeperInTheWay(c *claim) *worker {
 			continue
 		}
 		if w.mustWake() && w.retire == nil {
-			w.retire, p.nextTick = p.eviction(w, c), p.now
+			w.retire = p.eviction(w, c)
+			p.tickNow()
 		}
 		return w
 	}
@@ -275,12 +276,13 @@ func (p *planner) giveUpWaking(w *worker) {
 	}
 	if w.mustWake() && p.limitedByOthers(w.model) {
 		w.shortSince = cmp.Or(w.shortSince, p.now)
-		if !p.reached(w.shortSince.Add(restoreRetry)) {
-			p.reached(max(w.model.check.at.Add(checkLife), p.now.Add(settlePoll)))
+		if !p.reachedOrTickAt(w.shortSince.Add(restoreRetry)) {
+			p.tickAt(max(w.model.check.at.Add(checkLife), p.now.Add(settlePoll)))
 			return
 		}
 	}
-	w.cannotWake, p.nextTick = true, p.now
+	w.cannotWake = true
+	p.tickNow()
 	w.retire = reason.New(reason.MemoryTaken, "model %q was asleep, and the %s that it needs to wake are no longer to be had; "+
 		"stop the programs that hold the memory, or raise `memory`", w.model.Name, w.toWake)
 }

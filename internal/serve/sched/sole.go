@@ -136,8 +136,7 @@ func (s *Scheduler) disturbed(sole *request) bool {
 
 // soleDelay is how long sole requests keep r from the machine, or other work keeps a sole r from it.
 func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
-	var sole *request
-	s.peek(func() bool { sole = s.shutOut(r.model, r); return true })
+	sole := s.shutOut(r.model, r)
 	if sole == nil && !r.Sole {
 		return 0
 	}
@@ -167,15 +166,12 @@ func (s *Scheduler) soleDelay(r *request) (wait time.Duration) {
 
 // explainSole says why a waiter is shut out, or why a sole one has not begun. Otherwise it is nil.
 func (s *Scheduler) explainSole(r *request) (why *reason.Error) {
-	s.peek(func() bool {
-		if sole := s.shutOut(r.model, r); sole != nil {
-			why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
-				sole.ID, sole.model.label(), rounded(s.soleLeft(sole)))
-		} else if r.Sole && (s.hasWorker(r) || s.waitsAhead(r)) {
-			why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
-		}
-		return true
-	})
+	if sole := s.shutOut(r.model, r); sole != nil {
+		why = reason.New(reason.Measuring, "request %d measures %s, and needs the machine to itself for about %s",
+			sole.ID, sole.model.label(), rounded(s.soleLeft(sole)))
+	} else if r.Sole && (s.hasWorker(r) || s.waitsAhead(r)) {
+		why = reason.New(reason.Measuring, "it needs the machine to itself, and other work goes on for about %s", rounded(s.soleDelay(r)))
+	}
 	return why
 }
 

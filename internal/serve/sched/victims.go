@@ -90,7 +90,7 @@ func (s *Scheduler) movable(w *worker, c *claim) bool {
 	if w.dormant() && (w.mustWake() || w.model.claim != nil || (c.request != nil && s.importance(w) > s.rank(c.request.demand))) {
 		return false
 	}
-	return c.insists() || s.unused(w, c)
+	return c.insists() || s.reached(w.unusedAt(c))
 }
 
 // swapsFull reports whether a pool in which the need is not met is being cleared for enough models already.
@@ -103,17 +103,18 @@ func (p *planner) swapsFull(need, room amount) bool {
 	return false
 }
 
-// unused reports whether a worker may be displaced by a load that nobody strictly needs. The grace is
-// what the swap back would cost, so at worst twice the best possible time is lost. A hot model waits only
-// half as long for one that has served nothing but preemptible work, whose callers mind a load less.
-func (s *Scheduler) unused(w *worker, c *claim) bool {
+// unusedAt is when a worker has been idle long enough to be displaced by an optional load, or endOfTime if it is in
+// use. It waits as long as swapping it out and back would take, so at worst twice the best possible time is lost. A
+// hot model waits only half as long for one that has served nothing but preemptible work, whose callers mind a load
+// less.
+func (w *worker) unusedAt(c *claim) instant {
 	m := w.model
 	if m.Hot || len(m.lanes) > 0 || w.running > 0 || (w.state != Serving && w.state != Asleep) {
-		return false
+		return endOfTime
 	}
 	grace := w.backIn() + c.model.readyIn()
 	if c.purpose == forRestore && !slices.ContainsFunc(m.demands, func(d *demand) bool { return !d.class.Preemptible }) {
 		grace /= 2
 	}
-	return s.reached(w.idleSince.Add(max(grace, shortestGrace)))
+	return w.idleSince.Add(max(grace, shortestGrace))
 }

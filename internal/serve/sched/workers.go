@@ -215,7 +215,7 @@ func (s *Scheduler) tidy() {
 		case w.state == Stopping || w.changing() || w.running > 0:
 		case w.retire != nil:
 			s.stop(w, w.retire)
-		case w.state != Loading && len(m.lanes) == 0 && s.idleTooLong(w):
+		case w.state != Loading && len(m.lanes) == 0 && w.idleLimit() > 0 && s.reachedOrTickAt(w.idleSince.Add(w.idleLimit())):
 			m.resting = true
 			s.stop(w, reason.New(reason.Idle, "it was idle for its `%s` of %s", w.idleSetting(), w.idleLimit()))
 		}

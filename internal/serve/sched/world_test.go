@@ -168,7 +168,7 @@ func (w *world) spec(name string) *Spec {
 func (w *world) step(e Event) {
 	w.steps++
 	w.require(w.steps < 500_000, "the scheduler never comes to rest")
-	for _, action := range slices.Clone(w.s.Step(w.now, e)) {
+	for _, action := range w.stepAndCheckTick(e) {
 		switch a := action.(type) {
 		case Admit:
 			c := w.calls[a.ID]
