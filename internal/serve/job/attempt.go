@@ -86,7 +86,7 @@ func (a *attempt) leave() {
 	l.active, l.activeBytes = l.active-1, l.activeBytes-a.job.size
 	delete(q.active, a.job.ID)
 	close(a.gone)
-	q.keeper.left(a)
+	q.dispatcher.onExit(a)
 	q.poke()
 }
 
@@ -163,7 +163,7 @@ func (a *attempt) try(ctx context.Context, kind Kind, j Job) (Output, error) {
 	if err := a.enterGate(ctx, j); err != nil {
 		return Output{}, err
 	}
-	if err := a.queue.keeper.prepare(ctx, a); err != nil {
+	if err := a.queue.dispatcher.beforeTry(ctx, a); err != nil {
 		return Output{}, err
 	}
 	if j.size > largeInput {
@@ -188,7 +188,7 @@ func (a *attempt) run(ctx context.Context, kind Kind, j Job, admitter ticket.Adm
 
 // input reads a queued job's payload, and the progress that it has saved.
 func (q *Queue) input(ctx context.Context, j Job) (input, state []byte, err error) {
-	ctx, done := q.keeper.guard(ctx)
+	ctx, done := q.storage.guard(ctx)
 	defer done(&err)
 	err = q.reader.QueryRowContext(ctx, "SELECT body, state FROM payloads LEFT JOIN suspensions USING (seq) WHERE seq = $1", j.seq).Scan(&input, &state)
 	return input, state, err
@@ -211,7 +211,7 @@ func (a *attempt) update(change func(*Job)) {
 // noteFailure stores the count, so that a restart does not begin it again.
 func (a *attempt) noteFailure(j Job) {
 	a.update(func(live *Job) { live.Failures, live.Failure = j.Failures, j.Failure })
-	a.queue.keeper.noteFailure(j, j.Failure)
+	a.queue.storage.saveFailure(j, j.Failure)
 }
 
 // pause reports false if the job is not to go on.
@@ -234,7 +234,7 @@ func (a *attempt) record(ctx context.Context, out outcome) {
 	var j Job
 	a.update(func(live *Job) { j = *live })
 	for warned := false; ; warned = true {
-		err := q.keeper.finish(j, out)
+		err := q.storage.finish(j, out)
 		if err == nil {
 			return
 		}
@@ -290,7 +290,7 @@ func (a *attempt) started(turn ticket.Turn) {
 		}
 		if j.Status == Queued && !a.dropped {
 			j.Status, j.Started = Running, time.Now()
-			a.queue.keeper.started(a)
+			a.queue.dispatcher.onStart(a)
 			j.Due = time.Time{}
 			a.queue.publish(*j)
 		}

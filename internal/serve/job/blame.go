@@ -77,7 +77,7 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 		return leave, f
 	case code == reason.QueueFull, code == reason.StoreDown:
 		return wait, f
-	case q.keeper.passOn(j, f):
+	case q.dispatcher.handOff(j, f):
 		return leave, f
 	case hurried && (code == reason.Quarantined || code == reason.MemoryTaken):
 		return fail, f
@@ -102,7 +102,7 @@ func rejectedApart(f, probed *engine.Refusal) bool {
 }
 
 func (a *attempt) modelAtFault(j Job, why *reason.Error, inWorker bool) verdict {
-	if pause := a.backOff(why, inWorker); a.queue.keeper.passOn(j, backingOff(pause)) {
+	if pause := a.backOff(why, inWorker); a.queue.dispatcher.handOff(j, backingOff(pause)) {
 		return leave
 	}
 	return modelDown
@@ -226,7 +226,7 @@ func (a *attempt) probe(ctx context.Context, j Job, kind launch.Kind, probes int
 		var last request
 		a.update(func(*Job) { last = a.request })
 		switch code := f.Reason.Code; {
-		case ctx.Err() != nil, code == reason.ShuttingDown, code != reason.BackingOff && q.keeper.passOn(j, f):
+		case ctx.Err() != nil, code == reason.ShuttingDown, code != reason.BackingOff && q.dispatcher.handOff(j, f):
 			return nil, false
 		case hurried && code == reason.Quarantined:
 			return f, true

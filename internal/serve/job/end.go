@@ -80,7 +80,7 @@ func (q *Queue) Cancel(ctx context.Context, id string) (Job, error) {
 	if j, err := q.Get(ctx, id); err != nil || j.Status.Final() {
 		return j, err
 	}
-	if err := q.keeper.cancel(ctx, "WHERE id = $1 AND status = 'queued'", id); err != nil {
+	if err := q.storage.cancelWhere(ctx, "WHERE id = $1 AND status = 'queued'", id); err != nil {
 		return Job{}, err
 	}
 	return q.Get(ctx, id)
@@ -88,10 +88,10 @@ func (q *Queue) Cancel(ctx context.Context, id string) (Job, error) {
 
 // CancelGroup cancels from the back, so that no job begins in the place of one that was canceled.
 func (q *Queue) CancelGroup(ctx context.Context, group string) error {
-	return q.keeper.cancel(ctx, "WHERE grp = $1 AND status = 'queued' ORDER BY seq DESC", group)
+	return q.storage.cancelWhere(ctx, "WHERE grp = $1 AND status = 'queued' ORDER BY seq DESC", group)
 }
 
 // DeleteGroup forgets those of a group's jobs that have ended.
 func (q *Queue) DeleteGroup(ctx context.Context, group string) error {
-	return q.keeper.deleteWhere(ctx, "WHERE grp = $1 AND status != 'queued'", group)
+	return q.storage.deleteWhere(ctx, "WHERE grp = $1 AND status != 'queued'", group)
 }

@@ -120,7 +120,7 @@ func (a *attempt) awaitBackOff(ctx context.Context, j Job) error {
 	if pause <= 0 {
 		return nil
 	}
-	if begun && a.queue.keeper.passOn(j, backingOff(pause)) || !a.pause(ctx, pause, current.why) {
+	if begun && a.queue.dispatcher.handOff(j, backingOff(pause)) || !a.pause(ctx, pause, current.why) {
 		return shuttingDown() // which leaves the job to another node, or to the next run
 	}
 	return nil

@@ -37,7 +37,7 @@ func TestBacklogStaysOnDiskAndKeepsItsOrderAcrossARestart(t *testing.T) {
 		// A job that has only just ended comes from memory, with a finer time than the disk keeps.
 		stored := func(j Job, output string) Job {
 			r.ends(j, Done, output)
-			found, err := r.keeper.find(t.Context(), "WHERE id = $1", j.ID)
+			found, err := r.storage.find(t.Context(), "WHERE id = $1", j.ID)
 			r.must(err)
 			return found[0]
 		}

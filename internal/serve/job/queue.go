@@ -39,13 +39,14 @@ type Options struct {
 // Queue is the jobs of one state folder, or of a fleet. Its methods are safe for concurrent use.
 type Queue struct {
 	Options
-	kinds    map[string]Kind
-	keeper   keeper
-	reader   querier
-	wake     chan struct{}
-	closing  chan struct{}   // no more jobs begin
-	closed   chan struct{}   // Run has returned
-	stopping context.Context // the one that Run was given
+	kinds      map[string]Kind
+	storage    storage
+	dispatcher dispatcher
+	reader     querier
+	wake       chan struct{}
+	closing    chan struct{}   // no more jobs begin
+	closed     chan struct{}   // Run has returned
+	stopping   context.Context // the one that Run was given
 
 	deadlines deadlines
 
@@ -67,45 +68,6 @@ type Queue struct {
 	freed      chan struct{} // closed and replaced when one of them leaves
 }
 
-// keeper is what differs between the two databases. Its writes return once they are synced.
-type keeper interface {
-	// run begins jobs, under work, until ctx ends. It returns when none is active.
-	run(ctx, work context.Context, abandon func())
-	// guard brackets a use of the database. Its function explains the error.
-	guard(context.Context) (context.Context, func(*error))
-	// find returns the jobs that the rest of a query picks.
-	find(ctx context.Context, rest string, args ...any) ([]Job, error)
-	// runs is a condition that holds for the running ones among queued jobs, with one argument, $1.
-	runs() (condition string, arg any)
-	// inLine tells whether a job that is not active here waits in its backlog, and about how far back. It needs the lock.
-	inLine(Job, *backlog) (ahead int, waits bool)
-	// describeRemote adds what is known of a job that is not active here, and has left its backlog.
-	describeRemote(context.Context, Job) Job
-
-	forecast(ticket.Ask) (ticket.Forecast, error)
-	// countOpen counts the jobs that have not ended: all of them, and those of one owner.
-	countOpen(ctx context.Context, owner string) (all, own int, err error)
-	// store fills in the jobs, and zeroes those whose idempotency key is taken.
-	store([]Job, []Spec) error
-	cancel(ctx context.Context, where string, arg string) error
-	deleteWhere(ctx context.Context, where string, arg string) error
-	retry(context.Context, []Job) (int, error)
-	keepFailed(ctx context.Context, group string, until time.Time) error
-
-	// prepare comes before each try, and started when the first has its turn. started needs the lock.
-	prepare(context.Context, *attempt) error
-	started(*attempt)
-	// left follows the attempt, and needs the lock.
-	left(*attempt)
-	// passOn reports whether a job is better left to another node after this failure.
-	passOn(Job, *engine.Refusal) bool
-	noteFailure(Job, *engine.Refusal)
-	// suspend stores how far a job has come, unless it has ended or another node has taken it.
-	suspend(Job, []byte) error
-	// finish does nothing to a job that has ended, or that another node has taken.
-	finish(Job, outcome) error
-}
-
 // Open counts the jobs that an earlier run left. None begins before Run.
 func Open(ctx context.Context, o Options) (q *Queue, err error) {
 	q = &Queue{
@@ -117,10 +79,10 @@ func Open(ctx context.Context, o Options) (q *Queue, err error) {
 	q.informed = make(chan struct{})
 	q.inform = sync.OnceFunc(func() { close(q.informed) })
 	if o.Fleet != nil {
-		q.keeper, err = openMember(q)
+		err = q.joinFleet()
 	} else {
 		q.inform()
-		q.keeper, err = openSolo(ctx, q)
+		err = q.openLocal(ctx)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the jobs in %s: %w", o.Dir, err)
@@ -135,7 +97,7 @@ func (q *Queue) Run(ctx context.Context) error {
 	q.stopping = ctx
 	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
-	q.keeper.run(ctx, work, abandon)
+	q.dispatcher.run(ctx, work, abandon)
 	return nil
 }
 
@@ -167,3 +129,9 @@ func ring(bell chan struct{}) {
 }
 
 func shuttingDown() error { return reason.New(reason.ShuttingDown, "drayman is shutting down") }
+
+func (q *Queue) locked(do func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	do()
+}

@@ -25,7 +25,7 @@ func NotFound(id string) error {
 
 // Get returns a job as it stands, with a live ETA.
 func (q *Queue) Get(ctx context.Context, id string) (Job, error) {
-	jobs, err := q.keeper.find(ctx, "WHERE id = $1", id)
+	jobs, err := q.storage.find(ctx, "WHERE id = $1", id)
 	if err != nil {
 		return Job{}, err
 	} else if len(jobs) == 0 {
@@ -44,7 +44,7 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 	var rest time.Duration
 	ahead, waits := 0, false
 	if l != nil {
-		ahead, waits = q.keeper.inLine(j, l)
+		ahead, waits = q.dispatcher.position(j, l)
 	}
 	switch {
 	case a != nil && a.job.claim >= j.claim && !a.dropped:
@@ -59,7 +59,7 @@ func (q *Queue) live(ctx context.Context, j Job, seen map[*attempt]ticket.Outloo
 		j.Why = cmp.Or(l.orphaned, j.Why)
 	default:
 		q.mu.Unlock()
-		return q.keeper.describeRemote(ctx, j)
+		return q.dispatcher.describeRemote(ctx, j)
 	}
 	if o := q.outageOf(j.backlogKey()); o != nil && j.Why != nil && (j.Why.Code == reason.Backlog || l != nil && j.Why == l.orphaned) {
 		j.Why = o.why
@@ -157,7 +157,7 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 	switch f.Status {
 	case "":
 	case Queued, Running:
-		runs, arg := q.keeper.runs()
+		runs, arg := q.storage.runningCondition()
 		if f.Status == Queued {
 			runs = "NOT (" + runs + ")"
 		}
@@ -190,7 +190,7 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 		beyond, order = "seq >", " ORDER BY seq"
 	}
 	if f.After != "" {
-		last, err := q.keeper.find(ctx, "WHERE id = $1", f.After)
+		last, err := q.storage.find(ctx, "WHERE id = $1", f.After)
 		if err != nil {
 			return nil, err
 		} else if len(last) == 0 {
@@ -201,7 +201,7 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 	if f.past > 0 {
 		match(beyond, f.past)
 	}
-	jobs, err := q.keeper.find(ctx, fmt.Sprint("WHERE ", strings.Join(where, " AND "), order, " LIMIT $", len(args)+1), append(args, f.Limit)...)
+	jobs, err := q.storage.find(ctx, fmt.Sprint("WHERE ", strings.Join(where, " AND "), order, " LIMIT $", len(args)+1), append(args, f.Limit)...)
 	seen := map[*attempt]ticket.Outlook{}
 	for i, j := range jobs {
 		jobs[i] = q.live(ctx, j, seen)
@@ -211,7 +211,7 @@ func (q *Queue) List(ctx context.Context, f Filter) ([]Job, error) {
 
 // Count returns how many of a group's jobs are in each state. Running ones count as queued.
 func (q *Queue) Count(ctx context.Context, group string) (_ map[Status]int, err error) {
-	ctx, done := q.keeper.guard(ctx)
+	ctx, done := q.storage.guard(ctx)
 	defer done(&err)
 	return count(ctx, q.reader, "grp = $1", group)
 }
@@ -277,4 +277,12 @@ func Unfinished(ctx context.Context, db *sql.DB) (map[string]int, error) {
 	counts := map[string]int{}
 	rows, err := db.QueryContext(ctx, "SELECT model, count(*) FROM jobs WHERE status = 'queued' GROUP BY model")
 	return counts, scan(rows, err, func() { counts[model] = n }, &model, &n)
+}
+
+// reread returns a job as it is stored now, or as it was if it cannot be read.
+func (q *Queue) reread(ctx context.Context, j Job) Job {
+	if again, _ := q.storage.find(ctx, "WHERE seq = $1", j.seq); len(again) > 0 {
+		return again[0]
+	}
+	return j
 }

@@ -84,7 +84,7 @@ func (r *Result) Whole() (Output, error) {
 }
 
 func (r *Result) query(query string, args []any, into ...any) (err error) {
-	ctx, done := r.queue.keeper.guard(r.ctx)
+	ctx, done := r.queue.storage.guard(r.ctx)
 	defer done(&err)
 	err = r.queue.reader.QueryRowContext(ctx, query, args...).Scan(into...)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -104,7 +104,7 @@ func (q *Queue) Output(ctx context.Context, j Job) (Output, error) {
 
 // Bytes returns the size of what a group's jobs have made.
 func (q *Queue) Bytes(ctx context.Context, group string) (sum int64, err error) {
-	ctx, done := q.keeper.guard(ctx)
+	ctx, done := q.storage.guard(ctx)
 	defer done(&err)
 	err = q.reader.QueryRowContext(ctx, `SELECT
 		(SELECT coalesce(sum(length(body)), 0) FROM jobs JOIN payloads USING (seq) WHERE grp = $1 AND status = 'done') +

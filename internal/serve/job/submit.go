@@ -21,7 +21,7 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	open, own, err := q.keeper.countOpen(ctx, s.Ask.Key)
+	open, own, err := q.storage.countOpen(ctx, s.Ask.Key)
 	if err != nil {
 		return Job{}, err
 	}
@@ -64,14 +64,14 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 }
 
 // Forecast is what a job would be promised without a backlog. It refuses one that no node can serve.
-func (q *Queue) Forecast(ask ticket.Ask) (ticket.Forecast, error) { return q.keeper.forecast(ask) }
+func (q *Queue) Forecast(ask ticket.Ask) (ticket.Forecast, error) { return q.dispatcher.forecast(ask) }
 
 // Earlier finds the job that has the spec's idempotency key.
 func (q *Queue) Earlier(ctx context.Context, s Spec) (_ Job, found bool, err error) {
 	if s.Once == "" {
 		return Job{}, false, nil
 	}
-	ctx, done := q.keeper.guard(ctx)
+	ctx, done := q.storage.guard(ctx)
 	defer done(&err)
 	var id, digest string
 	err = q.reader.QueryRowContext(ctx, "SELECT id, coalesce(digest, '') FROM jobs WHERE owner = $1 AND once = $2", s.Ask.Key, s.Once).Scan(&id, &digest)
@@ -123,7 +123,7 @@ func (q *Queue) Store(specs ...Spec) ([]Job, error) {
 			q.deadlines.add(jobs[i].ID, jobs[i].Created.Add(s.Ask.Deadline))
 		}
 	}
-	return jobs, q.keeper.store(jobs, specs)
+	return jobs, q.storage.insert(jobs, specs)
 }
 
 // arrived notes a job that has been stored. It needs the lock.

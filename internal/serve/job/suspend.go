@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"database/sql"
 
 	"drayman/internal/core/ticket"
 )
@@ -36,25 +35,11 @@ func (a *attempt) runSuspendable(ctx context.Context, kind Kind, j Job, input []
 	}
 	out, err := kind.Run(ctx, j, input, admitter)
 	if err != nil && saved != nil {
-		if err := q.keeper.suspend(j, saved); err != nil {
+		if err := q.storage.saveProgress(j, saved); err != nil {
 			q.Log.Warn("a job's progress cannot be stored, so that work will be done again", "job", j.ID, "error", err)
 		} else {
 			a.startOver = false
 		}
 	}
 	return out, err
-}
-
-func (q *solo) suspend(j Job, state []byte) error {
-	return q.change(func(tx *sql.Tx) (func(), error) {
-		_, err := tx.Exec("INSERT OR REPLACE INTO suspensions SELECT seq, ? FROM jobs WHERE seq = ? AND status = 'queued'", state, j.seq)
-		return nil, err
-	})
-}
-
-// suspend is fenced like a result.
-func (m *member) suspend(j Job, state []byte) error {
-	_, err := m.exec(context.Background(), `INSERT INTO suspensions SELECT seq, $3 FROM jobs WHERE seq = $1 AND claim = $2 AND status = 'queued' FOR SHARE
-		ON CONFLICT (seq) DO UPDATE SET state = excluded.state`, j.seq, j.claim, state)
-	return err
 }

@@ -21,8 +21,8 @@ type querier interface {
 const (
 	columns = `seq, id, kind, route, owner, model, class, grp, note, place, size, status, failures, failure,
 		created_ms, started_ms, ended_ms, ended_seq, keep_ms, due_ms, `
-	soloColumns  = "SELECT " + columns + "NULL, 0, 0 FROM jobs "
-	claimColumns = columns + "node, claim, lost"
+	sqliteColumns = "SELECT " + columns + "NULL, 0, 0 FROM jobs "
+	claimColumns  = columns + "node, claim, lost"
 )
 
 // scan calls row for each row of a query, once it has been read into the targets.

@@ -8,9 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"drayman/internal/store"
 	"drayman/internal/sys/sleep"
 )
 
@@ -67,7 +64,7 @@ func (m *member) announce(ctx context.Context) {
 func (m *member) send(ctx context.Context) error {
 	var notices, payloads []string
 	m.locked(func() { notices = m.notices })
-	if err := m.mark(ctx, m.unmarked()); err != nil || len(notices) == 0 {
+	if err := m.db.mark(ctx, m.db.unmarked()); err != nil || len(notices) == 0 {
 		return err
 	}
 	for rest := notices; len(rest) > 0; {
@@ -77,7 +74,7 @@ func (m *member) send(ctx context.Context) error {
 		}
 		payloads = append(payloads, string(payload))
 	}
-	_, err := m.exec(ctx, "SELECT pg_notify($1, payload) FROM unnest($2::text[]) payload", channel, payloads)
+	err := m.db.notify(ctx, payloads)
 	if err == nil {
 		m.locked(func() { m.notices = append([]string(nil), m.notices[len(notices):]...) })
 	}
@@ -86,51 +83,11 @@ func (m *member) send(ctx context.Context) error {
 
 func (m *member) listen(ctx context.Context) {
 	for again := false; ; again = true {
-		_ = m.hear(ctx, again) // the steward reports an outage
+		_ = m.db.subscribe(ctx, func() { m.catchUp(again) }, m.heard) // run reports an outage
 		if !sleep.For(ctx, redial) {
 			return
 		}
 	}
-}
-
-// hear takes notices for as long as one connection lasts.
-func (m *member) hear(outer context.Context, again bool) (err error) {
-	ctx, done := m.guard(outer)
-	defer done(&err)
-	conn, err := m.Reader.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return store.Raw(conn, func(c *pgx.Conn) error {
-		defer c.Close(ctx) // it must not go back to the pool, and go on listening there
-		for first := true; ; first = false {
-			quick, cancel := context.WithTimeout(ctx, silence)
-			_, err := c.Exec(quick, "LISTEN "+channel) // again after a lull, to find a line that has died
-			cancel()
-			if err != nil {
-				return err
-			} else if first {
-				m.catchUp(again)
-			}
-			for err == nil {
-				err = m.hearOne(ctx, c)
-			}
-		}
-	})
-}
-
-func (m *member) hearOne(ctx context.Context, c *pgx.Conn) error {
-	lull, cancel := context.WithTimeout(ctx, silence)
-	defer cancel()
-	n, err := c.WaitForNotification(lull)
-	if err != nil {
-		return err
-	}
-	if from, lines, _ := strings.Cut(n.Payload, "\n"); from != m.Fleet.Node {
-		m.heard(ctx, strings.Split(lines, "\n"))
-	}
-	return nil
 }
 
 // catchUp follows a time without notices. Watchers have missed events, and learn so from their channels.
@@ -138,7 +95,7 @@ func (m *member) catchUp(missed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.outdate(staleNow)
-	ring(m.chores)
+	ring(m.db.chores)
 	for c := range m.watches {
 		if missed {
 			m.unwatch(c)
@@ -146,7 +103,13 @@ func (m *member) catchUp(missed bool) {
 	}
 }
 
-func (m *member) heard(ctx context.Context, notices []string) {
+// heard acts on one payload of notices.
+func (m *member) heard(ctx context.Context, payload string) {
+	from, lines, _ := strings.Cut(payload, "\n")
+	if from == m.Fleet.Node {
+		return
+	}
+	notices := strings.Split(lines, "\n")
 	var events []Job
 	m.locked(func() {
 		long := map[string]bool{} // one more job at the back of these changes nothing soon
@@ -166,7 +129,8 @@ func (m *member) heard(ctx context.Context, notices []string) {
 			if status == changed || status == Queued && !long[backlogTag] {
 				m.outdate(staleNow)
 			}
-			if m.outdate(staleSoon); status == changed {
+			m.outdate(staleSoon)
+			if status == changed {
 				continue
 			}
 			if status.Final() {
@@ -188,7 +152,7 @@ func (m *member) heard(ctx context.Context, notices []string) {
 
 // relay publishes changes that other nodes have made. Their jobs may have moved on since.
 func (m *member) relay(ctx context.Context, events []Job) {
-	jobs, err := m.find(ctx, "WHERE id = ANY ($1)", column(events, func(j Job) string { return j.ID }))
+	jobs, err := m.db.findByID(ctx, column(events, func(j Job) string { return j.ID }))
 	if err != nil {
 		m.catchUp(true)
 		return
@@ -233,3 +197,33 @@ func (r *recent) forget(id string) {
 }
 
 func (r *recent) has(id string) bool { return r.newer[id] || r.older[id] }
+
+// The methods below make the dispatcher the store's writeListener.
+
+func (m *member) jobsInserted(jobs []Job) {
+	for _, j := range jobs {
+		if j.ID != "" {
+			l := m.backlogs[j.backlogKey()]
+			l.first = min(l.first, j.seq)
+			m.tell(Queued, j.ID+" "+j.backlogKey().tag())
+		}
+	}
+	m.outdate(staleSoon) // a survey that is under way may not have seen them
+	m.poke()
+}
+
+func (m *member) jobsRequeued(jobs []Job) {
+	for _, j := range jobs {
+		m.lastEnds.forget(j.ID)
+		m.tell(retried, j.ID)
+	}
+	m.outdate(staleNow)
+}
+
+func (m *member) jobEnded(j Job) {
+	m.lastEnds.add(j.ID)
+	m.tell(j.Status, j.ID)
+	m.outdate(staleSoon)
+}
+
+func (m *member) jobsDeleted() { m.outdate(staleSoon) }

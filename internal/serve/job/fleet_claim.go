@@ -8,36 +8,13 @@ import (
 	"time"
 )
 
-// claimJobs takes from the front of each backlog: w.need jobs, and up to w.most while their inputs are small.
-const claimJobs = `UPDATE jobs SET node = $1, claim = claim + 1 WHERE seq = ANY (ARRAY(
-	SELECT seq FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[])
-		w (model, class, owner, first, need, most, bytes),
-	LATERAL (
-		SELECT seq, row_number() OVER (ORDER BY seq) AS n, sum(size) OVER (ORDER BY seq) - size AS before FROM (
-			SELECT seq, size FROM jobs j WHERE status = 'queued' AND node IS NULL AND (j.model, j.class, j.owner) = (w.model, w.class, w.owner)
-				AND seq + 0 >= w.first AND seq != ALL ($9) AND coalesce(due_ms > extract(epoch FROM now()) * 1000, true)
-			ORDER BY seq + 0 LIMIT w.most FOR UPDATE SKIP LOCKED) locked
-	) front WHERE n <= w.need OR before < w.bytes
-)) RETURNING ` + claimColumns
-
-// order is what is asked of one backlog.
-type order struct {
-	backlogKey
-	first, need, most, bytes int64
-}
-
 // claim begins this node's share of the jobs that wait.
-func (m *member) claim(ctx, work context.Context, db querier) error {
+func (m *member) claim(ctx, work context.Context, db claimStore) error {
 	orders, busy := m.plan(m.stance())
 	if len(orders) == 0 {
 		return nil
 	}
-	text := func(value func(order) string) []string { return column(orders, value) }
-	number := func(value func(order) int64) []int64 { return column(orders, value) }
-	jobs, err := find(ctx, db, claimJobs, m.Fleet.Node,
-		text(func(o order) string { return o.model }), text(func(o order) string { return o.class }), text(func(o order) string { return o.owner }),
-		number(func(o order) int64 { return o.first }), number(func(o order) int64 { return o.need }),
-		number(func(o order) int64 { return o.most }), number(func(o order) int64 { return o.bytes }), busy)
+	jobs, err := db.claim(ctx, orders, busy)
 	if err != nil {
 		return err
 	}
@@ -83,7 +60,7 @@ func (m *member) plan(s stance) (orders []order, busy []int64) {
 			last.drop()
 		}
 	}
-	busy = slices.AppendSeq([]int64{}, maps.Keys(m.held))
+	busy = slices.AppendSeq([]int64{}, maps.Keys(m.db.held))
 	for _, a := range m.active {
 		busy = append(busy, a.job.seq)
 	}

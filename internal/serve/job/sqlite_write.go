@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"drayman/internal/engine"
+	"drayman/internal/store"
 )
 
-func (q *solo) store(jobs []Job, specs []Spec) error {
+func (s *sqliteStore) insert(jobs []Job, specs []Spec) error {
 	drafts := slices.Clone(jobs)
-	return q.change(func(tx *sql.Tx) (_ func(), err error) {
-		for i, s := range specs {
-			jobs[i], err = q.add(tx, drafts[i], s)
+	return s.change(func(tx *sql.Tx) (_ func(), err error) {
+		for i, spec := range specs {
+			jobs[i], err = s.add(tx, drafts[i], spec)
 			if err != nil {
 				return nil, err
 			}
@@ -22,51 +23,51 @@ func (q *solo) store(jobs []Job, specs []Spec) error {
 		return func() {
 			for _, j := range jobs {
 				if j.ID != "" {
-					q.open++
-					q.dueAt(j.Due)
-					q.arrived(j)
+					s.open++
+					s.dueAt(j.Due)
+					s.arrived(j)
 				}
 			}
 		}, nil
 	})
 }
 
-func (q *solo) add(tx *sql.Tx, j Job, s Spec) (Job, error) {
-	if s.Once != "" {
+func (s *sqliteStore) add(tx *sql.Tx, j Job, spec Spec) (Job, error) {
+	if spec.Once != "" {
 		var taken bool
-		err := tx.QueryRow("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ? AND once = ?)", s.Ask.Key, s.Once).Scan(&taken)
+		err := tx.QueryRow("SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = ? AND once = ?)", spec.Ask.Key, spec.Once).Scan(&taken)
 		if taken || err != nil {
 			return Job{}, err
 		}
 	}
-	q.mu.Lock()
-	l := q.backlogOf(j.backlogKey())
+	s.mu.Lock()
+	l := s.backlogOf(j.backlogKey())
 	l.places++ // a write that fails leaves a gap, which is harmless
 	j.place = l.places
-	q.mu.Unlock()
-	err := insert(tx, &j, s)
+	s.mu.Unlock()
+	err := insert(tx, &j, spec)
 	return j, err
 }
 
-func (q *solo) noteFailure(j Job, f *engine.Refusal) {
-	_ = q.change(func(tx *sql.Tx) (func(), error) { // without it the job only gets more attempts
+func (s *sqliteStore) saveFailure(j Job, f *engine.Refusal) {
+	_ = s.change(func(tx *sql.Tx) (func(), error) { // without it the job only gets more attempts
 		_, err := tx.Exec("UPDATE jobs SET failures = ?, failure = ? WHERE seq = ? AND status = 'queued'", j.Failures, encodeFailure(f), j.seq)
 		return nil, err
 	})
 }
 
-func (q *solo) finish(j Job, out outcome) error {
-	return q.change(func(tx *sql.Tx) (func(), error) { return q.end(tx, j, out) })
+func (s *sqliteStore) finish(j Job, out outcome) error {
+	return s.change(func(tx *sql.Tx) (func(), error) { return s.end(tx, j, out) })
 }
 
-func (q *solo) cancel(ctx context.Context, where, arg string) error {
-	return q.inSteps(ctx, func(tx *sql.Tx, j Job) (func(), error) { return q.end(tx, j, canceled()) }, where, arg)
+func (s *sqliteStore) cancelWhere(ctx context.Context, where, arg string) error {
+	return s.inSteps(ctx, func(tx *sql.Tx, j Job) (func(), error) { return s.end(tx, j, canceled()) }, where, arg)
 }
 
-func (q *solo) deleteWhere(ctx context.Context, where, arg string) error {
-	err := q.inSteps(ctx, q.remove, where, arg)
+func (s *sqliteStore) deleteWhere(ctx context.Context, where, arg string) error {
+	err := s.inSteps(ctx, s.remove, where, arg)
 	for more := true; more && err == nil; {
-		err = q.change(func(tx *sql.Tx) (_ func(), err error) {
+		err = s.change(func(tx *sql.Tx) (_ func(), err error) {
 			more, err = shrink(tx)
 			return nil, err
 		})
@@ -75,26 +76,26 @@ func (q *solo) deleteWhere(ctx context.Context, where, arg string) error {
 }
 
 // end is the only way to a final state. It does nothing to a job that has one.
-func (q *solo) end(tx *sql.Tx, j Job, out outcome) (after func(), err error) {
-	j = q.ending(j, out)
-	q.sequence++
-	j.Sequence = q.sequence
+func (s *sqliteStore) end(tx *sql.Tx, j Job, out outcome) (after func(), err error) {
+	j = s.ending(j, out)
+	s.sequence++
+	j.Sequence = s.sequence
 	if first, err := conclude(tx, j, out.Output); !first {
 		return nil, err
 	}
 	return func() {
-		if q.active[j.ID] == nil {
-			q.backlogOf(j.backlogKey()).waiting--
+		if s.active[j.ID] == nil {
+			s.backlogOf(j.backlogKey()).waiting--
 		}
-		q.open--
-		q.dueAt(j.Due)
-		q.ended(j)
+		s.open--
+		s.dueAt(j.Due)
+		s.ended(j)
 	}, nil
 }
 
 // each does something to the jobs that a query picks, in one transaction.
 func each(ctx context.Context, tx *sql.Tx, do func(Job) (func(), error), rest string, args ...any) (after func(), count int, err error) {
-	jobs, err := find(ctx, tx, soloColumns+rest, args...)
+	jobs, err := find(ctx, tx, sqliteColumns+rest, args...)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -115,10 +116,10 @@ func each(ctx context.Context, tx *sql.Tx, do func(Job) (func(), error), rest st
 }
 
 // inSteps repeats each until the query picks nothing more, with other writes in between.
-func (q *solo) inSteps(ctx context.Context, do func(*sql.Tx, Job) (func(), error), where string, args ...any) error {
+func (s *sqliteStore) inSteps(ctx context.Context, do func(*sql.Tx, Job) (func(), error), where string, args ...any) error {
 	ctx = context.WithoutCancel(ctx) // its transactions are shared
 	for count := sweepStep; count == sweepStep; {
-		err := q.change(func(tx *sql.Tx) (after func(), err error) {
+		err := s.change(func(tx *sql.Tx) (after func(), err error) {
 			after, count, err = each(ctx, tx, func(j Job) (func(), error) { return do(tx, j) }, fmt.Sprint(where, " LIMIT ", sweepStep), args...)
 			return after, err
 		})
@@ -129,8 +130,8 @@ func (q *solo) inSteps(ctx context.Context, do func(*sql.Tx, Job) (func(), error
 	return nil
 }
 
-func (q *solo) remove(tx *sql.Tx, j Job) (func(), error) {
-	return func() { q.kept[j.Status]-- }, remove(tx, j)
+func (s *sqliteStore) remove(tx *sql.Tx, j Job) (func(), error) {
+	return func() { s.kept[j.Status]-- }, remove(tx, j)
 }
 
 // shrink gives some unused pages back to the disk, and reports whether that is worth doing again.
@@ -146,17 +147,17 @@ func shrink(tx *sql.Tx) (more bool, err error) {
 	return after > 0 && after < before, err
 }
 
-func (q *solo) dueAt(t time.Time) {
-	if !t.IsZero() && (q.nextDue.IsZero() || t.Before(q.nextDue)) {
-		q.nextDue = t
+func (s *sqliteStore) dueAt(t time.Time) {
+	if !t.IsZero() && (s.nextDue.IsZero() || t.Before(s.nextDue)) {
+		s.nextDue = t
 	}
 }
 
 // sweep takes one step at expiring jobs that have not begun, and at deleting those that have been kept long enough.
-func (q *solo) sweep(ctx context.Context) error {
+func (s *sqliteStore) sweep(ctx context.Context) error {
 	var more bool
-	err := q.transact(change{write: func(tx *sql.Tx) (func(), error) {
-		after, _, err := each(ctx, tx, func(j Job) (func(), error) { return q.overdue(tx, j) },
+	err := s.transact(change{write: func(tx *sql.Tx) (func(), error) {
+		after, _, err := each(ctx, tx, func(j Job) (func(), error) { return s.overdue(tx, j) },
 			"WHERE due_ms <= ? ORDER BY due_ms LIMIT ?", time.Now().UnixMilli(), sweepStep)
 		if err == nil {
 			more, err = shrink(tx)
@@ -167,20 +168,20 @@ func (q *solo) sweep(ctx context.Context) error {
 		return err
 	}
 	var next sql.NullInt64
-	err = q.DB.QueryRowContext(ctx, "SELECT min(due_ms) FROM jobs WHERE due_ms IS NOT NULL").Scan(&next)
-	q.nextDue = moment(next)
+	err = s.DB.QueryRowContext(ctx, "SELECT min(due_ms) FROM jobs WHERE due_ms IS NOT NULL").Scan(&next)
+	s.nextDue = moment(next)
 	return err
 }
 
-func (q *solo) overdue(tx *sql.Tx, j Job) (func(), error) {
+func (s *sqliteStore) overdue(tx *sql.Tx, j Job) (func(), error) {
 	if j.Status.Final() {
-		return q.remove(tx, j)
+		return s.remove(tx, j)
 	}
-	if a := q.runningHere(j); a != nil {
+	if a := s.runningHere(j); a != nil {
 		_, err := tx.Exec("UPDATE jobs SET due_ms = NULL WHERE seq = ?", j.seq)
 		return func() { a.job.Due = time.Time{} }, err
 	}
-	return q.end(tx, j, expired(j))
+	return s.end(tx, j, expired(j))
 }
 
 func insert(tx *sql.Tx, j *Job, s Spec) error {
@@ -231,4 +232,67 @@ func remove(tx *sql.Tx, j Job) error {
 	}
 	_, err := tx.Exec("DELETE FROM jobs WHERE seq = ?", j.seq)
 	return err
+}
+
+// sweepIfDue runs a sweep if some job is due, and puts the next one off if that fails.
+func (s *sqliteStore) sweepIfDue(ctx context.Context) {
+	if !s.nextDue.IsZero() && !time.Now().Before(s.nextDue) {
+		if err := s.sweep(ctx); err != nil {
+			if !store.Down(err) {
+				s.Log.Warn("cannot expire or delete old jobs", "error", err)
+			}
+			s.nextDue = time.Now().Add(10 * retryPause)
+		}
+	}
+}
+
+// clearExpiry stores that a job can no longer expire. If that fails, the sweep does the same when the job is due.
+func (s *sqliteStore) clearExpiry(seq int64) {
+	_ = s.change(func(tx *sql.Tx) (func(), error) {
+		_, err := tx.Exec("UPDATE jobs SET due_ms = NULL WHERE seq = ? AND status = 'queued'", seq)
+		return nil, err
+	})
+}
+
+func (s *sqliteStore) requeue(_ context.Context, jobs []Job) (int, error) {
+	var queued []Job
+	err := s.change(func(tx *sql.Tx) (func(), error) {
+		queued = nil
+		for _, j := range jobs {
+			result, err := tx.Exec(reopen+" WHERE seq = ? AND "+keepsRequest, j.seq)
+			if err != nil {
+				return nil, err
+			}
+			if n, _ := result.RowsAffected(); n > 0 {
+				queued = append(queued, j)
+			}
+		}
+		return func() {
+			for _, j := range queued {
+				j.Status, j.Failures, j.Failure, j.Sequence = Queued, 0, nil, 0
+				j.Started, j.Ended, j.Due = time.Time{}, time.Time{}, time.Time{}
+				s.kept[Failed]--
+				s.open++
+				s.arrived(j)
+				if l := s.backlogs[j.backlogKey()]; j.seq <= l.front.seq { // feed goes back for it
+					l.front = Job{seq: j.seq - 1, place: j.place - 1}
+				}
+			}
+		}, nil
+	})
+	return len(queued), err
+}
+
+func (s *sqliteStore) keepFailed(_ context.Context, group string, until time.Time) error {
+	return s.change(func(tx *sql.Tx) (func(), error) {
+		_, err := tx.Exec(keepFailed, group, millis(until))
+		return func() { s.dueAt(until) }, err
+	})
+}
+
+func (s *sqliteStore) saveProgress(j Job, state []byte) error {
+	return s.change(func(tx *sql.Tx) (func(), error) {
+		_, err := tx.Exec("INSERT OR REPLACE INTO suspensions SELECT seq, ? FROM jobs WHERE seq = ? AND status = 'queued'", state, j.seq)
+		return nil, err
+	})
 }

@@ -44,7 +44,7 @@ func (r *rig) leased(d time.Duration) *rig { r.lease = d; return r }
 
 func (r *rig) offering(offers map[string]Offer) *rig { r.offered.Store(&offers); return r }
 
-func (r *rig) member() *member { return r.keeper.(*member) }
+func (r *rig) member() *member { return r.dispatcher.(*member) }
 
 func (r *rig) meets(peers int) {
 	r.Helper()
@@ -213,9 +213,9 @@ func TestRestartTakesClaimsBackAndAJobThatKillsNodesFails(t *testing.T) {
 			j, _ = r.Submit(t.Context(), spec("poison"))
 		}
 		r.eventually("it dies or gives up", func() bool {
-			return r.member().down() != nil || number(t, db, "SELECT count(*) FROM jobs WHERE status = 'error'") == 1
+			return r.member().db.down() != nil || number(t, db, "SELECT count(*) FROM jobs WHERE status = 'error'") == 1
 		})
-		if r.member().down() == nil {
+		if r.member().db.down() == nil {
 			j = r.ends(j, Failed, "")
 			if j.Failure.Reason.Code != reason.NodeLost || deaths != suspectAt+r.cfg.Jobs.Attempts {
 				t.Errorf("after %d deaths: %v", deaths, j.Failure)
@@ -320,7 +320,7 @@ func TestCommitWhoseReplyIsLost(t *testing.T) {
 	}).start()
 	heal := func() {
 		line.Heal()
-		r.eventually("the database is back", func() bool { return r.member().down() == nil && r.Reader.Ping() == nil })
+		r.eventually("the database is back", func() bool { return r.member().db.down() == nil && r.Reader.Ping() == nil })
 	}
 	j := r.submit(spec("gate"))
 	r.eventually("it runs", func() bool { return runs.Load() == 1 })
@@ -330,14 +330,14 @@ func TestCommitWhoseReplyIsLost(t *testing.T) {
 	r.must(err)
 
 	loseReply(db, r, line, func() { _, err := r.Store(spec("nobody knows of it")); refusedWith(t, err, reason.StoreDown) }, "seq > 1")
-	r.eventually("the node knows", func() bool { return r.member().down() != nil })
+	r.eventually("the node knows", func() bool { return r.member().db.down() != nil })
 	heal()
 	r.eventually("the job of a caller who was refused is canceled", func() bool {
 		return number(t, db, "SELECT count(*) FROM jobs WHERE status = 'canceled'") == 1
 	})
 
 	loseReply(db, r, line, func() { close(gate) }, "status = 'done'")
-	r.eventually("it holds the result", func() bool { return r.heldFiles() == 1 && r.member().down() != nil })
+	r.eventually("it holds the result", func() bool { return r.heldFiles() == 1 && r.member().db.down() != nil })
 	heal()
 	r.eventually("it lets go of it", func() bool { return r.heldFiles() == 0 })
 	if r.ends(j, Done, "gate"); runs.Load() != 1 {

@@ -50,7 +50,7 @@ func ofTheNode(code reason.Code) bool {
 	}, code)
 }
 
-func (m *member) passOn(j Job, f *engine.Refusal) bool {
+func (m *member) handOff(j Job, f *engine.Refusal) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !ofTheNode(f.Reason.Code) || !betterElsewhere(m.peers, j.Model, f.Reason.Code) {

@@ -31,8 +31,8 @@ type arrival struct {
 	spec Spec
 }
 
-func (m *member) store(jobs []Job, specs []Spec) error {
-	if cause := m.down(); cause != nil {
+func (p *postgresStore) insert(jobs []Job, specs []Spec) error {
+	if cause := p.down(); cause != nil {
 		return storeDown(cause)
 	}
 	var bytes int64
@@ -40,11 +40,11 @@ func (m *member) store(jobs []Job, specs []Spec) error {
 	for i, s := range specs {
 		all[i], bytes = &arrival{&jobs[i], s}, bytes+int64(len(s.Input))
 	}
-	err := m.arrivals.do(bytes, all...)
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	err := p.arrivals.do(bytes, all...)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if isDown(err) {
-		return m.doubt(all, err)
+		return p.doubt(all, err)
 	} else if err != nil {
 		return err
 	}
@@ -53,23 +53,19 @@ func (m *member) store(jobs []Job, specs []Spec) error {
 			jobs[i] = Job{}
 			continue
 		}
-		m.arrived(j)
-		l := m.backlogs[j.backlogKey()]
-		l.first = min(l.first, j.seq)
-		m.tell(Queued, j.ID+" "+j.backlogKey().tag())
+		p.arrived(j)
 	}
-	m.outdate(staleSoon) // a survey that is under way may not have seen them
-	m.poke()
+	p.listener.jobsInserted(jobs)
 	return nil
 }
 
 // doubt deals with jobs whose commit may have been made although their caller is refused. A caller with
 // an idempotency key gets its job when it asks again. Any other would not know of it, so it is canceled.
 // doubt needs the lock.
-func (m *member) doubt(all []*arrival, err error) error {
+func (p *postgresStore) doubt(all []*arrival, err error) error {
 	for _, a := range all {
 		if a.spec.Once == "" {
-			m.doubts[a.ID] = doubtLooks
+			p.doubts[a.ID] = doubtLooks
 		}
 	}
 	why := *reason.Of(err, reason.StoreDown)
@@ -97,31 +93,31 @@ const insertJobs = `WITH given AS (
 SELECT seq, id, place FROM stored`
 
 // insert can be repeated, because the jobs have their ids.
-func (m *member) insert(all []*arrival) error {
+func (p *postgresStore) insertBatch(all []*arrival) error {
 	byID := map[string]*Job{}
 	for _, a := range all {
 		byID[a.ID] = a.Job
 	}
-	err := m.insertOnce(all, byID)
+	err := p.insertOnce(all, byID)
 	if !isDown(err) {
 		return err
 	}
-	if err := m.insertOnce(all, byID); err != nil {
+	if err := p.insertOnce(all, byID); err != nil {
 		return err
 	}
-	stored, err := m.find(context.Background(), "WHERE id = ANY ($1)", column(all, func(a *arrival) string { return a.ID }))
+	stored, err := p.findByID(context.Background(), column(all, func(a *arrival) string { return a.ID }))
 	for _, j := range stored {
 		byID[j.ID].seq, byID[j.ID].place = j.seq, j.place
 	}
 	return err
 }
 
-func (m *member) insertOnce(all []*arrival, byID map[string]*Job) (err error) {
-	ctx, done := m.guard(context.Background())
+func (p *postgresStore) insertOnce(all []*arrival, byID map[string]*Job) (err error) {
+	ctx, done := p.guard(context.Background())
 	defer done(&err)
 	text := func(value func(*arrival) string) []string { return column(all, value) }
 	number := func(value func(*arrival) int64) []int64 { return column(all, value) }
-	rows, err := m.reader.QueryContext(ctx, insertJobs,
+	rows, err := p.reader.QueryContext(ctx, insertJobs,
 		text(func(a *arrival) string { return a.ID }), text(func(a *arrival) string { return a.Kind }),
 		text(func(a *arrival) string { return a.Route }), text(func(a *arrival) string { return a.Owner }),
 		text(func(a *arrival) string { return a.Model }), text(func(a *arrival) string { return a.Class }),
@@ -171,8 +167,8 @@ const concludeJobs = `WITH given AS (
 )
 SELECT n, ended_seq FROM ended`
 
-func (m *member) conclude(all []*ending) (err error) {
-	ctx, done := m.guard(context.Background())
+func (p *postgresStore) conclude(all []*ending) (err error) {
+	ctx, done := p.guard(context.Background())
 	defer done(&err)
 	text := func(value func(*ending) string) []string { return column(all, value) }
 	number := func(value func(*ending) int64) []int64 { return column(all, value) }
@@ -183,8 +179,8 @@ func (m *member) conclude(all []*ending) (err error) {
 			owners, starts, parts = append(owners, int64(i+1)), append(starts, start), append(parts, part)
 		}
 	}
-	rows, err := m.reader.QueryContext(ctx, concludeJobs,
-		number(func(e *ending) int64 { return e.seq }), m.Fleet.Node, text(func(e *ending) string { return e.ID }),
+	rows, err := p.reader.QueryContext(ctx, concludeJobs,
+		number(func(e *ending) int64 { return e.seq }), p.node, text(func(e *ending) string { return e.ID }),
 		number(func(e *ending) int64 { return e.claim }), text(func(e *ending) string { return string(e.Status) }),
 		number(func(e *ending) int64 { return int64(e.Failures) }), text(func(e *ending) string { return encodeFailure(e.Failure) }),
 		number(func(e *ending) int64 { return millis(e.Started) }), number(func(e *ending) int64 { return millis(e.Ended) }),
@@ -195,50 +191,48 @@ func (m *member) conclude(all []*ending) (err error) {
 	if err := scan(rows, err, func() { sequences[n] = sequence }, &n, &sequence); err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for i, e := range all {
 		e.Sequence = sequences[int64(i+1)]
 		if e.Sequence > 0 {
-			m.concluded(e.Job)
+			p.concluded(e.Job)
 		}
 	}
 	return nil
 }
 
 // concluded needs the lock.
-func (m *member) concluded(j Job) {
-	m.ended(j)
-	m.lastEnds.add(j.ID)
-	m.tell(j.Status, j.ID)
-	m.outdate(staleSoon)
+func (p *postgresStore) concluded(j Job) {
+	p.ended(j)
+	p.listener.jobEnded(j)
 }
 
-func (m *member) finish(j Job, out outcome) error {
-	e := &ending{m.ending(j, out), out.Output}
+func (p *postgresStore) finish(j Job, out outcome) error {
+	e := &ending{p.ending(j, out), out.Output}
 	e.Sequence = 0
-	err := m.endings.do(int64(len(e.Body)), e)
+	err := p.endings.do(int64(len(e.Body)), e)
 	if isDown(err) {
-		return m.hold(e)
+		return p.hold(e)
 	} else if err == nil && e.Sequence == 0 {
-		m.Log.Debug("a result is dropped: its job has ended, or another node has it", "job", j.ID)
+		p.Log.Debug("a result is dropped: its job has ended, or another node has it", "job", j.ID)
 	}
 	return err
 }
 
 // endAll gives each job its outcome.
-func (m *member) endAll(jobs []Job, out func(Job) outcome) error {
+func (p *postgresStore) endAll(jobs []Job, out func(Job) outcome) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	return m.endings.do(0, column(jobs, func(j Job) *ending { return &ending{Job: m.ending(j, out(j))} })...)
+	return p.endings.do(0, column(jobs, func(j Job) *ending { return &ending{Job: p.ending(j, out(j))} })...)
 }
 
-func (m *member) cancel(ctx context.Context, where, arg string) error {
+func (p *postgresStore) cancelWhere(ctx context.Context, where, arg string) error {
 	for {
-		jobs, err := m.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
+		jobs, err := p.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
 		if err == nil {
-			err = m.endAll(jobs, func(Job) outcome { return canceled() })
+			err = p.endAll(jobs, func(Job) outcome { return canceled() })
 		}
 		if err != nil || len(jobs) < sweepStep {
 			return err
@@ -246,11 +240,11 @@ func (m *member) cancel(ctx context.Context, where, arg string) error {
 	}
 }
 
-func (m *member) deleteWhere(ctx context.Context, where, arg string) error {
+func (p *postgresStore) deleteWhere(ctx context.Context, where, arg string) error {
 	for {
-		jobs, err := m.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
+		jobs, err := p.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
 		if err == nil {
-			err = m.remove(ctx, jobs)
+			err = p.remove(ctx, jobs)
 		}
 		if err != nil || len(jobs) < sweepStep {
 			return err
@@ -261,52 +255,36 @@ func (m *member) deleteWhere(ctx context.Context, where, arg string) error {
 func seqs(jobs []Job) []int64   { return column(jobs, func(j Job) int64 { return j.seq }) }
 func claims(jobs []Job) []int64 { return column(jobs, func(j Job) int64 { return j.claim }) }
 
-func (m *member) remove(ctx context.Context, jobs []Job) error {
+func (p *postgresStore) remove(ctx context.Context, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	_, err := m.exec(ctx, `WITH gone AS (DELETE FROM jobs WHERE `+inOrder+` AND status != 'queued' RETURNING seq),
+	_, err := p.exec(ctx, `WITH gone AS (DELETE FROM jobs WHERE `+inOrder+` AND status != 'queued' RETURNING seq),
 		parts AS (DELETE FROM payload_parts WHERE seq = ANY (ARRAY(SELECT seq FROM gone))),
 		states AS (DELETE FROM suspensions WHERE seq = ANY (ARRAY(SELECT seq FROM gone)))
 		DELETE FROM payloads WHERE seq = ANY (ARRAY(SELECT seq FROM gone))`, seqs(jobs))
-	m.locked(func() { m.outdate(staleSoon) })
+	p.locked(p.listener.jobsDeleted)
 	return err
 }
 
-func (m *member) noteFailure(j Job, f *engine.Refusal) {
+func (p *postgresStore) saveFailure(j Job, f *engine.Refusal) {
 	// Without it the job only gets more attempts.
-	_, _ = m.exec(context.Background(), "UPDATE jobs SET failures = $3, failure = $4 WHERE seq = $1 AND claim = $2 AND status = 'queued'",
+	_, _ = p.exec(context.Background(), "UPDATE jobs SET failures = $3, failure = $4 WHERE seq = $1 AND claim = $2 AND status = 'queued'",
 		j.seq, j.claim, j.Failures, encodeFailure(f))
 }
 
-// prepare stores the start of a job that may be what kills its nodes, so that the next death counts
-// however soon it comes.
-func (m *member) prepare(ctx context.Context, a *attempt) error {
-	var j Job
-	var marked bool
-	m.locked(func() { j, marked = a.job, a.marked })
-	if marked || j.lost < suspectAt {
-		return nil
-	}
-	j.Started = time.Now()
-	return m.mark(ctx, []Job{j})
-}
-
-// started leaves the write to the announcer. A job that ends first is spared it.
-func (m *member) started(a *attempt) { m.tell(Running, a.job.ID) }
-
 // mark stores that jobs run. From then on they cannot expire.
-func (m *member) mark(ctx context.Context, jobs []Job) error {
+func (p *postgresStore) mark(ctx context.Context, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	_, err := m.exec(ctx, `UPDATE jobs SET started_ms = g.started, due_ms = NULL FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g (seq, claim, started)
+	_, err := p.exec(ctx, `UPDATE jobs SET started_ms = g.started, due_ms = NULL FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) g (seq, claim, started)
 		WHERE `+inOrder+` AND (jobs.seq, jobs.claim, coalesce(node, '')) = (g.seq, g.claim, $4) AND status = 'queued' AND `+unsynced,
-		seqs(jobs), claims(jobs), column(jobs, func(j Job) int64 { return millis(j.Started) }), m.Fleet.Node)
-	m.mu.Lock()
-	defer m.mu.Unlock()
+		seqs(jobs), claims(jobs), column(jobs, func(j Job) int64 { return millis(j.Started) }), p.node)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, j := range jobs {
-		if a := m.active[j.ID]; err == nil && a != nil && a.job.claim == j.claim {
+		if a := p.active[j.ID]; err == nil && a != nil && a.job.claim == j.claim {
 			a.marked = true
 		}
 	}
@@ -314,13 +292,39 @@ func (m *member) mark(ctx context.Context, jobs []Job) error {
 }
 
 // unmarked returns the jobs that run here without the database knowing.
-func (m *member) unmarked() (jobs []Job) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, a := range m.active {
+func (p *postgresStore) unmarked() (jobs []Job) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, a := range p.active {
 		if a.job.Status == Running && !a.marked && !a.dropped {
 			jobs = append(jobs, a.job)
 		}
 	}
 	return jobs
+}
+
+func (p *postgresStore) requeue(outer context.Context, jobs []Job) (_ int, err error) {
+	ctx, done := p.guard(outer)
+	defer done(&err)
+	// The new token fences off any result of the earlier run that is still on its way.
+	queued, err := find(ctx, p.reader, reopen+", node = NULL, lost = 0, claim = claim + 1 WHERE "+inOrder+" AND "+keepsRequest+" RETURNING "+claimColumns, seqs(jobs))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, j := range queued {
+		p.arrived(j)
+	}
+	p.listener.jobsRequeued(queued)
+	return len(queued), err
+}
+
+func (p *postgresStore) keepFailed(ctx context.Context, group string, until time.Time) error {
+	_, err := p.exec(ctx, keepFailed, group, millis(until))
+	return err
+}
+
+// saveProgress is fenced like a result.
+func (p *postgresStore) saveProgress(j Job, state []byte) error {
+	_, err := p.exec(context.Background(), `INSERT INTO suspensions SELECT seq, $3 FROM jobs WHERE seq = $1 AND claim = $2 AND status = 'queued' FOR SHARE
+		ON CONFLICT (seq) DO UPDATE SET state = excluded.state`, j.seq, j.claim, state)
+	return err
 }

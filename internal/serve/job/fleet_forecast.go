@@ -33,14 +33,14 @@ func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	return best, err
 }
 
-func (m *member) inLine(j Job, l *backlog) (ahead int, waits bool) {
+func (m *member) position(j Job, l *backlog) (ahead int, waits bool) {
 	return int(j.place - l.passed), j.Node == ""
 }
 
 // describeRemote goes by what the job's node has said of its model.
 func (m *member) describeRemote(ctx context.Context, j Job) Job {
 	if j.Node == m.Fleet.Node { // it may have ended since it was read
-		if again, _ := m.find(ctx, "WHERE seq = $1", j.seq); len(again) > 0 {
+		if again, _ := m.db.findByID(ctx, []string{j.ID}); len(again) > 0 {
 			return again[0]
 		}
 	}
@@ -67,16 +67,4 @@ func (m *member) describeRemote(ctx context.Context, j Job) Job {
 		j.Why = reason.New(reason.Backlog, "it waits for its turn on node %s", j.Node)
 	}
 	return j
-}
-
-func (m *member) runs() (string, any) {
-	return "node IS NOT NULL AND (started_ms IS NOT NULL OR seq = ANY ($1))", seqs(m.unmarked())
-}
-
-func (m *member) countOpen(ctx context.Context, owner string) (all, own int, err error) {
-	ctx, done := m.guard(ctx)
-	defer done(&err)
-	err = m.reader.QueryRowContext(ctx, `SELECT coalesce(sum(n), 0)::bigint, coalesce(sum(n) FILTER (WHERE owner = $1), 0)::bigint
-		FROM job_counts WHERE state IN ('waiting', 'claimed')`, owner).Scan(&all, &own)
-	return all, own, err
 }

@@ -33,52 +33,35 @@ func (m *member) untilSurvey() time.Duration {
 	return gaps[m.stale] - time.Since(m.surveyed)
 }
 
-const countJobs = `SELECT state, model, class, owner, n, coalesce(seq, 0), coalesce(place, 1)
-FROM (SELECT state, model, class, owner, sum(n)::bigint AS n FROM job_counts GROUP BY 1, 2, 3, 4 HAVING sum(n) != 0) c
-LEFT JOIN LATERAL (
-	SELECT seq, place FROM jobs j WHERE c.state = 'waiting' AND status = 'queued' AND node IS NULL
-		AND (j.model, j.class, j.owner) = (c.model, c.class, c.owner) ORDER BY seq + 0 LIMIT 1
-) front ON true`
-
-// tally is a row of countJobs.
-type tally struct {
-	state string
-	backlogKey
-	n            int
-	first, place int64
-}
-
 // survey reads the other nodes and the fleet's counts into memory. Its cost does not grow with the backlog.
-func (m *member) survey(ctx context.Context, db querier) error {
+func (m *member) survey(ctx context.Context, db claimStore) error {
 	m.locked(func() { m.stale = fresh })
 	m.surveyed = time.Now()
 	if offers := m.Fleet.Offers(); offers != nil { // the last ones let jobs wait for this node's return
 		m.offers = offers
 	}
-	rows, err := db.QueryContext(ctx, `SELECT node, renewed + lease < now(), offer FROM job_leases ORDER BY node`)
+	leases, err := db.leases(ctx)
+	if err != nil {
+		return err
+	}
 	var peers []peer
-	var name, offer string
-	var silent bool
-	if err := scan(rows, err, func() {
-		p := peer{name: name, silent: silent}
-		if json.Unmarshal([]byte(offer), &p.stance) != nil || p.Version != stanceVersion {
+	for _, l := range leases {
+		if l.node == m.Fleet.Node {
+			continue
+		}
+		p := peer{name: l.node, silent: l.expired}
+		if json.Unmarshal([]byte(l.offer), &p.stance) != nil || p.Version != stanceVersion {
 			p.stance = stance{Closed: true}
 		}
-		// One that takes jobs has only just joined.
-		p.forgotten = (silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(name)
+		// A node that is not listed but takes jobs has only just joined.
+		p.forgotten = (p.silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(p.name)
 		if p.forgotten {
 			p.Models = nil
 		}
-		if name != m.Fleet.Node {
-			peers = append(peers, p)
-		}
-	}, &name, &silent, &offer); err != nil {
-		return err
+		peers = append(peers, p)
 	}
-	rows, err = db.QueryContext(ctx, countJobs)
-	var t tally
-	var tallies []tally
-	if err := scan(rows, err, func() { tallies = append(tallies, t) }, &t.state, &t.model, &t.class, &t.owner, &t.n, &t.first, &t.place); err != nil {
+	tallies, err := db.counts(ctx)
+	if err != nil {
 		return err
 	}
 	m.locked(func() {
