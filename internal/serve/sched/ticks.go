@@ -77,6 +77,9 @@ func (s *Scheduler) scheduleTicks() {
 			if len(r.passes) > 0 {
 				s.tickAt(r.passesUntil) // standsAside
 			}
+			if r.Deadline > 0 && w.cache > 0 && len(w.model.lanes) > 0 {
+				s.tickAt(r.due()) // slowsDeadline
+			}
 		}
 		if w.claim != nil && w.claim.request != nil {
 			s.tickForVictim(w, w.claim.request)
