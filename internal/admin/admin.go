@@ -1,17 +1,16 @@
-// Package admin is drayman's own routes under /drayman/v1/, and a client for them. Who may call them is
-// decided by whoever mounts the handler.
+// Package admin is drayman's own routes under /drayman/v1/, and a client for them.
 package admin
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strconv"
 
 	"drayman/internal/api"
 	"drayman/internal/config"
+	"drayman/internal/core/models"
 	"drayman/internal/core/reason"
 	"drayman/internal/engine/checkpoint"
 	"drayman/internal/fleet"
@@ -54,6 +53,7 @@ type Options struct {
 	Node   *node.Node
 	Queue  *job.Queue
 	Caches *checkpoint.Store
+	Models models.Manager
 	Config func() *config.Config
 	Server func() Server
 	Fleet  *fleet.Member // nil for a node that is alone
@@ -63,38 +63,53 @@ type Options struct {
 	Receipt func(ctx context.Context, model string, rehash bool) (*receipt.Receipt, error)
 }
 
-// New returns the handler of the routes.
-func New(o Options) http.Handler {
-	mux := http.NewServeMux()
-	handle := func(pattern string, h func(http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := h(w, r); err != nil {
-				api.WriteError(w, reason.Of(err, reason.Internal))
-			}
-		})
+// Routes returns the routes that both the public port and the control socket have. All need an admin's key.
+func (o Options) Routes() []api.Route {
+	var routes []api.Route
+	add := func(method, path string, serve func(*api.Exchange) error) {
+		routes = append(routes, api.Route{Pattern: method + " " + prefix + path, Access: api.AdminKey, Serve: serve})
 	}
-	handle("GET "+prefix+"/status", o.status)
-	handle("POST "+prefix+"/models/{model}/load", o.change(func(ctx context.Context, name string) error {
+	add("GET", "/status", o.status)
+	add("GET", "/logs", o.logs)
+	add("DELETE", "/caches", func(x *api.Exchange) error { return x.JSON(http.StatusOK, o.Caches.Clear()) })
+	add("GET", modelsPath, o.listModels)
+	add("POST", pullPath, pull)
+	for _, path := range []string{"/models/{model}", pullPath} { // a model may be called "pull"
+		add("GET", path, o.showModel)
+		add("DELETE", path, removeModel)
+	}
+	add("POST", "/models/{model}/copy", copyModel)
+	add("POST", "/models/{model}/load", o.change(func(ctx context.Context, name string) error {
 		return o.Node.Load(ctx, name, config.Interactive)
 	}))
-	handle("POST "+prefix+"/models/{model}/unload", o.change(o.Node.Unload))
-	handle("GET "+prefix+"/models/{model}/receipt", o.receipt)
-	handle("GET "+prefix+"/logs", o.logs)
-	handle("DELETE "+prefix+"/caches", func(w http.ResponseWriter, _ *http.Request) error { return reply(w, o.Caches.Clear()) })
-	handle("GET "+prefix+"/fleet", o.fleetStatus)
+	add("POST", "/models/{model}/unload", o.change(o.Node.Unload))
+	add("GET", "/models/{model}/receipt", o.receipt)
+	add("GET", "/fleet", o.fleetStatus)
 	for _, verb := range []string{Drain, Resume, Forget} {
-		handle("POST "+prefix+"/fleet/nodes/{node}/"+verb, o.changeNode(verb))
+		add("POST", "/fleet/nodes/{node}/"+verb, o.changeNode(verb))
 	}
-	handle("/", func(_ http.ResponseWriter, r *http.Request) error {
-		return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
-			"GET models, POST models/pull, GET and DELETE models/NAME, POST models/NAME/copy, "+
-			"GET models/NAME/receipt, POST models/NAME/load and /unload, DELETE caches, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", r.Method, r.URL.Path, prefix)
-	})
-	return mux
+	for _, route := range routes { // a wrong method gets the list of routes too, and not 405
+		_, path := route.Split()
+		routes = append(routes, api.Route{Pattern: path, Access: api.AdminKey, Serve: NotFound})
+	}
+	return append(routes, api.Route{Pattern: prefix + "/", Access: api.AdminKey, Serve: NotFound})
 }
 
-func (o Options) status(w http.ResponseWriter, r *http.Request) error {
-	status, err := o.nodeStatus(r.URL.Query().Get("waiting"))
+// NotFound answers a request under /drayman/v1/ that no route takes. It redirects a path with a doubled slash or a
+// dot segment to its clean form.
+func NotFound(x *api.Exchange) error {
+	clean := x.R.URL.JoinPath(x.R.URL.Path[len(x.Path):]) // the argument keeps a trailing slash
+	if clean.Path != x.R.URL.Path {
+		http.Redirect(x.W, x.R, clean.RequestURI(), http.StatusTemporaryRedirect)
+		return nil
+	}
+	return reason.New(reason.UnknownRoute, "there is no route %s %.200q; under %s/ there are GET status, GET jobs, GET events, GET logs, "+
+		"GET models, POST models/pull, GET and DELETE models/NAME, POST models/NAME/copy, "+
+		"GET models/NAME/receipt, POST models/NAME/load and /unload, DELETE caches, GET fleet, and POST fleet/nodes/NAME/drain, /resume and /forget", x.R.Method, x.R.URL.Path, prefix)
+}
+
+func (o Options) status(x *api.Exchange) error {
+	status, err := o.nodeStatus(x.R.URL.Query().Get("waiting"))
 	if err != nil {
 		return err
 	}
@@ -113,7 +128,7 @@ func (o Options) status(w http.ResponseWriter, r *http.Request) error {
 	if o.Fleet != nil {
 		all.Fleet = o.Fleet.Status()
 	}
-	return reply(w, all)
+	return x.JSON(http.StatusOK, all)
 }
 
 // unused reports whether a model is served only because it lies in the data folder, and nobody has asked for it.
@@ -132,30 +147,30 @@ func (o Options) nodeStatus(waiting string) (node.Status, error) {
 	return o.Node.Front(most)
 }
 
-func (o Options) receipt(w http.ResponseWriter, r *http.Request) error {
-	rehash, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("rehash"), "false"))
+func (o Options) receipt(x *api.Exchange) error {
+	rehash, err := strconv.ParseBool(cmp.Or(x.R.URL.Query().Get("rehash"), "false"))
 	if err != nil {
 		return reason.New(reason.BadRequest, "`rehash` is true or false")
 	}
-	name, err := o.resolve(r.PathValue("model"))
+	name, err := o.resolve(x.R.PathValue("model"))
 	if err != nil {
 		return err
 	}
-	captured, err := o.Receipt(r.Context(), name, rehash)
+	captured, err := o.Receipt(x.R.Context(), name, rehash)
 	if err != nil {
 		return err
 	}
-	return reply(w, captured)
+	return x.JSON(http.StatusOK, captured)
 }
 
 // change acts on a model, and replies with its state afterwards.
-func (o Options) change(act func(context.Context, string) error) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		name, err := o.resolve(r.PathValue("model"))
+func (o Options) change(act func(context.Context, string) error) func(*api.Exchange) error {
+	return func(x *api.Exchange) error {
+		name, err := o.resolve(x.R.PathValue("model"))
 		if err != nil {
 			return err
 		}
-		if err := act(r.Context(), name); err != nil {
+		if err := act(x.R.Context(), name); err != nil {
 			return err
 		}
 		status, err := o.Node.Front(0)
@@ -164,7 +179,7 @@ func (o Options) change(act func(context.Context, string) error) func(http.Respo
 		}
 		for _, m := range status.Models {
 			if m.Name == name {
-				return reply(w, m)
+				return x.JSON(http.StatusOK, m)
 			}
 		}
 		return reason.New(reason.UnknownModel, "model %q was removed from the configuration", name)
@@ -183,15 +198,4 @@ func (o Options) resolve(name string) (string, error) {
 		}
 	}
 	return name, nil
-}
-
-func reply(w http.ResponseWriter, value any) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
-	_, _ = w.Write(text) // a caller that has left needs no error
-	return nil
 }

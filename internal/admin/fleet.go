@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"drayman/internal/api"
 	"drayman/internal/core/reason"
 	"drayman/internal/fleet"
 )
@@ -21,29 +22,29 @@ func alone() error {
 	return reason.New(reason.NotFound, "this server is not in a fleet: nodes form one when their files have the same `store: postgres://…`")
 }
 
-func (o Options) fleetStatus(w http.ResponseWriter, _ *http.Request) error {
+func (o Options) fleetStatus(x *api.Exchange) error {
 	if o.Fleet == nil {
 		return alone()
 	}
-	return reply(w, o.Fleet.Status())
+	return x.JSON(http.StatusOK, o.Fleet.Status())
 }
 
 // changeNode replies once the nodes that can be reached know of the change.
-func (o Options) changeNode(verb string) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) (err error) {
-		switch name := strings.ToLower(r.PathValue("node")); {
+func (o Options) changeNode(verb string) func(*api.Exchange) error {
+	return func(x *api.Exchange) (err error) {
+		switch name := strings.ToLower(x.R.PathValue("node")); {
 		case o.Fleet == nil:
 			err = alone()
 		case verb == Forget:
-			err = o.Fleet.Forget(r.Context(), name)
+			err = o.Fleet.Forget(x.R.Context(), name)
 		default:
-			err = o.Fleet.Drain(r.Context(), name, verb == Drain)
+			err = o.Fleet.Drain(x.R.Context(), name, verb == Drain)
 		}
 		if err != nil {
 			return err
 		}
-		o.Announce(r.Context())
-		return reply(w, o.Fleet.Status())
+		o.Announce(x.R.Context())
+		return x.JSON(http.StatusOK, o.Fleet.Status())
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"drayman/internal/api"
 	"drayman/internal/core/reason"
 	"drayman/internal/engine/worker"
 )
@@ -24,8 +25,8 @@ type LogLine struct {
 }
 
 // logs sends the output of one model's workers, or of all, as JSON lines.
-func (o Options) logs(w http.ResponseWriter, r *http.Request) error {
-	query, tail := r.URL.Query(), DefaultTail
+func (o Options) logs(x *api.Exchange) error {
+	query, tail := x.R.URL.Query(), DefaultTail
 	if text := query.Get("tail"); text != "" {
 		var err error
 		tail, err = strconv.Atoi(text)
@@ -50,9 +51,9 @@ func (o Options) logs(w http.ResponseWriter, r *http.Request) error {
 		logs[name] = log
 	}
 
-	w.Header().Set("Content-Type", "application/x-ndjson")
+	x.W.Header().Set("Content-Type", "application/x-ndjson")
 	if follow, _ := strconv.ParseBool(query.Get("follow")); follow {
-		followLogs(r.Context(), w, logs, tail, o.Node.Stopped())
+		followLogs(x.R.Context(), x.W, logs, tail, o.Node.Stopped())
 		return nil
 	}
 	var lines []LogLine
@@ -62,7 +63,7 @@ func (o Options) logs(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	slices.SortStableFunc(lines, func(a, b LogLine) int { return a.Time.Compare(b.Time) })
-	out := json.NewEncoder(w)
+	out := json.NewEncoder(x.W)
 	for _, line := range lines {
 		if out.Encode(line) != nil {
 			break

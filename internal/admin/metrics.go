@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"drayman/internal/api"
-	"drayman/internal/core/reason"
 	"drayman/internal/serve/metrics"
 	"drayman/internal/serve/node"
 )
@@ -15,13 +14,8 @@ const metricsPath = "/metrics"
 
 // Metrics returns the route that Prometheus reads. Reading it neither loads a model nor keeps one loaded.
 // Any key may, because it names no key and no request. own gives the server's part of the state.
-func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) api.Mount {
-	return api.Mount{Paths: []string{metricsPath}, Serve: func(x *api.Exchange) error {
-		if x.Path != metricsPath {
-			return reason.New(reason.UnknownRoute, "there is no route %.200q; there is %s", x.Path, metricsPath)
-		} else if err := x.Allow(http.MethodGet); err != nil {
-			return err
-		}
+func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) []api.Route {
+	serve := func(x *api.Exchange) error {
 		state := own()
 		if err := o.gauge(&state); err != nil {
 			return err
@@ -36,7 +30,11 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) api.M
 		}
 		page := meters.Write(state)
 		return x.Send(http.StatusOK, metrics.ContentType, int64(len(page)), bytes.NewReader(page))
-	}}
+	}
+	return []api.Route{
+		{Pattern: "GET " + metricsPath, Serve: serve},
+		{Pattern: metricsPath + "/", Serve: api.NotFound("there is " + metricsPath)},
+	}
 }
 
 func (o Options) gauge(state *metrics.State) (err error) {

@@ -1,16 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
-	"net/url"
-	"strings"
 	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/core/models"
 	"drayman/internal/core/reason"
-	"drayman/internal/serve/datadir"
 )
 
 const (
@@ -36,41 +34,39 @@ type PullEvent struct {
 	Error    *reason.Error    `json:"error,omitempty"`
 }
 
-// WithModels adds the routes that list, pull, remove and copy models to the mount that has the other paths below
-// /drayman/v1/models.
-func WithModels(manager models.Manager, others api.Mount) api.Mount {
-	mount := others
-	mount.Serve = func(x *api.Exchange) error {
-		rest, ours := strings.CutPrefix(strings.TrimSuffix(x.R.URL.EscapedPath(), "/"), prefix+modelsPath)
-		escaped, verb, _ := strings.Cut(strings.TrimPrefix(rest, "/"), "/")
-		name, _ := url.PathUnescape(escaped) // it is a part of a path that was read
-		answer := func(value any, err error) error {
-			if err != nil {
-				return err
-			}
-			return x.JSON(http.StatusOK, value)
-		}
-		switch method := x.R.Method; {
-		case !ours:
-		case method == http.MethodGet && rest == "":
-			all, err := manager.List(x.R.Context())
-			return answer(ModelList{all}, err)
-		case method == http.MethodGet && verb == "":
-			return answer(manager.Show(x.R.Context(), name))
-		case method == http.MethodPost && x.Path == prefix+pullPath:
-			return pull(x)
-		case method == http.MethodDelete && name != "" && verb == "":
-			return answer(x.RemoveModel(name))
-		case method == http.MethodPost && verb == "copy":
-			var r copyRequest
-			if err := readJSON(x, &r, `{"name": "NEW"}`); err != nil {
-				return err
-			}
-			return answer(x.CopyModel(name, r.Name))
-		}
-		return others.Serve(x)
+func (o Options) listModels(x *api.Exchange) error {
+	all, err := o.Models.List(x.R.Context())
+	return answer(x, ModelList{all}, err)
+}
+
+// modelName returns the name in /models/{model}, or in /models/pull, which has no wildcard.
+func modelName(x *api.Exchange) string { return cmp.Or(x.R.PathValue("model"), "pull") }
+
+func (o Options) showModel(x *api.Exchange) error {
+	model, err := o.Models.Show(x.R.Context(), modelName(x))
+	return answer(x, model, err)
+}
+
+func removeModel(x *api.Exchange) error {
+	removed, err := x.RemoveModel(modelName(x))
+	return answer(x, removed, err)
+}
+
+func copyModel(x *api.Exchange) error {
+	var r copyRequest
+	if err := readJSON(x, &r, `{"name": "NEW"}`); err != nil {
+		return err
 	}
-	return mount
+	model, err := x.CopyModel(modelName(x), r.Name)
+	return answer(x, model, err)
+}
+
+// answer sends value, unless there is an error to return.
+func answer(x *api.Exchange, value any, err error) error {
+	if err != nil {
+		return err
+	}
+	return x.JSON(http.StatusOK, value)
 }
 
 func readJSON(x *api.Exchange, into any, example string) error {
@@ -110,19 +106,4 @@ func pull(x *api.Exchange) error {
 		return err
 	}
 	return nil
-}
-
-// SyncMount returns the route by which other users of the data folder reach this server. It belongs on the control
-// socket alone.
-func SyncMount(server datadir.Server) api.Mount {
-	return api.Mount{Paths: []string{prefix + syncPath}, Serve: func(x *api.Exchange) error {
-		if err := x.Allow(http.MethodPost); err != nil {
-			return err
-		}
-		claims, err := server.Sync(x.R.Context())
-		if err != nil {
-			return err
-		}
-		return x.JSON(http.StatusOK, claims)
-	}}
 }

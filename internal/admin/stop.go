@@ -8,19 +8,24 @@ import (
 	"syscall"
 
 	"drayman/internal/api"
+	"drayman/internal/serve/datadir"
 )
 
 const stopPath = "/stop"
 
-// StopMount returns the route that stops the server as SIGTERM does. It belongs on the control socket alone.
-func (o Options) StopMount(stop func()) api.Mount {
-	return api.Mount{Paths: []string{prefix + stopPath}, Serve: func(x *api.Exchange) error {
-		if err := x.Allow(http.MethodPost); err != nil {
-			return err
-		}
-		stop()
-		return x.JSON(http.StatusOK, o.Server())
-	}}
+// ControlRoutes returns the routes that belong on the control socket alone. With one, other users of the data folder
+// reach this server. The other stops it as SIGTERM does.
+func (o Options) ControlRoutes(server datadir.Server, stop func()) []api.Route {
+	return []api.Route{
+		{Pattern: "POST " + prefix + syncPath, Serve: func(x *api.Exchange) error {
+			claims, err := server.Sync(x.R.Context())
+			return answer(x, claims, err)
+		}},
+		{Pattern: "POST " + prefix + stopPath, Serve: func(x *api.Exchange) error {
+			stop()
+			return x.JSON(http.StatusOK, o.Server())
+		}},
+	}
 }
 
 // Stop returns as soon as the server has begun to stop.

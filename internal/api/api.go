@@ -3,8 +3,10 @@
 package api
 
 import (
+	"context"
 	stdlog "log"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,7 +22,6 @@ import (
 )
 
 const (
-	adminPrefix = "/drayman/v1/"
 	modelsPath  = "/v1/models"
 	healthPath  = "/health"
 	readyPath   = "/readyz"
@@ -37,9 +38,8 @@ type Options struct {
 	Config   func() *config.Config // the current version; called once for each request
 	Admitter ticket.Admitter
 	Describe func(model string) ModelInfo
-	Admin    http.Handler // gets the requests under /drayman/v1/, with their whole path
 	Models   models.Manager
-	Mounts   []Mount // the first that claims a path gets it
+	Routes   []Route // of other packages; one with the pattern of a built-in route replaces it
 	// Async, if set, answers a call whose caller prefers a job.
 	Async func(*Exchange, Call) error
 	Fleet Fleet // nil for a node that is alone
@@ -62,6 +62,7 @@ type ModelInfo struct {
 
 type handler struct {
 	Options
+	mux      *http.ServeMux
 	started  time.Time
 	patience time.Duration
 	control  bool // whoever can reach it owns the server
@@ -73,7 +74,30 @@ func New(o Options) http.Handler {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
-	return &handler{Options: o, started: time.Now(), patience: patience}
+	h := &handler{Options: o, started: time.Now(), patience: patience}
+	h.mux = newMux(h.table(), h.serve)
+	return h
+}
+
+// Table returns every route that New would serve.
+func Table(o Options) []Route { return (&handler{Options: o}).table() }
+
+func (h *handler) table() []Route {
+	table := slices.Concat(h.Routes, []Route{
+		{Pattern: "GET " + healthPath, Access: NoKey, Serve: alive},
+		{Pattern: "GET " + readyPath, Access: NoKey, Serve: h.ready},
+		{Pattern: "/", Serve: unknownRoute},
+	})
+	if h.Admitter == nil { // the private server of a tool such as `drayman bench` takes no inference requests
+		return table
+	}
+	for path := range inferenceRoutes {
+		table = append(table, Route{Pattern: "POST " + path, Serve: infer})
+	}
+	return append(table,
+		Route{Pattern: "GET " + modelsPath, Serve: h.models},
+		Route{Pattern: "GET " + modelsPath + "/{model...}", Serve: h.models},
+	)
 }
 
 // NewControl returns the handler of the control socket, which checks nothing:
@@ -118,6 +142,13 @@ func trace(w http.ResponseWriter, r *http.Request) traceparent.Value {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	routed := r.WithContext(context.WithValue(r.Context(), originalURL{}, r.URL))
+	routed.URL = muxURL(r.URL)
+	h.mux.ServeHTTP(w, routed)
+}
+
+// serve checks that the caller may use the route, runs it, and sends any error.
+func (h *handler) serve(w http.ResponseWriter, r *http.Request, route Route) {
 	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r), filler: fillerFor(r), share: share{all: &h.held}}
 	defer out.share.release()
 	if r.ContentLength != 0 {
@@ -125,18 +156,20 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out, options: &h.Options}
 	x.trace = trace(w, r)
-	var mount Mount
-	if i := slices.IndexFunc(h.Mounts, func(m Mount) bool { return claims(m.Paths, x.Path) }); i >= 0 {
-		mount = h.Mounts[i]
-		x.R = r.WithContext(traceparent.With(r.Context(), x.trace)) // a mount may make calls with headers of its own
+	x.R = r.WithContext(traceparent.With(r.Context(), x.trace)) // for routes that make calls with headers of their own
+	answered, err := h.check(x, route.Access)
+	if !answered && err == nil {
+		err = route.Serve(x)
+		out.awaitReader() // net/http has yet to write the end of the reply
 	}
-	if err := h.serve(x, mount); err != nil {
-		h.fail(x, mount, err)
+	if err != nil {
+		x.fail(route, err)
 	}
 }
 
-// check fills in who the caller is. It answers a preflight request itself.
-func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error) {
+// check checks the Host, then the Origin, then the key, and records who the caller is. It answers a CORS preflight
+// request itself.
+func (h *handler) check(x *Exchange, access Access) (answered bool, err error) {
 	if h.control {
 		x.Admin, x.control = true, true
 		return false, nil
@@ -144,60 +177,29 @@ func (h *handler) check(x *Exchange, open, admin bool) (answered bool, err error
 	if err := checkHost(x.Config, x.R.Host); err != nil && (h.Certified == nil || !h.Certified(hostName(x.R.Host))) {
 		return false, err
 	}
-	if answered, err := checkOrigin(x.Config, x.W, x.R); answered || err != nil || open {
+	if answered, err := checkOrigin(x.Config, x.W, x.R); answered || err != nil || access == NoKey {
 		return answered, err
 	}
-	x.Key, err = authorize(x.Config, x.R, admin)
+	x.Key, err = authorize(x.Config, x.R, access == AdminKey)
 	x.Admin = x.Key.Admin || len(x.Config.Keys) == 0
 	return false, err
 }
 
-func (h *handler) serve(x *Exchange, mount Mount) error {
-	out, r, cfg, path := x.out, x.R, x.Config, x.Path
-	own := mount.Serve == nil && h.Admin != nil && strings.HasPrefix(r.URL.Path, adminPrefix)
-	if answered, err := h.check(x, path == healthPath || path == readyPath || claims(mount.Open, path), own || claims(mount.Admin, path)); answered || err != nil {
-		return err
-	}
-	switch {
-	case mount.Serve != nil:
-		defer out.awaitReader()
-		return mount.Serve(x)
-	case own:
-		r.Body = http.MaxBytesReader(out.w, r.Body, cfg.MaxBody)
-		h.Admin.ServeHTTP(out.w, r)
-		return nil
-	case path == healthPath || path == readyPath:
-		return h.probe(x)
-	case h.Admitter == nil: // a tool's own scheduler has only its mounts
-	case IsRoute(path):
-		if err := x.Allow(http.MethodPost); err != nil {
-			return err
-		}
-		return h.infer(x)
-	case path == modelsPath || strings.HasPrefix(path, modelsPath+"/"):
-		if err := x.Allow(http.MethodGet); err != nil {
-			return err
-		}
-		return h.models(x, strings.TrimPrefix(path[len(modelsPath):], "/"))
-	}
-	known := []string{healthPath, readyPath, modelsPath}
-	for p := range routes {
-		known = append(known, p)
-	}
+func unknownRoute(x *Exchange) error {
+	known := slices.AppendSeq([]string{healthPath, readyPath, modelsPath}, maps.Keys(inferenceRoutes))
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; GET %s lists the models",
-		r.URL.Path, suggest.Hint(path, known), modelsPath)
+		x.R.URL.Path, suggest.Hint(x.Path, known), modelsPath)
 }
 
-// probe answers whether the server lives, or whether it takes work. A no is an answer, not a failure to log.
-func (h *handler) probe(x *Exchange) error {
-	if err := x.Allow(http.MethodGet); err != nil {
-		return err
-	}
-	if x.Path == readyPath && h.Ready != nil {
+func alive(x *Exchange) error { return x.JSON(http.StatusOK, map[string]string{"status": "ok"}) }
+
+// ready says whether the server takes work. Its 503 is an ordinary answer, and is not logged as a failure.
+func (h *handler) ready(x *Exchange) error {
+	if h.Ready != nil {
 		if err := h.Ready(); err != nil {
 			why := reason.Of(err, reason.Internal)
 			return x.JSON(http.StatusServiceUnavailable, map[string]string{"status": string(why.Code), "message": why.Message})
 		}
 	}
-	return x.JSON(http.StatusOK, map[string]string{"status": "ok"})
+	return alive(x)
 }

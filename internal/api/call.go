@@ -90,7 +90,7 @@ func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.req
 
 // request has one whole reply asked for in place of a stream, if whole is set.
 func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
-	rt, ok := routes[strings.TrimSuffix(c.Path, "/")]
+	rt, ok := inferenceRoutes[strings.TrimSuffix(c.Path, "/")]
 	if !ok {
 		return nil, reason.New(reason.UnknownRoute, "%.200q is not an inference route, such as %s", c.Path, engine.Chat)
 	}
@@ -169,7 +169,7 @@ func (c Call) params(cfg *config.Config, model *config.Model, inBody string) *co
 
 // IsRoute reports whether a path is an inference route.
 func IsRoute(path string) bool {
-	_, ok := routes[path]
+	_, ok := inferenceRoutes[path]
 	return ok
 }
 

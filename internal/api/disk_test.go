@@ -65,7 +65,7 @@ func TestWhoMayChangeTheDisk(t *testing.T) {
 			t.Fatal(err)
 		}
 		manager := &countingManager{}
-		o := Options{Config: func() *config.Config { return cfg }, Models: manager, Mounts: []Mount{{Paths: []string{"/try"}, Serve: func(x *Exchange) error {
+		o := Options{Config: func() *config.Config { return cfg }, Models: manager, Routes: []Route{{Pattern: "/try", Serve: func(x *Exchange) error {
 			if _, err := x.PullModel(models.PullRequest{Model: "A:latest"}, nil); err != nil {
 				t.Errorf("%s: the pull of a model that is served: %v", name, err)
 			}

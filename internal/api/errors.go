@@ -30,7 +30,7 @@ const (
 
 func formOf(r *http.Request) errorForm {
 	path := strings.TrimSuffix(r.URL.Path, "/")
-	_, inference := routes[path]
+	_, inference := inferenceRoutes[path]
 	switch {
 	case path == string(engine.Responses):
 		return typedOpenAI
@@ -86,7 +86,7 @@ func retryAdvice(h http.Header, r *reason.Error) {
 	}
 }
 
-// Failed logs and counts an error, and explains it. A mount calls it only for one that it writes itself.
+// Failed logs and counts an error, and explains it. A route calls it only for one that it writes itself.
 func (x *Exchange) Failed(err error) *engine.Refusal {
 	f := Explain(err)
 	level := slog.LevelDebug
@@ -105,7 +105,7 @@ func (x *Exchange) Failed(err error) *engine.Refusal {
 }
 
 // fail tells the client, in whatever way the state of the reply still allows.
-func (h *handler) fail(x *Exchange, mount Mount, err error) {
+func (x *Exchange) fail(route Route, err error) {
 	out, r := x.out, x.R
 	if errors.Is(err, relay.ErrGone) {
 		// If it was the server that ended the request, the client must not take what it has for whole.
@@ -131,8 +131,8 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 		if f.Reason.Code == reason.ShuttingDown {
 			header.Set("Connection", "close") // so that the retry can be balanced to another server
 		}
-		if mount.Error != nil {
-			out.whole(mount.Error(r, f))
+		if route.Error != nil {
+			out.whole(route.Error(f))
 			return
 		}
 		out.whole(f.Status, out.form.body(f))
@@ -141,14 +141,6 @@ func (h *handler) fail(x *Exchange, mount Mount, err error) {
 
 // ErrorBody is the JSON that an inference route answers a refusal with.
 func ErrorBody(f *engine.Refusal) []byte { return openAI.body(f) }
-
-// WriteError answers a route of drayman's own with a reason, in the form of every other error.
-func WriteError(w http.ResponseWriter, why *reason.Error) {
-	retryAdvice(w.Header(), why)
-	f := &engine.Refusal{Status: Status(why.Code), Reason: why}
-	out := reply{w: w, control: http.NewResponseController(w), patience: patience}
-	out.whole(f.Status, openAI.body(f))
-}
 
 // object returns the inner error object, with any further fields that the worker gave it.
 func (form errorForm) object(f *engine.Refusal) []byte {

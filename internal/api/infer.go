@@ -18,13 +18,14 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-type route struct {
+// inferenceRoute says what the requests on a path are, and which kind of model they need.
+type inferenceRoute struct {
 	engine.Route
 	kind launch.Kind
 	form bool // takes multipart/form-data as well as JSON
 }
 
-var routes = map[string]route{
+var inferenceRoutes = map[string]inferenceRoute{
 	"/v1/chat/completions":       {engine.Chat, launch.Chat, false},
 	"/v1/completions":            {engine.Completions, launch.Chat, false},
 	"/v1/responses":              {engine.Responses, launch.Chat, false},
@@ -65,7 +66,7 @@ var chatFormats = map[engine.Route]chat.Decoder{
 // forwarded are the only headers of the caller's that a worker sees.
 var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
 
-func (h *handler) infer(x *Exchange) error {
+func infer(x *Exchange) error {
 	call, err := x.ReadCall()
 	if err != nil {
 		return err
@@ -125,7 +126,7 @@ type decoded struct {
 	tier string
 }
 
-func decode(rt route, header http.Header, body []byte) (d decoded, err error) {
+func decode(rt inferenceRoute, header http.Header, body []byte) (d decoded, err error) {
 	d.Route, d.Header = rt.Route, http.Header{"Content-Type": {"application/json"}}
 	for _, name := range forwarded {
 		if values := header[name]; values != nil {

@@ -32,9 +32,9 @@ type ModelEntry struct {
 	Loaded      bool        `json:"loaded"`
 }
 
-// models answers with one model, or with all of them if id is empty.
-func (h *handler) models(x *Exchange, id string) error {
-	cfg := x.FleetConfig()
+// models answers with one model, or with all of them if the path names none.
+func (h *handler) models(x *Exchange) error {
+	cfg, id := x.FleetConfig(), x.R.PathValue("model")
 	if id != "" {
 		model, _, err := resolve(cfg, id)
 		if err != nil {

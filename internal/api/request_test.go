@@ -69,7 +69,7 @@ func TestBadRequestsNeverQueue(t *testing.T) {
 func TestBodyPassesWholeAndCredentialsDoNot(t *testing.T) {
 	r := newRig(t, echo)
 	const body = `{ "tools":[{"model":"x", "n":1.50}], "model":"%s" ,"z":"\u00e9"}`
-	for path, rt := range routes {
+	for path, rt := range inferenceRoutes {
 		a := r.do(path, "\ufeff"+fmt.Sprintf(body, "claude-4@batch"), "Authorization: Bearer secret", "X-Api-Key: secret", "Cookie: secret")
 		saw := a.header.Get("X-Saw")
 		if a.body != fmt.Sprintf(body, "chat") || strings.Contains(saw, "secret") || !strings.HasPrefix(saw, string(rt.Route)+" ") {

@@ -50,7 +50,7 @@ func newRig(t *testing.T, work http.HandlerFunc) *rig {
 	r.handler = New(Options{
 		Config: func() *config.Config { return r.cfg }, Admitter: r,
 		Describe: func(string) ModelInfo { return ModelInfo{Kind: launch.Chat, Context: 4096} },
-		Admin:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		Routes:   []Route{{Pattern: "/drayman/v1/", Access: AdminKey, Serve: alive}},
 	}).(*handler)
 	front := httptest.NewServer(r.handler)
 	t.Cleanup(front.Close)

@@ -16,7 +16,7 @@ import (
 // durable is the work that outlives a run, and the routes that lead to it.
 type durable struct {
 	queue   *job.Queue
-	jobs    *jobs.Routes
+	jobs    *jobs.Service
 	batches *batch.Service
 	edge    *edge.Service
 	stored  *stored.Service

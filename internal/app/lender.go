@@ -190,7 +190,7 @@ func (s *server) runForTool(ctx context.Context, cfg *config.Config, ready chan<
 	s.applying.Lock()
 	s.apply(ctx, cfg)
 	s.applying.Unlock()
-	routes := api.NewControl(api.Options{Config: s.config.Load, Mounts: []api.Mount{s.rigService().Mount(true)}, Log: s.log})
+	routes := api.NewControl(api.Options{Config: s.config.Load, Routes: s.rigService().Routes(true), Log: s.log})
 	group.Go(func() error { return s.serveHTTP(listener, routes) })
 	ready <- socket
 	return group.Wait()

@@ -28,17 +28,17 @@ func (s *server) routes() (public, control api.Options) {
 		},
 	}
 	if peers := s.member.peers; peers != nil {
-		o.Fleet, o.Mounts, own.Fleet, own.Announce = peers, []api.Mount{peers.Mount()}, s.member.fleet, peers.Announce
+		o.Fleet, o.Routes, own.Fleet, own.Announce = peers, peers.Routes(), s.member.fleet, peers.Announce
 	}
-	o.Admin = admin.New(own)
-	o.Mounts = append(o.Mounts,
-		d.jobs.Mount(), d.batches.Mount(), d.edge.Mount(), openapi.Mount(), own.Metrics(&s.meters.Meters, s.metricsState),
-		web.Mount(web.Options{Timeline: s.timeline, DB: cmp.Or(s.shared, s.reader), Receipt: s.receipt, Version: s.Version}),
-		s.ollama.Mount(), admin.WithModels(o.Models, upstream.Mount(s.node, o.Admin)),
+	own.Models = o.Models
+	o.Routes = slices.Concat(o.Routes,
+		own.Routes(), own.Metrics(&s.meters.Meters, s.metricsState), upstream.Routes(s.node, admin.NotFound),
+		d.jobs.Routes(), d.batches.Routes(), d.edge.Routes(), s.ollama.Routes(), openapi.Routes(),
+		web.Routes(web.Options{Timeline: s.timeline, DB: cmp.Or(s.shared, s.reader), Receipt: s.receipt, Version: s.Version}),
 	)
 	public, control, rigs := o, o, s.rigService()
-	public.Mounts = slices.Concat(o.Mounts, []api.Mount{rigs.Mount(false), ollama.Root(), d.stored.Mount()})
-	control.Mounts = append(o.Mounts, rigs.Mount(true), admin.SyncMount(s), own.StopMount(s.stop))
+	public.Routes = slices.Concat(o.Routes, rigs.Routes(false), ollama.Root(), d.stored.Routes())
+	control.Routes = slices.Concat(o.Routes, rigs.Routes(true), own.ControlRoutes(s, s.stop))
 	return public, control
 }
 

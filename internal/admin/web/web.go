@@ -9,10 +9,8 @@ import (
 	"database/sql"
 	"net/http"
 	"slices"
-	"strings"
 
 	"drayman/internal/api"
-	"drayman/internal/core/reason"
 	"drayman/internal/serve/timeline"
 	"drayman/internal/tools/inspect/receipt"
 )
@@ -34,53 +32,39 @@ type Options struct {
 	Version string
 }
 
-// Mount returns the routes.
-func Mount(o Options) api.Mount {
-	return api.Mount{
-		Paths: []string{filesPath, timelinePath, sessionPath, pagesPath},
-		Open:  []string{filesPath},
-		Admin: []string{timelinePath, pagesPath},
-		Serve: o.serve,
+// Routes returns the routes.
+func Routes(o Options) []api.Route {
+	data := func(path string, access api.Access, read func(*api.Exchange) (any, error)) api.Route {
+		return api.Route{Pattern: "GET " + path, Access: access, Serve: func(x *api.Exchange) error {
+			value, err := read(x)
+			if err != nil {
+				return err
+			}
+			x.W.Header().Set("Cache-Control", "no-store")
+			return x.JSON(http.StatusOK, value)
+		}}
+	}
+	page := func(path string, read func(*api.Exchange) (any, error)) api.Route {
+		return data(pagesPath+path, api.AdminKey, read)
+	}
+	notFound := api.NotFound("the dashboard is at " + filesPath + "/")
+	return []api.Route{
+		{Pattern: "GET " + filesPath + "/{path...}", Access: api.NoKey, Serve: serveFile},
+		data(sessionPath, api.AnyKey, func(x *api.Exchange) (any, error) { return o.session(x), nil }),
+		data(timelinePath, api.AdminKey, func(x *api.Exchange) (any, error) { return o.Timeline.Read(query(x, "after")), nil }),
+		page("/bench", func(x *api.Exchange) (any, error) { return o.benchHistory(x.R.Context(), query(x, "model")) }),
+		page("/result", func(x *api.Exchange) (any, error) { return o.benchResult(x.R.Context(), query(x, "id")) }),
+		page("/recipes", func(x *api.Exchange) (any, error) { return o.recipes(x.R.Context(), x.Config) }),
+		page("/recipe", func(x *api.Exchange) (any, error) { return o.recipe(x.R.Context(), x.Config, query(x, "id")) }),
+		page("/inspect", func(x *api.Exchange) (any, error) { return o.inspection(x.R.Context(), x.Config, query(x, "model")) }),
+		page("/campaigns", func(x *api.Exchange) (any, error) { return o.campaign(x.R.Context(), query(x, "name")) }),
+		{Pattern: "GET " + sessionPath + "/", Serve: notFound},
+		{Pattern: "GET " + timelinePath + "/", Access: api.AdminKey, Serve: notFound},
+		{Pattern: "GET " + pagesPath + "/", Access: api.AdminKey, Serve: notFound},
 	}
 }
 
-func (o Options) serve(x *api.Exchange) error {
-	if err := x.Allow(http.MethodGet); err != nil {
-		return err
-	}
-	if strings.HasPrefix(x.Path, filesPath) {
-		return serveFile(x)
-	}
-	data, err := o.read(x)
-	if err != nil {
-		return err
-	}
-	x.W.Header().Set("Cache-Control", "no-store")
-	return x.JSON(http.StatusOK, data)
-}
-
-func (o Options) read(x *api.Exchange) (any, error) {
-	ctx, query := x.R.Context(), x.R.URL.Query()
-	switch x.Path {
-	case timelinePath:
-		return o.Timeline.Read(query.Get("after")), nil
-	case sessionPath:
-		return o.session(x), nil
-	case pagesPath + "/bench":
-		return o.benchHistory(ctx, query.Get("model"))
-	case pagesPath + "/result":
-		return o.benchResult(ctx, query.Get("id"))
-	case pagesPath + "/recipes":
-		return o.recipes(ctx, x.Config)
-	case pagesPath + "/recipe":
-		return o.recipe(ctx, x.Config, query.Get("id"))
-	case pagesPath + "/inspect":
-		return o.inspection(ctx, x.Config, query.Get("model"))
-	case pagesPath + "/campaigns":
-		return o.campaign(ctx, query.Get("name"))
-	}
-	return nil, reason.New(reason.UnknownRoute, "there is no route %.200q; the dashboard is at %s/", x.Path, filesPath)
-}
+func query(x *api.Exchange, name string) string { return x.R.URL.Query().Get(name) }
 
 // session is who the caller is, and so what the page may show.
 type session struct {

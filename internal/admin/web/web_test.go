@@ -31,7 +31,7 @@ func (s stuck) Write(p []byte) (int, error) {
 
 func TestAStuckBrowserHoldsUpNobody(t *testing.T) {
 	history := timeline.New()
-	handler := api.New(api.Options{Config: func() *config.Config { return &config.Config{} }, Mounts: []api.Mount{Mount(Options{Timeline: history})}})
+	handler := api.New(api.Options{Config: func() *config.Config { return &config.Config{} }, Routes: Routes(Options{Timeline: history})})
 	get := func(w http.ResponseWriter) {
 		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "http://localhost"+timelinePath, nil)
 		r.RemoteAddr = "127.0.0.1:1"

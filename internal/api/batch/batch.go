@@ -13,10 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -28,10 +25,7 @@ import (
 	"drayman/internal/store"
 )
 
-const (
-	filesPath   = "/v1/files"
-	batchesPath = "/v1/batches"
-)
+const filesPath = "/v1/files"
 
 // Options are what the routes need.
 type Options struct {
@@ -63,39 +57,25 @@ func New(ctx context.Context, o Options) (*Service, error) {
 	return s, nil
 }
 
-// Mount returns the routes. A key sees its own files and batches.
-func (s *Service) Mount() api.Mount {
-	return api.Mount{Paths: []string{filesPath, batchesPath}, Serve: s.serve}
-}
-
-func (s *Service) serve(x *api.Exchange) error {
-	parts := append(strings.SplitN(strings.TrimPrefix(x.Path, "/v1/"), "/", 3), "", "")
-	table, id, verb := parts[0], parts[1], parts[2]
-	route := table
-	if id != "" {
-		route += "/ID/" + verb
+// Routes returns the routes. A key sees its own files and batches.
+func (s *Service) Routes() []api.Route {
+	route := func(pattern string, serve func(x *api.Exchange, id string) error) api.Route {
+		return api.Route{Pattern: pattern, Serve: func(x *api.Exchange) error { return s.explain(serve(x, x.R.PathValue("id"))) }}
 	}
-	type handlers = map[string]func(*api.Exchange, string) error
-	list := func(x *api.Exchange, _ string) error { return s.list(x, table) }
-	methods := map[string]handlers{
-		"files":             {http.MethodGet: list, http.MethodPost: s.upload},
-		"files/ID/":         {http.MethodGet: s.showFile, http.MethodDelete: s.deleteFile},
-		"files/ID/content":  {http.MethodGet: s.download},
-		"batches":           {http.MethodGet: list, http.MethodPost: s.create},
-		"batches/ID/":       {http.MethodGet: s.show},
-		"batches/ID/cancel": {http.MethodPost: s.cancel},
-	}[route]
-	if methods == nil {
-		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a file there is content, and below a batch cancel", x.Path)
+	notFound := api.NotFound("below a file there is content, and below a batch cancel")
+	return []api.Route{
+		route("GET /v1/files", func(x *api.Exchange, _ string) error { return s.list(x, "files") }),
+		route("POST /v1/files", s.upload),
+		route("DELETE /v1/files/{id}", s.deleteFile),
+		route("GET /v1/files/{id}", s.showFile),
+		route("GET /v1/files/{id}/content", s.download),
+		route("GET /v1/batches", func(x *api.Exchange, _ string) error { return s.list(x, "batches") }),
+		route("POST /v1/batches", s.create),
+		route("GET /v1/batches/{id}", s.show),
+		route("POST /v1/batches/{id}/cancel", s.cancel),
+		{Pattern: "/v1/files/", Serve: notFound},
+		{Pattern: "/v1/batches/", Serve: notFound},
 	}
-	if err := x.Allow(slices.Sorted(maps.Keys(methods))...); err != nil {
-		return err
-	}
-	handle := methods[x.R.Method]
-	if x.R.Method == http.MethodHead {
-		handle = methods[http.MethodGet]
-	}
-	return s.explain(handle(x, id))
 }
 
 // explain turns an error of the database into advice.

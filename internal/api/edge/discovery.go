@@ -18,7 +18,8 @@ import (
 )
 
 // ready tells the truth whatever `loadable_is_ready` says, because it is what start-up scripts wait for.
-func (s *Service) ready(x *api.Exchange, t *table) error {
+func (s *Service) ready(x *api.Exchange) error {
+	t := s.table(x.Config)
 	all, _, _, err := s.entries(t)
 	if err != nil {
 		return err
@@ -51,7 +52,8 @@ func (s *Service) ready(x *api.Exchange, t *table) error {
 	return x.JSON(http.StatusOK, reply)
 }
 
-func (s *Service) capacity(x *api.Exchange, t *table) error {
+func (s *Service) capacity(x *api.Exchange) error {
+	t := s.table(x.Config)
 	all, inv, revision, err := s.entries(t)
 	if err != nil {
 		return err
@@ -141,7 +143,8 @@ var fixed = object{
 	"queue_order": []string{"priority_desc", "deadline_asc"},
 }
 
-func (s *Service) contract(x *api.Exchange, t *table) error {
+func (s *Service) contract(x *api.Exchange) error {
+	t := s.table(x.Config)
 	all, _, revision, err := s.entries(t)
 	if err != nil {
 		return err

@@ -7,13 +7,11 @@ package edge
 
 import (
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"drayman/internal/api"
 	"drayman/internal/config"
-	"drayman/internal/core/reason"
 	"drayman/internal/serve/job"
 	"drayman/internal/serve/node"
 	"drayman/internal/sys/host"
@@ -68,53 +66,38 @@ func (s *Service) table(cfg *config.Config) *table {
 	return t
 }
 
-// Mount returns the routes, which lie at the root.
-func (s *Service) Mount() api.Mount {
-	return api.Mount{
-		Paths: []string{"/kb", "/jobs", "/events", "/infer", "/admit", "/models", "/capacity", "/benchmark", "/ready", "/healthz", "/admin"},
-		Open:  []string{"/healthz"}, Admin: []string{"/admin"},
-		Serve: s.serve, Error: errorReply,
-	}
-}
-
-func (s *Service) serve(x *api.Exchange) error {
-	t := s.table(x.Config)
-	only := func(method string, handle func() error) error {
-		if err := x.Allow(method); err != nil {
-			return err
-		}
-		return handle()
-	}
-	first, rest, _ := strings.Cut(x.Path[1:], "/")
-	name, async := strings.CutSuffix(rest, ":async")
-	switch {
-	case first == "kb" && strings.HasPrefix(name, "tasks/"):
-		return only(http.MethodPost, func() error { return s.submit(x, t, strings.TrimPrefix(name, "tasks/"), async) })
-	case first == "infer" && name != "":
-		return only(http.MethodPost, func() error { return s.infer(x, t, name, async) })
-	case first == "admit" && rest != "":
-		return s.admit(x, t, rest)
-	case first == "jobs":
-		return s.jobs(x, t, rest)
-	case x.Path == "/events":
-		return s.events(x)
-	case first == "models":
-		return only(http.MethodGet, func() error { return s.models(x, t, rest) })
-	case x.Path == "/capacity":
-		return only(http.MethodGet, func() error { return s.capacity(x, t) })
-	case x.Path == "/benchmark/contract":
-		return only(http.MethodGet, func() error { return s.contract(x, t) })
-	case x.Path == "/ready":
-		return only(http.MethodGet, func() error { return s.ready(x, t) })
-	case x.Path == "/healthz":
-		return only(http.MethodGet, func() error { return x.JSON(http.StatusOK, object{"status": "ok"}) })
-	case x.Path == "/admin/unquarantine/accelerator":
-		return only(http.MethodPost, func() error {
+// Routes returns the contract's routes, which lie at the root.
+func (s *Service) Routes() []api.Route {
+	ok := func(x *api.Exchange) error { return x.JSON(http.StatusOK, object{"status": "ok"}) }
+	notFound := api.NotFound("GET /benchmark/contract lists the routes and the tasks")
+	routes := []api.Route{
+		{Pattern: "POST /kb/tasks/{task...}", Serve: s.submit},
+		{Pattern: "POST /infer/{model...}", Serve: s.infer},
+		{Pattern: "GET /admit/{model...}", Serve: s.admit},
+		{Pattern: "POST /admit/{model...}", Serve: s.admit},
+		{Pattern: "GET /jobs", Serve: s.listJobs},
+		{Pattern: "/jobs/{job...}", Serve: s.job},
+		{Pattern: "GET /events", Serve: s.events},
+		{Pattern: "GET /models", Serve: s.models},
+		{Pattern: "GET /models/{model...}", Serve: s.models},
+		{Pattern: "GET /capacity", Serve: s.capacity},
+		{Pattern: "GET /benchmark/contract", Serve: s.contract},
+		{Pattern: "GET /ready", Serve: s.ready},
+		{Pattern: "GET /healthz", Access: api.NoKey, Serve: ok},
+		{Pattern: "POST /admin/unquarantine/accelerator", Access: api.AdminKey, Serve: func(x *api.Exchange) error {
 			if err := s.Node.Forgive(); err != nil {
 				return err
 			}
-			return x.JSON(http.StatusOK, object{"status": "ok"})
-		})
+			return ok(x)
+		}},
+		{Pattern: "/healthz/", Access: api.NoKey, Serve: notFound},
+		{Pattern: "/admin/", Access: api.AdminKey, Serve: notFound},
 	}
-	return reason.New(reason.UnknownRoute, "there is no route %.200q; GET /benchmark/contract lists the routes and the tasks", x.Path)
+	for _, path := range []string{"/kb/", "/kb/tasks", "/infer", "/admit", "/events/", "/capacity/", "/benchmark/", "/ready/"} {
+		routes = append(routes, api.Route{Pattern: path, Serve: notFound})
+	}
+	for i := range routes {
+		routes[i].Error = errorReply
+	}
+	return routes
 }

@@ -73,7 +73,7 @@ func translate(f *engine.Refusal) failure {
 	return failure{f.Status, own, own, detail}
 }
 
-func errorReply(_ *http.Request, refusal *engine.Refusal) (int, []byte) {
+func errorReply(refusal *engine.Refusal) (int, []byte) {
 	f := translate(refusal)
 	// The client reads only the start of the body, so the order counts.
 	body, _ := json.Marshal(struct { // strings always encode

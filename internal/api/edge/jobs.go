@@ -62,11 +62,10 @@ func jobStatus(j job.Job) object {
 	return status
 }
 
-func (s *Service) jobs(x *api.Exchange, t *table, id string) error {
-	if id == "" {
-		return s.listJobs(x)
-	}
-	id, cancels := strings.CutSuffix(id, ":cancel")
+// job shows or cancels a job. It checks the method itself, since a pattern cannot match the suffix ":cancel".
+func (s *Service) job(x *api.Exchange) error {
+	t := s.table(x.Config)
+	id, cancels := strings.CutSuffix(x.R.PathValue("job"), ":cancel")
 	methods := []string{http.MethodGet, http.MethodDelete}
 	if cancels {
 		methods = []string{http.MethodPost}

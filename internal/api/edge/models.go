@@ -62,7 +62,8 @@ func shown(x *api.Exchange, all []entry) []entry {
 	return slices.DeleteFunc(all, func(e entry) bool { return x.Hides(e.model) || e.model.Incidental() && e.Loads == 0 })
 }
 
-func (s *Service) models(x *api.Exchange, t *table, name string) error {
+func (s *Service) models(x *api.Exchange) error {
+	t, name := s.table(x.Config), x.R.PathValue("model")
 	all, _, revision, err := s.entries(t)
 	if err != nil {
 		return err

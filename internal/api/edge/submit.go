@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"drayman/internal/api"
@@ -71,7 +72,9 @@ func (t *table) model(name string) (listed, configured string, err error) {
 	return "", "", reason.New(reason.UnknownModel, "there is no model %.200q%s; GET /models lists them", name, suggest.Hint(name, all))
 }
 
-func (s *Service) submit(x *api.Exchange, t *table, name string, async bool) error {
+func (s *Service) submit(x *api.Exchange) error {
+	t := s.table(x.Config)
+	name, async := strings.CutSuffix(x.R.PathValue("task"), ":async")
 	one, err := t.task(name)
 	if err != nil {
 		return err
@@ -124,7 +127,9 @@ func (s *Service) modelTask(t *table, name string) (task, error) {
 }
 
 // infer is the deprecated route. Its caller cannot follow a job, so it waits even for a cold model.
-func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) error {
+func (s *Service) infer(x *api.Exchange) error {
+	t := s.table(x.Config)
+	name, async := strings.CutSuffix(x.R.PathValue("model"), ":async")
 	one, err := s.modelTask(t, name)
 	if err != nil {
 		return err
@@ -159,10 +164,8 @@ func (s *Service) infer(x *api.Exchange, t *table, name string, async bool) erro
 }
 
 // admit says what a request for a model would be promised, and runs nothing.
-func (s *Service) admit(x *api.Exchange, t *table, name string) error {
-	if err := x.Allow(http.MethodGet, http.MethodPost); err != nil {
-		return err
-	}
+func (s *Service) admit(x *api.Exchange) error {
+	t, name := s.table(x.Config), x.R.PathValue("model")
 	one, err := s.modelTask(t, name)
 	if err != nil {
 		return err

@@ -44,7 +44,7 @@ func TestAdmitForetellsHowATaskIsScheduled(t *testing.T) {
 		s := &Service{Options: Options{Node: n, Queue: &job.Queue{}}}
 		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "http://localhost/admit/"+chatModel, nil)
 		r.RemoteAddr = "127.0.0.1:1"
-		api.New(api.Options{Config: func() *config.Config { return cfg }, Mounts: []api.Mount{s.Mount()}}).ServeHTTP(w, r)
+		api.New(api.Options{Config: func() *config.Config { return cfg }, Routes: s.Routes()}).ServeHTTP(w, r)
 		if got := gjson.Get(w.Body.String(), "reason").Str; got != want {
 			t.Errorf("%s with an ETA of %s: got %s, want %s", n.state, n.eta, w.Body, want)
 		}

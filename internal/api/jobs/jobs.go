@@ -24,8 +24,8 @@ const Kind = "call"
 
 const maxOnce = 255
 
-// Routes serves the jobs of one queue.
-type Routes struct {
+// Service serves the jobs of one queue.
+type Service struct {
 	// Batches must be set before the routes are served.
 	Batches Batches
 	// Do makes the call of a job. It is api.Do unless it is replaced before the queue runs.
@@ -40,23 +40,23 @@ type note struct {
 }
 
 // New also teaches the queue to run calls.
-func New(queue *job.Queue, cfg func() *config.Config) *Routes {
-	r := &Routes{queue: queue}
-	r.Do = func(ctx context.Context, _ job.Job, call api.Call, admitter ticket.Admitter) (api.Reply, error) {
+func New(queue *job.Queue, cfg func() *config.Config) *Service {
+	s := &Service{queue: queue}
+	s.Do = func(ctx context.Context, _ job.Job, call api.Call, admitter ticket.Admitter) (api.Reply, error) {
 		return api.Do(ctx, cfg(), admitter, call)
 	}
-	queue.Handle(Kind, job.Kind{Run: r.run, Suspends: true})
-	return r
+	queue.Handle(Kind, job.Kind{Run: s.run, Suspends: true})
+	return s
 }
 
-func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter ticket.Admitter) (job.Output, error) {
+func (s *Service) run(ctx context.Context, j job.Job, input []byte, admitter ticket.Admitter) (job.Output, error) {
 	var n note
 	if err := json.Unmarshal([]byte(j.Note), &n); err != nil {
 		return job.Output{}, err
 	}
 	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
 	call.Suspend, call.Resume = j.Suspension.Save, j.Suspension.State
-	reply, err := r.Do(ctx, j, call, admitter)
+	reply, err := s.Do(ctx, j, call, admitter)
 	// A large result is streamed into the JSON of its job unchecked, so a false label is taken off here.
 	if len(reply.Body) > job.PartSize && isJSON(reply.ContentType) && !json.Valid(reply.Body) {
 		reply.ContentType = "application/octet-stream"
@@ -65,7 +65,7 @@ func (r *Routes) run(ctx context.Context, j job.Job, input []byte, admitter tick
 }
 
 // Accept answers a call with a job. It is an api.Options.Async.
-func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
+func (s *Service) Accept(x *api.Exchange, call api.Call) error {
 	spec, err := Once(x, call.Path, call.Body)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (r *Routes) Accept(x *api.Exchange, call api.Call) error {
 	if err != nil {
 		return err
 	}
-	j, err := r.queue.Submit(x.R.Context(), spec)
+	j, err := s.queue.Submit(x.R.Context(), spec)
 	if err != nil {
 		return err
 	}

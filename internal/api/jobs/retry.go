@@ -25,21 +25,21 @@ type Batches interface {
 }
 
 // requeue queues failed jobs again, and returns how many.
-func (r *Routes) requeue(ctx context.Context, jobs ...job.Job) (total int, err error) {
+func (s *Service) requeue(ctx context.Context, jobs ...job.Job) (total int, err error) {
 	byBatch := map[string][]job.Job{}
 	for _, j := range jobs {
 		byBatch[batchOf(j)] = append(byBatch[batchOf(j)], j)
 	}
 	for batch, lines := range byBatch {
 		retry := func() error {
-			n, err := r.queue.Retry(ctx, lines...)
+			n, err := s.queue.Retry(ctx, lines...)
 			total += n
 			return err
 		}
 		if batch == "" {
 			err = retry()
 		} else {
-			err = r.Batches.Reopen(ctx, batch, retry)
+			err = s.Batches.Reopen(ctx, batch, retry)
 		}
 		if err != nil {
 			break
@@ -48,19 +48,20 @@ func (r *Routes) requeue(ctx context.Context, jobs ...job.Job) (total int, err e
 	return total, err
 }
 
-func (r *Routes) retryOne(x *api.Exchange, id string) error {
-	j, err := Find(x, r.queue, id)
+func (s *Service) retryOne(x *api.Exchange) error {
+	id := x.R.PathValue("job")
+	j, err := Find(x, s.queue, id)
 	if err != nil {
 		return err
 	}
 	if j.Status != job.Failed {
 		return job.CannotRetry(j)
 	}
-	n, err := r.requeue(x.R.Context(), j)
+	n, err := s.requeue(x.R.Context(), j)
 	if err != nil {
 		return err
 	}
-	j, err = r.queue.Get(x.R.Context(), id)
+	j, err = s.queue.Get(x.R.Context(), id)
 	if err != nil {
 		return err
 	} else if n == 0 {
@@ -70,10 +71,7 @@ func (r *Routes) retryOne(x *api.Exchange, id string) error {
 }
 
 // retryAll retries the caller's failed jobs of a model or a batch.
-func (r *Routes) retryAll(x *api.Exchange) error {
-	if err := x.Allow(http.MethodPost); err != nil {
-		return err
-	}
+func (s *Service) retryAll(x *api.Exchange) error {
 	f := filterOf(x)
 	if f.Model == "" && f.Group == "" {
 		return reason.New(reason.BadRequest, "say which failed jobs to retry, with ?model=NAME or ?batch_id=ID; for one job, POST %s/ID/retry", jobsPath)
@@ -82,11 +80,11 @@ func (r *Routes) retryAll(x *api.Exchange) error {
 	ctx := x.R.Context()
 	var done Retried
 	for more := true; more; {
-		page, err := r.queue.List(ctx, f)
+		page, err := s.queue.List(ctx, f)
 		if err != nil {
 			return err
 		}
-		n, err := r.requeue(ctx, page...)
+		n, err := s.requeue(ctx, page...)
 		if err != nil {
 			return err
 		}

@@ -28,53 +28,63 @@ const (
 	LargestPage = 1000
 )
 
-// Mount returns the routes. Any key may call them, and sees its own jobs.
-func (r *Routes) Mount() api.Mount {
-	return api.Mount{Paths: []string{jobsPath, eventsPath}, Serve: r.serve}
+// Routes returns the routes. Any key may call them, and sees its own jobs.
+func (s *Service) Routes() []api.Route {
+	const one = jobsPath + "/{job}"
+	notFound := api.NotFound("below a job there are GET result, POST cancel and POST retry")
+	return []api.Route{
+		{Pattern: "GET " + jobsPath, Serve: s.list},
+		{Pattern: "POST " + jobsPath + "/retry", Serve: s.retryAll},
+		{Pattern: "GET " + one, Serve: s.status},
+		{Pattern: "DELETE " + one, Serve: s.status},
+		{Pattern: "POST " + one + "/cancel", Serve: s.status},
+		{Pattern: "POST " + one + "/retry", Serve: s.retryOne},
+		{Pattern: "GET " + one + "/result", Serve: s.result},
+		{Pattern: "GET " + eventsPath, Serve: s.events},
+		{Pattern: jobsPath + "/", Serve: notFound},
+		{Pattern: eventsPath + "/", Serve: notFound},
+	}
 }
 
-func (r *Routes) serve(x *api.Exchange) error {
-	switch x.Path {
-	case eventsPath:
-		return Events(x, r.queue, func(j job.Job) any {
-			v := viewOf(j)
-			v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = nil, 0, false, "" // an event has none
-			return v
-		})
-	case jobsPath + "/retry":
-		return r.retryAll(x)
-	case jobsPath:
-		page, more, err := Page(x, r.queue, "")
-		if err != nil {
-			return err
-		}
-		list := List{Jobs: []View{}, HasMore: more}
-		for _, j := range page {
-			list.Jobs = append(list.Jobs, viewOf(j))
-		}
-		return x.JSON(http.StatusOK, list)
-	}
-	id, verb, _ := strings.Cut(strings.TrimPrefix(x.Path, jobsPath+"/"), "/")
-	methods, known := map[string][]string{
-		"": {http.MethodGet, http.MethodDelete}, "cancel": {http.MethodPost}, "retry": {http.MethodPost}, "result": {http.MethodGet},
-	}[verb]
-	if !known {
-		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a job there are GET result, POST cancel and POST retry", x.Path)
-	}
-	if err := x.Allow(methods...); err != nil {
+func (s *Service) events(x *api.Exchange) error {
+	return Events(x, s.queue, func(j job.Job) any {
+		v := viewOf(j)
+		v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = nil, 0, false, "" // an event has none
+		return v
+	})
+}
+
+func (s *Service) list(x *api.Exchange) error {
+	page, more, err := Page(x, s.queue, "")
+	if err != nil {
 		return err
 	}
-	if verb == "retry" {
-		return r.retryOne(x, id)
+	list := List{Jobs: []View{}, HasMore: more}
+	for _, j := range page {
+		list.Jobs = append(list.Jobs, viewOf(j))
 	}
-	j, err := Act(x, r.queue, id)
+	return x.JSON(http.StatusOK, list)
+}
+
+// status answers with a job. For POST and DELETE it cancels the job first.
+func (s *Service) status(x *api.Exchange) error {
+	j, err := Act(x, s.queue, x.R.PathValue("job"))
+	if err != nil {
+		return err
+	}
+	if j.Status == job.Done {
+		return s.sendDone(x, j, false)
+	}
+	return x.JSON(http.StatusOK, viewOf(j))
+}
+
+func (s *Service) result(x *api.Exchange) error {
+	j, err := Act(x, s.queue, x.R.PathValue("job"))
 	switch {
 	case err != nil:
 		return err
 	case j.Status == job.Done:
-		return r.sendDone(x, j, verb == "result")
-	case verb != "result":
-		return x.JSON(http.StatusOK, viewOf(j))
+		return s.sendDone(x, j, true)
 	case j.Status.Final():
 		return j.Failure
 	}
@@ -82,8 +92,8 @@ func (r *Routes) serve(x *api.Exchange) error {
 }
 
 // sendDone answers with the job and its outputs, or if bare is set, as the job's route would have.
-func (r *Routes) sendDone(x *api.Exchange, j job.Job, bare bool) error {
-	result, err := r.queue.OpenResult(x.R.Context(), j)
+func (s *Service) sendDone(x *api.Exchange, j job.Job, bare bool) error {
+	result, err := s.queue.OpenResult(x.R.Context(), j)
 	if err != nil {
 		return err
 	}
@@ -119,9 +129,6 @@ func Act(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
 
 // Page lists the caller's jobs of one kind, or of all, as the query says.
 func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more bool, err error) {
-	if err := x.Allow(http.MethodGet); err != nil {
-		return nil, false, err
-	}
 	query := x.R.URL.Query()
 	f := filterOf(x)
 	f.Kind, f.Status, f.After = kind, job.Status(query.Get("status")), query.Get("after")
@@ -166,9 +173,6 @@ func Limit(x *api.Exchange, usual int) (int, error) {
 
 // Events streams each change to the caller's jobs. show returns nil for a job that is not to be sent.
 func Events(x *api.Exchange, queue *job.Queue, show func(job.Job) any) error {
-	if err := x.Allow(http.MethodGet); err != nil {
-		return err
-	}
 	changes, stop := queue.Watch()
 	defer stop()
 	var beats <-chan time.Time

@@ -22,7 +22,6 @@ import (
 	"drayman/internal/model/library"
 	"drayman/internal/serve/node"
 	"drayman/internal/text/suggest"
-	"drayman/internal/text/textfile"
 )
 
 // apiVersion is the release of Ollama whose API this is. Clients choose their features by it.
@@ -50,20 +49,39 @@ func New(n Node, lib *library.Library, version string) *Service {
 	return &Service{node: n, library: lib, version: version, started: time.Now()}
 }
 
-// Mount returns the routes.
-func (s *Service) Mount() api.Mount {
-	return api.Mount{Paths: []string{"/api"}, Serve: s.serve, Error: func(_ *http.Request, f *engine.Refusal) (int, []byte) {
-		return f.Status, errorBody(f)
-	}}
+// Routes returns the routes under /api.
+func (s *Service) Routes() []api.Route {
+	routes := []api.Route{
+		{Pattern: "POST /api/chat", Serve: s.chat},
+		{Pattern: "POST /api/generate", Serve: s.generate},
+		{Pattern: "POST /api/embed", Serve: s.embed},
+		{Pattern: "POST /api/embeddings", Serve: s.embedOne},
+		{Pattern: "POST /api/show", Serve: s.show},
+		{Pattern: "POST /api/pull", Serve: s.pull},
+		{Pattern: "POST /api/copy", Serve: s.copy},
+		{Pattern: "DELETE /api/delete", Serve: s.delete},
+		{Pattern: "GET /api/tags", Serve: s.tags},
+		{Pattern: "GET /api/ps", Serve: s.ps},
+		{Pattern: "GET /api/version", Serve: func(x *api.Exchange) error {
+			return x.JSON(http.StatusOK, map[string]string{"version": apiVersion, "drayman": s.version})
+		}},
+	}
+	var known []string
+	for _, route := range routes {
+		_, path := route.Split()
+		known = append(known, path)
+	}
+	routes = append(routes, api.Route{Pattern: "/api/", Serve: func(x *api.Exchange) error { return unknownRoute(x, known) }})
+	for i := range routes {
+		routes[i].Error = func(f *engine.Refusal) (int, []byte) { return f.Status, errorBody(f) }
+	}
+	return routes
 }
 
-// Root answers for / what Ollama does, since clients look for those words, and sends a browser to the
-// dashboard.
-func Root() api.Mount {
-	return api.Mount{Paths: []string{"/"}, Open: []string{"/"}, Serve: func(x *api.Exchange) error {
-		if err := x.Allow(http.MethodGet); err != nil {
-			return err
-		}
+// Root returns the route of /. It answers as Ollama does, since clients look for those words, and sends a browser
+// to the dashboard.
+func Root() []api.Route {
+	return []api.Route{{Pattern: "GET /{$}", Access: api.NoKey, Serve: func(x *api.Exchange) error {
 		x.W.Header().Add("Vary", "Accept")
 		if strings.Contains(x.R.Header.Get("Accept"), "text/html") {
 			x.W.Header().Set("Location", "ui/") // relative, for a proxy that adds a prefix
@@ -72,7 +90,7 @@ func Root() api.Mount {
 		}
 		const running = "Ollama is running"
 		return x.Send(http.StatusOK, "text/plain; charset=utf-8", int64(len(running)), strings.NewReader(running))
-	}}
+	}}}
 }
 
 // errorBody has drayman's reason code beside Ollama's one field.
@@ -81,36 +99,7 @@ func errorBody(f *engine.Refusal) []byte {
 	return body
 }
 
-var routes = [...]struct {
-	method, path string
-	serve        func(*Service, *api.Exchange) error
-}{
-	{http.MethodPost, "/api/chat", (*Service).chat},
-	{http.MethodPost, "/api/generate", (*Service).generate},
-	{http.MethodPost, "/api/embed", (*Service).embed},
-	{http.MethodPost, "/api/embeddings", (*Service).embedOne},
-	{http.MethodPost, "/api/show", (*Service).show},
-	{http.MethodPost, "/api/pull", (*Service).pull},
-	{http.MethodPost, "/api/copy", (*Service).copy},
-	{http.MethodDelete, "/api/delete", (*Service).delete},
-	{http.MethodGet, "/api/tags", (*Service).tags},
-	{http.MethodGet, "/api/ps", (*Service).ps},
-	{http.MethodGet, "/api/version", func(s *Service, x *api.Exchange) error {
-		return x.JSON(http.StatusOK, map[string]string{"version": apiVersion, "drayman": s.version})
-	}},
-}
-
-func (s *Service) serve(x *api.Exchange) error {
-	var known []string
-	for _, r := range routes {
-		if r.path == x.Path {
-			if err := x.Allow(r.method); err != nil {
-				return err
-			}
-			return r.serve(s, x)
-		}
-		known = append(known, r.path)
-	}
+func unknownRoute(x *api.Exchange, known []string) error {
 	verb, _, _ := strings.Cut(strings.TrimPrefix(x.Path, "/api/"), "/")
 	if advice := instead(verb); advice != "" {
 		return engine.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, %s", advice)
@@ -149,7 +138,7 @@ func decode(x *api.Exchange, into any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	body = bytes.TrimSpace(textfile.Plain(body))
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if len(body) == 0 {
 		return nil, badRequest(`the request has no body; send JSON, such as {"model": "NAME"}`)
 	}

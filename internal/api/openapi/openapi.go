@@ -1,4 +1,5 @@
-// Package openapi describes every route. The document is written by hand, and a test in e2e holds it to the server.
+// Package openapi describes every route. The document is written by hand. Tests compare it with the table of
+// routes and with a running server's replies.
 package openapi
 
 import (
@@ -13,7 +14,6 @@ import (
 	"github.com/goccy/go-yaml"
 
 	"drayman/internal/api"
-	"drayman/internal/core/reason"
 )
 
 const path = "/drayman/v1/openapi.json"
@@ -33,18 +33,18 @@ var document = sync.OnceValues(func() ([]byte, error) {
 	return out.Bytes(), err
 })
 
-// Mount returns the route. It needs no key, because it says nothing of this server's models or work.
-func Mount() api.Mount {
-	return api.Mount{Paths: []string{path}, Open: []string{path}, Serve: func(x *api.Exchange) error {
-		if x.Path != path {
-			return reason.New(reason.UnknownRoute, "there is no route %.200q; there is %s", x.Path, path)
-		} else if err := x.Allow(http.MethodGet); err != nil {
-			return err
-		}
-		text, err := document()
-		if err != nil {
-			return err
-		}
-		return x.Send(http.StatusOK, "application/json", int64(len(text)), bytes.NewReader(text))
-	}}
+// Routes returns the document's route. It needs no key, because it says nothing of this server's models or work.
+func Routes() []api.Route {
+	return []api.Route{
+		{Pattern: "GET " + path, Access: api.NoKey, Serve: serve},
+		{Pattern: path + "/", Access: api.NoKey, Serve: api.NotFound("there is " + path)},
+	}
+}
+
+func serve(x *api.Exchange) error {
+	text, err := document()
+	if err != nil {
+		return err
+	}
+	return x.Send(http.StatusOK, "application/json", int64(len(text)), bytes.NewReader(text))
 }

@@ -87,7 +87,7 @@ func newRig(t *testing.T, db *sql.DB) *rig {
 	}
 	t.Cleanup(running.Wait)
 	server := httptest.NewServer(api.New(api.Options{
-		Config: r.cfg.Load, Admitter: node, Async: calls.Accept, Mounts: []api.Mount{r.Mount(), calls.Mount()},
+		Config: r.cfg.Load, Admitter: node, Async: calls.Accept, Routes: append(r.Routes(), calls.Routes()...),
 	}))
 	t.Cleanup(server.Close)
 	r.url = server.URL

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -23,35 +22,36 @@ import (
 
 const root = string(engine.Responses)
 
-// Mount returns /v1/responses and the routes below it. Every key sees only its own responses, an admin's too.
-func (s *Service) Mount() api.Mount { return api.Mount{Paths: []string{root}, Serve: s.serve} }
+// Routes returns /v1/responses and the routes below it. Every key sees only its own responses, an admin's too.
+func (s *Service) Routes() []api.Route {
+	const one = root + "/{response}"
+	return []api.Route{
+		{Pattern: "POST " + root, Serve: s.create},
+		{Pattern: "POST " + string(engine.InputTokens), Serve: s.create},
+		{Pattern: "GET " + one, Serve: s.withResponse(retrieve)},
+		{Pattern: "DELETE " + one, Serve: s.withResponse(s.delete)},
+		{Pattern: "POST " + one + "/cancel", Serve: s.withResponse(s.cancel)},
+		{Pattern: "GET " + one + "/input_items", Serve: s.withResponse(s.listInput)},
+		{Pattern: root + "/compact", Serve: func(*api.Exchange) error {
+			return reason.New(reason.UnknownRoute, "drayman does not compact conversations; ask the model for a summary, or set `truncation: auto`")
+		}},
+		{Pattern: root + "/", Serve: api.NotFound("below a response there are GET input_items and POST cancel")},
+	}
+}
 
-func (s *Service) serve(x *api.Exchange) error {
-	if api.IsRoute(x.Path) {
-		return s.create(x)
+// withResponse gives a handler the stored response that the path names.
+func (s *Service) withResponse(serve func(*api.Exchange, row) error) func(*api.Exchange) error {
+	return func(x *api.Exchange) error {
+		r, err := s.require(x.R.Context(), key{x.Key.Name, x.R.PathValue("response")})
+		if err != nil {
+			return err
+		}
+		return serve(x, r)
 	}
-	id, verb, _ := strings.Cut(strings.TrimPrefix(x.Path, root+"/"), "/")
-	methods, known := map[string][]string{"": {http.MethodGet, http.MethodDelete}, "cancel": {http.MethodPost}, "input_items": {http.MethodGet}}[verb]
-	if id == "compact" {
-		return reason.New(reason.UnknownRoute, "drayman does not compact conversations; ask the model for a summary, or set `truncation: auto`")
-	}
-	if !known {
-		return reason.New(reason.UnknownRoute, "there is no route %.200q; below a response there are GET input_items and POST cancel", x.Path)
-	}
-	if err := x.Allow(methods...); err != nil {
-		return err
-	}
-	r, err := s.require(x.R.Context(), key{x.Key.Name, id})
-	switch {
-	case err != nil:
-		return err
-	case verb == "cancel":
-		return s.cancel(x, r)
-	case verb == "input_items":
-		return s.listInput(x, r)
-	case x.R.Method == http.MethodDelete:
-		return s.delete(x, r)
-	case x.R.URL.Query().Get("stream") == "true":
+}
+
+func retrieve(x *api.Exchange, r row) error {
+	if x.R.URL.Query().Get("stream") == "true" {
 		return reason.New(reason.BadRequest, "`stream` is not supported for a stored response, whose events are not kept; retrieve it whole")
 	}
 	if err := x.Hold(int64(len(r.output) + len(r.object))); err != nil {
@@ -62,9 +62,6 @@ func (s *Service) serve(x *api.Exchange) error {
 
 // create serves the two inference routes.
 func (s *Service) create(x *api.Exchange) error {
-	if err := x.Allow(http.MethodPost); err != nil {
-		return err
-	}
 	call, err := x.ReadCall()
 	if err != nil {
 		return err

@@ -39,20 +39,25 @@ var (
 	}
 )
 
-// Mount returns the routes. The other paths below /drayman/v1/models go to others.
-func Mount(admitter ticket.Admitter, others http.Handler) api.Mount {
-	paths := []string{shortPrefix, ownPrefix}
-	return api.Mount{Paths: paths, Admin: paths, Serve: func(x *api.Exchange) error {
+// Routes returns the routes. They check the method themselves, after the model and the caller's site. A path
+// below /drayman/v1/models that is not a worker's goes to notFound.
+func Routes(admitter ticket.Admitter, notFound func(*api.Exchange) error) []api.Route {
+	forward := func(x *api.Exchange) error {
 		to, ours, err := parse(x.Config, x.R.URL)
 		if !ours {
-			x.R.Body = http.MaxBytesReader(x.W, x.R.Body, x.Config.MaxBody)
-			others.ServeHTTP(x.W, x.R)
-			return nil
+			return notFound(x)
 		} else if err != nil {
 			return err
 		}
 		return serve(x, admitter, to)
-	}}
+	}
+	return []api.Route{
+		{Pattern: ownPrefix + "{model}/upstream/{path...}", Access: api.AdminKey, Serve: forward},
+		{Pattern: shortPrefix + "{model}/{path...}", Access: api.AdminKey, Serve: forward},
+		// A wildcard does not match a model's name that is empty or has slashes.
+		{Pattern: ownPrefix, Access: api.AdminKey, Serve: forward},
+		{Pattern: shortPrefix, Access: api.AdminKey, Serve: forward},
+	}
 }
 
 func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {

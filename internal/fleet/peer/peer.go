@@ -67,9 +67,13 @@ func (s *Service) Counts() Counts {
 
 func (s *Service) patience() time.Duration { return min(s.Member.Lease, longestPatience) }
 
-// Mount returns the nodes' route. It needs no API key, because the link proves more.
-func (s *Service) Mount() api.Mount {
-	return api.Mount{Paths: []string{path}, Open: []string{path}, Serve: s.serve}
+// Routes returns the route that other nodes connect to. It needs no API key, because each node proves its own key
+// in the handshake.
+func (s *Service) Routes() []api.Route {
+	return []api.Route{
+		{Pattern: path, Access: api.NoKey, Serve: s.serve},
+		{Pattern: path + "/", Access: api.NoKey, Serve: s.serve}, // which refuses these paths
+	}
 }
 
 // Config returns the configuration with every node's models in it.

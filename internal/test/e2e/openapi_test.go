@@ -24,7 +24,6 @@ import (
 type operation struct {
 	method, path string
 	about        gjson.Result
-	pattern      *regexp.Regexp // of the paths that it answers
 }
 
 func (o operation) String() string { return o.method + " " + o.path }
@@ -56,9 +55,8 @@ func newTour(s *server) *tour {
 	s.must(json.Unmarshal([]byte(t.document), &document))
 	t.schemas = schemas.New(closed(document))
 	for path, item := range gjson.Get(t.document, "paths").Map() {
-		pattern := regexp.MustCompile("^" + pathParameter.ReplaceAllString(strings.ReplaceAll(path, "/{path}", "(/.*)?"), "[^/]+") + "$")
 		for method, about := range item.Map() {
-			if o := (operation{strings.ToUpper(method), path, about, pattern}); method != "parameters" {
+			if o := (operation{strings.ToUpper(method), path, about}); method != "parameters" {
 				t.operations[o.String()] = o
 			}
 		}
@@ -190,7 +188,7 @@ func TestOpenAPI(t *testing.T) {
 		top := object{"keys": object{"boss": object{"env": "BOSS", "scope": "admin"}, "agent": object{"env": "AGENT"}}}
 		maps.Copy(top, store)
 		s.configure(s.models(script{}, object{"aliases": "llm-chat", "slots": 2}, "a"), top)
-		s.startWith("serve") // without a line of log for each of thousands of refusals
+		s.startWith("serve") // without a line of log for each refusal
 		t, inFleet := newTour(s), store != nil
 		if !inFleet {
 			maps.DeleteFunc(t.operations, func(_ string, o operation) bool { return o.about.Get("tags.0").Str == "Fleet" })
@@ -200,9 +198,6 @@ func TestOpenAPI(t *testing.T) {
 		t.edge()
 		t.storedModels()
 		t.rigs()
-		if inFleet { // a node of a fleet has every route
-			t.findUndocumented()
-		}
 		t.visit("POST /drayman/v1/rigs/{rig}/close", "{}")
 		if inFleet {
 			t.fleet()

@@ -218,9 +218,10 @@ func (t *attempt) busy() func() {
 	return func() { count(-1) }
 }
 
-// forward passes a call on to the worker. The path is the turn's number, and then the worker's route.
-func (l *loan) forward(x *api.Exchange, path string) error {
-	number, route, _ := strings.Cut(path, "/")
+// forward passes a call on to the worker, if the turn that the path names is still the current one.
+func forward(x *api.Exchange, l *loan) error {
+	number := x.R.PathValue("turn")
+	_, route, _ := strings.Cut(x.R.URL.Path, "/turns/"+number+"/") // with any trailing slash, which PathValue drops
 	n, _ := strconv.Atoi(number)
 	t := l.current(n)
 	if t == nil || n == 0 {

@@ -10,7 +10,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -65,19 +64,43 @@ type opened struct {
 	About rig.About `json:"about"`
 }
 
-// Mount returns the routes. Only the control socket is trusted with guests, which name files and flags.
-func (s *Service) Mount(trusted bool) api.Mount {
-	return api.Mount{Paths: []string{root}, Admin: []string{root}, Serve: func(x *api.Exchange) error {
-		if x.Path == root {
-			return s.open(x, trusted)
-		}
-		id, rest, _ := strings.Cut(strings.TrimPrefix(x.R.URL.Path, root+"/"), "/")
-		l, ok := s.loans.Load(id)
-		if !ok {
-			return reason.New(reason.NotFound, "rig %.40q is not open: it ends with the request that opened it", id)
-		}
-		return s.serve(x, l.(*loan), rest)
-	}}
+// Routes returns the routes. Only the control socket is trusted with guests, which name files and flags.
+func (s *Service) Routes(trusted bool) []api.Route {
+	onRig := func(method, path string, serve func(*api.Exchange, *loan) error) api.Route {
+		return api.Route{Pattern: method + root + "/{rig}/" + path, Access: api.AdminKey, Serve: func(x *api.Exchange) error {
+			id := x.R.PathValue("rig")
+			l, ok := s.loans.Load(id)
+			if !ok {
+				return reason.New(reason.NotFound, "rig %.40q is not open: it ends with the request that opened it", id)
+			}
+			return serve(x, l.(*loan))
+		}}
+	}
+	const post, anyMethod = "POST ", ""
+	return []api.Route{
+		{Pattern: post + root, Access: api.AdminKey, Serve: func(x *api.Exchange) error { return s.open(x, trusted) }},
+		onRig(post, "hold", s.hold),
+		onRig(post, "release", func(x *api.Exchange, l *loan) error {
+			var r release
+			return answer(x, &r, func() (any, error) { l.release(r); return nil, nil })
+		}),
+		onRig(post, "learn", func(x *api.Exchange, l *loan) error {
+			var samples []estimate.Sample
+			return answer(x, &samples, func() (any, error) { return nil, s.Learn(l.model, samples) })
+		}),
+		onRig(post, "log", func(x *api.Exchange, l *loan) error {
+			var lines int
+			return answer(x, &lines, func() (any, error) { return s.Log(l.model, lines) })
+		}),
+		onRig(post, "receipt", s.receipt),
+		onRig(post, "close", func(x *api.Exchange, l *loan) error {
+			return answer(x, &struct{}{}, func() (any, error) { l.end(); return nil, nil })
+		}),
+		onRig(anyMethod, "turns/{turn}/{path...}", forward),
+		onRig(anyMethod, "{unknown...}", func(x *api.Exchange, _ *loan) error {
+			return reason.New(reason.UnknownRoute, "a rig has no route %.80q", x.R.PathValue("unknown"))
+		}),
+	}
 }
 
 func (s *Service) open(x *api.Exchange, trusted bool) error {
@@ -118,33 +141,13 @@ func (s *Service) open(x *api.Exchange, trusted bool) error {
 	}
 }
 
-func (s *Service) serve(x *api.Exchange, l *loan, path string) error {
-	if rest, ok := strings.CutPrefix(path, "turns/"); ok {
-		return l.forward(x, rest)
-	}
-	switch strings.TrimSuffix(path, "/") {
-	case "close":
-		return answer(x, &struct{}{}, func() (any, error) { l.end(); return nil, nil })
-	case "hold":
-		return s.hold(x, l)
-	case "release":
-		var r release
-		return answer(x, &r, func() (any, error) { l.release(r); return nil, nil })
-	case "learn":
-		var samples []estimate.Sample
-		return answer(x, &samples, func() (any, error) { return nil, s.Learn(l.model, samples) })
-	case "log":
-		var lines int
-		return answer(x, &lines, func() (any, error) { return s.Log(l.model, lines) })
-	case "receipt":
-		return answer(x, &struct{}{}, func() (any, error) {
-			if t := l.current(0); t != nil {
-				defer t.busy()()
-			}
-			return s.Receipt(x.R.Context(), l.model)
-		})
-	}
-	return reason.New(reason.UnknownRoute, "a rig has no route %.80q", path)
+func (s *Service) receipt(x *api.Exchange, l *loan) error {
+	return answer(x, &struct{}{}, func() (any, error) {
+		if t := l.current(0); t != nil {
+			defer t.busy()()
+		}
+		return s.Receipt(x.R.Context(), l.model)
+	})
 }
 
 // answer reads a POST's body into in, and replies with what do returns.
@@ -160,9 +163,6 @@ func answer(x *api.Exchange, in any, do func() (any, error)) error {
 }
 
 func decode(x *api.Exchange, into any) error {
-	if err := x.Allow(http.MethodPost); err != nil {
-		return err
-	}
 	body, err := x.ReadBody()
 	if err != nil {
 		return err

@@ -15,27 +15,6 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// Mount is a set of routes of another package, behind the checks of Host, Origin and key.
-//
-// In each list, a path claims itself and all below it: "/jobs" and "/jobs/" both claim /jobs and /jobs/7.
-// Only "/" claims nothing but itself.
-type Mount struct {
-	Paths []string
-	Open  []string // those of Paths that need no key, as /health needs none
-	Admin []string // those of Paths that need a key with `scope: admin`
-	// Serve answers a request, or returns the error to answer with. Returning relay.ErrGone cuts the connection.
-	Serve func(*Exchange) error
-	// Error gives the status and JSON body of any refusal, those of the checks too. Nil is OpenAI's form.
-	Error func(*http.Request, *engine.Refusal) (status int, body []byte)
-}
-
-func claims(paths []string, path string) bool {
-	return slices.ContainsFunc(paths, func(p string) bool {
-		rest, ok := strings.CutPrefix(path, strings.TrimSuffix(p, "/"))
-		return ok && (rest == "" || rest[0] == '/' && p != "/")
-	})
-}
-
 // Exchange is one request that has passed the checks, and the way to answer it. Its writes fail once
 // the client has read nothing for a minute.
 type Exchange struct {
@@ -52,7 +31,7 @@ type Exchange struct {
 	trace   traceparent.Value
 }
 
-// Allow refuses any other method. GET includes HEAD.
+// Allow refuses any other method, for a route whose pattern names none. GET includes HEAD.
 func (x *Exchange) Allow(methods ...string) error {
 	r := x.R
 	if slices.Contains(methods, r.Method) || (r.Method == http.MethodHead && slices.Contains(methods, http.MethodGet)) {
