@@ -17,7 +17,7 @@ const metricsPath = "/metrics"
 func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) []api.Route {
 	serve := func(x *api.Exchange) error {
 		state := own()
-		if err := o.gauge(&state); err != nil {
+		if err := o.readState(&state); err != nil {
 			return err
 		}
 		maps.DeleteFunc(state.Models, func(_ string, m node.ModelFacts) bool { return unused(x.Config, m.ModelStatus) })
@@ -37,7 +37,7 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) []api
 	}
 }
 
-func (o Options) gauge(state *metrics.State) (err error) {
+func (o Options) readState(state *metrics.State) (err error) {
 	state.Inventory, err = o.Node.Inventory()
 	if err != nil {
 		return err

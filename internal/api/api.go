@@ -1,5 +1,7 @@
-// Package api is drayman's HTTP front. It decides who may ask, turns each wire format into one request
-// for relay, and writes replies and errors in the route's own form.
+// Package api is drayman's HTTP server. It checks who may call a route, turns each wire format into one request
+// for package relay, and writes replies and errors in that format.
+//
+// Each package that serves routes lists them as a []Route. Package app joins those lists into Options.Routes.
 package api
 
 import (
@@ -29,8 +31,8 @@ const (
 
 	headerTimeout = 10 * time.Second
 	idleTimeout   = 2 * time.Minute
-	// patience is how long a client may send nothing of its body, or read nothing of its reply.
-	patience = time.Minute
+	// stallTimeout is how long a client may send nothing of its body, or read nothing of its reply.
+	stallTimeout = time.Minute
 )
 
 // Options are what the handler needs of the rest of drayman.
@@ -46,9 +48,9 @@ type Options struct {
 	Log   *slog.Logger
 
 	// These may be nil.
-	Ready     func() error           // why a load balancer should send nothing here
+	Ready     func() error           // an error says why a load balancer should send nothing here
 	Certified func(host string) bool // the server's TLS certificate names the host
-	Failed    func(status int)       // counts the errors that clients are told
+	Failed    func(status int)       // counts the errors that are sent to clients
 }
 
 // ModelInfo is what is known of a model beyond its configuration.
@@ -56,17 +58,18 @@ type ModelInfo struct {
 	Kind    launch.Kind
 	Context int // zero if unknown
 	Loaded  bool
-	// RawVectors, told only of another node's model, says that Ollama's /api/embeddings does not normalise them.
+	// RawVectors says that Ollama's /api/embeddings does not normalise the model's vectors. It is set only for
+	// another node's model.
 	RawVectors bool
 }
 
 type handler struct {
 	Options
-	mux      *http.ServeMux
-	started  time.Time
-	patience time.Duration
-	control  bool // whoever can reach it owns the server
-	held     bodies
+	mux          *http.ServeMux
+	started      time.Time
+	stallTimeout time.Duration
+	control      bool // it serves the control socket, whose callers are not checked
+	held         bodies
 }
 
 // New returns the handler of every route.
@@ -74,7 +77,7 @@ func New(o Options) http.Handler {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
 	}
-	h := &handler{Options: o, started: time.Now(), patience: patience}
+	h := &handler{Options: o, started: time.Now(), stallTimeout: stallTimeout}
 	h.mux = newMux(h.table(), h.serve)
 	return h
 }
@@ -109,7 +112,7 @@ func NewControl(o Options) http.Handler {
 }
 
 // NewServer returns a server for a handler from New. It has no limit on a whole request or reply, which
-// would cut a long stream; the handler limits silence instead.
+// would cut a long stream; the handler times out a client that stalls instead.
 func NewServer(h http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler:           h,
@@ -120,7 +123,7 @@ func NewServer(h http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
-// serverLog takes the complaints of net/http.
+// serverLog passes net/http's error log on to slog.
 type serverLog struct{ log *slog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {
@@ -133,7 +136,8 @@ func (l serverLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// trace gives the request the header that its worker is to get, and the reply its trace id.
+// trace continues or starts the request's trace. It sets the request's Traceparent, which the worker gets, and the
+// reply's trace id.
 func trace(w http.ResponseWriter, r *http.Request) traceparent.Value {
 	v := traceparent.Continue(r.Header)
 	both := []string{string(v), v.ID()} // in one allocation
@@ -149,10 +153,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve checks that the caller may use the route, runs it, and sends any error.
 func (h *handler) serve(w http.ResponseWriter, r *http.Request, route Route) {
-	out := &reply{w: w, control: http.NewResponseController(w), patience: h.patience, form: formOf(r), filler: fillerFor(r), share: share{all: &h.held}}
+	out := &reply{w: w, control: http.NewResponseController(w), stallTimeout: h.stallTimeout, form: formOf(r), filler: fillerFor(r), share: share{all: &h.held}}
 	defer out.share.release()
 	if r.ContentLength != 0 {
-		out.awaitBody() // the server reads a refused request's body too
+		out.extendReadDeadline() // the server reads a refused request's body too
 	}
 	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out, options: &h.Options}
 	x.trace = trace(w, r)
@@ -160,7 +164,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, route Route) {
 	answered, err := h.check(x, route.Access)
 	if !answered && err == nil {
 		err = route.Serve(x)
-		out.awaitReader() // net/http has yet to write the end of the reply
+		out.extendWriteDeadline() // net/http has yet to write the end of the reply
 	}
 	if err != nil {
 		x.fail(route, err)

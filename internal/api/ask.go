@@ -69,7 +69,7 @@ const (
 	promptBlock = 1024
 )
 
-// conversationOwner sets a key's conversations apart from all others, so that not even an ETA tells of those.
+// conversationOwner separates a key's conversations from those of other keys, so that not even an ETA reveals them.
 // The nodes of a fleet must agree on it, and have only the names of keys in common.
 func conversationOwner(cfg *config.Config, key string) string {
 	if cfg.Store != (config.Store{}) {
@@ -78,8 +78,8 @@ func conversationOwner(cfg *config.Config, key string) string {
 	return cfg.CacheOwner(key)
 }
 
-// gauge fills in what the scheduler may know of the request's content.
-func gauge(ask *ticket.Ask, req *engine.Request, owner string, size int) {
+// describeContent fills in the sizes and hashes that the scheduler gets in place of the request's content.
+func describeContent(ask *ticket.Ask, req *engine.Request, owner string, size int) {
 	ask.Trivial = req.Route.Trivial()
 	if ask.Trivial {
 		return

@@ -16,7 +16,7 @@ import (
 	"drayman/internal/text/size"
 )
 
-// trustedLength is how much memory a Content-Length alone can claim.
+// trustedLength is the largest Content-Length for which memory is allocated before the bytes arrive.
 const trustedLength = 2 << 20
 
 // ReadBody reads the whole body, up to `max_body`.
@@ -49,8 +49,8 @@ func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) e
 	if r.ContentLength > limit {
 		return tooLarge()
 	}
-	var raw io.Reader = &patientReader{r: http.MaxBytesReader(out.w, r.Body, limit), out: out}
-	var body faultReader
+	var raw io.Reader = &deadlineReader{r: http.MaxBytesReader(out.w, r.Body, limit), out: out}
+	var body errorRecorder
 	switch coding := strings.ToLower(r.Header.Get("Content-Encoding")); coding {
 	case "", "identity":
 		body.r = raw
@@ -70,7 +70,7 @@ func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) e
 	case over:
 		return tooLarge()
 	case errors.Is(body.err, os.ErrDeadlineExceeded):
-		return engine.Refuse(http.StatusRequestTimeout, reason.BadRequest, "the request's body stopped, or came at less than %s in %s", size.Format(writeStep), out.patience)
+		return engine.Refuse(http.StatusRequestTimeout, reason.BadRequest, "the request's body stopped, or came at less than %s in %s", size.Format(writeStep), out.stallTimeout)
 	case body.err != nil:
 		return reason.New(reason.BadRequest, "the request's body cannot be read: %v", body.err)
 	case err != nil:
@@ -80,13 +80,13 @@ func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) e
 	return nil
 }
 
-// faultReader remembers a failure, which tells a broken body from a fault of whoever reads it.
-type faultReader struct {
+// errorRecorder remembers a read error, so that a broken body can be told from an error of the code that reads it.
+type errorRecorder struct {
 	r   io.Reader
 	err error
 }
 
-func (f *faultReader) Read(b []byte) (int, error) {
+func (f *errorRecorder) Read(b []byte) (int, error) {
 	n, err := f.r.Read(b)
 	if err != nil && err != io.EOF {
 		f.err = err
@@ -94,16 +94,17 @@ func (f *faultReader) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// patientReader lets a slow upload take its time, but not a trickle that would hold its memory for ever.
-type patientReader struct {
+// deadlineReader extends the read deadline after each writeStep bytes. A slow upload succeeds, but one that has
+// nearly stopped times out and frees its memory.
+type deadlineReader struct {
 	r   io.Reader
 	out *reply
 	due int // bytes, before the deadline moves
 }
 
-func (p *patientReader) Read(b []byte) (int, error) {
+func (p *deadlineReader) Read(b []byte) (int, error) {
 	if p.due <= 0 {
-		p.out.awaitBody()
+		p.out.extendReadDeadline()
 		p.due = writeStep
 	}
 	n, err := p.r.Read(b)

@@ -32,8 +32,8 @@ type Call struct {
 	Class    string        // as X-Drayman-Class; empty leaves the choice to the model and the key
 	Key      string        // the key's name, whose class is the highest that the call can have
 	Deadline time.Duration // from now; zero is none
-	// Patient says that nobody waits for the reply, so that it is batch work unless it names its class.
-	Patient bool
+	// Async says that the call runs as a job, so nobody waits for the reply. It is batch work unless it names a class.
+	Async bool
 	// Suspend and Resume are relay.Request's. They are for work that outlives the process.
 	Suspend func(state []byte) `json:"-"`
 	Resume  []byte             `json:"-"`
@@ -47,7 +47,7 @@ type Reply struct {
 	Timing      relay.Timing
 }
 
-// Do carries a call as a live request is carried, and returns its whole reply. A call that asks for a
+// Do runs a call the way a live request is run, and returns its whole reply. A call that asks for a
 // stream is answered in one piece. The error is relay.ErrGone if ctx ended without a *reason.Error as
 // its cause; Explain reads any other.
 func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Call) (Reply, error) {
@@ -74,8 +74,8 @@ func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
 	return req.Ask, nil
 }
 
-// Kept returns the headers that a call needs. None of them is a credential.
-func (c Call) Kept() http.Header {
+// HeadersToStore returns the headers that a job needs to make the call later. None of them is a credential.
+func (c Call) HeadersToStore() http.Header {
 	kept := http.Header{}
 	for _, name := range append(forwarded[:], "Content-Type") {
 		if values := c.Header[name]; values != nil {
@@ -88,7 +88,7 @@ func (c Call) Kept() http.Header {
 // Request checks a call, and returns it as relay takes it.
 func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.request(cfg, false) }
 
-// request has one whole reply asked for in place of a stream, if whole is set.
+// request decodes and checks the call. If whole is set, a request for a stream becomes one for a single reply.
 func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	rt, ok := inferenceRoutes[strings.TrimSuffix(c.Path, "/")]
 	if !ok {
@@ -106,12 +106,12 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 		return nil, err
 	}
 	typed, _, _ := strings.Cut(cmp.Or(c.Model, d.Model), "@")
-	if name, _ := cfg.Spelling(typed); c.Patient && model.Lacking[name] != "" {
+	if name, _ := cfg.Spelling(typed); c.Async && model.Lacking[name] != "" {
 		return nil, reason.New(reason.Conflict, "a job for %q may run on any node with the model %q, and node %s has that without this variant; "+
 			"add the variant to its file, or send a live request", name, model.Name, model.Lacking[name])
 	}
 	usual := model.Class
-	if c.Patient && usual == config.Interactive {
+	if c.Async && usual == config.Interactive {
 		usual = config.Batch
 	}
 	class, err := ChooseClass(cfg, cfg.Keys[c.Key], c.Class, suffix, tierClass(d.tier), usual)
@@ -144,10 +144,10 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 		req.Chat, req.Encoder, req.ChatErr = decode(req.JSON, model.Name)
 		req.Translated = !runner.Abilities().PassesFormats
 	}
-	if req.Translated && req.ChatErr != nil { // otherwise the worker may have the format itself, and is the judge
+	if req.Translated && req.ChatErr != nil { // otherwise the worker may have the format itself, and decides whether the request is valid
 		return nil, req.ChatErr
 	}
-	gauge(&req.Ask, &req.Request, conversationOwner(cfg, c.Key), len(c.Body))
+	describeContent(&req.Ask, &req.Request, conversationOwner(cfg, c.Key), len(c.Body))
 	req.Ask.Resumable = cfg.Classes[class].Preemptible && runner.Resumable(&req.Request)
 	if divider, ok := runner.(engine.Divider); ok {
 		req.Ask.Divisible = divider.Divides(&req.Request)

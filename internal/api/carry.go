@@ -22,7 +22,7 @@ type Fleet interface {
 	Carry(context.Context, Live, relay.Writer) error
 }
 
-// Live is a checked call whose caller waits.
+// Live is a valid call whose caller is waiting for the reply, unlike a job's.
 type Live struct {
 	Call    Call
 	Request *relay.Request
@@ -52,7 +52,7 @@ func (x *Exchange) Carry(call Call, w relay.Writer) error {
 		return err
 	}
 	x.out.model = req.Model
-	defer x.out.awaitReader() // the server has the end of the reply still to write
+	defer x.out.extendWriteDeadline() // net/http has yet to write the end of the reply
 	if fleet == nil {
 		return relay.Carry(x.R.Context(), x.options.Admitter, req, w)
 	}
@@ -63,7 +63,8 @@ func (x *Exchange) Carry(call Call, w relay.Writer) error {
 	return fleet.Carry(x.R.Context(), Live{Call: call, Request: req, Config: x.Config, Header: header}, w)
 }
 
-// Await returns the next turn of a ticket that relay does not carry. Its errors are those of relay.Carry.
+// Await waits until the scheduler gives the ticket a worker, for a route that does not use Carry.
+// Its errors are those of relay.Carry.
 func (x *Exchange) Await(t ticket.Ticket) (ticket.Turn, error) {
 	ctx := x.R.Context()
 	select {

@@ -86,7 +86,8 @@ func retryAdvice(h http.Header, r *reason.Error) {
 	}
 }
 
-// Failed logs and counts an error, and explains it. A route calls it only for one that it writes itself.
+// Failed logs and counts an error, and returns its status and reason. A route calls it only for an error that it
+// writes to the client itself.
 func (x *Exchange) Failed(err error) *engine.Refusal {
 	f := Explain(err)
 	level := slog.LevelDebug
@@ -104,18 +105,18 @@ func (x *Exchange) Failed(err error) *engine.Refusal {
 	return f
 }
 
-// fail tells the client, in whatever way the state of the reply still allows.
+// fail sends an error to the client: as the reply, as the last events of a stream, or by cutting the connection.
 func (x *Exchange) fail(route Route, err error) {
 	out, r := x.out, x.R
 	if errors.Is(err, relay.ErrGone) {
-		// If it was the server that ended the request, the client must not take what it has for whole.
+		// If it was the server that ended the request, the client must not mistake a partial reply for a whole one.
 		panic(http.ErrAbortHandler)
 	}
 	f := x.Failed(err)
 	switch {
 	case out.streams:
 		for _, event := range out.errorEvents(r, f) {
-			_ = out.Event(event) // nobody is left to tell
+			_ = out.Event(event) // this fails only if the client has left
 		}
 	case out.begun:
 		panic(http.ErrAbortHandler) // audio has no place for an error, but a cut connection shows

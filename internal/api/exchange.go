@@ -15,8 +15,8 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// Exchange is one request that has passed the checks, and the way to answer it. Its writes fail once
-// the client has read nothing for a minute.
+// Exchange is one request that has passed the access checks, with the methods to answer it.
+// Its writes fail once the client has read nothing for a minute.
 type Exchange struct {
 	W      http.ResponseWriter
 	R      *http.Request

@@ -11,7 +11,7 @@ import (
 // fillAfter is how long a stream has only comments before it gets a filler. Codex hangs up after five minutes.
 const fillAfter = 3 * time.Minute
 
-// filler is an event that says nothing, for an agent that hangs up on a stream of comments.
+// filler is an event without content. It keeps a stream open for an agent that disconnects if it gets only SSE comments.
 //
 // A reply that drayman encodes has keep-alive events of its own, and never needs one. A filler is for a `cmd` or
 // `url` server that may write the format itself, so it must fit anywhere in a stream, even before the first event.

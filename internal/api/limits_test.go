@@ -56,7 +56,7 @@ func TestOneKeysBodiesShutOutNoOtherKey(t *testing.T) {
 
 func TestATrickleIsCutOff(t *testing.T) {
 	r := newRig(t, echo)
-	r.handler.patience = 200 * time.Millisecond
+	r.handler.stallTimeout = 200 * time.Millisecond
 	conn, err := net.Dial("tcp", strings.TrimPrefix(r.url, "http://"))
 	if err != nil {
 		t.Fatal(err)

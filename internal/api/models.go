@@ -58,9 +58,9 @@ func (h *handler) models(x *Exchange) error {
 	return x.JSON(http.StatusOK, list)
 }
 
-// Afar is what other nodes say of a model of FleetConfig, and nothing if this node has it. It is not served
-// while its nodes are all stopped, lost or drained.
-func (x *Exchange) Afar(model string) (info ModelInfo, served bool) {
+// Remote returns what other nodes report about a model of FleetConfig. The info is empty if this node has the model.
+// served is false while all of the model's nodes are stopped, lost or drained.
+func (x *Exchange) Remote(model string) (info ModelInfo, served bool) {
 	if _, here := x.Config.Models[model]; here || x.options.Fleet == nil {
 		return ModelInfo{}, here
 	}
@@ -69,7 +69,7 @@ func (x *Exchange) Afar(model string) (info ModelInfo, served bool) {
 
 // Lists reports whether a model of FleetConfig belongs in a list.
 func (x *Exchange) Lists(model config.Model) bool {
-	_, served := x.Afar(model.Name)
+	_, served := x.Remote(model.Name)
 	return served && !model.Unlisted
 }
 
@@ -77,7 +77,7 @@ func (x *Exchange) Lists(model config.Model) bool {
 func (x *Exchange) Hides(model config.Model) bool { return model.Unlisted && !x.Admin }
 
 func (h *handler) entry(x *Exchange, id string, model config.Model) ModelEntry {
-	info, _ := x.Afar(model.Name)
+	info, _ := x.Remote(model.Name)
 	if _, here := x.Config.Models[model.Name]; here {
 		info = h.Describe(model.Name)
 	}

@@ -22,19 +22,19 @@ const (
 	etaHeader   = "X-Drayman-Eta-Ms"
 	boundHeader = "X-Drayman-Eta-Bound-Ms"
 	guessHeader = "X-Drayman-Eta-Guess"
-	// writeStep is how much a client must read, or send, within the handler's patience.
+	// writeStep is how much a client must read, or send, within the handler's stallTimeout.
 	writeStep = 64 << 10
 )
 
 // reply is the relay.Writer of an HTTP client.
 type reply struct {
-	w        http.ResponseWriter
-	control  *http.ResponseController
-	patience time.Duration
-	form     errorForm
-	model    string // for the log
-	share    share
-	filler   filler
+	w            http.ResponseWriter
+	control      *http.ResponseController
+	stallTimeout time.Duration
+	form         errorForm
+	model        string // for the log
+	share        share
+	filler       filler
 
 	begun, streams bool
 	events         int
@@ -44,12 +44,12 @@ type reply struct {
 }
 
 // The deadlines fail only on a connection that is gone, which the next read or write reports.
-func (o *reply) awaitBody() { _ = o.control.SetReadDeadline(time.Now().Add(o.patience)) }
+func (o *reply) extendReadDeadline() { _ = o.control.SetReadDeadline(time.Now().Add(o.stallTimeout)) }
 
-// awaitReader allows a little more than the patience, so that not every token has to move a timer.
-func (o *reply) awaitReader() {
-	if time.Until(o.writeBy) < o.patience {
-		o.writeBy = time.Now().Add(o.patience + o.patience/64)
+// extendWriteDeadline allows a little more than the stallTimeout, so that not every token has to move a timer.
+func (o *reply) extendWriteDeadline() {
+	if time.Until(o.writeBy) < o.stallTimeout {
+		o.writeBy = time.Now().Add(o.stallTimeout + o.stallTimeout/64)
 		_ = o.control.SetWriteDeadline(o.writeBy)
 	}
 }
@@ -109,7 +109,7 @@ func (o *reply) send(status int, contentType string, length int64, body io.Reade
 	}
 	o.w.WriteHeader(status)
 	for {
-		o.awaitReader()
+		o.extendWriteDeadline()
 		if _, err := io.CopyN(o.w, body, writeStep); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -137,7 +137,7 @@ func (o *reply) Heartbeat() error {
 
 func (o *reply) Write(p []byte) error {
 	for step := range slices.Chunk(p, writeStep) {
-		o.awaitReader()
+		o.extendWriteDeadline()
 		if _, err := o.w.Write(step); err != nil {
 			return err
 		}
@@ -147,8 +147,8 @@ func (o *reply) Write(p []byte) error {
 
 // whole sends a JSON reply of drayman's own.
 func (o *reply) whole(status int, body []byte) {
-	o.awaitReader()
+	o.extendWriteDeadline()
 	o.w.Header().Set("Content-Type", "application/json")
 	o.w.WriteHeader(status)
-	_, _ = o.w.Write(append(body, '\n')) // nobody is left to tell
+	_, _ = o.w.Write(append(body, '\n')) // this fails only if the client has left
 }

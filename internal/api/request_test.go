@@ -179,7 +179,7 @@ func TestKeysAndNetworks(t *testing.T) {
 
 func TestBodyThatStopsOrOverflows(t *testing.T) {
 	r := newRig(t, echo)
-	r.handler.patience = 200 * time.Millisecond
+	r.handler.stallTimeout = 200 * time.Millisecond
 	for rest, want := range map[string]string{
 		"Content-Length: 10\r\n\r\n{":         "408",
 		"Content-Length: 99999999999\r\n\r\n": "413",

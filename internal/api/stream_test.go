@@ -170,7 +170,7 @@ func TestClientThatStopsReadingIsDroppedWithoutAStall(t *testing.T) {
 			send(w, "data: "+strings.Repeat("x", 1<<18)+"\n\n")
 		}
 	})
-	r.handler.patience, r.Turn.Launch.StallTimeout = 1500*time.Millisecond, time.Second
+	r.handler.stallTimeout, r.Turn.Launch.StallTimeout = 1500*time.Millisecond, time.Second
 	r.open(chatPath, streamed)
 	r.outcome(ticket.Abandoned)
 }

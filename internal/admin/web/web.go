@@ -97,7 +97,7 @@ func (o Options) session(x *api.Exchange) session {
 	}
 	s.ModelClasses = map[string]string{}
 	for name, model := range x.FleetConfig().Models {
-		_, served := x.Afar(name)
+		_, served := x.Remote(name)
 		class, err := api.ChooseClass(x.Config, x.Key, model.Class)
 		if err == nil && served && (x.Admin || !model.Unlisted) {
 			s.ModelClasses[name] = class

@@ -39,7 +39,7 @@ type Options struct {
 // Service is the files and batches of one database.
 type Service struct {
 	Options
-	shelf   shelf
+	storage storage
 	driver  string // names this process among a fleet's; empty on SQLite
 	created chan struct{}
 	swept   time.Time  // Run's own
@@ -48,9 +48,9 @@ type Service struct {
 
 // New removes what an upload or a batch that was cut off has left behind. It does not wait for PostgreSQL.
 func New(ctx context.Context, o Options) (*Service, error) {
-	s := &Service{Options: o, shelf: folder(o.Dir), created: make(chan struct{}, 1)}
+	s := &Service{Options: o, storage: folder(o.Dir), created: make(chan struct{}, 1)}
 	if store.Postgres(o.DB) {
-		s.shelf, s.driver = tables{o.DB}, job.NewID(o.Config().Fleet.Node+" ")
+		s.storage, s.driver = tables{o.DB}, job.NewID(o.Config().Fleet.Node+" ")
 	} else if err := folder(o.Dir).removeStrays(ctx, o.DB); err != nil && !store.Down(err) {
 		return nil, fmt.Errorf("open the folder of files: %w", err)
 	}
@@ -97,7 +97,7 @@ func (s *Service) read(x *api.Exchange, table, id string, into any) error {
 	return readFrom(s.Reader, x, table, id, "", into)
 }
 
-// hold is read, and keeps others from changing the object until tx ends.
+// hold does what read does, and also locks the object until tx ends.
 func (s *Service) hold(tx *sql.Tx, x *api.Exchange, table, id string, into any) error {
 	return readFrom(tx, x, table, id, store.ForUpdate(s.DB), into)
 }

@@ -76,7 +76,7 @@ func (s *Service) claim(ctx context.Context) ([]string, error) {
 		s.driver, s.Config().Fleet.Lease.Seconds())
 }
 
-// handOver spares the other nodes the wait for this one's leases.
+// handOver releases this node's leases, so that other nodes need not wait for them to expire.
 func (s *Service) handOver(ctx context.Context) {
 	if s.driver != "" {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)

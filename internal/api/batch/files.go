@@ -42,7 +42,7 @@ type draft struct {
 
 func (s *Service) newDraft(ctx context.Context, name, purpose string) (d *draft, err error) {
 	d = &draft{file: file{ID: job.NewID("file-"), Object: "file", CreatedAt: time.Now().Unix(), Filename: name, Purpose: purpose, Status: "processed"}}
-	d.content, err = s.shelf.create(ctx, d.ID)
+	d.content, err = s.storage.create(ctx, d.ID)
 	return d, err
 }
 
@@ -152,7 +152,7 @@ func (s *Service) download(x *api.Exchange, id string) error {
 	if err := s.read(x, "files", id, &f); err != nil {
 		return err
 	}
-	content, err := s.shelf.open(x.R.Context(), f.ID)
+	content, err := s.storage.open(x.R.Context(), f.ID)
 	if err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (s *Service) removeFile(ctx context.Context, id string, allow func(*sql.Tx)
 			return err
 		}
 		if _, err = tx.Exec("DELETE FROM files WHERE id = $1", id); err == nil {
-			then, err = s.shelf.remove(ctx, tx, id)
+			then, err = s.storage.remove(ctx, tx, id)
 		}
 		return err
 	})

@@ -57,7 +57,7 @@ type line struct {
 	problem *problem
 }
 
-// note is the stored rest of a line's job.
+// note holds what a job stores of a line besides its request.
 type note struct {
 	CustomID json.RawMessage `json:"custom_id"`
 	Header   http.Header     `json:"header,omitempty"` // as in the note of any job of its kind
@@ -65,7 +65,7 @@ type note struct {
 
 // scan calls visit with each line of the batch's file that is not blank, until it reports false.
 func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(line) bool) error {
-	f, err := s.shelf.open(ctx, b.InputFile)
+	f, err := s.storage.open(ctx, b.InputFile)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func parseLine(b batch, number int, text []byte) (l line) {
 
 // spec makes a line's job.
 func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
-	ask, err := api.Call{Path: b.Endpoint, Body: l.Body, Class: b.class, Key: b.owner, Patient: true}.Ask(cfg)
+	ask, err := api.Call{Path: b.Endpoint, Body: l.Body, Class: b.class, Key: b.owner, Async: true}.Ask(cfg)
 	if err != nil {
 		// The configuration may have changed since the file was checked. Such a job is stored only to expire.
 		ask.Key, ask.Class = b.owner, config.Batch

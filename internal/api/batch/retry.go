@@ -122,7 +122,7 @@ func (s *Service) withFile(ctx context.Context, id *string, read func(io.Reader)
 	if id == nil {
 		return nil
 	}
-	in, err := s.shelf.open(ctx, *id)
+	in, err := s.storage.open(ctx, *id)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

@@ -101,7 +101,7 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	})
 }
 
-// takeBack undoes the last lines of a driver that stood still while another went on to cancel or end the batch.
+// takeBack undoes the lines that this node stored last, if it had stalled while another node canceled or ended the batch.
 func (s *Service) takeBack(ctx context.Context, b batch) (err error) {
 	ended := b.stage == clearing || b.stage == over
 	if ended || b.Status == cancelling {
@@ -147,7 +147,7 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	// Filling the disk only to fail would take the room from other jobs' results.
 	if bytes, err := s.Queue.Bytes(ctx, b.ID); err != nil {
 		return err
-	} else if err := s.shelf.room(bytes); err != nil {
+	} else if err := s.storage.room(bytes); err != nil {
 		return err
 	}
 	finalizing := now()

@@ -17,7 +17,7 @@ import (
 	"drayman/internal/sys/host"
 )
 
-// jobKind is stored.
+// jobKind names this package's jobs in the database, so it must not change.
 const jobKind = "edge"
 
 // Node is what the contract needs of the scheduler.
@@ -50,7 +50,7 @@ type Service struct {
 
 type object = map[string]any
 
-// New also teaches the queue to run the contract's tasks.
+// New returns the service, and registers it with the queue as the runner of the contract's tasks.
 func New(o Options) *Service {
 	s := &Service{Options: o}
 	o.Queue.Handle(jobKind, job.Kind{Run: s.runJob, Hurried: true, Suspends: true})

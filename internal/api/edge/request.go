@@ -21,7 +21,7 @@ type operation struct {
 	prepare      func(*request) (work, error)
 }
 
-// work is a request whose input is sound. Preparing it runs nothing.
+// work is a request whose input is valid. Preparing it runs nothing.
 type work struct {
 	size, output int    // as ticket.Ask's PromptTokens and MaxTokens
 	model        string // if it is not the task's own

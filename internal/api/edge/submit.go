@@ -31,7 +31,7 @@ const (
 	overDeadline  = "eta_over_deadline"
 )
 
-// note is the stored rest of a job.
+// note holds what a job stores of a task besides its input.
 type note struct {
 	Model   string `json:"model"` // as it is listed
 	Reason  string `json:"reason"`
@@ -171,7 +171,7 @@ func (s *Service) admit(x *api.Exchange) error {
 		return err
 	}
 	a := &admission{request: &request{cfg: t.cfg, task: one, model: t.models[one.model]}}
-	if err := s.weigh(x, t, a); err != nil {
+	if err := s.forecast(x, t, a); err != nil {
 		return err
 	}
 	reply := a.trace(x, a.verdict(), a.forecast.ETA, a.forecast.Bound)
@@ -196,14 +196,14 @@ func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *ad
 		return nil, err
 	}
 	a.TraceID = cmp.Or(a.TraceID, job.NewID("trace_"))
-	if err := s.weigh(x, t, a); err != nil {
+	if err := s.forecast(x, t, a); err != nil {
 		return nil, err
 	}
 	return a, nil
 }
 
-// weigh asks the scheduler about the request.
-func (s *Service) weigh(x *api.Exchange, t *table, a *admission) (err error) {
+// forecast asks the scheduler how long the request would take.
+func (s *Service) forecast(x *api.Exchange, t *table, a *admission) (err error) {
 	a.ask = ticket.Ask{Model: cmp.Or(a.work.model, a.model), Key: x.Key.Name, Kind: a.task.op.kind, PromptTokens: a.work.size, MaxTokens: a.work.output}
 	a.ask.Class, err = api.ChooseClass(t.cfg, x.Key, x.R.Header.Get("X-Drayman-Class"), t.classOf(a.task))
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package jobs is the HTTP side of durable jobs: `Prefer: respond-async` on the inference routes, and
-// /drayman/v1/jobs and /drayman/v1/events. The other sorts of job build on its parts.
+// /drayman/v1/jobs and /drayman/v1/events. Batches, background responses and edge tasks reuse its functions.
 package jobs
 
 import (
@@ -34,12 +34,12 @@ type Service struct {
 	queue *job.Queue
 }
 
-// note is the stored rest of a call.
+// note holds what a job stores of a call besides its route and body.
 type note struct {
 	Header http.Header `json:"header,omitempty"`
 }
 
-// New also teaches the queue to run calls.
+// New returns the service, and registers it with the queue as the runner of jobs of this Kind.
 func New(queue *job.Queue, cfg func() *config.Config) *Service {
 	s := &Service{queue: queue}
 	s.Do = func(ctx context.Context, _ job.Job, call api.Call, admitter ticket.Admitter) (api.Reply, error) {
@@ -57,7 +57,7 @@ func (s *Service) run(ctx context.Context, j job.Job, input []byte, admitter tic
 	call := api.Call{Path: j.Route, Header: n.Header, Body: input, Model: j.Model, Class: j.Class, Key: j.Owner}
 	call.Suspend, call.Resume = j.Suspension.Save, j.Suspension.State
 	reply, err := s.Do(ctx, j, call, admitter)
-	// A large result is streamed into the JSON of its job unchecked, so a false label is taken off here.
+	// A large result is streamed into the JSON of its job unchecked, so a wrong JSON content type is corrected here.
 	if len(reply.Body) > job.PartSize && isJSON(reply.ContentType) && !json.Valid(reply.Body) {
 		reply.ContentType = "application/octet-stream"
 	}
@@ -87,12 +87,12 @@ func (s *Service) Accept(x *api.Exchange, call api.Call) error {
 
 // ForCall checks a call, and completes a spec from Once as the job that makes it.
 func ForCall(x *api.Exchange, spec job.Spec, call api.Call) (job.Spec, error) {
-	call.Patient = true
+	call.Async = true
 	ask, err := call.Ask(x.FleetConfig())
 	if err != nil {
 		return spec, err
 	}
-	stored, _ := json.Marshal(note{call.Kept()}) // strings always encode
+	stored, _ := json.Marshal(note{call.HeadersToStore()}) // strings always encode
 	spec.Kind, spec.Note, spec.Ask, spec.Input, spec.Keep = Kind, string(stored), ask, call.Body, x.Config.Jobs.Keep
 	spec.Reads = Reads(x.Config, call.Path, call.Body)
 	if after := x.Config.Jobs.ExpireAfter; after > 0 {

@@ -41,7 +41,7 @@ var probeRoutes = map[launch.Kind]engine.Route{
 	launch.OCR:           engine.OCR,
 }
 
-// Probe returns a job.Options.Probe. Its requests hold nothing of the job's own.
+// Probe returns a job.Options.Probe. Its requests are fixed, and contain none of the job's input.
 func Probe(cfg func() *config.Config) func(context.Context, job.Job, launch.Kind, ticket.Admitter) error {
 	return func(ctx context.Context, j job.Job, kind launch.Kind, admitter ticket.Admitter) error {
 		route := engine.Chat

@@ -66,7 +66,7 @@ func batchOf(j job.Job) string {
 	return j.Group
 }
 
-// viewOf has no outputs.
+// viewOf returns a job's view, without its outputs.
 func viewOf(j job.Job) View {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 	v := View{

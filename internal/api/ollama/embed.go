@@ -100,7 +100,7 @@ func (s *Service) embedOne(x *api.Exchange) error {
 		return err
 	}
 	body := object{}
-	if afar, _ := x.Afar(w.model.Name); w.onLlama() && (afar.RawVectors || w.weightsOf(w.model, facts).rawVectors) {
+	if remote, _ := x.Remote(w.model.Name); w.onLlama() && (remote.RawVectors || w.weightsOf(w.model, facts).rawVectors) {
 		body["embd_normalize"] = -1
 	}
 	got, err := w.vectors([]string{r.Prompt}, r.truncates(), body)
@@ -161,8 +161,8 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	afar, _ := w.x.Afar(w.model.Name)
-	context := cmp.Or(contextOf(w.model, facts), afar.Context)
+	remote, _ := w.x.Remote(w.model.Name)
+	context := cmp.Or(contextOf(w.model, facts), remote.Context)
 	if context <= 2 {
 		return nil, badRequest("the input is longer than the context of model %q; shorten it, or set the model's `context`", w.model.Name)
 	}

@@ -158,8 +158,8 @@ func (s *Service) show(x *api.Exchange) error {
 	reply.addHeaders(w.files)
 	reply.Template = cmp.Or(w.template, reply.Template)
 	// Clients fill the context that they read here, so it is the one that is served, not the one that was trained.
-	afar, _ := x.Afar(m.Name)
-	context := cmp.Or(contextOf(m, facts), afar.Context)
+	remote, _ := x.Remote(m.Name)
+	context := cmp.Or(contextOf(m, facts), remote.Context)
 	if context > 0 {
 		reply.ModelInfo[w.details.Family+".context_length"] = context
 	}

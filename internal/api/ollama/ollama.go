@@ -108,7 +108,7 @@ func unknownRoute(x *api.Exchange, known []string) error {
 		x.R.URL.Path, suggest.Hint(x.Path, known), strings.Join(known, ", "))
 }
 
-// instead says how to do what one of Ollama's routes for managing models does.
+// instead says what to do in place of an Ollama route that drayman lacks.
 func instead(verb string) string {
 	switch verb {
 	case "create", "blobs":

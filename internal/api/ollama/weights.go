@@ -27,7 +27,7 @@ const (
 	maxTemplate = 1 << 20
 )
 
-// weights is the little of a model's files that is worth keeping, since clients ask for the list often.
+// weights caches the few facts that are needed from a model's files, since clients ask for the list often.
 type weights struct {
 	stamp    string // changes when a file does
 	files    []string

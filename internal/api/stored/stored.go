@@ -23,10 +23,10 @@ import (
 )
 
 const (
-	// replyPatience is how long the end of a reply waits for its write, and briefPatience how long while writes
+	// writeWait is how long the end of a reply waits for its write, and shortWriteWait how long while writes
 	// are failing. A write that takes longer goes on without the reply.
-	replyPatience = time.Second
-	briefPatience = 50 * time.Millisecond
+	writeWait      = time.Second
+	shortWriteWait = 50 * time.Millisecond
 	// queryTimeout bounds each read and write.
 	queryTimeout = 10 * time.Second
 	// maxUnwritten bounds the memory of the writes that are under way.
@@ -88,14 +88,14 @@ func (s *Service) save(r row) bool {
 		s.report(err)
 	}()
 	failing := s.failing.Load()
-	patience := replyPatience
+	wait := writeWait
 	if failing {
-		patience = briefPatience
+		wait = shortWriteWait
 	}
 	select {
 	case <-done:
 		return err == nil
-	case <-time.After(patience):
+	case <-time.After(wait):
 		return !failing
 	}
 }

@@ -335,6 +335,6 @@ func TestWhatIsReadFromTheStoreCountsAgainstTheLimitOnBodies(t *testing.T) {
 func TestAResponseThatIsTooLargeDoesNotMarkTheStoreAsFailing(t *testing.T) {
 	r := newRig(t, nil)
 	if r.save(row{key: key{"a", "large"}, input: make([]byte, 1<<20)}) || r.failing.Load() {
-		t.Errorf("it was stored, or the writes of other keys now get only %s", briefPatience)
+		t.Errorf("it was stored, or the writes of other keys now get only %s", shortWriteWait)
 	}
 }

@@ -24,10 +24,10 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// patience is how long the caller may read nothing of the reply.
-const patience = time.Minute
+// writeTimeout is how long the caller may read nothing of the reply.
+const writeTimeout = time.Minute
 
-// Only these headers cross, so no credential, cookie or CORS grant does in either direction.
+// Only these headers are passed on, so that no credential, cookie or CORS header passes in either direction.
 var (
 	toWorker = [...]string{
 		"Accept", "Accept-Encoding", "Accept-Language", "Content-Type", "Content-Encoding", "Range", "If-Range", "If-None-Match", "If-Modified-Since",
@@ -61,7 +61,7 @@ func Routes(admitter ticket.Admitter, notFound func(*api.Exchange) error) []api.
 }
 
 func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
-	// A picture on a foreign page sends no Origin, and could otherwise swap models.
+	// An <img> on another site's page sends no Origin, and could otherwise make this server load a model.
 	if site := x.R.Header.Get("Sec-Fetch-Site"); (site == "cross-site" || site == "same-site") && x.R.Header.Get("Origin") == "" {
 		return reason.New(reason.Forbidden, "another site's page may not call a worker's routes; type the address yourself")
 	}
@@ -71,7 +71,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if err := x.Allow(http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions); err != nil {
 		return err
 	}
-	class, err := firmClass(x.Config)
+	class, err := nonPreemptibleClass(x.Config)
 	if err != nil {
 		return err
 	}
@@ -124,8 +124,8 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	return nil
 }
 
-// firmClass returns a class whose work is neither interrupted nor frozen.
-func firmClass(cfg *config.Config) (string, error) {
+// nonPreemptibleClass returns a class whose work is neither interrupted nor frozen.
+func nonPreemptibleClass(cfg *config.Config) (string, error) {
 	for _, name := range slices.Concat([]string{config.Interactive}, slices.Sorted(maps.Keys(cfg.Classes))) {
 		if !cfg.Classes[name].Preemptible {
 			return name, nil
@@ -158,7 +158,7 @@ func copyHeaders(to, from http.Header, names []string) {
 	}
 }
 
-// pass returns a *reason.Error if the fault is the worker's.
+// pass copies the worker's reply to the caller. It returns a *reason.Error if the fault is the worker's.
 func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to target) error {
 	h := w.Header()
 	h.Set("Content-Type", "application/octet-stream") // unless the worker says
@@ -177,7 +177,7 @@ func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to tar
 	w.WriteHeader(resp.StatusCode)
 	buf := make([]byte, 16<<10)
 	for n, err := 0, error(nil); ; n, err = resp.Body.Read(buf) {
-		_ = control.SetWriteDeadline(time.Now().Add(patience)) // if the connection is gone, the write says so
+		_ = control.SetWriteDeadline(time.Now().Add(writeTimeout)) // if the connection is gone, the write says so
 		if n > 0 {
 			if _, err := w.Write(buf[:n]); err != nil {
 				return err

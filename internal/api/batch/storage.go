@@ -16,8 +16,8 @@ import (
 	"drayman/internal/sys/atomicfile"
 )
 
-// shelf keeps the bytes of files: beside SQLite in a folder, and in PostgreSQL in its own tables.
-type shelf interface {
+// storage keeps the bytes of files: beside SQLite in a folder, and in PostgreSQL in its own tables.
+type storage interface {
 	create(ctx context.Context, id string) (content, error)
 	open(ctx context.Context, id string) (io.ReadCloser, error)
 	// remove goes with the deletion of the file's row, and returns what is left to do once that is committed.
