@@ -206,3 +206,25 @@ func check(path string) error {
 	_, err := gguf.Open(path)
 	return err
 }
+
+func TestALongVocabularyIsSkipped(t *testing.T) {
+	words := make([]string, 20000)
+	for i := range words {
+		words[i] = strings.Repeat("w", i%23)
+	}
+	words[777] = strings.Repeat("longer than the buffer", 10000)
+	var b bytes.Buffer
+	weights := []gguf.Tensor{{Name: "w", Shape: []int64{2}, Data: zeros(8)}}
+	if err := gguf.Write(&b, gguf.Metadata{"a": words, "b": words, "c": "after"}, weights); err != nil {
+		t.Fatal(err)
+	}
+	m, err := gguf.Open(save(t, b.Bytes()))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(gguf.Metadata{"a": gguf.List{Len: 20000}, "b": gguf.List{Len: 20000}, "c": "after"}, m.Meta); diff != "" {
+		t.Error(diff)
+	}
+	_, err = gguf.Open(save(t, b.Bytes()[:b.Len()*3/4]))
+	wantError(t, err, "inside its header")
+}

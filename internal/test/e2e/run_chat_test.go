@@ -156,7 +156,7 @@ func TestRunConverses(t *testing.T) {
 	chat := s.chatWith("polly")
 	chat.enter("/set system Be brief.", "Set system.")
 	chat.enter("/set parameter temperature .5", "Set parameter.")
-	chat.enter("/set parameter temprature 1", `did you mean "temperature"`)
+	chat.enter("/set parameter temperatuer 1", `did you mean "temperature"`)
 	chat.enter("/set nothink", "Set nothink.")
 	chat.enter("/claer", `did you mean "/clear"`)
 	chat.enter("think", "Thinking...\npondering\n...done thinking.", "reply 1.")
