@@ -42,7 +42,7 @@ func (e *env) benchShow() *cobra.Command {
 				return e.listResults(cmd.Context())
 			}
 			r, err := e.result(cmd.Context(), args[0], 0)
-			if err = cmp.Or(spares(html, args...), err); err != nil {
+			if err = cmp.Or(checkReportPath(html, args...), err); err != nil {
 				return err
 			}
 			if err := e.showResult(r, html); err != nil {
@@ -62,8 +62,8 @@ func htmlFlag(cmd *cobra.Command, to *string) {
 	cmd.Flags().StringVar(to, "html", "", "also write a report with charts to `FILE`")
 }
 
-// spares refuses a report that would be written over one of the results.
-func spares(html string, results ...string) error {
+// checkReportPath refuses a report that would be written over one of the results.
+func checkReportPath(html string, results ...string) error {
 	for _, path := range results {
 		if sweep.SameFile(html, path) {
 			return wrongUse{fmt.Errorf("--html would replace the result %s; give the report a name of its own", path)}
@@ -109,7 +109,7 @@ func (e *env) benchCompare() *cobra.Command {
 			if valid := tol >= 0 && tol <= 1; !valid {
 				return wrongUse{fmt.Errorf("--tol must be from 0 to 1, not %v", tol)}
 			}
-			if err := spares(html, args...); err != nil {
+			if err := checkReportPath(html, args...); err != nil {
 				return err
 			}
 			a, errA := e.result(cmd.Context(), args[0], 2-len(args))

@@ -89,7 +89,7 @@ func (f *benchFlags) check(args []string, server string) error {
 		return errors.New("give --receipt or --pid, not both")
 	}
 	f.out = cmp.Or(f.out, time.Now().Format("bench-20060102-150405.json"))
-	return cmp.Or(spares(f.html, f.out), f.Check())
+	return cmp.Or(checkReportPath(f.html, f.out), f.Check())
 }
 
 func (e *env) runSweep(ctx context.Context, f *benchFlags) error {
@@ -163,7 +163,7 @@ func (e *env) sweep(ctx context.Context, job sweep.Job, f *benchFlags) (*sweep.R
 	if _, err := os.Stat(f.BestKnown); f.BestKnown != "" && !o.UpdateBest && errors.Is(err, fs.ErrNotExist) {
 		fmt.Fprintf(e.stderr, "There is no file %s, so it sets no baseline.\n", f.BestKnown)
 	}
-	if err := o.Spares("--html", f.html); err != nil {
+	if err := o.CheckOutput("--html", f.html); err != nil {
 		return nil, wrongUse{err}
 	}
 	if o.Served == "" {

@@ -60,8 +60,8 @@ func endpointAt(address netip.Addr, port int) launch.Endpoint {
 	return launch.Endpoint{URL: "http://" + netip.AddrPortFrom(address, uint16(port)).String()}
 }
 
-// unasked fills in what only the engine could have said.
-func (c *capture) unasked(reason string) {
+// markNotAsked fills in what only the engine could have said.
+func (c *capture) markNotAsked(reason string) {
 	id, res := &c.receipt.Identity, &c.receipt.Resources
 	if id.Health.IsZero() {
 		id.Health = receipt.Unknown[string](reason)
@@ -94,7 +94,7 @@ func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 			}
 		}
 	}
-	c.unasked("its profile has no route that tells without running the model")
+	c.markNotAsked("its profile has no route that tells without running the model")
 }
 
 // askLlama reports whether /metrics and /slots may be asked: they wake a server that sleeps, and keep one awake that would.
@@ -106,11 +106,11 @@ func (c *capture) askLlama(get func(string) (string, error)) bool {
 	after, _ := strconv.Atoi(c.value("sleep"))
 	switch {
 	case gjson.Get(props, "is_sleeping").Bool():
-		c.unasked("it sleeps, and asking would wake it")
+		c.markNotAsked("it sleeps, and asking would wake it")
 	case err != nil:
-		c.unasked(err.Error())
+		c.markNotAsked(err.Error())
 	case after > 0:
-		c.unasked("it sleeps when idle, and asking would keep it awake")
+		c.markNotAsked("it sleeps when idle, and asking would keep it awake")
 	default:
 		return true
 	}

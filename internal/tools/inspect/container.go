@@ -41,13 +41,13 @@ func (c *capture) container(ctx context.Context, api docker.Client, record *dock
 		c.adopt(c.Profiles.recognise(leading(words)), words, environment(record.Config.Env))
 		c.readRecord(record)
 		c.noteMemory(cgroup.Unknown(err.Error()))
-		c.unasked(err.Error())
+		c.markNotAsked(err.Error())
 		c.findNothing(err.Error())
 		if api.Local() {
 			c.readHost(ctx)
 		}
 	} else {
-		engine, blind := c.attach(tree)
+		engine, filesErr := c.attach(tree)
 		c.readRecord(record)
 		if w != nil {
 			at = w.Endpoint
@@ -62,7 +62,7 @@ func (c *capture) container(ctx context.Context, api docker.Client, record *dock
 		}
 		c.askIfAwake(ctx, at, err)
 		c.readHost(ctx)
-		c.findRunning(engine, tree, blind)
+		c.findRunning(engine, tree, filesErr)
 		watched = []process{tree[0], engine}
 	}
 	if w != nil {

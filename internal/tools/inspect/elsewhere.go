@@ -52,8 +52,8 @@ func containerClient(w Worker, tree []process) []string {
 	return nil
 }
 
-// boxed inspects the container that a worker's command has started, rather than the client that waits for it.
-func (c *capture) boxed(ctx context.Context, w Worker, client []string) {
+// workerContainer inspects the container that a worker's command has started, rather than the client that waits for it.
+func (c *capture) workerContainer(ctx context.Context, w Worker, client []string) {
 	c.writeConfigured()
 	api, record, err := c.findContainer(ctx, w, client)
 	if err != nil {
@@ -91,10 +91,10 @@ func (c *capture) findContainer(ctx context.Context, w Worker, client []string) 
 func (c *capture) remote(ctx context.Context, at launch.Endpoint) {
 	if tree := c.engineAt(at); tree != nil {
 		c.receipt.Subject.PID = tree[0].pid
-		engine, blind := c.attach(tree)
+		engine, filesErr := c.attach(tree)
 		c.askIfAwake(ctx, at, nil)
 		c.readHost(ctx)
-		c.findRunning(engine, tree, blind)
+		c.findRunning(engine, tree, filesErr)
 		c.finish(ctx, engine)
 		return
 	}
@@ -137,7 +137,7 @@ func (c *capture) engineAt(at launch.Endpoint) []process {
 func (c *capture) askRemote(ctx context.Context, at launch.Endpoint) {
 	props, err := fetch(ctx, at, "/props", nil)
 	if _, answered := errors.AsType[statusError](err); err != nil && !answered {
-		c.unasked(err.Error())
+		c.markNotAsked(err.Error())
 		c.receipt.Launch.Reported = receipt.Unknown[[]receipt.Setting](err.Error())
 		return
 	}

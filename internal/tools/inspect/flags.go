@@ -136,8 +136,8 @@ func (p profile) written(name, value string) string {
 	return hashed(value)
 }
 
-// settings is what a receipt holds of the flags. stand replaces the names of files that are among the artifacts.
-func (p profile) settings(flags []flag, stand map[string]string) []receipt.Setting {
+// settings is what a receipt holds of the flags. placeholders replaces the names of files that are among the artifacts.
+func (p profile) settings(flags []flag, placeholders map[string]string) []receipt.Setting {
 	settings := []receipt.Setting{}
 	for _, f := range flags {
 		if slices.Contains(p.Ignore, f.name) {
@@ -145,7 +145,7 @@ func (p profile) settings(flags []flag, stand map[string]string) []receipt.Setti
 		}
 		var values []string
 		for _, value := range f.values {
-			if role, ok := stand[value]; ok {
+			if role, ok := placeholders[value]; ok {
 				value = role
 			}
 			values = append(values, p.written(f.name, value))

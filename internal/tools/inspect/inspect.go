@@ -45,19 +45,19 @@ type capture struct {
 	mapped  map[string]mapping // by path
 	started time.Time          // zero if no process runs
 
-	files    []*file
-	byPath   map[string]int
-	names    map[string]bool
-	stand    map[string]string // what stands in a receipt for a word that names artifacts
-	template string
-	tokenize func(text string) ([]int, error) // nil unless the engine may be asked
+	files        []*file
+	byPath       map[string]int
+	names        map[string]bool
+	placeholders map[string]string // what stands in a receipt for a word that names artifacts
+	template     string
+	tokenize     func(text string) ([]int, error) // nil unless the engine may be asked
 }
 
 func (in Inspector) begin(subject receipt.Subject) *capture {
 	return &capture{
 		Inspector: in, profile: in.Profiles.named(""),
 		receipt: &receipt.Receipt{Schema: receipt.Schema, CapturedAt: time.Now().UTC(), Subject: subject},
-		mapped:  map[string]mapping{}, byPath: map[string]int{}, names: map[string]bool{}, stand: map[string]string{},
+		mapped:  map[string]mapping{}, byPath: map[string]int{}, names: map[string]bool{}, placeholders: map[string]string{},
 	}
 }
 
@@ -82,11 +82,11 @@ func (in Inspector) Process(ctx context.Context, pid int) (Found, error) {
 		return Found{}, fmt.Errorf("process %d has ended, or is the kernel's; name a server's pid", pid)
 	}
 	c := in.begin(receipt.Subject{Kind: receipt.OfProcess, PID: pid})
-	engine, blind := c.attach(tree)
+	engine, filesErr := c.attach(tree)
 	at, err := c.ownEndpoint(tree)
 	c.askIfAwake(ctx, at, err)
 	c.readHost(ctx)
-	c.findRunning(engine, tree, blind)
+	c.findRunning(engine, tree, filesErr)
 	c.noteParent(tree[0])
 	c.finish(ctx, tree[0], engine)
 	return Found{c.receipt, at, c.words}, ctx.Err()
@@ -108,8 +108,8 @@ func (c *capture) noteParent(p process) {
 	}
 }
 
-// attach finds the engine among the processes, and reads how it was started. blind is why its files are out of reach.
-func (c *capture) attach(tree []process) (engine process, blind error) {
+// attach finds the engine among the processes, and reads how it was started. filesErr is why its files are out of reach.
+func (c *capture) attach(tree []process) (engine process, filesErr error) {
 	engine, name := tree[0], ""
 	for _, p := range tree {
 		name = c.Profiles.recognise(p.engineWords())
@@ -138,10 +138,10 @@ func (c *capture) attach(tree []process) (engine process, blind error) {
 		c.view.root = engine.path("root")
 		c.view.jail, _ = os.Readlink(c.view.root)
 	}
-	dir, blind := os.Readlink(engine.path("cwd"))
+	dir, filesErr := os.Readlink(engine.path("cwd"))
 	c.view.dir = c.view.inner(dir)
 	c.readContainment(engine, tree)
-	return engine, blind
+	return engine, filesErr
 }
 
 // adopt takes the engine's profile, command and environment.
@@ -157,18 +157,18 @@ func (c *capture) adopt(engine string, words []string, env map[string]string) {
 func (c *capture) askIfAwake(ctx context.Context, at launch.Endpoint, unreachable error) {
 	switch state := c.receipt.Identity.State; {
 	case state != receipt.Running:
-		c.unasked("it is " + state)
+		c.markNotAsked("it is " + state)
 	case unreachable != nil:
-		c.unasked(why(unreachable))
+		c.markNotAsked(why(unreachable))
 	default:
 		c.ask(ctx, at)
 	}
 }
 
 // findRunning lists the files of live processes.
-func (c *capture) findRunning(engine process, tree []process, blind error) {
+func (c *capture) findRunning(engine process, tree []process, filesErr error) {
 	exe, open, err := engine.program()
-	if err = errors.Join(blind, err); err != nil {
+	if err = errors.Join(filesErr, err); err != nil {
 		c.findNothing(why(err))
 		return
 	}
@@ -203,7 +203,7 @@ func (c *capture) findNothing(reason string) {
 	c.receipt.Markers = receipt.Unknown[receipt.Markers]("the model's files cannot be read")
 	for _, role := range flagRoles {
 		for _, value := range c.values(role) {
-			c.stand[value] = "<" + role + ">"
+			c.placeholders[value] = "<" + role + ">"
 		}
 	}
 }
@@ -230,7 +230,7 @@ func (c *capture) writeSettings() {
 	if l.Command.IsZero() { // a container's are of its record
 		l.Entrypoint, l.Command = receipt.From(pyjson.SHA256(c.words[:1])), receipt.From(pyjson.SHA256(c.profile.masked(c.words[1:])))
 	}
-	l.Flags = receipt.Known(c.profile.settings(parseFlags(c.placeless(c.words[1:]), c.profile), c.stand))
+	l.Flags = receipt.Known(c.profile.settings(parseFlags(c.wordsWithoutStateDir(c.words[1:]), c.profile), c.placeholders))
 	if !l.Environment.IsZero() {
 		return
 	}
@@ -254,13 +254,13 @@ func (c *capture) configured(variable string) (value string, ok bool) {
 	return value, ok
 }
 
-// placeless takes the state folder out of the words that do not name artifacts.
-func (c *capture) placeless(words []string) []string {
+// wordsWithoutStateDir takes the state folder out of the words that do not name artifacts.
+func (c *capture) wordsWithoutStateDir(words []string) []string {
 	out := make([]string, len(words))
 	for i, word := range words {
 		_, value, _ := strings.Cut(word, "=")
 		out[i] = word
-		if c.stand[word] == "" && c.stand[value] == "" {
+		if c.placeholders[word] == "" && c.placeholders[value] == "" {
 			out[i] = c.withoutStateDir(word)
 		}
 	}

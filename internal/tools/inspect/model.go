@@ -18,7 +18,7 @@ func (c *capture) findModel() {
 	for _, role := range flagRoles {
 		values := c.values(role)
 		for i, value := range values {
-			c.stand[value] = "<" + role + ">"
+			c.placeholders[value] = "<" + role + ">"
 			if role == receipt.Adapter {
 				c.addAdapters(value)
 			} else if i == len(values)-1 || role == receipt.Config {
@@ -28,7 +28,7 @@ func (c *capture) findModel() {
 	}
 	if c.launch != nil {
 		for _, name := range c.launch.Weights {
-			c.stand[name] = "<" + c.add(receipt.Weights, "weights/"+path.Base(name), name).Role + ">"
+			c.placeholders[name] = "<" + c.add(receipt.Weights, "weights/"+path.Base(name), name).Role + ">"
 		}
 	}
 	c.findByExtension()
@@ -45,7 +45,7 @@ var scaled = regexp.MustCompile(`:-?[\d.]+$`)
 // addAdapters reads FILE,FILE and FILE:SCALE of llama.cpp, and NAME=FOLDER of the others.
 func (c *capture) addAdapters(value string) {
 	if _, err := strconv.ParseFloat(value, 64); err == nil { // an older llama.cpp takes the scale as a word of its own
-		delete(c.stand, value)
+		delete(c.placeholders, value)
 		return
 	}
 	if strings.Contains(value, "://") { // its query would pass for NAME=FOLDER
@@ -59,7 +59,7 @@ func (c *capture) addAdapters(value string) {
 		c.addNamed(receipt.Adapter, name[strings.IndexByte(name, '=')+1:])
 		stands = append(stands, "<adapter>"+scale)
 	}
-	c.stand[value] = strings.Join(stands, ",")
+	c.placeholders[value] = strings.Join(stands, ",")
 }
 
 var (
@@ -163,7 +163,7 @@ func (c *capture) findByExtension() {
 		for _, value := range f.values {
 			name, role := path.Base(value), ""
 			switch {
-			case c.stand[value] != "", c.profile.secret(f.name), slices.Contains(c.profile.Ignore, f.name):
+			case c.placeholders[value] != "", c.profile.secret(f.name), slices.Contains(c.profile.Ignore, f.name):
 			case matches(weightFiles, name) && c.view.isFile(value), c.view.isFile(path.Join(value, "config.json")) && strings.Contains(f.name, "model"):
 				role = receipt.Weights
 			case matches([]string{"*.jinja"}, name) && c.view.isFile(value):
@@ -172,7 +172,7 @@ func (c *capture) findByExtension() {
 				role = receipt.Launcher
 			}
 			if role != "" {
-				c.stand[value] = "<" + role + ">"
+				c.placeholders[value] = "<" + role + ">"
 				c.addNamed(role, value)
 			}
 		}

@@ -229,8 +229,8 @@ func listens(tree []process, port int) (netip.Addr, bool) {
 	if err != nil {
 		return netip.Addr{}, false
 	}
-	v4, _ := network.NetTCP()
-	v6, _ := network.NetTCP6()
+	v4, _ := network.NetTCP()  //nolint:staticcheck // its replacement, netlink, sees only our own namespace
+	v6, _ := network.NetTCP6() //nolint:staticcheck // its replacement, netlink, sees only our own namespace
 	const listening = 0x0A
 	for _, s := range slices.Concat(v4, v6) {
 		if s.St == listening && int(s.LocalPort) == port && sockets[fmt.Sprintf("socket:[%d]", s.Inode)] {

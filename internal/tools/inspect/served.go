@@ -51,14 +51,14 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	c.readHost(ctx)
 	tree, err := readTree(w.PID, w.PIDs)
 	if client := containerClient(w, tree); client != nil {
-		c.boxed(ctx, w, client)
+		c.workerContainer(ctx, w, client)
 		return c.receipt
 	}
 	if err != nil || tree[0].words == nil {
 		c.unseen(ctx, w)
 		return c.receipt
 	}
-	engine, blind := c.attach(tree)
+	engine, filesErr := c.attach(tree)
 	if w.State != receipt.Running {
 		c.receipt.Identity.State = w.State
 	}
@@ -80,7 +80,7 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	default:
 		c.words = command
 	}
-	c.findRunning(engine, tree, blind)
+	c.findRunning(engine, tree, filesErr)
 	c.finish(ctx, tree[0], engine)
 	return c.receipt
 }

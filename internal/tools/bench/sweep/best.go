@@ -245,8 +245,8 @@ func writeJSON(path string, v any) error {
 	return atomicfile.Write(path, data, mode)
 }
 
-// Spares refuses an output that would replace a file that the run reads.
-func (o *Options) Spares(flag, output string) error {
+// CheckOutput refuses an output that would replace a file that the run reads.
+func (o *Options) CheckOutput(flag, output string) error {
 	inputs := []string{o.Trace}
 	if o.BestKnown != "" {
 		inputs = append(inputs, o.BestKnown, originsPath(o.BestKnown))

@@ -142,7 +142,7 @@ func (r *runner) prepare(ctx context.Context) (err error) {
 	if about.Kind != "" && about.Kind != launch.Chat {
 		return fmt.Errorf("%s is a model for %s, and a sweep times generated tokens; name a chat model", about.Model, about.Kind)
 	}
-	if err := r.Options.Spares("--out", r.Out); err != nil {
+	if err := r.Options.CheckOutput("--out", r.Out); err != nil {
 		return err
 	}
 	r.best, err = r.readBest(ctx)
