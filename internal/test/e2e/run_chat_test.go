@@ -158,7 +158,7 @@ func TestRunConverses(t *testing.T) {
 	chat.enter("/set parameter temperature .5", "Set parameter.")
 	chat.enter("/set parameter temperatuer 1", `did you mean "temperature"`)
 	chat.enter("/set nothink", "Set nothink.")
-	chat.enter("/claer", `did you mean "/clear"`)
+	chat.enter("/clearr", `did you mean "/clear"`)
 	chat.enter("think", "Thinking...\npondering\n...done thinking.", "reply 1.")
 	s.equal("settings", model.last("[temperature,reasoning_effort]"), `[0.5,"none"]`)
 
