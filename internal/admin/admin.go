@@ -12,11 +12,11 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/core/models"
 	"drayman/internal/core/reason"
+	"drayman/internal/core/receipt"
 	"drayman/internal/engine/checkpoint"
 	"drayman/internal/fleet"
 	"drayman/internal/serve/job"
 	"drayman/internal/serve/node"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 const prefix = "/drayman/v1"

@@ -16,9 +16,9 @@ import (
 	"drayman/internal/api/jobs"
 	"drayman/internal/core/client"
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/engine/checkpoint"
 	"drayman/internal/serve/node"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // Client calls the routes of a running server. A refusal is a *reason.Error.

@@ -1,53 +1,15 @@
 package app
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"math"
 	"os"
 	"slices"
 	"strings"
 
-	"drayman/internal/config"
 	"drayman/internal/core/launch"
-	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/plan"
 )
-
-func cachePolicy(cfg *config.Config) checkpoint.Policy {
-	owners := []string{cfg.CacheOwner("")}
-	for name := range cfg.Keys {
-		owners = append(owners, cfg.CacheOwner(name))
-	}
-	return checkpoint.Policy{Lifetime: cfg.KeepPromptCaches, Owners: owners}
-}
-
-// ClearCaches removes a state folder's prompt caches, through its server if one is running.
-func ClearCaches(ctx context.Context, stateDir string) (checkpoint.Cleared, error) {
-	if _, err := os.Stat(stateDir); errors.Is(err, fs.ErrNotExist) {
-		return checkpoint.Cleared{}, nil
-	}
-	lock, err := lockState(stateDir)
-	if errors.Is(err, errLocked) {
-		if server, failed := ConnectLocal(stateDir); failed == nil && knock(server) == nil {
-			return server.ClearCaches(ctx)
-		}
-		err = fmt.Errorf("a server is starting or stopping in %s, or a tool is measuring there; try again when it has finished", stateDir)
-	}
-	if err != nil {
-		return checkpoint.Cleared{}, err
-	}
-	defer lock.Close()
-	store, err := checkpoint.Open(stateDir, math.MaxInt64)
-	if err != nil {
-		return checkpoint.Cleared{}, err
-	}
-	cleared := store.Clear()
-	return cleared, store.Close()
-}
 
 // slotsID is the same for two launches of llama-server if one can restore the slots that the other has saved.
 // Unlike the fingerprint, it knows files by place, size and time even once they have been hashed. It leaves out

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/fleet"
 	"drayman/internal/store"
@@ -163,7 +164,7 @@ func (o checkOrder) carryOut(ctx context.Context) (*campaign.Verdict, error) {
 		return nil, err
 	}
 	defer db.Close()
-	node, err := ConnectLocal(o.StateDir)
+	node, err := admin.ConnectLocal(o.StateDir)
 	if err != nil {
 		return nil, err
 	}

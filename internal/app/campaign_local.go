@@ -7,18 +7,20 @@ import (
 	"slices"
 	"time"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
 	"drayman/internal/engine/llamacpp/plan"
 	"drayman/internal/model/digest"
 	"drayman/internal/serve/node"
+	"drayman/internal/serve/recipe"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/bench/sweep"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/local"
 	"drayman/internal/tools/campaign/screen"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 
@@ -54,7 +56,7 @@ func (m *machine) forScreening(cfg *config.Config, devices []placement.Device) *
 func campaignEngine(cfg *config.Config) (build install.Build, path string, err error) {
 	build, err = install.Find(cfg.DataDir, "")
 	for _, name := range slices.Sorted(maps.Keys(cfg.Models)) {
-		if m := cfg.Models[name]; err != nil && onLlama(m) && m.EnginePath != "" {
+		if m := cfg.Models[name]; err != nil && m.UsesLlamaServer() && m.EnginePath != "" {
 			path = m.EnginePath
 			build, err = install.Find(cfg.DataDir, path)
 		}
@@ -74,7 +76,7 @@ func localTarget(cfg *config.Config, db *sql.DB, lender rig.Lender, here *screen
 		Busy:  func(ctx context.Context) bool { return peopleWaiting(ctx, cfg) },
 		Hash: func(ctx context.Context, paths []string, p progress.Reporter) {
 			// If this fails, the server hashes the files itself, and says what is wrong with them.
-			own, err := OpenStore(ctx, cfg.StateDir)
+			own, err := statedir.OpenDB(ctx, cfg.StateDir)
 			if err != nil {
 				return
 			}
@@ -102,7 +104,7 @@ func namedPaths(configPath string) (words []string, err error) {
 func peopleWaiting(ctx context.Context, cfg *config.Config) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	server, err := ConnectLocal(cfg.StateDir)
+	server, err := admin.ConnectLocal(cfg.StateDir)
 	if err != nil {
 		return false
 	}

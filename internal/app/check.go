@@ -9,14 +9,17 @@ import (
 	"maps"
 	"slices"
 
+	"drayman/internal/api/certs"
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
+	"drayman/internal/engine/builds"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/worker"
 	"drayman/internal/model/digest"
 	"drayman/internal/model/library"
 	"drayman/internal/serve/sched"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/progress"
 	"drayman/internal/text/size"
 	"drayman/internal/tools/importer"
@@ -90,9 +93,9 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 		}
 		report.Models = append(report.Models, m)
 	}
-	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), engineAdvice(ctx, cfg)...)
+	report.Warnings = append(append(report.Warnings, s.warnings(cfg, machine)...), builds.Warnings(ctx, cfg)...)
 	report.Warnings = append(report.Warnings, importer.Reminders(path)...)
-	checkTLS(cfg, &report)
+	report.checkTLS(cfg)
 	report.checkState(ctx, cfg)
 	report.checkStore(ctx, cfg)
 	report.OK = len(report.Problems) == 0
@@ -101,7 +104,7 @@ func Check(ctx context.Context, path, stateDir string, stderr io.Writer) (Report
 
 // checkArgs finds a flag in the model's `args` that its llama-server does not know. An engine that is not installed yet cannot be asked.
 func (r *resolver) checkArgs(ctx context.Context) error {
-	if !onLlama(r.model) {
+	if !r.model.UsesLlamaServer() {
 		return nil
 	}
 	if build, err := r.llamaBuild(ctx); err == nil {
@@ -118,7 +121,7 @@ func checkDigests(ctx context.Context, cfg *config.Config, stderr io.Writer) (*d
 	}
 	reporter, done := progress.New(stderr)
 	known := &digests{hasher: &digest.Hasher{}, progress: reporter}
-	db, _ := openIfThere(ctx, cfg.StateDir)
+	db, _ := statedir.OpenExistingDB(ctx, cfg.StateDir)
 	if db == nil {
 		return known, done
 	}
@@ -178,4 +181,18 @@ func limitWarnings(m config.Model, need int64) (warnings []string) {
 			m.Name, size.Format(need), limit))
 	}
 	return warnings
+}
+
+// checkTLS adds what is wrong with the TLS files to the report.
+func (r *Report) checkTLS(cfg *config.Config) {
+	warning, err := certs.Check(cfg.TLS)
+	if warning != "" {
+		r.Warnings = append(r.Warnings, warning)
+	}
+	if err != nil {
+		r.Problems = append(r.Problems, cfg.ProblemAt(err.Error(), "tls", "cert"))
+	}
+	if _, err := certs.ReadAuthorities(cfg.TLS.CA); err != nil {
+		r.Problems = append(r.Problems, cfg.ProblemAt(err.Error(), "tls", "ca"))
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drayman/internal/model/digest"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/sys/sleep"
 	"drayman/internal/text/progress"
 )
@@ -56,7 +57,7 @@ func loadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*digests, e
 
 // readDigests returns those by which a state folder knows weights, or nil.
 func readDigests(ctx context.Context, stateDir string) (*digests, error) {
-	db, err := openIfThere(ctx, stateDir)
+	db, err := statedir.OpenExistingDB(ctx, stateDir)
 	if db == nil {
 		return nil, err
 	}

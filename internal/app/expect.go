@@ -10,10 +10,10 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
 	"drayman/internal/serve/node"
 	"drayman/internal/tools/inspect"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // maxDrifts is how many differences a refusal names. It ends up in error replies.

@@ -2,10 +2,8 @@ package app
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"maps"
 	"slices"
@@ -13,16 +11,17 @@ import (
 
 	"drayman/internal/admin"
 	"drayman/internal/config"
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
 	"drayman/internal/model/library"
 	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/sys/host"
 	"drayman/internal/text/progress"
 	"drayman/internal/text/suggest"
 	"drayman/internal/tools/inspect"
 	"drayman/internal/tools/inspect/docker"
 	"drayman/internal/tools/inspect/probe"
-	"drayman/internal/tools/inspect/receipt"
 	"drayman/internal/tools/rig"
 )
 
@@ -68,7 +67,7 @@ func Inspect(ctx context.Context, o InspectOptions) (done Inspection, err error)
 		done.Receipt = o.From
 	case o.Model != "" && o.Probe:
 		done, err = o.probeModel(ctx)
-	case o.Model != "" && (o.Server != "" || Serving(o.StateDir)):
+	case o.Model != "" && (o.Server != "" || statedir.Serving(o.StateDir)):
 		done.Receipt, err = o.askServer(ctx)
 	default:
 		done, err = o.capture(ctx, in)
@@ -81,22 +80,12 @@ func Inspect(ctx context.Context, o InspectOptions) (done Inspection, err error)
 	return done, err
 }
 
-// Serving reports whether a server answers at a state folder's control socket, or is there but closed to this user.
-func Serving(stateDir string) bool {
-	server, err := ConnectLocal(stateDir)
-	if err != nil {
-		return false
-	}
-	err = knock(server)
-	return err == nil || errors.Is(err, fs.ErrPermission)
-}
-
 func (o InspectOptions) askServer(ctx context.Context) (_ *receipt.Receipt, err error) {
 	var server admin.Client
 	if o.Server != "" {
-		server, err = ConnectURL(o.Server)
+		server, err = admin.ConnectURL(o.Server)
 	} else {
-		server, err = ConnectLocal(o.StateDir)
+		server, err = admin.ConnectLocal(o.StateDir)
 	}
 	if err != nil {
 		return nil, err
@@ -117,7 +106,7 @@ func (o InspectOptions) capture(ctx context.Context, in inspect.Inspector) (done
 		return done, err
 	}
 	var known *digests
-	db, err := OpenStore(ctx, o.StateDir)
+	db, err := statedir.OpenDB(ctx, o.StateDir)
 	if err == nil {
 		defer db.Close()
 		known, err = loadDigests(ctx, db, slog.New(slog.DiscardHandler))

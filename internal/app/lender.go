@@ -11,10 +11,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/engine/worker"
+	"drayman/internal/serve/logging"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/sys/sleep"
 	"drayman/internal/tools/rig"
 	"drayman/internal/tools/rig/lend"
@@ -53,7 +56,7 @@ type Lender struct {
 func Lend(o LendOptions) (*Lender, error) {
 	l := &Lender{o: o}
 	if o.Server != "" {
-		server, err := ConnectURL(o.Server)
+		server, err := admin.ConnectURL(o.Server)
 		l.remote = lend.Client(server)
 		return l, err
 	}
@@ -126,16 +129,16 @@ func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for waited := false; l.stop == nil; waited = true {
-		running, err := ConnectLocal(l.cfg.StateDir)
+		running, err := admin.ConnectLocal(l.cfg.StateDir)
 		if err != nil {
 			return lend.Client{}, nil, err
 		}
-		if knock(running) == nil {
+		if statedir.Reachable(l.cfg.StateDir) {
 			return lend.Client(running), func() error { return nil }, nil
 		}
 		if err := l.startOwn(ctx); err == nil {
 			break
-		} else if !errors.Is(err, errLocked) {
+		} else if !errors.Is(err, statedir.ErrLocked) {
 			return lend.Client{}, nil, err
 		}
 		if !waited {
@@ -160,7 +163,7 @@ func (l *Lender) find(ctx context.Context) (lend.Client, func() error, error) {
 // startOwn returns once the scheduler answers. It outlasts ctx, so that rigs are closed in order.
 func (l *Lender) startOwn(ctx context.Context) error {
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	s := &server{ServeOptions: ServeOptions{Stderr: l.o.Stderr, Version: l.o.Version, LogLevel: silent}}
+	s := &server{ServeOptions: ServeOptions{Stderr: l.o.Stderr, Version: l.o.Version, LogLevel: logging.Silent}}
 	ready, ended := make(chan string, 1), make(chan error, 1)
 	go func() { ended <- s.open(life, l.cfg, func() error { return s.runForTool(life, l.cfg, ready) }) }()
 	select {
@@ -176,7 +179,7 @@ func (l *Lender) startOwn(ctx context.Context) error {
 
 // runForTool schedules with no port and no jobs.
 func (s *server) runForTool(ctx context.Context, cfg *config.Config, ready chan<- string) error {
-	listener, err := listenPrivate(cfg.StateDir, toolSocket)
+	listener, err := statedir.Listen(cfg.StateDir, toolSocket)
 	if err != nil {
 		return fmt.Errorf("open a socket: %w", err)
 	}

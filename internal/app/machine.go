@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/llamacpp/placement"
@@ -64,7 +65,7 @@ func budgetOf(pools map[string]host.Pool) size.Pools {
 func (m *machine) findDevices(ctx context.Context, cfg *config.Config) {
 	asked := map[string]bool{}
 	for _, model := range cfg.Models {
-		if !onLlama(model) || asked[model.EnginePath] {
+		if !model.UsesLlamaServer() || asked[model.EnginePath] {
 			continue
 		}
 		asked[model.EnginePath] = true
@@ -77,7 +78,7 @@ func (m *machine) findDevices(ctx context.Context, cfg *config.Config) {
 // discountServer keeps the workers of the state folder's server, if one runs, from looking like other programs.
 func (m *machine) discountServer(ctx context.Context, cfg *config.Config) {
 	m.findDevices(ctx, cfg)
-	server, err := ConnectLocal(cfg.StateDir)
+	server, err := admin.ConnectLocal(cfg.StateDir)
 	if err != nil || len(m.Pools()) == 1 {
 		return
 	}

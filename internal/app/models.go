@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/models"
@@ -18,6 +19,7 @@ import (
 	"drayman/internal/model/library"
 	"drayman/internal/serve/datadir"
 	"drayman/internal/serve/job"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/store"
 	"drayman/internal/text/size"
 )
@@ -35,24 +37,24 @@ func Models(cfg *config.Config) *datadir.Service {
 func newService(current func() *config.Config) *datadir.Service {
 	return &datadir.Service{
 		Config:  current,
-		Serving: func() bool { return Serving(current().StateDir) },
+		Serving: func() bool { return statedir.Serving(current().StateDir) },
 		Plan: func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error) {
 			return estimateModels(ctx, cfg, names, true)
 		},
 		Dial: func(stateDir string) datadir.Server {
-			server, _ := ConnectLocal(stateDir) // without a socket, its first call fails
+			server, _ := admin.ConnectLocal(stateDir) // without a socket, its first call fails
 			return server
 		},
 		Jobs: func(ctx context.Context, stateDir string) (map[string]int, error) {
 			if cfg := current(); cfg.Store.URL != "" && stateDir == cfg.StateDir {
-				db, err := keeping(cfg).Open(ctx)
+				db, err := statedir.StorageOf(cfg).Open(ctx)
 				if err != nil {
 					return nil, err
 				}
 				defer db.Close()
 				return job.Unfinished(ctx, db)
 			}
-			if !hasDatabase(stateDir) {
+			if !statedir.HasDB(stateDir) {
 				return nil, nil
 			}
 			db, err := store.ReadOnly(ctx, stateDir)
@@ -158,7 +160,7 @@ func (r *resolver) planWithoutEngine(ctx context.Context) (launch.Launch, error)
 	} else if err != nil {
 		return launch.Launch{}, err
 	}
-	if !onLlama(r.model) {
+	if !r.model.UsesLlamaServer() {
 		return datadir.Examine(r.model, weights)
 	}
 	r.terms = r.currentTerms(nil)

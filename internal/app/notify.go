@@ -3,10 +3,6 @@ package app
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,49 +11,14 @@ import (
 	"drayman/internal/text/phrase"
 )
 
-// manager is the service manager that started drayman, as sd_notify(3) describes it. The zero value is none.
-// go-systemd would need the variables to stay in the environment, where every child would inherit them.
-type manager struct {
-	socket   string
-	watchdog time.Duration // zero is off
-}
-
-// findManager takes the manager's variables out of the environment, so that no worker speaks in drayman's name.
-func findManager() manager {
-	take := func(name string) string {
-		defer os.Unsetenv(name)
-		return os.Getenv(name)
-	}
-	m := manager{socket: take("NOTIFY_SOCKET")}
-	micros, _ := strconv.ParseUint(take("WATCHDOG_USEC"), 10, 53) // anything else is off
-	if pid := take("WATCHDOG_PID"); m.socket != "" && (pid == "" || pid == strconv.Itoa(os.Getpid())) {
-		m.watchdog = time.Duration(micros) * time.Microsecond
-	}
-	return m
-}
-
-func (m manager) send(lines ...string) error {
-	if m.socket == "" {
-		return nil
-	}
-	conn, err := net.Dial("unixgram", m.socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	_ = conn.SetWriteDeadline(time.Now().Add(time.Second)) // if it fails, so does the write
-	_, err = conn.Write([]byte(strings.Join(lines, "\n") + "\n"))
-	return err
-}
-
 func (s *server) notify(lines ...string) {
-	if err := s.manager.send(lines...); err != nil {
+	if err := s.manager.Notify(lines...); err != nil {
 		s.log.Warn("cannot notify the service manager", "error", err)
 	}
 }
 
 func (s *server) notifyReady() {
-	status := fmt.Sprintf("STATUS=Serving %s at %s", phrase.Count(len(s.config.Load().Offered()), "model"), s.shownURL())
+	status := fmt.Sprintf("STATUS=Serving %s at %s", phrase.Count(len(s.config.Load().Offered()), "model"), s.tls.DisplayURL(s.url))
 	if s.configError.Load() != nil {
 		status += "; the changed configuration was refused, and `drayman check` says why"
 	}
@@ -77,15 +38,15 @@ func (s *server) notifyStopping(cfg *config.Config) {
 	s.notify("STOPPING=1", "STATUS=Stopping once running requests end", fmt.Sprint("EXTEND_TIMEOUT_USEC=", (limit+afterDrain).Microseconds()))
 }
 
-// feedWatchdog vouches for drayman each time that the node's goroutine answers, until the node has stopped.
+// feedWatchdog tells the service manager that drayman is alive for as long as the node's goroutine answers.
 func (s *server) feedWatchdog() {
-	if s.manager.watchdog == 0 {
+	if s.manager.Watchdog == 0 {
 		return
 	}
 	for s.node.Ping() == nil {
 		s.notify("WATCHDOG=1")
 		select {
-		case <-time.After(s.manager.watchdog / 3):
+		case <-time.After(s.manager.Watchdog / 3):
 		case <-s.node.Stopped():
 		}
 	}

@@ -54,10 +54,7 @@ func (r *resolver) speedsID(contents map[string]string) string {
 }
 
 // adapts reports whether the model's launch may change from one load to the next.
-func (r *resolver) adapts() bool { return plansMemory(r.model) && r.model.Expect == "" }
-
-// plansMemory reports whether drayman fits the model's launch to a budget.
-func plansMemory(m config.Model) bool { return m.Source != "" && !m.OwnWorker() }
+func (r *resolver) adapts() bool { return r.model.AutoPlaced() && r.model.Expect == "" }
 
 // declares reports whether the model's `memory` stands in for the estimate. It describes the usual launch,
 // and not one that has grown or shrunk since.
@@ -94,7 +91,7 @@ func (r *resolver) noteDevices(devices []placement.Device) {
 func (r *resolver) findsNoGPU() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return onLlama(r.model) && !slices.ContainsFunc(r.gpus, func(d placement.Device) bool { return !d.Software })
+	return r.model.UsesLlamaServer() && !slices.ContainsFunc(r.gpus, func(d placement.Device) bool { return !d.Software })
 }
 
 // poolBudgets returns the resolver's budget, and the usual one for cards that have been found since.
@@ -102,7 +99,7 @@ func (r *resolver) poolBudgets() size.Pools { return overlay(r.machine.usualBudg
 
 // currentTerms returns what the model's next launch is to be planned against.
 func (r *resolver) currentTerms(files []file) placement.Terms {
-	if !plansMemory(r.model) {
+	if !r.model.AutoPlaced() {
 		return placement.Terms{}
 	}
 	budget := r.poolBudgets()

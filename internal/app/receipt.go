@@ -8,10 +8,10 @@ import (
 
 	"drayman/internal/core/launch"
 	"drayman/internal/core/reason"
+	"drayman/internal/core/receipt"
 	"drayman/internal/engine/worker"
 	"drayman/internal/model/digest"
 	"drayman/internal/tools/inspect"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // profilesFile, beside the configuration, extends the engines' profiles.

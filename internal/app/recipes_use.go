@@ -6,20 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/serve/recipe"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/store"
 	"drayman/internal/sys/host"
-	"drayman/internal/tools/recipe"
 )
 
 // recipeUse is what the models of one setup took from recipes.
 type recipeUse struct {
-	from Keeping
+	from statedir.Storage
 	// copied keeps a server from waiting for PostgreSQL: it reads the copy that it keeps up to date.
 	copied bool
-	copyAt time.Time
 	trust  config.Trust // bounds the recipes that come from PostgreSQL
 
 	served map[string]string // ids, by model
@@ -28,7 +27,7 @@ type recipeUse struct {
 	unknown []*resolver
 
 	// These are read for the first model that has a recipe.
-	recipes *Recipes
+	recipes *recipe.Library
 	digests *digests
 	err     error
 }
@@ -38,12 +37,7 @@ func (u *recipeUse) stale(ctx context.Context, db *sql.DB) bool {
 	if u.recipes == nil {
 		return false
 	}
-	changed := u.copied && !recipeCopy(u.from.StateDir).written().Equal(u.copyAt)
-	if !u.copied {
-		stamp, err := recipe.Store{DB: db}.Stamp(ctx)
-		changed = err == nil && stamp != u.recipes.stamp
-	}
-	return changed || slices.ContainsFunc(u.unknown, func(r *resolver) bool {
+	return u.recipes.Stale(ctx, db) || slices.ContainsFunc(u.unknown, func(r *resolver) bool {
 		_, found := u.auto(r)
 		return found
 	})
@@ -54,23 +48,20 @@ func (u *recipeUse) auto(r *resolver) (recipe.Recipe, bool) {
 	return recipe.Auto(u.recipes.All(), r.weightsID(), hardwareID)
 }
 
-func (u *recipeUse) read(ctx context.Context) (rs Recipes, err error) {
+func (u *recipeUse) read(ctx context.Context) (rs recipe.Library, err error) {
 	if !u.copied {
-		rs, err = OpenRecipes(ctx, u.from)
+		rs, err = recipe.Open(ctx, u.from)
 		if u.from.Store.URL == "" || !store.Down(err) {
 			return rs, err
 		}
 	}
-	rs, u.copyAt = builtInRecipes(u.from), recipeCopy(u.from.StateDir).written()
-	stored, err := recipeCopy(u.from.StateDir).read()
-	rs.Catalog = recipe.NewCatalog(stored)
-	return rs, err
+	return recipe.OpenMirror(u.from)
 }
 
 // apply rewrites a new resolver's model as its recipe launches it.
 func (u *recipeUse) apply(ctx context.Context, r *resolver) {
 	if u.recipes == nil {
-		u.recipes, u.served = &Recipes{}, map[string]string{}
+		u.recipes, u.served = &recipe.Library{}, map[string]string{}
 		*u.recipes, u.err = u.read(ctx)
 		if u.err == nil && r.digests == nil {
 			u.digests, u.err = readDigests(ctx, r.stateDir)

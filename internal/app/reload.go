@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/api/certs"
 	"drayman/internal/config"
 	"drayman/internal/serve/datadir"
 	"drayman/internal/sys/sleep"
@@ -94,7 +95,7 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 				next.TLS.Cert, next.TLS.Key = current.TLS.Cert, current.TLS.Key
 			}
 		}
-		err = s.loadTLS(next.TLS)
+		err = s.tls.Load(next.TLS, s.log)
 	}
 	if err != nil {
 		s.configError.Store(new(err.Error()))
@@ -147,4 +148,14 @@ func (s *server) recheck(ctx context.Context) {
 			s.prepareList(ctx, cfg)
 		}
 	}
+}
+
+// watchTLS loads renewed TLS files until ctx ends.
+func (s *server) watchTLS(ctx context.Context) {
+	files := func() config.TLS { return s.config.Load().TLS }
+	certs.Watch(ctx, files, func() error {
+		s.applying.Lock()
+		defer s.applying.Unlock()
+		return s.tls.Load(files(), s.log)
+	}, s.log)
 }

@@ -168,7 +168,7 @@ func (r *resolver) prepare(ctx context.Context) (*node.Plan, error) {
 
 // checkpoints reports whether the launch has slots that are worth saving.
 func (r *resolver) checkpoints(l *launch.Launch) bool {
-	return onLlama(r.model) && l.Kind.Serves(launch.Chat) && !l.SavesPartly
+	return r.model.UsesLlamaServer() && l.Kind.Serves(launch.Chat) && !l.SavesPartly
 }
 
 func overlay[M ~map[string]V, V any](base, top M) M {

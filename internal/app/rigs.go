@@ -120,7 +120,7 @@ func guestModel(base config.Model, g rig.Guest) (config.Model, error) {
 	}
 	if m.Name == "" {
 		return m, errors.New("a guest needs a source, or a model to vary")
-	} else if !onLlama(m) {
+	} else if !m.UsesLlamaServer() {
 		return m, fmt.Errorf("model %q is not one that drayman starts llama.cpp for, so its launch cannot be varied; give it a `source:`", m.Name)
 	}
 	m.Aliases, m.Hot, m.Pinned, m.Replicas, m.UnloadAfter, m.Expect, m.Recipe = nil, false, false, 1, 0, "", ""

@@ -21,7 +21,7 @@ func (s *server) routes() (public, control api.Options) {
 	own := admin.Options{Node: s.node, Queue: d.queue, Config: s.config.Load, Server: s.describe, Receipt: s.receipt, Caches: s.checkpoints}
 	o := api.Options{
 		Config: s.config.Load, Admitter: s.node, Models: s.modelService(), Async: d.jobs.Accept, Log: s.log,
-		Ready: s.ready, Certified: s.certified, Failed: s.meters.Failed,
+		Ready: s.ready, Certified: s.tls.Covers, Failed: s.meters.Failed,
 		Describe: func(model string) api.ModelInfo {
 			m := s.node.Describe(model)
 			return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.Loaded}
@@ -50,12 +50,8 @@ type meters struct {
 }
 
 func (s *server) metricsState() metrics.State {
-	state := metrics.State{
+	return metrics.State{
 		Version: s.Version, Started: s.meters.started, Reloaded: *cmp.Or(s.meters.reloaded.Load(), &s.meters.started),
-		ConfigOK: s.configError.Load() == nil, Ready: s.ready() == nil, Fleet: s.fleetMetrics(),
+		ConfigOK: s.configError.Load() == nil, Ready: s.ready() == nil, Fleet: s.fleetMetrics(), Expires: s.tls.Expires(),
 	}
-	if pair := s.certificate.Load(); pair != nil {
-		state.Expires = pair.Leaf.NotAfter
-	}
-	return state
 }

@@ -1,16 +1,13 @@
 package app
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"database/sql"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"maps"
-	"net"
-	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -18,24 +15,28 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
 	"drayman/internal/admin"
 	"drayman/internal/api"
+	"drayman/internal/api/certs"
 	"drayman/internal/api/edge"
 	"drayman/internal/api/ollama"
 	"drayman/internal/config"
 	"drayman/internal/core/reason"
+	"drayman/internal/engine/builds"
 	"drayman/internal/engine/checkpoint"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/engine/worker"
 	"drayman/internal/model/library"
 	"drayman/internal/serve/activity"
 	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/logging"
 	"drayman/internal/serve/node"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/serve/timeline"
 	"drayman/internal/store"
+	"drayman/internal/sys/systemd"
 	"drayman/internal/text/progress"
 )
 
@@ -68,7 +69,7 @@ type server struct {
 	node        *node.Node
 	durable     durable
 	url         string
-	manager     manager
+	manager     systemd.Manager
 	stop        func()          // begins the drain, as SIGTERM does
 	stopping    <-chan struct{} // closed when the drain begins
 
@@ -78,7 +79,7 @@ type server struct {
 	member   member
 	ollama   *ollama.Service
 
-	lock       *flock.Flock // of the state folder
+	claim      *statedir.Claim
 	local      *store.Local
 	db, reader *sql.DB // local's
 	shared     *sql.DB // the fleet's; nil without `store`
@@ -92,12 +93,12 @@ type server struct {
 
 	config      atomic.Pointer[config.Config]
 	configError atomic.Pointer[string]
-	certificate atomic.Pointer[tls.Certificate] // nil without TLS
+	tls         certs.Server
 }
 
 // Serve runs the scheduler and the API until ctx ends, and returns when every worker has exited.
 func Serve(ctx context.Context, o ServeOptions) error {
-	s := &server{ServeOptions: o, manager: findManager()}
+	s := &server{ServeOptions: o, manager: systemd.Find()}
 	file, err := config.Load(o.ConfigPath)
 	if err != nil {
 		return err
@@ -110,7 +111,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 		return err
 	}
 	return s.open(ctx, cfg, func() error {
-		if err := s.loadTLS(cfg.TLS); err != nil {
+		if err := s.tls.Load(cfg.TLS, s.log); err != nil {
 			return err
 		}
 		if err := s.checkSources(ctx, file, cfg); err != nil {
@@ -138,13 +139,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.config.Store(cfg)
 	s.guests = map[string]*setup{}
 	var err error
-	s.lock, err = lockState(cfg.StateDir)
+	s.claim, err = statedir.Acquire(cfg.StateDir)
 	if err != nil {
 		return err
 	}
-	defer func() { s.lock.Close() }() // it may have been renewed
+	defer s.claim.Release()
 	var flushLog func()
-	s.log, flushLog = newLog(s.Stderr, logLevel{s}, cfg.Log.JSON)
+	s.log, flushLog = logging.New(s.Stderr, logLevel{s}, cfg.Log.JSON)
 	defer flushLog()
 	leave, err := datadir.Join(ctx, cfg)
 	if err != nil {
@@ -154,13 +155,13 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.usage = datadir.NewUsage(s.config.Load)
 	defer s.usage.Flush()
 	display := s.Stderr
-	if cfg.Log.JSON && s.LogLevel != silent {
-		display = logLines{s.log}
+	if cfg.Log.JSON && s.LogLevel != logging.Silent {
+		display = logging.Writer{Log: s.log}
 	}
 	reporter, stopReporting := progress.New(display)
 	defer stopReporting()
 	s.library = library.New(cfg.DataDir, reporter)
-	s.engines = install.NewKeeper(cfg.DataDir, reporter, func(engine string) bool { return expectsBuild(s.config.Load(), engine) })
+	s.engines = install.NewKeeper(cfg.DataDir, reporter, func(engine string) bool { return builds.Pinned(s.config.Load(), engine) })
 
 	s.local, err = store.OpenLocal(ctx, cfg.StateDir)
 	if err != nil {
@@ -193,7 +194,7 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	s.node = node.New(node.Options{
 		Start: node.Supervised(s.supervisor), Host: s.machine, DB: s.db, Arrivals: arrivals,
 		Attach: attach(s.checkpoints), Log: s.log, DrainLimit: func() time.Duration { return s.config.Load().DrainLimit },
-		Observers: activity.Observers{&s.meters, s.timeline, s.usage, requestLog{s.log, s.config.Load}},
+		Observers: activity.Observers{&s.meters, s.timeline, s.usage, logging.Requests{Log: s.log, Config: s.config.Load}},
 	})
 	s.ollama = ollama.New(s.node, s.library, s.Version)
 	return run()
@@ -250,8 +251,8 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	defer public.Close()
-	public, s.url = s.secure(public, url)
-	control, err := listenControl(cfg.StateDir)
+	public, s.url = s.tls.Listener(public, url)
+	control, err := statedir.ListenControl(cfg.StateDir)
 	if err != nil {
 		return fmt.Errorf("open the control socket: %w", err)
 	}
@@ -284,8 +285,8 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	s.applying.Unlock()
 	group.Go(func() error { s.usage.Run(ctx); return nil })
 	group.Go(func() error { s.recheck(ctx); return nil })
-	group.Go(func() error { s.watchState(ctx, control); return nil })
-	group.Go(func() error { s.renewTLS(ctx); return nil })
+	group.Go(func() error { s.claim.Watch(ctx, s.local, control, s.log); return nil })
+	group.Go(func() error { s.watchTLS(ctx); return nil })
 	group.Go(func() error { return s.durable.queue.Run(ctx) })
 	group.Go(func() error { return s.durable.batches.Run(ctx) })
 	group.Go(func() error { return s.durable.stored.Run(ctx) })
@@ -294,7 +295,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	front, trusted := s.routes()
 	group.Go(func() error { return s.serveHTTP(public, api.New(front)) })
 	group.Go(func() error { return s.serveHTTP(control, api.NewControl(trusted)) })
-	s.log.Info("listening on "+s.shownURL(), "models", strings.Join(cfg.Offered(), ","))
+	s.log.Info("listening on "+s.tls.DisplayURL(s.url), "models", strings.Join(cfg.Offered(), ","))
 	if len(cfg.Models) == 0 && cfg.Path == "" {
 		s.log.Info("there is no model yet; whatever `drayman pull hf:ORG/REPO` gets is served at once")
 	}
@@ -303,36 +304,6 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	}
 	group.Go(func() error { s.getEngines(ctx, cfg); return nil })
 	return group.Wait()
-}
-
-// serveHTTP answers until the node has stopped, so that callers are told of the shutdown rather than cut off.
-func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
-	server := api.NewServer(handler, s.log)
-	requests, end := context.WithCancelCause(context.Background())
-	defer end(nil)
-	server.BaseContext = func(net.Listener) context.Context { return requests }
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-s.node.Stopped():
-	}
-	// What it has passed on runs on other nodes. New callers would keep that from ending, so the port closes
-	// first, which also has a balancer try the next node.
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	shut := make(chan error, 1)
-	go func() { shut <- server.Shutdown(ctx) }()
-	s.settleFleet()
-	// The last replies may still be on their way. A request that outlasts those is on a server that
-	// drayman cannot stop, and is told why it ends.
-	defer time.AfterFunc(time.Second/2, func() { end(reason.New(reason.ShuttingDown, "drayman is shutting down")) }).Stop()
-	defer time.AfterFunc(time.Second, cancel).Stop()
-	if err := <-shut; !errors.Is(err, context.Canceled) {
-		return err
-	}
-	return server.Close()
 }
 
 // ready is why this server wants no new work, or nil.
@@ -352,7 +323,7 @@ func (s *server) ready() error {
 }
 
 func (s *server) describe() admin.Server {
-	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.shownURL(), Config: s.ConfigPath, Background: s.Background}
+	d := admin.Server{Version: s.Version, PID: os.Getpid(), URL: s.tls.DisplayURL(s.url), Config: s.ConfigPath, Background: s.Background}
 	select {
 	case <-s.stopping:
 		d.Stopping = true
@@ -366,3 +337,8 @@ func (s *server) describe() admin.Server {
 	}
 	return d
 }
+
+// logLevel is the level of the current configuration, unless the command line has set one.
+type logLevel struct{ *server }
+
+func (l logLevel) Level() slog.Level { return cmp.Or(l.LogLevel, l.config.Load().Log.Level) }

@@ -1,8 +1,6 @@
 package app
 
 import (
-	"bytes"
-	"io"
 	"log/slog"
 	"net"
 	"strings"
@@ -32,18 +30,5 @@ func TestATakenPortNamesTheSetting(t *testing.T) {
 	defer first.Close()
 	if _, _, err := listenPublic(first.Addr().String()); err == nil || !strings.Contains(err.Error(), "--listen") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestAnUnreadLogDropsLinesAndSaysSo(t *testing.T) {
-	r, w := io.Pipe()
-	q := &logQueue{lines: make(chan []byte, 4), flushed: make(chan struct{})}
-	for range 10 {
-		must(q.Write([]byte("line\n")))(t)
-	}
-	close(q.lines)
-	go func() { q.drain(w, slog.New(slog.NewTextHandler(w, nil))); w.Close() }()
-	if got := must(io.ReadAll(r))(t); bytes.Count(got, []byte("line\n")) != 4 || !bytes.Contains(got, []byte(`was not being read" lines=6`)) {
-		t.Errorf("got %s", got)
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"drayman/internal/model/library"
 	"drayman/internal/serve/node"
 	"drayman/internal/serve/sched"
+	"drayman/internal/serve/statedir"
 )
 
 // setup is one version of the configuration, resolved as far as can be done without the network.
@@ -38,12 +39,12 @@ type setup struct {
 }
 
 func newSetup(ctx context.Context, cfg *config.Config, machine *machine, lib *library.Library, digests *digests) setup {
-	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: keeping(cfg)}, nil, time.Time{})
+	return setupWith(ctx, cfg, machine, lib, digests, recipeUse{from: statedir.StorageOf(cfg)}, nil, time.Time{})
 }
 
 // newSetup never waits for PostgreSQL. A model that is unchanged keeps the needs that it has in earlier.
 func (s *server) newSetup(ctx context.Context, cfg *config.Config, earlier map[string]*resolver) setup {
-	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: keeping(cfg), copied: s.shared != nil}, earlier, time.Now().Add(pulledPatience))
+	made := setupWith(ctx, cfg, s.machine, s.library, s.digests, recipeUse{from: statedir.StorageOf(cfg), copied: s.shared != nil}, earlier, time.Now().Add(pulledPatience))
 	for name, r := range made.resolvers {
 		if r != earlier[name] { // one that was taken over may be in use
 			r.engines = s.engines
@@ -121,9 +122,6 @@ func setupWith(ctx context.Context, cfg *config.Config, machine *machine, lib *l
 	}
 	return s
 }
-
-// onLlama reports whether drayman starts llama-server for the model.
-func onLlama(m config.Model) bool { return plansMemory(m) && !m.ReadsFolder() }
 
 // remote reports whether a model's URL is on another machine.
 func remote(address string) bool {

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/serve/estimate"
 	"drayman/internal/serve/node"
 	"drayman/internal/serve/sched"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/size"
 	"drayman/internal/text/suggest"
 	"drayman/internal/tools/sim"
@@ -96,7 +97,7 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 	}
 	cfg := *s.cfg
 	cfg.StateDir, cfg.Memory = s.StateDir, machine.budget(s.cfg)
-	db, err := openIfThere(ctx, s.StateDir)
+	db, err := statedir.OpenExistingDB(ctx, s.StateDir)
 	if err != nil && !errors.Is(err, fs.ErrPermission) { // a service's folder may be closed to this user
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,59 +11,18 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/core/reason"
 	"drayman/internal/engine/worker"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/store"
-	"drayman/internal/sys/sleep"
-	"drayman/internal/tools/salvage"
 )
-
-// stateLook is how often a server looks at its state folder.
-const stateLook = time.Second
-
-// watchState logs each change in the state folder's health, and puts back the lock and the control socket if
-// they are deleted. It never makes the folder itself again: that may be on its way back, or on a disk that is.
-func (s *server) watchState(ctx context.Context, control *controlListener) {
-	dir := s.config.Load().StateDir
-	var last error
-	for {
-		health := s.local.Health()
-		switch {
-		case errors.Is(health, last):
-			// Waiting for a second look keeps out of the way of a deletion that is still under way.
-			s.renewLock(dir)
-			if err := control.renew(); err != nil {
-				s.log.Debug("the control socket cannot be opened again", "error", err)
-			}
-		case health != nil:
-			s.log.Error(health.Error(), "state_dir", dir)
-		default:
-			s.log.Info("the state folder is in order again, and jobs go on", "state_dir", dir)
-		}
-		last = health
-		if !sleep.For(ctx, stateLook) {
-			return
-		}
-	}
-}
-
-// renewLock claims the state folder again if its lock file was deleted, lest a second server run the same jobs.
-func (s *server) renewLock(dir string) {
-	held, err := s.lock.Stat()
-	if err != nil || isFile(s.lock.Path(), held) || s.local.Fault() != nil {
-		return
-	}
-	if lock, err := lockState(dir); err == nil {
-		s.lock.Close()
-		s.lock = lock
-	}
-}
 
 // checkState finds what keeps a state folder from holding jobs. It changes nothing in the database.
 func (r *Report) checkState(ctx context.Context, cfg *config.Config) {
 	var err error
-	if hasDatabase(cfg.StateDir) {
+	if statedir.HasDB(cfg.StateDir) {
 		err = store.Verify(ctx, cfg.StateDir)
 	}
 	var problem string
@@ -77,7 +35,7 @@ func (r *Report) checkState(ctx context.Context, cfg *config.Config) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("the database in %s could not be checked: %v", cfg.StateDir, err))
 	default:
 		problem = serversFault(ctx, cfg.StateDir)
-		if problem == "" && !hasDatabase(cfg.StateDir) {
+		if problem == "" && !statedir.HasDB(cfg.StateDir) {
 			problem = listenersFault(ctx, cfg)
 		}
 	}
@@ -88,13 +46,13 @@ func (r *Report) checkState(ctx context.Context, cfg *config.Config) {
 
 // serversFault asks a state folder's server, if one runs, why it has no database. Only it knows of one that was deleted.
 func serversFault(ctx context.Context, stateDir string) string {
-	socket, err := worker.FindSocket(stateDir, controlSocket)
+	socket, err := worker.FindSocket(stateDir, statedir.ControlSocket)
 	if socket == "" || err != nil {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	server, err := ConnectLocal(stateDir)
+	server, err := admin.ConnectLocal(stateDir)
 	if err != nil {
 		return ""
 	}
@@ -154,19 +112,4 @@ func onLoopback(listen string) string {
 		return listen
 	}
 	return ""
-}
-
-// Salvage replaces a state folder's damaged database with one that has all that can still be read of it.
-func Salvage(ctx context.Context, stateDir string) (salvage.Report, error) {
-	if !hasDatabase(stateDir) {
-		return salvage.Report{}, fmt.Errorf("%s has no %s, so there is nothing to salvage; name the state folder with --state-dir", stateDir, store.FileName)
-	}
-	lock, err := lockState(stateDir)
-	if errors.Is(err, errLocked) {
-		return salvage.Report{}, fmt.Errorf("a drayman is serving from %s, or measuring there; stop it, salvage, and start it again", stateDir)
-	} else if err != nil {
-		return salvage.Report{}, err
-	}
-	defer lock.Close()
-	return salvage.Run(ctx, stateDir)
 }

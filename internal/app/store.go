@@ -2,40 +2,17 @@ package app
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"os"
 	"strings"
 	"sync"
 
 	"drayman/internal/config"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/store"
 	"drayman/internal/sys/sleep"
+	"drayman/internal/tools/move"
 )
-
-// Keeping says where durable work is kept: in PostgreSQL if Store names one, and else in the state folder.
-type Keeping struct {
-	StateDir string
-	Store    config.Store
-}
-
-func keeping(cfg *config.Config) Keeping { return Keeping{cfg.StateDir, cfg.Store} }
-
-// Open is for a tool. It fails at once if the database is down, and not when the work is done.
-func (k Keeping) Open(ctx context.Context) (*sql.DB, error) {
-	if k.Store.URL == "" {
-		return OpenStore(ctx, k.StateDir)
-	}
-	db, err := store.Connect(k.Store.URL, k.Store.Password())
-	if err != nil {
-		return nil, err
-	}
-	if err := db.PingContext(ctx); err != nil {
-		db.Close()
-		return nil, err
-	}
-	return db, nil
-}
 
 // openStores opens what durable work is kept in, and returns how to close it.
 func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll func(), err error) {
@@ -49,7 +26,7 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	ctx, stop := context.WithCancel(ctx)
 	var following sync.WaitGroup
 	closeAll = func() { stop(); following.Wait(); s.shared.Close() }
-	renew := recipeCopy(cfg.StateDir).renewer(s.shared)
+	renew := recipe.Mirror(cfg.StateDir).Updater(s.shared)
 	switch err := renew(ctx); {
 	case store.Refused(err):
 		closeAll()
@@ -59,16 +36,16 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	default:
 		s.log.Info("durable work is kept in " + store.Name(s.shared))
 	}
-	following.Go(func() { s.tellUnmoved(ctx, cfg.StateDir) })
+	following.Go(func() { s.warnOfUnmovedWork(ctx, cfg.StateDir) })
 	following.Go(func() { s.followRecipes(ctx, renew) })
 	return closeAll, nil
 }
 
 // followRecipes keeps the copy of the recipes up to date. That the database is down is for others to say.
 func (s *server) followRecipes(ctx context.Context, renew func(context.Context) error) {
-	for said := ""; sleep.For(ctx, recheckEvery); {
-		if err := renew(ctx); err != nil && ctx.Err() == nil && (!store.Down(err) || store.Refused(err)) && err.Error() != said {
-			said = err.Error()
+	for logged := ""; sleep.For(ctx, recheckEvery); {
+		if err := renew(ctx); err != nil && ctx.Err() == nil && (!store.Down(err) || store.Refused(err)) && err.Error() != logged {
+			logged = err.Error()
 			s.log.Warn("the recipes that were last read stay in force", "error", err)
 		}
 	}
@@ -105,5 +82,23 @@ func (r *Report) checkStore(ctx context.Context, cfg *config.Config) {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%v; until it answers, only live requests are served", err))
 	} else if err != nil {
 		r.Problems = append(r.Problems, cfg.ProblemAt(err.Error(), "store"))
+	}
+}
+
+// warnOfUnmovedWork warns of work that the node had before `store` was set, as soon as the database can say.
+func (s *server) warnOfUnmovedWork(ctx context.Context, stateDir string) {
+	if s.local.Fault() != nil {
+		return
+	}
+	found, err := move.Unmoved(ctx, stateDir, s.reader, s.shared)
+	for store.Down(err) && sleep.For(ctx, recheckEvery) {
+		if err = s.shared.PingContext(ctx); err == nil {
+			found, err = move.Unmoved(ctx, stateDir, s.reader, s.shared)
+		}
+	}
+	if found != "" {
+		s.log.Warn("the state folder holds work that is neither run nor shown while `store` is set; stop this node and run `drayman store move`", "found", found)
+	} else if err != nil && ctx.Err() == nil {
+		s.log.Warn("cannot tell whether the state folder holds work for `drayman store move`", "error", err)
 	}
 }

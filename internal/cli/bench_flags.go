@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"drayman/internal/serve/recipe"
 	"drayman/internal/tools/bench/sweep"
-	"drayman/internal/tools/recipe"
 )
 
 // benchFlags leave an option unset unless it was typed, since most defaults depend on the server.

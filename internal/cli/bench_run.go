@@ -14,11 +14,11 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/store"
 	"drayman/internal/tools/bench/show"
 	"drayman/internal/tools/bench/sweep"
-	"drayman/internal/tools/inspect/receipt"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

@@ -2,13 +2,18 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"math"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
-	"drayman/internal/app"
 	"drayman/internal/engine/checkpoint"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/size"
 )
@@ -51,5 +56,29 @@ func (e *env) clearCaches(ctx context.Context) (checkpoint.Cleared, error) {
 	if err != nil {
 		return checkpoint.Cleared{}, err
 	}
-	return app.ClearCaches(ctx, stateDir)
+	return clearLocalCaches(ctx, stateDir)
+}
+
+// clearLocalCaches removes a state folder's prompt caches, through its server if one is running.
+func clearLocalCaches(ctx context.Context, stateDir string) (checkpoint.Cleared, error) {
+	if _, err := os.Stat(stateDir); errors.Is(err, fs.ErrNotExist) {
+		return checkpoint.Cleared{}, nil
+	}
+	lock, err := statedir.Lock(stateDir)
+	if errors.Is(err, statedir.ErrLocked) {
+		if server, failed := admin.ConnectLocal(stateDir); failed == nil && statedir.Reachable(stateDir) {
+			return server.ClearCaches(ctx)
+		}
+		err = fmt.Errorf("a server is starting or stopping in %s, or a tool is measuring there; try again when it has finished", stateDir)
+	}
+	if err != nil {
+		return checkpoint.Cleared{}, err
+	}
+	defer lock.Close()
+	store, err := checkpoint.Open(stateDir, math.MaxInt64)
+	if err != nil {
+		return checkpoint.Cleared{}, err
+	}
+	cleared := store.Clear()
+	return cleared, store.Close()
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
 	"drayman/internal/core/launch"
+	"drayman/internal/engine/builds"
 	"drayman/internal/engine/catalog"
 	"drayman/internal/engine/llamacpp/install"
 	"drayman/internal/text/progress"
@@ -79,7 +79,7 @@ func (e *env) engineInstall() *cobra.Command {
 				args = []string{launch.LlamaCpp}
 			}
 			stop := e.reportInstall(&o)
-			engines, err := app.Install(cmd.Context(), args, o, !pathOnly)
+			engines, err := builds.Install(cmd.Context(), args, o, !pathOnly)
 			stop()
 			if len(engines) == 0 {
 				return err
@@ -131,7 +131,7 @@ func (e *env) engineUpgrade() *cobra.Command {
 				return err
 			}
 			stop := e.reportInstall(&o)
-			engines, err := app.Upgrade(cmd.Context(), args, o, back)
+			engines, err := builds.Upgrade(cmd.Context(), args, o, back)
 			stop()
 			if len(engines) == 0 {
 				return err
@@ -153,12 +153,12 @@ func (e *env) engineList() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return e.showEngines(app.ListEngines(cmd.Context(), dataDir))
+			return e.showEngines(builds.List(cmd.Context(), dataDir))
 		},
 	})
 }
 
-func (e *env) showEngines(engines []app.Engine) error {
+func (e *env) showEngines(engines []builds.Engine) error {
 	return e.show(engines, func() {
 		if len(engines) == 0 {
 			fmt.Fprintln(e.stdout, "No engine is installed. `drayman serve` gets llama.cpp when a model needs it, and `drayman engine install` gets it now.")

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/serve/recipe"
 	"drayman/internal/tools/bench"
-	"drayman/internal/tools/recipe"
 )
 
 // The setters and parsers that the flags of several commands share.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/phrase"
 	"drayman/internal/tools/importer"
-	"drayman/internal/tools/recipe"
 )
 
 func (e *env) importCommand() *cobra.Command {

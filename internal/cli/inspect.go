@@ -11,11 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/admin"
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/core/receipt"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/size"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // mostChanges bounds the list for people: another version of a Python engine differs in thousands of files.
@@ -110,7 +111,7 @@ func (e *env) checkInspect(cmd *cobra.Command, args []string, f *inspectFlags) e
 	}
 	e.json = f.format != "text"
 	if e.server != "" {
-		_, err := app.ConnectURL(e.server)
+		_, err := admin.ConnectURL(e.server)
 		return err
 	}
 	return nil

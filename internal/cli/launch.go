@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
+	"drayman/internal/api/certs"
 	"drayman/internal/cli/agent"
 	"drayman/internal/config"
 	"drayman/internal/text/phrase"
@@ -80,7 +80,7 @@ func (e *env) launchAgent(ctx context.Context, a agent.Agent, f launchFlags, arg
 		return err
 	}
 	command, err := a.Prepare(agent.Options{
-		URL: model.Public.URL, Key: model.Public.Token, Authority: os.Getenv(app.CAVar), Model: model.Name, Context: model.Context,
+		URL: model.Public.URL, Key: model.Public.Token, Authority: os.Getenv(certs.CAVar), Model: model.Name, Context: model.Context,
 		Dir: filepath.Join(stateDir, "agents", a.Name), Args: args, Environ: os.Environ(), Keep: f.keepEnv,
 	})
 	if err != nil {

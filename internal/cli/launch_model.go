@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
-	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/reason"
@@ -69,7 +69,7 @@ func (e *env) onlyChatModel(ctx context.Context) (string, error) {
 // checkAsAgent asks for the model with the address, key and name that the agent will use.
 // Agents retry a refusal for minutes, or take it for a cloud login that has expired.
 func checkAsAgent(ctx context.Context, model served) error {
-	server, err := app.ConnectURL(model.Public.URL)
+	server, err := admin.ConnectURL(model.Public.URL)
 	if err != nil {
 		return err
 	}

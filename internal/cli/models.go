@@ -8,6 +8,7 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/core/models"
 	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/progress"
 )
 
@@ -20,7 +21,7 @@ func (e *env) models(context.Context) (models.Manager, error) {
 	if err != nil {
 		return nil, err
 	}
-	if app.Serving(stateDir) {
+	if statedir.Serving(stateDir) {
 		return e.connect()
 	}
 	cfg, err := e.config()

@@ -9,6 +9,7 @@ import (
 	"drayman/internal/admin"
 	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/serve/statedir"
 )
 
 // What -f, --state-dir and --server lead to.
@@ -36,25 +37,25 @@ func (e *env) config() (*config.Config, error) {
 	return cfg, nil
 }
 
-// keeping says where durable work is, even if the rest of the configuration is wrong.
-func (e *env) keeping() (k app.Keeping, err error) {
+// storage says where durable work is, even if the rest of the configuration is wrong.
+func (e *env) storage() (where statedir.Storage, err error) {
 	path, err := config.Find(e.file)
 	if err == nil {
-		k.StateDir, err = e.stateFolder()
+		where.StateDir, err = e.stateFolder()
 	}
 	if err == nil {
-		k.Store, err = config.LoadStore(path)
+		where.Store, err = config.LoadStore(path)
 	}
-	return k, err
+	return where, err
 }
 
 // openStore opens the database of results, recipes and campaigns.
 func (e *env) openStore(ctx context.Context) (*sql.DB, error) {
-	k, err := e.keeping()
+	where, err := e.storage()
 	if err != nil {
 		return nil, err
 	}
-	return k.Open(ctx)
+	return where.Open(ctx)
 }
 
 // lend returns a lender on the server of --server or of the state folder. The caller closes it.
@@ -73,7 +74,7 @@ func (e *env) lend() (l *app.Lender, err error) {
 
 func (e *env) connect() (admin.Client, error) {
 	if e.server != "" {
-		server, err := app.ConnectURL(e.server)
+		server, err := admin.ConnectURL(e.server)
 		if err != nil {
 			return server, wrongUse{err}
 		}
@@ -83,7 +84,7 @@ func (e *env) connect() (admin.Client, error) {
 	if err != nil {
 		return admin.Client{}, err
 	}
-	return app.ConnectLocal(stateDir)
+	return admin.ConnectLocal(stateDir)
 }
 
 // stateFolder is that of --state-dir, or else that of the file.

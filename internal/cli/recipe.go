@@ -9,9 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/phrase"
-	"drayman/internal/tools/recipe"
 )
 
 func (e *env) recipe() *cobra.Command {
@@ -26,12 +25,12 @@ func (e *env) recipe() *cobra.Command {
 	return cmd
 }
 
-func (e *env) recipes(ctx context.Context) (app.Recipes, error) {
-	k, err := e.keeping()
+func (e *env) recipes(ctx context.Context) (recipe.Library, error) {
+	where, err := e.storage()
 	if err != nil {
-		return app.Recipes{}, err
+		return recipe.Library{}, err
 	}
-	return app.OpenRecipes(ctx, k)
+	return recipe.Open(ctx, where)
 }
 
 func queryFlags(cmd *cobra.Command, q *recipe.Query) {
@@ -88,7 +87,7 @@ func (e *env) recipeList() *cobra.Command {
 	return e.withJSON(cmd)
 }
 
-func (e *env) briefs(rs app.Recipes, all []recipe.Recipe) []recipe.View {
+func (e *env) briefs(rs recipe.Library, all []recipe.Recipe) []recipe.View {
 	views := []recipe.View{}
 	for _, r := range all {
 		v, err := rs.Brief(rs.Files, r)
@@ -119,7 +118,7 @@ func (e *env) recipeFind() *cobra.Command {
 		Use: "find --model M --gpu G --isl N --osl N --concurrency N", SuggestFor: []string{"search"}, Args: modelArg(&q, true),
 		Short: "Find the best recipe for a workload, and print its command",
 		Long: "Find the best recipe for a workload, and say how it differs from what was asked. One for shorter requests, or for more\n" +
-			"cards than were named or another kind of device, is never returned: the nearest are listed instead, with exit status 1. A k is 1024.",
+			"cards than were named or another kind of device, is never returned: the nearest are listed instead, with exit status 1. A where is 1024.",
 		Example: "  drayman recipe find --model gpt-oss-120b --gpu h200 --isl 8k --osl 1k --concurrency 32\n" +
 			"  drayman recipe find --model deepseek-r1-0528 --gpu 8xB200 --profile throughput",
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -222,7 +221,7 @@ func (e *env) recipeRemove() *cobra.Command {
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			// A configuration with errors must not stand in the way: a damaged recipe may have to go.
 			if cfg, err := e.config(); err == nil {
-				if err := app.CheckUnused(cfg, ids); err != nil {
+				if err := recipe.CheckUnused(cfg, ids); err != nil {
 					return err
 				}
 			}

@@ -5,9 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/app"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/phrase"
-	"drayman/internal/tools/recipe"
 )
 
 func (e *env) recipeTable(views []recipe.View) {
@@ -101,7 +100,7 @@ func (e *env) recipeCommand(v recipe.View) {
 	e.warn(v.Warnings)
 }
 
-func (e *env) showImported(done app.Imported) {
+func (e *env) showImported(done recipe.ImportResult) {
 	const most = 10
 	fmt.Fprintf(e.stdout, "Read %d: %d new, %d updated, %d unchanged", done.Read, len(done.Added), len(done.Updated), done.Unchanged)
 	if done.WithConfig+len(done.WithoutConfig) > 0 {

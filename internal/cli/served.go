@@ -13,11 +13,12 @@ import (
 	"drayman/internal/admin"
 	"drayman/internal/admin/daemon"
 	"drayman/internal/api"
-	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/reason"
+	"drayman/internal/engine/builds"
 	"drayman/internal/engine/llamacpp/install"
+	"drayman/internal/serve/statedir"
 )
 
 // How `run` and `launch` get a server, and a model on it.
@@ -60,7 +61,7 @@ func (e *env) findOrStart(ctx context.Context) (admin.Client, error) {
 	if err != nil {
 		return admin.Client{}, err
 	}
-	folder := app.StateFolder(stateDir, e.stderr)
+	folder := daemon.Folder{Dir: stateDir, Notes: e.stderr}
 	server, err := folder.FindOrStart(ctx, serve)
 	if err != nil {
 		return admin.Client{}, err
@@ -164,12 +165,12 @@ func (e *env) provide(ctx context.Context, cfg *config.Config, name string) (adm
 	if err != nil {
 		return admin.Client{}, "", err
 	}
-	alone := e.server == "" && !app.Serving(stateDir)
+	alone := e.server == "" && !statedir.Serving(stateDir)
 	var o install.Options
 	stopReporting := e.reportInstall(&o)
 	model, err := e.ensureModel(ctx, name, o.Progress)
 	if err == nil && alone {
-		err = app.InstallEngineFor(ctx, cfg, model, o)
+		err = builds.InstallFor(ctx, cfg, model, o)
 	}
 	stopReporting()
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/admin"
-	"drayman/internal/app"
+	"drayman/internal/admin/daemon"
 )
 
 func (e *env) stop() *cobra.Command {
@@ -28,7 +28,7 @@ func (e *env) stop() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			stopped, err := app.StateFolder(stateDir, e.stderr).Stop(cmd.Context())
+			stopped, err := daemon.Folder{Dir: stateDir, Notes: e.stderr}.Stop(cmd.Context())
 			if err != nil {
 				return err
 			}

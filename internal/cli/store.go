@@ -6,7 +6,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/progress"
 	"drayman/internal/text/size"
@@ -33,12 +32,12 @@ func (e *env) storeMove() *cobra.Command {
 			"Stop this node first; the rest of the fleet may go on. The folder is left as it is, and a second run brings nothing twice.",
 		Example: "  drayman store move --dry-run\n  drayman store move -f /etc/drayman/drayman.yaml",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			k, err := e.keeping()
+			where, err := e.storage()
 			if err != nil {
 				return err
 			}
 			reporter, stop := progress.New(e.stderr)
-			report, err := k.Move(cmd.Context(), dryRun, reporter)
+			report, err := move.RunOffline(cmd.Context(), where, dryRun, reporter)
 			stop()
 			if err != nil {
 				return err
@@ -87,7 +86,7 @@ func (e *env) storeSalvage() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			report, err := app.Salvage(cmd.Context(), dir)
+			report, err := salvage.RunOffline(cmd.Context(), dir)
 			if err != nil {
 				return err
 			}

@@ -9,10 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/progress"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/report"
 	"drayman/internal/tools/tune"
 )
@@ -65,7 +64,7 @@ func (e *env) runTune(ctx context.Context, o tune.Options, html string) (*tune.R
 	defer lender.Close()
 	reporter, stop := progress.New(e.stderr)
 	defer stop()
-	return app.Tune(ctx, cfg, tune.Tuner{Lender: lender, Recipes: recipe.Store{DB: db}, Progress: reporter}, o, html)
+	return tune.Tuner{Lender: lender, Recipes: recipe.Store{DB: db}, Progress: reporter}.TuneAndReport(ctx, cfg, o, html)
 }
 
 func tuneStatus(r *tune.Result) error {

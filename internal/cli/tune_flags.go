@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/textfile"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/report"
 	"drayman/internal/tools/tune"
 )

@@ -34,6 +34,12 @@ const (
 // ReadsFolder reports whether the model's engine reads a transformers folder as it is.
 func (m Model) ReadsFolder() bool { return slices.Contains(folderEngines, m.Engine) }
 
+// AutoPlaced reports whether drayman fits the model's launch to a memory budget.
+func (m Model) AutoPlaced() bool { return m.Source != "" && !m.OwnWorker() }
+
+// UsesLlamaServer reports whether drayman starts llama-server for the model.
+func (m Model) UsesLlamaServer() bool { return m.AutoPlaced() && !m.ReadsFolder() }
+
 func newModel(name, dir string) Model {
 	return Model{
 		Name: name, Class: Interactive, Dir: dir, Ready: "/health", Slots: 1, Replicas: 1,

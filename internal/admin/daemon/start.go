@@ -18,6 +18,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"drayman/internal/admin"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/sys/sleep"
 )
 
@@ -33,10 +34,6 @@ const (
 // Folder is a state folder, which one server at a time uses.
 type Folder struct {
 	Dir string
-	// Connect returns a client for the folder's control socket. The socket's path may change when a server starts.
-	Connect func() (admin.Client, error)
-	// Locked reports whether a server or a measuring tool holds the folder.
-	Locked func() (bool, error)
 	// Notes gets a line when a wait becomes long.
 	Notes io.Writer
 }
@@ -54,7 +51,7 @@ func (f Folder) LogPath() string { return filepath.Join(f.Dir, "server.log") }
 
 // find returns the folder's server, if one answers and is not stopping.
 func (f Folder) find(ctx context.Context) (Server, bool) {
-	client, err := f.Connect()
+	client, err := admin.ConnectLocal(f.Dir)
 	if err != nil {
 		return Server{}, false
 	}
@@ -69,7 +66,7 @@ func (f Folder) FindOrStart(ctx context.Context, serve *exec.Cmd) (Server, error
 		return server, nil
 	}
 	// This also creates the folder, or says why that is not possible.
-	if _, err := f.Locked(); err != nil {
+	if _, err := statedir.Locked(f.Dir); err != nil {
 		return Server{}, err
 	}
 	turn := flock.New(filepath.Join(f.Dir, "start.lock"))
@@ -103,7 +100,7 @@ func (f Folder) busy(turn *flock.Flock) (bool, error) {
 	if !mine {
 		return true, nil
 	}
-	return f.Locked()
+	return statedir.Locked(f.Dir)
 }
 
 // lateNote returns a function that writes the text once, at its first call after quietWait.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"drayman/internal/admin"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/sys/sleep"
 	"drayman/internal/text/phrase"
 )
@@ -12,7 +13,7 @@ import (
 // Stop asks the folder's server to stop, and returns it once it has let go of the folder. It returns nil if none
 // was running. The request goes through the control socket, so no process is ever signalled by its number.
 func (f Folder) Stop(ctx context.Context) (*admin.Server, error) {
-	client, err := f.Connect()
+	client, err := admin.ConnectLocal(f.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +29,7 @@ func (f Folder) Stop(ctx context.Context) (*admin.Server, error) {
 		if _, replaced := f.find(ctx); replaced {
 			return &server, nil
 		}
-		locked, err := f.Locked()
+		locked, err := statedir.Locked(f.Dir)
 		if err != nil || !locked {
 			return &server, err
 		}

@@ -9,11 +9,11 @@ import (
 
 	"drayman/internal/config"
 	"drayman/internal/core/reason"
+	"drayman/internal/core/receipt"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/suggest"
 	"drayman/internal/tools/campaign"
 	matrix "drayman/internal/tools/campaign/report"
-	"drayman/internal/tools/inspect/receipt"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/report"
 )
 

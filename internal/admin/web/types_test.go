@@ -11,8 +11,8 @@ import (
 	"drayman/internal/admin"
 	"drayman/internal/api/jobs"
 	"drayman/internal/core/models"
+	"drayman/internal/core/receipt"
 	"drayman/internal/serve/timeline"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // The script's types are written by hand. Each field must be one that the server sends, and optional if it may be left out.

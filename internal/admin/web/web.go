@@ -11,8 +11,8 @@ import (
 	"slices"
 
 	"drayman/internal/api"
+	"drayman/internal/core/receipt"
 	"drayman/internal/serve/timeline"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/gguf/gguftest"
 	"drayman/internal/test/testkit"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 func TestALauncherIsSeenThrough(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/gguf"
 	"drayman/internal/model/gguf/gguftest"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // receipt saves what `drayman inspect --json` prints, and reads it back.

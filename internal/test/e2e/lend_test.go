@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"drayman/internal/admin"
 	"drayman/internal/app"
 	"drayman/internal/core/reason"
 	"drayman/internal/model/gguf/gguftest"
@@ -24,7 +25,7 @@ import (
 // borrow opens a rig over the control socket.
 func (s *server) borrow(spec rig.Spec) rig.Rig {
 	s.Helper()
-	control, err := app.ConnectLocal(s.path("state"))
+	control, err := admin.ConnectLocal(s.path("state"))
 	s.must(err)
 	r, err := lend.Client(control).Open(s.Context(), spec)
 	s.must(err)
@@ -155,7 +156,7 @@ func TestGuests(t *testing.T) {
 	bad := s.borrow(rig.Spec{Model: "a", Guest: &rig.Guest{Args: []string{"--no-such-flag"}}})
 	s.failedWith(bad.Hold(t.Context(), time.Second, measure("")), reason.LoadFailed, "--no-such-flag")
 
-	public, err := app.ConnectURL(s.url)
+	public, err := admin.ConnectURL(s.url)
 	s.must(err)
 	_, err = lend.Client(public).Open(t.Context(), rig.Spec{Model: "a", Guest: &rig.Guest{Args: []string{"--verbose"}}})
 	s.failedWith(err, reason.Forbidden, "own machine")

@@ -9,7 +9,8 @@ import (
 
 	"drayman/internal/app"
 	"drayman/internal/model/gguf/gguftest"
-	"drayman/internal/tools/recipe"
+	"drayman/internal/serve/recipe"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/tools/rig"
 )
 
@@ -74,7 +75,7 @@ func TestAutoServesTheLaunchThatWasMeasured(t *testing.T) {
 	guest := &rig.Guest{Slots: 2, Context: 256, Args: []string{"--ubatch-size", "64"}}
 	usual, measured := about(nil), about(guest)
 
-	db, err := app.OpenStore(t.Context(), s.path("state"))
+	db, err := statedir.OpenDB(t.Context(), s.path("state"))
 	s.must(err)
 	defer db.Close()
 	_, err = recipe.Store{DB: db}.Save(t.Context(), recipe.Recipe{

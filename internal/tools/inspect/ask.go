@@ -20,8 +20,8 @@ import (
 
 	"drayman/internal/core/client"
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/text/size"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 const (

@@ -16,9 +16,9 @@ import (
 	"syscall"
 	"testing"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
 	"drayman/internal/sys/host"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // childVar makes the test binary a stand-in for a Python engine. Its value is the folder that it works in.

@@ -14,10 +14,10 @@ import (
 	"strings"
 
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/sys/cgroup"
 	"drayman/internal/text/pyjson"
 	"drayman/internal/tools/inspect/docker"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // Container inspects a container: its record through the engine's API, and the rest through its processes.

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"testing"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/tools/inspect/docker"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 type object = map[string]any

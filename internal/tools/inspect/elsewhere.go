@@ -16,9 +16,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/sys/cgroup"
 	"drayman/internal/tools/inspect/docker"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // This file is about models whose engine is no child of drayman: it is in a container, or at a URL.

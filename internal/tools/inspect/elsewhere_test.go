@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"drayman/internal/core/launch"
-	"drayman/internal/tools/inspect/receipt"
+	"drayman/internal/core/receipt"
 )
 
 func TestAURLOfThisMachine(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // maxFiles is several times the files of the largest engine. It stops a pattern that takes in a whole disk.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"drayman/internal/tools/inspect/receipt"
+	"drayman/internal/core/receipt"
 )
 
 // arguments is the name of the words that come before any flag.

@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
 	"drayman/internal/sys/host"
 	"drayman/internal/text/pyjson"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // Inspector captures receipts. It is safe for concurrent use.

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/text/progress"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 var vllm = []string{

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/tools/inspect/receipt"
+	"drayman/internal/core/receipt"
 )
 
 var libraryVersion = regexp.MustCompile(`\.so(\.\d+)+$`)

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/sys/cgroup"
 	"drayman/internal/sys/host"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 func amount(a cgroup.Amount) receipt.Fact[int64] {

@@ -9,10 +9,10 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/digest"
 	"drayman/internal/model/gguf"
 	"drayman/internal/text/size"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 const (

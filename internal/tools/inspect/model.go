@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/model/gguf"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // findModel lists the files that the flags, the launch and the profile name.

@@ -14,9 +14,9 @@ import (
 	"slices"
 	"strings"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/text/size"
 	"drayman/internal/text/textfile"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // Parity compares a receipt's files with a source tree, or with a manifest: the output of sha256sum, the RECORD

@@ -11,9 +11,9 @@ import (
 	"sync"
 
 	"drayman/internal/config"
+	"drayman/internal/core/receipt"
 	"drayman/internal/text/size"
 	"drayman/internal/text/textfile"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // anyEngine names the profile that the others add to.

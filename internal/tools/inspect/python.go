@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drayman/internal/tools/inspect/receipt"
+	"drayman/internal/core/receipt"
 )
 
 // findPackages lists the sources of the profile's Python packages, and takes the first one's version.

@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"drayman/internal/core/launch"
+	"drayman/internal/core/receipt"
 	"drayman/internal/sys/cgroup"
 	"drayman/internal/sys/launcher"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // Worker is a live worker of a served model.

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"drayman/internal/serve/statedir"
 	"drayman/internal/store"
 	"drayman/internal/sys/atomicfile"
 )
@@ -110,4 +111,17 @@ func replace(path, draft, aside string, strays []string) error {
 		}
 	}
 	return atomicfile.Commit(draft, path)
+}
+
+// RunOffline locks the state folder and calls Run. It fails if a server is running there.
+func RunOffline(ctx context.Context, stateDir string) (Report, error) {
+	if !statedir.HasDB(stateDir) {
+		return Report{}, fmt.Errorf("%s has no %s, so there is nothing to salvage; name the state folder with --state-dir", stateDir, store.FileName)
+	}
+	lock, err := statedir.LockOffline(stateDir, "salvage")
+	if err != nil {
+		return Report{}, err
+	}
+	defer lock.Close()
+	return Run(ctx, stateDir)
 }

@@ -13,10 +13,10 @@ import (
 
 	"drayman/internal/core/launch"
 	"drayman/internal/serve/estimate"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/sys/sleep"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/bench/sweep"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

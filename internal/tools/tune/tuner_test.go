@@ -16,8 +16,8 @@ import (
 
 	"drayman/internal/core/launch"
 	"drayman/internal/serve/estimate"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/progress"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

@@ -7,8 +7,8 @@ import (
 	"math"
 	"slices"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/tools/bench"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 // How a figure of the second result stands to the first's.

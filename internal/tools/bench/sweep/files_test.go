@@ -8,8 +8,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"drayman/internal/core/receipt"
 	"drayman/internal/tools/bench"
-	"drayman/internal/tools/inspect/receipt"
 )
 
 const foreignResult = `{"card": "c", "protocol": "bench/sweep.py v1 (a fork)", "status": "DONE", "tol": 0.05, "best_known_before": {"prefill_8192": 900}, "gpu_power_w_mean": 300,

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"drayman/internal/config"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/screen"
-	"drayman/internal/tools/recipe"
 )
 
 // Untrusted returns the verdict on a check that names a file or a flag which this node does not take from the

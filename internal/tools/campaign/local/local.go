@@ -22,11 +22,11 @@ import (
 	"drayman/internal/model/download"
 	"drayman/internal/model/hub"
 	"drayman/internal/model/library"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/bench/sweep"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/screen"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

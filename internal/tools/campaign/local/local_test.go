@@ -25,10 +25,10 @@ import (
 	"drayman/internal/model/hub/hubtest"
 	"drayman/internal/model/library"
 	"drayman/internal/serve/estimate"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/size"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/screen"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"drayman/internal/core/reason"
+	"drayman/internal/serve/recipe"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/screen"
-	"drayman/internal/tools/recipe"
 	"drayman/internal/tools/rig"
 )
 

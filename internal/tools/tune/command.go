@@ -1,4 +1,4 @@
-package app
+package tune
 
 import (
 	"cmp"
@@ -11,15 +11,14 @@ import (
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/tools/tune"
 )
 
-// Tune tunes a configured model or a source, and writes the report to html, or else into the state folder.
-// It returns the result even if it could not be kept.
-func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options, html string) (*tune.Result, error) {
+// TuneAndReport tunes a configured model or a source, and writes the report to html, or else into the state folder.
+// It returns the result even if it could not be stored or written.
+func (t Tuner) TuneAndReport(ctx context.Context, cfg *config.Config, o Options, html string) (*Result, error) {
 	m, _, ok := cfg.Resolve(o.Model)
 	if ok {
-		o.Model, o.Own = m.Name, tune.Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context, NoSpeculation: m.NoSpeculation}
+		o.Model, o.Own = m.Name, Own{Args: m.Args, Slots: m.SlotsSet, Context: m.Context, NoSpeculation: m.NoSpeculation}
 	} else if _, err := os.Stat(o.Model); err == nil && strings.Contains(o.Model, ".") ||
 		strings.ContainsAny(o.Model, ":/") || strings.EqualFold(filepath.Ext(o.Model), ".gguf") {
 		alone, err := config.FromSources([]string{o.Model})
@@ -36,7 +35,7 @@ func Tune(ctx context.Context, cfg *config.Config, t tune.Tuner, o tune.Options,
 			return nil, err
 		}
 	}
-	// Better to hear of this now than after the search.
+	// A bad path is reported now, and not after the long search.
 	if info, err := os.Stat(html); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; give --html the name of a file", html)
 	} else if info, err := os.Stat(filepath.Dir(html)); err != nil || !info.IsDir() {

@@ -1,36 +1,36 @@
-package app
+// Package logging is the server's log. Writing to it never blocks, and it holds no prompt text.
+package logging
 
 import (
 	"bytes"
-	"cmp"
 	"io"
 	"log/slog"
 	"sync/atomic"
 	"time"
 )
 
-// silent is above every level.
-const silent = slog.LevelError + 1
+// Silent is a level at which nothing is logged.
+const Silent = slog.LevelError + 1
 
-// logQueue passes lines on from a goroutine of its own, so that a full pipe or a paused terminal never
+// queue passes lines on from a goroutine of its own, so that a full pipe or a paused terminal never
 // holds up the scheduler. What does not fit is counted and dropped.
-type logQueue struct {
+type queue struct {
 	lines   chan []byte
 	dropped atomic.Int64
 	flushed chan struct{}
 }
 
-// newLog returns a logger that never blocks, and a function that writes out what is queued.
-func newLog(w io.Writer, level slog.Leveler, asJSON bool) (*slog.Logger, func()) {
-	over := func(w io.Writer) *slog.Logger {
+// New returns a logger that never blocks, and a function that writes out what is queued.
+func New(w io.Writer, level slog.Leveler, asJSON bool) (*slog.Logger, func()) {
+	loggerTo := func(w io.Writer) *slog.Logger {
 		if asJSON {
 			return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: inSeconds}))
 		}
 		return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: level}))
 	}
-	q := &logQueue{lines: make(chan []byte, 1024), flushed: make(chan struct{})}
-	go q.drain(w, over(w))
-	return over(q), q.flush
+	q := &queue{lines: make(chan []byte, 1024), flushed: make(chan struct{})}
+	go q.drain(w, loggerTo(w))
+	return loggerTo(q), q.flush
 }
 
 func inSeconds(_ []string, a slog.Attr) slog.Attr {
@@ -40,22 +40,17 @@ func inSeconds(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-// logLevel follows the configuration in force, unless the command line has set another than the usual.
-type logLevel struct{ *server }
+// Writer logs each line that is written to it, so that progress reports can go into a JSON log.
+type Writer struct{ Log *slog.Logger }
 
-func (l logLevel) Level() slog.Level { return cmp.Or(l.LogLevel, l.config.Load().Log.Level) }
-
-// logLines turns text for people into lines of the log.
-type logLines struct{ log *slog.Logger }
-
-func (l logLines) Write(text []byte) (int, error) {
+func (l Writer) Write(text []byte) (int, error) {
 	for line := range bytes.Lines(text) {
-		l.log.Info(string(bytes.TrimSpace(line)))
+		l.Log.Info(string(bytes.TrimSpace(line)))
 	}
 	return len(text), nil
 }
 
-func (q *logQueue) Write(line []byte) (int, error) {
+func (q *queue) Write(line []byte) (int, error) {
 	select {
 	case q.lines <- bytes.Clone(line):
 	default:
@@ -64,7 +59,7 @@ func (q *logQueue) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func (q *logQueue) drain(w io.Writer, direct *slog.Logger) {
+func (q *queue) drain(w io.Writer, direct *slog.Logger) {
 	defer close(q.flushed)
 	for line := range q.lines {
 		if line == nil {
@@ -77,7 +72,7 @@ func (q *logQueue) drain(w io.Writer, direct *slog.Logger) {
 	}
 }
 
-func (q *logQueue) flush() {
+func (q *queue) flush() {
 	limit := time.After(time.Second)
 	select {
 	case q.lines <- nil:

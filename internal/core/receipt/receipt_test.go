@@ -214,7 +214,7 @@ func TestTheOtherSchemaLosesNoFile(t *testing.T) {
 }
 
 func TestSample(t *testing.T) {
-	text, err := os.ReadFile("../../../../../shared/samples/inspection.json")
+	text, err := os.ReadFile("../../../../shared/samples/inspection.json")
 	if errors.Is(err, fs.ErrNotExist) {
 		t.Skip("the sample is not here")
 	}

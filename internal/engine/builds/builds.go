@@ -1,4 +1,5 @@
-package app
+// Package builds lists, installs and upgrades the builds of all engines, and knows which of them a configuration needs.
+package builds
 
 import (
 	"context"
@@ -17,7 +18,7 @@ type Engine struct {
 	Warnings []string `json:"warnings"`
 }
 
-// otherEngine describes a build of an engine that is no install.Project.
+// otherEngine describes a build of an engine other than llama.cpp and whisper.cpp.
 func otherEngine(name string, b kit.Build, current bool) Engine {
 	e := Engine{Name: name, Build: install.Build{Path: b.Path, Origin: b.Origin, Version: b.Version}, Warnings: []string{}}
 	if current {
@@ -26,8 +27,8 @@ func otherEngine(name string, b kit.Build, current bool) Engine {
 	return e
 }
 
-// describeEngine asks a build what it can do.
-func describeEngine(ctx context.Context, name string, build install.Build) Engine {
+// describe asks a build what it can do.
+func describe(ctx context.Context, name string, build install.Build) Engine {
 	probed, err := install.Probe(ctx, build)
 	if err != nil {
 		return Engine{Name: name, Build: build, Warnings: []string{err.Error()}}
@@ -38,13 +39,13 @@ func describeEngine(ctx context.Context, name string, build install.Build) Engin
 func describeProject(ctx context.Context, p *install.Project, dataDir string) []Engine {
 	engines := []Engine{}
 	for _, b := range p.List(dataDir) {
-		engines = append(engines, describeEngine(ctx, p.Name, b))
+		engines = append(engines, describe(ctx, p.Name, b))
 	}
 	return engines
 }
 
-// ListEngines returns every build at hand. An engine's first is the one in use.
-func ListEngines(ctx context.Context, dataDir string) []Engine {
+// List returns every installed build. The first of each engine is the one in use.
+func List(ctx context.Context, dataDir string) []Engine {
 	all := describeProject(ctx, install.Llama, dataDir)
 	for _, e := range catalog.All {
 		if p := install.Named(e.Name); p != nil {
@@ -58,7 +59,7 @@ func ListEngines(ctx context.Context, dataDir string) []Engine {
 	return all
 }
 
-// Install goes on after a failure, and returns what it got. With probe, each build is asked what it can do.
+// Install installs the named engines, and returns those that succeeded. With probe, it asks each build what it can do.
 func Install(ctx context.Context, names []string, o install.Options, probe bool) ([]Engine, error) {
 	return eachEngine(ctx, names, func(name string) ([]Engine, error) {
 		p := install.Named(name)
@@ -71,7 +72,7 @@ func Install(ctx context.Context, names []string, o install.Options, probe bool)
 		if err != nil || !probe {
 			return []Engine{{Name: name, Build: b}}, err
 		}
-		return []Engine{describeEngine(ctx, name, b)}, nil
+		return []Engine{describe(ctx, name, b)}, nil
 	})
 }
 
@@ -96,7 +97,7 @@ func Upgrade(ctx context.Context, names []string, o install.Options, back bool) 
 	})
 }
 
-// eachEngine goes on after a failure.
+// eachEngine calls do for each name, carries on after failures, and returns all results and all errors.
 func eachEngine(ctx context.Context, names []string, do func(name string) ([]Engine, error)) ([]Engine, error) {
 	var engines []Engine
 	var failures []error

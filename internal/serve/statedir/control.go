@@ -1,4 +1,4 @@
-package app
+package statedir
 
 import (
 	"errors"
@@ -10,9 +10,9 @@ import (
 	"drayman/internal/engine/worker"
 )
 
-// controlListener is the control socket. It can be opened again elsewhere when its file has been deleted, so that
+// ControlListener is the control socket. It can be opened again elsewhere when its file has been deleted, so that
 // commands still reach the server.
-type controlListener struct {
+type ControlListener struct {
 	stateDir string
 	accepted chan net.Conn
 	closed   chan struct{}
@@ -22,26 +22,27 @@ type controlListener struct {
 	file   os.FileInfo
 }
 
-func listenControl(stateDir string) (*controlListener, error) {
-	c := &controlListener{stateDir: stateDir, accepted: make(chan net.Conn), closed: make(chan struct{})}
+// ListenControl opens the folder's control socket. The caller holds the folder's lock.
+func ListenControl(stateDir string) (*ControlListener, error) {
+	c := &ControlListener{stateDir: stateDir, accepted: make(chan net.Conn), closed: make(chan struct{})}
 	return c, c.listen()
 }
 
-// listen needs the lock, except at the start.
-func (c *controlListener) listen() error {
-	socket, err := listenPrivate(c.stateDir, controlSocket)
+// listen replaces the socket with a new one. Once the listener is shared, the caller must hold c.mu.
+func (c *ControlListener) listen() error {
+	socket, err := Listen(c.stateDir, ControlSocket)
 	if err != nil {
 		return err
 	}
 	socket.SetUnlinkOnClose(false) // by then the path may be another server's
-	c.drop()
+	c.closeSocket()
 	c.socket = socket
 	c.file, _ = os.Lstat(socket.Addr().String()) // without it, the socket counts as lost
-	go c.pass(socket)
+	go c.accept(socket)
 	return nil
 }
 
-func (c *controlListener) pass(socket net.Listener) {
+func (c *ControlListener) accept(socket net.Listener) {
 	for {
 		conn, err := socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -58,8 +59,8 @@ func (c *controlListener) pass(socket net.Listener) {
 	}
 }
 
-// drop closes the socket. It needs the lock.
-func (c *controlListener) drop() {
+// closeSocket closes the socket and removes its file. The caller holds c.mu.
+func (c *ControlListener) closeSocket() {
 	if c.socket == nil {
 		return
 	}
@@ -76,11 +77,11 @@ func isFile(path string, was os.FileInfo) bool {
 	return err == nil && was != nil && os.SameFile(was, now)
 }
 
-// renew opens the socket again if commands would not find it, unless they would find another server.
-func (c *controlListener) renew() error {
+// renew opens the socket again if its file is gone, unless another server listens there by now.
+func (c *ControlListener) renew() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	path, err := worker.FindSocket(c.stateDir, controlSocket)
+	path, err := worker.FindSocket(c.stateDir, ControlSocket)
 	if err != nil || c.socket == nil || isFile(path, c.file) {
 		return err
 	}
@@ -90,7 +91,7 @@ func (c *controlListener) renew() error {
 	return c.listen()
 }
 
-func (c *controlListener) Accept() (net.Conn, error) {
+func (c *ControlListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-c.accepted:
 		return conn, nil
@@ -99,14 +100,14 @@ func (c *controlListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (c *controlListener) Close() error {
+func (c *ControlListener) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.socket != nil {
 		close(c.closed)
-		c.drop()
+		c.closeSocket()
 	}
 	return nil
 }
 
-func (c *controlListener) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: controlSocket} }
+func (c *ControlListener) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: ControlSocket} }

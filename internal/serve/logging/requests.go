@@ -1,4 +1,4 @@
-package app
+package logging
 
 import (
 	"context"
@@ -8,24 +8,23 @@ import (
 	"drayman/internal/config"
 	"drayman/internal/core/ticket"
 	"drayman/internal/serve/activity"
-	"drayman/internal/serve/trace"
 )
 
-// requestLog writes a line for each step of a request. A reason's message stays out, because a worker may
-// quote the prompt in it.
-type requestLog struct {
-	log    *slog.Logger
-	config func() *config.Config
+// Requests is the observer that logs each step of a request. It leaves out the messages of reasons, because a worker may
+// quote the prompt in them.
+type Requests struct {
+	Log    *slog.Logger
+	Config func() *config.Config
 }
 
-func (requestLog) Worker(activity.Worker) {}
+func (Requests) Worker(activity.Worker) {}
 
-func (l requestLog) Request(e activity.Request) {
+func (l Requests) Request(e activity.Request) {
 	level, message := slog.LevelDebug, "request"
 	if e.Change == activity.Ended && e.Ask.Trace != "" {
-		level = l.config().Log.RequestLevel()
+		level = l.Config().Log.RequestLevel()
 	}
-	if !l.log.Enabled(context.Background(), level) {
+	if !l.Log.Enabled(context.Background(), level) {
 		return
 	}
 	if e.Change != activity.Ended {
@@ -50,14 +49,5 @@ func (l requestLog) Request(e activity.Request) {
 		attrs = append(attrs, "outcome", e.Outcome(), "answered", r.Outcome == ticket.Answered, "eta", round(e.ETA), "took", round(e.At.Sub(e.Arrived)),
 			"ran", round(r.Ran), "turns", e.Turns, "prompt_tokens", r.PromptTokens, "cached_tokens", r.CachedTokens, "output_tokens", r.OutputTokens)
 	}
-	l.log.Log(context.Background(), level, message, attrs...)
-}
-
-// recordArrivals keeps the record that Simulate replays, until the function is called.
-func recordArrivals(stateDir string, log *slog.Logger) (*trace.Recorder, func()) {
-	recorder := trace.NewRecorder(stateDir, log)
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() { recorder.Run(ctx); close(done) }()
-	return recorder, func() { cancel(); <-done }
+	l.Log.Log(context.Background(), level, message, attrs...)
 }
