@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"drayman/internal/core/client"
 	"drayman/internal/core/launch"
 	"drayman/internal/engine/worker"
+	"drayman/internal/serve/node"
 	"drayman/internal/serve/statedir"
 )
 
@@ -75,4 +77,14 @@ func connectAdvice(cause error) string {
 		return "it does not speak TLS, so write http://"
 	}
 	return "check --server, and that drayman is serving there"
+}
+
+// LocalStatus returns the status of the state folder's server. It is empty if no server answers.
+func LocalStatus(ctx context.Context, stateDir string) node.Status {
+	server, err := ConnectLocal(stateDir)
+	if err != nil {
+		return node.Status{}
+	}
+	status, _ := server.Status(ctx)
+	return status.Status
 }

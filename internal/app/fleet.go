@@ -1,12 +1,12 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"drayman/internal/config"
@@ -17,6 +17,8 @@ import (
 	"drayman/internal/serve/metrics"
 	"drayman/internal/serve/node"
 	"drayman/internal/serve/sched"
+	"drayman/internal/text/size"
+	"drayman/internal/tools/campaign/runner"
 )
 
 // usualPrompt is the size, in tokens, of the request for which a node publishes its forecasts.
@@ -29,8 +31,7 @@ type member struct {
 	peers *peer.Service
 
 	stoppedAt func() time.Time // its first call is when the node is told to stop
-
-	means atomic.Pointer[means] // for campaigns
+	campaigns *runner.Node
 }
 
 func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
@@ -54,6 +55,7 @@ func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
+	s.member.campaigns = &runner.Node{Machine: s.machine, Config: s.config.Load, ConfigPath: s.ConfigPath}
 	s.member.peers = peer.New(peer.Options{Member: s.member.fleet, Identity: identity, Scheduler: s.node, Config: s.config.Load})
 	return nil
 }
@@ -65,15 +67,13 @@ func (s *server) runFleet(ctx context.Context) error {
 		return nil
 	}
 	self := s.aboutNode(ctx)
-	// Asking the engine about the cards takes a while, and joining does not wait for that.
-	s.member.means.Store(&means{machine: s.machine.forScreening(s.config.Load(), s.machine.HostDevices())})
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop()
 	parts.Go(func() { m.Run(serving, func() (fleet.Report, error) { return s.report(self) }) })
 	parts.Go(func() { peers.Run(serving) })
-	parts.Go(func() { s.runChecks(ctx, self.Kind) })
+	parts.Go(func() { s.member.campaigns.Run(ctx, m, self.Kind) })
 	m.Refresh(ctx) // its address and models are in the table now
 	peers.Announce(ctx)
 
@@ -110,7 +110,7 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 	site := fleet.Site{URL: s.url, Listen: cfg.Listen, Advertise: cfg.Fleet.Advertise}
 	site.Survey(ctx, s.shared)
 	self := fleet.Report{Address: site.Address(), Version: s.Version, Kind: s.kind()}
-	self.HardwareID, self.Hardware = s.machine.ids()
+	self.HardwareID, self.Hardware = s.machine.ID(), s.machine.Name()
 	s.log.Info("this is a node of a fleet", "node", s.member.name, "kind", self.Kind, "address", self.Address)
 	if site.Hidden() {
 		s.log.Warn("nodes on other machines cannot reach this one on loopback, and will send it no requests; set `listen` to an address that they can")
@@ -119,7 +119,7 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 }
 
 func (s *server) report(self fleet.Report) (fleet.Report, error) {
-	self.Room, self.Load.Forwarded = s.room(), int(s.member.peers.Counts().Passing)
+	self.Room, self.Load.Forwarded = s.member.campaigns.Room(), int(s.member.peers.Counts().Passing)
 	status, err := s.node.Front(0)
 	if err != nil {
 		return self, err
@@ -180,4 +180,13 @@ func (s *server) fleetConfig() *config.Config {
 		return s.config.Load()
 	}
 	return s.member.fleet.Config(s.config.Load())
+}
+
+// kind is the node's kind of hardware.
+func (s *server) kind() string {
+	memory := s.machine.Pools()[size.RAM].Total
+	if len(s.machine.Cards) > 0 {
+		memory = cmp.Or(s.machine.Pools()[size.GPU(s.machine.Cards[0].Index)].Total, memory)
+	}
+	return cmp.Or(s.config.Load().Fleet.Kind, fleet.KindName(s.machine.Name(), memory))
 }

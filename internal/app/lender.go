@@ -60,7 +60,7 @@ func Lend(o LendOptions) (*Lender, error) {
 		l.remote = lend.Client(server)
 		return l, err
 	}
-	cfg, err := loadForTool(o.ConfigPath)
+	cfg, err := config.LoadOptionalSecrets(o.ConfigPath)
 	if err != nil {
 		return nil, err
 	}
@@ -75,14 +75,6 @@ func Lend(o LendOptions) (*Lender, error) {
 		quiet.StateDir = o.StateDir
 	}
 	return l, nil
-}
-
-// loadForTool does without secrets that it cannot read: they matter only for the tokens of `url` models.
-func loadForTool(path string) (*config.Config, error) {
-	if cfg, err := config.Load(path); err == nil {
-		return cfg, nil
-	}
-	return config.LoadWithoutSecrets(path)
 }
 
 // Open is rig.Lender's.

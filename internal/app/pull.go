@@ -7,11 +7,13 @@ import (
 	"maps"
 	"slices"
 
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/models"
 	"drayman/internal/model/library"
 	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/resolve"
 	"drayman/internal/text/progress"
 	"drayman/internal/text/size"
 )
@@ -61,7 +63,7 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 	if err != nil {
 		return pulled, err
 	}
-	estimates, err := estimateModels(ctx, all, served, false)
+	estimates, err := resolve.EstimateNow(ctx, all, served, admin.LocalStatus)
 	for i, p := range pulled {
 		e := estimates[p.Name]
 		pulled[i].Kind, pulled[i].Memory, pulled[i].Problem = e.Kind, e.Memory, e.Problem

@@ -2,25 +2,17 @@ package app
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
 
 	"drayman/internal/admin/daemon"
 	"drayman/internal/config"
-	"drayman/internal/engine/kit"
 	"drayman/internal/serve/datadir"
 )
 
-const (
-	// pulledPatience is how long applying a configuration may spend on the headers of pulled models. The rest are
-	// served all the same, and planned in the background.
-	pulledPatience = 250 * time.Millisecond
-	// unloadPatience is how long the removal of a model waits for its workers to exit.
-	unloadPatience = 15 * time.Second
-)
+// unloadTimeout is how long the removal of a model waits for its workers to exit.
+const unloadTimeout = 15 * time.Second
 
 // modelService returns the manager that the routes use.
 func (s *server) modelService() *datadir.Service {
@@ -129,7 +121,7 @@ func (s *server) guestClaims() []datadir.Claim {
 	lent := *s.config.Load()
 	lent.Models = map[string]config.Model{}
 	for name, guest := range s.guests {
-		m := guest.resolvers[name].model
+		m := guest.Resolvers[name].Model()
 		m.Pulled = false
 		lent.Models[name] = m
 	}
@@ -138,7 +130,7 @@ func (s *server) guestClaims() []datadir.Claim {
 
 // awaitRemoved returns once the workers of the models that are gone have exited.
 func (s *server) awaitRemoved(ctx context.Context, before, after *config.Config) {
-	ctx, cancel := context.WithTimeout(ctx, unloadPatience)
+	ctx, cancel := context.WithTimeout(ctx, unloadTimeout)
 	defer cancel()
 	for name := range before.Models {
 		if _, still := after.Models[name]; !still {
@@ -152,29 +144,4 @@ func (s *server) prepareList(ctx context.Context, cfg *config.Config) {
 	if pulled := slices.DeleteFunc(cfg.Offered(), func(name string) bool { return !cfg.Models[name].Pulled }); len(pulled) > 0 {
 		s.modelService().Prepare(ctx, pulled)
 	}
-}
-
-// planPulled plans the pulled models that were put off or that lacked their engine, and reports whether any was planned.
-func planPulled(ctx context.Context, unplanned []*resolver) (planned bool) {
-	missing := map[string]bool{}
-	for _, r := range unplanned {
-		if missing[r.model.Engine] || ctx.Err() != nil {
-			continue
-		}
-		_, err := r.resolve(ctx, false)
-		r.examined.Store(!lacksEngine(err))
-		missing[r.model.Engine] = lacksEngine(err)
-		planned = planned || !lacksEngine(err)
-	}
-	return planned
-}
-
-func lacksEngine(err error) bool {
-	return errors.As(err, new(notInstalled)) || errors.As(err, new(*kit.MissingError))
-}
-
-// reusable reports whether an earlier resolver, which keeps its launch, can stand for a new one.
-func reusable(earlier, fresh *resolver) bool {
-	return earlier != nil && earlier.model.Pulled && fresh.model.Pulled && version(earlier.model) == version(fresh.model) &&
-		maps.Equal(earlier.budget, fresh.budget) && earlier.private == fresh.private
 }

@@ -2,7 +2,6 @@ package app
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"os"
 	"runtime/debug"
@@ -10,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/admin/check"
 	"drayman/internal/api/certs"
 	"drayman/internal/config"
 	"drayman/internal/serve/datadir"
@@ -22,14 +22,14 @@ const recheckEvery = 2 * time.Second
 // apply puts a configuration into force. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	cfg = s.withPulled(cfg)
-	setup := s.newSetup(ctx, cfg, s.setup.resolvers)
-	for _, name := range slices.Sorted(maps.Keys(setup.errors)) {
-		if m := cfg.Models[name]; m.Incidental() || m.Pulled && s.setup.errors[name] != nil {
+	setup := s.resolveEnv().Update(ctx, cfg, s.setup)
+	for _, name := range slices.Sorted(maps.Keys(setup.Errors)) {
+		if m := cfg.Models[name]; m.Incidental() || m.Pulled && s.setup.Errors[name] != nil {
 			continue
 		}
-		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.errors[name])
+		s.log.Warn("this model cannot be loaded", "model", name, "at", cfg.At("models", name), "error", setup.Errors[name])
 	}
-	for _, warning := range setup.warnings(cfg, s.machine) {
+	for _, warning := range check.Warnings(cfg, s.machine, setup) {
 		s.log.Warn(warning)
 	}
 	s.setup = setup
@@ -129,17 +129,14 @@ func (s *server) recheck(ctx context.Context) {
 		if s.pulledMayDiffer() {
 			s.takeUpPulled(ctx)
 		}
-		unplanned := s.setup.unplanned
+		setup := s.setup
 		s.applying.Unlock()
-		planned := planPulled(ctx, unplanned)
+		planned := setup.PlanDeferred(ctx)
 		s.applying.Lock()
-		if s.setup.recipes.stale(ctx, s.db) {
+		if s.setup.RecipesChanged(ctx, s.db) {
 			s.apply(ctx, s.config.Load())
-			s.log.Info("recipes were read again", "served", s.setup.recipes.served)
-		} else if planned || slices.ContainsFunc(s.setup.lacking, func(r *resolver) bool {
-			_, err := r.resolve(ctx, false)
-			return err == nil || errors.Is(err, errNotPulled)
-		}) {
+			s.log.Info("recipes were read again", "served", s.setup.Recipes())
+		} else if planned || s.setup.Recovered(ctx) {
 			s.apply(ctx, s.config.Load())
 		}
 		s.applying.Unlock()

@@ -1,3 +1,4 @@
+// Package app builds drayman's parts and connects them. The logic is in the parts.
 package app
 
 import (
@@ -31,8 +32,10 @@ import (
 	"drayman/internal/model/library"
 	"drayman/internal/serve/activity"
 	"drayman/internal/serve/datadir"
+	"drayman/internal/serve/hardware"
 	"drayman/internal/serve/logging"
 	"drayman/internal/serve/node"
+	"drayman/internal/serve/resolve"
 	"drayman/internal/serve/statedir"
 	"drayman/internal/serve/timeline"
 	"drayman/internal/store"
@@ -60,9 +63,9 @@ type ServeOptions struct {
 type server struct {
 	ServeOptions
 	log         *slog.Logger
-	machine     *machine
+	machine     *hardware.Machine
 	library     *library.Library
-	digests     *digests
+	digests     *resolve.Digests
 	engines     *install.Keeper
 	supervisor  *worker.Supervisor
 	checkpoints *checkpoint.Store
@@ -85,10 +88,10 @@ type server struct {
 	shared     *sql.DB // the fleet's; nil without `store`
 
 	applying     sync.Mutex
-	setup        setup             // of the configuration in force
-	pulledAt     time.Time         // when the data folder had last changed, as of that setup
-	pulledBeside []string          // the names that other nodes had then
-	guests       map[string]*setup // launches that are lent to tools, by name
+	setup        resolve.Setup             // of the configuration in force
+	pulledAt     time.Time                 // when the data folder had last changed, as of that setup
+	pulledBeside []string                  // the names that other nodes had then
+	guests       map[string]*resolve.Setup // launches that are lent to tools, by name
 	guestCount   atomic.Int64
 
 	config      atomic.Pointer[config.Config]
@@ -137,7 +140,7 @@ func Serve(ctx context.Context, o ServeOptions) error {
 // open claims the state folder and makes the node, for as long as run takes.
 func (s *server) open(ctx context.Context, cfg *config.Config, run func() error) error {
 	s.config.Store(cfg)
-	s.guests = map[string]*setup{}
+	s.guests = map[string]*resolve.Setup{}
 	var err error
 	s.claim, err = statedir.Acquire(cfg.StateDir)
 	if err != nil {
@@ -169,11 +172,11 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	}
 	defer s.local.Close()
 	s.db, s.reader = s.local.DB, s.local.Reader
-	s.digests, err = loadDigests(ctx, s.db, s.log)
+	s.digests, err = resolve.LoadDigests(ctx, s.db, s.log)
 	if err != nil && !store.Down(err) {
 		return fmt.Errorf("read the state database: %w", err)
 	}
-	s.machine, err = readMachine(ctx)
+	s.machine, err = hardware.Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -237,7 +240,7 @@ func (s *server) checkSources(ctx context.Context, file, cfg *config.Config) err
 	for name := range file.Models {
 		delete(typed.Models, name)
 	}
-	failures := newSetup(ctx, &typed, s.machine, s.library, s.digests).errors
+	failures := s.resolveEnv().Resolve(ctx, &typed).Errors
 	if len(failures) == 0 {
 		return nil
 	}
@@ -302,7 +305,7 @@ func (s *server) run(ctx context.Context, cfg *config.Config) error {
 	if ctx.Err() == nil {
 		s.notifyReady()
 	}
-	group.Go(func() error { s.getEngines(ctx, cfg); return nil })
+	group.Go(func() error { s.installEngines(ctx, cfg); return nil })
 	return group.Wait()
 }
 

@@ -32,3 +32,13 @@ func TestATakenPortNamesTheSetting(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}

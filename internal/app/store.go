@@ -71,20 +71,6 @@ func storeVars(s config.Store) (names []string) {
 	return names
 }
 
-// checkStore changes nothing in the database. One that is down is only a warning, since a node starts without it.
-func (r *Report) checkStore(ctx context.Context, cfg *config.Config) {
-	if cfg.Store.URL == "" {
-		return
-	}
-	found, err := store.Examine(ctx, cfg.Store.URL, cfg.Store.Password())
-	r.Store, r.Warnings = found.Name, append(r.Warnings, found.Warnings...)
-	if store.Down(err) && !store.Refused(err) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%v; until it answers, only live requests are served", err))
-	} else if err != nil {
-		r.Problems = append(r.Problems, cfg.ProblemAt(err.Error(), "store"))
-	}
-}
-
 // warnOfUnmovedWork warns of work that the node had before `store` was set, as soon as the database can say.
 func (s *server) warnOfUnmovedWork(ctx context.Context, stateDir string) {
 	if s.local.Fault() != nil {

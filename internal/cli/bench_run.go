@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/receipt"
 	"drayman/internal/serve/recipe"
 	"drayman/internal/store"
 	"drayman/internal/tools/bench/show"
 	"drayman/internal/tools/bench/sweep"
+	"drayman/internal/tools/inspect/capture"
 	"drayman/internal/tools/rig"
 )
 
@@ -204,8 +204,8 @@ func (e *env) remoteTarget(ctx context.Context, o *sweep.Options, f *benchFlags)
 	case f.receipt != "":
 		taken, err = receipt.Read(f.receipt)
 	case f.pid != 0:
-		var done app.Inspection
-		done, err = e.capture(ctx, app.InspectOptions{PID: f.pid})
+		var done capture.Result
+		done, err = e.capture(ctx, capture.Options{PID: f.pid})
 		taken = done.Receipt
 	default:
 		return remote, nil

@@ -11,12 +11,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
+	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/campaign"
 	"drayman/internal/tools/campaign/report"
+	"drayman/internal/tools/campaign/runner"
+	"drayman/internal/tools/rig/lend"
 )
 
 func (e *env) campaign() *cobra.Command {
@@ -40,14 +42,16 @@ func (e *env) campaign() *cobra.Command {
 // campaignCheck is the process in which a node of a fleet checks one model.
 func (e *env) campaignCheck() *cobra.Command {
 	return &cobra.Command{
-		Use: app.CheckCommand, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return app.CheckForNode(cmd.Context(), os.Stdin, e.stdout) },
+		Use: runner.CheckCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return runner.RunCheck(cmd.Context(), os.Stdin, e.stdout, campaignServer)
+		},
 	}
 }
 
 // withCampaign reads the campaign file before it opens anything, so that a wrong one changes nothing.
-func (e *env) withCampaign(ctx context.Context, args []string, use func(app.Campaign) error) (err error) {
-	path, c := campaign.DefaultFile, app.Campaign{}
+func (e *env) withCampaign(ctx context.Context, args []string, use func(runner.Campaign) error) (err error) {
+	path, c := campaign.DefaultFile, runner.Campaign{}
 	if len(args) > 0 {
 		path = args[0]
 	} else if e.file != "" {
@@ -83,7 +87,7 @@ func (e *env) campaignPlan() *cobra.Command {
 		Example: "  drayman campaign plan\n  drayman campaign plan nightly.yaml --json",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return e.withCampaign(cmd.Context(), args, func(c app.Campaign) error {
+			return e.withCampaign(cmd.Context(), args, func(c runner.Campaign) error {
 				if e.json {
 					return e.planJSON(cmd.Context(), c)
 				}
@@ -94,7 +98,7 @@ func (e *env) campaignPlan() *cobra.Command {
 }
 
 // planJSON writes as it goes, since a plan may be long.
-func (e *env) planJSON(ctx context.Context, c app.Campaign) error {
+func (e *env) planJSON(ctx context.Context, c runner.Campaign) error {
 	fmt.Fprintf(e.stdout, "{\n  \"version\": %d,\n  \"plan\": [", report.Version)
 	defer fmt.Fprint(e.stdout, "\n  ]\n}\n")
 	comma := ""
@@ -108,7 +112,7 @@ func (e *env) planJSON(ctx context.Context, c app.Campaign) error {
 	})
 }
 
-func (e *env) planTable(ctx context.Context, c app.Campaign) error {
+func (e *env) planTable(ctx context.Context, c runner.Campaign) error {
 	add, flush := e.longTable("MODEL TARGET ANSWER RUN REASON")
 	all, submitted := 0, 0
 	err := c.Plan(ctx, func(f campaign.Forecast) error {
@@ -149,7 +153,7 @@ func (e *env) longTable(header string) (add func([]string), flush func()) {
 }
 
 func (e *env) campaignRun() *cobra.Command {
-	var o app.CampaignRun
+	var o runner.Options
 	var wait, watch bool
 	cmd := &cobra.Command{
 		Use:   "run [FILE]",
@@ -173,7 +177,7 @@ func (e *env) campaignRun() *cobra.Command {
 					return wrongUse{err}
 				}
 			}
-			return e.withCampaign(cmd.Context(), args, func(c app.Campaign) error { return e.runCampaign(cmd.Context(), c, o) })
+			return e.withCampaign(cmd.Context(), args, func(c runner.Campaign) error { return e.runCampaign(cmd.Context(), c, o) })
 		},
 	}
 	flags := cmd.Flags()
@@ -184,12 +188,12 @@ func (e *env) campaignRun() *cobra.Command {
 	return e.withJSON(cmd)
 }
 
-func (e *env) runCampaign(ctx context.Context, c app.Campaign, o app.CampaignRun) error {
+func (e *env) runCampaign(ctx context.Context, c runner.Campaign, o runner.Options) error {
 	lender, err := e.lend()
 	if err != nil {
 		return err
 	}
-	o.Lender = lender
+	o.Server = runner.Server{Lender: lender, Status: admin.LocalStatus}
 	if err := errors.Join(c.Run(ctx, o), lender.Close()); err != nil {
 		return err
 	}
@@ -198,4 +202,10 @@ func (e *env) runCampaign(ctx context.Context, c app.Campaign, o app.CampaignRun
 		return err
 	}
 	return e.show(summary, func() { e.printSummary(summary) })
+}
+
+// campaignServer connects to the node that started a check.
+func campaignServer(stateDir string) (runner.Server, error) {
+	server, err := admin.ConnectLocal(stateDir)
+	return runner.Server{Lender: lend.Client(server), Status: admin.LocalStatus}, err
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
+	"drayman/internal/admin/check"
 	"drayman/internal/config"
 	"drayman/internal/text/phrase"
 )
 
 func (e *env) check() *cobra.Command {
 	var schema bool
-	check := e.withJSON(&cobra.Command{
+	cmd := e.withJSON(&cobra.Command{
 		Use:        "check",
 		SuggestFor: []string{"validate"},
 		Short:      "Check the configuration, its files and its memory, without loading anything",
@@ -39,7 +39,7 @@ func (e *env) check() *cobra.Command {
 			if path == "" {
 				return errors.New("there is no drayman.yaml here or in the user's config folder; name a file with -f")
 			}
-			report, err := app.Check(cmd.Context(), path, stateDir, e.stderr)
+			report, err := check.Run(cmd.Context(), path, stateDir, e.stderr)
 			if err == nil {
 				err = e.show(report, func() { e.showCheck(report) })
 			}
@@ -49,11 +49,11 @@ func (e *env) check() *cobra.Command {
 			return err
 		},
 	})
-	check.Flags().BoolVar(&schema, "schema", false, "check nothing, and print the JSON Schema of drayman.yaml, for editors")
-	return check
+	cmd.Flags().BoolVar(&schema, "schema", false, "check nothing, and print the JSON Schema of drayman.yaml, for editors")
+	return cmd
 }
 
-func (e *env) showCheck(report app.Report) {
+func (e *env) showCheck(report check.Report) {
 	if len(report.Models) > 0 {
 		var rows [][]string
 		for _, m := range report.Models {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
 	"drayman/internal/config"
+	"drayman/internal/serve/hardware"
 	"drayman/internal/tools/importer"
 	"drayman/internal/tools/importer/llamaswap"
 )
@@ -37,6 +37,11 @@ func (e *env) importLlamaSwap() *cobra.Command {
 		if err != nil {
 			return importer.Result{}, wrongUse{err}
 		}
-		return app.ImportLlamaSwap(cmd.Context(), args[0], o)
+		machine, err := hardware.Read(cmd.Context())
+		if err != nil {
+			return importer.Result{}, err
+		}
+		o.Cards = len(machine.Cards)
+		return llamaswap.Convert(args[0], o)
 	})
 }

@@ -15,21 +15,23 @@ import (
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/core/receipt"
+	"drayman/internal/serve/statedir"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/size"
+	"drayman/internal/tools/inspect/capture"
 )
 
 // mostChanges bounds the list for people: another version of a Python engine differs in thousands of files.
 const mostChanges = 40
 
 type inspectFlags struct {
-	app.InspectOptions
+	capture.Options
 	from, against, format string
 }
 
 // inspection is what --json prints. It can be read back as a receipt.
 type inspection struct {
-	app.Inspection
+	capture.Result
 	Findings   []receipt.Finding `json:"findings"`
 	Comparison *comparison       `json:"comparison,omitempty"`
 }
@@ -142,7 +144,7 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 		return err
 	}
 	var out inspection
-	out.Inspection, err = e.capture(ctx, f.InspectOptions)
+	out.Result, err = e.capture(ctx, f.Options)
 	if err != nil {
 		return err
 	}
@@ -165,9 +167,9 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 	return err
 }
 
-func (e *env) capture(ctx context.Context, o app.InspectOptions) (_ app.Inspection, err error) {
-	o.Server, o.Stderr = e.server, e.stderr
-	if o.From == nil && o.Server == "" {
+func (e *env) capture(ctx context.Context, o capture.Options) (_ capture.Result, err error) {
+	o.Stderr = e.stderr
+	if o.From == nil && e.server == "" {
 		o.ConfigPath, err = config.Find(e.file)
 		if err == nil {
 			o.StateDir, err = e.stateFolder()
@@ -181,10 +183,13 @@ func (e *env) capture(ctx context.Context, o app.InspectOptions) (_ app.Inspecti
 			o.Lender = lender
 		}
 	}
-	if err != nil {
-		return app.Inspection{}, err
+	if err == nil && o.Model != "" && !o.Probe && (e.server != "" || statedir.Serving(o.StateDir)) {
+		o.Server, err = e.connect()
 	}
-	return app.Inspect(ctx, o)
+	if err != nil {
+		return capture.Result{}, err
+	}
+	return capture.Run(ctx, o)
 }
 
 func (i inspection) showFindings(w io.Writer) {

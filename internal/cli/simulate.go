@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drayman/internal/app"
 	"drayman/internal/serve/trace"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/progress"
 	"drayman/internal/tools/sim"
+	"drayman/internal/tools/simulate"
 )
 
 const simulateHelp = `Replay requests through the real scheduler on a virtual clock, beside two plain queues. Nothing is loaded.
@@ -32,7 +32,7 @@ Without one, the server's own record is replayed.
 
 func (e *env) simulate() *cobra.Command {
 	var typed simulateFlags
-	var o app.SimulateOptions
+	var o simulate.Options
 	cmd := e.withJSON(&cobra.Command{
 		Use:   "simulate [TRACE...]",
 		Short: "Replay requests on a virtual clock, to see what another model or more memory would do",
@@ -53,7 +53,7 @@ func (e *env) simulate() *cobra.Command {
 			}
 			var clearLine func()
 			o.Progress, clearLine = e.percentLine()
-			report, err := app.Simulate(cmd.Context(), o)
+			report, err := simulate.Run(cmd.Context(), o)
 			clearLine()
 			if err != nil {
 				return err
@@ -90,7 +90,7 @@ func (e *env) percentLine() (show func(name string, share float64), clearLine fu
 	}
 }
 
-func (e *env) showSimulation(s app.Simulation) {
+func (e *env) showSimulation(s simulate.Report) {
 	fmt.Fprintf(e.stdout, "%s over %s, with a budget of %s\n\n", phrase.Count(s.Requests, "request"), milliseconds(s.SpanMs), s.Budget)
 	var rows [][]string
 	for _, m := range s.Models {

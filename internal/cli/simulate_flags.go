@@ -9,22 +9,22 @@ import (
 	"strings"
 	"time"
 
-	"drayman/internal/app"
 	"drayman/internal/serve/trace"
 	"drayman/internal/text/size"
 	"drayman/internal/text/suggest"
 	"drayman/internal/tools/sim"
+	"drayman/internal/tools/simulate"
 )
 
 // simulateFlags are the flags with a syntax of their own, as they were typed.
 type simulateFlags struct{ models, rules, budget, targets []string }
 
-func (f simulateFlags) parse(o *app.SimulateOptions, traces []string) error {
+func (f simulateFlags) parse(o *simulate.Options, traces []string) error {
 	o.Targets = map[string]sim.Target{}
 	for _, flag := range []struct {
 		name  string
 		texts []string
-		parse func(*app.SimulateOptions, string) error
+		parse func(*simulate.Options, string) error
 	}{
 		{"the trace", traces, parseTrace}, {"--model", f.models, parseModelChange}, {"--map", f.rules, parseMapRule},
 		{"--memory", f.budget, parseBudgetChange}, {"--on-time", f.targets, parseOnTime},
@@ -63,7 +63,7 @@ func (s setters) parse(text string) (string, error) {
 }
 
 // target also reads what a request asks for.
-func (s setters) target(text string, t *app.Target) error {
+func (s setters) target(text string, t *simulate.Target) error {
 	s["key"], s["deadline"] = setText(&t.Key), setDuration(&t.Deadline, time.Millisecond)
 	subject, err := s.parse(text)
 	t.Model = subject
@@ -104,14 +104,14 @@ func setSwitch(to **bool) func(string) error {
 	}
 }
 
-func parseTrace(o *app.SimulateOptions, text string) error {
+func parseTrace(o *simulate.Options, text string) error {
 	kind, list, ok := strings.Cut(text, ":")
 	if !ok || (kind != "poisson" && kind != "steady") {
-		o.Traces = append(o.Traces, app.TraceSource{Name: text})
+		o.Traces = append(o.Traces, simulate.TraceSource{Name: text})
 		return nil
 	}
-	s := &app.Stream{Poisson: kind == "poisson", Count: 100, Prompt: 500, Output: 200}
-	o.Traces = append(o.Traces, app.TraceSource{Name: text, Stream: s})
+	s := &simulate.Stream{Poisson: kind == "poisson", Count: 100, Prompt: 500, Output: 200}
+	o.Traces = append(o.Traces, simulate.TraceSource{Name: text, Stream: s})
 	err := setters{
 		"every": setDuration(&s.Every, 0), "start": setDuration(&s.Start, 0), "count": setNumber(&s.Count, 1, trace.MaxRows),
 		"prompt": setNumber(&s.Prompt, 0, trace.MaxTokens), "output": setNumber(&s.Output, 0, trace.MaxTokens),
@@ -127,8 +127,8 @@ func isPool(name string) bool {
 	return name == size.RAM || (err == nil && index >= 0 && name == size.GPU(index))
 }
 
-func parseModelChange(o *app.SimulateOptions, text string) (err error) {
-	var c app.ModelChange
+func parseModelChange(o *simulate.Options, text string) (err error) {
+	var c simulate.ModelChange
 	setPool := func(pools *size.Pools, pool string) func(string) error {
 		return func(text string) error {
 			n, err := size.Parse(text)
@@ -159,8 +159,8 @@ func parseModelChange(o *app.SimulateOptions, text string) (err error) {
 	return err
 }
 
-func parseMapRule(o *app.SimulateOptions, text string) error {
-	var r app.MapRule
+func parseMapRule(o *simulate.Options, text string) error {
+	var r simulate.MapRule
 	err := setters{
 		"file": setText(&r.File), "from": setText(&r.From),
 		"min_prompt": setNumber(&r.MinPrompt, 0, trace.MaxTokens), "max_prompt": setNumber(&r.MaxPrompt, 1, trace.MaxTokens),
@@ -176,7 +176,7 @@ func parseMapRule(o *app.SimulateOptions, text string) error {
 	return err
 }
 
-func parseBudgetChange(o *app.SimulateOptions, text string) error {
+func parseBudgetChange(o *simulate.Options, text string) error {
 	pool, amount, named := strings.Cut(text, "=")
 	if !named {
 		pool, amount = size.RAM, text
@@ -190,11 +190,11 @@ func parseBudgetChange(o *app.SimulateOptions, text string) error {
 	if less {
 		n = -n
 	}
-	o.Budget = append(o.Budget, app.BudgetChange{Pool: pool, Bytes: n, Relative: more || less})
+	o.Budget = append(o.Budget, simulate.BudgetChange{Pool: pool, Bytes: n, Relative: more || less})
 	return err
 }
 
-func parseOnTime(o *app.SimulateOptions, text string) error {
+func parseOnTime(o *simulate.Options, text string) error {
 	class, limit, _ := strings.Cut(text, "=")
 	var t sim.Target
 	for part := range strings.SplitSeq(limit, "+") {
