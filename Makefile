@@ -41,10 +41,14 @@ SECOND_ENGINE = DRAYMAN_DATA_DIR="$(TEST_DATA)/second-build" bin/drayman engine 
 	[ "$${DRAYMAN_TEST_REQUIRE-}" != 1 ]
 TEST_BOTH_BUILDS = second="$$($(SECOND_ENGINE))" && tools/test-builds.sh "$$second"
 
-.PHONY: build demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-aider test-ollama ollama-clients test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
+.PHONY: build docs demo share install uninstall dist check-deb check-clone smoke engines test test-agents test-aider test-ollama ollama-clients test-all test-roles test-race race-objects lint lint-tools cross soak fuzz bench clean
 
 build:
 	$(BUILD) -o bin/drayman ./cmd/drayman
+
+# Writes the generated pages of docs/reference. A test fails while they are stale.
+docs:
+	go run ./tools/reference
 
 # With no hub in reach: make demo MODEL=path.gguf
 demo: build

@@ -74,6 +74,11 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	return exitFailure
 }
 
+// Root returns the tree of commands, from which the manual's reference is generated.
+func Root() *cobra.Command {
+	return new(env).root()
+}
+
 func (e *env) root() *cobra.Command {
 	root := group(&cobra.Command{
 		Use:   "drayman",

@@ -5,6 +5,9 @@
 // (an architecture, a pre-tokenizer, a tensor) is refused by name rather than guessed. Weights are
 // streamed a few rows at a time (a cross-encoder's embeddings are held whole), so memory depends
 // on the vocabulary and not on the model's size.
+//
+// Ollama's converter is not used because its current releases no longer have the package. The last
+// one that did brings 22 modules, has no BERT cross-encoder, and does not know SmolLM2's pre-tokenizer.
 package convert
 
 import (

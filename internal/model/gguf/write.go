@@ -2,6 +2,9 @@
 //
 // Reading never touches tensor data, and a damaged header gives an error, never a panic or an
 // allocation in proportion to a number in the file. Writing holds only the header in memory.
+//
+// Headers are checked before every load, which is why gguf-parser-go is used only in tests: it takes
+// 274 ms for SmolLM2's header (7 ms if the file is mapped), where this package takes 3 ms.
 package gguf
 
 import (

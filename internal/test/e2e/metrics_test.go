@@ -160,11 +160,11 @@ func TestMonitoringExamplesAndDocsNameTheMetricsThatAreServed(t *testing.T) {
 			}
 		}
 	}
-	docs, err := os.ReadFile("../../../docs/guides/operations.md")
+	docs, err := os.ReadFile("../../../docs/reference/metrics.md")
 	s.must(err)
 	for name := range kinds {
 		if !strings.Contains(string(docs), "`"+strings.TrimPrefix(name, "drayman_")+"`") {
-			t.Errorf("docs/guides/operations.md lacks %s", name)
+			t.Errorf("docs/reference/metrics.md lacks %s", name)
 		}
 	}
 }
