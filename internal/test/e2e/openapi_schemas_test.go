@@ -18,9 +18,9 @@ import (
 
 	"drayman/internal/admin"
 	"drayman/internal/api/jobs"
+	"drayman/internal/core/receipt"
 	"drayman/internal/engine/ocr"
 	"drayman/internal/serve/timeline"
-	"drayman/internal/tools/inspect/receipt"
 	"drayman/internal/tools/rig"
 )
 
