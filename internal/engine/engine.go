@@ -1,7 +1,8 @@
-// Package engine is the contract for calling a worker, and the steps that all engines share.
+// Package engine defines the interface for calling a worker, and has the steps that all engines share.
 //
-// An engine knows how its workers are called, and nothing of queues, timers or the caller's connection. It gets
-// conversations as a chat.Request and answers with chat.Events, unless its worker speaks the caller's format itself.
+// An engine knows how to call its workers, and nothing of queues, timers or the caller's connection. It gets a
+// conversation as a chat.Request and answers with chat.Events, unless its worker speaks the caller's format itself.
+// Each engine is a package in this folder, and package catalog lists them.
 package engine
 
 import (

@@ -53,7 +53,7 @@ type object = map[string]any
 // New returns the service, and registers it with the queue as the runner of the contract's tasks.
 func New(o Options) *Service {
 	s := &Service{Options: o}
-	o.Queue.Handle(jobKind, job.Kind{Run: s.runJob, Hurried: true, Suspends: true})
+	o.Queue.Handle(jobKind, job.Kind{Run: s.runJob, FailFast: true, Suspends: true})
 	return s
 }
 

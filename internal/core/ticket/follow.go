@@ -1,6 +1,6 @@
 package ticket
 
-// Follow returns the same ticket, and calls see with each slot before its carrier has it.
+// Follow wraps a ticket so that see is called with each granted Turn before the ticket's holder receives it.
 func Follow(t Ticket, see func(Turn)) Ticket {
 	f := &followed{Ticket: t, turns: make(chan Turn, 1), closed: make(chan struct{})}
 	go func() {

@@ -1,7 +1,8 @@
-// Package ticket is the contract between the node, which gives out turns, and whoever carries a request.
+// Package ticket is the contract between the scheduler and the code that sends a request to a worker.
 //
-// A carrier asks for admission, waits for a turn, calls the worker that the turn names, and closes the
-// ticket exactly once. No method waits for a worker.
+// The sender asks for admission and gets a Ticket. It waits for a Turn, which names a worker and a slot, calls that
+// worker, and closes the ticket exactly once. A request that is interrupted gives its slot back and continues in a
+// later Turn. No method waits for a worker.
 package ticket
 
 import (
@@ -13,6 +14,7 @@ import (
 )
 
 // Ask is what the scheduler needs to know of a request. It holds no prompt text.
+// Nodes send it to each other as JSON, so the JSON names of its fields must not change.
 type Ask struct {
 	Model    string // configured name, with aliases resolved
 	Class    string
@@ -27,8 +29,8 @@ type Ask struct {
 	LoadOnly bool
 	// WholeCache says that its calls do not pass through the engine, and may fill all of a shared cache.
 	WholeCache bool
-	// Sole, if set, is about how long the request needs the machine to itself.
-	Sole time.Duration
+	// Exclusive is set for a measurement, which no other work may run beside. It is the expected duration.
+	Exclusive time.Duration `json:"Sole"`
 
 	// Conversation has one hash per message, each covering the messages up to it, so that a
 	// conversation can return to the slot that holds its prompt cache.
@@ -37,19 +39,20 @@ type Ask struct {
 	Resumable    bool // an interruption would lose nothing; false if the class is not preemptible
 	Divisible    bool // its inputs go to the worker in groups, between which it can give way in any class
 	MaxTokens    int  // zero if the caller set no limit
-	// TurnKind is a hash of the route and the kind of turn. Replies of one kind tend to be of like lengths.
+	// TurnKind is a hash of the route and of the kind of conversational turn, such as a reply to a tool's result.
+	// Replies of one kind tend to have similar lengths.
 	TurnKind uint32
 }
 
-// Errand reports whether it only asks for a load, or for the machine.
-func (a Ask) Errand() bool { return a.Kind == "" && a.PromptTokens == 0 }
+// IsControl reports whether the request only loads a model or reserves the machine, and has no prompt.
+func (a Ask) IsControl() bool { return a.Kind == "" && a.PromptTokens == 0 }
 
 // Admitter takes requests into the queue. A refusal is a *reason.Error.
 type Admitter interface {
 	Admit(Ask) (Ticket, error)
 }
 
-// Forecast is what would be promised to a request that arrived now.
+// Forecast is the estimate that a request would be given if it arrived now.
 type Forecast struct {
 	ETA   time.Duration
 	Bound time.Duration // see Ticket.Bound; zero if it is not known
@@ -60,7 +63,7 @@ type Forecast struct {
 	TooLate *reason.Error
 }
 
-// Outlook is how a request stands.
+// Outlook is the current estimate for an admitted request.
 type Outlook struct {
 	ETA   time.Duration // from now
 	Bound time.Duration // likewise
@@ -80,9 +83,9 @@ type Ticket interface {
 	Outlook() Outlook
 	// Turns delivers one Turn after admission, and one more after each call of Broke, Yield or Outgrow.
 	Turns() <-chan Turn
-	// Broke reports that the connection to the worker failed or was cut short. The next Turn either
-	// carries the real cause, such as the worker's last words, or, only if retry is true (nothing
-	// of the reply has reached the caller), starts the request again.
+	// Broke reports that the connection to the worker failed or was cut short. The next Turn either has an error with
+	// the real cause, such as the worker's last output, or starts the request again. The second happens only if retry is
+	// true, which says that nothing of the reply has reached the caller.
 	Broke(cause error, retry bool)
 	// Yield answers an Interruption: the connection is closed, whatever could be saved is saved, and
 	// the slot may be given away. Another Turn follows, perhaps on another process, replica or slot.
@@ -91,9 +94,8 @@ type Ticket interface {
 	// Outgrow gives the slot back because the request needs something that a reload would give it.
 	// The next Turn is on a worker that was started later.
 	Outgrow(launch.Need)
-	// Hold says that the request can no longer be interrupted without harm, because it cannot be
-	// resumed and something has been delivered: it drains. It is called at most once, whether or not
-	// an Interruption is pending.
+	// Hold says that the request must now run to its end, because it cannot be resumed and part of its reply has been
+	// delivered. It is called at most once, whether or not an Interruption is pending.
 	Hold()
 	// Report tells how far the request is, for live ETAs. It is cheap enough to call on every token.
 	Report(Progress)
@@ -101,7 +103,7 @@ type Ticket interface {
 	Close(Result)
 }
 
-// Turn is a slot on a ready worker, or the reason that there will be none.
+// Turn is one stay of a request in a slot of a ready worker. If Err is set, the request is refused instead.
 type Turn struct {
 	Err *reason.Error // if set, nothing else is
 
@@ -168,12 +170,12 @@ type Outcome int
 const (
 	Abandoned Outcome = iota // the caller left, or no turn came
 	Answered                 // the worker gave a whole, successful reply
-	Rejected                 // the worker replied with an error, which does not mean that it is ill
+	Rejected                 // the worker replied with an error, which does not make it unhealthy
 	Stalled                  // the worker was silent for longer than its stall timeout
 )
 
-// Result is what a finished request teaches the scheduler. Figures are zero when unknown.
-// Times cover the whole request, and leave out the time that a worker was frozen.
+// Result describes a finished request, for the scheduler's estimates. Figures are zero when unknown. Times cover the
+// whole request, and leave out the time that a worker was frozen.
 type Result struct {
 	Outcome      Outcome
 	Why          *reason.Error // with Abandoned: what ended it, unless the caller left
@@ -186,7 +188,7 @@ type Result struct {
 	Drafts       Drafts
 }
 
-// Drafts is what speculation did for a request, in time of the worker.
+// Drafts is the effect of speculative decoding on a request, in the worker's time.
 type Drafts struct {
 	Decoded time.Duration // the request's share of the steps that were measured
 	Saved   time.Duration // against steps without drafts; negative for a loss

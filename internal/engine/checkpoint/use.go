@@ -9,8 +9,8 @@ import (
 const (
 	// worthSaving is the least work for which a prefill pauses to take a checkpoint.
 	worthSaving = 100 * time.Millisecond
-	// thrift is how many times its own cost a checkpoint in a prefill must protect.
-	thrift = 10
+	// minSaveBenefit is how many times its own cost a checkpoint during a prefill must save, in work that could be lost.
+	minSaveBenefit = 10
 	// fullBatch is the fewest tokens from which a prefill's rate is learned.
 	fullBatch = 32
 	// missLimit is how many prompt caches must have been useless before the launch is blamed.
@@ -229,9 +229,9 @@ func (u *Use) SaveTime(tokens int) time.Duration {
 	return u.slots.SaveTime(tokens)
 }
 
-// Due reports whether a slot that has this many tokens should be saved before it does more. A request
-// that has lost work before is eager, and pays more to keep it.
-func (u *Use) Due(tokens int, eager bool) bool {
+// Due reports whether a slot that has this many tokens should be saved before it does more. A request that has lost
+// work before is saved more often.
+func (u *Use) Due(tokens int, lostWork bool) bool {
 	if u == nil || tokens-u.safe < fullBatch {
 		return false
 	}
@@ -240,8 +240,8 @@ func (u *Use) Due(tokens int, eager bool) bool {
 		return tokens-u.safe >= worthKeeping
 	}
 	cost := f.cost.time(tokens)
-	if !eager {
-		cost *= thrift
+	if !lostWork {
+		cost *= minSaveBenefit
 	}
 	return time.Duration(tokens-u.safe)*f.perToken >= max(cost, worthSaving)
 }

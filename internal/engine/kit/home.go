@@ -134,7 +134,7 @@ func (h Home) Add(origin string, fill func(dir string) (Record, error), check fu
 	return r, WriteJSON(filepath.Join(dir, recordFile), r)
 }
 
-// syncTree puts the files on disk before the record that vouches for them. A prefix has thousands, and
+// syncTree puts the files on disk before the record that declares them complete. A prefix has thousands, and
 // syncs that wait together share their trips to the disk.
 func syncTree(dir string) error {
 	var syncs errgroup.Group

@@ -177,7 +177,8 @@ func (e Engine) usable(ctx context.Context, o Options, log io.Writer) (Build, bo
 	if err != nil {
 		return b, false
 	}
-	if err = e.Runtime.works(ctx, b); err != nil && ctx.Err() == nil {
+	err = e.Runtime.works(ctx, b)
+	if err != nil && ctx.Err() == nil {
 		fmt.Fprintf(log, "%s will not do: %v\n", b.Path, err)
 	}
 	return b, err == nil

@@ -24,8 +24,8 @@ type job struct {
 	maxTokens    int // the caller's limit, or zero
 	roughPrompt  int // tokens
 	priority     int
-	arrival      time.Time       // of its first turn
-	paused       *kvcache.Tenant // its place in a shared cache at its last interruption
+	arrival      time.Time            // of its first turn
+	paused       *kvcache.Reservation // its place in a shared cache at its last interruption
 
 	state
 	asked    chat.Request // as the worker is to get it
@@ -42,7 +42,7 @@ type job struct {
 	savedPrompt  int              // of those tokens, the ones that the worker read as a prompt
 	anchor       *checkpoint.File // see keepAnchor; it may be saved itself
 	stayedOn     *worker          // has more of it than saved has, in a slot or as a prompt cache; see staysInSlot
-	eager        bool             // it has lost work before
+	lostWork     bool             // it has lost work before
 	losses
 	kept   ticket.Progress // at its last interruption
 	drafts ticket.Drafts
@@ -97,8 +97,8 @@ type run struct {
 	gate   *engine.Gate
 	worker *worker
 
-	slot   int
-	tenant *kvcache.Tenant // nil unless the slots share a cache
+	slot        int
+	reservation *kvcache.Reservation // nil unless the slots share a cache
 	// overflows counts those of a shared cache in this turn. After one, its account is not trusted, and the request runs alone.
 	overflows int
 	use       *checkpoint.Use

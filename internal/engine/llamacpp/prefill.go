@@ -62,19 +62,19 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	}
 	r.reading = p
 	own, known := r.Text.exact()
-	r.retraces = known && !r.tenant.Crowded() && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
+	r.retraces = known && !r.reservation.Crowded() && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err
 		}
 		r.savePrefix(ctx)
-		if r.use.Due(r.at, r.eager) || (r.tinySlices && r.at > r.savedTokens) {
+		if r.use.Due(r.at, r.lostWork) || (r.tinySlices && r.at > r.savedTokens) {
 			r.save(ctx, r.at) // before another request's slice can begin, since a save waits for the batch in progress
 		}
 		if err := r.occupy(r.promptTokens() + r.Text.Count); err != nil {
 			return err
 		}
-		if total-r.at <= tinySlice && r.tenant.Crowded() {
+		if total-r.at <= tinySlice && r.reservation.Crowded() {
 			return nil // that delays nobody, and replies that were paused together go on together
 		}
 		if err := r.awaitSlice(ctx); err != nil {

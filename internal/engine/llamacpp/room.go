@@ -11,7 +11,7 @@ import (
 	"drayman/internal/engine/llamacpp/kvcache"
 )
 
-// This file has what is particular to a worker whose slots share one cache. On any other, run.tenant is nil.
+// This file has what is particular to a worker whose slots share one cache. On any other, run.reservation is nil.
 
 const (
 	// mostMediaTokens stands for an image or a sound until the worker has counted it.
@@ -34,23 +34,23 @@ func (r *run) enter(ctx context.Context) (err error) {
 	if !r.turn.Preemptible && !r.Text.begun() {
 		// A lone chat does not wait to have its prompt counted. The worker's first report will tell.
 		request.Usage = kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}
-		r.tenant = cache.EnterAlone(request)
+		r.reservation = cache.EnterAlone(request)
 	}
-	if r.tenant == nil {
+	if r.reservation == nil {
 		request.Usage, request.Most, err = r.measure(ctx)
 		if err != nil {
 			return err
 		}
-		r.tenant = cache.Enter(request)
+		r.reservation = cache.Enter(request)
 	}
 	stop := watchProgress(ctx, r.turn, r.gate) // others are at work meanwhile
-	err = await(ctx, r.tenant.Admitted())
+	err = await(ctx, r.reservation.Admitted())
 	stop()
 	if err != nil {
 		return err
 	}
-	cleared := r.worker.clear(r.tenant.InTheWay(r.worker.slots)...)
-	for _, done := range append(r.tenant.Pending(), cleared) {
+	cleared := r.worker.clear(r.reservation.InTheWay(r.worker.slots)...)
+	for _, done := range append(r.reservation.Pending(), cleared) {
 		if err := await(ctx, done); err != nil {
 			return err
 		}
@@ -66,9 +66,12 @@ func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error
 		if single {
 			err = r.readPrompt(ctx, body)
 		}
-	} else if err = r.begin(ctx); err == nil {
-		body, single = r.choiceBody(), len(r.choices) == 1
-		err = r.readPrompt(ctx, body)
+	} else {
+		err = r.begin(ctx)
+		if err == nil {
+			body, single = r.choiceBody(), len(r.choices) == 1
+			err = r.readPrompt(ctx, body)
+		}
 	}
 	if r.prompt == nil {
 		return kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}, 0, err
@@ -110,14 +113,14 @@ func await(ctx context.Context, done <-chan struct{}) error {
 // occupy notes that the request has, or is about to have, so many tokens in its slot. It fails with errNoRoom
 // if the request has to make way.
 func (r *run) occupy(tokens int) error {
-	if r.tenant == nil {
+	if r.reservation == nil {
 		return nil
 	}
 	u := kvcache.Usage{Tokens: tokens, Stays: !r.Tracked}
 	if r.decoding {
 		u.Unsaved = max(tokens-r.savedTokens, 0)
 	}
-	if !r.tenant.Update(u) {
+	if !r.reservation.Update(u) {
 		return errNoRoom
 	}
 	r.worker.clear(r.worker.cache.Surplus()...)
@@ -126,14 +129,14 @@ func (r *run) occupy(tokens int) error {
 
 // vacate gives the request's room back. A request that has paused keeps a weak claim to what its slot holds.
 func (r *run) vacate(paused bool) {
-	if r.tenant == nil {
+	if r.reservation == nil {
 		return
 	}
 	if paused {
-		r.tenant.Pause()
-		r.paused = r.tenant
+		r.reservation.Pause()
+		r.paused = r.reservation
 	} else {
-		r.tenant.Leave()
+		r.reservation.Leave()
 	}
 	r.worker.tidier.Reset(tidyAfter)
 }
@@ -149,7 +152,7 @@ func (j *job) abandonSlot() {
 // staysInSlot reports whether a request that gives way can do without a checkpoint. Its tokens stay in the cache
 // for as long as there is room, and are then saved as its conversation's.
 func (r *run) staysInSlot() bool {
-	if r.tenant == nil || !r.use.Keepable() || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
+	if r.reservation == nil || !r.use.Keepable() || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
 		return false
 	}
 	if !r.decoding {

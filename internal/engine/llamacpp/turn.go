@@ -18,7 +18,7 @@ func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
 	}
 	for {
 		end, err := r.writeInSlot(ctx, work)
-		if overflowed(err) && r.tenant != nil && r.overflows < overflowLimit && r.salvage() {
+		if overflowed(err) && r.reservation != nil && r.overflows < overflowLimit && r.salvage() {
 			r.overflows++
 		} else if !errors.Is(err, errNoRoom) {
 			return end, err

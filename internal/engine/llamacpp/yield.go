@@ -13,8 +13,8 @@ const (
 	// and never longer than saveLimit.
 	saveSlack = 150 * time.Millisecond
 	saveLimit = 2 * time.Second
-	// It waits for much of another request's slice only if the saves rescue sliceThrift times as much work.
-	sliceThrift = 4
+	// It waits for much of another request's slice only if the saves rescue minRescueRatio times as much work.
+	minRescueRatio = 4
 )
 
 // yield saves what can be saved in the time that the interruption allows, and returns what the request has kept.
@@ -57,15 +57,15 @@ func (r *run) hasUnsaved() bool { return r.decoding || (!r.busy && r.at > r.save
 // saveForEviction saves a reply, unless that would hold the eviction up for too long.
 func (r *run) saveForEviction(ctx context.Context) {
 	saves := kvcache.Saves{Mine: true, Time: r.use.SaveTime(r.size())}
-	if r.tenant != nil && r.use != nil {
-		saves = r.tenant.Evict(r.use.SaveTime)
+	if r.reservation != nil && r.use != nil {
+		saves = r.reservation.Evict(r.use.SaveTime)
 	}
 	if !saves.Mine {
-		r.eager = true // and the slot is not left as a prompt cache, which the eviction would save after all
+		r.lostWork = true // and the slot is not left as a prompt cache, which the eviction would save after all
 		return
 	}
 	wait := max(r.worker.sliceLeft(), 0)
-	soon := wait < saveSlack/2 || (saves.Rescued > 0 && sliceThrift*wait < time.Duration(saves.Rescued)*r.use.PerToken())
+	soon := wait < saveSlack/2 || (saves.Rescued > 0 && minRescueRatio*wait < time.Duration(saves.Rescued)*r.use.PerToken())
 	ctx, cancel := context.WithTimeout(ctx, min(wait+3*r.Text.pace()+2*saves.Time+saveSlack, saveLimit))
 	defer cancel()
 	r.saveOrLeave(ctx, r.decoding && soon && wait+saves.Time < saveLimit/2)
@@ -76,12 +76,12 @@ func (r *run) saveOrLeave(ctx context.Context, wanted bool) {
 	size := r.size()
 	if wanted && r.save(ctx, size) {
 		r.use.Release(r.saved.Tokens, size, r.saved)
-		if r.decoding && !r.Text.begun() && r.repeatable() && !r.fixedState() && !r.tenant.Crowded() {
+		if r.decoding && !r.Text.begun() && r.repeatable() && !r.fixedState() && !r.reservation.Crowded() {
 			r.giveUpLastSlice()
 		}
 		return
 	}
-	r.eager = true
+	r.lostWork = true
 	if r.hasUnsaved() {
 		r.leave(size)
 	}

@@ -13,8 +13,8 @@ import (
 // middle of a token. So a cut waits for a place where the caller has all that the model has written.
 
 const (
-	// cutPatience is how long a cut waits for such a place. No token comes from a worker that sleeps.
-	cutPatience = 500 * time.Millisecond
+	// cutTimeout is how long a cut waits for such a place. No token comes from a worker that sleeps.
+	cutTimeout = 500 * time.Millisecond
 	// recentChunks is how many chunks are compared with their tokens.
 	recentChunks = 3
 )
@@ -42,7 +42,7 @@ func (c *call) watchForCut(ctx context.Context) (stop func()) {
 		c.mu.Lock()
 		_ = c.offerCut(ctx) // a cut ends the context
 		c.mu.Unlock()
-		if sleep.For(ctx, cutPatience) {
+		if sleep.For(ctx, cutTimeout) {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			_ = c.gate.Allow(engine.Always)

@@ -165,8 +165,8 @@ func (r *run) count(ctx context.Context) (int, error) {
 
 // A server outlives its engine by some seconds.
 const (
-	exitPatience = 15 * time.Second
-	healthEvery  = 200 * time.Millisecond
+	exitTimeout = 15 * time.Second
+	healthEvery = 200 * time.Millisecond
 )
 
 var errEngineDead = errors.New("the engine behind the worker's server has died")
@@ -174,7 +174,7 @@ var errEngineDead = errors.New("the engine behind the worker's server has died")
 // engineDied asks for the worker's health. After a death it waits for the server to go too, so that the node sees
 // the exit with its cause, and sends it no more requests.
 func (r *run) engineDied(ctx context.Context) (died bool) {
-	ctx, cancel := context.WithTimeout(ctx, exitPatience)
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
 	for {
 		_, err := engine.Get(ctx, r.turn.Endpoint, r.server.Health)

@@ -15,8 +15,8 @@ import (
 	"drayman/internal/test/testkit/scripted"
 )
 
-// patience is how long a test waits for what should take milliseconds.
-const patience = 30 * time.Second
+// testTimeout is how long a test waits for what should take milliseconds.
+const testTimeout = 30 * time.Second
 
 // TestMain lets the test program play the other parts too.
 func TestMain(m *testing.M) {
@@ -56,7 +56,7 @@ func playDrayman(stateDir, launchJSON string, freeze bool) {
 		}
 	}
 	fmt.Println("up")
-	time.Sleep(2 * patience)
+	time.Sleep(2 * testTimeout)
 	os.Exit(1)
 }
 
@@ -73,7 +73,7 @@ func supervisor(t testing.TB) *Supervisor {
 }
 
 func scriptedLaunch(s scripted.Script) *launch.Launch {
-	return &launch.Launch{Command: append([]string{self, "scripted", "--port", launch.PortVar}, s.Args()...), LoadTimeout: patience}
+	return &launch.Launch{Command: append([]string{self, "scripted", "--port", launch.PortVar}, s.Args()...), LoadTimeout: testTimeout}
 }
 
 // shellLaunch runs a script in which `serve` is a scripted worker, $SELF the test program and $DIR the working folder.
@@ -81,7 +81,7 @@ func shellLaunch(t testing.TB, script string) *launch.Launch {
 	dir := t.TempDir()
 	return &launch.Launch{
 		Command: []string{"sh", "-c", `serve() { "$SELF" scripted --port "$P" "$@"; }; ` + script},
-		Env:     map[string]string{"SELF": self, "P": launch.PortVar, "DIR": dir}, Dir: dir, LoadTimeout: patience,
+		Env:     map[string]string{"SELF": self, "P": launch.PortVar, "DIR": dir}, Dir: dir, LoadTimeout: testTimeout,
 	}
 }
 
@@ -107,7 +107,7 @@ func awaitDone(t testing.TB, p *Process) Exit {
 	t.Helper()
 	select {
 	case <-p.Done():
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatalf("the worker has not ended\n%s", logText(p.log))
 	}
 	return p.Exit()
@@ -115,7 +115,7 @@ func awaitDone(t testing.TB, p *Process) Exit {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("never happened: %s", what)
 		}

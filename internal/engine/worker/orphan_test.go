@@ -193,7 +193,7 @@ func TestReclaimSparesOthers(t *testing.T) {
 		t.Fatal(err)
 	}
 	reclaim(runDir, nil)
-	if _, err := os.Stat(runDir); !id.alive() || health(neighbour, patience) != 200 || err == nil {
+	if _, err := os.Stat(runDir); !id.alive() || health(neighbour, testTimeout) != 200 || err == nil {
 		t.Errorf("bystander alive: %v; records gone: %v", id.alive(), err != nil)
 	}
 }

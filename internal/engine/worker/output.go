@@ -27,18 +27,18 @@ const (
 
 // output carries one run's standard output and error to the log.
 type output struct {
-	p     *Process
-	mask  *strings.Replacer
-	spoke chan struct{} // has a value if a line came since it was last read
-	pipes [2]*os.File   // the reading ends: standard output, then error
-	wg    sync.WaitGroup
+	p       *Process
+	mask    *strings.Replacer
+	newLine chan struct{} // has a value if a line came since it was last read
+	pipes   [2]*os.File   // the reading ends: standard output, then error
+	wg      sync.WaitGroup
 
 	mu   sync.Mutex
 	last []said
 }
 
 func newOutput(p *Process, env []string) *output {
-	return &output{p: p, mask: masker(env, p.launch.Token), spoke: make(chan struct{}, 1)}
+	return &output{p: p, mask: masker(env, p.launch.Token), newLine: make(chan struct{}, 1)}
 }
 
 // open returns the writing ends.
@@ -73,7 +73,7 @@ func (o *output) add(text string, stderr bool) {
 			return
 		}
 		select {
-		case o.spoke <- struct{}{}:
+		case o.newLine <- struct{}{}:
 		default:
 		}
 	}

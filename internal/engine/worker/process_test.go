@@ -35,10 +35,10 @@ func TestServesAndStops(t *testing.T) {
 		s, journal := supervisor(t), filepath.Join(t.TempDir(), "journal")
 		script := scripted.Script{LoadDelay: 30 * time.Millisecond, Journal: journal}
 		p := startReady(t, s, &launch.Launch{Command: slices.Concat([]string{self, "scripted"}, address, script.Args())})
-		if got := health(p, patience); got != 200 || !slices.Equal(p.PIDs(), []int{p.PID()}) {
+		if got := health(p, testTimeout); got != 200 || !slices.Equal(p.PIDs(), []int{p.PID()}) {
 			t.Errorf("%v: health %d, pids %v", address, got, p.PIDs())
 		}
-		p.Stop(patience)
+		p.Stop(testTimeout)
 		p.Stop(0)
 		p.Kill()
 		events, _ := scripted.ReadJournal(journal)
@@ -148,13 +148,13 @@ func TestFreeze(t *testing.T) {
 		t.Fatal(err)
 	}
 	eventually(t, "the server behind the wrapper stops answering", func() bool { return health(p, 100*time.Millisecond) == 0 })
-	if err := p.Thaw(); err != nil || health(p, patience) != 200 {
+	if err := p.Thaw(); err != nil || health(p, testTimeout) != 200 {
 		t.Fatalf("no answer after a thaw: %v", err)
 	}
 	if err := p.Freeze(); err != nil {
 		t.Fatal(err)
 	}
-	p.Stop(patience)
+	p.Stop(testTimeout)
 	if events, _ := scripted.ReadJournal(l.Dir + "/journal"); len(events.Of(scripted.Exit, "")) != 1 {
 		t.Errorf("a frozen worker did not get to handle SIGTERM: %v", events)
 	}
@@ -167,7 +167,7 @@ func TestStopCommand(t *testing.T) {
 	t.Parallel()
 	s := supervisor(t)
 	for name, end := range map[string]func(*Process){
-		"stop":  func(p *Process) { p.Stop(patience) },
+		"stop":  func(p *Process) { p.Stop(testTimeout) },
 		"kill":  (*Process).Kill,
 		"crash": func(p *Process) { _ = p.cmd.Process.Kill() },
 	} {
@@ -190,7 +190,7 @@ func TestHangingStopCommandIsBounded(t *testing.T) {
 	s, l := supervisor(t), scriptedLaunch(scripted.Script{})
 	s.stopTimeout, l.Stop = 50*time.Millisecond, []string{"sh", "-c", "sleep 600; true"}
 	p := startReady(t, s, l)
-	go p.Stop(patience)
+	go p.Stop(testTimeout)
 	awaitDone(t, p)
 	if !strings.Contains(logText(p.log), "the stop command failed: still running") {
 		t.Error(logText(p.log))
@@ -203,10 +203,10 @@ func TestDetachedCommand(t *testing.T) {
 	l.Stop = []string{"touch", "stopped"}
 	p := startReady(t, supervisor(t), l)
 	eventually(t, "the command exits", func() bool { return !p.tree.Leader.alive() })
-	if health(p, patience) != 200 || p.stopping.Err() != nil {
+	if health(p, testTimeout) != 200 || p.stopping.Err() != nil {
 		t.Fatal("a detached server was taken for a dead one")
 	}
-	p.tree.kill(time.Now().Add(patience))
+	p.tree.kill(time.Now().Add(testTimeout))
 	if e := awaitDone(t, p); !strings.Contains(e.Cause, "no longer listens") {
 		t.Errorf("got %+v", e)
 	}
@@ -242,7 +242,7 @@ func TestCommandIsFoundOnTheModelsPath(t *testing.T) {
 	}
 	l := scriptedLaunch(scripted.Script{})
 	l.Command[0], l.Dir, l.Env = "my-server", dir, map[string]string{"PATH": "bin"}
-	if p := startReady(t, supervisor(t), l); health(p, patience) != 200 {
+	if p := startReady(t, supervisor(t), l); health(p, testTimeout) != 200 {
 		t.Error("not serving")
 	}
 }
@@ -323,7 +323,7 @@ func TestSocketPath(t *testing.T) {
 
 func llamaLaunch(t testing.TB, model string) *launch.Launch {
 	return &launch.Launch{
-		Engine: launch.LlamaCpp, LoadTimeout: 2 * patience,
+		Engine: launch.LlamaCpp, LoadTimeout: 2 * testTimeout,
 		Command: []string{testkit.LlamaServer(t), "-m", model, "--host", launch.SocketVar, "-c", "256", "-np", "1"},
 	}
 }
@@ -332,10 +332,10 @@ func TestLlamaServer(t *testing.T) {
 	t.Parallel()
 	s, model := supervisor(t), gguftest.Chat(t)
 	p := startReady(t, s, llamaLaunch(t, model))
-	if got := health(p, patience); got != 200 {
+	if got := health(p, testTimeout); got != 200 {
 		t.Errorf("health is %d", got)
 	}
-	p.Stop(patience)
+	p.Stop(testTimeout)
 	if e := p.Exit(); !strings.Contains(logText(p.log), "loading model") || e.Signal == "SIGKILL" {
 		t.Errorf("%+v\n%s", e, logText(p.log))
 	}
@@ -376,7 +376,7 @@ func BenchmarkCold(b *testing.B) {
 			b.Fatal(err)
 		}
 		notices = append(notices, noticed.Sub(events[len(events)-1].Time))
-		p.Stop(patience)
+		p.Stop(testTimeout)
 	}
 	for unit, times := range map[string][]time.Duration{"start-ms": starts, "notice-ms": notices, "freeze-ms": freezes} {
 		slices.Sort(times)

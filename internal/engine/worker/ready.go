@@ -23,10 +23,10 @@ const (
 	defaultReady = "/health"
 	modelsPath   = "/v1/models" // tried where the default is unknown to the server
 	probeTimeout = 5 * time.Second
-	// remotePatience is how long a server that runs elsewhere may be out of reach.
-	remotePatience = 1500 * time.Millisecond
-	// eagerProbes bounds the probes that output sets off between two timed ones.
-	eagerProbes = 8
+	// remoteTimeout is how long a server that runs elsewhere may be out of reach.
+	remoteTimeout = 1500 * time.Millisecond
+	// outputProbeLimit bounds the probes that output sets off between two timed ones.
+	outputProbeLimit = 8
 	// detachedEvery is how often a worker without a process is checked for.
 	detachedEvery = 500 * time.Millisecond
 )
@@ -132,7 +132,7 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 	last := answer{path: p.readyPath()}
 	timer := time.NewTimer(p.probeInterval())
 	defer timer.Stop()
-	for eager := eagerProbes; ; {
+	for outputProbes := outputProbeLimit; ; {
 		a := probe(ctx, c, p.readyPath())
 		if a.status == http.StatusNotFound && a.path == defaultReady {
 			if other := probe(ctx, c, modelsPath); other.status != http.StatusNotFound {
@@ -149,17 +149,17 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 		if err := p.hopeless(a); err != nil {
 			return a, err
 		}
-		var spoke <-chan struct{}
-		if p.output != nil && eager > 0 {
-			spoke = p.output.spoke
+		var newLine <-chan struct{}
+		if p.output != nil && outputProbes > 0 {
+			newLine = p.output.newLine
 		}
 		select {
 		case <-ctx.Done():
 			return last, ctx.Err()
-		case <-spoke:
-			eager--
+		case <-newLine:
+			outputProbes--
 		case <-timer.C:
-			eager = min(eager+1, eagerProbes)
+			outputProbes = min(outputProbes+1, outputProbeLimit)
 			timer.Reset(p.probeInterval())
 		}
 	}
@@ -185,7 +185,7 @@ func (p *Process) hopeless(a answer) error {
 	switch {
 	case a.status == http.StatusUnauthorized || a.status == http.StatusForbidden:
 		return reason.New(reason.LoadFailed, "%s refuses drayman (%s); check the model's `api_key_env`", where, a)
-	case time.Since(p.started) < remotePatience:
+	case time.Since(p.started) < remoteTimeout:
 		return nil
 	case a.err != nil:
 		return reason.New(reason.LoadFailed, "cannot reach %s (%s); start that server, or correct the model's `url`", where, a)

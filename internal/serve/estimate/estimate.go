@@ -15,7 +15,7 @@ const (
 	memory = 0.85
 	// outputsKept is how many reply lengths of a measurement are remembered.
 	outputsKept = 32
-	// Hopeful guesses, in bytes a second, at how fast weights load from memory and come off a disk.
+	// Optimistic guesses, in bytes a second, at how fast weights load from memory and from a disk.
 	loadRate = 2 << 30
 	diskRate = 1 << 30
 )
@@ -62,8 +62,8 @@ func (r Record) Clone() Record {
 	return r
 }
 
-// EndLife records the peak of a worker that has ended. A higher one from an earlier life fades, so that
-// one leak is not held against the launch for good.
+// EndLife records the peak memory of a worker that has ended. A higher peak from an earlier worker decays, so that
+// one leak does not count against the launch for good.
 func (r *Record) EndLife(peak size.Pools) {
 	faded := size.Pools{}
 	for pool, n := range r.Peak {
@@ -147,7 +147,7 @@ func (r *Record) Seed(samples []Sample) {
 // would be faster in all. It is llama-server's own number of slots.
 const FewCallers = 4
 
-// Rough is the tokens that admission takes so many bytes of text for. Estimates go by it, since it needs no tokenizer.
+// Rough estimates the tokens in so many bytes of text. Forecasts use it, since it needs no tokenizer.
 func Rough(bytes int) int { return (bytes + 3) / 4 }
 
 // Work is a request, as it is known at admission.

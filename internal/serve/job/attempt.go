@@ -32,7 +32,7 @@ type attempt struct {
 	hasFailed        bool  // on a worker, whoever was at fault
 	answersAtFailure int   // gate.answers at that time
 	excused          int   // last attempts that did not count, because other requests were on the worker too
-	delays           int   // times that a worker which answers probes has asked it for patience, up to freeDelays
+	delays           int   // times that a working model has answered that it is busy, up to freeDelays
 
 	// These are guarded by Queue.mu.
 	single  bool // it holds gate.single
@@ -40,7 +40,7 @@ type attempt struct {
 	request request
 	job     Job
 	ticket  ticket.Ticket // of its latest request
-	turnAt  time.Time     // when its latest request got its turn
+	slotAt  time.Time     // when its latest request got its turn
 	until   time.Time     // the end of a pause
 
 	// So are these, which are of a fleet.
@@ -70,7 +70,7 @@ func (q *Queue) begin(ctx context.Context, j Job) {
 	l.waiting, l.active, l.activeBytes, l.front = l.waiting-1, l.active+1, l.activeBytes+j.size, j
 	go func() {
 		defer a.leave()
-		if out, ended := a.pursue(ctx, j); ended {
+		if out, ended := a.runToEnd(ctx, j); ended {
 			a.record(ctx, out)
 		}
 	}()
@@ -87,11 +87,11 @@ func (a *attempt) leave() {
 	delete(q.active, a.job.ID)
 	close(a.gone)
 	q.dispatcher.onExit(a)
-	q.poke()
+	q.wakeDispatcher()
 }
 
-// pursue tries until the job has ended. It reports false if the job was canceled, or is left for the next run.
-func (a *attempt) pursue(ctx context.Context, j Job) (_ outcome, ended bool) {
+// runToEnd tries until the job has ended. It reports false if the job was canceled, or is left for the next run.
+func (a *attempt) runToEnd(ctx context.Context, j Job) (_ outcome, ended bool) {
 	q := a.queue
 	if j.lost >= suspectAt+q.Config().Jobs.Attempts {
 		return failed(engine.Refuse(http.StatusBadGateway, reason.NodeLost,
@@ -154,7 +154,7 @@ func (a *attempt) judgedTry(ctx context.Context, j Job) (Output, verdict, *engin
 	if unread, ok := errors.AsType[unreadable](err); ok && ctx.Err() == nil {
 		return Output{}, wait, q.Explain(reason.New(reason.Of(unread.error, reason.Internal).Code, "its request cannot be read yet: %v", unread))
 	}
-	verdict, f := a.judge(ctx, j, q.Explain(err), kind.Hurried)
+	verdict, f := a.judge(ctx, j, q.Explain(err), kind.FailFast)
 	return Output{}, verdict, f
 }
 
@@ -273,14 +273,14 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 			q.backlogs[j.backlogKey()].learn(forecast)
 		}
 	})
-	q.poke()
+	q.wakeDispatcher()
 	return ticket.Follow(t, a.started), nil
 }
 
 func (a *attempt) started(turn ticket.Turn) {
 	a.update(func(j *Job) {
 		j.PID = turn.PID
-		a.turnAt = time.Now()
+		a.slotAt = time.Now()
 		a.request.waiting, a.request.running = false, true
 		if o := a.gate.outage; o != nil && !o.inWorker {
 			a.endOutage()

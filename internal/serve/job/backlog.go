@@ -9,15 +9,15 @@ import (
 	"drayman/internal/text/size"
 )
 
-// Beyond what its model runs at once, a preemptible backlog shows the scheduler this much of itself,
-// which is the evidence that a swap will pay.
+// A preemptible backlog admits this many jobs beyond those that its model runs at once, so that the scheduler can
+// see that a swap would pay.
 const (
 	lookAhead      = 32
 	lookAheadBytes = 8 * size.MiB
 )
 
-// evidence is how many jobs of a class the scheduler is shown beyond those that run.
-func evidence(cfg *config.Config, class string) int {
+// lookAheadFor is how many jobs of a class the scheduler is shown beyond those that run.
+func lookAheadFor(cfg *config.Config, class string) int {
 	if !cfg.Classes[class].Preemptible {
 		return 1
 	}
@@ -30,12 +30,12 @@ func (j Job) backlogKey() backlogKey { return backlogKey{j.Model, j.Class, j.Own
 
 // backlog is the jobs that run in the order of their arrival. It is guarded by Queue.mu.
 type backlog struct {
-	waiting     int   // on disk only
-	active      int   // begun
-	activeBytes int64 // of their inputs
-	large       int   // jobs that count in Queue.largeBytes
-	front       Job   // the last to have begun
-	places      int64 // the last Job.place
+	waiting      int   // on disk only
+	active       int   // begun
+	activeBytes  int64 // of their inputs
+	large        int   // jobs that count in Queue.largeBytes
+	front        Job   // the last to have begun
+	lastPosition int64 // the last Job.place
 
 	width int           // jobs that its model runs at once
 	run   time.Duration // that one takes

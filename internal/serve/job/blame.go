@@ -16,11 +16,11 @@ import (
 // that failed on a worker is at fault only if the model then answers a probe: the smallest request of its kind.
 
 const (
-	// A model that has failed a probe within flakyFor may answer one by luck. It must then answer
-	// flakyProbes in a row before a job fails for good.
+	// A model that has failed a probe within flakyFor may answer one by luck. It must then answer flakyProbes in a row
+	// before a job fails for good.
 	flakyFor    = 15 * time.Minute
 	flakyProbes = 8
-	// A worker may ask a job for patience so many times before that costs attempts. The pauses double, and
+	// A worker may answer that it is busy this many times before that counts as a failed attempt. The pauses double, and
 	// together outlast a rate limit that counts by the minute.
 	freeDelays = 6
 )
@@ -46,10 +46,10 @@ func crashed(f *engine.Refusal) bool {
 
 // cannotRun reports whether a code says that the model takes no request at all for now.
 func cannotRun(code reason.Code) bool {
-	return ofTheNode(code) && code != reason.OutOfMemory // a request can use the memory up too
+	return isNodeFault(code) && code != reason.OutOfMemory // a request can use the memory up too
 }
 
-// busy reports whether a worker has asked for patience.
+// busy reports whether a worker has answered 429 or 503, and so asks to be tried later.
 func busy(f *engine.Refusal) bool {
 	return f.Reason.Code == reason.WorkerError && (f.Status == http.StatusTooManyRequests || f.Status == http.StatusServiceUnavailable)
 }
@@ -67,7 +67,7 @@ func workerFault(status int) bool {
 }
 
 // judge returns what follows from a failed try, and the failure to show for it.
-func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried bool) (verdict, *engine.Refusal) {
+func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, failFast bool) (verdict, *engine.Refusal) {
 	q, code := a.queue, f.Reason.Code
 	var last request
 	var knownRoute bool
@@ -79,17 +79,17 @@ func (a *attempt) judge(ctx context.Context, j Job, f *engine.Refusal, hurried b
 		return wait, f
 	case q.dispatcher.handOff(j, f):
 		return leave, f
-	case hurried && (code == reason.Quarantined || code == reason.MemoryTaken):
+	case failFast && (code == reason.Quarantined || code == reason.MemoryTaken):
 		return fail, f
 	case workerFault(f.Status) && q.diskFull():
 		return wait, q.Explain(reason.New(reason.DiskFull, "it waits for room on the disk of %s", q.Dir))
-	case hurried && (code == reason.LoadFailed || code == reason.LoadTimeout):
+	case failFast && (code == reason.LoadFailed || code == reason.LoadTimeout):
 		return retry, f
 	case cannotRun(code), last.waiting && workerFault(f.Status), code == reason.WrongKind && (knownRoute || !last.running):
 		// Submission refuses a job of the wrong kind, so it is the model that has changed.
 		return a.modelAtFault(j, f.Reason, false), f
 	case last.running && (workerFault(f.Status) || rejected(f) || code == reason.UnknownRoute && knownRoute):
-		return a.examine(ctx, j, f, last.kind, hurried)
+		return a.examine(ctx, j, f, last.kind, failFast)
 	case workerFault(f.Status):
 		return retry, f
 	}
@@ -109,7 +109,7 @@ func (a *attempt) modelAtFault(j Job, why *reason.Error, inWorker bool) verdict 
 }
 
 // examine finds out whether a failure on a worker was the job's or the model's.
-func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind launch.Kind, hurried bool) (verdict, *engine.Refusal) {
+func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind launch.Kind, failFast bool) (verdict, *engine.Refusal) {
 	g, failedAt, probes := a.gate, time.Now(), 1
 	var known *reason.Error
 	var trying, othersAnswered bool
@@ -137,16 +137,16 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 	var probed *engine.Refusal
 	var recent, cured bool
 	a.update(func(*Job) {
-		probed, recent, cured = g.probed, g.probedAt.After(failedAt), g.curedAt.After(a.turnAt)
+		probed, recent, cured = g.probed, g.probedAt.After(failedAt), g.curedAt.After(a.slotAt)
 	})
 	if !recent || probes > 1 {
 		var goOn bool
-		probed, goOn = a.probe(ctx, j, kind, probes, hurried)
+		probed, goOn = a.probe(ctx, j, kind, probes, failFast)
 		if !goOn {
 			return leave, f
 		}
 		if known == nil && a.unloadBroken(ctx, j, probed) {
-			probed, goOn = a.probe(ctx, j, kind, probes, hurried)
+			probed, goOn = a.probe(ctx, j, kind, probes, failFast)
 			if !goOn {
 				return leave, f
 			}
@@ -175,7 +175,7 @@ func (a *attempt) examine(ctx context.Context, j Job, f *engine.Refusal, kind la
 	case probed == nil && wasDown:
 		return wait, f // the model has recovered between the job and the probe
 	case probed == nil, (refused || !trusted) && othersAnswered, refused && !several, !trusted && rejectedApart(f, probed):
-		return a.ownFault(f, hurried), f
+		return a.ownFault(f, failFast), f
 	case refused:
 		return a.modelAtFault(j, reason.New(reason.WorkerError,
 			"one job after another fails on model %q with status %d; see `drayman logs %[1]s`", j.Model, f.Status), true), f
@@ -197,9 +197,9 @@ func (a *attempt) unloadBroken(ctx context.Context, j Job, probed *engine.Refusa
 }
 
 // ownFault is the verdict on a job that has failed on a model that works.
-func (a *attempt) ownFault(f *engine.Refusal, hurried bool) verdict {
+func (a *attempt) ownFault(f *engine.Refusal, failFast bool) verdict {
 	switch {
-	case busy(f) && !hurried && a.delays < freeDelays:
+	case busy(f) && !failFast && a.delays < freeDelays:
 		a.delays++
 		return wait
 	case !workerFault(f.Status):
@@ -210,7 +210,7 @@ func (a *attempt) ownFault(f *engine.Refusal, hurried bool) verdict {
 
 // probe sends probes until one fails or so many have been answered, and returns the failure or nil. A probe
 // that reaches no worker shows nothing, and is sent again. It reports false if the job is not to go on here.
-func (a *attempt) probe(ctx context.Context, j Job, kind launch.Kind, probes int, hurried bool) (failure *engine.Refusal, goOn bool) {
+func (a *attempt) probe(ctx context.Context, j Job, kind launch.Kind, probes int, failFast bool) (failure *engine.Refusal, goOn bool) {
 	q, g := a.queue, a.gate
 	var began time.Time
 	for reconnected := false; probes > 0 && failure == nil; {
@@ -228,7 +228,7 @@ func (a *attempt) probe(ctx context.Context, j Job, kind launch.Kind, probes int
 		switch code := f.Reason.Code; {
 		case ctx.Err() != nil, code == reason.ShuttingDown, code != reason.BackingOff && q.dispatcher.handOff(j, f):
 			return nil, false
-		case hurried && code == reason.Quarantined:
+		case failFast && code == reason.Quarantined:
 			return f, true
 		case cannotRun(code), last.waiting && workerFault(f.Status):
 			if !a.pause(ctx, a.backOff(f.Reason, false), f.Reason) {

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// silence is how long the database may take over a renewal before it counts as down.
-	silence = 4 * time.Second
-	// redial is the pause between two tries to reach it.
-	redial = 200 * time.Millisecond
+	// databaseTimeout is how long the database may take over a renewal before it counts as down.
+	databaseTimeout = 4 * time.Second
+	// reconnectPause is the pause between two tries to reach it.
+	reconnectPause = 200 * time.Millisecond
 )
 
 // Fleet is what a queue needs to be one of several on a PostgreSQL database.
@@ -37,7 +37,7 @@ type Fleet struct {
 //
 // One goroutine, run, renews the lease, reads the fleet's state, and claims and releases jobs. Three more listen for
 // notices, send them, and do maintenance.
-type member struct {
+type fleetDispatcher struct {
 	*Queue
 	db     *postgresStore
 	outbox chan struct{} // rung when there is something to announce
@@ -46,7 +46,7 @@ type member struct {
 	conn                *sql.Conn // its own, so that a busy pool cannot cost the lease
 	joined              bool      // what an earlier run had claimed has been given back
 	offers              map[string]Offer
-	published           stance
+	published           nodeStatus
 	surveyed, renewed   time.Time
 	worked              time.Time // when it last had work of the priority top
 	top                 int
@@ -56,35 +56,35 @@ type member struct {
 	peers    []peer
 	stale    staleness
 	recheck  bool                 // the claims in memory may not be those in the database
-	shunned  map[string]time.Time // models that are left to others, and until when
+	avoided  map[string]time.Time // models that are left to others, and until when
 	notices  []string
 	lastEnds recent
 }
 
 // joinFleet sets the queue up for PostgreSQL.
 func (q *Queue) joinFleet() (err error) {
-	m := &member{
+	m := &fleetDispatcher{
 		Queue: q, outbox: make(chan struct{}, 1), top: noWork,
-		unserved: map[string]time.Time{}, lastLoads: map[string]time.Time{}, shunned: map[string]time.Time{},
+		unserved: map[string]time.Time{}, lastLoads: map[string]time.Time{}, avoided: map[string]time.Time{},
 	}
 	m.db, err = openPostgres(q, m)
 	q.storage, q.dispatcher = m.db, m
 	return err
 }
 
-// beat is how often the lease is renewed. It is also the poll that makes up for a lost notice.
-func (m *member) beat() time.Duration { return min(m.Fleet.Lease/5, time.Second) }
+// renewInterval is how often the lease is renewed. It is also the poll that makes up for a lost notice.
+func (m *fleetDispatcher) renewInterval() time.Duration { return min(m.Fleet.Lease/5, time.Second) }
 
-func (m *member) run(ctx, work context.Context, abandon func()) {
+func (m *fleetDispatcher) run(ctx, work context.Context, abandon func()) {
 	helping, dismiss := context.WithCancel(context.WithoutCancel(ctx))
 	var helpers sync.WaitGroup
 	helpers.Go(func() { m.listen(helping) })
-	helpers.Go(func() { m.announce(helping) })
-	helpers.Go(func() { m.keepHouse(helping) })
+	helpers.Go(func() { m.sendLoop(helping) })
+	helpers.Go(func() { m.maintain(helping) })
 	helpers.Go(func() {
 		<-ctx.Done()
 		close(m.closing)
-		m.poke()
+		m.wakeDispatcher()
 	})
 	helpers.Go(func() {
 		select {
@@ -107,67 +107,67 @@ func (m *member) run(ctx, work context.Context, abandon func()) {
 	}
 	dismiss()
 	helpers.Wait()
-	m.hangUp()
+	m.disconnect()
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_ = m.send(last) // the others poll too
+	_ = m.sendNotices(last) // the others poll too
 }
 
 // step does what is due, and returns when to look again.
-func (m *member) step(work context.Context) time.Duration {
-	m.dropUnbegun()
+func (m *fleetDispatcher) step(work context.Context) time.Duration {
+	m.dropUnstarted()
 	began := time.Now()
-	pause, err := m.tend(work)
-	if store.Down(err) && time.Since(began) < silence/2 {
-		pause, err = m.tend(work) // only its connection may have been lost
+	pause, err := m.syncWithFleet(work)
+	if store.Down(err) && time.Since(began) < databaseTimeout/2 {
+		pause, err = m.syncWithFleet(work) // only its connection may have been lost
 	}
 	if err != nil && !store.Down(err) {
 		m.Log.Warn("cannot claim jobs", "error", err)
 		return retryPause
 	}
-	m.db.noteLink(err)
+	m.db.noteHealth(err)
 	if err != nil {
-		return redial
+		return reconnectPause
 	}
 	return pause
 }
 
-func (m *member) tend(work context.Context) (pause time.Duration, err error) {
-	ctx := store.WithTimeout(context.WithoutCancel(work), silence)
+func (m *fleetDispatcher) syncWithFleet(work context.Context) (pause time.Duration, err error) {
+	ctx := store.WithTimeout(context.WithoutCancel(work), databaseTimeout)
 	defer func() {
 		if err != nil { // a claim may have been made all the same
-			m.hangUp()
+			m.disconnect()
 			m.locked(func() { m.recheck, m.stale = true, staleNow })
 		}
 	}()
 	if m.conn == nil {
-		dialing, cancel := context.WithTimeout(ctx, silence)
+		dialing, cancel := context.WithTimeout(ctx, databaseTimeout)
 		defer cancel()
 		m.conn, err = m.Reader.Conn(dialing)
 		if err != nil {
 			return 0, err
 		}
 	}
-	db := claimStore{db: afresh{m.conn}, node: m.Fleet.Node}
+	db := claimStore{db: replanning{m.conn}, node: m.Fleet.Node}
 	if m.untilSurvey() <= 0 {
 		if err := m.survey(ctx, db); err != nil {
 			return 0, err
 		}
 	}
 	if !m.Fleet.Named() {
-		return min(m.untilSurvey(), redial), nil
+		return min(m.untilSurvey(), reconnectPause), nil
 	}
 	m.inform()
-	if err := m.keepLease(ctx, db); err != nil {
+	if err := m.renewIfDue(ctx, db); err != nil {
 		return 0, err
 	}
 	if err := m.claim(ctx, work, db); err != nil {
 		return 0, err
 	}
-	return min(m.untilSurvey(), m.beat()-time.Since(m.renewed)), nil
+	return min(m.untilSurvey(), m.renewInterval()-time.Since(m.renewed)), nil
 }
 
-func (m *member) hangUp() {
+func (m *fleetDispatcher) disconnect() {
 	if m.conn != nil {
 		m.conn.Close()
 		m.conn = nil
@@ -176,7 +176,7 @@ func (m *member) hangUp() {
 
 // beforeTry stores the start of a job that may be what kills its nodes, so that the next death counts
 // however soon it comes.
-func (m *member) beforeTry(ctx context.Context, a *attempt) error {
+func (m *fleetDispatcher) beforeTry(ctx context.Context, a *attempt) error {
 	var j Job
 	var marked bool
 	m.locked(func() { j, marked = a.job, a.marked })
@@ -184,39 +184,39 @@ func (m *member) beforeTry(ctx context.Context, a *attempt) error {
 		return nil
 	}
 	j.Started = time.Now()
-	return m.db.mark(ctx, []Job{j})
+	return m.db.markRunning(ctx, []Job{j})
 }
 
 // onStart leaves the write to the announcer. A job that ends first is spared it.
-func (m *member) onStart(a *attempt) { m.tell(Running, a.job.ID) }
+func (m *fleetDispatcher) onStart(a *attempt) { m.queueNotice(Running, a.job.ID) }
 
-// keepHouse does what may take long, and so must not hold up the lease.
-func (m *member) keepHouse(ctx context.Context) {
-	ticker := time.NewTicker(m.beat())
+// maintain does what may take long, and so must not hold up the lease.
+func (m *fleetDispatcher) maintain(ctx context.Context) {
+	ticker := time.NewTicker(m.renewInterval())
 	defer ticker.Stop()
 	var tidied, warned time.Time
 	for {
-		chores := []func(context.Context) error{m.db.deliverHeld, m.db.cancelDoubts, m.db.pollWaits, m.db.sweep}
-		if time.Since(tidied) > tidyEvery {
-			chores, tidied = append(chores, m.tidy), time.Now()
+		chores := []func(context.Context) error{m.db.deliverHeld, m.db.cancelUnconfirmed, m.db.pollWaits, m.db.sweep}
+		if time.Since(tidied) > compactEvery {
+			chores, tidied = append(chores, m.compact), time.Now()
 		}
 		for _, chore := range chores {
-			if err := chore(ctx); err != nil && !isDown(err) && ctx.Err() == nil && time.Since(warned) > tidyEvery {
+			if err := chore(ctx); err != nil && !isDown(err) && ctx.Err() == nil && time.Since(warned) > compactEvery {
 				m.Log.Warn("cannot deliver, expire or delete jobs", "error", err)
 				warned = time.Now()
 			}
 		}
 		select {
 		case <-ticker.C:
-		case <-m.db.chores:
+		case <-m.db.maintenance:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// tidy folds the shards of the counts into one, and deletes the leases of nodes that the fleet has forgotten.
-func (m *member) tidy(ctx context.Context) error {
+// compact folds the shards of the counts into one, and deletes the leases of nodes that the fleet has forgotten.
+func (m *fleetDispatcher) compact(ctx context.Context) error {
 	forgotten := []string{}
 	m.locked(func() {
 		for _, p := range m.peers {

@@ -9,8 +9,8 @@ import (
 )
 
 // claim begins this node's share of the jobs that wait.
-func (m *member) claim(ctx, work context.Context, db claimStore) error {
-	orders, busy := m.plan(m.stance())
+func (m *fleetDispatcher) claim(ctx, work context.Context, db claimStore) error {
+	orders, busy := m.plan(m.status())
 	if len(orders) == 0 {
 		return nil
 	}
@@ -26,7 +26,7 @@ func (m *member) claim(ctx, work context.Context, db claimStore) error {
 	defer m.mu.Unlock()
 	for _, j := range jobs {
 		l := m.backlogOf(j.backlogKey())
-		l.waiting, l.passed, l.servedAt = max(l.waiting, 1), j.place, now
+		l.waiting, l.passed, l.servedAt = max(l.waiting, 1), j.position, now
 		got[j.backlogKey()]++
 		delete(m.unserved, j.Model)
 		m.begin(work, j)
@@ -34,29 +34,29 @@ func (m *member) claim(ctx, work context.Context, db claimStore) error {
 	for _, o := range orders {
 		if l := m.backlogs[o.backlogKey]; got[o.backlogKey] < o.most && l.activeBytes < lookAheadBytes { // others were quicker
 			l.waiting, l.remote = 0, l.remote+l.waiting
-			m.outdate(staleSoon)
+			m.markStale(staleSoon)
 		}
 	}
-	m.poke() // to tell the others, or to try another backlog
+	m.wakeDispatcher() // to tell the others, or to try another backlog
 	return nil
 }
 
 // plan drops the claims that are beyond this node's share, and returns what to claim, and which jobs not
 // to: those that it is still busy with, though it may have lost them.
-func (m *member) plan(s stance) (orders []order, busy []int64) {
+func (m *fleetDispatcher) plan(s nodeStatus) (orders []claimRequest, busy []int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	works, backlogs, unbegun := m.works(s)
-	for i, a := range share(peer{name: m.Fleet.Node, stance: s}, m.peers, works) {
+	works, backlogs, unstarted := m.workloads(s)
+	for i, a := range share(peer{name: m.Fleet.Node, nodeStatus: s}, m.peers, works) {
 		w := works[i]
-		if a.shun {
-			m.shunned[w.model] = time.Now().Add(s.Models[w.model].patience())
+		if a.avoid {
+			m.avoided[w.model] = time.Now().Add(s.Models[w.model].claimTimeout())
 		}
 		if a.claims > w.active {
-			orders = append(orders, m.deal(backlogs[i], a.claims-w.active, s.Models[w.model].Width)...)
+			orders = append(orders, m.distribute(backlogs[i], a.claims-w.active, s.Models[w.model].Width)...)
 		}
-		slices.SortFunc(unbegun[i], func(a, b *attempt) int { return cmp.Compare(b.job.seq, a.job.seq) })
-		for _, last := range unbegun[i][:max(min(w.active-a.claims, len(unbegun[i])), 0)] {
+		slices.SortFunc(unstarted[i], func(a, b *attempt) int { return cmp.Compare(b.job.seq, a.job.seq) })
+		for _, last := range unstarted[i][:max(min(w.active-a.claims, len(unstarted[i])), 0)] {
 			last.drop()
 		}
 	}
@@ -67,8 +67,8 @@ func (m *member) plan(s stance) (orders []order, busy []int64) {
 	return orders, busy
 }
 
-// works sums the backlogs of each model and class. It needs the lock.
-func (m *member) works(s stance) (works []work, backlogs [][]backlogKey, unbegun [][]*attempt) {
+// workloads sums the backlogs of each model and class. It needs the lock.
+func (m *fleetDispatcher) workloads(s nodeStatus) (works []workload, backlogs [][]backlogKey, unstarted [][]*attempt) {
 	cfg, now := m.Config(), time.Now()
 	index, remote, waits := map[backlogKey]int{}, map[string]int{}, map[string]bool{}
 	for key, l := range m.backlogs {
@@ -76,8 +76,8 @@ func (m *member) works(s stance) (works []work, backlogs [][]backlogKey, unbegun
 		if !known {
 			i = len(works)
 			index[backlogKey{model: key.model, class: key.class}] = i
-			works = append(works, work{model: key.model, class: key.class, priority: cfg.Classes[key.class].Priority, evidence: evidence(cfg, key.class)})
-			backlogs, unbegun = append(backlogs, nil), append(unbegun, nil)
+			works = append(works, workload{model: key.model, class: key.class, priority: cfg.Classes[key.class].Priority, lookAhead: lookAheadFor(cfg, key.class)})
+			backlogs, unstarted = append(backlogs, nil), append(unstarted, nil)
 		}
 		works[i].waiting, backlogs[i] = works[i].waiting+l.waiting, append(backlogs[i], key)
 		remote[key.model], waits[key.model] = remote[key.model]+l.remote, waits[key.model] || l.waiting > 0
@@ -100,14 +100,14 @@ func (m *member) works(s stance) (works []work, backlogs [][]backlogKey, unbegun
 			w.active, w.running = w.active+1, w.running+1
 		default:
 			w.active, w.waited = w.active+1, max(w.waited, min(now.Sub(a.claimed), now.Sub(m.lastLoads[w.model])))
-			unbegun[i] = append(unbegun[i], a)
+			unstarted[i] = append(unstarted[i], a)
 		}
 	}
-	return works, backlogs, unbegun
+	return works, backlogs, unstarted
 }
 
-// deal spreads so many claims over the backlogs of one model and class, whose owners take turns. It needs the lock.
-func (m *member) deal(keys []backlogKey, claims, width int) (orders []order) {
+// distribute spreads so many claims over the backlogs of one model and class, whose owners take turns. It needs the lock.
+func (m *fleetDispatcher) distribute(keys []backlogKey, claims, width int) (orders []claimRequest) {
 	limits, dealt := m.Config().Keys, map[backlogKey]int{}
 	has := func(key backlogKey) int { return m.backlogs[key].active + dealt[key] }
 	for range claims {
@@ -124,7 +124,7 @@ func (m *member) deal(keys []backlogKey, claims, width int) (orders []order) {
 	}
 	for key, n := range dealt {
 		l := m.backlogs[key]
-		orders = append(orders, order{key, l.first, int64(width + 1 - l.active), int64(n), lookAheadBytes - l.activeBytes})
+		orders = append(orders, claimRequest{key, l.first, int64(width + 1 - l.active), int64(n), lookAheadBytes - l.activeBytes})
 	}
 	return orders
 }

@@ -10,9 +10,9 @@ import (
 )
 
 // forecast is the best that any node would promise. Even a stopped one makes a job worth keeping.
-func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
+func (m *fleetDispatcher) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	best, err := m.Scheduler.Forecast(ask)
-	if err != nil && !ofTheNode(reason.Of(err, reason.Internal).Code) {
+	if err != nil && !isNodeFault(reason.Of(err, reason.Internal).Code) {
 		return best, err
 	}
 	elsewhere := err != nil && reason.Of(err, reason.Internal).Code == reason.UnknownModel && m.Fleet.Has(ask.Model)
@@ -26,19 +26,19 @@ func (m *member) forecast(ask ticket.Ask) (ticket.Forecast, error) {
 		f := ticket.Forecast{ETA: o.untilReady() + o.Run, Guess: o.Run == 0, Run: o.Run, Width: o.Width}
 		if err != nil && known && o.Kind != "" && !o.Kind.Serves(ask.Kind) {
 			err = reason.New(reason.WrongKind, "model %q is of kind %s, and this route needs one of kind %s; name another model", ask.Model, o.Kind, ask.Kind)
-		} else if err != nil && known && !lasting(o.Trouble) || err == nil && p.serves(ask.Model) && o.Run > 0 && f.ETA < best.ETA {
+		} else if err != nil && known && !isPermanent(o.Trouble) || err == nil && p.serves(ask.Model) && o.Run > 0 && f.ETA < best.ETA {
 			best, err = f, nil
 		}
 	}
 	return best, err
 }
 
-func (m *member) position(j Job, l *backlog) (ahead int, waits bool) {
-	return int(j.place - l.passed), j.Node == ""
+func (m *fleetDispatcher) position(j Job, l *backlog) (ahead int, waits bool) {
+	return int(j.position - l.passed), j.Node == ""
 }
 
 // describeRemote goes by what the job's node has said of its model.
-func (m *member) describeRemote(ctx context.Context, j Job) Job {
+func (m *fleetDispatcher) describeRemote(ctx context.Context, j Job) Job {
 	if j.Node == m.Fleet.Node { // it may have ended since it was read
 		if again, _ := m.db.findByID(ctx, []string{j.ID}); len(again) > 0 {
 			return again[0]

@@ -10,12 +10,12 @@ import (
 // was known to run. A suspect runs apart from the others, and only a node that is lost while it runs counts.
 const suspectAt = 2
 
-// keepLease renews the lease when that is due, or when there is news for the others.
-func (m *member) keepLease(ctx context.Context, db claimStore) error {
-	now := m.stance()
+// renewIfDue renews the lease when that is due, or when there is news for the others.
+func (m *fleetDispatcher) renewIfDue(ctx context.Context, db claimStore) error {
+	now := m.status()
 	var recheck bool
 	m.locked(func() { recheck, m.recheck = m.recheck, false })
-	news, due := !now.like(m.published), time.Since(m.renewed) >= m.beat()
+	news, due := !now.similar(m.published), time.Since(m.renewed) >= m.renewInterval()
 	if m.joined && !recheck && !news && !due {
 		return nil
 	}
@@ -27,7 +27,7 @@ func (m *member) keepLease(ctx context.Context, db claimStore) error {
 	}
 	m.renewed, m.published = asked, now
 	if news {
-		m.locked(func() { m.tell(changed, "") })
+		m.locked(func() { m.queueNotice(changed, "") })
 	}
 	if strays := m.reconcile(stored); len(strays) > 0 {
 		ids, err := db.releaseOwn(ctx, strays, !m.joined, suspectAt)
@@ -56,13 +56,13 @@ func (m *member) keepLease(ctx context.Context, db claimStore) error {
 
 // noteReleased tells the other nodes of jobs that are waiting again, and surveys the fleet, since those jobs are now
 // the fronts of their backlogs.
-func (m *member) noteReleased(ctx context.Context, db claimStore, ids []string) error {
+func (m *fleetDispatcher) noteReleased(ctx context.Context, db claimStore, ids []string) error {
 	if len(ids) == 0 {
 		return nil
 	}
 	m.locked(func() {
 		for _, id := range ids {
-			m.tell(Queued, id)
+			m.queueNotice(Queued, id)
 		}
 	})
 	return m.survey(ctx, db)
@@ -70,7 +70,7 @@ func (m *member) noteReleased(ctx context.Context, db claimStore, ids []string) 
 
 // reconcile stops the work on jobs that are no longer this node's, and returns the claims that it has no
 // use for: those that it dropped, that an earlier run left, or whose reply never came.
-func (m *member) reconcile(stored map[int64]Job) (strays []Job) {
+func (m *fleetDispatcher) reconcile(stored map[int64]Job) (strays []Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, a := range m.active {
@@ -82,7 +82,7 @@ func (m *member) reconcile(stored map[int64]Job) (strays []Job) {
 			delete(stored, j.seq)
 			if a.job.Status == Running && j.Status != Running {
 				a.marked = false
-				ring(m.outbox)
+				signal(m.outbox)
 			}
 		}
 	}
@@ -100,14 +100,14 @@ func (a *attempt) drop() {
 	a.cancel()
 }
 
-func (m *member) onExit(a *attempt) {
+func (m *fleetDispatcher) onExit(a *attempt) {
 	if !a.job.Status.Final() && m.db.held[a.job.seq] == "" {
 		m.recheck = true
 	}
 }
 
 // livePeers needs the lock.
-func (m *member) livePeers() (n int) {
+func (m *fleetDispatcher) livePeers() (n int) {
 	for _, p := range m.peers {
 		if !p.silent {
 			n++
@@ -116,14 +116,14 @@ func (m *member) livePeers() (n int) {
 	return n
 }
 
-func (m *member) anySilent() bool {
+func (m *fleetDispatcher) anySilent() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.livePeers() < len(m.peers)
 }
 
 // closedToWork reports whether the node is stopping or drained.
-func (m *member) closedToWork() bool {
+func (m *fleetDispatcher) closedToWork() bool {
 	select {
 	case <-m.closing:
 		return true
@@ -132,8 +132,8 @@ func (m *member) closedToWork() bool {
 	}
 }
 
-// dropUnbegun lets go of what a node that is closed to work has not begun.
-func (m *member) dropUnbegun() {
+// dropUnstarted lets go of what a node that is closed to work has not begun.
+func (m *fleetDispatcher) dropUnstarted() {
 	if !m.closedToWork() {
 		return
 	}

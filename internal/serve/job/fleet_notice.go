@@ -23,7 +23,7 @@ const (
 	noticeBytes = 7800
 	// mostNotices bounds those that are kept while they cannot be sent.
 	mostNotices = 4 * watchBuffer
-	// changed stands in the place of a status when the node's stance is the news.
+	// changed stands in the place of a status when the node's status is the news.
 	changed Status = "node"
 )
 
@@ -34,16 +34,16 @@ func (key backlogKey) tag() string {
 	return strconv.FormatUint(uint64(sum.Sum32()), 36)
 }
 
-// tell needs the lock. A payload is the node's name and then a line for each notice: a status, a job's id,
+// queueNotice needs the lock. A payload is the node's name and then a line for each notice: a status, a job's id,
 // and for a new job the tag of its backlog.
-func (m *member) tell(status Status, id string) {
+func (m *fleetDispatcher) queueNotice(status Status, id string) {
 	if len(m.notices) < mostNotices {
 		m.notices = append(m.notices, string(status)+" "+id)
 	}
-	ring(m.outbox)
+	signal(m.outbox)
 }
 
-func (m *member) announce(ctx context.Context) {
+func (m *fleetDispatcher) sendLoop(ctx context.Context) {
 	for {
 		select {
 		case <-m.outbox:
@@ -51,20 +51,20 @@ func (m *member) announce(ctx context.Context) {
 			return
 		}
 		var pause time.Duration
-		m.locked(func() { pause = min(noticeGap*time.Duration(2+m.livePeers()), redial) })
-		if m.send(ctx) != nil {
-			pause = redial
-			ring(m.outbox)
+		m.locked(func() { pause = min(noticeGap*time.Duration(2+m.livePeers()), reconnectPause) })
+		if m.sendNotices(ctx) != nil {
+			pause = reconnectPause
+			signal(m.outbox)
 		}
 		sleep.For(ctx, pause)
 	}
 }
 
-// send stores which jobs have begun, and then sends the notices.
-func (m *member) send(ctx context.Context) error {
+// sendNotices stores which jobs have begun, and then sends the notices.
+func (m *fleetDispatcher) sendNotices(ctx context.Context) error {
 	var notices, payloads []string
 	m.locked(func() { notices = m.notices })
-	if err := m.db.mark(ctx, m.db.unmarked()); err != nil || len(notices) == 0 {
+	if err := m.db.markRunning(ctx, m.db.unmarked()); err != nil || len(notices) == 0 {
 		return err
 	}
 	for rest := notices; len(rest) > 0; {
@@ -81,21 +81,21 @@ func (m *member) send(ctx context.Context) error {
 	return err
 }
 
-func (m *member) listen(ctx context.Context) {
+func (m *fleetDispatcher) listen(ctx context.Context) {
 	for again := false; ; again = true {
-		_ = m.db.subscribe(ctx, func() { m.catchUp(again) }, m.heard) // run reports an outage
-		if !sleep.For(ctx, redial) {
+		_ = m.db.subscribe(ctx, func() { m.catchUp(again) }, m.handleNotices) // run reports an outage
+		if !sleep.For(ctx, reconnectPause) {
 			return
 		}
 	}
 }
 
 // catchUp follows a time without notices. Watchers have missed events, and learn so from their channels.
-func (m *member) catchUp(missed bool) {
+func (m *fleetDispatcher) catchUp(missed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.outdate(staleNow)
-	ring(m.db.chores)
+	m.markStale(staleNow)
+	signal(m.db.maintenance)
 	for c := range m.watches {
 		if missed {
 			m.unwatch(c)
@@ -103,8 +103,8 @@ func (m *member) catchUp(missed bool) {
 	}
 }
 
-// heard acts on one payload of notices.
-func (m *member) heard(ctx context.Context, payload string) {
+// handleNotices acts on one payload of notices.
+func (m *fleetDispatcher) handleNotices(ctx context.Context, payload string) {
 	from, lines, _ := strings.Cut(payload, "\n")
 	if from == m.Fleet.Node {
 		return
@@ -127,9 +127,9 @@ func (m *member) heard(ctx context.Context, payload string) {
 				status = Queued
 			}
 			if status == changed || status == Queued && !long[backlogTag] {
-				m.outdate(staleNow)
+				m.markStale(staleNow)
 			}
-			m.outdate(staleSoon)
+			m.markStale(staleSoon)
 			if status == changed {
 				continue
 			}
@@ -138,7 +138,7 @@ func (m *member) heard(ctx context.Context, payload string) {
 			}
 			if a != nil { // canceled, or taken from this node
 				m.recheck = true
-				m.poke()
+				m.wakeDispatcher()
 			}
 			if len(m.watches) > 0 {
 				events = append(events, Job{ID: id, Status: status})
@@ -146,12 +146,12 @@ func (m *member) heard(ctx context.Context, payload string) {
 		}
 	})
 	if len(events) > 0 {
-		m.relay(ctx, events)
+		m.publishRemote(ctx, events)
 	}
 }
 
-// relay publishes changes that other nodes have made. Their jobs may have moved on since.
-func (m *member) relay(ctx context.Context, events []Job) {
+// publishRemote publishes changes that other nodes have made. Their jobs may have moved on since.
+func (m *fleetDispatcher) publishRemote(ctx context.Context, events []Job) {
 	jobs, err := m.db.findByID(ctx, column(events, func(j Job) string { return j.ID }))
 	if err != nil {
 		m.catchUp(true)
@@ -200,30 +200,30 @@ func (r *recent) has(id string) bool { return r.newer[id] || r.older[id] }
 
 // The methods below make the dispatcher the store's writeListener.
 
-func (m *member) jobsInserted(jobs []Job) {
+func (m *fleetDispatcher) jobsInserted(jobs []Job) {
 	for _, j := range jobs {
 		if j.ID != "" {
 			l := m.backlogs[j.backlogKey()]
 			l.first = min(l.first, j.seq)
-			m.tell(Queued, j.ID+" "+j.backlogKey().tag())
+			m.queueNotice(Queued, j.ID+" "+j.backlogKey().tag())
 		}
 	}
-	m.outdate(staleSoon) // a survey that is under way may not have seen them
-	m.poke()
+	m.markStale(staleSoon) // a survey that is under way may not have seen them
+	m.wakeDispatcher()
 }
 
-func (m *member) jobsRequeued(jobs []Job) {
+func (m *fleetDispatcher) jobsRequeued(jobs []Job) {
 	for _, j := range jobs {
 		m.lastEnds.forget(j.ID)
-		m.tell(retried, j.ID)
+		m.queueNotice(retried, j.ID)
 	}
-	m.outdate(staleNow)
+	m.markStale(staleNow)
 }
 
-func (m *member) jobEnded(j Job) {
+func (m *fleetDispatcher) jobEnded(j Job) {
 	m.lastEnds.add(j.ID)
-	m.tell(j.Status, j.ID)
-	m.outdate(staleSoon)
+	m.queueNotice(j.Status, j.ID)
+	m.markStale(staleSoon)
 }
 
-func (m *member) jobsDeleted() { m.outdate(staleSoon) }
+func (m *fleetDispatcher) jobsDeleted() { m.markStale(staleSoon) }

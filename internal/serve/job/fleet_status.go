@@ -9,9 +9,9 @@ import (
 	"drayman/internal/engine"
 )
 
-// stance returns what the others are to know of this node.
-func (m *member) stance() stance {
-	s := stance{Version: stanceVersion, Models: maps.Clone(m.offers), Closed: m.closedToWork(), Outages: map[string]*reason.Error{}}
+// status returns what this node publishes to the others.
+func (m *fleetDispatcher) status() nodeStatus {
+	s := nodeStatus{Version: nodeStatusVersion, Models: maps.Clone(m.offers), Closed: m.closedToWork(), Outages: map[string]*reason.Error{}}
 	classes, now, top := m.Config().Classes, time.Now(), noWork
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -33,8 +33,8 @@ func (m *member) stance() stance {
 		m.top, m.worked = top, now
 	}
 	s.Top = m.top
-	maps.DeleteFunc(m.shunned, func(_ string, until time.Time) bool { return now.After(until) })
-	for model := range m.shunned {
+	maps.DeleteFunc(m.avoided, func(_ string, until time.Time) bool { return now.After(until) })
+	for model := range m.avoided {
 		if o, known := s.Models[model]; known && o.Trouble == "" {
 			o.Trouble = reason.BackingOff
 			s.Models[model] = o
@@ -43,19 +43,19 @@ func (m *member) stance() stance {
 	return s
 }
 
-// ofTheNode reports whether a failure says something about this node rather than about the job.
-func ofTheNode(code reason.Code) bool {
-	return lasting(code) || slices.Contains([]reason.Code{
+// isNodeFault reports whether a failure says something about this node rather than about the job.
+func isNodeFault(code reason.Code) bool {
+	return isPermanent(code) || slices.Contains([]reason.Code{
 		reason.Quarantined, reason.BackingOff, reason.MemoryTaken, reason.LoadFailed, reason.LoadTimeout, reason.OutOfMemory,
 	}, code)
 }
 
-func (m *member) handOff(j Job, f *engine.Refusal) bool {
+func (m *fleetDispatcher) handOff(j Job, f *engine.Refusal) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !ofTheNode(f.Reason.Code) || !betterElsewhere(m.peers, j.Model, f.Reason.Code) {
+	if !isNodeFault(f.Reason.Code) || !betterElsewhere(m.peers, j.Model, f.Reason.Code) {
 		return false
 	}
-	m.shunned[j.Model] = time.Now().Add(max(f.Reason.RetryAfter, 5*retryPause))
+	m.avoided[j.Model] = time.Now().Add(max(f.Reason.RetryAfter, 5*retryPause))
 	return true
 }

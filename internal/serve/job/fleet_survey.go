@@ -18,23 +18,23 @@ const (
 	staleNow            // what there is to claim, or who would
 )
 
-// outdate needs the lock.
-func (m *member) outdate(s staleness) {
+// markStale needs the lock.
+func (m *fleetDispatcher) markStale(s staleness) {
 	if s > m.stale {
 		m.stale = s
-		m.poke()
+		m.wakeDispatcher()
 	}
 }
 
-func (m *member) untilSurvey() time.Duration {
+func (m *fleetDispatcher) untilSurvey() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	gaps := [...]time.Duration{fresh: m.beat(), staleSoon: min(m.beat(), 200*time.Millisecond), staleNow: 20 * time.Millisecond}
+	gaps := [...]time.Duration{fresh: m.renewInterval(), staleSoon: min(m.renewInterval(), 200*time.Millisecond), staleNow: 20 * time.Millisecond}
 	return gaps[m.stale] - time.Since(m.surveyed)
 }
 
 // survey reads the other nodes and the fleet's counts into memory. Its cost does not grow with the backlog.
-func (m *member) survey(ctx context.Context, db claimStore) error {
+func (m *fleetDispatcher) survey(ctx context.Context, db claimStore) error {
 	m.locked(func() { m.stale = fresh })
 	m.surveyed = time.Now()
 	if offers := m.Fleet.Offers(); offers != nil { // the last ones let jobs wait for this node's return
@@ -50,8 +50,8 @@ func (m *member) survey(ctx context.Context, db claimStore) error {
 			continue
 		}
 		p := peer{name: l.node, silent: l.expired}
-		if json.Unmarshal([]byte(l.offer), &p.stance) != nil || p.Version != stanceVersion {
-			p.stance = stance{Closed: true}
+		if json.Unmarshal([]byte(l.offer), &p.nodeStatus) != nil || p.Version != nodeStatusVersion {
+			p.nodeStatus = nodeStatus{Closed: true}
 		}
 		// A node that is not listed but takes jobs has only just joined.
 		p.forgotten = (p.silent || p.Closed) && m.Fleet.Named() && !m.Fleet.Listed(p.name)
@@ -72,7 +72,7 @@ func (m *member) survey(ctx context.Context, db claimStore) error {
 }
 
 // recount needs the lock.
-func (m *member) recount(tallies []tally) {
+func (m *fleetDispatcher) recount(tallies []backlogCount) {
 	clear(m.kept)
 	for _, l := range m.backlogs {
 		l.waiting, l.remote, l.first, l.passed = 0, 0, 0, 0
@@ -81,7 +81,7 @@ func (m *member) recount(tallies []tally) {
 		switch t.state {
 		case "waiting":
 			l := m.backlogOf(t.backlogKey)
-			l.waiting, l.first, l.passed = t.n, t.first, t.place-1
+			l.waiting, l.first, l.passed = t.n, t.first, t.position-1
 		case "claimed":
 			l := m.backlogOf(t.backlogKey)
 			l.remote = max(t.n-l.active, 0)
@@ -94,15 +94,15 @@ func (m *member) recount(tallies []tally) {
 			delete(m.backlogs, key)
 			continue
 		}
-		m.gauge(key, l)
+		m.updateCapacity(key, l)
 	}
 }
 
-// gauge notes what the fleet can do for a backlog. It needs the lock.
-func (m *member) gauge(key backlogKey, l *backlog) {
+// updateCapacity notes what the fleet can do for a backlog. It needs the lock.
+func (m *fleetDispatcher) updateCapacity(key backlogKey, l *backlog) {
 	var run time.Duration
 	l.remoteWidth = 0
-	served := peer{stance: stance{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
+	served := peer{nodeStatus: nodeStatus{Models: m.offers, Closed: m.closedToWork()}}.serves(key.model)
 	var outage *reason.Error
 	for _, p := range m.peers {
 		if why := p.outage(key.model); why != nil && !p.silent {

@@ -44,12 +44,12 @@ func (r *rig) leased(d time.Duration) *rig { r.lease = d; return r }
 
 func (r *rig) offering(offers map[string]Offer) *rig { r.offered.Store(&offers); return r }
 
-func (r *rig) member() *member { return r.dispatcher.(*member) }
+func (r *rig) fleetDispatcher() *fleetDispatcher { return r.dispatcher.(*fleetDispatcher) }
 
 func (r *rig) meets(peers int) {
 	r.Helper()
 	r.eventually("it knows the others", func() (known bool) {
-		m := r.member()
+		m := r.fleetDispatcher()
 		m.locked(func() { known = len(m.peers) == peers })
 		return known
 	})
@@ -213,9 +213,9 @@ func TestRestartTakesClaimsBackAndAJobThatKillsNodesFails(t *testing.T) {
 			j, _ = r.Submit(t.Context(), spec("poison"))
 		}
 		r.eventually("it dies or gives up", func() bool {
-			return r.member().db.down() != nil || number(t, db, "SELECT count(*) FROM jobs WHERE status = 'error'") == 1
+			return r.fleetDispatcher().db.down() != nil || number(t, db, "SELECT count(*) FROM jobs WHERE status = 'error'") == 1
 		})
-		if r.member().db.down() == nil {
+		if r.fleetDispatcher().db.down() == nil {
 			j = r.ends(j, Failed, "")
 			if j.Failure.Reason.Code != reason.NodeLost || deaths != suspectAt+r.cfg.Jobs.Attempts {
 				t.Errorf("after %d deaths: %v", deaths, j.Failure)
@@ -320,7 +320,7 @@ func TestCommitWhoseReplyIsLost(t *testing.T) {
 	}).start()
 	heal := func() {
 		line.Heal()
-		r.eventually("the database is back", func() bool { return r.member().db.down() == nil && r.Reader.Ping() == nil })
+		r.eventually("the database is back", func() bool { return r.fleetDispatcher().db.down() == nil && r.Reader.Ping() == nil })
 	}
 	j := r.submit(spec("gate"))
 	r.eventually("it runs", func() bool { return runs.Load() == 1 })
@@ -330,14 +330,14 @@ func TestCommitWhoseReplyIsLost(t *testing.T) {
 	r.must(err)
 
 	loseReply(db, r, line, func() { _, err := r.Store(spec("nobody knows of it")); refusedWith(t, err, reason.StoreDown) }, "seq > 1")
-	r.eventually("the node knows", func() bool { return r.member().db.down() != nil })
+	r.eventually("the node knows", func() bool { return r.fleetDispatcher().db.down() != nil })
 	heal()
 	r.eventually("the job of a caller who was refused is canceled", func() bool {
 		return number(t, db, "SELECT count(*) FROM jobs WHERE status = 'canceled'") == 1
 	})
 
 	loseReply(db, r, line, func() { close(gate) }, "status = 'done'")
-	r.eventually("it holds the result", func() bool { return r.heldFiles() == 1 && r.member().db.down() != nil })
+	r.eventually("it holds the result", func() bool { return r.heldFiles() == 1 && r.fleetDispatcher().db.down() != nil })
 	heal()
 	r.eventually("it lets go of it", func() bool { return r.heldFiles() == 0 })
 	if r.ends(j, Done, "gate"); runs.Load() != 1 {
@@ -377,13 +377,13 @@ func TestNoPlanReadsTheBacklog(t *testing.T) {
 	}
 	one, text := []int64{1}, []string{""}
 	statements := map[string][]any{
-		claimJobs:    {"me", []string{"last"}, []string{"batch"}, text, one, []int64{4}, []int64{4}, one, one},
-		countJobs:    {},
-		renewLease:   {"me", 1000, ""},
-		takeOver:     {"me", true, suspectAt},
-		giveBack:     {one, false, suspectAt, one, "me"},
-		concludeJobs: {one, "me", []string{"few1"}, []int64{0}, []string{"done"}, one, text, one, one, one, text, [][]byte{nil}, one, one, [][]byte{{0}}},
-		insertJobs:   {[]string{"new"}, text, text, text, []string{"bulk"}, []string{"batch"}, text, text, text, text, one, one, one, one, [][]byte{nil}},
+		claimJobs:  {"me", []string{"last"}, []string{"batch"}, text, one, []int64{4}, []int64{4}, one, one},
+		countJobs:  {},
+		renewLease: {"me", 1000, ""},
+		takeOver:   {"me", true, suspectAt},
+		giveBack:   {one, false, suspectAt, one, "me"},
+		finishJobs: {one, "me", []string{"few1"}, []int64{0}, []string{"done"}, one, text, one, one, one, text, [][]byte{nil}, one, one, [][]byte{{0}}},
+		insertJobs: {[]string{"new"}, text, text, text, []string{"bulk"}, []string{"batch"}, text, text, text, text, one, one, one, one, [][]byte{nil}},
 	}
 	fill("few", 10)
 	for _, step := range []func(){func() { fill("bulk", 3000); fill("last", 3000) }, func() { _, _ = db.Exec("ANALYZE") }} {
@@ -393,7 +393,7 @@ func TestNoPlanReadsTheBacklog(t *testing.T) {
 		step()
 		for statement, args := range statements {
 			var plan string
-			if err := (afresh{db}).QueryRowContext(t.Context(), "EXPLAIN (ANALYZE, FORMAT JSON) "+statement, args...).Scan(&plan); err != nil {
+			if err := (replanning{db}).QueryRowContext(t.Context(), "EXPLAIN (ANALYZE, FORMAT JSON) "+statement, args...).Scan(&plan); err != nil {
 				t.Fatal(err)
 			}
 			if rows := mostRows(gjson.Get(plan, "0.Plan")); rows > 100 {

@@ -1,11 +1,14 @@
-// Package job keeps work on disk until it has reached exactly one final state.
+// Package job is a durable queue. It keeps each job on disk until the job has reached exactly one final state.
 //
-// Submit returns only once the job is synced. On disk a job is queued until a single conditional write
-// ends it, so whatever is killed, it is either run again or has its one result. Only the front of each
-// backlog (one model, class and owner) is in memory and in the scheduler; the rest is a count.
+// Submit returns only once the job is synced. A job stays queued on disk until a single conditional write ends it,
+// so after a crash it either runs again or has its one result. A backlog is the jobs of one model, class and owner.
+// Only its front is in memory and in the scheduler; of the rest, memory has a count.
 //
-// Attempts, reading and the rules of a job's life are the same everywhere. Only the writes differ, and
-// the choice of the jobs that begin: see solo for SQLite, and member for a fleet on PostgreSQL.
+// Queue, attempt and the rules of a job's life are the same everywhere. Two parts differ between one machine and a
+// fleet:
+//
+//   - storage reads and writes the database: sqlite*.go and postgres*.go.
+//   - dispatcher decides which jobs begin here: local.go and fleet*.go. The fleet's policy is pure, in share.go.
 package job
 
 import (
@@ -69,9 +72,9 @@ type Job struct {
 
 	Suspension Suspension // only for Kind.Run
 
-	seq, place, size int64
-	claim            int64 // the fencing token
-	lost             int   // nodes that went silent or died with it
+	seq, position, size int64
+	claim               int64 // the fencing token
+	lost                int   // how many nodes died or lost their lease while they had it
 }
 
 // Spec is a job to be submitted.
@@ -100,14 +103,14 @@ type Kind struct {
 	// Run does the work, through the admitter. It may be called again for the same job, in this process
 	// or a later one, and must not do anything lasting before its first admission. Its error holds a *reason.Error, unless the context has ended.
 	Run func(ctx context.Context, j Job, input []byte, admitter ticket.Admitter) (Output, error)
-	// Hurried says that its callers would rather hear of a model that fails to load, or is quarantined, than
-	// wait until it works. They submit the job again themselves.
-	Hurried bool
+	// FailFast makes a job fail if its model fails to load or is quarantined, where it would otherwise wait until the
+	// model works. It suits callers that retry by themselves.
+	FailFast bool
 	// Suspends says that Run uses Job.Suspension for each request that is resumable.
 	Suspends bool
 }
 
-// Scheduler is where jobs get their turns.
+// Scheduler gives jobs their slots.
 type Scheduler interface {
 	ticket.Admitter
 	Forecast(ticket.Ask) (ticket.Forecast, error)

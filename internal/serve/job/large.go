@@ -26,23 +26,23 @@ func (a *attempt) runLarge(ctx context.Context, kind Kind, j Job) (Output, error
 	case <-ctx.Done():
 		return Output{}, ctx.Err()
 	}
-	place := &placeholder{attempt: a}
-	out, err := a.run(ctx, kind, j, place)
+	holder := &placeholder{attempt: a}
+	out, err := a.run(ctx, kind, j, holder)
 	<-a.queue.reading
-	if place.ticket == nil {
+	if holder.ticket == nil {
 		return out, err
 	}
-	defer place.abandon()
+	defer holder.abandon()
 	select {
-	case turn := <-place.ticket.Turns():
+	case turn := <-holder.ticket.Turns():
 		if turn.Err != nil {
 			return Output{}, turn.Err
 		}
-		place.turn = &turn
+		holder.turn = &turn
 	case <-ctx.Done():
 		return Output{}, ctx.Err()
 	}
-	return a.run(ctx, kind, j, place)
+	return a.run(ctx, kind, j, holder)
 }
 
 // reserve counts a large job against the limit on bodies, and waits while that is reached. Each backlog may

@@ -78,7 +78,7 @@ func (d *localDispatcher) feed(ctx context.Context) error {
 	cfg := d.Config()
 	d.mu.Lock()
 	for key, l := range d.backlogs {
-		ahead := evidence(cfg, key.class)
+		ahead := lookAheadFor(cfg, key.class)
 		if count := l.room(ahead); count > 0 {
 			wants = append(wants, want{key, l.front.seq, count, ahead})
 		} else if l.waiting+l.active == 0 {
@@ -99,7 +99,7 @@ func (d *localDispatcher) feed(ctx context.Context) error {
 				break // its last attempt is about to leave
 			} else if a != nil {
 				d.backlogs[w.backlogKey].front = j
-				d.poke()
+				d.wakeDispatcher()
 				continue
 			}
 			// One that is overdue is left to the sweep, which comes next.
@@ -114,7 +114,7 @@ func (d *localDispatcher) feed(ctx context.Context) error {
 }
 
 func (d *localDispatcher) position(j Job, l *backlog) (ahead int, waits bool) {
-	return int(j.place - l.front.place), j.seq > l.front.seq
+	return int(j.position - l.front.position), j.seq > l.front.seq
 }
 
 // describeRemote reads the job again: it has ended since it was read.

@@ -20,17 +20,17 @@ import (
 // and any write may be repeated if its outcome is unknown.
 type postgresStore struct {
 	*Queue
-	node     string
-	listener writeListener
-	arrivals gatherer[*arrival]
-	endings  gatherer[*ending]
-	chores   chan struct{} // signaled when maintenance should run early, as when the database is back
+	node        string
+	listener    writeListener
+	arrivals    batcher[*arrival]
+	endings     batcher[*ending]
+	maintenance chan struct{} // signaled when maintenance should run early, as when the database is back
 
 	// These are guarded by Queue.mu.
-	link   context.Context // ends, with the cause, when the database is found to be down
-	cut    context.CancelCauseFunc
-	held   map[int64]string // files with results that wait for the database, by seq
-	doubts map[string]int   // jobs that were refused but may have been stored, and how many more times to look for each
+	up          context.Context // ends, with the cause, when the database is found to be down
+	markDown    context.CancelCauseFunc
+	held        map[int64]string // files with results that wait for the database, by seq
+	unconfirmed map[string]int   // jobs that were refused but may have been stored, and how many more times to look for each
 }
 
 // writeListener is told of each write that a postgresStore has committed. It is called with Queue.mu held.
@@ -44,43 +44,43 @@ type writeListener interface {
 
 // openPostgres does not need the database to be up.
 func openPostgres(q *Queue, listener writeListener) (*postgresStore, error) {
-	q.reader = afresh{q.Reader}
-	p := &postgresStore{Queue: q, node: q.Fleet.Node, listener: listener, chores: make(chan struct{}, 1), doubts: map[string]int{}}
-	p.link, p.cut = context.WithCancelCause(context.Background())
-	p.arrivals, p.endings = newGatherer(p.insertBatch), newGatherer(p.conclude)
+	q.reader = replanning{q.Reader}
+	p := &postgresStore{Queue: q, node: q.Fleet.Node, listener: listener, maintenance: make(chan struct{}, 1), unconfirmed: map[string]int{}}
+	p.up, p.markDown = context.WithCancelCause(context.Background())
+	p.arrivals, p.endings = newBatcher(p.insertBatch), newBatcher(p.finishBatch)
 	return p, p.findHeld()
 }
 
-// afresh has each statement planned for the tables as they are. PostgreSQL would otherwise keep a plan
+// replanning has each statement planned for the tables as they are. PostgreSQL would otherwise keep a plan
 // from when there were ten jobs, and read the whole of a sudden backlog at each step.
-type afresh struct{ db querier }
+type replanning struct{ db querier }
 
 func planned(args []any) []any { return append([]any{pgx.QueryExecModeCacheDescribe}, args...) }
 
-func (a afresh) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+func (a replanning) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
 	return a.db.QueryContext(ctx, query, planned(args)...)
 }
 
-func (a afresh) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+func (a replanning) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	return a.db.QueryRowContext(ctx, query, planned(args)...)
 }
 
-func (a afresh) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+func (a replanning) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	return a.db.ExecContext(ctx, query, planned(args)...)
 }
 
-// noteLink records whether the database answers. When it stops, every statement under way is ended.
-func (p *postgresStore) noteLink(err error) {
+// noteHealth records whether the database answers. When it stops, every statement under way is ended.
+func (p *postgresStore) noteHealth(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch up := p.link.Err() == nil; {
+	switch up := p.up.Err() == nil; {
 	case up && err != nil:
 		p.Log.Warn("new jobs are refused until the database is back; those that run go on, and their results are kept", "error", err)
-		p.cut(err)
+		p.markDown(err)
 	case !up && err == nil:
 		p.Log.Info("the database is back, and jobs go on", "results_to_deliver", len(p.held))
-		p.link, p.cut = context.WithCancelCause(context.Background())
-		ring(p.chores)
+		p.up, p.markDown = context.WithCancelCause(context.Background())
+		signal(p.maintenance)
 	}
 }
 
@@ -88,12 +88,12 @@ func (p *postgresStore) noteLink(err error) {
 func (p *postgresStore) down() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return context.Cause(p.link)
+	return context.Cause(p.up)
 }
 
 func (p *postgresStore) guard(outer context.Context) (context.Context, func(*error)) {
 	p.mu.Lock()
-	link := p.link
+	link := p.up
 	p.mu.Unlock()
 	ctx, cancel := context.WithCancel(outer)
 	if link.Err() != nil {
@@ -175,7 +175,7 @@ func (p *postgresStore) subscribe(outer context.Context, onListening func(), onP
 	return store.Raw(conn, func(c *pgx.Conn) error {
 		defer c.Close(ctx) // it must not go back to the pool, and go on listening there
 		for first := true; ; first = false {
-			quick, cancel := context.WithTimeout(ctx, silence)
+			quick, cancel := context.WithTimeout(ctx, databaseTimeout)
 			_, err := c.Exec(quick, "LISTEN "+channel) // repeated after a quiet time, to detect a dead connection
 			cancel()
 			if err != nil {
@@ -191,7 +191,7 @@ func (p *postgresStore) subscribe(outer context.Context, onListening func(), onP
 }
 
 func receive(ctx context.Context, c *pgx.Conn, onPayload func(context.Context, string)) error {
-	waiting, cancel := context.WithTimeout(ctx, silence)
+	waiting, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
 	n, err := c.WaitForNotification(waiting)
 	if err == nil {

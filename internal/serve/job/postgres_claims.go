@@ -24,20 +24,20 @@ const claimJobs = `UPDATE jobs SET node = $1, claim = claim + 1 WHERE seq = ANY 
 	) front WHERE n <= w.need OR before < w.bytes
 )) RETURNING ` + claimColumns
 
-// order is what is asked of one backlog.
-type order struct {
+// claimRequest is what is asked of one backlog.
+type claimRequest struct {
 	backlogKey
 	first, need, most, bytes int64
 }
 
 // claim takes jobs for this node, except those whose seqs are in busy.
-func (c claimStore) claim(ctx context.Context, orders []order, busy []int64) ([]Job, error) {
-	text := func(value func(order) string) []string { return column(orders, value) }
-	number := func(value func(order) int64) []int64 { return column(orders, value) }
+func (c claimStore) claim(ctx context.Context, orders []claimRequest, busy []int64) ([]Job, error) {
+	text := func(value func(claimRequest) string) []string { return column(orders, value) }
+	number := func(value func(claimRequest) int64) []int64 { return column(orders, value) }
 	return find(ctx, c.db, claimJobs, c.node,
-		text(func(o order) string { return o.model }), text(func(o order) string { return o.class }), text(func(o order) string { return o.owner }),
-		number(func(o order) int64 { return o.first }), number(func(o order) int64 { return o.need }),
-		number(func(o order) int64 { return o.most }), number(func(o order) int64 { return o.bytes }), busy)
+		text(func(o claimRequest) string { return o.model }), text(func(o claimRequest) string { return o.class }), text(func(o claimRequest) string { return o.owner }),
+		number(func(o claimRequest) int64 { return o.first }), number(func(o claimRequest) int64 { return o.need }),
+		number(func(o claimRequest) int64 { return o.most }), number(func(o claimRequest) int64 { return o.bytes }), busy)
 }
 
 // renewLease also returns the node's claims. A node is steady while it misses no renewal, and the
@@ -121,18 +121,18 @@ LEFT JOIN LATERAL (
 		AND (j.model, j.class, j.owner) = (c.model, c.class, c.owner) ORDER BY seq + 0 LIMIT 1
 ) front ON true`
 
-// tally is a row of countJobs.
-type tally struct {
+// backlogCount is a row of countJobs.
+type backlogCount struct {
 	state string
 	backlogKey
-	n            int
-	first, place int64
+	n               int
+	first, position int64
 }
 
 // counts returns the number of jobs in each state of each backlog.
-func (c claimStore) counts(ctx context.Context) (all []tally, err error) {
+func (c claimStore) counts(ctx context.Context) (all []backlogCount, err error) {
 	rows, err := c.db.QueryContext(ctx, countJobs)
-	var t tally
-	err = scan(rows, err, func() { all = append(all, t) }, &t.state, &t.model, &t.class, &t.owner, &t.n, &t.first, &t.place)
+	var t backlogCount
+	err = scan(rows, err, func() { all = append(all, t) }, &t.state, &t.model, &t.class, &t.owner, &t.n, &t.first, &t.position)
 	return all, err
 }

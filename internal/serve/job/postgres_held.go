@@ -66,7 +66,7 @@ func (p *postgresStore) hold(e *ending) error {
 		return err
 	}
 	p.locked(func() { p.held[e.seq] = path })
-	ring(p.chores)
+	signal(p.maintenance)
 	return nil
 }
 
@@ -104,7 +104,7 @@ func (p *postgresStore) deliver(ctx context.Context, head heldHead, body []byte)
 	}
 	j := jobs[0]
 	if j.Status == head.Status && j.claim == head.Claim && j.Node == p.node { // only the reply to its commit was lost
-		p.locked(func() { p.concluded(j) })
+		p.locked(func() { p.noteFinished(j) })
 		return nil
 	}
 	j.claim, j.Node, j.Failures, j.Started = head.Claim, p.node, head.Failures, head.Started

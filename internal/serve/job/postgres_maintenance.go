@@ -8,15 +8,15 @@ import (
 )
 
 const (
-	// doubtLooks is how often a job that may have been stored is looked for. A statement can arrive late.
-	doubtLooks = 60
-	// tidyEvery is how often the small tables are tidied.
-	tidyEvery = time.Minute
+	// unconfirmedChecks is how often a job that may have been stored is looked for. A statement can arrive late.
+	unconfirmedChecks = 60
+	// compactEvery is how often the small tables are tidied.
+	compactEvery = time.Minute
 )
 
-func (p *postgresStore) cancelDoubts(ctx context.Context) error {
+func (p *postgresStore) cancelUnconfirmed(ctx context.Context) error {
 	var ids []string
-	p.locked(func() { ids = slices.Collect(maps.Keys(p.doubts)) })
+	p.locked(func() { ids = slices.Collect(maps.Keys(p.unconfirmed)) })
 	if len(ids) == 0 {
 		return nil
 	}
@@ -30,9 +30,9 @@ func (p *postgresStore) cancelDoubts(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, id := range ids {
-		p.doubts[id]--
-		if p.doubts[id] <= 0 {
-			delete(p.doubts, id)
+		p.unconfirmed[id]--
+		if p.unconfirmed[id] <= 0 {
+			delete(p.unconfirmed, id)
 		}
 	}
 	return nil

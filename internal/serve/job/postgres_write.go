@@ -44,7 +44,7 @@ func (p *postgresStore) insert(jobs []Job, specs []Spec) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if isDown(err) {
-		return p.doubt(all, err)
+		return p.noteUnconfirmed(all, err)
 	} else if err != nil {
 		return err
 	}
@@ -59,13 +59,13 @@ func (p *postgresStore) insert(jobs []Job, specs []Spec) error {
 	return nil
 }
 
-// doubt deals with jobs whose commit may have been made although their caller is refused. A caller with
-// an idempotency key gets its job when it asks again. Any other would not know of it, so it is canceled.
-// doubt needs the lock.
-func (p *postgresStore) doubt(all []*arrival, err error) error {
+// noteUnconfirmed handles jobs whose commit may have succeeded although their caller got an error. A caller with an
+// idempotency key gets its job when it asks again. Any other would not know of the job, so it is canceled. It needs
+// the lock.
+func (p *postgresStore) noteUnconfirmed(all []*arrival, err error) error {
 	for _, a := range all {
 		if a.spec.Once == "" {
-			p.doubts[a.ID] = doubtLooks
+			p.unconfirmed[a.ID] = unconfirmedChecks
 		}
 	}
 	why := *reason.Of(err, reason.StoreDown)
@@ -107,7 +107,7 @@ func (p *postgresStore) insertBatch(all []*arrival) error {
 	}
 	stored, err := p.findByID(context.Background(), column(all, func(a *arrival) string { return a.ID }))
 	for _, j := range stored {
-		byID[j.ID].seq, byID[j.ID].place = j.seq, j.place
+		byID[j.ID].seq, byID[j.ID].position = j.seq, j.position
 	}
 	return err
 }
@@ -128,11 +128,11 @@ func (p *postgresStore) insertOnce(all []*arrival, byID map[string]*Job) (err er
 		column(all, func(a *arrival) []byte { return a.spec.Input }))
 	var j Job
 	var stored []Job
-	if err := scan(rows, err, func() { stored = append(stored, j) }, &j.seq, &j.ID, &j.place); err != nil {
+	if err := scan(rows, err, func() { stored = append(stored, j) }, &j.seq, &j.ID, &j.position); err != nil {
 		return err // rows come before the commit
 	}
 	for _, j := range stored {
-		byID[j.ID].seq, byID[j.ID].place = j.seq, j.place
+		byID[j.ID].seq, byID[j.ID].position = j.seq, j.position
 	}
 	return nil
 }
@@ -143,9 +143,9 @@ type ending struct {
 	Output
 }
 
-// concludeJobs is the only way to a final state. Anyone may cancel. The rest is fenced: the job has not
+// finishJobs is the only way to a final state. Anyone may cancel. The rest is fenced: the job has not
 // been claimed since, though it may have been taken from a silent node. Only a failed job keeps its input.
-const concludeJobs = `WITH given AS (
+const finishJobs = `WITH given AS (
 	SELECT * FROM unnest($1::bigint[], $3::text[], $4::bigint[], $5::text[], $6::bigint[], $7::text[], $8::bigint[], $9::bigint[], $10::bigint[],
 		$11::text[], $12::bytea[])
 	WITH ORDINALITY AS given (seq, id, claim, status, failures, failure, started, ended, due, content_type, body, n)
@@ -167,7 +167,7 @@ const concludeJobs = `WITH given AS (
 )
 SELECT n, ended_seq FROM ended`
 
-func (p *postgresStore) conclude(all []*ending) (err error) {
+func (p *postgresStore) finishBatch(all []*ending) (err error) {
 	ctx, done := p.guard(context.Background())
 	defer done(&err)
 	text := func(value func(*ending) string) []string { return column(all, value) }
@@ -179,7 +179,7 @@ func (p *postgresStore) conclude(all []*ending) (err error) {
 			owners, starts, parts = append(owners, int64(i+1)), append(starts, start), append(parts, part)
 		}
 	}
-	rows, err := p.reader.QueryContext(ctx, concludeJobs,
+	rows, err := p.reader.QueryContext(ctx, finishJobs,
 		number(func(e *ending) int64 { return e.seq }), p.node, text(func(e *ending) string { return e.ID }),
 		number(func(e *ending) int64 { return e.claim }), text(func(e *ending) string { return string(e.Status) }),
 		number(func(e *ending) int64 { return int64(e.Failures) }), text(func(e *ending) string { return encodeFailure(e.Failure) }),
@@ -196,14 +196,14 @@ func (p *postgresStore) conclude(all []*ending) (err error) {
 	for i, e := range all {
 		e.Sequence = sequences[int64(i+1)]
 		if e.Sequence > 0 {
-			p.concluded(e.Job)
+			p.noteFinished(e.Job)
 		}
 	}
 	return nil
 }
 
-// concluded needs the lock.
-func (p *postgresStore) concluded(j Job) {
+// noteFinished needs the lock.
+func (p *postgresStore) noteFinished(j Job) {
 	p.ended(j)
 	p.listener.jobEnded(j)
 }
@@ -273,8 +273,8 @@ func (p *postgresStore) saveFailure(j Job, f *engine.Refusal) {
 		j.seq, j.claim, j.Failures, encodeFailure(f))
 }
 
-// mark stores that jobs run. From then on they cannot expire.
-func (p *postgresStore) mark(ctx context.Context, jobs []Job) error {
+// markRunning stores that jobs run. From then on they cannot expire.
+func (p *postgresStore) markRunning(ctx context.Context, jobs []Job) error {
 	if len(jobs) == 0 {
 		return nil
 	}

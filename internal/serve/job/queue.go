@@ -118,10 +118,10 @@ func DiskFull(dir string) *reason.Error {
 	return reason.New(reason.DiskFull, "the disk of %s is full, so nothing was stored; free some space. Jobs that were accepted are safe", dir)
 }
 
-func (q *Queue) poke() { ring(q.wake) }
+func (q *Queue) wakeDispatcher() { signal(q.wake) }
 
-// ring wakes whoever waits on a channel with room for one.
-func ring(bell chan struct{}) {
+// signal wakes the goroutine that waits on a channel with a buffer of one. It never blocks.
+func signal(bell chan struct{}) {
 	select {
 	case bell <- struct{}{}:
 	default:

@@ -11,17 +11,17 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// This file decides how many jobs a node claims. It is pure: each node runs it on its own view of the
-// fleet, and views that differ cost a load or a wait, never a job.
+// This file is the fleet's policy: how many jobs a node claims. It is pure. Each node runs it on its own view of the
+// fleet. If the views differ, the cost is an extra load or a wait, and never a lost job.
 
 const (
-	// soon is how much work a node claims beyond its slots, to keep them full between two claims.
-	soon = 250 * time.Millisecond
+	// claimAhead is how much work a node claims beyond its slots, to keep them full between two claims.
+	claimAhead = 250 * time.Millisecond
 	// propagationDelay is how long it may take until all nodes know that one has taken a model on.
 	propagationDelay = time.Second
 
-	noWork        = math.MinInt32
-	stanceVersion = 1
+	noWork            = math.MinInt32
+	nodeStatusVersion = 1
 )
 
 // Offer is what a node can do for one model. Its JSON form is stored.
@@ -49,16 +49,16 @@ func (o Offer) untilReady() time.Duration {
 	return o.Load
 }
 
-// patience is how long a claim may wait on a node before it is better off elsewhere.
-func (o Offer) patience() time.Duration { return 2 * (propagationDelay + o.Load) }
+// claimTimeout is how long a claim may wait on a node before it is better off elsewhere.
+func (o Offer) claimTimeout() time.Duration { return 2 * (propagationDelay + o.Load) }
 
-// lasting reports whether waiting does not mend a trouble.
-func lasting(code reason.Code) bool {
+// isPermanent reports whether a problem will not go away by waiting.
+func isPermanent(code reason.Code) bool {
 	return code == reason.NeverFits || code == reason.ModelUnavailable || code == reason.UnknownModel
 }
 
-// stance is what a node tells the others with each renewal.
-type stance struct {
+// nodeStatus is what a node publishes to the others with each renewal of its lease. Its JSON form is stored.
+type nodeStatus struct {
 	Version int              `json:"version"`
 	Models  map[string]Offer `json:"models"`
 	Closed  bool             `json:"closed,omitempty"` // it claims nothing
@@ -67,8 +67,8 @@ type stance struct {
 	Outages map[string]*reason.Error `json:"outages,omitempty"`
 }
 
-// like reports whether the difference can wait for the next renewal.
-func (s stance) like(other stance) bool {
+// similar reports whether two statuses differ so little that publishing can wait for the next renewal.
+func (s nodeStatus) similar(other nodeStatus) bool {
 	return s.Closed == other.Closed && s.Top == other.Top && len(s.Outages) == len(other.Outages) && maps.EqualFunc(s.Models, other.Models, func(a, b Offer) bool {
 		return a.Trouble == b.Trouble && a.holds() == b.holds() && a.Loading == b.Loading && a.Fits == b.Fits && (a.Run > 0) == (b.Run > 0)
 	})
@@ -78,7 +78,7 @@ type peer struct {
 	name      string
 	silent    bool // its lease has run out
 	forgotten bool // the fleet does not list it, so no job waits for it
-	stance
+	nodeStatus
 }
 
 func (p peer) serves(model string) bool {
@@ -113,7 +113,7 @@ const (
 	evictsPeer // work of the same class or a higher one
 )
 
-func (p peer) cost(w work) int {
+func (p peer) cost(w workload) int {
 	fits := p.Models[w.model].Fits
 	for _, o := range p.Models {
 		fits = fits && (o.Loaded || !o.Claimed) // that one will take the room
@@ -132,7 +132,7 @@ func (p peer) cost(w work) int {
 }
 
 // takeOn notes in a view that the node is going to claim the work.
-func (p *peer) takeOn(w work) {
+func (p *peer) takeOn(w workload) {
 	o := p.Models[w.model]
 	o.Claimed, p.Models, p.Top = true, maps.Clone(p.Models), max(p.Top, w.priority)
 	p.Models[w.model] = o
@@ -143,15 +143,15 @@ func (p *peer) takeOn(w work) {
 func betterElsewhere(others []peer, model string, trouble reason.Code) bool {
 	return slices.ContainsFunc(others, func(p peer) bool {
 		o, known := p.Models[model]
-		return p.serves(model) || known && lasting(trouble) && !lasting(o.Trouble)
+		return p.serves(model) || known && isPermanent(trouble) && !isPermanent(o.Trouble)
 	})
 }
 
-// work is the jobs of one model and class, as one node sees them.
-type work struct {
+// workload is the jobs of one model and class, as one node sees them.
+type workload struct {
 	model, class string
 	priority     int
-	evidence     int // the most that it may claim beyond its slots
+	lookAhead    int // the most that it may claim beyond its slots
 
 	waiting         int           // claimed by nobody
 	remote          int           // by other nodes, in any class
@@ -163,11 +163,11 @@ type work struct {
 // allowance is how many claims a node is to have. It gives back those beyond that have not begun.
 type allowance struct {
 	claims int
-	shun   bool // leave the model to others for a while
+	avoid  bool // leave the model to others for a while
 }
 
 // share returns this node's allowance for each work.
-func share(me peer, others []peer, works []work) []allowance {
+func share(me peer, others []peer, works []workload) []allowance {
 	all := append([]peer{me}, others...)
 	order := make([]int, len(works))
 	for i := range order {
@@ -176,8 +176,8 @@ func share(me peer, others []peer, works []work) []allowance {
 	slices.SortFunc(order, func(i, j int) int {
 		return cmp.Or(cmp.Compare(works[j].priority, works[i].priority), cmp.Compare(works[i].model, works[j].model))
 	})
-	// Models that nobody holds are dealt out first, and alike on every node, so that each gets one node
-	// before any gets a second.
+	// Models that no node holds are assigned first, in the same way on every node, so that each gets one node before any
+	// gets a second.
 	orphan := map[string]bool{}
 	for _, i := range order {
 		if holders, rest := split(all, works[i]); works[i].waiting > 0 && len(holders) == 0 && len(rest) > 0 {
@@ -197,7 +197,7 @@ func share(me peer, others []peer, works []work) []allowance {
 }
 
 // split returns the nodes that hold a model, and the others that could, the best first.
-func split(all []peer, w work) (holders, rest []*peer) {
+func split(all []peer, w workload) (holders, rest []*peer) {
 	for i := range all {
 		if p := &all[i]; p.serves(w.model) && p.Models[w.model].holds() {
 			holders = append(holders, p)
@@ -210,12 +210,12 @@ func split(all []peer, w work) (holders, rest []*peer) {
 }
 
 // joins reports whether the backlog or the wait justifies a load on this node, which is all[0].
-func joins(all []peer, w work, orphan bool) bool {
+func joins(all []peer, w workload, orphan bool) bool {
 	holders, rest := split(all, w)
 	rank, cost, mine := slices.Index(rest, &all[0]), all[0].cost(w), all[0].Models[w.model]
 	late := w.unserved > time.Duration(rank+1)*(propagationDelay+mine.Load)
 	if cost == evictsPeer {
-		return orphan && late // whoever was dealt it has not taken it
+		return orphan && late // the node that it was assigned to has not taken it
 	}
 	// The nodes that come before this one are taken to join too.
 	width, run := 0, mine.Run
@@ -227,10 +227,10 @@ func joins(all []peer, w work, orphan bool) bool {
 	if cost == evictsIdle || cost == evictsLower {
 		price *= 2 // what it evicts may have to come back
 	}
-	return late || time.Duration(beyond)*run/time.Duration(max(width, 1)) > max(price, soon)
+	return late || time.Duration(beyond)*run/time.Duration(max(width, 1)) > max(price, claimAhead)
 }
 
-func allow(all []peer, w work, works []work) allowance {
+func allow(all []peer, w workload, works []workload) allowance {
 	me, others := all[0], all[1:]
 	mine, known := me.Models[w.model]
 	rivals := 0
@@ -245,17 +245,17 @@ func allow(all []peer, w work, works []work) allowance {
 	case mine.Trouble != "" && betterElsewhere(others, w.model, mine.Trouble):
 		return allowance{claims: w.running}
 	case rivals == 0:
-		return allowance{claims: mine.Width + w.evidence}
+		return allowance{claims: mine.Width + w.lookAhead}
 	case !mine.holds():
 		return allowance{}
-	case w.waited > mine.patience() && relieved(others, w.model, mine):
-		return allowance{claims: w.running, shun: true}
+	case w.waited > mine.claimTimeout() && relieved(others, w.model, mine):
+		return allowance{claims: w.running, avoid: true}
 	case makesWay(all, w, works):
 		return allowance{claims: w.running}
 	}
 	ahead := 0
 	if mine.Run > 0 {
-		ahead = min(w.evidence, int(time.Duration(mine.Width)*soon/mine.Run), w.waiting/(rivals+1))
+		ahead = min(w.lookAhead, int(time.Duration(mine.Width)*claimAhead/mine.Run), w.waiting/(rivals+1))
 	}
 	if w.waited < propagationDelay { // what it has beyond that is about to begin
 		return allowance{claims: max(mine.Width+ahead, w.active)}
@@ -272,12 +272,12 @@ func relieved(others []peer, model string, mine Offer) bool {
 
 // makesWay reports whether the node is to stop feeding a model that others hold too, because it keeps out
 // one that nobody else does.
-func makesWay(all []peer, w work, works []work) bool {
+func makesWay(all []peer, w workload, works []workload) bool {
 	if holders, _ := split(all, w); len(holders) < 2 {
 		return false
 	}
-	return slices.ContainsFunc(works, func(kept work) bool {
+	return slices.ContainsFunc(works, func(kept workload) bool {
 		o := all[0].Models[kept.model]
-		return kept.model != w.model && kept.priority >= w.priority && !o.Loaded && o.Trouble == "" && kept.waited > o.patience()
+		return kept.model != w.model && kept.priority >= w.priority && !o.Loaded && o.Trouble == "" && kept.waited > o.claimTimeout()
 	})
 }

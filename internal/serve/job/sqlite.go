@@ -82,7 +82,7 @@ func (s *sqliteStore) countBacklogs(ctx context.Context) error {
 	var first, last int64
 	return scan(rows, err, func() {
 		l := s.backlogOf(key)
-		l.waiting, l.front.place, l.places = waiting, first-1, last
+		l.waiting, l.front.position, l.lastPosition = waiting, first-1, last
 		s.open += waiting
 	}, &key.model, &key.class, &key.owner, &waiting, &first, &last)
 }

@@ -42,8 +42,8 @@ func (s *sqliteStore) add(tx *sql.Tx, j Job, spec Spec) (Job, error) {
 	}
 	s.mu.Lock()
 	l := s.backlogOf(j.backlogKey())
-	l.places++ // a write that fails leaves a gap, which is harmless
-	j.place = l.places
+	l.lastPosition++ // a write that fails leaves a gap, which is harmless
+	j.position = l.lastPosition
 	s.mu.Unlock()
 	err := insert(tx, &j, spec)
 	return j, err
@@ -80,7 +80,7 @@ func (s *sqliteStore) end(tx *sql.Tx, j Job, out outcome) (after func(), err err
 	j = s.ending(j, out)
 	s.sequence++
 	j.Sequence = s.sequence
-	if first, err := conclude(tx, j, out.Output); !first {
+	if first, err := writeOutcome(tx, j, out.Output); !first {
 		return nil, err
 	}
 	return func() {
@@ -187,7 +187,7 @@ func (s *sqliteStore) overdue(tx *sql.Tx, j Job) (func(), error) {
 func insert(tx *sql.Tx, j *Job, s Spec) error {
 	result, err := tx.Exec(`INSERT INTO jobs (id, kind, route, owner, model, class, grp, note, once, digest, place, size, status,
 		created_ms, keep_ms, due_ms) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?)`,
-		j.ID, j.Kind, j.Route, j.Owner, j.Model, j.Class, orNull(j.Group), j.Note, orNull(s.Once), orNull(s.Digest), j.place, j.size,
+		j.ID, j.Kind, j.Route, j.Owner, j.Model, j.Class, orNull(j.Group), j.Note, orNull(s.Once), orNull(s.Digest), j.position, j.size,
 		millis(j.Created), j.Keep.Milliseconds(), orNull(millis(j.Due)))
 	if err != nil {
 		return err
@@ -200,9 +200,9 @@ func insert(tx *sql.Tx, j *Job, s Spec) error {
 	return err
 }
 
-// conclude writes a job's final state, and reports false if it already has one. Only a failed job keeps
+// writeOutcome writes a job's final state, and reports false if it already has one. Only a failed job keeps
 // its input.
-func conclude(tx *sql.Tx, j Job, out Output) (bool, error) {
+func writeOutcome(tx *sql.Tx, j Job, out Output) (bool, error) {
 	result, err := tx.Exec(`UPDATE jobs SET status = ?, failures = ?, failure = ?, started_ms = ?, ended_ms = ?, ended_seq = ?, due_ms = ?
 		WHERE seq = ? AND status = 'queued'`,
 		j.Status, j.Failures, orNull(encodeFailure(j.Failure)), orNull(millis(j.Started)), millis(j.Ended), j.Sequence, orNull(millis(j.Due)), j.seq)
@@ -275,7 +275,7 @@ func (s *sqliteStore) requeue(_ context.Context, jobs []Job) (int, error) {
 				s.open++
 				s.arrived(j)
 				if l := s.backlogs[j.backlogKey()]; j.seq <= l.front.seq { // feed goes back for it
-					l.front = Job{seq: j.seq - 1, place: j.place - 1}
+					l.front = Job{seq: j.seq - 1, position: j.position - 1}
 				}
 			}
 		}, nil

@@ -52,7 +52,7 @@ func find(ctx context.Context, db querier, query string, args ...any) ([]Job, er
 		var j Job
 		var group, failure, node sql.NullString
 		var created, started, ended, sequence, keep, due sql.NullInt64
-		if err := rows.Scan(&j.seq, &j.ID, &j.Kind, &j.Route, &j.Owner, &j.Model, &j.Class, &group, &j.Note, &j.place, &j.size,
+		if err := rows.Scan(&j.seq, &j.ID, &j.Kind, &j.Route, &j.Owner, &j.Model, &j.Class, &group, &j.Note, &j.position, &j.size,
 			&j.Status, &j.Failures, &failure, &created, &started, &ended, &sequence, &keep, &due, &node, &j.claim, &j.lost); err != nil {
 			return nil, err
 		}

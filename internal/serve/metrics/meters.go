@@ -98,7 +98,7 @@ func (m *Meters) Worker(e activity.Worker) {
 // Request counts news of a request.
 func (m *Meters) Request(e activity.Request) {
 	// A trivial errand is a client's: a call to a worker's own route, or Ollama's request to load.
-	if e.Change == activity.Admitted || (e.Ask.Errand() && !e.Ask.Trivial) {
+	if e.Change == activity.Admitted || (e.Ask.IsControl() && !e.Ask.Trivial) {
 		return
 	}
 	m.mu.Lock()

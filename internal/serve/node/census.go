@@ -6,16 +6,16 @@ import (
 	"drayman/internal/text/size"
 )
 
-// Lane is the requests of one model and class.
+// Lane names the waiting requests of one model and class.
 type Lane struct{ Model, Class string }
 
-// Queue is those of a lane that wait.
+// Queue is the length of a lane, and the wait of its oldest request.
 type Queue struct {
 	Length int
 	Oldest time.Duration
 }
 
-// Census is what Inventory lacks for metrics. It costs a look at each request, but no ETAs.
+// Census has the figures for metrics that Inventory lacks. It looks at each request, but computes no ETAs.
 type Census struct {
 	Queues map[Lane]Queue
 	Used   map[string]size.Pools // by model, at its workers' last measurements

@@ -37,14 +37,14 @@ type Fitter interface {
 }
 
 // Outgrow implements ticket.Ticket.
-func (p *place) Outgrow(need launch.Need) {
+func (p *request) Outgrow(need launch.Need) {
 	n := p.node
 	err := n.call(func() {
 		if m := n.models[p.ask.Model]; m != nil && m.source.Fitter != nil {
 			m.noteNeed(need)
 		}
 		n.Log.Info("a request needs "+need.String(), "model", p.ask.Model, "tokens", need.Context)
-		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: reason.New(reason.Reconfigured, "it needs %s", need)})
+		n.notifyRequest(p, activity.Request{Change: activity.Interrupted, Why: reason.New(reason.Reconfigured, "it needs %s", need)})
 		p.replica = nil
 		n.step(sched.Outgrow{ID: p.id})
 	})

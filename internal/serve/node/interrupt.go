@@ -20,7 +20,7 @@ func (n *Node) interrupt(a sched.Interrupt) {
 	}
 }
 
-func (p *place) Hold() {
+func (p *request) Hold() {
 	p.node.post(func() {
 		if p.replica != nil {
 			p.replica.letYield(p.id, false)
@@ -29,13 +29,13 @@ func (p *place) Hold() {
 	})
 }
 
-func (p *place) Report(progress ticket.Progress) {
+func (p *request) Report(progress ticket.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.progress = progress
 }
 
-func (p *place) Yield(progress ticket.Progress) {
+func (p *request) Yield(progress ticket.Progress) {
 	n := p.node
 	if !progress.Resumable {
 		progress = ticket.Progress{}
@@ -53,9 +53,9 @@ func (p *place) Yield(progress ticket.Progress) {
 		if p.evicting || r.stage != serving {
 			why = memoryWanted
 		}
-		n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: why, Lost: !progress.Resumable})
-		left := sched.Left{Expected: p.ask.Sole}
-		if p.ask.Sole == 0 {
+		n.notifyRequest(p, activity.Request{Change: activity.Interrupted, Why: why, Lost: !progress.Resumable})
+		left := sched.Left{Expected: p.ask.Exclusive}
+		if p.ask.Exclusive == 0 {
 			left = p.left(r, progress)
 		}
 		n.step(sched.Yield{
@@ -69,7 +69,7 @@ func (p *place) Yield(progress ticket.Progress) {
 }
 
 // left is how much longer a request needs that has come so far.
-func (p *place) left(r *replica, progress ticket.Progress) sched.Left {
+func (p *request) left(r *replica, progress ticket.Progress) sched.Left {
 	done := r.record.Until(p.work, p.kept.Prompt, p.kept.Output, progress.Output)
 	return sched.LeftOf(r.record.Left(p.work, progress.Prompt, progress.Output), done)
 }
@@ -87,7 +87,7 @@ func (n *Node) refreshETAs() {
 		progress := p.progress
 		p.mu.Unlock()
 		// Within a prefill batch nothing is reported, and the clock is the better guide.
-		if progress.Output > 0 && p.ask.Sole == 0 {
+		if progress.Output > 0 && p.ask.Exclusive == 0 {
 			left[id] = p.left(p.replica, progress)
 		}
 	}

@@ -1,7 +1,8 @@
-// Package node runs the scheduler against the real machine.
+// Package node runs the scheduler on the real machine. It turns requests and the workers' changes into the events of
+// package sched, and carries out the actions that come back.
 //
-// One goroutine, Run, owns the scheduler and everything beside it, and never waits for a process, a
-// disk or a caller. Slow work goes to other goroutines, which report back by posting a function to it.
+// One goroutine, Run, owns the scheduler and all related state, and never waits for a process, a disk or a caller.
+// Slow work goes to other goroutines, which report back by posting a function for Run to call.
 package node
 
 import (
@@ -45,7 +46,7 @@ type Node struct {
 	sched       *sched.Scheduler
 	models      map[string]*model
 	replicas    map[sched.WorkerID]*replica
-	tickets     map[sched.RequestID]*place
+	tickets     map[sched.RequestID]*request
 	lastID      sched.RequestID
 	saver       saver
 	reading     *readAhead      // nil if there is none
@@ -66,7 +67,7 @@ func New(o Options) *Node {
 		sched:    sched.New(),
 		models:   map[string]*model{},
 		replicas: map[sched.WorkerID]*replica{},
-		tickets:  map[sched.RequestID]*place{},
+		tickets:  map[sched.RequestID]*request{},
 	}
 }
 
@@ -147,7 +148,7 @@ func (n *Node) step(event sched.Event) {
 		case sched.Admit:
 			p := n.tickets[a.ID]
 			p.eta, p.bound, p.guess = a.ETA, a.Bound, a.Guess
-			n.tellOfRequest(n.tickets[a.ID], activity.Request{Change: activity.Admitted})
+			n.notifyRequest(n.tickets[a.ID], activity.Request{Change: activity.Admitted})
 		case sched.Refuse:
 			n.refuse(a.ID, a.Err)
 		case sched.Run:
@@ -156,10 +157,10 @@ func (n *Node) step(event sched.Event) {
 			n.interrupt(a)
 		case sched.Freeze:
 			n.replicas[a.Worker].suspender.freeze(true)
-			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Frozen})
+			n.notifyWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Frozen})
 		case sched.Thaw:
 			n.replicas[a.Worker].suspender.freeze(false)
-			n.tellOfWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Thawed})
+			n.notifyWorker(n.replicas[a.Worker], activity.Worker{Change: activity.Thawed})
 		case sched.Sleep:
 			n.sleep(a)
 		case sched.Wake:

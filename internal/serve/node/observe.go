@@ -9,12 +9,12 @@ import (
 	"drayman/internal/serve/trace"
 )
 
-func (n *Node) tellOfWorker(r *replica, e activity.Worker) {
+func (n *Node) notifyWorker(r *replica, e activity.Worker) {
 	e.At, e.ID, e.Model = time.Now(), uint64(r.id), r.model.name
 	n.Observers.Worker(e)
 }
 
-func (n *Node) tellOfRequest(p *place, e activity.Request) {
+func (n *Node) notifyRequest(p *request, e activity.Request) {
 	e.At, e.ID, e.Ask, e.Arrived, e.ETA = time.Now(), uint64(p.id), p.ask, p.arrived, p.eta
 	e.Bound, e.Guess, e.Turns = p.bound, p.guess, p.started
 	if e.Change == activity.Ended && e.Result.Outcome != ticket.Answered {
@@ -34,7 +34,7 @@ var (
 )
 
 // recordEnd adds a request that its carrier has closed to the record, unless its refusal is there already.
-func (n *Node) recordEnd(p *place, result ticket.Result) {
+func (n *Node) recordEnd(p *request, result ticket.Result) {
 	if n.tickets[p.id] == nil {
 		return
 	}
@@ -46,12 +46,12 @@ func (n *Node) recordEnd(p *place, result ticket.Result) {
 	if result.Outcome == ticket.Stalled {
 		why = stalled
 	}
-	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why, Result: result})
+	n.notifyRequest(p, activity.Request{Change: activity.Ended, Why: why, Result: result})
 }
 
-func (n *Node) record(p *place, outcome string, result ticket.Result) {
+func (n *Node) record(p *request, outcome string, result ticket.Result) {
 	ask := p.ask
-	if ask.Errand() {
+	if ask.IsControl() {
 		return
 	}
 	n.Arrivals.Add(trace.Arrival{

@@ -76,7 +76,7 @@ func (n *Node) start(a sched.Start) {
 	r.asked, r.ask = context.WithCancel(r.killed)
 	n.replicas[r.id] = r
 	n.readNeeded(r.asked, m)
-	n.tellOfWorker(r, activity.Worker{Change: activity.Loading})
+	n.notifyWorker(r, activity.Worker{Change: activity.Loading})
 	n.Log.Info("loading", "model", m.name, "memory", a.Size.String(), "placement", m.plan.Launch.Placement)
 	loaded, cached, restores := m.source.Loaded, !m.onDisk, m.record.Restores
 	n.tasks.Go(func() {
@@ -100,7 +100,7 @@ func (r *replica) stop(kill bool, why *reason.Error) {
 }
 
 // used notes that the worker's memory may have grown.
-func (r *replica) used() { poke(r.worked) }
+func (r *replica) used() { signal(r.worked) }
 
 // live runs the worker to its end, and returns the cause unless that was a call of stop.
 func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context.Context)) *reason.Error {
@@ -125,7 +125,7 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 	session := n.Attach(r.asked, r.plan, p.Endpoint(), restores)
 	n.post(func() {
 		r.stage, r.servingSince, r.session = serving, time.Now(), session
-		n.tellOfWorker(r, activity.Worker{Change: activity.Ready, Took: took})
+		n.notifyWorker(r, activity.Worker{Change: activity.Ready, Took: took})
 		n.step(sched.Ready{Worker: r.id})
 		n.measureMappers()
 		r.record.LearnLoad(took, cached)
@@ -134,10 +134,10 @@ func (n *Node) live(r *replica, cached bool, restores *bool, loaded func(context
 		n.tasks.Go(func() { loaded(r.model.ctx) })
 	})
 
-	var obeying sync.WaitGroup
-	obeying.Go(func() { n.obey(r, p) })
+	var suspending sync.WaitGroup
+	suspending.Go(func() { n.applySuspensions(r, p) })
 	asked := n.watch(r, p, session)
-	obeying.Wait()
+	suspending.Wait()
 	if asked {
 		n.end(r, p)
 		return nil
@@ -279,7 +279,7 @@ func (n *Node) exited(r *replica, cause *reason.Error) {
 		n.remember(r)
 	}
 	delete(n.replicas, r.id)
-	n.tellOfWorker(r, activity.Worker{Change: activity.Exited, Why: cause})
+	n.notifyWorker(r, activity.Worker{Change: activity.Exited, Why: cause})
 	r.kill()
 	n.step(sched.Exited{Worker: r.id, Cause: cause, CanShrink: n.noteExit(r)})
 	close(r.ended)

@@ -75,7 +75,7 @@ func (n *Node) sleep(a sched.Sleep) {
 	r := n.replicas[a.Worker]
 	r.stage, r.sleptFor = sleeping, a.Why
 	r.suspender.sleep(r.plan.Launch.Sleep.Freezes())
-	n.tellOfWorker(r, activity.Worker{Change: activity.FallingAsleep, Paused: a.Paused, Why: a.Why})
+	n.notifyWorker(r, activity.Worker{Change: activity.FallingAsleep, Paused: a.Paused, Why: a.Why})
 	r.model.log.Note("going to sleep: %s", a.Why.Message)
 }
 
@@ -84,7 +84,7 @@ func (n *Node) wake(a sched.Wake) {
 	r.stage, r.yielding = starting, nil
 	r.suspender.wake()
 	n.prefetch(r.asked, r.model)
-	n.tellOfWorker(r, activity.Worker{Change: activity.Waking})
+	n.notifyWorker(r, activity.Worker{Change: activity.Waking})
 }
 
 // putToSleep waits until the worker is asleep, and measures it: a worker may say that it sleeps and free nothing.
@@ -108,7 +108,7 @@ func (n *Node) putToSleep(r *replica, p Process) {
 		if r.plan.Launch.Sleep.Freezes() {
 			r.mappedAsleep -= usage.Reclaimable
 		}
-		n.tellOfWorker(r, activity.Worker{Change: activity.Asleep, Took: took})
+		n.notifyWorker(r, activity.Worker{Change: activity.Asleep, Took: took})
 		n.step(sched.Slept{Worker: r.id, Holds: holds, Free: n.freeOf(pools)})
 		knownSleep(r.plan.Launch, r.record).LearnFall(took, holds)
 		n.remember(r)
@@ -149,7 +149,7 @@ func (n *Node) wakeFromSleep(r *replica, p Process) {
 	n.post(func() {
 		r.stage, r.servingSince = serving, time.Now()
 		r.used()
-		n.tellOfWorker(r, activity.Worker{Change: activity.Awake, Took: took})
+		n.notifyWorker(r, activity.Worker{Change: activity.Awake, Took: took})
 		n.step(sched.Woke{Worker: r.id})
 		n.measureMappers()
 		n.Log.Info("awake", "model", r.model.name, "took", took.Round(time.Millisecond))

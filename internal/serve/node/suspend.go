@@ -6,27 +6,27 @@ import (
 )
 
 // suspender holds what the scheduler wants of a worker: to run, to be frozen or to sleep. It also times how long
-// the worker's requests have stood still. No method blocks: the waiting is done by obey.
+// the worker's requests have stood still. No method blocks: the waiting is done by applySuspensions.
 type suspender struct {
 	changed chan struct{}
 
-	mu     sync.Mutex
-	frozen bool      // the processes should be stopped by signal
-	asleep bool      // from the order to sleep until the worker is awake again
-	order  order     // not yet taken up by obey
-	since  time.Time // zero while requests run
-	total  time.Duration
+	mu      sync.Mutex
+	frozen  bool      // the processes should be stopped by signal
+	asleep  bool      // from the order to sleep until the worker is awake again
+	command command   // not yet taken up by applySuspensions
+	since   time.Time // zero while requests run
+	total   time.Duration
 }
 
-type order int
+type command int
 
 const (
-	noOrder order = iota
+	noCommand command = iota
 	fallAsleep
 	wakeUp
 )
 
-// change has obey look at the state that edit leaves.
+// change has applySuspensions look at the state that edit leaves.
 func (s *suspender) change(edit func()) {
 	s.mu.Lock()
 	edit()
@@ -37,16 +37,16 @@ func (s *suspender) change(edit func()) {
 		s.total, s.since = s.total+time.Since(s.since), time.Time{}
 	}
 	s.mu.Unlock()
-	poke(s.changed)
+	signal(s.changed)
 }
 
 func (s *suspender) freeze(frozen bool) { s.change(func() { s.frozen = frozen }) }
 
 func (s *suspender) sleep(byFreezing bool) {
-	s.change(func() { s.order, s.asleep, s.frozen = fallAsleep, true, byFreezing })
+	s.change(func() { s.command, s.asleep, s.frozen = fallAsleep, true, byFreezing })
 }
 
-func (s *suspender) wake()  { s.change(func() { s.order, s.frozen = wakeUp, false }) }
+func (s *suspender) wake()  { s.change(func() { s.command, s.frozen = wakeUp, false }) }
 func (s *suspender) awake() { s.change(func() { s.asleep = false }) }
 
 func (s *suspender) isAsleep() bool {
@@ -56,10 +56,10 @@ func (s *suspender) isAsleep() bool {
 }
 
 // next returns the order that is due, if any, and whether the processes should be frozen after it.
-func (s *suspender) next() (due order, frozen bool) {
+func (s *suspender) next() (due command, frozen bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	due, s.order = s.order, noOrder
+	due, s.command = s.command, noCommand
 	return due, s.frozen
 }
 
@@ -82,8 +82,8 @@ func (s *suspender) stopwatch() func() time.Duration {
 	}
 }
 
-// obey freezes, thaws, puts to sleep and wakes the process as the scheduler says, until it is to end.
-func (n *Node) obey(r *replica, p Process) {
+// applySuspensions freezes, thaws, puts to sleep and wakes the process as the scheduler says, until it is to end.
+func (n *Node) applySuspensions(r *replica, p Process) {
 	isFrozen := false
 	for {
 		select {
@@ -101,7 +101,7 @@ func (n *Node) obey(r *replica, p Process) {
 		case wakeUp:
 			n.wakeFromSleep(r, p)
 			isFrozen = false
-		case noOrder:
+		case noCommand:
 		}
 		if frozen == isFrozen {
 			continue
@@ -117,7 +117,7 @@ func (n *Node) obey(r *replica, p Process) {
 	}
 }
 
-func poke(c chan struct{}) {
+func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

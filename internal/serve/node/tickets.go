@@ -16,8 +16,8 @@ import (
 	"drayman/internal/serve/sched"
 )
 
-// place is one request's ticket.
-type place struct {
+// request is the node's state for one request, and implements ticket.Ticket.
+type request struct {
 	node    *Node
 	ask     ticket.Ask
 	arrived time.Time
@@ -45,7 +45,7 @@ type place struct {
 
 // Admit puts a request in the queue.
 func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
-	p := &place{node: n, ask: ask, arrived: time.Now(), turns: make(chan ticket.Turn, 1)}
+	p := &request{node: n, ask: ask, arrived: time.Now(), turns: make(chan ticket.Turn, 1)}
 	if err := n.call(func() { n.admit(p) }); err != nil {
 		return nil, err
 	}
@@ -61,8 +61,8 @@ func (n *Node) arrival(ask ticket.Ask) (arrive sched.Arrive, work estimate.Work,
 		Model: ask.Model, Class: ask.Class, Key: ask.Key, Deadline: ask.Deadline, Conversation: ask.Conversation, Resumable: ask.Resumable,
 	}
 	m := n.models[ask.Model]
-	arrive.Sole, arrive.Run = ask.Sole > 0, ask.Sole
-	if m == nil || arrive.Sole {
+	arrive.Measurement, arrive.Run = ask.Exclusive > 0, ask.Exclusive
+	if m == nil || arrive.Measurement {
 		return arrive, work, nil
 	}
 	if ask.Kind == launch.Embedding || ask.Kind == launch.Rerank {
@@ -83,7 +83,7 @@ func footprintOf(ask ticket.Ask, tokens int) sched.Footprint {
 	switch {
 	case ask.WholeCache, ask.Kind == launch.Transcription:
 		return sched.Footprint{}
-	case ask.Trivial, ask.Errand():
+	case ask.Trivial, ask.IsControl():
 		return sched.Footprint{Tokens: 1}
 	}
 	return sched.Footprint{Prompt: ask.PromptTokens, Tokens: tokens}
@@ -123,7 +123,7 @@ func (n *Node) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	return ticket.Forecast(f), nil
 }
 
-func (p *place) Outlook() ticket.Outlook {
+func (p *request) Outlook() ticket.Outlook {
 	var v sched.RequestView
 	n := p.node
 	if n.call(func() {
@@ -136,13 +136,13 @@ func (p *place) Outlook() ticket.Outlook {
 	return ticket.Outlook{ETA: v.ETA, Bound: v.Bound, Guess: v.Guess, Doubt: v.Doubt, Why: v.Why}
 }
 
-func (n *Node) admit(p *place) {
+func (n *Node) admit(p *request) {
 	var arrive sched.Arrive
 	n.lastID++
 	p.id = n.lastID
 	arrive, p.work, p.refusal = n.arrival(p.ask)
 	if p.refusal != nil {
-		n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: p.refusal, Refused: true})
+		n.notifyRequest(p, activity.Request{Change: activity.Ended, Why: p.refusal, Refused: true})
 		return
 	}
 	if m := n.models[p.ask.Model]; m != nil && m.source.Fitter != nil {
@@ -161,7 +161,7 @@ func (n *Node) refuse(id sched.RequestID, why *reason.Error) {
 	p := n.tickets[id]
 	delete(n.tickets, id)
 	n.record(p, string(why.Code), ticket.Result{})
-	n.tellOfRequest(p, activity.Request{Change: activity.Ended, Why: why, Refused: !p.admitted})
+	n.notifyRequest(p, activity.Request{Change: activity.Ended, Why: why, Refused: !p.admitted})
 	p.replica = nil
 	if !p.admitted {
 		p.refusal = why
@@ -183,7 +183,7 @@ func (n *Node) grant(a sched.Run) {
 	}
 	r.used()
 	p.started++
-	n.tellOfRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
+	n.notifyRequest(p, activity.Request{Change: activity.Started, Worker: uint64(a.Worker), Slot: a.Slot, Queued: a.Queued, Loaded: a.Loaded})
 	p.deliver(ticket.Turn{
 		Launch: r.launch(), Endpoint: r.process.Endpoint(), Slot: a.Slot, PID: r.process.PID(), Queued: a.Queued, Loaded: a.Loaded,
 		Preemptible: a.Preemptible, Interrupt: p.interrupt, Session: r.session,
@@ -192,24 +192,24 @@ func (n *Node) grant(a sched.Run) {
 }
 
 // deliver never blocks: the contract has each turn taken before the next is due.
-func (p *place) deliver(turn ticket.Turn) {
+func (p *request) deliver(turn ticket.Turn) {
 	select {
 	case p.turns <- turn:
 	default:
 	}
 }
 
-func (p *place) ETA() (time.Duration, bool) { return p.eta, p.guess }
-func (p *place) Bound() time.Duration       { return p.bound }
-func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
+func (p *request) ETA() (time.Duration, bool) { return p.eta, p.guess }
+func (p *request) Bound() time.Duration       { return p.bound }
+func (p *request) Turns() <-chan ticket.Turn  { return p.turns }
 
-func (p *place) Broke(cause error, retry bool) {
+func (p *request) Broke(cause error, retry bool) {
 	op, ok := errors.AsType[*net.OpError](cause)
 	broke := sched.Broke{ID: p.id, Cause: cause.Error(), Retry: retry, Unsent: ok && op.Op == "dial"}
 	n := p.node
 	err := n.call(func() {
 		if r := p.replica; r != nil && retry {
-			n.tellOfRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff), Lost: true})
+			n.notifyRequest(p, activity.Request{Change: activity.Interrupted, Why: cmp.Or(r.why, brokeOff), Lost: true})
 		}
 		if r := p.replica; r != nil {
 			broke.Host = r.host()
@@ -232,14 +232,14 @@ func (r *replica) host() string {
 	return u.Host
 }
 
-func (p *place) Close(result ticket.Result) {
+func (p *request) Close(result ticket.Result) {
 	n := p.node
 	n.post(func() {
 		answered := result.Outcome == ticket.Answered
 		finish := sched.Finish{ID: p.id, Answered: answered, Stalled: result.Outcome == ticket.Stalled}
 		if r := p.replica; r != nil && answered {
 			r.used()
-			if p.ask.Sole == 0 && !p.ask.Trivial {
+			if p.ask.Exclusive == 0 && !p.ask.Trivial {
 				sharing := n.sched.Sharing(time.Now(), p.id)
 				n.learn(r, p.ask, result, sharing)
 				finish.Widths = r.record.WidthsAfter(sharing)

@@ -1,9 +1,9 @@
-// Package relay carries one request to a worker and back.
+// Package relay sends one request to a worker and passes the reply back.
 //
-// It owns the request's ticket and timers: it waits for a turn, keeps a stream alive with heartbeats,
-// watches the worker for silence, and starts again if the connection breaks before the caller has seen
-// any of the reply. A request that is interrupted yields, and goes on in its next turn. The connection to
-// the worker is closed first, then the ticket, and only then is the end of the reply sent.
+// It owns the request's ticket and timers. It waits for a slot, keeps a stream alive with heartbeats, detects a
+// stalled worker, and starts again if the connection breaks before the caller has seen any of the reply. An
+// interrupted request gives up its slot, and continues when it gets another. At the end, the connection to the
+// worker is closed first, then the ticket, and only then is the end of the reply sent.
 package relay
 
 import (
@@ -107,7 +107,7 @@ func carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer
 	return err
 }
 
-// carrier is one request's way through its turns.
+// carrier holds the state of one request across its turns.
 type carrier struct {
 	ticket  ticket.Ticket
 	req     *Request

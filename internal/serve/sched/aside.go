@@ -50,8 +50,8 @@ func (w *worker) firstLong(c *class) (first *request) {
 	return first
 }
 
-// bridge keeps the requests that r has passed aside for a moment after its end, for the next call of the same question.
-func (s *Scheduler) bridge(r *request) {
+// extendPause keeps the requests that r has passed aside for a moment after its end, for the next call of the same question.
+func (s *Scheduler) extendPause(r *request) {
 	for _, d := range r.passes {
 		d.asideUntil = s.now.Add(thawDelay)
 	}
@@ -67,7 +67,7 @@ func (s *Scheduler) bridge(r *request) {
 // standsAside reports whether r is a long request that has to leave the device to short ones now. A deadline that
 // waits for its model ends that.
 func (s *Scheduler) standsAside(r *request) bool {
-	if !r.mayBePassed() || s.promisedTo(r.model, r.class.Priority) {
+	if !r.mayBePassed() || s.deadlineWaitsFor(r.model, r.class.Priority) {
 		return false
 	}
 	if r.worker == nil && r.passedBy > 0 && !s.reached(r.demand.asideUntil) {

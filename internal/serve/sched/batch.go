@@ -184,8 +184,8 @@ func (r *request) halfMargin() instant {
 	return target.Add(r.due().Sub(target) / 2)
 }
 
-// keptOff returns why r cannot join the requests on a worker that has a slot for it, or "".
-func (s *Scheduler) keptOff(w *worker, r *request) reason.Code {
+// batchRefusal returns why r cannot join the requests on a worker that has a slot for it, or "".
+func (s *Scheduler) batchRefusal(w *worker, r *request) reason.Code {
 	if w.cache == 0 {
 		return ""
 	}
@@ -254,8 +254,8 @@ func (s *Scheduler) untilJoins(r *request) time.Duration {
 	return soonest
 }
 
-// beside is how long a running request takes for what it would do alone in so long, if no more join it.
-func (s *Scheduler) beside(r *request, alone time.Duration) time.Duration {
+// timeInBatch is how long a running request takes for what it would do alone in so long, if no more join it.
+func (s *Scheduler) timeInBatch(r *request, alone time.Duration) time.Duration {
 	if r.worker.cache == 0 {
 		return alone
 	}
@@ -268,14 +268,14 @@ func (s *Scheduler) beside(r *request, alone time.Duration) time.Duration {
 	return takes
 }
 
-// inCompany is the same for any request, and expects those that wait with it to join.
-func (s *Scheduler) inCompany(r *request, alone time.Duration) time.Duration {
+// timeWithWaiters is the same for any request, and expects those that wait with it to join.
+func (s *Scheduler) timeWithWaiters(r *request, alone time.Duration) time.Duration {
 	m := r.model
 	if m.Shared.Tokens == 0 {
 		return alone
 	}
 	if r.worker != nil && m.lane(r.class) == nil {
-		return s.beside(r, alone)
+		return s.timeInBatch(r, alone)
 	}
 	open := r.demand.open
 	if r.worker == nil && r.queue == nil { // it is being admitted

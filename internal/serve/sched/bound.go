@@ -16,11 +16,11 @@ import (
 const (
 	// boundPercentile aims a little above nine in ten, since a bound that is learned lags behind a change of load.
 	boundPercentile = 91
-	// otherDoubt is the share of an ETA that is its margin for speeds, loads and the queue.
-	otherDoubt = 0.25
-	// waitDoubt is the least margin, as a share of the wait. The requests in a long queue are all early or all late
+	// otherMargin is the share of an ETA that is its margin for speeds, loads and the queue.
+	otherMargin = 0.25
+	// waitMargin is the least margin, as a share of the wait. The requests in a long queue are all early or all late
 	// together, and that is learned only once they have ended.
-	waitDoubt = 0.15
+	waitMargin = 0.15
 	// overrunsKept is how many answers the number of margins is learned from, and fewestOverruns how many it takes.
 	overrunsKept, fewestOverruns = 1024, 16
 )
@@ -29,12 +29,12 @@ const (
 type Spread struct {
 	Median time.Duration // zero if that is the expected time
 	High   time.Duration // what nine such requests in ten need at most; zero if there is no evidence
-	// Hopeful is set if the times are guessed from those of far smaller requests. It is the least that is expected.
+	// Hopeful is set if the times are extrapolated from far smaller requests. It is the optimistic estimate.
 	Hopeful time.Duration
 }
 
-// promised is an ETA, the part of it that is a wait, and its margin.
-type promised struct{ eta, wait, margin time.Duration }
+// etaEstimate is an ETA, the part of it that is a wait, and its margin.
+type etaEstimate struct{ eta, wait, margin time.Duration }
 
 // overruns are how many margins after their ETAs the latest requests ended, of one key in one class on one model.
 type overruns struct {
@@ -62,7 +62,7 @@ func (o *overruns) margins() float64 {
 
 // learnOverrun notes how an answered request did against its promise.
 func (s *Scheduler) learnOverrun(r *request) {
-	if !r.estimated || r.promised.margin == 0 {
+	if !r.estimated || r.initialETA.margin == 0 {
 		return
 	}
 	k, of := r.key, modelClass{r.Model, r.Class}
@@ -72,25 +72,25 @@ func (s *Scheduler) learnOverrun(r *request) {
 	if k.overruns[of] == nil {
 		k.overruns[of] = &overruns{}
 	}
-	k.overruns[of].add(float64(s.now.Sub(r.arrived)-r.promised.eta) / float64(r.promised.margin))
+	k.overruns[of].add(float64(s.now.Sub(r.arrived)-r.initialETA.eta) / float64(r.initialETA.margin))
 }
 
 // outlook is the ETA of a request that has so long to wait before it runs, or goes on.
-func (s *Scheduler) outlook(r *request, wait time.Duration) promised {
+func (s *Scheduler) outlook(r *request, wait time.Duration) etaEstimate {
 	median, high := s.ownTime(r)
 	eta := s.slowed(r, wait+median)
-	margin := math.Hypot(float64(s.slowed(r, max(high-median, 0))), otherDoubt*float64(eta))
-	return promised{eta, wait, time.Duration(min(margin, float64(never)))}
+	margin := math.Hypot(float64(s.slowed(r, max(high-median, 0))), otherMargin*float64(eta))
+	return etaEstimate{eta, wait, time.Duration(min(margin, float64(never)))}
 }
 
 // bound is the time within which the request is very likely to be done. What was learned of waiting requests
 // does not hold for one that runs, and one whose reply or size is new gets no less than its whole margin.
-func (r *request) bound(p promised) time.Duration {
+func (r *request) bound(p etaEstimate) time.Duration {
 	margins := 1.0
 	if r.worker == nil && r.High > 0 && r.Hopeful == 0 {
 		margins = r.key.overruns[modelClass{r.Model, r.Class}].margins()
 	}
-	return p.eta + time.Duration(min(max(margins*float64(p.margin), waitDoubt*float64(p.wait)), float64(never)))
+	return p.eta + time.Duration(min(max(margins*float64(p.margin), waitMargin*float64(p.wait)), float64(never)))
 }
 
 // ownTime is the median and the high end of the time that the request still needs on the worker.
@@ -106,7 +106,7 @@ func (s *Scheduler) ownTime(r *request) (median, high time.Duration) {
 	if high <= 0 {
 		high = s.cautiously(func() time.Duration { return s.length(r) }) - elapsed
 	}
-	return s.inCompany(r, median), s.inCompany(r, high)
+	return s.timeWithWaiters(r, median), s.timeWithWaiters(r, high)
 }
 
 // SpreadOf takes the spread from an estimate.

@@ -53,7 +53,7 @@ func (s *Scheduler) setClasses(classes map[string]Class) {
 	slices.SortFunc(s.classes, func(a, b *class) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.name, b.name))
 	})
-	slices.SortStableFunc(s.promises, func(a, b *request) int { return cmp.Compare(b.class.Priority, a.class.Priority) })
+	slices.SortStableFunc(s.deadlines, func(a, b *request) int { return cmp.Compare(b.class.Priority, a.class.Priority) })
 }
 
 func (s *Scheduler) class(name string) *class {
@@ -125,7 +125,7 @@ func retire(workers []*worker, why *reason.Error) {
 
 func (e Unload) apply(s *Scheduler) {
 	if m := s.models[e.Model]; m != nil {
-		m.resting = true
+		m.keepUnloaded = true
 		retire(m.workers, reason.New(reason.Unloaded, "it was unloaded on request"))
 	}
 }

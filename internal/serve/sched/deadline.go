@@ -8,16 +8,16 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// A promise is a waiting request whose deadline was admitted. Scheduler.promises keeps them in an order in
-// which all can be met, as a trial shows. Three rules keep it so:
+// A promise is a waiting request whose deadline was admitted. Scheduler.deadlines keeps the promises in an order in
+// which all can be met, according to a simulation (see trial). Three rules preserve that:
 //
-//   - A deadline is admitted only if it has a place in that order which makes no other promise late.
-//   - Work of the same or a lower class is not started, and no model is loaded for it, if that would take a
-//     promise past its target.
-//   - When the time to spare is gone, a promise and those before it become urgent. They then run in that order,
-//     before all other work of their class, and a protected turn of a lower class gives way to them.
+//   - A deadline is admitted only if it has a position in that order which makes no other promise late.
+//   - Work of the same or a lower class is not started, and no model is loaded for it, if that would take a promise
+//     past its target.
+//   - When a promise has no slack left, it and those before it become urgent. They then run in that order, before
+//     all other work of their class, and a protected turn of a lower class gives way to them.
 //
-// Until then a promise waits like any other request, so keys take turns and swaps are saved.
+// Until then a promise waits like any other request, which keeps the keys fair and avoids swaps.
 
 const (
 	// A new deadline must leave an eighth of its time to spare, for wrong estimates. Later arrivals may use half
@@ -30,30 +30,30 @@ const (
 // due is when the caller's deadline ends.
 func (r *request) due() instant { return r.arrived.Add(r.Deadline) }
 
-// promisesAt returns the promises of the classes with this priority, and the index of the first.
-func (s *Scheduler) promisesAt(priority int) (group []*request, from int) {
-	for from < len(s.promises) && s.promises[from].class.Priority > priority {
+// deadlinesAt returns the promises of the classes with this priority, and the index of the first.
+func (s *Scheduler) deadlinesAt(priority int) (group []*request, from int) {
+	for from < len(s.deadlines) && s.deadlines[from].class.Priority > priority {
 		from++
 	}
 	to := from
-	for to < len(s.promises) && s.promises[to].class.Priority == priority {
+	for to < len(s.deadlines) && s.deadlines[to].class.Priority == priority {
 		to++
 	}
-	return s.promises[from:to:to], from
+	return s.deadlines[from:to:to], from
 }
 
-// promiseGroups returns the promises, split by priority.
-func (s *Scheduler) promiseGroups() (groups [][]*request) {
-	for rest := s.promises; len(rest) > 0; {
-		group, _ := s.promisesAt(rest[0].class.Priority)
+// deadlineGroups returns the promises, split by priority.
+func (s *Scheduler) deadlineGroups() (groups [][]*request) {
+	for rest := s.deadlines; len(rest) > 0; {
+		group, _ := s.deadlinesAt(rest[0].class.Priority)
 		groups, rest = append(groups, group), rest[len(group):]
 	}
 	return groups
 }
 
-// promisedTo reports whether a promise of at least this priority waits for the model.
-func (s *Scheduler) promisedTo(m *model, priority int) bool {
-	return slices.ContainsFunc(s.promises, func(r *request) bool { return r.model == m && r.class.Priority >= priority })
+// deadlineWaitsFor reports whether a promise of at least this priority waits for the model.
+func (s *Scheduler) deadlineWaitsFor(m *model, priority int) bool {
+	return slices.ContainsFunc(s.deadlines, func(r *request) bool { return r.model == m && r.class.Priority >= priority })
 }
 
 // booking is a place for a request among the promises of its priority.
@@ -66,7 +66,7 @@ type booking struct {
 
 // book finds the best place for a deadline: with the other work for its model, by its due time, or last.
 func (s *Scheduler) book(r *request) booking {
-	group, _ := s.promisesAt(r.class.Priority)
+	group, _ := s.deadlinesAt(r.class.Priority)
 	withModel, byDue := -1, 0
 	if r.model.usable() > 0 {
 		withModel = 0
@@ -114,11 +114,11 @@ func (b booking) betterThan(other booking) bool {
 	return b.spare > other.spare
 }
 
-// checkDeadline returns why a deadline cannot be promised, or nil. It then sets the request's target.
-func (s *Scheduler) checkDeadline(r *request, f forecast) *reason.Error {
+// admitDeadline sets the request's target if its deadline can be met. Otherwise it returns the refusal.
+func (s *Scheduler) admitDeadline(r *request, f forecast) *reason.Error {
 	needs := s.cautiously(func() time.Duration {
 		booked := s.book(r).takes
-		return max(s.slowed(r, s.untilTurn(r, s.workAhead(r))+r.runTime()), booked+booked/ownMargin)
+		return max(s.slowed(r, s.untilRun(r, s.workAhead(r))+r.runTime()), booked+booked/ownMargin)
 	})
 	if needs <= r.Deadline && f.eta <= r.Deadline {
 		// Half of the time to spare may be spent on waiting. The other half is the margin for wrong estimates.
@@ -139,14 +139,14 @@ func (s *Scheduler) checkDeadline(r *request, f forecast) *reason.Error {
 	} else {
 		err.Message += "and may need " + rounded(needs).String() + ", so the deadline of " + r.Deadline.String() + " cannot be promised"
 	}
-	if why := s.explainTurn(r); why != nil {
+	if why := s.explainProtectedTurn(r); why != nil {
 		err.Message += "; " + why.Message
 	}
 	err.Message += s.draining(s.workersInTheWay(r.model), r.class) + "; allow more time or try later"
 	return err
 }
 
-// about words an ETA.
+// about formats an ETA for a message.
 func about(eta time.Duration, guess bool) string {
 	if guess {
 		return "at a guess " + rounded(eta).String()
@@ -154,21 +154,21 @@ func about(eta time.Duration, guess bool) string {
 	return "about " + rounded(eta).String()
 }
 
-// promise adds a request with a deadline to the promises, before it joins its queue.
-func (s *Scheduler) promise(r *request) {
-	if r.Deadline == 0 || r.Sole || !s.now.Before(r.due()) {
+// addDeadline adds a request with a deadline to the promises, before it joins its queue.
+func (s *Scheduler) addDeadline(r *request) {
+	if r.Deadline == 0 || r.Measurement || !s.now.Before(r.due()) {
 		return
 	}
-	_, from := s.promisesAt(r.class.Priority)
+	_, from := s.deadlinesAt(r.class.Priority)
 	s.cautiously(func() time.Duration {
-		s.promises = slices.Insert(s.promises, from+s.book(r).index, r)
+		s.deadlines = slices.Insert(s.deadlines, from+s.book(r).index, r)
 		return 0
 	})
 }
 
-// dropPromise takes a request out of the promises. An urgent one becomes an ordinary waiter that is overdue.
-func (s *Scheduler) dropPromise(r *request) {
-	s.promises = without(s.promises, r)
+// dropDeadline takes a request out of the promises. An urgent one becomes an ordinary waiter that is overdue.
+func (s *Scheduler) dropDeadline(r *request) {
+	s.deadlines = without(s.deadlines, r)
 	if r.urgent {
 		r.urgent = false
 		r.reorder(r.arrived)
@@ -181,35 +181,35 @@ func (s *Scheduler) putFirst(c *claim) {
 	if c.purpose != forRequest {
 		return
 	}
-	group, _ := s.promisesAt(c.request.class.Priority)
+	group, _ := s.deadlinesAt(c.request.class.Priority)
 	if i := slices.Index(group, c.request); i > 0 && s.endangered(group, start{request: c.request}) < 0 {
 		copy(group[1:], group[:i])
 		group[0] = c.request
 	}
 }
 
-// watchPromises forgets the deadlines that have passed, and makes those urgent that have no time to spare.
-func (s *Scheduler) watchPromises() {
-	if len(s.promises) == 0 {
+// updateDeadlines forgets the deadlines that have passed, and makes those urgent that have no time to spare.
+func (s *Scheduler) updateDeadlines() {
+	if len(s.deadlines) == 0 {
 		return
 	}
-	for _, r := range slices.Clone(s.promises) {
+	for _, r := range slices.Clone(s.deadlines) {
 		if s.reachedOrTickAt(r.due()) {
-			s.dropPromise(r)
+			s.dropDeadline(r)
 		}
 	}
-	for _, group := range s.promiseGroups() {
+	for _, group := range s.deadlineGroups() {
 		done := s.playCautiously(group, nil)
 		last := -1
 		for i, r := range group {
 			spare := r.target.Sub(done[i])
 			r.cutBy = s.now.Add(spare + r.due().Sub(r.target)/2)
-			if r.urgent || r.pressed || spare < leastSpare || s.reachedOrTickAt(s.now.Add(spare)) {
+			if r.urgent || r.becomesUrgent || spare < leastSpare || s.reachedOrTickAt(s.now.Add(spare)) {
 				last = i
 			}
 		}
 		for i, r := range group[:last+1] {
-			r.urgent, r.pressed = true, false
+			r.urgent, r.becomesUrgent = true, false
 			r.reorder(instant(1 + i)) // long before the turn of any other request
 		}
 	}
@@ -260,16 +260,17 @@ func isNext(promises []*request, r *request, done, undisturbed []instant) bool {
 	return r.urgent && place >= 0 && slices.EqualFunc(done[:place], undisturbed[:place], func(a, b instant) bool { return !a.After(b) })
 }
 
-// breaksPromise reports whether the start must wait for a deadline. That one is urgent from the next pass on.
-func (p *planner) breaksPromise(first start) bool {
+// deferToDeadline makes a start wait if it would endanger a deadline, and reports whether it did. That deadline
+// becomes urgent in the next pass.
+func (p *planner) deferToDeadline(first start) bool {
 	r := first.request
-	for _, group := range p.promiseGroups() {
-		if (r == group[0] && r.urgent) || !p.mustMind(first, group[0].class.Priority) {
+	for _, group := range p.deadlineGroups() {
+		if (r == group[0] && r.urgent) || !p.mustRespectDeadlines(first, group[0].class.Priority) {
 			continue
 		}
 		if i := p.endangered(group, first); i >= 0 {
 			if !group[i].urgent {
-				group[i].pressed = true
+				group[i].becomesUrgent = true
 				p.tickNow()
 			}
 			return true
@@ -278,10 +279,10 @@ func (p *planner) breaksPromise(first start) bool {
 	return false
 }
 
-// mustMind reports whether a start has to take care not to delay the promises of a priority. Higher work does not,
+// mustRespectDeadlines reports whether a start has to take care not to delay the promises of a priority. Higher work does not,
 // nor does lower work that is sure to give way. But an eviction cannot be taken back, a worker takes time to fall asleep,
 // and work that cannot be resumed may come to hold its slot.
-func (s *Scheduler) mustMind(first start, priority int) bool {
+func (s *Scheduler) mustRespectDeadlines(first start, priority int) bool {
 	r := first.request
 	if r.class.Priority < priority {
 		slowToLeave := first.load && r.model.Sleep.Possible
@@ -290,9 +291,9 @@ func (s *Scheduler) mustMind(first start, priority int) bool {
 	return r.class.Priority == priority && s.rank(r.demand) != math.MaxInt
 }
 
-// afterPromises is how long a request takes if it waits for the promises that go before it. It is zero if none does.
-func (s *Scheduler) afterPromises(r *request) time.Duration {
-	group, _ := s.promisesAt(r.class.Priority)
+// afterDeadlines is how long a request takes if it waits for the promises that go before it. It is zero if none does.
+func (s *Scheduler) afterDeadlines(r *request) time.Duration {
+	group, _ := s.deadlinesAt(r.class.Priority)
 	if len(group) == 0 {
 		return 0
 	}
@@ -315,7 +316,7 @@ func (s *Scheduler) afterPromises(r *request) time.Duration {
 
 // endsInTime reports whether the turn's work, which would be lost if it were cut, is so near its end that it is
 // worth a part of the deadline's margin.
-func (s *Scheduler) endsInTime(t *turn, r *request) bool {
+func (s *Scheduler) endsInTime(t *protectedTurn, r *request) bool {
 	work := s.finishing(t)
 	if work == nil {
 		return false
@@ -326,9 +327,9 @@ func (s *Scheduler) endsInTime(t *turn, r *request) bool {
 
 // deadlineOutranks reports whether a protected turn has to give way to a deadline of a higher class: one that is
 // urgent, or one that runs beside the turn's work on the same device, and might not end in time at that pace.
-func (s *Scheduler) deadlineOutranks(t *turn) bool {
+func (s *Scheduler) deadlineOutranks(t *protectedTurn) bool {
 	priority := t.demand.class.Priority
-	for _, r := range s.promises {
+	for _, r := range s.deadlines {
 		if r.urgent && r.class.Priority > priority && !s.endsInTime(t, r) {
 			return true
 		}

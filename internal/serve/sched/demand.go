@@ -8,16 +8,16 @@ import (
 const (
 	shortestLinger = 250 * time.Millisecond
 	longestLinger  = 3 * time.Second
-	// lullsKept is how many recent lulls predict the next.
-	lullsKept = 32
-	// lullMargin is how many times the round trip a lull must be expected to last.
-	lullMargin = 1.5
-	// fruitlessLimit is how many attempts in a row may be lost before that is taken for a pattern. It leaves
+	// idleGapsKept is how many recent idle gaps predict the next.
+	idleGapsKept = 32
+	// idleGapMargin is how many swap round trips an idle gap must be expected to last before a swap is made in it.
+	idleGapMargin = 1.5
+	// lostAttemptLimit is how many attempts in a row may be lost before that is taken for a pattern. It leaves
 	// the engine one attempt in smaller steps.
-	fruitlessLimit = 4
+	lostAttemptLimit = 4
 )
 
-// demand is one class's use of one model: its present work, and the rhythm of its callers.
+// demand is one class's use of one model: its current requests, and the pattern of pauses between them.
 type demand struct {
 	model *model
 	class *class
@@ -27,10 +27,11 @@ type demand struct {
 	asideUntil    instant // see bridge
 	// progressAt is when its work last got somewhere, or began to wait.
 	progressAt instant
-	// longPauses counts how many pauses in a row outlasted the linger, which is then not worth its cost.
+	// longPauses counts the consecutive pauses that were longer than the linger time. After two, the model stops
+	// lingering.
 	longPauses int
-	lulls      []time.Duration // recent pauses that did
-	// streak is when the first and the latest request came, of those with no lull between them.
+	idleGaps   []time.Duration // the recent pauses that were longer than the linger time
+	// streak is when the first and the latest request came, of those with no idle gap between them.
 	streak struct{ first, latest instant }
 	// slowdown is how much longer than forecast its requests have lately taken, giving way to higher classes.
 	slowdown float64
@@ -60,19 +61,19 @@ func (d *demand) arrive(now instant) {
 	case pause > d.model.linger():
 		d.streak.first = now
 		d.longPauses++
-		d.lulls = append(d.lulls, pause)
-		d.lulls = slices.Delete(d.lulls, 0, max(len(d.lulls)-lullsKept, 0))
+		d.idleGaps = append(d.idleGaps, pause)
+		d.idleGaps = slices.Delete(d.idleGaps, 0, max(len(d.idleGaps)-idleGapsKept, 0))
 	default:
 		d.longPauses = 0
 	}
 }
 
-// linger is how long an idle model is kept in the hope that its caller is only pausing.
+// linger is how long an idle model stays loaded in case its caller sends another request at once.
 func (m *model) linger() time.Duration {
-	return min(max(m.backIn()/2, shortestLinger), longestLinger)
+	return min(max(m.swapCost()/2, shortestLinger), longestLinger)
 }
 
-// lingersUntil is when the model stops hoping for work that ranks with r's. It is zero if it has no such hope.
+// lingersUntil is when the model stops lingering for work of r's rank or above. It is zero if it does not linger.
 func (s *Scheduler) lingersUntil(m *model, r *request) instant {
 	var until instant
 	for _, d := range m.demands {
@@ -83,44 +84,44 @@ func (s *Scheduler) lingersUntil(m *model, r *request) instant {
 	return until
 }
 
-// nextLull is the earliest time at which displacing the worker for r could pay: now or before, if the
-// higher classes that use it are expected to stay away for well over the round trip.
-func (s *Scheduler) nextLull(w *worker, r *request) instant {
+// nextIdleGap is the earliest time at which evicting the worker for r is expected to pay. That is when the higher
+// classes that use it are expected to stay away for well over the swap's round trip. The time may be in the past.
+func (s *Scheduler) nextIdleGap(w *worker, r *request) instant {
 	var at instant
 	if !r.class.Preemptible {
 		return at
 	}
-	need := lullNeeded(w, r)
+	need := idleGapNeeded(w, r)
 	for _, d := range w.model.demands {
 		if s.rank(d) > s.rank(r.demand) && !d.lastDone.IsZero() {
-			at = max(at, d.lastDone.Add(d.quietEnough(s.now.Sub(d.lastDone), need)))
+			at = max(at, d.lastDone.Add(d.idleTimeNeeded(s.now.Sub(d.lastDone), need)))
 		}
 	}
 	return at
 }
 
-// lullNeeded is how long a lull has to last for it to be worth displacing the worker.
-func lullNeeded(w *worker, r *request) time.Duration {
-	roundTrip := r.model.readyIn() + w.backIn()
+// idleGapNeeded is how long an idle gap has to last for it to be worth displacing the worker.
+func idleGapNeeded(w *worker, r *request) time.Duration {
+	roundTrip := r.model.readyIn() + w.swapCost()
 	if r.model.expectsSleep() {
 		roundTrip += r.model.Sleep.Takes
 	}
-	need := time.Duration(lullMargin * float64(roundTrip))
-	// A backlog that one protected turn would not clear takes any lull that breaks even. Otherwise it
-	// lives on such turns, which are worse for both sides.
+	need := time.Duration(idleGapMargin * float64(roundTrip))
+	// If more work is queued than the swap costs, swap in any idle gap that is long enough to repay it. Otherwise that
+	// work would advance only in protected turns, which are worse for both classes.
 	if l := r.model.lane(r.class); l != nil && r.model.timeFor(l.work()) > roundTrip {
 		need = roundTrip
 	}
-	if r.fruitless >= fruitlessLimit {
-		need = max(need, roundTrip+r.longestFruitless)
+	if r.lostAttempts >= lostAttemptLimit {
+		need = max(need, roundTrip+r.longestLostAttempt)
 	}
 	return need
 }
 
-// untilLull is the expected wait for nextLull, which moves away whenever a pause ends too soon: it
-// counts in the pauses that have lately come for each one that was long enough.
-func (s *Scheduler) untilLull(w *worker, r *request) time.Duration {
-	wait := s.nextLull(w, r).Sub(s.now)
+// untilIdleGap is the expected wait for nextIdleGap. That time moves away whenever a gap ends too soon, so this adds
+// the short gaps that have recently come for each long one.
+func (s *Scheduler) untilIdleGap(w *worker, r *request) time.Duration {
+	wait := s.nextIdleGap(w, r).Sub(s.now)
 	if wait <= 0 {
 		return 0
 	}
@@ -129,11 +130,11 @@ func (s *Scheduler) untilLull(w *worker, r *request) time.Duration {
 		if s.rank(d) <= s.rank(r.demand) {
 			continue
 		}
-		quiet := d.quietEnough(0, lullNeeded(w, r))
+		quiet := d.idleTimeNeeded(0, idleGapNeeded(w, r))
 		short, long := time.Duration(0), time.Duration(1)
-		for _, lull := range d.lulls {
-			if lull < quiet {
-				short += lull
+		for _, gap := range d.idleGaps {
+			if gap < quiet {
+				short += gap
 			} else {
 				long++
 			}
@@ -143,15 +144,16 @@ func (s *Scheduler) untilLull(w *worker, r *request) time.Duration {
 	return wait + falseStarts
 }
 
-// quietEnough returns the least idleness, from the present one on, at which the rest of the lull is
-// expected to last for need. The evidence is the recent lulls that got as far, and one that goes on
-// for as long again as this one has. Between two lulls' lengths the expectation only falls.
-func (d *demand) quietEnough(idle, need time.Duration) time.Duration {
+// idleTimeNeeded returns how long the demand must have been idle before the rest of the gap is expected to last for
+// need. The result is at least idle. The expectation is the mean remainder of the recent gaps that lasted as long,
+// plus one imagined gap of twice the length so far. It only falls between two recorded lengths, so only those
+// lengths are tried.
+func (d *demand) idleTimeNeeded(idle, need time.Duration) time.Duration {
 	for {
 		sum, count, shortest := idle, time.Duration(1), never
-		for _, lull := range d.lulls {
-			if lull > idle {
-				sum, count, shortest = sum+lull-idle, count+1, min(shortest, lull)
+		for _, gap := range d.idleGaps {
+			if gap > idle {
+				sum, count, shortest = sum+gap-idle, count+1, min(shortest, gap)
 			}
 		}
 		switch {

@@ -36,7 +36,7 @@ func (s *Scheduler) othersAhead(r *request, place int) time.Duration {
 					continue
 				}
 				turns := place
-				if q.key.served <= r.key.served {
+				if q.key.lastGrant <= r.key.lastGrant {
 					turns++
 				}
 				sum += q.work() / time.Duration(q.count) * time.Duration(min(turns, q.count))
@@ -48,8 +48,8 @@ func (s *Scheduler) othersAhead(r *request, place int) time.Duration {
 	return sum
 }
 
-// untilTurn is how long a request waits for a slot, with so much work ahead of it on its own model.
-func (s *Scheduler) untilTurn(r *request, ahead time.Duration) time.Duration {
+// untilRun is how long a request waits for a slot, with so much work ahead of it on its own model.
+func (s *Scheduler) untilRun(r *request, ahead time.Duration) time.Duration {
 	return s.untilLoaded(r) + s.untilSlot(r, ahead)
 }
 
@@ -104,7 +104,7 @@ func (s *Scheduler) untilKeyFree(r *request) time.Duration {
 		}
 	}
 	if soonest == never {
-		return exitPatience // its requests have just lost their worker
+		return exitTimeout // its requests have just lost their worker
 	}
 	return soonest
 }
@@ -131,7 +131,7 @@ func sharesCount(a, b *model) bool {
 
 // untilLoaded is how long until the request's model has a worker that would take it.
 func (s *Scheduler) untilLoaded(r *request) time.Duration {
-	wait := max(s.untilWorker(r), s.turnDelay(r), s.soleDelay(r))
+	wait := max(s.untilWorker(r), s.protectedTurnDelay(r), s.measurementDelay(r))
 	if by := s.outranked(r); by != nil {
 		wait = max(wait, s.untilIdle(by, r))
 	}
@@ -154,10 +154,10 @@ func (s *Scheduler) untilFree(running, waiter *request) time.Duration {
 	if waiter != nil && (s.mayInterrupt(running, waiter) || running.givesWayTo(waiter)) {
 		return min(s.remaining(running), running.model.yieldTime())
 	}
-	if t := s.turn; waiter != nil && t != nil && t.demand == running.demand && !t.served.IsZero() &&
+	if t := s.protectedTurn; waiter != nil && t != nil && t.demand == running.demand && !t.served.IsZero() &&
 		running.preemptible && !running.held && running.class.Priority < waiter.class.Priority {
 		if running.model == waiter.model && running.model.width() == 1 {
-			return interruptTime // the rest is in turnDelay
+			return interruptTime // the rest is in protectedTurnDelay
 		}
 		if !running.mustFinish {
 			return min(s.remaining(running), t.left(s.now)+interruptTime)
@@ -199,7 +199,7 @@ func (s *Scheduler) untilWorker(r *request) time.Duration {
 		}
 		wait := s.loadLeft(w)
 		if c := w.claim; c != nil && c.request != nil && !s.mayPass(r, w, c) {
-			wait = s.drainTime(w, c.request) + s.turnOf(c.request, r) + m.backIn()
+			wait = s.drainTime(w, c.request) + s.loadAndServeTime(c.request, r) + m.swapCost()
 		}
 		soonest = min(soonest, wait)
 	}
@@ -219,7 +219,7 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 		r = first // the load is made for that one
 	}
 	var drain time.Duration
-	room, need := s.capacity.clone(), m.lacks()
+	room, need := s.capacity.clone(), m.roomNeeded()
 	moves := make([]move, 0, 2*len(s.workers))
 	for _, w := range s.workers {
 		if w.model == m && !w.dormant() {
@@ -253,10 +253,10 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 		if first == nil || other == m || other.usable() > 0 {
 			continue
 		}
-		if other.lacks().fits(room) && shared(other.exclusive, m.exclusive) == "" {
-			room.subtract(other.lacks())
+		if other.roomNeeded().fits(room) && shared(other.exclusive, m.exclusive) == "" {
+			room.subtract(other.roomNeeded())
 		} else {
-			drain += s.turnOf(first, r)
+			drain += s.loadAndServeTime(first, r)
 		}
 	}
 	return drain
@@ -316,10 +316,10 @@ func (s *Scheduler) firstBefore(m *model, r *request) *request {
 	return nil
 }
 
-// turnOf is how long the model of first takes to load and to serve what will go before r.
-func (s *Scheduler) turnOf(first, r *request) time.Duration {
+// loadAndServeTime is how long the model of first takes to load and to serve what will go before r.
+func (s *Scheduler) loadAndServeTime(first, r *request) time.Duration {
 	m := first.model
-	return m.readyIn() + max(s.servesFor(m, r, s.now.Add(m.readyIn()+m.backIn())), first.runTime())
+	return m.readyIn() + max(s.servesFor(m, r, s.now.Add(m.readyIn()+m.swapCost())), first.runTime())
 }
 
 // untilYield is how long until a worker could be stopped or put to sleep for r.
@@ -329,7 +329,7 @@ func (s *Scheduler) untilYield(mv move, r *request) time.Duration {
 		return wait
 	}
 	if w.dormant() {
-		return max(wait, min(s.untilLull(w, r), s.untilProtected(r)))
+		return max(wait, min(s.untilIdleGap(w, r), s.untilProtected(r)))
 	}
 	if r.urgent {
 		if work := s.urgentWork(w.model, r); work > 0 {
@@ -339,11 +339,11 @@ func (s *Scheduler) untilYield(mv move, r *request) time.Duration {
 	}
 	m := w.model
 	load := s.loadLeft(w)
-	turnEnd := w.readyAt.Add(w.backIn())
+	quantumEnd := w.readyAt.Add(w.swapCost())
 	if w.starting() {
-		turnEnd = s.now.Add(load + m.backIn())
+		quantumEnd = s.now.Add(load + m.swapCost())
 	}
-	if work := s.servesFor(m, r, turnEnd); work > 0 {
+	if work := s.servesFor(m, r, quantumEnd); work > 0 {
 		wait += load + work
 	}
 	hopes := s.lingersUntil(m, r).Sub(s.now)
@@ -352,15 +352,15 @@ func (s *Scheduler) untilYield(mv move, r *request) time.Duration {
 			hopes = wait + m.linger()
 		}
 	}
-	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), turnEnd.Sub(s.now))))
-	// If no lull comes, the protected turn does.
-	return max(wait, min(s.untilLull(w, r), s.untilProtected(r)))
+	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), quantumEnd.Sub(s.now))))
+	// If no idle gap comes, the protected turn does.
+	return max(wait, min(s.untilIdleGap(w, r), s.untilProtected(r)))
 }
 
 // urgentWork is how long a model needs for the urgent deadlines that go before r's.
 func (s *Scheduler) urgentWork(m *model, r *request) time.Duration {
 	var sum time.Duration
-	for _, other := range s.promises {
+	for _, other := range s.deadlines {
 		if other == r {
 			break
 		}
@@ -377,7 +377,7 @@ func (s *Scheduler) untilProtected(r *request) time.Duration {
 }
 
 // servesFor is how long a model goes on with its present waiters before it gives way to r.
-func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Duration {
+func (s *Scheduler) servesFor(m *model, r *request, quantumEnd instant) time.Duration {
 	var sure, passing time.Duration
 	for _, l := range m.lanes {
 		for _, q := range l.queues {
@@ -390,7 +390,7 @@ func (s *Scheduler) servesFor(m *model, r *request, turnEnd instant) time.Durati
 			}
 		}
 	}
-	allowed := max(r.startBy.Sub(s.now), turnEnd.Sub(s.now), 0)
+	allowed := max(r.startBy.Sub(s.now), quantumEnd.Sub(s.now), 0)
 	busy := m.timeFor(sure + passing)
 	for _, d := range m.demands {
 		if d.class.Priority >= r.class.Priority && (d.open > 0 || s.now.Sub(d.lastDone) < m.linger()) {

@@ -11,7 +11,7 @@ import (
 // RequestID is chosen by the caller, and never used twice.
 type RequestID uint64
 
-// WorkerID names one life of one replica, so that news of an earlier life is never taken for a later one's.
+// WorkerID names one worker process. It is never reused, so a late event cannot be taken for a newer worker's.
 type WorkerID uint64
 
 // Event is something that happened.
@@ -103,7 +103,7 @@ type Arrive struct {
 	Footprint
 	Conversation []uint64
 	Resumable    bool // on a resumable model, an interruption loses nothing
-	Sole         bool // it needs the machine to itself
+	Measurement  bool // it needs the machine to itself
 	// Size is the rough tokens of a request that only reads, such as an embedding, and otherwise zero.
 	Size int
 	// Divisible says that it can give up its slot between two of its inputs, even if its class is not preemptible.
@@ -113,8 +113,8 @@ type Arrive struct {
 // Finish ends a request, whether it waits or runs.
 type Finish struct {
 	ID       RequestID
-	Answered bool // the worker proved healthy
-	Stalled  bool // the worker proved ill
+	Answered bool // the worker gave a whole reply
+	Stalled  bool // the worker was silent for longer than its stall timeout
 	// Widths, if set, replaces the model's with what the answer has taught.
 	Widths *estimate.Widths
 }
@@ -292,7 +292,7 @@ type Start struct {
 // Stop ends a worker.
 type Stop struct {
 	Worker WorkerID
-	Kill   bool // without asking first: it is ill, or has nothing to finish
+	Kill   bool // at once, with no graceful stop: it is unhealthy, or has nothing to finish
 	Why    *reason.Error
 }
 

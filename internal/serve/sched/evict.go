@@ -10,14 +10,14 @@ const (
 	// The search for the cheapest set begins with the greedy one. It tries all sets of up to exactUpTo moves. Among
 	// more, which are mostly alike, it takes only searchSteps steps.
 	exactUpTo, searchSteps = 9, 48
-	// forgetting is the idleness after which a model is half as likely to be wanted again.
-	forgetting = time.Minute
-	hotWeight  = 4
+	// idleHalfLife is the idleness after which a model is half as likely to be wanted again.
+	idleHalfLife = time.Minute
+	hotWeight    = 4
 	// urgentWeight makes the wait count far more than the reload when a deadline has no time to spare.
 	urgentWeight = 1_000_000
-	// lastChoice is added to the cost of displacing a worker that a deadline waits for, and of stopping a server
+	// lastResortCost is added to the cost of displacing a worker that a deadline waits for, and of stopping a server
 	// that runs elsewhere instead of putting it to sleep.
-	lastChoice = time.Hour
+	lastResortCost = time.Hour
 )
 
 // move is one way in which a worker can make room: it is stopped, or it sleeps.
@@ -48,7 +48,7 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 		back = wake
 		mv.cost = max(m.Sleep.Takes-swapTime, 0)
 	case m.External && m.Sleep.Possible:
-		mv.cost = lastChoice
+		mv.cost = lastResortCost
 	case w.dormant():
 		back = max(back-wake, 0)
 		mv.cost = s.lostByStop(w)
@@ -61,14 +61,14 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 	if c != nil && c.request != nil {
 		wait = s.untilYield(mv, c.request)
 		if mv.sleeps && s.madeLate(c.request, wait, m.Sleep.Takes-swapTime) {
-			mv.cost += lastChoice / 2
+			mv.cost += lastResortCost / 2
 		}
 		if c.request.urgent {
 			// An interruption is as good as no wait. The cap keeps sums of costs from overflowing.
 			wait = min(max(wait-interruptTime, 0), 10*time.Minute) * urgentWeight
 		}
-		if w == cmp.Or(m.firstUsable(), m.sleeper()) && s.promisedTo(m, c.request.class.Priority) {
-			mv.cost += lastChoice
+		if w == cmp.Or(m.firstUsable(), m.sleeper()) && s.deadlineWaitsFor(m, c.request.class.Priority) {
+			mv.cost += lastResortCost
 		}
 	}
 	// Changing victims would waste what has been drained so far.
@@ -95,7 +95,7 @@ func (s *Scheduler) likelihood(w *worker) float64 {
 	case w.starting():
 		return 1
 	}
-	return 1 / (1 + float64(s.now.Sub(w.idleSince))/float64(forgetting))
+	return 1 / (1 + float64(s.now.Sub(w.idleSince))/float64(idleHalfLife))
 }
 
 // lostByStop is the work that a sleep would keep, and an interruption would not.

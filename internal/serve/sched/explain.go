@@ -13,10 +13,10 @@ func (s *Scheduler) explain(l *lane, k *key) *reason.Error {
 	if k.full() {
 		return reason.New(reason.KeyLimit, "key %q is at its `max_running` of %d", k.name, k.limit)
 	}
-	if why := s.explainTurn(l.queue(k).front); why != nil && !s.turn.began.IsZero() {
+	if why := s.explainProtectedTurn(l.queue(k).front); why != nil && !s.protectedTurn.began.IsZero() {
 		return why
 	}
-	if why := s.explainSole(l.queue(k).front); why != nil {
+	if why := s.explainMeasurement(l.queue(k).front); why != nil {
 		return why
 	}
 	if l.replacing.code != "" && l.queue(k).front.outgrew > 0 {
@@ -59,7 +59,7 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 		}
 	case reason.AwaitingLull:
 		w := wait.workers[0]
-		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.readyIn()+w.backIn()))
+		text = fmt.Sprintf("a higher class uses %s too often for a swap of %s to pay", w.model.label(), rounded(m.readyIn()+w.swapCost()))
 	case reason.Preparing:
 		text = fmt.Sprintf("%s's files have been fetched or checked for %s", m.Name, rounded(s.now.Sub(m.check.at)))
 	case reason.Loading:
@@ -70,7 +70,7 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 			text += " of about " + rounded(m.Load).String()
 		}
 	case reason.DeadlineFirst:
-		text = fmt.Sprintf("starting now would put an admitted deadline at risk; %d requests with one are waiting", len(s.promises))
+		text = fmt.Sprintf("starting now would put an admitted deadline at risk; %d requests with one are waiting", len(s.deadlines))
 		if len(wait.workers) > 0 {
 			text = "starting now would slow a running request past its deadline"
 		}
@@ -80,9 +80,9 @@ func (s *Scheduler) explainWait(l *lane, wait wait) *reason.Error {
 		text = fmt.Sprintf("needs %d of lease %q; %d of %d are in use", m.counted[wait.lease], wait.lease, s.leased[wait.lease], s.leases[wait.lease].Count)
 		text += s.draining(s.workersInTheWay(m), l.class)
 	case reason.GivingWay:
-		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.label(), wait.model.lacks())
+		text = fmt.Sprintf("%s is draining to make room for %s, which needs %s", m.Name, wait.model.label(), wait.model.roomNeeded())
 	case reason.MakingRoom:
-		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.lacks()) + s.draining(s.workersInTheWay(m), l.class)
+		text = fmt.Sprintf("%s needs %s, which is being freed", m.Name, m.roomNeeded()) + s.draining(s.workersInTheWay(m), l.class)
 	case reason.NoRoom:
 		text = s.explainNoRoom(m, wait) + s.draining(wait.workers, l.class)
 	default:
@@ -131,12 +131,12 @@ func (m *model) label() string {
 	return m.Name
 }
 
-// explainTurn says that a protected turn delays the request. Otherwise it is nil.
-func (s *Scheduler) explainTurn(r *request) *reason.Error {
-	if s.turnDelay(r) == 0 {
+// explainProtectedTurn says that a protected turn delays the request. Otherwise it is nil.
+func (s *Scheduler) explainProtectedTurn(r *request) *reason.Error {
+	if s.protectedTurnDelay(r) == 0 {
 		return nil
 	}
-	t, state := s.turn, "is about to have a protected turn"
+	t, state := s.protectedTurn, "is about to have a protected turn"
 	if !t.began.IsZero() {
 		state = "has had a protected turn for " + rounded(t.spent+s.now.Sub(t.began)).String()
 	}
@@ -161,7 +161,7 @@ func (s *Scheduler) draining(workers []*worker, waiting *class) string {
 func (s *Scheduler) workersInTheWay(m *model) []*worker {
 	lacksRoom := m.usable() == 0 && !s.fitsWithout(m, func(w *worker) bool { return w.running == 0 })
 	return slices.DeleteFunc(slices.Clone(s.workers), func(w *worker) bool {
-		hasRoom := lacksRoom && !w.model.Pinned && (w.holds.overlaps(m.lacks()) || w.blocksByLease(m))
+		hasRoom := lacksRoom && !w.model.Pinned && (w.holds.overlaps(m.roomNeeded()) || w.blocksByLease(m))
 		hasSlot := w.model == m && m.openSlots() == 0
 		return !hasRoom && !hasSlot && !sharesCount(w.model, m)
 	})
@@ -169,9 +169,9 @@ func (s *Scheduler) workersInTheWay(m *model) []*worker {
 
 func (s *Scheduler) explainNoRoom(m *model, wait wait) string {
 	if wait.model != nil {
-		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.lacks(), wait.model.label())
+		return fmt.Sprintf("%s needs %s; %s has its turn first", m.Name, m.roomNeeded(), wait.model.label())
 	}
-	need := m.lacks().String()
+	need := m.roomNeeded().String()
 	var holders []string
 	for _, w := range wait.workers {
 		if w.blocksByLease(m) {

@@ -15,9 +15,9 @@ const (
 	lastQuarantine  = 16 * time.Minute
 	// provenAfter is the uptime after which a crash is no longer part of a series.
 	provenAfter = 5 * time.Minute
-	// exitPatience is how long a request that lost its connection waits to hear that the worker died,
+	// exitTimeout is how long a request that lost its connection waits to hear that the worker died,
 	// and why.
-	exitPatience = 2 * time.Second
+	exitTimeout = 2 * time.Second
 	// breakLimit is how many connections in a row a living worker may lose.
 	breakLimit = 3
 )
@@ -27,7 +27,7 @@ type health struct {
 	faults  int
 	cause   *reason.Error
 	retryAt instant
-	// crowded asks for the next load to clear the idle neighbours away first.
+	// crowded makes the next load evict the idle workers that share its memory pools first.
 	crowded bool
 	// retriedOOM says that running out of memory has had its one second try.
 	retriedOOM bool
@@ -92,11 +92,11 @@ func (s *Scheduler) died(w *worker, was State, canShrink bool) {
 	m := w.model
 	if was != Loading && was != Serving {
 		w.blameless = true
-		s.distrustSleep(w, w.ended)
+		s.disableSleep(w, w.ended)
 		return
 	}
 	current := w.version == m.Version
-	if current && w.ended.Code == reason.OutOfMemory && !m.health.retriedOOM && s.blameNeighbours(w) {
+	if current && w.ended.Code == reason.OutOfMemory && !m.health.retriedOOM && s.raisePeakAfterOOM(w) {
 		w.blameless = true
 		s.emit(Report{Model: m.Name, Why: reason.New(reason.OutOfMemory,
 			"%s. It now counts as %s, and is tried once more with fewer neighbours", w.ended.Message, m.need)})
@@ -121,9 +121,9 @@ func (s *Scheduler) died(w *worker, was State, canShrink bool) {
 	}
 }
 
-// blameNeighbours concludes that a worker which ran out of memory needs more than its neighbours left
+// raisePeakAfterOOM concludes that a worker which ran out of memory needs more than its neighbours left
 // it. It reports false if none of them could have given way.
-func (s *Scheduler) blameNeighbours(w *worker) bool {
+func (s *Scheduler) raisePeakAfterOOM(w *worker) bool {
 	m := w.model
 	// The message does not say which pool ran out; on a GPU it is nearly always the card.
 	pools := without(w.size.pools().Names(), size.RAM)
@@ -152,9 +152,9 @@ func (s *Scheduler) blameNeighbours(w *worker) bool {
 	return true
 }
 
-// condemn kills a worker that is alive but ill. A server that runs elsewhere is only forgotten, so
-// that it is probed before its next request, and not while others get answers from it.
-func (s *Scheduler) condemn(w *worker, cause *reason.Error) {
+// killUnhealthy kills a worker that is alive but does not work. An external server is only forgotten, so that it is
+// probed before its next request, and not even that while it is answering others.
+func (s *Scheduler) killUnhealthy(w *worker, cause *reason.Error) {
 	if w.state != Serving || (w.model.External && w.running > 0) {
 		return
 	}
@@ -171,11 +171,11 @@ func (e Broke) apply(s *Scheduler) {
 	}
 }
 
-// explainBreaks gives each request that lost its connection the real cause, or another try.
-func (s *Scheduler) explainBreaks() {
+// resolveBreaks retries each request that lost its connection, or refuses it with the real cause.
+func (s *Scheduler) resolveBreaks() {
 	for _, r := range slices.Clone(s.broken) {
 		w, m, broke := r.worker, r.model, r.broke
-		if w.ended == nil && !m.External && !s.reachedOrTickAt(r.brokeAt.Add(exitPatience)) {
+		if w.ended == nil && !m.External && !s.reachedOrTickAt(r.brokeAt.Add(exitTimeout)) {
 			continue
 		}
 		s.release(r)
@@ -187,13 +187,13 @@ func (s *Scheduler) explainBreaks() {
 			s.refuse(r, cause)
 			w.breaks++
 			if w.breaks >= breakLimit || (m.External && broke.Unsent) {
-				s.condemn(w, cause)
+				s.killUnhealthy(w, cause)
 			}
 			continue
 		}
 		// A request that may itself have crashed the worker is not sent again.
 		innocent := broke.Unsent || w.blameless
-		if broke.Retry && !r.retried && innocent && s.unwelcome(m) == nil {
+		if broke.Retry && !r.retried && innocent && s.modelRefusal(m) == nil {
 			r.retried = true
 			s.enqueue(r)
 		} else {

@@ -14,8 +14,8 @@ func Misfits(settings Configure) map[string]*reason.Error {
 	settings.apply(s)
 	misfits := map[string]*reason.Error{}
 	for _, m := range s.ordered {
-		if m.never != nil {
-			misfits[m.Name] = m.never
+		if m.cannotFit != nil {
+			misfits[m.Name] = m.cannotFit
 		}
 	}
 	return misfits
@@ -31,7 +31,7 @@ func (s *Scheduler) resize() {
 			continue
 		}
 		s.fit(m, m.Replicas, left, pinned)
-		if m.never == nil {
+		if m.cannotFit == nil {
 			pinned = append(pinned, m)
 			for range m.Replicas {
 				left.subtract(m.need)
@@ -47,10 +47,10 @@ func (s *Scheduler) resize() {
 
 // fit sizes a model of which copies workers must fit into left.
 func (s *Scheduler) fit(m *model, copies int, left amount, pinned []*model) {
-	m.never, m.need = neverFits(m, copies, s.budget, left, pinned), nil
-	if m.never != nil {
-		s.refuseWaiters(m, m.never)
-		retire(m.workers, reason.New(reason.OverBudget, "%s", m.never.Message))
+	m.cannotFit, m.need = neverFits(m, copies, s.budget, left, pinned), nil
+	if m.cannotFit != nil {
+		s.refuseWaiters(m, m.cannotFit)
+		retire(m.workers, reason.New(reason.OverBudget, "%s", m.cannotFit.Message))
 	}
 	if m.Size == nil {
 		return

@@ -22,16 +22,18 @@ type Forecast struct {
 func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.Error) {
 	s.setClock(now)
 	r := s.newRequest(e)
-	if err = s.misnamed(r); err != nil {
+	err = s.checkNames(r)
+	if err != nil {
 		return f, err
 	}
-	if err = s.unwelcome(r.model); err != nil && err.Code != reason.Quarantined {
+	err = s.modelRefusal(r.model)
+	if err != nil && err.Code != reason.Quarantined {
 		return f, err
 	}
-	placed := s.place(r)
+	placed := s.prepare(r)
 	f.ETA, f.Bound, f.Guess = placed.eta, placed.bound, placed.guess
 	if r.Deadline > 0 {
-		f.TooLate = s.checkDeadline(r, placed)
+		f.TooLate = s.admitDeadline(r, placed)
 	}
 	f.Run, _ = s.ownTime(r)
 	r.leastWidth = 0 // a backlog soon has more than a few callers
@@ -39,7 +41,7 @@ func (s *Scheduler) Forecast(now time.Time, e Arrive) (f Forecast, err *reason.E
 	return f, nil
 }
 
-func (s *Scheduler) misnamed(r *request) *reason.Error {
+func (s *Scheduler) checkNames(r *request) *reason.Error {
 	switch {
 	case r.model == nil:
 		return reason.New(reason.UnknownModel, "model %q is not configured", r.Model)

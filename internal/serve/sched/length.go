@@ -12,14 +12,15 @@ const ProgressInterval = 250 * time.Millisecond
 // for ordinary decisions. The cautious time, given inside cautiously, is what a deadline has to allow for.
 
 const (
-	// doubt is how many times longer than it already has work may go on, once no forecast covers it.
-	doubt = 10
+	// overrunFactor is for work that has no forecast, or has outrun it. A cautious estimate assumes that it goes on for
+	// this many times as long again.
+	overrunFactor = 10
 	// shortestUnknown is the least time that work without a forecast is taken to need, once it has a slot.
 	shortestUnknown = time.Second
 	// slowest bounds how many times slower than usual a request is taken to go on. A delay below hiccup says too
 	// little to discredit its forecast.
-	slowest = 20
-	hiccup  = 250 * time.Millisecond
+	slowest         = 20
+	negligibleDelay = 250 * time.Millisecond
 	// An ETA is a guess if the cautious wait would make it so many times longer, or if the request itself
 	// may run so many times longer than expected.
 	guessWait, guessRun = 2, 4
@@ -54,12 +55,12 @@ func (r *request) elapsed(now instant) time.Duration {
 // length is how long the request's present or next attempt takes in all, as others must reckon with it.
 // Work that has outrun its forecast, or has none, is taken to go on in proportion to what has been seen of it.
 func (s *Scheduler) length(r *request) time.Duration {
-	seen := r.longestFruitless
+	seen := r.longestLostAttempt
 	if r.worker != nil {
 		seen = max(seen, r.elapsed(s.now))
 	}
 	if r.Run == 0 {
-		return seen + s.doubted(max(seen, r.model.meanRun, shortestUnknown))
+		return seen + s.withOverrun(max(seen, r.model.meanRun, shortestUnknown))
 	}
 	expected := r.Run
 	if seen > r.Run {
@@ -70,7 +71,7 @@ func (s *Scheduler) length(r *request) time.Duration {
 	}
 	longest := max(r.Run, r.Longest)
 	if seen > longest {
-		longest = seen + r.Run/4 + s.doubted(seen-longest)
+		longest = seen + r.Run/4 + s.withOverrun(seen-longest)
 	}
 	return max(expected, longest)
 }
@@ -80,8 +81,8 @@ func (s *Scheduler) length(r *request) time.Duration {
 func (r *request) revise(elapsed time.Duration, left Left) {
 	slowness := min(max(float64(elapsed)/float64(max(left.Done, 1)), 1), slowest)
 	var leastExpected, leastLongest time.Duration
-	if slowness > guessRun && elapsed-left.Done > hiccup {
-		leastExpected, leastLongest = elapsed, doubt*elapsed
+	if slowness > guessRun && elapsed-left.Done > negligibleDelay {
+		leastExpected, leastLongest = elapsed, overrunFactor*elapsed
 	}
 	total := func(left, least time.Duration) time.Duration {
 		return elapsed + max(time.Duration(slowness*float64(left)), least)
@@ -91,15 +92,15 @@ func (r *request) revise(elapsed time.Duration, left Left) {
 	r.Hopeful = left.Hopeful
 }
 
-func (s *Scheduler) doubted(d time.Duration) time.Duration {
+func (s *Scheduler) withOverrun(d time.Duration) time.Duration {
 	if s.cautious {
-		return doubt * d
+		return overrunFactor * d
 	}
 	return d
 }
 
 // remaining is how much longer a running request takes.
-func (s *Scheduler) remaining(r *request) time.Duration { return s.beside(r, s.leftAlone(r)) }
+func (s *Scheduler) remaining(r *request) time.Duration { return s.timeInBatch(r, s.leftAlone(r)) }
 
 func (s *Scheduler) leftAlone(r *request) time.Duration { return s.length(r) - r.elapsed(s.now) }
 
@@ -118,7 +119,7 @@ func (s *Scheduler) loadLeft(w *worker) time.Duration {
 func (s *Scheduler) leftOf(usual time.Duration, began instant) time.Duration {
 	left := usual - s.now.Sub(began)
 	if left < 0 {
-		return usual/4 + s.doubted(-left)
+		return usual/4 + s.withOverrun(-left)
 	}
 	return max(left, usual/10)
 }
@@ -131,19 +132,19 @@ func (s *Scheduler) runIsGuess(r *request) bool {
 	return r.Run == 0 || r.Hopeful > 0 || r.Longest > guessRun*r.Run
 }
 
-// inDoubt reports whether any cautious time may differ from the expected one. If not, an ETA need not be worked out twice.
-func (s *Scheduler) inDoubt() bool {
+// hasUncertainWork reports whether any cautious time may differ from the expected one. If not, an ETA need not be worked out twice.
+func (s *Scheduler) hasUncertainWork() bool {
 	for _, w := range s.workers {
 		if w.changing() || (w.state == Loading && s.now.Sub(w.startedAt) > w.model.Load) {
 			return true
 		}
 		for r := range w.requests() {
-			if r.Run == 0 || max(r.Longest, r.longestFruitless, r.elapsed(s.now)) > r.Run {
+			if r.Run == 0 || max(r.Longest, r.longestLostAttempt, r.elapsed(s.now)) > r.Run {
 				return true
 			}
 		}
 	}
-	return s.turn != nil
+	return s.protectedTurn != nil
 }
 
 // waitIsGuess reports whether the wait for a slot rests on a load or on other work whose length is not known.
@@ -159,15 +160,15 @@ func (s *Scheduler) waitIsGuess(r *request) bool {
 			}
 		}
 	}
-	if s.turnDelay(r) > 0 {
-		if running := s.finishing(s.turn); running != nil && s.runIsGuess(running) {
+	if s.protectedTurnDelay(r) > 0 {
+		if running := s.finishing(s.protectedTurn); running != nil && s.runIsGuess(running) {
 			return true
 		}
 	}
-	if !s.inDoubt() {
+	if !s.hasUncertainWork() {
 		return false
 	}
-	eta := func() time.Duration { return s.untilTurn(r, 0) + r.runTime() }
+	eta := func() time.Duration { return s.untilRun(r, 0) + r.runTime() }
 	expected := eta()
 	return expected > r.runTime() && s.cautiously(eta) > guessWait*expected
 }

@@ -13,7 +13,7 @@ func (e Outgrow) apply(s *Scheduler) {
 	}
 	r.outgrew, r.model.check.passed = s.lastWorker, false
 	s.release(r)
-	if why := s.unwelcome(r.model); why != nil {
+	if why := s.modelRefusal(r.model); why != nil {
 		s.refuse(r, why)
 		return
 	}
@@ -34,9 +34,9 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 			return wait{code: reason.Outranked, model: by}
 		case p.importance(w) > p.rank(r.demand):
 			return wait{code: reason.Outranked, model: w.model}
-		case !p.reachedOrTickAt(p.nextLull(w, r)):
+		case !p.reachedOrTickAt(p.nextIdleGap(w, r)):
 			return wait{code: reason.AwaitingLull, workers: []*worker{w}}
-		case p.breaksPromise(start{request: r, load: true, victims: []*worker{w}}):
+		case p.deferToDeadline(start{request: r, load: true, victims: []*worker{w}}):
 			return wait{code: reason.DeadlineFirst}
 		}
 		w.retire = reason.New(reason.Reconfigured, "a request needs another launch")

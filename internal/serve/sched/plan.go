@@ -8,21 +8,21 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// overloadTurns stretches a turn, in round trips, when both sides are already late: swapping at every load's
-// length would then spend half of the machine on loading.
-const overloadTurns = 4
+// overloadQuantum is how long a worker keeps its room, in swap round trips, when both its own waiters and the
+// claimant's are already late. With the usual quantum, half of the machine's time would go to loading.
+const overloadQuantum = 4
 
 const lowestRank = math.MinInt
 
-// plan derives every decision from the present facts. Those who come first in it have first call on
-// memory, slots and leases: retired sleepers that have to finish, pinned models, a protected turn, each class by
-// priority, then hot models.
+// plan derives every decision from the current state. Work that is planned earlier gets memory, slots and leases
+// first. The order is: retired sleepers that must finish a request, pinned models, the protected turn, each class by
+// priority, and then hot models.
 func (s *Scheduler) plan() {
-	s.explainBreaks()
+	s.resolveBreaks()
 	s.shed()
-	s.tidy()
-	s.watchPromises()
-	s.protect()
+	s.stopUnneeded()
+	s.updateDeadlines()
+	s.updateProtectedTurn()
 	p := &s.planner
 	p.begin(s)
 	for _, w := range s.workers {
@@ -31,41 +31,41 @@ func (s *Scheduler) plan() {
 		}
 	}
 	for _, m := range s.ordered {
-		if m.Pinned && s.wantsBack(m) && s.reachedOrTickAt(m.nextRestore) {
+		if m.Pinned && s.shouldRestore(m) && s.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forPin})
 		}
 	}
-	if t := s.turn; t != nil && t.protects(t.demand) {
-		p.line(math.MaxInt, t.demand.model.lanes)
-		p.serve(math.MaxInt)
+	if t := s.protectedTurn; t != nil && t.protects(t.demand) {
+		p.addLanes(math.MaxInt, t.demand.model.lanes)
+		p.serveLanes(math.MaxInt)
 	}
 	for i := 0; i < len(s.classes); {
 		// Classes of equal priority share one order.
 		priority := s.classes[i].Priority
 		for ; i < len(s.classes) && s.classes[i].Priority == priority; i++ {
-			p.line(priority, s.classes[i].lanes)
+			p.addLanes(priority, s.classes[i].lanes)
 		}
-		p.serve(priority)
+		p.serveLanes(priority)
 	}
 	for _, m := range s.ordered {
-		if m.Hot && !m.Pinned && s.wantsBack(m) && s.reachedOrTickAt(m.nextRestore) {
+		if m.Hot && !m.Pinned && s.shouldRestore(m) && s.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forRestore})
 		}
 	}
-	// Freezing comes first: a sole request may have counted on it, and an interruption would forbid it.
+	// Freezing comes first: a measurement may have counted on it, and an interruption would forbid it.
 	s.freezeOutranked()
 	s.pauseCrowding()
-	s.dropSpoiled()
+	s.restartInvalidMeasurements()
 	// What this pass did may have starved someone, or let an announced turn begin.
-	if s.turn == nil {
-		s.announce()
+	if s.protectedTurn == nil {
+		s.announceProtectedTurn()
 	}
-	if s.turnIsDue() {
+	if s.protectedTurnIsDue() {
 		s.tickNow()
 	}
 }
 
-// planner is what one pass of plan has promised so far.
+// planner holds what one pass of plan has allocated so far.
 type planner struct {
 	*Scheduler
 	lanes      []*lane // of the rank that is being served
@@ -73,8 +73,8 @@ type planner struct {
 	swaps      amount          // counts those of them that evict, by pool
 	spare      amount          // the capacity that neither these claims nor the workers that stay have
 	unclaimed  amount          // the capacity less the claims alone
-	retired    bool            // some worker is
-	candidates []move          // only for its storage
+	retired    bool            // at least one worker is retired
+	candidates []move          // a buffer that victims reuses
 	reserved   map[string]bool // counting leases that an earlier waiter is queued for
 	kept       map[*key]*model // capped keys with a waiter of a higher class, and its model
 	queuedFor  []*model        // models whose shared cache an earlier waiter has yet to join
@@ -97,14 +97,14 @@ func (p *planner) begin(s *Scheduler) {
 	}
 }
 
-// wantsBack reports whether a hot or pinned model should be loaded unasked.
-func (s *Scheduler) wantsBack(m *model) bool {
-	return !s.closing && !m.resting && m.never == nil && m.usable() < m.Replicas
+// shouldRestore reports whether a hot or pinned model should be loaded although no request waits for it.
+func (s *Scheduler) shouldRestore(m *model) bool {
+	return !s.closing && !m.keepUnloaded && m.cannotFit == nil && m.usable() < m.Replicas
 }
 
-// line adds those of the lanes that have the rank, and a waiter that may run, to the next serve. It sorts
-// them where they are, since the next pass finds them nearly in order.
-func (p *planner) line(rank int, lanes []*lane) {
+// addLanes selects, for the next serveLanes, the lanes that have the rank and a waiter that may run. It sorts the
+// slice in place, so that the next pass finds it nearly in order.
+func (p *planner) addLanes(rank int, lanes []*lane) {
 	for _, l := range lanes {
 		if p.rank(l.demand) == rank {
 			l.first, l.wait = p.leastSlack(l), wait{code: reason.SlotsBusy}
@@ -121,16 +121,16 @@ func (p *planner) line(rank int, lanes []*lane) {
 	}
 }
 
-// serve plans for the lanes in line. Loads come before slots, since a load that has waited
-// long enough closes the workers in its way.
-func (p *planner) serve(rank int) {
-	p.linePaused(rank)
+// serveLanes plans for the selected lanes. It handles loads before slots, because a load that has waited long enough
+// stops the workers in its way from taking new requests.
+func (p *planner) serveLanes(rank int) {
+	p.addPausedLanes(rank)
 	lanes := p.lanes
 	p.lanes = lanes[:0]
 	slices.SortFunc(lanes, compareLanes)
 	for _, l := range lanes {
 		l.replacing = p.replaceOutgrown(l)
-		if l.first.Sole && p.waitsAhead(l.first) {
+		if l.first.Measurement && p.waitsAhead(l.first) {
 			l.wait = wait{code: reason.Measuring} // its model could only be evicted again
 		} else if l.lacksWorker() {
 			l.claim = claim{model: l.model, purpose: forRequest, request: l.first}
@@ -160,7 +160,7 @@ func (l *lane) lacksWorker() bool {
 	return l.count > 0 && l.model.usable() == 0
 }
 
-// mayPass reports whether r may still run on a worker whose room is wanted.
+// mayPass reports whether r may still start on a worker that the claim is waiting to evict.
 func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if c.unconditional() {
 		return false
@@ -172,31 +172,32 @@ func (s *Scheduler) mayPass(r *request, w *worker, c *claim) bool {
 	if r.urgent || waiter.urgent {
 		return sooner(r, waiter) < 0
 	}
-	if r.Sole && s.waitsAhead(r) {
+	if r.Measurement && s.waitsAhead(r) {
 		return false
 	}
 	// A load is not undone before it has served anyone, or two models that wait for a lease would swap all the while.
-	if !w.used || !s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, r, waiter)) {
+	if !w.used || !s.reached(waiter.startBy) || !s.reached(s.quantumEnd(w, r, waiter)) {
 		return true
 	}
-	// From here on only work that is not passing at all goes first: the same caller's earlier work,
-	// and a deadline that was promised before the swap fell due and would not survive it.
+	// The swap is now due. Only two kinds of work still go first: the same key's earlier requests, and a request whose
+	// deadline was admitted before the swap fell due and would be missed because of it.
 	if r.key == waiter.key && sooner(r, waiter) < 0 {
 		return true
 	}
-	roundTrip := 2*c.model.readyIn() + waiter.runTime() + w.backIn()
+	roundTrip := 2*c.model.readyIn() + waiter.runTime() + w.swapCost()
 	return r.Deadline > 0 && r.arrived.Before(waiter.startBy) &&
 		s.now.Add(roundTrip+r.runTime()).After(r.arrived.Add(r.Deadline))
 }
 
-// turnEnd is when a worker has had the turn that its load earned it, r being its next work.
-func (s *Scheduler) turnEnd(w *worker, r, waiter *request) instant {
+// quantumEnd is when a worker has served long enough to justify its load, and may be evicted for the waiter. r is
+// the worker's next request, or nil.
+func (s *Scheduler) quantumEnd(w *worker, r, waiter *request) instant {
 	// Even an instant load earns one round of work.
-	end := w.readyAt.Add(max(w.backIn(), time.Nanosecond))
+	end := w.readyAt.Add(max(w.swapCost(), time.Nanosecond))
 	if r == nil || s.now.Before(r.startBy) {
 		return end
 	}
-	stretched := w.readyAt.Add(overloadTurns * (w.backIn() + waiter.model.readyIn()))
+	stretched := w.readyAt.Add(overloadQuantum * (w.swapCost() + waiter.model.readyIn()))
 	if waiter.Deadline > 0 && waiter.mustBy.Before(stretched) {
 		stretched = waiter.mustBy
 	}
@@ -206,21 +207,21 @@ func (s *Scheduler) turnEnd(w *worker, r, waiter *request) instant {
 	return end
 }
 
-// stance is how a worker meets a claim on its room.
-type stance int
+// evictability says whether a worker can give up its room to a claim. Later values are harder to evict.
+type evictability int
 
 const (
-	yields        stance = iota // it can be stopped now
-	interruptible               // it can once its requests have been interrupted
-	busy                        // it has work that goes first, or hopes for some
-	inUse                       // a higher class is likely to want it again too soon
+	evictable     evictability = iota // it can be stopped now
+	interruptible                     // it can once its requests have been interrupted
+	busy                              // it has work that goes first, or its caller is expected back at once
+	neededSoon                        // a higher class is likely to want it again too soon
 )
 
-func (s *Scheduler) stance(w *worker, c *claim) stance {
-	answer := yields
+func (s *Scheduler) evictability(w *worker, c *claim) evictability {
+	answer := evictable
 	if w.dormant() { // its work stands still anyway, and has no earlier claim
-		if c.request != nil && !s.reached(s.nextLull(w, c.request)) {
-			return inUse
+		if c.request != nil && !s.reached(s.nextIdleGap(w, c.request)) {
+			return neededSoon
 		}
 		return answer
 	}
@@ -238,7 +239,7 @@ func (s *Scheduler) stance(w *worker, c *claim) stance {
 		}
 	}
 	for _, l := range m.lanes {
-		if s.nextTurn(l, func(r *request) bool { return w.id > r.outgrew && s.mayPass(r, w, c) }) != nil {
+		if s.nextWaiter(l, func(r *request) bool { return w.id > r.outgrew && s.mayPass(r, w, c) }) != nil {
 			return busy
 		}
 	}
@@ -246,11 +247,11 @@ func (s *Scheduler) stance(w *worker, c *claim) stance {
 	if waiter == nil {
 		return answer
 	}
-	if !waiter.urgent && !s.reached(s.lingersUntil(m, waiter)) && (!s.reached(waiter.startBy) || !s.reached(s.turnEnd(w, nil, waiter))) {
+	if !waiter.urgent && !s.reached(s.lingersUntil(m, waiter)) && (!s.reached(waiter.startBy) || !s.reached(s.quantumEnd(w, nil, waiter))) {
 		return busy
 	}
-	if !s.reached(s.nextLull(w, waiter)) {
-		return inUse
+	if !s.reached(s.nextIdleGap(w, waiter)) {
+		return neededSoon
 	}
 	return answer
 }

@@ -64,19 +64,19 @@ func (e Yield) apply(s *Scheduler) {
 	if r.interrupted {
 		r.model.learnYield(s.now.Sub(r.interruptedAt))
 	}
-	r.lostTurn = r.lostTurn || (r.hadTurn && !e.Advanced)
+	r.lostProtectedWork = r.lostProtectedWork || (r.wasProtected && !e.Advanced)
 	if e.Advanced {
-		r.demand.progressAt, r.fruitless, r.longestFruitless = s.now, 0, 0
+		r.demand.progressAt, r.lostAttempts, r.longestLostAttempt = s.now, 0, 0
 	} else {
-		if r.fruitless == 0 { // it was not starved until now
+		if r.lostAttempts == 0 { // it was not starved until now
 			r.demand.progressAt = s.now
 		}
-		r.fruitless, r.longestFruitless = r.fruitless+1, max(r.longestFruitless, r.elapsed(s.now))
+		r.lostAttempts, r.longestLostAttempt = r.lostAttempts+1, max(r.longestLostAttempt, r.elapsed(s.now))
 	}
 	r.Run, r.Longest, r.Spread, r.resumed = e.Left, e.Longest, e.Spread, true
 	r.wholeRun = max(r.wholeRun, e.Left)
 	s.release(r)
-	if why := s.unwelcome(r.model); why != nil {
+	if why := s.modelRefusal(r.model); why != nil {
 		s.refuse(r, why)
 		return
 	}
@@ -89,7 +89,7 @@ func (p *planner) takeSlots(l *lane) {
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {
 		// A slot that is freed for a waiter who cannot take it only goes back to lower work.
-		if q.key.full() || q.front.Sole || p.keyKeptFor(q.front) != nil || p.shutOut(l.model, q.front) != nil {
+		if q.key.full() || q.front.Measurement || p.keyKeptFor(q.front) != nil || p.blockingMeasurement(l.model, q.front) != nil {
 			continue
 		}
 		if waiter == nil || sooner(q.front, waiter) < 0 {
@@ -125,14 +125,14 @@ func (p *planner) takeSlots(l *lane) {
 		p.wanted = map[*model]int{}
 	}
 	p.wanted[l.model] = wanted
-	slices.SortFunc(lower, leastMissed)
+	slices.SortFunc(lower, byPreemptionOrder)
 	for _, r := range lower[:min(max(wanted-coming, 0), len(lower))] {
 		p.interrupt(r, false)
 	}
 }
 
-// leastMissed orders running requests by who should give way first: the lowest class, then the newest.
-func leastMissed(a, b *request) int {
+// byPreemptionOrder orders running requests by who should give way first: the lowest class, then the newest.
+func byPreemptionOrder(a, b *request) int {
 	if a.class.Priority != b.class.Priority {
 		return a.class.Priority - b.class.Priority
 	}
@@ -162,7 +162,7 @@ func (p *planner) takeLease(waiter *request, lease string, units int, user *mode
 			}
 		}
 	}
-	slices.SortFunc(lower, leastMissed)
+	slices.SortFunc(lower, byPreemptionOrder)
 	for _, r := range lower {
 		if short > 0 {
 			short -= r.leases[lease]
@@ -183,7 +183,7 @@ func (w *worker) units(lease string) int {
 // busyAbove returns another model that runs, or loads for, work above the rank on a device of m's.
 func (s *Scheduler) busyAbove(m *model, rank int) *model {
 	if !s.contested(rank, s.now.Add(-thawDelay)) {
-		return s.heldBy(m, rank)
+		return s.frozenByMeasurement(m, rank)
 	}
 	for _, w := range s.workers {
 		other := w.model
@@ -197,7 +197,7 @@ func (s *Scheduler) busyAbove(m *model, rank int) *model {
 			}
 		}
 	}
-	return s.heldBy(m, rank)
+	return s.frozenByMeasurement(m, rank)
 }
 
 // outranked returns the model whose work r's has to wait for although there is room for both, or nil.
@@ -339,7 +339,7 @@ func (p *planner) thawDue(rank int) {
 			continue
 		}
 		importance := p.importance(w)
-		if importance < rank || p.heldBy(w.model, importance) != nil || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
+		if importance < rank || p.frozenByMeasurement(w.model, importance) != nil || (p.freezable(w) && p.busyAbove(w.model, importance) != nil) {
 			continue
 		}
 		units := p.leaseUnits(w)
@@ -359,7 +359,7 @@ func (p *planner) thawDue(rank int) {
 // work is interrupted if it can be. Otherwise the lease is taken from lower work, and unblock reports true.
 func (p *planner) unblock(w *worker, lease string, units int) bool {
 	waiter := p.firstWaiterFor(w)
-	if waiter == nil || p.shutOut(waiter.model, waiter) != nil {
+	if waiter == nil || p.blockingMeasurement(waiter.model, waiter) != nil {
 		return false
 	}
 	frozen := slices.Collect(w.requests())
@@ -393,7 +393,7 @@ func (s *Scheduler) thaw(w *worker) {
 	}
 	s.resume(w)
 	for r := range w.requests() {
-		s.noteServed(r, r.fruitless > 0)
+		s.noteServed(r, r.lostAttempts > 0)
 	}
 	s.emit(Thaw{Worker: w.id})
 }

@@ -25,7 +25,7 @@ func (r *request) joinGroup() {
 	}
 	waiter := q.back
 	for range groupReach {
-		if waiter == nil || waiter.Deadline > 0 || waiter.Sole || r.startBy.Sub(waiter.startBy) > groupWindow {
+		if waiter == nil || waiter.Deadline > 0 || waiter.Measurement || r.startBy.Sub(waiter.startBy) > groupWindow {
 			return
 		}
 		if opensLike(r.Conversation, waiter.Conversation) {

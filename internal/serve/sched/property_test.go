@@ -202,7 +202,7 @@ func (d dice) happen(w *world, name string) {
 		c := &call{takes: takes, hangs: d.oneIn(30), holds: d.oneIn(8), outgrows: d.oneIn(12), Arrive: Arrive{
 			Model: name, Class: d.word("interactive", "batch", "background", "twin"), Key: d.word("", "other", "capped"),
 			Deadline: d.pick(0, 0, 0, 5*time.Second, 5*time.Minute), Run: d.pick(takes, 0, time.Second), Resumable: !d.oneIn(3),
-			Sole: d.oneIn(8),
+			Measurement: d.oneIn(8),
 		}}
 		d.size(c)
 		w.ask(c)
@@ -211,11 +211,11 @@ func (d dice) happen(w *world, name string) {
 
 // size gives a call its tokens and its opening, and makes some calls embeddings, of one input or of several.
 func (d dice) size(c *call) {
-	if !c.Sole && !d.oneIn(10) {
+	if !c.Measurement && !d.oneIn(10) {
 		c.Prompt = rapid.SampledFrom([]int{40, 40, 300, 1000, 5000}).Draw(d.t, "prompt")
 		c.Tokens, c.Conversation = c.Prompt+256, []uint64{uint64(d.between(1, 2)), uint64(d.between(3, 9))}
 	}
-	if !c.Sole && !c.holds && d.oneIn(2) {
+	if !c.Measurement && !c.holds && d.oneIn(2) {
 		c.Size, c.Divisible = 1+int(c.takes.Milliseconds()), !d.oneIn(4)
 	}
 }

@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	// protectedShare is the inverse of the share of the time that protected turns may take.
-	protectedShare = 10
-	shortestTurn   = time.Second
+	// Protected turns may take one part in protectedShare of the time.
+	protectedShare        = 10
+	shortestProtectedTurn = time.Second
 )
 
-// turn is a stretch in which starved work outranks everything. There is one at a time.
+// protectedTurn is a period in which starved work outranks everything. There is at most one at a time.
 //
-// It is announced first: later requests have the turn in their ETAs, and it begins once the earlier
-// ones have their slots. If an admitted deadline would be missed because of it, it goes back to being
-// announced, and keeps the time that it has left.
-type turn struct {
+// It is announced first. Later requests have it in their ETAs, and it begins once the earlier ones have their slots.
+// If an admitted deadline would be missed because of it, it goes back to being announced, and keeps the time that it
+// has left.
+type protectedTurn struct {
 	demand  *demand
 	awaited int     // earlier requests that still wait
 	latest  instant // when all of those should have been done
@@ -30,12 +30,12 @@ type turn struct {
 	over    bool          // only work that has to finish goes on
 }
 
-func (t *turn) protects(d *demand) bool {
+func (t *protectedTurn) protects(d *demand) bool {
 	return t != nil && t.demand == d && !t.began.IsZero() && !t.over
 }
 
 // left is how much of its length a turn has still to run.
-func (t *turn) left(now instant) time.Duration {
+func (t *protectedTurn) left(now instant) time.Duration {
 	if t.served.IsZero() {
 		return t.length
 	}
@@ -43,38 +43,38 @@ func (t *turn) left(now instant) time.Duration {
 }
 
 // Protected is the time that finished protected turns have taken, with the reloads that they caused.
-func (s *Scheduler) Protected() time.Duration { return s.protected }
+func (s *Scheduler) Protected() time.Duration { return s.protectedTime }
 
 // rank is the priority that a demand has now.
 func (s *Scheduler) rank(d *demand) int {
-	if s.turn.protects(d) {
+	if s.protectedTurn.protects(d) {
 		return math.MaxInt
 	}
 	return d.class.Priority
 }
 
-// protect announces, begins and ends protected turns.
-func (s *Scheduler) protect() {
-	if t := s.turn; t != nil {
+// updateProtectedTurn announces, begins and ends protected turns.
+func (s *Scheduler) updateProtectedTurn() {
+	if t := s.protectedTurn; t != nil {
 		if !t.served.IsZero() && s.reachedOrTickAt(t.served.Add(t.length)) {
 			t.over = true
 		}
 		if !s.couldRun(t.demand) || (t.over && s.finishing(t) == nil) || s.closing {
-			s.endTurn(t)
+			s.endProtectedTurn(t)
 		} else if !t.began.IsZero() && s.deadlineOutranks(t) {
-			s.suspendTurn(t)
+			s.suspendProtectedTurn(t)
 		}
 	}
-	if s.turn == nil {
-		s.announce()
+	if s.protectedTurn == nil {
+		s.announceProtectedTurn()
 	}
-	if t := s.turn; s.turnIsDue() {
+	if t := s.protectedTurn; s.protectedTurnIsDue() {
 		t.began = s.now
 		d := t.demand
 		for _, w := range d.model.workers {
 			for r := range w.requests() {
 				if !w.frozen() {
-					s.noteServed(r, r.fruitless > 0)
+					s.noteServed(r, r.lostAttempts > 0)
 				}
 			}
 		}
@@ -87,35 +87,35 @@ func (s *Scheduler) protect() {
 	}
 }
 
-// endTurn counts what the turn took, and keeps the next one away for long enough.
-func (s *Scheduler) endTurn(t *turn) {
+// endProtectedTurn counts what the turn took, and keeps the next one away for long enough.
+func (s *Scheduler) endProtectedTurn(t *protectedTurn) {
 	took := t.spent + t.reload
 	if !t.began.IsZero() && (!t.served.IsZero() || t.reload > 0) {
 		took += s.now.Sub(t.began)
 	}
 	if took > 0 {
-		s.protected += took
+		s.protectedTime += took
 		s.nextProtected = s.now.Add(t.reload + (protectedShare-1)*took)
 	}
-	s.turn = nil
+	s.protectedTurn = nil
 }
 
-// suspendTurn takes the protection away until the deadlines that were admitted so far are safe. Work that is lost
+// suspendProtectedTurn takes the protection away until the deadlines that were admitted so far are safe. Work that is lost
 // by this has shown how long it runs at least, so that no deadline is admitted again which would cut it as early.
-func (s *Scheduler) suspendTurn(t *turn) {
+func (s *Scheduler) suspendProtectedTurn(t *protectedTurn) {
 	t.spent += s.now.Sub(t.began)
 	t.length = max(t.left(s.now), interruptTime)
 	t.began, t.served, t.over = 0, 0, false
 	for _, w := range t.demand.model.workers {
 		for r := range w.requests() {
-			r.mustFinish, r.hadTurn = false, false
+			r.mustFinish, r.wasProtected = false, false
 		}
 	}
 	s.awaitEarlier(t)
 }
 
-func (s *Scheduler) turnIsDue() bool {
-	t := s.turn
+func (s *Scheduler) protectedTurnIsDue() bool {
+	t := s.protectedTurn
 	return t != nil && t.began.IsZero() && (t.awaited == 0 || s.reached(t.latest)) && !s.deadlineOutranks(t)
 }
 
@@ -125,8 +125,8 @@ func (s *Scheduler) couldRun(d *demand) bool {
 	return d.running > 0 || (l != nil && s.leastSlack(l) != nil)
 }
 
-// announce gives the next turn to the work that has been starved longest.
-func (s *Scheduler) announce() {
+// announceProtectedTurn gives the next turn to the work that has been starved longest.
+func (s *Scheduler) announceProtectedTurn() {
 	if s.closing || len(s.requests) == 0 || !s.reachedOrTickAt(s.nextProtected) {
 		return
 	}
@@ -146,19 +146,19 @@ func (s *Scheduler) announce() {
 	if starved == nil {
 		return
 	}
-	s.turn = &turn{demand: starved, length: max(starved.model.readyIn(), shortestTurn)}
+	s.protectedTurn = &protectedTurn{demand: starved, length: max(starved.model.readyIn(), shortestProtectedTurn)}
 	if starved.model.usable() > 0 {
-		s.turn.length = shortestTurn
+		s.protectedTurn.length = shortestProtectedTurn
 	}
-	s.awaitEarlier(s.turn)
+	s.awaitEarlier(s.protectedTurn)
 }
 
 // awaitEarlier lets the higher requests that wait now go before the turn, unless they can give way and have no deadline.
-func (s *Scheduler) awaitEarlier(t *turn) {
+func (s *Scheduler) awaitEarlier(t *protectedTurn) {
 	for _, r := range s.requests {
 		if r.queue != nil && r.precedes != t && (r.Deadline > 0 || !r.class.Preemptible) && r.class.Priority > t.demand.class.Priority {
 			r.precedes = t
-			t.latest = max(t.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestTurn)))
+			t.latest = max(t.latest, r.arrived.Add(max(r.Deadline, 2*r.forecast, shortestProtectedTurn)))
 			t.awaited++
 		}
 	}
@@ -185,15 +185,15 @@ func (s *Scheduler) blockedByHigherClass(d *demand) bool {
 }
 
 // displaced makes the turn long enough to be worth an eviction.
-func (t *turn) displaced(w *worker) {
-	t.reload += w.backIn()
+func (t *protectedTurn) displaced(w *worker) {
+	t.reload += w.swapCost()
 	t.length = max(t.length, t.demand.model.readyIn()+t.reload)
 }
 
 // noteServed starts the turn's clock. Work that is at risk of being interrupted, and would then go
 // back to its start, gets to finish.
 func (s *Scheduler) noteServed(r *request, atRisk bool) {
-	t := s.turn
+	t := s.protectedTurn
 	if !t.protects(r.demand) {
 		return
 	}
@@ -201,17 +201,17 @@ func (s *Scheduler) noteServed(r *request, atRisk bool) {
 		t.served = s.now
 		s.tickAt(t.served.Add(t.length))
 	}
-	if (atRisk || t.spent > 0) && r.preemptible && !r.spoiled && s.finishing(t) == nil && (!r.model.Resumable || r.lostTurn) {
+	if (atRisk || t.spent > 0) && r.preemptible && !r.invalidated && s.finishing(t) == nil && (!r.model.Resumable || r.lostProtectedWork) {
 		r.mustFinish = true
 	}
-	r.hadTurn = true
-	if len(s.promises) > 0 {
+	r.wasProtected = true
+	if len(s.deadlines) > 0 {
 		s.tickNow() // their time to spare was worked out without this request in their way
 	}
 }
 
 // finishing returns the request that keeps a turn from ending, or nil.
-func (s *Scheduler) finishing(t *turn) *request {
+func (s *Scheduler) finishing(t *protectedTurn) *request {
 	for _, w := range t.demand.model.workers {
 		for r := range w.requests() {
 			if r.mustFinish {
@@ -222,16 +222,16 @@ func (s *Scheduler) finishing(t *turn) *request {
 	return nil
 }
 
-// turnDelay is how long the protected turn, announced or under way, keeps r from its model.
-func (s *Scheduler) turnDelay(r *request) time.Duration {
-	t := s.turn
+// protectedTurnDelay is how long the protected turn, announced or under way, keeps r from its model.
+func (s *Scheduler) protectedTurnDelay(r *request) time.Duration {
+	t := s.protectedTurn
 	if t == nil || r.precedes == t || r.class.Priority <= t.demand.class.Priority {
 		return 0
 	}
 	other, m := t.demand.model, r.model
 	left := t.length
 	if other.usable() == 0 {
-		left = max(left, other.readyIn()+m.backIn()) // as displaced will make it
+		left = max(left, other.readyIn()+m.swapCost()) // as displaced will make it
 	}
 	if !t.served.IsZero() {
 		left = t.left(s.now)
@@ -239,7 +239,7 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 	left = min(left, s.workLeft(t.demand))
 	if running := s.finishing(t); running != nil {
 		left = max(left, s.remaining(running))
-	} else if l := other.lane(t.demand.class); l != nil && t.served.IsZero() && (!other.Resumable || l.queues[0].front.lostTurn) {
+	} else if l := other.lane(t.demand.class); l != nil && t.served.IsZero() && (!other.Resumable || l.queues[0].front.lostProtectedWork) {
 		left = max(left, s.length(l.queues[0].front))
 	}
 	switch {
@@ -255,7 +255,7 @@ func (s *Scheduler) turnDelay(r *request) time.Duration {
 	case m.Pinned || s.fitsWithout(other, func(w *worker) bool { return w.model != m && !w.model.Pinned }) && m.usable() > 0:
 		return 0
 	}
-	return other.readyIn() + left + m.backIn()
+	return other.readyIn() + left + m.swapCost()
 }
 
 // workLeft is how long a demand needs for the requests that it has now.

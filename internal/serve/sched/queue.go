@@ -28,7 +28,7 @@ type lane struct {
 	claim     claim // kept here so that a pass allocates none
 }
 
-// wait is why a lane stands still. It becomes a message only when someone looks.
+// wait is why a lane's requests cannot start. It is turned into a message only when a view needs one.
 type wait struct {
 	code    reason.Code
 	workers []*worker // those in the way
@@ -84,7 +84,7 @@ func (l *lane) queue(k *key) *queue {
 
 func (s *Scheduler) enqueue(r *request) {
 	r.queuedAt = s.now
-	s.promise(r)
+	s.addDeadline(r)
 	l := r.model.lane(r.class)
 	if l == nil {
 		l = &lane{model: r.model, class: r.class, demand: r.demand}
@@ -132,7 +132,7 @@ func (r *request) reorder(startBy instant) {
 
 func (s *Scheduler) dequeue(r *request) {
 	if r.Deadline > 0 {
-		s.dropPromise(r)
+		s.dropDeadline(r)
 	}
 	q, l := r.queue, r.queue.lane
 	q.unlink(r)
@@ -194,7 +194,7 @@ func without[T comparable](list []T, item T) []T {
 	return list
 }
 
-// leastSlack returns the lane's most pressed waiter that is free to run, or nil.
+// leastSlack returns the lane's waiter with the earliest startBy whose key is below its cap, or nil.
 func (s *Scheduler) leastSlack(l *lane) *request {
 	if l.soonest == nil || !l.soonest.key.full() {
 		return l.soonest
@@ -223,34 +223,34 @@ func sooner(a, b *request) int {
 	return 1
 }
 
-// nextTurn returns the lane's next waiter among those that ok accepts. Keys take turns, except that a
+// nextWaiter returns the lane's next waiter among those that ok accepts. Keys take turns, except that a
 // caller's own deadline goes first once its slack has run out.
-func (s *Scheduler) nextTurn(l *lane, ok func(*request) bool) *request {
+func (s *Scheduler) nextWaiter(l *lane, ok func(*request) bool) *request {
 	var best *request
 	for _, q := range l.queues {
-		if !q.key.full() && ok(q.front) && (best == nil || s.turnBefore(q.front, best)) {
+		if !q.key.full() && ok(q.front) && (best == nil || s.fairlyBefore(q.front, best)) {
 			best = q.front
 		}
 	}
 	return best
 }
 
-func (s *Scheduler) turnBefore(a, b *request) bool {
-	pressedA, pressedB := s.pressed(a, b), s.pressed(b, a)
+func (s *Scheduler) fairlyBefore(a, b *request) bool {
+	pressedA, pressedB := s.deadlineAtRisk(a, b), s.deadlineAtRisk(b, a)
 	switch {
 	case a.urgent || b.urgent:
 	case pressedA != pressedB:
 		return pressedA
 	case !pressedA && a.givesWayTo(b) != b.givesWayTo(a):
 		return b.givesWayTo(a)
-	case !pressedA && a.key.served != b.key.served:
-		return a.key.served < b.key.served
+	case !pressedA && a.key.lastGrant != b.key.lastGrant:
+		return a.key.lastGrant < b.key.lastGrant
 	}
 	return sooner(a, b) < 0
 }
 
-// pressed reports whether letting other go first would put r's own deadline at risk.
-func (s *Scheduler) pressed(r, other *request) bool {
+// deadlineAtRisk reports whether letting other go first would put r's own deadline at risk.
+func (s *Scheduler) deadlineAtRisk(r, other *request) bool {
 	return r.Deadline > 0 && !s.now.Add(other.runTime()).Before(r.mustBy)
 }
 
@@ -271,12 +271,12 @@ func (s *Scheduler) orderOf(l *lane) order {
 	switch {
 	case r.urgent:
 		o.tier = 0
-	case l.model.promised:
+	case l.model.roomCleared:
 		o.tier = 1
 	case r.Deadline > 0 && !s.now.Before(r.mustBy):
 		o.tier = 2
 	case !s.now.Before(r.startBy):
-		o.tier = 3 + r.key.served
+		o.tier = 3 + r.key.lastGrant
 	}
 	return o
 }

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// firstRunGuess is hopeful, so that a deadline is not refused without evidence.
+	// firstRunGuess is optimistic, so that a deadline is not refused without evidence.
 	firstRunGuess = 50 * time.Millisecond
 	// mostGuessedLate is how many deadlines a model refuses on a guess from smaller requests, before it admits one to
 	// time it. Otherwise a guess that is too high might never be corrected. It is more than clients retry by themselves.
@@ -35,10 +35,10 @@ func (e Arrive) apply(s *Scheduler) {
 		return
 	}
 	m := r.model
-	if len(m.lanes) == 0 && s.now.Sub(m.check.at) >= checkLife {
+	if len(m.lanes) == 0 && s.now.Sub(m.check.at) >= checkTTL {
 		m.check.passed = false
 	}
-	m.resting = false
+	m.keepUnloaded = false
 	if r.Deadline > 0 && r.Hopeful > 0 {
 		m.guessedLate = 0
 	}
@@ -48,23 +48,23 @@ func (e Arrive) apply(s *Scheduler) {
 	r.demand.arrive(s.now)
 	r.class.open++
 	s.requests[r.ID] = r
-	if r.Sole {
-		s.soles = append(s.soles, r)
+	if r.Measurement {
+		s.measurements = append(s.measurements, r)
 	}
 	r.chargeOvertaken()
 	s.enqueue(r)
 	s.emit(Admit{ID: e.ID, ETA: f.eta, Bound: f.bound, Guess: f.guess})
 }
 
-// unwelcome returns why a model takes no waiters at all, or nil.
-func (s *Scheduler) unwelcome(m *model) *reason.Error {
+// modelRefusal returns why a model takes no waiters at all, or nil.
+func (s *Scheduler) modelRefusal(m *model) *reason.Error {
 	switch {
 	case s.closing:
 		return shuttingDown()
 	case m.removed():
 		return reason.New(reason.UnknownModel, "model %q was removed from the configuration", m.Name)
-	case m.never != nil:
-		return m.never
+	case m.cannotFit != nil:
+		return m.cannotFit
 	case m.health.faults >= quarantineAt && m.usable() == 0 && s.now.Before(m.health.retryAt):
 		return s.backingOff(m)
 	}
@@ -75,16 +75,16 @@ func (s *Scheduler) unwelcome(m *model) *reason.Error {
 func (s *Scheduler) admit(r *request) (f forecast, err *reason.Error) {
 	m := r.model
 	switch {
-	case s.misnamed(r) != nil:
-		return f, s.misnamed(r)
-	case s.unwelcome(m) != nil:
-		return f, s.unwelcome(m)
+	case s.checkNames(r) != nil:
+		return f, s.checkNames(r)
+	case s.modelRefusal(m) != nil:
+		return f, s.modelRefusal(m)
 	case m.usable() == 0 && s.now.Before(m.health.retryAt):
 		return f, s.backingOff(m)
 	}
-	f = s.place(r)
+	f = s.prepare(r)
 	if r.Deadline > 0 {
-		if err := s.checkDeadline(r, f); err != nil {
+		if err := s.admitDeadline(r, f); err != nil {
 			return f, err
 		}
 	}
@@ -103,7 +103,7 @@ func (s *Scheduler) checkQueue(r *request, f forecast) *reason.Error {
 	err := reason.New(reason.QueueFull,
 		"the %s queue has reached its `max_queue` of %d, and %d of those requests are this caller's; this one would need %s; try later",
 		c.name, s.maxQueue, own, about(f.eta, f.guess))
-	err.ETA, err.Bound, err.Guess, err.RetryAfter = f.eta, f.bound, f.guess, max(s.untilTurn(q.front, 0), shortestRetry)
+	err.ETA, err.Bound, err.Guess, err.RetryAfter = f.eta, f.bound, f.guess, max(s.untilRun(q.front, 0), shortestRetry)
 	return err
 }
 
@@ -113,28 +113,28 @@ type forecast struct {
 	guess            bool
 }
 
-// place gives the request its rank in the order, and works out its times.
-func (s *Scheduler) place(r *request) forecast {
+// prepare sets the request's position in the queue, and computes its ETA and bound.
+func (s *Scheduler) prepare(r *request) forecast {
 	r.demand = r.model.demand(r.class)
 	r.leastWidth = r.firstWidth()
-	patience := r.class.MaxWait
-	if patience == 0 {
-		patience = never
+	maxWait := r.class.MaxWait
+	if maxWait == 0 {
+		maxWait = never
 	}
 	if r.Deadline > 0 {
 		r.startBy = s.now
 		slack := r.Deadline - s.untilLoaded(r) - r.runTime()
 		r.mustBy = s.now.Add(max(slack/2, 0))
-		patience = min(patience, r.mustBy.Sub(s.now))
+		maxWait = min(maxWait, r.mustBy.Sub(s.now))
 	}
-	r.startBy = s.now.Add(patience)
+	r.startBy = s.now.Add(maxWait)
 	r.overtake()
 	r.joinGroup()
-	run := s.inCompany(r, r.runTime())
-	wait := max(s.untilTurn(r, s.workAhead(r)), s.afterPromises(r)-run)
+	run := s.timeWithWaiters(r, r.runTime())
+	wait := max(s.untilRun(r, s.workAhead(r)), s.afterDeadlines(r)-run)
 	r.forecast, r.estimated = wait+run, r.Run > 0
-	r.promised = s.outlook(r, wait)
-	return forecast{eta: r.promised.eta, bound: r.bound(r.promised), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
+	r.initialETA = s.outlook(r, wait)
+	return forecast{eta: r.initialETA.eta, bound: r.bound(r.initialETA), wait: wait, guess: s.runIsGuess(r) || s.waitIsGuess(r)}
 }
 
 func (e Finish) apply(s *Scheduler) {
@@ -148,12 +148,12 @@ func (e Finish) apply(s *Scheduler) {
 		return
 	}
 	w, m, took := r.worker, r.model, r.elapsed(s.now)
-	s.bridge(r)
+	s.extendPause(r)
 	s.release(r)
 	r.demand.lastDone, r.class.lastDone = s.now, s.now
 	switch {
 	case e.Stalled:
-		s.condemn(w, reason.New(reason.WorkerStalled, "model %q was silent for longer than its `stall_timeout`", m.Name))
+		s.killUnhealthy(w, reason.New(reason.WorkerStalled, "model %q was silent for longer than its `stall_timeout`", m.Name))
 	case e.Answered && w.version == m.Version:
 		w.breaks = 0
 		m.health = health{}
@@ -161,7 +161,7 @@ func (e Finish) apply(s *Scheduler) {
 			m.Shared.Widths = *e.Widths
 		}
 		r.demand.progressAt = s.now
-		if r.Sole {
+		if r.Measurement {
 			return // it says nothing of how long requests take
 		}
 		s.learnSlowdown(r)
@@ -194,9 +194,9 @@ func (s *Scheduler) run(r *request, w *worker, index int) {
 	r.preemptible = r.class.Preemptible
 	s.lease(r, 1)
 	s.noteServed(r, true)
-	s.turns++
+	s.grants++
 	r.key.running++
-	r.key.served = s.turns
+	r.key.lastGrant = s.grants
 
 	waited := s.now.Sub(r.queuedAt)
 	loaded := max(min(w.readyAt.Sub(r.queuedAt), w.readyAt.Sub(w.calledAt)), 0)
@@ -223,12 +223,12 @@ func (s *Scheduler) release(r *request) {
 		s.broken = without(s.broken, r)
 	}
 	r.worker, r.leases, r.broke = nil, nil, nil
-	r.interrupted, r.held, r.mustFinish, r.hadTurn, r.spoiled = false, false, false, false, false
+	r.interrupted, r.held, r.mustFinish, r.wasProtected, r.invalidated = false, false, false, false, false
 }
 
 func (s *Scheduler) forget(r *request) {
 	delete(s.requests, r.ID)
-	s.soles = without(s.soles, r)
+	s.measurements = without(s.measurements, r)
 	r.demand.open--
 	r.class.open--
 }

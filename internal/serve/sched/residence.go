@@ -45,7 +45,7 @@ func (w *worker) leaving() bool { return !w.staying() && !w.mustWake() }
 // blocksByLease reports whether the worker has an exclusive lease that the model needs.
 func (w *worker) blocksByLease(m *model) bool {
 	lent := w.state == Asleep && w.lendsLeases
-	return w.model != m && !lent && shared(w.exclusive, m.lacksLeases()) != ""
+	return w.model != m && !lent && shared(w.exclusive, m.leasesNeeded()) != ""
 }
 
 // keepsLeaseOf reports whether it still will once the changes that are under way have ended.
@@ -62,16 +62,16 @@ func (w *worker) loadTook() time.Duration {
 	return w.loadedAt.Sub(w.startedAt)
 }
 
-// backIn is the time that it costs to displace the worker and to bring it back.
-func (w *worker) backIn() time.Duration {
+// swapCost is the time that it costs to displace the worker and to bring it back.
+func (w *worker) swapCost() time.Duration {
 	if w.claim != nil && w.toSleep || w.claim == nil && w.expectsSleep() {
 		return w.model.Sleep.roundTrip()
 	}
 	return w.loadTook()
 }
 
-// backIn is the same for whichever worker the model has then.
-func (m *model) backIn() time.Duration {
+// swapCost is the same for whichever worker the model has then.
+func (m *model) swapCost() time.Duration {
 	if m.expectsSleep() {
 		return m.Sleep.roundTrip()
 	}
@@ -103,16 +103,16 @@ func (m *model) readyIsGuess() bool {
 	return m.LoadGuess || m.need == nil
 }
 
-// lacks is the room that the model needs for one more ready worker, beyond what that holds already.
-func (m *model) lacks() amount {
+// roomNeeded is the room that the model needs for one more ready worker, beyond what that holds already.
+func (m *model) roomNeeded() amount {
 	if w := m.sleeper(); w != nil {
 		return w.toWake
 	}
 	return m.need
 }
 
-// lacksLeases is the exclusive leases that such a worker needs.
-func (m *model) lacksLeases() []string {
+// leasesNeeded is the exclusive leases that such a worker needs.
+func (m *model) leasesNeeded() []string {
 	if w := m.sleeper(); w != nil {
 		return w.exclusive
 	}

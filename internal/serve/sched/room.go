@@ -15,7 +15,7 @@ const (
 	mostSwaps = 4
 )
 
-// claim is a model's call on room for one more worker.
+// claim is a model's request for the room to start or wake one more worker.
 type claim struct {
 	model   *model
 	purpose purpose
@@ -34,8 +34,8 @@ const (
 	forRestore
 )
 
-// insists reports whether the claim may wait for busy workers. The others take only what is unused.
-func (c *claim) insists() bool { return c.purpose == forRequest || c.unconditional() }
+// required reports whether the claim may wait for busy workers to drain. An optional claim takes only unused room.
+func (c *claim) required() bool { return c.purpose == forRequest || c.unconditional() }
 
 // unconditional reports whether the claim goes before all requests. It interrupts none, but none passes it.
 func (c *claim) unconditional() bool { return c.purpose == forPin || c.purpose == forFinish }
@@ -47,20 +47,20 @@ func (p *planner) makeRoom(c *claim) wait {
 	if m.claim != nil {
 		return m.claim.wait
 	}
-	if wait, ok := p.mayClaim(c); !ok {
+	if wait, ok := p.prepareClaim(c); !ok {
 		return wait
 	}
 	if other := p.wouldSqueeze(c); other != nil {
 		return wait{code: reason.NoRoom, model: other}
 	}
 
-	if !c.insists() {
+	if !c.required() {
 		p.tickWhenUnused(c)
 	}
 	moves, ok := p.victims(c, nil)
-	if p.limitedByOthers(m) && c.insists() && p.mayBeMistaken(moves, ok) {
+	if p.limitedByOthers(m) && c.required() && p.freeMemoryUncertain(moves, ok) {
 		// What is free is about to change. Hold the place and look again before evicting or refusing.
-		if p.checkedWithin(m, settlePoll) {
+		if p.ensureChecked(m, settlePoll) {
 			p.tickAt(m.check.at.Add(settlePoll))
 		}
 		p.tickAt(p.settled)
@@ -79,9 +79,9 @@ func (p *planner) makeRoom(c *claim) wait {
 	}
 	// A worker that is leaving anyway must not hold up a higher class while it drains.
 	if c.purpose == forRequest && p.retired && (len(m.workers) >= m.Replicas || !p.fitsWithout(m, func(w *worker) bool { return slices.Contains(victims, w) })) {
-		p.hurry(c)
+		p.interruptRetired(c)
 	}
-	lacks := m.lacks()
+	lacks := m.roomNeeded()
 	c.wait = p.advance(c, victims)
 	if c.wait.code == reason.Loading || c.wait.code == reason.Waking {
 		p.spare.subtract(lacks)
@@ -91,8 +91,9 @@ func (p *planner) makeRoom(c *claim) wait {
 	return c.wait
 }
 
-// mayClaim reports whether the model is fit to be given room, and otherwise what it waits for.
-func (p *planner) mayClaim(c *claim) (wait, bool) {
+// prepareClaim asks for a check of the model's files if one is due. It reports whether the model may be given room
+// now, and otherwise what it waits for.
+func (p *planner) prepareClaim(c *claim) (wait, bool) {
 	m := c.model
 	if w := m.sleeper(); w != nil && w.claim != nil {
 		return wait{code: reason.NoRoom, model: w.claim.model}, false
@@ -103,14 +104,14 @@ func (p *planner) mayClaim(c *claim) (wait, bool) {
 		return wait{code: reason.BackingOff}, false
 	}
 	// Look at the files first, so that nothing drains for a model that cannot start.
-	if m.need == nil || (c.insists() && !m.check.passed) {
-		p.checkedWithin(m, 0)
+	if m.need == nil || (c.required() && !m.check.passed) {
+		p.ensureChecked(m, 0)
 	}
-	return wait{code: reason.Preparing}, m.need != nil && !p.downloads(m)
+	return wait{code: reason.Preparing}, m.need != nil && !p.checkIsSlow(m)
 }
 
-// wouldSqueeze returns a model that comes first and that the claim's, being larger than it can reserve, would
-// leave no room for once it was measured. It is nil if there is none.
+// wouldSqueeze handles a model whose measured peak is more than it can reserve. It returns a model that goes first
+// and would be left without room if this one loaded, or nil.
 func (p *planner) wouldSqueeze(c *claim) *model {
 	m := c.model
 	if !m.outgrown {
@@ -127,9 +128,9 @@ func (p *planner) wouldSqueeze(c *claim) *model {
 	return nil
 }
 
-// downloads reports whether a model's check has gone on for so long that others should not wait for it.
-func (s *Scheduler) downloads(m *model) bool {
-	return m.check.pending && s.reached(m.check.at.Add(checkPatience))
+// checkIsSlow reports whether a model's check has gone on for so long that others should not wait for it.
+func (s *Scheduler) checkIsSlow(m *model) bool {
+	return m.check.pending && s.reached(m.check.at.Add(checkTimeout))
 }
 
 // hold keeps a claim's room from later ones.
@@ -138,36 +139,36 @@ func (p *planner) hold(c *claim) {
 	for _, s := range c.short {
 		p.swaps.change(s.pool, 1)
 	}
-	p.spare.subtract(c.model.lacks())
-	p.unclaimed.subtract(c.model.lacks())
+	p.spare.subtract(c.model.roomNeeded())
+	p.unclaimed.subtract(c.model.roomNeeded())
 }
 
 // advance evicts the victims once all of them can go, and starts the worker once all have exited.
 func (p *planner) advance(c *claim, victims []*worker) wait {
 	m := c.model
-	worst := yields
+	worst := evictable
 	for _, w := range victims {
-		if c.insists() {
-			worst = max(worst, p.stance(w, c))
+		if c.required() {
+			worst = max(worst, p.evictability(w, c))
 		}
 	}
 	switch worst {
-	case inUse:
+	case neededSoon:
 		return wait{code: reason.AwaitingLull, workers: victims}
 	case busy:
 		p.prefetch(c) // a drain is long enough to hide a read from disk
 		return wait{code: reason.NoRoom, workers: victims}
 	}
-	if p.shutOut(m, c.request) != nil {
+	if p.blockingMeasurement(m, c.request) != nil {
 		return wait{code: reason.Measuring}
 	}
 	// A load takes the machine too. One whose room has been cleared goes ahead, or that would be wasted.
-	if c.request != nil && !m.promised {
+	if c.request != nil && !m.roomCleared {
 		if by := p.outranked(c.request); by != nil {
 			return wait{code: reason.Outranked, model: by}
 		}
 	}
-	if c.purpose == forRequest && p.breaksPromise(start{request: c.request, load: true, victims: victims}) {
+	if c.purpose == forRequest && p.deferToDeadline(start{request: c.request, load: true, victims: victims}) {
 		return wait{code: reason.DeadlineFirst}
 	}
 	// Evicting early is no use while the rest of the room depends on an earlier claim.
@@ -175,14 +176,14 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	if len(victims) > 0 && p.fitsOnceCleared(c) {
 		// One sleep for another's wake risks little, so it does not wait for the check.
 		harmless := sleeper != nil && !slices.ContainsFunc(victims, func(w *worker) bool { return !w.toSleep })
-		if !p.checkedWithin(m, checkLife) && !harmless {
+		if !p.ensureChecked(m, checkTTL) && !harmless {
 			return wait{code: reason.Preparing}
 		}
 		p.prefetch(c)
 		for _, w := range victims {
 			p.evict(w, c)
 		}
-		m.promised = c.purpose == forRequest
+		m.roomCleared = c.purpose == forRequest
 		p.putFirst(c)
 	}
 	if len(victims) > 0 || !m.mayAddWorker() || !p.fitsWithout(m, func(*worker) bool { return false }) {
@@ -194,14 +195,14 @@ func (p *planner) advance(c *claim, victims []*worker) wait {
 	if other := p.wouldTakeRoomOf(m); other != nil {
 		return wait{code: reason.NoRoom, model: other}
 	}
-	if !p.checkedWithin(m, checkLife) {
+	if !p.ensureChecked(m, checkTTL) {
 		return wait{code: reason.Preparing}
 	}
 	defer p.putFirst(c)
 	if sleeper != nil {
 		return p.wake(sleeper, c)
 	}
-	p.start(m).optional = !c.insists()
+	p.start(m).optional = !c.required()
 	return wait{code: reason.Loading, workers: m.workers[len(m.workers)-1:]}
 }
 
@@ -235,7 +236,7 @@ func (s *Scheduler) fitsOnceCleared(c *claim) bool {
 			room.subtract(w.keeps())
 		}
 	}
-	return c.model.lacks().fits(room)
+	return c.model.roomNeeded().fits(room)
 }
 
 // wouldTakeRoomOf returns an earlier model whose room has just been cleared, if m could start now only in that room.
@@ -246,25 +247,25 @@ func (p *planner) wouldTakeRoomOf(m *model) (earlier *model) {
 		room.subtract(w.keeps())
 	}
 	for _, c := range p.claims {
-		if c.model.promised && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom || c.wait.code == reason.LeaseBusy) {
-			room.subtract(c.model.lacks())
+		if c.model.roomCleared && (c.wait.code == reason.Preparing || c.wait.code == reason.MakingRoom || c.wait.code == reason.LeaseBusy) {
+			room.subtract(c.model.roomNeeded())
 			earlier = c.model
 		}
 	}
-	if m.lacks().fits(room) {
+	if m.roomNeeded().fits(room) {
 		return nil
 	}
 	return earlier
 }
 
-// hurry interrupts the lower work on retired workers that are in the claim's way.
-func (p *planner) hurry(c *claim) {
+// interruptRetired interrupts the lower work on retired workers that are in the claim's way.
+func (p *planner) interruptRetired(c *claim) {
 	m := c.model
-	if p.shutOut(m, c.request) != nil {
+	if p.blockingMeasurement(m, c.request) != nil {
 		return
 	}
 	for _, w := range p.workers {
-		if c.request == nil || w.retire == nil || (w.model != m && !w.holds.overlaps(m.lacks()) && !w.blocksByLease(m)) {
+		if c.request == nil || w.retire == nil || (w.model != m && !w.holds.overlaps(m.roomNeeded()) && !w.blocksByLease(m)) {
 			continue
 		}
 		for r := range w.requests() {
@@ -291,8 +292,8 @@ func (p *planner) evict(w *worker, c *claim) {
 	if !clear || (w.toSleep && !w.toFallAsleep().fits(p.freeNow())) {
 		return
 	}
-	if c.request != nil && p.turn.protects(c.request.demand) {
-		p.turn.displaced(w)
+	if c.request != nil && p.protectedTurn.protects(c.request.demand) {
+		p.protectedTurn.displaced(w)
 	}
 	if w.optional {
 		// Otherwise it could take the room back before the claim has it, and be evicted again, for ever.
@@ -323,7 +324,7 @@ func (s *Scheduler) fitsWithout(m *model, skip func(*worker) bool) bool {
 		}
 		room.subtract(w.holds)
 	}
-	return m.lacks().fits(room)
+	return m.roomNeeded().fits(room)
 }
 
 // limitedByOthers reports whether other programs have left less than the budget in a pool of the model.
@@ -336,9 +337,9 @@ func (s *Scheduler) limitedByOthers(m *model) bool {
 	return false
 }
 
-// mayBeMistaken reports whether the outcome of victims may rest on a reading of free memory that is too
+// freeMemoryUncertain reports whether the outcome of victims may rest on a reading of free memory that is too
 // low: just after an exit from a card, or, for a refusal, during a load that could not be measured.
-func (s *Scheduler) mayBeMistaken(victims []move, ok bool) bool {
+func (s *Scheduler) freeMemoryUncertain(victims []move, ok bool) bool {
 	if !ok && slices.ContainsFunc(s.workers, func(w *worker) bool { return w.starting() }) {
 		return true
 	}
@@ -348,11 +349,11 @@ func (s *Scheduler) mayBeMistaken(victims []move, ok bool) bool {
 // noRoom handles a claim that no eviction would meet.
 func (p *planner) noRoom(c *claim) wait {
 	m := c.model
-	if !c.insists() {
+	if !c.required() {
 		// Other programs may give their memory back, and no event says so.
 		taken := p.budget.clone()
 		taken.subtract(p.capacity)
-		if _, ok := p.victims(c, taken); ok && p.checkedWithin(m, checkLife) {
+		if _, ok := p.victims(c, taken); ok && p.ensureChecked(m, checkTTL) {
 			m.nextRestore = p.now.Add(restoreRetry)
 			p.tickAt(m.nextRestore)
 		}
@@ -361,11 +362,11 @@ func (p *planner) noRoom(c *claim) wait {
 	if len(p.claims) > 0 {
 		return wait{code: reason.NoRoom, model: p.claims[0].model}
 	}
-	if !p.checkedWithin(m, checkLife) {
+	if !p.ensureChecked(m, checkTTL) {
 		return wait{code: reason.Preparing}
 	}
 	if c.purpose != forFinish {
-		if w := p.sleeperInTheWay(c); w != nil {
+		if w := p.retireBlockingSleeper(c); w != nil {
 			return wait{code: reason.NoRoom, model: w.model}
 		}
 	}
@@ -398,11 +399,11 @@ func (s *Scheduler) memoryTaken(m *model) *reason.Error {
 func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	m := c.model
 	if w.blocksByLease(m) {
-		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.label(), shared(w.exclusive, m.lacksLeases()))
+		return reason.New(reason.Evicted, "%s needs the exclusive lease %q", m.label(), shared(w.exclusive, m.leasesNeeded()))
 	}
 	room := s.freeNow()
 	var free amount
-	for _, need := range m.lacks() {
+	for _, need := range m.roomNeeded() {
 		if need.bytes > 0 {
 			free.change(need.pool, max(room.in(need.pool), 0))
 		}
@@ -411,5 +412,5 @@ func (s *Scheduler) eviction(w *worker, c *claim) *reason.Error {
 	if w.claim == c && w.toSleep {
 		frees = w.toWake
 	}
-	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.label(), m.lacks(), free, frees)
+	return reason.New(reason.Evicted, "%s needs %s, with %s free; this frees %s", m.label(), m.roomNeeded(), free, frees)
 }

@@ -1,7 +1,8 @@
-// Package sched is the scheduling policy: who runs next, and which model gives way.
+// Package sched is the scheduling policy. It decides which request runs next, and which models are loaded, put to
+// sleep or stopped.
 //
-// It is pure. Step takes the time and one event and returns actions; there is no I/O, clock, goroutine
-// or randomness, so the same events always give the same actions. The caller must:
+// It is pure. Step takes the time and one event and returns actions. There is no I/O, clock, goroutine or
+// randomness, so the same events always give the same actions. The caller must:
 //
 //   - never let the time go back, and send Tick when the time that NextTick returns has come;
 //   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
@@ -9,8 +10,26 @@
 //   - answer each Interrupt with Yield, Hold, Broke or Finish;
 //   - end each request that was not refused with Finish.
 //
-// An event only changes facts. Decisions are then derived afresh from all the facts by plan, so there
-// is no half-made swap to undo when a caller leaves or a worker dies.
+// An event only updates the state. Then plan derives all decisions from that state again, so there is no
+// half-finished swap to undo when a caller leaves or a worker dies.
+//
+// # Terms
+//
+//   - A waiter is an admitted request that has no slot. A lane holds the waiters of one model and class, in one
+//     queue for each API key.
+//   - Room is memory and exclusive leases. A claim is a model's request for room, and its victims are the workers
+//     that would be stopped or put to sleep for it.
+//   - A protected turn is a short time in which starved work outranks everything. Rank is a class's priority, raised
+//     during such a turn.
+//   - An idle gap is a time in which a higher class does not use its model.
+//   - A measurement is a request that needs the machine to itself.
+//
+// # Where to look
+//
+// events.go has the inputs and outputs, state.go the state, and plan.go the order of the decisions. A rule about
+// slots belongs in slots.go or preempt.go, one about memory in room.go or victims.go, and one about deadlines in
+// deadline.go. eta.go and trial.go predict those decisions, and must follow a change to them. ticks.go explains how
+// a rule waits for a time. The transcripts in testdata show the policy at work.
 package sched
 
 import "time"
@@ -22,23 +41,23 @@ type Scheduler struct {
 	keys     map[string]*key
 	maxQueue int
 
-	models   map[string]*model
-	ordered  []*model // by name
-	classes  []*class // by falling priority
-	workers  []*worker
-	requests map[RequestID]*request
-	broken   []*request // waiting to learn whether their worker died
-	soles    []*request // those that need the machine to themselves
-	promises []*request // waiters with a deadline, by falling priority, and then in the order that meets them all
+	models       map[string]*model
+	ordered      []*model // by name
+	classes      []*class // by falling priority
+	workers      []*worker
+	requests     map[RequestID]*request
+	broken       []*request // those that lost their connection, and wait to learn whether their worker died
+	measurements []*request // those that need the machine to themselves
+	deadlines    []*request // waiters with a deadline, by falling priority, and then in the order that meets them all
 
 	leased     map[string]int // units of each counting lease in use
-	turns      uint64
+	grants     uint64
 	lastWorker WorkerID
 	closing    bool
 
-	turn          *turn // the protected turn, if there is one
+	protectedTurn *protectedTurn // the protected turn, if there is one
 	nextProtected instant
-	protected     time.Duration // what past turns have taken
+	protectedTime time.Duration // what past turns have taken
 
 	// capacity is the budget, or less where other programs have taken the memory.
 	capacity amount
@@ -46,7 +65,7 @@ type Scheduler struct {
 	epoch uint64
 	// takenAt is the latest epoch that began with memory being taken. Readings from then on are at worst too low.
 	takenAt uint64
-	// settled is when the memory of the last worker to exit has surely come back.
+	// settled is the time by which the memory of the last worker to exit is sure to be free again.
 	settled instant
 
 	origin   time.Time // the caller's time at firstStep

@@ -18,9 +18,9 @@ import (
 const (
 	// sleepRetry is how long a model is stopped instead, after a worker of its has failed in or at sleep.
 	sleepRetry = 10 * time.Minute
-	// yieldPatience is how long a sleeper's request has to answer an interruption. One that does not must be
+	// yieldTimeout is how long a sleeper's request has to answer an interruption. One that does not must be
 	// waiting for its worker.
-	yieldPatience = longestYield + time.Second
+	yieldTimeout = longestYield + time.Second
 )
 
 func (s SleepSpec) roundTrip() time.Duration { return s.Takes + s.Wake }
@@ -57,7 +57,7 @@ func (s *Scheduler) mayPause(r *request, forPriority int) bool {
 	if !r.model.Sleep.KeepsRequests || !r.preemptible || s.rank(r.demand) >= forPriority {
 		return false
 	}
-	if r.interrupted || r.mustFinish || r.broke != nil || r.Sole || r.key.limit > 0 {
+	if r.interrupted || r.mustFinish || r.broke != nil || r.Measurement || r.key.limit > 0 {
 		return false
 	}
 	return !r.held || s.neverInTheWay(r.worker)
@@ -77,7 +77,7 @@ func (s *Scheduler) neverInTheWay(w *worker) bool {
 	beside := room.clone()
 	beside.subtract(w.asleep)
 	for _, m := range s.ordered {
-		if m == w.model || m.Pinned || m.never != nil {
+		if m == w.model || m.Pinned || m.cannotFit != nil {
 			continue
 		}
 		need := m.need
@@ -139,11 +139,11 @@ func (e Slept) apply(s *Scheduler) {
 func (s *Scheduler) sleepFailed(w *worker, cause *reason.Error) {
 	w.setAsleep(w.holds)
 	w.retire, w.lendsLeases = cause, false
-	s.distrustSleep(w, cause)
+	s.disableSleep(w, cause)
 }
 
-// distrustSleep keeps the model from sleeping for a while. That is no fault of the model: it can still be started.
-func (s *Scheduler) distrustSleep(w *worker, cause *reason.Error) {
+// disableSleep keeps the model from sleeping for a while. That is no fault of the model: it can still be started.
+func (s *Scheduler) disableSleep(w *worker, cause *reason.Error) {
 	m := w.model
 	if w.version == m.Version {
 		m.nextSleep, m.wasStopped = s.now.Add(sleepRetry), true
@@ -166,7 +166,7 @@ func (p *planner) wake(w *worker, c *claim) wait {
 	}
 	p.resume(w)
 	w.state, w.calledAt, w.holds = Waking, p.now, w.size.max(w.asleep)
-	w.used, w.optional, w.shortSince = false, !c.insists(), 0
+	w.used, w.optional, w.shortSince = false, !c.required(), 0
 	p.tookRoom(w.model)
 	p.emit(Wake{Worker: w.id})
 	return wait{code: reason.Waking, workers: []*worker{w}}
@@ -190,7 +190,7 @@ func (e Woke) apply(s *Scheduler) {
 	}
 	w.state, w.holds, w.readyAt, w.idleSince, w.thawedAt = Serving, w.size, s.now, s.now, s.now
 	for r := range w.requests() {
-		s.noteServed(r, r.fruitless > 0)
+		s.noteServed(r, r.lostAttempts > 0)
 	}
 }
 
@@ -208,16 +208,16 @@ func (s *Scheduler) sleepLeft(w *worker) time.Duration {
 	return s.leftOf(w.model.Sleep.Takes, w.calledAt)
 }
 
-// tidySleeper looks after the requests of a sleeper, and gets them off one that has been retired.
-func (s *Scheduler) tidySleeper(w *worker) {
+// updateSleeper looks after the requests of a sleeper, and gets them off one that has been retired.
+func (s *Scheduler) updateSleeper(w *worker) {
 	yielding := false
 	for r := range w.requests() {
-		if r.interrupted && s.reachedOrTickAt(r.interruptedAt.Add(yieldPatience)) {
+		if r.interrupted && s.reachedOrTickAt(r.interruptedAt.Add(yieldTimeout)) {
 			r.held, r.interrupted = true, false
 		}
 		if w.retire != nil && !r.held && r.broke == nil {
 			s.interrupt(r, true)
-			s.tickAt(r.interruptedAt.Add(yieldPatience))
+			s.tickAt(r.interruptedAt.Add(yieldTimeout))
 		}
 		yielding = yielding || r.interrupted
 	}
@@ -227,8 +227,8 @@ func (s *Scheduler) tidySleeper(w *worker) {
 	}
 }
 
-// linePaused adds a lane to the next serve for each sleeper whose first request has the rank.
-func (p *planner) linePaused(rank int) {
+// addPausedLanes adds a lane to the next serve for each sleeper whose first request has the rank.
+func (p *planner) addPausedLanes(rank int) {
 	for _, w := range p.workers {
 		if w.running == 0 || !w.dormant() || w.retire != nil {
 			continue
@@ -247,16 +247,16 @@ func (p *planner) linePaused(rank int) {
 	}
 }
 
-// sleeperInTheWay returns another model's sleeper that may not be stopped for the claim, if the claim could be
-// met without such sleepers. It retires one that has to finish a request first, so that it does.
-func (p *planner) sleeperInTheWay(c *claim) *worker {
+// retireBlockingSleeper returns another model's sleeper that blocks the claim and may not be stopped, or nil. If
+// that sleeper has a request that cannot be interrupted, it is retired, so that it wakes, finishes and leaves.
+func (p *planner) retireBlockingSleeper(c *claim) *worker {
 	m := c.model
 	if !p.fitsWithout(m, func(w *worker) bool { return w.leaving() || (w.model != m && !w.model.Pinned) }) {
 		return nil
 	}
 	for _, w := range p.workers {
 		if !w.dormant() || w.leaving() || w.model == m || w.model.Pinned || p.movable(w, c) ||
-			(!w.asleep.overlaps(m.lacks()) && !w.blocksByLease(m)) {
+			(!w.asleep.overlaps(m.roomNeeded()) && !w.blocksByLease(m)) {
 			continue
 		}
 		if w.mustWake() && w.retire == nil {
@@ -277,7 +277,7 @@ func (p *planner) giveUpWaking(w *worker) {
 	if w.mustWake() && p.limitedByOthers(w.model) {
 		w.shortSince = cmp.Or(w.shortSince, p.now)
 		if !p.reachedOrTickAt(w.shortSince.Add(restoreRetry)) {
-			p.tickAt(max(w.model.check.at.Add(checkLife), p.now.Add(settlePoll)))
+			p.tickAt(max(w.model.check.at.Add(checkTTL), p.now.Add(settlePoll)))
 			return
 		}
 	}

@@ -19,7 +19,7 @@ func (p *planner) dispatch(l *lane) {
 	}
 	for l.count > 0 {
 		l.wait = wait{code: reason.SlotsBusy}
-		r := p.nextTurn(l, func(r *request) bool {
+		r := p.nextWaiter(l, func(r *request) bool {
 			if m := p.keyKeptFor(r); m != nil {
 				l.wait = wait{code: reason.Outranked, model: m}
 				return false
@@ -28,7 +28,7 @@ func (p *planner) dispatch(l *lane) {
 				l.wait = wait{code: reason.Outranked}
 				return false
 			}
-			return !p.crowds(r) && p.shutOut(m, r) == nil && (!r.Sole || p.clearFor(r)) && p.hasSlot(r, l)
+			return !p.crowds(r) && p.blockingMeasurement(m, r) == nil && (!r.Measurement || p.clearMachineFor(r)) && p.findSlot(r, l)
 		})
 		if r == nil {
 			p.takeSlots(l)
@@ -40,7 +40,7 @@ func (p *planner) dispatch(l *lane) {
 			p.queueForCache(l, r)
 			return
 		}
-		if p.breaksPromise(start{request: r}) {
+		if p.deferToDeadline(start{request: r}) {
 			l.wait = wait{code: reason.DeadlineFirst}
 			return
 		}
@@ -56,7 +56,7 @@ func (p *planner) dispatch(l *lane) {
 func (p *planner) queueForCache(l *lane, r *request) {
 	p.queuedFor = append(p.queuedFor, r.model)
 	for _, w := range r.model.workers {
-		if p.takes(w, r) && p.keptOff(w, r) == reason.DeadlineFirst {
+		if p.takes(w, r) && p.batchRefusal(w, r) == reason.DeadlineFirst {
 			l.wait = wait{code: reason.DeadlineFirst, workers: []*worker{w}}
 		}
 	}
@@ -65,7 +65,7 @@ func (p *planner) queueForCache(l *lane, r *request) {
 
 // keepKeys keeps lower work from using up the caps of the keys that wait in a lane for room.
 func (p *planner) keepKeys(l *lane) {
-	if (l.wait.code == reason.Preparing && p.downloads(l.model)) || l.wait.code == reason.BackingOff {
+	if (l.wait.code == reason.Preparing && p.checkIsSlow(l.model)) || l.wait.code == reason.BackingOff {
 		return
 	}
 	for _, q := range l.queues {
@@ -86,8 +86,8 @@ func (p *planner) keyKeptFor(r *request) *model {
 	return nil
 }
 
-// hasSlot reports whether some worker has a slot for r now, and otherwise notes why not.
-func (p *planner) hasSlot(r *request, l *lane) bool {
+// findSlot reports whether some worker has a slot for r now. If none has, it records the reason in the lane.
+func (p *planner) findSlot(r *request, l *lane) bool {
 	for _, w := range r.model.workers {
 		switch {
 		case p.takes(w, r):
@@ -151,7 +151,7 @@ func (p *planner) reserve(lease string) {
 func (s *Scheduler) bestSlot(r *request) (best *worker, index int) {
 	most := math.MinInt
 	for _, w := range r.model.workers {
-		if !s.takes(w, r) || s.keptOff(w, r) != "" {
+		if !s.takes(w, r) || s.batchRefusal(w, r) != "" {
 			continue
 		}
 		for i, free := range w.slots {

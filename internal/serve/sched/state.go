@@ -20,10 +20,10 @@ type class struct {
 
 // key is one caller. Those without an API key are one caller too.
 type key struct {
-	name    string
-	limit   int // of running requests; zero is none
-	running int
-	served  uint64 // the turn at which it last got a slot
+	name      string
+	limit     int // of running requests; zero is none
+	running   int
+	lastGrant uint64 // the value of Scheduler.grants when it last got a slot
 
 	overruns map[modelClass]*overruns
 }
@@ -36,9 +36,9 @@ type model struct {
 	exclusive []string       // its exclusive leases
 	counted   map[string]int // its counting leases, with the units that a request holds
 
-	need  amount        // what a worker reserves; nil while unknown
-	peak  size.Pools    // the most that it was measured, or shown by a crash, to need
-	never *reason.Error // why it cannot fit even alone beside the pinned models
+	need      amount        // what a worker reserves; nil while unknown
+	peak      size.Pools    // the most that it was measured, or shown by a crash, to need
+	cannotFit *reason.Error // why it cannot fit even alone beside the pinned models
 	// outgrown says that its peak is more than it can reserve beside the pinned models.
 	outgrown bool
 
@@ -47,22 +47,22 @@ type model struct {
 	demands []*demand
 	cards   []string // the GPU pools that it computes on
 	check   checkState
-	claim   *claim // its call on room that is not met yet; derived in each step
+	claim   *claim // its claim on room, while that is not met; derived in each step
 	health  health
 
-	meanRun      time.Duration // prices requests that came without an estimate
+	meanRun      time.Duration // the run time assumed for requests without an estimate
 	runs         int
 	guessedLate  int           // deadlines refused only on a guess from smaller requests, since such a one was admitted
 	latest       Footprint     // of its last request with a prompt, which stands for the others in sums
 	slowestYield time.Duration // of its latest interruptions
 	// interruptions and loads count over its whole time in the configuration.
 	interruptions, loads int
-	// promised says that others were evicted for its waiters, so the room is theirs.
-	promised bool
+	// roomCleared says that other workers were evicted for its waiters, so no other model may take that room.
+	roomCleared bool
 	// prefetched says that Prefetch has been sent for its present claim.
 	prefetched bool
-	// resting keeps a hot or pinned model away after it was unloaded on purpose.
-	resting bool
+	// keepUnloaded keeps a hot or pinned model away after it was unloaded on purpose.
+	keepUnloaded bool
 	// nextRestore spaces out unasked loads that failed before they began.
 	nextRestore instant
 	// unmeasurable says that this version has run out of memory beside its neighbours, so it may hold more than measurements show.
@@ -125,7 +125,7 @@ type worker struct {
 	retire *reason.Error // why it takes no more work and stops once idle
 	ended  *reason.Error // why it was stopped or died
 	breaks int           // connections lost since its last answer
-	// blameless says that its end was not the doing of the requests that it still had.
+	// blameless says that its running requests did not cause its end, so they may be retried.
 	blameless bool
 
 	claim      *claim // who wants its room; derived in each step
@@ -142,14 +142,14 @@ type slot struct {
 
 type request struct {
 	Arrive
-	model     *model
-	class     *class
-	demand    *demand
-	key       *key
-	arrived   instant
-	promised  promised      // at admission
-	forecast  time.Duration // its wait and runTime at admission, before any slowdown
-	estimated bool          // that rested on evidence
+	model      *model
+	class      *class
+	demand     *demand
+	key        *key
+	arrived    instant
+	initialETA etaEstimate   // at admission
+	forecast   time.Duration // its wait and runTime at admission, before any slowdown
+	estimated  bool          // that rested on evidence
 	// startBy orders the queue, and is when others have to stop passing this request.
 	startBy instant
 	// mustBy is when half of the slack before the caller's own deadline is spent; the other half is the
@@ -159,10 +159,10 @@ type request struct {
 	target instant
 	// cutBy is the latest time at which work that is about to end may still be cut for it.
 	cutBy instant
-	// urgent says that it has no time to spare, and pressed that it is to be urgent from the next pass on.
-	urgent, pressed bool
-	retried         bool
-	precedes        *turn // the protected turn that waits for it
+	// urgent says that its deadline has no slack left, and becomesUrgent that it is urgent from the next pass on.
+	urgent, becomesUrgent bool
+	retried               bool
+	precedes              *protectedTurn // the protected turn that waits for it
 
 	overtaken *request // during admission: the foremost long request that it goes before
 	passedBy  int      // the size of the short requests that have gone before it
@@ -174,11 +174,12 @@ type request struct {
 
 	outgrew WorkerID // this worker and earlier ones are too small for it
 	resumed bool     // it has been interrupted before
-	// fruitless counts the attempts in a row that were interrupted before anything could be kept.
-	fruitless        int
-	longestFruitless time.Duration
-	// lostTurn says that even a protected turn was such an attempt.
-	hadTurn, lostTurn bool
+	// lostAttempts counts the attempts in a row that were interrupted before anything could be kept.
+	lostAttempts       int
+	longestLostAttempt time.Duration
+	// wasProtected says that this attempt ran in a protected turn, and lostProtectedWork that such an attempt was lost
+	// too.
+	wasProtected, lostProtectedWork bool
 
 	queue      *queue // while it waits
 	prev, next *request
@@ -194,12 +195,12 @@ type request struct {
 	leases  map[string]int
 	broke   *Broke
 	brokeAt instant
-	// preemptible is as its class was when it started, since its carrier was told so.
+	// preemptible is its class's setting at the time when it started, since the Run action passed that on.
 	preemptible bool
 	interrupted bool // it has been asked to yield
-	held        bool // its carrier cannot give way any more
+	held        bool // it can no longer be interrupted; see Hold
 	mustFinish  bool // a protected turn keeps it from being interrupted
-	spoiled     bool // it is sole, and has not had the machine to itself
+	invalidated bool // other work ran during this measurement, so its figures are invalid
 
 	interruptedAt instant
 }

@@ -54,7 +54,7 @@ func (s *Scheduler) ticksBefore(t instant) bool { return !s.nextTick.IsZero() &&
 func (s *Scheduler) scheduleTicks() {
 	for _, m := range s.ordered {
 		if m.check.pending {
-			s.tickAt(m.check.at.Add(checkPatience)) // downloads
+			s.tickAt(m.check.at.Add(checkTimeout)) // downloads
 		}
 		if len(m.lanes) > 0 && m.usable() == 0 {
 			s.tickAt(m.health.retryAt) // waitsAhead
@@ -85,33 +85,33 @@ func (s *Scheduler) scheduleTicks() {
 			s.tickForVictim(w, w.claim.request)
 		}
 	}
-	if s.turn != nil {
-		s.tickForProtectedTurn(s.turn)
+	if s.protectedTurn != nil {
+		s.tickForProtectedTurn(s.protectedTurn)
 	}
 }
 
 // tickForVictim covers mayPass and stance, for a worker whose room the waiter needs.
 func (s *Scheduler) tickForVictim(w *worker, waiter *request) {
-	s.tickAt(s.nextLull(w, waiter))
+	s.tickAt(s.nextIdleGap(w, waiter))
 	if w.dormant() {
 		return
 	}
 	s.tickAt(waiter.startBy)
 	s.tickAt(s.lingersUntil(w.model, waiter))
-	s.tickAt(s.turnEnd(w, nil, waiter))
+	s.tickAt(s.quantumEnd(w, nil, waiter))
 	for _, l := range w.model.lanes {
 		for _, q := range l.queues {
-			s.tickAt(s.turnEnd(w, q.front, waiter))
+			s.tickAt(s.quantumEnd(w, q.front, waiter))
 		}
 	}
 }
 
-// tickForProtectedTurn covers turnIsDue and deadlineOutranks.
-func (s *Scheduler) tickForProtectedTurn(t *turn) {
+// tickForProtectedTurn covers protectedTurnIsDue and deadlineOutranks.
+func (s *Scheduler) tickForProtectedTurn(t *protectedTurn) {
 	if t.began.IsZero() && t.awaited > 0 {
 		s.tickAt(t.latest)
 	}
-	for _, r := range s.promises {
+	for _, r := range s.deadlines {
 		if r.urgent {
 			s.tickAt(r.cutBy)
 		}

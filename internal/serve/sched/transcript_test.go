@@ -212,7 +212,7 @@ func (w *world) converse(name string, l line, turns int) {
 	}
 	takes := l.duration("run", time.Second)
 	c := &call{
-		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools"), Sole: l.has("sole")},
+		Arrive: Arrive{Model: model, Class: class, Key: l.text("key", ""), Deadline: l.duration("deadline", 0), Run: l.duration("guess", takes), Resumable: !l.has("tools"), Measurement: l.has("sole")},
 		takes:  takes, hangs: l.has("hangs"), holds: l.has("holds"),
 	}
 	c.Longest, c.outgrows = l.duration("longest", 0), l.has("outgrows")

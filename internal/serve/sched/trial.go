@@ -13,9 +13,9 @@ const (
 	mostLanes = 1 << 16
 )
 
-// trial works out when requests would end if nothing else were started before them. It begins with the work that
-// is running, and gives each request in turn the earliest time at which it has a worker, a slot, its key and its
-// leases. It changes nothing in the scheduler.
+// trial is a simulation that predicts when requests would end if nothing else were started before them. It begins
+// with the running work. To play a request is to give it the earliest time at which a worker, a slot, its key and
+// its leases are all available. A trial changes nothing in the scheduler.
 type trial struct {
 	s         *Scheduler
 	priority  int // lower work gives way, if it can
@@ -112,7 +112,7 @@ func (s *Scheduler) newTrial(priority int) *trial {
 // add takes in a worker and what it runs.
 func (t *trial) add(w *worker) {
 	s := t.s
-	leaving := w.leaving() || (w.claim != nil && w.claim.model.promised) // in the second case its eviction has begun
+	leaving := w.leaving() || (w.claim != nil && w.claim.model.roomCleared) // in the second case its eviction has begun
 	if w.dormant() {
 		t.addSleeper(w, w.leaving() || (leaving && !w.toSleep))
 		return
@@ -167,7 +167,7 @@ func (t *trial) add(w *worker) {
 		for name, count := range r.leases {
 			t.lease(name).hold(count, end)
 		}
-		if r.Sole {
+		if r.Measurement {
 			t.floor = max(t.floor, end)
 		}
 	}
@@ -239,7 +239,7 @@ func (t *trial) begin(first start) {
 		return
 	}
 	ends := t.play(r, run)
-	if r.Sole {
+	if r.Measurement {
 		t.floor = ends
 	}
 }

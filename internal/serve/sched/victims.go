@@ -5,7 +5,7 @@ import "slices"
 // victims returns the cheapest moves that meet the claim, supposing that every earlier claim is
 // met, every leaving worker has left, and there is extra capacity. It reports false if no set would do.
 func (p *planner) victims(c *claim, extra amount) (victims []move, ok bool) {
-	need := c.model.lacks()
+	need := c.model.roomNeeded()
 	if extra == nil && !need.fits(p.unclaimed) {
 		return nil, false
 	}
@@ -51,7 +51,7 @@ func (p *planner) preferSleep(victims []move, c *claim, room amount) {
 			continue
 		}
 		need := w.asleep.clone()
-		need.add(c.model.lacks())
+		need.add(c.model.roomNeeded())
 		if need.fits(room) {
 			victims[i] = sleeping(w)
 			room.subtract(w.asleep)
@@ -61,11 +61,11 @@ func (p *planner) preferSleep(victims []move, c *claim, room amount) {
 
 // inTheWay returns the workers that have to go however much room there is, or false if one of them cannot.
 func (p *planner) inTheWay(c *claim) (victims []move, ok bool) {
-	m, leases := c.model, c.model.lacksLeases()
+	m, leases := c.model, c.model.leasesNeeded()
 	if len(leases) == 0 && !m.health.crowded {
 		return nil, true
 	}
-	if slices.ContainsFunc(p.claims, func(earlier *claim) bool { return shared(earlier.model.lacksLeases(), leases) != "" }) {
+	if slices.ContainsFunc(p.claims, func(earlier *claim) bool { return shared(earlier.model.leasesNeeded(), leases) != "" }) {
 		return nil, false
 	}
 	for _, w := range p.workers {
@@ -90,7 +90,7 @@ func (s *Scheduler) movable(w *worker, c *claim) bool {
 	if w.dormant() && (w.mustWake() || w.model.claim != nil || (c.request != nil && s.importance(w) > s.rank(c.request.demand))) {
 		return false
 	}
-	return c.insists() || s.reached(w.unusedAt(c))
+	return c.required() || s.reached(w.unusedAt(c))
 }
 
 // swapsFull reports whether a pool in which the need is not met is being cleared for enough models already.
@@ -112,7 +112,7 @@ func (w *worker) unusedAt(c *claim) instant {
 	if m.Hot || len(m.lanes) > 0 || w.running > 0 || (w.state != Serving && w.state != Asleep) {
 		return endOfTime
 	}
-	grace := w.backIn() + c.model.readyIn()
+	grace := w.swapCost() + c.model.readyIn()
 	if c.purpose == forRestore && !slices.ContainsFunc(m.demands, func(d *demand) bool { return !d.class.Preemptible }) {
 		grace /= 2
 	}

@@ -106,10 +106,10 @@ func (s *Scheduler) View(now time.Time) View {
 func (s *Scheduler) viewModel(m *model) ModelView {
 	v := ModelView{
 		Spec: m.Spec, ReadyIn: m.readyIn(), Need: m.need.pools(), Running: m.running(), Waiting: m.waiting(),
-		Loads: m.loads, Interruptions: m.interruptions, Preparing: m.check.pending, Trouble: m.never,
+		Loads: m.loads, Interruptions: m.interruptions, Preparing: m.check.pending, Trouble: m.cannotFit,
 	}
 	switch {
-	case m.never != nil || m.usable() > 0:
+	case m.cannotFit != nil || m.usable() > 0:
 	case s.now.Before(m.health.retryAt):
 		v.Trouble = s.backingOff(m)
 	default:
@@ -175,7 +175,7 @@ func (s *Scheduler) doubtOf(r *request) reason.Doubt {
 		return reason.Overdue
 	case r.worker != nil || s.Serves(m.Name):
 		return ""
-	case m.readyIsGuess(), m.check.pending && s.now.Sub(m.check.at) > checkPatience:
+	case m.readyIsGuess(), m.check.pending && s.now.Sub(m.check.at) > checkTimeout:
 		return reason.Unknown
 	case slices.ContainsFunc(m.workers, func(w *worker) bool { return w.state == Loading && s.now.Sub(w.calledAt) > m.Load }):
 		return reason.Overdue

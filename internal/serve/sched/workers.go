@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// checkLife is how long a check of files and free memory can be acted on.
-	checkLife = time.Second
-	// checkPatience is how long a model keeps its place while it is checked. Past that it is probably
+	// checkTTL is how long a check of files and free memory can be acted on.
+	checkTTL = time.Second
+	// checkTimeout is how long a model keeps its place while it is checked. Past that it is probably
 	// being downloaded, and others go on.
-	checkPatience = 2 * time.Second
+	checkTimeout = 2 * time.Second
 	// settleTime is how long memory may take to come back after an exit; a GPU's does not at once.
 	settleTime = 2 * time.Second
 	settlePoll = 100 * time.Millisecond
@@ -31,9 +31,9 @@ type checkState struct {
 	epoch   uint64
 }
 
-// checkedWithin reports whether the model passed a check no longer than age ago, and otherwise asks for one.
-// Once the room is known to be there, the exit or sleep of a victim calls for no second look.
-func (s *Scheduler) checkedWithin(m *model, age time.Duration) bool {
+// ensureChecked asks for a Check unless the model passed one within the given age, and reports whether it did pass.
+// Once the room is known to be there, the exit or sleep of a victim does not call for another Check.
+func (s *Scheduler) ensureChecked(m *model, age time.Duration) bool {
 	c, sleeper := &m.check, m.sleeper()
 	if sleeper != nil && sleeper.retire != nil {
 		return true // it only finishes its requests, and its model may be gone from the configuration
@@ -91,7 +91,7 @@ func (s *Scheduler) learnLaunch(m *model, e Checked) {
 
 // coversLack reports whether what is free is enough for the model and for all workers that are starting.
 func (s *Scheduler) coversLack(m *model, free size.Pools) bool {
-	for _, need := range m.lacks() {
+	for _, need := range m.roomNeeded() {
 		left, known := free[need.pool]
 		for _, w := range s.workers {
 			if w.starting() {
@@ -166,7 +166,7 @@ func (s *Scheduler) tookRoom(m *model) {
 }
 
 // dropClaim forgets what was done for a claim that has been met or given up.
-func (m *model) dropClaim() { m.promised, m.prefetched = false, false }
+func (m *model) dropClaim() { m.roomCleared, m.prefetched = false, false }
 
 func (e Ready) apply(s *Scheduler) {
 	w := s.worker(e.Worker)
@@ -205,18 +205,18 @@ func (e Exited) apply(s *Scheduler) {
 	}
 }
 
-// tidy stops the workers that have been retired or idle for too long.
-func (s *Scheduler) tidy() {
+// stopUnneeded stops the workers that have been retired or idle for too long.
+func (s *Scheduler) stopUnneeded() {
 	for _, w := range s.workers {
 		m := w.model
 		switch {
 		case w.state == Asleep && w.running > 0:
-			s.tidySleeper(w)
+			s.updateSleeper(w)
 		case w.state == Stopping || w.changing() || w.running > 0:
 		case w.retire != nil:
 			s.stop(w, w.retire)
 		case w.state != Loading && len(m.lanes) == 0 && w.idleLimit() > 0 && s.reachedOrTickAt(w.idleSince.Add(w.idleLimit())):
-			m.resting = true
+			m.keepUnloaded = true
 			s.stop(w, reason.New(reason.Idle, "it was idle for its `%s` of %s", w.idleSetting(), w.idleLimit()))
 		}
 	}
@@ -253,7 +253,7 @@ func (s *Scheduler) shed() {
 func (s *Scheduler) shedCost(w *worker) time.Duration {
 	cost := s.priced(stopping(w), nil).cost
 	if w.state == Serving && !w.used && w.model.waiting() > 0 {
-		cost += lastChoice
+		cost += lastResortCost
 	}
 	return cost
 }

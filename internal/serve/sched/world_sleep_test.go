@@ -23,7 +23,7 @@ func (w *world) sleep(a Sleep) {
 	w.require(how.Possible && p.ready && !p.stopping && !p.asleep, "%s cannot sleep", p.spec.Name)
 	w.require(!w.spec(p.spec.Name).Pinned, "the pinned %s was put to sleep", p.spec.Name)
 	for _, c := range p.slots {
-		w.require(how.KeepsRequests && !c.Sole && !c.interrupted && w.higherWaits(c), "r%d may not sleep", c.ID)
+		w.require(how.KeepsRequests && !c.Measurement && !c.interrupted && w.higherWaits(c), "r%d may not sleep", c.ID)
 	}
 	w.say("sleep %s#%d", p.spec.Name, a.Worker)
 	if !p.frozen {

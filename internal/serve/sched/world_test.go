@@ -80,7 +80,7 @@ type call struct {
 	hangs                    bool
 	outgrows                 bool // its first worker is too small for it
 	tooSmall                 WorkerID
-	disturbed                bool // it is sole, and was frozen or had company in this attempt
+	disturbed                bool // it is a measurement, and was frozen or had company in this attempt
 	then                     func()
 	admits                   int
 	proc                     *proc
@@ -210,7 +210,7 @@ func (w *world) step(e Event) {
 			w.stop(a)
 		}
 	}
-	w.checkSoles()
+	w.checkMeasurements()
 	w.retime()
 }
 
@@ -221,24 +221,24 @@ func guessed(guess bool) string {
 	return ""
 }
 
-// checkDeadline runs just before an admitted deadline ends. Faults and wrong forecasts can make a request late,
+// admitDeadline runs just before an admitted deadline ends. Faults and wrong forecasts can make a request late,
 // but a protected turn of a lower class never may.
 func (w *world) checkDeadline(c *call) {
 	priority := w.settings.Classes[c.Class].Priority
-	if c.ended || c.Sole {
+	if c.ended || c.Measurement {
 		return
 	}
 	w.require(!w.punctual || priority < w.settings.Classes["interactive"].Priority, "r%d has missed its deadline of %s", c.ID, c.Deadline)
-	if t := w.s.turn; t != nil && c.proc == nil && t.demand.class.Priority < priority {
+	if t := w.s.protectedTurn; t != nil && c.proc == nil && t.demand.class.Priority < priority {
 		w.require(t.began.IsZero(), "r%d is missing its deadline behind a protected turn", c.ID)
 	}
 }
 
-// checkSoles makes sure that a sole request which has had company never ends as if it had had none.
-func (w *world) checkSoles() {
+// checkMeasurements makes sure that a measurement which has had company never ends as if it had had none.
+func (w *world) checkMeasurements() {
 	for _, own := range w.procs {
 		for _, c := range own.slots {
-			if !c.Sole || own.stopping {
+			if !c.Measurement || own.stopping {
 				continue
 			}
 			c.disturbed = c.disturbed || own.frozen
@@ -259,7 +259,7 @@ func (c *call) describe() string {
 	if c.Key != "" {
 		text += " as " + c.Key
 	}
-	if c.Sole {
+	if c.Measurement {
 		text += " alone"
 	}
 	return text
@@ -267,7 +267,7 @@ func (c *call) describe() string {
 
 func (w *world) ask(c *call) {
 	w.lastCall++
-	c.holds = c.holds && !c.Sole
+	c.holds = c.holds && !c.Measurement
 	c.ID = w.lastCall
 	w.calls[c.ID] = c
 	w.step(c.Arrive)
@@ -362,7 +362,7 @@ func (w *world) yield(c *call) {
 	if !c.proc.frozen {
 		c.catchUp(w.now)
 	}
-	advanced := (c.proc.spec.Resumable || c.Divisible) && !c.Sole && c.done-c.kept > w.traits[c.Model].prefill
+	advanced := (c.proc.spec.Resumable || c.Divisible) && !c.Measurement && c.done-c.kept > w.traits[c.Model].prefill
 	if advanced {
 		c.kept = min(c.done, c.takes)
 	}

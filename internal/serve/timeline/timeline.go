@@ -1,8 +1,8 @@
-// Package timeline remembers what a node did lately, for the dashboard.
+// Package timeline keeps a node's recent history of workers and requests, for the dashboard.
 //
-// It pushes nothing: a reader copies what is new, and is slow in its own time. All of it is bounded, however
-// many requests there are. Past a steady trickle for each model and class, requests are only counted, so that a
-// flood neither washes the history away nor reaches the browser.
+// Readers poll for what is new, so a slow reader never blocks the node. Memory is bounded. Above a set rate for each
+// model and class, requests are only counted, so that a flood neither pushes out the history nor overloads the
+// browser.
 package timeline
 
 import (
@@ -20,9 +20,9 @@ const (
 	keptWorkers, keptRequests, keptCrowds = 512, 2048, 2048
 	keptFreezes, keptTurns                = 256, 64
 
-	// A lane keeps a burst of ended requests one by one, and after that so many a second.
+	// A series keeps a burst of ended requests one by one, and after that so many a second.
 	burst, trickle = 40, 2
-	// A lane follows so many requests from their admission. Further ones are followed once they run, up to mostOpen.
+	// A series follows so many requests from their admission. Further ones are followed once they run, up to mostOpen.
 	mostWaiting, mostOpen = 24, 96
 )
 
@@ -37,13 +37,14 @@ type Timeline struct {
 	crowds   ring[Crowd]
 	living   map[uint64]*Worker
 	open     map[uint64]*Request
-	lanes    map[laneName]*lane
+	series   map[seriesKey]*series
 	spare    []*Request // so that a request which is only counted allocates nothing
 }
 
-type laneName struct{ model, class string }
+type seriesKey struct{ model, class string }
 
-type lane struct {
+// series is the history of one model and class.
+type series struct {
 	open  int
 	spent int64 // of the burst
 	crowd Crowd // of the second in which a request last ended
@@ -51,7 +52,7 @@ type lane struct {
 
 // New returns an empty timeline.
 func New() *Timeline {
-	return &Timeline{began: time.Now(), living: map[uint64]*Worker{}, open: map[uint64]*Request{}, lanes: map[laneName]*lane{}}
+	return &Timeline{began: time.Now(), living: map[uint64]*Worker{}, open: map[uint64]*Request{}, series: map[seriesKey]*series{}}
 }
 
 func (t *Timeline) at(when time.Time) Time {
@@ -85,7 +86,7 @@ func (t *Timeline) Worker(e activity.Worker) {
 		w.To, w.Why = now, e.Why
 		delete(t.living, e.ID)
 		t.workers.add(t.next(), w, keptWorkers)
-		t.dropIdleLanes(e.Model)
+		t.dropIdleSeries(e.Model)
 	default:
 	}
 }
@@ -101,25 +102,25 @@ func (f *Freeze) note(change activity.Change, now Time) {
 	}
 }
 
-// dropIdleLanes keeps names that come and go, as those of the tools' launches do, from piling up.
-func (t *Timeline) dropIdleLanes(model string) {
-	for name, l := range t.lanes {
+// dropIdleSeries keeps names that come and go, as those of the tools' launches do, from piling up.
+func (t *Timeline) dropIdleSeries(model string) {
+	for name, l := range t.series {
 		if name.model == model && l.open == 0 {
 			t.closeCrowd(l)
-			delete(t.lanes, name)
+			delete(t.series, name)
 		}
 	}
 }
 
 // Request takes news of a request.
 func (t *Timeline) Request(e activity.Request) {
-	now, name := t.at(e.At), laneName{e.Ask.Model, e.Ask.Class}
+	now, name := t.at(e.At), seriesKey{e.Ask.Model, e.Ask.Class}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.lanes[name]
+	l := t.series[name]
 	if l == nil {
-		l = &lane{crowd: Crowd{Model: name.model, Class: name.class}}
-		t.lanes[name] = l
+		l = &series{crowd: Crowd{Model: name.model, Class: name.class}}
+		t.series[name] = l
 	}
 	r := t.open[e.ID]
 	if r == nil {
@@ -145,7 +146,7 @@ func (t *Timeline) Request(e activity.Request) {
 	}
 }
 
-func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
+func (t *Timeline) follow(l *series, e *activity.Request) (r *Request) {
 	if n := len(t.spare); n > 0 {
 		r, t.spare = t.spare[n-1], t.spare[:n-1]
 	} else {
@@ -157,11 +158,11 @@ func (t *Timeline) follow(l *lane, e *activity.Request) (r *Request) {
 		Span: Span{From: t.at(e.Arrived)}, EtaMs: e.ETA.Milliseconds(), EtaBoundMs: e.Bound.Milliseconds(), EtaGuess: e.Guess, Turns: r.Turns[:0],
 	}
 	switch {
-	case ask.Sole > 0:
+	case ask.Exclusive > 0:
 		r.Purpose = "measurement"
 	case ask.Trivial:
 		r.Purpose = "utility"
-	case ask.Errand():
+	case ask.IsControl():
 		r.Purpose = "load"
 	}
 	t.open[e.ID] = r
@@ -188,7 +189,7 @@ func outcome(e *activity.Request) string {
 }
 
 // end keeps a request or counts it. One that was interrupted is what people look for, and is always kept.
-func (t *Timeline) end(l *lane, r *Request) {
+func (t *Timeline) end(l *series, r *Request) {
 	delete(t.open, r.ID)
 	l.open--
 	if second := r.To - r.To%1000; second > l.crowd.From {
@@ -208,7 +209,7 @@ func (t *Timeline) end(l *lane, r *Request) {
 	t.spare = append(t.spare, r)
 }
 
-func (t *Timeline) closeCrowd(l *lane) {
+func (t *Timeline) closeCrowd(l *series) {
 	if l.crowd.Count > 0 {
 		t.crowds.add(t.next(), new(l.crowd), keptCrowds)
 		l.crowd.Count, l.crowd.Failed = 0, 0
@@ -239,7 +240,7 @@ func (t *Timeline) Read(cursor string) News {
 		own.Turns = slices.Clone(r.Turns)
 		news.Open.Requests = append(news.Open.Requests, &own)
 	}
-	for _, l := range t.lanes {
+	for _, l := range t.series {
 		if l.crowd.Count > 0 {
 			news.Open.Crowds = append(news.Open.Crowds, new(l.crowd))
 		}

@@ -129,7 +129,7 @@ func TestEverythingIsBounded(t *testing.T) {
 	}
 	s.request(2, 1e6+999, "queue", activity.Started) // one that was not followed while it waited
 	news := s.Read("")
-	got := []int{len(news.Ended.Workers), len(news.Ended.Requests), len(news.Open.Requests), len(s.open[1e6].Turns), len(news.Open.Workers[0].Freezes), len(s.lanes)}
+	got := []int{len(news.Ended.Workers), len(news.Ended.Requests), len(news.Open.Requests), len(s.open[1e6].Turns), len(news.Open.Workers[0].Freezes), len(s.series)}
 	if diff := cmp.Diff([]int{keptWorkers, keptRequests, mostWaiting + 1, keptTurns, keptFreezes, 1}, got); diff != "" {
 		t.Error(diff)
 	}

@@ -18,7 +18,7 @@ type Saves struct {
 
 // Evict says that the request was cut for its worker's eviction, and returns which of the requests are to be
 // saved: those that are dearest to redo. cost gives the time of a save of so many tokens.
-func (t *Tenant) Evict(cost func(tokens int) time.Duration) (saves Saves) {
+func (t *Reservation) Evict(cost func(tokens int) time.Duration) (saves Saves) {
 	c := t.cache
 	c.mu.Lock()
 	c.slots[t.request.Slot].evicted = true
@@ -27,7 +27,7 @@ func (t *Tenant) Evict(cost func(tokens int) time.Duration) (saves Saves) {
 		Usage
 	}
 	var stakes []stake
-	for _, other := range c.tenants {
+	for _, other := range c.reservations {
 		if other.running {
 			stakes = append(stakes, stake{other.request.Slot, other.request.Usage})
 		}

@@ -24,8 +24,8 @@ type slot struct {
 
 	// These describe an idle slot.
 	holds    bool
-	pausedBy *Tenant // its request, if that will be back
-	evicted  bool    // that was cut for the worker's eviction
+	pausedBy *Reservation // its request, if that will be back
+	evicted  bool         // that was cut for the worker's eviction
 	left     time.Time
 	usage    Usage
 }
@@ -49,7 +49,7 @@ func (c Clearing) Done() {
 
 // Pending returns a channel for each clearing that the request has to wait for, which is closed at its end: that
 // of its own slot, and all others if their room is needed.
-func (t *Tenant) Pending() (all []<-chan struct{}) {
+func (t *Reservation) Pending() (all []<-chan struct{}) {
 	c := t.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -75,12 +75,12 @@ type Speeds interface {
 
 // InTheWay returns the idle slots to clear before an admitted request starts: those whose room is needed, and
 // those that would slow it by more than clearing them takes.
-func (t *Tenant) InTheWay(speeds Speeds) []Clearing {
+func (t *Reservation) InTheWay(speeds Speeds) []Clearing {
 	c, r := t.cache, &t.request
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var all []Clearing
-	if len(c.tenants) == 1 && r.Tokens >= longPrompt {
+	if len(c.reservations) == 1 && r.Tokens >= longPrompt {
 		for _, i := range c.worthClearing(r, speeds) {
 			all = append(all, c.clear(i))
 		}
@@ -121,7 +121,7 @@ func (c *Cache) Surplus() []Clearing {
 // unneeded returns the room that the running requests leave.
 func (c *Cache) unneeded() int {
 	free := c.size
-	for _, t := range c.tenants {
+	for _, t := range c.reservations {
 		if t.running {
 			free -= t.need()
 		}
@@ -163,7 +163,7 @@ func byUse(a, b slot) int {
 func (c *Cache) NextScattered() (_ Clearing, found bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	busy := len(c.tenants) > 0 || slices.ContainsFunc(c.slots, slot.paused)
+	busy := len(c.reservations) > 0 || slices.ContainsFunc(c.slots, slot.paused)
 	i := slices.IndexFunc(c.slots, func(s slot) bool { return s.holds && s.scattered })
 	if busy || i < 0 {
 		return Clearing{}, false
@@ -172,7 +172,7 @@ func (c *Cache) NextScattered() (_ Clearing, found bool) {
 }
 
 // Abandon says that a request which has paused no longer wants its slot.
-func (t *Tenant) Abandon() {
+func (t *Reservation) Abandon() {
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
 	if s := &t.cache.slots[t.request.Slot]; s.pausedBy == t {

@@ -1,8 +1,8 @@
-// Package kvcache keeps the account of a cache that the slots of one llama-server share.
+// Package kvcache tracks the use of a KV cache that the slots of one llama-server share.
 //
 // When such a cache overflows, llama-server fails every request in it. So a request enters only once there is room
 // for its prompt and the start of its reply, and when replies outgrow the cache, the least important request is
-// asked to leave. What idle slots still hold takes room too, and slows the others, so the account also says when to
+// asked to leave. What idle slots still hold takes room too, and slows the others, so the package also says when to
 // clear those. It calls no worker itself.
 package kvcache
 
@@ -16,16 +16,16 @@ import (
 // headroom is how many tokens are kept free ahead of each reply, since the worker runs ahead of its reader.
 const headroom = 256
 
-// Cache is the account. It is safe for concurrent use.
+// Cache tracks one shared cache. It is safe for concurrent use.
 type Cache struct {
 	size int
 
-	mu      sync.Mutex
-	tenants []*Tenant // running and waiting
-	slots   []slot
+	mu           sync.Mutex
+	reservations []*Reservation // running and waiting
+	slots        []slot
 }
 
-// New returns the account of an empty cache of size tokens.
+// New returns an empty Cache with room for size tokens.
 func New(size, slots int) *Cache { return &Cache{size: size, slots: make([]slot, slots)} }
 
 // Request describes one turn of a request.
@@ -47,54 +47,54 @@ type Usage struct {
 	Stays   bool // it could not go on after leaving
 }
 
-// Tenant is a request that has room in the cache, or waits for it. Call Leave or Pause once.
-type Tenant struct {
-	cache    *Cache
-	request  Request
-	admitted chan struct{}
-	running  bool
-	unwanted bool // its room is needed
+// Reservation is one request's room in the cache, granted or still awaited. Call Leave or Pause once.
+type Reservation struct {
+	cache     *Cache
+	request   Request
+	admitted  chan struct{}
+	running   bool
+	mustLeave bool // its room is needed
 }
 
 // Enter queues a request for room.
-func (c *Cache) Enter(r Request) *Tenant {
+func (c *Cache) Enter(r Request) *Reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.enter(r)
 }
 
 // EnterAlone is Enter for a cache in which no request runs or waits. For any other it returns nil.
-func (c *Cache) EnterAlone(r Request) *Tenant {
+func (c *Cache) EnterAlone(r Request) *Reservation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.tenants) > 0 {
+	if len(c.reservations) > 0 {
 		return nil
 	}
 	return c.enter(r)
 }
 
-func (c *Cache) enter(r Request) *Tenant {
+func (c *Cache) enter(r Request) *Reservation {
 	r.Most = min(cmp.Or(r.Most, c.size), c.size)
-	t := &Tenant{cache: c, request: r, admitted: make(chan struct{})}
-	c.tenants = append(c.tenants, t)
-	c.settle()
+	t := &Reservation{cache: c, request: r, admitted: make(chan struct{})}
+	c.reservations = append(c.reservations, t)
+	c.allocate()
 	return t
 }
 
 // Admitted returns a channel that is closed once the request has its room.
-func (t *Tenant) Admitted() <-chan struct{} { return t.admitted }
+func (t *Reservation) Admitted() <-chan struct{} { return t.admitted }
 
 // Update notes how far the request has come, and reports whether it may go on. If not, it must Pause and enter again.
-func (t *Tenant) Update(u Usage) (welcome bool) {
+func (t *Reservation) Update(u Usage) (mayContinue bool) {
 	t.cache.mu.Lock()
 	defer t.cache.mu.Unlock()
 	t.request.Usage = u
-	t.cache.settle()
-	return !t.unwanted
+	t.cache.allocate()
+	return !t.mustLeave
 }
 
 // Crowded reports whether the request's slot has shared the cache with another since it was last empty.
-func (t *Tenant) Crowded() bool {
+func (t *Reservation) Crowded() bool {
 	if t == nil {
 		return false
 	}
@@ -104,34 +104,34 @@ func (t *Tenant) Crowded() bool {
 }
 
 // Leave gives the room back. The request's tokens stay in its slot until that is cleared or taken.
-func (t *Tenant) Leave() { t.leave(nil) }
+func (t *Reservation) Leave() { t.leave(nil) }
 
 // Pause is Leave for a request that will be back for its slot.
-func (t *Tenant) Pause() { t.leave(t) }
+func (t *Reservation) Pause() { t.leave(t) }
 
-func (t *Tenant) leave(pausedBy *Tenant) {
+func (t *Reservation) leave(pausedBy *Reservation) {
 	c := t.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.tenants = slices.DeleteFunc(c.tenants, func(other *Tenant) bool { return other == t })
+	c.reservations = slices.DeleteFunc(c.reservations, func(other *Reservation) bool { return other == t })
 	if s := &c.slots[t.request.Slot]; t.running {
 		s.taken = false
 		if s.cleared == nil { // otherwise it never got to use the slot
 			s.holds, s.pausedBy, s.left, s.usage = true, pausedBy, time.Now(), t.request.Usage
 		}
 	}
-	c.settle()
+	c.allocate()
 }
 
-func (t *Tenant) need() int {
+func (t *Reservation) need() int {
 	if t.request.Alone {
 		return t.cache.size
 	}
 	return min(t.request.Tokens+headroom, t.request.Most)
 }
 
-// standing is higher for a request that is harder to displace, whatever its priority.
-func (t *Tenant) standing() int {
+// firmness is higher for a request that is harder to displace, whatever its priority.
+func (t *Reservation) firmness() int {
 	switch {
 	case t.running && t.request.Stays:
 		return 2
@@ -142,8 +142,8 @@ func (t *Tenant) standing() int {
 }
 
 // byClaim puts the request with the better claim to room first.
-func byClaim(a, b *Tenant) int {
-	if order := cmp.Or(b.standing()-a.standing(), b.request.Priority-a.request.Priority); order != 0 {
+func byClaim(a, b *Reservation) int {
+	if order := cmp.Or(b.firmness()-a.firmness(), b.request.Priority-a.request.Priority); order != 0 {
 		return order
 	}
 	switch {
@@ -155,13 +155,13 @@ func byClaim(a, b *Tenant) int {
 	return 1
 }
 
-// settle shares the cache out in the order of the claims. Those who wait enter in that order, so none starves.
-func (c *Cache) settle() {
-	slices.SortStableFunc(c.tenants, byClaim)
+// allocate shares the cache out in the order of the claims. Those who wait enter in that order, so none starves.
+func (c *Cache) allocate() {
+	slices.SortStableFunc(c.reservations, byClaim)
 	unused := c.size     // by those who run
 	unpromised := c.size // to those who cannot leave, however far they grow
 	closed := false      // to those who wait
-	for _, t := range c.tenants {
+	for _, t := range c.reservations {
 		if t.running {
 			unused -= t.need()
 			closed = closed || t.request.Guessed
@@ -171,11 +171,11 @@ func (c *Cache) settle() {
 		}
 	}
 	unclaimed := c.size // by those ahead
-	for _, t := range c.tenants {
+	for _, t := range c.reservations {
 		switch {
 		case t.running:
 			unclaimed -= t.need()
-			t.unwanted = unclaimed < 0 && !t.request.Stays
+			t.mustLeave = unclaimed < 0 && !t.request.Stays
 		case closed, t.need() > unclaimed, t.request.Stays && t.request.Most > unpromised:
 			closed = true
 		case t.need() > unused: // until those behind it have left
@@ -192,7 +192,7 @@ func (c *Cache) settle() {
 	}
 }
 
-func (c *Cache) admit(t *Tenant) {
+func (c *Cache) admit(t *Reservation) {
 	t.running = true
 	s := &c.slots[t.request.Slot]
 	s.taken, s.holds, s.pausedBy = true, false, nil

@@ -15,7 +15,7 @@ func chat(slot, tokens int) Request {
 	return Request{Slot: slot, Priority: 100, Arrival: time.Unix(int64(slot), 0), Usage: Usage{Tokens: tokens}}
 }
 
-func admitted(t *Tenant) bool {
+func admitted(t *Reservation) bool {
 	select {
 	case <-t.Admitted():
 		return true
@@ -167,17 +167,17 @@ func TestOnlyACrowdIsTidiedAway(t *testing.T) {
 
 func TestEvictionSavesTheDearestInTime(t *testing.T) {
 	c := New(10000, 4)
-	var tenants []*Tenant
+	var reservations []*Reservation
 	for slot, unsaved := range []int{10, 900, 30, 500} {
-		tenants = append(tenants, c.Enter(batch(slot, 1000)))
-		tenants[slot].Update(Usage{Tokens: 1000, Unsaved: unsaved})
+		reservations = append(reservations, c.Enter(batch(slot, 1000)))
+		reservations[slot].Update(Usage{Tokens: 1000, Unsaved: unsaved})
 	}
-	for slot, tenant := range tenants {
-		saves := tenant.Evict(func(int) time.Duration { return savesLimit / 2 })
+	for slot, reservation := range reservations {
+		saves := reservation.Evict(func(int) time.Duration { return savesLimit / 2 })
 		if want := (Saves{Mine: slot%2 == 1, Time: savesLimit, Rescued: 1400}); saves != want {
 			t.Errorf("slot %d: %+v", slot, saves)
 		}
-		tenant.Pause()
+		reservation.Pause()
 	}
 }
 
@@ -187,7 +187,7 @@ func TestNeverOverflowsOrSticks(t *testing.T) {
 	type work struct {
 		Request
 		end    int
-		tenant *Tenant
+		tenant *Reservation
 	}
 	for seed := range uint64(20) {
 		random, c := rand.New(rand.NewPCG(seed, 0)), New(size, slots)

@@ -39,7 +39,7 @@ func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	if n.Refusal != nil {
 		return nil, n.Refusal
 	}
-	t := &place{node: n, retries: n.Retries, turns: make(chan ticket.Turn, 1), closed: make(chan struct{})}
+	t := &fakeTicket{node: n, retries: n.Retries, turns: make(chan ticket.Turn, 1), closed: make(chan struct{})}
 	if n.Hold == nil {
 		t.turns <- n.Turn
 		return t, nil
@@ -54,19 +54,19 @@ func (n *Node) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	return t, nil
 }
 
-type place struct {
+type fakeTicket struct {
 	node    *Node
 	retries int
 	turns   chan ticket.Turn
 	closed  chan struct{}
 }
 
-func (p *place) ETA() (time.Duration, bool) { return ETA, false }
-func (p *place) Bound() time.Duration       { return 2 * ETA }
-func (p *place) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA, Bound: 2 * ETA} }
-func (p *place) Turns() <-chan ticket.Turn  { return p.turns }
+func (p *fakeTicket) ETA() (time.Duration, bool) { return ETA, false }
+func (p *fakeTicket) Bound() time.Duration       { return 2 * ETA }
+func (p *fakeTicket) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA, Bound: 2 * ETA} }
+func (p *fakeTicket) Turns() <-chan ticket.Turn  { return p.turns }
 
-func (p *place) Broke(cause error, retry bool) {
+func (p *fakeTicket) Broke(cause error, retry bool) {
 	p.retries--
 	if retry && p.retries >= 0 {
 		p.turns <- p.node.Turn
@@ -75,7 +75,7 @@ func (p *place) Broke(cause error, retry bool) {
 	p.turns <- ticket.Turn{Err: reason.New(reason.WorkerExited, "the worker exited: %v", cause)}
 }
 
-func (p *place) Yield(progress ticket.Progress) {
+func (p *fakeTicket) Yield(progress ticket.Progress) {
 	turn := p.node.Turn
 	if p.node.OnYield != nil {
 		turn = p.node.OnYield(progress)
@@ -83,21 +83,21 @@ func (p *place) Yield(progress ticket.Progress) {
 	p.turns <- turn
 }
 
-func (p *place) Outgrow(launch.Need) { p.turns <- p.node.Turn }
+func (p *fakeTicket) Outgrow(launch.Need) { p.turns <- p.node.Turn }
 
-func (p *place) Hold() {
+func (p *fakeTicket) Hold() {
 	if p.node.OnHold != nil {
 		p.node.OnHold()
 	}
 }
 
-func (p *place) Report(progress ticket.Progress) {
+func (p *fakeTicket) Report(progress ticket.Progress) {
 	if p.node.OnReport != nil {
 		p.node.OnReport(progress)
 	}
 }
 
-func (p *place) Close(r ticket.Result) {
+func (p *fakeTicket) Close(r ticket.Result) {
 	close(p.closed) // panics on a second call
 	p.node.Results <- r
 }

@@ -69,7 +69,7 @@ func (s *Service) hold(x *api.Exchange, l *loan) error {
 		return err
 	}
 	expect := time.Duration(min(max(ask.ExpectMs, 1), maxExpect.Milliseconds())) * time.Millisecond
-	t, err := s.Admitter.Admit(ticket.Ask{Model: l.model, Class: l.class, Key: x.Key.Name, Sole: expect})
+	t, err := s.Admitter.Admit(ticket.Ask{Model: l.model, Class: l.class, Key: x.Key.Name, Exclusive: expect})
 	if err != nil {
 		return err
 	}

@@ -9,58 +9,59 @@ import (
 // mostBytes bounds the payloads of a statement that is shared.
 const mostBytes = 16 * size.MiB
 
-// gatherer lets the writes that come during one commit share the next. The callers take turns to make it.
-type gatherer[T any] struct {
-	write func([]T) error
-	turn  chan struct{}
+// batcher implements group commit: the writes that arrive during one commit share the next. One of the waiting
+// callers makes it.
+type batcher[T any] struct {
+	write   func([]T) error
+	writing chan struct{}
 
 	mu      sync.Mutex
-	parcels []parcel[T]
+	pending []pendingWrite[T]
 }
 
-// parcel is written whole or not at all.
-type parcel[T any] struct {
+// pendingWrite is written whole or not at all.
+type pendingWrite[T any] struct {
 	items []T
 	bytes int64
 	done  chan error
 }
 
-func newGatherer[T any](write func([]T) error) gatherer[T] {
-	return gatherer[T]{write: write, turn: make(chan struct{}, 1)}
+func newBatcher[T any](write func([]T) error) batcher[T] {
+	return batcher[T]{write: write, writing: make(chan struct{}, 1)}
 }
 
 // do returns once the items have been written.
-func (g *gatherer[T]) do(bytes int64, items ...T) error {
-	mine := parcel[T]{items, bytes, make(chan error, 1)}
+func (g *batcher[T]) do(bytes int64, items ...T) error {
+	mine := pendingWrite[T]{items, bytes, make(chan error, 1)}
 	g.mu.Lock()
-	g.parcels = append(g.parcels, mine)
+	g.pending = append(g.pending, mine)
 	g.mu.Unlock()
 	for {
 		select {
 		case err := <-mine.done:
 			return err
-		case g.turn <- struct{}{}:
+		case g.writing <- struct{}{}:
 			if len(mine.done) == 0 {
 				g.flush()
 			}
-			<-g.turn
+			<-g.writing
 		}
 	}
 }
 
-func (g *gatherer[T]) flush() {
+func (g *batcher[T]) flush() {
 	var all []T
 	var bytes int64
-	var taken []parcel[T]
+	var taken []pendingWrite[T]
 	g.mu.Lock()
-	for _, p := range g.parcels {
+	for _, p := range g.pending {
 		bytes += p.bytes
 		if len(taken) > 0 && (bytes > mostBytes || len(all) >= mostChanges) {
 			break
 		}
 		taken, all = append(taken, p), append(all, p.items...)
 	}
-	g.parcels = append([]parcel[T](nil), g.parcels[len(taken):]...)
+	g.pending = append([]pendingWrite[T](nil), g.pending[len(taken):]...)
 	g.mu.Unlock()
 	err := g.write(all)
 	for _, p := range taken {
