@@ -43,7 +43,7 @@ func serve(t *testing.T, engine string, worker launch.Endpoint) *front {
 	server := httptest.NewServer(api.New(api.Options{
 		Config: func() *config.Config { return cfg }, Admitter: node,
 		Describe: func(string) api.ModelInfo { return api.ModelInfo{} },
-		Routes:   ollama.New(nil, "").Routes(), // its chat needs no node
+		Routes:   ollama.New(nil, nil, "").Routes(), // its chat needs no node
 	}))
 	t.Cleanup(server.Close)
 	return &front{
