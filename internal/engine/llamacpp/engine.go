@@ -1,11 +1,14 @@
-// Package llamacpp calls llama-server.
+// Package llamacpp is the engine for llama-server.
 //
-// Every conversation reaches it as a chat completion, and is always streamed with progress reports, because
+// Every conversation is sent as a chat completion, and is always streamed with progress reports, because
 // llama-server notices that a caller has left only when it writes.
 //
-// A preemptible request is run so that it can be interrupted and lose next to nothing: its prompt in slices,
-// its reply with a note of each token's id, and its many inputs in groups. llama-server keeps the template
-// and the parser of tool calls, also when a reply is continued.
+// A preemptible request is run so that an interruption loses almost nothing. Its prompt is processed in slices, the
+// id of each token of its reply is recorded, and a long list of inputs is sent in groups. llama-server still applies
+// the chat template and parses tool calls, also when a reply is continued.
+//
+// Comments here say that tokens "round" alike when the floating-point results are the same, which depends on the
+// sizes of the batches. That matters because an interrupted reply should equal an uninterrupted one.
 package llamacpp
 
 import (

@@ -53,7 +53,7 @@ type job struct {
 
 // state is the reply so far. It is the part of a job that outlives the process if the job is suspended.
 type state struct {
-	Weights string // the identity of those that have made it
+	Weights string // identifies the weights that produced it
 	Started bool   // chat.Start has been sent
 	// Tracked says that Text has all that the current choice has said, so that it can be continued.
 	Tracked bool
@@ -99,7 +99,8 @@ type run struct {
 
 	slot        int
 	reservation *kvcache.Reservation // nil unless the slots share a cache
-	// overflows counts those of a shared cache in this turn. After one, its account is not trusted, and the request runs alone.
+	// overflows counts how often a shared cache has overflowed in this turn. After the first time, the token counts are
+	// not trusted, and the request runs alone.
 	overflows int
 	use       *checkpoint.Use
 	foreign   bool // the slot may hold another key's prompt

@@ -168,7 +168,7 @@ func overflowed(err error) bool {
 	return refused && strings.Contains(refusal.Reason.Message, "Context size has been exceeded")
 }
 
-// salvage readies a reply to go on after an overflow, and reports whether it can.
+// salvage prepares a reply to continue after the cache has overflowed, and reports whether it can.
 func (r *run) salvage() bool {
 	switch {
 	case r.Tracked:
@@ -205,7 +205,8 @@ func (w *worker) clear(all ...kvcache.Clearing) <-chan struct{} {
 	return done
 }
 
-// tidy clears what a crowd of requests has left, one slot at a time, so that a chat waits for one at most.
+// tidy clears the slots that concurrent requests have left fragmented. It clears one at a time, so that a chat waits
+// for one at most.
 func (w *worker) tidy() {
 	for {
 		c, found := w.cache.NextScattered()

@@ -11,7 +11,7 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// write takes a turn at generating text. An interruption ends the context work, but not ctx.
+// write generates text for one turn. An interruption cancels the context work, but not ctx.
 func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
 	if err := r.checkLogprobs(); err != nil {
 		return engine.Ending{}, err
@@ -137,7 +137,7 @@ func (r *run) notePrompt(chunk rawjson.Object) bool {
 	return true
 }
 
-// saw takes the worker's count of the tokens that it already had.
+// saw records how many of the prompt's tokens the worker found in its cache.
 func (r *run) saw(cached int) {
 	r.wrote = true
 	if !r.fresh {

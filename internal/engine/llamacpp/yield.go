@@ -110,8 +110,8 @@ func (r *run) save(ctx context.Context, size int) bool {
 	return true
 }
 
-// giveUpLastSlice is for a reply that has to choose its first token again. The worker would then read the
-// prompt's last token alone, which rounds otherwise than in its slice.
+// giveUpLastSlice makes a reply that has to choose its first token again process the prompt's whole last slice
+// again. The worker would otherwise process only the last token, which rounds differently.
 func (r *run) giveUpLastSlice() {
 	r.reread, r.savedTokens = r.at, r.at
 	if r.at == 0 {

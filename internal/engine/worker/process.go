@@ -192,7 +192,7 @@ func (p *Process) Thaw() error {
 	return p.tree.signal(syscall.SIGCONT)
 }
 
-// undoFreeze is Thaw, but spares a worker that Freeze has not stopped the scan of all processes.
+// undoFreeze is Thaw, but skips the scan of all processes if Freeze has not stopped the worker.
 func (p *Process) undoFreeze() error {
 	p.signals.Lock()
 	frozen := p.frozen
@@ -213,7 +213,7 @@ func CanFreeze(command, stop []string) bool {
 	return len(command) > 0 && len(stop) == 0 && launch.ContainerClient(command) == ""
 }
 
-// supervise sees the worker through to its end.
+// supervise waits for the worker to exit or to be stopped, and then cleans up after it.
 func (p *Process) supervise(stopTimeout time.Duration) {
 	if p.cmd == nil {
 		<-p.stopping.Done()

@@ -40,7 +40,7 @@ type Fleet struct {
 type fleetDispatcher struct {
 	*Queue
 	db     *postgresStore
-	outbox chan struct{} // rung when there is something to announce
+	outbox chan struct{} // signaled when there are notices to send
 
 	// These belong to run.
 	conn                *sql.Conn // its own, so that a busy pool cannot cost the lease
@@ -187,7 +187,7 @@ func (m *fleetDispatcher) beforeTry(ctx context.Context, a *attempt) error {
 	return m.db.markRunning(ctx, []Job{j})
 }
 
-// onStart leaves the write to the announcer. A job that ends first is spared it.
+// onStart queues a notice. sendLoop then stores that the job runs, unless it has ended by then.
 func (m *fleetDispatcher) onStart(a *attempt) { m.queueNotice(Running, a.job.ID) }
 
 // maintain does what may take long, and so must not hold up the lease.

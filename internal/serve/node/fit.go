@@ -19,7 +19,8 @@ import (
 // goes on checking for longer than that before it gives up on a load.
 const cardSettles = 1500 * time.Millisecond
 
-// Fitter hears what bears on the size of a model's launch, for the Source's next Prepare. No method blocks.
+// Fitter is told what affects the size of a model's launch, so that the Source's next Prepare can adjust it. No
+// method blocks.
 type Fitter interface {
 	// Expect notes the rough size of a prompt that has arrived.
 	Expect(tokens int)

@@ -21,7 +21,7 @@ import (
 type Plan struct {
 	Launch      *launch.Launch
 	WeightBytes int64
-	WeightsID   string // the place, size and time of each of their files
+	WeightsID   string // the path, size and modification time of each weights file
 	// Checkpoints says that the worker saves its slots in drayman's checkpoint folder.
 	Checkpoints bool
 	// SlotsID is the same for launches that can restore each other's saved slots.
@@ -30,8 +30,8 @@ type Plan struct {
 	Disposable bool
 	// Budget has the pools that the launch may be placed in, even if it takes nothing of some.
 	Budget size.Pools
-	// Fingerprint files what is learned. Until the weights have been hashed it equals Provisional,
-	// which knows them only by place, size and time.
+	// Fingerprint is the key under which estimates are stored. Until the weights have been hashed it equals Provisional,
+	// which identifies them only by path, size and modification time.
 	Fingerprint, Provisional string
 	// SpeedsID is the same for launches that differ only in their context, and so are equally fast.
 	SpeedsID string
@@ -67,7 +67,7 @@ type model struct {
 	log           *worker.Log   // kept across versions
 	lastStop      *reason.Error // why its last worker ended
 	history       history
-	smaller       size.Pools // what to hold it to, if its last worker ran out of memory
+	smaller       size.Pools // the memory limit for its next launch, if its last worker ran out of memory
 	// ctx ends with this version, and with it any download.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -130,7 +130,7 @@ func (n *Node) adopt(m *model, plan *Plan, stored *estimate.Record) {
 			stored.Replies = m.record.Clone().Replies // the length of replies depends on the weights, and not on the engine's build
 		}
 		m.record = m.withSpeeds(stored, plan)
-		if unsaved := n.saver.changed[plan.Fingerprint]; unsaved != nil { // as of a guest that has just been measured
+		if unsaved := n.saver.changed[plan.Fingerprint]; unsaved != nil { // as for a model that a tool has just launched and measured
 			m.record = new(unsaved.Clone())
 		}
 	}
@@ -210,7 +210,7 @@ func (n *Node) reallyFree(ctx context.Context, need size.Pools, workers []starte
 	if ram, err := n.Host.RAM(); err == nil {
 		free[size.RAM] = ram.Free
 	}
-	// Asking a card takes far longer, so only its users do.
+	// Querying a GPU is far slower, so it is done only for models that use one.
 	if slices.ContainsFunc(need.Names(), func(pool string) bool { return pool != size.RAM }) {
 		pools, err := n.Host.Memory(ctx)
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 	"drayman/internal/sys/sleep"
 )
 
-// saveDelay gathers what many requests teach into one write.
+// saveDelay batches the estimates' updates from many requests into one write.
 const saveDelay = 2 * time.Second
 
 // saver is the records that have changed since they were last written, by fingerprint.
@@ -109,7 +109,7 @@ func (n *Node) storedRecord(ctx context.Context, plan *Plan) *estimate.Record {
 	return record
 }
 
-// Seed teaches a model's launch the timings of a measurement.
+// Seed initializes a launch's estimates with the timings of a measurement.
 func (n *Node) Seed(name string, samples []estimate.Sample) (err error) {
 	if failed := n.withModel(name, func(m *model) {
 		if m.plan == nil {

@@ -25,14 +25,15 @@ const (
 	measureRarely = 30 * time.Second
 )
 
-// replica is one life of a worker. A goroutine of its own, live, does all the waiting.
+// replica is one worker, from its start to its exit. It has a goroutine of its own, live, which does all the
+// waiting.
 type replica struct {
 	id     sched.WorkerID
 	model  *model
 	plan   *Plan
 	record *estimate.Record
 
-	// asked ends when the worker is to stop, and killed when it is to do so at once.
+	// asked is canceled when the worker should stop, and killed when it should stop at once.
 	asked, killed context.Context
 	ask, kill     context.CancelFunc
 	worked        chan struct{}
@@ -46,7 +47,7 @@ type replica struct {
 	servingSince time.Time
 	sleptFor     *reason.Error            // why it last went to sleep; nil if it never has
 	yielding     map[sched.RequestID]bool // see letYield
-	peak         size.Pools               // in this life
+	peak         size.Pools               // since this worker started
 	holds        size.Pools               // at its last measurement
 	session      ticket.Session           // nil until it is ready
 	pages        pages
@@ -59,7 +60,7 @@ type replica struct {
 	keep ticket.Session // whose prompt caches to save first
 }
 
-// stage is how far a replica can be used and measured.
+// stage says whether a replica can be used and measured.
 type stage int
 
 const (
@@ -182,7 +183,7 @@ func about(model string, err error) *reason.Error {
 	return reason.New(cause.Code, "model %q: %s", model, cause.Message)
 }
 
-// watch measures a serving worker until it is asked to stop, which it reports, or dies.
+// watch measures a serving worker until it dies or is asked to stop. It reports true in the second case.
 func (n *Node) watch(r *replica, p Process, session ticket.Session) (asked bool) {
 	next := time.NewTimer(measureSoon / 10)
 	defer next.Stop()
@@ -208,8 +209,8 @@ func (n *Node) watch(r *replica, p Process, session ticket.Session) (asked bool)
 	}
 }
 
-// noteRestores keeps the answer to whether this launch's checkpoints are of use. The measurement that
-// follows has it saved.
+// noteRestores records whether restoring a checkpoint saves this launch any work. The next measurement saves that to
+// disk.
 func (n *Node) noteRestores(r *replica, session ticket.Session) {
 	if restores, known := session.Restores(); known {
 		n.post(func() { r.record.Restores = &restores })

@@ -116,7 +116,8 @@ func (n *Node) putToSleep(r *replica, p Process) {
 	})
 }
 
-// freeOf is reallyFree by the workers' last measurements. It is nil without a reading of the pools.
+// freeOf computes the same as reallyFree, from the workers' last measurements. It is nil without a reading of the
+// pools.
 func (n *Node) freeOf(pools map[string]host.Pool) size.Pools {
 	if pools == nil {
 		return nil
@@ -181,8 +182,8 @@ func sleepFailed(r *replica, err error) *reason.Error {
 	return reason.New(reason.SleepFailed, "model %q: %v", r.model.name, err)
 }
 
-// letYield notes that a request is interrupted, or has answered that. A frozen sleeper runs while any is, so that
-// it can save their checkpoints. That takes no memory but pages of its files, which the kernel can take back.
+// letYield records whether a request is being interrupted. A worker that sleeps by freezing is thawed while any is,
+// so that it can save their checkpoints. That needs only pages of its mapped files, which the kernel can take back.
 func (r *replica) letYield(id sched.RequestID, interrupted bool) {
 	if r.stage != sleeping || !r.plan.Launch.Sleep.Freezes() || r.yielding[id] == interrupted {
 		return

@@ -99,8 +99,8 @@ func (n *Node) Status() (Status, error) {
 	return n.look(func() sched.View { return n.sched.View(time.Now()) })
 }
 
-// Front is Status with only so many of the waiting requests. Whatever asks again and again uses it,
-// since nothing is scheduled while a long queue is listed.
+// Front is Status with a limit on the number of waiting requests. Code that polls should use it, since the scheduler
+// is blocked while a long queue is listed.
 func (n *Node) Front(waiting int) (Status, error) {
 	return n.look(func() sched.View { return n.sched.Front(time.Now(), waiting) })
 }

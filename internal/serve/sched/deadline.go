@@ -210,7 +210,7 @@ func (s *Scheduler) updateDeadlines() {
 		}
 		for i, r := range group[:last+1] {
 			r.urgent, r.becomesUrgent = true, false
-			r.reorder(instant(1 + i)) // long before the turn of any other request
+			r.reorder(instant(1 + i)) // far earlier than any other request's startBy
 		}
 	}
 }

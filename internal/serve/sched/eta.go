@@ -5,12 +5,12 @@ import (
 	"time"
 )
 
-// The functions here forecast what plan will do.
+// The functions here predict what plan will do, for ETAs. They change nothing.
 
 // contestMemory is how long after its last request a higher class is still expected to come back.
 const contestMemory = time.Minute
 
-// workAhead is the slot time that the model's waiters will take before a new request has its turn.
+// workAhead is the slot time that the model's waiters will take before a new request starts.
 func (s *Scheduler) workAhead(r *request) time.Duration {
 	var own time.Duration
 	place := 0
@@ -246,7 +246,7 @@ func (s *Scheduler) untilRoom(r *request) time.Duration {
 		room.add(mv.frees)
 	}
 
-	// Other unloaded models that come first, and do not fit beside this one, each have a turn.
+	// Other unloaded models that come first, and do not fit beside this one, are each loaded and served first.
 	room.subtract(need)
 	for _, other := range s.ordered {
 		first := s.firstBefore(other, r)

@@ -33,7 +33,7 @@ func (s *Scheduler) cautiously(question func() time.Duration) time.Duration {
 	return question()
 }
 
-// runTime is how long a request that has not begun should take on the worker. Without a forecast it is hopeful,
+// runTime is how long a request that has not begun should take on the worker. Without a forecast it is optimistic,
 // so that no request is refused for its own length without evidence.
 func (r *request) runTime() time.Duration {
 	if r.Run > 0 {

@@ -42,7 +42,7 @@ func (p *planner) replaceOutgrown(l *lane) (why wait) {
 		w.retire = reason.New(reason.Reconfigured, "a request needs another launch")
 		p.retired = true
 		if w.dormant() {
-			p.tickNow() // for tidy
+			p.tickNow() // so that stopUnneeded sees it
 		} else if w.running == 0 && !w.changing() {
 			p.stop(w, w.retire)
 		}

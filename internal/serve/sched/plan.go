@@ -232,7 +232,7 @@ func (s *Scheduler) evictability(w *worker, c *claim) evictability {
 		answer = interruptible
 	}
 	m := w.model
-	// A model with a replica to spare loses no turn by giving it up.
+	// A model with another serving replica can give this one up at once.
 	for _, other := range m.workers {
 		if other != w && other.state == Serving && other.usable() && other.claim == nil {
 			return answer

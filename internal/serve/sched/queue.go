@@ -223,8 +223,8 @@ func sooner(a, b *request) int {
 	return 1
 }
 
-// nextWaiter returns the lane's next waiter among those that ok accepts. Keys take turns, except that a
-// caller's own deadline goes first once its slack has run out.
+// nextWaiter returns the lane's next waiter among those that ok accepts. Keys are served round-robin, except that a
+// request with a deadline goes first once its slack has run out.
 func (s *Scheduler) nextWaiter(l *lane, ok func(*request) bool) *request {
 	var best *request
 	for _, q := range l.queues {
@@ -254,8 +254,9 @@ func (s *Scheduler) deadlineAtRisk(r, other *request) bool {
 	return r.Deadline > 0 && !s.now.Add(other.runTime()).Before(r.mustBy)
 }
 
-// order is a lane's place among those of one priority: an urgent deadline, one that already has its room, then
-// least slack. Lanes that are late anyway go by turns of their keys, so that one key's backlog cannot hold up another's.
+// order is a lane's sort key among those of one priority: first an urgent deadline, then a model whose room has been
+// cleared, then least slack. Lanes that are late anyway go round-robin by key, so that one key's backlog cannot hold
+// up another's.
 type order struct {
 	tier    uint64
 	startBy instant
