@@ -1,41 +1,34 @@
 package app
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
 	"drayman/internal/config"
-	"drayman/internal/core/launch"
-	"drayman/internal/core/ticket"
 	"drayman/internal/fleet"
+	"drayman/internal/fleet/nodeinfo"
 	"drayman/internal/fleet/peer"
+	"drayman/internal/serve/job"
 	"drayman/internal/serve/metrics"
-	"drayman/internal/serve/node"
-	"drayman/internal/serve/sched"
-	"drayman/internal/text/size"
 	"drayman/internal/tools/campaign/runner"
 )
 
-// usualPrompt is the size, in tokens, of the request for which a node publishes its forecasts.
-const usualPrompt = 256
-
 // member is this node's part in a fleet.
 type member struct {
-	name  string        // the same for the whole run, whatever is reloaded
-	fleet *fleet.Member // these two are nil without `store`
-	peers *peer.Service
+	name      string           // it stays the same across reloads
+	stoppedAt func() time.Time // returns the time of its first call, which is made when the node is told to stop
 
-	stoppedAt func() time.Time // its first call is when the node is told to stop
+	// These are zero without `store`.
+	fleet     *fleet.Member
+	peers     *peer.Service
 	campaigns *runner.Node
+	info      nodeinfo.Reporter
 }
 
 func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
-	hostname, _ := os.Hostname() // NodeName copes without
+	hostname, _ := os.Hostname() // NodeName has a default for an empty one
 	cfg.Fleet.Node = cfg.NodeName(hostname)
 	s.member.name, s.member.stoppedAt = cfg.Fleet.Node, sync.OnceValue(time.Now)
 	if s.shared == nil {
@@ -57,6 +50,7 @@ func (s *server) openFleet(ctx context.Context, cfg *config.Config) error {
 	}
 	s.member.campaigns = &runner.Node{Machine: s.machine, Config: s.config.Load, ConfigPath: s.ConfigPath}
 	s.member.peers = peer.New(peer.Options{Member: s.member.fleet, Identity: identity, Scheduler: s.node, Config: s.config.Load})
+	s.member.info = nodeinfo.Reporter{Node: s.node, Member: s.member.fleet, Peers: s.member.peers, Config: s.config.Load, RawVectors: s.ollama.RawVectors}
 	return nil
 }
 
@@ -71,7 +65,12 @@ func (s *server) runFleet(ctx context.Context) error {
 	var parts sync.WaitGroup
 	defer parts.Wait()
 	defer stop()
-	parts.Go(func() { m.Run(serving, func() (fleet.Report, error) { return s.report(self) }) })
+	report := func() (fleet.Report, error) {
+		report, err := s.member.info.Report(self)
+		report.Room = s.member.campaigns.Room()
+		return report, err
+	}
+	parts.Go(func() { m.Run(serving, report) })
 	parts.Go(func() { peers.Run(serving) })
 	parts.Go(func() { s.member.campaigns.Run(ctx, m, self.Kind) })
 	m.Refresh(ctx) // its address and models are in the table now
@@ -81,24 +80,24 @@ func (s *server) runFleet(ctx context.Context) error {
 	m.Stopping()
 	s.member.stoppedAt()
 	<-s.node.Stopped()
-	s.settleFleet()
+	s.drainFleet()
 	return nil
 }
 
-// leaveFleet follows openFleet, also when the start fails.
+// leaveFleet undoes openFleet. It also runs when the start fails.
 func (s *server) leaveFleet() {
 	if s.member.fleet != nil {
 		s.member.fleet.Leave()
 	}
 }
 
-// settleFleet waits for the requests that are on their way to or from other nodes, until the drain's limit.
-func (s *server) settleFleet() {
+// drainFleet waits for the requests that are on their way to or from other nodes, until the drain's limit.
+func (s *server) drainFleet() {
 	if s.member.peers == nil {
 		return
 	}
 	limit := s.config.Load().DrainLimit
-	if limit > 0 { // the ends of the last replies always get a moment
+	if limit > 0 { // the last replies get at least a second to finish
 		limit = max(limit-time.Since(s.member.stoppedAt()), time.Second)
 	}
 	s.member.peers.Settle(limit)
@@ -109,64 +108,13 @@ func (s *server) aboutNode(ctx context.Context) fleet.Report {
 	cfg := s.config.Load()
 	site := fleet.Site{URL: s.url, Listen: cfg.Listen, Advertise: cfg.Fleet.Advertise}
 	site.Survey(ctx, s.shared)
-	self := fleet.Report{Address: site.Address(), Version: s.Version, Kind: s.kind()}
+	self := fleet.Report{Address: site.Address(), Version: s.Version, Kind: nodeinfo.Kind(cfg, s.machine)}
 	self.HardwareID, self.Hardware = s.machine.ID(), s.machine.Name()
 	s.log.Info("this is a node of a fleet", "node", s.member.name, "kind", self.Kind, "address", self.Address)
 	if site.Hidden() {
 		s.log.Warn("nodes on other machines cannot reach this one on loopback, and will send it no requests; set `listen` to an address that they can")
 	}
 	return self
-}
-
-func (s *server) report(self fleet.Report) (fleet.Report, error) {
-	self.Room, self.Load.Forwarded = s.member.campaigns.Room(), int(s.member.peers.Counts().Passing)
-	status, err := s.node.Front(0)
-	if err != nil {
-		return self, err
-	}
-	for _, p := range status.Pools {
-		self.Load.Reserved, self.Load.Budget = self.Load.Reserved+p.Reserved, self.Load.Budget+p.Budget
-	}
-	cfg := s.config.Load()
-	self.Models = []fleet.Model{}
-	for _, m := range status.Models {
-		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
-		if model, configured := cfg.Models[m.Name]; configured && !model.Incidental() { // and not lent to a tool, or removed
-			self.Models = append(self.Models, s.reportModel(model, m))
-		}
-	}
-	return self, nil
-}
-
-func (s *server) reportModel(model config.Model, status node.ModelStatus) fleet.Model {
-	f, err := s.node.Forecast(ticket.Ask{Model: model.Name, Class: model.Class, PromptTokens: usualPrompt})
-	_, timed := s.member.fleet.Traffic.Mark(s.member.name, model.Name)
-	return fleet.Model{
-		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
-		Unlisted: model.Unlisted, RawVectors: status.Kind == launch.Embedding && s.ollama.RawVectors(model),
-		Kind: status.Kind, Context: s.node.Describe(model.Name).Context, State: status.State,
-		Loaded: slices.Contains([]sched.State{sched.Serving, sched.Loading, sched.Frozen, sched.Asleep, sched.Waking}, sched.State(status.State)),
-		Slots:  f.Width, Running: status.Running, Waiting: status.Waiting,
-		WaitMs: (f.ETA - f.Run).Seconds() * 1000, RunMs: f.Run.Seconds() * 1000, Timed: timed, Refuses: err != nil,
-	}
-}
-
-func (s *server) fleetMetrics() *metrics.Fleet {
-	if s.member.fleet == nil {
-		return nil
-	}
-	status, counts := s.member.fleet.Status(), s.member.peers.Counts()
-	f := &metrics.Fleet{
-		Nodes: map[string]int{}, Unreached: len(s.member.fleet.Own().Unreached), StoreUp: status.Store.Error == "", Draining: s.draining(),
-		Forwarded: counts.Forwarded, Received: counts.Received, Retried: counts.Retried,
-	}
-	for _, state := range []fleet.State{fleet.Starting, fleet.Serving, fleet.Draining, fleet.Drained, fleet.Stopped, fleet.Lost} {
-		f.Nodes[string(state)] = 0
-	}
-	for _, n := range status.Nodes {
-		f.Nodes[string(n.State)]++
-	}
-	return f
 }
 
 // draining reports whether this node is to take no new work from the fleet.
@@ -182,11 +130,22 @@ func (s *server) fleetConfig() *config.Config {
 	return s.member.fleet.Config(s.config.Load())
 }
 
-// kind is the node's kind of hardware.
-func (s *server) kind() string {
-	memory := s.machine.Pools()[size.RAM].Total
-	if len(s.machine.Cards) > 0 {
-		memory = cmp.Or(s.machine.Pools()[size.GPU(s.machine.Cards[0].Index)].Total, memory)
+// jobFleet returns what the job queue needs to know of the fleet, or nil without one.
+func (s *server) jobFleet() *job.Fleet {
+	if s.shared == nil {
+		return nil
 	}
-	return cmp.Or(s.config.Load().Fleet.Kind, fleet.KindName(s.machine.Name(), memory))
+	settings := s.config.Load().Fleet
+	return &job.Fleet{
+		Node: settings.Node, Lease: settings.Lease, Offers: s.member.info.JobOffers, Draining: s.draining, Named: s.member.fleet.Named,
+		Listed: func(node string) bool { _, found := s.member.fleet.Peer(node); return found },
+		Has:    func(model string) bool { _, found := s.fleetConfig().Models[model]; return found },
+	}
+}
+
+func (s *server) fleetMetrics() *metrics.Fleet {
+	if s.member.fleet == nil {
+		return nil
+	}
+	return s.member.info.Metrics()
 }

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"drayman/internal/admin/daemon"
 	"drayman/internal/api"
 	"drayman/internal/config"
 	"drayman/internal/core/reason"
@@ -61,7 +62,7 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 	defer cancel()
 	shut := make(chan error, 1)
 	go func() { shut <- server.Shutdown(ctx) }()
-	s.settleFleet()
+	s.drainFleet()
 	// The last replies may still be on their way. A request that outlasts those is on a server that
 	// drayman cannot stop, and is told why it ends.
 	defer time.AfterFunc(time.Second/2, func() { end(reason.New(reason.ShuttingDown, "drayman is shutting down")) }).Stop()
@@ -70,4 +71,16 @@ func (s *server) serveHTTP(listener net.Listener, handler http.Handler) error {
 		return err
 	}
 	return server.Close()
+}
+
+// replaceBackground stops an idle background server, so that one that the user starts can take its place.
+func (s *server) replaceBackground(ctx context.Context, cfg *config.Config) error {
+	if s.Background {
+		return nil
+	}
+	stopped, err := daemon.Folder{Dir: cfg.StateDir, Notes: s.Stderr}.MakeWay(ctx)
+	if stopped && !cfg.Log.JSON {
+		fmt.Fprintln(s.Stderr, "Stopped the idle background server; this one takes its place.")
+	}
+	return err
 }

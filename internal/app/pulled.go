@@ -40,9 +40,9 @@ func (s *server) modelService() *datadir.Service {
 // withPulled adds the data folder's models as they are now, and a background server's idle limit.
 // The caller holds s.applying.
 func (s *server) withPulled(cfg *config.Config) *config.Config {
-	s.pulledAt, s.pulledBeside = s.library.Changed(), s.namesElsewhere()
+	s.pulledAt, s.fleetNames = s.library.Changed(), s.namesElsewhere()
 	own := *cfg.WithoutPulled()
-	own.Elsewhere = s.pulledBeside
+	own.Elsewhere = s.fleetNames
 	all, err := datadir.WithPulled(&own)
 	if err != nil {
 		s.log.Warn("pulled models are served under the names that their sources give", "error", err)
@@ -70,13 +70,13 @@ func (s *server) namesElsewhere() []string {
 	return slices.Compact(names)
 }
 
-// pulledMayDiffer reports whether takeUpPulled could find something to do. The caller holds s.applying.
-func (s *server) pulledMayDiffer() bool {
-	return !s.library.Changed().Equal(s.pulledAt) || !slices.Equal(s.namesElsewhere(), s.pulledBeside)
+// pulledChanged reports whether applyPulled could find something to do. The caller holds s.applying.
+func (s *server) pulledChanged() bool {
+	return !s.library.Changed().Equal(s.pulledAt) || !slices.Equal(s.namesElsewhere(), s.fleetNames)
 }
 
-// takeUpPulled applies what has been pulled, copied or removed. The caller holds s.applying.
-func (s *server) takeUpPulled(ctx context.Context) {
+// applyPulled applies what has been pulled, copied or removed. The caller holds s.applying.
+func (s *server) applyPulled(ctx context.Context) {
 	current := s.config.Load()
 	next := s.withPulled(current)
 	if reflect.DeepEqual(next.Models, current.Models) {
@@ -86,11 +86,11 @@ func (s *server) takeUpPulled(ctx context.Context) {
 	s.log.Info("the pulled models have changed", "models", len(next.Offered()))
 }
 
-// Sync is datadir.Server's.
+// Sync implements datadir.Server.
 func (s *server) Sync(ctx context.Context) ([]datadir.Claim, error) {
 	s.applying.Lock()
 	before := s.config.Load()
-	s.takeUpPulled(context.WithoutCancel(ctx))
+	s.applyPulled(context.WithoutCancel(ctx))
 	cfg, claims := s.config.Load(), s.guestClaims()
 	s.applying.Unlock()
 	s.awaitRemoved(ctx, before, cfg)
@@ -139,7 +139,7 @@ func (s *server) awaitRemoved(ctx context.Context, before, after *config.Config)
 	}
 }
 
-// prepareList spares the next `drayman list` the reading of the pulled models' headers, as after an engine's install.
+// prepareList caches the estimates of the pulled models, so that the next `drayman list` need not read their headers.
 func (s *server) prepareList(ctx context.Context, cfg *config.Config) {
 	if pulled := slices.DeleteFunc(cfg.Offered(), func(name string) bool { return !cfg.Models[name].Pulled }); len(pulled) > 0 {
 		s.modelService().Prepare(ctx, pulled)

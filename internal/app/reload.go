@@ -3,10 +3,8 @@ package app
 import (
 	"context"
 	"maps"
-	"os"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"time"
 
 	"drayman/internal/admin/check"
@@ -19,7 +17,7 @@ import (
 // recheckEvery is how often the stored recipes, and a model that lacks its engine or its files, are looked at again.
 const recheckEvery = 2 * time.Second
 
-// apply puts a configuration into force. The caller holds s.applying.
+// apply resolves a configuration and gives it to the node. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	cfg = s.withPulled(cfg)
 	setup := s.resolveEnv().Update(ctx, cfg, s.setup)
@@ -35,7 +33,7 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	s.setup = setup
 	// Tools' guests are not counted: each has a new name, and would leave its series in Prometheus.
 	s.meters.Keep(slices.Collect(maps.Keys(cfg.Models)), slices.Collect(maps.Keys(cfg.Classes)))
-	s.supervisor.Withhold(secretVars(cfg))
+	s.supervisor.Withhold(cfg.SecretVars())
 	// It fails only once the node has stopped, when there is nothing left to configure.
 	if s.configure(ctx) == nil {
 		s.config.Store(cfg)
@@ -47,29 +45,7 @@ func (s *server) apply(ctx context.Context, cfg *config.Config) {
 	debug.FreeOSMemory()
 }
 
-// secretVars names the variables that hold one of the configuration's keys, which no worker should see.
-func secretVars(cfg *config.Config) []string {
-	secrets := map[string]bool{}
-	for _, key := range cfg.Keys {
-		secrets[key.Secret] = true
-	}
-	for _, m := range cfg.Models {
-		if m.URL != "" {
-			secrets[m.Token] = true
-		}
-	}
-	names := storeVars(cfg.Store)
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		value = strings.TrimSpace(value)
-		if value != "" && secrets[value] {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// reload takes up a changed file, or keeps the last good one.
+// reload applies a changed file. If the file has an error, the last good configuration stays in use.
 func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
@@ -119,15 +95,15 @@ func (s *server) reload(ctx context.Context, next *config.Config, err error) {
 	s.log.Info("configuration reloaded", "models", len(next.Models))
 }
 
-// recheck takes up a model that was pulled, an engine that was installed, a file that was put in place, or a recipe
-// that was stored, while the server ran. It also removes the prompt caches that have expired.
+// recheck regularly applies what has changed on the disk: a pulled model, an installed engine, a file that was missing,
+// or a stored recipe. It also removes the prompt caches that have expired.
 func (s *server) recheck(ctx context.Context) {
 	var estimated *config.Config
 	for sleep.For(ctx, recheckEvery) {
 		s.checkpoints.Expire()
 		s.applying.Lock()
-		if s.pulledMayDiffer() {
-			s.takeUpPulled(ctx)
+		if s.pulledChanged() {
+			s.applyPulled(ctx)
 		}
 		setup := s.setup
 		s.applying.Unlock()

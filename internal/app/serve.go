@@ -87,12 +87,12 @@ type server struct {
 	db, reader *sql.DB // local's
 	shared     *sql.DB // the fleet's; nil without `store`
 
-	applying     sync.Mutex
-	setup        resolve.Setup             // of the configuration in force
-	pulledAt     time.Time                 // when the data folder had last changed, as of that setup
-	pulledBeside []string                  // the names that other nodes had then
-	guests       map[string]*resolve.Setup // launches that are lent to tools, by name
-	guestCount   atomic.Int64
+	applying   sync.Mutex
+	setup      resolve.Setup             // of the configuration in force
+	pulledAt   time.Time                 // when the data folder had last changed, as of that setup
+	fleetNames []string                  // the names that other nodes had then
+	guests     map[string]*resolve.Setup // launches that are lent to tools, by name
+	guestCount atomic.Int64
 
 	config      atomic.Pointer[config.Config]
 	configError atomic.Pointer[string]

@@ -3,8 +3,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"os"
-	"strings"
 	"sync"
 
 	"drayman/internal/config"
@@ -41,7 +39,8 @@ func (s *server) openStores(ctx context.Context, cfg *config.Config) (closeAll f
 	return closeAll, nil
 }
 
-// followRecipes keeps the copy of the recipes up to date. That the database is down is for others to say.
+// followRecipes keeps the mirror of the recipes up to date. It does not log that the database is down, since other parts
+// do.
 func (s *server) followRecipes(ctx context.Context, renew func(context.Context) error) {
 	for logged := ""; sleep.For(ctx, recheckEvery); {
 		if err := renew(ctx); err != nil && ctx.Err() == nil && (!store.Down(err) || store.Refused(err)) && err.Error() != logged {
@@ -49,26 +48,6 @@ func (s *server) followRecipes(ctx context.Context, renew func(context.Context) 
 			s.log.Warn("the recipes that were last read stay in force", "error", err)
 		}
 	}
-}
-
-// storeVars names the variables that lead to the database's password, which no worker should see.
-func storeVars(s config.Store) (names []string) {
-	if s.URL == "" {
-		return nil
-	}
-	password := store.Password(s.URL, s.Password())
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		switch name {
-		case "PGPASSWORD", "PGSSLPASSWORD", "PGPASSFILE", s.PasswordEnv:
-			names = append(names, name)
-		default:
-			if value == s.URL || password != "" && strings.Contains(value, ":"+password+"@") {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
 }
 
 // warnOfUnmovedWork warns of work that the node had before `store` was set, as soon as the database can say.

@@ -12,13 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"drayman/internal/admin"
-	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/core/receipt"
 	"drayman/internal/serve/statedir"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/size"
 	"drayman/internal/tools/inspect/capture"
+	"drayman/internal/tools/rig/lend"
 )
 
 // mostChanges bounds the list for people: another version of a Python engine differs in thousands of files.
@@ -176,7 +176,7 @@ func (e *env) capture(ctx context.Context, o capture.Options) (_ capture.Result,
 		}
 	}
 	if err == nil && o.Probe && o.Model != "" {
-		var lender *app.Lender
+		var lender *lend.Lender
 		lender, err = e.lend()
 		if err == nil {
 			defer lender.Close()

@@ -10,6 +10,7 @@ import (
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/serve/statedir"
+	"drayman/internal/tools/rig/lend"
 )
 
 // What -f, --state-dir and --server lead to.
@@ -59,7 +60,7 @@ func (e *env) openStore(ctx context.Context) (*sql.DB, error) {
 }
 
 // lend returns a lender on the server of --server or of the state folder. The caller closes it.
-func (e *env) lend() (l *app.Lender, err error) {
+func (e *env) lend() (l *lend.Lender, err error) {
 	o := app.LendOptions{Server: e.server, Stderr: e.stderr, Version: currentVersion().Version}
 	o.ConfigPath, o.StateDir, err = e.paths()
 	if err != nil {

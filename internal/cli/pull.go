@@ -6,10 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drayman/internal/admin"
 	"drayman/internal/api"
 	"drayman/internal/app"
 	"drayman/internal/config"
 	"drayman/internal/core/models"
+	"drayman/internal/serve/resolve"
 	"drayman/internal/text/phrase"
 	"drayman/internal/text/progress"
 )
@@ -32,7 +34,7 @@ func (e *env) pull() *cobra.Command {
 				return err
 			}
 			reporter, stop := progress.New(e.stderr)
-			pulled, err := app.Pull(cmd.Context(), cfg, names, reporter)
+			pulled, err := app.Models(cfg).PullAll(cmd.Context(), names, resolve.EstimateNow(admin.LocalStatus), reporter)
 			stop()
 			if len(pulled) == 0 {
 				return err

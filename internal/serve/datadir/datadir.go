@@ -28,7 +28,7 @@ type Service struct {
 	// Config returns the configuration in force, with or without the pulled models.
 	Config func() *config.Config
 	// Plan works out how the named models would run on this machine when it is idle.
-	Plan func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error)
+	Plan Estimator
 	// Serving reports whether a server runs from the configuration's own state folder. One that cannot write to the
 	// data folder is not on record there.
 	Serving func() bool

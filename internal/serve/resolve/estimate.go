@@ -39,14 +39,16 @@ func EstimateIdle(ctx context.Context, cfg *config.Config, names []string) (map[
 	return estimateOn(ctx, machine, cfg, names)
 }
 
-// EstimateNow says how the named models would run beside the other programs that use the cards now.
-func EstimateNow(ctx context.Context, cfg *config.Config, names []string, status hardware.StatusFunc) (map[string]models.Estimate, error) {
-	machine, err := hardware.Read(ctx)
-	if err != nil {
-		return nil, err
+// EstimateNow returns an estimator of how models would run beside the other programs that use the cards now.
+func EstimateNow(status hardware.StatusFunc) datadir.Estimator {
+	return func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error) {
+		machine, err := hardware.Read(ctx)
+		if err != nil {
+			return nil, err
+		}
+		machine.DiscountServer(ctx, relevantTo(cfg, names), status)
+		return estimateOn(ctx, machine, cfg, names)
 	}
-	machine.DiscountServer(ctx, relevantTo(cfg, names), status)
-	return estimateOn(ctx, machine, cfg, names)
 }
 
 func estimateOn(ctx context.Context, machine *hardware.Machine, cfg *config.Config, names []string) (map[string]models.Estimate, error) {

@@ -1,4 +1,4 @@
-package app
+package datadir
 
 import (
 	"context"
@@ -7,13 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"drayman/internal/admin"
 	"drayman/internal/config"
 	"drayman/internal/core/launch"
 	"drayman/internal/core/models"
 	"drayman/internal/model/library"
-	"drayman/internal/serve/datadir"
-	"drayman/internal/serve/resolve"
 	"drayman/internal/text/progress"
 	"drayman/internal/text/size"
 )
@@ -30,21 +27,24 @@ type Pulled struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Pull fetches sources, or models by their names, or with neither all configured models. It goes on after a
-// failure, and returns what it got.
-func Pull(ctx context.Context, cfg *config.Config, names []string, reporter progress.Reporter) ([]Pulled, error) {
+// Estimator says how the named models would run.
+type Estimator func(ctx context.Context, cfg *config.Config, names []string) (map[string]models.Estimate, error)
+
+// PullAll fetches the named sources or models, or all configured models if none is named. It carries on after a failure,
+// and returns what it got.
+func (s *Service) PullAll(ctx context.Context, names []string, estimate Estimator, reporter progress.Reporter) ([]Pulled, error) {
+	cfg := s.Config()
 	if len(names) == 0 {
 		names = slices.DeleteFunc(slices.Sorted(maps.Keys(cfg.Models)), func(name string) bool { return cfg.Models[name].Source == "" })
 	}
 	if len(names) == 0 {
 		return nil, errors.New("there is nothing to pull: name a source, as in `drayman pull hf:ORG/REPO`, or give a model a `source` in drayman.yaml")
 	}
-	service := Models(cfg)
 	pulled := []Pulled{}
 	var served []string
 	var failures []error
 	for _, typed := range names {
-		name, files, err := service.Fetch(ctx, models.PullRequest{Model: typed, Update: true}, reporter)
+		name, files, err := s.Fetch(ctx, models.PullRequest{Model: typed, Update: true}, reporter)
 		switch {
 		case ctx.Err() != nil:
 			return pulled, ctx.Err()
@@ -59,15 +59,15 @@ func Pull(ctx context.Context, cfg *config.Config, names []string, reporter prog
 	if len(pulled) == 0 {
 		return pulled, errors.Join(failures...)
 	}
-	all, err := datadir.WithEveryPulled(cfg)
+	all, err := WithEveryPulled(cfg)
 	if err != nil {
 		return pulled, err
 	}
-	estimates, err := resolve.EstimateNow(ctx, all, served, admin.LocalStatus)
+	estimates, err := estimate(ctx, all, served)
 	for i, p := range pulled {
 		e := estimates[p.Name]
 		pulled[i].Kind, pulled[i].Memory, pulled[i].Problem = e.Kind, e.Memory, e.Problem
 	}
-	service.Prepare(ctx, served)
+	s.Prepare(ctx, served)
 	return pulled, errors.Join(append(failures, err)...)
 }
