@@ -231,6 +231,7 @@ func (s *Scheduler) playCautiously(group []*request, first *start) (done []insta
 // start is a request that could start now, or have its model loaded.
 type start struct {
 	request *request
+	worker  *worker // on which it would run, if that has been chosen
 	load    bool
 	victims []*worker // of the load
 }

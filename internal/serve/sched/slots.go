@@ -40,7 +40,7 @@ func (p *planner) dispatch(l *lane) {
 			p.queueForCache(l, r)
 			return
 		}
-		if p.deferToDeadline(start{request: r}) {
+		if p.deferToDeadline(start{request: r, worker: w}) {
 			l.wait = wait{code: reason.DeadlineFirst}
 			return
 		}

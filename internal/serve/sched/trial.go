@@ -27,7 +27,8 @@ type trial struct {
 	keys      map[*key]*units
 	leases    map[string]*units
 
-	ends map[*request]instant // of those that have been played
+	first start                // see begin
+	ends  map[*request]instant // of those that have been played
 }
 
 // resident is the workers of one model that take work, or one worker that is leaving or asleep.
@@ -206,6 +207,7 @@ func (t *trial) lease(name string) *units {
 
 // begin plays a request that starts before all others. A promise among them keeps the run time that it was booked with.
 func (t *trial) begin(first start) {
+	t.first = first
 	r := first.request
 	for _, w := range first.victims {
 		victim := t.resident(w.model)

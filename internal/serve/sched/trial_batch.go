@@ -1,6 +1,9 @@
 package sched
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The functions here are a trial's handling of a shared cache. A request joins a worker's batch if it can do so from
 // the batch's start. Otherwise it begins the next, once that one has ended. In fact it may start sooner, as
@@ -16,12 +19,8 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 	}
 	earliest = max(earliest, own.lastJoined) // nobody passes a waiter, even to another replica
 	newcomer := r.asMember(run, run)
-	best, ends := own.batches[0], own.batches[0].endFor(newcomer, earliest)
-	for _, b := range own.batches[1:] {
-		if end := b.endFor(newcomer, earliest); end.Before(ends) {
-			best, ends = b, end
-		}
-	}
+	best := t.batchFor(own, newcomer, earliest)
+	ends := best.endFor(newcomer, earliest)
 	if !best.takes(newcomer, earliest) {
 		t.allowForLateJoin(best, newcomer)
 		best.from, best.members, best.tokens = max(earliest, best.idleAt()), best.members[:0], 0
@@ -34,6 +33,18 @@ func (t *trial) occupy(own *resident, r *request, earliest instant, run time.Dur
 	idle := best.idleAt()
 	own.keptUntil, own.pausesAt = max(own.keptUntil, idle), max(own.pausesAt, idle)
 	return ends
+}
+
+// batchFor returns the batch of the worker that has been chosen for the newcomer, or else the one in which it ends first.
+func (t *trial) batchFor(own *resident, newcomer member, earliest instant) *batch {
+	for _, b := range own.batches {
+		if newcomer.request == t.first.request && b.worker != nil && b.worker == t.first.worker {
+			return b
+		}
+	}
+	return slices.MinFunc(own.batches, func(a, b *batch) int {
+		return a.endFor(newcomer, earliest).Compare(b.endFor(newcomer, earliest))
+	})
 }
 
 // takes reports whether the newcomer can be a member from the batch's start.
