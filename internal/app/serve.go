@@ -172,10 +172,11 @@ func (s *server) open(ctx context.Context, cfg *config.Config, run func() error)
 	}
 	defer s.local.Close()
 	s.db, s.reader = s.local.DB, s.local.Reader
-	s.digests, err = resolve.LoadDigests(ctx, s.db, s.log)
+	s.digests, err = resolve.LoadDigests(ctx, s.db)
 	if err != nil && !store.Down(err) {
 		return fmt.Errorf("read the state database: %w", err)
 	}
+	s.digests.Log = s.log
 	s.machine, err = hardware.Read(ctx)
 	if err != nil {
 		return err

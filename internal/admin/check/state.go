@@ -47,7 +47,7 @@ func (r *Report) checkState(ctx context.Context, cfg *config.Config) {
 // askControlSocket asks the state folder's server, if one runs, what is wrong with its database. Only the server knows
 // if the file was deleted.
 func askControlSocket(ctx context.Context, stateDir string) string {
-	socket, err := worker.FindSocket(stateDir, statedir.ControlSocket)
+	socket, err := worker.FindSocket(stateDir, statedir.ControlSocket) // unlike connecting, this creates no folder
 	if socket == "" || err != nil {
 		return ""
 	}

@@ -4,7 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 )
 
 // Fingerprint identifies a launch on some hardware, whatever its ports and paths: figures that were
@@ -32,4 +34,10 @@ func (l *Launch) Fingerprint(contents map[string]string, hardware string) string
 	text, _ := json.Marshal([]any{l.Engine, identify(l.Command), identify(l.Weights), env, l.URL, l.Name, hardware})
 	sum := sha256.Sum256(text)
 	return "v1-" + hex.EncodeToString(sum[:12])
+}
+
+// ShortID hashes the parts to an id that begins with the version of its format.
+func ShortID(version string, parts []string) string {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\n")))
+	return fmt.Sprintf("%s-%x", version, sum[:12])
 }

@@ -55,7 +55,7 @@ func (r Reporter) Report(self fleet.Report) (fleet.Report, error) {
 
 func (r Reporter) model(model config.Model, status node.ModelStatus) fleet.Model {
 	f, err := r.Node.Forecast(ticket.Ask{Model: model.Name, Class: model.Class, PromptTokens: usualPrompt})
-	_, timed := r.Member.Traffic.Mark(r.Member.Options.Name, model.Name)
+	_, timed := r.Member.Traffic.Mark(r.Member.Name, model.Name)
 	return fleet.Model{
 		Name: model.Name, Aliases: model.Aliases, Variants: slices.Sorted(maps.Keys(model.Variants)), Class: model.Class, Engine: model.Engine,
 		Unlisted: model.Unlisted, RawVectors: status.Kind == launch.Embedding && r.RawVectors(model),

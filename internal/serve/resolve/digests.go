@@ -23,7 +23,7 @@ const hashDelay = 10 * time.Second
 type Digests struct {
 	Hasher   *digest.Hasher
 	db       *sql.DB
-	log      *slog.Logger
+	Log      *slog.Logger
 	Progress progress.Reporter // shows HashNow's work; may be nil
 
 	// guesses has, by file, the digests that earlier versions stored in a less strict form. Each one is used until its
@@ -34,9 +34,9 @@ type Digests struct {
 
 // LoadDigests reads the digests in a state folder's database. Its result is usable even with an error: what could not be
 // read is hashed again.
-func LoadDigests(ctx context.Context, db *sql.DB, log *slog.Logger) (*Digests, error) {
+func LoadDigests(ctx context.Context, db *sql.DB) (*Digests, error) {
 	hasher, err := digest.New(ctx, db)
-	d := &Digests{Hasher: hasher, db: db, log: log}
+	d := &Digests{Hasher: hasher, db: db, Log: slog.New(slog.DiscardHandler)}
 	if err != nil {
 		return d, err
 	}
@@ -63,7 +63,7 @@ func readDigests(ctx context.Context, stateDir string) (*Digests, error) {
 		return nil, err
 	}
 	defer db.Close()
-	return LoadDigests(ctx, db, slog.New(slog.DiscardHandler))
+	return LoadDigests(ctx, db)
 }
 
 // known returns the file's digest, or "". It does not read the file.
@@ -93,7 +93,7 @@ func (d *Digests) hashLater(ctx context.Context, files []file) {
 	d.background.Lock()
 	defer d.background.Unlock()
 	if err := d.hash(ctx, files, digest.Options{Gentle: true}); err != nil && ctx.Err() == nil {
-		d.log.Warn("timings are filed by path rather than by content", "error", err)
+		d.Log.Warn("timings are filed by path rather than by content", "error", err)
 	}
 }
 
@@ -114,7 +114,7 @@ func (d *Digests) hash(ctx context.Context, files []file, how digest.Options) er
 		}
 	}
 	if unsaved != nil && ctx.Err() == nil {
-		d.log.Warn("files will be hashed again after a restart", "error", unsaved)
+		d.Log.Warn("files will be hashed again after a restart", "error", unsaved)
 	}
 	return failed
 }

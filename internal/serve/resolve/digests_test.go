@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -18,7 +17,7 @@ func TestDigestOfTheFirstFormatIsAGuess(t *testing.T) {
 	rewrite := func(content string) {
 		must(0, errors.Join(os.WriteFile(path, []byte(content), 0o600), os.Chtimes(path, time.Time{}, time.Unix(0, 5))))(t)
 	}
-	restart := func() *Digests { return must(LoadDigests(t.Context(), db, slog.New(slog.DiscardHandler)))(t) }
+	restart := func() *Digests { return must(LoadDigests(t.Context(), db))(t) }
 	rewrite("abc")
 	must(db.Exec("INSERT INTO digests VALUES (?, 3, 5, 'old')", path))(t)
 	f := must(statFile(path, ""))(t)

@@ -30,13 +30,7 @@ func (r *Resolver) findFolder(ctx context.Context, fetch bool) ([]file, func() (
 	if err != nil {
 		return nil, nil, err
 	}
-	folder, found, err := r.library.LookupFolder(m.Source)
-	if err == nil && !found {
-		if !fetch {
-			return nil, nil, errNotPulled
-		}
-		folder, err = r.library.GetFolder(ctx, m.Source)
-	}
+	folder, err := lookupOrFetch(ctx, m.Source, fetch, r.library.LookupFolder, r.library.GetFolder)
 	if err != nil {
 		return nil, nil, err
 	}

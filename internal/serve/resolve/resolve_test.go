@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -134,7 +133,7 @@ func TestFingerprintBeforeAndAfterHashing(t *testing.T) {
 	defer db.Close()
 	open := func(weights string) *Resolver {
 		r := newResolver(t, config.Model{Source: weights}, "")
-		r.digests = must(LoadDigests(t.Context(), db, slog.New(slog.DiscardHandler)))(t)
+		r.digests = must(LoadDigests(t.Context(), db))(t)
 		return r
 	}
 	hashed := func(r *Resolver) *node.Plan {
@@ -151,7 +150,7 @@ func TestFingerprintBeforeAndAfterHashing(t *testing.T) {
 	if hashed(open(gguftest.Chat(t))).Fingerprint != after.Fingerprint {
 		t.Error("the same engine and weights in other folders have another fingerprint")
 	}
-	r.digests = must(LoadDigests(t.Context(), db, nil))(t)
+	r.digests = must(LoadDigests(t.Context(), db))(t)
 	if resolved(t, r).Fingerprint != after.Fingerprint {
 		t.Error("the digests did not survive a restart")
 	}

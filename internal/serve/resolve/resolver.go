@@ -236,13 +236,7 @@ func statFiles(all []library.File) ([]file, error) {
 
 func (r *Resolver) weights(ctx context.Context, fetch bool) (library.Model, error) {
 	m := r.model
-	weights, found, err := r.library.Lookup(m.Source)
-	if err == nil && !found {
-		if !fetch {
-			return weights, errNotPulled
-		}
-		weights, err = r.library.Get(ctx, m.Source)
-	}
+	weights, err := lookupOrFetch(ctx, m.Source, fetch, r.library.Lookup, r.library.Get)
 	if err != nil || (m.Projector == "" && !m.NoProjector) {
 		return weights, err
 	}
@@ -251,13 +245,7 @@ func (r *Resolver) weights(ctx context.Context, fetch bool) (library.Model, erro
 	if m.NoProjector {
 		return weights, nil
 	}
-	projector, found, err := r.library.LookupProjector(m.Projector)
-	if err == nil && !found {
-		if !fetch {
-			return weights, errNotPulled
-		}
-		projector, err = r.library.GetProjector(ctx, m.Projector)
-	}
+	projector, err := lookupOrFetch(ctx, m.Projector, fetch, r.library.LookupProjector, r.library.GetProjector)
 	weights.Files, weights.Projector = append(weights.Files, library.File{Path: projector}), projector
 	return weights, err
 }
@@ -282,4 +270,16 @@ func (r *Resolver) verifiedPlan(ctx context.Context) (*node.Plan, error) {
 		return nil, err
 	}
 	return r.Plan(ctx) // the files are hashed now, which completes the fingerprint
+}
+
+// lookupOrFetch returns what lookup finds on the disk. Otherwise it calls get, or without fetch returns errNotPulled.
+func lookupOrFetch[T any](ctx context.Context, source string, fetch bool, lookup func(string) (T, bool, error), get func(context.Context, string) (T, error)) (T, error) {
+	local, found, err := lookup(source)
+	switch {
+	case err != nil || found:
+		return local, err
+	case !fetch:
+		return local, errNotPulled
+	}
+	return get(ctx, source)
 }

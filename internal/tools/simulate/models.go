@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -106,7 +105,7 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 	var sums *resolve.Digests
 	if db != nil {
 		defer db.Close()
-		sums, err = resolve.LoadDigests(ctx, db, slog.New(slog.DiscardHandler))
+		sums, err = resolve.LoadDigests(ctx, db)
 		if err != nil {
 			return fmt.Errorf("read the state database: %w", err)
 		}

@@ -34,15 +34,12 @@ func thisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, erro
 
 // usableDevices returns the GPUs that a campaign's engine can use.
 func usableDevices(ctx context.Context, m *hardware.Machine, cfg *config.Config) []placement.Device {
-	build, _, err := findEngine(cfg)
-	if err != nil {
-		return m.HostDevices()
+	if build, _, err := findEngine(cfg); err == nil {
+		if devices, err := m.Devices(ctx, build); err == nil {
+			return devices
+		}
 	}
-	devices, err := m.Devices(ctx, build)
-	if err != nil {
-		return m.HostDevices()
-	}
-	return devices
+	return m.HostDevices()
 }
 
 func forScreening(m *hardware.Machine, cfg *config.Config, devices []placement.Device) *screen.Machine {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -101,7 +100,7 @@ func (o Options) capture(ctx context.Context, in inspect.Inspector) (done Result
 	db, err := statedir.OpenDB(ctx, o.StateDir)
 	if err == nil {
 		defer db.Close()
-		known, err = resolve.LoadDigests(ctx, db, slog.New(slog.DiscardHandler))
+		known, err = resolve.LoadDigests(ctx, db)
 	}
 	if err == nil {
 		in.Hasher = known.Hasher
