@@ -118,7 +118,7 @@ func (e *env) recipeFind() *cobra.Command {
 		Use: "find --model M --gpu G --isl N --osl N --concurrency N", SuggestFor: []string{"search"}, Args: modelArg(&q, true),
 		Short: "Find the best recipe for a workload, and print its command",
 		Long: "Find the best recipe for a workload, and say how it differs from what was asked. One for shorter requests, or for more\n" +
-			"cards than were named or another kind of device, is never returned: the nearest are listed instead, with exit status 1. A where is 1024.",
+			"cards than were named or another kind of device, is never returned: the nearest are listed instead, with exit status 1. A k is 1024.",
 		Example: "  drayman recipe find --model gpt-oss-120b --gpu h200 --isl 8k --osl 1k --concurrency 32\n" +
 			"  drayman recipe find --model deepseek-r1-0528 --gpu 8xB200 --profile throughput",
 		RunE: func(cmd *cobra.Command, _ []string) error {
