@@ -48,7 +48,7 @@ func (s *Service) askOne(ctx context.Context, to fleet.Peer, a ticket.Ask, o *fl
 		found, others := s.asking.LoadOrStore(to, &question{since: time.Now(), done: make(chan struct{})})
 		q := found.(*question)
 		if !others {
-			go s.put(context.WithoutCancel(ctx), to, a, q) // a late answer still leaves a link, and a silence still counts
+			go s.requestQuote(context.WithoutCancel(ctx), to, a, q) // a late answer still leaves a link, and a silence still counts
 		}
 		if (others && !insist) || !q.await(ctx) {
 			o.Wait += time.Since(q.since) // it is at least so slow to take a request
@@ -73,7 +73,7 @@ func (q *question) await(ctx context.Context) bool {
 	}
 }
 
-func (s *Service) put(ctx context.Context, to fleet.Peer, a ticket.Ask, q *question) {
+func (s *Service) requestQuote(ctx context.Context, to fleet.Peer, a ticket.Ask, q *question) {
 	defer close(q.done)
 	defer s.asking.Delete(to)
 	mark, _ := s.Member.Traffic.Mark(to.Name, a.Model)

@@ -26,7 +26,7 @@ func (s *Service) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 }
 
 // post sends a node a message in JSON, followed by a body. The exchange fails with os.ErrDeadlineExceeded
-// if it stands still for too long. Close the reply.
+// if the node is silent for too long. Close the reply.
 func (s *Service) post(ctx context.Context, to fleet.Peer, route string, message any, body []byte) (*reply, error) {
 	start, err := json.Marshal(message)
 	if err != nil {
@@ -37,7 +37,7 @@ func (s *Service) post(ctx context.Context, to fleet.Peer, route string, message
 	r.silence = time.AfterFunc(r.limit, func() { cancel(os.ErrDeadlineExceeded) })
 	// The transport pools links by host. With the key as the host, a link is reused only for the node that proved that key.
 	url := "http://" + hex.EncodeToString([]byte(to.Key)) + route
-	content := upload{io.MultiReader(bytes.NewReader(start), bytes.NewReader(body)), r.silence, r.limit}
+	content := io.MultiReader(bytes.NewReader(start), bytes.NewReader(body))
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, content)
 	if err != nil {
 		r.Close()
@@ -69,21 +69,6 @@ func (s *Service) call(ctx context.Context, to fleet.Peer, route string, questio
 		return err
 	}
 	return json.Unmarshal(answer, into)
-}
-
-// upload is a request's content. Each part that is taken from it restarts the timer.
-type upload struct {
-	content io.Reader
-	silence *time.Timer
-	limit   time.Duration
-}
-
-func (u upload) Read(p []byte) (int, error) {
-	n, err := u.content.Read(p)
-	if n > 0 {
-		u.silence.Reset(u.limit)
-	}
-	return n, err
 }
 
 // reply is the body of a node's answer. The timer runs only during a read, so a slow caller is not held against the node.

@@ -19,13 +19,13 @@ type delivery struct {
 
 	begun     bool
 	delivered bool // the caller has part of this node's reply
-	misfit    bool // a whole reply came for a stream that another node had opened
+	wrongForm bool // a whole reply came for a stream that another node had opened
 }
 
 func (d *delivery) Begin(head *engine.Head, t relay.Timing) {
 	d.delivered = d.delivered || head != nil
 	if d.begun {
-		d.misfit = head != nil
+		d.wrongForm = head != nil
 		return
 	}
 	d.begun = true
@@ -39,7 +39,7 @@ func (d *delivery) Event(e client.Event) error {
 }
 
 func (d *delivery) Write(p []byte) error {
-	if d.misfit {
+	if d.wrongForm {
 		return relay.ErrGone
 	}
 	return d.Writer.Write(p)

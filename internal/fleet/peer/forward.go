@@ -31,7 +31,7 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 		defer s.passing.Add(-1)
 	}
 	live.Request.Ask.Trace = traceparent.Ensure(ctx, live.Request.Header)
-	failed, err := s.order(ctx, to, live, onAdmission, out)
+	failed, err := s.sendOrder(ctx, to, live, onAdmission, out)
 	switch {
 	case err == nil && failed == nil:
 		return false, nil
@@ -78,8 +78,8 @@ func orderOf(live api.Live) order {
 	return order{Call: call, Model: ask.Model, MaxRunning: live.Config.Keys[call.Key].MaxRunning}
 }
 
-// order sends a request to a node and plays the reply to the caller. It returns the node's refusal, if there is one.
-func (s *Service) order(ctx context.Context, to fleet.Peer, live api.Live, onAdmission func(), out *delivery) (*failure, error) {
+// sendOrder sends a request to a node and plays the reply to the caller. It returns the node's refusal, if there is one.
+func (s *Service) sendOrder(ctx context.Context, to fleet.Peer, live api.Live, onAdmission func(), out *delivery) (*failure, error) {
 	reply, err := s.post(ctx, to, runRoute, orderOf(live), live.Call.Body)
 	if err != nil {
 		return nil, err

@@ -37,7 +37,7 @@ type Service struct {
 	conversations fleet.Conversations
 	transport     *http.Transport
 	caps          caps
-	greeting      sync.Map // fleet.Peer, while a greeting is on its way
+	greeted       sync.Map // fleet.Peer, while a greeting is on its way
 	asking        sync.Map // fleet.Peer to *question
 
 	forwarded, received, retried, passing atomic.Int64
@@ -93,9 +93,9 @@ func (s *Service) Run(ctx context.Context) {
 	defer tick.Stop()
 	for ctx.Err() == nil {
 		for _, to := range s.Member.Peers() {
-			if _, busy := s.greeting.LoadOrStore(to, nil); !busy {
+			if _, busy := s.greeted.LoadOrStore(to, nil); !busy {
 				greetings.Go(func() {
-					defer s.greeting.Delete(to)
+					defer s.greeted.Delete(to)
 					s.greet(ctx, to, greeting{})
 				})
 			}

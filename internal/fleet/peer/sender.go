@@ -26,12 +26,12 @@ const (
 // sender is the relay.Writer for a request that another node has forwarded. It sends empty frames through
 // any silence, by which that node tells a long wait from a frozen process.
 type sender struct {
-	sent *fleet.Sent
+	sent *fleet.Sent // the request in this node's count of its traffic
 
 	mu        sync.Mutex
 	lines     *json.Encoder
 	response  *http.ResponseController
-	keepAlive *time.Timer // nil after the end
+	keepAlive *time.Timer // nil after stop
 }
 
 func newSender(w http.ResponseWriter) *sender {
@@ -42,6 +42,14 @@ func newSender(w http.ResponseWriter) *sender {
 	return out
 }
 
+// stop must come before the handler returns or panics, since nothing may be written after that.
+func (o *sender) stop() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.keepAlive.Stop()
+	o.keepAlive = nil
+}
+
 // send writes a frame. After an error net/http ends the request's context, so callers may ignore it.
 func (o *sender) send(f frame) error {
 	o.mu.Lock()
@@ -50,10 +58,6 @@ func (o *sender) send(f frame) error {
 		return relay.ErrGone
 	}
 	o.keepAlive.Reset(keepAliveEvery)
-	if f.End {
-		o.keepAlive.Stop()
-		o.keepAlive = nil
-	}
 	_ = o.response.SetWriteDeadline(time.Now().Add(writeTimeout)) // if the connection is gone, the write says so
 	if err := o.lines.Encode(f); err != nil || f.Begin != nil || f.Ran != nil {
 		return err // these two go out with the frame that follows them

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"time"
 
 	"drayman/internal/api"
 	"drayman/internal/core/reason"
@@ -14,6 +15,9 @@ import (
 	"drayman/internal/serve/relay"
 	"drayman/internal/text/size"
 )
+
+// readTimeout bounds the arrival of one request, and an idle link. The node that dialled closes an idle one long before.
+const readTimeout = 10 * time.Minute
 
 // serve upgrades a connection to a link, and answers the requests on it until it closes.
 func (s *Service) serve(x *api.Exchange) error {
@@ -37,7 +41,8 @@ func (s *Service) serve(x *api.Exchange) error {
 	conns := make(listener, 1)
 	conns <- conn
 	server := http.Server{
-		Handler: routes, ErrorLog: slog.NewLogLogger(s.Member.Log.Handler(), slog.LevelError),
+		Handler: routes, ReadTimeout: readTimeout,
+		ErrorLog:    slog.NewLogLogger(s.Member.Log.Handler(), slog.LevelError),
 		BaseContext: func(net.Listener) context.Context { return x.R.Context() },
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateClosed {
@@ -76,15 +81,18 @@ func answerWith[Question any](answer func(context.Context, Question) any) http.H
 
 // serveOrder runs a request for another node. That node closes the link if its caller leaves, which ends the context.
 func (s *Service) serveOrder(w http.ResponseWriter, r *http.Request) {
+	// Keep-alives begin at once, since a large request on a slow network takes a while to arrive.
+	_ = http.NewResponseController(w).EnableFullDuplex() // every HTTP/1.1 response of net/http supports it
+	out := newSender(w)
+	defer out.stop()
 	o, err := readOrder(r, s.Options.Config().MaxBody)
 	if err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
+		s.Member.Log.Debug("a forwarded request did not arrive whole", "error", err)
+		panic(http.ErrAbortHandler)
 	}
 	s.received.Add(1)
 	s.open.Add(1)
 	defer s.open.Add(-1)
-	out := newSender(w)
 	out.end(s.run(r.Context(), o, out))
 }
 
@@ -138,7 +146,7 @@ func (s *Service) request(o order) (*relay.Request, error) {
 	} else if o.Call.Body == nil {
 		return nil, reason.New(reason.BodyTooLarge, "the request is larger than %s, the `max_body` of node %s", size.Format(cfg.MaxBody), name)
 	}
-	// The caller's own word for the model may choose a variant of it here. If it means anything else, the sender's counts.
+	// The caller's own word for the model may choose a variant of it here. If it means another model, the sender's choice holds.
 	req, err := o.Call.Request(cfg)
 	if err != nil || req.Model != o.Model {
 		o.Call.Model = o.Model

@@ -65,6 +65,7 @@ func FuzzReplyCrossesALink(f *testing.F) {
 		play(want)
 		play(out)
 		out.end(sent)
+		out.stop()
 		frames := bytes.TrimSpace(line.Body.Bytes())
 		if got, failed, err := receive(frames); err != nil || !reflect.DeepEqual(got, want) || !reflect.DeepEqual(failed, sent) {
 			t.Fatalf("got %.200q and %v, %v; want %.200q and %v", got.calls, failed, err, want.calls, sent)
