@@ -54,7 +54,7 @@ func (s *Scheduler) ticksBefore(t instant) bool { return !s.nextTick.IsZero() &&
 func (s *Scheduler) scheduleTicks() {
 	for _, m := range s.ordered {
 		if m.check.pending {
-			s.tickAt(m.check.at.Add(checkTimeout)) // downloads
+			s.tickAt(m.check.at.Add(checkTimeout)) // checkIsSlow
 		}
 		if len(m.lanes) > 0 && m.usable() == 0 {
 			s.tickAt(m.health.retryAt) // waitsAhead
@@ -90,17 +90,19 @@ func (s *Scheduler) scheduleTicks() {
 	}
 }
 
-// tickForVictim covers mayPass and stance, for a worker whose room the waiter needs.
+// tickForVictim covers mayPass, maySleep and evictability, for a worker whose room the waiter needs.
 func (s *Scheduler) tickForVictim(w *worker, waiter *request) {
 	s.tickAt(s.nextIdleGap(w, waiter))
 	if w.dormant() {
 		return
 	}
+	s.tickAt(w.model.nextSleep)
 	s.tickAt(waiter.startBy)
 	s.tickAt(s.lingersUntil(w.model, waiter))
 	s.tickAt(s.quantumEnd(w, nil, waiter))
 	for _, l := range w.model.lanes {
 		for _, q := range l.queues {
+			s.tickAt(q.front.startBy)
 			s.tickAt(s.quantumEnd(w, q.front, waiter))
 		}
 	}
