@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -114,6 +115,13 @@ func group(cmd *cobra.Command) *cobra.Command {
 		}
 		return fmt.Errorf("there is no command %q%s", args[0], suggest.Hint(args[0], names))
 	}
+	// After a mistyped command its flags are unknown too, but the word is the mistake. Subcommands inherit this function.
+	cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
+		if failed != cmd {
+			return err
+		}
+		return cmp.Or(cmd.ValidateArgs(cmd.Flags().Args()), err)
+	})
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return cmd
 }
