@@ -50,10 +50,7 @@ func (e *env) findOrStart(ctx context.Context) (admin.Client, error) {
 	if err != nil {
 		return admin.Client{}, err
 	}
-	file, err := config.Find(e.file)
-	if err == nil && file != "" {
-		file, err = filepath.Abs(file)
-	}
+	file, err := e.absoluteFile()
 	if err != nil {
 		return admin.Client{}, err
 	}
@@ -68,11 +65,29 @@ func (e *env) findOrStart(ctx context.Context) (admin.Client, error) {
 	}
 	if server.Started {
 		e.announceServer(server.URL, folder.LogPath())
-	} else if server.Background && file != "" && file != server.Config && !e.warnedOfFile {
-		e.warnedOfFile = true
-		e.warn([]string{fmt.Sprintf("the running server was not started with %s; to use that file, run `%s` and try again", file, e.stopCommand())})
+	} else {
+		e.warnOfOtherFile(server)
 	}
 	return server.Client, nil
+}
+
+// absoluteFile returns the path of this command's configuration file, or "" if there is none.
+func (e *env) absoluteFile() (string, error) {
+	file, err := config.Find(e.file)
+	if err != nil || file == "" {
+		return "", err
+	}
+	return filepath.Abs(file)
+}
+
+// warnOfOtherFile tells the user, once, that a background server does not read this command's configuration file.
+func (e *env) warnOfOtherFile(server daemon.Server) {
+	file, err := e.absoluteFile()
+	if err != nil || file == "" || file == server.Config || !server.Background || e.warnedOfFile {
+		return
+	}
+	e.warnedOfFile = true
+	e.warn([]string{fmt.Sprintf("the running server was not started with %s; to use that file, run `%s` and try again", file, e.stopCommand())})
 }
 
 // announceServer tells the user of a server that outlives the command.
@@ -166,6 +181,12 @@ func (e *env) provide(ctx context.Context, cfg *config.Config, name string) (adm
 		return admin.Client{}, "", err
 	}
 	alone := e.server == "" && !statedir.Serving(stateDir)
+	if e.server == "" {
+		// The warning comes first, because it explains why the server may not know a model of the file.
+		if running, ok := (daemon.Folder{Dir: stateDir}).Find(ctx); ok {
+			e.warnOfOtherFile(running)
+		}
+	}
 	var o install.Options
 	stopReporting := e.reportInstall(&o)
 	model, err := e.ensureModel(ctx, name, o.Progress)

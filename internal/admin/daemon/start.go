@@ -49,8 +49,8 @@ type Server struct {
 // LogPath is the log of the folder's background server.
 func (f Folder) LogPath() string { return filepath.Join(f.Dir, "server.log") }
 
-// find returns the folder's server, if one answers and is not stopping.
-func (f Folder) find(ctx context.Context) (Server, bool) {
+// Find returns the folder's server, if one answers and is not stopping.
+func (f Folder) Find(ctx context.Context) (Server, bool) {
 	client, err := admin.ConnectLocal(f.Dir)
 	if err != nil {
 		return Server{}, false
@@ -62,7 +62,7 @@ func (f Folder) find(ctx context.Context) (Server, bool) {
 // FindOrStart returns the folder's server. If there is none, it runs the command, which must be a `drayman serve`
 // for this folder, and leaves it running. Of several callers at once, only one starts a server.
 func (f Folder) FindOrStart(ctx context.Context, serve *exec.Cmd) (Server, error) {
-	if server, ok := f.find(ctx); ok {
+	if server, ok := f.Find(ctx); ok {
 		return server, nil
 	}
 	// This also creates the folder, or says why that is not possible.
@@ -73,7 +73,7 @@ func (f Folder) FindOrStart(ctx context.Context, serve *exec.Cmd) (Server, error
 	defer turn.Close()
 	note := f.lateNote("waiting for another drayman, which is starting, stopping or measuring in " + f.Dir)
 	for {
-		if server, ok := f.find(ctx); ok {
+		if server, ok := f.Find(ctx); ok {
 			return server, nil
 		}
 		busy, err := f.busy(turn)
@@ -136,7 +136,7 @@ func (f Folder) start(ctx context.Context, serve *exec.Cmd) (Server, error) {
 
 	note := f.lateNote("waiting for the server to start; its log is " + f.LogPath())
 	for {
-		if server, ok := f.find(ctx); ok {
+		if server, ok := f.Find(ctx); ok {
 			server.Started = server.PID == serve.Process.Pid
 			return server, nil
 		}

@@ -26,7 +26,7 @@ func (f Folder) Stop(ctx context.Context) (*admin.Server, error) {
 	}
 	note := f.lateNote("waiting for running requests to end; `drayman ps` shows them")
 	for sleep.For(ctx, poll) {
-		if _, replaced := f.find(ctx); replaced {
+		if _, replaced := f.Find(ctx); replaced {
 			return &server, nil
 		}
 		locked, err := statedir.Locked(f.Dir)
@@ -41,7 +41,7 @@ func (f Folder) Stop(ctx context.Context) (*admin.Server, error) {
 // MakeWay stops the folder's server if it is an idle background one, so that `drayman serve` can take its place.
 // A busy one is an error. Any other server is left alone.
 func (f Folder) MakeWay(ctx context.Context) (stopped bool, err error) {
-	server, ok := f.find(ctx)
+	server, ok := f.Find(ctx)
 	if !ok || !server.Background {
 		return false, nil
 	}
