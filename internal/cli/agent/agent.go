@@ -64,7 +64,7 @@ func (a Agent) Program() (string, error) {
 
 // CheckContext refuses a model's context that the agent cannot start in, and warns of one that is tight or unknown.
 func (a Agent) CheckContext(model string, tokens int) (warning string, err error) {
-	advice := fmt.Sprintf("choose a model with a context of %d or more, or raise this one's `context` or the memory budget in drayman.yaml", a.goodContext)
+	advice := fmt.Sprintf("choose a model with a context of %d or more, or, if this one was trained for more, raise its `context` or the memory budget in drayman.yaml", a.goodContext)
 	switch {
 	case tokens == 0:
 		return fmt.Sprintf("the context size of %s is unknown, so %s cannot tell when it is nearly full; set the model's `context` in drayman.yaml", model, a.Title), nil
