@@ -121,6 +121,10 @@ func (s *Scheduler) died(w *worker, was State, canShrink bool) {
 	}
 }
 
+// After running out of memory, a model needs the room that it had and this part of what its neighbours held. With less
+// of a margin, a neighbour's sleep that frees a few megabytes would seem to be enough.
+const oomMarginDivisor = 16
+
 // raisePeakAfterOOM concludes that a worker which ran out of memory needs more than its neighbours left
 // it. It reports false if none of them could have given way.
 func (s *Scheduler) raisePeakAfterOOM(w *worker) bool {
@@ -135,10 +139,11 @@ func (s *Scheduler) raisePeakAfterOOM(w *worker) bool {
 		if !slices.ContainsFunc(s.workers, func(n *worker) bool { return n.holds.in(pool) > 0 && !n.model.Pinned }) {
 			continue
 		}
-		needs[pool] = s.budget.in(pool) + size.MiB
+		var held int64
 		for _, n := range s.workers {
-			needs[pool] -= n.holds.in(pool)
+			held += n.holds.in(pool)
 		}
+		needs[pool] = s.budget.in(pool) - held + max(held/oomMarginDivisor, size.MiB)
 	}
 	if len(needs) == 0 {
 		return false

@@ -108,7 +108,7 @@ func TestAFileThatNamesModelsListsNoPulledOnes(t *testing.T) {
 	}
 	s.answered(s.do(ask{}), "a") // it is still the only model, and the pulled one has not taken its name
 	s.generate("extra")
-	s.equal("status of an edge call", s.sendJSON(http.MethodPost, "/infer/EXTRA", object{"inputs": object{"prompt": "Hi", "max_tokens": 2}}, nil).status, http.StatusOK)
+	s.equal("status of an edge call", s.sendJSON(http.MethodPost, "/infer/EXTRA", object{"inputs": object{"prompt": "Hi"}, "max_output_tokens": 2}, nil).status, http.StatusOK)
 
 	s.configure(own, object{"pulled_models": "listed"})
 	s.until("they are listed", func() bool { return s.listedModels() == `["a","a-2","extra"]` })
