@@ -149,9 +149,10 @@ fuzz:
 
 lint-tools: $(LINT) $(PYTHON_LINT)/bin/mypy $(SHELLCHECK) $(WEB_LINT)/tsc
 
-# golangci-lint runs go vet's analyzers too.
+# golangci-lint runs go vet's analyzers too. Its cache remembers findings by their absolute paths, and looks there for
+# the nolint comments, so each checkout needs a cache of its own.
 lint: lint-tools
-	$(LINT) run ./...
+	GOLANGCI_LINT_CACHE="$(abspath .tools/lint-cache)" $(LINT) run ./...
 	$(SHELLCHECK) $(SCRIPTS)
 	$(WEB_LINT)/oxlint --deny-warnings internal/admin/web
 	$(WEB_LINT)/tsc --noEmit --checkJs --strict --project internal/admin/web
