@@ -1,8 +1,10 @@
-// Package batch is OpenAI's /v1/files and /v1/batches, on durable jobs.
+// Package batch implements OpenAI's /v1/files and /v1/batches on top of durable
+// jobs.
 //
-// Each line of a batch is a job. A goroutine for each unfinished batch stores the lines, waits for them
-// in order and writes the result files. Every step can be repeated, so after a crash it simply starts its
-// stage again.
+// Each line of a batch's input file becomes a job. One goroutine for each
+// unfinished batch stores those jobs, waits for them in order and writes the
+// result files. Every stage is idempotent, so after a crash a batch starts its
+// current stage again.
 package batch
 
 import (
@@ -30,9 +32,9 @@ const filesPath = "/v1/files"
 // Options are what the routes need.
 type Options struct {
 	DB, Reader *sql.DB
-	Dir        string // for the files' bytes, unless DB is PostgreSQL
+	Dir        string // holds the files' contents, unless DB is PostgreSQL
 	Queue      *job.Queue
-	Config     func() *config.Config // with the models of every node
+	Config     func() *config.Config // includes the models of every node
 	Log        *slog.Logger
 }
 
@@ -40,13 +42,15 @@ type Options struct {
 type Service struct {
 	Options
 	storage storage
-	driver  string // names this process among a fleet's; empty on SQLite
+	driver  string // this process's name in batch leases; empty on SQLite
 	created chan struct{}
-	swept   time.Time  // Run's own
+	swept   time.Time  // when abandoned drafts were last deleted; only Run uses it
 	large   sync.Mutex // held while a large result is in memory
 }
 
-// New removes what an upload or a batch that was cut off has left behind. It does not wait for PostgreSQL.
+// New returns the service. On SQLite it first deletes the files that
+// interrupted uploads and batches left behind. On PostgreSQL it makes no query,
+// so the server can start while the database is down.
 func New(ctx context.Context, o Options) (*Service, error) {
 	s := &Service{Options: o, storage: folder(o.Dir), created: make(chan struct{}, 1)}
 	if store.Postgres(o.DB) {
@@ -78,7 +82,7 @@ func (s *Service) Routes() []api.Route {
 	}
 }
 
-// explain turns an error of the database into advice.
+// explain turns a database error into one that tells the caller what to do.
 func (s *Service) explain(err error) error {
 	switch {
 	case s.driver != "" && store.Down(err):
@@ -92,7 +96,8 @@ func (s *Service) explain(err error) error {
 	return err
 }
 
-// read decodes one of the caller's objects.
+// read decodes a file or batch that the caller owns. An admin can read
+// anyone's.
 func (s *Service) read(x *api.Exchange, table, id string, into any) error {
 	return readFrom(s.Reader, x, table, id, "", into)
 }
@@ -132,7 +137,8 @@ func (s *Service) list(x *api.Exchange, table string) error {
 	if query.Get("purpose") != "" && table == "files" {
 		purpose = `"purpose":` + encode(query.Get("purpose"))
 	}
-	// Ids begin with their time, so one that has been deleted still marks its place.
+	// Ids sort by creation time, so paging works even if the object that `after`
+	// names has been deleted.
 	ids, err := texts(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = $1 OR $2) AND ($3 = '' OR id %s $3)
 		AND ($4 = '' OR replace(object, $4, '') <> object) ORDER BY id %s LIMIT $5`, table, beyond, order),
 		x.Key.Name, x.Admin, query.Get("after"), purpose, limit+1)
@@ -157,7 +163,7 @@ func (s *Service) list(x *api.Exchange, table string) error {
 	return x.JSON(http.StatusOK, page)
 }
 
-// texts returns the one column of a query.
+// texts runs a query that selects one text column, and returns its values.
 func texts(ctx context.Context, db store.Querier, query string, args ...any) ([]string, error) {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {

@@ -27,7 +27,8 @@ const (
 	cancelled  = "cancelled"
 )
 
-// The stages, which say what is left to do. Their names are stored.
+// The stages of a batch: storing its lines as jobs, waiting for their results,
+// deleting the jobs, and finished. These names are stored in the database.
 const (
 	reading  = "reading"
 	running  = "running"
@@ -68,12 +69,13 @@ type batch struct {
 	Usage  *usage `json:"usage,omitempty"` // once it has ended
 
 	owner, class, stage, driver string
-	trace                       http.Header // of the request that made it, for its lines
+	trace                       http.Header // from the request that created it, passed on to its jobs
 	retries                     retries
-	outputSeconds               int64 // for which its result files are kept; zero is until they are deleted
+	outputSeconds               int64 // how long its result files are kept; zero means until they are deleted
 }
 
-// stored is a batch with what its caller is not shown.
+// stored is a batch's form in the database, which adds fields that the API does
+// not show.
 type stored struct {
 	*batch
 	Trace         *http.Header `json:"trace,omitempty"`
@@ -89,10 +91,11 @@ type counts struct {
 	Failed    int `json:"failed"`
 }
 
-// tally sets the counts from the jobs that the batch has.
+// tally sets the request counts from the number of the batch's jobs in each
+// status.
 func (b *batch) tally(lines map[job.Status]int) {
 	b.Counts.Completed, b.Counts.Failed = lines[job.Done], lines[job.Failed]+lines[job.Expired]+lines[job.Canceled]
-	if earlier := b.retries.Earlier; earlier != nil { // each of its jobs is a line that had failed
+	if earlier := b.retries.Earlier; earlier != nil { // it was reopened, so its only jobs are lines that had failed
 		b.Counts.Completed += earlier.Counts.Completed
 		b.Counts.Failed = earlier.Counts.Failed - lines[job.Done] - lines[job.Queued]
 	}
@@ -146,7 +149,7 @@ func (s *Service) create(x *api.Exchange, _ string) error {
 	return x.JSON(http.StatusOK, b)
 }
 
-// wake has Run look for batches to carry.
+// wake tells Run to look for unfinished batches.
 func (s *Service) wake() {
 	select {
 	case s.created <- struct{}{}:
@@ -167,7 +170,7 @@ func (s *Service) insert(x *api.Exchange, b batch) error {
 			return err
 		}
 		_, err := tx.Exec("INSERT INTO batches (id, owner, object, class, stage) VALUES ($1, $2, $3, $4, $5)", b.ID, x.Key.Name, encode(b.stored()), b.class, reading)
-		if err == nil && s.driver != "" { // it is checked against the keys and classes of the node that accepted it
+		if err == nil && s.driver != "" { // this node takes the lease, so that its own keys and classes validate the lines
 			_, err = tx.Exec("UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE id = $3", s.driver, x.Config.Fleet.Lease.Seconds(), b.ID)
 		}
 		return err
@@ -208,14 +211,16 @@ func parseBatch(x *api.Exchange) (batch, error) {
 	return batch{
 		ID: job.NewID("batch_"), Object: "batch", Endpoint: ask.Endpoint, Window: ask.Window, Status: validating, Metadata: ask.Metadata,
 		InputFile: ask.Input, CreatedAt: *now(), ExpiresAt: time.Now().Add(window).Unix(), class: class, outputSeconds: ask.Outputs.Seconds,
-		// Without tracestate, which may be long, and would be stored again with each line.
+		// The tracestate header is left out, because it may be long and would be
+		// stored with every line.
 		trace: http.Header{traceparent.Header: x.R.Header[traceparent.Header]},
 	}, err
 }
 
 // current returns one of the caller's batches with its live counts.
 func (s *Service) current(x *api.Exchange, id string) (b batch, err error) {
-	// The counts come first: they go when the batch has ended, and it then has its own.
+	// Count the jobs before reading the batch. They are deleted when it ends, so
+	// the other order could show a running batch with no results.
 	lines, err := s.Queue.Count(x.R.Context(), id)
 	if err == nil {
 		err = s.read(x, "batches", id, new(b.stored()))

@@ -10,20 +10,21 @@ import (
 	"drayman/internal/store"
 )
 
-// On PostgreSQL each unfinished batch names its driver, which renews a lease on the database's clock.
-// Any node takes a batch whose lease has run out. Only the driver can change a batch's stage, so what
-// one that was frozen goes on to do is thrown away.
+// On PostgreSQL each unfinished batch is leased to one node, its driver, which
+// renews the lease by the database's clock. Any node may take over a batch
+// whose lease has expired. Only the current driver can change a batch's stage,
+// so the work of a node that stalled and lost its lease is discarded.
 
-// sweepEvery is how often the drafts of nodes that died are looked for.
+// sweepEvery is how often the half-written files of dead nodes are deleted.
 const sweepEvery = 10 * time.Minute
 
 var errTakenOver = errors.New("another node has taken the batch over")
 
-// Run carries batches on until ctx ends.
+// Run processes unfinished batches and deletes expired files until ctx ends.
 func (s *Service) Run(ctx context.Context) error {
-	carried, ended := map[string]bool{}, make(chan string)
+	active, ended := map[string]bool{}, make(chan string)
 	defer func() {
-		for range carried {
+		for range active {
 			<-ended
 		}
 		s.handOver(ctx)
@@ -33,7 +34,7 @@ func (s *Service) Run(ctx context.Context) error {
 	expiry.Go(func() { s.expireFiles(ctx) })
 	var renewal <-chan time.Time
 	select {
-	case <-s.Queue.Informed(): // or it would fail a batch for another node's model
+	case <-s.Queue.Informed(): // a batch must not fail because another node's model is not known yet
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
@@ -47,23 +48,24 @@ func (s *Service) Run(ctx context.Context) error {
 			s.Log.Warn("batches cannot be taken up", "error", err)
 		}
 		for _, id := range ids {
-			if !carried[id] {
-				carried[id] = true
-				go func() { s.carry(ctx, id); ended <- id }()
+			if !active[id] {
+				active[id] = true
+				go func() { s.process(ctx, id); ended <- id }()
 			}
 		}
 		select {
 		case <-s.created:
 		case <-renewal:
 		case id := <-ended:
-			delete(carried, id) // a retry may have opened it again since
+			delete(active, id) // a retry may have reopened it, so it can be claimed again
 		case <-ctx.Done():
 		}
 	}
 	return nil
 }
 
-// claim returns the batches that are this process's to drive.
+// claim returns the unfinished batches that this process must run. On
+// PostgreSQL it also takes or renews their leases.
 func (s *Service) claim(ctx context.Context) ([]string, error) {
 	if s.driver == "" {
 		return texts(ctx, s.DB, "SELECT id FROM batches WHERE stage <> 'over'")
@@ -85,7 +87,8 @@ func (s *Service) handOver(ctx context.Context) {
 	}
 }
 
-// advance is update for a batch's driver, on the basis of what it read before.
+// advance updates a batch only if its driver's earlier copy, was, is still
+// valid. It fails if the batch has been taken over or its lines retried since.
 func (s *Service) advance(ctx context.Context, was batch, change func(*batch), files ...*draft) error {
 	_, err := s.update(ctx, was.ID, func(b *batch) error {
 		if b.driver != s.driver || b.stage != was.stage {
@@ -100,7 +103,8 @@ func (s *Service) advance(ctx context.Context, was batch, change func(*batch), f
 	return err
 }
 
-// reload returns the batch as it is now, and an error if it is no longer at this stage with this process.
+// reload reads a batch again. It returns errTakenOver if the batch's stage or
+// driver has changed.
 func (s *Service) reload(ctx context.Context, was batch) (batch, error) {
 	b, err := s.load(ctx, s.Reader, was.ID, "")
 	if err == nil && (b.driver != s.driver || b.stage != was.stage) {
@@ -109,7 +113,7 @@ func (s *Service) reload(ctx context.Context, was batch) (batch, error) {
 	return b, err
 }
 
-// write runs a transaction, which a client that leaves does not cut short.
+// write runs steps in a transaction, which completes even if ctx is canceled.
 func (s *Service) write(ctx context.Context, steps func(*sql.Tx) error) error {
 	tx, err := s.DB.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {

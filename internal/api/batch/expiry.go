@@ -20,7 +20,8 @@ type lifetime struct {
 	Seconds int64  `json:"seconds"`
 }
 
-// check accepts the zero lifetime, which is for ever.
+// check validates a lifetime. The zero value is valid, and means that the file
+// never expires.
 func (l lifetime) check(field string) error {
 	if l != (lifetime{}) && (l.Anchor != "" && l.Anchor != "created_at" || l.Seconds < 1 || l.Seconds > int64(longestWindow/time.Second)) {
 		return reason.New(reason.BadRequest, "`%s` needs the `anchor` \"created_at\", and `seconds` from 1 to a year's; leave it out to keep the file", field)

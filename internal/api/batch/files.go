@@ -33,11 +33,12 @@ type file struct {
 	ExpiresAt int64  `json:"expires_at,omitempty"`
 }
 
-// draft is a file that is being written. It exists for callers only once its row does.
+// draft is a file that is being written. Callers cannot see it until its row is
+// committed.
 type draft struct {
 	file
 	content
-	failure error // of a write
+	failure error // the last write's error, to tell storage faults from a bad upload
 }
 
 func (s *Service) newDraft(ctx context.Context, name, purpose string) (d *draft, err error) {
@@ -98,7 +99,7 @@ func (d *draft) fill(form *multipart.Reader) error {
 	var life lifetime
 	for {
 		part, err := form.NextPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a torn body
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF means a truncated body
 			break
 		}
 		switch {
@@ -114,7 +115,7 @@ func (d *draft) fill(form *multipart.Reader) error {
 			var text string
 			text, err = shortField(part)
 			seconds, _ := strconv.ParseInt(text, 10, 64)
-			life.Seconds = cmp.Or(seconds, -1) // so that the check refuses what is no number
+			life.Seconds = cmp.Or(seconds, -1) // text that is not a number then fails the check
 		}
 		if d.failure != nil {
 			return d.failure

@@ -60,10 +60,11 @@ type line struct {
 // note holds what a job stores of a line besides its request.
 type note struct {
 	CustomID json.RawMessage `json:"custom_id"`
-	Header   http.Header     `json:"header,omitempty"` // as in the note of any job of its kind
+	Header   http.Header     `json:"header,omitempty"` // the same field as in the note of an ordinary job
 }
 
-// scan calls visit with each line of the batch's file that is not blank, until it reports false.
+// scan calls visit for each non-blank line of the batch's input file, until
+// visit returns false.
 func (s *Service) scan(ctx context.Context, b batch, longest int64, visit func(line) bool) error {
 	f, err := s.storage.open(ctx, b.InputFile)
 	if err != nil {
@@ -132,21 +133,24 @@ func parseLine(b batch, number int, text []byte) (l line) {
 	return l
 }
 
-// spec makes a line's job.
+// spec builds the job for a line. It returns a spec even with an error.
 func (l line) spec(cfg *config.Config, b batch) (job.Spec, error) {
 	ask, err := api.Call{Path: b.Endpoint, Body: l.Body, Class: b.class, Key: b.owner, Async: true}.Ask(cfg)
 	if err != nil {
-		// The configuration may have changed since the file was checked. Such a job is stored only to expire.
+		// The configuration may have changed since the file was validated.
+		// storeLines stores this job only after the batch's window has ended, so
+		// that the line is reported as expired.
 		ask.Key, ask.Class = b.owner, config.Batch
 	}
 	return job.Spec{
 		Kind: jobs.Kind, Route: b.Endpoint, Group: b.ID, Note: encode(note{l.CustomID, b.trace}), Ask: ask, Input: l.Body,
 		Reads: jobs.Reads(cfg, b.Endpoint, l.Body),
-		Once:  b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // no header can hold such a key
+		Once:  b.ID + "\n" + strconv.Itoa(l.number), Expires: time.Unix(b.ExpiresAt, 0), // Once has a newline, so no client's Idempotency-Key can equal it
 	}, err
 }
 
-// admissible refuses what a single job would be refused for, whatever the queue holds.
+// admissible returns the error that a line would get if it were submitted as a
+// job on its own, leaving aside how full the queue is.
 func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
 	spec, err := l.spec(cfg, b)
 	if err != nil {
@@ -158,7 +162,8 @@ func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
 	return nil
 }
 
-// check counts the lines, and finds what is wrong with them.
+// check validates the input file. It returns the number of requests, and up to
+// maxProblems problems.
 func (s *Service) check(ctx context.Context, b batch) (total int, found []problem, err error) {
 	cfg, seen := s.Config(), map[[sha256.Size]byte]int{}
 	err = s.scan(ctx, b, cfg.MaxBody, func(l line) bool {
@@ -168,7 +173,7 @@ func (s *Service) check(ctx context.Context, b batch) (total int, found []proble
 			return false
 		}
 		var name any
-		_ = json.Unmarshal(l.CustomID, &name) // escapes do not make another id; a bad one is reported below
+		_ = json.Unmarshal(l.CustomID, &name) // decoded, so that escapes do not hide a duplicate; parseLine has checked it
 		id := sha256.Sum256(fmt.Append(nil, name))
 		if l.problem != nil {
 			found = append(found, *l.problem)

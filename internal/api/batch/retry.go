@@ -15,27 +15,29 @@ import (
 	"drayman/internal/sys/sleep"
 )
 
-// A batch that has ended keeps only the jobs of its failed lines. When one of those is retried, the batch runs
-// again, and its new files have the results from its earlier files followed by those of the kept lines.
+// A batch that has ended keeps only the jobs of its failed lines. Retrying one
+// of them reopens the batch. Its new result files hold the results from the old
+// files, followed by those of the jobs that were kept.
 
 const (
 	// longestHold is how long a retry may keep a batch from ending, in case its node dies halfway.
 	longestHold = 30 * time.Second
-	// holdPoll is how often a retry and a batch's driver look whether the other has finished.
+	// holdPoll is how often a retry and a batch's driver poll while one waits for
+	// the other.
 	holdPoll = 50 * time.Millisecond
 )
 
 // errRetried says that lines were retried while the results were written, so those must be written again.
 var errRetried = errors.New("some of the batch's lines are being retried")
 
-// retries is what a batch stores about them.
+// retries is a batch's stored state for retrying lines.
 type retries struct {
-	Changes   int       `json:"changes"` // grows before and after each retry
+	Changes   int       `json:"changes"` // incremented before and after each retry
 	HeldUntil time.Time `json:"held_until,omitzero"`
 	Earlier   *ending   `json:"earlier,omitempty"`
 }
 
-// ending is how a batch had ended before it was opened again.
+// ending is the outcome that a batch had before it was reopened.
 type ending struct {
 	Status     string  `json:"status"`
 	OutputFile *string `json:"output_file_id"`
@@ -44,7 +46,8 @@ type ending struct {
 	Usage      *usage  `json:"usage"`
 }
 
-// Reopen calls retry while the batch is kept from ending, and has the batch take in the new results.
+// Reopen calls retry while preventing the batch from ending. A batch that had
+// already ended runs again, so that its files get the new results.
 func (s *Service) Reopen(ctx context.Context, id string, retry func() error) error {
 	if err := s.holdOpen(ctx, id, time.Now().Add(longestHold)); err != nil {
 		return s.explain(err)
@@ -80,8 +83,8 @@ func (b *batch) reopen() {
 	b.FinalizingAt, b.CompletedAt, b.ExpiredAt, b.CancelledAt = nil, nil, nil, nil
 }
 
-// copyEarlier writes the results from before the batch was opened again, except those of the lines that still
-// have jobs. A file that its owner has deleted is left out.
+// copyEarlier copies the results from before the batch was reopened. It skips
+// the lines that still have jobs, and any file that the owner has deleted.
 func (s *Service) copyEarlier(ctx context.Context, b batch, outputs, failures io.Writer) error {
 	earlier := b.retries.Earlier
 	if earlier == nil {

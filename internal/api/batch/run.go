@@ -17,15 +17,18 @@ import (
 )
 
 const (
-	// Lines are stored in steps, so that other jobs are admitted in between.
+	// Lines are stored in chunks of at most about this size, so that other jobs
+	// can be admitted in between.
 	stepLines = 100
 	stepBytes = 4 * size.MiB
-	// retryPause follows a stage that failed, as on a full disk.
+	// retryPause is the wait before a failed stage is tried again, as when the
+	// disk is full.
 	retryPause = 2 * time.Second
 )
 
-// carry takes a batch through its stages.
-func (s *Service) carry(ctx context.Context, id string) {
+// process runs a batch's stages until it is finished or another node takes it
+// over.
+func (s *Service) process(ctx context.Context, id string) {
 	stages := map[string]func(context.Context, batch) error{reading: s.storeLines, running: s.collect, clearing: s.clear}
 	for warned := false; ctx.Err() == nil; {
 		b, err := s.load(ctx, s.Reader, id, "")
@@ -45,7 +48,9 @@ func (s *Service) carry(ctx context.Context, id string) {
 	}
 }
 
-// storeLines makes a job of each line. A file with a bad line makes none.
+// storeLines validates the input file on its first call, and stores a job for
+// each line on the next. If any line is invalid, the batch fails and no job is
+// stored.
 func (s *Service) storeLines(ctx context.Context, b batch) error {
 	if b.Counts.Total == 0 {
 		total, found, err := s.check(ctx, b)
@@ -74,7 +79,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 			return false
 		}
 		spec, unfit := l.spec(cfg, b)
-		// The line has passed the check, so the configuration has changed since. It may change back.
+		// The line was valid when it was checked, so the configuration has changed.
+		// Keep trying until the batch expires, since it may change back.
 		if unfit != nil && time.Now().Unix() < b.ExpiresAt {
 			err = unfit
 			return false
@@ -101,7 +107,9 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	})
 }
 
-// takeBack undoes the lines that this node stored last, if it had stalled while another node canceled or ended the batch.
+// takeBack cleans up after this node has lost a batch while storing its lines.
+// If another node canceled or ended the batch meanwhile, the jobs that were
+// stored late are canceled or deleted.
 func (s *Service) takeBack(ctx context.Context, b batch) (err error) {
 	ended := b.stage == clearing || b.stage == over
 	if ended || b.Status == cancelling {
@@ -144,7 +152,8 @@ func (s *Service) collect(ctx context.Context, b batch) error {
 	if _, err := s.reload(ctx, b); err != nil {
 		return err
 	}
-	// Filling the disk only to fail would take the room from other jobs' results.
+	// Check for disk space first. A write that fills the disk and then fails
+	// would leave no room for other jobs' results.
 	if bytes, err := s.Queue.Bytes(ctx, b.ID); err != nil {
 		return err
 	} else if err := s.storage.room(bytes); err != nil {
@@ -248,7 +257,7 @@ func (s *Service) writeResults(ctx context.Context, b batch, outputs, failures *
 			if err != nil {
 				return err
 			}
-			if stored.Large() { // however many batches end at once
+			if stored.Large() { // only one is read into memory at a time, across all batches
 				s.large.Lock()
 				defer s.large.Unlock()
 			}

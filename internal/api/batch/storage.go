@@ -16,16 +16,19 @@ import (
 	"drayman/internal/sys/atomicfile"
 )
 
-// storage keeps the bytes of files: beside SQLite in a folder, and in PostgreSQL in its own tables.
+// storage keeps the contents of files: in a folder with SQLite, and in tables
+// with PostgreSQL.
 type storage interface {
 	create(ctx context.Context, id string) (content, error)
 	open(ctx context.Context, id string) (io.ReadCloser, error)
-	// remove goes with the deletion of the file's row, and returns what is left to do once that is committed.
+	// remove runs in the transaction that deletes the file's row. The caller must
+	// call then after the commit.
 	remove(ctx context.Context, tx *sql.Tx, id string) (then func(), err error)
 	room(bytes int64) error
 }
 
-// content is the bytes of a draft. Flush comes after the last write, and Keep with the file's row.
+// content receives the bytes of a draft. Call Flush after the last write, and
+// Keep in the transaction that inserts the file's row.
 type content interface {
 	io.Writer
 	Flush() error
@@ -36,7 +39,7 @@ type content interface {
 type folder string
 
 func (f folder) create(_ context.Context, id string) (content, error) {
-	_ = os.Mkdir(string(f), 0o700) // if it is missing and cannot be made, the next line says so
+	_ = os.Mkdir(string(f), 0o700) // if this fails, OpenFile reports the cause
 	path := filepath.Join(string(f), id)
 	out, err := os.OpenFile(path+".part", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	return part{out, path}, err
@@ -47,7 +50,7 @@ func (f folder) open(_ context.Context, id string) (io.ReadCloser, error) {
 }
 
 func (f folder) remove(_ context.Context, _ *sql.Tx, id string) (func(), error) {
-	return func() { os.Remove(filepath.Join(string(f), id)) }, nil // what is left goes at the next start
+	return func() { os.Remove(filepath.Join(string(f), id)) }, nil // if this fails, the next start deletes it
 }
 
 func (f folder) room(bytes int64) error {

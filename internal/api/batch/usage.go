@@ -7,7 +7,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// usage is the tokens of a batch's answers, under the names of OpenAI's Responses API.
+// usage is the total token count of a batch's replies, with the field names of
+// OpenAI's Responses API.
 type usage struct {
 	Input        int64 `json:"input_tokens"`
 	InputDetails struct {
@@ -20,9 +21,9 @@ type usage struct {
 	Total int64 `json:"total_tokens"`
 }
 
-// add counts one answer, whichever route gave it.
+// add adds the tokens of one reply, in the format of any inference route.
 func (u *usage) add(answer []byte) {
-	reply, _ := rawjson.Parse(answer) // what is no object has no usage
+	reply, _ := rawjson.Parse(answer) // a reply that is not a JSON object counts as zero
 	counted, said := engine.Measure(reply), reply.Get("usage")
 	u.Input += int64(counted.PromptTokens)
 	u.InputDetails.Cached += int64(counted.CachedTokens)

@@ -18,8 +18,9 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// submit answers a request with `background: true`. The job gets the whole conversation, so it runs whatever is
-// deleted while it waits.
+// submit answers a request with `background: true` by storing a job. The job
+// gets a copy of the whole conversation, so deleting earlier responses does not
+// affect it.
 func (r *request) submit(x *api.Exchange) error {
 	ctx, s := x.R.Context(), r.service
 	spec, err := jobs.Once(x, r.call.Path, r.call.Body)
@@ -50,15 +51,16 @@ func (r *request) submit(x *api.Exchange) error {
 		return err
 	}
 	j, err := s.Queue.Submit(ctx, spec)
-	if err != nil || j.Group != waiting.id { // refused, or its twin came at the same moment
-		_ = s.remove(context.WithoutCancel(ctx), waiting.key) // nobody knows its id, and it expires in any case
+	if err != nil || j.Group != waiting.id { // refused, or a request with the same Idempotency-Key got in first
+		_ = s.remove(context.WithoutCancel(ctx), waiting.key) // if this fails, the row expires, and no caller knows its id
 		return s.answerWithJob(x, j, err)
 	}
 	api.SetETA(x.W.Header(), j.ETA, j.Bound, j.Guess)
 	return send(x, waiting)
 }
 
-// answerWithJob answers a request whose Idempotency-Key has a job already, unless there was an error.
+// answerWithJob answers a repeated Idempotency-Key with the response of its
+// existing job. If err is not nil, it returns that instead.
 func (s *Service) answerWithJob(x *api.Exchange, j job.Job, err error) error {
 	if err != nil {
 		return err
@@ -97,7 +99,8 @@ func (r *request) backgroundCall(ctx context.Context) (api.Call, error) {
 	return r.outgoing()
 }
 
-// queuedRow checks the call now, while its caller can still be told what is wrong.
+// queuedRow validates the call while its caller can still be told what is
+// wrong, and returns the row of its queued response.
 func (r *request) queuedRow(x *api.Exchange, call api.Call, model string) (row, error) {
 	body, err := rawjson.Parse(call.Body)
 	if err != nil {
@@ -125,7 +128,8 @@ func asBackground(response rawjson.Object, id string) rawjson.Object {
 	)
 }
 
-// finishBackground gives the reply of a job the id that its caller was told, and stores it.
+// finishBackground stores the reply of a background job, under the response id
+// that its caller was given at submission.
 func (s *Service) finishBackground(ctx context.Context, j job.Job, body []byte) ([]byte, error) {
 	response, err := rawjson.Parse(renamed(body, gjson.GetBytes(body, "id").Str, j.Group))
 	if status := response.Get("status").Str; err != nil || (status != completed && status != incomplete && status != failed) {
@@ -137,8 +141,9 @@ func (s *Service) finishBackground(ctx context.Context, j job.Job, body []byte) 
 	return response.Bytes(), nil
 }
 
-// find is get with the present state of a background response. A job that ended without writing its row, because
-// it failed or was canceled, has that done here.
+// find is like get, but brings a background response up to date from its job.
+// If the job ended without writing the row, as when it failed or was canceled,
+// find writes it.
 func (s *Service) find(ctx context.Context, k key) (r row, held bool, err error) {
 	r, held, err = s.get(ctx, k)
 	if !held || r.status != queued {

@@ -19,7 +19,7 @@ import (
 	"drayman/internal/text/size"
 )
 
-// serveLive carries a request whose caller waits.
+// serveLive serves a request that is not in the background.
 func (r *request) serveLive(x *api.Exchange) error {
 	w := &writer{Writer: x.Writer(), request: r}
 	err := r.run(x.R.Context(), func(call api.Call) (delivered bool, err error) {
@@ -42,23 +42,26 @@ func (r *request) serveLive(x *api.Exchange) error {
 	return nil
 }
 
-// writer is the caller's relay.Writer through all attempts of a request. It passes a stream on as it comes, and
-// holds a whole reply back until that has been stored.
+// writer is the relay.Writer for all attempts of one request. It forwards a
+// stream as it arrives, and buffers a non-streamed reply until that has been
+// stored.
 type writer struct {
 	relay.Writer
 	request *request
 
-	head    *engine.Head // of a whole reply
+	head    *engine.Head // nil unless the reply is non-streamed
 	timing  relay.Timing
 	body    []byte
 	failure error
 
 	streams   bool
-	sent      int    // events
-	delivered bool   // one of them had more than a keep-alive has
-	id        string // of the response that the caller was told of
+	sent      int    // the number of events sent
+	delivered bool   // the reply has gone beyond keep-alives, so it cannot be retried
+	id        string // the response id that the caller has seen
 
-	// An earlier attempt may have sent keep-alives. The events of this one then go on with their id and numbers.
+	// continues is set if an earlier attempt sent keep-alive events. This
+	// attempt's events then keep their response id and continue their sequence
+	// numbers.
 	continues bool
 	attemptID string
 }
@@ -118,7 +121,8 @@ func (w *writer) Event(e client.Event) error {
 	return w.Writer.Event(e)
 }
 
-// renamed gives a response of drayman's, and its items, another id.
+// renamed replaces a response id that drayman generated, also inside the ids of
+// its items. It leaves another server's ids alone.
 func renamed(data []byte, from, to string) []byte {
 	if !responses.IsOwnID(from) {
 		return data

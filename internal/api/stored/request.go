@@ -31,25 +31,27 @@ type request struct {
 	previous string
 	store    bool
 
-	own     [][]byte // the items of its input, with references replaced
+	own     [][]byte // its own input items, with item references resolved
 	items   [][]byte // the input to send in place of the caller's, if changed is set
 	changed bool
 
-	// native is the previous response if another server made it. That server may hold more of the conversation
-	// than its items show, so it is asked first, with the id still in the body.
+	// native is the previous response, if an upstream server generated it. That
+	// server may have state that the stored items lack, so the first attempt
+	// passes previous_response_id on unchanged.
 	native *row
 	joined bool // the earlier items have taken the place of previous_response_id
 }
 
-// prepare replaces the references in a call. Whatever is malformed, or not held here, stays for the decoder or
-// the worker to judge.
+// prepare resolves a call's item references and previous_response_id. Anything
+// malformed or not stored here is left in place, for the decoder or the worker
+// to accept or refuse.
 func (s *Service) prepare(ctx context.Context, call api.Call, storeByDefault bool) (*request, error) {
 	r := &request{service: s, call: call}
 	body, err := rawjson.Parse(call.Body)
 	if err != nil {
-		return r, nil //nolint:nilerr // api words the refusal
+		return r, nil //nolint:nilerr // package api reports the invalid JSON later
 	}
-	const fewValues = 100_000 // with fewer, it cannot pass a limit that Parse lacks
+	const fewValues = 100_000 // a smaller body cannot exceed CheckJSON's extra limits
 	if body.Values() > fewValues {
 		if err := api.CheckJSON(call.Body); err != nil {
 			return nil, err
@@ -83,14 +85,15 @@ func (s *Service) prepare(ctx context.Context, call api.Call, storeByDefault boo
 		if held {
 			r.native = &last
 		}
-		return r, nil // even without the store, the server that made it can go on
+		return r, nil // the upstream server can continue it even if it is not stored here
 	case !held:
 		return r, err
 	}
 	return r, r.join(ctx, last)
 }
 
-// storedBytes is how much the request holds of what the store has added to it.
+// storedBytes estimates the memory that items read from the store add to the
+// request.
 func (r *request) storedBytes() int64 {
 	var sum int64
 	if r.native != nil {
@@ -111,9 +114,10 @@ func listOf(items [][]byte) []byte {
 	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
 }
 
-// followReferences replaces each item_reference to a response that is held.
+// followReferences replaces each item_reference with the stored item that it
+// names, if there is one.
 func (r *request) followReferences(ctx context.Context) error {
-	places := map[string][]int{} // in the input, by the id of the item that belongs there
+	places := map[string][]int{} // the input positions that refer to each item id
 	var sources []string
 	for i, item := range r.own {
 		const longestReference = 512
@@ -174,7 +178,7 @@ func (r *request) join(ctx context.Context, last row) error {
 	return nil
 }
 
-// outgoing returns the call as it is to be carried.
+// outgoing returns the call to send, with the rewritten input if there is one.
 func (r *request) outgoing() (api.Call, error) {
 	call := r.call
 	if !r.changed {
@@ -191,8 +195,10 @@ func (r *request) outgoing() (api.Call, error) {
 // maxAttempts bounds how often a request is changed and sent again.
 const maxAttempts = 6
 
-// run sends the request. If it is refused for a cause that can be mended here, and the caller has none of the
-// reply yet, it is sent again.
+// run sends the request, and retries it after two kinds of refusal: with fewer
+// items if the prompt was too long, and with the stored conversation if an
+// upstream server rejects previous_response_id. It never retries once the
+// caller has received output.
 func (r *request) run(ctx context.Context, send func(api.Call) (delivered bool, err error)) error {
 	began := time.Now()
 	for attempt := 1; ; attempt++ {
@@ -229,7 +235,9 @@ func (r *request) truncates() bool {
 	return r.call.Path == string(engine.Responses) && r.body.Get("truncation").Str == "auto"
 }
 
-// stamp adds to a response what its encoder could not know. Another server's response changes only if its request did.
+// stamp sets `previous_response_id` and `store`, which the response's encoder
+// could not know. An upstream server's response is changed only if its
+// conversation was filled in here.
 func (r *request) stamp(response rawjson.Object, stored bool) rawjson.Object {
 	var edits []rawjson.Edit
 	if r.joined {
@@ -258,7 +266,7 @@ func (r *request) finish(response rawjson.Object) rawjson.Object {
 	return r.stamp(response, false)
 }
 
-// finishBody is finish for the body of a whole reply.
+// finishBody calls finish on the body of a non-streamed reply.
 func (r *request) finishBody(body []byte) []byte {
 	response, err := rawjson.Parse(body)
 	if err != nil || r.call.Path != string(engine.Responses) {
@@ -267,17 +275,19 @@ func (r *request) finishBody(body []byte) []byte {
 	return r.finish(response).Bytes()
 }
 
-// Do is api.Do for the call of a job, with the store added on the routes of Responses.
+// Do runs a job's call like api.Do, and adds stored responses on the Responses
+// routes.
 func (s *Service) Do(ctx context.Context, j job.Job, call api.Call, admitter ticket.Admitter) (reply api.Reply, err error) {
 	if call.Path != string(engine.Responses) && call.Path != string(engine.InputTokens) {
 		return api.Do(ctx, s.Config(), admitter, call)
 	}
-	// A batch's many lines would push their owner's conversations out, so a line is stored only if it asks.
+	// A batch's line is stored only if it says `store: true`, because a large
+	// batch would otherwise evict its owner's conversations.
 	r, err := s.prepare(ctx, call, j.Group == "")
 	if err != nil {
 		return reply, err
 	}
-	if r.truncates() { // half a reply must not be continued after a restart, when the prompt may be cut elsewhere
+	if r.truncates() { // after a restart the prompt may be truncated differently, so a partial reply cannot be resumed
 		r.call.Suspend = nil
 		r.call.Resume = nil
 	}

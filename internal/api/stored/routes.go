@@ -22,7 +22,8 @@ import (
 
 const root = string(engine.Responses)
 
-// Routes returns /v1/responses and the routes below it. Every key sees only its own responses, an admin's too.
+// Routes returns /v1/responses and the routes below it. Every key, even an
+// admin key, sees only its own responses.
 func (s *Service) Routes() []api.Route {
 	const one = root + "/{response}"
 	return []api.Route{
@@ -60,7 +61,7 @@ func retrieve(x *api.Exchange, r row) error {
 	return send(x, r)
 }
 
-// create serves the two inference routes.
+// create serves POST /v1/responses and its token-counting route.
 func (s *Service) create(x *api.Exchange) error {
 	call, err := x.ReadCall()
 	if err != nil {
@@ -69,7 +70,7 @@ func (s *Service) create(x *api.Exchange) error {
 	generates := x.Path == root
 	background := generates && gjson.GetBytes(call.Body, "background").Type == gjson.True
 	if !background && x.PrefersAsync() {
-		return x.Answer(call) // the job comes back to Do
+		return x.Answer(call) // this stores a job, which Do runs later
 	}
 	r, err := s.prepare(x.R.Context(), call, generates)
 	if err != nil {
@@ -87,7 +88,8 @@ func (s *Service) create(x *api.Exchange) error {
 	return x.Answer(call)
 }
 
-// require is find for a response that the caller has named. Someone else's looks like one that does not exist.
+// require is like find, but returns a not-found error for a missing response.
+// Another key's response gets the same error.
 func (s *Service) require(ctx context.Context, k key) (row, error) {
 	r, held, err := s.find(ctx, k)
 	if err == nil && !held {
@@ -184,8 +186,9 @@ func (s *Service) listInput(x *api.Exchange, r row) error {
 	return x.JSON(http.StatusOK, list)
 }
 
-// listedConversation returns all items before the last response's output. No two have the same id, or a caller
-// that turns the pages would never reach the end.
+// listedConversation returns all items before the last response's output. It
+// makes their ids unique, because a client that pages with `after` would
+// otherwise loop forever.
 func listedConversation(chain []row) []json.RawMessage {
 	items := []json.RawMessage{}
 	seen := map[string]bool{"": true}

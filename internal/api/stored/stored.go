@@ -1,10 +1,14 @@
-// Package stored keeps the responses of /v1/responses, so that a key can continue, read, cancel and delete its own.
+// Package stored keeps the responses of /v1/responses, so that a key can
+// continue, read, cancel and delete its own.
 //
-// It works on the node where a request enters. Before the request is carried, references to stored responses are
-// replaced by their items. The reply is stored before its end is sent, so a follow-up finds it on any node. A row
-// holds only what its request added, and names the response before it.
+// It runs on the node that receives the request, and replaces references to
+// stored responses with their items before the request goes to a worker. A
+// response is stored before the end of its reply is sent, so a follow-up
+// request finds it on any node. Each row holds only what its request added, and
+// the id of the previous response.
 //
-// A live reply never fails because of the store: if it cannot be written, the reply says `store: false`.
+// A reply to a waiting caller never fails because of the store: if the response
+// cannot be written, the reply says `store: false`.
 package stored
 
 import (
@@ -23,8 +27,9 @@ import (
 )
 
 const (
-	// writeWait is how long the end of a reply waits for its write, and shortWriteWait how long while writes
-	// are failing. A write that takes longer goes on without the reply.
+	// writeWait is how long the end of a reply waits for the response to be
+	// stored. shortWriteWait applies instead while writes are failing. A slower
+	// write continues after the reply has ended.
 	writeWait      = time.Second
 	shortWriteWait = 50 * time.Millisecond
 	// queryTimeout bounds each read and write.
@@ -60,7 +65,8 @@ func New(o Options) *Service {
 	return &Service{Options: o, wake: make(chan struct{}, 1), writing: map[key]chan struct{}{}}
 }
 
-// admit says why a response may not be stored.
+// admit returns an error if a response is too large to store, or the disk is
+// too full.
 func (s *Service) admit(r row) error {
 	if limit := s.Config().Responses.MaxSize; r.size() > limit/4 {
 		return reason.New(reason.BodyTooLarge, "the response and its input take %s, more than a quarter of `responses.max_size`, %s; send less, or raise it",
@@ -72,7 +78,7 @@ func (s *Service) admit(r row) error {
 // save stores the response of a reply that is about to end, and reports whether the caller can count on it.
 func (s *Service) save(r row) bool {
 	if err := s.admit(r); err != nil {
-		if reason.Of(err, reason.Internal).Code != reason.BodyTooLarge { // which says nothing of other callers' writes
+		if reason.Of(err, reason.Internal).Code != reason.BodyTooLarge { // one oversized response does not mean that the store is failing
 			s.report(err)
 		}
 		return false
@@ -120,7 +126,8 @@ func (s *Service) endWrite(r row, done chan struct{}) {
 	close(done)
 }
 
-// awaitWrite lets a reader see a response whose reply ended before its write did.
+// awaitWrite waits for a write of this response that is still under way, so
+// that a caller can read a response as soon as its reply has ended.
 func (s *Service) awaitWrite(ctx context.Context, k key) {
 	s.mu.Lock()
 	done := s.writing[k]

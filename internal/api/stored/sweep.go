@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	// slack is the part of `responses.max_size` that a sweep leaves free. The next one comes when that has been written.
+	// A sweep leaves 1/slack of `responses.max_size` free. The next sweep starts
+	// when that much has been written.
 	slack = 16
-	// Sweeps for age come no more often, and no more seldom, than this.
+	// These bound the pause between sweeps for expired responses. A short
+	// `responses.keep` lowers the minimum.
 	shortestPause = time.Minute
 	longestPause  = time.Hour
 	// deletesPerCommit keeps a sweep from holding up other writers.
@@ -42,7 +44,8 @@ func (s *Service) Run(ctx context.Context) error {
 	}
 }
 
-// wrote asks for a sweep once the free part may be used up, or the limits have changed.
+// wrote counts written bytes. It asks for a sweep if they may have used up the
+// space that the last one left free, or if the limits have changed.
 func (s *Service) wrote(bytes int64) {
 	limits := s.Config().Responses
 	s.mu.Lock()
@@ -77,11 +80,12 @@ type entry struct {
 	parent string
 	queued bool
 	size   int64
-	stored int64 // in milliseconds, as is used
+	stored int64 // Unix time in milliseconds
 	used   int64 // the latest time at which it, or a response that continues it, was stored
 }
 
-// entries reads only the index responses_sweep.
+// entries lists all rows, newest first. The index responses_sweep covers the
+// query, so no response body is read.
 func (s *Service) entries(ctx context.Context) (entries []entry, err error) {
 	ctx, stop := context.WithTimeout(ctx, time.Minute)
 	defer stop()
@@ -121,10 +125,12 @@ func (s *Service) removeAll(ctx context.Context, keys []key) error {
 	return tx.Commit()
 }
 
-// evictions returns the responses to delete, and when the first of the others expires.
+// evictions returns the responses to delete, and the time at which the next of
+// the others expires.
 //
-// A response counts as used whenever a later one continues it, so none goes before those that need it. Room is
-// taken from the owner that holds the most, so nobody can push out the responses of someone who holds less.
+// A response counts as used whenever a later one continues it, so it is never
+// deleted before those that depend on it. Space is freed from the owner that
+// uses the most, so nobody can evict the responses of an owner who uses less.
 func evictions(entries []entry, limits config.Responses, now time.Time) (doomed []key, next time.Time) {
 	cutoff := now.Add(-limits.Keep).UnixMilli()
 	markUsed(entries, cutoff, limits.Keep)
@@ -171,7 +177,7 @@ func markUsed(entries []entry, cutoff int64, keep time.Duration) {
 	}
 	for i, e := range entries {
 		used := e.stored
-		if e.queued && used > cutoff { // a response that has yet to run is the last to make room
+		if e.queued && used > cutoff { // a response that has not run yet is evicted last
 			used += keep.Milliseconds()
 		}
 		for at := &entries[i]; at != nil && at.used < used; at = byKey[key{at.owner, at.parent}] {

@@ -46,13 +46,13 @@ func (r row) with(response rawjson.Object) row {
 	return r
 }
 
-// response is the inverse of with.
+// response rebuilds the whole response from the row.
 func (r row) response() (rawjson.Object, error) {
 	object, err := rawjson.Parse(r.object)
 	if err != nil {
 		return object, err
 	}
-	if r.parent != "" { // a background response ran without knowing it
+	if r.parent != "" { // a background job's request did not include it
 		object = object.Edited(rawjson.Edit{Key: previousField, Value: rawjson.Quote(r.parent)})
 	}
 	return rawjson.Parse(object.With(rawjson.Edit{Key: "output", Value: string(r.output)}))
@@ -64,7 +64,7 @@ func (r row) size() int64 {
 	return int64(len(r.input) + len(r.output) + len(r.object) + overhead)
 }
 
-// write runs one statement that adds so many bytes.
+// write runs one statement, and counts the given bytes towards the next sweep.
 func (s *Service) write(ctx context.Context, bytes int64, statement string, args ...any) error {
 	ctx, stop := context.WithTimeout(ctx, queryTimeout)
 	defer stop()
@@ -75,15 +75,17 @@ func (s *Service) write(ctx context.Context, bytes int64, statement string, args
 	return nil
 }
 
-// insert keeps the first response if another server gives the same id twice.
+// insert stores a row. If an upstream server uses an id twice, the first
+// response is kept.
 func (s *Service) insert(ctx context.Context, r row) error {
 	return s.write(ctx, r.size(), `INSERT INTO responses (owner, id, parent, status, stored_ms, size, input, output, object)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (owner, id) DO NOTHING`,
 		r.owner, r.id, r.parent, r.status, time.Now().UnixMilli(), r.size(), r.input, r.output, r.object)
 }
 
-// settle gives a background response its end. Only a failure can be replaced, when its job is run again, so a
-// cancel and a result cannot both win.
+// settle writes the final state of a background response. The first write wins,
+// so a cancellation and a result cannot overwrite each other. Only a failure
+// can be replaced, because its job may be retried.
 func (s *Service) settle(ctx context.Context, r row) error {
 	r.input = nil
 	return s.write(ctx, r.size(), `UPDATE responses SET status = $1, stored_ms = $2, size = length(input) + $3, output = $4, object = $5
@@ -97,7 +99,7 @@ func (s *Service) remove(ctx context.Context, k key) error {
 	return s.write(ctx, 0, deleteRow, k.owner, k.id)
 }
 
-// get reports false for a response that is not held for this owner.
+// get reads a response. held is false if this owner has none with that id.
 func (s *Service) get(ctx context.Context, k key) (r row, held bool, err error) {
 	s.awaitWrite(ctx, k)
 	ctx, stop := context.WithTimeout(ctx, queryTimeout)
@@ -111,7 +113,8 @@ func (s *Service) get(ctx context.Context, k key) (r row, held bool, err error) 
 	return r, err == nil, s.explain(err)
 }
 
-// UNION ends the recursion even if another server's ids form a loop.
+// selectAncestors uses UNION, which ends the recursion even if an upstream
+// server's ids form a loop.
 const selectAncestors = `WITH RECURSIVE chain (id, parent) AS (
 		SELECT id, parent FROM responses WHERE owner = $1 AND id = $2
 		UNION

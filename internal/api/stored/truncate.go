@@ -9,8 +9,9 @@ import (
 	"drayman/internal/core/chat"
 )
 
-// truncate drops the oldest items of a request whose prompt was too long, and reports whether it found any. The
-// sizes are in tokens, and zero if the worker did not tell them.
+// truncate drops the oldest items of a request whose prompt was too long, and
+// reports whether it dropped any. prompt and limit are in tokens, and are zero
+// if the worker did not report them.
 func (r *request) truncate(prompt, limit int) bool {
 	// The aim is three quarters of the context, which leaves the rest for the reply.
 	excess := 0.5
@@ -30,7 +31,8 @@ func (r *request) truncate(prompt, limit int) bool {
 	return true
 }
 
-// weight is about how many bytes of prompt an item makes. Ids, types and inline media make few or none.
+// weight estimates how many bytes an item adds to the prompt. Metadata such as
+// ids counts for nothing, and inline media for a fixed amount.
 func weight(item []byte) int {
 	const perItem, perMedium = 16, 2048
 	var of func(gjson.Result) int
@@ -53,9 +55,11 @@ func weight(item []byte) int {
 	return perItem + of(gjson.ParseBytes(item))
 }
 
-// dropOldest drops items from the start until their weight is reached. It drops whole turns, so that what is left
-// begins with the user. Only if that is not enough does it drop steps of the last turn, each call with its results.
-// Instructions, the user's last message and the last step always stay.
+// dropOldest drops items from the start until their weight reaches excess. It
+// drops whole exchanges, so that the rest begins with a user message. If that
+// is not enough, it drops tool calls after the last user message, each with its
+// results. Instructions, the last user message and the last tool call always
+// stay.
 func dropOldest(items [][]byte, excess int) (kept [][]byte) {
 	roles := make([]string, len(items))
 	lastUser := -1
@@ -88,7 +92,8 @@ func dropOldest(items [][]byte, excess int) (kept [][]byte) {
 	return kept
 }
 
-// roleOf says whose an item is. All that sets up the conversation is the system's.
+// roleOf returns the role that an item belongs to. Items that configure the
+// conversation count as system messages.
 func roleOf(item gjson.Result) string {
 	kind, role := responses.ItemType(item), item.Get("role").Str
 	switch {
