@@ -134,7 +134,7 @@ type Lease struct {
 	Count     int  // otherwise, bounds the units held by running requests
 }
 
-// Class is a level of service.
+// Class is a level of service. It is converted to sched.Class, which must have the same fields.
 type Class struct {
 	Priority    int
 	MaxWait     time.Duration // zero is never

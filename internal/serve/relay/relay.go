@@ -54,7 +54,7 @@ type Timing struct {
 // Writer takes a reply to whoever waits for it. Calls never overlap, and none follows Carry's return.
 // Each write is passed on at once, and fails, in bounded time, if the reader has gone or stopped.
 type Writer interface {
-	// Begin comes once, before any write. A nil head opens a stream of events.
+	// Begin comes once for each call that is carried, before any write. A nil head opens a stream of events.
 	Begin(*engine.Head, Timing)
 	Event(client.Event) error
 	Heartbeat() error
