@@ -15,9 +15,8 @@ import (
 
 // The workload of the coding cases. Lengths are in tokens.
 const (
-	codingChats     = 100
-	codingPeerChats = 20
-	codingTurns     = 3 // of each agent, in each seed
+	codingChats = 100
+	codingTurns = 3 // of each agent, in each seed
 
 	codingSystem  = 3000
 	codingTask    = 1000
@@ -97,7 +96,7 @@ func (c coding) run(h *harness, ctx context.Context) error {
 	}
 	return h.compete(ctx, contest{
 		setup: set, servers: []string{drayman, llamaSwap, ollama},
-		chats: codingChats, peerChats: codingPeerChats,
+		chats: codingChats, peerChats: peerChats,
 		chat: (*server).chatAgain,
 		prepare: func(ctx context.Context, s *server, r *run) (err error) {
 			r.Coding = &codingRun{}

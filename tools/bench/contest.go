@@ -17,6 +17,8 @@ const (
 	chatGap = 4 * time.Second
 	// baselineCalls is how many unloaded chats are timed before each run, and again after it.
 	baselineCalls = 3
+	// peerChats is enough for a peer's p95. Only drayman has targets for 99% of its chats, which need more.
+	peerChats = 20
 )
 
 // contest is a case in which chats meet background work.

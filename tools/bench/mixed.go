@@ -21,7 +21,7 @@ type mixed struct {
 	oneFits  bool
 	arrivals []string // of the summaries; seeds take them in turn
 	prompt   int      // a summary's, in tokens
-	chats    int
+	chats    int      // for drayman; each peer gets at most peerChats
 	chatsAt  func(seed uint64) bench.Arrivals
 }
 
@@ -47,7 +47,7 @@ func (m mixed) run(h *harness, ctx context.Context) error {
 	}
 	return h.compete(ctx, contest{
 		setup: setup{models: []model{chatModel, summaryModel}, oneFits: m.oneFits},
-		chats: m.chats, chat: (*server).chat,
+		chats: m.chats, peerChats: min(m.chats, peerChats), chat: (*server).chat,
 		warm: func(ctx context.Context, s *server) error {
 			return s.require("a warm-up summary", s.summary(ctx, 0, 0, shortPrompt, 4))
 		},
