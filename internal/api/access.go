@@ -38,7 +38,8 @@ var machineNames = sync.OnceValue(func() []string {
 	return []string{name, short, short + ".local"}
 })
 
-// checkHost keeps out web pages that reach this server by pointing a name of their own at it.
+// checkHost guards against DNS rebinding, in which a web page points its own
+// host name at this server.
 func checkHost(cfg *config.Config, header string) error {
 	host := hostName(header)
 	if isLoopback(host) {
@@ -58,12 +59,13 @@ func checkHost(cfg *config.Config, header string) error {
 	return reason.New(reason.Forbidden, "the Host %.200q is not this server's; if it should be, add it to `allowed_hosts`", host)
 }
 
-// ownOrigin reports whether a page comes from the server that it calls.
+// ownOrigin reports whether the calling page was served by this server.
 func ownOrigin(origin, host string) bool {
 	return strings.EqualFold(origin, "http://"+host) || strings.EqualFold(origin, "https://"+host)
 }
 
-// checkOrigin keeps out foreign web pages, and answers the preflight requests of allowed ones.
+// checkOrigin refuses web pages of other origins unless they are allowed, and
+// answers CORS preflight requests.
 func checkOrigin(cfg *config.Config, w http.ResponseWriter, r *http.Request) (answered bool, err error) {
 	sent := r.Header.Get("Origin")
 	if sent == "" {
@@ -111,7 +113,9 @@ func authorize(cfg *config.Config, r *http.Request, admin bool) (config.Key, err
 	return key, reason.New(reason.Unauthorized, "send one of this server's `keys`, as \"Authorization: Bearer KEY\" or \"X-Api-Key: KEY\"")
 }
 
-// findKey compares digests, all of them, so that its time says nothing of any key.
+// findKey looks up the API key in a request's headers. It compares digests in
+// constant time and never stops early, so that its timing reveals nothing about
+// any key.
 func findKey(cfg *config.Config, h http.Header) (key config.Key, sent, found bool) {
 	scheme, bearer, _ := strings.Cut(h.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {

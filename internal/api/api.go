@@ -42,9 +42,9 @@ type Options struct {
 	Describe func(model string) ModelInfo
 	Models   models.Manager
 	Routes   []Route // of other packages; one with the pattern of a built-in route replaces it
-	// Async, if set, answers a call whose caller prefers a job.
+	// Async, if set, answers a call that has `Prefer: respond-async`.
 	Async func(*Exchange, Call) error
-	Fleet Fleet // nil for a node that is alone
+	Fleet Fleet // nil unless the node is in a fleet
 	Log   *slog.Logger
 
 	// These may be nil.
@@ -129,7 +129,7 @@ type serverLog struct{ log *slog.Logger }
 func (l serverLog) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	if strings.Contains(text, "TLS handshake error") && (strings.HasSuffix(text, "EOF") || strings.HasSuffix(text, "reset by peer")) {
-		l.log.Debug(text) // a probe of the port
+		l.log.Debug(text) // a port scan or a TCP health check
 	} else {
 		l.log.Warn(text)
 	}
@@ -156,7 +156,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, route Route) {
 	out := &reply{w: w, control: http.NewResponseController(w), stallTimeout: h.stallTimeout, form: formOf(r), filler: fillerFor(r), share: share{all: &h.held}}
 	defer out.share.release()
 	if r.ContentLength != 0 {
-		out.extendReadDeadline() // the server reads a refused request's body too
+		out.extendReadDeadline() // net/http drains the body even if the request is refused
 	}
 	x := &Exchange{W: w, R: r, Path: strings.TrimSuffix(r.URL.Path, "/"), Config: h.Config(), out: out, options: &h.Options}
 	x.trace = trace(w, r)

@@ -27,7 +27,9 @@ func tierClass(serviceTier string) string {
 	return ""
 }
 
-// ChooseClass takes the first class that is named, and lowers it to the key's.
+// ChooseClass returns the first non-empty class of named, or else the key's
+// class, or else interactive. A class with a higher priority than the key's is
+// lowered to the key's.
 func ChooseClass(cfg *config.Config, key config.Key, named ...string) (string, error) {
 	name := cmp.Or(cmp.Or(named...), key.Class, config.Interactive)
 	class, ok := cfg.Classes[name]
@@ -46,7 +48,8 @@ func ChooseClass(cfg *config.Config, key config.Key, named ...string) (string, e
 	return name, nil
 }
 
-// ParseDeadline reads the value of X-Drayman-Deadline. An empty one is zero.
+// ParseDeadline parses the value of X-Drayman-Deadline. An empty value gives
+// zero.
 func ParseDeadline(text string) (time.Duration, error) {
 	if text == "" {
 		return 0, nil
@@ -63,14 +66,16 @@ func ParseDeadline(text string) (time.Duration, error) {
 }
 
 const (
-	// maxHashes bounds Ask.Conversation. Its start is enough to find a conversation's slot.
+	// maxHashes bounds the length of Ask.Conversation. The first messages are
+	// enough to find the slot that has the conversation cached.
 	maxHashes = 1024
-	// promptBlock is how much of a plain prompt counts as one message.
+	// promptBlock is how many bytes of a plain prompt are hashed as one message.
 	promptBlock = 1024
 )
 
-// conversationOwner separates a key's conversations from those of other keys, so that not even an ETA reveals them.
-// The nodes of a fleet must agree on it, and have only the names of keys in common.
+// conversationOwner returns the salt for a key's conversation hashes, so that
+// one key cannot detect another's conversations, even from an ETA. In a fleet
+// it is the key's name, since that is all that the nodes share about a key.
 func conversationOwner(cfg *config.Config, key string) string {
 	if cfg.Store != (config.Store{}) {
 		return key
@@ -85,18 +90,18 @@ func describeContent(ask *ticket.Ask, req *engine.Request, owner string, size in
 		return
 	}
 	if req.Form != nil || req.Route == engine.OCR {
-		ask.PromptTokens = size/1024 + 1 // the time for sound and scans goes by their size
+		ask.PromptTokens = size/1024 + 1 // audio and scans are measured in KiB instead of tokens
 		return
 	}
 	body := req.JSON
-	if req.Chat.Body.Bytes() != nil { // the same conversation on any route, less what clients change from turn to turn
+	if req.Chat.Body.Bytes() != nil { // the normalized form hashes the same on every route and in every turn
 		body = req.Chat.Body
 	}
 	ask.TurnKind = turnKind(req.Route, body)
 	for _, key := range config.TokenLimits {
 		ask.MaxTokens = cmp.Or(ask.MaxTokens, int(min(max(body.Get(key).Float(), 0)*max(body.Get("n").Float(), 1), 1<<30)))
 	}
-	hash := xxhash.New() // the same in every process, so that nodes can ask each other who has a conversation
+	hash := xxhash.New() // unseeded, so that nodes can ask each other who has a conversation cached
 	if owner != "" {
 		_, _ = hash.WriteString(owner + "\x00")
 	}
@@ -127,8 +132,10 @@ func describeContent(ask *ticket.Ask, req *engine.Request, owner string, size in
 	}
 }
 
-// writeUnmarked hashes the values in a message. It leaves out `cache_control`, which clients move on each turn,
-// and `type`, so that a text counts the same whether or not it was put in a part to carry that mark.
+// writeUnmarked hashes the values in a message. It skips `cache_control`, which
+// clients move on each turn. It also skips `type`, so that a text hashes the
+// same whether or not it was wrapped in a content part to carry
+// `cache_control`.
 func writeUnmarked(hash *xxhash.Digest, v gjson.Result) {
 	if v.Type != gjson.JSON {
 		_, _ = hash.WriteString(v.Raw)
@@ -141,8 +148,9 @@ func writeUnmarked(hash *xxhash.Digest, v gjson.Result) {
 	}
 }
 
-// roughTokens guesses from the size of JSON text. A long string that ends without a space or an escape
-// in its last kilobyte is taken for base64.
+// roughTokens estimates the tokens in JSON text from its size. A long string
+// with no space, escape or non-ASCII byte in its last kilobyte is assumed to be
+// base64 media, and counts as a fixed number of tokens.
 func roughTokens(text []byte) int {
 	const tail, long = 1024, 4096
 	size, media := len(text), 0

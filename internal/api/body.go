@@ -39,8 +39,9 @@ func (x *Exchange) ReadBody() (body []byte, err error) {
 	return body, err
 }
 
-// StreamBody passes the body to read as it arrives. If the body breaks off, or passes the limit before or after
-// decompression, that is the error, with the advice in it, whatever read returns.
+// StreamBody passes the decompressed body to read as it arrives. If the body is
+// cut off, or exceeds limit before or after decompression, that error takes
+// precedence over read's. The error for an oversized body includes advice.
 func (x *Exchange) StreamBody(limit int64, advice string, read func(io.Reader) error) error {
 	out, r := x.out, x.R
 	tooLarge := func() error {
@@ -99,7 +100,7 @@ func (f *errorRecorder) Read(b []byte) (int, error) {
 type deadlineReader struct {
 	r   io.Reader
 	out *reply
-	due int // bytes, before the deadline moves
+	due int // bytes left until the deadline is extended
 }
 
 func (p *deadlineReader) Read(b []byte) (int, error) {
@@ -112,7 +113,8 @@ func (p *deadlineReader) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// Decode reads a JSON object into a struct. Its errors are fit for the caller.
+// Decode parses a JSON object into a struct. Its errors can be shown to the
+// client.
 func Decode(body []byte, into any) error {
 	if err := CheckJSON(body); err != nil {
 		return err

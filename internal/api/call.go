@@ -20,10 +20,11 @@ import (
 	"drayman/internal/text/size"
 )
 
-// MaxReply bounds a reply that is kept whole.
+// MaxReply is the largest reply that is buffered in memory.
 const MaxReply = 128 << 20
 
-// Call is a request on an inference route, apart from any connection.
+// Call is a request on an inference route. It does not depend on an HTTP
+// connection, so a job can make one too.
 type Call struct {
 	Path     string      // such as /v1/chat/completions
 	Header   http.Header // may be nil; a form needs its Content-Type
@@ -34,7 +35,8 @@ type Call struct {
 	Deadline time.Duration // from now; zero is none
 	// Async says that the call runs as a job, so nobody waits for the reply. It is batch work unless it names a class.
 	Async bool
-	// Suspend and Resume are relay.Request's. They are for work that outlives the process.
+	// Suspend and Resume are passed on to relay.Request. They let a job continue
+	// its reply after a restart.
 	Suspend func(state []byte) `json:"-"`
 	Resume  []byte             `json:"-"`
 }
@@ -47,9 +49,9 @@ type Reply struct {
 	Timing      relay.Timing
 }
 
-// Do runs a call the way a live request is run, and returns its whole reply. A call that asks for a
-// stream is answered in one piece. The error is relay.ErrGone if ctx ended without a *reason.Error as
-// its cause; Explain reads any other.
+// Do runs a call like a live request, and returns its complete reply, even if
+// the call asks for a stream. The error is relay.ErrGone if ctx ended without a
+// *reason.Error as its cause. Pass any other error to Explain.
 func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Call) (Reply, error) {
 	req, err := c.request(cfg, true)
 	if err != nil {
@@ -64,7 +66,8 @@ func Do(ctx context.Context, cfg *config.Config, admitter ticket.Admitter, c Cal
 	return out.Reply, nil
 }
 
-// Ask checks a call, and returns what the scheduler would be asked. It runs nothing.
+// Ask validates a call and returns its request to the scheduler, without
+// running it.
 func (c Call) Ask(cfg *config.Config) (ticket.Ask, error) {
 	req, err := c.request(cfg, true)
 	if err != nil {
@@ -85,7 +88,7 @@ func (c Call) HeadersToStore() http.Header {
 	return kept
 }
 
-// Request checks a call, and returns it as relay takes it.
+// Request validates a call and converts it to a relay.Request.
 func (c Call) Request(cfg *config.Config) (*relay.Request, error) { return c.request(cfg, false) }
 
 // request decodes and checks the call. If whole is set, a request for a stream becomes one for a single reply.
@@ -155,8 +158,9 @@ func (c Call) request(cfg *config.Config, whole bool) (*relay.Request, error) {
 	return req, nil
 }
 
-// params are those of the name by which the model was called. A job keeps the model's own name, and
-// only its body still has the variant's.
+// params returns the configured parameters for the model name that the caller
+// used, which may be a variant's. A job's Model is the base model's name, so
+// its variant is read from the body.
 func (c Call) params(cfg *config.Config, model *config.Model, inBody string) *config.Params {
 	name := cmp.Or(c.Model, inBody)
 	if model.Variants != nil && c.Model == model.Name {
@@ -173,7 +177,7 @@ func IsRoute(path string) bool {
 	return ok
 }
 
-// unstream makes a request that asks for events ask for one reply.
+// unstream turns a streaming request into a non-streaming one.
 func unstream(req *engine.Request) (err error) {
 	if req.Form != nil {
 		return reason.New(reason.BadRequest, "a job keeps one whole reply, not a stream; leave the field `stream` out of the form")
@@ -190,7 +194,8 @@ func unstream(req *engine.Request) (err error) {
 	return err
 }
 
-// Explain gives any error of this package its HTTP status, and its code and message in Reason.
+// Explain converts any error into a refusal, with an HTTP status, a reason code
+// and a message.
 func Explain(err error) *engine.Refusal {
 	if f, ok := errors.AsType[*engine.Refusal](err); ok {
 		return f

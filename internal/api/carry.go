@@ -16,7 +16,8 @@ const NodeHeader = "X-Drayman-Node"
 type Fleet interface {
 	// Config returns the configuration with every node's models in it.
 	Config(own *config.Config) *config.Config
-	// Describe is for a model that only other nodes have. It reports false while none of them takes work.
+	// Describe describes a model that only other nodes have. It reports false
+	// while none of them accepts work.
 	Describe(model string) (ModelInfo, bool)
 	// Carry is relay.Carry on the best node, which may be this one.
 	Carry(context.Context, Live, relay.Writer) error
@@ -30,7 +31,8 @@ type Live struct {
 	Header  http.Header    // of the reply
 }
 
-// FleetConfig is Config with the models of every node, for work that another node may do.
+// FleetConfig returns Config with the models of every node added. Use it for
+// work that may run on another node.
 func (x *Exchange) FleetConfig() *config.Config {
 	if x.options.Fleet == nil {
 		return x.Config
@@ -38,12 +40,14 @@ func (x *Exchange) FleetConfig() *config.Config {
 	return x.options.Fleet.Config(x.Config)
 }
 
-// Carry runs a live call for the exchange's caller, and writes its reply to w. Its errors are those of relay.Carry.
+// Carry runs a call for the waiting client, on this node or another, and writes
+// its reply to w. Its errors are those of relay.Carry.
 func (x *Exchange) Carry(call Call, w relay.Writer) error {
 	fleet := x.options.Fleet
 	req, err := call.Request(x.FleetConfig())
 	if err != nil && fleet != nil {
-		// A request may leave out the name of a node's only model, whatever the others have.
+		// A request may omit the model if this node has only one, even if the fleet
+		// has more.
 		if own, ownErr := call.Request(x.Config); ownErr == nil {
 			req, err = own, nil
 		}

@@ -13,10 +13,11 @@ import (
 // KeyVar names the variable that holds the API key for a server that a command reaches by its URL.
 const KeyVar = "DRAYMAN_API_KEY"
 
-// ReadRefusal is for drayman's own commands. It returns the *reason.Error in a server's error reply, if that has one.
+// ReadRefusal turns a server's error reply into an error for drayman's own
+// commands. That is a *reason.Error if the reply contains one.
 func ReadRefusal(address string, resp *http.Response) error {
 	var refusal struct{ Error *reason.Error }
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<20)) // what is cut short does not parse
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<20)) // a truncated body fails to parse below
 	if bytes.HasPrefix(body, []byte("Client sent an HTTP request to an HTTPS server")) {
 		return fmt.Errorf("%s speaks TLS; write https://", address)
 	}

@@ -10,7 +10,8 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// proxyHeaders are those by which a reverse proxy tells that the caller is somebody else.
+// proxyHeaders are the headers that show that a request came through a reverse
+// proxy.
 var proxyHeaders = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-Ip", "Via"}
 
 // MayChangeDisk returns nil if the caller may pull, remove and copy models. That takes the control socket, an admin
@@ -47,8 +48,9 @@ func (x *Exchange) whyNotLocal() string {
 	return ""
 }
 
-// fromLocalPage reports whether the request comes from no page, from one of this server's, or from one on this machine
-// that `allowed_origins` names outright.
+// fromLocalPage reports whether the request has no Origin, has this server's,
+// or has a loopback one that `allowed_origins` lists by name rather than by
+// "*".
 func (x *Exchange) fromLocalPage() bool {
 	origin := strings.ToLower(x.R.Header.Get("Origin"))
 	if origin == "" || ownOrigin(origin, x.R.Host) {

@@ -93,7 +93,7 @@ func (x *Exchange) Failed(err error) *engine.Refusal {
 	level := slog.LevelDebug
 	if f.Status >= http.StatusInternalServerError {
 		level = slog.LevelWarn
-	} else if x.out.model == "" { // it never reached the scheduler, so this is its only line
+	} else if x.out.model == "" { // the scheduler never saw it, so this is its only log line
 		level = x.Config.Log.RequestLevel()
 	}
 	if x.options.Failed != nil {
@@ -109,7 +109,8 @@ func (x *Exchange) Failed(err error) *engine.Refusal {
 func (x *Exchange) fail(route Route, err error) {
 	out, r := x.out, x.R
 	if errors.Is(err, relay.ErrGone) {
-		// If it was the server that ended the request, the client must not mistake a partial reply for a whole one.
+		// Abort the connection, so that a client that is still there does not take
+		// a partial reply for a complete one.
 		panic(http.ErrAbortHandler)
 	}
 	f := x.Failed(err)
@@ -119,7 +120,7 @@ func (x *Exchange) fail(route Route, err error) {
 			_ = out.Event(event) // this fails only if the client has left
 		}
 	case out.begun:
-		panic(http.ErrAbortHandler) // audio has no place for an error, but a cut connection shows
+		panic(http.ErrAbortHandler) // a body such as audio cannot carry an error, so abort the connection
 	default:
 		header := out.w.Header()
 		retryAdvice(header, f.Reason)
@@ -140,7 +141,7 @@ func (x *Exchange) fail(route Route, err error) {
 	}
 }
 
-// ErrorBody is the JSON that an inference route answers a refusal with.
+// ErrorBody returns a refusal as JSON in OpenAI's error format.
 func ErrorBody(f *engine.Refusal) []byte { return openAI.body(f) }
 
 // object returns the inner error object, with any further fields that the worker gave it.
@@ -195,7 +196,8 @@ func (o *reply) errorEvents(r *http.Request, f *engine.Refusal) []client.Event {
 	case o.form == typedOpenAI:
 		return responses.Failed(o.firstEvent, o.events, o.form.object(f))
 	case f.Reason.Code == reason.ContextExceeded && strings.HasPrefix(r.UserAgent(), "opencode/"):
-		// Of an error in a stream, opencode keeps only the message. It compacts if that is an error's JSON.
+		// opencode keeps only the message of an error in a stream. It compacts the
+		// conversation if that message is itself the JSON of an overflow error.
 		wrapped := *f
 		wrapped.Reason = reason.New(f.Reason.Code, `{"type":"error","error":%s}`, o.form.object(f))
 		f = &wrapped
@@ -203,7 +205,8 @@ func (o *reply) errorEvents(r *http.Request, f *engine.Refusal) []client.Event {
 	return []client.Event{{Data: o.form.body(f)}}
 }
 
-// overflowMessage has the words and numbers by which Anthropic's clients know that they must compact.
+// overflowMessage words a context overflow as Anthropic does, because its
+// clients compact the conversation when they see that text.
 func overflowMessage(f *engine.Refusal) string {
 	const words = "prompt is too long"
 	prompt, limit, _ := f.Overflow()

@@ -31,7 +31,8 @@ type Exchange struct {
 	trace   traceparent.Value
 }
 
-// Allow refuses any other method, for a route whose pattern names none. GET includes HEAD.
+// Allow returns a 405 error unless the request has one of the methods. It is
+// for routes whose pattern has no method. GET includes HEAD.
 func (x *Exchange) Allow(methods ...string) error {
 	r := x.R
 	if slices.Contains(methods, r.Method) || (r.Method == http.MethodHead && slices.Contains(methods, http.MethodGet)) {
@@ -41,7 +42,7 @@ func (x *Exchange) Allow(methods ...string) error {
 	return engine.Refuse(http.StatusMethodNotAllowed, reason.UnknownRoute, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(methods, " or "), r.Method)
 }
 
-// JSON sends a whole reply.
+// JSON sends v as the complete reply.
 func (x *Exchange) JSON(status int, v any) error {
 	body, err := json.Marshal(v)
 	if err == nil {
@@ -50,7 +51,8 @@ func (x *Exchange) JSON(status int, v any) error {
 	return err
 }
 
-// Send sends a whole reply of any type. A negative length is unknown.
+// Send sends a complete reply of any content type. A negative length means that
+// it is unknown.
 func (x *Exchange) Send(status int, contentType string, length int64, body io.Reader) error {
 	return x.out.send(status, contentType, length, body)
 }

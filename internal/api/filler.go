@@ -8,7 +8,8 @@ import (
 	"drayman/internal/engine"
 )
 
-// fillAfter is how long a stream has only comments before it gets a filler. Codex hangs up after five minutes.
+// fillAfter is how long a stream may go without an event before it gets a
+// filler. Codex disconnects after five minutes.
 const fillAfter = 3 * time.Minute
 
 // filler is an event without content. It keeps a stream open for an agent that disconnects if it gets only SSE comments.

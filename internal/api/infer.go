@@ -63,7 +63,7 @@ var chatFormats = map[engine.Route]chat.Decoder{
 	engine.InputTokens: responses.DecodeCount,
 }
 
-// forwarded are the only headers of the caller's that a worker sees.
+// forwarded lists the only request headers that are passed on to a worker.
 var forwarded = [...]string{"Accept", "Anthropic-Version", "Anthropic-Beta", "Openai-Beta", "Traceparent", "Tracestate", "X-Request-Id"}
 
 func infer(x *Exchange) error {
@@ -91,7 +91,8 @@ func (x *Exchange) ReadCall() (Call, error) {
 	return Call{Path: x.Path, Header: r.Header, Body: body, Class: r.Header.Get("X-Drayman-Class"), Key: x.Key.Name, Deadline: deadline}, nil
 }
 
-// Answer gives a call its reply, or a job if the caller prefers one.
+// Answer runs a call and sends its reply, or submits it as a job if the caller
+// sent `Prefer: respond-async`.
 func (x *Exchange) Answer(call Call) error {
 	if x.options.Async != nil && x.PrefersAsync() {
 		return x.options.Async(x, call)
@@ -99,7 +100,8 @@ func (x *Exchange) Answer(call Call) error {
 	return x.Carry(call, x.out)
 }
 
-// withModel names the model in a JSON body that names none, for clients that can set only the address.
+// withModel adds the model to a JSON body that has none. It serves clients in
+// which only the URL can be configured.
 func withModel(body []byte, name string) []byte {
 	o, err := rawjson.Parse(body)
 	if err != nil || name == "" || o.Get("model").String() != "" {
@@ -148,7 +150,7 @@ func decode(rt inferenceRoute, header http.Header, body []byte) (d decoded, err 
 		}
 		return d, reason.New(reason.BadRequest, "the body is not a valid JSON object: %v", err)
 	}
-	if d.JSON.Values() > maxGroups { // with fewer, it cannot pass a limit that Parse lacks
+	if d.JSON.Values() > maxGroups { // a smaller body cannot exceed CheckJSON's extra limits
 		if err := CheckJSON(body); err != nil {
 			return d, err
 		}
@@ -163,13 +165,13 @@ func (d *decoded) readForm(body []byte, boundary string) (err error) {
 		return reason.New(reason.BadRequest, "the body is not a valid multipart form: %v", err)
 	}
 	d.Model, d.tier = d.Form.Model, d.Form.ServiceTier
-	d.Stream, _ = strconv.ParseBool(d.Form.Stream) // the worker judges any other word
+	d.Stream, _ = strconv.ParseBool(d.Form.Stream) // an invalid value is left for the worker to refuse
 	return nil
 }
 
 func (d *decoded) readJSON() error {
 	for _, key := range [...]string{"model", "stream"} {
-		if d.JSON.Repeats(key) { // the worker might believe the other one
+		if d.JSON.Repeats(key) { // the worker might use a different occurrence than drayman does
 			return reason.New(reason.BadRequest, "the body has %q more than once; keep one", key)
 		}
 	}

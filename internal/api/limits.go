@@ -14,9 +14,11 @@ import (
 )
 
 const (
-	// Each key may have an eighth of Config.AllBodies, which is at least two bodies, whatever the others hold.
+	// Each key may always use 1/reserveShare of Config.AllBodies, which is enough
+	// for two of the largest bodies, however much the other keys use.
 	reserveShare = 8
-	// freeBytes of each body are not counted, so that ordinary requests pass whatever others hold.
+	// The first freeBytes of each body are not counted, so that requests of
+	// ordinary size are never refused for lack of memory.
 	freeBytes = 256 * size.KiB
 
 	maxGroups, maxValues = 200_000, 2_000_000
@@ -30,7 +32,8 @@ func CheckJSON(body []byte) error {
 	return nil
 }
 
-// readPieces is io.ReadAll with no more than 1 MiB to spare, so that what is counted is what is held.
+// readPieces is like io.ReadAll, but allocates at most 1 MiB ahead, so that the
+// memory in use stays close to the bytes that were counted.
 func readPieces(r io.Reader) ([]byte, error) {
 	var full [][]byte
 	for piece := make([]byte, 0, 4<<10); ; {
@@ -47,7 +50,8 @@ func readPieces(r io.Reader) ([]byte, error) {
 	}
 }
 
-// bodies counts the bytes of the large bodies that are in memory, in all and for each key.
+// bodies counts the bytes of large request bodies in memory, in total and by
+// key.
 type bodies struct {
 	mu    sync.Mutex
 	total int64
@@ -80,8 +84,8 @@ func (b *bodies) give(key string, bytes int64) {
 	}
 }
 
-// share is one request's part of the memory for bodies. It is taken as bytes arrive, and not as they are
-// promised, and is held until the request ends.
+// share is one request's part of the memory for bodies. It grows as bytes
+// arrive, whatever Content-Length says, and is held until the request ends.
 type share struct {
 	all *bodies
 	key string
@@ -95,7 +99,8 @@ func (s *share) release() {
 	}
 }
 
-// countedReader stops a body once its key may have no more memory.
+// countedReader counts a body's bytes as it is read, and fails when its key may
+// use no more memory.
 type countedReader struct {
 	r           io.Reader
 	share       *share
@@ -117,7 +122,8 @@ func (c *countedReader) Read(b []byte) (int, error) {
 	return n, err
 }
 
-// Hold counts what a request has read from elsewhere against the limit on bodies, until the request ends.
+// Hold counts data that a request has loaded, such as a stored conversation,
+// against the memory limit for bodies until the request ends.
 func (x *Exchange) Hold(bytes int64) error {
 	more, own := bytes-freeBytes, &x.out.share
 	if more <= 0 {

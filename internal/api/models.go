@@ -67,13 +67,14 @@ func (x *Exchange) Remote(model string) (info ModelInfo, served bool) {
 	return x.options.Fleet.Describe(model)
 }
 
-// Lists reports whether a model of FleetConfig belongs in a list.
+// Lists reports whether a model of FleetConfig should appear in model lists.
 func (x *Exchange) Lists(model config.Model) bool {
 	_, served := x.Remote(model.Name)
 	return served && !model.Unlisted
 }
 
-// Hides reports whether the model's name must be kept from the caller, on a route that shows it to an admin.
+// Hides reports whether the model is hidden from this caller: only admins see
+// unlisted models.
 func (x *Exchange) Hides(model config.Model) bool { return model.Unlisted && !x.Admin }
 
 func (h *handler) entry(x *Exchange, id string, model config.Model) ModelEntry {

@@ -23,8 +23,8 @@ func applyParams(p *config.Params, req *engine.Request) (err error) {
 		for _, path := range p.Remove {
 			body = remove(body, path, sameField)
 		}
-		body = set(body, spelled(req.Route, p.Defaults), false, sameField)
-		body = set(body, spelled(req.Route, p.Overrides), true, sameField)
+		body = set(body, paramsForRoute(req.Route, p.Defaults), false, sameField)
+		body = set(body, paramsForRoute(req.Route, p.Overrides), true, sameField)
 		req.JSON = withSystem(body, req.Route, p.System)
 	}
 	if err != nil {
@@ -33,17 +33,18 @@ func applyParams(p *config.Params, req *engine.Request) (err error) {
 	return nil
 }
 
-// sameField ignores letter case, as some workers do.
+// sameField reports whether two keys name the same parameter. It ignores letter
+// case, as some workers do.
 func sameField(a, b string) bool {
 	stops := func(key string) bool { return key == "stop" || key == "stop_sequences" }
 	a, b = strings.ToLower(a), strings.ToLower(b)
 	return config.SameField(a, b) || (stops(a) && stops(b))
 }
 
-// spelled returns the params under the names that the route knows them by.
-func spelled(route engine.Route, params []config.Param) []config.Param {
+// paramsForRoute renames the params to the route's own field names.
+func paramsForRoute(route engine.Route, params []config.Param) []config.Param {
 	params = slices.Clone(params)
-	if route.Trivial() { // only what shapes the prompt
+	if route.Trivial() { // a route that only counts or formats needs only the params that change the prompt
 		return slices.DeleteFunc(params, func(p config.Param) bool {
 			return !slices.Contains([]string{"chat_template_kwargs", "tools", "thinking"}, p.Key)
 		})
@@ -89,12 +90,13 @@ func remove(o rawjson.Object, path []string, same func(a, b string) bool) rawjso
 	return o.Edited(rawjson.Edit{Key: path[0], Value: string(remove(inner, path[1:], strings.EqualFold).Bytes())})
 }
 
-// set gives each param its value: always if forced, and otherwise where the caller gave none but null.
+// set writes the params into o. Unless forced is set, it writes only those that
+// the caller left out or set to null.
 func set(o rawjson.Object, params []config.Param, forced bool, same func(a, b string) bool) rawjson.Object {
 	var edits []rawjson.Edit
 	for _, p := range params {
 		given := false
-		o = o.Without(func(key string) bool { // the other spellings, which the worker might prefer
+		o = o.Without(func(key string) bool { // drop synonyms of the key, which the worker might prefer
 			if !same(key, p.Key) {
 				return false
 			}
@@ -117,7 +119,8 @@ func set(o rawjson.Object, params []config.Param, forced bool, same func(a, b st
 	return o.Edited(edits...)
 }
 
-// withSystem gives a conversation its system prompt, unless it has one, even an empty one.
+// withSystem adds the system prompt to a conversation that has none. An empty
+// system prompt counts as one.
 func withSystem(o rawjson.Object, route engine.Route, prompt string) rawjson.Object {
 	if prompt == "" {
 		return o

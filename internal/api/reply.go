@@ -22,7 +22,8 @@ const (
 	etaHeader   = "X-Drayman-Eta-Ms"
 	boundHeader = "X-Drayman-Eta-Bound-Ms"
 	guessHeader = "X-Drayman-Eta-Guess"
-	// writeStep is how much a client must read, or send, within the handler's stallTimeout.
+	// writeStep is how many bytes a client must read, or send, within each
+	// stallTimeout.
 	writeStep = 64 << 10
 )
 
@@ -38,15 +39,18 @@ type reply struct {
 
 	begun, streams bool
 	events         int
-	firstEvent     []byte // of a stream of Responses, whose failure repeats the response in it
+	firstEvent     []byte // of a Responses stream; its failure event repeats the response in it
 	writeBy        time.Time
 	buf            []byte
 }
 
-// The deadlines fail only on a connection that is gone, which the next read or write reports.
+// extendReadDeadline gives the client another stallTimeout to send. Setting a
+// deadline fails only on a closed connection, which the next read or write
+// reports.
 func (o *reply) extendReadDeadline() { _ = o.control.SetReadDeadline(time.Now().Add(o.stallTimeout)) }
 
-// extendWriteDeadline allows a little more than the stallTimeout, so that not every token has to move a timer.
+// extendWriteDeadline gives the client at least stallTimeout to read. It sets
+// the deadline slightly later, so that the timer is not reset for every token.
 func (o *reply) extendWriteDeadline() {
 	if time.Until(o.writeBy) < o.stallTimeout {
 		o.writeBy = time.Now().Add(o.stallTimeout + o.stallTimeout/64)
@@ -98,12 +102,12 @@ func (o *reply) openStream() {
 	h.Set("X-Accel-Buffering", "no") // or nginx holds tokens back
 }
 
-// send copies a body that drayman has stored.
+// send writes a reply from a reader, extending the write deadline as it goes.
 func (o *reply) send(status int, contentType string, length int64, body io.Reader) error {
 	o.begun = true
 	h := o.w.Header()
 	h.Set("Content-Type", contentType)
-	h.Set("X-Content-Type-Options", "nosniff") // a browser must not take what a user stored for a page
+	h.Set("X-Content-Type-Options", "nosniff") // a browser must not render a user's file as a page
 	if length >= 0 {
 		h.Set("Content-Length", strconv.FormatInt(length, 10))
 	}
@@ -145,7 +149,7 @@ func (o *reply) Write(p []byte) error {
 	return o.control.Flush()
 }
 
-// whole sends a JSON reply of drayman's own.
+// whole sends a complete JSON reply that drayman made itself.
 func (o *reply) whole(status int, body []byte) {
 	o.extendWriteDeadline()
 	o.w.Header().Set("Content-Type", "application/json")

@@ -82,8 +82,9 @@ func newMux(table []Route, serve func(http.ResponseWriter, *http.Request, Route)
 // originalURL is the context key of the URL that the caller sent, while the request has muxURL's.
 type originalURL struct{}
 
-// muxURL spells a URL so that ServeMux never redirects it. The mux would redirect to add a trailing slash, and to
-// remove empty, "." and ".." segments, which must reach a worker, or be refused, as they were sent.
+// muxURL rewrites a URL so that ServeMux never redirects it. The mux would
+// redirect to add a trailing slash, and to remove empty, "." and ".." segments,
+// which must reach a worker, or be refused, as they were sent.
 func muxURL(u *url.URL) *url.URL {
 	segments := strings.Split(strings.TrimSuffix(u.EscapedPath(), "/"), "/")
 	for i := 1; i < len(segments); i++ {
@@ -99,8 +100,9 @@ func muxURL(u *url.URL) *url.URL {
 	return &url.URL{Path: path, RawPath: escaped}
 }
 
-// forMethod picks one of the routes of a path. If none takes the method, it returns one that answers 405 to the
-// callers whom the first admits.
+// forMethod picks the route of a path that accepts the method. If there is
+// none, it returns a route that answers 405, with the access rule of the path's
+// first route.
 func forMethod(routes []Route, method string) Route {
 	var allowed []string
 	for _, route := range routes {

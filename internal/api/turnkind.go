@@ -8,8 +8,9 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// turnKind hashes what a request shows, besides its size, of how long its reply will be: the route, who spoke
-// last, whether tools are offered, and the settings that make a model think or keep to a format.
+// turnKind hashes the features of a request, apart from its size, that predict
+// the length of its reply: the route, the role of the last message, whether
+// tools are offered, and the settings for reasoning and output format.
 func turnKind(route engine.Route, body rawjson.Object) uint32 {
 	hash := xxhash.New()
 	add := func(text string) { _, _ = hash.WriteString(text + "\x00") }

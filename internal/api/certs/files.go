@@ -1,4 +1,5 @@
-// Package certs reads TLS certificates, keys and authorities from PEM files, and keeps those of a server up to date.
+// Package certs reads TLS certificates, keys and certificate authorities from
+// PEM files, and reloads a server's when the files change.
 package certs
 
 import (
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	// CAVar names a file of authorities for commands that take --server.
+	// CAVar is the environment variable that names a file of certificate
+	// authorities, for commands that take --server.
 	CAVar = "DRAYMAN_CA_FILE"
 
 	maxPEM      = 1 << 20
@@ -45,7 +47,8 @@ func readPEM(what, path string) ([]byte, error) {
 	return text, nil
 }
 
-// readPair returns nil if there is to be no TLS.
+// readPair loads the certificate and its key. It returns nil if TLS is not
+// configured.
 func readPair(files config.TLS) (*tls.Certificate, error) {
 	if files.Cert == "" {
 		return nil, nil
@@ -80,14 +83,15 @@ func ReadAuthorities(path string) ([]byte, error) {
 	return text, err
 }
 
-// validity is an error if clients will refuse the certificate for its dates, and a warning if they soon will.
+// validity checks a certificate's dates. It returns an error if clients will
+// refuse it now, and a warning if it expires soon.
 func validity(leaf *x509.Certificate) (warning string, err error) {
 	switch left := time.Until(leaf.NotAfter); {
 	case left < 0:
 		return "", fmt.Errorf("the TLS certificate expired at %s; renew it", leaf.NotAfter.Format(time.RFC3339))
 	case time.Now().Before(leaf.NotBefore):
 		return "", fmt.Errorf("the TLS certificate is not valid before %s; check this machine's clock", leaf.NotBefore.Format(time.RFC3339))
-	case left < min(expiresSoon, leaf.NotAfter.Sub(leaf.NotBefore)/4): // some are meant to live for days
+	case left < min(expiresSoon, leaf.NotAfter.Sub(leaf.NotBefore)/4): // a short-lived certificate warns only in its last quarter
 		return fmt.Sprintf("the TLS certificate expires at %s; renew it", leaf.NotAfter.Format(time.RFC3339)), nil
 	}
 	return "", nil

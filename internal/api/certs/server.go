@@ -61,7 +61,8 @@ func (s *Server) Listener(listener net.Listener, address string) (net.Listener, 
 	}
 	return tls.NewListener(listener, &tls.Config{
 		MinVersion: tls.VersionTLS12,
-		// In HTTP/2 a write deadline ends a stream that is merely silent, and replies rely on those deadlines.
+		// HTTP/2 is off because there a write deadline also ends a stream that is
+		// only idle, and replies rely on write deadlines to detect stalled clients.
 		NextProtos:     []string{"http/1.1"},
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil },
 	}), "https" + strings.TrimPrefix(address, "http")

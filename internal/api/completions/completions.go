@@ -1,6 +1,8 @@
-// Package completions is the wire format of OpenAI's chat completions and text completions.
+// Package completions is the wire format of OpenAI's chat completions and text
+// completions.
 //
-// A request in this format is a chat.Request already, so only the reply has to be written.
+// A request in this format already has the form of a chat.Request, so this
+// package only has to encode the reply.
 package completions
 
 import (
@@ -32,8 +34,8 @@ type encoder struct {
 	plain bool // a text completion
 
 	envelope string      // the fields that every chunk has, once the first has been written
-	opened   []int       // the choices that have had their role
-	finish   *chat.Event // waits to see whether it is the last, which also carries the end's figures
+	opened   []int       // the choices whose role has been sent
+	finish   *chat.Event // held back, because the last finish chunk may also carry the usage and timings
 }
 
 // Encode implements chat.Encoder.
@@ -65,7 +67,7 @@ func (c *encoder) Encode(e chat.Event) (out []client.Event) {
 }
 
 func (c *encoder) end(e chat.Event) (out []client.Event) {
-	// The worker's fields that every chunk has are in the envelope already.
+	// The envelope already has the fingerprint.
 	figures := fields(slices.DeleteFunc(slices.Clone(e.Extra), func(f rawjson.Edit) bool { return f.Key == fingerprint }))
 	last := ""
 	if c.finish != nil {
@@ -82,7 +84,8 @@ func (c *encoder) end(e chat.Event) (out []client.Event) {
 	return append(out, client.Event{Data: []byte("[DONE]")})
 }
 
-// KeepAlive implements chat.Encoder. This format's clients are content with comments.
+// KeepAlive implements chat.Encoder. It sends nothing, because SSE comments are
+// enough for this format's clients.
 func (*encoder) KeepAlive() []client.Event { return nil }
 
 // Whole implements chat.Encoder.
@@ -103,7 +106,8 @@ func (c *encoder) Whole(r chat.Reply) ([]byte, error) {
 
 const fingerprint = "system_fingerprint"
 
-// open settles the envelope. The id and the time stay the same if a note came before the start.
+// open builds the envelope. If a Note event came before Start, the id and the
+// time that it was sent with are kept.
 func (c *encoder) open(e chat.Event, object string) {
 	if c.plain {
 		object = "text_completion"
@@ -117,12 +121,13 @@ func (c *encoder) open(e chat.Event, object string) {
 	}
 }
 
-// chunk takes the choices without their brackets, and further fields that each begin with a comma.
+// chunk builds one chunk. choices is a JSON list without its brackets, and each
+// field in more begins with a comma.
 func (c *encoder) chunk(choices, more string) client.Event {
 	return client.Event{Data: []byte(`{` + c.envelope + `,"choices":[` + choices + `]` + more + `}`)}
 }
 
-// piece returns an event as a chunk's choice.
+// piece encodes an event as one element of a chunk's choices.
 func (c *encoder) piece(e chat.Event) string {
 	if c.plain {
 		return choice(e.Choice, `"text":`+rawjson.Quote(e.Text), e.Reason, e.Logprobs)

@@ -16,10 +16,11 @@ import (
 	"drayman/internal/text/size"
 )
 
-// maxFile bounds a file that a request names. It leaves room for its base64 in a worker's request.
+// maxFile is the largest file that `file_path` may name. It is low enough for
+// the file to fit in a worker's request as base64.
 const maxFile = 180 * size.MiB
 
-// attachment is the ways in which a request can bring a file.
+// attachment holds the fields in which a request can send or name a file.
 type attachment struct {
 	FileBase64  string `json:"file_base64"`
 	ImageBase64 string `json:"image_base64"`
@@ -44,7 +45,7 @@ func (a attachment) inline() string {
 // read only when the task runs.
 func (r *request) file() (kib int, read func() ([]byte, error), err error) {
 	if r.inline()+r.FilePath == "" {
-		_ = json.Unmarshal(r.Input, &r.attachment) // some callers wrap it; anything else is refused below
+		_ = json.Unmarshal(r.Input, &r.attachment) // some callers put it under "input"; a missing file is refused below
 	}
 	if text := r.inline(); text != "" {
 		data, err := kit.Base64(text)
@@ -72,8 +73,9 @@ func (r *request) file() (kib int, read func() ([]byte, error), err error) {
 	}, nil
 }
 
-// openWithin opens a regular file that lies in one of the folders, once all links are followed. It says
-// the same of a file that is missing and of one that lies outside, so that it tells nothing of the disk.
+// openWithin opens a regular file that is inside one of the root folders after
+// symbolic links are resolved. A missing file and one outside the roots get the
+// same error, so that callers cannot learn which files exist.
 func openWithin(roots []string, path string) (*os.File, int64, error) {
 	refusal := reason.New(reason.Forbidden, `"file_path" must be the full path of a readable file in one of the folders of `+
 		"`edge.file_roots`; add its folder there, or send the file in \"file_base64\"")
@@ -98,7 +100,9 @@ func openWithin(roots []string, path string) (*os.File, int64, error) {
 	return nil, 0, refusal
 }
 
-// openRegular stays in the folder even if a link is swapped in meanwhile, and does not wait on a pipe.
+// openRegular opens a regular file in dir. It cannot be led out of dir by a
+// link that was created after the caller's check, and does not block on a named
+// pipe.
 func openRegular(dir, name string) (*os.File, int64, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {

@@ -17,7 +17,9 @@ import (
 	"drayman/internal/text/size"
 )
 
-// ready tells the truth whatever `loadable_is_ready` says, because it is what start-up scripts wait for.
+// ready reports whether the hot and pinned models are loaded. It ignores
+// `loadable_is_ready`, because start-up scripts use it to wait for the real
+// loads.
 func (s *Service) ready(x *api.Exchange) error {
 	t := s.table(x.Config)
 	all, _, _, err := s.entries(t)
@@ -76,7 +78,8 @@ func (s *Service) capacity(x *api.Exchange) error {
 	maps.Copy(reply, object{
 		"schema_version": "capacity.v2", "active_models": active, "clusters": s.clusters(x, all),
 		"dram_total_gb": gigabytes(ram.Total), "dram_used_gb": gigabytes(ram.Total - ram.Free), "dram_reserved_gb": gigabytes(reserved),
-		// drayman keeps what is outside its budget free, and loads nothing into memory that is not really there.
+		// The soft minimum is the RAM outside drayman's budget. There is no hard
+		// minimum, since a model is loaded only into memory that is really free.
 		"memory": object{
 			"status": "ok", "available_gb": gigabytes(ram.Free), "used_gb": gigabytes(ram.Total - ram.Free), "governor_enabled": true,
 			"soft_min_available_gb": gigabytes(max(ram.Total-budget, 0)), "hard_min_available_gb": float(0),
@@ -85,7 +88,8 @@ func (s *Service) capacity(x *api.Exchange) error {
 	return x.JSON(http.StatusOK, reply)
 }
 
-// clusters has an entry for each device. The CPU's figures are the machine's; another's are of its models' slots.
+// clusters returns the load of each device. For the CPU that is the whole
+// machine's load, and for another device the share of its models' slots in use.
 func (s *Service) clusters(x *api.Exchange, all []entry) object {
 	type tally struct {
 		slots, busy int
@@ -152,7 +156,7 @@ func (s *Service) contract(x *api.Exchange) error {
 	all = shown(x, all)
 	tasks, models, levels := []object{}, []object{}, []object{}
 	for _, e := range all {
-		models = append(models, e.terms(t))
+		models = append(models, e.contractEntry(t))
 	}
 	for _, one := range t.offered() {
 		i := slices.IndexFunc(all, func(e entry) bool { return e.listed == one.model })
@@ -183,9 +187,10 @@ func (s *Service) contract(x *api.Exchange) error {
 	return x.JSON(http.StatusOK, reply)
 }
 
-// terms is a model's entry in the contract's description. A request goes to a job by its ETA and not by
-// its size, so the caps are the same either way.
-func (e entry) terms(t *table) object {
+// contractEntry describes a model for GET /benchmark/contract. Its sync and
+// async token limits are equal, because a request's ETA, not its size, decides
+// whether it becomes a job.
+func (e entry) contractEntry(t *table) object {
 	held := resourceOf(e.cfg, e.ModelFacts)
 	context, output := e.tokenCaps()
 	sync := e.role.op.kind == launch.Chat && slices.ContainsFunc(t.tasks, func(one task) bool { return one.model == e.listed && !one.asyncOnly })

@@ -1,8 +1,10 @@
-// Package edge speaks edge-scheduler-v2, the HTTP contract of a family of appliances.
+// Package edge implements edge-scheduler-v2, an HTTP API that a family of
+// appliances uses. The comments here call that API "the contract".
 //
-// Each of its tasks is turned into calls on drayman's own inference routes, so any engine that serves a
-// route can fill the role. Its tasks, classes and defaults are the table in table.go; the scheduler knows
-// nothing of them.
+// Each of its tasks becomes one or more calls on drayman's own inference
+// routes, so any engine that serves the route can run the task. The tasks,
+// classes and defaults are defined in table.go; the scheduler knows nothing
+// about them.
 package edge
 
 import (
@@ -40,7 +42,8 @@ type Service struct {
 	Options
 	latest      atomic.Pointer[table]
 	generations atomic.Int64
-	// logitModels has the rerankers that have given a score outside 0 to 1, each with the configuration of that time.
+	// logitModels holds the rerankers that have returned a score outside 0 to 1.
+	// Each maps to the configuration in force then, so a reload resets it.
 	logitModels sync.Map
 
 	mu       sync.Mutex
@@ -66,7 +69,7 @@ func (s *Service) table(cfg *config.Config) *table {
 	return t
 }
 
-// Routes returns the contract's routes, which lie at the root.
+// Routes returns the contract's routes, which have no common prefix.
 func (s *Service) Routes() []api.Route {
 	ok := func(x *api.Exchange) error { return x.JSON(http.StatusOK, object{"status": "ok"}) }
 	notFound := api.NotFound("GET /benchmark/contract lists the routes and the tasks")

@@ -13,7 +13,8 @@ import (
 	"drayman/internal/engine"
 )
 
-// Refusals that only the contract has. Its client looks for some of these words in an error's text.
+// These error codes exist only in the contract. Its client searches an error's
+// text for some of them.
 const (
 	asyncRequired  reason.Code = "async_required"
 	inputTooLarge  reason.Code = "input_too_large"
@@ -36,7 +37,7 @@ func (f failure) recoverable() bool {
 	return f.status == http.StatusConflict || f.status == http.StatusTooManyRequests || f.status >= http.StatusInternalServerError
 }
 
-// oversize reports whether a request was refused for its length.
+// oversize reports whether a request was refused because its input is too long.
 func oversize(f *engine.Refusal) bool {
 	text := strings.ToLower(f.Reason.Message)
 	says := func(words string) bool { return strings.Contains(text, words) }
@@ -68,14 +69,16 @@ func translate(f *engine.Refusal) failure {
 	case f.Status >= http.StatusInternalServerError:
 		return failure{f.Status, "worker_error", "worker_exception", detail}
 	}
-	// An engine's own code, such as unsupported_payload, says more than ours.
+	// Prefer an engine's own code, such as unsupported_payload, which is more
+	// specific.
 	own := cmp.Or(gjson.Get(f.Detail, "code").Str, string(code))
 	return failure{f.Status, own, own, detail}
 }
 
 func errorReply(refusal *engine.Refusal) (int, []byte) {
 	f := translate(refusal)
-	// The client reads only the start of the body, so the order counts.
+	// The client reads only the start of the body, so the order of the fields
+	// matters.
 	body, _ := json.Marshal(struct { // strings always encode
 		Error   string `json:"error"`
 		Detail  string `json:"detail"`

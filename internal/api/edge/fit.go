@@ -11,12 +11,14 @@ import (
 )
 
 const (
-	// framing is the most tokens that a chat template is taken to add to each message.
-	framing = 16
-	// leastRoom is the fewest bytes of a text that are worth sending.
-	leastRoom = 32
-	// longestToken bounds the bytes of a token on average, so that no more is counted than could fit.
-	longestToken = 8
+	// tokensPerMessage is the assumed upper bound on the tokens that a chat
+	// template adds to each message.
+	tokensPerMessage = 16
+	// minTextBytes is the shortest that a text is ever truncated to.
+	minTextBytes = 32
+	// maxBytesPerToken is an upper bound on the average size of a token. It
+	// avoids tokenizing far more text than could fit.
+	maxBytesPerToken = 8
 )
 
 func tooLong(budget int) error {
@@ -24,8 +26,9 @@ func tooLong(budget int) error {
 		"the prompt cannot be made to fit in %d tokens; shorten it, or raise the model's `context`", budget)
 }
 
-// budget shares the model's context between the prompt and the output, which gets at most half.
-// With whole, the prompt may have all the rest unless the configuration caps it.
+// budget divides the model's context between the prompt and the output, which
+// gets at most half. If whole is set, the prompt may exceed the task's default
+// limit and use all the rest, unless the configuration sets a limit.
 func (r *runner) budget(whole bool) (prompt, output int) {
 	prompt, output = r.task.context, r.outputLimit()
 	context := r.cfg.Models[r.ask.Model].Context
@@ -39,33 +42,36 @@ func (r *runner) budget(whole bool) (prompt, output int) {
 		prompt = context
 	}
 	output = min(output, context/2)
-	return min(prompt, context-output-framing), output
+	return min(prompt, context-output-tokensPerMessage), output
 }
 
-// fit finds how many of so many bytes can go into the prompt that build makes of them.
+// fit finds how many bytes of a text, up to whole, fit in a prompt of at most
+// budget tokens. build makes the prompt for a given number of bytes.
 func (r *runner) fit(budget, whole int, build func(room int) []message) (room int, err error) {
-	for room = min(whole, max(budget*longestToken, leastRoom)); ; {
+	for room = min(whole, max(budget*maxBytesPerToken, minTextBytes)); ; {
 		messages := build(room)
 		bytes := 0
 		for _, m := range messages {
 			bytes += len(m.Content)
 		}
-		if bytes+framing*(len(messages)+1) <= budget { // no token is shorter than a byte
+		if bytes+tokensPerMessage*(len(messages)+1) <= budget { // no token is shorter than a byte
 			return room, nil
 		}
 		tokens, err := r.count(messages)
 		switch {
 		case err != nil || tokens <= budget:
 			return room, err
-		case room <= leastRoom:
+		case room <= minTextBytes:
 			return 0, tooLong(budget)
 		}
 		excess := (tokens - budget) * bytes / tokens
-		room = max(min(room-excess*11/10, room*19/20), leastRoom)
+		room = max(min(room-excess*11/10, room*19/20), minTextBytes)
 	}
 }
 
-// count asks llama-server for a prompt's tokens. For another server it errs on the high side.
+// count returns the number of tokens in a prompt. llama-server counts them
+// exactly. For other servers it is a high estimate, summed in sixths of a
+// token.
 func (r *runner) count(messages []message) (int, error) {
 	if r.onLlama() {
 		reply, err := r.post(engine.CountTokens, object{"system": messages[0].Content, "messages": messages[1:]})
@@ -75,7 +81,7 @@ func (r *runner) count(messages []message) (int, error) {
 	}
 	sixths := 0
 	for _, m := range messages {
-		sixths += 6 * framing
+		sixths += 6 * tokensPerMessage
 		for _, c := range m.Content {
 			sixths += 2
 			if c >= utf8.RuneSelf {
@@ -88,8 +94,8 @@ func (r *runner) count(messages []message) (int, error) {
 	return sixths / 6, nil
 }
 
-// cut returns at most so many bytes of a text. It stops after a paragraph, a sentence or a word if that
-// loses little, and never inside a character.
+// cut truncates a text to at most room bytes. It ends after a paragraph, a
+// sentence or a word if that loses little, and never inside a character.
 func cut(text string, room int) string {
 	if len(text) <= room {
 		return text

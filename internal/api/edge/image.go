@@ -79,7 +79,7 @@ func prepareOCR(mode string) func(*request) (work, error) {
 func (r *request) ocrOutputs(got ocr.Result) object {
 	pages, all, texts := []object{}, []ocr.Line{}, []string{}
 	for i, p := range got.Pages {
-		index := r.Page // of a document that the caller has taken apart
+		index := r.Page // a caller that sends one page at a time gives its number
 		if len(got.Pages) > 1 {
 			index = i + 1
 		}

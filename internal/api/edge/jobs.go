@@ -19,7 +19,7 @@ func noteOf(j job.Job) (n note) {
 	return n
 }
 
-// jobFields are those that a 202 and every poll share.
+// jobFields returns the fields that both the 202 reply and a job's status have.
 func jobFields(j job.Job) object {
 	n := noteOf(j)
 	return object{
@@ -27,7 +27,8 @@ func jobFields(j job.Job) object {
 	}
 }
 
-// jobStatus has everything but the outputs and the revisions.
+// jobStatus returns a job's status, without its outputs and the revision
+// fields.
 func jobStatus(j job.Job) object {
 	status := jobFields(j)
 	maps.Copy(status, object{
@@ -38,7 +39,8 @@ func jobStatus(j job.Job) object {
 		maps.Copy(status, object{"phase": "done", "terminal_age_ms": millis(time.Since(j.Ended)), "terminal_sequence": j.Sequence})
 		if j.Failure != nil {
 			f := translate(j.Failure)
-			// Where there is an "error" the client reads nothing else, so it has both the code and the words.
+			// If "error" is present, the client reads no other field, so it holds
+			// both the code and the message.
 			maps.Copy(status, object{"error": f.code + ": " + f.detail, "error_code": f.code, "error_reason": f.reason, "detail": f.detail, "recoverable": f.recoverable()})
 		}
 		return status
@@ -140,7 +142,7 @@ func (s *Service) events(x *api.Exchange) error {
 			return nil
 		}
 		status := jobStatus(j)
-		delete(status, "eta_ms") // an event has none
+		delete(status, "eta_ms") // events carry no ETA
 		delete(status, "telemetry")
 		return status
 	})

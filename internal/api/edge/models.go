@@ -17,10 +17,10 @@ import (
 	"drayman/internal/serve/node"
 )
 
-// entry is one listed model.
+// entry is one model as the contract lists it.
 type entry struct {
 	node.ModelFacts
-	standing
+	modelState
 	listed  string
 	cfg     *config.Config
 	model   config.Model
@@ -45,7 +45,7 @@ func (s *Service) entries(t *table) ([]entry, node.Inventory, revisions, error) 
 			continue // the configuration is changing at this moment
 		}
 		e := entry{
-			ModelFacts: facts, standing: standingOf(facts, t.cfg.Edge.LoadableIsReady), listed: listed, cfg: t.cfg, model: t.cfg.Models[name],
+			ModelFacts: facts, modelState: modelStateOf(facts, t.cfg.Edge.LoadableIsReady), listed: listed, cfg: t.cfg, model: t.cfg.Models[name],
 			role: t.role(listed, facts.Kind), onDisk: backlogs[name].OnDisk, changed: revision.models[name].at,
 		}
 		e.class = t.classOf(e.role)
@@ -57,7 +57,8 @@ func (s *Service) entries(t *table) ([]entry, node.Inventory, revisions, error) 
 	return all, inv, revision, nil
 }
 
-// shown leaves out the models that the caller may not learn of.
+// shown removes the models that are hidden from the caller, and incidental ones
+// that have never been loaded.
 func shown(x *api.Exchange, all []entry) []entry {
 	return slices.DeleteFunc(all, func(e entry) bool { return x.Hides(e.model) || e.model.Incidental() && e.Loads == 0 })
 }
@@ -91,7 +92,8 @@ func stamp(t time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
-// tokenCaps are the most tokens that a request may have in and out. Zero is no cap, or none that is known.
+// tokenCaps returns a model's limits on input and output tokens. Zero means
+// that there is no limit, or that it is unknown.
 func (e entry) tokenCaps() (context, output int) {
 	context = cmp.Or(e.launch.Context, e.model.Context)
 	if e.role.op.kind != launch.Chat {
@@ -193,7 +195,8 @@ func (e entry) profile() object {
 	return p
 }
 
-// ocrAdvice is the contract's own advice to a client that renders pages.
+// ocrAdvice returns the settings that the contract recommends to a client that
+// renders pages for OCR.
 func (e entry) ocrAdvice() object {
 	return object{
 		"schema_version": "ocr_ingest_contract.v1", "adaptive_render_dpi": []int{ocr.UsualDPI, 100, 80},
@@ -202,7 +205,8 @@ func (e entry) ocrAdvice() object {
 	}
 }
 
-// ocrPipeline has zero for a limit that there is not. The engines bring their models inside their packages.
+// ocrPipeline describes the OCR settings. max_lines is zero because there is no
+// limit, and the paths are empty because the engines bundle their models.
 func (e entry) ocrPipeline() object {
 	mode := ocr.Recognize
 	if e.role.op == detectOp {

@@ -12,30 +12,32 @@ import (
 
 const maxTraceID = 256
 
-// operation is a way to turn a task's input into calls, and their replies into its output.
+// operation is a kind of task. It turns the task's input into inference calls,
+// and their replies into its output.
 type operation struct {
 	stage, about string
 	kind         launch.Kind
 	route        engine.Route
-	blanks       []string // that a prompt must have, sorted; nil if it may have any
+	blanks       []string // the {{placeholders}} that a custom prompt must have, sorted; nil allows any
 	prepare      func(*request) (work, error)
 }
 
-// work is a request whose input is valid. Preparing it runs nothing.
+// work is a validated request that is ready to run.
 type work struct {
 	size, output int    // as ticket.Ask's PromptTokens and MaxTokens
-	model        string // if it is not the task's own
-	refused      bool   // it is known to fail, which the contract reports through a job
+	model        string // set only to override the task's model
+	refused      bool   // it is certain to fail, and the contract reports that through a job
 	run          func(*runner) (outputs any, err error)
 }
 
-// request is a task's input. Fields that the server owns, such as "model" and "priority", are ignored.
+// request is a task's input. Fields that the server decides, such as "model"
+// and "priority", are ignored.
 type request struct {
 	cfg   *config.Config
 	task  task
 	model string // configured name
 	body  []byte
-	// fileBytes is the size of the file that it names.
+	// fileBytes is the size of the file that `file_path` names.
 	fileBytes int64
 	// suspension is zero unless it runs as a job.
 	suspension job.Suspension
@@ -67,7 +69,7 @@ type request struct {
 func prepare(cfg *config.Config, t task, model string, body []byte) (*request, work, error) {
 	r := &request{cfg: cfg, task: t, model: model, body: body}
 	var err error
-	if t.op == templateOp { // its own fields may have any type
+	if t.op == templateOp { // a template's fields may have any type, so decode only the common ones
 		var common struct {
 			TraceID     *string `json:"trace_id"`
 			Output      *int    `json:"max_output_tokens"`

@@ -43,7 +43,7 @@ func prepareEmbed(r *request) (work, error) {
 		if slices.ContainsFunc(got.Data, func(v vector) bool { return !gjson.GetBytes(v.Embedding, "0").Exists() }) {
 			return nil, run.badReply(`lacks an "embedding"`)
 		}
-		// The client goes by their order alone.
+		// The client ignores "index" and relies on the order.
 		slices.SortStableFunc(got.Data, func(a, b vector) int { return cmp.Compare(a.Index, b.Index) })
 		return got, nil
 	}}, nil
@@ -56,13 +56,14 @@ func prepareRerank(r *request) (work, error) {
 	return work{size: estimate.Rough(len(r.body)), run: (*runner).rerank}, nil
 }
 
-// rerank judges a document that is too long by its start: the client has no remedy of its own.
+// rerank scores the documents. If they are too long for the model, it truncates
+// them and tries again, because the client does not handle that error.
 func (r *runner) rerank() (any, error) {
 	documents := slices.Clone(r.Documents)
 	reply, err := r.post(engine.Rerank, object{"query": r.Query, "documents": documents})
 	for err != nil && oversize(api.Explain(err)) {
 		room := len(slices.MaxFunc(documents, func(a, b string) int { return len(a) - len(b) })) * 2 / 3
-		if room < leastRoom {
+		if room < minTextBytes {
 			break
 		}
 		for i := range documents {
@@ -100,11 +101,14 @@ func (r *runner) rerank() (any, error) {
 	return got, nil
 }
 
-// roundingSlack is how far outside 0 to 1 a worker's arithmetic may leave a probability.
+// roundingSlack is how far a probability may fall outside 0 to 1 through
+// rounding.
 const roundingSlack = 1e-4
 
-// givesLogits reports whether the model's scores are logits rather than probabilities. llama-server gives logits for
-// BERT and its kin. Any other model is known to once a score has left the range, so that its replies keep to one scale.
+// givesLogits reports whether the model's scores are logits rather than
+// probabilities. llama-server returns logits for the BERT family. Any other
+// model counts as returning logits from its first score outside 0 to 1 onwards,
+// so that its later replies all use the same scale.
 func (r *runner) givesLogits(lowest, highest float) bool {
 	if r.facts.Launch != nil && strings.Contains(r.facts.Launch.About.Architecture, "bert") {
 		return true
@@ -116,7 +120,8 @@ func (r *runner) givesLogits(lowest, highest float) bool {
 	return seenUnder == r.cfg
 }
 
-// probability puts a score between 0 and 1, where the contract's client can multiply it by its penalties.
+// probability maps a score to the range 0 to 1, because the contract's client
+// multiplies it by penalty factors.
 func probability(score float, logit bool) float {
 	if logit {
 		return float(1 / (1 + math.Exp(-float64(score))))

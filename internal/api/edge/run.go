@@ -28,10 +28,11 @@ import (
 	"drayman/internal/text/size"
 )
 
-// maxReply leaves room for the envelope within what the contract's client reads.
+// maxReply is the 16 MiB that the contract's client reads, less room for the
+// fields around the outputs.
 const maxReply = 16*size.MiB - 64*size.KiB
 
-// float is written with a decimal point, as the contract's measured values are.
+// float always has a decimal point in JSON, as the contract's measurements do.
 type float float64
 
 func (f float) MarshalJSON() ([]byte, error) {
@@ -42,10 +43,12 @@ func (f float) MarshalJSON() ([]byte, error) {
 	return []byte(text), nil
 }
 
-// millis is never negative, although a duration may span two nodes' clocks.
+// millis converts a duration to milliseconds. A negative one, which two nodes'
+// clocks can produce, becomes zero.
 func millis(d time.Duration) float { return float(max(d, 0).Microseconds()) / 1000 }
 
-// runner makes a task's calls, and adds up what they measure.
+// runner makes a task's inference calls, and sums their timings and token
+// counts.
 type runner struct {
 	*request
 	service  *Service
@@ -61,10 +64,11 @@ type runner struct {
 	limit                int
 	generation           int64
 	finish, cut, profile string
-	prefix               []byte // what a later prompt may share with the last
+	prefix               []byte // the last prompt without its final message, for the cache key
 }
 
-// Admit notes which worker each call gets.
+// Admit implements ticket.Admitter, and records the process id of each call's
+// worker.
 func (r *runner) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	t, err := r.admitter.Admit(ask)
 	if err != nil {
@@ -77,7 +81,7 @@ func (r *runner) send(route engine.Route, contentType string, body []byte) (api.
 	call := api.Call{
 		Path: string(route), Header: http.Header{"Content-Type": {contentType}}, Body: body, Model: r.ask.Model, Class: r.ask.Class, Key: r.ask.Key,
 	}
-	if r.suspension.Save != nil { // a task may make several calls, so the state begins with the digest of its own
+	if r.suspension.Save != nil { // a task may make several calls, so a digest marks which one the state belongs to
 		digest := sha256.Sum256(body)
 		call.Suspend = func(state []byte) { r.suspension.Save(append(digest[:], state...)) }
 		if state, same := bytes.CutPrefix(r.suspension.State, digest[:]); same {
@@ -89,7 +93,7 @@ func (r *runner) send(route engine.Route, contentType string, body []byte) (api.
 	return reply, err
 }
 
-// post makes a call in JSON.
+// post makes a call with a JSON body, and adds up its token usage.
 func (r *runner) post(route engine.Route, request object) (api.Reply, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -104,7 +108,8 @@ func (r *runner) post(route engine.Route, request object) (api.Reply, error) {
 	return reply, err
 }
 
-// badReply is a worker's success that is of no use.
+// badReply returns the error for a worker's reply that succeeded but is
+// unusable.
 func (r *runner) badReply(format string, args ...any) error {
 	return reason.New(reason.WorkerError, "the reply of model %q %s", r.ask.Model, fmt.Sprintf(format, args...))
 }
@@ -144,7 +149,7 @@ func (r *runner) telemetry() object {
 	if r.finish == "length" {
 		r.cut = "length"
 	} else {
-		r.finish = "stop" // the contract has no other reason, and a worker may
+		r.finish = "stop" // the contract has only "stop" and "length"
 	}
 	t := object{
 		"latency_ms": millis(r.ran), "prefill_ms": r.prefill, "decode_ms": r.decode,

@@ -27,11 +27,11 @@ var (
 	speakOp  = &operation{"speech", "Speaks a short text", launch.Speech, engine.Speech, nil, prepareSpeak}
 )
 
-// The contract's limits on speech.
+// The contract's limits and languages for speech synthesis.
 const (
-	mostCharacters           = 128
-	leastSpeed, mostSpeed    = 0.5, 2.0
-	leastRate, mostRate      = 8000, 48000
+	maxCharacters            = 128
+	minSpeed, maxSpeed       = 0.5, 2.0
+	minRate, maxRate         = 8000, 48000
 	longestSpeech            = 15000 // ms
 	largestWAV               = 720044
 	rateThatAlwaysFits       = 16000
@@ -52,7 +52,7 @@ func prepareListen(r *request) (work, error) {
 		}
 		reply, err := run.transcribe(file, "verbose_json")
 		if err != nil && api.Explain(err).Status == http.StatusBadRequest && strings.Contains(err.Error(), "verbose_json") {
-			reply, err = run.transcribe(file, "json") // a server that gives no times
+			reply, err = run.transcribe(file, "json") // this server does not return timestamps
 		}
 		if err != nil {
 			return nil, err
@@ -68,7 +68,7 @@ func (r *runner) transcribe(file []byte, format string) (api.Reply, error) {
 	if code, _, _ := strings.Cut(strings.ToLower(r.Language), "-"); code != "" && code != auto {
 		err = errors.Join(err, form.WriteField("language", code))
 	}
-	// Some servers go by the name's ending.
+	// Some servers detect the audio format from the file name's extension.
 	ending := filepath.Ext(cmp.Or(r.Filename, r.FilePath))
 	if !voiceName.MatchString(ending) {
 		ending = ".wav"
@@ -115,15 +115,15 @@ func prepareSpeak(r *request) (work, error) {
 	switch {
 	case strings.TrimSpace(r.Text) == "":
 		return work{}, invalid(`%s needs a "text"`, r.task.name)
-	case utf8.RuneCountInString(r.Text) > mostCharacters:
+	case utf8.RuneCountInString(r.Text) > maxCharacters:
 		return work{}, engine.Refuse(http.StatusUnprocessableEntity, inputTooLarge,
-			`"text" has more than %d characters; send it in parts, or use %s`, mostCharacters, engine.Speech)
+			`"text" has more than %d characters; send it in parts, or use %s`, maxCharacters, engine.Speech)
 	case code != auto && code != mandarin && code != american:
 		return work{}, invalid(`"language" must be %s, %s or %s`, auto, mandarin, american)
 	case !voiceName.MatchString(voice):
 		return work{}, invalid(`"voice" must be 1 to 64 letters, digits, _ . or -`)
-	case speed < leastSpeed || speed > mostSpeed:
-		return work{}, invalid(`"speed" must be from %g to %g`, leastSpeed, mostSpeed)
+	case speed < minSpeed || speed > maxSpeed:
+		return work{}, invalid(`"speed" must be from %g to %g`, minSpeed, maxSpeed)
 	case cmp.Or(r.OutputFormat, "wav") != "wav":
 		return work{}, invalid(`"output_format" must be wav`)
 	}
@@ -136,20 +136,22 @@ func prepareSpeak(r *request) (work, error) {
 			return nil, err
 		}
 		sound, err := run.exactWAV(reply.Body)
-		// The client refuses any further field.
+		// The client rejects a reply with any other field.
 		return object{
 			"schema_version": "speech_audio.v1", "task": r.task.name, "status": "ok", "language": code, "voice": voice,
 			"engine": r.task.model, "degraded": false, "audio": sound,
 		}, err
 	}}
-	// A voice often has one language, so each language may have a model of its own.
+	// Many voices speak only one language, so a model named after the language,
+	// such as tts-en-US, takes the place of the default one.
 	if m, ok := r.cfg.Models["tts-"+code]; ok && r.task.model == speakModel {
 		w.model = m.Name
 	}
 	return w, nil
 }
 
-// exactWAV rewrites whatever WAV a server gave in the one form that the contract allows.
+// exactWAV converts a server's WAV file to the only format that the contract
+// allows: 16-bit mono PCM within its limits.
 func (r *runner) exactWAV(file []byte) (object, error) {
 	clip, err := audio.ReadWAV(file)
 	if err != nil {
@@ -159,7 +161,7 @@ func (r *runner) exactWAV(file []byte) (object, error) {
 		return nil, engine.Refuse(http.StatusUnprocessableEntity, outputTooLarge,
 			"the speech lasts %.1f s, and the contract allows %d; send less text, or a higher speed", float64(clip.Millis())/1000, longestSpeech/1000)
 	}
-	if clip.Rate < leastRate || clip.Rate > mostRate || audio.HeaderSize+2*len(clip.Samples) > largestWAV {
+	if clip.Rate < minRate || clip.Rate > maxRate || audio.HeaderSize+2*len(clip.Samples) > largestWAV {
 		clip = clip.Resample(rateThatAlwaysFits)
 	}
 	if clip.Millis() == 0 {

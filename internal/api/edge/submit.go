@@ -22,7 +22,7 @@ import (
 	"drayman/internal/text/suggest"
 )
 
-// Why a request was scheduled as it was.
+// The reasons for which a request runs synchronously or as a job.
 const (
 	syncAdmitted  = "sync_admitted"
 	explicitAsync = "explicit_async"
@@ -33,13 +33,13 @@ const (
 
 // note holds what a job stores of a task besides its input.
 type note struct {
-	Model   string `json:"model"` // as it is listed
+	Model   string `json:"model"` // the name that the contract lists
 	Reason  string `json:"reason"`
-	TraceID string `json:"trace_id"` // the contract's own
+	TraceID string `json:"trace_id"` // the contract's trace id, unrelated to traceparent
 	Parent  string `json:"traceparent,omitempty"`
 }
 
-// admission is a request that has been checked, and what the scheduler would promise it.
+// admission is a validated request, with the scheduler's forecast for it.
 type admission struct {
 	*request
 	work     work
@@ -98,7 +98,8 @@ func (s *Service) submit(x *api.Exchange) error {
 	return s.answer(x, a)
 }
 
-// verdict says why a request that did not ask for a job gets one, or that it does not.
+// verdict decides whether a request without ":async" runs synchronously. It
+// returns syncAdmitted, or the reason why the request becomes a job.
 func (a *admission) verdict() string {
 	switch {
 	case a.task.asyncOnly || a.work.refused:
@@ -111,7 +112,8 @@ func (a *admission) verdict() string {
 	return syncAdmitted
 }
 
-// modelTask is the task that stands for a model on the routes that name only a model.
+// modelTask returns the task to run on routes that name a model instead of a
+// task.
 func (s *Service) modelTask(t *table, name string) (task, error) {
 	listed, configured, err := t.model(name)
 	if err != nil {
@@ -120,13 +122,15 @@ func (s *Service) modelTask(t *table, name string) (task, error) {
 	inv, err := s.Node.Inventory()
 	one := t.role(listed, cmp.Or(inv.Models[configured].Kind, t.cfg.Models[configured].Kind))
 	if one.op.kind == launch.Chat {
-		one = t.tasks[0] // which takes any messages
+		one = t.tasks[0] // kb.chat.complete, which accepts any messages
 	}
 	one.model = listed
 	return one, err
 }
 
-// infer is the deprecated route. Its caller cannot follow a job, so it waits even for a cold model.
+// infer serves the deprecated route /infer/{model}. Its callers cannot poll a
+// job, so without ":async" it answers synchronously even if the model has to
+// load.
 func (s *Service) infer(x *api.Exchange) error {
 	t := s.table(x.Config)
 	name, async := strings.CutSuffix(x.R.PathValue("model"), ":async")
@@ -163,7 +167,8 @@ func (s *Service) infer(x *api.Exchange) error {
 	return s.answer(x, a)
 }
 
-// admit says what a request for a model would be promised, and runs nothing.
+// admit reports how a request for a model would be scheduled, without running
+// it.
 func (s *Service) admit(x *api.Exchange) error {
 	t, name := s.table(x.Config), x.R.PathValue("model")
 	one, err := s.modelTask(t, name)
@@ -179,7 +184,9 @@ func (s *Service) admit(x *api.Exchange) error {
 	return x.JSON(http.StatusOK, reply)
 }
 
-// check returns nil if the request is refused, or has been answered with the job of its idempotency key.
+// check validates a request and forecasts it. The admission is nil if the
+// request is refused, or has already been answered with the existing job of its
+// Idempotency-Key.
 func (s *Service) check(x *api.Exchange, t *table, one task, body []byte) (a *admission, err error) {
 	a = &admission{}
 	a.spec, err = jobs.Once(x, one.name, body)
@@ -244,7 +251,8 @@ func (s *Service) enqueue(x *api.Exchange, a *admission, why string) error {
 
 func accepted(x *api.Exchange, j job.Job, reply object) error {
 	maps.Copy(reply, jobFields(j))
-	// Strict callers want "queued" here, even of a job that was there before and has begun.
+	// Strict clients require "queued" here, even for a repeated request whose job
+	// has already started.
 	maps.Copy(reply, object{"schema_version": "kb_task.v1", "status": "queued", "eta_ms": j.ETA.Milliseconds()})
 	api.SetETA(x.W.Header(), j.ETA, j.Bound, j.Guess)
 	x.W.Header().Set("Location", "/jobs/"+j.ID)

@@ -17,7 +17,9 @@ import (
 
 const contractVersion = "edge-scheduler-v2"
 
-// revisions counts the changes that callers could have seen. Its map is replaced, never changed.
+// revisions holds the contract's revision counter, which grows when the
+// configuration or a model's state changes. Its map is never modified, only
+// replaced, so a copy can be read without the lock.
 type revisions struct {
 	count  int64
 	cfg    *config.Config
@@ -41,7 +43,8 @@ func (s *Service) lastRevision() revisions {
 	return s.revision
 }
 
-// survey looks at the machine, and counts what has changed since the last look.
+// survey returns the scheduler's inventory, and advances the revision for
+// whatever has changed since the last call.
 func (s *Service) survey(t *table) (node.Inventory, revisions, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -73,15 +76,15 @@ const (
 	broken  = "FAILED"
 )
 
-// standing is a model's state in the contract's words.
-type standing struct {
+// modelState is a model's state in the contract's terms.
+type modelState struct {
 	lifecycle, state, dispatchable string
 	resident                       bool
 	trouble                        *reason.Error // why it cannot be loaded now
 }
 
-func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
-	s := standing{lifecycle: cold, state: "UNAVAILABLE", dispatchable: "DISPLACED", trouble: m.Unavailable}
+func modelStateOf(m node.ModelFacts, loadableIsReady bool) modelState {
+	s := modelState{lifecycle: cold, state: "UNAVAILABLE", dispatchable: "DISPLACED", trouble: m.Unavailable}
 	if m.Barred() {
 		s.trouble = m.Reason
 	}
@@ -89,11 +92,11 @@ func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
 	case sched.Serving, sched.Frozen, sched.Draining:
 		switch {
 		case m.Waiting > 0 || sched.State(m.State) != sched.Serving:
-			return standing{ready, "QUEUED", "QUEUED", true, nil}
+			return modelState{ready, "QUEUED", "QUEUED", true, nil}
 		case m.Running > 0:
-			return standing{ready, "READY_SLOW", "BUSY", true, nil}
+			return modelState{ready, "READY_SLOW", "BUSY", true, nil}
 		}
-		return standing{ready, "READY_FAST", "FREE", true, nil}
+		return modelState{ready, "READY_FAST", "FREE", true, nil}
 	case sched.Loading, sched.Waking, node.Preparing:
 		s.lifecycle = warming
 	case node.Unavailable:
@@ -102,7 +105,7 @@ func standingOf(m node.ModelFacts, loadableIsReady bool) standing {
 	if s.trouble != nil {
 		s.lifecycle = broken
 	} else if loadableIsReady {
-		return standing{ready, "QUEUED", "QUEUED", false, nil}
+		return modelState{ready, "QUEUED", "QUEUED", false, nil}
 	}
 	return s
 }
@@ -123,7 +126,8 @@ func adapterOf(engine string) string {
 	return cmp.Or(map[string]string{launch.LlamaCpp: "llama_http", launch.RapidOCR: "ort_ep"}[engine], "openai_http")
 }
 
-// resource is what a model contends for: its exclusive lease, else another lease, else its device.
+// resource is what a model competes for: its exclusive lease if it has one,
+// otherwise another of its leases, otherwise its device.
 type resource struct {
 	key, domain, lease string
 	amount             int

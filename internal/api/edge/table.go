@@ -24,7 +24,8 @@ const (
 	background = "background_index"
 )
 
-// classes join the configuration's. The contract gives no priority for cpu and background.
+// classes are added to those of the configuration. The contract specifies no
+// priority for cpu and background, so those two are drayman's choice.
 var classes = map[string]config.Class{
 	answer:     {Priority: 96, MaxWait: 10 * time.Second},
 	retrieval:  {Priority: 94, MaxWait: 2 * time.Second},
@@ -61,7 +62,8 @@ type task struct {
 	system, prompt     string
 }
 
-// builtIn has each role's plainest task first.
+// builtIn lists the contract's tasks. The order matters: role takes the first
+// task of a model as its default.
 var builtIn = []task{
 	{"kb.chat.complete", chatModel, answer, chatOp, false, 30, 180, 4096, 512, "", ""},
 	{"kb.query.ask", chatModel, answer, askOp, false, 30, 180, 4096, 192, "", ""},
@@ -85,8 +87,9 @@ var builtIn = []task{
 	{"kb.speech.synthesize", speakModel, cpu, speakOp, true, 20, 120, 0, 0, "", ""},
 }
 
-// added is what a task of the configuration's own starts from, unless it is `like` another.
-var added = task{model: chatModel, class: answer, op: templateOp, deadline: 30, timeout: 180, context: 4096, output: 512}
+// customDefaults are the defaults of a task that the configuration adds without
+// `like`.
+var customDefaults = task{model: chatModel, class: answer, op: templateOp, deadline: 30, timeout: 180, context: 4096, output: 512}
 
 func builtInTask(name string) (task, bool) {
 	i := slices.IndexFunc(builtIn, func(t task) bool { return t.name == name })
@@ -96,10 +99,10 @@ func builtInTask(name string) (task, bool) {
 	return builtIn[i], true
 }
 
-// table is the contract under one version of the configuration.
+// table holds the tasks and model names for one version of the configuration.
 type table struct {
 	cfg   *config.Config
-	tasks []task // all, whether offered or not
+	tasks []task // includes those whose model is not configured
 	// models maps each name that is listed to the configured model behind it.
 	models   map[string]string
 	problems config.Errors
@@ -108,7 +111,8 @@ type table struct {
 func newTable(cfg *config.Config) *table {
 	t := &table{cfg: cfg, tasks: slices.Clone(builtIn), models: map[string]string{}}
 	for _, own := range builtIn {
-		// A pattern does not count: an alias of "*" would offer OCR on a chat model.
+		// Wildcard aliases do not count: an alias of "*" would otherwise offer OCR
+		// on a chat model.
 		if m, _, ok := cfg.Resolve(own.model); ok && (m.Name == own.model || slices.Contains(m.Aliases, own.model)) {
 			t.models[own.model] = m.Name
 		}
@@ -134,7 +138,7 @@ func (t *table) override(name string, with config.Task) {
 		wrong("like", "there is no built-in task %q%s", with.Like, suggest.Hint(with.Like, names(builtIn)))
 		return
 	} else if !known {
-		next = added
+		next = customDefaults
 	}
 	next.name, next.model, next.class = name, cmp.Or(with.Model, next.model), cmp.Or(with.Class, next.class)
 	next.context, next.output = cmp.Or(with.ContextTokens, next.context), cmp.Or(with.MaxOutputTokens, next.output)
@@ -195,7 +199,8 @@ func (t *table) offered() []task {
 	return slices.DeleteFunc(slices.Clone(t.tasks), func(one task) bool { return t.models[one.model] == "" })
 }
 
-// role returns the plainest task of a listed model, which for one that no task names goes by its kind.
+// role returns the default task of a listed model: the first task that names
+// it, or else the first one for its kind of model.
 func (t *table) role(listed string, kind launch.Kind) task {
 	i := slices.IndexFunc(t.tasks, func(one task) bool { return one.model == listed })
 	if i < 0 {
@@ -204,8 +209,9 @@ func (t *table) role(listed string, kind launch.Kind) task {
 	return t.tasks[max(i, 0)]
 }
 
-// Configure checks the `tasks` of a configuration, and returns it with the contract's classes if it offers
-// a task. A class that the file defines stays as it is. The error is a config.Errors.
+// Configure validates a configuration's `tasks`. If any task is offered, it
+// returns a copy with the contract's classes added, except those that the file
+// defines itself. The error is a config.Errors.
 func Configure(cfg *config.Config) (*config.Config, error) {
 	t := newTable(cfg)
 	if len(t.problems) > 0 {
@@ -219,7 +225,8 @@ func Configure(cfg *config.Config) (*config.Config, error) {
 	return &next, nil
 }
 
-// Misfit names a task that a configured model would fail, being of the kind given. It is empty if there is none.
+// Misfit describes a task that is assigned to the model but needs another kind
+// of model. It returns "" if there is none.
 func Misfit(cfg *config.Config, model string, kind launch.Kind) string {
 	t := newTable(cfg)
 	for _, one := range t.tasks {
@@ -230,7 +237,8 @@ func Misfit(cfg *config.Config, model string, kind launch.Kind) string {
 	return ""
 }
 
-// classOf is the class in which a task runs. Without the contract's classes, the built-in ones stand in.
+// classOf returns the class in which a task runs. If that is not configured, it
+// falls back to batch or interactive.
 func (t *table) classOf(one task) string {
 	if _, ok := t.cfg.Classes[one.class]; ok {
 		return one.class

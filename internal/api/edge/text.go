@@ -26,14 +26,17 @@ var (
 
 const (
 	usualProfile = "normal_answer"
-	// mostStages ends a summary whose model does not shorten what it is given.
-	mostStages = 8
+	// maxSummaryRounds stops a summary whose model does not shorten its input.
+	maxSummaryRounds = 8
 )
 
-// noThinking is sent because the contract's limits are too short for thoughts and an answer.
+// noThinking turns reasoning off, because the contract's token limits are too
+// low for both reasoning and an answer.
 var noThinking = object{"enable_thinking": false}
 
-// wording is a task's usual instructions. A small model tends to answer in the language in which it is told what to do.
+// wording is a task's system prompt and prompt template. The defaults come in
+// English and (under true) Chinese, because a small model tends to answer in
+// the language of its instructions.
 type wording struct{ system, prompt string }
 
 var (
@@ -62,7 +65,8 @@ func blanksOf(template string) []string {
 	return found
 }
 
-// fill works in one pass, so that a value which looks like a blank stays as it is.
+// fill replaces a template's {{placeholders}}. It makes one pass, so a value
+// that looks like a placeholder is left as it is.
 func fill(template string, values map[string]string) string {
 	return blank.ReplaceAllStringFunc(template, func(match string) string { return values[blank.FindStringSubmatch(match)[1]] })
 }
@@ -86,7 +90,8 @@ func (r *request) withSystem(messages ...any) []any {
 	return append([]any{message{"system", r.task.system}}, messages...)
 }
 
-// generate returns the worker's chat completion, whose text is not empty.
+// generate makes a chat completion call, and returns the reply and its text. A
+// reply without text is an error.
 func generate[M any](r *runner, messages []M, limit int) (reply json.RawMessage, text string, err error) {
 	request := object{"messages": messages, "max_tokens": limit}
 	if r.Temperature != nil {
@@ -111,7 +116,7 @@ func generate[M any](r *runner, messages []M, limit int) (reply json.RawMessage,
 	return got.Body, text, nil
 }
 
-// oneCall is the work of sending messages as they are.
+// oneCall returns work that sends the messages unchanged in a single call.
 func (r *request) oneCall(size int, messages []any) work {
 	return work{size: size, output: r.outputLimit(), run: func(run *runner) (any, error) {
 		run.profile = cmp.Or(r.AnswerProfile, usualProfile)
@@ -146,7 +151,7 @@ func prepareTemplate(r *request) (work, error) {
 	return r.oneCall(estimate.Rough(len(prompt)), r.withSystem(message{"user", prompt})), nil
 }
 
-// evidence numbers the passages that have text, in the order in which they came.
+// evidence joins the passages that have text into a numbered list.
 func evidence(passages []passage) string {
 	var all []string
 	for _, p := range passages {
@@ -157,8 +162,8 @@ func evidence(passages []passage) string {
 	return strings.Join(all, "\n\n")
 }
 
-// recent returns the latest turns that fit in so many bytes. Chat templates want them to begin with the
-// user's and end with the assistant's.
+// recent returns the latest messages that fit in room bytes. They alternate,
+// from a user message to an assistant message, as chat templates require.
 func recent(history []message, room int) (kept []message, size int) {
 	want := "assistant"
 	for _, m := range slices.Backward(history) {
@@ -185,7 +190,8 @@ func prepareAsk(r *request) (work, error) {
 	_, past := recent(r.History, len(r.body))
 	whole := len(passages) + past
 	build := func(room int) []message {
-		// The passages come first, but leave the conversation a quarter.
+		// The passages have priority, but the history may always use a quarter of
+		// the room.
 		history, used := recent(r.History, max(room-len(passages), room/4))
 		prompt := fill(words.prompt, map[string]string{"contexts": cut(passages, room-used), "query": r.Query})
 		return slices.Concat([]message{{"system", words.system}}, history, []message{{"user", prompt}})
@@ -215,12 +221,13 @@ func prepareSummary(r *request) (work, error) {
 	return work{size: estimate.Rough(len(r.Text)), output: r.outputLimit(), run: (*runner).summarize}, nil
 }
 
-// summarize takes a text that does not fit in pieces, and then does the same with their summaries.
+// summarize splits a text that does not fit in the context, summarizes each
+// piece, and repeats that on the joined summaries until they fit.
 func (r *runner) summarize() (any, error) {
 	words := r.task.words(summaryWords[language.Chinese(r.Text)])
 	budget, limit := r.budget(false)
 	text := r.Text
-	for range mostStages {
+	for range maxSummaryRounds {
 		var notes []string
 		for rest := text; rest != ""; {
 			build := func(room int) []message {

@@ -19,7 +19,8 @@ import (
 	"drayman/internal/serve/job"
 )
 
-// Kind is a job that makes one call on an inference route. Its name is stored.
+// Kind is the kind of job that makes one call on an inference route. The name
+// is stored in the database.
 const Kind = "call"
 
 const maxOnce = 255
@@ -64,7 +65,8 @@ func (s *Service) run(ctx context.Context, j job.Job, input []byte, admitter tic
 	return job.Output{ContentType: reply.ContentType, Body: reply.Body}, err
 }
 
-// Accept answers a call with a job. It is an api.Options.Async.
+// Accept stores a call as a job and answers 202. It is used as
+// api.Options.Async.
 func (s *Service) Accept(x *api.Exchange, call api.Call) error {
 	spec, err := Once(x, call.Path, call.Body)
 	if err != nil {
@@ -85,7 +87,8 @@ func (s *Service) Accept(x *api.Exchange, call api.Call) error {
 	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 
-// ForCall checks a call, and completes a spec from Once as the job that makes it.
+// ForCall validates a call, and completes a spec from Once into the job that
+// will make that call.
 func ForCall(x *api.Exchange, spec job.Spec, call api.Call) (job.Spec, error) {
 	call.Async = true
 	ask, err := call.Ask(x.FleetConfig())
@@ -101,14 +104,17 @@ func ForCall(x *api.Exchange, spec job.Spec, call api.Call) (job.Spec, error) {
 	return spec, nil
 }
 
-// Once returns the start of a job's spec: its route and input, under the request's Idempotency-Key if it has one.
+// Once begins a job's spec with its route, its input and the request's
+// Idempotency-Key. If there is a key it adds a digest, by which a repeated
+// request is told from another one with the same key.
 func Once(x *api.Exchange, route string, input []byte) (job.Spec, error) {
 	spec := job.Spec{Route: route, Input: input, Ask: ticket.Ask{Key: x.Key.Name}, Once: x.R.Header.Get("Idempotency-Key")}
 	if len(spec.Once) > maxOnce {
 		return spec, reason.New(reason.BadRequest, "the Idempotency-Key is longer than %d bytes; use a UUID", maxOnce)
 	}
 	if spec.Once != "" {
-		// A client that sends a form again picks a new boundary.
+		// Leave the multipart boundary out of the digest, because a client picks a
+		// new one each time.
 		if _, params, _ := mime.ParseMediaType(x.R.Header.Get("Content-Type")); params["boundary"] != "" {
 			input = bytes.ReplaceAll(input, []byte("--"+params["boundary"]), nil)
 		}
@@ -117,7 +123,8 @@ func Once(x *api.Exchange, route string, input []byte) (job.Spec, error) {
 	return spec, nil
 }
 
-// sees reports whether the caller may know of a job.
+// sees reports whether the caller may see a job: its own, or any if it is an
+// admin.
 func sees(x *api.Exchange, j job.Job) bool { return x.Admin || j.Owner == x.Key.Name }
 
 // Find returns one of the caller's jobs.

@@ -51,8 +51,8 @@ func sendWithOutputs(x *api.Exchange, v View, result *job.Result) error {
 	return x.Send(http.StatusOK, "application/json", -1, io.MultiReader(bytes.NewReader(head), streamAsJSON(result.ContentType, result), strings.NewReader("}")))
 }
 
-// SendMerged answers with one object that has the fields of head, and then those of a result, which is streamed.
-// Both are JSON objects that have fields.
+// SendMerged answers with one JSON object that has the fields of head followed
+// by those of result, which is streamed. Both must be non-empty JSON objects.
 func SendMerged(x *api.Exchange, head any, result *job.Result) error {
 	text, err := json.Marshal(head)
 	if err != nil {
@@ -81,11 +81,12 @@ func streamAsJSON(contentType string, body io.Reader) io.Reader {
 // encodedReader encodes its source a block at a time.
 type encodedReader struct {
 	source io.Reader
-	// encode returns the encoding of the start of a block, and how many bytes that took. It takes all of the last block.
+	// encode encodes a prefix of block, and returns how many bytes it consumed.
+	// It consumes all of the last block.
 	encode func(block []byte, last bool) (encoded []byte, taken int)
 
 	block   [32 << 10]byte
-	pending int // bytes at the start of block
+	pending int // bytes at the start of block that are not encoded yet
 	encoded []byte
 	ended   bool
 }

@@ -19,7 +19,8 @@ import (
 
 const chatProbe = `{"messages":[{"role":"user","content":"Hi"}],"max_tokens":1}`
 
-// probeBodies are the smallest requests that the routes take. The routes in probeCall take forms.
+// probeBodies has a minimal valid request for each JSON route. probeCall builds
+// those for the routes that take forms.
 var probeBodies = map[engine.Route]string{
 	engine.Chat:        chatProbe,
 	engine.Messages:    chatProbe,
@@ -31,7 +32,8 @@ var probeBodies = map[engine.Route]string{
 	engine.Images:      `{"prompt":"A dot","n":1,"size":"256x256"}`,
 }
 
-// probeRoutes has the usual route of each kind of request. Any other kind is probed with a chat.
+// probeRoutes has the route on which each kind of model is probed. Other kinds
+// use the job's own route if it has a probe body, and otherwise chat.
 var probeRoutes = map[launch.Kind]engine.Route{
 	launch.Embedding:     engine.Embeddings,
 	launch.Rerank:        engine.Rerank,

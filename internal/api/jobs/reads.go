@@ -9,8 +9,9 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// Reads is the job.Spec.Reads of a call. One that refers to stored responses counts as the most that it can
-// grow to, because those may not have their output until the job runs.
+// Reads returns a call's job.Spec.Reads, the bytes that it loads besides its
+// body. A call that refers to stored responses counts as `max_body`, because
+// their size may be unknown until the job runs.
 func Reads(cfg *config.Config, path string, body []byte) int64 {
 	if path != string(engine.Responses) && path != string(engine.InputTokens) {
 		return 0

@@ -9,7 +9,7 @@ import (
 	"drayman/internal/serve/job"
 )
 
-// retryStep is how many jobs one write queues again.
+// retryStep is how many jobs are requeued in one write.
 const retryStep = 200
 
 // Retried is the reply to a retry of a model's or a batch's jobs. Its JSON form is public.
@@ -20,7 +20,8 @@ type Retried struct {
 
 // Batches lets the lines of a batch run again, even if the batch has ended.
 type Batches interface {
-	// Reopen calls retry while the batch is kept from ending, and has the batch take in the new results.
+	// Reopen calls retry while preventing the batch from ending. A batch that had
+	// already ended runs again, so that its files get the new results.
 	Reopen(ctx context.Context, batch string, retry func() error) error
 }
 

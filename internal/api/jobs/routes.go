@@ -21,10 +21,10 @@ const (
 	jobsPath   = "/drayman/v1/jobs"
 	eventsPath = "/drayman/v1/events"
 
-	// LongestWait bounds a long poll.
+	// LongestWait is the longest that ?wait can hold a request open.
 	LongestWait = 10 * time.Minute
 	usualPage   = 50
-	// LargestPage bounds a list.
+	// LargestPage is the most items in one page of a list.
 	LargestPage = 1000
 )
 
@@ -49,7 +49,7 @@ func (s *Service) Routes() []api.Route {
 func (s *Service) events(x *api.Exchange) error {
 	return Events(x, s.queue, func(j job.Job) any {
 		v := viewOf(j)
-		v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = nil, 0, false, "" // an event has none
+		v.EtaMs, v.EtaBoundMs, v.EtaGuess, v.EtaDoubt = nil, 0, false, "" // events carry no ETA
 		return v
 	})
 }
@@ -91,7 +91,8 @@ func (s *Service) result(x *api.Exchange) error {
 	return x.JSON(http.StatusAccepted, viewOf(j))
 }
 
-// sendDone answers with the job and its outputs, or if bare is set, as the job's route would have.
+// sendDone answers with a finished job and its outputs. If bare is set, it
+// sends only the result, as the job's route would have.
 func (s *Service) sendDone(x *api.Exchange, j job.Job, bare bool) error {
 	result, err := s.queue.OpenResult(x.R.Context(), j)
 	if err != nil {
@@ -103,7 +104,8 @@ func (s *Service) sendDone(x *api.Exchange, j job.Job, bare bool) error {
 	return sendWithOutputs(x, viewOf(j), result)
 }
 
-// Act returns one of the caller's jobs: for POST and DELETE once it is canceled, and otherwise after any ?wait.
+// Act returns one of the caller's jobs. For POST and DELETE it cancels the job
+// first. For other methods it waits up to ?wait for the job to end.
 func Act(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
 	j, err := Find(x, queue, id)
 	if err != nil {
@@ -127,7 +129,8 @@ func Act(x *api.Exchange, queue *job.Queue, id string) (job.Job, error) {
 	return j, err
 }
 
-// Page lists the caller's jobs of one kind, or of all, as the query says.
+// Page returns the page of the caller's jobs that the query selects. An empty
+// kind matches every kind.
 func Page(x *api.Exchange, queue *job.Queue, kind string) (page []job.Job, more bool, err error) {
 	query := x.R.URL.Query()
 	f := filterOf(x)
@@ -161,7 +164,7 @@ func filterOf(x *api.Exchange) job.Filter {
 	return f
 }
 
-// Limit reads ?limit. One above the largest page gives the largest.
+// Limit parses ?limit, which defaults to usual and is capped at LargestPage.
 func Limit(x *api.Exchange, usual int) (int, error) {
 	text := x.R.URL.Query().Get("limit")
 	limit, err := strconv.Atoi(cmp.Or(text, strconv.Itoa(usual)))

@@ -19,7 +19,7 @@ type View struct {
 	Key      string     `json:"key,omitempty"` // its name
 	Batch    string     `json:"batch_id,omitempty"`
 	Response string     `json:"response_id,omitempty"` // of a background response
-	Node     string     `json:"node,omitempty"`        // of a fleet
+	Node     string     `json:"node,omitempty"`        // set only in a fleet
 
 	EtaMs          *int64        `json:"eta_ms,omitempty"` // from now
 	EtaBoundMs     int64         `json:"eta_bound_ms,omitempty"`
@@ -41,7 +41,7 @@ type View struct {
 // Failure is why a job has ended without an output.
 type Failure struct {
 	reason.Error
-	Status int `json:"status"` // that the route would have answered with
+	Status int `json:"status"` // the HTTP status that the route would have answered with
 }
 
 // List is a page of jobs.
@@ -50,7 +50,8 @@ type List struct {
 	HasMore bool   `json:"has_more"`
 }
 
-// ResponseOf returns the id of the background response that a job makes, which is its group, or else "".
+// ResponseOf returns the id of a job's background response, or "" if it has
+// none. The id is stored as the job's group.
 func ResponseOf(j job.Job) string {
 	if responses.IsOwnID(j.Group) {
 		return j.Group
@@ -58,7 +59,7 @@ func ResponseOf(j job.Job) string {
 	return ""
 }
 
-// batchOf is empty for a job that is not a line of a batch.
+// batchOf returns the id of a job's batch, or "" if it is not a line of one.
 func batchOf(j job.Job) string {
 	if ResponseOf(j) != "" {
 		return ""

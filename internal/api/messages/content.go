@@ -17,7 +17,8 @@ func say(text string) chat.Content {
 	return chat.Say(text)
 }
 
-// content turns a block into text and images. An essential block that the model cannot be shown fails the request.
+// content converts a block to text and images. If essential is set, a block
+// that the model cannot read fails the request.
 func (d *decoder) content(block *object, essential bool) chat.Content {
 	switch kind := block.field("type").name(); kind {
 	case "text":
@@ -57,7 +58,8 @@ func (d *decoder) content(block *object, essential bool) chat.Content {
 	}
 }
 
-// unreadable handles a block that the model cannot be shown. If it is not essential, the model is told of the gap.
+// unreadable handles a block that the model cannot read. An essential one fails
+// the request, and any other is replaced by a note to the model.
 func (d *decoder) unreadable(block *object, essential bool, name, what, advice string) chat.Content {
 	if essential {
 		block.refuse("(%.60s) is %s, which the model cannot be shown; %s", name, what, advice)
@@ -116,7 +118,8 @@ func (d *decoder) inner(v value, essential bool) (content chat.Content) {
 	return content
 }
 
-// titled sets a source apart from the words around it, with the named fields of its block at the head.
+// titled wraps a document or search result in XML-style tags, with the named
+// fields of its block at the top.
 func (d *decoder) titled(block *object, tag string, body chat.Content, keys ...string) chat.Content {
 	if block.field("citations").object().field("enabled").flag() {
 		d.ignore("citations")
@@ -130,11 +133,13 @@ func (d *decoder) titled(block *object, tag string, body chat.Content, keys ...s
 	return slices.Concat(head, body, chat.Say("</"+tag+">"))
 }
 
-// maxRecordDepth is more than any known result needs. Each level costs one more pass over the text below it.
+// maxRecordDepth limits nesting, because each level parses the text below it
+// again. No known result is this deep.
 const maxRecordDepth = 8
 
-// record writes out what a hosted tool once returned, one value to a line. There are many kinds of result, and
-// new ones appear, so it goes by the JSON and not by the kind. Ids, and data that no model can read, are left out.
+// record renders the result of a tool that Anthropic's service ran, one value
+// to a line. It walks the JSON generically, because there are many kinds of
+// result and new ones appear. Ids and binary or encrypted data are left out.
 func (d *decoder) record(tag string, result gjson.Result) chat.Content {
 	lines := []string{"<" + tag + ">"}
 	var walk func(key string, v gjson.Result, depth int)

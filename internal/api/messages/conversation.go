@@ -10,8 +10,9 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// billingStamp matches the line with which Claude Code begins its system prompt. Its values change from request
-// to request, so with it no turn would find the one before in the prompt cache.
+// billingStamp matches the line with which Claude Code begins its system
+// prompt. It is removed because its values change with every request, which
+// would defeat the prompt cache.
 var billingStamp = regexp.MustCompile(`^x-anthropic-billing-header:(?: *[\w-]+=[^;\n]*;?)*\s*`)
 
 // inputMessage is a message of the request, with its content as blocks.
@@ -37,8 +38,10 @@ func (d *decoder) readConversation(top *object) {
 	for i, t := range turns {
 		switch t.role {
 		case chat.User:
-			// What the caller has just attached is what it asks about, so an answer without that would mislead.
-			// An agent cannot take back its history or its tools' results, so those must never fail a request.
+			// Only an unreadable attachment in the user's newest message fails the
+			// request, because the question is probably about it. An agent cannot
+			// remove anything from its history or its tool results, so those must
+			// never fail.
 			essential := i == lastUser && !d.counting && !slices.ContainsFunc(t.blocks, isToolResult)
 			d.readUser(t.blocks, essential)
 		case chat.Assistant:
@@ -75,8 +78,9 @@ func blocks(content value) []*object {
 
 func isToolResult(block *object) bool { return block.field("type").text() == "tool_result" }
 
-// last returns the latest message if it has the role, and else begins one that has. So turns of one role that
-// follow each other become one, as many templates require.
+// last returns the latest message if it has the role, and otherwise appends a
+// new one. This merges consecutive messages of one role, as many chat templates
+// require.
 func (d *decoder) last(role string) *chat.Message {
 	if n := len(d.draft.Messages); n == 0 || d.draft.Messages[n-1].Role != role {
 		d.draft.Messages = append(d.draft.Messages, chat.Message{Role: role})
@@ -102,7 +106,8 @@ func (d *decoder) systemText(blocks []*object) (content chat.Content) {
 	return content
 }
 
-// readSystemTurn reads a system message among the others. It is past if a user's message comes after it.
+// readSystemTurn reads a system message in the middle of the conversation. past
+// says that a user message follows it.
 func (d *decoder) readSystemTurn(t inputMessage, past bool) {
 	config := t.field("output_config").object()
 	d.readEffort(config)
@@ -116,8 +121,9 @@ func (d *decoder) readSystemTurn(t inputMessage, past bool) {
 	}
 }
 
-// readUser gives each result of a tool a message of its own, and puts what the user says after them. Images in
-// results go to the user's message too, because most templates and servers take none from a tool.
+// readUser makes a message of each tool result, followed by one with the rest
+// of the user's content. Images in results move to that user message, because
+// most templates and servers accept none from a tool.
 func (d *decoder) readUser(blocks []*object, essential bool) {
 	var said chat.Content
 	answered := false
@@ -153,8 +159,8 @@ func (d *decoder) readToolResult(block *object) (images chat.Content) {
 	return images
 }
 
-// readAssistant puts an earlier reply together again. Its blocks of text were one text when the model wrote them,
-// and so were its blocks of thinking.
+// readAssistant rebuilds an earlier reply. It joins the text blocks, and the
+// thinking blocks, because the model wrote each as one text.
 func (d *decoder) readAssistant(blocks []*object) {
 	var text, reasoning strings.Builder
 	var calls []chat.Call
@@ -163,7 +169,7 @@ func (d *decoder) readAssistant(blocks []*object) {
 		case "text":
 			text.WriteString(block.field("text").text())
 		case "thinking":
-			reasoning.WriteString(cmp.Or(block.field("thinking").text(), unseal(block.field("signature").text())))
+			reasoning.WriteString(cmp.Or(block.field("thinking").text(), thinkingIn(block.field("signature").text())))
 		case "tool_use":
 			call := chat.Call{ID: block.field("id").name(), Name: block.field("name").toolName()}
 			call.Arguments = "{}"
@@ -197,7 +203,8 @@ func (d *decoder) readAssistant(blocks []*object) {
 	m.Calls = append(m.Calls, calls...)
 }
 
-// readCompaction puts a summary in the place of everything before it. It reports false for a block without one.
+// readCompaction replaces all earlier messages with the block's summary. It
+// reports false if the block has none.
 func (d *decoder) readCompaction(block *object) bool {
 	summary := block.field("content").text()
 	if summary == "" {
@@ -211,7 +218,8 @@ func (d *decoder) readCompaction(block *object) bool {
 	return true
 }
 
-// readPrefill has the worker continue a last message of the assistant's.
+// readPrefill handles a conversation that ends with an assistant message, which
+// the worker is asked to continue.
 func (d *decoder) readPrefill(list value) {
 	n := len(d.draft.Messages)
 	if n == 0 || d.draft.Messages[n-1].Role != chat.Assistant {
@@ -219,7 +227,7 @@ func (d *decoder) readPrefill(list value) {
 	}
 	calls := d.draft.Messages[n-1].Calls
 	switch {
-	case len(calls) > 0 && d.counting: // workers render no conversation that ends with an open call
+	case len(calls) > 0 && d.counting: // workers refuse to render a conversation that ends with an unanswered call
 		for _, call := range calls {
 			d.draft.Messages = append(d.draft.Messages, chat.Message{Role: chat.ToolRole, ToolCallID: call.ID, Name: call.Name})
 		}

@@ -1,10 +1,13 @@
-// Package messages is Anthropic's Messages API as a wire format: it decodes a request to a chat.Request, and
-// encodes chat.Events as a message or as its stream.
+// Package messages implements the wire format of Anthropic's Messages API. It
+// decodes a request to a chat.Request, and encodes chat.Events as a message or
+// a stream.
 //
-// A field that changes the meaning of the reply is honoured or refused by name. Whatever else has no effect is
-// named in the request's Ignored. The same conversation always decodes to the same bytes, however its blocks are
-// spelled or marked for caching, so that the worker's prompt cache serves each later turn. No address or file id
-// in a request is passed on for a worker to fetch.
+// A field that changes the meaning of the reply is either honoured or refused
+// with an error that names it. Any other field that has no effect is listed in
+// the request's Ignored. The same conversation always decodes to the same
+// bytes, however its blocks are written or marked for caching, so that later
+// turns hit the worker's prompt cache. No URL or file id in a request is passed
+// on for a worker to fetch.
 package messages
 
 import (
@@ -29,7 +32,7 @@ func Decode(body rawjson.Object, model string) (chat.Request, chat.Encoder, erro
 	if err != nil {
 		return chat.Request{}, nil, err
 	}
-	return request, &encoder{wishes: d.wishes, id: chat.NewID("msg_"), model: model, asked: time.Now()}, nil
+	return request, &encoder{replyOptions: d.replyOptions, id: chat.NewID("msg_"), model: model, asked: time.Now()}, nil
 }
 
 // DecodeCount is the chat.Decoder of /v1/messages/count_tokens.
@@ -55,11 +58,12 @@ func (counter) Whole(r chat.Reply) ([]byte, error) {
 // decoder holds what has been read of one request.
 type decoder struct {
 	problems
-	wishes
+	replyOptions
 	counting bool // the prompt is only counted, so it need not be one that a model can answer
 	draft    chat.Draft
 	tools    toolbox
-	// reasoning is that of the latest message, which many turns of the assistant may add to.
+	// reasoning collects the thinking of the latest message, which may be merged
+	// from many assistant messages.
 	reasoning strings.Builder
 }
 
@@ -98,7 +102,8 @@ func (d *decoder) decode(body rawjson.Object) (chat.Request, error) {
 	return request, nil
 }
 
-// readLimits reads what ends the reply, and how its tokens are sampled.
+// readLimits reads the token limit, the stop sequences and the sampling
+// settings.
 func (d *decoder) readLimits(top *object) {
 	if v := top.field("max_tokens"); v.exists() {
 		limit := v.count()
@@ -112,7 +117,8 @@ func (d *decoder) readLimits(top *object) {
 		d.stops = append(d.stops, v.text())
 	}
 	d.draft.Stop, d.draft.NamesStop = slices.Clone(d.stops), len(d.stops) > 0
-	// The worker's own field for the same thing may come from the model's defaults. Both lists apply.
+	// The model's defaults may have added "stop", the worker's name for the same
+	// setting. Both lists apply.
 	if v := top.field("stop"); v.isText() {
 		d.draft.Stop = append(d.draft.Stop, v.text())
 	} else {
@@ -135,7 +141,7 @@ func (d *decoder) readThinking(o *object) {
 		d.draft.ThinkingBudget = o.field("budget_tokens").count()
 	case "adaptive":
 		d.expectsThinking = true
-	case "disabled", "between_tools": // no template can think between calls alone
+	case "disabled", "between_tools": // no template can think only between tool calls
 		d.draft.Thinking = new(false)
 	}
 	if v := o.field("display"); v.exists() {
@@ -144,7 +150,7 @@ func (d *decoder) readThinking(o *object) {
 	o.ignoreRest("thinking.")
 }
 
-// readOutput reads the format of the reply, and the effort that it is worth.
+// readOutput reads the reply's format and the reasoning effort.
 func (d *decoder) readOutput(top *object) {
 	config := top.field("output_config").object()
 	d.readEffort(config)
@@ -184,7 +190,8 @@ func (d *decoder) readState(top *object) {
 	}
 	for _, v := range top.field("context_management").object().field("edits").list() {
 		edit := v.object()
-		// To keep all thinking is to make no edit.
+		// An edit that keeps all thinking changes nothing, so it is not reported as
+		// ignored.
 		if keep := edit.field("keep").json(); keep.Str != "all" && keep.Get("type").Str != "all" {
 			d.ignore("context_management." + edit.field("type").text())
 		}

@@ -11,13 +11,13 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// wishes are what a request says about the form of its reply.
-type wishes struct {
+// replyOptions are the settings of a request that the encoder needs.
+type replyOptions struct {
 	stops           []string
-	warmsOnly       bool              // max_tokens is zero: the prompt is read into the cache, and nothing is said
-	expectsThinking bool              // the caller has asked for it
-	hidesThinking   bool              // the thinking travels in its block's signature
-	callNames       map[string]string // of the conversation's calls, by id
+	warmsOnly       bool              // max_tokens is zero: the prompt is cached, and the reply is empty
+	expectsThinking bool              // the caller has asked for thinking
+	hidesThinking   bool              // thinking is sent only inside its block's signature
+	callNames       map[string]string // the tool name of each call in the conversation, by the call's id
 }
 
 // null is the type of a field that every reply has, but that never has a value here.
@@ -101,7 +101,7 @@ func (e *encoder) Whole(r chat.Reply) ([]byte, error) {
 		switch {
 		case isObject([]byte(call.Arguments)):
 			block.Input = json.RawMessage(call.Arguments)
-		case c.Reason == chat.Length: // the SDKs make the same empty input of a streamed call that is cut short
+		case c.Reason == chat.Length: // the SDKs also give a truncated streamed call an empty input
 		case strings.TrimSpace(call.Arguments) != "":
 			return nil, reason.New(reason.WorkerError, "model %q called %.100q with arguments that are no JSON object; ask again", e.model, call.Name)
 		}
@@ -114,8 +114,9 @@ func (e *encoder) message(u chat.Usage) message {
 	return message{ID: e.id, Type: "message", Role: chat.Assistant, Model: e.model, Content: []any{}, Usage: e.usage(u)}
 }
 
-// usage counts nothing as written to the cache. Clients add up the three input figures, and that sum is the prompt.
-func (w wishes) usage(u chat.Usage) usage {
+// usage converts token counts. It reports no cache writes, because clients add
+// the three input figures and expect the prompt's size.
+func (w replyOptions) usage(u chat.Usage) usage {
 	cached := min(u.Cached, u.Prompt)
 	out := usage{Input: u.Prompt - cached, CacheRead: cached}
 	if w.warmsOnly {
@@ -128,7 +129,7 @@ func (w wishes) usage(u chat.Usage) usage {
 	return out
 }
 
-func (w wishes) ending(finish chat.Event) ending {
+func (w replyOptions) ending(finish chat.Event) ending {
 	switch why := finish.Reason; {
 	case finish.Full:
 		return ending{Reason: new("model_context_window_exceeded")}
@@ -144,8 +145,9 @@ func (w wishes) ending(finish chat.Event) ending {
 	return ending{Reason: new("end_turn")}
 }
 
-// toolUse begins the block of a call. Some workers number their calls afresh in each reply, but clients need an
-// id to be unique in the whole conversation.
+// toolUse returns a tool call's block, with a new id if the worker's is taken.
+// Some workers number their calls from the start in each reply, but clients
+// need ids that are unique in the conversation.
 func (e *encoder) toolUse(id, name string) toolUseBlock {
 	if _, taken := e.callNames[id]; taken {
 		id = chat.NewID("toolu_")
@@ -160,11 +162,13 @@ func isObject(arguments []byte) bool {
 	return bytes.HasPrefix(text, []byte("{")) && bytes.HasSuffix(text, []byte("}")) && json.Valid(text)
 }
 
-// signaturePrefix begins each signature. A signature proves nothing here, but some clients drop a block of thinking
-// that has none. Thinking that is not to be shown follows the prefix in base64, so that the next turn brings it back.
+// signaturePrefix begins each thinking signature. A signature proves nothing
+// here, but some clients drop a thinking block that has none. Hidden thinking
+// follows the prefix in base64, so that the client sends it back in the next
+// turn.
 const signaturePrefix = "drayman:"
 
-func (w wishes) signature(thought string) string {
+func (w replyOptions) signature(thought string) string {
 	if !w.hidesThinking {
 		return signaturePrefix
 	}
@@ -172,15 +176,16 @@ func (w wishes) signature(thought string) string {
 }
 
 // shown returns as much of the thinking as the caller wants to see.
-func (w wishes) shown(thought string) string {
+func (w replyOptions) shown(thought string) string {
 	if w.hidesThinking {
 		return ""
 	}
 	return thought
 }
 
-// unseal returns the thinking that a signature carries. Another service's signature carries none.
-func unseal(signature string) string {
+// thinkingIn returns the thinking that a signature carries, or "" for another
+// service's signature.
+func thinkingIn(signature string) string {
 	encoded, ours := strings.CutPrefix(signature, signaturePrefix)
 	thought, err := base64.StdEncoding.DecodeString(encoded)
 	if !ours || err != nil {

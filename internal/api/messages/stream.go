@@ -8,23 +8,25 @@ import (
 	"drayman/internal/core/client"
 )
 
-// longWait is how long a stream may go without a block. It is long, because a block that is opened ahead of the
-// model stays empty if the reply begins with another kind.
+// longWait is how long a stream may have no content block before KeepAlive
+// opens one. It is long because that block stays empty if the model then begins
+// with another kind.
 const longWait = 4 * time.Minute
 
 // encoder writes one reply.
 //
-// A stream has one block open at a time, and clients run a tool as soon as its block stops. A worker may mix the
-// pieces of several calls and of text, so what arrives while a call's arguments are incomplete waits its turn.
+// A stream has one block open at a time, and clients run a tool as soon as its
+// block stops. A worker may interleave text and several calls, so whatever
+// arrives while a call's arguments are incomplete is buffered.
 type encoder struct {
-	wishes
+	replyOptions
 	id, model string
 	asked     time.Time
 
 	started bool
 	blocks  []*block // in the order in which they began
 	current int      // the first block that has not been stopped
-	calls   []*block // by the calls' numbers
+	calls   []*block // indexed by call number
 	finish  chat.Event
 	out     []client.Event // what the present call of Encode or KeepAlive returns
 }
@@ -34,7 +36,7 @@ type block struct {
 	kind  chat.Kind // Reasoning, Text or ToolCall
 	start any       // its content_block_start
 	text  []byte
-	sent  int // how much of the text
+	sent  int // how many bytes of text have been sent
 	open  bool
 }
 
@@ -58,8 +60,9 @@ func (e *encoder) Encode(event chat.Event) []client.Event {
 	return e.out
 }
 
-// KeepAlive implements chat.Encoder. Claude Code hangs up after ten minutes of nothing but pings, so the open block
-// also gets an empty piece. If the model has yet to begin after a long wait, a block is opened ahead of it.
+// KeepAlive implements chat.Encoder. Claude Code disconnects after ten minutes
+// of only pings, so the open block also gets an empty delta. If there is no
+// block after longWait, an empty one is opened.
 func (e *encoder) KeepAlive() []client.Event {
 	e.out = nil
 	if len(e.blocks) == 0 && !e.warmsOnly && time.Since(e.asked) >= longWait {
@@ -101,7 +104,8 @@ func (e *encoder) add(event chat.Event) {
 	}
 }
 
-// lastBlock returns the last block if it has the kind, which is Reasoning or Text, and else adds one that has.
+// lastBlock returns the last block if it is of the given kind, Reasoning or
+// Text, and otherwise appends a new one.
 func (e *encoder) lastBlock(kind chat.Kind) *block {
 	if n := len(e.blocks); n > 0 && e.blocks[n-1].kind == kind {
 		return e.blocks[n-1]
@@ -136,7 +140,7 @@ func (e *encoder) advance(ended bool) {
 	}
 }
 
-// piece sends more of the current block.
+// piece sends a delta for the current block.
 func (e *encoder) piece(b *block, text string) {
 	switch b.kind {
 	case chat.Reasoning:
@@ -152,7 +156,8 @@ func (e *encoder) delta(kind, key, text string) {
 	e.emit("content_block_delta", `,"index":%d,"delta":{"type":"%s","%s":%s}`, e.current, kind, key, chat.Marshal(text))
 }
 
-// emit adds an event. The format gives its fields after the type, each with a comma before it.
+// emit adds an event. format produces the fields after "type", each with a
+// leading comma.
 func (e *encoder) emit(name, format string, args ...any) {
 	data := fmt.Appendf([]byte(`{"type":"`+name+`"`), format, args...)
 	e.out = append(e.out, client.Event{Name: name, Data: append(data, '}')})

@@ -8,13 +8,14 @@ import (
 	"drayman/internal/core/chat"
 )
 
-// toolbox holds the tools of a request, which its messages may add to and take from.
+// toolbox holds a request's tools. Its messages may add and remove some.
 type toolbox struct {
 	all     []*tool // in the order of their declaration
 	byName  map[string]*tool
 	skipped []string // the names of tools that the model cannot be offered
-	// searched says that the request counts on a hosted tool to find its deferred tools. Nothing runs that
-	// search here, so all of them are offered.
+	// searched is set if the request relies on Anthropic's tool search to find
+	// its deferred tools. drayman cannot run that search, so it offers all of
+	// them.
 	searched bool
 }
 
@@ -64,7 +65,7 @@ func (b *toolbox) declare(o *object) *tool {
 	return b.put(t)
 }
 
-// put adds a tool, or gives it the place of an earlier one with the same name.
+// put adds a tool, or replaces an earlier one of the same name in place.
 func (b *toolbox) put(t *tool) *tool {
 	if earlier := b.byName[t.Name]; earlier != nil {
 		*earlier = *t
@@ -113,7 +114,8 @@ func (b *toolbox) offered() (tools []chat.Tool) {
 	return tools
 }
 
-// readToolChoice settles which tools the model is offered, and whether it must call one.
+// readToolChoice decides which tools the model is offered, and whether it must
+// call one.
 func (d *decoder) readToolChoice(o *object) {
 	var kind, name string
 	if o.exists() {

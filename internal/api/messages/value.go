@@ -21,8 +21,9 @@ const (
 	maxToolName = 256
 )
 
-// problems collects the first refusal of a request, and the names of what has no effect. After a refusal the
-// reading goes on with zero values, so that no step has to check for one.
+// problems collects a request's first error, and the names of the fields that
+// have no effect. After an error, decoding continues with zero values, so that
+// no step has to check for one.
 type problems struct {
 	err     error
 	ignored []string
@@ -30,14 +31,15 @@ type problems struct {
 
 func (p *problems) ignore(name string) { p.ignored = chat.Ignore(p.ignored, name) }
 
-// value is a JSON value of the request. It knows its place, so that an error can name it. Null counts as absent.
+// value is a JSON value in the request, with its path for error messages. Null
+// counts as absent.
 type value struct {
 	*problems
 	path string // such as messages.2.content
 	raw  []byte
 }
 
-// refuse fails the request. The words continue a sentence that begins with the value's place.
+// refuse fails the request, with a message that begins with the value's path.
 func (v value) refuse(words string, args ...any) {
 	if v.err == nil {
 		v.err = reason.New(reason.BadRequest, "%q "+words, append([]any{v.path}, args...)...)
@@ -48,7 +50,8 @@ func (v value) exists() bool       { return len(v.raw) > 0 && v.raw[0] != 'n' }
 func (v value) isText() bool       { return len(v.raw) > 0 && v.raw[0] == '"' }
 func (v value) json() gjson.Result { return gjson.ParseBytes(v.raw) }
 
-// is reports whether the value begins with one of the characters. If it is there and does not, it is refused.
+// is checks the value's JSON type by its first byte, which must be in starts. A
+// value of another type is refused, and an absent one only gives false.
 func (v value) is(what, starts string) bool {
 	if !v.exists() {
 		return false
@@ -67,7 +70,7 @@ func (v value) text() string {
 	return v.json().Str
 }
 
-// name is a text that must be there.
+// name returns a required, non-empty string.
 func (v value) name() string {
 	text := v.text()
 	if text == "" {
@@ -76,7 +79,7 @@ func (v value) name() string {
 	return text
 }
 
-// oneOf is a text that must be there, and be one of the words.
+// oneOf returns a required string that must be one of the words.
 func (v value) oneOf(words ...string) string {
 	text := v.text()
 	if !slices.Contains(words, text) {
@@ -100,7 +103,8 @@ func (v value) number() *float64 {
 	return &n
 }
 
-// count is a whole number that is not negative. One that no worker could take becomes the largest that it can.
+// count returns a non-negative integer, capped at the largest that workers
+// accept.
 func (v value) count() int {
 	n := v.number()
 	if n == nil {
@@ -120,7 +124,8 @@ func (v value) compact() string {
 	return out.String()
 }
 
-// toolName is a name that must be there. It is bounded because each of a call's results repeats it.
+// toolName returns a required name. Its length is limited because each result
+// of a call repeats it.
 func (v value) toolName() string {
 	name := v.name()
 	if len(name) > maxToolName {
@@ -174,10 +179,11 @@ func (o *object) field(key string) value {
 	return value{o.problems, path, o.fields.Raw(key)}
 }
 
-// accept marks fields as read that need no action.
+// accept marks fields as read, so that ignoreRest does not report them.
 func (o *object) accept(keys ...string) { o.read = append(o.read, keys...) }
 
-// ignoreRest names the fields that have not been read. It leaves out cache_control, because every prompt is cached.
+// ignoreRest reports the unread fields as ignored, except cache_control,
+// because every prompt is cached anyway.
 func (o *object) ignoreRest(prefix string) {
 	for key, raw := range o.fields.Fields() {
 		if key != "cache_control" && string(raw) != "null" && !slices.Contains(o.read, key) {

@@ -52,7 +52,7 @@ func decodeContext(context []int) ([]message, error) {
 		turns = append(turns, message{Role: contextRoles[n-endOfTurn], Content: strings.ToValidUTF8(string(text), "")})
 		text = text[:0]
 	}
-	if turns[0].Role == chat.Assistant { // its prompt was cut off, and many templates refuse to start with a reply
+	if turns[0].Role == chat.Assistant { // the client cut its prompt off, and many templates refuse to start with a reply
 		turns = turns[1:]
 	}
 	return turns, nil

@@ -15,7 +15,7 @@ import (
 // conversation turns Ollama's messages into those of a chat.
 func conversation(messages []message) ([]chat.Message, error) {
 	var out []chat.Message
-	var open []chat.Call // those that no result has answered
+	var open []chat.Call // calls that have no result yet
 	calls := 0
 	for i, m := range messages {
 		next := chat.Message{Role: strings.ToLower(m.Role), Reasoning: m.Thinking}
@@ -42,11 +42,12 @@ func conversation(messages []message) ([]chat.Message, error) {
 	return out, nil
 }
 
-// call gives a call without an id one that is made from its number in the conversation.
+// call converts a tool call. One without an id gets an id made from its
+// position in the conversation.
 func (c toolCall) call(number int) chat.Call {
 	id := cmp.Or(c.ID, fmt.Sprintf("call%05d", number)) // Mistral's templates insist on nine characters
 	arguments := "{}"
-	if raw := c.Function.Arguments; raw != nil && json.Unmarshal(raw, &arguments) != nil { // some clients send text already
+	if raw := c.Function.Arguments; raw != nil && json.Unmarshal(raw, &arguments) != nil { // some clients send the JSON as a string
 		arguments = string(raw)
 	}
 	return chat.Call{ID: id, Name: c.Function.Name, Arguments: arguments}
@@ -81,7 +82,7 @@ func (m message) content() (content chat.Content, err error) {
 		case kind == "audio/wave": // Ollama takes sound in the same list
 			content = append(content, chat.Part{Audio: &chat.Audio{Data: text, Format: "wav"}})
 		case !strings.HasPrefix(kind, "image/"):
-			kind = "image/jpeg" // workers go by the bytes, but want an image's label
+			kind = "image/jpeg" // workers detect the format themselves, but require an image type
 			fallthrough
 		default:
 			content = append(content, chat.Part{Image: "data:" + kind + ";base64," + text})
@@ -90,12 +91,13 @@ func (m message) content() (content chat.Content, err error) {
 	return append(content, chat.Part{Text: m.Content}), nil
 }
 
-// shorten drops the oldest turns, but no system message, until about keep of the text is left. It returns
-// nil if there is only the last turn.
+// shorten drops the oldest turns, except system messages, until about the
+// fraction keep of the text is left. It returns nil if only the last turn
+// remains.
 func shorten(messages []chat.Message, keep float64) []chat.Message {
 	sizes, total := make([]int, len(messages)), 0
 	for i, m := range messages {
-		sizes[i] = 32 // for the template's own words
+		sizes[i] = 32 // for what the chat template adds
 		for _, part := range m.Content {
 			sizes[i] += len(part.Text)
 		}

@@ -33,7 +33,7 @@ type vector struct {
 	Embedding []float32
 }
 
-// vectors is a worker's reply.
+// vectors is a worker's embeddings reply.
 type vectors struct {
 	Data  []vector
 	Usage struct {
@@ -82,7 +82,8 @@ func (s *Service) embed(x *api.Exchange) error {
 	return w.send(got.timing, reply)
 }
 
-// embedOne is the older route. Some models' vectors are not normalised on it, and indexes depend on that.
+// embedOne serves the older route /api/embeddings. Ollama does not normalise
+// some models' vectors on it, and existing indexes depend on that.
 func (s *Service) embedOne(x *api.Exchange) error {
 	var r struct {
 		common
@@ -131,12 +132,13 @@ func (w *work) ask(route engine.Route, body object, reply any) (relay.Timing, er
 	return out.timing, nil
 }
 
-// vectors returns one vector for each text, in order. Texts are cut only once the worker has refused
-// them, so that the usual request is one call.
+// vectors returns one vector for each text, in order. Texts are truncated only
+// after the worker has refused them, so that most requests take one call.
 func (w *work) vectors(texts []string, truncate bool, body object) (got vectors, err error) {
 	body["input"] = texts
 	got.timing, err = w.ask(engine.Embeddings, body, &got)
-	// An encoder can fill its whole context. A decoder keeps one place free.
+	// An encoder model can fill its whole context, but a decoder needs one token
+	// free, so try both.
 	for spare := 0; spare < 2 && truncate && w.onLlama() && tooLong(err); spare++ {
 		body["input"], err = w.cut(texts, spare)
 		if err == nil {
@@ -167,7 +169,7 @@ func (w *work) cut(texts []string, spare int) ([]any, error) {
 		return nil, badRequest("the input is longer than the context of model %q; shorten it, or set the model's `context`", w.model.Name)
 	}
 	room := context - spare
-	frame, err := w.tokens("") // what the tokenizer puts around any text
+	frame, err := w.tokens("") // the special tokens that surround any text
 	if err != nil {
 		return nil, err
 	}

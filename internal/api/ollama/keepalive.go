@@ -14,7 +14,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// forever is the longest keep_alive. It is far enough off for Ollama's command line to say "Forever".
+// forever is the longest keep_alive. It is long enough for Ollama's command
+// line to show "Forever".
 const forever = 100 * 365 * 24 * time.Hour
 
 // parseKeepAlive reads seconds or a duration, where any negative value means forever. It returns nil if
@@ -70,7 +71,8 @@ func (w *work) reportKeepAlive() {
 	}
 }
 
-// applyKeepAlive follows the request's last call. The reply stands even if this fails.
+// applyKeepAlive applies keep_alive after the request's last call. A failure
+// here does not affect the reply.
 func (w *work) applyKeepAlive() {
 	switch {
 	case w.keepAlive == nil || !w.isLocal():
@@ -85,7 +87,8 @@ func (w *work) applyKeepAlive() {
 	}
 }
 
-// loadOrUnload answers a request that has nothing to work on, and says which it did.
+// loadOrUnload handles a request with no input, which in Ollama loads or
+// unloads the model. It returns "load" or "unload".
 func (w *work) loadOrUnload() (string, error) {
 	if !w.isLocal() && w.unloads() {
 		return "", reason.New(reason.Conflict, "model %q is on another node; unload it there", w.model.Name)
@@ -99,9 +102,9 @@ func (w *work) loadOrUnload() (string, error) {
 	}
 	w.reportKeepAlive()
 	if !w.isLocal() {
-		return "load", nil // which node is to load it is chosen for each request
+		return "load", nil // nothing is loaded, since a node is chosen for each request
 	}
-	if facts.State != "ready" || facts.Running == 0 { // an idle model takes a turn too, which starts its idle time again
+	if facts.State != "ready" || facts.Running == 0 { // for a loaded but idle model, this restarts the idle timer
 		if err := w.load(); err != nil {
 			return "", err
 		}
@@ -110,7 +113,8 @@ func (w *work) loadOrUnload() (string, error) {
 	return "load", nil
 }
 
-// load takes a turn in the caller's class. Unlike an admin's load, it ends no back-off.
+// load loads the model by queuing an empty request in the caller's class.
+// Unlike an admin's load, it does not end a back-off after failures.
 func (w *work) load() error {
 	ask, err := w.call(engine.Chat, rawjson.Empty()).Ask(w.x.Config)
 	if err != nil {

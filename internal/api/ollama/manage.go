@@ -55,7 +55,8 @@ func (s *Service) pull(x *api.Exchange) error {
 	return x.JSON(http.StatusOK, succeeded)
 }
 
-// pullStream sends a pull's progress. It begins with the first progress, so that a refusal keeps its HTTP status.
+// pullStream sends a pull's progress. It sends nothing before the first report,
+// so that a refusal can still have its HTTP status.
 type pullStream struct {
 	x     *api.Exchange
 	last  *pullStatus // nil until the stream has begun
@@ -89,7 +90,8 @@ func (p *pullStream) pull(request models.PullRequest) (models.Model, error) {
 	return p.x.PullModel(request, func(progress models.Progress) { reports <- progress })
 }
 
-// follow sends the reports until they end. While none comes it repeats the last line, or a proxy might cut the stream.
+// follow sends progress reports until the channel closes. In a pause it repeats
+// the last line, so that a proxy does not close the stream.
 func (p *pullStream) follow(reports <-chan models.Progress) {
 	for {
 		var heartbeat <-chan time.Time

@@ -26,7 +26,7 @@ type details struct {
 	Quantization  string   `json:"quantization_level"`
 }
 
-// entry is what the lists of models share.
+// entry holds the fields common to /api/tags and /api/ps.
 type entry struct {
 	Name    string  `json:"name"`
 	Model   string  `json:"model"`
@@ -40,15 +40,16 @@ func (w *weights) entry(name string) entry {
 	return entry{Name: name, Model: name, Size: w.size, Digest: fmt.Sprintf("%x", sha256.Sum256([]byte(w.stamp))), Details: w.details}
 }
 
-// capabilities is empty for a model that none of Ollama's routes can use.
+// capabilities returns a model's capabilities in Ollama's terms, or nil if none
+// of Ollama's routes can use it.
 func (w *weights) capabilities(m config.Model, facts node.ModelFacts) []string {
 	switch cmp.Or(facts.Kind, m.Kind, w.kind) {
 	case launch.Embedding:
 		return []string{"embedding"}
 	case launch.Vision:
-		return slices.Concat([]string{"completion", "vision"}, w.skills)
+		return slices.Concat([]string{"completion", "vision"}, w.extraCapabilities)
 	case launch.Chat, launch.Unknown:
-		return slices.Concat([]string{"completion"}, w.skills)
+		return slices.Concat([]string{"completion"}, w.extraCapabilities)
 	}
 	return nil
 }
@@ -157,7 +158,8 @@ func (s *Service) show(x *api.Exchange) error {
 	}
 	reply.addHeaders(w.files)
 	reply.Template = cmp.Or(w.template, reply.Template)
-	// Clients fill the context that they read here, so it is the one that is served, not the one that was trained.
+	// Clients size their prompts by this value, so report the context that is
+	// served, not the one that the model was trained with.
 	remote, _ := x.Remote(m.Name)
 	context := cmp.Or(contextOf(m, facts), remote.Context)
 	if context > 0 {

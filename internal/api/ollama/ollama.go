@@ -1,5 +1,5 @@
-// Package ollama is Ollama's API. Each request becomes calls on the inference routes, and so is queued,
-// interrupted and resumed like any other.
+// Package ollama implements Ollama's API. Each request becomes calls on the
+// inference routes, and so is queued, interrupted and resumed like any other.
 package ollama
 
 import (
@@ -24,7 +24,8 @@ import (
 	"drayman/internal/text/suggest"
 )
 
-// apiVersion is the release of Ollama whose API this is. Clients choose their features by it.
+// apiVersion is the Ollama release whose API is implemented. Clients enable
+// features according to it.
 const apiVersion = "0.24.0"
 
 // Node is the scheduler.
@@ -41,7 +42,7 @@ type Service struct {
 	library *library.Library
 	version string // drayman's
 	started time.Time
-	files   sync.Map // model's name to *weights
+	files   sync.Map // caches a *weights for each model name
 }
 
 // New returns the service of a node.
@@ -93,7 +94,8 @@ func Root() []api.Route {
 	}}}
 }
 
-// errorBody has drayman's reason code beside Ollama's one field.
+// errorBody returns an error in Ollama's format, with drayman's reason code
+// added.
 func errorBody(f *engine.Refusal) []byte {
 	body, _ := json.Marshal(map[string]any{"error": f.Reason.Message, "code": f.Reason.Code}) // texts always encode
 	return body
@@ -101,15 +103,15 @@ func errorBody(f *engine.Refusal) []byte {
 
 func unknownRoute(x *api.Exchange, known []string) error {
 	verb, _, _ := strings.Cut(strings.TrimPrefix(x.Path, "/api/"), "/")
-	if advice := instead(verb); advice != "" {
+	if advice := alternativeTo(verb); advice != "" {
 		return engine.Refuse(http.StatusNotImplemented, reason.UnknownRoute, "this is drayman, %s", advice)
 	}
 	return reason.New(reason.UnknownRoute, "there is no route %.200q%s; of Ollama's API, drayman has %s",
 		x.R.URL.Path, suggest.Hint(x.Path, known), strings.Join(known, ", "))
 }
 
-// instead says what to do in place of an Ollama route that drayman lacks.
-func instead(verb string) string {
+// alternativeTo says what to do in place of an Ollama route that drayman lacks.
+func alternativeTo(verb string) string {
 	switch verb {
 	case "create", "blobs":
 		return "which has no Modelfiles; add the model to drayman.yaml, with its GGUF file or hf:ORG/REPO as the `source:`"
@@ -119,7 +121,7 @@ func instead(verb string) string {
 	return ""
 }
 
-// common is what every request for a model has.
+// common holds the fields of every generation and embedding request.
 type common struct {
 	Model     string          `json:"model"`
 	KeepAlive json.RawMessage `json:"keep_alive"`
@@ -144,14 +146,16 @@ func decode(x *api.Exchange, into any) ([]byte, error) {
 	}
 	err = api.Decode(body, into)
 	if why, ok := errors.AsType[*reason.Error](err); ok {
-		// Go's names of embedded structs, which are no part of the request, are in a field's path too.
+		// Remove the names of embedded Go structs from the field's path in the
+		// message.
 		why.Message = strings.NewReplacer("common.", "", "writing.", "", "named.", "").Replace(why.Message)
 	}
 	return body, err
 }
 
-// find takes a name as Ollama does, in any case and with or without its tag. It also returns the name as
-// the configuration spells it, with any @class.
+// find looks up a model as Ollama does, in any letter case and with or without
+// its tag. It also returns the name as the configuration spells it, with any
+// @class.
 func find(cfg *config.Config, name string) (config.Model, string, error) {
 	if model, ok := cfg.Models[name]; ok {
 		return model, name, nil
@@ -163,7 +167,8 @@ func find(cfg *config.Config, name string) (config.Model, string, error) {
 	return model, name, notFound(bare, err)
 }
 
-// splitClass takes "@class" off the end of a name. A client may have added the tag that it misses after that.
+// splitClass removes "@class" from the end of a name. It also accepts
+// "@class:latest", since clients add that tag to a name without one.
 func splitClass(cfg *config.Config, name string) (bare, class string) {
 	if at := strings.LastIndexByte(name, '@'); at >= 0 {
 		suffix := strings.ToLower(modelfile.Bare(name[at+1:]))
@@ -174,7 +179,8 @@ func splitClass(cfg *config.Config, name string) (bare, class string) {
 	return name, ""
 }
 
-// notFound puts Ollama's words, which clients look for, before the error of an unknown model. Any other stays as it is.
+// notFound prefixes an unknown-model error with Ollama's wording, which clients
+// look for. Other errors are returned unchanged.
 func notFound(name string, err error) error {
 	if err == nil || api.Explain(err).Reason.Code != reason.UnknownModel {
 		return err

@@ -18,7 +18,8 @@ import (
 	"drayman/internal/text/size"
 )
 
-// line is a reply of /api/chat or /api/generate, or one piece of it.
+// line is a reply of /api/chat or /api/generate, or one line of a streamed
+// reply.
 type line struct {
 	Model      string    `json:"model"`
 	CreatedAt  time.Time `json:"created_at"`
@@ -49,7 +50,7 @@ type logprob struct {
 	Top     []logprob `json:"top_logprobs,omitempty"`
 }
 
-// whole is the relay.Writer of a reply that comes in one piece.
+// whole is the relay.Writer that buffers a non-streamed reply.
 type whole struct {
 	timing   relay.Timing
 	body     []byte
@@ -80,18 +81,20 @@ type output struct {
 	history []chat.Message
 	said    strings.Builder
 
-	begun bool // the caller has the head of a stream
-	heard bool // the worker has sent some of its reply
-	wrote time.Time
-	first time.Time // of the first piece of the reply
+	begun     bool // the stream's HTTP header has been sent
+	gotOutput bool // the worker has sent some of its reply
+	wrote     time.Time
+	first     time.Time // of the first piece of the reply
 
 	reader chat.Reader
-	// unsent gathers the reply. Each line takes the text and the log probabilities out of it, and the calls stay
-	// until the end, because Ollama sends them whole.
+	// unsent accumulates the reply. Each line sent removes the text and log
+	// probabilities from it. Tool calls stay until the end, because Ollama sends
+	// them complete.
 	unsent chat.Reply
 }
 
-// Begin comes once for each call, and a conversation that had to be shortened takes several.
+// Begin only records the timing, because it is called again if the conversation
+// has to be shortened and resent.
 func (o *output) Begin(_ *engine.Head, t relay.Timing) { o.timing = t }
 
 func (o *output) Heartbeat() error { return o.write(o.take()) } // Ollama's client refuses an empty line
@@ -99,7 +102,8 @@ func (o *output) Heartbeat() error { return o.write(o.take()) } // Ollama's clie
 func (o *output) Event(e client.Event) error {
 	o.read(e.Data)
 	c := o.choice()
-	// While a tool call is gathered the worker is not silent, so no heartbeat comes.
+	// The relay sends no heartbeats while a tool call is being buffered, because
+	// the worker is not silent. Send a line here instead.
 	quiet := o.x.Config.Heartbeat > 0 && time.Since(cmp.Or(o.wrote, o.began)) >= o.x.Config.Heartbeat
 	if o.request.streams() && (len(c.Text) > 0 || len(c.Reasoning) > 0 || len(c.Logprobs) > 0 || quiet) {
 		return o.write(o.take())
@@ -107,21 +111,21 @@ func (o *output) Event(e client.Event) error {
 	return nil
 }
 
-// read takes a chunk or a whole reply of any route that writes text.
+// read parses a chunk or a complete reply of any text generation route.
 func (o *output) read(data []byte) {
 	chunk, err := rawjson.Parse(data)
 	if err != nil { // such as [DONE]
 		return
 	}
 	for _, e := range append(o.reader.Read(chunk), plainEvents(chunk)...) {
-		if !o.heard {
-			o.heard, o.first = true, time.Now()
+		if !o.gotOutput {
+			o.gotOutput, o.first = true, time.Now()
 		}
 		o.unsent.Add(e)
 	}
 }
 
-// choice returns what is unsent of the only choice.
+// choice returns the unsent part of the reply's only choice.
 func (o *output) choice() *chat.Choice {
 	if len(o.unsent.Choices) == 0 {
 		o.unsent.Choices = make([]chat.Choice, 1)
@@ -173,7 +177,8 @@ func (o *output) writeLine(text []byte) error {
 	return nil
 }
 
-// Ran is the time on the worker, which the head of a stream cannot know.
+// Ran records the time spent on the worker, which is not yet known when a
+// stream begins.
 func (o *output) Ran(d time.Duration) { o.timing.Ran = d }
 
 // idle answers a request without a prompt.
@@ -188,12 +193,13 @@ func (o *output) idle() error {
 	return o.x.JSON(http.StatusOK, l)
 }
 
-// end finishes the reply of calls that returned err.
+// end finishes the reply. err is the result of the request's calls. Once a
+// stream has begun, an error is sent as its last line.
 func (o *output) end(err error) error {
 	if err = cmp.Or(o.overflow, err); err == nil {
 		err = o.conclude()
 	}
-	if err == nil || o.heard { // even a reply that was cut short has used the model
+	if err == nil || o.gotOutput { // even a reply that was cut short has used the model
 		o.applyKeepAlive()
 	}
 	if err == nil || !o.begun || errors.Is(err, relay.ErrGone) {
@@ -206,7 +212,7 @@ func (o *output) conclude() error {
 	if o.body != nil {
 		o.read(o.body)
 	}
-	if !o.heard {
+	if !o.gotOutput {
 		return reason.New(reason.WorkerError, "the worker of model %q sent no JSON reply; see `drayman logs`", o.model.Name)
 	}
 	why := chat.Stopped
@@ -238,7 +244,8 @@ func (o *output) conclude() error {
 	return o.send(o.timing, l)
 }
 
-// toolCalls leaves out a call that the limit on tokens cut short.
+// toolCalls returns the reply's tool calls, except any that the token limit cut
+// short.
 func (o *output) toolCalls() (calls []toolCall, err error) {
 	cut := o.choice().Reason == chat.Length
 	for i, c := range o.choice().Calls {
@@ -257,12 +264,14 @@ func (o *output) toolCalls() (calls []toolCall, err error) {
 	return calls, nil
 }
 
-// measure times by the clock what the worker did not, because clients divide by these figures.
+// measure returns the reply's metrics. Durations that the worker did not report
+// are taken from the clock, and none is zero, because clients divide by them.
 func (o *output) measure() metrics {
 	u := o.reader.Usage
 	m := metrics{PromptTokens: u.Prompt, CachedTokens: u.Cached, OutputTokens: u.Output, Prefill: u.Prefill, Decode: u.Decode}
 	m.Total = time.Since(o.began)
-	// A stream that began with a heartbeat was never told its load. Ollama counts all of the wait, too.
+	// If the stream began with a heartbeat, the load time was not known then. Use
+	// all the time spent off the worker, as Ollama does.
 	m.Load = max(cmp.Or(o.timing.Loaded, m.Total-o.timing.Ran), 1)
 	if m.Decode == 0 {
 		m.Decode = o.timing.Ran

@@ -10,8 +10,9 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// plainEvents reads what only the routes for plain prompts send, and chat.Reader therefore leaves: the chunks of
-// llama-server's /infill, and log probabilities in the form of OpenAI's text completions.
+// plainEvents parses two forms that chat.Reader does not, because only routes
+// for raw prompts send them: the chunks of llama-server's /infill, and the log
+// probabilities of OpenAI's text completions.
 func plainEvents(chunk rawjson.Object) (events []chat.Event) {
 	text := chat.Event{Kind: chat.Text, Text: chunk.Get("content").Str, Logprobs: completionLogprobs(chunk.Get("choices").Get("0.logprobs"))}
 	for _, token := range chunk.Get("completion_probabilities").Array() {

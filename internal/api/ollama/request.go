@@ -16,7 +16,7 @@ const maxTopLogprobs = 20
 
 var thinkingLevels = []string{"minimal", "low", "medium", "high", "xhigh", "max"}
 
-// writing is what requests for text share.
+// writing holds the fields common to /api/chat and /api/generate.
 type writing struct {
 	common
 	Stream      *bool                      `json:"stream"`
@@ -70,7 +70,7 @@ type toolCall struct {
 
 func (r *writing) streams() bool { return r.Stream == nil || *r.Stream }
 
-// check refuses what no route can do.
+// check validates the fields that do not depend on the route.
 func (r *writing) check() error {
 	level, named := r.Think.(string)
 	_, switched := r.Think.(bool)
@@ -89,7 +89,8 @@ func (r *writing) check() error {
 
 func (r *writing) anyJSON() bool { return strings.EqualFold(string(r.Format), `"json"`) }
 
-// schema returns the format's own bytes, because the order of its properties is that of the answer.
+// schema returns the JSON schema in "format", or nil. The bytes are unchanged,
+// because the order of the properties sets their order in the answer.
 func (r *writing) schema() json.RawMessage {
 	if len(r.Format) == 0 || r.Format[0] != '{' {
 		return nil
@@ -112,7 +113,8 @@ func (r *writing) format() any {
 // takes to mean no log probabilities at all.
 func (r *writing) candidates() int { return max(r.TopLogprobs, 1) }
 
-// fields returns what a call has on any route, and the names of the options that have no effect.
+// fields returns the fields to send to the worker on any route, and the names
+// of the options that have no effect.
 func (r *writing) fields() (fields object, unused []string, err error) {
 	if err := r.check(); err != nil {
 		return nil, nil, err
@@ -128,7 +130,8 @@ func (r *writing) fields() (fields object, unused []string, err error) {
 	return fields, unused, nil
 }
 
-// draft returns a chat that has the fields, and still lacks its messages and tools.
+// draft starts a chat request from the fields. The caller adds the messages and
+// tools.
 func (r *writing) draft(fields object) chat.Draft {
 	d := chat.Draft{Format: r.format()}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {

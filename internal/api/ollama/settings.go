@@ -11,7 +11,8 @@ import (
 	"drayman/internal/core/modelfile"
 )
 
-// addSettings describes what the configuration adds to requests for a name. It tells no path.
+// addSettings presents the model's configured defaults as a Modelfile. It
+// reveals no file paths.
 func (r *showReply) addSettings(cfg *config.Config, m config.Model, name string, context int) {
 	r.Modelfile = fmt.Sprintf("# drayman serves this model: its settings are in drayman.yaml.\nFROM %s\n", m.Name)
 	var lines []string

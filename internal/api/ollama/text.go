@@ -71,7 +71,8 @@ func (r *generateRequest) messages(earlier []message) []message {
 	return append(earlier, message{Role: chat.User, Content: r.Prompt, Images: r.Images})
 }
 
-// converse drops the oldest turns of a conversation that outgrows the context, as Ollama's clients expect.
+// converse runs a chat. If the conversation exceeds the context, it drops the
+// oldest turns and tries again, as Ollama's clients expect.
 func (o *output) converse(messages []message, tools []chat.Tool) error {
 	fields, err := o.fields()
 	if err != nil {
@@ -91,7 +92,7 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 		o.history = draft.Messages
 		err = o.carry(engine.Chat, request.Body, o)
 		refusal, refused := errors.AsType[*engine.Refusal](err)
-		if !refused || o.heard || !o.request.truncates() {
+		if !refused || o.gotOutput || !o.request.truncates() {
 			return err
 		}
 		size, room := gjson.Get(refusal.Detail, "n_prompt_tokens").Num, gjson.Get(refusal.Detail, "n_ctx").Num
@@ -105,7 +106,7 @@ func (o *output) converse(messages []message, tools []chat.Tool) error {
 	}
 }
 
-// complete continues a prompt that no chat template touches.
+// complete runs a prompt without a chat template.
 func (o *output) complete(r *generateRequest, earlier []message) error {
 	if len(r.Images) > 0 {
 		return badRequest(`"images" need the model's chat template; leave out "raw", "template" and "suffix"`)
@@ -147,7 +148,8 @@ func (o *output) complete(r *generateRequest, earlier []message) error {
 	return o.carry(engine.Completions, body.encode(), o)
 }
 
-// addLlamaFields asks for a format and for log probabilities as llama-server's routes for plain prompts take them.
+// addLlamaFields adds the output format and log probabilities under the names
+// that llama-server uses for raw prompts.
 func (r *generateRequest) addLlamaFields(body object) {
 	if r.Logprobs {
 		body["n_probs"] = r.candidates()
@@ -169,7 +171,8 @@ func (r *generateRequest) addOpenAIFields(body object) {
 	}
 }
 
-// fields returns what the request's call has on any route.
+// fields returns the fields to send to the worker, and reports the options that
+// have no effect.
 func (o *output) fields() (object, error) {
 	fields, unused, err := o.request.fields()
 	for _, name := range unused {

@@ -29,21 +29,22 @@ const (
 
 // weights caches the few facts that are needed from a model's files, since clients ask for the list often.
 type weights struct {
-	stamp    string // changes when a file does
-	files    []string
-	size     int64
-	modified time.Time
-	details  details
-	kind     launch.Kind // stands in while the model has no launch
-	template string      // from --chat-template-file, which replaces the file's own
-	skills   []string    // capabilities beyond those of its kind
+	stamp             string // changes when a file does
+	files             []string
+	size              int64
+	modified          time.Time
+	details           details
+	kind              launch.Kind // used while the model has no launch
+	template          string      // from --chat-template-file, which replaces the file's own
+	extraCapabilities []string    // capabilities beyond those of its kind
 
 	rawVectors bool
 }
 
 func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
-	// Of a model whose file is not at hand, let the worker be the one to refuse tools.
-	w := &weights{details: details{Family: unknown, Families: []string{unknown}}, skills: []string{"tools"}}
+	// If the model's file cannot be read, claim tool support and let the worker
+	// refuse.
+	w := &weights{details: details{Family: unknown, Families: []string{unknown}}, extraCapabilities: []string{"tools"}}
 	var unplanned library.Model
 	if facts.Launch != nil {
 		w.files = facts.Launch.Weights
@@ -74,7 +75,7 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 			Format: "gguf", Family: family, Families: []string{family},
 			ParameterSize: humanCount(parameters(header)), Quantization: cmp.Or(plan.Quantization(header), unknown),
 		}
-		w.skills, w.rawVectors = skillsOf(header, w.template), rawVectors(header)
+		w.extraCapabilities, w.rawVectors = extraCapabilitiesOf(header, w.template), rawVectors(header)
 	}
 	w.kind = facts.Kind
 	if facts.Launch == nil {
@@ -85,14 +86,16 @@ func (s *Service) weightsOf(m config.Model, facts node.ModelFacts) *weights {
 	return w
 }
 
-// RawVectors reports whether /api/embeddings leaves the vectors of one of this node's models as they are.
-// A node without its file must be told, or it would give the same text another vector.
+// RawVectors reports whether /api/embeddings returns a local model's vectors
+// unnormalised. Nodes without the model's file need this to give the same
+// vector for the same text.
 func (s *Service) RawVectors(m config.Model) bool {
 	inventory, err := s.node.Inventory()
 	return err == nil && s.weightsOf(m, inventory.Models[m.Name]).rawVectors
 }
 
-// givenTemplate is empty if the model's arguments name none, or one that its worker will complain of.
+// givenTemplate returns the contents of the model's --chat-template-file, or ""
+// if there is none or it cannot be read.
 func givenTemplate(m config.Model) string {
 	at := slices.Index(m.Args, "--chat-template-file") + 1
 	if at == 0 || at == len(m.Args) {
@@ -102,28 +105,28 @@ func givenTemplate(m config.Model) string {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(m.Dir, path)
 	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // a pipe would never open
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // opening a pipe would block
 		return ""
 	}
 	text, _ := textfile.Read(path, maxTemplate)
 	return string(text)
 }
 
-func skillsOf(header *gguf.Model, given string) (skills []string) {
+func extraCapabilitiesOf(header *gguf.Model, given string) (extraCapabilities []string) {
 	template := cmp.Or(given, header.Text(templateKey)+header.Text(templateKey+".tool_use"))
 	mentions := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(template, word) })
 	}
 	if mentions("tools", "tool_call") {
-		skills = append(skills, "tools")
+		extraCapabilities = append(extraCapabilities, "tools")
 	}
 	if mentions("<think>", "thinking", "reasoning_content", "[THINK]") {
-		skills = append(skills, "thinking")
+		extraCapabilities = append(extraCapabilities, "thinking")
 	}
 	if header.Meta["tokenizer.ggml.fim_pre_token_id"] != nil || header.Meta["tokenizer.ggml.prefix_token_id"] != nil {
-		skills = append(skills, "insert")
+		extraCapabilities = append(extraCapabilities, "insert")
 	}
-	return skills
+	return extraCapabilities
 }
 
 // rawVectors reports whether Ollama leaves the model's vectors as they are on /api/embeddings.
@@ -164,7 +167,8 @@ type tensor struct {
 	Shape []int64 `json:"shape"`
 }
 
-// addHeaders adds what the model's file, which is the first, and its projector say of themselves.
+// addHeaders adds the GGUF metadata of the model, which is the first file, and
+// of its projector.
 func (r *showReply) addHeaders(files []string) {
 	for i, path := range files {
 		header, err := gguf.Open(path)
@@ -197,7 +201,7 @@ func infoOf(header *gguf.Model) object {
 	return info
 }
 
-// plain returns a value of the metadata that JSON can hold.
+// plain converts a GGUF metadata value to one that JSON can encode.
 func plain(value any) any {
 	switch v := value.(type) {
 	case float64:

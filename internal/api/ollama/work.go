@@ -19,10 +19,10 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// object is a body for a worker.
+// object is a JSON object in a request to a worker, or in a reply.
 type object map[string]any
 
-// encode takes an object whose values are plain, or JSON that has been checked.
+// encode converts the object to JSON. Any raw JSON in it must be valid.
 func (o object) encode() rawjson.Object {
 	body, _ := rawjson.Parse(chat.Marshal(o))
 	return body
@@ -42,7 +42,8 @@ type work struct {
 	ignored   []string       // the names of the request's fields that have no effect
 }
 
-// begin reads a request, of which c is a part.
+// begin decodes the body into request and finds its model. c points to the
+// common fields embedded in request.
 func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err error) {
 	if x.PrefersAsync() {
 		return nil, badRequest("Ollama's routes make no jobs; leave out `Prefer: respond-async`, or send it to %s or %s", engine.Chat, engine.Embeddings)
@@ -66,7 +67,8 @@ func (s *Service) begin(x *api.Exchange, request any, c *common) (w *work, err e
 	return w, err
 }
 
-// ignoreUnknown names the fields of a body that the request's type lacks, unless they are empty and so ask for nothing.
+// ignoreUnknown reports the body's unknown fields as ignored, unless their
+// values are empty.
 func (w *work) ignoreUnknown(body []byte, request reflect.Type) {
 	fields, _ := rawjson.Parse(body) // it has been decoded
 	known := reflect.VisibleFields(request)
@@ -84,7 +86,8 @@ func (w *work) ignore(name string) {
 	w.x.W.Header().Set(api.IgnoredHeader, strings.Join(w.ignored, ", "))
 }
 
-// onLlama takes another node's model, whose engine is not known here, to have the usual one.
+// onLlama reports whether the model runs on llama-server. It assumes so for
+// another node's model, whose engine is not known here.
 func (w *work) onLlama() bool { return w.model.Engine == launch.LlamaCpp || w.model.Engine == "" }
 
 func (w *work) call(route engine.Route, body rawjson.Object) api.Call {

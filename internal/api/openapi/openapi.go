@@ -21,7 +21,8 @@ const path = "/drayman/v1/openapi.json"
 //go:embed openapi.yaml
 var source string
 
-// document is made at the first request, so that other servers never read these pages of the binary.
+// document is converted to JSON on first use, so that a server that is never
+// asked for it spends no memory on it.
 var document = sync.OnceValues(func() ([]byte, error) {
 	defer debug.FreeOSMemory()                   // parsing takes megabytes, which an idle server would keep
 	text, err := yaml.YAMLToJSON([]byte(source)) // which keeps the order of the keys

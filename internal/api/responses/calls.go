@@ -11,8 +11,9 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// The types of call whose text is streamed. The others are announced only when their arguments are whole,
-// because their items hold objects and not text.
+// These are the types of call whose text is streamed. Other calls are sent only
+// when their arguments are complete, because their items hold objects, not
+// text.
 const (
 	functionCall = "function_call"
 	customCall   = "custom_tool_call"
@@ -75,8 +76,9 @@ func (e *encoder) closeCall(it *item, status string) {
 	e.emitItem(it, "done")
 }
 
-// announceWhole announces a call of a built-in tool. If its arguments do not fit the tool, it goes out as a
-// function call: nothing is lost, and the caller cannot take half a command for a whole one.
+// announceWhole sends a call of a built-in tool. If the arguments do not match
+// the tool's schema, it is sent as a plain function call, so that nothing is
+// lost and the caller cannot run a truncated command.
 func (e *encoder) announceWhole(it *item) {
 	arguments := string(it.text)
 	fields, fits := builtInFields(it.tool.kind, arguments)
@@ -164,10 +166,11 @@ func renderCall(it *item, out object) {
 	}
 }
 
-// inputReader takes a custom tool's raw input out of the arguments {"input": "..."} while they grow.
+// inputReader extracts a custom tool's raw input from the arguments {"input":
+// "..."} as they stream in.
 type inputReader struct {
 	text   []byte // the input so far
-	next   int    // where in the arguments it goes on; zero until its opening quote has come
+	next   int    // the next offset to read in the arguments; zero until the opening quote
 	closed bool   // its closing quote has come
 }
 
@@ -223,8 +226,9 @@ func characterLength(text []byte) int {
 	return length
 }
 
-// finish returns the input of arguments that did not begin as expected. A model that was not held to the schema
-// may have named the argument differently, or written the raw text in place of JSON.
+// finish returns the input if the arguments did not begin as expected. A model
+// that was not constrained by the schema may have named the argument
+// differently, or written raw text instead of JSON.
 func (r *inputReader) finish(arguments []byte, whole bool) string {
 	if r.next > 0 || !whole {
 		return ""

@@ -80,7 +80,7 @@ func readAudio(part value) chat.Part {
 	return chat.Part{Audio: &audio}
 }
 
-// readFile takes a file that is text or an image.
+// readFile reads an input_file part, which must be text or an image.
 func readFile(part value) chat.Part {
 	data := part.field("file_data")
 	for _, name := range []string{"file_url", "file_id"} {

@@ -1,8 +1,10 @@
-// Package responses is OpenAI's Responses API as a wire format: it decodes a request to a chat.Request, and
-// encodes chat events as a response or as its stream.
+// Package responses implements the wire format of OpenAI's Responses API. It
+// decodes a request to a chat.Request, and encodes chat events as a response or
+// a stream.
 //
-// It keeps no state. Whatever refers to a stored response has been replaced by its items before a request gets
-// here, so a reference that is still in the body is one that drayman does not hold, and is refused.
+// It keeps no state. Package stored resolves references to stored responses
+// before a request gets here, so any reference that remains is to a response
+// that drayman does not have, and is refused.
 package responses
 
 import (
@@ -55,7 +57,8 @@ type decoder struct {
 	carryReasoning bool // the caller wants `encrypted_content`
 }
 
-// defined are the fields that decode reads, or that drayman has acted on before.
+// defined lists the fields that decode reads, or that drayman has handled
+// earlier.
 var defined = []string{
 	"model", "stream", "service_tier", "store", "background", "previous_response_id", "conversation", "prompt", "moderation",
 	"instructions", "input", "tools", "tool_choice", "parallel_tool_calls", "text", "reasoning", "include",
@@ -87,7 +90,8 @@ func (d *decoder) decode() (chat.Request, error) {
 	return request, nil
 }
 
-// refuseUnavailable refuses the fields whose meaning cannot be given here.
+// refuseUnavailable refuses the fields that ask for something that cannot be
+// done here.
 func (d *decoder) refuseUnavailable() {
 	if v := d.field("previous_response_id"); v.text() != "" {
 		v.refuse("is %.80q, and this key has no such response. It was not stored, has expired or was deleted; "+
@@ -188,7 +192,8 @@ func (d *decoder) readInclude() {
 
 // readOtherFields passes on the worker's options, and names the rest as ignored.
 func (d *decoder) readOtherFields() {
-	// A model's `defaults` are often written for chat completions. These count unless the request has its own.
+	// A model's `defaults` often use the field names of chat completions. Those
+	// apply unless the request sets the equivalent Responses field.
 	fallback := map[string]bool{
 		"max_tokens":       d.draft.MaxTokens == nil,
 		"reasoning_effort": d.draft.Effort == "",

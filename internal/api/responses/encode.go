@@ -26,7 +26,7 @@ type encoder struct {
 	silent   bool // the reply is not streamed
 	created  bool
 	sequence int
-	events   []client.Event // for the current call
+	events   []client.Event // what the present call of Encode or KeepAlive returns
 }
 
 // item is one element of the response's output.
@@ -82,8 +82,9 @@ func (e *encoder) Encode(event chat.Event) []client.Event {
 	return e.events
 }
 
-// KeepAlive implements chat.Encoder. Some SDKs replace all that they have gathered with the response in this
-// event, so it has the output so far.
+// KeepAlive implements chat.Encoder. Its event includes the output so far,
+// because some SDKs replace what they have accumulated with the event's
+// response.
 func (e *encoder) KeepAlive() []client.Event {
 	e.events = nil
 	if e.created {
@@ -133,8 +134,9 @@ func (e *encoder) addReasoning(text string) {
 	}
 }
 
-// addText holds back the logprobs of tokens without text until it shows whether they belong to the message, as
-// the first bytes of a character do, or to the markup of a call.
+// addText adds text to the message. Logprobs of tokens without text are held
+// back until it is clear whether they belong to the message, like the first
+// bytes of a character, or to a tool call's markup.
 func (e *encoder) addText(text string, logprobs []logprob) {
 	e.waiting = append(e.waiting, logprobs...)
 	if text != "" {
@@ -163,8 +165,9 @@ func (e *encoder) write(kind string) *item {
 	return it
 }
 
-// closeWhole closes what a new item ends: the reasoning or message, and each call whose arguments are whole.
-// Other calls stay open, because a server may write several at once.
+// closeWhole is called before a new item begins. It closes the open reasoning
+// or message, and each call whose arguments are complete. Other calls stay
+// open, because a server may interleave several.
 func (e *encoder) closeWhole() {
 	for _, call := range e.calls {
 		if call.status == inProgress && isObject(string(call.text)) {
@@ -239,7 +242,8 @@ var idPrefixes = map[string]string{
 	"local_shell_call": "lsh", "shell_call": "sh", "apply_patch_call": "apc", "tool_search_call": "tsc",
 }
 
-// announce gives an item the next place in the output.
+// announce appends an item to the output, gives it an id and sends its "added"
+// event.
 func (e *encoder) announce(it *item) {
 	it.index = len(e.items)
 	it.id = ItemID(idPrefixes[it.kind], e.response.ID, strconv.Itoa(it.index))

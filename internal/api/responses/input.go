@@ -12,8 +12,9 @@ import (
 	"drayman/internal/core/chat"
 )
 
-// readConversation turns `instructions` and `input` into messages. A message depends only on its own items, so
-// the earlier messages of a conversation are the same on every turn, and the worker's prompt cache holds.
+// readConversation turns `instructions` and `input` into messages. A message
+// depends only on its own items, so a conversation's earlier messages are the
+// same in every turn and hit the worker's prompt cache.
 func (d *decoder) readConversation() {
 	if text := d.field("instructions").text(); text != "" {
 		d.add(chat.Message{Role: chat.System, Content: chat.Say(text)})
@@ -93,7 +94,8 @@ func (d *decoder) add(m chat.Message) {
 	d.draft.Messages = append(d.draft.Messages, m)
 }
 
-// assistant returns the message that gathers a run of the model's own items: reasoning, text and calls.
+// assistant returns the assistant message into which consecutive reasoning,
+// text and call items are merged.
 func (d *decoder) assistant() *chat.Message {
 	if n := len(d.draft.Messages); n == 0 || d.draft.Messages[n-1].Role != chat.Assistant {
 		d.add(chat.Message{Role: chat.Assistant})
@@ -143,7 +145,8 @@ func (d *decoder) dropEarlierReasoning() {
 	}
 }
 
-// readCall takes an item in which the model called a tool that the caller runs. It reports false for any other.
+// readCall reads an item in which the model called one of the caller's tools.
+// It reports false for other items.
 func (d *decoder) readCall(kind string, item value) bool {
 	name := strings.TrimSuffix(kind, "_call")
 	var arguments string
@@ -177,11 +180,13 @@ func (d *decoder) readCall(kind string, item value) bool {
 	return true
 }
 
-// callID falls back on `id`, which is the only one that the items of local_shell may have.
+// callID returns an item's `call_id`, or else its `id`, since local_shell items
+// may have only that.
 func callID(item value) string { return cmp.Or(item.field("call_id").text(), item.field("id").text()) }
 
 func (d *decoder) addCall(id, name, arguments string) {
-	// Chat templates need an object, and a call that a limit on tokens cut short must not end the conversation.
+	// Chat templates need the arguments to be an object. Wrap any others, so that
+	// a call truncated by the token limit does not make every later request fail.
 	if strings.TrimSpace(arguments) == "" {
 		arguments = "{}"
 	} else if !isObject(arguments) {
@@ -203,7 +208,8 @@ func pick(from value, names ...string) string {
 	return "{" + strings.Join(fields, ",") + "}"
 }
 
-// readResult takes an item with the result of a call. It reports false for any other.
+// readResult reads an item with the result of a call. It reports false for
+// other items.
 func (d *decoder) readResult(kind string, item value) bool {
 	id := callID(item)
 	output := item.field("output")
@@ -227,7 +233,8 @@ func (d *decoder) readResult(kind string, item value) bool {
 		return false
 	}
 	if _, called := d.callNames[id]; !called && item.field("call_id").text() == "" {
-		// A tool may report without having been called. Chat templates have no place for that but the user's turn.
+		// This result belongs to no call. Chat templates accept that only as a user
+		// message.
 		name := cmp.Or(flatName(item.field("namespace").name(), item.field("name").text()), "a tool")
 		d.add(chat.Message{Role: chat.User, Content: append(chat.Say("Output of "+name+":"), content...)})
 		return true
@@ -262,7 +269,8 @@ func shellOutput(output value) (content chat.Content) {
 	return content
 }
 
-// addResult appends a tool's message. Few servers take images in one, so those wait for flushMedia.
+// addResult appends a tool message. Few servers accept images or audio in one,
+// so those are kept for flushMedia.
 func (d *decoder) addResult(id string, content chat.Content) {
 	var texts chat.Content
 	for _, part := range content {
@@ -283,8 +291,8 @@ func (d *decoder) flushMedia() {
 	}
 }
 
-// readHostedCall takes an item in which another provider ran a tool, and that has both the call and its result.
-// It reports false for any other.
+// readHostedCall reads an item with both the call and the result of a tool that
+// another provider ran. It reports false for other items.
 func (d *decoder) readHostedCall(kind string, item value) bool {
 	name := strings.TrimSuffix(kind, "_call")
 	var arguments, result string

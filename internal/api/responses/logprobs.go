@@ -14,7 +14,7 @@ type token struct {
 	Bytes   []int   `json:"bytes"`
 }
 
-// logprob is a token that was chosen, with its likeliest rivals.
+// logprob is a chosen token, with the most likely alternatives.
 type logprob struct {
 	token
 	Top []token `json:"top_logprobs"`

@@ -17,7 +17,8 @@ import (
 // IDPrefix begins the id of every response.
 const IDPrefix = "resp_"
 
-// IsOwnID tells the ids that Decode's encoders make from those of other servers.
+// IsOwnID reports whether drayman, rather than an upstream server, generated a
+// response id.
 func IsOwnID(id string) bool {
 	const length, alphabet = 26, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567" // of chat.NewID
 	random, ok := strings.CutPrefix(id, IDPrefix)
@@ -46,7 +47,8 @@ const (
 	incomplete = "incomplete"
 )
 
-// response is the object that a whole reply is, and that some events carry.
+// response is the body of a non-streamed reply. Some stream events contain it
+// too.
 type response struct {
 	ID          string          `json:"id"`
 	Object      string          `json:"object"`
@@ -59,7 +61,7 @@ type response struct {
 	Output      []object        `json:"output"`
 	Usage       *usage          `json:"usage"`
 
-	// Whoever stores the response sets these.
+	// Package stored sets these.
 	Store      bool    `json:"store"`
 	Background bool    `json:"background"`
 	Previous   *string `json:"previous_response_id"`
@@ -95,7 +97,7 @@ type usage struct {
 	Input        int `json:"input_tokens"`
 	InputDetails struct {
 		Cached  int `json:"cached_tokens"`
-		Written int `json:"cache_write_tokens"` // zero: it counts tokens that a provider bills extra for
+		Written int `json:"cache_write_tokens"` // always zero: providers use it for billing
 	} `json:"input_tokens_details"`
 	Output        int `json:"output_tokens"`
 	OutputDetails struct {
@@ -150,7 +152,8 @@ func newResponse(body rawjson.Object, id, model string) response {
 	}
 }
 
-// Queued checks a request, and returns the response that stands for it until it has run, and what it ignores.
+// Queued validates a request. It returns the placeholder response to show until
+// the request has run, and the names of the fields that have no effect.
 func Queued(body rawjson.Object, model string) (queued []byte, ignored []string, err error) {
 	request, err := (&decoder{body: body}).decode()
 	if err != nil {
@@ -161,8 +164,9 @@ func Queued(body rawjson.Object, model string) (queued []byte, ignored []string,
 	return chat.Marshal(r), request.Ignored, nil
 }
 
-// Failed returns the events that end a stream with an error, which is a JSON object with a code and a message.
-// The stream has had so many events, and created is the data of its response.created, or nil if it has had none.
+// Failed returns the events that end a stream with an error. failure is a JSON
+// object with a code and a message, sent is the number of events so far, and
+// created is the data of the response.created event, or nil.
 func Failed(created []byte, sent int, failure []byte) []client.Event {
 	var events []client.Event
 	add := func(kind, fields string) {

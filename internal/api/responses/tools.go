@@ -21,17 +21,19 @@ const (
 	searchTool     = "tool_search"
 )
 
-// origin is a tool as the caller knows it.
+// origin identifies a tool as the caller declared it.
 type origin struct{ kind, namespace, name string }
 
-// toolbox has the functions that the model is offered, and what each stands for.
+// toolbox holds the functions that the model is offered, and the caller's tool
+// behind each.
 type toolbox struct {
 	functions []chat.Tool
 	origins   []origin       // of each function
 	index     map[string]int // by the function's name
 }
 
-// originOf takes a name that was never offered for a plain function's, which the caller can then refuse.
+// originOf returns the tool behind a function name. An unknown name is treated
+// as a plain function, which the caller can then refuse.
 func (t *toolbox) originOf(function string) origin {
 	if i, offered := t.index[function]; offered {
 		return t.origins[i]
@@ -133,7 +135,8 @@ func (d *decoder) readTool(tool value, namespace string) (function chat.Tool, fr
 	return function, from, true
 }
 
-// runsAtCaller tells the tools whose calls go back to the caller from those that a provider would run.
+// runsAtCaller reports whether the caller runs a tool, rather than the
+// provider.
 func runsAtCaller(tool value, kind string) bool {
 	callers := tool.field("allowed_callers").list()
 	if len(callers) > 0 && !slices.ContainsFunc(callers, func(v value) bool { return v.text() == "direct" }) {
@@ -208,7 +211,8 @@ func (d *decoder) offer(tool value, function chat.Tool, from origin) {
 	}
 }
 
-// readToolChoice gives the draft its tools, once the input has added its own.
+// readToolChoice sets the draft's tools and tool choice. It must run after the
+// input has been read, since that can add tools.
 func (d *decoder) readToolChoice() {
 	choice := d.field("tool_choice")
 	offered := d.tools.functions

@@ -13,9 +13,10 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// value is a part of the request that knows its own path, such as input[2].content. Reading it as the wrong
-// type records an error with that path and gives a zero value, so the decoder checks for errors only once.
-// A null value counts as absent.
+// value is a JSON value in the request, with its path, such as
+// input[2].content. Reading it as the wrong type records an error with that
+// path and gives a zero value, so the decoder checks for errors only once. Null
+// counts as absent.
 type value struct {
 	json gjson.Result
 	path string
@@ -31,7 +32,8 @@ func (v value) refuse(format string, args ...any) {
 
 func (v value) present() bool { return v.json.Type != gjson.Null }
 
-// is reports whether the value is present and of the right type.
+// is returns right, the result of a type check. If that is false and the value
+// is present, it records an error.
 func (v value) is(right bool, what string) bool {
 	if v.present() && !right {
 		v.refuse("must be %s", what)
@@ -84,7 +86,7 @@ func (v value) listOf(most int) (elements []value) {
 	return elements
 }
 
-// name is text that names a tool or a namespace.
+// name returns the name of a tool or a namespace, and limits its length.
 func (v value) name() string {
 	if text := v.text(); len(text) <= maxName {
 		return text
@@ -93,7 +95,7 @@ func (v value) name() string {
 	return ""
 }
 
-// requiredName is a name that must not be empty.
+// requiredName is like name, but refuses an empty one.
 func (v value) requiredName() string {
 	v.required()
 	return v.name()
@@ -104,7 +106,7 @@ func (v value) text() string {
 	return v.json.Str
 }
 
-// required is text that must not be empty.
+// required returns a string that must not be empty.
 func (v value) required() string {
 	text := v.text()
 	if text == "" {
@@ -113,7 +115,7 @@ func (v value) required() string {
 	return text
 }
 
-// oneOf is text that is empty or one of the choices.
+// oneOf returns a string that must be empty or one of the choices.
 func (v value) oneOf(choices ...string) string {
 	text := v.text()
 	if text != "" && !slices.Contains(choices, text) {

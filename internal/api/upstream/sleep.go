@@ -18,8 +18,10 @@ var sleepRoutes = []string{
 	"/checkpoint/prepare", "/checkpoint/restore",
 }
 
-// refuseSleepRoutes keeps the state of vLLM, of SGLang and of a worker that sleeps by steps in drayman's hands.
-// A call behind its back would leave requests waiting for ever, or memory over budget.
+// refuseSleepRoutes blocks the routes that put a worker to sleep or wake it:
+// those of vLLM and SGLang, and those in a launch's sleep steps. If drayman did
+// not know of such a call, requests could wait forever or memory go over
+// budget.
 func refuseSleepRoutes(l *launch.Launch, escapedPath string) error {
 	var steps []launch.Step
 	if l.Sleep != nil {
@@ -36,7 +38,8 @@ func refuseSleepRoutes(l *launch.Launch, escapedPath string) error {
 	return nil
 }
 
-// plainRoute gives one spelling to the paths that a server may take for the same route.
+// plainRoute normalizes a path, so that all spellings that a server may treat
+// as one route compare equal.
 func plainRoute(escapedPath string) string {
 	route, _, _ := strings.Cut(escapedPath, "?")
 	route, _ = url.PathUnescape(route) // it has been parsed before

@@ -14,14 +14,16 @@ import (
 const (
 	ownPrefix   = "/drayman/v1/models/"
 	shortPrefix = "/upstream/" // llama-swap's spelling
-	// maxName bounds a model's name, with every byte escaped.
+	// maxName is the longest model name in a URL, allowing for percent-encoding.
 	maxName = 600
 )
 
-// target is where a call goes. The prefix and the path, which are escaped, make up the caller's path.
+// target is the model and the worker's path that a call is for. prefix and path
+// are percent-encoded, and together form the URL's path.
 type target struct{ model, prefix, path string }
 
-// parse says whether the address is that of a worker's route, and which.
+// parse finds the target of a URL. ours is false if the URL is not a worker's
+// route.
 func parse(cfg *config.Config, u *url.URL) (to target, ours bool, err error) {
 	full := u.EscapedPath()
 	var name string
@@ -37,14 +39,15 @@ func parse(cfg *config.Config, u *url.URL) (to target, ours bool, err error) {
 	} else {
 		return to, false, nil
 	}
-	name, _ = url.PathUnescape(name) // it is a part of a path that was read
+	name, _ = url.PathUnescape(name) // the URL has been parsed already
 	m, _, found := cfg.Resolve(name)
 	if !found || name == "" {
 		return to, true, reason.New(reason.UnknownModel, "there is no model %.200q%s; a worker's routes are at %sNAME/upstream/PATH",
 			name, suggest.Hint(name, slices.Sorted(maps.Keys(cfg.Models))), ownPrefix)
 	}
 	to.model, to.path = m.Name, "/"+strings.TrimPrefix(full[len(to.prefix):], "/")
-	// The worker may be one path of a larger server, which gets the model's key.
+	// Refuse "..": the worker may be one path of a larger server, whose other
+	// paths would then be called with the model's key.
 	plain, _ := url.PathUnescape(to.path)
 	if slices.Contains(strings.FieldsFunc(plain, func(r rune) bool { return r == '/' || r == '\\' || r == ';' }), "..") {
 		return to, true, reason.New(reason.BadRequest, "a worker's path cannot have .. in it")
@@ -52,8 +55,9 @@ func parse(cfg *config.Config, u *url.URL) (to target, ours bool, err error) {
 	return to, true, nil
 }
 
-// leadingName returns the longest start of a path that is a model's name or alias, since those may
-// have slashes, and otherwise its first part.
+// leadingName returns the longest prefix of a path that is a model's name or
+// alias, which may contain slashes. If there is none, it returns the first
+// segment.
 func leadingName(cfg *config.Config, path string) string {
 	longest, _, _ := strings.Cut(path, "/")
 	for i := range min(len(path), maxName+1) {

@@ -98,11 +98,11 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	if usesSlots {
 		defer turn.Share(ctx)()
 	}
-	turn.Endpoint.Token = turn.Launch.Token // a key that drayman made up opens routes which are for drayman alone
+	turn.Endpoint.Token = turn.Launch.Token // not the key that drayman generated, which unlocks routes that only drayman may use
 	resp, err := send(x.R, turn.Endpoint, to, body)
 	if err != nil {
 		if ctx.Err() == nil {
-			t.Broke(err, false) // the node knows the real cause
+			t.Broke(err, false) // the node finds the real cause, which Await returns
 		}
 		if _, cause := x.Await(t); cause != nil {
 			return cause
@@ -115,7 +115,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 		if why, broke := errors.AsType[*reason.Error](err); broke && ctx.Err() == nil {
 			result.Why = why
 		}
-		return relay.ErrGone // the reply's form is unknown, but a cut connection shows
+		return relay.ErrGone // an error cannot be added to a reply of unknown format, so abort the connection
 	}
 	result.Outcome = ticket.Answered
 	if resp.StatusCode >= http.StatusBadRequest {
@@ -163,7 +163,8 @@ func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to tar
 	h := w.Header()
 	h.Set("Content-Type", "application/octet-stream") // unless the worker says
 	copyHeaders(h, resp.Header, toCaller[:])
-	// A worker's page comes from the dashboard's origin, where it could read the admin's key.
+	// Sandbox a worker's pages: they share the dashboard's origin, and could
+	// otherwise read the admin's key.
 	h.Set("Content-Security-Policy", "sandbox; frame-ancestors 'none'")
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cache-Control", "no-store")
@@ -193,7 +194,8 @@ func pass(w http.ResponseWriter, resp *http.Response, at launch.Endpoint, to tar
 	}
 }
 
-// within returns where on the worker a redirect leads. One to anywhere else could take the caller's key there.
+// within returns the worker's path that a redirect leads to. It reports false
+// for a redirect to anywhere else, which could leak the caller's key.
 func within(next, asked *url.URL, at launch.Endpoint) (string, bool) {
 	base, err := url.Parse(at.URL)
 	if err != nil || next.Host != asked.Host {
