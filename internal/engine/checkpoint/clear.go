@@ -5,7 +5,8 @@ import (
 	"fmt"
 )
 
-// Clear empties an idle slot, whose room in a shared cache is wanted. It first keeps the slot's conversation, if that is worth it.
+// Clear empties an idle slot to free its room in a shared KV cache. It first saves the slot's conversation, if that is
+// worthwhile.
 func (s *Slots) Clear(ctx context.Context, id int) {
 	if held := s.vacate(id); held.unkept() {
 		s.keep(ctx, id, held)

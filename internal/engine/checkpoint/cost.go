@@ -11,7 +11,8 @@ import (
 const (
 	// remembered is how many of a launch's latest saves its costs are learned from.
 	remembered = 5
-	// usualSpeed is that of a save to the page cache, in bytes a nanosecond. It stands in for saves that are yet to be timed.
+	// usualSpeed is the assumed speed of a save until one is timed, in bytes per nanosecond. It is about that of the
+	// page cache.
 	usualSpeed = 1.0
 	// worthTiming is the smallest save whose time says something about larger ones.
 	worthTiming = 4 * size.MiB
@@ -58,7 +59,7 @@ func (c cost) bytes(tokens int) int64 {
 	return slices.Max(c.fixedBytes[:]) + int64(tokens)*c.tokenBytes
 }
 
-// time goes by the median speed, so that one stall of the disk does not end all saving.
+// time estimates how long a save takes. It uses the median speed, so that one disk stall does not turn saving off.
 func (c cost) time(tokens int) time.Duration {
 	slices.Sort(c.speeds[:])
 	return time.Duration(float64(c.bytes(tokens)) / c.speeds[remembered/2])

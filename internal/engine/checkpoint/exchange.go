@@ -17,7 +17,8 @@ type DeclinedError int
 
 func (e DeclinedError) Error() string { return fmt.Sprintf("the worker answered %d", int(e)) }
 
-// Exchange posts JSON of drayman's own to a worker, and decodes the reply.
+// Exchange posts an internal JSON request to a worker and decodes the reply. Any status but 200, or a reply that does
+// not decode, gives a DeclinedError.
 func Exchange(ctx context.Context, e launch.Endpoint, path string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err != nil {

@@ -33,11 +33,12 @@ type File struct {
 	bytes  int64
 	size   int // tokens
 	label      // of a cache
-	// intact is set for a file of an earlier run. It reads the file once, and reports whether it is as it was saved.
+	// intact reports whether the file still matches its checksum, reading it only once. It is nil for a file that this
+	// process saved.
 	intact func() bool
 }
 
-// label says whose a cache is, or a slot's content, and how long it may stay.
+// label says who owns a cache or a slot's content, and how long it may be kept.
 type label struct {
 	owner        string   // see Ask.Owner
 	conversation []uint64 // nil for a prefix
@@ -50,7 +51,8 @@ func (f *File) serves(launch *facts, owner string) bool {
 	return f.launch == launch && f.owner == owner
 }
 
-// supersedes reports whether the other cache has an earlier turn of this one's conversation, or the same prefix.
+// supersedes reports whether f makes old redundant, because old has the same prefix or an earlier state of f's
+// conversation.
 func (f *File) supersedes(old *File) bool {
 	switch {
 	case old.kind != f.kind || !old.serves(f.launch, f.owner):
@@ -73,7 +75,7 @@ func (f *File) Discard() {
 func (f *File) name() string { return fmt.Sprintf("%s-%d.bin", f.kind, f.serial) }
 func (f *File) path() string { return filepath.Join(f.store.dir, f.name()) }
 
-// fileHead opens a slot's file.
+// fileHead is the header of a saved slot.
 type fileHead struct{ Magic, Version, Words uint32 }
 
 const (
@@ -124,8 +126,8 @@ func readTokens(path string, count int) []int32 {
 
 // save writes a slot of about size tokens to a new file. The worker waits until the slot is idle.
 //
-// A worker cannot be told to forget a save. If the context ends first, the call goes on behind, so that
-// the file can be removed once the worker has written it or has gone.
+// The worker cannot cancel a save. If ctx ends first, the call continues in the background, so that the file can be
+// removed once the worker has written it or has exited.
 func (s *Slots) save(ctx context.Context, id, size int, kind string) (*File, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err

@@ -19,10 +19,11 @@ import (
 // entryVersion changes whenever an earlier entry could be misread. Caches of another version are removed.
 const entryVersion = 1
 
-// entry is the small file beside a cache by which a later run knows it. The cache's own time is that of its last use.
+// entry is the metadata file beside a cache, from which a later process identifies it. The modification time of the
+// cache's own file is the time of its last use.
 //
 // Nothing is synced, since a cache is large and often short-lived. Instead the entry is written last, and has a
-// checksum that is compared before the cache's first restore.
+// checksum that is verified before the cache's first restore.
 type entry struct {
 	Version      int      `json:"version"`
 	Launch       string   `json:"launch"`
@@ -63,9 +64,9 @@ func (s *Store) index(f *File) {
 	f.transient = errors.Join(os.Chtimes(f.path(), f.used, f.used), os.WriteFile(f.indexPath(), text, 0o600)) != nil
 }
 
-// load takes up the caches in the folder, as far as they fit.
+// load prepares the folder, adopts the valid caches that fit the limit, and removes everything else.
 func (s *Store) load() error {
-	if info, err := os.Lstat(s.dir); err == nil && !info.IsDir() { // what a link leads to is not drayman's to sweep
+	if info, err := os.Lstat(s.dir); err == nil && !info.IsDir() { // never clean a folder that a symlink points to
 		if err := os.Remove(s.dir); err != nil {
 			return err
 		}

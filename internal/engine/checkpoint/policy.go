@@ -9,8 +9,8 @@ import (
 type Policy struct {
 	// Lifetime counts from a cache's last use. Zero keeps none.
 	Lifetime time.Duration
-	// Owners are those whose caches may outlive the process. Nil stands for all. Others are callers
-	// that another node of a fleet has let in, of whose keys nothing is known here.
+	// Owners are the owners whose caches may outlive the process. Nil means all. Any other owner is a caller that
+	// another node of a fleet authenticated, so this node cannot tell when its key is revoked.
 	Owners []string
 }
 
@@ -36,7 +36,7 @@ type Cleared struct {
 	Bytes  int64 `json:"bytes"`
 }
 
-// Clear removes every cache. What the workers' slots hold by now will not be saved as one either.
+// Clear removes every cache. What the workers' slots hold at this moment will not be saved as a cache later either.
 func (s *Store) Clear() Cleared {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -50,7 +50,7 @@ func (p Policy) knows(owner string) bool { return p.Owners == nil || slices.Cont
 
 // admits reports whether a cache with this label may be on disk. It needs the lock.
 func (s *Store) admits(l label) bool {
-	// The clock on the wall also counts the time for which the machine was suspended.
+	// Round(0) selects the wall clock, which also counts the time for which the machine was suspended.
 	age := max(time.Since(l.used.Round(0)), 0)
 	return s.limit > 0 && age < s.policy.Lifetime && !l.used.Before(s.cleared) && !slices.Contains(s.gone, l.owner)
 }

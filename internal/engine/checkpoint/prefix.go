@@ -5,18 +5,18 @@ import (
 	"slices"
 )
 
-// This file decides where the reading of a prompt stops so that the slot can be saved as a prefix, and lets
-// requests that run at the same time wait for each other's prefixes.
+// This file plans "stops": the positions at which prefill pauses so that the slot can be saved as a prefix. It also
+// lets concurrent requests wait for each other's prefixes.
 
 const (
-	// stopStep is what the length of a prefix is a multiple of. Prompts that part at slightly different
-	// places then come to the same prefix, and the slices before it are full ones.
+	// The length of a prefix is a multiple of stopStep. Prompts that diverge at slightly different positions then
+	// share one prefix, and the slices before it are full ones.
 	stopStep = 64
-	// tailShare is the part of a system prompt, at its end, that is expected to differ between sessions.
+	// The last 1/tailShare of a system prompt is expected to differ between sessions.
 	tailShare = 8
 )
 
-// reading is how far a request is with its prompt. The lock guards it, since other requests add stops.
+// reading is a request's progress through its prompt. The store's lock guards it, since other requests add stops.
 type reading struct {
 	prompt []int32       // nil until Join has succeeded
 	head   int           // tokens of its tools and system prompt, if known
@@ -25,18 +25,19 @@ type reading struct {
 	passed chan struct{} // closed and replaced when stops are taken off
 }
 
-// IsNew reports whether most of a prompt is in none of the owner's earlier ones. Join then wants its head.
+// IsNew reports whether less than half of a prompt is shared with the owner's other conversations. If so, pass its
+// head to Join.
 func (u *Use) IsNew(prompt []int32) bool {
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
 	return 2*u.survey(prompt).common < len(prompt)
 }
 
-// Join makes the request's prompt known to the worker's other requests, and plans its stops. The head is the
-// length of its tools and system prompt, or zero.
+// Join registers the request's prompt with the worker's other requests, plans its stops, and returns nil. head is the
+// length in tokens of its tools and system prompt, or zero.
 //
-// If it may wait, and another request is about to save a start of the prompt, it returns a channel instead.
-// Call it again once that is closed.
+// If mayWait is set and another request is about to save a useful prefix of the prompt, Join returns a channel
+// instead. Call it again once that is closed.
 func (u *Use) Join(prompt []int32, head int, mayWait bool) <-chan struct{} {
 	s := u.slots
 	s.store.mu.Lock()
@@ -66,7 +67,8 @@ func (u *Use) Join(prompt []int32, head int, mayWait bool) <-chan struct{} {
 	case 2*v.common >= head:
 		u.addStop(v.common)
 	case s.launch.cost.state != nil:
-		// The next session may have another date or folder at the end of its head, and this state cannot be wound back.
+		// This model's state cannot be rewound, and the next session's head may end with a different date or folder.
+		// So save a shorter prefix too.
 		u.addStop(head - head/tailShare)
 		u.addStop(head)
 	default:
@@ -95,8 +97,8 @@ func (u *Use) addStop(n int) {
 	}
 }
 
-// wantsPrefix reports whether a prefix of n tokens would repay its save, and add enough to those that there are.
-// It needs the lock.
+// wantsPrefix reports whether a prefix of n tokens is worth saving, and is clearly longer than the existing ones that
+// match. It needs the lock.
 func (u *Use) wantsPrefix(n int) bool {
 	s := u.slots
 	if n < worthKeeping || !s.store.admits(u.label) || !s.launch.pays(n) {
@@ -120,8 +122,8 @@ func (u *Use) NextStop() int {
 	return u.stops[0]
 }
 
-// Advance comes before the worker is asked to read the prompt from one token to another. It returns
-// where that reading has to end, which is earlier if there is a stop on the way.
+// Advance must be called before the worker processes the prompt's tokens in the range from..to. It returns where that
+// range has to end, which is before to if it contains a stop.
 func (u *Use) Advance(from, to int) int {
 	u.slots.store.mu.Lock()
 	defer u.slots.store.mu.Unlock()
@@ -159,7 +161,8 @@ func (u *Use) keepPrefix(f *File, n int) {
 		return
 	}
 	f.Tokens = slices.Clone(u.prompt[:n])
-	// Tools and a system prompt are the client's own, and no part of a conversation that must not be stored.
+	// A prefix with only tools and a system prompt holds nothing of the conversation, so it may be stored even if the
+	// conversation may not.
 	u.slots.store.keep(f, label{owner: u.owner, minor: u.minor, transient: u.transient && n > u.head, used: u.used})
 }
 

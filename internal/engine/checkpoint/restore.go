@@ -62,9 +62,9 @@ func (s *Slots) refuse(f *File) {
 	}
 }
 
-// dropContextCheckpoints comes before the restore of a file that brings none of its own. llama.cpp 9222 would keep
-// those of the slot's last prompt, and wind the restored one back to that other prompt's state. Erasing the slot
-// does not drop them, but a new prompt does.
+// dropContextCheckpoints clears the slot's context checkpoints before restoring a file that has none. llama.cpp 9222
+// would keep those of the slot's last prompt, and could rewind the restored slot to that other prompt's state. Erasing
+// the slot does not drop them, but a new prompt does.
 func (u *Use) dropContextCheckpoints(ctx context.Context, f *File) error {
 	if u.slots.facts().cost.state == nil || f.hasContextCheckpoints() {
 		return nil

@@ -14,7 +14,7 @@ const (
 	worthKeeping = 256
 	// idleSaveLimit bounds SaveIdle, for which a swap waits.
 	idleSaveLimit = time.Second
-	// A save that takes less than unnoticed always pays.
+	// A save that takes less than unnoticed is always considered worthwhile.
 	unnoticed = 50 * time.Millisecond
 )
 
@@ -22,7 +22,7 @@ const (
 type facts struct {
 	id              string
 	reusable, known bool
-	misses          int           // restores of prompt caches that spared nothing
+	misses          int           // restores after which the worker reused no tokens
 	cost            cost          // of a save
 	perToken        time.Duration // of prefill; zero if unknown
 }
@@ -30,7 +30,7 @@ type facts struct {
 // pays reports whether saving and restoring a slot is clearly cheaper than filling it again.
 func (f *facts) pays(tokens int) bool { return f.repays(tokens, tokens) }
 
-// repays is pays for a slot of size tokens, of which only some are wanted.
+// repays reports whether saving and restoring a slot of size tokens is clearly cheaper than processing wanted tokens.
 func (f *facts) repays(size, wanted int) bool {
 	cost := f.cost.time(size)
 	return cost < unnoticed || f.perToken == 0 || 2*cost < time.Duration(wanted)*f.perToken
@@ -41,7 +41,7 @@ type content struct {
 	label
 	tokens  []int32 // as many of the first as are known
 	size    int     // tokens in all
-	file    *File   // has the same, if set
+	file    *File   // a saved copy of this content, or nil
 	opening []int32 // the first prompt of its conversation, where that was looked at
 }
 
@@ -104,7 +104,7 @@ func (s *Slots) Disown() {
 	}
 }
 
-// Reusable reports whether a restore spares this launch its prefill, if that is known.
+// Reusable reports whether restoring a slot really avoids prefill for this launch, and whether that is known yet.
 func (s *Slots) Reusable() (reusable, known bool) {
 	f := s.facts()
 	return f.reusable, f.known
@@ -182,8 +182,8 @@ func (s *Slots) keep(ctx context.Context, id int, held content) *File {
 	return f
 }
 
-// find returns the prompt cache that has most of a conversation, if that is more than its first `have`
-// messages. A file that is mostly something else, such as one with the same system prompt, does not count.
+// find returns the prompt cache that shares the most messages with a conversation, if that is more than have. A cache
+// does not count unless most of its own messages match, so a common system prompt is not enough.
 func (s *Slots) find(owner string, conversation []uint64, have int) (best *File) {
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()

@@ -7,13 +7,13 @@ import "context"
 const (
 	// usualRewind is how far before the end of a prompt llama-server takes its first context checkpoint.
 	usualRewind = 516
-	// maxSurplus is how many more tokens than the request's prompt another conversation may bring into the slot.
-	// Slots may share their memory, and the request has been given room only for itself.
+	// maxSurplus is how many tokens a borrowed cache may have beyond the length of the request's prompt. Slots may
+	// share their memory, and the request has reserved room only for itself.
 	maxSurplus = 1024
 )
 
-// spares returns how many tokens of a prompt need no reading in a slot that is filled with the saved ones.
-// A recurrent state or a sliding window can only be extended.
+// spares returns how many tokens of a prompt can be skipped in a slot that holds the saved tokens. A recurrent state
+// or a sliding window can only be extended, so it is useful only if it is a proper prefix of the prompt.
 func (f *facts) spares(saved, prompt []int32) int {
 	n := Shared(saved, prompt)
 	if f.cost.state != nil && (n < len(saved) || n == len(prompt)) {
@@ -24,22 +24,23 @@ func (f *facts) spares(saved, prompt []int32) int {
 
 // source is a place that has the start of a prompt: a file, or else an idle slot.
 type source struct {
-	tokens int // that it spares
+	tokens int // how many tokens of the prompt it has
 	file   *File
 	slot   int
 }
 
-// survey is what the owner's earlier prompts have of a new one.
+// survey says how much of a new prompt is available from the owner's earlier prompts.
 type survey struct {
 	common int    // the longest start that it shares with another conversation, whether or not that can be reused
-	saved  int    // what the best prefix spares
-	inSlot int    // what the request's own slot spares
-	best   source // spares nothing unless it is better than that slot
+	saved  int    // reusable tokens in the best saved prefix
+	inSlot int    // reusable tokens in the request's own slot
+	best   source // zero unless it is clearly better than that slot
 }
 
 func (v survey) ready() int { return max(v.inSlot, v.best.tokens) }
 
-// survey needs the lock.
+// survey compares a prompt with the request's slot, and with the owner's caches, idle slots and running requests. It
+// needs the lock.
 func (u *Use) survey(prompt []int32) (v survey) {
 	s, known := u.slots, u.slots.launch
 	compare := func(tokens []int32, lineage Lineage) {
@@ -87,7 +88,7 @@ func (u *Use) survey(prompt []int32) (v survey) {
 	return v
 }
 
-// slotSpares returns how many tokens of the prompt the request's slot spares. It needs the lock.
+// slotSpares returns how many tokens of the prompt can be reused from the request's own slot. It needs the lock.
 func (u *Use) slotSpares(prompt []int32) int {
 	n := Shared(u.held.known(), prompt)
 	switch {
@@ -99,8 +100,8 @@ func (u *Use) slotSpares(prompt []int32) int {
 	return 0
 }
 
-// Borrow fills the slot with the longest start of the prompt that is to be had from the owner's caches and idle
-// slots. It follows Join, and returns about how many tokens the slot then spares.
+// Borrow fills the slot with the longest prefix of the prompt that the owner's caches and idle slots have. Call it
+// after Join. It returns about how many tokens of the prompt can then be skipped.
 func (u *Use) Borrow(ctx context.Context) int {
 	u.slots.store.mu.Lock()
 	v := u.survey(u.prompt)

@@ -1,11 +1,11 @@
 // Package checkpoint keeps the saved slots of llama-server workers, in a private folder of bounded size.
 //
-// A file is one of three kinds. A checkpoint belongs to a live request, and is discarded by it. A prompt cache
-// has a conversation, and a prefix has the start that several prompts share. These two are the caches: they
-// outlive the process, until they expire or their room is needed.
+// There are three kinds of file. A checkpoint belongs to a live request, which discards it. A prompt cache holds a
+// conversation. A prefix holds the start that several prompts share. The last two are called caches: they outlive the
+// process, until they expire or their room is needed.
 //
-// A cache is only ever restored under the launch and for the API key that saved it. llama-server compares a
-// restored slot with each prompt, so a missing or mistaken file costs time and never changes what was asked.
+// A cache is only ever restored for the launch and the API key that saved it. llama-server compares a restored slot
+// with each prompt, so a missing or wrong file costs time but never changes the prompt.
 package checkpoint
 
 import (
@@ -48,7 +48,7 @@ type Store struct {
 	caches   []*File // in the order of dropping: minor ones, then the rest, each least recently used first
 	launches map[string]*facts
 	policy   Policy
-	gone     []string  // owners that an earlier policy had
+	gone     []string  // owners that an earlier policy had and the current one does not
 	cleared  time.Time // what was last used before this is not kept
 }
 
@@ -79,7 +79,8 @@ func (s *Store) Close() error {
 	return s.sweep()
 }
 
-// create makes room for a file of about the given size. The worker will keep the file's private mode.
+// create reserves room for a file of about the given size, and creates it empty so that it has a private mode when the
+// worker writes it.
 func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -95,7 +96,7 @@ func (s *Store) create(launch *facts, kind string, bytes int64) (*File, error) {
 	return f, nil
 }
 
-// settle counts a written file at its real size.
+// settle replaces a written file's reserved size with its real one, and learns from the save's cost.
 func (s *Store) settle(f *File, bytes int64, took time.Duration) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -122,7 +123,7 @@ func (s *Store) keep(f *File, l label) bool {
 	s.dropIf(f.supersedes)
 	s.caches = append(s.caches, f)
 	s.sortCaches()
-	// A prefix stays for longer than the conversations that begin with it.
+	// Refresh the prefixes that this cache begins with, so that they are dropped after it.
 	for _, other := range slices.Clone(s.caches) {
 		if other.kind == prefixKind && other.serves(f.launch, f.owner) && 2*f.launch.spares(other.Tokens, f.Tokens) > other.size {
 			s.touch(other, f.minor)

@@ -7,20 +7,21 @@ import (
 )
 
 const (
-	// worthSaving is the least work for which a prefill pauses to take a checkpoint.
+	// worthSaving is the least unsaved work for which a prefill pauses to take a checkpoint.
 	worthSaving = 100 * time.Millisecond
-	// minSaveBenefit is how many times its own cost a checkpoint during a prefill must save, in work that could be lost.
+	// During a prefill, a checkpoint is taken once the unsaved work is minSaveBenefit times the cost of the save.
 	minSaveBenefit = 10
 	// fullBatch is the fewest tokens from which a prefill's rate is learned.
 	fullBatch = 32
-	// missLimit is how many prompt caches must have been useless before the launch is blamed.
+	// missLimit is how many restored prompt caches must go unused before restoring is considered broken for the
+	// launch.
 	missLimit = 3
 	// deepestRewind is how far from a prompt's end llama-server may have its first context checkpoint, with a margin.
 	deepestRewind = 1024
 )
 
-// Use is one turn of one request in a slot. One goroutine uses it. A nil Use is a slot of which nothing
-// is known and nothing can be saved.
+// Use represents one turn of one request in a slot. Only one goroutine may use it. A nil Use is a slot whose content
+// is unknown and cannot be saved.
 type Use struct {
 	slots     *Slots
 	id        int
@@ -30,8 +31,8 @@ type Use struct {
 	continues bool // the slot holds an earlier turn of this conversation
 	lineage   Lineage
 	own       bool // what was restored is the request's own checkpoint
-	restored  bool // and the worker has yet to show what that was worth
-	safe      int  // tokens that a file would bring back
+	restored  bool // a file was restored, and Saw has not been called since
+	safe      int  // tokens that are already saved in a file
 	reading
 }
 
@@ -133,7 +134,8 @@ func (u *Use) setOwner(owner string) (previous string) {
 // it has, or its count of cached tokens and its speed would give that prompt away.
 func (u *Use) Foreign() bool { return u != nil && u.previous != u.owner }
 
-// Claim says that the worker has dropped what the slot had, and has begun this request's prompt.
+// Claim records that the worker has dropped the slot's old content, so that the slot now belongs to this request's
+// owner.
 func (u *Use) Claim() {
 	if u.Foreign() {
 		u.setOwner(u.owner)
@@ -167,7 +169,8 @@ func (u *Use) Cached(prompt []int32) int {
 	return n
 }
 
-// Agreed returns the length of the common start of a slot's tokens and a prompt, up to the last known token in it.
+// Agreed returns the length of the common prefix of a slot's tokens and a prompt. UnknownToken matches any token, but
+// counts only if a known token matches after it.
 func Agreed(held, prompt []int32) (n int) {
 	for i, id := range held[:min(len(held), len(prompt))] {
 		if id == prompt[i] {
@@ -179,7 +182,7 @@ func Agreed(held, prompt []int32) (n int) {
 	return n
 }
 
-// Saw takes the worker's cache_n for the first prompt after Take, which shows whether restoring works.
+// Saw records the worker's cache_n for the first prompt after Take, which shows whether restoring works.
 func (u *Use) Saw(cached int) {
 	if u == nil || !u.restored || u.held.size <= 1 {
 		return
@@ -211,7 +214,7 @@ func (u *Use) Prefilled(tokens int, took time.Duration) {
 	}
 }
 
-// Guess takes the time of a small batch for the rate, if nothing better is known.
+// Guess estimates the prefill rate from a small batch, unless the rate is already known.
 func (u *Use) Guess(tokens int, took time.Duration) {
 	if u != nil && tokens > 0 && u.PerToken() == 0 {
 		u.Prefilled(fullBatch, took*fullBatch/time.Duration(tokens))
@@ -260,8 +263,8 @@ func (u *Use) Checkpoint(ctx context.Context, tokens int) *File {
 	return f
 }
 
-// Release says what the request leaves in the slot: size tokens, of which these are the first, and the
-// checkpoint that has the same, if there is one. The size is zero if the slot may still be busy.
+// Release records what the request leaves in the slot: size tokens in all, beginning with tokens. f is a checkpoint of
+// that same content, or nil. Pass a size of zero if the slot may still be busy.
 func (u *Use) Release(tokens []int32, size int, f *File) {
 	if u == nil || size == 0 {
 		return
@@ -275,8 +278,8 @@ func (u *Use) Release(tokens []int32, size int, f *File) {
 	u.slots.idle[u.id] = content{label: u.label, tokens: tokens, size: size, file: f, opening: opening}
 }
 
-// GoOnFrom may follow Release. It says that the conversation can go on better from one of the request's checkpoints
-// than from the slot. The file becomes the conversation's prompt cache, and the caller must no longer use or discard it.
+// GoOnFrom makes one of the request's checkpoints the conversation's prompt cache, in place of what the slot holds. It
+// may follow Release. The caller must no longer use or discard the file.
 func (u *Use) GoOnFrom(f *File) {
 	if u == nil || len(u.conversation) == 0 || f.launch != u.slots.launch {
 		f.Discard()

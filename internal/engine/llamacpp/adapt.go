@@ -75,8 +75,8 @@ func adaptText(req chat.Request) (chat.Request, error) {
 	return a.apply(req, a.checkFields, a.checkText, a.checkGrammar, a.format, a.textFormat)
 }
 
-// adaptBare is adapt for llama-server's own routes. Their fields keep its meaning, so only the schema and the
-// grammar are looked at, either of which could bring the worker down.
+// adaptBare is adapt for llama-server's native routes. Their fields already mean what llama-server expects, so only
+// the schema and the grammar are checked, because a bad one can crash the worker.
 func adaptBare(req *engine.Request) (*engine.Request, error) {
 	a := &adapter{}
 	return a.applyToJSON(req, a.checkGrammar, func() error {
@@ -225,8 +225,8 @@ func (a *adapter) textFormat() error {
 	return nil
 }
 
-// reasoning passes the effort to the template as an argument, which every build does, and the budget under
-// the name that every build reads.
+// reasoning rewrites the reasoning options into the forms that work on every build: the effort becomes an argument of
+// the chat template, and the budget becomes `thinking_budget_tokens`.
 func (a *adapter) reasoning() error {
 	if budget := a.body.raw("reasoning_budget_tokens"); budget != nil {
 		a.body.set("thinking_budget_tokens", budget)

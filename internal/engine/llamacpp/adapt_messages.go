@@ -108,8 +108,8 @@ func adaptAssistant(m *object) error {
 	return nil
 }
 
-// adaptCall returns an earlier call as that of a function whose arguments are valid JSON. llama-server would
-// refuse the whole conversation for one call that a limit on tokens has cut short.
+// adaptCall rewrites a tool call in the history as a function call whose arguments are valid JSON. Otherwise one call
+// that was cut short by a token limit would make llama-server refuse the whole conversation.
 func adaptCall(call *object) []byte {
 	call.removeNulls()
 	if custom := call.get("custom"); custom.IsObject() {
@@ -185,8 +185,8 @@ func adaptPart(part *object) error {
 	return nil
 }
 
-// isAddress reports whether a JSON string is anything but a data: URL or bare base64. Its beginning tells, so
-// a large image is not copied. llama-server fetches whatever begins with "http".
+// isAddress reports whether a JSON string is a URL or a path, and not a data: URL or plain base64. It looks at the
+// first bytes, so as not to copy a large image. llama-server would fetch anything that begins with "http".
 func isAddress(value []byte) bool {
 	if typeOf(value) != aString {
 		return false

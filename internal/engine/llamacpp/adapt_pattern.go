@@ -93,8 +93,8 @@ type patternWriter struct {
 	failed  bool
 }
 
-// search writes a part of the expression that may be the first of a match, or the last, or both. Unless it has
-// an anchor there, any text may come before or after it.
+// search writes a subexpression. first and last say whether it is at the start or the end of the whole pattern. A
+// pattern may match anywhere in a string, so an end without an anchor is padded to allow any text.
 func (w *patternWriter) search(re *syntax.Regexp, first, last bool) {
 	w.failed = w.failed || w.Len() > maxPattern
 	if w.failed {

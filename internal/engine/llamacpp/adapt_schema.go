@@ -27,9 +27,9 @@ var (
 	plainReference = regexp.MustCompile(`^#/(\$defs|definitions)/[\w.-]+$`)
 )
 
-// schema rewrites a JSON schema so that llama-server builds a working grammar from it. An absent or empty one
-// becomes the given default. Errors name its owner. If strict, each keyword that the grammar does not enforce
-// is named as ignored, under the field.
+// schema rewrites a JSON schema so that llama-server builds a working grammar from it. An absent or empty schema is
+// replaced by empty. Errors call it "the schema of" owner. If strict is set, each keyword that the grammar cannot
+// enforce is reported as ignored, under the name field.keyword.
 func (a *adapter) schema(field, owner string, text []byte, empty string, strict bool) ([]byte, error) {
 	root, err := parseObject(text)
 	switch {
@@ -94,7 +94,8 @@ func (s *schemaRewriter) cannotEnforce(keyword string) {
 	}
 }
 
-// parse returns an empty object for any other value, and for all once the rewriting has failed.
+// parse parses a JSON object and counts it against the limits on work and depth. It returns an empty object if the
+// text is not an object, or if the rewriting has failed.
 func (s *schemaRewriter) parse(text []byte, depth int) *object {
 	s.work += len(text)
 	if depth > maxSchemaDepth || s.work > maxSchemaWork {
@@ -164,7 +165,8 @@ func (s *schemaRewriter) flatten(n *object, depth int) {
 	onlyAnnotated := !slices.ContainsFunc(n.fields, func(f objectField) bool { return f.key != "allOf" && !slices.Contains(annotations, f.key) })
 	n.remove("allOf")
 	if len(all) == 1 && depth > 0 && onlyAnnotated {
-		// This is how a description is put on a reference. It stays one, as it may be recursive.
+		// Generators wrap a reference in `allOf` to give it a description. Keep it as a reference, since it may be
+		// recursive.
 		if ref := s.parse(all[0], depth).raw("$ref"); ref != nil {
 			n.set("$ref", ref)
 			return
@@ -337,7 +339,8 @@ func (s *schemaRewriter) properties(n *object, depth int) {
 		}
 	}
 	s.members(n, "properties", depth)
-	// The rule for further names spells out the known ones byte by byte, which some characters break.
+	// llama-server's rule for additional properties spells out the declared names byte by byte, and some characters
+	// break that rule.
 	breaksRule := func(f objectField) bool {
 		return strings.ContainsFunc(f.key, func(c rune) bool { return c < ' ' || c > '~' || strings.ContainsRune(`]\^"`, c) })
 	}

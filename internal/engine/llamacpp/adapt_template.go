@@ -60,7 +60,8 @@ func probeTemplate(ctx context.Context, e launch.Endpoint) (template, error) {
 		return checkpoint.Exchange(ctx, e, "/apply-template", request, reply)
 	}}
 	if p.render(probeUser, "") == "" {
-		// Nothing can be learnt. These answers refuse no request, and pass on all that it asks for.
+		// The template rejects even the simplest conversation. Assume full support, so that no request is refused
+		// here.
 		return template{tools: true, images: true, thinks: true, thinkingSwitch: true, efforts: efforts}, p.err
 	}
 	var t template
@@ -140,8 +141,8 @@ func (p *prober) efforts() (accepted []string) {
 	return accepted
 }
 
-// callOpening takes the prompt of a conversation with a call, and returns what comes before the call's JSON or
-// its name. It returns nothing unless a reply can be begun with that.
+// callOpening returns the text with which the model begins a tool call, up to the call's JSON or name. called is a
+// rendered conversation that contains a call. The result is empty if the opening cannot be used as a prefill.
 func (p *prober) callOpening(called string) string {
 	const fields = probeTools + `,"chat_template_kwargs":{"enable_thinking":false}`
 	prompt := p.render(probeUser, fields)

@@ -24,8 +24,8 @@ type tool struct {
 	text []byte
 }
 
-// tools leaves llama-server only function tools and a `tool_choice` that is one word. It takes any other choice
-// for "auto".
+// tools reduces the request to what llama-server understands: function tools only, and a `tool_choice` of "auto",
+// "none" or "required". llama-server would treat any other choice as "auto".
 func (a *adapter) tools() error {
 	if len(rawjson.Items(a.body.raw("functions"))) > 0 || a.body.get("function_call").IsObject() {
 		return badRequest("`functions` and `function_call` are not supported; use `tools` and `tool_choice`")
@@ -90,7 +90,7 @@ func (a *adapter) functions() (offered []tool, err error) {
 		if name == "" {
 			return nil, badRequest("`tools[%d]` needs a `function` with a `name`", i)
 		}
-		// OpenAI holds a call to its schema only if the tool is strict, so only then is a gap worth naming.
+		// OpenAI enforces the schema only for a strict tool, so unenforced keywords are reported only for those.
 		parameters, err := a.schema("tools", fmt.Sprintf("tool %.80q", name), function.raw("parameters"),
 			`{"type":"object","properties":{}}`, function.is("strict", "true"))
 		if err != nil {
@@ -140,7 +140,7 @@ func selectTools(offered []tool, references []gjson.Result) ([]tool, error) {
 	return slices.DeleteFunc(offered, func(t tool) bool { return !wanted[t.name] }), nil
 }
 
-// enableCalls sees to it that the model can call a tool, or must.
+// enableCalls checks that the chat template supports tools, and forces a call if choice requires one.
 func (a *adapter) enableCalls(choice string) error {
 	t, err := a.probe()
 	switch {

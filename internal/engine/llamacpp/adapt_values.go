@@ -29,7 +29,8 @@ var (
 	enforcedFormats = []string{"date", "time", "date-time", "uuid"}
 )
 
-// counts checks the bounds of a length. A least one above the greatest makes llama-server take memory until it is killed.
+// counts validates a pair of length bounds. If the minimum is above the maximum, llama-server allocates memory until
+// it is killed.
 func (s *schemaRewriter) counts(n *object, least, most string) {
 	if n.has(most) && n.get(least).Num > n.get(most).Num {
 		s.fail("`%s` is above `%s`, so no value fits; correct one of them", least, most)
@@ -48,7 +49,7 @@ func (s *schemaRewriter) counts(n *object, least, most string) {
 	}
 }
 
-// bounds leaves an integer at most one bound on each side, which is a whole number that the grammar can spell.
+// bounds reduces an integer's limits to at most one on each side, as whole numbers that the grammar can express.
 func (s *schemaRewriter) bounds(n *object) {
 	low := s.bound(n, "minimum", "exclusiveMinimum", 1)
 	high := -s.bound(n, "maximum", "exclusiveMaximum", -1)

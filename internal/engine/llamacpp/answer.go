@@ -6,9 +6,9 @@ import (
 	"drayman/internal/core/chat"
 )
 
-// answerTool is how a reply can either call the request's tools or fit its JSON format, though llama-server
-// enforces only one of the two. The format becomes the parameters of one more tool, and the model has to call
-// some tool. The caller gets the arguments of this one as the reply's text.
+// answerTool lets a request have both tools and a JSON format, although llama-server can enforce only one of the two.
+// The format becomes the parameters of an extra tool with this name, and the model must call some tool. If it calls
+// this one, the caller gets the arguments as the reply's text.
 const answerTool = "final_answer_json"
 
 // withAnswerTool adds answerTool to the tools that are offered, in place of the request's format.

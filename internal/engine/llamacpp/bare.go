@@ -15,7 +15,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// generateBare passes on a reply of /completion or /infill. It keeps its prompt if it is interrupted, but not its text.
+// generateBare serves llama-server's native routes /completion and /infill. After an interruption the processed prompt
+// can be reused, but the generated text is lost.
 func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	req, err := adaptBare(r.req)
 	if err != nil {
@@ -63,7 +64,7 @@ func (r *run) generateBare(ctx context.Context) (engine.Ending, error) {
 	return wholeReply(total, []byte(jsonList(replies))), nil
 }
 
-// prefillBare has the slot read what it can of a prompt before the request's own call.
+// prefillBare processes as much of the prompt as it can ahead of the request's own call.
 func (r *run) prefillBare(ctx context.Context, body rawjson.Object) error {
 	if !r.turn.Preemptible {
 		return r.usePrefix(ctx, body)
@@ -90,13 +91,14 @@ func (r *run) bareChoice(body rawjson.Object, c choice) rawjson.Object {
 	return body
 }
 
-// callBare has the worker write one choice. It returns the whole reply, unless the caller has it as a stream.
+// callBare generates one choice. It streams the reply to the caller, or else returns it whole.
 func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (whole []byte, _ ticket.Result, _ error) {
 	if err := r.gate.Allow(engine.Always); err != nil {
 		return nil, ticket.Result{}, err
 	}
 	r.busy = true
-	// The worker would leave out what tells the end of a reply and its figures, so the fields are picked here.
+	// With `response_fields`, the worker would omit the stop flag and timings that are needed here. So ask for all
+	// fields, and filter them afterwards.
 	wanted := req.JSON.Get("response_fields").Array()
 	edits := append(r.edits(), streamed...)
 	if len(wanted) > 0 {
@@ -118,7 +120,7 @@ func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (who
 		if r.decoding {
 			r.endSlice()
 		}
-		_ = r.occupy(r.promptSize + int(data.Get("tokens_predicted").Int())) // it is never asked to leave
+		_ = r.occupy(r.promptSize + int(data.Get("tokens_predicted").Int())) // an untracked request is never asked to give up its room
 		if !r.decoding && !wantsProgress {
 			return nil
 		}
@@ -144,7 +146,8 @@ func (r *run) callBare(ctx context.Context, req *engine.Request, index int) (who
 	return whole, end.Result, err
 }
 
-// withSlices corrects the timings of a last event, which take the request's own slices for cached.
+// withSlices corrects the timings in a reply's last event. The worker counts the tokens of earlier slices as cached,
+// although they were processed for this request.
 func (r *run) withSlices(last rawjson.Object) rawjson.Object {
 	if r.sliced == 0 || last.Raw("timings") == nil {
 		return last

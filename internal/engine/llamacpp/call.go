@@ -23,9 +23,9 @@ import (
 
 var (
 	streamed = []rawjson.Edit{{Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
-	// counted has the last chunk of each token say how many there have been.
+	// counted makes the last chunk of each token carry the number of tokens so far.
 	counted = []rawjson.Edit{{Key: "timings_per_token", Value: "true"}, {Key: "stream_options", Value: `{"include_usage":true}`}}
-	// named has that chunk also name its token. Probabilities after sampling cost next to nothing.
+	// named makes that chunk also carry the token's id. Probabilities after sampling cost almost nothing.
 	named = []rawjson.Edit{{Key: "n_probs", Value: "1"}, {Key: "post_sampling_probs", Value: "true"}}
 
 	errUnfinished = errors.New("the worker ended its reply without a finish_reason")
@@ -49,7 +49,7 @@ type call struct {
 	timings                []byte // the worker's latest
 }
 
-// unreported is the sink of a call, which knows only its own part of the request's progress.
+// unreported is a sink that drops progress reports, because one call sees only a part of the request's progress.
 type unreported struct{ engine.Sink }
 
 func (unreported) Report(ticket.Progress) {}
@@ -57,7 +57,8 @@ func (unreported) Report(ticket.Progress) {}
 // generate starts or continues the current choice. With errSegmentEnded, another call has to follow.
 func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 	t := &r.Text
-	// After slices, the rest of a prompt is short, and the slot would not be free before its end anyway.
+	// After slices, do not allow an interruption yet: the rest of the prompt is short, and the worker would finish it
+	// before freeing the slot anyway.
 	if t.begun() || r.reading == nil {
 		if err := r.gate.Allow(engine.Always); err != nil {
 			return nil, err
@@ -170,7 +171,7 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 	if !t.begun() {
 		t.Prompt = c.promptSize
 	}
-	_ = c.occupy(c.promptSize) // if it has to make way, it does so at its first token
+	_ = c.occupy(c.promptSize) // if it must give up its room, it does so at its first token
 	c.gate.Report(ticket.Progress{Prompt: min(progress.Get("processed").Float()/float64(max(t.Prompt, 1)), 1), Output: c.Usage.Output + t.Count})
 	if !c.req.Stream || t.begun() || !c.asked.Body.Get("return_progress").Bool() {
 		return nil
@@ -183,7 +184,7 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 	return c.gate.Sink.Chat(chat.Event{Kind: chat.Note, Choice: c.Choice, Extra: []rawjson.Edit{{Key: "prompt_progress", Value: progress.Raw}}})
 }
 
-// start takes the call's first chunk after its prompt.
+// start handles the first chunk of generated output, which ends the call's prefill.
 func (c *call) start(chunk rawjson.Object) {
 	t := &c.Text
 	c.firstToken, c.decoding = c.now, true
@@ -194,7 +195,7 @@ func (c *call) start(chunk rawjson.Object) {
 	}
 	c.use.Prefilled(c.fed, c.now-c.began)
 	if t.begun() {
-		c.before += t.pace() // this token's own time is mixed with that of taking the reply up
+		c.before += t.pace() // estimated, since this token's time includes resuming the reply
 	} else {
 		t.Prefill = c.sliced + c.now - c.began
 	}
@@ -203,7 +204,7 @@ func (c *call) start(chunk rawjson.Object) {
 	}
 }
 
-// token takes the call's nth token, and the events gathered since the one before.
+// token handles the call's nth token and the events gathered since the previous one.
 func (c *call) token(ctx context.Context, n int) error {
 	t := &c.Text
 	if c.Tracked && n > c.tokens { // the worker has gone on after the steps that are held
@@ -235,7 +236,8 @@ func (c *call) token(ctx context.Context, n int) error {
 	return cmp.Or(c.gate.Allow(engine.Always), c.occupy(c.promptSize+n))
 }
 
-// passOn sends the held events that a cut could no longer take back.
+// passOn sends the held events from which the reply could be continued after an interruption. For a seeded reply, it
+// returns errSegmentEnded at the end of a segment.
 func (c *call) passOn() error {
 	t := &c.Text
 	if !c.seeded() {
@@ -250,7 +252,8 @@ func (c *call) passOn() error {
 	}
 	last := t.held[n-1]
 	ends := last.safe && last.count-t.First >= segment
-	// Some templates have one place for the text before a call and another for an answer, and only the tokens tell them apart.
+	// Some templates render the text before a tool call differently from a final answer. The text alone does not say
+	// which it is, so such a reply cannot end a segment outside a call.
 	ends = ends && (last.inCall || !c.asked.HasTools() || !t.reasonedAndSpoke())
 	if !ends && c.turn.Preemptible {
 		return nil
@@ -261,7 +264,8 @@ func (c *call) passOn() error {
 	return errSegmentEnded
 }
 
-// checkTracking gives up on continuing the reply if the worker could not take up what has just been gathered.
+// checkTracking stops tracking the reply if the gathered events are of a kind that this worker cannot continue, such
+// as a tool call that its template cannot prefill.
 func (c *call) checkTracking(ctx context.Context) error {
 	for _, e := range c.gathered {
 		if !c.Tracked || (e.Kind == chat.Text && c.plain()) {
@@ -284,7 +288,8 @@ func (c *call) checkTracking(ctx context.Context) error {
 	return nil
 }
 
-// conclude ends the choice, and adds its figures to the reply's. The prompt's size is the last call's, if that gave one.
+// conclude ends the choice and adds its usage to the reply's. prompt is the size of the prompt as the last call
+// reported it, or zero.
 func (c *call) conclude(prompt int) error {
 	t := &c.Text
 	if t.First == 0 && prompt > 0 {
@@ -303,7 +308,7 @@ func (c *call) conclude(prompt int) error {
 	}
 	c.finish.Kind = chat.Finish
 	if limit := c.turn.Launch.Context; limit > 0 && c.finish.Reason == chat.Length {
-		c.finish.Full = t.Prompt+t.Count >= limit-1 // some builds keep the last place free
+		c.finish.Full = t.Prompt+t.Count >= limit-1 // some builds leave the context's last token unused
 	}
 	if l := c.turn.Launch; c.finish.Full && !c.req.Stream && l.CutShort(t.Count, c.maxTokens) {
 		c.Tracked = false // so that it starts again

@@ -24,13 +24,13 @@ type nextCall struct {
 	prompt *prompt        // nil if it is not known
 }
 
-// plain reports whether the reply's text, once any reasoning is over, needs neither a parser nor a grammar.
+// plain reports whether the reply's text after any reasoning needs neither a parser nor a grammar.
 func (r *run) plain() bool {
 	format := r.asked.Body.Get("response_format").Get("type").Str
 	return !r.isChat() || (!r.asked.HasTools() && !r.media && !r.asked.Has("json_schema") && (format == "" || format == "text"))
 }
 
-// nextCall starts the choice, or continues it in the most exact way that is open.
+// nextCall returns the call that starts the current choice, or that continues it by the most exact method available.
 func (r *run) nextCall(ctx context.Context, body rawjson.Object) (next nextCall, err error) {
 	t := &r.Text
 	switch {
@@ -54,7 +54,8 @@ func (r *run) continuation(ctx context.Context, body rawjson.Object) (nextCall, 
 	inPlainText := r.plain() && len(t.Said.Text) > 0
 	if tokens, all := t.exact(); all && inPlainText {
 		if len(t.Said.Reasoning) > 0 && t.Base.Text != "" {
-			// Only the chat route knows the marks of reasoning, and can send the start of one that it had kept back.
+			// Prefer the chat route: only it knows the reasoning markers, and can send a partial marker that it had
+			// held back.
 			next, err := r.byPrefill(ctx, body)
 			if err == nil && (slices.Equal(next.prompt.Tokens, tokens) || !strings.HasSuffix(next.prompt.Text, string(t.Said.Text))) {
 				return next, nil
@@ -146,8 +147,8 @@ func (r *run) byPrefill(ctx context.Context, body rawjson.Object) (nextCall, err
 	return next, err
 }
 
-// prefillOf returns the message that continues the reply. If that leads to exactly the text that the model has
-// seen and written, it also returns that text.
+// prefillOf returns the unfinished assistant message that continues the reply. If it is built from the model's exact
+// tokens, the full text of the resulting prompt is returned too.
 func (r *run) prefillOf(ctx context.Context, body rawjson.Object, own prefill) (p prefill, text string, err error) {
 	t := &r.Text
 	if tokens, all := t.spoken(); all && t.Base.Text != "" {
@@ -173,7 +174,7 @@ type prefill struct {
 	inReasoning bool
 }
 
-// in returns the request with the message after its history.
+// in returns body with its messages replaced by history followed by p.
 func (p prefill) in(body rawjson.Object, history [][]byte) rawjson.Object {
 	mode := "true"
 	if p.inReasoning {
@@ -188,7 +189,8 @@ func (p prefill) in(body rawjson.Object, history [][]byte) rawjson.Object {
 	)
 }
 
-// splitPrefill returns a request's messages, less a last one that the caller wants continued, and that one.
+// splitPrefill splits a request's messages into the history and, if there is one, the final assistant message that the
+// caller wants continued.
 func splitPrefill(body rawjson.Object) (history [][]byte, own prefill) {
 	body.Elements("messages", func(m []byte) { history = append(history, m) })
 	if len(history) == 0 {
@@ -205,8 +207,8 @@ func splitPrefill(body rawjson.Object) (history [][]byte, own prefill) {
 	return history[:len(history)-1], prefill{reasoning: last.Get("reasoning_content").Str, content: string(bytes.Join(parts, []byte("\n")))}
 }
 
-// An opening is the prompt that llama-server makes of a prefill, up to the prefill's own text. That text follows
-// as it is, so it may hold the model's marks for the end of reasoning and for tool calls.
+// An opening is the part of a rendered prompt that comes before a prefill's own text. llama-server appends that text
+// verbatim, so it may contain the model's markers for the end of reasoning and for tool calls.
 type opening struct {
 	text        string
 	inReasoning bool
@@ -225,8 +227,8 @@ func (r *run) opened() bool {
 	return base != nil && slices.ContainsFunc(r.openings, func(o opening) bool { return strings.HasPrefix(base.Text, o.text) })
 }
 
-// findOpenings has the worker render both kinds of prefill. The content's comes first, since with reasoning
-// switched off it has the other one as its start.
+// findOpenings finds the openings of a content prefill and of a reasoning prefill. The content's must be tried first,
+// because with reasoning switched off the other opening is a prefix of it.
 func (r *run) findOpenings(ctx context.Context, body rawjson.Object) error {
 	history, _ := splitPrefill(body)
 	var found []opening

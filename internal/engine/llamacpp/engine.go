@@ -1,14 +1,16 @@
 // Package llamacpp is the engine for llama-server.
 //
-// Every conversation is sent as a chat completion, and is always streamed with progress reports, because
-// llama-server notices that a caller has left only when it writes.
+// Every conversation is sent as a chat completion, and is always streamed with progress reports, because llama-server
+// notices that a caller has left only when it writes.
 //
-// A preemptible request is run so that an interruption loses almost nothing. Its prompt is processed in slices, the
-// id of each token of its reply is recorded, and a long list of inputs is sent in groups. llama-server still applies
-// the chat template and parses tool calls, also when a reply is continued.
+// A preemptible request is run so that an interruption (a "cut") loses almost nothing. Its prompt is processed in
+// short calls ("slices"), the id of each token of its reply is recorded, and a long list of inputs is sent in groups.
+// llama-server still applies the chat template and parses tool calls, also when a reply is continued.
 //
-// Comments here say that tokens "round" alike when the floating-point results are the same, which depends on the
-// sizes of the batches. That matters because an interrupted reply should equal an uninterrupted one.
+// A job holds a request's state across its turns, a run is one turn, and a call is one streamed request to the worker.
+//
+// Floating-point results depend on the sizes of the batches in which tokens are processed. Comments here call that
+// "rounding". It matters because an interrupted reply should equal an uninterrupted one.
 package llamacpp
 
 import (
@@ -41,8 +43,8 @@ func (Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
 	}
 }
 
-// continuable reports whether a second call can take up all the state that the request's options have inside
-// llama-server. A caller's own grammar, for one, always starts from its beginning.
+// continuable reports whether a reply can be continued by a second call. Some options keep state inside llama-server
+// that a new call would lose: a caller's own grammar, for example, always starts from its beginning.
 func continuable(req chat.Request, isChat bool) bool {
 	set := func(key string) bool {
 		return !slices.Contains([]string{"", "null", "false", "0", "-1", `""`}, string(req.Body.Raw(key)))

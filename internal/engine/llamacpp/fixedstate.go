@@ -2,17 +2,17 @@ package llamacpp
 
 import "drayman/internal/engine/checkpoint"
 
-// This file has what is particular to models with a recurrent state or a sliding window.
+// This file handles models with a recurrent state or a sliding window.
 //
-// llama-server can extend such a slot, but can wind it back only to a context checkpoint. It takes those just
-// before the end of each prompt, never during a reply, and keeps a few. Current builds save them with the slot.
+// llama-server can extend such a slot, but can rewind it only to one of its own "context checkpoints". It takes those
+// just before the end of each prompt, never during a reply, and keeps a few. Current builds save them with the slot.
 
-// worthAnchoring is the shortest prompt that gets an anchor.
+// worthAnchoring is the length in tokens of the shortest prompt that gets an anchor. See keepAnchor.
 const worthAnchoring = 256
 
 func (r *run) fixedState() bool { return r.turn.Launch.FixedState != nil }
 
-// promptInSlot returns how many of the slot's tokens the worker has read as a prompt, and not written itself.
+// promptInSlot returns how many of the slot's tokens came from a prompt, as opposed to being generated.
 func (r *run) promptInSlot() int {
 	if r.decoding && r.Text.Base != nil {
 		return len(r.Text.Base.Tokens)
@@ -20,8 +20,9 @@ func (r *run) promptInSlot() int {
 	return r.at
 }
 
-// fallBack corrects how much the slot has of a reply that is being continued. The worker had gone on for a token or
-// two after the cut, and has to return to the end of its last prompt. What it wrote since is then read in slices.
+// fallBack lowers r.at for a reply that is being continued. The worker generated a token or two after the interruption
+// and cannot drop only those, so it rewinds to the end of its last prompt. The reply since then has to be processed
+// again, in slices.
 func (r *run) fallBack(tokens []int32) {
 	if !r.fixedState() || !r.Text.begun() || r.Text.Base == nil {
 		return
@@ -44,11 +45,11 @@ func (r *run) wantsAnchor() bool {
 	return r.fixedState() && r.anchor == nil && r.decoding && r.Text.First == 0 && r.isChat() && r.promptSize >= worthAnchoring && !r.refusesCache()
 }
 
-// keepAnchor holds on to the first save after the prompt, as the conversation's prompt cache.
+// keepAnchor keeps the first checkpoint after the prompt (the "anchor"), to become the conversation's prompt cache.
 //
-// A template that drops reasoning makes the next turn's prompt differ from the slot at the start of the reply.
-// That turn needs the context checkpoint at the end of this prompt, but the calls that continue a reply push it out
-// with their own. Without it, the whole conversation would be read again.
+// If the template drops reasoning from the history, the conversation's next prompt differs from the slot at the start
+// of this reply. It then needs the context checkpoint at the end of this prompt, which the calls that continue a reply
+// displace with their own. Without the anchor, the whole conversation would be processed again.
 func (r *run) keepAnchor(f *checkpoint.File) {
 	if r.wantsAnchor() {
 		r.anchor = f

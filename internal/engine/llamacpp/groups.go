@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// groupTime is how long the worker should take over one group of inputs. Whoever wants the slot waits that long
-	// at most, unless a single input takes longer. A call costs about a millisecond besides, which is little beside it.
+	// groupTime is the target time for one group of inputs. It bounds the wait of a request that needs the slot,
+	// unless a single input takes longer. The overhead of a call, about a millisecond, is small in comparison.
 	groupTime = 50 * time.Millisecond
 	// maxGroup bounds the inputs of a group, since its reply has to be held whole.
 	maxGroup = 128
@@ -20,8 +20,8 @@ const (
 // groupSize learns how many bytes of input one worker gets through in groupTime. It starts with one input.
 type groupSize struct{ bytes atomic.Int64 }
 
-// next returns how many of the inputs make the next group, and their size. Each is read with so many more
-// bytes, as a document is with its query.
+// next returns how many of the inputs form the next group, and their size in bytes. each is added to every input's
+// size, for the query that a reranker reads with each document.
 func (g *groupSize) next(inputs [][]byte, each int) (count int, size int64) {
 	room := g.bytes.Load()
 	for _, input := range inputs[:min(len(inputs), maxGroup)] {
@@ -34,8 +34,8 @@ func (g *groupSize) next(inputs [][]byte, each int) (count int, size int64) {
 	return count, size
 }
 
-// learn takes in how long a group took. A small one that was quick, such as the last of a request, is no reason
-// to make the next ones smaller.
+// learn adjusts the size from how long a group took. A quick group never lowers it, since that group may just have
+// been small, like the last of a request.
 func (g *groupSize) learn(size int64, took time.Duration) {
 	fits := size * int64(groupTime) / int64(max(took, groupTime/groupGrowth))
 	if took < groupTime {

@@ -28,10 +28,10 @@ type job struct {
 	paused       *kvcache.Reservation // its place in a shared cache at its last interruption
 
 	state
-	asked    chat.Request // as the worker is to get it
+	asked    chat.Request // the request, adapted for the worker
 	media    bool         // it has images or sounds; known only for a turn that reads the prompt itself
 	wrapped  bool         // its text comes as a call of answerTool
-	choices  []choice     // nil until the first turn has made asked
+	choices  []choice     // nil until adapt has run
 	prompt   *prompt      // of the current choice; nil if it has not been needed, or the worker declined it
 	openings []opening    // of the current choice; nil until a reply has had to be continued
 	parts    *parts
@@ -41,13 +41,13 @@ type job struct {
 	savedPrefill time.Duration
 	savedPrompt  int              // of those tokens, the ones that the worker read as a prompt
 	anchor       *checkpoint.File // see keepAnchor; it may be saved itself
-	stayedOn     *worker          // has more of it than saved has, in a slot or as a prompt cache; see staysInSlot
-	lostWork     bool             // it has lost work before
+	stayedOn     *worker          // the worker whose slot or prompt cache is ahead of saved; see staysInSlot
+	lostWork     bool             // an earlier turn ended without a checkpoint
 	losses
 	kept   ticket.Progress // at its last interruption
 	drafts ticket.Drafts
 
-	origin int // where its own prefill began
+	origin int // the token position at which its own prefill began
 	reread int // where the prompt's last slice began, if the checkpoint has all of the prompt and no reply
 }
 
@@ -55,7 +55,7 @@ type job struct {
 type state struct {
 	Weights string // identifies the weights that produced it
 	Started bool   // chat.Start has been sent
-	// Tracked says that Text has all that the current choice has said, so that it can be continued.
+	// Tracked says that Text records all output of the current choice, so that the choice can be continued.
 	Tracked bool
 
 	Choice int        // the one being written
@@ -104,19 +104,19 @@ type run struct {
 	overflows int
 	use       *checkpoint.Use
 	foreign   bool // the slot may hold another key's prompt
-	mixed     bool // and may come to hold one at any call, so that nothing in it is ever reused
+	mixed     bool // that may happen at any call, so the slot's content is never reused
 
-	reading    *prompt        // what the slot has been given last
-	at         int            // tokens of that which the slot has
+	reading    *prompt        // the prompt that the slot was last given
+	at         int            // how many tokens of that prompt the slot holds
 	promptSize int            // tokens of the latest call's whole prompt, once the worker has said
 	sliced     time.Duration  // spent on the current prompt in slices
 	extra      []rawjson.Edit // the worker's own fields that every chunk has
-	misses     int            // slices that found the earlier ones gone
+	misses     int            // slices for which the worker had lost the earlier ones
 	slicing    bool           // it holds worker.slicing
 	retraces   bool           // the prompt ends with the very tokens that the model wrote, and their rounding matters
 	wrote      bool           // the worker has read some of its prompt in this turn
-	busy       bool           // the slot has been sent work of which no end has been seen
-	decoding   bool           // and that work is worth saving
+	busy       bool           // the slot may still be working on a call
+	decoding   bool           // that call is past its prompt, so the slot is worth saving
 	fresh      bool           // the worker is to ignore what the slot has
 }
 
@@ -152,8 +152,8 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (end
 	return end, err
 }
 
-// checkProgress starts the request again if this turn cannot build on the earlier ones. It fails if the
-// caller has part of the reply by then.
+// checkProgress restarts the request if this turn cannot continue the earlier ones, because the weights have changed
+// or the reply was not tracked. It fails if the caller has already received part of the reply.
 func (r *run) checkProgress(ctx context.Context) error {
 	weights := r.Weights
 	if r.turn.Preemptible || r.Started || weights != "" {

@@ -26,7 +26,8 @@ func logprobsOf(body rawjson.Object, isChat bool) logprobs {
 	}
 }
 
-// edits uses n_probs, because llama-server refuses to stream `logprobs` together with tools.
+// edits returns the fields that ask the worker for logprobs, or just for the token ids of a tracked reply. They use
+// n_probs, because llama-server refuses to stream `logprobs` together with tools.
 func (l logprobs) edits(tracked bool) []rawjson.Edit {
 	switch {
 	case l.wanted && l.top >= 0:
@@ -37,7 +38,7 @@ func (l logprobs) edits(tracked bool) []rawjson.Edit {
 	return nil
 }
 
-// trim leaves what the caller asked for.
+// trim removes the logprobs that the caller did not ask for.
 func (l logprobs) trim(tokens []chat.Logprob) []chat.Logprob {
 	if !l.wanted {
 		return nil

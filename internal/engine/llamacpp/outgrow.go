@@ -7,13 +7,14 @@ import (
 	"drayman/internal/engine"
 )
 
-// This file lets a stream go on in a larger context once it has filled one that drayman chose. A reply that is
-// not streamed just starts again.
+// This file lets a stream continue in a larger context once it has filled one whose size drayman chose. A reply that
+// is not streamed just starts again.
 
-// lastTokens is how close to the end of the context a stream begins to keep to places that it can be continued from.
+// lastTokens is the distance from the end of the context at which a stream begins to hold events back, so that what
+// the caller has always ends at a point that can be continued.
 const lastTokens = 128
 
-// outgrowsWithin reports whether a stream is so many tokens or fewer from the end of a context that it could outgrow.
+// outgrowsWithin reports whether a stream is within that many tokens of the end of a context that could be enlarged.
 func (c *call) outgrowsWithin(tokens int) bool {
 	l, written := c.turn.Launch, max(c.reader.Usage.Output, c.tokens)
 	return c.req.Stream && c.promptSize+written+tokens >= l.Context && l.CutShort(c.Text.First+written, c.maxTokens)
@@ -22,8 +23,9 @@ func (c *call) outgrowsWithin(tokens int) bool {
 // passesAtOnce reports whether a step of a reply that is not tracked goes to the caller now.
 func (c *call) passesAtOnce(s step) bool { return s.safe || !c.outgrowsWithin(lastTokens) }
 
-// pauseIfFull asks for a larger context for a stream that has filled this one. What is still held is then written
-// again there. It returns nil for a stream that cannot be continued, which ends as if it had reached its limit.
+// pauseIfFull returns a refusal that asks for a larger context if a stream has filled this one. The held events are
+// generated again after the reload. It returns nil for a stream that cannot be continued, which then ends as if it had
+// reached its token limit.
 func (c *call) pauseIfFull(ctx context.Context) (err error) {
 	t := &c.Text
 	full := c.finish.Reason == chat.Length && c.outgrowsWithin(1) // some builds keep the last place free
@@ -40,8 +42,8 @@ func (c *call) pauseIfFull(ctx context.Context) (err error) {
 	return refusal
 }
 
-// canContinue reports whether a call could take the reply up from what has been passed on. It makes that call's
-// prompt to find out, since the next turn could only end the stream with an error.
+// canContinue reports whether the reply can be continued from what the caller has received. It builds the next call
+// now to find out, because a failure in the next turn would end the stream with an error.
 func (r *run) canContinue(ctx context.Context) bool {
 	if !continuable(r.asked, r.isChat()) {
 		return false

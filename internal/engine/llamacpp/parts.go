@@ -15,8 +15,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// parts is an embeddings or rerank request whose inputs are sent in groups. The worker could take them all at
-// once, but could then not be asked for the slot in between.
+// parts is an embeddings or rerank request whose inputs are sent in groups, so that it can give up its slot between
+// two groups.
 type parts struct {
 	rest            engine.Request // without its inputs
 	inKey, outKey   string
@@ -51,7 +51,7 @@ func split(req *engine.Request) *parts {
 	return p
 }
 
-// compute takes a turn at a request that generates no stream of text.
+// compute runs one turn of a request that generates no text, such as embeddings.
 func (r *run) compute(ctx context.Context) (end engine.Ending, err error) {
 	req, dimensions, err := adaptComputation(r.req)
 	if err != nil {
@@ -127,7 +127,7 @@ func (p *parts) progress() ticket.Progress {
 	return ticket.Progress{Prompt: float64(len(p.answers)) / float64(len(p.inputs)), Resumable: len(p.answers) > 0}
 }
 
-// add keeps the answers to the next so many inputs. A reranker gives them in the order of their scores.
+// add stores the answers to the next count inputs, in input order. A reranker returns them sorted by score.
 func (p *parts) add(end engine.Ending, count int) error {
 	incomplete := errors.New("the worker's reply lacks some of its " + p.outKey)
 	reply, err := rawjson.Parse(end.Body)
@@ -149,7 +149,7 @@ func (p *parts) add(end engine.Ending, count int) error {
 	return nil
 }
 
-// join returns the reply that the worker gives to the whole request.
+// join merges the answers into the reply that the worker would have given to the whole request.
 func (p *parts) join(req *engine.Request) []byte {
 	answers := p.answers
 	if req.Route == engine.Rerank {

@@ -31,7 +31,7 @@ func wholeReply(result ticket.Result, body []byte) engine.Ending {
 	return engine.Ending{Result: result, Head: engine.JSONHead(), Body: body}
 }
 
-// rename puts the configured name, quoted, where llama-server gives its own, which is a file's.
+// rename replaces the file name that llama-server reports as `model` with name, which must be a JSON string.
 func rename(data rawjson.Object, name string) []byte {
 	if data.Raw("model") == nil {
 		return data.Bytes()
@@ -39,8 +39,8 @@ func rename(data rawjson.Object, name string) []byte {
 	return data.With(rawjson.Edit{Key: "model", Value: name})
 }
 
-// llama-server answers 500 to whatever is thrown while it reads a request, so only the words tell whose
-// fault it was.
+// llama-server answers 500 for any exception while it reads a request, so only the message tells whether the server or
+// the request was at fault.
 var (
 	ownFault = []string{"context size has been exceeded", "compute error", "invalid input batch", "alloc", "parse input at pos"}
 	badInput = []string{
@@ -56,7 +56,8 @@ var ownAdvice = strings.NewReplacer(
 	" - hint: if this is unexpected, you may need to provide the mmproj", " by this model; leave it out, or use a model whose `projector` reads it",
 )
 
-// blame turns the server errors that the caller caused into the caller's errors.
+// blame turns a server error that a bad request caused into a client error, and rewrites llama-server's advice in
+// terms of drayman's settings.
 func blame(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
 	text := strings.ToLower(r.Error())
 	says := func(words string) bool { return strings.Contains(text, words) }

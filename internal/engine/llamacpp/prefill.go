@@ -13,24 +13,27 @@ import (
 const (
 	// sliceTime is about how long a slice should take, since whoever wants the slot waits for its end.
 	sliceTime = 150 * time.Millisecond
-	// On a CPU, batches of minSlice tokens or more all round alike, and smaller ones are much slower.
+	// minSlice is the usual smallest slice. On a CPU, batches of at least this many tokens give the same
+	// floating-point results, and smaller ones are much slower.
 	minSlice = 64
-	// After longContext tokens, a batch below minSlice is slow in proportion to its size. So on a slow
-	// engine a short addition to a long conversation is read in tiny slices, at no extra cost.
+	// Beyond longContext tokens, the time of a batch below minSlice is proportional to its size. So on a slow engine,
+	// a short addition to a long conversation can use slices of tinySlice tokens at no extra cost.
 	longContext, tinySlice = 256, 4
-	// lostLimit is how often in a row a slow batch may be killed before the prompt is read in tiny slices. They
-	// take longer and round otherwise, but fit between chats that come faster than a batch ends.
+	// lostLimit is how many turns in a row may lose a slow batch before the prompt switches to tiny slices. Those take
+	// longer in total and change the rounding, but they fit between chats that arrive faster than a batch ends.
 	lostLimit = 3
-	// missLimit is how many slices of a turn may find the earlier ones gone before the rest is sent whole.
+	// missLimit is how often in a turn the worker may lose the earlier slices before the rest of the prompt is sent
+	// whole.
 	missLimit = 2
-	// ubatch is the size in which llama-server reads a prompt that it gets whole.
+	// ubatch is the batch size in which llama-server processes a prompt that is sent whole.
 	ubatch = 512
-	// maxRetrace is the most tokens of a seeded reply, or of greedy plain text, that are put back in a slot one at a time.
+	// maxRetrace is the most tokens of a seeded or greedy plain reply that are replayed one at a time, to reproduce
+	// their original rounding.
 	maxRetrace = 256
 )
 
-// prefill has the slot process all of a prompt but a last slice, with checkpoints between the slices.
-// Tokens beyond the request's own prompt are the reply so far.
+// prefill processes a prompt in slices, with checkpoints between them, and leaves the last slice to the request's own
+// call. When a reply is being continued, p includes the reply so far.
 func (r *run) prefill(ctx context.Context, p *prompt) error {
 	if p == nil || p.Tokens == nil || r.use == nil {
 		return nil
@@ -90,7 +93,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 			err = r.slice(ctx, part, end)
 		}
 		if declined(err) {
-			break // the request's own route will say why
+			break // the request's own call will report the error
 		} else if err != nil {
 			return err
 		}
@@ -99,8 +102,8 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	return nil
 }
 
-// awaitSlice lets the worker's other requests have their slices first. The last slice is read by the request's
-// own call, which ends it at its first token.
+// awaitSlice waits until no other request on the worker is processing a slice. The right to process one lasts until
+// endSlice, which for the last slice comes with the first token of the request's own call.
 func (r *run) awaitSlice(ctx context.Context) error {
 	r.endSlice()
 	if err := r.gate.Allow(engine.Always); err != nil {
@@ -136,7 +139,7 @@ func (r *run) alreadyRead(tokens []int32) int {
 	return max(r.use.Cached(tokens), r.worker.recalls(r.key, tokens))
 }
 
-// losses are the turns in a row that ended before any of their work could be kept.
+// losses counts the consecutive turns that were interrupted before any of their work could be kept.
 type losses struct {
 	count      int
 	longest    time.Duration
@@ -174,8 +177,8 @@ func (r *run) nextSlice(total int) int {
 	case r.at < prompt && r.origin >= longContext && prompt-r.origin < minSlice && r.use.PerToken()*minSlice > sliceTime:
 		return r.at + tinySlice
 	case r.at < prompt && r.worker.decoding.Load() > 0:
-		// llama-server computes the first token together with the other slots' tokens, and the rest has to fill
-		// a batch by itself. Beside other work the rounding is not the same anyway.
+		// llama-server computes a slice's first token together with the other slots' tokens, so one more token is
+		// needed to fill the batch. Exact rounding is impossible beside other work anyway.
 		if end := r.at + want + 1; prompt-end > minSlice {
 			return end
 		}
@@ -190,8 +193,8 @@ func (r *run) nextSlice(total int) int {
 	return r.at + want
 }
 
-// sliceEnd cuts a prompt so that its tokens round as they would if it were sent whole: no slice makes a
-// batch of less than minSlice, unless llama-server would have made the same one.
+// sliceEnd returns the end of a slice of about want tokens, chosen so that the rounding is the same as for the whole
+// prompt: no batch has fewer than minSlice tokens, unless llama-server would have made that batch too.
 func sliceEnd(at, total, want int) int {
 	end := at + want
 	if next := (at/ubatch + 1) * ubatch; end > next {
@@ -206,7 +209,7 @@ func sliceEnd(at, total, want int) int {
 	return end
 }
 
-// slice has the slot process a prompt that is the first n tokens of the one being read.
+// slice has the slot process part, which is the first n tokens of the current prompt.
 func (r *run) slice(ctx context.Context, part any, n int) error {
 	var reply struct {
 		Timings struct {
@@ -240,8 +243,8 @@ func (r *run) slice(ctx context.Context, part any, n int) error {
 	return nil
 }
 
-// rewind leaves the slot with only the first n of tokens. llama-server has no call for that, but drops what
-// it has from where a prompt differs.
+// rewind truncates the slot to the first n tokens. llama-server has no call for that, but it drops its cache from
+// where a prompt differs, so this sends those tokens followed by a different one.
 func (r *run) rewind(ctx context.Context, tokens []int32, n int) error {
 	var other int32
 	if tokens[n] == other {

@@ -17,16 +17,18 @@ import (
 // system prompt. Package checkpoint says what to restore, whom to wait for, and where to save.
 
 const (
-	// worthComparing is the shortest prompt, in rough tokens, that is compared with others.
+	// worthComparing is the estimated length in tokens below which a prompt is not checked for a shared prefix.
 	worthComparing = 256
 	// maxWaits bounds how often a request waits for another's prefix, in case their saves keep failing.
 	maxWaits = 4
-	// stillWaiting is how often a wait counts as progress. The request that is waited for has its own stall timeout.
+	// stillWaiting is how often a waiting request reports progress, so that it is not taken for stalled. The request
+	// that it waits for has its own stall timeout.
 	stillWaiting = 250 * time.Millisecond
 )
 
-// usePrefix puts the longest known start of a new conversation's prompt in the slot, and saves the starts that later
-// prompts may share. In a preemptible request it leaves those that need much reading to prefill.
+// usePrefix restores the longest saved prefix of a new conversation's prompt, and saves the prefixes that later
+// prompts may share. For a preemptible request, prefixes that still need processing are left to prefill, which can be
+// interrupted.
 func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 	if !r.mayShare(body) {
 		return nil
@@ -35,7 +37,7 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 	if err != nil || p == nil || r.isRefused(len(p.Tokens)) || len(p.Tokens)-r.savedTokens < worthComparing {
 		return err
 	}
-	_ = r.occupy(len(p.Tokens)) // until it is counted, a lone chat keeps all others out
+	_ = r.occupy(len(p.Tokens)) // a chat whose size is only a guess blocks the whole shared cache
 	head := 0
 	if r.isChat() && (r.req.Transient || r.use.IsNew(p.Tokens)) {
 		head, err = r.headOf(ctx, body, p)
@@ -71,7 +73,8 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 	return nil
 }
 
-// mayShare reports whether the request is about to read a prompt that its own conversation has not brought.
+// mayShare reports whether the request should look for a prefix shared with other conversations. One that continues
+// its own conversation has a better cache already.
 func (r *run) mayShare(body rawjson.Object) bool {
 	if !r.worker.saves || r.use == nil || r.roughPrompt < worthComparing || r.refusesCache() || r.Choice > 0 || r.Text.begun() {
 		return false
@@ -79,7 +82,8 @@ func (r *run) mayShare(body rawjson.Object) bool {
 	if !r.isChat() {
 		return true
 	}
-	// Before the first reply, conversations that agree on most messages are still only siblings.
+	// Before the first assistant message, a conversation with mostly the same messages is a different one, not a
+	// continuation.
 	continues := r.use.Lineage() != checkpoint.Unrelated && body.Get("messages").Get(`#(role=="assistant")`).Exists()
 	return !continues && !r.asked.HasMedia()
 }
@@ -90,8 +94,8 @@ func (r *run) isRefused(tokens int) bool {
 	return (limit > 0 && tokens >= limit && !r.Text.begun()) || r.outgrows(tokens)
 }
 
-// headOf returns how many tokens of a chat's prompt come before its first message of a user's: the tools and the
-// system prompt. Only the template knows that, so it is given the same chat with another such message.
+// headOf returns the length in tokens of a chat prompt's head: the tools and the system prompt. Only the template
+// knows where that ends, so this renders the head with a dummy user message and compares the two prompts.
 func (r *run) headOf(ctx context.Context, body rawjson.Object, p *prompt) (int, error) {
 	var messages [][]byte
 	for _, message := range body.Get("messages").Array() {
@@ -117,7 +121,8 @@ func (r *run) headOf(ctx context.Context, body rawjson.Object, p *prompt) (int, 
 	return checkpoint.Shared(other.Tokens, p.Tokens), nil
 }
 
-// join waits while another request reads a start of the prompt, which it will then save.
+// join registers the prompt with the worker's other requests. It first waits for any of them that is about to save a
+// prefix of it.
 func (r *run) join(ctx context.Context, tokens []int32, head int) error {
 	tick := time.NewTicker(stillWaiting)
 	defer tick.Stop()
@@ -173,7 +178,7 @@ func (r *run) readWhole(ctx context.Context, tokens []int32, total int) error {
 	return nil
 }
 
-// savePrefix saves the slot as a prefix, if its reading has come to a stop.
+// savePrefix saves the slot as a prefix if the prompt has been processed exactly up to a planned stop.
 func (r *run) savePrefix(ctx context.Context) {
 	if r.at > 0 && r.at == r.use.NextStop() {
 		r.use.SavePrefix(ctx, r.at)

@@ -9,11 +9,11 @@ import (
 	"drayman/internal/engine/checkpoint"
 )
 
-// probeTokens is the length of the prompts with which a cache in RAM is looked for.
+// probeTokens is the length of the prompts that recallsFromRAM sends.
 const probeTokens = 16
 
-// mixesKeys reports whether the worker could hand the request another key's prompt even in a slot that is the
-// request's own. A llama-server that drayman did not plan is tested for that once. Until a test succeeds, it is taken to.
+// mixesKeys reports whether the worker could reuse another API key's cached prompt even in the request's own slot. A
+// llama-server that drayman did not plan is tested for that once. While the test fails to run, the answer is yes.
 func (r *run) mixesKeys(ctx context.Context) bool {
 	w := r.worker
 	if !r.req.Private || w.saves {

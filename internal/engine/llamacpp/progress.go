@@ -18,8 +18,8 @@ import (
 
 // watchProgress reports progress for a request that is silent while it works, until stop is called.
 //
-// llama-server answers /slots between batches, from the loop that runs the model, so an answer that shows
-// a busy slot proves that work goes on. Asking delays a cancel, so it is done only when a stall draws near.
+// llama-server answers /slots between batches, from the loop that runs the model, so an answer with a busy slot proves
+// that it has not stalled. Polling delays cancellation, so it happens only four times per stall timeout.
 func watchProgress(ctx context.Context, turn ticket.Turn, sink engine.Sink) (stop func()) {
 	pause := turn.Launch.StallTimeout / 4
 	if pause <= 0 {

@@ -20,7 +20,7 @@ import (
 // so this one replaces it wherever a text is kept.
 const mediaMarker = "<__media__>"
 
-// prompt is what the worker makes of a request.
+// prompt is a request's prompt as the worker renders and tokenizes it.
 type prompt struct {
 	Text   string // of a chat, with the template applied
 	Tokens []int32
@@ -28,7 +28,7 @@ type prompt struct {
 	Media bool
 }
 
-// errDeclined stands for an answer of the worker's that is of no use.
+// errDeclined is returned when the worker's answer cannot be used.
 const errDeclined = checkpoint.DeclinedError(http.StatusBadRequest)
 
 func declined(err error) bool {
@@ -38,14 +38,14 @@ func declined(err error) bool {
 
 func (r *run) isChat() bool { return r.req.Route != engine.Completions && !r.req.Route.Bare() }
 
-// readPrompt finds the job's prompt, unless that is known. A request that the worker declines has none, and is
-// told why by its own route.
+// readPrompt sets r.prompt. If the worker declines the request, r.prompt stays nil without an error, and the request's
+// own call later reports the reason.
 func (r *run) readPrompt(ctx context.Context, body rawjson.Object) (err error) {
 	r.prompt, err = r.promptFor(ctx, body)
 	return err
 }
 
-// promptFor is readPrompt without the keeping.
+// promptFor returns r.prompt if it is set, and otherwise asks the worker for the prompt without storing it.
 func (r *run) promptFor(ctx context.Context, body rawjson.Object) (p *prompt, err error) {
 	switch {
 	case r.prompt != nil:
@@ -81,7 +81,7 @@ func (r *run) ownMarker(ctx context.Context) (string, error) {
 	return cmp.Or(p.mediaMarker, mediaMarker), err
 }
 
-// promptOf returns the prompt that has a rendered text.
+// promptOf tokenizes a rendered chat.
 func (r *run) promptOf(ctx context.Context, text string) (*prompt, error) {
 	p, err := r.tokenize(ctx, text, !r.media) // the start of a prompt with media is made into text again
 	if err == nil {

@@ -12,14 +12,15 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// These are found again in what a template renders. They have only letters, which no template escapes.
+// These markers are put into messages, to find positions in the rendered prompt. They have only letters, so no
+// template escapes them.
 const (
 	startMark = "DraymanStartsHere"
 	endMark   = "DraymanEndsHere"
 )
 
-// rebuild makes a prefill from what the reply has said, for when not all of its tokens are known. The template
-// writes the tool calls, perhaps with other white space than the model did.
+// rebuild makes a prefill from the reply's text, for when some of its token ids are unknown. The template renders the
+// tool calls, perhaps with different white space than the model wrote.
 func (r *run) rebuild(ctx context.Context, body rawjson.Object, own prefill) (prefill, error) {
 	said := &r.Text.Said
 	p := prefill{reasoning: own.reasoning + string(said.Reasoning), content: own.content + string(said.Text)}

@@ -51,7 +51,7 @@ func tooManyChoices() error {
 	return engine.Refuse(http.StatusBadRequest, reason.BadRequest, `the request asks for more than %d answers; lower "n", or send fewer prompts`, maxChoices)
 }
 
-// adapt makes the request into what the worker is to get, once.
+// adapt rewrites the request for the worker and lists its choices. Later calls do nothing.
 func (r *run) adapt(ctx context.Context) (err error) {
 	if r.choices != nil {
 		return nil
@@ -202,8 +202,8 @@ func (r *run) send(events []chat.Event) error {
 	return nil
 }
 
-// timings returns llama-server's field of that name for a whole reply. The worker's own is of one call, and
-// supplies the figures that drayman does not keep.
+// timings returns llama-server's `timings` field for a whole reply. workers is the worker's own field, which covers
+// only the last call, and supplies the figures that drayman does not track.
 func timings(workers []byte, u chat.Usage) rawjson.Edit {
 	edits := []rawjson.Edit{{Key: "cache_n", Value: strconv.Itoa(u.Cached)}}
 	phase := func(name string, tokens int, microseconds int64) {

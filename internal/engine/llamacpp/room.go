@@ -11,12 +11,12 @@ import (
 	"drayman/internal/engine/llamacpp/kvcache"
 )
 
-// This file has what is particular to a worker whose slots share one cache. On any other, run.reservation is nil.
+// This file handles workers whose slots share one KV cache. On other workers, run.reservation is nil.
 
 const (
-	// mostMediaTokens stands for an image or a sound until the worker has counted it.
+	// mostMediaTokens is the size that is reserved for an image or a sound until the worker has counted its tokens.
 	mostMediaTokens = 4096
-	// tidyAfter is how long a worker must be without work before its scattered slots are cleared.
+	// tidyAfter is how long a worker must be idle before its fragmented slots are cleared.
 	tidyAfter = 100 * time.Millisecond
 	// overflowLimit is how often in one turn a request goes on after the cache has overflowed.
 	overflowLimit = 3
@@ -32,7 +32,8 @@ func (r *run) enter(ctx context.Context) (err error) {
 	}
 	request := kvcache.Request{Slot: r.turn.Slot, Priority: r.priority, Arrival: r.arrival, Preemptible: r.turn.Preemptible, Alone: r.overflows > 0}
 	if !r.turn.Preemptible && !r.Text.begun() {
-		// A lone chat does not wait to have its prompt counted. The worker's first report will tell.
+		// A chat that has the worker to itself starts without waiting for its prompt to be tokenized. The worker's
+		// first progress report gives the real size.
 		request.Usage = kvcache.Usage{Tokens: r.roughPrompt, Guessed: true, Stays: true}
 		r.reservation = cache.EnterAlone(request)
 	}
@@ -58,7 +59,8 @@ func (r *run) enter(ctx context.Context) (err error) {
 	return nil
 }
 
-// measure returns what the request needs of the cache now, and the most that it can ever need, or zero.
+// measure returns what the request needs of the cache now, and the most tokens that it can ever need (zero if
+// unknown).
 func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error) {
 	body, single := r.req.JSON, true
 	if r.req.Route.Bare() {
@@ -110,8 +112,8 @@ func await(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// occupy notes that the request has, or is about to have, so many tokens in its slot. It fails with errNoRoom
-// if the request has to make way.
+// occupy records how many tokens the request has, or is about to have, in its slot. It returns errNoRoom if the
+// request must give up its room to another.
 func (r *run) occupy(tokens int) error {
 	if r.reservation == nil {
 		return nil
@@ -127,7 +129,8 @@ func (r *run) occupy(tokens int) error {
 	return nil
 }
 
-// vacate gives the request's room back. A request that has paused keeps a weak claim to what its slot holds.
+// vacate releases the request's room in the cache. A paused request's tokens stay in its slot until the room is
+// needed.
 func (r *run) vacate(paused bool) {
 	if r.reservation == nil {
 		return
@@ -141,7 +144,7 @@ func (r *run) vacate(paused bool) {
 	r.worker.tidier.Reset(tidyAfter)
 }
 
-// abandonSlot drops the claim of the job's last pause.
+// abandonSlot tells the cache that the tokens left by the job's last pause are no longer wanted.
 func (j *job) abandonSlot() {
 	if j.paused != nil {
 		j.paused.Abandon()
@@ -149,8 +152,8 @@ func (j *job) abandonSlot() {
 	}
 }
 
-// staysInSlot reports whether a request that gives way can do without a checkpoint. Its tokens stay in the cache
-// for as long as there is room, and are then saved as its conversation's.
+// staysInSlot reports whether an interrupted request can skip its checkpoint. Its tokens then stay in the shared cache
+// while there is room, and are saved as its conversation's prompt cache when they have to go.
 func (r *run) staysInSlot() bool {
 	if r.reservation == nil || !r.use.Keepable() || len(r.conversation) == 0 || r.refusesCache() || r.fixedState() || r.seeded() || r.media {
 		return false

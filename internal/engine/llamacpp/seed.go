@@ -11,11 +11,11 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// segment is the least number of tokens that one call of a seeded reply writes.
+// segment is the least number of tokens that one call of a seeded reply generates.
 //
-// llama-server's random numbers start afresh with each call, and cannot be wound forward. So a seeded reply is
-// always written in segments, in every class, and each has a seed made from the caller's and from its place.
-// A cut drops the unfinished segment, which the next turn writes again with the same numbers.
+// llama-server restarts its random number generator with each call, and cannot skip ahead. So a seeded reply is always
+// generated in segments, in every class, each with a seed derived from the caller's seed and the segment's position.
+// An interruption drops the unfinished segment, and the next turn repeats it with the same seed.
 const segment = 32
 
 var errSegmentEnded = errors.New("the call has written its segment")

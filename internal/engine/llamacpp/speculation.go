@@ -12,8 +12,9 @@ import (
 	"drayman/internal/engine"
 )
 
-// checkLogprobs sends a request that wants logprobs away from a worker that speculates. llama-server gives none
-// for the tokens of a step that had a draft, and a request cannot turn drafts off. A bad count is refused first, so that it costs no reload.
+// checkLogprobs rejects a request for logprobs on a worker that uses speculative decoding. llama-server gives none for
+// the tokens of a step that had a draft, and a request cannot turn drafts off. Invalid counts are refused first, so
+// that they do not cause a reload.
 func (r *run) checkLogprobs() error {
 	for _, field := range []string{"logprobs", "top_logprobs"} {
 		if given := r.body().Get(field); given.Num < 0 {
@@ -30,14 +31,14 @@ func (r *run) checkLogprobs() error {
 	return engine.ErrSpeculates
 }
 
-// draftMeter works out what drafts save one call. A step of the worker gives one token, and the drafted ones that it
-// accepts. The call's steps without a draft show what a token costs.
+// draftMeter estimates how much time speculative decoding saves one call. Each step of the worker yields one token
+// plus the drafted tokens that it accepts. The steps without a draft show what a token costs otherwise.
 type draftMeter struct {
 	last              draftCounts
 	steps, plainSteps int
 	decoded, plain    time.Duration // in those steps
-	// Replies that run together share their steps. share is the call's part of the worker's time, and spared its
-	// part of the steps that the accepted tokens would have taken. The time that a draft adds is all the call's own.
+	// Concurrent replies share their steps. share is this call's part of the worker's time, and spared is its part of
+	// the steps that the accepted tokens made unnecessary. The time that a draft adds is charged to this call alone.
 	share  time.Duration
 	spared float64
 }
@@ -48,7 +49,7 @@ type draftCounts struct {
 	steps, drafted, accepted int
 }
 
-// note takes the timings of a chunk that came while so many replies were being written.
+// note records the timings of a chunk. width is the number of replies that the worker was generating.
 func (m *draftMeter) note(timings []byte, at time.Duration, width int) {
 	counts := gjson.GetManyBytes(timings, "predicted_n", "draft_n", "draft_n_accepted")
 	now := draftCounts{at: at, drafted: int(counts[1].Int()), accepted: int(counts[2].Int())}

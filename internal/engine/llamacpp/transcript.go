@@ -9,27 +9,28 @@ import (
 	"drayman/internal/engine/checkpoint"
 )
 
-// slowToken stands in for a token's time until that is known.
+// slowToken is the assumed time per token until it has been measured.
 const slowToken = 100 * time.Millisecond
 
-// transcript is one choice of a reply that may come from several calls.
+// transcript records one choice of a reply, which may come from several calls.
 //
-// Its events are held back until it is sure that the reply could be continued from them. That needs two things.
-// The worker must have gone on after them: it keeps half a character or half a stop string to itself, and
-// would not have gone on after a whole stop string or the last token. And inside a tool call they must end where
-// the call can be written out again without knowing its tokens, which is inside a string. Nor may they end in
-// what llama-server's parser, reading them afresh, would keep to itself as the possible start of a mark.
+// Events are held back until the reply could be continued from them, which takes three conditions. First, the worker
+// must have generated a later token: it withholds half a character or half a stop string, and would not have gone on
+// after a whole stop string or the last token. Second, inside a tool call the events must end within a JSON string,
+// because only there can the call be rendered again without its token ids. Third, they must not end in what could be
+// the start of a template's marker, which llama-server's parser would withhold when it reads the text again.
 type transcript struct {
 	Said      chat.Choice // what has been passed on
-	Count     int         // tokens behind that
+	Count     int         // the number of tokens in Said
 	Reasoning int         // of those, the ones up to the end of the reasoning
 	Prompt    int         // tokens of the request's own prompt, once the worker has said
 	Stop      chat.StopFilter
 
 	Prefill, Decode time.Duration
 
-	// Base is the prompt of the latest call, if it is known. First is the place in the reply of that call's first
-	// token, and IDs has its tokens by their places. The worker does not name those that give no text of their own.
+	// Base is the prompt of the latest call, if it is known. First is the position in the reply of that call's first
+	// token, and IDs has the call's token ids by position. The worker reports no id for a token without text of its
+	// own.
 	Base  *prompt
 	First int
 	IDs   map[int]int32
@@ -73,7 +74,7 @@ func (t *transcript) open(base *prompt, plain bool) {
 	}
 }
 
-// hold takes the events of the reply's token number count.
+// hold queues the events of one token. count is the length of the reply in tokens, including that one.
 func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) {
 	for _, e := range events {
 		if e.Text != "" {
@@ -95,8 +96,8 @@ func (t *transcript) hold(events []chat.Event, count int, decode time.Duration) 
 	t.held = append(t.held, step{events: events, count: count, decode: decode, safe: safe, inCall: t.inCall})
 }
 
-// mayBeginMark reports whether a text ends as templates' marks begin: in white space, which a call's arguments
-// have escaped, or in the start of a tag.
+// mayBeginMark reports whether the end of a text could be the start of a template's marker: white space (escaped, in a
+// tool call's arguments) or the start of a tag.
 func mayBeginMark(text string) bool {
 	return slices.ContainsFunc([]string{" ", "\n", `\n`, "<", "</", "<|", "["}, func(end string) bool { return strings.HasSuffix(text, end) })
 }
@@ -135,8 +136,8 @@ func (t *transcript) release(wanted func(step) bool) (events []chat.Event) {
 
 func everyStep(step) bool { return true }
 
-// confirm takes the call's tokens from a saved slot. They fill the gaps, and show how far the worker went on.
-// It returns the events that can now be passed on. Those end at a safe step unless anywhere is set.
+// confirm reads the call's token ids from a saved slot, which fills the gaps in IDs and shows how far the worker got.
+// It returns the events that can now be passed on. They end at a safe step unless anywhere is set.
 func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
 	for i, id := range saved {
 		if known, ok := t.IDs[t.First+i]; ok && known != id {
@@ -149,7 +150,8 @@ func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
 	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count < t.First+len(saved) })
 }
 
-// spoken returns the call's tokens behind Said, and whether all of them are known. The others are checkpoint.UnknownToken.
+// spoken returns the ids of the latest call's tokens that have been passed on, and whether all are known. An unknown
+// id is checkpoint.UnknownToken.
 func (t *transcript) spoken() (tokens []int32, all bool) {
 	all = t.Base != nil
 	for place := t.First; place < t.Count; place++ {
@@ -162,7 +164,7 @@ func (t *transcript) spoken() (tokens []int32, all bool) {
 	return tokens, all
 }
 
-// exact is spoken, after the tokens of the call's prompt.
+// exact is like spoken, but the result begins with the tokens of the call's prompt.
 func (t *transcript) exact() (tokens []int32, all bool) {
 	if t.Base == nil || t.Base.Tokens == nil {
 		return nil, false

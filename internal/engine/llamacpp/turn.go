@@ -95,8 +95,9 @@ func (r *run) takeSlot(ctx context.Context) {
 	if adapted {
 		r.use = nil
 	}
-	// A server of the user's own often has spare slots and a cache in RAM, and uses them only if it picks the
-	// slot itself. That is not for keys, whose prompts it would mix, nor for the quick run of calls of a seeded reply.
+	// A llama-server that the user set up often has spare slots and a prompt cache in RAM, but uses them only if it
+	// picks the slot itself. Let it pick, except with API keys, whose prompts it would mix, and for a seeded reply,
+	// which makes many calls in quick succession.
 	if r.turn.Session != nil && r.worker.retains() && r.turn.Launch.Slots <= 1 && r.key == "" && !r.req.Private && !r.foreign && !r.seeded() {
 		r.slot = anySlot
 	}
@@ -114,7 +115,8 @@ func (r *run) refusesCache() bool {
 	return string(r.body().Raw("cache_prompt")) == "false" || string(r.req.JSON.Raw("cache_prompt")) == "false"
 }
 
-// edits place a call in the slot, and have it build on the request's earlier work and on no other key's.
+// edits returns the fields that pin a call to the slot, and that let it reuse the request's earlier work but never
+// another API key's prompt.
 func (r *run) edits() []rawjson.Edit {
 	edits := []rawjson.Edit{{Key: "id_slot", Value: strconv.Itoa(r.slot)}}
 	switch {
@@ -126,7 +128,7 @@ func (r *run) edits() []rawjson.Edit {
 	return edits
 }
 
-// notePrompt reports whether a chunk is about the reading of the prompt, and takes its figures if so.
+// notePrompt reports whether a chunk is a prefill progress report, and if so records its token counts.
 func (r *run) notePrompt(chunk rawjson.Object) bool {
 	progress := chunk.Get("prompt_progress")
 	if !progress.Exists() {
@@ -174,7 +176,7 @@ func (r *run) known() []int32 {
 	return r.reading.Tokens[:min(r.at, len(r.reading.Tokens))]
 }
 
-// leave tells the slot's next user, or its eviction, what the request has left there.
+// leave records what the request has left in the slot, so that the next request or an eviction can reuse or save it.
 func (r *run) leave(size int) {
 	if !r.wrote && !r.busy { // the slot may still have the end of a conversation that must not be kept
 		r.use.Untouched()
@@ -185,7 +187,8 @@ func (r *run) leave(size int) {
 	r.worker.remember(r.key, known)
 }
 
-// progress is how far the request is with so many tokens of the prompt and of the current choice.
+// progress returns the request's progress, given the processed tokens of the prompt and the generated tokens of the
+// current choice.
 func (r *run) progress(read, written int) ticket.Progress {
 	p := ticket.Progress{Output: r.Usage.Output + written}
 	if r.prompt != nil {

@@ -38,8 +38,8 @@ type worker struct {
 	props probe[props]
 	mixes probe[bool] // see mixesKeys
 
-	// slicing is held while a preemptible request has a slice of its prompt read. The worker would put the slices
-	// of all its slots in one batch, and a chat would wait for all of them.
+	// slicing is a lock that a preemptible request holds while a slice of its prompt is processed. Without it, the
+	// worker would put the slices of all its slots in one batch, and a chat would wait for all of them.
 	slicing chan struct{}
 	// sliceDue is when the slice in progress should end. The worker finishes it even if its request has hung up.
 	sliceDue atomic.Pointer[time.Time]
@@ -112,8 +112,8 @@ func (w *worker) Share(ctx context.Context) (release func()) {
 	return func() { count(-1) }
 }
 
-// isShared reports whether a call may be in any slot. A request that named its slot could then wait for
-// it inside the worker while another one is free.
+// isShared reports whether a running call lets llama-server pick its slot. Other requests must then not name a slot
+// either, or they could queue behind that call while another slot is free.
 func (w *worker) isShared() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -172,8 +172,8 @@ type templateFacts struct {
 	prefills probe[prefillSupport]
 }
 
-// templates has the *templateFacts of each launch and template. Asking takes many calls, which a chat should
-// not wait for after every swap.
+// templates caches the *templateFacts of each launch and template across workers. Probing takes many calls, which a
+// chat should not wait for after every swap.
 var templates sync.Map
 
 func (w *worker) templateFacts(ctx context.Context) (*templateFacts, error) {
@@ -201,7 +201,7 @@ func (w *worker) prefills(ctx context.Context) (prefillSupport, error) {
 	return facts.prefills.get(ctx, w.endpoint, probePrefill)
 }
 
-// probe is a fact about a worker that is asked for when it is first needed. A failure is not kept.
+// probe is a fact about a worker that is fetched on first use and then cached. Errors are not cached.
 type probe[T any] struct {
 	mu    sync.Mutex
 	value *T

@@ -9,11 +9,12 @@ import (
 )
 
 const (
-	// An eviction waits for its saves no longer than three tokens, twice their own time and saveSlack,
-	// and never longer than saveLimit.
+	// An eviction waits for its saves for at most the slice in progress, three tokens, twice the expected time of the
+	// saves and saveSlack together, and never longer than saveLimit.
 	saveSlack = 150 * time.Millisecond
 	saveLimit = 2 * time.Second
-	// It waits for much of another request's slice only if the saves rescue minRescueRatio times as much work.
+	// An eviction waits for a long slice of another request only if the saves preserve minRescueRatio times as much
+	// work as that wait.
 	minRescueRatio = 4
 )
 
@@ -41,7 +42,7 @@ func (r *run) yield(ctx context.Context, evict bool) ticket.Progress {
 	return p
 }
 
-// keptProgress is where the request will go on from, if so many tokens of its prompt need not be read again.
+// keptProgress returns the progress from which the request will resume, if read tokens of its prompt are preserved.
 func (r *run) keptProgress(read int) ticket.Progress {
 	p := ticket.Progress{Prompt: r.progress(read, 0).Prompt, Resumable: r.saved != nil || read > 0}
 	if r.Tracked {
@@ -51,7 +52,7 @@ func (r *run) keptProgress(read int) ticket.Progress {
 	return p
 }
 
-// hasUnsaved reports whether the slot has work that no checkpoint has, and would be idle at once.
+// hasUnsaved reports whether the slot has work that no checkpoint has, and can be saved without waiting for a slice.
 func (r *run) hasUnsaved() bool { return r.decoding || (!r.busy && r.at > r.savedTokens) }
 
 // saveForEviction saves a reply, unless that would hold the eviction up for too long.
@@ -110,8 +111,8 @@ func (r *run) save(ctx context.Context, size int) bool {
 	return true
 }
 
-// giveUpLastSlice makes a reply that has to choose its first token again process the prompt's whole last slice
-// again. The worker would otherwise process only the last token, which rounds differently.
+// giveUpLastSlice arranges for the prompt's whole last slice to be processed again, when the reply was interrupted
+// before its first token. The worker would otherwise redo only the last token, which rounds differently.
 func (r *run) giveUpLastSlice() {
 	r.reread, r.savedTokens = r.at, r.at
 	if r.at == 0 {

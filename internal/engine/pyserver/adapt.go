@@ -23,8 +23,8 @@ func isSet(req chat.Request, keys ...string) bool {
 	})
 }
 
-// converses reports whether the reply is made of chat events. A reply that has more in it, such as token ids or
-// several prompts' answers, is passed on as the worker wrote it.
+// converses reports whether the reply can be represented as chat events. A reply that has more in it, such as token
+// ids or the answers to several prompts, is passed on as the worker wrote it.
 func converses(req *engine.Request) bool {
 	asked := req.Chat
 	switch req.Route {
@@ -46,8 +46,8 @@ func converses(req *engine.Request) bool {
 	return !asked.Has("prompt_logprobs") && !isSet(asked, "use_beam_search", "kv_transfer_params")
 }
 
-// continuable reports whether a second call can take up all the state that a request's options have inside the
-// engine. A grammar always starts from its beginning, and penalties count only the tokens of their own call.
+// continuable reports whether a reply can be continued by a second call. Some options keep state that a new call would
+// lose: a grammar starts from its beginning, and penalties count only the tokens of their own call.
 func continuable(req chat.Request) bool {
 	format, choice := req.Body.Get("response_format").Get("type").Str, req.Body.Get("tool_choice")
 	switch {
@@ -62,7 +62,8 @@ func continuable(req chat.Request) bool {
 		!req.Has("guided_choice")
 }
 
-// llamaOnly are llama-server's options. These servers pass over any field that they do not know, in silence.
+// llamaOnly are options that only llama-server has. These servers silently ignore unknown fields, so drayman reports
+// them as ignored.
 var llamaOnly = []string{
 	"typical_p", "top_n_sigma", "samplers", "min_keep", "repeat_last_n", "dry_multiplier", "xtc_probability", "dynatemp_range", "mirostat",
 	"lora", "thinking_budget_tokens", "reasoning_budget_tokens",
@@ -70,7 +71,7 @@ var llamaOnly = []string{
 
 // adapt rewrites a conversation into the server's dialect.
 func (s *Server) adapt(req chat.Request) chat.Request {
-	// The template cannot be asked what it allows, and every template takes one system message.
+	// There is no way to ask whether the template allows later system messages, so merge them into one.
 	req, _ = req.FoldSystem()
 	req.Ignored = slices.Clone(req.Ignored)
 	for name, own := range s.Renamed {
@@ -104,7 +105,8 @@ func renamed(req chat.Request, name, own string) chat.Request {
 	return req.With(rawjson.Edit{Key: outer, Value: value})
 }
 
-// splitPrefill returns a request's messages, less a last one that the caller wants continued, and that one's content.
+// splitPrefill splits a request's messages into the history and, if there is one, the content of the final assistant
+// message that the caller wants continued.
 func splitPrefill(req chat.Request) (history [][]byte, content gjson.Result) {
 	history = rawjson.Items(req.Body.Raw("messages"))
 	if len(history) == 0 {

@@ -20,7 +20,7 @@ func (s *Server) Adopt(l *launch.Launch, keepSlots bool) {
 		l.Slots = min(slots, maxSlots)
 	}
 	l.Context = cmp.Or(l.Context, args.count(s.Flags.Context))
-	if launch.ContainerClient(l.Command) == "" { // what a container holds asleep cannot be measured
+	if launch.ContainerClient(l.Command) == "" { // the memory of a sleeping container cannot be measured
 		s.SleepOfCommand(l, args)
 	}
 }
@@ -31,7 +31,8 @@ const maxSlots = 4096
 // surveyTimeout bounds the questions to a server. vLLM takes some seconds to describe itself the first time.
 const surveyTimeout = 20 * time.Second
 
-// Survey completes the launch of a `url` model with what its server says now. One that is away keeps its launch.
+// Survey completes the launch of a `url` model with what its server reports. If the server does not answer, the launch
+// is returned unchanged.
 func (s *Server) Survey(ctx context.Context, l launch.Launch) launch.Launch {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()

@@ -57,7 +57,8 @@ func (r *run) nextBody(ctx context.Context) (rawjson.Object, error) {
 	return r.asked.Body, nil
 }
 
-// findMethods decides how this reply could be continued. Nothing is kept of one that cannot be interrupted.
+// findMethods decides how this reply could be continued. It chooses no method for a reply that can neither be
+// interrupted nor needs continuing.
 func (r *run) findMethods(ctx context.Context) (err error) {
 	switch {
 	case !continuable(r.asked) || (!r.turn.Preemptible && (!r.Started || r.Final)):
@@ -85,8 +86,9 @@ func (r *run) continuation(ctx context.Context) (rawjson.Object, error) {
 	return rawjson.Object{}, errLost
 }
 
-// byTokens goes on after the last text that was handed on. If the cut could not wait, the worker had kept back
-// some more, such as the start of a tool call. The model writes that again, so that the parser sees it whole.
+// byTokens returns a request that continues from the token ids of the text that the caller has received. If the
+// interruption could not wait, the worker's parser may have held back more, such as the start of a tool call. Those
+// tokens are dropped and generated again, so that the parser sees the call whole.
 func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	kept := r.Tokens
 	text, err := r.detokenize(ctx, kept)
@@ -113,7 +115,8 @@ func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	return r.asked.Body.Edited(r.server.WithTokens(slices.Concat(r.Prompt, r.Tokens))), nil
 }
 
-// through returns the model's text up to the end of the last piece. Between pieces it has the marks that the parser took out.
+// through returns the model's raw text up to the end of the last piece, and whether the pieces were found in it. The
+// raw text also has the markers that the parser removed between pieces.
 func through(text string, pieces []string) (string, bool) {
 	if strings.HasSuffix(text, strings.Join(pieces[max(len(pieces)-1, 0):], "")) {
 		return text, true

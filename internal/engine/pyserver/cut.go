@@ -9,11 +9,12 @@ import (
 	"drayman/internal/sys/sleep"
 )
 
-// A parser keeps back what may be the start of a mark, even half of a token, and a model goes on badly from the
-// middle of a token. So a cut waits for a place where the caller has all that the model has written.
+// The worker's parser holds back text that may be the start of a marker, even half of a token, and a model continues
+// badly from the middle of a token. So an interruption (a "cut") waits for a point at which the caller has received
+// all that the model has generated.
 
 const (
-	// cutTimeout is how long a cut waits for such a place. No token comes from a worker that sleeps.
+	// cutTimeout is how long an interruption waits for such a point. A sleeping worker would never reach one.
 	cutTimeout = 500 * time.Millisecond
 	// recentChunks is how many chunks are compared with their tokens.
 	recentChunks = 3
@@ -54,7 +55,7 @@ func (c *call) watchForCut(ctx context.Context) (stop func()) {
 	}
 }
 
-// offerCut cuts the turn if that has been asked for and this is a good place. It needs the lock.
+// offerCut ends the turn if an interruption is pending and the worker holds nothing back. It needs the lock.
 func (c *call) offerCut(ctx context.Context) error {
 	select {
 	case <-c.gate.Asked():

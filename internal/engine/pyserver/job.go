@@ -135,7 +135,8 @@ func (r *run) post(ctx context.Context, req *engine.Request) (*engine.Call, erro
 	return engine.Post(ctx, req, r.turn, r.gate)
 }
 
-// learn reports whether the worker has refused a field that it can do without, and that this request had not left out.
+// learn reports whether the request should be retried because the worker refused an optional field. It records the
+// field, so that this and later requests leave it out.
 func (r *run) learn(err error) bool {
 	refusal, ok := errors.AsType[*engine.Refusal](err)
 	if !ok || refusal.Status != http.StatusBadRequest {
@@ -163,7 +164,7 @@ func (r *run) count(ctx context.Context) (int, error) {
 	return int(reply.Get("count").Int()), err
 }
 
-// A server outlives its engine by some seconds.
+// When the engine process dies, its HTTP server keeps running for some seconds.
 const (
 	exitTimeout = 15 * time.Second
 	healthEvery = 200 * time.Millisecond
@@ -171,8 +172,8 @@ const (
 
 var errEngineDead = errors.New("the engine behind the worker's server has died")
 
-// engineDied asks for the worker's health. After a death it waits for the server to go too, so that the node sees
-// the exit with its cause, and sends it no more requests.
+// engineDied checks the worker's health route. If the engine has died, it waits for the HTTP server to exit too, so
+// that the node sees the exit with its cause and sends the worker no more requests.
 func (r *run) engineDied(ctx context.Context) (died bool) {
 	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
 	defer cancel()
@@ -188,7 +189,7 @@ func (r *run) engineDied(ctx context.Context) (died bool) {
 	}
 }
 
-// explain improves on a worker's refusal.
+// explain adds detail to a worker's refusal, or replaces it with errEngineDead if the engine has died.
 func (r *run) explain(ctx context.Context, err error) error {
 	refusal, ok := errors.AsType[*engine.Refusal](err)
 	switch {
@@ -198,7 +199,8 @@ func (r *run) explain(ctx context.Context, err error) error {
 			return errEngineDead
 		}
 	case refusal.Reason.Code == reason.ContextExceeded && r.asked.Has("messages"):
-		// The worker stops counting at the limit, and agents compact their history by the two numbers.
+		// The worker stops counting at the limit, but agents need the real size and the limit to compact their
+		// history.
 		count, uncounted := r.count(ctx)
 		if _, limit, _ := refusal.Overflow(); uncounted == nil && cmp.Or(r.turn.Launch.Context, limit) > 0 {
 			counted := engine.Refuse(http.StatusBadRequest, reason.ContextExceeded,

@@ -11,8 +11,8 @@ import (
 	"drayman/internal/engine"
 )
 
-// A worker would read media that a request names from this machine's disk, or fetch them from its network.
-// Every repeat of a key is looked at, since the worker's parser may keep another one than drayman's.
+// A worker would open any path or URL that a request gives as media, on this machine's disk or network. The checks
+// here look at every occurrence of a repeated key, since the worker's JSON parser may keep a different one.
 
 // inputFields may have media in them, on the routes of chats, embeddings and rerank.
 var inputFields = []string{"messages", "input", "query", "documents"}
@@ -20,8 +20,8 @@ var inputFields = []string{"messages", "input", "query", "documents"}
 // mediaDepth is how far below such a field a part can be: in a list of messages, each with a list as its content.
 const mediaDepth = 3
 
-// checkMedia refuses a request that names media and does not carry them. mayFetch allows http addresses, for a
-// server that its user has set up, which has its own rules for the network.
+// checkMedia refuses a request that refers to media by path or URL instead of including it. mayFetch allows http and
+// https URLs, for a server that the user set up with its own network rules.
 func checkMedia(req *engine.Request, mayFetch bool) error {
 	body := req.Chat.Body
 	if len(body.Bytes()) == 0 {

@@ -82,7 +82,8 @@ func (m Model) kind() launch.Kind {
 // Recurrent reports whether some layers keep a state of fixed size for each request.
 func (m Model) Recurrent() bool { return m.outline.State > 0 }
 
-// stepTokens is the most tokens that a server reads in one step. A layer with a window has to cache those besides.
+// stepTokens is the most tokens that a server processes in one step. A sliding-window layer caches these in addition
+// to its window.
 const stepTokens = 8192
 
 // cache returns the bytes of keys and values for one request of so many tokens, at 16 bits.

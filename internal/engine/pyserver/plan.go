@@ -31,8 +31,8 @@ const (
 	driver = 1152 * size.MiB
 )
 
-// NoTimeout, in seconds, turns off a server's own watch for a step that hangs. drayman watches for that itself,
-// and the server would take a long freeze for one.
+// NoTimeout is a number of seconds that in effect disables a server's own watchdog. drayman detects stalls itself, and
+// the server would mistake a long freeze for one.
 const NoTimeout = "1000000"
 
 // Card is a GPU.
@@ -133,8 +133,8 @@ func (s *Server) Check(in Input) error {
 	return nil
 }
 
-// settle takes the fewest cards that hold one request of the whole context. If none do, it halves a context that
-// the user has not set.
+// settle picks the fewest cards that hold one request of the whole context. If none do and the user has not set the
+// context, it tries again with half the context, down to leastContext.
 func (s *Server) settle(in Input) Plan {
 	contexts := []int{in.Context}
 	if in.Context == 0 {
@@ -172,7 +172,7 @@ func (in Input) choicesOfCards() (choices [][]Card) {
 
 func (in Input) room(pool string) int64 { return cmp.Or(in.Fill[pool], in.Budget[pool]) }
 
-// size gives the cache what it can use of the room that the weights leave.
+// size plans the cache within the memory that the weights leave, and reports whether one request fits.
 func (s *Server) size(in Input) (p Plan, fits bool) {
 	parts := int64(max(len(in.Cards), 1))
 	fixed := size.Pools{size.RAM: parts * processRAM}

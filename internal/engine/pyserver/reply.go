@@ -21,7 +21,7 @@ import (
 
 // transcript is the reply so far. It is the part of a job that outlives the process if the job is suspended.
 type transcript struct {
-	Weights string // the identity of those that have made it
+	Weights string // identifies the weights that produced it
 	Started bool   // chat.Start has been sent
 	Final   bool   // it cannot be continued from where it is now
 
@@ -103,7 +103,8 @@ func (r *run) route() engine.Route {
 	return engine.Chat
 }
 
-// maxUnseen is how many tokens a cut may lose. A parser keeps back more only while it gathers a tool call.
+// maxUnseen is how many tokens the worker's parser may hold back before the reply becomes uninterruptible. It holds
+// back more only while it collects a tool call.
 const maxUnseen = 32
 
 // call is one streamed request to the worker.
@@ -127,8 +128,8 @@ func (c *call) stream(ctx context.Context, body rawjson.Object) error {
 		body = body.Edited(rawjson.Edit{Key: "return_token_ids", Value: "true"})
 	}
 	if c.methods.any() {
-		// To look for stop strings, a worker keeps back some letters. A cut would then fall inside a token, and
-		// a model goes on badly from there.
+		// Stop strings are matched here instead. To match them the worker would hold back some characters, so an
+		// interruption could fall inside a token, from where a model continues badly.
 		body = body.Without(func(key string) bool { return key == "stop" })
 	}
 	c.began, _ = c.gate.Clock()
@@ -208,7 +209,7 @@ func (c *call) count() {
 	c.Usage.Reasoning = min(c.before.Reasoning+now.Reasoning, c.Usage.Output)
 }
 
-// keepSlot says that the reply cannot be continued from here on, so that it runs to its end.
+// keepSlot marks the reply as impossible to continue from here on, so that it runs to its end.
 func (c *call) keepSlot() error {
 	c.Final = true
 	return c.gate.Drain()

@@ -23,8 +23,8 @@ func (*session) Flush(context.Context)                  {}
 func (*session) Share(context.Context) (release func()) { return func() {} }
 func (*session) Restores() (works, known bool)          { return false, false }
 
-// fact is a value that is found out when it is first needed, and again after a failure. Requests that need it at
-// the same time each find it out, so that none waits for one that may be paused.
+// fact is a value that is fetched on first use and then cached. Errors are not cached. Concurrent requests each fetch
+// it, so that none waits for a request that may be paused.
 type fact[T any] struct {
 	mu    sync.Mutex
 	value *T
