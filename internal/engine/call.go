@@ -18,8 +18,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// maxWhole is how much of a JSON reply is gathered before any is sent. A reply that is whole can be asked
-// for again if the worker dies, and has its usage read.
+// maxWhole is the largest JSON reply that is buffered before any of it is sent. A buffered reply can be retried if the
+// worker dies, and its usage can be read.
 const maxWhole = 32 << 20
 
 // Call is a worker's successful reply, still to be read. Close it.
@@ -92,7 +92,7 @@ func (c *Call) Pass() (Ending, error) {
 		}
 		body = io.MultiReader(whole, body)
 	}
-	// Until the first byte has come, a failure can still have its own status.
+	// Wait for the first byte before sending the head, so that an early failure can still get an error status.
 	rest := bufio.NewReader(body)
 	if _, err := rest.Peek(1); err != nil && !errors.Is(err, io.EOF) {
 		return Ending{}, err
@@ -136,7 +136,7 @@ func wholeReply(head Head, body []byte) (Ending, error) {
 	return end, nil
 }
 
-// replyHeader drops all but what describes the body, and the worker's own X- headers.
+// replyHeader keeps only the headers that describe the body, and the worker's X- headers other than X-Drayman-.
 func replyHeader(h http.Header) http.Header {
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
 		own := strings.HasPrefix(name, "X-") && !strings.HasPrefix(name, "X-Drayman-")

@@ -17,19 +17,21 @@ import (
 	"drayman/internal/engine/checkpoint"
 )
 
-// Engine is one sort of worker. Nothing outside its package needs to know which one it is.
+// Engine is the interface to one kind of worker. No other package needs to know which engine it is using.
 type Engine interface {
 	Abilities() Abilities
-	// Resumable reports whether the request could be interrupted at any point and lose next to nothing.
+	// Resumable reports whether the request could be interrupted at any point and lose almost no work.
 	Resumable(*Request) bool
-	// Attach returns the session that turns on a worker will carry.
+	// Attach is called once a worker is ready. It returns the worker's state, which each later turn carries as its
+	// Session.
 	Attach(context.Context, Worker) ticket.Session
 	NewJob(*Request, ticket.Ask) Job
 }
 
 // Divider is an Engine that sends a request's inputs to the worker in groups.
 type Divider interface {
-	// Divides reports whether it does so with this request, which can then give way between groups and lose nothing.
+	// Divides reports whether this request is sent in groups. It can then be interrupted between groups without losing
+	// work.
 	Divides(*Request) bool
 }
 
@@ -47,22 +49,23 @@ type Abilities struct {
 type Worker struct {
 	Launch   *launch.Launch
 	LaunchID string // the same for workers that can use each other's saved slots, also after a restart
-	// WeightsID tells the files of its weights, as they were before it was started, from any others. It may be empty.
+	// WeightsID identifies the weight files as they were before the worker started. It may be empty.
 	WeightsID string
 	Endpoint  launch.Endpoint
 	// Checkpoints is nil unless the worker was told to save its slots there.
 	Checkpoints *checkpoint.Store
-	// Restores is what earlier workers of the launch have shown of ticket.Session.Restores, or nil.
+	// Restores says whether restoring a saved slot worked for earlier workers of the launch. It is nil if that is
+	// unknown.
 	Restores *bool
 }
 
 // Job is what one request keeps from turn to turn. One goroutine uses it.
 type Job interface {
-	// Call carries one turn. When it returns, it no longer uses the connection to the worker.
+	// Call runs one turn. When it returns, it no longer uses the connection to the worker.
 	//
-	// A *Refusal is the worker's answer, or the engine's on its behalf. A *YieldError answers the turn's
-	// interruption. Any other error that does not come from the context or the Sink means that the
-	// connection failed or was cut short.
+	// A *Refusal is an error reply from the worker, or from the engine on its behalf. A *YieldError means that the
+	// turn was interrupted. Any other error that does not come from the context or the Sink means that the connection
+	// failed or ended early.
 	Call(context.Context, ticket.Turn, Sink) (Ending, error)
 	// Close frees what the job holds, such as its checkpoint.
 	Close()
@@ -70,24 +73,27 @@ type Job interface {
 
 // Suspender is a Job whose progress can outlive the process.
 type Suspender interface {
-	// Suspend returns the progress as JSON, or nil if there is none. It comes between turns.
+	// Suspend returns the progress as JSON, or nil if there is none. It is called between turns.
 	Suspend() []byte
-	// Resume comes before the first turn of a job for the same request. It fails if the state cannot be read.
+	// Resume loads what Suspend returned for the same request. It is called before the job's first turn, and fails if
+	// the state cannot be read.
 	Resume(state []byte) error
 }
 
-// Sink takes the parts of a reply that cannot wait for its end. Those are chat events, or the worker's own
-// events, or a Head and then bytes.
+// Sink receives the parts of a reply that are sent before it ends. A reply takes one of three forms: chat events
+// (Chat), the worker's own events (Event), or a Head followed by bytes (Begin and Write).
 type Sink interface {
-	// Progress notes work of which the caller sees nothing yet. Any goroutine may call it.
+	// Progress reports work that the caller cannot see yet, so that the turn is not taken for stalled. Any goroutine
+	// may call it.
 	Progress()
-	// Clock returns how long the turn has run, and how long its worker has been frozen besides.
+	// Clock returns how long the turn has run, not counting freezes, and how long its worker has been frozen.
 	Clock() (ran, frozen time.Duration)
-	// Report and Hold are the ticket's. Hold may be called again.
+	// Report and Hold are forwarded to the request's ticket. Hold may be called more than once.
 	Report(ticket.Progress)
 	Hold()
 
-	// Translating says that the reply will come as chat events, and names what the worker was not given or cannot use.
+	// Translating announces that the reply will come as chat events. ignored names the request's fields that have no
+	// effect.
 	Translating(ignored []string)
 	// Chat takes every event but chat.End, which belongs in the Ending.
 	Chat(chat.Event) error

@@ -20,15 +20,16 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// linger is how long the end of the body may take after the last event. Reading it keeps the connection.
+// linger is how long to wait for the end of the body after the last event. Reading to the end lets the connection be
+// reused.
 const linger = 50 * time.Millisecond
 
 const done = "[DONE]"
 
 var errCut = errors.New("the worker ended its reply before it was complete")
 
-// Events reads the reply as events, and visits all but the last, which is in the Ending. The object is
-// the event's data, or empty if that is not JSON. A stream that lacks its route's end is an error.
+// Events reads the reply as server-sent events, and calls visit for each except the last, which is returned in the
+// Ending. The object is the event's data, or empty if that is not JSON. A stream that ends too early is an error.
 func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
 	end, err := c.events(visit)
 	c.pace.settle(&end.Result)
@@ -89,12 +90,12 @@ func eventStatus(failure gjson.Result) int {
 	return http.StatusBadGateway
 }
 
-// stream follows a reply's events to tell a whole reply from a cut one.
+// stream tracks a reply's events, to tell a complete reply from a truncated one.
 type stream struct {
 	route    Route
 	result   ticket.Result
 	choices  map[int64]bool // by index, whether each has had its finish_reason
-	finished bool           // something has come to its end
+	finished bool           // at least one choice or item has ended
 	typed    bool           // events name their type, so one of them should name the end
 	any      bool
 }
@@ -131,7 +132,7 @@ func (s *stream) isLast(kind string, e client.Event, data rawjson.Object) bool {
 	return string(bytes.TrimSpace(e.Data)) == done
 }
 
-// ended judges a stream that stopped without its last event.
+// ended decides whether a stream that stopped without its usual last event is complete all the same.
 func (s *stream) ended(err error) (Ending, error) {
 	switch {
 	case errors.Is(err, client.ErrEventTooLarge):
@@ -148,7 +149,7 @@ func (s *stream) ended(err error) (Ending, error) {
 	return Ending{}, errCut
 }
 
-// Measure returns the figures that a reply or an event gives.
+// Measure returns the token counts and timings in a reply or an event.
 func Measure(data rawjson.Object) (r ticket.Result) {
 	measure(&r, data.Get)
 	return r

@@ -10,15 +10,15 @@ import (
 	"drayman/internal/core/ticket"
 )
 
-// YieldError ends a turn that gave way to an interruption.
+// YieldError is returned by a turn that was interrupted. It carries the progress that the request keeps.
 type YieldError struct{ ticket.Progress }
 
 func (*YieldError) Error() string { return "the request gave up its slot" }
 
-// When says which interruptions may cut a turn short. The others wait.
+// When says which interruptions may end a turn now. The others stay pending.
 type When int
 
-// The choices. Never is final.
+// The values of When. Once Never is set, it cannot be changed.
 const (
 	Always When = iota
 	OnEviction
@@ -26,10 +26,10 @@ const (
 	Never
 )
 
-// Gate decides when a turn's interruption takes effect, which it does by ending the gate's context.
+// Gate decides when an interruption takes effect ("cuts" the turn), which it does by cancelling the turn's context.
 //
-// It is also the Sink of a reply that cannot be resumed: before the first of that reaches the caller, it
-// either stops the reply, because the turn has been cut short, or holds the slot to the end.
+// It also wraps the Sink for a reply that cannot be resumed. Before any of that reply reaches the caller, the Gate
+// either fails the write, because the turn has been cut, or makes the request keep its slot to the end.
 type Gate struct {
 	Sink
 	cancel  context.CancelFunc // nil if the turn cannot be interrupted
@@ -86,8 +86,8 @@ func (g *Gate) Allow(when When) error {
 	return nil
 }
 
-// Between comes before a short piece of work. It lets a waiting interruption through, and then allows
-// only an eviction, since the slot would not be free before the piece's end anyway.
+// Between is called before a short piece of work. It lets a pending interruption take effect, and then allows only an
+// eviction, since the slot would not be free before that piece ends anyway.
 func (g *Gate) Between() error {
 	_ = g.Allow(Always) // a cut is final
 	return g.Allow(OnEviction)

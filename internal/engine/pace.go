@@ -7,7 +7,7 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// pace follows a stream for the node, which wants its progress and times in which no freeze counts.
+// pace reports a stream's progress, and times it by the sink's clock, which excludes time spent frozen.
 type pace struct {
 	sink          Sink
 	began, frozen time.Duration // the sink's clock when the request was sent
@@ -35,7 +35,7 @@ func (p *pace) note(data rawjson.Object) {
 	p.sink.Report(ticket.Progress{Prompt: 1, Output: p.events})
 }
 
-// settle replaces the worker's times where it gave none, or where they ran on through a freeze.
+// settle replaces the worker's timings with the measured ones if it gave none, or if they include a freeze.
 func (p *pace) settle(r *ticket.Result) {
 	_, frozen := p.sink.Clock()
 	if frozen > p.frozen {

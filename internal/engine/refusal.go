@@ -22,8 +22,8 @@ const (
 	maxErrorText = 2000
 )
 
-// Refusal is an error with its HTTP status: a worker's answer, or one of drayman's whose status is not its code's
-// usual one. It does not mean that the worker is ill.
+// Refusal is an error with an HTTP status. It is either a worker's error reply, or an error of drayman's whose status
+// differs from the usual one for its code. It does not mean that the worker has failed.
 type Refusal struct {
 	Status int
 	Reason *reason.Error
@@ -79,7 +79,7 @@ func refused(req *Request, resp *http.Response) *Refusal {
 		return Refuse(http.StatusBadGateway, reason.WorkerError,
 			"the worker of model %q answered %d, and redirects are not followed; put its final address in `url`", req.Model, status)
 	case status == http.StatusUnauthorized:
-		// Passed on, this would blame the caller's key. Its text may quote the worker's key.
+		// A 401 that was passed on would seem to be about the caller's key, and its text may quote the worker's key.
 		return Refuse(http.StatusBadGateway, reason.WorkerError,
 			"the worker of model %q refused drayman's credentials (401); check the model's `api_key_env`", req.Model)
 	case status == http.StatusNotFound && strings.Contains(strings.ToLower(r.Error()), "model"):

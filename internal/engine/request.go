@@ -43,7 +43,7 @@ func (r Route) Generates() bool {
 	return r == Chat || r == Completions || r == Responses || r == Messages || r.Bare()
 }
 
-// Bare reports whether the route generates in llama-server's own form, whose last event says `stop`.
+// Bare reports whether the route is one of llama-server's native generation routes, whose last event has `stop` set.
 func (r Route) Bare() bool { return r == Completion || r == Infill }
 
 // Counts reports whether the route only counts the tokens of a conversation.
@@ -71,8 +71,8 @@ type Request struct {
 	// Transient says that the caller wants the conversation stored nowhere, so no cache of it may outlive the server.
 	Transient bool
 
-	// Chat is the same request as a chat completion, or as a text completion on that route. It is empty on
-	// the routes that have neither, and if ChatErr says why the request cannot be put that way.
+	// Chat is the request converted to a chat completion, or to a text completion on that route. It is empty on routes
+	// that have neither, and if the conversion failed with ChatErr.
 	Chat    chat.Request
 	ChatErr error
 }

@@ -40,7 +40,7 @@ type job struct {
 	savedTokens  int
 	savedPrefill time.Duration
 	savedPrompt  int              // of those tokens, the ones that the worker read as a prompt
-	anchor       *checkpoint.File // see keepAnchor; it may be saved itself
+	anchor       *checkpoint.File // see keepAnchor; it may be the same file as saved
 	stayedOn     *worker          // the worker whose slot or prompt cache is ahead of saved; see staysInSlot
 	lostWork     bool             // an earlier turn ended without a checkpoint
 	losses

@@ -17,7 +17,8 @@ func hostPort(base string) string {
 	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme))
 }
 
-// vacant fails if a server listens at a fixed address already: it would be taken for the worker, and get its requests.
+// vacant fails if a server already listens at a fixed address. It would be mistaken for the worker and get its
+// requests.
 func vacant(base string) error {
 	conn, err := net.DialTimeout("tcp", hostPort(base), time.Second)
 	if err != nil {

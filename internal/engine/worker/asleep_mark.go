@@ -10,8 +10,8 @@ import (
 	"drayman/internal/core/reason"
 )
 
-// asleepMark is the path of a file that exists while drayman has put a `url` server to sleep. Such a server
-// outlives its Process, and drayman, so whoever loads it next has to wake it. It is empty for other workers.
+// asleepMark is the path of a file that exists while drayman has put a `url` server to sleep. Such a server outlives
+// both its Process and drayman, so the next load has to know to wake it. It is empty for other workers.
 type asleepMark string
 
 func asleepMarkOf(stateDir, url string) asleepMark {
@@ -27,7 +27,8 @@ func (m asleepMark) set() error {
 
 func (m asleepMark) clear() { _ = os.Remove(string(m)) }
 
-// wakeIfLeftAsleep comes before the check of readiness, which a sleeping server may pass or not answer.
+// wakeIfLeftAsleep wakes a server that an earlier Process left asleep. It must run before the readiness check, which a
+// sleeping server may wrongly pass, or never answer.
 func (p *Process) wakeIfLeftAsleep(ctx context.Context) error {
 	if _, err := os.Stat(string(p.asleepMark)); err != nil || p.launch.Sleep == nil {
 		return nil //nolint:nilerr // there is no mark

@@ -46,7 +46,7 @@ func newCommand(l *launch.Launch, args []string, fill *strings.Replacer, withhel
 	return c
 }
 
-// uses reports whether the worker is told the placeholder's value.
+// uses reports whether the launch's command or environment contains the placeholder.
 func uses(l *launch.Launch, placeholder string) bool {
 	words := slices.AppendSeq(slices.Clone(l.Command), maps.Values(l.Env))
 	return slices.ContainsFunc(words, func(s string) bool { return strings.Contains(s, placeholder) })
@@ -100,8 +100,8 @@ func (c *command) program() string {
 	return name
 }
 
-// build prepares the command in a process group of its own, out of reach of the terminal's Ctrl-C.
-// A session of its own would also take it out of drayman's scheduling group, where nice has no effect on it.
+// build prepares the command in its own process group, so that the terminal's Ctrl-C does not reach it. It gets no
+// session of its own: that would also be a separate scheduling group, in which nice has no effect relative to drayman.
 func (c *command) build(ctx context.Context) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, c.program(), c.Args[1:]...)
 	for i, arg := range c.Args[1:] { // only now, so that no record or log has the values

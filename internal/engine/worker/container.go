@@ -11,9 +11,9 @@ const (
 	stopLabelled = `ids=$("$0" ps --quiet --filter "label=$1") && { [ -z "$ids" ] || "$0" stop $ids; }`
 )
 
-// withContainerStop gives a plain `docker run` that has no stop command one of drayman's own, since killing the
-// client leaves its container running. The container is found by a label with the worker's mark, and not by
-// its name, which may be that of a container that drayman did not start.
+// withContainerStop adds a stop command to a plain `docker run` that has none, since killing the client leaves its
+// container running. The container is found by a label with the worker's mark. Its name is not used, because it might
+// belong to a container that drayman did not start.
 func withContainerStop(command, stop []string, mark string) (_, _ []string) {
 	if len(stop) > 0 || len(command) < 2 || command[1] != "run" ||
 		!slices.Contains([]string{"docker", "podman", "nerdctl"}, filepath.Base(command[0])) {

@@ -66,7 +66,7 @@ func exitOf(state *os.ProcessState) Exit {
 	return e
 }
 
-// said is a line of a worker's output.
+// said is a line of a worker's output, and the stream that it came from.
 type said struct {
 	Line
 	stderr bool

@@ -12,23 +12,24 @@ import (
 )
 
 const (
-	// guardFlag is no flag of anything else, so a program that forgot MaybeGuard refuses it and exits.
+	// guardFlag starts this program as the guardian. Nothing else accepts it, so a program that does not call
+	// MaybeGuard rejects it and exits.
 	guardFlag  = "--reclaim-workers"
 	programVar = "GUARD_PROGRAM"
 	recordsVar = "GUARD_RECORDS"
 	shell      = "/bin/sh"
-	// ledgerFD follows the descriptor of drayman's own program.
+	// ledgerFD is the guardian's descriptor for the ledger. Descriptor 3 is drayman's own executable.
 	ledgerFD = 4
-	// guardScript waits in a shell, which takes a tenth of the memory of a second drayman. A line on its input
-	// dismisses it; the end of its input means that drayman has died. It does not name drayman, so that
-	// killing by name spares it.
+	// guardScript waits in a shell, which takes a tenth of the memory of a second drayman. A line on its input tells
+	// it to exit, and end of file means that drayman has died. It does not contain drayman's name, so that it survives
+	// a kill by name.
 	guardScript = `trap '' HUP INT TERM; read -r line || exec "$` + programVar + `" ` + guardFlag
 	// respawnDelay keeps a guardian that cannot run from being started in a tight loop.
 	respawnDelay = 200 * time.Millisecond
 )
 
-// MaybeGuard does the guardian's work and exits, if this process was started as one, or becomes a worker with
-// a memory limit, if it was started for that. Otherwise it returns at once.
+// MaybeGuard handles the two helper modes in which drayman starts itself: as the guardian, which does its work and
+// exits, or to join a cgroup and then exec a worker. In any other process it returns at once.
 func MaybeGuard() {
 	maybeJoin()
 	if len(os.Args) != 2 || os.Args[1] != guardFlag || os.Getenv(recordsVar) == "" {

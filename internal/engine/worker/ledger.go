@@ -11,8 +11,9 @@ import (
 // slotBytes is the room for one worker's record in a ledger. The file is sparse, so only what is written counts.
 const slotBytes = 1 << 20
 
-// ledger is the guardian's own copy of the records: a file without a name, which the guardian inherits. So workers
-// are found even if the state folder has been deleted, or had no room for their records. Each has a slot in it.
+// ledger is the guardian's copy of the worker records, in an unnamed file that the guardian inherits. It lets workers
+// be found even if the state folder was deleted or had no room for their records. Each worker has a fixed-size slot in
+// it.
 type ledger struct {
 	file     *os.File // nil if none could be made
 	inMemory bool     // so it may hold secrets

@@ -44,7 +44,8 @@ func cgroupHome(command []string, pid int) (cgroup.Group, error) {
 	return home, err
 }
 
-// planLimit chooses the worker's cgroup, if it is to have one and can. It is made only once it is on record.
+// planLimit chooses the worker's cgroup, if it has a memory limit that can be enforced. start creates the cgroup
+// later, once it has been recorded, so that a crash cannot leak it.
 func (p *Process) planLimit() {
 	if p.launch.MemoryLimit == 0 {
 		return
@@ -57,9 +58,9 @@ func (p *Process) planLimit() {
 	p.cgroup = home.Child(cgroupPrefix + p.tree.Mark)
 }
 
-// start starts the command, inside its cgroup if it has one. Memory stays on the account of the group in which
-// it was allocated, so the process has to be there before it runs the worker's program. clone3 can do that,
-// but not in version 1, nor where a container's seccomp filter forbids it; so drayman's own program goes first.
+// start starts the command, inside its cgroup if it has one. Memory stays charged to the cgroup in which it was
+// allocated, so the process must join before it runs the worker's program. clone3 can do that, but not with cgroup v1
+// or under a container's seccomp filter. So drayman starts itself, joins the cgroup, and then execs the worker.
 func (p *Process) start(cmd *exec.Cmd) error {
 	if p.cgroup.Dir == "" || cmd.Err != nil {
 		return cmd.Start()
@@ -91,12 +92,12 @@ func (p *Process) start(cmd *exec.Cmd) error {
 	return limitError(string(said))
 }
 
-// limitError has only the text of its cause, which must not be taken for a fault of the worker's program.
+// limitError takes its cause as text, so that startError cannot unwrap it and blame the worker's program.
 func limitError(cause string) error {
 	return fmt.Errorf("its `memory_limit` could not be set: %s; remove the limit to run it uncontained", cause)
 }
 
-// maybeJoin is the other side of start.
+// maybeJoin is the child's side of start: it joins the cgroup and execs the worker, or reports why it could not.
 func maybeJoin() {
 	if len(os.Args) < 5 || os.Args[1] != joinFlag {
 		return
@@ -113,8 +114,8 @@ func maybeJoin() {
 	os.Exit(1)
 }
 
-// killCounter returns the narrowest count of the kernel's kills for memory that covers the worker, so that
-// a kill at some other limit is not taken for its own.
+// killCounter returns a function that counts the kernel's OOM kills. It uses the narrowest counter that covers the
+// worker, so that a kill elsewhere is not attributed to it.
 func (p *Process) killCounter() func() int64 {
 	g := p.cgroup
 	if g.Dir == "" {
@@ -137,12 +138,13 @@ func (p *Process) hitLimit() bool {
 	if p.cgroup.Version == 2 {
 		return m.Events["oom_kill"] > 0 && m.Events["oom"] > 0
 	}
-	// Version 1 does not count its own shortages, but the peak tells. Large pages can leave it a little short.
+	// cgroup v1 does not count how often its own limit was hit, so use the peak. Huge pages can leave that a little
+	// below the limit.
 	return m.Events["oom_kill"] > 0 && m.Peak.Bytes >= m.Limit.Bytes-2*size.MiB
 }
 
-// removeCgroup reports whether a worker's cgroup is gone. Whatever is still in there came from the worker,
-// however well it has covered its tracks.
+// removeCgroup kills what is left in a worker's cgroup, removes it, and reports whether it is gone. Every process in
+// it came from the worker, even one that the tree does not recognise.
 func removeCgroup(dir string) bool {
 	g := cgroup.Group{Dir: dir}
 	for deadline := time.Now().Add(killTimeout); dir != ""; time.Sleep(5 * time.Millisecond) {
@@ -150,7 +152,7 @@ func removeCgroup(dir string) bool {
 			return err == nil
 		}
 		for _, at := range g.Tree() {
-			// Members are identified between two listings, so that none is a new owner of an old pid.
+			// Identify the members between two listings, so that a reused pid is never signalled.
 			before := map[int]identity{}
 			for _, pid := range at.PIDs() {
 				before[pid] = identify(pid).Leader

@@ -19,7 +19,8 @@ const (
 	// maxRawLine leaves room to mask a secret that straddles the cut.
 	maxRawLine = 4 * maxLine
 	keptLines  = 200 // for explaining an exit
-	// recentWords is how old a line of a serving worker may be and still explain its exit.
+	// recentWords is how long before its exit a ready worker may have printed a line that is taken to explain the
+	// exit.
 	recentWords = 3 * time.Second
 	// minSecret keeps values such as "true" from being masked everywhere.
 	minSecret = 6
@@ -68,7 +69,8 @@ func (o *output) read() {
 
 func (o *output) add(text string, stderr bool) {
 	if o.p.ready.Err() == nil {
-		// A server's access log would fill up with our probes, and each line would set off the next.
+		// Drop the access log of the readiness probes. It would fill the log, and each line would trigger another
+		// probe.
 		if strings.Contains(text, "GET "+o.p.readyPath()) || strings.Contains(text, "GET "+modelsPath) {
 			return
 		}

@@ -48,7 +48,7 @@ type Process struct {
 	record      recordFile
 	slot        ledgerSlot
 	countKills  func() int64
-	oomKills    int64        // what it gave at the start
+	oomKills    int64        // the result of countKills when the worker started
 	cgroup      cgroup.Group // zero if the worker is uncontained
 
 	signals  sync.Mutex // keeps a Freeze from landing after the thaw that begins a stop
@@ -57,7 +57,7 @@ type Process struct {
 	stop     context.CancelFunc
 	killing  context.Context
 	kill     context.CancelFunc
-	grace    chan time.Duration // holds the first Stop's
+	grace    chan time.Duration // the grace period of the first call of Stop
 	ready    context.Context
 	setReady context.CancelFunc
 	done     chan struct{}
@@ -230,7 +230,7 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 	select {
 	case <-p.stopping.Done():
 	case <-reaped:
-		// `docker run -d` and its like hand the work over and leave.
+		// Commands such as `docker run -d` exit successfully while the server keeps running.
 		if len(p.launch.Stop) > 0 && p.cmd.ProcessState != nil && p.cmd.ProcessState.Success() {
 			p.watchDetached()
 			vanished = true

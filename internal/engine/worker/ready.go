@@ -25,9 +25,9 @@ const (
 	probeTimeout = 5 * time.Second
 	// remoteTimeout is how long a server that runs elsewhere may be out of reach.
 	remoteTimeout = 1500 * time.Millisecond
-	// outputProbeLimit bounds the probes that output sets off between two timed ones.
+	// outputProbeLimit bounds the probes that output lines trigger between two timed probes.
 	outputProbeLimit = 8
-	// detachedEvery is how often a worker without a process is checked for.
+	// detachedEvery is how often a worker whose command has exited is checked to be still listening.
 	detachedEvery = 500 * time.Millisecond
 )
 
@@ -165,7 +165,7 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 	}
 }
 
-// probeInterval grows with the load, so that probing costs a long load about 1% of a core.
+// probeInterval grows with the time spent loading, so that probing a slow load takes about 1% of a core.
 func (p *Process) probeInterval() time.Duration {
 	if p.cmd == nil {
 		return 100 * time.Millisecond
@@ -211,8 +211,8 @@ func probe(ctx context.Context, c *client.Client, path string) answer {
 	return answer{path: path, status: resp.StatusCode}
 }
 
-// watchDetached returns when a worker whose command has exited is to be stopped, or has been ready and no
-// longer listens.
+// watchDetached watches a worker whose command has exited. It returns when the worker is to be stopped, or when it has
+// been ready and no longer listens.
 func (p *Process) watchDetached() {
 	select {
 	case <-p.stopping.Done():

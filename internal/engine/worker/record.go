@@ -14,9 +14,9 @@ import (
 
 const recordVersion = 1
 
-// record is what it takes to end a worker without the run that started it. A worker's file has one line from
-// before its start and one from after; the last whole line counts. It is not synced: it has to survive
-// drayman, and workers do not survive the machine.
+// record has what is needed to stop a worker after the drayman that started it has died. A worker's file has one line
+// from before its start and one from after, and the last complete line counts. It is not synced, because workers do
+// not survive a crash of the machine either.
 type record struct {
 	Version int      `json:"version"`
 	Boot    string   `json:"boot,omitempty"`
@@ -66,8 +66,8 @@ func reclaimWithLedger(runDir string, ledger *os.File) {
 	wg.Wait()
 }
 
-// reclaim ends the workers of a run that is dead, and removes their records. stops has, by mark, the stop
-// commands with the secrets that the records on disk leave out.
+// reclaim stops the workers of a drayman that has died, and removes their records. stops maps a worker's mark to its
+// stop command, including the secrets that the records on disk leave out.
 func reclaim(runDir string, stops map[string]*command) {
 	dir, err := os.Open(runDir)
 	if err != nil {
@@ -95,7 +95,8 @@ func reclaim(runDir string, stops map[string]*command) {
 	_ = os.Remove(runDir)
 }
 
-// end reports whether the worker is gone. No one waits for its answers, so it gets no grace.
+// end kills the worker and reports whether it is gone. There is no grace period, since nobody is waiting for its
+// replies.
 func (r record) end() bool {
 	if r.Boot != bootID() {
 		r.Tree = &tree{Mark: r.Tree.Mark}

@@ -20,7 +20,8 @@ import (
 // sleepTimeout is the least time that a worker gets to fall asleep or to wake, unless its launch sets one.
 const sleepTimeout = 30 * time.Second
 
-// programBytes is about what a worker maps of its program and libraries. One that maps no more has no weights to give back.
+// programBytes is about what a worker maps of its program and libraries. One that maps no more than this has no mapped
+// weights that the kernel could reclaim.
 const programBytes = 48 * size.MiB
 
 // ErrCannotSleep is the answer of Sleep and Wake for a launch that has no way to sleep.
@@ -137,9 +138,9 @@ func (p *Process) request(ctx context.Context, step launch.Step) error {
 	return fmt.Errorf("answers %d: %s", resp.StatusCode, said)
 }
 
-// HoldsAsleep returns what a worker of the launch holds asleep, given the usage of its processes. For one that
-// sleeps by freezing, a usage from while it is awake serves too. What cannot be measured, such as a container,
-// a `url` server or a card that lists no processes, counts as what the launch expects.
+// HoldsAsleep returns the memory that a worker of the launch holds while asleep, given the usage of its processes. For
+// one that sleeps by freezing, the usage may be measured while it is awake. Where nothing can be measured, as for a
+// container, a `url` server or a card that lists no processes, the launch's estimate is used.
 func HoldsAsleep(l *launch.Launch, u host.Usage) size.Pools {
 	held := size.Pools{}
 	maps.Copy(held, l.Sleep.Memory)

@@ -63,9 +63,9 @@ func NewSocketPath(stateDir, name string) (_ string, err error) {
 
 func socketFile(name string) string { return strings.TrimSuffix(name, ".sock") + ".sock" }
 
-// socketFolders returns the places for a state folder's sockets, the usual one first. That is inside the state folder,
-// unless it lies too deep or has a comma, at which llama-server splits --host. The others also serve when the state
-// folder has been deleted or its disk is full.
+// socketFolders returns the candidate folders for a state folder's sockets, in order of preference. The first is
+// inside the state folder, unless that path is too long or has a comma, at which llama-server splits --host. The
+// others also serve when the state folder has been deleted or its disk is full.
 func socketFolders(stateDir string) (folders []string) {
 	dir := realPath(stateDir)
 	if folder := filepath.Join(dir, "sockets"); len(folder) <= maxSocketFolder && !strings.Contains(folder, ",") {

@@ -16,8 +16,8 @@ const (
 	spareBytes = 8 << 10
 )
 
-// spares are blank records that were written while the disk had room. Overwriting one takes no more, except on
-// a file system that copies on write, so workers still start on a full disk and still cannot be orphaned.
+// spares are blank record files, written while the disk had room. Overwriting one needs no new space, except on a
+// copy-on-write file system, so workers can still be recorded and started when the disk is full.
 type spares chan string
 
 // newSpares makes as many as there is room for.

@@ -1,13 +1,13 @@
-// Package worker is the one process supervisor: it starts workers, waits until they are ready, freezes and
-// stops them, and keeps their output.
+// Package worker supervises worker processes: it starts them, waits until they are ready, freezes and stops them, and
+// keeps their output.
 //
-// A worker is a tree of processes, and has ended only when all of them have. No worker outlives drayman:
-// each is on record before it starts, a guardian ends the recorded workers if drayman is killed, and the next
-// Supervisor does so, from the state folder's copy of the records, if the guardian was killed too. A process is
-// signalled only on evidence that it belongs to a tree, never on its number alone.
+// A worker is a tree of processes, and has ended only when all of them have. No worker outlives drayman. Each is
+// recorded before it starts, and a helper process, the guardian, kills the recorded workers if drayman is killed. If
+// the guardian was killed too, the next Supervisor does so from the records in the state folder. A process is
+// signalled only on evidence that it belongs to a tree, never by its pid alone.
 //
-// A program that makes a Supervisor must call MaybeGuard first in main or TestMain.
-// Everything here is safe for concurrent use.
+// A program that makes a Supervisor must call MaybeGuard first in main or TestMain. Everything here is safe for
+// concurrent use.
 package worker
 
 import (

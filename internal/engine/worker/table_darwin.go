@@ -40,11 +40,11 @@ func hasVariable(pid int, entry string) bool {
 	return bytes.Contains(argsAndEnv, []byte("\x00"+entry+"\x00"))
 }
 
-// Another process's descriptors cannot be read without cgo, so the pipe is no sign here.
+// macOS does not show another process's descriptors without cgo, so processes cannot be recognised by their pipe.
 func pipeName(*os.File) string { return "" }
 func stderrName(int) string    { return "" }
 
-// bootID is not needed: start times are dates.
+// bootID is not needed on macOS, where start times are wall-clock times.
 func bootID() string { return "" }
 
 // ownProgram returns a path by which a child can run this program.

@@ -55,10 +55,10 @@ func (id identity) signal(sig syscall.Signal) error {
 	return nil
 }
 
-// tree finds the processes of one worker. No single sign is enough, because children change their group,
-// lose their parent and overwrite their environment. A process belongs if it is the leader, belonged
-// before, carries the mark, has the worker's pipe as its standard error, is a member's child, or is in the
-// leader's group together with a member.
+// tree finds the processes of one worker. No single test is enough, because children can change their process group,
+// lose their parent and overwrite their environment. A process is a member if it is the leader, was a member before,
+// has the mark in markVar, has the worker's pipe as its standard error, is a member's child, or is in the leader's
+// group together with a member.
 type tree struct {
 	Mark   string   `json:"mark,omitempty"`
 	Leader identity `json:"leader"`
@@ -77,7 +77,8 @@ func identify(pid int) *tree {
 // scan returns the live members.
 func (t *tree) scan() []identity { return t.find(false) }
 
-// leaderReaped notes who is in the leader's group, at the last moment when its number is sure to be ours.
+// leaderReaped records the members of the leader's process group. It is called right after the leader is reaped,
+// before the group's id can have been reused.
 func (t *tree) leaderReaped() { t.find(true) }
 
 func (t *tree) find(ownGroup bool) []identity {
@@ -124,7 +125,8 @@ func (t *tree) signal(sig syscall.Signal) error {
 		return fresh
 	}
 	if sig == syscall.SIGTERM {
-		// Scan first, as a parent that exits leaves no trail; and once, as cleaning up may start processes.
+		// Scan before signalling, since the children of a parent that has exited are hard to find. Scan only once, to
+		// spare the processes that the worker starts in order to clean up.
 		send(t.scan())
 		return errors.Join(errs...)
 	}

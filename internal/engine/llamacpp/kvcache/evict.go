@@ -6,18 +6,19 @@ import (
 	"time"
 )
 
-// savesLimit is how long the saves of one eviction may take together. The dearest request is saved in any case.
+// savesLimit bounds the total time of the saves before one eviction. The request with the most unsaved work is always
+// saved.
 const savesLimit = 300 * time.Millisecond
 
-// Saves are those of one eviction. The worker does them one after the other.
+// Saves describes the saves before one eviction, which the worker does one after the other.
 type Saves struct {
 	Mine    bool          // they include that of the request that asked
-	Time    time.Duration // of all
-	Rescued int           // tokens, likewise
+	Time    time.Duration // the total for all saves
+	Rescued int           // the total of unsaved tokens that they preserve
 }
 
-// Evict says that the request was cut for its worker's eviction, and returns which of the requests are to be
-// saved: those that are dearest to redo. cost gives the time of a save of so many tokens.
+// Evict records that the request was interrupted for its worker's eviction. It picks the requests to save, those with
+// the most unsaved tokens first. cost estimates the time to save a number of tokens.
 func (t *Reservation) Evict(cost func(tokens int) time.Duration) (saves Saves) {
 	c := t.cache
 	c.mu.Lock()
@@ -33,7 +34,7 @@ func (t *Reservation) Evict(cost func(tokens int) time.Duration) (saves Saves) {
 		}
 	}
 	for i, s := range c.slots {
-		if s.evicted && s.holds { // it has been through this already
+		if s.evicted && s.holds { // its request has called Evict and left already
 			stakes = append(stakes, stake{i, s.usage})
 		}
 	}

@@ -6,26 +6,28 @@ import (
 )
 
 const (
-	// longPrompt is the shortest prompt that gains by having the cache to itself. A token that an idle slot holds
-	// costs about as much to save as to pass over this many times.
+	// longPrompt is the shortest prompt for which it is worth clearing the idle slots. Saving one of their tokens
+	// costs about as much as attending over it this many times.
 	longPrompt = 256
-	// clearingShare is the part of its prompt's time, one in so many, that a request may wait for that.
+	// A request may wait for that clearing for 1/clearingShare of its prefill time.
 	clearingShare = 4
-	// wave is how long a slot that was just given back may wait for the next request of a backlog, which often starts alike.
+	// wave is how long a slot that was just released is kept for the next request of a backlog, which often has the
+	// same prefix.
 	wave = time.Second
 )
 
 // slot is what is known of one of the worker's slots.
 type slot struct {
 	taken bool
-	// scattered says that its tokens lie among those of other slots, or of gaps. Attention runs over all of that.
+	// scattered says that the slot's tokens are interleaved with other slots' tokens or with gaps. That is slow,
+	// because attention runs over the whole range.
 	scattered bool
 	cleared   chan struct{} // if not nil, it is being cleared, and this is closed afterwards
 
 	// These describe an idle slot.
 	holds    bool
 	pausedBy *Reservation // its request, if that will be back
-	evicted  bool         // that was cut for the worker's eviction
+	evicted  bool         // its request was interrupted for the worker's eviction
 	left     time.Time
 	usage    Usage
 }
@@ -47,8 +49,8 @@ func (c Clearing) Done() {
 	s.cleared, s.scattered = nil, false
 }
 
-// Pending returns a channel for each clearing that the request has to wait for, which is closed at its end: that
-// of its own slot, and all others if their room is needed.
+// Pending returns the clearings that the request must wait for, as channels that are closed when they end. These are
+// the clearing of its own slot, and all others if their room is needed.
 func (t *Reservation) Pending() (all []<-chan struct{}) {
 	c := t.cache
 	c.mu.Lock()
@@ -67,7 +69,7 @@ func (t *Reservation) Pending() (all []<-chan struct{}) {
 	return all
 }
 
-// Speeds are those of the worker.
+// Speeds estimates how long the worker's saves and prefill take.
 type Speeds interface {
 	SaveTime(tokens int) time.Duration
 	PerToken() time.Duration // of a prompt
@@ -95,8 +97,8 @@ func (t *Reservation) InTheWay(speeds Speeds) []Clearing {
 	return all
 }
 
-// worthClearing returns the idle slots that slow a lone request. It returns none if their saves would hold the request
-// up for long, since attention runs up to the last token that stays.
+// worthClearing returns the idle slots that would slow a request that runs alone. If saving them would take too long
+// it returns none: clearing only some would not help, since attention runs up to the last remaining token.
 func (c *Cache) worthClearing(r *Request, speeds Speeds) (idle []int) {
 	var saves time.Duration
 	for i, s := range c.slots {
@@ -159,7 +161,8 @@ func byUse(a, b slot) int {
 	return -1
 }
 
-// NextScattered returns a slot to clear while the worker has no work, running or paused. Restored later, its tokens lie together.
+// NextScattered returns a fragmented slot to clear, provided that no request is running, waiting or paused. When its
+// conversation is restored later, its tokens are contiguous.
 func (c *Cache) NextScattered() (_ Clearing, found bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -180,7 +183,7 @@ func (t *Reservation) Abandon() {
 	}
 }
 
-// Disown says that calls which are not in the account may have left tokens in any idle slot.
+// Disown records that calls which the Cache does not track may have left tokens in any idle slot.
 func (c *Cache) Disown() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

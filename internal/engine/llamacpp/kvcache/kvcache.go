@@ -42,9 +42,9 @@ type Request struct {
 // Usage is the part of a Request that changes while it runs.
 type Usage struct {
 	Tokens  int  // of its whole prompt, and its reply so far
-	Unsaved int  // of those, the ones that a save would now rescue
-	Guessed bool // Tokens may be far too low, so nobody may join it
-	Stays   bool // it could not go on after leaving
+	Unsaved int  // how many of those would be lost without a save
+	Guessed bool // Tokens may be far too low, so no other request is admitted
+	Stays   bool // it cannot be resumed, so it is never asked to leave
 }
 
 // Reservation is one request's room in the cache, granted or still awaited. Call Leave or Pause once.
@@ -155,12 +155,13 @@ func byClaim(a, b *Reservation) int {
 	return 1
 }
 
-// allocate shares the cache out in the order of the claims. Those who wait enter in that order, so none starves.
+// allocate hands out room in the order of byClaim. A waiting request that does not fit blocks those behind it, so that
+// none starves.
 func (c *Cache) allocate() {
 	slices.SortStableFunc(c.reservations, byClaim)
-	unused := c.size     // by those who run
-	unpromised := c.size // to those who cannot leave, however far they grow
-	closed := false      // to those who wait
+	unused := c.size     // room that no running request needs
+	unpromised := c.size // room left if all requests that cannot leave grow to their maximum
+	closed := false      // no more waiting requests are admitted
 	for _, t := range c.reservations {
 		if t.running {
 			unused -= t.need()
@@ -170,7 +171,7 @@ func (c *Cache) allocate() {
 			unpromised -= t.request.Most
 		}
 	}
-	unclaimed := c.size // by those ahead
+	unclaimed := c.size // room left after the requests ahead in the order
 	for _, t := range c.reservations {
 		switch {
 		case t.running:

@@ -75,7 +75,8 @@ func Match(listed []install.Device, cards []host.GPU, ram int64) []Device {
 	}
 	alone := len(listed) == 1
 	listed = slices.SortedStableFunc(slices.Values(listed), func(a, b install.Device) int { return rank(a) - rank(b) })
-	// A build with several back ends lists a card once for each. The first is the one that llama.cpp prefers.
+	// A build with several back ends lists a card once for each. Keep only the first back end, which llama.cpp
+	// prefers.
 	backend := listed[0].Backend
 	listed = slices.DeleteFunc(listed, func(d install.Device) bool { return d.Backend != backend })
 
@@ -127,8 +128,8 @@ func nearest(cards []host.GPU, d install.Device) int {
 	return best
 }
 
-// Use offers devices to a plan: those that in.GPUs names or, if that is nil, the best sort that there is.
-// An integrated GPU would slow a card down, and a software one is slower than the CPU.
+// Use sets the devices of a plan's input: those that in.GPUs names or, if that is nil, all of the best type available.
+// An integrated GPU would slow a discrete card down, and a software one is slower than the CPU.
 func Use(in *plan.Input, devices []Device) {
 	in.Choose = in.GPUs == nil
 	used := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool {

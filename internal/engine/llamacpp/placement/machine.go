@@ -20,7 +20,8 @@ type Machine struct {
 
 	mu    sync.Mutex
 	pools map[string]host.Pool // as they were when first seen
-	// lister is the build to ask about the unlisted cards, and unlisted has their pools by its names for them.
+	// lister is the build that can report the memory of the unlisted cards. unlisted maps its names for them to their
+	// pools.
 	lister   install.Build
 	unlisted map[string]string
 	hasGPU   bool

@@ -14,19 +14,21 @@ import (
 )
 
 const (
-	// promptMemory is how long a long prompt has a say in the context of later loads.
+	// promptMemory is how long a long prompt affects the context size of later loads.
 	promptMemory = time.Hour
 	// lessonLife is how long running out of memory is remembered. The cause may have been another program.
 	lessonLife = 7 * 24 * time.Hour
-	// roomStep is what is left free of a pool, at least. Room is a multiple of it, so that a desktop's
-	// small changes do not change a launch, and with it the fingerprint under which timings are kept.
+	// roomStep is the least memory that is left free in a pool. Room is rounded down to a multiple of it, so that
+	// small changes in a desktop's usage do not change a launch, and with it the fingerprint under which timings are
+	// stored.
 	roomStep = 256 * size.MiB
-	// Shorter prompts fit in any context that a plan chooses, unless nothing else runs at all.
+	// Prompts of up to shortPrompt tokens are not recorded. A plan chooses a smaller context only if the model could
+	// not run otherwise.
 	shortPrompt = 4096
 )
 
-// Needs is what has been learned of one model that bears on its next launch. It implements node.Fitter.
-// It is safe for concurrent use, and only Current waits for a disk.
+// Needs records what has been learned about one model that affects its next launch. It implements node.Fitter. It is
+// safe for concurrent use, and only Current does disk I/O.
 type Needs struct {
 	dir string // where lessons are kept
 
@@ -45,7 +47,7 @@ type recent struct {
 	at     time.Time
 }
 
-// note takes a prompt's size. One of over half the size shows that the larger context is still of use.
+// note records a prompt's size. A prompt of more than half the maximum keeps that maximum from expiring.
 func (r *recent) note(tokens int) {
 	r.tokens = max(r.get(), tokens)
 	if 2*tokens > r.tokens {
@@ -60,7 +62,7 @@ func (r *recent) get() int {
 	return r.tokens
 }
 
-// lesson is what running out of memory has taught.
+// lesson holds the memory limits that were set after a launch ran out of memory.
 type lesson struct {
 	Limits size.Pools `json:"limit_bytes"`
 	At     time.Time  `json:"at"`
@@ -99,8 +101,8 @@ func (n *Needs) RanOut(limits size.Pools) {
 	n.lesson, n.unsaved = lesson{Limits: lowest(n.lesson.Limits, limits), At: time.Now()}, true
 }
 
-// Offer takes the memory that the model could have now, and reports whether a launch which takes planned should
-// be planned again: because it would not fit, or because there is much more room than it was planned for.
+// Offer records the memory that is available to the model now. It reports whether a launch that needs planned should
+// be planned again, because it would not fit or because there is now much more room.
 func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -115,11 +117,12 @@ func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 	return replan
 }
 
-// RoomIn returns how much to plan on, of so much free memory.
+// RoomIn returns how much of the free memory a plan may use.
 func RoomIn(free int64) int64 { return max(free-roomStep, 0) / roomStep * roomStep }
 
-// Current returns the terms within a budget. Until an Offer, a card has the room that it had in pools.
-// A lesson holds for one identity, which names the model's configuration, engine and weights.
+// Current returns the terms for planning a launch within a budget. Until the first Offer, a card's room is its free
+// memory in pools. identity names the model's configuration, engine and weights, and a lesson applies only to that
+// identity.
 func (n *Needs) Current(identity string, budget size.Pools, pools map[string]host.Pool) Terms {
 	n.syncLesson(filepath.Join(n.dir, fmt.Sprintf("%.12x.json", sha256.Sum256([]byte(identity)))))
 	n.mu.Lock()

@@ -12,7 +12,7 @@ import (
 // Terms are what a launch is planned against, beside the model's configuration.
 type Terms struct {
 	Budget     size.Pools // the most that the scheduler would ever give the model
-	launch.Fit            // whose Room is what it can have of that now
+	launch.Fit            // its Room is the part of the budget that is available now
 	NoDrafts   string     // why the launch must not speculate, or ""
 	repeats    bool       // the Fit is an earlier launch's, whose choices hold
 }
@@ -39,11 +39,11 @@ func (t Terms) Plan(in plan.Input) (launch.Launch, error) {
 	}
 	l, err := plan.Plan(in)
 	if slices.ContainsFunc(l.Memory.Names(), func(pool string) bool { return l.Memory[pool] > t.Budget[pool] }) {
-		// What a taken card pushes into RAM may be over the budget there, which would bar the model for good.
-		// With its usual launch it is refused only until the card is free.
+		// When other programs occupy a card, the layers that move to RAM may exceed the RAM budget, and the model
+		// would be refused permanently. Plan its usual launch instead, which is refused only until the card is free.
 		in.Budget = t.Budget
 		l, err = plan.Plan(in)
-		l.Smaller = nil // a lesson would lead back here
+		l.Smaller = nil // lower limits would only lead back to this launch
 	} else if t.RanOut {
 		l.Placement += "; a larger launch ran out of memory"
 	}

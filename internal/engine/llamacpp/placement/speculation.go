@@ -6,13 +6,14 @@ const (
 	// Drafts are judged by about the last draftWindow of decoding, once there has been leastEvidence of it.
 	draftWindow   = 10 * time.Minute
 	leastEvidence = time.Minute
-	// toleratedLoss is the share of that time which they may lose. One edit of a file wins back far more.
+	// toleratedLoss is the share of decode time that drafts may waste before they are turned off. One reply that edits
+	// a file saves far more than that.
 	toleratedLoss = 0.03
-	// lossMemory is how long a model that lost by drafts is loaded without them, before they get another try.
+	// lossMemory is how long a model that drafts slowed down is loaded without them, before they are tried again.
 	lossMemory = 24 * time.Hour
 )
 
-// draftLedger is what bears on whether a model's next launch speculates.
+// draftLedger holds the evidence that decides whether a model's next launch speculates.
 type draftLedger struct {
 	decoded, saved     time.Duration
 	lostAt, logprobsAt time.Time

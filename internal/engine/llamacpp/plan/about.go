@@ -51,7 +51,7 @@ func (r *run) poolingName() string {
 	return "last"
 }
 
-// fixedState describes the part of a slot that llama-server cannot wind back, if the model has one.
+// fixedState describes the part of a slot that llama-server cannot rewind, or is nil if the model has none.
 func (r *run) fixedState() *launch.FixedState {
 	if !slices.ContainsFunc(r.model.layers, r.isFixed) {
 		return nil
@@ -67,8 +67,8 @@ func (r *run) fixedState() *launch.FixedState {
 	return state
 }
 
-// savesPartly reports whether a saved slot would lack what the worker takes it to have. With --swa-full, current
-// builds still save only the window, but wind a restored slot back as if it had every token, and so answer wrongly.
+// savesPartly reports whether a saved slot would be incomplete. With --swa-full, current builds still save only the
+// sliding window, but rewind a restored slot as if it had every token, which gives wrong answers.
 func (r *run) savesPartly() bool {
 	return r.fullWindow && slices.ContainsFunc(r.model.layers, func(l layer) bool { return l.window > 0 })
 }

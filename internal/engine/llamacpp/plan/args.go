@@ -90,7 +90,7 @@ func parseArgs(args []string) (options, error) {
 	return o, nil
 }
 
-// note takes the flags that cannot be wrong.
+// note records the flags whose values need no validation.
 func (o *options) note(flag, value string) {
 	switch flag {
 	case "-fa", "--flash-attn":

@@ -16,8 +16,9 @@ func Without(command []string, flags ...string) (rest []string) {
 	return rest
 }
 
-// Steady returns a launch's command without the slots of a shared cache and without drayman's drafts. A reload may
-// change both, and neither changes what a saved slot means. Separate caches do: a saved slot records their number.
+// Steady returns a launch's command without the flags that do not affect saved slots and that a reload may change: the
+// slot count of a shared cache, and drayman's speculation. With separate caches the slot count stays, because a saved
+// slot records it.
 func Steady(l *launch.Launch) []string {
 	command := l.Command
 	if l.Speculation == launch.OptionalDrafts {

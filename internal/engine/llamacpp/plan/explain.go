@@ -52,7 +52,7 @@ func (c choice) where() string {
 	return fmt.Sprintf("%d of %d layers on %s", offloaded, total, strings.Join(places, " and "))
 }
 
-// shortage says why the choice does not fit, or nothing if it does.
+// shortage returns a clause that says why the choice does not fit, or "" if it does.
 func (f *fitter) shortage(c choice) string {
 	const words = ": in full it needs %s of %s, and can have %s"
 	memory := c.memory()

@@ -58,13 +58,14 @@ func newFitter(r *run, in Input) *fitter {
 	return f
 }
 
-// choosesContext reports whether the context is the plan's to shrink and grow. That of an embedder is not:
-// its callers cut their texts to a length that they must be able to count on.
+// choosesContext reports whether the plan may shrink and grow the context. It may not for an embedder, whose callers
+// rely on a fixed length when they split their texts.
 func (f *fitter) choosesContext() bool { return f.in.Context == 0 && !f.base.pools() && !f.base.byHand }
 
 func (f *fitter) trained() int64 { return cmp.Or(f.base.model.trained, defaultContext) }
 
-// contexts returns the context to have if all goes well, the least for the sake of speed, and the least of all.
+// contexts returns three context sizes: the preferred one, the smallest that is accepted to keep work on a GPU, and
+// the smallest that is accepted to run at all.
 func (f *fitter) contexts() (wanted, useful, least int64) {
 	wanted = f.base.context
 	if !f.choosesContext() {
@@ -80,7 +81,7 @@ func (f *fitter) contexts() (wanted, useful, least int64) {
 	if f.in.KeepContext {
 		return wanted, wanted, wanted
 	}
-	// Where the double does not fit, only a quarter more than is needed is worth moving anything to the CPU for.
+	// The doubled size may not fit. Move work to the CPU only for a margin of a quarter over what is needed.
 	needed = min(needed, roundUp(int64(f.in.Needed)*5/4))
 	useful = min(max(usefulContext, needed, roundUp(int64(f.in.Likely))), wanted)
 	return wanted, useful, min(leastContext, useful)
@@ -125,8 +126,8 @@ func (f *fitter) bound(most int64) launch.Bound {
 	return launch.BySetting
 }
 
-// largest returns the largest context from least to most that is good, or else least. Between the two it
-// tries multiples of contextStep.
+// largest returns the largest context from least to most for which good is true, or least and false if there is none.
+// Between the two ends it tries only multiples of contextStep.
 func largest(least, most int64, good func(int64) bool) (context int64, ok bool) {
 	if good(most) {
 		return most, true
@@ -137,7 +138,7 @@ func largest(least, most int64, good func(int64) bool) (context int64, ok bool) 
 	return at(firstBad - 1), firstBad > 0
 }
 
-// whole gives up nothing but the context. The choice may not fit.
+// whole returns the choice that has this context and moves nothing to the CPU. It may not fit.
 func (f *fitter) whole(context int64) choice {
 	r := *f.base
 	r.context = context
@@ -178,7 +179,7 @@ func (f *fitter) movesExperts(c choice) bool {
 	return c.offloaded() > 0 && c.cpuExperts != f.base.cpuExperts
 }
 
-// spread shares so many layers among the cards. The choice fits them if any way does.
+// spread distributes a number of layers over the cards, and tries other splits if the first does not fit.
 func (f *fitter) spread(r run, layers int) choice {
 	cards := f.in.GPUs
 	switch {
@@ -277,7 +278,8 @@ func (c choice) onUnifiedGPU() int64 {
 	return c.memory()[size.GPU(0)]
 }
 
-// smaller returns the budgets to try after running out of memory, for the pools in which another choice meets them.
+// smaller returns the budgets to try after running out of memory. It names only the pools for which a smaller choice
+// exists.
 func (f *fitter) smaller(c choice) size.Pools {
 	memory, budgets := c.memory(), size.Pools{}
 	_, _, least := f.contexts()

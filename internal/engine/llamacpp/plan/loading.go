@@ -9,9 +9,9 @@ import (
 	"drayman/internal/text/size"
 )
 
-// When it runs on the CPU alone, llama-server copies weights of some types into a layout that is quicker to
-// multiply, which it calls repacking. A file that is mapped stays resident beside the copy, so the worker
-// seems to need nearly twice its weights. Such a model is therefore read instead, which takes no longer.
+// On the CPU alone, llama-server copies weights of some types into a layout that multiplies faster, which it calls
+// repacking. A memory-mapped file stays resident beside that copy, so the worker seems to need nearly twice its
+// weights. Such a model is therefore read into memory instead of mapped, which takes no longer.
 
 // repackable reports whether llama.cpp repacks a matrix of this type on a usual processor.
 func repackable(t gguf.Type) bool {
@@ -24,7 +24,7 @@ func repackable(t gguf.Type) bool {
 
 func (r *run) repacks(p placement) bool { return p.offloaded() == 0 && !r.noRepack }
 
-// avoidsMapping reports whether the plan has the weights read, because much of them is repacked.
+// avoidsMapping reports whether the plan turns off mmap, because a large part of the weights is repacked.
 func (r *run) avoidsMapping(p placement) bool {
 	return r.recent && r.loadMode == "" && r.repacks(p) && r.model.repackable > r.model.bytes()/10
 }

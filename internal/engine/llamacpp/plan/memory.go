@@ -79,15 +79,15 @@ func (r *run) addModel(use map[string]float64, s *shape, p placement) {
 	if last != size.RAM {
 		use[last] += float64(s.tied)
 	}
-	// Older builds reserve scores for a whole batch. A card gives all that is reserved; the host only what is
-	// written to, and chat scores few tokens.
+	// Older builds reserve logits for a whole batch. On a card all of that is allocated. On the host only the pages
+	// that are written count, and a chat model writes few.
 	if !r.recent && !s.encoder && (r.pools() || p.offloaded() > 0) {
 		use[last] += s.scores(r.batch)
 	}
-	// With any layer on a card, the first card also does the large products of the CPU's layers.
+	// With any layer on a card, the first card also does the large matrix multiplications of the CPU's layers.
 	computes[p.first()], computes[last] = true, true
 	if p.first() != size.RAM {
-		// For that it takes a copy of one matrix of experts at a time, which may be two of a layer's three in one.
+		// For that it copies one expert matrix at a time, which may be two of a layer's three matrices fused into one.
 		use[p.first()] += float64(borrowed) * 2 / 3
 	}
 	for pool := range computes {

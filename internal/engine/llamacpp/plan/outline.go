@@ -22,7 +22,8 @@ type Outline struct {
 	Heads        int64       `json:"heads"`
 	Hidden       int64       `json:"hidden"`
 	Vocabulary   int64       `json:"vocabulary"`
-	// Bytes before and after the layers, of the former that the output reads too, and of one recurrent layer's state.
+	// Input and Output are the bytes of the tensors before and after the layers. Tied is the part of Input that the
+	// output reads too. State is the bytes of one recurrent layer's state.
 	Input  int64    `json:"input"`
 	Output int64    `json:"output"`
 	Tied   int64    `json:"tied,omitempty"`
@@ -30,7 +31,7 @@ type Outline struct {
 	Layers []Layers `json:"layers"`
 }
 
-// Layers is the layers of a model that cache alike.
+// Layers is a group of layers that have the same Cache.
 type Layers struct {
 	Count   int   `json:"count"`
 	Weights int64 `json:"weights"` // bytes, of them all
@@ -118,7 +119,7 @@ func (o Outline) Scaled(factor float64) Outline {
 	return o
 }
 
-// bounded keeps sums of absurd sizes from wrapping.
+// bounded caps a size, so that sums of absurd sizes cannot overflow.
 func bounded(bytes float64) int64 { return int64(min(bytes, float64(1024*size.TiB))) }
 
 // Need is the memory of a launch with every slot full.

@@ -93,7 +93,7 @@ func (f *fitter) flags(c choice) []string {
 		flags = append(flags, "--n-cpu-moe", strconv.FormatInt(c.cpuExperts, 10))
 	}
 	if f.movesExperts(c) && c.unified {
-		// Metal takes a mapped file from its first tensor on the GPU to its last, with the experts in between.
+		// Metal would map the whole file from the first GPU tensor to the last, including the experts in between.
 		flags = append(flags, "--no-mmap")
 	}
 	if c.projector > 0 && (c.offloaded() == 0 || c.cpuVision != f.base.cpuVision) {

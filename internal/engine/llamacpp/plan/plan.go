@@ -23,11 +23,12 @@ const (
 	// Embedders and rerankers are given passages, and share the machine with a chat model.
 	defaultPassageContext  = 8192
 	defaultOneBatchContext = 4096 // of a decoder, whose scratch space is large
-	// llama-server keeps a score per vocabulary entry for every token of a batch, even where
-	// none is asked for. The default context is halved until those fit in this.
+	// llama-server keeps logits for every token of a batch, even if none are asked for. The default context is halved
+	// until they fit in defaultScoreBytes.
 	defaultScoreBytes = 2048 * mib
 	defaultBatch      = 512
-	// Each checkpoint copies a slot's window or state; llama-server's own 32 can outweigh the model.
+	// Each context checkpoint copies a slot's window or state. llama-server's default of 32 can take more memory than
+	// the model.
 	defaultCheckpoints = 4
 	maxSlots           = 256     // llama.cpp's limit
 	maxTokens          = 1 << 30 // in all slots together
@@ -60,8 +61,8 @@ type Input struct {
 	UnifiedLimit int64
 	Budget       size.Pools // the most it may take of each pool; a pool not named has no limit
 
-	// These bear only on a context that the plan chooses for a model that generates text.
-	// It grows to hold Needed tokens, and does not shrink below Likely ones while the memory allows.
+	// Needed and Likely apply only when the plan chooses the context of a model that generates text. The context grows
+	// to hold Needed tokens, and does not shrink below Likely tokens while the memory allows.
 	Needed, Likely int
 	// KeepContext says that it does not shrink at all.
 	KeepContext bool
@@ -70,7 +71,7 @@ type Input struct {
 	Speculate bool
 }
 
-// run is a launch whose every size is settled.
+// run holds the model and the sizes of a launch that is being planned.
 type run struct {
 	options
 	kind            launch.Kind

@@ -131,7 +131,7 @@ func (s *header) ownKind() launch.Kind {
 	return launch.Chat
 }
 
-// weigh sorts the tensors into layers.
+// weigh adds up the tensors' sizes by layer, input and output.
 func (s *header) weigh() {
 	untied := s.encoder
 	for _, t := range s.Tensors {

@@ -3,9 +3,10 @@ package plan
 import "drayman/internal/text/size"
 
 const (
-	// mostSharedSlots is the most requests that share one cache. The scheduler learns how many of them pay.
+	// mostSharedSlots is the most requests that share one cache. The scheduler learns how many are worth running at
+	// once.
 	mostSharedSlots = 32
-	// leastSlotTokens is the share of the cache below which a slot would hardly ever find room.
+	// leastSlotTokens is the least cache per slot. With less, a slot would hardly ever find room.
 	leastSlotTokens = 256
 	// slotsShare is how much the slots may add to a launch's memory, which other models then cannot have.
 	slotsShare = 0.2

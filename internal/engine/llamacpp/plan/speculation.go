@@ -14,9 +14,11 @@ import (
 // drafts what followed there. It samples every position as usual and keeps a drafted token only if that is the one
 // sampled, so the distribution is unchanged. It keeps no table, whereas ngram-mod shares one among all callers.
 const (
-	// A shorter match drafts wrongly in prose, which costs most in a wide batch on a CPU. A longer one starts late in code.
+	// ngramMatch is the number of tokens that must match. A shorter match drafts wrongly in prose, which costs most in
+	// a wide batch on a CPU. A longer one starts drafting late in code.
 	ngramMatch = 8
-	// With the sampled token this fills four groups of four, in which CPUs multiply quantised matrices.
+	// ngramDraft is the length of a draft. With the sampled token it makes 16, and CPUs multiply quantised matrices in
+	// groups of four.
 	ngramDraft = 15
 
 	// llama-server's defaults.
@@ -51,8 +53,8 @@ func (s speculation) has(prefix string) bool {
 	return slices.ContainsFunc(s.types, func(kind string) bool { return strings.HasPrefix(kind, prefix) })
 }
 
-// chooseDrafts turns n-gram drafts on, unless their memory would cost the model something that matters more.
-// Older builds go without: on conda-forge's 9222, checking a draft takes as long as writing it.
+// chooseDrafts turns n-gram drafts on, unless their memory would cost the model useful context or push it off the GPU.
+// Older builds get none: on conda-forge's 9222, verifying a draft takes as long as generating it.
 func (r *run) chooseDrafts(in Input) {
 	if !in.Speculate || !r.recent || r.pools() || r.speculation.types != nil {
 		return
@@ -121,7 +123,8 @@ func (r *run) addDrafts(use map[string]float64, p placement) {
 	if heads { // they run in a context of their own
 		use[last] += r.scratch(s, p) + s.scores(r.slots*tokens)
 	}
-	// To take a draft back, a recurrent layer needs a copy of its state: on the host, and with heads one for each token too.
+	// To undo a rejected draft, a recurrent layer needs a copy of its state on the host. With prediction heads it also
+	// needs one for each drafted token.
 	for i, l := range s.layers {
 		if !l.recurrent {
 			continue

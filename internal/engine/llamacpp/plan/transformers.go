@@ -152,7 +152,7 @@ func (c Config) sortOf(i int64) layerSort {
 	return full
 }
 
-// recurs reads the ways in which hybrids without a list of layer types say where their attention is.
+// recurs reports whether layer i is recurrent, in a model whose config has no list of layer types.
 func (c Config) recurs(i int64) bool {
 	lacks := func(key string, n int64) bool {
 		list := c.get(key)
