@@ -82,7 +82,7 @@ func (s *server) applyPulled(ctx context.Context) {
 	if reflect.DeepEqual(next.Models, current.Models) {
 		return
 	}
-	s.apply(ctx, current)
+	s.activate(ctx, next)
 	s.log.Info("the pulled models have changed", "models", len(next.Offered()))
 }
 

@@ -17,9 +17,13 @@ import (
 // recheckEvery is how often the stored recipes, and a model that lacks its engine or its files, are looked at again.
 const recheckEvery = 2 * time.Second
 
-// apply resolves a configuration and gives it to the node. The caller holds s.applying.
+// apply adds the pulled models to a configuration, and activates the result. The caller holds s.applying.
 func (s *server) apply(ctx context.Context, cfg *config.Config) {
-	cfg = s.withPulled(cfg)
+	s.activate(ctx, s.withPulled(cfg))
+}
+
+// activate resolves a configuration that withPulled has built, and gives it to the node. The caller holds s.applying.
+func (s *server) activate(ctx context.Context, cfg *config.Config) {
 	setup := s.resolveEnv().Update(ctx, cfg, s.setup)
 	for _, name := range slices.Sorted(maps.Keys(setup.Errors)) {
 		if m := cfg.Models[name]; m.Incidental() || m.Pulled && s.setup.Errors[name] != nil {
