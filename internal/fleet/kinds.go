@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"drayman/internal/store"
 	"drayman/internal/text/size"
 )
 
@@ -29,7 +30,7 @@ type Kind struct {
 }
 
 // ReadKinds returns the kinds in the table of nodes, by name. The caller need not be a node.
-func ReadKinds(ctx context.Context, db Reader) ([]Kind, error) {
+func ReadKinds(ctx context.Context, db store.Reader) ([]Kind, error) {
 	rows, err := readRows(ctx, db)
 	if err != nil {
 		return nil, fmt.Errorf("read the fleet's nodes: %w", err)

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"drayman/internal/store"
 )
 
 // row is a node in the table.
@@ -40,32 +42,25 @@ func (m *Member) leave(ctx context.Context) error {
 	return err
 }
 
-// Reader is what reading the table needs of the database.
-type Reader interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
-func readRows(ctx context.Context, db Reader) (all []row, err error) {
-	rows, err := db.QueryContext(ctx, `
-		SELECT name, key, lease_ms, (extract(epoch FROM now() - seen_at) * 1000)::bigint, drain, stopped, report FROM nodes`)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
+func readRows(ctx context.Context, db store.Reader) (all []row, err error) {
+	err = store.EachRow(ctx, db, func(rows *sql.Rows) error {
 		var r row
 		var lease, silent int64
 		var report []byte
 		if err := rows.Scan(&r.name, &r.key, &lease, &silent, &r.drain, &r.stopped, &report); err != nil {
-			return nil, err
+			return err
 		}
 		if err := json.Unmarshal(report, &r.report); err != nil {
-			return nil, fmt.Errorf("read the row of node %q: %w", r.name, err)
+			return fmt.Errorf("read the row of node %q: %w", r.name, err)
 		}
 		r.lease, r.silent = time.Duration(lease)*time.Millisecond, time.Duration(max(silent, 0))*time.Millisecond
 		all = append(all, r)
+		return nil
+	}, `SELECT name, key, lease_ms, (extract(epoch FROM now() - seen_at) * 1000)::bigint, drain, stopped, report FROM nodes`)
+	if err != nil {
+		return nil, err
 	}
-	return all, rows.Err()
+	return all, nil
 }
 
 func (m *Member) writeDrain(ctx context.Context, name string, drain bool) (found bool, err error) {

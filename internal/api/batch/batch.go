@@ -139,7 +139,7 @@ func (s *Service) list(x *api.Exchange, table string) error {
 	}
 	// Ids sort by creation time, so paging works even if the object that `after`
 	// names has been deleted.
-	ids, err := texts(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = $1 OR $2) AND ($3 = '' OR id %s $3)
+	ids, err := store.Strings(x.R.Context(), s.Reader, fmt.Sprintf(`SELECT id FROM %s WHERE (owner = $1 OR $2) AND ($3 = '' OR id %s $3)
 		AND ($4 = '' OR replace(object, $4, '') <> object) ORDER BY id %s LIMIT $5`, table, beyond, order),
 		x.Key.Name, x.Admin, query.Get("after"), purpose, limit+1)
 	if err != nil {
@@ -161,24 +161,6 @@ func (s *Service) list(x *api.Exchange, table string) error {
 	}
 	page["data"] = data
 	return x.JSON(http.StatusOK, page)
-}
-
-// texts runs a query that selects one text column, and returns its values.
-func texts(ctx context.Context, db store.Querier, query string, args ...any) ([]string, error) {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []string
-	for rows.Next() {
-		var text string
-		if err := rows.Scan(&text); err != nil {
-			return nil, err
-		}
-		all = append(all, text)
-	}
-	return all, rows.Err()
 }
 
 func encode(v any) string {

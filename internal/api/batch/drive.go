@@ -68,12 +68,12 @@ func (s *Service) Run(ctx context.Context) error {
 // PostgreSQL it also takes or renews their leases.
 func (s *Service) claim(ctx context.Context) ([]string, error) {
 	if s.driver == "" {
-		return texts(ctx, s.DB, "SELECT id FROM batches WHERE stage <> 'over'")
+		return store.Strings(ctx, s.DB, "SELECT id FROM batches WHERE stage <> 'over'")
 	}
 	if time.Since(s.swept) > sweepEvery && store.SweepDrafts(ctx, s.DB) == nil {
 		s.swept = time.Now()
 	}
-	return texts(ctx, s.DB, `UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE seq IN
+	return store.Strings(ctx, s.DB, `UPDATE batches SET driver = $1, driven_until = now() + make_interval(secs => $2) WHERE seq IN
 		(SELECT seq FROM batches WHERE stage <> 'over' AND (driver = $1 OR driven_until < now()) FOR UPDATE SKIP LOCKED) RETURNING id`,
 		s.driver, s.Config().Fleet.Lease.Seconds())
 }

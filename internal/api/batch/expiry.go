@@ -50,7 +50,7 @@ func (s *Service) expireFiles(ctx context.Context) {
 }
 
 func (s *Service) deleteExpired(ctx context.Context) error {
-	objects, err := texts(ctx, s.Reader, `SELECT object FROM files WHERE object LIKE '%"expires_at":%'`)
+	objects, err := store.Strings(ctx, s.Reader, `SELECT object FROM files WHERE object LIKE '%"expires_at":%'`)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"drayman/internal/api"
 	"drayman/internal/core/reason"
 	"drayman/internal/serve/job"
+	"drayman/internal/store"
 	"drayman/internal/text/size"
 )
 
@@ -192,7 +193,7 @@ func (s *Service) removeFile(ctx context.Context, id string, allow func(*sql.Tx)
 }
 
 func checkUnread(ctx context.Context, tx *sql.Tx, id string) error {
-	readers, err := texts(ctx, tx, "SELECT object FROM batches WHERE stage = 'reading'")
+	readers, err := store.Strings(ctx, tx, "SELECT object FROM batches WHERE stage = 'reading'")
 	for _, text := range readers {
 		if b := new(batch); json.Unmarshal([]byte(text), b) == nil && b.InputFile == id {
 			return reason.New(reason.Conflict, "%s is still reading this file; delete it once that batch is in progress", b.ID)

@@ -61,7 +61,7 @@ func (f folder) room(bytes int64) error {
 }
 
 func (f folder) removeStrays(ctx context.Context, db *sql.DB) error {
-	ids, err := texts(ctx, db, "SELECT id FROM files ORDER BY id")
+	ids, err := store.Strings(ctx, db, "SELECT id FROM files ORDER BY id")
 	if err != nil {
 		return err
 	}

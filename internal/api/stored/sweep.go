@@ -3,11 +3,13 @@ package stored
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"maps"
 	"slices"
 	"time"
 
 	"drayman/internal/config"
+	"drayman/internal/store"
 )
 
 const (
@@ -89,19 +91,15 @@ type entry struct {
 func (s *Service) entries(ctx context.Context) (entries []entry, err error) {
 	ctx, stop := context.WithTimeout(ctx, time.Minute)
 	defer stop()
-	rows, err := s.Reader.QueryContext(ctx, "SELECT owner, id, parent, status = 'queued', size, stored_ms FROM responses ORDER BY stored_ms DESC")
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
+	err = store.EachRow(ctx, s.Reader, func(rows *sql.Rows) error {
 		var e entry
 		if err := rows.Scan(&e.owner, &e.id, &e.parent, &e.queued, &e.size, &e.stored); err != nil {
-			return nil, err
+			return err
 		}
 		entries = append(entries, e)
-	}
-	return entries, rows.Err()
+		return nil
+	}, "SELECT owner, id, parent, status = 'queued', size, stored_ms FROM responses ORDER BY stored_ms DESC")
+	return entries, err
 }
 
 func (s *Service) removeAll(ctx context.Context, keys []key) error {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drayman/internal/core/reason"
+	"drayman/internal/store"
 	"drayman/internal/text/rawjson"
 	"drayman/internal/text/size"
 )
@@ -150,25 +151,21 @@ func (s *Service) ancestors(ctx context.Context, last row) (map[string]row, erro
 	}
 	ctx, stop := context.WithTimeout(ctx, queryTimeout)
 	defer stop()
-	rows, err := s.Reader.QueryContext(ctx, selectAncestors, last.owner, last.parent)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	found := map[string]row{}
 	room := s.Config().MaxBody
-	for rows.Next() {
+	err := store.EachRow(ctx, s.Reader, func(rows *sql.Rows) error {
 		var r row
 		if err := rows.Scan(&r.id, &r.parent, &r.input, &r.output); err != nil {
-			return nil, err
+			return err
 		}
 		room -= int64(len(r.input) + len(r.output))
 		if room < 0 {
-			return nil, s.tooLarge()
+			return s.tooLarge()
 		}
 		found[r.id] = r
-	}
-	return found, rows.Err()
+		return nil
+	}, selectAncestors, last.owner, last.parent)
+	return found, err
 }
 
 func (s *Service) tooLarge() error {

@@ -53,7 +53,7 @@ func openPostgres(q *Queue, listener writeListener) (*postgresStore, error) {
 
 // replanning has each statement planned for the tables as they are. PostgreSQL would otherwise keep a plan
 // from when there were ten jobs, and read the whole of a sudden backlog at each step.
-type replanning struct{ db querier }
+type replanning struct{ db store.Querier }
 
 func planned(args []any) []any { return append([]any{pgx.QueryExecModeCacheDescribe}, args...) }
 

@@ -3,12 +3,14 @@ package job
 import (
 	"context"
 	"time"
+
+	"drayman/internal/store"
 )
 
 // claimStore reads and writes one node's lease and claims. It uses a connection of its own, so that a busy pool
 // cannot make the node miss a renewal.
 type claimStore struct {
-	db   querier
+	db   store.Querier
 	node string
 }
 
@@ -84,21 +86,12 @@ func (c claimStore) renew(ctx context.Context, lease time.Duration, offer string
 // releaseOwn returns some of this node's jobs to their backlogs, and gives their ids. If lost is set, each counts one
 // more lost node. A job that has counted lostLimit of them counts more only if it was running.
 func (c claimStore) releaseOwn(ctx context.Context, jobs []Job, lost bool, lostLimit int) ([]string, error) {
-	return c.ids(ctx, giveBack, seqs(jobs), lost, lostLimit, claims(jobs), c.node)
+	return store.Strings(ctx, c.db, giveBack, seqs(jobs), lost, lostLimit, claims(jobs), c.node)
 }
 
 // releaseExpired does the same with the jobs of nodes whose leases have run out, which always count as lost.
 func (c claimStore) releaseExpired(ctx context.Context, lostLimit int) ([]string, error) {
-	return c.ids(ctx, takeOver, c.node, true, lostLimit)
-}
-
-func (c claimStore) ids(ctx context.Context, query string, args ...any) (ids []string, err error) {
-	rows, err := c.db.QueryContext(ctx, query, args...)
-	var id string
-	if err := scan(rows, err, func() { ids = append(ids, id) }, &id); err != nil {
-		return nil, err
-	}
-	return ids, nil
+	return store.Strings(ctx, c.db, takeOver, c.node, true, lostLimit)
 }
 
 // leaseRow is one node's lease, with the JSON that it stored at its last renewal.

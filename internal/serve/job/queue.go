@@ -13,6 +13,7 @@ import (
 	"drayman/internal/core/reason"
 	"drayman/internal/core/ticket"
 	"drayman/internal/engine"
+	"drayman/internal/store"
 )
 
 // retryPause follows a read or write that failed.
@@ -42,7 +43,7 @@ type Queue struct {
 	kinds      map[string]Kind
 	storage    storage
 	dispatcher dispatcher
-	reader     querier
+	reader     store.Querier
 	wake       chan struct{}
 	closing    chan struct{}   // no more jobs begin
 	closed     chan struct{}   // Run has returned

@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/core/reason"
 	"drayman/internal/core/ticket"
+	"drayman/internal/store"
 	"drayman/internal/text/phrase"
 )
 
@@ -230,7 +231,7 @@ func (q *Queue) EndedHere() map[Status]int {
 	return maps.Clone(q.ends)
 }
 
-func count(ctx context.Context, db querier, where string, args ...any) (map[Status]int, error) {
+func count(ctx context.Context, db store.Querier, where string, args ...any) (map[Status]int, error) {
 	rows, err := db.QueryContext(ctx, "SELECT status, count(*) FROM jobs WHERE "+where+" GROUP BY status", args...)
 	counts := map[Status]int{}
 	var status Status

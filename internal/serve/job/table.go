@@ -8,14 +8,8 @@ import (
 
 	"drayman/internal/core/reason"
 	"drayman/internal/engine"
+	"drayman/internal/store"
 )
-
-// querier is a database or a transaction.
-type querier interface {
-	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
-	QueryRowContext(context.Context, string, ...any) *sql.Row
-	ExecContext(context.Context, string, ...any) (sql.Result, error)
-}
 
 // The beginnings of the queries that find can read. SQLite has no claims.
 const (
@@ -41,20 +35,15 @@ func scan(rows *sql.Rows, err error, row func(), targets ...any) error {
 }
 
 // find returns the jobs of a query.
-func find(ctx context.Context, db querier, query string, args ...any) ([]Job, error) {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+func find(ctx context.Context, db store.Querier, query string, args ...any) ([]Job, error) {
 	var jobs []Job
-	for rows.Next() {
+	err := store.EachRow(ctx, db, func(rows *sql.Rows) error {
 		var j Job
 		var group, failure, node sql.NullString
 		var created, started, ended, sequence, keep, due sql.NullInt64
 		if err := rows.Scan(&j.seq, &j.ID, &j.Kind, &j.Route, &j.Owner, &j.Model, &j.Class, &group, &j.Note, &j.position, &j.size,
 			&j.Status, &j.Failures, &failure, &created, &started, &ended, &sequence, &keep, &due, &node, &j.claim, &j.lost); err != nil {
-			return nil, err
+			return err
 		}
 		j.Group, j.Failure, j.Sequence, j.Keep = group.String, decodeFailure(failure.String), sequence.Int64, time.Duration(keep.Int64)*time.Millisecond
 		j.Created, j.Started, j.Ended, j.Due = moment(created), moment(started), moment(ended), moment(due)
@@ -63,8 +52,9 @@ func find(ctx context.Context, db querier, query string, args ...any) ([]Job, er
 			j.Status = Running
 		}
 		jobs = append(jobs, j)
-	}
-	return jobs, rows.Err()
+		return nil
+	}, query, args...)
+	return jobs, err
 }
 
 // storedFailure is the stored form of a refusal.

@@ -12,6 +12,7 @@ import (
 
 	"drayman/internal/model/digest"
 	"drayman/internal/serve/statedir"
+	"drayman/internal/store"
 	"drayman/internal/sys/sleep"
 	"drayman/internal/text/progress"
 )
@@ -40,20 +41,16 @@ func LoadDigests(ctx context.Context, db *sql.DB) (*Digests, error) {
 	if err != nil {
 		return d, err
 	}
-	rows, err := db.QueryContext(ctx, "SELECT path, size, mtime_ns, sha256 FROM digests")
-	if err != nil {
-		return d, err
-	}
-	defer rows.Close()
-	for rows.Next() {
+	err = store.EachRow(ctx, db, func(rows *sql.Rows) error {
 		var f file
 		var sum string
 		if err := rows.Scan(&f.path, &f.size, &f.mtimeNs, &sum); err != nil {
-			return d, err
+			return err
 		}
 		d.guesses.Store(f, sum)
-	}
-	return d, rows.Err()
+		return nil
+	}, "SELECT path, size, mtime_ns, sha256 FROM digests")
+	return d, err
 }
 
 // readDigests is LoadDigests for a state folder. It returns nil if the folder has no database.
