@@ -57,8 +57,8 @@ func TestResamplingKeepsWhatFitsAndDropsTheRest(t *testing.T) {
 		}
 	}
 	high := tone(12000, 44100).Resample(16000)
-	high.Samples = high.Samples[100:7900]
-	if high.Peak() > 0.001 {
-		t.Errorf("a tone too high for the rate is left at %g", high.Peak())
+	middle := high.Samples[100:7900]
+	if low, top := slices.Min(middle), slices.Max(middle); low < -32 || top > 32 {
+		t.Errorf("a tone too high for the rate is left at %d to %d", low, top)
 	}
 }

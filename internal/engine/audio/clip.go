@@ -29,15 +29,6 @@ func (c Clip) Millis() int64 {
 	return (int64(len(c.Samples))*2000 + int64(c.Rate)) / (2 * int64(c.Rate))
 }
 
-// Peak is the loudest sample, from 0 for silence to 1.
-func (c Clip) Peak() float64 {
-	peak := 0
-	for _, s := range c.Samples {
-		peak = max(peak, int(s), -int(s))
-	}
-	return float64(peak) / -math.MinInt16
-}
-
 // PCM is the samples as signed 16-bit little-endian numbers, without a header.
 func (c Clip) PCM() []byte { return c.appendPCM(make([]byte, 0, 2*len(c.Samples))) }
 

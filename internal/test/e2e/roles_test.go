@@ -7,8 +7,10 @@ import (
 	"image/draw"
 	"image/png"
 	"io"
+	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -121,7 +123,7 @@ func TestRoleEspeak(t *testing.T) {
 	say := func(text string, speed float64) audio.Clip {
 		clip, err := audio.ReadWAV(s.exactWAV(s.task("kb.speech.synthesize", object{"text": text, "speed": speed})))
 		s.must(err)
-		s.equal(text+" is heard", clip.Peak() > 0.1, true)
+		s.equal(text+" is heard", slices.ContainsFunc(clip.Samples, func(sample int16) bool { return max(int(sample), -int(sample)) > math.MaxInt16/10 }), true)
 		return clip
 	}
 	s.equal("speed counts", say("-w out.wav is only text", 0.5).Millis() > 2*say("-w out.wav is only text", 2).Millis(), true)
