@@ -34,7 +34,7 @@ type Reporter struct {
 
 // Report adds the node's current load and models to the part of its report that does not change.
 func (r Reporter) Report(self fleet.Report) (fleet.Report, error) {
-	self.Load.Forwarded = int(r.Peers.Counts().Passing)
+	self.Load.Forwarded = int(r.Peers.Counts().OpenForwards)
 	status, err := r.Node.Front(0)
 	if err != nil {
 		return self, err

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"errors"
 	"time"
 
 	"drayman/internal/core/client"
@@ -8,6 +9,10 @@ import (
 	"drayman/internal/fleet"
 	"drayman/internal/serve/relay"
 )
+
+// errWrongForm fails a write that the caller could not read. Like any failed write it ends the request: the relay and
+// readFrames both answer it by cutting the caller's connection, and no other node is tried.
+var errWrongForm = errors.New("a whole reply came for a stream that another node had opened")
 
 // delivery is the caller's Writer through all the nodes that are tried. A stream that has had only
 // heartbeats can still move to another node.
@@ -19,7 +24,7 @@ type delivery struct {
 
 	begun     bool
 	delivered bool // the caller has part of this node's reply
-	wrongForm bool // a whole reply came for a stream that another node had opened
+	wrongForm bool // see errWrongForm
 }
 
 func (d *delivery) Begin(head *engine.Head, t relay.Timing) {
@@ -40,7 +45,7 @@ func (d *delivery) Event(e client.Event) error {
 
 func (d *delivery) Write(p []byte) error {
 	if d.wrongForm {
-		return relay.ErrGone
+		return errWrongForm
 	}
 	return d.Writer.Write(p)
 }

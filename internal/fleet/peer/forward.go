@@ -27,8 +27,8 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	s.open.Add(1)
 	defer s.open.Add(-1)
 	if !s.Member.Draining() {
-		s.passing.Add(1)
-		defer s.passing.Add(-1)
+		s.openForwards.Add(1)
+		defer s.openForwards.Add(-1)
 	}
 	live.Request.Ask.Trace = traceparent.Ensure(ctx, live.Request.Header)
 	failed, err := s.sendOrder(ctx, to, live, onAdmission, out)

@@ -40,8 +40,9 @@ type Service struct {
 	greeted       sync.Map // fleet.Peer, while a greeting is on its way
 	asking        sync.Map // fleet.Peer to *question
 
-	forwarded, received, retried, passing atomic.Int64
-	open                                  atomic.Int64 // requests on links, in either direction
+	forwarded, received, retried atomic.Int64 // see Counts
+	openForwards                 atomic.Int64 // see Counts.OpenForwards
+	open                         atomic.Int64 // requests on links, in either direction
 }
 
 // New returns a service, which calls no node until Run.
@@ -55,14 +56,14 @@ func New(o Options) *Service {
 type Counts struct {
 	Forwarded, Received int64
 	Retried             int64 // times that a request was tried on a further node
-	// Passing is the requests that other nodes have from this one now. Those that came during a drain are left
-	// out, or callers who keep coming would keep it from ending.
-	Passing int64
+	// OpenForwards is the number of requests that this node has forwarded and that have not ended. A drain waits for
+	// them. Those that arrived during the drain are not counted, or a steady flow of requests would keep it from ending.
+	OpenForwards int64
 }
 
 // Counts returns them.
 func (s *Service) Counts() Counts {
-	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), Passing: s.passing.Load()}
+	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), OpenForwards: s.openForwards.Load()}
 }
 
 func (s *Service) patience() time.Duration { return min(s.Member.Lease, longestPatience) }
