@@ -110,10 +110,6 @@ func elements(list []byte) (items [][]byte) {
 	return items
 }
 
-func listOf(items [][]byte) []byte {
-	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
-}
-
 // followReferences replaces each item_reference with the stored item that it
 // names, if there is one.
 func (r *request) followReferences(ctx context.Context) error {
@@ -185,7 +181,7 @@ func (r *request) outgoing() (api.Call, error) {
 		return call, nil
 	}
 	body := r.body.Without(func(key string) bool { return r.joined && key == previousField })
-	call.Body = body.With(rawjson.Edit{Key: "input", Value: string(listOf(r.items))})
+	call.Body = body.With(rawjson.Edit{Key: "input", Value: string(rawjson.Array(r.items...))})
 	if int64(len(call.Body)) > r.service.Config().MaxBody {
 		return call, r.service.tooLarge()
 	}
@@ -251,7 +247,7 @@ func (r *request) stamp(response rawjson.Object, stored bool) rawjson.Object {
 
 // row returns the row of a response to this request.
 func (r *request) row(response rawjson.Object) row {
-	return row{key: key{r.call.Key, response.Get("id").Str}, parent: r.previous, input: listOf(r.own)}.with(response)
+	return row{key: key{r.call.Key, response.Get("id").Str}, parent: r.previous, input: rawjson.Array(r.own...)}.with(response)
 }
 
 // finish stores a response that has ended, if it is to be stored, and returns it as the caller is to see it.

@@ -202,7 +202,7 @@ func TestTruncation(t *testing.T) {
 func TestTruncationKeepsCallsWithTheirResults(t *testing.T) {
 	const call, result = `{"type":"function_call"}`, `{"type":"function_call_output"}`
 	items := elements([]byte(`[{"role":"developer"},{"role":"user"},{"type":"reasoning"},` + strings.Join([]string{call, call, result, result, call, result}, ",") + `]`))
-	got := string(listOf(dropOldest(items, 1)))
+	got := string(rawjson.Array(dropOldest(items, 1)...))
 	if want := `[{"role":"developer"},{"role":"user"},` + call + "," + result + "]"; got != want {
 		t.Errorf("got %s", got)
 	}

@@ -95,7 +95,7 @@ func (f *folder) text() string {
 	for i, t := range f.list {
 		messages[i] = t.Bytes()
 	}
-	return "[" + string(bytes.Join(messages, []byte(","))) + "]"
+	return string(rawjson.Array(messages...))
 }
 
 func newMessage(role string) roleMessage {
@@ -127,7 +127,7 @@ func joinContents(contents [][]byte) string {
 		}
 	}
 	if hasParts {
-		return "[" + string(bytes.Join(parts, []byte(","))) + "]"
+		return string(rawjson.Array(parts...))
 	}
 	return `"` + string(bytes.Join(texts, []byte(`\n\n`))) + `"`
 }

@@ -58,7 +58,7 @@ func (a *adapter) messages() error {
 		changed = changed || m.changed
 	}
 	if changed {
-		a.body.set("messages", arrayOf(messages...))
+		a.body.set("messages", rawjson.Array(messages...))
 	}
 	return nil
 }
@@ -79,7 +79,7 @@ func (a *adapter) toolImages(m *object) error {
 		changed = true
 	}
 	if changed {
-		m.set("content", arrayOf(parts...))
+		m.set("content", rawjson.Array(parts...))
 		a.ignore("content.image")
 	}
 	return nil
@@ -148,7 +148,7 @@ func adaptContent(m *object) error {
 		changed = changed || part.changed
 	}
 	if changed {
-		m.set("content", arrayOf(parts...))
+		m.set("content", rawjson.Array(parts...))
 	}
 	return nil
 }

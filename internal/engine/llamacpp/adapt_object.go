@@ -77,7 +77,7 @@ func (o *object) setText(key, value string) { o.set(key, []byte(value)) }
 // setItems sets a field to a list, unless it has those items already.
 func (o *object) setItems(key string, items [][]byte) {
 	if !slices.EqualFunc(items, rawjson.Items(o.raw(key)), bytes.Equal) {
-		o.set(key, arrayOf(items...))
+		o.set(key, rawjson.Array(items...))
 	}
 }
 
@@ -111,10 +111,6 @@ func (o *object) text() []byte {
 		text = append(text, f.value...)
 	}
 	return append(text, '}')
-}
-
-func arrayOf(items ...[]byte) []byte {
-	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
 }
 
 // The JSON types, as they are named in errors.

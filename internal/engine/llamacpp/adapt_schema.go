@@ -199,7 +199,7 @@ func (s *schemaRewriter) merge(n *object, schema []byte, depth int) {
 			n.set(f.key, f.value)
 		case f.key == "required":
 			s.work += len(own)
-			n.set(f.key, arrayOf(append(rawjson.Items(own), rawjson.Items(f.value)...)...))
+			n.set(f.key, rawjson.Array(append(rawjson.Items(own), rawjson.Items(f.value)...)...))
 		case f.key == "properties":
 			properties := s.parse(own, depth)
 			for _, p := range s.parse(f.value, depth).fields {
@@ -216,7 +216,7 @@ func (s *schemaRewriter) merge(n *object, schema []byte, depth int) {
 }
 
 func allOf(schemas ...[]byte) []byte {
-	return slices.Concat([]byte(`{"allOf":`), arrayOf(schemas...), []byte("}"))
+	return slices.Concat([]byte(`{"allOf":`), rawjson.Array(schemas...), []byte("}"))
 }
 
 // resolve returns the part of the original schema that a reference points to.

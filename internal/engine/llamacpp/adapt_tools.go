@@ -170,7 +170,7 @@ func (a *adapter) beginCall(opening string) {
 		return
 	}
 	messages = append(messages, chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.Say(opening)}))
-	a.body.set("messages", arrayOf(messages...))
+	a.body.set("messages", rawjson.Array(messages...))
 	a.body.setText("continue_final_message", "true")
 	a.body.setText("add_generation_prompt", "false")
 }

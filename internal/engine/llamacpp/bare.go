@@ -165,7 +165,7 @@ type bareReply struct {
 	tokens, probabilities [][]byte
 }
 
-func jsonList(items [][]byte) string { return "[" + string(bytes.Join(items, []byte{','})) + "]" }
+func jsonList(items [][]byte) string { return string(rawjson.Array(items...)) }
 
 func (b *bareReply) add(data rawjson.Object) {
 	if text := data.Raw("content"); len(text) > 2 && text[0] == '"' {

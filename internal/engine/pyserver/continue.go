@@ -1,7 +1,6 @@
 package pyserver
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -152,7 +151,7 @@ func (r *run) byPrefill(ctx context.Context) (rawjson.Object, error) {
 func (s *Server) prefilled(req chat.Request, text string) rawjson.Object {
 	history, own := splitPrefill(req)
 	last := chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.Say(own.Str + text)})
-	messages := "[" + string(bytes.Join(append(history, last), []byte(","))) + "]"
+	messages := string(rawjson.Array(append(history, last)...))
 	return req.Body.Edited(rawjson.Edit{Key: "messages", Value: messages}).Edited(s.WithPrefill...)
 }
 

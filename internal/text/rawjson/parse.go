@@ -65,6 +65,11 @@ func Items(array []byte) (items [][]byte) {
 	return items
 }
 
+// Array returns the text of an array with the given elements. It is the inverse of Items.
+func Array(items ...[]byte) []byte {
+	return slices.Concat([]byte("["), bytes.Join(items, []byte(",")), []byte("]"))
+}
+
 type scanner struct {
 	text   []byte
 	at     int
