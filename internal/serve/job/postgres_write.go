@@ -229,22 +229,22 @@ func (p *postgresStore) endAll(jobs []Job, out func(Job) outcome) error {
 }
 
 func (p *postgresStore) cancelWhere(ctx context.Context, where, arg string) error {
-	for {
-		jobs, err := p.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
-		if err == nil {
-			err = p.endAll(jobs, func(Job) outcome { return canceled() })
-		}
-		if err != nil || len(jobs) < sweepStep {
-			return err
-		}
-	}
+	return p.inSteps(ctx, func(jobs []Job) error {
+		return p.endAll(jobs, func(Job) outcome { return canceled() })
+	}, where, arg)
 }
 
 func (p *postgresStore) deleteWhere(ctx context.Context, where, arg string) error {
+	return p.inSteps(ctx, func(jobs []Job) error { return p.remove(ctx, jobs) }, where, arg)
+}
+
+// inSteps calls do with the jobs that a query selects, sweepStep at a time. The query is run again for each step, so do
+// must change the jobs in such a way that it no longer selects them.
+func (p *postgresStore) inSteps(ctx context.Context, do func([]Job) error, where, arg string) error {
 	for {
 		jobs, err := p.find(ctx, fmt.Sprint(where, " LIMIT ", sweepStep), arg)
 		if err == nil {
-			err = p.remove(ctx, jobs)
+			err = do(jobs)
 		}
 		if err != nil || len(jobs) < sweepStep {
 			return err
