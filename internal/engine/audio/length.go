@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 )
 
-// StatedSeconds returns the length that a FLAC or Ogg Vorbis file claims, which is what a decoder makes
-// room for: hours of silence take a few kilobytes. It is zero if the file does not say.
+// StatedSeconds returns the duration that a FLAC or Ogg Vorbis file states, or zero if it states none. A decoder
+// allocates memory for that duration, and hours of silence compress to a few kilobytes.
 func StatedSeconds(file []byte) uint64 {
 	var samples, rate uint64
 	const pageHeader = 27

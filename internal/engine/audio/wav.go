@@ -7,7 +7,7 @@ import (
 	"math"
 )
 
-// ErrEncoding marks a WAV file that is sound, but whose samples are compressed.
+// ErrEncoding is the error for a valid WAV file whose samples are compressed.
 var ErrEncoding = errors.New("the WAV file holds neither PCM nor floating-point samples")
 
 const (
@@ -15,7 +15,7 @@ const (
 	formatFloat      = 3
 	formatExtensible = 0xFFFE
 
-	// The bounds keep a false header from making Resample blow a small file up, or its filter grow without end.
+	// These bounds keep a false sample rate from making Resample produce a huge output or use a huge filter.
 	minRate, maxRate = 1000, 768000
 )
 

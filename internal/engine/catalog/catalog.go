@@ -18,7 +18,8 @@ import (
 	"drayman/internal/engine/whisper"
 )
 
-// For returns the engine that calls the workers of a launch.Launch.Engine. Any without an entry speaks OpenAI's API.
+// For returns the engine for a launch.Launch.Engine. Any name without an engine of its own gets the generic one, which
+// speaks OpenAI's API.
 func For(name string) engine.Engine {
 	if name == launch.LlamaCpp {
 		return llamacpp.Engine{}
@@ -64,7 +65,7 @@ func Named(name string) (kit.Engine, bool) {
 	return All[i], true
 }
 
-// ForWeights finds the engine whose weights a file is, if it is not llama.cpp's.
+// ForWeights returns the engine, other than llama.cpp, that can run a weights file.
 func ForWeights(path string) (kit.Engine, bool) {
 	for _, e := range All {
 		if e.Examine != nil && filepath.Ext(path) != ".gguf" {

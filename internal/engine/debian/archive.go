@@ -33,8 +33,8 @@ type Archive struct {
 // Name is such as "Debian testing".
 func (a *Archive) Name() string { return a.name + " " + a.suite }
 
-// Open fetches the list from the system's mirror into the folder work. A download that was cut off goes on from
-// what that folder holds. The caller keeps others out of it, and removes it.
+// Open fetches the package list from the system's mirror into the folder work. An interrupted download resumes from
+// what that folder holds. The caller must keep other processes out of the folder, and remove it afterwards.
 func Open(ctx context.Context, work string, reporter progress.Reporter) (*Archive, error) {
 	text, _ := os.ReadFile("/etc/os-release") // a system without one is neither
 	d, codename, err := identify(osRelease(string(text)))

@@ -68,8 +68,9 @@ func systemMirrors(ctx context.Context, codename string) ([]string, error) {
 	return mirrors, nil
 }
 
-// rankMirrors reads lines of suite, component and address. Vendors' repositories use the same suite names as the
-// distribution, so an address that also has a suite of updates goes first. The signature settles the rest.
+// rankMirrors returns the likely mirrors, best first, from lines of suite, component and address. Third-party
+// repositories use the same suite names as the distribution, so an address that also has an -updates suite goes first.
+// A wrong guess later fails the signature check.
 func rankMirrors(sources, codename string) []string {
 	suites := []string{codename, "oldstable", "stable", "testing", "unstable", "sid"}
 	var mirrors []string

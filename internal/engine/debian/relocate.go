@@ -14,9 +14,9 @@ import (
 	"drayman/internal/engine/kit"
 )
 
-// relocate makes the programs use the loader and libraries that were unpacked beside them. A script that called the
-// loader would do too, but then the loader would be the process's program, and llama-server could not start copies
-// of itself.
+// relocate patches the programs to use the dynamic loader and libraries that were unpacked beside them. A wrapper
+// script that runs the loader would also work, but the loader would then be the process's executable, and llama-server
+// could not start copies of itself.
 //
 // A library that the folder lacks, such as a GPU's driver, still comes from the system: the unpacked loader reads the
 // system's /etc/ld.so.cache, and a newer C library runs what was built for an older one.
@@ -42,7 +42,7 @@ func relocate(ctx context.Context, root, pattern string) error {
 		return err
 	}
 
-	// The C library looks for these converters in the system's folder, whatever is here.
+	// Remove the character set converters, since the C library only looks for them in the system's folder.
 	if err := os.RemoveAll(filepath.Join(lib, "gconv")); err != nil {
 		return err
 	}
@@ -91,8 +91,8 @@ func relocate(ctx context.Context, root, pattern string) error {
 	return nil
 }
 
-// runPaths returns the libraries under lib that have a run path. It also returns lib, and the folders of root that
-// those paths and the programs' stand for.
+// runPaths returns the libraries under lib that have a run path, and the folders to search for libraries: lib itself,
+// and the run paths of those libraries and of the programs, mapped into root.
 func runPaths(root, lib string, programs []string) (libraries, dirs []string, err error) {
 	dirs = []string{lib}
 	note := func(file string) bool {

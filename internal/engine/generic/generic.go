@@ -1,11 +1,11 @@
 // Package generic calls any OpenAI-compatible server.
 //
-// A request reaches the server as the caller wrote it, but for the model's name. If the server turns out to lack
-// Messages or Responses, those are sent as chat completions instead. An interrupted request starts again,
-// unless the caller has part of its reply.
+// A request reaches the server as the caller wrote it, except for the model's name. If the server turns out to lack
+// Messages or Responses, those are sent as chat completions instead. An interrupted request starts again, unless the
+// caller already has part of its reply.
 //
-// The exception is a private request, which must not reuse the prompt of another API key. If the server turns out to
-// be one that drayman has an engine for, the request goes through that engine.
+// The exception is a private request, which must not reuse the cached prompt of another API key. If the server turns
+// out to be one that drayman has an engine for, such a request goes through that engine.
 package generic
 
 import (
@@ -24,7 +24,7 @@ import (
 
 // Engine is the engine of `cmd` and `url` models.
 type Engine struct {
-	// ByOwner returns the engine of the servers that name this owner of their models, or nil.
+	// ByOwner returns the engine for a server that reports this `owned_by` in /v1/models, or nil.
 	ByOwner func(owner string) engine.Engine
 }
 
@@ -45,7 +45,7 @@ func (e Engine) NewJob(req *engine.Request, ask ticket.Ask) engine.Job {
 // session is what is known of a worker.
 type session struct {
 	worker engine.Worker
-	lacks  sync.Map               // routes
+	lacks  sync.Map               // the routes that the server does not have
 	server atomic.Pointer[server] // nil until a private request has come
 }
 
@@ -135,7 +135,8 @@ func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engin
 	return call.Pass()
 }
 
-// passChat tries once more with one system message, if the server's template objects to the others.
+// passChat passes a chat completion on. If the server's template rejects its system messages, it merges them into one
+// and tries once more.
 func passChat(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
 	end, err := pass(ctx, req, turn, sink)
 	if !refusedWith(err, http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError) {

@@ -19,7 +19,7 @@ func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink 
 		return engine.Ending{}, &engine.Refusal{Status: http.StatusBadRequest, Reason: reason.Of(req.ChatErr, reason.BadRequest)}
 	}
 	sink.Translating(req.Chat.Ignored)
-	// The server's template cannot be asked what it allows, and every template takes one system message.
+	// There is no way to ask whether the template allows later system messages, so merge them into one.
 	asked, _ := req.Chat.FoldSystem()
 	switch {
 	case req.Route.Counts(): // only a reply says how long the prompt is
@@ -60,7 +60,8 @@ func translate(ctx context.Context, req *engine.Request, turn ticket.Turn, sink 
 	return engine.ChatEnding(chat.Event{Usage: usage}), nil
 }
 
-// countOfOverflow answers a count from the refusal of a prompt that is too long, which is when agents most need it.
+// countOfOverflow answers a token count from the server's "prompt too long" error, which states the count. Agents need
+// the count most at that point. Any other error is returned as it is.
 func countOfOverflow(req *engine.Request, err error) (engine.Ending, error) {
 	if refusal, ok := errors.AsType[*engine.Refusal](err); ok && req.Route.Counts() {
 		if prompt, _, _ := refusal.Overflow(); prompt > 0 {

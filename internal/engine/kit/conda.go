@@ -14,8 +14,8 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// condaTool returns the quickest package manager at hand. A shell often knows them only as
-// functions, with the program's path in a variable.
+// condaTool returns the fastest conda package manager that is installed. They are often only shell functions, with the
+// program's path in MAMBA_EXE or CONDA_EXE.
 func condaTool() (string, error) {
 	for _, name := range []string{"micromamba", "mamba", os.Getenv("MAMBA_EXE"), "conda", os.Getenv("CONDA_EXE")} {
 		if path, err := exec.LookPath(name); err == nil {
@@ -25,7 +25,8 @@ func condaTool() (string, error) {
 	return "", errors.New("none of micromamba, mamba and conda is installed")
 }
 
-// CondaCreate makes a prefix with conda-forge's packages, of which the first gives the work its name.
+// CondaCreate creates a conda prefix with packages from conda-forge. The first spec names the install in progress
+// messages.
 func CondaCreate(ctx context.Context, prefix string, specs []string, reporter progress.Reporter, log io.Writer) (err error) {
 	tool, err := condaTool()
 	if err != nil {

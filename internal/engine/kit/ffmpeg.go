@@ -6,15 +6,16 @@ import (
 	"os"
 )
 
-// FFmpeg is the way to sound formats that the engines lack.
+// FFmpeg is the program that converts the audio formats that the engines cannot read or write.
 const FFmpeg = "ffmpeg"
 
-// containers leaves out playlists, which could name other files.
+// containers are the input formats that ffmpeg may read. Playlists are left out, because they could name other files.
 const containers = "wav,mp3,flac,ogg,mov,mp4,m4a,matroska,webm,aac,aiff,amr,asf,caf,mpeg,mpegts,avi"
 
-// Recode has ffmpeg write the first sound in a file as the arguments say.
+// Recode converts the first audio stream of a file with ffmpeg. args are ffmpeg's output options.
 func Recode(ctx context.Context, ffmpeg string, file []byte, args ...string) ([]byte, error) {
-	// Some containers cannot be read from a pipe. A file without a name is gone however this process ends.
+	// Some containers cannot be read from a pipe, so use a file. It is unlinked at once, so that it cannot be left
+	// behind.
 	in, err := os.CreateTemp("", "sound")
 	if err != nil {
 		return nil, err

@@ -9,8 +9,9 @@ import (
 	"os/exec"
 )
 
-// Helper is a Python engine's script, which holds the model. It answers each line of JSON on its input
-// with one on its output, and writes one first, when it is ready. A line with "refusal" is an *Error.
+// Helper is the running script of a Python engine, which holds the model. The script writes one line of JSON when it
+// is ready, and then answers each line of JSON on its input with one on its output. An answer with a "refusal" field
+// is returned as an *Error.
 type Helper struct {
 	life    context.Context
 	command []string
@@ -48,8 +49,8 @@ func (h *Helper) start(ctx context.Context) error {
 	return h.exchange(ctx, nil, new(any))
 }
 
-// Call waits for the calls before it. If the context ends, the script is killed, which is the only way
-// to stop ONNX Runtime at once, and started again.
+// Call sends one request to the script, after any earlier calls have finished. If ctx ends, the script is killed and
+// started again, since that is the only way to stop ONNX Runtime at once.
 func (h *Helper) Call(ctx context.Context, request, reply any) error {
 	select {
 	case h.turn <- struct{}{}:
@@ -65,7 +66,7 @@ func (h *Helper) Call(ctx context.Context, request, reply any) error {
 	return h.exchange(ctx, request, reply)
 }
 
-// release lets the next call in. A script that has gone is first replaced, whether or not that caller waits.
+// release lets the next call in. If the script has ended, it is first restarted in the background.
 func (h *Helper) release() {
 	if h.child != nil {
 		<-h.turn

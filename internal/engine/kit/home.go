@@ -27,9 +27,9 @@ const (
 
 // Home is one engine's part of the data folder.
 //
-// Each installed build has a folder of its own under "builds". Neither a conda prefix nor a venv can be
-// renamed, so a build is made in place and its record is written last: a folder without one is the remains
-// of a killed install, which nothing uses and the next install removes.
+// Each installed build has its own folder under "builds". Neither a conda prefix nor a venv can be renamed, so a build
+// is made in place and its record is written last. A folder without a record was left by a killed install: nothing
+// uses it, and the next install removes it.
 type Home string
 
 // HomeOf returns DATA/engines/ENGINE.
@@ -134,8 +134,8 @@ func (h Home) Add(origin string, fill func(dir string) (Record, error), check fu
 	return r, WriteJSON(filepath.Join(dir, recordFile), r)
 }
 
-// syncTree puts the files on disk before the record that declares them complete. A prefix has thousands, and
-// syncs that wait together share their trips to the disk.
+// syncTree flushes the files to disk, which must happen before their record is written. A prefix has thousands of
+// files, and concurrent syncs are much faster than serial ones.
 func syncTree(dir string) error {
 	var syncs errgroup.Group
 	syncs.SetLimit(32)

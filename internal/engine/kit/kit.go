@@ -1,5 +1,5 @@
-// Package kit is what engines are made of: a description, installers that need no root and leave
-// nothing half made, and the HTTP side of a worker that is written in Go.
+// Package kit has the shared parts of engines: their description, installers that need no root and leave no
+// half-installed build in use, and the HTTP server of a worker that is written in Go.
 package kit
 
 import (
@@ -15,18 +15,18 @@ import (
 	"drayman/internal/text/size"
 )
 
-// Engine describes an engine before which drayman's own worker stands, and speaks OpenAI's routes.
+// Engine describes an engine that runs behind drayman's own worker process, which serves OpenAI's routes for it.
 type Engine struct {
 	Name    string // as in `engine:` and `drayman engine install`
 	Kind    launch.Kind
 	Runtime Runtime // a Program, a Python or a Managed
-	// Examine refuses weights that are not the engine's, and says what it can of those that are. It is nil
-	// for an engine that brings its own.
+	// Examine returns what it can tell about a weights file, or an error if this engine cannot run it. It is nil for
+	// an engine that comes with its own weights.
 	Examine func(weights string) (launch.About, error)
 	// Memory is an estimate from the size of the weights, to be corrected by what is measured.
 	Memory func(weights int64) int64
-	// Start returns the worker's routes once it can serve them. What it starts ends with the context.
-	// It is nil for an engine that is a server itself, and that kit only installs.
+	// Start returns the worker's routes once it can serve them. Any process that it starts ends with the context. It
+	// is nil for an engine that is a server itself, which kit only installs.
 	Start func(context.Context, Worker) (Routes, error)
 }
 
@@ -64,7 +64,7 @@ func (e Engine) Plan(w Worker) (launch.Launch, error) {
 	return l, nil
 }
 
-// Serve is the worker. Its arguments are those that follow the engine's name in Plan's command.
+// Serve runs the worker process. args are the arguments that follow the engine's name in Plan's command.
 func (e Engine) Serve(ctx context.Context, args []string) error {
 	if e.Start == nil || len(args) < 4 {
 		return errors.New("this command is for drayman's own use; configure a model with `engine: " + e.Name + "` instead")
@@ -92,15 +92,15 @@ type Build struct {
 	Script  string // a Python engine's worker
 }
 
-// Runtime is the way to an engine's program.
+// Runtime finds, checks and installs an engine's program.
 type Runtime interface {
-	// builds returns what is at hand, best first, and runs nothing.
+	// builds returns the installed builds, best first, without running any.
 	builds(Home) []Build
 	// at returns the build that an engine_path names.
 	at(h Home, enginePath string) (Build, error)
 	// ready completes a build for a launch.
 	ready(Home, Build) (Build, error)
-	// works runs a build to see that it will do.
+	// works runs a build to check that it works on this machine.
 	works(context.Context, Build) error
 	install(context.Context, Home, Options) error
 }
@@ -139,8 +139,8 @@ func (e Engine) Find(dataDir, enginePath string) (b Build, err error) {
 	return e.Runtime.ready(h, b)
 }
 
-// Install makes sure that a build is there which works, and returns the one that Find now gives. It waits
-// for another install into the same data folder.
+// Install installs the engine unless a working build is already there, and returns the build that Find now gives. It
+// waits for any other install into the same data folder.
 func (e Engine) Install(ctx context.Context, o Options) (Build, error) {
 	if managed, ok := e.Runtime.(Managed); ok {
 		return managed.Install(ctx, o)
@@ -151,7 +151,7 @@ func (e Engine) Install(ctx context.Context, o Options) (Build, error) {
 	if o.Log == nil {
 		o.Log = io.Discard
 	}
-	// Before the lock, so that a read-only data folder will do.
+	// Check before taking the lock, so that a read-only data folder works if the engine is installed.
 	if b, ok := e.usable(ctx, o, o.Log); ok {
 		return b, nil
 	}

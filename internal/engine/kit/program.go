@@ -19,7 +19,7 @@ type Program struct {
 	Name  string   // of the file
 	Conda []string // packages, the program's own first; none if conda-forge lacks it
 	Check []string // arguments with which it does nothing, and succeeds
-	// Otherwise is another way to get it, such as "run `apt install espeak-ng`".
+	// Otherwise tells the user another way to get the program, such as "run `apt install espeak-ng`".
 	Otherwise string
 }
 

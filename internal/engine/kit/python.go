@@ -32,7 +32,8 @@ func (p Python) variant() string { return digest([]byte(strings.Join(p.Packages,
 
 func digest(data []byte) string { return fmt.Sprintf("%.6x", sha256.Sum256(data)) }
 
-// builds has a venv of other pins last, so that an upgrade of drayman does not take the engine away.
+// builds lists the venvs, with those of other pinned versions last. They still count, so that the engine keeps working
+// after drayman is upgraded.
 func (p Python) builds(h Home) []Build {
 	var current, others []Build
 	for _, r := range h.Records() {
@@ -50,7 +51,7 @@ func (Python) at(_ Home, enginePath string) (Build, error) {
 	return Build{Path: path, Origin: OriginConfigured}, err
 }
 
-// ready writes the script under a name of its content, since two versions of drayman may share the folder.
+// ready writes the script to a file named after its hash, since two versions of drayman may share the folder.
 func (p Python) ready(h Home, b Build) (Build, error) {
 	b.Script = h.Join("worker-" + digest(p.Script) + ".py")
 	if have, err := os.ReadFile(b.Script); err == nil && bytes.Equal(have, p.Script) {
@@ -83,7 +84,7 @@ func (p Python) install(ctx context.Context, h Home, o Options) error {
 		fmt.Fprintf(o.Log, "Installing %s %s with pip. This may take a few minutes.\n", name, version)
 		task := o.Progress.Start(name+" from PyPI", 0, 0)
 		defer func() { task.End(err) }()
-		// The check compiles the few modules that the worker imports.
+		// Skip compiling at install time. The check compiles the few modules that the worker imports.
 		pip := []string{"-I", "-m", "pip", "install", "--quiet", "--no-input", "--disable-pip-version-check", "--no-compile", "--only-binary=:all:"}
 		_, err = Output(Command(ctx, filepath.Join(dir, r.Program), append(pip, p.Packages...)...))
 		return r, err

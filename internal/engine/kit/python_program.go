@@ -30,7 +30,7 @@ func (p PythonProgram) at(h Home, enginePath string) (Build, error) {
 
 func (PythonProgram) ready(_ Home, b Build) (Build, error) { return b, nil }
 
-// works takes the user's own program on trust, since such a program may not even print its version without a GPU.
+// works checks only a build that drayman installed. A user's own may not even print its version without a GPU.
 func (p PythonProgram) works(ctx context.Context, b Build) error {
 	if b.Origin != OriginPyPI {
 		return nil

@@ -16,7 +16,7 @@ import (
 	"drayman/internal/text/size"
 )
 
-// readBody reads to the end, which is when the server starts to watch for the caller's leaving.
+// readBody reads the whole body. Only after that does net/http notice when the caller disconnects.
 func readBody(r *http.Request) ([]byte, error) {
 	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), MaxBody)+bytes.MinRead))
 	_, err := body.ReadFrom(r.Body)

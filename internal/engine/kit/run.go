@@ -11,16 +11,16 @@ import (
 
 const maxOutput = 1 << 20
 
-// Command prepares a child that is killed when the context ends; a request's does when its caller leaves.
-// The child stays in this process's group, so it is frozen, measured and stopped with its worker.
+// Command prepares a child process that is killed when ctx ends. The child stays in this process's group, so it is
+// frozen, measured and stopped with its worker.
 func Command(ctx context.Context, path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.WaitDelay = time.Second
 	return cmd
 }
 
-// Output runs cmd and returns the end of what it printed, less its Stdout if that is set. An error ends
-// with the last lines.
+// Output runs cmd and returns the last part of its output. That includes standard output only if cmd.Stdout is nil. An
+// error includes the last few lines.
 func Output(cmd *exec.Cmd) (string, error) {
 	var out tail
 	cmd.Stderr = &out

@@ -21,7 +21,7 @@ const (
 	Detect    = "detect" // boxes alone
 )
 
-// A PDF's page is drawn at the resolution asked for, or smaller if a side would pass LongestSide pixels.
+// A PDF page is rendered at the requested resolution, or smaller if a side would exceed LongestSide pixels.
 const (
 	LeastDPI, UsualDPI, MostDPI = 36, 200, 600
 	LongestSide                 = 4000
@@ -55,7 +55,7 @@ type Line struct {
 	Box        Box     `json:"bbox"`
 }
 
-// Box starts at the top left.
+// Box is a rectangle in pixels, measured from the top left of the page.
 type Box struct {
 	X int `json:"x"`
 	Y int `json:"y"`
@@ -63,7 +63,7 @@ type Box struct {
 	H int `json:"h"`
 }
 
-// document is a request whose input is sound.
+// document is a validated request.
 type document struct {
 	file  []byte
 	pdf   bool
@@ -72,7 +72,8 @@ type document struct {
 	model string
 }
 
-// reader is an engine. It returns one page, counted from 1, and how many there are.
+// reader recognises one page of a document, counted from 1, and also returns the number of pages. Each engine supplies
+// one.
 type reader func(ctx context.Context, d document, page int) (_ Page, pages int, _ error)
 
 func routes(name string, read reader) kit.Routes {

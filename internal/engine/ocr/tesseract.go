@@ -31,7 +31,8 @@ type tesseract struct{ kit.Worker }
 
 func startTesseract(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 	installed, err := kit.Output(kit.Command(ctx, w.Build.Path, "--list-langs"))
-	// The model's own come last: a later -l wins, and all that follows a config file's name is taken for another.
+	// The model's `args` come last, because a later -l wins and Tesseract takes everything after a config file's name
+	// for more config files.
 	args := []string{"stdin", "stdout", "-c", "tessedit_create_tsv=1"}
 	if slices.Contains(strings.Fields(installed), "chi_sim") {
 		args = append(args, "-l", "chi_sim+eng")
@@ -93,7 +94,7 @@ func (t tesseract) draw(ctx context.Context, d document, page int) (picture []by
 		return nil, 0, kit.Unreadable("the PDF cannot be read; send a whole one, without a password")
 	}
 	dpi := min(float64(d.dpi), LongestSide*72/max(slices.Max(sides), 1))
-	// The size is that of the crop box. Without -cropbox the whole medium is drawn, however large.
+	// The size above is that of the crop box. Without -cropbox, the whole media box is rendered, however large.
 	picture, err = pipe(ctx, d.file, render, append(only, "-gray", "-cropbox", "-r", strconv.FormatFloat(dpi, 'f', 3, 64), "-")...)
 	return picture, int(count[0]), err
 }

@@ -27,7 +27,7 @@ var Server = &pyserver.Server{
 	Order:         order,
 	Renamed:       map[string]string{"repeat_penalty": "repetition_penalty", "grammar": "ebnf"},
 	LimitTooLarge: "max_completion_tokens is too large",
-	// The parser of reasoning would take the rest of the text for more of that.
+	// With separate_reasoning, the parser would take the continued text for reasoning.
 	WithPrefill: []rawjson.Edit{{Key: "continue_final_message", Value: "true"}, {Key: "separate_reasoning", Value: "false"}},
 }
 
@@ -65,8 +65,8 @@ func launchOf(p pyserver.Plan) launch.Launch {
 	return l
 }
 
-// memoryFlags bound the cache in tokens. SGLang's own fraction is of the memory that is free when it starts, which
-// at the least is what drayman has reserved.
+// memoryFlags limit the cache in tokens. SGLang's memory fraction is relative to what is free when it starts, which is
+// at least what drayman has reserved.
 func memoryFlags(p pyserver.Plan) []string {
 	flags := p.Args.Default("--max-total-tokens", strconv.Itoa(p.Tokens))
 	if p.Model.Recurrent() {

@@ -54,7 +54,7 @@ func startPiper(ctx context.Context, w kit.Worker) (kit.Routes, error) {
 	}
 	helper, err := kit.StartHelper(ctx, w.Build, w.Weights)
 	return routes(w.Build, func(ctx context.Context, req request) (audio.Clip, error) {
-		// It would spell the characters out, and pass that off as speech.
+		// Piper would spell out text in another language letter by letter, without an error.
 		if own := v.Language.Family; own != "" && req.Language != "" && own != family(req.Language) {
 			return audio.Clip{}, kit.Invalid("this voice speaks %s, not %s; configure a voice for that language, or espeak-ng", own, family(req.Language))
 		}

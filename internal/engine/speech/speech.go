@@ -37,7 +37,7 @@ func (r request) voice() string {
 	return name
 }
 
-// compressed has each further format's media type, and then its arguments for ffmpeg.
+// compressed maps each compressed format to its media type, followed by its arguments for ffmpeg.
 var compressed = map[string][]string{
 	"mp3": {"audio/mpeg", "-f", "mp3"}, "opus": {"audio/ogg", "-f", "opus"}, "aac": {"audio/aac", "-f", "adts"}, "flac": {"audio/flac", "-f", "flac"},
 }
@@ -103,7 +103,7 @@ func parse(r *http.Request) (req request, err error) {
 	return req, err
 }
 
-// family is the en of en-us.
+// family returns the language of a code without its region: "en" for "en-us".
 func family(code string) string {
 	first, _, _ := strings.Cut(code, "-")
 	return first

@@ -7,8 +7,8 @@ import (
 	"drayman/internal/engine/pyserver"
 )
 
-// rule names a parser for the models that have a type beginning with family, and a chat template with the mark.
-// The template decides, because models of one architecture are trained on different formats.
+// rule selects a parser for the models whose type begins with family and whose chat template contains mark. The
+// template matters because models of one architecture are trained on different formats.
 type rule struct{ family, mark, parser string }
 
 // In each list the first rule that fits wins.
@@ -61,7 +61,8 @@ func reasoningParser(m pyserver.Model) string {
 	if parser := choose(reasoningRules, m); parser != "" {
 		return parser
 	}
-	// A template that only tidies earlier turns' reasoning is also found on models that never reason.
+	// Look only at the generation prompt. Models that never reason may also have a template that strips reasoning from
+	// earlier turns.
 	if at := strings.LastIndex(m.Template, "add_generation_prompt"); at >= 0 && strings.Contains(m.Template[at:], "<think>") {
 		if strings.Contains(m.Template[at:], "</think>") { // it has a switch of another name
 			return "deepseek_v3"

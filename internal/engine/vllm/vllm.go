@@ -42,7 +42,8 @@ var Server = &pyserver.Server{
 
 const (
 	sleepFlag = "--enable-sleep-mode"
-	// devMode opens the routes for sleep, and others that run any method of the engine. No API key guards them.
+	// devMode enables the sleep routes, but also routes that can run any method of the engine. No API key protects
+	// them.
 	devMode = "VLLM_SERVER_DEV_MODE"
 )
 
@@ -75,7 +76,8 @@ func launchOf(p pyserver.Plan) launch.Launch {
 
 func memoryFlags(p pyserver.Plan) []string {
 	if len(p.Cards) == 0 {
-		// Some versions want their share of RAM to be free, even though it is not used when the cache has a size.
+		// Some versions require their share of RAM to be free, although they do not use it when the cache's size is
+		// set.
 		return slices.Concat(p.Args.Default("--kv-cache-memory-bytes", strconv.FormatInt(p.Cache, 10)), p.Args.Default("--gpu-memory-utilization", "0.01"))
 	}
 	// vLLM takes the same share of each card, measures its own needs, and gives the rest to the cache.

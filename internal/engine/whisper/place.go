@@ -11,8 +11,9 @@ import (
 // driverBytes is allowed on a card for the GPU's runtime.
 const driverBytes = 512 * size.MiB
 
-// Place adds a card's memory to the launch of a build that has a GPU. The card is the first in the budget, or the one
-// that args count to. If it is too small, the launch keeps to the CPU. A GPU that works in RAM has no budget.
+// Place puts the launch of a GPU build on a card, and adds its memory there. The card is the first in the budget, or
+// the one that --device selects. If it is too small, the launch runs on the CPU. A GPU that shares RAM has no budget,
+// and needs no change.
 func Place(l *launch.Launch, args []string, budget size.Pools) {
 	device := 0
 	for i, arg := range args {

@@ -55,7 +55,7 @@ func examine(weights string) (launch.About, error) {
 		FileType int32
 	}
 	if binary.Read(f, binary.LittleEndian, &header) != nil || string(header.Magic[:]) != convert.WhisperMagic ||
-		// Its voice detectors have the same magic, and then text.
+		// whisper.cpp's voice activity models have the same magic number, followed by text instead of sizes.
 		slices.ContainsFunc(header.Sizes[:], func(n int32) bool { return n < 0 || n > 1<<20 }) {
 		return launch.About{}, fmt.Errorf("%s is not a model for whisper.cpp; try `source: hf:openai/whisper-base`", weights)
 	}
@@ -138,7 +138,7 @@ func playable(ctx context.Context, b kit.Build, file []byte) ([]byte, error) {
 	return audio.FromPCM(pcm, rate).WAV(), nil
 }
 
-// progress takes whisper-cli's segments, each of which shows that it is at work.
+// progress collects whisper-cli's output, and reports each write as progress.
 type progress struct {
 	text bytes.Buffer
 	to   http.ResponseWriter
@@ -154,7 +154,7 @@ func transcribe(ctx context.Context, w http.ResponseWriter, program string, args
 	cmd := kit.Command(ctx, program, args...)
 	cmd.Stdin, cmd.Stdout = bytes.NewReader(sound), out
 	log, err := kit.Output(cmd)
-	// It exits with 0 after each of these.
+	// whisper-cli exits with 0 after each of these failures, so read its log.
 	switch t, ran := parseTranscript(out.text.String(), log); {
 	case strings.Contains(log, "unknown language"):
 		return t, kit.Invalid("Whisper does not know this `language`; leave it out, or give a code such as en or zh")

@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// Containers come and go with thousands of files each. Past maxRows the small ones are forgotten, which
-// are quick to hash again.
+// Each container adds thousands of files. Above maxRows, the digests of small files are dropped, since those are quick
+// to hash again.
 const (
 	maxRows   = 20_000
 	smallFile = 4 << 20

@@ -1,5 +1,5 @@
-// Package digest is the one hasher of files: SHA-256, a file to each core, in constant memory. It remembers
-// a digest for as long as the file's Stamp stays the same. A Hasher is safe for concurrent use.
+// Package digest computes the SHA-256 of files, one file per core, in constant memory. It caches a digest for as long
+// as the file's Stamp stays the same. A Hasher is safe for concurrent use.
 package digest
 
 import (
@@ -26,7 +26,7 @@ import (
 
 const (
 	bufferSize = 256 << 10 // stays in a core's cache between the read and the hash
-	// Gentle hashing rests after each stretch of work, for a multiple of the time that it took.
+	// Gentle hashing sleeps after every stretch bytes, for restFactor times as long as they took.
 	stretch    = 8 << 20
 	restFactor = 4
 )
@@ -42,7 +42,7 @@ type Sum struct {
 	Err    error
 }
 
-// Options say how to hash. The zero value is at full speed, in silence, and trusts the cache.
+// Options say how to hash. The zero value hashes at full speed, reports no progress, and trusts the cache.
 type Options struct {
 	Again    bool // read every file, whatever is remembered
 	Gentle   bool // take a fifth of one core
@@ -160,7 +160,7 @@ func hashFile(ctx context.Context, path string, stamp Stamp, gentle bool, task p
 	if err != nil {
 		return "", err
 	}
-	// The open file tells of a write, even if it has no name left.
+	// Stat the open file and not its path, which detects a write even if the file has been unlinked.
 	if info, err := in.Stat(); err != nil {
 		return "", err
 	} else if stampOf(info) != stamp {

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Stamp is one state of one file. Every write moves its time of change, which no one can put back.
+// Stamp identifies one version of one file. Every write updates the ctime, which a program cannot set back.
 type Stamp struct {
 	Device, Inode    uint64
 	Size             int64
@@ -37,8 +37,8 @@ func stampOf(info fs.FileInfo) Stamp {
 	return Stamp{Device: device, Inode: sys.Ino, Size: info.Size(), MtimeNs: info.ModTime().UnixNano(), CtimeNs: changed.Nano()}
 }
 
-// unsettled is how long another write could still get the same times: file systems take them from a clock
-// that moves in ticks, and some keep only even seconds. What is read after that wait belongs to the stamp.
+// unsettled returns how long to wait before hashing, because until then another write could get the same timestamps.
+// File systems take them from a coarse clock, and some keep only even seconds.
 func (s Stamp) unsettled(now time.Time) time.Duration {
 	tick := 25 * time.Millisecond
 	if s.CtimeNs%int64(time.Second) == 0 {
@@ -47,12 +47,12 @@ func (s Stamp) unsettled(now time.Time) time.Duration {
 	return min(time.Unix(0, s.CtimeNs).Add(tick).Sub(now), tick)
 }
 
-// lasting reports whether the stamp can be trusted after a remount. Images that are built to be reproducible
-// give every file a time near 1970, and the next image may get the same device.
+// lasting reports whether the stamp can be trusted after a remount. Reproducible container images give every file a
+// time near 1970, and the next image may get the same device number.
 func (s Stamp) lasting() bool { return time.Unix(0, s.CtimeNs).Year() > 2000 }
 
-// Within returns the path by which this process reaches a file of one whose root is another, such as
-// /proc/PID/root. Joining the two is not enough: the kernel would follow an absolute link out of that root.
+// Within returns the path by which this process reaches a file under another root, such as /proc/PID/root. Joining the
+// two is not enough, because the kernel would follow an absolute symlink out of that root.
 func Within(root, name string) (string, error) {
 	const maxLinks = 40
 	at, rest := "/", name

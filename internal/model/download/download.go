@@ -1,8 +1,8 @@
-// Package download fetches files over HTTP so that they are either right or absent.
+// Package download fetches files over HTTP so that they are either complete and correct, or absent.
 //
-// A file grows beside its final name as NAME.part, survives interruptions of the network and of the
-// process, is checked, and only then renamed. Retries are bounded. Credentials go to the first host
-// only. Proxies come from HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+// A file is written beside its final name as NAME.part, resumes after a network failure or a restart, and is renamed
+// only once it has been checked. Retries are bounded. Credentials go to the first host only. Proxies come from
+// HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
 package download
 
 import (
@@ -31,7 +31,7 @@ type Request struct {
 	GitSHA1  string
 	Name     string // for people; default: the last part of Path
 	Progress progress.Reporter
-	// Stall is how long the server may be silent before the transfer is taken up anew; default a minute.
+	// Stall is how long the server may be silent before the request is retried. The default is a minute.
 	Stall time.Duration
 	// Piece, if set with Size, is the most bytes to ask for in one request.
 	Piece int64

@@ -25,7 +25,7 @@ type StatusError struct {
 	Status int
 	Header http.Header
 	Body   []byte // its start
-	// RetryAfter is how long the server asked to be left alone; zero if it did not say.
+	// RetryAfter is how long the server asked the client to wait, or zero if it did not say.
 	RetryAfter time.Duration
 }
 
@@ -52,7 +52,7 @@ func refusal(resp *http.Response) *StatusError {
 	return e
 }
 
-// retryAfter reads Retry-After, or else when the allowance that is used up comes back.
+// retryAfter returns the wait that Retry-After asks for, or else the time until an exhausted rate limit resets.
 func retryAfter(status int, h http.Header) time.Duration {
 	if s, err := strconv.ParseUint(h.Get("Retry-After"), 10, 31); err == nil {
 		return time.Duration(s) * time.Second

@@ -71,9 +71,9 @@ func Page(ctx context.Context, address string, header http.Header) (body []byte,
 	return body, reply, err
 }
 
-// retry repeats try while its failures may pass. A try that got further than any before it renews
-// the allowance. A server that has never answered is given up at once, so that being offline is
-// noticed quickly.
+// retry repeats try while it fails with temporary errors. A try that gets further than any before it resets the count
+// of failures. If the first try cannot reach the server, it gives up at once, so that being offline is noticed
+// quickly.
 func retry(ctx context.Context, try func() (further bool, err error)) error {
 	for failures, first := 0, true; ; first = false {
 		further, err := try()
@@ -127,7 +127,8 @@ func open(ctx context.Context, address string, header http.Header, stall time.Du
 	return resp, nil
 }
 
-// noAnswer names the host alone, because the address that a hub redirects to is signed.
+// noAnswer returns an ErrUnreachable that names only the host, because a hub redirects to signed URLs that must not be
+// shown.
 func noAnswer(host string, err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		if u, bad := url.Parse(failed.URL); bad == nil && u.Host != "" {
@@ -135,11 +136,11 @@ func noAnswer(host string, err error) error {
 		}
 		err = failed.Err
 	}
-	// A time-out here is the server's fault, and must not pass for the caller's own deadline.
+	// Do not wrap err: a timeout here must not be mistaken for the caller's own deadline.
 	return fmt.Errorf("%w %s: %s", ErrUnreachable, host, err.Error())
 }
 
-// watched times each read alone, so that a slow disk is not taken for a silent server.
+// watched is a body that times out each read separately, so that a slow disk is not taken for a silent server.
 type watched struct {
 	body   io.ReadCloser
 	host   string

@@ -57,7 +57,7 @@ func tryLock(path string) (func(), error) {
 	if !held {
 		return nil, nil
 	}
-	// Holders remove the file as they leave, so a lock on a file that has lost its name is void.
+	// A holder removes the file when it unlocks, so a lock on a file that is no longer at path is invalid.
 	mine, _ := lock.Stat()
 	named, _ := os.Stat(path)
 	if !os.SameFile(mine, named) {

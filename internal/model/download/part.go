@@ -28,7 +28,7 @@ type origin struct {
 	IfRange string `json:"validator,omitempty"` // the server's ETag or date
 }
 
-// part is a file on its way. sum always covers exactly the first have bytes.
+// part is a download in progress. sum always covers exactly the first have bytes of the file.
 type part struct {
 	Request
 	file    *os.File
@@ -94,7 +94,7 @@ func (p *part) advance(ctx context.Context) (further bool, err error) {
 
 func (p *part) transfer(ctx context.Context) error {
 	if p.checksum() == "" && p.origin.IfRange == "" {
-		// Nothing would show that the file had changed in between.
+		// Without a checksum or a validator, a change of the file would go unnoticed, so do not resume.
 		if err := p.restart(); err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func Range(ctx context.Context, address string, header http.Header, offset, leng
 	return body, reply, err
 }
 
-// reach brings a reply's body to offset. Some mirrors ignore Range, which is bearable near a file's start.
+// reach advances a reply's body to offset. Some mirrors ignore Range, which is tolerated near the start of a file.
 func reach(resp *http.Response, offset int64) error {
 	sent := resp.Header.Get("Content-Range")
 	switch {

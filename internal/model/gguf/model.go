@@ -83,7 +83,7 @@ func (m *Model) addShards(open Opener) error {
 	return nil
 }
 
-// sizeUnknownTypes shares the bytes that no known tensor accounts for among the others.
+// sizeUnknownTypes estimates the sizes of tensors of unknown type, by dividing the file's remaining bytes among them.
 func (m *Model) sizeUnknownTypes() {
 	rest, elems := float64(m.Size), 0.0
 	for _, t := range m.Tensors {
@@ -115,7 +115,7 @@ func (m *Model) Int(key string) int64 {
 }
 
 func openFile(path string) (io.ReadCloser, int64, error) {
-	// Looking before opening keeps a named pipe from blocking.
+	// Stat first, because opening a named pipe would block.
 	info, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

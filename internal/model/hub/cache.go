@@ -64,7 +64,7 @@ func (c *Client) Cached() (snap Snapshot) {
 	return snap
 }
 
-// fromCache satisfies r with a link to a cached copy of f, if there is a sound one.
+// fromCache links r.Path to a copy of f in the Hugging Face cache, and reports whether it found an intact one.
 func (c *Client) fromCache(ctx context.Context, commit string, f File, r download.Request) (bool, error) {
 	places := []string{filepath.Join("snapshots", commit, f.Path)}
 	if f.Checksum() != "" {

@@ -13,7 +13,7 @@ import (
 
 // Failures that callers may tell apart with errors.Is.
 var (
-	// ErrUnreachable means that the hub gave no answer, is out of order, or is not to be asked.
+	// ErrUnreachable means that the hub did not answer or had a server error, or that the client is offline.
 	ErrUnreachable = download.ErrUnreachable
 	ErrNotFound    = errors.New("not found")
 	ErrDenied      = errors.New("access denied") // gated, or a token that was refused
@@ -82,13 +82,13 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 	return err
 }
 
-// said quotes the hub's own reason. Only it tells a request for access that awaits review, a token that
-// lacks a right, or a repository that was disabled.
+// said returns the hub's own error message, quoted. Only that message distinguishes a pending access request, a token
+// without a permission, and a disabled repository.
 func (c *Client) said(status *download.StatusError) string {
 	var body struct{ Message loose }
 	_ = json.Unmarshal(status.Body, &body) // ModelScope's place for it
 	text := cmp.Or(status.Header.Get("X-Error-Message"), string(body.Message))
-	// Hugging Face tells a stranger who mistypes a name that the password is wrong.
+	// Without a token, Hugging Face answers a mistyped name with a misleading message about a wrong password.
 	if text == "" || status.Status == http.StatusUnauthorized && c.token == "" {
 		return ""
 	}

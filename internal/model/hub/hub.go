@@ -103,7 +103,7 @@ func (c *Client) Describe(ctx context.Context) (Info, Snapshot, error) {
 	return info, snap, err
 }
 
-// resolve also returns the Info that comes at no cost.
+// resolve is Resolve, but also returns the Info that the same requests give.
 func (c *Client) resolve(ctx context.Context) (info Info, snap Snapshot, err error) {
 	if c.src.Hub == ModelScope {
 		snap, err = c.listModelScope(ctx)
@@ -117,8 +117,8 @@ func (c *Client) resolve(ctx context.Context) (info Info, snap Snapshot, err err
 	return info, snap, nil
 }
 
-// Fetch puts file f of a commit at path, checked: from the Hugging Face cache if it is there, or
-// else from the hub. Callers keep two fetches of one path apart.
+// Fetch puts file f of a commit at path and verifies it. It uses the Hugging Face cache if the file is there, and
+// otherwise the hub. Callers must not fetch to one path concurrently.
 func (c *Client) Fetch(ctx context.Context, commit string, f File, path string, p progress.Reporter) error {
 	r := download.Request{
 		URL:    c.fileURL(commit, f.Path),

@@ -10,7 +10,8 @@ import (
 
 const (
 	maxPages = 200 // of a thousand files each
-	// Hugging Face promises no larger file in one reply. Its CDN answers 400 to the largest, but sends their ranges.
+	// A file above largestWhole is fetched in ranges of hugePiece bytes, since Hugging Face's CDN may answer 400 to a
+	// request for all of it.
 	largestWhole = 50_000_000_000
 	hugePiece    = 1 << 30
 )

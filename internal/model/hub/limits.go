@@ -20,13 +20,13 @@ const (
 	maxResets    = 3                // for one request
 )
 
-// quota is one of a hub's allowances: files are counted apart from the API, and by token.
+// quota identifies one rate limit. A hub counts file requests apart from API requests, and each token separately.
 type quota struct {
 	endpoint, token string
 	files           bool
 }
 
-// resetTimes has the time at which each quota that is used up comes back. All of the process's clients share it.
+// resetTimes maps each exhausted quota to the time at which it resets. All of the process's clients share it.
 var resetTimes sync.Map
 
 // WaitingOutLimits returns a client that waits when a rate limit is reached, or about to be, and says so to p, which may be nil.

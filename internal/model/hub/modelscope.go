@@ -39,7 +39,7 @@ func (c *Client) listModelScope(ctx context.Context) (Snapshot, error) {
 		snap.Commit = id
 	}
 	for _, f := range files {
-		// The head is usually given abbreviated, and in full beside the files that it changed.
+		// The head commit's id is usually abbreviated, but appears in full on the files that it changed.
 		if snap.Commit == "" && head.ShortID != "" && strings.HasPrefix(f.Revision, head.ShortID) {
 			snap.Commit = hexOf(f.Revision, 40)
 		}

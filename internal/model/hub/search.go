@@ -19,11 +19,11 @@ import (
 const (
 	huggingFacePage = 500
 	modelScopePage  = 50
-	// emptyPages in a row end a search whose links lead on for ever.
+	// A search ends after emptyPages empty pages in a row, in case the links to the next page never end.
 	emptyPages = 20
 )
 
-// ErrCutShort ends a search of which the hub will not give out the rest. What came before it is sound.
+// ErrCutShort ends a search whose remaining results the hub will not return. The results before it are valid.
 var ErrCutShort = errors.New("the search was cut short")
 
 // Query is a search of one hub. What is zero does not narrow it.
@@ -38,7 +38,8 @@ type Query struct {
 	Tags    []string `json:"tags,omitempty"`       // a model must have them all; ModelScope takes one
 	// Ungated leaves out gated models.
 	Ungated bool `json:"ungated,omitempty"`
-	// Bounds on the number of parameters. A model that does not state it passes on ModelScope alone.
+	// MinParameters and MaxParameters bound the model's size. A model that does not state its size matches only on
+	// ModelScope.
 	MinParameters int64  `json:"min_parameters,omitempty"`
 	MaxParameters int64  `json:"max_parameters,omitempty"`
 	Sort          string `json:"sort,omitempty"`  // one of the hub's sorts; the newest or largest come first
@@ -116,7 +117,7 @@ func Search(ctx context.Context, q Query, p progress.Reporter) iter.Seq2[Info, e
 	}
 }
 
-// admits applies what ModelScope has no parameter for.
+// admits applies the filters that ModelScope's API does not have.
 func (q Query) admits(i Info) bool {
 	sized := q.Hub == HuggingFace || i.Parameters == 0 ||
 		i.Parameters >= q.MinParameters && (q.MaxParameters == 0 || i.Parameters <= q.MaxParameters)
@@ -158,7 +159,8 @@ func (q Query) forHuggingFace() string {
 }
 
 func (c *Client) searchHuggingFace(ctx context.Context, q Query, more func([]entry) bool) error {
-	// Comparing with a link from ever further back finds a circle of any length, and remembers one link.
+	// Detect a cycle of links in constant memory, by comparing with the link from the last power of two (Brent's
+	// algorithm).
 	var earlier string
 	for query, n, empty := q.forHuggingFace(), 1, 0; query != ""; n++ {
 		if query == earlier || empty == emptyPages {

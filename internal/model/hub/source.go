@@ -39,7 +39,7 @@ type Source struct {
 // Local reports whether the source is on this machine.
 func (s Source) Local() bool { return s.Hub == "" }
 
-// String returns the spelling that all spellings of one source share.
+// String returns the source's canonical spelling.
 func (s Source) String() string {
 	text := s.Path
 	if !s.Local() {

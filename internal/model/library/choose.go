@@ -14,8 +14,8 @@ import (
 	"drayman/internal/text/suggest"
 )
 
-// What is taken when a source names no tag: Q4_K_M, then its near equals, then larger files, and
-// only then those that lose much.
+// The order of preference when a source names no tag: Q4_K_M, then similar quantisations, then larger files, and last
+// those that lose much quality.
 const (
 	modelOrder = "Q4_K_M Q4_K_XL Q4_K_L Q4_K Q4_K_S IQ4_NL IQ4_XS MXFP4 MXFP4_MOE Q5_K_M Q5_K_XL Q5_K_S Q4_0 Q4_1 Q5_0 Q5_1 " +
 		"Q6_K Q8_0 F16 BF16 F32 Q3_K_XL Q3_K_L Q3_K_M IQ3_M Q3_K_S"
@@ -87,7 +87,7 @@ func byTag(all []gguf, src hub.Source, order string) (gguf, error) {
 	return best(found, order), nil
 }
 
-// ofOneModel returns the files among which the source leaves a choice.
+// ofOneModel returns the files that match the source. It fails unless they are all quantisations of one model.
 func ofOneModel(all []gguf, src hub.Source) ([]gguf, error) {
 	found := all
 	if src.Select != "" {
@@ -123,9 +123,9 @@ func best(found []gguf, order string) gguf {
 	})
 }
 
-// projectorFor returns the projector that surely belongs to model: one that bears its name, or one
-// that bears no name where there is no other model. In a repository, as against a folder of
-// downloads, a sole projector counts under any name but another model's.
+// projectorFor returns the projector that clearly belongs to model: one with the model's name, or an unnamed one if
+// there is no other model. In a hub repository, unlike a local folder, a sole projector is accepted under any name
+// that is not another model's.
 func projectorFor(model gguf, all []gguf, repository bool) []hub.File {
 	projectors := filter(all, func(g gguf) bool { return g.isProjector() && g.complete() == nil })
 	if len(projectors) == 0 || model.isProjector() {

@@ -30,7 +30,7 @@ func machineFault(err error) bool {
 	return errors.As(err, new(syscall.Errno)) && !errors.Is(err, os.ErrNotExist)
 }
 
-// output is where a conversion goes. Its folder is named by all that decides its content.
+// output is where a conversion goes. Its folder's name is a hash of everything that decides its content.
 type output struct {
 	convert.Options
 	folder string
@@ -80,7 +80,7 @@ func (p pull) fetchAndConvert(ctx context.Context, commit string, inputs []hub.F
 		if err = p.stage(ctx, commit, inputs, staging); err == nil {
 			names, err = p.convertAll(ctx, p.src, staging, p.dir, o)
 		}
-		// After any other failure the downloads are kept, for the next try to go on from.
+		// Delete the downloads if they cannot be converted. After any other failure they are kept for the next try.
 		if _, hopeless := errors.AsType[conversionError](err); hopeless {
 			os.RemoveAll(staging)
 			os.Remove(filepath.Dir(staging))

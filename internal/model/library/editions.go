@@ -10,7 +10,7 @@ import (
 
 // This file tells what a pull would take, without making one.
 
-// Why there is no choice among some files.
+// The errors for files from which no model can be chosen.
 var (
 	ErrSeveral      = errors.New("there are several models here")
 	ErrShardMissing = errors.New("is missing")
@@ -21,7 +21,7 @@ type unfitError struct{ error }
 
 func (e unfitError) Unwrap() error { return e.error }
 
-// ModelsFault reports whether a pull failed because of what the repository holds, so that no other try will do better.
+// ModelsFault reports whether a pull failed because of what the repository holds, so that retrying will not help.
 func ModelsFault(err error) bool {
 	return errors.As(err, new(unfitError)) || errors.As(err, new(conversionError))
 }

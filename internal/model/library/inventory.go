@@ -32,8 +32,8 @@ func (l *Library) Inventory() []Stored {
 	return all
 }
 
-// Changed returns a time that moves on whenever a pull or a removal ends, since each keeps a lock file in the
-// library's top folder.
+// Changed returns a time that advances whenever a pull or a removal ends. It is the modification time of the library's
+// top folder, in which each of those creates and removes a lock file.
 func (l *Library) Changed() time.Time {
 	info, err := os.Stat(l.root)
 	if err != nil {
@@ -79,7 +79,8 @@ func (l *Library) storedIn(dir string) (all []Stored, failure error) {
 		}
 		s := l.shelfOf(src, r)
 		info, err := os.Stat(path)
-		// A manifest in a folder that was copied or renamed by hand is not the one that its source leads to.
+		// Skip a manifest that is not where its source would look for it, as in a folder that was copied or renamed by
+		// hand.
 		if err != nil || !strings.EqualFold(s.manifestPath(), path) {
 			continue
 		}

@@ -90,8 +90,8 @@ func (l *Library) Get(ctx context.Context, source string) (Model, error) {
 	return l.find(ctx, source, asModel, ifMissing)
 }
 
-// Pull moves the source to its newest revision, and replaces files that were damaged. If the hub is
-// away and the model is on this machine, it says so to the Reporter and succeeds.
+// Pull moves the source to its newest revision, and replaces files that were damaged. If the hub is unreachable and
+// the model is on this machine, it says so to the Reporter and succeeds.
 func (l *Library) Pull(ctx context.Context, source string) (Model, error) {
 	return l.find(ctx, source, asModel, newest)
 }
@@ -114,7 +114,8 @@ func (l *Library) PullProjector(ctx context.Context, source string) (string, err
 	return m.Path, err
 }
 
-// find returns the zero Model with an error, and when it only looks and finds nothing.
+// find implements the Lookup, Get and Pull methods. It returns the zero Model on an error, and when lookOnly finds
+// nothing.
 func (l *Library) find(ctx context.Context, source string, r role, e effort) (Model, error) {
 	src, err := hub.Parse(source)
 	if err != nil {

@@ -168,7 +168,7 @@ func list(dir string, depth int) []hub.File {
 	return files
 }
 
-// checkMagic keeps a pull, which reads nothing else of a local file, from approving any file at all.
+// checkMagic checks that local files are model files. Without it, a pull of a local source would accept any file.
 func checkMagic(files []File) error {
 	for _, file := range files {
 		f, err := os.Open(file.Path)

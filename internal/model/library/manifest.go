@@ -39,7 +39,7 @@ type listing struct {
 	hub.Snapshot
 }
 
-// shelf is the place of one hub source, in its repository's folder.
+// shelf is where the library stores one hub source in one role: its repository's folder, and its manifest there.
 type shelf struct {
 	*Library
 	src  hub.Source
@@ -95,7 +95,7 @@ func (s shelf) describe(m manifest) Model {
 	return out
 }
 
-// record describes the file at path, which starts at the shelf.
+// record describes the file at path, which is relative to the repository's folder.
 func (s shelf) record(path, sha256 string) (storedFile, error) {
 	info, err := os.Stat(filepath.Join(s.dir, path))
 	if err != nil {

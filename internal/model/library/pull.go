@@ -15,7 +15,7 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// pull is one visit to a hub, made under the repository's lock.
+// pull is one pull of a source from a hub, made under the repository's lock.
 type pull struct {
 	shelf
 	client *hub.Client
@@ -82,8 +82,8 @@ func (p pull) fromHub(ctx context.Context, e effort) (Model, error) {
 	return m, nil
 }
 
-// withoutHub makes do with this machine: the last pull, the files of another spelling of the
-// source, or the Hugging Face cache. Failing those it returns away.
+// withoutHub falls back on what this machine has: the last pull, the files of another spelling of the source, or the
+// Hugging Face cache. If none of those has the model, it returns away, the hub's error.
 func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
 	m := p.model(p.old)
 	p.client = p.client.Offline()
@@ -107,7 +107,7 @@ func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
 	return m, nil
 }
 
-// take brings the source's files from snap, and then pins them.
+// take downloads the source's files from snap, and then pins them by writing the manifest.
 func (p pull) take(ctx context.Context, snap hub.Snapshot) (Model, error) {
 	pick, err := choose(snap.Files, p.src, p.role)
 	if err != nil {

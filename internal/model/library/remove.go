@@ -36,9 +36,10 @@ type Leftover struct {
 	files []string
 }
 
-// Remove forgets a source, and deletes its files unless another source is pinned to them too. A repository's last
-// source takes its leftovers with it, apart from the files that are needed. Of a local source only a conversion is
-// deleted. Remove calls forgotten before it deletes any weights, while nothing can pull them again.
+// Remove deletes a source's manifests, and its files unless another source is pinned to them too. Removing a
+// repository's last source also deletes its leftovers. Files for which needed is true are kept. For a local source,
+// only a conversion is deleted. Remove calls forgotten before it deletes any weights, and for a hub source while it
+// holds the lock that keeps pulls out.
 func (l *Library) Remove(source string, needed func(path string) bool, forgotten func()) (freed int64, err error) {
 	src, err := hub.Parse(source)
 	if err != nil || src.Local() {

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Advice says where a probed build wastes this machine, and how to get a faster one.
+// Advice returns a warning, with its remedy, for each way in which a probed build fails to use this machine's
+// hardware.
 func Advice(b Build) []string {
 	m, p := thisMachine(), cmp.Or(b.project, Llama)
 	upgrade := "run `drayman engine upgrade " + p.Name + "`"

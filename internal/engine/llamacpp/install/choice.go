@@ -14,7 +14,8 @@ const (
 	onPath = "PATH"
 )
 
-// choice says which build is current, and why. Without one, that is the build on PATH, or else the newest.
+// choice records which build is current, and why. Without one, the current build is the one on PATH, or else the
+// newest.
 type choice struct {
 	Format   int    `json:"format"`
 	Folder   string `json:"folder"`
@@ -25,7 +26,8 @@ type choice struct {
 	Variant string `json:"variant,omitempty"`
 	// Passed is the stamp of the program that was on PATH when the choice was made.
 	Passed string `json:"passed,omitempty"`
-	// Settled names a build that wastes the machine, and the cards, if a search for a better one found none.
+	// Settled identifies a build and the machine's cards for which a search found no better build, so that the search
+	// is not repeated.
 	Settled string `json:"settled,omitempty"`
 }
 
@@ -39,7 +41,7 @@ func (c choice) write(h kit.Home) error {
 	return kit.WriteJSON(h.Join(choiceFile), c)
 }
 
-// yieldsTo reports whether the build came onto PATH after an automatic choice, and so goes before it.
+// yieldsTo reports whether b appeared on PATH after this automatic choice was made, and so takes precedence over it.
 func (c choice) yieldsTo(b Build) bool {
 	return c.Automatic && b.folder == onPath && stamp(b.Path) != c.Passed
 }

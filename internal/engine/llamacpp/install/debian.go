@@ -15,8 +15,8 @@ var debianBackends = map[string][]string{
 	// NVIDIA's Vulkan driver loads libEGL and libXext even where nothing is drawn, and servers and containers often lack them.
 	"vulkan": {"libggml0-backend-vulkan", "libegl1", "libxext6"},
 	"rocm":   {"libggml0-backend-hip"},
-	// It reads F16 and 8-bit prompts faster, but is never chosen unasked: its rounding depends on the size of a batch,
-	// so a prompt that is read in slices would get another reply than one that is read whole.
+	// BLAS processes F16 and 8-bit prompts faster, but is only installed on request. Its floating-point results depend
+	// on the batch size, so a prompt that is processed in slices would get a different reply from one processed whole.
 	"blas": {"libopenblas0-openmp", "libggml0-backend-blas"},
 }
 
@@ -46,7 +46,7 @@ func (in *installer) debian(ctx context.Context, variant string) (source, error)
 			return r, err
 		}
 		if in.project == Llama {
-			// Its build number can be compared with those of other origins.
+			// Use the build number, which can be compared with the versions of other origins.
 			text, _ := run(ctx, filepath.Join(dir, r.Program), "--version")
 			r.Version = cmp.Or(parseVersion(text), r.Version)
 		}

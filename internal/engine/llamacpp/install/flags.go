@@ -67,8 +67,8 @@ func TranslateFlags(ctx context.Context, b Build, args []string, env map[string]
 	return append(rest, "--load-mode", mode)
 }
 
-// ForArgs returns the build for a model with these arguments. That is the previous one if they have a flag which it
-// takes and the current one does not, so that a change of build breaks no model. The flag is returned too.
+// ForArgs returns the build to use for a model with these arguments. That is the current one, unless it lacks a flag
+// that the previous one has. It then returns the previous build and that flag, so that an upgrade breaks no model.
 func ForArgs(ctx context.Context, current Build, args []string) (_ Build, lacking string) {
 	if current.project != Llama || current.Role != RoleCurrent || len(args) == 0 {
 		return current, ""

@@ -85,8 +85,8 @@ func (r release) pick(p platform, variant string) (offer, error) {
 		r.Tag, cmp.Or(variant, plainVariant), p.os, p.arch, strings.Join(variants, ", "))
 }
 
-// github reads one project's releases. It asks each question once, since a search looks at several builds of a
-// release, and an API that is out of reach takes seconds to say so.
+// github reads one project's releases. It caches each response, including failures, since a search looks at several
+// builds of a release and an unreachable API takes seconds to fail.
 type github struct {
 	project string
 	pages   map[string]func() ([]byte, error) // by address
@@ -132,7 +132,8 @@ func (g *github) findOffer(ctx context.Context, p platform, version, variant str
 	return offer{}, missing
 }
 
-// getRelease follows a stable release, which holds only the tag of a numbered build, to that build.
+// getRelease fetches a release. A stable release has no binaries, only the tag of a numbered build, so that build is
+// returned instead.
 func (g *github) getRelease(ctx context.Context, path string) (release, error) {
 	var r, build release
 	if err := g.getJSON(ctx, path, &r); err != nil {

@@ -11,19 +11,19 @@ import (
 	"drayman/internal/engine/kit"
 )
 
-// Install makes sure that a good build is there, and returns the one that Find now gives. The current build is kept
-// if the user named it, if it wastes neither the CPU nor the GPU, or if no better one can be had. What is already
-// there is not fetched again. It waits for another install into the same data folder.
+// Install makes sure that a good build is installed, and returns the one that Find now gives. The current build is
+// kept if the user named it, if it makes full use of the CPU and the GPU, or if no better one is available. Nothing is
+// downloaded twice. It waits for any other install into the same data folder.
 func (p *Project) Install(ctx context.Context, o Options) (Build, error) {
 	if o.names() {
 		return p.locked(ctx, o, (*installer).installNamed)
 	}
-	// A search that ended on a build from elsewhere installed nothing, as when the network was down. It is worth another try.
+	// Repeat an earlier search if it ended without choosing this build, since the network may have been down.
 	return p.improve(ctx, o, func(c choice, b Build) bool { return c.Folder == b.folder })
 }
 
-// improve replaces a current build that wastes the machine. stays says whether one that an earlier search could not
-// improve on is left alone.
+// improve replaces the current build if it does not use all of the machine's hardware. If an earlier search found
+// nothing better, stays decides whether to keep the build without searching again.
 func (p *Project) improve(ctx context.Context, o Options, stays func(choice, Build) bool) (Build, error) {
 	keep := func() (Build, bool) {
 		h, m := p.home(o.DataDir), thisMachine()
@@ -32,7 +32,7 @@ func (p *Project) improve(ctx context.Context, o Options, stays func(choice, Bui
 		return b, w == 0 || w != wastesAll && (c.named(b) || c.Settled == m.settled(b) && stays(c, b))
 	}
 	if b, ok := keep(); ok {
-		return b, nil // before the lock, so that a read-only data folder will do
+		return b, nil // checked before locking, so that a read-only data folder works
 	}
 	return p.locked(ctx, o, func(in *installer, ctx context.Context) (Build, error) {
 		if b, ok := keep(); ok {
@@ -42,13 +42,13 @@ func (p *Project) improve(ctx context.Context, o Options, stays func(choice, Bui
 	})
 }
 
-// Upgrade moves to the newest build of the fastest kind that works, and returns the current one. It never moves to
-// one that is slower, or as fast and older. Of the options it reads no From, Version or Variant.
+// Upgrade switches to the newest build of the fastest kind that works, and returns the current build. It never
+// switches to one that is slower, or equally fast but older. It ignores From, Version and Variant.
 func (p *Project) Upgrade(ctx context.Context, o Options) (Build, error) {
 	return p.locked(ctx, Options{DataDir: o.DataDir, Version: latest, Progress: o.Progress, Log: o.Log}, (*installer).upgrade)
 }
 
-// Back makes the previous build the current one, and the other way round. It counts as named by the user.
+// Back swaps the current and the previous build. The result counts as the user's own choice.
 func (p *Project) Back(ctx context.Context, o Options) (Build, error) {
 	return p.locked(ctx, o, func(in *installer, ctx context.Context) (Build, error) {
 		b, ok := p.previous(in.home)
@@ -75,7 +75,7 @@ func (p *Project) assess(ctx context.Context, h kit.Home, m machine) (Build, was
 	return b, m.waste(b)
 }
 
-// locked runs one change of the engine's folder.
+// locked calls change while holding the lock of the engine's folder.
 func (p *Project) locked(ctx context.Context, o Options, change func(*installer, context.Context) (Build, error)) (Build, error) {
 	o, err := o.checked()
 	if err != nil {
@@ -116,7 +116,7 @@ func (in *installer) installFastest(ctx context.Context) (Build, error) {
 }
 
 func (in *installer) installNamed(ctx context.Context) (Build, error) {
-	// A search would fetch again the builds for the GPU that it has refused before.
+	// Skip the search if the current build matches, since a search would download the rejected GPU builds again.
 	same := in.Variant == "" && in.current.Origin == in.From && (in.Version == "" || in.Version == in.current.Version)
 	b := in.current
 	if !same || in.waste == wastesAll {

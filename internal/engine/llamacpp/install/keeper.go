@@ -10,7 +10,7 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// Keeper installs engines for a server, which has nobody to ask. It is safe for concurrent use.
+// Keeper installs engines automatically for a running server. It is safe for concurrent use.
 type Keeper struct {
 	dataDir  string
 	reporter progress.Reporter
@@ -21,12 +21,12 @@ type Keeper struct {
 	running  map[*Project]*attempt
 }
 
-// attempt is one call of improve, which everybody who needs the engine meanwhile waits for.
+// attempt is one running call of improve. Other callers that need the engine wait for it.
 type attempt struct {
 	began time.Time
 	done  chan struct{}
 	err   error
-	cut   bool // its caller left
+	cut   bool // its context was cancelled, so a waiting caller must try again
 }
 
 // NewKeeper returns a Keeper. pinned reports whether something depends on an engine's current build, which then

@@ -11,13 +11,14 @@ import (
 	"drayman/internal/sys/host"
 )
 
-// machine is what decides which build is fastest. It is read from the system, since there may be no engine to ask.
+// machine describes the hardware that decides which build is fastest. It is read from the system, since no engine may
+// be installed yet.
 type machine struct {
 	cpuFlags []string // as in /proc/cpuinfo
 	cards
 }
 
-// cards says which kinds of GPU programs can reach.
+// cards says which GPU back ends this machine can use.
 type cards struct {
 	cuda   bool // NVIDIA's own driver
 	hip    bool // AMD's driver for compute
@@ -62,7 +63,7 @@ func findCards(root string) (c cards) {
 		case "xe", "nouveau", "asahi":
 			c.vulkan = true
 		case "i915":
-			// This address is that of the graphics within the processor, which are seldom faster than its cores.
+			// This PCI address is that of Intel's integrated graphics, which are seldom faster than the CPU.
 			c.vulkan = c.vulkan || !strings.HasSuffix(address, ":00:02.0")
 		}
 	}
@@ -111,8 +112,8 @@ func (m machine) waste(b Build) (w waste) {
 	return w
 }
 
-// usesGPU reports whether a probed build finds a GPU. Beside an NVIDIA card, the graphics within the processor do not
-// count: they are all that Vulkan finds where NVIDIA's driver was installed for compute alone.
+// usesGPU reports whether a probed build finds a GPU. On a machine with an NVIDIA card, integrated graphics do not
+// count: they are all that Vulkan finds if NVIDIA's driver was installed for compute only.
 func (m machine) usesGPU(b Build) bool {
 	return slices.ContainsFunc(b.Devices, func(d Device) bool { return !m.cuda || !d.Integrated || strings.Contains(d.Name, "NVIDIA") })
 }

@@ -18,8 +18,8 @@ var Routes = []string{OriginRelease, OriginDebian, "conda"}
 
 const latest = "latest"
 
-// Options say what to install. Setting any of From, Version and Variant names a build: it is then used even if it is
-// slow, and goes before the one on PATH.
+// Options say what to install. Setting any of From, Version and Variant asks for a specific build, which is then used
+// even if it is slow, and takes precedence over the one on PATH.
 type Options struct {
 	DataDir  string
 	From     string // one of Routes; empty tries all, or for a Version means the release

@@ -20,12 +20,12 @@ import (
 const (
 	// probeFormat changes whenever findings do, so that older answers are not used.
 	probeFormat = 2
-	// noGPULife is how long a build is believed that finds no GPU on a machine with one. The card may have been
+	// noGPULife is how long a probe stays cached if it found no GPU on a machine that has one. The card may have been
 	// full at that moment, or its driver not loaded yet.
 	noGPULife = time.Minute
 )
 
-// findings are what a build said of itself.
+// findings are the cached results of probing a build.
 type findings struct {
 	Format      int       `json:"format"`
 	Identity    string    `json:"identity"`
@@ -108,13 +108,13 @@ func examineLlama(ctx context.Context, path string) (findings, error) {
 	for i := range devices {
 		devices[i].Free = 0
 	}
-	// No flag prints the CPU's features, but a start does, before it fails for want of a model.
+	// No flag prints the CPU features. The server prints them at startup, before it fails on the missing model.
 	start, _ := run(ctx, path, "--verbose", "--model", filepath.Join(dir, "none.gguf"), "--host", filepath.Join(dir, "p.sock"))
 	return findings{Version: parseVersion(version), CPUFeatures: parseFeatures(start), Devices: devices}, ctx.Err()
 }
 
-// examineWhisper has whisper-cli transcribe nothing with a model that has no tensors, which it accepts for its own
-// tests. Only then does it say which instructions and GPU it uses.
+// examineWhisper runs whisper-cli on silence, with a model that has no tensors, which it accepts for its own tests.
+// Only during a transcription does it print which instructions and GPU it uses.
 func examineWhisper(ctx context.Context, path string) (findings, error) {
 	if _, err := run(ctx, path, "--help"); err != nil {
 		return findings{}, err

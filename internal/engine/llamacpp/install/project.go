@@ -16,7 +16,7 @@ import (
 type Project struct {
 	Name    string // also that of its repository and of its conda package
 	program string
-	// tools matches the programs of Debian's package that are made to run.
+	// tools is a glob for the programs in Debian's package that are patched to run from the private folder.
 	tools   string
 	examine func(ctx context.Context, path string) (findings, error)
 }

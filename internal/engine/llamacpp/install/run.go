@@ -14,7 +14,8 @@ import (
 // runTimeout is long because a GPU backend's first start compiles kernels.
 const runTimeout = 2 * time.Minute
 
-// run asks llama-server a question, without the variables that could make it load or fetch a model.
+// run runs a build's program and returns its output. It withholds the LLAMA_ variables, which could make llama-server
+// load or fetch a model.
 func run(ctx context.Context, path string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, runTimeout)
 	defer cancel()

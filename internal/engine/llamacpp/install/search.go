@@ -21,7 +21,7 @@ var (
 	errNoGPU    = errors.New("it finds no GPU")
 )
 
-// installer is one change of an engine's folder, which is locked.
+// installer holds the state of one install, upgrade or rollback, during which the engine's folder is locked.
 type installer struct {
 	Options
 	project *Project
@@ -68,8 +68,8 @@ func (in *installer) worthTrying(candidates []candidate) []candidate {
 	})
 }
 
-// search returns the first candidate that can be had and works. If better is set and refuses that one, the error is
-// errNoBetter: the candidates after it would be slower or older still.
+// search returns the first candidate that can be installed and works. If better is set and rejects that build, the
+// error is errNoBetter, because the later candidates would be slower or older still.
 func (in *installer) search(ctx context.Context, candidates []candidate, better func(Build) bool) (Build, error) {
 	if len(candidates) == 0 {
 		return Build{}, errNoBetter
@@ -81,7 +81,7 @@ func (in *installer) search(ctx context.Context, candidates []candidate, better 
 		if err == nil || errors.Is(err, errNoBetter) || ctx.Err() != nil {
 			return b, err
 		}
-		// An origin that is out of reach says the same of each of its builds.
+		// An unreachable origin gives the same error for each of its builds, so report it once.
 		if cause := c.origin + err.Error(); !seen[cause] {
 			seen[cause] = true
 			failure := fmt.Sprintf("%s: %v", strings.TrimSuffix(c.origin+", "+c.variant, ", "), err)

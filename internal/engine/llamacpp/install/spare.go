@@ -1,7 +1,7 @@
 package install
 
-// Kept returns the folders of the builds that are in use or may be gone back to: the current one, the previous one, and
-// the chosen one, which a build on PATH may hide from this process but not from another.
+// Kept returns the folders of the builds that must not be removed: the current one, the previous one, and the recorded
+// choice. A build on PATH may override that choice in this process but not in another.
 func (p *Project) Kept(dataDir string) []string {
 	c := readChoice(p.home(dataDir))
 	kept := []string{c.Folder, c.Previous}

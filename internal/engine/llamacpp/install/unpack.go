@@ -120,7 +120,7 @@ func (u *unpacker) member(name string, mode fs.FileMode, content io.Reader) erro
 		if err != nil {
 			return err
 		}
-		// Links that only go down cannot be chained into a way out.
+		// Allow only relative links without "..", which cannot lead outside even when chained.
 		if filepath.IsAbs(string(target)) || slices.Contains(strings.Split(string(target), "/"), "..") {
 			return fmt.Errorf("the link %q leads outside its folder", name)
 		}
