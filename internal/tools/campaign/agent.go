@@ -24,7 +24,7 @@ type Clock interface {
 	Sleep(ctx context.Context, until time.Time)
 }
 
-// WallClock is the real one.
+// WallClock is the Clock of real time.
 type WallClock struct{}
 
 // Now implements Clock.
@@ -35,21 +35,24 @@ func (WallClock) Sleep(ctx context.Context, until time.Time) {
 	sleep.For(ctx, time.Until(until))
 }
 
-// Lock takes a lane for one agent of all that share the store. The claim is nil if another has it.
+// Lock locks a lane against all other agents that share the store. The claim is
+// nil if another agent holds the lock.
 //
-// It must last as long as its holder: a lease that ran out under a paused agent would let that agent's
-// submission arrive after another had found none.
+// A lock must not expire while its holder lives. If it ran out under a paused
+// agent, that agent's submission could arrive after another agent had looked
+// for it, found none and sent its own.
 type Lock func(ctx context.Context, lane string) (Claim, error)
 
-// Claim is a lock that was taken.
+// Claim is a lock that is held.
 type Claim interface {
-	// Context ends soon after the lock is lost, and Confirm finds that out at once.
+	// Context ends soon after the lock is lost. Confirm checks at once whether it
+	// is still held.
 	Context() context.Context
 	Confirm() error
 	Release()
 }
 
-// Firm is a claim that cannot be lost, and the way to release it.
+// Firm is a Claim that cannot be lost. The function releases it.
 type Firm func()
 
 // Context implements Claim.
@@ -61,7 +64,8 @@ func (Firm) Confirm() error { return nil }
 // Release implements Claim.
 func (f Firm) Release() { f() }
 
-// Locks returns the locks that go with a database: PostgreSQL's own, or else files in the state folder.
+// Locks returns the Lock that suits a database: PostgreSQL's own locks, or for
+// SQLite lock files in the state folder.
 func Locks(db *sql.DB, stateDir string) Lock {
 	if !store.Postgres(db) {
 		return FileLocks(stateDir)
@@ -96,12 +100,13 @@ type Mode int
 
 // The modes.
 const (
-	Once      Mode = iota // does what can be done now
+	Once      Mode = iota // does what can be done without waiting
 	UntilDone             // also waits for slots and verdicts
-	Watch                 // also reads the sources again and again
+	Watch                 // also rereads the sources periodically
 )
 
-// Agent runs one campaign file. Every exported field is needed, and its functions are called concurrently.
+// Agent runs one campaign file. Every exported field must be set, and its
+// functions must be safe for concurrent use.
 type Agent struct {
 	File    *File
 	Store   Store
@@ -109,7 +114,7 @@ type Agent struct {
 	Targets map[string]Target // by name
 	Lock    Lock
 	Clock   Clock
-	Chance  func() float64 // from 0 to 1
+	Chance  func() float64 // returns a random number from 0 to 1
 	Say     func(line string)
 
 	mu     sync.Mutex
@@ -117,15 +122,19 @@ type Agent struct {
 }
 
 const (
-	// maxFaultWait bounds the wait after an error, so that a mended network or token is soon noticed.
+	// maxFaultWait is the longest back-off after an error, so that a repaired
+	// network or token is soon noticed.
 	maxFaultWait = 15 * time.Minute
-	// maxFaults is how many errors in a row a run that waits for the end puts up with.
+	// maxFaults is the number of consecutive errors at which an UntilDone run
+	// gives up.
 	maxFaults = 5
-	// newsEvery is how often a watching lane looks for what the sources and other agents have added.
+	// newsEvery is how often a waiting lane checks the store for intents that a
+	// rescan or another agent has added.
 	newsEvery = 5 * time.Second
 )
 
-// Run reads the sources and works every lane, each by itself. It returns nil when the context ends.
+// Run reads the sources, and then runs all lanes concurrently. It returns nil
+// if the context ends.
 func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	lanes := a.dispatchers()
 	errs := make([]error, len(lanes)+2)
@@ -133,7 +142,8 @@ func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	if err != nil {
 		return err
 	}
-	// The first reading comes before any submission, so that none is of a revision that has been replaced.
+	// Read the sources before submitting anything, so that no outdated revision
+	// is submitted.
 	first := a.discover(ctx)
 	var wg sync.WaitGroup
 	if mode == Watch {
@@ -154,7 +164,8 @@ func (a *Agent) Run(ctx context.Context, mode Mode) error {
 	return errors.Join(errs...)
 }
 
-// Troubled reports whether the sources or a target gave an error at the last try.
+// Troubled reports whether the latest attempt on the sources or on any target
+// failed.
 func (a *Agent) Troubled() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -176,7 +187,7 @@ func (a *Agent) note(part string, err error) {
 func (a *Agent) dispatchers() (lanes []*dispatcher) {
 	for _, t := range a.File.Targets {
 		if t.Kind == KindFleet {
-			continue // the nodes work its lanes
+			continue // the fleet's nodes take these intents themselves
 		}
 		if n := slices.IndexFunc(lanes, func(l *dispatcher) bool { return l.name == t.lane() }); n >= 0 {
 			lanes[n].settings, lanes[n].label = append(lanes[n].settings, t), lanes[n].label+", "+t.Name

@@ -13,15 +13,17 @@ import (
 )
 
 const (
-	// Candidates are handled a batch at a time, which bounds memory and shares one sync.
+	// Candidates are processed in batches, which bounds memory and needs only one
+	// disk sync for each batch.
 	batchSize = 64
 	readers   = 4
-	// maxUnread is how many models in a row may be unreadable before the hub is taken to be down.
+	// maxUnread is the number of consecutive unreadable models at which the hub
+	// is assumed to be down.
 	maxUnread     = 8
 	progressEvery = 10 * time.Second
 )
 
-// sighting is a candidate, and its facts if it was worth reading.
+// sighting is a candidate, with its facts if the policy allowed it to be read.
 type sighting struct {
 	Candidate
 	facts *screen.Facts
@@ -29,13 +31,14 @@ type sighting struct {
 	err   error
 }
 
-// look completes a sighting, with as few requests as will do. Its facts are those of an earlier run, if any.
+// look fills in a sighting with as few hub requests as possible. It reuses the
+// facts from an earlier run if the model has not changed.
 func (a *Agent) look(ctx context.Context, s *sighting) {
 	bare := s.Revision == "" && s.Modified.IsZero()
 	if s.facts != nil && bare {
 		s.Revision = a.Scout.Revision(ctx, s.Source)
 	}
-	// ModelScope's searches tell only when a model last changed.
+	// Compare times if there is no revision, as in ModelScope's search results.
 	if f := s.facts; f != nil && (s.Revision != "" && s.Revision == f.Revision || s.Revision == "" && !bare && s.Modified.Equal(f.Info.Modified)) {
 		s.complete()
 		return
@@ -62,7 +65,8 @@ func (s *sighting) complete() {
 	}
 }
 
-// judge returns the intent that the file wants for a sighting on a target.
+// judge applies the policy and the screening to a sighting, and returns its
+// intent for one target.
 func (a *Agent) judge(s sighting, t Settings) Intent {
 	now := a.Clock.Now()
 	i := newIntent(a.File, t, s.Candidate, now)
@@ -73,7 +77,7 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 		return i
 	}
 	if s.facts == nil {
-		if i.Status == Queued { // it came of age a moment ago
+		if i.Status == Queued { // it reached min_age after it was listed, so it was not read
 			i.Status, i.Reason = AgeDeferred, "too new when it was listed"
 		}
 		return i
@@ -85,7 +89,7 @@ func (a *Agent) judge(s sighting, t Settings) Intent {
 	return i
 }
 
-// survey is one reading of the sources.
+// survey is one pass over the campaign's sources.
 type survey struct {
 	*Agent
 	targets        []Settings
@@ -97,8 +101,9 @@ type survey struct {
 	said           time.Time
 }
 
-// run hands each wanted intent to visit, with its repository's history, and stores what that returns.
-// One source or model that cannot be read does not hold up the others.
+// run calls visit with each intent that the sources call for and its
+// repository's history, and stores the entries that visit returns. A source or
+// model that cannot be read does not stop the others.
 func (s *survey) run(ctx context.Context) (err error) {
 	s.targets, err = s.Agent.targets(ctx)
 	if err != nil {
@@ -160,7 +165,8 @@ func (s *survey) flush(ctx context.Context) (err error) {
 	return cmp.Or(s.Store.enter(ctx, entries, read), ctx.Err(), down)
 }
 
-// lookAtAll returns an error if it gave up on the hub.
+// lookAtAll calls look concurrently for a batch. It returns an error if the hub
+// seems to be down.
 func (s *survey) lookAtAll(ctx context.Context, batch []sighting) (down error) {
 	var wg sync.WaitGroup
 	var mu sync.Mutex
@@ -225,21 +231,23 @@ func (a *Agent) discover(ctx context.Context) error {
 	return a.Store.withdraw(ctx, a.File, a.Clock.Now())
 }
 
-// Forecast is what a run would make of one model on one target.
+// Forecast is what a run would do with one model on one target.
 type Forecast struct {
 	Source   string `json:"source"`
 	Revision string `json:"revision,omitempty"`
 	Target   string `json:"target"`
 	Kind     string `json:"kind,omitempty"` // of hardware, on a fleet
-	// Screening is left out if the policy holds the model back before it is read.
+	// Screening is empty if the policy excluded the model before it was read.
 	Screening screen.Verdict `json:"screening,omitzero"`
-	// Status is what the intent is, or would be. Those that wait would be submitted.
+	// Status is the status that the intent has or would get. A waiting one would
+	// be submitted.
 	Status Status `json:"status"`
 	Reason string `json:"reason"`
 }
 
-// Plan screens every candidate for every target. It calls no target, and stores only what it has read of the
-// models, which a run then need not read again. It needs neither Targets, Lock nor Chance.
+// Plan is a dry run that screens every candidate for every target. It calls no
+// target, and stores only the models' facts, which a later run reuses. The
+// fields Targets, Lock and Chance may be unset.
 func (a *Agent) Plan(ctx context.Context, show func(Forecast) error) error {
 	seed, shown := maphash.MakeSeed(), map[uint64]bool{}
 	targets := map[string]Settings{}

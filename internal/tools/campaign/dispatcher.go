@@ -16,7 +16,8 @@ const (
 	lockRetry = 250 * time.Millisecond
 )
 
-// dispatcher carries out the policy for the targets that share one set of slots. One goroutine owns it.
+// dispatcher runs the policy for one lane: the targets that share one set of
+// task slots. One goroutine owns it.
 type dispatcher struct {
 	*Agent
 	name, label   string
@@ -24,10 +25,10 @@ type dispatcher struct {
 	asked, polled time.Time
 }
 
-// pause is how long a lane rests.
+// pause is a lane's wait before its next step.
 type pause struct {
 	action
-	busy bool // with another lane or agent, which will not last
+	busy bool // it only waits for another lane or agent, which is brief
 }
 
 // step does one thing under the lane's lock. It returns nil if there may be more to do at once.
@@ -80,7 +81,8 @@ func (l *dispatcher) act(ctx context.Context, claim Claim) (_ *pause, err error)
 	return nil, err
 }
 
-// target returns an intent's own target. One that has left the file is still followed, through another of the lane.
+// target returns an intent's target. If that was removed from the file, it
+// returns the lane's first, so that the task can still be followed.
 func (l *dispatcher) target(i Intent) (Settings, Target) {
 	t := l.settings[max(0, slices.IndexFunc(l.settings, func(t Settings) bool { return t.config() == i.config }))]
 	return t, l.Targets[t.Name]
@@ -113,7 +115,8 @@ func (l *dispatcher) orphan(ctx context.Context, i Intent) error {
 	return l.move(ctx, i, Unclear, "the agent stopped before it had a reply", nil)
 }
 
-// adopt asks the target for a task of this model that no intent accounts for, and gives it to i.
+// adopt looks on the target for a task of this model that belongs to no intent,
+// and assigns it to i. It reports whether there was one.
 func (l *dispatcher) adopt(ctx context.Context, i Intent, history []Intent, reason string, h *hold) (bool, error) {
 	_, target := l.target(i)
 	tasks, err := target.Find(ctx, i.request())
@@ -133,7 +136,8 @@ func (l *dispatcher) reconcile(ctx context.Context, i Intent) error {
 	if err != nil {
 		return err
 	}
-	// The list shows the target as it was at some time after this.
+	// Take the time before asking, so that the target's answer is at least this
+	// recent.
 	asked := l.Clock.Now()
 	if found, err := l.adopt(ctx, i, history, "the submission had arrived", &hold{}); found || err != nil {
 		return err
@@ -157,7 +161,8 @@ func (l *dispatcher) send(ctx context.Context, claim Claim, i Intent, h hold) er
 	if overtaken(l.Clock.Now(), t, history, history) {
 		return errYield
 	}
-	// The task may exist already: by hand, from another machine, or from a state folder that was lost.
+	// The task may exist already, submitted by hand, from another machine, or
+	// before the state folder was lost.
 	if found, err := l.adopt(ctx, i, history, "the target already had this task, whose revision and config it does not tell", nil); found || err != nil {
 		return err
 	}
@@ -190,8 +195,9 @@ func (l *dispatcher) send(ctx context.Context, claim Claim, i Intent, h hold) er
 	return nil
 }
 
-// submit outlasts ctx a little, since a reply saves the next run from having to wait and reconcile. It ends
-// with the claim, because another agent then starts to wait for it.
+// submit sends a request. It continues for a grace period after ctx ends,
+// because a reply saves the next run from having to reconcile. It stops at once
+// if the lock is lost, because another agent then takes over.
 func submit(ctx context.Context, claim Claim, target Target, r Request) Reply {
 	longer, cancel := context.WithCancel(claim.Context())
 	defer cancel()
@@ -235,12 +241,14 @@ func (l *dispatcher) follow(ctx context.Context, i Intent, h hold) error {
 	case verdict == nil:
 		return nil
 	}
-	// Its slot is free now, so the wait is over. The count stays, in case someone else has taken the slot.
+	// The task's slot is free now, so end the back-off. Keep the count of
+	// refusals, in case someone else takes the slot first.
 	return l.conclude(ctx, i, verdict, &hold{refusals: h.refusals})
 }
 
-// runHere follows a task whose work happens in this process. The run is counted as a crash until it has returned,
-// so that a model which kills the agent cannot do so for ever.
+// runHere runs a local task in this process. It records a crash beforehand and
+// undoes that afterwards, so that a model which kills the agent is given up
+// after maxCrashes.
 func (l *dispatcher) runHere(ctx context.Context, i Intent) error {
 	if i.edition != l.File.Edition {
 		i.Task = ""

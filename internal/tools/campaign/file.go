@@ -35,14 +35,15 @@ type File struct {
 	Policy  Policy
 	Targets []Settings
 	Tables  *screen.Tables
-	// Edition changes whenever the file's meaning does. An agent sends only intents that its own edition has asked for.
+	// Edition is a hash of the file's contents as parsed. An agent sends only the
+	// intents that its own edition asked for.
 	Edition string
 }
 
 // Source is one entry of `sources`: a model, a list of them or a search.
 type Source struct {
 	Model  *hub.Source
-	List   string // the file's text, which has been checked
+	List   string // the list file's contents, already validated
 	Dir    string // where the list's relative paths start
 	Search *hub.Query
 }
@@ -61,7 +62,8 @@ func (s Source) named() iter.Seq[hub.Source] {
 	}
 }
 
-// listed yields the lines of a list with their numbers, less comments and blank ones.
+// listed yields the lines of a list with their numbers, without comments and
+// blank lines.
 func listed(list string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		number := 0
@@ -76,7 +78,7 @@ func listed(list string) iter.Seq2[int, string] {
 	}
 }
 
-// parseSource starts a relative path at dir.
+// parseSource parses a model's source, resolving a relative path against dir.
 func parseSource(dir, text string) (hub.Source, error) {
 	if beside := filepath.Join(dir, text); !filepath.IsAbs(text) && text != "" {
 		if _, err := os.Lstat(beside); err == nil {

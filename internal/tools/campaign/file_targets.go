@@ -15,12 +15,12 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// Placeholders are what a modelhub target's commands may have in them.
+// Placeholders are the variables that a modelhub target's commands may use.
 var Placeholders = []string{"${CONTEXT}", "${DTYPE}", "${FILE}", "${GPUS}"}
 
 var placeholder = regexp.MustCompile(`\$\{[^}]*\}`)
 
-// choose reads one of some words, in any letter case.
+// choose reads a word that must be a key of choices, in any letter case.
 func choose[T any](v config.Value, what string, choices map[string]T) T {
 	word := v.Text()
 	choice, ok := choices[strings.ToLower(word)]
@@ -89,7 +89,8 @@ func readTarget(v config.Value, tables *screen.Tables) Settings {
 			known["only"] = t.Fleet.readOnly
 		}
 		v.Read(known, "in a "+kind+" target")
-		// A local target is checked against its machine before a run. A fleet's would fail only on the nodes.
+		// Check a fleet target's args now, or they would fail only on the nodes. A
+		// local target is checked against its machine before a run.
 		if kind == KindFleet && tables != nil {
 			if err := tables.Check(screen.Target{Context: t.Context, Machine: &screen.Machine{Args: t.Local.Args}}); err != nil {
 				v.Fail("target %q: %v", t.Name, err)
@@ -155,7 +156,8 @@ func (t *Settings) checkModelHub(v config.Value, tables *screen.Tables) {
 	t.Card, t.Framework = tables.Spelled(t.Card, t.Framework) // as the service wants them
 }
 
-// readURL never repeats the text, which may have a secret in it.
+// readURL validates a service's URL. Its errors never quote the text, which may
+// contain a secret.
 func readURL(v config.Value) string {
 	u, err := url.Parse(v.Text())
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {

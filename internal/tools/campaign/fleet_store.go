@@ -1,7 +1,8 @@
 package campaign
 
-// How nodes take a fleet's intents. A claim is a lease on the database's clock, and the number of its attempt is
-// the fence: what a node writes after its claim was taken over is refused.
+// This file is how nodes take a fleet's intents. A claim is a lease timed by
+// the database's clock. The attempt number is its fencing token: a node's
+// writes are refused once another node has taken its claim over.
 
 import (
 	"context"
@@ -14,10 +15,10 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// ErrTakenOver is the error of a node whose claim another has now.
+// ErrTakenOver means that another node has taken over this node's claim.
 var ErrTakenOver = errors.New("another node has taken the check over")
 
-// Checker is a node, as it takes intents.
+// Checker identifies a node that takes intents.
 type Checker struct {
 	Node, Kind string
 	Lease      time.Duration
@@ -33,8 +34,9 @@ type Assignment struct {
 	intent Intent
 }
 
-// unclaimedNow takes the lease in milliseconds as the second argument. Nobody could renew a claim while the
-// database was down, so after its start each holder gets the time to.
+// unclaimedNow is true of an intent without a live claim. $2 is the lease in
+// milliseconds. Claims cannot be renewed while the database is down, so each is
+// valid for one more lease after the database starts.
 const unclaimedNow = `NOT EXISTS (SELECT 1 FROM campaign_claims WHERE intent = i.id
 	AND greatest(until_at, pg_postmaster_start_time() + $2 * interval '1 millisecond') > clock_timestamp())`
 
@@ -62,7 +64,8 @@ func (s Store) Take(ctx context.Context, by Checker) (*Assignment, error) {
 	}
 }
 
-// nextFor prefers an intent whose node has gone silent.
+// nextFor returns the next intent for a node. A running one whose claim has
+// expired comes before the queued ones.
 func (s Store) nextFor(ctx context.Context, by Checker) (*Intent, error) {
 	lane := fleetLane + by.Kind
 	i, err := s.first(ctx, `lane = $1 AND `+isRunning+` AND `+unclaimedNow+` ORDER BY seq`, lane, by.Lease.Milliseconds())
@@ -73,7 +76,8 @@ func (s Store) nextFor(ctx context.Context, by Checker) (*Intent, error) {
 	return i, err
 }
 
-// nextInLine passes over campaigns that have used up a budget. If only those are left, it says which budget.
+// nextInLine returns a lane's next waiting intent, skipping campaigns that have
+// used up a budget. If only those remain, it names the budget.
 func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent, budget string, err error) {
 	for spent := []string{}; ; spent = append(spent, i.Campaign) {
 		i, err = s.first(ctx, inCampaign+` AND lane = $2 AND `+isWaiting+` AND campaign <> ALL ($3) ORDER BY failures, seq`, campaign, lane, spent)
@@ -87,7 +91,8 @@ func (s Store) nextInLine(ctx context.Context, campaign, lane string) (i *Intent
 	}
 }
 
-// overBudget returns the database's time, and the budget that forbids the intent's campaign one more task then, if any.
+// overBudget names the budget, if any, that forbids the intent's campaign
+// another task. It also returns the database's time.
 func (i Intent) overBudget(ctx context.Context, q store.Reader) (now time.Time, budget string, err error) {
 	now, err = databaseNow(ctx, q)
 	if err != nil {
@@ -98,7 +103,8 @@ func (i Intent) overBudget(ctx context.Context, q store.Reader) (now time.Time, 
 	return now, budget, err
 }
 
-// claim begins an attempt. An intent that has outlived too many nodes is ended instead, lest it take them all.
+// claim begins an attempt. An intent whose claim has expired maxCrashes times
+// ends as inconclusive instead, so that it cannot crash every node.
 func (a *Assignment) claim(t *transaction) {
 	ctx, i := context.Background(), &a.intent
 	now, budget, err := i.overBudget(ctx, t)
@@ -131,7 +137,7 @@ func (a *Assignment) claim(t *transaction) {
 // Renew extends the claim by a lease.
 func (a *Assignment) Renew(ctx context.Context) error { return a.extend(ctx, a.by.Lease) }
 
-// Abandon ends the claim as the node's death would.
+// Abandon lets the claim expire at once, which counts as a crash.
 func (a *Assignment) Abandon(ctx context.Context) error { return a.extend(ctx, 0) }
 
 func (a *Assignment) extend(ctx context.Context, by time.Duration) error {
@@ -151,7 +157,8 @@ func (a *Assignment) Conclude(ctx context.Context, v Verdict) error {
 	return a.end(ctx, i, "on "+a.by.Node)
 }
 
-// GiveBack puts the intent in line again. After a fault, which may be one that only this model meets, it goes to the end.
+// GiveBack requeues the intent. After a fault it goes behind the others, since
+// the fault may be specific to this model.
 func (a *Assignment) GiveBack(ctx context.Context, why string, fault bool) error {
 	i := a.intent
 	i.Status, i.Reason, i.Task = Queued, screen.OneLine(a.by.Node+" gave it back: "+why), ""
@@ -184,7 +191,8 @@ func (s Store) countBacklogs(ctx context.Context, campaign string) (all []Backlo
 	return all, err
 }
 
-// withdrawKinds ends what waits for a kind that has left the fleet.
+// withdrawKinds withdraws the intents that wait for a kind of hardware that the
+// fleet no longer has.
 func (s Store) withdrawKinds(ctx context.Context, f *File, targets []Settings, now time.Time) error {
 	lanes := []string{}
 	for _, t := range targets {

@@ -1,6 +1,7 @@
 package campaign
 
-// The agent's side of a fleet target. It only screens, queues and watches: the nodes take the intents from the store.
+// This file is the agent's side of a fleet target. The agent only screens,
+// queues and watches: the nodes take the intents from the store.
 
 import (
 	"context"
@@ -17,20 +18,21 @@ import (
 )
 
 const (
-	fleetLane = "fleet:" // and the kind
-	// inFleet is true of the intents that are the nodes' to check.
+	fleetLane = "fleet:" // followed by the kind of hardware
+	// inFleet is the SQL condition for intents that the fleet's nodes check.
 	inFleet    = `lane LIKE '` + fleetLane + `%'`
 	watchEvery = time.Second
 )
 
-// Order is what a node needs to know of the campaign file, beside the rest of the intent.
+// Order holds the campaign file's settings that a node needs and that the rest
+// of the intent lacks.
 type Order struct {
 	Local     Local `json:"local"`
 	MaxTasks  int   `json:"max_tasks,omitempty"`
 	MaxPerDay int   `json:"max_per_day,omitempty"`
 }
 
-// policy has only the budgets.
+// policy returns a Policy with only the budgets set.
 func (o Order) policy() Policy { return Policy{MaxTasks: o.MaxTasks, MaxPerDay: o.MaxPerDay} }
 
 // ownLane reports whether a lane's tasks are drayman's own checks, and not a service's.
@@ -41,7 +43,8 @@ func (f *File) OnFleet() bool {
 	return slices.ContainsFunc(f.Targets, func(t Settings) bool { return t.Kind == KindFleet })
 }
 
-// targets returns the file's, with one for each kind of hardware that the fleet has now in place of a fleet target.
+// targets returns the file's targets, with each fleet target expanded into one
+// for each kind of hardware that the fleet has now.
 func (a *Agent) targets(ctx context.Context) ([]Settings, error) {
 	if !a.File.OnFleet() {
 		return a.File.Targets, nil
@@ -101,12 +104,12 @@ func (t Settings) repeats(other Settings) bool {
 	return t.config() == other.config() && (len(a) == 0 || len(b) == 0 || slices.ContainsFunc(a, func(kind string) bool { return slices.Contains(b, kind) }))
 }
 
-// Backlog is what a campaign has left for the nodes of one kind.
+// Backlog is a campaign's unfinished work for the nodes of one kind.
 type Backlog struct {
 	Kind    string `json:"kind"`
 	Queued  int    `json:"queued"`
 	Active  int    `json:"active"`
-	Stalled string `json:"stalled,omitempty"` // why no node is at it
+	Stalled string `json:"stalled,omitempty"` // why no node is working on it
 }
 
 func (b Backlog) String() string {
@@ -144,14 +147,15 @@ func (s Store) Backlogs(ctx context.Context, campaign string) (all []Backlog, er
 	return all, err
 }
 
-// watcher tells what the nodes do with a campaign.
+// watcher reports the nodes' progress on a campaign.
 type watcher struct {
 	*Agent
 	since   time.Time         // on the database's clock, which is the one that nodes write
-	stalled map[string]string // what was last said of each kind
+	stalled map[string]string // the last reason printed for each kind
 }
 
-// watcher refuses a fleet target that the fleet cannot meet. It returns nil if the file has none.
+// watcher returns a watcher, or nil if the file has no fleet target. It fails
+// if the fleet lacks the hardware that a target names.
 func (a *Agent) watcher(ctx context.Context) (*watcher, error) {
 	if !a.File.OnFleet() {
 		return nil, nil
@@ -167,7 +171,8 @@ func (a *Agent) watcher(ctx context.Context) (*watcher, error) {
 	return &watcher{a, now, map[string]string{}}, err
 }
 
-// run returns when nothing is left to wait for. The nodes need no agent, so a single pass does not wait at all.
+// run reports progress until the mode says to stop. In Once mode it returns at
+// once, since the nodes carry on without an agent.
 func (w *watcher) run(ctx context.Context, mode Mode) error {
 	for faults := 0; mode != Once && ctx.Err() == nil; {
 		done, err := w.look(ctx)
@@ -198,7 +203,8 @@ func (w *watcher) look(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	// After the count, so that the last verdict is told before the end.
+	// Read these after the backlog, so that the last verdict is printed before
+	// the run ends.
 	news, err := w.Store.list(ctx, `campaign = $1 AND `+inFleet+` AND attempts > 0 AND updated_ms > $2 ORDER BY updated_ms`, w.File.Name, millis(w.since))
 	if err != nil {
 		return false, err

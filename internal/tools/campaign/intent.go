@@ -14,7 +14,8 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// Intent is the wish to have one revision of one model validated under one target's config.
+// Intent is a stored request to validate one revision of one model with one
+// target's config.
 type Intent struct {
 	ID        string    `json:"id"`
 	Campaign  string    `json:"campaign"`
@@ -37,7 +38,8 @@ type Intent struct {
 	settled                     time.Time
 }
 
-// Detail is what is kept of an intent and never searched by.
+// Detail holds the fields of an intent that are stored as JSON and never
+// queried.
 type Detail struct {
 	Target    string         `json:"target,omitempty"`
 	Source    string         `json:"source,omitempty"`
@@ -50,17 +52,18 @@ type Detail struct {
 	Strategy  string         `json:"strategy,omitempty"`
 	Screening screen.Verdict `json:"screening,omitzero"`
 	Order     Order          `json:"order,omitzero"` // only for a fleet
-	// Journal is the line that an imported intent came as.
+	// Journal is the original line of an imported intent.
 	Journal json.RawMessage `json:"journal,omitempty"`
 }
 
 // Imported reports whether the intent is only a record of another agent's work. No agent acts on such an intent.
 func (i Intent) Imported() bool { return i.lane == "" }
 
-// Waiting reports whether an intent is in line to be sent.
+// Waiting reports whether an intent is queued to be sent.
 func (s Status) Waiting() bool { return s == Queued || s == CapacityDeferred }
 
-// Unsent reports whether an intent has no task and no refusal, so that each reading of the sources judges it afresh.
+// Unsent reports whether an intent has neither a task nor a final refusal. Each
+// pass over the sources judges such an intent again.
 func (s Status) Unsent() bool {
 	return s.Waiting() || s == AgeDeferred || s == ScreenedOut || s == Withdrawn
 }
@@ -70,7 +73,7 @@ func (s Status) Open() bool {
 	return slices.Contains([]Status{Sending, Unclear, Active, RecoveredActive}, s)
 }
 
-// Refused reports whether the target turned an intent down for good.
+// Refused reports whether the target refused an intent permanently.
 func (s Status) Refused() bool { return s == Duplicate || s == UniquenessRejected || s == Rejected }
 
 // Ended reports whether an intent has a verdict.
@@ -97,7 +100,8 @@ func newIntent(f *File, t Settings, c Candidate, now time.Time) Intent {
 
 func repoKey(s hub.Source) string { return cmp.Or(strings.ToLower(s.Repo), s.Path) }
 
-// repoKeys returns what a user's word for a model may stand for.
+// repoKeys returns the two keys that a model name typed by a user may mean: a
+// repository and a local path.
 func repoKeys(model string) (repo, path string) {
 	src, err := hub.Parse(model)
 	if err != nil || src.Local() {
@@ -111,7 +115,7 @@ func modelName(s hub.Source) string {
 	return strings.TrimPrefix(s.String(), string(s.Hub)+":")
 }
 
-// source reads Source back. A local model may have gone meanwhile.
+// source parses Source. A local path is returned even if it no longer exists.
 func (i Intent) source() hub.Source {
 	src, err := hub.Parse(i.Source)
 	if err != nil {
@@ -138,7 +142,8 @@ func Address(s hub.Source) string {
 // own reports whether drayman checks the models itself, rather than a service.
 func (t Settings) own() bool { return t.Kind == KindLocal || t.Kind == KindFleet }
 
-// lane names the slots that a target uses. Targets on one card of one service share them, as do the local ones.
+// lane names the set of task slots that a target uses. Targets on the same card
+// of the same service share a lane, as do all local targets.
 func (t Settings) lane() string {
 	switch t.Kind {
 	case KindLocal:
@@ -149,8 +154,9 @@ func (t Settings) lane() string {
 	return strings.ToLower(t.Card) + " at " + t.ModelHub.URL
 }
 
-// config is a hash of what could change a verdict. A target's name, token and timing are no part of it, so
-// editing those submits nothing again. Intents are known by it: it must stay the same across releases.
+// config hashes the settings that could change a verdict. The target's name,
+// token and timing are left out, so editing those resubmits nothing. Intent ids
+// depend on this hash, so it must stay the same across releases.
 func (t Settings) config() string {
 	m := t.ModelHub
 	return digest("v1", t.lane(), t.Framework, t.GPUs, t.Context, t.DType, t.Round, t.Local.Args, m.Command, m.RefCommand, m.Params)

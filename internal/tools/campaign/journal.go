@@ -93,7 +93,8 @@ func (s Store) Import(ctx context.Context, campaign, name string, r io.Reader, s
 	return result, err
 }
 
-// journalText is not textfile.ReadFrom, which would refuse a last line that is torn within a character.
+// journalText reads a journal. It avoids textfile.ReadFrom, which would refuse
+// a last line that was cut off inside a character.
 func journalText(name string, r io.Reader) ([]byte, error) {
 	tooLarge := fmt.Errorf("%s is larger than 512 MiB: split it at a line, and import each part", name)
 	if f, ok := r.(fs.File); ok {
@@ -218,13 +219,13 @@ func parseLine(text []byte) (Intent, error) {
 	return i, err
 }
 
-// whole takes 1, 1.0 and "1" alike.
+// whole converts 1, 1.0 or "1" to an int.
 func whole(n json.Number) int {
 	f, _ := n.Float64()
 	return int(f)
 }
 
-// parseTime takes a time without a zone for UTC.
+// parseTime parses an ISO 8601 time. One without a zone is in UTC.
 func parseTime(text string) (t time.Time, err error) {
 	if text == "" {
 		return time.Time{}, nil

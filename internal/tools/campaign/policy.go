@@ -1,6 +1,7 @@
 package campaign
 
-// This file is the agent's policy. It has no I/O, clock or chance: those are its arguments.
+// This file is the agent's policy. It does no I/O, and takes the time and
+// random numbers as arguments.
 
 import (
 	"fmt"
@@ -12,7 +13,8 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// Policy says which models are wanted, and how hard the targets are pressed. A zero limit is none.
+// Policy says which models are wanted, and how often the targets are called. A
+// limit of zero means no limit.
 type Policy struct {
 	MinAge, MaxAge   time.Duration // since the model last changed
 	MinSize, MaxSize int64         // of the weights
@@ -23,25 +25,29 @@ type Policy struct {
 	MaxPerDay int // submissions in any 24 hours, refused ones included
 
 	Backoff, MaxBackoff time.Duration
-	Poll                time.Duration // between looks at running tasks
+	Poll                time.Duration // between polls of running tasks
 	Rescan              time.Duration // between readings of the sources, while watching
 }
 
 const (
 	day = 24 * time.Hour
-	// Refusals are what a service minds, and slots there last for many hours, so the wait grows fast. Tries that
-	// are saved early on pay for a lower MaxBackoff, which is what bounds how long a freed slot stands empty.
+	// The back-off grows fast, because a service objects to refused submissions
+	// and its slots stay taken for hours. Making fewer early attempts allows a
+	// lower MaxBackoff, which bounds how long a freed slot stays empty.
 	backoffFactor = 4
 	jitter        = 0.2
-	// maxCrashes is how often a local model may take the agent with it.
+	// maxCrashes is how often a model may crash the agent or a node before it is
+	// given up.
 	maxCrashes = 3
-	// missingFor is how old a task must be before its absence from the target ends it.
+	// missingFor is how old a task must be before it is given up when the target
+	// no longer lists it.
 	missingFor = day
-	// refusalTakes is ample for a uniqueness refusal, which has been seen to come within 2 s.
+	// refusalTakes is how long to wait for another lane's uniqueness refusal.
+	// Those have been seen to come within 2 s.
 	refusalTakes = 5 * time.Second
 )
 
-// DefaultPolicy is that of a file without one.
+// DefaultPolicy is the policy of a file that has no `policy`.
 func DefaultPolicy() Policy {
 	return Policy{Backoff: 15 * time.Minute, MaxBackoff: 210 * time.Minute, Poll: time.Minute, Rescan: time.Hour}
 }
@@ -76,7 +82,9 @@ func (p Policy) accept(s screen.Verdict) (Status, string) {
 	return Queued, s.Reason
 }
 
-// merge returns what to store of a wanted intent, which has been judged afresh. history is every intent for its repository.
+// merge returns the entries to store for a newly judged intent, including the
+// withdrawal of unsent intents for other revisions. history is every intent for
+// its repository.
 func merge(want Intent, history []Intent) (entries []entry) {
 	known := false
 	for _, old := range history {
@@ -98,9 +106,11 @@ func merge(want Intent, history []Intent) (entries []entry) {
 	return entries
 }
 
-// renew returns a stored intent as it is to be now. One that an export brought from another store becomes ours.
+// renew updates a stored intent from its newly judged version. One that was
+// exported from another store becomes this campaign's own.
 func renew(old, want Intent) Intent {
-	// An edit of the file may have raised the time limit or the disk budget.
+	// Retry an inconclusive check after an edit of the file, which may have
+	// raised the time limit or the disk budget.
 	again := old.Status == Inconclusive && ownLane(old.lane) && old.edition != want.edition
 	switch {
 	case old.Status.Waiting() && want.Status == Queued:
@@ -113,15 +123,18 @@ func renew(old, want Intent) Intent {
 	return old
 }
 
-// needless returns what becomes of an intent that is not to be sent after all, and why. Otherwise why is empty.
-// history is every intent for its repository.
+// needless decides whether an intent can be skipped, because it would be
+// refused or repeat a task. It returns the status to give it and the reason, or
+// an empty reason if it should be sent. history is every intent for its
+// repository.
 func needless(i Intent, t Settings, targets []Settings, history []Intent) (to Status, why string) {
 	if t.own() {
 		return "", ""
 	} else if old, refused := remembered(i, t, targets, history); refused {
 		return old.Status, fmt.Sprintf("not sent: it was refused for %s on %s", old.Card, old.Updated.Format(time.DateOnly))
 	}
-	// A service knows a model by its name, whichever hub has it, and each hub has revisions of its own.
+	// A service identifies a model by name, whichever hub it is on, and the
+	// revisions of different hubs cannot be compared.
 	for _, h := range history {
 		if h.config == i.config && h.Task != "" && h.Screening.File == i.Screening.File && (h.Revision == i.Revision || h.source().Hub != i.source().Hub) {
 			return Duplicate, fmt.Sprintf("not sent: task %s is for the same model, as %s", h.Task, h.Source)
@@ -130,9 +143,10 @@ func needless(i Intent, t Settings, targets []Settings, history []Intent) (to St
 	return "", ""
 }
 
-// remembered returns an earlier refusal that holds for i too.
+// remembered returns an earlier refusal that applies to i too.
 func remembered(i Intent, t Settings, targets []Settings, history []Intent) (Intent, bool) {
-	// An imported refusal names no revision or config of ours, so it gives way to any change that we have seen.
+	// An imported refusal has no revision or config to compare, so any known
+	// change overrides it.
 	changed := t.Round > 0 || slices.ContainsFunc(history, func(h Intent) bool {
 		return h.ID != i.ID && h.lane == i.lane && h.Framework == i.Framework && h.Status.Refused()
 	})
@@ -155,8 +169,9 @@ func remembered(i Intent, t Settings, targets []Settings, history []Intent) (Int
 	return Intent{}, false
 }
 
-// overtaken reports whether another lane is hearing, or has just heard, whether the model is unique. Lanes take
-// the models in the same order, so without a short wait for that answer each would be refused for itself.
+// overtaken reports whether another lane is submitting the same model, or has
+// just had a uniqueness refusal for it. Lanes take models in the same order, so
+// without a short wait for that answer every lane would get the same refusal.
 func overtaken(now time.Time, t Settings, before, latest []Intent) bool {
 	if t.ModelHub.UniquePerCard || !slices.ContainsFunc(t.ModelHub.Refusals, func(r Refusal) bool { return r.Status == UniquenessRejected }) {
 		return false
@@ -167,11 +182,13 @@ func overtaken(now time.Time, t Settings, before, latest []Intent) bool {
 	})
 }
 
-// unclaimed returns the newest of a target's tasks for a model that may be i's, since no other intent accounts for it.
+// unclaimed returns the newest of a model's tasks that belongs to no other
+// intent, and so may be i's.
 func unclaimed(tasks []string, i Intent, history []Intent) (string, bool) {
 	for _, task := range tasks {
 		if !slices.ContainsFunc(history, func(h Intent) bool {
-			// An exported intent would have become ours if it were of this revision and config.
+			// An imported intent of this revision and config would have been renewed,
+			// so one that is still imported is for another.
 			other := h.Imported() && (h.Framework != "" && h.Framework != i.Framework || h.Revision != "" && h.Status.Ended())
 			return (h.lane == i.lane || other) && (h.Task == task || slices.Contains(h.seen, task))
 		}) {
@@ -181,13 +198,14 @@ func unclaimed(tasks []string, i Intent, history []Intent) (string, bool) {
 	return "", false
 }
 
-// hold is how long a lane is left alone. It is stored, so a restart does not shorten it.
+// hold is a lane's back-off. It is stored, so a restart does not shorten it.
 type hold struct {
 	refusals int // in a row
 	until    time.Time
 }
 
-// answered returns an intent and its lane's hold after a reply. chance is from 0 to 1.
+// answered returns the intent and its lane's back-off as they are after a
+// reply. chance is a random number from 0 to 1, for jitter.
 func (p Policy) answered(now time.Time, i Intent, h hold, r Reply, settle time.Duration, chance float64) (Intent, hold) {
 	i.Status, i.Reason, i.Task = r.Status, r.Reason, r.Task
 	switch {
@@ -197,7 +215,8 @@ func (p Policy) answered(now time.Time, i Intent, h hold, r Reply, settle time.D
 	case r.Status.Refused(), r.Status == Queued:
 		return i, h
 	case r.Status != CapacityDeferred:
-		// It may be a full target in words that we do not know, or this one model: back off, and try another next.
+		// The unknown reply may mean that the target is full, or concern only this
+		// model. Back off, and try another model next.
 		i.Status, i.Task, i.settled = Unclear, "", now.Add(settle)
 		i.failures++
 	}
@@ -211,12 +230,13 @@ func (p Policy) answered(now time.Time, i Intent, h hold, r Reply, settle time.D
 
 // spent is what a campaign has used of its budgets.
 type spent struct {
-	tasks  int       // that exist, or may
+	tasks  int       // that exist or may exist
 	today  int       // submissions in the last 24 hours
 	oldest time.Time // of those
 }
 
-// afford returns the budget that forbids one more submission, if any, and when that may change.
+// afford names the budget, if any, that forbids another submission. until is
+// when it allows one again, or zero if it never will.
 func (p Policy) afford(s spent) (why string, until time.Time) {
 	switch {
 	case p.MaxTasks > 0 && s.tasks >= p.MaxTasks:
@@ -227,21 +247,22 @@ func (p Policy) afford(s spent) (why string, until time.Time) {
 	return "", time.Time{}
 }
 
-// view is one lane, as the holder of its lock sees it.
+// view is a snapshot of one lane, taken under its lock.
 type view struct {
 	unsettled, next *Intent
-	running         int // counted no further than maxActive, or than 1 without one
+	running         int // capped at maxActive, or at 1 if that is zero
 	maxActive       int
 	hold            hold
 	spent           spent
-	asked, polled   time.Time // when this agent last looked for the unsettled intent, and at the running tasks
+	asked, polled   time.Time // when this agent last looked for the unsettled intent, and last polled the running tasks
 }
 
 type verb int
 
 const (
 	rest verb = iota
-	// Whoever was sending held the lock, so an intent that is still being sent has lost its agent.
+	// orphan handles an intent that is still Sending. Its sender held the lock
+	// that this agent has now, so that sender must have stopped.
 	orphan
 	reconcile
 	follow
@@ -250,13 +271,14 @@ const (
 
 type action struct {
 	verb verb
-	// For rest:
+	// These are set only for rest.
 	until time.Time // zero if nothing is left to wait for
-	why   string    // that something which is in line is not sent
+	why   string    // why a queued intent is not being sent
 }
 
-// decide returns a lane's next step. Nothing is sent while one submission's fate is unknown: a task on the
-// target names only its model and card, so it could not be told from a neighbour's.
+// decide returns a lane's next step. Nothing is sent while the outcome of a
+// submission is unknown: a task on the target names only its model and card, so
+// two submissions could not be told apart.
 func (p Policy) decide(now time.Time, v view) action {
 	a := action{verb: rest}
 	wake := func(t time.Time) bool {
@@ -266,7 +288,7 @@ func (p Policy) decide(now time.Time, v view) action {
 		return !t.After(now)
 	}
 	if u := v.unsettled; u != nil {
-		if u.Status == Sending || u.settled.IsZero() { // an export does not say how long to wait
+		if u.Status == Sending || u.settled.IsZero() { // an exported intent has no settle time
 			return action{verb: orphan}
 		} else if wake(v.asked.Add(p.Poll)) || wake(u.settled) {
 			return action{verb: reconcile}

@@ -54,7 +54,8 @@ func (h Hubs) List(ctx context.Context) iter.Seq2[Candidate, error] {
 	}
 }
 
-// Revision implements Scout. It leaves errors to Read, which tells those of the model from those of the hub.
+// Revision implements Scout. It ignores errors, because Read then reports them
+// and can tell a bad model from a hub that is down.
 func (h Hubs) Revision(ctx context.Context, src hub.Source) string {
 	client, err := hub.New(src)
 	if err != nil || src.Local() {

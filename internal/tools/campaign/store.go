@@ -13,17 +13,19 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// DB is either database.
+// DB is a SQLite or PostgreSQL database.
 type DB interface {
 	store.Reader // and not Querier, so that every write has to use a transaction
 	store.DB
 }
 
-// Store keeps intents. Each write is one transaction that runs alone, synced before it returns, and a status
-// changes only from the one that the writer saw.
+// Store keeps intents. Each write is a serialized transaction that is on disk
+// when it returns. A status is changed only if it is still the one that the
+// writer read.
 type Store struct{ DB DB }
 
-// The conditions are spelled as in the indexes, which are otherwise not used.
+// These conditions must match the text of the partial indexes, or the database
+// does not use them.
 const (
 	isWaiting   = `status IN ('queued', 'capacity_deferred')`
 	isUnsettled = `status IN ('sending', 'unclear')`
@@ -31,12 +33,13 @@ const (
 	columns     = `id, campaign, edition, lane, config, repo, model, card, framework, status, reason, task, seen,
 		attempts, failures, created_ms, updated_ms, settled_ms, detail, verdict`
 	insertIntent = `INSERT INTO campaign_intents (` + columns + `) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)`
-	// inCampaign takes the name as the first argument. The empty one is all campaigns.
+	// inCampaign matches the campaign named by $1, or every campaign if $1 is
+	// empty.
 	inCampaign = `($1 = '' OR campaign = $1)`
 	pageSize   = 200
 )
 
-// What a lane meets when another writer came first.
+// These errors mean that another writer got in first.
 var (
 	errMoved = errors.New("the intent changed meanwhile")
 	errYield = errors.New("the intent cannot be sent just now")
@@ -138,7 +141,8 @@ func (t *transaction) exec(query string, args ...any) (changed int64) {
 	return changed
 }
 
-// write finishes even if the context has ended: what a target has said must not be lost to a signal.
+// write runs change in a transaction. It finishes even if the context has
+// ended, so that a signal cannot lose a target's reply.
 func (s Store) write(ctx context.Context, change func(*transaction)) error {
 	tx, err := store.Begin(context.WithoutCancel(ctx), s.DB, "campaigns")
 	if err == nil {
@@ -156,7 +160,8 @@ func (s Store) write(ctx context.Context, change func(*transaction)) error {
 	return nil
 }
 
-// move writes what a lane may change of an intent.
+// move writes the fields of an intent that a lane owns. It fails with errMoved
+// if the status is no longer from.
 func (t *transaction) move(i Intent, from Status) {
 	if t.exec(`UPDATE campaign_intents SET status = $1, reason = $2, task = $3, seen = $4, attempts = $5, failures = $6,
 		updated_ms = $7, settled_ms = $8, verdict = $9 WHERE id = $10 AND status = $11`,
@@ -181,8 +186,9 @@ func (s Store) move(ctx context.Context, i Intent, from Status, h *hold) error {
 	})
 }
 
-// begin records that an intent is about to be sent. What lanes and agents share is checked here: the budgets, and
-// whether the repository's other intents make it yield.
+// begin records that an intent is about to be sent. The same transaction checks
+// what other lanes and agents can change: the budgets, and whether the
+// repository's other intents make this one wait.
 func (s Store) begin(ctx context.Context, i Intent, from Status, p Policy, yields func(history []Intent) bool) error {
 	return s.write(ctx, func(t *transaction) {
 		used, err := readSpent(ctx, t, i.Campaign, p, i.Updated)
@@ -222,7 +228,7 @@ func readSpent(ctx context.Context, q store.Reader, campaign string, p Policy, n
 	return s, err
 }
 
-// look fills in what the store knows of a lane. Its cost does not grow with the backlog.
+// look reads a lane's state into v. Its cost does not grow with the backlog.
 func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v *view) (err error) {
 	var until int64
 	if err := s.DB.QueryRowContext(ctx, `SELECT coalesce(max(refusals), 0), coalesce(max(until_ms), 0),
@@ -235,8 +241,9 @@ func (s Store) look(ctx context.Context, f *File, lane string, now time.Time, v 
 	if err != nil || v.unsettled != nil {
 		return err
 	}
-	// A model waits for its own earlier task on the card, which would make it a duplicate. The || keeps the
-	// search on the repository's few rows, and off the lane's many.
+	// Skip a model that has a task running on this card, since a second would be
+	// a duplicate. The || keeps the query off the lane's index, which matches
+	// many more rows than the repository's.
 	v.next, err = s.first(ctx, `lane = $1 AND edition = $2 AND `+isWaiting+` AND NOT EXISTS
 		(SELECT 1 FROM campaign_intents WHERE repo = i.repo AND lane || '' = i.lane AND `+isRunning+`)
 		ORDER BY failures, seq`, lane, f.Edition)
@@ -257,13 +264,15 @@ func (s Store) history(ctx context.Context, repo string) ([]Intent, error) {
 	return s.list(ctx, `repo = $1`, repo)
 }
 
-// entry is what reading the sources makes of an intent. from is empty for a new one.
+// entry is an intent to store after a pass over the sources. from is its
+// earlier status, or empty if it is new.
 type entry struct {
 	Intent
 	from Status
 }
 
-// enter leaves alone an intent that a lane, or another agent, has moved meanwhile.
+// enter stores entries and newly read facts. It keeps the status of an intent
+// that a lane or another agent has changed meanwhile.
 func (s Store) enter(ctx context.Context, entries []entry, read []screen.Facts) error {
 	if len(entries)+len(read) == 0 {
 		return nil
@@ -280,7 +289,7 @@ func (s Store) enter(ctx context.Context, entries []entry, read []screen.Facts) 
 			t.exec(`UPDATE campaign_intents SET campaign = $1, edition = $2, lane = $3, config = $4, detail = $5 WHERE id = $6`,
 				e.Campaign, e.edition, e.lane, e.config, encode(&e.Detail), e.ID)
 			if e.Status == e.from && (e.from.Waiting() || !e.from.Unsent()) {
-				continue // the rest is its lane's
+				continue // its lane owns the other fields
 			}
 			t.exec(`UPDATE campaign_intents SET status = $1, reason = $2, task = $3, verdict = $4, updated_ms = $5 WHERE id = $6 AND status = $7`,
 				e.Status, e.Reason, e.Task, encode(e.Verdict), millis(e.Updated), e.ID, e.from)
@@ -297,7 +306,7 @@ func (s Store) facts(ctx context.Context, source string) (f *screen.Facts, err e
 		return nil, err
 	}
 	if json.Unmarshal(data, &f) != nil || f.Version != screen.FactsVersion {
-		f = nil // they are read again
+		f = nil // the caller then reads them from the hub again
 	}
 	return f, nil
 }

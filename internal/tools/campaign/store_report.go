@@ -10,14 +10,17 @@ import (
 	"drayman/internal/store"
 )
 
-// What people ask of the store. The agent decides nothing by these.
+// This file has the queries for reports. The agent's decisions use none of
+// them.
 
-// Each visits a campaign's intents, or all if the name is empty, in the order of their making. visit must not use the store.
+// Each visits a campaign's intents, or all if the name is empty, in the order
+// of their creation. visit must not use the store.
 func (s Store) Each(ctx context.Context, campaign string, visit func(Intent) error) error {
 	return s.each(ctx, visit, inCampaign+` ORDER BY seq`, campaign)
 }
 
-// ByModel is Each, a model at a time in the order of names.
+// ByModel is like Each, but visits each model's intents together, sorted by
+// name.
 func (s Store) ByModel(ctx context.Context, campaign string, visit func([]Intent) error) error {
 	var group []Intent
 	err := s.each(ctx, func(i Intent) (err error) {
@@ -75,14 +78,14 @@ func (s Store) About(ctx context.Context, campaign, model string) ([]Record, err
 	return records, err
 }
 
-// Wait is a lane that is being left alone.
+// Wait is a lane's back-off.
 type Wait struct {
 	Lane     string    `json:"target"`
 	Refusals int       `json:"refusals_in_a_row"`
 	Until    time.Time `json:"until"`
 }
 
-// Waits returns the back-offs that still hold some of a campaign's intents.
+// Waits returns the back-offs that are delaying some of a campaign's intents.
 func (s Store) Waits(ctx context.Context, campaign string, now time.Time) (waits []Wait, err error) {
 	err = store.EachRow(ctx, s.DB, func(rows *sql.Rows) error {
 		var w Wait

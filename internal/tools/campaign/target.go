@@ -1,7 +1,10 @@
-// Package campaign finds out which models run on which hardware, without losing or repeating a submission.
+// Package campaign finds out which models run on which hardware, without losing
+// or repeating a submission.
 //
-// An intent is one revision of one model for one target's config. It is on disk before anything is sent, and
-// after a crash, a timeout or an unclear reply the target is asked what it has before the intent is sent again.
+// An intent is one revision of one model for one target's config. It is stored
+// before anything is sent. After a crash, a timeout or an unclear reply, the
+// agent looks for its task on the target before it sends it again. A lane is
+// the targets that share one set of task slots, with their queue of intents.
 package campaign
 
 import (
@@ -14,12 +17,15 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// Target runs validation tasks. One goroutine calls it at a time, and no other agent on the store does meanwhile.
+// Target runs validation tasks. Only one goroutine of one agent on the store
+// calls it at a time.
 //
-// A target that works in this process accepts at once in Submit, finds nothing, and does all the work in Follow.
-// It is given one task at a time, and after a crash Follow is simply called again.
+// A target that works in this process accepts at once in Submit, returns
+// nothing from Find, and does all the work in Follow. It is given one task at a
+// time, and after a crash Follow is called again.
 type Target interface {
-	// Find lists this account's tasks for the model on the card, newest first. The list is whole, or an error.
+	// Find lists this account's tasks for the model on the card, newest first. It
+	// must return an error rather than a partial list.
 	Find(context.Context, Request) ([]string, error)
 	// Submit sends the request once, and never retries.
 	Submit(context.Context, Request) Reply
@@ -46,12 +52,13 @@ type Request struct {
 	File string // the GGUF file that screening chose, if any
 	// Screening is all that screening found for this target, such as the exact source and the room on disk.
 	Screening screen.Verdict
-	// Confirm is set for Submit, and fails if the agent has lost its lock. A target that sends the request elsewhere
-	// calls it as late as it can, since another agent may have sent the same while this one was frozen.
+	// Confirm is set for Submit, and fails if the agent has lost its lock. A
+	// remote target calls it just before sending, because another agent may have
+	// sent the same request while this one was suspended.
 	Confirm func() error `json:"-"`
 }
 
-// Reply is what came of a submission.
+// Reply is the outcome of a submission.
 type Reply struct {
 	// Status is Active with a Task; CapacityDeferred, Duplicate, UniquenessRejected or Rejected for a refusal;
 	// Queued if the request surely had no effect; and otherwise Unclear.
@@ -108,21 +115,22 @@ type Settings struct {
 	Context   int
 	DType     string // empty is the model's own
 	MaxActive int    // tasks at a time; zero is as many as the target takes
-	Round     int    // a new one asks for new verdicts, as after an upgrade of the engine
+	Round     int    // changing it asks for new verdicts, as after an upgrade of the engine
 
 	Local    Local
 	ModelHub ModelHub
 	Fleet    Fleet `json:",omitzero"` // so that the edition of a file without one stays as it was
 }
 
-// Fleet is what only a fleet target has.
+// Fleet holds the settings of a fleet target.
 type Fleet struct {
 	Only []string // kinds of hardware; empty is all
 
 	machine *screen.Machine // of the kind in Card
 }
 
-// Local is what a local target has, and a fleet target for each node.
+// Local holds the settings of a local target, which a fleet target applies on
+// each node.
 type Local struct {
 	Disk       int64         // for the models that campaigns pull
 	KeepPassed bool          // keeps a passed model's files while the budget allows
@@ -130,7 +138,7 @@ type Local struct {
 	Args       []string      // for llama-server
 }
 
-// ModelHub is what only a modelhub target has.
+// ModelHub holds the settings of a modelhub target.
 type ModelHub struct {
 	URL                 string
 	TokenEnv, TokenFile string
@@ -144,7 +152,8 @@ type ModelHub struct {
 	UniquePerCard       bool // a uniqueness refusal says nothing of the model on other cards
 }
 
-// Refusal recognises a reply. What is zero matches anything.
+// Refusal maps the replies that match it to a status. A zero field matches
+// anything.
 type Refusal struct {
 	Status  Status
 	HTTP    int
@@ -152,10 +161,11 @@ type Refusal struct {
 	Message string // part of the reply's message, in any letter case
 }
 
-// Status is where an intent stands. An imported journal may bring others.
+// Status is the state of an intent. An imported journal may have statuses that
+// are not listed here.
 type Status string
 
-// The statuses. Those that journals have keep their names.
+// The statuses. Those that also occur in journals have the same names there.
 const (
 	Queued             Status = "queued"
 	CapacityDeferred   Status = "capacity_deferred"
