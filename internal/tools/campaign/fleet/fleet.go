@@ -1,7 +1,9 @@
-// Package fleet is a node's part in the campaigns that target its fleet: it takes the intents for its kind of
-// hardware from the store, one at a time, and has each checked.
+// Package fleet runs on a node, and does its share of the campaigns that target
+// its fleet. It takes the intents for its kind of hardware from the store and
+// checks them one at a time.
 //
-// Work arrives only through the database, and may name only the files and flags that the node's own file trusts.
+// Work arrives only through the database, and may name only the files and flags
+// that the node's own configuration trusts.
 package fleet
 
 import (
@@ -20,28 +22,31 @@ import (
 
 const (
 	longestLook = time.Second
-	// longestWait bounds the rest after faults in a row, during which the kind's other nodes get their turn.
+	// longestWait caps the back-off after consecutive faults. Other nodes of the
+	// same kind can take the work meanwhile.
 	longestWait = 5 * time.Minute
 )
 
-// ErrDied is the error of a check whose process ended without a word.
+// ErrDied means that a check's process exited without a result.
 var ErrDied = errors.New("the check's process died")
 
 var errDrained = errors.New("the node is drained")
 
-// Worker checks models for a node. Every field is needed.
+// Worker checks models for a node. Every field must be set.
 type Worker struct {
 	campaign.Checker
 	Store campaign.Store
 	Log   *slog.Logger
-	// Draining reports whether the node is to give up this work, and Able whether it has what a check needs.
+	// Draining reports whether the node is being drained, and Able whether it has
+	// what a check needs.
 	Draining func() bool
 	Able     func(context.Context) bool
-	// Check is a local target's Follow.
+	// Check validates one model, as a local target's Follow does.
 	Check func(context.Context, campaign.Settings, campaign.Request) (*campaign.Verdict, error)
 }
 
-// Run works until ctx ends, and then gives back what it has.
+// Run checks models until ctx ends, and then requeues the one that it was
+// checking.
 func (w Worker) Run(ctx context.Context) {
 	faults := 0
 	for wait := time.Duration(0); sleep.For(ctx, wait); {
@@ -52,7 +57,7 @@ func (w Worker) Run(ctx context.Context) {
 		a, err := w.Store.Take(ctx, w.Checker)
 		if a != nil {
 			wait, err = 0, w.carry(ctx, a)
-		} else if err == nil || store.Down(err) { // which the node's heartbeat tells
+		} else if err == nil || store.Down(err) { // the node's heartbeat already reports an outage
 			continue
 		}
 		if err == nil || ctx.Err() != nil {
@@ -67,7 +72,8 @@ func (w Worker) Run(ctx context.Context) {
 
 func (w Worker) tick() time.Duration { return min(w.Lease/5, longestLook) }
 
-// carry sees one intent to its verdict, or lets go of it. It returns the node's own fault.
+// carry checks one intent, and stores its verdict or gives it back. It returns
+// an error only for a fault of the node.
 func (w Worker) carry(ctx context.Context, a *campaign.Assignment) error {
 	log := w.Log.With("model", a.Request.Source.String())
 	log.Info("checking a model for a campaign")
@@ -104,7 +110,8 @@ func (w Worker) carry(ctx context.Context, a *campaign.Assignment) error {
 	return errors.Join(fault, err)
 }
 
-// keep renews the claim. While the database is down the check goes on, since nobody can take it over either.
+// keep renews the claim during a check. If the database is down the check
+// continues, since no other node can take it over then.
 func (w Worker) keep(ctx context.Context, a *campaign.Assignment, letGo context.CancelCauseFunc) {
 	for sleep.For(ctx, w.tick()) {
 		if w.Draining() {
@@ -115,7 +122,8 @@ func (w Worker) keep(ctx context.Context, a *campaign.Assignment, letGo context.
 	}
 }
 
-// Missing returns the verdict on a model that is named by a path, if this machine has not the very files there. Otherwise it is nil.
+// Missing returns an inconclusive verdict if a model is named by a path and
+// this machine does not have the same files there. Otherwise it returns nil.
 func Missing(ctx context.Context, r campaign.Request) (*campaign.Verdict, error) {
 	if !r.Source.Local() {
 		return nil, nil

@@ -12,8 +12,9 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// Untrusted returns the verdict on a check that names a file or a flag which this node does not take from the
-// database. Otherwise it is nil. It reads nothing, so the verdict tells nothing of the node's disk.
+// Untrusted returns an inconclusive verdict if a check names a path or a flag
+// that this node does not accept from the database, and otherwise nil. It reads
+// no files, so the verdict reveals nothing about the node's disk.
 func Untrusted(trust config.Trust, s campaign.Settings, r campaign.Request) *campaign.Verdict {
 	var cause string
 	switch flag := recipe.UntrustedFlag(s.Local.Args, trust.Args); {
@@ -27,8 +28,9 @@ func Untrusted(trust config.Trust, s campaign.Settings, r campaign.Request) *cam
 	return &campaign.Verdict{Status: campaign.Inconclusive, Cause: screen.OneLine(cause + ", and raise `round`")}
 }
 
-// within reports whether a path lies in one of the folders, and none of the names that pick a file in it leads out.
-// It follows no link: those in a trusted folder are its owner's.
+// within reports whether a path is inside one of the folders, and none of the
+// names that select a file in it contains "..". It does not resolve symbolic
+// links, because those in a trusted folder are its owner's choice.
 func within(folders []string, path string, picks ...string) bool {
 	if !filepath.IsAbs(path) || slices.ContainsFunc(append(picks, path), climbs) {
 		return false
@@ -39,7 +41,8 @@ func within(folders []string, path string, picks ...string) bool {
 	})
 }
 
-// climbs reports whether a name has a ".." step, by any of the separators at which a source is split or trimmed.
+// climbs reports whether a name has a ".." segment, allowing for the separators
+// and white space that parsing a source removes.
 func climbs(name string) bool {
 	steps := strings.FieldsFunc(name, func(r rune) bool { return r == '/' || r == ':' })
 	return slices.ContainsFunc(steps, func(step string) bool { return strings.TrimSpace(step) == ".." })

@@ -27,7 +27,8 @@ type object = map[string]any
 type check struct {
 	name string
 	run  func(context.Context, turns) (string, error)
-	// An advisory check asks for sense, which a sound model of another language or craft may not have.
+	// An advisory check tests whether the output makes sense. It cannot fail the
+	// model, since a good model for another language or purpose may not pass it.
 	advisory bool
 }
 
@@ -44,7 +45,8 @@ func checksFor(kind launch.Kind) []check {
 	return chat
 }
 
-// turns runs work while it has the worker, and again if it had to give way. Each call of a check takes one, to be short.
+// turns runs work once the scheduler grants the worker, and again if it is
+// preempted. Each call of a check takes its own turn, to keep turns short.
 type turns func(ctx context.Context, work func(context.Context, rig.Worker) error) error
 
 // ask makes one call in a turn of its own.
@@ -59,10 +61,12 @@ func ask(ctx context.Context, take turns, path string, body object) (reply gjson
 	return reply, err
 }
 
-// shorter is the length of the reply in the next try, which may then fit between chats. One token may be half a character.
+// shorter halves the reply's length for the next attempt, so that it is more
+// likely to fit between chats. The minimum is two tokens, since one may be half
+// a character.
 func shorter(tokens int) int { return max(tokens/2, 2) }
 
-// call is a GET if there is no body.
+// call sends a request to the worker: a POST, or a GET if body is nil.
 func call(ctx context.Context, w rig.Worker, path string, body object) (gjson.Result, error) {
 	if body != nil {
 		body["model"] = w.Name
@@ -94,7 +98,7 @@ func apart(a, b []float64) bool {
 	return !slices.EqualFunc(a, b, func(x, y float64) bool { return math.Abs(x-y) < 1e-5 })
 }
 
-// answers goes through the model's chat template, and streams.
+// answers checks that the model streams a reply through its chat template.
 func answers(ctx context.Context, take turns) (string, error) {
 	tokens := 16
 	var s bench.Sample
@@ -132,7 +136,8 @@ func likeliest(list gjson.Result) ([]float64, error) {
 // readsPrompt catches weights that load but compute nothing.
 func readsPrompt(ctx context.Context, take turns) (string, error) {
 	var seen [2][]float64
-	// They end alike, so that only attention can tell them apart.
+	// The prompts end with the same word, so only working attention can tell them
+	// apart.
 	for i, prompt := range []string{"The kitchen smelled of the", "def main(): # return the"} {
 		reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "n_probs": 5, "temperature": 0, "ignore_eos": true, "cache_prompt": false})
 		if err != nil {
@@ -149,7 +154,8 @@ func readsPrompt(ctx context.Context, take turns) (string, error) {
 	return "two prompts give different, finite probabilities", nil
 }
 
-// continuesPattern needs no knowledge and no tuning: every trained language model copies.
+// continuesPattern checks that the model continues a repeated sequence, which
+// any trained language model can do, even without instruction tuning.
 func continuesPattern(ctx context.Context, take turns) (string, error) {
 	prompt := strings.Repeat("cat sun red box ", 4) + "cat sun"
 	reply, err := ask(ctx, take, "/completion", object{"prompt": prompt, "n_predict": 4, "temperature": 0})
@@ -159,7 +165,8 @@ func continuesPattern(ctx context.Context, take turns) (string, error) {
 	return "it goes on with the next word", err
 }
 
-// strip is an image of one colour, in a shape that is cut into few tiles.
+// strip returns an image of one colour as a data URL. Its shape makes vision
+// models cut it into few tiles.
 func strip(c color.Color) string {
 	var data bytes.Buffer
 	_ = png.Encode(&data, image.NewPaletted(image.Rect(0, 0, 256, 64), color.Palette{c})) // a buffer takes it all
@@ -259,7 +266,7 @@ func preferring(related, other float64) (string, error) {
 	return text, nil
 }
 
-// relevance returns the documents' scores, in their own order.
+// relevance returns the documents' scores, in the order of the documents.
 func relevance(ctx context.Context, take turns, documents ...string) ([]float64, error) {
 	reply, err := ask(ctx, take, "/v1/rerank", object{"query": question, "documents": documents})
 	if err != nil {

@@ -1,9 +1,10 @@
-// Package local is the campaign target that really runs each model, on this machine.
+// Package local is the campaign target that runs each model on this machine.
 //
-// A model is pulled into a folder that only campaigns use, launched as a guest of the background class, checked
-// and timed in short steps, and removed again. Only llama-server ever reads it, so a repository's code never runs.
-// A verdict of failure needs evidence against the model: a fault of the network or the machine is an error, and
-// the task is tried again.
+// A model is pulled into a folder that only campaigns use, launched as a
+// temporary (guest) model in the background class, checked and timed in short
+// steps, and removed again. Only llama-server runs it, so a repository's code
+// is never executed. A model fails only on evidence against it: a fault of the
+// network or the machine is an error, and the task is tried again.
 package local
 
 import (
@@ -48,31 +49,34 @@ type Options struct {
 	// Engine returns the llama-server to use, empty for the usual one, or why there is none.
 	Engine func() (string, error)
 
-	// The rest may be nil.
+	// The remaining fields may be nil.
 	Progress progress.Reporter
 	Results  *sweep.Store
-	// Named returns the paths that the user's configuration names now. Nothing that holds one is removed.
+	// Named returns the paths that the user's configuration names now. A folder
+	// that contains one is never removed.
 	Named func() ([]string, error)
-	// Busy reports whether people are waiting for the server. Pulling and converting then pause.
+	// Busy reports whether the server has urgent work. Pulling and converting
+	// pause while it does.
 	Busy func(context.Context) bool
-	// Hash works out the files' digests without haste, so that the server finds them known.
+	// Hash computes the files' digests ahead of time, pausing for urgent work, so
+	// that the server finds them cached.
 	Hash func(ctx context.Context, paths []string, p progress.Reporter)
 }
 
 // Target is a campaign.Target.
 type Target struct{ Options }
 
-// New touches nothing.
+// New returns a target. It does no I/O.
 func New(o Options) *Target {
 	o.Progress = cmp.Or(o.Progress, progress.Discard)
 	o.Machine.Args = o.Settings.Local.Args
 	return &Target{o}
 }
 
-// Find finds nothing: no task outlives its agent.
+// Find returns no tasks, because a local task does not outlive its agent.
 func (t *Target) Find(context.Context, campaign.Request) ([]string, error) { return nil, nil }
 
-// Submit accepts. The work is done in Follow.
+// Submit always accepts. The work is done in Follow.
 func (t *Target) Submit(_ context.Context, r campaign.Request) campaign.Reply {
 	return campaign.Reply{Status: campaign.Active, Task: r.Intent}
 }
@@ -99,19 +103,19 @@ func (t *Target) Follow(ctx context.Context, r campaign.Request, _ string) (*cam
 	if v := unrunnable(screened); v != nil {
 		return v, nil
 	}
-	yard, err := t.enterYard(ctx, screened.Source)
+	cache, err := t.lockCache(ctx, screened.Source)
 	if err != nil {
 		return nil, err
 	}
-	defer yard.unlock()
+	defer cache.unlock()
 	a := &attempt{Target: t, request: r, facts: facts, screened: screened, engine: engine, left: t.timeLimit()}
-	v, err := a.run(ctx, yard)
+	v, err := a.run(ctx, cache)
 	if err != nil || ctx.Err() != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	if err := yard.leave(v.Status == campaign.Passed && t.Settings.Local.KeepPassed); err != nil {
+	if err := cache.leave(v.Status == campaign.Passed && t.Settings.Local.KeepPassed); err != nil {
 		progress.Note(t.Progress, fmt.Sprintf("the files of %s were not removed: %v", r.Source, err))
-	} else if yard.holds(a.model.Path) {
+	} else if cache.holds(a.model.Path) {
 		progress.Note(t.Progress, fmt.Sprintf("%s is kept at %s", r.Source, a.model.Path))
 	}
 	return v, nil
@@ -123,7 +127,8 @@ func (t *Target) timeLimit() time.Duration {
 
 var commit = regexp.MustCompile(`^[0-9a-f]{40}$`)
 
-// pinned names the revision and the file that were screened.
+// pinned returns the source, pinned to the revision and the file that were
+// screened.
 func pinned(r campaign.Request) hub.Source {
 	src := r.Source
 	if !src.Local() && commit.MatchString(r.Revision) {
@@ -175,7 +180,7 @@ func (a *attempt) timed(ctx context.Context, work func(context.Context) error) e
 	began := time.Now()
 	err := work(limited)
 	if ctx.Err() != nil {
-		return ctx.Err() // nor does a step that gave way
+		return ctx.Err() // a preempted step does not use up the time limit
 	}
 	a.left -= time.Since(began)
 	if limited.Err() != nil {
@@ -184,34 +189,38 @@ func (a *attempt) timed(ctx context.Context, work func(context.Context) error) e
 	return err
 }
 
-func (a *attempt) run(ctx context.Context, y *yard) (*campaign.Verdict, error) {
-	if err := a.timed(ctx, func(ctx context.Context) error { return a.obtain(ctx, y) }); err != nil {
+func (a *attempt) run(ctx context.Context, cache *modelCache) (*campaign.Verdict, error) {
+	if err := a.timed(ctx, func(ctx context.Context) error { return a.obtain(ctx, cache) }); err != nil {
 		return a.unobtained(err)
 	}
-	// Reading the header and opening a rig take processor time too.
+	// Reading the header and opening a rig also use the CPU, so wait for a quiet
+	// moment.
 	a.polite(ctx).pause()
-	// The scheduler would find a damaged file too, but would not say that the fault is the file's.
+	// Check the files here. The scheduler would refuse damaged ones too, but its
+	// error would not show that the model is at fault.
 	if _, err := plan.Plan(plan.Input{Weights: a.model.Path, Projector: a.model.Projector}); errors.As(err, new(syscall.Errno)) {
 		return nil, err
 	} else if err != nil {
 		return failed("%v", err), nil
 	}
 	for tries := 1; ; tries++ {
-		// llama-server logs from a thread of its own, and on a busy machine may exit before its last words are out.
+		// Try again if llama-server exited without an error message. It logs from a
+		// separate thread, so on a busy machine its last lines can be lost.
 		if v, err := a.try(ctx); err != nil || tries == mostLaunches || !strings.Contains(v.Cause, "printed no error") {
 			return v, err
 		}
 	}
 }
 
-// unobtained decides whether a failed pull ends the task.
+// unobtained turns a failed pull into a verdict, or returns the error if the
+// pull should be retried.
 func (t *Target) unobtained(err error) (*campaign.Verdict, error) {
 	switch {
 	case errors.Is(err, errTimeLimit):
 		return inconclusive("it was not pulled within the time limit of %s; raise `time_limit`", t.timeLimit()), nil
 	case errors.Is(err, errOverBudget), errors.Is(err, download.ErrDiskFull),
 		errors.Is(err, hub.ErrNotFound), errors.Is(err, hub.ErrDenied), errors.Is(err, download.ErrCorrupt):
-		// Another try would meet the same, and keep the other models waiting.
+		// A retry would fail in the same way, and keep the other models waiting.
 		return inconclusive("%v", err), nil
 	case library.ModelsFault(err) && !errors.Is(err, hub.ErrUnreachable):
 		return failed("%v", err), nil
@@ -219,16 +228,17 @@ func (t *Target) unobtained(err error) (*campaign.Verdict, error) {
 	return nil, err
 }
 
-// obtain uses the user's own copy if it is the same model, and otherwise pulls one into the yard.
-func (a *attempt) obtain(ctx context.Context, y *yard) (err error) {
+// obtain uses the user's own copy if it is the same model, and otherwise pulls
+// one into the cache.
+func (a *attempt) obtain(ctx context.Context, cache *modelCache) (err error) {
 	polite := a.polite(ctx)
 	a.model = a.usersCopy()
 	if a.model.Path == "" {
-		if err := y.makeRoom(a.screened.DiskBytes); err != nil {
+		if err := cache.makeRoom(a.screened.DiskBytes); err != nil {
 			return err
 		}
 		polite.pause()
-		gently(func() { a.model, err = library.New(y.own, polite).Get(ctx, a.screened.Source) })
+		gently(func() { a.model, err = library.New(cache.own, polite).Get(ctx, a.screened.Source) })
 	}
 	if err == nil && a.Hash != nil {
 		var paths []string
@@ -240,7 +250,8 @@ func (a *attempt) obtain(ctx context.Context, y *yard) (err error) {
 	return err
 }
 
-// usersCopy returns the zero Model unless the user has pulled the very files. It changes nothing in the library.
+// usersCopy returns the user's own copy of exactly these files, or the zero
+// Model if there is none. It changes nothing in the library.
 func (a *attempt) usersCopy() library.Model {
 	asked := a.request.Source
 	byFile := asked

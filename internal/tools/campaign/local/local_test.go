@@ -124,7 +124,7 @@ func (s *stage) want(r campaign.Request, status campaign.Status) *campaign.Verdi
 	return v
 }
 
-func (s *stage) lots() int {
+func (s *stage) folders() int {
 	found, _ := filepath.Glob(filepath.Join(s.DataDir, "campaigns", "model-*"))
 	return len(found)
 }
@@ -142,8 +142,8 @@ func TestAPassIsOfThePinnedRevision(t *testing.T) {
 	if rough := s.learned[0].Prompt; rough != 73 {
 		t.Errorf("the scheduler learned a size of %d for 289 bytes, which the worker counts as 9 tokens", rough)
 	}
-	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.lots() != 0 {
-		t.Errorf("%+v, recipes %+v, %d folders left", s.spec, s.saved, s.lots())
+	if s.spec.Class != "background" || len(s.saved) != 1 || s.saved[0].Origin != recipe.Validated || s.folders() != 0 {
+		t.Errorf("%+v, recipes %+v, %d folders left", s.spec, s.saved, s.folders())
 	}
 }
 
@@ -185,11 +185,11 @@ func TestWhoIsBlamed(t *testing.T) {
 	} {
 		s.holdErr = why
 		if status == "" {
-			if v, err := s.Follow(t.Context(), r, ""); v != nil || err == nil || s.lots() != 1 {
-				t.Errorf("%v: got %+v, with %d folders", why, v, s.lots())
+			if v, err := s.Follow(t.Context(), r, ""); v != nil || err == nil || s.folders() != 1 {
+				t.Errorf("%v: got %+v, with %d folders", why, v, s.folders())
 			}
-		} else if v := s.want(r, status); strings.Contains(v.Cause, "#1") || strings.Contains(v.Cause, "quarantined") || v.Log != "[31mred" || s.lots() != 0 {
-			t.Errorf("%v: got %+v, with %d folders", why, v, s.lots())
+		} else if v := s.want(r, status); strings.Contains(v.Cause, "#1") || strings.Contains(v.Cause, "quarantined") || v.Log != "[31mred" || s.folders() != 0 {
+			t.Errorf("%v: got %+v, with %d folders", why, v, s.folders())
 		}
 	}
 	s.holdErr, s.opened = reason.New(reason.LoadFailed, "the worker exited with status 1: it printed no error"), 0
@@ -237,8 +237,8 @@ func TestTheDiskBudget(t *testing.T) {
 	}
 
 	s.Settings.Local = campaign.Local{Disk: int64(len(s.weights)) * 3 / 2}
-	if v := s.want(s.publish("org/more"), campaign.Inconclusive); !strings.Contains(v.Cause, "`disk`") || s.lots() != 2 {
-		t.Errorf("%+v, with %d folders", v, s.lots())
+	if v := s.want(s.publish("org/more"), campaign.Inconclusive); !strings.Contains(v.Cause, "`disk`") || s.folders() != 2 {
+		t.Errorf("%+v, with %d folders", v, s.folders())
 	}
 
 	// What the user has pulled needs no room, and stays even though it fails.

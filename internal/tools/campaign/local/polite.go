@@ -10,17 +10,19 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// Pulling, converting and hashing happen outside the scheduler, so they keep out of chat's way by themselves.
-// A low priority is not enough: it counts only within one session and cgroup, and not for memory bandwidth.
+// Pulling, converting and hashing run outside the scheduler, so they must pause
+// for urgent work themselves. A low priority is not enough: it applies only
+// within one session and cgroup, and not to memory bandwidth.
 const (
-	lookEvery = 25 * time.Millisecond // of work
+	lookEvery = 25 * time.Millisecond // how long work runs between checks for urgent work
 	pauseStep = 100 * time.Millisecond
-	// On a server that is never quiet, work still gets a tenth of the time, and its connection stays alive.
+	// On a server that is always busy, work still runs for a tenth of the time,
+	// which also keeps its connection alive.
 	longestPause = 9 * time.Second
 	ownTurn      = time.Second
 )
 
-// gently runs work on a thread of the lowest priority, which ends with it.
+// gently runs work on a thread of the lowest priority, which exits afterwards.
 func gently(work func()) {
 	var done sync.WaitGroup
 	done.Go(func() {
@@ -31,7 +33,8 @@ func gently(work func()) {
 	done.Wait()
 }
 
-// polite is a Reporter that holds work up while the server is busy. Long work reports often, so that is where it waits.
+// polite is a Reporter that blocks while the server is busy. Long work reports
+// its progress often, which makes that a good place to pause it.
 type polite struct {
 	progress.Reporter
 	pause func()

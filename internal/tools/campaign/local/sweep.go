@@ -21,12 +21,14 @@ import (
 const (
 	// longestStep keeps a step short enough to fit between chats. Sizes that would take longer are left out.
 	longestStep = 3 * time.Second
-	// mostTries of one step: figures are not worth the wait for a server that is never quiet for long enough.
+	// mostTries limits the attempts at one step, since timings are not worth
+	// waiting for on a server that keeps preempting it.
 	mostTries   = 5
 	replyTokens = 8
 	rounds      = 2
 	batchTexts  = 4
-	// checkTokens is about how many the last check of a chat model reads and writes.
+	// checkTokens is about how many tokens the last check of a chat model reads
+	// and writes.
 	checkTokens = 24
 	sweepLabel  = "campaign"
 )
@@ -36,7 +38,7 @@ var (
 	errCrowded  = errors.New("the server was never quiet for long enough")
 )
 
-// sweep times the model, and files the timings for later ETAs.
+// sweep benchmarks the model, and stores the timings for later ETAs.
 func (t *trial) sweep(ctx context.Context) error {
 	if t.about.Kind.Serves(launch.Chat) {
 		return t.sweepChat(ctx)
@@ -50,7 +52,8 @@ type timing struct {
 	t *trial
 }
 
-// About names the model for good, unlike a guest's name. A vision model is timed on text.
+// About describes the model under its source instead of its temporary guest
+// name. A vision model is timed on text.
 func (r timing) About() rig.About {
 	about := r.t.about
 	about.Model, about.Kind = r.t.request.Source.String(), launch.Chat
@@ -129,7 +132,8 @@ func (t *trial) sweepPassages(ctx context.Context) error {
 	return nil
 }
 
-// take refers the verdict to a sweep's result. If that has a receipt, the worker need not be inspected again.
+// take links the verdict to a sweep's result. If that has a receipt, the worker
+// need not be inspected again.
 func (t *trial) take(result *sweep.Result) {
 	t.verdict.Receipt = result.Drayman.Receipt
 	if t.Results != nil {

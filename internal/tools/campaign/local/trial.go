@@ -21,14 +21,15 @@ import (
 
 const logLines = 30
 
-// trial is an attempt whose model has a rig.
+// trial is one launch of an attempt's model, with the results so far.
 type trial struct {
 	*attempt
 	rig     rig.Rig
 	about   rig.About
 	verdict campaign.Verdict
-	caveats []string // of a pass
-	// lastStep is how long the latest step took, and stopped why the scheduler or the time limit refused one.
+	caveats []string // remarks to add to a passing verdict
+	// lastStep is how long the latest step took. stopped is set if the scheduler
+	// or the time limit ended the trial.
 	lastStep time.Duration
 	stopped  error
 }
@@ -64,10 +65,12 @@ func (t *trial) steps(ctx context.Context) error {
 	}))
 }
 
-// finding is a check's failure, as against the scheduler's.
+// finding is an error that a check found in the model, rather than one from the
+// scheduler.
 type finding struct{ error }
 
-// step has the machine to itself, and may be run again if it gives way. An error that is not work's own is kept in t.stopped.
+// step runs work with the machine to itself, and again if it is preempted. An
+// error that did not come from work is kept in t.stopped.
 func (t *trial) step(ctx context.Context, expect time.Duration, work func(context.Context, rig.Worker) error) error {
 	var own error
 	err := t.rig.Hold(ctx, expect, func(ctx context.Context, w rig.Worker) error {
@@ -88,7 +91,8 @@ func (t *trial) turn(ctx context.Context, work func(context.Context, rig.Worker)
 	return t.step(ctx, cmp.Or(t.lastStep, time.Second), work)
 }
 
-// excuse makes a caveat of the failure of something that the verdict does not depend on.
+// excuse records the failure of an optional step as a caveat. It returns an
+// error only if the trial was stopped.
 func (t *trial) excuse(what string, err error) error {
 	if err != nil && t.stopped == nil {
 		t.caveats = append(t.caveats, what+": "+err.Error())
@@ -115,15 +119,19 @@ var (
 	machineFault = regexp.MustCompile(`(?i)shared librar|Library not loaded|SIG(ILL|TERM|INT|HUP)\b|status 12[67]\b|fork/exec|cannot start|` +
 		`(invalid|unknown|handling) argument[: ]+"?-|driver version|no CUDA-capable|No space left|Permission denied|Too many open files|Input/output error|couldn't bind|` +
 		`ECC error|busy or unavailable|fallen off the bus`)
-	// shortage matches a death that another moment, or a larger budget, might not have brought.
+	// shortage matches a crash for lack of memory or time, which might not happen
+	// again.
 	shortage = regexp.MustCompile(`SIG(KILL|BUS)|out of memory|bad_alloc|Resource temporarily unavailable|not ready after`)
-	// schedulersWords are about a guest that is gone by the time that anyone reads them.
+	// schedulersWords matches the parts of the scheduler's message that concern
+	// the temporary model, which is gone by the time that anyone reads the
+	// verdict.
 	schedulersWords = regexp.MustCompile(`^model "[^"]*": |\. It is (backing off|quarantined) .*$`)
 	aboutTheWorker  = []reason.Code{reason.LoadFailed, reason.WorkerExited, reason.BackingOff, reason.Quarantined}
 	aboutTheRoom    = []reason.Code{reason.OutOfMemory, reason.LoadTimeout, reason.NeverFits, reason.WorkerStalled}
 )
 
-// blame decides whether a failure is the model's.
+// blame turns a failure into a verdict, or returns an error if it says nothing
+// about the model.
 func (t *trial) blame(ctx context.Context, err error) (*campaign.Verdict, error) {
 	why := reason.Of(err, reason.Internal)
 	cause := schedulersWords.ReplaceAllString(why.Message, "")

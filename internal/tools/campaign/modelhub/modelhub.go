@@ -1,7 +1,10 @@
-// Package modelhub submits validation tasks to a service with the ModelHub XC API.
+// Package modelhub submits validation tasks to a service with the ModelHub XC
+// API.
 //
-// That API is known only second-hand, and its refusals not at all. So a reply counts as a refusal only if the
-// campaign file says how to recognise it, and any other surprise is unclear: the task may or may not exist.
+// That API is known only second-hand, and the form of its refusals is unknown.
+// So a reply counts as a refusal only if the campaign file says how to
+// recognise it. Any other unexpected reply is unclear: the task may or may not
+// exist.
 package modelhub
 
 import (
@@ -70,7 +73,7 @@ func New(s campaign.Settings, transport http.RoundTripper) (*Target, error) {
 func readToken(m campaign.ModelHub) (string, error) {
 	variable := cmp.Or(m.TokenEnv, TokenVar)
 	token, place := os.Getenv(variable), "the variable "+variable
-	if variable != strings.ToUpper(variable) { // it may be the token itself
+	if variable != strings.ToUpper(variable) { // the user may have written the token itself, so do not print it
 		place = "the variable that token_env names"
 	}
 	if m.TokenFile != "" {
@@ -90,7 +93,8 @@ func readToken(m campaign.ModelHub) (string, error) {
 	return token, nil
 }
 
-// answer is a reply. Only its data may still have the token in it.
+// answer is a reply from the service. The token has been scrubbed from its
+// text, but not from data.
 type answer struct {
 	status        int
 	code, data    gjson.Result
@@ -118,7 +122,8 @@ func (a answer) String() string {
 	return text
 }
 
-// scrub is for everything that the service says, since an error page may quote the request.
+// scrub removes the token from text that the service sent, since an error page
+// may quote the request.
 func (t *Target) scrub(text string) string {
 	quoted, _ := json.Marshal(t.token)
 	for _, form := range []string{t.token, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(t.token, "/", `\/`), url.QueryEscape(t.token)} {
@@ -213,7 +218,8 @@ func (a answer) matches(r campaign.Refusal) bool {
 		strings.Contains(strings.ToLower(a.message), strings.ToLower(r.Message))
 }
 
-// taskID takes an int64 as a number or as a string, and never by way of a float.
+// taskID parses an int64 from a JSON number or string, without a float's loss
+// of precision.
 func taskID(value gjson.Result) (string, bool) {
 	id, err := strconv.ParseInt(cmp.Or(value.Str, value.Raw), 10, 64)
 	return strconv.FormatInt(id, 10), err == nil && id > 0
@@ -278,7 +284,8 @@ func (t *Target) Follow(ctx context.Context, _ campaign.Request, task string) (*
 	}
 	record := records[n]
 	v := &campaign.Verdict{Hardware: t.Card}
-	// Tasks that wait, run or broke have been seen with a verifyResult of 1 too.
+	// Check the status too: waiting, running and broken tasks have also been seen
+	// with a verifyResult of 1.
 	switch status, result := strings.ToLower(record.Get("status").String()), record.Get("verifyResult").Int(); {
 	case status == "success" && result == 1:
 		v.Status = campaign.Passed
@@ -290,7 +297,7 @@ func (t *Target) Follow(ctx context.Context, _ campaign.Request, task string) (*
 	default:
 		return nil, nil
 	}
-	// The verdict stands without its log.
+	// The verdict is valid even if its log cannot be fetched.
 	if log, err := t.get(ctx, "/api/adapt/task/log", url.Values{"taskId": {task}}); err == nil {
 		text := strings.TrimSpace(t.scrub(log.String()))
 		v.Log = strings.ToValidUTF8(text[max(0, len(text)-maxKept):], "")

@@ -5,11 +5,13 @@ import (
 	"io"
 )
 
-// submission is the body of a request that makes a task.
+// submission is the body of a request that creates a task.
 //
-// net/http sends the headers before it reads such a body, so the lock is confirmed when the request has already begun.
-// An agent that was frozen before that moment learns that it has lost the lock, and sends no body. One that is frozen
-// after it has left half a request, which the service drops long before another agent has waited for `settle`.
+// net/http sends the headers before it reads such a body, so the lock is
+// confirmed after the request has begun. An agent that was suspended before
+// then learns that it has lost the lock, and sends no body. One that is
+// suspended later leaves an incomplete request, which the service drops long
+// before another agent's `settle` time is over.
 type submission struct {
 	text    []byte
 	confirm func() error // may be nil

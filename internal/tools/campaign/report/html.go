@@ -12,7 +12,8 @@ import (
 	page "drayman/internal/tools/report"
 )
 
-// pageRows is as many models as a browser shows with ease.
+// pageRows is the most models on the HTML page, to keep it responsive in a
+// browser.
 const pageRows = 2000
 
 func mark(s campaign.Status) page.Mark {
@@ -27,7 +28,8 @@ func mark(s campaign.Status) page.Mark {
 	return page.Plain
 }
 
-// Explain says in one line why a cell is as it is, or what a pass measured.
+// Explain returns the reason for a cell's status, or the measurements if it
+// passed.
 func (c *Cell) Explain() string {
 	if c.Verdict == nil || c.Status != campaign.Passed {
 		return c.Reason
@@ -50,7 +52,7 @@ func Measured(v *campaign.Verdict) string {
 	return strings.Join(parts, ", ")
 }
 
-// HTML writes the page as one file that stands alone.
+// HTML writes the page as one self-contained file.
 func (m Matrix) HTML(ctx context.Context, w io.Writer) error {
 	p, err := m.Page(ctx)
 	if err != nil {

@@ -20,7 +20,7 @@ type Row struct {
 	Cells []*Cell `json:"cells"`
 }
 
-// Cell is where a model stands on some hardware.
+// Cell is a model's status on one kind of hardware.
 type Cell struct {
 	Status   campaign.Status   `json:"status"`
 	Reason   string            `json:"reason,omitempty"`
@@ -32,7 +32,8 @@ type Cell struct {
 	rank int
 }
 
-// rank picks the intent that speaks for a cell: the agent's latest, or else the imported one that got furthest.
+// rank orders a cell's intents. The highest is shown: the agent's latest, or
+// else the imported one that got furthest.
 func rank(i campaign.Intent) int {
 	switch {
 	case i.Status == campaign.Withdrawn:
@@ -77,7 +78,8 @@ func (m Matrix) Rows(ctx context.Context, visit func(Row) error) error {
 	})
 }
 
-// reason is the intent's own, unless it waits for a node.
+// reason returns an intent's reason, or why its nodes are stalled if it waits
+// for one.
 func (m Matrix) reason(i campaign.Intent) string {
 	for _, b := range m.Fleet {
 		if b.Stalled != "" && b.Holds(i) {

@@ -17,7 +17,7 @@ import (
 	"drayman/internal/tools/campaign"
 )
 
-// Version is that of the JSON forms.
+// Version is the version of the report's JSON format.
 const Version = 1
 
 const mostTried = 5
@@ -36,7 +36,8 @@ type Summary struct {
 	Fleet    []campaign.Backlog      `json:"fleet,omitempty"`
 }
 
-// Waste compares what was tried with what came of it. Each line of another agent's journal is one attempt.
+// Waste compares the submissions made with the tasks that they created. Each
+// line of another agent's journal counts as one attempt.
 type Waste struct {
 	Attempts  int     `json:"attempts"`
 	Tasks     int     `json:"tasks"`   // that those attempts made
@@ -92,7 +93,8 @@ func Summarise(ctx context.Context, store campaign.Store, name string, now time.
 	return s, err
 }
 
-// Name returns the campaign that a word stands for: a stored name, or a campaign file. The empty word is all campaigns.
+// Name resolves a stored campaign's name, or the path of a campaign file, to
+// the name. An empty word means all campaigns.
 func Name(ctx context.Context, store campaign.Store, word string) (string, error) {
 	if word == "" {
 		return "", nil

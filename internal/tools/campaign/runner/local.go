@@ -23,7 +23,8 @@ import (
 	"drayman/internal/tools/campaign/screen"
 )
 
-// thisMachine is what a model may use here, as screening needs it. It needs no engine: without one, every card counts.
+// thisMachine returns the memory and GPUs that a model may use here. If no
+// engine is installed, it counts every GPU.
 func thisMachine(ctx context.Context, cfg *config.Config) (*screen.Machine, error) {
 	m, err := hardware.Read(ctx)
 	if err != nil {
@@ -84,7 +85,8 @@ func localTarget(cfg *config.Config, db *sql.DB, server Server, here *screen.Mac
 	})
 }
 
-// namedPaths returns every word of the configuration that may be a model's file. A campaign outlasts edits, so the file is read again.
+// namedPaths returns every string in the configuration that may be a model's
+// path. It rereads the file, which may be edited during a campaign.
 func namedPaths(configPath string) (words []string, err error) {
 	cfg, err := config.LoadWithoutSecrets(configPath)
 	if err != nil {

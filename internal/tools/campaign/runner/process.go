@@ -22,7 +22,8 @@ import (
 // stopTimeout is how long a check has to stop before it is killed.
 const stopTimeout = 5 * time.Second
 
-// checkInput is the first line of a check's standard input. The input's end tells it to stop.
+// checkInput is the first line of a check's standard input. Closing the input
+// stops the check.
 type checkInput struct {
 	ConfigPath, StateDir string
 	StoreURL, Password   string
@@ -31,7 +32,7 @@ type checkInput struct {
 	Request              campaign.Request
 }
 
-// checkOutput is its standard output.
+// checkOutput is what a check writes to its standard output.
 type checkOutput struct {
 	Verdict *campaign.Verdict
 	Error   string

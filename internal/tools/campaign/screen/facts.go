@@ -20,7 +20,7 @@ type Facts struct {
 	// Revision changes whenever the model's files do. It is the commit where there is one.
 	Revision string   `json:"revision,omitempty"`
 	Info     hub.Info `json:"info,omitzero"` // a local model has only Modified
-	// Problem is what stands in the way on every target.
+	// Problem, if set, is why the model cannot run on any target.
 	Problem *Problem `json:"problem,omitempty"`
 
 	GGUF    *GGUF    `json:"gguf,omitempty"`
@@ -29,7 +29,8 @@ type Facts struct {
 	Other string `json:"other,omitempty"`
 }
 
-// GGUF is the editions of one model. Only the first one's header is read: the others differ from it in size alone.
+// GGUF describes a model's GGUF editions. Only the first one's header is read,
+// since the others differ from it only in size.
 type GGUF struct {
 	Problem  *Problem     `json:"problem,omitempty"`
 	Editions []Edition    `json:"editions,omitempty"` // the preferred one first
@@ -65,8 +66,9 @@ type Problem struct {
 	Reason string `json:"reason"`
 }
 
-// Lasting reports whether the facts hold for as long as the revision does. Others, such as those of a repository
-// that is gated or missing, should be read again by the next run.
+// Lasting reports whether the facts stay valid until the revision changes.
+// Others, such as those of a gated or missing repository, must be read again by
+// the next run.
 func (f Facts) Lasting() bool {
 	return f.Version == FactsVersion && (f.Problem == nil || f.Problem.Code != NotFound && f.Problem.Code != Gated)
 }
@@ -75,7 +77,8 @@ func problem(code Code, format string, args ...any) *Problem {
 	return &Problem{code, OneLine(fmt.Sprintf(format, args...))}
 }
 
-// OneLine makes text that quotes a repository or a model fit for a table and a terminal.
+// OneLine makes untrusted text safe for a table or a terminal: one short line
+// of printable characters.
 func OneLine(text string) string {
 	const most = 600
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))

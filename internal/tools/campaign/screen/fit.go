@@ -12,8 +12,9 @@ import (
 	"drayman/internal/text/size"
 )
 
-// fit weighs an option against the cards. Weights and cache are a floor, which can prove that it does not fit.
-// Working space is an estimate, which can only raise a doubt.
+// fit compares an option's memory with the cards'. Weights and cache are a
+// lower bound, so they can prove that it does not fit. Working space is an
+// estimate, so it can only make the answer unknown.
 func (s station) fit(o option) Verdict {
 	v, cards := o.Verdict, int64(s.GPUs)
 	v.HaveBytes = cards * int64(float64(s.card.memory)*cmp.Or(s.framework.share, 1))
@@ -66,7 +67,8 @@ func (v Verdict) numbers() string {
 	return fmt.Sprintf("%s needs %s of %s (%s)", v.Format, size.Format(v.NeedBytes), size.Format(v.HaveBytes), parts)
 }
 
-// judgeHere goes by what a pull would take, and by the estimate that the scheduler would reserve.
+// judgeHere screens a model for this machine, using the files that a pull would
+// choose and the memory that the scheduler would reserve.
 func judgeHere(f Facts, target Target) Verdict {
 	here := target.fitHere
 	switch t, v := f.Tensors, (Verdict{Format: f.Other, Source: f.pinned("")}); {
@@ -117,7 +119,7 @@ func judgeConversion(f Facts, here func(option) Verdict) Verdict {
 	case t.Kind == launch.Transcription:
 		return o.notChecked(t.Kind)
 	case t.Kind == launch.Vision:
-		o.projector = 1 // its bytes are among the weights, and this counts its working space
+		o.projector = 1 // non-zero adds the projector's working space; its bytes are already in the weights
 	}
 	o.DiskBytes = o.WeightBytes
 	if !f.Info.Source().Local() {

@@ -63,7 +63,8 @@ func (v Verdict) doubt(code Code, format string, args ...any) Verdict {
 	return v.say(Unknown, code, format, args...)
 }
 
-// pinned names the model's files at the revision that was read.
+// pinned returns a source that names the model's files at the revision that was
+// read.
 func (f Facts) pinned(file string) string {
 	repo := f.Info.Source()
 	if repo.Local() {
@@ -90,7 +91,8 @@ func (f Facts) ggufOptions() []option {
 	return options
 }
 
-// tensorOption is the model with its floats, unless it is quantised, loaded at so many bits.
+// tensorOption returns the option of loading the model with floats of the given
+// width. A quantised model keeps its size.
 func (f Facts) tensorOption(bits float64) option {
 	t, factor := f.Tensors, 1.0
 	if t.Bits > 0 {
@@ -101,7 +103,8 @@ func (f Facts) tensorOption(bits float64) option {
 	}}
 }
 
-// choose returns the verdict on the first option with the best answer. If none can run, the smallest says most.
+// choose returns the verdict on the first option with the best answer. If all
+// are refused, it prefers the smallest of those that are too large.
 func choose(options []option, judge func(option) Verdict) Verdict {
 	if len(options) == 0 {
 		return Verdict{}.say(No, NoWeights, "it has no weights")
@@ -123,7 +126,7 @@ func choose(options []option, judge func(option) Verdict) Verdict {
 	return verdicts[0]
 }
 
-// station is a card and a framework.
+// station is a target with its card and framework looked up in the tables.
 type station struct {
 	Target
 	card      card
@@ -180,7 +183,8 @@ func (s station) supports(format string) Answer {
 	return Unknown
 }
 
-// judge gives any proof that the option cannot run before any doubt.
+// judge screens one option. A reason why it cannot run takes precedence over
+// any doubt.
 func (s station) judge(o option) Verdict {
 	where, format := s.framework.name+" on "+s.card.name, s.supports(o.Format)
 	ownCode := o.tensors != nil && o.tensors.OwnCode

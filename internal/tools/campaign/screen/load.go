@@ -77,7 +77,8 @@ func (t *Tables) extend(name string, text []byte) error {
 	return file.Err()
 }
 
-// soundLine checks an entry's lineage. beyond is what the last of them is like.
+// soundLine checks that an entry's chain of `like` has no unknown name and no
+// cycle. beyond is the `like` of the chain's last entry.
 func soundLine[T any](v config.Value, all map[string]T, line []string, beyond string) bool {
 	last := line[len(line)-1]
 	_, found := all[last]

@@ -27,14 +27,17 @@ type reader struct {
 	src   hub.Source
 	files []hub.File
 	fetch func(hub.File) (io.ReadCloser, error)
-	// named is the choice of a source that is one local file.
+	// named is set if the source is a single local file.
 	named *library.Edition
-	// fault is the first failure to get at a file. It tells a bad network from a bad model.
+	// fault is the first I/O error. It tells a network failure from a damaged
+	// model.
 	fault error
 }
 
-// Read gathers the facts of a hub source or a local path. It sits out rate limits, and says so to p, which may be nil.
-// What is wrong with the model is among the facts. An error is the fault of the network, the hub or this machine.
+// Read gathers the facts of a hub source or a local path. It waits out rate
+// limits and reports that to p, which may be nil. A problem with the model is
+// returned in the facts; an error is a fault of the network, the hub or this
+// machine.
 func Read(ctx context.Context, source string, p progress.Reporter) (Facts, error) {
 	src, err := hub.Parse(source)
 	if err != nil {
@@ -77,8 +80,9 @@ func (r *reader) listHub(ctx context.Context, f *Facts, p progress.Reporter) err
 	if err != nil {
 		return err
 	}
-	info.Tags = nil // they can outweigh all other facts
-	// A hub that lists the same files in another order has no new revision.
+	info.Tags = nil // they can be larger than all other facts together
+	// Sort the files, so that another listing order does not look like a new
+	// revision.
 	byPath := slices.SortedFunc(slices.Values(snap.Files), func(a, b hub.File) int { return cmp.Compare(a.Path, b.Path) })
 	f.Info, f.Revision, r.files = info, cmp.Or(snap.Commit, stamp(byPath)), snap.Files
 	r.fetch = func(file hub.File) (io.ReadCloser, error) {
@@ -123,7 +127,8 @@ func (r *reader) listLocal(f *Facts) (err error) {
 	return nil
 }
 
-// stamp stands in for a commit. It is shorter, so that it is never taken for one.
+// stamp returns a hash to use as the revision where there is no commit. It is
+// shorter than a commit, so that it is never taken for one.
 func stamp(of ...any) string { return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, of...))) }
 
 func (r *reader) find(name string) (hub.File, bool) {
@@ -179,7 +184,7 @@ func total(files []hub.File) (bytes int64) {
 var (
 	projectorFiles = regexp.MustCompile(`(?i)mmproj[^/]*\.gguf$|^mm_projector\.`)
 	adapterFiles   = regexp.MustCompile(`(?i)(^|/)(adapter_(config\.json|model\.)|adapters\.safetensors|pytorch_lora_weights\.)`)
-	// otherFormats names a repository that no engine here reads by the endings of its files.
+	// otherFormats maps file extensions to the formats that no engine here reads.
 	otherFormats = map[string]string{
 		".onnx": "onnx", ".engine": "tensorrt", ".tflite": "tflite", ".litertlm": "tflite", ".mlmodel": "coreml", ".mnn": "mnn", ".rkllm": "rkllm",
 		".nemo": "nemo", ".h5": "tensorflow", ".msgpack": "flax", ".npz": "mlx",
@@ -187,7 +192,7 @@ var (
 	}
 )
 
-// look fills in what the files say.
+// look fills in the facts from the model's files.
 func (r *reader) look(f *Facts) {
 	if singles := library.Singles(r.files); len(singles) > 0 && (r.named != nil || hub.IsWeights(r.src.Select) || !r.has(configFile)) {
 		f.Other = formatWhisper
@@ -224,7 +229,9 @@ func (r *reader) look(f *Facts) {
 
 var (
 	ggufFiles = regexp.MustCompile(`(?i)\.gguf$`)
-	// draftDesign matches the architectures of speculative drafts, and seeingDesign the models that only share a name with one.
+	// draftDesign matches the architectures of speculative draft models.
+	// seeingDesign matches vision models, which are not drafts even if their
+	// names match.
 	draftDesign  = regexp.MustCompile(`(?i)draft|eagle|dspark|dflash|medusa|speculator|mtp(model)?$|assistant`)
 	seeingDesign = regexp.MustCompile(`ConditionalGeneration|ChatModel`)
 )

@@ -76,7 +76,8 @@ const (
 	UnknownFramework Code = "framework_unknown"
 )
 
-// Verdict is what metadata says of a model on a target. What was not reached is zero. Its JSON form is public.
+// Verdict is the result of screening a model for a target. Fields that
+// screening did not get to are zero. Its JSON form is public.
 type Verdict struct {
 	Answer Answer `json:"answer"`
 	Code   Code   `json:"code"`

@@ -18,12 +18,13 @@ const (
 
 // Tables says what cards and frameworks there are, and which formats they load. It does not change once loaded.
 type Tables struct {
-	// Both are by folded name.
+	// Both are keyed by the name as fold returns it.
 	frameworks map[string]framework
 	cards      map[string]card
 }
 
-// In an entry, what is zero is inherited.
+// framework and card are entries of the tables. A zero field is inherited from
+// the entry that like names.
 type framework struct {
 	name, like, engine string
 	share              float64
@@ -41,7 +42,7 @@ type card struct {
 // formats has the best answer that each format allows: Plausible for yes.
 type formats map[string]Answer
 
-// fold makes one of the ways in which people write a name.
+// fold normalizes a name's letter case and separators.
 func fold(name string) string {
 	return strings.ToLower(strings.NewReplacer("_", "-", " ", "-").Replace(strings.TrimSpace(name)))
 }
@@ -69,7 +70,8 @@ func (c card) with(top card) card {
 	return out
 }
 
-// lineage returns an entry's key, and then those of the entries that it is like, up to any that comes again.
+// lineage returns an entry's key, followed by the keys along its chain of
+// `like`. It stops before a cycle.
 func lineage[T any](all map[string]T, name string, like func(T) string) (keys []string) {
 	keys = []string{fold(name)}
 	for key := like(all[keys[0]]); key != "" && !slices.Contains(keys, key); key = like(all[key]) {

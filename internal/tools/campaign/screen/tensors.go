@@ -166,7 +166,8 @@ type tensorHeader map[string]struct {
 	Offsets [2]int64 `json:"data_offsets"`
 }
 
-// readHeader's error follows the file's name.
+// readHeader reads a safetensors header. Its errors are worded to follow the
+// file's name.
 func (r *reader) readHeader(name string) (tensorHeader, error) {
 	content, length, err := r.open(name)
 	if err != nil {
@@ -207,7 +208,7 @@ func (h tensorHeader) bits() int {
 	return 16
 }
 
-// quantization finds the formats that a config.json may keep quiet about.
+// quantization detects the formats that config.json may not mention.
 func (h tensorHeader) quantization() (format string) {
 	for name, t := range h {
 		stem, scaled := strings.CutSuffix(name, ".scales")
@@ -221,8 +222,9 @@ func (h tensorHeader) quantization() (format string) {
 	return format
 }
 
-// quantization names the way in which weights are packed, or returns "". It goes by the numbers' own type where a
-// method is only a container, since that is what a card has to support.
+// quantization returns the model's quantization format, or "". Where the method
+// is only a container, it returns the number type inside, since that is what a
+// card must support.
 func (r *reader) quantization(config gjson.Result) string {
 	var q gjson.Result
 	for _, key := range []string{"quantization_config", "text_config.quantization_config", "compression_config"} {
@@ -281,7 +283,7 @@ func draftOf(config gjson.Result, head tensorHeader) *Problem {
 			return problem(Draft, draftAdvice, "config.json has "+key)
 		}
 	}
-	// The first EAGLE calls itself a Llama.
+	// The first version of EAGLE declares the Llama architecture.
 	if _, joins := head["fc.weight"]; joins && config.Get("num_hidden_layers").Int() == 1 {
 		return problem(Draft, draftAdvice, "one layer behind fc.weight")
 	}
@@ -312,7 +314,7 @@ func (r *reader) describe(t *Tensors, config gjson.Result) {
 	case t.Format != formatSafetensors:
 		t.Unconvertible = "drayman converts only plain safetensors, and this is " + t.Format
 	case err != nil:
-		// The converter's own list and advice would drown a table.
+		// Drop the converter's list and advice, which are too long for a table.
 		cause, _, _ := strings.Cut(err.Error(), ";")
 		cause, _, _ = strings.Cut(cause, ": drayman converts")
 		t.Unconvertible = OneLine(cause)
