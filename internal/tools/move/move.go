@@ -1,7 +1,8 @@
-// Package move brings a state folder's durable work into PostgreSQL.
+// Package move copies a state folder's durable work into PostgreSQL.
 //
-// It is one transaction, in which everything is read back and compared by digest. The folder is only
-// read. The database may be in use, and may hold the work of other folders.
+// It uses one transaction, in which everything is read back and compared by
+// digest. The folder is only read. The database may be in use, and may hold the
+// work of other folders.
 package move
 
 import (
@@ -22,12 +23,13 @@ import (
 
 const (
 	filesDir = "files"
-	// rowWeight is the bytes that a row counts for in the progress.
+	// rowWeight is how many bytes a row counts as in the progress bar.
 	rowWeight = 512
 	// statementTimeout covers a slow disk here, and the wait for another node's move.
 	statementTimeout = 5 * time.Minute
-	// The planner knows the tables as they were before the move, and would read them whole for each page.
-	// So look-ups are subqueries, which it cannot reorder as it does joins, and are kept on an index.
+	// The planner's statistics predate the move, so it would scan whole tables
+	// for each page. Sequential scans are therefore off, and look-ups are written
+	// as subqueries, which it cannot reorder like joins.
 	settings = "SET LOCAL idle_in_transaction_session_timeout = %d; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 )
 
@@ -49,7 +51,8 @@ type Report struct {
 	DryRun bool     `json:"dry_run,omitempty"`
 }
 
-// Count says what became of one kind of thing. Found is the sum of the others.
+// Count is the outcome for one kind of record. Found is the sum of the other
+// counts.
 type Count struct {
 	What  string `json:"what"`
 	Found int64  `json:"found"`
@@ -64,7 +67,7 @@ type mover struct {
 	task     progress.Task
 	report   Report
 
-	shifts    map[[3]string]int64 // of the places in each lane
+	shifts    map[[3]string]int64 // what is added to the queue positions of each model, class and owner
 	keysTaken int
 }
 
@@ -139,9 +142,10 @@ func (m *mover) all(ctx context.Context) (err error) {
 	return err
 }
 
-// noteKeyless is for a box that had no keys, since joining a fleet usually brings them.
+// noteKeyless warns about work that was made without an API key. Joining a
+// fleet usually adds keys, and then only admins can see it.
 func (m *mover) noteKeyless(ctx context.Context) {
-	var found bool // not in a file so old that it lacks these tables
+	var found bool // stays false for an old file that lacks these tables
 	_ = m.from.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM jobs WHERE owner = '') OR EXISTS (SELECT 1 FROM files WHERE owner = '')
 		OR EXISTS (SELECT 1 FROM batches WHERE owner = '')`).Scan(&found)
 	if found {
@@ -149,7 +153,7 @@ func (m *mover) noteKeyless(ctx context.Context) {
 	}
 }
 
-// weight is only for the progress, so what cannot be read counts as nothing.
+// weight estimates the bytes to move, for the progress bar. It ignores errors.
 func (m *mover) weight(ctx context.Context, s state) (bytes int64) {
 	_ = m.from.QueryRowContext(ctx, "SELECT coalesce(sum(length(body)), 0) FROM payloads").Scan(&bytes)
 	for _, c := range s.counts {
@@ -168,7 +172,7 @@ func (m *mover) weight(ctx context.Context, s state) (bytes int64) {
 type state struct {
 	counts    []Count // one for each table, and one for the baselines
 	baselines []sweep.Baseline
-	outline   string // changes when any of it does
+	outline   string // a digest that changes when any of it does
 }
 
 func survey(ctx context.Context, db store.Querier, stateDir string) (s state, err error) {
@@ -195,7 +199,8 @@ func survey(ctx context.Context, db store.Querier, stateDir string) (s state, er
 	return s, err
 }
 
-// Unmoved lists what a state folder holds, unless it has been moved as it is now. from is its database.
+// Unmoved summarizes what a state folder holds, or returns "" if it is empty or
+// was moved in its present state. from is the folder's database.
 func Unmoved(ctx context.Context, stateDir string, from, to *sql.DB) (string, error) {
 	s, err := survey(ctx, from, stateDir)
 	var found []string

@@ -13,7 +13,7 @@ import (
 	"drayman/internal/store"
 )
 
-// A page of rows is written, and checked, at a time.
+// Rows are written and verified in pages of about this size.
 const (
 	pageRows  = 200
 	pageBytes = 4 << 20
@@ -79,7 +79,8 @@ func pick(rows []*row, get func(*row) string) []string {
 	return out
 }
 
-// table moves one in the order of its making, which is the order of a queue.
+// table moves one table, in the order in which its rows were created, which
+// keeps the order of the queues.
 func (m *mover) table(ctx context.Context, t table, c *Count) error {
 	if t.lock != "" {
 		if err := store.LockTx(ctx, m.to, t.lock); err != nil {
@@ -163,8 +164,10 @@ func differs(name string) error {
 	return fmt.Errorf("%.200q did not come back as it was written", name)
 }
 
-// unmoved leaves out the rows that an earlier run brought, even if they have been deleted since: a job would
-// run again. With renew, one that has changed in the state folder gets another turn. It notes the rest as brought.
+// unmoved drops the rows that an earlier move copied, even if they have been
+// deleted since, because a job would otherwise run again. With renew, it keeps
+// a row that has changed in the state folder. It records the remaining rows as
+// moved.
 func (m *mover) unmoved(ctx context.Context, kind string, renew bool, page []*row, c *Count) ([]*row, error) {
 	key, before := func(r *row) string { return r.key }, map[any]any{}
 	if err := each(ctx, m.to, func(v []any) error { before[v[0]], before[[2]any{v[0], v[1]}] = true, true; return nil },

@@ -5,22 +5,25 @@ import (
 	"strings"
 )
 
-// table is one that both databases have.
+// table describes a table that both databases have.
 type table struct {
 	name, what string
 	columns    string // those of the key come first, and the very first is text
-	key        int    // how many they are
-	changed    string // grows when a row changes
-	lock       string // the name of its writers' transactions, if they rely on running alone
-	// wins says when a row replaces another with its key. If empty, none does.
+	key        int    // the number of key columns
+	changed    string // an SQL expression that grows when a row changes
+	lock       string // the lock that its writers take, if any
+	// wins is the SQL condition under which a row replaces one with the same key.
+	// If it is empty, no row is replaced.
 	wins string
 
-	// A row may have further columns from a join, a change before it is stored, and more to store after it.
+	// join and extra add columns from another table. before changes a page of
+	// rows before it is stored, and after stores what belongs with it.
 	join, extra   string
 	before, after func(*mover, context.Context, []*row) error
 }
 
-// tables are in the order of their moving: those that hold a lock come last, to hold it briefly.
+// tables lists the tables in the order in which they are moved. Those that need
+// a lock come last, so that it is held briefly.
 func tables() []table {
 	return []table{
 		{
@@ -40,7 +43,8 @@ func tables() []table {
 		{
 			name: "campaign_intents", what: "campaign intents", key: 1, changed: "updated_ms", lock: "campaigns",
 			columns: "id campaign edition lane config repo model card framework status reason task seen attempts failures created_ms updated_ms settled_ms detail verdict",
-			// What was sent must not be sent again, and what is under way stays its agent's.
+			// Keep the intent that got furthest, so that nothing is sent twice, but
+			// never replace one that an agent is working on.
 			wins: `campaign_intents.status NOT IN ('sending', 'unclear', 'active', 'recovered_active') AND
 				(excluded.task <> '', excluded.attempts, excluded.updated_ms) > (campaign_intents.task <> '', campaign_intents.attempts, campaign_intents.updated_ms)`,
 		},
@@ -55,7 +59,7 @@ func tables() []table {
 	}
 }
 
-// ofOneMachine has the tables that stay in the state folder.
+// ofOneMachine names the tables that describe this machine, and are not moved.
 const ofOneMachine = "launches digests file_digests"
 
 func list(names string) string { return strings.Join(strings.Fields(names), ", ") }

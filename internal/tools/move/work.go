@@ -16,7 +16,8 @@ import (
 	"drayman/internal/tools/bench/sweep"
 )
 
-// fitJobs puts jobs behind those that a fleet already has, and leaves an idempotency key with the job that has it there.
+// fitJobs queues the jobs behind those that the fleet already has, and drops an
+// idempotency key that one of the fleet's jobs uses.
 func (m *mover) fitJobs(ctx context.Context, page []*row) error {
 	column := func(name string) []string { return pick(page, func(r *row) string { return r.text(name) }) }
 	taken := map[[2]any]any{}
@@ -47,7 +48,8 @@ func (m *mover) fitJobs(ctx context.Context, page []*row) error {
 	return nil
 }
 
-// payloads brings the inputs and outputs of jobs, which have new numbers here.
+// payloads copies the jobs' inputs and outputs, under the jobs' new sequence
+// numbers.
 func (m *mover) payloads(ctx context.Context, page []*row) error {
 	var ids, types []string
 	var bodies [][]byte
@@ -79,9 +81,10 @@ func (m *mover) payloads(ctx context.Context, page []*row) error {
 	return m.parts(ctx, ids)
 }
 
-// parts brings the rest of large results, and how far suspended jobs had come.
+// parts copies the remaining parts of large results, and the state of suspended
+// jobs.
 func (m *mover) parts(ctx context.Context, ids []string) error {
-	var present bool // the state folder is read in whatever format it has
+	var present bool // an older state folder lacks these tables
 	if err := m.from.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'payload_parts')").Scan(&present); !present {
 		return err
 	}

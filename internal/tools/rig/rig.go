@@ -24,7 +24,8 @@ type Spec struct {
 	Class string `json:"class,omitempty"`
 }
 
-// Guest is a llama.cpp launch. What is zero is as in the model that it varies, less that model's recipe.
+// Guest is a llama.cpp launch. A zero field takes its value from the model that
+// the guest varies, ignoring that model's recipe.
 type Guest struct {
 	Source     string      `json:"source,omitempty"` // a hub source or an absolute path
 	EnginePath string      `json:"engine_path,omitempty"`
@@ -35,7 +36,8 @@ type Guest struct {
 	Args       []string    `json:"args,omitempty"` // come after the model's own, and win
 }
 
-// Lender opens rigs. Open downloads and hashes the model's files if need be, and starts no worker.
+// Lender opens rigs. Open downloads and hashes the model's files if necessary,
+// but starts no worker.
 type Lender interface {
 	Open(context.Context, Spec) (Rig, error)
 }
@@ -43,14 +45,17 @@ type Lender interface {
 // Rig is one launch, lent to a tool. One goroutine uses it at a time. A refusal is a *reason.Error.
 type Rig interface {
 	About() About
-	// Hold waits until the model is loaded and nothing else runs, and calls step. expect is roughly how long
-	// that will take, for other callers' ETAs. If higher work takes the machine, the step's context ends and
-	// step is called again later, perhaps on a new process: so it keeps nothing of a call whose context ended.
-	// If the worker cannot load, or dies, the error has the cause from its log.
+	// Hold waits until the model is loaded and nothing else runs, and calls step.
+	// expect is roughly how long the step takes, for other callers' ETAs. If work
+	// of higher priority preempts it, the step's context ends and step is called
+	// again later, perhaps on a new process, so it must discard the results of
+	// the interrupted call. If the worker cannot load, or dies, the error has the
+	// cause from its log.
 	Hold(ctx context.Context, expect time.Duration, step func(context.Context, Worker) error) error
 	// Receipt inspects the running worker. Call it within a step.
 	Receipt(context.Context) (json.RawMessage, error)
-	// Learn files timings under the launch's fingerprint, for the ETAs of later requests.
+	// Learn stores timings under the launch's fingerprint, for the ETAs of later
+	// requests.
 	Learn(context.Context, []estimate.Sample) error
 	// Log returns the last lines of the worker's output.
 	Log(ctx context.Context, lines int) ([]string, error)

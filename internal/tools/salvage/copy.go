@@ -36,7 +36,8 @@ func copyTables(ctx context.Context, from *pages, to *sql.DB) ([]Table, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Where the schema is lost, the table begins where it does in the new file: the same steps made both.
+		// If the schema is lost, assume that the table has the same root page as in
+		// the new file, since the same migrations made both.
 		if root, ok := roots[name]; ok {
 			l.root = root
 		}
@@ -75,7 +76,8 @@ func layoutOf(ctx context.Context, db *sql.DB, name string) (l layout, err error
 	return l, err
 }
 
-// copyRows leaves out a row that breaks one of the table's rules, since only damage could have made it.
+// copyRows copies a table's readable rows. It skips a row that violates a
+// constraint, since only damage could have made it.
 func (l layout) copyRows(ctx context.Context, w *walker, db *sql.DB) (Table, error) {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {

@@ -17,13 +17,15 @@ import (
 	"drayman/internal/store"
 )
 
-// incomplete picks the jobs whose request or result is missing, in whole or in part. Its argument is the size of
-// a part. Only the last part of a result is short, so one that ends with a full part has lost its end.
+// incomplete is the SQL condition for jobs whose request or result is wholly or
+// partly missing. $1 is the size of a part. Only the last part of a result is
+// short, so a result that ends with a full part has lost its end.
 const incomplete = `status IN ('queued', 'done') AND NOT EXISTS (SELECT 1 FROM payloads p WHERE p.seq = jobs.seq AND (status = 'queued' OR CASE
 	WHEN length(body) <> $1 THEN content_type NOT LIKE 'application/json%' OR json_valid(CAST(body AS TEXT))
 	ELSE (SELECT max(start) = count(*) * $1 AND min(length(bytes)) < $1 FROM payload_parts WHERE seq = p.seq) END))`
 
-// mend makes the saved rows agree with each other, so that no job waits for ever or gives half a result.
+// mend makes the saved rows consistent, so that no job waits forever or returns
+// a partial result.
 func (r *Report) mend(ctx context.Context, db *sql.DB) (err error) {
 	r.RereadBatches, err = rereadBatches(ctx, db)
 	if err != nil {
@@ -46,8 +48,8 @@ func (r *Report) mend(ctx context.Context, db *sql.DB) (err error) {
 	return err
 }
 
-// rereadBatches sends the unfinished batches that have lost lines back to their input files, if those are left.
-// Reading a file again stores only the lines that are missing.
+// rereadBatches makes unfinished batches that have lost lines read their input
+// files again, if those still exist. That stores only the missing lines.
 func rereadBatches(ctx context.Context, db *sql.DB) ([]string, error) {
 	const readable = `stage IN ('reading', 'running') AND iif(json_valid(object), object ->> 'input_file_id', NULL) IN (SELECT id FROM files)`
 	if _, err := db.ExecContext(ctx, `DELETE FROM jobs WHERE grp IN (SELECT id FROM batches WHERE `+readable+`) AND `+incomplete, job.PartSize); err != nil {

@@ -127,8 +127,9 @@ func (p *pages) format() (version int, known bool) {
 	return int(be.Uint32(first[60:])), true
 }
 
-// children returns the pages of trees by their parents, as the pointer maps have them. That is a second
-// record of each tree's shape, which finds the pages below one that is damaged.
+// children maps each b-tree page to its children, according to the pointer
+// maps. Those are a second record of each tree's shape, and lead to the pages
+// below a damaged one.
 func (p *pages) children() map[uint32][]uint32 {
 	children := map[uint32][]uint32{}
 	for start := uint32(2); start < p.count; start += mapEvery {

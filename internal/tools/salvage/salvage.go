@@ -25,7 +25,8 @@ type Report struct {
 	Damaged bool    `json:"damaged"`           // if not, nothing was changed
 	KeptIn  string  `json:"kept_in,omitempty"` // the folder that has the damaged file
 	Tables  []Table `json:"tables"`
-	// FailedJobs lost their request or their result, and now say so.
+	// FailedJobs are the jobs that were marked as failed, because their request
+	// or result was lost.
 	FailedJobs []string `json:"failed_jobs"`
 	// RereadBatches lost lines, which run again from their input file.
 	RereadBatches []string `json:"reread_batches"`
@@ -59,7 +60,8 @@ func Run(ctx context.Context, stateDir string) (Report, error) {
 	return report, err
 }
 
-// build writes the new database. It returns the uploaded files of which that has no record.
+// build writes the new database. It returns the uploaded files that have no row
+// in it.
 func (r *Report) build(ctx context.Context, path, draft string) (strays []string, err error) {
 	damaged, err := openPages(path)
 	if err != nil {
@@ -99,7 +101,8 @@ func (r *Report) build(ctx context.Context, path, draft string) (strays []string
 // replace moves the damaged file and its log aside, and puts the draft in their place. The stray files go
 // aside too, since the next start would delete them.
 func replace(path, draft, aside string, strays []string) error {
-	// With a link the folder has a database at every moment. Not every file system has links.
+	// A hard link means that the folder is never without a database. Not every
+	// file system supports one.
 	if kept := filepath.Join(aside, store.FileName); os.Link(path, kept) != nil {
 		if err := os.Rename(path, kept); err != nil {
 			return err

@@ -7,7 +7,7 @@ import (
 	"unicode/utf8"
 )
 
-// The kinds of page in a tree. A table WITHOUT ROWID is kept as an index is.
+// The types of b-tree page. A WITHOUT ROWID table uses index pages.
 const (
 	indexInterior = 2
 	tableInterior = 5
@@ -30,7 +30,8 @@ type walker struct {
 
 func newWalker(p *pages) *walker { return &walker{p, p.children(), map[uint32]bool{}} }
 
-// walk visits each row that is whole in the tree at a root page, and reports whether there were no others.
+// walk visits each intact row of the b-tree at a root page, and reports whether
+// the whole tree was intact.
 func (w *walker) walk(root uint32, visit func(row) error) (whole bool, err error) {
 	whole = true
 	for todo := []uint32{root}; len(todo) > 0; {
@@ -132,7 +133,7 @@ var blankPage = make([]byte, pageSize)
 func (w *walker) overflow(record []byte, next uint32, size int64) []byte {
 	for int64(len(record)) < size {
 		page := w.pages.read(next)
-		if page == nil || bytes.Equal(page, blankPage) { // a last page of zeros is far more likely wiped than written so
+		if page == nil || bytes.Equal(page, blankPage) { // a last page of zeros was more likely wiped than written
 			return nil
 		}
 		next = be.Uint32(page)

@@ -12,15 +12,17 @@ import (
 
 const leastPairs, usualPairs, mostPairs = 3, 6, 10
 
-// Confirmation is the leader against the default. Its runs are new ones, since those that made a launch the
-// leader are its lucky ones.
+// Confirmation is a paired comparison of the leader with the default. It uses
+// new runs, because the runs that put a launch in the lead are biased in its
+// favour.
 type Confirmation struct {
 	Candidate string  `json:"candidate"`
 	Pairs     []Pair  `json:"pairs"`
 	Default   Figures `json:"default,omitzero"`
 	Leader    Figures `json:"leader,omitzero"`
 	Gain      *Change `json:"throughput_gain,omitempty"`
-	// Relief is how much further the default is from the limit than the leader. It counts if the default misses it.
+	// Relief is how much higher the default's latency is than the leader's,
+	// measured against the limit. It is set only if the default misses the limit.
 	Relief *Change `json:"latency_relief,omitempty"`
 }
 
@@ -30,7 +32,8 @@ type Pair struct {
 	Leader  Figures `json:"leader"`
 }
 
-// Change is a ratio less one, with its 95% confidence interval.
+// Change is a relative change, such as 0.05 for 5% more, with its 95%
+// confidence interval.
 type Change struct {
 	Value float64 `json:"value"`
 	Low   float64 `json:"low"`
@@ -48,7 +51,7 @@ func change(pairs []Pair, ratio func(Pair) float64) *Change {
 	return &Change{math.Expm1(mean), math.Expm1(mean - margin), math.Expm1(mean + margin)}
 }
 
-// pairCost has a tenth to spare.
+// pairCost estimates the time of one pair of runs, with a margin of 10%.
 func (s *search) pairCost(leader *Candidate) time.Duration {
 	if s.base.Runs == 0 {
 		return leader.wall * 11 / 10
@@ -56,7 +59,8 @@ func (s *search) pairCost(leader *Candidate) time.Duration {
 	return (s.base.wall + leader.wall) * 11 / 10
 }
 
-// conclude confirms the leader. If that breaks down or misses the limit, the next has its turn.
+// conclude confirms the leader. If that launch fails or misses the limit, it
+// tries the next best.
 func (s *search) conclude() (Outcome, string) {
 	s.retryDefault()
 	var fallen *Candidate
@@ -68,7 +72,7 @@ func (s *search) conclude() (Outcome, string) {
 		case !leader.MeetsLimit:
 			return OverLimit, fmt.Sprintf("No launch kept to the limit (%s). The nearest was %s, with %s. Raise the limit, or lower --concurrency.",
 				s.Limit.under(s.Limit), leader.Name, leader.under(s.Limit))
-		case s.hasty && !s.canConfirm(leader) && (leader != s.base || leader.Runs < leastPairs):
+		case s.shortOnTime && !s.canConfirm(leader) && (leader != s.base || leader.Runs < leastPairs):
 			return s.unconfirmed()
 		case leader == s.base && len(s.result.Candidates) == 1:
 			return DefaultBest, "There was nothing else to try, so the default is kept."
@@ -84,7 +88,7 @@ func (s *search) conclude() (Outcome, string) {
 		case leader.Dropped != "":
 		case runs < 2 || s.base.Runs > 0 && c.Gain == nil:
 			// Too few runs ended in time, though those that did may have changed the lead.
-			s.hasty, s.result.Confirmation = true, nil
+			s.shortOnTime, s.result.Confirmation = true, nil
 			if s.leader().MeetsLimit {
 				return s.unconfirmed()
 			}
@@ -99,8 +103,8 @@ func (s *search) conclude() (Outcome, string) {
 	return Interrupted, ""
 }
 
-// retryDefault runs a default that failed once more. If that was a mishap, the leader would otherwise win
-// without having been compared with it.
+// retryDefault gives a default that failed one more run. Otherwise a chance
+// failure would let the leader win without a comparison.
 func (s *search) retryDefault() {
 	leader := s.leader()
 	if s.base.Runs > 0 || !leader.MeetsLimit || !s.fits(leastPairs*leader.wall, s.end()) {
@@ -116,8 +120,9 @@ func (s *search) retryDefault() {
 	}
 }
 
-// confirm runs the two in the order AB BA AB, which cancels a drift of the machine. The number of pairs is
-// fixed first: stopping when the result looks good would make noise pass.
+// confirm runs the leader and the default in the order AB BA AB, which cancels
+// any drift in the machine's speed. The number of pairs is fixed beforehand,
+// because stopping when the result looks good would let noise pass as a gain.
 func (s *search) confirm(leader *Candidate) (c *Confirmation, runs int) {
 	c = &Confirmation{Candidate: leader.Name, Pairs: []Pair{}}
 	pairs := min(mostPairs, max(2, int((s.Budget-s.lab.Elapsed())/max(s.pairCost(leader), 1))))
@@ -135,7 +140,7 @@ func (s *search) confirm(leader *Candidate) (c *Confirmation, runs int) {
 			if next.Runs == 0 || next.Dropped != "" || !s.fits(0, s.end()) {
 				continue
 			}
-			if t := s.within(next, Confirm, hangFactor*next.spell, s.end()-s.lab.Elapsed()); t.End == Measured {
+			if t := s.within(next, Confirm, hangFactor*next.runTime, s.end()-s.lab.Elapsed()); t.End == Measured {
 				measured[next], pair = append(measured[next], t), append(pair, t.Figures)
 			}
 		}

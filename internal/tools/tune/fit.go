@@ -12,23 +12,26 @@ const (
 	usefulTrials = 7 + 2*leastPairs + 1
 	// probeScale is the part of the workload that is run to learn how long the whole would take.
 	probeScale = 1.0 / 8
-	// Below these sizes a run measures little but the cost of a request.
+	// Below these input and output lengths a run measures little but the overhead
+	// of a request.
 	leastISL, leastOSL = 32, 8
 )
 
-// scaled is one round of the workload, with prompts and replies of a part of their length.
+// scaled returns one round of the workload, with prompts and replies shortened
+// to the given fraction.
 func (w Workload) scaled(part float64) Workload {
 	w.ISL, w.OSL = max(int(float64(w.ISL)*part), min(w.ISL, leastISL)), max(int(float64(w.OSL)*part), min(w.OSL, leastOSL))
 	w.Rounds = 1
 	return w
 }
 
-// fitted returns the workload, or a shorter one if so many trials of it would take longer than left.
-// probe is a trial of the workload small.
+// fitted returns the workload, shortened if the given number of trials would
+// take longer than left. probe is a trial of the smaller workload small.
 func (w Workload) fitted(small Workload, probe Trial, left time.Duration, trials int) Workload {
 	round := probe.RunMs * max(float64(w.ISL)/float64(small.ISL), float64(w.OSL)/float64(small.OSL))
 	each, load := float64(left.Milliseconds())/float64(trials), probe.WallMs-probe.RunMs
-	// Where loading takes all of the time, the shortest runs would save little and measure badly.
+	// If loading dominates, very short runs would save little and measure badly,
+	// so allow a quarter of the load time.
 	allowed := max(each-load, min(load/4, each))
 	if allowed >= round {
 		w.Rounds = min(w.Rounds, int(allowed/round))
@@ -43,7 +46,8 @@ func (w Workload) fitTo(trials int, left func() time.Duration, try func(Workload
 	shortest := w.scaled(0)
 	for part := probeScale; ; part *= probeScale {
 		small := w.scaled(part)
-		// A probe that takes longer than a whole trial may has shown that it is too large.
+		// A probe that takes longer than one trial's share of the time is too
+		// large.
 		probe := try(small, left()/time.Duration(trials))
 		switch {
 		case probe.End == Measured:
@@ -56,8 +60,9 @@ func (w Workload) fitTo(trials int, left func() time.Duration, try func(Workload
 	}
 }
 
-// fit shortens the lab's workload to suit the budget. A limit on latency and the user's own prompts hold only
-// for the workload as it is.
+// fit shortens the lab's workload to suit the budget. It does not if there is a
+// latency limit or the user gave prompts, since those apply only to the full
+// workload.
 func (l *lab) fit(ctx context.Context, about rig.About) {
 	asked := l.Workload
 	if l.Limit != (Latency{}) || len(l.Prompts) > 0 || asked.scaled(probeScale) == asked {

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Own is what a model's configuration sets. It wins over a recipe, so that changing it would gain nothing.
+// Own holds the settings in a model's configuration. They override a recipe's,
+// so tuning them would gain nothing.
 type Own struct {
 	Args          []string
 	Slots         bool
@@ -14,7 +15,7 @@ type Own struct {
 	NoSpeculation bool
 }
 
-// key returns what sets a knob in the configuration, or "".
+// key returns the configuration key or flag that sets a knob, or "".
 func (o Own) key(k Knob) string {
 	if k.Name == slots && o.Slots {
 		return "`slots`"
@@ -27,7 +28,8 @@ func (o Own) key(k Knob) string {
 	return ""
 }
 
-// keep returns the given values, with Keep for each other knob that the model sets, and those knobs.
+// keep returns the given values, plus Keep for every other knob that the
+// model's configuration sets. kept names those knobs.
 func (o Own) keep(given map[string][]string) (values map[string][]string, kept []string) {
 	values = map[string][]string{}
 	if o.NoSpeculation {
@@ -38,7 +40,7 @@ func (o Own) keep(given map[string][]string) (values map[string][]string, kept [
 			values[k.Name], kept = []string{Keep}, append(kept, k.Name)
 		}
 	}
-	// Whoever limits the threads means those for prompts too.
+	// A limit on threads is meant for prompt processing too.
 	if values[threads] != nil || given[threads] != nil {
 		values[threadsBatch] = []string{Keep}
 	}

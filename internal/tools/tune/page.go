@@ -13,7 +13,8 @@ import (
 
 const throughputLabel = "Output tokens a second"
 
-// Page is the report. It has no more of a command than what tuning adds, so that it can be passed on.
+// Page builds the HTML report. It shows only the arguments that tuning added,
+// not the whole command, so that it is safe to share.
 func (r *Result) Page() *report.Page {
 	p := report.New("Tuning "+r.Model, r.Began.Format("2 January 2006, 15:04 MST")+", on "+r.Hardware)
 	marks := map[Outcome]report.Mark{Better: report.Good, Unconfirmed: report.Unknown, OverLimit: report.Bad, ShortBudget: report.Bad, AllFailed: report.Bad}

@@ -12,11 +12,13 @@ import (
 )
 
 const (
-	// A change must earn its place, or noise would hang flags on the winner that do nothing.
+	// Each changed knob, and a lossy cache, must gain this factor. Otherwise
+	// noise would add useless flags to the winner.
 	changePrice, lossyPrice = 1.02, 1.03
 	finalists               = 4
 	exploreShare            = 0.75 // of the time before the confirmation; halving has the rest
-	// A run is stopped at this many times the leader's, and a second, which a busy machine may add to any.
+	// A run is stopped after one of these multiples of the leader's run time,
+	// plus a second to allow for a busy machine.
 	loserFactor, hangFactor = 2, 4
 	// The shortest search: the default, one other, and their confirmation.
 	leastTrials = 2 + 2*leastPairs
@@ -26,8 +28,9 @@ const (
 type Lab interface {
 	// Elapsed is the time since the search began.
 	Elapsed() time.Duration
-	// Try fills in a trial's end, cause, figures, launch and RunMs. It gives up as TooSlow once the workload has
-	// taken run, and as OutOfTime once everything has taken whole.
+	// Try runs one trial, and fills in its end, cause, figures, launch and RunMs.
+	// It gives up with TooSlow if the workload takes longer than run, and with
+	// OutOfTime if the trial, including the load, takes longer than whole.
 	Try(ctx context.Context, s Setting, run, whole time.Duration) Trial
 }
 
@@ -43,15 +46,17 @@ type Plan struct {
 
 type search struct {
 	Plan
-	ctx    context.Context
-	lab    Lab
-	result *Result
-	base   *Candidate // the default
-	hasty  bool       // the budget is short, so time is kept for a confirmation only once there is a leader and room for one
+	ctx         context.Context
+	lab         Lab
+	result      *Result
+	base        *Candidate // the default
+	shortOnTime bool       // the budget is short, so time is reserved for a confirmation only if one fits
 }
 
-// Search turns one knob at a time on the leading launch, and runs the best few again, halving their number,
-// until no change is left or the time is needed to confirm the leader against the default.
+// Search is a coordinate search with successive halving. It changes one knob at
+// a time on the leading launch, and reruns the best few, halving their number.
+// It ends when no change is left, or the remaining time is needed to confirm
+// the leader against the default.
 func Search(ctx context.Context, lab Lab, p Plan) *Result {
 	s := &search{Plan: p, ctx: ctx, lab: lab, result: &Result{Version: Version, Workload: p.Workload, Limit: p.Limit, BudgetMs: bench.Ms(p.Budget)}}
 	r := s.result
@@ -81,7 +86,7 @@ func (s *search) run() (Outcome, string) {
 	}
 	// While the default leads there is nothing to confirm, so the time that was kept for that goes to other launches.
 	if s.leader() == s.base && (s.result.Untried > 0 || first.End == OutOfTime) {
-		s.hasty, s.result.Untried = true, 0
+		s.shortOnTime, s.result.Untried = true, 0
 		s.explore()
 	}
 	switch {
@@ -130,12 +135,14 @@ func (s *search) pass() (tried int) {
 	return tried
 }
 
-// meet runs a launch if it is new and should end by then, and reports whether it did.
+// meet runs a launch if it is untried and should finish before by. It reports
+// whether it did.
 func (s *search) meet(setting Setting, by time.Duration) bool {
 	leader := s.leader()
 	cost := leader.wall
-	if s.hasty && !s.canConfirm(leader) {
-		// The last of the time is of no other use, and a launch that is much faster would still finish in it.
+	if s.shortOnTime && !s.canConfirm(leader) {
+		// The remaining time has no other use, and a much faster launch would still
+		// finish in it.
 		cost /= 3
 	}
 	if s.result.candidate(setting.String()) != nil || !s.fits(cost, by) {
@@ -143,14 +150,14 @@ func (s *search) meet(setting Setting, by time.Duration) bool {
 	}
 	left := s.deadline() - s.lab.Elapsed()
 	switch {
-	case leader.Runs == 0 && s.hasty:
+	case leader.Runs == 0 && s.shortOnTime:
 		s.try(s.add(setting), Explore, left, left)
 	case leader.Runs == 0: // nothing says yet how long a run should take
 		s.try(s.add(setting), Explore, left, min(left, s.Budget/leastTrials))
 	case leader.MeetsLimit:
-		s.within(s.add(setting), Explore, loserFactor*leader.spell, left)
+		s.within(s.add(setting), Explore, loserFactor*leader.runTime, left)
 	default: // a slower launch may be the one that keeps the limit
-		s.within(s.add(setting), Explore, hangFactor*max(leader.spell, s.base.spell), left)
+		s.within(s.add(setting), Explore, hangFactor*max(leader.runTime, s.base.runTime), left)
 	}
 	return true
 }
@@ -159,7 +166,7 @@ func (s *search) meet(setting Setting, by time.Duration) bool {
 func (s *search) halve() {
 	// One lucky run must not make all the others look hopeless.
 	if c := s.leader(); c.Runs == 1 && len(s.ranked()) > 1 && s.fits(2*c.wall, s.deadline()) {
-		s.within(c, Halve, hangFactor*c.spell, s.deadline()-s.lab.Elapsed())
+		s.within(c, Halve, hangFactor*c.runTime, s.deadline()-s.lab.Elapsed())
 	}
 	field := s.ranked()
 	for n := finalists; n > 1; n /= 2 {
@@ -169,14 +176,15 @@ func (s *search) halve() {
 		}
 		for _, c := range field {
 			if s.fits(c.wall, s.deadline()) {
-				s.within(c, Halve, hangFactor*c.spell, s.deadline()-s.lab.Elapsed())
+				s.within(c, Halve, hangFactor*c.runTime, s.deadline()-s.lab.Elapsed())
 			}
 		}
 		field = slices.DeleteFunc(s.ranked(), func(c *Candidate) bool { return !slices.Contains(field, c) })
 	}
 }
 
-// hopeless says that more runs would not put a candidate ahead of the leader.
+// hopeless reports whether a candidate is too far behind for more runs to put
+// it ahead.
 func (s *search) hopeless(c *Candidate) bool {
 	const reach = 1.25
 	leader := s.leader()
@@ -187,17 +195,18 @@ func (s *search) fits(cost, by time.Duration) bool {
 	return s.ctx.Err() == nil && s.lab.Elapsed()+cost < by
 }
 
-// end leaves time to stop a trial that is still running.
+// end returns the end of the budget, less the time needed to stop a running
+// trial.
 func (s *search) end() time.Duration { return s.Budget - min(time.Second, s.Budget/50) }
 
 // deadline is when the search must leave the rest of the budget to the confirmation.
 func (s *search) deadline() time.Duration {
 	leader := s.leader()
-	if !leader.MeetsLimit && len(s.result.Candidates) > 1 || s.hasty && !s.canConfirm(leader) {
+	if !leader.MeetsLimit && len(s.result.Candidates) > 1 || s.shortOnTime && !s.canConfirm(leader) {
 		return s.end() // there is nothing to confirm yet, or no time for it
 	}
 	pair := s.pairCost(leader)
-	if s.hasty {
+	if s.shortOnTime {
 		return s.Budget - leastPairs*pair
 	}
 	return s.Budget - max(leastPairs*pair, min(usualPairs*pair, s.Budget*2/5))
@@ -214,7 +223,8 @@ func (s *search) add(setting Setting) *Candidate {
 	return c
 }
 
-// within also bounds the load, so that one which hangs cannot take the whole budget.
+// within runs a trial with a time limit on its load too, so that a load that
+// hangs cannot use up the budget.
 func (s *search) within(c *Candidate, phase Phase, run, left time.Duration) Trial {
 	run += time.Second
 	return s.try(c, phase, run, min(left, run+hangFactor*max(c.wall, s.base.wall, s.leader().wall)+20*time.Second))
@@ -247,7 +257,8 @@ func (s *search) note(c *Candidate, t Trial) {
 		c.Launch = t.Launch
 	}
 	if t.End != Measured {
-		// A launch that failed once is not one to serve. The default is judged by the runs that it finished.
+		// Drop a launch that has failed even once, except the default, which is
+		// judged by the runs that it finished.
 		if c.Runs == 0 || c != s.base && t.End != OutOfTime {
 			c.Dropped = t.Cause
 		}
@@ -258,10 +269,12 @@ func (s *search) note(c *Candidate, t Trial) {
 	c.Runs, c.Figures = len(c.measured), medians(c.measured)
 	c.MeetsLimit = c.share(s.Limit) <= 1
 	c.wall = duration(bench.Median(bench.Each(c.measured, func(t Trial) float64 { return t.WallMs })))
-	c.spell = duration(bench.Median(bench.Each(c.measured, func(t Trial) float64 { return t.RunMs })))
+	c.runTime = duration(bench.Median(bench.Each(c.measured, func(t Trial) float64 { return t.RunMs })))
 }
 
-// score is positive within the limit. Outside it, nearer is better, which leads the search towards it.
+// score ranks a candidate. It is positive within the latency limit. Outside the
+// limit it is negative and rises as the latency falls, which leads the search
+// towards the limit.
 func (s *search) score(c *Candidate) float64 {
 	price := math.Pow(changePrice, float64(len(c.Setting)))
 	if c.Lossy {
@@ -280,10 +293,11 @@ func (s *search) ranked() []*Candidate {
 	return live
 }
 
-// leader is the default until something has worked.
+// leader returns the best candidate, or the default if none has worked yet.
 func (s *search) leader() *Candidate { return append(s.ranked(), s.base)[0] }
 
-// markFront marks the launches that no other beats in both latency and throughput.
+// markFront marks the Pareto front: the launches that no other beats in both
+// latency and throughput.
 func (r *Result) markFront() {
 	latency := r.metric().of
 	sound := func(c *Candidate) bool { return c.Runs > 0 && c.Dropped == "" }

@@ -49,27 +49,27 @@ func (m *machine) Elapsed() time.Duration { return m.now }
 func (m *machine) Try(_ context.Context, s Setting, run, whole time.Duration) Trial {
 	m.runs[s.String()]++
 	speed := 40 * m.speed(s) * math.Exp(m.noise*m.rng.NormFloat64()+m.drift*m.now.Minutes())
-	load, spell := time.Second, time.Duration(400/speed*float64(time.Second))
+	load, runTime := time.Second, time.Duration(400/speed*float64(time.Second))
 	if m.fault != nil {
 		switch m.fault(s, m.runs[s.String()]) {
 		case "crash":
 			m.now += min(load, whole)
 			return Trial{End: Failed, Cause: "SIGSEGV"}
 		case "hang":
-			spell = 100 * time.Hour
+			runTime = 100 * time.Hour
 		case "hang in load":
 			load = 100 * time.Hour
 		}
 	}
-	took := load + min(run, spell)
+	took := load + min(run, runTime)
 	m.now += min(took, whole)
 	switch {
 	case took > whole:
 		return Trial{End: OutOfTime}
-	case spell > run:
+	case runTime > run:
 		return Trial{End: TooSlow}
 	}
-	return Trial{End: Measured, RunMs: bench.Ms(spell), Figures: Figures{speed, Latency{100, 1000 * float64(max(1, s.Slots())) / speed, bench.Ms(spell)}}}
+	return Trial{End: Measured, RunMs: bench.Ms(runTime), Figures: Figures{speed, Latency{100, 1000 * float64(max(1, s.Slots())) / speed, bench.Ms(runTime)}}}
 }
 
 func (m *machine) search(ctx context.Context, t *testing.T, p Plan) *Result {

@@ -22,7 +22,7 @@ func (t Trial) Line(budget time.Duration) string {
 	return fmt.Sprintf("%3.0f%%  %-7s  %s: %s", min(100, 100*(t.AtMs+t.WallMs)/bench.Ms(budget)), t.Phase, t.Candidate, what)
 }
 
-// Notes are what to know before trusting the outcome.
+// Notes returns the caveats of the outcome.
 func (r *Result) Notes() (notes []string) {
 	if c := r.Choice(); c != nil && c.Lossy {
 		notes = append(notes, fmt.Sprintf("The chosen launch changes numerics: its cache is rounded to %s, so replies may differ and get worse. "+
@@ -66,7 +66,7 @@ func (r *Result) fastestFirst() []*Candidate {
 	return slices.SortedStableFunc(slices.Values(r.Candidates), func(a, b *Candidate) int { return cmp.Compare(b.Throughput, a.Throughput) })
 }
 
-// letter stands for the i-th candidate in a chart.
+// letter returns the label of the i-th candidate in a chart.
 func letter(i int) string {
 	if i < 26 {
 		return string(rune('A' + i))
@@ -129,7 +129,7 @@ func (r *Result) Plot() string {
 		return int(math.Round((v - low) / max(high-low, 1e-9) * float64(steps-1)))
 	}
 	blank, legend := []byte(strings.Repeat(" ", width)), "Capitals are the front."
-	if limit > left/2 && limit < right*2 { // one that is further off would squeeze the launches together
+	if limit > left/2 && limit < right*2 { // a limit that is further off would squeeze the launches together
 		left, right = min(left, limit), max(right, limit)
 		blank[step(limit, left, right, width)], legend = ':', legend+" The dots are the limit."
 	}

@@ -11,18 +11,18 @@ import (
 	"drayman/internal/text/suggest"
 )
 
-// Knob is one thing to vary.
+// Knob is one llama-server setting that the search can vary.
 type Knob struct {
 	Name  string
 	Usage string
 
-	flags       [][]string // each is set to the value, and has its other spellings after it
+	flags       [][]string // the flags to set, each followed by its other spellings
 	unset       string     // llama-server's own value, if that is fixed
-	words       []string   // the values; without them, a number
+	words       []string   // the allowed values; nil for a number
 	least, most int
 }
 
-// The knobs that the code speaks of.
+// The names of the knobs.
 const (
 	gpuLayers    = "gpu-layers"
 	slots        = "slots"
@@ -57,7 +57,7 @@ var Knobs = []Knob{
 	{Name: threadsBatch, Usage: "CPU threads for prompts", flags: [][]string{{"--threads-batch", "-tb"}}, least: 1, most: 1024},
 }
 
-// Keep, as a value, stands for the default launch's.
+// Keep is the value that leaves a knob as it is in the default launch.
 const Keep = "default"
 
 // Parse checks values as they were typed, and returns them in llama-server's spelling.
@@ -79,7 +79,8 @@ func (k Knob) Parse(typed []string) (values []string, err error) {
 	return values, nil
 }
 
-// in returns the knob's value in a command, where the last flag wins, or "" if it has no single one.
+// in returns the knob's value in a command, where the last flag wins. It
+// returns "" if the value is unknown, or the knob's flags disagree.
 func (k Knob) in(command []string) string {
 	var values []string
 	for _, spellings := range k.flags {
@@ -111,7 +112,7 @@ func (s Setting) String() string {
 	return cmp.Or(strings.Join(parts, " "), Keep)
 }
 
-// Slots is zero if they are the default's.
+// Slots returns the number of slots, or zero if it is the default's.
 func (s Setting) Slots() int { return whole(s[slots]) }
 
 // Args are llama-server's arguments for all but the slots.
@@ -126,7 +127,8 @@ func (s Setting) Args() (args []string) {
 	return args
 }
 
-// yaml is the setting, and a context that was asked for, as a model's configuration would have them.
+// yaml formats the setting, and the context if one was asked for, as keys of a
+// model's configuration.
 func (s Setting) yaml(context int) string {
 	var keys []string
 	if context > 0 {
@@ -144,18 +146,20 @@ func (s Setting) yaml(context int) string {
 	return "{" + strings.Join(keys, ", ") + "}"
 }
 
-// lossy reports whether the cache is made to hold rounder numbers than llama-server's own f16.
+// lossy reports whether the cache type is less precise than llama-server's
+// default, f16.
 func (s Setting) lossy() bool { return s[cache] != "" && s[cache] != "f16" && s[cache] != "f32" }
 
-// Space is what may be tried.
+// Space is the set of launches that may be tried.
 type Space struct {
 	Default Setting             // what is known of the default's values
 	Values  map[string][]string // the others, by knob
 	order   []Knob              // in which they are tried
 }
 
-// NewSpace chooses values to suit the default's command, the workload and the cores that drayman may use.
-// A knob in given has just those.
+// NewSpace chooses the values to try, to suit the default's command, the
+// workload and the cores that drayman may use. For a knob in given, only the
+// given values are tried.
 func NewSpace(command []string, w Workload, cores int, given map[string][]string) Space {
 	s := Space{Setting{}, map[string][]string{}, Knobs}
 	for _, k := range Knobs {
@@ -163,7 +167,7 @@ func NewSpace(command []string, w Workload, cores int, given map[string][]string
 	}
 	usual := s.usual(w, cores)
 	if slices.Contains(command, "--kv-unified") {
-		s.Default[slots] = "" // as many with a cache each are another launch
+		s.Default[slots] = "" // the same number of slots with separate caches is a different launch
 		if s.Default[gpuLayers] == "0" {
 			// Such a default runs requests together already, so on a CPU its threads matter more than its slots.
 			i := slices.IndexFunc(Knobs, func(k Knob) bool { return k.Name == threads })
@@ -194,7 +198,8 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 		return values
 	}
 	positive := func(n int) bool { return n > 0 }
-	// Batches that all hold every prompt at once are the same launch.
+	// Skip batch sizes that make no difference, because both they and the default
+	// hold all prompts at once.
 	differs := func(knob string) func(int) bool {
 		now := whole(s.Default[knob])
 		return func(n int) bool { return min(n, now) < w.ISL*w.Concurrency }
@@ -218,7 +223,7 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 		least := whole(s.Default[slots]) * (1 + whole(s.Default[draftTokens]))
 		usual[batch] = slices.DeleteFunc(usual[batch], func(n string) bool { return whole(n) < least })
 	}
-	if w.Prompts > 0 { // nothing can draft random text
+	if w.Prompts > 0 { // speculation cannot help with random text
 		usual[speculation], usual[draftMatch], usual[draftTokens] = []string{noDrafts}, []string{"4", "12"}, []string{"31"}
 	}
 	if cores <= 1 {
@@ -227,14 +232,16 @@ func (s Space) usual(w Workload, cores int) map[string][]string {
 	return usual
 }
 
-// addHeads has a model's own prediction heads tried first among the kinds of speculation.
+// addHeads makes the model's own prediction heads the first kind of speculation
+// to try.
 func (s Space) addHeads() {
 	if s.Default[speculation] != heads {
 		s.Values[speculation] = slices.Insert(s.Values[speculation], 0, heads)
 	}
 }
 
-// turn returns the launches that differ from one in a single knob, which may go back to the default's value.
+// turn returns the launches that differ from the given one only in this knob,
+// including the one that resets it to the default.
 func (s Space) turn(from Setting, knob string) (near []Setting) {
 	for _, value := range append(slices.Clone(s.Values[knob]), "") {
 		next := Setting{}
@@ -253,7 +260,8 @@ func (s Space) turn(from Setting, knob string) (near []Setting) {
 	return near
 }
 
-// fitBatch makes the batch as large as the physical one, which llama-server would otherwise cut down to it.
+// fitBatch raises the batch size to the ubatch size, because llama-server would
+// otherwise lower ubatch to the batch size.
 func (s Space) fitBatch(setting Setting) {
 	if !slices.Contains(s.Values[batch], setting[batch]) {
 		delete(setting, batch)
@@ -263,7 +271,7 @@ func (s Space) fitBatch(setting Setting) {
 	}
 }
 
-// whole is zero for what is not a number.
+// whole parses an integer, and returns zero for anything else.
 func whole(value string) int {
 	n, _ := strconv.Atoi(value)
 	return n

@@ -1,7 +1,9 @@
-// Package tune finds the llama.cpp launch that gives a workload the most throughput within a latency limit.
+// Package tune finds the llama.cpp launch that gives a workload the most
+// throughput within a latency limit.
 //
-// Search decides what to measure, and has no I/O or clock but its Lab's. Tuner is the Lab of this machine,
-// and stores the outcome. The rest shows a Result.
+// Search decides what to measure, and does all I/O and timing through a Lab.
+// Tuner runs it on this machine and stores the outcome. The rest of the package
+// displays a Result.
 package tune
 
 import (
@@ -15,7 +17,8 @@ import (
 	"drayman/internal/tools/report"
 )
 
-// Version is that of a Result's JSON form, which is also a recipe's evidence.
+// Version is the version of a Result's JSON form, which is also stored as a
+// recipe's evidence.
 const Version = 1
 
 // Workload is what one run does. Each round sends Concurrency requests together, and waits for them all.
@@ -24,7 +27,8 @@ type Workload struct {
 	OSL         int `json:"osl"`
 	Concurrency int `json:"concurrency"`
 	Rounds      int `json:"rounds"`
-	// Prompts counts the user's own, which take the place of random ones. ISL is then their rough mean.
+	// Prompts is the number of the user's own prompts, which replace random ones.
+	// ISL is then their approximate mean length.
 	Prompts int `json:"own_prompts,omitempty"`
 }
 
@@ -36,7 +40,8 @@ func (w Workload) String() string {
 	return fmt.Sprintf("%s, %d out, %d at once, %s a run", in, w.OSL, w.Concurrency, phrase.Count(w.Rounds, "round"))
 }
 
-// Latency is three 95th percentiles in milliseconds. Waiting for a slot counts. As a limit, zero is none.
+// Latency holds three 95th percentiles in milliseconds, including any wait for
+// a slot. In a limit, zero means no limit.
 type Latency struct {
 	TTFT  float64 `json:"ttft_ms,omitempty"`
 	TPOT  float64 `json:"tpot_ms,omitempty"`
@@ -55,7 +60,8 @@ var metrics = []metric{
 	{"time per request", func(l Latency) float64 { return l.Total }},
 }
 
-// share returns the largest part of a limit that is used, so that over 1 is a miss.
+// share returns the largest ratio of a latency to its limit. Above 1, the limit
+// is missed.
 func (l Latency) share(limit Latency) (most float64) {
 	for _, m := range metrics {
 		if m.of(limit) > 0 {
@@ -65,7 +71,7 @@ func (l Latency) share(limit Latency) (most float64) {
 	return most
 }
 
-// under words those of the latencies that the limit has.
+// under formats the latencies for which there is a limit.
 func (l Latency) under(limit Latency) string {
 	var parts []string
 	for _, m := range metrics {
@@ -110,7 +116,7 @@ const (
 	Measured  End = "measured"
 	Failed    End = "failed"      // it was refused, did not load, died or gave errors
 	TooSlow   End = "too_slow"    // or it hung
-	OutOfTime End = "out_of_time" // the budget's, which says nothing of the candidate
+	OutOfTime End = "out_of_time" // the budget ran out, which says nothing about the candidate
 )
 
 // Trial is one run of the workload on a new process.
@@ -126,7 +132,7 @@ type Trial struct {
 	Launch    `json:"-"`
 }
 
-// Launch is what a candidate came to.
+// Launch describes how a candidate was launched.
 type Launch struct {
 	Fingerprint string     `json:"fingerprint,omitempty"`
 	Memory      size.Pools `json:"memory_bytes,omitempty"`
@@ -138,17 +144,17 @@ type Candidate struct {
 	Name    string  `json:"name"`
 	Setting Setting `json:"setting"`
 	Launch
-	Figures     `json:"figures,omitzero"`
-	Runs        int    `json:"runs"`
-	MeetsLimit  bool   `json:"meets_limit"`
-	Front       bool   `json:"front"`
-	Lossy       bool   `json:"changes_numerics"`
-	Dropped     string `json:"dropped,omitempty"` // why it cannot win
-	measured    []Trial
-	wall, spell time.Duration // of its trials, and of their runs
+	Figures       `json:"figures,omitzero"`
+	Runs          int    `json:"runs"`
+	MeetsLimit    bool   `json:"meets_limit"`
+	Front         bool   `json:"front"`
+	Lossy         bool   `json:"changes_numerics"`
+	Dropped       string `json:"dropped,omitempty"` // why it cannot win
+	measured      []Trial
+	wall, runTime time.Duration // the median time of its trials, with and without loading
 }
 
-// Outcome is what a search came to.
+// Outcome is how a search ended.
 type Outcome string
 
 // The outcomes. Only the first four choose a launch.
@@ -191,13 +197,13 @@ type Result struct {
 	// These are not in a recipe's evidence.
 	Command  []string `json:"command,omitempty"`
 	Settings string   `json:"-"` // for the terminal, as is Next
-	Next     string   `json:"-"` // how the recipe comes to be served
+	Next     string   `json:"-"` // how to serve the recipe
 	Recipe   string   `json:"recipe,omitempty"`
 	Replaces string   `json:"replaces,omitempty"` // what `recipe: auto` served before
 	Kept     string   `json:"kept,omitempty"`     // a confirmed recipe that this unconfirmed result does not replace
 	Report   string   `json:"report,omitempty"`
 
-	sharesCache bool // the default launch does
+	sharesCache bool // the default launch has a shared cache
 }
 
 // Choice returns the chosen candidate, or nil.
@@ -212,7 +218,8 @@ func (r *Result) candidate(name string) *Candidate {
 	return nil
 }
 
-// metric is the latency of the front: the first that has a limit, else the time per token.
+// metric returns the latency that the front is drawn for: the first that has a
+// limit, or else the time per token.
 func (r *Result) metric() metric {
 	for _, m := range metrics {
 		if m.of(r.Limit) > 0 {
@@ -227,7 +234,7 @@ func (r *Result) metric() metric {
 
 func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
-// roughly is a duration as --budget takes it.
+// roughly formats a rounded duration, in a form that --budget accepts.
 func roughly(d time.Duration) string {
 	if d < 10*time.Second {
 		return d.Round(10 * time.Millisecond).String()

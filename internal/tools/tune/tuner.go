@@ -106,7 +106,9 @@ func (t Tuner) Tune(ctx context.Context, o Options) (*Result, error) {
 	return r, err
 }
 
-// earlierWinner is measured again, so that a short search does not replace a good recipe unawares.
+// earlierWinner returns the setting of the previous recipe. It is measured
+// again, so that a short search does not replace a good recipe without
+// comparing them.
 func earlierWinner(before recipe.Recipe) []Setting {
 	if r := evidenceOf(before); r != nil {
 		return []Setting{r.Choice().Setting}
@@ -157,17 +159,18 @@ func cards(c *Candidate) (n int) {
 	return n
 }
 
-// lab runs each trial on a guest of its own. So only one is in memory, and the difference between two
-// processes of one launch counts as noise.
+// lab runs each trial on a new guest process. That keeps only one in memory,
+// and counts the variation between processes of one launch as noise.
 type lab struct {
 	Options
 	lender   rig.Lender
 	progress progress.Reporter
 	seed     int64 // every launch gets the same prompts
 	began    time.Time
-	last     time.Duration // of a run: what a server's other callers are told to expect
+	last     time.Duration // the length of the last run, for other callers' ETAs
 	width    int           // of a shared cache; zero is all of its slots
-	// runs counts those of each launch with a shared cache, by its fingerprint. It is nil before the search.
+	// runs counts the runs of each launch with a shared cache, by fingerprint. It
+	// is nil until the search begins.
 	runs map[string]int
 }
 
@@ -224,7 +227,8 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 			got, timing, err = l.measure(ctx, worker, about, run)
 			return err
 		})
-		// Any launch may come to be served, and its first ETA is then no guess.
+		// Record the timings of every launch, so that whichever is served has a
+		// measured ETA from its first request.
 		if err == nil && len(timing) > 0 {
 			if err := r.Learn(ctx, timing); err != nil && ctx.Err() == nil {
 				progress.Note(l.progress, "the scheduler did not take the timings: "+err.Error())
@@ -246,7 +250,7 @@ func (l *lab) Try(ctx context.Context, s Setting, run, whole time.Duration) (t T
 	return t
 }
 
-// remind breaks the silence of a long trial.
+// remind prints progress during a long trial.
 func (l *lab) remind(ctx context.Context, s Setting) {
 	const every = 10 * time.Second
 	for took := every; sleep.For(ctx, every); took += every {
@@ -279,8 +283,10 @@ func (l *lab) measure(ctx context.Context, worker rig.Worker, about rig.About, l
 	case sweep.SharedCache(about) == 0 || w.Concurrency == 1:
 		return got, server.Timing(ctx, got), nil
 	}
-	// For a shared cache the scheduler keeps the times of a request that runs alone, and adds its company itself.
-	// That takes a further request, which is spent only on a launch that is good enough to be run a second time.
+	// For a shared cache, the scheduler needs the timing of a request that runs
+	// alone, and accounts for concurrency itself. That takes an extra request, so
+	// it is measured only on a launch's second run, which poor launches do not
+	// get.
 	l.runs[about.Fingerprint]++
 	if l.runs[about.Fingerprint] != 2 {
 		return got, nil, nil

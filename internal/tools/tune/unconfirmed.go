@@ -11,7 +11,8 @@ import (
 // clearLead is how much faster than the default a launch has to be, to be chosen without a confirmation.
 const clearLead = 1.10
 
-// unconfirmed chooses the best launch that was found, where the budget had no room for paired runs, and says what that rests on.
+// unconfirmed chooses the best launch found when the budget had no room for
+// paired runs, and describes the evidence.
 func (s *search) unconfirmed() (Outcome, string) {
 	leader, base, tried := s.leader(), s.base, len(s.ranked())
 	figure := func(c *Candidate) string {

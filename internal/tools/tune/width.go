@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// usualConcurrency is for a model whose slots share a cache, since their number says nothing of its use.
+	// usualConcurrency is the default concurrency for a model whose slots share a
+	// cache, since their number says nothing about its load.
 	usualConcurrency = estimate.FewCallers
 	// widthGain is how much faster a greater width has to be, as in the scheduler's own learning.
 	widthGain = 1.05
@@ -25,8 +26,10 @@ func needsWidth(about rig.About, w Workload) bool {
 	return sweep.SharedCache(about) > 0 && w.Concurrency > estimate.FewCallers
 }
 
-// findWidth returns the width that the scheduler would learn, or zero if nothing could be measured. So a launch
-// with fewer slots does not win by what drayman does anyway. try gives the throughput at a width, or zero.
+// findWidth returns the width that the scheduler would learn, or zero if
+// nothing could be measured. Measuring at that width keeps a launch with fewer
+// slots from winning by a gain that drayman gets anyway. try returns the
+// throughput at a width, or zero.
 func findWidth(most int, try func(width int) float64) (chosen int) {
 	var best float64
 	for width := most; width >= 1; width /= 2 {

@@ -68,7 +68,7 @@ func (b *borrowed) Hold(ctx context.Context, expect time.Duration, step func(con
 		return err
 	}
 	defer body.Close()
-	// finish ends the step that is under way, if there is one, and returns its result.
+	// finish ends the running step, if any, and returns its result.
 	finish := func() error { return nil }
 	for events := client.NewEvents(body); ; {
 		event, err := events.Next()
@@ -101,7 +101,7 @@ func (b *borrowed) begin(held context.Context, g granted, step func(context.Cont
 	go func() {
 		err := step(ctx, w)
 		client.For(w.Endpoint).Close()
-		// If this is lost, the hold's own stream says why.
+		// If this call fails, the hold's event stream reports the cause.
 		_ = b.call(ctx, "release", release{Turn: g.Turn, OK: err == nil}, nil)
 		result <- err
 	}()
@@ -172,7 +172,8 @@ func (c Client) post(ctx context.Context, path string, in any) (io.ReadCloser, e
 	return nil, api.ReadRefusal(c.Endpoint.URL, resp)
 }
 
-// lostServer has the code of a shutdown, so that it is not held against the model.
+// lostServer returns an error with the code of a shutdown, so that the model is
+// not blamed.
 func lostServer(cause error) error {
 	return reason.New(reason.ShuttingDown, "the connection to the server was lost (%v); see whether it still runs with `drayman ps`", cause)
 }

@@ -62,7 +62,7 @@ type attempt struct {
 	broke error // the first connection to the worker that failed
 }
 
-// hold carries one sole request, from its admission to its end.
+// hold runs one step as an exclusive request, from its admission to its end.
 func (s *Service) hold(x *api.Exchange, l *loan) error {
 	var ask asked
 	if err := decode(x, &ask); err != nil {
@@ -159,7 +159,8 @@ func (s *Service) step(ctx context.Context, x *api.Exchange, l *loan, given tick
 	}
 }
 
-// sameLaunch reports whether a turn's figures belong with those of the earlier ones.
+// sameLaunch reports whether a turn has the same launch as the earlier ones, so
+// that their measurements are comparable.
 func (l *loan) sameLaunch(given *launch.Launch) bool {
 	now := given.Fingerprint(nil, "")
 	l.mu.Lock()
@@ -183,7 +184,8 @@ func (l *loan) begin(t *attempt) func() {
 	}
 }
 
-// current returns the turn under way if it has that number, or any with zero.
+// current returns the running turn if it has that number, or nil. Zero matches
+// any number.
 func (l *loan) current(number int) *attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -252,7 +254,8 @@ func forward(x *api.Exchange, l *loan) error {
 	return t.copy(ctx, x.W, resp)
 }
 
-// copy passes each piece of a reply on as it comes, since its time is what is measured.
+// copy forwards each piece of a reply at once, since the tool measures when it
+// arrives.
 func (t *attempt) copy(ctx context.Context, w http.ResponseWriter, resp *http.Response) error {
 	w.Header()["Content-Type"] = resp.Header["Content-Type"]
 	w.WriteHeader(resp.StatusCode)
@@ -272,7 +275,8 @@ func (t *attempt) copy(ctx context.Context, w http.ResponseWriter, resp *http.Re
 	return relay.ErrGone
 }
 
-// note keeps a failure that was not the doing of the tool or of an interruption.
+// note records the first connection failure, unless the tool or an interruption
+// caused it.
 func (t *attempt) note(ctx context.Context, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

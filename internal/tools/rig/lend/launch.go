@@ -64,7 +64,7 @@ func Describe(ctx context.Context, r *resolve.Resolver) (rig.About, error) {
 	}
 	about.HardwareID, about.Hardware = r.Machine().ID(), r.Machine().Name()
 	if u, err := url.Parse(r.Model().URL); err == nil && resolve.IsRemote(r.Model().URL) {
-		about.HardwareID, about.Hardware = u.Hostname(), u.Hostname() // nothing else is known of that machine
+		about.HardwareID, about.Hardware = u.Hostname(), u.Hostname() // nothing else is known about that machine
 	}
 	return about, nil
 }

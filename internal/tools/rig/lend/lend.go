@@ -1,8 +1,9 @@
-// Package lend is the routes through which a tool borrows a launch, and their client.
+// Package lend has the HTTP routes through which a tool borrows a launch, and
+// their client.
 //
-// A rig lasts as long as the request that opened it, and a hold as long as the request that asked for
-// it, so a tool that dies leaves nothing behind. A step reaches the worker through this server, which can
-// therefore cut it off.
+// A rig lasts as long as the request that opened it, and a hold as long as the
+// request that asked for it, so a tool that dies leaves nothing behind. A step
+// reaches the worker through this server, which can therefore cut it off.
 package lend
 
 import (
@@ -54,7 +55,8 @@ type loan struct {
 	mu    sync.Mutex
 	turn  *attempt // nil between steps
 	turns int
-	// launch tells the launch of the first turn from one that a reload has put in its place.
+	// launch is the fingerprint in the first turn, to detect a reload that
+	// changes the launch.
 	launch string
 }
 
