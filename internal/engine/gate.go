@@ -80,7 +80,8 @@ func (g *Gate) Allow(when When) error {
 	if g.when != Never {
 		g.when = when
 	}
-	if g.decide(); g.cut {
+	g.decide()
+	if g.cut {
 		return context.Canceled
 	}
 	return nil

@@ -9,13 +9,13 @@ import (
 )
 
 const (
-	// remembered is how many of a launch's latest saves its costs are learned from.
-	remembered = 5
+	// saveHistory is how many of a launch's latest saves its costs are learned from.
+	saveHistory = 5
 	// usualSpeed is the assumed speed of a save until one is timed, in bytes per nanosecond. It is about that of the
 	// page cache.
 	usualSpeed = 1.0
-	// worthTiming is the smallest save whose time says something about larger ones.
-	worthTiming = 4 * size.MiB
+	// minTimedBytes is the smallest save whose time says something about larger ones.
+	minTimedBytes = 4 * size.MiB
 )
 
 // cost is what a save of a launch's slot takes: a fixed part, and a part for each token.
@@ -26,8 +26,8 @@ const (
 type cost struct {
 	state      *launch.FixedState // nil if the size is in proportion to the tokens
 	tokenBytes int64              // zero until the first save
-	fixedBytes [remembered]int64
-	speeds     [remembered]float64
+	fixedBytes [saveHistory]int64
+	speeds     [saveHistory]float64
 }
 
 func newCost(state *launch.FixedState) cost {
@@ -45,14 +45,14 @@ func (c *cost) learn(tokens int, bytes int64, took time.Duration) {
 		c.tokenBytes = min(c.tokenBytes, c.state.TokenBytes)
 	}
 	push(&c.fixedBytes, max(bytes-int64(tokens)*c.tokenBytes, 0))
-	if bytes >= worthTiming && took > 0 {
+	if bytes >= minTimedBytes && took > 0 {
 		push(&c.speeds, float64(bytes)/float64(took))
 	}
 }
 
-func push[T any](latest *[remembered]T, value T) {
+func push[T any](latest *[saveHistory]T, value T) {
 	copy(latest[:], latest[1:])
-	latest[remembered-1] = value
+	latest[saveHistory-1] = value
 }
 
 func (c cost) bytes(tokens int) int64 {
@@ -62,5 +62,5 @@ func (c cost) bytes(tokens int) int64 {
 // time estimates how long a save takes. It uses the median speed, so that one disk stall does not turn saving off.
 func (c cost) time(tokens int) time.Duration {
 	slices.Sort(c.speeds[:])
-	return time.Duration(float64(c.bytes(tokens)) / c.speeds[remembered/2])
+	return time.Duration(float64(c.bytes(tokens)) / c.speeds[saveHistory/2])
 }

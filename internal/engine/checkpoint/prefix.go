@@ -48,12 +48,12 @@ func (u *Use) Join(prompt []int32, head int, mayWait bool) <-chan struct{} {
 		if !mayWait || (other.minor && !u.minor) {
 			continue
 		}
-		if common := Shared(other.prompt, prompt); common-v.ready() >= worthKeeping {
+		if common := Shared(other.prompt, prompt); common-v.ready() >= minCacheTokens {
 			other.addStop(min(common, len(prompt)-1))
 		}
 		if slices.ContainsFunc(other.stops, func(stop int) bool {
-			n := s.launch.spares(other.prompt[:stop], prompt)
-			return n-v.ready() >= worthKeeping && 2*n > stop
+			n := s.launch.reusableTokens(other.prompt[:stop], prompt)
+			return n-v.ready() >= minCacheTokens && 2*n > stop
 		}) {
 			return other.passed
 		}
@@ -90,7 +90,7 @@ func (u *Use) peers() (found []*Use) {
 // addStop plans a prefix of about n tokens, if that is still possible and of use. It needs the lock.
 func (u *Use) addStop(n int) {
 	n = min(n, len(u.prompt)-1) / stopStep * stopStep
-	near := func(stop int) bool { return stop <= n && n-stop < worthKeeping }
+	near := func(stop int) bool { return stop <= n && n-stop < minCacheTokens }
 	if n > u.sent && !slices.ContainsFunc(u.stops, near) && u.wantsPrefix(n) {
 		u.stops = append(u.stops, n)
 		slices.Sort(u.stops)
@@ -101,11 +101,11 @@ func (u *Use) addStop(n int) {
 // match. It needs the lock.
 func (u *Use) wantsPrefix(n int) bool {
 	s := u.slots
-	if n < worthKeeping || !s.store.admits(u.label) || !s.launch.pays(n) {
+	if n < minCacheTokens || !s.store.admits(u.label) || !s.launch.pays(n) {
 		return false
 	}
 	return !slices.ContainsFunc(s.cachesOf(u.owner), func(f *File) bool {
-		return f.kind == prefixKind && n-s.launch.spares(f.Tokens, u.prompt) < worthKeeping
+		return f.kind == prefixKind && n-s.launch.reusableTokens(f.Tokens, u.prompt) < minCacheTokens
 	})
 }
 

@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// worthKeeping is the fewest tokens for which a conversation gets a prompt cache.
-	worthKeeping = 256
+	// minCacheTokens is the fewest tokens for which a conversation gets a prompt cache.
+	minCacheTokens = 256
 	// idleSaveLimit bounds SaveIdle, for which a swap waits.
 	idleSaveLimit = time.Second
-	// A save that takes less than unnoticed is always considered worthwhile.
-	unnoticed = 50 * time.Millisecond
+	// A save that takes less than negligibleSaveTime is always considered worthwhile.
+	negligibleSaveTime = 50 * time.Millisecond
 )
 
 // facts are what has been learned of a launch. They outlast its workers.
@@ -33,7 +33,7 @@ func (f *facts) pays(tokens int) bool { return f.repays(tokens, tokens) }
 // repays reports whether saving and restoring a slot of size tokens is clearly cheaper than processing wanted tokens.
 func (f *facts) repays(size, wanted int) bool {
 	cost := f.cost.time(size)
-	return cost < unnoticed || f.perToken == 0 || 2*cost < time.Duration(wanted)*f.perToken
+	return cost < negligibleSaveTime || f.perToken == 0 || 2*cost < time.Duration(wanted)*f.perToken
 }
 
 // content is what a slot is believed to hold. The zero value is nothing of use.
@@ -53,8 +53,8 @@ func (c content) known() []int32 {
 	return c.opening
 }
 
-func (c content) unkept() bool {
-	return c.file == nil && c.size >= worthKeeping && len(c.conversation) > 0
+func (c content) needsSave() bool {
+	return c.file == nil && c.size >= minCacheTokens && len(c.conversation) > 0
 }
 
 // Slots are the slots of one worker. They are safe for concurrent use.
@@ -128,7 +128,7 @@ func (s *Slots) SaveIdleWithin(ctx context.Context, limit time.Duration) {
 	defer cancel()
 	var wg sync.WaitGroup
 	for id := range s.idle {
-		if held := s.vacate(id); held.unkept() && s.facts().cost.time(held.size) < limit {
+		if held := s.vacate(id); held.needsSave() && s.facts().cost.time(held.size) < limit {
 			wg.Go(func() { s.keep(ctx, id, held) })
 		}
 	}

@@ -12,9 +12,9 @@ const (
 	maxSurplus = 1024
 )
 
-// spares returns how many tokens of a prompt can be skipped in a slot that holds the saved tokens. A recurrent state
+// reusableTokens returns how many tokens of a prompt can be skipped in a slot that holds the saved tokens. A recurrent state
 // or a sliding window can only be extended, so it is useful only if it is a proper prefix of the prompt.
-func (f *facts) spares(saved, prompt []int32) int {
+func (f *facts) reusableTokens(saved, prompt []int32) int {
 	n := Shared(saved, prompt)
 	if f.cost.state != nil && (n < len(saved) || n == len(prompt)) {
 		return 0
@@ -55,7 +55,7 @@ func (u *Use) survey(prompt []int32) (v survey) {
 	// Only a clear gain is worth a restore, or a larger file than the best so far.
 	offer := func(from source, size int) {
 		gain := from.tokens - v.ready()
-		if gain >= worthKeeping && size <= len(prompt)+maxSurplus && known.repays(size, gain) {
+		if gain >= minCacheTokens && size <= len(prompt)+maxSurplus && known.repays(size, gain) {
 			v.best = from
 		}
 	}
@@ -63,7 +63,7 @@ func (u *Use) survey(prompt []int32) (v survey) {
 	var prefix *File
 	for _, f := range caches {
 		compare(f.Tokens, lineageOf(u.conversation, f.conversation))
-		if n := known.spares(f.Tokens, prompt); f.kind == prefixKind && n > v.saved {
+		if n := known.reusableTokens(f.Tokens, prompt); f.kind == prefixKind && n > v.saved {
 			prefix, v.saved = f, n
 		}
 	}
@@ -71,14 +71,14 @@ func (u *Use) survey(prompt []int32) (v survey) {
 		offer(source{tokens: v.saved, file: prefix}, prefix.size)
 	}
 	for _, f := range caches {
-		offer(source{tokens: known.spares(f.Tokens, prompt), file: f}, f.size)
+		offer(source{tokens: known.reusableTokens(f.Tokens, prompt), file: f}, f.size)
 	}
 	for id, held := range s.idle {
 		if held.owner != u.owner || len(held.conversation) == 0 || !s.store.admits(held.label) {
 			continue
 		}
 		compare(held.known(), lineageOf(u.conversation, held.conversation))
-		if held.unkept() && known.cost.state == nil {
+		if held.needsSave() && known.cost.state == nil {
 			offer(source{tokens: Shared(held.known(), prompt), slot: id}, held.size)
 		}
 	}
@@ -132,7 +132,7 @@ func (s *Slots) copyIdle(ctx context.Context, id int, owner string) *File {
 	s.store.mu.Lock()
 	held := s.idle[id]
 	s.store.mu.Unlock()
-	if held.owner != owner || !held.unkept() {
+	if held.owner != owner || !held.needsSave() {
 		return nil
 	}
 	f := s.keep(ctx, id, held)

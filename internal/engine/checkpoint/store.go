@@ -125,7 +125,7 @@ func (s *Store) keep(f *File, l label) bool {
 	s.sortCaches()
 	// Refresh the prefixes that this cache begins with, so that they are dropped after it.
 	for _, other := range slices.Clone(s.caches) {
-		if other.kind == prefixKind && other.serves(f.launch, f.owner) && 2*f.launch.spares(other.Tokens, f.Tokens) > other.size {
+		if other.kind == prefixKind && other.serves(f.launch, f.owner) && 2*f.launch.reusableTokens(other.Tokens, f.Tokens) > other.size {
 			s.touch(other, f.minor)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// worthSaving is the least unsaved work for which a prefill pauses to take a checkpoint.
-	worthSaving = 100 * time.Millisecond
+	// minUnsavedWork is the least unsaved work for which a prefill pauses to take a checkpoint.
+	minUnsavedWork = 100 * time.Millisecond
 	// During a prefill, a checkpoint is taken once the unsaved work is minSaveBenefit times the cost of the save.
 	minSaveBenefit = 10
 	// fullBatch is the fewest tokens from which a prefill's rate is learned.
@@ -92,7 +92,7 @@ func (s *Slots) Take(ctx context.Context, id int, ask Ask) *Use {
 			source = cache
 		}
 	}
-	if u.held.unkept() && (!u.continues || source != nil) {
+	if u.held.needsSave() && (!u.continues || source != nil) {
 		if f := s.keep(ctx, id, u.held); f != nil {
 			u.held.tokens = f.Tokens
 		}
@@ -240,13 +240,13 @@ func (u *Use) Due(tokens int, lostWork bool) bool {
 	}
 	f := u.slots.facts()
 	if f.perToken == 0 {
-		return tokens-u.safe >= worthKeeping
+		return tokens-u.safe >= minCacheTokens
 	}
 	cost := f.cost.time(tokens)
 	if !lostWork {
 		cost *= minSaveBenefit
 	}
-	return time.Duration(tokens-u.safe)*f.perToken >= max(cost, worthSaving)
+	return time.Duration(tokens-u.safe)*f.perToken >= max(cost, minUnsavedWork)
 }
 
 // Checkpoint saves the slot, which has about this many tokens, once it is idle. The caller must discard

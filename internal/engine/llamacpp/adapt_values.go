@@ -21,8 +21,8 @@ const (
 )
 
 var (
-	// beyondGrammar are the keywords that llama-server passes over.
-	beyondGrammar = []string{
+	// unenforcedKeywords are the keywords that llama-server passes over.
+	unenforcedKeywords = []string{
 		"multipleOf", "uniqueItems", "contains", "not", "if", "minProperties", "maxProperties", "propertyNames",
 		"patternProperties", "dependencies", "dependentRequired", "dependentSchemas",
 	}
@@ -127,7 +127,7 @@ func (s *schemaRewriter) check(n *object) {
 	}
 	for _, f := range n.fields {
 		saysNothing := string(f.value) == "false" || (f.key == "propertyNames" && string(f.value) == `{"type":"string"}`)
-		if slices.Contains(beyondGrammar, f.key) && !saysNothing {
+		if slices.Contains(unenforcedKeywords, f.key) && !saysNothing {
 			s.cannotEnforce(f.key)
 		}
 	}

@@ -28,7 +28,7 @@ func (a *adapter) withAnswerTool(offered []tool) ([]tool, error) {
 func (r *run) answersByTool() bool {
 	const query = `#(function.name=="` + answerTool + `")`
 	return (r.req.Chat.Has("response_format") || r.req.Chat.Has("json_schema")) &&
-		r.asked.Body.Get("tools").Get(query).Exists() && !r.req.Chat.Body.Get("tools").Get(query).Exists()
+		r.workerRequest.Body.Get("tools").Get(query).Exists() && !r.req.Chat.Body.Get("tools").Get(query).Exists()
 }
 
 // unwrapAnswer makes the first call of answerTool into text, and numbers the other calls without it. Text that

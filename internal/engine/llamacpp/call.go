@@ -23,8 +23,8 @@ import (
 
 var (
 	streamed = []rawjson.Edit{{Key: "stream", Value: "true"}, {Key: "return_progress", Value: "true"}}
-	// counted makes the last chunk of each token carry the number of tokens so far.
-	counted = []rawjson.Edit{{Key: "timings_per_token", Value: "true"}, {Key: "stream_options", Value: `{"include_usage":true}`}}
+	// tokenCountEdits makes the last chunk of each token carry the number of tokens so far.
+	tokenCountEdits = []rawjson.Edit{{Key: "timings_per_token", Value: "true"}, {Key: "stream_options", Value: `{"include_usage":true}`}}
 	// named makes that chunk also carry the token's id. Probabilities after sampling cost almost nothing.
 	named = []rawjson.Edit{{Key: "n_probs", Value: "1"}, {Key: "post_sampling_probs", Value: "true"}}
 
@@ -65,7 +65,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		}
 	}
 	t.open(next.prompt, r.plain())
-	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.asked.Body, r.isChat())}
+	c := &call{run: r, before: t.Decode, logprobs: logprobsOf(r.workerRequest.Body, r.isChat())}
 	c.reader.Continue(len(t.Said.Calls))
 	c.began, _ = r.gate.Clock()
 	r.busy, r.decoding = true, false
@@ -104,7 +104,7 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 }
 
 func (c *call) post(ctx context.Context, next nextCall, more []rawjson.Edit) (*engine.Call, error) {
-	edits := slices.Concat(more, c.edits(), c.seedEdits(), streamed, counted, c.logprobs.edits(c.Tracked))
+	edits := slices.Concat(more, c.edits(), c.seedEdits(), streamed, tokenCountEdits, c.logprobs.edits(c.Tracked))
 	return engine.Post(ctx, c.req.As(next.route, next.body, true), c.turn, unreported{c.gate.Sink}, edits...)
 }
 
@@ -118,7 +118,7 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 	}
 	id, isNamed := int32(0), false
 	for _, e := range append(c.reader.Read(chunk), nativeEvents(chunk)...) {
-		if e.Kind == chat.ToolCall && e.Index > 0 && c.asked.Body.Get("parallel_tool_calls").Type == gjson.False {
+		if e.Kind == chat.ToolCall && e.Index > 0 && c.workerRequest.Body.Get("parallel_tool_calls").Type == gjson.False {
 			return c.endAfterFirstCall()
 		}
 		if n := len(e.Logprobs); n > 0 {
@@ -173,7 +173,7 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 	}
 	_ = c.occupy(c.promptSize) // if it must give up its room, it does so at its first token
 	c.gate.Report(ticket.Progress{Prompt: min(progress.Get("processed").Float()/float64(max(t.Prompt, 1)), 1), Output: c.Usage.Output + t.Count})
-	if !c.req.Stream || t.begun() || !c.asked.Body.Get("return_progress").Bool() {
+	if !c.req.Stream || t.begun() || !c.workerRequest.Body.Get("return_progress").Bool() {
 		return nil
 	}
 	if !c.Tracked {
@@ -218,14 +218,14 @@ func (c *call) token(ctx context.Context, n int) error {
 	}
 	hasText := func(e chat.Event) bool { return e.Kind != chat.Text || e.Text != "" }
 	if slices.ContainsFunc(c.gathered, hasText) {
-		if c.timings != nil && c.asked.Body.Get("timings_per_token").Bool() {
+		if c.timings != nil && c.workerRequest.Body.Get("timings_per_token").Bool() {
 			c.gathered[len(c.gathered)-1].Extra = []rawjson.Edit{{Key: "timings", Value: string(c.timings)}}
 		}
 		t.hold(c.gathered, t.First+n, c.before+c.now-c.firstToken)
 		c.gathered = nil
 	}
 	if !c.Tracked {
-		if err := c.send(t.release(c.passesAtOnce)); err != nil {
+		if err := c.send(t.release(c.sendsImmediately)); err != nil {
 			return err
 		}
 	}
@@ -254,7 +254,7 @@ func (c *call) passOn() error {
 	ends := last.safe && last.count-t.First >= segment
 	// Some templates render the text before a tool call differently from a final answer. The text alone does not say
 	// which it is, so such a reply cannot end a segment outside a call.
-	ends = ends && (last.inCall || !c.asked.HasTools() || !t.reasonedAndSpoke())
+	ends = ends && (last.inCall || !c.workerRequest.HasTools() || !t.hasReasoningAndText())
 	if !ends && c.turn.Preemptible {
 		return nil
 	}

@@ -26,8 +26,8 @@ type nextCall struct {
 
 // plain reports whether the reply's text after any reasoning needs neither a parser nor a grammar.
 func (r *run) plain() bool {
-	format := r.asked.Body.Get("response_format").Get("type").Str
-	return !r.isChat() || (!r.asked.HasTools() && !r.media && !r.asked.Has("json_schema") && (format == "" || format == "text"))
+	format := r.workerRequest.Body.Get("response_format").Get("type").Str
+	return !r.isChat() || (!r.workerRequest.HasTools() && !r.media && !r.workerRequest.Has("json_schema") && (format == "" || format == "text"))
 }
 
 // nextCall returns the call that starts the current choice, or that continues it by the most exact method available.
@@ -151,7 +151,7 @@ func (r *run) byPrefill(ctx context.Context, body rawjson.Object) (nextCall, err
 // tokens, the full text of the resulting prompt is returned too.
 func (r *run) prefillOf(ctx context.Context, body rawjson.Object, own prefill) (p prefill, text string, err error) {
 	t := &r.Text
-	if tokens, all := t.spoken(); all && t.Base.Text != "" {
+	if tokens, all := t.callTokens(); all && t.Base.Text != "" {
 		spoken, err := r.detokenize(ctx, tokens)
 		if err != nil {
 			return p, "", err

@@ -7,8 +7,8 @@ import "drayman/internal/engine/checkpoint"
 // llama-server can extend such a slot, but can rewind it only to one of its own "context checkpoints". It takes those
 // just before the end of each prompt, never during a reply, and keeps a few. Current builds save them with the slot.
 
-// worthAnchoring is the length in tokens of the shortest prompt that gets an anchor. See keepAnchor.
-const worthAnchoring = 256
+// minAnchorTokens is the length in tokens of the shortest prompt that gets an anchor. See keepAnchor.
+const minAnchorTokens = 256
 
 func (r *run) fixedState() bool { return r.turn.Launch.FixedState != nil }
 
@@ -42,7 +42,7 @@ func (r *run) fallBack(tokens []int32) {
 
 // wantsAnchor reports whether a save of the slot would now be the first that has all of a chat's prompt.
 func (r *run) wantsAnchor() bool {
-	return r.fixedState() && r.anchor == nil && r.decoding && r.Text.First == 0 && r.isChat() && r.promptSize >= worthAnchoring && !r.refusesCache()
+	return r.fixedState() && r.anchor == nil && r.decoding && r.Text.First == 0 && r.isChat() && r.promptSize >= minAnchorTokens && !r.refusesCache()
 }
 
 // keepAnchor keeps the first checkpoint after the prompt (the "anchor"), to become the conversation's prompt cache.

@@ -28,13 +28,13 @@ type job struct {
 	paused       *kvcache.Reservation // its place in a shared cache at its last interruption
 
 	state
-	asked    chat.Request // the request, adapted for the worker
-	media    bool         // it has images or sounds; known only for a turn that reads the prompt itself
-	wrapped  bool         // its text comes as a call of answerTool
-	choices  []choice     // nil until adapt has run
-	prompt   *prompt      // of the current choice; nil if it has not been needed, or the worker declined it
-	openings []opening    // of the current choice; nil until a reply has had to be continued
-	parts    *parts
+	workerRequest chat.Request // the request, adapted for the worker
+	media         bool         // it has images or sounds; known only for a turn that reads the prompt itself
+	wrapped       bool         // its text comes as a call of answerTool
+	choices       []choice     // nil until adapt has run
+	prompt        *prompt      // of the current choice; nil if it has not been needed, or the worker declined it
+	openings      []opening    // of the current choice; nil until a reply has had to be continued
+	parts         *parts
 
 	saved        *checkpoint.File
 	savedTokens  int
@@ -106,18 +106,18 @@ type run struct {
 	foreign   bool // the slot may hold another key's prompt
 	mixed     bool // that may happen at any call, so the slot's content is never reused
 
-	reading    *prompt        // the prompt that the slot was last given
-	at         int            // how many tokens of that prompt the slot holds
-	promptSize int            // tokens of the latest call's whole prompt, once the worker has said
-	sliced     time.Duration  // spent on the current prompt in slices
-	extra      []rawjson.Edit // the worker's own fields that every chunk has
-	misses     int            // slices for which the worker had lost the earlier ones
-	slicing    bool           // it holds worker.slicing
-	retraces   bool           // the prompt ends with the very tokens that the model wrote, and their rounding matters
-	wrote      bool           // the worker has read some of its prompt in this turn
-	busy       bool           // the slot may still be working on a call
-	decoding   bool           // that call is past its prompt, so the slot is worth saving
-	fresh      bool           // the worker is to ignore what the slot has
+	reading       *prompt        // the prompt that the slot was last given
+	at            int            // how many tokens of that prompt the slot holds
+	promptSize    int            // tokens of the latest call's whole prompt, once the worker has said
+	sliced        time.Duration  // spent on the current prompt in slices
+	extra         []rawjson.Edit // the worker's own fields that every chunk has
+	misses        int            // slices for which the worker had lost the earlier ones
+	slicing       bool           // it holds worker.slicing
+	replaysTokens bool           // the prompt ends with the very tokens that the model wrote, and their rounding matters
+	wrote         bool           // the worker has read some of its prompt in this turn
+	busy          bool           // the slot may still be working on a call
+	decoding      bool           // that call is past its prompt, so the slot is worth saving
+	fresh         bool           // the worker is to ignore what the slot has
 }
 
 // Call implements engine.Job.
@@ -147,7 +147,7 @@ func (j *job) Call(ctx context.Context, turn ticket.Turn, sink engine.Sink) (end
 			"model %q runs on llama.cpp, which cannot serve %s; add a server that can with `cmd` or `url`", req.Model, req.Route)
 	}
 	if refusal, ok := errors.AsType[*engine.Refusal](err); ok {
-		blame(refusal, req, turn.Launch.ContextBound)
+		classifyRefusal(refusal, req, turn.Launch.ContextBound)
 	}
 	return end, err
 }

@@ -20,8 +20,8 @@ func (c *call) outgrowsWithin(tokens int) bool {
 	return c.req.Stream && c.promptSize+written+tokens >= l.Context && l.CutShort(c.Text.First+written, c.maxTokens)
 }
 
-// passesAtOnce reports whether a step of a reply that is not tracked goes to the caller now.
-func (c *call) passesAtOnce(s step) bool { return s.safe || !c.outgrowsWithin(lastTokens) }
+// sendsImmediately reports whether a step of a reply that is not tracked goes to the caller now.
+func (c *call) sendsImmediately(s step) bool { return s.safe || !c.outgrowsWithin(lastTokens) }
 
 // pauseIfFull returns a refusal that asks for a larger context if a stream has filled this one. The held events are
 // generated again after the reload. It returns nil for a stream that cannot be continued, which then ends as if it had
@@ -45,10 +45,10 @@ func (c *call) pauseIfFull(ctx context.Context) (err error) {
 // canContinue reports whether the reply can be continued from what the caller has received. It builds the next call
 // now to find out, because a failure in the next turn would end the stream with an error.
 func (r *run) canContinue(ctx context.Context) bool {
-	if !continuable(r.asked, r.isChat()) {
+	if !continuable(r.workerRequest, r.isChat()) {
 		return false
 	}
-	r.media = r.isChat() && r.asked.HasMedia()
+	r.media = r.isChat() && r.workerRequest.HasMedia()
 	if said := r.Text.Said; !r.plain() || len(said.Reasoning) > 0 {
 		can, err := r.worker.prefills(ctx)
 		if err != nil || !can.text || (len(said.Calls) > 0 && !can.calls) {

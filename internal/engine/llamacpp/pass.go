@@ -42,8 +42,8 @@ func rename(data rawjson.Object, name string) []byte {
 // llama-server answers 500 for any exception while it reads a request, so only the message tells whether the server or
 // the request was at fault.
 var (
-	ownFault = []string{"context size has been exceeded", "compute error", "invalid input batch", "alloc", "parse input at pos"}
-	badInput = []string{
+	serverFaultWords = []string{"context size has been exceeded", "compute error", "invalid input batch", "alloc", "parse input at pos"}
+	badInputWords    = []string{
 		"json.exception", "parse", "too large", "invalid", "must ", "expected", "support", "missing", "require",
 		"jinja", "template", "grammar", "schema", "cannot ", "only ", "failed to load image", "failed to tokenize",
 	}
@@ -56,16 +56,16 @@ var ownAdvice = strings.NewReplacer(
 	" - hint: if this is unexpected, you may need to provide the mmproj", " by this model; leave it out, or use a model whose `projector` reads it",
 )
 
-// blame turns a server error that a bad request caused into a client error, and rewrites llama-server's advice in
+// classifyRefusal turns a server error that a bad request caused into a client error, and rewrites llama-server's advice in
 // terms of drayman's settings.
-func blame(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
+func classifyRefusal(r *engine.Refusal, req *engine.Request, bound launch.Bound) {
 	text := strings.ToLower(r.Error())
 	says := func(words string) bool { return strings.Contains(text, words) }
 	switch {
 	case r.Status == http.StatusNotImplemented:
 		*r = *engine.Refuse(http.StatusBadRequest, reason.WrongKind,
 			"model %q cannot serve %s; pick another model, or set this one's `kind` (llama-server: %s)", req.Model, req.Route, r)
-	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInput, says) && !slices.ContainsFunc(ownFault, says):
+	case r.Status == http.StatusInternalServerError && slices.ContainsFunc(badInputWords, says) && !slices.ContainsFunc(serverFaultWords, says):
 		*r = *engine.Refuse(http.StatusBadRequest, reason.BadRequest, "%s", r)
 	}
 	if (req.Route == engine.Embeddings || req.Route == engine.Rerank) && r.Status == http.StatusBadRequest && tooLong(r) {

@@ -27,9 +27,9 @@ const (
 	missLimit = 2
 	// ubatch is the batch size in which llama-server processes a prompt that is sent whole.
 	ubatch = 512
-	// maxRetrace is the most tokens of a seeded or greedy plain reply that are replayed one at a time, to reproduce
+	// maxReplayTokens is the most tokens of a seeded or greedy plain reply that are replayed one at a time, to reproduce
 	// their original rounding.
-	maxRetrace = 256
+	maxReplayTokens = 256
 )
 
 // prefill processes a prompt in slices, with checkpoints between them, and leaves the last slice to the request's own
@@ -65,7 +65,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	}
 	r.reading = p
 	own, known := r.Text.exact()
-	r.retraces = known && !r.reservation.Crowded() && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
+	r.replaysTokens = known && !r.reservation.Crowded() && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
 		if err := r.gate.Between(); err != nil {
 			return err
@@ -136,7 +136,7 @@ func (r *run) alreadyRead(tokens []int32) int {
 	case r.foreign, r.refusesCache() && r.saved == nil && r.kept == ticket.Progress{}:
 		return 0
 	}
-	return max(r.use.Cached(tokens), r.worker.recalls(r.key, tokens))
+	return max(r.use.Cached(tokens), r.worker.cachedTokens(r.key, tokens))
 }
 
 // losses counts the consecutive turns that were interrupted before any of their work could be kept.
@@ -185,7 +185,7 @@ func (r *run) nextSlice(total int) int {
 		return prompt
 	case r.at < prompt:
 		return r.origin + sliceEnd(r.at-r.origin, prompt-r.origin, want)
-	case r.retraces && total-r.at <= maxRetrace:
+	case r.replaysTokens && total-r.at <= maxReplayTokens:
 		return r.at + 1 // as they were first processed, so that they round as they did
 	case total-r.at < want+minSlice:
 		return total
@@ -228,11 +228,11 @@ func (r *run) slice(ctx context.Context, part any, n int) error {
 	}
 	now, _ := r.gate.Clock()
 	if reply.Timings.Cached < r.at/2 {
-		r.worker.forgot()
+		r.worker.noteNoCache()
 		r.misses++
 	}
 	r.worker.sliceDue.Store(nil)
-	r.saw(reply.Timings.Cached)
+	r.noteCached(reply.Timings.Cached)
 	r.use.Prefilled(reply.Timings.Read, now-began)
 	if r.tinySlices {
 		r.use.Guess(reply.Timings.Read, now-began)

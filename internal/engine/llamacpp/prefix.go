@@ -17,13 +17,13 @@ import (
 // system prompt. Package checkpoint says what to restore, whom to wait for, and where to save.
 
 const (
-	// worthComparing is the estimated length in tokens below which a prompt is not checked for a shared prefix.
-	worthComparing = 256
+	// minSharedPromptTokens is the estimated length in tokens below which a prompt is not checked for a shared prefix.
+	minSharedPromptTokens = 256
 	// maxWaits bounds how often a request waits for another's prefix, in case their saves keep failing.
 	maxWaits = 4
-	// stillWaiting is how often a waiting request reports progress, so that it is not taken for stalled. The request
+	// waitProgressInterval is how often a waiting request reports progress, so that it is not taken for stalled. The request
 	// that it waits for has its own stall timeout.
-	stillWaiting = 250 * time.Millisecond
+	waitProgressInterval = 250 * time.Millisecond
 )
 
 // usePrefix restores the longest saved prefix of a new conversation's prompt, and saves the prefixes that later
@@ -34,7 +34,7 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 		return nil
 	}
 	p, err := r.promptFor(ctx, body)
-	if err != nil || p == nil || r.isRefused(len(p.Tokens)) || len(p.Tokens)-r.savedTokens < worthComparing {
+	if err != nil || p == nil || r.isRefused(len(p.Tokens)) || len(p.Tokens)-r.savedTokens < minSharedPromptTokens {
 		return err
 	}
 	_ = r.occupy(len(p.Tokens)) // a chat whose size is only a guess blocks the whole shared cache
@@ -76,7 +76,7 @@ func (r *run) usePrefix(ctx context.Context, body rawjson.Object) error {
 // mayShare reports whether the request should look for a prefix shared with other conversations. One that continues
 // its own conversation has a better cache already.
 func (r *run) mayShare(body rawjson.Object) bool {
-	if !r.worker.saves || r.use == nil || r.roughPrompt < worthComparing || r.refusesCache() || r.Choice > 0 || r.Text.begun() {
+	if !r.worker.saves || r.use == nil || r.roughPrompt < minSharedPromptTokens || r.refusesCache() || r.Choice > 0 || r.Text.begun() {
 		return false
 	}
 	if !r.isChat() {
@@ -85,7 +85,7 @@ func (r *run) mayShare(body rawjson.Object) bool {
 	// Before the first assistant message, a conversation with mostly the same messages is a different one, not a
 	// continuation.
 	continues := r.use.Lineage() != checkpoint.Unrelated && body.Get("messages").Get(`#(role=="assistant")`).Exists()
-	return !continues && !r.asked.HasMedia()
+	return !continues && !r.workerRequest.HasMedia()
 }
 
 // isRefused reports whether a prompt is too long for this worker.
@@ -104,7 +104,7 @@ func (r *run) headOf(ctx context.Context, body rawjson.Object, p *prompt) (int, 
 		}
 		messages = append(messages, []byte(message.Raw))
 	}
-	if messages == nil && !r.asked.HasTools() {
+	if messages == nil && !r.workerRequest.HasTools() {
 		return 0, nil
 	}
 	messages = append(messages, []byte(`{"role":"user","content":"~"}`))
@@ -124,7 +124,7 @@ func (r *run) headOf(ctx context.Context, body rawjson.Object, p *prompt) (int, 
 // join registers the prompt with the worker's other requests. It first waits for any of them that is about to save a
 // prefix of it.
 func (r *run) join(ctx context.Context, tokens []int32, head int) error {
-	tick := time.NewTicker(stillWaiting)
+	tick := time.NewTicker(waitProgressInterval)
 	defer tick.Stop()
 	for waits := 0; ; waits++ {
 		saved := r.use.Join(tokens, head, waits < maxWaits)
@@ -172,7 +172,7 @@ func (r *run) readWhole(ctx context.Context, tokens []int32, total int) error {
 		return err
 	}
 	now, _ := r.gate.Clock()
-	r.saw(cached)
+	r.noteCached(cached)
 	r.use.Prefilled(len(tokens)-cached, now-began)
 	r.busy, r.sliced = false, r.sliced+now-began
 	return nil

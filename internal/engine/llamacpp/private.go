@@ -28,7 +28,7 @@ func (r *run) mixesKeys(ctx context.Context) bool {
 		return recallsFromRAM(ctx, e, r.turn.Slot)
 	})
 	if mixes && err == nil {
-		w.forgot()
+		w.noteNoCache()
 	}
 	return mixes || err != nil
 }

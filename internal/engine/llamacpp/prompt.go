@@ -51,7 +51,7 @@ func (r *run) promptFor(ctx context.Context, body rawjson.Object) (p *prompt, er
 	case r.prompt != nil:
 		return r.prompt, nil
 	case r.isChat():
-		r.media = r.asked.HasMedia()
+		r.media = r.workerRequest.HasMedia()
 		var text string
 		text, err = r.render(ctx, body)
 		if err == nil {
@@ -124,7 +124,7 @@ func (r *run) prefix(ctx context.Context, p *prompt, n int) (any, error) {
 		text = strings.TrimPrefix(text, " ") // which some tokenizers add
 	}
 	marker, err := r.ownMarker(ctx)
-	files := mediaOf(r.asked)
+	files := mediaOf(r.workerRequest)
 	return map[string]any{
 		"prompt_string":   strings.ReplaceAll(text, mediaMarker, marker),
 		"multimodal_data": files[:min(strings.Count(text, mediaMarker), len(files))],
@@ -149,7 +149,7 @@ func (r *run) count(ctx context.Context) (engine.Ending, error) {
 		return engine.Ending{}, err
 	}
 	// Unlike render, this passes on the worker's reason for a refusal.
-	call, err := engine.Post(ctx, r.req.As(engine.ApplyTemplate, r.asked.Body, false), r.turn, r.gate.Sink)
+	call, err := engine.Post(ctx, r.req.As(engine.ApplyTemplate, r.workerRequest.Body, false), r.turn, r.gate.Sink)
 	if err != nil {
 		return engine.Ending{}, err
 	}
@@ -162,7 +162,7 @@ func (r *run) count(ctx context.Context) (engine.Ending, error) {
 	if err != nil {
 		return engine.Ending{}, err
 	}
-	return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: len(p.Tokens) + len(mediaOf(r.asked))*chat.MediaTokens}}), nil
+	return engine.ChatEnding(chat.Event{Usage: chat.Usage{Prompt: len(p.Tokens) + len(mediaOf(r.workerRequest))*chat.MediaTokens}}), nil
 }
 
 func (r *run) ask(ctx context.Context, path string, request, reply any) error {

@@ -52,7 +52,8 @@ func (r *run) rebuild(ctx context.Context, body rawjson.Object, own prefill) (pr
 func renderCalls(ctx context.Context, e launch.Endpoint, body rawjson.Object, calls []chat.Call) (before, text string, err error) {
 	last := &calls[len(calls)-1]
 	var arguments partialJSON
-	if arguments.add(last.Arguments); !arguments.inValueString() {
+	arguments.add(last.Arguments)
+	if !arguments.inValueString() {
 		return "", "", errDeclined
 	}
 	last.Arguments += endMark + arguments.closing()

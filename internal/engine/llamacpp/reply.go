@@ -57,16 +57,16 @@ func (r *run) adapt(ctx context.Context) (err error) {
 		return nil
 	}
 	if r.isChat() {
-		r.asked, err = adapt(r.req.Chat, func() (template, error) { return r.worker.template(ctx) })
+		r.workerRequest, err = adapt(r.req.Chat, func() (template, error) { return r.worker.template(ctx) })
 	} else {
-		r.asked, err = adaptText(r.req.Chat)
+		r.workerRequest, err = adaptText(r.req.Chat)
 	}
 	if err != nil {
 		return err
 	}
 	r.wrapped = r.answersByTool()
-	r.gate.Translating(r.asked.Ignored)
-	r.choices = choicesOf(r.asked.Body, r.isChat())
+	r.gate.Translating(r.workerRequest.Ignored)
+	r.choices = choicesOf(r.workerRequest.Body, r.isChat())
 	if r.choices == nil {
 		return tooManyChoices()
 	}
@@ -124,14 +124,14 @@ func (r *run) writeChoice(ctx context.Context) (*call, error) {
 		}
 	}
 	if !r.Text.begun() {
-		r.Tracked = r.prompt != nil && continuable(r.asked, r.isChat()) && (r.Tracked || !r.Started)
+		r.Tracked = r.prompt != nil && continuable(r.workerRequest, r.isChat()) && (r.Tracked || !r.Started)
 	}
 	if r.Tracked && r.Choice > 0 { // its prompt may be longer than the last one
 		if err := r.occupy(r.promptTokens() + r.Text.Count); err != nil {
 			return nil, err
 		}
 	}
-	if r.Tracked && r.worker.saves && r.turn.Preemptible && r.asked.HasTools() && r.openings == nil {
+	if r.Tracked && r.worker.saves && r.turn.Preemptible && r.workerRequest.HasTools() && r.openings == nil {
 		// With these known, a cut can fall anywhere in a call.
 		if err := r.findOpenings(ctx, body); err != nil && !declined(err) {
 			return nil, err
@@ -162,8 +162,8 @@ func (r *run) writeChoice(ctx context.Context) (*call, error) {
 
 // choiceBody returns the request for the current choice alone, less the fields that each call sets for itself.
 func (r *run) choiceBody() rawjson.Object {
-	body := r.asked.Body.Without(func(key string) bool {
-		return key == "n" || key == "n_cmpl" || key == "response_fields" || (key == "stop" && r.asked.NamesStop) ||
+	body := r.workerRequest.Body.Without(func(key string) bool {
+		return key == "n" || key == "n_cmpl" || key == "response_fields" || (key == "stop" && r.workerRequest.NamesStop) ||
 			(r.isChat() && (key == "logprobs" || key == "top_logprobs"))
 	})
 	if p := r.choices[r.Choice].prompt; p != nil {
@@ -177,8 +177,8 @@ func (r *run) send(events []chat.Event) error {
 	if r.wrapped {
 		events = unwrapAnswer(events, r.Text.Said.Calls)
 	}
-	if r.asked.NamesStop {
-		events = r.Text.Stop.Filter(events, r.asked.Body.Get("stop").Array())
+	if r.workerRequest.NamesStop {
+		events = r.Text.Stop.Filter(events, r.workerRequest.Body.Get("stop").Array())
 	}
 	if len(events) == 0 {
 		return nil

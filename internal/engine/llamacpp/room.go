@@ -16,8 +16,8 @@ import (
 const (
 	// mostMediaTokens is the size that is reserved for an image or a sound until the worker has counted its tokens.
 	mostMediaTokens = 4096
-	// tidyAfter is how long a worker must be idle before its fragmented slots are cleared.
-	tidyAfter = 100 * time.Millisecond
+	// defragDelay is how long a worker must be idle before its fragmented slots are cleared.
+	defragDelay = 100 * time.Millisecond
 	// overflowLimit is how often in one turn a request goes on after the cache has overflowed.
 	overflowLimit = 3
 )
@@ -82,7 +82,7 @@ func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error
 	if limit, limited := tokenLimit(body); limited && single && !r.media {
 		most = prompt + max(limit, 1)
 	}
-	stays := r.req.Route.Bare() || !continuable(r.asked, r.isChat())
+	stays := r.req.Route.Bare() || !continuable(r.workerRequest, r.isChat())
 	return kvcache.Usage{Tokens: prompt + r.Text.Count, Stays: stays}, most, err
 }
 
@@ -94,7 +94,7 @@ func (r *run) promptTokens() int {
 	case len(r.prompt.Tokens) >= r.turn.Launch.Context:
 		return 0 // it will be refused at once
 	case r.media:
-		return len(r.prompt.Tokens) + len(mediaOf(r.asked))*mostMediaTokens
+		return len(r.prompt.Tokens) + len(mediaOf(r.workerRequest))*mostMediaTokens
 	}
 	return len(r.prompt.Tokens)
 }
@@ -141,7 +141,7 @@ func (r *run) vacate(paused bool) {
 	} else {
 		r.reservation.Leave()
 	}
-	r.worker.tidier.Reset(tidyAfter)
+	r.worker.defragTimer.Reset(defragDelay)
 }
 
 // abandonSlot tells the cache that the tokens left by the job's last pause are no longer wanted.
@@ -171,14 +171,14 @@ func overflowed(err error) bool {
 	return refused && strings.Contains(refusal.Reason.Message, "Context size has been exceeded")
 }
 
-// salvage prepares a reply to continue after the cache has overflowed, and reports whether it can.
-func (r *run) salvage() bool {
+// recoverFromOverflow prepares a reply to continue after the cache has overflowed, and reports whether it can.
+func (r *run) recoverFromOverflow() bool {
 	switch {
 	case r.Tracked:
 	case r.gate.Restart():
 		r.state = newState(r.Weights)
 		r.dropPrompt()
-	case r.req.Route.Bare() || !continuable(r.asked, r.isChat()):
+	case r.req.Route.Bare() || !continuable(r.workerRequest, r.isChat()):
 		return false
 	default:
 		r.Tracked = true // by its text alone
@@ -208,9 +208,9 @@ func (w *worker) clear(all ...kvcache.Clearing) <-chan struct{} {
 	return done
 }
 
-// tidy clears the slots that concurrent requests have left fragmented. It clears one at a time, so that a chat waits
+// defragment clears the slots that concurrent requests have left fragmented. It clears one at a time, so that a chat waits
 // for one at most.
-func (w *worker) tidy() {
+func (w *worker) defragment() {
 	for {
 		c, found := w.cache.NextScattered()
 		if !found {

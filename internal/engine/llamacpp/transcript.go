@@ -102,8 +102,8 @@ func mayBeginMark(text string) bool {
 	return slices.ContainsFunc([]string{" ", "\n", `\n`, "<", "</", "<|", "["}, func(end string) bool { return strings.HasSuffix(text, end) })
 }
 
-// reasonedAndSpoke reports whether the choice has both reasoning and text, counting what is held.
-func (t *transcript) reasonedAndSpoke() bool {
+// hasReasoningAndText reports whether the choice has both reasoning and text, counting what is held.
+func (t *transcript) hasReasoningAndText() bool {
 	reasoned, spoke := len(t.Said.Reasoning) > 0, len(t.Said.Text) > 0
 	for _, s := range t.held {
 		for _, e := range s.events {
@@ -150,9 +150,9 @@ func (t *transcript) confirm(saved []int32, anywhere bool) []chat.Event {
 	return t.release(func(s step) bool { return !t.batched && (s.safe || anywhere) && s.count < t.First+len(saved) })
 }
 
-// spoken returns the ids of the latest call's tokens that have been passed on, and whether all are known. An unknown
+// callTokens returns the ids of the latest call's tokens that have been passed on, and whether all are known. An unknown
 // id is checkpoint.UnknownToken.
-func (t *transcript) spoken() (tokens []int32, all bool) {
+func (t *transcript) callTokens() (tokens []int32, all bool) {
 	all = t.Base != nil
 	for place := t.First; place < t.Count; place++ {
 		id, ok := t.IDs[place]
@@ -164,11 +164,11 @@ func (t *transcript) spoken() (tokens []int32, all bool) {
 	return tokens, all
 }
 
-// exact is like spoken, but the result begins with the tokens of the call's prompt.
+// exact is like callTokens, but the result begins with the tokens of the call's prompt.
 func (t *transcript) exact() (tokens []int32, all bool) {
 	if t.Base == nil || t.Base.Tokens == nil {
 		return nil, false
 	}
-	tokens, all = t.spoken()
+	tokens, all = t.callTokens()
 	return slices.Concat(t.Base.Tokens, tokens), all
 }

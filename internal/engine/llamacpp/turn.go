@@ -18,7 +18,7 @@ func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
 	}
 	for {
 		end, err := r.writeInSlot(ctx, work)
-		if overflowed(err) && r.reservation != nil && r.overflows < overflowLimit && r.salvage() {
+		if overflowed(err) && r.reservation != nil && r.overflows < overflowLimit && r.recoverFromOverflow() {
 			r.overflows++
 		} else if !errors.Is(err, errNoRoom) {
 			return end, err
@@ -98,7 +98,7 @@ func (r *run) takeSlot(ctx context.Context) {
 	// A llama-server that the user set up often has spare slots and a prompt cache in RAM, but uses them only if it
 	// picks the slot itself. Let it pick, except with API keys, whose prompts it would mix, and for a seeded reply,
 	// which makes many calls in quick succession.
-	if r.turn.Session != nil && r.worker.retains() && r.turn.Launch.Slots <= 1 && r.key == "" && !r.req.Private && !r.foreign && !r.seeded() {
+	if r.turn.Session != nil && r.worker.keepsPrompts() && r.turn.Launch.Slots <= 1 && r.key == "" && !r.req.Private && !r.foreign && !r.seeded() {
 		r.slot = anySlot
 	}
 }
@@ -134,13 +134,13 @@ func (r *run) notePrompt(chunk rawjson.Object) bool {
 	if !progress.Exists() {
 		return false
 	}
-	r.saw(int(progress.Get("cache").Int()))
+	r.noteCached(int(progress.Get("cache").Int()))
 	r.promptSize = int(progress.Get("total").Int())
 	return true
 }
 
-// saw records how many of the prompt's tokens the worker found in its cache.
-func (r *run) saw(cached int) {
+// noteCached records how many of the prompt's tokens the worker found in its cache.
+func (r *run) noteCached(cached int) {
 	r.wrote = true
 	if !r.fresh {
 		r.use.Saw(cached)

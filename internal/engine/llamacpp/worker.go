@@ -32,8 +32,8 @@ type worker struct {
 	weights weights
 	planned string // engine.Worker.WeightsID
 
-	cache  *kvcache.Cache // nil unless the slots share one
-	tidier *time.Timer    // likewise; runs tidy
+	cache       *kvcache.Cache // nil unless the slots share one
+	defragTimer *time.Timer    // runs defragment; nil unless the slots share a cache
 
 	props probe[props]
 	mixes probe[bool] // see mixesKeys
@@ -67,7 +67,7 @@ func (Engine) Attach(ctx context.Context, w engine.Worker) ticket.Session {
 	}
 	if w.Launch.SharedCache > 0 {
 		s.cache = kvcache.New(w.Launch.SharedCache, w.Launch.Slots)
-		s.tidier = time.AfterFunc(tidyAfter, s.tidy)
+		s.defragTimer = time.AfterFunc(defragDelay, s.defragment)
 	}
 	if w.Restores != nil {
 		s.slots.SetReusable(*w.Restores)
@@ -128,14 +128,14 @@ func (w *worker) sliceLeft() time.Duration {
 	return 0
 }
 
-// retains reports whether the worker is believed to keep a prompt by itself when another one takes its slot.
-func (w *worker) retains() bool {
+// keepsPrompts reports whether the worker is believed to keep a prompt by itself when another one takes its slot.
+func (w *worker) keepsPrompts() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return !w.saves && !w.forgets
 }
 
-func (w *worker) forgot() {
+func (w *worker) noteNoCache() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.forgets, w.recent = true, nil
@@ -143,7 +143,7 @@ func (w *worker) forgot() {
 
 // remember notes that the worker has read these tokens for a key.
 func (w *worker) remember(key string, tokens []int32) {
-	if len(tokens) == 0 || !w.retains() {
+	if len(tokens) == 0 || !w.keepsPrompts() {
 		return
 	}
 	w.mu.Lock()
@@ -154,8 +154,8 @@ func (w *worker) remember(key string, tokens []int32) {
 	w.recent = append(w.recent[max(len(w.recent)+1-maxRecent, 0):], recentPrompt{key, tokens})
 }
 
-// recalls returns how many of the tokens the worker's own cache should have for a key.
-func (w *worker) recalls(key string, tokens []int32) (n int) {
+// cachedTokens returns how many of the tokens the worker's own cache should have for a key.
+func (w *worker) cachedTokens(key string, tokens []int32) (n int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, p := range w.recent {

@@ -32,7 +32,7 @@ func (r *run) yield(ctx context.Context, evict bool) ticket.Progress {
 		r.saveOrLeave(ctx, r.hasUnsaved())
 	}
 	read := r.savedTokens
-	if stays || (!evict && r.worker.retains()) {
+	if stays || (!evict && r.worker.keepsPrompts()) {
 		read = size
 	}
 	p := r.keptProgress(read)

@@ -23,9 +23,9 @@ func isSet(req chat.Request, keys ...string) bool {
 	})
 }
 
-// converses reports whether the reply can be represented as chat events. A reply that has more in it, such as token
+// usesChatEvents reports whether the reply can be represented as chat events. A reply that has more in it, such as token
 // ids or the answers to several prompts, is passed on as the worker wrote it.
-func converses(req *engine.Request) bool {
+func usesChatEvents(req *engine.Request) bool {
 	asked := req.Chat
 	switch req.Route {
 	case engine.Messages, engine.Responses:

@@ -94,7 +94,7 @@ func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	if err != nil {
 		return rawjson.Object{}, err
 	}
-	said, found := through(text, r.Pieces)
+	said, found := textThroughPieces(text, r.Pieces)
 	if !found {
 		return rawjson.Object{}, errLost
 	}
@@ -114,9 +114,9 @@ func (r *run) byTokens(ctx context.Context) (rawjson.Object, error) {
 	return r.asked.Body.Edited(r.server.WithTokens(slices.Concat(r.Prompt, r.Tokens))), nil
 }
 
-// through returns the model's raw text up to the end of the last piece, and whether the pieces were found in it. The
+// textThroughPieces returns the model's raw text up to the end of the last piece, and whether the pieces were found in it. The
 // raw text also has the markers that the parser removed between pieces.
-func through(text string, pieces []string) (string, bool) {
+func textThroughPieces(text string, pieces []string) (string, bool) {
 	if strings.HasSuffix(text, strings.Join(pieces[max(len(pieces)-1, 0):], "")) {
 		return text, true
 	}

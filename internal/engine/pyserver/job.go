@@ -84,7 +84,7 @@ func (r *run) serve(ctx context.Context) (engine.Ending, error) {
 	if err := checkMedia(req, len(r.turn.Launch.Weights) == 0); err != nil {
 		return engine.Ending{}, err
 	}
-	if !converses(req) && !req.Route.Counts() {
+	if !usesChatEvents(req) && !req.Route.Counts() {
 		return r.pass(ctx)
 	}
 	r.asked = r.server.adapt(req.Chat)

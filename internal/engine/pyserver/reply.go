@@ -103,9 +103,9 @@ func (r *run) route() engine.Route {
 	return engine.Chat
 }
 
-// maxUnseen is how many tokens the worker's parser may hold back before the reply becomes uninterruptible. It holds
+// maxHeldBackTokens is how many tokens the worker's parser may hold back before the reply becomes uninterruptible. It holds
 // back more only while it collects a tool call.
-const maxUnseen = 32
+const maxHeldBackTokens = 32
 
 // call is one streamed request to the worker.
 type call struct {
@@ -192,7 +192,7 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 		return cmp.Or(c.send(chat.Event{Kind: chat.Finish}), errStopped)
 	case c.finished:
 		return nil
-	case c.reader.Usage.Output-c.seen > maxUnseen:
+	case c.reader.Usage.Output-c.seen > maxHeldBackTokens:
 		return c.keepSlot()
 	}
 	c.recent = append(c.recent[max(len(c.recent)+1-recentChunks, 0):], added)

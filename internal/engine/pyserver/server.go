@@ -76,7 +76,7 @@ func (*Server) Abilities() engine.Abilities { return engine.Abilities{Continues:
 
 // Resumable implements engine.Engine.
 func (*Server) Resumable(req *engine.Request) bool {
-	return converses(req) && req.ChatErr == nil && continuable(req.Chat)
+	return usesChatEvents(req) && req.ChatErr == nil && continuable(req.Chat)
 }
 
 // Attach implements engine.Engine.

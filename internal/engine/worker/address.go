@@ -17,9 +17,9 @@ func hostPort(base string) string {
 	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme))
 }
 
-// vacant fails if a server already listens at a fixed address. It would be mistaken for the worker and get its
+// checkAddressFree fails if a server already listens at a fixed address. It would be mistaken for the worker and get its
 // requests.
-func vacant(base string) error {
+func checkAddressFree(base string) error {
 	conn, err := net.DialTimeout("tcp", hostPort(base), time.Second)
 	if err != nil {
 		return nil //nolint:nilerr // nobody is there

@@ -19,9 +19,9 @@ const (
 	// maxRawLine leaves room to mask a secret that straddles the cut.
 	maxRawLine = 4 * maxLine
 	keptLines  = 200 // for explaining an exit
-	// recentWords is how long before its exit a ready worker may have printed a line that is taken to explain the
+	// recentLineAge is how long before its exit a ready worker may have printed a line that is taken to explain the
 	// exit.
-	recentWords = 3 * time.Second
+	recentLineAge = 3 * time.Second
 	// minSecret keeps values such as "true" from being masked everywhere.
 	minSecret = 6
 )
@@ -98,12 +98,12 @@ func (o *output) close() {
 	o.wg.Wait()
 }
 
-// lastWords returns the lines that may explain an exit at the given time.
-func (o *output) lastWords(ended time.Time) []said {
+// recentLines returns the lines that may explain an exit at the given time.
+func (o *output) recentLines(ended time.Time) []said {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	served := o.p.ready.Err() != nil
-	return slices.DeleteFunc(slices.Clone(o.last), func(l said) bool { return served && ended.Sub(l.Time) > recentWords })
+	return slices.DeleteFunc(slices.Clone(o.last), func(l said) bool { return served && ended.Sub(l.Time) > recentLineAge })
 }
 
 // lineWriter turns a byte stream into lines that are safe to show. Of a line that is redrawn with \r, as

@@ -98,12 +98,12 @@ func TestOldErrorsDoNotExplainACrash(t *testing.T) {
 	o := newOutput(p, nil)
 	o.add(`INFO: "GET /health HTTP/1.1" 503`, false)
 	o.add("0.00.01 E failed to allocate a slot", true)
-	later := o.last[0].Time.Add(2 * recentWords)
-	if got := o.lastWords(later); len(got) != 1 {
+	later := o.last[0].Time.Add(2 * recentLineAge)
+	if got := o.recentLines(later); len(got) != 1 {
 		t.Errorf("a load is explained by %v", got)
 	}
 	p.setReady()
-	if got := o.lastWords(later); len(got) != 0 {
+	if got := o.recentLines(later); len(got) != 0 {
 		t.Errorf("a later crash is explained by %v", got)
 	}
 }

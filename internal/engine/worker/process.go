@@ -254,7 +254,7 @@ func (p *Process) supervise(stopTimeout time.Duration) {
 	case vanished:
 		p.exit.Cause = "the server no longer listens"
 	default:
-		p.exit.Cause, p.exit.OOM = diagnose(p.output.lastWords(ended))
+		p.exit.Cause, p.exit.OOM = diagnose(p.output.recentLines(ended))
 		if p.exit.killed() && p.countKills() > p.oomKills {
 			p.exit.Cause, p.exit.OOM = "the kernel ran out of memory", true
 		} else if p.exit.Signal == "SIGKILL" && !p.exit.OOM {

@@ -146,7 +146,7 @@ func (p *Process) poll(ctx context.Context) (answer, error) {
 		if a.status/100 == 2 || (a.status != 0 && p.launch.Ready == launch.AnyAnswer) {
 			return a, nil
 		}
-		if err := p.hopeless(a); err != nil {
+		if err := p.permanentFailure(a); err != nil {
 			return a, err
 		}
 		var newLine <-chan struct{}
@@ -173,8 +173,8 @@ func (p *Process) probeInterval() time.Duration {
 	return min(max(time.Since(p.started)/200, time.Millisecond), 10*time.Millisecond)
 }
 
-// hopeless returns an error if waiting for a server that runs elsewhere will not help.
-func (p *Process) hopeless(a answer) error {
+// permanentFailure returns an error if waiting for a server that runs elsewhere will not help.
+func (p *Process) permanentFailure(a answer) error {
 	if p.cmd != nil {
 		return nil
 	}

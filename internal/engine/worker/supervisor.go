@@ -185,7 +185,7 @@ func (s *Supervisor) record(p *Process, r record) error {
 func (s *Supervisor) address(p *Process, name string) (err error) {
 	if p.launch.Address != "" && !strings.Contains(p.launch.Address, launch.PortVar) {
 		p.endpoint.URL = p.launch.Address
-		return vacant(p.launch.Address)
+		return checkAddressFree(p.launch.Address)
 	}
 	if uses(&p.launch, launch.PortVar) {
 		p.port, err = s.reservePort()

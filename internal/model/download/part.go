@@ -79,7 +79,8 @@ func (p *part) restart() error {
 
 // advance makes one try at completing the file.
 func (p *part) advance(ctx context.Context) (further bool, err error) {
-	if err = p.transfer(ctx); err == nil {
+	err = p.transfer(ctx)
+	if err == nil {
 		err = cmp.Or(p.checkSize(p.have), p.checkSum(p.sum))
 	}
 	further, p.most = p.have > p.most, max(p.most, p.have)

@@ -51,13 +51,13 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 	if c.token != "" {
 		token = "check that the token (" + c.tokenVar + ") is valid and may read it"
 	}
-	said := c.said(status)
-	err = fmt.Errorf("%w%s", err, said)
+	hubMessage := c.hubMessage(status)
+	err = fmt.Errorf("%w%s", err, hubMessage)
 	switch code := status.Header.Get("X-Error-Code"); {
 	case c.src.Repo == "" && !status.Temporary():
 		return fmt.Errorf("%w; check the search's terms and any token in %s. A mirror may serve no searches: list the models instead", err, c.tokenVar)
 	case code == "GatedRepo":
-		return fmt.Errorf("%w%s; accept its terms at https://huggingface.co/%s, then %s", ErrGated, said, c.src.Repo, token)
+		return fmt.Errorf("%w%s; accept its terms at https://huggingface.co/%s, then %s", ErrGated, hubMessage, c.src.Repo, token)
 	case code == "RevisionNotFound":
 		return fmt.Errorf("revision %q %w; name a branch, tag or commit of the repository", c.revision(), ErrNotFound)
 	case code == "EntryNotFound":
@@ -82,9 +82,9 @@ func (c *Client) refusal(status *download.StatusError, err error) error {
 	return err
 }
 
-// said returns the hub's own error message, quoted. Only that message distinguishes a pending access request, a token
+// hubMessage returns the hub's own error message, quoted. Only that message distinguishes a pending access request, a token
 // without a permission, and a disabled repository.
-func (c *Client) said(status *download.StatusError) string {
+func (c *Client) hubMessage(status *download.StatusError) string {
 	var body struct{ Message loose }
 	_ = json.Unmarshal(status.Body, &body) // ModelScope's place for it
 	text := cmp.Or(status.Header.Get("X-Error-Message"), string(body.Message))

@@ -54,7 +54,8 @@ func (c *Client) listModelScope(ctx context.Context) (Snapshot, error) {
 func (c *Client) describeModelScope(ctx context.Context) (Info, error) {
 	var reply struct{ Data entry }
 	_, err := c.getJSON(ctx, c.endpoint+"/openapi/v1/models/"+escape(c.src.Repo), &reply)
-	if err = c.explain(err); err != nil && !errors.Is(err, ErrNotFound) {
+	err = c.explain(err)
+	if err != nil && !errors.Is(err, ErrNotFound) {
 		return Info{}, err
 	}
 	return reply.Data.info(ModelScope), nil

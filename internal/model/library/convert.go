@@ -77,11 +77,12 @@ func (p pull) fetchAndConvert(ctx context.Context, commit string, inputs []hub.F
 	damaged := func(name string) bool { listed, untouched := p.compare(p.old, name); return listed && !untouched }
 	// A projector that was deleted leaves what looks like a finished text model.
 	if names == nil || slices.ContainsFunc(o.names(convert.Vision), damaged) || slices.ContainsFunc(names, damaged) {
-		if err = p.stage(ctx, commit, inputs, staging); err == nil {
+		err = p.stage(ctx, commit, inputs, staging)
+		if err == nil {
 			names, err = p.convertAll(ctx, p.src, staging, p.dir, o)
 		}
 		// Delete the downloads if they cannot be converted. After any other failure they are kept for the next try.
-		if _, hopeless := errors.AsType[conversionError](err); hopeless {
+		if _, unconvertible := errors.AsType[conversionError](err); unconvertible {
 			os.RemoveAll(staging)
 			os.Remove(filepath.Dir(staging))
 		}

@@ -51,7 +51,8 @@ func Editions(files []hub.File, src hub.Source) ([]Edition, error) {
 	var editions []Edition
 	for err == nil && len(found) > 0 && len(editions) < maxEditions {
 		g := best(found, modelOrder)
-		if err = g.complete(); err == nil {
+		err = g.complete()
+		if err == nil {
 			editions = append(editions, Edition{g.tag(), g.shards, projectorFor(g, all, !src.Local())})
 		}
 		found = filter(found, func(other gguf) bool { return other.first() != g.first() })

@@ -77,7 +77,7 @@ func (l *Library) storedIn(dir string) (all []Stored, failure error) {
 		if err != nil || src.Local() || len(m.Files) == 0 {
 			continue
 		}
-		s := l.shelfOf(src, r)
+		s := l.storeOf(src, r)
 		info, err := os.Stat(path)
 		// Skip a manifest that is not where its source would look for it, as in a folder that was copied or renamed by
 		// hand.

@@ -124,7 +124,7 @@ func (l *Library) find(ctx context.Context, source string, r role, e effort) (Mo
 	if src.Local() {
 		return l.local(ctx, src, r, e)
 	}
-	s := l.shelfOf(src, r)
+	s := l.storeOf(src, r)
 	if e != newest {
 		if m, err := s.lookup(); err != nil || m.Path != "" || e == lookOnly {
 			return m, err

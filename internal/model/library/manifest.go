@@ -39,33 +39,33 @@ type listing struct {
 	hub.Snapshot
 }
 
-// shelf is where the library stores one hub source in one role: its repository's folder, and its manifest there.
-type shelf struct {
+// sourceStore is where the library stores one hub source in one role: its repository's folder, and its manifest there.
+type sourceStore struct {
 	*Library
 	src  hub.Source
 	role role
 	dir  string
 }
 
-func (l *Library) shelfOf(src hub.Source, r role) shelf {
-	return shelf{Library: l, src: src, role: r, dir: filepath.Join(l.root, string(src.Hub), src.Repo)}
+func (l *Library) storeOf(src hub.Source, r role) sourceStore {
+	return sourceStore{Library: l, src: src, role: r, dir: filepath.Join(l.root, string(src.Hub), src.Repo)}
 }
 
-func (s shelf) manifestPath() string {
+func (s sourceStore) manifestPath() string {
 	return filepath.Join(s.dir, string(s.role)+"-"+id(s.src.Revision, s.src.Select)+".json")
 }
 
-func (s shelf) listingPath(revision string) string {
+func (s sourceStore) listingPath(revision string) string {
 	return filepath.Join(s.dir, "listing-"+id(revision)+".json")
 }
 
-func (s shelf) lookup() (Model, error) {
+func (s sourceStore) lookup() (Model, error) {
 	m, err := read[manifest](s.manifestPath())
 	return s.model(m), err
 }
 
 // model returns the zero Model unless every file of m is there at its full size.
-func (s shelf) model(m manifest) Model {
+func (s sourceStore) model(m manifest) Model {
 	if len(m.Files) == 0 {
 		return Model{}
 	}
@@ -79,7 +79,7 @@ func (s shelf) model(m manifest) Model {
 }
 
 // describe returns the model of a manifest that has files, whether or not they are there.
-func (s shelf) describe(m manifest) Model {
+func (s sourceStore) describe(m manifest) Model {
 	out := Model{Source: s.src.String(), Revision: m.Revision, Converted: m.Converter != 0}
 	for _, f := range m.Files {
 		path := filepath.Join(s.dir, f.Path)
@@ -96,7 +96,7 @@ func (s shelf) describe(m manifest) Model {
 }
 
 // record describes the file at path, which is relative to the repository's folder.
-func (s shelf) record(path, sha256 string) (storedFile, error) {
+func (s sourceStore) record(path, sha256 string) (storedFile, error) {
 	info, err := os.Stat(filepath.Join(s.dir, path))
 	if err != nil {
 		return storedFile{}, err
@@ -105,7 +105,7 @@ func (s shelf) record(path, sha256 string) (storedFile, error) {
 }
 
 // compare reports whether m lists the file at path, and whether nothing has written to it since.
-func (s shelf) compare(m manifest, path string) (listed, untouched bool) {
+func (s sourceStore) compare(m manifest, path string) (listed, untouched bool) {
 	i := slices.IndexFunc(m.Files, func(f storedFile) bool { return f.Path == path })
 	if i < 0 {
 		return false, false

@@ -17,12 +17,12 @@ import (
 
 // pull is one pull of a source from a hub, made under the repository's lock.
 type pull struct {
-	shelf
+	sourceStore
 	client *hub.Client
 	old    manifest
 }
 
-func (s shelf) pull(ctx context.Context, e effort) (Model, error) {
+func (s sourceStore) pull(ctx context.Context, e effort) (Model, error) {
 	client, err := hub.New(s.src)
 	if err != nil {
 		return Model{}, err
@@ -32,7 +32,7 @@ func (s shelf) pull(ctx context.Context, e effort) (Model, error) {
 		return Model{}, err
 	}
 	defer unlock()
-	p := pull{shelf: s, client: client}
+	p := pull{sourceStore: s, client: client}
 	p.old, err = read[manifest](s.manifestPath())
 	if err != nil {
 		return Model{}, err
@@ -84,7 +84,7 @@ func (p pull) fromHub(ctx context.Context, e effort) (Model, error) {
 
 // withoutHub falls back on what this machine has: the last pull, the files of another spelling of the source, or the
 // Hugging Face cache. If none of those has the model, it returns away, the hub's error.
-func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
+func (p pull) withoutHub(ctx context.Context, hubErr error) (Model, error) {
 	m := p.model(p.old)
 	p.client = p.client.Offline()
 	known, _ := read[listing](p.listingPath(p.src.Revision))
@@ -96,12 +96,12 @@ func (p pull) withoutHub(ctx context.Context, away error) (Model, error) {
 				return Model{}, err // the hub could not have helped
 			}
 			if _, ok := errors.AsType[conversionError](err); ok {
-				away = fmt.Errorf("%w\nthe copy on this machine is of no use: %w", away, err)
+				hubErr = fmt.Errorf("%w\nthe copy on this machine is of no use: %w", hubErr, err)
 			}
 		}
 	}
 	if m.Path == "" {
-		return Model{}, cmp.Or(ctx.Err(), away)
+		return Model{}, cmp.Or(ctx.Err(), hubErr)
 	}
 	progress.Note(p.progress, fmt.Sprintf("%s: using the copy on this machine, since the hub is away or busy and cannot say whether there is a newer one", p.src))
 	return m, nil

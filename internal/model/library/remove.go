@@ -50,7 +50,7 @@ func (l *Library) Remove(source string, needed func(path string) bool, forgotten
 		}
 		return l.unlink(slices.DeleteFunc(m.paths(), needed))
 	}
-	dir := l.shelfOf(src, asModel).dir
+	dir := l.storeOf(src, asModel).dir
 	if err := CheckNoLink(filepath.Dir(l.root), dir); err != nil {
 		return 0, err
 	}

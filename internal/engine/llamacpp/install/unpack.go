@@ -62,7 +62,8 @@ func (u *unpacker) tar(ctx context.Context, archive string) error {
 			return nil
 		case err != nil || h.Typeflag == tar.TypeXGlobalHeader:
 		case h.Typeflag == tar.TypeLink:
-			if err = u.admit(h.Name); err == nil {
+			err = u.admit(h.Name)
+			if err == nil {
 				err = u.root.Link(h.Linkname, h.Name)
 			}
 		case h.Typeflag == tar.TypeSymlink:

@@ -11,9 +11,9 @@ const (
 	longPrompt = 256
 	// A request may wait for that clearing for 1/clearingShare of its prefill time.
 	clearingShare = 4
-	// wave is how long a slot that was just released is kept for the next request of a backlog, which often has the
+	// backlogGrace is how long a slot that was just released is kept for the next request of a backlog, which often has the
 	// same prefix.
-	wave = time.Second
+	backlogGrace = time.Second
 )
 
 // slot is what is known of one of the worker's slots.
@@ -102,7 +102,7 @@ func (t *Reservation) InTheWay(speeds Speeds) []Clearing {
 func (c *Cache) worthClearing(r *Request, speeds Speeds) (idle []int) {
 	var saves time.Duration
 	for i, s := range c.slots {
-		awaited := s.paused() || (s.scattered && time.Since(s.left) < wave)
+		awaited := s.paused() || (s.scattered && time.Since(s.left) < backlogGrace)
 		if s.holds && (!r.Preemptible || !awaited) {
 			idle, saves = append(idle, i), saves+speeds.SaveTime(s.usage.Tokens)
 		}

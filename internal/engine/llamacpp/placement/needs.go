@@ -16,8 +16,8 @@ import (
 const (
 	// promptMemory is how long a long prompt affects the context size of later loads.
 	promptMemory = time.Hour
-	// lessonLife is how long running out of memory is remembered. The cause may have been another program.
-	lessonLife = 7 * 24 * time.Hour
+	// oomLimitsLifetime is how long running out of memory is remembered. The cause may have been another program.
+	oomLimitsLifetime = 7 * 24 * time.Hour
 	// roomStep is the least memory that is left free in a pool. Room is rounded down to a multiple of it, so that
 	// small changes in a desktop's usage do not change a launch, and with it the fingerprint under which timings are
 	// stored.
@@ -30,13 +30,13 @@ const (
 // Needs records what has been learned about one model that affects its next launch. It implements node.Fitter. It is
 // safe for concurrent use, and only Current does disk I/O.
 type Needs struct {
-	dir string // where lessons are kept
+	dir string // where oomLimits are stored
 
 	mu             sync.Mutex
 	needed, likely recent
 	room           size.Pools
-	lesson         lesson
-	lessonFile     string
+	oomLimits      oomLimits
+	oomLimitsFile  string
 	unsaved        bool
 	drafts         draftLedger
 }
@@ -62,8 +62,8 @@ func (r *recent) get() int {
 	return r.tokens
 }
 
-// lesson holds the memory limits that were set after a launch ran out of memory.
-type lesson struct {
+// oomLimits holds the memory limits that were set after a launch ran out of memory.
+type oomLimits struct {
 	Limits size.Pools `json:"limit_bytes"`
 	At     time.Time  `json:"at"`
 }
@@ -98,7 +98,7 @@ func (n *Needs) Need(tokens int) {
 func (n *Needs) RanOut(limits size.Pools) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.lesson, n.unsaved = lesson{Limits: lowest(n.lesson.Limits, limits), At: time.Now()}, true
+	n.oomLimits, n.unsaved = oomLimits{Limits: lowest(n.oomLimits.Limits, limits), At: time.Now()}, true
 }
 
 // Offer records the memory that is available to the model now. It reports whether a launch that needs planned should
@@ -121,10 +121,10 @@ func (n *Needs) Offer(available, planned size.Pools) (replan bool) {
 func RoomIn(free int64) int64 { return max(free-roomStep, 0) / roomStep * roomStep }
 
 // Current returns the terms for planning a launch within a budget. Until the first Offer, a card's room is its free
-// memory in pools. identity names the model's configuration, engine and weights, and a lesson applies only to that
+// memory in pools. identity names the model's configuration, engine and weights, and the oomLimits apply only to that
 // identity.
 func (n *Needs) Current(identity string, budget size.Pools, pools map[string]host.Pool) Terms {
-	n.syncLesson(filepath.Join(n.dir, fmt.Sprintf("%.12x.json", sha256.Sum256([]byte(identity)))))
+	n.syncOOMLimits(filepath.Join(n.dir, fmt.Sprintf("%.12x.json", sha256.Sum256([]byte(identity)))))
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for name, pool := range pools {
@@ -132,18 +132,18 @@ func (n *Needs) Current(identity string, budget size.Pools, pools map[string]hos
 			n.room[name] = RoomIn(pool.Free)
 		}
 	}
-	if time.Since(n.lesson.At) > lessonLife {
-		n.lesson = lesson{}
+	if time.Since(n.oomLimits.At) > oomLimitsLifetime {
+		n.oomLimits = oomLimits{}
 	}
-	return Terms{Budget: budget, NoDrafts: n.drafts.objection(time.Now()), Fit: launch.Fit{
-		Needed: n.needed.get(), Likely: n.likely.get(), Room: lowest(lowest(budget, n.room), n.lesson.Limits), RanOut: len(n.lesson.Limits) > 0,
+	return Terms{Budget: budget, NoDrafts: n.drafts.reasonToDisable(time.Now()), Fit: launch.Fit{
+		Needed: n.needed.get(), Likely: n.likely.get(), Room: lowest(lowest(budget, n.room), n.oomLimits.Limits), RanOut: len(n.oomLimits.Limits) > 0,
 	}}
 }
 
-// syncLesson writes a new lesson to its file, and reads the file of a new identity.
-func (n *Needs) syncLesson(file string) {
+// syncOOMLimits writes new limits to their file, and reads the file of a new identity.
+func (n *Needs) syncOOMLimits(file string) {
 	n.mu.Lock()
-	learned, known, unsaved := n.lesson, n.lessonFile, n.unsaved
+	learned, known, unsaved := n.oomLimits, n.oomLimitsFile, n.unsaved
 	n.unsaved = false
 	n.mu.Unlock()
 	if unsaved {
@@ -152,11 +152,11 @@ func (n *Needs) syncLesson(file string) {
 	if file == known {
 		return
 	}
-	var stored lesson
+	var stored oomLimits
 	kit.ReadJSON(file, &stored)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.lesson, n.lessonFile = stored, file
+	n.oomLimits, n.oomLimitsFile = stored, file
 }
 
 // lowest returns the lower figure for each pool that either names.

@@ -113,7 +113,7 @@ func TestWhatIsLearnedLapses(t *testing.T) {
 		if !current(NewNeeds(dir), "a").RanOut || current(NewNeeds(dir), "another engine").RanOut {
 			t.Error("a lesson should outlast a restart, but not a change")
 		}
-		time.Sleep(lessonLife)
+		time.Sleep(oomLimitsLifetime)
 		if got := current(NewNeeds(dir), "a"); got.RanOut {
 			t.Errorf("after a week: %+v", got)
 		}

@@ -32,8 +32,8 @@ func (d *draftLedger) add(decoded, saved time.Duration, now time.Time) {
 	}
 }
 
-// objection returns why the next launch should not speculate, or "".
-func (d *draftLedger) objection(now time.Time) string {
+// reasonToDisable returns why the next launch should not speculate, or "".
+func (d *draftLedger) reasonToDisable(now time.Time) string {
 	switch {
 	case now.Sub(d.logprobsAt) < promptMemory:
 		return "a request wanted logprobs"

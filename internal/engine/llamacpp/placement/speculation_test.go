@@ -11,7 +11,7 @@ func TestDraftsAreDroppedForAWhileIfTheyLose(t *testing.T) {
 	now := time.Now()
 	want := func(when time.Time, words, after string) {
 		t.Helper()
-		if got := d.objection(when); !strings.Contains(got, words) || (got == "") != (words == "") {
+		if got := d.reasonToDisable(when); !strings.Contains(got, words) || (got == "") != (words == "") {
 			t.Errorf("after %s: got %q, want %q", after, got, words)
 		}
 	}

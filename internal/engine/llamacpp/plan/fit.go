@@ -206,7 +206,8 @@ func (f *fitter) spread(r run, layers int) choice {
 // shares returns the user's split, or else one in proportion to the budgets.
 func (f *fitter) shares() []float64 {
 	shares := make([]float64, len(f.in.GPUs))
-	if copy(shares, f.base.split); slices.Max(shares) > 0 {
+	copy(shares, f.base.split)
+	if slices.Max(shares) > 0 {
 		return shares
 	}
 	for i, card := range f.in.GPUs {

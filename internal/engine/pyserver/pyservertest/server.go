@@ -1,7 +1,8 @@
-// Package pyservertest stands in for the servers of vLLM and SGLang. Its fields, routes and refusals follow the
-// sources of vLLM 0.36 and SGLang 1.0.
+// Package pyservertest is a fake of the servers of vLLM and SGLang. Its fields, routes and refusals follow the sources
+// of vLLM 0.36 and SGLang 1.0.
 //
-// Its model always writes one script, and goes on with it only from a prompt that ends exactly within it.
+// Its model always writes the same script. It continues that only if the prompt ends with an exact prefix of the
+// script.
 package pyservertest
 
 import (

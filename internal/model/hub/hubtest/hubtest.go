@@ -80,7 +80,7 @@ func (h *Hub) Commit(repo string, files Files) string {
 	return commit
 }
 
-// Gate closes the files of repo to all but the bearer of token.
+// Gate makes the files of repo available only to requests that carry token.
 func (h *Hub) Gate(repo, token string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -36,7 +36,7 @@ type Server struct {
 // versions has the version of each program that has been asked.
 var versions sync.Map
 
-// Version returns that of the llama-server under test.
+// Version returns the version of the llama-server under test.
 func Version(t testing.TB) string {
 	t.Helper()
 	path := testkit.LlamaServer(t)
