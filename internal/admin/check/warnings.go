@@ -5,6 +5,7 @@ import (
 
 	"drayman/internal/api/edge"
 	"drayman/internal/config"
+	"drayman/internal/core/launch"
 	"drayman/internal/engine/worker"
 	"drayman/internal/serve/hardware"
 	"drayman/internal/serve/resolve"
@@ -36,6 +37,10 @@ func Warnings(cfg *config.Config, machine *hardware.Machine, s resolve.Setup) []
 		}
 		warnings = append(warnings, limitWarnings(s.Resolvers[spec.Name].Model(), spec.Size[size.RAM])...)
 		if plan := s.Sources[spec.Name].Plan; plan != nil {
+			if asked := s.Resolvers[spec.Name].Model().Context; asked > plan.Launch.Context && plan.Launch.ContextBound == launch.ByModel {
+				warnings = append(warnings, fmt.Sprintf("model %q gets a context of %d, which is all that it was trained for, and not its `context` of %d; "+
+					"lower that, or %s", spec.Name, plan.Launch.Context, asked, launch.ByModel.Remedy()))
+			}
 			if misfit := edge.Misfit(cfg, spec.Name, plan.Launch.Kind); misfit != "" {
 				warnings = append(warnings, misfit)
 			}
