@@ -9,6 +9,7 @@
 //	models/HUB/ORG/REPO/listing-ID.json   the repository's files, for when the hub is away
 //	models/HUB/ORG/REPO/ID/NAME.gguf
 //	models/local/ID/NAME.gguf             converted from a local folder
+//	models/local/ID/conversion.json       the files that this conversion made
 package library
 
 import (

@@ -107,7 +107,20 @@ func (l *Library) localDir(ctx context.Context, src hub.Source, r role, e effort
 		return m, nil
 	}
 	names, err := l.convertAll(ctx, src, src.Path, root, o)
-	return converted(src, root, names), err
+	if err != nil {
+		return Model{}, err
+	}
+	made := conversionRecord{Version: formatVersion, Files: each(names, filepath.Base)}
+	return converted(src, root, names), write(filepath.Join(root, o.folder, conversionFile), made)
+}
+
+// conversionFile lies beside the conversion of a local folder, and holds a conversionRecord.
+const conversionFile = "conversion.json"
+
+// conversionRecord names the files that a conversion has made, so that a user's files beside them are never deleted.
+type conversionRecord struct {
+	Version int      `json:"version"`
+	Files   []string `json:"files"`
 }
 
 func inPlace(src hub.Source, dir string, pick choice) Model {

@@ -48,7 +48,11 @@ func (l *Library) Remove(source string, needed func(path string) bool, forgotten
 		if !m.Converted || CheckNoLink(filepath.Dir(l.root), filepath.Dir(m.Path)) != nil {
 			return 0, nil
 		}
-		return l.unlink(slices.DeleteFunc(m.paths(), needed))
+		files := slices.DeleteFunc(m.paths(), needed)
+		if len(files) == len(m.Files) {
+			files = append(files, filepath.Join(filepath.Dir(m.Path), conversionFile))
+		}
+		return l.unlink(files)
 	}
 	dir := l.storeOf(src, asModel).dir
 	if err := CheckNoLink(filepath.Dir(l.root), dir); err != nil {
@@ -114,7 +118,8 @@ func (l *Library) Leftovers(needed func(path string) bool) []Leftover {
 		}
 	}
 	for _, dir := range children(filepath.Join(l.root, "local")) {
-		left := l.leftover(dir, isConversion)
+		made, _ := read[conversionRecord](filepath.Join(dir, conversionFile)) // without it, the files are left alone
+		left := l.leftover(dir, func(name string) bool { return name == conversionFile || slices.Contains(made.Files, name) })
 		if len(left.files) > 0 && !left.Unfinished {
 			all = append(all, left)
 		}
@@ -239,13 +244,6 @@ func (l *Library) leftover(dir string, known func(name string) bool) Leftover {
 		return nil
 	})
 	return left
-}
-
-// isConversion reports whether a file is named as output.names would name it.
-func isConversion(name string) bool {
-	return slices.ContainsFunc(convert.Types, func(kind string) bool {
-		return strings.HasSuffix(name, "-"+kind+".gguf") || strings.HasSuffix(name, "-"+kind+".bin")
-	})
 }
 
 // ownSize is the room that deleting a file would free. A link into the Hugging Face cache, hard or soft, frees none.
