@@ -10,6 +10,7 @@ import (
 	"drayman/internal/api/edge"
 	"drayman/internal/api/jobs"
 	"drayman/internal/api/stored"
+	"drayman/internal/serve/datadir"
 	"drayman/internal/serve/job"
 )
 
@@ -26,7 +27,7 @@ func (s *server) openDurable(ctx context.Context, stateDir string) (d durable, e
 	d.queue, err = job.Open(ctx, job.Options{
 		DB: s.db, Reader: cmp.Or(s.shared, s.reader), Fleet: s.jobFleet(), Dir: stateDir,
 		Config: s.config.Load, Scheduler: s.node, Explain: api.Explain, Probe: jobs.Probe(s.config.Load),
-		Unload: s.node.Unload, Stopped: s.node.Stopped(), Log: s.log,
+		Unload: s.node.Unload, Hold: datadir.Hold, Stopped: s.node.Stopped(), Log: s.log,
 	})
 	if err != nil {
 		return d, err

@@ -5,6 +5,7 @@
 //	servers/ID.json      the state folder and the models of each server that has used this data folder
 //	servers/ID.lock      locked while that server runs
 //	usage/ID             an empty file, whose time is a model's last use
+//	usage/ID.lock        keeps the removal of a pulled model and the submission of a job for it apart
 //	estimates/ID.json    how a model would run here, so that a list reads no weights
 package datadir
 

@@ -38,6 +38,13 @@ func (s *Service) remove(ctx context.Context, v view, name string) (models.Remov
 	if !found {
 		return models.Removed{}, v.unknown(name)
 	}
+	if m.Pulled {
+		unlock, err := lockForRemoval(v.cfg, m)
+		if err != nil {
+			return models.Removed{}, err
+		}
+		defer unlock()
+	}
 	claims, err := s.claims(ctx, v)
 	if err != nil {
 		return models.Removed{}, err

@@ -32,6 +32,8 @@ type Options struct {
 	Probe func(context.Context, Job, launch.Kind, ticket.Admitter) error
 	// Unload, if set, returns once a model's workers have finished their requests and exited.
 	Unload func(ctx context.Context, model string) error
+	// Hold, if set, keeps a model from being removed until release is called.
+	Hold func(ctx context.Context, cfg *config.Config, model string) (release func(), err error)
 	// Stopped is closed when the scheduler has stopped, and no job can get any further.
 	Stopped <-chan struct{}
 	Log     *slog.Logger

@@ -17,6 +17,13 @@ func (q *Queue) Submit(ctx context.Context, s Spec) (Job, error) {
 	if j, found, err := q.Earlier(ctx, s); found || err != nil {
 		return j, err
 	}
+	if q.Hold != nil {
+		release, err := q.Hold(ctx, q.Config(), s.Ask.Model)
+		if err != nil {
+			return Job{}, err
+		}
+		defer release()
+	}
 	forecast, err := q.Forecast(s.Ask)
 	if err != nil {
 		return Job{}, err
