@@ -16,11 +16,13 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"drayman/internal/config"
 	"drayman/internal/core/models"
 	"drayman/internal/core/reason"
 	"drayman/internal/model/library"
+	"drayman/internal/text/phrase"
 	"drayman/internal/text/suggest"
 )
 
@@ -73,6 +75,9 @@ func (s *Service) Show(ctx context.Context, name string) (models.Model, error) {
 
 func (v view) unknown(name string) error {
 	names := slices.Sorted(maps.Keys(v.cfg.Models))
+	if longer := beginningWith(name, names); len(longer) > 0 {
+		return reason.New(reason.UnknownModel, "there is no model %.200q; give its whole name: %s", name, phrase.Some(longer, mostNearNames))
+	}
 	next := "`drayman list` shows the models"
 	if source := knownSource(name); source != "" {
 		next = fmt.Sprintf("to get it, run `drayman pull %s`", source)
@@ -80,6 +85,16 @@ func (v view) unknown(name string) error {
 		next = "it has not been pulled"
 	}
 	return reason.New(reason.UnknownModel, "there is no model %.200q%s; %s", name, suggest.Hint(name, names), next)
+}
+
+// mostNearNames is how many names an error offers in place of an unknown one.
+const mostNearNames = 8
+
+// beginningWith returns the names that begin with what was typed. Ollama's smollm2:135m begins smollm2-135m-instruct.
+func beginningWith(typed string, names []string) []string {
+	plain := func(name string) string { return strings.ReplaceAll(config.Fold(name), ":", "-") }
+	start := plain(typed)
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return start == "" || !strings.HasPrefix(plain(name), start) })
 }
 
 func (s *Service) describe(ctx context.Context, v view, names []string) ([]models.Model, error) {
