@@ -258,11 +258,13 @@ func (a *attempt) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	if a.before != nil {
 		<-a.before // jobs read their inputs side by side, but enter in order
 	}
+	var deadline time.Duration
 	a.update(func(j *Job) {
-		ask.Job = j.ID
+		ask.Job, deadline = j.ID, j.timeLeft()
 		a.request = request{kind: ask.Kind, resumable: ask.Resumable}
 	})
 	forecast, unknown := q.Scheduler.Forecast(ask)
+	ask.Deadline = deadline
 	t, err := q.admit(ask)
 	if err != nil {
 		return nil, err

@@ -1,58 +1,46 @@
 package job
 
 import (
-	"maps"
-	"sync"
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"time"
+
+	"github.com/tidwall/gjson"
 
 	"drayman/internal/core/reason"
 	"drayman/internal/core/ticket"
 )
 
-// mostDeadlines bounds the memory for deadlines. Jobs beyond it are far back in their backlogs.
-const mostDeadlines = 1 << 16
+// deadlineField is the queue's own field in a job's note. It has the deadline in milliseconds from the job's creation,
+// so that the deadline holds after a restart and on every node of a fleet.
+const deadlineField = "job_deadline_ms"
 
-// deadlines has, by job, the end of each deadline that this process has admitted. They are not stored, since
-// no promise of time outlasts a restart.
-type deadlines struct {
-	mu      sync.Mutex
-	due     map[string]time.Time
-	sweptAt time.Time
-}
-
-func (d *deadlines) add(job string, due time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	// A job that another node has ended is never dropped.
-	if now := time.Now(); now.Sub(d.sweptAt) > time.Minute {
-		d.sweptAt = now
-		maps.DeleteFunc(d.due, func(_ string, due time.Time) bool { return due.Before(now) })
+// noteWithDeadline returns the note to store for a spec.
+func noteWithDeadline(s Spec) (string, error) {
+	if s.Ask.Deadline <= 0 {
+		return s.Note, nil
 	}
-	if d.due == nil {
-		d.due = map[string]time.Time{}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(cmp.Or(s.Note, "{}")), &fields); err != nil {
+		return "", fmt.Errorf("add the deadline to a job's note: %w", err)
 	}
-	if len(d.due) < mostDeadlines {
-		d.due[job] = due
+	fields[deadlineField] = fmt.Append(nil, s.Ask.Deadline.Milliseconds())
+	note, err := json.Marshal(fields)
+	return string(note), err
+}
+
+// timeLeft is the time until the job's deadline. It is zero if there is none, or if it has passed.
+func (j Job) timeLeft() time.Duration {
+	deadline := time.Duration(gjson.Get(j.Note, deadlineField).Int()) * time.Millisecond
+	if deadline == 0 {
+		return 0
 	}
+	return max(time.Until(j.Created.Add(deadline)), 0)
 }
 
-func (d *deadlines) drop(job string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.due, job)
-}
-
-// left is the time until the job's deadline. It is zero if there is none, or if it has passed.
-func (d *deadlines) left(job string) time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return max(time.Until(d.due[job]), 0)
-}
-
-// admit gives the scheduler a job's request, with what is left of the job's deadline. A job that can no longer be
-// on time still runs.
+// admit gives the scheduler a job's request. A job that can no longer be on time still runs, without its deadline.
 func (q *Queue) admit(ask ticket.Ask) (ticket.Ticket, error) {
-	ask.Deadline = q.deadlines.left(ask.Job)
 	t, err := q.Scheduler.Admit(ask)
 	if err != nil && reason.Of(err, reason.Internal).Code == reason.DeadlineTooSoon {
 		ask.Deadline = 0

@@ -52,7 +52,6 @@ func (q *Queue) ended(j Job) {
 	}
 	q.kept[j.Status]++
 	q.ends[j.Status]++
-	q.deadlines.drop(j.ID)
 	q.publish(j)
 	q.release(j.ID)
 }

@@ -50,7 +50,7 @@ type Job struct {
 	Model string
 	Class string
 	Group string
-	Note  string // JSON that belongs to the kind
+	Note  string // a JSON object that belongs to the kind, apart from its deadlineField
 
 	Node     string // of a fleet: the one that has it, or had it at its end
 	Status   Status

@@ -51,8 +51,6 @@ type Queue struct {
 	closed     chan struct{}   // Run has returned
 	stopping   context.Context // the one that Run was given
 
-	deadlines deadlines
-
 	informed chan struct{}
 	inform   func() // closes it
 

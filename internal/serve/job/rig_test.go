@@ -30,6 +30,7 @@ type slots struct {
 	mu       sync.Mutex
 	last     chan struct{}
 	admitted atomic.Int64
+	deadline atomic.Int64 // of the latest request
 	refuse   func() error // if set, an error from it refuses the request
 }
 
@@ -46,7 +47,7 @@ func (s *slots) Forecast(ask ticket.Ask) (ticket.Forecast, error) {
 	return ticket.Forecast{ETA: time.Second, Run: time.Second, Width: 1}, nil
 }
 
-func (s *slots) Admit(ticket.Ask) (ticket.Ticket, error) {
+func (s *slots) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.refuse != nil {
@@ -55,6 +56,7 @@ func (s *slots) Admit(ticket.Ask) (ticket.Ticket, error) {
 		}
 	}
 	s.admitted.Add(1)
+	s.deadline.Store(int64(ask.Deadline))
 	t, before, after := &slot{turns: make(chan ticket.Turn, 1), done: make(chan struct{})}, s.last, make(chan struct{})
 	s.last = after
 	go func() {

@@ -122,12 +122,13 @@ func (q *Queue) Store(specs ...Spec) ([]Job, error) {
 	}
 	jobs := make([]Job, len(specs))
 	for i, s := range specs {
-		jobs[i] = Job{
-			ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: s.Note,
-			Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
+		note, err := noteWithDeadline(s)
+		if err != nil {
+			return nil, err
 		}
-		if s.Ask.Deadline > 0 {
-			q.deadlines.add(jobs[i].ID, jobs[i].Created.Add(s.Ask.Deadline))
+		jobs[i] = Job{
+			ID: NewID("job_"), Kind: s.Kind, Route: s.Route, Owner: s.Ask.Key, Model: s.Ask.Model, Class: s.Ask.Class, Group: s.Group, Note: note,
+			Status: Queued, Created: time.Now(), Due: s.Expires, Keep: s.Keep, size: int64(len(s.Input)) + s.Reads,
 		}
 	}
 	return jobs, q.storage.insert(jobs, specs)
