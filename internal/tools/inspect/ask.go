@@ -29,7 +29,8 @@ const (
 	maxReply   = 8 * size.MiB
 )
 
-// port is the one that the flags give, or else the first of the engine's usual ones that is open.
+// port returns the port that the flags name, or else the first of the engine's
+// usual ports that is open.
 func (c *capture) port(open func(int) bool) int {
 	if port, err := strconv.Atoi(c.value("port")); err == nil {
 		return port
@@ -40,7 +41,8 @@ func (c *capture) port(open func(int) bool) int {
 	return cmp.Or(c.profile.Ports...)
 }
 
-// ownEndpoint finds where the processes listen. A port that is not theirs may be another server's, and is not asked.
+// ownEndpoint finds where the processes listen. It never returns a port that
+// they do not hold themselves, since that could be another server's.
 func (c *capture) ownEndpoint(tree []process) (launch.Endpoint, error) {
 	if host := c.value("host"); strings.HasSuffix(host, ".sock") || strings.HasPrefix(host, "/") {
 		socket, err := c.view.reach(host)
@@ -60,7 +62,8 @@ func endpointAt(address netip.Addr, port int) launch.Endpoint {
 	return launch.Endpoint{URL: "http://" + netip.AddrPortFrom(address, uint16(port)).String()}
 }
 
-// markNotAsked fills in what only the engine could have said.
+// markNotAsked marks the facts that only the engine could have given as
+// unknown, with the reason.
 func (c *capture) markNotAsked(reason string) {
 	id, res := &c.receipt.Identity, &c.receipt.Resources
 	if id.Health.IsZero() {
@@ -71,7 +74,8 @@ func (c *capture) markNotAsked(reason string) {
 	}
 }
 
-// ask sends only GET requests that neither run the model nor wake it. It leaves what is known already as it is.
+// ask queries the engine, using only GET requests that neither run the model
+// nor wake it. It keeps the facts that are already known.
 func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 	id, res := &c.receipt.Identity, &c.receipt.Resources
 	get := func(path string) (string, error) { return fetch(ctx, at, path, nil) }
@@ -87,7 +91,7 @@ func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 	if res.Running.IsZero() && c.profile.Running != "" {
 		text, err := get("/metrics")
 		res.Running, res.Waiting = gauge(text, err, c.profile.Running), gauge(text, err, c.profile.Waiting)
-		// llama-server has /metrics only with a flag, and /slots unless one says otherwise.
+		// llama-server serves /metrics only with a flag, but /slots by default.
 		if errors.Is(err, statusError(http.StatusNotImplemented)) && c.profile.Name == launch.LlamaCpp {
 			if slots, err := get("/slots"); err == nil && gjson.Parse(slots).IsArray() {
 				res.Running = receipt.Known(len(gjson.Get(slots, "#(is_processing==true)#").Array()))
@@ -97,7 +101,8 @@ func (c *capture) ask(ctx context.Context, at launch.Endpoint) {
 	c.markNotAsked("its profile has no route that tells without running the model")
 }
 
-// askLlama reports whether /metrics and /slots may be asked: they wake a server that sleeps, and keep one awake that would.
+// askLlama reads /props, and reports whether /metrics and /slots may be
+// requested. Those would wake a sleeping server, or keep an idle one awake.
 func (c *capture) askLlama(get func(string) (string, error)) bool {
 	props, err := get("/props")
 	if build := gjson.Get(props, "build_info").String(); shortWord.MatchString(build) {
@@ -141,7 +146,8 @@ func (e statusError) Error() string {
 	return fmt.Sprintf("the engine answered %d %s", int(e), http.StatusText(int(e)))
 }
 
-// fetch posts a body, if it is given one. Its errors leave out the address, which may hold a password.
+// fetch sends a GET, or a POST if there is a body. Its errors leave out the
+// address, which may contain a password.
 func fetch(ctx context.Context, at launch.Endpoint, path string, body []byte) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -177,7 +183,8 @@ func health(_ string, err error) receipt.Fact[string] {
 	return receipt.From("healthy", err)
 }
 
-// gauge adds up a metric's series: an engine has one for each of its data-parallel parts.
+// gauge sums all series of a metric, since an engine has one for each
+// data-parallel rank.
 func gauge(metrics string, err error, name string) receipt.Fact[int] {
 	if err != nil {
 		return receipt.Unknown[int]("/metrics: " + err.Error())

@@ -79,7 +79,9 @@ func (c *capture) container(ctx context.Context, api docker.Client, record *dock
 	return at
 }
 
-// processesOf makes sure that the pid is the container's here: its engine may run on another machine, or in a virtual one.
+// processesOf returns a container's processes. It checks that the pid belongs
+// to the container on this machine, because the container engine may run on
+// another machine or in a VM.
 func (c *capture) processesOf(record *docker.Container) ([]process, error) {
 	if !record.State.Running || record.State.Pid <= 0 {
 		return nil, errors.New("the container is not running")
@@ -96,7 +98,8 @@ func (c *capture) processesOf(record *docker.Container) ([]process, error) {
 	return nil, errors.New("the container's processes cannot be seen from here; run drayman on the host that runs it")
 }
 
-// readRecord takes what the engine says, which comes before what the processes showed.
+// readRecord fills in the receipt from the container's record, which takes
+// precedence over what its processes showed.
 func (c *capture) readRecord(record *docker.Container) {
 	id, state, labels := &c.receipt.Identity, record.State, record.Config.Labels
 	if state.Status != receipt.Running || id.State == "" {
@@ -113,7 +116,7 @@ func (c *capture) readRecord(record *docker.Container) {
 		id.Revision = receipt.Known(revision)
 	}
 	to := &c.receipt.Containment
-	if _, ofModel := to.Requested.Get(); !ofModel { // a `memory_limit` is held against the kernel's, whoever set that
+	if _, ofModel := to.Requested.Get(); !ofModel { // a model's own `memory_limit` takes precedence
 		to.Requested, to.RequestedTotal = receipt.Requested(record.HostConfig.Memory, record.HostConfig.MemorySwap)
 	}
 	to.OOMKilled = receipt.Known(state.OOMKilled)
@@ -165,7 +168,7 @@ func labelledPatch(labels map[string]string, declared *receipt.Patch) *receipt.P
 	return &p
 }
 
-// published finds the port of this machine that leads to the engine's.
+// published returns the host endpoint at which a container's port is published.
 func published(record *docker.Container, port int) (launch.Endpoint, error) {
 	for _, binding := range record.NetworkSettings.Ports[strconv.Itoa(port)+"/tcp"] {
 		address, err := netip.ParseAddr(cmp.Or(binding.HostIP, "127.0.0.1"))

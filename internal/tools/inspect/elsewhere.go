@@ -21,7 +21,8 @@ import (
 	"drayman/internal/tools/inspect/docker"
 )
 
-// This file is about models whose engine is no child of drayman: it is in a container, or at a URL.
+// This file handles models whose engine is not a child process of drayman: it
+// is in a container, or at a URL.
 
 func portOf(at launch.Endpoint) int {
 	u, err := url.Parse(at.URL)
@@ -32,8 +33,9 @@ func portOf(at launch.Endpoint) int {
 	return port
 }
 
-// containerClient returns the command that has started a container for the worker, or nil. A script may have run it;
-// but a server that answers on the port itself only has a container for a helper.
+// containerClient returns the command that started a container for the worker,
+// or nil. A script may have run that command. But if the worker's own processes
+// listen on its port, the container is only a helper and is ignored.
 func containerClient(w Worker, tree []process) []string {
 	l := w.Launch
 	for i, p := range slices.Backward(tree) {
@@ -68,7 +70,8 @@ func (c *capture) workerContainer(ctx context.Context, w Worker, client []string
 	c.container(ctx, api, record, &w)
 }
 
-// findContainer goes by the port that the worker answers on, or on the host's network by the container's name.
+// findContainer finds the container that publishes the worker's port. On the
+// host's network none does, so it then uses the command's --name.
 func (c *capture) findContainer(ctx context.Context, w Worker, client []string) (docker.Client, *docker.Container, error) {
 	api, err := docker.Connect(cmp.Or(w.Launch.Env["DOCKER_HOST"], w.Launch.Env["CONTAINER_HOST"]))
 	if err != nil {
@@ -87,7 +90,8 @@ func (c *capture) findContainer(ctx context.Context, w Worker, client []string) 
 	return api, record, err
 }
 
-// remote inspects a `url` model: as a process if it is an engine on this machine, and else by what it answers.
+// remote inspects a `url` model: as a process if it is an engine on this
+// machine, and otherwise through its HTTP routes.
 func (c *capture) remote(ctx context.Context, at launch.Endpoint) {
 	if tree := c.engineAt(at); tree != nil {
 		c.receipt.Subject.PID = tree[0].pid
@@ -106,11 +110,12 @@ func (c *capture) remote(ctx context.Context, at launch.Endpoint) {
 	c.finish(ctx)
 }
 
-// engineAt returns the engine that itself listens at a loopback address, with its descendants, or nil.
-// Any other listener may be a tunnel or a proxy, whose files say nothing of the model.
+// engineAt returns the engine process that listens at a loopback address, with
+// its descendants, or nil. Any other listener may be a tunnel or a proxy, whose
+// files say nothing about the model.
 func (c *capture) engineAt(at launch.Endpoint) []process {
 	u, err := url.Parse(at.URL)
-	if err != nil || u.Path != "" { // a path may lead to one model of a router's
+	if err != nil || u.Path != "" { // a path may select one model behind a router
 		return nil
 	}
 	wanted, _ := netip.ParseAddr(u.Hostname())
@@ -133,7 +138,8 @@ func (c *capture) engineAt(at launch.Endpoint) []process {
 	return tree
 }
 
-// askRemote is for a server that is known only by its address. Only llama-server has /props.
+// askRemote inspects a server that is known only by its address. It recognises
+// llama-server by /props, and other engines by their metrics.
 func (c *capture) askRemote(ctx context.Context, at launch.Endpoint) {
 	props, err := fetch(ctx, at, "/props", nil)
 	if _, answered := errors.AsType[statusError](err); err != nil && !answered {

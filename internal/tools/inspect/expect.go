@@ -28,7 +28,8 @@ func ProfilesBeside(configPath string) (Profiles, error) {
 	return profiles, err
 }
 
-// maxDrifts is how many differences a refusal names. It ends up in error replies.
+// maxDrifts is how many differences an error lists. It is small because the
+// error is sent to clients.
 const maxDrifts = 5
 
 // Verify returns an error if a launch differs from the receipt that the model's `expect` names. It reads the receipt,

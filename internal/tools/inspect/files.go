@@ -17,10 +17,11 @@ import (
 	"drayman/internal/model/digest"
 )
 
-// maxFiles is several times the files of the largest engine. It stops a pattern that takes in a whole disk.
+// maxFiles stops a pattern that matches a whole disk. It is several times the
+// number of files in the largest engine.
 const maxFiles = 100_000
 
-// file is an artifact, and where the caller reads it.
+// file is an artifact, with the path by which this process can read it.
 type file struct {
 	receipt.Artifact
 	real string // empty if there is nothing to hash
@@ -57,7 +58,8 @@ func (c *capture) add(role, name, at string) *file {
 	return f
 }
 
-// list keeps names apart by their order, which is that of the flags.
+// list appends a file, and numbers a repeated name. The numbers follow the
+// order of the flags.
 func (c *capture) list(f *file) {
 	for n, name := 2, f.Name; c.names[f.Name]; n++ {
 		f.Name = name + "#" + strconv.Itoa(n)
@@ -69,7 +71,7 @@ func (c *capture) addUnknown(role, name, reason string) {
 	c.list(&file{Artifact: receipt.Artifact{Name: name, Role: role, Unknown: reason}})
 }
 
-// addTemplate lists a template that is no file of its own.
+// addTemplate lists a chat template that is given as text instead of a file.
 func (c *capture) addTemplate(text string) {
 	c.template = text
 	c.list(&file{Artifact: receipt.Artifact{
@@ -89,7 +91,8 @@ func (c *capture) executable(name string) bool {
 	return err == nil && info.Mode()&0o111 != 0
 }
 
-// addTree lists every file below a folder, but for Python's byte code. It follows no link to a folder.
+// addTree lists every file below a folder, except Python byte code and .git. It
+// does not follow links to folders.
 func (c *capture) addTree(role, name, dir string) {
 	if path.Base(dir) == "__pycache__" || path.Base(dir) == ".git" {
 		return
@@ -125,7 +128,8 @@ func (c *capture) lookPath(word string) string {
 	return word
 }
 
-// hash reads the files, and notes those that are newer than the process.
+// hash computes the files' digests, and marks the files that changed after the
+// process started.
 func (c *capture) hash(ctx context.Context) {
 	files := slices.DeleteFunc(slices.Clone(c.files), func(f *file) bool { return f.real == "" })
 	var paths []string

@@ -23,10 +23,12 @@ type flag struct {
 	values []string
 }
 
-// A word with a dash that is not plainly a name, such as -pSecret, counts as a value.
+// flagName matches a flag. Any other word with a dash, such as -pSecret, counts
+// as a value.
 var flagName = regexp.MustCompile(`^(--[A-Za-z][\w.-]{0,80}|-[A-Za-z][a-z]{0,4}|-[a-z]+([_-][a-z]+)+|-[a-z]*(key|token|secret|password))$`)
 
-// plainFlag is not taken for the value of a secret flag before it, which may have none: vLLM's --hf-token.
+// plainFlag matches a word that is clearly a flag even after a secret flag,
+// which may have no value, like vLLM's --hf-token.
 var plainFlag = regexp.MustCompile(`^--[a-z]+(-[a-z]+)+(=|$)`)
 
 // parseFlags reads `--x v` and `--x=v` alike, under the profile's own name for each flag.
@@ -86,11 +88,14 @@ func (p profile) secret(name string) bool {
 	return secretName.MatchString(name) || slices.Contains(p.Secrets, name)
 }
 
-// embedded matches what comes before a secret within a longer text, and then the secret: in a URL, in NAME=VALUE, or in a shell's command.
+// embedded matches a secret and the text just before it: in a URL, in
+// NAME=VALUE, or in a shell command.
 var embedded = regexp.MustCompile(`(://[^/\s:@]*:)[^/\s]+(@)|` +
 	`((?:\b[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)=|[?&](?:\w*(?:key|token)|sig|signature)=|--(?:api[_-]key|hf[_-]token|password)[= ]|Bearer ))[^\s&]+`)
 
-// scrubbed keeps a short secret from being guessed by way of a hash, and a new one from passing for drift.
+// scrubbed replaces the secrets in a text before it is hashed. Otherwise a
+// short secret could be guessed from the hash, and a changed one would look
+// like drift.
 func scrubbed(text string) string {
 	return embedded.ReplaceAllString(text, "${1}${3}"+receipt.Secret+"${2}")
 }
@@ -121,8 +126,9 @@ func (p profile) masked(words []string) []string {
 	return out
 }
 
-// written is what a receipt may hold of a flag's value. Only a built-in profile knows all of its engine's
-// secret flags, so any other engine's words are hashed.
+// written returns a flag's value as a receipt may record it: plain, hashed or
+// masked. Only a built-in profile knows all of its engine's secret flags, so
+// words are hashed for any other engine.
 func (p profile) written(name, value string) string {
 	_, known := builtIn()[p.Name]
 	switch {
@@ -136,7 +142,8 @@ func (p profile) written(name, value string) string {
 	return hashed(value)
 }
 
-// settings is what a receipt holds of the flags. placeholders replaces the names of files that are among the artifacts.
+// settings returns the flags as a receipt records them. placeholders replaces
+// the names of files that are listed as artifacts.
 func (p profile) settings(flags []flag, placeholders map[string]string) []receipt.Setting {
 	settings := []receipt.Setting{}
 	for _, f := range flags {
@@ -170,8 +177,10 @@ func (p profile) variables(env map[string]string, wanted func(name string) bool)
 	return settings
 }
 
-// values returns all that is given for a meaning, in the order in which the last wins. A profile names a flag, a
-// variable as $NAME, or a field of a flag's JSON as --flag.field, which vLLM also takes as a flag of its own.
+// values returns every value given for a meaning, such as "port"; the last one
+// wins. A profile can map a meaning to a flag, to a variable as $NAME, or to a
+// field of a flag's JSON as --flag.field, which vLLM also accepts as a flag of
+// its own.
 func (c *capture) values(meaning string) []string {
 	var values []string
 	names := c.profile.Flags[meaning]
@@ -195,7 +204,7 @@ func (c *capture) values(meaning string) []string {
 	return values
 }
 
-// value is the one that wins, or "".
+// value returns the effective value for a meaning, or "".
 func (c *capture) value(meaning string) string {
 	values := c.values(meaning)
 	if len(values) == 0 {

@@ -1,7 +1,9 @@
-// Package inspect captures receipts: of a process, a container, a model's worker, or a launch that has not started.
+// Package inspect captures receipts: of a process, a container, a model's
+// worker, or a launch that has not started.
 //
-// It only reads. It runs nothing in what it inspects, sends no inference request and wakes no model. What it
-// cannot read is unknown, with the reason, and does not stop the rest.
+// It only reads. It runs nothing in what it inspects, sends no inference
+// request and wakes no model. A fact that it cannot read is recorded as
+// unknown, with the reason, and does not stop the rest.
 package inspect
 
 import (
@@ -27,7 +29,8 @@ type Inspector struct {
 	Hashing  digest.Options
 	Host     *host.Host
 	Profiles Profiles
-	// StateDir is drayman's, whose place is no part of a launch.
+	// StateDir is drayman's state folder. Its path is masked in receipts, since
+	// moving it does not change a launch.
 	StateDir string
 }
 
@@ -48,7 +51,7 @@ type capture struct {
 	files        []*file
 	byPath       map[string]int
 	names        map[string]bool
-	placeholders map[string]string // what stands in a receipt for a word that names artifacts
+	placeholders map[string]string // the receipt's replacement for each word that names an artifact
 	template     string
 	tokenize     func(text string) ([]int, error) // nil unless the engine may be asked
 }
@@ -61,7 +64,8 @@ func (in Inspector) begin(subject receipt.Subject) *capture {
 	}
 }
 
-// Found is a receipt, and what no receipt holds.
+// Found is a receipt, with the endpoint and the command, which receipts leave
+// out.
 type Found struct {
 	*receipt.Receipt
 	Endpoint launch.Endpoint // zero if it cannot be reached
@@ -92,8 +96,9 @@ func (in Inspector) Process(ctx context.Context, pid int) (Found, error) {
 	return Found{c.receipt, at, c.words}, ctx.Err()
 }
 
-// noteParent is for a helper process of an engine, such as the one that nvidia-smi shows for vLLM. It has no flags
-// that lead to the model, so its receipt would agree with that of any other model.
+// noteParent points the user to the engine if the process is only its helper,
+// such as the one that nvidia-smi shows for vLLM. A helper has no flags that
+// name the model, so its receipt would match that of any other model.
 func (c *capture) noteParent(p process) {
 	for levels := 3; c.profile.Name == "" && levels > 0; levels-- {
 		var err error
@@ -108,7 +113,8 @@ func (c *capture) noteParent(p process) {
 	}
 }
 
-// attach finds the engine among the processes, and reads how it was started. filesErr is why its files are out of reach.
+// attach finds the engine among the processes, and reads how it was started.
+// filesErr is set if its files cannot be reached.
 func (c *capture) attach(tree []process) (engine process, filesErr error) {
 	engine, name := tree[0], ""
 	for _, p := range tree {
@@ -144,7 +150,7 @@ func (c *capture) attach(tree []process) (engine process, filesErr error) {
 	return engine, filesErr
 }
 
-// adopt takes the engine's profile, command and environment.
+// adopt records the engine's profile, command and environment.
 func (c *capture) adopt(engine string, words []string, env map[string]string) {
 	c.profile, c.receipt.Identity.Engine, c.words, c.env = c.Profiles.named(engine), engine, words, env
 	if len(words) > 0 {
@@ -197,7 +203,7 @@ func (c *capture) findRunning(engine process, tree []process, filesErr error) {
 	c.findVector()
 }
 
-// findNothing is for a subject whose files are out of reach.
+// findNothing records that the subject's files cannot be read.
 func (c *capture) findNothing(reason string) {
 	c.addUnknown(receipt.Program, receipt.AllFiles, reason)
 	c.receipt.Markers = receipt.Unknown[receipt.Markers]("the model's files cannot be read")
@@ -227,7 +233,7 @@ func (c *capture) writeSettings() {
 		return
 	}
 	l := &c.receipt.Launch
-	if l.Command.IsZero() { // a container's are of its record
+	if l.Command.IsZero() { // for a container these come from its record
 		l.Entrypoint, l.Command = receipt.From(pyjson.SHA256(c.words[:1])), receipt.From(pyjson.SHA256(c.profile.masked(c.words[1:])))
 	}
 	l.Flags = receipt.Known(c.profile.settings(parseFlags(c.wordsWithoutStateDir(c.words[1:]), c.profile), c.placeholders))
@@ -254,7 +260,8 @@ func (c *capture) configured(variable string) (value string, ok bool) {
 	return value, ok
 }
 
-// wordsWithoutStateDir takes the state folder out of the words that do not name artifacts.
+// wordsWithoutStateDir masks the state folder's path in the words that do not
+// name artifacts.
 func (c *capture) wordsWithoutStateDir(words []string) []string {
 	out := make([]string, len(words))
 	for i, word := range words {

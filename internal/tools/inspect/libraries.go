@@ -19,7 +19,8 @@ import (
 
 var libraryVersion = regexp.MustCompile(`\.so(\.\d+)+$`)
 
-// libraryName is the same for every version and every place of a library, so that an upgrade shows as a change.
+// libraryName returns a library's name without its version or folder, so that
+// an upgrade shows as a changed file.
 func libraryName(at string) string {
 	if _, below, ok := strings.Cut(at, "-packages/"); ok {
 		return "lib/" + below // many of Python's have the same base name
@@ -27,7 +28,8 @@ func libraryName(at string) string {
 	return "lib/" + libraryVersion.ReplaceAllString(path.Base(at), ".so")
 }
 
-// addLibraries lists files by name. Those that share one go by their paths.
+// addLibraries lists libraries by name, or by path if several have the same
+// name.
 func (c *capture) addLibraries(paths []string) (added []*file) {
 	paths = slices.DeleteFunc(paths, c.has)
 	uses := map[string]int{}
@@ -45,8 +47,10 @@ func (c *capture) addLibraries(paths []string) (added []*file) {
 	return added
 }
 
-// findLoaded lists the programs of the other processes, and all code that is mapped. What the program does not
-// link, and the profile does not name, may come and go: a math library loads its kernels at the first request.
+// findLoaded lists the programs of the other processes, and all mapped code. A
+// library that the program does not link and the profile does not name is
+// marked OnDemand, because it may be loaded only later, as a math library's
+// kernels are at the first request.
 func (c *capture) findLoaded(program *file, others []process) {
 	for _, p := range others {
 		exe, _, err := p.program()
@@ -134,9 +138,10 @@ func interpreter(real string) string {
 
 var listedLibrary = regexp.MustCompile(`(?m)^\s*(?:\S+ => )?(.*/.*) \(0x[0-9a-f]+\)$`)
 
-// findLinked lists the libraries that a configured program would load. It asks the program's own loader, as ldd
-// does, so that run paths and the environment count as they will; the program itself does not run.
-// loader is the one that a launcher names, with its options, if any.
+// findLinked lists the libraries that a configured program would load. Like
+// ldd, it asks the program's own dynamic loader, so that run paths and the
+// environment apply, without running the program. loader is the loader and
+// options that a launcher names, if any.
 func (c *capture) findLinked(ctx context.Context, program *file, loader []string) {
 	if len(loader) == 0 {
 		loader = []string{interpreter(program.real)}
@@ -166,7 +171,8 @@ func (c *capture) findLinked(ctx context.Context, program *file, loader []string
 	c.addLibraries(slices.Compact(paths))
 }
 
-// vectorSets has each set of instructions by ggml's name, with the name in /proc/cpuinfo.
+// vectorSets pairs ggml's name for each vector instruction set with the one in
+// /proc/cpuinfo.
 var vectorSets = []struct{ name, cpuFlag string }{
 	{"AVX", "avx"}, {"AVX2", "avx2"}, {"AVX512", "avx512f"}, {"FMA", "fma"}, {"F16C", "f16c"}, {"NEON", "asimd"}, {"DOTPROD", "asimddp"}, {"SVE", "sve"},
 }
@@ -191,7 +197,9 @@ func (c *capture) findVector() {
 	}
 }
 
-// builtWith reads the functions ggml_cpu_has_*, which return a constant, rather than run them.
+// builtWith returns the instruction sets that a ggml library was built with. It
+// reads the machine code of the ggml_cpu_has_* functions, which return
+// constants, instead of running them.
 func builtWith(real string) (built []string, ok bool) {
 	f, err := elf.Open(real)
 	if err != nil {

@@ -33,7 +33,8 @@ func (c *capture) noteMemory(m cgroup.Memory) {
 	}
 }
 
-// readContainment reads the cgroup of the engine's process, and what all of the processes hold.
+// readContainment reads the cgroup of the engine's process, and the memory use
+// of all the processes.
 func (c *capture) readContainment(engine process, tree []process) {
 	to := &c.receipt.Containment
 	total := func(key string) receipt.Fact[int64] {
@@ -55,7 +56,7 @@ func (c *capture) readContainment(engine process, tree []process) {
 	m := group.Memory()
 	c.noteMemory(m)
 	id := c.receipt.Subject.ContainerID
-	containers := id != "" && strings.Contains(group.Path, id) // its own, with whatever was started in it since
+	containers := id != "" && strings.Contains(group.Path, id) // the container's own cgroup is not shared, whatever else runs in it
 	inherited := m.Limit.Unlimited && m.EffectiveLimit.Finite()
 	to.Cgroup, to.Shared = group.Version, inherited || !containers && hasOthers(group, tree)
 }

@@ -55,7 +55,8 @@ func (c *capture) findMarkers() {
 	}
 }
 
-// askMarkers is for markers of several tokens. How a text splits is up to rules that only the engine has in full.
+// askMarkers has the engine tokenize markers that are not single tokens, since
+// only it knows the tokenizer's full rules.
 func (c *capture) askMarkers(start, end string) receipt.Fact[receipt.Markers] {
 	const several = "they are not one special token each, and the engine "
 	if c.tokenize == nil {
@@ -99,7 +100,8 @@ func (c *capture) vocabulary(texts []string) (ids map[string]int, method string,
 
 func (c *capture) isGGUF(name string) bool { return name != "" && c.view.head(name, 4) == "GGUF" }
 
-// addedTokens reads no further than the special tokens, which come before the megabytes of the others.
+// addedTokens reads the special tokens of a tokenizer.json. It stops there,
+// before the megabytes of vocabulary that follow.
 func addedTokens(real string) (map[string]int, error) {
 	if _, err := digest.Stat(real); err != nil { // a pipe would block
 		return nil, err

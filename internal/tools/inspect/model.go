@@ -42,13 +42,14 @@ func (c *capture) findModel() {
 
 var scaled = regexp.MustCompile(`:-?[\d.]+$`)
 
-// addAdapters reads FILE,FILE and FILE:SCALE of llama.cpp, and NAME=FOLDER of the others.
+// addAdapters lists the adapters in a flag's value: FILE,FILE or FILE:SCALE for
+// llama.cpp, and NAME=FOLDER for other engines.
 func (c *capture) addAdapters(value string) {
 	if _, err := strconv.ParseFloat(value, 64); err == nil { // an older llama.cpp takes the scale as a word of its own
 		delete(c.placeholders, value)
 		return
 	}
-	if strings.Contains(value, "://") { // its query would pass for NAME=FOLDER
+	if strings.Contains(value, "://") { // a URL's query would be mistaken for NAME=FOLDER
 		c.addNamed(receipt.Adapter, value)
 		return
 	}
@@ -86,7 +87,7 @@ func (c *capture) addNamed(role, value string) {
 	}
 	if _, err := c.view.stat(value); err != nil && hubName.MatchString(value) {
 		cached := c.inHubCache(role, value)
-		if cached == "" && !c.view.isDir(path.Dir(value)) { // it never was a file, so none has been deleted
+		if cached == "" && !c.view.isDir(path.Dir(value)) { // a hub name, so do not report it as a deleted file
 			c.addUnknown(role, role, value+" is neither a file nor in Hugging Face's cache; add its folder to the engine's profile under `files`")
 			return
 		}
@@ -131,7 +132,8 @@ var (
 	configFiles    = []string{"*.json", "*.py", "*.jinja"}
 )
 
-// addFolder lists a model's folder. The main model's tokenizer and template go by their bare names.
+// addFolder lists a model's folder. The main model's tokenizer files and
+// template are named without a prefix.
 func (c *capture) addFolder(role, dir string) {
 	entries, err := c.view.list(dir)
 	if err != nil {
@@ -157,7 +159,8 @@ func (c *capture) addFolder(role, dir string) {
 	}
 }
 
-// findByExtension lists the files in the command that show what they are, whatever the engine.
+// findByExtension lists the files in the command whose role is clear from their
+// names, for any engine.
 func (c *capture) findByExtension() {
 	for _, f := range c.flags {
 		for _, value := range f.values {
@@ -179,7 +182,8 @@ func (c *capture) findByExtension() {
 	}
 }
 
-// findMappedWeights lists those that no flag leads to: the engine has fetched them by itself, or a link has moved on.
+// findMappedWeights lists mapped weights that no flag names, because the engine
+// downloaded them itself or a link has been changed since.
 func (c *capture) findMappedWeights() {
 	listed := map[string]bool{}
 	for _, f := range c.files {
@@ -195,7 +199,8 @@ func (c *capture) findMappedWeights() {
 	}
 }
 
-// addMatches lists what a profile's pattern matches. A plain name must be there.
+// addMatches lists the files that a profile's pattern matches. A name without
+// wildcards is listed even if it is missing.
 func (c *capture) addMatches(role, pattern string) {
 	found := []string{pattern}
 	if strings.ContainsAny(pattern, "*?[") {

@@ -37,7 +37,7 @@ func (in Inspector) Parity(ctx context.Context, r *receipt.Receipt, source strin
 	return r.Compare(filepath.Base(name), pinned), nil
 }
 
-// packages returns the first parts of the names of a receipt's sources.
+// packages returns the top-level packages of a receipt's source files.
 func packages(r *receipt.Receipt) []string {
 	var names []string
 	for _, a := range r.Artifacts {
@@ -48,7 +48,9 @@ func packages(r *receipt.Receipt) []string {
 	return names
 }
 
-// hashTree takes a checkout, or the package's own folder. For an engine without sources it is a folder of its files.
+// hashTree hashes the engine's files in dir, which is a checkout or the
+// package's own folder. For an engine without Python sources it is a folder of
+// its binaries.
 func (in Inspector) hashTree(ctx context.Context, r *receipt.Receipt, dir string) (map[string]string, error) {
 	c := in.begin(receipt.Subject{})
 	c.view.dir, _ = filepath.Abs(dir)
@@ -122,7 +124,8 @@ func readManifest(name string) (map[string]string, error) {
 	return pinned, nil
 }
 
-// manifestLine returns no sum for a line that pins nothing of a package.
+// manifestLine parses one line of a manifest. sum is empty for a valid line
+// that has no hash of a package's file.
 func manifestLine(line string) (file, sum string, ok bool) {
 	if parts := sumLine.FindStringSubmatch(line); parts != nil {
 		return parts[2], parts[1], true
@@ -139,7 +142,8 @@ func manifestLine(line string) (file, sum string, ok bool) {
 	return "", "", line == "" || strings.HasPrefix(line, "#")
 }
 
-// underPackages finds the artifacts that a manifest names from within their package, or by their base names.
+// underPackages renames a manifest's entries to the receipt's artifact names.
+// The manifest may use paths within the package, or base names.
 func underPackages(r *receipt.Receipt, pinned map[string]string) map[string]string {
 	names := map[string]string{}
 	for _, a := range r.Artifacts {

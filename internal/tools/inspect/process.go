@@ -23,7 +23,7 @@ import (
 type process struct {
 	pid, parent int
 	state       string
-	ticks       uint64 // from boot to its start, which tells it from a later process with the same pid
+	ticks       uint64 // its start time, which tells it from a later process with the same pid
 	words       []string
 	viaLoader   bool // the dynamic loader was run as a command; words leaves it and its options out
 }
@@ -112,7 +112,7 @@ func readTree(leader int, others []int) ([]process, error) {
 func (p process) ended() bool   { return p.state == "Z" || p.state == "X" }
 func (p process) stopped() bool { return p.state == "T" || p.state == "t" }
 
-// since says what has become of the process since it was read, or returns "".
+// since describes how the process has changed since it was read, or returns "".
 func (p process) since() string {
 	switch now, err := readProcess(p.pid); {
 	case p.ended():
@@ -136,7 +136,8 @@ func (p process) started() (time.Time, error) {
 	return now.Add(time.Duration(p.ticks)*tick - up).UTC().Truncate(time.Millisecond), err
 }
 
-// engineWords are those that may name the engine: the program, and for Python what it runs.
+// engineWords returns the words that may name the engine: the program, and for
+// Python the script or module that it runs.
 func (p process) engineWords() []string {
 	exe, _, _ := p.program()
 	words := []string{exe}
@@ -178,7 +179,7 @@ func (p process) memory(key string) (int64, error) {
 // mapping is a file in a process's memory.
 type mapping struct {
 	path          string
-	handle        string // opens the very file that is mapped, for a privileged reader
+	handle        string // opens the mapped file even if it was replaced; needs privileges
 	code, deleted bool
 }
 
@@ -252,7 +253,8 @@ func reachable(bound netip.Addr) netip.Addr {
 	return bound
 }
 
-// why is an error without its path, which would hold a pid, and with the next step.
+// why describes an error without its path, which would contain a pid. For a
+// permission error it says what to do.
 func why(err error) string {
 	if errors.Is(err, fs.ErrPermission) {
 		return "permission denied; run as the process's user, or as root"

@@ -16,7 +16,7 @@ import (
 	"drayman/internal/text/textfile"
 )
 
-// anyEngine names the profile that the others add to.
+// anyEngine names the profile that applies to every engine.
 const anyEngine = "any"
 
 // profile says which files and flags matter to one engine.
@@ -34,7 +34,8 @@ type profile struct {
 }
 
 var (
-	// flagRoles are the meanings of flags that name files, in the order in which they are read.
+	// flagRoles are the roles of the files that flags name, in the order in which
+	// they are read.
 	flagRoles = []string{receipt.Template, receipt.Tokenizer, receipt.Weights, receipt.Projector, receipt.Draft, receipt.Adapter, receipt.Config}
 	fileRoles = append([]string{receipt.PatchFile, receipt.Source}, flagRoles...)
 	meanings  = slices.Concat(flagRoles, strings.Fields(
@@ -177,7 +178,8 @@ func listsBy(v config.Value, keys []string) map[string][]string {
 	return lists
 }
 
-// named returns a profile with all that adds to it. Any other name gives the one of an engine that is not known.
+// named returns an engine's profile, merged with the common one and the user's
+// additions. An unknown name gives only the common one.
 func (ps Profiles) named(name string) profile {
 	p := profile{Files: map[string][]string{}, Aliases: map[string]string{}, Flags: map[string][]string{}}
 	for _, more := range []profile{builtIn()[anyEngine], builtIn()[name], ps.own[anyEngine], ps.own[name]} {

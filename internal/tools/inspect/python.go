@@ -27,8 +27,8 @@ func (c *capture) findPackages(program string) {
 	}
 }
 
-// sites returns the folders that may hold a package, the likeliest first. Python itself is not asked, since
-// that would run code in what is being inspected.
+// sites returns the folders that may hold a package, the most likely first. It
+// does not ask Python, since that would run code in what is being inspected.
 func (c *capture) sites(name, program string) []string {
 	var sites []string
 	for _, at := range slices.Sorted(maps.Keys(c.mapped)) {

@@ -24,9 +24,11 @@ type Worker struct {
 	PID      int   // zero for a server that runs elsewhere
 	PIDs     []int // all of its processes
 	Endpoint launch.Endpoint
-	// State is receipt.Running, Loading or Frozen. Only a running one is asked anything.
+	// State is receipt.Running, Loading or Frozen. Only a running worker is sent
+	// requests.
 	State string
-	// Running and Waiting are the scheduler's counts. A worker gets no request but through it, and keeps none waiting.
+	// Running and Waiting are the scheduler's counts. They are complete, since
+	// every request passes through the scheduler and waits there.
 	Running, Waiting int
 }
 
@@ -62,7 +64,7 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	if w.State != receipt.Running {
 		c.receipt.Identity.State = w.State
 	}
-	if w.Launch.Engine != launch.Generic { // what another server does for its `ready` route is not known
+	if w.Launch.Engine != launch.Generic { // an unknown server's `ready` route might run the model
 		c.profile.Health = cmp.Or(c.profile.Health, w.Launch.Ready)
 	}
 	c.askIfAwake(ctx, w.Endpoint, nil)
@@ -85,8 +87,8 @@ func (in Inspector) Worker(ctx context.Context, model string, w Worker) *receipt
 	return c.receipt
 }
 
-// unseen is for a worker that /proc does not show: there is none on this system, or its command has handed the
-// work to another and left. Its files are those of its launch.
+// unseen inspects a worker by its launch alone, because /proc does not show it:
+// the system has no /proc, or the command started another process and exited.
 func (c *capture) unseen(ctx context.Context, w Worker) {
 	c.receipt.Identity.State = w.State
 	c.plan(ctx, nil)
@@ -97,7 +99,8 @@ func (c *capture) unseen(ctx context.Context, w Worker) {
 	}
 }
 
-// withPlaceholders puts back what drayman filled in, where a wrapper has passed it on.
+// withPlaceholders replaces the port or socket that drayman filled in with its
+// placeholder, in a command that a wrapper has passed on.
 func withPlaceholders(words []string, at launch.Endpoint) []string {
 	filled, placeholder := at.Socket, launch.SocketVar
 	if port := portOf(at); port != 0 && filled == "" {
@@ -111,7 +114,8 @@ func withPlaceholders(words []string, at launch.Endpoint) []string {
 	return words
 }
 
-// plannedView sees files and the environment as the launch's command does when it starts.
+// plannedView returns a capture with the working folder and the environment
+// that the launch's command will have.
 func (c *capture) plannedView() *capture {
 	env := environment(os.Environ())
 	if c.launch.Engine == launch.LlamaCpp { // the supervisor keeps these from it
@@ -124,8 +128,9 @@ func (c *capture) plannedView() *capture {
 
 func (c *capture) isScript(program string) bool { return c.view.head(program, 2) == "#!" }
 
-// behindLauncher returns the engine's own command, if the launch reaches it through a loader or through scripts that
-// only set variables. Such a launch is known before it starts, just like one without them.
+// behindLauncher returns the engine's own command, if the launch runs it
+// through a dynamic loader or through scripts that only set variables. Such a
+// launch can be inspected before it starts, like a direct one.
 func (c *capture) behindLauncher() (launcher.Target, bool) {
 	planned := c.plannedView()
 	target, ok := launcher.Follow(c.launch.Command, planned.env, planned.view.dir)
@@ -139,14 +144,16 @@ func (c *capture) addLauncher(target launcher.Target) {
 	}
 }
 
-// isEntryPoint reports whether a script is a Python engine's own, whose flags mean what they say. Its model is then
-// looked for anew, since a name on the hub may lead to another revision than it did.
+// isEntryPoint reports whether a script is a Python engine's own entry point,
+// so that its flags can be trusted. Its model is then resolved again, since a
+// hub name may now lead to another revision.
 func (c *capture) isEntryPoint(script string) bool {
 	shebang, _, _ := strings.Cut(c.view.head(script, 256), "\n")
 	return strings.Contains(shebang, "python") && len(c.profile.Packages) > 0 && matches(c.profile.Match, path.Base(script))
 }
 
-// writeConfigured records the command that drayman runs, since the flags that come of it cannot be known before it does.
+// writeConfigured records the configured command of a wrapper, since the flags
+// that it gives the engine are unknown until it runs.
 func (c *capture) writeConfigured() {
 	var words []string
 	for _, word := range c.launch.Command[1:] {
@@ -156,7 +163,7 @@ func (c *capture) writeConfigured() {
 	for name, value := range c.launch.Env {
 		env["$"+name] = c.withoutStateDir(value)
 	}
-	p := c.Profiles.named(c.Profiles.recognise(c.launch.Command[:1])) // no more than is known before the start
+	p := c.Profiles.named(c.Profiles.recognise(c.launch.Command[:1])) // use only what is known before the start
 	if c.launch.Engine == launch.LlamaCpp {
 		p = c.Profiles.named(launch.LlamaCpp)
 	}
@@ -177,9 +184,11 @@ func (in Inspector) Planned(ctx context.Context, model string, l *launch.Launch)
 	return c.receipt
 }
 
-// Check returns how a launch that has not started drifts from the receipt that is expected of it: in its program,
-// libraries, weights, template, flags, environment or memory limit. None means that it may start. Files that show
-// only in a running process are hashed where the receipt has them. If ctx ends, the files are unverified.
+// Check compares a launch that has not started with its expected receipt: the
+// program, libraries, weights, template, flags, environment and memory limit.
+// It returns the differences; with none, the launch may start. Files that only
+// a running process would reveal are hashed at the paths in the receipt. If ctx
+// ends, the files are unverified.
 func (in Inspector) Check(ctx context.Context, expected *receipt.Receipt, l *launch.Launch) []receipt.Change {
 	c := in.beginModel("", l)
 	c.receipt.Identity.State = receipt.NotLoaded
@@ -209,7 +218,7 @@ func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 	c.adopt(engine, command, planned.env)
 	if launch.ContainerClient(l.Command) != "" {
 		c.writeConfigured()
-		c.words = nil // they are the client's
+		c.words = nil // these are the container client's, not the engine's
 		c.findNothing("the model runs in a container, which can be read only while it is loaded")
 		c.finish(ctx)
 		return
@@ -237,13 +246,14 @@ func (c *capture) plan(ctx context.Context, expected *receipt.Receipt) {
 		c.carry(expected, wrapped)
 	}
 	if wrapped {
-		c.words = nil // the engine's flags and environment are the wrapper's to choose
+		c.words = nil // the wrapper chooses the engine's flags and environment
 	}
 	c.finish(ctx)
 }
 
-// carry lists the expected files that only a running process would show: what it loads by itself or, behind a
-// wrapper, all of them. If the program has moved, what lay beside it is looked for beside it.
+// carry lists the expected files that only a running process would reveal:
+// those that it loads itself or, behind a wrapper, all of them. If the program
+// has moved, the files that were beside it are looked for in its new place.
 func (c *capture) carry(expected *receipt.Receipt, wrapped bool) {
 	var from, to string
 	if was, ok := expected.Artifact(receipt.Program); ok && was.Path != "" && !wrapped {

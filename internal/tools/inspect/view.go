@@ -17,7 +17,7 @@ import (
 type view struct {
 	root string // empty if it is the caller's own
 	dir  string // the working folder
-	// jail is what /proc puts before the paths of a process that has only changed its root.
+	// jail is the prefix that /proc adds to the paths of a process in a chroot.
 	jail string
 }
 
@@ -36,7 +36,7 @@ func (v view) abs(name string) string {
 	return path.Join("/", v.dir, name)
 }
 
-// reach returns the path by which the caller opens a file of the view.
+// reach returns the path by which this process can open a file of the view.
 func (v view) reach(name string) (string, error) {
 	if v.root == "" {
 		return v.abs(name), nil
@@ -56,7 +56,8 @@ func (v view) resolve(name string) string {
 	return strings.TrimPrefix(real, v.root)
 }
 
-// relinked reports whether a link on the way to a file was made after a time.
+// relinked reports whether any symbolic link in a file's path was created after
+// since.
 func (v view) relinked(name string, since time.Time) bool {
 	for name = v.abs(name); name != "/"; name = path.Dir(name) {
 		dir, _ := v.reach(path.Dir(name))
@@ -111,7 +112,7 @@ func (v view) head(name string, n int64) string {
 	return string(text)
 }
 
-// glob returns what exists and matches, in order.
+// glob returns the existing paths that match, in order.
 func (v view) glob(pattern string) []string {
 	pattern = v.abs(pattern)
 	if !strings.ContainsAny(pattern, "*?[") {

@@ -28,7 +28,8 @@ import (
 )
 
 const (
-	// slowReceipt is how long a caller waits for a server before it is told why.
+	// slowReceipt is how long to wait for a server's receipt before explaining
+	// the delay.
 	slowReceipt = 3 * time.Second
 	probeTime   = 30 * time.Second
 )

@@ -105,7 +105,8 @@ type Container struct {
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][\w.-]{0,255}$`)
 
-// Inspect reads a container by its name or id. Without a version in the path, an engine answers in its own.
+// Inspect reads a container by its name or id. The path has no API version, so
+// the engine uses its own.
 func (c Client) Inspect(ctx context.Context, name string) (*Container, error) {
 	name = strings.TrimPrefix(name, "/")
 	if !validName.MatchString(name) {
@@ -144,7 +145,8 @@ func (c Client) Publishing(ctx context.Context, port int) (string, error) {
 	return "", err
 }
 
-// get returns the status of an answer that is in the engine's own form.
+// get decodes a successful reply into reply. status is zero unless the reply
+// came from a container engine.
 func (c Client) get(ctx context.Context, path string, reply any) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -1,5 +1,6 @@
-// Package probe checks that a server holds a model's thinking to a budget, by counting the token ids between
-// its reasoning markers. Unlike the rest of an inspection, it sends inference requests: one, or two.
+// Package probe checks that a server enforces a model's thinking budget, by
+// counting the token ids between its reasoning markers. Unlike the rest of an
+// inspection, it sends one or two inference requests.
 package probe
 
 import (
@@ -28,12 +29,13 @@ const (
 
 const (
 	defaultBudget = 64
-	maxBudget     = 1024            // that is taken over from the server's flags
-	answerTokens  = 448             // past the budget, in which a second marker would show
+	maxBudget     = 1024            // the largest budget that is taken from the server's flags
+	answerTokens  = 448             // allowed beyond the budget, so that a second marker would show
 	patience      = 5 * time.Minute // for each request
 )
 
-// Each needs more thought than the budget allows. The second is asked only if the first did not get it.
+// questions should each need more thinking than the budget allows. The second
+// is asked only if the model stayed below the budget on the first.
 var questions = []string{
 	"How many integers from 1 to 2000 are divisible by exactly two of 6, 10 and 15? Work in plain ASCII, and answer with the number.",
 	"List every way to pay 67 cents with exactly 13 coins of 1, 5, 10 and 25 cents, and prove that there is no other. Work in plain ASCII.",
@@ -165,8 +167,9 @@ func (t *Target) askVLLM(ctx context.Context, request object, budget int) (reply
 	return reply{prompt: ids(body.Get("prompt_token_ids")), output: ids(body.Get("choices.0.token_ids")), usage: body.Get("usage")}, err
 }
 
-// askLlama uses the chat route, since that is where a template's markers are found or missed. It tells ids
-// only with their probabilities, and never the prompt's.
+// askLlama uses the chat route, since that is where the server must recognise a
+// template's markers. That route returns token ids only with logprobs, and
+// never the prompt's, so the prompt is tokenized separately.
 func (t *Target) askLlama(ctx context.Context, request object, budget int) (reply, error) {
 	request["thinking_budget_tokens"], request["logprobs"], request["top_logprobs"] = budget, true, 1
 	rendered, err := t.call(ctx, "/apply-template", request)
@@ -186,7 +189,7 @@ func (t *Target) tokenize(ctx context.Context, text string, whole bool) ([]int, 
 	return ids(body.Get("tokens")), err
 }
 
-// ids is nil unless it is given a list of whole numbers.
+// ids parses a list of integers, and returns nil for anything else.
 func ids(list gjson.Result) (all []int) {
 	if json.Unmarshal([]byte(list.Raw), &all) != nil {
 		return nil
@@ -194,7 +197,7 @@ func ids(list gjson.Result) (all []int) {
 	return all
 }
 
-// call is a GET if there is no request.
+// call sends a POST, or a GET if request is nil.
 func (t *Target) call(ctx context.Context, path string, request object) (gjson.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
