@@ -12,12 +12,14 @@ command -v dpkg-deb >/dev/null || { echo "make dist needs dpkg-deb: install the 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-# archive OS ARCH makes one that can be unpacked onto a prefix.
+# archive OS ARCH makes one that can be unpacked onto a prefix. It lists only files, because tar would give
+# the mode and owner of a listed folder to one that exists, and so open up a private ~/.local/share.
 archive() {
   local name=drayman-$version-$1-$2
   install -D -m 755 "bin/drayman-$1-$2" "$work/$name/bin/drayman"
   cp -R bin/share "$work/$name/"
-  tar -c -C "$work" --format=gnu --sort=name --mtime="@$SOURCE_DATE_EPOCH" --owner=0 --group=0 --numeric-owner "$name" | gzip -n >"dist/$name.tar.gz"
+  (cd "$work" && find "$name" -type f | sort) |
+    tar -c -C "$work" --format=gnu --mtime="@$SOURCE_DATE_EPOCH" --owner=0 --group=0 --numeric-owner -T - | gzip -n >"dist/$name.tar.gz"
 }
 
 # debian_share FOLDER rearranges bin/share by Debian's rules.
