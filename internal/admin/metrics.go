@@ -28,7 +28,10 @@ func (o Options) Metrics(meters *metrics.Meters, own func() metrics.State) []api
 				return !known || x.Hides(model)
 			})
 		}
-		page := meters.Write(state)
+		page, err := meters.Write(state)
+		if err != nil {
+			return err
+		}
 		return x.Send(http.StatusOK, metrics.ContentType, int64(len(page)), bytes.NewReader(page))
 	}
 	return []api.Route{

@@ -44,6 +44,20 @@ type classMeters struct {
 	wait, took, etaError, etaRatio histogram
 }
 
+const mostBounds = 15
+
+// histogram is a plain value, so that it can be copied. Its bounds are its metric's.
+type histogram struct {
+	counts [mostBounds + 1]uint64
+	sum    float64
+}
+
+func (h *histogram) observe(bounds []float64, value float64) {
+	i, _ := slices.BinarySearch(bounds, value)
+	h.counts[i]++
+	h.sum += value
+}
+
 // Keep names the models and classes that are counted from now on, and forgets the others.
 func (m *Meters) Keep(models, classes []string) {
 	m.mu.Lock()

@@ -84,5 +84,5 @@ func TestAJobsDeadlineReachesTheScheduler(t *testing.T) {
 	s.equal("status", s.do(within("1h")).status, http.StatusAccepted)
 	s.release()
 	s.answered(held.wait(), "a")
-	s.counts(`deadlines_total{model="a",class="interactive",result="met"} 1`)
+	s.counts(`deadlines_total{class="interactive",model="a",result="met"} 1`)
 }

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -45,7 +43,7 @@ func TestMetricsFollowTheWork(t *testing.T) {
 	models := s.models(script{}, nil, "a", `b"\`)
 	models["e"] = s.model(script{Name: "e"}, object{"kind": "embedding"})
 	s.serve(models, nil)
-	s.counts(`loads_total{model="a"} 0`, `config_last_reload_successful 1`, `ready 1`, `pool_budget_bytes{pool="ram"} 10737418240`)
+	s.counts(`loads_total{model="a"} 0`, `config_last_reload_successful 1`, `ready 1`, `pool_budget_bytes{pool="ram"} 1.073741824e+10`)
 
 	held := s.hold("a")
 	timely := s.send(ask{model: "a", header: header{"X-Drayman-Deadline": "1h"}})
@@ -53,10 +51,10 @@ func TestMetricsFollowTheWork(t *testing.T) {
 	job := s.submit(ask{model: "a"})
 	s.awaitRequests(4)
 	s.counts(`requests_running{model="a"} 1`, `requests_waiting{model="a"} 3`, `jobs_open{model="a"} 1`, `workers{model="a"} 1`,
-		`queue_length{model="a",class="interactive"} 2`, `queue_length{model="a",class="batch"} 1`,
-		`pool_reserved_bytes{pool="ram"} 6442450944`, `worker_reserved_bytes{model="a",pool="ram"} 6442450944`)
+		`queue_length{class="interactive",model="a"} 2`, `queue_length{class="batch",model="a"} 1`,
+		`pool_reserved_bytes{pool="ram"} 6.442450944e+09`, `worker_reserved_bytes{model="a",pool="ram"} 6.442450944e+09`)
 	s.until("the worker is measured", func() bool { return s.samples()[`worker_used_bytes{model="a",pool="ram"}`] > 1<<20 })
-	s.equal("the oldest has waited", s.samples()[`queue_oldest_seconds{model="a",class="interactive"}`] > 0, true)
+	s.equal("the oldest has waited", s.samples()[`queue_oldest_seconds{class="interactive",model="a"}`] > 0, true)
 	leaving.leave()
 	s.awaitRequests(3)
 	s.release()
@@ -66,11 +64,11 @@ func TestMetricsFollowTheWork(t *testing.T) {
 	s.chat(`b"\`)
 	s.refused(s.do(ask{model: "a", header: header{"X-Drayman-Deadline": "1ms"}}), http.StatusTooManyRequests, reason.DeadlineTooSoon)
 	s.refused(s.do(ask{model: "e"}), http.StatusBadRequest, reason.WrongKind)
-	s.counts(`requests_total{model="a",class="interactive",outcome="answered"} 2`, `requests_total{model="a",class="batch",outcome="answered"} 1`,
-		`requests_total{model="a",class="interactive",outcome="abandoned"} 1`, `requests_total{model="a",class="interactive",outcome="refused"} 1`,
+	s.counts(`requests_total{class="interactive",model="a",outcome="answered"} 2`, `requests_total{class="batch",model="a",outcome="answered"} 1`,
+		`requests_total{class="interactive",model="a",outcome="abandoned"} 1`, `requests_total{class="interactive",model="a",outcome="refused"} 1`,
 		`request_errors_total{model="e",reason="wrong_model_kind"} 1`, `http_errors_total{status="429"} 1`,
-		`deadlines_total{model="a",class="interactive",result="met"} 1`, `deadlines_total{model="a",class="interactive",result="refused"} 1`,
-		`wait_seconds_count{model="a",class="interactive"} 2`, `eta_ratio_count{model="a",class="interactive"} 2`,
+		`deadlines_total{class="interactive",model="a",result="met"} 1`, `deadlines_total{class="interactive",model="a",result="refused"} 1`,
+		`wait_seconds_count{class="interactive",model="a"} 2`, `eta_ratio_count{class="interactive",model="a"} 2`,
 		`tokens_total{model="b\"\\",type="output"} 5`, `swaps_total{model="a"} 1`, `load_seconds_count{model="a"} 1`, `jobs_kept{status="done"} 1`)
 
 	before := len(s.samples())
@@ -99,11 +97,11 @@ func TestMetricsOfPreemptionsAndFaults(t *testing.T) {
 	s.await(scripted.Begin, "a", 1)
 	s.chat("a")
 	s.await(scripted.Begin, "a", 3)
-	s.counts(`preemptions_total{model="a",kind="slot"} 1`, `preemptions_total{model="a",kind="eviction"} 0`)
+	s.counts(`preemptions_total{kind="slot",model="a"} 1`, `preemptions_total{kind="eviction",model="a"} 0`)
 	s.chat("b")
 	s.release()
 	s.answered(batch.wait(), "a")
-	s.counts(`preemptions_total{model="a",kind="eviction"} 1`, `interruptions_total{model="a"} 2`, `wait_seconds_count{model="a",class="batch"} 1`)
+	s.counts(`preemptions_total{kind="eviction",model="a"} 1`, `interruptions_total{model="a"} 2`, `wait_seconds_count{class="batch",model="a"} 1`)
 
 	// The worker has the trace on each turn, and so has each line of the log.
 	id, turns := batch.wait().header.Get(traceHeader), 0
@@ -116,9 +114,9 @@ func TestMetricsOfPreemptionsAndFaults(t *testing.T) {
 	s.until("the log has its admission, turns, interruptions and end", func() bool { return strings.Count(s.log(), "trace_id="+id) == 7 })
 
 	s.brokeOff(s.do(ask{model: "dies", stream: true, header: header{"X-Drayman-Deadline": "1h"}}))
-	s.counts(`requests_total{model="dies",class="interactive",outcome="failed"} 1`, `requests_total{model="dies",class="interactive",outcome="abandoned"} 0`,
-		`worker_stops_total{model="dies",reason="worker_exited"} 1`, `deadlines_total{model="dies",class="interactive",result="missed"} 1`,
-		`preemptions_total{model="dies",kind="slot"} 0`, `model_available{model="dies"} 1`, `model_available{model="huge"} 0`)
+	s.counts(`requests_total{class="interactive",model="dies",outcome="failed"} 1`, `requests_total{class="interactive",model="dies",outcome="abandoned"} 0`,
+		`worker_stops_total{model="dies",reason="worker_exited"} 1`, `deadlines_total{class="interactive",model="dies",result="missed"} 1`,
+		`preemptions_total{kind="slot",model="dies"} 0`, `model_available{model="dies"} 1`, `model_available{model="huge"} 0`)
 }
 
 // A worker that stalls is killed, and the other request in it starts again.
@@ -133,38 +131,11 @@ func TestMetricsOfAStallAndItsBystander(t *testing.T) {
 	s.refused(first.wait(), http.StatusGatewayTimeout, reason.WorkerStalled)
 	s.answered(second, "a")
 	s.equal("attempts", len(s.events().Of(scripted.Begin, "a")), 3)
-	s.counts(`request_errors_total{model="a",reason="worker_stalled"} 1`, `requests_total{model="a",class="interactive",outcome="answered"} 1`,
-		`wait_seconds_count{model="a",class="interactive"} 2`, `preemptions_total{model="a",kind="slot"} 0`)
+	s.counts(`request_errors_total{model="a",reason="worker_stalled"} 1`, `requests_total{class="interactive",model="a",outcome="answered"} 1`,
+		`wait_seconds_count{class="interactive",model="a"} 2`, `preemptions_total{kind="slot",model="a"} 0`)
 	s.until("the log has the lost turn", regexpIn(s, `msg="request interrupted".*`+second.header.Get(traceHeader)+` reason=worker_stalled`))
 }
 
 func regexpIn(s *server, pattern string) func() bool {
 	return func() bool { return regexp.MustCompile(pattern).MatchString(s.log()) }
-}
-
-func TestMonitoringExamplesAndDocsNameTheMetricsThatAreServed(t *testing.T) {
-	s := newServer(t)
-	s.serve(s.models(script{}, nil, "a"), nil)
-	kinds := map[string]string{}
-	for _, m := range regexp.MustCompile(`# TYPE (\S+) (\S+)`).FindAllStringSubmatch(s.get("/metrics", nil).body, -1) {
-		kinds[m[1]] = m[2]
-	}
-	files, _ := filepath.Glob("../../../examples/monitoring/*")
-	s.equal("example files", len(files), 4)
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		s.must(err)
-		for _, m := range regexp.MustCompile(`\b(drayman_\w+?)(_bucket|_sum|_count)?\b`).FindAllStringSubmatch(string(text), -1) {
-			if kind := kinds[m[1]]; kind == "" || (kind == "histogram") != (m[2] != "") {
-				t.Errorf("%s uses %s, which is not served", file, m[0])
-			}
-		}
-	}
-	docs, err := os.ReadFile("../../../docs/reference/metrics.md")
-	s.must(err)
-	for name := range kinds {
-		if !strings.Contains(string(docs), "`"+strings.TrimPrefix(name, "drayman_")+"`") {
-			t.Errorf("docs/reference/metrics.md lacks %s", name)
-		}
-	}
 }

@@ -284,7 +284,7 @@ func TestOllamaLoadsAndUnloads(t *testing.T) {
 
 	s.equal("running", running(), "[]")
 	s.contains(s.postOllama("chat", `{"model":"a"}`, agent).body, `"done_reason":"load"`)
-	s.counts(`requests_total{model="a",class="interactive",outcome="answered"} 1`)
+	s.counts(`requests_total{class="interactive",model="a",outcome="answered"} 1`)
 	s.equal("running", running(), `["a:latest"]`)
 	s.contains(s.postOllama("generate", unload, agent).body, `{"code":"forbidden","error":"unloading`)
 	s.contains(s.postOllama("generate", once, agent).body, `"done":true`)

@@ -130,8 +130,8 @@ func TestUpstream(t *testing.T) {
 	s.answered(held.wait(), "a")
 	s.answered(waiting.wait(), "b")
 	s.send(ask{model: "dies", stream: true, path: "/upstream/dies/v1/chat/completions"}).wait()
-	s.counts(`requests_total{model="a",class="interactive",outcome="answered"} 1`, `requests_total{model="dies",class="interactive",outcome="failed"} 1`)
-	s.equal("ETAs that were judged", s.samples()[`eta_ratio_count{model="a",class="interactive"}`], 0.0)
+	s.counts(`requests_total{class="interactive",model="a",outcome="answered"} 1`, `requests_total{class="interactive",model="dies",outcome="failed"} 1`)
+	s.equal("ETAs that were judged", s.samples()[`eta_ratio_count{class="interactive",model="a"}`], 0.0)
 }
 
 func TestLlamaCompletionOfAVariantStartsAgain(t *testing.T) {
