@@ -10,6 +10,8 @@ import (
 	"os"
 	"unicode/utf8"
 
+	"drayman/internal/text/size"
+
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -99,14 +101,7 @@ func readAs(normalise func([]byte) []byte, name string, r io.Reader, limit int64
 }
 
 func tooLarge(name string, limit int64) error {
-	unit := "bytes"
-	for _, larger := range []string{"KiB", "MiB", "GiB"} {
-		if limit == 0 || limit%1024 != 0 {
-			break
-		}
-		limit, unit = limit/1024, larger
-	}
-	return &Error{File: name, Err: fmt.Errorf("%w: the limit is %d %s; check that it is the right one", ErrTooLarge, limit, unit)}
+	return &Error{File: name, Err: fmt.Errorf("%w: the limit is %s; check that it is the right one", ErrTooLarge, size.Format(limit))}
 }
 
 func firstInvalid(text []byte) (offset int) {

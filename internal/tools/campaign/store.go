@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"drayman/internal/core/chat"
 	"drayman/internal/store"
 	"drayman/internal/tools/campaign/screen"
 )
@@ -63,13 +64,7 @@ func encode[T any](value *T) string {
 	if value == nil {
 		return ""
 	}
-	var out strings.Builder
-	e := json.NewEncoder(&out)
-	e.SetEscapeHTML(false)
-	if e.Encode(value) != nil {
-		return ""
-	}
-	return strings.TrimSpace(out.String())
+	return string(chat.Marshal(value))
 }
 
 func (i Intent) values() []any {
