@@ -40,7 +40,8 @@ type embeddings struct {
 	secondType       []float32 // its difference from the first, which is folded into positions
 }
 
-// segmentLayer replaces the embedding tensors, and adds block 0.
+// segmentLayer replaces the embedding tensors, and adds block 0. That block must come last in the file,
+// because package plan recognises the layer by its place, and refuses a cross-encoder without it.
 func (m *model) segmentLayer(ctx context.Context) error {
 	e, err := m.readEmbeddings(ctx)
 	if err != nil {

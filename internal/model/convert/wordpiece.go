@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -62,9 +63,13 @@ func (m *model) wordPieces(s settings) (*vocabulary, error) {
 		s.config.Get("do_lower_case"), s.config.Get("strip_accents"),
 		tokenizer.Get("normalizer.lowercase"), tokenizer.Get("normalizer.strip_accents"),
 	} {
-		if setting.Type == gjson.False {
-			return nil, unsupported("a BERT model that keeps case or accents, because llama.cpp removes both")
+		if setting.Type != gjson.False {
+			continue
 		}
+		if m.cfg.needsSegments() { // a ready-made GGUF would be refused too
+			return nil, errors.New("cannot convert a BERT cross-encoder that keeps case or accents, because llama.cpp removes both; run its own server with `cmd:`")
+		}
+		return nil, unsupported("a BERT model that keeps case or accents, because llama.cpp removes both")
 	}
 	v := newVocabulary(m.cfg.Vocabulary)
 	if tokenizer.Exists() {

@@ -159,6 +159,11 @@ func (r *run) open(in Input) (files []string, err error) {
 		r.lora, files = r.lora+adapter.Size, append(files, adapter.Files...)
 	}
 	r.kind, err = r.decideKind(in.Kind)
+	if r.kind == launch.Rerank && lacksTokenTypes(r.header) {
+		return nil, fmt.Errorf("%s would rank wrongly: it is a BERT cross-encoder, and llama.cpp ignores the token types that tell its query from its document; "+
+			"name the original repository instead, such as hf:cross-encoder/ms-marco-MiniLM-L6-v2, which drayman converts so that it ranks correctly, "+
+			"or run another server with `cmd:`", in.Weights)
+	}
 	return files, err
 }
 

@@ -99,6 +99,27 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestRerankerThatNeedsTokenTypesIsRefused(t *testing.T) {
+	const types, tokenizer = "tokenizer.ggml.token_type_count", "tokenizer.ggml.model"
+	for name, c := range map[string]struct {
+		meta    gguf.Metadata
+		kind    launch.Kind
+		refused bool
+	}{
+		"BERT":                        {meta: gguf.Metadata{types: uint32(2)}, refused: true},
+		"BERT that states no pooling": {meta: gguf.Metadata{types: uint32(2), "bert.pooling_type": nil}, refused: true},
+		"BERT with one type":          {meta: gguf.Metadata{types: uint32(1)}},
+		"BERT used as an embedder":    {meta: gguf.Metadata{types: uint32(2)}, kind: launch.Embedding},
+		"XLM-RoBERTa":                 {meta: gguf.Metadata{types: uint32(2), tokenizer: "t5"}},
+		"Jina":                        {meta: gguf.Metadata{types: uint32(2), "general.architecture": "jina-bert-v2", "jina-bert-v2.block_count": uint32(2)}},
+	} {
+		_, err := plan.Plan(plan.Input{Weights: gguftest.File(t, gguftest.Spec{Kind: launch.Rerank, Layers: 2, Meta: c.meta}), Kind: c.kind})
+		if (err != nil) != c.refused || (c.refused && !strings.Contains(err.Error(), "hf:cross-encoder/")) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
 func TestMemoryFollowsSettings(t *testing.T) {
 	model := wide(t, gguf.Metadata{})
 	base := mustPlan(t, plan.Input{Weights: model}).Memory[size.RAM]

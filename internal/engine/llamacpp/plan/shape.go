@@ -44,6 +44,18 @@ func IsProjector(m *gguf.Model) bool {
 	return m.Architecture() == "clip" || m.Text("general.type") == "mmproj"
 }
 
+// lacksTokenTypes reports whether a reranker needs a second token type for the document, which llama.cpp
+// never uses, and has no layer that supplies it. Only BERT's WordPiece tokenizer assigns that type:
+// XLM-RoBERTa has the same architecture in a GGUF, but another tokenizer.
+func lacksTokenTypes(m *gguf.Model) bool {
+	if m.Architecture() != "bert" || m.Text("tokenizer.ggml.model") != "bert" || m.Int("tokenizer.ggml.token_type_count") < 2 {
+		return false
+	}
+	// Package convert adds that layer as block 0, and writes it after all other tensors. In any other file, block 0
+	// comes early. That includes a converted file that llama-quantize has rewritten, which rounds the layer's weights.
+	return len(m.Tensors) == 0 || !strings.HasPrefix(m.Tensors[len(m.Tensors)-1].Name, "blk.0.") || m.Int("bert.block_count") < 2
+}
+
 // header works out a shape from a GGUF.
 type header struct {
 	*gguf.Model

@@ -241,14 +241,18 @@ func (m *model) bert() {
 	for name, id := range map[string]uint32{"padding": 0, "unknown": 1, "bos": 2, "eos": 3, "seperator": 3, "mask": 4} { //nolint:misspell // llama.cpp's spelling
 		m.meta["tokenizer.ggml."+name+"_token_id"] = id
 	}
-	m.meta["tokenizer.ggml.token_type_count"] = uint32(2)
+	types := 2
+	if m.Kind == launch.Rerank {
+		types = 1 // drayman refuses a reranker with two, because llama.cpp never uses the second
+	}
+	m.meta["tokenizer.ggml.token_type_count"] = uint32(types)
 	m.meta["tokenizer.ggml.add_eos_token"], m.meta["tokenizer.ggml.add_sep_token"] = true, false
 	m.meta["bert.attention.layer_norm_epsilon"] = float32(1e-12)
 	m.meta["bert.attention.causal"] = false
 	m.meta["bert.pooling_type"] = gguf.PoolMean
 
 	m.exact("token_embd.weight", m.Width, m.random(len(m.tokens)*m.Width, 1))
-	m.exact("token_types.weight", m.Width, m.random(2*m.Width, 0.1))
+	m.exact("token_types.weight", m.Width, m.random(2*m.Width, 0.1)[:types*m.Width])
 	m.exact("position_embd.weight", m.Width, m.random(context*m.Width, 0.1))
 	m.norm("token_embd_norm")
 	for i := range m.Layers {
