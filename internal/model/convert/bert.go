@@ -7,7 +7,7 @@ import (
 	"drayman/internal/model/gguf"
 )
 
-// bert plans an embedder or a cross-encoder.
+// bert collects the metadata and tensors of a BERT embedder or cross-encoder.
 func (m *model) bert() error {
 	c := m.cfg
 	m.set("attention.layer_norm_epsilon", cmp.Or(c.LayerEpsilon, 1e-12))

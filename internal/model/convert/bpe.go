@@ -20,7 +20,7 @@ const (
 		`\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 )
 
-// byteLevel maps what pipeline says of a tokenizer to the pre-tokenizer in llama.cpp that does the same.
+// byteLevel maps a tokenizer's description, as pipeline returns it, to the equivalent pre-tokenizer in llama.cpp.
 var byteLevel = map[string]string{
 	"ByteLevel(split)":                                   "gpt-2",
 	"Digits(each), ByteLevel(split)":                     "smollm",
@@ -31,7 +31,7 @@ var byteLevel = map[string]string{
 	"Split(" + tekkenSplit + "), ByteLevel, whole words": "tekken",
 }
 
-// sentencePiece maps the spellings of a SentencePiece tokenizer to whether it puts a space before the text.
+// sentencePiece has the known descriptions of a SentencePiece tokenizer. The value says whether it puts a space before the text.
 var sentencePiece = map[string]bool{
 	"Prepend(▁), Replace( ▁), byte fallback": true,
 	"Replace( ▁), byte fallback":             false,

@@ -28,10 +28,10 @@ var architectures = map[string]string{
 	"WhisperForConditionalGeneration":  "whisper",
 }
 
-// config is the part of config.json that bears on the output.
+// config holds the settings in config.json that affect the model's output.
 type config struct {
 	class, arch string
-	vision      *visionConfig // nil unless the model sees
+	vision      *visionConfig // nil unless the model takes images
 	whisper     *whisperConfig
 
 	Quantization any    `json:"quantization_config"`
@@ -52,7 +52,7 @@ type config struct {
 	UseWindow      bool    `json:"use_sliding_window"`
 	RopeTheta      float64 `json:"rope_theta"`
 	RopeScaling    *rope   `json:"rope_scaling"`
-	RopeParameters *rope   `json:"rope_parameters"` // the same, since transformers 5
+	RopeParameters *rope   `json:"rope_parameters"` // the name of rope_scaling since transformers 5
 	rope           rope
 
 	LayerEpsilon float32           `json:"layer_norm_eps"`
@@ -70,7 +70,7 @@ type rope struct {
 	High     float64 `json:"high_freq_factor"`
 	Original int64   `json:"original_max_position_embeddings"`
 
-	// YaRN's fine-tuning, which is not carried over.
+	// These settings of YaRN are not converted, so a model that changes them is refused.
 	Attention float64 `json:"attention_factor"`
 	Scale     float64 `json:"mscale"`
 	Fast      float64 `json:"beta_fast"`
@@ -78,7 +78,7 @@ type rope struct {
 }
 
 func parseConfig(text []byte) (*config, error) {
-	// Other architectures give the same keys other types, so the name is looked at first.
+	// Check the architecture first: an unsupported one may use the same keys with other types, which would not parse.
 	var named struct {
 		Architectures []string `json:"architectures"`
 		ModelType     string   `json:"model_type"`
@@ -112,7 +112,7 @@ func parseConfig(text []byte) (*config, error) {
 	return c, cmp.Or(c.checkSizes(), c.checkDesign())
 }
 
-// bounded is a size in config.json, and the most that is believed of it.
+// bounded is a size in config.json, with the largest value that is accepted for it.
 type bounded struct {
 	key         string
 	value, most int64
@@ -162,7 +162,7 @@ func (c *config) checkDesign() error {
 	return unsupported("a %s with this %s rope scaling", c.class, r.Type)
 }
 
-// pooling reads how a sentence-transformers model makes one vector of many. It is 0 for other models.
+// pooling reads how a sentence-transformers model combines its tokens' vectors into one. It returns 0 for other models.
 func pooling(dir string) (uint32, error) {
 	var modules []struct{ Path, Type string }
 	if err := readJSON(dir, "modules.json", &modules); err != nil {

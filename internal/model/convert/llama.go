@@ -8,7 +8,7 @@ import (
 	"drayman/internal/model/gguf"
 )
 
-// llama plans Llama, Mistral, Qwen2 and Qwen3.
+// llama collects the metadata and tensors of a Llama, Mistral, Qwen2 or Qwen3 model.
 func (m *model) llama() error {
 	c := m.cfg
 	m.set("vocab_size", uint32(c.Vocabulary))
@@ -16,7 +16,8 @@ func (m *model) llama() error {
 	m.set("attention.key_length", uint32(c.HeadSize))
 	m.set("attention.value_length", uint32(c.HeadSize))
 	if c.Window > 0 && (c.arch == "llama" || c.UseWindow) {
-		// llama.cpp has no sliding window for these, and within one window there is no difference.
+		// llama.cpp has no sliding window for these architectures. The output is the same
+		// as long as the text fits in one window, so the context is limited to that.
 		m.set("context_length", uint32(min(c.Context, c.Window)))
 	}
 	m.rope()

@@ -2,20 +2,20 @@ package convert
 
 import "math"
 
-// Whisper hears 16 kHz audio through a Fourier transform of 400 samples.
+// Whisper takes 16 kHz audio, and applies a Fourier transform to windows of 400 samples.
 const (
 	highestHertz = 8000
 	frequencies  = 400/2 + 1
 )
 
-// Slaney's mel scale is straight up to 1 kHz, and logarithmic above.
+// Slaney's mel scale is linear up to 1 kHz, and logarithmic above.
 const (
 	kneeHertz = 1000
 	kneeMel   = 15
 )
 
 // melFilters returns Whisper's filter bank, a row of weights for each bin: triangles of equal
-// area, evenly spaced in mels. The weights do not come with every model, so they are worked out.
+// area, evenly spaced in mels. The weights do not come with every model, so they are computed.
 func melFilters(bins int) []float32 {
 	step := math.Log(6.4) / 27
 	top := kneeMel + math.Log(highestHertz/kneeHertz)/step

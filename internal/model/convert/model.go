@@ -15,7 +15,7 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// model gathers what will be written. It remembers the first tensor that was wrong.
+// model collects the metadata and tensors to write. Its err is the first error in any tensor, which finish returns.
 type model struct {
 	dir     string
 	cfg     *config
@@ -52,7 +52,7 @@ func (m *model) describe() {
 	m.set("attention.head_count_kv", uint32(c.KVHeads))
 }
 
-// set stores one of the architecture's own keys.
+// set stores metadata under the architecture's prefix, such as "bert.".
 func (m *model) set(key string, value any) { m.meta[m.cfg.arch+"."+key] = value }
 
 func (m *model) has(name string) bool {
@@ -60,7 +60,7 @@ func (m *model) has(name string) bool {
 	return ok
 }
 
-// take carries over the source tensor from, which must have the given shape, in PyTorch's order.
+// take adds the source tensor named from to the output, under the name to. It must have the given shape, in PyTorch's order.
 func (m *model) take(from, to string, shape ...int64) *tensor {
 	src, ok := m.unused[from]
 	delete(m.unused, from)
@@ -100,7 +100,7 @@ func (m *model) pair(from, to string, shape ...int64) (weight, bias *tensor) {
 	return m.take(from+".weight", to+".weight", shape...), m.take(from+".bias", to+".bias", shape[0])
 }
 
-// drop forgets the source tensors whose names contain any of parts.
+// drop ignores the source tensors whose names contain any of parts, so that finish does not report them as unknown.
 func (m *model) drop(parts ...string) {
 	maps.DeleteFunc(m.unused, func(name string, _ source) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) })

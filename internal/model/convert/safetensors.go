@@ -27,7 +27,7 @@ const (
 type source struct {
 	Type    string   `json:"dtype"`
 	Shape   []int64  `json:"shape"`
-	Offsets [2]int64 `json:"data_offsets"` // from the file's start, once read
+	Offsets [2]int64 `json:"data_offsets"` // stored relative to the end of the header, and made relative to the file's start on reading
 	path    string
 }
 

@@ -10,34 +10,37 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// A cross-encoder tells the document from the query by a token type, but llama.cpp gives every
-// token the first type, which ruins the scores. So the converted model finds the types itself,
-// in one more layer before its own. Without that layer, the scores of ms-marco-MiniLM-L6-v2 on 50
-// pairs were off by 3.6 on average, and the best document changed for one query in five.
+// A BERT cross-encoder expects token type 0 for the query and type 1 for the document. llama.cpp
+// gives every token type 0, which ruins the scores. The converter therefore puts one more layer in
+// front of the model's own, which finds the document's tokens and adds type 1's embedding to them.
+// docs/tested.md has the scores with and without it.
 //
-// Three directions that the embeddings hardly use are cleared. One then carries the position, one
-// marks the separator, and one holds a constant so large that a layer norm leaves all else as it
-// is. One attention head scores key j, for the token at i, as
+// The layer needs room for three signals, so the converter removes from all embeddings the three
+// directions that they use least. The first direction then holds the token's position, and the
+// second marks the separator token. The third holds a very large constant. It dominates the
+// variance, so that a layer norm only multiplies its input by a known factor, which can be undone.
+//
+// One attention head gives the token at position j this score, as seen from the token at position i:
 //
 //	isSeparator(j) * (i - 1/2) - j
 //
-// which is highest at the first separator for the tokens after it, and at position 0 for the rest.
-// The head adds the second type's embedding in the first case. The layer then takes the position
-// and the mark out again, and ends with the model's own embedding norm.
+// For a token of the document, the first separator scores highest, and the head adds type 1's
+// embedding. For any other token, position 0 scores highest, and the head adds nothing. The layer
+// then removes the position and the mark again, and ends with the model's own embedding norm.
 //
-// The scales keep every product's operands within F16, which some backends multiply in.
+// Some backends multiply in F16, so these scales keep every operand within its range.
 const (
 	positionScale = 1.0 / 64
 	markScale     = 4
-	sharpness     = 16   // of queries and of keys; also far enough into GELU's straight part
-	lastPosition  = 1023 // half steps are exact in F16 up to here; only a longer query would notice
+	sharpness     = 16   // scales the attention's queries and keys; GELU(x) also equals x at this value
+	lastPosition  = 1023 // F16 holds i - 1/2 exactly up to here; the limit affects only a query that is longer
 	largeConstant = 1e4
 )
 
 // embeddings are the rows that BERT adds up for each token.
 type embeddings struct {
 	words, positions [][]float32
-	secondType       []float32 // its difference from the first, which is folded into positions
+	secondType       []float32 // type 1's embedding minus type 0's; type 0's is already added to positions
 }
 
 // segmentLayer replaces the embedding tensors, and adds block 0. That block must come last in the file,
@@ -60,7 +63,7 @@ func (m *model) segmentLayer(ctx context.Context) error {
 		addScaled(row, position, positionScale*float64(min(i, lastPosition)))
 	}
 
-	wordType := gguf.F16 // Q8_0's rounding would drown the two signals
+	wordType := gguf.F16 // Q8_0 rounds too coarsely to keep the position and the mark readable
 	if m.stored == gguf.F32 {
 		wordType = gguf.F32
 	}
@@ -107,7 +110,7 @@ func (m *model) passingNorm(name string, direction []float32) {
 	m.put(name+".bias", gguf.F32, scaled(direction, -largeConstant))
 }
 
-// putLinear fills the bias up with zeros.
+// putLinear adds a linear layer. A bias that is too short is padded with zeros.
 func (m *model) putLinear(name string, weight [][]float32, bias []float32) {
 	m.put(name+".weight", gguf.F32, weight...)
 	m.put(name+".bias", gguf.F32, append(bias, make([]float32, len(weight)-len(bias))...))
@@ -117,7 +120,8 @@ func (m *model) zeros(rows int64) [][]float32 {
 	return slices.Collect(slices.Chunk(make([]float32, rows*m.cfg.Width), int(m.cfg.Width)))
 }
 
-// readEmbeddings centres each row, as the model's first norm would centre their sum.
+// readEmbeddings loads the three embedding tables, and subtracts from each row its mean. That does not
+// change the model's output, because its first norm subtracts the mean of their sum anyway.
 func (m *model) readEmbeddings(ctx context.Context) (embeddings, error) {
 	var tables [3][][]float32
 	for i, name := range []string{"token_embd.weight", "position_embd.weight", "token_types.weight"} {

@@ -59,8 +59,9 @@ func spareDirections(n int, groups ...[][]float32) [][]float32 {
 	return directions
 }
 
-// moments returns a lower triangle. It adds 1 everywhere, so that the direction that centring has
-// emptied does not look spare, and a little to the diagonal, so that the matrix can be factored.
+// moments returns the lower triangle of the rows' matrix of second moments. The rows are centred, so the
+// direction of all ones would look unused; adding 1 to every entry prevents that. A small addition to the
+// diagonal ensures that the matrix can be factored.
 func moments(groups [][][]float32) [][]float64 {
 	lower := make([][]float64, len(groups[0][0]))
 	for i := range lower {
@@ -91,7 +92,7 @@ func cholesky(l [][]float64) [][]float64 {
 	return l
 }
 
-// solve divides v, in place, by the matrix whose factor is l.
+// solve replaces v with the solution x of Ax = v, where l is the Cholesky factor of A.
 func solve(l [][]float64, v []float64) {
 	for i, row := range l {
 		v[i] = (v[i] - dot(row[:i], v)) / row[i]

@@ -76,7 +76,7 @@ func (m *model) visionText() error {
 	if err := m.llama(); err != nil {
 		return err
 	}
-	// The processor's template knows images, and the tokenizer's may not. chat_template.jinja is newer than both.
+	// Prefer the processor's chat template to the tokenizer's, which may not handle images. chat_template.jinja goes before both.
 	processor, err := readDocument(m.dir, templateFile)
 	if _, missing := readText(m.dir, "chat_template.jinja"); missing != nil && processor.Get("chat_template").Str != "" {
 		m.meta["tokenizer.chat_template"] = processor.Get("chat_template").Str
@@ -84,7 +84,7 @@ func (m *model) visionText() error {
 	return err
 }
 
-// projector plans the file that llama.cpp calls mmproj.
+// projector collects the metadata and tensors of the image encoder, the file that llama.cpp calls mmproj.
 func (m *model) projector() error {
 	maps.DeleteFunc(m.unused, func(name string, _ source) bool { return !seeing(name) })
 	v := m.cfg.vision
@@ -110,7 +110,7 @@ func (m *model) projector() error {
 	side := v.Tile / v.Patch
 	patches, _ := m.pair("vision_model.embeddings.patch_embedding", "v.patch_embd", v.Width, 3, v.Patch, v.Patch)
 	if patches.Type == gguf.Q8 {
-		patches.Type = gguf.F16 // a convolution takes no blocks
+		patches.Type = gguf.F16 // a convolution's weights cannot be quantized
 	}
 	m.take("vision_model.embeddings.position_embedding.weight", "v.position_embd.weight", side*side, v.Width).Type = gguf.F32
 	for i := range v.Layers {

@@ -18,7 +18,7 @@ const WhisperMagic = "lmgg"
 
 const (
 	vocabFile = "vocab.json"
-	// whisper.cpp numbers the special tokens by the size of the vocabulary, and knows these three.
+	// whisper.cpp derives the IDs of special tokens from the size of the vocabulary, and supports these three sizes.
 	englishVocabulary, multilingualVocabulary, v3Vocabulary = 51864, 51865, 51866
 )
 
@@ -72,7 +72,7 @@ func (c *config) parseWhisper(text []byte) error {
 	return fmt.Errorf("cannot convert a Whisper with %s, which whisper.cpp does not run; run its own server with `cmd:`", odd)
 }
 
-// whisper plans the file of whisper.cpp, which expects each tensor in one particular type.
+// whisper collects the tensors for whisper.cpp, which expects each tensor in one particular type.
 func (m *model) whisper() error {
 	c := m.cfg.whisper
 	for i, in := range []int64{c.Mels, c.Width} {
@@ -161,7 +161,7 @@ func byteLevelAlphabet() map[rune]byte {
 	return bytes
 }
 
-// header is all that comes before the tensors: sizes, mel filters and tokens.
+// header returns the part of the file before the tensors: sizes, mel filters and tokens.
 func (c *whisperConfig) header(stored gguf.Type, tokens [][]byte) []byte {
 	fileType := int64(stored.FileType())
 	if stored == gguf.Q8 {
