@@ -1,5 +1,5 @@
-// Package importer writes the drayman.yaml that stands for another server's set-up, with the list of
-// what could not be carried over.
+// Package importer writes a drayman.yaml equivalent to another server's
+// configuration, with a list of what could not be carried over.
 package importer
 
 import (
@@ -18,7 +18,7 @@ import (
 	"drayman/internal/text/textfile"
 )
 
-// Kind is what became of something in the source.
+// Kind says how a note's setting was affected by the import.
 type Kind string
 
 // The kinds of note, the most pressing first.
@@ -86,8 +86,9 @@ func (r Result) Text() []byte {
 	return w.Bytes()
 }
 
-// Reminders are warnings for `drayman check` about the notes that are still at the end of an imported file:
-// each thing to do, and the number of the others. A file that cannot be read has none.
+// Reminders returns warnings for `drayman check` about the notes still at the
+// end of an imported file: one for each thing to do, and one that counts the
+// others. It returns none if the file cannot be read.
 func Reminders(path string) (warnings []string) {
 	text, _ := textfile.Read(path, maxFile)
 	var kind Kind
@@ -119,7 +120,8 @@ func Reminders(path string) (warnings []string) {
 // maxFile is more than any configuration may have.
 const maxFile = 16 << 20
 
-// Check reads the result as the server would read it at path, but for the keys' variables.
+// Check parses the result as the server would at path, except that it does not
+// read the keys' environment variables.
 func (r Result) Check(path string) (*config.Config, error) {
 	cfg, err := config.ParseWithoutSecrets(path, r.Text())
 	if err != nil {
@@ -128,7 +130,8 @@ func (r Result) Check(path string) (*config.Config, error) {
 	return cfg, nil
 }
 
-// Write puts the file in place whole. It replaces one that is there only if asked to.
+// Write writes the file atomically. It overwrites an existing one only if
+// replace is set.
 func (r Result) Write(path string, replace bool) error {
 	if _, err := os.Lstat(path); err == nil && !replace {
 		return fmt.Errorf("%s exists, and was left as it is; name another file with -o, or replace it with --force", path)
@@ -151,8 +154,9 @@ func (r Result) Write(path string, replace bool) error {
 	return atomicfile.Write(path, r.Text(), perm)
 }
 
-// Listen returns the address for a file. Both other servers let any machine in, which drayman does only
-// with keys or trusted networks, so without keys a wider address becomes loopback, with a note.
+// Listen returns the address to listen on. llama-swap and Ollama admit any
+// machine, but drayman needs keys or trusted networks for that. So without
+// keys, an address other than loopback is replaced by loopback, with a note.
 func Listen(address string, keys bool) (string, []Note) {
 	_, port, err := net.SplitHostPort(address)
 	if err != nil || keys || new(config.Config).CheckListen(address) == nil {

@@ -147,7 +147,8 @@ func list[T any](items []T) string {
 	return "[" + strings.Join(parts, ", ") + "]"
 }
 
-// scalar leaves out the quotes only where no reader could take the text for anything else.
+// scalar returns a YAML string, quoted unless no parser could read it as
+// another type.
 func scalar(text string) string {
 	const letters = "abcdefghijklmnopqrstuvwxyz/_"
 	lower := strings.ToLower(text)

@@ -8,16 +8,19 @@ import (
 	"drayman/internal/serve/trace"
 )
 
-// This file models the prompt caches, for requests whose trace says which prompts begin alike. A worker has the
-// last prompt of each slot. A model with SavesPrompts also has files, which outlast its workers: one for each
-// conversation, and one for each start that different conversations share. No key uses another's prompts.
+// This file models the prompt caches, for traces that say which prompts share a
+// prefix. A worker holds the last prompt of each slot. A model with
+// SavesPrompts also has files, which outlive its workers: one for each
+// conversation, and one for each prefix that several conversations share. No
+// key uses another key's prompts.
 
 const (
 	// worthSaving is the fewest tokens for which a file is saved or restored.
 	worthSaving = 256
 	// restoreSpeed is in bytes a second, from the page cache.
 	restoreSpeed = 1e9
-	// unnoticed is the seconds under which a restore always pays.
+	// unnoticed is the time, in seconds, below which a restore is always
+	// worthwhile.
 	unnoticed = 0.05
 )
 
@@ -27,7 +30,7 @@ type Caches struct {
 	Lifetime time.Duration // after a file's last use
 }
 
-// promptID is a prompt or a start of one, as one key has sent it to one model.
+// promptID identifies a prompt or a prefix, as sent by one key to one model.
 type promptID struct {
 	model  *model
 	key    string
@@ -38,7 +41,7 @@ func (c *call) promptID(prefix *trace.Prefix) promptID { return promptID{c.model
 
 type cacheFile struct {
 	promptID
-	shared bool // it is a start that conversations share, and not a conversation
+	shared bool // it is a prefix that conversations share, not a conversation
 	used   time.Duration
 	place  *list.Element // nil once it has been removed
 }
@@ -60,7 +63,8 @@ type promptFiles struct {
 	bytes int64
 }
 
-// longest returns the longest start of a prompt that a file has, and those files.
+// longest returns the longest prefix of a prompt that any file has, and the
+// files that have it.
 func (p *promptFiles) longest(id promptID) (*trace.Prefix, *holders) {
 	for ; id.prefix != nil; id.prefix = id.prefix.Parent {
 		if h := p.with[id]; h != nil {
@@ -70,8 +74,9 @@ func (p *promptFiles) longest(id promptID) (*trace.Prefix, *holders) {
 	return nil, nil
 }
 
-// earlierTurn returns the file of the conversation that a prompt continues, or nil. That is one which the
-// prompt has all of, but for its last part: a block that was not full gets another id as it grows.
+// earlierTurn returns the file of the conversation that a prompt continues, or
+// nil. The prompt must contain all of that file except perhaps its last block,
+// since a partly filled block gets another id as it grows.
 func (p *promptFiles) earlierTurn(id promptID) *cacheFile {
 	common, h := p.longest(id)
 	if h == nil {
@@ -83,8 +88,9 @@ func (p *promptFiles) earlierTurn(id promptID) *cacheFile {
 	return nil
 }
 
-// keep saves a prompt that has been read. It replaces the conversation's earlier turn, or else the start that
-// it shares with other conversations is saved too.
+// keep saves a prompt that has been processed, replacing the conversation's
+// earlier turn. For a new conversation it also saves the prefix shared with
+// others.
 func (p *promptFiles) keep(id promptID, now time.Duration) {
 	common, _ := p.longest(id)
 	if earlier := p.earlierTurn(id); earlier != nil {
@@ -131,7 +137,8 @@ func (p *promptFiles) remove(f *cacheFile) {
 	}
 }
 
-// trim removes the files that have expired, and those used longest ago while there are too many.
+// trim removes expired files, and then the least recently used until the rest
+// fit in the limit.
 func (p *promptFiles) trim(now time.Duration) {
 	for p.byUse.Len() > 0 {
 		oldest, _ := p.byUse.Front().Value.(*cacheFile)
@@ -142,7 +149,8 @@ func (p *promptFiles) trim(now time.Duration) {
 	}
 }
 
-// usable is how many tokens of the call's prompt a common start spares. The last token is always read.
+// usable returns how many tokens of the call's prompt a cached prefix saves.
+// The last token is always processed.
 func (c *call) usable(common *trace.Prefix) int { return max(min(common.Len(), c.Prompt-1), 0) }
 
 // inSlot returns the slot of the call's worker that has most of its prompt, and how many tokens that is.
@@ -155,7 +163,8 @@ func (c *call) inSlot() (slot, tokens int) {
 	return slot, tokens
 }
 
-// expectCached is what the scheduler is told of a new request: it knows conversations, but not shared starts.
+// expectCached returns the cached tokens that the scheduler is told to expect.
+// It knows of earlier turns, but not of shared prefixes.
 func (m *machine) expectCached(c *call) int {
 	if c.Prefix == nil || !c.model.record.Caches {
 		return 0
@@ -166,7 +175,8 @@ func (m *machine) expectCached(c *call) int {
 	return 0
 }
 
-// beginPrompt works out how much of its prompt a call that has just got a slot need not read.
+// beginPrompt works out how much of a call's prompt is cached, when the call
+// gets a slot.
 func (m *machine) beginPrompt(c *call) {
 	if c.Prefix == nil || c.done > 0 {
 		return
@@ -187,8 +197,9 @@ func (m *machine) beginPrompt(c *call) {
 	c.behind = m.readingAhead(c)
 }
 
-// readingAhead returns a running call that is mostly reading a start which c shares, and for which c waits
-// instead of reading it too. A call that is not preemptible never waits for one that is.
+// readingAhead returns a running call whose prefill is mostly a prefix that c
+// shares, so that c can wait for it instead of repeating the work. A call that
+// is not preemptible never waits for one that is.
 func (m *machine) readingAhead(c *call) *call {
 	if !c.model.SavesPrompts || m.Caches.Bytes == 0 || m.Caches.Lifetime == 0 {
 		return nil
@@ -223,7 +234,8 @@ func (m *machine) keepPrompt(c *call) {
 	}
 }
 
-// settlePrompts keeps the prompts that have been read, and starts the calls that have no more reason to wait.
+// settlePrompts caches the prompts that have been processed, and starts the
+// calls that were waiting for them.
 func (m *machine) settlePrompts() {
 	for _, w := range m.workers {
 		for _, c := range w.calls {

@@ -52,7 +52,7 @@ func (m *machine) shareDevices() {
 	}
 }
 
-// milestone is the work at which something next changes for the call.
+// milestone returns the amount of work at which the call next changes state.
 func (c *call) milestone() float64 {
 	switch {
 	case c.yieldAt > 0:
@@ -78,7 +78,7 @@ func (m *machine) nextMilestone() (first *call, at time.Duration) {
 	return first, at
 }
 
-// advance moves the clock to a time that no milestone precedes.
+// advance moves the clock forward. No milestone may come before the new time.
 func (m *machine) advance(to time.Duration) {
 	passed := to - m.now
 	m.now = to
@@ -168,5 +168,6 @@ func (m *machine) yield(c *call) {
 	})
 }
 
-// seconds rounds up, so that the work is surely done by then, and stays far from overflow.
+// seconds converts to a duration. It rounds up, so that the work is complete by
+// then, and caps the value to avoid overflow.
 func seconds(s float64) time.Duration { return time.Duration(math.Ceil(min(s, 1e9) * 1e9)) }

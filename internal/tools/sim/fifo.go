@@ -10,8 +10,9 @@ import (
 	"drayman/internal/serve/sched"
 )
 
-// fifo is what a plain model swapper does. It keeps to the budget, the leases, the slots and the queue
-// limit, and makes room by stopping the models used longest ago once they are idle.
+// fifo models a plain model swapper. It respects the budget, the leases, the
+// slots and the queue limit, and makes room by stopping the least recently used
+// models once they are idle.
 type fifo struct {
 	sched.Configure
 	grouped bool
@@ -91,7 +92,8 @@ func (f *fifo) admit(a sched.Arrive) {
 	f.waiting[a.Class]++
 }
 
-// serveOne gives one waiter a slot, or else works toward a worker for the earliest that lacks one.
+// serveOne gives one waiting request a slot. Otherwise it starts a worker, or
+// makes room for one, for the earliest request that has none.
 func (f *fifo) serveOne() bool {
 	lines := slices.DeleteFunc(slices.Clone(f.lines), func(l *line) bool { return len(l.waiters) == 0 })
 	slices.SortFunc(lines, func(a, b *line) int { return cmp.Compare(a.waiters[0].ID, b.waiters[0].ID) })
@@ -193,7 +195,8 @@ func (f *fifo) evictFor(l *line) {
 	}
 }
 
-// plainWidth is how many requests a plain queue runs at once. Where drayman would choose, it is llama-server's default.
+// plainWidth returns how many requests a plain queue runs at once. With a
+// shared cache, where drayman would choose, it uses llama-server's default.
 func plainWidth(spec sched.Spec) int {
 	if spec.Shared.Tokens > 0 {
 		return min(spec.Slots, 4)

@@ -16,9 +16,10 @@ const (
 	checkTakes = time.Millisecond
 	yieldTakes = 20 * time.Millisecond // closing the connection, and saving the slot
 	stopTakes  = 20 * time.Millisecond
-	// sliceTokens is llama.cpp's batch: a prefill can stop only between two.
+	// sliceTokens is llama.cpp's batch size. A prefill can stop only between
+	// batches.
 	sliceTokens = 512
-	// instant is so little work, in seconds, that it is only rounding.
+	// instant is the tolerance for rounding errors in work, in seconds.
 	instant = 1e-6
 	forever = time.Duration(math.MaxInt64)
 )
@@ -69,7 +70,8 @@ type worker struct {
 	speed                   float64    // of each of its calls, 1 being that of one alone
 }
 
-// call is a request's progress. Work is in the seconds that it takes alone.
+// call is a request's progress. Work is measured in the seconds that it takes
+// when run alone.
 type call struct {
 	Request
 	id             sched.RequestID
@@ -82,7 +84,7 @@ type call struct {
 	ran, decoded   time.Duration
 
 	cached, expectedCached int   // tokens of its prompt that it need not read, and that the scheduler expected
-	behind                 *call // it waits for this one to read a start that they share
+	behind                 *call // it waits for this call to process a prefix that they share
 	promptKept             bool
 
 	keptPrompt float64 // the share of its prompt that it kept at its last interruption
@@ -112,7 +114,8 @@ func (m *machine) after(d time.Duration, do func()) {
 	m.agenda = slices.Insert(m.agenda, i, appointment{m.now + d, do})
 }
 
-// runUntil lets things happen up to the limit or, with orIdle, until no request or load is under way.
+// runUntil advances the simulation to the limit or, with orIdle, until no
+// request or load is under way.
 func (m *machine) runUntil(limit time.Duration, orIdle bool) {
 	for !orIdle || m.open > 0 || len(m.agenda) > 0 {
 		m.settlePrompts()

@@ -12,15 +12,15 @@ import (
 	"drayman/internal/serve/sched"
 )
 
-// Target is when a request without a deadline of its own is on time: within so many times what it takes
-// alone on a loaded model, plus a fixed time.
+// Target defines when a request without its own deadline is on time: within
+// Times the time that it takes alone on a loaded model, plus Plus.
 type Target struct {
 	Times float64
 	Plus  time.Duration
 }
 
-// DefaultTarget is three times the time alone. A preemptible class is meant to wait, so it has its
-// max_wait on top, or without one the time that a run is given to drain.
+// DefaultTarget is three times the time alone. A preemptible class is meant to
+// wait, so it also gets its max_wait, or DrainLimit if it has none.
 func DefaultTarget(c sched.Class) Target {
 	if c.Preemptible {
 		return Target{Times: 3, Plus: cmp.Or(c.MaxWait, DrainLimit)}
@@ -49,7 +49,8 @@ type Result struct {
 	LoadingMs     int64         `json:"loading_ms"` // with sleeps and wakes
 	WastedMs      int64         `json:"wasted_ms"`  // loads that were cut short, and work that had to be done again
 	ProtectedMs   int64         `json:"protected_ms"`
-	// PromptTokens are those of the answered requests, and CachedTokens the part of them that shared prefixes spared.
+	// PromptTokens counts the prompts of the answered requests, and CachedTokens
+	// the part of them that was found in a cache.
 	PromptTokens int64 `json:"prompt_tokens"`
 	CachedTokens int64 `json:"cached_tokens"`
 }

@@ -33,7 +33,7 @@ type Scenario struct {
 	Caches   Caches
 }
 
-// Model is how a model really behaves with the machine to itself.
+// Model is a model's true performance when it has the machine to itself.
 type Model struct {
 	Load time.Duration
 	// In seconds: the first token takes Overhead and PerPrompt for each token of the prompt, and each
@@ -43,7 +43,8 @@ type Model struct {
 	Crowding float64
 	// CrowdingByPrompt, if set, replaces it with a figure for each size of prompt.
 	CrowdingByPrompt *estimate.Widths
-	// Sleep is how it sleeps, which the scheduler is told truly. The plain queues never use it.
+	// Sleep is how the model sleeps. The scheduler is given these true values,
+	// and the plain queues never use them.
 	Sleep sched.SleepSpec
 	// SavesPrompts says that its prompts are saved to files, in which each token takes TokenBytes.
 	SavesPrompts bool
@@ -92,7 +93,8 @@ var Policies = []Policy{Drayman, FIFO, Grouped}
 // DrainLimit is how long after the last arrival a run is cut off.
 const DrainLimit = time.Hour
 
-// scheduler is the contract of sched.Scheduler.
+// scheduler is the part of sched.Scheduler that the plain queues also
+// implement.
 type scheduler interface {
 	Step(time.Time, sched.Event) []sched.Action
 	NextTick() time.Time

@@ -14,7 +14,8 @@ type Timing struct {
 	// Took is from its arrival to its end. Of that, Prompt is from getting a slot to the first token, and Reply
 	// from there to the last. The rest was spent waiting.
 	Took, Prompt, Reply time.Duration
-	// Revisions are what a caller who asked now and then would have been told while the reply was being written.
+	// Revisions are the live ETAs that a polling caller would have seen during
+	// the reply.
 	Revisions []Revision
 }
 

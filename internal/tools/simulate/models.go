@@ -53,7 +53,7 @@ type Model struct {
 	LoadFrom    string `json:"load_from"`
 	PrefillFrom string `json:"prefill_from"`
 	DecodeFrom  string `json:"decode_from"`
-	// Sleep is nil for a model that cannot.
+	// Sleep is nil for a model that cannot sleep.
 	Sleep *Sleep `json:"sleep,omitempty"`
 }
 
@@ -72,7 +72,8 @@ const (
 	guessed = "guessed"
 )
 
-// device is a guess at a sort of hardware. Each decoded token reads all the weights once.
+// device is an assumed speed for a kind of hardware. Decoding a token reads all
+// the weights once.
 type device struct {
 	bytesPerSecond float64
 	prefillGain    float64 // how many times faster a prompt's token is
@@ -84,7 +85,8 @@ var (
 	someGPU = device{bytesPerSecond: 400e9, prefillGain: 30, crowding: 0.1}
 )
 
-// guessTokenBytes is the cache that a token takes. It grows with a model, up to that of a dense one of 8 billion weights.
+// guessTokenBytes estimates the KV cache for each token. It grows with the
+// model's size, up to that of a dense model with 8 billion parameters.
 func guessTokenBytes(weights int64) int64 {
 	const most = 128 << 10
 	return min(cmp.Or(weights, size.GiB)>>16, most)
@@ -110,7 +112,8 @@ func (s *simulation) buildMachine(ctx context.Context) error {
 			return fmt.Errorf("read the state database: %w", err)
 		}
 	}
-	// The launches are those of the real budget, since only they have been timed.
+	// Resolve the launches under the real budget, since only those launches have
+	// stored timings.
 	setup := resolve.Env{Machine: machine, Library: library.New(cfg.DataDir, nil), Digests: sums}.Resolve(ctx, &cfg)
 	s.scenario.Settings, s.scenario.Models = setup.Settings, map[string]sim.Model{}
 	if err := s.changeBudget(); err != nil {
@@ -171,7 +174,8 @@ func (s *simulation) changeModels() (map[string]ModelChange, error) {
 	return changes, nil
 }
 
-// buildModel works out one model from its flags, from what was learned of its launch, and last by guessing.
+// buildModel works out one model's behaviour from its flags, then from its
+// learned timings, and otherwise by guessing.
 func (s *simulation) buildModel(spec *sched.Spec, c ModelChange, plan *node.Plan, record estimate.Record) error {
 	if spec.Size == nil && plan == nil {
 		spec.Size = s.cfg.Models[spec.Name].Memory
@@ -182,7 +186,8 @@ func (s *simulation) buildModel(spec *sched.Spec, c ModelChange, plan *node.Plan
 	case spec.Size == nil && plan == nil:
 		return fmt.Errorf("the size of model %q is not known without its files; pull it (see `drayman check`), or give it: --model %[1]s,memory=8GiB", spec.Name)
 	default:
-		// As in the scheduler, a measured peak can make a model run alone but never bars it.
+		// As in the scheduler, a measured peak can make a model run alone, but
+		// never makes it too large to load.
 		spec.Size = spec.Size.Max(nil)
 		for pool, peak := range record.Peak {
 			spec.Size[pool] = max(spec.Size[pool], min(peak, s.scenario.Settings.Budget[pool]))
@@ -272,7 +277,8 @@ func timings(c ModelChange, record estimate.Record, weights int64, hardware devi
 	} else if record.Decode.Value() > 0 {
 		m.PerOutput, shown.DecodeFrom = record.Decode.Value(), learned
 	}
-	// The estimator starts as after one load, and with the speeds that it knows unless they are now wrong.
+	// The estimator starts with one observed load, and keeps its learned speeds
+	// unless a flag has changed them.
 	if c.Prefill == 0 && c.Decode == 0 {
 		m.Known = record
 	}

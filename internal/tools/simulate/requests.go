@@ -42,7 +42,8 @@ type Target struct {
 	Deadline          time.Duration
 }
 
-// MapRule sends some rows to a target. A row goes by the first rule that takes it.
+// MapRule sends some rows of a trace to a target. The first rule that matches a
+// row applies.
 type MapRule struct {
 	Target
 	File, From           string // only rows of this trace, and of this recorded model
@@ -54,7 +55,7 @@ func (r MapRule) reads(name string) bool {
 	return r.File == "" || filepath.Clean(r.File) == filepath.Clean(name) || r.File == filepath.Base(name)
 }
 
-// buildRequests lays the traces over each other, each beginning at zero.
+// buildRequests merges the traces, each starting at time zero.
 func (s *simulation) buildRequests(ctx context.Context) error {
 	sources := s.Traces
 	if len(sources) == 0 {
@@ -154,7 +155,8 @@ func (s *simulation) hasModel(name string) bool {
 	return given || configured
 }
 
-// typicalOutputs is each model's median reply, which stands in for those that were never finished.
+// typicalOutputs returns each model's median reply length, which is used for
+// requests that never finished.
 func typicalOutputs(arrivals []trace.Arrival) map[string]int {
 	lengths := map[string][]int{}
 	for _, a := range arrivals {
@@ -170,7 +172,8 @@ func typicalOutputs(arrivals []trace.Arrival) map[string]int {
 	return typical
 }
 
-// route applies the rules. All shares divide one draw from 0 to 1, so that 30% and 70% cover every row.
+// route applies the rules to a row. All shares use the same random draw from 0
+// to 1, so that rules of 30% and 70% cover every row.
 func route(a trace.Arrival, rules []MapRule, draw float64) Target {
 	recorded := Target{a.Model, a.Class, a.Key, min(time.Duration(a.DeadlineMs), longestReplay/time.Millisecond) * time.Millisecond}
 	prompt := cmp.Or(a.Prompt, a.Rough)
@@ -219,7 +222,8 @@ func (s *simulation) add(at time.Duration, t Target, a trace.Arrival) error {
 	case len(s.scenario.Requests) == trace.MaxRows:
 		return fmt.Errorf("a replay may have at most %d requests; cut it with --span", trace.MaxRows)
 	}
-	// Learned speeds are against the rough size of the prompt, and the others against the true one.
+	// Learned speeds are based on the estimated size of the prompt, and the
+	// others on its true size.
 	prompt := cmp.Or(a.Prompt, a.Rough)
 	if s.scenario.Models[t.Model].Known.Prompt.Weight > 0 {
 		prompt = cmp.Or(a.Rough, a.Prompt)

@@ -41,7 +41,7 @@ type BudgetChange struct {
 	Relative bool
 }
 
-// Report is what a replay assumed, and what came of it. Its JSON form is public.
+// Report holds a replay's assumptions and results. Its JSON form is public.
 type Report struct {
 	Requests int          `json:"requests"`
 	SpanMs   int64        `json:"span_ms"`

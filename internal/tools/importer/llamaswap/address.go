@@ -22,7 +22,8 @@ func (c *conversion) proxy(src source) string {
 
 func withStandIn(text string) string { return strings.ReplaceAll(text, launch.PortVar, portStandIn) }
 
-// address returns a command's `address`, which is empty if drayman's usual one will do. It fails after a note.
+// address returns a command's `address`, which is empty if drayman's default
+// will do. If it reports false, it has added a note.
 func (c *conversion) address(src source, words []string) (string, bool) {
 	mentions := func(text string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, text) })
@@ -53,8 +54,9 @@ func (c *conversion) address(src source, words []string) (string, bool) {
 	return proxy, true
 }
 
-// noteOtherServer notes a command that may only stand for a server which is running anyway. llama-swap uses
-// such a server, where drayman refuses to start a command whose address is taken.
+// noteOtherServer adds a note if the command may be a placeholder for a server
+// that is already running. llama-swap uses such a server, but drayman refuses
+// to start a command whose address is taken.
 func (c *conversion) noteOtherServer(src source, words []string, proxy string) {
 	const advice = "drayman does not start a command while something listens at its `address`; if that server runs by itself, replace `cmd` and `address` with `url`"
 	u, _ := url.Parse(proxy) // it has been checked

@@ -16,7 +16,8 @@ func (c *conversion) words(s scope, it item) []string {
 	if !it.set() {
 		return nil
 	}
-	// A comment goes before its macros are filled in, and so does one that a macro brings.
+	// Comments are removed before macros are expanded, and again afterwards,
+	// since a macro can contain one.
 	text, _ := c.expand(s, it, withoutComments(it.Block()))
 	words := split(withoutComments(withEnvButKeys(text)))
 	for i, word := range words {
@@ -40,7 +41,8 @@ func holdsSecret(flag string) bool {
 	return flag == "-hft" || slices.ContainsFunc([]string{"key", "token", "secret", "password"}, func(end string) bool { return strings.HasSuffix(flag, end) })
 }
 
-// withEnvButKeys is withEnv, less what follows a flag such as --api-key, however harmless it looks.
+// withEnvButKeys is like withEnv, but never expands a variable that follows a
+// flag such as --api-key.
 func withEnvButKeys(text string) string {
 	var out strings.Builder
 	done := 0
@@ -68,8 +70,9 @@ func withoutComments(text string) string {
 	return out.String()
 }
 
-// split knows quotes and backslashes, and nothing else of a shell: ~, #, | and ; are plain text, and a
-// quote that is never closed runs to the end.
+// split splits a command into words. Of shell syntax it knows only quotes and
+// backslashes: ~, #, | and ; are plain text, and an unclosed quote runs to the
+// end.
 func split(text string) (words []string) {
 	var word []byte
 	var quote byte
@@ -100,7 +103,8 @@ func split(text string) (words []string) {
 	return words
 }
 
-// program returns a command that means the same in the result's folder.
+// program rewrites a command's relative paths so that it works from the output
+// file's folder.
 func (c *conversion) program(words []string) importer.Command {
 	words = slices.Clone(words)
 	for i, word := range words {
@@ -114,8 +118,8 @@ func (c *conversion) program(words []string) importer.Command {
 	return words
 }
 
-// locate finds a relative path beside llama-swap's file, or else in the current folder, which are
-// the likely ones for llama-swap to have run in.
+// locate looks for a relative path beside llama-swap's file, and then in the
+// current folder. llama-swap most likely ran in one of those.
 func (c *conversion) locate(word string) (path string, found bool) {
 	if filepath.IsAbs(word) || !strings.ContainsAny(word, "./") {
 		return word, false
@@ -141,7 +145,7 @@ func flagValue(words []string, names ...string) (value string) {
 	return value
 }
 
-// count is zero for anything but a number above zero.
+// count parses a positive integer, and returns zero for anything else.
 func count(text string) int {
 	n, _ := strconv.Atoi(text)
 	return max(n, 0)

@@ -36,7 +36,8 @@ func (c *conversion) filters(m *model, s scope, block item) {
 		name, _ := c.expand(s, it, it.Name())
 		name = withEnv(name)
 		if c.claim(m, it, name) {
-			// setParams comes first, so what it sets is no longer missing.
+			// llama-swap applies setParams first, so a "key?" default has no effect
+			// on a field that it sets.
 			params := slices.DeleteFunc(c.entries(it), func(param item) bool {
 				path, ifMissing := strings.CutSuffix(param.Name(), "?")
 				return ifMissing && set.set() && (set.Has(path) || set.Has(path+"?"))
@@ -59,8 +60,9 @@ func (c *conversion) editable(at item, path string) bool {
 	return false
 }
 
-// params writes the fields that a request is given: always, or only if it lacks them where the key ends in "?".
-// llama-swap replaces an object where drayman merges it, so the caller's is removed first.
+// params converts the fields to set: to overrides, or to defaults where the key
+// ends in "?". llama-swap replaces an object where drayman merges it, so the
+// caller's object is also listed under `remove`.
 func (c *conversion) params(s scope, set []item, remove []string) importer.Map {
 	// llama-swap sets an object before the fields inside it, wherever they stand in the file.
 	slices.SortStableFunc(set, func(a, b item) int { return strings.Count(a.Name(), ".") - strings.Count(b.Name(), ".") })

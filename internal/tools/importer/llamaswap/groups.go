@@ -59,7 +59,8 @@ func (c *conversion) readRouting(r routing) {
 	}
 }
 
-// readGroups returns each model's group. Those that have none make up one that swaps.
+// readGroups returns each model's group. The models without one form a default
+// group that swaps.
 func (c *conversion) readGroups(block item, local []*model) map[*model]*group {
 	of := map[*model]*group{}
 	var all []*group
@@ -108,7 +109,9 @@ func (c *conversion) pin(g *group) {
 	}
 }
 
-// lease gives an exclusive lease to sets of models of which no two run together, until every such pair shares one.
+// lease adds exclusive leases until every pair of models that must not run
+// together shares one. Each lease covers a set of models of which no two may
+// run together.
 func (c *conversion) lease(at item, models []*model, apart func(a, b *model) bool, of map[*model]*group) {
 	covered := make([]bool, len(models)*len(models))
 	held := 0
@@ -140,7 +143,8 @@ func (c *conversion) lease(at item, models []*model, apart func(a, b *model) boo
 	}
 }
 
-// leaseName is that of the group, if the lease is for just one.
+// leaseName names a lease after its models' group, if they are all in the same
+// one.
 func (c *conversion) leaseName(models []*model, set []int, of map[*model]*group) string {
 	name := "swap"
 	if g := of[models[set[0]]]; g != nil && g.at.set() && len(g.at.Name()) < 100 && !slices.ContainsFunc(set, func(i int) bool { return of[models[i]] != g }) {

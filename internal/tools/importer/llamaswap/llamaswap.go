@@ -1,6 +1,8 @@
-// Package llamaswap turns llama-swap's configuration into drayman's. It runs nothing that the file names.
+// Package llamaswap converts llama-swap's configuration to drayman's. It runs
+// nothing that the file names.
 //
-// Every key of the file either has a reader or gets a note, so that nothing is dropped in silence.
+// Every key of the file either has a reader or gets a note, so that nothing is
+// dropped silently.
 package llamaswap
 
 import (
@@ -29,7 +31,7 @@ type Options struct {
 	Output   string // the path of the result, where its relative paths will start
 	Listen   string
 	Verbatim bool // keeps every command, even llama-server's
-	Cards    int  // how many of NVIDIA's or AMD's the machine has
+	Cards    int  // the number of NVIDIA or AMD GPUs in the machine
 }
 
 // item is a value of the file, and where it is.
@@ -43,7 +45,7 @@ func (it item) set() bool { return it.path != "" }
 
 type readers map[string]func(item)
 
-// conversion is one file on its way.
+// conversion is the state of converting one file.
 type conversion struct {
 	Options
 	dir, outDir string
@@ -58,7 +60,7 @@ type conversion struct {
 	sleepLimit  int               // seconds
 	leases      importer.Map
 	hasKeys     bool
-	secrets     int // variables that have been made up
+	secrets     int // how many variables have been generated for keys
 }
 
 // Convert reads the file at path. What is wrong with its content comes back as config.Errors.
@@ -88,7 +90,7 @@ func Convert(path string, o Options) (importer.Result, error) {
 	return importer.Result{Header: header, File: file, Notes: c.notes, Private: c.private}, nil
 }
 
-// into keeps an item for later.
+// into returns a reader that saves its item for later.
 func into(it *item) func(item) { return func(found item) { *it = found } }
 
 func (c *conversion) file(root item) (file importer.Map) {
@@ -121,7 +123,7 @@ func (c *conversion) file(root item) (file importer.Map) {
 	c.hasKeys = len(c.items(keys)) > 0
 	c.sleepLimit = max(c.number(c.global, sleepLimit, 0), c.number(c.global, wakeLimit, 0))
 	if health.set() {
-		c.health = max(c.number(c.global, health, 0), 15) // llama-swap's least
+		c.health = max(c.number(c.global, health, 0), 15) // llama-swap's minimum
 	}
 	c.readModels(models)
 	c.readPeers(peers)
@@ -162,7 +164,7 @@ func (c *conversion) file(root item) (file importer.Map) {
 	return file
 }
 
-// noteUnstated lists the differences that follow from what the file does not say.
+// noteUnstated adds notes on the differences between the two servers' defaults.
 func (c *conversion) noteUnstated(listAliases item) {
 	var native []string
 	aliased := false
@@ -195,7 +197,7 @@ func (c *conversion) limitRequests(limit item) {
 	c.note(importer.Changed, limit, "requests beyond the lease %q wait their turn, instead of getting 429", name)
 }
 
-// origins returns the web pages that the file lets call by name.
+// origins returns the CORS origins that the file allows.
 func (c *conversion) origins(security item) (origins []string) {
 	const why = "drayman answers the origins that it allows with CORS headers of its own"
 	var list item
@@ -305,7 +307,8 @@ func (c *conversion) readHooks(hooks item) (profile item) {
 	return profile
 }
 
-// named returns the model that an item names, or nil after a note.
+// named returns the model that an item names. If there is none, it adds a note
+// and returns nil.
 func (c *conversion) named(it item) *model {
 	name := strings.TrimSpace(c.text(c.global, it))
 	if c.names[name] == nil {

@@ -24,7 +24,8 @@ var (
 	macroUse  = regexp.MustCompile(`\$\{([a-zA-Z0-9_-]+)\}`)
 	macroName = regexp.MustCompile(`^[a-zA-Z0-9_-]+$`)
 	secretish = regexp.MustCompile(`(?i)key|token|secret|passw|auth|credential|\bsk-|\bhf_[a-z0-9]+\b`)
-	// harmless are numbers, switches, flags, and addresses without a password or a query.
+	// harmless matches values that cannot be secrets: numbers, switches, flags,
+	// and addresses without a password or a query.
 	harmless = regexp.MustCompile(`^(|\d\d?\d?\d?\d?\d?([.,]\d+)*|true|false|on|off|auto|localhost|--?[a-z][\w-]*([ =].*)?|https?://[\w.:-]+(/v1|/api)*/?)$`)
 )
 
@@ -33,10 +34,11 @@ type macro struct {
 	bare       bool // written without quotes, so it may be a number
 }
 
-// scope is macros in their order. Each may use those before it.
+// scope is a list of macros. Each may use those before it.
 type scope []macro
 
-// scope adds a block of macros. One that is there already keeps its place.
+// scope returns outer with a block of macros added. A redefined macro keeps its
+// position.
 func (c *conversion) scope(outer scope, block item) scope {
 	s := slices.Clone(outer)
 	c.budget -= len(s)
@@ -90,8 +92,8 @@ func (c *conversion) expand(s scope, at item, text string) (_ string, bare bool)
 	return text, bare
 }
 
-// withEnv writes out the variables that are plainly no secret. The others stay as they are, and are
-// filled in when a worker starts.
+// withEnv expands the environment variables that are clearly not secrets. The
+// others are left for drayman to expand when a worker starts.
 func withEnv(text string) string {
 	return launch.EnvVar.ReplaceAllStringFunc(text, func(use string) string {
 		name := launch.EnvVar.FindStringSubmatch(use)[1]
@@ -118,7 +120,8 @@ func (c *conversion) text(s scope, it item) string {
 	return withEnv(text)
 }
 
-// settled says whether a text can be written where drayman fills nothing in, and notes why not.
+// settled reports whether a text has no variables left, so that it can go where
+// drayman expands none. Otherwise it adds a note.
 func (c *conversion) settled(at item, text string) bool {
 	if use := launch.EnvVar.FindString(text); use != "" {
 		c.note(importer.Dropped, at, "%s is not set, or may be a secret, and drayman reads variables only in commands, `env` and keys; write the value in yourself", use)
@@ -162,7 +165,8 @@ func (c *conversion) boolean(s scope, it item, otherwise bool) bool {
 	return otherwise
 }
 
-// value returns a parameter of any shape, with its macros filled in. It fails after a note.
+// value returns a parameter of any type, with its macros expanded. If ok is
+// false, it has added a note.
 func (c *conversion) value(s scope, it item) (_ any, ok bool) {
 	switch {
 	case it.IsEmpty():
@@ -211,7 +215,7 @@ func (c *conversion) variable(at item, key string) string {
 	return name
 }
 
-// needs notes a variable that the texts use and that is not set.
+// needs adds a note if the texts use an environment variable that is not set.
 func (c *conversion) needs(at item, texts ...string) {
 	if name := launch.Unset(texts); name != "" {
 		c.note(importer.ToDo, at, "export %s, which is not set here", name)

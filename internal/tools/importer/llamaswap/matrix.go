@@ -17,7 +17,8 @@ var matrixToken = regexp.MustCompile(`[&|()]|[^&|()\s]+`)
 
 type modelSet map[*model]bool
 
-// matrix finds the pairs of models that some set lets run together, without writing the sets out.
+// matrix finds the pairs of models that some set allows to run together,
+// without enumerating the sets' combinations.
 type matrix struct {
 	*conversion
 	vars     map[string]*model
@@ -27,7 +28,8 @@ type matrix struct {
 	pairs    int
 }
 
-// readMatrix returns whether two models never run together.
+// readMatrix returns a function that reports whether two models must never run
+// together.
 func (c *conversion) readMatrix(block item) func(a, b *model) bool {
 	x := &matrix{conversion: c, vars: map[string]*model{}, sets: map[string]item{}, members: map[string]modelSet{}, together: map[[2]*model]bool{}}
 	var vars, sets item
@@ -65,7 +67,8 @@ func (x *matrix) set(it item, depth int) modelSet {
 	return members
 }
 
-// expression is what is left to read of a set. Each method returns the models that its part names.
+// expression parses the remaining tokens of a set. Each method returns the
+// models that its part names.
 type expression struct {
 	*matrix
 	at     item

@@ -14,7 +14,8 @@ import (
 const (
 	// usualLimit is how many requests llama-swap lets a model have at once.
 	usualLimit = 10
-	// peerSlots stands for no limit.
+	// peerSlots is the number of slots given to a peer, which has no limit in
+	// llama-swap.
 	peerSlots = 64
 	maxSlots  = 4096
 )
@@ -133,7 +134,8 @@ func (c *conversion) readModel(m *model, at item) source {
 	return src
 }
 
-// timeouts returns the one that has an equivalent.
+// timeouts reads the block, and returns the only timeout that drayman has an
+// equivalent for.
 func (c *conversion) timeouts(block item) (responseHeader item) {
 	const why = "drayman manages its own connections"
 	c.read(block, c.dropping(readers{"responseHeader": into(&responseHeader)},
@@ -141,7 +143,8 @@ func (c *conversion) timeouts(block item) (responseHeader item) {
 	return responseHeader
 }
 
-// stallTimeout is never unless the file sets one: a server is silent all through a reply that it does not stream.
+// stallTimeout returns "never" unless the file sets a timeout, because a server
+// sends nothing during a reply that it does not stream.
 func (c *conversion) stallTimeout(s scope, it item) string {
 	if n := c.number(s, it, 0); n > 0 {
 		c.note(importer.Changed, it, "as `stall_timeout`, it bounds every silence in a reply")
@@ -150,7 +153,8 @@ func (c *conversion) stallTimeout(s scope, it item) string {
 	return "never"
 }
 
-// start writes how a model is started, and says whether it can be.
+// start fills in how a model is started. It reports false if the model cannot
+// be imported.
 func (c *conversion) start(m *model, src source) bool {
 	words, stop, env := c.words(src.scope, src.cmd), c.words(src.scope, src.stop), c.env(src)
 	if len(words) == 0 || words[0] == "" {
@@ -202,7 +206,8 @@ func isPlainKill(stop []string) bool {
 	return slices.ContainsFunc([]string{"", "-15 ", "-TERM ", "-SIGTERM ", "-s TERM "}, func(signal string) bool { return text == "kill "+signal+launch.PIDVar })
 }
 
-// command writes a model that is started by its own command, or returns nil after a note.
+// command returns the keys of a model that is started by its own command. If it
+// returns nil, it has added a note.
 func (c *conversion) command(src source, words, stop []string, env importer.Map) (out importer.Map) {
 	address, ok := c.address(src, words)
 	if !ok {
@@ -247,7 +252,8 @@ func (c *conversion) command(src source, words, stop []string, env importer.Map)
 	return out
 }
 
-// serverKey returns the key that a server is told to ask for, or "". llama-swap leaves it to the client to send it.
+// serverKey returns the API key that a server's command requires, or "". With
+// llama-swap, the client sends that key itself.
 func serverKey(words []string, env importer.Map) string {
 	key := flagValue(words, "--api-key")
 	for _, e := range env {
@@ -319,7 +325,7 @@ func (c *conversion) readPeers(peers item) {
 			}
 		}
 	}
-	for _, name := range order { // the short name serves where it is not ambiguous
+	for _, name := range order { // add the short name as an alias if it is not ambiguous
 		if len(providers[name]) == 1 && c.names[name] == nil {
 			c.alias(providers[name][0], peers, name)
 		}

@@ -8,9 +8,11 @@ import (
 	"drayman/internal/tools/importer"
 )
 
-// This file has the names by which clients call a model: its own, aliases, selectors and the pins of a profile.
+// This file handles the names by which clients call a model: its own, aliases,
+// selectors and the pins of a profile.
 
-// claim gives a model a name, unless drayman would read it otherwise or another model has it.
+// claim gives a model a name. It adds a note and reports false if the name is
+// taken, or has a special meaning in drayman.
 func (c *conversion) claim(m *model, at item, name string) bool {
 	_, class, _ := strings.Cut(name[max(strings.LastIndexByte(name, '@'), 0):], "@")
 	switch owner := c.names[name]; {
@@ -54,8 +56,9 @@ func (m *model) setVariant(name string, settings importer.Map) {
 	}
 }
 
-// passNames has the worker get the name that the client asked for, as it does from llama-swap. A server
-// that holds several models or adapters chooses among them by that name.
+// passNames makes the worker receive the name that the client asked for, as it
+// does from llama-swap. A server with several models or adapters chooses among
+// them by that name.
 func (m *model) passNames() {
 	names := slices.Clone(m.aliases)
 	for _, e := range m.variants {
@@ -76,7 +79,8 @@ type destination struct {
 	settings importer.Map
 }
 
-// destination has no model, after a note, if the item names none.
+// destination resolves the name in an item. If there is no such model, it adds
+// a note and returns the zero value.
 func (c *conversion) destination(target item) destination {
 	m := c.named(target)
 	if m == nil {

@@ -38,7 +38,8 @@ func parseServer(words []string) (s server) {
 	return s
 }
 
-// obstacle says why drayman cannot start the same server from a source, or is empty.
+// obstacle returns why this command cannot become a model with a `source`, or
+// "" if it can.
 func (c *conversion) obstacle(s server, words, stop []string, env importer.Map) string {
 	named := func(prefixes ...string) bool {
 		return slices.ContainsFunc(env, func(e importer.Entry) bool {
@@ -96,8 +97,9 @@ func (c *conversion) absolute(path string) string {
 	return path
 }
 
-// native writes a llama-server as a model that drayman starts itself. Without one, why says what is in
-// the way, unless the command is another program's.
+// native converts a llama-server command to a model that drayman starts itself.
+// If it cannot, out is nil and why gives the reason. why is empty for another
+// program's command, and with --verbatim.
 func (c *conversion) native(src source, words, stop []string, env importer.Map) (out importer.Map, why string) {
 	if c.Verbatim || !strings.HasPrefix(filepath.Base(words[0]), "llama-server") || strings.Contains(filepath.Base(words[0]), ".") {
 		return nil, ""
@@ -159,7 +161,8 @@ func (c *conversion) native(src source, words, stop []string, env importer.Map) 
 	return out, ""
 }
 
-// size writes the context, which llama-server shares out among its slots and drayman gives to each.
+// size writes the context and the slots. llama-server divides its context among
+// the slots, while drayman's `context` is for each one.
 func (c *conversion) size(out *importer.Map, src source, s server) {
 	slots := count(s.parallel)
 	if context := count(s.context) / cmp.Or(slots, 1); context > 0 {

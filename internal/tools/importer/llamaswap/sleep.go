@@ -12,7 +12,8 @@ import (
 	"drayman/internal/tools/importer"
 )
 
-// sleepEndpoints returns the keys for the sleep of llmsnap, a fork of llama-swap, or nil.
+// sleepEndpoints converts the sleep settings of llmsnap, a fork of llama-swap.
+// It returns nil if there are none to carry over.
 func (c *conversion) sleepEndpoints(src source) (keys importer.Map) {
 	if !src.sleep.set() && !src.wake.set() {
 		return nil
@@ -35,8 +36,8 @@ func (c *conversion) sleepEndpoints(src source) (keys importer.Map) {
 	return keys
 }
 
-// endpoints returns a list's requests, or nil if one cannot be carried over, and the seconds that they may take
-// together, or zero if one of them has no limit in the file.
+// endpoints converts a list of HTTP requests, or returns nil if one cannot be
+// carried over. seconds is their total time limit, or zero if one has none.
 func (c *conversion) endpoints(s scope, list item) (steps []string, seconds int) {
 	limited := true
 	for _, it := range c.items(list) {
@@ -76,7 +77,8 @@ type wrapped struct {
 	sleep   importer.Map
 }
 
-// unwrapVLLM takes the wrapper away. Its stop command leaves vLLM running, which drayman would then end.
+// unwrapVLLM removes vllm-wrapper from a command. The wrapper's stop command
+// leaves vLLM asleep but running, and drayman would then kill it.
 func (c *conversion) unwrapVLLM(src source, words, stop []string) (wrapped, bool) {
 	runs := func(command []string, verb string) bool {
 		return len(command) > 1 && path.Base(command[0]) == "vllm-wrapper" && command[1] == verb
@@ -90,7 +92,8 @@ func (c *conversion) unwrapVLLM(src source, words, stop []string) (wrapped, bool
 		own, w.command = words[:at], words[at+1:]
 	}
 	w.address = flagValue(own, "--vllm-url", "-vllm-url")
-	// Anything else may hand vLLM to a service manager or a container, where only the wrapper's way reaches it.
+	// Any other command may start vLLM through a service manager or a container,
+	// where only the wrapper can reach it.
 	direct := len(w.command) > 0 && (path.Base(w.command[0]) == "vllm" || strings.HasPrefix(path.Base(w.command[0]), "python"))
 	if !direct || w.address == "" || strings.Contains(strings.Join(w.command, " "), launch.PortVar) {
 		c.note(importer.ToDo, src.cmd, "drayman ends every process that this command starts when it stops the model; to keep vLLM asleep, start it without the wrapper, and set `sleep` and `wake`")

@@ -1,4 +1,5 @@
-// Package ollama makes a configuration that serves the models of an Ollama store where they lie.
+// Package ollama makes a configuration that serves the models of an Ollama
+// store in place, without copying them.
 package ollama
 
 import (
@@ -18,8 +19,8 @@ import (
 type conversion struct {
 	importer.Result
 	server      server
-	retemplated []string // models whose Go template gives way to their file's
-	widened     []string // models that get a longer context than Ollama's least
+	retemplated []string // models whose Go template is replaced by the one in their GGUF file
+	widened     []string // models that get a longer context than Ollama's smallest default
 }
 
 func (c *conversion) note(kind importer.Kind, what, format string, args ...any) {
@@ -69,7 +70,7 @@ func Import(places, environ []string) (importer.Result, error) {
 	return c.Result, nil
 }
 
-// groups returns the tags that can be read, together where they load the same files.
+// groups returns the readable tags, grouped by the files that they load.
 func (c *conversion) groups(s *store) (groups [][]*tag) {
 	for _, err := range s.unread {
 		c.note(importer.Dropped, "a folder", "%v", explain(err))
@@ -85,7 +86,7 @@ func (c *conversion) groups(s *store) (groups [][]*tag) {
 			index[t.files], groups = len(groups), append(groups, []*tag{t})
 		}
 	}
-	for _, tags := range groups { // one without a system prompt is likely what the others were made from, so it gives the name
+	for _, tags := range groups { // a tag without a system prompt is probably the base of the others, so it names the model
 		slices.SortStableFunc(tags, func(a, b *tag) int { return min(len(a.system), 1) - min(len(b.system), 1) })
 	}
 	return groups
@@ -99,7 +100,7 @@ func namesOf(tags []*tag) string {
 	return strings.Join(names, ", ")
 }
 
-// remark notes how the tags will differ from what Ollama made of them.
+// remark adds notes on how the tags will behave differently than in Ollama.
 func (c *conversion) remark(tags []*tag, v verdict) {
 	if v.doubtful {
 		c.note(importer.ToDo, namesOf(tags), "its file has Ollama's own settings, which llama.cpp may refuse or ignore; try it, and if it fails, %s", elsewhere)
@@ -169,7 +170,8 @@ func (c *conversion) model(tags []*tag, v verdict) (m importer.Map) {
 	return m
 }
 
-// context is enough for every tag, or zero if none sets one.
+// context returns the largest context that any of the tags needs, or zero if
+// none sets one.
 func (c *conversion) context(tags []*tag) (context int) {
 	for _, t := range tags {
 		t.context = cmp.Or(t.context, c.server.context)

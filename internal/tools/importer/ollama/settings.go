@@ -13,7 +13,7 @@ import (
 	"drayman/internal/tools/importer"
 )
 
-// What Ollama does unless it is told otherwise.
+// Ollama's defaults.
 const (
 	usualHost    = "127.0.0.1"
 	usualPort    = "11434"
@@ -21,14 +21,14 @@ const (
 	leastContext = 4096
 )
 
-// server is how Ollama's variables set up its server.
+// server holds the settings from Ollama's environment variables.
 type server struct {
 	listen, unloadAfter string
 	context, slots      int // zero if not set
 }
 
-// readServer takes the variables that have a counterpart, and notes the others. No note has their
-// values, since one may be a key.
+// readServer applies the variables that have an equivalent, and notes the
+// others. No note includes a value, since it may be a key.
 func (c *conversion) readServer(environ []string) {
 	c.server = server{listen: net.JoinHostPort(usualHost, usualPort), unloadAfter: keepAlive}
 	given := map[string]string{}
@@ -46,7 +46,7 @@ func (c *conversion) readServer(environ []string) {
 	}
 }
 
-// set returns what to do instead, if it cannot.
+// set applies one variable. If it cannot, it returns advice for the user.
 func (s *server) set(name, value string) (advice string) {
 	number := func(into *int, most int, key string) string {
 		n, err := strconv.Atoi(value)

@@ -101,7 +101,7 @@ func (s *store) walk(path string, parts []string) {
 	}
 }
 
-// names puts a model's latest tag before its others.
+// names returns the sorted tags, with each model's latest before its others.
 func (s *store) names() []string {
 	return slices.SortedFunc(maps.Keys(s.manifests), func(a, b string) int { return strings.Compare(modelfile.Bare(a), modelfile.Bare(b)) })
 }
@@ -120,7 +120,8 @@ type manifest struct {
 	Digest    string
 }
 
-// manifest returns a model's manifest, or of a list, the one that suits llama.cpp best.
+// manifest returns a model's manifest. From a list of manifests it picks the
+// one that suits llama.cpp best.
 func (s *store) manifest(name string) (m manifest, err error) {
 	path := s.manifests[name]
 	text, err := readText(path)
@@ -145,7 +146,8 @@ func (s *store) manifest(name string) (m manifest, err error) {
 	return m, err
 }
 
-// blob returns the path of a digest, which can be nowhere but in the store's folder of blobs.
+// blob returns the path of a blob. It validates the digest, so the path cannot
+// leave the store's folder of blobs.
 func (s *store) blob(digest string) (string, error) {
 	sum := digest[min(len("sha256:"), len(digest)):]
 	raw, err := hex.DecodeString(sum)
@@ -164,7 +166,8 @@ func (s *store) blob(digest string) (string, error) {
 	return path, nil
 }
 
-// text returns a small blob. It is copied into the configuration, so it must be what its digest says.
+// text reads a small blob, and verifies its digest because it is copied into
+// the configuration.
 func (s *store) text(digest string) ([]byte, error) {
 	path, err := s.blob(digest)
 	if err != nil {
@@ -186,7 +189,7 @@ func (s *store) decode(digest string, into any) error {
 }
 
 func readText(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // a pipe would never open
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // opening a pipe would block
 		return nil, fmt.Errorf("%s is not a plain file", path)
 	}
 	f, err := os.Open(path)

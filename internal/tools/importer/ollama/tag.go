@@ -153,7 +153,7 @@ func (t *tag) setParameters(parameters map[string]json.RawMessage) error {
 type verdict struct {
 	chats, hasTemplate bool
 	context            int  // that it would get by default
-	doubtful           bool // it has a sign of Ollama's own layout that llama.cpp may or may not mind
+	doubtful           bool // it shows signs of Ollama's own layout, which llama.cpp may not accept
 }
 
 const elsewhere = "take a GGUF of the same model from a hub as the `source:` (hf:ORG/REPO)"
