@@ -51,6 +51,13 @@ func (c Client) Model(ctx context.Context, name string) (entry api.ModelEntry, e
 	return entry, err
 }
 
+// Capabilities returns what a model can do, in Ollama's words, such as "tools" and "vision".
+func (c Client) Capabilities(ctx context.Context, model string) ([]string, error) {
+	var shown struct{ Capabilities []string }
+	err := c.send(ctx, http.MethodPost, "/api/show", map[string]string{"model": model}, func(in *json.Decoder) error { return in.Decode(&shown) })
+	return shown.Capabilities, err
+}
+
 // Load returns once the model is ready.
 func (c Client) Load(ctx context.Context, model string) (node.ModelStatus, error) {
 	return c.change(ctx, model, "load")

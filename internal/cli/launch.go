@@ -94,6 +94,10 @@ func (e *env) launchAgent(ctx context.Context, a agent.Agent, f launchFlags, arg
 	if warning != "" {
 		fmt.Fprintf(e.stderr, "warning: %s\n", warning)
 	}
+	if a.CallsTools && lacksTools(ctx, model) {
+		fmt.Fprintf(e.stderr, "warning: the chat template of %s has no tools, so %s can answer but cannot read files or run commands; choose a model that supports tools\n",
+			phrase.Plain(name), a.Title)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

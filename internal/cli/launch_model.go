@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"drayman/internal/admin"
@@ -82,4 +83,14 @@ func checkAsAgent(ctx context.Context, model served) error {
 		return wrongUse{err}
 	}
 	return err
+}
+
+// lacksTools reports whether the server says that the model cannot call tools. It is false if the server does not answer.
+func lacksTools(ctx context.Context, model served) bool {
+	server, err := admin.ConnectURL(model.Public.URL)
+	if err != nil {
+		return false
+	}
+	capabilities, err := server.Capabilities(ctx, model.Name)
+	return err == nil && !slices.Contains(capabilities, "tools")
 }

@@ -21,6 +21,8 @@ type Agent struct {
 	// Name is also the name of its program.
 	Name  string
 	Title string
+	// CallsTools is false for an agent that works from the text of replies alone.
+	CallsTools bool
 	// install is the command that installs it.
 	install string
 	// minContext holds its own instructions, a task and a reply. goodContext also leaves room to work.
@@ -29,10 +31,10 @@ type Agent struct {
 }
 
 var agents = []Agent{
-	{"claude", "Claude Code", "npm install -g @anthropic-ai/claude-code", 16384, claudeGoodContext, configureClaude},
-	{"codex", "Codex CLI", "npm install -g @openai/codex", 16384, 32768, configureCodex},
-	{"opencode", "opencode", "npm install -g opencode-ai", 12288, 32768, configureOpencode},
-	{"aider", "aider", "uv tool install --python 3.12 aider-chat", 2048, 8192, configureAider},
+	{"claude", "Claude Code", true, "npm install -g @anthropic-ai/claude-code", 16384, claudeGoodContext, configureClaude},
+	{"codex", "Codex CLI", true, "npm install -g @openai/codex", 16384, 32768, configureCodex},
+	{"opencode", "opencode", true, "npm install -g opencode-ai", 12288, 32768, configureOpencode},
+	{"aider", "aider", false, "uv tool install --python 3.12 aider-chat", 2048, 8192, configureAider},
 }
 
 // Names lists the agents.
