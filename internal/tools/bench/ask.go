@@ -49,7 +49,7 @@ func send(ctx context.Context, server *client.Client, method, path string, heade
 // maxComplaint bounds how much of a server's error is kept.
 const maxComplaint = 200
 
-// Complaint is the start of what an error reply says.
+// Complaint returns the start of the message in an error reply.
 func Complaint(body []byte) string {
 	text := cmp.Or(gjson.GetBytes(body, "error.message").Str, gjson.GetBytes(body, "message").Str, strings.TrimSpace(string(body)))
 	return strings.ToValidUTF8(text[:min(len(text), maxComplaint)], "")

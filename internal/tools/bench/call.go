@@ -27,11 +27,12 @@ type Request struct {
 	Path   string
 	Header http.Header // may be nil
 	Body   any         // sent as JSON
-	// Dialect is how the reply is written.
+	// Dialect is the format of the reply.
 	Dialect Dialect
-	// HangUp, if set, ends the call as a success once so many pieces have come.
+	// HangUp, if set, ends the call as a success after that many chunks of
+	// output.
 	HangUp int
-	// OnText, if set, hears how many pieces of streamed text have come so far.
+	// OnText, if set, is called for each chunk of output, with the number so far.
 	OnText func(pieces int)
 }
 
@@ -47,7 +48,8 @@ type Sample struct {
 	Prompt int  `json:"prompt_tokens,omitempty"`
 	Output int  `json:"output_tokens,omitempty"`
 	Cached *int `json:"cached_tokens,omitempty"`
-	// Extra is how many tokens came together with the first, and so took no time after it.
+	// Extra is how many more tokens came in the first chunk. They do not count
+	// towards the time per token.
 	Extra int `json:"extra_first_tokens,omitempty"`
 
 	// From the reply's headers. Queue is nil if it did not say.
@@ -59,7 +61,8 @@ type Sample struct {
 	Began  time.Time `json:"-"`
 	Text   string    `json:"-"`
 	Finish string    `json:"-"`
-	// Pieces counts the chunks that had output, and Delivered their tokens, if the stream numbers them.
+	// Pieces counts the chunks that had output, and Delivered their tokens, if
+	// the stream reports those.
 	Pieces, Delivered int `json:"-"`
 	// The server's own times for the prompt and for the tokens after the first, if it gives them.
 	OwnPrefill, OwnDecode float64 `json:"-"`
@@ -107,10 +110,11 @@ func Call(ctx context.Context, to launch.Endpoint, r Request) Sample {
 	err = c.exchange(ctx, client.For(to), body)
 	c.Total, c.Text = Ms(time.Since(c.Began)), c.text.String()
 	if c.hidThinking() {
-		c.Output -= c.thought // they came before the first token, at no time that can be told
+		c.Output -= c.thought // they were generated before the first visible token, so they cannot be timed
 	}
 	if c.Delivered == 0 && c.Output > c.Pieces && c.bytes > 0 {
-		// The stream does not say how its tokens fell into chunks, so they are shared out by length.
+		// The stream does not say how many tokens each chunk had, so estimate that
+		// from their lengths.
 		c.Extra = max((c.Output*c.firstBytes+c.bytes/2)/c.bytes, 1) - 1
 		c.Extra = min(c.Extra, c.Output-c.Pieces)
 	}
@@ -146,7 +150,7 @@ func (c *call) exchange(ctx context.Context, server *client.Client, body []byte)
 	}
 	in := bufio.NewReaderSize(resp.Body, 16)
 	if start, _ := in.Peek(len("data:")); resp.StatusCode == http.StatusOK && string(start) == "data:" {
-		return c.readStream(in) // whatever its label says
+		return c.readStream(in) // it is a stream, whatever its Content-Type says
 	}
 	reply, err := io.ReadAll(io.LimitReader(in, client.MaxEvent))
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Dialect is a way of writing replies.
+// Dialect is a server's reply format.
 type Dialect int
 
 // The dialects.
@@ -19,7 +19,8 @@ const (
 	LlamaCpp                // of /completion
 )
 
-// take reads a whole reply or one chunk, whose text is under holder, and reports whether it had any output.
+// take parses a complete reply or one chunk, and reports whether it had any
+// output. holder is the field with the text: "message" or "delta".
 func (c *call) take(data []byte, holder string) (generated bool, err error) {
 	reply := gjson.ParseBytes(data)
 	if !json.Valid(data) || reply.Get("error").Type != gjson.Null {
@@ -90,7 +91,7 @@ func (c *call) takeLlamaCpp(reply gjson.Result) {
 	c.takeTimings(reply.Get("timings"))
 }
 
-// takeTimings reads llama-server's account of a request.
+// takeTimings reads llama-server's own timings of a request.
 func (c *call) takeTimings(timings gjson.Result) {
 	if !timings.IsObject() {
 		return

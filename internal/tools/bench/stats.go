@@ -34,7 +34,7 @@ func Within(values []float64, limit float64) (n int) {
 	return n
 }
 
-// Each returns one figure of every item.
+// Each maps the items to one number each.
 func Each[T any](items []T, figure func(T) float64) []float64 {
 	values := make([]float64, len(items))
 	for i, item := range items {
@@ -43,7 +43,8 @@ func Each[T any](items []T, figure func(T) float64) []float64 {
 	return values
 }
 
-// Timed returns one time of each sample that has it, and so none of a failure.
+// Timed extracts one duration from each sample, skipping failures and samples
+// that lack it.
 func Timed(samples []Sample, time func(Sample) float64) []float64 {
 	return slices.DeleteFunc(Each(samples, time), func(ms float64) bool { return ms == 0 || math.IsInf(ms, 0) })
 }

@@ -25,8 +25,9 @@ const (
 
 var gated = regexp.MustCompile(`^(prefill_\d+|decode_C\d+)$`)
 
-// FindBest returns the best-known file for a run that names none. A card is a key of a file that belongs
-// to a project; without one, the baselines are this machine's own.
+// FindBest returns the default best-known file. With a card, that is a
+// project's file, in which the card is a key. Without one, it is this machine's
+// own, in the state folder.
 func FindBest(card, out, stateDir string) (string, error) {
 	if card == "" {
 		return filepath.Join(stateDir, bestName), nil
@@ -39,8 +40,10 @@ func FindBest(card, out, stateDir string) (string, error) {
 	return filepath.Abs(bestName)
 }
 
-// bestKnown is two files. The first maps card to metric to number, and other programs share it. It cannot
-// say whose a number is, so the second does, and holds the figures of further models on the same card.
+// bestKnown holds the baselines, which are kept in two files. The first maps
+// card to metric to number, and other programs share it. It cannot say which
+// model a number is for, so the second records that, and holds the figures of
+// other models on the same card.
 type bestKnown struct {
 	path    string
 	cards   map[string]any
@@ -113,7 +116,8 @@ func (b *bestKnown) card(name string) map[string]any {
 	return map[string]any{}
 }
 
-// baseline is what a figure is held to. Its value is zero if there is none.
+// baseline is what a figure is compared with. Its value is zero if there is
+// none.
 type baseline struct {
 	value  float64
 	all    []float64
@@ -127,7 +131,7 @@ const unrecorded = "the baseline's model and engine are not recorded"
 func (b *bestKnown) lookup(card, metric string, run Origin) baseline {
 	listed, _ := b.card(card)[metric].(float64)
 	if listed == 0 {
-		return baseline{} // taking a number out of the file starts afresh
+		return baseline{} // deleting a number from the file resets the baseline
 	}
 	var own, owner *figure
 	for i, f := range b.origins.Figures {
@@ -153,7 +157,8 @@ func (b *bestKnown) lookup(card, metric string, run Origin) baseline {
 	return baseline{value: listed, note: unrecorded}
 }
 
-// differs says how a baseline's launch is unlike this one.
+// differs describes how a baseline's launch differs from this one, or returns
+// "".
 func differs(was, now Origin, metric string) string {
 	var ways []string
 	if was.Engine != now.Engine {
@@ -165,7 +170,8 @@ func differs(was, now Origin, metric string) string {
 		ways = append(ways, "other arguments, environment or libraries")
 	}
 	if was.Config != now.Config && was.Config != "" && now.Fingerprint == "" {
-		// A server at a URL tells few of its arguments, so the label may be the only sign.
+		// A server at a URL reports few of its arguments, so the label may be the
+		// only sign of a change.
 		ways = append(ways, "another config ("+was.Config+")")
 	}
 	if was.Answer != now.Answer && strings.HasPrefix(metric, "decode") {
@@ -177,13 +183,15 @@ func differs(was, now Origin, metric string) string {
 	return "the baseline had " + strings.Join(ways, " and ")
 }
 
-// updateBest adds a result's missing figures and raises those that it has beaten, and lowers those that an
-// accepted result fell short of. It returns their keys.
+// updateBest updates the best-known file from a result. It adds missing
+// figures, raises those that were beaten and, if the result was accepted,
+// lowers those that it fell short of. It returns the keys that changed.
 func updateBest(path string, r *Result) (raised []string, err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
-	// Runs on other cards may end at the same time. Where a folder cannot be locked, the write is still whole.
+	// Runs on other cards may end at the same time. If the folder cannot be
+	// locked, the write is still atomic.
 	if lock := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY)); lock.Lock() == nil {
 		defer lock.Close()
 	}
@@ -207,7 +215,7 @@ func (b *bestKnown) raise(r *Result) (raised []string) {
 		base, rate := b.lookup(r.Card, key, run), r.Gates[key].Value
 		beats := rate > base.value && (r.Drayman.Options.UpdateBest || !r.accepted()) // --accept alone adds none
 		if _, stoodIn := r.Drayman.Earlier[key]; stoodIn && r.Gates[key].Verdict == Fail {
-			beats = beats && r.accepted() // a regression does not become the baseline unawares
+			beats = beats && r.accepted() // a regression becomes the baseline only with --accept
 		}
 		if lowers := r.accepted() && rate < base.value; !beats && !lowers {
 			continue
@@ -222,7 +230,8 @@ func (b *bestKnown) raise(r *Result) (raised []string) {
 	return raised
 }
 
-// writeJSON replaces a file whole. It keeps the file's mode, and a link to it.
+// writeJSON replaces a file atomically. It keeps the file's mode, and writes
+// through a symbolic link.
 func writeJSON(path string, v any) error {
 	data, err := encode(v)
 	if err != nil {

@@ -12,8 +12,9 @@ import (
 	"drayman/internal/store"
 )
 
-// In PostgreSQL a best-known file is the table baselines: a row for each of its numbers, with the
-// figures that the origins file has for it.
+// baselinesLock serializes writes to the table baselines, which replaces the
+// best-known file on PostgreSQL. It has a row for each number, with that
+// number's figures from the origins file.
 
 const baselinesLock = "baselines"
 
@@ -96,7 +97,7 @@ type Baseline struct {
 	from         *bestKnown
 }
 
-// OwnBaselines returns those of a state folder.
+// OwnBaselines returns the baselines in a state folder.
 func OwnBaselines(stateDir string) (all []Baseline, err error) {
 	b, err := readBest(filepath.Join(stateDir, bestName))
 	if err != nil {
@@ -112,14 +113,14 @@ func OwnBaselines(stateDir string) (all []Baseline, err error) {
 	return all, nil
 }
 
-// Content is all that is known of it, in JSON.
+// Content returns the baseline's value and origins as JSON.
 func (own Baseline) Content() string {
 	text, _ := json.Marshal([]any{own.from.card(own.Card)[own.Metric], own.from.figures(own.Card, own.Metric)}) // it was read from JSON
 	return string(text)
 }
 
-// Merge adds it to PostgreSQL's, and returns it as stored. A number that is there stays, and the figures
-// of further models join it.
+// Merge adds the baseline to PostgreSQL, and returns it as stored. An existing
+// number is kept, and only the figures of other models are added to it.
 func (own Baseline) Merge(ctx context.Context, tx *sql.Tx) (stored Baseline, wasThere bool, err error) {
 	if err := store.LockTx(ctx, tx, baselinesLock); err != nil {
 		return stored, false, err

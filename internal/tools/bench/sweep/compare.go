@@ -11,7 +11,7 @@ import (
 	"drayman/internal/tools/bench"
 )
 
-// How a figure of the second result stands to the first's.
+// The outcomes of comparing a figure of the second result with the first's.
 const (
 	Faster      = "faster"
 	Slower      = "slower"
@@ -53,7 +53,7 @@ func (c Comparison) Regressions() (metrics []string) {
 	return metrics
 }
 
-// Compare holds b against a.
+// Compare compares b with a.
 func Compare(a, b *Result, tol float64) Comparison {
 	c := Comparison{Tol: tol, Differences: []Difference{}, Changes: []string{}, Broke: b.Status == Failed && a.Status != Failed}
 	for _, size := range union(a.Prefill, b.Prefill).Keys() {
@@ -122,7 +122,8 @@ func (c *Comparison) loads(name string, a, b Load) {
 	if a.Requests == 0 || b.Requests == 0 {
 		return
 	}
-	// Failures are in no time above, and would otherwise pass for speed.
+	// Failed requests are not in the times above, so without this they could look
+	// like a gain in speed.
 	if a.Failed+b.Failed > 0 {
 		c.figure("answered at "+name, "%", share(a.Requests-a.Failed, a.Requests), share(b.Requests-b.Failed, b.Requests))
 	}
@@ -138,7 +139,8 @@ func (c *Comparison) loads(name string, a, b Load) {
 	}
 }
 
-// share is a percentage, with each request as a repetition.
+// share returns a percentage as a Summary, treating each request as one
+// repetition.
 func share(some, of int) Summary {
 	all := make([]float64, min(max(of, 1), maxRequests))
 	for i := range min(some, len(all)) {

@@ -12,13 +12,15 @@ import (
 )
 
 const (
-	// longPrefix is the random tokens before the question, on a server whose context is above longContext.
+	// longPrefix is the number of random tokens before the question in the
+	// long-context level, which needs a context above longContext.
 	longPrefix, longContext = 32768, 40000
-	// longestAnswer bounds one that is to end by itself. Without a limit, servers apply a small one of their own.
+	// longestAnswer is the token limit for an answer that should end by itself.
+	// Without one, servers apply a small limit of their own.
 	longestAnswer = 8192
 )
 
-// level is one cell of decode.
+// level is one decode measurement: a number of concurrent streams.
 type level struct {
 	key        string
 	streams    int
@@ -109,7 +111,8 @@ func (r *runner) decodeRound(ctx context.Context, l level, done int) error {
 	return r.save()
 }
 
-// tag keeps one level's questions apart from another's, and one run's from another's.
+// tag returns a number that makes the questions unique to this level and run,
+// so that none is cached.
 func (r *runner) tag(l level) int64 { return (r.res.Seed*31 + int64(l.streams)*7919) & (1<<20 - 1) }
 
 func (r *runner) questions(ctx context.Context, l level, number int, prefixSeed int64) ([]prompt, error) {
@@ -141,7 +144,7 @@ func (r *runner) answer(ctx context.Context, p prompt, streams int) bench.Sample
 	if s.Context == 0 && asked == 0 {
 		want.limit = longestAnswer / 2
 	}
-	if s.shared != nil && asked == 0 { // one that kept room for its longest would run alone
+	if s.shared != nil && asked == 0 { // otherwise it would reserve so much of the cache that it ran alone
 		want.limit = min(want.limit, max(s.shared.size/streams-footprint(p, reply{}), shortAnswer))
 	}
 	got := s.generate(ctx, p, want)

@@ -10,9 +10,11 @@ import (
 	"drayman/internal/tools/rig"
 )
 
-// Fitting chooses the sizes that no flag gave, so that a run takes about Job.FitTo. A first run takes the largest
-// that fit. A later run repeats them, so that its figures can be compared, unless the launch has become so slow
-// that they no longer fit by far. Even then it keeps the smallest prompt and one stream, to have a verdict.
+// This file chooses the sizes that no flag gave, so that a run takes about
+// Job.FitTo. A first run takes the largest that fit. A later run repeats them,
+// so that its figures can be compared, unless the launch has become far too
+// slow for them. Even then it keeps the smallest prompt and one stream, so that
+// there is a verdict.
 
 // Fitted says which options were left to be fitted to the machine.
 type Fitted struct {
@@ -38,13 +40,15 @@ var (
 const (
 	// phaseShare is the part of the time that prefill gets, and decode too. The rest is for loading and warming up.
 	phaseShare = 0.45
-	// A phase may overrun its share by these factors before a size is left out: one that was only planned, and one
-	// that an earlier run has measured.
+	// A phase may exceed its share of the time by these factors before a size is
+	// dropped: firstSlack for newly chosen sizes, and laterSlack for those that
+	// an earlier run measured.
 	firstSlack, laterSlack = 1.4, 2.5
 	// farSlower is the factor beyond which a slowdown is plain enough to need neither every size nor every repetition.
 	farSlower = 4
-	// Larger sizes are taken once a phase has room for outgrown times the earlier ones. So a first run on a
-	// machine that happened to be busy does not keep all later ones small.
+	// A run moves to larger sizes once a phase has time for outgrown times the
+	// earlier ones. So a first run on a busy machine does not keep all later ones
+	// small.
 	outgrown = 8
 	// tinyPrompt is the warm-up of a run that does not know yet how slow the server is.
 	tinyPrompt = 8
@@ -53,7 +57,8 @@ const (
 // allowance is the seconds that each phase may take before it is cut short. Zero is no limit.
 type allowance struct{ prefill, decode float64 }
 
-// probe times ever longer prompts until one takes long enough to judge by, and then a few generated tokens.
+// probe estimates the server's speed. It times ever longer prompts until one
+// takes long enough to measure, and then a few generated tokens.
 func (r *runner) probe(ctx context.Context, w rig.Worker) error {
 	if err := r.use(ctx, w); err != nil {
 		return err
@@ -74,7 +79,8 @@ func (r *runner) probe(ctx context.Context, w rig.Worker) error {
 		const tokens = 8
 		// If this fails, so will the first round, which reports it properly.
 		if got := r.server.sized(ctx, tinyPrompt, tokens, freshSeed()); got.Error == "" {
-			// So few tokens may arrive all at once, and then only the whole time tells their pace.
+			// So few tokens may arrive in one chunk, and then only the total time
+			// shows their speed.
 			whole := max(got.Total/1000-r.pace.prompt(tinyPrompt), got.Total/2000)
 			r.pace.token = max(got.PerToken()/1000, whole/tokens)
 		}
@@ -82,7 +88,7 @@ func (r *runner) probe(ctx context.Context, w rig.Worker) error {
 	return ctx.Err()
 }
 
-// fit sets the options that were left to it.
+// fit chooses the sizes that no flag gave.
 func (r *runner) fit(ctx context.Context) error {
 	o, p := &r.Options, r.res.Drayman
 	if p.Fitted == (Fitted{}) || r.Resume != nil {
@@ -94,7 +100,8 @@ func (r *runner) fit(ctx context.Context) error {
 	}
 	r.choose()
 	if r.server.API == OpenAI && len(o.Prefill) > 0 {
-		// The words in a token were counted on a tiny prompt, which is too rough for the chosen sizes.
+		// Tokens per word were calibrated on a tiny prompt, which is too imprecise
+		// for the chosen sizes.
 		return r.Target.Hold(ctx, seconds(r.pace.prompt(o.Prefill[0])), func(ctx context.Context, w rig.Worker) error {
 			r.server.Endpoint = w.Endpoint
 			return r.server.calibrate(ctx, o.Prefill[0], freshSeed())
@@ -134,7 +141,8 @@ func (r *runner) decodeTime(levels []int, answer int) (total float64) {
 	return total
 }
 
-// within returns as many of the first values as take no longer than limit, and at least so many.
+// within returns the longest prefix of values that takes no longer than limit,
+// but no fewer than least of them.
 func within(values []int, least int, limit float64, takes func([]int) float64) []int {
 	for len(values) > least && takes(values) > limit {
 		values = values[:len(values)-1]
@@ -171,7 +179,8 @@ func (r *runner) fitPrefill(share float64) {
 	default:
 		o.Prefill = set
 	}
-	// A probe is rough, so only what is far too long goes now. The rest is decided as each size is timed.
+	// The probe is imprecise, so drop only sizes that are far too slow. The rest
+	// is decided as each size is timed.
 	r.trim("prefill", &o.Prefill, within(o.Prefill, 1, 2*r.allowed.prefill, r.prefillTime))
 }
 
@@ -215,7 +224,8 @@ func (r *runner) fitDecode(share float64) {
 	r.trimDecode(1)
 }
 
-// trimPrefill leaves out the sizes after the first few, as far as the pace so far shows that they do not fit.
+// trimPrefill drops the sizes that do not fit at the speed measured so far, but
+// keeps the first keep.
 func (r *runner) trimPrefill(keep int) {
 	if r.allowed.prefill > 0 {
 		r.trim("prefill", &r.Options.Prefill, within(r.Options.Prefill, keep, r.allowed.prefill, r.prefillTime))

@@ -16,10 +16,11 @@ const (
 	NotMeasured = "not measured"
 )
 
-// decodeGates are the levels that the protocol holds to a baseline.
+// decodeGates are the decode levels that the protocol compares with a baseline.
 var decodeGates = []string{"decode_C1", "decode_C4"}
 
-// Gate is a figure against its baseline. Without a baseline, drayman leaves Pass null; other writers say true.
+// Gate is a figure compared with its baseline. Without a baseline, drayman
+// leaves Pass null, while other programs write true.
 type Gate struct {
 	Value     float64  `json:"value"`
 	BestKnown *float64 `json:"best_known"`
@@ -48,7 +49,7 @@ func withinNoise(difference float64, a, b []float64) bool {
 	return math.Abs(difference) <= bench.Noise(a, b)
 }
 
-// Verdict is how a gate reads, whoever wrote it.
+// Verdict is a gate's outcome in one form, whichever program wrote the result.
 type Verdict struct {
 	Metric      string  `json:"metric"`
 	Outcome     string  `json:"outcome"`
@@ -59,7 +60,8 @@ type Verdict struct {
 	Note        string  `json:"note,omitempty"`
 }
 
-// Verdicts has one for each gate, and for each baseline that met no gate.
+// Verdicts returns one verdict for each gate, and one for each baseline that
+// was not measured.
 func (r *Result) Verdicts() []Verdict {
 	all, loadOnly := Keyed[Verdict]{}, len(r.Loads) > 0 && len(r.Gates) == 0
 	for key, best := range r.baselines() {

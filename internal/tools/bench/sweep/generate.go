@@ -23,14 +23,16 @@ type reply struct {
 	seed        int64
 }
 
-// Temperatures. A greedy reply to random tokens soon repeats itself, which a server that speculates writes much faster
-// than any real text. A wild one never does.
+// Sampling temperatures. A greedy reply to random tokens soon repeats itself,
+// and speculative decoding generates that much faster than any real text. A
+// reply at the wild temperature does not repeat.
 const (
 	natural = 0.8 // llama-server's default
 	wild    = 5
 )
 
-// firstToken is read to its end, unlike a stream that is hung up on, because the end tells of cache hits.
+// firstToken asks for one token. Its reply is read to the end instead of
+// hanging up, because the end reports cache hits.
 var firstToken = reply{limit: 1}
 
 // headroom is the context that a prompt must leave free.
@@ -38,8 +40,9 @@ const headroom = 64
 
 const errNoCount = "the server did not report token counts in `usage`, and chunks are not tokens"
 
-// generate makes one timed call. It asks the server not to use its prompt cache, where it can be asked.
-// A wait for room in a shared cache counts, as one for a slot does.
+// generate makes one timed call, with the server's prompt cache off where that
+// is possible. Waiting for room in a shared cache counts towards the time, like
+// waiting for a slot.
 func (s *Server) generate(ctx context.Context, p prompt, want reply) bench.Sample {
 	r := s.request(p, want)
 	if s.shared == nil {
@@ -134,7 +137,8 @@ func failure(got bench.Sample) error {
 	return errors.New(got.Error)
 }
 
-// hit reports whether more of a prompt came from the cache than its template and chance explain.
+// hit reports whether more of a prompt came from the cache than its template
+// and chance would explain.
 func (s *Server) hit(got bench.Sample) bool {
 	return value(got.Cached) > s.words.template+4+got.Prompt/100
 }
@@ -149,7 +153,8 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 		err = failure(s.generate(ctx, s.random(tokens, seed), firstToken))
 	}
 	if err != nil && s.API == VLLM && s.Vocab == 0 && outOfVocabulary(err.Error()) {
-		// vLLM does not tell the size of its vocabulary, but it checks ids against it.
+		// vLLM does not report the size of its vocabulary, but it refuses ids
+		// beyond it, so search for the limit.
 		s.Vocab = sort.Search(s.vocabMax, func(id int) bool {
 			return outOfVocabulary(s.generate(ctx, prompt{ids: []int{id}}, firstToken).Error)
 		})
@@ -169,12 +174,14 @@ func (s *Server) WarmUp(ctx context.Context, tokens int, seed int64) error {
 	return nil
 }
 
-// vLLM refuses a stream's token ids inside the stream.
+// unknownID matches the refusal of a token id. vLLM sends that inside the
+// stream.
 var unknownID = regexp.MustCompile(`^(status 400|error in a 200).*(vocab|invalid tokens)`)
 
 func outOfVocabulary(complaint string) bool { return unknownID.MatchString(complaint) }
 
-// SGLang refuses a stream's prompt inside the stream, where only its own words tell that from a crash.
+// lacksRoom matches the refusal of a prompt that is too long. SGLang sends that
+// inside the stream, where only the wording tells it from a crash.
 var lacksRoom = regexp.MustCompile(`^status (400|413|422).*(context|too long)|context length|maximum allowed length`)
 
 func tooLong(complaint string) bool { return lacksRoom.MatchString(complaint) }

@@ -12,22 +12,26 @@ import (
 )
 
 const (
-	// earlierTol is the default tolerance against an earlier result. It is wider than that of a baseline which was set,
-	// since two runs differ by more than the repetitions within one run show.
+	// earlierTol is the default tolerance against an earlier result. It is wider
+	// than that for an explicit baseline, since separate runs vary more than the
+	// repetitions within one run.
 	earlierTol = 0.10
-	// certainLoss is the share of its speed that no figure can lose by chance, however noisy its repetitions are.
+	// certainLoss is a loss of speed that always fails, however noisy the
+	// repetitions are.
 	certainLoss = 0.5
 )
 
-// Earlier is a figure of the last passing result that has it. It stands in for a baseline that nobody has set.
+// Earlier is a figure from the last passing result that has it. It is used
+// where no baseline has been set.
 type Earlier struct {
 	ID  string    `json:"id"`
 	All []float64 `json:"all"`
 	Tol float64   `json:"tol"`
 }
 
-// threshold is the least median that passes. A figure fails only if it falls short by more than both the tolerance
-// and the noise. The noise is taken of logarithms, because speeds vary by a factor and not by an amount.
+// threshold returns the lowest median that passes. A figure fails only if it
+// falls short by more than both the tolerance and the noise. The noise is
+// computed on logarithms, because speeds vary by a factor and not by an amount.
 func (e Earlier) threshold(baseline float64, measured []float64) float64 {
 	share := 1 - e.Tol
 	if noise := bench.Noise(bench.Each(e.All, math.Log), bench.Each(measured, math.Log)); noise > 0 {
@@ -46,7 +50,8 @@ type Since struct {
 // history is the passing results of one model on one hardware, the latest first.
 type history []*Result
 
-// readHistory goes back as far as the last result that was accepted, since what came before it no longer counts.
+// readHistory reads the earlier passing results, back to the last accepted one,
+// which supersedes those before it.
 func (r *runner) readHistory(ctx context.Context) error {
 	if !r.HoldToLast {
 		return nil
@@ -57,7 +62,7 @@ func (r *runner) readHistory(ctx context.Context) error {
 		return fmt.Errorf("read the earlier results: %w", err)
 	}
 	for _, old := range results {
-		// Nothing but its card says what hardware a server at a URL has.
+		// For a server at a URL, the card is the only sign of its hardware.
 		same := old.Drayman.same(now.Origin) && (now.HardwareID != "" || old.Card == r.res.Card)
 		if outcome, _ := old.Outcome(); !same || outcome == Fail || len(old.Gates) == 0 {
 			continue
@@ -107,8 +112,9 @@ func (r *runner) holdToHistory() {
 	}
 }
 
-// wasDeleted reports whether a gate that has no baseline now had one in the same file after the old run.
-// Deleting a number from that file starts afresh.
+// wasDeleted reports whether a baseline has been deleted from the best-known
+// file since the old run. That resets the gate, so the old result must not
+// replace it.
 func (r *runner) wasDeleted(old *Result, key string) bool {
 	was := old.Drayman
 	_, stoodIn := was.Earlier[key]
@@ -116,7 +122,7 @@ func (r *runner) wasDeleted(old *Result, key string) bool {
 	return hadOne && old.Card == r.res.Card && was.Options.BestKnown == r.Options.BestKnown
 }
 
-// baselineOf returns what a gate is held to.
+// baselineOf returns the baseline of a gate.
 func (r *runner) baselineOf(key string) baseline {
 	now := r.res.Drayman
 	earlier, ok := now.Earlier[key]
@@ -130,7 +136,8 @@ func (r *runner) baselineOf(key string) baseline {
 	return baseline{value: now.Baselines[key], all: earlier.All, note: note}
 }
 
-// explain records what has changed since the result that the first failed gate was held to, or else since the last that passed.
+// explain records what has changed since the result that the first failed gate
+// was compared with, or else since the last one that passed.
 func (r *runner) explain() {
 	if len(r.history) == 0 {
 		return

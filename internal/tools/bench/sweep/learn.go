@@ -10,8 +10,8 @@ import (
 	"drayman/internal/tools/bench"
 )
 
-// timings are what the scheduler may learn from the result, and so also from the steps before a resumption.
-// Only requests that ran alone count.
+// timings returns the result's samples for the scheduler's estimates, including
+// those from before a resumption. Only requests that ran alone count.
 func (r *runner) timings() (samples []estimate.Sample) {
 	if r.bytesPerToken == 0 {
 		return nil
@@ -32,8 +32,9 @@ func (r *runner) timings() (samples []estimate.Sample) {
 	return samples
 }
 
-// Timing is what the scheduler may learn from a measured workload: its middle request, by the server's own
-// times, which leave out the wait for a slot. It is empty if the server gave none.
+// Timing returns a workload's median request as a sample for the scheduler's
+// estimates. It uses the server's own times, which exclude the wait for a slot,
+// and is empty if the server gave none.
 func (s *Server) Timing(ctx context.Context, f Figures) []estimate.Sample {
 	timed := slices.DeleteFunc(slices.Clone(f.Samples), func(got bench.Sample) bool { return got.Error != "" || got.OwnPrefill <= 0 })
 	if len(timed) == 0 {

@@ -15,7 +15,7 @@ import (
 	"drayman/internal/tools/bench"
 )
 
-// schedule is an open-loop load, laid out before it runs.
+// schedule is an open-loop load, with all its arrivals planned in advance.
 type schedule struct {
 	Load
 	at            []time.Duration
@@ -37,7 +37,7 @@ func (s *schedule) cutShort() bool {
 	return false
 }
 
-// readTrace is nil without a trace.
+// readTrace returns the schedule of --trace, or nil if there is none.
 func (o *Options) readTrace(ctx context.Context) (*schedule, error) {
 	if o.Trace == "" {
 		return nil, nil
@@ -64,7 +64,8 @@ func (o *Options) readTrace(ctx context.Context) (*schedule, error) {
 	return s, nil
 }
 
-// schedules refuses a load with a request that the server has no room for.
+// schedules plans the open-loop loads. It fails if a request would not fit in
+// the server's context.
 func (o *Options) schedules(server *Server, played *schedule) (all []schedule, err error) {
 	if played != nil {
 		for i := range played.at {
@@ -108,7 +109,7 @@ func (r *runner) openLoop(ctx context.Context) error {
 		name := fmt.Sprintf("load %s, %d requests", s.Name, len(s.at))
 		err := r.step(ctx, name, r.loadTime(s), func(ctx context.Context) error {
 			if r.res.Drayman.Fingerprint != "" {
-				defer r.server.stayHeard(ctx, cmp.Or(r.heardEvery, heardEvery))()
+				defer r.server.keepAlive(ctx, cmp.Or(r.keepAliveEvery, keepAliveEvery))()
 			}
 			s.Figures, s.Lag = r.server.play(ctx, s)
 			if s.Failed == s.Requests && s.Failed > 0 {
@@ -137,11 +138,13 @@ func (r *runner) openLoop(ctx context.Context) error {
 	return nil
 }
 
-// heardEvery is well within the time after which the scheduler takes the machine back from a silent step.
-const heardEvery = 20 * time.Second
+// keepAliveEvery is well below the time after which the scheduler ends a step
+// that makes no calls.
+const keepAliveEvery = 20 * time.Second
 
-// stayHeard makes a trivial call now and then, for the gaps in a load, until the function that it returns is called.
-func (s *Server) stayHeard(ctx context.Context, every time.Duration) (stop func()) {
+// keepAlive makes a trivial call periodically, so that a gap in a load does not
+// end the step. The returned function stops it.
+func (s *Server) keepAlive(ctx context.Context, every time.Duration) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var calls sync.WaitGroup
 	calls.Go(func() {
@@ -152,8 +155,8 @@ func (s *Server) stayHeard(ctx context.Context, every time.Duration) (stop func(
 	return func() { cancel(); calls.Wait() }
 }
 
-// play sends a load, and also returns the most that a request was late. Its prompts are new each time,
-// since a load that is played again would find the last ones cached.
+// play sends a load, and also returns the longest delay in sending a request.
+// Its prompts are new each time, so that a repeated load finds none cached.
 func (s *Server) play(ctx context.Context, load schedule) (f Figures, lag float64) {
 	seed, began := freshSeed(), time.Now()
 	samples := bench.OpenLoop(ctx, slices.Values(load.at), func(i int) bench.Sample {

@@ -171,7 +171,8 @@ func (s *Server) fits(input, output int) error {
 	return nil
 }
 
-// sized asks for exactly so many tokens after random ones, in a reply that no draft can guess. A cache hit is a failure.
+// sized sends input random tokens and asks for exactly output tokens, sampled
+// so that speculation cannot predict them. A cache hit is a failure.
 func (s *Server) sized(ctx context.Context, input, output int, seed int64) bench.Sample {
 	return s.uncached(ctx, s.random(input, seed), reply{limit: output, exact: true, temperature: wild, seed: seed % math.MaxInt32})
 }

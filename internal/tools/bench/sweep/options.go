@@ -30,8 +30,9 @@ const (
 	Even    = "even"
 )
 
-// Options are what a run is asked to do. What is zero or nil takes its default, and the result keeps them
-// filled in, for a resumed run. Each JSON name is that of a flag.
+// Options are what a run is asked to do. A zero or nil field takes its default,
+// and the result stores them filled in, for a resumed run. Each JSON name is
+// that of a flag.
 type Options struct {
 	Served string `json:"served,omitempty"` // a configured model
 	URL    string `json:"url,omitempty"`
@@ -60,7 +61,7 @@ type Options struct {
 	NoEarlyExit bool     `json:"no-early-exit,omitempty"`
 	PrefillOnly bool     `json:"prefill-only,omitempty"`
 	UpdateBest  bool     `json:"update-best,omitempty"`
-	Accept      bool     `json:"accept,omitempty"` // later runs are held to this one, even if it is slower
+	Accept      bool     `json:"accept,omitempty"` // later runs are compared with this one, even if it is slower
 
 	Rates       []float64     `json:"rate,omitempty"`
 	Arrivals    string        `json:"arrivals,omitempty"`
@@ -74,7 +75,8 @@ type Options struct {
 
 func (o *Options) openLoop() bool { return len(o.Rates) > 0 || o.Trace != "" }
 
-// Check spells names in the one way that is stored, and refuses what no server could make sense of.
+// Check normalizes the names in the options, and refuses values and
+// combinations that are invalid for any server.
 func (o *Options) Check() error {
 	o.API, o.Template, o.Arrivals = strings.ToLower(o.API), strings.ToLower(o.Template), strings.ToLower(o.Arrivals)
 	o.API = strings.NewReplacer("llamacpp", LlamaCpp, "llama-cpp", LlamaCpp, "llama-server", LlamaCpp, "auto", "").Replace(o.API)
@@ -166,7 +168,8 @@ func value[T any](p *T) (v T) {
 	return v
 }
 
-// Continue returns the options of an unfinished run. Those given again must be the same, if they bear on its figures.
+// Continue returns the options for resuming an unfinished run. An option that
+// affects the figures must not differ from the stored one.
 func (o Options) Continue(old *Result) (Options, error) {
 	if old.Drayman == nil {
 		return o, errors.New("drayman did not write this result, so it does not say how it was run; start anew without --resume")
@@ -194,7 +197,8 @@ func fields(o Options) (byFlag map[string]json.RawMessage) {
 	return byFlag
 }
 
-// The sizes of the protocol, and those for a model that drayman serves or that has too small a context for them.
+// The default prompt sizes: the protocol's, and shorter ones for a model that
+// drayman serves or whose context is too small.
 var (
 	protocolSizes = []int{8192, 16384, 32768, 65536}
 	shortSizes    = []int{512, 2048, 8192}
@@ -210,7 +214,8 @@ func (o *Options) settle(s *Server) error {
 	fits := func(n int) bool { return n+headroom <= s.window() }
 	brief := o.URL == "" || !fits(protocolSizes[0])
 	if o.openLoop() {
-		// The sweep runs beside a load only as far as it was asked for.
+		// With an open-loop load, the sweep measures only the sizes that were asked
+		// for.
 		o.Prefill, o.Conc = append([]int{}, o.Prefill...), append([]int{}, o.Conc...)
 	}
 	if o.Prefill == nil {
@@ -228,7 +233,7 @@ func (o *Options) settle(s *Server) error {
 		o.Conc = []int{1, 2, 3, 4}
 		if o.URL == "" && s.Slots > 0 {
 			most := min(s.Slots, maxStreams)
-			if s.shared != nil { // nobody asked for its slots, and a round in all of them may take an hour on a CPU
+			if s.shared != nil { // the user did not choose these slots, and filling all of them may take an hour on a CPU
 				most = min(most, estimate.FewCallers)
 			}
 			o.Conc = append(slices.DeleteFunc([]int{1, 2, 4, 8, 16}, func(n int) bool { return n >= most }), most)

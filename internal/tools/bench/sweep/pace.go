@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	// promptGrowth is the power of its length that a prompt's time grows by, since attention makes later tokens slower.
+	// promptGrowth is the exponent by which a prompt's time grows with its
+	// length, since attention makes later tokens slower.
 	promptGrowth = 1.2
 	// questionTokens is about the length of a decode question in its chat template.
 	questionTokens = 50
@@ -30,7 +31,8 @@ func (p pace) prompt(tokens int) float64 {
 	return p.promptSeconds * max(ratio, math.Pow(ratio, promptGrowth))
 }
 
-// round is the time for so many answers together. Their length is zero if they end by themselves.
+// round predicts the seconds for that many concurrent answers. answer is their
+// length, or zero if they end by themselves.
 func (p pace) round(streams, answer int) float64 {
 	token := cmp.Or(p.token, guessedToken)
 	// A further stream is one more token in each batch, which costs somewhat more than a token of a prompt.

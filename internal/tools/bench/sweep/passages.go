@@ -20,7 +20,8 @@ type Passages struct {
 	Took   []time.Duration
 }
 
-// File stores the timings as a result that has only prefill, if there is a store, and tells the scheduler.
+// File stores the timings as a prefill-only result, if there is a store, and
+// passes them to the scheduler.
 func (p Passages) File(ctx context.Context, target Target, store *Store) (*Result, error) {
 	about := target.About()
 	r := &Result{

@@ -21,7 +21,8 @@ type Step struct {
 	Guessed bool
 }
 
-// Left words the time to the end of the run, once the step has run for so long. It is empty if that is unknown.
+// Left describes the time left in the run, given how long this step has run. It
+// is empty if that is unknown.
 func (s Step) Left(elapsed time.Duration) string {
 	if s.Total == 0 {
 		return ""
@@ -87,7 +88,8 @@ func (r *runner) next(name string) Step {
 	return s
 }
 
-// announce says what will be measured, how long that should take, and what it will be held to.
+// announce prints what will be measured, how long that should take, and what it
+// will be compared with.
 func (r *runner) announce() {
 	o, p := &r.Options, r.res.Drayman
 	var parts []string

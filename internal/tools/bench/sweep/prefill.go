@@ -37,7 +37,8 @@ func (r *runner) prefill(ctx context.Context) error {
 	return nil
 }
 
-// wants reports whether a size needs another repetition. One below the floor is the last.
+// wants reports whether a size needs another repetition. It needs none after
+// one below --min-prefill.
 func (r *runner) wants(size int, cell Prefill) bool {
 	slow := func(rate float64) bool { return rate < r.Options.MinPrefill }
 	return cell.Skipped == "" && len(cell.All) < r.Options.Reps && !slices.ContainsFunc(cell.All, slow) &&
@@ -52,7 +53,8 @@ func (r *runner) prefillOnce(ctx context.Context, n int, cell Prefill) error {
 	for try := 1; ; try++ {
 		var got bench.Sample
 		err := r.step(ctx, name, r.pace.prompt(n), func(ctx context.Context) error {
-			// A prompt that was sent before, even in a step that was cut off, may be cached without a word.
+			// A prompt that was sent before, even in an interrupted step, may be
+			// cached without the server saying so.
 			if p.ids != nil || p.text != "" {
 				seed = freshSeed()
 				standIn = seed
@@ -87,7 +89,8 @@ func receiptOf(tokens, rep int, p prompt, got bench.Sample) PromptReceipt {
 	return PromptReceipt{Tokens: tokens, Rep: rep, SHA256: p.hash(), TTFT: round(got.First/1000, 6), Cached: value(got.Cached)}
 }
 
-// cacheHit sets a step's prompt aside. It is an error if the step is not worth another try.
+// cacheHit records a prompt that hit the cache and is not counted. It returns
+// an error after too many in a row.
 func (r *runner) cacheHit(name string, try int, receipt PromptReceipt) error {
 	const tries = 3
 	r.res.CacheHits = append(r.res.CacheHits, receipt)

@@ -20,7 +20,8 @@ type prompt struct {
 	text string
 }
 
-// hash is of the ids as a JSON array without spaces, or of the text.
+// hash returns the SHA-256 of the ids as a JSON array without spaces, or of the
+// text.
 func (p prompt) hash() string {
 	data := []byte(p.text)
 	if p.ids != nil {
@@ -56,7 +57,8 @@ func lowestID(vocabMax int) int {
 	return 1000
 }
 
-// random makes a prompt of n tokens that only its seed gives. As text it has about n.
+// random makes a prompt of n tokens, determined by the seed. For a server that
+// takes only text, the length is approximate.
 func (s *Server) random(n int, seed int64) prompt {
 	if s.API != OpenAI {
 		return prompt{ids: draw(seed, n, lowestID(s.vocabMax), s.vocabMax)}
@@ -145,7 +147,7 @@ func question(tag int64, variant int) string {
 // ServerTemplate leaves the chat format to the server.
 const ServerTemplate = "server"
 
-// templates are chat formats with thinking closed.
+// templates are chat formats with the thinking block already closed.
 var templates = map[string]string{
 	"qwen":     "<|im_start|>user\n%s<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
 	"glm":      "[gMASK]<sop><|user|>%s<|assistant|><think></think>",
@@ -196,7 +198,7 @@ func (s *Server) tokens(ctx context.Context, body object) (ids []int, err error)
 	return ids, nil
 }
 
-// bytesPerToken is how much prose one token holds.
+// bytesPerToken estimates the bytes of ordinary text in one token.
 func (s *Server) bytesPerToken(ctx context.Context) float64 {
 	const usual = 4
 	if s.API == OpenAI {

@@ -156,7 +156,8 @@ func (c checker) gate(r *Result, key string) error {
 	return nil
 }
 
-// baseline refuses a gate that was taken out, or given an easier figure to meet.
+// baseline detects a gate that was removed from the file, or whose baseline was
+// changed.
 func (c checker) baseline(r *Result, key string) error {
 	best := r.baselines()[key]
 	g, present := r.Gates[key]

@@ -19,7 +19,7 @@ import (
 // Protocol names the result file's format, which other programs write too.
 const Protocol = "bench/sweep.py v1"
 
-// version is that of drayman's additions to it.
+// version is the version of drayman's additions to the format.
 const version = 1
 
 // timeFormat has no colon in its offset.
@@ -90,7 +90,8 @@ type Origin struct {
 	WeightsID  string `json:"weights_id,omitempty"`
 	HardwareID string `json:"hardware_id,omitempty"`
 	Engine     string `json:"engine"`
-	// Fingerprint is of a launch of drayman's, and Arguments a hash of what any server tells of its settings.
+	// Fingerprint is set for a launch that drayman started. Arguments is a hash
+	// of the settings that the server reports.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	Arguments   string `json:"arguments,omitempty"`
 	Answer      int    `json:"output_tokens,omitempty"`
@@ -143,7 +144,7 @@ type PromptReceipt struct {
 	SHA256 string  `json:"prompt_sha256"`
 	TTFT   float64 `json:"ttft_s"`
 	Cached int     `json:"cached_tokens,omitempty"`
-	// Seed is given for a prompt that stands in for one that was cached.
+	// Seed is set for a prompt that replaced one that was cached.
 	Seed int64 `json:"seed,omitempty"`
 }
 
@@ -265,7 +266,8 @@ func (r *Result) threshold(key string, baseline float64) float64 {
 	return (1 - r.Tolerance()) * baseline
 }
 
-// accepted reports whether later runs are to be held to this one, whatever its gates say.
+// accepted reports whether later runs are to be compared with this one, even if
+// it failed a gate.
 func (r *Result) accepted() bool { return r.Complete() && value(r.Drayman).Options.Accept }
 
 // Complete reports whether the run went to its end.
@@ -274,7 +276,7 @@ func (r *Result) Complete() bool { return r.Status == Done || r.Status == Prefil
 // StoppedAtGate reports whether a failed gate ended the run.
 func (r *Result) StoppedAtGate() bool { return strings.HasPrefix(r.Status, EarlyExit) }
 
-// baselines are the figures that the run was to be held to.
+// baselines returns the baselines that the run began with.
 func (r *Result) baselines() map[string]float64 {
 	if own := value(r.Drayman).Baselines; own != nil {
 		return own

@@ -34,7 +34,7 @@ type Remote struct {
 	Inspection json.RawMessage // may be nil
 }
 
-// About knows nothing: the server has to tell.
+// About returns nothing, since only the server itself can be asked.
 func (Remote) About() rig.About { return rig.About{} }
 
 // Hold runs the step at once.
@@ -42,13 +42,13 @@ func (r Remote) Hold(ctx context.Context, _ time.Duration, step func(context.Con
 	return step(ctx, rig.Worker{Endpoint: r.Endpoint, Name: r.Model})
 }
 
-// Receipt is the one that it was given.
+// Receipt returns Inspection.
 func (r Remote) Receipt(context.Context) (json.RawMessage, error) { return r.Inspection, nil }
 
-// Learn has nobody to tell.
+// Learn does nothing, since there is no scheduler.
 func (Remote) Learn(context.Context, []estimate.Sample) error { return nil }
 
-// Progress hears how a run goes. Token comes from several goroutines.
+// Progress receives a run's progress. Token is called from several goroutines.
 type Progress interface {
 	Begin(Step)
 	Token()
@@ -65,7 +65,7 @@ func (quiet) Say(string) {}
 type Job struct {
 	Target    Target
 	Options   Options
-	Out       string  // the result file, which is whole after every step
+	Out       string  // the result file, which is rewritten after every step
 	Resume    *Result // an unfinished run, whose options Options.Continue gave
 	Store     *Store
 	Baselines *Store // on PostgreSQL, in place of Options.BestKnown; may be nil
@@ -73,18 +73,19 @@ type Job struct {
 	WarmUp int
 	// FitTo is about how long the run should take where Options give no sizes. Zero takes the full default sizes.
 	FitTo time.Duration
-	// HoldToLast holds each gate that has no baseline to the last passing result in Store.
+	// HoldToLast compares each gate that has no baseline with the last passing
+	// result in Store.
 	HoldToLast bool
 	// Progress may be nil.
 	Progress Progress
 
-	heardEvery time.Duration // zero is the usual
+	keepAliveEvery time.Duration // zero is the usual
 }
 
 var errGate = errors.New("a gate failed")
 
-// Run measures. A failed gate is no error: the result tells. The result is nil if nothing could be measured,
-// and then no file has changed.
+// Run runs a sweep. A failed gate is reported in the result, not as an error.
+// If nothing could be measured, the result is nil and no file has changed.
 func Run(ctx context.Context, job Job) (*Result, error) {
 	r := &runner{Job: job, began: time.Now()}
 	if r.Progress == nil {
@@ -223,7 +224,7 @@ func (r *runner) recordOptions() {
 	r.res.Drayman.Options.URL = withoutPassword(r.Options.URL)
 }
 
-// use turns to the worker of a step, and warms it up if it is a new process.
+// use switches to a step's worker, and warms it up if it is a new process.
 func (r *runner) use(ctx context.Context, w rig.Worker) error {
 	r.server.Endpoint = w.Endpoint
 	if w.PID != r.pid {
@@ -336,7 +337,8 @@ func (r *runner) measure(ctx context.Context) error {
 	return r.openLoop(ctx)
 }
 
-// step has the machine to itself. It may be run more than once, and so changes nothing in the result.
+// step runs measure with the machine to itself. measure may be run again after
+// an interruption, so it must not change the result.
 func (r *runner) step(ctx context.Context, name string, expect float64, measure func(context.Context) error) error {
 	r.Progress.Begin(r.next(name))
 	tries := 0
@@ -385,7 +387,8 @@ func (r *runner) save() error {
 	return nil
 }
 
-// conclude passes on a result that has a verdict. One of these that fails does not hold back the others.
+// conclude passes a finished result to the best-known file, the store and the
+// scheduler. A failure of one does not stop the others.
 func (r *runner) conclude(ctx context.Context) error {
 	var errs []error
 	lowers := r.res.accepted() && len(r.res.Drayman.Baselines) > len(r.res.Drayman.Earlier)

@@ -332,7 +332,7 @@ func TestALoadIsHeardFromInItsGaps(t *testing.T) {
 		}
 		return false
 	})}
-	j.Options, j.heardEvery = Options{Rates: []float64{0.05}, Arrivals: Even, Requests: 2}, time.Millisecond
+	j.Options, j.keepAliveEvery = Options{Rates: []float64{0.05}, Arrivals: Even, Requests: 2}, time.Millisecond
 	if _, err := Run(ctx, j); !errors.Is(err, context.Canceled) {
 		t.Errorf("the gap passed in silence: %v", err)
 	}

@@ -1,7 +1,9 @@
-// Package sweep measures how fast a launch is, and whether it has become slower.
+// Package sweep measures how fast a launch is, and whether it has become
+// slower.
 //
-// Run follows the protocol "bench/sweep.py v1" and keeps its result file, with gates against a best-known
-// file. Measure times one workload, for tools that compare launches themselves.
+// Run follows the protocol "bench/sweep.py v1" and writes its result file. A
+// gate is a check of one figure against its baseline in a best-known file.
+// Measure times one workload, for tools that compare launches themselves.
 package sweep
 
 import (
@@ -34,18 +36,19 @@ const (
 const (
 	askTimeout     = time.Minute
 	defaultTimeout = 7200 * time.Second
-	// assumedContext stands for a context length that the server does not tell.
+	// assumedContext is used if the server does not report its context length.
 	assumedContext = 131072
 	defaultVocab   = 150000
 )
 
-// Server is what a server has said of itself, and the way to make prompts for it.
+// Server is a server under test: what it has reported about itself, and how to
+// make prompts for it.
 type Server struct {
 	Endpoint launch.Endpoint
 	API      string
 	Model    string // the name in requests
 	Version  string // of the engine
-	// What the server does not tell is zero.
+	// These are zero if the server does not report them.
 	Context, Slots, Vocab int
 
 	entry    json.RawMessage // in /v1/models
@@ -141,10 +144,11 @@ func (s *Server) sglangInfo(ctx context.Context) (gjson.Result, error) {
 	return info, err
 }
 
-// SGLang tells every argument, keys among them. Of text, only choices of method are kept.
+// SGLang reports all its arguments, including keys. So of its text settings,
+// only those that choose a method are kept.
 var (
 	methodSetting = regexp.MustCompile(`(dtype|backend|quantization|algorithm|policy)$`)
-	// The last two follow the memory that was free at the start.
+	// The last two depend on how much memory was free at the start.
 	volatileSetting = regexp.MustCompile(`seed|port$|_time$|throughput|key|secret|password|^max_total_num_tokens$|^max_req_input_len$`)
 )
 

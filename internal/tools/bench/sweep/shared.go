@@ -22,9 +22,11 @@ func SharedCache(about rig.About) int {
 	return 0
 }
 
-// Share has requests use the launch's shared cache, if it has one, as they do when drayman serves it. They start in
-// order, each in the lowest free slot, once fewer than width are running and its tokens fit: llama-server fails
-// every request in a cache that overflows. A width of zero is the number of slots.
+// Share makes requests use the launch's shared cache, if it has one, as they do
+// when drayman serves it. They start in order, each in the lowest free slot,
+// once fewer than width are running and its tokens fit, because llama-server
+// fails every request if the cache overflows. A width of zero means the number
+// of slots.
 func (s *Server) Share(about rig.About, width int) {
 	if tokens := SharedCache(about); tokens > 0 {
 		s.shared = &sharedCache{size: tokens, width: cmp.Or(width, about.Slots), slots: make([]int, about.Slots)}
@@ -45,7 +47,8 @@ type entrant struct {
 	slot          chan int
 }
 
-// enter waits for room, and returns the request's slot. Those that it waits for end with the same context.
+// enter waits for room, and returns the request's slot. It needs no context,
+// since the requests that it waits for are canceled together with it.
 func (c *sharedCache) enter(tokens int) int {
 	e := &entrant{tokens: min(tokens, c.size), width: c.width, slot: make(chan int, 1)}
 	c.mu.Lock()

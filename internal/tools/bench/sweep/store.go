@@ -40,7 +40,8 @@ func (s *Store) Put(ctx context.Context, r *Result) error {
 		ON CONFLICT (id) DO UPDATE SET status = excluded.status, stored_ms = excluded.stored_ms, document = excluded.document`,
 		p.ID, p.Fingerprint, p.Model, r.Card, r.Config, r.Status, time.Now().UnixMilli(), string(document))
 	if err == nil {
-		// The result that this one was held to stays, or a long series of failures would end in a new baseline.
+		// Never delete the result that this one was compared with, or a long series
+		// of failures would end in a new baseline.
 		_, err = s.DB.ExecContext(ctx, `DELETE FROM results WHERE model = $1 AND id <> $2 AND id NOT IN
 			(SELECT id FROM results WHERE model = $3 ORDER BY stored_ms DESC, id LIMIT $4)`, p.Model, value(p.Since).ID, p.Model, keptPerModel)
 	}
