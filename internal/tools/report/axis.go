@@ -75,7 +75,7 @@ func powersOfTwo(low, high float64, room int) (ticks []float64) {
 	return ticks
 }
 
-// at returns the pixel of a value, which is held within the axis.
+// at returns the pixel position of a value, clamped to the axis.
 func (s scale) at(v float64) float64 {
 	low, high := s.ticks[0], s.ticks[len(s.ticks)-1]
 	v = min(max(v, low), high)

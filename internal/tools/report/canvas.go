@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Mid tones that read on a light page and on a dark one. Shapes differ too, for those who see few colours.
+// Series use mid tones that are legible on light and dark pages. Their shapes
+// differ too, for colour-blind readers.
 var (
 	colours = []string{"#2f81f7", "#e0821a", "#1fa579", "#c765b4", "#8f7ae5", "#2aa7c4", "#a39522", "#b0704f"}
 	shapes  = []string{"m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m-3.7-3.7h7.4v7.4h-7.4z", "m0-5l5 8.5h-10z", "m0-5l5 5l-5 5l-5-5z"}
@@ -44,7 +45,8 @@ func (b box) overlaps(o box) bool {
 	return b.left < o.right && o.left < b.right && b.top < o.bottom && o.top < b.bottom
 }
 
-// textWidth is a guess, since the font is the reader's.
+// textWidth estimates a text's width in pixels, since the reader's font is
+// unknown.
 func textWidth(text string) (width float64) {
 	for _, r := range text {
 		switch {

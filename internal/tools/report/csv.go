@@ -35,7 +35,8 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 	return err
 }
 
-// formula finds where a cell may start: some locales split a line at semicolons, whatever the quotes.
+// formula matches the start of a formula wherever a cell could begin. Some
+// locales split a line at semicolons, even inside quotes.
 var formula = regexp.MustCompile(`(^|[;\n])([\s\p{Z}"]*[-=+@＝＋－＠])`)
 
 func inert(cell string) string {

@@ -13,7 +13,7 @@ import (
 
 var tokenRate = report.Axis{Label: "Tokens a second"}
 
-// lines leaves out series without points, and is no chart if none is left.
+// lines returns a chart of the series that have points, or nothing if none has.
 func lines(chart report.Lines, series ...report.Series) []report.Chart {
 	chart.Series = slices.DeleteFunc(series, func(s report.Series) bool { return len(s.Points) == 0 })
 	if len(chart.Series) == 0 {
@@ -59,7 +59,8 @@ func decodeSeries(name string, r *sweep.Result, figure func(sweep.Decode) sweep.
 	return series
 }
 
-// baselines are those of the gates whose keys are the prefix and a number.
+// baselines returns the baselines of the gates named by the prefix and a
+// number.
 func baselines(r *sweep.Result, prefix string) report.Series {
 	series := report.Series{Name: "Best known", Dashed: true}
 	for key, gate := range r.Gates {

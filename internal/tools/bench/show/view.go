@@ -12,7 +12,7 @@ import (
 	"drayman/internal/tools/report"
 )
 
-// View is a report, in no form yet.
+// View is a report that can be printed as text or rendered as HTML.
 type View struct {
 	title, subtitle string
 	mark            report.Mark
@@ -30,7 +30,7 @@ type section struct {
 	formula string
 }
 
-// Print writes tables, and the verdict last, where the eye falls.
+// Print writes the report as text, with the verdict last.
 func (v View) Print(w io.Writer) {
 	var text strings.Builder
 	out := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
@@ -68,7 +68,7 @@ func (v View) Print(w io.Writer) {
 	}
 }
 
-// Page has the charts and the formulas too.
+// Page renders the report as HTML, which adds the charts and the formulas.
 func (v View) Page() *report.Page {
 	p := report.New(v.title, v.subtitle)
 	p.Note(v.mark, v.verdict)
@@ -94,7 +94,7 @@ func (v View) Page() *report.Page {
 	return p
 }
 
-// rate has the digits that the result file has, so that the two can be read side by side.
+// rate formats a rate with the same digits as the result file.
 func rate(v float64) string {
 	switch {
 	case v == 0:
