@@ -8,35 +8,35 @@ import (
 )
 
 const (
-	// hop is what moving a request must save at the least.
+	// hop is the least time that sending a request to another node must save.
 	hop = 2 * time.Millisecond
-	// A node counts as quicker only if it is twice as quick, and by noise more. Nodes learn their run times
-	// apart, from answers of different lengths, so a smaller gap says little.
+	// A node counts as faster only if the other takes more than twice its time plus noise. Each node learns its run
+	// times from different replies, so a smaller gap means little.
 	noise = 50 * time.Millisecond
-	// worthAsking is the ETA below which a question costs about as much as a poor choice.
+	// worthAsking is the ETA below which asking the nodes for fresh figures costs about as much as a poor choice.
 	worthAsking = 5 * time.Millisecond
 )
 
-// Option is one node that could have a request, and its forecast.
+// Option is a node that could serve a request, with its forecast.
 type Option struct {
 	Node      string
 	Wait, Run time.Duration
 	Timed     bool // Run is more than a first guess
 	Loaded    bool
 	Slots     int
-	Busy      int // the requests that Wait allows for
+	Busy      int // the running and waiting requests that Wait includes
 	// Holds is how many of the conversation's messages were last served there, and so are in its prompt cache.
 	Holds int
 
 	Local bool `json:"-"`
-	// LastResort is a node that failed to answer, or this one while it drains.
+	// LastResort marks a node to use only if there is no other, such as one that failed to answer or is draining.
 	LastResort bool `json:"-"`
 	// Extra is the requests that this node has given it since the forecast, less those that have ended.
 	Extra int  `json:"-"`
 	Mark  Mark `json:"-"` // when the forecast was made
 }
 
-// rounds is how many run times a request waits behind so many others.
+// rounds is how many run times a request has to wait if busy others are ahead of it.
 func (o Option) rounds(busy int) float64 {
 	slots := max(o.Slots, 1)
 	if busy < slots {
@@ -57,8 +57,8 @@ func (o Option) fill() float64 { return float64(o.Busy+o.Extra) / float64(max(o.
 // Choose returns the option with the best ETA, and whether its figures are good enough to act on without
 // asking for fresh ones. There must be at least one option.
 //
-// The favourite is the node that holds most of the conversation, or else the local one. It has a margin:
-// a wide one while it has a free slot, and a slim one once the request would wait.
+// The node that has most of the conversation cached is preferred, or else the local one. It may be slower than the best
+// by a wide margin if the request would start at once, and by about a tenth if it would wait.
 func Choose(options []Option) (chosen Option, sure bool) {
 	field := slices.DeleteFunc(slices.Clone(options), func(o Option) bool { return o.LastResort })
 	if len(field) == 0 {
@@ -66,7 +66,7 @@ func Choose(options []Option) (chosen Option, sure bool) {
 	}
 	level(field)
 	best := slices.MinFunc(field, func(a, b Option) int {
-		// Within a hop of each other, the emptier node runs it sooner than its forecast says.
+		// Among ETAs that are about equal, prefer the node with the smaller share of its slots in use.
 		return cmp.Or(cmp.Compare(a.eta()/hop, b.eta()/hop), cmp.Compare(a.fill(), b.fill()))
 	})
 	sure = len(field) == 1 || best.eta() < worthAsking
@@ -81,9 +81,9 @@ func Choose(options []Option) (chosen Option, sure bool) {
 	return best, sure
 }
 
-// level takes out the differences in run time that say nothing of the nodes. A first guess, which is hopeful,
-// becomes the time of the slowest that knows; and a time that is near the quickest becomes that. A node with
-// the conversation keeps its own, since its cache is a real saving.
+// level removes differences in run time that are only noise. An untimed node's optimistic guess is raised to the time
+// of the slowest timed node, and a time near the fastest is lowered to the fastest. Nodes that have the conversation
+// cached do not count towards the fastest, so they keep their real advantage.
 func level(field []Option) {
 	known, quickest := time.Duration(0), time.Duration(math.MaxInt64)
 	for _, o := range field {

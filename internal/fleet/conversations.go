@@ -5,7 +5,8 @@ import "sync"
 const (
 	// firstTurn is the most messages that a conversation has before its first answer: the system's and the user's.
 	firstTurn = 2
-	// remembered is the size of a generation. Two are kept, which is far more than any fleet has slots.
+	// remembered is how many conversations the young map takes before it replaces the old one. That is far more than
+	// any fleet has slots.
 	remembered = 2048
 )
 
@@ -34,8 +35,8 @@ func (c *Conversations) Served(model string, conversation []uint64, node string)
 	c.young[conversationKey{model, conversation[len(conversation)-1]}] = node
 }
 
-// Find returns the node that served the longest known beginning of the conversation, and its length.
-// It is stale if a later turn may have been served without this node's knowing.
+// Find returns the node that served the longest known prefix of the conversation, and the prefix's length. stale says
+// that a later turn may have been served elsewhere without this node knowing.
 func (c *Conversations) Find(model string, conversation []uint64) (node string, messages int, stale bool) {
 	if len(conversation) <= firstTurn {
 		return "", 0, false

@@ -10,7 +10,7 @@ import (
 	"drayman/internal/text/suggest"
 )
 
-// drainMark is a file that keeps a drain through a start at which the database is down.
+// drainMark is the path of a file that keeps the node drained if it restarts while the database is down.
 func (m *Member) drainMark() string { return filepath.Join(m.Dir, "drained") }
 
 func (m *Member) keepDrain(drain bool) {

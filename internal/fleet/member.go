@@ -18,7 +18,7 @@ import (
 
 const (
 	longestBeat = time.Second
-	// shortestGap bounds the queries that calls of Refresh can cause.
+	// shortestGap is the least time between heartbeats, however often Refresh is called.
 	shortestGap = 20 * time.Millisecond
 	// queryLimit is how long the database may take before it counts as down.
 	queryLimit = 3 * time.Second
@@ -43,7 +43,7 @@ type Member struct {
 	refresh chan chan struct{}
 	news    chan struct{}
 
-	joined                  atomic.Bool // it has had the name in this run, and has read the table
+	joined                  atomic.Bool // it has claimed its name and read the table at least once in this run
 	ousted, drain, stopping atomic.Bool
 	merged                  atomic.Pointer[merged]
 
@@ -62,7 +62,8 @@ func Join(ctx context.Context, o Options) (*Member, error) {
 		m.drain.Store(true)
 		m.keepDrain(true)
 	}
-	// A node that died with this name holds it until its lease ends. One that lives shows by its next heartbeat.
+	// A dead node keeps its name until its lease ends, so wait for that. A live one is recognised by its next
+	// heartbeat.
 	for last := time.Duration(-1); ; {
 		err := m.beat(ctx)
 		if !errors.Is(err, errNameTaken) {
@@ -90,8 +91,8 @@ func Join(ctx context.Context, o Options) (*Member, error) {
 	}
 }
 
-// former is the node's hardware and models from its last run. They stand until it has reported anew, so that jobs
-// for them are accepted through a restart, and after a start that fails.
+// former returns the node's hardware and models from its last run. They are published until it has a new report, so
+// that jobs for those models are accepted during a restart, and after a start that fails.
 func (m *Member) former(ctx context.Context) Report {
 	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
@@ -104,7 +105,7 @@ func (m *Member) former(ctx context.Context) Report {
 	return Report{Models: []Model{}}
 }
 
-// leastBeat is below any node's time between heartbeats.
+// leastBeat is shorter than any node's heartbeat interval.
 const leastBeat = 50 * time.Millisecond
 
 func down(err error) bool { return store.Down(err) || errors.Is(err, context.DeadlineExceeded) }
@@ -126,7 +127,7 @@ func (m *Member) Run(ctx context.Context, report func() (Report, error)) {
 			m.note(err)
 		}
 		if refused != m.Draining() {
-			continue // so that what it says of itself is from after the change
+			continue // publish the new drain state before Refresh returns
 		}
 		for _, done := range waiting {
 			close(done)
@@ -135,7 +136,7 @@ func (m *Member) Run(ctx context.Context, report func() (Report, error)) {
 	}
 }
 
-// Leave marks the node as stopped. The others then open no link with it.
+// Leave marks the node as stopped, so that the others no longer connect to it.
 func (m *Member) Leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
@@ -144,7 +145,7 @@ func (m *Member) Leave() {
 	}
 }
 
-// pause waits for the next heartbeat, and returns those who asked for it to be sooner.
+// pause waits until the next heartbeat is due. It returns the channels of the Refresh calls that are waiting for it.
 func (m *Member) pause(ctx context.Context) (waiting []chan struct{}) {
 	earliest, next := time.Now().Add(shortestGap), time.NewTimer(m.Beat())
 	defer next.Stop()
@@ -203,7 +204,7 @@ func (m *Member) beat(ctx context.Context) error {
 	return nil
 }
 
-// Named reports whether the table has shown the node's name to be its own. Until then it may be a live node's.
+// Named reports whether this node holds its name in the table. If not, the name may belong to another live node.
 func (m *Member) Named() bool { return m.joined.Load() && !m.ousted.Load() }
 
 // note logs the heartbeat's outcome, when that changes.

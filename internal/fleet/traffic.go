@@ -11,14 +11,16 @@ type Traffic struct {
 
 type nodeModel struct{ node, model string }
 
-// A tally only grows. A request that is refused counts as admitted and ended.
+// tally counts the requests for one model on one node. The counts only grow, and a refused request counts as both
+// admitted and ended.
 type tally struct {
 	sent     int
 	answered bool
 	Mark
 }
 
-// Mark is how far the requests for one model on one node had come at some moment. Figures of that moment allow for those.
+// Mark is a snapshot of how many requests for one model on one node had been admitted and had ended. It is kept with
+// the node's figures, to tell which requests those already include.
 type Mark struct{ admitted, ended int }
 
 // Open is how many requests the node had at that moment.
@@ -44,15 +46,15 @@ func (t *Traffic) Mark(node, model string) (mark Mark, answered bool) {
 	return found.Mark, found.answered
 }
 
-// Pick chooses and counts in one step, so that two requests do not both take the last free slot. Unless
-// final, it counts nothing and returns nil if Choose is not sure.
+// Pick chooses a node and counts the request in one step, so that two requests do not both take the last free slot. If
+// Choose is not sure and final is false, it counts nothing and returns nil.
 func (t *Traffic) Pick(model string, options []Option, final bool) *Sent {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range options {
 		o := &options[i]
 		now := t.tally(o.Node, model)
-		// However old the figures are, it has at least the requests that are still out.
+		// However old its figures are, the node has at least the requests that were sent to it and have not ended.
 		o.Extra = max(now.sent-o.Mark.admitted-(now.ended-o.Mark.ended), now.sent-now.ended-o.Busy)
 	}
 	chosen, sure := Choose(options)
@@ -62,7 +64,7 @@ func (t *Traffic) Pick(model string, options []Option, final bool) *Sent {
 	return t.send(chosen.Node, model)
 }
 
-// Send counts a request for which there was nothing to choose.
+// Send counts a request whose node is already decided.
 func (t *Traffic) Send(node, model string) *Sent {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -84,7 +86,7 @@ type Sent struct {
 	admitted, ended bool
 }
 
-// Admitted says that the node's own figures allow for the request from now on.
+// Admitted records that the node has admitted the request, so that its own figures include it from now on.
 func (s *Sent) Admitted() {
 	s.traffic.mu.Lock()
 	defer s.traffic.mu.Unlock()
@@ -98,7 +100,7 @@ func (s *Sent) admit() {
 	}
 }
 
-// End says that the request no longer takes a place. Only its first call counts.
+// End records that the request has finished or was refused. Only the first call counts.
 func (s *Sent) End(answered bool) {
 	s.traffic.mu.Lock()
 	defer s.traffic.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// failuresToWarn is how many calls in a row must fail before people are told. One is a restart or a hiccup.
+// failuresToWarn is how many calls in a row must fail before a warning is given. A single failure may be a restart.
 const failuresToWarn = 3
 
 // Peer is how to call another node.
@@ -23,31 +23,33 @@ type Peer struct {
 type peer struct {
 	row
 	models   map[string]figures
-	readAt   time.Time // of the row
-	heardAt  time.Time // its last answer
-	failures int       // since then
+	readAt   time.Time // when its row was last read
+	heardAt  time.Time // when it last answered a call
+	failures int       // failed calls since heardAt
 	failedAt time.Time
 	fault    error
 }
 
+// figures are a model as a node last reported it, with this node's request counts at that moment.
 type figures struct {
 	Model
 	mark Mark
 }
 
-// alive takes either source's word, so that the fleet holds together while the database is away.
+// alive reports whether the node has written its row or answered a call within its lease. Either is enough, so that the
+// fleet keeps working while the database is down.
 func (p *peer) alive(now time.Time) bool { return !p.stopped && p.quiet(now) < p.lease }
 
 func (p *peer) quiet(now time.Time) time.Duration {
 	return min(p.silent+now.Sub(p.readAt), now.Sub(p.heardAt))
 }
 
-// takesWork is false of a node that is starting, which has no address yet.
+// takesWork reports whether requests may be sent to the node. One that is still starting has no address yet.
 func (p *peer) takesWork(now time.Time) bool {
 	return p.alive(now) && !p.drain && !p.report.Refusing && p.report.Address != ""
 }
 
-// unreached is true of a node that writes its row, and yet does not answer.
+// unreached reports whether the node is alive, but calls to it keep failing.
 func (p *peer) unreached(now time.Time) bool { return p.failures >= failuresToWarn && p.alive(now) }
 
 func (p *peer) contact() Peer {
@@ -58,7 +60,7 @@ func (m *Member) sorted() []*peer {
 	return slices.SortedFunc(maps.Values(m.peers), func(a, b *peer) int { return strings.Compare(a.name, b.name) })
 }
 
-// see takes up the other nodes' rows.
+// see updates the peers from the other nodes' rows in the table.
 func (m *Member) see(rows []row, now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -71,7 +73,7 @@ func (m *Member) see(rows []row, now time.Time) {
 		}
 		fresh = fresh || p.report.Address != r.report.Address
 		report := r.report
-		if now.Sub(p.heardAt) < r.silent { // its own word is newer
+		if now.Sub(p.heardAt) < r.silent { // the report that it sent directly is newer than its row
 			report = p.report
 		}
 		r.report = p.report
@@ -118,7 +120,7 @@ func (m *Member) setOwn(report Report) {
 	m.own = report
 }
 
-// Own is what this node last said of itself.
+// Own returns this node's latest report.
 func (m *Member) Own() Report {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -140,7 +142,7 @@ func (m *Member) Peers() (all []Peer) {
 	return all
 }
 
-// Peer returns one of them.
+// Peer returns the other node with the given name.
 func (m *Member) Peer(name string) (Peer, bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -162,7 +164,7 @@ func (m *Member) Knows(key []byte) bool {
 	return false
 }
 
-// Heard takes up a node's own word.
+// Heard records a report that a node has sent directly, and clears its failures.
 func (m *Member) Heard(from Peer, report Report) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -175,7 +177,7 @@ func (m *Member) Heard(from Peer, report Report) {
 	}
 }
 
-// Missed notes that a call failed. Until the node is heard again, it gets only what no other can take.
+// Missed records that a call failed. Until the node answers again, it gets only requests that no other can take.
 func (m *Member) Missed(to Peer, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -219,7 +221,7 @@ func (m *Member) HasVariant(model, name string) bool {
 	return false
 }
 
-// OwnModel is what this node last said of one of its models.
+// OwnModel returns a model from this node's latest report, and its expected run time.
 func (m *Member) OwnModel(name string) (model Model, run time.Duration) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -231,7 +233,7 @@ func (m *Member) OwnModel(name string) (model Model, run time.Duration) {
 
 func fromMs(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
-// Describe returns a model as the other nodes that take work have it, from one that holds it if any does.
+// Describe returns a model as reported by another node that takes work, preferring a node that has it loaded.
 func (m *Member) Describe(model string) (best Model, found bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

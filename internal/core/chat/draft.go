@@ -19,7 +19,7 @@ const (
 	ToolRole  = "tool"
 )
 
-// Draft is a Request that a wire format puts together. Zero values are left out.
+// Draft is what the decoder of an API fills in to build a Request. Zero values are left out of the request.
 type Draft struct {
 	Messages []Message `json:"messages"`
 	Tools    []Tool    `json:"tools,omitempty"`
@@ -198,7 +198,7 @@ func (r Request) WithTemplateDefault(name, value string) Request {
 	return r.With(rawjson.Edit{Key: "chat_template_kwargs", Value: string(arguments.With(rawjson.Edit{Key: name, Value: value}))})
 }
 
-// Marshal encodes a value that cannot fail to encode: one without raw JSON that has not been checked.
+// Marshal encodes a value that cannot fail to encode. The value must not contain unvalidated raw JSON.
 func Marshal(v any) []byte {
 	text, _ := marshal(v)
 	return text

@@ -16,7 +16,7 @@ type Kind int
 const (
 	// Start opens the reply. Its Usage has the prompt's figures, if they are known by then.
 	Start Kind = iota
-	// Reasoning and Text carry more of each in Text.
+	// Reasoning and Text events carry the next piece of the reasoning or the answer in Event.Text.
 	Reasoning
 	Text
 	// ToolCall opens the call numbered Index, counted from zero, with its ID and Name. Neither is empty.

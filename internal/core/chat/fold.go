@@ -11,11 +11,11 @@ import (
 
 // FoldSystem rewrites the conversation for a chat template that allows one system message, at the start.
 //
-// The leading system and developer messages become one system message. Each later one becomes text where it
-// stands, so that the prompt before it, which the worker has cached, stays the same from turn to turn. Many
-// templates insist that users and assistants take turns, and that results follow their calls. So the text
-// joins a user message next to it, or else the last of the tool results around it, and is a user message of
-// its own only when it has neither for a neighbour.
+// The leading system and developer messages become one system message. Each later one becomes plain text at the same
+// position, so that the prompt before it, which the worker has cached, stays the same from turn to turn. Many templates
+// require that users and assistants alternate, and that tool results follow their calls. So the text is merged into an
+// adjacent user message, or else into the last of the adjacent tool results. It becomes a separate user message only if
+// there is neither.
 func (r Request) FoldSystem() (folded Request, changed bool) {
 	var list []roleMessage
 	valid := true
@@ -132,7 +132,7 @@ func joinContents(contents [][]byte) string {
 	return `"` + string(bytes.Join(texts, []byte(`\n\n`))) + `"`
 }
 
-// textIfPossible list a list of parts that are all text into a string, which every server takes.
+// textIfPossible turns a list of parts that are all text into a string, which every server accepts.
 func textIfPossible(content []byte) []byte {
 	if len(content) == 0 || content[0] != '[' {
 		return content

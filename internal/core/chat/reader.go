@@ -26,7 +26,7 @@ type Reader struct {
 	calls map[int][]openCall // by choice
 }
 
-// openCall is a call as its server knows it.
+// openCall is a tool call that is being read, with the index and id that the server gave it.
 type openCall struct {
 	index     int
 	id        string
@@ -34,7 +34,8 @@ type openCall struct {
 	early     string // arguments that came before the name
 }
 
-// Continue has the reader take the first calls of choice zero as announced, because an earlier stream did that.
+// Continue prepares the reader for a resumed reply, whose earlier stream has already announced the given number of tool
+// calls in choice zero.
 func (r *Reader) Continue(calls int) {
 	r.calls = map[int][]openCall{}
 	for i := range calls {

@@ -6,11 +6,11 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// StopFilter ends a reply's text at a stop string. An engine takes that over from its worker if the caller has to
-// be told which string it was, or if the worker would keep text back that a cut must not lose.
+// StopFilter ends a reply's text at a stop string. An engine uses it instead of the worker's own matching if the caller
+// must be told which string matched, or if text that the worker holds back would be lost in an interruption.
 type StopFilter struct {
 	Held    string // text that may be the start of a stop string
-	Matched string // once set, only the finish passes
+	Matched string // the stop string that was found; after it, only Finish events pass
 }
 
 // Filter returns the events that are sure to come before any stop string.

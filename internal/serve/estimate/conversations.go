@@ -14,7 +14,7 @@ type seen struct {
 	tokens int
 }
 
-// Add records a conversation that came to so many tokens with its reply.
+// Add records a conversation and its size in tokens, including the reply. It replaces the earlier turns of it.
 func (c *Conversations) Add(conversation []uint64, tokens int) {
 	if len(conversation) == 0 {
 		return

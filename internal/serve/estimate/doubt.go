@@ -2,23 +2,24 @@ package estimate
 
 import "math"
 
-// What was timed on small requests says little of a large one. Their time may have been all overhead, and then the
-// learned speeds hold. Or it may have been all work, and then it grows with the size. A doubt picks a point between
-// the two, on a logarithmic scale: 0 is the first, and 1 the second.
+// Timings of small requests say little about a large one. If their time was all fixed overhead, the learned line holds
+// for the large one too. If it was all work, the time grows with the size. The parameter called doubt interpolates
+// between these two cases on a logarithmic scale: 0 is the optimistic one, and 1 the pessimistic.
 
 const (
 	// evenDoubt is as likely to be too low as too high.
 	evenDoubt = 0.5
 	// smallestReach is the size, in tokens, up to which all prompts take about the same time.
 	smallestReach = 16
-	// growth is the power of its size by which a prompt's time may rise. Each token attends to those before it.
+	// growth is the exponent with which prefill time may rise with the prompt's size. It is above 1 because each token
+	// attends to those before it.
 	growth = 1.1
-	// leastDoubt is how many times longer a request may take before it is a guess. Every bound allows for that much.
+	// A forecast counts as a guess if its pessimistic case is more than leastDoubt times its optimistic one.
 	leastDoubt = 1.25
 )
 
-// reach is the largest x that the line is evidence for: twice the mean of those seen, each weighted by itself, so
-// that one large point counts for more than many small ones.
+// reach is the largest x for which the line can be trusted: twice the mean of the x values seen, each weighted by
+// itself, so that one large point counts for more than many small ones.
 func (l Line) reach() float64 {
 	if l.X <= 0 {
 		return smallestReach
@@ -26,7 +27,7 @@ func (l Line) reach() float64 {
 	return max(2*l.XX/l.X, smallestReach)
 }
 
-// prefill is the seconds before the first token, for a prompt with so many uncached tokens.
+// prefill returns the seconds before the first token, given the number of uncached prompt tokens.
 func (r *Record) prefill(tokens int, doubt float64) float64 {
 	x, reach := float64(tokens), r.Prompt.reach()
 	if x <= reach {
@@ -35,10 +36,10 @@ func (r *Record) prefill(tokens int, doubt float64) float64 {
 	return between(r.Prompt.At(x), r.Prompt.At(reach)*math.Pow(x/reach, growth), doubt)
 }
 
-// untimedPace is the seconds for each further token, on a launch whose replies all ended at their first. Writing a
-// token takes longer than reading one, and no longer than the first did.
+// untimedPace guesses the seconds for each token after the first, on a launch whose replies were all one token long.
+// Generating a token takes longer than reading one of the prompt, and no longer than the whole prefill.
 func (r *Record) untimedPace(doubt float64) float64 {
-	if doubt == 0 || len(r.Replies.Keys) == 0 { // a model that never writes has no replies
+	if doubt == 0 || len(r.Replies.Keys) == 0 { // a model that generates no tokens has no replies
 		return 0
 	}
 	reach := r.Prompt.reach()

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// memory is the weight that older samples keep at each new one.
-	memory = 0.85
-	// outputsKept is how many reply lengths of a measurement are remembered.
+	// decay is the factor by which the weight of older samples shrinks with each new one.
+	decay = 0.85
+	// outputsKept limits the length of Record.Outputs.
 	outputsKept = 32
 	// Optimistic guesses, in bytes a second, at how fast weights load from memory and from a disk.
 	loadRate = 2 << 30
@@ -27,16 +27,17 @@ type Record struct {
 	Loads     Mean  `json:"loads"`
 	ColdLoads Mean  `json:"cold_loads"`
 	Sleep     Sleep `json:"sleep,omitzero"`
-	// Prompt is seconds before the first token, against the rough size of the prompt's uncached part.
+	// Prompt fits the seconds before the first token to the estimated number of uncached prompt tokens.
 	Prompt Line `json:"prompt"`
-	// Decode is seconds per further token.
+	// Decode is the mean seconds for each token after the first.
 	Decode Mean `json:"decode"`
-	// Pace is the same against the rough size of the whole prompt, which each further token attends to.
+	// Pace fits the seconds for each token after the first to the size of the whole prompt, which it attends to.
 	Pace    Line    `json:"pace"`
 	Replies Replies `json:"replies,omitzero"`
-	// Outputs are replies that belong to no key, such as a measurement's. They serve a key that has had none.
+	// Outputs are replies that belong to no API key, such as a benchmark's. They are used for a key that has none yet.
 	Outputs []Reply `json:"outputs,omitempty"`
-	// Costs are those of a launch whose width drayman chooses. Its speeds above are those of a request that runs alone.
+	// Costs are measured only if drayman chooses the launch's width. The speeds above are then scaled to those of a
+	// request that runs alone.
 	Costs Costs `json:"costs,omitzero"`
 	// Caches says that the worker has been seen to reuse the start of a prompt.
 	Caches bool `json:"caches,omitempty"`
@@ -47,7 +48,7 @@ type Record struct {
 // Sample is one answered request. Figures that the worker did not report are zero.
 type Sample struct {
 	Origin    `json:"-"`
-	Prompt    int     // the rough size, as it was known at admission
+	Prompt    int     // tokens, as estimated at admission
 	Cached    float64 // the share of it that the worker did not have to process
 	MaxTokens int
 	Output    int
@@ -62,12 +63,12 @@ func (r Record) Clone() Record {
 	return r
 }
 
-// EndLife records the peak memory of a worker that has ended. A higher peak from an earlier worker decays, so that
-// one leak does not count against the launch for good.
+// EndLife records the peak memory of a worker that has ended. A higher peak from an earlier worker decays, so that one
+// leak does not inflate the estimate forever.
 func (r *Record) EndLife(peak size.Pools) {
 	faded := size.Pools{}
 	for pool, n := range r.Peak {
-		faded[pool] = int64(float64(n) * memory)
+		faded[pool] = int64(float64(n) * decay)
 	}
 	r.Peak = faded.Max(peak)
 }
@@ -81,7 +82,8 @@ func (r *Record) LearnLoad(took time.Duration, cached bool) {
 	}
 }
 
-// Load is the expected time to load so many bytes of weights. What has not been seen is guessed from what has.
+// Load returns the expected time to load weights of the given size in bytes, with or without them in the page cache. A
+// case that has not been timed is derived from the other one, or else from the size.
 func (r *Record) Load(weights int64, cached bool) time.Duration {
 	disk := float64(weights) / diskRate
 	warm := 0.1 + float64(weights)/loadRate
@@ -105,7 +107,7 @@ func (r *Record) KnowsLoad() bool { return r.Loads.Weight > 0 || r.ColdLoads.Wei
 // Learn records one answer.
 func (r *Record) Learn(s Sample) {
 	r.learnSpeeds(r.learnWidth(s))
-	if r.Decode.Weight > 0 || s.Output > 0 { // a model that never writes has no lengths to learn
+	if r.Decode.Weight > 0 || s.Output > 0 { // a model that generates no tokens has no lengths to learn
 		r.Replies.add(s.Key, s.reply())
 	}
 }
@@ -118,7 +120,7 @@ func (r *Record) learnSpeeds(s Sample) {
 	decode := min(s.Decode, s.Took)
 	if s.Output > 1 {
 		if decode == 0 {
-			// The worker gave no split, so every token is taken to cost the same.
+			// The worker did not time decoding separately, so every token is assumed to take equally long.
 			decode = s.Took * time.Duration(s.Output-1) / time.Duration(s.Output)
 		}
 		if r.Decode.Add(decode.Seconds(), float64(s.Output-1)); s.Decode > 0 {
@@ -131,8 +133,8 @@ func (r *Record) learnSpeeds(s Sample) {
 	r.Prompt.Add(float64(s.Prompt)*(1-s.Cached), (s.Took - decode).Seconds())
 }
 
-// Seed records the answers of a measurement. Their lengths were the tool's choice and not a user's, so
-// they count only where nothing else is known, and then only those that went past the first token.
+// Seed records the answers of a benchmark. The tool chose their lengths, so those are used only for a key that has no
+// replies of its own. Lengths of a single token are left out.
 func (r *Record) Seed(samples []Sample) {
 	for _, s := range samples {
 		r.learnSpeeds(s)
@@ -143,17 +145,17 @@ func (r *Record) Seed(samples []Sample) {
 	r.Outputs = slices.Delete(r.Outputs, 0, max(len(r.Outputs)-outputsKept, 0))
 }
 
-// FewCallers is how many requests of a class that is not preemptible share a cache at once, even if a smaller width
-// would be faster in all. It is llama-server's own number of slots.
+// FewCallers is how many requests of a class that is not preemptible may always share a cache at once, even if a
+// smaller width would give more throughput. It is llama-server's default number of slots.
 const FewCallers = 4
 
-// Rough estimates the tokens in so many bytes of text. Forecasts use it, since it needs no tokenizer.
+// Rough estimates the number of tokens in a text from its size in bytes. Forecasts use it, since it needs no tokenizer.
 func Rough(bytes int) int { return (bytes + 3) / 4 }
 
 // Work is a request, as it is known at admission.
 type Work struct {
 	Origin
-	Prompt    int // rough
+	Prompt    int // estimated tokens
 	Cached    int // the part of it that is expected to be in the worker's cache
 	MaxTokens int
 }
@@ -162,16 +164,16 @@ type Work struct {
 type Times struct {
 	Mean   time.Duration // for adding up the work in a queue
 	Median time.Duration // for the request's own ETA
-	// High is what nine such requests in ten need at most. It is zero if its key has had no reply to go by.
+	// High is the 90th percentile. It is zero if there are no earlier replies to base it on.
 	High time.Duration
-	// Longest is the time if the reply goes on as far as there is any reason to think that it might.
+	// Longest is the time if the reply grows to the greatest length that is plausible.
 	Longest time.Duration
-	// Hopeful is set if the request is so much larger than those timed that the others are guesses. It is the mean
-	// time if its size costs no more than has been seen.
+	// Hopeful is set only if the request is so much larger than any timed so far that the other times are guesses. It
+	// is the mean time if the learned speeds also hold at this size.
 	Hopeful time.Duration
 }
 
-// Tokens is about the most of a cache that the request will hold.
+// Tokens estimates how many tokens the request will hold in the worker's cache when its reply is complete.
 func (r *Record) Tokens(w Work) int {
 	const leastReply = 256
 	reply := max(int(r.length(w, 0).mean), leastReply)
@@ -184,7 +186,8 @@ func (r *Record) Tokens(w Work) int {
 // Run is the mean time on the worker.
 func (r *Record) Run(w Work) time.Duration { return r.Left(w, 0, 0).Mean }
 
-// Left forecasts the rest of a request that has already processed a share of its prompt and made some tokens.
+// Left forecasts the remaining time of a request. processed is the share of its prompt that has been read, and made is
+// the number of tokens that it has generated.
 func (r *Record) Left(w Work, processed float64, made int) Times {
 	until := func(tokens, doubt float64) time.Duration { return r.until(w, processed, made, tokens, doubt) }
 	n := r.length(w, made)
@@ -201,12 +204,12 @@ func (r *Record) Left(w Work, processed float64, made int) Times {
 	return t
 }
 
-// Until is the usual time for a request that has come so far to reach so many tokens.
+// Until is the expected time until the reply is tokens long. processed and made are as for Left.
 func (r *Record) Until(w Work, processed float64, made, tokens int) time.Duration {
 	return r.until(w, processed, made, float64(tokens), evenDoubt)
 }
 
-// until is the time that a reply needs to reach so many tokens.
+// until is Until with a given doubt, which doubt.go explains.
 func (r *Record) until(w Work, processed float64, made int, tokens, doubt float64) time.Duration {
 	if r.Prompt.Weight == 0 {
 		return 0
@@ -220,8 +223,8 @@ func (r *Record) until(w Work, processed float64, made int, tokens, doubt float6
 	return max(seconds(min(total, most)), time.Microsecond)
 }
 
-// pace is the seconds for each further token. It stays near the mean, since a slope that was learned on
-// short prompts may be noise.
+// pace returns the seconds for each token after the first. It stays within a factor of three of the mean, since a slope
+// that was learned on short prompts may be noise.
 func (r *Record) pace(prompt int, doubt float64) float64 {
 	const reach = 3
 	if r.Decode.Weight == 0 {

@@ -1,14 +1,14 @@
 package estimate
 
-// Mean is a weighted mean that slowly forgets.
+// Mean is an exponentially weighted moving average.
 type Mean struct {
 	Sum    float64 `json:"sum"`
 	Weight float64 `json:"weight"`
 }
 
-// Add records that so many units came to total.
+// Add records a total that was measured over a number of units, such as seconds over tokens.
 func (m *Mean) Add(total, units float64) {
-	m.Sum, m.Weight = m.Sum*memory+total, m.Weight*memory+units
+	m.Sum, m.Weight = m.Sum*decay+total, m.Weight*decay+units
 }
 
 // Value is the amount per unit, or zero without samples.
@@ -19,7 +19,7 @@ func (m Mean) Value() float64 {
 	return m.Sum / m.Weight
 }
 
-// Line is a least-squares line that slowly forgets. Its fields are the weighted sums of the fit.
+// Line is a least-squares line in which older points count exponentially less. Its fields are the weighted sums.
 type Line struct {
 	Weight float64 `json:"weight"`
 	X      float64 `json:"x"`
@@ -30,7 +30,7 @@ type Line struct {
 
 // Add records a point.
 func (l *Line) Add(x, y float64) {
-	*l = Line{l.Weight*memory + 1, l.X*memory + x, l.Y*memory + y, l.XX*memory + x*x, l.XY*memory + x*y}
+	*l = Line{l.Weight*decay + 1, l.X*decay + x, l.Y*decay + y, l.XX*decay + x*x, l.XY*decay + x*y}
 }
 
 // At returns the line's value at x. The line never falls, and is never negative.
@@ -50,5 +50,5 @@ func (l Line) At(x float64) float64 {
 	return meanY + max(slope, 0)*(x-meanX)
 }
 
-// Percentile returns the value of nearest rank. There must be at least one.
+// Percentile returns the p-th percentile by the nearest-rank method. sorted must not be empty.
 func Percentile[T any](sorted []T, p int) T { return sorted[(len(sorted)*p+99)/100-1] }

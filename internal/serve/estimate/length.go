@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// A reply's length is forecast from its nearest neighbours: the earlier replies whose requests were most like
-// this one. The nearer one is, the more it counts.
+// A reply's length is forecast from its nearest neighbours: the earlier replies whose requests were most like this one.
+// Each is weighted by the inverse square of its distance.
 
 const (
 	neighbours = 32
@@ -21,16 +21,16 @@ const (
 
 	// highShare is the share of replies that the high length is meant to cover.
 	highShare = 0.9
-	// stretch is how many times longer a reply might have become, had it not been cut.
+	// stretch is how many times longer a reply is assumed to have been able to grow, had `max_tokens` not cut it off.
 	stretch = 16
-	// Before a key has had a reply, a limit up to plannedLimit is taken for its plan. Otherwise the guess is
-	// hopeful, so that a deadline is not refused without evidence.
+	// With no earlier reply to go by, a `max_tokens` up to plannedLimit is taken as the expected length. Otherwise the
+	// guess is the short hopefulLength, so that a deadline is not refused without evidence.
 	plannedLimit  = 256
 	hopefulLength = 16
-	unknownLength = 4096 // the longest that such a reply is taken to be without a limit
+	unknownLength = 4096 // the assumed maximum for such a reply if it has no `max_tokens`
 )
 
-// length is the forecast of a whole reply, in tokens. Its fields are those of Times.
+// length is the forecast of a whole reply, in tokens. Its fields correspond to those of Times.
 type length struct{ mean, median, high, longest float64 }
 
 // neighbour is an earlier reply, at the length that it would have had under this request's limit.
@@ -41,7 +41,7 @@ type neighbour struct {
 
 func (n neighbour) weight() float64 { return 1 / (n.distance * n.distance) }
 
-// length forecasts a reply that has reached so many tokens.
+// length forecasts the total length of a reply that has generated made tokens so far.
 func (r *Record) length(w Work, made int) length {
 	replies := r.Replies.ByKey[w.Key]
 	if len(replies) == 0 {
@@ -62,7 +62,7 @@ func (r *Record) length(w Work, made int) length {
 	}
 }
 
-// nearest returns the most similar of the replies that went further than this one has.
+// nearest returns the most similar earlier replies, leaving out those that this one has already caught up with.
 func nearest(replies []Reply, w Work, made int) []neighbour {
 	near := make([]neighbour, 0, neighbours+1) // by rising distance
 	for i, reply := range slices.Backward(replies) {
@@ -97,8 +97,9 @@ func (r Reply) distance(w Work, age int) float64 {
 	return distance
 }
 
-// under is the reply's length had it had this limit. One that was cut counts as reaching this limit too, up to
-// some times its own length, since a limit far above anything seen is a safeguard and not a plan.
+// under returns the length that the reply would have had under another token limit, where zero means none. A reply that
+// was cut off is assumed to reach that limit too, but to grow by at most a factor of stretch: callers set very high
+// limits as a safeguard, and do not expect to reach them.
 func (r Reply) under(limit int) int {
 	switch {
 	case limit == 0:
@@ -109,7 +110,7 @@ func (r Reply) under(limit int) int {
 	return min(r.Tokens, limit)
 }
 
-// quantile returns the length up to which the neighbours, sorted by length, have so much weight.
+// quantile returns the length at which the cumulative weight of the neighbours, sorted by length, exceeds weight.
 func quantile(near []neighbour, weight float64) float64 {
 	for _, n := range near {
 		weight -= n.weight()
@@ -135,8 +136,8 @@ func longestOf(near []neighbour, limit int) (longest float64) {
 	return longest
 }
 
-// lengthWithoutEvidence is for a key's first reply, and for one that has gone further than all of its earlier
-// ones. That is taken to be half done.
+// lengthWithoutEvidence is the forecast when there are no earlier replies, or when this one is already longer than all
+// of them. In the second case it is assumed to be half done.
 func lengthWithoutEvidence(limit, made int) length {
 	if limit > 0 && limit <= plannedLimit && made == 0 {
 		n := float64(limit)

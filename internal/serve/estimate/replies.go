@@ -11,7 +11,7 @@ const (
 	keysKept    = 64
 )
 
-// Origin is what is known of a request, besides its size, that bears on the length of its reply.
+// Origin holds what helps to predict the length of a request's reply, other than the size of its prompt.
 type Origin struct {
 	Key string // name of the API key; empty without one
 	// Turn is a hash of the route and the kind of turn: who spoke last, and whether tools, a format or reasoning are asked for.
@@ -20,18 +20,18 @@ type Origin struct {
 	Opening uint32
 }
 
-// Reply is the length of one reply, and what its request showed.
+// Reply is the length of one reply, with the features of its request.
 type Reply struct {
 	Tokens int `json:"tokens"`
 	// Cut says that the caller's limit ended it, so it says nothing of where the model would have stopped.
 	Cut     bool   `json:"cut,omitempty"`
-	Prompt  int    `json:"prompt,omitempty"` // rough
+	Prompt  int    `json:"prompt,omitempty"` // estimated tokens
 	Turn    uint32 `json:"turn,omitempty"`
 	Opening uint32 `json:"opening,omitempty"`
 }
 
-// Replies holds each key's latest replies. A key's estimates rest only on its own, so they tell it nothing
-// of what other keys ask for.
+// Replies holds the latest replies of each API key. They are kept apart so that a key's estimates reveal nothing about
+// the replies that other keys get.
 type Replies struct {
 	// ByKey has the oldest reply first.
 	ByKey map[string][]Reply `json:"by_key,omitempty"`
@@ -58,8 +58,8 @@ func (r *Replies) add(key string, reply Reply) {
 	}
 	own := r.ByKey[key]
 	if len(own) >= repliesKept {
-		// The oldest of the same kind of turn goes, so that a flood of one kind leaves the others known.
-		// A kind that has few yet takes its room from the oldest of all.
+		// Drop the oldest reply of the same kind of turn, so that a flood of one kind does not push out the others. If
+		// this kind has few replies so far, drop the oldest of any kind.
 		oldest := 0
 		if countTurn(own, reply.Turn) >= 2*neighbours {
 			oldest = slices.IndexFunc(own, func(old Reply) bool { return old.Turn == reply.Turn })

@@ -8,17 +8,17 @@ import (
 	"drayman/internal/text/size"
 )
 
-// sleepShare is the inverse of the share of a load that a sleep or a wake is taken to need, until one has been timed.
+// Until they have been timed, falling asleep and waking are each assumed to take the load time divided by sleepShare.
 const sleepShare = 20
 
 // Sleep is what is known of a launch's sleep.
 type Sleep struct {
-	// Method names the way in which it slept. That is no part of a launch's fingerprint, and may change.
+	// Method names how the worker slept. It is not part of the fingerprint, so it can change for the same launch.
 	Method string `json:"method"`
-	// Falls and Wakes are in seconds.
+	// Falls and Wakes are the times to fall asleep and to wake, in seconds.
 	Falls Mean       `json:"falls"`
 	Wakes Mean       `json:"wakes"`
-	Holds size.Pools `json:"holds"` // as last measured; nil before that
+	Holds size.Pools `json:"holds"` // the memory in use while asleep, as last measured; nil before that
 }
 
 // SleepBy returns what is known of sleeping by the method. What was learned of another method is dropped.
@@ -46,17 +46,18 @@ func (s *Sleep) Times(load time.Duration) (fall, wake time.Duration) {
 // KnowsWake reports whether a wake has ever been timed.
 func (s *Sleep) KnowsWake() bool { return s.Wakes.Weight > 0 }
 
-// Fade is for the end of a worker that never slept. It improves the figures that make sleep look useless, so that
-// one bad sleep is not held against the launch for good. Memory that sleep takes in addition never fades.
+// Fade is called when a worker ends without having slept. It lowers the times and sizes that make sleep look useless,
+// so that sleep is eventually tried again after one bad measurement. A pool in which the worker holds more asleep than
+// awake keeps its figure.
 func (s *Sleep) Fade(load time.Duration, awake size.Pools) {
 	if fall, wake := s.Times(load); fall+wake > load {
-		s.Falls.Sum *= memory
-		s.Wakes.Sum *= memory
+		s.Falls.Sum *= decay
+		s.Wakes.Sum *= decay
 	}
 	s.Holds = maps.Clone(s.Holds)
 	for pool, n := range s.Holds {
 		if n > awake[pool]/2 && n <= awake[pool] {
-			s.Holds[pool] = int64(float64(n) * memory)
+			s.Holds[pool] = int64(float64(n) * decay)
 		}
 	}
 }

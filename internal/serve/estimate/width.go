@@ -16,18 +16,20 @@ const (
 
 	// leastGain is how much cheaper a token has to be for a greater width to be chosen.
 	leastGain = 1.05
-	// leastWork is the size, in tokens written, of a request whose time is more than overhead.
+	// leastWork is the smallest Device.work that is measured. The time of a smaller request is mostly overhead.
 	leastWork = 16
-	// The next width up or down is tried once the best has answered settledRounds rounds of requests, and at least settledAnswers.
+	// A neighbouring width is tried once the best one has answered settledRounds times its width in requests, and at
+	// least settledAnswers.
 	settledRounds, settledAnswers = 4, 8
-	// fading is what is left of the evidence for other widths after each answer. They are tried again every thousand or so.
+	// fading multiplies a band's answer counts after each answer, so that unused widths are measured again after about
+	// a thousand answers.
 	fading = 0.998
 )
 
-// Device is the sort of hardware that a launch computes on. It gives the first guesses.
+// Device is the kind of hardware that a launch computes on. It determines the guesses used before any measurement.
 type Device int
 
-// The sorts.
+// The kinds of device.
 const (
 	GPU Device = iota
 	CPU
@@ -44,7 +46,7 @@ func (d Device) crowding(band int) float64 {
 	return 1.3
 }
 
-// work is a request's size in tokens written. Reading one takes a fraction of that.
+// work expresses a request's cost as a number of generated tokens. A prompt token counts as a fraction of one.
 func (d Device) work(s Sample) float64 {
 	read := float64(s.Prompt) * (1 - s.Cached)
 	if d == GPU {
@@ -60,7 +62,7 @@ type Width struct {
 	Crowding float64
 }
 
-// Slowdown is how many times longer each of so many requests takes than it would alone.
+// Slowdown is how many times longer a request takes than it would alone, when together requests run at once.
 func (w Width) Slowdown(together float64) float64 { return 1 + w.Crowding*max(together-1, 0) }
 
 // Widths has a Width for each size of prompt.
@@ -81,12 +83,12 @@ func bandOf(prompt int) int {
 type Sharing struct {
 	Device Device
 	Slots  int
-	// Held is its time in a slot, with all saving, restoring and lost attempts. Share is its part of that
-	// time, which at each moment is divided equally among the running requests.
+	// Held is the request's time in a slot, including saving, restoring and failed attempts. Share is the part of that
+	// time which is charged to it, when each moment is divided equally among the running requests.
 	Held, Share time.Duration
 }
 
-// Costs is what has been measured of a launch, by band and by step.
+// Costs holds the measured cost of a token, by band of prompt size and by step. Step n is a width of 2^n.
 type Costs [bands][steps]cost
 
 type cost struct {
@@ -96,7 +98,7 @@ type cost struct {
 
 func widthAt(step int) float64 { return float64(int(1) << step) }
 
-// Widths says how to run requests on a launch with so many slots.
+// Widths returns the width to use for each size of prompt, on a launch with the given number of slots.
 func (r *Record) Widths(d Device, slots int) (all Widths) {
 	for band := range all {
 		all[band] = r.Costs.width(band, d, slots)
@@ -157,7 +159,7 @@ func (c *Costs) toTry(band, best, count int) int {
 
 func settled(step int) float64 { return max(settledRounds*widthAt(step), settledAnswers) }
 
-// learnWidth notes what the request cost, and returns it with the times that it would have had alone.
+// learnWidth records what the request cost, and returns the sample with the times that it would have had alone.
 func (r *Record) learnWidth(s Sample) Sample {
 	if s.Share <= 0 {
 		return s

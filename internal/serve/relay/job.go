@@ -28,7 +28,8 @@ func catalogJob(engineName string, req *Request) engine.Job {
 	return catalog.For(engineName).NewJob(&req.Request, req.Ask)
 }
 
-// openJob makes sure that the request has a job of the engine that its turn is on.
+// openJob makes sure that the request has a job on the named engine. A change of engine restarts the reply, which fails
+// if the caller already has part of it.
 func (c *carrier) openJob(name string) *reason.Error {
 	first := c.job == nil
 	if !first && c.engine == name {
@@ -40,7 +41,7 @@ func (c *carrier) openJob(name string) *reason.Error {
 	c.closeJob(false)
 	c.job, c.engine = c.newJob(name, c.req), name
 
-	// A state that cannot be used only costs the work in it.
+	// A saved state that cannot be used is ignored, and the request starts from the beginning.
 	var s suspension
 	usable := first && c.req.Resume != nil && json.Unmarshal(c.req.Resume, &s) == nil && s.Version == suspensionVersion && s.Engine == name
 	if job, suspends := c.job.(engine.Suspender); usable && suspends && job.Resume(s.Job) == nil {

@@ -7,10 +7,11 @@ import (
 	"drayman/internal/engine"
 )
 
-// mostReloads bounds the reloads for one request. A prompt needs one, and a long reply one for each doubling.
+// mostReloads limits how often one request may have its model reloaded. A long prompt needs one reload, and a long
+// reply needs one each time the context doubles.
 const mostReloads = 8
 
-// need returns what the turn's error says that the request lacks in the launch, if a reload can give it that.
+// need returns what a reload must add to the launch to get past the turn's error. It is zero if no reload would help.
 func (c *carrier) need(err error, l *launch.Launch, paused bool) launch.Need {
 	if errors.Is(err, engine.ErrSpeculates) && c.reloads < mostReloads {
 		c.reloads++

@@ -12,25 +12,25 @@ import (
 	"drayman/internal/engine"
 )
 
-// keepAliveAfter is how long a stream has only comments before it also gets an event. Some clients count
-// only events, and give up after a minute or more without one.
+// keepAliveAfter is how long a stream may carry only heartbeat comments before it also gets a keep-alive event. Some
+// clients ignore comments, and give up after a minute or more without an event.
 const keepAliveAfter = 20 * time.Second
 
-// output shares a Writer between the request's goroutine and its heartbeat timer. It holds the reply's
-// head back until there is something to send, so that an early failure keeps its own status.
+// output shares a Writer between the request's goroutine and its heartbeat timer. It delays the reply's headers until
+// there is something to send, so that an early failure can still set the HTTP status.
 type output struct {
 	w         Writer
 	req       *Request
 	leave     func()     // ends the request
 	delivered bool       // the caller has part of the reply; only the request's goroutine uses this
-	gathered  chat.Reply // the chat events of a reply that is not streamed; likewise
+	gathered  chat.Reply // the chat events of a reply that is not streamed; only that goroutine uses this too
 
 	mu        sync.Mutex
 	beat      *time.Timer // nil when no more heartbeats are due
 	begun     bool
 	timing    Timing
 	admitted  time.Time
-	started   bool      // a turn has come
+	started   bool      // the request has had its first turn
 	encodes   bool      // the reply is known to come as chat events
 	lastEvent time.Time // when the caller last got more than a comment
 }
@@ -88,6 +88,7 @@ func (o *output) chat(e chat.Event) error {
 	return o.send(o.req.Encoder.Encode(e))
 }
 
+// restart discards the gathered reply. It reports false if that is too late, because the caller has part of it.
 func (o *output) restart() bool {
 	if !o.delivered {
 		o.gathered = chat.Reply{}
@@ -121,7 +122,7 @@ func (o *output) write(p []byte) error {
 	return o.sent(o.w.Write(p))
 }
 
-// finish sends what the engine kept for the end.
+// finish sends the last part of the reply, which the engine held back until the ticket was closed.
 func (o *output) finish(end engine.Ending, ran time.Duration) error {
 	o.close() // from here on, nothing else touches o
 	o.timing.Ran = ran
@@ -182,6 +183,7 @@ func (o *output) send(events []client.Event) error {
 	return nil
 }
 
+// sent handles the result of a write. A failure ends the request, and a success postpones the next heartbeat.
 func (o *output) sent(err error) error {
 	if err != nil {
 		o.stopBeat()

@@ -22,25 +22,25 @@ import (
 	"drayman/internal/engine"
 )
 
-// Request is one piece of work.
+// Request is a request for a worker, with what the scheduler needs to admit it.
 type Request struct {
 	engine.Request
 	Ask       ticket.Ask
-	Heartbeat time.Duration // zero is off
+	Heartbeat time.Duration // zero turns heartbeats off
 
 	// Encoder writes a reply of chat events in the caller's format. It is nil on routes that have none.
 	Encoder chat.Encoder
-	// Translated says that the reply is sure to come as chat events, whichever worker serves it.
+	// Translated says that the reply will come as chat events, whichever worker serves it.
 	Translated bool
 
-	// Suspend, if set, is called when the context ends in the middle of a reply that is not streamed and
-	// can be continued, or when such a reply is refused its next turn.
-	// A later request that is the same goes on from there if it has that state as Resume.
+	// Suspend, if set, receives the progress of an unfinished reply that is not streamed and can be continued. It is
+	// called when the context ends, or when the request is refused its next turn after an interruption. An identical
+	// request that passes the state as Resume continues from there.
 	Suspend func(state []byte)
 	Resume  []byte
 }
 
-// Timing is what is known so far of a request's time.
+// Timing holds a request's estimates, and the times that have been measured so far.
 type Timing struct {
 	ETA            time.Duration // promised at admission
 	Bound          time.Duration // given with the ETA
@@ -51,17 +51,17 @@ type Timing struct {
 	Ignored []string `json:",omitempty"`
 }
 
-// Writer takes a reply to whoever waits for it. Calls never overlap, and none follows Carry's return.
-// Each write is passed on at once, and fails, in bounded time, if the reader has gone or stopped.
+// Writer sends a reply to the caller. Its methods are never called concurrently, or after Carry has returned. It must
+// not buffer, and a write must fail in bounded time if the caller has left or stopped reading.
 type Writer interface {
-	// Begin comes once for each call that is carried, before any write. A nil head opens a stream of events.
+	// Begin is called at most once for each Carry, before any write. A nil head opens a stream of events.
 	Begin(*engine.Head, Timing)
 	Event(client.Event) error
 	Heartbeat() error
 	Write([]byte) error
 }
 
-// Timer is a Writer that wants the run time even of a reply that began before the worker had finished.
+// Timer is implemented by a Writer that wants the final run time, which Begin lacks if the worker was still running.
 type Timer interface{ Ran(time.Duration) }
 
 // ErrGone is what Carry returns when the caller has left or stopped reading.
@@ -75,9 +75,9 @@ func Cause(ctx context.Context) error {
 	return ErrGone
 }
 
-// Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error, which the
-// caller still has to be told, whether or not the reply has begun. To end a request and have its caller
-// told why, cancel the context with a *reason.Error as the cause.
+// Carry admits the request and writes its reply. Any error but ErrGone holds a *reason.Error that has not been sent to
+// the client yet, whether or not the reply has begun. To end a request and have the client told why, cancel the context
+// with a *reason.Error as the cause.
 func Carry(ctx context.Context, admitter ticket.Admitter, req *Request, w Writer) error {
 	return carry(ctx, admitter, req, w, catalogJob)
 }
@@ -114,13 +114,13 @@ type carrier struct {
 	out     *output
 	newJob  jobMaker
 	job     engine.Job // nil until the first turn
-	engine  string     // whose job that is
+	engine  string     // the name of the job's engine
 	ran     time.Duration
-	held    bool
-	reloads int // for a larger context, or for logprobs
+	held    bool // ticket.Hold has been called
+	reloads int  // for a larger context, or for logprobs
 }
 
-// serve takes turns until one ends the request, and closes the ticket.
+// serve runs the request in each turn that the scheduler grants, until it ends. It then closes the ticket.
 func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 	var result ticket.Result
 	var paused bool // between an interruption and the next turn
@@ -170,7 +170,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 			result.Outcome = ticket.Rejected
 		case yielded:
 			if !yield.Resumable {
-				c.ran = 0 // an attempt that was lost says nothing of how long the request takes
+				c.ran = 0 // discarded work must not count towards the learned run time
 			}
 			c.ticket.Yield(yield.Progress)
 			continue

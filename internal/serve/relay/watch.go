@@ -10,18 +10,18 @@ import (
 	"drayman/internal/engine"
 )
 
-// watch is the engine.Sink of one turn. It times the worker's silence, which counts neither while the
-// worker is frozen nor while a slow caller is what holds things up.
+// watch is the engine.Sink of one turn. It passes the reply on, and calls stalled if the worker is silent for too long.
+// Time in which the worker is frozen, or in which a write to the caller blocks, does not count as silence.
 type watch struct {
 	*carrier
 	began   time.Time
 	frozen  func() time.Duration // may be nil
-	limit   time.Duration        // zero is none
+	limit   time.Duration        // zero means no limit
 	stalled func()
 
 	mu      sync.Mutex
-	timer   *time.Timer // nil without a limit, and once stopped
-	heard   time.Duration
+	timer   *time.Timer   // nil without a limit, and once stopped
+	heard   time.Duration // the Clock time of the worker's last progress
 	writing bool
 }
 
@@ -44,7 +44,7 @@ func (w *watch) check() {
 	case w.writing:
 		w.timer.Reset(w.limit)
 	case left > 0:
-		w.timer.Reset(max(left, w.limit/20)) // in a long freeze, what is left does not shrink
+		w.timer.Reset(max(left, w.limit/20)) // the minimum avoids busy polling while a frozen worker's clock stands still
 	default:
 		w.stalled()
 	}

@@ -17,7 +17,7 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// hashDelay lets the request that caused a load go first.
+// hashDelay postpones hashing after a load, so that it does not slow down the request that caused the load.
 const hashDelay = 10 * time.Second
 
 // Digests caches the SHA-256 of programs and weights. A nil *Digests knows only the digests that the hub published.

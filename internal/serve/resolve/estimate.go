@@ -141,7 +141,7 @@ func (r *Resolver) planWithoutEngine(ctx context.Context) (launch.Launch, error)
 }
 
 func fitOf(l launch.Launch) models.Fit {
-	if l.Placement == "" { // it is not llama.cpp's, so only its memory tells
+	if l.Placement == "" { // only llama.cpp reports a placement, so go by the memory pools
 		if slices.Equal(l.Memory.Names(), []string{size.RAM}) {
 			return models.OnCPU
 		}

@@ -10,7 +10,8 @@ import (
 	"drayman/internal/serve/node"
 )
 
-// identify fingerprints the launch with the digests that are known so far.
+// identify returns the plan of the current launch. Its fingerprint identifies the files by content once all of them
+// have been hashed, and by path, size and time until then.
 func (r *Resolver) identify() *node.Plan {
 	p := &node.Plan{Launch: r.launch, Checkpoints: r.checkpoints(r.launch), Disposable: catalog.For(r.launch.Engine).Abilities().Disposable}
 	if r.canRefit() && (r.model.GPUs == nil || len(r.model.GPUs) > 0) {
@@ -42,8 +43,8 @@ func (r *Resolver) identify() *node.Plan {
 		p.Fingerprint = r.launch.Fingerprint(byContent, r.machine.Signature)
 	}
 	if r.private && len(r.model.Cmd) > 0 {
-		// llama-server's cache in RAM would mix the keys' prompts. Turning it off is no part of the
-		// fingerprint, so that what has been learned of the model outlasts the adding of a key.
+		// llama-server's cache in RAM would share prompts between API keys. It is turned off after the fingerprint is
+		// taken, so that adding a key does not discard what has been learned about the model.
 		l := *r.launch
 		l.Env = overlay(map[string]string{"LLAMA_ARG_CACHE_RAM": "0"}, l.Env)
 		p.Launch = &l

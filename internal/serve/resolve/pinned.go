@@ -42,7 +42,7 @@ func (s *Setup) capPinned(ctx context.Context, left size.Pools) {
 			copies += int64(spec.Replicas)
 			continue
 		}
-		if s.Resolvers[spec.Name].model.Pulled { // what lies in the data folder must not change how the file's models run
+		if s.Resolvers[spec.Name].model.Pulled { // pulling a model must not change how the configured ones run
 			continue
 		}
 		for pool, need := range spec.Size {

@@ -62,7 +62,7 @@ func (r *Resolver) devices(ctx context.Context, engine install.Build) ([]placeme
 		r.setDevices(devices)
 	}
 	if !r.machine.HasGPU() && ctx.Err() == nil {
-		return devices, nil // if the engine does not run, its start will say why
+		return devices, nil // a broken engine is reported when it is started
 	}
 	return devices, err
 }

@@ -31,7 +31,7 @@ type recipeUse struct {
 	err     error
 }
 
-// stale reports whether the models might now take something else from the recipes.
+// stale reports whether applying the recipes again might give another result.
 func (u *recipeUse) stale(ctx context.Context, db *sql.DB) bool {
 	if u.recipes == nil {
 		return false
@@ -56,7 +56,7 @@ func (u *recipeUse) read(ctx context.Context) (rs recipe.Library, err error) {
 	return recipe.OpenMirror(u.from)
 }
 
-// apply rewrites a new resolver's model as its recipe launches it.
+// apply changes a new resolver's model to the settings of its recipe.
 func (u *recipeUse) apply(ctx context.Context, r *Resolver) {
 	if u.recipes == nil {
 		u.recipes, u.served = &recipe.Library{}, map[string]string{}

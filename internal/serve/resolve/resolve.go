@@ -46,7 +46,7 @@ type Setup struct {
 	Resolvers map[string]*Resolver
 
 	failed   []*Resolver // configured models whose error a change on the disk may fix
-	deferred []*Resolver // pulled models that there was no time for, or whose engine is not installed yet
+	deferred []*Resolver // pulled models that Update had no time for, or whose engine is not installed yet
 	recipes  recipeUse
 }
 

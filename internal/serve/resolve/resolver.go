@@ -35,7 +35,7 @@ func NeedsPull(err error) bool {
 type Resolver struct {
 	model             config.Model
 	dataDir, stateDir string
-	budget            size.Pools // what the pinned models leave
+	budget            size.Pools // the memory budget, less what the pinned models reserve
 	needs             *placement.Needs
 	machine           *hardware.Machine
 	library           *library.Library
@@ -61,7 +61,7 @@ type file struct {
 	path    string
 	size    int64
 	mtimeNs int64
-	sha256  string // if the hub told it
+	sha256  string // if the hub published it
 }
 
 func statFile(path, sha256 string) (file, error) {
@@ -215,7 +215,7 @@ func (r *Resolver) findWeights(ctx context.Context, fetch bool) ([]file, func() 
 		if err := wrongEngine(weights); err != nil {
 			return launch.Launch{}, err
 		}
-		engine, _ := install.Probe(ctx, engine) // for its version; if it does not run, its start will say why
+		engine, _ := install.Probe(ctx, engine) // only for its version; a broken engine is reported when it is started
 		l, err := r.place(engine, devices, weights)
 		l.Command = install.TranslateFlags(ctx, engine, l.Command, m.Env)
 		return l, err
