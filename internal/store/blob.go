@@ -56,7 +56,7 @@ func (d *Draft) Flush() error {
 	return err
 }
 
-// Keep makes a file of what has been flushed, if tx commits.
+// Keep turns the flushed bytes into a readable file, once tx commits.
 func (d *Draft) Keep(tx *sql.Tx) error {
 	return d.one(tx.ExecContext(d.ctx, "UPDATE file_contents SET size = $2 WHERE id = $1", d.id, d.stored))
 }
@@ -77,7 +77,7 @@ func (d *Draft) Discard() {
 	_, _ = d.db.ExecContext(WithTimeout(context.WithoutCancel(d.ctx), pingLimit), "DELETE FROM file_contents WHERE id = $1 AND size IS NULL", d.id)
 }
 
-// SweepDrafts deletes those whose writers have gone.
+// SweepDrafts deletes the drafts that have not been written to for draftLife.
 func SweepDrafts(ctx context.Context, db Querier) error {
 	_, err := db.ExecContext(ctx, "DELETE FROM file_contents WHERE size IS NULL AND written_at < now() - make_interval(secs => $1)", draftLife.Seconds())
 	return err

@@ -15,9 +15,9 @@ import (
 const (
 	// DefaultTimeout bounds a statement on PostgreSQL, and the wait for each of its rows. Large arguments get more.
 	DefaultTimeout = 10 * time.Second
-	// slowestLink is in bytes a second.
+	// slowestLink is the transfer rate, in bytes a second, that sets the extra time for large arguments.
 	slowestLink = 1 << 20
-	// pingLimit bounds the test of a pooled connection, which costs only a new one if it fails.
+	// pingLimit bounds the check of a pooled connection. It can be short, since a failure only costs a reconnect.
 	pingLimit = time.Second
 )
 
@@ -53,8 +53,8 @@ func statementTimeout(ctx context.Context, args []driver.NamedValue) time.Durati
 	return limit + time.Duration(bytes/slowestLink)*time.Second
 }
 
-// Raw lends pgx's own connection, for LISTEN and the like. The caller bounds its calls, and its text
-// goes as it is.
+// Raw calls use with the underlying pgx connection, for LISTEN and the like. It adds no timeouts, and does not escape
+// text.
 func Raw(c *sql.Conn, use func(*pgx.Conn) error) error {
 	return c.Raw(func(inner any) error {
 		pg, ok := inner.(*conn)
@@ -67,7 +67,7 @@ func Raw(c *sql.Conn, use func(*pgx.Conn) error) error {
 
 type stdConn = stdlib.Conn
 
-// conn adds to pgx's connection what Connect promises.
+// conn wraps pgx's connection with timeouts, the escaping of text, and the errors that Down recognises.
 type conn struct {
 	*stdConn
 	of *connector
@@ -136,7 +136,7 @@ type transaction struct {
 }
 
 func (t transaction) Commit() error {
-	// PostgreSQL would take the COMMIT for a ROLLBACK, and report no error.
+	// In a failed transaction, PostgreSQL treats COMMIT as ROLLBACK and reports no error.
 	if t.c.Conn().PgConn().TxStatus() == 'E' {
 		return errors.Join(pgx.ErrTxCommitRollback, t.Rollback())
 	}

@@ -38,7 +38,7 @@ func damageError(path string, cause error) error {
 	return fmt.Errorf("%s is damaged (%w); %s", path, cause, salvageAdvice)
 }
 
-// DiskIsFull reports whether a folder's disk has no room left to speak of.
+// DiskIsFull reports whether a folder's disk has less than 1 MiB free.
 func DiskIsFull(dir string) bool {
 	free, known := atomicfile.FreeWithReserve(dir)
 	return known && free < size.MiB
@@ -54,8 +54,8 @@ func Peek(stateDir string) (*sql.DB, error) {
 	return sql.Open("sqlite", fileURL(path, options))
 }
 
-// Verify reads the whole of a state folder's database, and writes nothing to it. If Damaged is true of
-// the error, it names the remedy.
+// Verify checks the whole of a state folder's database without writing to it. An error for which Damaged is true also
+// tells the user how to repair the file.
 func Verify(ctx context.Context, stateDir string) error {
 	db, err := Peek(stateDir)
 	if err != nil {

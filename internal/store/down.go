@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Down reports whether an error says that the database cannot be used now, and not that the statement was
-// wrong. A write that ended so may or may not have been made.
+// Down reports whether an error means that the database is unavailable, as opposed to a wrong statement. A write that
+// ended with such an error may or may not have been made.
 func Down(err error) bool {
 	_, down := errors.AsType[*downError](err)
 	down = down || errors.As(err, new(fault))
@@ -22,13 +22,13 @@ func Down(err error) bool {
 	return down || errors.Is(err, driver.ErrBadConn) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, sql.ErrConnDone)
 }
 
-// Refused reports whether PostgreSQL is down in a way that waiting does not mend, such as a wrong password.
+// Refused reports whether PostgreSQL is unusable for a reason that waiting will not fix, such as a wrong password.
 func Refused(err error) bool {
 	_, ours := errors.AsType[refusal](err)
 	return ours || Down(err) && advice(err) != ""
 }
 
-// refusal is why drayman will not use a database that answers.
+// refusal is an error for a database that answers, but that drayman will not use.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
@@ -77,7 +77,7 @@ func timedOut(err error) bool {
 	return ok && network.Timeout() || pgconn.Timeout(err)
 }
 
-// explain marks the errors that Down reports.
+// explain wraps an error that means the database is unavailable, so that Down recognises it.
 func (c *conn) explain(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, driver.ErrBadConn) {
 		return err

@@ -5,13 +5,14 @@ import (
 	"database/sql/driver"
 )
 
-// guardedConnector makes the connections of a Local. They refuse work while it has a fault, and tell it of damage.
+// guardedConnector makes the connections of a Local. They refuse work while it has a fault, and report any damage that
+// they meet to it.
 type guardedConnector struct {
 	driver.Connector
 	local *Local
 }
 
-// guarded runs one use of the database.
+// guarded calls use unless the database has a fault, and checks its error for damage.
 func guarded[T any](l *Local, use func() (T, error)) (result T, err error) {
 	if err := l.Fault(); err != nil {
 		return result, err

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// DB is a pool on either database.
+// DB is a connection pool for SQLite or PostgreSQL.
 type DB interface {
 	Driver() driver.Driver
 	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
@@ -38,7 +38,7 @@ func LockTx(ctx context.Context, tx *sql.Tx, name string) error {
 	return err
 }
 
-// ForUpdate ends a SELECT whose rows no other transaction may change until this one has ended.
+// ForUpdate returns the suffix that makes a SELECT lock its rows until the transaction ends. SQLite needs none.
 func ForUpdate(db DB) string {
 	if Postgres(db) {
 		return " FOR UPDATE"
@@ -46,15 +46,15 @@ func ForUpdate(db DB) string {
 	return ""
 }
 
-// watchEvery is how often held locks are confirmed. With DefaultTimeout it is less than the 25 s after which
-// the server gives up a silent host.
+// watchEvery is how often held locks are confirmed. Together with DefaultTimeout it is below the 25 s after which the
+// server drops a silent client, so a holder learns of a loss before anyone else can take the lock.
 const watchEvery = time.Second
 
 // ErrLockLost is the cause with which a lock's context ends when its connection does.
 var ErrLockLost = errors.New("the connection that held the lock was lost")
 
-// Locks takes PostgreSQL's advisory locks, which last as long as their holder's connection, even while
-// the holder is paused. All are on one connection, so any number of them leave the pool its others.
+// Locks takes PostgreSQL's advisory locks, which last as long as their holder's connection, even while the holder is
+// paused. They all share one connection, so that many locks do not exhaust the pool.
 type Locks struct {
 	DB *sql.DB
 
@@ -63,7 +63,7 @@ type Locks struct {
 	held map[string]*Lock
 }
 
-// Lock is one that was taken.
+// Lock is an advisory lock that has been taken.
 type Lock struct {
 	of    *Locks
 	name  string
@@ -72,7 +72,7 @@ type Lock struct {
 	watch *time.Timer
 }
 
-// Try returns nil if another has the lock.
+// Try takes the named lock without waiting. It returns nil if the lock is already held, here or elsewhere.
 func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -97,8 +97,8 @@ func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
 	return lock, nil
 }
 
-// ask takes no context, since one caller's giving up would close the connection under the others.
-// After any error it is not known what the connection holds, so it is closed.
+// ask runs a query on the shared connection. It takes no context, since a cancellation would close the connection and
+// lose everyone's locks. After an error it is unknown which locks are held, so all are given up.
 func (l *Locks) ask(query string, args ...any) (yes bool, err error) {
 	if err = l.conn.QueryRowContext(context.Background(), query, args...).Scan(&yes); err != nil {
 		for _, lock := range l.held {
@@ -140,7 +140,7 @@ func (k *Lock) Release() {
 	if k.ctx.Err() == nil {
 		k.end(nil)
 		delete(k.of.held, k.name)
-		_, _ = k.of.ask("SELECT pg_advisory_unlock("+lockKey+")", k.name) // a failure frees it too
+		_, _ = k.of.ask("SELECT pg_advisory_unlock("+lockKey+")", k.name) // a failure closes the connection, which also frees the lock
 		k.of.closeIfUnused()
 	}
 }

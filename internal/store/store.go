@@ -1,6 +1,6 @@
-// Package store owns the connections to, and the migrations of, the SQLite file in the state folder and
-// the PostgreSQL database of a fleet. Each domain owns its own queries, and writes them for both: with $1
-// for an argument, which SQLite takes too.
+// Package store opens and migrates the SQLite file in the state folder and the PostgreSQL database of a fleet. Queries
+// live in the packages that own the data. They are written to run on both databases, with $1-style parameters, which
+// SQLite also accepts.
 package store
 
 import (
@@ -25,7 +25,7 @@ import (
 // FileName is the database's name in the state folder.
 const FileName = "drayman.db"
 
-// migrations run in name order, and the count applied is the file's version. A released one never changes.
+// migrations run in name order, and the number applied is the file's version. A released one must never change.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -44,8 +44,8 @@ func Open(ctx context.Context, stateDir string) (*sql.DB, error) {
 	}
 	pragmas := writerPragmas
 	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-		// Jobs can be large, so the room of those that are deleted has to be given back. Only a new file is told
-		// so, because that is a write, which a full disk would refuse and a damaged file should be spared.
+		// Jobs can be large, so the space of deleted ones must be returned to the disk. This is set only on a new file,
+		// because setting it is a write, which would fail on a full disk and could further harm a damaged file.
 		pragmas = append([]string{"auto_vacuum(INCREMENTAL)"}, pragmas...)
 	}
 	db, err := connect(path, pragmas...)
@@ -120,7 +120,7 @@ func newFileConnector(path string, pragmas []string) (fileConnector, error) {
 func (c fileConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn, err := c.Connector.Connect(ctx)
 	if control, ok := conn.(sqlite.FileControl); ok && err == nil {
-		_, _ = control.FileControlPersistWAL("main", 1) // without it they are only made again
+		_, _ = control.FileControlPersistWAL("main", 1) // if this fails, the files are just created again at the next start
 	}
 	return conn, err
 }

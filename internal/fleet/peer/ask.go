@@ -12,14 +12,14 @@ import (
 // askLimit is how long a request waits for the other nodes' forecasts.
 const askLimit = 300 * time.Millisecond
 
-// quotation is the answer to an ask.
+// quotation is a node's forecast for one request.
 type quotation struct {
 	fleet.Option
 	Refuses bool
 }
 
-// question is an ask on its way. A node has one at a time, so that a burst does not open a link to every node
-// for every request.
+// question is a call for a forecast that is in flight. There is at most one for each node, so that a burst of requests
+// does not open a connection to every node for every request.
 type question struct {
 	since time.Time
 	done  chan struct{}
@@ -28,8 +28,8 @@ type question struct {
 	err    error
 }
 
-// askAround replaces the other nodes' options with their forecasts for this very request. A node that is being
-// asked already keeps its figures from memory, unless the request insists.
+// askAround replaces the other nodes' options with fresh forecasts for this request. A node that is already being asked
+// for another request keeps its old figures, unless insist is set, in which case this request waits its turn.
 func (s *Service) askAround(ctx context.Context, a ticket.Ask, options []fleet.Option, insist bool) {
 	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
@@ -48,10 +48,10 @@ func (s *Service) askOne(ctx context.Context, to fleet.Peer, a ticket.Ask, o *fl
 		found, others := s.asking.LoadOrStore(to, &question{since: time.Now(), done: make(chan struct{})})
 		q := found.(*question)
 		if !others {
-			go s.requestQuote(context.WithoutCancel(ctx), to, a, q) // a late answer still leaves a link, and a silence still counts
+			go s.requestQuote(context.WithoutCancel(ctx), to, a, q) // outlive the request, to keep the connection and to notice a dead node
 		}
 		if (others && !insist) || !q.await(ctx) {
-			o.Wait += time.Since(q.since) // it is at least so slow to take a request
+			o.Wait += time.Since(q.since) // the node takes at least this long to respond
 			return
 		}
 		if q.err != nil {

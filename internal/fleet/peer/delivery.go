@@ -14,8 +14,8 @@ import (
 // readFrames both answer it by cutting the caller's connection, and no other node is tried.
 var errWrongForm = errors.New("a whole reply came for a stream that another node had opened")
 
-// delivery is the caller's Writer through all the nodes that are tried. A stream that has had only
-// heartbeats can still move to another node.
+// delivery wraps the caller's Writer across all the nodes that are tried, so that the reply begins only once. A stream
+// that has had only heartbeats can still move to another node.
 type delivery struct {
 	relay.Writer
 	arrived time.Time
@@ -50,7 +50,8 @@ func (d *delivery) Write(p []byte) error {
 	return d.Writer.Write(p)
 }
 
-// Ran comes before the end of the reply, so a quick caller's next turn finds its slot counted as free.
+// Ran counts the request as ended before the last of the reply is sent, so that the caller's next request, however
+// quick, sees the slot as free.
 func (d *delivery) Ran(took time.Duration) {
 	d.sent.End(true)
 	if w, ok := d.Writer.(relay.Timer); ok {

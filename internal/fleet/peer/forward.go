@@ -17,7 +17,7 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// forward has another node run the request. With an error, it says whether a third might do better.
+// forward runs the request on another node. After an error, elsewhere says whether a further node is worth trying.
 func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdmission func(), out *delivery) (elsewhere bool, err error) {
 	to, known := s.Member.Peer(node)
 	if !known {
@@ -50,7 +50,7 @@ func (s *Service) forward(ctx context.Context, live api.Live, node string, onAdm
 	return true, lost(node, "the connection failed")
 }
 
-// logForward is the request's line on the node where it entered. The node that served it has the usual one.
+// logForward logs the request on the node where it arrived. The node that served it writes the usual log line.
 func (s *Service) logForward(ctx context.Context, live api.Live, node string, err error) {
 	level := live.Config.Log.RequestLevel()
 	if !s.Member.Log.Enabled(ctx, level) {
@@ -97,7 +97,7 @@ func (s *Service) sendOrder(ctx context.Context, to fleet.Peer, live api.Live, o
 	})
 }
 
-// readFrames visits each frame of a reply but the last, and returns the failure that that one has.
+// readFrames calls visit for each frame of a reply but the last, and returns the failure in the last, if any.
 func readFrames(reply io.Reader, visit func(frame) error) (*failure, error) {
 	lines := json.NewDecoder(reply)
 	for {

@@ -13,11 +13,11 @@ import (
 	"drayman/internal/fleet"
 )
 
-// longestPatience is how long a node may be silent before a request that has had nothing from it goes
-// elsewhere. Once the caller has part of the reply, giving up costs more, and the limit is the lease.
+// longestPatience is the longest that a node may be silent before a request with no reply yet is sent elsewhere. Once
+// the caller has part of the reply, giving up costs more, so the limit is then the lease.
 const longestPatience = 3 * time.Second
 
-// Scheduler is this node's own.
+// Scheduler is the part of this node's scheduler that routing needs.
 type Scheduler interface {
 	ticket.Admitter
 	Forecast(ticket.Ask) (ticket.Forecast, error)
@@ -31,13 +31,13 @@ type Options struct {
 	Config    func() *config.Config
 }
 
-// Service is both ends of a node's links. It is an api.Fleet.
+// Service sends requests to other nodes, and serves those that they send. It implements api.Fleet.
 type Service struct {
 	Options
 	conversations fleet.Conversations
 	transport     *http.Transport
 	caps          caps
-	greeted       sync.Map // fleet.Peer, while a greeting is on its way
+	greeted       sync.Map // has a fleet.Peer as a key while a greeting to it is in flight
 	asking        sync.Map // fleet.Peer to *question
 
 	forwarded, received, retried atomic.Int64 // see Counts
@@ -52,7 +52,7 @@ func New(o Options) *Service {
 	return s
 }
 
-// Counts are the requests that have crossed links since the start.
+// Counts are the numbers of requests exchanged with other nodes since the start.
 type Counts struct {
 	Forwarded, Received int64
 	Retried             int64 // times that a request was tried on a further node
@@ -61,7 +61,7 @@ type Counts struct {
 	OpenForwards int64
 }
 
-// Counts returns them.
+// Counts returns the current counts.
 func (s *Service) Counts() Counts {
 	return Counts{Forwarded: s.forwarded.Load(), Received: s.received.Load(), Retried: s.retried.Load(), OpenForwards: s.openForwards.Load()}
 }
@@ -80,7 +80,7 @@ func (s *Service) Routes() []api.Route {
 // Config returns the configuration with every node's models in it.
 func (s *Service) Config(own *config.Config) *config.Config { return s.Member.Config(own) }
 
-// Describe is for a model that only other nodes have.
+// Describe returns what the other nodes report about a model that this one does not have.
 func (s *Service) Describe(model string) (api.ModelInfo, bool) {
 	m, ok := s.Member.Describe(model)
 	return api.ModelInfo{Kind: m.Kind, Context: m.Context, Loaded: m.State == "ready", RawVectors: m.RawVectors}, ok
@@ -132,7 +132,7 @@ func (s *Service) Announce(ctx context.Context) {
 	greetings.Wait()
 }
 
-// Settle waits until no request is crossing a link, or the limit has passed. Zero is no limit.
+// Settle waits until no request to or from another node is open, or the limit has passed. Zero means no limit.
 func (s *Service) Settle(limit time.Duration) {
 	for deadline := time.Now().Add(limit); s.open.Load() > 0 && (limit == 0 || time.Now().Before(deadline)); {
 		time.Sleep(10 * time.Millisecond)

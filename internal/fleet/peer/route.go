@@ -13,8 +13,8 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// Carry runs a request on the node with the best ETA. If that one fails it before the caller has any of the
-// reply, and the request is not the cause, the next best gets it. Each node is tried once.
+// Carry runs a request on the node with the best ETA. If that node fails before the caller has any of the reply, and
+// the request itself is not the cause, the next best node is tried. Each node is tried at most once.
 func (s *Service) Carry(ctx context.Context, live api.Live, w relay.Writer) error {
 	req := live.Request
 	out := &delivery{Writer: w, arrived: time.Now()}
@@ -40,7 +40,7 @@ func (s *Service) Carry(ctx context.Context, live api.Live, w relay.Writer) erro
 		if err == nil || !elsewhere || out.delivered || ctx.Err() != nil {
 			return err
 		}
-		// Of several refusals, one with a cause says more than that a node is gone.
+		// Keep the most useful error: a refusal with a cause says more than the loss of a node.
 		tried = append(tried, sent.Node)
 		if failed == nil || code(failed) == reason.NodeLost {
 			failed = err
@@ -69,7 +69,7 @@ func (s *Service) admitted(sent *fleet.Sent, ask *ticket.Ask) {
 	s.conversations.Served(ask.Model, ask.Conversation, sent.Node)
 }
 
-// admitter tells of each admission.
+// admitter calls tell after each successful admission.
 type admitter struct {
 	ticket.Admitter
 	tell func()
@@ -83,7 +83,7 @@ func (a admitter) Admit(ask ticket.Ask) (ticket.Ticket, error) {
 	return t, err
 }
 
-// choose returns nil if no node is left.
+// choose picks a node that has not been tried, and counts the request against it. It returns nil if none is left.
 func (s *Service) choose(ctx context.Context, live api.Live, tried []string) *fleet.Sent {
 	ask, self, traffic := live.Request.Ask, s.Member.Name, &s.Member.Traffic
 	variant, here := s.variant(live)
@@ -131,15 +131,16 @@ func (s *Service) variant(live api.Live) (name string, here bool) {
 	return "", here
 }
 
-// recall returns the options as memory has them. They are stale if a node may hold more of the conversation
-// than this one knows.
+// recall completes the options from what this node already knows, without asking the others. The result is stale if a
+// node may hold more of the conversation than this one knows of.
 func (s *Service) recall(ask ticket.Ask, options []fleet.Option) (known []fleet.Option, stale bool) {
 	holder, messages, stale := s.conversations.Find(ask.Model, ask.Conversation)
 	known = slices.Clone(options)
 	for i := range known {
 		o := &known[i]
 		if o.Local {
-			// Like with like: the others' figures are not for this request.
+			// The other nodes' run times are not specific to this request, so compare them with the same figure of
+			// ours.
 			if last, run := s.Member.OwnModel(ask.Model); run > 0 {
 				o.Run, o.Timed = run, last.Timed
 			}
@@ -151,7 +152,7 @@ func (s *Service) recall(ask ticket.Ask, options []fleet.Option) (known []fleet.
 	return known, stale
 }
 
-// quote is this node's own option.
+// quote returns this node's own forecast for the request.
 func (s *Service) quote(ask ticket.Ask) fleet.Option {
 	o := fleet.Option{Node: s.Member.Name, Local: true}
 	o.Mark, o.Timed = s.Member.Traffic.Mark(o.Node, ask.Model)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// keepAliveEvery is well within the time for which a node with the shortest lease waits.
+	// keepAliveEvery is well below the silence that a node with the shortest lease tolerates.
 	keepAliveEvery = 200 * time.Millisecond
 	// writeTimeout is above the time that the other node gives its own caller to read.
 	writeTimeout = 90 * time.Second
@@ -23,8 +23,8 @@ const (
 	writeSize = 64 * size.KiB
 )
 
-// sender is the relay.Writer for a request that another node has forwarded. It sends empty frames through
-// any silence, by which that node tells a long wait from a frozen process.
+// sender is the relay.Writer for a request that another node has forwarded. It sends empty frames while there is
+// nothing else to send, so that the other node can tell a long wait from a frozen process.
 type sender struct {
 	sent *fleet.Sent // the request in this node's count of its traffic
 

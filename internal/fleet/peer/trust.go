@@ -45,8 +45,8 @@ func NewIdentity() (Identity, error) {
 
 var errStranger = errors.New("its key is not the one in the fleet's table")
 
-// secure returns the settings for either end of a link. TLS has checked that the other side holds the
-// private half of a key by the time the handshake ends.
+// secure returns the TLS settings for either end of a link. trusted decides whether the other side's public key is
+// accepted, and the handshake itself proves that it holds the private key.
 func (id Identity) secure(trusted func(key []byte) bool) *tls.Config {
 	return &tls.Config{
 		Certificates: []tls.Certificate{id.certificate}, ClientAuth: tls.RequireAnyClientCert,
@@ -93,7 +93,8 @@ func (id Identity) dial(ctx context.Context, to fleet.Peer) (_ net.Conn, err err
 	}()
 	conn := raw
 	if address.Scheme == "https" {
-		// The port's own certificate is for clients, and may name any host. Nothing but the upgrade rests on it.
+		// The port's own certificate is for clients, and may name any host. It need not be verified, because the inner
+		// TLS session authenticates the node.
 		conn = tls.Client(raw, &tls.Config{ServerName: address.Hostname(), InsecureSkipVerify: true})
 	}
 	if err := upgrade(conn); err != nil {
@@ -106,7 +107,8 @@ func (id Identity) dial(ctx context.Context, to fleet.Peer) (_ net.Conn, err err
 	return link{inner, raw}, nil
 }
 
-// upgrade names the one Host that every node accepts, since the address may be one that it does not know as its own.
+// upgrade switches an HTTP connection to the peer protocol. It sends localhost as the Host, which every node accepts,
+// since the node may not recognise the dialled address as its own.
 func upgrade(conn net.Conn) error {
 	if _, err := io.WriteString(conn, "GET "+path+" HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"); err != nil {
 		return err
