@@ -59,7 +59,7 @@ func paramsForRoute(route engine.Route, params []config.Param) []config.Param {
 			if route == engine.Messages {
 				p.Key = "stop_sequences"
 			}
-			if strings.HasPrefix(p.Value, `"`) && (route == engine.Messages || route.Bare()) {
+			if strings.HasPrefix(p.Value, `"`) && (route == engine.Messages || route.IsLlamaNative()) {
 				p.Value = "[" + p.Value + "]"
 			}
 		}
@@ -71,7 +71,7 @@ func tokenLimit(route engine.Route, written string) string {
 	switch {
 	case route == engine.Responses:
 		return "max_output_tokens"
-	case route.Bare():
+	case route.IsLlamaNative():
 		return "n_predict"
 	case route == engine.Chat && written == "max_completion_tokens": // some servers take no other
 		return written

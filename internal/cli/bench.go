@@ -118,7 +118,7 @@ func (e *env) benchCompare() *cobra.Command {
 				return err
 			}
 			c := sweep.Compare(a, b, tol)
-			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 && !c.Broke {
+			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 && !c.ConnectionFailed {
 				return err
 			}
 			return errCheckFailed

@@ -24,7 +24,7 @@ func (e *env) engine() *cobra.Command {
 
 func engineNames() []string {
 	names := []string{launch.LlamaCpp}
-	for _, engine := range catalog.All {
+	for _, engine := range catalog.KitSpecs {
 		names = append(names, engine.Name)
 	}
 	return names
@@ -35,7 +35,7 @@ func engineServe() *cobra.Command {
 	return &cobra.Command{
 		Use: "serve ENGINE", Hidden: true, DisableFlagParsing: true, Args: needs("an engine"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			engine, ok := catalog.Named(args[0])
+			engine, ok := catalog.KitSpec(args[0])
 			if !ok {
 				return wrongUse{errors.New("this command is for drayman's own use; see `drayman serve`")}
 			}

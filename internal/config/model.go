@@ -12,14 +12,15 @@ import (
 	"drayman/internal/core/launch"
 )
 
-var engines = []string{launch.LlamaCpp, launch.Generic, launch.Whisper, launch.Piper, launch.Espeak, launch.RapidOCR, launch.Tesseract}
+// nonRecipeEngines are the values of `engine:` other than recipeEngines, which has vLLM, SGLang and TensorRT-LLM.
+var nonRecipeEngines = []string{launch.LlamaCpp, launch.Generic, launch.Whisper, launch.Piper, launch.Espeak, launch.RapidOCR, launch.Tesseract}
 
 // selfContained are the engines that bring their own models, so that naming one describes a model.
 var selfContained = []string{launch.Espeak, launch.RapidOCR, launch.Tesseract}
 
 // OwnWorker reports whether drayman's own worker stands before the model's engine.
 func (m Model) OwnWorker() bool {
-	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && slices.Contains(engines, m.Engine)
+	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && slices.Contains(nonRecipeEngines, m.Engine)
 }
 
 // folderEngines read a transformers folder as it is, and run many requests on one cache.
@@ -86,7 +87,7 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 		"kind":          func(f field) { m.Kind = launch.Kind(d.oneOf(f, "kind", kinds)) },
 		"source":        func(f field) { m.Source = d.source(f) },
 		"projector":     func(f field) { m.Projector, m.NoProjector = d.projector(f) },
-		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", slices.Concat(engines, recipeEngines)) },
+		"engine":        func(f field) { m.Engine = d.oneOf(f, "engine", slices.Concat(nonRecipeEngines, recipeEngines)) },
 		"engine_path":   func(f field) { m.EnginePath = d.path(f) },
 		"context":       func(f field) { m.Context = d.number(f, 1, 1<<27) },
 		"gpus":          func(f field) { m.GPUs = d.gpus(f) },

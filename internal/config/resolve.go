@@ -66,7 +66,7 @@ func (p pattern) matches(name string) bool {
 // Fold returns what all spellings of a name have in common. It drops the letter case, the registry and the tag that
 // Ollama's clients add, and the differences between the ways to write a hub.
 func Fold(name string) string {
-	name = modelfile.Bare(modelfile.WithoutRegistry(strings.ToLower(name)))
+	name = modelfile.WithoutDefaultTag(modelfile.WithoutRegistry(strings.ToLower(name)))
 	if !strings.ContainsAny(name, ":/") {
 		return name
 	}

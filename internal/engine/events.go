@@ -65,7 +65,7 @@ func (c *Call) events(visit func(client.Event, rawjson.Object) error) (Ending, e
 			continue // no sign of work, and the caller has drayman's own heartbeats
 		}
 		c.sink.Progress()
-		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses || s.route.Bare()) {
+		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses || s.route.IsLlamaNative()) {
 			return s.ended(io.EOF) // these routes have an end of their own, which has not come
 		}
 		if s.isLast(kind, e, data) {
@@ -141,7 +141,7 @@ func (s *stream) ended(err error) (Ending, error) {
 		return Ending{}, err
 	case slices.Contains(slices.Collect(maps.Values(s.choices)), false):
 		return Ending{}, errCut
-	case s.finished && s.route.Generates() && !s.route.Bare(): // some servers leave out [DONE]
+	case s.finished && s.route.Generates() && !s.route.IsLlamaNative(): // some servers leave out [DONE]
 		return Ending{Result: s.result, Last: &client.Event{Data: []byte(done)}}, nil
 	case s.finished || (s.any && !s.typed && !s.route.Generates()):
 		return Ending{Result: s.result}, nil

@@ -87,9 +87,9 @@ func (g *Gate) Allow(when When) error {
 	return nil
 }
 
-// Between is called before a short piece of work. It lets a pending interruption take effect, and then allows only an
-// eviction, since the slot would not be free before that piece ends anyway.
-func (g *Gate) Between() error {
+// YieldPoint is called before a short piece of work. It fails if an interruption is pending. Otherwise only an eviction
+// may interrupt from then on, since the slot would not be free before that piece ends anyway.
+func (g *Gate) YieldPoint() error {
 	_ = g.Allow(Always) // a cut is final
 	return g.Allow(OnEviction)
 }
@@ -116,8 +116,9 @@ func (g *Gate) Cut(err error) (cut, evict bool) {
 	return g.cut, g.evict
 }
 
-// Drain keeps the slot to the end of the request. It fails if the turn has been cut short.
-func (g *Gate) Drain() error {
+// HoldSlot makes the request keep its slot until it ends, so that nothing interrupts it any more. It fails if the turn
+// has already been interrupted.
+func (g *Gate) HoldSlot() error {
 	if g.cancel == nil {
 		return nil
 	}
@@ -130,7 +131,7 @@ func (g *Gate) Drain() error {
 
 // Event implements Sink.
 func (g *Gate) Event(e client.Event) error {
-	if err := g.Drain(); err != nil {
+	if err := g.HoldSlot(); err != nil {
 		return err
 	}
 	return g.Sink.Event(e)
@@ -138,7 +139,7 @@ func (g *Gate) Event(e client.Event) error {
 
 // Chat implements Sink.
 func (g *Gate) Chat(e chat.Event) error {
-	if err := g.Drain(); err != nil {
+	if err := g.HoldSlot(); err != nil {
 		return err
 	}
 	return g.Sink.Chat(e)
@@ -146,7 +147,7 @@ func (g *Gate) Chat(e chat.Event) error {
 
 // Begin implements Sink.
 func (g *Gate) Begin(head Head) error {
-	if err := g.Drain(); err != nil {
+	if err := g.HoldSlot(); err != nil {
 		return err
 	}
 	return g.Sink.Begin(head)

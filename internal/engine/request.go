@@ -40,11 +40,12 @@ const (
 
 // Generates reports whether the route produces text token by token.
 func (r Route) Generates() bool {
-	return r == Chat || r == Completions || r == Responses || r == Messages || r.Bare()
+	return r == Chat || r == Completions || r == Responses || r == Messages || r.IsLlamaNative()
 }
 
-// Bare reports whether the route is one of llama-server's native generation routes, whose last event has `stop` set.
-func (r Route) Bare() bool { return r == Completion || r == Infill }
+// IsLlamaNative reports whether the route is one of llama-server's own generation routes, whose last event has `stop`
+// set.
+func (r Route) IsLlamaNative() bool { return r == Completion || r == Infill }
 
 // Counts reports whether the route only counts the tokens of a conversation.
 func (r Route) Counts() bool { return r == CountTokens || r == InputTokens }

@@ -96,7 +96,7 @@ func (c *encoder) Whole(r chat.Reply) ([]byte, error) {
 		said := `"text":` + rawjson.Quote(string(made.Text))
 		if !c.plain {
 			said = `"message":` + string(chat.Marshal(chat.Message{
-				Role: chat.Assistant, Content: chat.Say(string(made.Text)), Reasoning: string(made.Reasoning), Calls: made.Calls,
+				Role: chat.Assistant, Content: chat.TextContent(string(made.Text)), Reasoning: string(made.Reasoning), Calls: made.Calls,
 			}))
 		}
 		choices[i] = choice(i, said, made.Reason, made.Logprobs)

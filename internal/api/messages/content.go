@@ -14,7 +14,7 @@ func say(text string) chat.Content {
 	if text == "" {
 		return nil
 	}
-	return chat.Say(text)
+	return chat.TextContent(text)
 }
 
 // content converts a block to text and images. If essential is set, a block
@@ -32,7 +32,7 @@ func (d *decoder) content(block *object, essential bool) chat.Content {
 	case "tool_reference":
 		name := block.field("tool_name").name()
 		d.tools.load(name)
-		return chat.Say("The tool " + name + " can now be called.")
+		return chat.TextContent("The tool " + name + " can now be called.")
 	case "tool_addition", "tool_removal":
 		d.tools.change(block)
 		return nil
@@ -47,7 +47,7 @@ func (d *decoder) content(block *object, essential bool) chat.Content {
 		block.refuse(`is a "tool_result" block, which belongs directly in a user message`)
 		return nil
 	case "server_tool_use", "mcp_tool_use":
-		return chat.Say("[Called " + block.field("name").text() + " with " + block.field("input").compact() + "]")
+		return chat.TextContent("[Called " + block.field("name").text() + " with " + block.field("input").compact() + "]")
 	case "browser_state":
 		return d.record(kind, block.json())
 	default:
@@ -65,7 +65,7 @@ func (d *decoder) unreadable(block *object, essential bool, name, what, advice s
 		block.refuse("(%.60s) is %s, which the model cannot be shown; %s", name, what, advice)
 	}
 	d.ignore("content." + name)
-	return chat.Say("[Left out, because it cannot be read here: " + what + ".]")
+	return chat.TextContent("[Left out, because it cannot be read here: " + what + ".]")
 }
 
 func (d *decoder) image(block *object, essential bool) chat.Content {
@@ -124,13 +124,13 @@ func (d *decoder) titled(block *object, tag string, body chat.Content, keys ...s
 	if block.field("citations").object().field("enabled").flag() {
 		d.ignore("citations")
 	}
-	head := chat.Say("<" + tag + ">")
+	head := chat.TextContent("<" + tag + ">")
 	for _, key := range keys {
 		if text := block.field(key).text(); text != "" {
 			head = append(head, chat.Part{Text: key + ": " + text})
 		}
 	}
-	return slices.Concat(head, body, chat.Say("</"+tag+">"))
+	return slices.Concat(head, body, chat.TextContent("</"+tag+">"))
 }
 
 // maxRecordDepth limits nesting, because each level parses the text below it
@@ -161,5 +161,5 @@ func (d *decoder) record(tag string, result gjson.Result) chat.Content {
 		}
 	}
 	walk("", result, 0)
-	return chat.Say(strings.Join(append(lines, "</"+tag+">"), "\n"))
+	return chat.TextContent(strings.Join(append(lines, "</"+tag+">"), "\n"))
 }

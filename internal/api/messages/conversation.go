@@ -144,7 +144,7 @@ func (d *decoder) readToolResult(block *object) (images chat.Content) {
 	id := block.field("tool_use_id").name()
 	m := chat.Message{Role: chat.ToolRole, ToolCallID: id, Name: d.callNames[id]}
 	if block.field("is_error").flag() {
-		m.Content = chat.Say("The tool failed.")
+		m.Content = chat.TextContent("The tool failed.")
 	}
 	for _, inner := range blocks(block.field("content")) {
 		for _, part := range d.content(inner, false) {
@@ -214,7 +214,7 @@ func (d *decoder) readCompaction(block *object) bool {
 		d.tools.change(change.object())
 	}
 	d.draft.Messages = nil
-	d.say(chat.User, chat.Say("A summary of the conversation so far:\n"+summary))
+	d.say(chat.User, chat.TextContent("A summary of the conversation so far:\n"+summary))
 	return true
 }
 

@@ -162,7 +162,7 @@ func find(cfg *config.Config, name string) (config.Model, string, error) {
 	}
 	bare, class := splitClass(cfg, name)
 	spelt, _ := cfg.Spelling(bare)
-	name = cmp.Or(spelt, modelfile.Bare(bare)) + class
+	name = cmp.Or(spelt, modelfile.WithoutDefaultTag(bare)) + class
 	model, err := api.Resolve(cfg, name)
 	return model, name, notFound(bare, err)
 }
@@ -171,7 +171,7 @@ func find(cfg *config.Config, name string) (config.Model, string, error) {
 // "@class:latest", since clients add that tag to a name without one.
 func splitClass(cfg *config.Config, name string) (bare, class string) {
 	if at := strings.LastIndexByte(name, '@'); at >= 0 {
-		suffix := strings.ToLower(modelfile.Bare(name[at+1:]))
+		suffix := strings.ToLower(modelfile.WithoutDefaultTag(name[at+1:]))
 		if _, ok := cfg.Classes[suffix]; ok {
 			return name[:at], "@" + suffix
 		}

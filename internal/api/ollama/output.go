@@ -236,7 +236,7 @@ func (o *output) conclude() error {
 	}
 	l.Done, l.DoneReason, l.metrics = true, string(why), o.measure()
 	if !o.isChat && o.history != nil {
-		l.Context = encodeContext(append(o.history, chat.Message{Role: chat.Assistant, Content: chat.Say(o.said.String())}))
+		l.Context = encodeContext(append(o.history, chat.Message{Role: chat.Assistant, Content: chat.TextContent(o.said.String())}))
 	}
 	if o.request.streams() {
 		return o.write(l)

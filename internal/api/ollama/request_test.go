@@ -22,7 +22,7 @@ func TestShortenKeepsSystemMessagesAndWholeTurns(t *testing.T) {
 	} {
 		var messages []chat.Message
 		for role := range strings.FieldsSeq(c.roles) {
-			messages = append(messages, chat.Message{Role: role, Content: chat.Say("text")})
+			messages = append(messages, chat.Message{Role: role, Content: chat.TextContent("text")})
 		}
 		var left []string
 		for _, m := range shorten(messages, c.keep) {

@@ -41,7 +41,7 @@ func (s *Service) generate(x *api.Exchange) error {
 		return err
 	}
 	out := &output{work: w, request: &r.writing}
-	asIs := modelfile.AsIs(r.Template)
+	asIs := modelfile.IsPassthrough(r.Template)
 	switch {
 	case r.Prompt == "" && r.Suffix == "" && len(r.Images) == 0:
 		return out.idle()
@@ -130,7 +130,7 @@ func (o *output) complete(r *generateRequest, earlier []message) error {
 			text.WriteString(m.Content)
 		}
 		r.Prompt = text.String() + r.Prompt
-		o.history = []chat.Message{{Role: chat.User, Content: chat.Say(r.Prompt)}}
+		o.history = []chat.Message{{Role: chat.User, Content: chat.TextContent(r.Prompt)}}
 	}
 	if o.onLlama() {
 		r.addLlamaFields(body)

@@ -17,7 +17,7 @@ import (
 // an address or a path would fetch it.
 func (d *decoder) readContent(v value) (content chat.Content) {
 	if v.json.Type == gjson.String {
-		return chat.Say(v.text())
+		return chat.TextContent(v.text())
 	}
 	if !v.is(v.json.IsArray(), "a string or a list of parts") {
 		return nil

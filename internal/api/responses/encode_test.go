@@ -156,7 +156,7 @@ func TestAReplayedOutputIsWhatTheModelWrote(t *testing.T) {
 		{"local_shell", `{"command":["ls"]}`}, {"apply_patch", `{"type":"create_file","path":"p","diff":"+x"}`}, {"tool_search", `{"query":"q"}`},
 	}
 	pieces := [][]chat.Event{spelled(chat.Reasoning, 0, "hm"), spelled(chat.Text, 0, "ok")}
-	want := chat.Message{Role: chat.Assistant, Content: chat.Say("ok"), Reasoning: "hm"}
+	want := chat.Message{Role: chat.Assistant, Content: chat.TextContent("ok"), Reasoning: "hm"}
 	for i, call := range calls {
 		pieces = append(pieces, called(i, call[0], call[1]))
 		want.Calls = append(want.Calls, chat.Call{ID: fmt.Sprint("call_", i), Name: call[0], Arguments: call[1]})

@@ -17,11 +17,11 @@ import (
 // same in every turn and hit the worker's prompt cache.
 func (d *decoder) readConversation() {
 	if text := d.field("instructions").text(); text != "" {
-		d.add(chat.Message{Role: chat.System, Content: chat.Say(text)})
+		d.add(chat.Message{Role: chat.System, Content: chat.TextContent(text)})
 	}
 	input := d.field("input")
 	if input.json.Type == gjson.String {
-		d.add(chat.Message{Role: chat.User, Content: chat.Say(input.text())})
+		d.add(chat.Message{Role: chat.User, Content: chat.TextContent(input.text())})
 	} else if input.is(input.json.IsArray(), "a string or a list of items") {
 		d.callNames = map[string]string{}
 		for _, item := range input.list() {
@@ -53,7 +53,7 @@ func (d *decoder) readItem(item value) {
 	case "message":
 		d.readMessage(item)
 	case "agent_message": // Codex's, from one of its agents to another
-		author := chat.Say("Message from " + cmp.Or(item.field("author").text(), "another agent") + ":")
+		author := chat.TextContent("Message from " + cmp.Or(item.field("author").text(), "another agent") + ":")
 		d.add(chat.Message{Role: chat.User, Content: append(author, d.readContent(item.field("content"))...)})
 	case "reasoning":
 		d.readReasoningItem(item)
@@ -220,15 +220,15 @@ func (d *decoder) readResult(kind string, item value) bool {
 	case "shell_call_output":
 		content = shellOutput(output)
 	case "apply_patch_call_output":
-		content = chat.Say(strings.TrimSpace(item.field("status").text() + "\n" + output.text()))
+		content = chat.TextContent(strings.TrimSpace(item.field("status").text() + "\n" + output.text()))
 	case "computer_call_output":
 		content = chat.Content{readImage(output)}
 	case "program_output":
-		content = chat.Say(item.field("result").text())
+		content = chat.TextContent(item.field("result").text())
 	case "tool_search_output":
 		id = cmp.Or(item.field("call_id").text(), d.lastCall("tool_search"))
 		names := d.readTools(item.field("tools"))
-		content = chat.Say("Tools that can now be called: " + cmp.Or(strings.Join(names, ", "), "none"))
+		content = chat.TextContent("Tools that can now be called: " + cmp.Or(strings.Join(names, ", "), "none"))
 	default:
 		return false
 	}
@@ -236,7 +236,7 @@ func (d *decoder) readResult(kind string, item value) bool {
 		// This result belongs to no call. Chat templates accept that only as a user
 		// message.
 		name := cmp.Or(flatName(item.field("namespace").name(), item.field("name").text()), "a tool")
-		d.add(chat.Message{Role: chat.User, Content: append(chat.Say("Output of "+name+":"), content...)})
+		d.add(chat.Message{Role: chat.User, Content: append(chat.TextContent("Output of "+name+":"), content...)})
 		return true
 	}
 	d.addResult(id, content)
@@ -312,6 +312,6 @@ func (d *decoder) readHostedCall(kind string, item value) bool {
 	}
 	id := cmp.Or(callID(item), name)
 	d.addCall(id, name, arguments)
-	d.addResult(id, chat.Say(result))
+	d.addResult(id, chat.TextContent(result))
 	return true
 }

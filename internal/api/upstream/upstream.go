@@ -102,7 +102,7 @@ func serve(x *api.Exchange, admitter ticket.Admitter, to target) error {
 	resp, err := send(x.R, turn.Endpoint, to, body)
 	if err != nil {
 		if ctx.Err() == nil {
-			t.Broke(err, false) // the node finds the real cause, which Await returns
+			t.ConnectionFailed(err, false) // the node finds the real cause, which Await returns
 		}
 		if _, cause := x.Await(t); cause != nil {
 			return cause

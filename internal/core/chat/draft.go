@@ -74,8 +74,8 @@ type Audio struct {
 	Format string `json:"format"`
 }
 
-// Say returns content that is one text.
-func Say(text string) Content { return Content{{Text: text}} }
+// TextContent returns content that consists of one text part.
+func TextContent(text string) Content { return Content{{Text: text}} }
 
 func (p Part) isMedia() bool { return p.Image != "" || p.Audio != nil }
 

@@ -15,7 +15,7 @@ func conversation(words ...string) Request {
 	roles := map[byte]string{'s': System, 'd': Developer, 'u': User, 'a': Assistant, 't': ToolRole}
 	var d Draft
 	for _, word := range words {
-		d.Messages = append(d.Messages, Message{Role: roles[word[0]], Content: Say(word)})
+		d.Messages = append(d.Messages, Message{Role: roles[word[0]], Content: TextContent(word)})
 	}
 	r, _ := d.Request()
 	return r

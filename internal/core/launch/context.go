@@ -6,8 +6,8 @@ import (
 	"drayman/internal/text/size"
 )
 
-// UsualContext is the most context that drayman chooses for a model until a request needs more.
-const UsualContext = 32768
+// DefaultContext is the most context that drayman chooses for a model until a request needs more.
+const DefaultContext = 32768
 
 // mostReplyRoom is the longest reply for which room is made in advance.
 const mostReplyRoom = 4096
@@ -53,7 +53,7 @@ func (l *Launch) OutgrownBy(prompt, maxTokens int) bool {
 // CutShort reports whether a reply of so many tokens, which has filled the context, is owed a larger one.
 // Without a limit of the caller's it is owed only the usual one, since it may never end.
 func (l *Launch) CutShort(output, maxTokens int) bool {
-	return l.MaxContext > l.Context && (output < maxTokens || (maxTokens == 0 && l.Context < UsualContext))
+	return l.MaxContext > l.Context && (output < maxTokens || (maxTokens == 0 && l.Context < DefaultContext))
 }
 
 // Fit is what a launch was fitted to, beside its model's configuration. The same Fit gives the same launch again.

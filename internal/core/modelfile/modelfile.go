@@ -14,7 +14,7 @@ import (
 
 const latest = ":latest"
 
-// WithoutRegistry drops the registry that goes without saying.
+// WithoutRegistry removes Ollama's default registry and namespace from the start of a name.
 func WithoutRegistry(name string) string {
 	for _, prefix := range [...]string{"registry.ollama.ai/", "ollama.com/", "library/"} {
 		if len(name) > len(prefix) && strings.EqualFold(name[:len(prefix)], prefix) {
@@ -33,11 +33,13 @@ func Short(name string) string {
 	return name
 }
 
-// Bare drops the tag that goes without saying.
-func Bare(name string) string { return strings.TrimSuffix(name, latest) }
+// WithoutDefaultTag removes ":latest" from the end of a name.
+func WithoutDefaultTag(name string) string { return strings.TrimSuffix(name, latest) }
 
-// AsIs reports whether a Go template passes the prompt on unchanged.
-func AsIs(template string) bool { return strings.Join(strings.Fields(template), "") == "{{.Prompt}}" }
+// IsPassthrough reports whether a Go template passes the prompt on unchanged.
+func IsPassthrough(template string) bool {
+	return strings.Join(strings.Fields(template), "") == "{{.Prompt}}"
+}
 
 type shape int
 

@@ -81,12 +81,12 @@ type Ticket interface {
 	Bound() time.Duration
 	// Outlook is the live ETA. Any goroutine may call it. It is zero once the request has ended.
 	Outlook() Outlook
-	// Turns delivers one Turn after admission, and one more after each call of Broke, Yield or Outgrow.
+	// Turns delivers one Turn after admission, and one more after each call of ConnectionFailed, Yield or Outgrow.
 	Turns() <-chan Turn
-	// Broke reports that the connection to the worker failed or was cut short. The next Turn either has an error with
-	// the real cause, such as the worker's last output, or starts the request again. The second happens only if retry is
-	// true, which says that nothing of the reply has reached the caller.
-	Broke(cause error, retry bool)
+	// ConnectionFailed reports that the connection to the worker failed or was cut short. The next Turn either has an
+	// error with the real cause, such as the worker's last output, or starts the request again. The second happens only
+	// if retry is true, which says that nothing of the reply has reached the caller.
+	ConnectionFailed(cause error, retry bool)
 	// Yield answers an Interruption: the connection is closed, whatever could be saved is saved, and
 	// the slot may be given away. Another Turn follows, perhaps on another process, replica or slot.
 	// A request that finishes instead just calls Close.

@@ -47,7 +47,7 @@ func describeProject(ctx context.Context, p *install.Project, dataDir string) []
 // List returns every installed build. The first of each engine is the one in use.
 func List(ctx context.Context, dataDir string) []Engine {
 	all := describeProject(ctx, install.Llama, dataDir)
-	for _, e := range catalog.All {
+	for _, e := range catalog.KitSpecs {
 		if p := install.Named(e.Name); p != nil {
 			all = append(all, describeProject(ctx, p, dataDir)...)
 			continue
@@ -64,7 +64,7 @@ func Install(ctx context.Context, names []string, o install.Options, probe bool)
 	return eachEngine(ctx, names, func(name string) ([]Engine, error) {
 		p := install.Named(name)
 		if p == nil {
-			engine, _ := catalog.Named(name) // the command line allows no other
+			engine, _ := catalog.KitSpec(name) // the command line allows no other
 			b, err := engine.Install(ctx, kit.Options{DataDir: o.DataDir, Progress: o.Progress, Log: o.Log})
 			return []Engine{otherEngine(name, b, true)}, err
 		}

@@ -53,26 +53,27 @@ func byOwner(owner string) engine.Engine {
 	return nil
 }
 
-// All are the engines that kit installs.
-var All = []kit.Engine{whisper.Engine, speech.Piper, speech.Espeak, ocr.RapidOCR, ocr.Tesseract, vllm.Server.Installer(), sglang.Server.Installer()}
+// KitSpecs describe the engines that package kit installs. llama.cpp is not among them, because it has an installer of
+// its own in package llamacpp/install.
+var KitSpecs = []kit.Spec{whisper.Spec, speech.Piper, speech.Espeak, ocr.RapidOCR, ocr.Tesseract, vllm.Server.Installer(), sglang.Server.Installer()}
 
-// Named finds an engine.
-func Named(name string) (kit.Engine, bool) {
-	i := slices.IndexFunc(All, func(e kit.Engine) bool { return e.Name == name })
+// KitSpec finds one of KitSpecs by its name.
+func KitSpec(name string) (kit.Spec, bool) {
+	i := slices.IndexFunc(KitSpecs, func(e kit.Spec) bool { return e.Name == name })
 	if i < 0 {
-		return kit.Engine{}, false
+		return kit.Spec{}, false
 	}
-	return All[i], true
+	return KitSpecs[i], true
 }
 
 // ForWeights returns the engine, other than llama.cpp, that can run a weights file.
-func ForWeights(path string) (kit.Engine, bool) {
-	for _, e := range All {
+func ForWeights(path string) (kit.Spec, bool) {
+	for _, e := range KitSpecs {
 		if e.Examine != nil && filepath.Ext(path) != ".gguf" {
 			if _, err := e.Examine(path); err == nil {
 				return e, true
 			}
 		}
 	}
-	return kit.Engine{}, false
+	return kit.Spec{}, false
 }

@@ -139,7 +139,7 @@ func TestMinorPromptCachesGiveWayFirst(t *testing.T) {
 	r := newRig(t, 2*fileSize+tokens)
 	r.talk(tokens, 100)
 	for conversation := range uint64(4) {
-		u := r.Take(t.Context(), 0, Ask{Conversation: []uint64{conversation}, Minor: true})
+		u := r.Take(t.Context(), 0, Ask{Conversation: []uint64{conversation}, Preemptible: true})
 		u.Release(nil, tokens, nil)
 	}
 	r.has("prompt-1.bin", "prompt-4.bin")
@@ -152,7 +152,7 @@ func TestARefusalOrOneMissForfeitsNothing(t *testing.T) {
 	r.SaveIdle(t.Context())
 	r.has("prompt-1.bin")
 	u := r.Take(t.Context(), 0, Ask{Conversation: []uint64{1, 3}})
-	if u.Saw(0); !u.Reusable() {
+	if u.RecordCachedTokens(0); !u.Reusable() {
 		t.Error("one prompt cache that did not match turned saving off")
 	}
 }
@@ -176,7 +176,7 @@ func TestOnlyWhatIsWorthItIsSavedOrRestored(t *testing.T) {
 
 func TestNothingIsSavedInVain(t *testing.T) {
 	r := newRig(t, 1<<20)
-	r.Take(t.Context(), 0, Ask{Checkpoint: r.checkpoint()}).Saw(0)
+	r.Take(t.Context(), 0, Ask{Checkpoint: r.checkpoint()}).RecordCachedTokens(0)
 	r.called("save request-1.bin", "restore request-1.bin")
 	if reusable, known := r.Reusable(); reusable || !known {
 		t.Errorf("reusable %v, known %v", reusable, known)

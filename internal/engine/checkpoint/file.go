@@ -42,7 +42,7 @@ type File struct {
 type label struct {
 	owner        string   // see Ask.Owner
 	conversation []uint64 // nil for a prefix
-	minor        bool     // it is of a preemptible class
+	preemptible  bool     // it is of a preemptible class
 	transient    bool     // it must not outlive the process
 	used         time.Time
 }

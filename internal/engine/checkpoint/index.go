@@ -29,7 +29,7 @@ type entry struct {
 	Launch       string   `json:"launch"`
 	Owner        string   `json:"owner"`
 	Conversation []uint64 `json:"conversation,omitempty"`
-	Minor        bool     `json:"minor"`
+	Preemptible  bool     `json:"minor"`
 	Tokens       int      `json:"tokens"`
 	Bytes        int64    `json:"bytes"`
 	Checksum     uint64   `json:"checksum"`
@@ -58,7 +58,7 @@ func (s *Store) index(f *File) {
 		return
 	}
 	text, _ := json.Marshal(entry{ // numbers and strings always encode
-		Version: entryVersion, Launch: f.launch.id, Owner: f.owner, Conversation: f.conversation, Minor: f.minor,
+		Version: entryVersion, Launch: f.launch.id, Owner: f.owner, Conversation: f.conversation, Preemptible: f.preemptible,
 		Tokens: f.size, Bytes: bytes, Checksum: sum,
 	})
 	f.transient = errors.Join(os.Chtimes(f.path(), f.used, f.used), os.WriteFile(f.indexPath(), text, 0o600)) != nil
@@ -111,9 +111,9 @@ func (s *Store) read(name fs.DirEntry) *File {
 		return nil
 	}
 	f.launch, f.bytes, f.size = s.factsOf(e.Launch), e.Bytes, e.Tokens
-	f.label = label{owner: e.Owner, conversation: e.Conversation, minor: e.Minor, used: info.ModTime()}
+	f.label = label{owner: e.Owner, conversation: e.Conversation, preemptible: e.Preemptible, used: info.ModTime()}
 	if f.used.After(time.Now()) { // the clock has been set back
-		s.touch(f, f.minor)
+		s.touch(f, f.preemptible)
 	}
 	if tokens := readTokens(f.path(), f.size); !slices.Contains(tokens, MediaToken) {
 		f.Tokens = tokens

@@ -45,7 +45,7 @@ func (u *Use) Join(prompt []int32, head int, mayWait bool) <-chan struct{} {
 	v := u.survey(prompt)
 	for _, other := range u.peers() {
 		// A preemptible request can be held up at any time, so no other kind waits for it.
-		if !mayWait || (other.minor && !u.minor) {
+		if !mayWait || (other.preemptible && !u.preemptible) {
 			continue
 		}
 		if common := Shared(other.prompt, prompt); common-v.ready() >= minCacheTokens {
@@ -163,7 +163,7 @@ func (u *Use) keepPrefix(f *File, n int) {
 	f.Tokens = slices.Clone(u.prompt[:n])
 	// A prefix with only tools and a system prompt holds nothing of the conversation, so it may be stored even if the
 	// conversation may not.
-	u.slots.store.keep(f, label{owner: u.owner, minor: u.minor, transient: u.transient && n > u.head, used: u.used})
+	u.slots.store.keep(f, label{owner: u.owner, preemptible: u.preemptible, transient: u.transient && n > u.head, used: u.used})
 }
 
 // SkipStops says that the rest of the prompt is read without a stop.

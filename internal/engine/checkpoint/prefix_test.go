@@ -35,13 +35,13 @@ func closed(c <-chan struct{}) bool {
 
 func TestRequestsWaitForTheOneThatReadsTheirPrefix(t *testing.T) {
 	r := newRig(t, 1<<20)
-	first, second := r.take(0, Ask{Minor: true}), r.take(1, Ask{Minor: true})
+	first, second := r.take(0, Ask{Preemptible: true}), r.take(1, Ask{Preemptible: true})
 	first.Join(promptOf(1000, 1), 0, true)
 	saved := second.Join(promptOf(1000, 2), 0, true)
 	if saved == nil || closed(saved) {
 		t.Fatal("the second request does not wait")
 	}
-	for who, ask := range map[string]Ask{"a chat": {}, "another key": {Owner: "other", Minor: true}} {
+	for who, ask := range map[string]Ask{"a chat": {}, "another key": {Owner: "other", Preemptible: true}} {
 		u := r.take(2, ask)
 		if u.Join(promptOf(1000, 3), 0, true) != nil {
 			t.Errorf("%s waits", who)

@@ -29,7 +29,7 @@ func (u *Use) restore(ctx context.Context, f *File) bool {
 	if f.kind != checkpointKind {
 		s.store.mu.Lock()
 		defer s.store.mu.Unlock()
-		s.store.touch(f, u.minor)
+		s.store.touch(f, u.preemptible)
 	}
 	return true
 }

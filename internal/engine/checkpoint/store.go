@@ -45,7 +45,7 @@ type Store struct {
 	mu       sync.Mutex // also guards every Slots and File of the store
 	used     int64
 	serial   int
-	caches   []*File // in the order of dropping: minor ones, then the rest, each least recently used first
+	caches   []*File // in the order of dropping: preemptible ones, then the rest, each least recently used first
 	launches map[string]*facts
 	policy   Policy
 	gone     []string  // owners that an earlier policy had and the current one does not
@@ -126,7 +126,7 @@ func (s *Store) keep(f *File, l label) bool {
 	// Refresh the prefixes that this cache begins with, so that they are dropped after it.
 	for _, other := range slices.Clone(s.caches) {
 		if other.kind == prefixKind && other.serves(f.launch, f.owner) && 2*f.launch.reusableTokens(other.Tokens, f.Tokens) > other.size {
-			s.touch(other, f.minor)
+			s.touch(other, f.preemptible)
 		}
 	}
 	if !f.transient {
@@ -145,8 +145,8 @@ func (s *Store) factsOf(launchID string) *facts {
 }
 
 // touch notes that a cache has been of use to a request.
-func (s *Store) touch(f *File, minor bool) {
-	f.used, f.minor = time.Now(), f.minor && minor
+func (s *Store) touch(f *File, preemptible bool) {
+	f.used, f.preemptible = time.Now(), f.preemptible && preemptible
 	_ = os.Chtimes(f.path(), f.used, f.used) // at worst it expires early
 	s.sortCaches()
 }
@@ -154,9 +154,9 @@ func (s *Store) touch(f *File, minor bool) {
 func (s *Store) sortCaches() {
 	slices.SortStableFunc(s.caches, func(a, b *File) int {
 		switch {
-		case a.minor == b.minor:
+		case a.preemptible == b.preemptible:
 			return a.used.Compare(b.used)
-		case a.minor:
+		case a.preemptible:
 			return -1
 		}
 		return 1

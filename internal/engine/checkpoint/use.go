@@ -31,7 +31,7 @@ type Use struct {
 	continues bool // the slot holds an earlier turn of this conversation
 	lineage   Lineage
 	own       bool // what was restored is the request's own checkpoint
-	restored  bool // a file was restored, and Saw has not been called since
+	restored  bool // a file was restored, and RecordCachedTokens has not been called since
 	safe      int  // tokens that are already saved in a file
 	reading
 }
@@ -44,7 +44,7 @@ type Ask struct {
 	Conversation []uint64
 	Checkpoint   *File // the request's own, if it has one
 	Stayed       bool  // a slot or a prompt cache should have more than Checkpoint
-	Minor        bool  // it is of a preemptible class, whose caches are dropped first
+	Preemptible  bool  // it is of a preemptible class, whose caches are dropped first
 	Transient    bool  // its conversation must not outlive the process
 }
 
@@ -76,7 +76,7 @@ func (s *Slots) Take(ctx context.Context, id int, ask Ask) *Use {
 		return nil
 	}
 	u := &Use{slots: s, id: id, held: s.vacate(id)}
-	u.label = label{owner: ask.Owner, conversation: ask.Conversation, minor: ask.Minor, transient: ask.Transient, used: time.Now()}
+	u.label = label{owner: ask.Owner, conversation: ask.Conversation, preemptible: ask.Preemptible, transient: ask.Transient, used: time.Now()}
 	u.previous = u.setOwner(unknownOwner)
 	have := 0
 	if !u.Foreign() {
@@ -182,8 +182,9 @@ func Agreed(held, prompt []int32) (n int) {
 	return n
 }
 
-// Saw records the worker's cache_n for the first prompt after Take, which shows whether restoring works.
-func (u *Use) Saw(cached int) {
+// RecordCachedTokens takes the number of tokens that the worker reused (its cache_n) for the first prompt after Take.
+// That number shows whether restoring a saved slot works.
+func (u *Use) RecordCachedTokens(cached int) {
 	if u == nil || !u.restored || u.held.size <= 1 {
 		return
 	}
@@ -278,9 +279,9 @@ func (u *Use) Release(tokens []int32, size int, f *File) {
 	u.slots.idle[u.id] = content{label: u.label, tokens: tokens, size: size, file: f, opening: opening}
 }
 
-// GoOnFrom makes one of the request's checkpoints the conversation's prompt cache, in place of what the slot holds. It
-// may follow Release. The caller must no longer use or discard the file.
-func (u *Use) GoOnFrom(f *File) {
+// KeepAsPromptCache makes one of the request's checkpoints the conversation's prompt cache, in place of what the slot
+// holds. It may follow Release. The caller must no longer use or discard the file.
+func (u *Use) KeepAsPromptCache(f *File) {
 	if u == nil || len(u.conversation) == 0 || f.launch != u.slots.launch {
 		f.Discard()
 		return

@@ -15,8 +15,9 @@ import (
 	"drayman/internal/text/size"
 )
 
-// Engine describes an engine that runs behind drayman's own worker process, which serves OpenAI's routes for it.
-type Engine struct {
+// Spec describes how to install an engine, and how to run it behind drayman's own worker process, which serves OpenAI's
+// routes for it. It does not call workers: that is the job of an engine.Engine.
+type Spec struct {
 	Name    string // as in `engine:` and `drayman engine install`
 	Kind    launch.Kind
 	Runtime Runtime // a Program, a Python or a Managed
@@ -38,7 +39,7 @@ type Worker struct {
 }
 
 // Plan returns the launch of a worker, which is a process of drayman's own program. It runs nothing.
-func (e Engine) Plan(w Worker) (launch.Launch, error) {
+func (e Spec) Plan(w Worker) (launch.Launch, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return launch.Launch{}, fmt.Errorf("finding drayman's own program: %w", err)
@@ -65,7 +66,7 @@ func (e Engine) Plan(w Worker) (launch.Launch, error) {
 }
 
 // Serve runs the worker process. args are the arguments that follow the engine's name in Plan's command.
-func (e Engine) Serve(ctx context.Context, args []string) error {
+func (e Spec) Serve(ctx context.Context, args []string) error {
 	if e.Start == nil || len(args) < 4 {
 		return errors.New("this command is for drayman's own use; configure a model with `engine: " + e.Name + "` instead")
 	}
@@ -120,11 +121,11 @@ func (e *MissingError) Error() string {
 }
 
 // List returns the builds at hand, in the order in which Find prefers them. It runs nothing.
-func (e Engine) List(dataDir string) []Build { return e.Runtime.builds(HomeOf(dataDir, e.Name)) }
+func (e Spec) List(dataDir string) []Build { return e.Runtime.builds(HomeOf(dataDir, e.Name)) }
 
 // Find returns the build to use: the one at enginePath, else the one that drayman installed, else the one
 // on PATH. With none, the error is a *MissingError. It runs nothing.
-func (e Engine) Find(dataDir, enginePath string) (b Build, err error) {
+func (e Spec) Find(dataDir, enginePath string) (b Build, err error) {
 	h := HomeOf(dataDir, e.Name)
 	if enginePath != "" {
 		b, err = e.Runtime.at(h, enginePath)
@@ -141,7 +142,7 @@ func (e Engine) Find(dataDir, enginePath string) (b Build, err error) {
 
 // Install installs the engine unless a working build is already there, and returns the build that Find now gives. It
 // waits for any other install into the same data folder.
-func (e Engine) Install(ctx context.Context, o Options) (Build, error) {
+func (e Spec) Install(ctx context.Context, o Options) (Build, error) {
 	if managed, ok := e.Runtime.(Managed); ok {
 		return managed.Install(ctx, o)
 	}
@@ -172,7 +173,7 @@ func (e Engine) Install(ctx context.Context, o Options) (Build, error) {
 	return e.Find(o.DataDir, "")
 }
 
-func (e Engine) usable(ctx context.Context, o Options, log io.Writer) (Build, bool) {
+func (e Spec) usable(ctx context.Context, o Options, log io.Writer) (Build, bool) {
 	b, err := e.Find(o.DataDir, "")
 	if err != nil {
 		return b, false

@@ -169,7 +169,7 @@ func (a *adapter) beginCall(opening string) {
 	if opening == "" || len(messages) == 0 || gjson.GetBytes(messages[len(messages)-1], "role").Str == chat.Assistant {
 		return
 	}
-	messages = append(messages, chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.Say(opening)}))
+	messages = append(messages, chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.TextContent(opening)}))
 	a.body.set("messages", rawjson.Array(messages...))
 	a.body.setText("continue_final_message", "true")
 	a.body.setText("add_generation_prompt", "false")

@@ -177,7 +177,7 @@ func (c *call) promptProgress(chunk rawjson.Object) error {
 		return nil
 	}
 	if !c.Tracked {
-		if err := c.gate.Drain(); err != nil {
+		if err := c.gate.HoldSlot(); err != nil {
 			return err
 		}
 	}
@@ -279,7 +279,7 @@ func (c *call) checkTracking(ctx context.Context) error {
 			continue
 		}
 		if c.req.Stream {
-			if err := c.gate.Drain(); err != nil { // a cut that came first still finds the reply tracked
+			if err := c.gate.HoldSlot(); err != nil { // a cut that came first still finds the reply tracked
 				return err
 			}
 		}

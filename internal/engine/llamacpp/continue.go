@@ -182,7 +182,7 @@ func (p prefill) in(body rawjson.Object, history [][]byte) rawjson.Object {
 	} else if p.reasoning != "" {
 		mode = `"content"`
 	}
-	message := chat.Marshal(chat.Message{Role: chat.Assistant, Reasoning: p.reasoning, Content: chat.Say(p.content)})
+	message := chat.Marshal(chat.Message{Role: chat.Assistant, Reasoning: p.reasoning, Content: chat.TextContent(p.content)})
 	return body.Edited(
 		rawjson.Edit{Key: "messages", Value: jsonList(append(slices.Clip(history), message))},
 		rawjson.Edit{Key: "continue_final_message", Value: mode}, rawjson.Edit{Key: "add_generation_prompt", Value: "false"},

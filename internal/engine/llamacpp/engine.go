@@ -32,7 +32,7 @@ func (Engine) Abilities() engine.Abilities {
 
 // Resumable implements engine.Engine.
 func (Engine) Resumable(req *engine.Request) bool {
-	return req.Route.Generates() && !req.Route.Bare() && continuable(req.Chat, req.Route != engine.Completions)
+	return req.Route.Generates() && !req.Route.IsLlamaNative() && continuable(req.Chat, req.Route != engine.Completions)
 }
 
 // NewJob implements engine.Engine.

@@ -61,7 +61,7 @@ func (r *run) leaveAnchor() {
 	if r.anchor == nil {
 		return
 	}
-	r.use.GoOnFrom(r.anchor)
+	r.use.KeepAsPromptCache(r.anchor)
 	if r.saved == r.anchor {
 		r.saved = nil
 	}

@@ -86,7 +86,7 @@ func (r *run) computeOnce(ctx context.Context, req *engine.Request, dimensions i
 func (r *run) computeParts(ctx context.Context, dimensions int) (engine.Ending, error) {
 	p := r.parts
 	for len(p.answers) < len(p.inputs) {
-		if err := r.gate.Between(); err != nil {
+		if err := r.gate.YieldPoint(); err != nil {
 			return engine.Ending{}, err
 		}
 		if err := r.computeGroup(ctx, dimensions); err != nil {

@@ -67,7 +67,7 @@ func (r *run) prefill(ctx context.Context, p *prompt) error {
 	own, known := r.Text.exact()
 	r.replaysTokens = known && !r.reservation.Crowded() && !r.fixedState() && (r.seeded() || (r.greedy() && r.plain())) && slices.Equal(own, p.Tokens)
 	for r.misses = 0; r.misses < missLimit; {
-		if err := r.gate.Between(); err != nil {
+		if err := r.gate.YieldPoint(); err != nil {
 			return err
 		}
 		r.savePrefix(ctx)
@@ -113,7 +113,7 @@ func (r *run) awaitSlice(ctx context.Context) error {
 	case r.worker.slicing <- struct{}{}:
 		r.slicing = true
 		r.gate.Progress()
-		return r.gate.Between()
+		return r.gate.YieldPoint()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -36,7 +36,7 @@ func declined(err error) bool {
 	return ok
 }
 
-func (r *run) isChat() bool { return r.req.Route != engine.Completions && !r.req.Route.Bare() }
+func (r *run) isChat() bool { return r.req.Route != engine.Completions && !r.req.Route.IsLlamaNative() }
 
 // readPrompt sets r.prompt. If the worker declines the request, r.prompt stays nil without an error, and the request's
 // own call later reports the reason.

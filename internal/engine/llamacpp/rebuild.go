@@ -58,11 +58,11 @@ func renderCalls(ctx context.Context, e launch.Endpoint, body rawjson.Object, ca
 	}
 	last.Arguments += endMark + arguments.closing()
 
-	question := []chat.Message{{Role: chat.User, Content: chat.Say("?")}}
-	messages := append(question, chat.Message{Role: chat.Assistant, Content: chat.Say(startMark), Calls: calls})
+	question := []chat.Message{{Role: chat.User, Content: chat.TextContent("?")}}
+	messages := append(question, chat.Message{Role: chat.Assistant, Content: chat.TextContent(startMark), Calls: calls})
 	for i := range calls {
 		calls[i].ID = "call0000" + string(rune('a'+i%26)) // Mistral's templates insist on nine characters
-		messages = append(messages, chat.Message{Role: chat.ToolRole, ToolCallID: calls[i].ID, Name: calls[i].Name, Content: chat.Say("!")})
+		messages = append(messages, chat.Message{Role: chat.ToolRole, ToolCallID: calls[i].ID, Name: calls[i].Name, Content: chat.TextContent("!")})
 	}
 	whole, err := renderMessages(ctx, e, body, messages)
 	if err != nil {

@@ -184,7 +184,7 @@ func (r *run) send(events []chat.Event) error {
 		return nil
 	}
 	if !r.Tracked && r.req.Stream {
-		if err := r.gate.Drain(); err != nil {
+		if err := r.gate.HoldSlot(); err != nil {
 			return err
 		}
 	}

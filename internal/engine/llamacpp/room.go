@@ -63,7 +63,7 @@ func (r *run) enter(ctx context.Context) (err error) {
 // unknown).
 func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error) {
 	body, single := r.req.JSON, true
-	if r.req.Route.Bare() {
+	if r.req.Route.IsLlamaNative() {
 		single = r.req.Route == engine.Completion && len(choicesOf(body, false)) == 1
 		if single {
 			err = r.readPrompt(ctx, body)
@@ -82,7 +82,7 @@ func (r *run) measure(ctx context.Context) (u kvcache.Usage, most int, err error
 	if limit, limited := tokenLimit(body); limited && single && !r.media {
 		most = prompt + max(limit, 1)
 	}
-	stays := r.req.Route.Bare() || !continuable(r.workerRequest, r.isChat())
+	stays := r.req.Route.IsLlamaNative() || !continuable(r.workerRequest, r.isChat())
 	return kvcache.Usage{Tokens: prompt + r.Text.Count, Stays: stays}, most, err
 }
 
@@ -178,7 +178,7 @@ func (r *run) recoverFromOverflow() bool {
 	case r.gate.Restart():
 		r.state = newState(r.Weights)
 		r.dropPrompt()
-	case r.req.Route.Bare() || !continuable(r.workerRequest, r.isChat()):
+	case r.req.Route.IsLlamaNative() || !continuable(r.workerRequest, r.isChat()):
 		return false
 	default:
 		r.Tracked = true // by its text alone

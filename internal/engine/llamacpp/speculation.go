@@ -22,7 +22,7 @@ func (r *run) checkLogprobs() error {
 		}
 	}
 	switch drafts := r.turn.Launch.Speculation; {
-	case drafts == launch.NoDrafts || !logprobsOf(r.body(), !r.req.Route.Bare() && r.isChat()).wanted:
+	case drafts == launch.NoDrafts || !logprobsOf(r.body(), !r.req.Route.IsLlamaNative() && r.isChat()).wanted:
 		return nil
 	case drafts == launch.FixedDrafts:
 		return engine.Refuse(http.StatusBadRequest, reason.BadRequest,

@@ -45,7 +45,7 @@ func (r *run) writeInSlot(ctx, work context.Context) (end engine.Ending, err err
 	r.takeSlot(work)
 	defer r.use.Close()
 	r.sliced = r.savedPrefill
-	if r.req.Route.Bare() {
+	if r.req.Route.IsLlamaNative() {
 		end, err = r.generateBare(work)
 	} else {
 		end, err = r.reply(work)
@@ -60,7 +60,7 @@ func (r *run) writeInSlot(ctx, work context.Context) (end engine.Ending, err err
 		r.saveOrLeave(ctx, r.hasUnsaved())
 		r.kept = r.keptProgress(r.savedTokens)
 	case overflowed(err): // the worker has emptied the slot
-	case err == nil && r.req.Route.Bare():
+	case err == nil && r.req.Route.IsLlamaNative():
 		r.leave(end.Result.PromptTokens + end.Result.OutputTokens)
 	case err == nil, r.decoding: // a caller that pressed stop will be back with this prompt
 		r.leave(r.size())
@@ -89,7 +89,7 @@ func (r *run) takeSlot(ctx context.Context) {
 	}
 	r.use = r.worker.slots.Take(ctx, r.slot, checkpoint.Ask{
 		Owner: r.key, Conversation: conversation, Checkpoint: r.saved, Stayed: r.stayedOn == r.worker,
-		Minor: r.turn.Preemptible, Transient: r.req.Transient,
+		Preemptible: r.turn.Preemptible, Transient: r.req.Transient,
 	})
 	r.foreign = r.use.Foreign()
 	if adapted {
@@ -105,7 +105,7 @@ func (r *run) takeSlot(ctx context.Context) {
 
 // body is the request before it was adapted to the worker.
 func (r *run) body() rawjson.Object {
-	if r.req.Route.Bare() {
+	if r.req.Route.IsLlamaNative() {
 		return r.req.JSON
 	}
 	return r.req.Chat.Body
@@ -143,7 +143,7 @@ func (r *run) notePrompt(chunk rawjson.Object) bool {
 func (r *run) noteCached(cached int) {
 	r.wrote = true
 	if !r.fresh {
-		r.use.Saw(cached)
+		r.use.RecordCachedTokens(cached)
 	}
 	if r.slot != anySlot && !r.mixed {
 		r.use.Claim()

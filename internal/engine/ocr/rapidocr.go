@@ -13,7 +13,7 @@ import (
 var rapidScript []byte
 
 // RapidOCR runs PP-OCR, whose models for Chinese and English come inside its package, on ONNX Runtime.
-var RapidOCR = kit.Engine{
+var RapidOCR = kit.Spec{
 	Name: launch.RapidOCR, Kind: launch.OCR,
 	Runtime: kit.Python{
 		Packages: []string{"rapidocr==3.10.0", "onnxruntime==1.32.0", "pypdfium2==5.15.2"},

@@ -17,7 +17,7 @@ import (
 )
 
 // Tesseract needs no Python, and has a hundred languages. Poppler draws a PDF's pages for it.
-var Tesseract = kit.Engine{
+var Tesseract = kit.Spec{
 	Name: launch.Tesseract, Kind: launch.OCR,
 	Runtime: kit.Program{
 		Name: "tesseract", Conda: []string{"tesseract", "poppler"}, Check: []string{"--list-langs"},

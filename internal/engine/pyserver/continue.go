@@ -150,7 +150,7 @@ func (r *run) byPrefill(ctx context.Context) (rawjson.Object, error) {
 // prefilled returns a request whose reply has begun with the text.
 func (s *Server) prefilled(req chat.Request, text string) rawjson.Object {
 	history, own := splitPrefill(req)
-	last := chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.Say(own.Str + text)})
+	last := chat.Marshal(chat.Message{Role: chat.Assistant, Content: chat.TextContent(own.Str + text)})
 	messages := string(rawjson.Array(append(history, last)...))
 	return req.Body.Edited(rawjson.Edit{Key: "messages", Value: messages}).Edited(s.WithPrefill...)
 }

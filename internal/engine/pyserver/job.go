@@ -99,7 +99,7 @@ func (r *run) serve(ctx context.Context) (engine.Ending, error) {
 // pass sends the request as it is, and hands on the worker's own reply.
 func (r *run) pass(ctx context.Context) (end engine.Ending, err error) {
 	if r.req.Route.Generates() { // it could only start again
-		if err := r.gate.Drain(); err != nil {
+		if err := r.gate.HoldSlot(); err != nil {
 			return end, err
 		}
 	}

@@ -31,7 +31,7 @@ type sample struct {
 
 // probe finds out by which methods the worker continues a reply.
 func (r *run) probe(ctx context.Context) (m methods, err error) {
-	question, err := chat.Draft{Messages: []chat.Message{{Role: chat.User, Content: chat.Say("Count to twenty.")}}}.Request()
+	question, err := chat.Draft{Messages: []chat.Message{{Role: chat.User, Content: chat.TextContent("Count to twenty.")}}}.Request()
 	if err != nil {
 		return m, err
 	}

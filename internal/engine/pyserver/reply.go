@@ -212,7 +212,7 @@ func (c *call) count() {
 // keepSlot marks the reply as impossible to continue from here on, so that it runs to its end.
 func (c *call) keepSlot() error {
 	c.Final = true
-	return c.gate.Drain()
+	return c.gate.HoldSlot()
 }
 
 func (c *call) send(e chat.Event) error {

@@ -66,9 +66,9 @@ const (
 )
 
 // Installer finds and installs the server's program.
-func (s *Server) Installer() kit.Engine {
+func (s *Server) Installer() kit.Spec {
 	packages := kit.Python{Packages: []string{s.Name + "==" + s.Version}, Check: "import " + s.Name}
-	return kit.Engine{Name: s.Name, Kind: launch.Chat, Runtime: kit.PythonProgram{Name: s.Name, Python: packages}}
+	return kit.Spec{Name: s.Name, Kind: launch.Chat, Runtime: kit.PythonProgram{Name: s.Name, Python: packages}}
 }
 
 // Abilities implements engine.Engine.

@@ -19,7 +19,7 @@ import (
 const wordsAMinute = 175
 
 // Espeak sounds mechanical, but has a hundred languages and needs no weights.
-var Espeak = kit.Engine{
+var Espeak = kit.Spec{
 	Name: launch.Espeak, Kind: launch.Speech,
 	Runtime: kit.Program{Name: "espeak-ng", Check: []string{"--version"}, Otherwise: "run `apt install espeak-ng`, or your system's like of it"},
 	Memory:  func(int64) int64 { return 48 * size.MiB },

@@ -17,7 +17,7 @@ import (
 var piperScript []byte
 
 // Piper speaks with one neural voice.
-var Piper = kit.Engine{
+var Piper = kit.Spec{
 	Name: launch.Piper, Kind: launch.Speech,
 	Runtime: kit.Python{Packages: []string{"piper-tts==1.8.0", "onnxruntime==1.32.0"}, Check: "from piper import PiperVoice", Script: piperScript},
 	Examine: func(weights string) (launch.About, error) {

@@ -32,8 +32,8 @@ const (
 	longest = 4 * 60 * 60
 )
 
-// Engine is whisper.cpp.
-var Engine = kit.Engine{
+// Spec describes how to install and run whisper.cpp.
+var Spec = kit.Spec{
 	Name: launch.Whisper, Kind: launch.Transcription,
 	Runtime: install.Whisper.Runtime(),
 	Examine: examine,

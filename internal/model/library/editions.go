@@ -21,8 +21,8 @@ type unfitError struct{ error }
 
 func (e unfitError) Unwrap() error { return e.error }
 
-// ModelsFault reports whether a pull failed because of what the repository holds, so that retrying will not help.
-func ModelsFault(err error) bool {
+// IsUnusableModel reports whether a pull failed because of what the repository holds, so that retrying will not help.
+func IsUnusableModel(err error) bool {
 	return errors.As(err, new(unfitError)) || errors.As(err, new(conversionError))
 }
 

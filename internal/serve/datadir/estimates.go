@@ -108,7 +108,7 @@ func sharedInputs(cfg *config.Config) string {
 
 // engineStamp changes when another build would run the model.
 func engineStamp(dataDir string, m config.Model) string {
-	if engine, ok := catalog.Named(m.Engine); ok {
+	if engine, ok := catalog.KitSpec(m.Engine); ok {
 		build, _ := engine.Find(dataDir, m.EnginePath) // no build has an empty path
 		return fileStamp(build.Path)
 	}

@@ -91,7 +91,7 @@ func (s *Service) unused(ctx context.Context, v view) ([]Unused, error) {
 		all = append(all, u)
 	}
 	engines := []string{install.Llama.Name}
-	for _, e := range catalog.All {
+	for _, e := range catalog.KitSpecs {
 		engines = append(engines, e.Name)
 	}
 	for _, engine := range engines {

@@ -83,7 +83,7 @@ func (s *Service) target(ctx context.Context, v view, typed string) (config.Mode
 	if m, found := v.cfg.ToPull(typed); found && !isPath && !v.parts[m.Name] {
 		return m, nil
 	}
-	source, short := typed, modelfile.Bare(modelfile.WithoutRegistry(typed))
+	source, short := typed, modelfile.WithoutDefaultTag(modelfile.WithoutRegistry(typed))
 	switch repo, _, _ := strings.Cut(short, ":"); {
 	case typed == "":
 		return config.Model{}, reason.New(reason.BadRequest, "name the model to pull, such as hf:ORG/REPO")
@@ -182,7 +182,7 @@ func explain(ctx context.Context, err error) error {
 		return reason.Of(err, reason.DiskFull)
 	case errors.Is(err, hub.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
 		return reason.Of(err, reason.UnknownModel)
-	case library.ModelsFault(err):
+	case library.IsUnusableModel(err):
 		return reason.Of(err, reason.BadRequest)
 	}
 	return reason.Of(err, reason.ModelUnavailable)

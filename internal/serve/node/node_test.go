@@ -183,7 +183,7 @@ func TestABrokenConnectionGetsTheWorkersLastWords(t *testing.T) {
 		r.configure(spec("a", 1))
 		running, waiting := r.enter(chatAsk("a")), r.enter(chatAsk("a"))
 		r.slot(running)
-		running.Broke(io.ErrUnexpectedEOF, true)
+		running.ConnectionFailed(io.ErrUnexpectedEOF, true)
 		time.Sleep(time.Second) // the caller notices before the supervisor does
 		r.crash("a", "an assertion failed")
 		r.because((<-running.Turns()).Err, reason.WorkerExited, "an assertion failed")
@@ -254,7 +254,7 @@ func TestShutdownRefusesWaitersAndDrainsUpToTheLimit(t *testing.T) {
 		r.happened("flush quick", "stop quick")
 		<-r.Stopped()
 		r.equal("the drain", time.Since(began), drainLimit)
-		slow.Broke(io.ErrUnexpectedEOF, false)
+		slow.ConnectionFailed(io.ErrUnexpectedEOF, false)
 		r.because((<-slow.Turns()).Err, reason.ShuttingDown, "")
 	})
 }

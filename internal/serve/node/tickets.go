@@ -203,9 +203,9 @@ func (p *request) ETA() (time.Duration, bool) { return p.eta, p.guess }
 func (p *request) Bound() time.Duration       { return p.bound }
 func (p *request) Turns() <-chan ticket.Turn  { return p.turns }
 
-func (p *request) Broke(cause error, retry bool) {
+func (p *request) ConnectionFailed(cause error, retry bool) {
 	op, ok := errors.AsType[*net.OpError](cause)
-	broke := sched.Broke{ID: p.id, Cause: cause.Error(), Retry: retry, Unsent: ok && op.Op == "dial"}
+	broke := sched.ConnectionFailed{ID: p.id, Cause: cause.Error(), Retry: retry, Unsent: ok && op.Op == "dial"}
 	n := p.node
 	err := n.call(func() {
 		if r := p.replica; r != nil && retry {

@@ -176,7 +176,7 @@ func (c *carrier) serve(ctx context.Context) (end engine.Ending, err error) {
 			continue
 		default:
 			c.ran = 0
-			c.ticket.Broke(err, !c.out.delivered)
+			c.ticket.ConnectionFailed(err, !c.out.delivered)
 			continue
 		}
 		return end, err

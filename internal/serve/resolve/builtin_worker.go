@@ -16,7 +16,7 @@ import (
 // findBuiltinWorker is findWeights for the engines that run behind drayman's own worker process.
 func (r *Resolver) findBuiltinWorker(ctx context.Context, fetch bool) ([]file, func() (launch.Launch, error), error) {
 	m := r.model
-	engine, _ := catalog.Named(m.Engine) // the configuration allows no other
+	engine, _ := catalog.KitSpec(m.Engine) // the configuration allows no other
 	build, err := engine.Find(r.dataDir, m.EnginePath)
 	if err != nil {
 		return nil, nil, err

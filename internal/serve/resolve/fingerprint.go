@@ -58,7 +58,7 @@ func (r *Resolver) speedsID(contents map[string]string) string {
 		return ""
 	}
 	l := *r.launch
-	l.Command = plan.Without(plan.Steady(&l), "--ctx-size")
+	l.Command = plan.Without(plan.StableCommand(&l), "--ctx-size")
 	return l.Fingerprint(contents, r.machine.Signature)
 }
 

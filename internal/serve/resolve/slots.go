@@ -21,7 +21,7 @@ func slotsID(l *launch.Launch, byPlace map[string]string, hardware string) strin
 	}
 	same := *l
 	same.Name, same.Command, same.Env = "", nil, map[string]string{}
-	for _, word := range plan.Without(plan.Steady(l), ignored...) {
+	for _, word := range plan.Without(plan.StableCommand(l), ignored...) {
 		same.Command = append(same.Command, word+filesIn(word))
 	}
 	for _, entry := range os.Environ() { // the worker inherits these, and takes them for flags

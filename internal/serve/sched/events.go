@@ -119,8 +119,8 @@ type Finish struct {
 	Widths *estimate.Widths
 }
 
-// Broke says that a running request lost its connection. The answer is a later Run or Refuse.
-type Broke struct {
+// ConnectionFailed says that a running request lost its connection. The answer is a later Run or Refuse.
+type ConnectionFailed struct {
 	ID     RequestID
 	Cause  string
 	Retry  bool   // nothing has been delivered, so it may start again

@@ -169,7 +169,7 @@ func (s *Scheduler) killUnhealthy(w *worker, cause *reason.Error) {
 	s.fault(w, cause)
 }
 
-func (e Broke) apply(s *Scheduler) {
+func (e ConnectionFailed) apply(s *Scheduler) {
 	if r := s.requests[e.ID]; r != nil && r.worker != nil && r.broke == nil {
 		r.broke, r.brokeAt = &e, s.now
 		s.broken = append(s.broken, r)

@@ -7,7 +7,7 @@
 //   - never let the time go back, and send Tick when the time that NextTick returns has come;
 //   - answer each Check with Checked, and each Start with Exited, whether or not Ready came between;
 //   - answer each Sleep with Slept and each Wake with Woke, unless Exited comes first;
-//   - answer each Interrupt with Yield, Hold, Broke or Finish;
+//   - answer each Interrupt with Yield, Hold, ConnectionFailed or Finish;
 //   - end each request that was not refused with Finish.
 //
 // An event only updates the state. Then plan derives all decisions from that state again, so there is no

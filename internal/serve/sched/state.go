@@ -193,7 +193,7 @@ type request struct {
 	lag     time.Duration // what the others on a shared cache have cost this attempt
 	meter   meter
 	leases  map[string]int
-	broke   *Broke
+	broke   *ConnectionFailed
 	brokeAt instant
 	// preemptible is its class's setting at the time when it started, since the Run action passed that on.
 	preemptible bool

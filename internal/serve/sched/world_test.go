@@ -572,7 +572,7 @@ func (w *world) exit(id WorkerID, cause *reason.Error) {
 			continue
 		}
 		c.leaveSlot()
-		w.step(Broke{ID: c.ID, Cause: "EOF", Retry: true})
+		w.step(ConnectionFailed{ID: c.ID, Cause: "EOF", Retry: true})
 	}
 	// What was sent in the meantime never arrives.
 	unsent := maps.Clone(p.slots)
@@ -583,7 +583,7 @@ func (w *world) exit(id WorkerID, cause *reason.Error) {
 	delete(w.procs, id)
 	w.step(Exited{Worker: id, Cause: cause})
 	for _, index := range slices.Sorted(maps.Keys(unsent)) {
-		w.step(Broke{ID: unsent[index].ID, Cause: "refused", Retry: true, Unsent: true})
+		w.step(ConnectionFailed{ID: unsent[index].ID, Cause: "refused", Retry: true, Unsent: true})
 	}
 }
 

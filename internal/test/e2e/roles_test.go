@@ -35,7 +35,7 @@ func rolesServer(t *testing.T) *server {
 // engine installs an engine, and configures a model on it.
 func (s *server) engine(name, source string, more ...string) object {
 	s.Helper()
-	e, _ := catalog.Named(name)
+	e, _ := catalog.KitSpec(name)
 	if _, err := exec.LookPath(name); name == "espeak-ng" && err != nil {
 		s.Skip("espeak-ng is not on PATH, and only the system's package manager has it")
 	}

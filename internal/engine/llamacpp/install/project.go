@@ -34,7 +34,7 @@ func Named(engine string) *Project {
 
 func (p *Project) home(dataDir string) kit.Home { return kit.HomeOf(dataDir, p.Name) }
 
-// Runtime is the project as a part of a kit.Engine.
+// Runtime is the project as a part of a kit.Spec.
 func (p *Project) Runtime() kit.Runtime {
 	plain := func(b Build) kit.Build { return kit.Build{Path: b.Path, Origin: b.Origin, Version: b.Version} }
 	return kit.Managed{

@@ -16,10 +16,10 @@ func Without(command []string, flags ...string) (rest []string) {
 	return rest
 }
 
-// Steady returns a launch's command without the flags that do not affect saved slots and that a reload may change: the
-// slot count of a shared cache, and drayman's speculation. With separate caches the slot count stays, because a saved
-// slot records it.
-func Steady(l *launch.Launch) []string {
+// StableCommand returns a launch's command without the flags that do not affect saved slots and that a reload may
+// change: the slot count of a shared cache, and drayman's speculation. With separate caches the slot count stays,
+// because a saved slot records it.
+func StableCommand(l *launch.Launch) []string {
 	command := l.Command
 	if l.Speculation == launch.OptionalDrafts {
 		command = Without(command, "--spec-type", "--spec-ngram-simple-size-n", "--spec-ngram-simple-size-m")

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	defaultContext = launch.UsualContext
+	defaultContext = launch.DefaultContext
 	// Embedders and rerankers are given passages, and share the machine with a chat model.
 	defaultPassageContext  = 8192
 	defaultOneBatchContext = 4096 // of a decoder, whose scratch space is large

@@ -66,7 +66,7 @@ func (p *fakeTicket) Bound() time.Duration       { return 2 * ETA }
 func (p *fakeTicket) Outlook() ticket.Outlook    { return ticket.Outlook{ETA: ETA, Bound: 2 * ETA} }
 func (p *fakeTicket) Turns() <-chan ticket.Turn  { return p.turns }
 
-func (p *fakeTicket) Broke(cause error, retry bool) {
+func (p *fakeTicket) ConnectionFailed(cause error, retry bool) {
 	p.retries--
 	if retry && p.retries >= 0 {
 		p.turns <- p.node.Turn

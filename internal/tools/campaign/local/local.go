@@ -222,7 +222,7 @@ func (t *Target) unobtained(err error) (*campaign.Verdict, error) {
 		errors.Is(err, hub.ErrNotFound), errors.Is(err, hub.ErrDenied), errors.Is(err, download.ErrCorrupt):
 		// A retry would fail in the same way, and keep the other models waiting.
 		return inconclusive("%v", err), nil
-	case library.ModelsFault(err) && !errors.Is(err, hub.ErrUnreachable):
+	case library.IsUnusableModel(err) && !errors.Is(err, hub.ErrUnreachable):
 		return failed("%v", err), nil
 	}
 	return nil, err

@@ -44,7 +44,7 @@ func Import(places, environ []string) (importer.Result, error) {
 			continue
 		}
 		c.remark(tags, v)
-		models.Add(modelfile.Bare(tags[0].name), c.model(tags, v))
+		models.Add(modelfile.WithoutDefaultTag(tags[0].name), c.model(tags, v))
 	}
 	if len(models) == 0 {
 		var why strings.Builder
@@ -116,7 +116,7 @@ func (c *conversion) remark(tags []*tag, v verdict) {
 				"give the model's Jinja template in `args`, after --chat-template-file")
 		case !v.hasTemplate:
 			c.note(importer.Changed, t.name, "its GGUF file has no chat template, so llama.cpp's ChatML stands for its TEMPLATE, which looks like ChatML too")
-		case t.template != "" && !modelfile.AsIs(t.template):
+		case t.template != "" && !modelfile.IsPassthrough(t.template):
 			c.retemplated = append(c.retemplated, t.name)
 		}
 	}
@@ -153,10 +153,10 @@ func (c *conversion) model(tags []*tag, v verdict) (m importer.Map) {
 	var variants importer.Map
 	for _, t := range tags {
 		// Ollama takes a name with or without :latest, on OpenAI's routes too.
-		for _, name := range slices.Compact([]string{modelfile.Bare(t.name), t.name}) {
+		for _, name := range slices.Compact([]string{modelfile.WithoutDefaultTag(t.name), t.name}) {
 			if own := t.settings(shared); own != nil {
 				variants.Add(name, own)
-			} else if name != modelfile.Bare(first.name) {
+			} else if name != modelfile.WithoutDefaultTag(first.name) {
 				aliases = append(aliases, name)
 			}
 		}

@@ -103,7 +103,9 @@ func (s *store) walk(path string, parts []string) {
 
 // names returns the sorted tags, with each model's latest before its others.
 func (s *store) names() []string {
-	return slices.SortedFunc(maps.Keys(s.manifests), func(a, b string) int { return strings.Compare(modelfile.Bare(a), modelfile.Bare(b)) })
+	return slices.SortedFunc(maps.Keys(s.manifests), func(a, b string) int {
+		return strings.Compare(modelfile.WithoutDefaultTag(a), modelfile.WithoutDefaultTag(b))
+	})
 }
 
 type layer struct {

@@ -106,7 +106,7 @@ func (s *Service) carry(ctx context.Context, x *api.Exchange, l *loan, t ticket.
 			case err != nil:
 				return ticket.Result{}, err
 			case end.broke != nil:
-				t.Broke(end.broke, false) // the next turn has the real cause
+				t.ConnectionFailed(end.broke, false) // the next turn has the real cause
 			case end.lost:
 				t.Yield(ticket.Progress{})
 				_ = send(x, eventLost, nil)
