@@ -19,9 +19,9 @@ func (r *run) mixesKeys(ctx context.Context) bool {
 	if !r.req.Private || w.saves {
 		return false
 	}
-	mixes, err := w.mixes.get(ctx, w.endpoint, func(ctx context.Context, e launch.Endpoint) (bool, error) {
+	mixes, err := w.mixes.Get(ctx, w.endpoint, func(ctx context.Context, e launch.Endpoint) (bool, error) {
 		defer w.slots.Disown() // the server may have had other callers before
-		p, err := w.props.get(ctx, e, askProps)
+		p, err := w.props.Get(ctx, e, askProps)
 		if err != nil || p.slots < w.launch.Slots { // two of drayman's slots would be one of the server's
 			return true, err
 		}

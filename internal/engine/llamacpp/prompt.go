@@ -77,7 +77,7 @@ func (r *run) render(ctx context.Context, body rawjson.Object) (string, error) {
 }
 
 func (r *run) ownMarker(ctx context.Context) (string, error) {
-	p, err := r.worker.props.get(ctx, r.turn.Endpoint, askProps)
+	p, err := r.worker.props.Get(ctx, r.turn.Endpoint, askProps)
 	return cmp.Or(p.mediaMarker, mediaMarker), err
 }
 

@@ -35,8 +35,8 @@ type worker struct {
 	cache       *kvcache.Cache // nil unless the slots share one
 	defragTimer *time.Timer    // runs defragment; nil unless the slots share a cache
 
-	props probe[props]
-	mixes probe[bool] // see mixesKeys
+	props engine.Lazy[props]
+	mixes engine.Lazy[bool] // see mixesKeys
 
 	// slicing is a lock that a preemptible request holds while a slice of its prompt is processed. Without it, the
 	// worker would put the slices of all its slots in one batch, and a chat would wait for all of them.
@@ -168,8 +168,8 @@ func (w *worker) cachedTokens(key string, tokens []int32) (n int) {
 
 // templateFacts are what has been asked about one chat template on one launch.
 type templateFacts struct {
-	template probe[template]
-	prefills probe[prefillSupport]
+	template engine.Lazy[template]
+	prefills engine.Lazy[prefillSupport]
 }
 
 // templates caches the *templateFacts of each launch and template across workers. Probing takes many calls, which a
@@ -177,7 +177,7 @@ type templateFacts struct {
 var templates sync.Map
 
 func (w *worker) templateFacts(ctx context.Context) (*templateFacts, error) {
-	p, err := w.props.get(ctx, w.endpoint, askProps)
+	p, err := w.props.Get(ctx, w.endpoint, askProps)
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +190,7 @@ func (w *worker) template(ctx context.Context) (template, error) {
 	if err != nil {
 		return template{}, err
 	}
-	return facts.template.get(ctx, w.endpoint, probeTemplate)
+	return facts.template.Get(ctx, w.endpoint, probeTemplate)
 }
 
 func (w *worker) prefills(ctx context.Context) (prefillSupport, error) {
@@ -198,27 +198,5 @@ func (w *worker) prefills(ctx context.Context) (prefillSupport, error) {
 	if err != nil {
 		return prefillSupport{}, err
 	}
-	return facts.prefills.get(ctx, w.endpoint, probePrefill)
-}
-
-// probe is a fact about a worker that is fetched on first use and then cached. Errors are not cached.
-type probe[T any] struct {
-	mu    sync.Mutex
-	value *T
-}
-
-func (p *probe[T]) get(ctx context.Context, e launch.Endpoint, ask func(context.Context, launch.Endpoint) (T, error)) (T, error) {
-	p.mu.Lock()
-	known := p.value
-	p.mu.Unlock()
-	if known != nil {
-		return *known, nil
-	}
-	value, err := ask(ctx, e) // without the lock, so that an interruption never waits for another request
-	if err == nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.value = &value
-	}
-	return value, err
+	return facts.prefills.Get(ctx, w.endpoint, probePrefill)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"drayman/internal/core/chat"
+	"drayman/internal/core/launch"
 	"drayman/internal/core/reason"
 	"drayman/internal/engine"
 	"drayman/internal/engine/checkpoint"
@@ -64,7 +65,9 @@ func (r *run) findMethods(ctx context.Context) (err error) {
 	case r.route() == engine.Completions:
 		r.methods.prefill = true
 	default:
-		r.methods, err = r.session.methods.get(func() (methods, error) { return r.probe(ctx) })
+		r.methods, err = r.session.methods.Get(ctx, r.session.worker.Endpoint, func(ctx context.Context, _ launch.Endpoint) (methods, error) {
+			return r.probe(ctx)
+		})
 		_, own := splitPrefill(r.asked)
 		r.methods.tokens = r.methods.tokens && !r.asked.HasMedia() // a worker has to render those itself
 		// A worker gives no ids for a prompt that an earlier turn had as text.

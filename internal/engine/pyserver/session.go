@@ -14,8 +14,8 @@ type session struct {
 	server *Server
 	worker engine.Worker
 
-	order   fact[Order]
-	methods fact[methods]
+	order   engine.Lazy[Order]
+	methods engine.Lazy[methods]
 	lacks   sync.Map // the names of Server.Optional that it has refused
 }
 
@@ -23,35 +23,12 @@ func (*session) Flush(context.Context)                  {}
 func (*session) Share(context.Context) (release func()) { return func() {} }
 func (*session) Restores() (works, known bool)          { return false, false }
 
-// fact is a value that is fetched on first use and then cached. Errors are not cached. Concurrent requests each fetch
-// it, so that none waits for a request that may be paused.
-type fact[T any] struct {
-	mu    sync.Mutex
-	value *T
-}
-
-func (f *fact[T]) get(find func() (T, error)) (T, error) {
-	f.mu.Lock()
-	known := f.value
-	f.mu.Unlock()
-	if known != nil {
-		return *known, nil
-	}
-	value, err := find()
-	if err == nil {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.value = &value
-	}
-	return value, err
-}
-
 // neutralPriority is that of the built-in interactive class. It becomes 0, which a server gives to its other callers.
 const neutralPriority = 96
 
 // priority returns the field that has a class's priority in the worker's own order.
 func (s *session) priority(ctx context.Context, ofClass int) (rawjson.Edit, error) {
-	order, err := s.order.get(func() (Order, error) { return s.server.Order(ctx, s.worker.Endpoint) })
+	order, err := s.order.Get(ctx, s.worker.Endpoint, s.server.Order)
 	edit := rawjson.Edit{Key: "priority", Value: "null"}
 	switch order {
 	case LowFirst:
