@@ -67,17 +67,17 @@ type Model struct {
 	Aliases []string // "*" matches any run of characters
 	Class   string   // for requests that name none
 	Kind    launch.Kind
-	// Unlisted keeps it out of the lists of models. That is no part of its version.
+	// Unlisted keeps the model out of model lists. Changing it does not restart the workers.
 	Unlisted bool `json:"-"`
 	// Pulled says that the model is served because it is in the data folder, and not because the file names it.
 	Pulled bool `json:"-"`
 	// Spellings are more names for it, which are never listed.
 	Spellings []string `json:"-"`
 
-	// These change requests, not workers, so they are no part of the model's version. See ParamsFor.
+	// These change requests, not workers, so changing them restarts nothing. See ParamsFor.
 	Params   *Params            `json:"-"` // nil if there are none
 	Variants map[string]*Params `json:"-"` // by the model's name or one of Aliases; Params are merged in
-	// Lacking is for a fleet: by variant, a node that has the model without it.
+	// Lacking is set in a fleet. For each variant that not all of the model's nodes have, it names one that lacks it.
 	Lacking map[string]string `json:"-"`
 
 	Source     string
@@ -87,17 +87,18 @@ type Model struct {
 	Context    int   // zero is the model's own
 	GPUs       []int // nil lets drayman choose; empty is the CPU alone
 	Args       []string
-	Expect     string // a receipt from which the launch may not drift
+	Expect     string // the path of a receipt that the launch must match
 
 	// Recipe is AutoRecipe or a recipe's id. Nothing of it is in the other fields until it has been applied.
 	Recipe       string
 	RecipeEngine string // `engine`, if the model's recipe gives that engine its whole command
 	RecipeModel  string // `source` for such an engine, as the engine takes it: ORG/REPO or a path
-	SlotsSet     bool   // Slots is the file's, and so wins over a recipe's
+	SlotsSet     bool   // the file sets Slots, which then overrides a recipe's
 
 	Cmd  []string
 	Stop []string
-	// Address is where Cmd listens, and may have ${PORT} as its port. Left out when empty, it changes no older model's version.
+	// Address is where Cmd listens, and may have ${PORT} as its port. It is omitted when empty, so that the version
+	// hash of a model that does not use it stays the same.
 	Address string `json:",omitempty"`
 	Env     map[string]string
 	Dir     string // working folder: that of the file
@@ -113,7 +114,7 @@ type Model struct {
 
 	MemoryLimit int64 // hard, on the RAM of each worker; zero is none
 
-	// Sleep has no steps if the engine's own way applies. Left out when zero, these change no older model's version.
+	// Sleep has no steps if the engine's default applies. Like Address, these fields are omitted when zero.
 	Sleep       launch.Sleep `json:",omitzero"`
 	NeverSleeps bool         `json:",omitzero"`
 

@@ -10,8 +10,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// Value is a part of some other YAML or JSON file, read within the same limits and with the same messages
-// as the configuration. Its methods note a problem and carry on, and Err returns them all.
+// Value is a part of a YAML or JSON file other than the configuration, read with the same limits and messages. Its
+// methods record a problem and continue, and Err returns all the problems.
 type Value struct {
 	d *decoder
 	f field

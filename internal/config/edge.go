@@ -12,8 +12,8 @@ type Edge struct {
 	Tasks           map[string]Task
 }
 
-// Task changes one of the edge contract's tasks, or adds one. What is zero is left as it is. The
-// contract's own package judges the rest.
+// Task changes one of the edge API's tasks, or adds one. A zero field keeps the task's value. The package that
+// implements the tasks does the rest of the validation.
 type Task struct {
 	Like            string // the task that a new one starts from
 	Model, Class    string

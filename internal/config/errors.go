@@ -44,7 +44,7 @@ func (c *Config) At(keys ...string) string {
 	return fmt.Sprintf("%s:%d:%d", c.file, at.line, at.column)
 }
 
-// ProblemAt places what another package found wrong at the entry that keys lead to.
+// ProblemAt returns a Problem located at the entry that keys lead to, for a fault that another package found.
 func (c *Config) ProblemAt(message string, keys ...string) Problem {
 	p := Problem{File: c.file, Message: message}
 	if c.root != nil {
@@ -54,14 +54,14 @@ func (c *Config) ProblemAt(message string, keys ...string) Problem {
 	return p
 }
 
-// excerpt returns a line for display, or "" if it may hold a secret. It goes by the text and its
-// indentation alone, because it must also judge files that do not parse.
+// excerpt returns a line for display, or "" if it may hold a secret. It looks only at the text and its indentation,
+// because it must also work on files that do not parse.
 func excerpt(lines []string, number int) string {
 	if number < 1 || number > len(lines) || len(lines[number-1]) > 200 {
 		return ""
 	}
 	const telling = `(?i:env|key|token|secret|passw|auth|credential|bearer|\bsk-|\bhf_)`
-	line := lines[number-1] // one with a tab is left out too: its depth is anyone's guess
+	line := lines[number-1] // a line with a tab is left out too, since its depth is unknown
 	if hasControl(line) || regexp.MustCompile(telling+`|://.*\?|:.*:.*@|://.*@|\b[A-Z][A-Z0-9_]*["']?\s*:|=|&\w`).MatchString(line) {
 		return ""
 	}

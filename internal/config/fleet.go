@@ -121,8 +121,8 @@ func (c *Config) NodeName(hostname string) string {
 	return name
 }
 
-// WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class,
-// Kind, Engine and Unlisted count. Where a name has two meanings this file's wins, and then the earliest.
+// WithModels returns a copy that also resolves the models of other nodes. Only their Name, Aliases, Class, Kind, Engine
+// and Unlisted are used. If names conflict, this file's model wins, and then the first of the others.
 func (c *Config) WithModels(others []Model) *Config {
 	all, taken := c.extensible()
 	for _, other := range others {

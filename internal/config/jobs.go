@@ -10,7 +10,7 @@ import (
 type Jobs struct {
 	MaxQueued   int
 	Attempts    int           // tries of a job whose worker fails
-	ExpireAfter time.Duration // without having begun; zero is never
+	ExpireAfter time.Duration // how long a job may wait to start; zero is no limit
 	Keep        time.Duration // after its end
 	MinFree     int64         // disk space that new jobs and files must leave for the results of accepted ones
 }
@@ -30,5 +30,5 @@ func (d *decoder) jobs(c *Config, f field) {
 	}, "in jobs")
 }
 
-// AllBodies is how much the large request bodies in memory may have together.
+// AllBodies is the limit on the total size of the large request bodies in memory.
 func (c *Config) AllBodies() int64 { return max(256*size.MiB, 16*c.MaxBody) }

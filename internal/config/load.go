@@ -30,7 +30,7 @@ func Find(flag string) (string, error) {
 		places = append(places, filepath.Join(dir, "drayman", fileName))
 	}
 	for _, path := range places {
-		// A dangling link counts: loading it fails aloud, where skipping it would serve the wrong models.
+		// A dangling link counts as found, so that loading it fails. Skipping it would serve the wrong models.
 		if _, err := os.Lstat(path); err == nil {
 			return path, nil
 		}
@@ -57,7 +57,7 @@ func load(path string, noSecrets bool) (*Config, error) {
 // Parse reads data as the content of the file at path.
 func Parse(path string, data []byte) (*Config, error) { return decode(path, data, false) }
 
-// ParseWithoutSecrets is Parse for a file that is only being judged. Every secret is empty.
+// ParseWithoutSecrets is Parse for a file that is only being validated. Every secret is empty.
 func ParseWithoutSecrets(path string, data []byte) (*Config, error) { return decode(path, data, true) }
 
 func decode(path string, data []byte, noSecrets bool) (*Config, error) {
@@ -85,8 +85,8 @@ func decode(path string, data []byte, noSecrets bool) (*Config, error) {
 	return c, nil
 }
 
-// LoadDirs returns the state and data folders and overlooks every other fault of the file, so that a
-// command still finds the running server after a bad edit.
+// LoadDirs returns the state and data folders and ignores every other error in the file, so that a command still finds
+// the running server after a bad edit.
 func LoadDirs(path string) (stateDir, dataDir string, err error) {
 	d, root, err := salvage(path, false, "state_dir", "data_dir")
 	if err != nil {
@@ -105,7 +105,8 @@ func LoadDirs(path string) (stateDir, dataDir string, err error) {
 	return defaultDirs(stateDir, dataDir)
 }
 
-// salvage parses a file or, failing that, only the lines of some top-level keys and, if nested, those below them.
+// salvage parses a file. If that fails, it parses only the lines of the given top-level keys, and with nested also the
+// lines indented below them.
 func salvage(path string, nested bool, keys ...string) (*decoder, *node, error) {
 	data, err := readFile(path)
 	if err != nil {
@@ -144,7 +145,7 @@ func newDecoder(path string) (*decoder, error) {
 	return &decoder{file: cmp.Or(path, fileName), dir: dir, anchors: map[string]*node{}}, nil
 }
 
-// readFile stops just past the size limit.
+// readFile reads at most one byte more than the size limit, which is enough to tell that a file is too large.
 func readFile(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil

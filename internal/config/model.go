@@ -18,7 +18,7 @@ var nonRecipeEngines = []string{launch.LlamaCpp, launch.Generic, launch.Whisper,
 // selfContained are the engines that bring their own models, so that naming one describes a model.
 var selfContained = []string{launch.Espeak, launch.RapidOCR, launch.Tesseract}
 
-// OwnWorker reports whether drayman's own worker stands before the model's engine.
+// OwnWorker reports whether the model's engine runs behind drayman's built-in worker process.
 func (m Model) OwnWorker() bool {
 	return m.Engine != launch.LlamaCpp && m.Engine != launch.Generic && slices.Contains(nonRecipeEngines, m.Engine)
 }
@@ -117,7 +117,8 @@ func (d *decoder) modelFields(c *Config, m *Model) fields {
 	}
 }
 
-// sortsFor returns the sorts of model that a key applies to, or nil for all.
+// sortsFor returns the sorts of model that a key applies to, or nil for all. A sort is named after the key that defines
+// the model: source, cmd, url or engine.
 func sortsFor(key string) []string {
 	switch key {
 	case "projector", "gpus", "speculation":
@@ -134,7 +135,7 @@ func sortsFor(key string) []string {
 	return nil
 }
 
-// checkModel judges the keys together, and fills in the engine.
+// checkModel validates the combination of a model's keys, and fills in the engine and its defaults.
 func (d *decoder) checkModel(m *Model, e entry) {
 	set := slices.DeleteFunc(slices.Clone(e.value.entries), func(e entry) bool { return e.value.shape == null })
 	if m.Pinned && m.UnloadAfter > 0 {
@@ -230,7 +231,7 @@ func (d *decoder) noClassSuffix(c *Config, at position, name string) {
 	}
 }
 
-// aliases claims each alias for the model in owners.
+// aliases reads a model's aliases, and records each in owners so that no other model can take it.
 func (d *decoder) aliases(c *Config, f field, model string, owners map[string]string) []string {
 	var out []string
 	for _, item := range items(f) {

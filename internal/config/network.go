@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// CheckListen refuses an address that is malformed, or that other machines could reach while nothing
-// says who may call.
+// CheckListen refuses an address that is malformed, or that other machines could reach while neither keys nor trusted
+// networks are configured.
 func (c *Config) CheckListen(addr string) error {
 	host, port, err := splitListen(addr)
 	if err != nil {
@@ -66,7 +66,7 @@ func (d *decoder) network(f field) netip.Prefix {
 	return prefix.Masked()
 }
 
-// host drops a port: a name is allowed or not, whichever port a proxy puts before it.
+// host reads an allowed host name. It drops the port, since the name is allowed on any port that a proxy uses.
 func (d *decoder) host(f field) string {
 	host := strings.ToLower(d.text(f))
 	if strings.ContainsAny(host, "/@ ") || (host != "*" && strings.Contains(strings.TrimPrefix(host, "*."), "*")) {

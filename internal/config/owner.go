@@ -5,8 +5,9 @@ import (
 	"encoding/hex"
 )
 
-// CacheOwner stands for the holder of a key in prompt caches. It changes with the key's name and its secret.
-// That of callers without a key, whose name is empty, changes when keys are switched on or off, and is empty while they are off.
+// CacheOwner returns the identifier under which a key's prompt caches are kept. It changes with the key's name and
+// secret. Callers without a key have the empty name. Their identifier is empty if no keys are configured, and changes
+// once some are.
 func (c *Config) CacheOwner(key string) string {
 	if key == "" && len(c.Keys) == 0 {
 		return ""

@@ -31,8 +31,8 @@ func SameField(a, b string) bool {
 	return a == b || (slices.Contains(TokenLimits[:], a) && slices.Contains(TokenLimits[:], b))
 }
 
-// Steers reports whether a key of a request's body says where it goes or in what form its reply
-// comes, and so is the caller's alone.
+// Steers reports whether a key of a request's body chooses the model or the form of the reply. Only the caller may set
+// such a key.
 func Steers(key string) bool {
 	return slices.Contains([]string{"model", "stream", "stream_format"}, strings.ToLower(key))
 }
@@ -102,7 +102,8 @@ func toParams(entries []entry) []Param {
 	var out []Param
 	for _, e := range entries {
 		p := Param{Key: e.key.text}
-		// Half of a schema, or of a choice such as response_format, means nothing beside the caller's other half.
+		// A schema, or a typed object such as response_format, is kept whole. Merging it with the caller's would make
+		// no sense.
 		if len(e.value.entries) > 0 && e.value.find("type").key == nil && p.Key != "json_schema" {
 			p.Inner = toParams(e.value.entries)
 		} else {

@@ -106,8 +106,8 @@ func (c *Config) Offered() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(c.Models)), func(name string) bool { return c.Models[name].Incidental() })
 }
 
-// ToPull finds the model that a pull of this name is about. A pattern does not count for what looks like a source, or
-// an alias such as "*" would keep anything from being pulled.
+// ToPull finds the model that a pull of this name refers to. A name with a slash may be a source, so it is not matched
+// against patterns. Otherwise an alias such as "*" would keep anything from being pulled.
 func (c *Config) ToPull(name string) (Model, bool) {
 	base, _ := c.SplitClass(name)
 	if strings.Contains(name, "/") {

@@ -16,8 +16,8 @@ const TRTLLM = "trtllm-serve"
 // recipeEngines are those for which a recipe gives the whole command.
 var recipeEngines = []string{launch.VLLM, launch.SGLang, TRTLLM}
 
-// checkRecipe judges `recipe` beside the model's other keys, and reports whether that settles the model.
-// It does not for one with a source on llama.cpp, which is as any other.
+// checkRecipe validates `recipe` against the model's other keys, and reports whether the model needs no further checks.
+// One without a recipe, or with a source on llama.cpp, still needs the usual ones.
 func (d *decoder) checkRecipe(m *Model, e entry, sort string) (settled bool) {
 	at, foreign := e.value.place("recipe"), slices.Contains(recipeEngines, m.Engine)
 	switch {
@@ -41,7 +41,7 @@ func (d *decoder) checkRecipe(m *Model, e entry, sort string) (settled bool) {
 	return true
 }
 
-// leaveToRecipe settles a model whose engine finds the weights by itself, and is called like any other server.
+// leaveToRecipe sets up a model whose engine finds the weights by itself, and is called like any other server.
 func (d *decoder) leaveToRecipe(m *Model, e entry) {
 	if m.Projector != "" {
 		d.fail(e.value.place("projector"), "projector applies only to a model with a source, on llama.cpp")

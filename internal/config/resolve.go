@@ -32,7 +32,7 @@ func indexAliases(models map[string]Model) *aliases {
 			}
 		}
 	}
-	// Where two names fold alike, a model's name goes before an alias, and both before a spelling.
+	// If two names have the same folded form, a model's name wins over an alias, and both win over a spelling.
 	claim := func(name, meant string) {
 		if key := Fold(name); index.folded[key] == "" {
 			index.folded[key] = meant

@@ -2,8 +2,8 @@ package config
 
 import _ "embed" // for Schema
 
-// Schema is a JSON Schema for the file, for editors. It is in draft 7, which they know best. Load does
-// not use it, and judges more than it can.
+// Schema is a JSON Schema of the file, for editors. It uses draft 7, which they support best. Load does not use it, and
+// checks more than a schema can.
 //
 //go:embed drayman.schema.json
 var Schema string

@@ -84,7 +84,7 @@ func (d *decoder) step(f field) launch.Step {
 	return step
 }
 
-// checkSleep judges a model's keys for sleep together.
+// checkSleep validates the combination of a model's sleep settings.
 func (d *decoder) checkSleep(m *Model, e entry) {
 	has := func(key string) bool {
 		found := e.value.find(key)
@@ -119,8 +119,8 @@ func (d *decoder) checkSleep(m *Model, e entry) {
 	}
 }
 
-// keepSharedAddressesFree turns sleep off for commands that take turns at one address. A sleeper would keep
-// listening there, and the next could not start.
+// keepSharedAddressesFree turns sleep off for models that share a fixed address. A sleeping worker would keep listening
+// there, and the next one could not start.
 func (d *decoder) keepSharedAddressesFree(c *Config, entries []entry) {
 	users := map[string]int{}
 	for _, m := range c.Models {

@@ -11,10 +11,10 @@ type Store struct {
 	PasswordEnv string // the variable that holds the password; empty leaves that to the URL, PGPASSWORD or a passfile
 }
 
-// Password is read when it is needed, because commands that load no other secret need this one.
+// Password reads the password from the environment on each call, because commands that load no other secret need it.
 func (s Store) Password() string { return strings.TrimRight(os.Getenv(s.PasswordEnv), "\r\n") }
 
-// LoadStore reads `store` and overlooks every other fault of the file, as LoadDirs does.
+// LoadStore reads `store` and ignores every other error in the file, as LoadDirs does.
 func LoadStore(path string) (s Store, err error) {
 	d, root, err := salvage(path, true, "store")
 	if err != nil {
@@ -51,7 +51,7 @@ func (d *decoder) storeValue(f field) (s Store) {
 	return s
 }
 
-// storeURL never repeats the value, which may hold a password.
+// storeURL reads the database's URL. Its errors never quote the value, which may hold a password.
 func (d *decoder) storeURL(f field) string {
 	text := d.text(f)
 	scheme, rest, found := strings.Cut(text, "://")

@@ -41,7 +41,7 @@ func defaults() *Config {
 func (d *decoder) config(root *node) *Config {
 	c := defaults()
 	if v := root.find("version").value; v != nil {
-		// Its other keys may be right for that version, so they are not judged.
+		// The other keys may be valid in that version, so they are not checked.
 		if n, _ := strconv.Atoi(v.text); n > version {
 			d.fail(v.position, "this file is version %d, and this drayman reads version %d: upgrade drayman", n, version)
 			return c

@@ -39,7 +39,7 @@ func (d *decoder) fail(at position, format string, args ...any) {
 	if at.line <= len(d.lines) && strings.Contains(d.lines[at.line-1], noBreakSpace) {
 		p.Message += " (this line has a no-break space, as text from a web page may: retype its spaces)"
 	}
-	// An anchor that several models share is wrong only once.
+	// A problem in an anchor that several models share is reported only once.
 	if !slices.ContainsFunc(d.problems, func(q Problem) bool { q.Source = ""; return q == p }) {
 		p.Source = excerpt(d.lines, at.line)
 		d.problems = append(d.problems, p)
@@ -90,7 +90,7 @@ func (d *decoder) respell(key *node, entries []entry, known []string) {
 	key.text = name
 }
 
-// keyHint also knows what other servers call the same thing.
+// keyHint suggests a known key for an unknown one. It also recognises the names that other servers use.
 func (d *decoder) keyHint(key string, known []string) string {
 	ours := map[string]string{
 		"ttl": "unload_after", "keep_alive": "unload_after", "proxy": "url", "command": "cmd", "cmdStop": "stop",
@@ -123,7 +123,7 @@ func (d *decoder) entries(n *node, name string) []entry {
 	return n.entries
 }
 
-// items takes a single value for a list of one.
+// items returns the items of a list, and treats any other value as a list of one.
 func items(f field) []field {
 	if f.shape != list {
 		return []field{f}
@@ -196,7 +196,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	return time.ParseDuration(text)
 }
 
-// duration reads a positive time, or zero for `never` unless none is empty. none is how the error offers that.
+// duration reads a positive time. If none is not empty, `never` and `off` are also accepted and give zero, and none is
+// the wording with which the error message offers them.
 func (d *decoder) duration(f field, none string) time.Duration {
 	text := strings.ToLower(strings.Join(strings.Fields(f.text), ""))
 	if none != "" && (text == "never" || text == "off") {
@@ -226,7 +227,7 @@ func (d *decoder) bytes(f field, least int64) int64 {
 	return n
 }
 
-// pools takes a single size for RAM.
+// pools reads sizes by memory pool. A single size means RAM.
 func (d *decoder) pools(f field, leastRAM int64) size.Pools {
 	if f.shape != mapping {
 		return size.Pools{size.RAM: d.bytes(f, leastRAM)}
@@ -257,8 +258,8 @@ func isVariable(name string) bool {
 	return name != "" && strings.Trim(name, digits+letters) == "" && !strings.Contains(digits, name[:1])
 }
 
-// secret returns the value of the variable that f names. People paste the secret itself there, so
-// the name is repeated only if it looks like a variable's.
+// secret returns the value of the variable that f names. People sometimes paste the secret itself there, so an error
+// quotes the name only if it looks like a variable's.
 func (d *decoder) secret(f field) string {
 	if !isVariable(f.text) {
 		d.fail(f.position, "%s takes the name of an environment variable, such as MY_KEY, without $ and not the key itself", f.name)

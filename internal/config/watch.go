@@ -66,8 +66,8 @@ func Watch(ctx context.Context, path string, reload <-chan struct{}, changed fun
 	}
 }
 
-// snapshot is the file at one moment. Reading it by its path each time, a few kilobytes, sees through
-// renames, swapped links and coarse time stamps alike.
+// snapshot is the file's content at one moment. The file is small, and reading it by path each time detects changes
+// that time stamps would miss, including renames and swapped links.
 type snapshot struct {
 	data string
 	err  error

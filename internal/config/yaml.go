@@ -127,7 +127,7 @@ func (d *decoder) document(data []byte) (root *node) {
 	return root
 }
 
-// syntax reports the parser's error, with the cure where the cause is a common one.
+// syntax reports the parser's error, with advice if the cause is a common one.
 func (d *decoder) syntax(err error) {
 	at, message := position{1, 1}, "not valid YAML"
 	if e, ok := errors.AsType[yaml.Error](err); ok {

@@ -74,7 +74,7 @@ func (m *Member) describe(p *peer, now time.Time) Node {
 	if p.alive(now) {
 		return n
 	}
-	// What it last said of its work is no longer so.
+	// The node is down, so the load and model states in its last report are out of date.
 	n.Load, n.Unreached, n.Models = Load{Budget: n.Load.Budget}, nil, unavailable(n.Models)
 	return n
 }

@@ -16,8 +16,8 @@ import (
 	"slices"
 )
 
-// Place returns what tells a node's own restart from another node of the same name. It is the same at each
-// start from one state folder on one host, and another for a copy of the folder.
+// Place returns an identifier that tells a node's own restart from another node of the same name. It is the same at
+// each start from one state folder on one host, and differs for a copy of the folder.
 func Place(stateDir, hostname string) (string, error) {
 	path := filepath.Join(stateDir, "node-id")
 	id, err := os.ReadFile(path)
@@ -31,7 +31,7 @@ func Place(stateDir, hostname string) (string, error) {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(id, "%s\x00%s", hostname, stateDir))), nil
 }
 
-// Site is what decides a node's address.
+// Site holds the facts from which a node's advertised address is worked out.
 type Site struct {
 	URL       string // the open port, as this machine reaches it
 	Listen    string

@@ -14,7 +14,7 @@ import (
 	"drayman/internal/text/size"
 )
 
-// Room is what a model may use of a node. Campaigns screen models against it.
+// Room is the memory and the cards that a model may use on a node. Campaigns screen models against it.
 type Room struct {
 	Budget  size.Pools `json:"budget_bytes"`
 	GPUs    []int      `json:"gpus,omitempty"` // the cards that its engine can use
@@ -23,7 +23,7 @@ type Room struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// Kind is the nodes that are taken to have the same hardware, by name.
+// Kind is a group of nodes that are assumed to have the same hardware. Its nodes are sorted by name.
 type Kind struct {
 	Name  string
 	Nodes []Node
@@ -119,7 +119,8 @@ func KindName(hardware string, memory int64) string {
 	return strings.Trim(notAWord.ReplaceAllString(name, "-"), "-.")
 }
 
-// nominal rounds up to the GiB that were sold, since firmware and kernel keep a little, and not the same on every machine.
+// nominal rounds a memory size up to the GiB that the hardware is sold as. Firmware and the kernel reserve a little,
+// and the amount differs between machines.
 func nominal(bytes int64) int64 {
 	gib := (bytes + size.GiB - 1) / size.GiB
 	step := int64(1) << max(bits.Len64(uint64(gib))-4, 0)

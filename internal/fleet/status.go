@@ -1,5 +1,5 @@
-// Package fleet is a node's place among those that share a PostgreSQL store: who they are, what each
-// serves, and which of them should have a request.
+// Package fleet tracks the nodes that share a PostgreSQL store: which ones exist, what each serves, and which of them
+// should get a request.
 //
 // The table of nodes is the only authority on membership. A Member writes its own row and reads the
 // others in the background, and answers every question from memory, so no request waits for the database.
@@ -7,7 +7,7 @@ package fleet
 
 import "drayman/internal/core/launch"
 
-// State is how a node stands.
+// State is a node's stage of life.
 type State string
 
 // The states.
@@ -53,7 +53,7 @@ type Report struct {
 	Hardware string `json:"hardware"` // its cards, or else its processor
 	// HardwareID is the same for machines with the same processor and cards, and is the one that results and recipes record.
 	HardwareID string `json:"hardware_id"`
-	// Kind is shared by the nodes for which one verdict of a campaign stands.
+	// Kind names a group of nodes with the same hardware, which share the results of a campaign.
 	Kind    string  `json:"kind"`
 	Room    Room    `json:"room,omitzero"`
 	Version string  `json:"version"`
@@ -69,7 +69,7 @@ type Report struct {
 type Load struct {
 	Running int `json:"running"`
 	Waiting int `json:"waiting"`
-	// Forwarded is its callers' requests that other nodes have. A drain waits for those from before it.
+	// Forwarded counts the open requests that it has sent to other nodes, except those that arrived during a drain.
 	Forwarded int   `json:"forwarded"`
 	Reserved  int64 `json:"reserved_bytes"` // these two are summed over its pools
 	Budget    int64 `json:"budget_bytes"`

@@ -15,7 +15,7 @@ import (
 type row struct {
 	name           string
 	key            []byte
-	lease, silent  time.Duration // silent is on the database's clock
+	lease, silent  time.Duration // silent is the time since its last heartbeat, by the database's clock
 	drain, stopped bool
 	report         Report
 }
@@ -23,8 +23,9 @@ type row struct {
 // lapsed is true of a row whose name is free.
 const lapsed = `(nodes.stopped OR nodes.seen_at + nodes.lease_ms * interval '1 millisecond' < now())`
 
-// claim takes the node's name, unless a live node has it. With own set, it also takes it from an earlier run
-// in the same place, which the state folder's lock shows to be over. It keeps the drain.
+// claim writes the node's row, unless another live node has its name. With own set, it also replaces the row of an
+// earlier run with the same Place, which must have ended since this run holds the state folder's lock. The row's drain
+// flag is kept.
 func (m *Member) claim(ctx context.Context, report Report, own bool) (bool, error) {
 	text, err := json.Marshal(report)
 	if err != nil {

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// verifyWait is how long a start waits for the database to be verified. A large one is in use meanwhile.
+	// verifyWait is how long a start waits for the database to be verified. A large one is used before that has
+	// finished.
 	verifyWait = 2 * time.Second
-	// verifyPauseFactor is how many times longer than a verification the pause before the next one is.
+	// After a verification, the next one waits at least verifyPauseFactor times as long as it took.
 	verifyPauseFactor = 500
 	checkEvery        = time.Second
 )
@@ -50,7 +51,7 @@ type Local struct {
 	watching sync.WaitGroup
 
 	mu     sync.Mutex
-	anchor *sql.DB                // keeps the files open, so that no others can take their identity; nil until they open
+	anchor *sql.DB                // holds the files open, so that their inodes are not reused; nil until they open
 	files  map[string]fs.FileInfo // by path, as they were then
 	broken bool                   // it is damaged
 }
@@ -94,7 +95,7 @@ func (l *Local) lacksRoom(err error) bool {
 func (l *Local) open(ctx context.Context) error {
 	anchor, err := Open(ctx, l.dir)
 	if err != nil {
-		_ = l.explain(err) // it only has to be remembered
+		_ = l.explain(err) // only to record damage
 		return err
 	}
 	files := map[string]fs.FileInfo{}
@@ -114,12 +115,12 @@ func (l *Local) watch(ctx context.Context, firstCheckDone func()) {
 	var verified, due time.Time // the time of the file as it was verified, and the earliest for the next
 	for {
 		if errors.Is(l.Fault(), errNoRoom) {
-			_ = l.open(ctx) // Fault tells
+			_ = l.open(ctx) // a failure shows in Fault
 		}
 		info, err := os.Stat(l.path())
 		if err == nil && l.Fault() == nil && !info.ModTime().Equal(verified) && time.Now().After(due) {
 			began := time.Now()
-			_ = l.explain(Verify(ctx, l.dir)) // Fault tells
+			_ = l.explain(Verify(ctx, l.dir)) // damage shows in Fault
 			verified, due = info.ModTime(), time.Now().Add(verifyPauseFactor*time.Since(began))
 		}
 		firstCheckDone()
@@ -148,7 +149,7 @@ func (l *Local) Fault() error {
 	return nil
 }
 
-// Health is Fault, and also tells of a disk that is too full for any job.
+// Health is Fault, but also reports a disk that is too full for any job.
 func (l *Local) Health() error {
 	if err := l.Fault(); err != nil || !DiskIsFull(l.dir) {
 		return err

@@ -47,7 +47,7 @@ func ForUpdate(db DB) string {
 }
 
 // watchEvery is how often held locks are confirmed. Together with DefaultTimeout it is below the 25 s after which the
-// server drops a silent client, so a holder learns of a loss before anyone else can take the lock.
+// server drops a silent client, so a holder that is cut off notices before the server frees its locks.
 const watchEvery = time.Second
 
 // ErrLockLost is the cause with which a lock's context ends when its connection does.

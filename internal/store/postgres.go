@@ -27,8 +27,8 @@ const (
 	poolSize = 10
 	// connectLimit bounds the opening of a connection, unless the URL has connect_timeout.
 	connectLimit = 3 * time.Second
-	// timeoutBackoff is how long callers are refused at once after an attempt to connect has timed out. Without
-	// it, those who wait for the pool would each sit out connectLimit in turn.
+	// timeoutBackoff is how long new connections fail at once after an attempt has timed out. Without it, the callers
+	// that wait for the pool would each wait for connectLimit, one after another.
 	timeoutBackoff = time.Second
 )
 
@@ -91,7 +91,7 @@ func parseURL(url string) (*pgx.ConnConfig, error) {
 // describe names every host, since any of them may be the one in use.
 func describe(cfg *pgx.ConnConfig) string {
 	hosts := []string{net.JoinHostPort(cfg.Host, strconv.Itoa(int(cfg.Port)))}
-	for _, f := range cfg.Fallbacks { // a host comes again for each way to encrypt
+	for _, f := range cfg.Fallbacks { // a host is repeated for each TLS mode
 		hosts = append(hosts, net.JoinHostPort(f.Host, strconv.Itoa(int(f.Port))))
 	}
 	return "postgres://" + cfg.User + "@" + strings.Join(slices.Compact(hosts), ",") + "/" + cfg.Database
@@ -157,8 +157,8 @@ func (c *connector) recentTimeout() error {
 	return nil
 }
 
-// sessionSettings make the server give up a client that froze in a transaction or whose host vanished,
-// and with it the locks that others wait for. What the URL sets is kept.
+// sessionSettings make the server drop a client that froze in a transaction or whose host vanished, which frees the
+// locks that others wait for. Settings from the URL are kept.
 const sessionSettings = `SELECT count(set_config(name, value, false)), to_regclass('drayman_format') IS NOT NULL FROM pg_settings JOIN (VALUES
 	('idle_in_transaction_session_timeout', '10s'), ('default_transaction_isolation', 'read committed'),
 	('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3'), ('tcp_user_timeout', '30000')

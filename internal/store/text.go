@@ -7,9 +7,8 @@ import (
 	"unicode/utf8"
 )
 
-// PostgreSQL's text holds neither NUL nor bytes that are not UTF-8, and SQLite's holds both. Each such
-// byte is stored as one of the last 256 code points, which are for private use, and so is each byte of
-// those code points themselves.
+// PostgreSQL's text cannot hold NUL or invalid UTF-8, though SQLite's can. Each such byte is therefore stored as one of
+// the last 256 code points, which are for private use. Those code points are themselves escaped byte by byte.
 const (
 	firstEscape = 0x10FF00
 	escapeStart = "\xf4\x8f" // how all of them begin in UTF-8

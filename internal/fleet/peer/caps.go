@@ -9,8 +9,8 @@ import (
 	"drayman/internal/serve/relay"
 )
 
-// caps holds a key to the `max_running` that it has on the node where it entered, when this node's file, and so
-// its scheduler, has no cap for it.
+// caps enforces the `max_running` that a key has on the node that forwarded its request. It is used when this node's
+// own configuration sets no limit for the key.
 type caps struct {
 	mu     sync.Mutex
 	places map[keyCap]chan struct{}

@@ -71,7 +71,7 @@ func (s *Service) call(ctx context.Context, to fleet.Peer, route string, questio
 	return json.Unmarshal(answer, into)
 }
 
-// reply is the body of a node's answer. The timer runs only during a read, so a slow caller is not held against the node.
+// reply is the body of a node's answer. Its timer runs only during a read, so a slow caller does not time the node out.
 type reply struct {
 	body    io.ReadCloser
 	silence *time.Timer

@@ -112,7 +112,7 @@ func readOrder(r *http.Request, maxBody int64) (o order, err error) {
 	return o, err
 }
 
-// run is where this node decides for itself, by its own file and its own scheduler.
+// run serves a forwarded request under this node's own configuration and scheduler.
 func (s *Service) run(ctx context.Context, o order, out *sender) *failure {
 	req, err := s.request(o)
 	if err != nil {
@@ -146,7 +146,8 @@ func (s *Service) request(o order) (*relay.Request, error) {
 	} else if o.Call.Body == nil {
 		return nil, reason.New(reason.BodyTooLarge, "the request is larger than %s, the `max_body` of node %s", size.Format(cfg.MaxBody), name)
 	}
-	// The caller's own word for the model may choose a variant of it here. If it means another model, the sender's choice holds.
+	// The name that the caller used may select a variant here. If it leads to another model or to none, use the model
+	// that the forwarding node resolved.
 	req, err := o.Call.Request(cfg)
 	if err != nil || req.Model != o.Model {
 		o.Call.Model = o.Model

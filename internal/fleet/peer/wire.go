@@ -1,11 +1,11 @@
 // Package peer carries live requests between the nodes of a fleet.
 //
-// A node opens a connection with an HTTP upgrade on the other's usual port. Inside it runs TLS 1.3, in which each
-// side proves the key that it published in the database. So a connection needs no setting and no authority, and is
-// private whether or not the port has `tls`. Over it the nodes speak plain HTTP/1.1, with the routes below.
+// A node opens a connection, called a link, with an HTTP upgrade on the other's usual port. Inside it runs TLS 1.3, in
+// which each side proves the key that it published in the database. So a link needs no configuration and no certificate
+// authority, and is private whether or not the port has `tls`. Over it the nodes speak HTTP/1.1, with the routes below.
 //
-// A reply crosses as the calls that relay makes on its Writer, so it is put into the caller's wire format
-// only on the node that the caller reached. A node that is given a request never passes it on.
+// A reply is sent as the calls that relay makes on its Writer, and the node that the caller reached replays them on its
+// own. A node that receives a forwarded request never forwards it again.
 package peer
 
 import (
@@ -37,7 +37,7 @@ type greeting struct {
 	Refresh bool // the table has changed
 }
 
-// order is a request without its body. It has the name of the caller's key, and never the key.
+// order is a forwarded request without its body. It has the name of the caller's API key, and never the secret.
 type order struct {
 	Call       api.Call
 	Model      string // as the sender resolved it
@@ -89,8 +89,8 @@ func (f *failure) refusal() error {
 	return &engine.Refusal{Status: f.Status, Reason: why, Detail: f.Detail, ContextBound: f.ContextBound}
 }
 
-// ofTheNode is true of the failures that are not the request's doing. One that crashed or stalled a worker
-// is not among them, or it could do the same to every node.
+// ofTheNode reports whether a failure is due to the node and not to the request, so that another node may be tried. A
+// crashed or stalled worker does not count, since the request could do the same on every node.
 func ofTheNode(code reason.Code) bool {
 	switch code {
 	case reason.UnknownModel, reason.QueueFull, reason.DeadlineTooSoon, reason.NeverFits, reason.MemoryTaken, reason.ModelUnavailable,

@@ -1,4 +1,4 @@
-// Package activity is what a node tells of its workers and requests, as it happens. It holds no prompt text.
+// Package activity defines the events that a node emits about its workers and requests. They hold no prompt text.
 package activity
 
 import (
@@ -14,7 +14,7 @@ type Observer interface {
 	Request(Request)
 }
 
-// Observers tells each of its members.
+// Observers passes each event to all of its members.
 type Observers []Observer
 
 // Worker passes on news of a worker.
@@ -57,18 +57,18 @@ const (
 	Ended       Change = "ended"
 )
 
-// Worker is news of one life of a worker.
+// Worker is an event in the life of a worker.
 type Worker struct {
 	At     time.Time
 	Change Change
 	ID     uint64
 	Model  string
-	Took   time.Duration // in Ready, Asleep and Awake: what led to it
+	Took   time.Duration // in Ready, Asleep and Awake: how long it took to get there
 	Paused int           // in FallingAsleep: the requests that sleep with it
 	Why    *reason.Error // in FallingAsleep and Exited
 }
 
-// Request is news of a request.
+// Request is an event in the life of a request.
 type Request struct {
 	At      time.Time
 	Change  Change

@@ -31,7 +31,7 @@ type Claim struct {
 	where string
 }
 
-// Claims returns a claim for each model of a configuration, without its work.
+// Claims returns a claim for each model of a configuration. Loaded, Requests and Jobs are left empty.
 func Claims(cfg *config.Config) []Claim {
 	lib := library.New(cfg.DataDir, nil)
 	var all []Claim

@@ -47,7 +47,7 @@ type Service struct {
 
 var _ models.Manager = (*Service)(nil)
 
-// List is models.Manager's.
+// List implements models.Manager.
 func (s *Service) List(ctx context.Context) ([]models.Model, error) {
 	v, err := s.look()
 	if err != nil {
@@ -56,7 +56,7 @@ func (s *Service) List(ctx context.Context) ([]models.Model, error) {
 	return s.describe(ctx, v, slices.Sorted(maps.Keys(v.cfg.Models)))
 }
 
-// Show is models.Manager's.
+// Show implements models.Manager.
 func (s *Service) Show(ctx context.Context, name string) (models.Model, error) {
 	v, err := s.look()
 	if err != nil {
@@ -167,7 +167,7 @@ func (v view) filesOf(m config.Model) library.Model {
 	return files
 }
 
-// id is a short name for its parts that can name a file.
+// id returns a short hash of the parts, for use as a file name.
 func id(parts ...string) string {
 	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }

@@ -25,7 +25,7 @@ type keptEstimate struct {
 	Made     time.Time       `json:"made"`
 }
 
-// problemLife is how long a pulled model's problem is believed. Most lie in its files, but some pass by themselves.
+// problemLife is how long a pulled model's problem stays cached. Most are in its files, but some are temporary.
 const problemLife = 10 * time.Minute
 
 // holds reports whether the estimate can still be used for the model.
@@ -51,8 +51,8 @@ func estimatePath(cfg *config.Config, name string) string {
 	return filepath.Join(cfg.DataDir, "estimates", id(cfg.Path, name)+".json")
 }
 
-// estimates returns those of some models. files has a description of each one's files, by its name. Planning a
-// launch reads the weights' header and asks the cards for their memory, so the result is kept for the next time.
+// estimates returns the estimates of the models in files, which maps each name to a stamp of the model's files. The
+// results are cached on disk, since planning a launch reads the weights' header and queries the cards.
 func (s *Service) estimates(ctx context.Context, cfg *config.Config, files map[string]string) (map[string]models.Estimate, error) {
 	found, missing := map[string]models.Estimate{}, map[string]string{}
 	shared, engines := sharedInputs(cfg), map[[2]string]string{}
@@ -92,8 +92,8 @@ func keep(path string, e keptEstimate) {
 	_ = os.WriteFile(path, text, 0o644) //nolint:gosec // the data folder is shared, and this holds no secret
 }
 
-// sharedInputs describes what bears on every model: this program, the machine, the budgets and the pinned models.
-// It knows the cards by their device files, since asking their driver can take longer than a whole list may.
+// sharedInputs hashes what affects every model's estimate: this program, the machine, the budgets and the pinned
+// models. It identifies the cards by their device files, since asking the driver is too slow for a list.
 func sharedInputs(cfg *config.Config) string {
 	self, _ := os.Executable()
 	ram, _ := host.New().RAM()

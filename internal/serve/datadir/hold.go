@@ -11,9 +11,9 @@ import (
 	"drayman/internal/config"
 )
 
-// A server shares a pulled model's lock from checking a job until the job is stored, and a removal has the lock
-// alone from counting the jobs until the servers have dropped the model. So either the removal sees the job, or the
-// job finds the model gone. Where the lock cannot be made, as on a full or read-only disk, both go on without it.
+// A server holds a pulled model's lock in shared mode from checking a job until the job is stored. A removal holds it
+// exclusively from counting the jobs until the servers have dropped the model. So either the removal sees the job, or
+// the job finds the model gone. If the lock cannot be made, as on a full or read-only disk, both go on without it.
 
 // Hold keeps a pulled model from being removed until release is called. It first waits for a removal that is under
 // way, so check afterwards that the model is still there.

@@ -34,7 +34,7 @@ type entry struct {
 	Name   string   `json:"name"`
 	Source string   `json:"source,omitempty"`
 	Files  []string `json:"files,omitempty"` // of a local source, which has no manifest
-	// A copy of a configured model has no source, but the name that it stands for and the file in which that counts.
+	// A copy of a configured model has no source. Of is that model's name, and Config the file that defines it.
 	Of     string `json:"of,omitempty"`
 	Config string `json:"config,omitempty"`
 }
@@ -158,7 +158,7 @@ func canonical(source string) string {
 	return src.String()
 }
 
-// engineFor goes by the name of the weights, so that no file has to be opened.
+// engineFor chooses the engine by the name of the weights, so that no file has to be opened.
 func engineFor(weights string) string {
 	switch {
 	case hub.IsGGUF(weights) || !hub.IsWeights(weights):
@@ -187,7 +187,7 @@ func (s *Service) look() (view, error) {
 	return v, err
 }
 
-// change runs a change of the names, while no other process makes one. It is given the folder as it is by then.
+// change calls do with a fresh view, under a lock that keeps other processes from changing the names.
 func (s *Service) change(ctx context.Context, do func(view) error) error {
 	unlock, err := download.Lock(ctx, namesPath(s.Config().DataDir)+".lock", "the models' names", progress.Discard)
 	if err != nil {

@@ -26,7 +26,7 @@ import (
 	"drayman/internal/text/progress"
 )
 
-// Pull is models.Manager's.
+// Pull implements models.Manager.
 func (s *Service) Pull(ctx context.Context, r models.PullRequest, report func(models.Progress)) (models.Model, error) {
 	reporter, stop := models.Reporter(report)
 	defer stop()

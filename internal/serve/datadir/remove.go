@@ -18,7 +18,7 @@ import (
 
 const maxName = 200
 
-// Remove is models.Manager's.
+// Remove implements models.Manager.
 func (s *Service) Remove(ctx context.Context, name string) (removed models.Removed, err error) {
 	// An unknown name is refused before the lock, which would make the data folder.
 	if v, err := s.look(); err != nil {
@@ -177,7 +177,7 @@ func inUse(name, why string) error {
 	return reason.New(reason.Conflict, "cannot remove %.200s: %s", name, why)
 }
 
-// Copy is models.Manager's. Like Ollama's, it may take over a name that an earlier copy made.
+// Copy implements models.Manager. As in Ollama, it may overwrite a name that an earlier copy made.
 func (s *Service) Copy(ctx context.Context, from, to string) (models.Model, error) {
 	if strings.HasSuffix(strings.ToLower(to), ":latest") {
 		to = to[:len(to)-len(":latest")]

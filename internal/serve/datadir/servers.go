@@ -18,12 +18,12 @@ import (
 	"drayman/internal/engine/kit"
 )
 
-// syncPatience is how long a server may take to take up a change, which includes unloading a removed model.
+// syncPatience is how long a server may take to apply a change, which includes unloading a removed model.
 const syncPatience = 30 * time.Second
 
 // Server is a running server that may use the data folder.
 type Server interface {
-	// Sync has it take up the data folder as it is now, and returns what its models need.
+	// Sync makes the server read the data folder again, and returns what its models need.
 	Sync(context.Context) ([]Claim, error)
 }
 
@@ -51,7 +51,8 @@ func Join(ctx context.Context, cfg *config.Config) (leave func(), err error) {
 	}
 	lock := lockOf(path, flock.SetPermissions(0o644))
 	leave = func() { lock.Close() }
-	// Those who only look hold it for a moment. Two containers may each have a state folder of this name, though.
+	// Other processes hold the lock briefly to test it, so retry. The wait is bounded because a server in another
+	// container may have a state folder with the same path.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
@@ -104,7 +105,7 @@ func (s *Service) sync(ctx context.Context, stateDir string) ([]Claim, error) {
 	return s.Dial(stateDir).Sync(ctx)
 }
 
-// announce has the running servers take up a change. One that cannot be reached sees it within seconds by itself.
+// announce tells the running servers of a change. One that cannot be reached notices it by itself within seconds.
 func (s *Service) announce(ctx context.Context) {
 	for _, u := range s.users(s.Config()) {
 		if u.running {

@@ -47,10 +47,10 @@ func NewUsage(config func() *config.Config) *Usage {
 	return &Usage{config: config, news: make(chan struct{}, 1), unsaved: map[string]time.Time{}}
 }
 
-// Worker is activity.Observer's.
+// Worker implements activity.Observer.
 func (*Usage) Worker(activity.Worker) {}
 
-// Request is activity.Observer's.
+// Request implements activity.Observer.
 func (u *Usage) Request(e activity.Request) {
 	if e.Change != activity.Started {
 		return

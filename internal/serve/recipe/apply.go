@@ -13,7 +13,7 @@ import (
 	"drayman/internal/core/launch"
 )
 
-// Apply returns the model as the recipe launches it, and what to know of that. What the model itself sets wins.
+// Apply returns the model with the recipe's launch, and any warnings. The model's own settings override the recipe's.
 func (f Files) Apply(m config.Model, r Recipe) (config.Model, []string, error) {
 	if err := suits(m, r); err != nil {
 		return m, nil, err
@@ -54,7 +54,7 @@ func suits(m config.Model, r Recipe) error {
 	return nil
 }
 
-// under lays the model's own settings over the recipe's, and names those that changed one.
+// under overrides the recipe's settings with the model's own, and names the settings that this changed.
 func (r Recipe) under(m config.Model) (_ Recipe, replaced []string) {
 	note := func(key string, differs bool) {
 		if differs {
@@ -89,7 +89,8 @@ func (r Recipe) under(m config.Model) (_ Recipe, replaced []string) {
 			note(f[0], true)
 		}
 	}
-	// The later flag wins, even under a name that is not known here. But a measured recipe's came last when it was measured.
+	// The model's flags go last, so that they win even under a synonym that is not known here. A measured recipe keeps
+	// the order in which it was measured, with its own flags last.
 	r.Args = slices.Concat(kept, m.Args)
 	if r.Measured() {
 		r.Args = slices.Concat(m.Args, kept)

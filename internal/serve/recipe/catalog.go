@@ -135,7 +135,7 @@ func (c Catalog) Compare(read []Recipe) Change {
 	return change
 }
 
-// content is all of a recipe but how and when it came.
+// content encodes the recipe without its origin and save time, for comparison.
 func (r Recipe) content() string {
 	r.Origin, r.Saved = "", Recipe{}.Saved
 	text, _ := json.Marshal(r) // its evidence has been read as JSON

@@ -154,7 +154,7 @@ func (r Recipe) shortfall(q Query) int {
 	return max(over(q.ISL, r.ISL)+over(q.OSL, r.OSL), over(q.ISL+q.OSL, r.Limit()))
 }
 
-// rank puts the best recipe for the query first. A cost takes a reading of the config, so each is worked out once.
+// rank puts the best recipe for the query first. Each cost is computed only once, since it parses the config file.
 func (c Catalog) rank(q Query, all []Recipe) {
 	costs := map[string][]int{}
 	for _, r := range all {

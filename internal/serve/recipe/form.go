@@ -29,7 +29,7 @@ var (
 // readOwn reads a recipe in drayman's own form.
 func readOwn(at place, r *Recipe) {
 	if v, _ := at.Get(versionKey); v.Number(1, 1<<30) > Version {
-		// Its other keys may be right for that version, so they are not judged.
+		// The other keys may be valid in that version, so they are not checked.
 		v.Fail("this recipe is version %s, and this drayman reads version %d: upgrade drayman", v.Text(), Version)
 		return
 	}
@@ -108,7 +108,7 @@ func ownKeys(r *Recipe) map[string]func(config.Value) {
 	return keys
 }
 
-// checkLaunch judges a recipe's keys together.
+// checkLaunch validates the combination of a recipe's keys.
 func checkLaunch(at place, r *Recipe) {
 	steers := func(text string) bool { return strings.ContainsFunc(text, unicode.IsControl) }
 	if err := r.checkArgs(); err != nil {
@@ -147,7 +147,7 @@ func (r Recipe) YAML() (string, error) {
 	}
 	var out strings.Builder
 	gjson.ParseBytes(body).ForEach(func(key, value gjson.Result) bool {
-		// JSON is YAML too, so only plain text is written otherwise.
+		// JSON is valid YAML, so values stay JSON unless plain words, a block or a spaced list are easier to read.
 		text := value.Raw
 		if bareForm.MatchString(value.Str) && !slices.Contains(strings.Fields("null true false yes no on off y n"), strings.ToLower(value.Str)) {
 			text = value.Str

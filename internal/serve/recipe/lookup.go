@@ -137,7 +137,7 @@ func unflatten(text []byte) ([]byte, origins) {
 	return out, from
 }
 
-// of returns the place in the file of one in the text that was parsed.
+// of maps a position in the parsed text back to its position in the file.
 func (o origins) of(line, column int) (int, int) {
 	if line < 1 || line > len(o) {
 		return line, column

@@ -117,7 +117,7 @@ func ofModel(all []Recipe, typed string) []Recipe {
 	return nil
 }
 
-// defaultID spells out what tells the recipe from others.
+// defaultID builds an id from the fields that tell the recipe from others.
 func (r Recipe) defaultID() string {
 	parts := []string{slug(r.Model)}
 	if r.Engine != TRTLLM {

@@ -80,7 +80,7 @@ func (s Store) Stored(ctx context.Context) ([]Recipe, error) {
 // Stamp changes whenever the stored recipes do, and costs far less than Stored.
 type Stamp struct{ count, savedMs int64 }
 
-// Stamp returns that of the recipes as they are now.
+// Stamp returns the stamp of the stored recipes.
 func (s Store) Stamp(ctx context.Context) (now Stamp, err error) {
 	err = s.DB.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(saved_ms), 0) FROM recipes").Scan(&now.count, &now.savedMs)
 	return now, err

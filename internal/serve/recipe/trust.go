@@ -36,7 +36,7 @@ func UntrustedFlag(args, trusted []string) string {
 	return ""
 }
 
-// digest names everything in a recipe that could make an engine read a file or run code.
+// digest hashes everything in a recipe that could make an engine read a file or run code.
 func (r Recipe) digest() string {
 	text, _ := json.Marshal(Recipe{Engine: r.Engine, Model: r.Model, Args: r.Args, Env: r.Env, Config: r.Config, ConfigPath: r.ConfigPath}) // strings always encode
 	return fmt.Sprintf("r-%.16x", sha256.Sum256(text))

@@ -46,8 +46,8 @@ func (r *Resolver) findBuiltinWorker(ctx context.Context, fetch bool) ([]file, f
 	}, err
 }
 
-// placeWhisper counts what whisper-cli takes of a card, which it uses unasked if its build can. It holds that only
-// during a request, so no measurement would show it.
+// placeWhisper reserves the GPU memory that whisper-cli uses by default if its build supports a GPU. It holds that
+// memory only during a request, so a measurement of the idle worker would miss it.
 func (r *Resolver) placeWhisper(ctx context.Context, l *launch.Launch) {
 	build, err := install.Whisper.Find(r.dataDir, r.model.EnginePath)
 	if err != nil {

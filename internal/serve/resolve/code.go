@@ -46,7 +46,7 @@ func codeOf(l *launch.Launch) code {
 			c.files = append(c.files, f)
 		}
 	}
-	// The command's own words are in the fingerprint already, and places do not belong there.
+	// The command's own words are already in the fingerprint, and search paths do not belong there.
 	if !slices.Equal(target.Command[1:], command[1:]) {
 		c.settings = fmt.Sprintf("%q", maskArgs(target.Command[1:], command[1:]))
 	}

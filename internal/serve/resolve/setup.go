@@ -124,8 +124,8 @@ func policy(cfg *config.Config) sched.Configure {
 	return settings
 }
 
-// version changes when a model's workers have to be restarted. Settings that can change under a running
-// worker are left out, so a new setting restarts it until it is listed here.
+// version is a hash that changes when a model's workers have to be restarted. Settings that can change while a worker
+// runs are cleared first, so a new setting causes restarts unless it is added to that list.
 func version(m config.Model) string {
 	m.Aliases, m.Class, m.Memory, m.Leases, m.Expect = nil, "", nil, nil, ""
 	m.Replicas, m.Hot, m.Pinned, m.UnloadAfter = 0, false, false, 0

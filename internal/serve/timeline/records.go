@@ -2,7 +2,7 @@ package timeline
 
 import "drayman/internal/core/reason"
 
-// Time is Unix milliseconds, counted on a clock that is never set. Zero is "not yet".
+// Time is in Unix milliseconds, advanced by the monotonic clock so that it never jumps. Zero means "not yet".
 type Time int64
 
 // Span is a stretch of time. To is zero while it lasts.
@@ -65,7 +65,7 @@ type Crowd struct {
 	Failed int    `json:"failed,omitempty"` // of those, not answered
 }
 
-// Records is some of each kind.
+// Records holds a list of each kind of record.
 type Records struct {
 	Workers  []*Worker  `json:"workers"`
 	Requests []*Request `json:"requests"`
@@ -75,10 +75,12 @@ type Records struct {
 // News is what a reader has not seen.
 type News struct {
 	Now Time `json:"now"`
-	// Cursor is for the next Read. Whole says that the last one was not of this timeline, so Ended starts afresh.
+	// Cursor is the argument for the next Read. Whole says that the given cursor was not from this timeline, so Ended
+	// has everything that is kept.
 	Cursor string `json:"cursor"`
 	Whole  bool   `json:"whole"`
-	// Ended comes once, oldest first. Open is all that goes on, and replaces that of earlier news.
+	// Ended has the records that have ended since the cursor, oldest first. Open has all that are still in progress,
+	// and replaces the Open of earlier reads.
 	Ended Records `json:"ended"`
 	Open  Records `json:"open"`
 }

@@ -20,9 +20,11 @@ const (
 	keptWorkers, keptRequests, keptCrowds = 512, 2048, 2048
 	keptFreezes, keptTurns                = 256, 64
 
-	// A series keeps a burst of ended requests one by one, and after that so many a second.
+	// A series keeps up to burst ended requests individually, and then trickle more each second. The rest are only
+	// counted.
 	burst, trickle = 40, 2
-	// A series follows so many requests from their admission. Further ones are followed once they run, up to mostOpen.
+	// A request is tracked from its admission while its series has fewer than mostWaiting open ones. Otherwise it is
+	// tracked once it runs, up to mostOpen.
 	mostWaiting, mostOpen = 24, 96
 )
 
@@ -61,7 +63,7 @@ func (t *Timeline) at(when time.Time) Time {
 
 func (t *Timeline) next() uint64 { t.serial++; return t.serial }
 
-// Worker takes news of a worker.
+// Worker implements activity.Observer.
 func (t *Timeline) Worker(e activity.Worker) {
 	now := t.at(e.At)
 	t.mu.Lock()
@@ -91,7 +93,7 @@ func (t *Timeline) Worker(e activity.Worker) {
 	}
 }
 
-// note takes news of the worker while the freeze lasts.
+// note updates an open freeze with the worker's next event.
 func (f *Freeze) note(change activity.Change, now Time) {
 	switch change {
 	case activity.Asleep:
@@ -112,7 +114,7 @@ func (t *Timeline) dropIdleSeries(model string) {
 	}
 }
 
-// Request takes news of a request.
+// Request implements activity.Observer.
 func (t *Timeline) Request(e activity.Request) {
 	now, name := t.at(e.At), seriesKey{e.Ask.Model, e.Ask.Class}
 	t.mu.Lock()
@@ -188,7 +190,7 @@ func outcome(e *activity.Request) string {
 	}
 }
 
-// end keeps a request or counts it. One that was interrupted is what people look for, and is always kept.
+// end keeps an ended request, or only counts it. One with several turns is always kept, since people look for those.
 func (t *Timeline) end(l *series, r *Request) {
 	delete(t.open, r.ID)
 	l.open--
@@ -216,7 +218,8 @@ func (t *Timeline) closeCrowd(l *series) {
 	}
 }
 
-// Read returns the news since a cursor, or all that is kept for any other text. The caller must not change the records.
+// Read returns what is new since the cursor, or everything that is kept if the cursor is not valid. The caller must not
+// change the records.
 func (t *Timeline) Read(cursor string) News {
 	run := strconv.FormatInt(t.began.UnixNano(), 36) + "-"
 	digits, ours := strings.CutPrefix(cursor, run)
