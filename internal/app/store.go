@@ -57,7 +57,8 @@ func (s *server) warnOfUnmovedWork(ctx context.Context, stateDir string) {
 	}
 	found, err := move.Unmoved(ctx, stateDir, s.reader, s.shared)
 	for store.Down(err) && sleep.For(ctx, recheckEvery) {
-		if err = s.shared.PingContext(ctx); err == nil {
+		err = s.shared.PingContext(ctx)
+		if err == nil {
 			found, err = move.Unmoved(ctx, stateDir, s.reader, s.shared)
 		}
 	}

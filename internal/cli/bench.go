@@ -42,7 +42,8 @@ func (e *env) benchShow() *cobra.Command {
 				return e.listResults(cmd.Context())
 			}
 			r, err := e.result(cmd.Context(), args[0], 0)
-			if err = cmp.Or(checkReportPath(html, args...), err); err != nil {
+			err = cmp.Or(checkReportPath(html, args...), err)
+			if err != nil {
 				return err
 			}
 			if err := e.showResult(r, html); err != nil {

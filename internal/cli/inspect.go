@@ -136,7 +136,8 @@ func (e *env) runInspect(ctx context.Context, f inspectFlags) error {
 		f.From, err = readReceipt(f.from)
 	}
 	if err == nil && f.Source != "" {
-		if _, err = os.Stat(f.Source); err != nil {
+		_, err = os.Stat(f.Source)
+		if err != nil {
 			err = fmt.Errorf("--source %s: %w; name a source tree or a manifest", f.Source, errors.Unwrap(err))
 		}
 	}

@@ -91,7 +91,8 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 	r.timer = time.AfterFunc(r.limit, func() { r.cancel(context.DeadlineExceeded) })
 	var err error
 	r.Rows, err = c.stdConn.QueryContext(r.ctx, query, args)
-	if err = r.done(err); err != nil {
+	err = r.done(err)
+	if err != nil {
 		r.cancel(nil)
 		return nil, err
 	}

@@ -100,7 +100,8 @@ func (l *Locks) Try(ctx context.Context, name string) (_ *Lock, err error) {
 // ask runs a query on the shared connection. It takes no context, since a cancellation would close the connection and
 // lose everyone's locks. After an error it is unknown which locks are held, so all are given up.
 func (l *Locks) ask(query string, args ...any) (yes bool, err error) {
-	if err = l.conn.QueryRowContext(context.Background(), query, args...).Scan(&yes); err != nil {
+	err = l.conn.QueryRowContext(context.Background(), query, args...).Scan(&yes)
+	if err != nil {
 		for _, lock := range l.held {
 			lock.end(fmt.Errorf("%w: %w", ErrLockLost, err))
 		}

@@ -131,7 +131,8 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 	opened, err := c.inner.Connect(dialing)
 	if err == nil {
 		conn := &conn{opened.(*stdlib.Conn), c}
-		if err = prepare(ctx, conn.Conn()); err == nil {
+		err = prepare(ctx, conn.Conn())
+		if err == nil {
 			return conn, nil
 		}
 		conn.Close()

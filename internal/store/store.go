@@ -76,7 +76,8 @@ func ReadOnly(ctx context.Context, stateDir string) (*sql.DB, error) {
 		return nil, err
 	}
 	var version int
-	if err = db.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version); err == nil {
+	err = db.QueryRowContext(ctx, "PRAGMA user_version").Scan(&version)
+	if err == nil {
 		err = checkFormat(version, Format())
 	}
 	if err != nil {

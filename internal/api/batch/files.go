@@ -180,7 +180,8 @@ func (s *Service) removeFile(ctx context.Context, id string, allow func(*sql.Tx)
 		if err := checkUnread(ctx, tx, id); err != nil {
 			return err
 		}
-		if _, err = tx.Exec("DELETE FROM files WHERE id = $1", id); err == nil {
+		_, err = tx.Exec("DELETE FROM files WHERE id = $1", id)
+		if err == nil {
 			then, err = s.storage.remove(ctx, tx, id)
 		}
 		return err

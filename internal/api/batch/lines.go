@@ -156,7 +156,8 @@ func (s *Service) admissible(l line, cfg *config.Config, b batch) error {
 	if err != nil {
 		return err
 	}
-	if _, err = s.Queue.Forecast(spec.Ask); err != nil && reason.Of(err, reason.Internal).Code != reason.ShuttingDown {
+	_, err = s.Queue.Forecast(spec.Ask)
+	if err != nil && reason.Of(err, reason.Internal).Code != reason.ShuttingDown {
 		return err
 	}
 	return nil

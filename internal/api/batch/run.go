@@ -68,7 +68,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	var bytes int64
 	var err error
 	flush := func() {
-		if _, err = s.Queue.Store(step...); err == nil {
+		_, err = s.Queue.Store(step...)
+		if err == nil {
 			b, err = s.reload(ctx, b)
 		}
 		step, bytes = nil, 0
@@ -96,7 +97,8 @@ func (s *Service) storeLines(ctx context.Context, b batch) error {
 	}
 	if errors.Is(err, errTakenOver) {
 		return cmp.Or(s.takeBack(ctx, b), err)
-	} else if err = cmp.Or(err, unread); err != nil {
+	}
+	if err := cmp.Or(err, unread); err != nil {
 		return err
 	}
 	return s.advance(ctx, b, func(b *batch) {

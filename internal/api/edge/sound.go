@@ -77,7 +77,8 @@ func (r *runner) transcribe(file []byte, format string) (api.Reply, error) {
 	if failed == nil {
 		_, failed = part.Write(file)
 	}
-	if err = errors.Join(err, failed, form.Close()); err != nil {
+	err = errors.Join(err, failed, form.Close())
+	if err != nil {
 		return api.Reply{}, err
 	}
 	return r.send(engine.Transcriptions, form.FormDataContentType(), body.Bytes())

@@ -125,7 +125,8 @@ func (w *work) load() error {
 		return err
 	}
 	var result ticket.Result
-	if _, err = w.x.Await(t); err == nil {
+	_, err = w.x.Await(t)
+	if err == nil {
 		result.Outcome = ticket.Answered
 	}
 	t.Close(result)

@@ -196,7 +196,8 @@ func (o *output) idle() error {
 // end finishes the reply. err is the result of the request's calls. Once a
 // stream has begun, an error is sent as its last line.
 func (o *output) end(err error) error {
-	if err = cmp.Or(o.overflow, err); err == nil {
+	err = cmp.Or(o.overflow, err)
+	if err == nil {
 		err = o.conclude()
 	}
 	if err == nil || o.gotOutput { // even a reply that was cut short has used the model

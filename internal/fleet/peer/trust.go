@@ -151,7 +151,8 @@ func (s *Service) accept(x *api.Exchange) (net.Conn, error) {
 		return s.Member.Knows(key)
 	}))
 	_ = conn.SetDeadline(time.Now().Add(greetingLimit))
-	if _, err = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"); err == nil {
+	_, err = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n")
+	if err == nil {
 		err = inner.HandshakeContext(ctx)
 	}
 	if err != nil {

@@ -183,7 +183,8 @@ func writeGGML(w io.Writer, header []byte, tensors []gguf.Tensor) error {
 	for _, t := range tensors {
 		b := appendInts(nil, int64(len(t.Shape)), int64(len(t.Name)), int64(t.Type))
 		_, err := buffered.Write(append(appendInts(b, t.Shape...), t.Name...))
-		if err = cmp.Or(err, t.Data(buffered)); err != nil {
+		err = cmp.Or(err, t.Data(buffered))
+		if err != nil {
 			return fmt.Errorf("tensor %s: %w", t.Name, err)
 		}
 	}

@@ -65,7 +65,8 @@ func (f Files) writeConfig(r Recipe) (string, error) {
 	if there, err := os.ReadFile(path); err == nil && string(there) == text {
 		return path, nil
 	}
-	if err = os.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+	err = os.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
 		err = atomicfile.Write(path, []byte(text), 0o600)
 	}
 	if err != nil {

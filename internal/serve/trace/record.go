@@ -103,7 +103,8 @@ func (r *Recorder) write(lines []byte) error {
 	if err != nil {
 		return err
 	}
-	if err = dropTornLine(f); err == nil {
+	err = dropTornLine(f)
+	if err == nil {
 		_, err = f.Write(lines)
 	}
 	return errors.Join(err, f.Close())

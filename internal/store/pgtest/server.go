@@ -100,7 +100,8 @@ func (s *Server) findPort() (err error) {
 		var n [2]byte
 		rand.Read(n[:])
 		s.port = 12000 + (int(n[0])<<8|int(n[1]))%20000
-		if err = s.Resume(); err == nil {
+		err = s.Resume()
+		if err == nil {
 			break
 		}
 	}

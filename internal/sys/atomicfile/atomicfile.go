@@ -17,7 +17,8 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Chmod(perm), f.Close()); err == nil {
+	err = errors.Join(err, f.Chmod(perm), f.Close())
+	if err == nil {
 		err = Commit(f.Name(), path)
 	}
 	if err != nil {

@@ -181,7 +181,8 @@ func (g Group) share(root string) (err error) {
 				return err
 			}
 		}
-		if err = g.write("cgroup.subtree_control", "+memory"); !errors.Is(err, syscall.EBUSY) {
+		err = g.write("cgroup.subtree_control", "+memory")
+		if !errors.Is(err, syscall.EBUSY) {
 			break
 		}
 	}

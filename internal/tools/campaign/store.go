@@ -84,7 +84,8 @@ func scanIntent(rows *sql.Rows) (i Intent, err error) {
 		return i, err
 	}
 	i.seen, i.Created, i.Updated, i.settled = strings.Fields(seen), fromMillis(created), fromMillis(updated), fromMillis(settled)
-	if err = json.Unmarshal(detail, &i.Detail); err == nil && len(verdict) > 0 {
+	err = json.Unmarshal(detail, &i.Detail)
+	if err == nil && len(verdict) > 0 {
 		err = json.Unmarshal(verdict, &i.Verdict)
 	}
 	if err != nil {

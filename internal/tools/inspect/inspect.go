@@ -174,7 +174,8 @@ func (c *capture) askIfAwake(ctx context.Context, at launch.Endpoint, unreachabl
 // findRunning lists the files of live processes.
 func (c *capture) findRunning(engine process, tree []process, filesErr error) {
 	exe, open, err := engine.program()
-	if err = errors.Join(filesErr, err); err != nil {
+	err = errors.Join(filesErr, err)
+	if err != nil {
 		c.findNothing(why(err))
 		return
 	}

@@ -89,7 +89,8 @@ func (c *capture) vocabulary(texts []string) (ids map[string]int, method string,
 		return nil, "", nil
 	}
 	var template string
-	if _, err = digest.Stat(weights.real); err == nil {
+	_, err = digest.Stat(weights.real)
+	if err == nil {
 		ids, template, err = gguf.Tokens(weights.real, texts)
 	}
 	if template != "" && !c.names[receipt.TemplateName] {

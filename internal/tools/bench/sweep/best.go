@@ -78,7 +78,8 @@ func readBest(path string) (*bestKnown, error) {
 	if err == nil {
 		err = textfile.DecodeJSON(path, text, &b.cards)
 	}
-	if err = cmp.Or(err, checker{path, text}.cards(b.cards)); err != nil {
+	err = cmp.Or(err, checker{path, text}.cards(b.cards))
+	if err != nil {
 		return nil, err
 	}
 	if err := textfile.ReadJSON(originsPath(path), maxBest, &b.origins); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -140,7 +140,8 @@ func (own Baseline) Merge(ctx context.Context, tx *sql.Tx) (stored Baseline, was
 			b.origins.Figures = append(b.origins.Figures, f)
 		}
 	}
-	if err = b.writeRow(ctx, tx, own.Card, own.Metric); err == nil {
+	err = b.writeRow(ctx, tx, own.Card, own.Metric)
+	if err == nil {
 		b, err = readBaselines(ctx, tx)
 	}
 	return Baseline{own.Card, own.Metric, b}, wasThere, err

@@ -137,7 +137,8 @@ func (s *Server) Measure(ctx context.Context, w Workload) (Figures, error) {
 			got.At = bench.Ms(got.Began.Sub(began))
 			samples, err = append(samples, got), cmp.Or(err, failure(got))
 		}
-		if err = cmp.Or(ctx.Err(), err); err != nil {
+		err = cmp.Or(ctx.Err(), err)
+		if err != nil {
 			return Summarize(samples, Limits{}), err
 		}
 	}

@@ -168,7 +168,8 @@ func (s *Server) chat(ctx context.Context, template, text string) (prompt, error
 		ids, err = s.tokenize(ctx, fmt.Sprintf(templates[template], text), false)
 	case s.API == LlamaCpp:
 		applied, failed := s.ask(ctx, "/apply-template", object{"model": s.Model, "messages": messages, "chat_template_kwargs": noThinking})
-		if err = failed; err == nil {
+		err = failed
+		if err == nil {
 			ids, err = s.tokenize(ctx, applied.Get("prompt").Str, true)
 		}
 	default:

@@ -91,7 +91,8 @@ func (c checker) result(r *Result) (err error) {
 	}
 	for _, level := range r.Decode.Keys() {
 		cell := r.Decode[level]
-		if err = cmp.Or(err, c.summary("decode."+level+".aggregate", cell.Aggregate)); cell.PerStream.N > 0 {
+		err = cmp.Or(err, c.summary("decode."+level+".aggregate", cell.Aggregate))
+		if cell.PerStream.N > 0 {
 			err = cmp.Or(err, c.summary("decode."+level+".per_stream_mean", cell.PerStream))
 		}
 	}

@@ -109,7 +109,8 @@ func Run(ctx context.Context, job Job) (*Result, error) {
 		r.res.Status, r.res.Error = Failed, err.Error()
 	}
 	r.explain()
-	if err = cmp.Or(err, r.save()); err != nil {
+	err = cmp.Or(err, r.save())
+	if err != nil {
 		return r.res, err
 	}
 	return r.res, r.conclude(ctx)

@@ -138,9 +138,12 @@ func (s *store) manifest(name string) (m manifest, err error) {
 		for _, child := range m.Manifests {
 			if child.Runner != runner {
 				continue
-			} else if len(child.Layers) > 0 {
+			}
+			if len(child.Layers) > 0 {
 				return child, nil
-			} else if err = s.decode(child.Digest, &child); err == nil {
+			}
+			err = s.decode(child.Digest, &child)
+			if err == nil {
 				return child, nil
 			}
 		}

@@ -78,7 +78,8 @@ func (s *Service) hold(x *api.Exchange, l *loan) error {
 	defer context.AfterFunc(l.ended, cancel)()
 
 	var result ticket.Result
-	if err = x.BeginEvents(); err == nil {
+	err = x.BeginEvents()
+	if err == nil {
 		result, err = s.carry(ctx, x, l, t)
 	}
 	t.Close(result)
