@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// The bounds of a request's Ignored, which a caller's own text fills.
+// Limits on a request's Ignored list, whose names come from the caller.
 const (
 	maxIgnored     = 24
 	maxIgnoredName = 64

@@ -11,8 +11,8 @@ import (
 	"drayman/internal/text/rawjson"
 )
 
-// Request is a chat completion request. Its methods read the fields that drayman needs, and every other
-// byte rides along untouched. A null field counts as absent.
+// Request is a chat completion request. Its methods read the fields that drayman needs, and the rest of the body is
+// passed on unchanged. A null field counts as absent.
 type Request struct {
 	Body rawjson.Object
 	// Ignored names the caller's fields and tools that were accepted but have no effect.
@@ -52,5 +52,5 @@ func (r Request) HasMedia() bool {
 // WantsUsage reports whether a stream is to end with a chunk that counts its tokens.
 func (r Request) WantsUsage() bool { return r.Body.Get("stream_options").Get("include_usage").Bool() }
 
-// MediaTokens stands for an inline image or sound, whose size says little of its tokens.
+// MediaTokens is the token estimate for an inline image or sound, whose size in bytes says little about that.
 const MediaTokens = 512

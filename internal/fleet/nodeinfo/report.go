@@ -46,7 +46,7 @@ func (r Reporter) Report(self fleet.Report) (fleet.Report, error) {
 	self.Models = []fleet.Model{}
 	for _, m := range status.Models {
 		self.Load.Running, self.Load.Waiting = self.Load.Running+m.Running, self.Load.Waiting+m.Waiting
-		if model, configured := cfg.Models[m.Name]; configured && !model.Incidental() { // which leaves out tools' guests and removed models
+		if model, configured := cfg.Models[m.Name]; configured && !model.Incidental() { // this leaves out removed models, and those that tools add
 			self.Models = append(self.Models, r.model(model, m))
 		}
 	}

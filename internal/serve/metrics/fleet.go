@@ -1,8 +1,8 @@
 package metrics
 
-// Fleet is how a node stands among the others.
+// Fleet holds a node's metrics about its fleet.
 type Fleet struct {
-	Nodes               map[string]int // by state, with the empty ones
+	Nodes               map[string]int // by state, including states with no nodes
 	Unreached           int
 	StoreUp, Draining   bool
 	Forwarded, Received int64

@@ -27,7 +27,7 @@ type Meters struct {
 	errors  map[int]uint64 // by HTTP status
 }
 
-// model is what has happened to one.
+// model holds the counters of one model.
 type model struct {
 	classes                           map[string]*classMeters // by class, from its first request
 	stops, errors                     map[reason.Code]uint64
@@ -66,7 +66,8 @@ func (m *Meters) Keep(models, classes []string) {
 	for _, name := range models {
 		kept[name] = m.models[name]
 		if kept[name] == nil {
-			// rate() misses the first step of a series that is born with it, so those that alerts need begin at zero.
+			// Prometheus's rate() misses the first increment of a new series, so the series that alerts need start at
+			// zero.
 			kept[name] = &model{
 				classes: map[string]*classMeters{}, errors: map[reason.Code]uint64{},
 				stops: map[reason.Code]uint64{reason.WorkerExited: 0, reason.WorkerStalled: 0, reason.LoadFailed: 0, reason.OutOfMemory: 0, reason.SleepFailed: 0},
@@ -87,7 +88,7 @@ func (m *Meters) Failed(status int) {
 	m.errors[status]++
 }
 
-// Worker counts news of a worker.
+// Worker implements activity.Observer.
 func (m *Meters) Worker(e activity.Worker) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -109,9 +110,10 @@ func (m *Meters) Worker(e activity.Worker) {
 	}
 }
 
-// Request counts news of a request.
+// Request implements activity.Observer.
 func (m *Meters) Request(e activity.Request) {
-	// A trivial errand is a client's: a call to a worker's own route, or Ollama's request to load.
+	// A control request counts only if it is a client's, which Trivial marks: a call to a worker's own route, or
+	// Ollama's request to load.
 	if e.Change == activity.Admitted || (e.Ask.IsControl() && !e.Ask.Trivial) {
 		return
 	}
@@ -146,7 +148,7 @@ func (m *model) end(e *activity.Request) {
 	if e.Why != nil {
 		m.errors[e.Why.Code]++
 	}
-	// The figures are a worker's, and a counter must not fall.
+	// The worker reports these figures, and a negative one must not make a counter fall.
 	m.prompt += uint64(max(e.Result.PromptTokens, 0))
 	m.cached += uint64(max(e.Result.CachedTokens, 0))
 	m.output += uint64(max(e.Result.OutputTokens, 0))
@@ -161,7 +163,7 @@ func (l *classMeters) end(e *activity.Request) {
 		l.unreachable++
 	case outcome == activity.Answered && took <= deadline:
 		l.met++
-	case outcome == activity.Failed, took > deadline: // a caller that left in time was not let down
+	case outcome == activity.Failed, took > deadline: // a caller that left before the deadline is not a miss
 		l.missed++
 	}
 	if outcome != activity.Answered {
@@ -174,7 +176,7 @@ func (l *classMeters) end(e *activity.Request) {
 	}
 }
 
-// copy lets a scrape write at its leisure.
+// copy returns a snapshot, so that a scrape does not hold the lock while it writes.
 func (m *Meters) copy() *Meters {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -52,7 +52,7 @@ func (p *page) counter(name, help string, value float64, labels ...string) {
 	p.metrics = append(p.metrics, prometheus.MustNewConstMetric(describe(name, help, labels), prometheus.CounterValue, value))
 }
 
-// histogram leaves out one that is empty: most models never see most classes.
+// histogram adds a histogram unless it is empty, since most models never see most classes.
 func (p *page) histogram(name, help string, h histogram, bounds []float64, labels ...string) {
 	if h == (histogram{}) {
 		return

@@ -15,7 +15,7 @@ import (
 	"drayman/internal/serve/sched"
 )
 
-// State is how the server stands at a scrape.
+// State is the server's state at the time of a scrape.
 type State struct {
 	node.Inventory
 	node.Census // with the jobs that are only on disk among those that wait

@@ -22,7 +22,7 @@ type table struct {
 	twice  string       // a column that the header has more than once
 }
 
-// rationed ends a row that is longer than maxRow.
+// rationed is a reader that stops a row from growing longer than maxRow.
 type rationed struct {
 	io.Reader
 	left int

@@ -101,7 +101,7 @@ func (t prefixTree) ofBlocks(ids []uint64, prompt int) (last *Prefix) {
 	return last
 }
 
-// ofTurn takes a turn to begin with its session's last prompt and reply, unless it is too short to hold them.
+// ofTurn assumes that a turn begins with its session's last prompt and reply, unless it is too short to hold them.
 func (t prefixTree) ofTurn(session string, prompt, output int) *Prefix {
 	before := t.sessions[session]
 	if before.Len() >= prompt {

@@ -17,8 +17,8 @@ import (
 
 // Options say how a trace is read.
 type Options struct {
-	// Span keeps only the requests that come so soon after the first. Memory is then taken for those alone,
-	// however long the file is. Zero keeps all.
+	// Span keeps only the requests that arrive within this time of the first. Only those use memory, however long the
+	// file is. Zero keeps all.
 	Span time.Duration
 	// Unit is that of times which are plain numbers. Without one, the file has to tell.
 	Unit Unit
@@ -64,7 +64,7 @@ func Load(ctx context.Context, path string, o Options) (Trace, error) {
 	return t, nil
 }
 
-// reader is one trace on its way in.
+// reader holds the state of reading one trace.
 type reader struct {
 	Options
 	inStateFolder bool
@@ -178,7 +178,7 @@ func (r *reader) addRow(line int, values *cells) error {
 	if err != nil {
 		return fmt.Errorf("line %d: %w", line, err)
 	}
-	// The values are parts of the line's text, all of which they would keep in memory.
+	// The values are substrings of the line, and would keep all of it in memory unless they are copied.
 	a.Model, a.Class, a.Key = strings.Clone(a.Model), strings.Clone(a.Class), strings.Clone(a.Key)
 	return r.window.add(&row{Arrival: a, times: at, blocks: blocks, session: strings.Clone(values[sessionColumn])})
 }

@@ -23,7 +23,8 @@ const (
 	version      = 1
 	// backlog is how many requests may wait for the disk before further ones are left out.
 	backlog = 8192
-	// rest follows each write, so that a busy server makes few. A quiet one writes each request at once.
+	// rest is the pause after each write, so that a busy server writes in batches. A quiet one writes each request at
+	// once.
 	rest = 20 * time.Millisecond
 	// longestLine bounds the search for the start of a torn line.
 	longestLine = 64 << 10
@@ -61,8 +62,8 @@ func (r *Recorder) Add(a Arrival) {
 	}
 }
 
-// Run writes until ctx ends, and then what is left. Serving does not depend on the record, so a failure
-// is only logged, once for each spell.
+// Run writes the queued requests until ctx ends, and then flushes the rest. Serving does not depend on the record, so a
+// failure is only logged, once until writing succeeds again.
 func (r *Recorder) Run(ctx context.Context) {
 	for failing := false; ctx.Err() == nil || len(r.queue) > 0; {
 		select {

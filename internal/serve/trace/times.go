@@ -38,10 +38,11 @@ func ParseUnit(text string) (Unit, error) {
 	return 0, errors.New("the units are s, ms, us and ns")
 }
 
-// readings is a time with the day first, and with the month first. The two differ only for dates such as 1/2/2030.
+// readings holds a time parsed with the day first, and with the month first. They differ only for dates such as
+// 1/2/2030.
 type readings [2]time.Time
 
-// clock reads the times of one file, row by row. What it cannot tell from one row, it judges at the end.
+// clock parses the times of one file, row by row. Ambiguities that one row cannot settle are left to judge.
 type clock struct {
 	given  Unit // by the caller, or by the column's name
 	layout Unit // that of the published trace whose columns the file has
@@ -176,7 +177,7 @@ func dateLayouts(localDates ...string) (layouts []string) {
 	return layouts
 }
 
-// judge returns, after the last row, a doubt about the times that the user should hear of. It is an error where
+// judge is called after the last row, and returns a warning if the times may have been misread. It returns an error if
 // another reading is at least as likely.
 func (c *clock) judge() (doubt string, err error) {
 	const day = 24 * time.Hour
