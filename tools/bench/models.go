@@ -83,7 +83,8 @@ func (h *harness) generate(m *model) error {
 	if m.path != "" || m.url != "" || m.script != nil {
 		return nil
 	}
-	id := sha256.Sum256(fmt.Append(nil, m.spec))
+	const generation = 2 // raise it when gguftest changes what it writes for a spec
+	id := sha256.Sum256(fmt.Append(nil, generation, m.spec))
 	m.path = h.path(fmt.Sprintf("random-%x.gguf", id[:4]))
 	if _, err := os.Stat(m.path); err == nil {
 		return nil

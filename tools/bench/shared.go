@@ -72,7 +72,7 @@ func (h *harness) agents(ctx context.Context) error {
 	m := chatModel
 	m.slots = callers
 	return h.compete(ctx, contest{
-		setup: setup{models: []model{m}, promptCache: true}, chats: sharedChats, chat: (*server).chat,
+		setup: setup{models: []model{m}, promptCache: true}, chats: sharedChats, peerChats: peerChats, chat: (*server).chat,
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
 			var history [callers][]message
 			var last [callers]int // the previous turn's prompt, in tokens
@@ -94,7 +94,7 @@ func (h *harness) agents(ctx context.Context) error {
 func (h *harness) rag(ctx context.Context) error {
 	return h.compete(ctx, contest{
 		setup: setup{models: []model{chatModel, encoder("embed", launch.Embedding), encoder("rerank", launch.Rerank)}},
-		chats: sharedChats, chat: (*server).question,
+		chats: sharedChats, peerChats: peerChats, chat: (*server).question,
 		load: func(ctx context.Context, s *server, r *run, chat func(int) bench.Sample) {
 			beside(ctx, r, callers, chat, func(caller, turn int) (bench.Sample, int) {
 				dice := random(r.Seed, workStream, turn*callers+caller)
