@@ -10,7 +10,7 @@ import (
 
 func (e Configure) apply(s *Scheduler) {
 	s.budget, s.capacity = amountOf(e.Budget), amountOf(e.Budget)
-	s.leases, s.maxQueue = e.Leases, e.MaxQueue
+	s.leases, s.maxQueue, s.capped = e.Leases, e.MaxQueue, len(e.KeyLimit) > 0
 	for _, k := range s.keys {
 		k.limit = 0
 	}

@@ -346,13 +346,16 @@ func (s *Scheduler) untilYield(mv move, r *request) time.Duration {
 	if work := s.servesFor(m, r, quantumEnd); work > 0 {
 		wait += load + work
 	}
-	hopes := s.lingersUntil(m, r).Sub(s.now)
-	for _, d := range m.demands {
-		if d.open > 0 && d.longPauses < 2 && d.class.Priority >= r.class.Priority {
-			hopes = wait + m.linger()
+	// The model may linger for its callers, but only until the swap is due.
+	if untilDue := max(r.startBy, quantumEnd).Sub(s.now); untilDue > wait {
+		hopes := s.lingersUntil(m, r).Sub(s.now)
+		for _, d := range m.demands {
+			if d.open > 0 && d.longPauses < 2 && d.class.Priority >= r.class.Priority {
+				hopes = wait + m.linger()
+			}
 		}
+		wait = max(wait, min(hopes, untilDue))
 	}
-	wait = max(wait, min(hopes, max(r.startBy.Sub(s.now), quantumEnd.Sub(s.now))))
 	// If no idle gap comes, the protected turn does.
 	return max(wait, min(s.untilIdleGap(w, r), s.untilProtected(r)))
 }
@@ -378,20 +381,29 @@ func (s *Scheduler) untilProtected(r *request) time.Duration {
 
 // servesFor is how long a model goes on with its present waiters before it gives way to r.
 func (s *Scheduler) servesFor(m *model, r *request, quantumEnd instant) time.Duration {
-	var sure, passing time.Duration
+	// Higher classes and the key's own earlier requests are sure to go first.
+	var sure time.Duration
 	for _, l := range m.lanes {
-		for _, q := range l.queues {
-			switch {
-			case l.class.Priority < r.class.Priority:
-			case l.class.Priority > r.class.Priority, q.key == r.key && sooner(q.back, r) < 0:
+		if l.class.Priority > r.class.Priority {
+			sure += l.work()
+		} else if l.class.Priority == r.class.Priority {
+			if q := l.queue(r.key); q != nil && sooner(q.back, r) < 0 {
 				sure += q.work()
-			default:
-				passing += q.work()
 			}
 		}
 	}
-	allowed := max(r.startBy.Sub(s.now), quantumEnd.Sub(s.now), 0)
-	busy := m.timeFor(sure + passing)
+	// The rest of r's priority may pass it, but only for a time.
+	allowed := max(r.startBy, quantumEnd).Sub(s.now)
+	if allowed <= 0 {
+		return m.timeFor(sure)
+	}
+	var all time.Duration
+	for _, l := range m.lanes {
+		if l.class.Priority >= r.class.Priority {
+			all += l.work()
+		}
+	}
+	busy := m.timeFor(all)
 	for _, d := range m.demands {
 		if d.class.Priority >= r.class.Priority && (d.open > 0 || s.now.Sub(d.lastDone) < m.linger()) {
 			// Callers that have kept coming for some time are likely to go on for as long again.

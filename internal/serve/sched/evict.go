@@ -57,8 +57,10 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 	}
 	mv.cost += time.Duration(s.likelihood(w) * float64(back+time.Millisecond))
 
-	wait := s.drainTime(w, nil)
-	if c != nil && c.request != nil {
+	var wait time.Duration
+	if c == nil || c.request == nil {
+		wait = s.drainTime(w, nil)
+	} else {
 		wait = s.untilYield(mv, c.request)
 		if mv.sleeps && s.madeLate(c.request, wait, m.Sleep.Takes-swapTime) {
 			mv.cost += lastResortCost / 2
@@ -67,7 +69,7 @@ func (s *Scheduler) priced(mv move, c *claim) move {
 			// An interruption is as good as no wait. The cap keeps sums of costs from overflowing.
 			wait = min(max(wait-interruptTime, 0), 10*time.Minute) * urgentWeight
 		}
-		if w == cmp.Or(m.firstUsable(), m.sleeper()) && s.deadlineWaitsFor(m, c.request.class.Priority) {
+		if s.deadlineWaitsFor(m, c.request.class.Priority) && w == cmp.Or(m.firstUsable(), m.sleeper()) {
 			mv.cost += lastResortCost
 		}
 	}
@@ -127,11 +129,14 @@ func cheapestCover(moves []move, need, room amount) ([]move, bool) {
 		}
 	}
 	stops := slices.DeleteFunc(moves, func(mv move) bool { return mv.sleeps || (!mv.frees.overlaps(short) && !mv.frees.overlaps(taken)) })
-	byCost := func(a, b move) int { return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(a.worker.id, b.worker.id)) }
-	slices.SortFunc(stops, byCost)
 	if !covers(stops, short) {
 		return nil, false
 	}
+	// Often the cheapest stop is enough by itself, and then no other set of stops can cost less.
+	if cheapest := []move{slices.MinFunc(stops, byCost)}; len(sleeps) == 0 && covers(cheapest, short) {
+		return cheapest, true
+	}
+	slices.SortFunc(stops, byCost)
 	search := coverSearch{short: short}
 	search.run(stops)
 	if len(sleeps) == 0 {
@@ -147,6 +152,13 @@ func cheapestCover(moves []move, need, room amount) ([]move, bool) {
 	slices.SortFunc(sleeps, byCost)
 	search.run(append(sleeps, stops...))
 	return search.best, true
+}
+
+func byCost(a, b move) int {
+	if a.cost != b.cost {
+		return cmp.Compare(a.cost, b.cost)
+	}
+	return cmp.Compare(a.worker.id, b.worker.id)
 }
 
 func covers(moves []move, short amount) bool {

@@ -25,6 +25,9 @@ func (e Outgrow) apply(s *Scheduler) {
 // but for work of a lower class than those who wait for the model, which is interrupted.
 func (p *planner) replaceOutgrown(l *lane) (why wait) {
 	r := l.first
+	if r.outgrew == 0 {
+		return wait{}
+	}
 	for _, w := range l.model.workers {
 		if w.id > r.outgrew || !w.staying() {
 			continue

@@ -144,12 +144,21 @@ func (p *planner) serveLanes(rank int) {
 	for _, l := range lanes {
 		m := l.model
 		// A protected turn loads no replica: a higher class, planned after it, would evict that at once.
-		if n := m.usable(); rank != math.MaxInt && n > 0 && n < m.Replicas && l.count > m.openSlots() &&
-			l.wait.code != reason.GivingWay && l.wait.code != reason.Outranked && p.leastSlack(l) != nil && p.reachedOrTickAt(m.nextRestore) {
+		if rank != math.MaxInt && p.wantsReplica(l) && p.reachedOrTickAt(m.nextRestore) {
 			p.makeRoom(&claim{model: m, purpose: forReplica, request: l.first})
 		}
 		p.keepKeys(l)
 	}
+}
+
+// wantsReplica reports whether the lane's waiters need more slots than the model's workers have, and it may have another.
+func (s *Scheduler) wantsReplica(l *lane) bool {
+	m := l.model
+	if m.Replicas < 2 || l.wait.code == reason.GivingWay || l.wait.code == reason.Outranked {
+		return false
+	}
+	n := m.usable()
+	return n > 0 && n < m.Replicas && l.count > m.openSlots() && s.leastSlack(l) != nil
 }
 
 // lacksWorker reports whether a worker has to be started or woken for the lane's first request.

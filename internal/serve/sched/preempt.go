@@ -85,6 +85,9 @@ func (e Yield) apply(s *Scheduler) {
 
 // takeSlots interrupts one lower request for each of the lane's waiters that no slot is coming free for.
 func (p *planner) takeSlots(l *lane) {
+	if !slices.ContainsFunc(l.model.demands, func(d *demand) bool { return d.running > 0 && p.rank(d) < l.class.Priority }) {
+		return
+	}
 	var waiter *request
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {

@@ -135,7 +135,7 @@ func (s *Scheduler) announceProtectedTurn() {
 		for _, d := range m.demands {
 			// Most demands are not due before the next Tick, and need no closer look.
 			due := d.progressAt.Add(d.class.MaxWait)
-			if s.ticksBefore(due) || (starved != nil && !d.progressAt.Before(starved.progressAt)) {
+			if s.willTickBy(due) || (starved != nil && !d.progressAt.Before(starved.progressAt)) {
 				continue
 			}
 			if s.blockedByHigherClass(d) && s.reachedOrTickAt(due) {

@@ -39,6 +39,7 @@ type Scheduler struct {
 	budget   amount
 	leases   map[string]Lease
 	keys     map[string]*key
+	capped   bool // some key has a limit
 	maxQueue int
 
 	models       map[string]*model

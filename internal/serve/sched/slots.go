@@ -65,7 +65,7 @@ func (p *planner) queueForCache(l *lane, r *request) {
 
 // keepKeys keeps lower work from using up the caps of the keys that wait in a lane for room.
 func (p *planner) keepKeys(l *lane) {
-	if (l.wait.code == reason.Preparing && p.checkIsSlow(l.model)) || l.wait.code == reason.BackingOff {
+	if !p.capped || (l.wait.code == reason.Preparing && p.checkIsSlow(l.model)) || l.wait.code == reason.BackingOff {
 		return
 	}
 	for _, q := range l.queues {

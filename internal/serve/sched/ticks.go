@@ -32,7 +32,7 @@ func (s *Scheduler) reached(t instant) bool {
 
 // tickAt asks for a Tick at t, if that is in the future.
 func (s *Scheduler) tickAt(t instant) {
-	if s.now.Before(t) && t != endOfTime && !s.ticksBefore(t) {
+	if s.now.Before(t) && t != endOfTime && !s.willTickBy(t) {
 		s.nextTick = t
 	}
 }
@@ -46,8 +46,10 @@ func (s *Scheduler) reachedOrTickAt(t instant) bool {
 	return s.reached(t)
 }
 
-// ticksBefore reports whether a Tick has been requested for a time before t.
-func (s *Scheduler) ticksBefore(t instant) bool { return !s.nextTick.IsZero() && s.nextTick.Before(t) }
+// willTickBy reports whether t is in the future, and a Tick has been requested for then or earlier.
+func (s *Scheduler) willTickBy(t instant) bool {
+	return s.now.Before(t) && !s.nextTick.IsZero() && !s.nextTick.After(t)
+}
 
 // scheduleTicks asks for a Tick at each time at which a predicate may change its answer. The comments name those
 // predicates. A Tick that turns out not to be needed is harmless.

@@ -20,7 +20,7 @@ func (w *world) stepAndCheckTick(e Event) []Action {
 	actions := slices.Clone(s.Step(w.now, watched{e, &awaited}))
 	s.onUnreached = nil
 	if len(actions) == 0 && awaited != endOfTime {
-		w.require(s.ticksBefore(awaited+1), "the plan waits for a time %s from now, and has asked for no Tick by then", awaited.Sub(s.now))
+		w.require(s.willTickBy(awaited), "the plan waits for a time %s from now, and has asked for no Tick by then", awaited.Sub(s.now))
 	}
 	return actions
 }
