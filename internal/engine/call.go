@@ -78,6 +78,11 @@ func (c *Call) Pass() (Ending, error) {
 	if c.req.Stream && (c.req.Route.Generates() || strings.HasPrefix(kind, "text/event-stream")) {
 		return c.Events(func(e client.Event, _ rawjson.Object) error { return c.sink.Event(e) })
 	}
+	return c.passBody()
+}
+
+// passBody hands on a reply that is not a stream of events.
+func (c *Call) passBody() (Ending, error) {
 	head := Head{Status: c.resp.StatusCode, Header: replyHeader(c.resp.Header), Length: c.resp.ContentLength}
 	var body io.Reader = progressReader{c.resp.Body, c.sink}
 	if c.IsJSON() {

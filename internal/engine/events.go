@@ -26,60 +26,80 @@ const linger = 50 * time.Millisecond
 
 const done = "[DONE]"
 
-var errCut = errors.New("the worker ended its reply before it was complete")
+var (
+	errCut = errors.New("the worker ended its reply before it was complete")
+	// errEarlyDone marks a [DONE] on a route that has an end of its own, which has not come.
+	errEarlyDone = errors.New("the stream is over")
+)
 
 // Events reads the reply as server-sent events, and calls visit for each except the last, which is returned in the
-// Ending. The object is the event's data, or empty if that is not JSON. A stream that ends too early is an error.
-func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
-	end, err := c.events(visit)
+// Ending. The object is the event's data, or empty if that is not JSON. Both are valid only during the visit.
+// A stream that ends too early is an error.
+func (c *Call) Events(visit func(client.Event, rawjson.Object) error) (end Ending, err error) {
+	s := &stream{route: c.req.Route, result: ticket.Result{Outcome: ticket.Answered}, choices: map[int64]bool{}}
+	end.Last, err = c.events(s, visit)
+	if err == nil {
+		end.Result = s.result
+	}
 	c.pace.settle(&end.Result)
 	return end, err
 }
 
-func (c *Call) events(visit func(client.Event, rawjson.Object) error) (Ending, error) {
-	body := bufio.NewReaderSize(c.resp.Body, 2048)
+// events reads the stream to its end, and returns the last event if there is one to send.
+func (c *Call) events(s *stream, visit func(client.Event, rawjson.Object) error) (*client.Event, error) {
+	body := bufio.NewReaderSize(c.resp.Body, client.EventBuffer)
 	first, err := body.Peek(1)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return Ending{}, err
+		return nil, err
 	}
 	if string(first) == "{" {
-		return Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError,
+		return nil, Refuse(http.StatusBadGateway, reason.WorkerError,
 			"the worker of model %q answered a streaming request with plain JSON; ask without `stream`", c.req.Model)
 	}
 	events := client.NewEvents(body)
-	s := stream{route: c.req.Route, result: ticket.Result{Outcome: ticket.Answered}, choices: map[int64]bool{}}
 	for {
 		e, err := events.Next()
 		if err != nil {
 			return s.ended(err)
 		}
-		data, err := rawjson.Parse(e.Data)
-		if errors.Is(err, rawjson.ErrTorn) {
-			return Ending{}, errCut
-		}
-		kind := cmp.Or(data.Get("type").Str, e.Name)
-		if failure := data.Get("error"); kind == "error" || failure.IsObject() || failure.Str != "" {
-			return Ending{}, refusalOf(eventStatus(failure), e.Data)
-		}
-		if kind == "ping" || kind == "keepalive" || len(e.Data) == 0 {
-			continue // no sign of work, and the caller has drayman's own heartbeats
-		}
-		c.sink.Progress()
-		if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses || s.route.IsLlamaNative()) {
-			return s.ended(io.EOF) // these routes have an end of their own, which has not come
-		}
-		if s.isLast(kind, e, data) {
+		last, err := c.event(s, e, visit)
+		switch {
+		case errors.Is(err, errEarlyDone):
+			return s.ended(io.EOF)
+		case err != nil:
+			return nil, err
+		case last:
 			defer time.AfterFunc(linger, c.Close).Stop()
 			_, _ = io.CopyN(io.Discard, c.resp.Body, 4096)
-			return Ending{Result: s.result, Last: &e}, nil
-		}
-		if s.route.Generates() {
-			c.pace.note(data)
-		}
-		if err := visit(e, data); err != nil {
-			return Ending{}, err
+			return new(e), nil
 		}
 	}
+}
+
+// event checks one event, and visits it unless it is the last.
+func (c *Call) event(s *stream, e client.Event, visit func(client.Event, rawjson.Object) error) (last bool, err error) {
+	data, err := s.parser.Parse(e.Data)
+	if errors.Is(err, rawjson.ErrTorn) {
+		return false, errCut
+	}
+	kind := cmp.Or(data.Get("type").Str, e.Name)
+	if failure := data.Get("error"); kind == "error" || failure.IsObject() || failure.Str != "" {
+		return false, refusalOf(eventStatus(failure), e.Data)
+	}
+	if kind == "ping" || kind == "keepalive" || len(e.Data) == 0 {
+		return false, nil // no sign of work, and the caller has drayman's own heartbeats
+	}
+	c.sink.Progress()
+	if string(bytes.TrimSpace(e.Data)) == done && (s.route == Messages || s.route == Responses || s.route.IsLlamaNative()) {
+		return false, errEarlyDone
+	}
+	if s.isLast(kind, e, data) {
+		return true, nil
+	}
+	if s.route.Generates() {
+		c.pace.note(data)
+	}
+	return false, visit(e, data)
 }
 
 // eventStatus is the status that an error event stands for, if nothing has been sent yet.
@@ -93,6 +113,7 @@ func eventStatus(failure gjson.Result) int {
 // stream tracks a reply's events, to tell a complete reply from a truncated one.
 type stream struct {
 	route    Route
+	parser   rawjson.Parser
 	result   ticket.Result
 	choices  map[int64]bool // by index, whether each has had its finish_reason
 	finished bool           // at least one choice or item has ended
@@ -123,30 +144,31 @@ func (s *stream) isLast(kind string, e client.Event, data rawjson.Object) bool {
 		}
 		return last
 	}
-	for _, choice := range data.Get("choices").Array() {
-		index, finished := choice.Get("index").Int(), choice.Get("finish_reason").Str != ""
+	data.Elements("choices", func(choice []byte) {
+		index, finished := gjson.GetBytes(choice, "index").Int(), gjson.GetBytes(choice, "finish_reason").Str != ""
 		s.choices[index] = s.choices[index] || finished
 		s.finished = s.finished || finished
-	}
+	})
 	s.finished = s.finished || strings.HasSuffix(kind, ".done") || strings.HasSuffix(kind, ".completed")
 	return string(bytes.TrimSpace(e.Data)) == done
 }
 
-// ended decides whether a stream that stopped without its usual last event is complete all the same.
-func (s *stream) ended(err error) (Ending, error) {
+// ended decides whether a stream that stopped without its usual last event is complete all the same. It returns the
+// event to send in that one's place, if any.
+func (s *stream) ended(err error) (*client.Event, error) {
 	switch {
 	case errors.Is(err, client.ErrEventTooLarge):
-		return Ending{}, Refuse(http.StatusBadGateway, reason.WorkerError, "%v", err)
+		return nil, Refuse(http.StatusBadGateway, reason.WorkerError, "%v", err)
 	case !errors.Is(err, io.EOF):
-		return Ending{}, err
+		return nil, err
 	case slices.Contains(slices.Collect(maps.Values(s.choices)), false):
-		return Ending{}, errCut
+		return nil, errCut
 	case s.finished && s.route.Generates() && !s.route.IsLlamaNative(): // some servers leave out [DONE]
-		return Ending{Result: s.result, Last: &client.Event{Data: []byte(done)}}, nil
+		return &client.Event{Data: []byte(done)}, nil
 	case s.finished || (s.any && !s.typed && !s.route.Generates()):
-		return Ending{Result: s.result}, nil
+		return nil, nil
 	}
-	return Ending{}, errCut
+	return nil, errCut
 }
 
 // Measure returns the token counts and timings in a reply or an event.

@@ -33,6 +33,9 @@ const (
 	maxIdle        = 256
 	maxHeaders     = 1 << 20
 	socketURL      = "http://localhost"
+	// Each open stream keeps its connection's two buffers, so they are smaller than net/http's 4 KiB. A short request
+	// or reply still fits with its headers, and a long body bypasses them.
+	writeBuffer, readBuffer = 2 << 10, 1 << 10
 	// maxClients is far more than the endpoints that are in use at once.
 	maxClients = 1024
 )
@@ -82,6 +85,8 @@ func transport(e launch.Endpoint) *http.Transport {
 		MaxIdleConnsPerHost:    maxIdle,
 		IdleConnTimeout:        idleTimeout,
 		MaxResponseHeaderBytes: maxHeaders,
+		ReadBufferSize:         readBuffer,
+		WriteBufferSize:        writeBuffer,
 	}
 	if e.Socket != "" {
 		t.Proxy = nil

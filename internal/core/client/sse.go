@@ -11,6 +11,9 @@ import (
 // MaxEvent is the size of the largest event that is read. An event may hold a whole image.
 const MaxEvent = 32 << 20
 
+// EventBuffer is the size of the buffer that each open stream is read through. It holds the event of one token.
+const EventBuffer = 512
+
 // ErrEventTooLarge ends a stream that has an event larger than MaxEvent.
 var ErrEventTooLarge = fmt.Errorf("the stream has an event larger than %d MiB", MaxEvent>>20)
 
@@ -39,7 +42,7 @@ type Events struct {
 }
 
 // NewEvents reads events from r.
-func NewEvents(r io.Reader) *Events { return &Events{r: bufio.NewReaderSize(r, 2048)} }
+func NewEvents(r io.Reader) *Events { return &Events{r: bufio.NewReaderSize(r, EventBuffer)} }
 
 // Next returns the next event as soon as it is whole. Its data is valid until the next call.
 // The error is io.EOF at the end of the stream. A last event that lacks its blank line is still

@@ -139,17 +139,25 @@ func pass(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engin
 // and tries once more.
 func passChat(ctx context.Context, req *engine.Request, turn ticket.Turn, sink engine.Sink) (engine.Ending, error) {
 	end, err := pass(ctx, req, turn, sink)
+	if folded := foldedAfter(err, req); folded != nil && sink.Restart() {
+		return pass(ctx, folded, turn, sink)
+	}
+	return end, err
+}
+
+// foldedAfter returns the request with its system messages merged, or nil if that would not help against err.
+func foldedAfter(err error, req *engine.Request) *engine.Request {
 	if !refusedWith(err, http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError) {
-		return end, err
+		return nil
 	}
 	if words := strings.ToLower(err.Error()); !strings.Contains(words, "system") && !strings.Contains(words, "role") {
-		return end, err
+		return nil
 	}
 	folded, changed := req.Chat.FoldSystem()
-	if !changed || !sink.Restart() {
-		return end, err
+	if !changed {
+		return nil
 	}
-	return pass(ctx, req.As(engine.Chat, folded.Body, req.Stream), turn, sink)
+	return req.As(engine.Chat, folded.Body, req.Stream)
 }
 
 func refusedWith(err error, statuses ...int) bool {

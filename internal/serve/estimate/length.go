@@ -47,7 +47,7 @@ func (r *Record) length(w Work, made int) length {
 	if len(replies) == 0 {
 		replies = r.Outputs
 	}
-	near := nearest(replies, w, made)
+	near := nearest(make([]neighbour, 0, neighbours+1), replies, w, made)
 	if len(near) == 0 {
 		return lengthWithoutEvidence(w.MaxTokens, made)
 	}
@@ -62,9 +62,9 @@ func (r *Record) length(w Work, made int) length {
 	}
 }
 
-// nearest returns the most similar earlier replies, leaving out those that this one has already caught up with.
-func nearest(replies []Reply, w Work, made int) []neighbour {
-	near := make([]neighbour, 0, neighbours+1) // by rising distance
+// nearest fills the empty slice near with the most similar earlier replies, by rising distance. It leaves out those
+// that this one has already caught up with. The caller makes the slice, so that it can stay on the stack.
+func nearest(near []neighbour, replies []Reply, w Work, made int) []neighbour {
 	for i, reply := range slices.Backward(replies) {
 		distance := reply.distance(w, len(replies)-1-i)
 		if len(near) == neighbours && distance >= near[neighbours-1].distance {

@@ -19,8 +19,17 @@ const (
 var ErrTorn = errors.New("it ends before the object is complete")
 
 // Parse locates the fields of the object in text, which it keeps. A byte-order mark is dropped.
-func Parse(text []byte) (Object, error) {
-	s := scanner{text: bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")), fields: make([]field, 0, 8)}
+func Parse(text []byte) (Object, error) { return new(Parser).Parse(text) }
+
+// Parser parses one object after another in the same memory, so that the events of a stream leave no garbage.
+type Parser struct{ fields []field }
+
+// Parse is like the function Parse, but the object is valid only until the next call.
+func (p *Parser) Parse(text []byte) (Object, error) {
+	if p.fields == nil {
+		p.fields = make([]field, 0, 8)
+	}
+	s := scanner{text: bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")), fields: p.fields[:0]}
 	if s.peek() != '{' {
 		return Object{}, errors.New(`it does not begin with "{"`)
 	}
@@ -31,6 +40,7 @@ func Parse(text []byte) (Object, error) {
 	if s.at < len(s.text) {
 		return Object{}, s.want("nothing more")
 	}
+	p.fields = s.fields
 	return Object{text: s.text, fields: s.fields, long: s.long, values: s.values}, nil
 }
 

@@ -82,3 +82,21 @@ func BenchmarkParseMegabyte(b *testing.B) {
 		}
 	}
 }
+
+func TestParserReusesItsMemory(t *testing.T) {
+	var p Parser
+	first, second := []byte(`{"a":1,"b":2}`), []byte(`{"c":3}`)
+	var got Object
+	allocations := testing.AllocsPerRun(10, func() {
+		for _, text := range [][]byte{first, second} {
+			var err error
+			got, err = p.Parse(text)
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+	if allocations != 0 || got.Raw("b") != nil || string(got.Raw("c")) != "3" {
+		t.Errorf("got %v allocations, b = %s and c = %s; want none, no b, and 3", allocations, got.Raw("b"), got.Raw("c"))
+	}
+}
