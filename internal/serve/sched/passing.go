@@ -116,7 +116,9 @@ func (p *planner) interruptLong(l *lane) {
 			continue
 		}
 		for waiter := q.front; waiter != nil; waiter = waiter.next {
-			i := slices.IndexFunc(longs, func(r *request) bool { return r.givesWayTo(waiter) && p.open(r.worker, waiter) })
+			i := slices.IndexFunc(longs, func(r *request) bool {
+				return r.givesWayTo(waiter) && p.open(r.worker, waiter) && p.couldJoinByPassing(r.worker, waiter)
+			})
 			if i < 0 {
 				break
 			}
@@ -128,4 +130,19 @@ func (p *planner) interruptLong(l *lane) {
 			longs = slices.Delete(longs, i, i+1)
 		}
 	}
+}
+
+// couldJoinByPassing reports whether the waiter's width allows it beside the worker's requests that do not give way to
+// it. If it does not, an interruption would not let it start, and could be repeated again and again.
+func (s *Scheduler) couldJoinByPassing(w *worker, waiter *request) bool {
+	if w.cache == 0 {
+		return true
+	}
+	staying := 0
+	for r := range w.requests() {
+		if !r.interrupted && !r.givesWayTo(waiter) && !s.mayInterrupt(r, waiter) {
+			staying++
+		}
+	}
+	return staying < waiter.joinWidth()
 }
