@@ -92,7 +92,7 @@ func (p *planner) takeSlots(l *lane) {
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {
 		// A slot that is freed for a waiter who cannot take it only goes back to lower work.
-		if q.key.full() || q.front.Measurement || p.keyKeptFor(q.front) != nil || p.blockingMeasurement(l.model, q.front) != nil {
+		if q.key.full() || q.front.Measurement || p.standsAside(q.front) || p.keyKeptFor(q.front) != nil || p.blockingMeasurement(l.model, q.front) != nil {
 			continue
 		}
 		if waiter == nil || sooner(q.front, waiter) < 0 {
