@@ -112,7 +112,7 @@ func (p *planner) interruptLong(l *lane) {
 		return
 	}
 	for _, q := range l.queues {
-		if q.key.full() || p.keyKeptFor(q.front) != nil || p.crowds(q.front) || p.blockingMeasurement(l.model, q.front) != nil {
+		if p.cannotTakeSlot(q.front) || p.crowds(q.front) {
 			continue
 		}
 		for waiter := q.front; waiter != nil; waiter = waiter.next {

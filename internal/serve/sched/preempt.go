@@ -91,8 +91,7 @@ func (p *planner) takeSlots(l *lane) {
 	var waiter *request
 	wanted := p.wanted[l.model]
 	for _, q := range l.queues {
-		// A slot that is freed for a waiter who cannot take it only goes back to lower work.
-		if q.key.full() || q.front.Measurement || p.standsAside(q.front) || p.keyKeptFor(q.front) != nil || p.blockingMeasurement(l.model, q.front) != nil {
+		if q.front.Measurement || p.cannotTakeSlot(q.front) {
 			continue
 		}
 		if waiter == nil || sooner(q.front, waiter) < 0 {
@@ -132,6 +131,12 @@ func (p *planner) takeSlots(l *lane) {
 	for _, r := range lower[:min(max(wanted-coming, 0), len(lower))] {
 		p.interrupt(r, false)
 	}
+}
+
+// cannotTakeSlot reports whether the waiter would go on waiting even with a free slot. Nothing is interrupted for such
+// a waiter, since the slot would only go back to the request that gave it up.
+func (p *planner) cannotTakeSlot(r *request) bool {
+	return r.key.full() || p.keyKeptFor(r) != nil || p.standsAside(r) || p.blockingMeasurement(r.model, r) != nil
 }
 
 // byPreemptionOrder orders running requests by who should give way first: the lowest class, then the newest.
