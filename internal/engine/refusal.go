@@ -40,6 +40,9 @@ func (r *Refusal) Unwrap() error { return r.Reason }
 // ErrSpeculates is a job's answer to a turn on a worker that speculates, if the request wants logprobs.
 var ErrSpeculates = errors.New("the worker speculates, and so gives no logprobs; set `speculation: false` for the model")
 
+// ErrSlowDrafts is a job's answer to a turn on a worker whose drafts have made other work wait too long for a slot.
+var ErrSlowDrafts = errors.New("the worker's speculation makes requests slow to give way")
+
 // Refuse formats a refusal.
 func Refuse(status int, code reason.Code, format string, args ...any) *Refusal {
 	return &Refusal{Status: status, Reason: reason.New(code, format, args...)}

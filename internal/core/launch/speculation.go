@@ -16,11 +16,16 @@ const (
 type Need struct {
 	Context  int  // tokens; zero if the context is large enough
 	Logprobs bool // which a launch that speculates cannot give
+	// QuickSteps asks for a launch without speculation, whose requests give way sooner.
+	QuickSteps bool
 }
 
 func (n Need) String() string {
-	if n.Logprobs {
+	switch {
+	case n.Logprobs:
 		return "a launch without speculation, for its logprobs"
+	case n.QuickSteps:
+		return "a launch without speculation, to give way sooner"
 	}
 	return "a larger context"
 }

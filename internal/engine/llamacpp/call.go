@@ -78,8 +78,9 @@ func (r *run) generate(ctx context.Context, next nextCall) (*call, error) {
 		return nil, err
 	}
 	defer answer.Close()
-	defer c.meter.addTo(&r.drafts)
 	defer func() {
+		c.meter.addTo(&r.drafts)
+		r.slowSteps = c.meter.slowsSteps()
 		if r.decoding {
 			r.worker.decoding.Add(-1)
 		}
@@ -137,7 +138,7 @@ func (c *call) read(ctx context.Context, chunk rawjson.Object) error {
 		c.timings = append(c.timings[:0], figures...)
 	}
 	if figures != nil && c.turn.Launch.Speculation == launch.OptionalDrafts {
-		c.meter.note(figures, c.now, int(c.worker.decoding.Load()))
+		c.meter.note(figures, c.now, int(c.worker.decoding.Load()), len(c.worker.slicing) > 0)
 	}
 	switch {
 	case c.finish.Reason != "":

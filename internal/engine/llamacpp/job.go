@@ -117,6 +117,7 @@ type run struct {
 	wrote         bool           // the worker has read some of its prompt in this turn
 	busy          bool           // the slot may still be working on a call
 	decoding      bool           // that call is past its prompt, so the slot is worth saving
+	slowSteps     bool           // drafts made the steps of the latest call long
 	fresh         bool           // the worker is to ignore what the slot has
 }
 

@@ -1,6 +1,7 @@
 package llamacpp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -13,7 +14,7 @@ import (
 
 // write generates text for one turn. An interruption cancels the context work, but not ctx.
 func (r *run) write(ctx, work context.Context) (engine.Ending, error) {
-	if err := r.checkLogprobs(); err != nil {
+	if err := cmp.Or(r.checkLogprobs(), r.checkDraftDelay()); err != nil {
 		return engine.Ending{}, err
 	}
 	for {

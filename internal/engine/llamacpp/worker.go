@@ -45,6 +45,8 @@ type worker struct {
 	sliceDue atomic.Pointer[time.Time]
 	groups   groupSize
 	decoding atomic.Int32 // calls that are past their prompt
+	// draftsDelayed says that a request gave up its slot while drafts were making its steps slow.
+	draftsDelayed atomic.Bool
 
 	mu     sync.Mutex
 	shared int // running calls that may be in any slot

@@ -20,6 +20,9 @@ const (
 
 // yield saves what can be saved in the time that the interruption allows, and returns what the request has kept.
 func (r *run) yield(ctx context.Context, evict bool) ticket.Progress {
+	if r.slowSteps && !evict { // an eviction does not wait long for any step
+		r.worker.draftsDelayed.Store(true)
+	}
 	size := r.size()
 	stays := !evict && r.staysInSlot()
 	switch {

@@ -28,6 +28,8 @@ type Fitter interface {
 	Need(tokens int)
 	// NeedLogprobs notes that a request wants logprobs, which a launch that speculates cannot give.
 	NeedLogprobs()
+	// NeedQuickSteps notes that drafts have made a request slow to give way.
+	NeedQuickSteps()
 	// Drafted notes what drafts saved a reply that decoded for so long. A loss is negative.
 	Drafted(decoded, saved time.Duration)
 	// RanOut lowers what the model may take of some pools.
@@ -69,9 +71,12 @@ func (r *replica) launch() *launch.Launch {
 }
 
 func (m *model) noteNeed(need launch.Need) {
-	if need.Logprobs {
+	switch {
+	case need.Logprobs:
 		m.source.Fitter.NeedLogprobs()
-	} else {
+	case need.QuickSteps:
+		m.source.Fitter.NeedQuickSteps()
+	default:
 		m.source.Fitter.Need(need.Context)
 	}
 }

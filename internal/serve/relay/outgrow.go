@@ -13,6 +13,9 @@ const mostReloads = 8
 
 // need returns what a reload must add to the launch to get past the turn's error. It is zero if no reload would help.
 func (c *carrier) need(err error, l *launch.Launch, paused bool) launch.Need {
+	if errors.Is(err, engine.ErrSlowDrafts) { // it is not counted, since only another interruption can repeat it
+		return launch.Need{QuickSteps: true}
+	}
 	if errors.Is(err, engine.ErrSpeculates) && c.reloads < mostReloads {
 		c.reloads++
 		return launch.Need{Logprobs: true}

@@ -15,8 +15,8 @@ const (
 
 // draftLedger holds the evidence that decides whether a model's next launch speculates.
 type draftLedger struct {
-	decoded, saved     time.Duration
-	lostAt, logprobsAt time.Time
+	decoded, saved             time.Duration
+	lostAt, logprobsAt, slowAt time.Time
 }
 
 // add takes the time that a reply spent decoding, and what its drafts saved.
@@ -39,6 +39,8 @@ func (d *draftLedger) reasonToDisable(now time.Time) string {
 		return "a request wanted logprobs"
 	case now.Sub(d.lostAt) < lossMemory:
 		return "it cost more time than it saved"
+	case now.Sub(d.slowAt) < lossMemory:
+		return "it made background work slow to give way"
 	}
 	return ""
 }
@@ -55,4 +57,11 @@ func (n *Needs) NeedLogprobs() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.drafts.logprobsAt = time.Now()
+}
+
+// NeedQuickSteps notes that drafts have made a request slow to give way.
+func (n *Needs) NeedQuickSteps() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.drafts.slowAt = time.Now()
 }

@@ -31,4 +31,9 @@ func TestDraftsAreDroppedForAWhileIfTheyLose(t *testing.T) {
 	d = draftLedger{logprobsAt: now}
 	want(now, "logprobs", "a request for logprobs")
 	want(now.Add(2*time.Hour), "", "two hours")
+
+	d = draftLedger{slowAt: now}
+	d.add(time.Hour, time.Hour, now)
+	want(now.Add(2*time.Hour), "slow to give way", "a chat that waited, whatever drafts have gained")
+	want(now.Add(25*time.Hour), "", "a day")
 }
