@@ -14,7 +14,6 @@ import (
 
 	"drayman/internal/model/gguf/gguftest"
 	"drayman/internal/model/hub/hubtest"
-	"drayman/internal/test/testkit"
 )
 
 // ollamaSource is a model on the hub of offerToOllama, as Ollama's users write it.
@@ -31,8 +30,7 @@ func (s *server) offerToOllama() *hubtest.Hub {
 // serveWhatOllamaPulls starts a server that has an engine and no models.
 func (s *server) serveWhatOllamaPulls() {
 	s.offerToOllama()
-	s.must(os.MkdirAll(s.path("bin"), 0o700))
-	s.must(os.Symlink(testkit.LlamaServer(s), s.path("bin/llama-server")))
+	s.withEngineOnPath()
 	s.serve(object{}, nil)
 }
 

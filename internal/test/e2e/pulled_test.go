@@ -28,9 +28,16 @@ func (s *server) withHub(repos ...string) *hubtest.Hub {
 	for _, repo := range repos {
 		hub.Commit(repo, hubtest.Files{"model-Q8_0.gguf": string(weights)})
 	}
-	s.write("bin/llama-server", fmt.Sprintf("#!/bin/sh\nexec %q \"$@\"\n", testkit.LlamaServer(s.T)))
+	s.withEngineOnPath()
 	s.env = append(s.env, "HF_HUB_OFFLINE=", "HF_ENDPOINT="+hub.URL)
 	return hub
+}
+
+// withEngineOnPath gives the tests' llama-server to the models that name no engine. It is recorded as the user's own
+// choice, or drayman would download a faster one in place of an old build.
+func (s *server) withEngineOnPath() {
+	s.write("bin/llama-server", fmt.Sprintf("#!/bin/sh\nexec %q \"$@\"\n", testkit.LlamaServer(s.T)))
+	s.write("home/.local/share/drayman/engines/llama.cpp/chosen.json", `{"format": 1, "folder": "PATH"}`)
 }
 
 // exits requires a command's status, and parts of its output.
