@@ -105,6 +105,9 @@ func TestOneKeysWaitingRequestsShutOutNoOtherKey(t *testing.T) {
 }
 
 func TestOneKeysWaitingBodiesShutOutNoOtherKey(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the race detector takes seconds to read each of these bodies")
+	}
 	s := newServer(t)
 	s.serve(s.models(script{}, nil, "a", "idle"), s.withKeys(object{"max_body": "16MiB"}))
 	s.hold("a")
