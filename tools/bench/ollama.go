@@ -80,7 +80,13 @@ func (h *harness) importIntoOllama(ctx context.Context, s *server, path string) 
 	if err := os.Link(path, h.path("ollama-models", "blobs", "sha256-"+sums[0])); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
 	}
-	return name, s.post(ctx, "/api/create", object{"model": name, "files": object{filepath.Base(path): "sha256:" + sums[0]}, "stream": false})
+	before, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	err = s.post(ctx, "/api/create", object{"model": name, "files": object{filepath.Base(path): "sha256:" + sums[0]}, "stream": false})
+	// Ollama touches the file, and a drayman that has loaded it would then take its weights for replaced.
+	return name, errors.Join(err, os.Chtimes(path, before.ModTime(), before.ModTime()))
 }
 
 func ollamaOptions(m model, set setup) object {
