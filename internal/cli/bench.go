@@ -119,7 +119,7 @@ func (e *env) benchCompare() *cobra.Command {
 				return err
 			}
 			c := sweep.Compare(a, b, tol)
-			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 && !c.ConnectionFailed {
+			if err := e.showView(show.Comparison(a, b, c), html, c); err != nil || len(c.Regressions()) == 0 && !c.BFailed {
 				return err
 			}
 			return errCheckFailed

@@ -37,7 +37,7 @@ func Comparison(a, b *sweep.Result, c sweep.Comparison) View {
 	switch shared := len(c.Differences) - count[sweep.Unmatched]; {
 	case count[sweep.Slower] > 0:
 		v.mark, v.verdict = report.Bad, "B is slower at "+strings.Join(c.Regressions(), ", ")+"."
-	case c.ConnectionFailed:
+	case c.BFailed:
 		v.mark, v.verdict = report.Bad, "B's run failed."
 	case shared == 0:
 		v.mark, v.verdict = report.Unknown, "The results have no figure in common."

@@ -25,8 +25,8 @@ type Comparison struct {
 	Tol         float64      `json:"tol"`
 	Differences []Difference `json:"figures"`
 	Changes     []string     `json:"changes"`
-	// ConnectionFailed says that the second run failed, where the first did not.
-	ConnectionFailed bool `json:"b_failed,omitempty"`
+	// BFailed says that the second run failed, where the first did not.
+	BFailed bool `json:"b_failed,omitempty"`
 	// Caveats say what could not be compared.
 	Caveats []string `json:"caveats,omitempty"`
 }
@@ -55,7 +55,7 @@ func (c Comparison) Regressions() (metrics []string) {
 
 // Compare compares b with a.
 func Compare(a, b *Result, tol float64) Comparison {
-	c := Comparison{Tol: tol, Differences: []Difference{}, Changes: []string{}, ConnectionFailed: b.Status == Failed && a.Status != Failed}
+	c := Comparison{Tol: tol, Differences: []Difference{}, Changes: []string{}, BFailed: b.Status == Failed && a.Status != Failed}
 	for _, size := range union(a.Prefill, b.Prefill).Keys() {
 		c.figure("prefill_"+size, "tok/s", a.Prefill[size].Summary, b.Prefill[size].Summary)
 	}

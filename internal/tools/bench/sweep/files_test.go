@@ -154,7 +154,7 @@ func TestFailuresDoNotPassForSpeed(t *testing.T) {
 			t.Errorf("slower at %q, want %q", got, want)
 		}
 	}
-	if crashed := (&Result{Status: Failed}); !Compare(load(0, 0), crashed, 0.05).ConnectionFailed || Compare(crashed, load(0, 0), 0.05).ConnectionFailed {
+	if crashed := (&Result{Status: Failed}); !Compare(load(0, 0), crashed, 0.05).BFailed || Compare(crashed, load(0, 0), 0.05).BFailed {
 		t.Error("only a failure of the second run is a regression")
 	}
 }
